@@ -1,0 +1,47 @@
+"""The SDK of tensorwire. What this module exports is its whole public interface."""
+
+from ._client import Client
+from ._dtypes import Tensor
+from ._errors import (
+    AccessDeniedError,
+    InvalidRequestError,
+    LimitExceededError,
+    NotFoundError,
+    ServerError,
+    TensorwireError,
+    UnavailableError,
+    VersionConflictError,
+)
+from ._generated.async_client import AsyncClient
+from ._generated.results import TopK, Unpacked
+from ._info import ColumnInfo, TableInfo
+from ._pipeline import Pipeline
+from ._ragged import Ragged
+from ._references import Param, Ref
+from ._values import Column, Value, column
+
+__version__ = "0.1.0"
+__all__ = [
+    "AccessDeniedError",
+    "AsyncClient",
+    "Client",
+    "Column",
+    "ColumnInfo",
+    "InvalidRequestError",
+    "LimitExceededError",
+    "NotFoundError",
+    "Param",
+    "Pipeline",
+    "Ragged",
+    "Ref",
+    "ServerError",
+    "TableInfo",
+    "Tensor",
+    "TensorwireError",
+    "TopK",
+    "UnavailableError",
+    "Unpacked",
+    "Value",
+    "VersionConflictError",
+    "column",
+]

@@ -1,0 +1,157 @@
+"""The blocking client. `_generated/async_client.py` is derived from this file."""
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any, Self, TypeVar
+
+import httpx
+
+from . import _requests
+from ._arguments import Progress, TableData, bundled
+from ._exchange import DEFAULT_URL, Endpoint, Exchange, ReplyBody
+from ._generated.sync_ops import Ops
+from ._info import TableInfo
+from ._pipeline import PlanLike
+from ._values import Input, Value
+
+T = TypeVar("T")
+
+
+class Client(Ops):
+    """Runs ops on a tensorwire server. Calls may be made concurrently.
+
+    Args:
+        url: The server.
+        api_key: Sent as a bearer token.
+        timeout: Seconds to wait for a connection, or through any silence; None waits for ever.
+        retries: Further attempts, with back-off, after a failed connection, a 429 or a 503.
+        http_client: Your own httpx client, for its TLS, proxy or transport. It is left open.
+    """
+
+    def __init__(
+        self,
+        url: str = DEFAULT_URL,
+        api_key: str | None = None,
+        timeout: float | None = 120,
+        *,
+        retries: int = 4,
+        http_client: httpx.Client | None = None,
+    ) -> None:
+        self._endpoint = Endpoint(url, api_key, timeout, retries)
+        self._http = http_client or httpx.Client()
+        self._is_borrowed = http_client is not None
+        self.tables = Tables(self)
+        self.pipelines = Pipelines(self)
+
+    def run(
+        self, plan: PlanLike | str, params: Mapping[str, Any] | None = None, /, **inputs: Input
+    ) -> dict[str, Value]:
+        """Run a `Pipeline`, a plan as a dict, or a stored pipeline by name; gives its outputs."""
+        return self._send(_requests.run_plan(plan, params, inputs))
+
+    def info(self) -> dict[str, Any]:
+        """The version, the devices and the limits in force."""
+        return self._send(_requests.info())
+
+    def close(self) -> None:
+        if not self._is_borrowed:
+            self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _call(
+        self, op: str, inputs: Mapping[str, Any], attributes: Mapping[str, Any], bundle: Any = None
+    ) -> Any:
+        return bundled(self._send(_requests.run_op(op, inputs, attributes)), bundle)
+
+    def _send(self, request: _requests.Request[T]) -> T:
+        exchange = Exchange(self._endpoint, request)
+        while True:
+            outgoing = exchange.outgoing(self._http.headers if self._is_borrowed else None)
+            try:
+                reply = self._http.send(outgoing, stream=True)
+                try:
+                    body = ReplyBody(reply)
+                    for piece in reply.iter_bytes():
+                        body.add(piece)
+                finally:
+                    reply.close()
+            except httpx.RequestError as cause:
+                pause = exchange.pause_after_failure(cause)
+            else:
+                if reply.is_success:
+                    return exchange.result(reply, body)
+                pause = exchange.pause_after_refusal(reply, body)
+            time.sleep(pause)
+
+
+class Tables:
+    """Named sets of tensors that the server keeps. Use one in an op with `column`."""
+
+    def __init__(self, client: Client) -> None:
+        self._send = client._send
+
+    def put(
+        self,
+        name: str,
+        data: TableData,
+        *,
+        columns: Sequence[str] | None = None,
+        if_match: str | None = None,
+        overwrite: bool = True,
+        progress: Progress | None = None,
+    ) -> TableInfo:
+        """Store a table, or replace it as a whole.
+
+        Args:
+            name: Up to 64 letters, digits, - and _.
+            data: Arrays by column name, one array, or the path of a file, which is streamed.
+            columns: The columns to keep. By default, all the numeric ones.
+            if_match: Replace the table only if it still has this version.
+            overwrite: If false, refuse to replace a table.
+            progress: Called with the bytes sent so far.
+        """
+        return self._send(_requests.put_table(name, data, columns, if_match, overwrite, progress))
+
+    def get(self, name: str) -> TableInfo:
+        """Describe a table."""
+        return self._send(_requests.get_table(name))
+
+    def download(self, name: str, columns: Sequence[str] | None = None) -> dict[str, Value]:
+        """Fetch a table's columns, or those named."""
+        return self._send(_requests.download_table(name, columns))
+
+    def delete(self, name: str, *, if_match: str | None = None) -> None:
+        """Remove a table; with `if_match`, only if it still has that version."""
+        self._send(_requests.delete_table(name, if_match))
+
+    def list(self) -> list[TableInfo]:
+        """Describe every table."""
+        return self._send(_requests.list_tables())
+
+
+class Pipelines:
+    """Plans that the server keeps, to be run by name."""
+
+    def __init__(self, client: Client) -> None:
+        self._send = client._send
+
+    def put(self, name: str, plan: PlanLike) -> None:
+        """Check a plan and store it, or replace it."""
+        self._send(_requests.put_pipeline(name, plan))
+
+    def get(self, name: str) -> dict[str, Any]:
+        """The stored plan."""
+        return self._send(_requests.get_pipeline(name))
+
+    def delete(self, name: str) -> None:
+        """Remove a stored plan."""
+        self._send(_requests.delete_pipeline(name))
+
+    def list(self) -> list[str]:
+        """The names of the stored plans."""
+        return self._send(_requests.list_pipelines())

@@ -1,0 +1,1 @@
+"""Derived from the op declarations and from the blocking client, by `make generate`."""

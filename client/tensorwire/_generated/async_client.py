@@ -1,0 +1,160 @@
+# Written by `make generate`. Do not edit.
+"""The asyncio client."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from typing import Any, Self, TypeVar
+
+import httpx
+
+from .. import _requests
+from .._arguments import Progress, TableData, bundled
+from .._exchange import DEFAULT_URL, Endpoint, Exchange, ReplyBody
+from .._info import TableInfo
+from .._pipeline import PlanLike
+from .._values import Input, Value
+from .async_ops import Ops
+
+T = TypeVar("T")
+
+
+class AsyncClient(Ops):
+    """Runs ops on a tensorwire server. Calls may be made concurrently.
+
+    Args:
+        url: The server.
+        api_key: Sent as a bearer token.
+        timeout: Seconds to wait for a connection, or through any silence; None waits for ever.
+        retries: Further attempts, with back-off, after a failed connection, a 429 or a 503.
+        http_client: Your own httpx client, for its TLS, proxy or transport. It is left open.
+    """
+
+    def __init__(
+        self,
+        url: str = DEFAULT_URL,
+        api_key: str | None = None,
+        timeout: float | None = 120,
+        *,
+        retries: int = 4,
+        http_client: httpx.AsyncClient | None = None,
+    ) -> None:
+        self._endpoint = Endpoint(url, api_key, timeout, retries)
+        self._http = http_client or httpx.AsyncClient()
+        self._is_borrowed = http_client is not None
+        self.tables = AsyncTables(self)
+        self.pipelines = AsyncPipelines(self)
+
+    async def run(
+        self, plan: PlanLike | str, params: Mapping[str, Any] | None = None, /, **inputs: Input
+    ) -> dict[str, Value]:
+        """Run a `Pipeline`, a plan as a dict, or a stored pipeline by name; gives its outputs."""
+        return await self._send(_requests.run_plan(plan, params, inputs))
+
+    async def info(self) -> dict[str, Any]:
+        """The version, the devices and the limits in force."""
+        return await self._send(_requests.info())
+
+    async def aclose(self) -> None:
+        if not self._is_borrowed:
+            await self._http.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def _call(
+        self, op: str, inputs: Mapping[str, Any], attributes: Mapping[str, Any], bundle: Any = None
+    ) -> Any:
+        return bundled(await self._send(_requests.run_op(op, inputs, attributes)), bundle)
+
+    async def _send(self, request: _requests.Request[T]) -> T:
+        exchange = Exchange(self._endpoint, request)
+        while True:
+            outgoing = exchange.outgoing(self._http.headers if self._is_borrowed else None)
+            try:
+                reply = await self._http.send(outgoing, stream=True)
+                try:
+                    body = ReplyBody(reply)
+                    async for piece in reply.aiter_bytes():
+                        body.add(piece)
+                finally:
+                    await reply.aclose()
+            except httpx.RequestError as cause:
+                pause = exchange.pause_after_failure(cause)
+            else:
+                if reply.is_success:
+                    return exchange.result(reply, body)
+                pause = exchange.pause_after_refusal(reply, body)
+            await asyncio.sleep(pause)
+
+
+class AsyncTables:
+    """Named sets of tensors that the server keeps. Use one in an op with `column`."""
+
+    def __init__(self, client: AsyncClient) -> None:
+        self._send = client._send
+
+    async def put(
+        self,
+        name: str,
+        data: TableData,
+        *,
+        columns: Sequence[str] | None = None,
+        if_match: str | None = None,
+        overwrite: bool = True,
+        progress: Progress | None = None,
+    ) -> TableInfo:
+        """Store a table, or replace it as a whole.
+
+        Args:
+            name: Up to 64 letters, digits, - and _.
+            data: Arrays by column name, one array, or the path of a file, which is streamed.
+            columns: The columns to keep. By default, all the numeric ones.
+            if_match: Replace the table only if it still has this version.
+            overwrite: If false, refuse to replace a table.
+            progress: Called with the bytes sent so far.
+        """
+        return await self._send(
+            _requests.put_table(name, data, columns, if_match, overwrite, progress)
+        )
+
+    async def get(self, name: str) -> TableInfo:
+        """Describe a table."""
+        return await self._send(_requests.get_table(name))
+
+    async def download(self, name: str, columns: Sequence[str] | None = None) -> dict[str, Value]:
+        """Fetch a table's columns, or those named."""
+        return await self._send(_requests.download_table(name, columns))
+
+    async def delete(self, name: str, *, if_match: str | None = None) -> None:
+        """Remove a table; with `if_match`, only if it still has that version."""
+        await self._send(_requests.delete_table(name, if_match))
+
+    async def list(self) -> list[TableInfo]:
+        """Describe every table."""
+        return await self._send(_requests.list_tables())
+
+
+class AsyncPipelines:
+    """Plans that the server keeps, to be run by name."""
+
+    def __init__(self, client: AsyncClient) -> None:
+        self._send = client._send
+
+    async def put(self, name: str, plan: PlanLike) -> None:
+        """Check a plan and store it, or replace it."""
+        await self._send(_requests.put_pipeline(name, plan))
+
+    async def get(self, name: str) -> dict[str, Any]:
+        """The stored plan."""
+        return await self._send(_requests.get_pipeline(name))
+
+    async def delete(self, name: str) -> None:
+        """Remove a stored plan."""
+        await self._send(_requests.delete_pipeline(name))
+
+    async def list(self) -> list[str]:
+        """The names of the stored plans."""
+        return await self._send(_requests.list_pipelines())

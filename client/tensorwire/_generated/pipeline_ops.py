@@ -1,0 +1,868 @@
+# Written by `make generate`. Do not edit.
+# mypy: disable-error-code="no-any-return"
+"""A method for each op."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, overload
+
+from numpy.typing import DTypeLike
+
+from .._arguments import several
+from .._references import Param, Ref, Slices, StepInput
+from .results import TopK, Unpacked
+
+
+class Ops:
+    def _call(
+        self,
+        op: str,
+        inputs: Mapping[str, Any],
+        attributes: Mapping[str, Any],
+        bundle: Any = None,
+        outputs: tuple[str, ...] = (),
+    ) -> Any:
+        raise NotImplementedError
+
+    @property
+    def cntk(self) -> "CNTKOps":
+        """Ops with CNTK's names, defaults and result dtypes."""
+        return CNTKOps(self)
+
+    @property
+    def mxnet(self) -> "MXNetOps":
+        """Ops with MXNet's names, defaults and result dtypes."""
+        return MXNetOps(self)
+
+    @property
+    def nd4j(self) -> "ND4JOps":
+        """Ops with ND4J's names, defaults and result dtypes."""
+        return ND4JOps(self)
+
+    @property
+    def paddle(self) -> "PaddleOps":
+        """Ops with Paddle's names, defaults and result dtypes."""
+        return PaddleOps(self)
+
+    def add(self, x: StepInput, y: StepInput) -> Ref:
+        """`x + y`, with NumPy's broadcasting and result dtype. Integers wrap around.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return self._call("add", {"x": x, "y": y}, {})
+
+    def argmax(
+        self,
+        x: StepInput,
+        *,
+        axis: int | None | Param = None,
+        keepdims: bool | Param = False,
+        fill: int | float | None | Param = None,
+    ) -> Ref:
+        """The int64 position of the greatest entry: the first of a tie, and the first NaN if any.
+
+        Args:
+            x: The value. Reducing the ragged axis gives a tensor.
+            axis: The axis to reduce. Null gives the position among all entries.
+            keepdims: Keep the reduced axis, with size 1.
+            fill: The result for an empty sequence or axis, which is refused without it.
+        """
+        return self._call("argmax", {"x": x}, {"axis": axis, "keepdims": keepdims, "fill": fill})
+
+    def argmax_channel(self, x: StepInput) -> Ref:
+        """`argmax` over axis 1.
+
+        Args:
+            x: A tensor of rank 2 or more.
+        """
+        return self._call("argmax_channel", {"x": x}, {})
+
+    def argmin(
+        self,
+        x: StepInput,
+        *,
+        axis: int | None | Param = None,
+        keepdims: bool | Param = False,
+        fill: int | float | None | Param = None,
+    ) -> Ref:
+        """The int64 position of the least entry: the first of a tie, and the first NaN if any.
+
+        Args:
+            x: The value. Reducing the ragged axis gives a tensor.
+            axis: The axis to reduce. Null gives the position among all entries.
+            keepdims: Keep the reduced axis, with size 1.
+            fill: The result for an empty sequence or axis, which is refused without it.
+        """
+        return self._call("argmin", {"x": x}, {"axis": axis, "keepdims": keepdims, "fill": fill})
+
+    def argsort(
+        self, x: StepInput, *, axis: int | None | Param = -1, descending: bool | Param = False
+    ) -> Ref:
+        """The int64 positions that sort along an axis.
+
+        It is stable: ties go to the lower position, descending too. NaN of either sign is above
+        +inf, and -0.0 ties with 0.0.
+
+        Args:
+            x: The value to sort. On the ragged axis, positions count within each sequence.
+            axis: The axis. Null flattens `x` first.
+            descending: Put the greatest first.
+        """
+        return self._call("argsort", {"x": x}, {"axis": axis, "descending": descending})
+
+    def astype(self, x: StepInput, dtype: DTypeLike | Param) -> Ref:
+        """Cast to another dtype.
+
+        A cast to an integer truncates toward zero, and refuses NaN and values out of range. A cast
+        to a float rounds to the nearest, and overflows to infinity. Anything but zero is true.
+
+        Args:
+            x: The value.
+            dtype: The dtype of the result.
+        """
+        return self._call("astype", {"x": x}, {"dtype": dtype})
+
+    def batch_take(self, x: StepInput, indices: StepInput) -> Ref:
+        """Take from each row its own positions: `out[i] = x[i][indices[i]]`.
+
+        The result is ragged if `indices` is.
+
+        Args:
+            x: B rows, ragged or of rank 2 or more.
+            indices: (B,), (B, K) or ragged. A negative one counts from the end of its row.
+        """
+        return self._call("batch_take", {"x": x, "indices": indices}, {})
+
+    def concat(
+        self, xs: Sequence[StepInput] | StepInput, *more: StepInput, axis: int | None | Param = 0
+    ) -> Ref:
+        """Join tensors along an axis that they have, as `np.concatenate`.
+
+        Args:
+            xs: One or more tensors. Their dtypes are promoted to a common one.
+            axis: The only axis on which their sizes may differ. Null flattens them first.
+        """
+        return self._call("concat", {"xs": several(xs, more)}, {"axis": axis})
+
+    def expand_dims(self, x: StepInput, axis: int | Param) -> Ref:
+        """Insert an axis of size 1.
+
+        Args:
+            x: The value.
+            axis: Where the new axis stands in the result; for a ragged `x`, within its elements.
+        """
+        return self._call("expand_dims", {"x": x}, {"axis": axis})
+
+    def gather(
+        self,
+        x: StepInput,
+        indices: StepInput,
+        *,
+        axis: int | None | Param = 0,
+        mode: Literal["raise", "clip", "wrap"] | Param = "raise",
+    ) -> Ref:
+        """Take entries along an axis, as `np.take`.
+
+        The axis is replaced by the shape of `indices`. On axis 0, ragged indices give a ragged
+        result, and rank-1 indices into a ragged `x` give those sequences. On the ragged axis, the
+        same positions are taken from every sequence.
+
+        Args:
+            x: The value to take from.
+            indices: Integers, or floats that hold whole numbers.
+            axis: The axis that the indices point along. Null flattens `x` first.
+            mode: For an index outside the axis. `raise` counts a negative one from the end and
+                refuses any other; `clip` takes the nearest end; `wrap` takes the remainder.
+        """
+        return self._call("gather", {"x": x, "indices": indices}, {"axis": axis, "mode": mode})
+
+    def lengths(self, x: StepInput) -> Ref:
+        """The length of each sequence, as int64 (B,).
+
+        Args:
+            x: B sequences.
+        """
+        return self._call("lengths", {"x": x}, {})
+
+    def lookup(
+        self,
+        keys: StepInput,
+        ids: StepInput,
+        *,
+        missing: Literal["raise", "drop"] | Param = "raise",
+    ) -> Ref:
+        """The position of each id among `keys`, as int64; the first, if a key is repeated.
+
+        A table's column is indexed once for each version of the table.
+
+        Args:
+            keys: Integers, of rank 1.
+            ids: Integers, in any shape or ragged.
+            missing: `raise` refuses an unknown id. `drop` leaves it out: rank-1 ids then give rank 1,
+                and a batch of rank 2 gives a ragged result.
+        """
+        return self._call("lookup", {"keys": keys, "ids": ids}, {"missing": missing})
+
+    def matmul(self, x: StepInput, y: StepInput, *, transpose_y: bool | Param = False) -> Ref:
+        """The matrix product, as `np.matmul`.
+
+        float16 and bfloat16 are multiplied in float32, a tile at a time, and keep their dtype.
+
+        Args:
+            x: (..., M, K). If `y` has rank 1 or 2, it may be ragged, with elements (..., K).
+            y: (..., K, N).
+            transpose_y: Swap the last two axes of `y`, as for a table with a row for each item.
+        """
+        return self._call("matmul", {"x": x, "y": y}, {"transpose_y": transpose_y})
+
+    def max(
+        self,
+        x: StepInput,
+        *,
+        axis: int | None | Param = None,
+        keepdims: bool | Param = False,
+        fill: int | float | None | Param = None,
+    ) -> Ref:
+        """The greatest entry, or NaN if there is one.
+
+        Args:
+            x: The value. Reducing the ragged axis gives a tensor.
+            axis: The axis to reduce. Null reduces all.
+            keepdims: Keep the reduced axis, with size 1.
+            fill: The result for an empty sequence or axis, which is refused without it.
+        """
+        return self._call("max", {"x": x}, {"axis": axis, "keepdims": keepdims, "fill": fill})
+
+    def mean(
+        self,
+        x: StepInput,
+        *,
+        axis: int | None | Param = None,
+        keepdims: bool | Param = False,
+        fill: int | float | None | Param = 0,
+    ) -> Ref:
+        """The mean of the entries. Floats keep their dtype; integers give float64.
+
+        Args:
+            x: The value. Reducing the ragged axis gives a tensor.
+            axis: The axis to reduce. Null reduces all.
+            keepdims: Keep the reduced axis, with size 1.
+            fill: The result for an empty sequence or axis. Null refuses one.
+        """
+        return self._call("mean", {"x": x}, {"axis": axis, "keepdims": keepdims, "fill": fill})
+
+    def min(
+        self,
+        x: StepInput,
+        *,
+        axis: int | None | Param = None,
+        keepdims: bool | Param = False,
+        fill: int | float | None | Param = None,
+    ) -> Ref:
+        """The least entry, or NaN if there is one.
+
+        Args:
+            x: The value. Reducing the ragged axis gives a tensor.
+            axis: The axis to reduce. Null reduces all.
+            keepdims: Keep the reduced axis, with size 1.
+            fill: The result for an empty sequence or axis, which is refused without it.
+        """
+        return self._call("min", {"x": x}, {"axis": axis, "keepdims": keepdims, "fill": fill})
+
+    def multiply(self, x: StepInput, y: StepInput) -> Ref:
+        """`x * y`, with NumPy's broadcasting and result dtype. Integers wrap around.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return self._call("multiply", {"x": x, "y": y}, {})
+
+    def ngrams(self, x: StepInput, n: int | Param) -> Ref:
+        """Every window of n neighbours in each sequence.
+
+        The result is ragged, with elements of shape (n, *E). A sequence shorter than n has none.
+
+        Args:
+            x: Sequences of elements of shape E.
+            n: The width of a window.
+        """
+        return self._call("ngrams", {"x": x}, {"n": n})
+
+    def pack(self, x: StepInput, lengths: StepInput, *, axis: int | Param = 1) -> Ref:
+        """Drop the padding of a batch: the inverse of `unpack`.
+
+        Args:
+            x: (B, T, *E), or (T, B, *E) if time-major.
+            lengths: (B,), each from 0 to T.
+            axis: The time axis: 1 is batch-major, 0 time-major.
+        """
+        return self._call("pack", {"x": x, "lengths": lengths}, {"axis": axis})
+
+    def reshape(self, x: StepInput, shape: Sequence[int | Param] | Param) -> Ref:
+        """The same entries, in row-major order, in another shape.
+
+        Args:
+            x: The tensor.
+            shape: The new sizes. One may be -1, to take what is left.
+        """
+        return self._call("reshape", {"x": x}, {"shape": shape})
+
+    def sequence_last(
+        self,
+        x: StepInput,
+        lengths: StepInput | None = None,
+        *,
+        axis: int | Param = 1,
+        fill: int | float | None | Param = None,
+    ) -> Ref:
+        """The last real step of each sequence, as (B, *E).
+
+        Args:
+            x: Ragged, or padded: (B, T, *E), or (T, B, *E) if time-major.
+            lengths: For a padded `x`: (B,), each from 0 to T. By default, all are T.
+            axis: The time axis: 1 is batch-major, 0 time-major.
+            fill: The result for an empty sequence, which is refused without it.
+        """
+        return self._call(
+            "sequence_last", {"x": x, "lengths": lengths}, {"axis": axis, "fill": fill}
+        )
+
+    def sequence_mask(
+        self,
+        x: StepInput,
+        lengths: StepInput,
+        *,
+        value: int | float | Param = 0,
+        axis: int | Param = 1,
+    ) -> Ref:
+        """Set the steps past each sequence's length to `value`.
+
+        Args:
+            x: (B, T, *E), or (T, B, *E) if time-major.
+            lengths: (B,), each from 0 to T.
+            value: What those steps become. The dtype of `x` must be able to hold it.
+            axis: The time axis: 1 is batch-major, 0 time-major.
+        """
+        return self._call(
+            "sequence_mask", {"x": x, "lengths": lengths}, {"value": value, "axis": axis}
+        )
+
+    def sequence_reverse(
+        self, x: StepInput, lengths: StepInput | None = None, *, axis: int | Param = 1
+    ) -> Ref:
+        """Reverse the real steps of each sequence. Padding stays where it is.
+
+        Args:
+            x: Ragged, or padded: (B, T, *E), or (T, B, *E) if time-major.
+            lengths: For a padded `x`: (B,), each from 0 to T. By default, all are T.
+            axis: The time axis: 1 is batch-major, 0 time-major.
+        """
+        return self._call("sequence_reverse", {"x": x, "lengths": lengths}, {"axis": axis})
+
+    def sequence_stack(self, x: StepInput) -> Ref:
+        """Every element of every sequence, in order, as one (N, *E) tensor.
+
+        One sequence of vectors is a batch of one: `[[[1, 2], [3, 4], [5, 6]]]` gives (3, 2).
+
+        Args:
+            x: Sequences of elements of shape E.
+        """
+        return self._call("sequence_stack", {"x": x}, {})
+
+    def sort(
+        self, x: StepInput, *, axis: int | None | Param = -1, descending: bool | Param = False
+    ) -> Ref:
+        """Sort along an axis.
+
+        NaN of either sign is above +inf, and -0.0 ties with 0.0. Every value keeps its bits, but
+        which zero or which NaN stands where is not promised.
+
+        Args:
+            x: The value to sort. On the ragged axis, each sequence is sorted.
+            axis: The axis. Null flattens `x` first.
+            descending: Put the greatest first.
+        """
+        return self._call("sort", {"x": x}, {"axis": axis, "descending": descending})
+
+    def stack(
+        self, xs: Sequence[StepInput] | StepInput, *more: StepInput, axis: int | Param = 0
+    ) -> Ref:
+        """Join tensors of one shape along a new axis, as `np.stack`.
+
+        Args:
+            xs: One or more tensors. Their dtypes are promoted to a common one.
+            axis: Where the new axis stands in the result.
+        """
+        return self._call("stack", {"xs": several(xs, more)}, {"axis": axis})
+
+    def subtract(self, x: StepInput, y: StepInput) -> Ref:
+        """`x - y`, with NumPy's broadcasting and result dtype. Integers wrap around.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return self._call("subtract", {"x": x, "y": y}, {})
+
+    def sum(
+        self, x: StepInput, *, axis: int | None | Param = None, keepdims: bool | Param = False
+    ) -> Ref:
+        """Add up the entries; 0 where there are none.
+
+        Floats keep their dtype, but are added in float64. Integers give int64, or uint64 if
+        unsigned, and wrap around as in NumPy.
+
+        Args:
+            x: The value. Reducing the ragged axis gives a tensor.
+            axis: The axis to reduce. Null reduces all.
+            keepdims: Keep the reduced axis, with size 1.
+        """
+        return self._call("sum", {"x": x}, {"axis": axis, "keepdims": keepdims})
+
+    def take(
+        self,
+        x: StepInput,
+        indices: StepInput,
+        *,
+        axis: int | None | Param = 0,
+        mode: Literal["raise", "clip", "wrap"] | Param = "raise",
+    ) -> Ref:
+        """Take entries along an axis, as `np.take`.
+
+        The axis is replaced by the shape of `indices`. On axis 0, ragged indices give a ragged
+        result, and rank-1 indices into a ragged `x` give those sequences. On the ragged axis, the
+        same positions are taken from every sequence.
+
+        Args:
+            x: The value to take from.
+            indices: Integers, or floats that hold whole numbers.
+            axis: The axis that the indices point along. Null flattens `x` first.
+            mode: For an index outside the axis. `raise` counts a negative one from the end and
+                refuses any other; `clip` takes the nearest end; `wrap` takes the remainder.
+        """
+        return self._call("take", {"x": x, "indices": indices}, {"axis": axis, "mode": mode})
+
+    def take_along_axis(
+        self, x: StepInput, indices: StepInput, *, axis: int | None | Param = -1
+    ) -> Ref:
+        """Take entries lane by lane, as `np.take_along_axis`; it applies `argsort` and `topk`.
+
+        Along the ragged axis, the result is ragged if `indices` is.
+
+        Args:
+            x: The value to take from.
+            indices: Of the same rank; the other axes broadcast. Negatives count from the end.
+            axis: The axis that the indices point along. Null flattens `x` first.
+        """
+        return self._call("take_along_axis", {"x": x, "indices": indices}, {"axis": axis})
+
+    def topk(
+        self,
+        x: StepInput,
+        exclude: StepInput | None = None,
+        *,
+        k: int | Param,
+        axis: int | Param = -1,
+        largest: bool | Param = True,
+    ) -> TopK[Ref]:
+        """The k best entries along an axis, best first, and their int64 positions.
+
+        Ties go to the lower position. NaN of either sign is above +inf, and -0.0 ties with 0.0.
+        A ragged row gives at most k; a dense one with fewer than k to choose from is refused.
+
+        Args:
+            x: The scores.
+            exclude: For a rank-2 `x`, the positions to skip in each row: (B, K) or ragged.
+                Negatives count from the end, and repeats are allowed.
+            k: How many to keep.
+            axis: The axis to choose along.
+            largest: Whether the greatest is best, or the least.
+        """
+        return self._call(
+            "topk",
+            {"x": x, "exclude": exclude},
+            {"k": k, "axis": axis, "largest": largest},
+            TopK,
+            ("values", "indices"),
+        )
+
+    def true_divide(self, x: StepInput, y: StepInput) -> Ref:
+        """`x / y`, with NumPy's broadcasting and result dtype. Integers give float64.
+
+        Results are IEEE's: dividing by zero gives an infinity, and 0 / 0 is NaN.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return self._call("true_divide", {"x": x, "y": y}, {})
+
+    def unpack(
+        self,
+        x: StepInput,
+        *,
+        padding_value: int | float | Param = 0,
+        length: int | None | Param = None,
+        side: Literal["right", "left"] | Param = "right",
+        keep: Literal["first", "last"] | Param = "first",
+    ) -> Unpacked[Ref]:
+        """Pad sequences into one tensor.
+
+        `data` is (B, T, *E). `mask` is bool (B, T), true on real steps.
+
+        Args:
+            x: B sequences of elements of shape E.
+            padding_value: What the padding holds. The dtype of `x` must be able to hold it.
+            length: T. By default, the length of the longest sequence.
+            side: Where the padding goes.
+            keep: Which end of a sequence longer than T is kept.
+        """
+        return self._call(
+            "unpack",
+            {"x": x},
+            {"padding_value": padding_value, "length": length, "side": side, "keep": keep},
+            Unpacked,
+            ("data", "mask"),
+        )
+
+    def unstack(self, x: StepInput, *, axis: int | Param = 0) -> Slices:
+        """Split into the slices along an axis: `out0`, `out1` and so on, or none if it is empty.
+
+        On axis 0 a ragged value gives its sequences; within its elements, ragged slices.
+
+        Args:
+            x: The value to split.
+            axis: The axis that the slices no longer have.
+        """
+        return self._call("unstack", {"x": x}, {"axis": axis}, list)
+
+
+class CNTKOps:
+    def __init__(self, ops: Ops) -> None:
+        self._call = ops._call
+
+    @overload
+    def unpack(
+        self,
+        x: StepInput,
+        padding_value: int | float | Param,
+        *,
+        no_mask_output: Literal[False] = False,
+    ) -> Unpacked[Ref]: ...
+    @overload
+    def unpack(
+        self, x: StepInput, padding_value: int | float | Param, *, no_mask_output: Literal[True]
+    ) -> Ref: ...
+    @overload
+    def unpack(
+        self, x: StepInput, padding_value: int | float | Param, *, no_mask_output: bool = False
+    ) -> Ref | Unpacked[Ref]: ...
+    def unpack(
+        self, x: StepInput, padding_value: int | float | Param, *, no_mask_output: bool = False
+    ) -> Ref | Unpacked[Ref]:
+        """CNTK's `sequence.unpack`: pad sequences at the end, to (B, T, *E).
+
+        The mask is (B, T) in the dtype of `x`: 1 on real steps and 0 on padding.
+
+        Args:
+            x: B sequences of elements of shape E.
+            padding_value: What the padding holds, rounded to the dtype of `x`.
+            no_mask_output: Give `data` alone.
+        """
+        return self._call(
+            "cntk.unpack",
+            {"x": x},
+            {"padding_value": padding_value, "no_mask_output": no_mask_output},
+            Unpacked,
+            ("data", "mask") if no_mask_output is False else (),
+        )
+
+
+class MXNetOps:
+    def __init__(self, ops: Ops) -> None:
+        self._call = ops._call
+
+    def SequenceLast(
+        self,
+        data: StepInput,
+        sequence_length: StepInput | None = None,
+        *,
+        use_sequence_length: bool | Param = False,
+        axis: int | Param = 0,
+    ) -> Ref:
+        """MXNet's `SequenceLast`: the last real step of each sequence, as (B, ...).
+
+        Args:
+            data: (T, B, ...), or (B, T, ...) with `axis=1`.
+            sequence_length: (B,), each from 1 to T. Fractions are truncated.
+            use_sequence_length: Must be true exactly when `sequence_length` is given.
+            axis: The time axis.
+        """
+        return self._call(
+            "mxnet.SequenceLast",
+            {"data": data, "sequence_length": sequence_length},
+            {"use_sequence_length": use_sequence_length, "axis": axis},
+        )
+
+    def SequenceMask(
+        self,
+        data: StepInput,
+        sequence_length: StepInput | None = None,
+        *,
+        use_sequence_length: bool | Param = False,
+        value: int | float | Param = 0,
+        axis: int | Param = 0,
+    ) -> Ref:
+        """MXNet's `SequenceMask`: set the steps past each length to `value`.
+
+        Args:
+            data: (T, B, ...), or (B, T, ...) with `axis=1`.
+            sequence_length: (B,), each 0 or more; one over T masks nothing. Fractions are truncated.
+            use_sequence_length: Must be true exactly when `sequence_length` is given.
+            value: What those steps become, truncated toward zero for integer data.
+            axis: The time axis.
+        """
+        return self._call(
+            "mxnet.SequenceMask",
+            {"data": data, "sequence_length": sequence_length},
+            {"use_sequence_length": use_sequence_length, "value": value, "axis": axis},
+        )
+
+    def SequenceReverse(
+        self,
+        data: StepInput,
+        sequence_length: StepInput | None = None,
+        *,
+        use_sequence_length: bool | Param = False,
+        axis: Literal[0] | Param = 0,
+    ) -> Ref:
+        """MXNet's `SequenceReverse`: reverse the real steps and leave the rest in place.
+
+        Args:
+            data: (T, B, ...).
+            sequence_length: (B,), each from 0 to T. Fractions are truncated.
+            use_sequence_length: Must be true exactly when `sequence_length` is given.
+            axis: The time axis, which can only be 0.
+        """
+        return self._call(
+            "mxnet.SequenceReverse",
+            {"data": data, "sequence_length": sequence_length},
+            {"use_sequence_length": use_sequence_length, "axis": axis},
+        )
+
+    def argmax(
+        self, data: StepInput, *, axis: int | None | Param = None, keepdims: bool | Param = False
+    ) -> Ref:
+        """MXNet's `argmax`. The position has the dtype of `data`, and rank 0 becomes (1,).
+
+        Args:
+            data: The tensor. A position that its dtype cannot hold exactly is refused.
+            axis: The axis to reduce. Null gives the position among all entries.
+            keepdims: Keep the reduced axis, with size 1.
+        """
+        return self._call("mxnet.argmax", {"data": data}, {"axis": axis, "keepdims": keepdims})
+
+    def argmax_channel(self, data: StepInput) -> Ref:
+        """MXNet's `argmax_channel`: `argmax` over axis 1, in the dtype of `data`.
+
+        Args:
+            data: A tensor of rank 2 or more.
+        """
+        return self._call("mxnet.argmax_channel", {"data": data}, {})
+
+    def argmin(
+        self, data: StepInput, *, axis: int | None | Param = None, keepdims: bool | Param = False
+    ) -> Ref:
+        """MXNet's `argmin`. The position has the dtype of `data`, and rank 0 becomes (1,).
+
+        Args:
+            data: The tensor. A position that its dtype cannot hold exactly is refused.
+            axis: The axis to reduce. Null gives the position among all entries.
+            keepdims: Keep the reduced axis, with size 1.
+        """
+        return self._call("mxnet.argmin", {"data": data}, {"axis": axis, "keepdims": keepdims})
+
+    def argsort(
+        self,
+        data: StepInput,
+        *,
+        axis: int | None | Param = -1,
+        is_ascend: bool | Param = True,
+        dtype: Literal["float16", "float32", "float64", "int32", "int64", "uint8"]
+        | Param = "float32",
+    ) -> Ref:
+        """MXNet's `argsort`, made stable.
+
+        Args:
+            data: The tensor to sort.
+            axis: The axis. Null flattens `data` first.
+            is_ascend: Put the least first.
+            dtype: The dtype of the positions. One that it cannot hold exactly is refused.
+        """
+        return self._call(
+            "mxnet.argsort", {"data": data}, {"axis": axis, "is_ascend": is_ascend, "dtype": dtype}
+        )
+
+    def batch_take(self, a: StepInput, indices: StepInput) -> Ref:
+        """MXNet's `batch_take`: `a[i, indices[i]]`, with each index clipped to the row.
+
+        Args:
+            a: (N, M).
+            indices: N integers, in any shape, which is the shape of the result.
+        """
+        return self._call("mxnet.batch_take", {"a": a, "indices": indices}, {})
+
+    def sort(
+        self, data: StepInput, *, axis: int | None | Param = -1, is_ascend: bool | Param = True
+    ) -> Ref:
+        """MXNet's `sort`.
+
+        Args:
+            data: The tensor to sort.
+            axis: The axis. Null flattens `data` first.
+            is_ascend: Put the least first.
+        """
+        return self._call("mxnet.sort", {"data": data}, {"axis": axis, "is_ascend": is_ascend})
+
+    def take(
+        self,
+        a: StepInput,
+        indices: StepInput,
+        *,
+        axis: int | Param = 0,
+        mode: Literal["raise", "clip", "wrap"] | Param = "clip",
+    ) -> Ref:
+        """MXNet's `take`: entries along an axis, which is replaced by the shape of `indices`.
+
+        Args:
+            a: The tensor to take from.
+            indices: Any numbers. Fractions are truncated toward zero.
+            axis: The axis that the indices point along.
+            mode: `clip` takes the nearest end, so -1 gives the first entry; `wrap` takes the
+                remainder; `raise` refuses any index outside the axis, -1 too.
+        """
+        return self._call("mxnet.take", {"a": a, "indices": indices}, {"axis": axis, "mode": mode})
+
+    @overload
+    def topk(
+        self,
+        data: StepInput,
+        *,
+        axis: int | None | Param = -1,
+        k: int | Param = 1,
+        ret_typ: Literal["indices", "value", "mask"] = "indices",
+        is_ascend: bool | Param = False,
+        dtype: Literal["float16", "float32", "float64", "int32", "int64", "uint8"]
+        | Param = "float32",
+    ) -> Ref: ...
+    @overload
+    def topk(
+        self,
+        data: StepInput,
+        *,
+        axis: int | None | Param = -1,
+        k: int | Param = 1,
+        ret_typ: Literal["both"],
+        is_ascend: bool | Param = False,
+        dtype: Literal["float16", "float32", "float64", "int32", "int64", "uint8"]
+        | Param = "float32",
+    ) -> TopK[Ref]: ...
+    @overload
+    def topk(
+        self,
+        data: StepInput,
+        *,
+        axis: int | None | Param = -1,
+        k: int | Param = 1,
+        ret_typ: Literal["indices", "value", "both", "mask"] = "indices",
+        is_ascend: bool | Param = False,
+        dtype: Literal["float16", "float32", "float64", "int32", "int64", "uint8"]
+        | Param = "float32",
+    ) -> Ref | TopK[Ref]: ...
+    def topk(
+        self,
+        data: StepInput,
+        *,
+        axis: int | None | Param = -1,
+        k: int | Param = 1,
+        ret_typ: Literal["indices", "value", "both", "mask"] = "indices",
+        is_ascend: bool | Param = False,
+        dtype: Literal["float16", "float32", "float64", "int32", "int64", "uint8"]
+        | Param = "float32",
+    ) -> Ref | TopK[Ref]:
+        """MXNet's `topk`: the k greatest entries, best first. Ties go to the lower position.
+
+        Args:
+            data: The scores.
+            axis: The axis to choose along. Null flattens `data` first.
+            k: How many to keep; 0 or less keeps all.
+            ret_typ: `indices`; `value`; `both`, the values and then the indices; or `mask`, which
+                has the shape and dtype of `data` and is 1 where an entry is chosen.
+            is_ascend: Choose the least instead.
+            dtype: The dtype of the positions. One that it cannot hold exactly is refused.
+        """
+        return self._call(
+            "mxnet.topk",
+            {"data": data},
+            {"axis": axis, "k": k, "ret_typ": ret_typ, "is_ascend": is_ascend, "dtype": dtype},
+            TopK,
+            ("values", "indices") if ret_typ == "both" else (),
+        )
+
+    def true_divide(self, lhs: StepInput, rhs: StepInput) -> Ref:
+        """MXNet's `true_divide`, in which integers keep their dtype and truncate: -7 / 2 is -3.
+
+        An integer division by zero is refused, and so is one that overflows.
+
+        Args:
+            lhs: A tensor, or a number, which is first cast to the dtype of the other side.
+            rhs: Likewise. The two broadcast as in NumPy.
+        """
+        return self._call("mxnet.true_divide", {"lhs": lhs, "rhs": rhs}, {})
+
+
+class ND4JOps:
+    def __init__(self, ops: Ops) -> None:
+        self._call = ops._call
+
+    def unpack(self, value: StepInput, axis: int | Param) -> Slices:
+        """ND4J's `unstack`: the slices along an axis, never squeezed, or none if it is empty.
+
+        Args:
+            value: A tensor of rank 1 or more.
+            axis: The axis that the slices no longer have.
+        """
+        return self._call("nd4j.unpack", {"value": value}, {"axis": axis}, list)
+
+    def unstack(self, value: StepInput, axis: int | Param) -> Slices:
+        """ND4J's `unstack`: the slices along an axis, never squeezed, or none if it is empty.
+
+        Args:
+            value: A tensor of rank 1 or more.
+            axis: The axis that the slices no longer have.
+        """
+        return self._call("nd4j.unstack", {"value": value}, {"axis": axis}, list)
+
+
+class PaddleOps:
+    def __init__(self, ops: Ops) -> None:
+        self._call = ops._call
+
+    def gather(
+        self,
+        x: StepInput | None = None,
+        index: StepInput | None = None,
+        *,
+        axis: int | None | Param = None,
+        input: StepInput | None = None,
+    ) -> Ref:
+        """Paddle's `gather`: take entries along an axis. Negative indices count from the end.
+
+        Args:
+            x: A tensor of rank 1 or more. It also answers to `input`, its name in the 2018 API.
+            index: int32 or int64: (K,) or (K, 1), or rank 0 to drop the axis.
+            axis: The axis that the indices point along. Null means 0.
+        """
+        return self._call("paddle.gather", {"x": x, "index": index, "input": input}, {"axis": axis})

@@ -1,0 +1,220 @@
+"""Each call as an HTTP request and a reader for its reply. Nothing here touches the network."""
+
+import json
+import secrets
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+from urllib.parse import quote
+
+from ._arguments import Progress, Several, TableData, operands, plain, table_columns
+from ._budget import Budget
+from ._errors import about, label
+from ._formats import JSON, SAFETENSORS, safetensors
+from ._formats.contents import Chunks
+from ._info import TableInfo, checked_name
+from ._pipeline import PlanLike, plan_text
+from ._values import Column, Value, as_value
+
+T = TypeVar("T")
+Query = list[tuple[str, str]]
+
+# Sent in larger pieces, a body is copied over and over by the layers below.
+_PIECE_BYTES = 1 << 20
+_JOIN_BELOW = 1 << 16
+_LONGEST_QUERY_PLAN = 2000
+
+
+@dataclass
+class Request(Generic[T]):
+    method: str
+    path: str
+    read: Callable[[memoryview], T]
+    query: Query = field(default_factory=list)
+    headers: dict[str, str] = field(default_factory=dict)
+    body: Chunks | Path = field(default_factory=list)
+    progress: Progress | None = None
+    # Whether it is harmless to send again when the server may already have acted on it.
+    repeatable: bool = True
+
+    @property
+    def target(self) -> str:
+        pairs = (f"{quote(name, safe='')}={quote(text, safe='@,')}" for name, text in self.query)
+        return f"{self.path}?{'&'.join(pairs)}" if self.query else self.path
+
+    def size(self) -> int:
+        return self.body.stat().st_size if isinstance(self.body, Path) else sum(map(len, self.body))
+
+    def pieces(self) -> Iterator[bytes | memoryview]:
+        sent = 0
+        for piece in self._pieces():
+            yield piece
+            sent += len(piece)
+            if self.progress:
+                self.progress(sent)
+
+    def _pieces(self) -> Iterator[bytes | memoryview]:
+        if isinstance(self.body, Path):
+            with self.body.open("rb") as file:
+                yield from iter(lambda: file.read(_PIECE_BYTES), b"")
+        elif self.size() < _JOIN_BELOW:
+            yield b"".join(self.body)
+        else:
+            for chunk in map(memoryview, self.body):
+                yield from (chunk[i : i + _PIECE_BYTES] for i in range(0, len(chunk), _PIECE_BYTES))
+
+
+def _values(reply: memoryview) -> dict[str, Value]:
+    budget = Budget()
+    return {name: e.read(budget) for name, e in safetensors.read(reply, budget).entries.items()}
+
+
+def _json(reply: memoryview) -> Any:
+    return json.loads(bytes(reply))
+
+
+def _table(reply: memoryview) -> TableInfo:
+    return TableInfo._from_json(_json(reply))
+
+
+def _nothing(_: memoryview) -> None:
+    return None
+
+
+def _texts(attributes: Mapping[str, Any]) -> Query:
+    values = ((name, plain(value)) for name, value in attributes.items())
+    return [(name, v if isinstance(v, str) else json.dumps(v)) for name, v in values]
+
+
+def _sources(inputs: Mapping[str, Any]) -> tuple[Query, dict[str, Value]]:
+    """Name every input's source in the query, so that the server never has to guess."""
+    tensors: dict[str, Value] = {}
+
+    def source(operand: Any, weak: bool) -> str:
+        if isinstance(operand, Column):
+            return str(operand)
+        if weak and isinstance(operand, int | float):
+            return json.dumps(operand)
+        # The hyphen keeps these apart from step ids and from numbers.
+        key = f"t-{len(tensors)}"
+        tensors[key] = as_value(operand)
+        return key
+
+    query = [
+        (name, ",".join(source(x, False) for x in v) if isinstance(v, Several) else source(v, True))
+        for name, v in operands(inputs).items()
+    ]
+    return query, tensors
+
+
+def _compute(path: str, query: Query, tensors: Mapping[str, Value]) -> Request[dict[str, Value]]:
+    headers = {"content-type": SAFETENSORS.media_type, "accept": SAFETENSORS.media_type}
+    return Request("POST", path, _values, query, headers, safetensors.write(tensors, Budget()))
+
+
+def run_op(
+    op: str, inputs: Mapping[str, Any], attributes: Mapping[str, Any]
+) -> Request[dict[str, Value]]:
+    with about(op):
+        sources, tensors = _sources(inputs)
+        return _compute(f"/v1/ops/{op}", _texts(attributes) + sources, tensors)
+
+
+def run_plan(
+    plan: PlanLike | str, params: Mapping[str, Any] | None, inputs: Mapping[str, Any]
+) -> Request[dict[str, Value]]:
+    sources, tensors = _sources(inputs)
+    query = _texts(params or {}) + sources
+    if isinstance(plan, str):
+        return _compute(_pipeline_path(plan), query, tensors)
+    text = plan_text(plan)
+    if len(text) <= _LONGEST_QUERY_PLAN:
+        return _compute("/v1/run", [*query, ("plan", text)], tensors)
+    request = _compute("/v1/run", query, {})
+    parts = {name: safetensors.write({name: value}, Budget()) for name, value in tensors.items()}
+    request.headers["content-type"], request.body = _multipart({"plan": [text.encode()], **parts})
+    return request
+
+
+def _multipart(parts: Mapping[str, Chunks]) -> tuple[str, Chunks]:
+    """httpx's own encoder would copy each tensor."""
+    boundary = secrets.token_hex(16)
+    body: Chunks = []
+    for name, chunks in parts.items():
+        head = f'--{boundary}\r\nContent-Disposition: form-data; name="{name}"\r\n\r\n'
+        body += [head.encode(), *chunks, b"\r\n"]
+    return f"multipart/form-data; boundary={boundary}", [*body, f"--{boundary}--\r\n".encode()]
+
+
+def info() -> Request[dict[str, Any]]:
+    return Request("GET", "/v1/info", _json)
+
+
+def _table_path(name: str) -> str:
+    return f"/v1/tables/{checked_name(name, 'table')}"
+
+
+def _columns(columns: Iterable[str] | None) -> Query:
+    names = [columns] if isinstance(columns, str) else columns
+    return [] if names is None else [("columns", json.dumps(list(names)))]
+
+
+def _if_match(version: str | None) -> dict[str, str]:
+    return {} if version is None else {"if-match": f'"{quote(version.strip(chr(34)))}"'}
+
+
+def put_table(
+    name: str,
+    data: TableData,
+    columns: Sequence[str] | None,
+    if_match: str | None,
+    overwrite: bool,
+    progress: Progress | None,
+) -> Request[TableInfo]:
+    path = _table_path(name)
+    conditions = _if_match(if_match) | ({} if overwrite else {"if-none-match": "*"})
+    with about(f"table {label(name)}"):
+        is_file = isinstance(data, str | PathLike)
+        body = Path(data) if is_file else safetensors.write(table_columns(data), Budget())  # type: ignore[arg-type]
+    return Request("PUT", path, _table, _columns(columns), conditions, body, progress, not conditions)
+
+
+def get_table(name: str) -> Request[TableInfo]:
+    return Request("GET", _table_path(name), _table)
+
+
+def download_table(name: str, columns: Sequence[str] | None) -> Request[dict[str, Value]]:
+    headers = {"accept": SAFETENSORS.media_type}
+    return Request("GET", f"{_table_path(name)}/data", _values, _columns(columns), headers)
+
+
+def list_tables() -> Request[list[TableInfo]]:
+    return Request("GET", "/v1/tables", lambda r: list(map(TableInfo._from_json, _json(r)["tables"])))
+
+
+def delete_table(name: str, if_match: str | None) -> Request[None]:
+    headers = _if_match(if_match)
+    return Request("DELETE", _table_path(name), _nothing, headers=headers, repeatable=False)
+
+
+def _pipeline_path(name: str) -> str:
+    return f"/v1/pipelines/{checked_name(name, 'pipeline')}"
+
+
+def put_pipeline(name: str, plan: PlanLike) -> Request[None]:
+    headers, body = {"content-type": JSON.media_type}, plan_text(plan).encode()
+    return Request("PUT", _pipeline_path(name), _nothing, headers=headers, body=[body])
+
+
+def get_pipeline(name: str) -> Request[dict[str, Any]]:
+    return Request("GET", _pipeline_path(name), _json)
+
+
+def list_pipelines() -> Request[list[str]]:
+    return Request("GET", "/v1/pipelines", lambda r: [p["name"] for p in _json(r)["pipelines"]])
+
+
+def delete_pipeline(name: str) -> Request[None]:
+    return Request("DELETE", _pipeline_path(name), _nothing, repeatable=False)

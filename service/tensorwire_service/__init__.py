@@ -1,0 +1,17 @@
+"""The tensorwire service. What this module exports is its whole public interface."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .embedded import Embedded
+
+__all__ = ["Embedded"]
+
+
+def __getattr__(name: str) -> Any:
+    # Loaded at first use, so that the command line need not import Numba to show its help.
+    if name == "Embedded":
+        from .embedded import Embedded
+
+        return Embedded
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

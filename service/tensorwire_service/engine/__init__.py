@@ -1,0 +1,1 @@
+"""Checks a plan, binds its inputs, fuses its steps and runs them within a budget."""

@@ -1,0 +1,114 @@
+"""Runs a program's steps, keeping only the values that are still needed."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from tensorwire._dtypes import Tensor
+from tensorwire._errors import about, error, invalid_plan
+from tensorwire._ragged import Ragged
+from tensorwire._values import Column, Value, as_value
+
+from ..store.tables import Snapshot, Tables
+from ..work import Work
+from .program import Constant, FromCaller, FromStep, Fusion, Program, Source, Step, flattened
+
+
+def execute(
+    program: Program, inputs: Mapping[str, Any], tables: Tables, work: Work
+) -> dict[str, Value]:
+    """`inputs` holds values, weak numbers, `Column`s, or lists of these."""
+    run = _Run(program, inputs, tables, work)
+    try:
+        if program.outputs is None:
+            return run.step(program.steps[-1])
+        for position, node in enumerate(program.schedule):
+            run.node(node, position)
+        with about("outputs"):
+            return {name: as_value(run.fetch(source)) for name, source in program.outputs.items()}
+    except MemoryError:
+        raise error("limit_exceeded", "the work does not fit in memory") from None
+
+
+class _Run:
+    def __init__(
+        self, program: Program, inputs: Mapping[str, Any], tables: Tables, work: Work
+    ) -> None:
+        self._program = program
+        self._inputs = inputs
+        self._work = work
+        self._results: dict[FromStep, Value] = {}
+        self._columns: dict[Column, Value] = {}
+        given = [each for each in flattened(inputs.values()) if isinstance(each, Column)]
+        if given or program.columns:
+            snapshot = Snapshot(tables, work)
+            for column in (*program.columns, *given):
+                with about(program.title if column in given else program.user_of(column)):
+                    self._columns[column] = snapshot.read(column)
+        self._held_at_start = work.held
+
+    def fetch(self, source: Source | list[Source]) -> Any:
+        if isinstance(source, FromCaller):
+            source = self._inputs.get(source.name)  # type: ignore[assignment]
+        if isinstance(source, list):
+            return [self.fetch(each) for each in source]
+        if isinstance(source, FromStep):
+            if source not in self._results:
+                raise invalid_plan(f"step {source.step[:80]} gave no output {source.output[:80]}")
+            return self._results[source]
+        if isinstance(source, Column):
+            return self._columns[source]
+        return source.value if isinstance(source, Constant) else source
+
+    def _arguments(self, step: Step, without: Iterable[Source] = ()) -> dict[str, Any]:
+        fetched = {n: self.fetch(s) for n, s in step.inputs.items() if s not in without}
+        return {name: value for name, value in fetched.items() if value is not None}
+
+    def step(self, step: Step) -> dict[str, Value]:
+        with about(step.title):
+            self._work.check()
+            return step.op.call(self._work, self._arguments(step), step.attributes)
+
+    def node(self, node: Step | Fusion, position: int) -> None:
+        self._work.spend(1 << 15)
+        steps = (node,) if isinstance(node, Step) else node.steps
+        outputs = None
+        if isinstance(node, Fusion):
+            inner = [step.only_output() for step in steps[:-1]]
+            arguments = []
+            for step in steps:
+                with about(step.title):
+                    arguments.append(self._arguments(step, inner))
+            outputs = node.attempt(self._work, steps, arguments)
+        if outputs is None:
+            self._keep(steps[:-1])
+            outputs = self.step(steps[-1])
+        self._results |= {FromStep(steps[-1].id, name): value for name, value in outputs.items()}
+        last_uses = self._program.last_uses
+        self._results = {s: v for s, v in self._results.items() if last_uses.get(s, 0) > position}
+        self._recount()
+
+    def _keep(self, steps: Iterable[Step]) -> None:
+        for step in steps:
+            self._results[step.only_output()] = self.step(step)["out"]
+            self._recount()
+
+    def _recount(self) -> None:
+        """Scratch is gone now. A view keeps all of its owner alive, and two views count once."""
+        owners = _owners(self._results.values())
+        for counted in _owners(flattened(self._inputs.values())):
+            owners.pop(counted, None)
+        self._work.release_to(self._held_at_start + sum(owners.values()))
+
+
+def _owners(values: Iterable[Any]) -> dict[int, int]:
+    """The size of each allocation behind these values. A mapped table has none."""
+    arrays: list[Tensor] = []
+    for value in values:
+        if isinstance(value, Ragged):
+            arrays += (value.values, value.offsets)
+        elif isinstance(value, np.ndarray):
+            arrays.append(value)
+    owners = (array.base if isinstance(array.base, np.ndarray) else array for array in arrays)
+    return {id(owner): owner.nbytes for owner in owners if owner.flags.owndata}

@@ -1,0 +1,30 @@
+"""Rewrites chains of steps so that their large intermediate is never built."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from ..program import FromStep, Fusion, Source, Step
+from . import gather_reduce, matmul_topk
+
+RULES = (gather_reduce, matmul_topk)
+
+
+def fused(steps: list[Step], outputs: Iterable[Source]) -> list[Step | Fusion]:
+    uses = Counter([*(source for step in steps for source in step.sources), *outputs])
+    # An intermediate can be skipped only if nothing else reads it.
+    private = {step.only_output(): step for step in steps if uses[step.only_output()] == 1}
+
+    def producer(step: Step, name: str, *ops: str) -> Step | None:
+        source = step.inputs.get(name)
+        found = private.get(source) if isinstance(source, FromStep) else None
+        return found if found and found.op.name in ops else None
+
+    schedule: dict[str, Step | Fusion] = {}
+    for step in steps:
+        schedule[step.id] = step
+        for rule in RULES:
+            if chain := rule.chain_to(step, producer):
+                for earlier in chain[:-1]:
+                    del schedule[earlier.id]
+                schedule[step.id] = Fusion(chain, rule.attempt)
+    return list(schedule.values())

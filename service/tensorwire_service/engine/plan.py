@@ -1,0 +1,230 @@
+"""Checks a plan's structure, names, references and attributes, before anything runs."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from tensorwire._errors import (
+    about,
+    error,
+    invalid_attribute,
+    invalid_plan,
+    label,
+    listed,
+    shown,
+    suggestion,
+)
+from tensorwire._formats.json import to_value
+from tensorwire._info import checked_name
+from tensorwire._numbers import NON_FINITE
+
+from ..catalog import find_op
+from ..ops._declaration import Input, Op
+from ..work import Limits
+from .fusion import fused
+from .program import Constant, FromCaller, FromStep, Program, Source, Step, column_named
+
+
+class StepModel(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, title="Step")
+
+    id: str = Field(description="Unique, and without a dot.")
+    op: str
+    inputs: dict[str, Any] = Field({}, description="References, lists of them, or literals.")
+    attrs: dict[str, Any] = Field({}, description='"$k" takes the query parameter k.')
+
+
+class PlanModel(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, title="Plan")
+
+    steps: list[StepModel]
+    outputs: dict[str, str] = Field(min_length=1, description="A reference for each result.")
+    params: dict[str, Any] = Field({}, description="The defaults of parameters.")
+
+
+class Plan:
+    """A checked plan. Only the values of its parameters are still open."""
+
+    def __init__(self, document: Any, limits: Limits) -> None:
+        model = _parsed(document, limits)
+        self.document = document
+        self.parameters = dict.fromkeys(model.params)
+        self.inputs: dict[str, Input] = {}
+        self._defaults = model.params
+        self._ids = {step.id for step in model.steps}
+        self._steps: dict[str, Step] = {}
+        for step in model.steps:
+            self._add(step)
+        self.outputs = {name: self._output(name, text) for name, text in model.outputs.items()}
+        for name in self.parameters:
+            if name in self.inputs or name in ("", "plan"):
+                raise invalid_plan(f"{label(name)} cannot be a parameter: the name is taken")
+
+    def _add(self, model: StepModel) -> None:
+        if not model.id or "." in model.id or model.id.startswith("@"):
+            raise invalid_plan(f"step {label(model.id)}: an id has no dot, and no @ in front")
+        if model.id in self._steps:
+            raise invalid_plan(f"two steps have the id {label(model.id)}")
+        with about(f"step {label(model.id)}"):
+            op = find_op(model.op, "invalid_plan")
+        with about(f"step {label(model.id)} ({op.name})"):
+            inputs = self._inputs_of(op, model.inputs)
+            used = (name for value in model.attrs.values() for name in _parameters_in(value))
+            self.parameters |= dict.fromkeys(used)
+            known = {
+                name: _substituted(value, self._defaults)
+                for name, value in model.attrs.items()
+                if all(each in self._defaults for each in _parameters_in(value))
+            }
+            op.attributes.checked(known, later=model.attrs.keys() - known.keys())
+        self._steps[model.id] = Step(model.id, op, inputs, model.attrs)
+
+    def _inputs_of(self, op: Op, given: dict[str, Any]) -> dict[str, Any]:
+        inputs: dict[str, Any] = {}
+        for written, item in given.items():
+            name = op.input_aliases.get(written, written)
+            if name not in op.inputs or name in inputs:
+                hint = "; it is an attribute, so it goes in attrs" if name in op.attributes else ""
+                raise invalid_plan(
+                    f"there is no input {label(written)}{suggestion(written, op.inputs)}; "
+                    f"the inputs are: {listed(op.inputs)}{hint}"
+                )
+            if item is None:
+                continue
+            with about(name):
+                if op.inputs[name].variadic:
+                    items = item if isinstance(item, list) else [item]
+                    inputs[name] = [self._source(each) for each in items]
+                else:
+                    inputs[name] = self._source(item)
+        for name, declared in op.inputs.items():
+            if declared.required and name not in inputs:
+                raise invalid_plan(f"the input {name} is missing")
+        return inputs
+
+    def _source(self, item: Any) -> Source:
+        if isinstance(item, str):
+            return self._reference(item)
+        if isinstance(item, int | float):
+            return Constant(item)
+        match item:
+            case {"number": str(text)} if len(item) == 1 and text in NON_FINITE:
+                return Constant(NON_FINITE[text])
+        return Constant(to_value(item))
+
+    def _reference(self, text: str) -> Source:
+        if text.startswith("@"):
+            column = column_named(text)
+            checked_name(column.table, "table")
+            return column
+        step, dot, output = text.partition(".")
+        if step in self._steps:
+            return _output_of(self._steps[step], output if dot else None)
+        if step in self._ids:
+            raise invalid_plan(f"step {label(step)} does not come before this one")
+        self.inputs[text] = Input(text, "operand")
+        return FromCaller(text)
+
+    def _output(self, name: str, reference: str) -> Source:
+        with about(f"output {label(name)}"):
+            # The name becomes a file name in an npz reply.
+            if not re.fullmatch(r"[^./\\][^/\\]{0,127}", name) or not name.isprintable():
+                raise invalid_plan("a name has 1 to 128 characters, no slash and no dot in front")
+            return self._reference(reference)
+
+    def program(self, parameters: Mapping[str, Any]) -> Program:
+        for name in parameters:
+            if name not in self.parameters:
+                known = [*self.parameters, *self.inputs]
+                raise invalid_attribute(
+                    f"the plan has no parameter or input {label(name)}{suggestion(name, known)}; "
+                    f"its parameters are: {listed(self.parameters)}; "
+                    f"its inputs are: {listed(self.inputs)}"
+                )
+        values = {**self._defaults, **parameters}
+        steps: dict[str, Step] = {}
+        for step in self._steps.values():
+            with about(step.title):
+                given = {n: _substituted(value, values) for n, value in step.attributes.items()}
+                attributes = step.op.attributes.checked(given)
+                inputs = {name: _settled(source, steps) for name, source in step.inputs.items()}
+            steps[step.id] = Step(step.id, step.op, inputs, attributes)
+        with about("outputs"):
+            outputs = {name: _settled(source, steps) for name, source in self.outputs.items()}
+        return Program(fused(list(steps.values()), outputs.values()), self.inputs, outputs)
+
+
+def _parsed(document: Any, limits: Limits) -> PlanModel:
+    if not isinstance(document, dict):
+        raise invalid_plan(f"a plan is an object with steps and outputs, not {shown(document)}")
+    for key, limit in (("steps", limits.max_steps), ("outputs", limits.max_outputs)):
+        if isinstance(items := document.get(key), list | dict) and len(items) > limit:
+            raise error("limit_exceeded", f"{len(items):,} {key} exceed max_{key}, {limit:,}")
+    try:
+        return PlanModel.model_validate(document)
+    except ValidationError as failure:
+        # A misspelt key also makes one go missing; the misspelling says more.
+        fault = min(failure.errors(), key=lambda each: each["type"] != "extra_forbidden")
+    path = [label(str(part)) for part in fault["loc"]]
+    subject = "the plan"
+    if len(fault["loc"]) > 1 and path[0] == "steps":
+        step = document["steps"][fault["loc"][1]]
+        name = step.get("id") if isinstance(step, dict) else None
+        subject = f"step {label(name)}" if isinstance(name, str) else f"steps[{fault['loc'][1]}]"
+        path = path[2:]
+    keys = "steps, outputs and params" if subject == "the plan" else "id, op, inputs and attrs"
+    reason = {
+        "missing": "is missing",
+        "extra_forbidden": f"is not one of {keys}",
+        "model_type": f"should be an object with {keys}",
+    }.get(fault["type"]) or re.sub(r"^\w+ ", "", fault["msg"])
+    raise invalid_plan(f"{subject}: {'.'.join(path) or 'it'} {reason}")
+
+
+def _output_of(step: Step, output: str | None) -> FromStep:
+    """Which outputs exist may depend on a parameter, so `_settled` has the last word."""
+    variants = step.op.variants
+    if variants and _parameters_in(step.attributes.get(variants.attribute)):
+        return FromStep(step.id, "out" if output is None else output)
+    defaults = {name: each.default for name, each in step.op.attributes.parameters.items()}
+    return _checked_output(step, defaults | dict(step.attributes), output)
+
+
+def _checked_output(step: Step, attributes: Mapping[str, Any], output: str | None) -> FromStep:
+    names = step.op.outputs(attributes)
+    if names is None and output and re.fullmatch(r"out(0|[1-9][0-9]*)", output):
+        return FromStep(step.id, output)
+    if names and len(names) == 1 and output in (None, "out"):
+        return FromStep(step.id, names[0])
+    if names and output in names:
+        return FromStep(step.id, str(output))
+    fault = "has several outputs" if output is None else f"has no output {label(output)}"
+    choices = ", ".join(f"{step.id[:80]}.{name}" for name in names or ("out0", "out1", "..."))
+    raise invalid_plan(f"{step.title} {fault}; use one of: {choices}")
+
+
+def _settled(source: Any, steps: Mapping[str, Step]) -> Any:
+    if isinstance(source, list):
+        return [_settled(each, steps) for each in source]
+    if not isinstance(source, FromStep):
+        return source
+    step = steps[source.step]
+    return _checked_output(step, step.attributes, source.output)
+
+
+def _parameters_in(attribute: Any) -> list[str]:
+    items = attribute if isinstance(attribute, list) else [attribute]
+    return [item[1:] for item in items if isinstance(item, str) and item.startswith("$")]
+
+
+def _substituted(attribute: Any, values: Mapping[str, Any]) -> Any:
+    def value_of(item: Any) -> Any:
+        if not (isinstance(item, str) and item.startswith("$")):
+            return item
+        if item[1:] not in values:
+            raise invalid_attribute(f"the parameter {label(item[1:])} has no default; give it")
+        return values[item[1:]]
+
+    return list(map(value_of, attribute)) if isinstance(attribute, list) else value_of(attribute)

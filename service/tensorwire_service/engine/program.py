@@ -1,0 +1,115 @@
+"""A plan once it has been checked. A single op is a program of one step."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
+
+from tensorwire._errors import label
+from tensorwire._values import Column, Value
+
+from ..ops._declaration import Input, Op, Operand
+from ..work import Work
+
+
+class FromCaller(NamedTuple):
+    name: str
+
+
+class FromStep(NamedTuple):
+    step: str
+    output: str
+
+
+@dataclass(frozen=True, eq=False)
+class Constant:
+    value: Operand
+
+
+Source: TypeAlias = FromCaller | FromStep | Column | Constant
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    id: str
+    op: Op
+    inputs: Mapping[str, Source | list[Source]]
+    attributes: Mapping[str, Any]
+
+    @cached_property
+    def title(self) -> str:
+        return f"step {label(self.id)} ({self.op.name})" if self.id else self.op.name
+
+    @cached_property
+    def sources(self) -> list[Source]:
+        return list(flattened(self.inputs.values()))
+
+    def only_output(self) -> FromStep:
+        return FromStep(self.id, "out")
+
+
+class Fusion(NamedTuple):
+    """A chain of steps, of which only the last one's outputs are needed.
+
+    `attempt` is given each step's inputs, less those from within the chain. It returns None if
+    they do not suit it, and the steps then run one by one.
+    """
+
+    steps: tuple[Step, ...]
+    attempt: Callable[[Work, tuple[Step, ...], list[dict[str, Any]]], dict[str, Value] | None]
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    schedule: list[Step | Fusion]
+    # What the caller supplies.
+    inputs: Mapping[str, Input]
+    # None stands for all the outputs of the last step.
+    outputs: Mapping[str, Source] | None
+    # What errors about the inputs begin with.
+    title: str = ""
+    aliases: Mapping[str, str] = field(default_factory=dict)
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        return [step for node in self.schedule for step in steps_of(node)]
+
+    @cached_property
+    def last_uses(self) -> dict[Source, int]:
+        """For each source, the position in the schedule after which it can be freed."""
+        uses = {
+            source: position
+            for position, node in enumerate(self.schedule)
+            for step in steps_of(node)
+            for source in step.sources
+        }
+        return uses | dict.fromkeys((self.outputs or {}).values(), len(self.schedule))
+
+    @cached_property
+    def columns(self) -> list[Column]:
+        return [source for source in self.last_uses if isinstance(source, Column)]
+
+    def user_of(self, source: Source) -> str:
+        """The first step that reads a source, for a message."""
+        return next((step.title for step in self.steps if source in step.sources), "outputs")
+
+
+def steps_of(node: Step | Fusion) -> tuple[Step, ...]:
+    return node.steps if isinstance(node, Fusion) else (node,)
+
+
+def flattened(items: Iterable[Any]) -> Iterator[Any]:
+    for item in items:
+        yield from item if isinstance(item, list) else [item]
+
+
+def single_op(op: Op, attributes: Mapping[str, Any]) -> Program:
+    sources = {name: FromCaller(name) for name in op.inputs}
+    step = Step("", op, sources, op.attributes.checked(attributes))
+    return Program([step], op.inputs, None, op.name, op.input_aliases)
+
+
+def column_named(reference: str) -> Column:
+    """`@items.embedding`, or `@items`."""
+    table, dot, name = reference[1:].partition(".")
+    return Column(table, name if dot else None)

@@ -1,0 +1,1 @@
+"""Loops over checked arrays. Nothing here validates what a caller sent."""

@@ -1,0 +1,81 @@
+"""NumPy's own elementwise loops, split over the pool."""
+
+from collections.abc import Callable, Sequence
+from math import nan
+from typing import Any
+
+import numpy as np
+
+from tensorwire._dtypes import DType, Shape, Tensor
+
+from ...work import SPLIT_COST, Work
+
+_BITS = {size: np.dtype(f"i{size}") for size in (1, 2, 4, 8)}
+_ENOUGH_SLABS = 16
+
+
+def split_slabs(work: Work, task: Callable[[Any], None], shape: Shape, cost: float) -> None:
+    """Call task(index) with indices that together cover an array of this shape."""
+    if cost < SPLIT_COST or not shape:
+        work.spend(cost)
+        task(...)
+        return
+    long_enough = (axis for axis, size in enumerate(shape) if size >= _ENOUGH_SLABS)
+    axis = next(long_enough, shape.index(max(shape)))
+    before = (slice(None),) * axis
+    work.split(lambda start, stop: task((*before, slice(start, stop))), shape[axis], cost)
+
+
+def apply(work: Work, ufunc: np.ufunc, operands: Sequence[Tensor], out: Tensor) -> None:
+    """Compute in out's dtype."""
+
+    def task(index: Any) -> None:
+        whole = index is ...
+        slabs = [x if whole else np.broadcast_to(x, out.shape)[index] for x in operands]
+        with np.errstate(all="ignore"):
+            ufunc(*slabs, out=out[index], dtype=out.dtype, casting="unsafe")
+
+    if out.size:
+        split_slabs(work, task, out.shape, out.size * 16)
+
+
+def copy_into(work: Work, out: Tensor, source: Tensor) -> None:
+    """Copy or cast between arrays of one shape."""
+
+    def task(index: Any) -> None:
+        with np.errstate(all="ignore"):
+            np.copyto(out[index], source[index], casting="unsafe")
+
+    if out.size:
+        split_slabs(work, task, out.shape, out.nbytes + source.nbytes)
+
+
+def copied(work: Work, x: Tensor, dtype: DType | None = None) -> Tensor:
+    out = work.empty(x.shape, x.dtype if dtype is None else dtype)
+    copy_into(work, out, x)
+    return out
+
+
+def contiguous(work: Work, x: Tensor, dtype: DType | None = None) -> Tensor:
+    """x in C order and aligned, copied only if it is not."""
+    flags = x.flags
+    ready = flags.c_contiguous and flags.aligned and (dtype is None or x.dtype == dtype)
+    return x if ready else copied(work, x, dtype)
+
+
+def flat_bits(work: Work, x: Tensor) -> Tensor:
+    """x as the flat signed integers that kernels move and order."""
+    return contiguous(work, x).ravel().view(_BITS[x.itemsize])
+
+
+def extent(work: Work, x: Tensor) -> tuple[Any, Any]:
+    """The least and greatest of a tensor that has entries, as Python numbers; NaN if any is."""
+    found = []
+
+    def task(index: Any) -> None:
+        with np.errstate(invalid="ignore"):
+            found.extend((x[index].min(), x[index].max()))
+
+    split_slabs(work, task, x.shape, x.nbytes)
+    ends = sorted(end.item() for end in found)
+    return (nan, nan) if any(end != end for end in ends) else (ends[0], ends[-1])

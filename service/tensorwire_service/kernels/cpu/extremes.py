@@ -1,0 +1,118 @@
+"""Finds each lane's greatest or least entry and its first position. NaN wins both."""
+
+from functools import partial
+
+import numpy as np
+
+from tensorwire._dtypes import INT64, Tensor
+
+from ...work import Work
+from .elementwise import flat_bits
+from .gather import PREFETCH_AHEAD
+from .intrinsics import prefetch_items, trailing_zeros
+from .jit import Counts, CountsOut, Items, ItemsOut, Order, kernel
+from .order import BLOCK, LOWEST, highest_key, key_of, keys_reaching, order_of
+from .segments import NO_ROWS, Segments, cut, split_tiles
+
+PIECE_ITEMS = 1 << 18
+PIECE_ROWS = 1 << 10
+SWEEP_COLUMNS = 2048
+
+
+def piece_rows(inner: int) -> int:
+    """It follows from the shape alone, so that sums do not depend on the thread count."""
+    return max(PIECE_ROWS, PIECE_ITEMS // inner)
+
+
+def extremes(
+    work: Work, segments: Segments, largest: bool, rows: Tensor = NO_ROWS
+) -> tuple[Tensor, Tensor]:
+    """Values and positions, each (segments, inner); an empty segment's are left unset.
+
+    With `rows`, the segments are runs of that list of rows, and not of the matrix itself.
+    """
+    pieces = cut(work, segments.offsets, piece_rows(segments.inner or 1))
+    if pieces is None:
+        return _extremes(work, segments, largest, rows)
+    bests, places = _extremes(work, Segments(segments.matrix, pieces.offsets), largest, rows)
+    places += pieces.shifts[:, None]
+    values, winners = _extremes(work, Segments(bests, pieces.groups), largest, NO_ROWS)
+    winners += pieces.groups[:-1, None]
+    return values, np.take_along_axis(places, winners.clip(0, len(places) - 1), 0)
+
+
+def _extremes(work: Work, segments: Segments, largest: bool, rows: Tensor) -> tuple[Tensor, Tensor]:
+    matrix, offsets = segments
+    inner = segments.inner
+    values = work.empty((segments.batch, inner), matrix.dtype)
+    places = work.empty(values.shape, INT64)
+    if not values.size or not offsets[-1]:
+        return values, places
+    bits, order = flat_bits(work, matrix), order_of(matrix.dtype, not largest, nan_wins=True)
+    outputs = (flat_bits(work, values), places.ravel())
+
+    def sweep(*tile: int) -> None:
+        keys = np.empty(min(inner, SWEEP_COLUMNS), bits.dtype)
+        _sweep_rows(work, bits, inner, rows, offsets, order, keys, *outputs, *tile)
+
+    if inner == 1 and not len(rows):
+        task = partial(_scan_lanes, work, bits, offsets, order, *outputs)
+        work.split_segments(task, offsets, matrix.itemsize)
+    else:
+        split_tiles(work, sweep, offsets, inner, 2 * matrix.itemsize)
+    return values, places
+
+
+@kernel()
+def _scan_lanes(
+    bits: Items,
+    offsets: Counts,
+    order: Order,
+    values: ItemsOut,
+    places: CountsOut,
+    start: int,
+    stop: int,
+) -> None:
+    for i in range(start, stop):
+        lane = bits[offsets[i] : offsets[i + 1]]
+        if len(lane) == 0:
+            continue
+        best, best_block = LOWEST, 0
+        for block in range(0, len(lane), BLOCK):
+            key = highest_key(lane, block, order)
+            if key > best:
+                best, best_block = key, block
+        place = best_block + trailing_zeros(keys_reaching(lane, best_block, order, best))
+        values[i], places[i] = lane[place], place
+
+
+@kernel()
+def _sweep_rows(
+    bits: Items,
+    inner: int,
+    rows: Counts,
+    offsets: Counts,
+    order: Order,
+    keys: ItemsOut,
+    values: ItemsOut,
+    places: CountsOut,
+    start: int,
+    stop: int,
+    left: int,
+    right: int,
+) -> None:
+    """Go down the rows with a vector of running bests that fits the first-level cache."""
+    for segment in range(start, stop):
+        first, end = offsets[segment], offsets[segment + 1]
+        for column in range(left, right, len(keys)):
+            width = min(len(keys), right - column)
+            value, place = values[segment * inner + column :], places[segment * inner + column :]
+            for at in range(first, end):
+                if at + PREFETCH_AHEAD < len(rows):
+                    prefetch_items(bits, rows[at + PREFETCH_AHEAD] * inner + column, width)
+                line = bits[(rows[at] if len(rows) else at) * inner + column :]
+                for j in range(width):
+                    item = line[j]
+                    key = key_of(item, order)
+                    if (key > keys[j]) | (at == first):
+                        keys[j], value[j], place[j] = key, item, at - first

@@ -1,0 +1,116 @@
+"""Keeps the best entries of each lane in a heap, whose root is the worst of them.
+
+A lane is read once, for the highest key of each block. The best k entries all lie in the best
+k blocks, so only those are opened, and the time hardly depends on the order of the data.
+"""
+
+import numpy as np
+
+from tensorwire._dtypes import INT64, Tensor
+
+from ...work import Work
+from .intrinsics import trailing_zeros
+from .jit import Counts, CountsOut, Items, Order, helper, kernel
+from .order import BLOCK, LOWEST, highest_key, key_of, keys_reaching
+
+# The place of a slot that is still empty, which any real entry beats.
+NOWHERE = 2**63 - 1
+
+
+class Heaps:
+    """Heap i has the slots slots[i] to slots[i + 1]."""
+
+    def __init__(self, work: Work, slots: Tensor, largest_heap: int) -> None:
+        self._work = work
+        self._slots = slots
+        self._largest_heap = largest_heap
+        self.keys = work.empty((int(slots[-1]),), INT64)
+        self.places = work.empty(self.keys.shape, INT64)
+
+    def clear(self, start: int, stop: int) -> None:
+        used = slice(self._slots[start], self._slots[stop])
+        self.keys[used], self.places[used] = LOWEST, NOWHERE
+
+    def offer(self, bits: Tensor, offsets: Tensor, order: Order, start: int, first: int = 0) -> None:
+        """Offer the lanes of `offsets` to the heaps from `start` on; places count from `first`."""
+        scratch = np.empty(2 * self._largest_heap, INT64)
+        heaps = (self._slots[start:], self.keys, self.places)
+        _offer(self._work, bits, offsets, order, first, *heaps, scratch)
+
+    def finish(self, start: int, stop: int) -> None:
+        """Put the entries of these heaps in order, best first."""
+        _finish(self._work, self._slots, self.keys, self.places, start, stop)
+
+
+@helper
+def _beats(key: int, place: int, other_key: int, other_place: int) -> bool:
+    return (key > other_key) | ((key == other_key) & (place < other_place))
+
+
+@helper
+def _replace_root(keys: CountsOut, places: CountsOut, size: int, key: int, place: int) -> None:
+    at, child = 0, 1
+    while child < size:
+        left, right = np.uint64(child), np.uint64(min(child + 1, size - 1))
+        child += _beats(keys[left], places[left], keys[right], places[right])
+        worse = np.uint64(child)
+        if not _beats(key, place, keys[worse], places[worse]):
+            break
+        keys[np.uint64(at)], places[np.uint64(at)] = keys[worse], places[worse]
+        at, child = child, 2 * child + 1
+    keys[at], places[at] = key, place
+
+
+@helper
+def _sort_heap(keys: CountsOut, places: CountsOut) -> None:
+    for size in range(len(keys) - 1, 0, -1):
+        key, place = keys[size], places[size]
+        keys[size], places[size] = keys[0], places[0]
+        _replace_root(keys, places, size, key, place)
+
+
+@kernel()
+def _offer(
+    bits: Items,
+    offsets: Counts,
+    order: Order,
+    first: int,
+    slots: Counts,
+    all_keys: CountsOut,
+    all_places: CountsOut,
+    scratch: CountsOut,
+) -> None:
+    for i in range(len(offsets) - 1):
+        lane = bits[offsets[i] : offsets[i + 1]]
+        keys, places = all_keys[slots[i] : slots[i + 1]], all_places[slots[i] : slots[i + 1]]
+        count = min(len(keys), (len(lane) + BLOCK - 1) // BLOCK)
+        if count == 0:
+            continue
+        block_keys, blocks = scratch[:count], scratch[count : 2 * count]
+        for j in range(count):
+            block_keys[j], blocks[j] = LOWEST, NOWHERE
+        floor = keys[0]
+        for start in range(0, len(lane), BLOCK):
+            key = highest_key(lane, start, order)
+            if key >= floor and _beats(key, start, block_keys[0], blocks[0]):
+                _replace_root(block_keys, blocks, count, key, start)
+                floor = max(floor, block_keys[0])
+        floor = floor if count == len(keys) else keys[0]
+        _sort_heap(block_keys, blocks)
+        for j in range(count):
+            start = blocks[j]
+            if start == NOWHERE or not _beats(block_keys[j], first + start, keys[0], places[0]):
+                break
+            candidates = keys_reaching(lane, start, order, max(floor, keys[0]))
+            while candidates:
+                at = start + trailing_zeros(candidates)
+                candidates &= np.int64(np.uint64(candidates) - np.uint64(1))
+                key = key_of(lane[at], order)
+                if _beats(key, first + at, keys[0], places[0]):
+                    _replace_root(keys, places, len(keys), key, first + at)
+
+
+@kernel(warm=["int64"])
+def _finish(slots: Counts, keys: CountsOut, places: CountsOut, start: int, stop: int) -> None:
+    for i in range(start, stop):
+        _sort_heap(keys[slots[i] : slots[i + 1]], places[slots[i] : slots[i + 1]])

@@ -1,0 +1,119 @@
+"""Compiles kernels, one specialisation at a time, and caches them on disk."""
+
+import hashlib
+import inspect
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from pathlib import Path
+from types import FunctionType
+from typing import Annotated, Any, TypeAlias, TypeVar, cast
+
+import numba
+import numpy as np
+from llvmlite import binding as llvm
+from numba import types
+
+from tensorwire._dtypes import INT64, DType, Tensor
+
+from ...work import Work
+
+# A kernel's annotations are its Numba signature. Every array is flat, contiguous and aligned.
+Items: TypeAlias = Annotated[Tensor, "any dtype", "read"]
+ItemsOut: TypeAlias = Annotated[Tensor, "any dtype", "write"]
+Counts: TypeAlias = Annotated[Tensor, "int64", "read"]
+CountsOut: TypeAlias = Annotated[Tensor, "int64", "write"]
+Order: TypeAlias = tuple[int, int, int, int]
+
+_SCALARS = {int: types.int64, bool: types.boolean, Order: types.UniTuple(types.int64, 4)}
+# Kernels allocate nothing, so they can do without reference counts.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
+_compiling = threading.Lock()
+
+F = TypeVar("F", bound=Callable[..., Any])
+KERNELS: list["Kernel"] = []
+
+
+class Kernel:
+    def __init__(self, function: Any, warm: Sequence[str], reorder_sums: bool) -> None:
+        self._function = function
+        self._annotations = list(inspect.get_annotations(function).values())[:-1]
+        self._generic = [i for i, each in enumerate(self._annotations) if each in (Items, ItemsOut)]
+        self._warm = warm
+        self._fastmath = {"reassoc"} if reorder_sums else False
+        self._compiled: dict[tuple[DType, ...], Callable[..., Any]] = {}
+        KERNELS.append(self)
+
+    def __call__(self, work: Work, *arguments: Any) -> Any:
+        dtypes = tuple([arguments[i].dtype for i in self._generic])
+        compiled = self._compiled.get(dtypes)
+        if compiled is None:
+            work.may_block()
+            compiled = self.compile(dtypes)
+        return compiled(*arguments)
+
+    def warm_dtypes(self) -> Iterator[tuple[DType, ...]]:
+        for names in map(str.split, self._warm):
+            yield tuple(map(np.dtype, names * (len(self._generic) // len(names))))
+
+    def compile(self, dtypes: tuple[DType, ...]) -> Callable[..., Any]:
+        with _compiling:
+            if dtypes not in self._compiled:
+                self._compiled[dtypes] = self._build(dtypes)
+        return self._compiled[dtypes]
+
+    def _build(self, dtypes: tuple[DType, ...]) -> Any:
+        chosen = dict(zip(self._generic, dtypes, strict=True))
+        signature = tuple(
+            _SCALARS.get(each)
+            or types.Array(
+                numba.from_dtype(chosen.get(i, INT64)), 1, "C", readonly=each in (Items, Counts)
+            )
+            for i, each in enumerate(self._annotations)
+        )
+        # Numba names cache files after the function, overlooks changes to what it calls, and
+        # mixes up signatures saved by two processes at once. A name for each build cures both.
+        source = self._function
+        clone = FunctionType(source.__code__, source.__globals__, source.__name__)
+        digest = hashlib.sha256(f"{_fingerprint()}{signature}".encode()).hexdigest()
+        clone.__qualname__ = f"{source.__name__}_{digest[:16]}"
+        options = {**_OPTIONS, "fastmath": self._fastmath}
+        try:
+            return numba.njit([signature], cache=True, **options)(clone)
+        except Exception:  # No cache folder is writable, or the cache is full or damaged.
+            return numba.njit([signature], **options)(clone)
+
+
+def kernel(
+    *, warm: Sequence[str] = ("int32", "int64"), reorder_sums: bool = False
+) -> Callable[[Callable[..., Any]], Kernel]:
+    """Declare a kernel, to be called as `kernel(work, *arguments)`.
+
+    `warm` lists the specialisations that float32 and int64 requests need, each as the dtypes of
+    the `Items` arguments, or as one dtype for all of them.
+    """
+    return lambda function: Kernel(function, warm, reorder_sums)
+
+
+def helper(function: F) -> F:
+    """Declare a function that kernels call."""
+    return cast(F, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def warm_up(stop: threading.Event) -> None:
+    """Build what float32 and int64 requests need."""
+    for each in KERNELS:
+        for dtypes in each.warm_dtypes():
+            # The pause lets a request that needs another kernel take the lock.
+            if stop.wait(0.001):
+                return
+            each.compile(dtypes)
+
+
+@cache
+def _fingerprint() -> str:
+    digest = hashlib.sha256()
+    for path in sorted(Path(__file__).parent.glob("*.py")):
+        digest.update(path.read_bytes())
+    cpu = (llvm.get_host_cpu_name(), numba.config.CPU_NAME, numba.config.CPU_FEATURES)
+    return f"{digest.hexdigest()}{cpu}{numba.config.BOUNDSCHECK}"

@@ -1,0 +1,139 @@
+"""Matrix products, tile by tile, so that an operand is never converted whole."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from tensorwire._dtypes import FLOAT32, DType, Tensor, is_float, is_half
+from tensorwire._ragged import offsets_of
+
+from ...work import Work
+from . import blas
+from .elementwise import split_slabs
+from .halves import converted
+from .heaps import Heaps
+from .order import order_of, values_of
+from .segments import even_offsets, repeated
+from .topk import merge
+
+TILE_ITEMS = 1 << 17
+TILE_SIDE = 256
+_LARGEST_TILE_FLOPS = 1 << 32
+
+
+class Product:
+    """x (M, K) times y (K, N). Tiles follow from the shapes alone, not from the thread count."""
+
+    def __init__(self, work: Work, x: Tensor, y: Tensor, dtype: DType) -> None:
+        self._work, self._x, self._y, self.dtype = work, x, y, dtype
+        self._computed_as = _computed_as(dtype)
+        (rows, depth), columns = x.shape, y.shape[1]
+        self.shape = (rows, columns)
+        depth = max(depth, 1)
+        side = max(min(TILE_SIDE, int((_LARGEST_TILE_FLOPS / depth) ** 0.5)), 1)
+        self.width = max(min(columns, max(side, TILE_ITEMS // max(depth, min(rows, side)))), 1)
+        self.height = max(min(rows, max(2 * side, TILE_ITEMS // max(depth, self.width))), 1)
+        self.cost = _cost(rows, depth, columns, dtype)
+        items = self.height * self.width
+        items += depth * self.height * (x.dtype != self._computed_as)
+        items += depth * self.width * (y.dtype != self._computed_as)
+        work.reserve(min(work.pool.threads, self.tiles) * items * self._computed_as.itemsize)
+
+    @property
+    def across(self) -> int:
+        return -(-self.shape[1] // self.width)
+
+    @property
+    def tiles(self) -> int:
+        return self.across * -(-self.shape[0] // self.height)
+
+    def tile(self, top: int, left: int, out: Tensor | None = None) -> Tensor:
+        x = converted(self._work, self._x[top : top + self.height], self._computed_as)
+        y = converted(self._work, self._y[:, left : left + self.width], self._computed_as)
+        with np.errstate(all="ignore"):
+            product: Tensor = np.matmul(x, y, out=out, casting="unsafe")
+            return product.astype(self.dtype, copy=False)
+
+    def write(self, out: Tensor) -> None:
+        def task(start: int, stop: int) -> None:
+            for down, along in (divmod(tile, self.across) for tile in range(start, stop)):
+                top, left = down * self.height, along * self.width
+                self.tile(top, left, out[top : top + self.height, left : left + self.width])
+
+        with blas.single_threaded():
+            self._work.split(task, self.tiles, self.cost)
+
+    def best(self, wanted: Tensor, largest: bool) -> tuple[Tensor, Tensor]:
+        """The values and columns of the best wanted[i] entries of row i, never holding a row whole.
+
+        Each thread keeps heaps for one band of columns, and the bands are merged.
+        """
+        work, order = self._work, order_of(self.dtype, reverse=not largest)
+        slots, rows = offsets_of(wanted), self.shape[0]
+        bands = min(work.pool.threads, self.across)
+        heaps = [Heaps(work, slots, int(wanted.max())) for _ in range(bands)]
+        stripes = -(-rows // self.height)
+
+        def task(start: int, stop: int) -> None:
+            for stripe, band in (divmod(part, bands) for part in range(start, stop)):
+                top, bottom = stripe * self.height, min((stripe + 1) * self.height, rows)
+                heaps[band].clear(top, bottom)
+                for along in range(self.across * band // bands, self.across * (band + 1) // bands):
+                    work.check()
+                    scores = self.tile(top, along * self.width)
+                    bits = scores.ravel().view(f"i{scores.itemsize}")
+                    offsets = np.arange(0, scores.size + 1, scores.shape[1])
+                    heaps[band].offer(bits, offsets, order, top, along * self.width)
+                heaps[band].finish(top, bottom)
+
+        with blas.single_threaded():
+            work.split(task, stripes * bands, self.cost)
+        keys, places = _side_by_side(work, heaps, slots, wanted)
+        chosen = merge(work, keys, slots * bands, slots)
+        return values_of(keys[chosen], self.dtype, order), places[chosen]
+
+
+def _side_by_side(
+    work: Work, heaps: list[Heaps], slots: Tensor, wanted: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Every band's candidates for row 0, then for row 1, and so on."""
+    rows = repeated(work, even_offsets(work, len(wanted), 1)[:-1], slots)
+    work.reserve(40 * len(rows) * len(heaps))
+    keys = np.concatenate([each.keys for each in heaps])
+    places = np.concatenate([each.places for each in heaps])
+    # Sorting by place too sends the unfilled slots of a narrow band to the back.
+    arrangement = np.lexsort((places, np.tile(rows, len(heaps))))
+    return keys[arrangement], places[arrangement]
+
+
+def batched(work: Work, x: Tensor, y: Tensor, out: Tensor) -> None:
+    """out = x @ y, for operands of rank 2 or more whose leading axes broadcast."""
+    batch, (rows, columns), depth = out.shape[:-2], out.shape[-2:], x.shape[-1]
+    x, y = (np.broadcast_to(each, (*batch, *each.shape[-2:])) for each in (x, y))
+    if max(rows * columns, rows * depth, depth * columns) >= TILE_ITEMS or not batch:
+        held = work.held
+        for index in np.ndindex(batch):
+            Product(work, x[index], y[index], out.dtype).write(out[index])
+            work.release_to(held)
+        return
+    computed_as = _computed_as(out.dtype)
+    work.reserve(sum(e.size for e in (x, y, out) if e.dtype != computed_as) * computed_as.itemsize)
+
+    def task(index: Any) -> None:
+        slabs = [converted(work, each[index], computed_as) for each in (x, y)]
+        with np.errstate(all="ignore"):
+            np.matmul(*slabs, out=out[index], casting="unsafe")
+
+    with blas.single_threaded():
+        split_slabs(work, task, batch, prod(batch) * _cost(rows, depth, columns, out.dtype))
+
+
+def _computed_as(dtype: DType) -> DType:
+    return FLOAT32 if is_half(dtype) else dtype
+
+
+def _cost(rows: int, depth: int, columns: int, dtype: DType) -> int:
+    multiplications = rows * depth * columns
+    moved = dtype.itemsize * (rows * depth + depth * columns + rows * columns)
+    return moved + (multiplications // 4 if is_float(dtype) else multiplications * 8)

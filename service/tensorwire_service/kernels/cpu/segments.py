@@ -1,0 +1,147 @@
+"""The one layout that ops along an axis share, dense or ragged."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorwire._dtypes import INT64, Tensor
+from tensorwire._ragged import offsets_of
+
+from ...work import Work
+from .elementwise import flat_bits
+from .jit import Counts, Items, ItemsOut, kernel
+
+NO_ROWS = np.empty(0, INT64)
+_COLUMN_GROUP = 256
+_TRANSPOSE_TILE = 32
+
+
+class Segments(NamedTuple):
+    """The rows of a (total, inner) matrix, cut into runs by `offsets`.
+
+    A tensor (outer, n, inner) is `outer` segments of n rows. An op along the axis works on each
+    column of each segment, which is called a lane.
+    """
+
+    matrix: Tensor
+    offsets: Tensor
+
+    @property
+    def inner(self) -> int:
+        return int(self.matrix.shape[1])
+
+    @property
+    def batch(self) -> int:
+        return len(self.offsets) - 1
+
+
+def even_offsets(work: Work, count: int, length: int) -> Tensor:
+    work.reserve(8 * (count + 1), "an index of the rows")
+    if not length:
+        return np.zeros(count + 1, INT64)
+    return np.arange(0, count * length + 1, length, dtype=INT64)
+
+
+def lengths_of(work: Work, offsets: Tensor) -> Tensor:
+    work.reserve(offsets.nbytes)
+    lengths: Tensor = offsets[1:] - offsets[:-1]
+    return lengths
+
+
+def repeated(work: Work, per_segment: Tensor, offsets: Tensor) -> Tensor:
+    """One entry a segment becomes one entry a row."""
+    work.reserve(int(offsets[-1]) * per_segment.itemsize)
+    return per_segment.repeat(lengths_of(work, offsets))
+
+
+class Pieces(NamedTuple):
+    offsets: Tensor
+    # Segment s became the pieces groups[s] to groups[s + 1].
+    groups: Tensor
+    # How far into its segment each piece starts.
+    shifts: Tensor
+
+
+def cut(work: Work, offsets: Tensor, longest: int) -> Pieces | None:
+    """Cut segments into pieces of at most `longest` rows, so that threads can share a long one."""
+    if offsets[-1] <= longest or (lengths := lengths_of(work, offsets)).max() <= longest:
+        return None
+    groups = offsets_of(-(-lengths // longest))
+    shifts = (np.arange(groups[-1]) - repeated(work, groups[:-1], groups)) * longest
+    starts = repeated(work, offsets[:-1], groups) + shifts
+    return Pieces(np.append(starts, offsets[-1]), groups, shifts)
+
+
+def split_tiles(
+    work: Work, task: Callable[[int, int, int, int], None], offsets: Tensor, inner: int, cost: int
+) -> None:
+    """Call task(first segment, end, first column, end), at `cost` an item."""
+    count, groups = len(offsets) - 1, inner // _COLUMN_GROUP
+    if groups <= count:
+        work.split_segments(lambda start, stop: task(start, stop, 0, inner), offsets, inner * cost)
+        return
+
+    def columns(start: int, stop: int) -> None:
+        task(0, count, start * _COLUMN_GROUP, inner if stop == groups else stop * _COLUMN_GROUP)
+
+    work.split(columns, groups, (int(offsets[-1]) + count) * inner * cost)
+
+
+def lane_offsets(work: Work, offsets: Tensor, inner: int) -> Tensor:
+    if inner == 1:
+        return offsets
+    work.reserve(16 * inner * len(offsets), "an index of the lanes")
+    return offsets_of(lengths_of(work, offsets).repeat(inner))
+
+
+def to_lanes(work: Work, segments: Segments) -> Segments:
+    """The same data with each lane contiguous, as segments of one column."""
+    if segments.inner == 1:
+        return segments
+    lanes = _transposed(work, segments.matrix, segments.offsets, segments.inner, back=False)
+    return Segments(lanes.reshape(-1, 1), lane_offsets(work, segments.offsets, segments.inner))
+
+
+def from_lanes(work: Work, lanes: Tensor, offsets: Tensor, inner: int) -> Tensor:
+    """The inverse of `to_lanes`, as a matrix."""
+    rows = lanes if inner == 1 else _transposed(work, lanes, offsets, inner, back=True)
+    return rows.reshape(int(offsets[-1]), inner)
+
+
+def _transposed(work: Work, x: Tensor, offsets: Tensor, inner: int, back: bool) -> Tensor:
+    out = work.empty((x.size,), x.dtype)
+    source, target = flat_bits(work, x), flat_bits(work, out)
+
+    def task(*tile: int) -> None:
+        _transpose(work, source, offsets, inner, back, target, *tile)
+
+    split_tiles(work, task, offsets, inner, 16)
+    return out
+
+
+@kernel()
+def _transpose(
+    source: Items,
+    offsets: Counts,
+    inner: int,
+    back: bool,
+    out: ItemsOut,
+    start: int,
+    stop: int,
+    left: int,
+    right: int,
+) -> None:
+    for segment in range(start, stop):
+        base, length = offsets[segment] * inner, offsets[segment + 1] - offsets[segment]
+        # Lines of the source become columns of the output.
+        lines, width = (inner, length) if back else (length, inner)
+        first_line, last_line = (left, right) if back else (0, length)
+        first, last = (0, length) if back else (left, right)
+        for top in range(first_line, last_line, _TRANSPOSE_TILE):
+            count = min(_TRANSPOSE_TILE, last_line - top)
+            for column in range(first, last):
+                run = out[base + column * lines + top :]
+                at = base + top * width + column
+                for line in range(count):
+                    run[line] = source[np.uint64(at + line * width)]

@@ -1,0 +1,116 @@
+"""Finds the best entries of each lane."""
+
+import numpy as np
+
+from tensorwire._dtypes import INT64, Tensor
+from tensorwire._ragged import Ragged, offsets_of
+
+from ...work import Work
+from .elementwise import flat_bits
+from .heaps import Heaps
+from .jit import Counts, CountsOut, helper, kernel
+from .order import order_of
+from .segments import Segments, cut, from_lanes, lane_offsets, lengths_of, repeated, to_lanes
+from .sorting import lowest_places, sort
+
+# Keeping more than one entry in this many is faster by sorting the lane.
+HEAP_SHARE = 32
+LONGEST_PIECE = 1 << 20
+_SLOT_COST = 1024
+
+
+def best_places(work: Work, segments: Segments, slots: Tensor, largest: bool) -> Tensor:
+    """Where the best entries are, best first: slots[s + 1] - slots[s] rows for segment s."""
+    lanes = to_lanes(work, segments)
+    places = _best_in_lanes(work, lanes, lane_offsets(work, slots, segments.inner), largest)
+    return from_lanes(work, places, slots, segments.inner)
+
+
+def _best_in_lanes(work: Work, lanes: Segments, slots: Tensor, largest: bool) -> Tensor:
+    dtype = lanes.matrix.dtype
+    if not slots[-1] or slots[-1] * HEAP_SHARE > len(lanes.matrix):
+        return lowest_places(work, lanes, order_of(dtype, reverse=largest), slots)
+    wanted = lengths_of(work, slots)
+    most = int(wanted.max())
+    pieces = cut(work, lanes.offsets, max(LONGEST_PIECE, most * HEAP_SHARE**2))
+    if pieces is None:
+        return _by_heaps(work, lanes, slots, most, largest).places
+    room = np.minimum(repeated(work, wanted, pieces.groups), lengths_of(work, pieces.offsets))
+    piece_slots = offsets_of(room)
+    heaps = _by_heaps(work, Segments(lanes.matrix, pieces.offsets), piece_slots, most, largest)
+    places = heaps.places + repeated(work, pieces.shifts, piece_slots)
+    found: Tensor = places[merge(work, heaps.keys, piece_slots[pieces.groups], slots)]
+    return found
+
+
+def _by_heaps(work: Work, lanes: Segments, slots: Tensor, most: int, largest: bool) -> Heaps:
+    heaps = Heaps(work, slots, most)
+    bits, order = flat_bits(work, lanes.matrix), order_of(lanes.matrix.dtype, reverse=not largest)
+
+    def task(start: int, stop: int) -> None:
+        heaps.clear(start, stop)
+        heaps.offer(bits, lanes.offsets[start : stop + 1], order, start)
+        heaps.finish(start, stop)
+
+    work.split_segments(task, lanes.offsets, bits.itemsize + _SLOT_COST * int(slots[-1]) / len(bits))
+    return heaps
+
+
+def merge(work: Work, keys: Tensor, offsets: Tensor, slots: Tensor) -> Tensor:
+    """Choose among candidates listed in the order of their pieces; gives positions in `keys`."""
+    chosen = lowest_places(work, Segments(keys[:, None], offsets), order_of(INT64, True), slots)
+    chosen += repeated(work, offsets[:-1], slots)
+    return chosen
+
+
+class Exclusions:
+    """Positions to skip in each lane. Lanes are asked for that many more, which are then dropped."""
+
+    def __init__(self, work: Work, positions: Ragged) -> None:
+        self._work = work
+        self._offsets = positions.offsets
+        self._sorted = sort(work, Segments(positions.values[:, None], self._offsets), False).ravel()
+        is_new = np.ones(len(self._sorted), bool)
+        is_new[1:] = self._sorted[1:] != self._sorted[:-1]
+        is_new[self._offsets[:-1][positions.lengths > 0]] = True
+        self.counts = np.diff(offsets_of(is_new)[self._offsets])
+
+    def kept(self, places: Tensor, found: Tensor, slots: Tensor) -> Tensor:
+        """Which of `places`, cut by `found`, fill `slots` once the excluded ones are dropped."""
+        out = self._work.empty((int(slots[-1]),), INT64)
+
+        def task(start: int, stop: int) -> None:
+            arguments = (places.ravel(), found, self._sorted, self._offsets, slots, out)
+            _keep(self._work, *arguments, start, stop)
+
+        self._work.split_segments(task, found, 64)
+        return out
+
+
+@helper
+def _contains(ordered: Counts, item: int) -> bool:
+    low, high = 0, len(ordered)
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if ordered[middle] < item else (low, middle)
+    return low < len(ordered) and ordered[low] == item
+
+
+@kernel(warm=["int64"])
+def _keep(
+    places: Counts,
+    found: Counts,
+    excluded: Counts,
+    bounds: Counts,
+    slots: Counts,
+    out: CountsOut,
+    start: int,
+    stop: int,
+) -> None:
+    for lane in range(start, stop):
+        slot = slots[lane]
+        for at in range(found[lane], found[lane + 1]):
+            skip = _contains(excluded[bounds[lane] : bounds[lane + 1]], places[at])
+            if slot < slots[lane + 1] and not skip:
+                out[slot] = at
+                slot += 1

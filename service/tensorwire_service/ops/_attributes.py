@@ -1,0 +1,118 @@
+"""The types that an attribute may have, and how attributes are read and checked."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from decimal import Decimal
+from inspect import Parameter
+from math import inf, isinf, nan
+from typing import Annotated, Any, Literal, TypeAlias
+
+from pydantic import (
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    ValidationError,
+    WithJsonSchema,
+    create_model,
+)
+
+from tensorwire._dtypes import MAX_RANK
+from tensorwire._errors import invalid_attribute, label, listed, shown, suggestion
+from tensorwire._numbers import NON_FINITE, Scalar, number_from_text
+
+
+def _number(given: object) -> Scalar:
+    number = number_from_text(given) if isinstance(given, str) else given
+    if not isinstance(number, int | float):
+        raise ValueError("Input should be a number, NaN, Infinity or -Infinity")
+    return number
+
+
+_NUMBER_SCHEMA = {"anyOf": [{"type": "number"}, {"type": "string", "enum": list(NON_FINITE)}]}
+_LARGEST = 2**63 - 1
+
+Number: TypeAlias = Annotated[int | float, PlainValidator(_number), WithJsonSchema(_NUMBER_SCHEMA)]
+Count: TypeAlias = Annotated[int, Field(ge=0, le=_LARGEST)]
+PositiveCount: TypeAlias = Annotated[int, Field(ge=1, le=_LARGEST)]
+TimeAxis: TypeAlias = Annotated[int, Field(ge=0, le=1)]
+Sizes: TypeAlias = Annotated[
+    list[Annotated[int, Field(ge=-1, le=_LARGEST)]],
+    Field(max_length=MAX_RANK),
+    BeforeValidator(lambda given: [given] if type(given) is int else given),
+]
+DTypeName: TypeAlias = Literal[
+    "bool",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "float16",
+    "bfloat16",
+    "float32",
+    "float64",
+]
+
+# What Python's HTTP libraries write for these values.
+_PYTHON_SPELLINGS = {"True": True, "False": False, "None": None, "nan": nan, "inf": inf, "-inf": -inf}
+
+
+def _exact_float(text: str) -> Scalar:
+    """Keep a whole number such as 1e18 or 9007199254740993.0 from passing through a double."""
+    number = float(text)
+    if isinf(number):
+        raise ValueError
+    is_large = 2**53 <= abs(number) <= 2**64
+    return int(Decimal(text)) if is_large and Decimal(text) % 1 == 0 else number
+
+
+def from_text(text: str) -> Any:
+    """An attribute as a query or a command line spells it: JSON, or else a bare word."""
+    if text in _PYTHON_SPELLINGS:
+        return _PYTHON_SPELLINGS[text]
+    try:
+        # A query decodes the plus sign of 1e+20 as a space.
+        return json.loads(re.sub(r"(?<=\d[eE]) (?=\d)", "+", text), parse_float=_exact_float)
+    except (ValueError, RecursionError):
+        return text
+
+
+class Attributes:
+    def __init__(self, parameters: Iterable[Parameter]) -> None:
+        self.parameters = {parameter.name: parameter for parameter in parameters}
+        fields: dict[str, Any] = {
+            name: (each.annotation, ... if each.default is each.empty else each.default)
+            for name, each in self.parameters.items()
+        }
+        config = ConfigDict(strict=True, defer_build=True)
+        self.model = create_model("Attributes", __config__=config, **fields)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.parameters
+
+    def checked(self, given: Mapping[str, Any], later: Iterable[str] = ()) -> dict[str, Any]:
+        """Every attribute's value, defaults included. Those in `later` have no value yet."""
+        for name in (*given, *later):
+            if name not in self:
+                raise invalid_attribute(
+                    f"there is no attribute {label(name)}{suggestion(name, self.parameters)}; "
+                    f"the attributes are: {listed(self.parameters)}"
+                )
+        try:
+            return dict(vars(self.model.model_validate(given)))
+        except ValidationError as failure:
+            faults = [fault for fault in failure.errors() if fault["loc"][0] not in later]
+        if not faults:
+            defaults = {name: each.default for name, each in self.parameters.items()}
+            return {name: v for name, v in (defaults | dict(given)).items() if name not in later}
+        name = str(faults[0]["loc"][0])
+        if faults[0]["type"] == "missing":
+            raise invalid_attribute(f"the attribute {name} is required")
+        reason = faults[0]["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        hint = f", such as {name}=[2,-1]" if faults[0]["type"] == "list_type" else ""
+        raise invalid_attribute(f"{name}={shown(given[name])} is invalid: {reason}{hint}")

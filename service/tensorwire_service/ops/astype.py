@@ -1,0 +1,45 @@
+from math import isfinite
+
+import numpy as np
+
+from tensorwire._dtypes import DTYPES, FLOAT64, DType, Tensor, is_float
+from tensorwire._errors import invalid_input
+from tensorwire._values import Value
+
+from ..kernels.cpu.elementwise import extent
+from ..kernels.cpu.halves import cast
+from ..work import Work
+from ._attributes import DTypeName
+from ._declaration import Example, op
+from ._indices import locate
+from ._operands import entries, map_entries
+
+
+@op(Example({"x": [1.9, -2.5]}, {"dtype": "int32"}))
+def astype(work: Work, x: Value, *, dtype: DTypeName) -> Value:
+    """Cast to another dtype.
+
+    A cast to an integer truncates toward zero, and refuses NaN and values out of range. A cast
+    to a float rounds to the nearest, and overflows to infinity. Anything but zero is true.
+
+    Args:
+        x: The value.
+        dtype: The dtype of the result.
+    """
+    target, numbers = DTYPES[dtype], entries(x)
+    if target.kind in "iu" and numbers.size and not np.can_cast(x.dtype, target):
+        limits = np.iinfo(target)
+        ends = extent(work, numbers)
+        if not all(isfinite(end) and limits.min <= int(end) <= limits.max for end in ends):
+            at = _first_misfit(work, numbers, target)
+            number = numbers.flat[at].item()
+            raise invalid_input(f"{target} cannot hold {number} {locate(x, at)} <x>")
+    return map_entries(x, lambda values: cast(work, values, target))
+
+
+def _first_misfit(work: Work, numbers: Tensor, target: DType) -> int:
+    work.reserve(19 * numbers.size)
+    limits = np.iinfo(target)
+    with np.errstate(invalid="ignore"):
+        whole = np.trunc(numbers.astype(FLOAT64)) if is_float(numbers.dtype) else numbers
+        return int(np.argmin((whole >= limits.min) & (whole < limits.max + 1)))

@@ -1,0 +1,126 @@
+"""argmax, argmin, argmax_channel, max and min."""
+
+import numpy as np
+
+from tensorwire._dtypes import Tensor
+from tensorwire._errors import invalid_input
+from tensorwire._numbers import Scalar
+from tensorwire._values import Value
+
+from ..kernels.cpu.extremes import extremes
+from ..work import Work
+from ._attributes import Number
+from ._axis import Along
+from ._declaration import Example, op
+
+_SCORES = {"x": [[0.1, 0.7, 0.2], [0.5, 0.3, 0.5]]}
+_SEQUENCES = {"x": [[-3, -1], [], [4]]}
+
+
+@op(Example(_SCORES, {"axis": 1}))
+def argmax(
+    work: Work,
+    x: Value,
+    *,
+    axis: int | None = None,
+    keepdims: bool = False,
+    fill: Number | None = None,
+) -> Value:
+    """The int64 position of the greatest entry: the first of a tie, and the first NaN if any.
+
+    Args:
+        x: The value. Reducing the ragged axis gives a tensor.
+        axis: The axis to reduce. Null gives the position among all entries.
+        keepdims: Keep the reduced axis, with size 1.
+        fill: The result for an empty sequence or axis, which is refused without it.
+    """
+    return _extreme(work, x, axis, keepdims, fill, largest=True, position=True)
+
+
+@op(Example(_SCORES, {"axis": 1}))
+def argmin(
+    work: Work,
+    x: Value,
+    *,
+    axis: int | None = None,
+    keepdims: bool = False,
+    fill: Number | None = None,
+) -> Value:
+    """The int64 position of the least entry: the first of a tie, and the first NaN if any.
+
+    Args:
+        x: The value. Reducing the ragged axis gives a tensor.
+        axis: The axis to reduce. Null gives the position among all entries.
+        keepdims: Keep the reduced axis, with size 1.
+        fill: The result for an empty sequence or axis, which is refused without it.
+    """
+    return _extreme(work, x, axis, keepdims, fill, largest=False, position=True)
+
+
+@op(Example(_SCORES))
+def argmax_channel(work: Work, x: Tensor) -> Tensor:
+    """`argmax` over axis 1.
+
+    Args:
+        x: A tensor of rank 2 or more.
+    """
+    if x.ndim < 2 or not x.shape[1]:
+        raise invalid_input("<x> needs rank 2 or more, and at least one channel on axis 1")
+    return np.asarray(argmax(work, x, axis=1))
+
+
+@op(Example(_SEQUENCES, {"axis": 1, "fill": 0}), name="max")
+def max_(
+    work: Work,
+    x: Value,
+    *,
+    axis: int | None = None,
+    keepdims: bool = False,
+    fill: Number | None = None,
+) -> Value:
+    """The greatest entry, or NaN if there is one.
+
+    Args:
+        x: The value. Reducing the ragged axis gives a tensor.
+        axis: The axis to reduce. Null reduces all.
+        keepdims: Keep the reduced axis, with size 1.
+        fill: The result for an empty sequence or axis, which is refused without it.
+    """
+    return _extreme(work, x, axis, keepdims, fill, largest=True, position=False)
+
+
+@op(Example(_SEQUENCES, {"axis": 1, "fill": 0}), name="min")
+def min_(
+    work: Work,
+    x: Value,
+    *,
+    axis: int | None = None,
+    keepdims: bool = False,
+    fill: Number | None = None,
+) -> Value:
+    """The least entry, or NaN if there is one.
+
+    Args:
+        x: The value. Reducing the ragged axis gives a tensor.
+        axis: The axis to reduce. Null reduces all.
+        keepdims: Keep the reduced axis, with size 1.
+        fill: The result for an empty sequence or axis, which is refused without it.
+    """
+    return _extreme(work, x, axis, keepdims, fill, largest=False, position=False)
+
+
+def _extreme(
+    work: Work,
+    x: Value,
+    axis: int | None,
+    keepdims: bool,
+    fill: Scalar | None,
+    *,
+    largest: bool,
+    position: bool,
+) -> Value:
+    along = Along(work, x, axis)
+    values, places = extremes(work, along.segments, largest)
+    rows = places if position else values
+    along.fill_empty(rows, fill)
+    return along.reduced(rows, keepdims)

@@ -1,0 +1,16 @@
+from tensorwire._dtypes import Tensor
+from tensorwire._ragged import Ragged
+
+from ..kernels.cpu.segments import lengths_of
+from ..work import Work
+from ._declaration import Example, op
+
+
+@op(Example({"x": [[1, 2], [], [3]]}))
+def lengths(work: Work, x: Ragged) -> Tensor:
+    """The length of each sequence, as int64 (B,).
+
+    Args:
+        x: B sequences.
+    """
+    return lengths_of(work, x.offsets)

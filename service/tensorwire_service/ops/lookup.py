@@ -1,0 +1,79 @@
+from typing import Literal
+
+import numpy as np
+
+from tensorwire._dtypes import INT64, Tensor
+from tensorwire._errors import invalid_input
+from tensorwire._ragged import Ragged, offsets_of
+from tensorwire._values import Value
+
+from ..kernels.cpu.elementwise import contiguous
+from ..kernels.cpu.hashing import ABSENT, KeyIndex
+from ..work import Work
+from ._declaration import Example, op
+from ._indices import locate, whole_numbers
+from ._operands import as_ragged, as_tensor, map_entries
+
+
+@op(Example({"keys": [700, 30, 5], "ids": [[5, 700], [8]]}, {"missing": "drop"}), ragged_from_dense=True)
+def lookup(
+    work: Work, keys: Value, ids: Value, *, missing: Literal["raise", "drop"] = "raise"
+) -> Value:
+    """The position of each id among `keys`, as int64; the first, if a key is repeated.
+
+    A table's column is indexed once for each version of the table.
+
+    Args:
+        keys: Integers, of rank 1.
+        ids: Integers, in any shape or ragged.
+        missing: `raise` refuses an unknown id. `drop` leaves it out: rank-1 ids then give rank 1,
+            and a batch of rank 2 gives a ragged result.
+    """
+    if keys.ndim != 1:
+        raise invalid_input("<keys> must have rank 1")
+    if missing == "drop" and ids.ndim not in (1, 2):
+        raise invalid_input("<ids> must have rank 1 or 2 to drop missing ids")
+    unsigned = keys.dtype == np.uint64
+    index = work.derived(keys, "index", lambda: _index(work, as_tensor(keys, "keys"), unsigned))
+    numbers = whole_numbers(work, ids, "ids")
+    bits, fits = _as_bits(work, numbers, unsigned)
+    found = index.find(work, bits)
+    if fits is not None:
+        found[~fits] = ABSENT
+    work.reserve(found.size)
+    is_known = found != ABSENT
+    if missing == "drop":
+        return _without_missing(work, ids, found, is_known)
+    if not is_known.all():
+        at = int(is_known.argmin())
+        raise invalid_input(
+            f"id {int(numbers.flat[at])} {locate(ids, at)} <ids> is not among <keys>; "
+            "missing=drop leaves such ids out"
+        )
+    return map_entries(ids, lambda _: found)
+
+
+def _index(work: Work, keys: Tensor, unsigned: bool) -> KeyIndex:
+    bits, fits = _as_bits(work, whole_numbers(work, keys, "keys"), unsigned)
+    if fits is not None and not fits.all():
+        raise invalid_input(f"int64 cannot hold the key {locate(keys, int(fits.argmin()))} <keys>")
+    return KeyIndex(work, bits)
+
+
+def _as_bits(work: Work, numbers: Tensor, unsigned: bool) -> tuple[Tensor, Tensor | None]:
+    """The numbers as the bits of int64 or uint64, and which of them fit, if some may not."""
+    dtype = np.dtype(np.uint64) if unsigned else INT64
+    bits = contiguous(work, numbers, dtype).view(INT64)
+    if numbers.dtype.kind != "f" and np.can_cast(numbers.dtype, dtype):
+        return bits, None
+    work.reserve(3 * numbers.size)
+    limits = np.iinfo(dtype)
+    return bits, np.asarray((numbers >= limits.min) & (numbers < limits.max + 1))
+
+
+def _without_missing(work: Work, ids: Value, found: Tensor, is_known: Tensor) -> Value:
+    work.reserve(2 * found.nbytes)
+    if ids.ndim == 1:
+        return found[is_known]
+    offsets = offsets_of(is_known.ravel())[as_ragged(work, ids, "ids").offsets]
+    return Ragged._trusted(found[is_known], offsets)

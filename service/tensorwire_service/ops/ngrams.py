@@ -1,0 +1,28 @@
+import numpy as np
+
+from tensorwire._dtypes import checked_shape
+from tensorwire._ragged import Ragged, offsets_of
+
+from ..kernels.cpu.gather import take_runs
+from ..kernels.cpu.segments import even_offsets, lengths_of, repeated
+from ..work import Work
+from ._attributes import PositiveCount
+from ._declaration import Example, op
+
+
+@op(Example({"x": [[1, 2, 3], [4]]}, {"n": 2}))
+def ngrams(work: Work, x: Ragged, *, n: PositiveCount) -> Ragged:
+    """Every window of n neighbours in each sequence.
+
+    The result is ragged, with elements of shape (n, *E). A sequence shorter than n has none.
+
+    Args:
+        x: Sequences of elements of shape E.
+        n: The width of a window.
+    """
+    offsets = offsets_of(np.maximum(lengths_of(work, x.offsets) - (n - 1), 0))
+    shape = checked_shape((int(offsets[-1]), n, *x.values.shape[1:]))
+    starts = repeated(work, x.offsets[:-1] - offsets[:-1], offsets)
+    starts += even_offsets(work, len(starts), 1)[:-1]
+    windows = take_runs(work, x.values, starts, even_offsets(work, len(starts), n))
+    return Ragged._trusted(windows.reshape(shape), offsets)

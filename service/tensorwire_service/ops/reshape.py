@@ -1,0 +1,30 @@
+from math import prod
+
+from tensorwire._dtypes import Tensor, checked_shape
+from tensorwire._errors import invalid_attribute
+
+from ..kernels.cpu.elementwise import contiguous
+from ..work import Work
+from ._attributes import Sizes
+from ._declaration import Example, op
+
+
+@op(Example({"x": [1, 2, 3, 4, 5, 6]}, {"shape": [2, -1]}))
+def reshape(work: Work, x: Tensor, *, shape: Sizes) -> Tensor:
+    """The same entries, in row-major order, in another shape.
+
+    Args:
+        x: The tensor.
+        shape: The new sizes. One may be -1, to take what is left.
+    """
+    if shape.count(-1) > 1:
+        raise invalid_attribute(f"shape={shape} may have only one -1")
+    known = prod(size for size in shape if size != -1)
+    if -1 in shape and not known:
+        raise invalid_attribute(f"shape={shape} has a 0, so its -1 could be any size")
+    sizes = tuple(x.size // known if size == -1 else size for size in shape)
+    if prod(sizes) != x.size:
+        raise invalid_attribute(f"shape={shape} does not fit the {x.size} entries of <x>")
+    if not x.size:
+        work.check_empty(checked_shape(sizes))
+    return contiguous(work, x).reshape(sizes)

@@ -1,0 +1,47 @@
+import numpy as np
+
+from tensorwire._dtypes import Tensor
+from tensorwire._ragged import Ragged, merge_batch, offsets_of
+from tensorwire._values import Value
+
+from ..kernels.cpu.elementwise import contiguous
+from ..kernels.cpu.gather import take
+from ..work import Work
+from ._attributes import Number, TimeAxis
+from ._axis import fill_empty_rows
+from ._declaration import Example, op
+from ._operands import as_tensor
+from ._steps import checked_lengths, first_steps
+
+
+@op(Example({"x": [[1, 2], [], [3]]}, {"fill": -1}))
+def sequence_last(
+    work: Work,
+    x: Value,
+    lengths: Tensor | None = None,
+    *,
+    axis: TimeAxis = 1,
+    fill: Number | None = None,
+) -> Tensor:
+    """The last real step of each sequence, as (B, *E).
+
+    Args:
+        x: Ragged, or padded: (B, T, *E), or (T, B, *E) if time-major.
+        lengths: For a padded `x`: (B,), each from 0 to T. By default, all are T.
+        axis: The time axis: 1 is batch-major, 0 time-major.
+        fill: The result for an empty sequence, which is refused without it.
+    """
+    if isinstance(x, Ragged) and lengths is None and axis == 1:
+        rows, offsets, last = x.values, x.offsets, x.offsets[1:] - 1
+    else:
+        padded = as_tensor(x, "x", "to take lengths or axis=0")
+        counts = checked_lengths(work, padded, lengths, axis)
+        starts, stride = first_steps(work, padded, axis)
+        rows, offsets = merge_batch(contiguous(work, padded)), offsets_of(counts)
+        last = starts + (counts - 1) * stride
+    if len(rows):
+        out = take(work, rows, np.maximum(last, 0))
+    else:
+        out = work.empty((len(last), *rows.shape[1:]), rows.dtype)
+    fill_empty_rows(out, offsets, fill)
+    return out

@@ -1,0 +1,30 @@
+from tensorwire._dtypes import Tensor
+from tensorwire._ragged import merge_batch
+
+from ..kernels.cpu.elementwise import contiguous
+from ..kernels.cpu.sequences import pad, time_major
+from ..work import Work
+from ._attributes import Number, TimeAxis
+from ._declaration import Example, op
+from ._operands import scalar_as
+from ._steps import checked_lengths, first_steps
+
+
+@op(Example({"x": [[1, 2, 3], [4, 5, 6]], "lengths": [2, 0]}, {"value": -1}))
+def sequence_mask(
+    work: Work, x: Tensor, lengths: Tensor, *, value: Number = 0, axis: TimeAxis = 1
+) -> Tensor:
+    """Set the steps past each sequence's length to `value`.
+
+    Args:
+        x: (B, T, *E), or (T, B, *E) if time-major.
+        lengths: (B,), each from 0 to T.
+        value: What those steps become. The dtype of `x` must be able to hold it.
+        axis: The time axis: 1 is batch-major, 0 time-major.
+    """
+    counts = checked_lengths(work, x, lengths, axis)
+    fill = scalar_as(x.dtype, value, "value")
+    if axis == 0:
+        return time_major(work, x, counts, fill)
+    starts, _ = first_steps(work, x, axis)
+    return pad(work, merge_batch(contiguous(work, x)), starts, counts, x.shape[1], fill, left=False)

@@ -1,0 +1,31 @@
+from tensorwire._dtypes import Tensor
+from tensorwire._ragged import Ragged
+from tensorwire._values import Value
+
+from ..kernels.cpu.sequences import reverse, time_major
+from ..work import Work
+from ._attributes import TimeAxis
+from ._declaration import Example, op
+from ._operands import as_ragged, as_tensor
+from ._steps import checked_lengths
+
+
+@op(Example({"x": [[1, 2, 3], [4, 5, 6]], "lengths": [2, 3]}))
+def sequence_reverse(
+    work: Work, x: Value, lengths: Tensor | None = None, *, axis: TimeAxis = 1
+) -> Value:
+    """Reverse the real steps of each sequence. Padding stays where it is.
+
+    Args:
+        x: Ragged, or padded: (B, T, *E), or (T, B, *E) if time-major.
+        lengths: For a padded `x`: (B,), each from 0 to T. By default, all are T.
+        axis: The time axis: 1 is batch-major, 0 time-major.
+    """
+    if isinstance(x, Ragged) and lengths is None and axis == 1:
+        return Ragged._trusted(reverse(work, x.values, x.offsets, x.lengths), x.offsets)
+    padded = as_tensor(x, "x", "to take lengths or axis=0")
+    counts = checked_lengths(work, padded, lengths, axis)
+    if axis == 0:
+        return time_major(work, padded, counts, None)
+    batch = as_ragged(work, padded, "x")
+    return reverse(work, batch.values, batch.offsets, counts).reshape(padded.shape)

@@ -1,0 +1,51 @@
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from tensorwire._dtypes import Tensor
+from tensorwire._ragged import Ragged
+
+from ..kernels.cpu.segments import lengths_of
+from ..kernels.cpu.sequences import pad, real_steps
+from ..work import Work
+from ._attributes import Count, Number
+from ._declaration import Example, op
+from ._operands import scalar_as
+
+
+class Unpacked(NamedTuple):
+    """A padded batch, and the mask of its real steps."""
+
+    data: Tensor
+    mask: Tensor
+
+
+@op(Example({"x": [[1, 2], [], [3]]}, {"padding_value": -1}))
+def unpack(
+    work: Work,
+    x: Ragged,
+    *,
+    padding_value: Number = 0,
+    length: Count | None = None,
+    side: Literal["right", "left"] = "right",
+    keep: Literal["first", "last"] = "first",
+) -> Unpacked:
+    """Pad sequences into one tensor.
+
+    `data` is (B, T, *E). `mask` is bool (B, T), true on real steps.
+
+    Args:
+        x: B sequences of elements of shape E.
+        padding_value: What the padding holds. The dtype of `x` must be able to hold it.
+        length: T. By default, the length of the longest sequence.
+        side: Where the padding goes.
+        keep: Which end of a sequence longer than T is kept.
+    """
+    fill = scalar_as(x.dtype, padding_value, "padding_value")
+    lengths = lengths_of(work, x.offsets)
+    steps = int(lengths.max(initial=0)) if length is None else length
+    kept = np.minimum(lengths, steps, out=lengths)
+    starts = x.offsets[:-1] if keep == "first" else x.offsets[1:] - kept
+    left = side == "left"
+    data = pad(work, x.values, starts, kept, steps, fill, left)
+    return Unpacked(data, real_steps(work, kept, steps, left))

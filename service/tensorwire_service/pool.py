@@ -1,0 +1,92 @@
+"""The one bounded thread pool that runs requests and the chunks of their kernels."""
+
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from typing import TypeVar
+
+from .machine import usable_cpus
+
+T = TypeVar("T")
+
+
+class Pool:
+    def __init__(self, threads: int | None = None) -> None:
+        self.threads = usable_cpus() if threads is None else threads
+        self._executor = ThreadPoolExecutor(self.threads, thread_name_prefix="tensorwire")
+        self._queued: set[object] = set()
+
+    @property
+    def queued(self) -> int:
+        """How many requests wait for a thread."""
+        return len(self._queued)
+
+    def submit(self, request: Callable[[], T]) -> Future[T]:
+        ticket = object()
+
+        def start() -> T:
+            self._queued.discard(ticket)
+            return request()
+
+        self._queued.add(ticket)
+        future = self._executor.submit(start)
+        future.add_done_callback(lambda _: self._queued.discard(ticket))
+        return future
+
+    def share(self, task: Callable[[int], None], count: int) -> None:
+        """Run task(0) to task(count - 1) on the calling thread and on any idle pool threads.
+
+        The caller never waits for a helper that has not started, so a pool thread may call this.
+        """
+        job = _Job(self, task, count)
+        for _ in range(min(self.threads, count) - 1):
+            job.recruit()
+        job.finish()
+
+    def close(self) -> None:
+        self._executor.shutdown(wait=False)
+
+
+class _Job:
+    def __init__(self, pool: Pool, task: Callable[[int], None], count: int) -> None:
+        self._pool = pool
+        self._task = task
+        self._waiting = deque(range(count))
+        self._helpers: deque[Future[None]] = deque()
+
+    def recruit(self) -> None:
+        with suppress(RuntimeError):  # The pool is shut down, so the caller does it all.
+            self._helpers.append(self._pool._executor.submit(self._help))
+
+    def _help(self) -> None:
+        while self._step():
+            if self._pool.queued:  # Let a request through, and come back after it.
+                self.recruit()
+                return
+
+    def _step(self) -> bool:
+        try:
+            index = self._waiting.popleft()
+        except IndexError:
+            return False
+        try:
+            self._task(index)
+        except BaseException:
+            self._waiting.clear()
+            raise
+        return True
+
+    def finish(self) -> None:
+        failures = []
+        try:
+            while self._step():
+                pass
+        finally:
+            while self._helpers:
+                if not (helper := self._helpers.popleft()).cancel():
+                    failures.append(helper.exception())
+            # A cancelled helper stays queued for a while, and must not keep the arrays alive.
+            del self._task
+        for failure in filter(None, failures):
+            raise failure

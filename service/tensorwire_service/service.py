@@ -1,0 +1,59 @@
+"""What every front end shares: the pool, the limits, the tables and the stored plans."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from tensorwire import __version__
+from tensorwire._values import Value
+
+from .engine.executor import execute
+from .engine.plan import Plan
+from .engine.program import Program
+from .pool import Pool
+from .store.folder import Folder
+from .store.pipelines import Pipelines, plan_in
+from .store.tables import Tables
+from .work import Limits, Work
+
+_PLANS_KEPT = 256
+
+
+class Service:
+    def __init__(self, data_dir: Path, threads: int | None, limits: Limits) -> None:
+        self.pool = Pool(threads)
+        self.limits = limits
+        self.folder = Folder(data_dir)
+        self.tables = Tables(self.folder)
+        self.pipelines = Pipelines(self.folder)
+        self._plans: dict[str, tuple[bytes, Plan]] = {}
+
+    def execute(self, program: Program, inputs: Mapping[str, Any], work: Work) -> dict[str, Value]:
+        return execute(program, inputs, self.tables, work)
+
+    def put_pipeline(self, name: str, document: Any) -> Plan:
+        plan = Plan(document, self.limits)
+        self.pipelines.put(name, document)
+        return plan
+
+    def pipeline(self, name: str) -> Plan:
+        """The file is read every time, so that another worker's change shows at once."""
+        text = self.pipelines.text(name)
+        known = self._plans.get(name)
+        if known is None or known[0] != text:
+            if len(self._plans) >= _PLANS_KEPT:
+                self._plans.clear()
+            known = self._plans[name] = text, Plan(plan_in(name, text), self.limits)
+        return known[1]
+
+    def sweep(self) -> None:
+        with suppress(OSError):  # A read-only data folder still serves.
+            self.folder.sweep()
+            self.tables.sweep()
+
+    def info(self) -> dict[str, Any]:
+        return {"version": __version__, "devices": ["cpu"], "threads": self.pool.threads}
+
+    def close(self) -> None:
+        self.pool.close()

@@ -1,0 +1,1 @@
+"""Tables and stored plans, as files under the data folder."""

@@ -1,0 +1,42 @@
+"""What a table version's manifest.json holds. A change here needs a new FORMAT."""
+
+from typing import Any
+
+from pydantic import BaseModel, Field, NonNegativeInt
+
+from ..ops._attributes import DTypeName
+
+FORMAT = 1
+FILE_NAME = "manifest.json"
+
+
+class StoredArray(BaseModel):
+    file: str = Field(pattern=r"^[0-9a-z.]+\.npy$")
+    dtype: DTypeName
+    shape: tuple[NonNegativeInt, ...]
+    # Of the data, without the npy header.
+    nbytes: int
+    crc32: int
+    # While the file still has this time, nobody has written to it and the CRC need not be read.
+    mtime_ns: int
+
+
+class StoredColumn(BaseModel):
+    values: StoredArray
+    offsets: StoredArray | None = None
+
+    @property
+    def arrays(self) -> list[StoredArray]:
+        return [self.values, self.offsets] if self.offsets else [self.values]
+
+    def described(self) -> dict[str, Any]:
+        shape: list[int | None] = list(self.values.shape)
+        if self.offsets:
+            shape[:1] = sum(self.offsets.shape) - 1, None
+        return {"dtype": self.values.dtype, "shape": shape}
+
+
+class Manifest(BaseModel):
+    format: int
+    columns: dict[str, StoredColumn]
+    skipped: dict[str, str]

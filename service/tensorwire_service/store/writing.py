@@ -1,0 +1,169 @@
+"""Writes an upload's columns as a version folder, a piece at a time."""
+
+import os
+import zlib
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+
+from tensorwire._arguments import ONLY_COLUMN, Progress
+from tensorwire._budget import Budget
+from tensorwire._dtypes import BFLOAT16, INT64, NAMES, DType, Shape, Tensor, native
+from tensorwire._errors import about, error, invalid_input, label, listed, suggestion
+from tensorwire._formats import npy
+from tensorwire._formats.contents import Contents, Entry
+from tensorwire._ragged import Ragged
+
+from ..work import Work
+from .folder import sync_folder, write_all, write_durably
+from .manifest import FILE_NAME, FORMAT, Manifest, StoredArray, StoredColumn
+
+_ITEMS_AT_ONCE = 1 << 20
+
+
+def on_disk(dtype: DType) -> DType:
+    """npy cannot name bfloat16, so its bits are kept as uint16; the manifest has the real dtype."""
+    return np.dtype(np.uint16) if dtype == BFLOAT16 else dtype
+
+
+def write_version(
+    folder: Path, contents: Contents, wanted: Sequence[str] | None, work: Work, progress: Progress | None
+) -> None:
+    entries, skipped = _chosen(contents, wanted)
+    work.check_outputs(len(entries))
+    quota = _Quota(work, progress)
+    quota.foresee(sum(e.decoded_bytes() for e in entries.values() if e.decoded_bytes), "")
+    folder.mkdir()
+    columns = {}
+    for number, (name, entry) in enumerate(entries.items()):
+        with about(f"column {label(name)}"):
+            columns[name] = _write_column(folder / str(number), entry, quota, work)
+    manifest = Manifest(format=FORMAT, columns=columns, skipped=skipped)
+    write_durably(folder / FILE_NAME, manifest.model_dump_json(indent=1).encode())
+    sync_folder(folder)
+
+
+def _chosen(
+    contents: Contents, wanted: Sequence[str] | None
+) -> tuple[dict[str, Entry], dict[str, str]]:
+    entries = {name or ONLY_COLUMN: entry for name, entry in contents.entries.items()}
+    for name in entries:
+        if not name.isprintable():
+            raise invalid_input(f"the column name {label(name)} has an unprintable character")
+    for name in wanted or ():
+        if name not in entries:
+            raise invalid_input(
+                f"there is no column {label(name)}{suggestion(name, entries)}; "
+                f"the columns are: {listed(entries)}"
+            )
+        if problem := entries[name].problem:
+            raise invalid_input(f"column {label(name)}: {problem}")
+    skipped = {}
+    for name, entry in entries.items():
+        if wanted is not None and name not in wanted:
+            skipped[name] = "it is not among the columns asked for"
+        elif entry.problem:
+            skipped[name] = entry.problem
+        elif wanted is None and name.startswith("__index_level_"):
+            skipped[name] = "it is an unnamed pandas index"
+    kept = {name: entries[name] for name in wanted or entries if name not in skipped}
+    if not kept:
+        raise invalid_input(f"there is no numeric column to store{contents.problems()}")
+    return kept, skipped
+
+
+class _Quota(Budget):
+    def __init__(self, work: Work, progress: Progress | None) -> None:
+        super().__init__(work.limits.max_table_bytes)
+        self._work = work
+        self._progress = progress
+        self._written = 0
+
+    def wrote(self, nbytes: int) -> None:
+        self._work.check()
+        self._written += nbytes
+        if self._progress:
+            self._progress(self._written)
+
+    def foresee(self, nbytes: int, purpose: str) -> None:
+        if self.held + nbytes > self.limit:
+            raise error("limit_exceeded", f"the table exceeds max_table_bytes, {self.limit:,}")
+
+
+def _write_column(stem: Path, entry: Entry, quota: _Quota, work: Work) -> StoredColumn:
+    held = work.held
+    with ExitStack() as files:
+        values = files.enter_context(_ArrayFile(stem.with_suffix(".npy"), quota))
+        offsets = None
+        for piece in entry.pieces(work):
+            if isinstance(piece, Ragged):
+                if offsets is None:
+                    offsets = files.enter_context(_ArrayFile(stem.with_suffix(".offsets.npy"), quota))
+                    offsets.append(np.zeros(1, INT64))
+                ends = piece.offsets[1:]
+                offsets.append(ends + values.rows if values.rows else ends)
+            values.append(piece.values if isinstance(piece, Ragged) else piece)
+            work.release_to(held)
+        stored = StoredColumn(values=values.finish(), offsets=offsets.finish() if offsets else None)
+    if not stored.values.nbytes:
+        work.check_empty(stored.values.shape)
+    return stored
+
+
+class _ArrayFile(ExitStack):
+    def __init__(self, path: Path, quota: _Quota) -> None:
+        super().__init__()
+        self._path = path
+        self._quota = quota
+        self._file = self.enter_context(path.open("wb", buffering=0))
+        self._dtype: DType = INT64
+        self._shape: Shape = (0,)
+        self._nbytes = self._crc = 0
+
+    @property
+    def rows(self) -> int:
+        return self._shape[0]
+
+    def append(self, piece: Tensor) -> None:
+        self._quota.reserve(piece.nbytes)
+        if self.rows:
+            self._shape = (self.rows + len(piece), *self._shape[1:])
+        else:  # Until there are rows, the shape of one may not be known.
+            self._dtype, self._shape = native(piece.dtype), piece.shape
+            self._file.truncate(0)
+            self._write_header()
+        stored = on_disk(self._dtype)
+        for chunk in np.nditer(
+            piece.view(stored) if self._dtype == BFLOAT16 else piece,
+            ["buffered", "external_loop", "zerosize_ok"],
+            [["readonly", "contig"]],
+            [stored],
+            order="C",
+            buffersize=_ITEMS_AT_ONCE,
+        ):
+            data = np.asarray(chunk).view(np.uint8).data
+            write_all(self._file, data)
+            self._crc = zlib.crc32(data, self._crc)
+            self._nbytes += len(data)
+            self._quota.wrote(len(data))
+
+    def _write_header(self) -> None:
+        """NumPy pads a header so that its length stays the same as the first axis grows."""
+        self._file.seek(0)
+        write_all(self._file, npy.header_bytes(on_disk(self._dtype), self._shape))
+
+    def finish(self) -> StoredArray:
+        self._write_header()
+        os.fsync(self._file.fileno())
+        return StoredArray.model_validate(
+            {
+                "file": self._path.name,
+                "dtype": NAMES[self._dtype],
+                "shape": self._shape,
+                "nbytes": self._nbytes,
+                "crc32": self._crc,
+                "mtime_ns": os.fstat(self._file.fileno()).st_mtime_ns,
+            }
+        )

@@ -1,0 +1,47 @@
+"""The op reference, with each example's real result."""
+
+import json
+
+from tensorwire._formats.json import to_value
+from tensorwire._values import describe
+from tensorwire_service import Embedded
+from tensorwire_service.catalog import OPS
+from tensorwire_service.describing import argument_rows, example_query, signature
+from tensorwire_service.ops._declaration import Op
+
+_INTRODUCTION = """\
+<!-- Written by `make generate`. Do not edit. -->
+# Op reference
+
+Inputs stand before the `;` and attributes after it. `x?` is optional, and `xs...` is any number
+of tensors. [Values](values.md) has the rules that all ops share, and [porting](porting.md) maps
+other frameworks' calls to these.
+"""
+
+
+def page() -> str:
+    ops = [op for op in OPS.values() if not op.alias_of]
+    links = ", ".join(f"[{op.name}](#{op.name.lower().replace('.', '')})" for op in ops)
+    with Embedded() as tw:
+        return "\n".join([_INTRODUCTION, links, *(_section(op, tw) for op in ops)])
+
+
+def _section(op: Op, tw: Embedded) -> str:
+    aliases = [f"Also named `{other.name}`.\n" for other in OPS.values() if other.alias_of == op.name]
+    rows = [f"| `{name}` | {kind} | {meaning} |" for name, kind, meaning in argument_rows(op)]
+    values = {name: to_value(data) for name, data in op.example.inputs.items()}
+    variadic = {name: list(values.values()) for name, each in op.inputs.items() if each.variadic}
+    outputs = tw._run_op(op.name, variadic or values, op.example.attributes)
+    results = [f"{name}: {describe(value)} {_nested(value)}" for name, value in outputs.items()]
+    call = f"POST /v1/ops/{op.name}{example_query(op)}  {json.dumps(op.example.inputs)}"
+    return "\n".join(
+        [
+            *(f"\n## {op.name}\n", f"`{signature(op)}`\n", f"{op.description}\n", *aliases),
+            *("| argument | type | meaning |", "| --- | --- | --- |", *rows),
+            *("\n```text", call, *results, "```"),
+        ]
+    )
+
+
+def _nested(value) -> str:
+    return json.dumps(value.tolist())

@@ -1,0 +1,209 @@
+"""The source of the SDK's typed methods."""
+
+import re
+import textwrap
+from collections import defaultdict
+from inspect import Parameter
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from tensorwire import Ragged, Tensor
+from tensorwire_service.catalog import OPS
+from tensorwire_service.ops._attributes import DTypeName
+from tensorwire_service.ops._declaration import Op
+
+_IMPORTS = """
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, overload
+
+from numpy.typing import DTypeLike
+
+from .._arguments import several
+from .._dtypes import Tensor
+from .._ragged import Ragged
+from .._references import Param, Ref, Slices, StepInput
+from .._values import DenseLike, Input, Value
+"""
+_FRAMEWORKS = {"mxnet": "MXNet", "cntk": "CNTK", "paddle": "Paddle", "nd4j": "ND4J"}
+
+
+def _bundles() -> list[Any]:
+    return list({op.returns: None for op in OPS.values() if hasattr(op.returns, "_fields")})
+
+
+def results() -> str:
+    lines = [
+        '"""The results that have several parts."""',
+        "from typing import Generic, NamedTuple, TypeVar",
+        'V = TypeVar("V", covariant=True)',
+    ]
+    for bundle in _bundles():
+        lines += [f"class {bundle.__name__}(NamedTuple, Generic[V]):", f'    """{bundle.__doc__}"""']
+        lines += [f"    {field}: V" for field in bundle._fields]
+    return "\n".join(lines)
+
+
+def ops(flavour: str) -> str:
+    """A module of methods, which are `sync`, `async` or add a step to a `pipeline`."""
+    by_framework = defaultdict(list)
+    for op in OPS.values():
+        by_framework[op.name.rpartition(".")[0]].append(_method(op, flavour))
+    core = by_framework.pop("")
+    outputs = ", outputs: tuple[str, ...] = ()" if flavour == "pipeline" else ""
+    lines = [
+        '# mypy: disable-error-code="no-any-return"',
+        '"""A method for each op."""',
+        _IMPORTS,
+        f"from .results import {', '.join(bundle.__name__ for bundle in _bundles())}",
+        "class Ops:",
+        f"    {'async ' * (flavour == 'async')}def _call(self, op: str, inputs: Mapping[str, Any], "
+        f"attributes: Mapping[str, Any], bundle: Any = None{outputs}) -> Any:",
+        "        raise NotImplementedError",
+    ]
+    for name in by_framework:
+        title = _FRAMEWORKS.get(name, name.title())
+        lines += [
+            "    @property",
+            f'    def {name}(self) -> "{title}Ops":',
+            f'        """Ops with {title}\'s names, defaults and result dtypes."""',
+            f"        return {title}Ops(self)",
+        ]
+    lines += core
+    for name, methods in by_framework.items():
+        lines += [
+            f"class {_FRAMEWORKS.get(name, name.title())}Ops:",
+            "    def __init__(self, ops: Ops) -> None:",
+            "        self._call = ops._call",
+            *methods,
+        ]
+    return "\n".join(lines)
+
+
+def _method(op: Op, flavour: str) -> str:
+    building = flavour == "pipeline"
+    anything = "StepInput" if building else "Input"
+
+    def head(inputs: str, returns: str, chosen: tuple[Any, ...] = ()) -> str:
+        parameters = ", ".join(_parameters(op, inputs, building, chosen))
+        name = op.name.rpartition(".")[2]
+        return f"{'async ' * (flavour == 'async')}def {name}(self, {parameters}) -> {returns}:"
+
+    part = "Ref" if building else _part_type(op)
+    widest = _result_type(op, part, building)
+    overloads = []
+    if op.variants:
+        groups = defaultdict(list)
+        for choice, names in op.variants.outputs.items():
+            groups[widest if len(names) > 1 else part].append(choice)
+        overloads = [head(anything, returns, tuple(group)) for returns, group in groups.items()]
+        widest = f"{part} | {widest}"
+        overloads.append(head(anything, widest))
+    elif part == "Value" and not op.ragged_from_dense:
+        overloads = [head("DenseLike", _result_type(op, "Tensor", building)), head(anything, widest)]
+    body = f'"""{op.doc}\n"""\nreturn {"await " * (flavour == "async")}{_call(op, building)}'
+    source = "".join(f"@overload\n{each} ...\n" for each in overloads)
+    source += f"{head(anything, widest)}\n{textwrap.indent(body, '    ')}"
+    return textwrap.indent(source, "    ")
+
+
+def _part_type(op: Op) -> str:
+    part = op.returns
+    if op.variants:
+        return "Tensor"
+    if get_origin(part) is list:
+        [part] = get_args(part)
+    elif hasattr(part, "_fields"):
+        part = part.__annotations__[part._fields[0]]
+    return "Tensor" if part == Tensor else "Ragged" if part is Ragged else "Value"
+
+
+def _result_type(op: Op, part: str, building: bool) -> str:
+    if get_origin(op.returns) is list:
+        return "Slices" if building else f"Sequence[{part}]"
+    return f"{op.returns.__name__}[{part}]" if hasattr(op.returns, "_fields") else part
+
+
+def _parameters(op: Op, inputs: str, building: bool, chosen: tuple[Any, ...]) -> list[str]:
+    positional, keywords = [], []
+    for name, declared in op.inputs.items():
+        if declared.variadic:
+            positional += [f"{name}: Sequence[{inputs}] | {inputs}", f"*more: {inputs}"]
+        elif op.input_aliases or not declared.required:
+            positional.append(f"{name}: {inputs} | None = None")
+        else:
+            positional.append(f"{name}: {inputs}")
+    for name, parameter in op.attributes.parameters.items():
+        kind, default = _spelled(parameter.annotation, building), parameter.default
+        if op.variants and name == op.variants.attribute:
+            if chosen:
+                kind = f"Literal[{', '.join(map(repr, chosen))}]"
+                default = default if default in chosen else Parameter.empty
+        elif building:
+            kind += " | Param"
+        if default is not Parameter.empty:
+            keywords.append(f"{name}: {kind} = {default!r}")
+        elif chosen and name == op.variants.attribute or "=" in positional[-1]:
+            keywords.append(f"{name}: {kind}")
+        else:
+            positional.append(f"{name}: {kind}")
+    keywords += [f"{alias}: {inputs} | None = None" for alias in op.input_aliases]
+    needs_star = keywords and not positional[-1].startswith("*")
+    return [*positional, *["*"] * bool(needs_star), *keywords]
+
+
+def _spelled(annotation: Any, building: bool) -> str:
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if annotation == DTypeName:
+        return "DTypeLike"
+    if origin is Annotated:
+        return _spelled(arguments[0], building)
+    if origin in (Union, UnionType):
+        return " | ".join(_spelled(each, building) for each in arguments)
+    if origin is Literal:
+        return f"Literal[{', '.join(map(repr, arguments))}]"
+    if origin is list:
+        return f"Sequence[{_spelled(arguments[0], building)}{' | Param' * building}]"
+    return "None" if annotation is NoneType else annotation.__name__
+
+
+def _call(op: Op, building: bool) -> str:
+    values = {n: f"several({n}, more)" if each.variadic else n for n, each in op.inputs.items()}
+    values |= {alias: alias for alias in op.input_aliases}
+    arguments = [
+        repr(op.name),
+        "{" + ", ".join(f"{name!r}: {value}" for name, value in values.items()) + "}",
+        "{" + ", ".join(f"{name!r}: {name}" for name in op.attributes.parameters) + "}",
+    ]
+    if get_origin(op.returns) is list:
+        arguments.append("list")
+    elif hasattr(op.returns, "_fields"):
+        arguments.append(op.returns.__name__)
+        if building and op.variants:
+            several = next(choice for choice, n in op.variants.outputs.items() if len(n) > 1)
+            test = f"{op.variants.attribute} {'is' if type(several) is bool else '=='} {several!r}"
+            arguments.append(f"{op.returns._fields} if {test} else ()")
+        elif building:
+            arguments.append(repr(op.returns._fields))
+    return f"self._call({', '.join(arguments)})"
+
+
+_ASYNC_REWRITES = [
+    (r'\A""".*"""', '"""The asyncio client."""'),
+    (r"^from \.(?=[ _])", "from .."),
+    (r"^from \.\._generated\.sync_ops", "from .async_ops"),
+    (r"^import time$", "import asyncio"),
+    (r"time\.sleep", "await asyncio.sleep"),
+    (r"\b(Client|Tables|Pipelines)\b", r"Async\1"),
+    (r"def (?!__init__)", "async def "),
+    (r"__(enter|exit)__", r"__a\1__"),
+    (r"\bclose\(", "aclose("),
+    (r"(self\._send\(|self\._http\.send\(|[\w.]+\.aclose\()", r"await \1"),
+    (r"for (\w+) in reply\.iter_", r"async for \1 in reply.aiter_"),
+]
+
+
+def async_twin(source: str) -> str:
+    """The blocking client's source, awaiting wherever it blocks."""
+    for pattern, replacement in _ASYNC_REWRITES:
+        source = re.sub(pattern, replacement, source, flags=re.MULTILINE)
+    return source
