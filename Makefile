@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: serve test lint generate
+.PHONY: serve test lint generate check-deploy
 
 serve: .venv/.run
 	$(BIN)/tensorwire serve $(ARGS)
@@ -13,6 +13,9 @@ lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+check-deploy: .venv/.dev
+	$(BIN)/pytest deploy/checks $(ARGS)
 
 generate: .venv/.dev
 	$(BIN)/python tools/generate.py

@@ -2,6 +2,7 @@
 
 import json
 
+from tensorwire._arguments import Several
 from tensorwire._formats.json import to_value
 from tensorwire._values import describe
 from tensorwire_service import Embedded
@@ -27,10 +28,12 @@ def page() -> str:
 
 
 def _section(op: Op, tw: Embedded) -> str:
-    aliases = [f"Also named `{other.name}`.\n" for other in OPS.values() if other.alias_of == op.name]
+    aliases = [
+        f"Also named `{other.name}`.\n" for other in OPS.values() if other.alias_of == op.name
+    ]
     rows = [f"| `{name}` | {kind} | {meaning} |" for name, kind, meaning in argument_rows(op)]
     values = {name: to_value(data) for name, data in op.example.inputs.items()}
-    variadic = {name: list(values.values()) for name, each in op.inputs.items() if each.variadic}
+    variadic = {name: Several(values.values()) for name, each in op.inputs.items() if each.variadic}
     outputs = tw._run_op(op.name, variadic or values, op.example.attributes)
     results = [f"{name}: {describe(value)} {_nested(value)}" for name, value in outputs.items()]
     call = f"POST /v1/ops/{op.name}{example_query(op)}  {json.dumps(op.example.inputs)}"

@@ -38,7 +38,10 @@ def results() -> str:
         'V = TypeVar("V", covariant=True)',
     ]
     for bundle in _bundles():
-        lines += [f"class {bundle.__name__}(NamedTuple, Generic[V]):", f'    """{bundle.__doc__}"""']
+        lines += [
+            f"class {bundle.__name__}(NamedTuple, Generic[V]):",
+            f'    """{bundle.__doc__}"""',
+        ]
         lines += [f"    {field}: V" for field in bundle._fields]
     return "\n".join(lines)
 
@@ -99,7 +102,10 @@ def _method(op: Op, flavour: str) -> str:
         widest = f"{part} | {widest}"
         overloads.append(head(anything, widest))
     elif part == "Value" and not op.ragged_from_dense:
-        overloads = [head("DenseLike", _result_type(op, "Tensor", building)), head(anything, widest)]
+        overloads = [
+            head("DenseLike", _result_type(op, "Tensor", building)),
+            head(anything, widest),
+        ]
     body = f'"""{op.doc}\n"""\nreturn {"await " * (flavour == "async")}{_call(op, building)}'
     source = "".join(f"@overload\n{each} ...\n" for each in overloads)
     source += f"{head(anything, widest)}\n{textwrap.indent(body, '    ')}"
@@ -139,10 +145,10 @@ def _parameters(op: Op, inputs: str, building: bool, chosen: tuple[Any, ...]) ->
                 kind = f"Literal[{', '.join(map(repr, chosen))}]"
                 default = default if default in chosen else Parameter.empty
         elif building:
-            kind += " | Param"
+            kind = kind.replace(" | None", "") + " | Param" + " | None" * kind.endswith("None")
         if default is not Parameter.empty:
             keywords.append(f"{name}: {kind} = {default!r}")
-        elif chosen and name == op.variants.attribute or "=" in positional[-1]:
+        elif (chosen and name == op.variants.attribute) or "=" in positional[-1]:
             keywords.append(f"{name}: {kind}")
         else:
             positional.append(f"{name}: {kind}")
@@ -197,7 +203,7 @@ _ASYNC_REWRITES = [
     (r"def (?!__init__)", "async def "),
     (r"__(enter|exit)__", r"__a\1__"),
     (r"\bclose\(", "aclose("),
-    (r"(self\._send\(|self\._http\.send\(|[\w.]+\.aclose\()", r"await \1"),
+    (r"(self\._send\(|self\._run_op\(|self\._http\.send\(|[\w.]+\.aclose\()", r"await \1"),
     (r"for (\w+) in reply\.iter_", r"async for \1 in reply.aiter_"),
 ]
 

@@ -66,7 +66,12 @@ class Client(Ops):
     def _call(
         self, op: str, inputs: Mapping[str, Any], attributes: Mapping[str, Any], bundle: Any = None
     ) -> Any:
-        return bundled(self._send(_requests.run_op(op, inputs, attributes)), bundle)
+        return bundled(self._run_op(op, inputs, attributes), bundle)
+
+    def _run_op(
+        self, op: str, inputs: Mapping[str, Any], attributes: Mapping[str, Any]
+    ) -> dict[str, Value]:
+        return self._send(_requests.run_op(op, inputs, attributes))
 
     def _send(self, request: _requests.Request[T]) -> T:
         exchange = Exchange(self._endpoint, request)

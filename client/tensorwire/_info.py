@@ -35,12 +35,17 @@ class TableInfo:
             for name, each in fields["columns"].items()
         }
         known = {name: fields[name] for name in cls.__dataclass_fields__ if name in fields}
-        return cls(**known | {"columns": columns})
+        known["columns"] = columns
+        return cls(**known)
+
+
+def is_name(name: object) -> bool:
+    return isinstance(name, str) and _NAME.fullmatch(name) is not None
 
 
 def checked_name(name: str, kind: str) -> str:
     """A table's or pipeline's name, which is then safe in a URL and as a file name."""
-    if not (isinstance(name, str) and _NAME.fullmatch(name)):
+    if not is_name(name):
         raise error(
             "invalid_input",
             f"{shown(name)} is no {kind} name: use up to 64 letters, digits, - and _, "

@@ -62,7 +62,7 @@ class Request(Generic[T]):
         elif self.size() < _JOIN_BELOW:
             yield b"".join(self.body)
         else:
-            for chunk in map(memoryview, self.body):
+            for chunk in (memoryview(each) for each in self.body):
                 yield from (chunk[i : i + _PIECE_BYTES] for i in range(0, len(chunk), _PIECE_BYTES))
 
 
@@ -178,7 +178,9 @@ def put_table(
     with about(f"table {label(name)}"):
         is_file = isinstance(data, str | PathLike)
         body = Path(data) if is_file else safetensors.write(table_columns(data), Budget())  # type: ignore[arg-type]
-    return Request("PUT", path, _table, _columns(columns), conditions, body, progress, not conditions)
+    return Request(
+        "PUT", path, _table, _columns(columns), conditions, body, progress, not conditions
+    )
 
 
 def get_table(name: str) -> Request[TableInfo]:
@@ -191,7 +193,9 @@ def download_table(name: str, columns: Sequence[str] | None) -> Request[dict[str
 
 
 def list_tables() -> Request[list[TableInfo]]:
-    return Request("GET", "/v1/tables", lambda r: list(map(TableInfo._from_json, _json(r)["tables"])))
+    return Request(
+        "GET", "/v1/tables", lambda r: list(map(TableInfo._from_json, _json(r)["tables"]))
+    )
 
 
 def delete_table(name: str, if_match: str | None) -> Request[None]:

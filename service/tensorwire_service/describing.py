@@ -19,7 +19,9 @@ def as_text(attribute: Any) -> str:
 
 
 def signature(op: Op) -> str:
-    inputs = [n + ("..." if x.variadic else "" if x.required else "?") for n, x in op.inputs.items()]
+    inputs = [
+        n + ("..." if x.variadic else "" if x.required else "?") for n, x in op.inputs.items()
+    ]
     attributes = [
         name if each.default is each.empty else f"{name}={as_text(each.default)}"
         for name, each in op.attributes.parameters.items()

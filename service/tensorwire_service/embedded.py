@@ -19,9 +19,8 @@ from .engine.binding import canonical, missing_input
 from .engine.plan import Plan
 from .engine.program import Program, single_op
 from .files import read_file
+from .machine import default_data_dir
 from .service import Service
-from .store.folder import default_data_dir
-from .store.pipelines import plan_in
 from .store.tables import Condition
 from .work import Limits, Work
 
@@ -48,8 +47,10 @@ class Embedded(Ops):
         self, plan: PlanLike | str, params: Mapping[str, Any] | None = None, /, **inputs: Input
     ) -> dict[str, Value]:
         """Run a `Pipeline`, a plan as a dict, or a stored pipeline by name; gives its outputs."""
-        is_stored = isinstance(plan, str)
-        checked = self._service.pipeline(plan) if is_stored else Plan(_document(plan), Limits())  # type: ignore[arg-type]
+        if isinstance(plan, str):
+            checked = self._service.pipeline(plan)
+        else:
+            checked = Plan(_document(plan), self._service.limits)
         program = checked.program({name: plain(value) for name, value in (params or {}).items()})
         for name in inputs:
             if name not in program.inputs:
@@ -75,9 +76,7 @@ class Embedded(Ops):
     def _call(
         self, op: str, inputs: Mapping[str, Any], attributes: Mapping[str, Any], bundle: Any = None
     ) -> Any:
-        with about(op):
-            converted = operands(inputs)
-        return bundled(self._run_op(op, converted, attributes), bundle)
+        return bundled(self._run_op(op, inputs, attributes), bundle)
 
     def _run_op(
         self, name: str, inputs: Mapping[str, Any], attributes: Mapping[str, Any]
@@ -85,7 +84,7 @@ class Embedded(Ops):
         op = find_op(name)
         with about(name):
             program = single_op(op, {key: plain(value) for key, value in attributes.items()})
-            inputs = canonical(inputs, op.input_aliases)
+            inputs = canonical(operands(inputs), op.input_aliases)
         return self._execute(program, inputs)
 
     def _execute(self, program: Program, inputs: Mapping[str, Any]) -> dict[str, Value]:
@@ -137,7 +136,9 @@ class Tables:
             with about(f"table {label(name)}"):
                 contents = Contents({n: Entry.of(v) for n, v in table_columns(data).items()})
         condition = _condition(if_match, overwrite)
-        stored = self._service.tables.put(name, contents, _names(columns), condition, work, progress)
+        stored = self._service.tables.put(
+            name, contents, _names(columns), condition, work, progress
+        )
         return TableInfo._from_json(stored)
 
     def get(self, name: str) -> TableInfo:
@@ -146,7 +147,7 @@ class Tables:
 
     def download(self, name: str, columns: Sequence[str] | None = None) -> dict[str, Value]:
         """A table's columns, or those named, as read-only views of its files."""
-        return self._service.tables.download(name, _names(columns))
+        return self._service.tables.open(name).values(_names(columns))
 
     def delete(self, name: str, *, if_match: str | None = None) -> None:
         """Remove a table; with `if_match`, only if it still has that version."""
@@ -170,7 +171,7 @@ class Pipelines:
 
     def get(self, name: str) -> dict[str, Any]:
         """The stored plan."""
-        return dict(plan_in(name, self._service.pipelines.text(name)))
+        return dict(self._service.pipelines.get(name))
 
     def delete(self, name: str) -> None:
         """Remove a stored plan."""

@@ -1,11 +1,17 @@
-"""How much of the machine this process may use, inside a container too."""
+"""What this process may use of the machine, inside a container too."""
 
 import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
+import platformdirs
+
 _ROOT = Path("/")
+
+
+def default_data_dir() -> Path:
+    return platformdirs.user_data_path("tensorwire", appauthor=False)
 
 
 def usable_cpus(root: Path = _ROOT) -> int:

@@ -15,11 +15,15 @@ class Ledger:
 class Claim:
     """One request's share of a ledger."""
 
-    __slots__ = ("_floor", "_ledger", "_size")
+    __slots__ = ("_ledger", "_size")
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self._size = self._floor = 0
+        self._size = 0
+
+    @property
+    def capacity(self) -> int:
+        return self._ledger.capacity
 
     def try_cover(self, nbytes: int) -> bool:
         """Grow to `nbytes` if there is room now. Refuses what there could never be room for."""
@@ -45,16 +49,8 @@ class Claim:
         if nbytes > self._size and not self.try_cover(nbytes):
             raise error("overloaded", "other requests hold all of max_memory_bytes; retry")
 
-    def pin(self) -> None:
-        """What is claimed so far stays claimed until `release`."""
-        self._floor = self._size
-
     def shrink_to(self, nbytes: int) -> None:
         with self._ledger.lock:
-            less = max(self._size - max(nbytes, self._floor), 0)
+            less = max(self._size - nbytes, 0)
             self._ledger.taken -= less
             self._size -= less
-
-    def release(self) -> None:
-        self._floor = 0
-        self.shrink_to(0)

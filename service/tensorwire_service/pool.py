@@ -16,22 +16,31 @@ class Pool:
         self.threads = usable_cpus() if threads is None else threads
         self._executor = ThreadPoolExecutor(self.threads, thread_name_prefix="tensorwire")
         self._queued: set[object] = set()
+        self._unfinished: set[object] = set()
 
     @property
-    def queued(self) -> int:
-        """How many requests wait for a thread."""
-        return len(self._queued)
+    def requests(self) -> int:
+        """How many requests are running or waiting for a thread."""
+        return len(self._unfinished)
 
     def submit(self, request: Callable[[], T]) -> Future[T]:
         ticket = object()
 
         def start() -> T:
             self._queued.discard(ticket)
-            return request()
+            try:
+                return request()
+            finally:
+                forget()
+
+        def forget(_: object = None) -> None:
+            self._queued.discard(ticket)
+            self._unfinished.discard(ticket)
 
         self._queued.add(ticket)
+        self._unfinished.add(ticket)
         future = self._executor.submit(start)
-        future.add_done_callback(lambda _: self._queued.discard(ticket))
+        future.add_done_callback(forget)
         return future
 
     def share(self, task: Callable[[int], None], count: int) -> None:
@@ -61,7 +70,7 @@ class _Job:
 
     def _help(self) -> None:
         while self._step():
-            if self._pool.queued:  # Let a request through, and come back after it.
+            if self._pool._queued:  # Let a request through, and come back after it.
                 self.recruit()
                 return
 

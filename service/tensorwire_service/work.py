@@ -49,16 +49,26 @@ class Work(Budget):
         self.pool = pool
         self.limits = limits
         self.abandoned = False
+        self.device = "cpu"
         # For each stored column in use, by id: what has been computed from it before.
         self.derived_from: dict[int, dict[str, Any]] = {}
         self._allowance = INLINE_COST if inline else inf
-        self._deadline = monotonic() + limits.compute_timeout
+        self.start_clock()
+
+    def start_clock(self) -> None:
+        self._deadline = monotonic() + self.limits.compute_timeout
 
     def foresee(self, nbytes: int, purpose: str) -> None:
         super().foresee(nbytes, purpose)
         self.spend(nbytes)
         if self._claim:
             self._claim.cover(self.held + nbytes)
+
+    def borrow(self, nbytes: int) -> None:
+        """Claim memory that a parser needs for a while, and that is no part of the values."""
+        self.spend(nbytes)
+        if self._claim:
+            self._claim.cover(min(self.held + nbytes, self._claim.capacity))
 
     def release_to(self, nbytes: int) -> None:
         """Everything beyond this many bytes has been freed."""
@@ -112,7 +122,9 @@ class Work(Budget):
         """As `split`, over the segments of `offsets`, with about as many rows in each call."""
         count, rows = len(offsets) - 1, int(offsets[-1])
         parts = self._parts(count, rows * row_cost + 16 * count)
-        cuts = offsets.searchsorted(np.arange(1, parts) * rows // parts).tolist() if parts > 1 else []
+        cuts = (
+            offsets.searchsorted(np.arange(1, parts) * rows // parts).tolist() if parts > 1 else []
+        )
         self._run(task, sorted({0, *cuts, count}))
 
     def _parts(self, count: int, cost: float) -> int:

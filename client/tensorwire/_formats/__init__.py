@@ -16,7 +16,6 @@ from .contents import Chunks, Contents, Outputs
 class Format:
     media_type: str
     module: str
-    suffixes: tuple[str, ...]
 
     @cached_property
     def codec(self) -> ModuleType:
@@ -24,13 +23,13 @@ class Format:
         return import_module(f"{__name__}.{self.module}")
 
 
-JSON = Format("application/json", "json", (".json",))
-NPY = Format("application/x-npy", "npy", (".npy",))
-NPZ = Format("application/x-npz", "npz", (".npz",))
-SAFETENSORS = Format("application/x-safetensors", "safetensors", (".safetensors",))
-ARROW_STREAM = Format("application/vnd.apache.arrow.stream", "arrow", (".arrows",))
-ARROW_FILE = Format("application/vnd.apache.arrow.file", "arrow", ())
-PARQUET = Format("application/vnd.apache.parquet", "parquet", ())
+JSON = Format("application/json", "json")
+NPY = Format("application/x-npy", "npy")
+NPZ = Format("application/x-npz", "npz")
+SAFETENSORS = Format("application/x-safetensors", "safetensors")
+ARROW_STREAM = Format("application/vnd.apache.arrow.stream", "arrow")
+ARROW_FILE = Format("application/vnd.apache.arrow.file", "arrow")
+PARQUET = Format("application/vnd.apache.parquet", "parquet")
 
 WRITABLE = (JSON, ARROW_STREAM, NPZ, NPY, SAFETENSORS)
 READABLE = {each.media_type: each for each in (*WRITABLE, ARROW_FILE, PARQUET)}
@@ -81,17 +80,7 @@ def detect(data: memoryview) -> Format:
     raise error("unsupported_format", f"the data {found_text}; send {_CHOICES}")
 
 
-def check_json_size(nbytes: int, max_json_bytes: float) -> None:
-    if nbytes > max_json_bytes:
-        raise error(
-            "limit_exceeded",
-            f"the JSON exceeds max_json_bytes, {max_json_bytes:,}; send a binary format",
-        )
-
-
-def read(format: Format, data: memoryview, budget: Budget, max_json_bytes: float = inf) -> Contents:
-    if format is JSON:
-        check_json_size(len(data), max_json_bytes)
+def read(format: Format, data: memoryview, budget: Budget) -> Contents:
     contents: Contents = format.codec.read(data, budget)
     return contents
 

@@ -20,7 +20,7 @@ from .contents import UNNAMED, Chunks, Contents, Entry, Outputs
 def read(data: memoryview, _: Budget) -> Contents:
     buffer = pa.py_buffer(data)
     with arrow_errors("Arrow"):
-        if data[:6] == b"ARROW1":
+        if bytes(data[:6]) == b"ARROW1":
             schema = pa.ipc.open_file(buffer).schema
             return _columns(schema, Inflation(schema, file_messages(data)), buffer, _file_batches)
         if pa.ipc.read_message(buffer).type == "tensor":

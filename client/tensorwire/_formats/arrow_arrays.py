@@ -125,7 +125,9 @@ def _flatten(array: Any, row_of: _RowOf, budget: Budget) -> tuple[Any, Tensor]:
     # Views may overlap, so flattening them can multiply the data.
     item_bytes = array.values.get_total_buffer_size() / (len(array.values) or 1)
     nested_views = is_list(storage_type(array.type.value_type))
-    budget.reserve(int(lengths.sum(dtype=FLOAT64) * max(item_bytes, 8 * nested_views)), "a list view")
+    budget.reserve(
+        int(lengths.sum(dtype=FLOAT64) * max(item_bytes, 8 * nested_views)), "a list view"
+    )
     return array.flatten(), lengths
 
 
@@ -180,7 +182,9 @@ def to_array(value: Value, budget: Budget | None = None) -> Any:
     """A column whose rows are the first axis."""
     budget = budget or Budget()
     if isinstance(value, Ragged):
-        return pa.LargeListArray.from_arrays(to_array(value.offsets), to_array(value.values, budget))
+        return pa.LargeListArray.from_arrays(
+            to_array(value.offsets), to_array(value.values, budget)
+        )
     if value.dtype == BFLOAT16:
         raise error("not_acceptable", "Arrow has no bfloat16; accept safetensors or JSON")
     if max(value.shape[1:], default=0) > _MAX_FIXED_SIZE:

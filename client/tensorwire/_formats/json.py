@@ -129,7 +129,9 @@ def _numbers(flat: Tensor) -> list[Any]:
     return list(exact.tolist() if np.isfinite(exact).all() else map(spelled, exact.tolist()))
 
 
-class _Writer:
+class Writer:
+    """Builds JSON text in chunks, within a size limit."""
+
     def __init__(self, budget: Budget, max_bytes: float) -> None:
         self.chunks: Chunks = []
         self._budget = budget
@@ -171,7 +173,7 @@ class _Writer:
 
 
 def write(outputs: Outputs, budget: Budget, max_bytes: float = inf) -> Chunks:
-    writer = _Writer(budget, max_bytes)
+    writer = Writer(budget, max_bytes)
     writer.text(b"{")
     for position, (name, value) in enumerate(outputs.items()):
         writer.text((b"," if position else b"") + orjson.dumps(name) + b":")

@@ -50,7 +50,9 @@ def header_size(prefix: bytes | memoryview) -> int:
 
 @lru_cache(maxsize=256)
 def parse_header(raw: bytes) -> Header:
-    parse = numpy_format.read_array_header_1_0 if raw[6] == 1 else numpy_format.read_array_header_2_0
+    parse = (
+        numpy_format.read_array_header_1_0 if raw[6] == 1 else numpy_format.read_array_header_2_0
+    )
     try:
         with warnings.catch_warnings(action="ignore"):
             shape, fortran_order, dtype = parse(io.BytesIO(raw[8:]))

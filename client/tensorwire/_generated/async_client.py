@@ -67,7 +67,12 @@ class AsyncClient(Ops):
     async def _call(
         self, op: str, inputs: Mapping[str, Any], attributes: Mapping[str, Any], bundle: Any = None
     ) -> Any:
-        return bundled(await self._send(_requests.run_op(op, inputs, attributes)), bundle)
+        return bundled(await self._run_op(op, inputs, attributes), bundle)
+
+    async def _run_op(
+        self, op: str, inputs: Mapping[str, Any], attributes: Mapping[str, Any]
+    ) -> dict[str, Value]:
+        return await self._send(_requests.run_op(op, inputs, attributes))
 
     async def _send(self, request: _requests.Request[T]) -> T:
         exchange = Exchange(self._endpoint, request)

@@ -56,11 +56,11 @@ class Ops:
         self,
         x: StepInput,
         *,
-        axis: int | None | Param = None,
+        axis: int | Param | None = None,
         keepdims: bool | Param = False,
-        fill: int | float | None | Param = None,
+        fill: int | float | Param | None = None,
     ) -> Ref:
-        """The int64 position of the greatest entry: the first of a tie, and the first NaN if any.
+        """The int64 position of the first greatest entry, or of the first NaN.
 
         Args:
             x: The value. Reducing the ragged axis gives a tensor.
@@ -82,11 +82,11 @@ class Ops:
         self,
         x: StepInput,
         *,
-        axis: int | None | Param = None,
+        axis: int | Param | None = None,
         keepdims: bool | Param = False,
-        fill: int | float | None | Param = None,
+        fill: int | float | Param | None = None,
     ) -> Ref:
-        """The int64 position of the least entry: the first of a tie, and the first NaN if any.
+        """The int64 position of the first least entry, or of the first NaN.
 
         Args:
             x: The value. Reducing the ragged axis gives a tensor.
@@ -97,7 +97,7 @@ class Ops:
         return self._call("argmin", {"x": x}, {"axis": axis, "keepdims": keepdims, "fill": fill})
 
     def argsort(
-        self, x: StepInput, *, axis: int | None | Param = -1, descending: bool | Param = False
+        self, x: StepInput, *, axis: int | Param | None = -1, descending: bool | Param = False
     ) -> Ref:
         """The int64 positions that sort along an axis.
 
@@ -135,7 +135,7 @@ class Ops:
         return self._call("batch_take", {"x": x, "indices": indices}, {})
 
     def concat(
-        self, xs: Sequence[StepInput] | StepInput, *more: StepInput, axis: int | None | Param = 0
+        self, xs: Sequence[StepInput] | StepInput, *more: StepInput, axis: int | Param | None = 0
     ) -> Ref:
         """Join tensors along an axis that they have, as `np.concatenate`.
 
@@ -159,7 +159,7 @@ class Ops:
         x: StepInput,
         indices: StepInput,
         *,
-        axis: int | None | Param = 0,
+        axis: int | Param | None = 0,
         mode: Literal["raise", "clip", "wrap"] | Param = "raise",
     ) -> Ref:
         """Take entries along an axis, as `np.take`.
@@ -220,9 +220,9 @@ class Ops:
         self,
         x: StepInput,
         *,
-        axis: int | None | Param = None,
+        axis: int | Param | None = None,
         keepdims: bool | Param = False,
-        fill: int | float | None | Param = None,
+        fill: int | float | Param | None = None,
     ) -> Ref:
         """The greatest entry, or NaN if there is one.
 
@@ -238,9 +238,9 @@ class Ops:
         self,
         x: StepInput,
         *,
-        axis: int | None | Param = None,
+        axis: int | Param | None = None,
         keepdims: bool | Param = False,
-        fill: int | float | None | Param = 0,
+        fill: int | float | Param | None = 0,
     ) -> Ref:
         """The mean of the entries. Floats keep their dtype; integers give float64.
 
@@ -256,9 +256,9 @@ class Ops:
         self,
         x: StepInput,
         *,
-        axis: int | None | Param = None,
+        axis: int | Param | None = None,
         keepdims: bool | Param = False,
-        fill: int | float | None | Param = None,
+        fill: int | float | Param | None = None,
     ) -> Ref:
         """The least entry, or NaN if there is one.
 
@@ -315,7 +315,7 @@ class Ops:
         lengths: StepInput | None = None,
         *,
         axis: int | Param = 1,
-        fill: int | float | None | Param = None,
+        fill: int | float | Param | None = None,
     ) -> Ref:
         """The last real step of each sequence, as (B, *E).
 
@@ -372,7 +372,7 @@ class Ops:
         return self._call("sequence_stack", {"x": x}, {})
 
     def sort(
-        self, x: StepInput, *, axis: int | None | Param = -1, descending: bool | Param = False
+        self, x: StepInput, *, axis: int | Param | None = -1, descending: bool | Param = False
     ) -> Ref:
         """Sort along an axis.
 
@@ -407,7 +407,7 @@ class Ops:
         return self._call("subtract", {"x": x, "y": y}, {})
 
     def sum(
-        self, x: StepInput, *, axis: int | None | Param = None, keepdims: bool | Param = False
+        self, x: StepInput, *, axis: int | Param | None = None, keepdims: bool | Param = False
     ) -> Ref:
         """Add up the entries; 0 where there are none.
 
@@ -426,7 +426,7 @@ class Ops:
         x: StepInput,
         indices: StepInput,
         *,
-        axis: int | None | Param = 0,
+        axis: int | Param | None = 0,
         mode: Literal["raise", "clip", "wrap"] | Param = "raise",
     ) -> Ref:
         """Take entries along an axis, as `np.take`.
@@ -445,7 +445,7 @@ class Ops:
         return self._call("take", {"x": x, "indices": indices}, {"axis": axis, "mode": mode})
 
     def take_along_axis(
-        self, x: StepInput, indices: StepInput, *, axis: int | None | Param = -1
+        self, x: StepInput, indices: StepInput, *, axis: int | Param | None = -1
     ) -> Ref:
         """Take entries lane by lane, as `np.take_along_axis`; it applies `argsort` and `topk`.
 
@@ -504,7 +504,7 @@ class Ops:
         x: StepInput,
         *,
         padding_value: int | float | Param = 0,
-        length: int | None | Param = None,
+        length: int | Param | None = None,
         side: Literal["right", "left"] | Param = "right",
         keep: Literal["first", "last"] | Param = "first",
     ) -> Unpacked[Ref]:
@@ -653,7 +653,7 @@ class MXNetOps:
         )
 
     def argmax(
-        self, data: StepInput, *, axis: int | None | Param = None, keepdims: bool | Param = False
+        self, data: StepInput, *, axis: int | Param | None = None, keepdims: bool | Param = False
     ) -> Ref:
         """MXNet's `argmax`. The position has the dtype of `data`, and rank 0 becomes (1,).
 
@@ -673,7 +673,7 @@ class MXNetOps:
         return self._call("mxnet.argmax_channel", {"data": data}, {})
 
     def argmin(
-        self, data: StepInput, *, axis: int | None | Param = None, keepdims: bool | Param = False
+        self, data: StepInput, *, axis: int | Param | None = None, keepdims: bool | Param = False
     ) -> Ref:
         """MXNet's `argmin`. The position has the dtype of `data`, and rank 0 becomes (1,).
 
@@ -688,7 +688,7 @@ class MXNetOps:
         self,
         data: StepInput,
         *,
-        axis: int | None | Param = -1,
+        axis: int | Param | None = -1,
         is_ascend: bool | Param = True,
         dtype: Literal["float16", "float32", "float64", "int32", "int64", "uint8"]
         | Param = "float32",
@@ -715,7 +715,7 @@ class MXNetOps:
         return self._call("mxnet.batch_take", {"a": a, "indices": indices}, {})
 
     def sort(
-        self, data: StepInput, *, axis: int | None | Param = -1, is_ascend: bool | Param = True
+        self, data: StepInput, *, axis: int | Param | None = -1, is_ascend: bool | Param = True
     ) -> Ref:
         """MXNet's `sort`.
 
@@ -750,7 +750,7 @@ class MXNetOps:
         self,
         data: StepInput,
         *,
-        axis: int | None | Param = -1,
+        axis: int | Param | None = -1,
         k: int | Param = 1,
         ret_typ: Literal["indices", "value", "mask"] = "indices",
         is_ascend: bool | Param = False,
@@ -762,7 +762,7 @@ class MXNetOps:
         self,
         data: StepInput,
         *,
-        axis: int | None | Param = -1,
+        axis: int | Param | None = -1,
         k: int | Param = 1,
         ret_typ: Literal["both"],
         is_ascend: bool | Param = False,
@@ -774,7 +774,7 @@ class MXNetOps:
         self,
         data: StepInput,
         *,
-        axis: int | None | Param = -1,
+        axis: int | Param | None = -1,
         k: int | Param = 1,
         ret_typ: Literal["indices", "value", "both", "mask"] = "indices",
         is_ascend: bool | Param = False,
@@ -785,7 +785,7 @@ class MXNetOps:
         self,
         data: StepInput,
         *,
-        axis: int | None | Param = -1,
+        axis: int | Param | None = -1,
         k: int | Param = 1,
         ret_typ: Literal["indices", "value", "both", "mask"] = "indices",
         is_ascend: bool | Param = False,
@@ -855,7 +855,7 @@ class PaddleOps:
         x: StepInput | None = None,
         index: StepInput | None = None,
         *,
-        axis: int | None | Param = None,
+        axis: int | Param | None = None,
         input: StepInput | None = None,
     ) -> Ref:
         """Paddle's `gather`: take entries along an axis. Negative indices count from the end.

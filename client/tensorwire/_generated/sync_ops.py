@@ -79,7 +79,7 @@ class Ops:
         keepdims: bool = False,
         fill: int | float | None = None,
     ) -> Value:
-        """The int64 position of the greatest entry: the first of a tie, and the first NaN if any.
+        """The int64 position of the first greatest entry, or of the first NaN.
 
         Args:
             x: The value. Reducing the ragged axis gives a tensor.
@@ -123,7 +123,7 @@ class Ops:
         keepdims: bool = False,
         fill: int | float | None = None,
     ) -> Value:
-        """The int64 position of the least entry: the first of a tie, and the first NaN if any.
+        """The int64 position of the first least entry, or of the first NaN.
 
         Args:
             x: The value. Reducing the ragged axis gives a tensor.

@@ -26,4 +26,6 @@ def gather(work: Work, x: Tensor, index: Tensor, *, axis: int | None = None) -> 
         raise invalid_input("<index> must be int32 or int64")
     if index.shape[1:] not in ((), (1,)):
         raise invalid_input("<index> must have shape (), (K,) or (K, 1)")
-    return np.asarray(core.gather(work, x, index[:, 0] if index.ndim == 2 else index, axis=axis or 0))
+    return np.asarray(
+        core.gather(work, x, index[:, 0] if index.ndim == 2 else index, axis=axis or 0)
+    )

@@ -37,18 +37,18 @@ class Call(NamedTuple):
 
 def op_call(op: Op, query: Iterable[tuple[str, str]]) -> Call:
     with about(op.name):
-        sources, attributes = _split(query, {*op.inputs, *op.input_aliases})
+        sources, attributes = split_query(query, {*op.inputs, *op.input_aliases})
         sources = canonical(sources, op.input_aliases)
         return Call(single_op(op, attributes), sources, op.attributes)
 
 
 def plan_call(plan: Plan, query: Iterable[tuple[str, str]], *, stored: bool) -> Call:
-    sources, parameters = _split(query, plan.inputs)
+    sources, parameters = split_query(query, plan.inputs)
     # In a plan sent with its data, a reference that matches nothing is more likely a typo.
     return Call(plan.program(parameters), sources, plan.parameters, lenient=stored)
 
 
-def _split(
+def split_query(
     query: Iterable[tuple[str, str]], inputs: Container[str]
 ) -> tuple[dict[str, str], dict[str, Any]]:
     texts: dict[str, str] = {}

@@ -1,6 +1,6 @@
 """Runs a program's steps, keeping only the values that are still needed."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -61,7 +61,7 @@ class _Run:
             return self._columns[source]
         return source.value if isinstance(source, Constant) else source
 
-    def _arguments(self, step: Step, without: Iterable[Source] = ()) -> dict[str, Any]:
+    def _arguments(self, step: Step, without: Container[object] = ()) -> dict[str, Any]:
         fetched = {n: self.fetch(s) for n, s in step.inputs.items() if s not in without}
         return {name: value for name, value in fetched.items() if value is not None}
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from decimal import Decimal
 from inspect import Parameter
 from math import inf, isinf, nan
@@ -59,7 +59,14 @@ DTypeName: TypeAlias = Literal[
 ]
 
 # What Python's HTTP libraries write for these values.
-_PYTHON_SPELLINGS = {"True": True, "False": False, "None": None, "nan": nan, "inf": inf, "-inf": -inf}
+_PYTHON_SPELLINGS = {
+    "True": True,
+    "False": False,
+    "None": None,
+    "nan": nan,
+    "inf": inf,
+    "-inf": -inf,
+}
 
 
 def _exact_float(text: str) -> Scalar:
@@ -92,10 +99,10 @@ class Attributes:
         config = ConfigDict(strict=True, defer_build=True)
         self.model = create_model("Attributes", __config__=config, **fields)
 
-    def __contains__(self, name: str) -> bool:
+    def __contains__(self, name: object) -> bool:
         return name in self.parameters
 
-    def checked(self, given: Mapping[str, Any], later: Iterable[str] = ()) -> dict[str, Any]:
+    def checked(self, given: Mapping[str, Any], later: Collection[str] = ()) -> dict[str, Any]:
         """Every attribute's value, defaults included. Those in `later` have no value yet."""
         for name in (*given, *later):
             if name not in self:

@@ -60,7 +60,9 @@ def rows_beside(work: Work, lead: Ragged, other: Value) -> Tensor | None:
 
 def _mismatch(x: Value, y: Value) -> str:
     if not (isinstance(x, Ragged) and isinstance(y, Ragged)):
-        return "aligned from the right, the tensor needs the same batch or 1, and 1 on the ragged axis"
+        return (
+            "aligned from the right, the tensor needs the same batch or 1, and 1 on the ragged axis"
+        )
     if x.ndim != y.ndim:
         return "ragged values need the same rank; add axes with expand_dims"
     if len(x) != len(y):

@@ -35,7 +35,7 @@ Operand: TypeAlias = Value | Scalar
 F = TypeVar("F", bound=Callable[..., Any])
 
 DECLARED: dict[str, "Op"] = {}
-_KINDS = {"tensor": Tensor, "ragged": Ragged, "value": Value, "operand": Operand}
+_KINDS: dict[str, Any] = {"tensor": Tensor, "ragged": Ragged, "value": Value, "operand": Operand}
 
 
 class Input(NamedTuple):
@@ -121,7 +121,9 @@ class Op:
             chosen = self.variants.outputs.get(attributes.get(self.variants.attribute))
             possible = (name for names in self.variants.outputs.values() for name in names)
             return chosen or tuple(dict.fromkeys(possible))
-        return None if get_origin(self.returns) is list else getattr(self.returns, "_fields", ("out",))
+        return (
+            None if get_origin(self.returns) is list else getattr(self.returns, "_fields", ("out",))
+        )
 
     def call(
         self, work: Work, inputs: Mapping[str, Any], attributes: Mapping[str, Any]

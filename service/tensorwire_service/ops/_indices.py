@@ -46,7 +46,12 @@ def whole_numbers(work: Work, x: Value, name: str) -> Tensor:
 
 
 def positions(
-    work: Work, indices: Value, size: int | Tensor, where: str, mode: Mode = "raise", name: str = "indices"
+    work: Work,
+    indices: Value,
+    size: int | Tensor,
+    where: str,
+    mode: Mode = "raise",
+    name: str = "indices",
 ) -> Tensor:
     """The entries of `indices`, brought into [0, size). An array of sizes broadcasts to them.
 
@@ -73,7 +78,7 @@ def positions(
         found = np.clip(signed, 0, size - 1)
     elif mode == "raise":
         found = signed + (signed < 0) * size
-    elif -(2**62) < low and high < 2**62:
+    elif low > -(2**62) and high < 2**62:
         found = signed % size
     else:  # In the indices' own dtype, where the remainder is exact.
         found = numbers % sizes.astype(numbers.dtype)

@@ -15,7 +15,10 @@ from ._indices import locate, whole_numbers
 from ._operands import as_ragged, as_tensor, map_entries
 
 
-@op(Example({"keys": [700, 30, 5], "ids": [[5, 700], [8]]}, {"missing": "drop"}), ragged_from_dense=True)
+@op(
+    Example({"keys": [700, 30, 5], "ids": [[5, 700], [8]]}, {"missing": "drop"}),
+    ragged_from_dense=True,
+)
 def lookup(
     work: Work, keys: Value, ids: Value, *, missing: Literal["raise", "drop"] = "raise"
 ) -> Value:

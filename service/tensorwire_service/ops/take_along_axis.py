@@ -60,7 +60,9 @@ def _dense(work: Work, x: Tensor, places: Tensor, axis: int) -> Tensor:
         return take(work, contiguous(work, x).ravel(), _flat_places(work, x, places, axis, shape))
     segments = Along(work, x, axis).segments
     places = contiguous(work, np.broadcast_to(places, shape)).reshape(-1, segments.inner)
-    return pick(work, segments, places, even_offsets(work, segments.batch, shape[axis])).reshape(shape)
+    return pick(work, segments, places, even_offsets(work, segments.batch, shape[axis])).reshape(
+        shape
+    )
 
 
 def _flat_places(work: Work, x: Tensor, places: Tensor, axis: int, shape: Shape) -> Tensor:

@@ -87,7 +87,9 @@ def planned(
 
 def _exclusions(work: Work, x: Value, along: Along, exclude: Value) -> Exclusions:
     if x.ndim != 2 or along.axis != 1:
-        raise invalid_input(f"exclude needs the last axis of a rank-2 x, not axis {along.axis} of <x>")
+        raise invalid_input(
+            f"exclude needs the last axis of a rank-2 x, not axis {along.axis} of <x>"
+        )
     if exclude.ndim != 2:
         raise invalid_input("<exclude> must be (B, K) or ragged: a list of positions for each row")
     check_same_batch(x, exclude, "exclude")

@@ -10,17 +10,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-import platformdirs
 from filelock import FileLock, Timeout
 
 from tensorwire._errors import error
 
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _NOT_WRITABLE = (errno.EROFS, errno.EACCES, errno.EPERM, errno.ENOTDIR, errno.EEXIST)
-
-
-def default_data_dir() -> Path:
-    return platformdirs.user_data_path("tensorwire", appauthor=False)
 
 
 class Folder:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tensorwire._errors import TensorwireError, error, suggestion
-from tensorwire._info import checked_name
+from tensorwire._info import checked_name, is_name
 
 from .folder import Folder, move_durably, storage_errors, sync_folder, write_durably
 
@@ -32,6 +32,12 @@ class Pipelines:
             text = json.dumps({"format": FORMAT, "plan": plan}, separators=(",", ":"))
             write_durably(staging / path.name, text.encode())
             move_durably(staging / path.name, path)
+
+    def has(self, name: str) -> bool:
+        return is_name(name) and self._path(name).exists()
+
+    def get(self, name: str) -> Any:
+        return plan_in(name, self.text(name))
 
     def text(self, name: str) -> bytes:
         try:

@@ -74,10 +74,6 @@ class Tables:
                 continue
         return tables
 
-    def download(self, name: str, columns: Sequence[str] | None) -> dict[str, Value]:
-        version = self.open(name)
-        return {each: version.column(each).value for each in columns or version.manifest.columns}
-
     def check(self, name: str, condition: Condition) -> str | None:
         """The current version, if the condition allows replacing it."""
         try:
@@ -151,7 +147,11 @@ class Tables:
         for version in folders_in(table):
             marker = version / RETIRED
             in_grace = marker.exists() and time.time() - marker.stat().st_mtime < GRACE_SECONDS
-            if re.fullmatch(r"[0-9a-f]{16}", version.name) and version.name != current and not in_grace:
+            if (
+                re.fullmatch(r"[0-9a-f]{16}", version.name)
+                and version.name != current
+                and not in_grace
+            ):
                 shutil.rmtree(version, ignore_errors=True)
         with suppress(OSError):
             table.rmdir()

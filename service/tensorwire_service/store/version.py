@@ -5,7 +5,7 @@ import mmap
 import os
 import threading
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -68,6 +68,9 @@ class Version:
             "skipped": self.manifest.skipped,
         }
 
+    def values(self, names: Sequence[str] | None) -> dict[str, Value]:
+        return {name: self.column(name).value for name in names or self.manifest.columns}
+
     def column(self, name: str | None) -> OpenColumn:
         name = self._named(name)
         stored = self.manifest.columns[name]
@@ -111,6 +114,9 @@ class Version:
         found = (tensor.dtype, tensor.shape, tensor.flags.c_contiguous)
         if found != (on_disk(dtype), stored.shape, True):
             raise ValueError(f"{stored.file} does not match the manifest")
-        if mtime_ns != stored.mtime_ns and zlib.crc32(tensor.reshape(-1).view("u1")) != stored.crc32:
+        if (
+            mtime_ns != stored.mtime_ns
+            and zlib.crc32(tensor.reshape(-1).view("u1").data) != stored.crc32
+        ):
             raise ValueError(f"{stored.file} fails its checksum")
         return tensor.view(dtype)

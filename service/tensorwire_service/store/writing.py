@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +21,13 @@ from ..work import Work
 from .folder import sync_folder, write_all, write_durably
 from .manifest import FILE_NAME, FORMAT, Manifest, StoredArray, StoredColumn
 
-_ITEMS_AT_ONCE = 1 << 20
+# Converts any layout and byte order through one small buffer.
+_IN_C_ORDER: dict[str, Any] = {
+    "flags": ["buffered", "external_loop", "zerosize_ok"],
+    "op_flags": [["readonly", "contig"]],
+    "order": "C",
+    "buffersize": 1 << 20,
+}
 
 
 def on_disk(dtype: DType) -> DType:
@@ -29,7 +36,11 @@ def on_disk(dtype: DType) -> DType:
 
 
 def write_version(
-    folder: Path, contents: Contents, wanted: Sequence[str] | None, work: Work, progress: Progress | None
+    folder: Path,
+    contents: Contents,
+    wanted: Sequence[str] | None,
+    work: Work,
+    progress: Progress | None,
 ) -> None:
     entries, skipped = _chosen(contents, wanted)
     work.check_outputs(len(entries))
@@ -100,7 +111,9 @@ def _write_column(stem: Path, entry: Entry, quota: _Quota, work: Work) -> Stored
         for piece in entry.pieces(work):
             if isinstance(piece, Ragged):
                 if offsets is None:
-                    offsets = files.enter_context(_ArrayFile(stem.with_suffix(".offsets.npy"), quota))
+                    offsets = files.enter_context(
+                        _ArrayFile(stem.with_suffix(".offsets.npy"), quota)
+                    )
                     offsets.append(np.zeros(1, INT64))
                 ends = piece.offsets[1:]
                 offsets.append(ends + values.rows if values.rows else ends)
@@ -135,14 +148,8 @@ class _ArrayFile(ExitStack):
             self._file.truncate(0)
             self._write_header()
         stored = on_disk(self._dtype)
-        for chunk in np.nditer(
-            piece.view(stored) if self._dtype == BFLOAT16 else piece,
-            ["buffered", "external_loop", "zerosize_ok"],
-            [["readonly", "contig"]],
-            [stored],
-            order="C",
-            buffersize=_ITEMS_AT_ONCE,
-        ):
+        source = piece.view(stored) if self._dtype == BFLOAT16 else piece
+        for chunk in np.nditer(source, op_dtypes=[stored], **_IN_C_ORDER):
             data = np.asarray(chunk).view(np.uint8).data
             write_all(self._file, data)
             self._crc = zlib.crc32(data, self._crc)

@@ -1,9 +1,8 @@
 from typing import Literal, TypeAlias
 
-import ml_dtypes
 import numpy as np
 
-from tensorwire._dtypes import BOOL, DTYPES, INT64, DType, Tensor, is_float
+from tensorwire._dtypes import BFLOAT16, BOOL, DTYPES, INT64, DType, Tensor, is_float
 from tensorwire._errors import invalid_attribute, invalid_input
 from tensorwire._values import Value
 
@@ -151,7 +150,7 @@ def _in_chosen_dtype(work: Work, places: Value, name: str) -> Tensor:
 
 
 def _in_own_dtype(work: Work, places: Value, data: Tensor) -> Tensor:
-    indices, lost = _narrowed(work, np.atleast_1d(places), data.dtype)
+    indices, lost = _narrowed(work, np.atleast_1d(np.asarray(places)), data.dtype)
     if lost is not None:
         raise invalid_input(
             f"the result has the dtype of <data> which cannot hold index {lost}; "
@@ -164,7 +163,7 @@ def _narrowed(work: Work, places: Tensor, dtype: DType) -> tuple[Tensor, int | N
     """The positions in `dtype`, and the first that it changed, if any."""
     indices = contiguous(work, places, dtype)
     if is_float(dtype):
-        exact_up_to = 2 ** (int(ml_dtypes.finfo(dtype).nmant) + 1)
+        exact_up_to = 256 if dtype == BFLOAT16 else 2 ** (int(np.finfo(dtype).nmant) + 1)
     else:
         exact_up_to = 1 if dtype == BOOL else np.iinfo(dtype).max
     if not places.size or extent(work, places)[1] <= exact_up_to:

@@ -38,7 +38,9 @@ def last(
         use_sequence_length: Must be true exactly when `sequence_length` is given.
         axis: The time axis.
     """
-    lengths = checked_lengths(work, data, _lengths(work, sequence_length, use_sequence_length), axis)
+    lengths = checked_lengths(
+        work, data, _lengths(work, sequence_length, use_sequence_length), axis
+    )
     if not lengths.all():
         source = "<data>" if sequence_length is None else "<sequence_length>"
         raise invalid_input(f"row {lengths.argmin()} of {source} has length 0, so no last step")

@@ -60,7 +60,8 @@ def attempt(
             lead = Ragged._trusted(phantom((len(bags.values), *element), dtype), bags.offsets)
             if (beside := rows_beside(work, lead, factors)) is None:
                 if isinstance(gathered, Ragged):  # Refuse now, if the multiply is going to.
-                    lined_up(work, *((factors, lead) if name == "x" else (lead, factors)), ("x", "y"))
+                    x, y = (factors, lead) if name == "x" else (lead, factors)
+                    lined_up(work, x, y, ("x", "y"))
                 return None
             product = broadcast_shape(element, beside.shape[1:], ("x", "y"))
         weights, element = Weights(beside, table.shape[1:], product, dtype), product
@@ -70,7 +71,9 @@ def attempt(
 
     with on_behalf_of(reduce, {"x": gathered}):
         matrix = contiguous(work, table).reshape(len(table), prod(table.shape[1:]))
-        out = reduce_bags(work, Segments(matrix, bags.offsets), bags.values, weights, reduce.op.name)
+        out = reduce_bags(
+            work, Segments(matrix, bags.offsets), bags.values, weights, reduce.op.name
+        )
         along = Along(work, gathered, 1)
         if "fill" in reduce.attributes:
             along.fill_empty(out, reduce.attributes["fill"])

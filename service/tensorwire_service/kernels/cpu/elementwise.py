@@ -70,7 +70,7 @@ def flat_bits(work: Work, x: Tensor) -> Tensor:
 
 def extent(work: Work, x: Tensor) -> tuple[Any, Any]:
     """The least and greatest of a tensor that has entries, as Python numbers; NaN if any is."""
-    found = []
+    found: list[Any] = []
 
     def task(index: Any) -> None:
         with np.errstate(invalid="ignore"):

@@ -72,7 +72,7 @@ def converted(work: Work, x: Tensor, dtype: DType) -> Tensor:
     if x.flags.f_contiguous and not x.flags.c_contiguous:
         return converted(work, x.T, dtype).T
     out = np.empty(x.shape, dtype)
-    _widen(work, flat_numbers(work, np.require(x, None, "CA")), out.ravel(), 0, x.size)
+    _widen(work, flat_numbers(work, np.require(x, None, ["C", "A"])), out.ravel(), 0, x.size)
     return out
 
 

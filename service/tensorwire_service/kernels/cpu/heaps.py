@@ -31,7 +31,9 @@ class Heaps:
         used = slice(self._slots[start], self._slots[stop])
         self.keys[used], self.places[used] = LOWEST, NOWHERE
 
-    def offer(self, bits: Tensor, offsets: Tensor, order: Order, start: int, first: int = 0) -> None:
+    def offer(
+        self, bits: Tensor, offsets: Tensor, order: Order, start: int, first: int = 0
+    ) -> None:
         """Offer the lanes of `offsets` to the heaps from `start` on; places count from `first`."""
         scratch = np.empty(2 * self._largest_heap, INT64)
         heaps = (self._slots[start:], self.keys, self.places)

@@ -109,7 +109,9 @@ def highest_key(_: Any, lane: Any, _start: Any, order: Any) -> Any:
 
     def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         def finish(keys: Any, present: Any) -> Any:
-            keys = builder.select(present, keys, _like(builder, I64(-(2 ** (width - 1))), keys.type))
+            keys = builder.select(
+                present, keys, _like(builder, I64(-(2 ** (width - 1))), keys.type)
+            )
             name = f"llvm.vector.reduce.smax.v{BLOCK}i{width}"
             return builder.sext(call_llvm(builder, name, keys.type.element, keys), I64)
 

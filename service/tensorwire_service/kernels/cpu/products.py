@@ -29,11 +29,11 @@ class Product:
         self._work, self._x, self._y, self.dtype = work, x, y, dtype
         self._computed_as = _computed_as(dtype)
         (rows, depth), columns = x.shape, y.shape[1]
-        self.shape = (rows, columns)
+        self.shape: tuple[int, int] = (rows, columns)
         depth = max(depth, 1)
         side = max(min(TILE_SIDE, int((_LARGEST_TILE_FLOPS / depth) ** 0.5)), 1)
-        self.width = max(min(columns, max(side, TILE_ITEMS // max(depth, min(rows, side)))), 1)
-        self.height = max(min(rows, max(2 * side, TILE_ITEMS // max(depth, self.width))), 1)
+        self.width: int = max(min(columns, max(side, TILE_ITEMS // max(depth, min(rows, side)))), 1)
+        self.height: int = max(min(rows, max(2 * side, TILE_ITEMS // max(depth, self.width))), 1)
         self.cost = _cost(rows, depth, columns, dtype)
         items = self.height * self.width
         items += depth * self.height * (x.dtype != self._computed_as)
@@ -121,9 +121,9 @@ def batched(work: Work, x: Tensor, y: Tensor, out: Tensor) -> None:
     work.reserve(sum(e.size for e in (x, y, out) if e.dtype != computed_as) * computed_as.itemsize)
 
     def task(index: Any) -> None:
-        slabs = [converted(work, each[index], computed_as) for each in (x, y)]
+        left, right = [converted(work, each[index], computed_as) for each in (x, y)]
         with np.errstate(all="ignore"):
-            np.matmul(*slabs, out=out[index], casting="unsafe")
+            np.matmul(left, right, out=out[index], casting="unsafe")
 
     with blas.single_threaded():
         split_slabs(work, task, batch, prod(batch) * _cost(rows, depth, columns, out.dtype))

@@ -76,7 +76,13 @@ def reverse(work: Work, rows: Tensor, offsets: Tensor, lengths: Tensor) -> Tenso
 
 @kernel()
 def _reverse(
-    source: Items, inner: int, offsets: Counts, lengths: Counts, out: ItemsOut, start: int, stop: int
+    source: Items,
+    inner: int,
+    offsets: Counts,
+    lengths: Counts,
+    out: ItemsOut,
+    start: int,
+    stop: int,
 ) -> None:
     for row in range(start, stop):
         base, length = offsets[row] * inner, lengths[row]

@@ -63,7 +63,7 @@ def lowest_places(work: Work, lanes: Segments, order: Order, slots: Tensor) -> T
         _pack_places(work, bits, offsets, batch, order, packed, inexact)
         _sort_rows(work, packed.reshape(-1, width))
         _unpack_places(work, bits, offsets, batch, order, packed, inexact, slots, out)
-        return batch[inexact != 0]
+        return batch.compress(inexact)
 
     def sort_batch(batch: Tensor, width: int) -> None:
         # 32 bits sort twice as fast, which pays while they leave enough room for the key.
@@ -148,7 +148,7 @@ def _pack_values(
 ) -> None:
     """Unlike `key_of`, this can be undone. Subtracting `nans` wraps negative NaNs to the top."""
     width = len(packed) // len(batch)
-    last = np.int64(~(np.int64(-1) << (8 * item_bytes(packed) - 1)))
+    last = ~(-1 << (8 * item_bytes(packed) - 1))
     for i in range(len(batch)):
         lane, row = bits[offsets[batch[i]] : offsets[batch[i] + 1]], packed[i * width :]
         for j in range(len(lane)):

@@ -52,7 +52,9 @@ def _by_heaps(work: Work, lanes: Segments, slots: Tensor, most: int, largest: bo
         heaps.offer(bits, lanes.offsets[start : stop + 1], order, start)
         heaps.finish(start, stop)
 
-    work.split_segments(task, lanes.offsets, bits.itemsize + _SLOT_COST * int(slots[-1]) / len(bits))
+    work.split_segments(
+        task, lanes.offsets, bits.itemsize + _SLOT_COST * int(slots[-1]) / len(bits)
+    )
     return heaps
 
 
@@ -64,7 +66,7 @@ def merge(work: Work, keys: Tensor, offsets: Tensor, slots: Tensor) -> Tensor:
 
 
 class Exclusions:
-    """Positions to skip in each lane. Lanes are asked for that many more, which are then dropped."""
+    """Positions to skip. A lane is asked for that many more entries, and these are dropped."""
 
     def __init__(self, work: Work, positions: Ragged) -> None:
         self._work = work

@@ -1,0 +1,1 @@
+"""Routes only translate between HTTP and the service."""

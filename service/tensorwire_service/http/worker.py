@@ -1,0 +1,114 @@
+"""One server process: its service, its queues and its life from warm-up to drain."""
+
+import asyncio
+import gc
+import signal
+import threading
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import fields
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+from tensorwire import _formats
+
+from ..catalog import OPS
+from ..kernels.cpu import blas, jit
+from ..service import Service
+from ..settings import Settings
+from ..work import Limits
+from .access import Access
+from .admission import Admission
+from .exchange import StallWatch
+from .logs import logger
+from .metrics import Metrics
+
+_TICK_SECONDS = 0.1
+_SWEEP_SECONDS = 30
+
+
+class Worker:
+    def __init__(self, settings: Settings, metrics_folder: Path | None) -> None:
+        self.settings = settings
+        limits = Limits(**{each.name: getattr(settings, each.name) + 0 for each in fields(Limits)})
+        self.service = Service(settings.data_dir, settings.threads_per_worker, limits)
+        self.admission = Admission(self.service, settings)
+        self.access = Access(settings)
+        self.metrics = Metrics(metrics_folder)
+        self.watch = StallWatch(settings.upload_timeout)
+        self.in_flight = 0
+        self.is_warm = self.is_draining = False
+        self._awaits_others = metrics_folder is not None
+        self._stopping = threading.Event()
+
+    def is_ready(self) -> bool:
+        """The next request may reach any worker, so at first all of them must be warm."""
+        if self.is_warm and self._awaits_others:
+            self.publish()
+            self._awaits_others = self.metrics.gauge("ready_workers") < self.settings.workers
+        return self.is_warm and not (self._awaits_others or self.is_draining)
+
+    def publish(self) -> None:
+        self.metrics.set_gauges(
+            {
+                "requests_in_flight": self.in_flight,
+                "queue_depth": self.admission.queue_depth,
+                "memory_bytes": self.admission.ledger.taken,
+                "memory_limit_bytes": self.admission.ledger.capacity,
+                "ready_workers": self.is_warm,
+            }
+        )
+
+    @asynccontextmanager
+    async def lifespan(self, _app: object) -> AsyncIterator[None]:
+        self._notice_signals()
+        await asyncio.to_thread(self.service.sweep)
+        background = threading.Thread(target=self._warm_up_and_tidy, name="tensorwire-upkeep")
+        background.start()
+        ticker = asyncio.create_task(self._tick())
+        try:
+            yield
+        finally:
+            ticker.cancel()
+            self._stopping.set()
+            await asyncio.to_thread(background.join)
+            self.admission.close()
+            self.service.close()
+
+    def _notice_signals(self) -> None:
+        """uvicorn stops the server; this only adds to its handlers."""
+        if threading.current_thread() is not threading.main_thread():
+            return
+        for number in (signal.SIGINT, signal.SIGTERM):
+            if callable(previous := signal.getsignal(number)):
+
+                def drain(*arguments: Any, previous: Any = previous) -> None:
+                    self.is_draining = True
+                    self.watch.drain()
+                    previous(*arguments)
+
+                signal.signal(number, drain)
+
+    async def _tick(self) -> None:
+        while True:
+            self.watch.sweep()
+            self.publish()
+            await asyncio.sleep(_TICK_SECONDS)
+
+    def _warm_up_and_tidy(self) -> None:
+        started = monotonic()
+        for format in _formats.READABLE.values():
+            _ = format.codec
+        for op in OPS.values():
+            op.attributes.model.model_rebuild()
+        blas.libraries()
+        jit.warm_up(self._stopping)
+        # The compiler leaves so many objects that each full collection would stall every request.
+        gc.collect()
+        gc.freeze()
+        self.is_warm = not self._stopping.is_set()
+        if self.is_warm:
+            logger.info("ready after %.1f s", monotonic() - started)
+        while not self._stopping.wait(_SWEEP_SECONDS):
+            self.service.sweep()
