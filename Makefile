@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: serve test lint generate check-deploy
+.PHONY: serve test lint generate bench stress check-deploy
 
 serve: .venv/.run
 	$(BIN)/tensorwire serve $(ARGS)
@@ -13,6 +13,13 @@ lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+bench: .venv/.bench
+	$(BIN)/python benchmarks/run.py $(ARGS)
+
+stress: .venv/.dev
+	FUZZ_SCALE=25 $(BIN)/pytest tests/http/test_fuzzing.py
+	$(BIN)/python benchmarks/stress.py $(ARGS)
 
 check-deploy: .venv/.dev
 	$(BIN)/pytest deploy/checks $(ARGS)
@@ -30,3 +37,7 @@ $(BIN)/pip:
 .venv/.dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@ .venv/.run
+
+.venv/.bench: .venv/.dev
+	$(BIN)/pip install --quiet --editable '.[dev,bench]'
+	touch $@

@@ -197,6 +197,7 @@ _ASYNC_REWRITES = [
     (r'\A""".*"""', '"""The asyncio client."""'),
     (r"^from \.(?=[ _])", "from .."),
     (r"^from \.\._generated\.sync_ops", "from .async_ops"),
+    (r"blocking_client\(.*\)", "httpx.Client()"),
     (r"^import time$", "import asyncio"),
     (r"time\.sleep", "await asyncio.sleep"),
     (r"\b(Client|Tables|Pipelines)\b", r"Async\1"),

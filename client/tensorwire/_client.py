@@ -12,6 +12,7 @@ from ._exchange import DEFAULT_URL, Endpoint, Exchange, ReplyBody
 from ._generated.sync_ops import Ops
 from ._info import TableInfo
 from ._pipeline import PlanLike
+from ._transport import blocking_client
 from ._values import Input, Value
 
 T = TypeVar("T")
@@ -38,7 +39,7 @@ class Client(Ops):
         http_client: httpx.Client | None = None,
     ) -> None:
         self._endpoint = Endpoint(url, api_key, timeout, retries)
-        self._http = http_client or httpx.Client()
+        self._http = http_client or blocking_client(self._endpoint.url)
         self._is_borrowed = http_client is not None
         self.tables = Tables(self)
         self.pipelines = Pipelines(self)
@@ -81,8 +82,9 @@ class Client(Ops):
                 reply = self._http.send(outgoing, stream=True)
                 try:
                     body = ReplyBody(reply)
-                    for piece in reply.iter_bytes():
-                        body.add(piece)
+                    if not body.is_whole:
+                        for piece in reply.iter_bytes():
+                            body.add(piece)
                 finally:
                     reply.close()
             except httpx.RequestError as cause:

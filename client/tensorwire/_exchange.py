@@ -4,6 +4,7 @@ import asyncio
 import json
 import random
 from collections.abc import AsyncIterator, Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
 
@@ -12,10 +13,12 @@ import numpy as np
 
 from ._errors import CODES, ServerError, TensorwireError, error, shown
 from ._requests import Request
+from ._transport import WHOLE_BODY
 
 T = TypeVar("T")
 
 DEFAULT_URL = "http://127.0.0.1:8000"
+_LONGEST_TARGET = 60_000
 _RETRIED_STATUSES = (429, 503)
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 30.0
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
@@ -39,8 +42,12 @@ class Endpoint:
         self.timeout = timeout
         self.retries = retries
         self._prefix = self.url.raw_path.partition(b"?")[0].rstrip(b"/")
+        # Parsing a URL takes as long as the rest of a tiny call.
+        self.url_of = lru_cache(maxsize=128)(self._url_of)
 
-    def url_of(self, target: str) -> httpx.URL:
+    def _url_of(self, target: str) -> httpx.URL:
+        if len(target) > _LONGEST_TARGET:
+            raise error("limit_exceeded", f"the query is over {_LONGEST_TARGET:,} characters long")
         return self.url.copy_with(raw_path=self._prefix + target.encode())
 
     def __str__(self) -> str:
@@ -67,10 +74,13 @@ class ReplyBody:
     """Collects a reply in the buffer that the result's arrays will view."""
 
     def __init__(self, reply: httpx.Response) -> None:
-        length = reply.headers.get("content-length", "")
-        is_known = length.isdigit() and "content-encoding" not in reply.headers
-        self.buffer: Any = np.empty(int(length), np.uint8).data if is_known else bytearray()
+        self.buffer: Any = reply.extensions.get(WHOLE_BODY)
+        self.is_whole = self.buffer is not None
         self._filled = 0
+        if not self.is_whole:
+            length = reply.headers.get("content-length", "")
+            is_known = length.isdigit() and "content-encoding" not in reply.headers
+            self.buffer = np.empty(int(length), np.uint8).data if is_known else bytearray()
 
     def add(self, piece: bytes) -> None:
         self.buffer[self._filled : self._filled + len(piece)] = piece

@@ -80,7 +80,8 @@ class Settings(BaseSettings):
 
     @model_validator(mode="after")
     def _check_access(self) -> Self:
-        if not (_is_loopback(self.host) or self.no_auth or self.keys("api") or self.keys("admin")):
+        keys = self.keys("api") + self.keys("admin")
+        if not (keys or self.no_auth or _is_loopback(self.host)):
             raise ValueError(
                 f"listening on {self.host} with no key would let anyone in: "
                 f"set {PREFIX}API_KEYS or {PREFIX}ADMIN_KEYS, or pass --no-auth"

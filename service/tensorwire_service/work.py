@@ -127,9 +127,13 @@ class Work(Budget):
         )
         self._run(task, sorted({0, *cuts, count}))
 
+    @staticmethod
+    def is_worth_splitting(cost: float) -> bool:
+        return cost >= SPLIT_COST
+
     def _parts(self, count: int, cost: float) -> int:
         self.spend(cost)
-        if cost < SPLIT_COST:
+        if not self.is_worth_splitting(cost):
             return 1
         threads = self.pool.threads
         # A few chunks a thread even out the load; a cap on their size keeps the time-out near.

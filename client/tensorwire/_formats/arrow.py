@@ -12,7 +12,7 @@ from .._errors import unreadable
 from .._ragged import Ragged
 from .._values import Value
 from .arrow_arrays import to_array
-from .arrow_columns import CELL_LAYOUT, arrow_errors, table_contents
+from .arrow_columns import CELL_LAYOUT, DENSE, arrow_errors, table_contents
 from .arrow_sizes import Inflation, file_messages
 from .contents import UNNAMED, Chunks, Contents, Entry, Outputs
 
@@ -77,12 +77,21 @@ def write(outputs: Outputs, budget: Budget) -> Chunks:
     rows = {len(value) if value.ndim else None for value in outputs.values()}
     in_cells = len(rows) > 1 or None in rows
     arrays = [(_cell if in_cells else to_array)(value, budget) for value in outputs.values()]
-    batch = pa.record_batch(arrays, names=list(outputs), metadata=CELL_LAYOUT if in_cells else None)
+    fields = [
+        pa.field(name, array.type, metadata=DENSE if _looks_ragged(value) else None)
+        for (name, value), array in zip(outputs.items(), arrays, strict=True)
+    ]
+    batch = pa.record_batch(arrays, pa.schema(fields, CELL_LAYOUT if in_cells else None))
     sink = _Sink()
     options = pa.ipc.IpcWriteOptions(allow_64bit=True)
     with pa.ipc.new_stream(sink, batch.schema, options=options) as writer:
         writer.write_batch(batch)
     return sink.chunks
+
+
+def _looks_ragged(value: Value) -> bool:
+    """An empty axis travels as a variable list, which on axis 1 would read back as ragged."""
+    return value.shape[1:2] == (0,)
 
 
 def _cell(value: Value, budget: Budget) -> Any:

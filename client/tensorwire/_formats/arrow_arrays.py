@@ -192,6 +192,9 @@ def to_array(value: Value, budget: Budget | None = None) -> Any:
     value = packed(value, budget)
     if value.ndim > 1:
         items = to_array(merge_batch(value), budget)
+        if not value.shape[1]:  # polars cannot read a fixed size of 0.
+            budget.reserve(8 * len(value), "the Arrow reply")
+            return pa.LargeListArray.from_arrays(to_array(np.zeros(len(value) + 1, INT64)), items)
         kind = pa.list_(items.type, value.shape[1])
         return pa.Array.from_buffers(kind, len(value), [None], children=[items])
     data = np.packbits(value, bitorder="little") if value.dtype.kind == "b" else value

@@ -10,11 +10,13 @@ import pyarrow as pa
 
 from .._budget import Budget
 from .._errors import TensorwireError, invalid_input, unreadable
+from .._ragged import Ragged
 from .._values import Value
 from .arrow_arrays import column_pieces, is_list, type_problem
 from .contents import Contents, Entry
 
 CELL_LAYOUT = {b"tensorwire.layout": b"cell"}
+DENSE = {b"tensorwire.dense": b"true"}
 
 
 @contextmanager
@@ -48,8 +50,14 @@ def table_contents(
     def pieces(position: int, budget: Budget) -> Iterator[Value]:
         with arrow_errors(format_name):
             chunks = map(_validated, chunks_of(position, budget))
-            kind = schema.field(position).type
-            yield from (_cell if in_cells else column_pieces)(chunks, kind, budget)
+            field = schema.field(position)
+            is_dense = DENSE.items() <= (field.metadata or {}).items()
+            for piece in (_cell if in_cells else column_pieces)(chunks, field.type, budget):
+                if is_dense and isinstance(piece, Ragged):
+                    if len(piece.values):
+                        raise invalid_input("tensorwire.dense marks only lists that are all empty")
+                    piece = piece.values.reshape(len(piece), *piece.values.shape)
+                yield piece
 
     def decoded_bytes(position: int) -> int:
         with arrow_errors(format_name):

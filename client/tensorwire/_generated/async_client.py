@@ -82,8 +82,9 @@ class AsyncClient(Ops):
                 reply = await self._http.send(outgoing, stream=True)
                 try:
                     body = ReplyBody(reply)
-                    async for piece in reply.aiter_bytes():
-                        body.add(piece)
+                    if not body.is_whole:
+                        async for piece in reply.aiter_bytes():
+                            body.add(piece)
                 finally:
                     await reply.aclose()
             except httpx.RequestError as cause:

@@ -274,8 +274,8 @@ class Ops:
         Args:
             keys: Integers, of rank 1.
             ids: Integers, in any shape or ragged.
-            missing: `raise` refuses an unknown id. `drop` leaves it out: rank-1 ids then give rank 1,
-                and a batch of rank 2 gives a ragged result.
+            missing: `raise` refuses an unknown id. `drop` leaves it out: rank-1 ids then give
+                rank 1, and a batch of rank 2 gives a ragged result.
         """
         return await self._call("lookup", {"keys": keys, "ids": ids}, {"missing": missing})
 
@@ -813,7 +813,7 @@ class MXNetOps:
 
         Args:
             data: (T, B, ...), or (B, T, ...) with `axis=1`.
-            sequence_length: (B,), each 0 or more; one over T masks nothing. Fractions are truncated.
+            sequence_length: (B,), each 0 or more; over T masks nothing. Fractions are truncated.
             use_sequence_length: Must be true exactly when `sequence_length` is given.
             value: What those steps become, truncated toward zero for integer data.
             axis: The time axis.

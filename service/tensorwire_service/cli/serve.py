@@ -60,6 +60,8 @@ def _serve(options: argparse.Namespace) -> None:
             for fault in failure.errors()
         )
         raise UsageError("; ".join(reasons)) from None
+    if settings.device == "cuda":
+        raise UsageError("--device cuda: this release has no CUDA kernels; use cpu")
     _check_listening(settings)
     _check_tls(settings)
 

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 from tensorwire._errors import (
     TensorwireError,
     about,
-    error,
     invalid_attribute,
     invalid_input,
     invalid_plan,
@@ -105,6 +104,8 @@ class _Binder:
                 bound[name] = self._source(name, sources[name])
             elif (key := name if name in self._entries else keys.get(name)) is not None:
                 bound[name] = self._read(key)
+        if self._contents.strict:
+            self._refuse_attributes()
         for name, declared in program.inputs.items():
             if declared.required and name not in bound:
                 bound[name] = self._read(self._stand_in(name), name)
@@ -152,9 +153,7 @@ class _Binder:
             raise missing_input(self._call.program, name, self._has())
         if len(keys) > 1 and not self._contents.ordered:
             raise invalid_input(f"safetensors has no order; give {name}={','.join(keys)[:200]}")
-        if not self._contents.strict:
-            return [self._read(key, name) for key in keys]
-        return [self._read(key, name) for key in self._entries if key not in self._call.attributes]
+        return [self._read(key, name) for key in keys]
 
     def _items(self, entry: Entry, name: str) -> list[Any]:
         assert entry.items
@@ -175,12 +174,14 @@ class _Binder:
         names = [key or "unnamed" for key in self._entries]
         return f"; the body has: {listed(names)}{self._contents.problems()}" if names else ""
 
+    def _refuse_attributes(self) -> None:
+        for key in self._entries:
+            if key in self._call.attributes and key not in self._claimed:
+                raise invalid_input(f"{label(key)} is an attribute, so it goes in the query")
+
     def _refuse_unused(self) -> None:
         inputs = self._call.program.inputs
         for key in self._entries:
-            if key in self._call.attributes and key not in self._claimed:
-                detail = f"{label(key)} is an attribute, so it goes in the query: ?{key[:80]}=..."
-                raise error("invalid_input", detail)
             if key not in self._claimed:
                 subject = f"{label(key)}{suggestion(key, inputs)}" if key else "the body's tensor"
                 raise invalid_input(f"{subject} is not used; the inputs are: {listed(inputs)}")

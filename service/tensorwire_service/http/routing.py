@@ -101,6 +101,7 @@ class _Gate:
         worker = self._worker
         exchange = Exchange(scope, receive, send, worker.watch, Claim(worker.admission.ledger))
         is_counted = exchange.path not in _UNCOUNTED
+        worker.requests += is_counted
         worker.in_flight += is_counted
         try:
             failure = await self._attempt(exchange)

@@ -13,6 +13,7 @@ from typing import Any
 
 from tensorwire import _formats
 
+from .. import allocator
 from ..catalog import OPS
 from ..kernels.cpu import blas, jit
 from ..service import Service
@@ -25,6 +26,7 @@ from .logs import logger
 from .metrics import Metrics
 
 _TICK_SECONDS = 0.1
+_IDLE_SECONDS = 0.5
 _SWEEP_SECONDS = 30
 
 
@@ -37,7 +39,7 @@ class Worker:
         self.access = Access(settings)
         self.metrics = Metrics(metrics_folder)
         self.watch = StallWatch(settings.upload_timeout)
-        self.in_flight = 0
+        self.requests = self.in_flight = 0
         self.is_warm = self.is_draining = False
         self._awaits_others = metrics_folder is not None
         self._stopping = threading.Event()
@@ -63,8 +65,9 @@ class Worker:
     @asynccontextmanager
     async def lifespan(self, _app: object) -> AsyncIterator[None]:
         self._notice_signals()
+        allocator.keep_freed_memory()
         await asyncio.to_thread(self.service.sweep)
-        background = threading.Thread(target=self._warm_up_and_tidy, name="tensorwire-upkeep")
+        background = threading.Thread(target=self._upkeep, name="tensorwire-upkeep")
         background.start()
         ticker = asyncio.create_task(self._tick())
         try:
@@ -96,19 +99,29 @@ class Worker:
             self.publish()
             await asyncio.sleep(_TICK_SECONDS)
 
-    def _warm_up_and_tidy(self) -> None:
+    def _upkeep(self) -> None:
+        self._warm_up()
+        requests, swept = None, monotonic()
+        while not self._stopping.wait(_IDLE_SECONDS):
+            if requests == self.requests and not self.in_flight:
+                allocator.return_freed_memory()
+            requests = self.requests
+            if monotonic() - swept > _SWEEP_SECONDS:
+                self.service.sweep()
+                swept = monotonic()
+
+    def _warm_up(self) -> None:
         started = monotonic()
         for format in _formats.READABLE.values():
             _ = format.codec
         for op in OPS.values():
             op.attributes.model.model_rebuild()
         blas.libraries()
+        # There are so many lasting objects that each full collection would stall every request.
+        gc.freeze()
         jit.warm_up(self._stopping)
-        # The compiler leaves so many objects that each full collection would stall every request.
         gc.collect()
         gc.freeze()
         self.is_warm = not self._stopping.is_set()
         if self.is_warm:
             logger.info("ready after %.1f s", monotonic() - started)
-        while not self._stopping.wait(_SWEEP_SECONDS):
-            self.service.sweep()

@@ -5,13 +5,13 @@ from math import prod
 
 import numpy as np
 
-from tensorwire._dtypes import Shape, Tensor
+from tensorwire._dtypes import BOOL, Shape, Tensor
 from tensorwire._errors import invalid_attribute, invalid_input
 from tensorwire._numbers import Scalar
 from tensorwire._ragged import Ragged
 from tensorwire._values import Value
 
-from ..kernels.cpu.elementwise import contiguous
+from ..kernels.cpu.elementwise import contiguous, copied, extent
 from ..kernels.cpu.segments import Segments, even_offsets
 from ..work import Work
 from ._operands import as_tensor, entries, scalar_as
@@ -54,6 +54,10 @@ class Along:
     @cached_property
     def segments(self) -> Segments:
         data, inner = contiguous(self._work, self._entries), prod(self.after)
+        if data.dtype == BOOL and data.size and extent(self._work, data.view(np.uint8))[1] > 1:
+            data = copied(
+                self._work, data.view(np.uint8), BOOL
+            )  # Pillow, for one, saves true as 255.
         if self.size is None:
             assert self._offsets is not None
             return Segments(data.reshape(len(data), inner), self._offsets)

@@ -29,8 +29,8 @@ def lookup(
     Args:
         keys: Integers, of rank 1.
         ids: Integers, in any shape or ragged.
-        missing: `raise` refuses an unknown id. `drop` leaves it out: rank-1 ids then give rank 1,
-            and a batch of rank 2 gives a ragged result.
+        missing: `raise` refuses an unknown id. `drop` leaves it out: rank-1 ids then give
+            rank 1, and a batch of rank 2 gives a ragged result.
     """
     if keys.ndim != 1:
         raise invalid_input("<keys> must have rank 1")

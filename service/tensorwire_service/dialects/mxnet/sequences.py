@@ -61,7 +61,7 @@ def mask(
 
     Args:
         data: (T, B, ...), or (B, T, ...) with `axis=1`.
-        sequence_length: (B,), each 0 or more; one over T masks nothing. Fractions are truncated.
+        sequence_length: (B,), each 0 or more; over T masks nothing. Fractions are truncated.
         use_sequence_length: Must be true exactly when `sequence_length` is given.
         value: What those steps become, truncated toward zero for integer data.
         axis: The time axis.

@@ -42,6 +42,8 @@ def attempt(
     table, indices = dense(inputs[0]["x"]), inputs[0]["indices"]
     if table is None or not table.ndim or getattr(indices, "ndim", 0) != 2:
         return None
+    if table.dtype.kind == "b":  # Kernels need booleans as 0 and 1, which only `Along` sees to.
+        return None
     if gather.attributes["axis"] not in (0, -table.ndim):
         return None
     if reduce.attributes["axis"] not in (1, -table.ndim):

@@ -15,6 +15,7 @@ from .gather import take
 from .segments import Segments, cut
 
 TILE_ITEMS = 1 << 16
+TILE_ROWS = 64
 
 
 class Weights(NamedTuple):
@@ -38,12 +39,12 @@ def reduce_bags(
     dtype, inner = weights.product_dtype, prod(weights.product_shape)
     wide = sums.accumulator(dtype, how == "mean") if adding else dtype
     tile_rows = max(TILE_ITEMS // inner, 1)
-    pieces = cut(work, bags.offsets, max(tile_rows, 64))
+    pieces = cut(work, bags.offsets, max(tile_rows, TILE_ROWS))
     offsets = bags.offsets if pieces is None else pieces.offsets
     partial = work.empty((len(offsets) - 1, inner), wide)
     cuts = offsets.searchsorted(np.arange(0, len(rows), tile_rows))
     bounds = np.unique([0, *cuts.tolist(), len(partial)]).tolist()
-    work.reserve(work.pool.threads * min(len(rows), 2 * max(tile_rows, 64)) * inner * 16)
+    work.reserve(work.pool.threads * min(len(rows), 2 * max(tile_rows, TILE_ROWS)) * inner * 16)
 
     def task(start: int, stop: int) -> None:
         for first, end in zip(bounds[start:stop], bounds[start + 1 :], strict=False):

@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorwire._dtypes import DType, Shape, Tensor
 
-from ...work import SPLIT_COST, Work
+from ...work import Work
 
 _BITS = {size: np.dtype(f"i{size}") for size in (1, 2, 4, 8)}
 _ENOUGH_SLABS = 16
@@ -16,7 +16,7 @@ _ENOUGH_SLABS = 16
 
 def split_slabs(work: Work, task: Callable[[Any], None], shape: Shape, cost: float) -> None:
     """Call task(index) with indices that together cover an array of this shape."""
-    if cost < SPLIT_COST or not shape:
+    if not (shape and work.is_worth_splitting(cost)):
         work.spend(cost)
         task(...)
         return

@@ -7,15 +7,15 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from tensorwire._dtypes import BFLOAT16, FLOAT16, FLOAT32, DType, Tensor, is_half
+from tensorwire._dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, DType, Tensor, is_half
 
 from ...work import Work
 from .elementwise import contiguous, copied
 from .intrinsics import I32, intrinsic
 from .jit import Items, ItemsOut, kernel
 
-# A kernel that computes in floats reads these integer types as the halves that they stand for.
-_STAND_INS = {FLOAT16: np.dtype(np.uint16), BFLOAT16: np.dtype(np.int16)}
+# A kernel that computes in floats reads the 16-bit integers as the halves that they stand for.
+_STAND_INS = {FLOAT16: np.dtype(np.uint16), BFLOAT16: np.dtype(np.int16), BOOL: np.dtype(np.int8)}
 _F32 = ir.FloatType()
 
 

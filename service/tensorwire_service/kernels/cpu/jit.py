@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import random
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
@@ -102,12 +103,14 @@ def helper(function: F) -> F:
 
 def warm_up(stop: threading.Event) -> None:
     """Build what float32 and int64 requests need."""
-    for each in KERNELS:
-        for dtypes in each.warm_dtypes():
-            # The pause lets a request that needs another kernel take the lock.
-            if stop.wait(0.001):
-                return
-            each.compile(dtypes)
+    builds = [(each, dtypes) for each in KERNELS for dtypes in each.warm_dtypes()]
+    # Workers that start together then mostly compile different kernels, and load the rest.
+    random.shuffle(builds)
+    for each, dtypes in builds:
+        # The pause lets a request that needs another kernel take the lock.
+        if stop.wait(0.001):
+            return
+        each.compile(dtypes)
 
 
 @cache

@@ -13,7 +13,7 @@ from .elementwise import flat_bits
 from .jit import Counts, Items, ItemsOut, kernel
 
 NO_ROWS = np.empty(0, INT64)
-_COLUMN_GROUP = 256
+COLUMN_GROUP = 256
 _TRANSPOSE_TILE = 32
 
 
@@ -77,13 +77,13 @@ def split_tiles(
     work: Work, task: Callable[[int, int, int, int], None], offsets: Tensor, inner: int, cost: int
 ) -> None:
     """Call task(first segment, end, first column, end), at `cost` an item."""
-    count, groups = len(offsets) - 1, inner // _COLUMN_GROUP
+    count, groups = len(offsets) - 1, inner // COLUMN_GROUP
     if groups <= count:
         work.split_segments(lambda start, stop: task(start, stop, 0, inner), offsets, inner * cost)
         return
 
     def columns(start: int, stop: int) -> None:
-        task(0, count, start * _COLUMN_GROUP, inner if stop == groups else stop * _COLUMN_GROUP)
+        task(0, count, start * COLUMN_GROUP, inner if stop == groups else stop * COLUMN_GROUP)
 
     work.split(columns, groups, (int(offsets[-1]) + count) * inner * cost)
 

@@ -1,0 +1,91 @@
+"""Times rivals in turn, so that a busy moment slows them all alike."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tensorwire import Ragged
+
+THREADS = 2
+US = "tensorwire"
+# OpenMP, OpenBLAS and ONNX Runtime spin for a while after a call, which would slow the next rival.
+_SETTLE_SECONDS = {"faiss": 0.15, "NumPy (BLAS)": 0.15, "PyTorch": 0.03, "ONNX Runtime": 0.06}
+
+
+@dataclass
+class Case:
+    name: str
+    calls: Mapping[str, Callable[[], Any]]
+    # The least traffic that the op needs, for its share of the memory bandwidth.
+    nbytes: int = 0
+    target: float | None = None
+    # What must agree between rivals, where that is less than the whole result.
+    essence: Callable[[Any], Any] = lambda result: result
+    tolerance: float = 0
+    group: str = ""
+
+
+@dataclass
+class Result:
+    case: Case
+    seconds: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def fastest_peer(self) -> str:
+        return min((name for name in self.seconds if name != US), key=self.seconds.__getitem__)
+
+    @property
+    def ratio(self) -> float:
+        return self.seconds[self.fastest_peer] / self.seconds[US]
+
+
+def _arrays(result: Any) -> list[np.ndarray]:
+    if isinstance(result, Ragged):
+        return [result.values]
+    if isinstance(result, tuple | list):
+        return [array for part in result for array in _arrays(part)]
+    return [np.asarray(result)]
+
+
+def _check_agreement(case: Case) -> None:
+    ours = _arrays(case.essence(case.calls[US]()))
+    for name, call in case.calls.items():
+        for got, want in zip(ours, _arrays(case.essence(call())), strict=True):
+            if got.shape != want.shape or not np.array_equal(got, want, equal_nan=True):
+                message = f"{case.name}: {name} disagrees"
+                np.testing.assert_allclose(
+                    got, want, case.tolerance, case.tolerance, err_msg=message
+                )
+
+
+def measure(case: Case, rounds: int, seconds_a_turn: float = 0.03) -> Result:
+    """The median over rounds. In a turn, a rival runs once to warm up and then is timed."""
+    _check_agreement(case)
+    samples: dict[str, list[float]] = {name: [] for name in case.calls}
+    for _ in range(rounds):
+        for name, call in case.calls.items():
+            first = _time(call)
+            count = min(max(int(seconds_a_turn / first), 1), 300)
+            samples[name].append(
+                first if first > 0.3 else statistics.median(_time(call) for _ in range(count))
+            )
+            time.sleep(_SETTLE_SECONDS.get(name, 0))
+    return Result(case, {name: statistics.median(times) for name, times in samples.items()})
+
+
+def _time(call: Callable[[], Any]) -> float:
+    started = time.perf_counter()
+    call()
+    return time.perf_counter() - started
+
+
+def memory_bandwidth() -> float:
+    """Bytes a second that THREADS threads read from memory, by NumPy's vectorised max."""
+    parts = np.ones((THREADS, 1 << 26), np.int32)
+    with ThreadPoolExecutor(THREADS) as pool:
+        return parts.nbytes / min(_time(lambda: list(pool.map(np.max, parts))) for _ in range(9))

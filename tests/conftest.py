@@ -1,0 +1,80 @@
+import os
+
+import httpx
+import pytest
+from hypothesis import HealthCheck, Phase, settings
+
+from support.servers import Server
+from tensorwire import Client
+from tensorwire_service import Embedded, work
+from tensorwire_service.engine.fusion import matmul_topk
+from tensorwire_service.kernels.cpu import bags, extremes, products, segments, sorting, sums, topk
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    # The inputs are small already, and shrinking one can take minutes.
+    phases=[Phase.explicit, Phase.generate],
+    report_multiple_bugs=False,
+    deadline=None,
+    max_examples=int(os.environ.get("EXAMPLES", "120")),
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+# With these, inputs of a dozen entries take every path that is meant for millions.
+TINY_THRESHOLDS = [
+    (work, "SPLIT_COST", 8),
+    (sorting, "BATCH_ITEMS", 8),
+    (sorting, "SHARED_LANE", 3),
+    (topk, "HEAP_SHARE", 1),
+    (topk, "LONGEST_PIECE", 3),
+    (extremes, "PIECE_ITEMS", 4),
+    (extremes, "PIECE_ROWS", 2),
+    (extremes, "SWEEP_COLUMNS", 2),
+    (sums, "SWEEP_COLUMNS", 2),
+    (segments, "COLUMN_GROUP", 1),
+    (bags, "TILE_ITEMS", 4),
+    (bags, "TILE_ROWS", 2),
+    (products, "TILE_ITEMS", 4),
+    (products, "TILE_SIDE", 2),
+    (matmul_topk, "LEAST_SAVING", 0),
+]
+
+
+@pytest.fixture
+def local(tmp_path):
+    with Embedded(tmp_path / "data", threads=3) as embedded:
+        yield embedded
+
+
+@pytest.fixture(params=["usual thresholds", "tiny thresholds"])
+def tw(request, local, monkeypatch):
+    if request.param == "tiny thresholds":
+        for module, name, value in TINY_THRESHOLDS:
+            monkeypatch.setattr(module, name, value)
+    return local
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    with Server(tmp_path_factory.mktemp("server")) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def http(server):
+    with httpx.Client(base_url=server.url, timeout=120) as client:
+        yield client
+
+
+@pytest.fixture(scope="session")
+def remote(server):
+    with Client(server.url) as client:
+        yield client
+
+
+@pytest.fixture(params=["embedded", "remote"])
+def either(request):
+    return request.getfixturevalue("local" if request.param == "embedded" else "remote")

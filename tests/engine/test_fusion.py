@@ -1,0 +1,136 @@
+"""Each rule against the same plan with its intermediate kept as an output, which stops fusion."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from support.checks import assert_same
+from support.strategies import indices, raggeds, shapes, sizes, tensors
+from tensorwire import Pipeline, Ragged, TensorwireError, column
+from tensorwire._dtypes import DTYPES
+from tensorwire_service.engine.plan import Plan
+from tensorwire_service.engine.program import Fusion
+from tensorwire_service.work import Limits
+
+
+def is_fused(p):
+    return any(
+        isinstance(node, Fusion) for node in Plan(p.to_dict(), Limits()).program({}).schedule
+    )
+
+
+def assert_fusion_changes_nothing(tw, p, intermediates, **inputs):
+    def outcome():
+        try:
+            return tw.run(p, **inputs)
+        except TensorwireError as failure:
+            return failure.code, failure.detail
+
+    assert is_fused(p)
+    fused = outcome()
+    p.output(**intermediates)
+    assert not is_fused(p)
+    plain = outcome()
+    if isinstance(plain, tuple):
+        assert fused == plain
+    else:
+        assert_same(fused, {name: plain[name] for name in fused}, "value")
+
+
+@given(
+    st.sampled_from(["sum", "mean", "max", "min"]),
+    st.sampled_from(["none", "each", "swapped", "gathered", "number", "columns", "rows", "wrong"]),
+    shapes(0, 2),
+    st.booleans(),
+    st.data(),
+)
+def test_gather_then_reduce(tw, how, weighting, element, is_ragged, data):
+    table = data.draw(tensors((6, *element), tame=True))
+    lengths = data.draw(st.lists(sizes, max_size=4)) if is_ragged else [data.draw(sizes)] * 3
+    # With two gathers at fault, either may be the one that is named.
+    margin = weighting != "gathered" and data.draw(st.sampled_from([0, 0, 0, 1]))
+    ids = data.draw(indices(sum(lengths), 6, margin))
+    ids = Ragged.from_lengths(ids, lengths) if is_ragged else ids.reshape(3, lengths[0])
+    ones = (1,) * len(element)
+    weights = data.draw(
+        {
+            "number": st.sampled_from([2, 0.5]),
+            "columns": tensors(element, tame=True),
+            "rows": tensors((len(lengths), 1, *ones), tame=True),
+            "gathered": tensors((6, *ones), tame=True),
+            "wrong": tensors((9,), tame=True),
+        }.get(weighting, raggeds(ones, tame=True, lengths=lengths))
+    )
+    p, inputs = Pipeline(), {"table": table, "ids": ids}
+    terms = rows = p.gather(p.input("table"), p.input("ids"))
+    if weighting != "none":
+        inputs["weights"], factor = weights, p.input("weights")
+        factor = p.gather(factor, p.input("ids")) if weighting == "gathered" else factor
+        terms = p.multiply(factor, rows) if weighting == "swapped" else p.multiply(rows, factor)
+    options = {} if how == "sum" else {"fill": data.draw(st.sampled_from([1, 1, None]))}
+    axis = data.draw(st.sampled_from([1, 1, 1, -1]))
+    p.output(out=getattr(p, how)(terms, axis=axis, keepdims=data.draw(st.booleans()), **options))
+    assert_fusion_changes_nothing(tw, p, {"terms": terms}, **inputs)
+
+
+@given(
+    tensors((5, 3), tame=True) | tensors((3,), tame=True) | raggeds((3,), tame=True),
+    st.sampled_from([0, 1, 9, 300]).flatmap(lambda n: tensors((n, 3), tame=True)),
+    st.integers(0, 6),
+    st.booleans(),
+    st.booleans(),
+    st.data(),
+)
+def test_matmul_then_topk(tw, queries, table, k, largest, transpose, data):
+    p, inputs = Pipeline(), {"queries": queries, "table": table if transpose else table.T}
+    scores = p.matmul(p.input("queries"), p.input("table"), transpose_y=transpose)
+    if data.draw(st.booleans()):
+        lengths = [data.draw(sizes) for _ in range(5)]
+        inputs["seen"] = Ragged.from_lengths(data.draw(indices(sum(lengths), len(table))), lengths)
+    best = p.topk(scores, p.input("seen") if "seen" in inputs else None, k=k, largest=largest)
+    p.output(values=best.values, indices=best.indices)
+    assert_fusion_changes_nothing(tw, p, {"scores": scores}, **inputs)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16", "float64"])
+@pytest.mark.parametrize("queries", [1, 32, 600])
+def test_matmul_then_topk_over_many_tiles(local, dtype, queries):
+    rng = np.random.default_rng(5)
+    table = rng.normal(size=(20_000, 32)).astype(DTYPES[dtype])
+    table[7], table[11_000] = np.nan, table[3]
+    p = Pipeline()
+    scores = p.matmul(p.input("q"), p.input("table"), transpose_y=True)
+    best = p.topk(scores, rng.integers(0, 20_000, (queries, 5)), k=10)
+    p.output(values=best.values, indices=best.indices)
+    assert_fusion_changes_nothing(local, p, {"scores": scores}, q=table[:queries], table=table)
+
+
+def peak_memory(call):
+    call()
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+def test_neither_rule_builds_its_intermediate_or_widens_the_table(local, dtype):
+    rng = np.random.default_rng(6)
+    table = rng.normal(size=(200_000, 64)).astype(DTYPES[dtype])
+    local.tables.put("items", table)
+    p = Pipeline()
+    p.output(best=p.topk(p.matmul(p.input("q"), column("items"), transpose_y=True), k=10).indices)
+    assert peak_memory(lambda: local.run(p, q=table[:256])) < table.nbytes / 2
+
+    ids = Ragged.from_lengths(rng.integers(0, len(table), 400_000), [399_990, 0, 10])
+    weights = Ragged(np.ones((400_000, 1), np.float32), ids.offsets)
+    p = Pipeline()
+    plain, weighted = (p.gather(column("items"), p.input("ids")) for _ in range(2))
+    weighted = p.multiply(weighted, p.input("weights"))
+    p.output(mean=p.mean(plain, axis=1), best=p.max(weighted, axis=1, fill=0))
+    assert peak_memory(lambda: local.run(p, ids=ids, weights=weights)) < table.nbytes / 2

@@ -1,0 +1,138 @@
+import numpy as np
+import pytest
+
+from support.checks import assert_same, refused
+from tensorwire import Pipeline, Ragged
+from tensorwire_service.engine.plan import Plan
+from tensorwire_service.service import Service
+from tensorwire_service.work import Limits, Work
+
+
+def step(id, op, attrs=None, **inputs):
+    return {"id": id, "op": op, "inputs": inputs, "attrs": attrs or {}}
+
+
+def plan(*steps, outputs=None, **more):
+    return {"steps": list(steps), "outputs": outputs or {"out": steps[-1]["id"]}, **more}
+
+
+def test_only_named_outputs_return_in_order(either):
+    document = plan(
+        step("best", "topk", {"k": "$k"}, x="x"),
+        step("parts", "unstack", x="best.values"),
+        step("joined", "concat", xs=["parts.out1", [9.0], "parts.out0"]),
+        step("half", "multiply", x="joined.out", y=0.5),
+        outputs={"z": "half", "a": "best.indices", "same": "x"},
+        params={"k": 1},
+    )
+    x = np.float32([[1, 4, 2], [8, 6, 7]])
+    want = {"z": np.array([4, 4.5, 2]), "a": np.array([[1], [0]]), "same": x}
+    assert_same(either.run(document, x=x), want)
+    assert either.run(document, {"k": 2}, x=x)["a"].tolist() == [[1, 2], [0, 2]]
+
+
+def test_the_builder_keeps_literals_exact_and_numbers_weak(either):
+    p = Pipeline()
+    x = p.input("x")
+    p.output(
+        weak=p.add(p.multiply(x, p.input("scale")), float("-inf")),
+        shaped=p.reshape(x, [p.param("rows", 2), -1]),
+        padded=p.unpack(Ragged.from_rows([[1], []], "float16"), padding_value=float("nan")).data,
+        long=p.sum(np.full(3000, 2**53 + 1, np.uint64), axis=p.param("axis")),
+    )
+    want = {
+        "weak": np.float32([-np.inf] * 2),
+        "shaped": np.float32([[1], [2]]),
+        "padded": np.float16([[1], [np.nan]]),
+        "long": np.array(3000 * (2**53 + 1) % 2**64, np.uint64),
+    }
+    assert_same(either.run(p, {"axis": None}, x=np.float32([1, 2]), scale=2.5), want, "value")
+
+
+def test_the_builder_refuses_misuse():
+    p = Pipeline()
+    with refused("invalid_plan", "another Pipeline"):
+        p.sort(Pipeline().input("x"))
+    with refused("invalid_plan", "choose one"):
+        p.sort(p.topk(p.input("x"), k=1))
+
+
+FAILS_AT_RUN_TIME = step("first", "gather", x="x", indices=[99])
+
+
+@pytest.mark.parametrize(
+    ("second", "code", "words"),
+    [
+        (step("b", "topkk", x="x"), "invalid_plan", ["step b", "did you mean topk"]),
+        (step("b", "topk", {"kk": 1}, x="x"), "invalid_attribute", ["step b (topk)", "kk"]),
+        (step("b", "topk", {"k": "5"}, x="x"), "invalid_attribute", ["step b", "integer"]),
+        (step("b", "topk", x="x"), "invalid_attribute", ["step b", "k is required"]),
+        (
+            step("b", "argmax", {"axis": "$a"}, x="x"),
+            "invalid_attribute",
+            ["step b", "parameter a"],
+        ),
+        (step("b", "sort", x="frist"), "invalid_plan", ["step b", "did you mean first"]),
+        (step("b", "sort", x="b"), "invalid_plan", ["step b", "does not come before"]),
+        (step("b", "sort", x="first.values"), "invalid_plan", ["step b", "no output values"]),
+        (step("b", "sort", x="x", axis=0), "invalid_plan", ["step b", "goes in attrs"]),
+        (step("b", "gather", x="x"), "invalid_plan", ["step b", "indices is missing"]),
+        (step("b", "sort", x=[1, None]), "invalid_input", ["step b", "null"]),
+        (step("b", "sort", x="@absent.x"), "not_found", ["step b", "table absent"]),
+        (step("b", "sort", x="@../x"), "invalid_input", ["step b", "no table name"]),
+        (step("b", "topk", {"k": 1}, x="x"), "invalid_plan", ["output out", "b.values, b.indices"]),
+        (step("first", "sort", x="x"), "invalid_plan", ["two steps", "first"]),
+        (step("a.b", "sort", x="x"), "invalid_plan", ["'a.b'", "no dot"]),
+        ({"id": "b", "op": "sort", "input": {}}, "invalid_plan", ["step b", "input is not one of"]),
+    ],
+)
+def test_the_whole_plan_is_checked_before_any_step_runs(either, second, code, words):
+    with refused(code, *words):
+        either.run(plan(FAILS_AT_RUN_TIME, second), x=[1, 2])
+
+
+def test_an_error_at_run_time_names_its_step(either):
+    with refused(
+        "invalid_attribute", "step best (topk): k=12 exceeds the 10 entries on axis 1 of x"
+    ):
+        either.run(
+            plan(step("best", "topk", {"k": 12}, x="x"), outputs={"v": "best.values"}),
+            x=np.ones((4, 10)),
+        )
+    with refused("invalid_plan", "step b", "parts gave no output out2"):
+        either.run(plan(step("parts", "unstack", x="x"), step("b", "sum", x="parts.out2")), x=[1])
+    for stray in ({"params": {"kk": 1}}, {"y": [1]}):
+        with refused("invalid_attribute", "the plan has no"):
+            either.run(plan(step("a", "sort", x="x")), stray.pop("params", None), x=[1], **stray)
+
+
+def test_stored_pipelines(either):
+    document = plan(step("a", "sort", {"descending": "$down"}, x="x"), params={"down": False})
+    either.pipelines.put("order", document)
+    assert either.pipelines.get("order") == document
+    assert "order" in either.pipelines.list()
+    assert either.run("order", {"down": True}, x=[1, 2])["out"].tolist() == [2, 1]
+    with refused("invalid_attribute", "descending"):
+        either.pipelines.put("order", document | {"params": {"down": "yes"}})
+    either.pipelines.put("order", plan(step("a", "sum", x="x")))
+    assert either.run("order", x=[1, 2])["out"] == 3
+    either.pipelines.delete("order")
+    for call in (either.run, either.pipelines.get, either.pipelines.delete):
+        with refused("not_found", "no pipeline order"):
+            call("order")
+
+
+def test_intermediates_count_against_the_budget_until_their_last_use(tmp_path):
+    x = np.zeros(100_000)
+    service = Service(tmp_path, 1, Limits(max_request_bytes=3.5 * x.nbytes))
+
+    def run(document):
+        program = Plan(document, service.limits).program({})
+        return service.execute(program, {"s0": x}, Work(service.pool, service.limits))
+
+    steps = [step(f"s{i + 1}", "add", x=f"s{i}", y=1) for i in range(20)]
+    assert run(plan(*steps))["out"][0] == 20
+    with refused("limit_exceeded", "step s4 (add)", "max_request_bytes"):
+        run(plan(*steps, outputs={f"o{i}": f"s{i}" for i in (1, 2, 3, 20)}))
+    views = [step(f"v{i}", "reshape", {"shape": [-1, 2]}, x="s1") for i in range(9)]
+    assert len(run(plan(steps[0], *views, outputs={f"o{i}": f"v{i}" for i in range(9)}))) == 9

@@ -1,0 +1,45 @@
+"""No input causes a 500, a crash or a hang. `make stress` runs these for much longer."""
+
+import os
+import random
+import subprocess
+import sys
+
+import httpx
+import pytest
+
+from support import fuzzing
+from support.servers import Server
+
+SCALE = int(os.environ.get("FUZZ_SCALE", "1"))
+
+
+@pytest.fixture(scope="module")
+def target(tmp_path_factory):
+    flags = ["--max-request-bytes", "256MiB", "--max-table-bytes", "64MiB", "--no-access-log"]
+    with Server(tmp_path_factory.mktemp("fuzz"), *flags) as server:
+        yield server
+
+
+def test_mutated_requests(target):
+    samples, statuses = fuzzing.files(), set()
+    with httpx.Client(base_url=target.url, timeout=60) as http:
+        for seed in range(4000 * SCALE):
+            request = fuzzing.request(random.Random(seed), samples)
+            try:
+                status = http.request(**request).status_code
+            except httpx.TransportError as failure:
+                pytest.fail(f"seed {seed}: {failure!r}")
+            assert status < 500, f"seed {seed}: {target.records()[-1].get('exception')}"
+            statuses.add(status)
+    assert statuses >= {200, 400, 413, 422}
+
+
+def test_the_openapi_schema_with_schemathesis(target, tmp_path):
+    checks = "not_a_server_error,status_code_conformance,content_type_conformance"
+    command = [sys.executable, "-m", "schemathesis.cli", "run", f"{target.url}/openapi.json"]
+    options = ["--checks", f"{checks},response_schema_conformance", "--seed", "1"]
+    options += ["--max-examples", str(3 * SCALE), "--suppress-health-check", "all"]
+    options += ["--phases", "examples,fuzzing" + ",coverage" * (SCALE > 1), "--no-shrink"]
+    done = subprocess.run([*command, *options], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-2000:]

@@ -1,0 +1,127 @@
+"""Real sizes, on both sides of each block, batch, piece and thread threshold."""
+
+import numpy as np
+import pytest
+
+from support.checks import assert_same, refused
+from support.strategies import filled
+from tensorwire import Ragged
+from tensorwire._dtypes import DTYPES, is_float
+from tensorwire_service import Embedded
+
+PATTERNS = ["random", "hostile", "rising", "falling", "constant", "clustered"]
+
+
+def patterned(pattern, shape, dtype):
+    rng, dtype = np.random.default_rng(1), DTYPES[dtype]
+    if pattern == "hostile":
+        return np.where(rng.random(shape) < 0.01, filled(rng, shape, dtype), np.ones((), dtype))
+    bits = np.dtype(f"i{dtype.itemsize}")
+    if pattern == "clustered":  # Keys that differ only in bits that packing drops.
+        x = (np.ones((), dtype).view(bits) + rng.integers(0, 100, shape, bits)).view(dtype)
+        x[..., 0] = -np.inf if is_float(dtype) else np.iinfo(dtype).min
+        return x
+    x = rng.normal(size=shape) if is_float(dtype) else rng.integers(-(2**63), 2**63, shape)
+    x = x.astype(dtype)
+    if pattern == "constant":
+        return np.full(shape, x.flat[0])
+    order = stable_order(x, pattern == "falling")
+    return x if pattern == "random" else np.take_along_axis(x, order, -1)
+
+
+def stable_order(x, descending):
+    with np.errstate(invalid="ignore"):
+        keys = x.astype(float) if is_float(x.dtype) else x
+    if not descending:
+        return np.argsort(keys, kind="stable")
+    return x.shape[-1] - 1 - np.argsort(keys[..., ::-1], kind="stable")[..., ::-1]
+
+
+def check_ordering(tw, x, ks):
+    for descending in (False, True):
+        order = stable_order(x, descending)
+        ordered = np.take_along_axis(x, order, -1)
+        assert_same(tw.argsort(x, descending=descending), order)
+        assert_same(tw.sort(x, descending=descending), ordered, "value")
+        for k in ks:
+            assert_same(tw.topk(x, k=k, largest=descending), [ordered[:, :k], order[:, :k]])
+    with np.errstate(invalid="ignore"):
+        exact = x.astype(float) if is_float(x.dtype) else x
+    assert_same(tw.argmax(x, axis=1), exact.argmax(1))
+    assert_same(tw.argmin(x.T, axis=0), exact.argmin(1))
+
+
+@pytest.mark.parametrize("pattern", PATTERNS)
+@pytest.mark.parametrize("dtype", ["float32", "int64", "float64", "bfloat16", "uint8", "int16"])
+def test_ordering_around_the_block_and_packing_sizes(local, pattern, dtype):
+    for length in (63, 64, 65, 129, 512, 513, 2048, 2049, 65_537):
+        ks = {1, length // 32, length // 32 + 1, min(length, 50)}
+        check_ordering(local, patterned(pattern, (3, length), dtype), ks)
+
+
+@pytest.mark.parametrize("pattern", ["random", "hostile", "clustered"])
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+@pytest.mark.parametrize("shape", [(1, (1 << 20) + 77), (700, 1000), (100_000, 3)])
+def test_ordering_split_over_threads(local, pattern, dtype, shape):
+    check_ordering(local, patterned(pattern, shape, dtype), [2])
+
+
+def test_ordering_of_very_unequal_sequences(local):
+    rng = np.random.default_rng(2)
+    lengths = [*rng.integers(0, 200, 2000), 300_000, 0, 1]
+    x = Ragged.from_lengths(rng.integers(0, 5000, sum(lengths)).astype(np.float32), lengths)
+    orders = [stable_order(row, True) for row in x]
+    assert_same(local.argsort(x, descending=True), Ragged.from_rows(orders))
+    assert_same(local.sort(x), Ragged.from_rows([np.sort(row) for row in x]))
+    assert_same(local.topk(x, k=3).indices, Ragged.from_rows([order[:3] for order in orders]))
+    assert local.argmax(x, axis=1, fill=-1).tolist() == [o[0] if len(o) else -1 for o in orders]
+    assert_same(local.sum(x, axis=1), np.array([row.sum(dtype=float) for row in x], np.float32))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int64", "float16", "bool"])
+@pytest.mark.parametrize("element", [(), (3,), (200,)])
+def test_moving_data_split_over_threads(local, dtype, element):
+    rng = np.random.default_rng(3)
+    batch, steps = 2_000_000 // 37 // (np.prod(element, dtype=int)), 37
+    x = filled(rng, (batch, steps, *element), dtype)
+    lengths = rng.integers(0, steps + 1, batch)
+    lengths[0] = steps
+    real = np.arange(steps) < lengths[:, None]
+    masked = np.where(real.reshape(real.shape + (1,) * len(element)), x, np.zeros((), dtype))
+    origin = np.where(real, lengths[:, None] - 1 - np.arange(steps), np.arange(steps))
+    backwards = x[np.arange(batch)[:, None], origin]
+    for axis, laid in ((1, np.asarray), (0, lambda t: t.swapaxes(0, 1))):
+        packed = local.pack(laid(x), lengths, axis=axis)
+        assert_same(packed, Ragged.from_lengths(x[real], lengths))
+        assert_same(local.sequence_mask(laid(x), lengths, axis=axis), laid(masked))
+        assert_same(local.sequence_reverse(laid(x), lengths, axis=axis), laid(backwards))
+    assert_same(local.unpack(packed), [masked, real])
+    assert_same(local.batch_take(x, origin), backwards)
+    wanted = rng.integers(-steps, steps, 50)
+    assert_same(local.gather(x, wanted, axis=1), x[:, wanted])
+    assert_same(local.stack([x, x], axis=-1), np.stack([x, x], -1))
+    assert_same(local.unstack(x, axis=1), list(x.swapaxes(0, 1)))
+
+
+@pytest.mark.parametrize("shape", [(3_000_000,), (5000, 300), (3, 600_000), (300_000, 3)])
+def test_results_do_not_depend_on_the_thread_count(shape):
+    x = np.random.default_rng(4).normal(size=shape)
+    results = []
+    for threads in (1, 2, 5):
+        with Embedded(threads=threads) as tw:
+            square = tw.matmul(x.T, x) if x.shape[-1] < 1000 else tw.matmul(x, x.T)
+            results.append([tw.sum(x, axis=0), tw.mean(x), square, tw.true_divide(x, x[-1])])
+    assert_same(results[1:], results[:1] * 2)
+    assert_same(results[0][:2], [np.asarray(x.sum(0)), np.asarray(x.mean())], "close")
+    assert_same(results[0][3], x / x[-1])
+
+
+@pytest.mark.parametrize("shape", [(0, 2**40), (2**40, 0)])
+def test_an_empty_tensor_with_a_huge_axis_costs_nothing(local, shape):
+    x = np.empty(shape, np.float32)
+    for axis in (0, 1):
+        assert local.sort(x, axis=axis).shape == local.argsort(x, axis=axis).shape == shape
+    assert local.add(x, 1).shape == local.astype(x, "int8").shape == shape
+    assert local.argmax(x, axis=shape.index(2**40)).shape == (0,)
+    with refused("limit_exceeded", "memory"):
+        local.sum(np.empty((0, 2**58), np.int8), axis=0)

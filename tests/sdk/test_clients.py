@@ -1,0 +1,270 @@
+import asyncio
+import inspect
+import pickle
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import httpx
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+
+import tensorwire
+from support.checks import assert_same, refused
+from support.servers import free_port
+from support.strategies import values
+from tensorwire import AsyncClient, Client, Pipeline, Ragged, column
+from tensorwire._formats.json import to_value
+from tensorwire_service import Embedded
+from tensorwire_service.catalog import OPS
+
+
+def call_example(tw, op):
+    for name in op.name.split("."):
+        tw = getattr(tw, name)
+    return tw(*map(to_value, op.example.inputs.values()), **op.example.attributes)
+
+
+@pytest.mark.parametrize("op", OPS.values(), ids=OPS)
+def test_every_method_agrees_on_every_client(server, remote, local, op):
+    async def run():
+        async with AsyncClient(server.url) as tw:
+            return await call_example(tw, op)
+
+    want = call_example(local, op)
+    for got in (call_example(remote, op), asyncio.run(run())):
+        assert type(got) is type(want)
+        assert_same(got, want)
+
+
+def test_all_three_have_the_same_methods(local, remote):
+    def methods(owner):
+        names = [name for name in dir(owner) if not name.startswith("_") and "close" not in name]
+        members = {name: getattr(owner, name) for name in names}
+        assert all(member.__doc__ for member in members.values() if callable(member))
+        return {n: inspect.signature(m) if callable(m) else methods(m) for n, m in members.items()}
+
+    assert methods(remote) == methods(local) == methods(AsyncClient())
+
+
+@settings(max_examples=60)
+@given(values())
+def test_what_is_sent_comes_back(remote, local, x):
+    got = remote.expand_dims(x, -1)
+    assert_same(got, local.expand_dims(x, -1))
+    entries = got.values if isinstance(got, Ragged) else got
+    assert entries.flags.writeable and entries.flags.aligned
+
+
+class OnlyDLPack:
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
+@pytest.mark.parametrize(
+    ("given", "want"),
+    [
+        (np.array([[1, 2]], ">i4").T, np.int32([[1], [2]])),
+        (OnlyDLPack(np.float32([1, 2, 3])[::2]), np.float32([1, 3])),
+        (((1, 2), [3, 4.5]), np.array([[1, 2], [3, 4.5]])),
+        (range(2), np.array([0, 1])),
+        ([np.float32(1), np.float32(2)], np.float32([1, 2])),
+        ([np.int8([1]), np.int8([2])], np.int8([[1], [2]])),
+        ([[], np.int8([1])], Ragged(np.int8([1]), [0, 0, 1])),
+        ([[np.int8([1, 2])], []], Ragged(np.int8([[1, 2]]), [0, 1, 1])),
+        (pa.array([[9], [1, 2], []])[1:], Ragged([1, 2], [0, 2, 2])),
+        (pd.Series([np.int8([1]), np.int8([2, 3])]), Ragged(np.int8([1, 2, 3]), [0, 1, 3])),
+        (pd.Series([1.5]), np.array([1.5])),
+        (np.float32(2), np.array(2, np.float32)),
+    ],
+)
+def test_inputs_of_many_kinds(either, given, want):
+    assert_same(either.astype(given, want.dtype), want)
+    assert either.expand_dims(given, -1).dtype == want.dtype
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        ("text", "not an array"),
+        (np.array(["a"]), "strings"),
+        (np.zeros(1, complex), "complex"),
+        (np.ma.masked_equal([1, 2], 1), "masked"),
+        ([1, None], "null"),
+        ([np.zeros((1, 2)), np.zeros((1, 3))], "row 1"),
+        (object(), "dtype 'object'"),
+    ],
+)
+def test_inputs_that_are_refused(either, given, words):
+    with refused("invalid_input", "sort: x", words):
+        either.sort(given)
+
+
+def test_numpy_values_serve_as_attributes(either):
+    assert either.topk([1, 2], k=np.int64(1), largest=np.False_).values.tolist() == [1]
+    assert either.reshape([1, 2], (np.int8(2), 1)).shape == (2, 1)
+    assert either.astype([1], np.float16).dtype == np.float16
+    with refused("invalid_attribute", "k=1.5"):
+        either.topk([1, 2], k=np.float32(1.5))
+
+
+def test_ragged():
+    x = Ragged.from_rows([[1, 2], [], [3]], "int8")
+    assert x == Ragged.from_lengths([1, 2, 3], [2, 0, 1]) == pickle.loads(pickle.dumps(x))
+    assert (x.shape, x.ndim, len(x), x.lengths.tolist()) == ((3, None), 2, 3, [2, 0, 1])
+    assert x.tolist() == x.to_arrow().to_pylist() == [row.tolist() for row in x.to_rows()]
+    assert_same(Ragged.from_arrow(pa.chunked_array([x.to_arrow()[:1], x.to_arrow()[1:]])), x)
+    assert Ragged.from_arrow(pa.array([[1, 2]], pa.list_(pa.int8(), 2))).tolist() == [[1, 2]]
+    assert (x[-1].tolist(), len(Ragged.from_rows([]))) == ([3], 0)
+    with pytest.raises(ValueError, match="read-only"):
+        x.offsets[1] = 99
+    with refused("invalid_input", "int8 cannot hold 300"):
+        Ragged.from_rows([np.array([300])], "int8")
+    with refused("invalid_input", "row 0", "negative"):
+        Ragged.from_lengths([1], [-1, 2])
+
+
+def test_errors_form_a_tree_and_can_be_pickled(remote):
+    with pytest.raises(tensorwire.InvalidRequestError) as caught:
+        remote.gather([1], [5])
+    copy = pickle.loads(pickle.dumps(caught.value))
+    assert (copy.code, copy.status, str(copy)) == ("index_out_of_range", 422, caught.value.detail)
+    with pytest.raises(tensorwire.NotFoundError):
+        remote.tables.get("absent")
+    with pytest.raises(tensorwire.LimitExceededError):
+        remote.unpack([[1]], length=2**50)
+
+
+def test_concurrent_large_calls(server, remote):
+    xs = [np.full(1_500_001, number, np.float32) for number in range(6)]
+    with ThreadPoolExecutor(6) as pool:
+        assert_same(list(pool.map(remote.sort, xs)), xs)
+
+    async def run():
+        async with AsyncClient(server.url) as tw:
+            p = Pipeline()
+            p.output(out=p.add(p.input("x"), column("async")))
+            await tw.tables.put("async", np.float32(0))
+            return await asyncio.gather(*(tw.run(p, x=x) for x in xs))
+
+    assert_same([outputs["out"] for outputs in asyncio.run(run())], xs)
+
+
+def reply(status, body=b"", *headers):
+    lines = [f"HTTP/1.1 {status} X", f"Content-Length: {len(body)}", *headers, "", ""]
+    return "\r\n".join(lines).encode() + body
+
+
+INFO = reply(200, b'{"version": "v"}')
+CHUNKED = b'HTTP/1.1 200 X\r\nTransfer-Encoding: chunked\r\n\r\n2\r\n{"\r\ne\r\nversion": "v"}\r\n0\r\n\r\n'
+
+
+@contextmanager
+def scripted(*replies):
+    """A server that gives each reply on a connection of its own. None stays silent."""
+    requests, done = [], threading.Event()
+
+    def answer():
+        for each in replies:
+            with listener.accept()[0] as connection:
+                requests.append(connection.recv(65536))
+                done.wait() if each is None else connection.sendall(each)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=answer, daemon=True).start()
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}", requests
+        done.set()
+
+
+@pytest.fixture(params=["sync", "async"])
+def info(request):
+    async def run(url, **options):
+        async with AsyncClient(url, **options) as tw:
+            return await tw.info()
+
+    if request.param == "sync":
+        return lambda url, **options: Client(url, **options).info()
+    return lambda url, **options: asyncio.run(run(url, **options))
+
+
+CLOSE = "Connection: close"
+
+
+def test_retries(info):
+    script = [
+        reply(429, b"", "Retry-After: 0", CLOSE),
+        b"",
+        INFO[:-3],
+        reply(503, b"", CLOSE),
+        INFO,
+    ]
+    with scripted(*script) as (url, requests):
+        assert info(f"{url}/behind/", api_key="k") == {"version": "v"}
+    assert len(requests) == 5
+    assert requests[-1].startswith(b"GET /behind/v1/info ")
+    assert b"authorization: bearer k" in requests[-1].lower()
+    with (
+        scripted(*[reply(429, b"slow down", CLOSE)] * 2) as (url, _),
+        refused("overloaded", "slow down"),
+    ):
+        info(url, retries=1)
+    with refused("connection_failed", "127.0.0.1"):
+        info(f"http://127.0.0.1:{free_port()}", retries=1)
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [CHUNKED, b"HTTP/1.1 100 Continue\r\n\r\n" + INFO, b'HTTP/1.0 200 X\r\n\r\n{"version": "v"}'],
+)
+def test_replies_as_a_proxy_may_frame_them(info, answer):
+    with scripted(answer) as (url, _):
+        assert info(url, retries=0) == {"version": "v"}
+
+
+def test_what_is_not_retried(info):
+    with scripted(None) as (url, requests), refused("timeout", "0.2 s"):
+        info(url, timeout=0.2)
+    assert len(requests) == 1
+    with scripted(reply(413, b"too large")) as (url, _), refused("limit_exceeded", "too large"):
+        info(url)
+    with scripted(reply(200, b"<html>")) as (url, _), refused("internal", "not tensorwire's"):
+        info(url)
+
+
+def test_a_write_that_may_have_happened_is_not_repeated():
+    with scripted(b"", INFO) as (url, requests), refused("connection_failed"):
+        Client(url).tables.delete("t")
+    assert len(requests) == 1
+
+
+def test_a_connection_that_the_server_has_closed_is_not_reused():
+    with scripted(INFO, INFO) as (url, _), Client(url, retries=1) as tw:
+        assert tw.info() == tw.info()
+
+
+def test_proxies_and_a_callers_own_client(info, monkeypatch):
+    with scripted(INFO) as (url, requests):
+        monkeypatch.setenv("http_proxy", url)
+        monkeypatch.setenv("no_proxy", "")
+        assert info("http://127.0.0.1:1") == {"version": "v"}
+    assert requests[0].startswith(b"GET http://127.0.0.1:1/v1/info")
+    transport = httpx.MockTransport(lambda request: httpx.Response(200, json=dict(request.headers)))
+    own = httpx.Client(transport=transport, headers={"x-team": "a"})
+    with Client(http_client=own) as tw:
+        assert tw.info()["x-team"] == "a"
+    assert not own.is_closed
+
+
+def test_embedded_copies_no_input_and_works_inside_an_event_loop():
+    async def run():
+        with Embedded() as tw:
+            return tw.reshape(x, [2, 2]), tw.sort(x.astype(np.uint16))
+
+    x = np.arange(4)
+    view, ordered = asyncio.run(run())
+    assert np.shares_memory(view, x)
+    assert ordered.tolist() == [0, 1, 2, 3]

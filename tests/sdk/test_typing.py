@@ -1,0 +1,54 @@
+"""What a user's type checker sees."""
+
+import re
+import subprocess
+import sys
+
+from support.checks import ROOT
+
+PROGRAM = """
+from typing import assert_type
+import numpy as np
+from tensorwire import AsyncClient, Client, Pipeline, Ragged, Ref, Tensor, TopK, Value, column
+
+def use(tw: Client, x: Tensor, rows: Ragged) -> None:
+    values, indices = tw.topk(x, k=5)
+    assert_type(indices, Tensor)
+    assert_type(tw.sort(rows), Value)
+    assert_type(tw.unpack(rows).mask, Tensor)
+    assert_type(tw.pack(x, [1, 2]), Ragged)
+    assert_type(tw.mxnet.topk(x, ret_typ="both"), TopK[Tensor])
+    assert_type(tw.mxnet.topk(x), Tensor)
+    tw.astype(tw.stack([x, x]), np.float32)
+    tw.topk(x)  # wrong
+    tw.topk(x, k="5")  # wrong
+    tw.gather(x, [0], mode="clamp")  # wrong
+
+async def use_async(tw: AsyncClient, x: Tensor) -> None:
+    assert_type(await tw.argmax(x, axis=1), Tensor)
+
+p = Pipeline()
+picked = p.gather(column("items", "embedding"), p.input("history"))
+best = p.topk(picked, k=p.param("k", 10))
+assert_type(best.indices, Ref)
+p.output(first=p.unstack(best.values)[0])
+p.mean(picked, axes=1)  # wrong
+p.mean(picked, axis="1")  # wrong
+p.sort(best.scores)  # wrong
+p.output(all=best)  # wrong
+"""
+
+
+def test_mypy_accepts_right_use_and_catches_misuse():
+    command = [
+        sys.executable,
+        "-m",
+        "mypy",
+        "--config-file=",
+        "--strict",
+        "--follow-imports=silent",
+    ]
+    done = subprocess.run([*command, "-c", PROGRAM], capture_output=True, text=True, cwd=ROOT)
+    flagged = {int(line) for line in re.findall(r"<string>:(\d+): error", done.stdout)}
+    wrong = {n for n, line in enumerate(PROGRAM.splitlines(), 1) if line.endswith("# wrong")}
+    assert flagged == wrong, done.stdout + done.stderr

@@ -1,0 +1,181 @@
+import json
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+
+from support.checks import DATA, arrow_bytes, assert_same, refused
+from support.strategies import values
+from tensorwire import ColumnInfo, Pipeline, Ragged, TensorwireError, column
+from tensorwire._dtypes import BFLOAT16
+from tensorwire_service import Embedded
+from tensorwire_service.kernels.cpu.hashing import KeyIndex
+from tensorwire_service.store import tables
+
+ITEMS = {"id": np.array([700, 30]), "tokens": Ragged.from_rows([[1.5], []], "float32")}
+
+
+@settings(max_examples=60)
+@given(values(), values())
+def test_any_value_comes_back_whole(either, first, second):
+    columns = {"z": first, "a/../b.c": second}
+    either.tables.put("any", columns)
+    assert_same(either.tables.download("any"), columns)
+
+
+def test_life_of_a_table(either):
+    info = either.tables.put("life", ITEMS, overwrite=False)
+    assert info.columns == {
+        "id": ColumnInfo("int64", (2,)),
+        "tokens": ColumnInfo("float32", (2, None)),
+    }
+    assert either.tables.get("life") == info
+    assert info in either.tables.list()
+    assert either.lookup(column("life", "id"), [30]).tolist() == [1]
+    with refused("invalid_input", "id, tokens", "name one"):
+        either.lengths(column("life"))
+    with refused("not_found", "did you mean tokens"):
+        either.lengths(column("life", "token"))
+
+    newer = either.tables.put("life", ITEMS, columns=["tokens"], if_match=info.version)
+    assert list(newer.skipped) == ["id"]
+    assert either.lengths(column("life")).tolist() == [1, 0]
+    for stale in ({"if_match": info.version}, {"overwrite": False}):
+        with refused("version_conflict", newer.version):
+            either.tables.put("life", ITEMS, **stale)
+    with refused("version_conflict"):
+        either.tables.delete("life", if_match=info.version)
+    either.tables.delete("life", if_match=newer.version)
+    for call in (either.tables.get, either.tables.delete, lambda name: either.sum(column(name))):
+        with refused("not_found", "no table life"):
+            call("life")
+    with refused("version_conflict", "does not exist"):
+        either.tables.put("life", ITEMS, if_match=newer.version)
+
+
+@pytest.mark.parametrize("name", ["", "..", "a/b", "-a", "a.b", "a" * 65, "é", "a\n"])
+def test_names(either, name):
+    with refused("invalid_input", "no table name"):
+        either.tables.put(name, ITEMS)
+
+
+def test_a_file_in_batches(either, tmp_path):
+    path, sent = tmp_path / "items.arrows", []
+    columns = {"title": ["a", "b", "c"], "vectors": [[], [[1, 2]], [[3, 4]]], "n": [1, 2, None]}
+    path.write_bytes(arrow_bytes(columns, rows=1))
+    with refused("invalid_input", "column n", "row 2 has a null"):
+        either.tables.put("batches", path)
+    with refused("invalid_input", "column title", "string"):
+        either.tables.put("batches", path, columns=["title"])
+    info = either.tables.put("batches", str(path), columns=["vectors"], progress=sent.append)
+    assert list(info.skipped) == ["title", "n"]
+    assert sent and sent == sorted(sent)
+    assert_same(
+        either.tables.download("batches"), {"vectors": Ragged([[1, 2], [3, 4]], [0, 0, 1, 2])}
+    )
+
+
+def test_of_writers_with_one_version_only_one_wins(either):
+    version = either.tables.put("race", [0]).version
+
+    def write(number):
+        try:
+            return either.tables.put("race", [number], if_match=version) and number
+        except TensorwireError as failure:
+            assert failure.code == "version_conflict"
+
+    with ThreadPoolExecutor(6) as pool:
+        winners = list(filter(None, pool.map(write, range(1, 7))))
+    assert winners == either.tables.download("race")["data"].tolist()
+
+
+def test_a_request_sees_one_version(local, monkeypatch):
+    local.tables.put("t", {"a": [1], "b": [1]})
+    read = tables.Snapshot.read
+
+    def read_then_replace(snapshot, wanted):
+        value = read(snapshot, wanted)
+        local.tables.put("t", {"a": [2], "b": [2]})
+        return value
+
+    monkeypatch.setattr(tables.Snapshot, "read", read_then_replace)
+    assert local.add(column("t", "a"), column("t", "b")).tolist() == [2]
+
+
+def test_lookup_builds_its_index_once_for_each_version(local, monkeypatch):
+    builds, build = [], KeyIndex.__init__
+    monkeypatch.setattr(KeyIndex, "__init__", lambda *given: builds.append(build(*given)))
+    for keys, place in (([5, 6], 1), ([6, 5], 0)):
+        local.tables.put("t", keys)
+        assert [local.lookup(column("t"), 6) for _ in range(3)] == [place] * 3
+    assert len(builds) == 2
+
+
+def test_old_versions_are_deleted_late(local, tmp_path, monkeypatch):
+    folder = tmp_path / "data/tables/t"
+    first, second = (local.tables.put("t", [number]).version for number in (1, 2))
+    (folder / ("0" * 16)).mkdir()  # As a writer leaves it that is killed before the swap.
+    local.tables.put("other", [0])
+    assert {path.name for path in folder.iterdir()} == {first, second, "current"}
+    monkeypatch.setattr(tables, "GRACE_SECONDS", 0)
+    local.tables.put("other", [0])
+    assert {path.name for path in folder.iterdir()} == {second, "current"}
+    local.tables.delete("t")
+    assert not folder.exists()
+
+
+def flip_last_byte(path):
+    with path.open("r+b") as file:
+        file.seek(-1, os.SEEK_END)
+        file.write(b"\x7f")
+    os.utime(path, (1, 1))
+
+
+@pytest.mark.parametrize(
+    ("file", "damage"),
+    [
+        ("*/1.npy", lambda path: os.truncate(path, 0)),
+        ("*/1.npy", flip_last_byte),
+        ("*/1.offsets.npy", flip_last_byte),
+        ("*/1.offsets.npy", lambda path: path.unlink()),
+        ("*/manifest.json", lambda path: path.write_text("[]")),
+        ("*/manifest.json", lambda path: path.write_text(json.dumps({"format": 99}))),
+        ("current", lambda path: path.write_bytes(b"\xff")),
+    ],
+)
+def test_damage_touches_one_table_alone(local, tmp_path, file, damage):
+    for name in ("good", "bad"):
+        local.tables.put(name, ITEMS)
+    if file.endswith(".npy"):  # Also when it is already mapped.
+        local.sum(column("bad", "tokens"))
+    damage(next((tmp_path / "data/tables/bad").glob(file)))
+    with refused("damaged_table", "table bad"):
+        local.sum(column("bad", "tokens"))
+    assert [table.name for table in local.tables.list()] == ["bad", "good"]
+    local.tables.put("bad", ITEMS)
+    assert local.add(column("good", "id"), column("bad", "id")).tolist() == [1400, 60]
+
+
+def test_the_data_folder_of_format_1_opens(tmp_path):
+    shutil.copytree(DATA / "store-format-1", tmp_path / "data", copy_function=shutil.copy)
+    want = {
+        "id": np.array([700, 30, 2**53 + 1]),
+        "embedding": np.array([[1, 0], [0.5, 0.5], [0, -2]], BFLOAT16),
+        "tokens": Ragged.from_rows([[1, 2], [], [3]], "int32"),
+        "scale": np.array(0.5, np.float32),
+    }
+    with Embedded(tmp_path / "data") as tw:
+        assert_same(tw.tables.download("items"), want)
+        assert tw.run("nearest", query=[[0.0, 1.0]])["id"].tolist() == [[30]]
+        assert tw.run("nearest", {"k": 2}, query=[[1.0, 0.0]])["id"].tolist() == [[700, 30]]
+
+
+def test_reading_creates_no_folder(tmp_path):
+    with Embedded(tmp_path / "absent") as tw:
+        p = Pipeline()
+        p.output(out=p.sort([2, 1]))
+        assert (tw.tables.list(), tw.pipelines.list(), len(tw.run(p))) == ([], [], 1)
+    assert not (tmp_path / "absent").exists()

@@ -1,0 +1,122 @@
+"""Compiling, caching and the pool."""
+
+import os
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+
+from support.checks import ROOT
+from tensorwire import Pipeline, Ragged
+from tensorwire_service.kernels.cpu import gather, jit
+from tensorwire_service.pool import Pool
+from tensorwire_service.work import Limits, NeedsThread, Work
+
+
+def python(*arguments, **env):
+    done = subprocess.run(
+        [sys.executable, *arguments], env=os.environ | env, cwd=ROOT, capture_output=True, text=True
+    )
+    return done.returncode, done.stdout + done.stderr
+
+
+def test_the_reference_tests_pass_with_bounds_checks_on():
+    tests = ["tests/ops", "tests/engine/test_fusion.py", "-m", "hypothesis", "-k", "tiny"]
+    status, output = python("-m", "pytest", "-q", *tests, NUMBA_BOUNDSCHECK="1", EXAMPLES="30")
+    assert status == 0, output[-4000:]
+
+
+OVERRUN = """
+import numpy as np
+from tensorwire_service.kernels.cpu.gather import take
+from tensorwire_service.work import Limits, Pool, Work
+take(Work(Pool(1), Limits()), np.zeros((2, 3)), np.array([2]))
+"""
+
+
+def test_bounds_checks_reach_into_intrinsics():
+    assert "IndexError" in python("-c", OVERRUN, NUMBA_BOUNDSCHECK="1")[1]
+
+
+ORDERING = """
+import numpy as np
+from tensorwire_service import Embedded
+x = np.random.default_rng(0).normal(size=(3, 1000)).astype(np.float32)
+assert (Embedded().argmax(x, axis=1) == x.argmax(1)).all()
+assert (Embedded().astype(x.astype(np.float16), "float32") == x.astype(np.float16)).all()
+"""
+
+
+def test_kernels_are_right_on_a_cpu_without_vector_extensions():
+    assert python("-c", ORDERING, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="") == (0, "")
+
+
+def test_the_cache_is_used_and_may_be_damaged(tmp_path):
+    def run():
+        status, output = python(
+            "-c", ORDERING, NUMBA_CACHE_DIR=str(tmp_path), NUMBA_DEBUG_CACHE="1"
+        )
+        assert status == 0, output
+        return output
+
+    assert "data saved" in run()
+    assert "data saved" not in run()
+    for path in tmp_path.rglob("*.nbc"):
+        path.write_bytes(b"damaged")
+    run()
+
+
+def test_the_event_loop_neither_compiles_nor_runs_long(monkeypatch):
+    def take(rows):
+        work = Work(Pool(1), Limits(), inline=True)
+        return gather.take(work, np.zeros((2, 3)), np.zeros(rows, np.int64))
+
+    gather._take.compile((np.dtype(np.int64),) * 2)
+    assert take(2).shape == (2, 3)
+    with pytest.raises(NeedsThread):
+        take(100_000)
+    monkeypatch.setattr(gather._take, "_compiled", {})
+    with pytest.raises(NeedsThread):
+        take(2)
+
+
+def test_warm_up_covers_float32_and_int64(local, monkeypatch):
+    for kernel in jit.KERNELS:
+        monkeypatch.setattr(kernel, "_compiled", {})
+    jit.warm_up(threading.Event())
+    monkeypatch.setattr(jit.Kernel, "compile", lambda *given: pytest.fail(f"compiled {given}"))
+    for dtype in (np.float32, np.int64):
+        for shape in ((2, 5), (2, 5, 3), (2, 1_200_000), (1, 300_000, 2)):
+            x = np.random.default_rng(0).integers(-(2**62), 2**62, shape).astype(dtype)
+            lengths = np.ones(len(x), int)
+            for name in ("sort", "argsort", "argmax", "min", "sum", "mean"):
+                getattr(local, name)(x, axis=1)
+            local.take_along_axis(x, local.topk(x, k=2, axis=1).indices, axis=1)
+            for name in ("pack", "sequence_mask", "sequence_reverse", "sequence_last"):
+                getattr(local, name)(x, lengths)
+                getattr(local, name)(x.swapaxes(0, 1), lengths, axis=0)
+            local.unpack(local.ngrams(x, 2))
+        table, ids = np.ones((9000, 2), dtype), Ragged.from_rows([[1] * 200_000, [2]])
+        p = Pipeline()
+        users = p.mean(p.multiply(p.gather(p.input("t"), p.input("ids")), 2), axis=1)
+        scores = p.matmul(p.astype(users, dtype), p.input("t"), transpose_y=True)
+        p.output(best=p.topk(scores, p.input("ids"), k=2).indices)
+        assert local.run(p, t=table, ids=ids)["best"].shape == (2, 2)
+        assert local.lookup([5], [5]).tolist() == [0]
+
+
+def test_the_pool_shares_work_within_its_bound_and_never_deadlocks():
+    pool, threads, both_running = Pool(2), set(), threading.Barrier(2, timeout=60)
+    pool.share(lambda _: both_running.wait(), 2)
+
+    def request():
+        pool.share(lambda _: pool.share(lambda _: threads.add(threading.get_ident()), 9), 9)
+
+    for future in [pool.submit(request) for _ in range(20)]:
+        future.result(60)
+    assert len(threads) <= 2
+    assert pool.requests == 0
+    with pytest.raises(ZeroDivisionError):
+        pool.share(lambda index: 1 / (index - 5), 9)
