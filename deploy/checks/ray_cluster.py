@@ -117,36 +117,41 @@ class TestServing:
                 assert tw.sum(column("shared", "x")) == 10 * value
             assert [version in Path(f"/proc/{p}/maps").read_text() for p in replicas()] == [1, 1]
 
-    def test_killing_a_replica_under_load_loses_no_call(self, tw):
-        statuses, done = [], threading.Event()
-        hooks = {"response": [lambda reply: statuses.append(reply.status_code)]}
+    def test_killing_a_replica_under_load_loses_no_call(self):
+        statuses, is_killed, is_done = [], threading.Event(), threading.Event()
+        http = httpx.Client(event_hooks={"response": [lambda r: statuses.append(r.status_code)]})
+        tw = Client(URL, "writer", http_client=http)
 
         def call_until_done(seed):
             rows, calls = np.random.default_rng(seed).integers(len(VECTORS), size=2000), 0
-            with httpx.Client(event_hooks=hooks) as http:
-                client = Client(URL, "writer", http_client=http)
-                while not done.is_set():
-                    np.testing.assert_array_equal(client.gather(ITEMS, rows), VECTORS[rows])
-                    calls += 1
+            while not is_done.is_set():
+                np.testing.assert_array_equal(tw.gather(ITEMS, rows), VECTORS[rows])
+                calls += 1
             return calls
 
+        def upload_across_the_kill(name):
+            """A quick call may slip past the kill, but these wait for it on both replicas."""
+            tw.tables.put(name, {"x": VECTORS[:10_000]}, progress=lambda _: is_killed.wait(60))
+            np.testing.assert_array_equal(tw.tables.download(name)["x"], VECTORS[:10_000])
+            return 2
+
         victim = min(replicas())
-        with ThreadPoolExecutor(6) as pool:
-            callers = [pool.submit(call_until_done, seed) for seed in range(6)]
+        with http, ThreadPoolExecutor(8) as pool:
+            callers = [pool.submit(upload_across_the_kill, f"upload{n}") for n in range(4)]
+            callers += [pool.submit(call_until_done, seed) for seed in range(4)]
             try:
                 wait_until(lambda: len(statuses) > 100, "the load")
-                os.kill(victim, signal.SIGSTOP)  # So that calls pile up on it.
-                time.sleep(0.3)
                 os.kill(victim, signal.SIGKILL)
-                killed = time.monotonic()
+                is_killed.set()
+                started = time.monotonic()
                 wait_until(lambda: len(replicas() - {victim}) >= 2, "a new replica", 120)
-                seconds = time.monotonic() - killed
+                seconds = time.monotonic() - started
             finally:
-                done.set()
+                is_done.set()
             calls = sum(caller.result() for caller in callers)
         lost = statuses.count(503)
         print(f"Ray: {calls} calls right, {lost} retried after 503, replaced in {seconds:.0f} s")
-        assert set(statuses) <= {200, 503}
+        assert lost
 
     def test_a_lost_request_is_to_be_retried_only_if_that_is_harmless(self):
         expected = {
@@ -165,7 +170,7 @@ class TestServing:
 
     def test_overload_is_refused_and_adds_a_replica(self, tw):
         wait_until(lambda: httpx.get(f"{URL}/readyz", timeout=30).is_success, "the proxy")
-        before = len(replicas())
+        assert len(replicas()) < MOST_REPLICAS
         with ExitStack() as stack:
             connections = [stack.enter_context(stalled("POST /v1/ops/sum")) for _ in range(120)]
             room = MOST_REPLICAS * 8 + 64
@@ -175,7 +180,6 @@ class TestServing:
                 assert reply.split()[1] == b"429"
                 assert b"retry-after: 1" in reply
             wait_until(lambda: len(replicas()) == MOST_REPLICAS, "a third replica", 120)
-        print(f"Ray: overload took the replicas from {before} to {MOST_REPLICAS}")
         assert tw.sum([1, 2]) == 3
 
 
