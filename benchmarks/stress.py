@@ -1,4 +1,4 @@
-"""`make stress`: overload a server while tables change and a worker dies, and check every answer."""
+"""`make stress`: overload a server while tables change and a worker dies; check every answer."""
 
 import argparse
 import itertools

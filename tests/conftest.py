@@ -8,7 +8,7 @@ from support.servers import Server
 from tensorwire import Client
 from tensorwire_service import Embedded, work
 from tensorwire_service.engine.fusion import matmul_topk
-from tensorwire_service.kernels.cpu import bags, extremes, products, segments, sorting, sums, topk
+from tensorwire_service.kernels.cpu import bags, extremes, products, segments, sorting, topk
 
 settings.register_profile(
     "seeded",
@@ -32,13 +32,12 @@ TINY_THRESHOLDS = [
     (topk, "LONGEST_PIECE", 3),
     (extremes, "PIECE_ITEMS", 4),
     (extremes, "PIECE_ROWS", 2),
-    (extremes, "SWEEP_COLUMNS", 2),
-    (sums, "SWEEP_COLUMNS", 2),
     (segments, "COLUMN_GROUP", 1),
     (bags, "TILE_ITEMS", 4),
     (bags, "TILE_ROWS", 2),
     (products, "TILE_ITEMS", 4),
     (products, "TILE_SIDE", 2),
+    (products, "FLIP_RATIO", 1),
     (matmul_topk, "LEAST_SAVING", 0),
 ]
 

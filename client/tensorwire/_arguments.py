@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ._dtypes import MAX_RANK, NAMES
 from ._errors import about, invalid_attribute, invalid_input, label, shown
 from ._numbers import Scalar
 from ._values import Column, Value, ValueLike, as_value, is_weak
@@ -29,9 +30,11 @@ def several(first: Any, more: Sequence[Any]) -> Several:
 
 def operands(inputs: Mapping[str, Any]) -> dict[str, Any]:
     """Each input that was given, as an Operand, or as `Several` of them."""
-    converted = {}
+    converted: dict[str, Any] = {}
     for name, given in inputs.items():
-        if given is not None:
+        if type(given) is np.ndarray and given.dtype in NAMES and given.ndim <= MAX_RANK:
+            converted[name] = given
+        elif given is not None:
             with about(label(name)):
                 many = isinstance(given, Several)
                 converted[name] = Several(map(_operand, given)) if many else _operand(given)

@@ -31,7 +31,8 @@ class Budget:
         nbytes = prod(shape) * dtype.itemsize
         fits = self.held + nbytes <= self.limit
         # Naming a dtype is slow, so that is left to refusals.
-        self.reserve(nbytes, "" if fits else f"a tensor of {dtype} {shape}")
+        self.foresee(nbytes, "" if fits else f"a tensor of {dtype} {shape}")
+        self.held += nbytes
         if not nbytes:
             self.check_empty(shape)
 

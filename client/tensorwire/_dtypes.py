@@ -71,7 +71,7 @@ def promote(operands: Iterable[DType | int | float]) -> DType:
 
 def checked_shape(sizes: object) -> Shape:
     """A shape from a file or a caller, once NumPy is sure to accept it."""
-    if not isinstance(sizes, Sequence) or any(type(n) is not int or n < 0 for n in sizes):
+    if not isinstance(sizes, (list, tuple)) or [n for n in sizes if type(n) is not int or n < 0]:
         raise invalid_input(f"shape {shown(sizes)} is not a list of sizes, each 0 or more")
     if len(sizes) > MAX_RANK:
         raise invalid_input(f"rank {len(sizes)} is above the highest, {MAX_RANK}")

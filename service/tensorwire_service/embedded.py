@@ -24,6 +24,8 @@ from .service import Service
 from .store.tables import Condition
 from .work import Limits, Work
 
+_PROGRAMS_KEPT = 256
+
 
 class Embedded(Ops):
     """Has the methods of `tensorwire.Client`, with no HTTP, no copy of inputs and no limits.
@@ -40,6 +42,7 @@ class Embedded(Ops):
     ) -> None:
         folder = default_data_dir() if data_dir is None else Path(data_dir)
         self._service = Service(folder, threads, Limits())
+        self._programs: dict[str, Program] = {}
         self.tables = Tables(self._service)
         self.pipelines = Pipelines(self._service)
 
@@ -81,10 +84,15 @@ class Embedded(Ops):
     def _run_op(
         self, name: str, inputs: Mapping[str, Any], attributes: Mapping[str, Any]
     ) -> dict[str, Value]:
-        op = find_op(name)
         with about(name):
-            program = single_op(op, {key: plain(value) for key, value in attributes.items()})
-            inputs = canonical(operands(inputs), op.input_aliases)
+            given = {key: plain(value) for key, value in attributes.items()}
+            # By their text, since 1, 1.0 and True are equal, and so are 0.0 and -0.0.
+            program = self._programs.get(key := f"{name}{given}")
+            if program is None:
+                if len(self._programs) >= _PROGRAMS_KEPT:
+                    self._programs.clear()
+                program = self._programs[key] = single_op(find_op(name), given)
+            inputs = canonical(operands(inputs), program.aliases)
         return self._execute(program, inputs)
 
     def _execute(self, program: Program, inputs: Mapping[str, Any]) -> dict[str, Value]:

@@ -6,8 +6,6 @@ from math import inf
 from time import monotonic
 from typing import Any, TypeAlias, TypeVar
 
-import numpy as np
-
 from tensorwire._budget import Budget
 from tensorwire._dtypes import Tensor
 from tensorwire._errors import error
@@ -16,7 +14,7 @@ from .memory import Claim
 from .pool import Pool
 
 # Costs are in bytes moved, or the equivalent in time.
-SPLIT_COST = 1 << 20
+SPLIT_COST = 3 << 20
 CHUNK_COST = 16 << 20
 INLINE_COST = 1 << 20
 
@@ -59,8 +57,11 @@ class Work(Budget):
         self._deadline = monotonic() + self.limits.compute_timeout
 
     def foresee(self, nbytes: int, purpose: str) -> None:
-        super().foresee(nbytes, purpose)
-        self.spend(nbytes)
+        if self.held + nbytes > self.limit:
+            super().foresee(nbytes, purpose)
+        self._allowance -= nbytes
+        if self._allowance < 0:
+            raise NeedsThread
         if self._claim:
             self._claim.cover(self.held + nbytes)
 
@@ -116,16 +117,20 @@ class Work(Budget):
     def split(self, task: Task, count: int, cost: float) -> None:
         """Cover range(count) with calls of task(start, stop), in parallel if the cost is high."""
         parts = self._parts(count, cost)
-        self._run(task, [count * part // parts for part in range(parts + 1)])
+        if parts > 1:
+            self._share(task, [count * part // parts for part in range(parts + 1)])
+        elif count:
+            task(0, count)
 
     def split_segments(self, task: Task, offsets: Tensor, row_cost: float) -> None:
         """As `split`, over the segments of `offsets`, with about as many rows in each call."""
-        count, rows = len(offsets) - 1, int(offsets[-1])
+        count, rows = len(offsets) - 1, offsets.item(-1)
         parts = self._parts(count, rows * row_cost + 16 * count)
-        cuts = (
-            offsets.searchsorted(np.arange(1, parts) * rows // parts).tolist() if parts > 1 else []
-        )
-        self._run(task, sorted({0, *cuts, count}))
+        if parts > 1:
+            cuts = offsets.searchsorted([rows * part // parts for part in range(1, parts)])
+            self._share(task, sorted({0, *cuts.tolist(), count}))
+        elif count:
+            task(0, count)
 
     @staticmethod
     def is_worth_splitting(cost: float) -> bool:
@@ -135,17 +140,15 @@ class Work(Budget):
         self.spend(cost)
         if not self.is_worth_splitting(cost):
             return 1
+        self.check()
         threads = self.pool.threads
         # A few chunks a thread even out the load; a cap on their size keeps the time-out near.
         for_balance = threads * min(4, -(-cost // (threads * SPLIT_COST))) if threads > 1 else 1
         return max(1, min(count, int(max(for_balance, cost // CHUNK_COST)), 1 << 16))
 
-    def _run(self, task: Task, bounds: Sequence[int]) -> None:
+    def _share(self, task: Task, bounds: Sequence[int]) -> None:
         def chunk(index: int) -> None:
             self.check()
             task(bounds[index], bounds[index + 1])
 
-        if len(bounds) > 2:
-            self.pool.share(chunk, len(bounds) - 1)
-        elif bounds[-1]:
-            chunk(0)
+        self.pool.share(chunk, len(bounds) - 1)

@@ -160,7 +160,8 @@ def reply(status, body=b"", *headers):
 
 
 INFO = reply(200, b'{"version": "v"}')
-CHUNKED = b'HTTP/1.1 200 X\r\nTransfer-Encoding: chunked\r\n\r\n2\r\n{"\r\ne\r\nversion": "v"}\r\n0\r\n\r\n'
+CHUNKED = b"HTTP/1.1 200 X\r\nTransfer-Encoding: chunked\r\n\r\n"
+CHUNKED += b'2\r\n{"\r\ne\r\nversion": "v"}\r\n0\r\n\r\n'
 
 
 @contextmanager

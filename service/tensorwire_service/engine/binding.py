@@ -59,7 +59,9 @@ def split_query(
     return sources, {name: from_text(text) for name, text in texts.items() if name not in inputs}
 
 
-def canonical(given: Mapping[str, Any], aliases: Mapping[str, str]) -> dict[str, Any]:
+def canonical(given: dict[str, Any], aliases: Mapping[str, str]) -> dict[str, Any]:
+    if not aliases:
+        return given
     for alias, name in aliases.items():
         if alias in given and name in given:
             raise invalid_input(f"{alias} and {name} are the same input; give one")

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorwire._arguments import Several
 from tensorwire._dtypes import Tensor
 from tensorwire._errors import about, error, invalid_plan
 from tensorwire._ragged import Ragged
@@ -19,16 +20,25 @@ def execute(
     program: Program, inputs: Mapping[str, Any], tables: Tables, work: Work
 ) -> dict[str, Value]:
     """`inputs` holds values, weak numbers, `Column`s, or lists of these."""
-    run = _Run(program, inputs, tables, work)
     try:
+        if program.outputs is None and {Column, list, Several}.isdisjoint(
+            map(type, inputs.values())
+        ):
+            return _call(program.steps[0], inputs, work)  # There is nothing to fetch or to free.
+        run = _Run(program, inputs, tables, work)
         if program.outputs is None:
-            return run.step(program.steps[-1])
+            return run.step(program.steps[0])
         for position, node in enumerate(program.schedule):
             run.node(node, position)
         with about("outputs"):
             return {name: as_value(run.fetch(source)) for name, source in program.outputs.items()}
     except MemoryError:
         raise error("limit_exceeded", "the work does not fit in memory") from None
+
+
+def _call(step: Step, arguments: Mapping[str, Any], work: Work) -> dict[str, Value]:
+    with about(step.title):
+        return step.op.call(work, arguments, step.attributes)
 
 
 class _Run:
@@ -68,7 +78,8 @@ class _Run:
     def step(self, step: Step) -> dict[str, Value]:
         with about(step.title):
             self._work.check()
-            return step.op.call(self._work, self._arguments(step), step.attributes)
+            arguments = self._arguments(step)
+        return _call(step, arguments, self._work)
 
     def node(self, node: Step | Fusion, position: int) -> None:
         self._work.spend(1 << 15)

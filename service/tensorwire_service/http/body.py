@@ -1,9 +1,7 @@
 """A received body as named entries, whatever its format."""
 
 import zlib
-from collections import defaultdict
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 from tensorwire import _formats
@@ -44,10 +42,11 @@ class Body:
             raise error("unsupported_format", f"Content-Encoding {shown(encoding)} is not gzip")
         self.is_compressed = encoding in ("gzip", "deflate")
         self.data = memoryview(b"")
+        self._split: dict[str, list[multipart.Part]] | None = None
 
     def close(self) -> None:
         self.data = memoryview(b"")
-        vars(self).pop("_parts", None)
+        self._split = None
 
     def inflate(self, work: Work, limit: int) -> None:
         if not self.is_compressed:
@@ -81,12 +80,14 @@ class Body:
         if not inflater.eof:
             raise unreadable("the compressed body is cut short")
 
-    @cached_property
+    @property
     def _parts(self) -> dict[str, list[multipart.Part]]:
-        parts = defaultdict(list)
-        for part in multipart.split(self._content_type, self.data):
-            parts[part.name].append(part)
-        return dict(parts)
+        """Split once, since splitting moves the data."""
+        if self._split is None:
+            self._split = {}
+            for part in multipart.split(self._content_type, self.data):
+                self._split.setdefault(part.name, []).append(part)
+        return self._split
 
     def contents(self, work: Work, without: str | None = None) -> Contents:
         if not self.data:

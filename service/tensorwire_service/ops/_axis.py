@@ -1,6 +1,5 @@
 """Axes: their range, and a value seen along one."""
 
-from functools import cached_property
 from math import prod
 
 import numpy as np
@@ -51,13 +50,12 @@ class Along:
             at = self.axis - (self._offsets is not None)
             self.before, self.size, self.after = shape[:at], shape[at], shape[at + 1 :]
 
-    @cached_property
     def segments(self) -> Segments:
+        """This may copy the value, so call it once."""
         data, inner = contiguous(self._work, self._entries), prod(self.after)
         if data.dtype == BOOL and data.size and extent(self._work, data.view(np.uint8))[1] > 1:
-            data = copied(
-                self._work, data.view(np.uint8), BOOL
-            )  # Pillow, for one, saves true as 255.
+            # Pillow, for one, saves true as 255.
+            data = copied(self._work, data.view(np.uint8), BOOL)
         if self.size is None:
             assert self._offsets is not None
             return Segments(data.reshape(len(data), inner), self._offsets)

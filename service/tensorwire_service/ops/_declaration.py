@@ -21,7 +21,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar, get_origin
 
 import numpy as np
 
-from tensorwire._dtypes import Tensor, checked_shape
+from tensorwire._dtypes import MAX_RANK, Tensor
 from tensorwire._errors import TensorwireError, error, invalid_input
 from tensorwire._numbers import Scalar
 from tensorwire._ragged import Ragged
@@ -129,13 +129,19 @@ class Op:
         self, work: Work, inputs: Mapping[str, Any], attributes: Mapping[str, Any]
     ) -> dict[str, Value]:
         try:
-            arguments = {name: _coerced(work, self.inputs[name], x) for name, x in inputs.items()}
-            result = self.function(work, **arguments, **attributes)
+            arguments = dict(attributes)
+            for name, given in inputs.items():
+                declared = self.inputs[name]
+                is_ready = type(given) is np.ndarray and declared.kind != "ragged"
+                arguments[name] = given if is_ready else _coerced(work, declared, given)
+            outputs = _named(self.function(work, **arguments))
         except TensorwireError as failure:
             raise self.explained(failure, inputs) from None
-        outputs = _named(result)
         for value in outputs.values():
-            checked_shape((0, *value.values.shape) if isinstance(value, Ragged) else value.shape)
+            if value.ndim > MAX_RANK:
+                raise invalid_input(
+                    f"the result's rank {value.ndim} is above the highest, {MAX_RANK}"
+                )
         return outputs
 
     def explained(self, failure: TensorwireError, inputs: Mapping[str, Any]) -> TensorwireError:
@@ -170,7 +176,7 @@ def _coerced(work: Work, declared: Input, given: Any) -> Any:
 
 
 def _named(result: Any) -> dict[str, Value]:
-    if isinstance(result, np.ndarray | Ragged):
+    if isinstance(result, (np.ndarray, Ragged)):
         return {"out": result}
     if isinstance(result, list):
         return {f"out{position}": value for position, value in enumerate(result)}

@@ -120,7 +120,7 @@ def _extreme(
     position: bool,
 ) -> Value:
     along = Along(work, x, axis)
-    values, places = extremes(work, along.segments, largest)
+    values, places = extremes(work, along.segments(), largest)
     rows = places if position else values
     along.fill_empty(rows, fill)
     return along.reduced(rows, keepdims)

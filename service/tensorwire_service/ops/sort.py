@@ -24,7 +24,7 @@ def sort(work: Work, x: Value, *, axis: int | None = -1, descending: bool = Fals
     along = Along(work, x, axis)
     if along.size == 0:
         return along.resized(work.empty((0,), x.dtype))
-    return along.resized(sorting.sort(work, along.segments, descending))
+    return along.resized(sorting.sort(work, along.segments(), descending))
 
 
 @op(Example({"x": [3, 1, 3, 2]}, {"descending": True}))
@@ -42,4 +42,4 @@ def argsort(work: Work, x: Value, *, axis: int | None = -1, descending: bool = F
     along = Along(work, x, axis)
     if along.size == 0:
         return along.resized(work.empty((0,), INT64))
-    return along.resized(sorting.argsort(work, along.segments, descending))
+    return along.resized(sorting.argsort(work, along.segments(), descending))

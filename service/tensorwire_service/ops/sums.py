@@ -24,7 +24,7 @@ def sum_(work: Work, x: Value, *, axis: int | None = None, keepdims: bool = Fals
         keepdims: Keep the reduced axis, with size 1.
     """
     along = Along(work, x, axis)
-    return along.reduced(sums(work, along.segments, mean=False), keepdims)
+    return along.reduced(sums(work, along.segments(), mean=False), keepdims)
 
 
 @op(_EXAMPLE)
@@ -45,6 +45,6 @@ def mean(
         fill: The result for an empty sequence or axis. Null refuses one.
     """
     along = Along(work, x, axis)
-    rows = sums(work, along.segments, mean=True)
+    rows = sums(work, along.segments(), mean=True)
     along.fill_empty(rows, fill)
     return along.reduced(rows, keepdims)

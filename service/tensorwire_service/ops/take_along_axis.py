@@ -58,7 +58,7 @@ def _dense(work: Work, x: Tensor, places: Tensor, axis: int) -> Tensor:
         return work.empty(shape, x.dtype)
     if resized(x.shape, 1) != resized(shape, 1):
         return take(work, contiguous(work, x).ravel(), _flat_places(work, x, places, axis, shape))
-    segments = Along(work, x, axis).segments
+    segments = Along(work, x, axis).segments()
     places = contiguous(work, np.broadcast_to(places, shape)).reshape(-1, segments.inner)
     return pick(work, segments, places, even_offsets(work, segments.batch, shape[axis])).reshape(
         shape

@@ -53,14 +53,15 @@ def topk(
     slots, exclusions = planned(work, x, along, exclude, k)
     if slots is None:
         return TopK(*(along.resized(np.empty(0, dtype), k) for dtype in (x.dtype, INT64)))
+    segments = along.segments()
     if exclusions is None:
-        places = best_places(work, along.segments, slots, largest)
+        places = best_places(work, segments, slots, largest)
     else:
         found = slots + offsets_of(exclusions.counts)
-        places = best_places(work, along.segments, found, largest)
+        places = best_places(work, segments, found, largest)
         places = places[exclusions.kept(places, found, slots)]
     size = slots if along.size is None else k
-    values = pick(work, along.segments, places, slots)
+    values = pick(work, segments, places, slots)
     return TopK(along.resized(values, size), along.resized(places, size))
 
 

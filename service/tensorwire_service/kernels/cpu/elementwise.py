@@ -73,9 +73,12 @@ def extent(work: Work, x: Tensor) -> tuple[Any, Any]:
     found: list[Any] = []
 
     def task(index: Any) -> None:
+        slab = x[index]
         with np.errstate(invalid="ignore"):
-            found.extend((x[index].min(), x[index].max()))
+            found.extend((np.minimum.reduce(slab, None), np.maximum.reduce(slab, None)))
 
     split_slabs(work, task, x.shape, x.nbytes)
+    if x.dtype.kind in "iu":
+        return int(min(found)), int(max(found))
     ends = sorted(end.item() for end in found)
     return (nan, nan) if any(end != end for end in ends) else (ends[0], ends[-1])

@@ -7,11 +7,12 @@ import numpy as np
 from tensorwire._dtypes import INT64, Tensor
 
 from ...work import Work
+from .blocks import BLOCK, padded
 from .elementwise import flat_bits
-from .gather import PREFETCH_AHEAD
-from .intrinsics import prefetch_items, trailing_zeros
+from .gather import line_start
+from .intrinsics import fill_items, item_bytes, prefetch_ahead, trailing_zeros
 from .jit import Counts, CountsOut, Items, ItemsOut, Order, kernel
-from .order import BLOCK, LOWEST, highest_key, key_of, keys_reaching, order_of
+from .order import LOWEST, highest_key, keep_higher, keys_reaching, order_of
 from .segments import NO_ROWS, Segments, cut, split_tiles
 
 PIECE_ITEMS = 1 << 18
@@ -46,14 +47,15 @@ def _extremes(work: Work, segments: Segments, largest: bool, rows: Tensor) -> tu
     inner = segments.inner
     values = work.empty((segments.batch, inner), matrix.dtype)
     places = work.empty(values.shape, INT64)
-    if not values.size or not offsets[-1]:
+    if not values.size or not offsets.item(-1):
         return values, places
     bits, order = flat_bits(work, matrix), order_of(matrix.dtype, not largest, nan_wins=True)
     outputs = (flat_bits(work, values), places.ravel())
 
     def sweep(*tile: int) -> None:
-        keys = np.empty(min(inner, SWEEP_COLUMNS), bits.dtype)
-        _sweep_rows(work, bits, inner, rows, offsets, order, keys, *outputs, *tile)
+        size = padded(min(inner, SWEEP_COLUMNS))
+        bests = np.empty(size, bits.dtype), np.empty(size, np.int32)
+        _sweep_rows(work, bits, inner, rows, offsets, order, *bests, *outputs, *tile)
 
     if inner == 1 and not len(rows):
         task = partial(_scan_lanes, work, bits, offsets, order, *outputs)
@@ -79,14 +81,17 @@ def _scan_lanes(
             continue
         best, best_block = LOWEST, 0
         for block in range(0, len(lane), BLOCK):
+            prefetch_ahead(lane, block, BLOCK)
             key = highest_key(lane, block, order)
             if key > best:
                 best, best_block = key, block
+                if key == order[3]:  # Nothing beats a NaN.
+                    break
         place = best_block + trailing_zeros(keys_reaching(lane, best_block, order, best))
         values[i], places[i] = lane[place], place
 
 
-@kernel()
+@kernel(warm=["int32", "int64 int64 int32 int64"])
 def _sweep_rows(
     bits: Items,
     inner: int,
@@ -94,6 +99,7 @@ def _sweep_rows(
     offsets: Counts,
     order: Order,
     keys: ItemsOut,
+    steps: ItemsOut,
     values: ItemsOut,
     places: CountsOut,
     start: int,
@@ -104,15 +110,15 @@ def _sweep_rows(
     """Go down the rows with a vector of running bests that fits the first-level cache."""
     for segment in range(start, stop):
         first, end = offsets[segment], offsets[segment + 1]
-        for column in range(left, right, len(keys)):
+        for column in range(left, right if end > first else left, len(keys)):
             width = min(len(keys), right - column)
-            value, place = values[segment * inner + column :], places[segment * inner + column :]
+            fill_items(keys, 0, width, -1 << (8 * item_bytes(keys) - 1))
+            fill_items(steps, 0, width, 0)
             for at in range(first, end):
-                if at + PREFETCH_AHEAD < len(rows):
-                    prefetch_items(bits, rows[at + PREFETCH_AHEAD] * inner + column, width)
-                line = bits[(rows[at] if len(rows) else at) * inner + column :]
-                for j in range(width):
-                    item = line[j]
-                    key = key_of(item, order)
-                    if (key > keys[j]) | (at == first):
-                        keys[j], value[j], place[j] = key, item, at - first
+                line = bits[line_start(bits, inner, rows, at, column, width) :][:width]
+                for block in range(0, width, BLOCK):
+                    keep_higher(line, block, order, keys, steps, at - first)
+            value, place = values[segment * inner + column :], places[segment * inner + column :]
+            for j in range(width):
+                row = rows[first + steps[j]] if len(rows) else first + steps[j]
+                value[j], place[j] = bits[row * inner + column + j], steps[j]

@@ -4,14 +4,18 @@ A lane is read once, for the highest key of each block. The best k entries all l
 k blocks, so only those are opened, and the time hardly depends on the order of the data.
 """
 
+from itertools import count
+from math import gcd
+
 import numpy as np
 
 from tensorwire._dtypes import INT64, Tensor
 
 from ...work import Work
-from .intrinsics import trailing_zeros
-from .jit import Counts, CountsOut, Items, Order, helper, kernel
-from .order import BLOCK, LOWEST, highest_key, key_of, keys_reaching
+from .blocks import BLOCK, padded
+from .intrinsics import item_bytes, prefetch_ahead, trailing_zeros
+from .jit import Counts, CountsOut, Items, ItemsOut, Order, helper, kernel
+from .order import LOWEST, highest_key, key_of, keys_reaching
 
 # The place of a slot that is still empty, which any real entry beats.
 NOWHERE = 2**63 - 1
@@ -39,6 +43,14 @@ class Heaps:
         heaps = (self._slots[start:], self.keys, self.places)
         _offer(self._work, bits, offsets, order, first, *heaps, scratch)
 
+    def offer_columns(self, bits: Tensor, order: Order, start: int, first: int) -> None:
+        """As `offer`, where the lanes are the columns of a contiguous matrix."""
+        floors = np.empty(padded(bits.shape[1]), bits.dtype)
+        # Rows are visited out of order, or rising scores would each displace the last.
+        stride = next(n for n in count(len(bits) * 5 // 8) if gcd(n, len(bits)) == 1)
+        heaps = (self._slots[start : start + bits.shape[1] + 1], self.keys, self.places)
+        _offer_columns(self._work, bits.ravel(), stride, order, first, *heaps, floors)
+
     def finish(self, start: int, stop: int) -> None:
         """Put the entries of these heaps in order, best first."""
         _finish(self._work, self._slots, self.keys, self.places, start, stop)
@@ -47,6 +59,12 @@ class Heaps:
 @helper
 def _beats(key: int, place: int, other_key: int, other_place: int) -> bool:
     return (key > other_key) | ((key == other_key) & (place < other_place))
+
+
+@helper
+def _without_lowest_bit(mask: int) -> int:
+    lowest: int = 1 << trailing_zeros(mask)
+    return mask ^ lowest
 
 
 @helper
@@ -85,31 +103,67 @@ def _offer(
     for i in range(len(offsets) - 1):
         lane = bits[offsets[i] : offsets[i + 1]]
         keys, places = all_keys[slots[i] : slots[i + 1]], all_places[slots[i] : slots[i + 1]]
-        count = min(len(keys), (len(lane) + BLOCK - 1) // BLOCK)
-        if count == 0:
+        kept = min(len(keys), (len(lane) + BLOCK - 1) // BLOCK)
+        if kept == 0:
             continue
-        block_keys, blocks = scratch[:count], scratch[count : 2 * count]
-        for j in range(count):
+        block_keys, blocks = scratch[:kept], scratch[kept : 2 * kept]
+        for j in range(kept):
             block_keys[j], blocks[j] = LOWEST, NOWHERE
         floor = keys[0]
         for start in range(0, len(lane), BLOCK):
+            prefetch_ahead(lane, start, BLOCK)
             key = highest_key(lane, start, order)
             if key >= floor and _beats(key, start, block_keys[0], blocks[0]):
-                _replace_root(block_keys, blocks, count, key, start)
+                _replace_root(block_keys, blocks, kept, key, start)
                 floor = max(floor, block_keys[0])
-        floor = floor if count == len(keys) else keys[0]
+        floor = floor if kept == len(keys) else keys[0]
         _sort_heap(block_keys, blocks)
-        for j in range(count):
+        for j in range(kept):
             start = blocks[j]
             if start == NOWHERE or not _beats(block_keys[j], first + start, keys[0], places[0]):
                 break
             candidates = keys_reaching(lane, start, order, max(floor, keys[0]))
             while candidates:
                 at = start + trailing_zeros(candidates)
-                candidates &= np.int64(np.uint64(candidates) - np.uint64(1))
+                candidates = _without_lowest_bit(candidates)
                 key = key_of(lane[at], order)
                 if _beats(key, first + at, keys[0], places[0]):
                     _replace_root(keys, places, len(keys), key, first + at)
+
+
+@kernel()
+def _offer_columns(
+    bits: Items,
+    stride: int,
+    order: Order,
+    first: int,
+    slots: Counts,
+    all_keys: CountsOut,
+    all_places: CountsOut,
+    floors: ItemsOut,
+) -> None:
+    """No heap is empty. `floors` mirrors their roots, so a row is tested against all at once."""
+    lanes = len(slots) - 1
+    rows, row = len(bits) // lanes, 0
+    lowest = -1 << (8 * item_bytes(bits) - 1)
+    for i in range(lanes):
+        floors[i] = max(all_keys[slots[i]], lowest)
+    for _ in range(rows):
+        row += stride - (rows if row + stride >= rows else 0)
+        line = bits[row * lanes : (row + 1) * lanes]
+        for block in range(0, lanes, BLOCK):
+            candidates = keys_reaching(line, block, order, floors)
+            while candidates:
+                i = block + trailing_zeros(candidates)
+                candidates = _without_lowest_bit(candidates)
+                keys, places, key = (
+                    all_keys[slots[i] :],
+                    all_places[slots[i] :],
+                    key_of(line[i], order),
+                )
+                if _beats(key, first + row, keys[0], places[0]):
+                    _replace_root(keys, places, slots[i + 1] - slots[i], key, first + row)
+                    floors[i] = max(keys[0], lowest)
 
 
 @kernel(warm=["int64"])

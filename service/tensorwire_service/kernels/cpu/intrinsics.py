@@ -15,6 +15,7 @@ intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrin
 I32, I64 = ir.IntType(32), ir.IntType(64)
 _CACHE_LINE = 64
 _MOST_PREFETCHED = 512
+_SCAN_DISTANCE = 2048
 
 
 def address(context: Any, builder: Any, kind: Any, array: Any, start: Any, count: Any) -> Any:
@@ -90,6 +91,13 @@ def fill_items(target: ItemsOut, at: int, count: int, value: int) -> None:
     run = target[at : at + count]
     for i in range(count):
         run[i] = value
+
+
+@helper
+def prefetch_ahead(lane: Items, start: int, count: int) -> None:
+    """While reading these items in a long scan. Hardware prefetchers stop at each page's end."""
+    for line in range(count * item_bytes(lane) // _CACHE_LINE):
+        _prefetch(lane, start + (_SCAN_DISTANCE + line * _CACHE_LINE) // item_bytes(lane))
 
 
 @helper

@@ -28,7 +28,7 @@ Order: TypeAlias = tuple[int, int, int, int]
 
 _SCALARS = {int: types.int64, bool: types.boolean, Order: types.UniTuple(types.int64, 4)}
 # Kernels allocate nothing, so they can do without reference counts.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _compiling = threading.Lock()
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -36,12 +36,11 @@ KERNELS: list["Kernel"] = []
 
 
 class Kernel:
-    def __init__(self, function: Any, warm: Sequence[str], reorder_sums: bool) -> None:
+    def __init__(self, function: Any, warm: Sequence[str]) -> None:
         self._function = function
         self._annotations = list(inspect.get_annotations(function).values())[:-1]
         self._generic = [i for i, each in enumerate(self._annotations) if each in (Items, ItemsOut)]
         self._warm = warm
-        self._fastmath = {"reassoc"} if reorder_sums else False
         self._compiled: dict[tuple[DType, ...], Callable[..., Any]] = {}
         KERNELS.append(self)
 
@@ -78,22 +77,19 @@ class Kernel:
         clone = FunctionType(source.__code__, source.__globals__, source.__name__)
         digest = hashlib.sha256(f"{_fingerprint()}{signature}".encode()).hexdigest()
         clone.__qualname__ = f"{source.__name__}_{digest[:16]}"
-        options = {**_OPTIONS, "fastmath": self._fastmath}
         try:
-            return numba.njit([signature], cache=True, **options)(clone)
+            return numba.njit([signature], cache=True, **_OPTIONS)(clone)
         except Exception:  # No cache folder is writable, or the cache is full or damaged.
-            return numba.njit([signature], **options)(clone)
+            return numba.njit([signature], **_OPTIONS)(clone)
 
 
-def kernel(
-    *, warm: Sequence[str] = ("int32", "int64"), reorder_sums: bool = False
-) -> Callable[[Callable[..., Any]], Kernel]:
+def kernel(*, warm: Sequence[str] = ("int32", "int64")) -> Callable[[Callable[..., Any]], Kernel]:
     """Declare a kernel, to be called as `kernel(work, *arguments)`.
 
     `warm` lists the specialisations that float32 and int64 requests need, each as the dtypes of
     the `Items` arguments, or as one dtype for all of them.
     """
-    return lambda function: Kernel(function, warm, reorder_sums)
+    return lambda function: Kernel(function, warm)
 
 
 def helper(function: F) -> F:

@@ -8,15 +8,14 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 from numba import types
 
 from tensorwire._dtypes import DType, Tensor, is_float
 
-from .intrinsics import I32, I64, address, call_llvm, intrinsic
+from .blocks import BLOCK, block_at, for_block, like
+from .intrinsics import I64, call_llvm, intrinsic
 from .jit import Order
 
-BLOCK = 64
 LOWEST = -(2**63)
 
 
@@ -48,19 +47,11 @@ def values_of(keys: Tensor, dtype: DType, order: Order) -> Tensor:
     return values
 
 
-def _like(builder: Any, number: Any, kind: Any) -> Any:
-    """An int64 as `kind`, which is an integer type or a vector of one."""
-    if not isinstance(kind, ir.VectorType):
-        return builder.trunc(number, kind)
-    first = builder.insert_element(kind(None), builder.trunc(number, kind.element), I32(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(I32, kind.count)(None))
-
-
 def _keys(builder: Any, bits: Any, width: int, order: Any) -> Any:
     negative_below, infinity, flip, nan_key = (
-        _like(builder, builder.extract_value(order, i), bits.type) for i in range(4)
+        like(builder, builder.extract_value(order, i), bits.type) for i in range(4)
     )
-    magnitude = builder.and_(bits, _like(builder, I64(2 ** (width - 1) - 1), bits.type))
+    magnitude = builder.and_(bits, like(builder, I64(2 ** (width - 1) - 1), bits.type))
     is_negative = builder.icmp_signed("<", bits, negative_below)
     signed = builder.select(is_negative, builder.sub(bits.type(None), magnitude), bits)
     is_nan = builder.icmp_signed(">", magnitude, infinity)
@@ -75,63 +66,71 @@ def key_of(_: Any, bits: Any, order: Any) -> Any:
     return bits(bits, order), emit
 
 
-def _for_block(context: Any, builder: Any, kind: Any, arguments: Any, finish: Any) -> Any:
-    """Emit finish(keys, present) for the BLOCK items from lane[start], or as many as there are."""
-    lane, start, order = arguments[:3]
-    width = kind.dtype.bitwidth
-    vector = ir.VectorType(ir.IntType(width), BLOCK)
-    left = builder.sub(context.make_array(kind)(context, builder, lane).nitems, start)
-    first = address(context, builder, kind, lane, start, I64(1))
-    pointer = builder.bitcast(first, vector.as_pointer())
-    flags = ir.VectorType(ir.IntType(1), BLOCK)
-
-    results = []
-    with builder.if_else(builder.icmp_signed(">=", left, I64(BLOCK)), likely=True) as (whole, part):
-        with whole:
-            bits = builder.load(pointer, align=1)
-            result = finish(_keys(builder, bits, width, order), flags([True] * BLOCK))
-            results.append((result, builder.block))
-        with part:
-            present = builder.bitcast(builder.sub(builder.shl(I64(1), left), I64(1)), flags)
-            name = f"llvm.masked.load.v{BLOCK}i{width}.p0"
-            bits = call_llvm(builder, name, vector, pointer, I32(1), present, vector(None))
-            results.append((finish(_keys(builder, bits, width, order), present), builder.block))
-    joined = builder.phi(I64)
-    for result, block in results:
-        joined.add_incoming(result, block)
-    return joined
-
-
 @intrinsic
 def highest_key(_: Any, lane: Any, _start: Any, order: Any) -> Any:
     """The highest key in the block that starts at lane[start]."""
     width = lane.dtype.bitwidth
 
     def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        def finish(keys: Any, present: Any) -> Any:
-            keys = builder.select(
-                present, keys, _like(builder, I64(-(2 ** (width - 1))), keys.type)
-            )
+        def body(bits: Any, present: Any) -> Any:
+            lowest = like(builder, I64(-(2 ** (width - 1))), bits.type)
+            keys = builder.select(present, _keys(builder, bits, width, arguments[2]), lowest)
             name = f"llvm.vector.reduce.smax.v{BLOCK}i{width}"
             return builder.sext(call_llvm(builder, name, keys.type.element, keys), I64)
 
-        return _for_block(context, builder, lane, arguments, finish)
+        return for_block(context, builder, lane, arguments[0], arguments[1], body)
 
     return types.int64(lane, types.int64, order), emit
 
 
 @intrinsic
-def keys_reaching(_: Any, lane: Any, _start: Any, order: Any, _floor: Any) -> Any:
-    """A mask whose bit i tells whether the key of lane[start + i] is `floor` or more."""
-    lowest = I64(-(2 ** (lane.dtype.bitwidth - 1)))
+def keys_reaching(_: Any, lane: Any, _start: Any, order: Any, floor: Any) -> Any:
+    """A mask whose bit i tells whether the key of lane[start + i] is at or above the floor.
+
+    That is one number, or else a padded array with a floor for each item of the lane.
+    """
+    width, is_shared = lane.dtype.bitwidth, isinstance(floor, types.Integer)
 
     def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        floor = call_llvm(builder, "llvm.smax.i64", I64, arguments[3], lowest)
+        array, start, masks, limit = arguments
 
-        def finish(keys: Any, present: Any) -> Any:
-            reaches = builder.icmp_signed(">=", keys, _like(builder, floor, keys.type))
+        def body(bits: Any, present: Any) -> Any:
+            if is_shared:
+                narrow = call_llvm(builder, "llvm.smax.i64", I64, limit, I64(-(2 ** (width - 1))))
+                floors = like(builder, narrow, bits.type)
+            else:
+                floors = builder.load(block_at(context, builder, floor, limit, start), align=1)
+            reaches = builder.icmp_signed(">=", _keys(builder, bits, width, masks), floors)
             return builder.bitcast(builder.and_(reaches, present), I64)
 
-        return _for_block(context, builder, lane, arguments, finish)
+        return for_block(context, builder, lane, array, start, body)
 
-    return types.int64(lane, types.int64, order, types.int64), emit
+    return types.int64(lane, types.int64, order, types.int64 if is_shared else floor), emit
+
+
+@intrinsic
+def keep_higher(
+    _: Any, line: Any, _start: Any, order: Any, keys: Any, steps: Any, _step: Any
+) -> Any:
+    """For one block: where the key of line[i] is above keys[i], keep it, and `step` in steps[i].
+
+    `keys` and `steps` are padded.
+    """
+
+    def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        array, start, masks, best_keys, best_steps, step = arguments
+        keys_at = block_at(context, builder, keys, best_keys, start)
+        steps_at = block_at(context, builder, steps, best_steps, start)
+
+        def body(bits: Any, _present: Any) -> Any:
+            new = _keys(builder, bits, line.dtype.bitwidth, masks)
+            old, old_steps = builder.load(keys_at, align=1), builder.load(steps_at, align=1)
+            wins = builder.icmp_signed(">", new, old)
+            new_steps = like(builder, step, old_steps.type)
+            builder.store(builder.select(wins, new, old), keys_at, align=1)
+            builder.store(builder.select(wins, new_steps, old_steps), steps_at, align=1)
+            return I64(0)
+
+        return for_block(context, builder, line, array, start, body)
+
+    return types.int64(line, types.int64, order, keys, steps, types.int64), emit

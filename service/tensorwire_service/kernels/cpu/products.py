@@ -19,6 +19,8 @@ from .topk import merge
 
 TILE_ITEMS = 1 << 17
 TILE_SIDE = 256
+FLIP_RATIO = 16
+_STRIP = 128
 _LARGEST_TILE_FLOPS = 1 << 32
 
 
@@ -32,8 +34,13 @@ class Product:
         self.shape: tuple[int, int] = (rows, columns)
         depth = max(depth, 1)
         side = max(min(TILE_SIDE, int((_LARGEST_TILE_FLOPS / depth) ** 0.5)), 1)
-        self.width: int = max(min(columns, max(side, TILE_ITEMS // max(depth, min(rows, side)))), 1)
+        # A tile that is converted should stay in the cache until it is multiplied.
+        tile_of_y = TILE_ITEMS * (8 if y.dtype == self._computed_as else 1)
+        widest = max(side, min(TILE_ITEMS // max(min(rows, side), 1), tile_of_y // depth))
+        self.width: int = max(min(columns, widest - widest % min(side, _STRIP)), 1)
         self.height: int = max(min(rows, max(2 * side, TILE_ITEMS // max(depth, self.width))), 1)
+        # A few queries against a table's rows: BLAS is up to twice as fast at the transpose.
+        self._is_flipped = 1 < rows <= columns // FLIP_RATIO and y.strides[0] < y.strides[1]
         self.cost = _cost(rows, depth, columns, dtype)
         items = self.height * self.width
         items += depth * self.height * (x.dtype != self._computed_as)
@@ -52,7 +59,12 @@ class Product:
         x = converted(self._work, self._x[top : top + self.height], self._computed_as)
         y = converted(self._work, self._y[:, left : left + self.width], self._computed_as)
         with np.errstate(all="ignore"):
-            product: Tensor = np.matmul(x, y, out=out, casting="unsafe")
+            if not self._is_flipped:
+                product: Tensor = np.matmul(x, y, out=out, casting="unsafe")
+            else:
+                product = _by_strips(y.T, np.ascontiguousarray(x.T)).T
+                if out is not None:
+                    out[...] = product
             return product.astype(self.dtype, copy=False)
 
     def write(self, out: Tensor) -> None:
@@ -82,9 +94,12 @@ class Product:
                 for along in range(self.across * band // bands, self.across * (band + 1) // bands):
                     work.check()
                     scores = self.tile(top, along * self.width)
-                    bits = scores.ravel().view(f"i{scores.itemsize}")
-                    offsets = np.arange(0, scores.size + 1, scores.shape[1])
-                    heaps[band].offer(bits, offsets, order, top, along * self.width)
+                    bits, left = scores.view(f"i{scores.itemsize}"), along * self.width
+                    if self._is_flipped:
+                        heaps[band].offer_columns(np.ascontiguousarray(bits.T), order, top, left)
+                    else:
+                        offsets = np.arange(0, bits.size + 1, bits.shape[1])
+                        heaps[band].offer(bits.ravel(), offsets, order, top, left)
                 heaps[band].finish(top, bottom)
 
         with blas.single_threaded():
@@ -92,6 +107,18 @@ class Product:
         keys, places = _side_by_side(work, heaps, slots, wanted)
         chosen = merge(work, keys, slots * bands, slots)
         return values_of(keys[chosen], self.dtype, order), places[chosen]
+
+
+def _by_strips(rows: Tensor, columns: Tensor) -> Tensor:
+    """rows @ columns, in strips so small that BLAS reads them in place and packs nothing."""
+    out = np.empty((len(rows), columns.shape[1]), rows.dtype)
+    strips, spare = divmod(len(rows), _STRIP)
+    whole = strips * _STRIP
+    in_strips = rows[:whole].reshape(strips, _STRIP, rows.shape[1])
+    np.matmul(in_strips, columns, out=out[:whole].reshape(strips, _STRIP, out.shape[1]))
+    if spare:
+        np.matmul(rows[whole:], columns, out=out[whole:])
+    return out
 
 
 def _side_by_side(

@@ -65,7 +65,7 @@ class Pieces(NamedTuple):
 
 def cut(work: Work, offsets: Tensor, longest: int) -> Pieces | None:
     """Cut segments into pieces of at most `longest` rows, so that threads can share a long one."""
-    if offsets[-1] <= longest or (lengths := lengths_of(work, offsets)).max() <= longest:
+    if offsets.item(-1) <= longest or (lengths := lengths_of(work, offsets)).max() <= longest:
         return None
     groups = offsets_of(-(-lengths // longest))
     shifts = (np.arange(groups[-1]) - repeated(work, groups[:-1], groups)) * longest

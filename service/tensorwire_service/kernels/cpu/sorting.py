@@ -18,6 +18,9 @@ SHARED_LANE = 1 << 18
 _UNCHECKED_LANE = 1 << 24
 _ITEM_COST = 48
 _MOVES_AN_ITEM = 4
+_LONGEST_IN_32_BITS = {1: 1 << 24, 2: 1 << 16, 4: 1 << 11, 8: 1 << 9}
+_LONG_RUN = 1 << 14
+_DONE, _IN_RUNS, _DISORDERED = range(3)
 _UINT32, _UINT64 = np.dtype(np.uint32), np.dtype(np.uint64)
 
 
@@ -66,12 +69,16 @@ def lowest_places(work: Work, lanes: Segments, order: Order, slots: Tensor) -> T
         return batch.compress(inexact)
 
     def sort_batch(batch: Tensor, width: int) -> None:
+        state = np.empty(len(batch), INT64)
+        in_runs = batch[:0]
+        if _survey(work, bits, offsets, batch, order, slots, out, state):
+            batch, in_runs = batch[state == _DISORDERED], batch[state == _IN_RUNS]
         # 32 bits sort twice as fast, which pays while they leave enough room for the key.
-        if width <= {1: 1 << 24, 2: 1 << 16, 4: 1 << 11, 8: 1 << 9}[bits.itemsize]:
+        if len(batch) and width <= _LONGEST_IN_32_BITS[bits.itemsize]:
             batch = unfinished(batch, width, _UINT32)
         if len(batch):
             batch = unfinished(batch, width, _UINT64)
-        for lane in batch.tolist():
+        for lane in (*batch.tolist(), *in_runs.tolist()):
             keys = np.empty(offsets[lane + 1] - offsets[lane], INT64)
             _keys(work, bits[offsets[lane] :], order, keys)
             target = out[slots[lane] : slots[lane + 1]]
@@ -172,6 +179,40 @@ def _unpack_values(
         for j in range(len(lane)):
             key = out.dtype.type((row[j] ^ flip) + nans)
             lane[j] = key ^ (magnitude if key < 0 else 0)
+
+
+@kernel()
+def _survey(
+    bits: Items,
+    offsets: Counts,
+    batch: Counts,
+    order: Order,
+    slots: Counts,
+    out: CountsOut,
+    state: CountsOut,
+) -> int:
+    """Finish the lanes that only rise or only fall, and mark those that a merge sort suits.
+
+    Gives the number of both. On other lanes it stops within a few entries.
+    """
+    found = 0
+    for i in range(len(batch)):
+        lane = bits[offsets[batch[i]] : offsets[batch[i] + 1]]
+        following, last = lane[1:], len(lane) - 1
+        falls = seen = 0
+        while seen < last and min(falls, seen - falls) <= last // _LONG_RUN:
+            left, right = lane[seen:], following[seen : seen + max(seen, 8)]
+            for j in range(len(right)):
+                falls += key_of(right[j], order) < key_of(left[j], order)
+            seen += len(right)
+        turns = min(falls, seen - falls)
+        state[i] = _DONE if turns == 0 else _IN_RUNS if turns <= last // _LONG_RUN else _DISORDERED
+        found += state[i] != _DISORDERED
+        if turns == 0:
+            target = out[slots[batch[i]] : slots[batch[i] + 1]]
+            for j in range(len(target)):
+                target[j] = last - j if falls else j
+    return found
 
 
 _PACKINGS = ("int32 uint32", "int32 uint64", "int64 uint32", "int64 uint64")

@@ -1,15 +1,19 @@
 """Sums and means of lanes. Floats accumulate in float64 and are rounded once."""
 
+from typing import Any
+
 import numpy as np
+from numba import types
 
 from tensorwire._dtypes import FLOAT64, INT64, DType, Tensor, is_float, is_half
 
 from ...work import Work
+from .blocks import BLOCK, block_at, for_block, padded
 from .elementwise import contiguous
 from .extremes import SWEEP_COLUMNS, piece_rows
-from .gather import PREFETCH_AHEAD
-from .halves import flat_numbers, number_for
-from .intrinsics import prefetch_items
+from .gather import line_start
+from .halves import as_numbers, flat_numbers
+from .intrinsics import I64, fill_items, intrinsic, prefetch_ahead
 from .jit import Counts, Items, ItemsOut, kernel
 from .segments import NO_ROWS, Segments, cut, lengths_of, split_tiles
 
@@ -59,12 +63,30 @@ def add_up(
     numbers = flat_numbers(work, segments.matrix)
 
     def task(*tile: int) -> None:
-        totals = np.empty(min(inner, SWEEP_COLUMNS), wide)
+        totals = np.empty(padded(min(inner, SWEEP_COLUMNS)), wide)
         _add_rows(work, numbers, inner, rows, offsets, mean, totals, out.ravel(), *tile)
 
     if out.size:
         split_tiles(work, task, offsets, inner, 2 * numbers.itemsize)
     return out
+
+
+@intrinsic
+def _add_block(_: Any, line: Any, _start: Any, totals: Any, _at: Any) -> Any:
+    """Add the block from line[start] to the one from totals[at], which is padded."""
+
+    def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        running = block_at(context, builder, totals, arguments[2], arguments[3])
+        add = builder.add if isinstance(totals.dtype, types.Integer) else builder.fadd
+
+        def body(items: Any, _present: Any) -> Any:
+            numbers = as_numbers(context, builder, items, line.dtype, totals.dtype)
+            builder.store(add(builder.load(running, align=1), numbers), running, align=1)
+            return I64(0)
+
+        return for_block(context, builder, line, arguments[0], arguments[1], body)
+
+    return types.int64(line, types.int64, totals, types.int64), emit
 
 
 @kernel(
@@ -75,7 +97,6 @@ def add_up(
         "int64",
         "int64 float64 float64",
     ],
-    reorder_sums=True,
 )
 def _add_rows(
     numbers: Items,
@@ -94,20 +115,21 @@ def _add_rows(
         first, end = offsets[segment], offsets[segment + 1]
         for column in range(left, right, len(totals)):
             width = min(len(totals), right - column)
+            fill_items(totals, 0, len(totals), 0)
             if inner == 1 and len(rows) == 0:
-                lane, total = numbers[first:end], totals.dtype.type(0)
-                for j in range(len(lane)):
-                    total += number_for(lane[j], totals)
+                lane = numbers[first:end]
+                for block in range(0, len(lane), BLOCK):
+                    prefetch_ahead(lane, block, BLOCK)
+                    _add_block(lane, block, totals, 0)
+                total = totals[0]
+                for j in range(1, min(len(lane), BLOCK)):
+                    total += totals[j]
                 totals[0] = total
             else:
-                for j in range(width):
-                    totals[j] = 0
                 for at in range(first, end):
-                    if at + PREFETCH_AHEAD < len(rows):
-                        prefetch_items(numbers, rows[at + PREFETCH_AHEAD] * inner + column, width)
-                    line = numbers[(rows[at] if len(rows) else at) * inner + column :]
-                    for j in range(width):
-                        totals[j] += number_for(line[j], totals)
+                    line = numbers[line_start(numbers, inner, rows, at, column, width) :][:width]
+                    for block in range(0, width, BLOCK):
+                        _add_block(line, block, totals, block)
             target = out[segment * inner + column :]
             if mean:
                 for j in range(width):
