@@ -65,7 +65,8 @@ def sort(shape, target=None, axis=-1, **kind) -> Case:
     if target:
         calls["PyTorch"] = lambda: tensor(x).sort()[0]
     name = titled("sort" if axis else "sort axis 0", x, kind.get("pattern", "random"))
-    return Case(name, calls, 2 * x.nbytes, target)
+    # With AVX-512, NumPy 2.4 leaves some neighbouring float16 values out of order.
+    return Case(name, calls, 2 * x.nbytes, target, tolerance=0.01 * (x.itemsize == 2))
 
 
 def argsort(shape, target=None, **kind) -> Case:

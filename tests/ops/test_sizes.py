@@ -55,7 +55,7 @@ def check_ordering(tw, x, ks):
 @pytest.mark.parametrize("dtype", ["float32", "int64", "float64", "bfloat16", "uint8", "int16"])
 def test_ordering_around_the_block_and_packing_sizes(local, pattern, dtype):
     for length in (63, 64, 65, 129, 512, 513, 2048, 2049, 65_537):
-        ks = {1, length // 32, length // 32 + 1, min(length, 50)}
+        ks = {1, length // 64, length // 64 + 1, min(length, 50)}
         check_ordering(local, patterned(pattern, (3, length), dtype), ks)
 
 
@@ -64,6 +64,25 @@ def test_ordering_around_the_block_and_packing_sizes(local, pattern, dtype):
 @pytest.mark.parametrize("shape", [(1, (1 << 20) + 77), (700, 1000), (100_000, 3)])
 def test_ordering_split_over_threads(local, pattern, dtype, shape):
     check_ordering(local, patterned(pattern, shape, dtype), [2])
+
+
+@pytest.mark.parametrize("columns", [1, 63, 64, 65, 1024, 1100])
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int8", "int64"])
+def test_reductions_around_the_sweep_sizes(local, dtype, columns):
+    for rows in (7, 8, 9, 32, 33, 64, 130):
+        x = filled(np.random.default_rng(rows), (2, rows, columns), dtype, tame=True)
+        assert_same(local.sum(x, axis=1), x.sum(1))
+        assert_same(local.argmax(x, axis=1), x.argmax(1))
+        assert_same(local.min(x, axis=1), x.min(1))
+
+
+@pytest.mark.parametrize("queries", [2, 15, 16, 17, 32, 33, 70])
+@pytest.mark.parametrize("depth", [1, 5, 128])
+def test_products_around_the_strip_sizes(local, queries, depth):
+    rng = np.random.default_rng(depth)
+    for rows in (1200, 1201, 1247):
+        x, table = (filled(rng, (n, depth), "float32", tame=True) for n in (queries, rows))
+        assert_same(local.matmul(x, table, transpose_y=True), x @ table.T, "value")
 
 
 def test_ordering_of_very_unequal_sequences(local):

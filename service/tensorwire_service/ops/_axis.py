@@ -10,7 +10,8 @@ from tensorwire._numbers import Scalar
 from tensorwire._ragged import Ragged
 from tensorwire._values import Value
 
-from ..kernels.cpu.elementwise import contiguous, copied, extent
+from ..kernels.cpu.elementwise import contiguous, copied
+from ..kernels.cpu.ends import extent
 from ..kernels.cpu.segments import Segments, even_offsets
 from ..work import Work
 from ._operands import as_tensor, entries, scalar_as

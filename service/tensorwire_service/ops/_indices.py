@@ -9,7 +9,8 @@ from tensorwire._errors import error, invalid_input
 from tensorwire._ragged import Ragged
 from tensorwire._values import Value
 
-from ..kernels.cpu.elementwise import contiguous, extent
+from ..kernels.cpu.elementwise import contiguous
+from ..kernels.cpu.ends import extent
 from ..kernels.cpu.segments import repeated
 from ..work import Work
 from ._operands import entries

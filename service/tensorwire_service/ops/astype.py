@@ -6,7 +6,7 @@ from tensorwire._dtypes import DTYPES, FLOAT64, DType, Tensor, is_float
 from tensorwire._errors import invalid_input
 from tensorwire._values import Value
 
-from ..kernels.cpu.elementwise import extent
+from ..kernels.cpu.ends import extent
 from ..kernels.cpu.halves import cast
 from ..work import Work
 from ._attributes import DTypeName

@@ -3,7 +3,6 @@ import numpy as np
 from tensorwire._ragged import Ragged
 from tensorwire._values import Value
 
-from ..kernels.cpu.elementwise import contiguous
 from ..work import Work
 from ._axis import checked_axis
 from ._declaration import Example, op
@@ -29,5 +28,5 @@ def unstack(work: Work, x: Value, *, axis: int = 0) -> list[Value]:
         return [Ragged._trusted(np.asarray(each), x.offsets) for each in slices]
     tensor = as_tensor(x, "x", "for axis 1")
     work.check_outputs(tensor.shape[at])
-    moved = contiguous(work, np.moveaxis(tensor, at, 0))
+    moved = np.moveaxis(tensor, at, 0)
     return [moved[position, ...] for position in range(len(moved))]

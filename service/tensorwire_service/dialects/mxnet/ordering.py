@@ -6,7 +6,8 @@ from tensorwire._dtypes import BFLOAT16, BOOL, DTYPES, INT64, DType, Tensor, is_
 from tensorwire._errors import invalid_attribute, invalid_input
 from tensorwire._values import Value
 
-from ...kernels.cpu.elementwise import contiguous, copied, extent
+from ...kernels.cpu.elementwise import contiguous, copied
+from ...kernels.cpu.ends import extent
 from ...ops import extremes
 from ...ops import sort as core_sort
 from ...ops import topk as core_topk

@@ -3,12 +3,16 @@
 Numba widens integers to 64 bits, after which LLVM's own vectoriser gives slow or no vector code.
 """
 
+import ctypes
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 
-from .intrinsics import I32, I64, address, call_llvm
+from tensorwire._dtypes import DType, Tensor
+
+from .intrinsics import CACHE_LINE, I32, I64, address, call_llvm
 
 BLOCK = 64
 _FLAGS = ir.VectorType(ir.IntType(1), BLOCK)
@@ -18,8 +22,40 @@ def like(builder: Any, number: Any, kind: Any) -> Any:
     """An int64 as `kind`, which is an integer type or a vector of one."""
     if not isinstance(kind, ir.VectorType):
         return builder.trunc(number, kind)
-    first = builder.insert_element(kind(None), builder.trunc(number, kind.element), I32(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(I32, kind.count)(None))
+    return spread(builder, builder.trunc(number, kind.element), kind)
+
+
+def spread(builder: Any, item: Any, vector: Any) -> Any:
+    first = builder.insert_element(vector(None), item, I32(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(I32, vector.count)(None))
+
+
+def load_first(builder: Any, pointer: Any, vector: Any, count: Any) -> Any:
+    """A vector of `count` items and then zeros. Only a constant count may be the vector's size."""
+    pointer = builder.bitcast(pointer, vector.as_pointer())
+    if isinstance(count, ir.Constant):
+        return builder.load(pointer, align=1)
+    name = f"llvm.masked.load.v{vector.count}{vector.element.intrinsic_name}.p0"
+    present = _first_flags(builder, count, vector.count)
+    return call_llvm(builder, name, vector, pointer, I32(1), present, vector(None))
+
+
+def store_first(builder: Any, items: Any, pointer: Any, count: Any) -> None:
+    """Store the first `count` items of a vector, or all if it has no more."""
+    size, element = items.type.count, items.type.element
+    pointer = builder.bitcast(pointer, items.type.as_pointer())
+    with builder.if_else(builder.icmp_signed(">=", count, I64(size)), likely=True) as (whole, part):
+        with whole:
+            builder.store(items, pointer, align=1)
+        with part:
+            name = f"llvm.masked.store.v{size}{element.intrinsic_name}.p0"
+            present = _first_flags(builder, count, size)
+            call_llvm(builder, name, ir.VoidType(), items, pointer, I32(1), present)
+
+
+def _first_flags(builder: Any, count: Any, size: int) -> Any:
+    bits = builder.trunc(builder.sub(builder.shl(I64(1), count), I64(1)), ir.IntType(size))
+    return builder.bitcast(bits, ir.VectorType(ir.IntType(1), size))
 
 
 def block_at(
@@ -48,16 +84,23 @@ def for_block(
             items = builder.load(pointer, align=1)
             results.append((body(items, _FLAGS([True] * BLOCK)), builder.block))
         with part:
-            present = builder.bitcast(builder.sub(builder.shl(I64(1), left), I64(1)), _FLAGS)
-            name = f"llvm.masked.load.v{BLOCK}{vector.element.intrinsic_name}.p0"
-            items = call_llvm(builder, name, vector, pointer, I32(1), present, vector(None))
-            results.append((body(items, present), builder.block))
+            items = load_first(builder, pointer, vector, left)
+            results.append((body(items, _first_flags(builder, left, BLOCK)), builder.block))
     joined = builder.phi(I64)
     for result, block in results:
         joined.add_incoming(result, block)
     return joined
 
 
-def padded(count: int) -> int:
-    """The size of scratch for `count` items, which is read and written in whole blocks."""
-    return -(-count // BLOCK) * BLOCK
+def aligned(count: int, dtype: DType) -> Tensor:
+    """Starts on a cache line, since a vector that straddles two is far slower to store and load."""
+    spare = np.empty(count + CACHE_LINE // dtype.itemsize, dtype)
+    skipped = (
+        -ctypes.addressof(ctypes.c_char.from_buffer(spare.data)) % CACHE_LINE // dtype.itemsize
+    )
+    return spare[skipped : skipped + count]
+
+
+def scratch(count: int, dtype: DType) -> Tensor:
+    """Room for `count` items that are read and written in whole blocks."""
+    return aligned(-(-count // BLOCK) * BLOCK, dtype)

@@ -1,7 +1,6 @@
 """NumPy's own elementwise loops, split over the pool."""
 
 from collections.abc import Callable, Sequence
-from math import nan
 from typing import Any
 
 import numpy as np
@@ -66,19 +65,3 @@ def contiguous(work: Work, x: Tensor, dtype: DType | None = None) -> Tensor:
 def flat_bits(work: Work, x: Tensor) -> Tensor:
     """x as the flat signed integers that kernels move and order."""
     return contiguous(work, x).ravel().view(_BITS[x.itemsize])
-
-
-def extent(work: Work, x: Tensor) -> tuple[Any, Any]:
-    """The least and greatest of a tensor that has entries, as Python numbers; NaN if any is."""
-    found: list[Any] = []
-
-    def task(index: Any) -> None:
-        slab = x[index]
-        with np.errstate(invalid="ignore"):
-            found.extend((np.minimum.reduce(slab, None), np.maximum.reduce(slab, None)))
-
-    split_slabs(work, task, x.shape, x.nbytes)
-    if x.dtype.kind in "iu":
-        return int(min(found)), int(max(found))
-    ends = sorted(end.item() for end in found)
-    return (nan, nan) if any(end != end for end in ends) else (ends[0], ends[-1])

@@ -7,17 +7,17 @@ import numpy as np
 from tensorwire._dtypes import INT64, Tensor
 
 from ...work import Work
-from .blocks import BLOCK, padded
+from .blocks import BLOCK, scratch
 from .elementwise import flat_bits
-from .gather import line_start
 from .intrinsics import fill_items, item_bytes, prefetch_ahead, trailing_zeros
 from .jit import Counts, CountsOut, Items, ItemsOut, Order, kernel
 from .order import LOWEST, highest_key, keep_higher, keys_reaching, order_of
 from .segments import NO_ROWS, Segments, cut, split_tiles
+from .sweeps import SWEEP_COLUMNS, rows_at_once
 
 PIECE_ITEMS = 1 << 18
 PIECE_ROWS = 1 << 10
-SWEEP_COLUMNS = 2048
+_INT32 = np.dtype(np.int32)
 
 
 def piece_rows(inner: int) -> int:
@@ -53,8 +53,7 @@ def _extremes(work: Work, segments: Segments, largest: bool, rows: Tensor) -> tu
     outputs = (flat_bits(work, values), places.ravel())
 
     def sweep(*tile: int) -> None:
-        size = padded(min(inner, SWEEP_COLUMNS))
-        bests = np.empty(size, bits.dtype), np.empty(size, np.int32)
+        bests = [scratch(min(inner, SWEEP_COLUMNS), dtype) for dtype in (bits.dtype, _INT32)]
         _sweep_rows(work, bits, inner, rows, offsets, order, *bests, *outputs, *tile)
 
     if inner == 1 and not len(rows):
@@ -107,17 +106,17 @@ def _sweep_rows(
     left: int,
     right: int,
 ) -> None:
-    """Go down the rows with a vector of running bests that fits the first-level cache."""
     for segment in range(start, stop):
         first, end = offsets[segment], offsets[segment + 1]
         for column in range(left, right if end > first else left, len(keys)):
             width = min(len(keys), right - column)
             fill_items(keys, 0, width, -1 << (8 * item_bytes(keys) - 1))
             fill_items(steps, 0, width, 0)
-            for at in range(first, end):
-                line = bits[line_start(bits, inner, rows, at, column, width) :][:width]
+            step = rows_at_once(width)
+            for at in range(first, end, step):
                 for block in range(0, width, BLOCK):
-                    keep_higher(line, block, order, keys, steps, at - first)
+                    extent = (at, min(at + step, end), step, inner, column + block, width - block)
+                    keep_higher(bits, rows, extent, order, keys[block:], steps[block:], first)
             value, place = values[segment * inner + column :], places[segment * inner + column :]
             for j in range(width):
                 row = rows[first + steps[j]] if len(rows) else first + steps[j]

@@ -10,7 +10,7 @@ from tensorwire._dtypes import Tensor
 from ...work import Work
 from .elementwise import flat_bits
 from .intrinsics import copy_items, prefetch_items
-from .jit import Counts, Items, ItemsOut, helper, kernel
+from .jit import Counts, Items, ItemsOut, kernel
 from .segments import Segments
 
 PREFETCH_AHEAD = 12
@@ -47,16 +47,6 @@ def _take(
             if i + PREFETCH_AHEAD < len(wanted):
                 prefetch_items(rows, wanted[i + PREFETCH_AHEAD] * inner, inner)
             copy_items(target, i * inner, rows, wanted[i] * inner, inner)
-
-
-@helper
-def line_start(matrix: Items, inner: int, rows: Counts, at: int, column: int, width: int) -> int:
-    """Where a column is in row `at`, or in rows[at] if there are `rows`. Prefetches a later row."""
-    ahead = at + PREFETCH_AHEAD
-    if len(rows):
-        at, ahead = rows[at], rows[min(ahead, len(rows) - 1)]
-    prefetch_items(matrix, ahead * inner + column, width)
-    return at * inner + column
 
 
 def pick(work: Work, segments: Segments, places: Tensor, slots: Tensor) -> Tensor:

@@ -4,16 +4,13 @@ A lane is read once, for the highest key of each block. The best k entries all l
 k blocks, so only those are opened, and the time hardly depends on the order of the data.
 """
 
-from itertools import count
-from math import gcd
-
 import numpy as np
 
 from tensorwire._dtypes import INT64, Tensor
 
 from ...work import Work
-from .blocks import BLOCK, padded
-from .intrinsics import item_bytes, prefetch_ahead, trailing_zeros
+from .blocks import BLOCK, scratch
+from .intrinsics import bit_length, item_bytes, prefetch_ahead, trailing_zeros
 from .jit import Counts, CountsOut, Items, ItemsOut, Order, helper, kernel
 from .order import LOWEST, highest_key, key_of, keys_reaching
 
@@ -24,10 +21,9 @@ NOWHERE = 2**63 - 1
 class Heaps:
     """Heap i has the slots slots[i] to slots[i + 1]."""
 
-    def __init__(self, work: Work, slots: Tensor, largest_heap: int) -> None:
+    def __init__(self, work: Work, slots: Tensor) -> None:
         self._work = work
         self._slots = slots
-        self._largest_heap = largest_heap
         self.keys = work.empty((int(slots[-1]),), INT64)
         self.places = work.empty(self.keys.shape, INT64)
 
@@ -39,17 +35,15 @@ class Heaps:
         self, bits: Tensor, offsets: Tensor, order: Order, start: int, first: int = 0
     ) -> None:
         """Offer the lanes of `offsets` to the heaps from `start` on; places count from `first`."""
-        scratch = np.empty(2 * self._largest_heap, INT64)
+        blocks = np.empty((2, (offsets[1:] - offsets[:-1]).max() // BLOCK + 1), INT64)
         heaps = (self._slots[start:], self.keys, self.places)
-        _offer(self._work, bits, offsets, order, first, *heaps, scratch)
+        _offer(self._work, bits, offsets, order, first, *heaps, *blocks)
 
     def offer_columns(self, bits: Tensor, order: Order, start: int, first: int) -> None:
         """As `offer`, where the lanes are the columns of a contiguous matrix."""
-        floors = np.empty(padded(bits.shape[1]), bits.dtype)
-        # Rows are visited out of order, or rising scores would each displace the last.
-        stride = next(n for n in count(len(bits) * 5 // 8) if gcd(n, len(bits)) == 1)
+        floors = scratch(bits.shape[1], bits.dtype)
         heaps = (self._slots[start : start + bits.shape[1] + 1], self.keys, self.places)
-        _offer_columns(self._work, bits.ravel(), stride, order, first, *heaps, floors)
+        _offer_columns(self._work, bits.ravel(), order, first, *heaps, floors)
 
     def finish(self, start: int, stop: int) -> None:
         """Put the entries of these heaps in order, best first."""
@@ -89,6 +83,35 @@ def _sort_heap(keys: CountsOut, places: CountsOut) -> None:
         _replace_root(keys, places, size, key, place)
 
 
+@helper
+def _scattered(turn: int, count: int) -> int:
+    """Turns 0 to `_turns(count)` give each number below `count` once, and some above it.
+
+    In this order any data is like random data; in its own, rising data would fill a heap anew
+    with every entry.
+    """
+    return turn * (_turns(count) * 79 // 128 | 1) & (_turns(count) - 1)
+
+
+@helper
+def _turns(count: int) -> int:
+    power_of_two: int = 1 << bit_length(max(count - 1, 0))
+    return power_of_two
+
+
+@helper
+def _floor_of_best(keys: Counts, count: int, low: int, high: int) -> int:
+    """A key from `low` to `high` that `count` keys reach, and few more; else `low`."""
+    while low < high:
+        middle, reaching = (low >> 1) + (high >> 1) + ((low | high) & 1), 0
+        for i in range(len(keys)):
+            reaching += keys[i] >= middle
+        if count <= reaching <= count + count // 8:
+            return middle
+        low, high = (middle, high) if reaching >= count else (low, middle - 1)
+    return low
+
+
 @kernel()
 def _offer(
     bits: Items,
@@ -98,33 +121,34 @@ def _offer(
     slots: Counts,
     all_keys: CountsOut,
     all_places: CountsOut,
-    scratch: CountsOut,
+    highest: CountsOut,
+    chosen: CountsOut,
 ) -> None:
     for i in range(len(offsets) - 1):
         lane = bits[offsets[i] : offsets[i + 1]]
         keys, places = all_keys[slots[i] : slots[i + 1]], all_places[slots[i] : slots[i + 1]]
-        kept = min(len(keys), (len(lane) + BLOCK - 1) // BLOCK)
-        if kept == 0:
+        if len(keys) == 0:
             continue
-        block_keys, blocks = scratch[:kept], scratch[kept : 2 * kept]
-        for j in range(kept):
-            block_keys[j], blocks[j] = LOWEST, NOWHERE
-        floor = keys[0]
-        for start in range(0, len(lane), BLOCK):
-            prefetch_ahead(lane, start, BLOCK)
-            key = highest_key(lane, start, order)
-            if key >= floor and _beats(key, start, block_keys[0], blocks[0]):
-                _replace_root(block_keys, blocks, kept, key, start)
-                floor = max(floor, block_keys[0])
-        floor = floor if kept == len(keys) else keys[0]
-        _sort_heap(block_keys, blocks)
-        for j in range(kept):
-            start = blocks[j]
-            if start == NOWHERE or not _beats(block_keys[j], first + start, keys[0], places[0]):
-                break
-            candidates = keys_reaching(lane, start, order, max(floor, keys[0]))
+        blocks, low, high = (len(lane) + BLOCK - 1) // BLOCK, NOWHERE, LOWEST
+        for block in range(blocks):
+            prefetch_ahead(lane, block * BLOCK, BLOCK)
+            key = highest[block] = highest_key(lane, block * BLOCK, order)
+            low, high = min(low, key), max(high, key)
+        floor, count = keys[0], 0
+        if blocks >= len(keys):
+            floor = _floor_of_best(highest[:blocks], len(keys), max(low, floor), high)
+        for block in range(blocks):
+            chosen[count] = block
+            count += highest[block] >= floor
+        for turn in range(_turns(count)):
+            if _scattered(turn, count) >= count:
+                continue
+            block = chosen[_scattered(turn, count)]
+            if not _beats(highest[block], first + block * BLOCK, keys[0], places[0]):
+                continue
+            candidates = keys_reaching(lane, block * BLOCK, order, max(floor, keys[0]))
             while candidates:
-                at = start + trailing_zeros(candidates)
+                at = block * BLOCK + trailing_zeros(candidates)
                 candidates = _without_lowest_bit(candidates)
                 key = key_of(lane[at], order)
                 if _beats(key, first + at, keys[0], places[0]):
@@ -134,7 +158,6 @@ def _offer(
 @kernel()
 def _offer_columns(
     bits: Items,
-    stride: int,
     order: Order,
     first: int,
     slots: Counts,
@@ -144,23 +167,22 @@ def _offer_columns(
 ) -> None:
     """No heap is empty. `floors` mirrors their roots, so a row is tested against all at once."""
     lanes = len(slots) - 1
-    rows, row = len(bits) // lanes, 0
+    rows = len(bits) // lanes
     lowest = -1 << (8 * item_bytes(bits) - 1)
     for i in range(lanes):
         floors[i] = max(all_keys[slots[i]], lowest)
-    for _ in range(rows):
-        row += stride - (rows if row + stride >= rows else 0)
+    for turn in range(_turns(rows)):
+        row = _scattered(turn, rows)
+        if row >= rows:
+            continue
         line = bits[row * lanes : (row + 1) * lanes]
         for block in range(0, lanes, BLOCK):
             candidates = keys_reaching(line, block, order, floors)
             while candidates:
                 i = block + trailing_zeros(candidates)
                 candidates = _without_lowest_bit(candidates)
-                keys, places, key = (
-                    all_keys[slots[i] :],
-                    all_places[slots[i] :],
-                    key_of(line[i], order),
-                )
+                keys, places = all_keys[slots[i] :], all_places[slots[i] :]
+                key = key_of(line[i], order)
                 if _beats(key, first + row, keys[0], places[0]):
                     _replace_root(keys, places, slots[i + 1] - slots[i], key, first + row)
                     floors[i] = max(keys[0], lowest)

@@ -13,9 +13,9 @@ from .jit import Items, ItemsOut, helper
 intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
 
 I32, I64 = ir.IntType(32), ir.IntType(64)
-_CACHE_LINE = 64
+CACHE_LINE = 64
 _MOST_PREFETCHED = 512
-_SCAN_DISTANCE = 2048
+_SCAN_DISTANCE = 8192
 
 
 def address(context: Any, builder: Any, kind: Any, array: Any, start: Any, count: Any) -> Any:
@@ -30,6 +30,12 @@ def address(context: Any, builder: Any, kind: Any, array: Any, start: Any, count
 def call_llvm(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+def prefetch_at(builder: Any, pointer: Any) -> None:
+    to_read, keep_near, as_data = I32(0), I32(3), I32(1)
+    pointer = builder.bitcast(pointer, cgutils.voidptr_t)
+    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, to_read, keep_near, as_data)
 
 
 @intrinsic
@@ -49,9 +55,7 @@ def _memcpy(_: Any, target: Any, _at: Any, source: Any, _start: Any, _count: Any
 def _prefetch(_: Any, array: Any, _position: Any) -> Any:
     def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
         data = context.make_array(array)(context, builder, arguments[0]).data
-        pointer = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
-        to_read, keep_near, as_data = I32(0), I32(3), I32(1)
-        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, to_read, keep_near, as_data)
+        prefetch_at(builder, builder.gep(data, [arguments[1]]))
 
     return types.void(array, types.int64), emit
 
@@ -96,8 +100,8 @@ def fill_items(target: ItemsOut, at: int, count: int, value: int) -> None:
 @helper
 def prefetch_ahead(lane: Items, start: int, count: int) -> None:
     """While reading these items in a long scan. Hardware prefetchers stop at each page's end."""
-    for line in range(count * item_bytes(lane) // _CACHE_LINE):
-        _prefetch(lane, start + (_SCAN_DISTANCE + line * _CACHE_LINE) // item_bytes(lane))
+    for line in range(count * item_bytes(lane) // CACHE_LINE):
+        _prefetch(lane, start + (_SCAN_DISTANCE + line * CACHE_LINE) // item_bytes(lane))
 
 
 @helper
@@ -106,5 +110,5 @@ def prefetch_items(source: Items, start: int, count: int) -> None:
     stop = start + min(count, _MOST_PREFETCHED // item_bytes(source))
     while start < stop:
         _prefetch(source, start)
-        start += _CACHE_LINE // item_bytes(source)
+        start += CACHE_LINE // item_bytes(source)
     _prefetch(source, stop - 1)

@@ -15,6 +15,7 @@ from tensorwire._dtypes import DType, Tensor, is_float
 from .blocks import BLOCK, block_at, for_block, like
 from .intrinsics import I64, call_llvm, intrinsic
 from .jit import Order
+from .sweeps import for_rows
 
 LOWEST = -(2**63)
 
@@ -110,27 +111,24 @@ def keys_reaching(_: Any, lane: Any, _start: Any, order: Any, floor: Any) -> Any
 
 @intrinsic
 def keep_higher(
-    _: Any, line: Any, _start: Any, order: Any, keys: Any, steps: Any, _step: Any
+    _: Any, bits: Any, rows: Any, extent: Any, order: Any, keys: Any, steps: Any, _origin: Any
 ) -> Any:
-    """For one block: where the key of line[i] is above keys[i], keep it, and `step` in steps[i].
+    """For one block of columns, as `for_rows` reads it: keep each one's first highest key.
 
-    `keys` and `steps` are padded.
+    `keys` and `steps` are scratch. A step is the row's position less `origin`.
     """
 
-    def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        array, start, masks, best_keys, best_steps, step = arguments
-        keys_at = block_at(context, builder, keys, best_keys, start)
-        steps_at = block_at(context, builder, steps, best_steps, start)
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        masks, best_keys, best_steps, origin = arguments[3:]
 
-        def body(bits: Any, _present: Any) -> Any:
-            new = _keys(builder, bits, line.dtype.bitwidth, masks)
-            old, old_steps = builder.load(keys_at, align=1), builder.load(steps_at, align=1)
+        def body(items: Any, at: Any, old: Any, old_steps: Any) -> tuple[Any, Any]:
+            new = _keys(builder, items, bits.dtype.bitwidth, masks)
             wins = builder.icmp_signed(">", new, old)
-            new_steps = like(builder, step, old_steps.type)
-            builder.store(builder.select(wins, new, old), keys_at, align=1)
-            builder.store(builder.select(wins, new_steps, old_steps), steps_at, align=1)
-            return I64(0)
+            step = like(builder, builder.sub(at, origin), old_steps.type)
+            return builder.select(wins, new, old), builder.select(wins, step, old_steps)
 
-        return for_block(context, builder, line, array, start, body)
+        pairs = ((keys, best_keys), (steps, best_steps))
+        running = [block_at(context, builder, *pair, I64(0)) for pair in pairs]
+        for_rows(context, builder, signature.args, arguments, running, body)
 
-    return types.int64(line, types.int64, order, keys, steps, types.int64), emit
+    return types.void(bits, rows, extent, order, keys, steps, types.int64), emit

@@ -14,13 +14,13 @@ from .elementwise import split_slabs
 from .halves import converted
 from .heaps import Heaps
 from .order import order_of, values_of
+from .scores import DEEPEST, packed_queries, scores
 from .segments import even_offsets, repeated
 from .topk import merge
 
-TILE_ITEMS = 1 << 17
+TILE_ITEMS = 1 << 18
 TILE_SIDE = 256
 FLIP_RATIO = 16
-_STRIP = 128
 _LARGEST_TILE_FLOPS = 1 << 32
 
 
@@ -37,15 +37,22 @@ class Product:
         # A tile that is converted should stay in the cache until it is multiplied.
         tile_of_y = TILE_ITEMS * (8 if y.dtype == self._computed_as else 1)
         widest = max(side, min(TILE_ITEMS // max(min(rows, side), 1), tile_of_y // depth))
-        self.width: int = max(min(columns, widest - widest % min(side, _STRIP)), 1)
+        self.width: int = max(min(columns, widest - widest % side), 1)
         self.height: int = max(min(rows, max(2 * side, TILE_ITEMS // max(depth, self.width))), 1)
-        # A few queries against a table's rows: BLAS is up to twice as fast at the transpose.
-        self._is_flipped = 1 < rows <= columns // FLIP_RATIO and y.strides[0] < y.strides[1]
+        # A few queries against a table's rows have a kernel of their own, for the transpose.
+        self._is_flipped = (
+            1 < rows <= columns // FLIP_RATIO
+            and y.strides[0] < y.strides[1]
+            and self._computed_as == FLOAT32
+            and 0 < len(y) <= DEEPEST
+        )
+        self._packed: dict[int, Tensor] = {}
         self.cost = _cost(rows, depth, columns, dtype)
         items = self.height * self.width
         items += depth * self.height * (x.dtype != self._computed_as)
         items += depth * self.width * (y.dtype != self._computed_as)
-        work.reserve(min(work.pool.threads, self.tiles) * items * self._computed_as.itemsize)
+        items = min(work.pool.threads, self.tiles) * items + 2 * x.size * self._is_flipped
+        work.reserve(items * self._computed_as.itemsize)
 
     @property
     def across(self) -> int:
@@ -56,13 +63,16 @@ class Product:
         return self.across * -(-self.shape[0] // self.height)
 
     def tile(self, top: int, left: int, out: Tensor | None = None) -> Tensor:
-        x = converted(self._work, self._x[top : top + self.height], self._computed_as)
+        x = self._x[top : top + self.height]
         y = converted(self._work, self._y[:, left : left + self.width], self._computed_as)
         with np.errstate(all="ignore"):
             if not self._is_flipped:
+                x = converted(self._work, x, self._computed_as)
                 product: Tensor = np.matmul(x, y, out=out, casting="unsafe")
             else:
-                product = _by_strips(y.T, np.ascontiguousarray(x.T)).T
+                if top not in self._packed:
+                    self._packed[top] = packed_queries(x)
+                product = scores(self._work, y.T, self._packed[top], len(x)).T
                 if out is not None:
                     out[...] = product
             return product.astype(self.dtype, copy=False)
@@ -84,7 +94,7 @@ class Product:
         work, order = self._work, order_of(self.dtype, reverse=not largest)
         slots, rows = offsets_of(wanted), self.shape[0]
         bands = min(work.pool.threads, self.across)
-        heaps = [Heaps(work, slots, int(wanted.max())) for _ in range(bands)]
+        heaps = [Heaps(work, slots) for _ in range(bands)]
         stripes = -(-rows // self.height)
 
         def task(start: int, stop: int) -> None:
@@ -93,8 +103,8 @@ class Product:
                 heaps[band].clear(top, bottom)
                 for along in range(self.across * band // bands, self.across * (band + 1) // bands):
                     work.check()
-                    scores = self.tile(top, along * self.width)
-                    bits, left = scores.view(f"i{scores.itemsize}"), along * self.width
+                    tile = self.tile(top, left := along * self.width)
+                    bits = tile.view(f"i{tile.itemsize}")
                     if self._is_flipped:
                         heaps[band].offer_columns(np.ascontiguousarray(bits.T), order, top, left)
                     else:
@@ -107,18 +117,6 @@ class Product:
         keys, places = _side_by_side(work, heaps, slots, wanted)
         chosen = merge(work, keys, slots * bands, slots)
         return values_of(keys[chosen], self.dtype, order), places[chosen]
-
-
-def _by_strips(rows: Tensor, columns: Tensor) -> Tensor:
-    """rows @ columns, in strips so small that BLAS reads them in place and packs nothing."""
-    out = np.empty((len(rows), columns.shape[1]), rows.dtype)
-    strips, spare = divmod(len(rows), _STRIP)
-    whole = strips * _STRIP
-    in_strips = rows[:whole].reshape(strips, _STRIP, rows.shape[1])
-    np.matmul(in_strips, columns, out=out[:whole].reshape(strips, _STRIP, out.shape[1]))
-    if spare:
-        np.matmul(rows[whole:], columns, out=out[whole:])
-    return out
 
 
 def _side_by_side(

@@ -9,8 +9,9 @@ from tensorwire._dtypes import BOOL, Tensor
 
 from ...work import Work
 from .elementwise import flat_bits
-from .intrinsics import copy_items, fill_items
-from .jit import Counts, Items, ItemsOut, kernel
+from .gather import PREFETCH_AHEAD
+from .intrinsics import copy_items, fill_items, prefetch_items
+from .jit import Counts, Items, ItemsOut, helper, kernel
 from .order import bits_of
 
 
@@ -108,6 +109,13 @@ def time_major(work: Work, x: Tensor, lengths: Tensor, fill: Tensor | None) -> T
     return out
 
 
+@helper
+def _origin(lengths: Counts, step: int, row: int) -> int:
+    """The element that reversing brings to this step and row."""
+    length: int = lengths[row]
+    return (length - 1 - step if step < length else step) * len(lengths) + row
+
+
 @kernel()
 def _time_major(
     source: Items,
@@ -124,8 +132,11 @@ def _time_major(
         target, same = out[step * batch * inner :], source[step * batch * inner :]
         if reverse:
             for row in range(batch):
-                origin = lengths[row] - 1 - step if step < lengths[row] else step
-                copy_items(target, row * inner, source, (origin * batch + row) * inner, inner)
+                if inner > 1 and row + PREFETCH_AHEAD < batch:
+                    prefetch_items(
+                        source, _origin(lengths, step, row + PREFETCH_AHEAD) * inner, inner
+                    )
+                copy_items(target, row * inner, source, _origin(lengths, step, row) * inner, inner)
         elif inner == 1:
             for row in range(batch):
                 item = same[row]

@@ -8,14 +8,14 @@ from numba import types
 from tensorwire._dtypes import FLOAT64, INT64, DType, Tensor, is_float, is_half
 
 from ...work import Work
-from .blocks import BLOCK, block_at, for_block, padded
+from .blocks import BLOCK, block_at, scratch
 from .elementwise import contiguous
-from .extremes import SWEEP_COLUMNS, piece_rows
-from .gather import line_start
+from .extremes import piece_rows
 from .halves import as_numbers, flat_numbers
-from .intrinsics import I64, fill_items, intrinsic, prefetch_ahead
+from .intrinsics import I64, fill_items, intrinsic
 from .jit import Counts, Items, ItemsOut, kernel
 from .segments import NO_ROWS, Segments, cut, lengths_of, split_tiles
+from .sweeps import SWEEP_COLUMNS, for_rows, rows_at_once
 
 _UINT64 = np.dtype(np.uint64)
 
@@ -63,7 +63,7 @@ def add_up(
     numbers = flat_numbers(work, segments.matrix)
 
     def task(*tile: int) -> None:
-        totals = np.empty(padded(min(inner, SWEEP_COLUMNS)), wide)
+        totals = scratch(min(inner, SWEEP_COLUMNS), wide)
         _add_rows(work, numbers, inner, rows, offsets, mean, totals, out.ravel(), *tile)
 
     if out.size:
@@ -72,21 +72,19 @@ def add_up(
 
 
 @intrinsic
-def _add_block(_: Any, line: Any, _start: Any, totals: Any, _at: Any) -> Any:
-    """Add the block from line[start] to the one from totals[at], which is padded."""
+def _add_down(_: Any, numbers: Any, rows: Any, extent: Any, totals: Any) -> Any:
+    """Add one block of columns, as `for_rows` reads it, to the scratch `totals`."""
 
-    def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        running = block_at(context, builder, totals, arguments[2], arguments[3])
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         add = builder.add if isinstance(totals.dtype, types.Integer) else builder.fadd
 
-        def body(items: Any, _present: Any) -> Any:
-            numbers = as_numbers(context, builder, items, line.dtype, totals.dtype)
-            builder.store(add(builder.load(running, align=1), numbers), running, align=1)
-            return I64(0)
+        def body(items: Any, _at: Any, total: Any) -> tuple[Any]:
+            return (add(total, as_numbers(context, builder, items, numbers.dtype, totals.dtype)),)
 
-        return for_block(context, builder, line, arguments[0], arguments[1], body)
+        running = block_at(context, builder, totals, arguments[3], I64(0))
+        for_rows(context, builder, signature.args, arguments, [running], body)
 
-    return types.int64(line, types.int64, totals, types.int64), emit
+    return types.void(numbers, rows, extent, totals), emit
 
 
 @kernel(
@@ -111,25 +109,36 @@ def _add_rows(
     left: int,
     right: int,
 ) -> None:
+    is_lane = inner == 1 and len(rows) == 0
     for segment in range(start, stop):
         first, end = offsets[segment], offsets[segment + 1]
         for column in range(left, right, len(totals)):
             width = min(len(totals), right - column)
             fill_items(totals, 0, len(totals), 0)
-            if inner == 1 and len(rows) == 0:
-                lane = numbers[first:end]
-                for block in range(0, len(lane), BLOCK):
-                    prefetch_ahead(lane, block, BLOCK)
-                    _add_block(lane, block, totals, 0)
+            step = rows_at_once(width)
+            if is_lane:  # It is read as rows of one block, and a last that is shorter.
+                whole, spare = divmod(end - first, BLOCK)
+                for extent in (
+                    (0, whole, step, BLOCK, first, BLOCK),
+                    (whole, whole + 1, step, BLOCK, first, spare),
+                ):
+                    _add_down(numbers, rows, extent, totals)
                 total = totals[0]
-                for j in range(1, min(len(lane), BLOCK)):
+                for j in range(1, min(end - first, BLOCK)):
                     total += totals[j]
                 totals[0] = total
             else:
-                for at in range(first, end):
-                    line = numbers[line_start(numbers, inner, rows, at, column, width) :][:width]
+                for at in range(first, end, step):
                     for block in range(0, width, BLOCK):
-                        _add_block(line, block, totals, block)
+                        extent = (
+                            at,
+                            min(at + step, end),
+                            step,
+                            inner,
+                            column + block,
+                            width - block,
+                        )
+                        _add_down(numbers, rows, extent, totals[block:])
             target = out[segment * inner + column :]
             if mean:
                 for j in range(width):

@@ -14,7 +14,7 @@ from .segments import Segments, cut, from_lanes, lane_offsets, lengths_of, repea
 from .sorting import lowest_places, sort
 
 # Keeping more than one entry in this many is faster by sorting the lane.
-HEAP_SHARE = 32
+HEAP_SHARE = 64
 LONGEST_PIECE = 1 << 20
 _SLOT_COST = 1024
 
@@ -31,20 +31,19 @@ def _best_in_lanes(work: Work, lanes: Segments, slots: Tensor, largest: bool) ->
     if not slots[-1] or slots[-1] * HEAP_SHARE > len(lanes.matrix):
         return lowest_places(work, lanes, order_of(dtype, reverse=largest), slots)
     wanted = lengths_of(work, slots)
-    most = int(wanted.max())
-    pieces = cut(work, lanes.offsets, max(LONGEST_PIECE, most * HEAP_SHARE**2))
+    pieces = cut(work, lanes.offsets, max(LONGEST_PIECE, int(wanted.max()) * HEAP_SHARE**2))
     if pieces is None:
-        return _by_heaps(work, lanes, slots, most, largest).places
+        return _by_heaps(work, lanes, slots, largest).places
     room = np.minimum(repeated(work, wanted, pieces.groups), lengths_of(work, pieces.offsets))
     piece_slots = offsets_of(room)
-    heaps = _by_heaps(work, Segments(lanes.matrix, pieces.offsets), piece_slots, most, largest)
+    heaps = _by_heaps(work, Segments(lanes.matrix, pieces.offsets), piece_slots, largest)
     places = heaps.places + repeated(work, pieces.shifts, piece_slots)
     found: Tensor = places[merge(work, heaps.keys, piece_slots[pieces.groups], slots)]
     return found
 
 
-def _by_heaps(work: Work, lanes: Segments, slots: Tensor, most: int, largest: bool) -> Heaps:
-    heaps = Heaps(work, slots, most)
+def _by_heaps(work: Work, lanes: Segments, slots: Tensor, largest: bool) -> Heaps:
+    heaps = Heaps(work, slots)
     bits, order = flat_bits(work, lanes.matrix), order_of(lanes.matrix.dtype, reverse=not largest)
 
     def task(start: int, stop: int) -> None:

@@ -1,0 +1,32 @@
+"""Finds a tensor's least and greatest entry in one pass, to check indices and casts."""
+
+from typing import Any
+
+import numpy as np
+
+from tensorwire._dtypes import Tensor
+
+from ...work import Work
+from .elementwise import flat_bits
+from .jit import Items, Order, kernel
+from .order import key_of, order_of, values_of
+
+
+def extent(work: Work, x: Tensor) -> tuple[Any, Any]:
+    """As Python numbers, for a tensor that has entries. NaN is the greatest."""
+    bits, order = flat_bits(work, x), order_of(x.dtype)
+    keys: list[int] = []
+    work.split(lambda a, b: keys.extend(_ends(work, bits[a:b], order)), len(bits), bits.nbytes)
+    if x.dtype.kind in "iu":
+        return min(keys) - order[2], max(keys) - order[2]
+    low, high = values_of(np.array([min(keys), max(keys)]), x.dtype, order).tolist()
+    return low, high
+
+
+@kernel(warm=["int8", "int16", "int32", "int64"])
+def _ends(bits: Items, order: Order) -> tuple[int, int]:
+    low = high = key_of(bits[0], order)
+    for i in range(len(bits)):
+        key = key_of(bits[i], order)
+        low, high = min(low, key), max(high, key)
+    return low, high
