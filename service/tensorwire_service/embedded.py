@@ -16,7 +16,7 @@ from tensorwire._values import Input, Value
 
 from .catalog import find_op
 from .engine.binding import canonical, missing_input
-from .engine.plan import Plan
+from .engine.plan import plan_from
 from .engine.program import Program, single_op
 from .files import read_file
 from .machine import default_data_dir
@@ -53,7 +53,7 @@ class Embedded(Ops):
         if isinstance(plan, str):
             checked = self._service.pipeline(plan)
         else:
-            checked = Plan(_document(plan), self._service.limits)
+            checked = plan_from(plan_text(plan), self._service.limits)
         program = checked.program({name: plain(value) for name, value in (params or {}).items()})
         for name in inputs:
             if name not in program.inputs:

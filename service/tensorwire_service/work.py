@@ -65,6 +65,11 @@ class Work(Budget):
         if self._claim:
             self._claim.cover(self.held + nbytes)
 
+    def hold(self, nbytes: int, purpose: str) -> None:
+        """As `reserve`, for memory that is filled already, and so takes no time."""
+        self._allowance += nbytes
+        self.reserve(nbytes, purpose)
+
     def borrow(self, nbytes: int) -> None:
         """Claim memory that a parser needs for a while, and that is no part of the values."""
         self.spend(nbytes)

@@ -12,6 +12,8 @@ from .._errors import about, error, label, shown, unreadable
 from .contents import Chunks, Contents, Entry, Outputs, flat_keys, pair_ragged, raw_bytes
 
 MAX_HEADER_BYTES = 8 << 20
+# Parsed, a header is Python objects, which can be this many times the size of its text.
+_HEADER_GROWTH = 24
 _METADATA = "__metadata__"
 _DTYPES = {
     name.replace("uint", "U").replace("int", "I").replace("float", "F").upper(): dtype
@@ -24,12 +26,13 @@ def has_signature(head: bytes) -> bool:
     return head[4:9] == b"\0\0\0\0{"
 
 
-def read(data: memoryview, _: Budget) -> Contents:
+def read(data: memoryview, budget: Budget) -> Contents:
     size = int.from_bytes(data[:8], "little")
     if 8 + size > len(data):
         raise unreadable("the safetensors file ends inside its header")
     if size > MAX_HEADER_BYTES:
         raise error("limit_exceeded", f"a safetensors header is at most {MAX_HEADER_BYTES:,} bytes")
+    budget.foresee(_HEADER_GROWTH * size, "the safetensors header")
     try:
         header = orjson.loads(data[8 : 8 + size])
     except orjson.JSONDecodeError as cause:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -16,15 +17,18 @@ from tensorwire._errors import (
     shown,
     suggestion,
 )
-from tensorwire._formats.json import to_value
+from tensorwire._formats.json import parse, to_value
 from tensorwire._info import checked_name
 from tensorwire._numbers import NON_FINITE
+from tensorwire._ragged import Ragged
 
 from ..catalog import find_op
 from ..ops._declaration import Input, Op
 from ..work import Limits
 from .fusion import fused
 from .program import Constant, FromCaller, FromStep, Program, Source, Step, column_named
+
+_LONGEST_KEPT = 1 << 14
 
 
 class StepModel(BaseModel):
@@ -55,6 +59,7 @@ class Plan:
         self._defaults = model.params
         self._ids = {step.id for step in model.steps}
         self._steps: dict[str, Step] = {}
+        self._latest: tuple[str, Program] | None = None
         for step in model.steps:
             self._add(step)
         self.outputs = {name: self._output(name, text) for name, text in model.outputs.items()}
@@ -112,7 +117,10 @@ class Plan:
         match item:
             case {"number": str(text)} if len(item) == 1 and text in NON_FINITE:
                 return Constant(NON_FINITE[text])
-        return Constant(to_value(item))
+        literal = to_value(item)
+        # The plan is kept, and a result may be a view of its literal.
+        (literal.values if isinstance(literal, Ragged) else literal).flags.writeable = False
+        return Constant(literal)
 
     def _reference(self, text: str) -> Source:
         if text.startswith("@"):
@@ -135,6 +143,13 @@ class Plan:
             return self._reference(reference)
 
     def program(self, parameters: Mapping[str, Any]) -> Program:
+        # By their text, since 1, 1.0 and True are equal, and so are 0.0 and -0.0.
+        key, latest = repr(parameters), self._latest
+        if latest is None or latest[0] != key:
+            latest = self._latest = key, self._program(parameters)
+        return latest[1]
+
+    def _program(self, parameters: Mapping[str, Any]) -> Program:
         for name in parameters:
             if name not in self.parameters:
                 known = [*self.parameters, *self.inputs]
@@ -154,6 +169,20 @@ class Plan:
         with about("outputs"):
             outputs = {name: _settled(source, steps) for name, source in self.outputs.items()}
         return Program(fused(list(steps.values()), outputs.values()), self.inputs, outputs)
+
+
+def plan_from(text: str, limits: Limits) -> Plan:
+    """Callers send one plan again and again, and checking it can take longer than running it."""
+    return (_kept if len(text) <= _LONGEST_KEPT else _checked)(text, limits)
+
+
+def _checked(text: str, limits: Limits) -> Plan:
+    with about("plan"):
+        document = parse(text)
+    return Plan(document, limits)
+
+
+_kept = lru_cache(maxsize=256)(_checked)
 
 
 def _parsed(document: Any, limits: Limits) -> PlanModel:

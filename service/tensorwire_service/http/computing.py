@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from time import perf_counter
 from typing import Any
 
-from tensorwire._formats import JSON
+from tensorwire._formats import JSON, NPY, SAFETENSORS
 from tensorwire._formats.contents import Outputs
 
 from ..engine.program import Program
@@ -14,6 +14,8 @@ from .exchange import Exchange, Reply
 from .receiving import LIGHT_BYTES, receive
 from .worker import Worker
 
+# These formats are viewed where they lie, so their size costs the event loop nothing.
+_LIGHT_VIEW_BYTES = 4 << 20
 _TIMING = b"decode;dur=%.3f, queue;dur=%.3f, compute;dur=%.3f, encode;dur=%.3f"
 
 
@@ -39,7 +41,7 @@ async def compute(
         started = perf_counter()
         body.inflate(work, worker.settings.max_body_bytes)
         if body.format is not JSON:  # Binary inputs are views of the body.
-            work.reserve(len(body.data), "the body")
+            work.hold(len(body.data), "the body")
         program, inputs = decode(work)
         decoded = perf_counter()
         outputs = worker.service.execute(program, inputs, work)
@@ -51,5 +53,6 @@ async def compute(
         reply.headers += [(b"server-timing", timing), (b"tensorwire-device", work.device.encode())]
         return reply
 
-    is_light = worker.is_warm and len(body.data) <= LIGHT_BYTES
+    longest = _LIGHT_VIEW_BYTES if body.format in (NPY, SAFETENSORS) else LIGHT_BYTES
+    is_light = worker.is_warm and len(body.data) <= longest
     return await worker.admission.compute(exchange, job, light=is_light)

@@ -1,5 +1,6 @@
 """Registers handlers as FastAPI operations, and wraps every request in what all of them need."""
 
+import asyncio
 import json
 from collections.abc import Awaitable, Callable
 from time import perf_counter
@@ -133,6 +134,9 @@ class _Gate:
             return error(failure.code, failure.detail)  # A copy, without the frames and their data.
         except Disconnected:
             exchange.status, exchange.code = 499, GONE
+        except asyncio.CancelledError:  # How Ray Serve tells that the caller has gone.
+            exchange.status, exchange.code = 499, GONE
+            raise
         except MemoryError:
             return error("limit_exceeded", "the request does not fit in memory")
         except Exception:

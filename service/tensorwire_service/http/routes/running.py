@@ -5,13 +5,12 @@ from functools import lru_cache, partial
 from typing import Any
 
 from tensorwire._errors import about, invalid_plan
-from tensorwire._formats import json
 from tensorwire._formats.contents import Contents, Outputs
 from tensorwire._info import checked_name
 
 from ...catalog import OPS
 from ...engine.binding import Call, bind, op_call, plan_call
-from ...engine.plan import Plan
+from ...engine.plan import Plan, plan_from
 from ...engine.program import Program
 from ...ops._declaration import Op
 from ...work import Work
@@ -101,14 +100,13 @@ async def _run_plan(worker: Worker, exchange: Exchange) -> Reply:
     def find(body: Body, work: Work) -> tuple[Call, Contents]:
         work.spend(len(exchange.scope["query_string"]) * _TEXT_COST)
         if texts:
-            with about("plan"):
-                document = json.parse(texts[0])
-            contents = body.contents(work)
+            plan, contents = plan_from(texts[0], work.limits), body.contents(work)
         else:
             work.spend(len(body.data) * _TEXT_COST)
             document, contents = body.plan_and_contents(work)
+            plan = Plan(document, work.limits)
         others = [pair for pair in query if pair[0] != "plan"]
-        return plan_call(Plan(document, work.limits), others, stored=False), contents
+        return plan_call(plan, others, stored=False), contents
 
     return await _run(worker, exchange, find)
 
