@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: serve test lint generate bench stress check-deploy
+.PHONY: serve test lint generate bench stress check-deploy test-gpu bench-gpu
 
 serve: .venv/.run
 	$(BIN)/tensorwire serve $(ARGS)
@@ -16,6 +16,13 @@ lint: .venv/.dev
 
 bench: .venv/.bench
 	$(BIN)/python benchmarks/run.py $(ARGS)
+
+test-gpu: .venv/.gpu
+	$(BIN)/python -c 'from tensorwire_service.gpu.worker import Child; Child().end()'
+	ON_GPU=hardware $(BIN)/pytest tests/gpu tests/ops tests/engine $(ARGS)
+
+bench-gpu: .venv/.gpu .venv/.bench
+	$(BIN)/python benchmarks/gpu.py
 
 stress: .venv/.dev
 	FUZZ_SCALE=25 $(BIN)/pytest tests/http/test_fuzzing.py
@@ -37,6 +44,10 @@ $(BIN)/pip:
 .venv/.dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@ .venv/.run
+
+.venv/.gpu: .venv/.dev
+	$(BIN)/pip install --quiet --editable '.[dev,gpu]'
+	touch $@
 
 .venv/.bench: .venv/.dev
 	$(BIN)/pip install --quiet --editable '.[dev,bench]'

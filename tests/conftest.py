@@ -4,7 +4,8 @@ import httpx
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 
-from support.servers import Server
+from support.gpus import ON_GPU, with_gpu
+from support.servers import Server, eventually
 from tensorwire import Client
 from tensorwire_service import Embedded, work
 from tensorwire_service.engine.fusion import matmul_topk
@@ -48,8 +49,26 @@ def local(tmp_path):
         yield embedded
 
 
-@pytest.fixture(params=["usual thresholds", "tiny thresholds"])
+@pytest.fixture(scope="session")
+def gpu_service(tmp_path_factory):
+    with with_gpu(tmp_path_factory.mktemp("gpu")) as embedded:
+        yield embedded
+
+
+@pytest.fixture
+def gpu(gpu_service):
+    """Runs every op that it can in the GPU worker, and fails if the CPU had to step in."""
+    worker = gpu_service._service.gpu
+    eventually(lambda: worker.is_up, 600)
+    worker.fallbacks.clear()
+    yield gpu_service
+    assert not worker.fallbacks
+
+
+@pytest.fixture(params=["gpu"] if ON_GPU else ["usual thresholds", "tiny thresholds"])
 def tw(request, local, monkeypatch):
+    if request.param == "gpu":
+        return request.getfixturevalue("gpu")
     if request.param == "tiny thresholds":
         for module, name, value in TINY_THRESHOLDS:
             monkeypatch.setattr(module, name, value)

@@ -1,25 +1,15 @@
 """Compiling, caching and the pool."""
 
-import os
-import subprocess
-import sys
 import threading
 
 import numpy as np
 import pytest
 
-from support.checks import ROOT
+from support.checks import python
 from tensorwire import Pipeline, Ragged
 from tensorwire_service.kernels.cpu import gather, jit
 from tensorwire_service.pool import Pool
 from tensorwire_service.work import Limits, NeedsThread, Work
-
-
-def python(*arguments, **env):
-    done = subprocess.run(
-        [sys.executable, *arguments], env=os.environ | env, cwd=ROOT, capture_output=True, text=True
-    )
-    return done.returncode, done.stdout + done.stderr
 
 
 def test_the_reference_tests_pass_with_bounds_checks_on():

@@ -6,6 +6,7 @@ for fresh pages, which can double the time of a call.
 
 import ctypes
 import platform
+import sys
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _glibc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
@@ -18,5 +19,7 @@ def keep_freed_memory() -> None:
 
 
 def return_freed_memory() -> None:
+    if arrow := sys.modules.get("pyarrow"):  # It has an allocator of its own.
+        arrow.default_memory_pool().release_unused()
     if _glibc:
         _glibc.malloc_trim(0)

@@ -6,15 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from tensorwire import __version__
+from tensorwire._errors import TensorwireError
 from tensorwire._values import Value
 
 from .engine.executor import execute
 from .engine.plan import Plan
 from .engine.program import Program
+from .gpu.placement import has_kernel, is_worth_it
+from .gpu.worker import GpuWorker
 from .pool import Pool
 from .store.folder import Folder
 from .store.pipelines import Pipelines, plan_in
-from .store.tables import Tables
+from .store.tables import Snapshot, Tables
 from .work import Limits, Work
 
 _PLANS_KEPT = 256
@@ -27,10 +30,31 @@ class Service:
         self.folder = Folder(data_dir)
         self.tables = Tables(self.folder)
         self.pipelines = Pipelines(self.folder)
+        self.gpu: GpuWorker | None = None
         self._plans: dict[str, tuple[bytes, Plan]] = {}
 
     def execute(self, program: Program, inputs: Mapping[str, Any], work: Work) -> dict[str, Value]:
+        if self.gpu and self._suits(self.gpu, program, inputs, work):
+            work.may_block()
+            if (outputs := self.gpu.run(program, inputs, work)) is not None:
+                return outputs
         return execute(program, inputs, self.tables, work)
+
+    def _suits(
+        self, gpu: GpuWorker, program: Program, inputs: Mapping[str, Any], work: Work
+    ) -> bool:
+        if gpu.always or not has_kernel(program):
+            return has_kernel(program)
+        try:
+            return is_worth_it(
+                program,
+                inputs,
+                lambda column: Snapshot(self.tables, work).read(column),
+                self.pool.threads,
+                gpu.memory_limit,
+            )
+        except TensorwireError:  # Running it names the step too.
+            return False
 
     def put_pipeline(self, name: str, document: Any) -> Plan:
         plan = Plan(document, self.limits)
@@ -53,7 +77,10 @@ class Service:
             self.tables.sweep()
 
     def info(self) -> dict[str, Any]:
-        return {"version": __version__, "devices": ["cpu"], "threads": self.pool.threads}
+        devices = ["cpu", self.gpu.device] if self.gpu else ["cpu"]
+        return {"version": __version__, "devices": devices, "threads": self.pool.threads}
 
     def close(self) -> None:
         self.pool.close()
+        if self.gpu:
+            self.gpu.close()

@@ -43,6 +43,7 @@ class Settings(BaseSettings):
     workers: Count = _setting(1, "Server processes.")
     threads: Count | None = _setting(None, "Compute threads in each worker.")
     device: Literal["auto", "cpu", "cuda"] = _setting("auto", "Where ops run: auto, cpu or cuda.")
+    device_memory_bytes: Size | None = _setting(None, "The GPU's memory, for tables and plans.")
 
     max_body_bytes: Size = _setting(_GIB, "The largest body, other than a table's.")
     max_json_bytes: Size = _setting(32 * _MIB, "The largest JSON, in or out.")
@@ -86,6 +87,12 @@ class Settings(BaseSettings):
                 f"listening on {self.host} with no key would let anyone in: "
                 f"set {PREFIX}API_KEYS or {PREFIX}ADMIN_KEYS, or pass --no-auth"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _check_device(self) -> Self:
+        if self.device == "cuda" and self.workers > 1:
+            raise ValueError("a server with a GPU has one worker; for more GPUs, run more servers")
         return self
 
     def keys(self, role: Literal["api", "admin"]) -> list[str]:

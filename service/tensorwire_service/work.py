@@ -48,6 +48,8 @@ class Work(Budget):
         self.limits = limits
         self.abandoned = False
         self.device = "cpu"
+        # In the GPU worker, the package of CUDA kernels.
+        self.cuda: Any = None
         # For each stored column in use, by id: what has been computed from it before.
         self.derived_from: dict[int, dict[str, Any]] = {}
         self._allowance = INLINE_COST if inline else inf
@@ -64,6 +66,11 @@ class Work(Budget):
             raise NeedsThread
         if self._claim:
             self._claim.cover(self.held + nbytes)
+
+    @property
+    def room(self) -> float:
+        """The most bytes that could still be reserved."""
+        return min(self.limit, self._claim.capacity if self._claim else inf) - self.held
 
     def hold(self, nbytes: int, purpose: str) -> None:
         """As `reserve`, for memory that is filled already, and so takes no time."""

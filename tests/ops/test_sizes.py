@@ -4,12 +4,18 @@ import numpy as np
 import pytest
 
 from support.checks import assert_same, refused
+from support.gpus import ON_HARDWARE
 from support.strategies import filled
 from tensorwire import Ragged
 from tensorwire._dtypes import DTYPES, is_float
 from tensorwire_service import Embedded
 
 PATTERNS = ["random", "hostile", "rising", "falling", "constant", "clustered"]
+
+
+@pytest.fixture
+def local(request, local):
+    return request.getfixturevalue("gpu") if ON_HARDWARE else local
 
 
 def patterned(pattern, shape, dtype):

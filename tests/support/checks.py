@@ -1,5 +1,8 @@
 import io
+import os
 import re
+import subprocess
+import sys
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -55,6 +58,14 @@ def assert_problem(reply, status, code, *words):
     assert (problem["status"], problem["code"]) == (status, code), problem
     for word in words:
         assert word in problem["detail"]
+
+
+def python(*arguments, **env):
+    """Run another interpreter; gives its status and all its output."""
+    done = subprocess.run(
+        [sys.executable, *arguments], env=os.environ | env, cwd=ROOT, capture_output=True, text=True
+    )
+    return done.returncode, done.stdout + done.stderr
 
 
 def npy_bytes(array):

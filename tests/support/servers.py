@@ -39,7 +39,7 @@ class Server:
         with self.log.open("wb") as log:
             self.process = subprocess.Popen(
                 [*command, "--data-dir", str(self.data_dir), *flags],
-                env=inherited | (env or {}),
+                env=inherited | {"TENSORWIRE_DEVICE": "cpu"} | (env or {}),
                 stdout=log,
                 stderr=log,
                 start_new_session=True,

@@ -15,6 +15,7 @@ from .common import UsageError
 _OTHER_DEFAULTS = {
     "data_dir": "the user's data folder",
     "threads": "the CPU quota, shared out",
+    "device_memory_bytes": "four fifths of what is free",
     "max_memory_bytes": "half the machine's or container's",
 }
 
@@ -60,14 +61,23 @@ def _serve(options: argparse.Namespace) -> None:
             for fault in failure.errors()
         )
         raise UsageError("; ".join(reasons)) from None
-    if settings.device == "cuda":
-        raise UsageError("--device cuda: this release has no CUDA kernels; use cpu")
     _check_listening(settings)
     _check_tls(settings)
+    if settings.device == "cuda":
+        _check_gpu()
 
     from ..http.server import serve
 
     serve(settings)
+
+
+def _check_gpu() -> None:
+    from ..gpu.worker import Child, NoGpu
+
+    try:
+        Child().end()
+    except NoGpu as cause:
+        raise UsageError(f"--device cuda: {cause}") from None
 
 
 def _check_listening(settings: Settings) -> None:

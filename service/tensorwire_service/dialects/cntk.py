@@ -1,7 +1,7 @@
 from tensorwire._dtypes import Tensor
 from tensorwire._ragged import Ragged
 
-from ..kernels.cpu.elementwise import copied
+from ..kernels.drivers import copied
 from ..ops import unpack as core
 from ..ops._attributes import Number
 from ..ops._declaration import Example, Variants, op
@@ -12,6 +12,7 @@ from ..work import Work
     Example({"x": [[1.0, 2.0], [3.0]]}, {"padding_value": -1}),
     name="cntk.unpack",
     variants=Variants("no_mask_output", {False: ("data", "mask"), True: ("data",)}, core.Unpacked),
+    cuda="kernel",
 )
 def unpack(
     work: Work, x: Ragged, *, padding_value: Number, no_mask_output: bool = False

@@ -13,6 +13,7 @@ from ..work import Work
     name="paddle.gather",
     wording={"indices": "index"},
     input_aliases={"input": "x"},
+    cuda="kernel",
 )
 def gather(work: Work, x: Tensor, index: Tensor, *, axis: int | None = None) -> Tensor:
     """Paddle's `gather`: take entries along an axis. Negative indices count from the end.

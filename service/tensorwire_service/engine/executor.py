@@ -9,8 +9,9 @@ from tensorwire._arguments import Several
 from tensorwire._dtypes import Tensor
 from tensorwire._errors import about, error, invalid_plan
 from tensorwire._ragged import Ragged
-from tensorwire._values import Column, Value, as_value
+from tensorwire._values import Column, Value, as_value, is_weak
 
+from ..kernels.drivers import on_host
 from ..store.tables import Snapshot, Tables
 from ..work import Work
 from .program import Constant, FromCaller, FromStep, Fusion, Program, Source, Step, flattened
@@ -31,12 +32,17 @@ def execute(
         for position, node in enumerate(program.schedule):
             run.node(node, position)
         with about("outputs"):
-            return {name: as_value(run.fetch(source)) for name, source in program.outputs.items()}
+            fetched = {name: run.fetch(source) for name, source in program.outputs.items()}
+            return {name: as_value(v) if is_weak(v) else v for name, v in fetched.items()}
     except MemoryError:
+        if work.cuda:  # The CPU may still have room.
+            raise
         raise error("limit_exceeded", "the work does not fit in memory") from None
 
 
 def _call(step: Step, arguments: Mapping[str, Any], work: Work) -> dict[str, Value]:
+    if work.cuda and (step.op.cuda is None or "." in step.op.name):
+        arguments = {name: on_host(value) for name, value in arguments.items()}
     with about(step.title):
         return step.op.call(work, arguments, step.attributes)
 
@@ -114,12 +120,10 @@ class _Run:
 
 
 def _owners(values: Iterable[Any]) -> dict[int, int]:
-    """The size of each allocation behind these values. A mapped table has none."""
+    """The size of each allocation behind these values. Mapped and device memory has none."""
     arrays: list[Tensor] = []
     for value in values:
-        if isinstance(value, Ragged):
-            arrays += (value.values, value.offsets)
-        elif isinstance(value, np.ndarray):
-            arrays.append(value)
+        arrays += (value.values, value.offsets) if isinstance(value, Ragged) else (value,)
+    arrays = [array for array in arrays if isinstance(array, np.ndarray)]
     owners = (array.base if isinstance(array.base, np.ndarray) else array for array in arrays)
     return {id(owner): owner.nbytes for owner in owners if owner.flags.owndata}

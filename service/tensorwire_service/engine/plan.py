@@ -168,7 +168,8 @@ class Plan:
             steps[step.id] = Step(step.id, step.op, inputs, attributes)
         with about("outputs"):
             outputs = {name: _settled(source, steps) for name, source in self.outputs.items()}
-        return Program(fused(list(steps.values()), outputs.values()), self.inputs, outputs)
+        recipe = {"plan": self.document, "values": dict(parameters)}
+        return Program(fused(list(steps.values()), outputs.values()), self.inputs, outputs, recipe)
 
 
 def plan_from(text: str, limits: Limits) -> Plan:

@@ -66,6 +66,8 @@ class Program:
     inputs: Mapping[str, Input]
     # None stands for all the outputs of the last step.
     outputs: Mapping[str, Source] | None
+    # What the GPU worker builds the same program from.
+    recipe: Mapping[str, Any]
     # What errors about the inputs begin with.
     title: str = ""
     aliases: Mapping[str, str] = field(default_factory=dict)
@@ -106,7 +108,8 @@ def flattened(items: Iterable[Any]) -> Iterator[Any]:
 def single_op(op: Op, attributes: Mapping[str, Any]) -> Program:
     sources = {name: FromCaller(name) for name in op.inputs}
     step = Step("", op, sources, op.attributes.checked(attributes))
-    return Program([step], op.inputs, None, op.name, op.input_aliases)
+    recipe = {"op": op.name, "values": step.attributes}
+    return Program([step], op.inputs, None, recipe, op.name, op.input_aliases)
 
 
 def column_named(reference: str) -> Column:

@@ -15,6 +15,7 @@ from tensorwire._dtypes import Tensor
 from tensorwire._errors import CODES
 
 from ..catalog import OPS
+from ..gpu.worker import FALLBACKS, GpuWorker
 from .exchange import PHASES, Exchange
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -44,6 +45,7 @@ _CELLS = len(GAUGES) + len(_LABELS) * _ROW_WIDTH
 class Metrics:
     def __init__(self, shared_folder: Path | None) -> None:
         self._folder = shared_folder
+        self.gpu: GpuWorker | None = None
         if shared_folder is None:
             self._cells = memoryview(bytearray(8 * _CELLS)).cast("d")
             return
@@ -112,6 +114,26 @@ class Metrics:
                     buckets = list(zip(names, cells[:-1].cumsum(), strict=True))
                     timers.add_metric([label, phase], buckets, cells[-1])
         yield from (requests, errors, sizes, timers)
+        if self.gpu:
+            yield from _gpu_families(self.gpu)
+
+
+def _gpu_families(gpu: GpuWorker) -> Iterator[Any]:
+    name = "tensorwire_gpu"
+    yield GaugeMetricFamily(f"{name}_up", "Whether the GPU worker takes plans.", gpu.is_up)
+    yield GaugeMetricFamily(f"{name}_memory_bytes", "Device memory held by tables.", gpu.memory)
+    yield GaugeMetricFamily(f"{name}_memory_limit_bytes", "Its limit.", gpu.memory_limit)
+    yield CounterMetricFamily(f"{name}_requests", "Plans answered by the GPU.", gpu.requests)
+    yield CounterMetricFamily(f"{name}_restarts", "Restarts of the GPU worker.", gpu.restarts)
+    fallbacks = CounterMetricFamily(
+        f"{name}_fallbacks", "Plans left to the CPU.", labels=["reason"]
+    )
+    for reason in FALLBACKS:
+        fallbacks.add_metric([reason], gpu.fallbacks[reason])
+    sizes = CounterMetricFamily(f"{name}_bytes", "Copies to and from it.", labels=["direction"])
+    for direction in ("in", "out"):
+        sizes.add_metric([direction], gpu.transferred[direction])
+    yield from (fallbacks, sizes)
 
 
 def _is_alive(pid: int) -> bool:

@@ -7,6 +7,7 @@ import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import fields
+from importlib.util import find_spec
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -15,6 +16,7 @@ from tensorwire import _formats
 
 from .. import allocator
 from ..catalog import OPS
+from ..gpu.worker import GpuWorker, NoGpu
 from ..kernels.cpu import blas, jit
 from ..service import Service
 from ..settings import Settings
@@ -67,6 +69,8 @@ class Worker:
         self._notice_signals()
         allocator.keep_freed_memory()
         await asyncio.to_thread(self.service.sweep)
+        if self.settings.device == "cuda":
+            await asyncio.to_thread(self._start_gpu)
         background = threading.Thread(target=self._upkeep, name="tensorwire-upkeep")
         background.start()
         ticker = asyncio.create_task(self._tick())
@@ -110,8 +114,21 @@ class Worker:
                 self.service.sweep()
                 swept = monotonic()
 
+    def _start_gpu(self) -> None:
+        settings = self.settings
+        limit, always = settings.device_memory_bytes, settings.device == "cuda"
+        self.service.gpu = GpuWorker(self.service.folder.root, limit, always=always)
+        self.metrics.gpu = self.service.gpu
+
     def _warm_up(self) -> None:
         started = monotonic()
+        if self.settings.device == "auto" and find_spec("numba_cuda"):
+            try:
+                if self.settings.workers > 1:
+                    raise NoGpu("a server with a GPU has one worker")
+                self._start_gpu()
+            except NoGpu as cause:
+                logger.info("ops run on the CPU, since %s", cause)
         for format in _formats.READABLE.values():
             _ = format.codec
         for op in OPS.values():
@@ -120,6 +137,9 @@ class Worker:
         # There are so many lasting objects that each full collection would stall every request.
         gc.freeze()
         jit.warm_up(self._stopping)
+        while self.service.gpu and not self.service.gpu.has_started.wait(_TICK_SECONDS):
+            if self._stopping.is_set():
+                break
         gc.collect()
         gc.freeze()
         self.is_warm = not self._stopping.is_set()

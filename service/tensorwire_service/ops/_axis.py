@@ -10,9 +10,8 @@ from tensorwire._numbers import Scalar
 from tensorwire._ragged import Ragged
 from tensorwire._values import Value
 
-from ..kernels.cpu.elementwise import contiguous, copied
-from ..kernels.cpu.ends import extent
 from ..kernels.cpu.segments import Segments, even_offsets
+from ..kernels.drivers import contiguous, fill_rows, truths
 from ..work import Work
 from ._operands import as_tensor, entries, scalar_as
 
@@ -54,9 +53,8 @@ class Along:
     def segments(self) -> Segments:
         """This may copy the value, so call it once."""
         data, inner = contiguous(self._work, self._entries), prod(self.after)
-        if data.dtype == BOOL and data.size and extent(self._work, data.view(np.uint8))[1] > 1:
-            # Pillow, for one, saves true as 255.
-            data = copied(self._work, data.view(np.uint8), BOOL)
+        if data.dtype == BOOL:
+            data = truths(self._work, data)
         if self.size is None:
             assert self._offsets is not None
             return Segments(data.reshape(len(data), inner), self._offsets)
@@ -91,18 +89,18 @@ class Along:
         """Give each empty segment's result, or refuse."""
         if self.size is None:
             assert self._offsets is not None
-            fill_empty_rows(rows, self._offsets, fill)
+            fill_empty_rows(self._work, rows, self._offsets, fill)
         elif fill is not None:
             value = scalar_as(rows.dtype, fill, "fill")
             if not self.size:
-                rows[...] = value
+                fill_rows(self._work, rows, None, value)
         elif not self.size:
             raise invalid_input(f"there are no entries {self.place}, so row 0 is empty; give fill")
 
 
-def fill_empty_rows(rows: Tensor, offsets: Tensor, fill: Scalar | None) -> None:
+def fill_empty_rows(work: Work, rows: Tensor, offsets: Tensor, fill: Scalar | None) -> None:
     is_empty = offsets[1:] == offsets[:-1]
     if fill is not None:
-        rows[is_empty] = scalar_as(rows.dtype, fill, "fill")
+        fill_rows(work, rows, is_empty, scalar_as(rows.dtype, fill, "fill"))
     elif is_empty.any():
         raise invalid_input(f"row {is_empty.argmax()} of <x> is empty; give fill")

@@ -7,8 +7,8 @@ from tensorwire._errors import invalid_input
 from tensorwire._ragged import Ragged
 from tensorwire._values import Value, as_uniform
 
-from ..kernels.cpu.gather import take
 from ..kernels.cpu.segments import repeated
+from ..kernels.drivers import take
 from ..work import Work
 from ._operands import as_ragged
 

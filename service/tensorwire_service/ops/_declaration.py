@@ -17,7 +17,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias, TypeVar, get_origin
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, get_origin
 
 import numpy as np
 
@@ -74,6 +74,9 @@ class Op:
     input_aliases: Mapping[str, str] = field(default_factory=dict)
     # Whether tensors alone can give a ragged result, which the SDK's types must then allow.
     ragged_from_dense: bool = False
+    # `kernel` if a GPU speeds it up, and `views` if it can pass on a tensor that is there
+    # already. With neither, and in a dialect, its inputs are first brought to the host.
+    cuda: Literal["kernel", "views"] | None = None
     alias_of: str | None = None
 
     @cached_property
@@ -176,11 +179,11 @@ def _coerced(work: Work, declared: Input, given: Any) -> Any:
 
 
 def _named(result: Any) -> dict[str, Value]:
-    if isinstance(result, (np.ndarray, Ragged)):
+    if not isinstance(result, (list, tuple, dict)):
         return {"out": result}
     if isinstance(result, list):
         return {f"out{position}": value for position, value in enumerate(result)}
-    return dict(result if isinstance(result, dict) else result._asdict())
+    return dict(result if isinstance(result, dict) else result._asdict())  # type: ignore[attr-defined]
 
 
 def op(

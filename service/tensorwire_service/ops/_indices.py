@@ -9,9 +9,8 @@ from tensorwire._errors import error, invalid_input
 from tensorwire._ragged import Ragged
 from tensorwire._values import Value
 
-from ..kernels.cpu.elementwise import contiguous
-from ..kernels.cpu.ends import extent
 from ..kernels.cpu.segments import repeated
+from ..kernels.drivers import contiguous, extent, is_on_device, on_host
 from ..work import Work
 from ._operands import entries
 
@@ -58,6 +57,11 @@ def positions(
 
     `where` names the axis for a message, as in "on axis 0 of <x>".
     """
+    if work.cuda and is_on_device(indices):
+        checked: Tensor | None = work.cuda.checked_positions(work, entries(indices), size, mode)
+        if checked is not None:
+            return checked
+        indices = on_host(indices)
     numbers = whole_numbers(work, indices, name)
     if not numbers.size:
         return np.empty(numbers.shape, INT64)

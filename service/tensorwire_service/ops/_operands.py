@@ -10,8 +10,8 @@ from tensorwire._numbers import Scalar, flat_tensor
 from tensorwire._ragged import Ragged, merge_batch
 from tensorwire._values import Value, as_uniform
 
-from ..kernels.cpu.elementwise import contiguous
 from ..kernels.cpu.segments import even_offsets
+from ..kernels.drivers import contiguous
 from ..work import Work
 
 

@@ -5,8 +5,8 @@ import numpy as np
 from tensorwire._dtypes import INT64, Tensor
 from tensorwire._errors import invalid_input
 
-from ..kernels.cpu.elementwise import contiguous
 from ..kernels.cpu.segments import even_offsets
+from ..kernels.drivers import contiguous, on_host
 from ..work import Work
 from ._indices import saturated, whole_numbers
 
@@ -28,7 +28,7 @@ def checked_lengths(work: Work, x: Tensor, lengths: Tensor | None, axis: int) ->
             f"<lengths> must have shape ({batch},): one length for each sequence "
             f"on axis {1 - axis} of <x>"
         )
-    numbers = whole_numbers(work, lengths, "lengths")
+    numbers = whole_numbers(work, on_host(lengths), "lengths")
     work.reserve(11 * batch)
     counts = saturated(numbers)
     is_bad = (counts < 0) | (counts > steps)

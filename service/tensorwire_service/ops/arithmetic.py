@@ -8,7 +8,7 @@ from tensorwire._numbers import flat_tensor
 from tensorwire._ragged import Ragged
 from tensorwire._values import Value
 
-from ..kernels.cpu.elementwise import apply
+from ..kernels.drivers import combined
 from ..work import Work
 from ._broadcast import broadcast_shape, lined_up
 from ._declaration import Example, Operand, op
@@ -17,7 +17,7 @@ _EXAMPLE = Example({"x": [[1, 2], [3]], "y": [[10], [100]]})
 _NAMES = ("x", "y")
 
 
-@op(_EXAMPLE)
+@op(_EXAMPLE, cuda="kernel")
 def add(work: Work, x: Operand, y: Operand) -> Value:
     """`x + y`, with NumPy's broadcasting and result dtype. Integers wrap around.
 
@@ -28,7 +28,7 @@ def add(work: Work, x: Operand, y: Operand) -> Value:
     return _binary(work, np.add, x, y)
 
 
-@op(_EXAMPLE)
+@op(_EXAMPLE, cuda="kernel")
 def subtract(work: Work, x: Operand, y: Operand) -> Value:
     """`x - y`, with NumPy's broadcasting and result dtype. Integers wrap around.
 
@@ -39,7 +39,7 @@ def subtract(work: Work, x: Operand, y: Operand) -> Value:
     return _binary(work, np.subtract, x, y)
 
 
-@op(_EXAMPLE)
+@op(_EXAMPLE, cuda="kernel")
 def multiply(work: Work, x: Operand, y: Operand) -> Value:
     """`x * y`, with NumPy's broadcasting and result dtype. Integers wrap around.
 
@@ -50,7 +50,7 @@ def multiply(work: Work, x: Operand, y: Operand) -> Value:
     return _binary(work, np.multiply, x, y)
 
 
-@op(_EXAMPLE)
+@op(_EXAMPLE, cuda="kernel")
 def true_divide(work: Work, x: Operand, y: Operand) -> Value:
     """`x / y`, with NumPy's broadcasting and result dtype. Integers give float64.
 
@@ -70,8 +70,8 @@ def _binary(work: Work, ufunc: np.ufunc, x: Operand, y: Operand) -> Value:
     if ufunc is np.subtract and dtype == BOOL:
         raise invalid_input("<x> and <y> are both boolean; cast one with astype to subtract")
     first, second, offsets = lined_up(work, typed(x, dtype, "x"), typed(y, dtype, "y"), _NAMES)
-    out = work.empty(broadcast_shape(first.shape, second.shape, _NAMES), dtype)
-    apply(work, ufunc, (first, second), out)
+    shape = broadcast_shape(first.shape, second.shape, _NAMES)
+    out = combined(work, ufunc, (first, second), shape, dtype)
     return out if offsets is None else Ragged._trusted(out, offsets)
 
 

@@ -6,8 +6,7 @@ from tensorwire._dtypes import DTYPES, FLOAT64, DType, Tensor, is_float
 from tensorwire._errors import invalid_input
 from tensorwire._values import Value
 
-from ..kernels.cpu.ends import extent
-from ..kernels.cpu.halves import cast
+from ..kernels.drivers import copied, extent, on_host
 from ..work import Work
 from ._attributes import DTypeName
 from ._declaration import Example, op
@@ -15,7 +14,7 @@ from ._indices import locate
 from ._operands import entries, map_entries
 
 
-@op(Example({"x": [1.9, -2.5]}, {"dtype": "int32"}))
+@op(Example({"x": [1.9, -2.5]}, {"dtype": "int32"}), cuda="views")
 def astype(work: Work, x: Value, *, dtype: DTypeName) -> Value:
     """Cast to another dtype.
 
@@ -31,10 +30,11 @@ def astype(work: Work, x: Value, *, dtype: DTypeName) -> Value:
         limits = np.iinfo(target)
         ends = extent(work, numbers)
         if not all(isfinite(end) and limits.min <= int(end) <= limits.max for end in ends):
+            numbers = on_host(numbers)
             at = _first_misfit(work, numbers, target)
             number = numbers.flat[at].item()
             raise invalid_input(f"{target} cannot hold {number} {locate(x, at)} <x>")
-    return map_entries(x, lambda values: cast(work, values, target))
+    return map_entries(x, lambda values: copied(work, values, target))
 
 
 def _first_misfit(work: Work, numbers: Tensor, target: DType) -> int:

@@ -3,15 +3,15 @@ from math import prod
 from tensorwire._ragged import Ragged
 from tensorwire._values import Value
 
-from ..kernels.cpu.gather import pick
 from ..kernels.cpu.segments import Segments, even_offsets
+from ..kernels.drivers import pick
 from ..work import Work
 from ._declaration import Example, op
 from ._indices import Mode, row_positions
 from ._operands import as_ragged, check_same_batch, row_lengths
 
 
-@op(Example({"x": [[1, 2], [3, 4], [5, 6]], "indices": [0, 1, 0]}))
+@op(Example({"x": [[1, 2], [3, 4], [5, 6]], "indices": [0, 1, 0]}), cuda="kernel")
 def batch_take(work: Work, x: Value, indices: Value) -> Value:
     """Take from each row its own positions: `out[i] = x[i][indices[i]]`.
 

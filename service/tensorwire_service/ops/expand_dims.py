@@ -9,7 +9,7 @@ from ._declaration import Example, op
 from ._operands import as_tensor
 
 
-@op(Example({"x": [[1, 2], [3]]}, {"axis": -1}))
+@op(Example({"x": [[1, 2], [3]]}, {"axis": -1}), cuda="views")
 def expand_dims(work: Work, x: Value, *, axis: int) -> Value:
     """Insert an axis of size 1.
 

@@ -1,13 +1,13 @@
 """argmax, argmin, argmax_channel, max and min."""
 
-import numpy as np
+from typing import cast
 
 from tensorwire._dtypes import Tensor
 from tensorwire._errors import invalid_input
 from tensorwire._numbers import Scalar
 from tensorwire._values import Value
 
-from ..kernels.cpu.extremes import extremes
+from ..kernels.drivers import extremes
 from ..work import Work
 from ._attributes import Number
 from ._axis import Along
@@ -17,7 +17,7 @@ _SCORES = {"x": [[0.1, 0.7, 0.2], [0.5, 0.3, 0.5]]}
 _SEQUENCES = {"x": [[-3, -1], [], [4]]}
 
 
-@op(Example(_SCORES, {"axis": 1}))
+@op(Example(_SCORES, {"axis": 1}), cuda="kernel")
 def argmax(
     work: Work,
     x: Value,
@@ -37,7 +37,7 @@ def argmax(
     return _extreme(work, x, axis, keepdims, fill, largest=True, position=True)
 
 
-@op(Example(_SCORES, {"axis": 1}))
+@op(Example(_SCORES, {"axis": 1}), cuda="kernel")
 def argmin(
     work: Work,
     x: Value,
@@ -57,7 +57,7 @@ def argmin(
     return _extreme(work, x, axis, keepdims, fill, largest=False, position=True)
 
 
-@op(Example(_SCORES))
+@op(Example(_SCORES), cuda="kernel")
 def argmax_channel(work: Work, x: Tensor) -> Tensor:
     """`argmax` over axis 1.
 
@@ -66,10 +66,10 @@ def argmax_channel(work: Work, x: Tensor) -> Tensor:
     """
     if x.ndim < 2 or not x.shape[1]:
         raise invalid_input("<x> needs rank 2 or more, and at least one channel on axis 1")
-    return np.asarray(argmax(work, x, axis=1))
+    return cast(Tensor, argmax(work, x, axis=1))
 
 
-@op(Example(_SEQUENCES, {"axis": 1, "fill": 0}), name="max")
+@op(Example(_SEQUENCES, {"axis": 1, "fill": 0}), name="max", cuda="kernel")
 def max_(
     work: Work,
     x: Value,
@@ -89,7 +89,7 @@ def max_(
     return _extreme(work, x, axis, keepdims, fill, largest=True, position=False)
 
 
-@op(Example(_SEQUENCES, {"axis": 1, "fill": 0}), name="min")
+@op(Example(_SEQUENCES, {"axis": 1, "fill": 0}), name="min", cuda="kernel")
 def min_(
     work: Work,
     x: Value,

@@ -4,8 +4,7 @@ from tensorwire._dtypes import Tensor
 from tensorwire._ragged import Ragged, offsets_of
 from tensorwire._values import Value
 
-from ..kernels.cpu.elementwise import contiguous, copied
-from ..kernels.cpu.gather import take, take_runs
+from ..kernels.drivers import contiguous, copied, on_host, take, take_runs
 from ..work import Work
 from ._axis import checked_axis
 from ._declaration import Example, op
@@ -14,7 +13,7 @@ from ._operands import as_tensor, entries
 from .batch_take import from_each_row
 
 
-@op(Example({"x": [[1, 2], [3, 4], [5, 6]], "indices": [2, 0]}), aliases=["take"])
+@op(Example({"x": [[1, 2], [3, 4], [5, 6]], "indices": [2, 0]}), aliases=["take"], cuda="kernel")
 def gather(
     work: Work, x: Value, indices: Value, *, axis: int | None = 0, mode: Mode = "raise"
 ) -> Value:
@@ -52,6 +51,7 @@ def gather(
 
 
 def _sequences(work: Work, x: Ragged, rows: Tensor) -> Value:
+    rows = on_host(rows)  # They decide the result's offsets.
     if rows.ndim == 0:
         return copied(work, x[int(rows)])
     work.reserve(24 * len(rows))

@@ -6,7 +6,7 @@ from ..work import Work
 from ._declaration import Example, op
 
 
-@op(Example({"x": [[1, 2], [], [3]]}))
+@op(Example({"x": [[1, 2], [], [3]]}), cuda="views")
 def lengths(work: Work, x: Ragged) -> Tensor:
     """The length of each sequence, as int64 (B,).
 

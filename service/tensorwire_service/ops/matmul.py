@@ -7,15 +7,17 @@ from tensorwire._errors import invalid_input
 from tensorwire._ragged import Ragged
 from tensorwire._values import Value
 
-from ..kernels.cpu.elementwise import contiguous
-from ..kernels.cpu.products import batched
+from ..kernels.drivers import contiguous, multiplied
 from ..work import Work
 from ._broadcast import broadcast_shape
 from ._declaration import Example, op
 from ._operands import as_tensor
 
 
-@op(Example({"x": [[1.0, 2.0]], "y": [[1.0, 0.0], [0.5, 0.5], [0.0, 1.0]]}, {"transpose_y": True}))
+@op(
+    Example({"x": [[1.0, 2.0]], "y": [[1.0, 0.0], [0.5, 0.5], [0.0, 1.0]]}, {"transpose_y": True}),
+    cuda="kernel",
+)
 def matmul(work: Work, x: Value, y: Tensor, *, transpose_y: bool = False) -> Value:
     """The matrix product, as `np.matmul`.
 
@@ -44,11 +46,9 @@ def _product(work: Work, x: Tensor, y: Tensor) -> Tensor:
         )
     batch = broadcast_shape(x.shape[:-2], right.shape[:-2], ("x", "y"))
     columns = y.shape[-1:] if y.ndim > 1 else ()
-    out = work.empty((*batch, *x.shape[-2:-1], *columns), promote([x.dtype, y.dtype]))
-    if not out.size:
-        return out
+    shape, dtype = (*batch, *x.shape[-2:-1], *columns), promote([x.dtype, y.dtype])
+    if not prod(shape):
+        return work.empty(shape, dtype)
     if right.ndim == 2 and x.ndim > 2:  # One tall product is faster than many short ones.
-        x, batch = contiguous(work, x).reshape(prod(x.shape[:-1]), x.shape[-1]), ()
-    left = np.atleast_2d(x)
-    batched(work, left, right, out.reshape(*batch, left.shape[-2], right.shape[-1]))
-    return out
+        x = contiguous(work, x).reshape(prod(x.shape[:-1]), x.shape[-1])
+    return multiplied(work, np.atleast_2d(x), right, dtype).reshape(shape)

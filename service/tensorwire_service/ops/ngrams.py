@@ -3,14 +3,14 @@ import numpy as np
 from tensorwire._dtypes import checked_shape
 from tensorwire._ragged import Ragged, offsets_of
 
-from ..kernels.cpu.gather import take_runs
 from ..kernels.cpu.segments import even_offsets, lengths_of, repeated
+from ..kernels.drivers import take_runs
 from ..work import Work
 from ._attributes import PositiveCount
 from ._declaration import Example, op
 
 
-@op(Example({"x": [[1, 2, 3], [4]]}, {"n": 2}))
+@op(Example({"x": [[1, 2, 3], [4]]}, {"n": 2}), cuda="kernel")
 def ngrams(work: Work, x: Ragged, *, n: PositiveCount) -> Ragged:
     """Every window of n neighbours in each sequence.
 

@@ -1,15 +1,14 @@
 from tensorwire._dtypes import Tensor
 from tensorwire._ragged import Ragged, merge_batch, offsets_of
 
-from ..kernels.cpu.elementwise import contiguous
-from ..kernels.cpu.gather import take_runs
+from ..kernels.drivers import contiguous, take_runs
 from ..work import Work
 from ._attributes import TimeAxis
 from ._declaration import Example, op
 from ._steps import checked_lengths, first_steps
 
 
-@op(Example({"x": [[1, 2], [0, 0], [3, 0]], "lengths": [2, 0, 1]}))
+@op(Example({"x": [[1, 2], [0, 0], [3, 0]], "lengths": [2, 0, 1]}), cuda="kernel")
 def pack(work: Work, x: Tensor, lengths: Tensor, *, axis: TimeAxis = 1) -> Ragged:
     """Drop the padding of a batch: the inverse of `unpack`.
 

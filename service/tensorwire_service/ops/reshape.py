@@ -3,13 +3,13 @@ from math import prod
 from tensorwire._dtypes import Tensor, checked_shape
 from tensorwire._errors import invalid_attribute
 
-from ..kernels.cpu.elementwise import contiguous
+from ..kernels.drivers import contiguous
 from ..work import Work
 from ._attributes import Sizes
 from ._declaration import Example, op
 
 
-@op(Example({"x": [1, 2, 3, 4, 5, 6]}, {"shape": [2, -1]}))
+@op(Example({"x": [1, 2, 3, 4, 5, 6]}, {"shape": [2, -1]}), cuda="views")
 def reshape(work: Work, x: Tensor, *, shape: Sizes) -> Tensor:
     """The same entries, in row-major order, in another shape.
 

@@ -4,8 +4,7 @@ from tensorwire._dtypes import Tensor
 from tensorwire._ragged import Ragged, merge_batch, offsets_of
 from tensorwire._values import Value
 
-from ..kernels.cpu.elementwise import contiguous
-from ..kernels.cpu.gather import take
+from ..kernels.drivers import contiguous, take
 from ..work import Work
 from ._attributes import Number, TimeAxis
 from ._axis import fill_empty_rows
@@ -14,7 +13,7 @@ from ._operands import as_tensor
 from ._steps import checked_lengths, first_steps
 
 
-@op(Example({"x": [[1, 2], [], [3]]}, {"fill": -1}))
+@op(Example({"x": [[1, 2], [], [3]]}, {"fill": -1}), cuda="kernel")
 def sequence_last(
     work: Work,
     x: Value,
@@ -43,5 +42,5 @@ def sequence_last(
         out = take(work, rows, np.maximum(last, 0))
     else:
         out = work.empty((len(last), *rows.shape[1:]), rows.dtype)
-    fill_empty_rows(out, offsets, fill)
+    fill_empty_rows(work, out, offsets, fill)
     return out

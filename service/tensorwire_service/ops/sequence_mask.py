@@ -1,8 +1,7 @@
 from tensorwire._dtypes import Tensor
 from tensorwire._ragged import merge_batch
 
-from ..kernels.cpu.elementwise import contiguous
-from ..kernels.cpu.sequences import pad, time_major
+from ..kernels.drivers import contiguous, pad, time_major
 from ..work import Work
 from ._attributes import Number, TimeAxis
 from ._declaration import Example, op
@@ -10,7 +9,7 @@ from ._operands import scalar_as
 from ._steps import checked_lengths, first_steps
 
 
-@op(Example({"x": [[1, 2, 3], [4, 5, 6]], "lengths": [2, 0]}, {"value": -1}))
+@op(Example({"x": [[1, 2, 3], [4, 5, 6]], "lengths": [2, 0]}, {"value": -1}), cuda="kernel")
 def sequence_mask(
     work: Work, x: Tensor, lengths: Tensor, *, value: Number = 0, axis: TimeAxis = 1
 ) -> Tensor:

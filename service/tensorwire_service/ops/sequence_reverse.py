@@ -2,7 +2,7 @@ from tensorwire._dtypes import Tensor
 from tensorwire._ragged import Ragged
 from tensorwire._values import Value
 
-from ..kernels.cpu.sequences import reverse, time_major
+from ..kernels.drivers import reverse, time_major
 from ..work import Work
 from ._attributes import TimeAxis
 from ._declaration import Example, op
@@ -10,7 +10,7 @@ from ._operands import as_ragged, as_tensor
 from ._steps import checked_lengths
 
 
-@op(Example({"x": [[1, 2, 3], [4, 5, 6]], "lengths": [2, 3]}))
+@op(Example({"x": [[1, 2, 3], [4, 5, 6]], "lengths": [2, 3]}), cuda="kernel")
 def sequence_reverse(
     work: Work, x: Value, lengths: Tensor | None = None, *, axis: TimeAxis = 1
 ) -> Value:

@@ -5,7 +5,7 @@ from ..work import Work
 from ._declaration import Example, op
 
 
-@op(Example({"x": [[[1, 2], [3, 4]], [[5, 6]]]}))
+@op(Example({"x": [[[1, 2], [3, 4]], [[5, 6]]]}), cuda="views")
 def sequence_stack(work: Work, x: Ragged) -> Tensor:
     """Every element of every sequence, in order, as one (N, *E) tensor.
 

@@ -3,13 +3,13 @@
 from tensorwire._dtypes import INT64
 from tensorwire._values import Value
 
-from ..kernels.cpu import sorting
+from ..kernels import drivers
 from ..work import Work
 from ._axis import Along
 from ._declaration import Example, op
 
 
-@op(Example({"x": [[3.0, "NaN", 1.0], [2.0, 0.5, 7.0]]}))
+@op(Example({"x": [[3.0, "NaN", 1.0], [2.0, 0.5, 7.0]]}), cuda="kernel")
 def sort(work: Work, x: Value, *, axis: int | None = -1, descending: bool = False) -> Value:
     """Sort along an axis.
 
@@ -24,10 +24,10 @@ def sort(work: Work, x: Value, *, axis: int | None = -1, descending: bool = Fals
     along = Along(work, x, axis)
     if along.size == 0:
         return along.resized(work.empty((0,), x.dtype))
-    return along.resized(sorting.sort(work, along.segments(), descending))
+    return along.resized(drivers.sort(work, along.segments(), descending))
 
 
-@op(Example({"x": [3, 1, 3, 2]}, {"descending": True}))
+@op(Example({"x": [3, 1, 3, 2]}, {"descending": True}), cuda="kernel")
 def argsort(work: Work, x: Value, *, axis: int | None = -1, descending: bool = False) -> Value:
     """The int64 positions that sort along an axis.
 
@@ -42,4 +42,4 @@ def argsort(work: Work, x: Value, *, axis: int | None = -1, descending: bool = F
     along = Along(work, x, axis)
     if along.size == 0:
         return along.resized(work.empty((0,), INT64))
-    return along.resized(sorting.argsort(work, along.segments(), descending))
+    return along.resized(drivers.argsort(work, along.segments(), descending))

@@ -2,7 +2,7 @@
 
 from tensorwire._values import Value
 
-from ..kernels.cpu.sums import sums
+from ..kernels.drivers import sums
 from ..work import Work
 from ._attributes import Number
 from ._axis import Along
@@ -11,7 +11,7 @@ from ._declaration import Example, op
 _EXAMPLE = Example({"x": [[1, 2], [], [4]]}, {"axis": 1})
 
 
-@op(_EXAMPLE, name="sum")
+@op(_EXAMPLE, name="sum", cuda="kernel")
 def sum_(work: Work, x: Value, *, axis: int | None = None, keepdims: bool = False) -> Value:
     """Add up the entries; 0 where there are none.
 
@@ -27,7 +27,7 @@ def sum_(work: Work, x: Value, *, axis: int | None = None, keepdims: bool = Fals
     return along.reduced(sums(work, along.segments(), mean=False), keepdims)
 
 
-@op(_EXAMPLE)
+@op(_EXAMPLE, cuda="kernel")
 def mean(
     work: Work,
     x: Value,

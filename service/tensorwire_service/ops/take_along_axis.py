@@ -7,9 +7,8 @@ from tensorwire._errors import invalid_input
 from tensorwire._ragged import Ragged
 from tensorwire._values import Value
 
-from ..kernels.cpu.elementwise import contiguous
-from ..kernels.cpu.gather import pick, take
 from ..kernels.cpu.segments import even_offsets, repeated
+from ..kernels.drivers import contiguous, pick, take
 from ..work import Work
 from ._axis import Along, checked_axis
 from ._broadcast import broadcast_shape, lined_up
@@ -20,7 +19,7 @@ from ._operands import as_ragged, as_tensor, check_same_batch, entries, map_entr
 _NAMES = ("x", "indices")
 
 
-@op(Example({"x": [[10, 30, 20], [60, 40, 50]], "indices": [[1, 2], [0, 2]]}))
+@op(Example({"x": [[10, 30, 20], [60, 40, 50]], "indices": [[1, 2], [0, 2]]}), cuda="kernel")
 def take_along_axis(work: Work, x: Value, indices: Value, *, axis: int | None = -1) -> Value:
     """Take entries lane by lane, as `np.take_along_axis`; it applies `argsort` and `topk`.
 

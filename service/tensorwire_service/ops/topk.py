@@ -8,9 +8,9 @@ from tensorwire._errors import invalid_attribute, invalid_input
 from tensorwire._ragged import offsets_of
 from tensorwire._values import Value
 
-from ..kernels.cpu.gather import pick
 from ..kernels.cpu.segments import even_offsets
-from ..kernels.cpu.topk import Exclusions, best_places
+from ..kernels.cpu.topk import Exclusions
+from ..kernels.drivers import best_entries, on_host
 from ..work import Work
 from ._attributes import Count
 from ._axis import Along
@@ -26,7 +26,7 @@ class TopK(NamedTuple):
     indices: Value
 
 
-@op(Example({"x": [[0.1, 0.7, 0.2], [0.5, 0.3, 0.5]]}, {"k": 2}))
+@op(Example({"x": [[0.1, 0.7, 0.2], [0.5, 0.3, 0.5]]}, {"k": 2}), cuda="kernel")
 def topk(
     work: Work,
     x: Value,
@@ -53,15 +53,8 @@ def topk(
     slots, exclusions = planned(work, x, along, exclude, k)
     if slots is None:
         return TopK(*(along.resized(np.empty(0, dtype), k) for dtype in (x.dtype, INT64)))
-    segments = along.segments()
-    if exclusions is None:
-        places = best_places(work, segments, slots, largest)
-    else:
-        found = slots + offsets_of(exclusions.counts)
-        places = best_places(work, segments, found, largest)
-        places = places[exclusions.kept(places, found, slots)]
+    values, places = best_entries(work, along.segments(), slots, largest, exclusions)
     size = slots if along.size is None else k
-    values = pick(work, segments, places, slots)
     return TopK(along.resized(values, size), along.resized(places, size))
 
 
@@ -94,5 +87,5 @@ def _exclusions(work: Work, x: Value, along: Along, exclude: Value) -> Exclusion
     if exclude.ndim != 2:
         raise invalid_input("<exclude> must be (B, K) or ragged: a list of positions for each row")
     check_same_batch(x, exclude, "exclude")
-    checked = row_positions(work, exclude, row_lengths(x), name="exclude")
+    checked = on_host(row_positions(work, exclude, row_lengths(x), name="exclude"))
     return Exclusions(work, as_ragged(work, map_entries(exclude, lambda _: checked), "exclude"))

@@ -6,7 +6,7 @@ from tensorwire._dtypes import Tensor
 from tensorwire._ragged import Ragged
 
 from ..kernels.cpu.segments import lengths_of
-from ..kernels.cpu.sequences import pad, real_steps
+from ..kernels.drivers import pad, real_steps
 from ..work import Work
 from ._attributes import Count, Number
 from ._declaration import Example, op
@@ -20,7 +20,7 @@ class Unpacked(NamedTuple):
     mask: Tensor
 
 
-@op(Example({"x": [[1, 2], [], [3]]}, {"padding_value": -1}))
+@op(Example({"x": [[1, 2], [], [3]]}, {"padding_value": -1}), cuda="kernel")
 def unpack(
     work: Work,
     x: Ragged,

@@ -1,5 +1,8 @@
+from typing import cast
+
 import numpy as np
 
+from tensorwire._dtypes import Tensor
 from tensorwire._ragged import Ragged
 from tensorwire._values import Value
 
@@ -9,7 +12,7 @@ from ._declaration import Example, op
 from ._operands import as_tensor
 
 
-@op(Example({"x": [[1, 2], [3, 4]]}, {"axis": 1}))
+@op(Example({"x": [[1, 2], [3, 4]]}, {"axis": 1}), cuda="views")
 def unstack(work: Work, x: Value, *, axis: int = 0) -> list[Value]:
     """Split into the slices along an axis: `out0`, `out1` and so on, or none if it is empty.
 
@@ -25,7 +28,7 @@ def unstack(work: Work, x: Value, *, axis: int = 0) -> list[Value]:
         return list(x)
     if isinstance(x, Ragged) and at > 1:
         slices = unstack(work, x.values, axis=at - 1)
-        return [Ragged._trusted(np.asarray(each), x.offsets) for each in slices]
+        return [Ragged._trusted(cast(Tensor, each), x.offsets) for each in slices]
     tensor = as_tensor(x, "x", "for axis 1")
     work.check_outputs(tensor.shape[at])
     moved = np.moveaxis(tensor, at, 0)

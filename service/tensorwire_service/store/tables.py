@@ -127,11 +127,14 @@ class Tables:
             with suppress(OSError):  # On a full disk, freeing space matters more than the grace.
                 (self._root / name / version / RETIRED).touch()
 
-    def sweep(self) -> None:
-        """Delete versions that were retired long enough ago, or were never published."""
+    def forget_retired(self) -> None:
         for name, version in list(self._versions.items()):
             if (version.folder / RETIRED).exists() or not version.folder.exists():
                 self._versions.pop(name, None)  # A mapped file keeps its space on the disk.
+
+    def sweep(self) -> None:
+        """Delete versions that were retired long enough ago, or were never published."""
+        self.forget_retired()
         for table in folders_in(self._root):
             if len(folders_in(table)) != 1 or not (table / POINTER).exists():
                 with self._folder.lock():

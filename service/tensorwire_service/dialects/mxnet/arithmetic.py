@@ -17,6 +17,7 @@ from ._casts import number_for
     Example({"lhs": [7, -7], "rhs": [2]}),
     name="mxnet.true_divide",
     wording={"x": "lhs", "y": "rhs"},
+    cuda="kernel",
 )
 def true_divide(work: Work, lhs: Operand, rhs: Operand) -> Tensor:
     """MXNet's `true_divide`, in which integers keep their dtype and truncate: -7 / 2 is -3.

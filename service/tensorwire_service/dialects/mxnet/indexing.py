@@ -16,7 +16,7 @@ _MATRIX = [[1, 2], [3, 4], [5, 6]]
 _WORDING = {"x": "a"}
 
 
-@op(Example({"a": _MATRIX, "indices": [-1, 7]}), name="mxnet.take", wording=_WORDING)
+@op(Example({"a": _MATRIX, "indices": [-1, 7]}), name="mxnet.take", wording=_WORDING, cuda="kernel")
 def take(work: Work, a: Tensor, indices: Tensor, *, axis: int = 0, mode: Mode = "clip") -> Tensor:
     """MXNet's `take`: entries along an axis, which is replaced by the shape of `indices`.
 
@@ -42,7 +42,12 @@ def take(work: Work, a: Tensor, indices: Tensor, *, axis: int = 0, mode: Mode = 
     return np.asarray(gather(work, a, truncated(work, indices), axis=at, mode=mode))
 
 
-@op(Example({"a": _MATRIX, "indices": [0, 1, 0]}), name="mxnet.batch_take", wording=_WORDING)
+@op(
+    Example({"a": _MATRIX, "indices": [0, 1, 0]}),
+    name="mxnet.batch_take",
+    wording=_WORDING,
+    cuda="kernel",
+)
 def batch_take(work: Work, a: Tensor, indices: Tensor) -> Tensor:
     """MXNet's `batch_take`: `a[i, indices[i]]`, with each index clipped to the row.
 

@@ -27,7 +27,7 @@ _RETURNS = {
 }
 
 
-@op(Example(_DATA), name="mxnet.sort", wording=_WORDING)
+@op(Example(_DATA), name="mxnet.sort", wording=_WORDING, cuda="kernel")
 def sort(work: Work, data: Tensor, *, axis: int | None = -1, is_ascend: bool = True) -> Tensor:
     """MXNet's `sort`.
 
@@ -39,7 +39,7 @@ def sort(work: Work, data: Tensor, *, axis: int | None = -1, is_ascend: bool = T
     return np.asarray(core_sort.sort(work, data, axis=axis, descending=not is_ascend))
 
 
-@op(Example(_DATA), name="mxnet.argsort", wording=_WORDING)
+@op(Example(_DATA), name="mxnet.argsort", wording=_WORDING, cuda="kernel")
 def argsort(
     work: Work,
     data: Tensor,
@@ -65,6 +65,7 @@ def argsort(
     name="mxnet.topk",
     wording=_WORDING,
     variants=Variants("ret_typ", _RETURNS, core_topk.TopK),
+    cuda="kernel",
 )
 def topk(
     work: Work,
@@ -101,7 +102,7 @@ def topk(
     return {"values": values, "indices": indices} if ret_typ == "both" else {"indices": indices}
 
 
-@op(Example(_DATA, {"axis": 1}), name="mxnet.argmax", wording=_WORDING)
+@op(Example(_DATA, {"axis": 1}), name="mxnet.argmax", wording=_WORDING, cuda="kernel")
 def argmax(work: Work, data: Tensor, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
     """MXNet's `argmax`. The position has the dtype of `data`, and rank 0 becomes (1,).
 
@@ -114,7 +115,7 @@ def argmax(work: Work, data: Tensor, *, axis: int | None = None, keepdims: bool 
     return _in_own_dtype(work, extremes.argmax(work, data, axis=axis, keepdims=keepdims), data)
 
 
-@op(Example(_DATA, {"axis": 1}), name="mxnet.argmin", wording=_WORDING)
+@op(Example(_DATA, {"axis": 1}), name="mxnet.argmin", wording=_WORDING, cuda="kernel")
 def argmin(work: Work, data: Tensor, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
     """MXNet's `argmin`. The position has the dtype of `data`, and rank 0 becomes (1,).
 
@@ -127,7 +128,7 @@ def argmin(work: Work, data: Tensor, *, axis: int | None = None, keepdims: bool 
     return _in_own_dtype(work, extremes.argmin(work, data, axis=axis, keepdims=keepdims), data)
 
 
-@op(Example(_DATA), name="mxnet.argmax_channel", wording=_WORDING)
+@op(Example(_DATA), name="mxnet.argmax_channel", wording=_WORDING, cuda="kernel")
 def argmax_channel(work: Work, data: Tensor) -> Tensor:
     """MXNet's `argmax_channel`: `argmax` over axis 1, in the dtype of `data`.
 

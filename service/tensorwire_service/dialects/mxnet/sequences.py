@@ -21,7 +21,7 @@ _EXAMPLE = Example(
 _WORDING = {"x": "data", "lengths": "sequence_length"}
 
 
-@op(_EXAMPLE, name="mxnet.SequenceLast", wording=_WORDING)
+@op(_EXAMPLE, name="mxnet.SequenceLast", wording=_WORDING, cuda="kernel")
 def last(
     work: Work,
     data: Tensor,
@@ -47,7 +47,7 @@ def last(
     return sequence_last(work, data, lengths, axis=axis)
 
 
-@op(_EXAMPLE, name="mxnet.SequenceMask", wording=_WORDING)
+@op(_EXAMPLE, name="mxnet.SequenceMask", wording=_WORDING, cuda="kernel")
 def mask(
     work: Work,
     data: Tensor,
@@ -77,7 +77,7 @@ def mask(
     return sequence_mask(work, data, lengths, value=number_for(data.dtype, value), axis=axis)
 
 
-@op(_EXAMPLE, name="mxnet.SequenceReverse", wording=_WORDING)
+@op(_EXAMPLE, name="mxnet.SequenceReverse", wording=_WORDING, cuda="kernel")
 def reverse(
     work: Work,
     data: Tensor,

@@ -25,7 +25,7 @@ def phantom(shape: Shape, dtype: DType) -> Tensor:
 def dense(operand: Any) -> Tensor | None:
     if isinstance(operand, Ragged):
         return as_uniform(operand)
-    return operand if isinstance(operand, np.ndarray) else None
+    return None if isinstance(operand, int | float) else operand
 
 
 @contextmanager

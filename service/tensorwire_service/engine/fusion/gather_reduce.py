@@ -6,9 +6,9 @@ from typing import Any
 from tensorwire._ragged import Ragged
 from tensorwire._values import Value
 
-from ...kernels.cpu.bags import Weights, reduce_bags
-from ...kernels.cpu.elementwise import contiguous
+from ...kernels.cpu.bags import Weights
 from ...kernels.cpu.segments import Segments
+from ...kernels.drivers import contiguous, reduce_bags
 from ...ops._axis import Along
 from ...ops._broadcast import broadcast_shape, lined_up, rows_beside
 from ...ops._indices import positions

@@ -3,14 +3,11 @@
 from math import prod
 from typing import Any
 
-import numpy as np
-
 from tensorwire._dtypes import promote
-from tensorwire._ragged import Ragged, offsets_of
+from tensorwire._ragged import Ragged
 from tensorwire._values import Value, as_value
 
-from ...kernels.cpu.elementwise import contiguous
-from ...kernels.cpu.products import Product
+from ...kernels.drivers import best_products, contiguous
 from ...ops._axis import Along
 from ...ops._operands import map_entries
 from ...ops.topk import planned
@@ -46,16 +43,17 @@ def attempt(
         scores = map_entries(x, lambda each: phantom((*each.shape[:-1], columns), dtype))
     with on_behalf_of(topk, {"x": scores, **inputs[1]}):
         along = Along(work, scores, -1)
-        exclude = as_value(inputs[1]["exclude"]) if inputs[1] else None
+        exclude = inputs[1].get("exclude")
+        exclude = as_value(exclude) if isinstance(exclude, int | float) else exclude
         slots, exclusions = planned(work, scores, along, exclude, k)
         if slots is None:
             return None
-        wanted = np.full(rows, k) + (0 if exclusions is None else exclusions.counts)
-        if wanted.sum() * LEAST_SAVING > rows * columns:
+        wanted = rows * k + (0 if exclusions is None else int(exclusions.counts.sum()))
+        if wanted * LEAST_SAVING > rows * columns:
             return None
-        product = Product(work, contiguous(work, queries).reshape(rows, len(y)), y, dtype)
-        values, places = product.best(wanted, topk.attributes["largest"])
-        if exclusions is not None:
-            kept = exclusions.kept(places, offsets_of(wanted), slots)
-            values, places = values[kept], places[kept]
+        matrix, largest = (
+            contiguous(work, queries).reshape(rows, len(y)),
+            topk.attributes["largest"],
+        )
+        values, places = best_products(work, matrix, y, dtype, slots, largest, exclusions)
         return {"values": along.resized(values, k), "indices": along.resized(places, k)}

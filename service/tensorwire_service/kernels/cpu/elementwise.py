@@ -1,11 +1,12 @@
 """NumPy's own elementwise loops, split over the pool."""
 
 from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
-from tensorwire._dtypes import DType, Shape, Tensor
+from tensorwire._dtypes import DType, Shape, Tensor, promote
 
 from ...work import Work
 
@@ -38,6 +39,14 @@ def apply(work: Work, ufunc: np.ufunc, operands: Sequence[Tensor], out: Tensor) 
         split_slabs(work, task, out.shape, out.size * 16)
 
 
+def combined(
+    work: Work, ufunc: np.ufunc, operands: Sequence[Tensor], shape: Shape, dtype: DType
+) -> Tensor:
+    out = work.empty(shape, dtype)
+    apply(work, ufunc, operands, out)
+    return out
+
+
 def copy_into(work: Work, out: Tensor, source: Tensor) -> None:
     """Copy or cast between arrays of one shape."""
 
@@ -60,6 +69,31 @@ def contiguous(work: Work, x: Tensor, dtype: DType | None = None) -> Tensor:
     flags = x.flags
     ready = flags.c_contiguous and flags.aligned and (dtype is None or x.dtype == dtype)
     return x if ready else copied(work, x, dtype)
+
+
+def joined_layout(xs: list[Tensor], axis: int) -> tuple[Shape, DType, list[tuple[slice, ...]]]:
+    """The shape and dtype of a concatenation, and where each tensor goes in it."""
+    bounds = list(accumulate((x.shape[axis] for x in xs), initial=0))
+    shape = (*xs[0].shape[:axis], bounds[-1], *xs[0].shape[axis + 1 :])
+    places = [(*[slice(None)] * axis, slice(*pair)) for pair in pairwise(bounds)]
+    return shape, promote(x.dtype for x in xs), places
+
+
+def joined(work: Work, xs: list[Tensor], axis: int) -> Tensor:
+    shape, dtype, places = joined_layout(xs, axis)
+    out = work.empty(shape, dtype)
+
+    def task(start: int, stop: int) -> None:
+        for i in range(start, stop):
+            copy_into(work, out[places[i]], xs[i])
+
+    work.split(task, len(xs), 2 * out.nbytes)
+    return out
+
+
+def fill_rows(_work: Work, rows: Tensor, chosen: Tensor | None, value: Tensor) -> None:
+    """`chosen` is a mask, or None for all."""
+    rows[... if chosen is None else chosen] = value
 
 
 def flat_bits(work: Work, x: Tensor) -> Tensor:

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from tensorwire._dtypes import Tensor
+from tensorwire._dtypes import BOOL, Tensor
 
 from ...work import Work
-from .elementwise import flat_bits
+from .elementwise import copied, flat_bits
 from .jit import Items, Order, kernel
 from .order import key_of, order_of, values_of
 
@@ -21,6 +21,12 @@ def extent(work: Work, x: Tensor) -> tuple[Any, Any]:
         return min(keys) - order[2], max(keys) - order[2]
     low, high = values_of(np.array([min(keys), max(keys)]), x.dtype, order).tolist()
     return low, high
+
+
+def truths(work: Work, x: Tensor) -> Tensor:
+    """Booleans as 0 and 1, which kernels need. Pillow, for one, saves true as 255."""
+    as_bytes = x.view(np.uint8)
+    return copied(work, as_bytes, BOOL) if x.size and extent(work, as_bytes)[1] > 1 else x
 
 
 @kernel(warm=["int8", "int16", "int32", "int64"])

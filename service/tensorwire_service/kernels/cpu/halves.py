@@ -77,11 +77,11 @@ def _widen_block(_: Any, halves: Any, _start: Any, out: Any) -> Any:
     return types.int64(halves, types.int64, out), emit
 
 
-def cast(work: Work, x: Tensor, dtype: DType) -> Tensor:
-    """A copy in another dtype. Widening halves here is far faster than NumPy's scalar loop."""
+def copied_as(work: Work, x: Tensor, dtype: DType | None = None) -> Tensor:
+    """As `copied`. Widening halves here is far faster than NumPy's scalar loop."""
     if not (is_half(x.dtype) and dtype == FLOAT32):
         return copied(work, x, dtype)
-    out = work.empty(x.shape, dtype)
+    out = work.empty(x.shape, FLOAT32)
     work.split(partial(_widen, work, flat_numbers(work, x), out.ravel()), x.size, 6 * x.size)
     return out
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorwire._dtypes import FLOAT32, DType, Tensor, is_float, is_half
+from tensorwire._dtypes import FLOAT32, DType, Shape, Tensor, is_float, is_half
 from tensorwire._ragged import offsets_of
 
 from ...work import Work
@@ -15,8 +15,8 @@ from .halves import converted
 from .heaps import Heaps
 from .order import order_of, values_of
 from .scores import DEEPEST, packed_queries, scores
-from .segments import even_offsets, repeated
-from .topk import merge
+from .segments import even_offsets, lengths_of, repeated
+from .topk import Exclusions, merge
 
 TILE_ITEMS = 1 << 18
 TILE_SIDE = 256
@@ -132,8 +132,32 @@ def _side_by_side(
     return keys[arrangement], places[arrangement]
 
 
-def batched(work: Work, x: Tensor, y: Tensor, out: Tensor) -> None:
-    """out = x @ y, for operands of rank 2 or more whose leading axes broadcast."""
+def best_products(
+    work: Work,
+    x: Tensor,
+    y: Tensor,
+    dtype: DType,
+    slots: Tensor,
+    largest: bool,
+    exclusions: Exclusions | None,
+) -> tuple[Tensor, Tensor]:
+    """As `best_entries`, for the rows of x @ y."""
+    found = slots if exclusions is None else slots + offsets_of(exclusions.counts)
+    values, places = Product(work, x, y, dtype).best(lengths_of(work, found), largest)
+    if exclusions is None:
+        return values, places
+    kept = exclusions.kept(places, found, slots)
+    return values[kept], places[kept]
+
+
+def product_shape(x: Shape, y: Shape) -> Shape:
+    batch = np.broadcast_shapes(x[:-2], y[:-2]) if len(x) + len(y) > 4 else ()
+    return (*batch, x[-2], y[-1])
+
+
+def multiplied(work: Work, x: Tensor, y: Tensor, dtype: DType) -> Tensor:
+    """x @ y, not empty, for operands of rank 2 or more whose leading axes broadcast."""
+    out = work.empty(product_shape(x.shape, y.shape), dtype)
     batch, (rows, columns), depth = out.shape[:-2], out.shape[-2:], x.shape[-1]
     x, y = (np.broadcast_to(each, (*batch, *each.shape[-2:])) for each in (x, y))
     if max(rows * columns, rows * depth, depth * columns) >= TILE_ITEMS or not batch:
@@ -141,7 +165,7 @@ def batched(work: Work, x: Tensor, y: Tensor, out: Tensor) -> None:
         for index in np.ndindex(batch):
             Product(work, x[index], y[index], out.dtype).write(out[index])
             work.release_to(held)
-        return
+        return out
     computed_as = _computed_as(out.dtype)
     work.reserve(sum(e.size for e in (x, y, out) if e.dtype != computed_as) * computed_as.itemsize)
 
@@ -152,6 +176,7 @@ def batched(work: Work, x: Tensor, y: Tensor, out: Tensor) -> None:
 
     with blas.single_threaded():
         split_slabs(work, task, batch, prod(batch) * _cost(rows, depth, columns, out.dtype))
+    return out
 
 
 def _computed_as(dtype: DType) -> DType:

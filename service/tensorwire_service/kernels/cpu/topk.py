@@ -7,6 +7,7 @@ from tensorwire._ragged import Ragged, offsets_of
 
 from ...work import Work
 from .elementwise import flat_bits
+from .gather import pick
 from .heaps import Heaps
 from .jit import Counts, CountsOut, helper, kernel
 from .order import order_of
@@ -19,8 +20,20 @@ LONGEST_PIECE = 1 << 20
 _SLOT_COST = 1024
 
 
-def best_places(work: Work, segments: Segments, slots: Tensor, largest: bool) -> Tensor:
-    """Where the best entries are, best first: slots[s + 1] - slots[s] rows for segment s."""
+def best_entries(
+    work: Work, segments: Segments, slots: Tensor, largest: bool, exclusions: "Exclusions | None"
+) -> tuple[Tensor, Tensor]:
+    """Values and positions, best first: slots[s + 1] - slots[s] rows for segment s."""
+    if exclusions is None:
+        places = _best_places(work, segments, slots, largest)
+    else:
+        found = slots + offsets_of(exclusions.counts)
+        places = _best_places(work, segments, found, largest)
+        places = places[exclusions.kept(places, found, slots)]
+    return pick(work, segments, places, slots), places
+
+
+def _best_places(work: Work, segments: Segments, slots: Tensor, largest: bool) -> Tensor:
     lanes = to_lanes(work, segments)
     places = _best_in_lanes(work, lanes, lane_offsets(work, slots, segments.inner), largest)
     return from_lanes(work, places, slots, segments.inner)
@@ -65,23 +78,25 @@ def merge(work: Work, keys: Tensor, offsets: Tensor, slots: Tensor) -> Tensor:
 
 
 class Exclusions:
-    """Positions to skip. A lane is asked for that many more entries, and these are dropped."""
+    """Positions to skip, sorted. A lane is asked for that many more, and these are dropped."""
 
     def __init__(self, work: Work, positions: Ragged) -> None:
         self._work = work
-        self._offsets = positions.offsets
-        self._sorted = sort(work, Segments(positions.values[:, None], self._offsets), False).ravel()
-        is_new = np.ones(len(self._sorted), bool)
-        is_new[1:] = self._sorted[1:] != self._sorted[:-1]
-        is_new[self._offsets[:-1][positions.lengths > 0]] = True
-        self.counts = np.diff(offsets_of(is_new)[self._offsets])
+        self.offsets = positions.offsets
+        self.positions = sort(
+            work, Segments(positions.values[:, None], self.offsets), False
+        ).ravel()
+        is_new = np.ones(len(self.positions), bool)
+        is_new[1:] = self.positions[1:] != self.positions[:-1]
+        is_new[self.offsets[:-1][positions.lengths > 0]] = True
+        self.counts = np.diff(offsets_of(is_new)[self.offsets])
 
     def kept(self, places: Tensor, found: Tensor, slots: Tensor) -> Tensor:
         """Which of `places`, cut by `found`, fill `slots` once the excluded ones are dropped."""
         out = self._work.empty((int(slots[-1]),), INT64)
 
         def task(start: int, stop: int) -> None:
-            arguments = (places.ravel(), found, self._sorted, self._offsets, slots, out)
+            arguments = (places.ravel(), found, self.positions, self.offsets, slots, out)
             _keep(self._work, *arguments, start, stop)
 
         self._work.split_segments(task, found, 64)

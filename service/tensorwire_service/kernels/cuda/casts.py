@@ -1,0 +1,111 @@
+"""Copies and casts."""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from tensorwire._dtypes import BFLOAT16, BOOL, FLOAT32, FLOAT64, DType, is_float, is_half
+
+from ...work import Work
+from ..cpu.elementwise import joined_layout
+from .runtime import Array, helper, kernel, thread_number, xp
+from .tensor import AnyTensor, DeviceTensor, empty, fetched
+
+# The bits of a float's fraction and of its exponent.
+Layout = tuple[int, int]
+
+
+def layout_of(dtype: DType) -> Layout:
+    limits: Any = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call,unused-ignore]
+    return int(limits.nmant), int(limits.nexp)
+
+
+def contiguous(work: Work, x: AnyTensor, dtype: DType | None = None) -> DeviceTensor:
+    x = fetched(x)
+    is_ready = x.bits.flags.c_contiguous and (dtype is None or dtype == x.dtype)
+    return x if is_ready else copied_as(work, x, dtype)
+
+
+def copied_as(work: Work, x: AnyTensor, dtype: DType | None = None) -> DeviceTensor:
+    x = fetched(x)
+    if dtype is None or dtype == x.dtype:
+        out = empty(work, x.shape, x.dtype)
+        xp.copyto(out.bits, x.bits)
+        return out
+    if dtype == BOOL:
+        return truths(work, x)
+    if x.dtype == BOOL:
+        x = truths(work, x)
+    is_direct = x.dtype == FLOAT32 or (x.dtype == FLOAT64 and dtype != BFLOAT16)
+    if (is_half(x.dtype) and dtype != FLOAT32) or (is_half(dtype) and not is_direct):
+        return copied_as(work, copied_as(work, x, FLOAT32), dtype)
+    x, out = contiguous(work, x), empty(work, x.shape, dtype)
+    if is_half(x.dtype) or is_half(dtype):
+        _refloat(work, x.size, x.flat, layout_of(x.dtype), layout_of(dtype), x.size, out.flat)
+    else:
+        _convert(work, x.size, x.numbers, x.size, out.numbers)
+    return out
+
+
+def truths(work: Work, x: AnyTensor) -> DeviceTensor:
+    x, out = contiguous(work, x), empty(work, x.shape, BOOL)
+    telling_bits = 2 ** (8 * x.itemsize - 1) - 1 if is_float(x.dtype) else -1
+    _truths(work, x.size, x.flat, telling_bits, x.size, out.flat)
+    return out
+
+
+def joined(work: Work, xs: list[Any], axis: int) -> DeviceTensor:
+    shape, dtype, places = joined_layout(xs, axis)
+    out = empty(work, shape, dtype)
+    for x, place in zip(xs, places, strict=True):
+        work.check()
+        out.bits[place] = (fetched(x) if x.dtype == dtype else copied_as(work, x, dtype)).bits
+    return out
+
+
+@kernel()
+def _convert(numbers: Array, count: int, out: Array) -> None:
+    at = thread_number()
+    if at < count:
+        out[at] = numbers[at]
+
+
+@kernel()
+def _truths(bits: Array, telling_bits: int, count: int, out: Array) -> None:
+    at = thread_number()
+    if at < count:
+        out[at] = (np.int64(bits[at]) & telling_bits) != 0
+
+
+@kernel()
+def _refloat(bits: Array, source: Layout, target: Layout, count: int, out: Array) -> None:
+    at = thread_number()
+    if at < count:
+        out[at] = refloated(np.int64(bits[at]), source, target)
+
+
+@helper
+def refloated(bits: Any, source: Layout, target: Layout) -> Any:
+    """A float's bits in another layout, rounded to the nearest, and to even on a tie."""
+    (places, width), (new_places, new_width) = source, target
+    one, top = 1 << places, (1 << width) - 1
+    exponent, fraction = (bits >> places) & top, bits & (one - 1)
+    infinity = ((1 << new_width) - 1) << new_places
+    sign = -1 << (new_places + new_width) if bits < 0 else 0
+    if exponent == top:
+        payload = fraction << max(new_places - places, 0) >> max(places - new_places, 0)
+        return sign | infinity | (max(payload, 1) if fraction else 0)
+    if exponent == 0 and fraction == 0:
+        return sign
+    digits = fraction | one if exponent else fraction
+    exponent = max(exponent, 1) + (1 << (new_width - 1)) - (1 << (width - 1))
+    while digits < one and exponent > 1:
+        digits, exponent = digits << 1, exponent - 1
+    dropped = min(places - new_places + max(1 - exponent, 0), places + 2)
+    if dropped > 0:
+        digits = (digits + (1 << (dropped - 1)) - 1 + ((digits >> dropped) & 1)) >> dropped
+    else:
+        digits <<= -dropped
+    # The leading digit adds one to the exponent, and so does a carry from rounding.
+    return sign | min(((max(exponent, 1) - 1) << new_places) + digits, infinity)

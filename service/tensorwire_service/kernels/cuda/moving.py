@@ -1,0 +1,183 @@
+"""Moves rows. Each op says where a row of its result comes from, and one kernel copies it."""
+
+from collections.abc import Callable
+from math import gcd, prod
+from typing import Any
+
+import numpy as np
+
+from tensorwire._dtypes import BOOL, Shape, Tensor
+
+from ...work import Work
+from ..cpu.order import bits_of
+from ..cpu.segments import Segments
+from .casts import contiguous
+from .runtime import Array, Kernel, address_of, helper, kernel, power_of_two, sized, thread_number
+from .tensor import AnyTensor, DeviceTensor, counts, empty
+
+PADDING = -1
+_WORDS_A_THREAD = 4
+# This many neighbouring threads read neighbouring words, which the device joins in one access.
+_SMALLEST_TEAM = sized(8, 2)
+
+
+def _mover(origin_of: Callable[..., Any]) -> Kernel:
+    """Makes a kernel from `origin_of(row, *parameters)`, which gives a source row or PADDING."""
+    find = helper(origin_of)
+
+    @kernel()
+    def move(
+        source: Array, out: Array, rows: int, width: int, team_bits: int, fill: int, parameters: Any
+    ) -> None:
+        thread = thread_number()
+        row = thread >> team_bits
+        if row < rows:
+            origin = find(row, *parameters)
+            for word in range(thread - (row << team_bits), width, 1 << team_bits):
+                out[row * width + word] = source[origin * width + word] if origin >= 0 else fill
+
+    return move
+
+
+def _moved(
+    work: Work,
+    move: Kernel,
+    x: AnyTensor,
+    shape: Shape,
+    inner: int,
+    *parameters: Any,
+    fill: Tensor | None = None,
+) -> DeviceTensor:
+    """Rows have `inner` items, and are copied in the widest words that their addresses allow."""
+    out = empty(work, shape, x.dtype)
+    if not out.size:
+        return out
+    x = contiguous(work, x)
+    word = np.dtype(f"i{gcd(8, inner * x.itemsize, address_of(x.bits))}")
+    rows, width = out.size // inner, inner * x.itemsize // word.itemsize
+    team = power_of_two(max(width // _WORDS_A_THREAD, min(width, _SMALLEST_TEAM)))
+    padding = 0 if fill is None else int(fill.repeat(8).view(word)[0])
+    arguments = tuple(each if isinstance(each, int) else counts(each) for each in parameters)
+    layout = (rows, width, team.bit_length() - 1, padding)
+    move(work, rows * team, x.flat.view(word), out.flat.view(word), *layout, arguments)
+    return out
+
+
+@helper
+def segment_at(offsets: Array, batch: int, row: int) -> int:
+    segment, above = 0, batch
+    while above - segment > 1:
+        middle = (segment + above) >> 1
+        segment, above = (middle, above) if offsets[middle] <= row else (segment, middle)
+    return segment
+
+
+def take(work: Work, x: AnyTensor, positions: AnyTensor, axis: int = 0) -> DeviceTensor:
+    before, after = x.shape[:axis], x.shape[axis + 1 :]
+    shape = (*before, *positions.shape, *after)
+    return _moved(work, _take, x, shape, prod(after), positions, positions.size, x.shape[axis])
+
+
+@_mover
+def _take(row: int, positions: Array, count: int, size: int) -> Any:
+    block = row // count if row >= count else 0
+    return block * size + positions[row - block * count]
+
+
+def pick(work: Work, segments: Segments, places: AnyTensor, slots: Tensor) -> DeviceTensor:
+    lanes, inner = places.shape[1], segments.inner
+    parameters = (segments.offsets, places, slots, len(slots) - 1, lanes)
+    shape = (len(places), inner)
+    return _moved(work, _pick, segments.matrix, shape, 1 if lanes > 1 else inner, *parameters)
+
+
+@_mover
+def _pick(row: int, offsets: Array, places: Array, slots: Array, batch: int, lanes: int) -> Any:
+    slot = row // lanes
+    return (offsets[segment_at(slots, batch, slot)] + places[row] - slot) * lanes + row
+
+
+def take_runs(
+    work: Work, x: AnyTensor, starts: Tensor, offsets: Tensor, stride: int = 1
+) -> DeviceTensor:
+    shape = (int(offsets[-1]), *x.shape[1:])
+    return _moved(work, _take_runs, x, shape, prod(shape[1:]), starts, stride, offsets, len(starts))
+
+
+@_mover
+def _take_runs(row: int, starts: Array, stride: int, offsets: Array, batch: int) -> Any:
+    run = segment_at(offsets, batch, row)
+    return starts[run] + (row - offsets[run]) * stride
+
+
+def pad(
+    work: Work,
+    rows: AnyTensor,
+    starts: Tensor,
+    lengths: Tensor,
+    steps: int,
+    fill: Tensor,
+    left: bool,
+) -> DeviceTensor:
+    shape = (len(starts), steps, *rows.shape[1:])
+    return _moved(work, _pad, rows, shape, prod(shape[2:]), starts, lengths, steps, left, fill=fill)
+
+
+@helper
+def _real_step(row: int, lengths: Array, steps: int, left: bool) -> Any:
+    """The sequence that a row of a padded batch belongs to, and its step there or PADDING."""
+    sequence = row // steps
+    step = row - sequence * steps - (steps - lengths[sequence] if left else 0)
+    return sequence, step if 0 <= step < lengths[sequence] else PADDING
+
+
+@_mover
+def _pad(row: int, starts: Array, lengths: Array, steps: int, left: bool) -> Any:
+    sequence, step = _real_step(row, lengths, steps, left)
+    return PADDING if step == PADDING else starts[sequence] + step
+
+
+def real_steps(work: Work, lengths: Tensor, steps: int, left: bool) -> DeviceTensor:
+    out = empty(work, (len(lengths), steps), BOOL)
+    _real_steps(work, out.size, counts(lengths), steps, left, out.size, out.flat)
+    return out
+
+
+@kernel()
+def _real_steps(lengths: Array, steps: int, left: bool, count: int, out: Array) -> None:
+    at = thread_number()
+    if at < count:
+        out[at] = _real_step(at, lengths, steps, left)[1] != PADDING
+
+
+def reverse(work: Work, rows: AnyTensor, offsets: Tensor, lengths: Tensor) -> DeviceTensor:
+    inner = prod(rows.shape[1:])
+    return _moved(work, _reverse, rows, rows.shape, inner, offsets, lengths, len(lengths))
+
+
+@_mover
+def _reverse(row: int, offsets: Array, lengths: Array, batch: int) -> Any:
+    sequence = segment_at(offsets, batch, row)
+    step = row - offsets[sequence]
+    return row + lengths[sequence] - 1 - 2 * step if step < lengths[sequence] else row
+
+
+def time_major(work: Work, x: AnyTensor, lengths: Tensor, fill: Tensor | None) -> DeviceTensor:
+    parameters = (lengths, len(lengths), fill is None)
+    return _moved(work, _time_major, x, x.shape, prod(x.shape[2:]), *parameters, fill=fill)
+
+
+@_mover
+def _time_major(row: int, lengths: Array, batch: int, reverse: bool) -> Any:
+    step = row // batch
+    length = lengths[row - step * batch]
+    if reverse:
+        return row + (length - 1 - 2 * step) * batch if step < length else row
+    return row if step < length else PADDING
+
+
+def fill_rows(work: Work, rows: DeviceTensor, chosen: Tensor | None, value: Tensor) -> None:
+    if chosen is None:
+        rows.bits.fill(bits_of(value))
+    elif chosen.any():
+        rows.bits[counts(np.flatnonzero(chosen))] = bits_of(value)

@@ -1,0 +1,205 @@
+"""Reduces lanes. A team of threads shares a tile of columns, and meets in shared memory."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorwire._dtypes import FLOAT32, FLOAT64, INT64, DType, Tensor, is_float, is_half
+
+from ...work import Work
+from ..cpu.segments import NO_ROWS, Segments, cut, lengths_of
+from ..cpu.sums import result_dtype
+from .arithmetic import combined
+from .casts import Layout, contiguous, layout_of, refloated
+from .moving import pick
+from .order import LOWEST, NOWHERE, Order, beats, key_of, order_of
+from .runtime import (
+    THREADS,
+    Array,
+    Kernel,
+    cuda,
+    helper,
+    kernel,
+    power_of_two,
+    sized,
+    thread_number,
+)
+from .tensor import AnyTensor, DeviceTensor, counts, empty, segments_of
+
+_WARP = sized(32, 2)
+_MOST_ROWS_A_THREAD = sized(32, 2)
+_FEWEST_ROWS_A_THREAD = sized(8, 1)
+_FLOAT32_LAYOUT = layout_of(FLOAT32)
+
+
+class Teams(NamedTuple):
+    """Each is `down` rows by `across` columns of threads. A segment is `tiles` teams wide."""
+
+    batch: int
+    inner: int
+    down: int
+    across: int
+    tiles: int
+
+    @property
+    def threads(self) -> int:
+        return self.batch * self.tiles * self.down * self.across
+
+
+def _teams(segments: Segments) -> Teams:
+    batch, inner = segments.batch, segments.inner
+    usual_length = int(segments.offsets[-1]) // max(batch, 1)
+    most = THREADS // min(power_of_two(inner), _WARP)
+    down = min(power_of_two(usual_length // _FEWEST_ROWS_A_THREAD), most)
+    across = min(power_of_two(inner), THREADS // down)
+    return Teams(batch, inner, down, across, -(-inner // across))
+
+
+@helper
+def _post(teams: Any) -> Any:
+    """This thread's segment and column, its row in the team, and whether that lane exists."""
+    batch, inner, down, across, tiles = teams
+    team, member = thread_number() // (down * across), cuda.threadIdx.x % (down * across)
+    segment, column = team // tiles, team % tiles * across + member % across
+    return segment, column, member // across, segment < batch and column < inner
+
+
+def extremes(
+    work: Work, segments: Segments, largest: bool, rows: AnyTensor = NO_ROWS
+) -> tuple[DeviceTensor, DeviceTensor]:
+    teams, offsets = _teams(segments), segments.offsets
+    pieces = cut(work, offsets, teams.down * _MOST_ROWS_A_THREAD) if teams.inner else None
+    shifts = np.zeros(teams.batch, INT64) if pieces is None else pieces.shifts
+    teams, matrix = teams._replace(batch=len(shifts)), contiguous(work, segments.matrix)
+    values, places = (empty(work, teams[:2], dtype) for dtype in (matrix.dtype, INT64))
+    source = (matrix.flat, counts(rows), len(rows) > 0, order_of(matrix.dtype, largest, True))
+    bounds = counts(offsets if pieces is None else pieces.offsets), counts(shifts)
+    _extremes(work, teams.threads, *source, *bounds, tuple(teams), values.flat, places.flat)
+    if pieces is None:
+        return values, places
+    values, winners = extremes(work, segments_of(values, pieces.groups), largest)
+    # An empty segment has no pieces, and its result is overwritten, so any place will do.
+    starts = np.minimum(pieces.groups, len(places) - 1)
+    return values, pick(work, segments_of(places, starts), winners, np.arange(len(starts)))
+
+
+@kernel(shared_items=2 * THREADS)
+def _extremes(
+    bits: Array,
+    rows: Array,
+    has_rows: bool,
+    order: Order,
+    offsets: Array,
+    shifts: Array,
+    teams: Any,
+    values: Array,
+    places: Array,
+) -> None:
+    shared = cuda.shared.array(0, offsets.dtype)
+    _, inner, down, across, _ = teams
+    segment, column, depth, exists = _post(teams)
+    own, best, best_at = cuda.threadIdx.x, LOWEST, NOWHERE
+    if exists:
+        for at in range(offsets[segment] + depth, offsets[segment + 1], down):
+            key = key_of(bits[(rows[at] if has_rows else at) * inner + column], order)
+            if beats(key, at, best, best_at):
+                best, best_at = key, at
+    while down > 1:
+        shared[own], shared[THREADS + own] = best, best_at
+        cuda.syncthreads()
+        down >>= 1
+        if depth < down:
+            key, at = shared[own + down * across], shared[THREADS + own + down * across]
+            if beats(key, at, best, best_at):
+                best, best_at = key, at
+        cuda.syncthreads()
+    if exists and depth == 0:
+        lane = segment * inner + column
+        places[lane] = 0 if best_at == NOWHERE else best_at - offsets[segment] + shifts[segment]
+        if best_at != NOWHERE:
+            values[lane] = bits[(rows[best_at] if has_rows else best_at) * inner + column]
+
+
+def extent(work: Work, x: AnyTensor) -> tuple[Any, Any]:
+    lane = segments_of(contiguous(work, x).reshape(x.size, 1), np.array([0, x.size]))
+    low, high = (np.asarray(extremes(work, lane, largest)[0]).item() for largest in (False, True))
+    return low, high
+
+
+def sums(work: Work, segments: Segments, mean: bool, rows: AnyTensor = NO_ROWS) -> DeviceTensor:
+    totals = add_up(work, segments, accumulator(segments.matrix.dtype, mean), rows)
+    return finish(work, totals, segments.offsets, segments.matrix.dtype, mean)
+
+
+def accumulator(dtype: DType, mean: bool) -> DType:
+    return FLOAT64 if mean or is_float(dtype) else INT64
+
+
+def finish(
+    work: Work, totals: DeviceTensor, offsets: Tensor, dtype: DType, mean: bool
+) -> DeviceTensor:
+    """The sums or the means, from the totals of the segments of `offsets`."""
+    if mean:
+        operands = (totals, lengths_of(work, offsets)[:, None])
+        totals = combined(work, np.true_divide, operands, totals.shape, FLOAT64)
+    result = result_dtype(dtype, mean)
+    return contiguous(work, totals, result) if is_float(result) else totals.view(result)
+
+
+def add_up(work: Work, segments: Segments, wide: DType, rows: AnyTensor = NO_ROWS) -> DeviceTensor:
+    teams, matrix = _teams(segments), contiguous(work, segments.matrix)
+    pieces = cut(work, segments.offsets, teams.down * _MOST_ROWS_A_THREAD) if teams.inner else None
+    offsets = segments.offsets if pieces is None else pieces.offsets
+    teams = teams._replace(batch=len(offsets) - 1)
+    out = empty(work, teams[:2], wide)
+    # uint64 wraps around as int64 does, and Numba would add the two as floats.
+    numbers = matrix.flat if wide == INT64 and matrix.itemsize == 8 else matrix.numbers
+    add, layout = (_add_halves, matrix.dtype) if is_half(matrix.dtype) else (_add, FLOAT32)
+    source = (numbers, layout_of(layout), counts(rows), len(rows) > 0)
+    add(work, teams.threads, *source, counts(offsets), tuple(teams), out.numbers)
+    return out if pieces is None else add_up(work, segments_of(out, pieces.groups), wide)
+
+
+def _adder(as_number: Callable[[Any, Layout], Any]) -> Kernel:
+    number = helper(as_number)
+
+    @kernel(shared_items=THREADS)
+    def add(
+        items: Array,
+        layout: Layout,
+        rows: Array,
+        has_rows: bool,
+        offsets: Array,
+        teams: Any,
+        out: Array,
+    ) -> None:
+        totals = cuda.shared.array(0, out.dtype)
+        _, inner, down, across, _ = teams
+        segment, column, depth, exists = _post(teams)
+        own = cuda.threadIdx.x
+        totals[own] = 0
+        if exists:
+            total = totals[own]
+            for at in range(offsets[segment] + depth, offsets[segment + 1], down):
+                total += number(items[(rows[at] if has_rows else at) * inner + column], layout)
+            totals[own] = total
+        while down > 1:
+            cuda.syncthreads()
+            down >>= 1
+            if depth < down:
+                totals[own] += totals[own + down * across]
+        if exists and depth == 0:
+            out[segment * inner + column] = totals[own]
+
+    return add
+
+
+@_adder
+def _add(item: Any, _layout: Layout) -> Any:
+    return item
+
+
+@_adder
+def _add_halves(item: Any, layout: Layout) -> Any:
+    return np.int32(refloated(np.int64(item), layout, _FLOAT32_LAYOUT)).view(np.float32)

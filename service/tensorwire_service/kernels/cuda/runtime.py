@@ -1,0 +1,113 @@
+"""The GPU, or Numba's simulator of one. All that differs between the two is in this file.
+
+Device memory is arrays of `xp`: CuPy's on a GPU, and NumPy's in the simulator.
+"""
+
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any, TypeAlias, TypeVar, cast
+
+import numpy as np
+from numba import config
+from numba import cuda as cuda
+
+from tensorwire._dtypes import Tensor
+
+from ...work import Work
+
+Array: TypeAlias = Any
+F = TypeVar("F", bound=Callable[..., Any])
+
+IS_SIMULATED = bool(config.ENABLE_CUDASIM)
+xp: Any = np if IS_SIMULATED else import_module("cupy")
+
+
+def sized(on_gpu: int, simulated: int) -> int:
+    """The simulator is slow. With small sizes, a dozen entries take the paths of millions."""
+    return simulated if IS_SIMULATED else on_gpu
+
+
+THREADS = sized(256, 4)
+KERNELS: list["Kernel"] = []
+
+if IS_SIMULATED:  # Its threads wait at a barrier for as long as another holds the interpreter.
+    sys.setswitchinterval(1e-5)
+
+
+class Kernel:
+    """Compiled at first use, for the dtypes that it is given."""
+
+    def __init__(self, function: Callable[..., None], shared_items: int) -> None:
+        self.function = function
+        self._compiled = cuda.jit(function)
+        self._shared_bytes = 8 * shared_items
+        KERNELS.append(self)
+
+    def __call__(self, work: Work, threads: int, *arguments: Any) -> None:
+        """Arrays are flat and contiguous. Spare threads fill up the last block."""
+        work.check()
+        if threads:
+            launch = self._compiled[-(-threads // THREADS), THREADS, 0, self._shared_bytes]
+            launch(*map(_argument, arguments))
+
+
+def kernel(shared_items: int = 0) -> Callable[[Callable[..., None]], Kernel]:
+    """Declare a kernel, whose `cuda.shared.array(0, dtype)` has this many 8-byte items.
+
+    A shared array of a fixed size would do on a GPU, but the simulator's threads race to make one.
+    """
+    return lambda function: Kernel(function, shared_items)
+
+
+def helper(function: F) -> F:
+    """Declare a function that kernels call."""
+    return cast(F, cuda.jit(function, device=True))
+
+
+@helper
+def thread_number() -> Any:
+    return np.int64(cuda.blockIdx.x) * THREADS + cuda.threadIdx.x
+
+
+def _argument(given: Any) -> Any:
+    if isinstance(given, tuple):
+        return tuple(map(_argument, given))
+    if isinstance(given, int):
+        return given
+    array = given if given.size else xp.empty(1, given.dtype)  # An empty one has no address.
+    if IS_SIMULATED:
+        return cuda.cudadrv.devicearray.FakeCUDAArray(array)
+    # Both libraries use the default stream, so neither has to wait for the other.
+    return cuda.from_cuda_array_interface(array.__cuda_array_interface__ | {"stream": None}, array)
+
+
+def address_of(array: Array) -> int:
+    return int(array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr)
+
+
+def copy_to_device(target: Array, source: Tensor) -> None:
+    if IS_SIMULATED:
+        target[...] = source
+    else:
+        target.set(source)
+
+
+def copy_to_host(target: Tensor, source: Array) -> None:
+    if IS_SIMULATED:
+        target[...] = source
+    else:
+        source.get(out=target)
+
+
+def free_bytes() -> int:
+    return 1 << 30 if IS_SIMULATED else int(xp.cuda.Device().mem_info[0])
+
+
+def return_freed_memory() -> None:
+    if not IS_SIMULATED:
+        xp.get_default_memory_pool().free_all_blocks()
+
+
+def power_of_two(at_least: int) -> int:
+    return 1 << max(at_least - 1, 0).bit_length()

@@ -1,0 +1,120 @@
+"""Sorts lanes: in shared memory where they fit, and else by CuPy's stable sort of their keys."""
+
+from typing import Any
+
+import numpy as np
+
+from tensorwire._dtypes import INT64, Tensor
+
+from ...work import Work
+from ..cpu.segments import Segments, lengths_of
+from .casts import contiguous
+from .moving import pick
+from .order import LOWEST, NOWHERE, beats, key_of, order_of
+from .runtime import THREADS, Array, cuda, helper, kernel, power_of_two, sized, thread_number, xp
+from .tensor import DeviceTensor, counts, empty, segments_of
+
+# The entries that one block sorts.
+TILE = sized(2048, 8)
+
+
+def argsort(work: Work, segments: Segments, descending: bool) -> DeviceTensor:
+    return sorted_places(work, segments, segments.offsets, descending)
+
+
+def sort(work: Work, segments: Segments, descending: bool) -> DeviceTensor:
+    segments = segments_of(contiguous(work, segments.matrix), segments.offsets)
+    return pick(work, segments, argsort(work, segments, descending), segments.offsets)
+
+
+def sorted_places(work: Work, segments: Segments, slots: Tensor, largest: bool) -> DeviceTensor:
+    """Each lane's positions, best first, as many as `slots` has room for."""
+    inner, lengths = segments.inner, lengths_of(work, segments.offsets)
+    out = empty(work, (int(slots[-1]), inner), INT64)
+    if not out.size:
+        return out
+    matrix = contiguous(work, segments.matrix)
+    source = (matrix.flat, counts(segments.offsets), order_of(matrix.dtype, largest))
+    target = (counts(slots), out.flat)
+    # Lanes are padded to one width, so those within a factor of two go together.
+    classes = np.frexp(lengths - 1)[1]
+    for each in np.unique(classes[lengths > 0]):
+        batch = np.flatnonzero((classes == each) & (lengths > 0))
+        lanes, width = (counts(batch), len(batch), inner), int(lengths[batch].max())
+        if width <= TILE:
+            width = power_of_two(width)
+            blocks = -(-len(batch) * inner * width // TILE)
+            _sort_in_blocks(work, blocks * THREADS, source, lanes, width, target)
+            continue
+        keys = empty(work, (len(batch) * inner, width), INT64)
+        _rising_keys(work, keys.size, source, lanes, width, keys.flat)
+        places = xp.argsort(keys.bits, axis=1, kind="stable")
+        _put_places(work, keys.size, places.reshape(keys.size), lanes, width, target)
+    return out
+
+
+@helper
+def _entry(number: int, source: Any, lanes: Any, width: int) -> Any:
+    """The key and the place of an entry of the padded lanes."""
+    (bits, offsets, order), (batch, count, inner) = source, lanes
+    lane, at = number // width, number % width
+    if lane < count * inner:
+        segment = batch[lane // inner]
+        if at < offsets[segment + 1] - offsets[segment]:
+            return key_of(bits[(offsets[segment] + at) * inner + lane % inner], order), at
+    return LOWEST, NOWHERE
+
+
+@helper
+def _put(number: int, place: int, lanes: Any, width: int, target: Any) -> None:
+    (slots, out), (batch, count, inner) = target, lanes
+    lane, rank = number // width, number % width
+    if lane < count * inner:
+        segment = batch[lane // inner]
+        if rank < slots[segment + 1] - slots[segment]:
+            out[(slots[segment] + rank) * inner + lane % inner] = place
+
+
+@helper
+def sort_shared(shared: Array, count: int, width: int) -> None:
+    """A bitonic sort of each `width` of `count` entries. Keys are at 0, and places at TILE."""
+    size = 2
+    while size <= width:
+        step = size >> 1
+        while step:
+            cuda.syncthreads()
+            for pair in range(cuda.threadIdx.x, count >> 1, THREADS):
+                low = 2 * pair - (pair & (step - 1))
+                high = low ^ (size - 1 if 2 * step == size else step)
+                key, place = shared[high], shared[TILE + high]
+                if beats(key, place, shared[low], shared[TILE + low]):
+                    shared[high], shared[TILE + high] = shared[low], shared[TILE + low]
+                    shared[low], shared[TILE + low] = key, place
+            step >>= 1
+        size <<= 1
+    cuda.syncthreads()
+
+
+@kernel(shared_items=2 * TILE)
+def _sort_in_blocks(source: Any, lanes: Any, width: int, target: Any) -> None:
+    shared = cuda.shared.array(0, target[1].dtype)
+    first = thread_number() // THREADS * TILE
+    for at in range(cuda.threadIdx.x, TILE, THREADS):
+        shared[at], shared[TILE + at] = _entry(first + at, source, lanes, width)
+    sort_shared(shared, TILE, width)
+    for at in range(cuda.threadIdx.x, TILE, THREADS):
+        _put(first + at, shared[TILE + at], lanes, width, target)
+
+
+@kernel()
+def _rising_keys(source: Any, lanes: Any, width: int, out: Array) -> None:
+    at = thread_number()
+    if at < len(out):
+        out[at] = ~_entry(at, source, lanes, width)[0]
+
+
+@kernel()
+def _put_places(places: Array, lanes: Any, width: int, target: Any) -> None:
+    at = thread_number()
+    if at < len(places):
+        _put(at, places[at], lanes, width, target)

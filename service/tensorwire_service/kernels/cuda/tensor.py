@@ -1,0 +1,113 @@
+"""A tensor on the device."""
+
+from math import prod
+from typing import Any, TypeAlias, cast
+
+import numpy as np
+
+from tensorwire._dtypes import BOOL, INT64, DType, Shape, Tensor, is_half
+
+from ...work import Work
+from ..cpu.segments import Segments
+from .memory import MEMORY, Lease
+from .runtime import Array, address_of, xp
+
+_VIEWS = {np.atleast_2d, np.broadcast_to, np.expand_dims, np.moveaxis}
+
+
+class DeviceTensor:
+    """As much of a NumPy array as an op's rules use. Only `download` and `np.asarray` copy it."""
+
+    def __init__(self, bits: Array, dtype: DType, lease: Lease | None) -> None:
+        self.bits, self.dtype, self._lease = bits, dtype, lease
+        self.shape: Shape = bits.shape
+        self.ndim, self.size, self.itemsize = len(self.shape), prod(self.shape), dtype.itemsize
+        self.nbytes = self.size * self.itemsize
+
+    def _viewed(self, bits: Array) -> "DeviceTensor":
+        return DeviceTensor(bits, self.dtype, self._lease)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, index: Any) -> "DeviceTensor":
+        parts = index if isinstance(index, tuple) else (index,)
+        return self._viewed(self.bits[parts if ... in parts else (*parts, ...)])
+
+    def reshape(self, *shape: Any) -> "DeviceTensor":
+        return self._viewed(self.bits.reshape(*shape))
+
+    def ravel(self) -> "DeviceTensor":
+        return self.reshape(self.size)
+
+    def swapaxes(self, first: int, second: int) -> "DeviceTensor":
+        return self._viewed(self.bits.swapaxes(first, second))
+
+    @property
+    def T(self) -> "DeviceTensor":
+        return self._viewed(self.bits.T)
+
+    def view(self, dtype: DType) -> "DeviceTensor":
+        """In another dtype of the same size."""
+        return DeviceTensor(self.bits, dtype, self._lease)
+
+    def __array_function__(self, function: Any, _kinds: Any, arguments: Any, options: Any) -> Any:
+        if function not in _VIEWS:
+            return NotImplemented
+        return self._viewed(getattr(xp, function.__name__)(self.bits, *arguments[1:], **options))
+
+    def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> Tensor:
+        self.download(out := np.empty(self.shape, self.dtype))
+        return np.asarray(out, dtype)
+
+    def download(self, out: Tensor) -> None:
+        MEMORY.download(out, self.flat)
+
+    @property
+    def flat(self) -> Array:
+        """The bits, as a kernel takes them."""
+        return xp.ascontiguousarray(self.bits).reshape(self.size)
+
+    @property
+    def numbers(self) -> Array:
+        """As `flat`, in the dtype itself. Halves and booleans, which kernels lack, stay bits."""
+        return (
+            self.flat if is_half(self.dtype) or self.dtype == BOOL else self.flat.view(self.dtype)
+        )
+
+
+AnyTensor: TypeAlias = Tensor | DeviceTensor
+
+
+def empty(work: Work, shape: Shape, dtype: DType) -> DeviceTensor:
+    if not (size := prod(shape)):
+        work.check_empty(shape)
+    work.foresee(size * dtype.itemsize, "a tensor")
+    bits, lease = MEMORY.allocate(size, dtype.itemsize)
+    return DeviceTensor(bits.reshape(shape), dtype, lease)
+
+
+def fetched(x: AnyTensor) -> DeviceTensor:
+    """x on the device. A mapped file, which is a table or an input, is uploaded only once."""
+    if isinstance(x, DeviceTensor):
+        return x
+    whole = x.base if isinstance(x.base, np.ndarray) else x
+    is_mapped = isinstance(whole.base, memoryview) and not whole.flags.writeable
+    if x.size and is_mapped and whole.itemsize == x.itemsize:
+        bits, lease = MEMORY.resident(whole)
+        rest = bits[(address_of(x) - address_of(whole)) // x.itemsize :]
+        view = xp.lib.stride_tricks.as_strided(rest, x.shape, x.strides)
+        return DeviceTensor(view, x.dtype, lease)
+    bits, lease = MEMORY.upload(np.ascontiguousarray(x))
+    return DeviceTensor(bits.reshape(x.shape), x.dtype, lease)
+
+
+def counts(x: AnyTensor) -> Array:
+    """Offsets, lengths or positions, as a kernel takes them."""
+    assert x.dtype == INT64
+    return fetched(x).flat
+
+
+def segments_of(matrix: AnyTensor, offsets: Tensor) -> Segments:
+    """Offsets stay on the host, where the sizes that follow from them are worked out."""
+    return Segments(cast(Tensor, matrix), offsets)

@@ -1,0 +1,138 @@
+"""Finds the best entries of each lane. A block reads a piece once, and keeps what may count."""
+
+from typing import Any
+
+import numpy as np
+
+from tensorwire._dtypes import INT64, Tensor
+from tensorwire._ragged import offsets_of
+
+from ...work import Work
+from ..cpu.segments import Segments, cut, lengths_of, repeated
+from ..cpu.topk import Exclusions
+from .casts import contiguous
+from .moving import pick, segment_at, take
+from .order import LOWEST, NOWHERE, Order, beats, key_of, order_of
+from .runtime import THREADS, Array, cuda, helper, kernel, sized, thread_number, xp
+from .sorting import TILE, sort_shared, sorted_places
+from .tensor import DeviceTensor, counts, empty, segments_of
+
+# Half of the tile holds the candidates so far, and the other half takes new ones.
+_ROUND = TILE // 2
+_LONGEST_PIECE = sized(16, 3) * TILE
+
+
+def best_entries(
+    work: Work, segments: Segments, slots: Tensor, largest: bool, exclusions: Exclusions | None
+) -> tuple[DeviceTensor, DeviceTensor]:
+    segments = segments_of(contiguous(work, segments.matrix), segments.offsets)
+    if exclusions is None:
+        places = _best_places(work, segments, slots, largest)
+    else:
+        found = slots + offsets_of(exclusions.counts)
+        places = _best_places(work, segments, found, largest)
+        places = take(work, places, kept(work, exclusions, places, found, slots))
+    return pick(work, segments, places, slots), places
+
+
+def _best_places(work: Work, segments: Segments, slots: Tensor, largest: bool) -> DeviceTensor:
+    (matrix, offsets), wanted = segments, lengths_of(work, slots)
+    is_short = lengths_of(work, offsets).max(initial=0) <= TILE
+    if is_short or wanted.max() > _ROUND or not (slots[-1] and segments.inner):
+        return sorted_places(work, segments, slots, largest)
+    pieces = cut(work, offsets, _LONGEST_PIECE)
+    if pieces is None:
+        return _selected(work, segments, np.zeros(len(wanted), INT64), slots, largest)
+    room = np.minimum(repeated(work, wanted, pieces.groups), lengths_of(work, pieces.offsets))
+    piece_slots = offsets_of(room)
+    places = _selected(work, Segments(matrix, pieces.offsets), pieces.shifts, piece_slots, largest)
+    values = pick(work, Segments(matrix, pieces.offsets[:-1] - pieces.shifts), places, piece_slots)
+    # Candidates stand in the order of their pieces, so a tie still goes to the lower position.
+    groups = piece_slots[pieces.groups]
+    chosen = _best_places(work, segments_of(values, groups), slots, largest)
+    return pick(work, segments_of(places, groups), chosen, slots)
+
+
+def _selected(
+    work: Work, segments: Segments, shifts: Tensor, slots: Tensor, largest: bool
+) -> DeviceTensor:
+    matrix, inner = contiguous(work, segments.matrix), segments.inner
+    out = empty(work, (int(slots[-1]), inner), INT64)
+    source = (matrix.flat, inner, order_of(matrix.dtype, largest))
+    bounds = map(counts, (segments.offsets, shifts, slots))
+    _select(work, segments.batch * inner * THREADS, *source, *bounds, out.flat)
+    return out
+
+
+@kernel(shared_items=2 * TILE + 1)
+def _select(
+    bits: Array, inner: int, order: Order, offsets: Array, shifts: Array, slots: Array, out: Array
+) -> None:
+    shared, counter = cuda.shared.array(0, out.dtype), 2 * TILE
+    own, segment, column = cuda.threadIdx.x, cuda.blockIdx.x // inner, cuda.blockIdx.x % inner
+    first, wanted = offsets[segment], slots[segment + 1] - slots[segment]
+    length = offsets[segment + 1] - first if wanted else 0
+    floor, floor_place = LOWEST, NOWHERE
+    if own == 0:
+        shared[counter] = 0
+    for start in range(0, length, _ROUND):
+        cuda.syncthreads()
+        for at in range(start + own, min(start + _ROUND, length), THREADS):
+            key = key_of(bits[(first + at) * inner + column], order)
+            if beats(key, at, floor, floor_place):
+                slot = cuda.atomic.add(shared, counter, 1)
+                shared[slot], shared[TILE + slot] = key, at
+        cuda.syncthreads()
+        held = shared[counter]
+        if start == 0 or held > _ROUND or start + _ROUND >= length:
+            _sort_candidates(shared, held)
+            floor, floor_place = shared[wanted - 1], shared[TILE + wanted - 1]
+            if own == 0:
+                shared[counter] = wanted
+    for rank in range(own, wanted, THREADS):
+        out[(slots[segment] + rank) * inner + column] = shared[TILE + rank] + shifts[segment]
+
+
+@helper
+def _sort_candidates(shared: Array, held: int) -> None:
+    width = 1
+    while width < held:
+        width <<= 1
+    for at in range(held + cuda.threadIdx.x, width, THREADS):
+        shared[at], shared[TILE + at] = LOWEST, NOWHERE
+    sort_shared(shared, width, width)
+
+
+def kept(
+    work: Work, exclusions: Exclusions, places: DeviceTensor, found: Tensor, slots: Tensor
+) -> DeviceTensor:
+    """As `Exclusions.kept`: mark each candidate, count the marks before it, and move it up."""
+    marks, out = empty(work, (places.size,), INT64), empty(work, (int(slots[-1]),), INT64)
+    lanes = (counts(found), len(found) - 1, marks.size)
+    excluded = counts(exclusions.positions), counts(exclusions.offsets)
+    if out.size:
+        _mark(work, marks.size, places.flat, lanes, *excluded, marks.flat)
+        _keep(work, marks.size, marks.flat, xp.cumsum(marks.flat), lanes, counts(slots), out.flat)
+    return out
+
+
+@kernel()
+def _mark(places: Array, lanes: Any, excluded: Array, bounds: Array, marks: Array) -> None:
+    at, (found, batch, count) = thread_number(), lanes
+    if at < count:
+        lane = segment_at(found, batch, at)
+        low, high = bounds[lane], bounds[lane + 1]
+        while low < high:
+            middle = (low + high) >> 1
+            low, high = (middle + 1, high) if excluded[middle] < places[at] else (low, middle)
+        marks[at] = low == bounds[lane + 1] or excluded[low] != places[at]
+
+
+@kernel()
+def _keep(marks: Array, totals: Array, lanes: Any, slots: Array, out: Array) -> None:
+    at, (found, batch, count) = thread_number(), lanes
+    if at < count and marks[at]:
+        lane = segment_at(found, batch, at)
+        slot = slots[lane] + totals[at] - totals[found[lane]] + marks[found[lane]] - 1
+        if slot < slots[lane + 1]:
+            out[slot] = at

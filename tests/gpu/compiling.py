@@ -1,0 +1,54 @@
+"""Compiles, for sm_90, each kernel that the worker's warm-up would launch. It needs no GPU."""
+
+import json
+import re
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+from cuda.core import Program, ProgramOptions
+from numba import cuda as numba_cuda
+from numba.cuda import dispatcher
+from numba.cuda.typing.typeof import typeof
+
+sys.modules["cupy"] = np  # Host arrays stand in for the device's; no kernel runs.
+np.empty = np.zeros
+dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=(9, 0))
+
+from tensorwire_service.gpu.warming import exercise  # noqa: E402
+from tensorwire_service.kernels import cuda  # noqa: E402
+from tensorwire_service.kernels.cuda import memory, runtime  # noqa: E402
+from tensorwire_service.service import Service  # noqa: E402
+from tensorwire_service.work import Limits, Work  # noqa: E402
+
+compiled = {}
+
+
+def compile_instead(kernel, _work, _threads, *arguments):
+    signature = tuple(map(typeof, arguments))
+    if (kernel, signature) not in compiled:
+        ptx, _ = numba_cuda.compile_ptx(kernel.function, signature, cc=(9, 0))
+        assert Program(ptx, "ptx", ProgramOptions(arch="sm_90")).compile("cubin").code
+        compiled[kernel, signature] = ptx
+
+
+def new_work():
+    work = Work(service.pool, Limits())
+    work.cuda = cuda
+    return work
+
+
+runtime.Kernel.__call__ = compile_instead
+memory.copy_to_device = memory.copy_to_host = np.copyto
+service = Service(Path("unused"), 1, Limits())
+exercise(service, new_work, sys.argv[1:])
+report = {
+    "missed": [k.function.__name__ for k in runtime.KERNELS if k not in dict(list(compiled))],
+    "stray doubles": [
+        f"{kernel.function.__name__}{signature}"
+        for (kernel, signature), ptx in compiled.items()
+        if re.search(r"\.f64", ptx) and "float64" not in str(signature)
+    ],
+}
+print(json.dumps(report))

@@ -1,0 +1,109 @@
+"""Plans in the GPU worker, against the CPU."""
+
+import numpy as np
+import pytest
+
+from support.checks import assert_same, refused
+from support.gpus import ON_HARDWARE
+from support.strategies import filled
+from tensorwire import Pipeline, Ragged, column
+from tensorwire._dtypes import BFLOAT16, DTYPES
+from tensorwire._formats import json
+from tensorwire_service.catalog import OPS
+
+rng = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize("op", OPS.values(), ids=list(OPS))
+def test_each_op_takes_inputs_that_were_made_on_the_device(gpu, local, op):
+    inputs = {name: json.to_value(given) for name, given in op.example.inputs.items()}
+    steps = [{"id": f"{n}_1", "op": "multiply", "inputs": {"x": n, "y": 1}} for n in inputs]
+    made = {name: f"{name}_1" for name in inputs}
+    made = {"xs": list(made.values())} if "xs" in op.inputs else made
+    steps.append({"id": "last", "op": op.name, "inputs": made, "attrs": op.example.attributes})
+    names = op.outputs(op.attributes.checked(op.example.attributes)) or ["out0", "out1"]
+    plan = {"steps": steps, "outputs": {name: f"last.{name}" for name in names}}
+    before = gpu._service.gpu.requests
+    assert_same(gpu.run(plan, **inputs), local.run(plan, **inputs), "value")
+    assert gpu._service.gpu.requests == before + 1
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int64", "bfloat16", "uint8"])
+def test_lanes_longer_than_a_block_and_a_piece(gpu, local, dtype):
+    lengths = [70_000, 0, 3, 2049, 1] if ON_HARDWARE else [58, 0, 3, 9, 1]
+    x = Ragged.from_lengths(filled(rng, (sum(lengths), 2), DTYPES[dtype]), lengths)
+    scores = Ragged(x.values[:, 0], x.offsets)
+    seen = Ragged.from_rows([local.topk(scores, k=2).indices[0], [], [-1], [0, 0], [0]])
+    for call in (
+        lambda tw: tw.argsort(x, axis=1, descending=True),
+        lambda tw: tw.topk(x, k=3, axis=1, largest=False),
+        lambda tw: tw.topk(scores, seen, k=2),
+        lambda tw: tw.topk(scores, seen, k=lengths[0] // 2),
+        lambda tw: tw.argmin(x, axis=1, fill=-1),
+    ):
+        assert_same(call(gpu), call(local))
+
+
+@pytest.mark.parametrize("mode", ["raise", "clip", "wrap"])
+def test_indices_made_on_the_device_are_checked_there(gpu, local, mode):
+    p = Pipeline()
+    p.output(out=p.gather(p.input("x"), p.subtract(p.input("i"), 3), mode=mode))
+    x, good, bad = np.arange(3.0), np.int32([0, 5, 2]), np.int32([0, 6, -9])
+    assert_same(gpu.run(p, x=x, i=good), local.run(p, x=x, i=good))
+    if mode == "raise":
+        with refused("index_out_of_range", "step gather_2", "index 3 at entry 1", "3 entries"):
+            gpu.run(p, x=x, i=bad)
+    else:
+        assert_same(gpu.run(p, x=x, i=bad), local.run(p, x=x, i=bad))
+
+
+def on_the_device(tw, x, dtype):
+    p = Pipeline()
+    p.output(out=p.astype(p.gather(p.input("x"), [0]), dtype))
+    return tw.run(p, x=x[np.newaxis])["out"][0]
+
+
+@pytest.mark.parametrize("half", [np.dtype(np.float16), BFLOAT16], ids=str)
+def test_halves_convert_as_numpy_does(gpu, half):
+    bits = np.arange(1 << 16) if ON_HARDWARE else rng.integers(0, 1 << 16, 100)
+    edges = [0, 1, 2, 0x7F, 0x80, 0x3FF, 0x400, 0x7BFF, 0x7C00, 0x7F7F, 0x7F80, 0x8000]
+    bits = np.append(bits, edges).astype(np.uint16)
+    with np.errstate(all="ignore"):
+        low, high = ((bits + step).view(half).astype(float) for step in (0, 1))
+        assert_same(on_the_device(gpu, bits.view(half), "float32"), np.float32(low), "value")
+        for wide in (np.float32, np.float64):
+            ties = np.append((low + high) / 2, [65520, 3.4e38, 1e-44]).astype(wide)
+            x = np.concatenate([ties, np.nextafter(ties, 0), np.nextafter(ties, 2 * ties)])
+            got, want = on_the_device(gpu, x, half.name), x.astype(half)
+            assert_same(got, want, "value")
+            assert (np.signbit(got) == np.signbit(want))[~np.isnan(x)].all()
+
+
+def test_a_cast_on_the_device_refuses_what_does_not_fit(gpu):
+    assert on_the_device(gpu, np.float32([1.9, -2.5]), "int8").tolist() == [1, -2]
+    assert on_the_device(gpu, np.float32([-0.0, 1e-45, np.nan]), "bool").tolist() == [0, 1, 1]
+    with refused("invalid_input", "uint8 cannot hold 256.0"):
+        on_the_device(gpu, np.float32([1, 256]), "uint8")
+
+
+def test_a_table_is_uploaded_once_a_version_and_only_the_answer_returns(gpu, local):
+    p = Pipeline()
+    seen = p.input("history")
+    user = p.sum(p.gather(column("items"), seen), axis=1)
+    best = p.topk(p.matmul(user, column("items"), transpose_y=True), seen, k=1)
+    p.output(best=p.gather(column("items"), best.indices))
+    moved, history = gpu._service.gpu.transferred, Ragged.from_rows([[1, 2]])
+
+    def run():
+        moved.clear()
+        best = gpu.run(p, history=history)["best"]
+        assert_same(best, local.run(p, history=history)["best"])
+        assert moved["out"] == best.nbytes + 8  # And the flag of the indices' check.
+        return moved["in"]
+
+    for _ in range(2):
+        table = filled(rng, (66 * 3, 4), "float32", tame=True)
+        for tw in (gpu, local):
+            tw.tables.put("items", table)
+        assert run() - run() == table.nbytes
+        assert gpu._service.gpu.memory == table.nbytes
