@@ -14,10 +14,20 @@ RUN python3 -m venv /opt/tensorwire && pip install --only-binary :all: --require
 COPY pyproject.toml README.md ./
 COPY client/tensorwire client/tensorwire
 COPY service/tensorwire_service service/tensorwire_service
-RUN pip install --constraint constraints.txt . && pip uninstall --yes pip setuptools
+RUN pip install --constraint constraints.txt .
 
-FROM ${BASE}
-COPY --from=build /opt/tensorwire /opt/tensorwire
+FROM build AS build-cpu
+RUN pip uninstall --yes pip setuptools
+
+FROM build AS build-gpu
+ARG PIP_INDEX_URL
+ARG PIP_FIND_LINKS
+ARG PIP_NO_INDEX
+COPY deploy/constraints-gpu.txt ./
+RUN pip install --only-binary :all: --constraint constraints.txt --requirement constraints-gpu.txt \
+    && pip uninstall --yes pip setuptools
+
+FROM ${BASE} AS runtime
 COPY deploy/healthcheck.py /opt/tensorwire/
 RUN install -d -o 10001 -g 10001 /data
 # Kernels are compiled for the CPU that runs them, so their cache cannot be part of the image.
@@ -34,3 +44,11 @@ HEALTHCHECK --interval=10s --timeout=5s --start-period=5m \
     CMD ["python3", "/opt/tensorwire/healthcheck.py"]
 ENTRYPOINT ["tensorwire"]
 CMD ["serve"]
+
+# The CUDA libraries come as wheels, and the host's container toolkit supplies the driver.
+FROM runtime AS gpu
+COPY --from=build-gpu /opt/tensorwire /opt/tensorwire
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility CUPY_CACHE_DIR=/data/kernel-cache/cupy
+
+FROM runtime AS cpu
+COPY --from=build-cpu /opt/tensorwire /opt/tensorwire

@@ -75,6 +75,22 @@ def test_the_pod_meets_the_restricted_standard_which_is_enforced(kubectl, pod):
     assert "is forbidden: violates PodSecurity" in refusal(kubectl, pod)
 
 
+def test_the_gpu_overlay(kubectl, accepted):
+    overlay = MANIFESTS.with_name("kubernetes-gpu")
+    listed = json.loads(run(*kubectl, *DRY_RUN, "--kustomize", overlay, "--output=json"))
+    objects = {each["kind"]: each for each in listed["items"]}
+    assert objects.keys() == accepted.keys() - {"HorizontalPodAutoscaler"}
+    spec = objects["Deployment"]["spec"]["template"]["spec"]
+    [container] = spec["containers"]
+    assert container["image"].endswith(f":{__version__}-gpu")
+    assert container["resources"]["limits"]["nvidia.com/gpu"] == "1"
+    assert (
+        container["envFrom"][0]["configMapRef"]["name"] == objects["ConfigMap"]["metadata"]["name"]
+    )
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "gpu"}, "spec": spec}
+    assert refusal(kubectl, pod) is None
+
+
 def test_a_misspelt_field_would_be_caught(kubectl, pod):
     pod["spec"]["terminationGracePeriod"] = 1
     assert "unknown field" in refusal(kubectl, pod)

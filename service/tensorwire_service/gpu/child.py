@@ -17,7 +17,7 @@ def _device() -> dict[str, str]:
     try:
         name = device_name()
     except Exception as cause:  # The driver's errors have no common base.
-        return {"missing": f"no GPU was found: {str(cause).strip().splitlines()[0]}"}
+        return {"missing": f"no GPU was found: {' '.join(str(cause).split()).rstrip(': ')}"}
     if name == "cuda" and not find_spec("cupy"):
         return {"missing": f"CuPy is not installed; {advice}"}
     return {"device": name}
