@@ -41,6 +41,8 @@ def test_run(cli, where):
     )
     cli(f"run multiply x=x.npy y=2 -o x.npy {where}")
     assert_same(np.load("x.npy"), np.float32([[6, 2, 4], [8, 12, 10]]))
+    cli(f"run pack x=x.npy lengths=[1,1] -o x.npy {where}")
+    assert_same(np.load("x.npy"), np.float32([[6], [8]]))
     cli(f"run lengths x=t.parquet:v -o out.parquet {where}")
     assert pd.read_parquet("out.parquet")["out"].tolist() == [1, 2]
 

@@ -136,3 +136,15 @@ def test_intermediates_count_against_the_budget_until_their_last_use(tmp_path):
         run(plan(*steps, outputs={f"o{i}": f"s{i}" for i in (1, 2, 3, 20)}))
     views = [step(f"v{i}", "reshape", {"shape": [-1, 2]}, x="s1") for i in range(9)]
     assert len(run(plan(steps[0], *views, outputs={f"o{i}": f"v{i}" for i in range(9)}))) == 9
+
+
+def test_an_integer_attribute_may_be_written_with_a_point(either):
+    def run(op, **attrs):
+        step = {"id": "s", "op": op, "inputs": {"x": [[1.0, 2.0], [3.0]]}, "attrs": attrs}
+        return either.run({"steps": [step], "outputs": {"out": "s.data"}})["out"]
+
+    padded = run("unpack", length=3.0, padding_value=-0.0)
+    assert_same(padded, np.array([[1.0, 2.0, -0.0], [3.0, -0.0, -0.0]]))
+    assert either.reshape([1, 2], [2.0, -1.0]).shape == (2, 1)
+    with refused("invalid_attribute", "length=2.5"):
+        run("unpack", length=2.5)

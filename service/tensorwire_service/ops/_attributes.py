@@ -89,6 +89,13 @@ def from_text(text: str) -> Any:
         return text
 
 
+def _whole(given: Any) -> Any:
+    """Where numbers are doubles, as in R, MATLAB and Lua, k=5 can be written as 5.0."""
+    if isinstance(given, list):
+        return [each if isinstance(each, list) else _whole(each) for each in given]
+    return int(given) if isinstance(given, float) and given.is_integer() else given
+
+
 class Attributes:
     def __init__(self, parameters: Iterable[Parameter]) -> None:
         self.parameters = {parameter.name: parameter for parameter in parameters}
@@ -96,6 +103,7 @@ class Attributes:
             name: (each.annotation, ... if each.default is each.empty else each.default)
             for name, each in self.parameters.items()
         }
+        self._numbers = {n for n, (kind, _) in fields.items() if kind in (Number, Number | None)}
         config = ConfigDict(strict=True, defer_build=True)
         self.model = create_model("Attributes", __config__=config, **fields)
 
@@ -110,6 +118,7 @@ class Attributes:
                     f"there is no attribute {label(name)}{suggestion(name, self.parameters)}; "
                     f"the attributes are: {listed(self.parameters)}"
                 )
+        given = {n: v if n in self._numbers else _whole(v) for n, v in given.items()}
         try:
             return dict(vars(self.model.model_validate(given)))
         except ValidationError as failure:
