@@ -12,20 +12,20 @@ from measuring import measure, memory_bandwidth
 
 
 def targets() -> str:
-    results = [measure(make(), 9) for make in op_cases.TARGETS]
+    results = [measure(make(), 9, 0.1) for make in op_cases.TARGETS]
     report.draw_chart(results)
     return report.ratios(results, memory_bandwidth())
 
 
 def variations() -> str:
-    return report.ratios([measure(make(), 3) for make in op_cases.variations()], memory_bandwidth())
+    return report.ratios([measure(make(), 5) for make in op_cases.variations()], memory_bandwidth())
 
 
 def other_ops() -> str:
     cases = (
         make() for dtype in ("float32", "float16", "int64") for make in op_cases.other_ops(dtype)
     )
-    return report.by_dtype([measure(case, 3) for case in cases])
+    return report.by_dtype([measure(case, 5) for case in cases])
 
 
 def round_trips() -> str:

@@ -7,6 +7,7 @@ import pytest
 
 from support.checks import python
 from tensorwire import Pipeline, Ragged
+from tensorwire._dtypes import DTYPES
 from tensorwire_service.kernels.cpu import gather, jit
 from tensorwire_service.pool import Pool
 from tensorwire_service.work import Limits, NeedsThread, Work
@@ -87,6 +88,8 @@ def test_warm_up_covers_float32_and_int64(local, monkeypatch):
             for name in ("pack", "sequence_mask", "sequence_reverse", "sequence_last"):
                 getattr(local, name)(x, lengths)
                 getattr(local, name)(x.swapaxes(0, 1), lengths, axis=0)
+            for name in DTYPES:
+                local.astype(x % 2, name)
             local.unpack(local.ngrams(x, 2))
         table, ids = np.ones((9000, 2), dtype), Ragged.from_rows([[1] * 200_000, [2]])
         p = Pipeline()

@@ -14,7 +14,7 @@ from .memory import Claim
 from .pool import Pool
 
 # Costs are in bytes moved, or the equivalent in time.
-SPLIT_COST = 3 << 20
+SPLIT_COST = 8 << 20
 CHUNK_COST = 16 << 20
 INLINE_COST = 1 << 20
 

@@ -16,7 +16,7 @@ from typing import Any
 from tensorwire._errors import TensorwireError, error
 from tensorwire._values import Value
 
-from ..engine.program import Program
+from ..engine.program import Program, flattened
 from ..work import Work
 from .channel import Channel
 
@@ -154,6 +154,7 @@ class GpuWorker:
         self, program: Program, inputs: Mapping[str, Any], work: Work
     ) -> tuple[dict[str, Any], dict[str, Value]]:
         channel = self._child.channel
+        work.borrow(sum(getattr(each, "nbytes", 0) for each in flattened(inputs.values())))
         limits = {"max_request_bytes": work.room, "max_outputs": work.limits.max_outputs}
         channel.send({"recipe": program.recipe, "limits": limits}, inputs)
         try:

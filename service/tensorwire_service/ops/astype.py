@@ -6,7 +6,8 @@ from tensorwire._dtypes import DTYPES, FLOAT64, DType, Tensor, is_float
 from tensorwire._errors import invalid_input
 from tensorwire._values import Value
 
-from ..kernels.drivers import copied, extent, on_host
+from ..kernels.cpu.narrowing import narrowed
+from ..kernels.drivers import copied, extent, is_on_device, on_host
 from ..work import Work
 from ._attributes import DTypeName
 from ._declaration import Example, op
@@ -27,6 +28,8 @@ def astype(work: Work, x: Value, *, dtype: DTypeName) -> Value:
     """
     target, numbers = DTYPES[dtype], entries(x)
     if target.kind in "iu" and numbers.size and not np.can_cast(x.dtype, target):
+        if not is_on_device(x) and (out := narrowed(work, numbers, target)) is not None:
+            return map_entries(x, lambda _: out)
         limits = np.iinfo(target)
         ends = extent(work, numbers)
         if not all(isfinite(end) and limits.min <= int(end) <= limits.max for end in ends):

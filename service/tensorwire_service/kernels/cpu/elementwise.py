@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorwire._dtypes import DType, Shape, Tensor, promote
+from tensorwire._dtypes import DType, Shape, Tensor, is_half, promote
 
 from ...work import Work
 
@@ -26,6 +26,16 @@ def split_slabs(work: Work, task: Callable[[Any], None], shape: Shape, cost: flo
     work.split(lambda start, stop: task((*before, slice(start, stop))), shape[axis], cost)
 
 
+def _cost(out: Tensor, *operands: Tensor) -> int:
+    """NumPy converts halves one at a time, and steps slowly along short or strided rows."""
+    tensors = (out, *operands)
+    has_halves = any(is_half(x.dtype) for x in tensors)
+    is_plain = all(x.ndim == 0 or (x.flags.c_contiguous and x.size == out.size) for x in tensors)
+    return out.size * (
+        64 if has_halves else sum(x.itemsize for x in tensors) * (1 if is_plain else 2)
+    )
+
+
 def apply(work: Work, ufunc: np.ufunc, operands: Sequence[Tensor], out: Tensor) -> None:
     """Compute in out's dtype."""
 
@@ -36,7 +46,7 @@ def apply(work: Work, ufunc: np.ufunc, operands: Sequence[Tensor], out: Tensor) 
             ufunc(*slabs, out=out[index], dtype=out.dtype, casting="unsafe")
 
     if out.size:
-        split_slabs(work, task, out.shape, out.size * 16)
+        split_slabs(work, task, out.shape, _cost(out, *operands))
 
 
 def combined(
@@ -55,7 +65,7 @@ def copy_into(work: Work, out: Tensor, source: Tensor) -> None:
             np.copyto(out[index], source[index], casting="unsafe")
 
     if out.size:
-        split_slabs(work, task, out.shape, out.nbytes + source.nbytes)
+        split_slabs(work, task, out.shape, _cost(out, source))
 
 
 def copied(work: Work, x: Tensor, dtype: DType | None = None) -> Tensor:
