@@ -91,6 +91,14 @@ def test_products_around_the_strip_sizes(local, queries, depth):
         assert_same(local.matmul(x, table, transpose_y=True), x @ table.T, "value")
 
 
+@pytest.mark.parametrize("at", [0, 510, 511, 512, 1023, 1098])
+def test_a_lane_that_is_sorted_but_for_one_pair(local, at):
+    ordered = np.arange(2200.0).reshape(2, -1)
+    x = ordered.copy()
+    x[1, [at, at + 1]] = x[1, [at + 1, at]]
+    assert_same(local.sort(x), ordered)
+
+
 def test_ordering_of_very_unequal_sequences(local):
     rng = np.random.default_rng(2)
     lengths = [*rng.integers(0, 200, 2000), 300_000, 0, 1]

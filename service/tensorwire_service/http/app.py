@@ -30,6 +30,8 @@ def create_app(settings: Settings | None = None, metrics_folder: Path | None = N
         redoc_url=None,
         redirect_slashes=False,
         swagger_ui_oauth2_redirect_url=None,
+        # We have metrics and logs of our own, and FastAPI's cost each request even when unused.
+        telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     app.state.worker = worker
     router = Router(app, worker)

@@ -56,6 +56,8 @@ def as_numbers(context: Any, builder: Any, items: Any, source: Any, target: Any)
     wide, floats = builder.zext(items, ir.VectorType(I32, BLOCK)), ir.VectorType(_F32, BLOCK)
     if source.signed:
         bits = builder.shl(wide, wide.type([16] * BLOCK))
+    elif "+f16c" in context.codegen().magic_tuple()[2]:
+        bits = builder.fpext(builder.bitcast(items, ir.VectorType(ir.HalfType(), BLOCK)), floats)
     else:
         bits = _from_float16(builder, wide, floats)
     return builder.fpext(builder.bitcast(bits, floats), vector)

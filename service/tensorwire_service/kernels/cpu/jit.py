@@ -114,5 +114,6 @@ def _fingerprint() -> str:
     digest = hashlib.sha256()
     for path in sorted(Path(__file__).parent.glob("*.py")):
         digest.update(path.read_bytes())
-    cpu = (llvm.get_host_cpu_name(), numba.config.CPU_NAME, numba.config.CPU_FEATURES)
+    host = (llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+    cpu = (host, numba.config.CPU_NAME, numba.config.CPU_FEATURES)
     return f"{digest.hexdigest()}{cpu}{numba.config.BOUNDSCHECK}"

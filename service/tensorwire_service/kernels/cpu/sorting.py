@@ -8,7 +8,7 @@ from tensorwire._dtypes import INT64, DType, Tensor, is_float
 
 from ...work import Work
 from .elementwise import flat_bits
-from .intrinsics import bit_length, fill_items, item_bytes
+from .intrinsics import bit_length, copy_items, fill_items, item_bytes
 from .jit import Counts, CountsOut, Items, ItemsOut, Order, helper, kernel
 from .order import key_of, order_of
 from .segments import Segments, from_lanes, lengths_of, to_lanes
@@ -20,6 +20,7 @@ _ITEM_COST = 48
 _MOVES_AN_ITEM = 4
 _LONGEST_IN_32_BITS = {1: 1 << 24, 2: 1 << 16, 4: 1 << 11, 8: 1 << 9}
 _LONG_RUN = 1 << 14
+_STRETCH = 512
 _DONE, _IN_RUNS, _DISORDERED = range(3)
 _UINT32, _UINT64 = np.dtype(np.uint32), np.dtype(np.uint64)
 
@@ -29,13 +30,15 @@ def sort(work: Work, segments: Segments, descending: bool) -> Tensor:
     dtype = lanes.matrix.dtype
     out = work.empty(lanes.matrix.shape, dtype)
     bits, target = flat_bits(work, lanes.matrix), flat_bits(work, out)
-    _, infinity, flip, _ = order_of(dtype, descending)
+    _, infinity, flip, _ = order = order_of(dtype, descending)
     magnitude = 2 ** (8 * dtype.itemsize - 1) - 1
     twist = (magnitude, magnitude - infinity, flip) if is_float(dtype) else (0, 0, flip)
     # NumPy's sort of 8 and 16 bits is not vectorised on most CPUs.
     packed_as = np.promote_types(bits.dtype, np.int32)
 
     def sort_batch(batch: Tensor, width: int) -> None:
+        if _copy_if_sorted(work, bits, lanes.offsets, batch, order, target):
+            return
         packed = np.empty(len(batch) * width, packed_as)
         _pack_values(work, bits, lanes.offsets, batch, *twist, packed)
         _sort_rows(work, packed.reshape(-1, width))
@@ -141,6 +144,23 @@ def _sort_shared(work: Work, lane: Tensor, longest: int) -> None:
             _sort_shared(work, half, longest)
 
     work.split(sort_halves, 2, len(lane) * _ITEM_COST)
+
+
+@kernel()
+def _copy_if_sorted(
+    bits: Items, offsets: Counts, batch: Counts, order: Order, out: ItemsOut
+) -> bool:
+    """Whether every lane was in order. If not, it stops within a few entries."""
+    for lane in batch:
+        for start in range(offsets[lane], offsets[lane + 1], _STRETCH):
+            run, is_sorted = bits[start : min(start + _STRETCH + 1, offsets[lane + 1])], True
+            following = run[1:]
+            for j in range(len(following)):
+                is_sorted &= key_of(run[j], order) <= key_of(following[j], order)
+            if not is_sorted:
+                return False
+            copy_items(out, start, run, 0, len(run))
+    return True
 
 
 @kernel()
