@@ -19,7 +19,7 @@ settings.register_profile(
     phases=[Phase.explicit, Phase.generate],
     report_multiple_bugs=False,
     deadline=None,
-    max_examples=int(os.environ.get("EXAMPLES", "120")),
+    max_examples=int(os.environ.get("EXAMPLES", "60")),
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")

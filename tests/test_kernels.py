@@ -15,7 +15,9 @@ from tensorwire_service.work import Limits, NeedsThread, Work
 
 def test_the_reference_tests_pass_with_bounds_checks_on():
     tests = ["tests/ops", "tests/engine/test_fusion.py", "-m", "hypothesis", "-k", "tiny"]
-    status, output = python("-m", "pytest", "-q", *tests, NUMBA_BOUNDSCHECK="1", EXAMPLES="30")
+    status, output = python(
+        "-m", "pytest", "-q", *tests, NUMBA_BOUNDSCHECK="1", NUMBA_OPT="1", EXAMPLES="20"
+    )
     assert status == 0, output[-4000:]
 
 

@@ -23,7 +23,7 @@ def project(folder):
 
 
 def test_generated_files_are_current():
-    stale = [path.name for path, text in generate.files().items() if path.read_text() != text]
+    stale = [name for name, text in generate.files().items() if (ROOT / name).read_text() != text]
     assert not stale, "run `make generate`"
 
 

@@ -1,8 +1,8 @@
-"""Casts to the usual integer dtypes, checking the range in the same pass."""
+"""Casts from float32 and int64 to the usual integers, checking the range in the same pass."""
 
 import numpy as np
 
-from tensorwire._dtypes import FLOAT32, FLOAT64, INT64, DType, Tensor
+from tensorwire._dtypes import FLOAT32, INT64, DType, Tensor
 
 from ...work import Work
 from .elementwise import contiguous
@@ -13,7 +13,7 @@ _TARGETS = (np.dtype(np.int32), INT64)
 
 def narrowed(work: Work, x: Tensor, dtype: DType) -> Tensor | None:
     """None for other dtypes, and if an entry is at or beyond an end of the range."""
-    if x.dtype not in (FLOAT32, FLOAT64, INT64) or dtype not in _TARGETS:
+    if x.dtype not in (FLOAT32, INT64) or dtype not in _TARGETS:
         return None
     held, numbers = work.held, contiguous(work, x).ravel()
     out, fits = work.empty((x.size,), dtype), []
