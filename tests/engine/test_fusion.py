@@ -95,6 +95,13 @@ def test_matmul_then_topk(tw, queries, table, k, largest, transpose, data):
     assert_fusion_changes_nothing(tw, p, {"scores": scores}, **inputs)
 
 
+def test_an_empty_bag_with_ragged_weights_is_named_as_ragged(local):
+    p = Pipeline()
+    terms = p.multiply(p.gather([1, 2], np.zeros((2, 0), int)), p.input("weights"))
+    p.output(out=p.min(terms, axis=1))
+    assert_fusion_changes_nothing(local, p, {"terms": terms}, weights=Ragged.from_rows([[], []]))
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16", "float64"])
 @pytest.mark.parametrize("queries", [1, 32, 600])
 def test_matmul_then_topk_over_many_tiles(local, dtype, queries):

@@ -27,14 +27,16 @@ def narrowed(data, shape):
 def test_broadcasting_and_result_dtypes(tw, name, shape, left, right, data):
     x = data.draw(tensors(narrowed(data, shape), left))
     y = data.draw(tensors(narrowed(data, shape[data.draw(st.integers(0, 2)) :]), right))
-    assert_same(getattr(tw, name)(x, y), by_numpy(name, x, y), "value")
+    want = by_numpy(name, x, y)
+    assert_same(getattr(tw, name)(x, y), want, "value")
 
 
 @given(operations, numpy_dtypes, st.sampled_from([2, 2.5, True, 0, 1e9]), st.data())
 def test_python_numbers_are_weak(tw, name, dtype, number, data):
     x = data.draw(tensors(dtype=dtype))
-    assert_same(getattr(tw, name)(x, number), by_numpy(name, x, number), "value")
-    assert_same(getattr(tw, name)(number, x), by_numpy(name, number, x), "value")
+    for operands in ((x, number), (number, x)):
+        want = by_numpy(name, *operands)
+        assert_same(getattr(tw, name)(*operands), want, "value")
 
 
 @given(

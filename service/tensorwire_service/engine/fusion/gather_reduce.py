@@ -67,7 +67,9 @@ def attempt(
                 return None
             product = broadcast_shape(element, beside.shape[1:], ("x", "y"))
         weights, element = Weights(beside, table.shape[1:], product, dtype), product
-        gathered = map_entries(indices, lambda each: phantom((*each.shape, *element), dtype))
+        # Ragged weights make the product ragged, which a message about it has to say.
+        layout = bags if isinstance(factors, Ragged) and beside is factors.values else indices
+        gathered = map_entries(layout, lambda each: phantom((*each.shape, *element), dtype))
     if not prod(element):
         return None
 
