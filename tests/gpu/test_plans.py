@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from support.checks import assert_same, refused
-from support.gpus import ON_HARDWARE
+from support.gpus import ON_HARDWARE, with_gpu
+from support.servers import eventually
 from support.strategies import filled
 from tensorwire import Pipeline, Ragged, column
 from tensorwire._dtypes import BFLOAT16, DTYPES
@@ -84,6 +85,17 @@ def test_a_cast_on_the_device_refuses_what_does_not_fit(gpu):
     assert on_the_device(gpu, np.float32([-0.0, 1e-45, np.nan]), "bool").tolist() == [0, 1, 1]
     with refused("invalid_input", "uint8 cannot hold 256.0"):
         on_the_device(gpu, np.float32([1, 256]), "uint8")
+
+
+def test_a_device_that_runs_out_of_memory_is_restarted(tmp_path):
+    with with_gpu(tmp_path, memory_limit=2**62) as tw:
+        worker = tw._service.gpu
+        eventually(lambda: worker.is_up, 600)
+        with refused("limit_exceeded", "does not fit in memory"):
+            tw.unpack([[1]], length=2**50)
+        assert worker.fallbacks == {"out_of_memory": 1}
+        eventually(lambda: worker.restarts and worker.is_up, 600)
+        assert (tw.argmax([1, 2]), worker.requests) == (1, 1)
 
 
 def test_a_table_is_uploaded_once_a_version_and_only_the_answer_returns(gpu, local):

@@ -13,8 +13,8 @@ DEVICE = "cuda" if ON_HARDWARE else "cuda-simulator"
 ENVIRONMENT = {"NUMBA_ENABLE_CUDASIM": str(int(not ON_HARDWARE))}
 
 
-def with_gpu(folder):
+def with_gpu(folder, memory_limit=None):
     embedded = Embedded(folder, threads=2)
     with mock.patch.dict(os.environ, ENVIRONMENT):
-        embedded._service.gpu = GpuWorker(folder, None, always=True)
+        embedded._service.gpu = GpuWorker(folder, memory_limit, always=True)
     return embedded
