@@ -76,9 +76,7 @@ def _from_sequence(items: list[Any]) -> Value:
         return from_nested(items)
     if not isinstance(items[0], list | tuple) and np.ndim(items[0]) == 0:
         return Ragged.from_rows([items]).values
-    ragged = Ragged.from_rows(items)
-    tensor = as_uniform(ragged)
-    return ragged if tensor is None else tensor
+    return dense_if_uniform(Ragged.from_rows(items))
 
 
 def from_nested(data: Any, dtype: DType | None = None) -> Value:
@@ -92,6 +90,11 @@ def as_uniform(x: Ragged) -> Tensor | None:
     if spare or (x.lengths != length).any():
         return None
     return x.values.reshape(len(x), length, *x.values.shape[1:])
+
+
+def dense_if_uniform(value: Value) -> Value:
+    tensor = as_uniform(value) if isinstance(value, Ragged) else None
+    return value if tensor is None else tensor
 
 
 def describe(value: Value | Scalar) -> str:

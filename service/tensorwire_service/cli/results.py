@@ -11,7 +11,7 @@ from tensorwire import Ragged, TensorwireError, _formats
 from tensorwire._budget import Budget
 from tensorwire._dtypes import BFLOAT16, FLOAT32, Tensor
 from tensorwire._formats.contents import Outputs
-from tensorwire._values import Value, as_uniform, describe
+from tensorwire._values import dense_if_uniform, describe
 
 from .common import UsageError
 
@@ -43,7 +43,7 @@ def _print_json(outputs: Outputs) -> None:
 def _save(path: Path, outputs: Outputs) -> None:
     suffix = path.suffix.lower()
     if suffix == ".npy":  # It holds only a tensor, so sequences of one length serve as one.
-        outputs = {name: _dense_if_uniform(value) for name, value in outputs.items()}
+        outputs = {name: dense_if_uniform(value) for name, value in outputs.items()}
     try:
         chunks = _formats.write(_BY_SUFFIX[suffix], outputs, Budget())
     except TensorwireError as failure:
@@ -68,11 +68,6 @@ def _save(path: Path, outputs: Outputs) -> None:
         partial_file.unlink(missing_ok=True)
     for name, value in outputs.items():
         print(f"{name}: {describe(value)}")
-
-
-def _dense_if_uniform(value: Value) -> Value:
-    tensor = as_uniform(value) if isinstance(value, Ragged) else None
-    return value if tensor is None else tensor
 
 
 def _show(outputs: Outputs) -> None:
