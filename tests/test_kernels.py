@@ -8,7 +8,7 @@ import pytest
 from support.checks import python
 from tensorwire import Pipeline, Ragged
 from tensorwire._dtypes import DTYPES
-from tensorwire_service.kernels.cpu import gather, jit
+from tensorwire_service.kernels.cpu import elementwise, gather, jit
 from tensorwire_service.pool import Pool
 from tensorwire_service.work import Limits, NeedsThread, Work
 
@@ -73,6 +73,14 @@ def test_the_event_loop_neither_compiles_nor_runs_long(monkeypatch):
     monkeypatch.setattr(gather._take, "_compiled", {})
     with pytest.raises(NeedsThread):
         take(2)
+
+
+@pytest.mark.parametrize("name", ["float16", "bfloat16"])
+def test_halves_leave_the_event_loop_to_be_converted_but_not_to_be_copied(name):
+    x = np.ones(50_000, DTYPES[name])
+    assert (elementwise.copied(Work(Pool(1), Limits(), inline=True), x) == x).all()
+    with pytest.raises(NeedsThread):
+        elementwise.copied(Work(Pool(1), Limits(), inline=True), x, DTYPES["float32"])
 
 
 def test_warm_up_covers_float32_and_int64(local, monkeypatch):

@@ -26,14 +26,13 @@ def split_slabs(work: Work, task: Callable[[Any], None], shape: Shape, cost: flo
     work.split(lambda start, stop: task((*before, slice(start, stop))), shape[axis], cost)
 
 
-def _cost(out: Tensor, *operands: Tensor) -> int:
+def _cost(out: Tensor, *operands: Tensor, moves_bits: bool = False) -> int:
     """NumPy converts halves one at a time, and steps slowly along short or strided rows."""
     tensors = (out, *operands)
-    has_halves = any(is_half(x.dtype) for x in tensors)
+    if not moves_bits and any(is_half(x.dtype) for x in tensors):
+        return out.size * 64
     is_plain = all(x.ndim == 0 or (x.flags.c_contiguous and x.size == out.size) for x in tensors)
-    return out.size * (
-        64 if has_halves else sum(x.itemsize for x in tensors) * (1 if is_plain else 2)
-    )
+    return out.size * sum(x.itemsize for x in tensors) * (1 if is_plain else 2)
 
 
 def apply(work: Work, ufunc: np.ufunc, operands: Sequence[Tensor], out: Tensor) -> None:
@@ -65,7 +64,7 @@ def copy_into(work: Work, out: Tensor, source: Tensor) -> None:
             np.copyto(out[index], source[index], casting="unsafe")
 
     if out.size:
-        split_slabs(work, task, out.shape, _cost(out, source))
+        split_slabs(work, task, out.shape, _cost(out, source, moves_bits=out.dtype == source.dtype))
 
 
 def copied(work: Work, x: Tensor, dtype: DType | None = None) -> Tensor:
