@@ -150,7 +150,7 @@ def _sort_shared(work: Work, lane: Tensor, longest: int) -> None:
 def _copy_if_sorted(
     bits: Items, offsets: Counts, batch: Counts, order: Order, out: ItemsOut
 ) -> bool:
-    """Whether every lane was in order. If not, it stops within a few entries."""
+    """Whether every lane was in order. It stops at the first stretch that is not."""
     for lane in batch:
         for start in range(offsets[lane], offsets[lane + 1], _STRETCH):
             run, is_sorted = bits[start : min(start + _STRETCH + 1, offsets[lane + 1])], True
