@@ -17,6 +17,7 @@ def test_the_reference_tests_pass_in_the_simulator():
 def test_every_kernel_compiles_for_sm_90_and_uses_no_double_unasked():
     """A double where none was given also shows that Numba mixed int64 with uint64."""
     script = Path(__file__).with_name("compiling.py")
-    status, output = python("-P", script, "float32", "bfloat16", NUMBA_ENABLE_CUDASIM="0")
+    dtypes = ["float32", "bfloat16", "uint64"]
+    status, output = python("-P", script, *dtypes, NUMBA_ENABLE_CUDASIM="0")
     assert status == 0, output[-4000:]
     assert json.loads(output) == {"missed": [], "stray doubles": []}
