@@ -11,6 +11,7 @@ from support.checks import assert_same
 from support.strategies import indices, raggeds, shapes, sizes, tensors
 from tensorwire import Pipeline, Ragged, TensorwireError, column
 from tensorwire._dtypes import DTYPES
+from tensorwire_service import work
 from tensorwire_service.engine.plan import Plan
 from tensorwire_service.engine.program import Fusion
 from tensorwire_service.work import Limits
@@ -113,6 +114,21 @@ def test_matmul_then_topk_over_many_tiles(local, dtype, queries):
     best = p.topk(scores, rng.integers(0, 20_000, (queries, 5)), k=10)
     p.output(values=best.values, indices=best.indices)
     assert_fusion_changes_nothing(local, p, {"scores": scores}, q=table[:queries], table=table)
+
+
+@pytest.mark.parametrize("split_cost", [8, 2**62], ids=["shared", "one thread takes every tile"])
+def test_the_lowest_score_beats_a_slot_that_a_thread_left_empty(local, monkeypatch, split_cost):
+    monkeypatch.setattr(work, "SPLIT_COST", split_cost)
+    lowest = np.iinfo(np.int64).min
+    table = np.full((20_000, 1), lowest)
+    table[19_000] = 5
+    p = Pipeline()
+    best = p.topk(p.matmul(np.ones((256, 1), np.int64), p.input("table"), transpose_y=True), k=3)
+    p.output(values=best.values, indices=best.indices)
+    assert is_fused(p)
+    got = local.run(p, table=table)
+    assert got["values"].tolist() == [[5, lowest, lowest]] * 256
+    assert got["indices"].tolist() == [[19_000, 0, 1]] * 256
 
 
 def peak_memory(call):

@@ -89,45 +89,47 @@ class Product:
     def best(self, wanted: Tensor, largest: bool) -> tuple[Tensor, Tensor]:
         """The values and columns of the best wanted[i] entries of row i, never holding a row whole.
 
-        Each thread keeps heaps for one band of columns, and the bands are merged.
+        Each thread keeps heaps for the tiles that it takes, and the heaps are merged.
         """
         work, order = self._work, order_of(self.dtype, reverse=not largest)
         slots, rows = offsets_of(wanted), self.shape[0]
-        bands = min(work.pool.threads, self.across)
-        heaps = [Heaps(work, slots) for _ in range(bands)]
+        takers = min(work.pool.threads, self.across)
+        heaps = [Heaps(work, slots) for _ in range(takers)]
         stripes = -(-rows // self.height)
+        # Shared, so that a thread on a slow or busy core takes fewer tiles.
+        untaken = [iter(range(self.across)) for _ in range(stripes)]
 
         def task(start: int, stop: int) -> None:
-            for stripe, band in (divmod(part, bands) for part in range(start, stop)):
+            for stripe, taker in (divmod(part, takers) for part in range(start, stop)):
                 top, bottom = stripe * self.height, min((stripe + 1) * self.height, rows)
-                heaps[band].clear(top, bottom)
-                for along in range(self.across * band // bands, self.across * (band + 1) // bands):
+                heaps[taker].clear(top, bottom)
+                for along in untaken[stripe]:
                     work.check()
                     tile = self.tile(top, left := along * self.width)
                     bits = tile.view(f"i{tile.itemsize}")
                     if self._is_flipped:
-                        heaps[band].offer_columns(np.ascontiguousarray(bits.T), order, top, left)
+                        heaps[taker].offer_columns(np.ascontiguousarray(bits.T), order, top, left)
                     else:
                         offsets = np.arange(0, bits.size + 1, bits.shape[1])
-                        heaps[band].offer(bits.ravel(), offsets, order, top, left)
-                heaps[band].finish(top, bottom)
+                        heaps[taker].offer(bits.ravel(), offsets, order, top, left)
+                heaps[taker].finish(top, bottom)
 
         with blas.single_threaded():
-            work.split(task, stripes * bands, self.cost)
+            work.split(task, stripes * takers, self.cost)
         keys, places = _side_by_side(work, heaps, slots, wanted)
-        chosen = merge(work, keys, slots * bands, slots)
+        chosen = merge(work, keys, slots * takers, slots)
         return values_of(keys[chosen], self.dtype, order), places[chosen]
 
 
 def _side_by_side(
     work: Work, heaps: list[Heaps], slots: Tensor, wanted: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Every band's candidates for row 0, then for row 1, and so on."""
+    """Every thread's candidates for row 0, then for row 1, and so on."""
     rows = repeated(work, even_offsets(work, len(wanted), 1)[:-1], slots)
     work.reserve(40 * len(rows) * len(heaps))
     keys = np.concatenate([each.keys for each in heaps])
     places = np.concatenate([each.places for each in heaps])
-    # Sorting by place too sends the unfilled slots of a narrow band to the back.
+    # Sorting by place too sends the slots that a thread left unfilled to the back.
     arrangement = np.lexsort((places, np.tile(rows, len(heaps))))
     return keys[arrangement], places[arrangement]
 
