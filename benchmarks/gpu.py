@@ -12,10 +12,10 @@ import processes
 import report
 from measuring import US, Case, measure
 from tensorwire import Client, Pipeline, Ragged, column
-from tensorwire_service.catalog import OPS
 from tensorwire_service.engine.program import single_op
-from tensorwire_service.service import Service
-from tensorwire_service.work import Limits, Work
+from tensorwire_service.ops._catalog import OPS
+from tensorwire_service.resources.work import Limits, Work
+from tensorwire_service.runtime.service import Service
 
 LOGITS, TABLE, PICKED, SEQUENCES = (1024, 50304), (4_000_000, 64), 1_000_000, 65_536
 ITEMS, QUERIES = (10_000_000, 128), 32

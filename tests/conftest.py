@@ -7,9 +7,10 @@ from hypothesis import HealthCheck, Phase, settings
 from support.gpus import ON_GPU, with_gpu
 from support.servers import Server, eventually
 from tensorwire import Client
-from tensorwire_service import Embedded, work
+from tensorwire_service import Embedded
 from tensorwire_service.engine.fusion import matmul_topk
 from tensorwire_service.kernels.cpu import bags, extremes, products, segments, sorting, topk
+from tensorwire_service.resources import work
 
 settings.register_profile(
     "seeded",

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from support.checks import assert_same
-from tensorwire_service.catalog import OPS
-from tensorwire_service.cli import main
+from tensorwire_service.frontends.cli import main
+from tensorwire_service.ops._catalog import OPS
 
 
 @pytest.fixture

@@ -7,10 +7,10 @@ import pytest
 
 from support.checks import python
 from tensorwire import Pipeline, Ragged
-from tensorwire._dtypes import DTYPES
+from tensorwire._core.dtypes import DTYPES
 from tensorwire_service.kernels.cpu import elementwise, gather, jit
-from tensorwire_service.pool import Pool
-from tensorwire_service.work import Limits, NeedsThread, Work
+from tensorwire_service.resources.pool import Pool
+from tensorwire_service.resources.work import Limits, NeedsThread, Work
 
 
 def test_the_reference_tests_pass_with_bounds_checks_on():
@@ -24,7 +24,7 @@ def test_the_reference_tests_pass_with_bounds_checks_on():
 OVERRUN = """
 import numpy as np
 from tensorwire_service.kernels.cpu.gather import take
-from tensorwire_service.work import Limits, Pool, Work
+from tensorwire_service.resources.work import Limits, Pool, Work
 take(Work(Pool(1), Limits()), np.zeros((2, 3)), np.array([2]))
 """
 

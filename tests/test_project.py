@@ -12,8 +12,8 @@ import pytest
 import generate
 import tensorwire
 from support.checks import ROOT
-from tensorwire._errors import CODES
-from tensorwire_service.settings import Settings
+from tensorwire._core.errors import CODES
+from tensorwire_service.runtime.settings import Settings
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 

@@ -2,13 +2,13 @@
 
 import json
 
-from tensorwire._arguments import Several
-from tensorwire._formats.json import to_value
-from tensorwire._values import describe
+from tensorwire._core.arguments import Several
+from tensorwire._core.formats.json import to_value
+from tensorwire._core.values import describe
 from tensorwire_service import Embedded
-from tensorwire_service.catalog import OPS
-from tensorwire_service.describing import argument_rows, example_query, signature
+from tensorwire_service.ops._catalog import OPS
 from tensorwire_service.ops._declaration import Op
+from tensorwire_service.ops._describing import argument_rows, example_query, signature
 
 _INTRODUCTION = """\
 <!-- Written by `make generate`. Do not edit. -->

@@ -8,8 +8,8 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from tensorwire import Ragged, Tensor
-from tensorwire_service.catalog import OPS
 from tensorwire_service.ops._attributes import DTypeName
+from tensorwire_service.ops._catalog import OPS
 from tensorwire_service.ops._declaration import Op
 
 _IMPORTS = """
@@ -18,11 +18,11 @@ from typing import Any, Literal, overload
 
 from numpy.typing import DTypeLike
 
-from .._arguments import several
-from .._dtypes import Tensor
-from .._ragged import Ragged
+from .._core.arguments import several
+from .._core.dtypes import Tensor
+from .._core.ragged import Ragged
 from .._references import Param, Ref, Slices, StepInput
-from .._values import DenseLike, Input, Value
+from .._core.values import DenseLike, Input, Value
 """
 _FRAMEWORKS = {"mxnet": "MXNet", "cntk": "CNTK", "paddle": "Paddle", "nd4j": "ND4J"}
 

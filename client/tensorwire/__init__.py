@@ -1,8 +1,8 @@
 """The SDK of tensorwire. What this module exports is its whole public interface."""
 
 from ._client import Client
-from ._dtypes import Tensor
-from ._errors import (
+from ._core.dtypes import Tensor
+from ._core.errors import (
     AccessDeniedError,
     InvalidRequestError,
     LimitExceededError,
@@ -12,13 +12,13 @@ from ._errors import (
     UnavailableError,
     VersionConflictError,
 )
+from ._core.info import ColumnInfo, TableInfo
+from ._core.ragged import Ragged
+from ._core.values import Column, Value, column
 from ._generated.async_client import AsyncClient
 from ._generated.results import TopK, Unpacked
-from ._info import ColumnInfo, TableInfo
 from ._pipeline import Pipeline
-from ._ragged import Ragged
 from ._references import Param, Ref
-from ._values import Column, Value, column
 
 __version__ = "0.1.0"
 __all__ = [

@@ -7,13 +7,13 @@ from typing import Any, Self, TypeVar
 import httpx
 
 from . import _requests
-from ._arguments import Progress, TableData, bundled
+from ._core.arguments import Progress, TableData, bundled
+from ._core.info import TableInfo
+from ._core.values import Input, Value
 from ._exchange import DEFAULT_URL, Endpoint, Exchange, ReplyBody
 from ._generated.sync_ops import Ops
-from ._info import TableInfo
 from ._pipeline import PlanLike
 from ._transport import blocking_client
-from ._values import Input, Value
 
 T = TypeVar("T")
 

@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar, cast
 import httpx
 import numpy as np
 
-from ._errors import CODES, ServerError, TensorwireError, error, shown
+from ._core.errors import CODES, ServerError, TensorwireError, error, shown
 from ._requests import Request
 from ._transport import WHOLE_BODY
 

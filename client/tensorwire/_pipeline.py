@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any, TypeAlias
 
-from ._arguments import Several, bundled, operands, plain
-from ._errors import about, invalid_plan, label
-from ._formats.json import from_value
+from ._core.arguments import Several, bundled, operands, plain
+from ._core.errors import about, invalid_plan, label
+from ._core.formats.json import from_value
+from ._core.numbers import spelled
+from ._core.values import Column, as_value
 from ._generated.pipeline_ops import Ops
-from ._numbers import spelled
 from ._references import Param, Ref, Slices
-from ._values import Column, as_value
 
 _NO_DEFAULT: Any = object()
 

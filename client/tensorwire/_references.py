@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from ._errors import invalid_plan
-from ._values import Input
+from ._core.errors import invalid_plan
+from ._core.values import Input
 
 
 @dataclass(frozen=True)

@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 from urllib.parse import quote
 
-from ._arguments import Progress, Several, TableData, operands, plain, table_columns
-from ._budget import Budget
-from ._errors import about, label
-from ._formats import JSON, SAFETENSORS, safetensors
-from ._formats.contents import Chunks
-from ._info import TableInfo, checked_name
+from ._core.arguments import Progress, Several, TableData, operands, plain, table_columns
+from ._core.budget import Budget
+from ._core.errors import about, label
+from ._core.formats import safetensors
+from ._core.formats.contents import Chunks
+from ._core.info import TableInfo, checked_name
+from ._core.values import Column, Value, as_value
 from ._pipeline import PlanLike, plan_text
-from ._values import Column, Value, as_value
 
 T = TypeVar("T")
 Query = list[tuple[str, str]]
@@ -110,7 +110,7 @@ def _sources(inputs: Mapping[str, Any]) -> tuple[Query, dict[str, Value]]:
 
 
 def _compute(path: str, query: Query, tensors: Mapping[str, Value]) -> Request[dict[str, Value]]:
-    headers = {"content-type": SAFETENSORS.media_type, "accept": SAFETENSORS.media_type}
+    headers = {"content-type": safetensors.MEDIA_TYPE, "accept": safetensors.MEDIA_TYPE}
     return Request("POST", path, _values, query, headers, safetensors.write(tensors, Budget()))
 
 
@@ -188,7 +188,7 @@ def get_table(name: str) -> Request[TableInfo]:
 
 
 def download_table(name: str, columns: Sequence[str] | None) -> Request[dict[str, Value]]:
-    headers = {"accept": SAFETENSORS.media_type}
+    headers = {"accept": safetensors.MEDIA_TYPE}
     return Request("GET", f"{_table_path(name)}/data", _values, _columns(columns), headers)
 
 
@@ -208,7 +208,7 @@ def _pipeline_path(name: str) -> str:
 
 
 def put_pipeline(name: str, plan: PlanLike) -> Request[None]:
-    headers, body = {"content-type": JSON.media_type}, plan_text(plan).encode()
+    headers, body = {"content-type": "application/json"}, plan_text(plan).encode()
     return Request("PUT", _pipeline_path(name), _nothing, headers=headers, body=[body])
 
 

@@ -20,7 +20,7 @@ from ray import serve
 from ray.serve.scripts import cli
 
 from tensorwire import AccessDeniedError, Client, column
-from tensorwire_service.machine import usable_cpus, usable_memory
+from tensorwire_service.resources.machine import usable_cpus, usable_memory
 
 CONFIG = DEPLOY / "ray/serve.yaml"
 MOST_REPLICAS = 3

@@ -8,7 +8,7 @@ import pytest
 from programs import DEPLOY, ROOT, attempt, program
 
 from tensorwire import __version__
-from tensorwire_service.settings import PREFIX, Settings
+from tensorwire_service.runtime.settings import PREFIX, Settings
 
 
 def resolve(*options, **keys):

@@ -9,7 +9,7 @@ import pytest
 from programs import DEPLOY, attempt, free_port, program, run, running, wait_until
 
 from tensorwire import __version__
-from tensorwire_service.settings import PREFIX, Settings
+from tensorwire_service.runtime.settings import PREFIX, Settings
 
 MANIFESTS = DEPLOY / "kubernetes"
 DRY_RUN = ["apply", "--dry-run=server", "--validate=strict", "--warnings-as-errors"]

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .embedded import Embedded
+    from .frontends.embedded import Embedded
 
 __all__ = ["Embedded"]
 
@@ -11,7 +11,7 @@ __all__ = ["Embedded"]
 def __getattr__(name: str) -> Any:
     # Loaded at first use, so that the command line need not import Numba to show its help.
     if name == "Embedded":
-        from .embedded import Embedded
+        from .frontends.embedded import Embedded
 
         return Embedded
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from support.checks import assert_same
 from support.strategies import indices, raggeds, shapes, sizes, tensors
 from tensorwire import Pipeline, Ragged, TensorwireError, column
-from tensorwire._dtypes import DTYPES
-from tensorwire_service import work
+from tensorwire._core.dtypes import DTYPES
 from tensorwire_service.engine.plan import Plan
 from tensorwire_service.engine.program import Fusion
-from tensorwire_service.work import Limits
+from tensorwire_service.resources import work
+from tensorwire_service.resources.work import Limits
 
 
 def is_fused(p):

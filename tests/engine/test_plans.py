@@ -4,8 +4,8 @@ import pytest
 from support.checks import assert_same, refused
 from tensorwire import Pipeline, Ragged
 from tensorwire_service.engine.plan import Plan
-from tensorwire_service.service import Service
-from tensorwire_service.work import Limits, Work
+from tensorwire_service.resources.work import Limits, Work
+from tensorwire_service.runtime.service import Service
 
 
 def step(id, op, attrs=None, **inputs):

@@ -12,13 +12,14 @@ import pyarrow.parquet as pq
 import pytest
 
 from support.checks import arrow_bytes, assert_same, npy_bytes, npz_bytes, refused
-from tensorwire import Ragged, _formats
-from tensorwire._budget import Budget
+from tensorwire import Ragged
+from tensorwire._core.budget import Budget
+from tensorwire_service import formats
 
 
 def contents(data, budget=None):
     view = memoryview(data)
-    return _formats.read(_formats.detect(view), view, budget or Budget())
+    return formats.read(formats.detect(view), view, budget or Budget())
 
 
 def read(data, name="x", limit=np.inf):

@@ -13,22 +13,23 @@ from hypothesis import strategies as st
 
 from support.checks import DATA, assert_same, refused
 from support.strategies import values
-from tensorwire import Ragged, _formats
-from tensorwire._budget import Budget
-from tensorwire._dtypes import BFLOAT16
-from tensorwire._formats import ARROW_STREAM, JSON, NPY, NPZ, SAFETENSORS, WRITABLE
-from tensorwire._formats.contents import flat_keys
+from tensorwire import Ragged
+from tensorwire._core.budget import Budget
+from tensorwire._core.dtypes import BFLOAT16
+from tensorwire._core.formats.contents import flat_keys
+from tensorwire_service import formats
+from tensorwire_service.formats import ARROW_STREAM, JSON, NPY, NPZ, SAFETENSORS, WRITABLE
 
 outputs = st.lists(values(), max_size=3).map(lambda each: dict(zip("zab", each, strict=False)))
 plain_outputs = outputs.filter(lambda each: all(v.dtype != BFLOAT16 for v in each.values()))
 
 
 def written(format, named):
-    return b"".join(_formats.write(format, named, Budget()))
+    return b"".join(formats.write(format, named, Budget()))
 
 
 def read(data):
-    contents = _formats.read(_formats.detect(memoryview(data)), memoryview(data), Budget())
+    contents = formats.read(formats.detect(memoryview(data)), memoryview(data), Budget())
     return {name: entry.read(Budget()) for name, entry in contents.entries.items()}
 
 

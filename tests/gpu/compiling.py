@@ -16,11 +16,11 @@ sys.modules["cupy"] = np  # Host arrays stand in for the device's; no kernel run
 np.empty = np.zeros
 dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=(9, 0))
 
-from tensorwire_service.gpu.warming import exercise  # noqa: E402
+from tensorwire_service.engine.gpu.warming import exercise  # noqa: E402
 from tensorwire_service.kernels import cuda  # noqa: E402
 from tensorwire_service.kernels.cuda import memory, runtime  # noqa: E402
-from tensorwire_service.service import Service  # noqa: E402
-from tensorwire_service.work import Limits, Work  # noqa: E402
+from tensorwire_service.resources.work import Limits, Work  # noqa: E402
+from tensorwire_service.runtime.service import Service  # noqa: E402
 
 compiled = {}
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from tensorwire import Pipeline, Ragged, column
+from tensorwire_service.engine.gpu.placement import is_worth_it
 from tensorwire_service.engine.plan import Plan
-from tensorwire_service.gpu.placement import is_worth_it
-from tensorwire_service.work import Limits
+from tensorwire_service.resources.work import Limits
 
 TABLE = column("items")
 

@@ -8,9 +8,9 @@ from support.gpus import ON_HARDWARE, with_gpu
 from support.servers import eventually
 from support.strategies import filled
 from tensorwire import Pipeline, Ragged, column
-from tensorwire._dtypes import BFLOAT16, DTYPES
-from tensorwire._formats import json
-from tensorwire_service.catalog import OPS
+from tensorwire._core.dtypes import BFLOAT16, DTYPES
+from tensorwire._core.formats import json
+from tensorwire_service.ops._catalog import OPS
 
 rng = np.random.default_rng(0)
 

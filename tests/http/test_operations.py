@@ -13,8 +13,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from support.checks import assert_problem, npy_bytes, refused
 from support.servers import Server, eventually
 from tensorwire import Client, column
-from tensorwire_service import machine
-from tensorwire_service.settings import Settings
+from tensorwire_service.resources import machine
+from tensorwire_service.runtime.settings import Settings
 
 
 def samples(text):

@@ -7,7 +7,7 @@ import pytest
 
 from support.checks import DATA, assert_same
 from tensorwire import Ragged
-from tensorwire._dtypes import DTYPES
+from tensorwire._core.dtypes import DTYPES
 
 CASES = [
     json.loads(line)

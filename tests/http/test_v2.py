@@ -5,8 +5,8 @@ from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 from support.checks import assert_same
 from tensorwire import Pipeline, column
-from tensorwire._dtypes import DTYPES
-from tensorwire_service.catalog import OPS
+from tensorwire._core.dtypes import DTYPES
+from tensorwire_service.ops._catalog import OPS
 
 X = np.float32([[3, 1, 2], [4, 6, 5]])
 

@@ -7,7 +7,7 @@ from support import reference
 from support.checks import assert_same, refused
 from support.strategies import axes, dtypes, raggeds, shapes, sizes, tensors, values
 from tensorwire import Ragged
-from tensorwire._dtypes import BFLOAT16, DTYPES
+from tensorwire._core.dtypes import BFLOAT16, DTYPES
 
 operations = st.sampled_from(["add", "subtract", "multiply", "true_divide"])
 numpy_dtypes = dtypes.filter(lambda dtype: dtype != BFLOAT16)

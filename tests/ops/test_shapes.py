@@ -9,7 +9,7 @@ from support import reference
 from support.checks import assert_same, refused
 from support.strategies import axes, dtypes, raggeds, shapes, sizes, tensors, values
 from tensorwire import Ragged
-from tensorwire._dtypes import BFLOAT16, DTYPES
+from tensorwire._core.dtypes import BFLOAT16, DTYPES
 
 
 @given(shapes(0, 3), dtypes, st.integers(1, 4), st.data())

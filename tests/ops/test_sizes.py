@@ -7,7 +7,7 @@ from support.checks import assert_same, refused
 from support.gpus import ON_HARDWARE
 from support.strategies import filled
 from tensorwire import Ragged
-from tensorwire._dtypes import DTYPES, is_float
+from tensorwire._core.dtypes import DTYPES, is_float
 from tensorwire_service import Embedded
 
 PATTERNS = ["random", "hostile", "rising", "falling", "constant", "clustered"]

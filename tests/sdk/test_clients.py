@@ -18,9 +18,9 @@ from support.checks import assert_same, refused
 from support.servers import free_port
 from support.strategies import values
 from tensorwire import AsyncClient, Client, Pipeline, Ragged, column
-from tensorwire._formats.json import to_value
+from tensorwire._core.formats.json import to_value
 from tensorwire_service import Embedded
-from tensorwire_service.catalog import OPS
+from tensorwire_service.ops._catalog import OPS
 
 
 def call_example(tw, op):

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from support.checks import DATA, arrow_bytes, assert_same, refused
 from support.strategies import values
 from tensorwire import ColumnInfo, Pipeline, Ragged, TensorwireError, column
-from tensorwire._dtypes import BFLOAT16
+from tensorwire._core.dtypes import BFLOAT16
 from tensorwire_service import Embedded
 from tensorwire_service.kernels.cpu.hashing import KeyIndex
 from tensorwire_service.store import tables

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 from tensorwire import Ragged, TensorwireError
-from tensorwire._dtypes import is_float
+from tensorwire._core.dtypes import is_float
 
 ROOT = Path(__file__).parents[2]
 DATA = ROOT / "tests/data"

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from tensorwire import Ragged
-from tensorwire._dtypes import DTYPES, is_float
+from tensorwire._core.dtypes import DTYPES, is_float
 
 dtypes = st.sampled_from(list(DTYPES.values()))
 index_dtypes = st.sampled_from(["int8", "int32", "int64", "float32", "float64"]).map(np.dtype)

@@ -7,10 +7,10 @@ from typing import Any, Literal, overload
 
 from numpy.typing import DTypeLike
 
-from .._arguments import several
-from .._dtypes import Tensor
-from .._ragged import Ragged
-from .._values import DenseLike, Input, Value
+from .._core.arguments import several
+from .._core.dtypes import Tensor
+from .._core.ragged import Ragged
+from .._core.values import DenseLike, Input, Value
 from .results import TopK, Unpacked
 
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, overload
 
 from numpy.typing import DTypeLike
 
-from .._arguments import several
+from .._core.arguments import several
 from .._references import Param, Ref, Slices, StepInput
 from .results import TopK, Unpacked
 

@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from tensorwire._errors import (
+from tensorwire._core.errors import (
     TensorwireError,
     about,
     invalid_attribute,
@@ -14,12 +14,12 @@ from tensorwire._errors import (
     shown,
     suggestion,
 )
-from tensorwire._formats import json
-from tensorwire._formats.contents import UNNAMED, Contents, Entry
+from tensorwire._core.formats import json
+from tensorwire._core.formats.contents import UNNAMED, Contents, Entry
 
 from ..ops._attributes import from_text
 from ..ops._declaration import Op
-from ..work import Work
+from ..resources.work import Work
 from .plan import Plan
 from .program import FromCaller, Program, column_named, single_op
 

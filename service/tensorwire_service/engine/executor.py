@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from tensorwire._arguments import Several
-from tensorwire._dtypes import Tensor
-from tensorwire._errors import about, error, invalid_plan
-from tensorwire._ragged import Ragged
-from tensorwire._values import Column, Value, as_value, is_weak
+from tensorwire._core.arguments import Several
+from tensorwire._core.dtypes import Tensor
+from tensorwire._core.errors import about, error, invalid_plan
+from tensorwire._core.ragged import Ragged
+from tensorwire._core.values import Column, Value, as_value, is_weak
 
 from ..kernels.drivers import on_host
+from ..resources.work import Work
 from ..store.tables import Snapshot, Tables
-from ..work import Work
 from .program import Constant, FromCaller, FromStep, Fusion, Program, Source, Step, flattened
 
 

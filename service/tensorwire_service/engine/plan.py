@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from tensorwire._errors import (
+from tensorwire._core.errors import (
     about,
     error,
     invalid_attribute,
@@ -17,14 +17,14 @@ from tensorwire._errors import (
     shown,
     suggestion,
 )
-from tensorwire._formats.json import parse, to_value
-from tensorwire._info import checked_name
-from tensorwire._numbers import NON_FINITE
-from tensorwire._ragged import Ragged
+from tensorwire._core.formats.json import parse, to_value
+from tensorwire._core.info import checked_name
+from tensorwire._core.numbers import NON_FINITE
+from tensorwire._core.ragged import Ragged
 
-from ..catalog import find_op
+from ..ops._catalog import find_op
 from ..ops._declaration import Input, Op
-from ..work import Limits
+from ..resources.work import Limits
 from .fusion import fused
 from .program import Constant, FromCaller, FromStep, Program, Source, Step, column_named
 

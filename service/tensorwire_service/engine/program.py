@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
-from tensorwire._errors import label
-from tensorwire._values import Column, Value
+from tensorwire._core.errors import label
+from tensorwire._core.values import Column, Value
 
 from ..ops._declaration import Input, Op, Operand
-from ..work import Work
+from ..resources.work import Work
 
 
 class FromCaller(NamedTuple):

@@ -10,9 +10,9 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from tensorwire._ragged import Ragged
+from tensorwire._core.ragged import Ragged
 
-from ..work import Work
+from ..resources.work import Work
 from .cpu import bags, elementwise, ends, gather, halves, products, sequences, sorting, topk
 from .cpu import extremes as cpu_extremes
 from .cpu import sums as cpu_sums

@@ -18,9 +18,9 @@ from pydantic import (
     create_model,
 )
 
-from tensorwire._dtypes import MAX_RANK
-from tensorwire._errors import invalid_attribute, label, listed, shown, suggestion
-from tensorwire._numbers import NON_FINITE, Scalar, number_from_text
+from tensorwire._core.dtypes import MAX_RANK
+from tensorwire._core.errors import invalid_attribute, label, listed, shown, suggestion
+from tensorwire._core.numbers import NON_FINITE, Scalar, number_from_text
 
 
 def _number(given: object) -> Scalar:

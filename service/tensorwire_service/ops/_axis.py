@@ -4,15 +4,15 @@ from math import prod
 
 import numpy as np
 
-from tensorwire._dtypes import BOOL, Shape, Tensor
-from tensorwire._errors import invalid_attribute, invalid_input
-from tensorwire._numbers import Scalar
-from tensorwire._ragged import Ragged
-from tensorwire._values import Value
+from tensorwire._core.dtypes import BOOL, Shape, Tensor
+from tensorwire._core.errors import invalid_attribute, invalid_input
+from tensorwire._core.numbers import Scalar
+from tensorwire._core.ragged import Ragged
+from tensorwire._core.values import Value
 
 from ..kernels.cpu.segments import Segments, even_offsets
 from ..kernels.drivers import contiguous, fill_rows, truths
-from ..work import Work
+from ..resources.work import Work
 from ._operands import as_tensor, entries, scalar_as
 
 

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from tensorwire._dtypes import Shape, Tensor
-from tensorwire._errors import invalid_input
-from tensorwire._ragged import Ragged
-from tensorwire._values import Value, as_uniform
+from tensorwire._core.dtypes import Shape, Tensor
+from tensorwire._core.errors import invalid_input
+from tensorwire._core.ragged import Ragged
+from tensorwire._core.values import Value, as_uniform
 
 from ..kernels.cpu.segments import repeated
 from ..kernels.drivers import take
-from ..work import Work
+from ..resources.work import Work
 from ._operands import as_ragged
 
 

@@ -21,13 +21,13 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, get_origin
 
 import numpy as np
 
-from tensorwire._dtypes import MAX_RANK, Tensor
-from tensorwire._errors import TensorwireError, error, invalid_input
-from tensorwire._numbers import Scalar
-from tensorwire._ragged import Ragged
-from tensorwire._values import Value, describe, from_nested
+from tensorwire._core.dtypes import MAX_RANK, Tensor
+from tensorwire._core.errors import TensorwireError, error, invalid_input
+from tensorwire._core.numbers import Scalar
+from tensorwire._core.ragged import Ragged
+from tensorwire._core.values import Value, describe, from_nested
 
-from ..work import Work
+from ..resources.work import Work
 from ._attributes import Attributes
 from ._operands import as_ragged, as_tensor
 

@@ -4,14 +4,14 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from tensorwire._dtypes import FLOAT64, INT64, Tensor, is_float
-from tensorwire._errors import error, invalid_input
-from tensorwire._ragged import Ragged
-from tensorwire._values import Value
+from tensorwire._core.dtypes import FLOAT64, INT64, Tensor, is_float
+from tensorwire._core.errors import error, invalid_input
+from tensorwire._core.ragged import Ragged
+from tensorwire._core.values import Value
 
 from ..kernels.cpu.segments import repeated
 from ..kernels.drivers import contiguous, extent, is_on_device, on_host
-from ..work import Work
+from ..resources.work import Work
 from ._operands import entries
 
 Mode: TypeAlias = Literal["raise", "clip", "wrap"]

@@ -4,15 +4,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tensorwire._dtypes import DType, Tensor
-from tensorwire._errors import TensorwireError, invalid_attribute, invalid_input, shown
-from tensorwire._numbers import Scalar, flat_tensor
-from tensorwire._ragged import Ragged, merge_batch
-from tensorwire._values import Value, as_uniform
+from tensorwire._core.dtypes import DType, Tensor
+from tensorwire._core.errors import TensorwireError, invalid_attribute, invalid_input, shown
+from tensorwire._core.numbers import Scalar, flat_tensor
+from tensorwire._core.ragged import Ragged, merge_batch
+from tensorwire._core.values import Value, as_uniform
 
 from ..kernels.cpu.segments import even_offsets
 from ..kernels.drivers import contiguous
-from ..work import Work
+from ..resources.work import Work
 
 
 def as_tensor(x: Value, name: str, purpose: str = "") -> Tensor:

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from tensorwire._dtypes import INT64, Tensor
-from tensorwire._errors import invalid_input
+from tensorwire._core.dtypes import INT64, Tensor
+from tensorwire._core.errors import invalid_input
 
 from ..kernels.cpu.segments import even_offsets
 from ..kernels.drivers import contiguous, on_host
-from ..work import Work
+from ..resources.work import Work
 from ._indices import saturated, whole_numbers
 
 

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from tensorwire._dtypes import BOOL, FLOAT64, DType, is_float, promote
-from tensorwire._errors import TensorwireError, invalid_input
-from tensorwire._numbers import flat_tensor
-from tensorwire._ragged import Ragged
-from tensorwire._values import Value
+from tensorwire._core.dtypes import BOOL, FLOAT64, DType, is_float, promote
+from tensorwire._core.errors import TensorwireError, invalid_input
+from tensorwire._core.numbers import flat_tensor
+from tensorwire._core.ragged import Ragged
+from tensorwire._core.values import Value
 
 from ..kernels.drivers import combined
-from ..work import Work
+from ..resources.work import Work
 from ._broadcast import broadcast_shape, lined_up
 from ._declaration import Example, Operand, op
 

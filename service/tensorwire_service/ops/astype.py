@@ -2,13 +2,13 @@ from math import isfinite
 
 import numpy as np
 
-from tensorwire._dtypes import DTYPES, FLOAT64, DType, Tensor, is_float
-from tensorwire._errors import invalid_input
-from tensorwire._values import Value
+from tensorwire._core.dtypes import DTYPES, FLOAT64, DType, Tensor, is_float
+from tensorwire._core.errors import invalid_input
+from tensorwire._core.values import Value
 
 from ..kernels.cpu.narrowing import narrowed
 from ..kernels.drivers import copied, extent, is_on_device, on_host
-from ..work import Work
+from ..resources.work import Work
 from ._attributes import DTypeName
 from ._declaration import Example, op
 from ._indices import locate

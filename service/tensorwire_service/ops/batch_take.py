@@ -1,11 +1,11 @@
 from math import prod
 
-from tensorwire._ragged import Ragged
-from tensorwire._values import Value
+from tensorwire._core.ragged import Ragged
+from tensorwire._core.values import Value
 
 from ..kernels.cpu.segments import Segments, even_offsets
 from ..kernels.drivers import pick
-from ..work import Work
+from ..resources.work import Work
 from ._declaration import Example, op
 from ._indices import Mode, row_positions
 from ._operands import as_ragged, check_same_batch, row_lengths

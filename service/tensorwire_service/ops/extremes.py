@@ -2,13 +2,13 @@
 
 from typing import cast
 
-from tensorwire._dtypes import Tensor
-from tensorwire._errors import invalid_input
-from tensorwire._numbers import Scalar
-from tensorwire._values import Value
+from tensorwire._core.dtypes import Tensor
+from tensorwire._core.errors import invalid_input
+from tensorwire._core.numbers import Scalar
+from tensorwire._core.values import Value
 
 from ..kernels.drivers import extremes
-from ..work import Work
+from ..resources.work import Work
 from ._attributes import Number
 from ._axis import Along
 from ._declaration import Example, op

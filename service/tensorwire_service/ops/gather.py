@@ -1,11 +1,11 @@
 import numpy as np
 
-from tensorwire._dtypes import Tensor
-from tensorwire._ragged import Ragged, offsets_of
-from tensorwire._values import Value
+from tensorwire._core.dtypes import Tensor
+from tensorwire._core.ragged import Ragged, offsets_of
+from tensorwire._core.values import Value
 
 from ..kernels.drivers import contiguous, copied, on_host, take, take_runs
-from ..work import Work
+from ..resources.work import Work
 from ._axis import checked_axis
 from ._declaration import Example, op
 from ._indices import Mode, positions

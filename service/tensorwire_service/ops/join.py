@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from tensorwire._dtypes import Tensor
-from tensorwire._errors import invalid_input
+from tensorwire._core.dtypes import Tensor
+from tensorwire._core.errors import invalid_input
 
 from ..kernels.drivers import contiguous, joined
-from ..work import Work
+from ..resources.work import Work
 from ._axis import checked_axis
 from ._declaration import Example, op
 

@@ -1,8 +1,8 @@
-from tensorwire._dtypes import Tensor
-from tensorwire._ragged import Ragged
+from tensorwire._core.dtypes import Tensor
+from tensorwire._core.ragged import Ragged
 
 from ..kernels.cpu.segments import lengths_of
-from ..work import Work
+from ..resources.work import Work
 from ._declaration import Example, op
 
 

@@ -2,14 +2,14 @@ from typing import Literal
 
 import numpy as np
 
-from tensorwire._dtypes import INT64, Tensor
-from tensorwire._errors import invalid_input
-from tensorwire._ragged import Ragged, offsets_of
-from tensorwire._values import Value
+from tensorwire._core.dtypes import INT64, Tensor
+from tensorwire._core.errors import invalid_input
+from tensorwire._core.ragged import Ragged, offsets_of
+from tensorwire._core.values import Value
 
 from ..kernels.cpu.elementwise import contiguous
 from ..kernels.cpu.hashing import ABSENT, KeyIndex
-from ..work import Work
+from ..resources.work import Work
 from ._declaration import Example, op
 from ._indices import locate, whole_numbers
 from ._operands import as_ragged, as_tensor, map_entries

@@ -2,13 +2,13 @@ from math import prod
 
 import numpy as np
 
-from tensorwire._dtypes import Tensor, promote
-from tensorwire._errors import invalid_input
-from tensorwire._ragged import Ragged
-from tensorwire._values import Value
+from tensorwire._core.dtypes import Tensor, promote
+from tensorwire._core.errors import invalid_input
+from tensorwire._core.ragged import Ragged
+from tensorwire._core.values import Value
 
 from ..kernels.drivers import contiguous, multiplied
-from ..work import Work
+from ..resources.work import Work
 from ._broadcast import broadcast_shape
 from ._declaration import Example, op
 from ._operands import as_tensor

@@ -1,11 +1,11 @@
 import numpy as np
 
-from tensorwire._dtypes import checked_shape
-from tensorwire._ragged import Ragged, offsets_of
+from tensorwire._core.dtypes import checked_shape
+from tensorwire._core.ragged import Ragged, offsets_of
 
 from ..kernels.cpu.segments import even_offsets, lengths_of, repeated
 from ..kernels.drivers import take_runs
-from ..work import Work
+from ..resources.work import Work
 from ._attributes import PositiveCount
 from ._declaration import Example, op
 

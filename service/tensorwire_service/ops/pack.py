@@ -1,8 +1,8 @@
-from tensorwire._dtypes import Tensor
-from tensorwire._ragged import Ragged, merge_batch, offsets_of
+from tensorwire._core.dtypes import Tensor
+from tensorwire._core.ragged import Ragged, merge_batch, offsets_of
 
 from ..kernels.drivers import contiguous, take_runs
-from ..work import Work
+from ..resources.work import Work
 from ._attributes import TimeAxis
 from ._declaration import Example, op
 from ._steps import checked_lengths, first_steps

@@ -1,10 +1,10 @@
 from math import prod
 
-from tensorwire._dtypes import Tensor, checked_shape
-from tensorwire._errors import invalid_attribute
+from tensorwire._core.dtypes import Tensor, checked_shape
+from tensorwire._core.errors import invalid_attribute
 
 from ..kernels.drivers import contiguous
-from ..work import Work
+from ..resources.work import Work
 from ._attributes import Sizes
 from ._declaration import Example, op
 

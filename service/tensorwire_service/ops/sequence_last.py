@@ -1,11 +1,11 @@
 import numpy as np
 
-from tensorwire._dtypes import Tensor
-from tensorwire._ragged import Ragged, merge_batch, offsets_of
-from tensorwire._values import Value
+from tensorwire._core.dtypes import Tensor
+from tensorwire._core.ragged import Ragged, merge_batch, offsets_of
+from tensorwire._core.values import Value
 
 from ..kernels.drivers import contiguous, take
-from ..work import Work
+from ..resources.work import Work
 from ._attributes import Number, TimeAxis
 from ._axis import fill_empty_rows
 from ._declaration import Example, op

@@ -1,8 +1,8 @@
-from tensorwire._dtypes import Tensor
-from tensorwire._ragged import merge_batch
+from tensorwire._core.dtypes import Tensor
+from tensorwire._core.ragged import merge_batch
 
 from ..kernels.drivers import contiguous, pad, time_major
-from ..work import Work
+from ..resources.work import Work
 from ._attributes import Number, TimeAxis
 from ._declaration import Example, op
 from ._operands import scalar_as

@@ -1,9 +1,9 @@
-from tensorwire._dtypes import Tensor
-from tensorwire._ragged import Ragged
-from tensorwire._values import Value
+from tensorwire._core.dtypes import Tensor
+from tensorwire._core.ragged import Ragged
+from tensorwire._core.values import Value
 
 from ..kernels.drivers import reverse, time_major
-from ..work import Work
+from ..resources.work import Work
 from ._attributes import TimeAxis
 from ._declaration import Example, op
 from ._operands import as_ragged, as_tensor

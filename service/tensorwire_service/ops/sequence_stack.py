@@ -1,7 +1,7 @@
-from tensorwire._dtypes import Tensor
-from tensorwire._ragged import Ragged
+from tensorwire._core.dtypes import Tensor
+from tensorwire._core.ragged import Ragged
 
-from ..work import Work
+from ..resources.work import Work
 from ._declaration import Example, op
 
 

@@ -1,10 +1,10 @@
 """sort and argsort."""
 
-from tensorwire._dtypes import INT64
-from tensorwire._values import Value
+from tensorwire._core.dtypes import INT64
+from tensorwire._core.values import Value
 
 from ..kernels import drivers
-from ..work import Work
+from ..resources.work import Work
 from ._axis import Along
 from ._declaration import Example, op
 

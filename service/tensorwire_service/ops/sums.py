@@ -1,9 +1,9 @@
 """sum and mean."""
 
-from tensorwire._values import Value
+from tensorwire._core.values import Value
 
 from ..kernels.drivers import sums
-from ..work import Work
+from ..resources.work import Work
 from ._attributes import Number
 from ._axis import Along
 from ._declaration import Example, op

@@ -2,14 +2,14 @@ from math import prod
 
 import numpy as np
 
-from tensorwire._dtypes import INT64, Shape, Tensor
-from tensorwire._errors import invalid_input
-from tensorwire._ragged import Ragged
-from tensorwire._values import Value
+from tensorwire._core.dtypes import INT64, Shape, Tensor
+from tensorwire._core.errors import invalid_input
+from tensorwire._core.ragged import Ragged
+from tensorwire._core.values import Value
 
 from ..kernels.cpu.segments import even_offsets, repeated
 from ..kernels.drivers import contiguous, pick, take
-from ..work import Work
+from ..resources.work import Work
 from ._axis import Along, checked_axis
 from ._broadcast import broadcast_shape, lined_up
 from ._declaration import Example, op

@@ -3,15 +3,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorwire._dtypes import INT64, Tensor
-from tensorwire._errors import invalid_attribute, invalid_input
-from tensorwire._ragged import offsets_of
-from tensorwire._values import Value
+from tensorwire._core.dtypes import INT64, Tensor
+from tensorwire._core.errors import invalid_attribute, invalid_input
+from tensorwire._core.ragged import offsets_of
+from tensorwire._core.values import Value
 
 from ..kernels.cpu.segments import even_offsets
 from ..kernels.cpu.topk import Exclusions
 from ..kernels.drivers import best_entries, on_host
-from ..work import Work
+from ..resources.work import Work
 from ._attributes import Count
 from ._axis import Along
 from ._declaration import Example, op

@@ -2,12 +2,12 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from tensorwire._dtypes import Tensor
-from tensorwire._ragged import Ragged
+from tensorwire._core.dtypes import Tensor
+from tensorwire._core.ragged import Ragged
 
 from ..kernels.cpu.segments import lengths_of
 from ..kernels.drivers import pad, real_steps
-from ..work import Work
+from ..resources.work import Work
 from ._attributes import Count, Number
 from ._declaration import Example, op
 from ._operands import scalar_as

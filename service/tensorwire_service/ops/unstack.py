@@ -2,11 +2,11 @@ from typing import cast
 
 import numpy as np
 
-from tensorwire._dtypes import Tensor
-from tensorwire._ragged import Ragged
-from tensorwire._values import Value
+from tensorwire._core.dtypes import Tensor
+from tensorwire._core.ragged import Ragged
+from tensorwire._core.values import Value
 
-from ..work import Work
+from ..resources.work import Work
 from ._axis import checked_axis
 from ._declaration import Example, op
 from ._operands import as_tensor

@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from tensorwire._errors import TensorwireError, error, suggestion
-from tensorwire._info import checked_name, is_name
+from tensorwire._core.errors import TensorwireError, error, suggestion
+from tensorwire._core.info import checked_name, is_name
 
 from .folder import Folder, move_durably, storage_errors, sync_folder, write_durably
 

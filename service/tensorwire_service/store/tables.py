@@ -9,13 +9,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tensorwire._arguments import Progress
-from tensorwire._errors import NotFoundError, ServerError, about, error, suggestion
-from tensorwire._formats.contents import Contents
-from tensorwire._info import checked_name
-from tensorwire._values import Column, Value
+from tensorwire._core.arguments import Progress
+from tensorwire._core.errors import NotFoundError, ServerError, about, error, suggestion
+from tensorwire._core.formats.contents import Contents
+from tensorwire._core.info import checked_name
+from tensorwire._core.values import Column, Value
 
-from ..work import Work
+from ..resources.work import Work
 from .folder import Folder, folders_in, move_durably, storage_errors, sync_folder, write_durably
 from .version import Version, damage_to
 from .writing import write_version

@@ -10,12 +10,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from tensorwire._dtypes import DTYPES, INT64, Tensor
-from tensorwire._errors import error, label, listed, suggestion
-from tensorwire._formats import npy
-from tensorwire._ragged import Ragged, check_offsets
-from tensorwire._values import Value
+from tensorwire._core.dtypes import DTYPES, INT64, Tensor
+from tensorwire._core.errors import error, label, listed, suggestion
+from tensorwire._core.ragged import Ragged, check_offsets
+from tensorwire._core.values import Value
 
+from ..formats import npy
 from .manifest import FILE_NAME, FORMAT, Manifest, StoredArray
 from .writing import on_disk
 

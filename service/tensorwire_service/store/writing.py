@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from tensorwire._arguments import ONLY_COLUMN, Progress
-from tensorwire._budget import Budget
-from tensorwire._dtypes import BFLOAT16, INT64, NAMES, DType, Shape, Tensor, native
-from tensorwire._errors import about, error, invalid_input, label, listed, suggestion
-from tensorwire._formats import npy
-from tensorwire._formats.contents import Contents, Entry
-from tensorwire._ragged import Ragged
+from tensorwire._core.arguments import ONLY_COLUMN, Progress
+from tensorwire._core.budget import Budget
+from tensorwire._core.dtypes import BFLOAT16, INT64, NAMES, DType, Shape, Tensor, native
+from tensorwire._core.errors import about, error, invalid_input, label, listed, suggestion
+from tensorwire._core.formats.contents import Contents, Entry
+from tensorwire._core.ragged import Ragged
 
-from ..work import Work
+from ..formats import npy
+from ..resources.work import Work
 from .folder import sync_folder, write_all, write_durably
 from .manifest import FILE_NAME, FORMAT, Manifest, StoredArray, StoredColumn
 

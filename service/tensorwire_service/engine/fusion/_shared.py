@@ -4,10 +4,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from tensorwire._dtypes import DType, Shape, Tensor, checked_shape
-from tensorwire._errors import TensorwireError, about
-from tensorwire._ragged import Ragged
-from tensorwire._values import as_uniform
+from tensorwire._core.dtypes import DType, Shape, Tensor, checked_shape
+from tensorwire._core.errors import TensorwireError, about
+from tensorwire._core.ragged import Ragged
+from tensorwire._core.values import as_uniform
 
 from ..program import Step
 

@@ -3,8 +3,8 @@
 from math import prod
 from typing import Any
 
-from tensorwire._ragged import Ragged
-from tensorwire._values import Value
+from tensorwire._core.ragged import Ragged
+from tensorwire._core.values import Value
 
 from ...kernels.cpu.bags import Weights
 from ...kernels.cpu.segments import Segments
@@ -14,7 +14,7 @@ from ...ops._broadcast import broadcast_shape, lined_up, rows_beside
 from ...ops._indices import positions
 from ...ops._operands import as_ragged, map_entries
 from ...ops.arithmetic import result_dtype, typed
-from ...work import Work
+from ...resources.work import Work
 from ..program import Step
 from ._shared import Producer, dense, on_behalf_of, phantom
 

@@ -3,15 +3,15 @@
 from math import prod
 from typing import Any
 
-from tensorwire._dtypes import promote
-from tensorwire._ragged import Ragged
-from tensorwire._values import Value, as_value
+from tensorwire._core.dtypes import promote
+from tensorwire._core.ragged import Ragged
+from tensorwire._core.values import Value, as_value
 
 from ...kernels.drivers import best_products, contiguous
 from ...ops._axis import Along
 from ...ops._operands import map_entries
 from ...ops.topk import planned
-from ...work import Work
+from ...resources.work import Work
 from ..program import Step
 from ._shared import Producer, dense, on_behalf_of, phantom
 

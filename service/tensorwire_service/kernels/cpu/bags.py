@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorwire._dtypes import DType, Shape, Tensor
+from tensorwire._core.dtypes import DType, Shape, Tensor
 
-from ...work import Work
+from ...resources.work import Work
 from . import sums
 from .elementwise import apply
 from .extremes import extremes

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from tensorwire._dtypes import DType, Tensor
+from tensorwire._core.dtypes import DType, Tensor
 
 from .intrinsics import CACHE_LINE, I32, I64, address, call_llvm
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tensorwire._dtypes import DType, Shape, Tensor, is_half, promote
+from tensorwire._core.dtypes import DType, Shape, Tensor, is_half, promote
 
-from ...work import Work
+from ...resources.work import Work
 
 _BITS = {size: np.dtype(f"i{size}") for size in (1, 2, 4, 8)}
 _ENOUGH_SLABS = 16

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from tensorwire._dtypes import BOOL, Tensor
+from tensorwire._core.dtypes import BOOL, Tensor
 
-from ...work import Work
+from ...resources.work import Work
 from .elementwise import copied, flat_bits
 from .jit import Items, Order, kernel
 from .order import key_of, order_of, values_of

@@ -4,9 +4,9 @@ from functools import partial
 
 import numpy as np
 
-from tensorwire._dtypes import INT64, Tensor
+from tensorwire._core.dtypes import INT64, Tensor
 
-from ...work import Work
+from ...resources.work import Work
 from .blocks import BLOCK, scratch
 from .elementwise import flat_bits
 from .intrinsics import fill_items, item_bytes, prefetch_ahead, trailing_zeros

@@ -5,9 +5,9 @@ from math import prod
 
 import numpy as np
 
-from tensorwire._dtypes import Tensor
+from tensorwire._core.dtypes import Tensor
 
-from ...work import Work
+from ...resources.work import Work
 from .elementwise import flat_bits
 from .intrinsics import copy_items, prefetch_items
 from .jit import Counts, Items, ItemsOut, kernel

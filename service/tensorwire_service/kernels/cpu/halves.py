@@ -7,9 +7,9 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from tensorwire._dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, DType, Tensor, is_half
+from tensorwire._core.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, DType, Tensor, is_half
 
-from ...work import Work
+from ...resources.work import Work
 from .blocks import BLOCK, block_at, for_block
 from .elementwise import contiguous, copied
 from .intrinsics import I32, I64, call_llvm, intrinsic, prefetch_ahead

@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from tensorwire._dtypes import INT64, Tensor
+from tensorwire._core.dtypes import INT64, Tensor
 
-from ...work import Work
+from ...resources.work import Work
 from .intrinsics import bit_length
 from .jit import Counts, CountsOut, helper, kernel
 

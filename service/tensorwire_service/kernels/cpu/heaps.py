@@ -6,9 +6,9 @@ k blocks, so only those are opened, and the time hardly depends on the order of 
 
 import numpy as np
 
-from tensorwire._dtypes import INT64, Tensor
+from tensorwire._core.dtypes import INT64, Tensor
 
-from ...work import Work
+from ...resources.work import Work
 from .blocks import BLOCK, scratch
 from .intrinsics import bit_length, item_bytes, prefetch_ahead, trailing_zeros
 from .jit import Counts, CountsOut, Items, ItemsOut, Order, helper, kernel

@@ -15,9 +15,9 @@ import numpy as np
 from llvmlite import binding as llvm
 from numba import types
 
-from tensorwire._dtypes import INT64, DType, Tensor
+from tensorwire._core.dtypes import INT64, DType, Tensor
 
-from ...work import Work
+from ...resources.work import Work
 
 # A kernel's annotations are its Numba signature. Every array is flat, contiguous and aligned.
 Items: TypeAlias = Annotated[Tensor, "any dtype", "read"]

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from tensorwire._dtypes import FLOAT32, INT64, DType, Tensor
+from tensorwire._core.dtypes import FLOAT32, INT64, DType, Tensor
 
-from ...work import Work
+from ...resources.work import Work
 from .elementwise import contiguous
 from .jit import Items, ItemsOut, kernel
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from tensorwire._dtypes import DType, Tensor, is_float
+from tensorwire._core.dtypes import DType, Tensor, is_float
 
 from .blocks import BLOCK, block_at, for_block, like
 from .intrinsics import I64, call_llvm, intrinsic

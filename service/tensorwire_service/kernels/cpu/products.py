@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from tensorwire._dtypes import FLOAT32, DType, Shape, Tensor, is_float, is_half
-from tensorwire._ragged import offsets_of
+from tensorwire._core.dtypes import FLOAT32, DType, Shape, Tensor, is_float, is_half
+from tensorwire._core.ragged import offsets_of
 
-from ...work import Work
+from ...resources.work import Work
 from . import blas
 from .elementwise import split_slabs
 from .halves import converted

@@ -11,9 +11,9 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from tensorwire._dtypes import FLOAT32, Tensor
+from tensorwire._core.dtypes import FLOAT32, Tensor
 
-from ...work import Work
+from ...resources.work import Work
 from .blocks import aligned, spread, store_first
 from .intrinsics import I64, address, call_llvm, intrinsic, prefetch_at
 from .jit import Items, ItemsOut, kernel

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorwire._dtypes import INT64, Tensor
-from tensorwire._ragged import offsets_of
+from tensorwire._core.dtypes import INT64, Tensor
+from tensorwire._core.ragged import offsets_of
 
-from ...work import Work
+from ...resources.work import Work
 from .elementwise import flat_bits
 from .jit import Counts, Items, ItemsOut, kernel
 

@@ -5,9 +5,9 @@ from math import prod
 
 import numpy as np
 
-from tensorwire._dtypes import BOOL, Tensor
+from tensorwire._core.dtypes import BOOL, Tensor
 
-from ...work import Work
+from ...resources.work import Work
 from .elementwise import flat_bits
 from .gather import PREFETCH_AHEAD
 from .intrinsics import copy_items, fill_items, prefetch_items

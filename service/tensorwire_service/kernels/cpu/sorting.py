@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tensorwire._dtypes import INT64, DType, Tensor, is_float
+from tensorwire._core.dtypes import INT64, DType, Tensor, is_float
 
-from ...work import Work
+from ...resources.work import Work
 from .elementwise import flat_bits
 from .intrinsics import bit_length, copy_items, fill_items, item_bytes
 from .jit import Counts, CountsOut, Items, ItemsOut, Order, helper, kernel

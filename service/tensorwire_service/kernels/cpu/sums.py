@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from tensorwire._dtypes import FLOAT64, INT64, DType, Tensor, is_float, is_half
+from tensorwire._core.dtypes import FLOAT64, INT64, DType, Tensor, is_float, is_half
 
-from ...work import Work
+from ...resources.work import Work
 from .blocks import BLOCK, block_at, scratch
 from .elementwise import contiguous
 from .extremes import piece_rows

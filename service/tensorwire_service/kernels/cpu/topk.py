@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from tensorwire._dtypes import INT64, Tensor
-from tensorwire._ragged import Ragged, offsets_of
+from tensorwire._core.dtypes import INT64, Tensor
+from tensorwire._core.ragged import Ragged, offsets_of
 
-from ...work import Work
+from ...resources.work import Work
 from .elementwise import flat_bits
 from .gather import pick
 from .heaps import Heaps

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from tensorwire._dtypes import BOOL, FLOAT32, INT64, DType, Shape, is_float, is_half
+from tensorwire._core.dtypes import BOOL, FLOAT32, INT64, DType, Shape, is_float, is_half
 
-from ...work import Work
+from ...resources.work import Work
 from .casts import contiguous
 from .runtime import Array, Kernel, helper, kernel, thread_number
 from .tensor import AnyTensor, DeviceTensor, counts, empty

@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 
-from ...work import Work
+from ...resources.work import Work
 from ..cpu.bags import Weights
 from ..cpu.segments import Segments, cut
 from .arithmetic import combined

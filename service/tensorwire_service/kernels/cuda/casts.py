@@ -5,9 +5,9 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from tensorwire._dtypes import BFLOAT16, BOOL, FLOAT32, FLOAT64, DType, is_float, is_half
+from tensorwire._core.dtypes import BFLOAT16, BOOL, FLOAT32, FLOAT64, DType, is_float, is_half
 
-from ...work import Work
+from ...resources.work import Work
 from ..cpu.elementwise import joined_layout
 from .runtime import Array, helper, kernel, thread_number, xp
 from .tensor import AnyTensor, DeviceTensor, empty, fetched

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from tensorwire._dtypes import INT64, Tensor
+from tensorwire._core.dtypes import INT64, Tensor
 
-from ...work import Work
+from ...resources.work import Work
 from .casts import contiguous
 from .runtime import Array, kernel, thread_number
 from .tensor import DeviceTensor, counts, empty, fetched

@@ -5,7 +5,7 @@ from collections import OrderedDict
 from math import inf
 from typing import NamedTuple
 
-from tensorwire._dtypes import Tensor
+from tensorwire._core.dtypes import Tensor
 
 from .runtime import Array, copy_to_device, copy_to_host, return_freed_memory, xp
 

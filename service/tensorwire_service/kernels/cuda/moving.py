@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tensorwire._dtypes import BOOL, Shape, Tensor
+from tensorwire._core.dtypes import BOOL, Shape, Tensor
 
-from ...work import Work
+from ...resources.work import Work
 from ..cpu.order import bits_of
 from ..cpu.segments import Segments
 from .casts import contiguous

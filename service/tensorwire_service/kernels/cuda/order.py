@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorwire._dtypes import DType
+from tensorwire._core.dtypes import DType
 
 from ..cpu.order import order_of as cpu_order_of
 from .runtime import helper

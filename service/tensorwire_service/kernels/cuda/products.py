@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from tensorwire._dtypes import FLOAT32, INT64, DType, Tensor, is_float, is_half
-from tensorwire._ragged import offsets_of
+from tensorwire._core.dtypes import FLOAT32, INT64, DType, Tensor, is_float, is_half
+from tensorwire._core.ragged import offsets_of
 
-from ...work import Work
+from ...resources.work import Work
 from ..cpu import products as on_cpu
 from ..cpu.segments import even_offsets, lengths_of
 from ..cpu.topk import Exclusions

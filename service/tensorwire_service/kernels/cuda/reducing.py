@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorwire._dtypes import FLOAT32, FLOAT64, INT64, DType, Tensor, is_float, is_half
+from tensorwire._core.dtypes import FLOAT32, FLOAT64, INT64, DType, Tensor, is_float, is_half
 
-from ...work import Work
+from ...resources.work import Work
 from ..cpu.segments import NO_ROWS, Segments, cut, lengths_of
 from ..cpu.sums import result_dtype
 from .arithmetic import combined

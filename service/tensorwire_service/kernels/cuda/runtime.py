@@ -12,9 +12,9 @@ import numpy as np
 from numba import config
 from numba import cuda as cuda
 
-from tensorwire._dtypes import Tensor
+from tensorwire._core.dtypes import Tensor
 
-from ...work import Work
+from ...resources.work import Work
 
 Array: TypeAlias = Any
 F = TypeVar("F", bound=Callable[..., Any])

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from tensorwire._dtypes import INT64, Tensor
+from tensorwire._core.dtypes import INT64, Tensor
 
-from ...work import Work
+from ...resources.work import Work
 from ..cpu.segments import Segments, lengths_of
 from .casts import contiguous
 from .moving import pick

@@ -5,9 +5,9 @@ from typing import Any, TypeAlias, cast
 
 import numpy as np
 
-from tensorwire._dtypes import BOOL, INT64, DType, Shape, Tensor, is_half
+from tensorwire._core.dtypes import BOOL, INT64, DType, Shape, Tensor, is_half
 
-from ...work import Work
+from ...resources.work import Work
 from ..cpu.segments import Segments
 from .memory import MEMORY, Lease
 from .runtime import Array, address_of, xp

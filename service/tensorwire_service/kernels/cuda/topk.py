@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from tensorwire._dtypes import INT64, Tensor
-from tensorwire._ragged import offsets_of
+from tensorwire._core.dtypes import INT64, Tensor
+from tensorwire._core.ragged import offsets_of
 
-from ...work import Work
+from ...resources.work import Work
 from ..cpu.segments import Segments, cut, lengths_of, repeated
 from ..cpu.topk import Exclusions
 from .casts import contiguous

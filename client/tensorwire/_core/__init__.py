@@ -1,0 +1,1 @@
+"""What the SDK and the service share: values, dtypes, errors and formats."""

@@ -1,0 +1,78 @@
+"""A method's arguments as the plain values that every way of running an op shares."""
+
+from collections.abc import Callable, Mapping, Sequence
+from os import PathLike
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .dtypes import MAX_RANK, NAMES
+from .errors import about, invalid_attribute, invalid_input, label, shown
+from .numbers import Scalar
+from .values import Column, Value, ValueLike, as_value, is_weak
+
+Operand: TypeAlias = Value | Scalar | Column
+TableData: TypeAlias = Mapping[str, ValueLike] | ValueLike | str | PathLike[str]
+Progress: TypeAlias = Callable[[int], None]
+
+# The column that an upload of one unnamed tensor makes.
+ONLY_COLUMN = "data"
+
+
+class Several(list[Any]):
+    """The values of an input that takes any number."""
+
+
+def several(first: Any, more: Sequence[Any]) -> Several:
+    """`stack([a, b])` and `stack(a, b)` are the same call."""
+    return Several(first if not more and isinstance(first, list | tuple) else [first, *more])
+
+
+def operands(inputs: Mapping[str, Any]) -> dict[str, Any]:
+    """Each input that was given, as an Operand, or as `Several` of them."""
+    converted: dict[str, Any] = {}
+    for name, given in inputs.items():
+        if type(given) is np.ndarray and given.dtype in NAMES and given.ndim <= MAX_RANK:
+            converted[name] = given
+        elif given is not None:
+            with about(label(name)):
+                many = isinstance(given, Several)
+                converted[name] = Several(map(_operand, given)) if many else _operand(given)
+    return converted
+
+
+def _operand(given: Any) -> Operand:
+    return given if is_weak(given) or isinstance(given, Column) else as_value(given)
+
+
+def plain(attribute: Any) -> Any:
+    """An attribute in JSON's types, though NaN and the infinities stay floats."""
+    if attribute is None or type(attribute) in (bool, int, float, str):
+        return attribute
+    if isinstance(attribute, np.generic | np.ndarray):
+        return attribute.tolist()
+    if isinstance(attribute, list | tuple):
+        return [plain(each) for each in attribute]
+    if isinstance(attribute, np.dtype | type):
+        return np.dtype(attribute).name
+    for kind in (int, float, str):
+        if isinstance(attribute, kind):
+            return attribute if kind is str else kind(attribute)
+    raise invalid_attribute(f"{shown(attribute)} is not a number, a word or a list of numbers")
+
+
+def bundled(outputs: dict[str, Any], bundle: Any) -> Any:
+    """The result of a method: one value, a list, or the NamedTuple `bundle`."""
+    if bundle is list:
+        return list(outputs.values())
+    return next(iter(outputs.values())) if len(outputs) == 1 else bundle(**outputs)
+
+
+def table_columns(data: Any) -> dict[str, Value]:
+    columns = {}
+    for name, given in data.items() if hasattr(data, "items") else [(ONLY_COLUMN, data)]:
+        if not isinstance(name, str):
+            raise invalid_input(f"the column name {shown(name)} is not a string")
+        with about(label(name)):
+            columns[name] = as_value(given)
+    return columns

@@ -1,0 +1,85 @@
+"""The dtypes and shapes that a tensor may have, and how dtypes combine."""
+
+from collections.abc import Iterable, Sequence
+from math import prod
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from .errors import error, invalid_input, shown
+
+Tensor: TypeAlias = NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+Shape: TypeAlias = tuple[int, ...]
+
+MAX_RANK = 16
+BOOL = np.dtype(np.bool_)
+INT64 = np.dtype(np.int64)
+FLOAT16 = np.dtype(np.float16)
+FLOAT32 = np.dtype(np.float32)
+FLOAT64 = np.dtype(np.float64)
+BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
+
+DTYPES: dict[str, DType] = {
+    "bool": BOOL,
+    **{f"{sign}int{n}": np.dtype(f"{sign}int{n}") for sign in ("", "u") for n in (8, 16, 32, 64)},
+    "float16": FLOAT16,
+    "bfloat16": BFLOAT16,
+    "float32": FLOAT32,
+    "float64": FLOAT64,
+}
+NAMES = {dtype: name for name, dtype in DTYPES.items()}
+
+
+def is_float(dtype: DType) -> bool:
+    return dtype.kind == "f" or dtype == BFLOAT16
+
+
+def is_half(dtype: DType) -> bool:
+    return dtype.itemsize == 2 and is_float(dtype)
+
+
+def dtype_named(name: object) -> DType:
+    if not isinstance(name, str) or name not in DTYPES:
+        raise invalid_input(f"dtype {shown(name)} is not one of {', '.join(DTYPES)}")
+    return DTYPES[name]
+
+
+def native(dtype: DType) -> DType:
+    """The dtype in this machine's byte order; refuses one that no op takes."""
+    if dtype in NAMES:
+        return dtype
+    if dtype.kind in "biuf" and dtype.name in DTYPES:
+        return DTYPES[dtype.name]
+    kind = {"U": " (strings)", "S": " (strings)", "T": " (strings)"}.get(dtype.kind, "")
+    raise invalid_input(f"dtype {shown(str(dtype))}{kind} is not one of {', '.join(DTYPES)}")
+
+
+def promote(operands: Iterable[DType | int | float]) -> DType:
+    """NumPy 2's result type, where Python numbers are weak and bfloat16 ranks as float16."""
+    operands = list(operands)
+    dtypes = {operand for operand in operands if isinstance(operand, np.dtype)}
+    weak = {type(operand) for operand in operands if not isinstance(operand, np.dtype)}
+    stand_ins = {FLOAT16 if dtype == BFLOAT16 else dtype for dtype in dtypes}
+    result = np.result_type(*stand_ins, *(kind() for kind in weak))
+    if result == FLOAT16 and BFLOAT16 in dtypes:
+        return FLOAT32 if FLOAT16 in dtypes else BFLOAT16
+    return result
+
+
+def checked_shape(sizes: object) -> Shape:
+    """A shape from a file or a caller, once NumPy is sure to accept it."""
+    if not isinstance(sizes, (list, tuple)) or [n for n in sizes if type(n) is not int or n < 0]:
+        raise invalid_input(f"shape {shown(sizes)} is not a list of sizes, each 0 or more")
+    if len(sizes) > MAX_RANK:
+        raise invalid_input(f"rank {len(sizes)} is above the highest, {MAX_RANK}")
+    if span(sizes) >= 2**60:
+        raise error("limit_exceeded", f"shape {shown(tuple(sizes))} is too large to address")
+    return tuple(sizes)
+
+
+def span(shape: Sequence[int]) -> int:
+    """How many entries the shape would have without its empty axes."""
+    return prod(filter(None, shape))

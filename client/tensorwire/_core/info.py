@@ -1,0 +1,54 @@
+"""What a server says about its tables."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from .errors import error, shown
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
+
+
+@dataclass(frozen=True)
+class ColumnInfo:
+    dtype: str
+    # None marks the ragged axis.
+    shape: tuple[int | None, ...]
+
+
+@dataclass(frozen=True)
+class TableInfo:
+    name: str
+    # Pass it as `if_match` to change the table only if nobody else has.
+    version: str = ""
+    nbytes: int = 0
+    columns: dict[str, ColumnInfo] = field(default_factory=dict)
+    # The columns of the upload that were not kept, and why.
+    skipped: dict[str, str] = field(default_factory=dict)
+    # Only in a list of tables: why this one cannot be opened.
+    error: str | None = None
+
+    @classmethod
+    def _from_json(cls, fields: dict[str, Any]) -> Self:
+        columns = {
+            name: ColumnInfo(each["dtype"], tuple(each["shape"]))
+            for name, each in fields["columns"].items()
+        }
+        known = {name: fields[name] for name in cls.__dataclass_fields__ if name in fields}
+        known["columns"] = columns
+        return cls(**known)
+
+
+def is_name(name: object) -> bool:
+    return isinstance(name, str) and _NAME.fullmatch(name) is not None
+
+
+def checked_name(name: str, kind: str) -> str:
+    """A table's or pipeline's name, which is then safe in a URL and as a file name."""
+    if not is_name(name):
+        raise error(
+            "invalid_input",
+            f"{shown(name)} is no {kind} name: use up to 64 letters, digits, - and _, "
+            "starting with a letter or a digit",
+        )
+    return name

@@ -1,0 +1,219 @@
+"""A batch of sequences of different lengths."""
+
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from .dtypes import INT64, MAX_RANK, DType, Tensor, is_float, native, promote
+from .errors import about, invalid_input
+from .numbers import flat_tensor, nested_tensor
+from .tensors import from_array
+
+
+class Ragged:
+    """B sequences: sequence i is `values[offsets[i]:offsets[i + 1]]`.
+
+    `values` has shape (total, *E); `offsets` rises from 0 to total in B + 1 entries. The shape
+    is (B, None, *E), axis 1 being the ragged axis.
+    """
+
+    __slots__ = ("_offsets", "_values")
+
+    def __init__(self, values: ArrayLike, offsets: ArrayLike) -> None:
+        with about("values"):
+            self._values = _dense(values)
+        if not 1 <= self._values.ndim < MAX_RANK:
+            raise invalid_input(
+                f"values need rank 1 to {MAX_RANK - 1}, not shape {self._values.shape}"
+            )
+        # A private, frozen copy: kernels rely on offsets staying as they were checked.
+        self._offsets = _counts(offsets, "offsets")
+        self._offsets.flags.writeable = False
+        check_offsets(self._offsets, len(self._values))
+
+    @classmethod
+    def _trusted(cls, values: Tensor, offsets: Tensor) -> Self:
+        ragged = cls.__new__(cls)
+        offsets.flags.writeable = False
+        ragged._values, ragged._offsets = values, offsets
+        return ragged
+
+    @classmethod
+    def from_lengths(cls, values: ArrayLike, lengths: ArrayLike) -> Self:
+        """Cut `values` into consecutive sequences of the given lengths."""
+        counts = _counts(lengths, "lengths")
+        if (counts < 0).any():
+            row = int(np.argmax(counts < 0))
+            raise invalid_input(f"lengths: row {row} has the negative length {counts[row]}")
+        return cls(values, offsets_of(counts))
+
+    @classmethod
+    def from_rows(cls, rows: Iterable[ArrayLike], dtype: DTypeLike | None = None) -> Self:
+        """Join sequences, each a list or an array. A `dtype` that loses a value is refused."""
+        sequences: list[Any] = list(rows)
+        wanted = None if dtype is None else native(np.dtype(dtype))
+        if all(type(row) in (list, tuple) for row in sequences):
+            steps = [step for row in sequences for step in row]
+            return cls.from_lengths(_dense(steps, wanted), [len(row) for row in sequences])
+        tensors = []
+        for number, row in enumerate(sequences):
+            with about(f"row {number}"):
+                tensors.append(_dense(row, wanted))
+                if tensors[-1].ndim == 0:
+                    raise invalid_input("it is one number, not a sequence")
+        # An empty list says nothing about the dtype or the shape of the elements.
+        telling = {
+            number: tensor
+            for number, (tensor, row) in enumerate(zip(tensors, sequences, strict=True))
+            if len(tensor) or type(row) not in (list, tuple)
+        }
+        return cls.from_lengths(_joined(telling), [len(tensor) for tensor in tensors])
+
+    @classmethod
+    def from_arrow(cls, array: Any) -> Self:
+        """Read a pyarrow array or chunked array of any list type."""
+        from .formats.arrow_arrays import whole_array
+
+        value = whole_array(array)
+        if isinstance(value, Ragged):
+            return cls._trusted(value.values, value.offsets)
+        if value.ndim < 2:
+            raise invalid_input(f"an Arrow array of {array.type} holds no sequences")
+        return cls.from_lengths(merge_batch(value), np.full(len(value), value.shape[1]))
+
+    def to_arrow(self) -> Any:
+        """A pyarrow LargeListArray that shares this value's memory."""
+        from .formats.arrow_arrays import to_array
+
+        return to_array(self)
+
+    def to_rows(self) -> list[Tensor]:
+        """The sequences, as views of `values`."""
+        return list(self)
+
+    def tolist(self) -> list[Any]:
+        """The sequences, as nested Python lists."""
+        return [row.tolist() for row in self]
+
+    @property
+    def values(self) -> Tensor:
+        return self._values
+
+    @property
+    def offsets(self) -> Tensor:
+        return self._offsets
+
+    @property
+    def lengths(self) -> Tensor:
+        lengths: Tensor = self._offsets[1:] - self._offsets[:-1]
+        return lengths
+
+    @property
+    def dtype(self) -> DType:
+        return self._values.dtype
+
+    @property
+    def shape(self) -> tuple[int | None, ...]:
+        return (len(self), None, *self._values.shape[1:])
+
+    @property
+    def ndim(self) -> int:
+        return self._values.ndim + 1
+
+    @property
+    def nbytes(self) -> int:
+        return self._values.nbytes + self._offsets.nbytes
+
+    def __len__(self) -> int:
+        return len(self._offsets) - 1
+
+    def __getitem__(self, row: int) -> Tensor:
+        row = range(len(self))[row]
+        return self._values[self._offsets[row] : self._offsets[row + 1]]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self._values[start:stop] for start, stop in pairwise(self._offsets.tolist()))
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Ragged):
+            return NotImplemented
+        same_rows = np.array_equal(self._offsets, other._offsets)
+        return same_rows and np.array_equal(self._values, other._values)
+
+    def __repr__(self) -> str:
+        return f"Ragged(values={self._values!r}, offsets={self._offsets!r})"
+
+
+def offsets_of(lengths: Tensor) -> Tensor:
+    offsets = np.zeros(len(lengths) + 1, INT64)
+    np.add.accumulate(lengths, dtype=INT64, out=offsets[1:])
+    return offsets
+
+
+def merge_batch(x: Tensor) -> Tensor:
+    """(B, T, *E) as (B * T, *E)."""
+    return x.reshape(x.shape[0] * x.shape[1], *x.shape[2:])
+
+
+def _dense(source: Any, dtype: DType | None = None) -> Tensor:
+    if type(source) not in (list, tuple):
+        tensor = from_array(source)
+        if dtype is None or dtype == tensor.dtype:
+            return tensor
+        return flat_tensor(tensor.ravel().tolist(), dtype).reshape(tensor.shape)
+    if holds_arrays(source):
+        return _joined({row: _dense(item, dtype)[None] for row, item in enumerate(source)})
+    tensor, lengths = nested_tensor(source, dtype)
+    if lengths is not None:
+        raise invalid_input("the elements differ in length; only axis 1 may be ragged")
+    return tensor
+
+
+def holds_arrays(items: Any) -> bool:
+    """Whether the first leaf of nested lists is an array or a NumPy scalar, which has a dtype."""
+    for _ in range(MAX_RANK):
+        items = next((item for item in items if type(item) not in (list, tuple) or item), None)
+        if type(items) not in (list, tuple):
+            break
+    return hasattr(items, "__array__") or hasattr(items, "__dlpack__")
+
+
+def _joined(rows: dict[int, Tensor]) -> Tensor:
+    # np.array([]) is float64 only by default, so empty rows count only when all are empty.
+    rows = {number: row for number, row in rows.items() if len(row)} or rows
+    first = next(iter(rows.values()))
+    for number, row in rows.items():
+        if row.shape[1:] != first.shape[1:]:
+            raise invalid_input(
+                f"row {number} has elements of shape {row.shape[1:]} where others have "
+                f"{first.shape[1:]}; only axis 1 may be ragged"
+            )
+    dtype = promote(row.dtype for row in rows.values())
+    return np.concatenate(list(rows.values()), dtype=dtype, casting="unsafe")
+
+
+def _counts(source: ArrayLike, name: str) -> Tensor:
+    with about(name):
+        counts = _dense(source)
+        if counts.ndim != 1 or counts.dtype.kind == "b":
+            raise invalid_input(f"expected integers of rank 1, not {counts.dtype} {counts.shape}")
+        with np.errstate(invalid="ignore"):
+            exact = counts.astype(INT64)
+            if is_float(counts.dtype) and (exact != counts).any():
+                raise invalid_input(f"{counts[np.argmax(exact != counts)]} is not a whole number")
+        return exact
+
+
+def check_offsets(offsets: Tensor, total: int) -> None:
+    if len(offsets) == 0 or offsets[0] != 0:
+        found = offsets[0] if len(offsets) else "nothing"
+        raise invalid_input(f"offsets must start at 0, not at {found}")
+    falls = offsets[1:] < offsets[:-1]
+    if falls.any():
+        row = int(falls.argmax())
+        raise invalid_input(f"offsets fall from {offsets[row]} to {offsets[row + 1]} at row {row}")
+    if offsets[-1] != total:
+        raise invalid_input(f"offsets end at {offsets[-1]}, but there are {total} values")

@@ -1,0 +1,104 @@
+"""What an op takes and gives: tensors, ragged values and references to a table's column."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+
+from .dtypes import NAMES, DType, Tensor
+from .errors import invalid_input, shown
+from .numbers import Scalar, nested_tensor
+from .ragged import Ragged, holds_arrays
+from .tensors import from_array
+
+Value: TypeAlias = Tensor | Ragged
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column of a table on the server; see `column`."""
+
+    table: str
+    name: str | None = None
+
+    def __str__(self) -> str:
+        return f"@{self.table}" if self.name is None else f"@{self.table}.{self.name}"
+
+
+def column(table: str, name: str | None = None) -> Column:
+    """Use a stored table's column as an input. `name` may be left out if it is the only one."""
+    return Column(table, name)
+
+
+class SupportsDLPack(Protocol):
+    def __dlpack_device__(self) -> Any: ...
+
+
+class SupportsArray(Protocol):
+    def __array__(self) -> Any: ...
+
+
+DenseLike: TypeAlias = Tensor | np.generic | Scalar | Sequence[Scalar]
+ValueLike: TypeAlias = DenseLike | Ragged | Sequence[Any] | SupportsDLPack | SupportsArray
+Input: TypeAlias = ValueLike | Column
+
+
+def is_weak(source: object) -> bool:
+    """A Python number takes the dtype of the tensor that it meets, as in NumPy 2."""
+    return isinstance(source, int | float) and not isinstance(source, np.generic)
+
+
+def as_value(source: Any) -> Value:
+    if isinstance(source, Ragged):
+        return source
+    if isinstance(source, np.ndarray) and source.dtype.kind != "O":
+        return from_array(source)
+    if is_weak(source):
+        return from_nested(source)
+    if isinstance(source, list | tuple | range):
+        return _from_sequence(list(source))
+    arrow = sys.modules.get("pyarrow")
+    if arrow and isinstance(source, arrow.Array | arrow.ChunkedArray):
+        from .formats.arrow_arrays import whole_array
+
+        return whole_array(source)
+    if getattr(source, "dtype", None) == np.dtype(object):  # As pandas keeps a column of arrays.
+        return _from_sequence(list(np.atleast_1d(source)))
+    if source is None or isinstance(source, str | bytes | dict):
+        raise invalid_input(f"{shown(source)} is not an array, a list of numbers or a Ragged")
+    return from_array(source)
+
+
+def _from_sequence(items: list[Any]) -> Value:
+    if not holds_arrays(items):
+        return from_nested(items)
+    if not isinstance(items[0], list | tuple) and np.ndim(items[0]) == 0:
+        return Ragged.from_rows([items]).values
+    return dense_if_uniform(Ragged.from_rows(items))
+
+
+def from_nested(data: Any, dtype: DType | None = None) -> Value:
+    tensor, lengths = nested_tensor(data, dtype)
+    return tensor if lengths is None else Ragged.from_lengths(tensor, lengths)
+
+
+def as_uniform(x: Ragged) -> Tensor | None:
+    """A view of x as a tensor, if its sequences all have one length."""
+    length, spare = divmod(len(x.values), len(x) or 1)
+    if spare or (x.lengths != length).any():
+        return None
+    return x.values.reshape(len(x), length, *x.values.shape[1:])
+
+
+def dense_if_uniform(value: Value) -> Value:
+    tensor = as_uniform(value) if isinstance(value, Ragged) else None
+    return value if tensor is None else tensor
+
+
+def describe(value: Value | Scalar) -> str:
+    """For example `float32 (4, ragged, 10)`."""
+    if isinstance(value, int | float):
+        return f"the number {shown(value)}"
+    return f"{NAMES[value.dtype]} {value.shape}".replace("None", "ragged")

@@ -1,0 +1,45 @@
+"""Calls that reach every CUDA kernel, so that none is compiled while a request waits."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from tensorwire import Pipeline, Ragged
+from tensorwire._core.dtypes import DTYPES
+
+from ...resources.work import Work
+from ...runtime.service import Service
+from ..plan import Plan
+
+
+def exercise(service: Service, new_work: Callable[[], Work], dtypes: Iterable[str]) -> None:
+    for dtype in dtypes:
+        # Rows move in the widest words that fit them, and long lanes have kernels of their own.
+        for steps, inner in ((3, 1), (3, 2), (40_000, 1)):
+            x = np.ones((2, steps, inner), DTYPES[dtype])
+            inputs: dict[str, Any] = {"x": x, "rows": x[..., 0], "ids": Ragged.from_rows([[0], []])}
+            program = Plan(_plan(steps).to_dict(), service.limits).program({})
+            service.execute(program, inputs, new_work())
+
+
+def _plan(steps: int) -> Pipeline:
+    p, lengths = Pipeline(), [1, 2]
+    x, rows, ids = p.input("x"), p.input("rows"), p.input("ids")
+    time_major = p.reshape(x, [steps, 2, -1])
+    results = [
+        *(op(x, axis=1) for op in (p.sort, p.argmax, p.sum, p.mean)),
+        *(op(x, x) for op in (p.add, p.multiply, p.true_divide)),
+        *(op(x, lengths) for op in (p.pack, p.sequence_mask, p.sequence_reverse)),
+        p.subtract(x, 1),
+        p.sequence_mask(time_major, lengths, axis=0),
+        p.unpack(x).mask,
+        p.gather(x, p.argmax(rows, axis=0)) if steps < 9 else p.topk(rows, k=1).values,
+        p.batch_take(x, lengths),
+        p.topk(rows, [[0], [1]], k=1).values,
+        p.mean(p.multiply(p.gather(x, ids), 2), axis=1),
+        p.matmul(rows, rows, transpose_y=True),
+        p.astype(p.astype(p.sort(x), "float64"), "bool"),
+    ]
+    p.output(**{f"out{number}": result for number, result in enumerate(results)})
+    return p

@@ -1,0 +1,188 @@
+"""The server's handle on the GPU worker: starts it, sends it plans, and replaces it."""
+
+import logging
+import os
+import socket
+import subprocess
+import sys
+import threading
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+from tensorwire._core.errors import TensorwireError, error
+from tensorwire._core.values import Value
+
+from ...resources.work import Work
+from ..program import Program, flattened
+from .channel import Channel
+
+FALLBACKS = ("died", "out_of_memory", "failed", "starting")
+_POLL_SECONDS = 0.02
+_SECONDS_TO_STOP = 5
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 60.0
+
+logger = logging.getLogger("tensorwire")
+
+
+class NoGpu(Exception):
+    """Says what is missing."""
+
+
+class Child:
+    """One run of the worker's process, which has found its device."""
+
+    def __init__(self, environment: Mapping[str, str] = os.environ) -> None:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            command = [sys.executable, "-P", "-Wignore", "-m", f"{__package__}.child"]
+            # In a session of its own, so that Ctrl-C leaves it to finish the server's requests.
+            self.process = subprocess.Popen(
+                [*command, str(theirs.fileno())],
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+        self.channel = Channel(ours.detach())
+        found = {"missing": "the GPU worker ended while it looked for a GPU"}
+        with suppress(EOFError, OSError):
+            found, _ = self.channel.receive()
+        if "missing" in found:
+            self.end()
+            raise NoGpu(found["missing"])
+        self.device = found["device"]
+
+    def end(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+
+class GpuWorker:
+    def __init__(self, data_dir: Path, memory_limit: int | None, *, always: bool) -> None:
+        """`always` is --device cuda. Without it, the simulator does not count as a GPU."""
+        self._environment = dict(os.environ)
+        self._child = Child(self._environment)
+        self.device, self.always = self._child.device, always
+        if self.device != "cuda" and not always:
+            self._child.end()
+            raise NoGpu("the simulator is used only with --device cuda")
+        self._setup = {"data_dir": str(data_dir), "memory_limit": memory_limit}
+        self.memory_limit = self.memory = self.requests = self.restarts = 0
+        self.transferred: Counter[str] = Counter()
+        self.fallbacks: Counter[str] = Counter()
+        self.has_started, self._is_up, self._closing = (threading.Event() for _ in range(3))
+        self._turn = threading.Lock()
+        threading.Thread(target=self._supervise, name="tensorwire-gpu", daemon=True).start()
+
+    @property
+    def is_up(self) -> bool:
+        return self._is_up.is_set()
+
+    def _supervise(self) -> None:
+        pause = _FIRST_PAUSE
+        while True:
+            started = monotonic()
+            self._attend(self._child)
+            self.has_started.set()  # One that fails as it starts must not hold the server back.
+            pause = _FIRST_PAUSE if monotonic() - started > _LONGEST_PAUSE else pause
+            while True:
+                if self._closing.wait(pause):
+                    return
+                pause = min(2 * pause, _LONGEST_PAUSE)
+                try:
+                    child = Child(self._environment)
+                    break
+                except (NoGpu, OSError) as cause:
+                    logger.error("the GPU worker cannot start: %s", cause)
+            with self._turn:
+                self._child = child
+            self.restarts += 1
+
+    def _attend(self, child: Child) -> None:
+        """Until the process ends."""
+        with suppress(EOFError, OSError):
+            if self._closing.is_set():
+                child.end()
+            child.channel.send(self._setup)
+            self.memory_limit = child.channel.receive()[0]["memory_limit"]
+            self._is_up.set()
+            self.has_started.set()
+            logger.info(
+                "the GPU worker is ready on %s, as process %d", self.device, child.process.pid
+            )
+        status = child.process.wait()
+        self._is_up.clear()
+        self.memory = 0
+        if not self._closing.is_set():
+            logger.warning("the GPU worker ended with status %d, and is started again", status)
+
+    def run(
+        self, program: Program, inputs: Mapping[str, Any], work: Work
+    ) -> dict[str, Value] | None:
+        """None if the CPU has to do it instead."""
+        while not self._turn.acquire(timeout=_POLL_SECONDS):
+            work.check()
+        try:
+            if not self.is_up:
+                self.fallbacks["starting"] += 1
+                return None
+            reply, outputs = self._exchange(program, inputs, work)
+        except (EOFError, OSError):
+            self._replace()
+            self.fallbacks["died"] += 1
+            return None
+        finally:
+            self._turn.release()
+        if "fallback" in reply:
+            logger.warning("a plan left the GPU for the CPU: %s", reply["reason"])
+            self.fallbacks[reply["fallback"]] += 1
+            return None
+        if "error" in reply:
+            if reply["error"][0] == "limit_exceeded":  # The CPU knows which limit, if any, applies.
+                return None
+            raise error(*reply["error"])
+        work.reserve(sum(each.nbytes for each in outputs.values()), "the result")
+        work.device = self.device
+        self.requests += 1
+        return outputs
+
+    def _exchange(
+        self, program: Program, inputs: Mapping[str, Any], work: Work
+    ) -> tuple[dict[str, Any], dict[str, Value]]:
+        channel = self._child.channel
+        work.borrow(sum(getattr(each, "nbytes", 0) for each in flattened(inputs.values())))
+        limits = {"max_request_bytes": work.room, "max_outputs": work.limits.max_outputs}
+        channel.send({"recipe": program.recipe, "limits": limits}, inputs)
+        try:
+            while not channel.has_message(_POLL_SECONDS):
+                work.check()
+        except TensorwireError:
+            with suppress(EOFError, OSError):
+                channel.send({"stop": True})
+                if channel.has_message(_SECONDS_TO_STOP):
+                    self._reply()
+                else:
+                    self._replace()
+            raise
+        return self._reply()
+
+    def _reply(self) -> tuple[dict[str, Any], dict[str, Value]]:
+        reply, outputs = self._child.channel.receive(writable=True)
+        usage, _ = self._child.channel.receive()
+        self.memory = usage.pop("memory")
+        self.transferred.update(usage)
+        if reply.get("restart"):  # After an error, a CUDA context cannot be trusted.
+            self._replace()
+        return reply, outputs
+
+    def _replace(self) -> None:
+        self._is_up.clear()
+        self._child.process.kill()
+
+    def close(self) -> None:
+        self._closing.set()
+        self._child.end()

@@ -1,0 +1,89 @@
+"""Shows or saves what `tensorwire run` gives."""
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from tensorwire import Ragged, TensorwireError
+from tensorwire._core.budget import Budget
+from tensorwire._core.dtypes import BFLOAT16, FLOAT32, Tensor
+from tensorwire._core.formats.contents import Outputs
+from tensorwire._core.values import dense_if_uniform, describe
+
+from ... import formats
+from .common import UsageError
+
+_BY_SUFFIX = {
+    ".json": formats.JSON,
+    ".npy": formats.NPY,
+    ".npz": formats.NPZ,
+    ".safetensors": formats.SAFETENSORS,
+    **dict.fromkeys((".arrows", ".arrow", ".feather", ".parquet"), formats.ARROW_STREAM),
+}
+_ROWS_SHOWN = 20
+
+
+def writer_for(path: Path | None) -> Callable[[Outputs], None]:
+    """Chosen before the work is done, so that a wrong suffix wastes none."""
+    if path is None:
+        return _show
+    if str(path) == "-":
+        return _print_json
+    if path.suffix.lower() not in _BY_SUFFIX:
+        raise UsageError(f"{path}: the suffix chooses the format; use {', '.join(_BY_SUFFIX)}")
+    return partial(_save, path)
+
+
+def _print_json(outputs: Outputs) -> None:
+    sys.stdout.buffer.writelines([*formats.write(formats.JSON, outputs, Budget()), b"\n"])
+
+
+def _save(path: Path, outputs: Outputs) -> None:
+    suffix = path.suffix.lower()
+    if suffix == ".npy":  # It holds only a tensor, so sequences of one length serve as one.
+        outputs = {name: dense_if_uniform(value) for name, value in outputs.items()}
+    try:
+        chunks = formats.write(_BY_SUFFIX[suffix], outputs, Budget())
+    except TensorwireError as failure:
+        raise UsageError(f"{path}: {failure.detail.replace('accept ', 'save it as ')}") from None
+    # The result may be a view of the very file that it replaces.
+    partial_file = path.with_name(f".{path.name}.partial")
+    try:
+        if suffix in (".arrow", ".feather", ".parquet"):
+            import pyarrow as pa
+            from pyarrow import feather, parquet
+
+            table = pa.ipc.open_stream(b"".join(chunks)).read_all()
+            save = parquet.write_table if suffix == ".parquet" else feather.write_feather
+            save(table, partial_file)
+        else:
+            with partial_file.open("wb") as file:
+                file.writelines(chunks)
+        partial_file.replace(path)
+    except OSError as cause:
+        raise UsageError(f"{path} cannot be written: {cause.strerror or cause}") from None
+    finally:
+        partial_file.unlink(missing_ok=True)
+    for name, value in outputs.items():
+        print(f"{name}: {describe(value)}")
+
+
+def _show(outputs: Outputs) -> None:
+    for name, value in outputs.items():
+        print(f"{name}: {describe(value)}")
+        if not isinstance(value, Ragged):
+            print(_text(value))
+            continue
+        for row in range(min(len(value), _ROWS_SHOWN)):
+            print(_text(value[row]))
+        if len(value) > _ROWS_SHOWN:
+            print(f"... and {len(value) - _ROWS_SHOWN:,} more; -o saves all")
+    if not outputs:
+        print("There are no outputs.")
+
+
+def _text(tensor: Tensor) -> str:
+    return np.array2string(tensor.astype(FLOAT32) if tensor.dtype == BFLOAT16 else tensor, 100)

@@ -1,0 +1,190 @@
+"""The client's methods, run in the caller's own process."""
+
+import json
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+from tensorwire._core.arguments import Progress, TableData, bundled, operands, plain, table_columns
+from tensorwire._core.errors import about, invalid_attribute, label, listed, suggestion
+from tensorwire._core.formats.contents import Contents, Entry
+from tensorwire._core.info import TableInfo
+from tensorwire._core.values import Input, Value
+from tensorwire._generated.sync_ops import Ops
+from tensorwire._pipeline import PlanLike, plan_text
+
+from ..engine.binding import canonical, missing_input
+from ..engine.plan import plan_from
+from ..engine.program import Program, single_op
+from ..ops._catalog import find_op
+from ..resources.machine import default_data_dir
+from ..resources.work import Limits, Work
+from ..runtime.service import Service
+from ..store.tables import Condition
+from .files import read_file
+
+_PROGRAMS_KEPT = 256
+
+
+class Embedded(Ops):
+    """Has the methods of `tensorwire.Client`, with no HTTP, no copy of inputs and no limits.
+
+    As in NumPy, ops that only change a shape may return a view of their input.
+
+    Args:
+        data_dir: Where tables and pipelines are kept. By default, the user's data folder.
+        threads: The most threads that one call uses. By default, the CPUs available.
+    """
+
+    def __init__(
+        self, data_dir: str | PathLike[str] | None = None, threads: int | None = None
+    ) -> None:
+        folder = default_data_dir() if data_dir is None else Path(data_dir)
+        self._service = Service(folder, threads, Limits())
+        self._programs: dict[str, Program] = {}
+        self.tables = Tables(self._service)
+        self.pipelines = Pipelines(self._service)
+
+    def run(
+        self, plan: PlanLike | str, params: Mapping[str, Any] | None = None, /, **inputs: Input
+    ) -> dict[str, Value]:
+        """Run a `Pipeline`, a plan as a dict, or a stored pipeline by name; gives its outputs."""
+        if isinstance(plan, str):
+            checked = self._service.pipeline(plan)
+        else:
+            checked = plan_from(plan_text(plan), self._service.limits)
+        program = checked.program({name: plain(value) for name, value in (params or {}).items()})
+        for name in inputs:
+            if name not in program.inputs:
+                raise invalid_attribute(
+                    f"the plan has no input {label(name)}{suggestion(name, program.inputs)}; "
+                    f"its inputs are: {listed(program.inputs)}"
+                )
+        return self._execute(program, operands(inputs))
+
+    def info(self) -> dict[str, Any]:
+        """The version, the devices and the limits in force."""
+        return self._service.info() | {"limits": {}}
+
+    def close(self) -> None:
+        self._service.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _call(
+        self, op: str, inputs: Mapping[str, Any], attributes: Mapping[str, Any], bundle: Any = None
+    ) -> Any:
+        return bundled(self._run_op(op, inputs, attributes), bundle)
+
+    def _run_op(
+        self, name: str, inputs: Mapping[str, Any], attributes: Mapping[str, Any]
+    ) -> dict[str, Value]:
+        with about(name):
+            given = {key: plain(value) for key, value in attributes.items()}
+            # By their text, since 1, 1.0 and True are equal, and so are 0.0 and -0.0.
+            program = self._programs.get(key := f"{name}{given}")
+            if program is None:
+                if len(self._programs) >= _PROGRAMS_KEPT:
+                    self._programs.clear()
+                program = self._programs[key] = single_op(find_op(name), given)
+            inputs = canonical(operands(inputs), program.aliases)
+        return self._execute(program, inputs)
+
+    def _execute(self, program: Program, inputs: Mapping[str, Any]) -> dict[str, Value]:
+        for name, declared in program.inputs.items():
+            if declared.required and name not in inputs:
+                with about(program.title):
+                    raise missing_input(program, name)
+        return self._service.execute(program, inputs, _work(self._service))
+
+
+def _work(service: Service) -> Work:
+    return Work(service.pool, service.limits)
+
+
+def _document(plan: PlanLike) -> Any:
+    """Through JSON, so that a plan means here exactly what it means to a server."""
+    return json.loads(plan_text(plan))
+
+
+def _names(columns: Sequence[str] | None) -> Sequence[str] | None:
+    return [columns] if isinstance(columns, str) else columns
+
+
+def _condition(if_match: str | None, overwrite: bool = True) -> Condition:
+    return Condition(None if if_match is None else [if_match.strip('"')], () if overwrite else "*")
+
+
+class Tables:
+    """As `Client.tables`."""
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+
+    def put(
+        self,
+        name: str,
+        data: TableData,
+        *,
+        columns: Sequence[str] | None = None,
+        if_match: str | None = None,
+        overwrite: bool = True,
+        progress: Progress | None = None,
+    ) -> TableInfo:
+        """Store a table, or replace it as a whole. `progress` is told the bytes written so far."""
+        work = _work(self._service)
+        if isinstance(data, str | PathLike):
+            contents = read_file(Path(data), work)
+        else:
+            with about(f"table {label(name)}"):
+                contents = Contents({n: Entry.of(v) for n, v in table_columns(data).items()})
+        condition = _condition(if_match, overwrite)
+        stored = self._service.tables.put(
+            name, contents, _names(columns), condition, work, progress
+        )
+        return TableInfo._from_json(stored)
+
+    def get(self, name: str) -> TableInfo:
+        """Describe a table."""
+        return TableInfo._from_json(self._service.tables.open(name).described())
+
+    def download(self, name: str, columns: Sequence[str] | None = None) -> dict[str, Value]:
+        """A table's columns, or those named, as read-only views of its files."""
+        return self._service.tables.open(name).values(_names(columns))
+
+    def delete(self, name: str, *, if_match: str | None = None) -> None:
+        """Remove a table; with `if_match`, only if it still has that version."""
+        self._service.tables.delete(name, _condition(if_match))
+        self._service.sweep()
+
+    def list(self) -> list[TableInfo]:
+        """Describe every table."""
+        return [TableInfo._from_json(each) for each in self._service.tables.described()]
+
+
+class Pipelines:
+    """As `Client.pipelines`."""
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+
+    def put(self, name: str, plan: PlanLike) -> None:
+        """Check a plan and store it, or replace it."""
+        self._service.put_pipeline(name, _document(plan))
+
+    def get(self, name: str) -> dict[str, Any]:
+        """The stored plan."""
+        return dict(self._service.pipelines.get(name))
+
+    def delete(self, name: str) -> None:
+        """Remove a stored plan."""
+        self._service.pipelines.delete(name)
+
+    def list(self) -> list[str]:
+        """The names of the stored plans."""
+        return self._service.pipelines.names()

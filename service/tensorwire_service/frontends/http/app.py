@@ -1,0 +1,42 @@
+"""The FastAPI application."""
+
+from pathlib import Path
+
+from fastapi import FastAPI
+
+from tensorwire import __version__
+
+from ...runtime.settings import Settings
+from ..v2 import routes as v2
+from .routes import pipelines, running, status, tables
+from .routing import Router
+from .schema import add_components
+from .worker import Worker
+
+_DESCRIPTION = """Sequence, indexing and ordering ops on tensors.
+
+Attributes are query parameters, and inputs are the body's tensors, by name. A body may be JSON,
+npy, npz, safetensors, Arrow, Parquet or a multipart form of those. Replies follow `Accept`.
+"""
+
+
+def create_app(settings: Settings | None = None, metrics_folder: Path | None = None) -> FastAPI:
+    """Settings come from the environment unless given. Workers add up metrics in one folder."""
+    worker = Worker(settings or Settings(), metrics_folder)
+    app = FastAPI(
+        title="tensorwire",
+        version=__version__,
+        description=_DESCRIPTION,
+        lifespan=worker.lifespan,
+        redoc_url=None,
+        redirect_slashes=False,
+        swagger_ui_oauth2_redirect_url=None,
+        # We have metrics and logs of our own, and FastAPI's cost each request even when unused.
+        telemetry={"tracing": False, "metrics": False, "logs": False},
+    )
+    app.state.worker = worker
+    router = Router(app, worker)
+    for routes in (running, pipelines, tables, status, v2):
+        routes.add_routes(router, worker)
+    add_components(app)
+    return app

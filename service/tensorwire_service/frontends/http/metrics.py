@@ -1,0 +1,144 @@
+"""Prometheus metrics. Each worker counts in a mapped file of its own, and any one adds them up."""
+
+import mmap
+import os
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+
+from tensorwire._core.dtypes import Tensor
+from tensorwire._core.errors import CODES
+
+from ...engine.gpu.worker import FALLBACKS, GpuWorker
+from ...ops._catalog import OPS
+from .exchange import PHASES, Exchange
+
+MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+GAUGES = {
+    "requests_in_flight": "Requests being received, computed or answered.",
+    "queue_depth": "Requests waiting for a thread or for memory.",
+    "memory_bytes": "Memory that requests have claimed.",
+    "memory_limit_bytes": "Memory that requests may claim.",
+    "ready_workers": "Workers whose kernels are compiled.",
+}
+GONE = "disconnected"
+
+_LABELS = [*OPS, "run", "pipeline", "tables", "pipelines", "other"]
+_STATUSES = {"": 200, GONE: 499} | {code: status for code, (status, _) in CODES.items() if status}
+_TIMERS = (*PHASES, "total")
+_BOUNDS = [step * 10.0**power for power in range(-5, 2) for step in (1, 2.5, 5)]
+
+# A row for each label: outcomes, bytes in and out, then each timer's buckets, +Inf and sum.
+_OUTCOME = {code: column for column, code in enumerate(_STATUSES)}
+_BYTES = len(_OUTCOME)
+_FIRST_TIMER, _TIMER_WIDTH = _BYTES + 2, len(_BOUNDS) + 2
+_ROW_WIDTH = _FIRST_TIMER + len(_TIMERS) * _TIMER_WIDTH
+_ROW = {label: len(GAUGES) + row * _ROW_WIDTH for row, label in enumerate(_LABELS)}
+_CELLS = len(GAUGES) + len(_LABELS) * _ROW_WIDTH
+
+
+class Metrics:
+    def __init__(self, shared_folder: Path | None) -> None:
+        self._folder = shared_folder
+        self.gpu: GpuWorker | None = None
+        if shared_folder is None:
+            self._cells = memoryview(bytearray(8 * _CELLS)).cast("d")
+            return
+        path = shared_folder / f"{os.getpid()}.{os.urandom(4).hex()}"
+        path.write_bytes(bytes(8 * _CELLS))
+        with path.open("r+b") as file:
+            self._cells = memoryview(mmap.mmap(file.fileno(), 0)).cast("d")
+        path.rename(f"{path}.counts")
+
+    def count(self, exchange: Exchange, seconds: float) -> None:
+        cells, row = self._cells, _ROW[exchange.label]
+        cells[row + _OUTCOME[exchange.code]] += 1
+        cells[row + _BYTES] += exchange.bytes_in
+        cells[row + _BYTES + 1] += exchange.bytes_out
+        timer = row + _ROW_WIDTH - _TIMER_WIDTH * (len(exchange.seconds) + 1)
+        for duration in (*exchange.seconds, seconds):
+            cells[timer + bisect_left(_BOUNDS, duration)] += 1
+            timer += _TIMER_WIDTH
+            cells[timer - 1] += duration
+
+    def set_gauges(self, values: Mapping[str, float]) -> None:
+        for cell, name in enumerate(GAUGES):
+            self._cells[cell] = values[name]
+
+    def _totals(self) -> Tensor:
+        if self._folder is None:
+            return np.array(self._cells)
+        totals = np.zeros(_CELLS)
+        for path in self._folder.glob("*.counts"):
+            cells = np.fromfile(path)
+            # A dead worker's requests still happened, but it holds nothing any more.
+            cells[: len(GAUGES)] *= _is_alive(int(path.name.partition(".")[0]))
+            totals += cells
+        return totals
+
+    def gauge(self, name: str) -> float:
+        return float(self._totals()[list(GAUGES).index(name)])
+
+    def render(self) -> bytes:
+        registry: Any = self
+        return generate_latest(registry)
+
+    def collect(self) -> Iterator[Any]:
+        totals = self._totals()
+        for (name, meaning), value in zip(GAUGES.items(), totals, strict=False):
+            yield GaugeMetricFamily(f"tensorwire_{name}", meaning, value)
+        requests = CounterMetricFamily("tensorwire_requests", "Requests.", labels=["op", "status"])
+        errors = CounterMetricFamily("tensorwire_errors", "Failed requests.", labels=["op", "code"])
+        sizes = CounterMetricFamily("tensorwire_bytes", "Body bytes.", labels=["op", "direction"])
+        timers = HistogramMetricFamily("tensorwire_phase_seconds", "Time.", labels=["op", "phase"])
+        for label, row in zip(_LABELS, totals[len(GAUGES) :].reshape(-1, _ROW_WIDTH), strict=True):
+            outcomes = {code: row[column] for code, column in _OUTCOME.items() if row[column]}
+            for status in sorted({_STATUSES[code] for code in outcomes}):
+                total = sum(n for code, n in outcomes.items() if _STATUSES[code] == status)
+                requests.add_metric([label, str(status)], total)
+            for code in filter(None, outcomes):
+                errors.add_metric([label, code], outcomes[code])
+            if outcomes:
+                sizes.add_metric([label, "in"], row[_BYTES])
+                sizes.add_metric([label, "out"], row[_BYTES + 1])
+            for phase, cells in zip(
+                _TIMERS, row[_FIRST_TIMER:].reshape(len(_TIMERS), -1), strict=True
+            ):
+                if cells.any():
+                    names = [*(f"{bound:g}" for bound in _BOUNDS), "+Inf"]
+                    buckets = list(zip(names, cells[:-1].cumsum(), strict=True))
+                    timers.add_metric([label, phase], buckets, cells[-1])
+        yield from (requests, errors, sizes, timers)
+        if self.gpu:
+            yield from _gpu_families(self.gpu)
+
+
+def _gpu_families(gpu: GpuWorker) -> Iterator[Any]:
+    name = "tensorwire_gpu"
+    yield GaugeMetricFamily(f"{name}_up", "Whether the GPU worker takes plans.", gpu.is_up)
+    yield GaugeMetricFamily(f"{name}_memory_bytes", "Device memory held by tables.", gpu.memory)
+    yield GaugeMetricFamily(f"{name}_memory_limit_bytes", "Its limit.", gpu.memory_limit)
+    yield CounterMetricFamily(f"{name}_requests", "Plans answered by the GPU.", gpu.requests)
+    yield CounterMetricFamily(f"{name}_restarts", "Restarts of the GPU worker.", gpu.restarts)
+    fallbacks = CounterMetricFamily(
+        f"{name}_fallbacks", "Plans left to the CPU.", labels=["reason"]
+    )
+    for reason in FALLBACKS:
+        fallbacks.add_metric([reason], gpu.fallbacks[reason])
+    sizes = CounterMetricFamily(f"{name}_bytes", "Copies to and from it.", labels=["direction"])
+    for direction in ("in", "out"):
+        sizes.add_metric([direction], gpu.transferred[direction])
+    yield from (fallbacks, sizes)
+
+
+def _is_alive(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError:
+        return False
+    return True

@@ -1,0 +1,62 @@
+"""Chooses a reply's format."""
+
+import re
+from functools import lru_cache
+
+from tensorwire._core.errors import TensorwireError, error, shown
+from tensorwire._core.formats.contents import Outputs
+
+from ... import formats
+from ...formats import ARROW_STREAM, JSON, NPZ, SAFETENSORS, WRITABLE, Format
+from ...resources.work import Work
+from .exchange import Reply
+
+_BY_TYPE = {each.media_type: each for each in WRITABLE}
+_ANY = ("*/*", "application/*")
+_BINARY = "application/octet-stream"
+
+
+@lru_cache(maxsize=256)
+def acceptable(accept: str, sent: Format | None) -> tuple[Format, ...]:
+    """The formats to try, best first, for an Accept header and a request in the format `sent`."""
+    weights: dict[str, float] = {}
+    for item in (accept.lower() if accept.strip() else _ANY[0]).split(","):
+        weight = re.search(r";\s*q\s*=\s*(\d(\.\d*)?|\.\d+)", item)
+        weights[item.partition(";")[0].strip()] = float(weight[1]) if weight else 1.0
+    chosen: list[Format] = []
+    for kind in sorted(weights, key=lambda each: (-weights[each], each in _ANY)):
+        if weights[kind] and kind in _BY_TYPE:
+            chosen.append(_BY_TYPE[kind])
+        elif weights[kind] and kind in (*_ANY, _BINARY):
+            usual = _usual(sent)
+            unnamed = [
+                each for each in (*usual, NPZ, SAFETENSORS) if each.media_type not in weights
+            ]
+            chosen += [each for each in unnamed if each is not JSON or kind != _BINARY]
+    if not chosen:
+        detail = f"Accept {shown(accept)} has none of {', '.join(_BY_TYPE)}"
+        raise error("not_acceptable", detail)
+    return tuple(dict.fromkeys(chosen))
+
+
+def _usual(sent: Format | None) -> tuple[Format, ...]:
+    if sent is None:
+        return (JSON,)
+    if sent.module in ("arrow", "parquet"):
+        return ARROW_STREAM, SAFETENSORS
+    return (sent,)
+
+
+def encoded(outputs: Outputs, choices: tuple[Format, ...], work: Work) -> Reply:
+    """The reply in the first of these formats that can hold it."""
+    reasons = []
+    for format in choices:
+        try:
+            chunks = formats.write(format, outputs, work, work.limits.max_json_bytes)
+        except TensorwireError as failure:
+            if failure.code != "not_acceptable":
+                raise
+            reasons.append(failure.detail)
+        else:
+            return Reply(200, format.media_type, chunks)
+    raise error("not_acceptable", reasons[0])

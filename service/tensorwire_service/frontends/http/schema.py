@@ -1,0 +1,148 @@
+"""OpenAPI operations. Bodies are decoded outside pydantic, so FastAPI cannot infer them."""
+
+from typing import Any
+
+from fastapi import FastAPI
+
+from tensorwire._core.dtypes import DTYPES
+from tensorwire._core.errors import CODES
+
+from ...engine.plan import PlanModel
+from ...formats import JSON, READABLE, WRITABLE
+from ...ops._declaration import Op
+from ...ops._describing import attribute_schemas
+from . import multipart, problems
+
+Json = dict[str, Any]
+
+_BYTES = {"type": "string", "format": "binary"}
+_TEXT = {"type": "string"}
+_NAME = {"type": "string", "pattern": "^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$"}
+
+
+def ref(name: str) -> Json:
+    return {"$ref": f"#/components/schemas/{name}"}
+
+
+def record(**properties: Json) -> Json:
+    return {"type": "object", "required": list(properties), "properties": properties}
+
+
+_INTEGERS = {"type": "array", "items": {"type": "integer", "minimum": 0}}
+_ENTRIES = {"type": "array", "items": {"type": ["number", "boolean", "string"]}}
+_COMPONENTS = {
+    "Tensor": record(dtype={"enum": list(DTYPES)}, shape=_INTEGERS, data=_ENTRIES),
+    "Ragged": record(values=ref("Tensor"), offsets=_INTEGERS),
+    "Value": {
+        "description": "A tensor, a ragged value, or plain nested lists.",
+        "anyOf": [ref("Tensor"), ref("Ragged"), {"type": "array", "items": {}}, {"type": "number"}],
+    },
+    "Values": {"type": "object", "additionalProperties": ref("Value")},
+    "Problem": record(
+        title=_TEXT,
+        status={"type": "integer"},
+        code={"enum": [code for code, (status, _) in CODES.items() if status]},
+        detail=_TEXT,
+    ),
+}
+_PROBLEM = {
+    "description": "What went wrong, and how to fix it.",
+    "content": {problems.MEDIA_TYPE: {"schema": ref("Problem")}},
+}
+RESULTS = {each.media_type: {"schema": _BYTES} for each in WRITABLE} | {
+    JSON.media_type: {"schema": ref("Values")}
+}
+EXAMPLE_PLAN = {
+    "steps": [
+        {"id": "best", "op": "topk", "inputs": {"x": "scores"}, "attrs": {"k": 2}},
+        {"id": "total", "op": "sum", "inputs": {"x": "best.values"}, "attrs": {"axis": 1}},
+    ],
+    "outputs": {"total": "total"},
+}
+
+
+def add_components(app: FastAPI) -> None:
+    generate = app.openapi
+
+    def openapi() -> Json:
+        document = generate()
+        plan = PlanModel.model_json_schema(ref_template="#/components/schemas/{model}")
+        document["components"] = {
+            "schemas": {**_COMPONENTS, **plan.pop("$defs"), "Plan": plan},
+            "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
+        }
+        document["security"] = [{"key": []}, {}]
+        return document
+
+    app.openapi = openapi  # type: ignore[method-assign]
+
+
+def operation(
+    tag: str,
+    name: str,
+    summary: str,
+    *parameters: Json,
+    body: Json | None = None,
+    result: Json | None = None,
+) -> Json:
+    """`body` and `result` map media types to their content; a result is JSON by default."""
+    success = {"description": "Done.", "content": result or {JSON.media_type: {"schema": {}}}}
+    responses = {"204": {"description": "Done."}} if "delete" in name else {"200": success}
+    return {
+        "tags": [tag],
+        "operationId": name,
+        "summary": summary,
+        "parameters": list(parameters),
+        "responses": {**responses, "4XX": _PROBLEM, "5XX": _PROBLEM},
+        **({"requestBody": {"content": body}} if body else {}),
+    }
+
+
+def name_in_path(example: str, schema: Json = _NAME) -> Json:
+    return {"name": "name", "in": "path", "required": True, "schema": schema, "example": example}
+
+
+def text_in(place: str, name: str, description: str) -> Json:
+    return {"name": name, "in": place, "schema": _TEXT, "description": description}
+
+
+def tensors(example: Json, schema: Json | None = None, parts: Json | None = None) -> Json:
+    """A body in any format, with JSON first so that the example can be tried from /docs."""
+    form = {"properties": parts} if parts else {"additionalProperties": _BYTES}
+    return {
+        JSON.media_type: {"schema": schema or ref("Values"), "example": example},
+        multipart.MEDIA_TYPE: {"schema": {"type": "object", **form}},
+        **{kind: {"schema": _BYTES} for kind in READABLE if kind != JSON.media_type},
+    }
+
+
+def op_operation(op: Op) -> Json:
+    parameters = [_attribute(op, name, schema) for name, schema in attribute_schemas(op).items()]
+    for name in op.inputs:
+        other = "To take it from elsewhere: a name in the body, @table.column, or a JSON literal."
+        parameters.append(text_in("query", name, f"{op.argument_docs[name]} {other}"))
+    is_variadic = any(each.variadic for each in op.inputs.values())
+    values = None if is_variadic else dict.fromkeys(op.inputs, ref("Value"))
+    files = {
+        name: {"type": "array", "items": _BYTES} if each.variadic else _BYTES
+        for name, each in op.inputs.items()
+    }
+    body = tensors(op.example.inputs, values and {"type": "object", "properties": values}, files)
+    tag = op.name.rpartition(".")[0] or "ops"
+    name = op.name.replace(".", "_")
+    described = operation(tag, name, op.summary, *parameters, body=body, result=RESULTS)
+    return described | {"description": op.description}
+
+
+def _attribute(op: Op, name: str, schema: Json) -> Json:
+    declared = op.attributes.parameters[name]
+    parameter = {
+        "name": name,
+        "in": "query",
+        "required": declared.default is declared.empty,
+        "description": op.argument_docs[name],
+    }
+    given = op.example.attributes
+    content = {"schema": schema, **({"example": given[name]} if name in given else {})}
+    is_list = schema.get("type") == "array"
+    return parameter | ({"content": {JSON.media_type: content}} if is_list else content)

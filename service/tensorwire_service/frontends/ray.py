@@ -1,0 +1,113 @@
+"""The application as a Ray Serve deployment: `tensorwire_service.ray_serve:app`."""
+
+import asyncio
+import json
+import logging
+import math
+import os
+from collections.abc import Callable
+
+import ray
+from ray import serve
+from starlette.middleware import Middleware
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from ..resources.machine import usable_cpus
+from ..runtime.settings import PREFIX, Settings
+
+_PROXY_HOOK = "RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH"
+_POLL_SECONDS = 0.1
+
+
+class Replica:
+    def __serve_build_asgi_app__(self) -> ASGIApp:
+        # Proxies import this module too, and have no use for Numba.
+        from .http.app import create_app
+
+        if not os.environ.get(_PROXY_HOOK):
+            logging.getLogger("ray.serve").warning(
+                "calls in flight on a replica that dies will fail with 500: "
+                f"start Ray with {_PROXY_HOOK}=tensorwire_service.ray_serve.proxy_middleware"
+            )
+        application = create_app(_replica_settings())
+        application.add_middleware(_BehindProxy, is_ready=application.state.worker.is_ready)
+        return application
+
+
+def _replica_settings() -> Settings:
+    # The proxy does the listening, so its address decides whether a key is required.
+    host = serve.context._get_global_client().http_config.host
+    settings = Settings(host=host, workers=1)
+    if "data_dir" not in settings.model_fields_set:
+        raise ValueError(f"set {PREFIX}DATA_DIR to a folder that every node shares")
+    if settings.ssl_certfile or settings.ssl_keyfile or settings.ssl_ca_certs:
+        raise ValueError(f"{PREFIX}SSL_* has no effect under Ray: set TLS in http_options")
+    # Replicas share a node, so each takes only the part of it that Ray gave it.
+    cpus = ray.get_runtime_context().get_assigned_resources().get("CPU") or 1
+    settings.threads = settings.threads or math.ceil(cpus)
+    if "max_memory_bytes" not in settings.model_fields_set:
+        share = int(settings.max_memory_bytes * min(cpus / usable_cpus(), 1))
+        return settings.model_copy(update={"max_memory_bytes": share})
+    return settings
+
+
+class _BehindProxy:
+    """Fits the application's messages to Serve, which pickles them for its proxy."""
+
+    def __init__(self, app: ASGIApp, is_ready: Callable[[], bool]) -> None:
+        self._app = app
+        self._is_ready = is_ready
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def forward(message: Message) -> None:
+            match message["type"]:
+                case "lifespan.startup.complete":  # Serve routes to a replica from then on.
+                    while not self._is_ready():
+                        await asyncio.sleep(_POLL_SECONDS)
+                case "http.response.start":  # The proxy adds the same id.
+                    message["headers"] = [h for h in message["headers"] if h[0] != b"x-request-id"]
+                case "http.response.body":
+                    message["body"] = bytes(message.get("body", b""))
+            await send(message)
+
+        await self._app(scope, receive, forward)
+
+
+class _AnswerForLostReplica:
+    """When a replica dies, the proxy sends nothing and uvicorn a 500, which no client retries."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        is_answered = False
+
+        async def forward(message: Message) -> None:
+            nonlocal is_answered
+            is_answered = True
+            await send(message)
+
+        await self._app(scope, receive, forward)
+        if scope["type"] == "http" and not is_answered and _is_repeatable(scope):
+            detail = "the replica ended before it replied; retry"
+            fields = {"type": "about:blank", "title": "Service Unavailable", "status": 503}
+            body, kind = fields | {"code": "not_ready", "detail": detail}, "problem+json"
+            if scope["path"].startswith("/v2/"):
+                body, kind = {"error": detail}, "json"
+            reply = Response(json.dumps(body), 503, {"retry-after": "1"}, f"application/{kind}")
+            await reply(scope, receive, send)
+
+
+def _is_repeatable(scope: Scope) -> bool:
+    """A delete or a conditional write may have been done, and would then fail if sent again."""
+    is_conditional = any(name in (b"if-match", b"if-none-match") for name, _ in scope["headers"])
+    return scope["method"] != "DELETE" and not (scope["method"] == "PUT" and is_conditional)
+
+
+def proxy_middleware() -> list[Middleware]:
+    """What RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH should name."""
+    return [Middleware(_AnswerForLostReplica)]
+
+
+app = serve.deployment(serve.ingress()(Replica), name="tensorwire").bind()

@@ -1,0 +1,158 @@
+"""The Open Inference Protocol's request and reply, with the binary tensor extension."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+import orjson
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from tensorwire._core.dtypes import BFLOAT16, DTYPES, NAMES, Tensor, checked_shape
+from tensorwire._core.errors import about, invalid_input, label, listed, shown, unreadable
+from tensorwire._core.formats import json
+from tensorwire._core.formats.contents import (
+    Chunks,
+    Contents,
+    Entry,
+    Outputs,
+    flat_keys,
+    pair_ragged,
+    raw_bytes,
+)
+
+from ...ops._describing import as_text
+from ...resources.work import Work
+from ..http.body import parse_json
+from ..http.exchange import Reply
+
+HEADER_LENGTH = b"inference-header-content-length"
+SCHEMA = {"type": "object", "required": ["inputs"], "properties": {"inputs": {"type": "array"}}}
+
+_DTYPES = {
+    "BF16" if dtype == BFLOAT16 else name.upper().replace("FLOAT", "FP"): dtype
+    for name, dtype in DTYPES.items()
+}
+_DATATYPES = {dtype: name for name, dtype in _DTYPES.items()}
+# Parameters that clients add for Triton's scheduler or for KServe's codecs.
+_NOT_ATTRIBUTES = {"sequence_id", "sequence_start", "sequence_end", "priority", "timeout"}
+_NOT_ATTRIBUTES |= {"headers", "binary_data_output", "content_type"}
+
+
+class _Named(BaseModel):
+    model_config = ConfigDict(strict=True)
+
+    name: str
+    parameters: dict[str, Any] | None = None
+
+
+class _Input(_Named):
+    shape: list[int]
+    datatype: str
+    data: Any = None
+
+
+class _Request(BaseModel):
+    model_config = ConfigDict(strict=True)
+
+    id: str | None = None
+    parameters: dict[str, Any] | None = None
+    inputs: list[_Input]
+    outputs: list[_Named] | None = None
+
+
+class Inference:
+    def __init__(self, model: str, header_length: str) -> None:
+        self._model = model
+        self._header_length = header_length
+        self._request: _Request
+
+    def decode(self, data: memoryview, work: Work) -> tuple[list[tuple[str, str]], Contents]:
+        """The parameters, as a query would spell them, and the inputs."""
+        length = self._header_length or str(len(data))
+        if not (length.isascii() and length.isdigit() and len(length) < 20):
+            raise unreadable(f"Inference-Header-Content-Length {shown(length)} is not a length")
+        if int(length) > len(data):
+            raise unreadable(f"Inference-Header-Content-Length {length} exceeds the body's length")
+        try:
+            self._request = _Request.model_validate(parse_json(data[: int(length)], work))
+        except ValidationError as failure:
+            fault = failure.errors()[0]
+            where = ".".join(map(str, fault["loc"])) or "the request"
+            raise unreadable(f"{where}: {fault['msg'].partition(' or instance')[0]}") from None
+        entries: dict[str, Entry] = {}
+        binary = data[int(length) :]
+        for tensor in self._request.inputs:
+            with about(label(tensor.name)):
+                if tensor.name in entries:
+                    raise invalid_input("two inputs have this name")
+                entries[tensor.name], used = _entry(tensor, binary)
+            binary = binary[used:]
+        if binary:
+            raise unreadable(f"{len(binary):,} bytes are left after the last binary_data_size")
+        query = [
+            (name, as_text(value))
+            for name, value in (self._request.parameters or {}).items()
+            if name not in _NOT_ATTRIBUTES and not name.startswith("triton_")
+        ]
+        return query, Contents(pair_ragged(entries), strict=True)
+
+    def encode(self, outputs: Outputs, work: Work) -> Reply:
+        head = {"model_name": self._model, "model_version": "1"}
+        head |= {} if self._request.id is None else {"id": self._request.id}
+        text = json.Writer(work, work.limits.max_json_bytes)
+        text.text(as_text(head).encode()[:-1] + b',"outputs":[')
+        binary: Chunks = []
+        for position, (name, tensor, is_binary) in enumerate(self._chosen(outputs)):
+            fields = {"name": name, "datatype": _DATATYPES[tensor.dtype], "shape": tensor.shape}
+            text.text(b"," * bool(position) + orjson.dumps(fields)[:-1])
+            if is_binary:
+                binary.append(raw_bytes(tensor, work))
+                text.text(b',"parameters":{"binary_data_size":%d}}' % tensor.nbytes)
+            else:
+                text.text(b',"data":[')
+                text.numbers(tensor)
+                text.text(b"]}")
+        text.text(b"]}")
+        if not binary:
+            return Reply(200, "application/json", text.chunks)
+        length = b"%d" % sum(map(len, text.chunks))
+        return Reply(
+            200, "application/octet-stream", text.chunks + binary, [(HEADER_LENGTH, length)]
+        )
+
+    def _chosen(self, outputs: Outputs) -> list[tuple[str, Tensor, bool]]:
+        tensors = flat_keys(outputs)
+        by_default = bool((self._request.parameters or {}).get("binary_data_output"))
+        if not self._request.outputs:
+            return [(name, tensor, by_default) for name, tensor in tensors.items()]
+        chosen = {}
+        for wanted in self._request.outputs:
+            name, options = wanted.name, wanted.parameters or {}
+            if options.get("classification") or "shared_memory_region" in options:
+                raise invalid_input(f"output {label(name)}: only binary_data is supported")
+            if name not in tensors and name not in outputs:
+                raise invalid_input(
+                    f"there is no output {label(name)}; there are: {listed(tensors)}"
+                )
+            for key in [name] if name in tensors else [f"{name}.values", f"{name}.offsets"]:
+                chosen[key] = key, tensors[key], bool(options.get("binary_data", by_default))
+        return list(chosen.values())
+
+
+def _entry(tensor: _Input, binary: memoryview) -> tuple[Entry, int]:
+    """An input, and how many bytes of the binary data are its own."""
+    if tensor.datatype not in _DTYPES:
+        raise invalid_input(f"datatype {shown(tensor.datatype)} is not one of {', '.join(_DTYPES)}")
+    dtype, shape = _DTYPES[tensor.datatype], checked_shape(tensor.shape)
+    size = (tensor.parameters or {}).get("binary_data_size")
+    if size is None:
+        if tensor.data is None:
+            raise invalid_input("it has neither data nor binary_data_size")
+        return json.entry_of({"dtype": NAMES[dtype], "shape": shape, "data": tensor.data}), 0
+    needed = prod(shape) * dtype.itemsize
+    if size != needed or needed > len(binary):
+        raise unreadable(
+            f"{tensor.datatype} {shape} is {needed:,} bytes, but binary_data_size is "
+            f"{shown(size)} and {len(binary):,} are left"
+        )
+    return Entry.of(np.frombuffer(binary[:needed], dtype).reshape(shape)), needed

@@ -1,0 +1,138 @@
+"""The Open Inference Protocol's routes. Each op and each stored pipeline is a model."""
+
+import asyncio
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+from tensorwire import __version__
+from tensorwire._core.errors import error, label, shown, suggestion
+from tensorwire._core.ragged import Ragged
+
+from ...engine.binding import bind, op_call, plan_call
+from ...engine.plan import Plan
+from ...engine.program import Program
+from ...ops._catalog import OPS
+from ...ops._declaration import Op
+from ...resources.work import Work
+from ..http import schema
+from ..http.body import Body
+from ..http.computing import compute
+from ..http.exchange import Exchange, Reply
+from ..http.routes import status
+from ..http.routing import Router, json_reply
+from ..http.worker import Worker
+from . import inference
+
+_VERSION = "1"
+_ERROR = {
+    "description": "What went wrong.",
+    "content": {"application/json": {"schema": schema.record(error={"type": "string"})}},
+}
+_EXAMPLE = {
+    "parameters": {"k": 2},
+    "inputs": [{"name": "x", "shape": [1, 3], "datatype": "FP32", "data": [0.1, 0.7, 0.2]}],
+}
+_POSITIONS = {"indices", "index", "lengths", "sequence_length", "exclude", "keys", "ids"}
+_POSITION_OPS = {"argsort", "argmax", "argmin", "argmax_channel", "lengths", "lookup"}
+
+
+def add_routes(router: Router, worker: Worker) -> None:
+    def add(method: str, path: str, handler: Any, *described: Any, **content: Any) -> None:
+        operation = schema.operation("v2", *described, **content)
+        operation["responses"] |= {"4XX": _ERROR, "5XX": _ERROR}
+        router.add(method, f"/v2{path}", partial(handler, worker), **operation)
+        if "{name}" in path:
+            versioned = path.replace("{name}", "{name}/versions/{version}")
+            router.add(method, f"/v2{versioned}", partial(handler, worker))
+
+    name = schema.name_in_path("topk", {"type": "string"})
+    body = {"application/json": {"schema": inference.SCHEMA, "example": _EXAMPLE}}
+    result: schema.Json = {"application/json": {"schema": {}}, "application/octet-stream": {}}
+    add("GET", "", _server, "v2_server", "The server's name, version and extensions.")
+    add("GET", "/health/live", status.live, "v2_live", "Whether the process answers.")
+    add("GET", "/health/ready", status.ready, "v2_ready", "Whether the server is ready.")
+    add("GET", "/models/{name}", _metadata, "v2_model", "A model's inputs and outputs.", name)
+    add("GET", "/models/{name}/ready", _ready, "v2_model_ready", "Whether a model is ready.", name)
+    add("POST", "/models/{name}/infer", _infer, "v2_infer", "Run.", name, body=body, result=result)
+
+
+def _model(worker: Worker, exchange: Exchange) -> Op | Plan:
+    """A pipeline comes first, so that an op added in a later release cannot take its place."""
+    name, version = exchange.name, exchange.scope["path_params"].get("version", _VERSION)
+    if version != _VERSION:
+        raise error("not_found", f"a model has only version {_VERSION}, not {shown(version)}")
+    if worker.service.pipelines.has(name):
+        exchange.label = "pipeline"
+        return worker.service.pipeline(name)
+    if name not in OPS:
+        raise error("not_found", f"there is no op or pipeline {label(name)}{suggestion(name, OPS)}")
+    exchange.label = name
+    return OPS[name]
+
+
+async def _server(_: Worker, __: Exchange) -> Reply:
+    return json_reply(
+        {"name": "tensorwire", "version": __version__, "extensions": ["binary_tensor_data"]}
+    )
+
+
+async def _ready(worker: Worker, exchange: Exchange) -> Reply:
+    await asyncio.to_thread(_model, worker, exchange)
+    exchange.label = "other"
+    await status.ready(worker, exchange)
+    return json_reply({"name": exchange.name, "ready": True})
+
+
+async def _metadata(worker: Worker, exchange: Exchange) -> Reply:
+    model = await asyncio.to_thread(_model, worker, exchange)
+    exchange.label = "other"
+    if isinstance(model, Plan):
+        inputs, outputs = _tensors(model.inputs), _tensors(model.outputs)
+    else:
+        inputs = _tensors(model.inputs, [n for n, x in model.inputs.items() if x.kind == "ragged"])
+        names = model.outputs({}) or ["out0"]
+        outputs = _tensors(names, names if model.returns is Ragged else ())
+        for each in outputs:
+            each["datatype"] = _output_type(model, each)
+    fields = {"name": exchange.name, "versions": [_VERSION], "platform": "tensorwire"}
+    return json_reply(fields | {"inputs": inputs, "outputs": outputs})
+
+
+def _tensors(names: Iterable[str], ragged: Iterable[str] = ()) -> list[dict[str, Any]]:
+    """Any rank is accepted, which the protocol can only approach with [-1]."""
+    keys = [
+        key
+        for name in names
+        for key in ((f"{name}.values", f"{name}.offsets") if name in ragged else (name,))
+    ]
+    is_integer = [key in _POSITIONS or key.endswith(".offsets") for key in keys]
+    return [
+        {"name": key, "datatype": "INT64" if integer else "FP32", "shape": [-1]}
+        for key, integer in zip(keys, is_integer, strict=True)
+    ]
+
+
+def _output_type(op: Op, tensor: dict[str, Any]) -> str:
+    if "." in op.name:  # Dialects give positions and masks in the data's dtype, or in float32.
+        return "FP32"
+    if tensor["name"] == "mask":
+        return "BOOL"
+    return "INT64" if op.name in _POSITION_OPS else str(tensor["datatype"])
+
+
+async def _infer(worker: Worker, exchange: Exchange) -> Reply:
+    body = Body(exchange, typed=False)
+    request = inference.Inference(exchange.name, exchange.header(inference.HEADER_LENGTH))
+
+    def decode(work: Work) -> tuple[Program, dict[str, Any]]:
+        model = _model(worker, exchange)
+        if isinstance(model, Plan):
+            work.may_block()
+        query, contents = request.decode(body.data, work)
+        call = (
+            op_call(model, query) if isinstance(model, Op) else plan_call(model, query, stored=True)
+        )
+        return call.program, bind(call, contents, work)
+
+    return await compute(worker, exchange, body, decode, request.encode)

@@ -1,0 +1,21 @@
+"""Every op by name."""
+
+import pkgutil
+from importlib import import_module
+
+from tensorwire._core.errors import error, label, suggestion
+
+from . import dialects
+from ._declaration import DECLARED, Op
+
+for _package in (import_module(__package__), dialects):
+    for _module in pkgutil.iter_modules(_package.__path__):
+        import_module(f"{_package.__name__}.{_module.name}")
+
+OPS: dict[str, Op] = dict(sorted(DECLARED.items(), key=lambda item: ("." in item[0], item[0])))
+
+
+def find_op(name: str, code: str = "not_found") -> Op:
+    if name not in OPS:
+        raise error(code, f"there is no op {label(name)}{suggestion(name, OPS)}")
+    return OPS[name]

@@ -1,0 +1,24 @@
+"""MXNet truncates floats wherever it needs an integer."""
+
+from math import isfinite
+
+import numpy as np
+
+from tensorwire._core.dtypes import FLOAT64, DType, Tensor, is_float
+from tensorwire._core.numbers import Scalar
+
+from ....kernels.cpu.elementwise import apply
+from ....resources.work import Work
+
+
+def truncated(work: Work, x: Tensor) -> Tensor:
+    if not is_float(x.dtype):
+        return x
+    out = work.empty(x.shape, FLOAT64)
+    apply(work, np.trunc, [x], out)
+    return out
+
+
+def number_for(dtype: DType, number: Scalar) -> Scalar:
+    is_fraction = isinstance(number, float) and isfinite(number)
+    return int(number) if is_fraction and not is_float(dtype) else number

@@ -1,0 +1,63 @@
+import numpy as np
+
+from tensorwire._core.dtypes import FLOAT64, Tensor, is_float
+from tensorwire._core.errors import error, invalid_input
+
+from ....kernels.cpu.elementwise import contiguous
+from ....resources.work import Work
+from ..._axis import checked_axis
+from ..._declaration import Example, op
+from ..._indices import Mode, locate
+from ...batch_take import from_each_row
+from ...gather import gather
+from ._casts import truncated
+
+_MATRIX = [[1, 2], [3, 4], [5, 6]]
+_WORDING = {"x": "a"}
+
+
+@op(Example({"a": _MATRIX, "indices": [-1, 7]}), name="mxnet.take", wording=_WORDING, cuda="kernel")
+def take(work: Work, a: Tensor, indices: Tensor, *, axis: int = 0, mode: Mode = "clip") -> Tensor:
+    """MXNet's `take`: entries along an axis, which is replaced by the shape of `indices`.
+
+    Args:
+        a: The tensor to take from.
+        indices: Any numbers. Fractions are truncated toward zero.
+        axis: The axis that the indices point along.
+        mode: `clip` takes the nearest end, so -1 gives the first entry; `wrap` takes the
+            remainder; `raise` refuses any index outside the axis, -1 too.
+    """
+    at = checked_axis(axis, a.ndim)
+    if mode == "raise":
+        exact = contiguous(work, indices, FLOAT64) if is_float(indices.dtype) else indices
+        work.reserve(3 * exact.size)
+        is_outside = np.asarray((exact < 0) | (exact > a.shape[at] - 1))
+        if is_outside.any():
+            first = int(is_outside.argmax())
+            raise error(
+                "index_out_of_range",
+                f"index {exact.flat[first]} {locate(indices, first)} <indices> is out of range "
+                f"for the {a.shape[at]} entries on axis {at} of <a>",
+            )
+    return np.asarray(gather(work, a, truncated(work, indices), axis=at, mode=mode))
+
+
+@op(
+    Example({"a": _MATRIX, "indices": [0, 1, 0]}),
+    name="mxnet.batch_take",
+    wording=_WORDING,
+    cuda="kernel",
+)
+def batch_take(work: Work, a: Tensor, indices: Tensor) -> Tensor:
+    """MXNet's `batch_take`: `a[i, indices[i]]`, with each index clipped to the row.
+
+    Args:
+        a: (N, M).
+        indices: N integers, in any shape, which is the shape of the result.
+    """
+    if a.ndim != 2:
+        raise invalid_input("<a> must have rank 2")
+    if indices.size != len(a):
+        raise invalid_input(f"<indices> needs one entry for each of the {len(a)} rows of <a>")
+    taken = from_each_row(work, a, contiguous(work, indices).ravel(), "clip")
+    return np.asarray(taken).reshape(indices.shape)

@@ -1,0 +1,174 @@
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from tensorwire._core.dtypes import BFLOAT16, BOOL, DTYPES, INT64, DType, Tensor, is_float
+from tensorwire._core.errors import invalid_attribute, invalid_input
+from tensorwire._core.values import Value
+
+from ....kernels.cpu.elementwise import contiguous, copied
+from ....kernels.cpu.ends import extent
+from ....resources.work import Work
+from ... import extremes
+from ... import sort as core_sort
+from ... import topk as core_topk
+from ..._axis import Along
+from ..._declaration import Example, Variants, op
+
+IndexDType: TypeAlias = Literal["float16", "float32", "float64", "int32", "int64", "uint8"]
+
+_DATA = {"data": [[0.3, 0.2, 0.4], [0.1, 0.3, 0.2]]}
+_WORDING = {"x": "data"}
+_RETURNS = {
+    "indices": ("indices",),
+    "value": ("values",),
+    "both": ("values", "indices"),
+    "mask": ("mask",),
+}
+
+
+@op(Example(_DATA), name="mxnet.sort", wording=_WORDING, cuda="kernel")
+def sort(work: Work, data: Tensor, *, axis: int | None = -1, is_ascend: bool = True) -> Tensor:
+    """MXNet's `sort`.
+
+    Args:
+        data: The tensor to sort.
+        axis: The axis. Null flattens `data` first.
+        is_ascend: Put the least first.
+    """
+    return np.asarray(core_sort.sort(work, data, axis=axis, descending=not is_ascend))
+
+
+@op(Example(_DATA), name="mxnet.argsort", wording=_WORDING, cuda="kernel")
+def argsort(
+    work: Work,
+    data: Tensor,
+    *,
+    axis: int | None = -1,
+    is_ascend: bool = True,
+    dtype: IndexDType = "float32",
+) -> Tensor:
+    """MXNet's `argsort`, made stable.
+
+    Args:
+        data: The tensor to sort.
+        axis: The axis. Null flattens `data` first.
+        is_ascend: Put the least first.
+        dtype: The dtype of the positions. One that it cannot hold exactly is refused.
+    """
+    places = core_sort.argsort(work, data, axis=axis, descending=not is_ascend)
+    return _in_chosen_dtype(work, places, dtype)
+
+
+@op(
+    Example(_DATA, {"k": 2, "ret_typ": "both"}),
+    name="mxnet.topk",
+    wording=_WORDING,
+    variants=Variants("ret_typ", _RETURNS, core_topk.TopK),
+    cuda="kernel",
+)
+def topk(
+    work: Work,
+    data: Tensor,
+    *,
+    axis: int | None = -1,
+    k: int = 1,
+    ret_typ: Literal["indices", "value", "both", "mask"] = "indices",
+    is_ascend: bool = False,
+    dtype: IndexDType = "float32",
+) -> dict[str, Value]:
+    """MXNet's `topk`: the k greatest entries, best first. Ties go to the lower position.
+
+    Args:
+        data: The scores.
+        axis: The axis to choose along. Null flattens `data` first.
+        k: How many to keep; 0 or less keeps all.
+        ret_typ: `indices`; `value`; `both`, the values and then the indices; or `mask`, which
+            has the shape and dtype of `data` and is 1 where an entry is chosen.
+        is_ascend: Choose the least instead.
+        dtype: The dtype of the positions. One that it cannot hold exactly is refused.
+    """
+    scores, at = (contiguous(work, data).ravel(), 0) if axis is None else (data, axis)
+    count = k if k > 0 else Along(work, scores, at).size or 0
+    values, places = core_topk.topk(work, scores, k=count, axis=at, largest=not is_ascend)
+    if ret_typ == "value":
+        return {"values": values}
+    if ret_typ == "mask":
+        mask = copied(work, np.broadcast_to(False, scores.shape), data.dtype)
+        if mask.size:
+            np.put_along_axis(mask, np.asarray(places), 1, at)
+        return {"mask": mask.reshape(data.shape)}
+    indices = _in_chosen_dtype(work, places, dtype)
+    return {"values": values, "indices": indices} if ret_typ == "both" else {"indices": indices}
+
+
+@op(Example(_DATA, {"axis": 1}), name="mxnet.argmax", wording=_WORDING, cuda="kernel")
+def argmax(work: Work, data: Tensor, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """MXNet's `argmax`. The position has the dtype of `data`, and rank 0 becomes (1,).
+
+    Args:
+        data: The tensor. A position that its dtype cannot hold exactly is refused.
+        axis: The axis to reduce. Null gives the position among all entries.
+        keepdims: Keep the reduced axis, with size 1.
+    """
+    _refuse_empty(work, data, axis)
+    return _in_own_dtype(work, extremes.argmax(work, data, axis=axis, keepdims=keepdims), data)
+
+
+@op(Example(_DATA, {"axis": 1}), name="mxnet.argmin", wording=_WORDING, cuda="kernel")
+def argmin(work: Work, data: Tensor, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """MXNet's `argmin`. The position has the dtype of `data`, and rank 0 becomes (1,).
+
+    Args:
+        data: The tensor. A position that its dtype cannot hold exactly is refused.
+        axis: The axis to reduce. Null gives the position among all entries.
+        keepdims: Keep the reduced axis, with size 1.
+    """
+    _refuse_empty(work, data, axis)
+    return _in_own_dtype(work, extremes.argmin(work, data, axis=axis, keepdims=keepdims), data)
+
+
+@op(Example(_DATA), name="mxnet.argmax_channel", wording=_WORDING, cuda="kernel")
+def argmax_channel(work: Work, data: Tensor) -> Tensor:
+    """MXNet's `argmax_channel`: `argmax` over axis 1, in the dtype of `data`.
+
+    Args:
+        data: A tensor of rank 2 or more.
+    """
+    return _in_own_dtype(work, extremes.argmax_channel(work, data), data)
+
+
+def _refuse_empty(work: Work, data: Tensor, axis: int | None) -> None:
+    along = Along(work, data, axis)
+    if not along.size:
+        raise invalid_input(f"there are no entries {along.place}: it is empty")
+
+
+def _in_chosen_dtype(work: Work, places: Value, name: str) -> Tensor:
+    indices, lost = _narrowed(work, np.asarray(places), DTYPES[name])
+    if lost is not None:
+        raise invalid_attribute(f"dtype={name} cannot hold index {lost} of <data>; use int64")
+    return indices
+
+
+def _in_own_dtype(work: Work, places: Value, data: Tensor) -> Tensor:
+    indices, lost = _narrowed(work, np.atleast_1d(np.asarray(places)), data.dtype)
+    if lost is not None:
+        raise invalid_input(
+            f"the result has the dtype of <data> which cannot hold index {lost}; "
+            "the op of the same name without mxnet gives int64"
+        )
+    return indices
+
+
+def _narrowed(work: Work, places: Tensor, dtype: DType) -> tuple[Tensor, int | None]:
+    """The positions in `dtype`, and the first that it changed, if any."""
+    indices = contiguous(work, places, dtype)
+    if is_float(dtype):
+        exact_up_to = 256 if dtype == BFLOAT16 else 2 ** (int(np.finfo(dtype).nmant) + 1)
+    else:
+        exact_up_to = 1 if dtype == BOOL else np.iinfo(dtype).max
+    if not places.size or extent(work, places)[1] <= exact_up_to:
+        return indices, None
+    is_lost = copied(work, indices, INT64) != places
+    return indices, int(places.flat[int(is_lost.argmax())]) if is_lost.any() else None

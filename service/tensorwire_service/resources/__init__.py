@@ -1,0 +1,1 @@
+"""Memory, threads and time, and each request's share of them."""

@@ -1,0 +1,1 @@
+"""A request's life, whichever front end it came through."""

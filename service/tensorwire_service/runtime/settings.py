@@ -1,0 +1,122 @@
+"""The server's settings. Each is a flag of `tensorwire serve` and a variable TENSORWIRE_<NAME>."""
+
+import ipaddress
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, ByteSize, Field, FilePath, SecretStr, model_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from ..resources.machine import default_data_dir, usable_cpus, usable_memory
+
+PREFIX = "TENSORWIRE_"
+DEFAULT_PORT = 8000
+_MIB, _GIB = 1 << 20, 1 << 30
+
+
+def _unless_service_link(given: Any) -> Any:
+    """For a Service named tensorwire, Kubernetes sets TENSORWIRE_PORT=tcp://10.0.0.1:8000."""
+    return DEFAULT_PORT if re.match(r"(tcp|udp|sctp)://", str(given)) else given
+
+
+Port = Annotated[int, BeforeValidator(_unless_service_link), Field(ge=0, le=65535)]
+Size = Annotated[ByteSize, Field(gt=0)]
+Count = Annotated[int, Field(ge=1)]
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+def _setting(default: Any, description: str) -> Any:
+    if callable(default):
+        return Field(default_factory=default, description=description)
+    return Field(default, description=description)
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix=PREFIX, env_ignore_empty=True, hide_input_in_errors=True
+    )
+
+    host: str = _setting("127.0.0.1", "The address to listen on.")
+    port: Port = _setting(DEFAULT_PORT, "The port to listen on.")
+    data_dir: Path = _setting(default_data_dir, "Where tables and pipelines are kept.")
+    workers: Count = _setting(1, "Server processes.")
+    threads: Count | None = _setting(None, "Compute threads in each worker.")
+    device: Literal["auto", "cpu", "cuda"] = _setting("auto", "Where ops run: auto, cpu or cuda.")
+    device_memory_bytes: Size | None = _setting(None, "The GPU's memory, for tables and plans.")
+
+    max_body_bytes: Size = _setting(_GIB, "The largest body, other than a table's.")
+    max_json_bytes: Size = _setting(32 * _MIB, "The largest JSON, in or out.")
+    max_table_bytes: Size = _setting(64 * _GIB, "The largest table, as sent and as stored.")
+    max_request_bytes: Size = _setting(
+        4 * _GIB, "One request's inputs, intermediates and outputs. Tables are free."
+    )
+    max_memory_bytes: Size = _setting(
+        lambda: usable_memory() // 2, "All requests together, shared out among the workers."
+    )
+    max_steps: Count = _setting(128, "Steps in a plan.")
+    max_outputs: Count = _setting(4096, "Outputs of a step or a plan, and columns of a table.")
+    max_queue: Annotated[int, Field(ge=0)] = _setting(
+        128, "Requests that may wait for a thread or for memory, in each worker."
+    )
+    queue_timeout: Seconds = _setting(30, "Seconds that a request may wait in the queue.")
+    upload_timeout: Seconds = _setting(30, "Seconds of silence in a body, in either direction.")
+    compute_timeout: Seconds = _setting(60, "Seconds that a request may compute.")
+
+    api_keys: SecretStr = _setting("", "Keys that may compute and read, comma-separated.")
+    admin_keys: SecretStr = _setting("", "Keys that may also write, comma-separated.")
+    api_keys_file: FilePath | None = _setting(None, "A file of further API keys.")
+    admin_keys_file: FilePath | None = _setting(None, "A file of further admin keys.")
+    no_auth: bool = _setting(False, "Allow listening beyond loopback with no key.")
+    ssl_certfile: FilePath | None = _setting(None, "The TLS certificate chain.")
+    ssl_keyfile: FilePath | None = _setting(None, "The TLS private key.")
+    ssl_keyfile_password: SecretStr = _setting("", "The password of that key.")
+    ssl_ca_certs: FilePath | None = _setting(None, "Require client certificates from these CAs.")
+
+    access_log: bool = _setting(True, "Log a line for each request.")
+    drain_delay: Annotated[int, Field(ge=0)] = _setting(
+        0, "Seconds after SIGTERM in which requests are still accepted, though not ready."
+    )
+    shutdown_timeout: Count = _setting(70, "Seconds after that for requests to finish.")
+
+    @model_validator(mode="after")
+    def _check_access(self) -> Self:
+        keys = self.keys("api") + self.keys("admin")
+        if not (keys or self.no_auth or _is_loopback(self.host)):
+            raise ValueError(
+                f"listening on {self.host} with no key would let anyone in: "
+                f"set {PREFIX}API_KEYS or {PREFIX}ADMIN_KEYS, or pass --no-auth"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _check_device(self) -> Self:
+        if self.device == "cuda" and self.workers > 1:
+            raise ValueError("a server with a GPU has one worker; for more GPUs, run more servers")
+        return self
+
+    def keys(self, role: Literal["api", "admin"]) -> list[str]:
+        secret, path = getattr(self, f"{role}_keys"), getattr(self, f"{role}_keys_file")
+        texts = [secret.get_secret_value()] if secret else []
+        texts += [path.read_text("utf-8-sig")] if path else []
+        groups = [re.findall(r"[^,\s]+", text) for text in texts]
+        if not all(groups):  # Running open because a secret came out empty would be a trap.
+            raise ValueError(f"{role}_keys or {role}_keys_file is set, but holds no key")
+        return [key for group in groups for key in group]
+
+    @property
+    def threads_per_worker(self) -> int:
+        return self.threads or max(usable_cpus() // self.workers, 1)
+
+    def limits(self) -> dict[str, Any]:
+        """The limits in force, as `/v1/info` shows them."""
+        timeouts = ("queue_timeout", "upload_timeout", "compute_timeout")
+        names = (n for n in type(self).model_fields if n.startswith("max_") or n in timeouts)
+        return {name: getattr(self, name) + 0 for name in names}
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
