@@ -14,7 +14,8 @@ from measuring import US, Case, measure
 from tensorwire import Client, Pipeline, Ragged, column
 from tensorwire_service.engine.program import single_op
 from tensorwire_service.ops._catalog import OPS
-from tensorwire_service.resources.work import Limits, Work
+from tensorwire_service.resources.limits import Limits
+from tensorwire_service.resources.work import Work
 from tensorwire_service.runtime.service import Service
 
 LOGITS, TABLE, PICKED, SEQUENCES = (1024, 50304), (4_000_000, 64), 1_000_000, 65_536

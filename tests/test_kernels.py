@@ -1,6 +1,7 @@
 """Compiling, caching and the pool."""
 
 import threading
+from concurrent.futures import Future
 
 import numpy as np
 import pytest
@@ -9,8 +10,10 @@ from support.checks import python
 from tensorwire import Pipeline, Ragged
 from tensorwire._core.dtypes import DTYPES
 from tensorwire_service.kernels.cpu import elementwise, gather, jit
+from tensorwire_service.resources.lane import Lane, Postponed, TooHeavy, Weight
+from tensorwire_service.resources.limits import Limits
 from tensorwire_service.resources.pool import Pool
-from tensorwire_service.resources.work import Limits, NeedsThread, Work
+from tensorwire_service.resources.work import Work
 
 
 def test_the_reference_tests_pass_with_bounds_checks_on():
@@ -63,24 +66,25 @@ def test_the_cache_is_used_and_may_be_damaged(tmp_path):
 
 def test_the_event_loop_neither_compiles_nor_runs_long(monkeypatch):
     def take(rows):
-        work = Work(Pool(1), Limits(), inline=True)
+        work = Work(Pool(1), Limits(), lane=Lane(Weight.INLINE))
         return gather.take(work, np.zeros((2, 3)), np.zeros(rows, np.int64))
 
     gather._take.compile((np.dtype(np.int64),) * 2)
     assert take(2).shape == (2, 3)
-    with pytest.raises(NeedsThread):
+    with pytest.raises(TooHeavy):
         take(100_000)
     monkeypatch.setattr(gather._take, "_compiled", {})
-    with pytest.raises(NeedsThread):
+    monkeypatch.setattr(jit._compiler, "submit", lambda *_: Future())
+    with pytest.raises(Postponed):
         take(2)
 
 
 @pytest.mark.parametrize("name", ["float16", "bfloat16"])
 def test_halves_leave_the_event_loop_to_be_converted_but_not_to_be_copied(name):
     x = np.ones(50_000, DTYPES[name])
-    assert (elementwise.copied(Work(Pool(1), Limits(), inline=True), x) == x).all()
-    with pytest.raises(NeedsThread):
-        elementwise.copied(Work(Pool(1), Limits(), inline=True), x, DTYPES["float32"])
+    assert (elementwise.copied(Work(Pool(1), Limits(), lane=Lane(Weight.INLINE)), x) == x).all()
+    with pytest.raises(TooHeavy):
+        elementwise.copied(Work(Pool(1), Limits(), lane=Lane(Weight.INLINE)), x, DTYPES["float32"])
 
 
 def test_warm_up_covers_float32_and_int64(local, monkeypatch):

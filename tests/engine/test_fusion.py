@@ -14,7 +14,7 @@ from tensorwire._core.dtypes import DTYPES
 from tensorwire_service.engine.plan import Plan
 from tensorwire_service.engine.program import Fusion
 from tensorwire_service.resources import work
-from tensorwire_service.resources.work import Limits
+from tensorwire_service.resources.limits import Limits
 
 
 def is_fused(p):

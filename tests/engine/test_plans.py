@@ -4,7 +4,8 @@ import pytest
 from support.checks import assert_same, refused
 from tensorwire import Pipeline, Ragged
 from tensorwire_service.engine.plan import Plan
-from tensorwire_service.resources.work import Limits, Work
+from tensorwire_service.resources.limits import Limits
+from tensorwire_service.resources.work import Work
 from tensorwire_service.runtime.service import Service
 
 

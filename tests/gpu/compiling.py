@@ -19,7 +19,8 @@ dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=(9, 0
 from tensorwire_service.engine.gpu.warming import exercise  # noqa: E402
 from tensorwire_service.kernels import cuda  # noqa: E402
 from tensorwire_service.kernels.cuda import memory, runtime  # noqa: E402
-from tensorwire_service.resources.work import Limits, Work  # noqa: E402
+from tensorwire_service.resources.limits import Limits  # noqa: E402
+from tensorwire_service.resources.work import Work  # noqa: E402
 from tensorwire_service.runtime.service import Service  # noqa: E402
 
 compiled = {}
@@ -42,7 +43,7 @@ def new_work():
 runtime.Kernel.__call__ = compile_instead
 memory.copy_to_device = memory.copy_to_host = np.copyto
 service = Service(Path("unused"), 1, Limits())
-exercise(service, new_work, sys.argv[1:])
+exercise(service.tables, new_work, sys.argv[1:])
 report = {
     "missed": [k.function.__name__ for k in runtime.KERNELS if k not in dict(list(compiled))],
     "stray doubles": [

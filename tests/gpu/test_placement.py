@@ -6,7 +6,7 @@ import pytest
 from tensorwire import Pipeline, Ragged, column
 from tensorwire_service.engine.gpu.placement import is_worth_it
 from tensorwire_service.engine.plan import Plan
-from tensorwire_service.resources.work import Limits
+from tensorwire_service.resources.limits import Limits
 
 TABLE = column("items")
 

@@ -26,13 +26,11 @@ class Budget:
         self.foresee(nbytes, purpose)
         self.held += nbytes
 
-    def admit(self, shape: Shape, dtype: DType) -> None:
-        """Reserve room for a tensor."""
+    def reserve_tensor(self, shape: Shape, dtype: DType) -> None:
         nbytes = prod(shape) * dtype.itemsize
         fits = self.held + nbytes <= self.limit
         # Naming a dtype is slow, so that is left to refusals.
-        self.foresee(nbytes, "" if fits else f"a tensor of {dtype} {shape}")
-        self.held += nbytes
+        self.reserve(nbytes, "" if fits else f"a tensor of {dtype} {shape}")
         if not nbytes:
             self.check_empty(shape)
 
@@ -45,7 +43,7 @@ class Budget:
             )
 
     def empty(self, shape: Shape, dtype: DType) -> Tensor:
-        self.admit(shape, dtype)
+        self.reserve_tensor(shape, dtype)
         try:
             return np.empty(shape, dtype)
         except (MemoryError, ValueError):

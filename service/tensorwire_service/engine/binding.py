@@ -24,7 +24,7 @@ from .plan import Plan
 from .program import FromCaller, Program, column_named, single_op
 
 
-class Call(NamedTuple):
+class UnboundCall(NamedTuple):
     program: Program
     # The text of each query parameter that has an input's name.
     sources: Mapping[str, str]
@@ -34,17 +34,17 @@ class Call(NamedTuple):
     lenient: bool = True
 
 
-def op_call(op: Op, query: Iterable[tuple[str, str]]) -> Call:
+def op_call(op: Op, query: Iterable[tuple[str, str]]) -> UnboundCall:
     with about(op.name):
         sources, attributes = split_query(query, {*op.inputs, *op.input_aliases})
         sources = canonical(sources, op.input_aliases)
-        return Call(single_op(op, attributes), sources, op.attributes)
+        return UnboundCall(single_op(op, attributes), sources, op.attributes)
 
 
-def plan_call(plan: Plan, query: Iterable[tuple[str, str]], *, stored: bool) -> Call:
+def plan_call(plan: Plan, query: Iterable[tuple[str, str]], *, stored: bool) -> UnboundCall:
     sources, parameters = split_query(query, plan.inputs)
     # In a plan sent with its data, a reference that matches nothing is more likely a typo.
-    return Call(plan.program(parameters), sources, plan.parameters, lenient=stored)
+    return UnboundCall(plan.program(parameters), sources, plan.parameters, lenient=stored)
 
 
 def split_query(
@@ -78,14 +78,14 @@ def missing_input(program: Program, name: str, hint: str = "") -> TensorwireErro
     )
 
 
-def bind(call: Call, contents: Contents, work: Work) -> dict[str, Any]:
+def bind(call: UnboundCall, contents: Contents, work: Work) -> dict[str, Any]:
     """Decode the entries that the program needs, and no others."""
     with about(call.program.title):
         return _Binder(call, contents, work).inputs()
 
 
 class _Binder:
-    def __init__(self, call: Call, contents: Contents, work: Work) -> None:
+    def __init__(self, call: UnboundCall, contents: Contents, work: Work) -> None:
         self._call = call
         self._contents = contents
         self._entries = contents.entries
@@ -121,9 +121,9 @@ class _Binder:
         return self._claimed[key]
 
     def _decoded(self, entry: Entry, name: str) -> Any:
-        self._work.check()
+        self._work.deadline.check()
         with about(label(name)):
-            return entry.read(self._work)
+            return entry.read(self._work.budget)
 
     def _source(self, name: str, text: str) -> Any:
         if text in self._entries:

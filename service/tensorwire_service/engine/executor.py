@@ -14,30 +14,12 @@ from tensorwire._core.values import Column, Value, as_value, is_weak
 from ..kernels.drivers import on_host
 from ..resources.work import Work
 from ..store.tables import Snapshot, Tables
-from .program import Constant, FromCaller, FromStep, Fusion, Program, Source, Step, flattened
+from .program import Call, Constant, FromCaller, FromStep, Fusion, Source, Step, flattened
 
 
-def execute(
-    program: Program, inputs: Mapping[str, Any], tables: Tables, work: Work
-) -> dict[str, Value]:
-    """`inputs` holds values, weak numbers, `Column`s, or lists of these."""
-    try:
-        if program.outputs is None and {Column, list, Several}.isdisjoint(
-            map(type, inputs.values())
-        ):
-            return _call(program.steps[0], inputs, work)  # There is nothing to fetch or to free.
-        run = _Run(program, inputs, tables, work)
-        if program.outputs is None:
-            return run.step(program.steps[0])
-        for position, node in enumerate(program.schedule):
-            run.node(node, position)
-        with about("outputs"):
-            fetched = {name: run.fetch(source) for name, source in program.outputs.items()}
-            return {name: as_value(v) if is_weak(v) else v for name, v in fetched.items()}
-    except MemoryError:
-        if work.cuda:  # The CPU may still have room.
-            raise
-        raise error("limit_exceeded", "the work does not fit in memory") from None
+def execute(call: Call, tables: Tables, work: Work) -> dict[str, Value]:
+    """For a thread that is never interrupted."""
+    return Execution(call, tables, work).advance()
 
 
 def _call(step: Step, arguments: Mapping[str, Any], work: Work) -> dict[str, Value]:
@@ -47,22 +29,55 @@ def _call(step: Step, arguments: Mapping[str, Any], work: Work) -> dict[str, Val
         return step.op.call(work, arguments, step.attributes)
 
 
-class _Run:
-    def __init__(
-        self, program: Program, inputs: Mapping[str, Any], tables: Tables, work: Work
-    ) -> None:
-        self._program = program
-        self._inputs = inputs
+class Execution:
+    """One call on its way through its steps."""
+
+    def __init__(self, call: Call, tables: Tables, work: Work) -> None:
+        self._program, self._inputs = call
+        self._tables = tables
         self._work = work
         self._results: dict[FromStep, Value] = {}
-        self._columns: dict[Column, Value] = {}
-        given = [each for each in flattened(inputs.values()) if isinstance(each, Column)]
+        self._columns: dict[Column, Value] | None = None
+        self._position = 0
+        self._held_at_start = work.budget.held
+
+    def advance(self) -> dict[str, Value]:
+        """The outputs. After an `Interruption`, call again to go on from the step it came in."""
+        if self._work.budget.held != self._held_at_start:
+            self._recount()
+        try:
+            return self._run()
+        except MemoryError:
+            if self._work.cuda:  # The CPU may still have room.
+                raise
+            raise error("limit_exceeded", "the work does not fit in memory") from None
+
+    def _run(self) -> dict[str, Value]:
+        program, inputs = self._program, self._inputs
+        kinds = map(type, inputs.values())
+        if program.outputs is None and {Column, list, Several}.isdisjoint(kinds):
+            return _call(program.steps[0], inputs, self._work)  # Nothing to fetch or to free.
+        if self._columns is None:
+            self._columns = self._read_columns()
+        if program.outputs is None:
+            return self.step(program.steps[0])
+        while self._position < len(program.schedule):
+            self.node(program.schedule[self._position], self._position)
+            self._work.lane.end_step()
+            self._position += 1
+        with about("outputs"):
+            fetched = {name: self.fetch(source) for name, source in program.outputs.items()}
+            return {name: as_value(v) if is_weak(v) else v for name, v in fetched.items()}
+
+    def _read_columns(self) -> dict[Column, Value]:
+        program, columns = self._program, {}
+        given = [each for each in flattened(self._inputs.values()) if isinstance(each, Column)]
         if given or program.columns:
-            snapshot = Snapshot(tables, work)
+            snapshot = Snapshot(self._tables, self._work)
             for column in (*program.columns, *given):
                 with about(program.title if column in given else program.user_of(column)):
-                    self._columns[column] = snapshot.read(column)
-        self._held_at_start = work.held
+                    columns[column] = snapshot.read(column)
+        return columns
 
     def fetch(self, source: Source | list[Source]) -> Any:
         if isinstance(source, FromCaller):
@@ -74,6 +89,7 @@ class _Run:
                 raise invalid_plan(f"step {source.step[:80]} gave no output {source.output[:80]}")
             return self._results[source]
         if isinstance(source, Column):
+            assert self._columns
             return self._columns[source]
         return source.value if isinstance(source, Constant) else source
 
@@ -83,12 +99,12 @@ class _Run:
 
     def step(self, step: Step) -> dict[str, Value]:
         with about(step.title):
-            self._work.check()
+            self._work.deadline.check()
             arguments = self._arguments(step)
         return _call(step, arguments, self._work)
 
     def node(self, node: Step | Fusion, position: int) -> None:
-        self._work.spend(1 << 15)
+        self._work.lane.spend(1 << 15)
         steps = (node,) if isinstance(node, Step) else node.steps
         outputs = None
         if isinstance(node, Fusion):
@@ -108,15 +124,16 @@ class _Run:
 
     def _keep(self, steps: Iterable[Step]) -> None:
         for step in steps:
-            self._results[step.only_output()] = self.step(step)["out"]
-            self._recount()
+            if step.only_output() not in self._results:
+                self._results[step.only_output()] = self.step(step)["out"]
+                self._recount()
 
     def _recount(self) -> None:
         """Scratch is gone now. A view keeps all of its owner alive, and two views count once."""
         owners = _owners(self._results.values())
         for counted in _owners(flattened(self._inputs.values())):
             owners.pop(counted, None)
-        self._work.release_to(self._held_at_start + sum(owners.values()))
+        self._work.budget.release_to(self._held_at_start + sum(owners.values()))
 
 
 def _owners(values: Iterable[Any]) -> dict[int, int]:

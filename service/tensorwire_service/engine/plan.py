@@ -24,7 +24,7 @@ from tensorwire._core.ragged import Ragged
 
 from ..ops._catalog import find_op
 from ..ops._declaration import Input, Op
-from ..resources.work import Limits
+from ..resources.limits import Limits
 from .fusion import fused
 from .program import Constant, FromCaller, FromStep, Program, Source, Step, column_named
 

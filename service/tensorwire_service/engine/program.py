@@ -96,6 +96,14 @@ class Program:
         return next((step.title for step in self.steps if source in step.sources), "outputs")
 
 
+class Call(NamedTuple):
+    """What every front end hands over."""
+
+    program: Program
+    # Values, weak numbers, `Column`s, or lists of these.
+    inputs: Mapping[str, Any]
+
+
 def steps_of(node: Step | Fusion) -> tuple[Step, ...]:
     return node.steps if isinstance(node, Fusion) else (node,)
 

@@ -18,8 +18,9 @@ from ..engine.binding import canonical, missing_input
 from ..engine.plan import plan_from
 from ..engine.program import Program, single_op
 from ..ops._catalog import find_op
+from ..resources.limits import Limits
 from ..resources.machine import default_data_dir
-from ..resources.work import Limits, Work
+from ..resources.work import Work
 from ..runtime.service import Service
 from ..store.tables import Condition
 from .files import read_file
@@ -139,7 +140,7 @@ class Tables:
         """Store a table, or replace it as a whole. `progress` is told the bytes written so far."""
         work = _work(self._service)
         if isinstance(data, str | PathLike):
-            contents = read_file(Path(data), work)
+            contents = read_file(Path(data), work.budget)
         else:
             with about(f"table {label(name)}"):
                 contents = Contents({n: Entry.of(v) for n, v in table_columns(data).items()})

@@ -169,7 +169,7 @@ def _coerced(work: Work, declared: Input, given: Any) -> Any:
     if kind == "tensors":
         if not given:
             raise invalid_input(f"{name} needs at least one tensor")
-        work.spend(len(given) << 12)
+        work.lane.spend(len(given) << 12)
         return [_coerced(work, Input(f"{name}[{i}]", "tensor"), x) for i, x in enumerate(given)]
     if kind != "operand" and isinstance(given, int | float):
         given = from_nested(given)

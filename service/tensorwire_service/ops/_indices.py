@@ -36,7 +36,7 @@ def whole_numbers(work: Work, x: Value, name: str) -> Tensor:
     if not is_float(numbers.dtype):
         return numbers
     numbers = contiguous(work, numbers, FLOAT64)
-    work.reserve(11 * numbers.size)
+    work.budget.reserve(11 * numbers.size)
     with np.errstate(invalid="ignore"):
         is_whole = np.isfinite(numbers) & (np.trunc(numbers) == numbers)
     if not is_whole.all():
@@ -68,7 +68,7 @@ def positions(
     low, high = extent(work, numbers)
     if low >= 0 and high < (size if isinstance(size, int) else size.min()):
         return contiguous(work, numbers, INT64)
-    work.reserve(24 * numbers.size)
+    work.budget.reserve(24 * numbers.size)
     sizes = np.broadcast_to(size, numbers.shape)
     signed = saturated(numbers)
     is_bad = (signed < -sizes) | (signed >= sizes) if mode == "raise" else sizes == 0

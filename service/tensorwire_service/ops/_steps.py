@@ -21,7 +21,7 @@ def checked_lengths(work: Work, x: Tensor, lengths: Tensor | None, axis: int) ->
     """One length in [0, T] for each sequence of x, whose time axis is `axis`. None means T."""
     batch, steps = batch_and_steps(x, axis)
     if lengths is None:
-        work.reserve(8 * batch, "an index of the rows")
+        work.budget.reserve(8 * batch, "an index of the rows")
         return np.full(batch, steps, INT64)
     if lengths.shape != (batch,):
         raise invalid_input(
@@ -29,7 +29,7 @@ def checked_lengths(work: Work, x: Tensor, lengths: Tensor | None, axis: int) ->
             f"on axis {1 - axis} of <x>"
         )
     numbers = whole_numbers(work, on_host(lengths), "lengths")
-    work.reserve(11 * batch)
+    work.budget.reserve(11 * batch)
     counts = saturated(numbers)
     is_bad = (counts < 0) | (counts > steps)
     if is_bad.any():

@@ -41,7 +41,7 @@ def astype(work: Work, x: Value, *, dtype: DTypeName) -> Value:
 
 
 def _first_misfit(work: Work, numbers: Tensor, target: DType) -> int:
-    work.reserve(19 * numbers.size)
+    work.budget.reserve(19 * numbers.size)
     limits = np.iinfo(target)
     with np.errstate(invalid="ignore"):
         whole = np.trunc(numbers.astype(FLOAT64)) if is_float(numbers.dtype) else numbers

@@ -44,7 +44,7 @@ def gather(
     if not isinstance(x, Ragged):
         return take(work, x, positions(work, wanted, x.shape[at], where, mode), at)
     if at == 1:
-        work.admit((len(x), *wanted.shape), wanted.dtype)
+        work.budget.reserve_tensor((len(x), *wanted.shape), wanted.dtype)
         return from_each_row(work, x, np.broadcast_to(wanted, (len(x), *wanted.shape)), mode)
     found = positions(work, wanted, x.values.shape[at - 1], where, mode)
     return Ragged._trusted(take(work, x.values, found, at - 1), x.offsets)
@@ -54,7 +54,7 @@ def _sequences(work: Work, x: Ragged, rows: Tensor) -> Value:
     rows = on_host(rows)  # They decide the result's offsets.
     if rows.ndim == 0:
         return copied(work, x[int(rows)])
-    work.reserve(24 * len(rows))
+    work.budget.reserve(24 * len(rows))
     starts = x.offsets[rows]
     offsets = offsets_of(x.offsets[rows + 1] - starts)
     return Ragged._trusted(take_runs(work, x.values, starts, offsets), offsets)

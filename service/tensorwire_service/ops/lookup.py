@@ -43,7 +43,7 @@ def lookup(
     found = index.find(work, bits)
     if fits is not None:
         found[~fits] = ABSENT
-    work.reserve(found.size)
+    work.budget.reserve(found.size)
     is_known = found != ABSENT
     if missing == "drop":
         return _without_missing(work, ids, found, is_known)
@@ -69,13 +69,13 @@ def _as_bits(work: Work, numbers: Tensor, unsigned: bool) -> tuple[Tensor, Tenso
     bits = contiguous(work, numbers, dtype).view(INT64)
     if numbers.dtype.kind != "f" and np.can_cast(numbers.dtype, dtype):
         return bits, None
-    work.reserve(3 * numbers.size)
+    work.budget.reserve(3 * numbers.size)
     limits = np.iinfo(dtype)
     return bits, np.asarray((numbers >= limits.min) & (numbers < limits.max + 1))
 
 
 def _without_missing(work: Work, ids: Value, found: Tensor, is_known: Tensor) -> Value:
-    work.reserve(2 * found.nbytes)
+    work.budget.reserve(2 * found.nbytes)
     if ids.ndim == 1:
         return found[is_known]
     offsets = offsets_of(is_known.ravel())[as_ragged(work, ids, "ids").offsets]

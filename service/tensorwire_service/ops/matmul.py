@@ -48,7 +48,7 @@ def _product(work: Work, x: Tensor, y: Tensor) -> Tensor:
     columns = y.shape[-1:] if y.ndim > 1 else ()
     shape, dtype = (*batch, *x.shape[-2:-1], *columns), promote([x.dtype, y.dtype])
     if not prod(shape):
-        return work.empty(shape, dtype)
+        return work.budget.empty(shape, dtype)
     if right.ndim == 2 and x.ndim > 2:  # One tall product is faster than many short ones.
         x = contiguous(work, x).reshape(prod(x.shape[:-1]), x.shape[-1])
     return multiplied(work, np.atleast_2d(x), right, dtype).reshape(shape)

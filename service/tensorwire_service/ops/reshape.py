@@ -26,5 +26,5 @@ def reshape(work: Work, x: Tensor, *, shape: Sizes) -> Tensor:
     if prod(sizes) != x.size:
         raise invalid_attribute(f"shape={shape} does not fit the {x.size} entries of <x>")
     if not x.size:
-        work.check_empty(checked_shape(sizes))
+        work.budget.check_empty(checked_shape(sizes))
     return contiguous(work, x).reshape(sizes)

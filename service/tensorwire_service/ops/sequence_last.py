@@ -41,6 +41,6 @@ def sequence_last(
     if len(rows):
         out = take(work, rows, np.maximum(last, 0))
     else:
-        out = work.empty((len(last), *rows.shape[1:]), rows.dtype)
+        out = work.budget.empty((len(last), *rows.shape[1:]), rows.dtype)
     fill_empty_rows(work, out, offsets, fill)
     return out

@@ -23,7 +23,7 @@ def sort(work: Work, x: Value, *, axis: int | None = -1, descending: bool = Fals
     """
     along = Along(work, x, axis)
     if along.size == 0:
-        return along.resized(work.empty((0,), x.dtype))
+        return along.resized(work.budget.empty((0,), x.dtype))
     return along.resized(drivers.sort(work, along.segments(), descending))
 
 
@@ -41,5 +41,5 @@ def argsort(work: Work, x: Value, *, axis: int | None = -1, descending: bool = F
     """
     along = Along(work, x, axis)
     if along.size == 0:
-        return along.resized(work.empty((0,), INT64))
+        return along.resized(work.budget.empty((0,), INT64))
     return along.resized(drivers.argsort(work, along.segments(), descending))

@@ -54,7 +54,7 @@ def _dense(work: Work, x: Tensor, places: Tensor, axis: int) -> Tensor:
 
     shape = broadcast_shape(resized(x.shape, 1), places.shape, _NAMES)
     if not prod(shape):
-        return work.empty(shape, x.dtype)
+        return work.budget.empty(shape, x.dtype)
     if resized(x.shape, 1) != resized(shape, 1):
         return take(work, contiguous(work, x).ravel(), _flat_places(work, x, places, axis, shape))
     segments = Along(work, x, axis).segments()
@@ -66,7 +66,7 @@ def _dense(work: Work, x: Tensor, places: Tensor, axis: int) -> Tensor:
 
 def _flat_places(work: Work, x: Tensor, places: Tensor, axis: int, shape: Shape) -> Tensor:
     """Positions in x's flat data, so that x need not be copied to broadcast it."""
-    flat = work.empty(shape, INT64)
+    flat = work.budget.empty(shape, INT64)
     np.multiply(places, prod(x.shape[axis + 1 :]), out=flat)
     for other, size in enumerate(x.shape):
         if other != axis and size > 1:
@@ -78,7 +78,7 @@ def _flat_places(work: Work, x: Tensor, places: Tensor, axis: int, shape: Shape)
 def _along_rows(work: Work, x: Value, indices: Value) -> Value:
     if len(indices) == 1 and len(x) != 1:
         shared = as_tensor(indices, "indices")
-        work.admit((len(x), *shared.shape[1:]), shared.dtype)
+        work.budget.reserve_tensor((len(x), *shared.shape[1:]), shared.dtype)
         indices = np.broadcast_to(shared, (len(x), *shared.shape[1:]))
     if len(x) == 1 and len(indices) != 1:
         one_row, checked = as_tensor(x, "x")[0], row_positions(work, indices, len(x[0]))
@@ -97,6 +97,6 @@ def _along_rows(work: Work, x: Value, indices: Value) -> Value:
 
 
 def _starts(work: Work, rows: Ragged, wanted: Ragged) -> Tensor:
-    work.reserve(wanted.values.nbytes)
+    work.budget.reserve(wanted.values.nbytes)
     starts = repeated(work, rows.offsets[:-1], wanted.offsets)
     return starts.reshape(-1, *(1,) * (wanted.values.ndim - 1))

@@ -24,12 +24,17 @@ def unstack(work: Work, x: Value, *, axis: int = 0) -> list[Value]:
     """
     at = checked_axis(axis, x.ndim)
     if isinstance(x, Ragged) and at == 0:
-        work.check_outputs(len(x))
+        _allow_outputs(work, len(x))
         return list(x)
     if isinstance(x, Ragged) and at > 1:
         slices = unstack(work, x.values, axis=at - 1)
         return [Ragged._trusted(cast(Tensor, each), x.offsets) for each in slices]
     tensor = as_tensor(x, "x", "for axis 1")
-    work.check_outputs(tensor.shape[at])
+    _allow_outputs(work, tensor.shape[at])
     moved = np.moveaxis(tensor, at, 0)
     return [moved[position, ...] for position in range(len(moved))]
+
+
+def _allow_outputs(work: Work, count: int) -> None:
+    work.limits.check_outputs(count)
+    work.lane.spend(count << 12)

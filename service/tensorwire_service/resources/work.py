@@ -1,122 +1,53 @@
-"""One request's claim on memory, threads and time."""
+"""What one request has to work with. Every reader, op and driver is handed it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from math import inf
-from time import monotonic
 from typing import Any, TypeAlias, TypeVar
 
-from tensorwire._core.budget import Budget
 from tensorwire._core.dtypes import Tensor
-from tensorwire._core.errors import error
 
+from .budget import RequestBudget
+from .deadline import Deadline
+from .lane import Lane
+from .limits import Limits
 from .memory import Claim
 from .pool import Pool
 
 # Costs are in bytes moved, or the equivalent in time.
 SPLIT_COST = 8 << 20
 CHUNK_COST = 16 << 20
-INLINE_COST = 1 << 20
 
 Task: TypeAlias = Callable[[int, int], None]
 T = TypeVar("T")
 
-_ALONE = Pool(1)
+_ALONE, _NO_LIMITS = Pool(1), Limits()
 
 
-@dataclass(frozen=True)
-class Limits:
-    max_request_bytes: float = inf
-    max_json_bytes: float = inf
-    max_table_bytes: float = inf
-    max_steps: float = inf
-    max_outputs: float = inf
-    compute_timeout: float = inf
+class Work:
+    """`budget` counts memory, `lane` cost and `deadline` time. `split` shares out a kernel."""
 
-
-class NeedsThread(Exception):
-    """Work begun on the event loop is too heavy for it. Ops are pure, so it can start again."""
-
-
-class Work(Budget):
     def __init__(
-        self, pool: Pool, limits: Limits, claim: Claim | None = None, *, inline: bool = False
+        self,
+        pool: Pool,
+        limits: Limits,
+        claim: Claim | None = None,
+        lane: Lane | None = None,
+        deadline: Deadline | None = None,
     ) -> None:
-        super().__init__(limits.max_request_bytes)
-        self._claim = claim
         self.pool = pool
         self.limits = limits
-        self.abandoned = False
+        self.lane = lane or Lane()
+        self.deadline = deadline or Deadline(limits.compute_timeout)
+        self.budget = RequestBudget(limits.max_request_bytes, self.lane, claim)
         self.device = "cpu"
         # In the GPU worker, the package of CUDA kernels.
         self.cuda: Any = None
         # For each stored column in use, by id: what has been computed from it before.
         self.derived_from: dict[int, dict[str, Any]] = {}
-        self._allowance = INLINE_COST if inline else inf
-        self.start_clock()
-
-    def start_clock(self) -> None:
-        self._deadline = monotonic() + self.limits.compute_timeout
-
-    def foresee(self, nbytes: int, purpose: str) -> None:
-        if self.held + nbytes > self.limit:
-            super().foresee(nbytes, purpose)
-        self._allowance -= nbytes
-        if self._allowance < 0:
-            raise NeedsThread
-        if self._claim:
-            self._claim.cover(self.held + nbytes)
-
-    @property
-    def room(self) -> float:
-        """The most bytes that could still be reserved."""
-        return min(self.limit, self._claim.capacity if self._claim else inf) - self.held
-
-    def hold(self, nbytes: int, purpose: str) -> None:
-        """As `reserve`, for memory that is filled already, and so takes no time."""
-        self._allowance += nbytes
-        self.reserve(nbytes, purpose)
-
-    def borrow(self, nbytes: int) -> None:
-        """Claim memory that a parser needs for a while, and that is no part of the values."""
-        self.spend(nbytes)
-        if self._claim:
-            self._claim.cover(min(self.held + nbytes, self._claim.capacity))
-
-    def release_to(self, nbytes: int) -> None:
-        """Everything beyond this many bytes has been freed."""
-        self.held = nbytes
-        if self._claim:
-            self._claim.shrink_to(nbytes)
 
     def for_tile(self) -> "Work":
         """For a chunk that calls whole drivers: its memory is reserved, and it must not split."""
-        self.may_block()
-        self.check()
-        return Work(_ALONE, Limits())
-
-    def spend(self, cost: float) -> None:
-        self._allowance -= cost
-        if self._allowance < 0:
-            raise NeedsThread
-
-    def may_block(self) -> None:
-        """Call before anything slow that has no cost to count, such as compiling."""
-        if self._allowance != inf:
-            raise NeedsThread
-
-    def check(self) -> None:
-        if self.abandoned:
-            raise error("compute_timeout", "the caller has disconnected")
-        if monotonic() > self._deadline:
-            limit = self.limits.compute_timeout
-            raise error("compute_timeout", f"the work takes over compute_timeout, {limit:g} s")
-
-    def check_outputs(self, count: int) -> None:
-        if count > self.limits.max_outputs:
-            limit = self.limits.max_outputs
-            raise error("limit_exceeded", f"{count:,} outputs exceed max_outputs, {limit:,}")
-        self.spend(count << 12)
+        self.deadline.check()
+        return Work(_ALONE, _NO_LIMITS, None, self.lane, self.deadline)
 
     def derived(self, source: object, name: str, build: Callable[[], T]) -> T:
         """Build something from an input; from a stored column, only once for each version."""
@@ -149,10 +80,10 @@ class Work(Budget):
         return cost >= SPLIT_COST
 
     def _parts(self, count: int, cost: float) -> int:
-        self.spend(cost)
+        self.lane.spend(cost)
         if not self.is_worth_splitting(cost):
             return 1
-        self.check()
+        self.deadline.check()
         threads = self.pool.threads
         # A few chunks a thread even out the load; a cap on their size keeps the time-out near.
         for_balance = threads * min(4, -(-cost // (threads * SPLIT_COST))) if threads > 1 else 1
@@ -160,7 +91,7 @@ class Work(Budget):
 
     def _share(self, task: Task, bounds: Sequence[int]) -> None:
         def chunk(index: int) -> None:
-            self.check()
+            self.deadline.check()
             task(bounds[index], bounds[index + 1])
 
         self.pool.share(chunk, len(bounds) - 1)

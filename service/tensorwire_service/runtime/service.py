@@ -13,9 +13,11 @@ from ..engine.executor import execute
 from ..engine.gpu.placement import has_kernel, is_worth_it
 from ..engine.gpu.worker import GpuWorker
 from ..engine.plan import Plan
-from ..engine.program import Program
+from ..engine.program import Call, Program
+from ..resources.lane import Weight
+from ..resources.limits import Limits
 from ..resources.pool import Pool
-from ..resources.work import Limits, Work
+from ..resources.work import Work
 from ..store.folder import Folder
 from ..store.pipelines import Pipelines, plan_in
 from ..store.tables import Snapshot, Tables
@@ -35,10 +37,10 @@ class Service:
 
     def execute(self, program: Program, inputs: Mapping[str, Any], work: Work) -> dict[str, Value]:
         if self.gpu and self._suits(self.gpu, program, inputs, work):
-            work.may_block()
+            work.lane.require(Weight.HEAVY)
             if (outputs := self.gpu.run(program, inputs, work)) is not None:
                 return outputs
-        return execute(program, inputs, self.tables, work)
+        return execute(Call(program, inputs), self.tables, work)
 
     def _suits(
         self, gpu: GpuWorker, program: Program, inputs: Mapping[str, Any], work: Work

@@ -15,6 +15,7 @@ from tensorwire._core.formats.contents import Contents
 from tensorwire._core.info import checked_name
 from tensorwire._core.values import Column, Value
 
+from ..resources.lane import Weight
 from ..resources.work import Work
 from .folder import Folder, folders_in, move_durably, storage_errors, sync_folder, write_durably
 from .version import Version, damage_to
@@ -104,7 +105,7 @@ class Tables:
             write_durably(staging / POINTER, f"{version}\n".encode())
             described = Version(name, staging / version).described()
             with self._folder.lock():
-                work.check()
+                work.deadline.check()
                 try:
                     self._retire(name, self.check(name, condition))
                     move_durably(staging / version, self._root / name / version)
@@ -164,7 +165,7 @@ class Snapshot:
     """One request's view, in which each table has one version from start to end."""
 
     def __init__(self, tables: Tables, work: Work) -> None:
-        work.may_block()
+        work.lane.require(Weight.LIGHT)
         self._tables = tables
         self._work = work
         self._versions: dict[str, Version] = {}

@@ -43,7 +43,7 @@ def write_version(
     progress: Progress | None,
 ) -> None:
     entries, skipped = _chosen(contents, wanted)
-    work.check_outputs(len(entries))
+    work.limits.check_outputs(len(entries))
     quota = _Quota(work, progress)
     quota.foresee(sum(e.decoded_bytes() for e in entries.values() if e.decoded_bytes), "")
     folder.mkdir()
@@ -93,7 +93,7 @@ class _Quota(Budget):
         self._written = 0
 
     def wrote(self, nbytes: int) -> None:
-        self._work.check()
+        self._work.deadline.check()
         self._written += nbytes
         if self._progress:
             self._progress(self._written)
@@ -104,11 +104,11 @@ class _Quota(Budget):
 
 
 def _write_column(stem: Path, entry: Entry, quota: _Quota, work: Work) -> StoredColumn:
-    held = work.held
+    held = work.budget.held
     with ExitStack() as files:
         values = files.enter_context(_ArrayFile(stem.with_suffix(".npy"), quota))
         offsets = None
-        for piece in entry.pieces(work):
+        for piece in entry.pieces(work.budget):
             if isinstance(piece, Ragged):
                 if offsets is None:
                     offsets = files.enter_context(
@@ -118,10 +118,10 @@ def _write_column(stem: Path, entry: Entry, quota: _Quota, work: Work) -> Stored
                 ends = piece.offsets[1:]
                 offsets.append(ends + values.rows if values.rows else ends)
             values.append(piece.values if isinstance(piece, Ragged) else piece)
-            work.release_to(held)
+            work.budget.release_to(held)
         stored = StoredColumn(values=values.finish(), offsets=offsets.finish() if offsets else None)
     if not stored.values.nbytes:
-        work.check_empty(stored.values.shape)
+        work.budget.check_empty(stored.values.shape)
     return stored
 
 

@@ -139,7 +139,7 @@ def packed(tensor: Tensor, budget: Budget) -> Tensor:
     """The tensor in C order, copied only if it is not."""
     if tensor.flags.c_contiguous:
         return tensor
-    budget.admit(tensor.shape, tensor.dtype)
+    budget.reserve_tensor(tensor.shape, tensor.dtype)
     return tensor.copy()
 
 

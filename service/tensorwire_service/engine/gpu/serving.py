@@ -3,7 +3,6 @@
 import json
 import threading
 import traceback
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,56 +13,67 @@ from ...kernels.cpu import jit
 from ...kernels.cuda import runtime
 from ...kernels.cuda.memory import MEMORY, OverLimit
 from ...ops._catalog import OPS
-from ...resources.work import Limits, Work
-from ...runtime.service import Service
+from ...resources.deadline import Deadline
+from ...resources.limits import Limits
+from ...resources.pool import Pool
+from ...resources.work import Work
+from ...store.folder import Folder
+from ...store.tables import Tables
+from ..executor import execute
 from ..plan import plan_from
-from ..program import Program, single_op
+from ..program import Call, Program, single_op
 from .channel import Channel
 from .warming import exercise
 
 # The rest is left for the libraries' own scratch.
 _USUAL_SHARE = 0.8
 _IDLE_SECONDS = 30
+_ONE_THREAD = Pool(1)
 
 
-class _DeviceWork(Work):
-    def __init__(self, service: Service, limits: Limits, channel: Channel) -> None:
-        super().__init__(service.pool, limits)
-        self.cuda = cuda
+class _UntilToldToStop(Deadline):
+    def __init__(self, channel: Channel) -> None:
+        super().__init__()
         self._channel = channel
 
     def check(self) -> None:
         # While a plan runs, the only message is to stop it.
-        self.abandoned = self._channel.has_message()
+        self.is_abandoned = self._channel.has_message()
         super().check()
 
 
+def _device_work(limits: Limits, channel: Channel) -> Work:
+    work = Work(_ONE_THREAD, limits, deadline=_UntilToldToStop(channel))
+    work.cuda = cuda
+    return work
+
+
 def serve(channel: Channel, data_dir: str, memory_limit: int | None) -> None:
-    service = Service(Path(data_dir), 1, Limits())
+    tables = Tables(Folder(Path(data_dir)))
     if not runtime.IS_SIMULATED:
         jit.warm_up(threading.Event())
-        exercise(service, lambda: _DeviceWork(service, Limits(), channel), ["float32", "int64"])
+        exercise(tables, lambda: _device_work(Limits(), channel), ["float32", "int64"])
     MEMORY.limit = memory_limit or int(_USUAL_SHARE * runtime.free_bytes())
     MEMORY.bytes_in = MEMORY.bytes_out = 0
     channel.send({"memory_limit": MEMORY.limit})
     while True:
         if channel.has_message(_IDLE_SECONDS):
-            _answer(service, channel)
+            _answer(tables, channel)
         else:
-            service.tables.forget_retired()
+            tables.forget_retired()
             runtime.return_freed_memory()
 
 
-def _answer(service: Service, channel: Channel) -> None:
+def _answer(tables: Tables, channel: Channel) -> None:
     request, inputs = channel.receive()
     if "stop" in request:  # It came after the answer had gone.
         return
-    work = _DeviceWork(service, replace(service.limits, **request["limits"]), channel)
+    work = _device_work(Limits(**request["limits"]), channel)
     reply: dict[str, Any] = {}
     try:
-        outputs = service.execute(_program(**request["recipe"]), inputs, work)
-        work.release_to(0)
-        work.reserve(sum(each.nbytes for each in outputs.values()), "the result")
+        outputs = execute(Call(_program(**request["recipe"]), inputs), tables, work)
+        work.budget.release_to(0)
+        work.budget.reserve(sum(each.nbytes for each in outputs.values()), "the result")
         channel.send({}, outputs)
     except TensorwireError as failure:
         reply = {"error": [failure.code, failure.detail]}

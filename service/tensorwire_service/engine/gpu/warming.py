@@ -8,19 +8,22 @@ import numpy as np
 from tensorwire import Pipeline, Ragged
 from tensorwire._core.dtypes import DTYPES
 
+from ...resources.limits import Limits
 from ...resources.work import Work
-from ...runtime.service import Service
+from ...store.tables import Tables
+from ..executor import execute
 from ..plan import Plan
+from ..program import Call
 
 
-def exercise(service: Service, new_work: Callable[[], Work], dtypes: Iterable[str]) -> None:
+def exercise(tables: Tables, new_work: Callable[[], Work], dtypes: Iterable[str]) -> None:
     for dtype in dtypes:
         # Rows move in the widest words that fit them, and long lanes have kernels of their own.
         for steps, inner in ((3, 1), (3, 2), (40_000, 1)):
             x = np.ones((2, steps, inner), DTYPES[dtype])
             inputs: dict[str, Any] = {"x": x, "rows": x[..., 0], "ids": Ragged.from_rows([[0], []])}
-            program = Plan(_plan(steps).to_dict(), service.limits).program({})
-            service.execute(program, inputs, new_work())
+            program = Plan(_plan(steps).to_dict(), Limits()).program({})
+            execute(Call(program, inputs), tables, new_work())
 
 
 def _plan(steps: int) -> Pipeline:

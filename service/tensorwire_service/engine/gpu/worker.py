@@ -125,7 +125,7 @@ class GpuWorker:
     ) -> dict[str, Value] | None:
         """None if the CPU has to do it instead."""
         while not self._turn.acquire(timeout=_POLL_SECONDS):
-            work.check()
+            work.deadline.check()
         try:
             if not self.is_up:
                 self.fallbacks["starting"] += 1
@@ -145,7 +145,7 @@ class GpuWorker:
             if reply["error"][0] == "limit_exceeded":  # The CPU knows which limit, if any, applies.
                 return None
             raise error(*reply["error"])
-        work.reserve(sum(each.nbytes for each in outputs.values()), "the result")
+        work.budget.reserve(sum(each.nbytes for each in outputs.values()), "the result")
         work.device = self.device
         self.requests += 1
         return outputs
@@ -154,12 +154,12 @@ class GpuWorker:
         self, program: Program, inputs: Mapping[str, Any], work: Work
     ) -> tuple[dict[str, Any], dict[str, Value]]:
         channel = self._child.channel
-        work.borrow(sum(getattr(each, "nbytes", 0) for each in flattened(inputs.values())))
-        limits = {"max_request_bytes": work.room, "max_outputs": work.limits.max_outputs}
+        work.budget.borrow(sum(getattr(each, "nbytes", 0) for each in flattened(inputs.values())))
+        limits = {"max_request_bytes": work.budget.room, "max_outputs": work.limits.max_outputs}
         channel.send({"recipe": program.recipe, "limits": limits}, inputs)
         try:
             while not channel.has_message(_POLL_SECONDS):
-                work.check()
+                work.deadline.check()
         except TensorwireError:
             with suppress(EOFError, OSError):
                 channel.send({"stop": True})

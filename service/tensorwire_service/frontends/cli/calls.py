@@ -13,12 +13,13 @@ from tensorwire._core.formats import json
 from tensorwire._core.formats.contents import Contents, Entry
 from tensorwire._core.values import Value
 
-from ...engine.binding import Call, bind, op_call, plan_call, split_query
+from ...engine.binding import UnboundCall, bind, op_call, plan_call, split_query
 from ...engine.plan import Plan
 from ...ops._attributes import from_text
 from ...ops._catalog import OPS, find_op
+from ...resources.limits import Limits
 from ...resources.pool import Pool
-from ...resources.work import Limits, Work
+from ...resources.work import Work
 from ..embedded import Embedded
 from ..files import read_file
 from .common import UsageError, connect
@@ -56,7 +57,7 @@ def _plan(tw: Client | Embedded, what: str) -> tuple[Any, bool]:
     return tw.pipelines.get(what), True
 
 
-def _inputs(call: Call, contents: Contents, work: Work) -> dict[str, Any]:
+def _inputs(call: UnboundCall, contents: Contents, work: Work) -> dict[str, Any]:
     bound = bind(call, contents, work)
     return {name: Several(v) if isinstance(v, list) else v for name, v in bound.items()}
 
@@ -71,7 +72,7 @@ def _arguments(
         raise UsageError(
             f"name each file after its input, as in {min(inputs, default='x')}={files[0]}"
         )
-    contents = read_file(Path(files[0]), work) if files else Contents()
+    contents = read_file(Path(files[0]), work.budget) if files else Contents()
     in_body = set(contents.entries)
 
     def source(text: str) -> str:
@@ -101,7 +102,7 @@ def _entry_in(text: str, name: str, work: Work) -> Entry:
     path, _, column = (text, "", "") if _is_file(text) else text.rpartition(":")
     if not _is_file(path):
         path, column = text, ""
-    contents = read_file(Path(path).expanduser(), work)
+    contents = read_file(Path(path).expanduser(), work.budget)
     entries, usable = contents.entries, contents.usable()
     if (column or name) in entries:
         return entries[column or name]

@@ -10,9 +10,10 @@ from typing import TypeVar
 
 from tensorwire._core.errors import error
 
+from ...resources.lane import Interruption, Lane, Weight
 from ...resources.memory import Ledger
 from ...resources.pool import Pool
-from ...resources.work import NeedsThread, Work
+from ...resources.work import Work
 from ...runtime.service import Service
 from ...runtime.settings import Settings
 from .exchange import Disconnected, Exchange
@@ -76,8 +77,8 @@ class Admission:
         pool, limits = self._service.pool, self._service.limits
         if light:
             try:
-                return job(Work(pool, limits, inline=True))
-            except NeedsThread:
+                return job(Work(pool, limits, lane=Lane(Weight.INLINE)))
+            except Interruption:
                 pass
         return await self._run(exchange, pool, job, Work(pool, limits, exchange.claim))
 
@@ -89,10 +90,11 @@ class Admission:
     async def _run(self, exchange: Exchange, pool: Pool, job: Callable[[Work], T], work: Work) -> T:
         self._check_pool(pool)
         submitted = perf_counter()
+        work.deadline.pause()
 
         def start() -> T:
             exchange.queued += perf_counter() - submitted
-            work.start_clock()
+            work.deadline.resume()
             return job(work)
 
         future = pool.submit(start)
@@ -107,11 +109,11 @@ class Admission:
         except asyncio.CancelledError:
             task = asyncio.current_task()
             if task and task.cancelling():
-                work.abandoned = True
+                work.deadline.is_abandoned = True
                 raise
-            raise Disconnected if work.abandoned else self._waited_too_long() from None
+            raise Disconnected if work.deadline.is_abandoned else self._waited_too_long() from None
         except Exception:
-            if work.abandoned:
+            if work.deadline.is_abandoned:
                 raise Disconnected from None
             raise
         finally:
@@ -127,5 +129,5 @@ class Admission:
 async def _abandon_when_gone(exchange: Exchange, work: Work, future: Future[T]) -> None:
     while (await exchange.receive())["type"] != "http.disconnect":
         pass
-    work.abandoned = True
+    work.deadline.is_abandoned = True
     future.cancel()

@@ -22,6 +22,7 @@ from tensorwire._core.values import Value
 
 from ... import formats
 from ...formats import JSON, Format
+from ...resources.lane import Weight
 from ...resources.work import Work
 from . import multipart
 from .exchange import Exchange
@@ -52,7 +53,7 @@ class Body:
     def inflate(self, work: Work, limit: int) -> None:
         if not self.is_compressed:
             return
-        work.may_block()
+        work.lane.require(Weight.HEAVY)
         # The first pass only measures, so that a body that is too large takes no memory.
         size = 0
         for piece in self._inflated(work):
@@ -61,7 +62,7 @@ class Body:
                 raise error(
                     "limit_exceeded", f"inflated, the body exceeds max_body_bytes, {limit:,}"
                 )
-        work.foresee(size, "the inflated body")
+        work.budget.foresee(size, "the inflated body")
         whole = bytearray()
         for piece in self._inflated(work):
             whole += piece
@@ -73,7 +74,7 @@ class Body:
             for start in range(0, len(self.data), _INFLATE_BYTES):
                 pending: bytes | memoryview = self.data[start : start + _INFLATE_BYTES]
                 while not inflater.eof and (piece := inflater.decompress(pending, _INFLATE_BYTES)):
-                    work.check()
+                    work.deadline.check()
                     yield piece
                     pending = inflater.unconsumed_tail
         except zlib.error as cause:
@@ -130,7 +131,7 @@ def parse_json(data: memoryview, work: Work) -> Any:
     if len(data) > (limit := work.limits.max_json_bytes):
         detail = f"the JSON exceeds max_json_bytes, {limit:,}; send a binary format"
         raise error("limit_exceeded", detail)
-    work.borrow(_JSON_GROWTH * len(data))
+    work.budget.borrow(_JSON_GROWTH * len(data))
     return json.parse(bytes(data))
 
 
@@ -138,8 +139,8 @@ def _read(format: Format, data: memoryview, work: Work) -> Contents:
     if format is JSON:
         return json.contents_of(parse_json(data, work))
     if format in (formats.PARQUET, formats.NPZ):
-        work.may_block()  # A small one can still take long to inflate.
-    return formats.read(format, data, work)
+        work.lane.require(Weight.HEAVY)  # A small one can still take long to inflate.
+    return formats.read(format, data, work.budget)
 
 
 def _entry_of(name: str, parts: list[multipart.Part], work: Work) -> Entry:
@@ -150,7 +151,7 @@ def _entry_of(name: str, parts: list[multipart.Part], work: Work) -> Entry:
 
         return Entry(refuse, items=lambda: [_entry_of(name, [part], work) for part in parts])
     [part] = parts
-    work.spend(1 << 13)
+    work.lane.spend(1 << 13)
     try:
         # Clients guess a part's type from its file name, often wrongly; the signature knows.
         return _only(name, _read(formats.detect(part.data), part.data, work))

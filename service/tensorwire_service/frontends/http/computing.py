@@ -41,7 +41,8 @@ async def compute(
         started = perf_counter()
         body.inflate(work, worker.settings.max_body_bytes)
         if body.format is not JSON:  # Binary inputs are views of the body.
-            work.hold(len(body.data), "the body")
+            work.lane.allowance += len(body.data)
+            work.budget.reserve(len(body.data), "the body")
         program, inputs = decode(work)
         decoded = perf_counter()
         outputs = worker.service.execute(program, inputs, work)

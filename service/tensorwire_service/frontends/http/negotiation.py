@@ -52,7 +52,7 @@ def encoded(outputs: Outputs, choices: tuple[Format, ...], work: Work) -> Reply:
     reasons = []
     for format in choices:
         try:
-            chunks = formats.write(format, outputs, work, work.limits.max_json_bytes)
+            chunks = formats.write(format, outputs, work.budget, work.limits.max_json_bytes)
         except TensorwireError as failure:
             if failure.code != "not_acceptable":
                 raise

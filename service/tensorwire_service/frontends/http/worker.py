@@ -17,7 +17,7 @@ from ...engine.gpu.worker import GpuWorker, NoGpu
 from ...kernels.cpu import blas, jit
 from ...ops._catalog import OPS
 from ...resources import allocator
-from ...resources.work import Limits
+from ...resources.limits import Limits
 from ...runtime.service import Service
 from ...runtime.settings import Settings
 from .access import Access

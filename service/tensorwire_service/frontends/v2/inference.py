@@ -99,14 +99,14 @@ class Inference:
     def encode(self, outputs: Outputs, work: Work) -> Reply:
         head = {"model_name": self._model, "model_version": "1"}
         head |= {} if self._request.id is None else {"id": self._request.id}
-        text = json.Writer(work, work.limits.max_json_bytes)
+        text = json.Writer(work.budget, work.limits.max_json_bytes)
         text.text(as_text(head).encode()[:-1] + b',"outputs":[')
         binary: Chunks = []
         for position, (name, tensor, is_binary) in enumerate(self._chosen(outputs)):
             fields = {"name": name, "datatype": _DATATYPES[tensor.dtype], "shape": tensor.shape}
             text.text(b"," * bool(position) + orjson.dumps(fields)[:-1])
             if is_binary:
-                binary.append(raw_bytes(tensor, work))
+                binary.append(raw_bytes(tensor, work.budget))
                 text.text(b',"parameters":{"binary_data_size":%d}}' % tensor.nbytes)
             else:
                 text.text(b',"data":[')

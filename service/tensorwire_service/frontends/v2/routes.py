@@ -14,6 +14,7 @@ from ...engine.plan import Plan
 from ...engine.program import Program
 from ...ops._catalog import OPS
 from ...ops._declaration import Op
+from ...resources.lane import Weight
 from ...resources.work import Work
 from ..http import schema
 from ..http.body import Body
@@ -128,7 +129,7 @@ async def _infer(worker: Worker, exchange: Exchange) -> Reply:
     def decode(work: Work) -> tuple[Program, dict[str, Any]]:
         model = _model(worker, exchange)
         if isinstance(model, Plan):
-            work.may_block()
+            work.lane.require(Weight.LIGHT)
         query, contents = request.decode(body.data, work)
         call = (
             op_call(model, query) if isinstance(model, Op) else plan_call(model, query, stored=True)

@@ -41,10 +41,12 @@ def reduce_bags(
     tile_rows = max(TILE_ITEMS // inner, 1)
     pieces = cut(work, bags.offsets, max(tile_rows, TILE_ROWS))
     offsets = bags.offsets if pieces is None else pieces.offsets
-    partial = work.empty((len(offsets) - 1, inner), wide)
+    partial = work.budget.empty((len(offsets) - 1, inner), wide)
     cuts = offsets.searchsorted(np.arange(0, len(rows), tile_rows))
     bounds = np.unique([0, *cuts.tolist(), len(partial)]).tolist()
-    work.reserve(work.pool.threads * min(len(rows), 2 * max(tile_rows, TILE_ROWS)) * inner * 16)
+    work.budget.reserve(
+        work.pool.threads * min(len(rows), 2 * max(tile_rows, TILE_ROWS)) * inner * 16
+    )
 
     def task(start: int, stop: int) -> None:
         for first, end in zip(bounds[start:stop], bounds[start + 1 :], strict=False):

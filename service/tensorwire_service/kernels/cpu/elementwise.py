@@ -17,7 +17,7 @@ _ENOUGH_SLABS = 16
 def split_slabs(work: Work, task: Callable[[Any], None], shape: Shape, cost: float) -> None:
     """Call task(index) with indices that together cover an array of this shape."""
     if not (shape and work.is_worth_splitting(cost)):
-        work.spend(cost)
+        work.lane.spend(cost)
         task(...)
         return
     long_enough = (axis for axis, size in enumerate(shape) if size >= _ENOUGH_SLABS)
@@ -51,7 +51,7 @@ def apply(work: Work, ufunc: np.ufunc, operands: Sequence[Tensor], out: Tensor) 
 def combined(
     work: Work, ufunc: np.ufunc, operands: Sequence[Tensor], shape: Shape, dtype: DType
 ) -> Tensor:
-    out = work.empty(shape, dtype)
+    out = work.budget.empty(shape, dtype)
     apply(work, ufunc, operands, out)
     return out
 
@@ -68,7 +68,7 @@ def copy_into(work: Work, out: Tensor, source: Tensor) -> None:
 
 
 def copied(work: Work, x: Tensor, dtype: DType | None = None) -> Tensor:
-    out = work.empty(x.shape, x.dtype if dtype is None else dtype)
+    out = work.budget.empty(x.shape, x.dtype if dtype is None else dtype)
     copy_into(work, out, x)
     return out
 
@@ -90,7 +90,7 @@ def joined_layout(xs: list[Tensor], axis: int) -> tuple[Shape, DType, list[tuple
 
 def joined(work: Work, xs: list[Tensor], axis: int) -> Tensor:
     shape, dtype, places = joined_layout(xs, axis)
-    out = work.empty(shape, dtype)
+    out = work.budget.empty(shape, dtype)
 
     def task(start: int, stop: int) -> None:
         for i in range(start, stop):

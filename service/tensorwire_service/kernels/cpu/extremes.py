@@ -45,8 +45,8 @@ def extremes(
 def _extremes(work: Work, segments: Segments, largest: bool, rows: Tensor) -> tuple[Tensor, Tensor]:
     matrix, offsets = segments
     inner = segments.inner
-    values = work.empty((segments.batch, inner), matrix.dtype)
-    places = work.empty(values.shape, INT64)
+    values = work.budget.empty((segments.batch, inner), matrix.dtype)
+    places = work.budget.empty(values.shape, INT64)
     if not values.size or not offsets.item(-1):
         return values, places
     bits, order = flat_bits(work, matrix), order_of(matrix.dtype, not largest, nan_wins=True)

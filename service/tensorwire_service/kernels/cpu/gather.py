@@ -20,7 +20,7 @@ _ROW_COST = 32
 def take(work: Work, x: Tensor, positions: Tensor, axis: int = 0) -> Tensor:
     """np.take, for contiguous int64 positions that are known to be in range."""
     before, after = x.shape[:axis], x.shape[axis + 1 :]
-    out = work.empty((*before, *positions.shape, *after), x.dtype)
+    out = work.budget.empty((*before, *positions.shape, *after), x.dtype)
     if out.size:
         source, target, inner = flat_bits(work, x), flat_bits(work, out), prod(after)
         task = partial(_take, work, source, x.shape[axis], inner, positions.ravel(), target)
@@ -54,7 +54,7 @@ def pick(work: Work, segments: Segments, places: Tensor, slots: Tensor) -> Tenso
 
     `places` has one column, to pick whole rows, or one for each lane.
     """
-    out = work.empty((len(places), segments.inner), segments.matrix.dtype)
+    out = work.budget.empty((len(places), segments.inner), segments.matrix.dtype)
     if out.size:
         source, target = flat_bits(work, segments.matrix), flat_bits(work, out)
         by_lane = places.shape[1] > 1
@@ -100,7 +100,7 @@ def _pick(
 
 def take_runs(work: Work, x: Tensor, starts: Tensor, offsets: Tensor, stride: int = 1) -> Tensor:
     """Segment s of the result is the rows of x from starts[s], `stride` apart."""
-    out = work.empty((int(offsets[-1]), *x.shape[1:]), x.dtype)
+    out = work.budget.empty((int(offsets[-1]), *x.shape[1:]), x.dtype)
     if out.size:
         source, target, inner = flat_bits(work, x), flat_bits(work, out), prod(x.shape[1:])
         task = partial(_take_runs, work, source, inner, starts, stride, offsets, target)

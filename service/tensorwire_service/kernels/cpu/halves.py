@@ -83,7 +83,7 @@ def copied_as(work: Work, x: Tensor, dtype: DType | None = None) -> Tensor:
     """As `copied`. Widening halves here is far faster than NumPy's scalar loop."""
     if not (is_half(x.dtype) and dtype == FLOAT32):
         return copied(work, x, dtype)
-    out = work.empty(x.shape, FLOAT32)
+    out = work.budget.empty(x.shape, FLOAT32)
     work.split(partial(_widen, work, flat_numbers(work, x), out.ravel()), x.size, 6 * x.size)
     return out
 

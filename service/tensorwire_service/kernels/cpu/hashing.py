@@ -21,14 +21,14 @@ class KeyIndex:
     def __init__(self, work: Work, keys: Tensor) -> None:
         """`keys` is contiguous int64."""
         self._keys = keys
-        self._slots = work.empty((1 << (len(keys) * 3 // 2 + 1).bit_length(),), INT64)
+        self._slots = work.budget.empty((1 << (len(keys) * 3 // 2 + 1).bit_length(),), INT64)
         self._slots.fill(ABSENT)
-        work.spend(len(keys) * _PROBE_COST)
+        work.lane.spend(len(keys) * _PROBE_COST)
         _insert(work, keys, _SEED, self._slots)
 
     def find(self, work: Work, ids: Tensor) -> Tensor:
         """The position of each id, or ABSENT."""
-        out = work.empty(ids.shape, INT64)
+        out = work.budget.empty(ids.shape, INT64)
         task = partial(_find, work, self._keys, _SEED, self._slots, ids.ravel(), out.ravel())
         work.split(task, ids.size, ids.size * _PROBE_COST)
         return out

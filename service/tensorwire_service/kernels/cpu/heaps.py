@@ -24,8 +24,8 @@ class Heaps:
     def __init__(self, work: Work, slots: Tensor) -> None:
         self._work = work
         self._slots = slots
-        self.keys = work.empty((int(slots[-1]),), INT64)
-        self.places = work.empty(self.keys.shape, INT64)
+        self.keys = work.budget.empty((int(slots[-1]),), INT64)
+        self.places = work.budget.empty(self.keys.shape, INT64)
 
     def clear(self, start: int, stop: int) -> None:
         used = slice(self._slots[start], self._slots[stop])

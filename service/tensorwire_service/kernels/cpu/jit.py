@@ -5,7 +5,8 @@ import inspect
 import random
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 from pathlib import Path
 from types import FunctionType
 from typing import Annotated, Any, TypeAlias, TypeVar, cast
@@ -30,6 +31,8 @@ _SCALARS = {int: types.int64, bool: types.boolean, Order: types.UniTuple(types.i
 # Kernels allocate nothing, so they can do without reference counts.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _compiling = threading.Lock()
+# Served requests wait for this thread without holding one of their own.
+_compiler = ThreadPoolExecutor(1, thread_name_prefix="tensorwire-compiler")
 
 F = TypeVar("F", bound=Callable[..., Any])
 KERNELS: list["Kernel"] = []
@@ -48,9 +51,14 @@ class Kernel:
         dtypes = tuple([arguments[i].dtype for i in self._generic])
         compiled = self._compiled.get(dtypes)
         if compiled is None:
-            work.may_block()
-            compiled = self.compile(dtypes)
+            compiled = self._first_use(work, dtypes)
         return compiled(*arguments)
+
+    def _first_use(self, work: Work, dtypes: tuple[DType, ...]) -> Callable[..., Any]:
+        if work.lane.weight is None:
+            return self.compile(dtypes)
+        start = partial(_compiler.submit, self.compile, dtypes)
+        return work.lane.wait_for((self, dtypes), start, is_computing=False)
 
     def warm_dtypes(self) -> Iterator[tuple[DType, ...]]:
         for names in map(str.split, self._warm):

@@ -15,8 +15,8 @@ def narrowed(work: Work, x: Tensor, dtype: DType) -> Tensor | None:
     """None for other dtypes, and if an entry is at or beyond an end of the range."""
     if x.dtype not in (FLOAT32, INT64) or dtype not in _TARGETS:
         return None
-    held, numbers = work.held, contiguous(work, x).ravel()
-    out, fits = work.empty((x.size,), dtype), []
+    held, numbers = work.budget.held, contiguous(work, x).ravel()
+    out, fits = work.budget.empty((x.size,), dtype), []
     limit = np.array([2 ** (8 * dtype.itemsize - 1)], x.dtype)
 
     def task(start: int, stop: int) -> None:
@@ -25,7 +25,7 @@ def narrowed(work: Work, x: Tensor, dtype: DType) -> Tensor | None:
     work.split(task, x.size, x.nbytes + out.nbytes)
     if all(fits):
         return out.reshape(x.shape)
-    work.release_to(held)
+    work.budget.release_to(held)
     return None
 
 

@@ -52,7 +52,7 @@ class Product:
         items += depth * self.height * (x.dtype != self._computed_as)
         items += depth * self.width * (y.dtype != self._computed_as)
         items = min(work.pool.threads, self.tiles) * items + 2 * x.size * self._is_flipped
-        work.reserve(items * self._computed_as.itemsize)
+        work.budget.reserve(items * self._computed_as.itemsize)
 
     @property
     def across(self) -> int:
@@ -104,7 +104,7 @@ class Product:
                 top, bottom = stripe * self.height, min((stripe + 1) * self.height, rows)
                 heaps[taker].clear(top, bottom)
                 for along in untaken[stripe]:
-                    work.check()
+                    work.deadline.check()
                     tile = self.tile(top, left := along * self.width)
                     bits = tile.view(f"i{tile.itemsize}")
                     if self._is_flipped:
@@ -126,7 +126,7 @@ def _side_by_side(
 ) -> tuple[Tensor, Tensor]:
     """Every thread's candidates for row 0, then for row 1, and so on."""
     rows = repeated(work, even_offsets(work, len(wanted), 1)[:-1], slots)
-    work.reserve(40 * len(rows) * len(heaps))
+    work.budget.reserve(40 * len(rows) * len(heaps))
     keys = np.concatenate([each.keys for each in heaps])
     places = np.concatenate([each.places for each in heaps])
     # Sorting by place too sends the slots that a thread left unfilled to the back.
@@ -159,17 +159,19 @@ def product_shape(x: Shape, y: Shape) -> Shape:
 
 def multiplied(work: Work, x: Tensor, y: Tensor, dtype: DType) -> Tensor:
     """x @ y, not empty, for operands of rank 2 or more whose leading axes broadcast."""
-    out = work.empty(product_shape(x.shape, y.shape), dtype)
+    out = work.budget.empty(product_shape(x.shape, y.shape), dtype)
     batch, (rows, columns), depth = out.shape[:-2], out.shape[-2:], x.shape[-1]
     x, y = (np.broadcast_to(each, (*batch, *each.shape[-2:])) for each in (x, y))
     if max(rows * columns, rows * depth, depth * columns) >= TILE_ITEMS or not batch:
-        held = work.held
+        held = work.budget.held
         for index in np.ndindex(batch):
             Product(work, x[index], y[index], out.dtype).write(out[index])
-            work.release_to(held)
+            work.budget.release_to(held)
         return out
     computed_as = _computed_as(out.dtype)
-    work.reserve(sum(e.size for e in (x, y, out) if e.dtype != computed_as) * computed_as.itemsize)
+    work.budget.reserve(
+        sum(e.size for e in (x, y, out) if e.dtype != computed_as) * computed_as.itemsize
+    )
 
     def task(index: Any) -> None:
         left, right = [converted(work, each[index], computed_as) for each in (x, y)]

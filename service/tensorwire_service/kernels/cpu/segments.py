@@ -37,21 +37,21 @@ class Segments(NamedTuple):
 
 
 def even_offsets(work: Work, count: int, length: int) -> Tensor:
-    work.reserve(8 * (count + 1), "an index of the rows")
+    work.budget.reserve(8 * (count + 1), "an index of the rows")
     if not length:
         return np.zeros(count + 1, INT64)
     return np.arange(0, count * length + 1, length, dtype=INT64)
 
 
 def lengths_of(work: Work, offsets: Tensor) -> Tensor:
-    work.reserve(offsets.nbytes)
+    work.budget.reserve(offsets.nbytes)
     lengths: Tensor = offsets[1:] - offsets[:-1]
     return lengths
 
 
 def repeated(work: Work, per_segment: Tensor, offsets: Tensor) -> Tensor:
     """One entry a segment becomes one entry a row."""
-    work.reserve(int(offsets[-1]) * per_segment.itemsize)
+    work.budget.reserve(int(offsets[-1]) * per_segment.itemsize)
     return per_segment.repeat(lengths_of(work, offsets))
 
 
@@ -91,7 +91,7 @@ def split_tiles(
 def lane_offsets(work: Work, offsets: Tensor, inner: int) -> Tensor:
     if inner == 1:
         return offsets
-    work.reserve(16 * inner * len(offsets), "an index of the lanes")
+    work.budget.reserve(16 * inner * len(offsets), "an index of the lanes")
     return offsets_of(lengths_of(work, offsets).repeat(inner))
 
 
@@ -110,7 +110,7 @@ def from_lanes(work: Work, lanes: Tensor, offsets: Tensor, inner: int) -> Tensor
 
 
 def _transposed(work: Work, x: Tensor, offsets: Tensor, inner: int, back: bool) -> Tensor:
-    out = work.empty((x.size,), x.dtype)
+    out = work.budget.empty((x.size,), x.dtype)
     source, target = flat_bits(work, x), flat_bits(work, out)
 
     def task(*tile: int) -> None:

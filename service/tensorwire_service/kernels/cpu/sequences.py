@@ -19,7 +19,7 @@ def pad(
     work: Work, rows: Tensor, starts: Tensor, lengths: Tensor, steps: int, fill: Tensor, left: bool
 ) -> Tensor:
     """(B, steps, *E), where sequence b is lengths[b] rows from starts[b] and the rest is `fill`."""
-    out = work.empty((len(starts), steps, *rows.shape[1:]), rows.dtype)
+    out = work.budget.empty((len(starts), steps, *rows.shape[1:]), rows.dtype)
     if out.size:
         arguments = (flat_bits(work, rows), prod(rows.shape[1:]), starts, lengths, steps)
         task = partial(_pad, work, *arguments, bits_of(fill), left, flat_bits(work, out))
@@ -49,7 +49,7 @@ def _pad(
 
 def real_steps(work: Work, lengths: Tensor, steps: int, left: bool) -> Tensor:
     """The mask that goes with `pad`."""
-    out = work.empty((len(lengths), steps), BOOL)
+    out = work.budget.empty((len(lengths), steps), BOOL)
     task = partial(_real_steps, work, lengths, steps, left, flat_bits(work, out))
     work.split(task, len(lengths), out.nbytes)
     return out
@@ -67,7 +67,7 @@ def _real_steps(
 
 def reverse(work: Work, rows: Tensor, offsets: Tensor, lengths: Tensor) -> Tensor:
     """Reverse the first lengths[s] rows of each segment."""
-    out = work.empty(rows.shape, rows.dtype)
+    out = work.budget.empty(rows.shape, rows.dtype)
     if out.size:
         source, target, inner = flat_bits(work, rows), flat_bits(work, out), prod(rows.shape[1:])
         task = partial(_reverse, work, source, inner, offsets, lengths, target)
@@ -100,7 +100,7 @@ def _reverse(
 
 def time_major(work: Work, x: Tensor, lengths: Tensor, fill: Tensor | None) -> Tensor:
     """For (T, B, *E): mask the steps past each length with `fill`, or else reverse the others."""
-    out = work.empty(x.shape, x.dtype)
+    out = work.budget.empty(x.shape, x.dtype)
     if out.size:
         source, target, inner = flat_bits(work, x), flat_bits(work, out), prod(x.shape[2:])
         how = (fill is None, 0 if fill is None else bits_of(fill))

@@ -28,7 +28,7 @@ _UINT32, _UINT64 = np.dtype(np.uint32), np.dtype(np.uint64)
 def sort(work: Work, segments: Segments, descending: bool) -> Tensor:
     lanes = to_lanes(work, segments)
     dtype = lanes.matrix.dtype
-    out = work.empty(lanes.matrix.shape, dtype)
+    out = work.budget.empty(lanes.matrix.shape, dtype)
     bits, target = flat_bits(work, lanes.matrix), flat_bits(work, out)
     _, infinity, flip, _ = order = order_of(dtype, descending)
     magnitude = 2 ** (8 * dtype.itemsize - 1) - 1
@@ -61,7 +61,7 @@ def lowest_places(work: Work, lanes: Segments, order: Order, slots: Tensor) -> T
     The key and the position share one integer. Where the key does not fit, its low bits are
     dropped, and the few entries that then tie are put right afterwards.
     """
-    out = work.empty((int(slots[-1]),), INT64)
+    out = work.budget.empty((int(slots[-1]),), INT64)
     bits, offsets = flat_bits(work, lanes.matrix), lanes.offsets
 
     def unfinished(batch: Tensor, width: int, packed_as: DType) -> Tensor:
@@ -100,8 +100,10 @@ def _in_batches(
         return
     lengths = lengths_of(work, offsets)
     longest = int(lengths.max())
-    work.reserve(2 * lengths.nbytes)
-    work.reserve(packed_bytes * min(2 * total, work.pool.threads * max(longest, BATCH_ITEMS)))
+    work.budget.reserve(2 * lengths.nbytes)
+    work.budget.reserve(
+        packed_bytes * min(2 * total, work.pool.threads * max(longest, BATCH_ITEMS))
+    )
     if longest * len(lengths) == total:
         lanes = np.arange(len(lengths))
     else:

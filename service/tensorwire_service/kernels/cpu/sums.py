@@ -49,7 +49,7 @@ def finish(work: Work, partial: Segments, offsets: Tensor, result: DType, mean: 
     """Add the sums of pieces into the results for the segments of `offsets`."""
     totals = add_up(work, partial, partial.matrix.dtype, partial.matrix.dtype, False)
     if mean:
-        work.admit(totals.shape, FLOAT64)
+        work.budget.reserve_tensor(totals.shape, FLOAT64)
         with np.errstate(invalid="ignore"):
             totals = totals / lengths_of(work, offsets)[:, None]
     return contiguous(work, totals, result)
@@ -59,7 +59,7 @@ def add_up(
     work: Work, segments: Segments, wide: DType, result: DType, mean: bool, rows: Tensor = NO_ROWS
 ) -> Tensor:
     inner, offsets = segments.inner, segments.offsets
-    out = work.empty((segments.batch, inner), result)
+    out = work.budget.empty((segments.batch, inner), result)
     numbers = flat_numbers(work, segments.matrix)
 
     def task(*tile: int) -> None:

@@ -93,7 +93,7 @@ class Exclusions:
 
     def kept(self, places: Tensor, found: Tensor, slots: Tensor) -> Tensor:
         """Which of `places`, cut by `found`, fill `slots` once the excluded ones are dropped."""
-        out = self._work.empty((int(slots[-1]),), INT64)
+        out = self._work.budget.empty((int(slots[-1]),), INT64)
 
         def task(start: int, stop: int) -> None:
             arguments = (places.ravel(), found, self.positions, self.offsets, slots, out)

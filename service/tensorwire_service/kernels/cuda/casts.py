@@ -59,7 +59,7 @@ def joined(work: Work, xs: list[Any], axis: int) -> DeviceTensor:
     shape, dtype, places = joined_layout(xs, axis)
     out = empty(work, shape, dtype)
     for x, place in zip(xs, places, strict=True):
-        work.check()
+        work.deadline.check()
         out.bits[place] = (fetched(x) if x.dtype == dtype else copied_as(work, x, dtype)).bits
     return out
 

@@ -51,7 +51,7 @@ def _widened(work: Work, x: DeviceTensor, dtype: DType) -> DeviceTensor:
 
 def _product(work: Work, x: DeviceTensor, y: DeviceTensor, dtype: DType) -> DeviceTensor:
     """x is widened already."""
-    work.check()
+    work.deadline.check()
     out = empty(work, on_cpu.product_shape(x.shape, y.shape), x.dtype)
     if x.shape[-1]:
         xp.matmul(_floats(x), _floats(_widened(work, y, dtype)), out=_floats(out))

@@ -46,7 +46,7 @@ class Kernel:
 
     def __call__(self, work: Work, threads: int, *arguments: Any) -> None:
         """Arrays are flat and contiguous. Spare threads fill up the last block."""
-        work.check()
+        work.deadline.check()
         if threads:
             launch = self._compiled[-(-threads // THREADS), THREADS, 0, self._shared_bytes]
             launch(*map(_argument, arguments))

@@ -81,8 +81,8 @@ AnyTensor: TypeAlias = Tensor | DeviceTensor
 
 def empty(work: Work, shape: Shape, dtype: DType) -> DeviceTensor:
     if not (size := prod(shape)):
-        work.check_empty(shape)
-    work.foresee(size * dtype.itemsize, "a tensor")
+        work.budget.check_empty(shape)
+    work.budget.foresee(size * dtype.itemsize, "a tensor")
     bits, lease = MEMORY.allocate(size, dtype.itemsize)
     return DeviceTensor(bits.reshape(shape), dtype, lease)
 

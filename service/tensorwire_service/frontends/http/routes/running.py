@@ -8,11 +8,12 @@ from tensorwire._core.errors import about, invalid_plan
 from tensorwire._core.formats.contents import Contents, Outputs
 from tensorwire._core.info import checked_name
 
-from ....engine.binding import Call, bind, op_call, plan_call
+from ....engine.binding import UnboundCall, bind, op_call, plan_call
 from ....engine.plan import Plan, plan_from
 from ....engine.program import Program
 from ....ops._catalog import OPS
 from ....ops._declaration import Op
+from ....resources.lane import Weight
 from ....resources.work import Work
 from .. import schema
 from ..body import Body
@@ -58,7 +59,7 @@ def add_routes(router: Router, worker: Worker) -> None:
 
 
 async def _run(
-    worker: Worker, exchange: Exchange, find: Callable[[Body, Work], tuple[Call, Contents]]
+    worker: Worker, exchange: Exchange, find: Callable[[Body, Work], tuple[UnboundCall, Contents]]
 ) -> Reply:
     body, accept = Body(exchange), exchange.header(b"accept")
     acceptable(accept, body.format)
@@ -74,7 +75,7 @@ async def _run(
 
 
 @lru_cache(maxsize=1024)
-def _cached_call(op: Op, query: bytes) -> Call:
+def _cached_call(op: Op, query: bytes) -> UnboundCall:
     return op_call(op, parse_query(query))
 
 
@@ -83,8 +84,8 @@ async def _run_op(worker: Worker, op: Op, exchange: Exchange) -> Reply:
     is_short = len(query) <= _LONGEST_CACHED_QUERY
     call = _cached_call(op, query) if is_short else op_call(op, exchange.query)
 
-    def find(body: Body, work: Work) -> tuple[Call, Contents]:
-        work.spend(len(query) * _TEXT_COST)
+    def find(body: Body, work: Work) -> tuple[UnboundCall, Contents]:
+        work.lane.spend(len(query) * _TEXT_COST)
         with about(op.name):
             return call, body.contents(work)
 
@@ -97,12 +98,12 @@ async def _run_plan(worker: Worker, exchange: Exchange) -> Reply:
     if len(texts) > 1:
         raise invalid_plan("plan is given twice")
 
-    def find(body: Body, work: Work) -> tuple[Call, Contents]:
-        work.spend(len(exchange.scope["query_string"]) * _TEXT_COST)
+    def find(body: Body, work: Work) -> tuple[UnboundCall, Contents]:
+        work.lane.spend(len(exchange.scope["query_string"]) * _TEXT_COST)
         if texts:
             plan, contents = plan_from(texts[0], work.limits), body.contents(work)
         else:
-            work.spend(len(body.data) * _TEXT_COST)
+            work.lane.spend(len(body.data) * _TEXT_COST)
             document, contents = body.plan_and_contents(work)
             plan = Plan(document, work.limits)
         others = [pair for pair in query if pair[0] != "plan"]
@@ -114,8 +115,8 @@ async def _run_plan(worker: Worker, exchange: Exchange) -> Reply:
 async def _run_stored(worker: Worker, exchange: Exchange) -> Reply:
     name = checked_name(exchange.name, "pipeline")
 
-    def find(body: Body, work: Work) -> tuple[Call, Contents]:
-        work.may_block()
+    def find(body: Body, work: Work) -> tuple[UnboundCall, Contents]:
+        work.lane.require(Weight.LIGHT)
         call = plan_call(worker.service.pipeline(name), exchange.query, stored=True)
         return call, body.contents(work)
 

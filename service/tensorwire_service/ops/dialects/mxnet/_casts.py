@@ -14,7 +14,7 @@ from ....resources.work import Work
 def truncated(work: Work, x: Tensor) -> Tensor:
     if not is_float(x.dtype):
         return x
-    out = work.empty(x.shape, FLOAT64)
+    out = work.budget.empty(x.shape, FLOAT64)
     apply(work, np.trunc, [x], out)
     return out
 

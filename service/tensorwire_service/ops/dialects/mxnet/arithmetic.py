@@ -41,13 +41,13 @@ def true_divide(work: Work, lhs: Operand, rhs: Operand) -> Tensor:
     x, y = side(lhs, "lhs"), side(rhs, "rhs")
     if dtype.kind not in "iu":
         return np.asarray(core.true_divide(work, x, y))
-    out = work.empty(broadcast_shape(x.shape, y.shape, ("lhs", "rhs")), dtype)
+    out = work.budget.empty(broadcast_shape(x.shape, y.shape, ("lhs", "rhs")), dtype)
     if not out.size:
         return out
     if not y.all():
         place = locate(y, int(np.argmax(y == 0)))
         raise invalid_input(f"integer division by zero, {place} <rhs>")
-    work.reserve(3 * out.size)
+    work.budget.reserve(3 * out.size)
     if dtype.kind == "i" and ((x == np.iinfo(dtype).min) & (y == -1)).any():
         raise invalid_input(f"{np.iinfo(dtype).min} in <lhs> divided by -1 overflows {dtype}")
     # Without its remainder, x divides exactly, so flooring no longer differs from truncating.

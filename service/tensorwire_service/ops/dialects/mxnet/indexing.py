@@ -30,7 +30,7 @@ def take(work: Work, a: Tensor, indices: Tensor, *, axis: int = 0, mode: Mode = 
     at = checked_axis(axis, a.ndim)
     if mode == "raise":
         exact = contiguous(work, indices, FLOAT64) if is_float(indices.dtype) else indices
-        work.reserve(3 * exact.size)
+        work.budget.reserve(3 * exact.size)
         is_outside = np.asarray((exact < 0) | (exact > a.shape[at] - 1))
         if is_outside.any():
             first = int(is_outside.argmax())

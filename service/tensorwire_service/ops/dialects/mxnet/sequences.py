@@ -70,7 +70,7 @@ def mask(
     lengths = _lengths(work, sequence_length, use_sequence_length)
     if lengths is None:
         return copied(work, data)
-    work.reserve(9 * lengths.size)
+    work.budget.reserve(9 * lengths.size)
     is_over = (lengths > steps) & np.isfinite(lengths)
     if is_over.any():
         lengths = np.where(is_over, steps, lengths)

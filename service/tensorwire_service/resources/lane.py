@@ -1,0 +1,95 @@
+"""How much work a request may do on the thread that it is on.
+
+A served request starts on the event loop, and moves to a light or a heavy thread when its work
+outgrows that. It moves by raising an `Interruption`: the stage or step under way is dropped, and
+runs again from its start. Decoding, ops and encoding are pure, so that is safe.
+
+A cost is in bytes moved, or the equivalent in time.
+"""
+
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future
+from enum import IntEnum
+from math import inf
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+# About what the hand-over to a thread and back takes.
+INLINE_COST = 1 << 20
+# A millisecond or two, which is how long one light request can keep another waiting.
+LIGHT_COST = 16 << 20
+
+
+class Weight(IntEnum):
+    INLINE = 0
+    LIGHT = 1
+    HEAVY = 2
+
+
+class Interruption(Exception):
+    """The work cannot go on here and now. Whoever drives it arranges that, and calls again."""
+
+
+class TooHeavy(Interruption):
+    def __init__(self, needed: Weight) -> None:
+        self.needed = needed
+
+
+class Postponed(Interruption):
+    def __init__(self, future: Future[Any], is_computing: bool) -> None:
+        self.future = future
+        self.is_computing = is_computing
+
+
+class Lane:
+    """With no weight, it is the caller's own thread, which may do any work and may block."""
+
+    __slots__ = ("_awaited", "allowance", "weight")
+
+    def __init__(self, weight: Weight | None = None) -> None:
+        self._awaited: dict[Hashable, Future[Any]] = {}
+        self.enter(weight)
+
+    def enter(self, weight: Weight | None) -> None:
+        self.weight = weight
+        is_inline, is_light = weight is Weight.INLINE, weight is Weight.LIGHT
+        self.allowance: float = INLINE_COST if is_inline else LIGHT_COST if is_light else inf
+
+    def foresee(self, cost: float) -> None:
+        """Move now, if work of this cost would not fit."""
+        if cost > self.allowance:
+            fits = self.weight is Weight.INLINE and cost <= LIGHT_COST
+            raise TooHeavy(Weight.LIGHT if fits else Weight.HEAVY)
+
+    def spend(self, cost: float) -> None:
+        if cost > self.allowance:
+            self.foresee(cost)
+        self.allowance -= cost
+
+    def require(self, weight: Weight) -> None:
+        """LIGHT for a short wait, such as for the disk. HEAVY for work of unknown cost."""
+        if self.weight is not None and self.weight < weight:
+            raise TooHeavy(weight)
+
+    def wait_for(
+        self, key: Hashable, start: Callable[[], Future[T]], *, is_computing: bool = True
+    ) -> T:
+        """The result of work that runs elsewhere. A served request holds no thread meanwhile.
+
+        `start` is called once: when the step runs again, `key` finds the same future. A request
+        that ends first cancels it, so mark one that several share as running. Only a wait that
+        `is_computing` counts toward the time-out.
+        """
+        if self.weight is None:
+            return start().result()
+        if key not in self._awaited:
+            self._awaited[key] = start()
+        future: Future[T] = self._awaited[key]
+        if not future.done():
+            raise Postponed(future, is_computing)
+        return future.result()
+
+    def end_step(self) -> None:
+        """The next step's keys mean other work."""
+        self._awaited.clear()
