@@ -94,20 +94,20 @@ def test_of_writers_with_one_version_only_one_wins(either):
 
 def test_a_request_sees_one_version(local, monkeypatch):
     local.tables.put("t", {"a": [1], "b": [1]})
-    read = tables.Snapshot.read
+    read = tables.Snapshot.column
 
     def read_then_replace(snapshot, wanted):
         value = read(snapshot, wanted)
         local.tables.put("t", {"a": [2], "b": [2]})
         return value
 
-    monkeypatch.setattr(tables.Snapshot, "read", read_then_replace)
+    monkeypatch.setattr(tables.Snapshot, "column", read_then_replace)
     assert local.add(column("t", "a"), column("t", "b")).tolist() == [2]
 
 
 def test_lookup_builds_its_index_once_for_each_version(local, monkeypatch):
-    builds, build = [], KeyIndex.__init__
-    monkeypatch.setattr(KeyIndex, "__init__", lambda *given: builds.append(build(*given)))
+    builds, build = [], KeyIndex.fill
+    monkeypatch.setattr(KeyIndex, "fill", lambda *given: builds.append(build(*given)))
     for keys, place in (([5, 6], 1), ([6, 5], 0)):
         local.tables.put("t", keys)
         assert [local.lookup(column("t"), 6) for _ in range(3)] == [place] * 3

@@ -11,7 +11,8 @@ from tensorwire._core.errors import about, error, invalid_plan
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Column, Value, as_value, is_weak
 
-from ..kernels.drivers import on_host
+from ..kernels.drivers import is_in_gpu_worker, on_host
+from ..ops._stored import StoredColumn
 from ..resources.work import Work
 from ..store.tables import Snapshot, Tables
 from .program import Call, Constant, FromCaller, FromStep, Fusion, Source, Step, flattened
@@ -22,11 +23,13 @@ def execute(call: Call, tables: Tables, work: Work) -> dict[str, Value]:
     return Execution(call, tables, work).advance()
 
 
-def _call(step: Step, arguments: Mapping[str, Any], work: Work) -> dict[str, Value]:
-    if work.cuda and (step.op.cuda is None or "." in step.op.name):
+def _call(
+    step: Step, arguments: Mapping[str, Any], work: Work, columns: Mapping[str, StoredColumn] = {}
+) -> dict[str, Value]:
+    if is_in_gpu_worker(work) and (step.op.cuda is None or "." in step.op.name):
         arguments = {name: on_host(value) for name, value in arguments.items()}
     with about(step.title):
-        return step.op.call(work, arguments, step.attributes)
+        return step.op.call(work, arguments, step.attributes, columns)
 
 
 class Execution:
@@ -37,7 +40,7 @@ class Execution:
         self._tables = tables
         self._work = work
         self._results: dict[FromStep, Value] = {}
-        self._columns: dict[Column, Value] | None = None
+        self._columns: dict[Column, StoredColumn] | None = None
         self._position = 0
         self._held_at_start = work.budget.held
 
@@ -48,7 +51,7 @@ class Execution:
         try:
             return self._run()
         except MemoryError:
-            if self._work.cuda:  # The CPU may still have room.
+            if is_in_gpu_worker(self._work):  # The CPU may still have room.
                 raise
             raise error("limit_exceeded", "the work does not fit in memory") from None
 
@@ -69,14 +72,14 @@ class Execution:
             fetched = {name: self.fetch(source) for name, source in program.outputs.items()}
             return {name: as_value(v) if is_weak(v) else v for name, v in fetched.items()}
 
-    def _read_columns(self) -> dict[Column, Value]:
+    def _read_columns(self) -> dict[Column, StoredColumn]:
         program, columns = self._program, {}
         given = [each for each in flattened(self._inputs.values()) if isinstance(each, Column)]
         if given or program.columns:
             snapshot = Snapshot(self._tables, self._work)
             for column in (*program.columns, *given):
                 with about(program.title if column in given else program.user_of(column)):
-                    columns[column] = snapshot.read(column)
+                    columns[column] = snapshot.column(column)
         return columns
 
     def fetch(self, source: Source | list[Source]) -> Any:
@@ -90,7 +93,7 @@ class Execution:
             return self._results[source]
         if isinstance(source, Column):
             assert self._columns
-            return self._columns[source]
+            return self._columns[source].value
         return source.value if isinstance(source, Constant) else source
 
     def _arguments(self, step: Step, without: Container[object] = ()) -> dict[str, Any]:
@@ -101,7 +104,15 @@ class Execution:
         with about(step.title):
             self._work.deadline.check()
             arguments = self._arguments(step)
-        return _call(step, arguments, self._work)
+        return _call(step, arguments, self._work, self._stored(step))
+
+    def _stored(self, step: Step) -> dict[str, StoredColumn]:
+        sources = {
+            name: self._inputs.get(source.name) if isinstance(source, FromCaller) else source
+            for name, source in step.inputs.items()
+        }
+        columns = self._columns or {}
+        return {name: columns[each] for name, each in sources.items() if isinstance(each, Column)}
 
     def node(self, node: Step | Fusion, position: int) -> None:
         self._work.lane.spend(1 << 15)

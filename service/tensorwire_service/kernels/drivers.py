@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from tensorwire._core.dtypes import Tensor
 from tensorwire._core.ragged import Ragged
 
 from ..resources.work import Work
@@ -35,6 +36,16 @@ def on_host(given: T) -> T:
     if isinstance(given, Ragged):
         return cast(T, Ragged._trusted(on_host(given.values), given.offsets))
     return cast(T, np.asarray(given))
+
+
+def is_in_gpu_worker(work: Work) -> bool:
+    return work.cuda is not None
+
+
+def checked_on_device(work: Work, indices: Tensor, size: int | Tensor, mode: str) -> Tensor | None:
+    """As int64 positions in [0, size); None if the host has to look, perhaps to refuse them."""
+    positions: Tensor | None = work.cuda.checked_positions(work, indices, size, mode)
+    return positions
 
 
 def _portable(driver: F, *, follows_data: bool = False) -> F:

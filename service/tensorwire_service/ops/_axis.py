@@ -10,8 +10,8 @@ from tensorwire._core.numbers import Scalar
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value
 
-from ..kernels.cpu.segments import Segments, even_offsets
 from ..kernels.drivers import contiguous, fill_rows, truths
+from ..kernels.layout import Segments, even_offsets
 from ..resources.work import Work
 from ._operands import as_tensor, entries, scalar_as
 

@@ -7,8 +7,8 @@ from tensorwire._core.errors import invalid_input
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value, as_uniform
 
-from ..kernels.cpu.segments import repeated
 from ..kernels.drivers import take
+from ..kernels.layout import repeated
 from ..resources.work import Work
 from ._operands import as_ragged
 

@@ -6,6 +6,7 @@ An input's annotation says what it arrives as:
     Tensor        dense; a ragged value whose sequences have one length is viewed as one
     Ragged        ragged; a tensor of rank 2 or more is viewed as one
     Value         either, as it came
+    Sourced       either, with the stored column that it came from, for its indexes
     Operand       either, or a weakly typed Python number
     list[Tensor]  any number of tensors
 
@@ -30,6 +31,7 @@ from tensorwire._core.values import Value, describe, from_nested
 from ..resources.work import Work
 from ._attributes import Attributes
 from ._operands import as_ragged, as_tensor
+from ._stored import Sourced, StoredColumn
 
 Operand: TypeAlias = Value | Scalar
 F = TypeVar("F", bound=Callable[..., Any])
@@ -42,6 +44,7 @@ class Input(NamedTuple):
     name: str
     kind: str
     required: bool = True
+    is_sourced: bool = False
 
     @property
     def variadic(self) -> bool:
@@ -87,7 +90,12 @@ class Op:
     def inputs(self) -> dict[str, Input]:
         _work, *parameters = self._signature.parameters.values()
         return {
-            each.name: Input(each.name, _kind(each.annotation), each.default is each.empty)
+            each.name: Input(
+                each.name,
+                _kind(each.annotation),
+                each.default is each.empty,
+                each.annotation is Sourced,
+            )
             for each in parameters
             if each.kind is not each.KEYWORD_ONLY
         }
@@ -129,14 +137,21 @@ class Op:
         )
 
     def call(
-        self, work: Work, inputs: Mapping[str, Any], attributes: Mapping[str, Any]
+        self,
+        work: Work,
+        inputs: Mapping[str, Any],
+        attributes: Mapping[str, Any],
+        columns: Mapping[str, StoredColumn] = {},
     ) -> dict[str, Value]:
+        """`columns` names the inputs that are stored columns."""
         try:
             arguments = dict(attributes)
             for name, given in inputs.items():
                 declared = self.inputs[name]
                 is_ready = type(given) is np.ndarray and declared.kind != "ragged"
                 arguments[name] = given if is_ready else _coerced(work, declared, given)
+                if declared.is_sourced:
+                    arguments[name] = Sourced(arguments[name], columns.get(name))
             outputs = _named(self.function(work, **arguments))
         except TensorwireError as failure:
             raise self.explained(failure, inputs) from None
@@ -161,11 +176,13 @@ class Op:
 def _kind(annotation: Any) -> str:
     if annotation == list[Tensor]:
         return "tensors"
+    if annotation is Sourced:
+        return "value"
     return next(name for name, kind in _KINDS.items() if annotation in (kind, kind | None))
 
 
 def _coerced(work: Work, declared: Input, given: Any) -> Any:
-    name, kind, _ = declared
+    name, kind = declared.name, declared.kind
     if kind == "tensors":
         if not given:
             raise invalid_input(f"{name} needs at least one tensor")

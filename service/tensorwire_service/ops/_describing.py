@@ -61,7 +61,10 @@ def summary(op: Op) -> dict[str, Any]:
         "name": op.name,
         "summary": op.summary,
         "signature": signature(op),
-        "inputs": [each._asdict() for each in op.inputs.values()],
+        "inputs": [
+            {"name": each.name, "kind": each.kind, "required": each.required}
+            for each in op.inputs.values()
+        ],
         "attributes": attribute_schemas(op),
         "outputs": op.outputs({}),
     }

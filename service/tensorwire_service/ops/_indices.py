@@ -9,8 +9,8 @@ from tensorwire._core.errors import error, invalid_input
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value
 
-from ..kernels.cpu.segments import repeated
-from ..kernels.drivers import contiguous, extent, is_on_device, on_host
+from ..kernels.drivers import checked_on_device, contiguous, extent, is_on_device, on_host
+from ..kernels.layout import repeated
 from ..resources.work import Work
 from ._operands import entries
 
@@ -57,9 +57,8 @@ def positions(
 
     `where` names the axis for a message, as in "on axis 0 of <x>".
     """
-    if work.cuda and is_on_device(indices):
-        checked: Tensor | None = work.cuda.checked_positions(work, entries(indices), size, mode)
-        if checked is not None:
+    if is_on_device(indices):
+        if (checked := checked_on_device(work, entries(indices), size, mode)) is not None:
             return checked
         indices = on_host(indices)
     numbers = whole_numbers(work, indices, name)

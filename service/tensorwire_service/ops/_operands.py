@@ -10,8 +10,8 @@ from tensorwire._core.numbers import Scalar, flat_tensor
 from tensorwire._core.ragged import Ragged, merge_batch
 from tensorwire._core.values import Value, as_uniform
 
-from ..kernels.cpu.segments import even_offsets
 from ..kernels.drivers import contiguous
+from ..kernels.layout import even_offsets
 from ..resources.work import Work
 
 

@@ -5,8 +5,8 @@ import numpy as np
 from tensorwire._core.dtypes import INT64, Tensor
 from tensorwire._core.errors import invalid_input
 
-from ..kernels.cpu.segments import even_offsets
 from ..kernels.drivers import contiguous, on_host
+from ..kernels.layout import even_offsets
 from ..resources.work import Work
 from ._indices import saturated, whole_numbers
 

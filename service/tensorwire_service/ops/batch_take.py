@@ -3,8 +3,8 @@ from math import prod
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value
 
-from ..kernels.cpu.segments import Segments, even_offsets
 from ..kernels.drivers import pick
+from ..kernels.layout import Segments, even_offsets
 from ..resources.work import Work
 from ._declaration import Example, op
 from ._indices import Mode, row_positions

@@ -1,7 +1,7 @@
 from tensorwire._core.dtypes import Tensor
 from tensorwire._core.ragged import Ragged
 
-from ..kernels.cpu.segments import lengths_of
+from ..kernels.layout import lengths_of
 from ..resources.work import Work
 from ._declaration import Example, op
 

@@ -2,17 +2,18 @@ from typing import Literal
 
 import numpy as np
 
-from tensorwire._core.dtypes import INT64, Tensor
+from tensorwire._core.dtypes import INT64, DType, Shape, Tensor
 from tensorwire._core.errors import invalid_input
 from tensorwire._core.ragged import Ragged, offsets_of
 from tensorwire._core.values import Value
 
-from ..kernels.cpu.elementwise import contiguous
+from ..kernels.cpu.elementwise import contiguous, copy_into
 from ..kernels.cpu.hashing import ABSENT, KeyIndex
 from ..resources.work import Work
 from ._declaration import Example, op
 from ._indices import locate, whole_numbers
-from ._operands import as_ragged, as_tensor, map_entries
+from ._operands import as_ragged, entries, map_entries
+from ._stored import Index, IndexKind, Sourced
 
 
 @op(
@@ -20,7 +21,7 @@ from ._operands import as_ragged, as_tensor, map_entries
     ragged_from_dense=True,
 )
 def lookup(
-    work: Work, keys: Value, ids: Value, *, missing: Literal["raise", "drop"] = "raise"
+    work: Work, keys: Sourced, ids: Value, *, missing: Literal["raise", "drop"] = "raise"
 ) -> Value:
     """The position of each id among `keys`, as int64; the first, if a key is repeated.
 
@@ -32,12 +33,13 @@ def lookup(
         missing: `raise` refuses an unknown id. `drop` leaves it out: rank-1 ids then give
             rank 1, and a batch of rank 2 gives a ragged result.
     """
-    if keys.ndim != 1:
+    if keys.value.ndim != 1:
         raise invalid_input("<keys> must have rank 1")
     if missing == "drop" and ids.ndim not in (1, 2):
         raise invalid_input("<ids> must have rank 1 or 2 to drop missing ids")
-    unsigned = keys.dtype == np.uint64
-    index = work.derived(keys, "index", lambda: _index(work, as_tensor(keys, "keys"), unsigned))
+    unsigned = keys.value.dtype == np.uint64
+    arrays = keys.index(work, _POSITIONS)
+    index = _key_index(keys.value, arrays)
     numbers = whole_numbers(work, ids, "ids")
     bits, fits = _as_bits(work, numbers, unsigned)
     found = index.find(work, bits)
@@ -56,11 +58,34 @@ def lookup(
     return map_entries(ids, lambda _: found)
 
 
-def _index(work: Work, keys: Tensor, unsigned: bool) -> KeyIndex:
-    bits, fits = _as_bits(work, whole_numbers(work, keys, "keys"), unsigned)
-    if fits is not None and not fits.all():
-        raise invalid_input(f"int64 cannot hold the key {locate(keys, int(fits.argmin()))} <keys>")
-    return KeyIndex(work, bits)
+def _are_bits(keys: Value) -> bool:
+    """Whether the index can use the keys where they lie."""
+    flags = entries(keys).flags
+    return keys.dtype in (np.int64, np.uint64) and flags.c_contiguous and flags.aligned
+
+
+def _key_index(keys: Value, arrays: Index) -> KeyIndex:
+    bits = entries(keys).view(INT64) if _are_bits(keys) else arrays["bits"]
+    return KeyIndex(bits, arrays["slots"], arrays["seed"])
+
+
+def _layout(keys: Value) -> dict[str, tuple[Shape, DType]]:
+    sizes = {"slots": KeyIndex.slots_for(len(keys)), "seed": 1}
+    sizes |= {} if _are_bits(keys) else {"bits": len(keys)}
+    return {name: ((size,), INT64) for name, size in sizes.items()}
+
+
+def _fill(work: Work, keys: Value, arrays: Index) -> None:
+    if not _are_bits(keys):
+        bits, fits = _as_bits(work, whole_numbers(work, keys, "keys"), keys.dtype == np.uint64)
+        if fits is not None and not fits.all():
+            place = locate(keys, int(fits.argmin()))
+            raise invalid_input(f"int64 cannot hold the key {place} <keys>")
+        copy_into(work, arrays["bits"], bits)
+    _key_index(keys, arrays).fill(work)
+
+
+_POSITIONS = IndexKind("positions-1", _layout, _fill)
 
 
 def _as_bits(work: Work, numbers: Tensor, unsigned: bool) -> tuple[Tensor, Tensor | None]:

@@ -3,8 +3,8 @@ import numpy as np
 from tensorwire._core.dtypes import checked_shape
 from tensorwire._core.ragged import Ragged, offsets_of
 
-from ..kernels.cpu.segments import even_offsets, lengths_of, repeated
 from ..kernels.drivers import take_runs
+from ..kernels.layout import even_offsets, lengths_of, repeated
 from ..resources.work import Work
 from ._attributes import PositiveCount
 from ._declaration import Example, op

@@ -7,8 +7,8 @@ from tensorwire._core.errors import invalid_input
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value
 
-from ..kernels.cpu.segments import even_offsets, repeated
 from ..kernels.drivers import contiguous, pick, take
+from ..kernels.layout import even_offsets, repeated
 from ..resources.work import Work
 from ._axis import Along, checked_axis
 from ._broadcast import broadcast_shape, lined_up

@@ -8,9 +8,9 @@ from tensorwire._core.errors import invalid_attribute, invalid_input
 from tensorwire._core.ragged import offsets_of
 from tensorwire._core.values import Value
 
-from ..kernels.cpu.segments import even_offsets
 from ..kernels.cpu.topk import Exclusions
 from ..kernels.drivers import best_entries, on_host
+from ..kernels.layout import even_offsets
 from ..resources.work import Work
 from ._attributes import Count
 from ._axis import Along

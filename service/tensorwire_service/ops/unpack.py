@@ -5,8 +5,8 @@ import numpy as np
 from tensorwire._core.dtypes import Tensor
 from tensorwire._core.ragged import Ragged
 
-from ..kernels.cpu.segments import lengths_of
 from ..kernels.drivers import pad, real_steps
+from ..kernels.layout import lengths_of
 from ..resources.work import Work
 from ._attributes import Count, Number
 from ._declaration import Example, op

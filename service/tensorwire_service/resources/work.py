@@ -1,13 +1,14 @@
 """What one request has to work with. Every reader, op and driver is handed it."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import Future
+from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from tensorwire._core.dtypes import Tensor
 
 from .budget import RequestBudget
 from .deadline import Deadline
-from .lane import Lane
+from .lane import Lane, Weight
 from .limits import Limits
 from .memory import Claim
 from .pool import Pool
@@ -17,9 +18,31 @@ SPLIT_COST = 8 << 20
 CHUNK_COST = 16 << 20
 
 Task: TypeAlias = Callable[[int, int], None]
-T = TypeVar("T")
+P = TypeVar("P")
 
 _ALONE, _NO_LIMITS = Pool(1), Limits()
+
+
+class Share(NamedTuple, Generic[P]):
+    """The queries `start` to `stop` of one caller's part."""
+
+    part: P
+    start: int
+    stop: int
+
+
+class Scan(NamedTuple, Generic[P]):
+    # Scans with equal keys can be run as one, by the `run` of any of them.
+    key: Hashable
+    # Answers the shares in one pass, into their parts. It may be called again for the same ones.
+    run: Callable[["Work", list[Share[P]]], None]
+    # The most queries that one pass should take.
+    capacity: int
+
+
+class Scans(Protocol):
+    def join(self, scan: Scan[P], part: P, queries: int, deadline: Deadline) -> Future[P]:
+        """Gives the part back once all its queries are answered."""
 
 
 class Work:
@@ -32,30 +55,38 @@ class Work:
         claim: Claim | None = None,
         lane: Lane | None = None,
         deadline: Deadline | None = None,
+        scans: Scans | None = None,
     ) -> None:
         self.pool = pool
         self.limits = limits
         self.lane = lane or Lane()
         self.deadline = deadline or Deadline(limits.compute_timeout)
         self.budget = RequestBudget(limits.max_request_bytes, self.lane, claim)
+        self.scans = scans
         self.device = "cpu"
         # In the GPU worker, the package of CUDA kernels.
         self.cuda: Any = None
-        # For each stored column in use, by id: what has been computed from it before.
-        self.derived_from: dict[int, dict[str, Any]] = {}
 
     def for_tile(self) -> "Work":
         """For a chunk that calls whole drivers: its memory is reserved, and it must not split."""
         self.deadline.check()
         return Work(_ALONE, _NO_LIMITS, None, self.lane, self.deadline)
 
-    def derived(self, source: object, name: str, build: Callable[[], T]) -> T:
-        """Build something from an input; from a stored column, only once for each version."""
-        cache = self.derived_from.get(id(source), {})
-        if name not in cache:
-            cache[name] = build()
-        result: T = cache[name]
-        return result
+    def shared_scan(self, scan: Scan[P], queries: int, prepare: Callable[[], P]) -> P:
+        """Answer the queries in passes that other requests may join; gives the part, filled.
+
+        `prepare` is called once. It makes the caller's part, and reserves all that its passes need.
+        """
+        if scans := self.scans:
+            return self.lane.wait_for(
+                scan.key, lambda: scans.join(scan, prepare(), queries, self.deadline)
+            )
+        self.lane.require(Weight.HEAVY)
+        part = prepare()
+        for start in range(0, queries, scan.capacity):
+            alone = Work(self.pool, _NO_LIMITS, None, self.lane, self.deadline)
+            scan.run(alone, [Share(part, start, min(start + scan.capacity, queries))])
+        return part
 
     def split(self, task: Task, count: int, cost: float) -> None:
         """Cover range(count) with calls of task(start, stop), in parallel if the cost is high."""

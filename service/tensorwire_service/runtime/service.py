@@ -51,7 +51,7 @@ class Service:
             return is_worth_it(
                 program,
                 inputs,
-                lambda column: Snapshot(self.tables, work).read(column),
+                lambda column: Snapshot(self.tables, work).column(column).value,
                 self.pool.threads,
                 gpu.memory_limit,
             )

@@ -13,8 +13,9 @@ from tensorwire._core.arguments import Progress
 from tensorwire._core.errors import NotFoundError, ServerError, about, error, suggestion
 from tensorwire._core.formats.contents import Contents
 from tensorwire._core.info import checked_name
-from tensorwire._core.values import Column, Value
+from tensorwire._core.values import Column
 
+from ..ops._stored import StoredColumn
 from ..resources.lane import Weight
 from ..resources.work import Work
 from .folder import Folder, folders_in, move_durably, storage_errors, sync_folder, write_durably
@@ -167,12 +168,9 @@ class Snapshot:
     def __init__(self, tables: Tables, work: Work) -> None:
         work.lane.require(Weight.LIGHT)
         self._tables = tables
-        self._work = work
         self._versions: dict[str, Version] = {}
 
-    def read(self, column: Column) -> Value:
+    def column(self, column: Column) -> StoredColumn:
         if column.table not in self._versions:
             self._versions[column.table] = self._tables.open(column.table)
-        value, derived, _ = self._versions[column.table].column(column.name)
-        self._work.derived_from[id(value)] = derived
-        return value
+        return self._versions[column.table].column(column.name)

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 from tensorwire._core.dtypes import DTYPES, INT64, Tensor
 from tensorwire._core.errors import error, label, listed, suggestion
@@ -16,15 +16,25 @@ from tensorwire._core.ragged import Ragged, check_offsets
 from tensorwire._core.values import Value
 
 from ..formats import npy
+from ..ops._stored import Index, IndexKind, Sourced
+from ..resources.work import Work
 from .manifest import FILE_NAME, FORMAT, Manifest, StoredArray
 from .writing import on_disk
 
 
-class OpenColumn(NamedTuple):
-    value: Value
-    # What ops have built from the value, such as lookup's index.
-    derived: dict[str, Any]
-    stamps: list[tuple[int, int, int]]
+class OpenColumn:
+    def __init__(self, value: Value, stamps: list[tuple[int, int, int]]) -> None:
+        self.value = value
+        self.stamps = stamps
+        self._indexes: dict[str, Index] = {}
+
+    def index(self, work: Work, kind: IndexKind) -> Index:
+        if kind.name not in self._indexes:
+            self._indexes[kind.name] = Sourced(self.value).index(work, kind)
+        return self._indexes[kind.name]
+
+    def index_if_ready(self, work: Work, kind: IndexKind) -> Index | None:
+        return self.index(work, kind)
 
 
 def mapped(file: IO[bytes], writable: bool = False) -> memoryview:
@@ -79,7 +89,7 @@ class Version:
             stats = [os.stat(f"{self.folder}/{array.file}") for array in stored.arrays]  # noqa: PTH116
             stamps = [(stat.st_ino, stat.st_size, stat.st_mtime_ns) for stat in stats]
             if name not in self._open or self._open[name].stamps != stamps:
-                self._open[name] = OpenColumn(self._value(*stored.arrays), {}, stamps)
+                self._open[name] = OpenColumn(self._value(*stored.arrays), stamps)
             return self._open[name]
 
     def _named(self, name: str | None) -> str:

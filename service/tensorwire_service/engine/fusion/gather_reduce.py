@@ -7,8 +7,8 @@ from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value
 
 from ...kernels.cpu.bags import Weights
-from ...kernels.cpu.segments import Segments
 from ...kernels.drivers import contiguous, reduce_bags
+from ...kernels.layout import Segments
 from ...ops._axis import Along
 from ...ops._broadcast import broadcast_shape, lined_up, rows_beside
 from ...ops._indices import positions

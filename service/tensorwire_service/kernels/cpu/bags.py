@@ -8,11 +8,11 @@ import numpy as np
 from tensorwire._core.dtypes import DType, Shape, Tensor
 
 from ...resources.work import Work
+from ..layout import Segments, cut
 from . import sums
 from .elementwise import apply
 from .extremes import extremes
 from .gather import take
-from .segments import Segments, cut
 
 TILE_ITEMS = 1 << 16
 TILE_ROWS = 64

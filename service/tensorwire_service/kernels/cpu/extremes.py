@@ -7,12 +7,13 @@ import numpy as np
 from tensorwire._core.dtypes import INT64, Tensor
 
 from ...resources.work import Work
+from ..layout import NO_ROWS, Segments, cut
 from .blocks import BLOCK, scratch
 from .elementwise import flat_bits
 from .intrinsics import fill_items, item_bytes, prefetch_ahead, trailing_zeros
 from .jit import Counts, CountsOut, Items, ItemsOut, Order, kernel
 from .order import LOWEST, highest_key, keep_higher, keys_reaching, order_of
-from .segments import NO_ROWS, Segments, cut, split_tiles
+from .segments import split_tiles
 from .sweeps import SWEEP_COLUMNS, rows_at_once
 
 PIECE_ITEMS = 1 << 18

@@ -8,10 +8,10 @@ import numpy as np
 from tensorwire._core.dtypes import Tensor
 
 from ...resources.work import Work
+from ..layout import Segments
 from .elementwise import flat_bits
 from .intrinsics import copy_items, prefetch_items
 from .jit import Counts, Items, ItemsOut, kernel
-from .segments import Segments
 
 PREFETCH_AHEAD = 12
 _ROW_COST = 32

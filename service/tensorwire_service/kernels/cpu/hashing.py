@@ -2,6 +2,7 @@
 
 import secrets
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,24 +13,37 @@ from .intrinsics import bit_length
 from .jit import Counts, CountsOut, helper, kernel
 
 ABSENT = -1
-# Secret, so that nobody can choose keys that all collide.
-_SEED = secrets.randbits(63)
 _PROBE_COST = 128
+_KEYS_AT_ONCE = 1 << 20
 
 
-class KeyIndex:
-    def __init__(self, work: Work, keys: Tensor) -> None:
-        """`keys` is contiguous int64."""
-        self._keys = keys
-        self._slots = work.budget.empty((1 << (len(keys) * 3 // 2 + 1).bit_length(),), INT64)
-        self._slots.fill(ABSENT)
-        work.lane.spend(len(keys) * _PROBE_COST)
-        _insert(work, keys, _SEED, self._slots)
+class KeyIndex(NamedTuple):
+    """All three are contiguous int64."""
+
+    keys: Tensor
+    slots: Tensor
+    # One number. It is secret, so that nobody can choose keys that all collide.
+    seed: Tensor
+
+    @staticmethod
+    def slots_for(keys: int) -> int:
+        """A power of two, of which at most two thirds are used."""
+        return 1 << (keys * 3 // 2 + 1).bit_length()
+
+    def fill(self, work: Work) -> None:
+        """Set the slots and the seed from the keys."""
+        work.lane.spend(len(self.keys) * _PROBE_COST)
+        self.seed[0] = seed = secrets.randbits(63)
+        work.split(lambda a, b: self.slots[a:b].fill(ABSENT), len(self.slots), self.slots.nbytes)
+        for stop in range(len(self.keys), 0, -_KEYS_AT_ONCE):
+            work.deadline.check()
+            _insert(work, self.keys, seed, self.slots, max(stop - _KEYS_AT_ONCE, 0), stop)
 
     def find(self, work: Work, ids: Tensor) -> Tensor:
         """The position of each id, or ABSENT."""
         out = work.budget.empty(ids.shape, INT64)
-        task = partial(_find, work, self._keys, _SEED, self._slots, ids.ravel(), out.ravel())
+        index = (self.keys, self.seed.item(), self.slots)
+        task = partial(_find, work, *index, ids.ravel(), out.ravel())
         work.split(task, ids.size, ids.size * _PROBE_COST)
         return out
 
@@ -46,8 +60,8 @@ def _slot(keys: Counts, seed: int, slots: Counts, key: int) -> int:
 
 
 @kernel(warm=["int64"])
-def _insert(keys: Counts, seed: int, slots: CountsOut) -> None:
-    for position in range(len(keys) - 1, -1, -1):  # Backwards, so that the first one stays.
+def _insert(keys: Counts, seed: int, slots: CountsOut, start: int, stop: int) -> None:
+    for position in range(stop - 1, start - 1, -1):  # Backwards, so that the first one stays.
         slots[_slot(keys, seed, slots, keys[position])] = position
 
 

@@ -83,7 +83,8 @@ class Kernel:
         # mixes up signatures saved by two processes at once. A name for each build cures both.
         source = self._function
         clone = FunctionType(source.__code__, source.__globals__, source.__name__)
-        digest = hashlib.sha256(f"{_fingerprint()}{signature}".encode()).hexdigest()
+        folder = Path(source.__code__.co_filename).parent
+        digest = hashlib.sha256(f"{_fingerprint(folder)}{signature}".encode()).hexdigest()
         clone.__qualname__ = f"{source.__name__}_{digest[:16]}"
         try:
             return numba.njit([signature], cache=True, **_OPTIONS)(clone)
@@ -118,9 +119,10 @@ def warm_up(stop: threading.Event) -> None:
 
 
 @cache
-def _fingerprint() -> str:
+def _fingerprint(folder: Path) -> str:
+    """Of all that a kernel in this folder can call, and of the CPU."""
     digest = hashlib.sha256()
-    for path in sorted(Path(__file__).parent.glob("*.py")):
+    for path in sorted({*Path(__file__).parent.glob("*.py"), *folder.glob("*.py")}):
         digest.update(path.read_bytes())
     host = (llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
     cpu = (host, numba.config.CPU_NAME, numba.config.CPU_FEATURES)

@@ -9,13 +9,13 @@ from tensorwire._core.dtypes import FLOAT32, DType, Shape, Tensor, is_float, is_
 from tensorwire._core.ragged import offsets_of
 
 from ...resources.work import Work
+from ..layout import even_offsets, lengths_of, repeated
 from . import blas
 from .elementwise import split_slabs
 from .halves import converted
 from .heaps import Heaps
 from .order import order_of, values_of
 from .scores import DEEPEST, packed_queries, scores
-from .segments import even_offsets, lengths_of, repeated
 from .topk import Exclusions, merge
 
 TILE_ITEMS = 1 << 18

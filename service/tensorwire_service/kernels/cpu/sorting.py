@@ -7,11 +7,12 @@ import numpy as np
 from tensorwire._core.dtypes import INT64, DType, Tensor, is_float
 
 from ...resources.work import Work
+from ..layout import Segments, lengths_of
 from .elementwise import flat_bits
 from .intrinsics import bit_length, copy_items, fill_items, item_bytes
 from .jit import Counts, CountsOut, Items, ItemsOut, Order, helper, kernel
 from .order import key_of, order_of
-from .segments import Segments, from_lanes, lengths_of, to_lanes
+from .segments import from_lanes, to_lanes
 
 BATCH_ITEMS = 1 << 16
 SHARED_LANE = 1 << 18

@@ -8,13 +8,14 @@ from numba import types
 from tensorwire._core.dtypes import FLOAT64, INT64, DType, Tensor, is_float, is_half
 
 from ...resources.work import Work
+from ..layout import NO_ROWS, Segments, cut, lengths_of
 from .blocks import BLOCK, block_at, scratch
 from .elementwise import contiguous
 from .extremes import piece_rows
 from .halves import as_numbers, flat_numbers
 from .intrinsics import I64, fill_items, intrinsic
 from .jit import Counts, Items, ItemsOut, kernel
-from .segments import NO_ROWS, Segments, cut, lengths_of, split_tiles
+from .segments import split_tiles
 from .sweeps import SWEEP_COLUMNS, for_rows, rows_at_once
 
 _UINT64 = np.dtype(np.uint64)

@@ -6,12 +6,13 @@ from tensorwire._core.dtypes import INT64, Tensor
 from tensorwire._core.ragged import Ragged, offsets_of
 
 from ...resources.work import Work
+from ..layout import Segments, cut, lengths_of, repeated
 from .elementwise import flat_bits
 from .gather import pick
 from .heaps import Heaps
 from .jit import Counts, CountsOut, helper, kernel
 from .order import order_of
-from .segments import Segments, cut, from_lanes, lane_offsets, lengths_of, repeated, to_lanes
+from .segments import from_lanes, lane_offsets, to_lanes
 from .sorting import lowest_places, sort
 
 # Keeping more than one entry in this many is faster by sorting the lane.

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...resources.work import Work
 from ..cpu.bags import Weights
-from ..cpu.segments import Segments, cut
+from ..layout import Segments, cut
 from .arithmetic import combined
 from .moving import take
 from .reducing import accumulator, add_up, extremes, finish, sums

@@ -7,8 +7,8 @@ from tensorwire._core.ragged import offsets_of
 
 from ...resources.work import Work
 from ..cpu import products as on_cpu
-from ..cpu.segments import even_offsets, lengths_of
 from ..cpu.topk import Exclusions
+from ..layout import even_offsets, lengths_of
 from .arithmetic import combined
 from .casts import contiguous, joined
 from .moving import pick, take, take_runs

@@ -8,8 +8,8 @@ import numpy as np
 from tensorwire._core.dtypes import FLOAT32, FLOAT64, INT64, DType, Tensor, is_float, is_half
 
 from ...resources.work import Work
-from ..cpu.segments import NO_ROWS, Segments, cut, lengths_of
 from ..cpu.sums import result_dtype
+from ..layout import NO_ROWS, Segments, cut, lengths_of
 from .arithmetic import combined
 from .casts import Layout, contiguous, layout_of, refloated
 from .moving import pick

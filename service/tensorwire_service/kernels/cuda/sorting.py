@@ -7,7 +7,7 @@ import numpy as np
 from tensorwire._core.dtypes import INT64, Tensor
 
 from ...resources.work import Work
-from ..cpu.segments import Segments, lengths_of
+from ..layout import Segments, lengths_of
 from .casts import contiguous
 from .moving import pick
 from .order import LOWEST, NOWHERE, beats, key_of, order_of

@@ -8,7 +8,7 @@ import numpy as np
 from tensorwire._core.dtypes import BOOL, INT64, DType, Shape, Tensor, is_half
 
 from ...resources.work import Work
-from ..cpu.segments import Segments
+from ..layout import Segments
 from .memory import MEMORY, Lease
 from .runtime import Array, address_of, xp
 

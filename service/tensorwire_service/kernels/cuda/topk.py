@@ -8,8 +8,8 @@ from tensorwire._core.dtypes import INT64, Tensor
 from tensorwire._core.ragged import offsets_of
 
 from ...resources.work import Work
-from ..cpu.segments import Segments, cut, lengths_of, repeated
 from ..cpu.topk import Exclusions
+from ..layout import Segments, cut, lengths_of, repeated
 from .casts import contiguous
 from .moving import pick, segment_at, take
 from .order import LOWEST, NOWHERE, Order, beats, key_of, order_of

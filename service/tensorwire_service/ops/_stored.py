@@ -1,0 +1,50 @@
+"""What an op may know about an input that is a stored table's column."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol, TypeAlias
+
+from tensorwire._core.dtypes import DType, Shape, Tensor
+from tensorwire._core.values import Value
+
+from ..resources.work import Work
+
+Index: TypeAlias = Mapping[str, Tensor]
+
+
+class IndexKind(NamedTuple):
+    """How to derive some arrays from a value. They may be saved, and used by other processes."""
+
+    # Part of a file's name. Change its number whenever the arrays' meaning changes.
+    name: str
+    layout: Callable[[Value], Mapping[str, tuple[Shape, DType]]]
+    # Fills arrays of that layout a piece at a time, and checks the deadline as it goes.
+    fill: Callable[[Work, Value, Index], None]
+
+
+class StoredColumn(Protocol):
+    """One column of one version. Requests that hold the same one get the same object."""
+
+    @property
+    def value(self) -> Value: ...
+
+    def index(self, work: Work, kind: IndexKind) -> Index:
+        """Waits until it is built, which happens once and outside the request's budget."""
+
+    def index_if_ready(self, work: Work, kind: IndexKind) -> Index | None:
+        """Never waits. If there is none yet, it is built in the background."""
+
+
+@dataclass(frozen=True, slots=True)
+class Sourced:
+    """An input, with the column that it came from, if any."""
+
+    value: Value
+    column: StoredColumn | None = None
+
+    def index(self, work: Work, kind: IndexKind) -> Index:
+        if self.column:
+            return self.column.index(work, kind)
+        arrays = {name: work.budget.empty(*each) for name, each in kind.layout(self.value).items()}
+        kind.fill(work, self.value, arrays)
+        return arrays
