@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import async_twin
 import op_reference
 import sdk_source
 
@@ -29,7 +30,7 @@ def files() -> dict[str, str]:
         "sync_ops.py": sdk_source.ops("sync"),
         "async_ops.py": sdk_source.ops("async"),
         "pipeline_ops.py": sdk_source.ops("pipeline"),
-        "async_client.py": sdk_source.async_twin(client),
+        "async_client.py": async_twin.source_from(client),
     }
     paths = {f"{GENERATED}/{name}": source for name, source in sources.items()}
     return {
