@@ -14,11 +14,11 @@ from tensorwire._core.values import Column, Value, as_value, is_weak
 from ..kernels.drivers import is_in_gpu_worker, on_host
 from ..ops._stored import StoredColumn
 from ..resources.work import Work
-from ..store.tables import Snapshot, Tables
+from ..store.tables import Snapshot, TableStore
 from .program import Call, Constant, FromCaller, FromStep, Fusion, Source, Step, flattened
 
 
-def execute(call: Call, tables: Tables, work: Work) -> dict[str, Value]:
+def execute(call: Call, tables: TableStore, work: Work) -> dict[str, Value]:
     """For a thread that is never interrupted."""
     return Execution(call, tables, work).advance()
 
@@ -35,7 +35,7 @@ def _call(
 class Execution:
     """One call on its way through its steps."""
 
-    def __init__(self, call: Call, tables: Tables, work: Work) -> None:
+    def __init__(self, call: Call, tables: TableStore, work: Work) -> None:
         self._program, self._inputs = call
         self._tables = tables
         self._work = work

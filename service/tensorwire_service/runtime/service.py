@@ -19,8 +19,8 @@ from ..resources.limits import Limits
 from ..resources.pool import Pool
 from ..resources.work import Work
 from ..store.folder import Folder
-from ..store.pipelines import Pipelines, plan_in
-from ..store.tables import Snapshot, Tables
+from ..store.pipelines import PipelineStore, plan_in
+from ..store.tables import Snapshot, TableStore
 
 _PLANS_KEPT = 256
 
@@ -30,8 +30,8 @@ class Service:
         self.pool = Pool(threads)
         self.limits = limits
         self.folder = Folder(data_dir)
-        self.tables = Tables(self.folder)
-        self.pipelines = Pipelines(self.folder)
+        self.tables = TableStore(self.folder)
+        self.pipelines = PipelineStore(self.folder)
         self.gpu: GpuWorker | None = None
         self._plans: dict[str, tuple[bytes, Plan]] = {}
 

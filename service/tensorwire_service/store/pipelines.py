@@ -12,7 +12,7 @@ from .folder import Folder, move_durably, storage_errors, sync_folder, write_dur
 FORMAT = 1
 
 
-class Pipelines:
+class PipelineStore:
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
         self._root = folder.root / "pipelines"

@@ -35,7 +35,7 @@ class Condition(NamedTuple):
     none_of: Sequence[str] = ()
 
 
-class Tables:
+class TableStore:
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
         self._root = folder.root / "tables"
@@ -165,7 +165,7 @@ class Tables:
 class Snapshot:
     """One request's view, in which each table has one version from start to end."""
 
-    def __init__(self, tables: Tables, work: Work) -> None:
+    def __init__(self, tables: TableStore, work: Work) -> None:
         work.lane.require(Weight.LIGHT)
         self._tables = tables
         self._versions: dict[str, Version] = {}

@@ -18,7 +18,7 @@ from ...resources.limits import Limits
 from ...resources.pool import Pool
 from ...resources.work import Work
 from ...store.folder import Folder
-from ...store.tables import Tables
+from ...store.tables import TableStore
 from ..executor import execute
 from ..plan import plan_from
 from ..program import Call, Program, single_op
@@ -49,7 +49,7 @@ def _device_work(limits: Limits, channel: Channel) -> Work:
 
 
 def serve(channel: Channel, data_dir: str, memory_limit: int | None) -> None:
-    tables = Tables(Folder(Path(data_dir)))
+    tables = TableStore(Folder(Path(data_dir)))
     if not runtime.IS_SIMULATED:
         jit.warm_up(threading.Event())
         exercise(tables, lambda: _device_work(Limits(), channel), ["float32", "int64"])
@@ -64,7 +64,7 @@ def serve(channel: Channel, data_dir: str, memory_limit: int | None) -> None:
             runtime.return_freed_memory()
 
 
-def _answer(tables: Tables, channel: Channel) -> None:
+def _answer(tables: TableStore, channel: Channel) -> None:
     request, inputs = channel.receive()
     if "stop" in request:  # It came after the answer had gone.
         return

@@ -10,13 +10,13 @@ from tensorwire._core.dtypes import DTYPES
 
 from ...resources.limits import Limits
 from ...resources.work import Work
-from ...store.tables import Tables
+from ...store.tables import TableStore
 from ..executor import execute
 from ..plan import Plan
 from ..program import Call
 
 
-def exercise(tables: Tables, new_work: Callable[[], Work], dtypes: Iterable[str]) -> None:
+def exercise(tables: TableStore, new_work: Callable[[], Work], dtypes: Iterable[str]) -> None:
     for dtype in dtypes:
         # Rows move in the widest words that fit them, and long lanes have kernels of their own.
         for steps, inner in ((3, 1), (3, 2), (40_000, 1)):
