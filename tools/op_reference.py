@@ -3,9 +3,9 @@
 import json
 
 from tensorwire._core.arguments import Several
-from tensorwire._core.formats.json import to_value
 from tensorwire._core.values import describe
 from tensorwire_service import Embedded
+from tensorwire_service.formats.json import to_value
 from tensorwire_service.ops._catalog import OPS
 from tensorwire_service.ops._declaration import Op
 from tensorwire_service.ops._describing import argument_rows, example_query, signature

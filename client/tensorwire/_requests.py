@@ -10,10 +10,8 @@ from typing import Any, Generic, TypeVar
 from urllib.parse import quote
 
 from ._core.arguments import Progress, Several, TableData, operands, plain, table_columns
-from ._core.budget import Budget
 from ._core.errors import about, label
-from ._core.formats import safetensors
-from ._core.formats.contents import Chunks
+from ._core.formats import Chunks, safetensors
 from ._core.info import TableInfo, checked_name
 from ._core.values import Column, Value, as_value
 from ._pipeline import PlanLike, plan_text
@@ -67,8 +65,7 @@ class Request(Generic[T]):
 
 
 def _values(reply: memoryview) -> dict[str, Value]:
-    budget = Budget()
-    return {name: e.read(budget) for name, e in safetensors.read(reply, budget).entries.items()}
+    return safetensors.read(reply)
 
 
 def _json(reply: memoryview) -> Any:
@@ -111,7 +108,7 @@ def _sources(inputs: Mapping[str, Any]) -> tuple[Query, dict[str, Value]]:
 
 def _compute(path: str, query: Query, tensors: Mapping[str, Value]) -> Request[dict[str, Value]]:
     headers = {"content-type": safetensors.MEDIA_TYPE, "accept": safetensors.MEDIA_TYPE}
-    return Request("POST", path, _values, query, headers, safetensors.write(tensors, Budget()))
+    return Request("POST", path, _values, query, headers, safetensors.write(tensors))
 
 
 def run_op(
@@ -133,7 +130,7 @@ def run_plan(
     if len(text) <= _LONGEST_QUERY_PLAN:
         return _compute("/v1/run", [*query, ("plan", text)], tensors)
     request = _compute("/v1/run", query, {})
-    parts = {name: safetensors.write({name: value}, Budget()) for name, value in tensors.items()}
+    parts = {name: safetensors.write({name: value}) for name, value in tensors.items()}
     request.headers["content-type"], request.body = _multipart({"plan": [text.encode()], **parts})
     return request
 
@@ -177,7 +174,7 @@ def put_table(
     conditions = _if_match(if_match) | ({} if overwrite else {"if-none-match": "*"})
     with about(f"table {label(name)}"):
         is_file = isinstance(data, str | PathLike)
-        body = Path(data) if is_file else safetensors.write(table_columns(data), Budget())  # type: ignore[arg-type]
+        body = Path(data) if is_file else safetensors.write(table_columns(data))  # type: ignore[arg-type]
     return Request(
         "PUT", path, _table, _columns(columns), conditions, body, progress, not conditions
     )

@@ -13,8 +13,8 @@ import pytest
 
 from support.checks import arrow_bytes, assert_same, npy_bytes, npz_bytes, refused
 from tensorwire import Ragged
-from tensorwire._core.budget import Budget
 from tensorwire_service import formats
+from tensorwire_service.resources.budget import Budget
 
 
 def contents(data, budget=None):

@@ -14,11 +14,11 @@ from hypothesis import strategies as st
 from support.checks import DATA, assert_same, refused
 from support.strategies import values
 from tensorwire import Ragged
-from tensorwire._core.budget import Budget
 from tensorwire._core.dtypes import BFLOAT16
-from tensorwire._core.formats.contents import flat_keys
+from tensorwire._core.formats.keys import flat_keys
 from tensorwire_service import formats
 from tensorwire_service.formats import ARROW_STREAM, JSON, NPY, NPZ, SAFETENSORS, WRITABLE
+from tensorwire_service.resources.budget import Budget
 
 outputs = st.lists(values(), max_size=3).map(lambda each: dict(zip("zab", each, strict=False)))
 plain_outputs = outputs.filter(lambda each: all(v.dtype != BFLOAT16 for v in each.values()))
@@ -70,12 +70,15 @@ def test_arrow_opens_in_pyarrow_and_polars(named):
         assert frame[name].len() == table.num_rows
 
 
-@pytest.mark.parametrize("format", WRITABLE, ids=lambda format: format.module)
-def test_golden_bytes(format):
+@pytest.mark.parametrize(
+    ("format", "suffix"),
+    list(zip(WRITABLE, ["json", "arrow", "npz", "npy", "safetensors"], strict=True)),
+)
+def test_golden_bytes(format, suffix):
     named = {"values": np.array([[1.5, np.nan], [-0.0, np.inf]], np.float32)}
     if format is not NPY:
         named |= {"ids": Ragged.from_rows([[2**53 + 1], []]), "mask": np.array([True, False])}
-    assert written(format, named) == (DATA / f"golden/reply.{format.module}").read_bytes()
+    assert written(format, named) == (DATA / f"golden/reply.{suffix}").read_bytes()
 
 
 def test_a_format_refuses_what_it_cannot_hold():

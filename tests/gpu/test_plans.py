@@ -9,7 +9,7 @@ from support.servers import eventually
 from support.strategies import filled
 from tensorwire import Pipeline, Ragged, column
 from tensorwire._core.dtypes import BFLOAT16, DTYPES
-from tensorwire._core.formats import json
+from tensorwire_service.formats import json
 from tensorwire_service.ops._catalog import OPS
 
 rng = np.random.default_rng(0)

@@ -18,8 +18,8 @@ from support.checks import assert_same, refused
 from support.servers import free_port
 from support.strategies import values
 from tensorwire import AsyncClient, Client, Pipeline, Ragged, column
-from tensorwire._core.formats.json import to_value
 from tensorwire_service import Embedded
+from tensorwire_service.formats.json import to_value
 from tensorwire_service.ops._catalog import OPS
 
 

@@ -41,12 +41,6 @@ def is_half(dtype: DType) -> bool:
     return dtype.itemsize == 2 and is_float(dtype)
 
 
-def dtype_named(name: object) -> DType:
-    if not isinstance(name, str) or name not in DTYPES:
-        raise invalid_input(f"dtype {shown(name)} is not one of {', '.join(DTYPES)}")
-    return DTYPES[name]
-
-
 def native(dtype: DType) -> DType:
     """The dtype in this machine's byte order; refuses one that no op takes."""
     if dtype in NAMES:
@@ -62,7 +56,7 @@ def promote(operands: Iterable[DType | int | float]) -> DType:
     operands = list(operands)
     dtypes = {operand for operand in operands if isinstance(operand, np.dtype)}
     weak = {type(operand) for operand in operands if not isinstance(operand, np.dtype)}
-    stand_ins = {FLOAT16 if dtype == BFLOAT16 else dtype for dtype in dtypes}
+    stand_ins = {FLOAT16 if is_half(dtype) else dtype for dtype in dtypes}
     result = np.result_type(*stand_ins, *(kind() for kind in weak))
     if result == FLOAT16 and BFLOAT16 in dtypes:
         return FLOAT32 if FLOAT16 in dtypes else BFLOAT16

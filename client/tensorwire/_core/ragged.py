@@ -1,6 +1,6 @@
 """A batch of sequences of different lengths."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any, Self
 
@@ -75,9 +75,7 @@ class Ragged:
     @classmethod
     def from_arrow(cls, array: Any) -> Self:
         """Read a pyarrow array or chunked array of any list type."""
-        from .formats.arrow_arrays import whole_array
-
-        value = whole_array(array)
+        value = arrow_value(array)
         if isinstance(value, Ragged):
             return cls._trusted(value.values, value.offsets)
         if value.ndim < 2:
@@ -86,9 +84,9 @@ class Ragged:
 
     def to_arrow(self) -> Any:
         """A pyarrow LargeListArray that shares this value's memory."""
-        from .formats.arrow_arrays import to_array
+        from .arrow_arrays import ragged_array  # pyarrow is slow to load.
 
-        return to_array(self)
+        return ragged_array(self._values, self._offsets)
 
     def to_rows(self) -> list[Tensor]:
         """The sequences, as views of `values`."""
@@ -145,6 +143,28 @@ class Ragged:
 
     def __repr__(self) -> str:
         return f"Ragged(values={self._values!r}, offsets={self._offsets!r})"
+
+
+def value_of(values: Tensor, offsets: Tensor | None) -> Tensor | Ragged:
+    """For offsets that are known to be sound."""
+    return values if offsets is None else Ragged._trusted(values, offsets)
+
+
+def arrow_value(array: Any) -> Tensor | Ragged:
+    from .arrow_arrays import array_pieces  # pyarrow is slow to load.
+
+    return join_rows([value_of(*piece) for piece in array_pieces(array)])
+
+
+def join_rows(pieces: Sequence[Tensor | Ragged]) -> Tensor | Ragged:
+    """One value from consecutive runs of its rows."""
+    if len(pieces) == 1:
+        return pieces[0]
+    tensors = [piece.values if isinstance(piece, Ragged) else piece for piece in pieces]
+    # A piece with no rows may not know the shape of a row.
+    values = np.concatenate([tensor for tensor in tensors if len(tensor)] or tensors[:1])
+    lengths = [piece.lengths for piece in pieces if isinstance(piece, Ragged)]
+    return value_of(values, offsets_of(np.concatenate(lengths)) if lengths else None)
 
 
 def offsets_of(lengths: Tensor) -> Tensor:

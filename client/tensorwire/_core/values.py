@@ -10,7 +10,7 @@ import numpy as np
 from .dtypes import NAMES, DType, Tensor
 from .errors import invalid_input, shown
 from .numbers import Scalar, nested_tensor
-from .ragged import Ragged, holds_arrays
+from .ragged import Ragged, arrow_value, holds_arrays
 from .tensors import from_array
 
 Value: TypeAlias = Tensor | Ragged
@@ -61,9 +61,7 @@ def as_value(source: Any) -> Value:
         return _from_sequence(list(source))
     arrow = sys.modules.get("pyarrow")
     if arrow and isinstance(source, arrow.Array | arrow.ChunkedArray):
-        from .formats.arrow_arrays import whole_array
-
-        return whole_array(source)
+        return arrow_value(source)
     if getattr(source, "dtype", None) == np.dtype(object):  # As pandas keeps a column of arrays.
         return _from_sequence(list(np.atleast_1d(source)))
     if source is None or isinstance(source, str | bytes | dict):

@@ -14,9 +14,9 @@ from tensorwire._core.errors import (
     shown,
     suggestion,
 )
-from tensorwire._core.formats import json
-from tensorwire._core.formats.contents import UNNAMED, Contents, Entry
 
+from ..formats import json
+from ..formats.contents import UNNAMED, Contents, Entry
 from ..ops._attributes import from_text
 from ..ops._declaration import Op
 from ..resources.work import Work

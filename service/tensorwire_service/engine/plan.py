@@ -17,11 +17,11 @@ from tensorwire._core.errors import (
     shown,
     suggestion,
 )
-from tensorwire._core.formats.json import parse, to_value
 from tensorwire._core.info import checked_name
 from tensorwire._core.numbers import NON_FINITE
 from tensorwire._core.ragged import Ragged
 
+from ..formats.json import parse, to_value
 from ..ops._catalog import find_op
 from ..ops._declaration import Input, Op
 from ..resources.limits import Limits

@@ -1,38 +1,55 @@
 """Every format that the service reads and writes, and the readers that the SDK does not need."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from importlib import import_module
 from math import inf
-from types import ModuleType
 
-from tensorwire._core.budget import Budget
 from tensorwire._core.errors import error, shown
-from tensorwire._core.formats import json, safetensors
-from tensorwire._core.formats.contents import Chunks, Contents, Outputs
+from tensorwire._core.formats import Chunks
+from tensorwire._core.formats.safetensors import MEDIA_TYPE as SAFETENSORS_TYPE
 
-from . import npy, npz
+from ..resources.budget import Budget
+from . import json, npy, npz, safetensors
+from .contents import Contents, Outputs
 
 
 @dataclass(frozen=True, eq=False)
 class Format:
     media_type: str
-    module: str
-    package: str = __name__
-
-    @cached_property
-    def codec(self) -> ModuleType:
-        """Imported at first use, since pyarrow is slow to load."""
-        return import_module(f"{self.package}.{self.module}")
+    read: Callable[[memoryview, Budget], Contents]
+    write: Callable[[Outputs, Budget], Chunks] | None = None
+    # Whether its values are the columns of one table.
+    is_tabular: bool = False
 
 
-JSON = Format(json.MEDIA_TYPE, "json", "tensorwire._core.formats")
-NPY = Format("application/x-npy", "npy")
-NPZ = Format("application/x-npz", "npz")
-SAFETENSORS = Format(safetensors.MEDIA_TYPE, "safetensors", "tensorwire._core.formats")
-ARROW_STREAM = Format("application/vnd.apache.arrow.stream", "arrow")
-ARROW_FILE = Format("application/vnd.apache.arrow.file", "arrow")
-PARQUET = Format("application/vnd.apache.parquet", "parquet")
+# pyarrow is slow to load, so these three import it at their first use.
+def _read_arrow(data: memoryview, budget: Budget) -> Contents:
+    from . import arrow
+
+    return arrow.read(data, budget)
+
+
+def _write_arrow(outputs: Outputs, budget: Budget) -> Chunks:
+    from . import arrow
+
+    return arrow.write(outputs, budget)
+
+
+def _read_parquet(data: memoryview, budget: Budget) -> Contents:
+    from . import parquet
+
+    return parquet.read(data, budget)
+
+
+JSON = Format(json.MEDIA_TYPE, json.read, json.write)
+NPY = Format("application/x-npy", npy.read, npy.write)
+NPZ = Format("application/x-npz", npz.read, npz.write)
+SAFETENSORS = Format(SAFETENSORS_TYPE, safetensors.read, safetensors.write)
+ARROW_STREAM = Format(
+    "application/vnd.apache.arrow.stream", _read_arrow, _write_arrow, is_tabular=True
+)
+ARROW_FILE = Format("application/vnd.apache.arrow.file", _read_arrow, is_tabular=True)
+PARQUET = Format("application/vnd.apache.parquet", _read_parquet, is_tabular=True)
 
 WRITABLE = (JSON, ARROW_STREAM, NPZ, NPY, SAFETENSORS)
 READABLE = {each.media_type: each for each in (*WRITABLE, ARROW_FILE, PARQUET)}
@@ -53,6 +70,11 @@ _KNOWN_STRANGERS = {
     (b"\x89HDF",): "HDF5",
 }
 _CHOICES = "JSON, npy, npz, safetensors, Arrow IPC or Parquet"
+
+
+def preload() -> None:
+    """Import pyarrow now, so that no request waits for it."""
+    from . import arrow, parquet  # noqa: F401
 
 
 def declared(content_type: str) -> Format | None:
@@ -84,13 +106,12 @@ def detect(data: memoryview) -> Format:
 
 
 def read(format: Format, data: memoryview, budget: Budget) -> Contents:
-    contents: Contents = format.codec.read(data, budget)
-    return contents
+    return format.read(data, budget)
 
 
 def write(format: Format, outputs: Outputs, budget: Budget, max_json_bytes: float = inf) -> Chunks:
     """Encode a result, or raise `not_acceptable` if the format cannot hold it."""
     if format is JSON:
         return json.write(outputs, budget, max_json_bytes)
-    chunks: Chunks = format.codec.write(outputs, budget)
-    return chunks
+    assert format.write
+    return format.write(outputs, budget)

@@ -6,16 +6,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tensorwire._core.budget import Budget
+from tensorwire._core.arrow_arrays import ragged_array, tensor_array
 from tensorwire._core.dtypes import checked_shape
 from tensorwire._core.errors import unreadable
-from tensorwire._core.formats.arrow_arrays import to_array
-from tensorwire._core.formats.contents import UNNAMED, Chunks, Contents, Entry, Outputs
+from tensorwire._core.formats import Chunks
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value
 
+from ..resources.budget import Budget
 from .arrow_columns import CELL_LAYOUT, DENSE, arrow_errors, table_contents
 from .arrow_sizes import Inflation, file_messages
+from .contents import UNNAMED, Contents, Entry, Outputs
 
 
 def read(data: memoryview, _: Budget) -> Contents:
@@ -77,7 +78,7 @@ class _Sink:
 def write(outputs: Outputs, budget: Budget) -> Chunks:
     rows = {len(value) if value.ndim else None for value in outputs.values()}
     in_cells = len(rows) > 1 or None in rows
-    arrays = [(_cell if in_cells else to_array)(value, budget) for value in outputs.values()]
+    arrays = [(_cell if in_cells else _column)(value, budget) for value in outputs.values()]
     fields = [
         pa.field(name, array.type, metadata=DENSE if _looks_ragged(value) else None)
         for (name, value), array in zip(outputs.items(), arrays, strict=True)
@@ -95,8 +96,14 @@ def _looks_ragged(value: Value) -> bool:
     return value.shape[1:2] == (0,)
 
 
+def _column(value: Value, budget: Budget) -> Any:
+    if isinstance(value, Ragged):
+        return ragged_array(value.values, value.offsets, budget.reserve)
+    return tensor_array(value, budget.reserve)
+
+
 def _cell(value: Value, budget: Budget) -> Any:
     if not isinstance(value, Ragged):
-        return to_array(value[np.newaxis], budget)
-    bounds = to_array(np.array([0, len(value)]))
-    return pa.LargeListArray.from_arrays(bounds, to_array(value, budget))
+        return _column(value[np.newaxis], budget)
+    bounds = tensor_array(np.array([0, len(value)]))
+    return pa.LargeListArray.from_arrays(bounds, _column(value, budget))

@@ -8,12 +8,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from tensorwire._core.budget import Budget
+from tensorwire._core.arrow_arrays import column_pieces, is_list, type_problem
 from tensorwire._core.errors import TensorwireError, invalid_input, unreadable
-from tensorwire._core.formats.arrow_arrays import column_pieces, is_list, type_problem
-from tensorwire._core.formats.contents import Contents, Entry
-from tensorwire._core.ragged import Ragged
+from tensorwire._core.ragged import Ragged, value_of
 from tensorwire._core.values import Value
+
+from ..resources.budget import Budget
+from .contents import Contents, Entry
 
 CELL_LAYOUT = {b"tensorwire.layout": b"cell"}
 DENSE = {b"tensorwire.dense": b"true"}
@@ -52,7 +53,7 @@ def table_contents(
             chunks = map(_validated, chunks_of(position, budget))
             field = schema.field(position)
             is_dense = DENSE.items() <= (field.metadata or {}).items()
-            for piece in (_cell if in_cells else column_pieces)(chunks, field.type, budget):
+            for piece in (_cell if in_cells else _values)(chunks, field.type, budget):
                 if is_dense and isinstance(piece, Ragged):
                     if len(piece.values):
                         raise invalid_input("tensorwire.dense marks only lists that are all empty")
@@ -88,12 +89,16 @@ def _pandas_index(schema: Any) -> list[Any]:
     return []
 
 
+def _values(chunks: Iterable[Any], kind: Any, budget: Budget) -> Iterator[Value]:
+    return (value_of(*rows) for rows in column_pieces(chunks, kind, budget.reserve))
+
+
 def _cell(chunks: Iterable[Any], kind: Any, budget: Budget) -> Iterator[Value]:
     filled = [chunk for chunk in chunks if len(chunk)]
     if (rows := sum(map(len, filled))) != 1:
         raise invalid_input(f"with tensorwire.layout=cell a table has one row, not {rows}")
     if is_list(kind) and not filled[0].null_count:
-        yield from column_pieces([filled[0].flatten()], kind.value_type, budget)
+        yield from _values([filled[0].flatten()], kind.value_type, budget)
     else:
-        [whole] = column_pieces(filled, kind, budget)
+        [whole] = _values(filled, kind, budget)
         yield whole[0, ...]  # type: ignore[index]

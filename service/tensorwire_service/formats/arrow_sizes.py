@@ -11,7 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from tensorwire._core.formats.arrow_arrays import storage_type
+from tensorwire._core.arrow_arrays import storage_type
 
 _MESSAGE_HEADER = 2
 _DICTIONARY_DATA = 1

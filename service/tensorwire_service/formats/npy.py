@@ -9,11 +9,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib import format as numpy_format
 
-from tensorwire._core.budget import Budget
 from tensorwire._core.dtypes import BFLOAT16, DType, Shape, Tensor, checked_shape, native
 from tensorwire._core.errors import error, invalid_input, unreadable
-from tensorwire._core.formats.contents import UNNAMED, Chunks, Contents, Entry, Outputs, raw_bytes
+from tensorwire._core.formats import Chunks
 from tensorwire._core.ragged import Ragged
+
+from ..resources.budget import Budget
+from .contents import UNNAMED, Contents, Entry, Outputs, raw_bytes
 
 SIGNATURE = b"\x93NUMPY"
 PREFIX_BYTES = 12

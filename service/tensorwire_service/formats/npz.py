@@ -10,20 +10,14 @@ from typing import IO, Any
 
 import numpy as np
 
-from tensorwire._core.budget import Budget
 from tensorwire._core.errors import InvalidRequestError, error, label, unreadable
-from tensorwire._core.formats.contents import (
-    Chunks,
-    Contents,
-    Entry,
-    Outputs,
-    flat_keys,
-    pair_ragged,
-    raw_bytes,
-)
+from tensorwire._core.formats import Chunks
+from tensorwire._core.formats.keys import flat_keys
 from tensorwire._core.values import Value
 
+from ..resources.budget import Budget
 from . import npy
+from .contents import Contents, Entry, Outputs, pair_ragged, raw_bytes
 
 SIGNATURES = (b"PK\x03\x04", b"PK\x05\x06")
 MAX_MEMBERS = 16_384

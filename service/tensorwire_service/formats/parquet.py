@@ -8,11 +8,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tensorwire._core.budget import Budget
-from tensorwire._core.formats.arrow_arrays import storage_type
-from tensorwire._core.formats.contents import Contents
+from tensorwire._core.arrow_arrays import storage_type
 
+from ..resources.budget import Budget
 from .arrow_columns import arrow_errors, table_contents
+from .contents import Contents
 
 _BATCH_BYTES = 16 << 20
 _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8}

@@ -8,7 +8,6 @@ from typing import Any, Self
 
 from tensorwire._core.arguments import Progress, TableData, bundled, operands, plain, table_columns
 from tensorwire._core.errors import about, invalid_attribute, label, listed, suggestion
-from tensorwire._core.formats.contents import Contents, Entry
 from tensorwire._core.info import TableInfo
 from tensorwire._core.values import Input, Value
 from tensorwire._generated.sync_ops import Ops
@@ -17,6 +16,7 @@ from tensorwire._pipeline import PlanLike, plan_text
 from ..engine.binding import canonical, missing_input
 from ..engine.plan import plan_from
 from ..engine.program import Program, single_op
+from ..formats.contents import Contents, Entry
 from ..ops._catalog import find_op
 from ..resources.limits import Limits
 from ..resources.machine import default_data_dir

@@ -4,11 +4,11 @@ import os
 import stat
 from pathlib import Path
 
-from tensorwire._core.budget import Budget
 from tensorwire._core.errors import about
-from tensorwire._core.formats.contents import Contents
 
 from .. import formats
+from ..formats.contents import Contents
+from ..resources.budget import Budget
 from ..store.version import mapped
 
 

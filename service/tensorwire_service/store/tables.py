@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 from tensorwire._core.arguments import Progress
 from tensorwire._core.errors import NotFoundError, ServerError, about, error, suggestion
-from tensorwire._core.formats.contents import Contents
 from tensorwire._core.info import checked_name
 from tensorwire._core.values import Column
 
+from ..formats.contents import Contents
 from ..ops._stored import StoredColumn
 from ..resources.lane import Weight
 from ..resources.work import Work

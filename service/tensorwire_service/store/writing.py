@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from tensorwire._core.arguments import ONLY_COLUMN, Progress
-from tensorwire._core.budget import Budget
 from tensorwire._core.dtypes import BFLOAT16, INT64, NAMES, DType, Shape, Tensor, native
 from tensorwire._core.errors import about, error, invalid_input, label, listed, suggestion
-from tensorwire._core.formats.contents import Contents, Entry
 from tensorwire._core.ragged import Ragged
 
 from ..formats import npy
+from ..formats.contents import Contents, Entry
+from ..resources.budget import Budget
 from ..resources.work import Work
 from .folder import sync_folder, write_all, write_durably
 from .manifest import FILE_NAME, FORMAT, Manifest, StoredArray, StoredColumn

@@ -1,20 +1,20 @@
 """safetensors: a JSON header, then raw tensors. Its own library would copy each of them."""
 
+from collections.abc import Mapping
 from math import prod
 from typing import Any
 
 import numpy as np
 import orjson
 
-from ..budget import Budget
-from ..dtypes import DTYPES, checked_shape
-from ..errors import about, error, label, shown, unreadable
-from .contents import Chunks, Contents, Entry, Outputs, flat_keys, pair_ragged, raw_bytes
+from ..dtypes import DTYPES, Tensor, checked_shape
+from ..errors import error, invalid_input, shown, unreadable
+from ..ragged import Ragged
+from ..values import Value
+from . import Chunks
+from .keys import flat_keys, paired
 
 MEDIA_TYPE = "application/x-safetensors"
-MAX_HEADER_BYTES = 8 << 20
-# Parsed, a header is Python objects, which can be this many times the size of its text.
-_HEADER_GROWTH = 24
 _METADATA = "__metadata__"
 _DTYPES = {
     name.replace("uint", "U").replace("int", "I").replace("float", "F").upper(): dtype
@@ -23,36 +23,34 @@ _DTYPES = {
 _CODES = {dtype: code for code, dtype in _DTYPES.items()}
 
 
-def has_signature(head: bytes) -> bool:
-    return head[4:9] == b"\0\0\0\0{"
+def read(data: memoryview) -> dict[str, Value]:
+    """Every value of a reply, as a view of it."""
+    text, body = split(data)
+    tensors: dict[str, Any] = {key: tensor(each, body) for key, each in header(text).items()}
+    return paired(tensors, Ragged)
 
 
-def read(data: memoryview, budget: Budget) -> Contents:
-    size = int.from_bytes(data[:8], "little")
-    if 8 + size > len(data):
+def split(data: memoryview) -> tuple[memoryview, memoryview]:
+    """The header's text, and the tensors' bytes."""
+    end = 8 + int.from_bytes(data[:8], "little")
+    if end > len(data):
         raise unreadable("the safetensors file ends inside its header")
-    if size > MAX_HEADER_BYTES:
-        raise error("limit_exceeded", f"a safetensors header is at most {MAX_HEADER_BYTES:,} bytes")
-    budget.foresee(_HEADER_GROWTH * size, "the safetensors header")
+    return data[8:end], data[end:]
+
+
+def header(text: memoryview) -> dict[str, Any]:
     try:
-        header = orjson.loads(data[8 : 8 + size])
+        fields = orjson.loads(text)
     except orjson.JSONDecodeError as cause:
         raise unreadable(f"the safetensors header is not JSON: {cause}") from None
-    if not isinstance(header, dict):
+    if not isinstance(fields, dict):
         raise unreadable("the safetensors header is not a JSON object")
-    header.pop(_METADATA, None)
-    body = data[8 + size :]
-    entries = {}
-    for key, fields in header.items():
-        with about(label(key)):
-            entries[key] = _entry(fields, body)
-    # Tensors that shared bytes would let a small file stand for a huge one.
-    if sum(end - start for start, end in (f["data_offsets"] for f in header.values())) > len(body):
-        raise unreadable("the tensors of the safetensors file overlap")
-    return Contents(pair_ragged(entries), ordered=False)
+    fields.pop(_METADATA, None)
+    return fields
 
 
-def _entry(fields: Any, body: memoryview) -> Entry:
+def tensor(fields: Any, body: memoryview) -> Tensor:
+    """What an entry of the header describes."""
     try:
         code, sizes, (start, end) = fields["dtype"], fields["shape"], fields["data_offsets"]
         dtype, data = _DTYPES.get(code), body[start:end]
@@ -62,26 +60,27 @@ def _entry(fields: Any, body: memoryview) -> Entry:
     if not in_range:
         raise unreadable(f"bytes {start} to {end} lie outside the file's {len(body):,} of data")
     if dtype is None:
-        return Entry.unusable(f"dtype {shown(code)} is not one of {', '.join(_DTYPES)}")
+        raise invalid_input(f"dtype {shown(code)} is not one of {', '.join(_DTYPES)}")
     shape = checked_shape(sizes)
     if prod(shape) * dtype.itemsize != len(data):
         raise unreadable(f"{dtype} {shape} does not match its {len(data):,} bytes")
-    return Entry.of(np.frombuffer(data, dtype).reshape(shape))
+    return np.frombuffer(data, dtype).reshape(shape)
 
 
-def write(outputs: Outputs, budget: Budget) -> Chunks:
-    tensors = flat_keys(outputs)
+def write(values: Mapping[str, Value]) -> Chunks:
+    """Only a tensor that is not in C order is copied."""
+    tensors = flat_keys(values)
     if _METADATA in tensors:
         raise error("not_acceptable", f"safetensors reserves the name {_METADATA}")
-    header: dict[str, Any] = dict.fromkeys(tensors)
+    fields: dict[str, Any] = dict.fromkeys(tensors)
     chunks: Chunks = []
     end = 0
     # The format allows no gaps, so widest first keeps each tensor aligned.
-    for key, tensor in sorted(tensors.items(), key=lambda item: -item[1].itemsize):
-        start, end = end, end + tensor.nbytes
-        code = _CODES[tensor.dtype]
-        header[key] = {"dtype": code, "shape": tensor.shape, "data_offsets": (start, end)}
-        chunks.append(raw_bytes(tensor, budget))
-    text = orjson.dumps(header)
+    for key, each in sorted(tensors.items(), key=lambda item: -item[1].itemsize):
+        start, end = end, end + each.nbytes
+        code = _CODES[each.dtype]
+        fields[key] = {"dtype": code, "shape": each.shape, "data_offsets": (start, end)}
+        chunks.append(each.ravel().view(np.uint8).data)
+    text = orjson.dumps(fields)
     text += b" " * (-(8 + len(text)) % 64)
     return [len(text).to_bytes(8, "little") + text, *chunks]

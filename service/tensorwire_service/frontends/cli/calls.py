@@ -9,12 +9,12 @@ from typing import Any
 from tensorwire import Client, NotFoundError
 from tensorwire._core.arguments import Several
 from tensorwire._core.errors import about, listed, suggestion
-from tensorwire._core.formats import json
-from tensorwire._core.formats.contents import Contents, Entry
 from tensorwire._core.values import Value
 
 from ...engine.binding import UnboundCall, bind, op_call, plan_call, split_query
 from ...engine.plan import Plan
+from ...formats import json
+from ...formats.contents import Contents, Entry
 from ...ops._attributes import from_text
 from ...ops._catalog import OPS, find_op
 from ...resources.limits import Limits

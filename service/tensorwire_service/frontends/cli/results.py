@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from tensorwire import Ragged, TensorwireError
-from tensorwire._core.budget import Budget
 from tensorwire._core.dtypes import BFLOAT16, FLOAT32, Tensor
-from tensorwire._core.formats.contents import Outputs
 from tensorwire._core.values import dense_if_uniform, describe
 
 from ... import formats
+from ...formats.contents import Outputs
+from ...resources.budget import Budget
 from .common import UsageError
 
 _BY_SUFFIX = {

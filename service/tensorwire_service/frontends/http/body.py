@@ -4,7 +4,6 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
-from tensorwire._core.budget import Budget
 from tensorwire._core.errors import (
     TensorwireError,
     about,
@@ -16,12 +15,12 @@ from tensorwire._core.errors import (
     shown,
     unreadable,
 )
-from tensorwire._core.formats import json
-from tensorwire._core.formats.contents import Contents, Entry, pair_ragged
 from tensorwire._core.values import Value
 
 from ... import formats
-from ...formats import JSON, Format
+from ...formats import JSON, Format, json
+from ...formats.contents import Contents, Entry, pair_ragged
+from ...resources.budget import Budget
 from ...resources.lane import Weight
 from ...resources.work import Work
 from . import multipart

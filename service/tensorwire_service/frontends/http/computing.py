@@ -4,10 +4,9 @@ from collections.abc import Callable, Mapping
 from time import perf_counter
 from typing import Any
 
-from tensorwire._core.formats.contents import Outputs
-
 from ...engine.program import Program
 from ...formats import JSON, NPY, SAFETENSORS
+from ...formats.contents import Outputs
 from ...resources.work import Work
 from .body import Body
 from .exchange import Exchange, Reply

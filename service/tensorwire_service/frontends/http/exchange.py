@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl
 from starlette.types import Message, Receive, Scope, Send
 
 from tensorwire._core.errors import error
-from tensorwire._core.formats.contents import Chunks
+from tensorwire._core.formats import Chunks
 
 from ...resources.memory import Claim
 

@@ -4,10 +4,10 @@ import re
 from functools import lru_cache
 
 from tensorwire._core.errors import TensorwireError, error, shown
-from tensorwire._core.formats.contents import Outputs
 
 from ... import formats
 from ...formats import ARROW_STREAM, JSON, NPZ, SAFETENSORS, WRITABLE, Format
+from ...formats.contents import Outputs
 from ...resources.work import Work
 from .exchange import Reply
 
@@ -42,7 +42,7 @@ def acceptable(accept: str, sent: Format | None) -> tuple[Format, ...]:
 def _usual(sent: Format | None) -> tuple[Format, ...]:
     if sent is None:
         return (JSON,)
-    if sent.module in ("arrow", "parquet"):
+    if sent.is_tabular:
         return ARROW_STREAM, SAFETENSORS
     return (sent,)
 

@@ -128,8 +128,7 @@ class Worker:
                 self._start_gpu()
             except NoGpu as cause:
                 logger.info("ops run on the CPU, since %s", cause)
-        for format in formats.READABLE.values():
-            _ = format.codec
+        formats.preload()
         for op in OPS.values():
             op.attributes.model.model_rebuild()
         blas.libraries()

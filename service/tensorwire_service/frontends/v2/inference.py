@@ -9,17 +9,11 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from tensorwire._core.dtypes import BFLOAT16, DTYPES, NAMES, Tensor, checked_shape
 from tensorwire._core.errors import about, invalid_input, label, listed, shown, unreadable
-from tensorwire._core.formats import json
-from tensorwire._core.formats.contents import (
-    Chunks,
-    Contents,
-    Entry,
-    Outputs,
-    flat_keys,
-    pair_ragged,
-    raw_bytes,
-)
+from tensorwire._core.formats import Chunks
+from tensorwire._core.formats.keys import flat_keys
 
+from ...formats import json
+from ...formats.contents import Contents, Entry, Outputs, pair_ragged, raw_bytes
 from ...ops._describing import as_text
 from ...resources.work import Work
 from ..http.body import parse_json

@@ -5,12 +5,12 @@ from functools import lru_cache, partial
 from typing import Any
 
 from tensorwire._core.errors import about, invalid_plan
-from tensorwire._core.formats.contents import Contents, Outputs
 from tensorwire._core.info import checked_name
 
 from ....engine.binding import UnboundCall, bind, op_call, plan_call
 from ....engine.plan import Plan, plan_from
 from ....engine.program import Program
+from ....formats.contents import Contents, Outputs
 from ....ops._catalog import OPS
 from ....ops._declaration import Op
 from ....resources.lane import Weight

@@ -6,13 +6,14 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ..budget import Budget
-from ..dtypes import Tensor, native
-from ..errors import error, invalid_input, label
-from ..ragged import Ragged, offsets_of
-from ..values import Value
+from tensorwire._core.dtypes import Tensor, native
+from tensorwire._core.errors import invalid_input, label
+from tensorwire._core.formats.keys import paired
+from tensorwire._core.ragged import Ragged, join_rows
+from tensorwire._core.values import Value
 
-Chunks: TypeAlias = list[bytes | memoryview]
+from ..resources.budget import Budget
+
 Outputs: TypeAlias = Mapping[str, Value]
 
 UNNAMED = ""
@@ -70,27 +71,18 @@ class Contents:
 
 
 def join(pieces: Sequence[Value], budget: Budget) -> Value:
+    """The pieces as one value, in this machine's byte order."""
     first = pieces[0]
-    if not isinstance(first, Ragged):
-        return _join_tensors([np.asarray(piece) for piece in pieces], budget)
-    if len(pieces) == 1:
-        return first
-    batches = [piece for piece in pieces if isinstance(piece, Ragged)]
-    budget.reserve(24 * sum(map(len, batches)))
-    offsets = offsets_of(np.concatenate([batch.lengths for batch in batches]))
-    return Ragged._trusted(_join_tensors([batch.values for batch in batches], budget), offsets)
-
-
-def _join_tensors(pieces: list[Tensor], budget: Budget) -> Tensor:
-    if len(pieces) > 1:  # A piece with no rows may not know the shape of a row.
-        pieces = [piece for piece in pieces if len(piece)] or pieces[:1]
-    first, dtype = pieces[0], native(pieces[0].dtype)
     if len(pieces) > 1:
-        joined = budget.empty((sum(map(len, pieces)), *first.shape[1:]), dtype)
-        return np.concatenate(pieces, out=joined)
+        # Besides the result, ragged pieces have their lengths taken and then joined.
+        lengths = 16 * sum(map(len, pieces)) if isinstance(first, Ragged) else 0
+        budget.reserve(sum(piece.nbytes for piece in pieces) + lengths, "joining its pieces")
+        first = join_rows(pieces)
+    if isinstance(first, Ragged):
+        return first
     if not first.size:
         budget.check_empty(first.shape)
-    if first.dtype == dtype:
+    if first.dtype == (dtype := native(first.dtype)):
         return first
     swapped = budget.empty(first.shape, dtype)
     swapped[...] = first
@@ -99,17 +91,7 @@ def _join_tensors(pieces: list[Tensor], budget: Budget) -> Tensor:
 
 def pair_ragged(entries: dict[str, Entry]) -> dict[str, Entry]:
     """Make one entry `x` of the keys `x.values` and `x.offsets`."""
-    paired = {}
-    for key, entry in entries.items():
-        name, dot, half = key.rpartition(".")
-        values, offsets = entries.get(f"{name}.values"), entries.get(f"{name}.offsets")
-        if not (dot and values and offsets and half in ("values", "offsets")):
-            paired[key] = entry
-        elif name in entries:
-            raise invalid_input(f"{label(name)} is given both as a tensor and as a ragged value")
-        elif half == "values":
-            paired[name] = _ragged_entry(values, offsets)
-    return paired
+    return paired(entries, _ragged_entry)
 
 
 def _ragged_entry(values: Entry, offsets: Entry) -> Entry:
@@ -119,20 +101,6 @@ def _ragged_entry(values: Entry, offsets: Entry) -> Entry:
         return [Ragged(np.asarray(values.read(budget)), bounds)]
 
     return Entry(pieces, values.problem or offsets.problem)
-
-
-def flat_keys(outputs: Outputs) -> dict[str, Tensor]:
-    """The inverse of `pair_ragged`."""
-    tensors: dict[str, Tensor] = {}
-    for name, value in outputs.items():
-        if isinstance(value, Ragged):
-            keyed = {f"{name}.values": value.values, f"{name}.offsets": value.offsets}
-        else:
-            keyed = {name: value}
-        if not tensors.keys().isdisjoint(keyed):
-            raise error("not_acceptable", f"the keys of {label(name)} clash with another output's")
-        tensors |= keyed
-    return tensors
 
 
 def packed(tensor: Tensor, budget: Budget) -> Tensor:
