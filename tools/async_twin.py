@@ -6,15 +6,16 @@ _REWRITES = [
     (r'\A""".*"""', '"""The asyncio client."""'),
     (r"^from \.(?=[ _])", "from .."),
     (r"^from \.\._generated\.sync_ops", "from .async_ops"),
-    (r"blocking_client\(.*\)", "httpx.Client()"),
+    (r"\btransport_for\b", "async_transport_for"),
     (r"^import time$", "import asyncio"),
     (r"time\.sleep", "await asyncio.sleep"),
-    (r"\b(Client|Tables|Pipelines)\b", r"Async\1"),
+    (r"\bClient(Tables|Pipelines)?\b", r"Async\g<0>"),
     (r"def (?!__init__)", "async def "),
     (r"__(enter|exit)__", r"__a\1__"),
     (r"\bclose\(", "aclose("),
-    (r"(self\._send\(|self\._run_op\(|self\._http\.send\(|[\w.]+\.aclose\()", r"await \1"),
-    (r"for (\w+) in reply\.iter_", r"async for \1 in reply.aiter_"),
+    (r"self\.(_send|_run_op|_transport\.send)\(|[\w.]+\.aclose\(", r"await \g<0>"),
+    # Making this request may read files, or convert a large frame.
+    (r"(_requests\.put_table)\(", r"await asyncio.to_thread(\1, "),
 ]
 
 

@@ -7,13 +7,15 @@ from typing import Any, Self, TypeVar
 import httpx
 
 from . import _requests
+from ._attempts import Attempts
 from ._core.arguments import Progress, TableData, bundled
 from ._core.info import TableInfo
 from ._core.values import Input, Value
-from ._exchange import DEFAULT_URL, Endpoint, Exchange, ReplyBody
 from ._generated.sync_ops import Ops
 from ._pipeline import PlanLike
-from ._transport import blocking_client
+from ._transport.choice import transport_for
+from ._transport.endpoint import DEFAULT_URL, Endpoint
+from ._transport.messages import NoReply
 
 T = TypeVar("T")
 
@@ -38,11 +40,11 @@ class Client(Ops):
         retries: int = 4,
         http_client: httpx.Client | None = None,
     ) -> None:
-        self._endpoint = Endpoint(url, api_key, timeout, retries)
-        self._http = http_client or blocking_client(self._endpoint.url)
-        self._is_borrowed = http_client is not None
-        self.tables = Tables(self)
-        self.pipelines = Pipelines(self)
+        self._endpoint = Endpoint(url, api_key, timeout)
+        self._retries = retries
+        self._transport = transport_for(self._endpoint, http_client)
+        self.tables = ClientTables(self)
+        self.pipelines = ClientPipelines(self)
 
     def run(
         self, plan: PlanLike | str, params: Mapping[str, Any] | None = None, /, **inputs: Input
@@ -55,8 +57,7 @@ class Client(Ops):
         return self._send(_requests.info())
 
     def close(self) -> None:
-        if not self._is_borrowed:
-            self._http.close()
+        self._transport.close()
 
     def __enter__(self) -> Self:
         return self
@@ -75,28 +76,20 @@ class Client(Ops):
         return self._send(_requests.run_op(op, inputs, attributes))
 
     def _send(self, request: _requests.Request[T]) -> T:
-        exchange = Exchange(self._endpoint, request)
+        outgoing, attempts = request.outgoing(), Attempts(request, self._endpoint, self._retries)
         while True:
-            outgoing = exchange.outgoing(self._http.headers if self._is_borrowed else None)
             try:
-                reply = self._http.send(outgoing, stream=True)
-                try:
-                    body = ReplyBody(reply)
-                    if not body.is_whole:
-                        for piece in reply.iter_bytes():
-                            body.add(piece)
-                finally:
-                    reply.close()
-            except httpx.RequestError as cause:
-                pause = exchange.pause_after_failure(cause)
+                reply = self._transport.send(outgoing)
+            except NoReply as cause:
+                pause = attempts.pause_after_failure(cause)
             else:
                 if reply.is_success:
-                    return exchange.result(reply, body)
-                pause = exchange.pause_after_refusal(reply, body)
+                    return attempts.result(reply)
+                pause = attempts.pause_after_refusal(reply)
             time.sleep(pause)
 
 
-class Tables:
+class ClientTables:
     """Named sets of tensors that the server keeps. Use one in an op with `column`."""
 
     def __init__(self, client: Client) -> None:
@@ -141,7 +134,7 @@ class Tables:
         return self._send(_requests.list_tables())
 
 
-class Pipelines:
+class ClientPipelines:
     """Plans that the server keeps, to be run by name."""
 
     def __init__(self, client: Client) -> None:

@@ -10,11 +10,12 @@ from typing import Any, Generic, TypeVar
 from urllib.parse import quote
 
 from ._core.arguments import Progress, Several, TableData, operands, plain, table_columns
-from ._core.errors import about, label
+from ._core.errors import about, error, label
 from ._core.formats import Chunks, safetensors
 from ._core.info import TableInfo, checked_name
 from ._core.values import Column, Value, as_value
 from ._pipeline import PlanLike, plan_text
+from ._transport.messages import Body, Outgoing
 
 T = TypeVar("T")
 Query = list[tuple[str, str]]
@@ -23,6 +24,7 @@ Query = list[tuple[str, str]]
 _PIECE_BYTES = 1 << 20
 _JOIN_BELOW = 1 << 16
 _LONGEST_QUERY_PLAN = 2000
+_LONGEST_TARGET = 60_000
 
 
 @dataclass
@@ -32,40 +34,37 @@ class Request(Generic[T]):
     read: Callable[[memoryview], T]
     query: Query = field(default_factory=list)
     headers: dict[str, str] = field(default_factory=dict)
-    body: Chunks | Path = field(default_factory=list)
-    progress: Progress | None = None
+    body: Body | None = None
     # Whether it is harmless to send again when the server may already have acted on it.
     repeatable: bool = True
 
-    @property
-    def target(self) -> str:
+    def outgoing(self) -> Outgoing:
         pairs = (f"{quote(name, safe='')}={quote(text, safe='@,')}" for name, text in self.query)
-        return f"{self.path}?{'&'.join(pairs)}" if self.query else self.path
-
-    def size(self) -> int:
-        return self.body.stat().st_size if isinstance(self.body, Path) else sum(map(len, self.body))
-
-    def pieces(self) -> Iterator[bytes | memoryview]:
-        sent = 0
-        for piece in self._pieces():
-            yield piece
-            sent += len(piece)
-            if self.progress:
-                self.progress(sent)
-
-    def _pieces(self) -> Iterator[bytes | memoryview]:
-        if isinstance(self.body, Path):
-            with self.body.open("rb") as file:
-                yield from iter(lambda: file.read(_PIECE_BYTES), b"")
-        elif self.size() < _JOIN_BELOW:
-            yield b"".join(self.body)
-        else:
-            for chunk in (memoryview(each) for each in self.body):
-                yield from (chunk[i : i + _PIECE_BYTES] for i in range(0, len(chunk), _PIECE_BYTES))
+        target = f"{self.path}?{'&'.join(pairs)}" if self.query else self.path
+        if len(target) > _LONGEST_TARGET:
+            raise error("limit_exceeded", f"the query is over {_LONGEST_TARGET:,} characters long")
+        return Outgoing(self.method, target, self.headers, self.body)
 
 
-def _values(reply: memoryview) -> dict[str, Value]:
-    return safetensors.read(reply)
+def _in_memory(chunks: Chunks, progress: Progress | None = None) -> Body:
+    size = sum(map(len, chunks))
+
+    def pieces() -> Iterator[bytes | memoryview]:
+        if size < _JOIN_BELOW:
+            yield b"".join(chunks)
+            return
+        for chunk in (memoryview(each) for each in chunks):
+            yield from (chunk[i : i + _PIECE_BYTES] for i in range(0, len(chunk), _PIECE_BYTES))
+
+    return Body(pieces, size, progress=progress)
+
+
+def _from_file(path: Path, progress: Progress | None) -> Body:
+    def pieces() -> Iterator[bytes]:
+        with path.open("rb") as file:
+            yield from iter(lambda: file.read(_PIECE_BYTES), b"")
+
+    return Body(pieces, path.stat().st_size, True, progress)
 
 
 def _json(reply: memoryview) -> Any:
@@ -108,7 +107,8 @@ def _sources(inputs: Mapping[str, Any]) -> tuple[Query, dict[str, Value]]:
 
 def _compute(path: str, query: Query, tensors: Mapping[str, Value]) -> Request[dict[str, Value]]:
     headers = {"content-type": safetensors.MEDIA_TYPE, "accept": safetensors.MEDIA_TYPE}
-    return Request("POST", path, _values, query, headers, safetensors.write(tensors))
+    body = _in_memory(safetensors.write(tensors))
+    return Request("POST", path, safetensors.read, query, headers, body)
 
 
 def run_op(
@@ -116,7 +116,7 @@ def run_op(
 ) -> Request[dict[str, Value]]:
     with about(op):
         sources, tensors = _sources(inputs)
-        return _compute(f"/v1/ops/{op}", _texts(attributes) + sources, tensors)
+        return _compute(f"/v1/ops/{quote(op)}", _texts(attributes) + sources, tensors)
 
 
 def run_plan(
@@ -135,14 +135,15 @@ def run_plan(
     return request
 
 
-def _multipart(parts: Mapping[str, Chunks]) -> tuple[str, Chunks]:
+def _multipart(parts: Mapping[str, Chunks]) -> tuple[str, Body]:
     """httpx's own encoder would copy each tensor."""
     boundary = secrets.token_hex(16)
     body: Chunks = []
     for name, chunks in parts.items():
         head = f'--{boundary}\r\nContent-Disposition: form-data; name="{name}"\r\n\r\n'
         body += [head.encode(), *chunks, b"\r\n"]
-    return f"multipart/form-data; boundary={boundary}", [*body, f"--{boundary}--\r\n".encode()]
+    body.append(f"--{boundary}--\r\n".encode())
+    return f"multipart/form-data; boundary={boundary}", _in_memory(body)
 
 
 def info() -> Request[dict[str, Any]]:
@@ -173,11 +174,11 @@ def put_table(
     path = _table_path(name)
     conditions = _if_match(if_match) | ({} if overwrite else {"if-none-match": "*"})
     with about(f"table {label(name)}"):
-        is_file = isinstance(data, str | PathLike)
-        body = Path(data) if is_file else safetensors.write(table_columns(data))  # type: ignore[arg-type]
-    return Request(
-        "PUT", path, _table, _columns(columns), conditions, body, progress, not conditions
-    )
+        if isinstance(data, str | PathLike):
+            body = _from_file(Path(data), progress)
+        else:
+            body = _in_memory(safetensors.write(table_columns(data)), progress)
+    return Request("PUT", path, _table, _columns(columns), conditions, body, not conditions)
 
 
 def get_table(name: str) -> Request[TableInfo]:
@@ -186,7 +187,7 @@ def get_table(name: str) -> Request[TableInfo]:
 
 def download_table(name: str, columns: Sequence[str] | None) -> Request[dict[str, Value]]:
     headers = {"accept": safetensors.MEDIA_TYPE}
-    return Request("GET", f"{_table_path(name)}/data", _values, _columns(columns), headers)
+    return Request("GET", f"{_table_path(name)}/data", safetensors.read, _columns(columns), headers)
 
 
 def list_tables() -> Request[list[TableInfo]]:
@@ -206,7 +207,7 @@ def _pipeline_path(name: str) -> str:
 
 def put_pipeline(name: str, plan: PlanLike) -> Request[None]:
     headers, body = {"content-type": "application/json"}, plan_text(plan).encode()
-    return Request("PUT", _pipeline_path(name), _nothing, headers=headers, body=[body])
+    return Request("PUT", _pipeline_path(name), _nothing, headers=headers, body=_in_memory([body]))
 
 
 def get_pipeline(name: str) -> Request[dict[str, Any]]:

@@ -8,11 +8,14 @@ from typing import Any, Self, TypeVar
 import httpx
 
 from .. import _requests
+from .._attempts import Attempts
 from .._core.arguments import Progress, TableData, bundled
 from .._core.info import TableInfo
 from .._core.values import Input, Value
-from .._exchange import DEFAULT_URL, Endpoint, Exchange, ReplyBody
 from .._pipeline import PlanLike
+from .._transport.choice import async_transport_for
+from .._transport.endpoint import DEFAULT_URL, Endpoint
+from .._transport.messages import NoReply
 from .async_ops import Ops
 
 T = TypeVar("T")
@@ -38,11 +41,11 @@ class AsyncClient(Ops):
         retries: int = 4,
         http_client: httpx.AsyncClient | None = None,
     ) -> None:
-        self._endpoint = Endpoint(url, api_key, timeout, retries)
-        self._http = http_client or httpx.AsyncClient()
-        self._is_borrowed = http_client is not None
-        self.tables = AsyncTables(self)
-        self.pipelines = AsyncPipelines(self)
+        self._endpoint = Endpoint(url, api_key, timeout)
+        self._retries = retries
+        self._transport = async_transport_for(self._endpoint, http_client)
+        self.tables = AsyncClientTables(self)
+        self.pipelines = AsyncClientPipelines(self)
 
     async def run(
         self, plan: PlanLike | str, params: Mapping[str, Any] | None = None, /, **inputs: Input
@@ -55,8 +58,7 @@ class AsyncClient(Ops):
         return await self._send(_requests.info())
 
     async def aclose(self) -> None:
-        if not self._is_borrowed:
-            await self._http.aclose()
+        await self._transport.aclose()
 
     async def __aenter__(self) -> Self:
         return self
@@ -75,28 +77,20 @@ class AsyncClient(Ops):
         return await self._send(_requests.run_op(op, inputs, attributes))
 
     async def _send(self, request: _requests.Request[T]) -> T:
-        exchange = Exchange(self._endpoint, request)
+        outgoing, attempts = request.outgoing(), Attempts(request, self._endpoint, self._retries)
         while True:
-            outgoing = exchange.outgoing(self._http.headers if self._is_borrowed else None)
             try:
-                reply = await self._http.send(outgoing, stream=True)
-                try:
-                    body = ReplyBody(reply)
-                    if not body.is_whole:
-                        async for piece in reply.aiter_bytes():
-                            body.add(piece)
-                finally:
-                    await reply.aclose()
-            except httpx.RequestError as cause:
-                pause = exchange.pause_after_failure(cause)
+                reply = await self._transport.send(outgoing)
+            except NoReply as cause:
+                pause = attempts.pause_after_failure(cause)
             else:
                 if reply.is_success:
-                    return exchange.result(reply, body)
-                pause = exchange.pause_after_refusal(reply, body)
+                    return attempts.result(reply)
+                pause = attempts.pause_after_refusal(reply)
             await asyncio.sleep(pause)
 
 
-class AsyncTables:
+class AsyncClientTables:
     """Named sets of tensors that the server keeps. Use one in an op with `column`."""
 
     def __init__(self, client: AsyncClient) -> None:
@@ -123,7 +117,9 @@ class AsyncTables:
             progress: Called with the bytes sent so far.
         """
         return await self._send(
-            _requests.put_table(name, data, columns, if_match, overwrite, progress)
+            await asyncio.to_thread(
+                _requests.put_table, name, data, columns, if_match, overwrite, progress
+            )
         )
 
     async def get(self, name: str) -> TableInfo:
@@ -143,7 +139,7 @@ class AsyncTables:
         return await self._send(_requests.list_tables())
 
 
-class AsyncPipelines:
+class AsyncClientPipelines:
     """Plans that the server keeps, to be run by name."""
 
     def __init__(self, client: AsyncClient) -> None:

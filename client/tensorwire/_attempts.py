@@ -1,0 +1,93 @@
+"""What both clients decide about one request: what its reply means, and whether to try again."""
+
+import json
+import random
+import re
+from http.client import responses
+from typing import Generic, TypeVar
+
+from ._core.errors import CODES, ServerError, TensorwireError, UnavailableError, error, shown
+from ._requests import Request
+from ._transport.endpoint import Endpoint
+from ._transport.messages import Broken, NeverSent, NoReply, Reply, Silent, whole_number
+
+T = TypeVar("T")
+
+_RETRIED_STATUSES = (429, 503)
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 30.0
+_CODE_OF_STATUS = {status: code for code, (status, _) in reversed(CODES.items())}
+# What reading another program's reply as if it were ours may raise.
+_MISREAD = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+_QUOTED_CHARACTERS = 200
+
+
+class Attempts(Generic[T]):
+    def __init__(self, request: Request[T], endpoint: Endpoint, retries: int) -> None:
+        self._request = request
+        self._endpoint = endpoint
+        self._retries = retries
+        self._pauses = 0
+
+    def result(self, reply: Reply) -> T:
+        try:
+            return self._request.read(reply.body)
+        except _MISREAD as cause:
+            kind = shown(reply.headers.get("content-type"))
+            detail = (
+                f"{self._endpoint} replied with {reply.received:,} bytes of {kind}, "
+                f"which is not tensorwire's answer: {cause}"
+            )
+            raise ServerError("internal", detail, reply.status) from None
+
+    def pause_after_refusal(self, reply: Reply) -> float:
+        """How long to wait before the next attempt; raises if there is to be none."""
+        retries_left = self._retries - self._pauses
+        if reply.status not in _RETRIED_STATUSES or retries_left <= 0:
+            raise self._refusal(reply)
+        asked = whole_number(reply.headers.get("retry-after")) or 0
+        if asked > retries_left * _LONGEST_PAUSE:  # Even the last attempt would come too soon.
+            raise self._refusal(reply, f"; Retry-After asks for {asked:,} s")
+        return min(asked + self._back_off(), _LONGEST_PAUSE)
+
+    def pause_after_failure(self, cause: NoReply) -> float:
+        """As `pause_after_refusal`, when no whole reply came."""
+        if isinstance(cause, Silent):
+            detail = f"{self._endpoint} was silent for {self._endpoint.timeout} s{cause}"
+            raise error("timeout", detail) from cause
+        is_worth_another = isinstance(cause, NeverSent) or (
+            isinstance(cause, Broken) and self._request.repeatable
+        )
+        if not is_worth_another or self._pauses >= self._retries:
+            detail = f"the connection to {self._endpoint} failed: {cause}"
+            raise error("connection_failed", detail) from cause
+        return self._back_off()
+
+    def _back_off(self) -> float:
+        longest = min(_FIRST_PAUSE * 2.0 ** min(self._pauses, 20), _LONGEST_PAUSE)
+        self._pauses += 1
+        return random.uniform(longest / 2, longest)
+
+    def _refusal(self, reply: Reply, ending: str = "") -> TensorwireError:
+        status = reply.status
+        heading = f"HTTP {status} {responses.get(status, '')}".rstrip()
+        if 300 <= status < 400 and (location := reply.headers.get("location")):
+            detail = (
+                f"{self._endpoint} redirects to {location[:_QUOTED_CHARACTERS]!r} ({heading}); "
+                "give the client that server's URL"
+            )
+            return UnavailableError("redirected", detail, status)
+        usual_code = _CODE_OF_STATUS.get(status, "internal")
+        try:
+            problem = json.loads(bytes(reply.body))
+            code, detail = str(problem["code"]), str(problem["detail"])
+        except _MISREAD:  # A proxy's own page, say.
+            code, detail = usual_code, f"{heading} from {self._endpoint}{_words_of(reply.body)}"
+        _, kind = CODES.get(code) or CODES[usual_code]
+        return kind(code, detail + ending, status)
+
+
+def _words_of(page: memoryview) -> str:
+    """A page's text without its markup, to end a message with."""
+    text = re.sub(r"<[^<>]*>", " ", bytes(page).decode(errors="replace"))
+    words = " ".join(text.split())[:_QUOTED_CHARACTERS]
+    return f": {words!r}" if words else ""

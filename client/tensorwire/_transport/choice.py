@@ -1,0 +1,24 @@
+"""Which transport a client uses."""
+
+import httpx
+
+from .asynchronous import AsyncSocketTransport
+from .blocking import SocketTransport
+from .endpoint import Endpoint
+from .messages import AsyncTransport, Transport
+from .through_httpx import AsyncHttpxTransport, HttpxTransport
+from .turns import InTurns
+
+
+def transport_for(endpoint: Endpoint, http_client: httpx.Client | None) -> Transport:
+    if http_client is not None or endpoint.needs_httpx:
+        return HttpxTransport(endpoint, http_client)
+    return SocketTransport(endpoint)
+
+
+def async_transport_for(
+    endpoint: Endpoint, http_client: httpx.AsyncClient | None
+) -> AsyncTransport:
+    if http_client is not None or endpoint.needs_httpx:
+        return InTurns(AsyncHttpxTransport(endpoint, http_client), endpoint.timeout)
+    return InTurns(AsyncSocketTransport(endpoint), endpoint.timeout)

@@ -1,0 +1,139 @@
+"""What a client and a transport say to each other."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+
+from .._core.arguments import Progress
+from .._core.errors import LimitExceededError, invalid_input
+
+Piece: TypeAlias = bytes | memoryview
+
+# Far more than any error's detail. The rest of a longer page is left unread.
+_LONGEST_REFUSAL = 1 << 16
+
+
+@dataclass(slots=True)
+class Body:
+    # Starts again from the first byte, for each attempt.
+    pieces: Callable[[], Iterator[Piece]]
+    # None if it is known only at the end, so that the body must be sent in chunks.
+    size: int | None
+    # Whether the next piece may take a while, which an event loop must not wait for.
+    blocks: bool = False
+    progress: Progress | None = None
+
+    def checked_pieces(self) -> Iterator[Piece]:
+        """A file that grew would be stored cut short, and its end be read as another request."""
+        pieces = self.pieces()
+        if self.size is None or not self.blocks:
+            yield from pieces
+            return
+        left = self.size
+        for piece in pieces:
+            left -= len(piece)
+            # The last piece is held back until it is known to be the last.
+            if left < 0 or (left == 0 and any(map(len, pieces))):
+                break
+            yield piece
+        else:
+            if left == 0:
+                return
+        raise invalid_input(f"the data changed while it was being sent; it had {self.size:,} bytes")
+
+
+@dataclass(slots=True)
+class Outgoing:
+    method: str
+    # The path and query, already escaped.
+    target: str
+    headers: Mapping[str, str]
+    body: Body | None = None
+
+
+class Reply:
+    """Collects a reply's body in the buffer that the result's arrays will view.
+
+    The names of `headers` are in lower case. `size` is what the body claims to be.
+    """
+
+    def __init__(self, status: int, headers: Mapping[str, str], size: int | None) -> None:
+        self.status = status
+        self.headers = headers
+        self.is_success = 200 <= status < 300
+        self.received = 0
+        self.size = size if self.is_success else None
+        self._buffer: Any = bytearray() if self.size is None else self._allocate(self.size)
+
+    def _allocate(self, size: int) -> memoryview:
+        try:
+            return np.empty(size, np.uint8).data
+        except (MemoryError, ValueError):
+            detail = f"the reply's Content-Length, {size:,} bytes, does not fit in memory"
+            raise LimitExceededError("limit_exceeded", detail, self.status) from None
+
+    @property
+    def body(self) -> memoryview:
+        return memoryview(self._buffer)[: self.received]
+
+    @property
+    def room(self) -> memoryview:
+        """Where the rest of a body of known size belongs. Who fills it adds to `received`."""
+        return memoryview(self._buffer)[self.received :]
+
+    @property
+    def has_said_enough(self) -> bool:
+        return not self.is_success and self.received > _LONGEST_REFUSAL
+
+    def add(self, piece: bytes) -> None:
+        end = self.received + len(piece)
+        if self.size is not None and end > self.size:
+            raise Broken(f"the reply is longer than its Content-Length, {self.size:,} bytes")
+        self._buffer[self.received : end] = piece
+        self.received = end
+
+
+def whole_number(header: str | None) -> int | None:
+    """None unless it is ASCII digits, and no more of them than 64 bits can have."""
+    text = (header or "").strip()
+    return int(text) if text.isascii() and text.isdigit() and len(text) <= 20 else None
+
+
+class NoReply(Exception):
+    """Why a transport has no reply to give."""
+
+
+class NeverSent(NoReply):
+    """There was no connection, so the server has seen nothing."""
+
+
+class Unusable(NoReply):
+    """There was no connection, and trying again will not make one."""
+
+
+class Broken(NoReply):
+    """The connection failed, perhaps after the server had acted."""
+
+
+class Silent(NoReply):
+    """The server neither took nor sent a byte for the whole time-out."""
+
+
+def cut_off(reason: object) -> Broken:
+    return Broken(f"{reason}, before the whole request was sent; a proxy may limit a body's size")
+
+
+class Transport(Protocol):
+    def send(self, outgoing: Outgoing) -> Reply:
+        """Make one attempt. Gives a reply of any status, or raises `NoReply`."""
+
+    def close(self) -> None: ...
+
+
+class AsyncTransport(Protocol):
+    async def send(self, outgoing: Outgoing) -> Reply:
+        """As `Transport.send`."""
+
+    async def aclose(self) -> None: ...
