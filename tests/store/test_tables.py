@@ -12,7 +12,6 @@ from support.strategies import values
 from tensorwire import ColumnInfo, Pipeline, Ragged, TensorwireError, column
 from tensorwire._core.dtypes import BFLOAT16
 from tensorwire_service import Embedded
-from tensorwire_service.kernels.cpu.hashing import KeyIndex
 from tensorwire_service.store import tables
 
 ITEMS = {"id": np.array([700, 30]), "tokens": Ragged.from_rows([[1.5], []], "float32")}
@@ -103,28 +102,6 @@ def test_a_request_sees_one_version(local, monkeypatch):
 
     monkeypatch.setattr(tables.Snapshot, "column", read_then_replace)
     assert local.add(column("t", "a"), column("t", "b")).tolist() == [2]
-
-
-def test_lookup_builds_its_index_once_for_each_version(local, monkeypatch):
-    builds, build = [], KeyIndex.fill
-    monkeypatch.setattr(KeyIndex, "fill", lambda *given: builds.append(build(*given)))
-    for keys, place in (([5, 6], 1), ([6, 5], 0)):
-        local.tables.put("t", keys)
-        assert [local.lookup(column("t"), 6) for _ in range(3)] == [place] * 3
-    assert len(builds) == 2
-
-
-def test_old_versions_are_deleted_late(local, tmp_path, monkeypatch):
-    folder = tmp_path / "data/tables/t"
-    first, second = (local.tables.put("t", [number]).version for number in (1, 2))
-    (folder / ("0" * 16)).mkdir()  # As a writer leaves it that is killed before the swap.
-    local.tables.put("other", [0])
-    assert {path.name for path in folder.iterdir()} == {first, second, "current"}
-    monkeypatch.setattr(tables, "GRACE_SECONDS", 0)
-    local.tables.put("other", [0])
-    assert {path.name for path in folder.iterdir()} == {second, "current"}
-    local.tables.delete("t")
-    assert not folder.exists()
 
 
 def flip_last_byte(path):

@@ -1,21 +1,29 @@
-"""The data folder: its lock, durable writes, and staging that leaves no litter."""
+"""The data folder: its lock, new files that make room for themselves, and staging."""
 
-import errno
+import io
 import os
 import secrets
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, Any, TypeVar
 
 from filelock import FileLock, Timeout
 
-from tensorwire._core.errors import error
+from .failures import SHORT_OF_SPACE
+from .failures import storage_errors as storage_errors
+from .files import folders_in, make_folder
+from .files import write_all as write_all
+from .retirement import withdraw
 
-_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_NOT_WRITABLE = (errno.EROFS, errno.EACCES, errno.EPERM, errno.ENOTDIR, errno.EEXIST)
+T = TypeVar("T")
+
+
+class Taken(Exception):
+    """Another process or thread has a staging folder of that name."""
 
 
 class Folder:
@@ -23,32 +31,75 @@ class Folder:
 
     def __init__(self, root: Path) -> None:
         self.root = root.expanduser().absolute()
+        self.tables = self.root / "tables"
         self._staging = self.root / "staging"
+        # Deletes what can be spared. It takes the lock.
+        self.make_room: Callable[[], None] = lambda: None
 
     def lock(self) -> FileLock:
         """Held, across processes, for the short while that names change."""
         make_folder(self.root)
         return FileLock(self.root / "lock", poll_interval=0.005)
 
-    @contextmanager
-    def staging(self) -> Iterator[Path]:
-        """A folder for files in the making. Its own lock tells `sweep` that they have an owner."""
-        path = self._staging / secrets.token_hex(8)
-        owner = FileLock(path / "lock")
+    def with_room(self, write: Callable[[], T]) -> T:
+        """If the disk is full, make room and write again. The caller must not hold the lock."""
         try:
-            with self.lock():
-                self._sweep()
-                path.mkdir(parents=True)
-                owner.acquire()
-            yield path
-        finally:
-            owner.release()
-            shutil.rmtree(path, ignore_errors=True)
+            return write()
+        except OSError as cause:
+            if cause.errno not in SHORT_OF_SPACE:
+                raise
+        self.make_room()
+        return write()
+
+    def create(self, path: Path) -> IO[bytes]:
+        """An unbuffered file, for `write_all`."""
+        return self.with_room(partial(_RoomMakingFile, self, path))
+
+    def write_durably(self, path: Path, data: bytes) -> None:
+        with self.create(path) as file:
+            write_all(file, data)
+            os.fsync(file.fileno())
 
     def spool(self) -> IO[bytes]:
         """A file with no name, which is gone however the process ends."""
-        make_folder(self._staging)
-        return tempfile.TemporaryFile(dir=self._staging, buffering=0)
+
+        def nameless() -> IO[bytes]:
+            make_folder(self._staging)
+            with tempfile.TemporaryFile(dir=self._staging, buffering=0) as file:
+                return _RoomMakingFile(self, os.dup(file.fileno()))
+
+        return self.with_room(nameless)
+
+    @contextmanager
+    def staging(self, name: str | None = None) -> Iterator[Path]:
+        """A folder for files in the making. Its own lock tells `sweep` that they have an owner.
+
+        Of all who give the same name at once, one gets it and the others `Taken`.
+        """
+        path = self._staging / (name or secrets.token_hex(8))
+        owner = self.with_room(partial(self._claim, path))
+        try:
+            yield path
+        except OSError as cause:
+            if cause.errno in SHORT_OF_SPACE:  # Some volumes tell only at fsync. A retry may fit.
+                self.make_room()
+            raise
+        finally:
+            if name:  # Its next owner must not find this one still tidying up.
+                with suppress(OSError):
+                    path = path.rename(path.with_name(secrets.token_hex(8)))
+            owner.release()
+            shutil.rmtree(path, ignore_errors=True)
+
+    def _claim(self, path: Path) -> FileLock:
+        with self.lock():
+            make_folder(self._staging)
+            if path in self._sweep():
+                raise Taken
+            path.mkdir()
+            owner = FileLock(path / "lock")
+            owner.acquire()
+            return owner
 
     def sweep(self) -> None:
         """Remove what killed processes left half made."""
@@ -56,58 +107,26 @@ class Folder:
             with self.lock():
                 self._sweep()
 
-    def _sweep(self) -> None:
+    def _sweep(self) -> list[Path]:
+        """Gives the staging folders that have an owner."""
+        owned = []
         for path in folders_in(self._staging):
-            with suppress(Timeout, OSError), FileLock(path / "lock", timeout=0):
-                shutil.rmtree(path, ignore_errors=True)
-            with suppress(OSError):  # Taking the lock may have put its file back.
-                path.rmdir()
+            try:
+                with FileLock(path / "lock", timeout=0):
+                    withdraw(path, self.tables)
+                    shutil.rmtree(path, ignore_errors=True)
+                path.rmdir()  # Taking the lock may have put its file back.
+            except Timeout:
+                owned.append(path)
+            except OSError:
+                continue
+        return owned
 
 
-def folders_in(parent: Path) -> list[Path]:
-    return sorted(path for path in parent.glob("*") if path.is_dir())
+class _RoomMakingFile(io.FileIO):
+    def __init__(self, folder: Folder, file: Path | int) -> None:
+        super().__init__(file, "w+")
+        self._folder = folder
 
-
-def write_all(file: IO[bytes], data: bytes | bytearray | memoryview) -> None:
-    """An unbuffered write may stop short, as it does just before the disk is full."""
-    rest = memoryview(data)
-    while rest:
-        rest = rest[file.write(rest) :]
-
-
-def write_durably(path: Path, data: bytes) -> None:
-    with path.open("wb", buffering=0) as file:
-        write_all(file, data)
-        os.fsync(file.fileno())
-
-
-def move_durably(source: Path, target: Path) -> None:
-    make_folder(target.parent)
-    source.replace(target)
-    sync_folder(target.parent)
-
-
-def make_folder(path: Path) -> None:
-    if not path.is_dir():
-        make_folder(path.parent)
-        path.mkdir(exist_ok=True)
-        sync_folder(path.parent)
-
-
-def sync_folder(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-@contextmanager
-def storage_errors() -> Iterator[None]:
-    try:
-        yield
-    except OSError as cause:
-        if cause.errno not in (*_FULL, *_NOT_WRITABLE):
-            raise
-        state = "has no room" if cause.errno in _FULL else "cannot be written"
-        raise error("storage_full", f"the data folder {state}: {cause.strerror}") from None
+    def write(self, data: Any, /) -> int:
+        return self._folder.with_room(partial(super().write, data))

@@ -2,12 +2,20 @@
 
 from typing import Any
 
+import numpy as np
 from pydantic import BaseModel, Field, NonNegativeInt
+
+from tensorwire._core.dtypes import BFLOAT16, DType
 
 from ..ops._attributes import DTypeName
 
 FORMAT = 1
 FILE_NAME = "manifest.json"
+
+
+def on_disk(dtype: DType) -> DType:
+    """npy cannot name bfloat16, so its bits are kept as uint16; the manifest has the real dtype."""
+    return np.dtype(np.uint16) if dtype == BFLOAT16 else dtype
 
 
 class StoredArray(BaseModel):
@@ -40,3 +48,12 @@ class Manifest(BaseModel):
     format: int
     columns: dict[str, StoredColumn]
     skipped: dict[str, str]
+
+    def described(self, table: str, version: str) -> dict[str, Any]:
+        return {
+            "name": table,
+            "version": version,
+            "nbytes": sum(array.nbytes for each in self.columns.values() for array in each.arrays),
+            "columns": {name: each.described() for name, each in self.columns.items()},
+            "skipped": self.skipped,
+        }

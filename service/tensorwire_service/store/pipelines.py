@@ -1,13 +1,21 @@
 """Stored plans: one JSON file each."""
 
+import hashlib
 import json
+import os
+import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from tensorwire._core.errors import TensorwireError, error, suggestion
 from tensorwire._core.info import checked_name, is_name
 
-from .folder import Folder, move_durably, storage_errors, sync_folder, write_durably
+from .conditions import ALWAYS, Condition
+from .failures import resource_errors, storage_errors
+from .files import entries_in, move_durably, sync_folder
+from .folder import Folder
+from .mapping import Stamp
 
 FORMAT = 1
 
@@ -21,37 +29,76 @@ class PipelineStore:
         return self._root / f"{checked_name(name, 'pipeline')}.json"
 
     def _absent(self, name: str) -> TensorwireError:
-        return error("not_found", f"there is no pipeline {name}{suggestion(name, self.names())}")
+        return error("not_found", f"there is no pipeline {name}{suggestion(name, self._names())}")
+
+    def _names(self) -> Iterator[str]:
+        with resource_errors():
+            for entry in entries_in(self._root):
+                name, _, suffix = entry.name.partition(".")
+                if suffix == "json" and is_name(name):
+                    yield name
 
     def names(self) -> list[str]:
-        return sorted(path.stem for path in self._root.glob("*.json"))
-
-    def put(self, name: str, plan: Any) -> None:
-        path = self._path(name)
-        with storage_errors(), self._folder.staging() as staging:
-            text = json.dumps({"format": FORMAT, "plan": plan}, separators=(",", ":"))
-            write_durably(staging / path.name, text.encode())
-            move_durably(staging / path.name, path)
+        return sorted(self._names())
 
     def has(self, name: str) -> bool:
         return is_name(name) and self._path(name).exists()
+
+    def stamp(self, name: str) -> Stamp:
+        """Changes whenever the plan does, and costs one stat. Take it before reading `text`."""
+        try:
+            return Stamp.of(f"{self._root}/{checked_name(name, 'pipeline')}.json")
+        except (FileNotFoundError, NotADirectoryError):
+            raise self._absent(name) from None
 
     def get(self, name: str) -> Any:
         return plan_in(name, self.text(name))
 
     def text(self, name: str) -> bytes:
-        try:
-            return self._path(name).read_bytes()
-        except (FileNotFoundError, NotADirectoryError):
-            raise self._absent(name) from None
+        if (text := self._text(name)) is None:
+            raise self._absent(name)
+        return text
 
-    def delete(self, name: str) -> None:
-        with storage_errors():
+    def _text(self, name: str) -> bytes | None:
+        try:
+            with resource_errors():
+                return self._path(name).read_bytes()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def check(self, name: str, condition: Condition) -> None:
+        """Refuses a write that the condition does not allow."""
+        if condition != ALWAYS:
+            text = self._text(name)
+            condition.check_write(f"pipeline {name}", None if text is None else version_of(text))
+
+    def put(self, name: str, plan: Any, condition: Condition = ALWAYS) -> str:
+        """Gives the new version."""
+        path = self._path(name)
+        text = json.dumps({"format": FORMAT, "plan": plan}, separators=(",", ":")).encode()
+        with storage_errors(), self._folder.staging() as staging:
+            self._folder.write_durably(staging / path.name, text)
+            # The kernel's own times are coarse, and inodes are reused, so stamps could repeat.
+            os.utime(staging / path.name, ns=(time.time_ns(),) * 2)
+            with self._folder.lock():
+                self.check(name, condition)
+                move_durably(staging / path.name, path)
+        return version_of(text)
+
+    def delete(self, name: str, condition: Condition = ALWAYS) -> None:
+        self.check(name, condition)
+        self.stamp(name)  # Taking the lock would create the data folder.
+        with storage_errors(), self._folder.lock():
+            self.check(name, condition)
             try:
                 self._path(name).unlink()
             except FileNotFoundError:
                 raise self._absent(name) from None
             sync_folder(self._root)
+
+
+def version_of(text: bytes) -> str:
+    return hashlib.sha256(text).hexdigest()[:16]
 
 
 def plan_in(name: str, text: bytes) -> Any:

@@ -1,92 +1,138 @@
 """Tables by name: version folders, and a pointer to the current one that is swapped atomically."""
 
-import re
+import os
+import random
 import secrets
-import shutil
-import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from pathlib import Path
-from typing import Any, NamedTuple
+from functools import cache, partial
+from typing import Any, NamedTuple, TypeVar
 
 from tensorwire._core.arguments import Progress
-from tensorwire._core.errors import NotFoundError, ServerError, about, error, suggestion
-from tensorwire._core.info import checked_name
-from tensorwire._core.values import Column
+from tensorwire._core.errors import (
+    NotFoundError,
+    ServerError,
+    TensorwireError,
+    about,
+    error,
+    suggestion,
+)
+from tensorwire._core.info import checked_name, is_name
+from tensorwire._core.values import Column, Value
 
 from ..formats.contents import Contents
 from ..ops._stored import StoredColumn
-from ..resources.lane import Weight
+from ..resources.lane import Lane, Weight
+from ..resources.memory import Ledger
 from ..resources.work import Work
-from .folder import Folder, folders_in, move_durably, storage_errors, sync_folder, write_durably
-from .version import Version, damage_to
+from . import retirement
+from .columns import OpenTables
+from .conditions import Condition as Condition
+from .failures import resource_errors, storage_errors
+from .files import entries_in, make_folder
+from .folder import Folder
+from .indexes import Indexes
+from .jobs import Jobs
+from .mapping import Stamp
+from .pointer import POINTER, read_pointer
+from .version import Superseded, Version, is_current
 from .writing import write_version
 
-POINTER = "current"
-RETIRED = "retired"
+T = TypeVar("T")
+
 # A replica on a network volume may go on reading a version for a while after it is replaced.
 GRACE_SECONDS = 300
+# Each write sweeps its own table and this many others in turn. `Embedded` has no other sweep.
+_OTHERS_SWEPT = 4
+_ATTEMPTS = 8
+# Comparing two names takes as long as moving this many bytes.
+_SUGGESTION_COST = 256 << 10
+_DAMAGED = "unknown"
 
 
-class Condition(NamedTuple):
-    """The versions that a writer is willing to replace. `*` is any."""
-
-    one_of: Sequence[str] | None = None
-    none_of: Sequence[str] = ()
+class Download(NamedTuple):
+    version: str
+    values: dict[str, Value]
 
 
 class TableStore:
-    def __init__(self, folder: Folder) -> None:
+    """Indexes that cannot be saved, and the scratch of a build, are claimed from `ledger`."""
+
+    def __init__(
+        self, folder: Folder, ledger: Ledger | None = None, grace: float = GRACE_SECONDS
+    ) -> None:
+        self.grace = grace
         self._folder = folder
-        self._root = folder.root / "tables"
-        self._versions: dict[str, Version] = {}
+        self._root = folder.tables
+        self._jobs = Jobs()
+        self._indexes = Indexes(folder, self._jobs, ledger)
+        self._open = OpenTables(self._root, self._indexes)
+        self._unswept: list[str] = []
+        self._seen: Stamp | None = None
+        folder.make_room = partial(self.sweep, grace=0)
 
-    def _pointer(self, name: str) -> str | None:
-        path = self._root / checked_name(name, "table") / POINTER
-        with damage_to(name, "its pointer"):
-            try:
-                version = path.read_text("ascii").strip()
-            except (FileNotFoundError, NotADirectoryError):
-                return None
-            if not re.fullmatch(r"[0-9a-f]{16}", version):
-                raise ValueError("it names no version")
-            return version
-
-    def open(self, name: str) -> Version:
+    def open(self, name: str, lane: Lane | None = None) -> Version:
         """The current version. The pointer is read every time, so no worker lags behind."""
-        current = self._pointer(name)
-        if current is None:
-            raise error("not_found", f"there is no table {name}{suggestion(name, self.names())}")
-        version = self._versions.get(name)
-        if version is None or version.id != current:
-            version = self._versions[name] = Version(name, self._root / name / current)
-        return version
+        lane = lane or Lane()
+        for _ in range(_ATTEMPTS):
+            current = read_pointer(self._root, checked_name(name, "table"))
+            if current is None:
+                with resource_errors():
+                    hint = suggestion(name, self._names(lane))
+                raise error("not_found", f"there is no table {name}{hint}")
+            with suppress(Superseded):
+                return self._open.version(name, current, lane)
+        raise _replaced_meanwhile(name)
 
-    def names(self) -> list[str]:
-        return [path.name for path in folders_in(self._root) if (path / POINTER).exists()]
+    def read(self, work: Work, reader: Callable[["Snapshot"], T]) -> T:
+        """Starts again if a version is deleted before the reader has all its columns."""
+        for _ in range(_ATTEMPTS - 1):
+            snapshot = Snapshot(self, work)
+            try:
+                return reader(snapshot)
+            except TensorwireError:
+                if not snapshot.is_superseded:
+                    raise
+        return reader(Snapshot(self, work))
+
+    def download(self, name: str, columns: Sequence[str] | None, work: Work) -> Download:
+        """The columns are not kept open, where they would displace those that ops use."""
+
+        def reader(snapshot: Snapshot) -> Download:
+            version = snapshot.version(name)
+            names = columns or version.manifest.columns
+            return Download(
+                version.id, {n: snapshot._column(version, n, False).value for n in names}
+            )
+
+        return self.read(work, reader)
+
+    def _names(self, lane: Lane) -> Iterator[str]:
+        for entry in entries_in(self._root):
+            lane.spend(_SUGGESTION_COST)
+            if is_name(entry.name) and (self._root / entry.name / POINTER).exists():
+                yield entry.name
 
     def described(self) -> list[dict[str, Any]]:
+        with resource_errors():
+            names = sorted(self._names(Lane()))
         tables = []
-        for name in self.names():
+        for name in names:
             try:
                 tables.append(self.open(name).described())
             except ServerError as damage:
                 tables.append({"name": name, "columns": {}, "error": damage.detail})
-            except (NotFoundError, ValueError):  # Just deleted, or a folder that is not ours.
+            except NotFoundError:  # It has just been deleted.
                 continue
         return tables
 
     def check(self, name: str, condition: Condition) -> str | None:
         """The current version, if the condition allows replacing it."""
         try:
-            current = self._pointer(name)
+            current = read_pointer(self._root, checked_name(name, "table"))
         except ServerError:
-            current = "unknown"  # A damaged table can still be replaced or deleted.
-        matches = set() if current is None else {current, "*"}
-        wanted = condition.one_of is None or not matches.isdisjoint(condition.one_of)
-        if not wanted or not matches.isdisjoint(condition.none_of):
-            state = f"has version {current}" if current else "does not exist"
-            raise error("version_conflict", f"table {name} {state}, so it was left as it is")
+            current = _DAMAGED  # A damaged table can still be replaced or deleted.
+        condition.check_write(f"table {name}", current)
         return current
 
     def put(
@@ -99,67 +145,91 @@ class TableStore:
         progress: Progress | None = None,
     ) -> dict[str, Any]:
         self.check(name, condition)
-        version = secrets.token_hex(8)
-        with about(f"table {name}"), storage_errors(), self._folder.staging() as staging:
-            self.sweep()
-            write_version(staging / version, contents, columns, work, progress)
-            write_durably(staging / POINTER, f"{version}\n".encode())
-            described = Version(name, staging / version).described()
-            with self._folder.lock():
+        folder, table, version = self._folder, self._root / name, secrets.token_hex(8)
+        with about(f"table {name}"), storage_errors(), folder.staging() as staging:
+            manifest = write_version(folder, staging / version, contents, columns, work, progress)
+            folder.write_durably(staging / POINTER, f"{version}\n".encode())
+            folder.write_durably(staging / retirement.DESTINATION, name.encode())
+            folder.write_durably(staging / retirement.MARKER, retirement.REPLACED)
+            work.deadline.check()
+            folder.with_room(partial(make_folder, table))
+            with folder.lock():
                 work.deadline.check()
-                try:
-                    self._retire(name, self.check(name, condition))
-                    move_durably(staging / version, self._root / name / version)
-                    move_durably(staging / POINTER, self._root / name / POINTER)
-                finally:
-                    self._sweep(self._root / name)
-        return described
+                replaced = self.check(name, condition)
+                retirement.publish(staging, table, version, replaced)
+        self._after_write(name, has_retired=replaced is not None)
+        return manifest.described(name, version)
 
     def delete(self, name: str, condition: Condition) -> None:
+        absent = error("not_found", f"there is no table {name}")
         if self.check(name, condition) is None:
-            raise error("not_found", f"there is no table {name}")
+            raise absent
         with storage_errors(), self._folder.lock():
-            self._retire(name, self.check(name, condition))
-            (self._root / name / POINTER).unlink(missing_ok=True)
-            sync_folder(self._root / name)
-        self._versions.pop(name, None)
+            if (current := self.check(name, condition)) is None:
+                raise absent
+            retirement.unpublish(self._root / name, None if current == _DAMAGED else current)
+        self._after_write(name, has_retired=True)
 
-    def _retire(self, name: str, version: str | None) -> None:
-        if version is not None:
-            with suppress(OSError):  # On a full disk, freeing space matters more than the grace.
-                (self._root / name / version / RETIRED).touch()
+    def _after_write(self, name: str, has_retired: bool) -> None:
+        if has_retired:
+            self._open.forget_table(name)
+            with suppress(OSError):  # This is what `forget_retired` looks at in other processes.
+                os.utime(self._root)
+        with suppress(OSError, IndexError):  # Another thread may take the last name.
+            self._sweep(name, self.grace)
+            if not self._unswept:
+                names = os.listdir(self._root)  # noqa: PTH208
+                # A short program makes one write, and must not always sweep the same few.
+                first = random.SystemRandom().randrange(len(names) + 1)
+                self._unswept = names[first:] + names[:first]
+            for _ in range(_OTHERS_SWEPT):
+                self._sweep(self._unswept.pop(), self.grace)
 
     def forget_retired(self) -> None:
-        for name, version in list(self._versions.items()):
-            if (version.folder / RETIRED).exists() or not version.folder.exists():
-                self._versions.pop(name, None)  # A mapped file keeps its space on the disk.
-
-    def sweep(self) -> None:
-        """Delete versions that were retired long enough ago, or were never published."""
-        self.forget_retired()
-        for table in folders_in(self._root):
-            if len(folders_in(table)) != 1 or not (table / POINTER).exists():
-                with self._folder.lock():
-                    self._sweep(table)
-
-    def _sweep(self, table: Path) -> None:
-        try:
-            current = self._pointer(table.name)
-        except (ServerError, ValueError):
-            return
-        if current and not (table / current).is_dir():
-            return  # The pointer may be what is damaged, and the data still good.
-        for version in folders_in(table):
-            marker = version / RETIRED
-            in_grace = marker.exists() and time.time() - marker.stat().st_mtime < GRACE_SECONDS
-            if (
-                re.fullmatch(r"[0-9a-f]{16}", version.name)
-                and version.name != current
-                and not in_grace
-            ):
-                shutil.rmtree(version, ignore_errors=True)
+        """Unmap what any process has retired. If none has, this costs one stat."""
         with suppress(OSError):
-            table.rmdir()
+            seen, self._seen = self._seen, Stamp.of(self._root)
+            if seen != self._seen:
+                self._forget_retired()
+
+    def _forget_retired(self) -> None:
+        self._open.forget(cache(lambda name, id: not is_current(self._root / name / id)))
+
+    def sweep(self, grace: float | None = None) -> None:
+        """Delete the versions of all tables that were retired long enough ago."""
+        self._forget_retired()
+        with suppress(OSError):  # A read-only data folder still serves.
+            for name in [entry.name for entry in entries_in(self._root)]:
+                self._sweep(name, self.grace if grace is None else grace)
+
+    def _sweep(self, name: str, grace: float) -> None:
+        table = self._root / name
+        with suppress(OSError, TensorwireError):
+            if is_name(name) and retirement.has_litter(table, grace):
+                with self._folder.lock():
+                    retirement.delete_expired(table, grace)
+
+    @property
+    def index_bytes(self) -> int:
+        """Of the indexes that this process has mapped, or holds in memory."""
+        return self._indexes.nbytes
+
+    def give_way(self, nbytes: int) -> None:
+        """Give the ledger back this much, from indexes in memory that no request is using."""
+        self._indexes.memory.give_way(nbytes)
+
+    def wait_for_indexes(self) -> None:
+        """Block until each build that has been asked for has ended."""
+        self._jobs.wait_until_idle()
+
+    def close(self) -> None:
+        """Stop the builds, and wait until they have tidied up."""
+        self._jobs.close()
+        self._open.forget(lambda *_: True)
+
+
+def _replaced_meanwhile(name: str) -> TensorwireError:
+    return error("overloaded", f"table {name} was replaced as it was being opened; retry")
 
 
 class Snapshot:
@@ -167,10 +237,22 @@ class Snapshot:
 
     def __init__(self, tables: TableStore, work: Work) -> None:
         work.lane.require(Weight.LIGHT)
+        self.is_superseded = False
         self._tables = tables
+        self._work = work
         self._versions: dict[str, Version] = {}
 
+    def version(self, table: str) -> Version:
+        if table not in self._versions:
+            self._versions[table] = self._tables.open(table, self._work.lane)
+        return self._versions[table]
+
     def column(self, column: Column) -> StoredColumn:
-        if column.table not in self._versions:
-            self._versions[column.table] = self._tables.open(column.table)
-        return self._versions[column.table].column(column.name)
+        return self._column(self.version(column.table), column.name, keep=True)
+
+    def _column(self, version: Version, name: str | None, keep: bool) -> StoredColumn:
+        try:
+            return self._tables._open.column(version, name, self._work, keep)
+        except Superseded:
+            self.is_superseded = True
+            raise _replaced_meanwhile(version.table) from None

@@ -1,98 +1,62 @@
-"""One immutable version of a table, mapped into memory as its columns are asked for."""
+"""One immutable version of a table: its manifest, and how its files become values."""
 
 import json
 import mmap
-import os
-import threading
-import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from tensorwire._core.dtypes import DTYPES, INT64, Tensor
-from tensorwire._core.errors import error, label, listed, suggestion
-from tensorwire._core.ragged import Ragged, check_offsets
+from tensorwire._core.errors import ServerError, TensorwireError, error, label, listed, suggestion
+from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value
 
 from ..formats import npy
-from ..ops._stored import Index, IndexKind, Sourced
-from ..resources.work import Work
-from .manifest import FILE_NAME, FORMAT, Manifest, StoredArray
-from .writing import on_disk
+from ..resources.deadline import Deadline
+from ..resources.lane import Lane
+from .failures import READ_FAILURES, unreadable_table
+from .manifest import FILE_NAME, FORMAT, Manifest, StoredArray, on_disk
+from .mapping import Stamp, checksum
+from .mapping import mapped as mapped
+from .pointer import read_pointer
+
+# Parsing a byte of a manifest takes as long as moving this many.
+_PARSE_COST = 256
+_OFFSETS_AT_ONCE = 1 << 20
 
 
-class OpenColumn:
-    def __init__(self, value: Value, stamps: list[tuple[int, int, int]]) -> None:
-        self.value = value
-        self.stamps = stamps
-        self._indexes: dict[str, Index] = {}
-
-    def index(self, work: Work, kind: IndexKind) -> Index:
-        if kind.name not in self._indexes:
-            self._indexes[kind.name] = Sourced(self.value).index(work, kind)
-        return self._indexes[kind.name]
-
-    def index_if_ready(self, work: Work, kind: IndexKind) -> Index | None:
-        return self.index(work, kind)
-
-
-def mapped(file: IO[bytes], writable: bool = False) -> memoryview:
-    if not os.fstat(file.fileno()).st_size:
-        return memoryview(b"")
-    access = mmap.ACCESS_WRITE if writable else mmap.ACCESS_READ
-    return memoryview(mmap.mmap(file.fileno(), 0, access=access))
-
-
-@contextmanager
-def damage_to(table: str, part: str) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, ValueError, LookupError, TypeError) as cause:
-        reason = cause.strerror if isinstance(cause, OSError) else str(cause).partition("\n")[0]
-        detail = f"table {table} is damaged, so upload it again: {part}: {reason}"
-        raise error("damaged_table", detail) from None
+class Superseded(Exception):
+    """The version was replaced and deleted just as it was being opened."""
 
 
 class Version:
-    def __init__(self, table: str, folder: Path) -> None:
+    def __init__(self, table: str, folder: Path, lane: Lane) -> None:
         self.table = table
         self.id = folder.name
         self.folder = folder
-        self._open: dict[str, OpenColumn] = {}
-        self._opening = threading.Lock()
-        with damage_to(table, "its manifest"):
+        try:
+            self.manifest_bytes = (folder / FILE_NAME).stat().st_size
+            lane.spend(self.manifest_bytes * _PARSE_COST)
             fields = json.loads((folder / FILE_NAME).read_bytes())
             if fields["format"] > FORMAT:
                 detail = f"table {table} has format {fields['format']}, which needs a newer release"
                 raise error("damaged_table", detail)
             self.manifest = Manifest.model_validate(fields)
+        except READ_FAILURES as cause:
+            raise self._failure("its manifest", cause) from None
+
+    def is_current(self) -> bool:
+        return is_current(self.folder)
+
+    def _failure(self, part: str, cause: Exception) -> Superseded | TensorwireError:
+        failure = unreadable_table(self.table, part, cause)
+        was_deleted = isinstance(failure, ServerError) and not self.is_current()
+        return Superseded() if was_deleted else failure
 
     def described(self) -> dict[str, Any]:
-        columns = self.manifest.columns
-        return {
-            "name": self.table,
-            "version": self.id,
-            "nbytes": sum(array.nbytes for each in columns.values() for array in each.arrays),
-            "columns": {name: each.described() for name, each in columns.items()},
-            "skipped": self.manifest.skipped,
-        }
+        return self.manifest.described(self.table, self.id)
 
-    def values(self, names: Sequence[str] | None) -> dict[str, Value]:
-        return {name: self.column(name).value for name in names or self.manifest.columns}
-
-    def column(self, name: str | None) -> OpenColumn:
-        name = self._named(name)
-        stored = self.manifest.columns[name]
-        with damage_to(self.table, f"column {label(name)}"), self._opening:
-            # Reading the map of a file that has since been cut short would end the process.
-            stats = [os.stat(f"{self.folder}/{array.file}") for array in stored.arrays]  # noqa: PTH116
-            stamps = [(stat.st_ino, stat.st_size, stat.st_mtime_ns) for stat in stats]
-            if name not in self._open or self._open[name].stamps != stamps:
-                self._open[name] = OpenColumn(self._value(*stored.arrays), stamps)
-            return self._open[name]
-
-    def _named(self, name: str | None) -> str:
+    def column_name(self, name: str | None) -> str:
+        """None stands for a table's only column."""
         names = self.manifest.columns
         if name is None and len(names) == 1:
             return next(iter(names))
@@ -107,26 +71,67 @@ class Version:
             )
         return name
 
-    def _value(self, values: StoredArray, offsets: StoredArray | None = None) -> Value:
-        tensor = self._tensor(values)
-        if offsets is None:
-            return tensor
-        bounds = self._tensor(offsets)
-        if bounds.dtype != INT64 or bounds.ndim != 1:
-            raise ValueError("its offsets are not int64")
-        check_offsets(bounds, len(tensor))
-        return Ragged._trusted(tensor, bounds)
+    def values(self, names: Any) -> dict[str, Value]:
+        names = [self.column_name(name) for name in names or self.manifest.columns]
+        return {name: self.read(name, Deadline()) for name in names}
 
-    def _tensor(self, stored: StoredArray) -> Tensor:
+    def stamps(self, name: str) -> list[Stamp]:
+        """Reading the map of a file that has since been cut short would end the process."""
+        try:
+            arrays = self.manifest.columns[name].arrays
+            return [Stamp.of(f"{self.folder}/{array.file}") for array in arrays]
+        except OSError as cause:
+            raise self._failure(f"column {label(name)}", cause) from None
+
+    def bytes_to_check(self, name: str, stamps: list[Stamp]) -> int:
+        """How much `read` must look at: the offsets, and any file that may have been written to."""
+        column = self.manifest.columns[name]
+        pairs = zip(column.arrays, stamps, strict=True)
+        touched = sum(array.nbytes for array, stamp in pairs if array.mtime_ns != stamp.mtime_ns)
+        return touched + (column.offsets.nbytes if column.offsets else 0)
+
+    def read(self, name: str, deadline: Deadline) -> Value:
+        column = self.manifest.columns[name]
+        try:
+            values = self._tensor(column.values, deadline)
+            if column.offsets is None:
+                return values
+            offsets = self._tensor(column.offsets, deadline)
+            _check_offsets(offsets, len(values), deadline)
+            return Ragged._trusted(values, offsets)
+        except READ_FAILURES as cause:
+            raise self._failure(f"column {label(name)}", cause) from None
+
+    def _tensor(self, stored: StoredArray, deadline: Deadline) -> Tensor:
         with (self.folder / stored.file).open("rb") as file:
-            data, mtime_ns = mapped(file), os.fstat(file.fileno()).st_mtime_ns
+            stamp = Stamp.of(file.fileno())
+            # A process may have only so many mappings, and the smallest takes a page.
+            data = memoryview(file.read()) if stamp.size <= mmap.PAGESIZE else mapped(file)
         tensor, dtype = npy.read_tensor(data), DTYPES[stored.dtype]
         found = (tensor.dtype, tensor.shape, tensor.flags.c_contiguous)
         if found != (on_disk(dtype), stored.shape, True):
             raise ValueError(f"{stored.file} does not match the manifest")
-        if (
-            mtime_ns != stored.mtime_ns
-            and zlib.crc32(tensor.reshape(-1).view("u1").data) != stored.crc32
-        ):
+        body = data[len(data) - tensor.nbytes :]
+        if stamp.mtime_ns != stored.mtime_ns and checksum(body, deadline) != stored.crc32:
             raise ValueError(f"{stored.file} fails its checksum")
         return tensor.view(dtype)
+
+
+def is_current(version: Path) -> bool:
+    """In doubt, it is."""
+    try:
+        return read_pointer(version.parent.parent, version.parent.name) == version.name
+    except TensorwireError:
+        return True
+
+
+def _check_offsets(offsets: Tensor, total: int, deadline: Deadline) -> None:
+    if offsets.dtype != INT64 or offsets.ndim != 1:
+        raise ValueError("its offsets are not int64")
+    if not len(offsets) or offsets[0] != 0 or offsets[-1] != total:
+        raise ValueError("its offsets do not span its values")
+    for start in range(0, len(offsets), _OFFSETS_AT_ONCE):
+        deadline.check()
+        piece = offsets[start : start + _OFFSETS_AT_ONCE + 1]
+        if (piece[1:] < piece[:-1]).any():
+            raise ValueError("its offsets fall")

@@ -18,8 +18,9 @@ from ..formats import npy
 from ..formats.contents import Contents, Entry
 from ..resources.budget import Budget
 from ..resources.work import Work
-from .folder import sync_folder, write_all, write_durably
-from .manifest import FILE_NAME, FORMAT, Manifest, StoredArray, StoredColumn
+from .files import sync_folder, write_all
+from .folder import Folder
+from .manifest import FILE_NAME, FORMAT, Manifest, StoredArray, StoredColumn, on_disk
 
 # Converts any layout and byte order through one small buffer.
 _IN_C_ORDER: dict[str, Any] = {
@@ -30,30 +31,27 @@ _IN_C_ORDER: dict[str, Any] = {
 }
 
 
-def on_disk(dtype: DType) -> DType:
-    """npy cannot name bfloat16, so its bits are kept as uint16; the manifest has the real dtype."""
-    return np.dtype(np.uint16) if dtype == BFLOAT16 else dtype
-
-
 def write_version(
-    folder: Path,
+    folder: Folder,
+    path: Path,
     contents: Contents,
     wanted: Sequence[str] | None,
     work: Work,
     progress: Progress | None,
-) -> None:
+) -> Manifest:
     entries, skipped = _chosen(contents, wanted)
     work.limits.check_outputs(len(entries))
     quota = _Quota(work, progress)
     quota.foresee(sum(e.decoded_bytes() for e in entries.values() if e.decoded_bytes), "")
-    folder.mkdir()
+    folder.with_room(path.mkdir)
     columns = {}
     for number, (name, entry) in enumerate(entries.items()):
         with about(f"column {label(name)}"):
-            columns[name] = _write_column(folder / str(number), entry, quota, work)
+            columns[name] = _write_column(folder, path / str(number), entry, quota, work)
     manifest = Manifest(format=FORMAT, columns=columns, skipped=skipped)
-    write_durably(folder / FILE_NAME, manifest.model_dump_json(indent=1).encode())
-    sync_folder(folder)
+    folder.write_durably(path / FILE_NAME, manifest.model_dump_json(indent=1).encode())
+    sync_folder(path)
+    return manifest
 
 
 def _chosen(
@@ -71,9 +69,9 @@ def _chosen(
             )
         if problem := entries[name].problem:
             raise invalid_input(f"column {label(name)}: {problem}")
-    skipped = {}
+    skipped, asked_for = {}, set(wanted or ())
     for name, entry in entries.items():
-        if wanted is not None and name not in wanted:
+        if wanted is not None and name not in asked_for:
             skipped[name] = "it is not among the columns asked for"
         elif entry.problem:
             skipped[name] = entry.problem
@@ -103,16 +101,18 @@ class _Quota(Budget):
             raise error("limit_exceeded", f"the table exceeds max_table_bytes, {self.limit:,}")
 
 
-def _write_column(stem: Path, entry: Entry, quota: _Quota, work: Work) -> StoredColumn:
+def _write_column(
+    folder: Folder, stem: Path, entry: Entry, quota: _Quota, work: Work
+) -> StoredColumn:
     held = work.budget.held
     with ExitStack() as files:
-        values = files.enter_context(_ArrayFile(stem.with_suffix(".npy"), quota))
+        values = files.enter_context(_ArrayFile(folder, stem.with_suffix(".npy"), quota))
         offsets = None
         for piece in entry.pieces(work.budget):
             if isinstance(piece, Ragged):
                 if offsets is None:
                     offsets = files.enter_context(
-                        _ArrayFile(stem.with_suffix(".offsets.npy"), quota)
+                        _ArrayFile(folder, stem.with_suffix(".offsets.npy"), quota)
                     )
                     offsets.append(np.zeros(1, INT64))
                 ends = piece.offsets[1:]
@@ -126,11 +126,11 @@ def _write_column(stem: Path, entry: Entry, quota: _Quota, work: Work) -> Stored
 
 
 class _ArrayFile(ExitStack):
-    def __init__(self, path: Path, quota: _Quota) -> None:
+    def __init__(self, folder: Folder, path: Path, quota: _Quota) -> None:
         super().__init__()
         self._path = path
         self._quota = quota
-        self._file = self.enter_context(path.open("wb", buffering=0))
+        self._file = self.enter_context(folder.create(path))
         self._dtype: DType = INT64
         self._shape: Shape = (0,)
         self._nbytes = self._crc = 0

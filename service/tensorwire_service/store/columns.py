@@ -1,0 +1,101 @@
+"""The versions and columns that a process has open, which are only so many."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+from tensorwire._core.errors import label
+
+from ..resources.deadline import Deadline
+from ..resources.lane import Lane
+from ..resources.work import Work
+from .indexes import ColumnId, Indexes, OpenColumn
+from .jobs import Task
+from .mapping import Stamp
+from .recent import BOOKKEEPING, Recent
+from .version import Version, is_current
+
+# With their offsets and indexes, these stay well within the limit on mappings.
+COLUMNS_KEPT = 4096
+# About 20,000 columns. Parsed, a manifest takes some eight times its size.
+MANIFEST_BYTES_KEPT = 4 << 20
+# A request checks this much itself, in under a millisecond. More is a job's work.
+CHECKED_IN_PLACE = 1 << 20
+# Opening and mapping a column's files takes as long as moving this many bytes.
+_OPEN_COST = 512 << 10
+
+
+class OpenTables:
+    def __init__(self, tables: Path, indexes: Indexes) -> None:
+        self._tables = tables
+        self._indexes = indexes
+        self._versions: Recent[str, Version] = Recent(
+            MANIFEST_BYTES_KEPT, lambda version: version.manifest_bytes
+        )
+        self._recent: Recent[ColumnId, OpenColumn] = Recent(COLUMNS_KEPT)
+        # Also those that only requests still hold, since a column must be one object.
+        self._columns: WeakValueDictionary[ColumnId, OpenColumn] = WeakValueDictionary()
+
+    def version(self, table: str, id: str, lane: Lane) -> Version:
+        version = self._versions.get(table)
+        if version is None or version.id != id:
+            if version and lane.weight is None:  # A server unmaps it in its upkeep.
+                self.forget(lambda name, other: name == table and other != id)
+            version = Version(table, self._tables / table / id, lane)
+            self._versions.put(table, version)
+        return version
+
+    def column(self, version: Version, name: str | None, work: Work, keep: bool) -> OpenColumn:
+        """If it is open already, this costs a stat for each of its files."""
+        id = ColumnId(version.table, version.id, version.column_name(name))
+        stamps = version.stamps(id.name)
+        column = self._recent.get(id)
+        if column and column.stamps == stamps:
+            return column
+        column = self._columns.get(id)
+        if column is None or column.stamps != stamps:
+            column = self._open_anew(version, id, stamps, work)
+        if keep:
+            self._recent.put(id, column)
+        return column
+
+    def _open_anew(
+        self, version: Version, id: ColumnId, stamps: list[Stamp], work: Work
+    ) -> OpenColumn:
+        def read(deadline: Deadline) -> OpenColumn:
+            value = version.read(id.name, deadline)
+            file = version.folder / version.manifest.columns[id.name].values.file
+            is_wanted = partial(is_current, version.folder)
+            fresh = OpenColumn(id, value, file, stamps, is_wanted, self._indexes)
+            with BOOKKEEPING:
+                column = self._columns.get(id)
+                if column is None or column.stamps != stamps:
+                    column = self._columns[id] = fresh
+            return column
+
+        def read_and_keep(deadline: Deadline) -> OpenColumn:
+            """Even if its caller has timed out, so that the next need not start again."""
+            self._recent.put(id, column := read(deadline))
+            return column
+
+        size = version.bytes_to_check(id.name, stamps)
+        if size <= CHECKED_IN_PLACE:
+            work.lane.spend(_OPEN_COST + 4 * size)
+            return read(work.deadline)
+        title = f"checking column {label(id.name)} of table {id.table}"
+        task = Task((id, *stamps), title, size, read_and_keep, version.is_current)
+        return self._indexes.jobs.result(task, work.lane)
+
+    def forget(self, is_unwanted: Callable[[str, str], bool]) -> None:
+        """By table and version. A file that is mapped keeps its space on the disk."""
+        for id in self._recent:
+            if is_unwanted(id.table, id.version):
+                self._recent.pop(id)
+        for id, kind in self._indexes.memory:
+            if is_unwanted(id.table, id.version):
+                self._indexes.memory.drop((id, kind))
+
+    def forget_table(self, table: str) -> None:
+        self._versions.pop(table)
+        self.forget(lambda name, _: name == table)

@@ -1,0 +1,193 @@
+"""A column's indexes: found, checked or built once, however many threads and processes ask."""
+
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from time import monotonic, sleep
+from typing import NamedTuple
+
+from tensorwire._core.errors import error, label
+from tensorwire._core.values import Value
+
+from ..ops._stored import Index, IndexKind
+from ..resources.limits import Limits
+from ..resources.machine import usable_memory
+from ..resources.memory import Claim, Ledger
+from ..resources.pool import Pool
+from ..resources.work import Work
+from . import index_file
+from .failures import SHORT_OF_RESOURCES, resource_errors
+from .folder import Folder, Taken
+from .index_file import Layout, MappedIndex
+from .index_memory import IndexMemory
+from .jobs import Job, Jobs, Task
+from .mapping import Stamp
+
+# After a build in the background, the next waits this long, doubled for each that came before.
+FIRST_PAUSE_SECONDS = 1.0
+_LONGEST_PAUSE_SECONDS = 60
+_POLL_SECONDS = 0.02
+# A build keeps to its own thread, and so leaves the others to the requests.
+_ONE_THREAD = Pool(1)
+
+
+class ColumnId(NamedTuple):
+    table: str
+    version: str
+    name: str
+
+
+class Indexes:
+    """What the open columns of one store share."""
+
+    def __init__(self, folder: Folder, jobs: Jobs, ledger: Ledger | None) -> None:
+        self.folder = folder
+        self.jobs = jobs
+        self.ledger = ledger
+        self.memory = IndexMemory[tuple[ColumnId, str]](ledger or Ledger(usable_memory()))
+        self._mapped_bytes: dict[int, int] = {}
+
+    @property
+    def nbytes(self) -> int:
+        """Of the indexes that this process has mapped, or holds in memory."""
+        return sum(self._mapped_bytes.copy().values()) + self.memory.nbytes
+
+    def count(self, index: MappedIndex) -> None:
+        self._mapped_bytes[id(index.data)] = index.data.nbytes
+        weakref.finalize(index.data, self._mapped_bytes.pop, id(index.data), 0)
+
+
+class _Mapped(NamedTuple):
+    arrays: Index
+    stamp: Stamp | None
+
+
+@dataclass(slots=True)
+class _State:
+    """Of one kind of index on one column."""
+
+    path: Path
+    layout: Layout
+    mapped: _Mapped | None = None
+    pause: float = 0
+    next_try: float = 0
+
+
+class OpenColumn:
+    """A `StoredColumn`."""
+
+    def __init__(
+        self,
+        id: ColumnId,
+        value: Value,
+        file: Path,
+        stamps: list[Stamp],
+        is_current: Callable[[], bool],
+        indexes: Indexes,
+    ) -> None:
+        self.id = id
+        self.value = value
+        self.stamps = stamps
+        self._file = file
+        self._is_current = is_current
+        self._shared = indexes
+        self._states: dict[str, _State] = {}
+
+    def index(self, work: Work, kind: IndexKind) -> Index:
+        ready = self._ready(kind)
+        return self._shared.jobs.result(self._task(kind), work.lane) if ready is None else ready
+
+    def index_if_ready(self, work: Work, kind: IndexKind) -> Index | None:
+        ready, jobs = self._ready(kind), self._shared.jobs
+        is_due = ready is None and monotonic() >= self._state(kind).next_try
+        if is_due and (self.id, kind.name) not in jobs:
+            jobs.start(self._task(kind))
+        return ready
+
+    def _state(self, kind: IndexKind) -> _State:
+        if kind.name not in self._states:
+            path = self._file.with_suffix(f".{kind.name}.index")
+            layout = Layout(kind.layout(self.value), f"{self.id.version}/{path.name}")
+            self._states.setdefault(kind.name, _State(path, layout))
+        return self._states[kind.name]
+
+    def _ready(self, kind: IndexKind) -> Index | None:
+        state = self._state(kind)
+        if mapped := state.mapped:
+            if mapped.stamp is None or self._is_intact(state.path, mapped.stamp):
+                return mapped.arrays
+            state.mapped = None
+        data = self._shared.memory.get((self.id, kind.name))
+        return None if data is None else state.layout.view(data)
+
+    def _is_intact(self, path: Path, stamp: Stamp) -> bool:
+        try:
+            return Stamp.of(path) == stamp
+        except OSError:  # If it went with its version, the mapping serves the last requests.
+            return not self._is_current()
+
+    def _task(self, kind: IndexKind) -> Task[Index]:
+        title = f"indexing column {label(self.id.name)} of table {self.id.table}"
+        run = partial(self._obtain, kind)
+        return Task((self.id, kind.name), title, self.value.nbytes, run, self._is_current)
+
+    def _obtain(self, kind: IndexKind, job: Job) -> Index:
+        state = self._state(kind)
+        if (ready := self._ready(kind)) is not None:  # Another job ended as this one was made.
+            return ready
+        try:
+            with resource_errors():
+                saved = self._load_or_save(kind, job)
+            if saved is None:
+                return self._hold_in_memory(kind, job)
+        except MemoryError:
+            raise error("limit_exceeded", "its index does not fit in memory") from None
+        finally:  # If it failed, or gives way to requests, it must not be built in a loop.
+            state.pause = min(2 * state.pause or FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
+            state.next_try = monotonic() + state.pause
+        self._shared.count(saved)
+        mapped = state.mapped = _Mapped(state.layout.view(saved.data), saved.stamp)
+        state.pause = state.next_try = 0
+        return mapped.arrays
+
+    def _load_or_save(self, kind: IndexKind, job: Job) -> MappedIndex | None:
+        """None if the data folder is read-only or full."""
+        state, folder = self._state(kind), self._shared.folder
+        path, layout, fill = state.path, state.layout, partial(self._fill, kind, job)
+        if found := index_file.load(path, layout, job):
+            return found
+        while True:
+            try:
+                with folder.staging(f"{self.id.version}.{path.name}") as staging:
+                    found = index_file.load(path, layout, job)
+                    return found or index_file.save(
+                        folder, staging / "index", path, layout, fill, job
+                    )
+            except Taken:  # Another process is building it.
+                sleep(_POLL_SECONDS)
+                job.check()
+            except OSError as cause:
+                if cause.errno in SHORT_OF_RESOURCES:
+                    raise
+                return None
+
+    def _hold_in_memory(self, kind: IndexKind, job: Job) -> Index:
+        layout = self._state(kind).layout
+        data = self._shared.memory.build(
+            (self.id, kind.name),
+            layout.nbytes,
+            job.is_awaited,
+            lambda data: self._fill(kind, job, layout.view(data)),
+        )
+        return layout.view(data)
+
+    def _fill(self, kind: IndexKind, job: Job, arrays: Index) -> None:
+        ledger = self._shared.ledger
+        scratch = Claim(ledger) if ledger else None
+        try:
+            kind.fill(Work(_ONE_THREAD, Limits(), scratch, deadline=job), self.value, arrays)
+        finally:
+            if scratch:
+                scratch.shrink_to(0)

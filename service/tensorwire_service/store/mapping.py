@@ -1,0 +1,84 @@
+"""Maps files into memory, and keeps no descriptor of them as Python's mmap does before 3.13."""
+
+import ctypes
+import errno
+import mmap
+import os
+import zlib
+from functools import cache
+from typing import IO, NamedTuple
+
+import numpy as np
+
+from ..resources.deadline import Deadline
+
+# Three quarters of Linux's default vm.max_map_count. Past that limit, malloc fails too.
+MOST_MAPPINGS = 49_152
+_CHECKSUM_BYTES = 16 << 20
+_MAP_FAILED = ctypes.c_void_p(-1).value
+_addresses: set[int] = set()
+
+
+class Stamp(NamedTuple):
+    """Changes when a file is replaced or written to."""
+
+    inode: int
+    size: int
+    mtime_ns: int
+    ctime_ns: int
+
+    @classmethod
+    def of(cls, path_or_descriptor: str | os.PathLike[str] | int) -> "Stamp":
+        found = os.stat(path_or_descriptor)  # noqa: PTH116
+        return cls(found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+
+
+@cache
+def _libc() -> ctypes.CDLL:
+    libc = ctypes.CDLL(None, use_errno=True)
+    libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
+    libc.mmap.restype = ctypes.c_void_p
+    libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+    return libc
+
+
+class _Mapping:
+    """Unmaps its pages once the last array that views them is gone."""
+
+    def __init__(self, address: int, size: int, writable: bool) -> None:
+        self.__array_interface__ = {
+            "version": 3,
+            "typestr": "|u1",
+            "shape": (size,),
+            "data": (address, not writable),
+        }
+        self._address, self._size = address, size
+        # Kept here, since the module's names may be gone by the time that Python exits.
+        self._unmap, self._addresses = _libc().munmap, _addresses
+        _addresses.add(address)
+
+    def __del__(self) -> None:
+        self._addresses.discard(self._address)
+        self._unmap(self._address, self._size)
+
+
+def mapped(file: IO[bytes], writable: bool = False) -> memoryview:
+    """The whole file. It may be closed at once."""
+    size = os.fstat(file.fileno()).st_size
+    if not size:
+        return memoryview(b"")
+    if len(_addresses) >= MOST_MAPPINGS:
+        raise OSError(errno.ENOMEM, f"{MOST_MAPPINGS:,} files are mapped already")
+    protection = mmap.PROT_READ | (mmap.PROT_WRITE if writable else 0)
+    address = _libc().mmap(None, size, protection, mmap.MAP_SHARED, file.fileno(), 0)
+    if address == _MAP_FAILED:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return np.asarray(_Mapping(address, size, writable)).data
+
+
+def checksum(data: memoryview, deadline: Deadline, initial: int = 0) -> int:
+    """The CRC-32 of some bytes, which may be many."""
+    for start in range(0, len(data), _CHECKSUM_BYTES):
+        deadline.check()
+        initial = zlib.crc32(data[start : start + _CHECKSUM_BYTES], initial)
+    return initial

@@ -1,0 +1,32 @@
+"""The file that names a table's current version."""
+
+import os
+import re
+from pathlib import Path
+
+from .failures import unreadable_table
+
+POINTER = "current"
+VERSION_ID = re.compile(r"[0-9a-f]{16}")
+# Far more than an id and any white space around it.
+_LONGEST = 256
+
+
+def read_pointer(tables: Path, name: str) -> str | None:
+    """Every request reads this, so it makes just three system calls.
+
+    A stat would not do: two pointers can share an inode and a time.
+    """
+    try:
+        descriptor = os.open(f"{tables}/{name}/{POINTER}", os.O_RDONLY)
+        try:
+            version = os.read(descriptor, _LONGEST).decode("ascii").strip()
+        finally:
+            os.close(descriptor)
+        if not VERSION_ID.fullmatch(version):
+            raise ValueError("it names no version")
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (OSError, ValueError) as cause:
+        raise unreadable_table(name, "its pointer", cause) from None
+    return version

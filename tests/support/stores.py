@@ -1,0 +1,58 @@
+"""The table store by itself, and an index whose build a test can hold up."""
+
+import threading
+from contextlib import closing
+
+import numpy as np
+
+from tensorwire._core.values import Column, as_value
+from tensorwire_service.formats.contents import Contents, Entry
+from tensorwire_service.ops._stored import IndexKind
+from tensorwire_service.resources.limits import Limits
+from tensorwire_service.resources.pool import Pool
+from tensorwire_service.resources.work import Work
+from tensorwire_service.store.conditions import ALWAYS
+from tensorwire_service.store.folder import Folder
+from tensorwire_service.store.tables import Snapshot, TableStore
+
+
+def open_store(root, **options):
+    return closing(TableStore(Folder(root), **options))
+
+
+def new_work(lane=None, **limits):
+    return Work(Pool(1), Limits(**limits), lane=lane)
+
+
+def put(store, name, data):
+    """Gives the version."""
+    columns = data if isinstance(data, dict) else {"data": data}
+    contents = Contents({key: Entry.of(as_value(value)) for key, value in columns.items()})
+    return store.put(name, contents, None, ALWAYS, new_work())["version"]
+
+
+def open_column(store, table, name=None, work=None):
+    return Snapshot(store, work or new_work()).column(Column(table, name))
+
+
+def litter(root):
+    return list(root.glob("staging/*"))
+
+
+class Doubling:
+    def __init__(self, is_held=False, failure=None, name="twice-1"):
+        self.kind = IndexKind(name, lambda x: {"twice": (x.shape, x.dtype)}, self._fill)
+        self.failure = failure
+        self.builds = 0
+        self.has_started, self.may_go_on = threading.Event(), threading.Event()
+        if not is_held:
+            self.may_go_on.set()
+
+    def _fill(self, work, x, arrays):
+        self.builds += 1
+        self.has_started.set()
+        while not self.may_go_on.wait(0.005):
+            work.deadline.check()
+        if self.failure:
+            raise self.failure
+        np.multiply(x, 2, out=arrays["twice"])
