@@ -28,6 +28,10 @@ class InvalidRequestError(TensorwireError, ValueError):
     """An input, an attribute, a plan or a format is wrong."""
 
 
+class UnusableColumn(InvalidRequestError):
+    """Sound data that is no tensor, such as text. A table leaves it out unless it was asked for."""
+
+
 class AccessDeniedError(TensorwireError):
     """The key is missing, unknown or not allowed to do this."""
 
@@ -85,6 +89,10 @@ def error(code: str, detail: str) -> TensorwireError:
 
 def invalid_input(detail: str) -> TensorwireError:
     return error("invalid_input", detail)
+
+
+def unusable(detail: str) -> UnusableColumn:
+    return UnusableColumn("invalid_input", detail, CODES["invalid_input"][0])
 
 
 def invalid_attribute(detail: str) -> TensorwireError:
