@@ -1,6 +1,6 @@
 """Runs a program's steps, keeping only the values that are still needed."""
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable
 from typing import Any
 
 import numpy as np
@@ -11,25 +11,20 @@ from tensorwire._core.errors import about, error, invalid_plan
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Column, Value, as_value, is_weak
 
-from ..kernels.drivers import is_in_gpu_worker, on_host
+from ..kernels.drivers import is_in_gpu_worker
 from ..ops._stored import StoredColumn
 from ..resources.work import Work
 from ..store.tables import Snapshot, TableStore
+from .bound_step import BoundStep
 from .program import Call, Constant, FromCaller, FromStep, Fusion, Source, Step, flattened
+
+# Fetching a step's inputs and freeing what it leaves, in Python.
+_NODE_COST = 1 << 15
 
 
 def execute(call: Call, tables: TableStore, work: Work) -> dict[str, Value]:
     """For a thread that is never interrupted."""
     return Execution(call, tables, work).advance()
-
-
-def _call(
-    step: Step, arguments: Mapping[str, Any], work: Work, columns: Mapping[str, StoredColumn] = {}
-) -> dict[str, Value]:
-    if is_in_gpu_worker(work) and (step.op.cuda is None or "." in step.op.name):
-        arguments = {name: on_host(value) for name, value in arguments.items()}
-    with about(step.title):
-        return step.op.call(work, arguments, step.attributes, columns)
 
 
 class Execution:
@@ -59,7 +54,8 @@ class Execution:
         program, inputs = self._program, self._inputs
         kinds = map(type, inputs.values())
         if program.outputs is None and {Column, list, Several}.isdisjoint(kinds):
-            return _call(program.steps[0], inputs, self._work)  # Nothing to fetch or to free.
+            # There is nothing to fetch or to free.
+            return BoundStep(program.steps[0], inputs).run(self._work)
         if self._columns is None:
             self._columns = self._read_columns()
         if program.outputs is None:
@@ -96,15 +92,15 @@ class Execution:
             return self._columns[source].value
         return source.value if isinstance(source, Constant) else source
 
-    def _arguments(self, step: Step, without: Container[object] = ()) -> dict[str, Any]:
-        fetched = {n: self.fetch(s) for n, s in step.inputs.items() if s not in without}
-        return {name: value for name, value in fetched.items() if value is not None}
-
-    def step(self, step: Step) -> dict[str, Value]:
+    def _bound(self, step: Step, without: Container[object] = ()) -> BoundStep:
         with about(step.title):
             self._work.deadline.check()
-            arguments = self._arguments(step)
-        return _call(step, arguments, self._work, self._stored(step))
+            fetched = {n: self.fetch(s) for n, s in step.inputs.items() if s not in without}
+        inputs = {name: value for name, value in fetched.items() if value is not None}
+        return BoundStep(step, inputs, self._stored(step))
+
+    def step(self, step: Step) -> dict[str, Value]:
+        return self._bound(step).run(self._work)
 
     def _stored(self, step: Step) -> dict[str, StoredColumn]:
         sources = {
@@ -115,16 +111,13 @@ class Execution:
         return {name: columns[each] for name, each in sources.items() if isinstance(each, Column)}
 
     def node(self, node: Step | Fusion, position: int) -> None:
-        self._work.lane.spend(1 << 15)
+        self._work.lane.spend(_NODE_COST)
         steps = (node,) if isinstance(node, Step) else node.steps
         outputs = None
         if isinstance(node, Fusion):
             inner = [step.only_output() for step in steps[:-1]]
-            arguments = []
-            for step in steps:
-                with about(step.title):
-                    arguments.append(self._arguments(step, inner))
-            outputs = node.attempt(self._work, steps, arguments)
+            chain = [self._bound(step, without=inner) for step in steps]
+            outputs = node.attempt(self._work, chain)  # type: ignore[arg-type,call-arg]
         if outputs is None:
             self._keep(steps[:-1])
             outputs = self.step(steps[-1])

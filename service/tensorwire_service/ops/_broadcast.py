@@ -1,19 +1,23 @@
 """NumPy's broadcasting, extended to the ragged axis, which matches equal lengths or size 1."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from tensorwire._core.dtypes import Shape, Tensor
 from tensorwire._core.errors import invalid_input
-from tensorwire._core.ragged import Ragged
-from tensorwire._core.values import Value, as_uniform
+from tensorwire._core.values import Value
 
 from ..kernels.drivers import take
 from ..kernels.layout import repeated
 from ..resources.work import Work
-from ._operands import as_ragged
+from ._operands import as_ragged, as_tensor, entries
+from ._specs import RaggedAxis, Spec
 
 
 def broadcast_shape(first: Shape, second: Shape, names: tuple[str, str]) -> Shape:
+    if first == second:
+        return first
     rank = max(len(first), len(second))
     pairs = list(zip(*((1,) * (rank - len(s)) + s for s in (first, second)), strict=True))
     for a, b in pairs:
@@ -22,50 +26,87 @@ def broadcast_shape(first: Shape, second: Shape, names: tuple[str, str]) -> Shap
     return tuple(b if a == 1 else a for a, b in pairs)
 
 
-def lined_up(
-    work: Work, x: Value, y: Value, names: tuple[str, str]
-) -> tuple[Tensor, Tensor, Tensor | None]:
-    """Two tensors that broadcast as x and y should, and the result's offsets if it is ragged."""
-    if isinstance(x, Ragged) and (beside := rows_beside(work, x, y)) is not None:
-        return x.values, beside, x.offsets
-    if isinstance(y, Ragged) and (beside := rows_beside(work, y, x)) is not None:
-        return beside, y.values, y.offsets
-    first, second = (as_uniform(each) if isinstance(each, Ragged) else each for each in (x, y))
-    if first is None or second is None:
+class Beside(NamedTuple):
+    """How an operand gets a row for each step of a ragged value, or one row for all."""
+
+    shape: Shape
+    # The operand as a (batch, steps, ...) tensor; None if it is ragged in the same way.
+    padded_shape: Shape | None
+
+    def rows(self, work: Work, operand: Value, offsets: Tensor) -> Tensor:
+        if self.padded_shape is None:
+            return entries(operand)
+        tensor = entries(operand).reshape(self.padded_shape)
+        batch, steps = self.padded_shape[:2]
+        if steps == 1 and batch == 1:
+            return tensor[:, 0]
+        if steps == 1:
+            return take(work, tensor[:, 0], repeated(work, np.arange(batch), offsets))
+        return as_ragged(
+            work, np.broadcast_to(tensor, (len(offsets) - 1, *tensor.shape[1:]))
+        ).values
+
+
+def beside(lead: Spec, other: Spec) -> Beside | None:
+    """None if `lead` is not ragged, or `other` cannot follow its sequences."""
+    axis = lead.ragged
+    if axis is None or other.ndim > lead.ndim:
+        return None
+    if other.ragged and other.ndim == lead.ndim and axis.matches(other.ragged):
+        return Beside((axis.total, *other.flat_shape[1:]), None)
+    if not _is_even(other):
+        return None
+    padded = (1,) * (lead.ndim - other.ndim) + other.as_tensor("").flat_shape
+    batch, steps = padded[:2]
+    if batch not in (1, axis.count) or not (steps == 1 or axis.all_have_length(steps)):
+        return None
+    return Beside((1 if batch == steps == 1 else axis.total, *padded[2:]), padded)
+
+
+class Alignment(NamedTuple):
+    """How two operands become tensors that broadcast as they should."""
+
+    first_shape: Shape
+    second_shape: Shape
+    # The result's ragged axis, and how the operand that does not give it follows the other.
+    ragged: RaggedAxis | None = None
+    first_follows: Beside | None = None
+    second_follows: Beside | None = None
+
+    def tensors(self, work: Work, x: Value, y: Value) -> tuple[Tensor, Tensor]:
+        if self.ragged is None:
+            return as_tensor(x), as_tensor(y)
+        offsets = self.ragged.offsets
+        assert offsets is not None
+        if self.first_follows:
+            return self.first_follows.rows(work, x, offsets), entries(y)
+        assert self.second_follows
+        return entries(x), self.second_follows.rows(work, y, offsets)
+
+
+def aligned(x: Spec, y: Spec, names: tuple[str, str]) -> Alignment:
+    if follows := beside(x, y):
+        return Alignment(x.flat_shape, follows.shape, x.ragged, second_follows=follows)
+    if follows := beside(y, x):
+        return Alignment(follows.shape, y.flat_shape, y.ragged, first_follows=follows)
+    if not (_is_even(x) and _is_even(y)):
         raise invalid_input(f"<{names[0]}> and <{names[1]}> do not broadcast: {_mismatch(x, y)}")
-    return first, second, None
+    return Alignment(x.as_tensor(names[0]).flat_shape, y.as_tensor(names[1]).flat_shape)
 
 
-def rows_beside(work: Work, lead: Ragged, other: Value) -> Tensor | None:
-    """`other` with one row for each of lead's values, or one for all; None if it cannot be."""
-    if isinstance(other, Ragged):
-        if other.ndim == lead.ndim and np.array_equal(other.offsets, lead.offsets):
-            return other.values
-        uniform = as_uniform(other)
-        return None if uniform is None else rows_beside(work, lead, uniform)
-    if other.ndim > lead.ndim:
-        return None
-    other = other.reshape((1,) * (lead.ndim - other.ndim) + other.shape)
-    batch, steps = other.shape[:2]
-    if batch not in (1, len(lead)):
-        return None
-    if steps == 1 and batch == 1:
-        return other[:, 0]
-    if steps == 1:
-        return take(work, other[:, 0], repeated(work, np.arange(batch), lead.offsets))
-    if (lead.lengths != steps).any():
-        return None
-    return as_ragged(work, np.broadcast_to(other, (len(lead), *other.shape[1:])), "y").values
+def _is_even(x: Spec) -> bool:
+    return x.ragged is None or x.ragged.common_length is not None
 
 
-def _mismatch(x: Value, y: Value) -> str:
-    if not (isinstance(x, Ragged) and isinstance(y, Ragged)):
+def _mismatch(x: Spec, y: Spec) -> str:
+    if not (x.ragged and y.ragged):
         return (
             "aligned from the right, the tensor needs the same batch or 1, and 1 on the ragged axis"
         )
     if x.ndim != y.ndim:
         return "ragged values need the same rank; add axes with expand_dims"
-    if len(x) != len(y):
-        return f"{len(x)} sequences against {len(y)}"
-    row = int(np.argmax(x.lengths != y.lengths))
-    return f"row {row} has length {x.lengths[row]} against {y.lengths[row]}"
+    if x.batch != y.batch:
+        return f"{x.batch} sequences against {y.batch}"
+    first, second = x.ragged.lengths(), y.ragged.lengths()
+    row = int(np.argmax(first != second))
+    return f"row {row} has length {first[row]} against {second[row]}"

@@ -12,7 +12,9 @@ for _package in (import_module(__package__), dialects):
     for _module in pkgutil.iter_modules(_package.__path__):
         import_module(f"{_package.__name__}.{_module.name}")
 
-OPS: dict[str, Op] = dict(sorted(DECLARED.items(), key=lambda item: ("." in item[0], item[0])))
+OPS: dict[str, Op] = {
+    op.name: op for op in sorted(DECLARED.values(), key=lambda op: (bool(op.dialect), op.name))
+}
 
 
 def find_op(name: str, code: str = "not_found") -> Op:

@@ -10,45 +10,57 @@ An input's annotation says what it arrives as:
     Operand       either, or a weakly typed Python number
     list[Tensor]  any number of tensors
 
+Its rule takes, by name, those of the inputs and attributes that it needs, with a `Spec` for each
+value. It refuses whatever shapes, dtypes and attributes show to be wrong, and gives a `Forecast`.
+The function runs only after that, so it checks nothing but entries.
+
 In the detail of an error, `<x>` becomes the input's name, dtype and shape.
 """
 
 import inspect
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, get_origin
 
 import numpy as np
 
-from tensorwire._core.dtypes import MAX_RANK, Tensor
-from tensorwire._core.errors import TensorwireError, error, invalid_input
-from tensorwire._core.numbers import Scalar
-from tensorwire._core.ragged import Ragged
-from tensorwire._core.values import Value, describe, from_nested
+from tensorwire._core.dtypes import MAX_RANK
+from tensorwire._core.errors import invalid_input
+from tensorwire._core.values import describe
 
+from ..resources.lane import Lane
 from ..resources.work import Work
 from ._attributes import Attributes
-from ._operands import as_ragged, as_tensor
+from ._forecast import UNDECLARED_SCRATCH_AN_ENTRY, Forecast
+from ._inputs import InputSlot, signature_of
+from ._inputs import Operand as Operand
+from ._specs import Spec
 from ._stored import Sourced, StoredColumn
 
-Operand: TypeAlias = Value | Scalar
+Rule: TypeAlias = Callable[..., Forecast[Any]]
 F = TypeVar("F", bound=Callable[..., Any])
+Input = InputSlot
 
 DECLARED: dict[str, "Op"] = {}
-_KINDS: dict[str, Any] = {"tensor": Tensor, "ragged": Ragged, "value": Value, "operand": Operand}
+_FORECASTS_KEPT = 64
 
 
-class Input(NamedTuple):
-    name: str
-    kind: str
-    required: bool = True
-    is_sourced: bool = False
+class Role(Enum):
+    """What fusion may take an op for. It then relies on the inputs and the `details` named here."""
 
-    @property
-    def variadic(self) -> bool:
-        return self.kind == "tensors"
+    # Entries of `x` at `indices`, with the attribute `mode`; a `Gathering`.
+    GATHER = auto()
+    # `x` times `y`, entry by entry; an `Elementwise`.
+    PRODUCT = auto()
+    # Of `x`, to values that do not depend on where a row stands in its segment; a `Reduction`.
+    REDUCTION = auto()
+    # `x` times `y`; a `MatrixProduct`.
+    MATRIX_PRODUCT = auto()
+    # The best entries of `x`, less those in `exclude`; a `Selection`.
+    SELECTION = auto()
 
 
 class Example(NamedTuple):
@@ -70,6 +82,8 @@ class Op:
     name: str
     function: Callable[..., Any]
     example: Example
+    rule: Rule
+    role: Role | None = None
     variants: Variants | None = None
     # In a dialect: its own word for each name that a core op's errors use.
     wording: Mapping[str, str] = field(default_factory=dict)
@@ -78,27 +92,40 @@ class Op:
     # Whether tensors alone can give a ragged result, which the SDK's types must then allow.
     ragged_from_dense: bool = False
     # `kernel` if a GPU speeds it up, and `views` if it can pass on a tensor that is there
-    # already. With neither, and in a dialect, its inputs are first brought to the host.
+    # already. With neither, its inputs are first brought to the host.
     cuda: Literal["kernel", "views"] | None = None
+    # Whether it reads entries with NumPy even so, and needs them on the host.
+    needs_host_inputs: bool = False
+    # The inputs that hold positions, lengths or ids, for a protocol that has to name a dtype.
+    integer_inputs: tuple[str, ...] = ()
     alias_of: str | None = None
+    # By the identity of a step's attributes, which are kept so that it stays theirs.
+    _forecasts: dict[Hashable, tuple[object, Forecast[Any]]] = field(default_factory=dict)
 
     @cached_property
     def _signature(self) -> inspect.Signature:
         return inspect.signature(self.function)
 
     @cached_property
-    def inputs(self) -> dict[str, Input]:
+    def inputs(self) -> dict[str, InputSlot]:
         _work, *parameters = self._signature.parameters.values()
-        return {
-            each.name: Input(
-                each.name,
-                _kind(each.annotation),
-                each.default is each.empty,
-                each.annotation is Sourced,
-            )
-            for each in parameters
-            if each.kind is not each.KEYWORD_ONLY
-        }
+        named = (each for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD)
+        return {each.name: InputSlot.of(each) for each in named}
+
+    @cached_property
+    def _takes_details(self) -> bool:
+        _work, second, *_ = self._signature.parameters.values()
+        return second.kind is second.POSITIONAL_ONLY
+
+    @cached_property
+    def _rule_parameters(self) -> list[str]:
+        names = inspect.signature(self.rule).parameters
+        return [name for name in names if name in self.inputs or name in self.attributes]
+
+    @property
+    def dialect(self) -> str:
+        """The framework whose names it has; empty for a core op."""
+        return self.name.rpartition(".")[0]
 
     @cached_property
     def attributes(self) -> Attributes:
@@ -136,83 +163,109 @@ class Op:
             None if get_origin(self.returns) is list else getattr(self.returns, "_fields", ("out",))
         )
 
+    def forecast(
+        self,
+        inputs: Mapping[str, Any],
+        attributes: Mapping[str, Any],
+        lane: Lane,
+        stored: Container[str] = (),
+    ) -> Forecast[Any]:
+        """The rule's answer for values or their specs, with all of its memory filled in.
+
+        A tiny call would spend much of its time here, so answers are kept for shapes that recur.
+        """
+        key: list[Hashable] = [id(attributes)]
+        for name, given in inputs.items():
+            if (signature := signature_of(given)) is None:
+                return self._run_rule(inputs, attributes, lane, stored)
+            key += name, signature, name in stored
+        kept = self._forecasts.get(whole_key := tuple(key))
+        if kept is None:
+            if len(self._forecasts) >= _FORECASTS_KEPT:
+                self._forecasts.clear()
+            kept = attributes, self._run_rule(inputs, attributes, lane, stored)
+            self._forecasts[whole_key] = kept
+        return kept[1]
+
+    def _run_rule(
+        self,
+        inputs: Mapping[str, Any],
+        attributes: Mapping[str, Any],
+        lane: Lane,
+        stored: Container[str],
+    ) -> Forecast[Any]:
+        known = dict(attributes)
+        for name, given in inputs.items():
+            known[name] = self.inputs[name].for_rule(given, lane, name in stored)
+        forecast = self.rule(**{name: known.get(name) for name in self._rule_parameters})
+        outputs = forecast.distinct_outputs
+        for spec in outputs:
+            if spec.ndim > MAX_RANK:
+                detail = f"the result's rank {spec.ndim} is above the highest, {MAX_RANK}"
+                raise invalid_input(detail)
+        if forecast.output_bytes is None:
+            forecast.output_bytes = forecast.most_output_bytes
+        if forecast.scratch is None:
+            entries = _entries([outputs, *(known[name] for name in inputs)])
+            forecast.scratch = UNDECLARED_SCRATCH_AN_ENTRY * entries
+        return forecast
+
     def call(
         self,
         work: Work,
+        forecast: Forecast[Any],
         inputs: Mapping[str, Any],
         attributes: Mapping[str, Any],
-        columns: Mapping[str, StoredColumn] = {},
-    ) -> dict[str, Value]:
-        """`columns` names the inputs that are stored columns."""
-        try:
-            arguments = dict(attributes)
-            for name, given in inputs.items():
-                declared = self.inputs[name]
-                is_ready = type(given) is np.ndarray and declared.kind != "ragged"
-                arguments[name] = given if is_ready else _coerced(work, declared, given)
-                if declared.is_sourced:
-                    arguments[name] = Sourced(arguments[name], columns.get(name))
-            outputs = _named(self.function(work, **arguments))
-        except TensorwireError as failure:
-            raise self.explained(failure, inputs) from None
-        for value in outputs.values():
-            if value.ndim > MAX_RANK:
-                raise invalid_input(
-                    f"the result's rank {value.ndim} is above the highest, {MAX_RANK}"
-                )
-        return outputs
+        columns: Mapping[str, StoredColumn],
+    ) -> Any:
+        """What the function returns. `columns` names the inputs that are stored columns."""
+        arguments = dict(attributes)
+        for name, given in inputs.items():
+            slot = self.inputs[name]
+            if type(given) is not np.ndarray or slot.kind == "ragged":
+                given = slot.for_op(given, work)
+            arguments[name] = Sourced(given, columns.get(name)) if slot.is_sourced else given
+        if self._takes_details:
+            return self.function(work, forecast.details, **arguments)
+        return self.function(work, **arguments)
 
-    def explained(self, failure: TensorwireError, inputs: Mapping[str, Any]) -> TensorwireError:
+    def explained(self, detail: str, inputs: Mapping[str, Any]) -> str:
+        """An error's detail, with each `<x>` filled in."""
+
         def expand(match: re.Match[str]) -> str:
             name, position, after = self.wording.get(match[1], match[1]), match[2], match[3]
             if name not in inputs:
                 return match[0]
             value = inputs[name][int(position[1:-1])] if position else inputs[name]
-            return f"{name}{position}, {describe(value)}{',' if after else ''}{after}"
+            described = repr(value) if isinstance(value, Spec) else describe(value)
+            return f"{name}{position}, {described}{',' if after else ''}{after}"
 
-        return error(failure.code, re.sub(r"<(\w+)(\[\d+\]|)>( ?)", expand, failure.detail))
-
-
-def _kind(annotation: Any) -> str:
-    if annotation == list[Tensor]:
-        return "tensors"
-    if annotation is Sourced:
-        return "value"
-    return next(name for name, kind in _KINDS.items() if annotation in (kind, kind | None))
+        return re.sub(r"<(\w+)(\[\d+\]|)>( ?)", expand, detail)
 
 
-def _coerced(work: Work, declared: Input, given: Any) -> Any:
-    name, kind = declared.name, declared.kind
-    if kind == "tensors":
-        if not given:
-            raise invalid_input(f"{name} needs at least one tensor")
-        work.lane.spend(len(given) << 12)
-        return [_coerced(work, Input(f"{name}[{i}]", "tensor"), x) for i, x in enumerate(given)]
-    if kind != "operand" and isinstance(given, int | float):
-        given = from_nested(given)
-    if kind == "ragged":
-        return as_ragged(work, given, name)
-    return as_tensor(given, name) if kind == "tensor" else given
-
-
-def _named(result: Any) -> dict[str, Value]:
-    if not isinstance(result, (list, tuple, dict)):
-        return {"out": result}
-    if isinstance(result, list):
-        return {f"out{position}": value for position, value in enumerate(result)}
-    return dict(result if isinstance(result, dict) else result._asdict())  # type: ignore[attr-defined]
+def _entries(specs: object) -> int:
+    if isinstance(specs, list):
+        return sum(map(_entries, specs))
+    if not isinstance(specs, Spec):
+        return 0
+    return specs.size + (specs.ragged.count if specs.ragged else 0)
 
 
 def op(
-    example: Example, *, name: str | None = None, aliases: Iterable[str] = (), **options: Any
+    example: Example,
+    rule: Rule,
+    *,
+    name: str | None = None,
+    aliases: Iterable[str] = (),
+    **options: Any,
 ) -> Callable[[F], F]:
     """Declare an op. `options` are further fields of `Op`."""
 
     def declare(function: F) -> F:
         main = name or function.__name__
-        DECLARED[main] = Op(main, function, example, **options)
+        DECLARED[main] = Op(main, function, example, rule, **options)
         for alias in aliases:
-            DECLARED[alias] = Op(alias, function, example, alias_of=main, **options)
+            DECLARED[alias] = Op(alias, function, example, rule, alias_of=main, **options)
         return function
 
     return declare

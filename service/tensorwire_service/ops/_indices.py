@@ -16,6 +16,13 @@ from ._operands import entries
 
 Mode: TypeAlias = Literal["raise", "clip", "wrap"]
 
+# A truncated float64 copy, and three masks.
+_BYTES_TO_CHECK_A_FLOAT = 8 + 3
+# Three int64 arrays: the indices, a step on the way, and the positions.
+_BYTES_TO_MOVE_AN_INDEX = 3 * 8
+# Beyond any axis, yet safe to add to a size in int64.
+_FAR = 2**62
+
 
 def locate(x: Value, flat: int) -> str:
     """Where entry number `flat` stands, for a message."""
@@ -28,20 +35,19 @@ def locate(x: Value, flat: int) -> str:
     return f"at row {place[0]}, entry {', '.join(map(str, place[1:]))} of"
 
 
-def whole_numbers(work: Work, x: Value, name: str) -> Tensor:
-    """The entries of x: integers as they are, or floats, all whole, as float64."""
-    numbers = entries(x)
-    if numbers.dtype.kind == "b":
-        raise invalid_input(f"<{name}> must hold integers, not booleans")
+def whole_numbers(work: Work, x: Value, name: str, piece: slice | None = None) -> Tensor:
+    """The entries of x, or a piece of a rank-1 x: integers as they are, whole floats as float64."""
+    numbers = entries(x) if piece is None else entries(x)[piece]
     if not is_float(numbers.dtype):
         return numbers
     numbers = contiguous(work, numbers, FLOAT64)
-    work.budget.reserve(11 * numbers.size)
+    work.budget.reserve(_BYTES_TO_CHECK_A_FLOAT * numbers.size)
     with np.errstate(invalid="ignore"):
         is_whole = np.isfinite(numbers) & (np.trunc(numbers) == numbers)
     if not is_whole.all():
         at = int(is_whole.argmin())
-        raise invalid_input(f"{numbers.flat[at]} {locate(x, at)} <{name}> is not a whole number")
+        place = locate(x, at if piece is None else piece.start + at)
+        raise invalid_input(f"{numbers.flat[at]} {place} <{name}> is not a whole number")
     return numbers
 
 
@@ -67,7 +73,7 @@ def positions(
     low, high = extent(work, numbers)
     if low >= 0 and high < (size if isinstance(size, int) else size.min()):
         return contiguous(work, numbers, INT64)
-    work.budget.reserve(24 * numbers.size)
+    work.budget.reserve(_BYTES_TO_MOVE_AN_INDEX * numbers.size)
     sizes = np.broadcast_to(size, numbers.shape)
     signed = saturated(numbers)
     is_bad = (signed < -sizes) | (signed >= sizes) if mode == "raise" else sizes == 0
@@ -82,7 +88,7 @@ def positions(
         found = np.clip(signed, 0, size - 1)
     elif mode == "raise":
         found = signed + (signed < 0) * size
-    elif low > -(2**62) and high < 2**62:
+    elif low > -_FAR and high < _FAR:
         found = signed % size
     else:  # In the indices' own dtype, where the remainder is exact.
         found = numbers % sizes.astype(numbers.dtype)
@@ -92,7 +98,7 @@ def positions(
 def saturated(numbers: Tensor) -> Tensor:
     """As int64, where what does not fit stays far out of any range."""
     if numbers.dtype.kind != "i" and numbers.itemsize == 8:
-        numbers = np.clip(numbers, -(2**62) if is_float(numbers.dtype) else 0, 2**62)
+        numbers = np.clip(numbers, -_FAR if is_float(numbers.dtype) else 0, _FAR)
     return np.asarray(numbers, INT64)
 
 

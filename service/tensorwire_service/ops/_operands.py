@@ -2,38 +2,28 @@
 
 from collections.abc import Callable
 
-import numpy as np
-
 from tensorwire._core.dtypes import DType, Tensor
-from tensorwire._core.errors import TensorwireError, invalid_attribute, invalid_input, shown
+from tensorwire._core.errors import TensorwireError, invalid_attribute, shown
 from tensorwire._core.numbers import Scalar, flat_tensor
 from tensorwire._core.ragged import Ragged, merge_batch
-from tensorwire._core.values import Value, as_uniform
+from tensorwire._core.values import Value
 
 from ..kernels.drivers import contiguous
 from ..kernels.layout import even_offsets
 from ..resources.work import Work
 
 
-def as_tensor(x: Value, name: str, purpose: str = "") -> Tensor:
+def as_tensor(x: Value) -> Tensor:
+    """For a value that has passed `Spec.as_tensor`."""
     if not isinstance(x, Ragged):
         return x
-    tensor = as_uniform(x)
-    if tensor is None:
-        lengths = x.lengths
-        row = int(np.argmax(lengths != lengths[0]))
-        raise invalid_input(
-            f"<{name}> must be a tensor{purpose and ' '}{purpose}, but row 0 has length "
-            f"{lengths[0]} and row {row} has {lengths[row]}; pad it with unpack"
-        )
-    return tensor
+    return x.values.reshape(len(x), len(x.values) // (len(x) or 1), *x.values.shape[1:])
 
 
-def as_ragged(work: Work, x: Value, name: str) -> Ragged:
+def as_ragged(work: Work, x: Value) -> Ragged:
+    """For a value that has passed `Spec.as_ragged`."""
     if isinstance(x, Ragged):
         return x
-    if x.ndim < 2:
-        raise invalid_input(f"<{name}> must be a batch of sequences: ragged, or of rank 2 or more")
     offsets = even_offsets(work, len(x), x.shape[1])
     return Ragged._trusted(merge_batch(contiguous(work, x)), offsets)
 
@@ -52,11 +42,6 @@ def scalar_as(dtype: DType, number: Scalar, name: str) -> Tensor:
         return flat_tensor([number], dtype).reshape(())
     except TensorwireError:
         raise invalid_attribute(f"{dtype} cannot hold {name}={shown(number)}") from None
-
-
-def check_same_batch(x: Value, other: Value, name: str) -> None:
-    if other.ndim == 0 or len(other) != len(x):
-        raise invalid_input(f"<{name}> needs a row for each of the {len(x)} of <x>")
 
 
 def row_lengths(x: Value) -> int | Tensor:

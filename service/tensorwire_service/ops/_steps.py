@@ -9,27 +9,35 @@ from ..kernels.drivers import contiguous, on_host
 from ..kernels.layout import even_offsets
 from ..resources.work import Work
 from ._indices import saturated, whole_numbers
+from ._specs import Spec, check_integers
+
+# A copy as int64, and three masks.
+_BYTES_TO_CHECK_A_LENGTH = 8 + 3
 
 
-def batch_and_steps(x: Tensor, axis: int) -> tuple[int, int]:
+def batch_and_steps(x: Spec, lengths: Spec | None, axis: int) -> tuple[int, int]:
+    """For a rule: checks a padded x, whose time axis is `axis`, and the shape of its lengths."""
     if x.ndim < 2:
         raise invalid_input("<x> needs a batch axis and a time axis, so rank 2 or more")
-    return x.shape[1 - axis], x.shape[axis]
+    batch, steps = x.shape[1 - axis], x.shape[axis]
+    if lengths is not None:
+        if lengths.shape != (batch,):
+            raise invalid_input(
+                f"<lengths> must have shape ({batch},): one length for each sequence "
+                f"on axis {1 - axis} of <x>"
+            )
+        check_integers(lengths, "lengths")
+    return batch, steps
 
 
 def checked_lengths(work: Work, x: Tensor, lengths: Tensor | None, axis: int) -> Tensor:
-    """One length in [0, T] for each sequence of x, whose time axis is `axis`. None means T."""
-    batch, steps = batch_and_steps(x, axis)
+    """One length in [0, T] for each sequence of x. None means T."""
+    batch, steps = x.shape[1 - axis], x.shape[axis]
     if lengths is None:
-        work.budget.reserve(8 * batch, "an index of the rows")
+        work.budget.reserve(INT64.itemsize * batch, "an index of the rows")
         return np.full(batch, steps, INT64)
-    if lengths.shape != (batch,):
-        raise invalid_input(
-            f"<lengths> must have shape ({batch},): one length for each sequence "
-            f"on axis {1 - axis} of <x>"
-        )
     numbers = whole_numbers(work, on_host(lengths), "lengths")
-    work.budget.reserve(11 * batch)
+    work.budget.reserve(_BYTES_TO_CHECK_A_LENGTH * batch)
     counts = saturated(numbers)
     is_bad = (counts < 0) | (counts > steps)
     if is_bad.any():
@@ -43,7 +51,7 @@ def checked_lengths(work: Work, x: Tensor, lengths: Tensor | None, axis: int) ->
 
 def first_steps(work: Work, x: Tensor, axis: int) -> tuple[Tensor, int]:
     """With its first two axes merged: the row where each sequence starts, and a step's stride."""
-    batch, steps = batch_and_steps(x, axis)
+    batch, steps = x.shape[1 - axis], x.shape[axis]
     if axis == 0:
         return even_offsets(work, batch, 1)[:-1], batch
     return even_offsets(work, batch, steps)[:-1], 1

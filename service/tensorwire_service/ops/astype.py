@@ -11,11 +11,21 @@ from ..kernels.drivers import copied, extent, is_on_device, on_host
 from ..resources.work import Work
 from ._attributes import DTypeName
 from ._declaration import Example, op
+from ._forecast import Forecast
 from ._indices import locate
 from ._operands import entries, map_entries
+from ._specs import Spec
+
+# A float64 copy, its truncation, and three masks.
+_BYTES_TO_FIND_A_MISFIT = 8 + 8 + 3
 
 
-@op(Example({"x": [1.9, -2.5]}, {"dtype": "int32"}), cuda="views")
+def _rule(x: Spec, *, dtype: DTypeName) -> Forecast[None]:
+    out = x.with_dtype(DTYPES[dtype])
+    return Forecast(out, cost=x.nbytes + out.nbytes, scratch=0)
+
+
+@op(Example({"x": [1.9, -2.5]}, {"dtype": "int32"}), _rule, cuda="views")
 def astype(work: Work, x: Value, *, dtype: DTypeName) -> Value:
     """Cast to another dtype.
 
@@ -41,7 +51,7 @@ def astype(work: Work, x: Value, *, dtype: DTypeName) -> Value:
 
 
 def _first_misfit(work: Work, numbers: Tensor, target: DType) -> int:
-    work.budget.reserve(19 * numbers.size)
+    work.budget.reserve(_BYTES_TO_FIND_A_MISFIT * numbers.size)
     limits = np.iinfo(target)
     with np.errstate(invalid="ignore"):
         whole = np.trunc(numbers.astype(FLOAT64)) if is_float(numbers.dtype) else numbers

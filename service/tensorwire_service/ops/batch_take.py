@@ -7,11 +7,25 @@ from ..kernels.drivers import pick
 from ..kernels.layout import Segments, even_offsets
 from ..resources.work import Work
 from ._declaration import Example, op
+from ._forecast import Forecast, copying
 from ._indices import Mode, row_positions
-from ._operands import as_ragged, check_same_batch, row_lengths
+from ._operands import as_ragged, row_lengths
+from ._specs import Spec, check_integers, check_same_batch
 
 
-@op(Example({"x": [[1, 2], [3, 4], [5, 6]], "indices": [0, 1, 0]}), cuda="kernel")
+def batch_take_rule(x: Spec, indices: Spec) -> Forecast[None]:
+    element = x.as_ragged("x").flat_shape[1:]
+    check_same_batch(x, indices, "indices")
+    check_integers(indices, "indices")
+    return copying(Spec(x.dtype, (*indices.flat_shape, *element), indices.ragged), indices.size)
+
+
+@op(
+    Example({"x": [[1, 2], [3, 4], [5, 6]], "indices": [0, 1, 0]}),
+    batch_take_rule,
+    integer_inputs=("indices",),
+    cuda="kernel",
+)
 def batch_take(work: Work, x: Value, indices: Value) -> Value:
     """Take from each row its own positions: `out[i] = x[i][indices[i]]`.
 
@@ -25,8 +39,7 @@ def batch_take(work: Work, x: Value, indices: Value) -> Value:
 
 
 def from_each_row(work: Work, x: Value, indices: Value, mode: Mode) -> Value:
-    rows = as_ragged(work, x, "x")
-    check_same_batch(x, indices, "indices")
+    rows = as_ragged(work, x)
     places = row_positions(work, indices, row_lengths(x), mode)
     if isinstance(indices, Ragged):
         slots = indices.offsets * prod(places.shape[1:])

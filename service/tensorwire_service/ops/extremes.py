@@ -1,8 +1,8 @@
 """argmax, argmin, argmax_channel, max and min."""
 
-from typing import cast
+from functools import partial
 
-from tensorwire._core.dtypes import Tensor
+from tensorwire._core.dtypes import INT64, Tensor
 from tensorwire._core.errors import invalid_input
 from tensorwire._core.numbers import Scalar
 from tensorwire._core.values import Value
@@ -10,16 +10,33 @@ from tensorwire._core.values import Value
 from ..kernels.drivers import extremes
 from ..resources.work import Work
 from ._attributes import Number
-from ._axis import Along
-from ._declaration import Example, op
+from ._declaration import Example, Role, op
+from ._forecast import Forecast
+from ._operands import entries
+from ._reductions import How, Reduction, reducing
+from ._specs import Spec
 
 _SCORES = {"x": [[0.1, 0.7, 0.2], [0.5, 0.3, 0.5]]}
 _SEQUENCES = {"x": [[-3, -1], [], [4]]}
 
 
-@op(Example(_SCORES, {"axis": 1}), cuda="kernel")
+def extreme_rule(
+    how: How, x: Spec, *, axis: int | None, keepdims: bool = False, fill: Scalar | None = None
+) -> Forecast[Reduction]:
+    return reducing(how, x, x.dtype if how in ("max", "min") else INT64, axis, keepdims, fill)
+
+
+def argmax_channel_rule(x: Spec) -> Forecast[Reduction]:
+    if x.ndim < 2 or not x.shape[1]:
+        raise invalid_input("<x> needs rank 2 or more, and at least one channel on axis 1")
+    return extreme_rule("argmax", x, axis=1)
+
+
+@op(Example(_SCORES, {"axis": 1}), partial(extreme_rule, "argmax"), cuda="kernel")
 def argmax(
     work: Work,
+    reduction: Reduction,
+    /,
     x: Value,
     *,
     axis: int | None = None,
@@ -34,12 +51,14 @@ def argmax(
         keepdims: Keep the reduced axis, with size 1.
         fill: The result for an empty sequence or axis, which is refused without it.
     """
-    return _extreme(work, x, axis, keepdims, fill, largest=True, position=True)
+    return _extreme(work, reduction, x)
 
 
-@op(Example(_SCORES, {"axis": 1}), cuda="kernel")
+@op(Example(_SCORES, {"axis": 1}), partial(extreme_rule, "argmin"), cuda="kernel")
 def argmin(
     work: Work,
+    reduction: Reduction,
+    /,
     x: Value,
     *,
     axis: int | None = None,
@@ -54,24 +73,30 @@ def argmin(
         keepdims: Keep the reduced axis, with size 1.
         fill: The result for an empty sequence or axis, which is refused without it.
     """
-    return _extreme(work, x, axis, keepdims, fill, largest=False, position=True)
+    return _extreme(work, reduction, x)
 
 
-@op(Example(_SCORES), cuda="kernel")
-def argmax_channel(work: Work, x: Tensor) -> Tensor:
+@op(Example(_SCORES), argmax_channel_rule, cuda="kernel")
+def argmax_channel(work: Work, reduction: Reduction, /, x: Tensor) -> Tensor:
     """`argmax` over axis 1.
 
     Args:
         x: A tensor of rank 2 or more.
     """
-    if x.ndim < 2 or not x.shape[1]:
-        raise invalid_input("<x> needs rank 2 or more, and at least one channel on axis 1")
-    return cast(Tensor, argmax(work, x, axis=1))
+    return entries(_extreme(work, reduction, x))
 
 
-@op(Example(_SEQUENCES, {"axis": 1, "fill": 0}), name="max", cuda="kernel")
+@op(
+    Example(_SEQUENCES, {"axis": 1, "fill": 0}),
+    partial(extreme_rule, "max"),
+    name="max",
+    role=Role.REDUCTION,
+    cuda="kernel",
+)
 def max_(
     work: Work,
+    reduction: Reduction,
+    /,
     x: Value,
     *,
     axis: int | None = None,
@@ -86,12 +111,20 @@ def max_(
         keepdims: Keep the reduced axis, with size 1.
         fill: The result for an empty sequence or axis, which is refused without it.
     """
-    return _extreme(work, x, axis, keepdims, fill, largest=True, position=False)
+    return _extreme(work, reduction, x)
 
 
-@op(Example(_SEQUENCES, {"axis": 1, "fill": 0}), name="min", cuda="kernel")
+@op(
+    Example(_SEQUENCES, {"axis": 1, "fill": 0}),
+    partial(extreme_rule, "min"),
+    name="min",
+    role=Role.REDUCTION,
+    cuda="kernel",
+)
 def min_(
     work: Work,
+    reduction: Reduction,
+    /,
     x: Value,
     *,
     axis: int | None = None,
@@ -106,21 +139,10 @@ def min_(
         keepdims: Keep the reduced axis, with size 1.
         fill: The result for an empty sequence or axis, which is refused without it.
     """
-    return _extreme(work, x, axis, keepdims, fill, largest=False, position=False)
+    return _extreme(work, reduction, x)
 
 
-def _extreme(
-    work: Work,
-    x: Value,
-    axis: int | None,
-    keepdims: bool,
-    fill: Scalar | None,
-    *,
-    largest: bool,
-    position: bool,
-) -> Value:
-    along = Along(work, x, axis)
-    values, places = extremes(work, along.segments(), largest)
-    rows = places if position else values
-    along.fill_empty(rows, fill)
-    return along.reduced(rows, keepdims)
+def _extreme(work: Work, reduction: Reduction, x: Value) -> Value:
+    how = reduction.how
+    values, places = extremes(work, reduction.along.segments(work, x), how in ("max", "argmax"))
+    return reduction.result(work, values if how in ("max", "min") else places)

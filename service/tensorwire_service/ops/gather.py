@@ -1,3 +1,6 @@
+from math import prod
+from typing import NamedTuple
+
 import numpy as np
 
 from tensorwire._core.dtypes import Tensor
@@ -7,13 +10,65 @@ from tensorwire._core.values import Value
 from ..kernels.drivers import contiguous, copied, on_host, take, take_runs
 from ..resources.work import Work
 from ._axis import checked_axis
-from ._declaration import Example, op
+from ._declaration import Example, Role, op
+from ._forecast import ROW_COST, Forecast, copying
 from ._indices import Mode, positions
 from ._operands import as_tensor, entries
+from ._specs import Spec, check_integers
 from .batch_take import from_each_row
 
+# Its start, its length and its offset in the result, as int64.
+_BYTES_TO_LOCATE_A_SEQUENCE = 3 * 8
 
-@op(Example({"x": [[1, 2], [3, 4], [5, 6]], "indices": [2, 0]}), aliases=["take"], cuda="kernel")
+
+class Gathering(NamedTuple):
+    # Counted from the front; None if x is flattened first.
+    axis: int | None
+
+
+def gather_rule(x: Spec, indices: Spec, *, axis: int | None) -> Forecast[Gathering]:
+    if axis is None:
+        x = x.flattened()
+    at = checked_axis(axis or 0, x.ndim)
+    gathering = Gathering(None if axis is None else at)
+    if at:
+        indices = indices.as_tensor("indices", f"for axis {at}")
+    elif indices.ndim > 1:
+        x = x.as_tensor("x", "for indices of rank 2 or more")
+    check_integers(indices, "indices")
+    if at == 0 and x.ragged:
+        return _sequences_rule(x, indices, gathering)
+    if at == 1 and x.ragged:
+        before, after, ragged = x.shape[:1], x.flat_shape[1:], None
+    else:
+        at -= x.ragged is not None
+        before, after, ragged = (
+            x.flat_shape[:at],
+            x.flat_shape[at + 1 :],
+            x.ragged or indices.ragged,
+        )
+    out = Spec(x.dtype, (*before, *indices.flat_shape, *after), ragged)
+    return copying(out, prod(before) * indices.size if out.size else 0, gathering)
+
+
+def _sequences_rule(x: Spec, indices: Spec, gathering: Gathering) -> Forecast[Gathering]:
+    """Finding the longest sequence would read a whole table, so the bound is a loose one."""
+    if indices.ndim:
+        out = Spec.sequences(x.dtype, indices.size, indices.size * x.flat_shape[0], x.shape[2:])
+    else:
+        out = Spec(x.dtype, x.flat_shape, is_bound=True)
+    cost = indices.size * (ROW_COST + 2 * x.nbytes / (x.batch or 1))
+    return Forecast(out, cost, scratch=0, output_bytes=0, details=gathering)
+
+
+@op(
+    Example({"x": [[1, 2], [3, 4], [5, 6]], "indices": [2, 0]}),
+    gather_rule,
+    aliases=["take"],
+    role=Role.GATHER,
+    integer_inputs=("indices",),
+    cuda="kernel",
+)
 def gather(
     work: Work, x: Value, indices: Value, *, axis: int | None = 0, mode: Mode = "raise"
 ) -> Value:
@@ -32,15 +87,15 @@ def gather(
     """
     if axis is None:
         x, axis = contiguous(work, entries(x)).ravel(), 0
-    at = checked_axis(axis, x.ndim)
+    at = axis % x.ndim
     where = f"on axis {at} of <x>"
     if at == 0 and isinstance(x, Ragged) and indices.ndim < 2:
         return _sequences(work, x, positions(work, indices, len(x), where, mode))
     if at == 0:
-        table = as_tensor(x, "x", "for indices of rank 2 or more")
+        table = as_tensor(x)
         rows = take(work, table, positions(work, indices, len(table), where, mode))
         return Ragged._trusted(rows, indices.offsets) if isinstance(indices, Ragged) else rows
-    wanted = as_tensor(indices, "indices", f"for axis {at}")
+    wanted = as_tensor(indices)
     if not isinstance(x, Ragged):
         return take(work, x, positions(work, wanted, x.shape[at], where, mode), at)
     if at == 1:
@@ -54,7 +109,7 @@ def _sequences(work: Work, x: Ragged, rows: Tensor) -> Value:
     rows = on_host(rows)  # They decide the result's offsets.
     if rows.ndim == 0:
         return copied(work, x[int(rows)])
-    work.budget.reserve(24 * len(rows))
+    work.budget.reserve(_BYTES_TO_LOCATE_A_SEQUENCE * len(rows))
     starts = x.offsets[rows]
     offsets = offsets_of(x.offsets[rows + 1] - starts)
     return Ragged._trusted(take_runs(work, x.values, starts, offsets), offsets)

@@ -2,16 +2,39 @@
 
 import numpy as np
 
-from tensorwire._core.dtypes import Tensor
+from tensorwire._core.dtypes import Tensor, promote
 from tensorwire._core.errors import invalid_input
 
 from ..kernels.drivers import contiguous, joined
 from ..resources.work import Work
 from ._axis import checked_axis
 from ._declaration import Example, op
+from ._forecast import Forecast, copying
+from ._specs import Spec
 
 
-@op(Example({"a": [1, 2], "b": [3, 4]}), cuda="views")
+def _stack_rule(xs: list[Spec], *, axis: int) -> Forecast[None]:
+    first = xs[0].shape
+    at = checked_axis(axis, len(first) + 1, "xs[0]")
+    for position, x in enumerate(xs):
+        if x.shape != first:
+            raise invalid_input(f"<xs[{position}]> must have the shape of <xs[0]>")
+    return copying(Spec(promote(x.dtype for x in xs), (*first[:at], len(xs), *first[at:])))
+
+
+def _concat_rule(xs: list[Spec], *, axis: int | None) -> Forecast[None]:
+    if axis is None:
+        xs, axis = [x.flattened() for x in xs], 0
+    first = xs[0].shape
+    at = checked_axis(axis, len(first), "xs[0]")
+    for position, x in enumerate(xs):
+        if x.ndim != len(first) or (*x.shape[:at], first[at], *x.shape[at + 1 :]) != first:
+            raise invalid_input(f"<xs[{position}]> may differ from <xs[0]> only on axis {at}")
+    shape = (*first[:at], sum(x.shape[at] for x in xs), *first[at + 1 :])
+    return copying(Spec(promote(x.dtype for x in xs), shape))
+
+
+@op(Example({"a": [1, 2], "b": [3, 4]}), _stack_rule, cuda="views")
 def stack(work: Work, xs: list[Tensor], *, axis: int = 0) -> Tensor:
     """Join tensors of one shape along a new axis, as `np.stack`.
 
@@ -19,14 +42,11 @@ def stack(work: Work, xs: list[Tensor], *, axis: int = 0) -> Tensor:
         xs: One or more tensors. Their dtypes are promoted to a common one.
         axis: Where the new axis stands in the result.
     """
-    at = checked_axis(axis, xs[0].ndim + 1, "xs[0]")
-    for position, x in enumerate(xs):
-        if x.shape != xs[0].shape:
-            raise invalid_input(f"<xs[{position}]> must have the shape of <xs[0]>")
+    at = axis % (xs[0].ndim + 1)
     return joined(work, [np.expand_dims(x, at) for x in xs], at)
 
 
-@op(Example({"a": [1, 2], "b": [3]}), cuda="views")
+@op(Example({"a": [1, 2], "b": [3]}), _concat_rule, cuda="views")
 def concat(work: Work, xs: list[Tensor], *, axis: int | None = 0) -> Tensor:
     """Join tensors along an axis that they have, as `np.concatenate`.
 
@@ -36,9 +56,4 @@ def concat(work: Work, xs: list[Tensor], *, axis: int | None = 0) -> Tensor:
     """
     if axis is None:
         return joined(work, [contiguous(work, x).ravel() for x in xs], 0)
-    first = xs[0].shape
-    at = checked_axis(axis, len(first), "xs[0]")
-    for position, x in enumerate(xs):
-        if x.ndim != len(first) or (*x.shape[:at], first[at], *x.shape[at + 1 :]) != first:
-            raise invalid_input(f"<xs[{position}]> may differ from <xs[0]> only on axis {at}")
-    return joined(work, xs, at)
+    return joined(work, xs, axis % xs[0].ndim)

@@ -1,12 +1,18 @@
-from tensorwire._core.dtypes import Tensor
+from tensorwire._core.dtypes import INT64, Tensor
 from tensorwire._core.ragged import Ragged
 
 from ..kernels.layout import lengths_of
 from ..resources.work import Work
 from ._declaration import Example, op
+from ._forecast import Forecast, copying
+from ._specs import Spec
 
 
-@op(Example({"x": [[1, 2], [], [3]]}), cuda="views")
+def _rule(x: Spec) -> Forecast[None]:
+    return copying(Spec(INT64, (x.batch,)))
+
+
+@op(Example({"x": [[1, 2], [], [3]]}), _rule, cuda="views")
 def lengths(work: Work, x: Ragged) -> Tensor:
     """The length of each sequence, as int64 (B,).
 

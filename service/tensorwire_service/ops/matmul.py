@@ -1,24 +1,65 @@
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
-from tensorwire._core.dtypes import Tensor, promote
+from tensorwire._core.dtypes import Shape, Tensor, is_float, promote
 from tensorwire._core.errors import invalid_input
-from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value
 
 from ..kernels.drivers import contiguous, multiplied
 from ..resources.work import Work
 from ._broadcast import broadcast_shape
-from ._declaration import Example, op
-from ._operands import as_tensor
+from ._declaration import Example, Role, op
+from ._forecast import Forecast
+from ._operands import as_tensor, entries
+from ._specs import Spec
+
+# Of one multiplication. BLAS does four in the time that a byte moves; integers have no BLAS.
+_FLOAT_COST, _INTEGER_COST = 1 / 4, 8
+
+
+class MatrixProduct(NamedTuple):
+    out: Spec
+    transposes_y: bool
+    # Of y as it is multiplied, so after any transposing.
+    y_shape: Shape
+
+    def tensors(self, x: Value, y: Value) -> tuple[Tensor, Tensor]:
+        """Views that `np.matmul` would multiply into the result's entries."""
+        right = as_tensor(y).swapaxes(-1, -2) if self.transposes_y else as_tensor(y)
+        return entries(x) if self.out.ragged else as_tensor(x), right
+
+
+def _rule(x: Spec, y: Spec, *, transpose_y: bool) -> Forecast[MatrixProduct]:
+    if not (x.ndim > 2 and y.ndim <= 2):
+        x = x.as_tensor("x", "here")
+    if not (x.ndim and y.ndim):
+        raise invalid_input("<x> and <y> both need rank 1 or more; multiply scales by a number")
+    transposes = transpose_y and y.ndim > 1
+    left, right = x.flat_shape, y.flat_shape
+    if transposes:
+        right = (*right[:-2], right[-1], right[-2])
+    depth, columns = (right[-2], right[-1:]) if y.ndim > 1 else (right[0], ())
+    if left[-1] != depth:
+        hint = "; check transpose_y" if columns == left[-1:] else ""
+        raise invalid_input(f"the rows of <x> have {left[-1]} entries, but <y> needs {depth}{hint}")
+    batch = broadcast_shape(left[:-2], right[:-2], ("x", "y"))
+    out = Spec(promote([x.dtype, y.dtype]), (*batch, *left[-2:-1], *columns), x.ragged)
+    multiplying = out.size * depth * (_FLOAT_COST if is_float(out.dtype) else _INTEGER_COST)
+    cost = x.nbytes + y.nbytes + out.nbytes + multiplying
+    return Forecast(out, cost, scratch=0, details=MatrixProduct(out, transposes, right))
 
 
 @op(
     Example({"x": [[1.0, 2.0]], "y": [[1.0, 0.0], [0.5, 0.5], [0.0, 1.0]]}, {"transpose_y": True}),
+    _rule,
+    role=Role.MATRIX_PRODUCT,
     cuda="kernel",
 )
-def matmul(work: Work, x: Value, y: Tensor, *, transpose_y: bool = False) -> Value:
+def matmul(
+    work: Work, product: MatrixProduct, /, x: Value, y: Tensor, *, transpose_y: bool = False
+) -> Value:
     """The matrix product, as `np.matmul`.
 
     float16 and bfloat16 are multiplied in float32, a tile at a time, and keep their dtype.
@@ -28,27 +69,12 @@ def matmul(work: Work, x: Value, y: Tensor, *, transpose_y: bool = False) -> Val
         y: (..., K, N).
         transpose_y: Swap the last two axes of `y`, as for a table with a row for each item.
     """
-    if transpose_y and y.ndim > 1:
-        y = y.swapaxes(-1, -2)
-    if isinstance(x, Ragged) and x.ndim > 2 and y.ndim <= 2:
-        return Ragged._trusted(_product(work, x.values, y), x.offsets)
-    return _product(work, as_tensor(x, "x", "here"), y)
-
-
-def _product(work: Work, x: Tensor, y: Tensor) -> Tensor:
-    if not (x.ndim and y.ndim):
-        raise invalid_input("<x> and <y> both need rank 1 or more; multiply scales by a number")
-    right = y if y.ndim > 1 else y[:, np.newaxis]
-    if x.shape[-1] != right.shape[-2]:
-        hint = "; check transpose_y" if y.ndim > 1 and x.shape[-1] == y.shape[-1] else ""
-        raise invalid_input(
-            f"the rows of <x> have {x.shape[-1]} entries, but <y> needs {right.shape[-2]}{hint}"
-        )
-    batch = broadcast_shape(x.shape[:-2], right.shape[:-2], ("x", "y"))
-    columns = y.shape[-1:] if y.ndim > 1 else ()
-    shape, dtype = (*batch, *x.shape[-2:-1], *columns), promote([x.dtype, y.dtype])
-    if not prod(shape):
-        return work.budget.empty(shape, dtype)
-    if right.ndim == 2 and x.ndim > 2:  # One tall product is faster than many short ones.
-        x = contiguous(work, x).reshape(prod(x.shape[:-1]), x.shape[-1])
-    return multiplied(work, np.atleast_2d(x), right, dtype).reshape(shape)
+    out = product.out
+    if not out.size:
+        return out.holding(work.budget.empty(out.flat_shape, out.dtype))
+    left, right = product.tensors(x, y)
+    if right.ndim == 1:
+        right = right[:, np.newaxis]
+    if right.ndim == 2 and left.ndim > 2:  # One tall product is faster than many short ones.
+        left = contiguous(work, left).reshape(prod(left.shape[:-1]), left.shape[-1])
+    return out.holding(multiplied(work, np.atleast_2d(left), right, out.dtype))

@@ -8,9 +8,19 @@ from ..kernels.layout import even_offsets, lengths_of, repeated
 from ..resources.work import Work
 from ._attributes import PositiveCount
 from ._declaration import Example, op
+from ._forecast import Forecast
+from ._specs import Spec
 
 
-@op(Example({"x": [[1, 2, 3], [4]]}, {"n": 2}), cuda="kernel")
+def _rule(x: Spec, *, n: int) -> Forecast[None]:
+    """A sequence has n - 1 fewer windows than steps, unless it is too short for any."""
+    steps, *element = x.flat_shape
+    out = Spec.sequences(x.dtype, x.batch, max(steps - (n - 1), 0), (n, *element))
+    fewest = Spec(x.dtype, (max(steps - x.batch * (n - 1), 0), n, *element))
+    return Forecast(out, cost=2 * fewest.nbytes, scratch=0, output_bytes=fewest.nbytes)
+
+
+@op(Example({"x": [[1, 2, 3], [4]]}, {"n": 2}), _rule, cuda="kernel")
 def ngrams(work: Work, x: Ragged, *, n: PositiveCount) -> Ragged:
     """Every window of n neighbours in each sequence.
 

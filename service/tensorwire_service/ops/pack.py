@@ -5,10 +5,24 @@ from ..kernels.drivers import contiguous, take_runs
 from ..resources.work import Work
 from ._attributes import TimeAxis
 from ._declaration import Example, op
-from ._steps import checked_lengths, first_steps
+from ._forecast import Forecast
+from ._specs import Spec
+from ._steps import batch_and_steps, checked_lengths, first_steps
 
 
-@op(Example({"x": [[1, 2], [0, 0], [3, 0]], "lengths": [2, 0, 1]}), cuda="kernel")
+def _rule(x: Spec, lengths: Spec, *, axis: int) -> Forecast[None]:
+    batch, steps = batch_and_steps(x, lengths, axis)
+    out = Spec.sequences(x.dtype, batch, batch * steps, x.shape[2:])
+    # As if half of it were padding. All of it may be, so no memory is certain.
+    return Forecast(out, cost=x.nbytes, scratch=0, output_bytes=0)
+
+
+@op(
+    Example({"x": [[1, 2], [0, 0], [3, 0]], "lengths": [2, 0, 1]}),
+    _rule,
+    integer_inputs=("lengths",),
+    cuda="kernel",
+)
 def pack(work: Work, x: Tensor, lengths: Tensor, *, axis: TimeAxis = 1) -> Ragged:
     """Drop the padding of a batch: the inverse of `unpack`.
 

@@ -1,22 +1,17 @@
 from math import prod
 
-from tensorwire._core.dtypes import Tensor, checked_shape
+from tensorwire._core.dtypes import Shape, Tensor, checked_shape
 from tensorwire._core.errors import invalid_attribute
 
 from ..kernels.drivers import contiguous
 from ..resources.work import Work
 from ._attributes import Sizes
 from ._declaration import Example, op
+from ._forecast import Forecast, view
+from ._specs import Spec
 
 
-@op(Example({"x": [1, 2, 3, 4, 5, 6]}, {"shape": [2, -1]}), cuda="views")
-def reshape(work: Work, x: Tensor, *, shape: Sizes) -> Tensor:
-    """The same entries, in row-major order, in another shape.
-
-    Args:
-        x: The tensor.
-        shape: The new sizes. One may be -1, to take what is left.
-    """
+def _rule(x: Spec, *, shape: list[int]) -> Forecast[Shape]:
     if shape.count(-1) > 1:
         raise invalid_attribute(f"shape={shape} may have only one -1")
     known = prod(size for size in shape if size != -1)
@@ -25,6 +20,17 @@ def reshape(work: Work, x: Tensor, *, shape: Sizes) -> Tensor:
     sizes = tuple(x.size // known if size == -1 else size for size in shape)
     if prod(sizes) != x.size:
         raise invalid_attribute(f"shape={shape} does not fit the {x.size} entries of <x>")
+    return view(Spec(x.dtype, checked_shape(sizes)), details=sizes)
+
+
+@op(Example({"x": [1, 2, 3, 4, 5, 6]}, {"shape": [2, -1]}), _rule, cuda="views")
+def reshape(work: Work, sizes: Shape, /, x: Tensor, *, shape: Sizes) -> Tensor:
+    """The same entries, in row-major order, in another shape.
+
+    Args:
+        x: The tensor.
+        shape: The new sizes. One may be -1, to take what is left.
+    """
     if not x.size:
-        work.budget.check_empty(checked_shape(sizes))
+        work.budget.check_empty(sizes)
     return contiguous(work, x).reshape(sizes)

@@ -1,21 +1,41 @@
 import numpy as np
 
 from tensorwire._core.dtypes import Tensor
+from tensorwire._core.numbers import Scalar
 from tensorwire._core.ragged import Ragged, merge_batch, offsets_of
 from tensorwire._core.values import Value
 
 from ..kernels.drivers import contiguous, take
 from ..resources.work import Work
 from ._attributes import Number, TimeAxis
-from ._axis import fill_empty_rows
 from ._declaration import Example, op
-from ._operands import as_tensor
-from ._steps import checked_lengths, first_steps
+from ._forecast import Forecast, copying
+from ._operands import as_tensor, scalar_as
+from ._reductions import fill_empty_rows
+from ._specs import Spec
+from ._steps import batch_and_steps, checked_lengths, first_steps
 
 
-@op(Example({"x": [[1, 2], [], [3]]}, {"fill": -1}), cuda="kernel")
+def sequence_last_rule(
+    x: Spec, lengths: Spec | None, *, axis: int, fill: Scalar | None
+) -> Forecast[Tensor | None]:
+    if lengths is not None or axis == 0:
+        x = x.as_tensor("x", "to take lengths or axis=0")
+    batch, _ = batch_and_steps(x, lengths, axis)
+    filler = None if fill is None else scalar_as(x.dtype, fill, "fill")
+    return copying(Spec(x.dtype, (batch, *x.shape[2:])), batch, details=filler)
+
+
+@op(
+    Example({"x": [[1, 2], [], [3]]}, {"fill": -1}),
+    sequence_last_rule,
+    integer_inputs=("lengths",),
+    cuda="kernel",
+)
 def sequence_last(
     work: Work,
+    filler: Tensor | None,
+    /,
     x: Value,
     lengths: Tensor | None = None,
     *,
@@ -33,7 +53,7 @@ def sequence_last(
     if isinstance(x, Ragged) and lengths is None and axis == 1:
         rows, offsets, last = x.values, x.offsets, x.offsets[1:] - 1
     else:
-        padded = as_tensor(x, "x", "to take lengths or axis=0")
+        padded = as_tensor(x)
         counts = checked_lengths(work, padded, lengths, axis)
         starts, stride = first_steps(work, padded, axis)
         rows, offsets = merge_batch(contiguous(work, padded)), offsets_of(counts)
@@ -42,5 +62,5 @@ def sequence_last(
         out = take(work, rows, np.maximum(last, 0))
     else:
         out = work.budget.empty((len(last), *rows.shape[1:]), rows.dtype)
-    fill_empty_rows(work, out, offsets, fill)
+    fill_empty_rows(work, out, offsets, filler)
     return out

@@ -1,17 +1,37 @@
 from tensorwire._core.dtypes import Tensor
+from tensorwire._core.numbers import Scalar
 from tensorwire._core.ragged import merge_batch
 
 from ..kernels.drivers import contiguous, pad, time_major
 from ..resources.work import Work
 from ._attributes import Number, TimeAxis
 from ._declaration import Example, op
+from ._forecast import Forecast, copying
 from ._operands import scalar_as
-from ._steps import checked_lengths, first_steps
+from ._specs import Spec
+from ._steps import batch_and_steps, checked_lengths, first_steps
 
 
-@op(Example({"x": [[1, 2, 3], [4, 5, 6]], "lengths": [2, 0]}, {"value": -1}), cuda="kernel")
+def sequence_mask_rule(x: Spec, lengths: Spec, *, value: Scalar, axis: int) -> Forecast[Tensor]:
+    batch, _ = batch_and_steps(x, lengths, axis)
+    return copying(x, batch, details=scalar_as(x.dtype, value, "value"))
+
+
+@op(
+    Example({"x": [[1, 2, 3], [4, 5, 6]], "lengths": [2, 0]}, {"value": -1}),
+    sequence_mask_rule,
+    integer_inputs=("lengths",),
+    cuda="kernel",
+)
 def sequence_mask(
-    work: Work, x: Tensor, lengths: Tensor, *, value: Number = 0, axis: TimeAxis = 1
+    work: Work,
+    fill: Tensor,
+    /,
+    x: Tensor,
+    lengths: Tensor,
+    *,
+    value: Number = 0,
+    axis: TimeAxis = 1,
 ) -> Tensor:
     """Set the steps past each sequence's length to `value`.
 
@@ -22,7 +42,6 @@ def sequence_mask(
         axis: The time axis: 1 is batch-major, 0 time-major.
     """
     counts = checked_lengths(work, x, lengths, axis)
-    fill = scalar_as(x.dtype, value, "value")
     if axis == 0:
         return time_major(work, x, counts, fill)
     starts, _ = first_steps(work, x, axis)

@@ -6,11 +6,25 @@ from ..kernels.drivers import reverse, time_major
 from ..resources.work import Work
 from ._attributes import TimeAxis
 from ._declaration import Example, op
+from ._forecast import Forecast, copying
 from ._operands import as_ragged, as_tensor
-from ._steps import checked_lengths
+from ._specs import Spec
+from ._steps import batch_and_steps, checked_lengths
 
 
-@op(Example({"x": [[1, 2, 3], [4, 5, 6]], "lengths": [2, 3]}), cuda="kernel")
+def sequence_reverse_rule(x: Spec, lengths: Spec | None, *, axis: int) -> Forecast[None]:
+    if lengths is not None or axis == 0:
+        x = x.as_tensor("x", "to take lengths or axis=0")
+    batch, _ = batch_and_steps(x, lengths, axis)
+    return copying(x, batch)
+
+
+@op(
+    Example({"x": [[1, 2, 3], [4, 5, 6]], "lengths": [2, 3]}),
+    sequence_reverse_rule,
+    integer_inputs=("lengths",),
+    cuda="kernel",
+)
 def sequence_reverse(
     work: Work, x: Value, lengths: Tensor | None = None, *, axis: TimeAxis = 1
 ) -> Value:
@@ -23,9 +37,9 @@ def sequence_reverse(
     """
     if isinstance(x, Ragged) and lengths is None and axis == 1:
         return Ragged._trusted(reverse(work, x.values, x.offsets, x.lengths), x.offsets)
-    padded = as_tensor(x, "x", "to take lengths or axis=0")
+    padded = as_tensor(x)
     counts = checked_lengths(work, padded, lengths, axis)
     if axis == 0:
         return time_major(work, padded, counts, None)
-    batch = as_ragged(work, padded, "x")
+    batch = as_ragged(work, padded)
     return reverse(work, batch.values, batch.offsets, counts).reshape(padded.shape)

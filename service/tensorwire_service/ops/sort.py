@@ -1,16 +1,37 @@
 """sort and argsort."""
 
-from tensorwire._core.dtypes import INT64
+from tensorwire._core.dtypes import INT64, DType
 from tensorwire._core.values import Value
 
 from ..kernels import drivers
 from ..resources.work import Work
 from ._axis import Along
 from ._declaration import Example, op
+from ._forecast import Forecast
+from ._specs import Spec
+
+# Sorting one entry, against moving one byte.
+_ENTRY_COST = 48
 
 
-@op(Example({"x": [[3.0, "NaN", 1.0], [2.0, 0.5, 7.0]]}), cuda="kernel")
-def sort(work: Work, x: Value, *, axis: int | None = -1, descending: bool = False) -> Value:
+def _sorting(x: Spec, axis: int | None, dtype: DType) -> Forecast[Along]:
+    along = Along(x, axis)
+    out = x.with_dtype(dtype) if along.size is None else along.resized_spec(dtype, along.size)
+    return Forecast(out, cost=_ENTRY_COST * x.size, scratch=0, details=along)
+
+
+def sort_rule(x: Spec, *, axis: int | None) -> Forecast[Along]:
+    return _sorting(x, axis, x.dtype)
+
+
+def argsort_rule(x: Spec, *, axis: int | None) -> Forecast[Along]:
+    return _sorting(x, axis, INT64)
+
+
+@op(Example({"x": [[3.0, "NaN", 1.0], [2.0, 0.5, 7.0]]}), sort_rule, cuda="kernel")
+def sort(
+    work: Work, along: Along, /, x: Value, *, axis: int | None = -1, descending: bool = False
+) -> Value:
     """Sort along an axis.
 
     NaN of either sign is above +inf, and -0.0 ties with 0.0. Every value keeps its bits, but
@@ -21,14 +42,15 @@ def sort(work: Work, x: Value, *, axis: int | None = -1, descending: bool = Fals
         axis: The axis. Null flattens `x` first.
         descending: Put the greatest first.
     """
-    along = Along(work, x, axis)
     if along.size == 0:
         return along.resized(work.budget.empty((0,), x.dtype))
-    return along.resized(drivers.sort(work, along.segments(), descending))
+    return along.resized(drivers.sort(work, along.segments(work, x), descending))
 
 
-@op(Example({"x": [3, 1, 3, 2]}, {"descending": True}), cuda="kernel")
-def argsort(work: Work, x: Value, *, axis: int | None = -1, descending: bool = False) -> Value:
+@op(Example({"x": [3, 1, 3, 2]}, {"descending": True}), argsort_rule, cuda="kernel")
+def argsort(
+    work: Work, along: Along, /, x: Value, *, axis: int | None = -1, descending: bool = False
+) -> Value:
     """The int64 positions that sort along an axis.
 
     It is stable: ties go to the lower position, descending too. NaN of either sign is above
@@ -39,7 +61,6 @@ def argsort(work: Work, x: Value, *, axis: int | None = -1, descending: bool = F
         axis: The axis. Null flattens `x` first.
         descending: Put the greatest first.
     """
-    along = Along(work, x, axis)
     if along.size == 0:
         return along.resized(work.budget.empty((0,), INT64))
-    return along.resized(drivers.argsort(work, along.segments(), descending))
+    return along.resized(drivers.argsort(work, along.segments(work, x), descending))

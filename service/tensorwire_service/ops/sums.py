@@ -1,18 +1,40 @@
 """sum and mean."""
 
+from tensorwire._core.numbers import Scalar
 from tensorwire._core.values import Value
 
+from ..kernels.cpu.sums import result_dtype
 from ..kernels.drivers import sums
 from ..resources.work import Work
 from ._attributes import Number
-from ._axis import Along
-from ._declaration import Example, op
+from ._declaration import Example, Role, op
+from ._forecast import Forecast
+from ._reductions import Reduction, reducing
+from ._specs import Spec
 
 _EXAMPLE = Example({"x": [[1, 2], [], [4]]}, {"axis": 1})
 
 
-@op(_EXAMPLE, name="sum", cuda="kernel")
-def sum_(work: Work, x: Value, *, axis: int | None = None, keepdims: bool = False) -> Value:
+def _sum_rule(x: Spec, *, axis: int | None, keepdims: bool) -> Forecast[Reduction]:
+    return reducing("sum", x, result_dtype(x.dtype, mean=False), axis, keepdims, None)
+
+
+def _mean_rule(
+    x: Spec, *, axis: int | None, keepdims: bool, fill: Scalar | None
+) -> Forecast[Reduction]:
+    return reducing("mean", x, result_dtype(x.dtype, mean=True), axis, keepdims, fill)
+
+
+@op(_EXAMPLE, _sum_rule, name="sum", role=Role.REDUCTION, cuda="kernel")
+def sum_(
+    work: Work,
+    reduction: Reduction,
+    /,
+    x: Value,
+    *,
+    axis: int | None = None,
+    keepdims: bool = False,
+) -> Value:
     """Add up the entries; 0 where there are none.
 
     Floats keep their dtype, but are added in float64. Integers give int64, or uint64 if
@@ -23,13 +45,14 @@ def sum_(work: Work, x: Value, *, axis: int | None = None, keepdims: bool = Fals
         axis: The axis to reduce. Null reduces all.
         keepdims: Keep the reduced axis, with size 1.
     """
-    along = Along(work, x, axis)
-    return along.reduced(sums(work, along.segments(), mean=False), keepdims)
+    return reduction.result(work, sums(work, reduction.along.segments(work, x), mean=False))
 
 
-@op(_EXAMPLE, cuda="kernel")
+@op(_EXAMPLE, _mean_rule, role=Role.REDUCTION, cuda="kernel")
 def mean(
     work: Work,
+    reduction: Reduction,
+    /,
     x: Value,
     *,
     axis: int | None = None,
@@ -44,7 +67,4 @@ def mean(
         keepdims: Keep the reduced axis, with size 1.
         fill: The result for an empty sequence or axis. Null refuses one.
     """
-    along = Along(work, x, axis)
-    rows = sums(work, along.segments(), mean=True)
-    along.fill_empty(rows, fill)
-    return along.reduced(rows, keepdims)
+    return reduction.result(work, sums(work, reduction.along.segments(work, x), mean=True))

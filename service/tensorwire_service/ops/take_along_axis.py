@@ -1,4 +1,5 @@
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,16 +12,67 @@ from ..kernels.drivers import contiguous, pick, take
 from ..kernels.layout import even_offsets, repeated
 from ..resources.work import Work
 from ._axis import Along, checked_axis
-from ._broadcast import broadcast_shape, lined_up
+from ._broadcast import Alignment, aligned, broadcast_shape
 from ._declaration import Example, op
+from ._forecast import Forecast, copying
 from ._indices import positions, row_positions
-from ._operands import as_ragged, as_tensor, check_same_batch, entries, map_entries, row_lengths
+from ._operands import as_ragged, as_tensor, entries, map_entries, row_lengths
+from ._specs import Spec, check_integers, check_same_batch
 
 _NAMES = ("x", "indices")
 
 
-@op(Example({"x": [[10, 30, 20], [60, 40, 50]], "indices": [[1, 2], [0, 2]]}), cuda="kernel")
-def take_along_axis(work: Work, x: Value, indices: Value, *, axis: int | None = -1) -> Value:
+class _Taking(NamedTuple):
+    out: Spec
+    axis: int
+    # None along a ragged axis, where the two need not have the same lengths.
+    alignment: Alignment | None
+
+
+def _rule(x: Spec, indices: Spec, *, axis: int | None) -> Forecast[_Taking]:
+    if axis is None:
+        x, axis = x.flattened(), 0
+    at = checked_axis(axis, x.ndim)
+    if indices.ndim != x.ndim:
+        raise invalid_input("<indices> must have the rank of <x>")
+    if at == 1 and (x.ragged or indices.ragged):
+        out, alignment = _along_rows_spec(x, indices), None
+    else:
+        if at == 0:
+            x, indices = x.as_tensor("x", "for axis 0"), indices.as_tensor("indices", "for axis 0")
+        check_integers(indices, "indices")
+        alignment = aligned(x, indices, _NAMES)
+        lanes = _resized(alignment.first_shape, at - (alignment.ragged is not None), 1)
+        out = Spec(
+            x.dtype, broadcast_shape(lanes, alignment.second_shape, _NAMES), alignment.ragged
+        )
+    return copying(out, out.size, _Taking(out, at, alignment))
+
+
+def _along_rows_spec(x: Spec, indices: Spec) -> Spec:
+    if indices.batch == 1 and x.batch != 1:
+        indices = Spec(indices.dtype, (x.batch, *indices.as_tensor("indices").shape[1:]))
+    if x.batch != 1:
+        check_same_batch(x, indices, "indices")
+    check_integers(indices, "indices")
+    element = broadcast_shape(x.shape[2:], indices.shape[2:], _NAMES)
+    steps = indices.flat_shape[: 1 if indices.ragged else 2]
+    return Spec(x.dtype, (*steps, *element), indices.ragged)
+
+
+def _resized(shape: Shape, axis: int, size: int) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+@op(
+    Example({"x": [[10, 30, 20], [60, 40, 50]], "indices": [[1, 2], [0, 2]]}),
+    _rule,
+    integer_inputs=("indices",),
+    cuda="kernel",
+)
+def take_along_axis(
+    work: Work, taking: _Taking, /, x: Value, indices: Value, *, axis: int | None = -1
+) -> Value:
     """Take entries lane by lane, as `np.take_along_axis`; it applies `argsort` and `topk`.
 
     Along the ragged axis, the result is ragged if `indices` is.
@@ -30,38 +82,29 @@ def take_along_axis(work: Work, x: Value, indices: Value, *, axis: int | None = 
         indices: Of the same rank; the other axes broadcast. Negatives count from the end.
         axis: The axis that the indices point along. Null flattens `x` first.
     """
+    out, at, alignment = taking
     if axis is None:
-        x, axis = contiguous(work, entries(x)).ravel(), 0
-    at = checked_axis(axis, x.ndim)
-    if indices.ndim != x.ndim:
-        raise invalid_input("<indices> must have the rank of <x>")
-    if at == 1 and (isinstance(x, Ragged) or isinstance(indices, Ragged)):
-        return _along_rows(work, x, indices)
+        x = contiguous(work, entries(x)).ravel()
+    if alignment is None:
+        return out.holding(_along_rows(work, x, indices, out.shape[2:]))
     if at == 0:
-        x, indices = as_tensor(x, "x", "for axis 0"), as_tensor(indices, "indices", "for axis 0")
+        x, indices = as_tensor(x), as_tensor(indices)
     size = x.shape[at]
     assert size is not None
     checked = map_entries(indices, lambda _: positions(work, indices, size, f"on axis {at} of <x>"))
-    data, places, offsets = lined_up(work, x, checked, _NAMES)
-    if offsets is None:
-        return _dense(work, data, places, at)
-    return Ragged._trusted(_dense(work, data, places, at - 1), offsets)
+    data, places = alignment.tensors(work, x, checked)
+    return out.holding(_dense(work, data, places, at - (out.ragged is not None), out.flat_shape))
 
 
-def _dense(work: Work, x: Tensor, places: Tensor, axis: int) -> Tensor:
-    def resized(shape: Shape, size: int) -> Shape:
-        return (*shape[:axis], size, *shape[axis + 1 :])
-
-    shape = broadcast_shape(resized(x.shape, 1), places.shape, _NAMES)
+def _dense(work: Work, x: Tensor, places: Tensor, axis: int, shape: Shape) -> Tensor:
+    """The entries of a result of this shape."""
     if not prod(shape):
         return work.budget.empty(shape, x.dtype)
-    if resized(x.shape, 1) != resized(shape, 1):
+    if _resized(x.shape, axis, 1) != _resized(shape, axis, 1):
         return take(work, contiguous(work, x).ravel(), _flat_places(work, x, places, axis, shape))
-    segments = Along(work, x, axis).segments()
+    segments = Along(Spec.of(x), axis).segments(work, x)
     places = contiguous(work, np.broadcast_to(places, shape)).reshape(-1, segments.inner)
-    return pick(work, segments, places, even_offsets(work, segments.batch, shape[axis])).reshape(
-        shape
-    )
+    return pick(work, segments, places, even_offsets(work, segments.batch, shape[axis]))
 
 
 def _flat_places(work: Work, x: Tensor, places: Tensor, axis: int, shape: Shape) -> Tensor:
@@ -75,25 +118,19 @@ def _flat_places(work: Work, x: Tensor, places: Tensor, axis: int, shape: Shape)
     return flat
 
 
-def _along_rows(work: Work, x: Value, indices: Value) -> Value:
+def _along_rows(work: Work, x: Value, indices: Value, element: Shape) -> Tensor:
     if len(indices) == 1 and len(x) != 1:
-        shared = as_tensor(indices, "indices")
+        shared = as_tensor(indices)
         work.budget.reserve_tensor((len(x), *shared.shape[1:]), shared.dtype)
         indices = np.broadcast_to(shared, (len(x), *shared.shape[1:]))
-    if len(x) == 1 and len(indices) != 1:
-        one_row, checked = as_tensor(x, "x")[0], row_positions(work, indices, len(x[0]))
-    else:
-        check_same_batch(x, indices, "indices")
-        one_row, checked = None, row_positions(work, indices, row_lengths(x))
-    wanted = as_ragged(work, map_entries(indices, lambda _: checked), "indices")
-    if one_row is None:
-        rows = as_ragged(work, x, "x")
-        out = _dense(work, rows.values, wanted.values + _starts(work, rows, wanted), 0)
-    else:
-        out = _dense(work, one_row, wanted.values, 0)
-    if isinstance(indices, Ragged):
-        return Ragged._trusted(out, indices.offsets)
-    return out.reshape(*indices.shape[:2], *out.shape[1:])
+    shares_one_row = len(x) != len(indices)
+    checked = row_positions(work, indices, len(x[0]) if shares_one_row else row_lengths(x))
+    wanted = as_ragged(work, map_entries(indices, lambda _: checked))
+    shape = (len(wanted.values), *element)
+    if shares_one_row:
+        return _dense(work, as_tensor(x)[0], wanted.values, 0, shape)
+    rows = as_ragged(work, x)
+    return _dense(work, rows.values, wanted.values + _starts(work, rows, wanted), 0, shape)
 
 
 def _starts(work: Work, rows: Ragged, wanted: Ragged) -> Tensor:

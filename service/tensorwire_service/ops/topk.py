@@ -1,4 +1,3 @@
-from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -14,9 +13,14 @@ from ..kernels.layout import even_offsets
 from ..resources.work import Work
 from ._attributes import Count
 from ._axis import Along
-from ._declaration import Example, op
+from ._declaration import Example, Role, op
+from ._forecast import Forecast
 from ._indices import row_positions
-from ._operands import as_ragged, check_same_batch, map_entries, row_lengths
+from ._operands import as_ragged, map_entries
+from ._specs import Spec, check_integers, check_same_batch
+
+# Keeping one entry in order among the best, against reading one byte.
+_KEPT_ENTRY_COST = 64
 
 
 class TopK(NamedTuple):
@@ -26,9 +30,72 @@ class TopK(NamedTuple):
     indices: Value
 
 
-@op(Example({"x": [[0.1, 0.7, 0.2], [0.5, 0.3, 0.5]]}, {"k": 2}), cuda="kernel")
+class Selection(NamedTuple):
+    along: Along
+    k: int
+    largest: bool
+
+    def slots(self, work: Work, exclude: Value | None) -> tuple[Tensor | None, Exclusions | None]:
+        """The offsets of each segment's results, None if a tensor gives none, and what to skip."""
+        along, k = self.along, self.k
+        if along.size is None:
+            assert along.offsets is not None
+            lengths = along.offsets[1:] - along.offsets[:-1]
+            exclusions = None if exclude is None else _exclusions(work, exclude, lengths)
+            skipped = 0 if exclusions is None else exclusions.counts
+            return offsets_of(np.minimum(lengths - skipped, k)), exclusions
+        exclusions = None if exclude is None else _exclusions(work, exclude, along.size)
+        if exclusions is not None and (too_few := along.size - exclusions.counts < k).any():
+            row = int(too_few.argmax())
+            raise invalid_attribute(
+                f"k={k} exceeds the {along.size - exclusions.counts[row]} entries that exclude "
+                f"leaves in row {row} of <x>"
+            )
+        if not (k and along.count):
+            return None, None
+        return even_offsets(work, along.count, k), exclusions
+
+
+def topk_rule(
+    x: Spec, exclude: Spec | None, *, k: int, axis: int, largest: bool
+) -> Forecast[Selection]:
+    along = Along(x, axis)
+    if along.size is not None and k > along.size:
+        raise invalid_attribute(f"k={k} exceeds the {along.size} entries {along.place}")
+    if exclude is not None:
+        _check_exclude(x, along, exclude)
+    values = along.resized_spec(x.dtype, k)
+    return Forecast(
+        {"values": values, "indices": values.with_dtype(INT64)},
+        cost=x.nbytes + _KEPT_ENTRY_COST * (values.size + (exclude.size if exclude else 0)),
+        scratch=0,
+        output_bytes=0 if values.is_bound else None,
+        details=Selection(along, k, largest),
+    )
+
+
+def _check_exclude(x: Spec, along: Along, exclude: Spec) -> None:
+    if x.ndim != 2 or along.axis != 1:
+        raise invalid_input(
+            f"exclude needs the last axis of a rank-2 x, not axis {along.axis} of <x>"
+        )
+    if exclude.ndim != 2:
+        raise invalid_input("<exclude> must be (B, K) or ragged: a list of positions for each row")
+    check_same_batch(x, exclude, "exclude")
+    check_integers(exclude, "exclude")
+
+
+@op(
+    Example({"x": [[0.1, 0.7, 0.2], [0.5, 0.3, 0.5]]}, {"k": 2}),
+    topk_rule,
+    role=Role.SELECTION,
+    integer_inputs=("exclude",),
+    cuda="kernel",
+)
 def topk(
     work: Work,
+    selection: Selection,
+    /,
     x: Value,
     exclude: Value | None = None,
     *,
@@ -49,43 +116,15 @@ def topk(
         axis: The axis to choose along.
         largest: Whether the greatest is best, or the least.
     """
-    along = Along(work, x, axis)
-    slots, exclusions = planned(work, x, along, exclude, k)
+    along = selection.along
+    slots, exclusions = selection.slots(work, exclude)
     if slots is None:
         return TopK(*(along.resized(np.empty(0, dtype), k) for dtype in (x.dtype, INT64)))
-    values, places = best_entries(work, along.segments(), slots, largest, exclusions)
+    values, places = best_entries(work, along.segments(work, x), slots, largest, exclusions)
     size = slots if along.size is None else k
     return TopK(along.resized(values, size), along.resized(places, size))
 
 
-def planned(
-    work: Work, x: Value, along: Along, exclude: Value | None, k: int
-) -> tuple[Tensor | None, Exclusions | None]:
-    """The offsets of each segment's results, or None if a tensor gives none, and what to skip."""
-    if along.size is not None and k > along.size:
-        raise invalid_attribute(f"k={k} exceeds the {along.size} entries {along.place}")
-    exclusions = None if exclude is None else _exclusions(work, x, along, exclude)
-    skipped = 0 if exclusions is None else exclusions.counts
-    if along.size is None:
-        return offsets_of(np.minimum(row_lengths(x) - skipped, k)), exclusions
-    if exclusions is not None and (too_few := along.size - exclusions.counts < k).any():
-        row = int(too_few.argmax())
-        raise invalid_attribute(
-            f"k={k} exceeds the {along.size - exclusions.counts[row]} entries that exclude leaves "
-            f"in row {row} of <x>"
-        )
-    if not (k and prod(along.before) and prod(along.after)):
-        return None, None
-    return even_offsets(work, prod(along.before), k), exclusions
-
-
-def _exclusions(work: Work, x: Value, along: Along, exclude: Value) -> Exclusions:
-    if x.ndim != 2 or along.axis != 1:
-        raise invalid_input(
-            f"exclude needs the last axis of a rank-2 x, not axis {along.axis} of <x>"
-        )
-    if exclude.ndim != 2:
-        raise invalid_input("<exclude> must be (B, K) or ragged: a list of positions for each row")
-    check_same_batch(x, exclude, "exclude")
-    checked = on_host(row_positions(work, exclude, row_lengths(x), name="exclude"))
-    return Exclusions(work, as_ragged(work, map_entries(exclude, lambda _: checked), "exclude"))
+def _exclusions(work: Work, exclude: Value, lengths: int | Tensor) -> Exclusions:
+    checked = on_host(row_positions(work, exclude, lengths, name="exclude"))
+    return Exclusions(work, as_ragged(work, map_entries(exclude, lambda _: checked)))

@@ -2,7 +2,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from tensorwire._core.dtypes import Tensor
+from tensorwire._core.dtypes import BOOL, Tensor
+from tensorwire._core.numbers import Scalar
 from tensorwire._core.ragged import Ragged
 
 from ..kernels.drivers import pad, real_steps
@@ -10,7 +11,9 @@ from ..kernels.layout import lengths_of
 from ..resources.work import Work
 from ._attributes import Count, Number
 from ._declaration import Example, op
+from ._forecast import Forecast
 from ._operands import scalar_as
+from ._specs import Spec
 
 
 class Unpacked(NamedTuple):
@@ -20,9 +23,25 @@ class Unpacked(NamedTuple):
     mask: Tensor
 
 
-@op(Example({"x": [[1, 2], [], [3]]}, {"padding_value": -1}), cuda="kernel")
+class Padding(NamedTuple):
+    steps: int
+    fill: Tensor
+
+
+def unpack_rule(x: Spec, *, padding_value: Scalar, length: int | None) -> Forecast[Padding]:
+    assert x.ragged
+    fill = scalar_as(x.dtype, padding_value, "padding_value")
+    steps = x.ragged.longest if length is None else length
+    data, mask = Spec(x.dtype, (x.batch, steps, *x.shape[2:])), Spec(BOOL, (x.batch, steps))
+    cost = 2 * data.nbytes + mask.nbytes
+    return Forecast({"data": data, "mask": mask}, cost, scratch=0, details=Padding(steps, fill))
+
+
+@op(Example({"x": [[1, 2], [], [3]]}, {"padding_value": -1}), unpack_rule, cuda="kernel")
 def unpack(
     work: Work,
+    padding: Padding,
+    /,
     x: Ragged,
     *,
     padding_value: Number = 0,
@@ -41,9 +60,8 @@ def unpack(
         side: Where the padding goes.
         keep: Which end of a sequence longer than T is kept.
     """
-    fill = scalar_as(x.dtype, padding_value, "padding_value")
+    steps, fill = padding
     lengths = lengths_of(work, x.offsets)
-    steps = int(lengths.max(initial=0)) if length is None else length
     kept = np.minimum(lengths, steps, out=lengths)
     starts = x.offsets[:-1] if keep == "first" else x.offsets[1:] - kept
     left = side == "left"

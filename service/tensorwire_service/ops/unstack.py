@@ -9,10 +9,25 @@ from tensorwire._core.values import Value
 from ..resources.work import Work
 from ._axis import checked_axis
 from ._declaration import Example, op
+from ._forecast import TENSOR_COST, Forecast, Slices
 from ._operands import as_tensor
+from ._specs import Spec
 
 
-@op(Example({"x": [[1, 2], [3, 4]]}, {"axis": 1}), cuda="views")
+def unstack_rule(x: Spec, *, axis: int) -> Forecast[None]:
+    at = checked_axis(axis, x.ndim)
+    if at == 1:
+        x = x.as_tensor("x", "for axis 1")
+    count, shape = x.shape[at], x.flat_shape
+    if x.ragged and at == 0:
+        each = Spec(x.dtype, shape, is_bound=True)
+    else:
+        at -= x.ragged is not None
+        each = Spec(x.dtype, (*shape[:at], *shape[at + 1 :]), x.ragged)
+    return Forecast(Slices(each, count), cost=count * TENSOR_COST, scratch=0, output_bytes=0)
+
+
+@op(Example({"x": [[1, 2], [3, 4]]}, {"axis": 1}), unstack_rule, cuda="views")
 def unstack(work: Work, x: Value, *, axis: int = 0) -> list[Value]:
     """Split into the slices along an axis: `out0`, `out1` and so on, or none if it is empty.
 
@@ -22,19 +37,11 @@ def unstack(work: Work, x: Value, *, axis: int = 0) -> list[Value]:
         x: The value to split.
         axis: The axis that the slices no longer have.
     """
-    at = checked_axis(axis, x.ndim)
+    at = axis % x.ndim
     if isinstance(x, Ragged) and at == 0:
-        _allow_outputs(work, len(x))
         return list(x)
     if isinstance(x, Ragged) and at > 1:
         slices = unstack(work, x.values, axis=at - 1)
         return [Ragged._trusted(cast(Tensor, each), x.offsets) for each in slices]
-    tensor = as_tensor(x, "x", "for axis 1")
-    _allow_outputs(work, tensor.shape[at])
-    moved = np.moveaxis(tensor, at, 0)
+    moved = np.moveaxis(as_tensor(x), at, 0)
     return [moved[position, ...] for position in range(len(moved))]
-
-
-def _allow_outputs(work: Work, count: int) -> None:
-    work.limits.check_outputs(count)
-    work.lane.spend(count << 12)

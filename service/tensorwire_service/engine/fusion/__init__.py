@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Iterable
 
+from ...ops._declaration import Role
 from ..program import FromStep, Fusion, Source, Step
 from . import gather_reduce, matmul_topk
 
-RULES = (gather_reduce, matmul_topk)
+_REWRITES = (gather_reduce, matmul_topk)
 
 
 def fused(steps: list[Step], outputs: Iterable[Source]) -> list[Step | Fusion]:
@@ -14,17 +15,17 @@ def fused(steps: list[Step], outputs: Iterable[Source]) -> list[Step | Fusion]:
     # An intermediate can be skipped only if nothing else reads it.
     private = {step.only_output(): step for step in steps if uses[step.only_output()] == 1}
 
-    def producer(step: Step, name: str, *ops: str) -> Step | None:
+    def producer(step: Step, name: str, role: Role) -> Step | None:
         source = step.inputs.get(name)
         found = private.get(source) if isinstance(source, FromStep) else None
-        return found if found and found.op.name in ops else None
+        return found if found and found.op.role is role else None
 
     schedule: dict[str, Step | Fusion] = {}
     for step in steps:
         schedule[step.id] = step
-        for rule in RULES:
-            if chain := rule.chain_to(step, producer):
+        for rewrite in _REWRITES:
+            if chain := rewrite.chain_to(step, producer):
                 for earlier in chain[:-1]:
                     del schedule[earlier.id]
-                schedule[step.id] = Fusion(chain, rule.attempt)
+                schedule[step.id] = Fusion(chain, rewrite.attempt)
     return list(schedule.values())

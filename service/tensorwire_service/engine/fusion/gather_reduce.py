@@ -1,7 +1,7 @@
 """gather, perhaps a multiply by weights, then sum, mean, max or min over each row's indices."""
 
+from dataclasses import replace
 from math import prod
-from typing import Any
 
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value
@@ -9,87 +9,89 @@ from tensorwire._core.values import Value
 from ...kernels.cpu.bags import Weights
 from ...kernels.drivers import contiguous, reduce_bags
 from ...kernels.layout import Segments
-from ...ops._axis import Along
-from ...ops._broadcast import broadcast_shape, lined_up, rows_beside
+from ...ops._broadcast import beside
+from ...ops._declaration import Role
 from ...ops._indices import positions
-from ...ops._operands import as_ragged, map_entries
-from ...ops.arithmetic import result_dtype, typed
+from ...ops._operands import as_ragged, as_tensor, map_entries
+from ...ops._reductions import Reduction
+from ...ops._specs import Spec
+from ...ops.arithmetic import Elementwise
 from ...resources.work import Work
+from ..bound_step import BoundStep, held_to
 from ..program import Step
-from ._shared import Producer, dense, on_behalf_of, phantom
-
-_GATHERS = ("gather", "take")
+from ._shared import Producer
 
 
 def chain_to(step: Step, producer: Producer) -> tuple[Step, ...] | None:
-    if step.op.name not in ("sum", "mean", "max", "min"):
+    if step.op.role is not Role.REDUCTION:
         return None
-    if gather := producer(step, "x", *_GATHERS):
+    if gather := producer(step, "x", Role.GATHER):
         return gather, step
-    if multiply := producer(step, "x", "multiply"):
-        sides = [side for name in "xy" if (side := producer(multiply, name, *_GATHERS))]
+    if multiply := producer(step, "x", Role.PRODUCT):
+        sides = [side for name in "xy" if (side := producer(multiply, name, Role.GATHER))]
         # If both factors are gathered, which one is the weights shows only at run time.
         return (*sides, multiply, step) if sides else None
     return None
 
 
-def attempt(
-    work: Work, steps: tuple[Step, ...], inputs: list[dict[str, Any]]
-) -> dict[str, Value] | None:
-    if len(steps) == 4:
-        steps, inputs = _with_weights_gathered(work, steps, inputs)
-    gather, reduce = steps[0], steps[-1]
-    table, indices = dense(inputs[0]["x"]), inputs[0]["indices"]
-    if table is None or not table.ndim or getattr(indices, "ndim", 0) != 2:
+def attempt(work: Work, chain: list[BoundStep]) -> dict[str, Value] | None:
+    if len(chain) == 4:
+        chain = _with_weights_gathered(work, chain)
+    gather, reduce = chain[0], chain[-1]
+    gathering, indices = gather.forecast(work), gather.inputs["indices"]
+    terms = gathering.out
+    if gathering.details.axis != 0 or getattr(indices, "ndim", 0) != 2:
         return None
-    if table.dtype.kind == "b":  # Kernels need booleans as 0 and 1, which only `Along` sees to.
+    if terms.dtype.kind == "b":  # Kernels need booleans as 0 and 1, which only `Along` sees to.
         return None
-    if gather.attributes["axis"] not in (0, -table.ndim):
-        return None
-    if reduce.attributes["axis"] not in (1, -table.ndim):
+    if reduce.step.attributes["axis"] not in (1, 1 - terms.ndim):
         return None
 
-    with on_behalf_of(gather, inputs[0]):
-        rows = positions(work, indices, len(table), "on axis 0 of <x>", gather.attributes["mode"])
-        bags = as_ragged(work, map_entries(indices, lambda _: rows), "indices")
-        element, dtype, weights = table.shape[1:], table.dtype, None
-        gathered = map_entries(indices, lambda each: phantom((*each.shape, *element), dtype))
-    if len(steps) == 3:
-        [(name, given)] = inputs[1].items()
-        with on_behalf_of(steps[1], {"x": gathered, "y": gathered, name: given}):
-            dtype = result_dtype(gathered, given)
-            factors = typed(given, dtype, name)
-            lead = Ragged._trusted(phantom((len(bags.values), *element), dtype), bags.offsets)
-            if (beside := rows_beside(work, lead, factors)) is None:
-                if isinstance(gathered, Ragged):  # Refuse now, if the multiply is going to.
-                    x, y = (factors, lead) if name == "x" else (lead, factors)
-                    lined_up(work, x, y, ("x", "y"))
-                return None
-            product = broadcast_shape(element, beside.shape[1:], ("x", "y"))
-        weights, element = Weights(beside, table.shape[1:], product, dtype), product
-        # Ragged weights make the product ragged, which a message about it has to say.
-        layout = bags if isinstance(factors, Ragged) and beside is factors.values else indices
-        gathered = map_entries(layout, lambda each: phantom((*each.shape, *element), dtype))
-    if not prod(element):
+    table, weights = as_tensor(gather.inputs["x"]), None
+    with gather.named_in_errors():
+        mode = gather.step.attributes["mode"]
+        rows = positions(work, indices, len(table), "on axis 0 of <x>", mode)
+        bags = as_ragged(work, map_entries(indices, lambda _: rows))
+    if len(chain) == 3:
+        if (weighted := _weighted(work, chain[1], terms, bags)) is None:
+            return None
+        terms, weights = weighted
+    if not prod(terms.shape[2:]):
         return None
 
-    with on_behalf_of(reduce, {"x": gathered}):
+    reduce = reduce.with_inputs(x=terms)
+    reducing = reduce.forecast(work)
+    reduction: Reduction = reducing.details
+
+    def compute() -> Value:
         matrix = contiguous(work, table).reshape(len(table), prod(table.shape[1:]))
-        out = reduce_bags(
-            work, Segments(matrix, bags.offsets), bags.values, weights, reduce.op.name
-        )
-        along = Along(work, gathered, 1)
-        if "fill" in reduce.attributes:
-            along.fill_empty(out, reduce.attributes["fill"])
-        return {"out": along.reduced(out, reduce.attributes["keepdims"])}
+        out = reduce_bags(work, Segments(matrix, bags.offsets), bags.values, weights, reduction.how)
+        return reduction.result(work, out)
+
+    with reduce.named_in_errors():
+        return held_to(replace(reducing, cost=gathering.cost), work, compute)
 
 
-def _with_weights_gathered(
-    work: Work, steps: tuple[Step, ...], inputs: list[dict[str, Any]]
-) -> tuple[tuple[Step, ...], list[dict[str, Any]]]:
+def _weighted(
+    work: Work, multiply: BoundStep, gathered: Spec, bags: Ragged
+) -> tuple[Spec, Weights] | None:
+    """The product and its other factor, if that has a row for each gathered row, or one for all."""
+    [(name, given)] = multiply.inputs.items()
+    multiply = multiply.with_inputs(**{"y" if name == "x" else "x": gathered})
+    product: Elementwise = multiply.forecast(work).details
+    factors, element = product.operand(name, given), gathered.shape[2:]
+    in_bags = Spec(gathered.dtype, (len(bags.values), *element), Spec.of(bags, work.lane).ragged)
+    if (following := beside(in_bags, Spec.of(factors, work.lane))) is None:
+        return None
+    with multiply.named_in_errors():
+        rows = following.rows(work, factors, bags.offsets)
+    return product.out, Weights(rows, element, product.out.shape[2:], product.out.dtype)
+
+
+def _with_weights_gathered(work: Work, chain: list[BoundStep]) -> list[BoundStep]:
     """Both factors come from a gather. Run the one with the smaller rows, and fuse the other."""
-    widths = [prod(filter(None, getattr(each["x"], "shape", ())[1:])) for each in inputs[:2]]
+    *gathers, multiply, reduce = chain
+    widths = [prod(filter(None, getattr(each.inputs["x"], "shape", ())[1:])) for each in gathers]
     small = int(widths[1] <= widths[0])
-    with on_behalf_of(steps[small], {}):
-        weights = steps[small].op.call(work, inputs[small], steps[small].attributes)["out"]
-    return (steps[1 - small], *steps[2:]), [inputs[1 - small], {"xy"[small]: weights}, inputs[3]]
+    weights = gathers[small].run(work)["out"]
+    return [gathers[1 - small], multiply.with_inputs(**{"xy"[small]: weights}), reduce]

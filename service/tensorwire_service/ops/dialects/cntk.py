@@ -1,4 +1,7 @@
+from dataclasses import replace
+
 from tensorwire._core.dtypes import Tensor
+from tensorwire._core.numbers import Scalar
 from tensorwire._core.ragged import Ragged
 
 from ...kernels.drivers import copied
@@ -6,16 +9,34 @@ from ...resources.work import Work
 from .. import unpack as core
 from .._attributes import Number
 from .._declaration import Example, Variants, op
+from .._forecast import Forecast
+from .._specs import Spec
+
+
+def _rule(x: Spec, *, padding_value: Scalar, no_mask_output: bool) -> Forecast[core.Padding]:
+    unpacked = core.unpack_rule(x, padding_value=padding_value, length=None)
+    outputs = {"data": unpacked.named["data"]}
+    if not no_mask_output:
+        outputs["mask"] = unpacked.named["mask"].with_dtype(x.dtype)
+    return replace(unpacked, outputs=outputs)
 
 
 @op(
     Example({"x": [[1.0, 2.0], [3.0]]}, {"padding_value": -1}),
+    _rule,
     name="cntk.unpack",
     variants=Variants("no_mask_output", {False: ("data", "mask"), True: ("data",)}, core.Unpacked),
     cuda="kernel",
+    needs_host_inputs=True,
 )
 def unpack(
-    work: Work, x: Ragged, *, padding_value: Number, no_mask_output: bool = False
+    work: Work,
+    padding: core.Padding,
+    /,
+    x: Ragged,
+    *,
+    padding_value: Number,
+    no_mask_output: bool = False,
 ) -> dict[str, Tensor]:
     """CNTK's `sequence.unpack`: pad sequences at the end, to (B, T, *E).
 
@@ -26,5 +47,5 @@ def unpack(
         padding_value: What the padding holds, rounded to the dtype of `x`.
         no_mask_output: Give `data` alone.
     """
-    data, mask = core.unpack(work, x, padding_value=padding_value)
+    data, mask = core.unpack(work, padding, x)
     return {"data": data} if no_mask_output else {"data": data, "mask": copied(work, mask, x.dtype)}

@@ -5,10 +5,17 @@ from tensorwire._core.dtypes import Tensor
 from ...resources.work import Work
 from .. import unstack as core
 from .._declaration import Example, op
+from .._forecast import Forecast
+from .._specs import Spec
+
+
+def _rule(value: Spec, *, axis: int) -> Forecast[None]:
+    return core.unstack_rule(value, axis=axis)
 
 
 @op(
     Example({"value": [[1, 2], [3, 4]]}, {"axis": 1}),
+    _rule,
     name="nd4j.unstack",
     aliases=["nd4j.unpack"],
     wording={"x": "value"},

@@ -6,14 +6,27 @@ from tensorwire._core.errors import invalid_input
 from ...resources.work import Work
 from .. import gather as core
 from .._declaration import Example, op
+from .._forecast import Forecast
+from .._specs import Spec
+
+
+def _rule(x: Spec, index: Spec, *, axis: int | None) -> Forecast[core.Gathering]:
+    if index.dtype not in (np.int32, np.int64):
+        raise invalid_input("<index> must be int32 or int64")
+    if index.shape[1:] not in ((), (1,)):
+        raise invalid_input("<index> must have shape (), (K,) or (K, 1)")
+    return core.gather_rule(x, Spec(index.dtype, index.shape[:1]), axis=axis or 0)
 
 
 @op(
     Example({"x": [[1, 2], [3, 4], [5, 6]], "index": [2, 0]}),
+    _rule,
     name="paddle.gather",
     wording={"indices": "index"},
     input_aliases={"input": "x"},
+    integer_inputs=("index",),
     cuda="kernel",
+    needs_host_inputs=True,
 )
 def gather(work: Work, x: Tensor, index: Tensor, *, axis: int | None = None) -> Tensor:
     """Paddle's `gather`: take entries along an axis. Negative indices count from the end.
@@ -23,10 +36,6 @@ def gather(work: Work, x: Tensor, index: Tensor, *, axis: int | None = None) -> 
         index: int32 or int64: (K,) or (K, 1), or rank 0 to drop the axis.
         axis: The axis that the indices point along. Null means 0.
     """
-    if index.dtype not in (np.int32, np.int64):
-        raise invalid_input("<index> must be int32 or int64")
-    if index.shape[1:] not in ((), (1,)):
-        raise invalid_input("<index> must have shape (), (K,) or (K, 1)")
     return np.asarray(
         core.gather(work, x, index[:, 0] if index.ndim == 2 else index, axis=axis or 0)
     )

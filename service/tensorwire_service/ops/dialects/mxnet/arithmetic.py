@@ -1,25 +1,57 @@
+from dataclasses import replace
+
 import numpy as np
 
 from tensorwire._core.dtypes import Tensor
 from tensorwire._core.errors import invalid_input
+from tensorwire._core.numbers import Scalar
 
 from ....kernels.cpu.elementwise import apply
 from ....resources.work import Work
 from ... import arithmetic as core
-from ..._broadcast import broadcast_shape
-from ..._declaration import Example, Operand, op
+from ..._declaration import Example, op
+from ..._forecast import Forecast
 from ..._indices import locate
-from ..._operands import as_tensor
+from ..._inputs import Operand
+from ..._specs import Spec
 from ._casts import number_for
+
+# NumPy divides integers one at a time, and this op does so twice.
+_INTEGER_DIVISION_COST = 64
+# Two comparisons, and the mask that joins them.
+_MASKS_OF_THE_OVERFLOW_CHECK = 3
+
+
+def _rule(lhs: Spec | Scalar, rhs: Spec | Scalar) -> Forecast[core.Elementwise]:
+    tensors = [each for each in (lhs, rhs) if isinstance(each, Spec)]
+    if not tensors:
+        return core.true_divide_rule(lhs, rhs)
+    dtype, numbers = core.result_dtype(*tensors), {}
+
+    def side(operand: Spec | Scalar, name: str) -> Spec:
+        if isinstance(operand, Spec):
+            return operand.as_tensor(name)
+        numbers[name] = core.number_as_tensor(number_for(dtype, operand), dtype, name)
+        return Spec(dtype, ())
+
+    x, y = side(lhs, "x"), side(rhs, "y")
+    if dtype.kind in "iu":
+        forecast = core.broadcasting(x, y, dtype)
+        forecast.cost = _INTEGER_DIVISION_COST * forecast.out.size
+    else:
+        forecast = core.true_divide_rule(x, y)
+    return replace(forecast, details=forecast.details._replace(numbers=numbers))
 
 
 @op(
     Example({"lhs": [7, -7], "rhs": [2]}),
+    _rule,
     name="mxnet.true_divide",
     wording={"x": "lhs", "y": "rhs"},
     cuda="kernel",
+    needs_host_inputs=True,
 )
-def true_divide(work: Work, lhs: Operand, rhs: Operand) -> Tensor:
+def true_divide(work: Work, division: core.Elementwise, /, lhs: Operand, rhs: Operand) -> Tensor:
     """MXNet's `true_divide`, in which integers keep their dtype and truncate: -7 / 2 is -3.
 
     An integer division by zero is refused, and so is one that overflows.
@@ -28,26 +60,17 @@ def true_divide(work: Work, lhs: Operand, rhs: Operand) -> Tensor:
         lhs: A tensor, or a number, which is first cast to the dtype of the other side.
         rhs: Likewise. The two broadcast as in NumPy.
     """
-    tensors = [each for each in (lhs, rhs) if not isinstance(each, int | float)]
-    if not tensors:
-        return np.asarray(core.true_divide(work, lhs, rhs))
-    dtype = core.result_dtype(*tensors)
-
-    def side(operand: Operand, name: str) -> Tensor:
-        is_number = isinstance(operand, int | float)
-        cast = number_for(dtype, operand) if is_number else operand  # type: ignore[arg-type]
-        return as_tensor(core.typed(cast, dtype, name), name)
-
-    x, y = side(lhs, "lhs"), side(rhs, "rhs")
+    dtype = division.out.dtype
     if dtype.kind not in "iu":
-        return np.asarray(core.true_divide(work, x, y))
-    out = work.budget.empty(broadcast_shape(x.shape, y.shape, ("lhs", "rhs")), dtype)
+        return np.asarray(core.true_divide(work, division, lhs, rhs))
+    x, y = division.tensors(work, lhs, rhs)
+    out = work.budget.empty(division.out.flat_shape, dtype)
     if not out.size:
         return out
     if not y.all():
         place = locate(y, int(np.argmax(y == 0)))
         raise invalid_input(f"integer division by zero, {place} <rhs>")
-    work.budget.reserve(3 * out.size)
+    work.budget.reserve(_MASKS_OF_THE_OVERFLOW_CHECK * out.size)
     if dtype.kind == "i" and ((x == np.iinfo(dtype).min) & (y == -1)).any():
         raise invalid_input(f"{np.iinfo(dtype).min} in <lhs> divided by -1 overflows {dtype}")
     # Without its remainder, x divides exactly, so flooring no longer differs from truncating.

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 
 from tensorwire._core.dtypes import FLOAT64, Tensor, is_float
@@ -5,18 +7,41 @@ from tensorwire._core.errors import error, invalid_input
 
 from ....kernels.cpu.elementwise import contiguous
 from ....resources.work import Work
-from ..._axis import checked_axis
 from ..._declaration import Example, op
+from ..._forecast import Forecast
 from ..._indices import Mode, locate
-from ...batch_take import from_each_row
-from ...gather import gather
+from ..._specs import Spec
+from ...batch_take import batch_take_rule, from_each_row
+from ...gather import Gathering, gather, gather_rule
 from ._casts import truncated
 
 _MATRIX = [[1, 2], [3, 4], [5, 6]]
 _WORDING = {"x": "a"}
+# Two comparisons, and the mask that joins them.
+_MASKS_OF_A_RANGE_CHECK = 3
 
 
-@op(Example({"a": _MATRIX, "indices": [-1, 7]}), name="mxnet.take", wording=_WORDING, cuda="kernel")
+def _take_rule(a: Spec, indices: Spec, *, axis: int) -> Forecast[Gathering]:
+    return gather_rule(a, indices, axis=axis)
+
+
+def _batch_take_rule(a: Spec, indices: Spec) -> Forecast[None]:
+    if a.ndim != 2:
+        raise invalid_input("<a> must have rank 2")
+    if indices.size != a.batch:
+        raise invalid_input(f"<indices> needs one entry for each of the {a.batch} rows of <a>")
+    return replace(batch_take_rule(a, indices.flattened()), outputs=indices.with_dtype(a.dtype))
+
+
+@op(
+    Example({"a": _MATRIX, "indices": [-1, 7]}),
+    _take_rule,
+    name="mxnet.take",
+    wording=_WORDING,
+    integer_inputs=("indices",),
+    cuda="kernel",
+    needs_host_inputs=True,
+)
 def take(work: Work, a: Tensor, indices: Tensor, *, axis: int = 0, mode: Mode = "clip") -> Tensor:
     """MXNet's `take`: entries along an axis, which is replaced by the shape of `indices`.
 
@@ -27,10 +52,10 @@ def take(work: Work, a: Tensor, indices: Tensor, *, axis: int = 0, mode: Mode = 
         mode: `clip` takes the nearest end, so -1 gives the first entry; `wrap` takes the
             remainder; `raise` refuses any index outside the axis, -1 too.
     """
-    at = checked_axis(axis, a.ndim)
+    at = axis % a.ndim
     if mode == "raise":
         exact = contiguous(work, indices, FLOAT64) if is_float(indices.dtype) else indices
-        work.budget.reserve(3 * exact.size)
+        work.budget.reserve(_MASKS_OF_A_RANGE_CHECK * exact.size)
         is_outside = np.asarray((exact < 0) | (exact > a.shape[at] - 1))
         if is_outside.any():
             first = int(is_outside.argmax())
@@ -44,9 +69,12 @@ def take(work: Work, a: Tensor, indices: Tensor, *, axis: int = 0, mode: Mode = 
 
 @op(
     Example({"a": _MATRIX, "indices": [0, 1, 0]}),
+    _batch_take_rule,
     name="mxnet.batch_take",
     wording=_WORDING,
+    integer_inputs=("indices",),
     cuda="kernel",
+    needs_host_inputs=True,
 )
 def batch_take(work: Work, a: Tensor, indices: Tensor) -> Tensor:
     """MXNet's `batch_take`: `a[i, indices[i]]`, with each index clipped to the row.
@@ -55,9 +83,5 @@ def batch_take(work: Work, a: Tensor, indices: Tensor) -> Tensor:
         a: (N, M).
         indices: N integers, in any shape, which is the shape of the result.
     """
-    if a.ndim != 2:
-        raise invalid_input("<a> must have rank 2")
-    if indices.size != len(a):
-        raise invalid_input(f"<indices> needs one entry for each of the {len(a)} rows of <a>")
     taken = from_each_row(work, a, contiguous(work, indices).ravel(), "clip")
     return np.asarray(taken).reshape(indices.shape)

@@ -1,4 +1,6 @@
-from typing import Literal, TypeAlias
+from dataclasses import replace
+from functools import partial
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -14,11 +16,14 @@ from ... import sort as core_sort
 from ... import topk as core_topk
 from ..._axis import Along
 from ..._declaration import Example, Variants, op
+from ..._forecast import Forecast
+from ..._reductions import How, Reduction
+from ..._specs import Spec
 
 IndexDType: TypeAlias = Literal["float16", "float32", "float64", "int32", "int64", "uint8"]
 
 _DATA = {"data": [[0.3, 0.2, 0.4], [0.1, 0.3, 0.2]]}
-_WORDING = {"x": "data"}
+_OPTIONS: dict[str, Any] = {"wording": {"x": "data"}, "cuda": "kernel", "needs_host_inputs": True}
 _RETURNS = {
     "indices": ("indices",),
     "value": ("values",),
@@ -27,8 +32,45 @@ _RETURNS = {
 }
 
 
-@op(Example(_DATA), name="mxnet.sort", wording=_WORDING, cuda="kernel")
-def sort(work: Work, data: Tensor, *, axis: int | None = -1, is_ascend: bool = True) -> Tensor:
+def _sort_rule(data: Spec, *, axis: int | None) -> Forecast[Along]:
+    return core_sort.sort_rule(data, axis=axis)
+
+
+def _argsort_rule(data: Spec, *, axis: int | None, dtype: str) -> Forecast[Along]:
+    places = core_sort.argsort_rule(data, axis=axis)
+    return replace(places, outputs=places.out.with_dtype(DTYPES[dtype]))
+
+
+def _topk_rule(
+    data: Spec, *, axis: int | None, k: int, ret_typ: str, is_ascend: bool, dtype: str
+) -> Forecast[core_topk.Selection]:
+    scores, at = (data.flattened(), 0) if axis is None else (data, axis)
+    count = k if k > 0 else Along(scores, at).size or 0
+    best = core_topk.topk_rule(scores, None, k=count, axis=at, largest=not is_ascend)
+    values = best.named["values"]
+    possible = {"values": values, "indices": values.with_dtype(DTYPES[dtype]), "mask": data}
+    return replace(best, outputs={name: possible[name] for name in _RETURNS[ret_typ]})
+
+
+def _position_rule(
+    how: How, data: Spec, *, axis: int | None, keepdims: bool
+) -> Forecast[Reduction]:
+    along = Along(data, axis)
+    if not along.size:  # The core op's message would ask for a fill, which MXNet's lacks.
+        raise invalid_input(f"there are no entries {along.place}: it is empty")
+    places = extremes.extreme_rule(how, data, axis=axis, keepdims=keepdims)
+    return replace(places, outputs=Spec(data.dtype, places.out.shape or (1,)))
+
+
+def _channel_rule(data: Spec) -> Forecast[Reduction]:
+    places = extremes.argmax_channel_rule(data)
+    return replace(places, outputs=places.out.with_dtype(data.dtype))
+
+
+@op(Example(_DATA), _sort_rule, name="mxnet.sort", **_OPTIONS)
+def sort(
+    work: Work, along: Along, /, data: Tensor, *, axis: int | None = -1, is_ascend: bool = True
+) -> Tensor:
     """MXNet's `sort`.
 
     Args:
@@ -36,12 +78,14 @@ def sort(work: Work, data: Tensor, *, axis: int | None = -1, is_ascend: bool = T
         axis: The axis. Null flattens `data` first.
         is_ascend: Put the least first.
     """
-    return np.asarray(core_sort.sort(work, data, axis=axis, descending=not is_ascend))
+    return np.asarray(core_sort.sort(work, along, data, descending=not is_ascend))
 
 
-@op(Example(_DATA), name="mxnet.argsort", wording=_WORDING, cuda="kernel")
+@op(Example(_DATA), _argsort_rule, name="mxnet.argsort", **_OPTIONS)
 def argsort(
     work: Work,
+    along: Along,
+    /,
     data: Tensor,
     *,
     axis: int | None = -1,
@@ -56,19 +100,21 @@ def argsort(
         is_ascend: Put the least first.
         dtype: The dtype of the positions. One that it cannot hold exactly is refused.
     """
-    places = core_sort.argsort(work, data, axis=axis, descending=not is_ascend)
+    places = core_sort.argsort(work, along, data, descending=not is_ascend)
     return _in_chosen_dtype(work, places, dtype)
 
 
 @op(
     Example(_DATA, {"k": 2, "ret_typ": "both"}),
+    _topk_rule,
     name="mxnet.topk",
-    wording=_WORDING,
     variants=Variants("ret_typ", _RETURNS, core_topk.TopK),
-    cuda="kernel",
+    **_OPTIONS,
 )
 def topk(
     work: Work,
+    selection: core_topk.Selection,
+    /,
     data: Tensor,
     *,
     axis: int | None = -1,
@@ -89,8 +135,7 @@ def topk(
         dtype: The dtype of the positions. One that it cannot hold exactly is refused.
     """
     scores, at = (contiguous(work, data).ravel(), 0) if axis is None else (data, axis)
-    count = k if k > 0 else Along(work, scores, at).size or 0
-    values, places = core_topk.topk(work, scores, k=count, axis=at, largest=not is_ascend)
+    values, places = core_topk.topk(work, selection, scores, k=selection.k, largest=not is_ascend)
     if ret_typ == "value":
         return {"values": values}
     if ret_typ == "mask":
@@ -102,8 +147,16 @@ def topk(
     return {"values": values, "indices": indices} if ret_typ == "both" else {"indices": indices}
 
 
-@op(Example(_DATA, {"axis": 1}), name="mxnet.argmax", wording=_WORDING, cuda="kernel")
-def argmax(work: Work, data: Tensor, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
+@op(Example(_DATA, {"axis": 1}), partial(_position_rule, "argmax"), name="mxnet.argmax", **_OPTIONS)
+def argmax(
+    work: Work,
+    reduction: Reduction,
+    /,
+    data: Tensor,
+    *,
+    axis: int | None = None,
+    keepdims: bool = False,
+) -> Tensor:
     """MXNet's `argmax`. The position has the dtype of `data`, and rank 0 becomes (1,).
 
     Args:
@@ -111,12 +164,19 @@ def argmax(work: Work, data: Tensor, *, axis: int | None = None, keepdims: bool 
         axis: The axis to reduce. Null gives the position among all entries.
         keepdims: Keep the reduced axis, with size 1.
     """
-    _refuse_empty(work, data, axis)
-    return _in_own_dtype(work, extremes.argmax(work, data, axis=axis, keepdims=keepdims), data)
+    return _in_own_dtype(work, extremes.argmax(work, reduction, data), data)
 
 
-@op(Example(_DATA, {"axis": 1}), name="mxnet.argmin", wording=_WORDING, cuda="kernel")
-def argmin(work: Work, data: Tensor, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
+@op(Example(_DATA, {"axis": 1}), partial(_position_rule, "argmin"), name="mxnet.argmin", **_OPTIONS)
+def argmin(
+    work: Work,
+    reduction: Reduction,
+    /,
+    data: Tensor,
+    *,
+    axis: int | None = None,
+    keepdims: bool = False,
+) -> Tensor:
     """MXNet's `argmin`. The position has the dtype of `data`, and rank 0 becomes (1,).
 
     Args:
@@ -124,24 +184,17 @@ def argmin(work: Work, data: Tensor, *, axis: int | None = None, keepdims: bool 
         axis: The axis to reduce. Null gives the position among all entries.
         keepdims: Keep the reduced axis, with size 1.
     """
-    _refuse_empty(work, data, axis)
-    return _in_own_dtype(work, extremes.argmin(work, data, axis=axis, keepdims=keepdims), data)
+    return _in_own_dtype(work, extremes.argmin(work, reduction, data), data)
 
 
-@op(Example(_DATA), name="mxnet.argmax_channel", wording=_WORDING, cuda="kernel")
-def argmax_channel(work: Work, data: Tensor) -> Tensor:
+@op(Example(_DATA), _channel_rule, name="mxnet.argmax_channel", **_OPTIONS)
+def argmax_channel(work: Work, reduction: Reduction, /, data: Tensor) -> Tensor:
     """MXNet's `argmax_channel`: `argmax` over axis 1, in the dtype of `data`.
 
     Args:
         data: A tensor of rank 2 or more.
     """
-    return _in_own_dtype(work, extremes.argmax_channel(work, data), data)
-
-
-def _refuse_empty(work: Work, data: Tensor, axis: int | None) -> None:
-    along = Along(work, data, axis)
-    if not along.size:
-        raise invalid_input(f"there are no entries {along.place}: it is empty")
+    return _in_own_dtype(work, extremes.argmax_channel(work, reduction, data), data)
 
 
 def _in_chosen_dtype(work: Work, places: Value, name: str) -> Tensor:
@@ -165,7 +218,8 @@ def _narrowed(work: Work, places: Tensor, dtype: DType) -> tuple[Tensor, int | N
     """The positions in `dtype`, and the first that it changed, if any."""
     indices = contiguous(work, places, dtype)
     if is_float(dtype):
-        exact_up_to = 256 if dtype == BFLOAT16 else 2 ** (int(np.finfo(dtype).nmant) + 1)
+        fraction_bits = 7 if dtype == BFLOAT16 else int(np.finfo(dtype).nmant)
+        exact_up_to = 2 ** (fraction_bits + 1)
     else:
         exact_up_to = 1 if dtype == BOOL else np.iinfo(dtype).max
     if not places.size or extent(work, places)[1] <= exact_up_to:

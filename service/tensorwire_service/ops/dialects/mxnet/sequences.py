@@ -1,27 +1,68 @@
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from tensorwire._core.dtypes import Tensor
 from tensorwire._core.errors import invalid_input
+from tensorwire._core.numbers import Scalar
 
 from ....kernels.cpu.elementwise import copied
 from ....resources.work import Work
 from ..._attributes import Number, TimeAxis
 from ..._declaration import Example, op
+from ..._forecast import Forecast, copying
+from ..._specs import Spec
 from ..._steps import batch_and_steps, checked_lengths
-from ...sequence_last import sequence_last
-from ...sequence_mask import sequence_mask
-from ...sequence_reverse import sequence_reverse
+from ...sequence_last import sequence_last, sequence_last_rule
+from ...sequence_mask import sequence_mask, sequence_mask_rule
+from ...sequence_reverse import sequence_reverse, sequence_reverse_rule
 from ._casts import number_for, truncated
 
 _EXAMPLE = Example(
     {"data": [[1, 2], [3, 4], [5, 6]], "sequence_length": [2, 3]}, {"use_sequence_length": True}
 )
-_WORDING = {"x": "data", "lengths": "sequence_length"}
+_OPTIONS: dict[str, Any] = {
+    "wording": {"x": "data", "lengths": "sequence_length"},
+    "integer_inputs": ("sequence_length",),
+    "cuda": "kernel",
+    "needs_host_inputs": True,
+}
+# A clipped copy, and its mask.
+_BYTES_TO_CLIP_A_LENGTH = 8 + 1
 
 
-@op(_EXAMPLE, name="mxnet.SequenceLast", wording=_WORDING, cuda="kernel")
+def _check_use(lengths: Spec | None, is_used: bool) -> None:
+    if is_used and lengths is None:
+        raise invalid_input("use_sequence_length=true needs the input sequence_length")
+    if lengths is not None and not is_used:
+        raise invalid_input("<sequence_length> is given, so set use_sequence_length=true")
+
+
+def _last_rule(
+    data: Spec, sequence_length: Spec | None, *, use_sequence_length: bool, axis: int
+) -> Forecast[Tensor | None]:
+    _check_use(sequence_length, use_sequence_length)
+    return sequence_last_rule(data, sequence_length, axis=axis, fill=None)
+
+
+def _mask_rule(
+    data: Spec, sequence_length: Spec | None, *, use_sequence_length: bool, value: Scalar, axis: int
+) -> Forecast[Tensor]:
+    batch_and_steps(data, None, axis)
+    _check_use(sequence_length, use_sequence_length)
+    if sequence_length is None:
+        return copying(data)
+    return sequence_mask_rule(data, sequence_length, value=number_for(data.dtype, value), axis=axis)
+
+
+def _reverse_rule(
+    data: Spec, sequence_length: Spec | None, *, use_sequence_length: bool, axis: int
+) -> Forecast[None]:
+    _check_use(sequence_length, use_sequence_length)
+    return sequence_reverse_rule(data, sequence_length, axis=axis)
+
+
+@op(_EXAMPLE, _last_rule, name="mxnet.SequenceLast", **_OPTIONS)
 def last(
     work: Work,
     data: Tensor,
@@ -38,18 +79,18 @@ def last(
         use_sequence_length: Must be true exactly when `sequence_length` is given.
         axis: The time axis.
     """
-    lengths = checked_lengths(
-        work, data, _lengths(work, sequence_length, use_sequence_length), axis
-    )
+    lengths = checked_lengths(work, data, _lengths(work, sequence_length), axis)
     if not lengths.all():
         source = "<data>" if sequence_length is None else "<sequence_length>"
         raise invalid_input(f"row {lengths.argmin()} of {source} has length 0, so no last step")
-    return sequence_last(work, data, lengths, axis=axis)
+    return sequence_last(work, None, data, lengths, axis=axis)
 
 
-@op(_EXAMPLE, name="mxnet.SequenceMask", wording=_WORDING, cuda="kernel")
+@op(_EXAMPLE, _mask_rule, name="mxnet.SequenceMask", **_OPTIONS)
 def mask(
     work: Work,
+    fill: Tensor,
+    /,
     data: Tensor,
     sequence_length: Tensor | None = None,
     *,
@@ -66,18 +107,18 @@ def mask(
         value: What those steps become, truncated toward zero for integer data.
         axis: The time axis.
     """
-    _, steps = batch_and_steps(data, axis)
-    lengths = _lengths(work, sequence_length, use_sequence_length)
+    steps = data.shape[axis]
+    lengths = _lengths(work, sequence_length)
     if lengths is None:
         return copied(work, data)
-    work.budget.reserve(9 * lengths.size)
+    work.budget.reserve(_BYTES_TO_CLIP_A_LENGTH * lengths.size)
     is_over = (lengths > steps) & np.isfinite(lengths)
     if is_over.any():
         lengths = np.where(is_over, steps, lengths)
-    return sequence_mask(work, data, lengths, value=number_for(data.dtype, value), axis=axis)
+    return sequence_mask(work, fill, data, lengths, axis=axis)
 
 
-@op(_EXAMPLE, name="mxnet.SequenceReverse", wording=_WORDING, cuda="kernel")
+@op(_EXAMPLE, _reverse_rule, name="mxnet.SequenceReverse", **_OPTIONS)
 def reverse(
     work: Work,
     data: Tensor,
@@ -94,13 +135,9 @@ def reverse(
         use_sequence_length: Must be true exactly when `sequence_length` is given.
         axis: The time axis, which can only be 0.
     """
-    lengths = _lengths(work, sequence_length, use_sequence_length)
+    lengths = _lengths(work, sequence_length)
     return np.asarray(sequence_reverse(work, data, lengths, axis=axis))
 
 
-def _lengths(work: Work, lengths: Tensor | None, is_used: bool) -> Tensor | None:
-    if is_used and lengths is None:
-        raise invalid_input("use_sequence_length=true needs the input sequence_length")
-    if lengths is not None and not is_used:
-        raise invalid_input("<sequence_length> is given, so set use_sequence_length=true")
+def _lengths(work: Work, lengths: Tensor | None) -> Tensor | None:
     return None if lengths is None else truncated(work, lengths)

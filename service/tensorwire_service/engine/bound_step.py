@@ -1,0 +1,120 @@
+"""Runs one step by its rule: refuse or move it first, then hold it to what was foreseen."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from tensorwire._core.errors import TensorwireError, error
+from tensorwire._core.values import Value, describe
+
+from ..kernels.drivers import is_in_gpu_worker, on_host
+from ..ops._forecast import Forecast, Slices
+from ..ops._specs import Spec
+from ..ops._stored import StoredColumn
+from ..resources.lane import Weight
+from ..resources.work import Work
+from .program import Step
+
+
+class BoundStep:
+    """A step with its inputs at hand. In a fused chain, a `Spec` stands for one that is skipped."""
+
+    __slots__ = ("columns", "inputs", "step")
+
+    def __init__(
+        self, step: Step, inputs: Mapping[str, Any], columns: Mapping[str, StoredColumn] = {}
+    ) -> None:
+        self.step = step
+        self.inputs = inputs
+        # The inputs that are stored columns.
+        self.columns = columns
+
+    def with_inputs(self, **more: Any) -> "BoundStep":
+        return BoundStep(self.step, {**more, **self.inputs}, self.columns)
+
+    def forecast(self, work: Work) -> Forecast[Any]:
+        try:
+            return self.step.op.forecast(self.inputs, self.step.attributes, work.lane, self.columns)
+        except TensorwireError as failure:
+            raise self._named(failure) from None
+
+    def run(self, work: Work) -> dict[str, Value]:
+        op, attributes, inputs = self.step.op, self.step.attributes, self.inputs
+        if is_in_gpu_worker(work) and (op.cuda is None or op.needs_host_inputs):
+            inputs = {name: on_host(value) for name, value in inputs.items()}
+        try:
+            forecast = op.forecast(inputs, attributes, work.lane, self.columns)
+            return held_to(
+                forecast, work, lambda: op.call(work, forecast, inputs, attributes, self.columns)
+            )
+        except TensorwireError as failure:
+            raise self._named(failure) from None
+
+    @contextmanager
+    def named_in_errors(self) -> Iterator[None]:
+        """Errors read as they would if the step had run by itself."""
+        try:
+            yield
+        except TensorwireError as failure:
+            raise self._named(failure) from None
+
+    def _named(self, failure: TensorwireError) -> TensorwireError:
+        return step_error(self.step, self.inputs, failure)
+
+
+def step_error(step: Step, inputs: Mapping[str, Any], failure: TensorwireError) -> TensorwireError:
+    return error(failure.code, f"{step.title}: {step.op.explained(failure.detail, inputs)}")
+
+
+def held_to(forecast: Forecast[Any], work: Work, compute: Callable[[], Any]) -> dict[str, Value]:
+    """What `compute` returns, by name. It starts only if the budget and the lane have room."""
+    budget, lane, cost = work.budget, work.lane, forecast.cost
+    output_bytes, scratch = forecast.output_bytes or 0, forecast.scratch or 0
+    if type(forecast.outputs) is Slices:
+        work.limits.check_outputs(len(forecast.outputs))
+    if output_bytes or scratch:
+        needed = output_bytes + scratch
+        # Naming a dtype is slow, so that is left to refusals.
+        budget.foresee(needed, _purpose(forecast) if budget.held + needed > budget.limit else "")
+    if cost is None:
+        lane.require(Weight.HEAVY)
+    else:
+        lane.foresee(cost)
+    held, allowance = budget.held, lane.allowance
+
+    outputs = _checked(compute(), forecast)
+
+    # Drivers count as they go. This is for whatever was done without them.
+    if (uncounted := held + output_bytes - budget.held) > 0 and not is_in_gpu_worker(work):
+        budget.reserve(uncounted, "the result")
+    if cost is not None and lane.allowance > allowance - cost:
+        lane.spend(min(lane.allowance - (allowance - cost), lane.allowance))
+    return outputs
+
+
+def _purpose(forecast: Forecast[Any]) -> str:
+    tensors = " and ".join(f"a tensor of {spec}" for spec in forecast.distinct_outputs)
+    return f"{tensors}, with working memory," if forecast.scratch else tensors
+
+
+def _checked(result: Any, forecast: Forecast[Any]) -> dict[str, Value]:
+    outputs, specs = _by_name(result), forecast.named
+    if len(outputs) != len(specs):
+        raise _broken_rule(f"{len(outputs)} outputs", len(specs))
+    for name, value in outputs.items():
+        spec: Spec | None = specs.get(name)
+        if spec is None or not spec.describes(value):
+            raise _broken_rule(f"{describe(value)} as {name}", spec or "no such output")
+    return outputs
+
+
+def _by_name(result: Any) -> dict[str, Value]:
+    if isinstance(result, tuple):
+        return dict(zip(result._fields, result, strict=True))  # type: ignore[attr-defined]
+    if isinstance(result, list):
+        return {f"out{position}": value for position, value in enumerate(result)}
+    return result if isinstance(result, dict) else {"out": result}
+
+
+def _broken_rule(given: str, foreseen: object) -> TensorwireError:
+    return error("internal", f"the op gave {given}, but its rule says {foreseen}; this is a bug")

@@ -1,0 +1,95 @@
+"""An op's declared inputs: what each looks like to the rule, and to the op itself."""
+
+from collections.abc import Hashable
+from inspect import Parameter
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from tensorwire._core.dtypes import Tensor
+from tensorwire._core.errors import invalid_input
+from tensorwire._core.numbers import Scalar
+from tensorwire._core.ragged import Ragged
+from tensorwire._core.values import Value, from_nested
+
+from ..resources.lane import Lane
+from ..resources.work import Work
+from ._forecast import TENSOR_COST
+from ._operands import as_ragged, as_tensor
+from ._specs import Spec
+from ._stored import Sourced
+
+Operand: TypeAlias = Value | Scalar
+
+_KINDS: dict[Any, str] = {
+    Tensor: "tensor",
+    Ragged: "ragged",
+    Value: "value",
+    Sourced: "value",
+    Operand: "operand",
+    list[Tensor]: "tensors",
+}
+_MOST_TENSORS_IN_A_SIGNATURE = 16
+
+
+class InputSlot(NamedTuple):
+    """An input of an op or a plan, before it has a value."""
+
+    name: str
+    kind: str
+    required: bool = True
+    is_sourced: bool = False
+
+    @classmethod
+    def of(cls, parameter: Parameter) -> "InputSlot":
+        annotation = next(each for each in _KINDS if parameter.annotation in (each, each | None))
+        required = parameter.default is parameter.empty
+        return cls(parameter.name, _KINDS[annotation], required, annotation is Sourced)
+
+    @property
+    def variadic(self) -> bool:
+        return self.kind == "tensors"
+
+    def for_rule(self, given: Any, lane: Lane, is_stored: bool = False) -> Any:
+        """From a value or its `Spec`. Refuses one that is not of this kind."""
+        name, kind = self.name, self.kind
+        if kind == "tensors":
+            if not given:
+                raise invalid_input(f"{name} needs at least one tensor")
+            lane.spend(len(given) * TENSOR_COST)
+            slots = (InputSlot(f"{name}[{i}]", "tensor") for i in range(len(given)))
+            return [slot.for_rule(x, lane) for slot, x in zip(slots, given, strict=True)]
+        if isinstance(given, int | float):
+            if kind == "operand":
+                return given
+            given = from_nested(given)
+        if not isinstance(given, Spec):
+            given = Spec.of(given, lane)
+            given.is_stored = is_stored
+        if kind == "ragged":
+            return given.as_ragged(name)
+        return given.as_tensor(name) if kind == "tensor" else given
+
+    def for_op(self, given: Any, work: Work) -> Any:
+        """From a value that has passed `for_rule`."""
+        kind = self.kind
+        if kind == "tensors":
+            return [as_tensor(from_nested(x) if isinstance(x, int | float) else x) for x in given]
+        if kind != "operand" and isinstance(given, int | float):
+            given = from_nested(given)
+        if kind == "ragged":
+            return as_ragged(work, given)
+        return as_tensor(given) if kind == "tensor" else given
+
+
+def signature_of(given: Any) -> Hashable | None:
+    """All that a rule can tell about an input, or None if that is too much to keep."""
+    if type(given) is np.ndarray:
+        return given.dtype, given.shape
+    if isinstance(given, int | float):
+        # 1, 1.0 and True are equal, and so are 0.0 and -0.0.
+        return type(given).__name__, given.hex() if isinstance(given, float) else given
+    if isinstance(given, list) and len(given) <= _MOST_TENSORS_IN_A_SIGNATURE:
+        each = tuple(map(signature_of, given))
+        return None if None in each else each
+    return None

@@ -1,0 +1,54 @@
+"""The rule that the ops which reduce an axis share, and what they do about empty segments."""
+
+from typing import Literal, NamedTuple, TypeAlias
+
+from tensorwire._core.dtypes import DType, Tensor
+from tensorwire._core.errors import invalid_input
+from tensorwire._core.numbers import Scalar
+from tensorwire._core.values import Value
+
+from ..kernels.drivers import fill_rows
+from ..resources.work import Work
+from ._axis import Along
+from ._forecast import Forecast
+from ._operands import scalar_as
+from ._specs import Spec
+
+How: TypeAlias = Literal["sum", "mean", "max", "min", "argmax", "argmin"]
+
+
+class Reduction(NamedTuple):
+    how: How
+    along: Along
+    out: Spec
+    # What an empty segment gives. Without it, only a sum may have one.
+    fill: Tensor | None
+
+    def result(self, work: Work, rows: Tensor) -> Value:
+        """From a kernel's row for each segment."""
+        along = self.along
+        if along.size is None and self.how != "sum":
+            assert along.offsets is not None
+            fill_empty_rows(work, rows, along.offsets, self.fill)
+        elif along.size == 0 and self.fill is not None:
+            fill_rows(work, rows, None, self.fill)
+        return self.out.holding(rows)
+
+
+def reducing(
+    how: How, x: Spec, dtype: DType, axis: int | None, keepdims: bool, fill: Scalar | None
+) -> Forecast[Reduction]:
+    along = Along(x, axis)
+    if fill is None and along.size == 0 and how != "sum":
+        raise invalid_input(f"there are no entries {along.place}, so row 0 is empty; give fill")
+    out = along.reduced_spec(dtype, keepdims)
+    reduction = Reduction(how, along, out, None if fill is None else scalar_as(dtype, fill, "fill"))
+    return Forecast(out, cost=x.nbytes + out.nbytes, scratch=0, details=reduction)
+
+
+def fill_empty_rows(work: Work, rows: Tensor, offsets: Tensor, fill: Tensor | None) -> None:
+    is_empty = offsets[1:] == offsets[:-1]
+    if fill is not None:
+        fill_rows(work, rows, is_empty, fill)
+    elif is_empty.any():
+        raise invalid_input(f"row {is_empty.argmax()} of <x> is empty; give fill")
