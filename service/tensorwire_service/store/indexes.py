@@ -23,6 +23,7 @@ from .folder import Folder, Taken
 from .index_file import Layout, MappedIndex
 from .index_memory import IndexMemory
 from .jobs import Job, Jobs, Task
+from .manifest import INDEX_SUFFIX
 from .mapping import Stamp
 
 # After a build in the background, the next waits this long, doubled for each that came before.
@@ -108,7 +109,7 @@ class OpenColumn:
 
     def _state(self, kind: IndexKind) -> _State:
         if kind.name not in self._states:
-            path = self._file.with_suffix(f".{kind.name}.index")
+            path = self._file.with_suffix(f".{kind.name}{INDEX_SUFFIX}")
             layout = Layout(kind.layout(self.value), f"{self.id.version}/{path.name}")
             self._states.setdefault(kind.name, _State(path, layout))
         return self._states[kind.name]

@@ -11,6 +11,8 @@ from ..ops._attributes import DTypeName
 
 FORMAT = 1
 FILE_NAME = "manifest.json"
+# Indexes lie beside the columns. The manifest does not list them, so they need no new FORMAT.
+INDEX_SUFFIX = ".index"
 
 
 def on_disk(dtype: DType) -> DType:

@@ -14,7 +14,8 @@ from typing import NamedTuple
 from tensorwire._core.errors import ServerError, TensorwireError
 from tensorwire._core.info import is_name
 
-from .files import folders_in, move_durably, remove, sync_folder
+from .files import entries_in, folders_in, move_durably, remove, sync_folder
+from .manifest import INDEX_SUFFIX
 from .pointer import POINTER, VERSION_ID, read_pointer
 
 # Its time is when the grace began. It is empty if release 0.1.0 left it.
@@ -25,12 +26,20 @@ REPLACED = b"replaced\n"
 DESTINATION = "table"
 # For each table. With the current version, the disk then holds it twice at most.
 RETIRED_KEPT = 1
+# How long a retired version is left alone after anything else has written to it.
+RESTORE_SECONDS = 300
 
 
 class _Retired(NamedTuple):
     since: float
     folder: Path
     marker: bytes
+    # The marker's ctime, which no copy can set back.
+    marked_at: float
+
+    @property
+    def was_deleted(self) -> bool:
+        return self.marker.strip() == self.folder.name.encode()
 
 
 def publish(staging: Path, table: Path, version: str, replaced: str | None) -> None:
@@ -39,7 +48,7 @@ def publish(staging: Path, table: Path, version: str, replaced: str | None) -> N
     try:
         move_durably(staging / version, table / version)
         if marker:
-            os.utime(staging / MARKER)
+            os.utime(staging / MARKER)  # The grace starts now, not when the upload ended.
             move_durably(staging / MARKER, marker)
         move_durably(staging / POINTER, table / POINTER)
     except BaseException:
@@ -81,42 +90,51 @@ def unpublish(table: Path, current: str | None) -> None:
     sync_folder(table)
 
 
-def _expired(table: Path, grace: float) -> list[Path]:
-    """The versions that may be deleted now, oldest first."""
+def litter(table: Path, grace: float) -> list[Path]:
+    """The versions and markers that may be deleted now. Looking needs no lock."""
     versions = _versions(table)
     retired = sorted(filter(None, map(_retired, versions)))
     if not retired:
-        return []
+        return [] if any(entries_in(table)) else [table]
     current = read_pointer(table.parent, table.name)
     if current is None:
-        was_deleted = any(each.marker.strip() == each.folder.name.encode() for each in retired)
         by_first_release = len(retired) == len(versions) and not any(e.marker for e in retired)
-        if not (was_deleted or by_first_release):
+        if not (by_first_release or any(each.was_deleted for each in retired)):
             return []
     elif table / current not in versions:
         return []  # The pointer may be what is damaged, and the data still good.
-    retired = [each for each in retired if each.folder.name != current]
-    surplus, now = len(retired) - RETIRED_KEPT, time.time()
-    return [
+    others = [each for each in retired if each.folder.name != current]
+    surplus, now = len(others) - RETIRED_KEPT, time.time()
+    expired = [
         each.folder
-        for place, each in enumerate(retired)
+        for place, each in enumerate(others)
         # Another machine's clock may be ahead.
-        if place < surplus or max(now - each.since, 0) >= grace
+        if (place < surplus or max(now - each.since, 0) >= grace) and not _is_being_restored(each)
+    ]
+    return expired + [
+        each.folder / MARKER  # It was deleted, but somebody has put its pointer back since.
+        for each in retired
+        if each.folder.name == current
+        and each.was_deleted
+        and (table / POINTER).stat().st_ctime > each.marked_at
     ]
 
 
-def has_litter(table: Path, grace: float) -> bool:
-    """Whether `delete_expired` would do anything. This needs no lock."""
-    names = os.listdir(table)  # noqa: PTH208
-    is_plain = len(names) == 2 and POINTER in names
-    return not is_plain and (not names or bool(_expired(table, grace)))
-
-
-def delete_expired(table: Path, grace: float) -> None:
-    with suppress(OSError, TensorwireError):  # What cannot be read or deleted now is left.
-        for version in _expired(table, grace):
-            _delete_version(version)
+def delete_litter(table: Path, grace: float) -> None:
+    for path in litter(table, grace):
+        if path.parent == table:
+            _delete_version(path)
+        elif path != table:
+            path.unlink()
+    with suppress(OSError):
         table.rmdir()  # Only if it is empty.
+
+
+def _is_being_restored(version: _Retired) -> bool:
+    """A backup may be copied over a version that is retired, and its pointer come last."""
+    files = (each for each in entries_in(version.folder) if not each.name.endswith(INDEX_SUFFIX))
+    written_at = max((each.stat().st_ctime for each in files), default=0)
+    return written_at > max(version.marked_at, time.time() - RESTORE_SECONDS)
 
 
 def _versions(table: Path) -> list[Path]:
@@ -125,8 +143,8 @@ def _versions(table: Path) -> list[Path]:
 
 def _retired(version: Path) -> _Retired | None:
     try:
-        marker = version / MARKER
-        return _Retired(marker.stat().st_mtime, version, marker.read_bytes())
+        found = (version / MARKER).stat()
+        return _Retired(found.st_mtime, version, (version / MARKER).read_bytes(), found.st_ctime)
     except FileNotFoundError:
         return None
 

@@ -205,9 +205,9 @@ class TableStore:
     def _sweep(self, name: str, grace: float) -> None:
         table = self._root / name
         with suppress(OSError, TensorwireError):
-            if is_name(name) and retirement.has_litter(table, grace):
+            if is_name(name) and retirement.litter(table, grace):
                 with self._folder.lock():
-                    retirement.delete_expired(table, grace)
+                    retirement.delete_litter(table, grace)
 
     @property
     def index_bytes(self) -> int:
