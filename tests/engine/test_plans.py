@@ -4,8 +4,8 @@ import pytest
 from support.checks import assert_same, refused
 from tensorwire import Pipeline, Ragged
 from tensorwire_service.engine.plan import Plan
+from tensorwire_service.engine.program import Call
 from tensorwire_service.resources.limits import Limits
-from tensorwire_service.resources.work import Work
 from tensorwire_service.runtime.service import Service
 
 
@@ -129,7 +129,7 @@ def test_intermediates_count_against_the_budget_until_their_last_use(tmp_path):
 
     def run(document):
         program = Plan(document, service.limits).program({})
-        return service.execute(program, {"s0": x}, Work(service.pool, service.limits))
+        return service.execute(Call(program, {"s0": x}), service.new_work())
 
     steps = [step(f"s{i + 1}", "add", x=f"s{i}", y=1) for i in range(20)]
     assert run(plan(*steps))["out"][0] == 20

@@ -1,4 +1,4 @@
-"""Finds a program's inputs among a body's entries and the query's sources."""
+"""Finds a program's inputs among a body's entries and the sources that its arguments name."""
 
 from collections.abc import Container, Iterable, Mapping
 from typing import Any, NamedTuple
@@ -21,42 +21,59 @@ from ..ops._attributes import from_text
 from ..ops._declaration import Op
 from ..resources.work import Work
 from .plan import Plan
-from .program import FromCaller, Program, column_named, single_op
+from .program import Call, FromCaller, Program, column_named, single_op
+
+
+class Given(NamedTuple):
+    """A source that a front end has found itself, such as a file."""
+
+    title: str
+    entry: Entry
 
 
 class UnboundCall(NamedTuple):
     program: Program
-    # The text of each query parameter that has an input's name.
-    sources: Mapping[str, str]
-    # Names that belong in the query, and so never stand for an input in the body.
+    # For each input that an argument names: text, a JSON value, a `Given`, or a tuple of these.
+    sources: Mapping[str, Any]
+    # Names that belong among the arguments, and so never stand for an input in the body.
     attributes: Container[str]
     # Whether a lone tensor of another name may stand for a missing input.
     lenient: bool = True
 
 
-def op_call(op: Op, query: Iterable[tuple[str, str]]) -> UnboundCall:
+def op_call(op: Op, arguments: Mapping[str, Any]) -> UnboundCall:
+    """An argument is an attribute or an input's source. One that is text is read as a query's."""
     with about(op.name):
-        sources, attributes = split_query(query, {*op.inputs, *op.input_aliases})
+        sources, attributes = split_arguments(arguments, {*op.inputs, *op.input_aliases})
         sources = canonical(sources, op.input_aliases)
         return UnboundCall(single_op(op, attributes), sources, op.attributes)
 
 
-def plan_call(plan: Plan, query: Iterable[tuple[str, str]], *, stored: bool) -> UnboundCall:
-    sources, parameters = split_query(query, plan.inputs)
+def plan_call(plan: Plan, arguments: Mapping[str, Any], *, stored: bool) -> UnboundCall:
+    sources, parameters = split_arguments(arguments, plan.inputs)
     # In a plan sent with its data, a reference that matches nothing is more likely a typo.
     return UnboundCall(plan.program(parameters), sources, plan.parameters, lenient=stored)
 
 
-def split_query(
-    query: Iterable[tuple[str, str]], inputs: Container[str]
-) -> tuple[dict[str, str], dict[str, Any]]:
-    texts: dict[str, str] = {}
-    for name, text in query:
-        if name in texts:
+def by_name(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    arguments: dict[str, Any] = {}
+    for name, given in pairs:
+        if name in arguments:
             raise invalid_attribute(f"{label(name)} is given twice; write a list as [1,2]")
-        texts[name] = text
-    sources = {name: text for name, text in texts.items() if name in inputs}
-    return sources, {name: from_text(text) for name, text in texts.items() if name not in inputs}
+        arguments[name] = given
+    return arguments
+
+
+def split_arguments(
+    arguments: Mapping[str, Any], inputs: Container[str]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The inputs' sources, and the values of the others."""
+    sources = {name: given for name, given in arguments.items() if name in inputs}
+    return sources, {n: _read_if_text(given) for n, given in arguments.items() if n not in inputs}
+
+
+def _read_if_text(given: Any) -> Any:
+    return from_text(given) if isinstance(given, str) else given
 
 
 def canonical(given: dict[str, Any], aliases: Mapping[str, str]) -> dict[str, Any]:
@@ -78,10 +95,15 @@ def missing_input(program: Program, name: str, hint: str = "") -> TensorwireErro
     )
 
 
-def bind(call: UnboundCall, contents: Contents, work: Work) -> dict[str, Any]:
+def bind(call: UnboundCall, contents: Contents, work: Work) -> Call:
     """Decode the entries that the program needs, and no others."""
     with about(call.program.title):
-        return _Binder(call, contents, work).inputs()
+        return Call(call.program, _Binder(call, contents, work).inputs())
+
+
+def _is_made_up(key: str) -> bool:
+    """Whether it means nothing to the caller: the SDK calls its tensors t-0, t-1 and so on."""
+    return not key or (key.startswith("t-") and key[2:].isdigit())
 
 
 class _Binder:
@@ -105,7 +127,7 @@ class _Binder:
             elif name in sources:
                 bound[name] = self._source(name, sources[name])
             elif (key := name if name in self._entries else keys.get(name)) is not None:
-                bound[name] = self._read(key)
+                bound[name] = self._read(key, name)
         if self._contents.strict:
             self._refuse_attributes()
         for name, declared in program.inputs.items():
@@ -117,7 +139,9 @@ class _Binder:
 
     def _read(self, key: str, name: str = "") -> Any:
         if key not in self._claimed:
-            self._claimed[key] = self._decoded(self._entries[key], key or name)
+            self._claimed[key] = self._decoded(
+                self._entries[key], name if _is_made_up(key) else key
+            )
         return self._claimed[key]
 
     def _decoded(self, entry: Entry, name: str) -> Any:
@@ -125,15 +149,17 @@ class _Binder:
         with about(label(name)):
             return entry.read(self._work.budget)
 
-    def _source(self, name: str, text: str) -> Any:
-        if text in self._entries:
-            return self._read(text, name)
-        if text.startswith("@"):
-            return column_named(text)
-        literal = from_text(text)
+    def _source(self, name: str, given: Any) -> Any:
+        if isinstance(given, Given):
+            return self._decoded(given.entry, given.title)
+        if isinstance(given, str) and given in self._entries:
+            return self._read(given, name)
+        if isinstance(given, str) and given.startswith("@"):
+            return column_named(given)
+        literal = _read_if_text(given)
         if isinstance(literal, str):
             raise invalid_input(
-                f"{label(name)}={shown(text)}{suggestion(text, self._entries)} is not a JSON "
+                f"{label(name)}={shown(given)}{suggestion(given, self._entries)} is not a JSON "
                 f"literal, a table's column (@table.column) or in the body{self._has()}"
             )
         if isinstance(literal, int | float):
@@ -142,11 +168,15 @@ class _Binder:
             return json.to_value(literal)
 
     def _several(self, name: str) -> list[Any]:
-        text = self._call.sources.get(name)
-        if text is not None:
-            if text not in self._entries and isinstance(literal := from_text(text), list):
+        if name in self._call.sources:
+            given = self._call.sources[name]
+            is_in_body = isinstance(given, str) and given in self._entries
+            if not is_in_body and isinstance(literal := _read_if_text(given), list):
                 return self._items(json.entry_of(literal), name)
-            return [self._source(name, each) for each in text.split(",")] if text else []
+            if isinstance(given, str):
+                given = tuple(given.split(",")) if given else ()
+            sources = given if isinstance(given, tuple) else (given,)
+            return [self._source(name, each) for each in sources]
         if name in self._entries and self._entries[name].items:
             self._claimed[name] = None
             return self._items(self._entries[name], name)
@@ -173,7 +203,9 @@ class _Binder:
         raise missing_input(self._call.program, name, self._has() + hint)
 
     def _has(self) -> str:
-        names = [key or "unnamed" for key in self._entries]
+        sources = self._call.sources.items()
+        inputs = {key: name for name, key in sources if isinstance(key, str) and _is_made_up(key)}
+        names = [inputs.get(key, key or "unnamed") for key in self._entries]
         return f"; the body has: {listed(names)}{self._contents.problems()}" if names else ""
 
     def _refuse_attributes(self) -> None:

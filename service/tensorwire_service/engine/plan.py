@@ -1,8 +1,9 @@
 """Checks a plan's structure, names, references and attributes, before anything runs."""
 
+import marshal
 import re
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -26,9 +27,12 @@ from ..ops._catalog import find_op
 from ..ops._declaration import Input, Op
 from ..resources.limits import Limits
 from .fusion import fused
-from .program import Constant, FromCaller, FromStep, Program, Source, Step, column_named
+from .program import Constant, FromCaller, FromStep, Program, Source, Step, column_named, single_op
 
-_LONGEST_KEPT = 1 << 14
+# Python objects take up to this many times the bytes that they are packed in.
+_OBJECT_GROWTH = 32
+# The objects of a step and of each of its inputs, in the plan and in its latest program.
+_STEP_BYTES, _SOURCE_BYTES = 4096, 512
 
 
 class StepModel(BaseModel):
@@ -53,7 +57,10 @@ class Plan:
 
     def __init__(self, document: Any, limits: Limits) -> None:
         model = _parsed(document, limits)
-        self.document = document
+        self._packed = packed(document)
+        # About what it keeps in memory: its bytes, a cache's key, and the objects made of them.
+        kept = [model.params, model.outputs, [step.attrs for step in model.steps]]
+        self.nbytes = 2 * len(self._packed) + _OBJECT_GROWTH * len(packed(kept))
         self.parameters = dict.fromkeys(model.params)
         self.inputs: dict[str, Input] = {}
         self._defaults = model.params
@@ -84,7 +91,8 @@ class Plan:
                 if all(each in self._defaults for each in _parameters_in(value))
             }
             op.attributes.checked(known, later=model.attrs.keys() - known.keys())
-        self._steps[model.id] = Step(model.id, op, inputs, model.attrs)
+        self._steps[model.id] = added = Step(model.id, op, inputs, model.attrs)
+        self.nbytes += _STEP_BYTES + sum(map(_kept_bytes, added.sources))
 
     def _inputs_of(self, op: Op, given: dict[str, Any]) -> dict[str, Any]:
         inputs: dict[str, Any] = {}
@@ -168,22 +176,42 @@ class Plan:
             steps[step.id] = Step(step.id, step.op, inputs, attributes)
         with about("outputs"):
             outputs = {name: _settled(source, steps) for name, source in self.outputs.items()}
-        recipe = {"plan": self.document, "values": dict(parameters)}
-        return Program(fused(list(steps.values()), outputs.values()), self.inputs, outputs, recipe)
+        definition = partial(_definition, self._packed, dict(parameters))
+        return Program(
+            fused(list(steps.values()), outputs.values()), self.inputs, outputs, definition
+        )
 
 
 def plan_from(text: str, limits: Limits) -> Plan:
-    """Callers send one plan again and again, and checking it can take longer than running it."""
-    return (_kept if len(text) <= _LONGEST_KEPT else _checked)(text, limits)
-
-
-def _checked(text: str, limits: Limits) -> Plan:
     with about("plan"):
         document = parse(text)
     return Plan(document, limits)
 
 
-_kept = lru_cache(maxsize=256)(_checked)
+def program_from(definition: Mapping[str, Any]) -> Program:
+    """The inverse of `Program.definition`."""
+    if "op" in definition:
+        return single_op(find_op(definition["op"]), definition["values"])
+    return _unpacked_plan(packed(definition["plan"])).program(definition["values"])
+
+
+def packed(document: Any) -> bytes:
+    """Exact, compact, and far quicker to make than JSON text. It never leaves the process."""
+    return marshal.dumps(document, 2)  # Later versions vary with reference counts.
+
+
+def _definition(plan: bytes, parameters: Mapping[str, Any]) -> dict[str, Any]:
+    return {"plan": marshal.loads(plan), "values": parameters}
+
+
+@lru_cache(maxsize=8)
+def _unpacked_plan(plan: bytes) -> Plan:
+    return Plan(marshal.loads(plan), Limits())
+
+
+def _kept_bytes(source: Source) -> int:
+    literal = source.value if isinstance(source, Constant) else None
+    return _SOURCE_BYTES + getattr(literal, "nbytes", 0)
 
 
 def _parsed(document: Any, limits: Limits) -> PlanModel:

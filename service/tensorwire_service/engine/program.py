@@ -1,4 +1,8 @@
-"""A plan once it has been checked. A single op is a program of one step."""
+"""A plan on its way to being run.
+
+A `Plan` is a checked document whose parameters are still open. A `Program` has them settled and
+its steps fused; a single op is a program of one step. A `Call` is a program with its inputs.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -66,8 +70,8 @@ class Program:
     inputs: Mapping[str, Input]
     # None stands for all the outputs of the last step.
     outputs: Mapping[str, Source] | None
-    # What the GPU worker builds the same program from.
-    recipe: Mapping[str, Any]
+    # Gives it in JSON's types, for another process to build the same program from.
+    definition: Callable[[], Mapping[str, Any]]
     # What errors about the inputs begin with.
     title: str = ""
     aliases: Mapping[str, str] = field(default_factory=dict)
@@ -116,8 +120,8 @@ def flattened(items: Iterable[Any]) -> Iterator[Any]:
 def single_op(op: Op, attributes: Mapping[str, Any]) -> Program:
     sources = {name: FromCaller(name) for name in op.inputs}
     step = Step("", op, sources, op.attributes.checked(attributes))
-    recipe = {"op": op.name, "values": step.attributes}
-    return Program([step], op.inputs, None, recipe, op.name, op.input_aliases)
+    definition = {"op": op.name, "values": step.attributes}.copy
+    return Program([step], op.inputs, None, definition, op.name, op.input_aliases)
 
 
 def column_named(reference: str) -> Column:

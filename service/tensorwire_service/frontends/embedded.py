@@ -14,13 +14,11 @@ from tensorwire._generated.sync_ops import Ops
 from tensorwire._pipeline import PlanLike, plan_text
 
 from ..engine.binding import canonical, missing_input
-from ..engine.plan import plan_from
-from ..engine.program import Program, single_op
+from ..engine.program import Call, Program, single_op
 from ..formats.contents import Contents, Entry
 from ..ops._catalog import find_op
 from ..resources.limits import Limits
 from ..resources.machine import default_data_dir
-from ..resources.work import Work
 from ..runtime.service import Service
 from ..store.tables import Condition
 from .files import read_file
@@ -51,10 +49,11 @@ class Embedded(Ops):
         self, plan: PlanLike | str, params: Mapping[str, Any] | None = None, /, **inputs: Input
     ) -> dict[str, Value]:
         """Run a `Pipeline`, a plan as a dict, or a stored pipeline by name; gives its outputs."""
+        work = self._service.new_work()
         if isinstance(plan, str):
-            checked = self._service.pipeline(plan)
+            checked = self._service.pipeline(plan, work)
         else:
-            checked = plan_from(plan_text(plan), self._service.limits)
+            checked = self._service.plan_in_text(plan_text(plan), work)
         program = checked.program({name: plain(value) for name, value in (params or {}).items()})
         for name in inputs:
             if name not in program.inputs:
@@ -101,11 +100,7 @@ class Embedded(Ops):
             if declared.required and name not in inputs:
                 with about(program.title):
                     raise missing_input(program, name)
-        return self._service.execute(program, inputs, _work(self._service))
-
-
-def _work(service: Service) -> Work:
-    return Work(service.pool, service.limits)
+        return self._service.execute(Call(program, inputs), self._service.new_work())
 
 
 def _document(plan: PlanLike) -> Any:
@@ -138,7 +133,7 @@ class Tables:
         progress: Progress | None = None,
     ) -> TableInfo:
         """Store a table, or replace it as a whole. `progress` is told the bytes written so far."""
-        work = _work(self._service)
+        work = self._service.new_work()
         if isinstance(data, str | PathLike):
             contents = read_file(Path(data), work.budget)
         else:

@@ -5,6 +5,7 @@ import json
 import logging
 import math
 import os
+import re
 from collections.abc import Callable
 
 import ray
@@ -15,9 +16,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..resources.machine import usable_cpus
 from ..runtime.settings import PREFIX, Settings
+from .http.routes.declared import ROUTES
 
 _PROXY_HOOK = "RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH"
 _POLL_SECONDS = 0.1
+# Matched at the end of a path, since the application's prefix comes first.
+_PATTERNS = [(route, re.compile(re.sub(r"{\w+}", "[^/]+", route.path) + "$")) for route in ROUTES]
 
 
 class Replica:
@@ -31,7 +35,9 @@ class Replica:
                 f"start Ray with {_PROXY_HOOK}=tensorwire_service.ray_serve.proxy_middleware"
             )
         application = create_app(_replica_settings())
-        application.add_middleware(_BehindProxy, is_ready=application.state.worker.is_ready)
+        application.add_middleware(
+            _BehindProxy, is_ready=application.state.runtime.lifecycle.is_ready
+        )
         return application
 
 
@@ -43,6 +49,8 @@ def _replica_settings() -> Settings:
         raise ValueError(f"set {PREFIX}DATA_DIR to a folder that every node shares")
     if settings.ssl_certfile or settings.ssl_keyfile or settings.ssl_ca_certs:
         raise ValueError(f"{PREFIX}SSL_* has no effect under Ray: set TLS in http_options")
+    if settings.root_path:
+        raise ValueError(f"{PREFIX}ROOT_PATH has no effect under Ray: set it in http_options")
     # Replicas share a node, so each takes only the part of it that Ray gave it.
     cpus = ray.get_runtime_context().get_assigned_resources().get("CPU") or 1
     settings.threads = settings.threads or math.ceil(cpus)
@@ -100,9 +108,11 @@ class _AnswerForLostReplica:
 
 
 def _is_repeatable(scope: Scope) -> bool:
-    """A delete or a conditional write may have been done, and would then fail if sent again."""
-    is_conditional = any(name in (b"if-match", b"if-none-match") for name, _ in scope["headers"])
-    return scope["method"] != "DELETE" and not (scope["method"] == "PUT" and is_conditional)
+    method, names = scope["method"].replace("HEAD", "GET"), dict(scope["headers"])
+    return any(
+        route.method == method and pattern.search(scope["path"]) and route.may_repeat(names)
+        for route, pattern in _PATTERNS
+    )
 
 
 def proxy_middleware() -> list[Middleware]:

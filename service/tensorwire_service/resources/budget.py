@@ -77,6 +77,11 @@ class RequestBudget(Budget):
         super().reserve(nbytes, purpose)
         self._lane.spend(nbytes)
 
+    def hold(self, nbytes: int, purpose: str) -> None:
+        """As `reserve`, for memory that is filled already, and so takes no time."""
+        self._lane.allowance += nbytes
+        self.reserve(nbytes, purpose)
+
     @property
     def room(self) -> float:
         """The most bytes that could still be reserved."""

@@ -82,7 +82,11 @@ class Lane:
         `is_computing` counts toward the time-out.
         """
         if self.weight is None:
-            return start().result()
+            started = start()
+            try:
+                return started.result()
+            finally:
+                started.cancel()  # After Ctrl-C.
         if key not in self._awaited:
             self._awaited[key] = start()
         future: Future[T] = self._awaited[key]

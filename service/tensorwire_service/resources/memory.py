@@ -11,15 +11,26 @@ class Ledger:
         self.taken = 0
         self.lock = threading.Lock()
 
+    def check_possible(self, nbytes: int) -> None:
+        if nbytes > self.capacity:
+            raise error(
+                "limit_exceeded",
+                f"the request needs {nbytes:,} bytes, which exceeds a worker's share of "
+                f"max_memory_bytes, {self.capacity:,}",
+            )
+
 
 class Claim:
-    """One request's share of a ledger."""
+    """One holder's share of a ledger."""
 
-    __slots__ = ("_ledger", "_size")
+    __slots__ = ("_is_closed", "_ledger", "floor", "size")
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self._size = 0
+        self._is_closed = False
+        self.size = 0
+        # What it keeps until it is closed, such as the body.
+        self.floor = 0
 
     @property
     def capacity(self) -> int:
@@ -28,29 +39,29 @@ class Claim:
     def try_cover(self, nbytes: int) -> bool:
         """Grow to `nbytes` if there is room now. Refuses what there could never be room for."""
         ledger = self._ledger
-        if nbytes <= self._size:
+        if nbytes <= self.size:
             return True
-        if nbytes > ledger.capacity:
-            raise error(
-                "limit_exceeded",
-                f"the request needs {nbytes:,} bytes, which exceeds a worker's share of "
-                f"max_memory_bytes, {ledger.capacity:,}",
-            )
+        ledger.check_possible(nbytes)
         with ledger.lock:
-            more = max(nbytes - self._size, 0)
-            if ledger.taken + more > ledger.capacity:
+            more = max(nbytes - self.size, 0)
+            if self._is_closed or ledger.taken + more > ledger.capacity:
                 return False
             ledger.taken += more
-            self._size += more
+            self.size += more
         return True
 
     def cover(self, nbytes: int) -> None:
         """Never waits: two requests that each held some memory could wait for each other."""
-        if nbytes > self._size and not self.try_cover(nbytes):
+        if nbytes > self.size and not self.try_cover(nbytes):
             raise error("overloaded", "other requests hold all of max_memory_bytes; retry")
 
     def shrink_to(self, nbytes: int) -> None:
         with self._ledger.lock:
-            less = max(self._size - nbytes, 0)
+            less = max(self.size - max(nbytes, self.floor), 0)
             self._ledger.taken -= less
-            self._size -= less
+            self.size -= less
+
+    def close(self) -> None:
+        """Give everything back. Nobody would give back what it took later, so it cannot grow."""
+        self._is_closed, self.floor = True, 0
+        self.shrink_to(0)

@@ -1,19 +1,37 @@
-"""The one bounded thread pool that runs requests and the chunks of their kernels."""
+"""A bounded thread pool that runs requests and the chunks of their kernels."""
 
+import os
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import TypeVar
+from weakref import WeakSet
 
 from .machine import usable_cpus
 
 T = TypeVar("T")
 
+_POOLS: WeakSet["Pool"] = WeakSet()
+
+
+def _restart_pools() -> None:
+    """A forked child has none of the threads that its executors count on."""
+    for pool in _POOLS:
+        pool._start()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_restart_pools)
+
 
 class Pool:
     def __init__(self, threads: int | None = None) -> None:
         self.threads = usable_cpus() if threads is None else threads
+        self._start()
+        _POOLS.add(self)
+
+    def _start(self) -> None:
         self._executor = ThreadPoolExecutor(self.threads, thread_name_prefix="tensorwire")
         self._queued: set[object] = set()
         self._unfinished: set[object] = set()

@@ -1,7 +1,9 @@
 """What every front end shares: the pool, the limits, the tables and the stored plans."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
+from functools import partial
+from hashlib import blake2s
 from pathlib import Path
 from typing import Any
 
@@ -9,38 +11,63 @@ from tensorwire import __version__
 from tensorwire._core.errors import TensorwireError
 from tensorwire._core.values import Value
 
-from ..engine.executor import execute
+from ..engine.executor import Execution
 from ..engine.gpu.placement import has_kernel, is_worth_it
 from ..engine.gpu.worker import GpuWorker
-from ..engine.plan import Plan
+from ..engine.plan import Plan, packed, plan_from
 from ..engine.program import Call, Program
 from ..resources.lane import Weight
 from ..resources.limits import Limits
+from ..resources.memory import Claim, Ledger
 from ..resources.pool import Pool
 from ..resources.work import Work
 from ..store.folder import Folder
 from ..store.pipelines import PipelineStore, plan_in
 from ..store.tables import Snapshot, TableStore
+from .batching import Batcher
+from .plan_cache import PlanCache
 
-_PLANS_KEPT = 256
+_PLAN_CACHE_BYTES = 64 << 20
+# With little memory, plans get this fraction of it.
+_PLAN_CACHE_SHARE = 16
+# What checking one character of a plan costs, in the units of `Lane.spend`.
+PLAN_TEXT_COST = 256
 
 
 class Service:
-    def __init__(self, data_dir: Path, threads: int | None, limits: Limits) -> None:
+    def __init__(
+        self,
+        data_dir: Path,
+        threads: int | None,
+        limits: Limits,
+        *,
+        ledger: Ledger | None = None,
+        count_scan: Callable[[int], None] | None = None,
+    ) -> None:
         self.pool = Pool(threads)
         self.limits = limits
         self.folder = Folder(data_dir)
         self.tables = TableStore(self.folder)
         self.pipelines = PipelineStore(self.folder)
         self.gpu: GpuWorker | None = None
-        self._plans: dict[str, tuple[bytes, Plan]] = {}
+        self._scans = Batcher(self.pool, count_scan)
+        share = ledger.capacity // _PLAN_CACHE_SHARE if ledger else _PLAN_CACHE_BYTES
+        self._plans = PlanCache(min(share, _PLAN_CACHE_BYTES))
 
-    def execute(self, program: Program, inputs: Mapping[str, Any], work: Work) -> dict[str, Value]:
-        if self.gpu and self._suits(self.gpu, program, inputs, work):
+    def new_work(self, claim: Claim | None = None) -> Work:
+        return Work(self.pool, self.limits, claim, scans=self._scans)
+
+    def execute(self, call: Call, work: Work) -> dict[str, Value]:
+        """For a thread that is never interrupted."""
+        return self.begin(call, work)()
+
+    def begin(self, call: Call, work: Work) -> Callable[[], dict[str, Value]]:
+        """Place the call. What it returns gives the outputs, and may be interrupted."""
+        if self.gpu and self._suits(self.gpu, call.program, call.inputs, work):
             work.lane.require(Weight.HEAVY)
-            if (outputs := self.gpu.run(program, inputs, work)) is not None:
-                return outputs
-        return execute(Call(program, inputs), self.tables, work)
+            if (outputs := self.gpu.run(call.program, call.inputs, work)) is not None:
+                return lambda: outputs
+        return Execution(call, self.tables, work).advance
 
     def _suits(
         self, gpu: GpuWorker, program: Program, inputs: Mapping[str, Any], work: Work
@@ -63,15 +90,25 @@ class Service:
         self.pipelines.put(name, document)
         return plan
 
-    def pipeline(self, name: str) -> Plan:
+    def pipeline(self, name: str, work: Work) -> Plan:
         """The file is read every time, so that another worker's change shows at once."""
+        work.lane.require(Weight.LIGHT)
         text = self.pipelines.text(name)
-        known = self._plans.get(name)
-        if known is None or known[0] != text:
-            if len(self._plans) >= _PLANS_KEPT:
-                self._plans.clear()
-            known = self._plans[name] = text, Plan(plan_in(name, text), self.limits)
-        return known[1]
+        key = (name, blake2s(text).digest())
+        return self._plan(key, len(text), lambda limits: Plan(plan_in(name, text), limits), work)
+
+    def plan_in_text(self, text: str, work: Work) -> Plan:
+        return self._plan(text, len(text), partial(plan_from, text), work)
+
+    def plan_in_document(self, document: Any, work: Work) -> Plan:
+        key = packed(document)
+        return self._plan(key, len(key), partial(Plan, document), work)
+
+    def _plan(self, key: Hashable, size: int, check: Callable[[Limits], Plan], work: Work) -> Plan:
+        if (plan := self._plans.get(key)) is None:
+            work.lane.spend(size * PLAN_TEXT_COST)
+            self._plans.keep(key, plan := check(self.limits))
+        return plan
 
     def sweep(self) -> None:
         with suppress(OSError):  # A read-only data folder still serves.

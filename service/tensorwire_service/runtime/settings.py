@@ -5,7 +5,16 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, ByteSize, Field, FilePath, SecretStr, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ByteSize,
+    Field,
+    FilePath,
+    SecretStr,
+    field_validator,
+    model_validator,
+)
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from ..resources.machine import default_data_dir, usable_cpus, usable_memory
@@ -20,7 +29,14 @@ def _unless_service_link(given: Any) -> Any:
     return DEFAULT_PORT if re.match(r"(tcp|udp|sctp)://", str(given)) else given
 
 
+def _one_slash_in_front(path: str) -> str:
+    return f"/{path.strip('/')}".rstrip("/")
+
+
 Port = Annotated[int, BeforeValidator(_unless_service_link), Field(ge=0, le=65535)]
+RootPath = Annotated[
+    str, Field(pattern=r"^[A-Za-z0-9/._~-]*$"), AfterValidator(_one_slash_in_front)
+]
 Size = Annotated[ByteSize, Field(gt=0)]
 Count = Annotated[int, Field(ge=1)]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -39,6 +55,7 @@ class Settings(BaseSettings):
 
     host: str = _setting("127.0.0.1", "The address to listen on.")
     port: Port = _setting(DEFAULT_PORT, "The port to listen on.")
+    root_path: RootPath = _setting("", "The prefix that a proxy strips from paths, such as /tw.")
     data_dir: Path = _setting(default_data_dir, "Where tables and pipelines are kept.")
     workers: Count = _setting(1, "Server processes.")
     threads: Count | None = _setting(None, "Compute threads in each worker.")
@@ -57,10 +74,13 @@ class Settings(BaseSettings):
     max_steps: Count = _setting(128, "Steps in a plan.")
     max_outputs: Count = _setting(4096, "Outputs of a step or a plan, and columns of a table.")
     max_queue: Annotated[int, Field(ge=0)] = _setting(
-        128, "Requests that may wait for a thread or for memory, in each worker."
+        128, "Requests that may wait in each of a worker's queues."
     )
     queue_timeout: Seconds = _setting(30, "Seconds that a request may wait in the queue.")
     upload_timeout: Seconds = _setting(30, "Seconds of silence in a body, in either direction.")
+    min_upload_rate: Annotated[ByteSize, Field(ge=0)] = _setting(
+        16 << 10, "Bytes a second that a body, other than a table's, must average."
+    )
     compute_timeout: Seconds = _setting(60, "Seconds that a request may compute.")
 
     api_keys: SecretStr = _setting("", "Keys that may compute and read, comma-separated.")
@@ -68,6 +88,8 @@ class Settings(BaseSettings):
     api_keys_file: FilePath | None = _setting(None, "A file of further API keys.")
     admin_keys_file: FilePath | None = _setting(None, "A file of further admin keys.")
     no_auth: bool = _setting(False, "Allow listening beyond loopback with no key.")
+    allowed_origins: str = _setting("", "Browser origins that may call, comma-separated, or *.")
+    allowed_hosts: str = _setting("", "If set, the only Host names served, comma-separated.")
     ssl_certfile: FilePath | None = _setting(None, "The TLS certificate chain.")
     ssl_keyfile: FilePath | None = _setting(None, "The TLS private key.")
     ssl_keyfile_password: SecretStr = _setting("", "The password of that key.")
@@ -82,12 +104,20 @@ class Settings(BaseSettings):
     @model_validator(mode="after")
     def _check_access(self) -> Self:
         keys = self.keys("api") + self.keys("admin")
-        if not (keys or self.no_auth or _is_loopback(self.host)):
+        if not (keys or self.no_auth or is_loopback(self.host)):
             raise ValueError(
                 f"listening on {self.host} with no key would let anyone in: "
                 f"set {PREFIX}API_KEYS or {PREFIX}ADMIN_KEYS, or pass --no-auth"
             )
         return self
+
+    @field_validator("allowed_origins")
+    @classmethod
+    def _check_origins(cls, text: str) -> str:
+        for origin in words(text):
+            if origin not in ("*", "null") and not re.fullmatch(r"[\w+.-]+://[^/*]+/?", origin):
+                raise ValueError(f"{origin} is no origin; write it as https://app.example.com")
+        return text
 
     @model_validator(mode="after")
     def _check_device(self) -> Self:
@@ -99,7 +129,7 @@ class Settings(BaseSettings):
         secret, path = getattr(self, f"{role}_keys"), getattr(self, f"{role}_keys_file")
         texts = [secret.get_secret_value()] if secret else []
         texts += [path.read_text("utf-8-sig")] if path else []
-        groups = [re.findall(r"[^,\s]+", text) for text in texts]
+        groups = [words(text) for text in texts]
         if not all(groups):  # Running open because a secret came out empty would be a trap.
             raise ValueError(f"{role}_keys or {role}_keys_file is set, but holds no key")
         return [key for group in groups for key in group]
@@ -110,13 +140,18 @@ class Settings(BaseSettings):
 
     def limits(self) -> dict[str, Any]:
         """The limits in force, as `/v1/info` shows them."""
-        timeouts = ("queue_timeout", "upload_timeout", "compute_timeout")
-        names = (n for n in type(self).model_fields if n.startswith("max_") or n in timeouts)
+        others = ("queue_timeout", "upload_timeout", "min_upload_rate", "compute_timeout")
+        names = (n for n in type(self).model_fields if n.startswith("max_") or n in others)
         return {name: getattr(self, name) + 0 for name in names}
 
 
-def _is_loopback(host: str) -> bool:
+def words(text: str) -> list[str]:
+    """The items of a setting that lists several."""
+    return re.findall(r"[^,\s]+", text)
+
+
+def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
-        return host == "localhost"
+        return host == "localhost" or host.endswith(".localhost")

@@ -1,6 +1,5 @@
 """Inside the GPU worker: runs each plan that the server sends, with the CUDA drivers."""
 
-import json
 import threading
 import traceback
 from pathlib import Path
@@ -12,7 +11,6 @@ from ...kernels import cuda
 from ...kernels.cpu import jit
 from ...kernels.cuda import runtime
 from ...kernels.cuda.memory import MEMORY, OverLimit
-from ...ops._catalog import OPS
 from ...resources.deadline import Deadline
 from ...resources.limits import Limits
 from ...resources.pool import Pool
@@ -20,8 +18,8 @@ from ...resources.work import Work
 from ...store.folder import Folder
 from ...store.tables import TableStore
 from ..executor import execute
-from ..plan import plan_from
-from ..program import Call, Program, single_op
+from ..plan import program_from
+from ..program import Call
 from .channel import Channel
 from .warming import exercise
 
@@ -71,7 +69,7 @@ def _answer(tables: TableStore, channel: Channel) -> None:
     work = _device_work(Limits(**request["limits"]), channel)
     reply: dict[str, Any] = {}
     try:
-        outputs = execute(Call(_program(**request["recipe"]), inputs), tables, work)
+        outputs = execute(Call(program_from(request["program"]), inputs), tables, work)
         work.budget.release_to(0)
         work.budget.reserve(sum(each.nbytes for each in outputs.values()), "the result")
         channel.send({}, outputs)
@@ -88,9 +86,3 @@ def _answer(tables: TableStore, channel: Channel) -> None:
     MEMORY.end_request()
     channel.send({"memory": MEMORY.taken, "in": MEMORY.bytes_in, "out": MEMORY.bytes_out})
     MEMORY.bytes_in = MEMORY.bytes_out = 0
-
-
-def _program(values: dict[str, Any], op: str = "", plan: Any = None) -> Program:
-    return (
-        single_op(OPS[op], values) if op else plan_from(json.dumps(plan), Limits()).program(values)
-    )

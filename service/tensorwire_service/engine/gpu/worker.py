@@ -156,7 +156,7 @@ class GpuWorker:
         channel = self._child.channel
         work.budget.borrow(sum(getattr(each, "nbytes", 0) for each in flattened(inputs.values())))
         limits = {"max_request_bytes": work.budget.room, "max_outputs": work.limits.max_outputs}
-        channel.send({"recipe": program.recipe, "limits": limits}, inputs)
+        channel.send({"program": program.definition(), "limits": limits}, inputs)
         try:
             while not channel.has_message(_POLL_SECONDS):
                 work.deadline.check()

@@ -2,7 +2,7 @@
 
 import argparse
 import os
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,13 @@ from tensorwire._core.arguments import Several
 from tensorwire._core.errors import about, listed, suggestion
 from tensorwire._core.values import Value
 
-from ...engine.binding import UnboundCall, bind, op_call, plan_call, split_query
+from ...engine.binding import Given, UnboundCall, bind, by_name, op_call, plan_call, split_arguments
 from ...engine.plan import Plan
 from ...formats import json
 from ...formats.contents import Contents, Entry
 from ...ops._attributes import from_text
 from ...ops._catalog import OPS, find_op
+from ...ops._declaration import Op
 from ...resources.limits import Limits
 from ...resources.pool import Pool
 from ...resources.work import Work
@@ -24,23 +25,37 @@ from ..embedded import Embedded
 from ..files import read_file
 from .common import UsageError, connect
 
+_OPS_OF_THE_FIRST_RELEASE = """
+    add argmax argmax_channel argmin argsort astype batch_take concat expand_dims gather lengths
+    lookup matmul max mean min multiply ngrams pack reshape sequence_last sequence_mask
+    sequence_reverse sequence_stack sort stack subtract sum take take_along_axis topk
+    true_divide unpack unstack
+""".split()  # noqa: SIM905
+
 
 def run(options: argparse.Namespace) -> Mapping[str, Value]:
     work = Work(Pool(1), Limits())
     with connect(options) as tw:
-        if op := OPS.get(options.what):
+        if op := _op_named(tw, options.what):
             names = {*op.inputs, *op.input_aliases}
-            query, contents = _arguments(options.arguments, names, work)
-            call = op_call(op, query)
+            variadic = [name for name, each in op.inputs.items() if each.variadic]
+            arguments, contents = _arguments(options.arguments, names, work, variadic)
+            call = op_call(op, arguments)
             return tw._run_op(
                 op.name, _inputs(call, contents, work), call.program.steps[0].attributes
             )
         document, is_stored = _plan(tw, options.what)
         plan = Plan(document, Limits())
-        query, contents = _arguments(options.arguments, set(plan.inputs), work)
-        inputs = _inputs(plan_call(plan, query, stored=True), contents, work)
-        _, parameters = split_query(query, plan.inputs)
+        arguments, contents = _arguments(options.arguments, set(plan.inputs), work)
+        inputs = _inputs(plan_call(plan, arguments, stored=True), contents, work)
+        _, parameters = split_arguments(arguments, plan.inputs)
         return tw.run(options.what if is_stored else document, parameters, **inputs)
+
+
+def _op_named(tw: Client | Embedded, name: str) -> Op | None:
+    """A stored pipeline hides a later op, since a script may have run it by that name."""
+    is_later = name in OPS and "." not in name and name not in _OPS_OF_THE_FIRST_RELEASE
+    return None if is_later and name in tw.pipelines.list() else OPS.get(name)
 
 
 def _plan(tw: Client | Embedded, what: str) -> tuple[Any, bool]:
@@ -58,14 +73,14 @@ def _plan(tw: Client | Embedded, what: str) -> tuple[Any, bool]:
 
 
 def _inputs(call: UnboundCall, contents: Contents, work: Work) -> dict[str, Any]:
-    bound = bind(call, contents, work)
+    bound = bind(call, contents, work).inputs
     return {name: Several(v) if isinstance(v, list) else v for name, v in bound.items()}
 
 
 def _arguments(
-    words: list[str], inputs: set[str], work: Work
-) -> tuple[list[tuple[str, str]], Contents]:
-    """The query and the body that would make the same call."""
+    words: list[str], inputs: set[str], work: Work, variadic: Container[str] = ()
+) -> tuple[dict[str, Any], Contents]:
+    """The arguments by name, and the file that stands for a request's body."""
     pairs = [word.split("=", 1) for word in words if "=" in word and not _is_file(word)]
     files = [word for word in words if "=" not in word or _is_file(word)]
     if len(files) > 1:
@@ -73,28 +88,22 @@ def _arguments(
             f"name each file after its input, as in {min(inputs, default='x')}={files[0]}"
         )
     contents = read_file(Path(files[0]), work.budget) if files else Contents()
-    in_body = set(contents.entries)
 
-    def source(text: str) -> str:
-        is_literal = not isinstance(from_text(text), str) or text[:1] in "[{"
-        if text in in_body or (not _is_file(text) and (is_literal or text.startswith("@"))):
+    def source(name: str, text: str) -> str | Given:
+        is_literal = not isinstance(from_text(text), str) or text.startswith(("[", "{", "@"))
+        if text in contents.entries or (is_literal and not _is_file(text)):
             return text
-        key = text.replace(",", " ")
-        contents.entries[key] = _entry_in(text, name, work)
-        return key
+        return Given(text, _entry_in(text, name, work))
 
-    query: list[tuple[str, str]] = []
+    single: list[tuple[str, Any]] = []
+    several: dict[str, tuple[str | Given, ...]] = {}
     for name, text in pairs:
-        if name not in inputs:
-            query.append((name, text))
-        elif name == "xs" and not text.startswith("["):
-            sources = [source(each) for each in text.split(",")]
-            earlier = [given for key, given in query if key == name]
-            query = [pair for pair in query if pair[0] != name]
-            query.append((name, ",".join(earlier + sources)))
+        if name in variadic and not text.startswith("["):
+            sources = (source(name, each) for each in text.split(",") if text)
+            several[name] = (*several.get(name, ()), *sources)
         else:
-            query.append((name, source(text)))
-    return query, contents
+            single.append((name, source(name, text) if name in inputs else text))
+    return by_name([*single, *several.items()]), contents
 
 
 def _entry_in(text: str, name: str, work: Work) -> Entry:

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import platform
 import socket
 import ssl
 from typing import Any
@@ -14,6 +15,7 @@ from .common import UsageError
 
 _OTHER_DEFAULTS = {
     "data_dir": "the user's data folder",
+    "min_upload_rate": "16KiB",
     "threads": "the CPU quota, shared out",
     "device_memory_bytes": "four fifths of what is free",
     "max_memory_bytes": "half the machine's or container's",
@@ -50,6 +52,11 @@ def add_parser(commands: Any) -> None:
 
 
 def _serve(options: argparse.Namespace) -> None:
+    if platform.system() == "Windows":
+        raise UsageError(
+            "the server runs on Linux and macOS; on Windows, run it in WSL 2 or in its container. "
+            "The SDK, and the commands that take --url, work here"
+        )
     for name in Settings.model_fields:
         if (given := getattr(options, name, None)) is not None:
             os.environ[PREFIX + name.upper()] = str(given)

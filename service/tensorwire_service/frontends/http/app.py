@@ -1,17 +1,21 @@
 """The FastAPI application."""
 
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 from fastapi import FastAPI
 
 from tensorwire import __version__
 
+from ...runtime.runtime import Runtime
 from ...runtime.settings import Settings
 from ..v2 import routes as v2
-from .routes import pipelines, running, status, tables
+from .routes import compute, pipelines, status, tables
 from .routing import Router
 from .schema import add_components
-from .worker import Worker
+from .stalls import StallWatch
 
 _DESCRIPTION = """Sequence, indexing and ordering ops on tensors.
 
@@ -22,21 +26,31 @@ npy, npz, safetensors, Arrow, Parquet or a multipart form of those. Replies foll
 
 def create_app(settings: Settings | None = None, metrics_folder: Path | None = None) -> FastAPI:
     """Settings come from the environment unless given. Workers add up metrics in one folder."""
-    worker = Worker(settings or Settings(), metrics_folder)
+    runtime = Runtime(settings or Settings(), metrics_folder)
+    watch = StallWatch(runtime)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        async with runtime.running():
+            sweeper = asyncio.create_task(watch.keep_sweeping())
+            yield
+            sweeper.cancel()
+
     app = FastAPI(
         title="tensorwire",
         version=__version__,
         description=_DESCRIPTION,
-        lifespan=worker.lifespan,
+        lifespan=lifespan,
         redoc_url=None,
         redirect_slashes=False,
         swagger_ui_oauth2_redirect_url=None,
         # We have metrics and logs of our own, and FastAPI's cost each request even when unused.
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
-    app.state.worker = worker
-    router = Router(app, worker)
-    for routes in (running, pipelines, tables, status, v2):
-        routes.add_routes(router, worker)
+    app.state.runtime = runtime
+    router = Router(app, runtime, watch)
+    for routes in (compute, pipelines, tables, status, v2):
+        routes.add_routes(router)
+    router.put_patterns_first()
     add_components(app)
     return app

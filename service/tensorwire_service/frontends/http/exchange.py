@@ -3,11 +3,10 @@
 import asyncio
 import os
 import re
-from collections.abc import AsyncIterator, Awaitable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import count
-from time import monotonic, perf_counter
-from typing import Any, TypeVar
+from time import monotonic
 from urllib.parse import parse_qsl
 
 from starlette.types import Message, Receive, Scope, Send
@@ -15,21 +14,15 @@ from starlette.types import Message, Receive, Scope, Send
 from tensorwire._core.errors import error
 from tensorwire._core.formats import Chunks
 
-from ...resources.memory import Claim
+from ...runtime.ticket import CallerGone, Ticket
+from .stalls import StallWatch
 
-T = TypeVar("T")
 Headers = list[tuple[bytes, bytes]]
 
-PHASES = ("decode", "queue", "compute", "encode")
 _PIECE_BYTES = 1 << 20
 _JOIN_BELOW = 1 << 16
-_SILENCE_WHILE_DRAINING = 2.0
 _REQUEST_ID = re.compile(rb"[A-Za-z0-9._:-]{1,128}")
 _ID_PREFIX, _ID_NUMBERS = os.urandom(6).hex().encode(), count()
-
-
-class Disconnected(Exception):
-    """The caller has gone, so there is nobody to answer."""
 
 
 @dataclass(slots=True)
@@ -40,65 +33,42 @@ class Reply:
     headers: Headers = field(default_factory=list)
 
 
-class StallWatch:
-    """Ends waits on a silent peer. One sweep for all is cheaper than a timer for each wait."""
-
-    def __init__(self, timeout: float) -> None:
-        self.timeout = timeout
-        self._waiting_since: dict[Any, float] = {}
-        self._stalled: set[Any] = set()
-
-    def drain(self) -> None:
-        self.timeout = min(self.timeout, _SILENCE_WHILE_DRAINING)
-
-    def sweep(self) -> None:
-        deadline = monotonic() - self.timeout
-        for task, since in self._waiting_since.items():
-            if since < deadline and task not in self._stalled:
-                self._stalled.add(task)
-                task.cancel()
-
-    async def watched(self, peer: Awaitable[T]) -> T:
-        task: Any = asyncio.current_task()
-        self._waiting_since[task] = monotonic()
-        try:
-            return await peer
-        except asyncio.CancelledError:
-            if task in self._stalled and not task.uncancel():
-                detail = f"the body was silent for upload_timeout, {self.timeout:g} s"
-                raise error("upload_stalled", detail) from None
-            raise
-        finally:
-            del self._waiting_since[task]
-            self._stalled.discard(task)
+def path_in(scope: Scope) -> str:
+    return str(scope["path"].removeprefix(scope.get("root_path", "")))
 
 
 class Exchange:
     def __init__(
-        self, scope: Scope, receive: Receive, send: Send, watch: StallWatch, claim: Claim
+        self,
+        scope: Scope,
+        path: str,
+        receive: Receive,
+        send: Send,
+        watch: StallWatch,
+        ticket: Ticket,
     ) -> None:
-        self.started = perf_counter()
         self.scope = scope
+        self.path = path
         self.receive = receive
         self._send = send
         self._watch = watch
-        self.claim = claim
-        self.path: str = scope["path"].removeprefix(scope.get("root_path", ""))
+        self._patience = watch.timeout
+        self.ticket = ticket
         self._headers: dict[bytes, bytes] = dict(scope["headers"])
         given = self._headers.get(b"x-request-id")
         is_usable = given and _REQUEST_ID.fullmatch(given)
         self.id = given if given and is_usable else b"%s-%x" % (_ID_PREFIX, next(_ID_NUMBERS))
-        # What the metrics count this request under; one of a fixed few.
-        self.label = "other"
         self.status = 0
-        self.code = ""
-        self.bytes_in = self.bytes_out = 0
-        # Seconds in each of PHASES, once the request has computed.
-        self.seconds: tuple[float, ...] = ()
-        self.queued = 0.0
 
     def header(self, name: bytes) -> str:
         return self._headers.get(name, b"").decode("latin-1")
+
+    @property
+    def key(self) -> bytes:
+        scheme, _, key = self._headers.get(b"authorization", b"").partition(b" ")
+        if scheme.lower() != b"bearer":
+            raise error("unauthenticated", "send a key in the header Authorization: Bearer KEY")
+        return key.strip()
 
     @property
     def query(self) -> list[tuple[str, str]]:
@@ -117,20 +87,17 @@ class Exchange:
         is_chunked = b"transfer-encoding" in self._headers or self.scope["http_version"] == "2"
         return None if is_chunked else 0
 
-    async def next_piece(self) -> tuple[bytes, bool]:
-        """Some of the body, and whether more follows."""
-        message = await self._watch.watched(self.receive())
+    async def next_piece(self, *, is_paced: bool) -> tuple[bytes, bool]:
+        """Some of the body, and whether more follows. A paced one must keep the least rate."""
+        watch, since = self._watch, monotonic()
+        message = await watch.watched(self.receive(), self._patience)
         if message["type"] != "http.request":
-            raise Disconnected
-        piece = message.get("body", b"")
-        self.bytes_in += len(piece)
-        return piece, message.get("more_body", False)
-
-    async def pieces(self) -> AsyncIterator[bytes]:
-        more = True
-        while more:
-            piece, more = await self.next_piece()
-            yield piece
+            raise CallerGone
+        piece, more = message.get("body", b""), message.get("more_body", False)
+        self.ticket.bytes_in += len(piece)
+        if more and is_paced:
+            self._patience = watch.patience_after(self._patience, monotonic() - since, len(piece))
+        return piece, more
 
     async def send(self, message: Message) -> None:
         if message["type"] == "http.response.start":
@@ -138,18 +105,18 @@ class Exchange:
             message["headers"] = [*message["headers"], (b"x-request-id", self.id)]
             await self._send(message)
         else:
-            self.bytes_out += len(message.get("body", b""))
-            await self._watch.watched(self._send(message))
+            self.ticket.bytes_out += len(message.get("body", b""))
+            await self._watch.watched(self._send(message), self._watch.timeout)
 
     async def reply(self, reply: Reply) -> None:
         size = sum(map(len, reply.chunks))
         headers = reply.headers
-        if reply.status != 204:
+        if reply.status not in (204, 304):
             kind = reply.media_type.encode()
             headers = [(b"content-type", kind), (b"content-length", b"%d" % size), *headers]
         await self.send({"type": "http.response.start", "status": reply.status, "headers": headers})
         if size < _JOIN_BELOW:
-            self.bytes_out = size
+            self.ticket.bytes_out = size
             await self._send({"type": "http.response.body", "body": b"".join(reply.chunks)})
             return
         for piece in _pieces(reply.chunks):

@@ -5,11 +5,12 @@ import logging
 import os
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import orjson
 
-from .exchange import Exchange
+if TYPE_CHECKING:  # The supervisor logs too, and has no use for Numba.
+    from .exchange import Exchange
 
 logger = logging.getLogger("tensorwire")
 
@@ -42,7 +43,7 @@ class JsonFormatter(logging.Formatter):
         return json.dumps(fields)
 
 
-def log_request(exchange: Exchange, seconds: float) -> None:
+def log_request(exchange: "Exchange", seconds: float) -> None:
     """Written directly: `logging` would take longer than a tiny request does. No query, no key."""
     fields = {
         "time": datetime.now(UTC),
@@ -51,12 +52,12 @@ def log_request(exchange: Exchange, seconds: float) -> None:
         "request_id": exchange.id.decode(),
         "method": exchange.scope["method"],
         "path": exchange.path[:200],
-        "op": exchange.label,
+        "op": exchange.ticket.label,
         "status": exchange.status,
-        "code": exchange.code or None,
+        "code": exchange.ticket.outcome or None,
         "ms": round(seconds * 1000, 3),
-        "bytes_in": exchange.bytes_in,
-        "bytes_out": exchange.bytes_out,
+        "bytes_in": exchange.ticket.bytes_in,
+        "bytes_out": exchange.ticket.bytes_out,
     }
     with suppress(OSError):
         os.write(2, orjson.dumps(fields, option=orjson.OPT_APPEND_NEWLINE))

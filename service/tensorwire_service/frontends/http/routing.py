@@ -3,8 +3,8 @@
 import asyncio
 import json
 from collections.abc import Awaitable, Callable
-from time import perf_counter
-from typing import Any, TypeAlias
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
 
 from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
@@ -13,18 +13,21 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from tensorwire._core.errors import TensorwireError, error, shown
 
 from ...ops._catalog import find_op
-from ...resources.memory import Claim
-from .access import HEALTH_PATHS, OPEN_PATHS
-from .exchange import Disconnected, Exchange, Reply
+from ...runtime.runtime import Runtime
+from ...runtime.ticket import GONE, CallerGone
+from .exchange import Exchange, Reply, path_in
 from .logs import log_request, logger
-from .metrics import GONE
+from .origins import Origins
 from .problems import problem
-from .worker import Worker
+from .routes import declared
+from .routes.declared import Route
+from .stalls import StallWatch
 
-Handler: TypeAlias = Callable[[Exchange], Awaitable[Reply]]
+Handler: TypeAlias = Callable[[Runtime, Exchange], Awaitable[Reply]]
 
 _EXCHANGE = "tensorwire.exchange"
-_UNCOUNTED = HEALTH_PATHS | {"/metrics"}
+_OPEN_PATHS = frozenset(route.path for route in declared.ROUTES if route.is_open)
+_UNCOUNTED_PATHS = frozenset(route.path for route in declared.ROUTES if not route.is_counted)
 
 
 def json_reply(document: Any, status: int = 200) -> Reply:
@@ -40,42 +43,112 @@ class _Replying(Response):
         await scope[_EXCHANGE].reply(self._reply)
 
 
+class _Served(NamedTuple):
+    route: Route
+    handler: Handler
+
+
 class Router:
-    def __init__(self, app: FastAPI, worker: Worker) -> None:
+    def __init__(self, app: FastAPI, runtime: Runtime, watch: StallWatch) -> None:
         self._app = app
-        self._fixed: dict[tuple[str, str], tuple[Handler, str]] = {}
+        self._runtime = runtime
+        self._watch = watch
+        self._origins = Origins(runtime.settings, runtime.access.needs_key)
+        self._fixed: dict[tuple[str, str], _Served] = {}
         self._patterns: list[tuple[Any, str]] = []
-        app.add_middleware(_Gate, worker=worker, fixed=self._fixed)
+        app.add_middleware(_Gate, router=self)
+        self._origins.allow_cors(app)  # Outside the gate, so that a page can read its errors.
         app.add_exception_handler(HTTPException, self._unrouted)
 
-    def add(
-        self, method: str, path: str, handler: Handler, label: str = "other", **operation: Any
-    ) -> None:
+    def add(self, route: Route, handler: Handler, operation: dict[str, Any] | None = None) -> None:
         """`operation` is the OpenAPI operation; without it the route is not listed."""
 
         async def endpoint(request: Request) -> Response:
             exchange: Exchange = request.scope[_EXCHANGE]
-            exchange.label = label
-            return _Replying(await handler(exchange))
+            self._admit(exchange, route)
+            return _Replying(await handler(self._runtime, exchange))
 
         self._app.add_api_route(
-            path,
+            route.path,
             endpoint,
-            methods=[method],
+            methods=[route.method],
             response_class=Response,
-            status_code=204 if method == "DELETE" else 200,
+            status_code=204 if route.method == "DELETE" else 200,
             include_in_schema=bool(operation),
-            openapi_extra=operation | ({"security": []} if path in OPEN_PATHS else {}),
+            openapi_extra=(operation or {}) | ({"security": []} if route.is_open else {}),
         )
-        self._patterns.append((self._app.routes[-1], method))
-        if "{" not in path:
-            self._fixed[method, path] = handler, label
+        self._patterns.append((self._app.routes[-1], route.method))
+        if "{" not in route.path:
+            self._fixed[route.method, route.path] = _Served(route, handler)
+        if route.method == "GET":  # The server leaves out the body.
+            self.add(route._replace(method="HEAD"), handler)
+
+    def put_patterns_first(self) -> None:
+        """FastAPI tries the routes in order, and is asked only for paths that hold a name."""
+        self._app.routes.sort(key=lambda route: "{" not in getattr(route, "path", ""))
+
+    def _admit(self, exchange: Exchange, route: Route | None) -> None:
+        """Without a route, check what every one asks for."""
+        if route:
+            exchange.ticket.label = route.label
+        access = self._runtime.access
+        if access.needs_key and exchange.path not in _OPEN_PATHS:
+            access.check(exchange.key, writes=route is not None and route.writes)
+
+    async def serve(self, scope: Scope, receive: Receive, send: Send, app: ASGIApp) -> None:
+        """Access, errors, metrics and logs."""
+        runtime, path = self._runtime, path_in(scope)
+        ticket = runtime.open(
+            partial(_until_gone, receive), is_counted=path not in _UNCOUNTED_PATHS
+        )
+        exchange = Exchange(scope, path, receive, send, self._watch, ticket)
+        try:
+            failure = await self._attempt(exchange, app)
+            if failure and not exchange.status:
+                await exchange.reply(problem(exchange, failure))
+            elif failure:  # Part of the reply has gone out, so only closing can tell the caller.
+                ticket.outcome = failure.code
+        finally:
+            scope.pop(_EXCHANGE, None)
+            seconds = runtime.close(ticket)
+            if ticket.is_counted and runtime.settings.access_log:
+                log_request(exchange, seconds)
+
+    async def _attempt(self, exchange: Exchange, app: ASGIApp) -> TensorwireError | None:
+        scope = exchange.scope
+        try:
+            if origin := exchange.header(b"origin"):
+                self._origins.check_origin(origin)
+            if self._origins.checks_host and exchange.ticket.is_counted:  # Probes use addresses.
+                self._origins.check_host(exchange.header(b"host"))
+            # A fixed path is found by one lookup, not by FastAPI's scan.
+            if served := self._fixed.get((scope["method"], exchange.path)):
+                self._admit(exchange, served.route)
+                await exchange.reply(await served.handler(self._runtime, exchange))
+            else:
+                self._admit(exchange, None)
+                scope[_EXCHANGE] = exchange
+                await app(scope, exchange.receive, exchange.send)
+        except TensorwireError as failure:
+            return error(failure.code, failure.detail)  # A copy, without the frames and their data.
+        except CallerGone:
+            exchange.status, exchange.ticket.outcome = 499, GONE
+        except asyncio.CancelledError:  # How Ray Serve tells that the caller has gone.
+            exchange.status, exchange.ticket.outcome = 499, GONE
+            raise
+        except MemoryError:
+            return error("limit_exceeded", "the request does not fit in memory")
+        except Exception:
+            request_id = exchange.id.decode()
+            logger.exception("the request failed", extra={"request_id": request_id})
+            return error("internal", f"the server failed; its log has more under {request_id}")
+        return None
 
     async def _unrouted(self, request: Request, _: Exception) -> Response:
         exchange: Exchange = request.scope[_EXCHANGE]
         path = exchange.path
         methods = [method for route, method in self._patterns if route.path_regex.match(path)]
-        allowed = ", ".join(methods or ["GET"] * (path in OPEN_PATHS))
+        allowed = ", ".join(methods or ["GET", "HEAD"] * (path in _OPEN_PATHS))
         if not allowed:
             if path.startswith("/v1/ops/"):
                 find_op(path.removeprefix("/v1/ops/"))
@@ -86,61 +159,16 @@ class Router:
 
 
 class _Gate:
-    """Access, errors, metrics and logs. A fixed path is found by one lookup, not by a scan."""
-
-    def __init__(
-        self, app: ASGIApp, worker: Worker, fixed: dict[tuple[str, str], tuple[Handler, str]]
-    ) -> None:
+    def __init__(self, app: ASGIApp, router: Router) -> None:
         self._app = app
-        self._worker = worker
-        self._fixed = fixed
+        self._router = router
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
         if scope["type"] != "http":
-            await self._app(scope, receive, send)
-            return
-        worker = self._worker
-        exchange = Exchange(scope, receive, send, worker.watch, Claim(worker.admission.ledger))
-        is_counted = exchange.path not in _UNCOUNTED
-        worker.requests += is_counted
-        worker.in_flight += is_counted
-        try:
-            failure = await self._attempt(exchange)
-            if failure and not exchange.status:
-                await exchange.reply(problem(exchange, failure))
-            elif failure:  # Part of the reply has gone out, so only closing can tell the caller.
-                exchange.code = failure.code
-        finally:
-            exchange.claim.shrink_to(0)
-            worker.in_flight -= is_counted
-            scope.pop(_EXCHANGE, None)
-            if is_counted:
-                seconds = perf_counter() - exchange.started
-                worker.metrics.count(exchange, seconds)
-                if worker.settings.access_log:
-                    log_request(exchange, seconds)
+            return self._app(scope, receive, send)
+        return self._router.serve(scope, receive, send, self._app)
 
-    async def _attempt(self, exchange: Exchange) -> TensorwireError | None:
-        scope = exchange.scope
-        handler, exchange.label = self._fixed.get((scope["method"], exchange.path), (None, "other"))
-        try:
-            self._worker.access.check(exchange)
-            if handler:
-                await exchange.reply(await handler(exchange))
-            else:
-                scope[_EXCHANGE] = exchange
-                await self._app(scope, exchange.receive, exchange.send)
-        except TensorwireError as failure:
-            return error(failure.code, failure.detail)  # A copy, without the frames and their data.
-        except Disconnected:
-            exchange.status, exchange.code = 499, GONE
-        except asyncio.CancelledError:  # How Ray Serve tells that the caller has gone.
-            exchange.status, exchange.code = 499, GONE
-            raise
-        except MemoryError:
-            return error("limit_exceeded", "the request does not fit in memory")
-        except Exception:
-            request_id = exchange.id.decode()
-            logger.exception("the request failed", extra={"request_id": request_id})
-            return error("internal", f"the server failed; its log has more under {request_id}")
-        return None
+
+async def _until_gone(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass

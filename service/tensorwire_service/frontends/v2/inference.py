@@ -60,8 +60,8 @@ class Inference:
         self._header_length = header_length
         self._request: _Request
 
-    def decode(self, data: memoryview, work: Work) -> tuple[list[tuple[str, str]], Contents]:
-        """The parameters, as a query would spell them, and the inputs."""
+    def decode(self, data: memoryview, work: Work) -> tuple[dict[str, Any], Contents]:
+        """The parameters that are the call's arguments, and the inputs."""
         length = self._header_length or str(len(data))
         if not (length.isascii() and length.isdigit() and len(length) < 20):
             raise unreadable(f"Inference-Header-Content-Length {shown(length)} is not a length")
@@ -83,12 +83,12 @@ class Inference:
             binary = binary[used:]
         if binary:
             raise unreadable(f"{len(binary):,} bytes are left after the last binary_data_size")
-        query = [
-            (name, as_text(value))
+        arguments = {
+            name: value
             for name, value in (self._request.parameters or {}).items()
             if name not in _NOT_ATTRIBUTES and not name.startswith("triton_")
-        ]
-        return query, Contents(pair_ragged(entries), strict=True)
+        }
+        return arguments, Contents(pair_ragged(entries), strict=True)
 
     def encode(self, outputs: Outputs, work: Work) -> Reply:
         head = {"model_name": self._model, "model_version": "1"}

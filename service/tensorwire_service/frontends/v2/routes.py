@@ -1,6 +1,5 @@
 """The Open Inference Protocol's routes. Each op and each stored pipeline is a model."""
 
-import asyncio
 from collections.abc import Iterable
 from functools import partial
 from typing import Any
@@ -11,18 +10,17 @@ from tensorwire._core.ragged import Ragged
 
 from ...engine.binding import bind, op_call, plan_call
 from ...engine.plan import Plan
-from ...engine.program import Program
+from ...engine.program import Call
 from ...ops._catalog import OPS
 from ...ops._declaration import Op
-from ...resources.lane import Weight
 from ...resources.work import Work
+from ...runtime.runtime import Runtime
 from ..http import schema
 from ..http.body import Body
-from ..http.computing import compute
+from ..http.calls import answer_call
 from ..http.exchange import Exchange, Reply
-from ..http.routes import status
-from ..http.routing import Router, json_reply
-from ..http.worker import Worker
+from ..http.routes import declared, status
+from ..http.routing import Handler, Router, json_reply
 from . import inference
 
 _VERSION = "1"
@@ -38,56 +36,55 @@ _POSITIONS = {"indices", "index", "lengths", "sequence_length", "exclude", "keys
 _POSITION_OPS = {"argsort", "argmax", "argmin", "argmax_channel", "lengths", "lookup"}
 
 
-def add_routes(router: Router, worker: Worker) -> None:
-    def add(method: str, path: str, handler: Any, *described: Any, **content: Any) -> None:
+def add_routes(router: Router) -> None:
+    def add(route: declared.Route, handler: Handler, *described: Any, **content: Any) -> None:
         operation = schema.operation("v2", *described, **content)
         operation["responses"] |= {"4XX": _ERROR, "5XX": _ERROR}
-        router.add(method, f"/v2{path}", partial(handler, worker), **operation)
-        if "{name}" in path:
-            versioned = path.replace("{name}", "{name}/versions/{version}")
-            router.add(method, f"/v2{versioned}", partial(handler, worker))
+        router.add(route, handler, operation)
+        if "{name}" in route.path:
+            router.add(declared.with_version(route), handler)
 
     name = schema.name_in_path("topk", {"type": "string"})
     body = {"application/json": {"schema": inference.SCHEMA, "example": _EXAMPLE}}
     result: schema.Json = {"application/json": {"schema": {}}, "application/octet-stream": {}}
-    add("GET", "", _server, "v2_server", "The server's name, version and extensions.")
-    add("GET", "/health/live", status.live, "v2_live", "Whether the process answers.")
-    add("GET", "/health/ready", status.ready, "v2_ready", "Whether the server is ready.")
-    add("GET", "/models/{name}", _metadata, "v2_model", "A model's inputs and outputs.", name)
-    add("GET", "/models/{name}/ready", _ready, "v2_model_ready", "Whether a model is ready.", name)
-    add("POST", "/models/{name}/infer", _infer, "v2_infer", "Run.", name, body=body, result=result)
+    add(declared.V2_SERVER, _server, "v2_server", "The server's name, version and extensions.")
+    add(declared.V2_LIVE, status.live, "v2_live", "Whether the process answers.")
+    add(declared.V2_READY, status.ready, "v2_ready", "Whether the server is ready.")
+    add(declared.V2_MODEL, _metadata, "v2_model", "A model's inputs and outputs.", name)
+    add(declared.V2_MODEL_READY, _ready, "v2_model_ready", "Whether a model is ready.", name)
+    add(declared.V2_INFER, _infer, "v2_infer", "Run.", name, body=body, result=result)
 
 
-def _model(worker: Worker, exchange: Exchange) -> Op | Plan:
+def _model(runtime: Runtime, exchange: Exchange, work: Work) -> Op | Plan:
     """A pipeline comes first, so that an op added in a later release cannot take its place."""
     name, version = exchange.name, exchange.scope["path_params"].get("version", _VERSION)
     if version != _VERSION:
         raise error("not_found", f"a model has only version {_VERSION}, not {shown(version)}")
-    if worker.service.pipelines.has(name):
-        exchange.label = "pipeline"
-        return worker.service.pipeline(name)
+    if runtime.service.pipelines.has(name):
+        exchange.ticket.label = "pipeline"
+        return runtime.service.pipeline(name, work)
     if name not in OPS:
         raise error("not_found", f"there is no op or pipeline {label(name)}{suggestion(name, OPS)}")
-    exchange.label = name
+    exchange.ticket.label = name
     return OPS[name]
 
 
-async def _server(_: Worker, __: Exchange) -> Reply:
+async def _server(_: Runtime, __: Exchange) -> Reply:
     return json_reply(
         {"name": "tensorwire", "version": __version__, "extensions": ["binary_tensor_data"]}
     )
 
 
-async def _ready(worker: Worker, exchange: Exchange) -> Reply:
-    await asyncio.to_thread(_model, worker, exchange)
-    exchange.label = "other"
-    await status.ready(worker, exchange)
+async def _ready(runtime: Runtime, exchange: Exchange) -> Reply:
+    await runtime.read(exchange.ticket, partial(_model, runtime, exchange))
+    exchange.ticket.label = "other"
+    await status.ready(runtime, exchange)
     return json_reply({"name": exchange.name, "ready": True})
 
 
-async def _metadata(worker: Worker, exchange: Exchange) -> Reply:
-    model = await asyncio.to_thread(_model, worker, exchange)
-    exchange.label = "other"
+async def _metadata(runtime: Runtime, exchange: Exchange) -> Reply:
+    model = await runtime.read(exchange.ticket, partial(_model, runtime, exchange))
+    exchange.ticket.label = "other"
     if isinstance(model, Plan):
         inputs, outputs = _tensors(model.inputs), _tensors(model.outputs)
     else:
@@ -122,18 +119,15 @@ def _output_type(op: Op, tensor: dict[str, Any]) -> str:
     return "INT64" if op.name in _POSITION_OPS else str(tensor["datatype"])
 
 
-async def _infer(worker: Worker, exchange: Exchange) -> Reply:
+async def _infer(runtime: Runtime, exchange: Exchange) -> Reply:
     body = Body(exchange, typed=False)
     request = inference.Inference(exchange.name, exchange.header(inference.HEADER_LENGTH))
 
-    def decode(work: Work) -> tuple[Program, dict[str, Any]]:
-        model = _model(worker, exchange)
-        if isinstance(model, Plan):
-            work.lane.require(Weight.LIGHT)
-        query, contents = request.decode(body.data, work)
-        call = (
-            op_call(model, query) if isinstance(model, Op) else plan_call(model, query, stored=True)
-        )
-        return call.program, bind(call, contents, work)
+    def decode(work: Work) -> Call:
+        model = _model(runtime, exchange, work)
+        arguments, contents = request.decode(body.data, work)
+        if isinstance(model, Op):
+            return bind(op_call(model, arguments), contents, work)
+        return bind(plan_call(model, arguments, stored=True), contents, work)
 
-    return await compute(worker, exchange, body, decode, request.encode)
+    return await answer_call(runtime, exchange, body, decode, request.encode)

@@ -9,6 +9,7 @@ from tensorwire._core.errors import about, error, invalid_attribute, label, show
 
 from ....ops._attributes import from_text
 from ....resources.work import Work
+from ....runtime.runtime import Runtime
 from ....store.folder import storage_errors
 from ....store.tables import Condition
 from ....store.version import mapped
@@ -17,27 +18,34 @@ from ..body import Body
 from ..exchange import Exchange, Reply
 from ..negotiation import acceptable, encoded
 from ..receiving import check_table_size, spool
-from ..routing import Router, json_reply
-from ..worker import Worker
+from ..routing import Handler, Router, json_reply
+from . import declared
 
 
-def add_routes(router: Router, worker: Worker) -> None:
-    def add(method: str, path: str, handler: Any, *described: Any, **content: Any) -> None:
-        operation = schema.operation("tables", *described, **content)
-        router.add(method, f"/v1/tables{path}", partial(handler, worker), "tables", **operation)
+def add_routes(router: Router) -> None:
+    def add(route: declared.Route, handler: Handler, *described: Any, **content: Any) -> None:
+        router.add(route, handler, schema.operation("tables", *described, **content))
 
     name = schema.name_in_path("items")
     columns = schema.text_in("query", "columns", "Only these columns: a,b or a JSON list.")
     if_match = schema.text_in("header", "If-Match", "Only if the table still has this ETag.")
     if_new = schema.text_in("header", "If-None-Match", "With *, only if there is no such table.")
     body = schema.tensors({"id": [700, 30], "embedding": [[1.0, 0.0], [0.5, 0.5]]})
-    add("GET", "", _list, "list_tables", "Describe every table.")
+    add(declared.LIST_TABLES, _list, "list_tables", "Describe every table.")
     summary = "Store the body's tensors as a table, or replace it as a whole."
-    add("PUT", "/{name}", _put, "put_table", summary, name, columns, if_match, if_new, body=body)
-    add("GET", "/{name}", _describe, "get_table", "Describe a table.", name)
-    add("DELETE", "/{name}", _delete, "delete_table", "Remove a table.", name, if_match)
+    add(declared.PUT_TABLE, _put, "put_table", summary, name, columns, if_match, if_new, body=body)
+    add(declared.GET_TABLE, _describe, "get_table", "Describe a table.", name)
+    add(declared.DELETE_TABLE, _delete, "delete_table", "Remove a table.", name, if_match)
     summary = "Download a table's columns."
-    add("GET", "/{name}/data", _download, "download", summary, name, columns, result=schema.RESULTS)
+    add(
+        declared.DOWNLOAD_TABLE,
+        _download,
+        "download",
+        summary,
+        name,
+        columns,
+        result=schema.RESULTS,
+    )
 
 
 def _columns(exchange: Exchange) -> list[str] | None:
@@ -65,32 +73,32 @@ def _with_version(reply: Reply, version: str) -> Reply:
     return reply
 
 
-async def _list(worker: Worker, _: Exchange) -> Reply:
-    return json_reply({"tables": await asyncio.to_thread(worker.service.tables.described)})
+async def _list(runtime: Runtime, _: Exchange) -> Reply:
+    return json_reply({"tables": await asyncio.to_thread(runtime.service.tables.described)})
 
 
-async def _describe(worker: Worker, exchange: Exchange) -> Reply:
-    version = await asyncio.to_thread(worker.service.tables.open, exchange.name)
+async def _describe(runtime: Runtime, exchange: Exchange) -> Reply:
+    version = await asyncio.to_thread(runtime.service.tables.open, exchange.name)
     return _with_version(json_reply(version.described()), version.id)
 
 
-async def _delete(worker: Worker, exchange: Exchange) -> Reply:
-    await asyncio.to_thread(worker.service.tables.delete, exchange.name, _condition(exchange))
+async def _delete(runtime: Runtime, exchange: Exchange) -> Reply:
+    await asyncio.to_thread(runtime.service.tables.delete, exchange.name, _condition(exchange))
     return Reply(204)
 
 
-async def _download(worker: Worker, exchange: Exchange) -> Reply:
+async def _download(runtime: Runtime, exchange: Exchange) -> Reply:
     columns, formats = _columns(exchange), acceptable(exchange.header(b"accept"), None)
 
     def job(work: Work) -> Reply:
-        version = worker.service.tables.open(exchange.name)
+        version = runtime.service.tables.open(exchange.name)
         return _with_version(encoded(version.values(columns), formats, work), version.id)
 
-    return await worker.admission.compute(exchange, job, light=False)
+    return await runtime.read(exchange.ticket, job)
 
 
-async def _put(worker: Worker, exchange: Exchange) -> Reply:
-    service, name, limit = worker.service, exchange.name, worker.settings.max_table_bytes
+async def _put(runtime: Runtime, exchange: Exchange) -> Reply:
+    service, name, limit = runtime.service, exchange.name, runtime.settings.max_table_bytes
     body, columns, condition = Body(exchange), _columns(exchange), _condition(exchange)
     if body.is_compressed:
         raise error("unsupported_format", "a table is sent without Content-Encoding")
@@ -111,5 +119,5 @@ async def _put(worker: Worker, exchange: Exchange) -> Reply:
 
     with file:
         await spool(exchange, file, limit)
-        described = await worker.admission.write(exchange, job)
+        described = await runtime.write(exchange.ticket, job)
     return _with_version(json_reply(described), described["version"])

@@ -3,7 +3,7 @@
 import mmap
 import os
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,19 +14,17 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from tensorwire._core.dtypes import Tensor
 from tensorwire._core.errors import CODES
 
-from ...engine.gpu.worker import FALLBACKS, GpuWorker
-from ...ops._catalog import OPS
-from .exchange import PHASES, Exchange
+from ..engine.gpu.worker import FALLBACKS, GpuWorker
+from ..ops._catalog import OPS
+from .ticket import GONE, PHASES, Ticket
 
-MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 GAUGES = {
     "requests_in_flight": "Requests being received, computed or answered.",
-    "queue_depth": "Requests waiting for a thread or for memory.",
+    "queue_depth": "Requests waiting for a thread, memory, a scan, an index or a kernel.",
     "memory_bytes": "Memory that requests have claimed.",
     "memory_limit_bytes": "Memory that requests may claim.",
     "ready_workers": "Workers whose kernels are compiled.",
 }
-GONE = "disconnected"
 
 _LABELS = [*OPS, "run", "pipeline", "tables", "pipelines", "other"]
 _STATUSES = {"": 200, GONE: 499} | {code: status for code, (status, _) in CODES.items() if status}
@@ -39,7 +37,10 @@ _BYTES = len(_OUTCOME)
 _FIRST_TIMER, _TIMER_WIDTH = _BYTES + 2, len(_BOUNDS) + 2
 _ROW_WIDTH = _FIRST_TIMER + len(_TIMERS) * _TIMER_WIDTH
 _ROW = {label: len(GAUGES) + row * _ROW_WIDTH for row, label in enumerate(_LABELS)}
-_CELLS = len(GAUGES) + len(_LABELS) * _ROW_WIDTH
+# After the rows: the scans' buckets, +Inf and sum.
+_SCAN_BOUNDS = [2**power for power in range(9)]
+_SCANS = len(GAUGES) + len(_LABELS) * _ROW_WIDTH
+_CELLS = _SCANS + len(_SCAN_BOUNDS) + 2
 
 
 class Metrics:
@@ -55,16 +56,21 @@ class Metrics:
             self._cells = memoryview(mmap.mmap(file.fileno(), 0)).cast("d")
         path.rename(f"{path}.counts")
 
-    def count(self, exchange: Exchange, seconds: float) -> None:
-        cells, row = self._cells, _ROW[exchange.label]
-        cells[row + _OUTCOME[exchange.code]] += 1
-        cells[row + _BYTES] += exchange.bytes_in
-        cells[row + _BYTES + 1] += exchange.bytes_out
-        timer = row + _ROW_WIDTH - _TIMER_WIDTH * (len(exchange.seconds) + 1)
-        for duration in (*exchange.seconds, seconds):
+    def count(self, ticket: Ticket, seconds: float) -> None:
+        cells, row = self._cells, _ROW[ticket.label]
+        cells[row + _OUTCOME[ticket.outcome]] += 1
+        cells[row + _BYTES] += ticket.bytes_in
+        cells[row + _BYTES + 1] += ticket.bytes_out
+        durations = (*ticket.seconds, seconds) if ticket.device else (seconds,)
+        timer = row + _ROW_WIDTH - _TIMER_WIDTH * len(durations)
+        for duration in durations:
             cells[timer + bisect_left(_BOUNDS, duration)] += 1
             timer += _TIMER_WIDTH
             cells[timer - 1] += duration
+
+    def count_scan(self, queries: int) -> None:
+        self._cells[_SCANS + bisect_left(_SCAN_BOUNDS, queries)] += 1
+        self._cells[-1] += queries
 
     def set_gauges(self, values: Mapping[str, float]) -> None:
         for cell, name in enumerate(GAUGES):
@@ -96,7 +102,8 @@ class Metrics:
         errors = CounterMetricFamily("tensorwire_errors", "Failed requests.", labels=["op", "code"])
         sizes = CounterMetricFamily("tensorwire_bytes", "Body bytes.", labels=["op", "direction"])
         timers = HistogramMetricFamily("tensorwire_phase_seconds", "Time.", labels=["op", "phase"])
-        for label, row in zip(_LABELS, totals[len(GAUGES) :].reshape(-1, _ROW_WIDTH), strict=True):
+        rows = totals[len(GAUGES) : _SCANS].reshape(-1, _ROW_WIDTH)
+        for label, row in zip(_LABELS, rows, strict=True):
             outcomes = {code: row[column] for code, column in _OUTCOME.items() if row[column]}
             for status in sorted({_STATUSES[code] for code in outcomes}):
                 total = sum(n for code, n in outcomes.items() if _STATUSES[code] == status)
@@ -110,12 +117,20 @@ class Metrics:
                 _TIMERS, row[_FIRST_TIMER:].reshape(len(_TIMERS), -1), strict=True
             ):
                 if cells.any():
-                    names = [*(f"{bound:g}" for bound in _BOUNDS), "+Inf"]
-                    buckets = list(zip(names, cells[:-1].cumsum(), strict=True))
-                    timers.add_metric([label, phase], buckets, cells[-1])
-        yield from (requests, errors, sizes, timers)
+                    timers.add_metric([label, phase], *_histogram(_BOUNDS, cells))
+        scans = HistogramMetricFamily(
+            "tensorwire_scan_queries", "Queries in one pass over a table.", labels=[]
+        )
+        scans.add_metric([], *_histogram(_SCAN_BOUNDS, totals[_SCANS:]))
+        yield from (requests, errors, sizes, timers, scans)
         if self.gpu:
             yield from _gpu_families(self.gpu)
+
+
+def _histogram(bounds: Sequence[float], cells: Tensor) -> tuple[list[tuple[str, float]], float]:
+    """The buckets and the sum, from a count for each bound, one for the rest, and the sum."""
+    names = [*(f"{bound:g}" for bound in bounds), "+Inf"]
+    return list(zip(names, cells[:-1].cumsum(), strict=True)), cells[-1]
 
 
 def _gpu_families(gpu: GpuWorker) -> Iterator[Any]:

@@ -2,36 +2,33 @@
 
 from collections.abc import Callable
 from functools import lru_cache, partial
-from typing import Any
 
 from tensorwire._core.errors import about, invalid_plan
 from tensorwire._core.info import checked_name
 
-from ....engine.binding import UnboundCall, bind, op_call, plan_call
-from ....engine.plan import Plan, plan_from
-from ....engine.program import Program
+from ....engine.binding import UnboundCall, bind, by_name, op_call, plan_call
+from ....engine.program import Call
 from ....formats.contents import Contents, Outputs
 from ....ops._catalog import OPS
 from ....ops._declaration import Op
-from ....resources.lane import Weight
 from ....resources.work import Work
+from ....runtime.runtime import Runtime
+from ....runtime.service import PLAN_TEXT_COST
 from .. import schema
 from ..body import Body
-from ..computing import compute
+from ..calls import answer_call
 from ..exchange import Exchange, Reply, parse_query
 from ..negotiation import acceptable, encoded
 from ..routing import Router
-from ..worker import Worker
+from . import declared
 
 _LONGEST_CACHED_QUERY = 256
-# What checking one character of a query or a plan costs, in the units of `Work.spend`.
-_TEXT_COST = 256
 
 
-def add_routes(router: Router, worker: Worker) -> None:
+def add_routes(router: Router) -> None:
     for name, op in OPS.items():
-        handler = partial(_run_op, worker, op)
-        router.add("POST", f"/v1/ops/{name}", handler, name, **schema.op_operation(op))
+        route = declared.RUN_OP._replace(path=declared.RUN_OP.path.format(name=name), label=name)
+        router.add(route, partial(_run_op, op), schema.op_operation(op))
 
     example = {"plan": schema.EXAMPLE_PLAN, "inputs": {"scores": [[1, 5, 3], [4, 2, 6]]}}
     envelope = schema.record(plan=schema.ref("Plan"), inputs=schema.ref("Values"))
@@ -43,7 +40,7 @@ def add_routes(router: Router, worker: Worker) -> None:
         body=schema.tensors(example, envelope | {"required": ["plan"]}),
         result=schema.RESULTS,
     )
-    router.add("POST", "/v1/run", partial(_run_plan, worker), "run", **operation)
+    router.add(declared.RUN_PLAN, _run_plan, operation)
 
     operation = schema.operation(
         "plans",
@@ -53,71 +50,71 @@ def add_routes(router: Router, worker: Worker) -> None:
         body=schema.tensors(example["inputs"]),  # type: ignore[arg-type]
         result=schema.RESULTS,
     )
-    router.add(
-        "POST", "/v1/pipelines/{name}", partial(_run_stored, worker), "pipeline", **operation
-    )
+    router.add(declared.RUN_PIPELINE, _run_stored, operation)
 
 
 async def _run(
-    worker: Worker, exchange: Exchange, find: Callable[[Body, Work], tuple[UnboundCall, Contents]]
+    runtime: Runtime, exchange: Exchange, find: Callable[[Body, Work], tuple[UnboundCall, Contents]]
 ) -> Reply:
     body, accept = Body(exchange), exchange.header(b"accept")
     acceptable(accept, body.format)
 
-    def decode(work: Work) -> tuple[Program, dict[str, Any]]:
-        call, contents = find(body, work)
-        return call.program, bind(call, contents, work)
+    def decode(work: Work) -> Call:
+        return bind(*find(body, work), work)
 
     def encode(outputs: Outputs, work: Work) -> Reply:
         return encoded(outputs, acceptable(accept, body.format if body.data else None), work)
 
-    return await compute(worker, exchange, body, decode, encode)
+    return await answer_call(runtime, exchange, body, decode, encode)
 
 
-@lru_cache(maxsize=1024)
-def _cached_call(op: Op, query: bytes) -> UnboundCall:
-    return op_call(op, parse_query(query))
+def _op_call(op: Op, query: bytes) -> UnboundCall:
+    with about(op.name):
+        arguments = by_name(parse_query(query))
+    return op_call(op, arguments)
 
 
-async def _run_op(worker: Worker, op: Op, exchange: Exchange) -> Reply:
+_cached_op_call = lru_cache(maxsize=1024)(_op_call)
+
+
+async def _run_op(op: Op, runtime: Runtime, exchange: Exchange) -> Reply:
     query: bytes = exchange.scope["query_string"]
     is_short = len(query) <= _LONGEST_CACHED_QUERY
-    call = _cached_call(op, query) if is_short else op_call(op, exchange.query)
+    call = (_cached_op_call if is_short else _op_call)(op, query)
 
     def find(body: Body, work: Work) -> tuple[UnboundCall, Contents]:
-        work.lane.spend(len(query) * _TEXT_COST)
+        work.lane.spend(len(query) * PLAN_TEXT_COST)
         with about(op.name):
             return call, body.contents(work)
 
-    return await _run(worker, exchange, find)
+    return await _run(runtime, exchange, find)
 
 
-async def _run_plan(worker: Worker, exchange: Exchange) -> Reply:
+async def _run_plan(runtime: Runtime, exchange: Exchange) -> Reply:
     query = exchange.query
     texts = [text for name, text in query if name == "plan"]
     if len(texts) > 1:
         raise invalid_plan("plan is given twice")
 
     def find(body: Body, work: Work) -> tuple[UnboundCall, Contents]:
-        work.lane.spend(len(exchange.scope["query_string"]) * _TEXT_COST)
+        work.lane.spend(sum(len(text) for name, text in query if name != "plan") * PLAN_TEXT_COST)
         if texts:
-            plan, contents = plan_from(texts[0], work.limits), body.contents(work)
+            plan, contents = runtime.service.plan_in_text(texts[0], work), body.contents(work)
         else:
-            work.lane.spend(len(body.data) * _TEXT_COST)
             document, contents = body.plan_and_contents(work)
-            plan = Plan(document, work.limits)
-        others = [pair for pair in query if pair[0] != "plan"]
+            plan = runtime.service.plan_in_document(document, work)
+        others = by_name(pair for pair in query if pair[0] != "plan")
         return plan_call(plan, others, stored=False), contents
 
-    return await _run(worker, exchange, find)
+    return await _run(runtime, exchange, find)
 
 
-async def _run_stored(worker: Worker, exchange: Exchange) -> Reply:
+async def _run_stored(runtime: Runtime, exchange: Exchange) -> Reply:
     name = checked_name(exchange.name, "pipeline")
 
     def find(body: Body, work: Work) -> tuple[UnboundCall, Contents]:
-        work.lane.require(Weight.LIGHT)
-        call = plan_call(worker.service.pipeline(name), exchange.query, stored=True)
-        return call, body.contents(work)
+        plan = runtime.service.pipeline(name, work)
+        work.lane.spend(len(exchange.scope["query_string"]) * PLAN_TEXT_COST)
+        return plan_call(plan, by_name(exchange.query), stored=True), body.contents(work)
 
-    return await _run(worker, exchange, find)
+    return await _run(runtime, exchange, find)

@@ -1,0 +1,46 @@
+"""Receives a request that computes, and hands it to the runtime."""
+
+from collections.abc import Callable
+
+from ...engine.program import Call
+from ...formats import JSON, NPY, SAFETENSORS
+from ...formats.contents import Outputs
+from ...resources.lane import Weight
+from ...resources.work import Work
+from ...runtime.runtime import Runtime
+from .body import Body
+from .exchange import Exchange, Reply
+from .receiving import receive
+
+# The longest bodies whose parsing begins on the event loop, and on a light thread.
+_INLINE_BYTES, _LIGHT_BYTES = 1 << 16, 1 << 22
+_TIMING = b"decode;dur=%.3f, queue;dur=%.3f, compute;dur=%.3f, encode;dur=%.3f"
+
+
+async def answer_call(
+    runtime: Runtime,
+    exchange: Exchange,
+    body: Body,
+    decode: Callable[[Work], Call],
+    encode: Callable[[Outputs, Work], Reply],
+) -> Reply:
+    body.data = await receive(runtime, exchange, is_json=body.format is JSON)
+
+    def decode_body(work: Work) -> Call:
+        body.inflate(work, runtime.settings.max_body_bytes)
+        if body.format is not JSON:  # Binary inputs are views of the body.
+            work.budget.hold(len(body.data), "the body")
+        return decode(work)
+
+    ticket = exchange.ticket
+    reply = await runtime.compute(ticket, decode_body, encode, _first_lane(body))
+    timing = _TIMING % tuple([1000 * each for each in ticket.seconds])
+    reply.headers += [(b"server-timing", timing), (b"tensorwire-device", ticket.device.encode())]
+    return reply
+
+
+def _first_lane(body: Body) -> Weight:
+    # These formats are viewed where they lie, so their size costs nothing.
+    if len(body.data) <= _INLINE_BYTES or body.format in (NPY, SAFETENSORS):
+        return Weight.INLINE
+    return Weight.LIGHT if len(body.data) <= _LIGHT_BYTES else Weight.HEAVY

@@ -1,0 +1,68 @@
+"""Ends waits on a peer that is silent, or too slow."""
+
+import asyncio
+from collections.abc import Awaitable
+from time import monotonic
+from typing import Any, NamedTuple, TypeVar
+
+from tensorwire._core.errors import error
+
+from ...runtime.runtime import Runtime
+
+T = TypeVar("T")
+
+_SILENCE_WHILE_DRAINING = 2.0
+_SWEEP_SECONDS = 0.1
+
+
+class _Wait(NamedTuple):
+    since: float
+    patience: float
+
+
+class StallWatch:
+    """One sweep for all requests is cheaper than a timer for each wait."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._lifecycle = runtime.lifecycle
+        self.timeout = runtime.settings.upload_timeout
+        self.min_rate = runtime.settings.min_upload_rate
+        self._waits: dict[Any, _Wait] = {}
+        self._stalled: set[Any] = set()
+
+    async def keep_sweeping(self) -> None:
+        while True:
+            if self._lifecycle.is_draining:
+                self.timeout = min(self.timeout, _SILENCE_WHILE_DRAINING)
+            now = monotonic()
+            for task, wait in self._waits.items():
+                is_over = now - wait.since > min(wait.patience, self.timeout)
+                if is_over and task not in self._stalled:
+                    self._stalled.add(task)
+                    task.cancel()
+            await asyncio.sleep(_SWEEP_SECONDS)
+
+    async def watched(self, peer: Awaitable[T], patience: float) -> T:
+        """Wait for at most `patience` seconds, and never for more than the time-out."""
+        task: Any = asyncio.current_task()
+        self._waits[task] = _Wait(monotonic(), patience)
+        try:
+            return await peer
+        except asyncio.CancelledError:
+            if task in self._stalled and not task.uncancel():
+                raise error("upload_stalled", self._reason(patience)) from None
+            raise
+        finally:
+            del self._waits[task]
+            self._stalled.discard(task)
+
+    def patience_after(self, patience: float, waited: float, nbytes: int) -> float:
+        """Waiting uses it up, and bytes earn it back. It is capped, so none can be saved up."""
+        earned = nbytes / self.min_rate if self.min_rate else self.timeout
+        return min(patience - waited + earned, self.timeout)
+
+    def _reason(self, patience: float) -> str:
+        timeout = f"upload_timeout, {self.timeout:g} s"
+        if patience >= self.timeout:
+            return f"the body was silent for {timeout}"
+        return f"the body fell {timeout}, behind min_upload_rate, {self.min_rate:,} bytes a second"

@@ -1,0 +1,171 @@
+"""Runs the scans that wait on one column as one pass.
+
+There is no timer. The first caller's pass starts at once, and those who come while it runs share
+the next. Each pass is a job of its own on the pool, so other work gets its turn between two.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeVar
+
+from tensorwire._core.errors import TensorwireError, error
+
+from ..resources.deadline import Deadline
+from ..resources.lane import Lane, Postponed, Weight
+from ..resources.limits import Limits
+from ..resources.pool import Pool
+from ..resources.work import Scan, Share, Work
+
+P = TypeVar("P")
+
+# In company, a caller gets at most one part in this many of a pass, so that one with thousands
+# of queries does not keep the others waiting for long.
+FAIR_PARTS = 8
+
+
+@dataclass(eq=False)
+class _Caller:
+    part: Any
+    queries: int
+    deadline: Deadline
+    answered: int = 0
+    future: Future[Any] = field(default_factory=Future)
+
+    def is_waiting(self) -> bool:
+        try:
+            self.deadline.check()
+        except TensorwireError as failure:
+            self.fail(failure)
+        return not self.future.done()
+
+    def fail(self, failure: BaseException) -> None:
+        with suppress(InvalidStateError):  # It has left.
+            self.future.set_exception(failure)
+
+    def advance_to(self, stop: int) -> None:
+        self.answered = stop
+        if stop == self.queries:
+            with suppress(InvalidStateError):
+                self.future.set_result(self.part)
+
+
+@dataclass
+class _Line:
+    scan: Scan[Any]
+    callers: list[_Caller]
+    # It remembers what a pass waited for, so that one which failed is not waited for again.
+    lane: Lane = field(default_factory=lambda: Lane(Weight.HEAVY))
+
+
+class _WhileAnyoneWaits(Deadline):
+    def __init__(self, callers: list[_Caller]) -> None:
+        super().__init__()
+        self._callers = callers
+
+    def check(self) -> None:
+        if not any(caller.is_waiting() for caller in self._callers):
+            raise error("compute_timeout", "every caller of the scan has left")
+
+
+class Batcher:
+    def __init__(self, pool: Pool, count_pass: Callable[[int], None] | None = None) -> None:
+        """`count_pass` is told each pass's number of queries."""
+        self._pool = pool
+        self._count_pass = count_pass
+        self._reset()
+
+    def _reset(self) -> None:
+        self._process = os.getpid()
+        self._lock = threading.Lock()
+        self._lines: dict[Hashable, _Line] = {}
+
+    def join(self, scan: Scan[P], part: P, queries: int, deadline: Deadline) -> Future[P]:
+        if self._process != os.getpid():  # No pass that was running has survived the fork.
+            self._reset()
+        caller = _Caller(part, queries, deadline)
+        if not queries:
+            caller.advance_to(0)
+            return caller.future
+        with self._lock:
+            if line := self._lines.get(scan.key):
+                line.callers.append(caller)
+                return caller.future
+            line = self._lines[scan.key] = _Line(scan, [caller])
+        self._schedule(line)
+        return caller.future
+
+    def _schedule(self, line: _Line) -> None:
+        try:
+            self._pool.submit(partial(self._pass, line))
+        except RuntimeError:
+            with self._lock:
+                del self._lines[line.scan.key]
+            for caller in line.callers:
+                caller.fail(error("not_ready", "the service has been closed"))
+
+    def _pass(self, line: _Line) -> None:
+        with self._lock:
+            present = [*line.callers]
+        stops = _fair_stops([each for each in present if each.is_waiting()], line.scan.capacity)
+        try:
+            self._answer(line, stops)
+        except Postponed as interruption:
+            self._resume_after(line, interruption.future, present)
+            return
+        line.lane.end_step()
+        with self._lock:
+            waiting = [each for each in line.callers if not each.future.done()]
+            line.callers = sorted(waiting, key=stops.__contains__)  # The served go to the back.
+            if not waiting:
+                del self._lines[line.scan.key]
+                return
+        self._schedule(line)
+
+    def _resume_after(self, line: _Line, compiled: Future[Any], callers: list[_Caller]) -> None:
+        for caller in callers:
+            caller.deadline.pause()
+
+        def resume(_: object) -> None:
+            for caller in callers:
+                caller.deadline.resume()
+            self._schedule(line)
+
+        compiled.add_done_callback(resume)
+
+    def _answer(self, line: _Line, stops: dict[_Caller, int]) -> None:
+        if not stops:
+            return
+        shares = [Share(caller.part, caller.answered, stop) for caller, stop in stops.items()]
+        work = Work(self._pool, Limits(), None, line.lane, _WhileAnyoneWaits([*stops]))
+        try:
+            line.scan.run(work, shares)
+        except Postponed:
+            raise
+        except Exception as failure:
+            for caller, stop in stops.items():
+                if len(stops) == 1:
+                    caller.fail(failure)
+                elif caller.is_waiting():  # Alone, it shows whether the fault was its own.
+                    self._answer(line, {caller: stop})
+            return
+        if self._count_pass:
+            with self._lock:
+                self._count_pass(sum(share.stop - share.start for share in shares))
+        for caller, stop in stops.items():
+            caller.advance_to(stop)
+
+
+def _fair_stops(callers: list[_Caller], capacity: int) -> dict[_Caller, int]:
+    """How far the next pass takes each caller's queries. Those in front come first."""
+    most = capacity if len(callers) == 1 else max(capacity // FAIR_PARTS, 1)
+    stops, room = {}, capacity
+    for caller in callers:
+        if taken := min(caller.queries - caller.answered, most, room):
+            stops[caller] = caller.answered + taken
+            room -= taken
+    return stops

@@ -1,0 +1,53 @@
+"""A call's three stages. Each may run on another thread, with waits between them."""
+
+from collections.abc import Callable
+from time import perf_counter
+from typing import Generic, TypeVar
+
+from tensorwire._core.values import Value
+
+from ..engine.program import Call
+from ..resources.work import Work
+from .service import Service
+from .ticket import COMPUTE, DECODE, ENCODE, Ticket
+
+T = TypeVar("T")
+
+
+class Stages(Generic[T]):
+    def __init__(
+        self,
+        service: Service,
+        ticket: Ticket,
+        decode: Callable[[Work], Call],
+        encode: Callable[[dict[str, Value], Work], T],
+    ) -> None:
+        self._service = service
+        self._ticket = ticket
+        self._decode, self._encode = decode, encode
+        self._call: Call | None = None
+        self._execute: Callable[[], dict[str, Value]] | None = None
+        self._outputs: dict[str, Value] | None = None
+        self._held_before_encoding = 0
+
+    def advance(self, work: Work) -> T:
+        """Go as far as the lane allows. An interrupted stage has freed what it had reserved."""
+        seconds, phase, since = self._ticket.seconds, DECODE, perf_counter()
+        try:
+            if self._call is None:
+                work.budget.held = 0
+                self._call = self._decode(work)
+            if self._outputs is None:
+                seconds[phase] += (now := perf_counter()) - since
+                phase, since = COMPUTE, now
+                self._execute = self._execute or self._service.begin(self._call, work)
+                self._outputs = self._execute()
+                self._held_before_encoding = work.budget.held
+            seconds[phase] += (now := perf_counter()) - since
+            phase, since = ENCODE, now
+            work.budget.held = self._held_before_encoding
+            reply = self._encode(self._outputs, work)
+            self._ticket.device = work.device
+            return reply
+        finally:
+            seconds[phase] += perf_counter() - since
