@@ -21,6 +21,7 @@ LIMITS = {
     "max_queue": 1,
     "queue_timeout": 20,
     "upload_timeout": 3,
+    "min_upload_rate": 1000,
     "compute_timeout": 50,
 }
 
@@ -113,8 +114,9 @@ def test_a_stalled_upload(strict, http, start):
 
 def test_overload_waits_in_a_bounded_queue_and_then_gets_429(strict, http):
     body = npy_bytes(zeros(3.9))
-    holders = [strict.connect("POST /v1/ops/sum\nContent-Length: 4000000") for _ in range(2)]
-    eventually(lambda: gauge(http, "memory_bytes") == 16_000_000)
+    head = "POST /v1/ops/sum\nContent-Length: 4000000"
+    holders = [strict.connect(head, bytes(3_999_999)) for _ in range(3)]
+    eventually(lambda: gauge(http, "memory_bytes") == 3 * 3_999_999)
     with ThreadPoolExecutor(1) as pool:
         waiting = pool.submit(http.post, "/v1/ops/sum", content=body)
         eventually(lambda: gauge(http, "queue_depth") == 1)
@@ -148,7 +150,7 @@ def test_a_caller_who_leaves_stops_costing(tmp_path):
         body = json.dumps(endless()).encode()
         with server.connect(f"POST /v1/run\nContent-Length: {len(body)}", body):
             eventually(lambda: gauge(http, "memory_bytes") > 5e8)
-            reply = http.post("/v1/ops/sum", content=npy_bytes(zeros(1)))
+            reply = http.post("/v1/ops/sort", content=npy_bytes(zeros(1)))
             assert_problem(reply, 429, "overloaded", "queue_timeout")
             assert http.get("/healthz").is_success
         eventually(lambda: gauge(http, "memory_bytes") == gauge(http, "requests_in_flight") == 0)

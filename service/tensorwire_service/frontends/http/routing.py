@@ -80,7 +80,7 @@ class Router:
         self._patterns.append((self._app.routes[-1], route.method))
         if "{" not in route.path:
             self._fixed[route.method, route.path] = _Served(route, handler)
-        if route.method == "GET":  # The server leaves out the body.
+        if route.method == "GET" and route.is_open:  # Some load balancers probe with HEAD.
             self.add(route._replace(method="HEAD"), handler)
 
     def put_patterns_first(self) -> None:
