@@ -130,6 +130,6 @@ def test_device_cuda_fails_at_the_start_with_the_reason(flags, message):
 
 
 def test_the_server_itself_imports_nothing_of_cuda():
-    code = "import sys, tensorwire_service.frontends.http.app; print(*sys.modules)"
+    code = "import sys, tensorwire_service.frontends.server.app; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not [name for name in loaded if name.startswith(("numba.cuda", "cupy", "cuda."))]

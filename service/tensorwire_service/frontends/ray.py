@@ -16,7 +16,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..resources.machine import usable_cpus
 from ..runtime.settings import PREFIX, Settings
-from .http.routes.declared import ROUTES
+from .http.declared import ROUTES
 
 _PROXY_HOOK = "RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH"
 _POLL_SECONDS = 0.1
@@ -27,7 +27,7 @@ _PATTERNS = [(route, re.compile(re.sub(r"{\w+}", "[^/]+", route.path) + "$")) fo
 class Replica:
     def __serve_build_asgi_app__(self) -> ASGIApp:
         # Proxies import this module too, and have no use for Numba.
-        from .http.app import create_app
+        from .server.app import create_app
 
         if not os.environ.get(_PROXY_HOOK):
             logging.getLogger("ray.serve").warning(

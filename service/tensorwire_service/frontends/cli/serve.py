@@ -73,7 +73,7 @@ def _serve(options: argparse.Namespace) -> None:
     if settings.device == "cuda":
         _check_gpu()
 
-    from ..http.server import serve
+    from ..server.launch import serve
 
     serve(settings)
 

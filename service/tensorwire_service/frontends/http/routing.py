@@ -15,12 +15,12 @@ from tensorwire._core.errors import TensorwireError, error, shown
 from ...ops._catalog import find_op
 from ...runtime.runtime import Runtime
 from ...runtime.ticket import GONE, CallerGone
+from . import declared
+from .declared import Route
 from .exchange import Exchange, Reply, path_in
 from .logs import log_request, logger
 from .origins import Origins
 from .problems import problem
-from .routes import declared
-from .routes.declared import Route
 from .stalls import StallWatch
 
 Handler: TypeAlias = Callable[[Runtime, Exchange], Awaitable[Reply]]

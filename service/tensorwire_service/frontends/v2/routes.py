@@ -15,11 +15,11 @@ from ...ops._catalog import OPS
 from ...ops._declaration import Op
 from ...resources.work import Work
 from ...runtime.runtime import Runtime
-from ..http import schema
+from ..http import declared, schema
 from ..http.body import Body
 from ..http.calls import answer_call
 from ..http.exchange import Exchange, Reply
-from ..http.routes import declared, status
+from ..http.routes import status
 from ..http.routing import Handler, Router, json_reply
 from . import inference
 

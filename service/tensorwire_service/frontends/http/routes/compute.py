@@ -14,13 +14,12 @@ from ....ops._declaration import Op
 from ....resources.work import Work
 from ....runtime.runtime import Runtime
 from ....runtime.service import PLAN_TEXT_COST
-from .. import schema
+from .. import declared, schema
 from ..body import Body
 from ..calls import answer_call
 from ..exchange import Exchange, Reply, parse_query
 from ..negotiation import acceptable, encoded
 from ..routing import Router
-from . import declared
 
 _LONGEST_CACHED_QUERY = 256
 

@@ -9,12 +9,11 @@ from tensorwire._core.info import checked_name
 from ....formats import JSON
 from ....resources.work import Work
 from ....runtime.runtime import Runtime
-from .. import schema
+from .. import declared, schema
 from ..body import Body
 from ..exchange import Exchange, Reply
 from ..receiving import receive
 from ..routing import Handler, Router, json_reply
-from . import declared
 
 
 def add_routes(router: Router) -> None:

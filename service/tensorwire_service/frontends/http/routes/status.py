@@ -9,10 +9,9 @@ from tensorwire._core.errors import error
 from ....ops._catalog import OPS
 from ....ops._describing import summary
 from ....runtime.runtime import Runtime
-from .. import schema
+from .. import declared, schema
 from ..exchange import Exchange, Reply
 from ..routing import Handler, Router, json_reply
-from . import declared
 
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 

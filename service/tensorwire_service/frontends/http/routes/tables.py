@@ -13,13 +13,12 @@ from ....runtime.runtime import Runtime
 from ....store.folder import storage_errors
 from ....store.tables import Condition
 from ....store.version import mapped
-from .. import schema
+from .. import declared, schema
 from ..body import Body
 from ..exchange import Exchange, Reply
 from ..negotiation import acceptable, encoded
 from ..receiving import check_table_size, spool
 from ..routing import Handler, Router, json_reply
-from . import declared
 
 
 def add_routes(router: Router) -> None:

@@ -11,7 +11,7 @@ from time import monotonic
 from uvicorn.config import STARTUP_FAILURE, Config
 from uvicorn.supervisors.multiprocess import Multiprocess, Process
 
-from .logs import logger
+from ..http.logs import logger
 
 # Beyond the time that its requests are given, for the worker's own clean-up.
 _SECONDS_TO_EXIT = 5

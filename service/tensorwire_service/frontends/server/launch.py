@@ -13,7 +13,7 @@ import uvicorn
 from uvicorn.config import STARTUP_FAILURE
 
 from ...runtime.settings import Settings
-from .logs import CONFIG
+from ..http.logs import CONFIG
 from .protocol import HttpProtocol
 from .supervisor import Supervisor, end_with_parent
 

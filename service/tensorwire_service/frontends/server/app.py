@@ -11,11 +11,11 @@ from tensorwire import __version__
 
 from ...runtime.runtime import Runtime
 from ...runtime.settings import Settings
+from ..http.routes import compute, pipelines, status, tables
+from ..http.routing import Router
+from ..http.schema import add_components
+from ..http.stalls import StallWatch
 from ..v2 import routes as v2
-from .routes import compute, pipelines, status, tables
-from .routing import Router
-from .schema import add_components
-from .stalls import StallWatch
 
 _DESCRIPTION = """Sequence, indexing and ordering ops on tensors.
 
