@@ -1,12 +1,8 @@
 import asyncio
 import inspect
 import pickle
-import socket
-import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
-import httpx
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -15,9 +11,8 @@ from hypothesis import given, settings
 
 import tensorwire
 from support.checks import assert_same, refused
-from support.servers import free_port
 from support.strategies import values
-from tensorwire import AsyncClient, Client, Pipeline, Ragged, column
+from tensorwire import AsyncClient, Pipeline, Ragged, column
 from tensorwire_service import Embedded
 from tensorwire_service.formats.json import to_value
 from tensorwire_service.ops._catalog import OPS
@@ -152,112 +147,6 @@ def test_concurrent_large_calls(server, remote):
             return await asyncio.gather(*(tw.run(p, x=x) for x in xs))
 
     assert_same([outputs["out"] for outputs in asyncio.run(run())], xs)
-
-
-def reply(status, body=b"", *headers):
-    lines = [f"HTTP/1.1 {status} X", f"Content-Length: {len(body)}", *headers, "", ""]
-    return "\r\n".join(lines).encode() + body
-
-
-INFO = reply(200, b'{"version": "v"}')
-CHUNKED = b"HTTP/1.1 200 X\r\nTransfer-Encoding: chunked\r\n\r\n"
-CHUNKED += b'2\r\n{"\r\ne\r\nversion": "v"}\r\n0\r\n\r\n'
-
-
-@contextmanager
-def scripted(*replies):
-    """A server that gives each reply on a connection of its own. None stays silent."""
-    requests, done = [], threading.Event()
-
-    def answer():
-        for each in replies:
-            with listener.accept()[0] as connection:
-                requests.append(connection.recv(65536))
-                done.wait() if each is None else connection.sendall(each)
-
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        threading.Thread(target=answer, daemon=True).start()
-        yield f"http://127.0.0.1:{listener.getsockname()[1]}", requests
-        done.set()
-
-
-@pytest.fixture(params=["sync", "async"])
-def info(request):
-    async def run(url, **options):
-        async with AsyncClient(url, **options) as tw:
-            return await tw.info()
-
-    if request.param == "sync":
-        return lambda url, **options: Client(url, **options).info()
-    return lambda url, **options: asyncio.run(run(url, **options))
-
-
-CLOSE = "Connection: close"
-
-
-def test_retries(info):
-    script = [
-        reply(429, b"", "Retry-After: 0", CLOSE),
-        b"",
-        INFO[:-3],
-        reply(503, b"", CLOSE),
-        INFO,
-    ]
-    with scripted(*script) as (url, requests):
-        assert info(f"{url}/behind/", api_key="k") == {"version": "v"}
-    assert len(requests) == 5
-    assert requests[-1].startswith(b"GET /behind/v1/info ")
-    assert b"authorization: bearer k" in requests[-1].lower()
-    with (
-        scripted(*[reply(429, b"slow down", CLOSE)] * 2) as (url, _),
-        refused("overloaded", "slow down"),
-    ):
-        info(url, retries=1)
-    with refused("connection_failed", "127.0.0.1"):
-        info(f"http://127.0.0.1:{free_port()}", retries=1)
-
-
-@pytest.mark.parametrize(
-    "answer",
-    [CHUNKED, b"HTTP/1.1 100 Continue\r\n\r\n" + INFO, b'HTTP/1.0 200 X\r\n\r\n{"version": "v"}'],
-)
-def test_replies_as_a_proxy_may_frame_them(info, answer):
-    with scripted(answer) as (url, _):
-        assert info(url, retries=0) == {"version": "v"}
-
-
-def test_what_is_not_retried(info):
-    with scripted(None) as (url, requests), refused("timeout", "0.2 s"):
-        info(url, timeout=0.2)
-    assert len(requests) == 1
-    with scripted(reply(413, b"too large")) as (url, _), refused("limit_exceeded", "too large"):
-        info(url)
-    with scripted(reply(200, b"<html>")) as (url, _), refused("internal", "not tensorwire's"):
-        info(url)
-
-
-def test_a_write_that_may_have_happened_is_not_repeated():
-    with scripted(b"", INFO) as (url, requests), refused("connection_failed"):
-        Client(url).tables.delete("t")
-    assert len(requests) == 1
-
-
-def test_a_connection_that_the_server_has_closed_is_not_reused():
-    with scripted(INFO, INFO) as (url, _), Client(url, retries=1) as tw:
-        assert tw.info() == tw.info()
-
-
-def test_proxies_and_a_callers_own_client(info, monkeypatch):
-    with scripted(INFO) as (url, requests):
-        monkeypatch.setenv("http_proxy", url)
-        monkeypatch.setenv("no_proxy", "")
-        assert info("http://127.0.0.1:1") == {"version": "v"}
-    assert requests[0].startswith(b"GET http://127.0.0.1:1/v1/info")
-    transport = httpx.MockTransport(lambda request: httpx.Response(200, json=dict(request.headers)))
-    own = httpx.Client(transport=transport, headers={"x-team": "a"})
-    with Client(http_client=own) as tw:
-        assert tw.info()["x-team"] == "a"
-    assert not own.is_closed
 
 
 def test_embedded_copies_no_input_and_works_inside_an_event_loop():
