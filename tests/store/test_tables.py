@@ -8,11 +8,15 @@ import pytest
 from hypothesis import given, settings
 
 from support.checks import DATA, arrow_bytes, assert_same, refused
+from support.stores import new_work, open_store
 from support.strategies import values
 from tensorwire import ColumnInfo, Pipeline, Ragged, TensorwireError, column
 from tensorwire._core.dtypes import BFLOAT16
+from tensorwire._core.errors import UnusableColumn
 from tensorwire_service import Embedded
+from tensorwire_service.formats.contents import Contents, Entry
 from tensorwire_service.store import tables
+from tensorwire_service.store.conditions import ALWAYS
 
 ITEMS = {"id": np.array([700, 30]), "tokens": Ragged.from_rows([[1.5], []], "float32")}
 
@@ -66,7 +70,7 @@ def test_a_file_in_batches(either, tmp_path):
     columns = {"title": ["a", "b", "c"], "vectors": [[], [[1, 2]], [[3, 4]]], "n": [1, 2, None]}
     path.write_bytes(arrow_bytes(columns, rows=1))
     with refused("invalid_input", "column n", "row 2 has a null"):
-        either.tables.put("batches", path)
+        either.tables.put("batches", path, columns=["vectors", "n"])
     with refused("invalid_input", "column title", "string"):
         either.tables.put("batches", path, columns=["title"])
     info = either.tables.put("batches", str(path), columns=["vectors"], progress=sent.append)
@@ -75,6 +79,21 @@ def test_a_file_in_batches(either, tmp_path):
     assert_same(
         either.tables.download("batches"), {"vectors": Ragged([[1, 2], [3, 4]], [0, 0, 1, 2])}
     )
+
+
+def test_a_column_that_proves_unusable_midway_is_left_out(tmp_path):
+    def pieces(_):
+        yield Ragged.from_rows([[1] * 90])
+        raise UnusableColumn("invalid_input", "row 1 has a null")
+
+    entries = {"n": Entry(pieces), "kept": Entry.of(np.arange(90))}
+    work = new_work(max_table_bytes=1000)
+    with open_store(tmp_path) as store:
+        info = store.put("t", Contents(entries), None, ALWAYS, work)
+        assert (list(info["columns"]), info["skipped"]) == (["kept"], {"n": "row 1 has a null"})
+        assert [file.name for file in tmp_path.rglob("*.npy")] == ["1.npy"]
+        with refused("invalid_input", "no numeric column", "n: row 1 has a null"):
+            store.put("t", Contents({"n": Entry(pieces)}), None, ALWAYS, work)
 
 
 def test_of_writers_with_one_version_only_one_wins(either):

@@ -11,7 +11,15 @@ import numpy as np
 
 from tensorwire._core.arguments import ONLY_COLUMN, Progress
 from tensorwire._core.dtypes import BFLOAT16, INT64, NAMES, DType, Shape, Tensor, native
-from tensorwire._core.errors import about, error, invalid_input, label, listed, suggestion
+from tensorwire._core.errors import (
+    UnusableColumn,
+    about,
+    error,
+    invalid_input,
+    label,
+    listed,
+    suggestion,
+)
 from tensorwire._core.ragged import Ragged
 
 from ..formats import npy
@@ -22,6 +30,7 @@ from .files import sync_folder, write_all
 from .folder import Folder
 from .manifest import FILE_NAME, FORMAT, Manifest, StoredArray, StoredColumn, on_disk
 
+_VALUES, _OFFSETS = ".npy", ".offsets.npy"
 # Converts any layout and byte order through one small buffer.
 _IN_C_ORDER: dict[str, Any] = {
     "flags": ["buffered", "external_loop", "zerosize_ok"],
@@ -46,8 +55,21 @@ def write_version(
     folder.with_room(path.mkdir)
     columns = {}
     for number, (name, entry) in enumerate(entries.items()):
+        stem, held, stored = path / str(number), work.budget.held, quota.held
         with about(f"column {label(name)}"):
-            columns[name] = _write_column(folder, path / str(number), entry, quota, work)
+            try:
+                columns[name] = _write_column(folder, stem, entry, quota, work)
+            except UnusableColumn as failure:  # Such as a null among integers, far down a file.
+                if wanted is not None:
+                    raise
+                skipped[name] = failure.detail
+                for suffix in (_VALUES, _OFFSETS):
+                    stem.with_suffix(suffix).unlink(missing_ok=True)
+                work.budget.release_to(held)
+                quota.held = stored
+    if not columns:
+        reasons = [f"; {label(name)}: {reason}" for name, reason in skipped.items()]
+        raise invalid_input(f"there is no numeric column to store{''.join(reasons[:4])}")
     manifest = Manifest(format=FORMAT, columns=columns, skipped=skipped)
     folder.write_durably(path / FILE_NAME, manifest.model_dump_json(indent=1).encode())
     sync_folder(path)
@@ -77,10 +99,7 @@ def _chosen(
             skipped[name] = entry.problem
         elif wanted is None and name.startswith("__index_level_"):
             skipped[name] = "it is an unnamed pandas index"
-    kept = {name: entries[name] for name in wanted or entries if name not in skipped}
-    if not kept:
-        raise invalid_input(f"there is no numeric column to store{contents.problems()}")
-    return kept, skipped
+    return {name: entries[name] for name in wanted or entries if name not in skipped}, skipped
 
 
 class _Quota(Budget):
@@ -106,13 +125,13 @@ def _write_column(
 ) -> StoredColumn:
     held = work.budget.held
     with ExitStack() as files:
-        values = files.enter_context(_ArrayFile(folder, stem.with_suffix(".npy"), quota))
+        values = files.enter_context(_ArrayFile(folder, stem.with_suffix(_VALUES), quota))
         offsets = None
         for piece in entry.pieces(work.budget):
             if isinstance(piece, Ragged):
                 if offsets is None:
                     offsets = files.enter_context(
-                        _ArrayFile(folder, stem.with_suffix(".offsets.npy"), quota)
+                        _ArrayFile(folder, stem.with_suffix(_OFFSETS), quota)
                     )
                     offsets.append(np.zeros(1, INT64))
                 ends = piece.offsets[1:]
