@@ -8,7 +8,7 @@ from tensorwire_service import Embedded
 from tensorwire_service.formats.json import to_value
 from tensorwire_service.ops._catalog import OPS
 from tensorwire_service.ops._declaration import Op
-from tensorwire_service.ops._describing import argument_rows, example_query, signature
+from tensorwire_service.ops._reference import argument_rows, example_query, signature
 
 _INTRODUCTION = """\
 <!-- Written by `make generate`. Do not edit. -->

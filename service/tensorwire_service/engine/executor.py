@@ -117,7 +117,7 @@ class Execution:
         if isinstance(node, Fusion):
             inner = [step.only_output() for step in steps[:-1]]
             chain = [self._bound(step, without=inner) for step in steps]
-            outputs = node.attempt(self._work, chain)  # type: ignore[arg-type,call-arg]
+            outputs = node.attempt(self._work, chain)
         if outputs is None:
             self._keep(steps[:-1])
             outputs = self.step(steps[-1])

@@ -24,7 +24,8 @@ from tensorwire._core.ragged import Ragged
 
 from ..formats.json import parse, to_value
 from ..ops._catalog import find_op
-from ..ops._declaration import Input, Op
+from ..ops._declaration import Op
+from ..ops._inputs import InputSlot
 from ..resources.limits import Limits
 from .fusion import fused
 from .program import Constant, FromCaller, FromStep, Program, Source, Step, column_named, single_op
@@ -62,7 +63,7 @@ class Plan:
         kept = [model.params, model.outputs, [step.attrs for step in model.steps]]
         self.nbytes = 2 * len(self._packed) + _OBJECT_GROWTH * len(packed(kept))
         self.parameters = dict.fromkeys(model.params)
-        self.inputs: dict[str, Input] = {}
+        self.inputs: dict[str, InputSlot] = {}
         self._defaults = model.params
         self._ids = {step.id for step in model.steps}
         self._steps: dict[str, Step] = {}
@@ -140,7 +141,7 @@ class Plan:
             return _output_of(self._steps[step], output if dot else None)
         if step in self._ids:
             raise invalid_plan(f"step {label(step)} does not come before this one")
-        self.inputs[text] = Input(text, "operand")
+        self.inputs[text] = InputSlot(text, "operand")
         return FromCaller(text)
 
     def _output(self, name: str, reference: str) -> Source:

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple, TypeAlias
 from tensorwire._core.errors import label
 from tensorwire._core.values import Column, Value
 
-from ..ops._declaration import Input, Op, Operand
+from ..ops._declaration import Op
+from ..ops._inputs import InputSlot, Operand
 from ..resources.work import Work
 
 
@@ -55,19 +56,19 @@ class Step:
 class Fusion(NamedTuple):
     """A chain of steps, of which only the last one's outputs are needed.
 
-    `attempt` is given each step's inputs, less those from within the chain. It returns None if
-    they do not suit it, and the steps then run one by one.
+    `attempt` is given each step as a `BoundStep`, without its inputs from within the chain. It
+    returns None if they do not suit it, and the steps then run one by one.
     """
 
     steps: tuple[Step, ...]
-    attempt: Callable[[Work, tuple[Step, ...], list[dict[str, Any]]], dict[str, Value] | None]
+    attempt: Callable[[Work, list[Any]], dict[str, Value] | None]
 
 
 @dataclass(frozen=True, eq=False)
 class Program:
     schedule: list[Step | Fusion]
     # What the caller supplies.
-    inputs: Mapping[str, Input]
+    inputs: Mapping[str, InputSlot]
     # None stands for all the outputs of the last step.
     outputs: Mapping[str, Source] | None
     # Gives it in JSON's types, for another process to build the same program from.

@@ -36,13 +36,11 @@ from ..resources.work import Work
 from ._attributes import Attributes
 from ._forecast import UNDECLARED_SCRATCH_AN_ENTRY, Forecast
 from ._inputs import InputSlot, signature_of
-from ._inputs import Operand as Operand
 from ._specs import Spec
 from ._stored import Sourced, StoredColumn
 
 Rule: TypeAlias = Callable[..., Forecast[Any]]
 F = TypeVar("F", bound=Callable[..., Any])
-Input = InputSlot
 
 DECLARED: dict[str, "Op"] = {}
 _FORECASTS_KEPT = 64

@@ -17,7 +17,7 @@ def add_parser(commands: Any) -> None:
 
 def _ops(options: argparse.Namespace) -> None:
     from ...ops._catalog import OPS, find_op
-    from ...ops._describing import argument_rows, as_text, signature
+    from ...ops._reference import argument_rows, as_text, signature
 
     if options.op is None:
         width = max(map(len, OPS))

@@ -10,7 +10,7 @@ from tensorwire._core.errors import CODES
 from ...engine.plan import PlanModel
 from ...formats import JSON, READABLE, WRITABLE
 from ...ops._declaration import Op
-from ...ops._describing import attribute_schemas
+from ...ops._reference import attribute_schemas
 from . import multipart, problems
 
 Json = dict[str, Any]

@@ -14,7 +14,7 @@ from tensorwire._core.formats.keys import flat_keys
 
 from ...formats import json
 from ...formats.contents import Contents, Entry, Outputs, pair_ragged, raw_bytes
-from ...ops._describing import as_text
+from ...ops._reference import as_text
 from ...resources.work import Work
 from ..http.body import parse_json
 from ..http.exchange import Reply

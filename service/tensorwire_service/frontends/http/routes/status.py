@@ -7,7 +7,7 @@ from typing import Any
 from tensorwire._core.errors import error
 
 from ....ops._catalog import OPS
-from ....ops._describing import summary
+from ....ops._reference import summary
 from ....runtime.runtime import Runtime
 from .. import declared, schema
 from ..exchange import Exchange, Reply
