@@ -1,0 +1,145 @@
+"""Shared scans, with a scan that only notes whom it served and waits to be let go."""
+
+import os
+import threading
+from concurrent.futures import Future
+from queue import SimpleQueue
+
+import pytest
+
+from support.checks import refused
+from tensorwire_service.resources.deadline import Deadline
+from tensorwire_service.resources.pool import Pool
+from tensorwire_service.resources.work import Scan
+from tensorwire_service.runtime.batching import Batcher
+
+
+class Table:
+    def __init__(self, capacity=64):
+        self.counted = []
+        self.batcher = Batcher(Pool(2), self.counted.append)
+        self._capacity = capacity
+        self._passes, self._turns = SimpleQueue(), threading.Semaphore(0)
+
+    def join(self, part, queries=1, deadline=None, key="column"):
+        scan = Scan(key, self._run, self._capacity)
+        return self.batcher.join(scan, part, queries, deadline or Deadline())
+
+    def _run(self, work, shares):
+        self._passes.put([tuple(share) for share in shares])
+        assert self._turns.acquire(timeout=60)
+        work.deadline.check()
+        if any(share.part == "bad" for share in shares):
+            raise ZeroDivisionError
+
+    def begun(self):
+        return self._passes.get(timeout=60)
+
+    def end_pass(self):
+        self._turns.release()
+
+    def next_pass(self):
+        self.end_pass()
+        return self.begun()
+
+
+def test_a_lone_caller_starts_at_once_and_later_ones_share_the_next_pass():
+    table = Table()
+    first = table.join("a")
+    assert table.begun() == [("a", 0, 1)]
+    later = [table.join("b", 2), table.join("c", 3)]
+    assert table.next_pass() == [("b", 0, 2), ("c", 0, 3)]
+    assert first.result(60) == "a"
+    table.end_pass()
+    assert [each.result(60) for each in later] == ["b", "c"]
+    assert table.counted == [1, 5]
+
+
+def test_other_columns_neither_share_nor_wait():
+    table = Table()
+    table.join("a")
+    table.join("b", key="other")
+    assert sorted([table.begun(), table.begun()]) == [[("a", 0, 1)], [("b", 0, 1)]]
+    table.end_pass(), table.end_pass()
+
+
+def test_a_caller_with_many_queries_cannot_keep_others_waiting():
+    table = Table()
+    large = table.join("large", 140)
+    assert table.begun() == [("large", 0, 64)]
+    small = table.join("small")
+    assert table.next_pass() == [("small", 0, 1), ("large", 64, 72)]
+    assert table.next_pass() == [("large", 72, 136)]
+    assert small.done()
+    assert table.next_pass() == [("large", 136, 140)]
+    table.end_pass()
+    assert large.result(60) == "large"
+
+
+def test_more_callers_than_fit_take_turns():
+    table = Table(capacity=2)
+    table.join("first")
+    table.begun()
+    for part in "abc":
+        table.join(part, 2)
+    served = [[part for part, _, _ in table.next_pass()] for _ in range(3)]
+    assert served == [["a", "b"], ["c", "a"], ["b", "c"]]
+    table.end_pass()
+
+
+def test_one_callers_error_time_out_or_departure_leaves_the_others_alone():
+    table, leaving = Table(), Deadline()
+    table.join("first")
+    table.begun()
+    bad, late, gone = table.join("bad"), table.join("late", 1, Deadline(-1)), table.join("gone")
+    table.join("leaving", 1, leaving)
+    good = table.join("good")
+    assert gone.cancel()
+    assert [share[0] for share in table.next_pass()] == ["bad", "leaving", "good"]
+    leaving.is_abandoned = True
+    assert [table.next_pass(), table.next_pass()] == [[("bad", 0, 1)], [("good", 0, 1)]]
+    table.end_pass()
+    assert good.result(60) == "good"
+    assert isinstance(bad.exception(), ZeroDivisionError)
+    with refused("compute_timeout"):
+        late.result()
+
+
+def test_a_pass_stops_when_its_last_caller_leaves():
+    table, deadline = Table(), Deadline()
+    alone = table.join("a", 1000, deadline)
+    table.begun()
+    deadline.is_abandoned = True
+    table.end_pass()
+    with refused("compute_timeout", "disconnected"):
+        alone.result(60)
+    assert table.counted == []
+
+
+@pytest.mark.parametrize("compiles", [True, False])
+def test_a_pass_waits_for_its_kernel_without_a_thread(compiles):
+    pool, kernel = Pool(1), Future()
+    scan = Scan("column", lambda work, _: work.lane.wait_for("kernel", lambda: kernel), 8)
+    caller = Batcher(pool).join(scan, "part", 1, Deadline())
+    assert pool.submit(caller.done).result(60) is False
+    if compiles:
+        kernel.set_result(None)
+        assert caller.result(60) == "part"
+    else:
+        kernel.set_exception(OSError())
+        assert isinstance(caller.exception(60), OSError)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_scans_on_threads_of_its_own():
+    table = Table()
+    table.join("parent's")
+    table.begun()
+    if not (child := os.fork()):
+        try:
+            table.batcher.join(Scan("column", lambda *_: None, 8), "x", 1, Deadline()).result(30)
+            os._exit(0)
+        finally:
+            os._exit(1)
+    table.end_pass()
+    assert os.waitpid(child, 0)[1] == 0

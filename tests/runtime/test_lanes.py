@@ -1,0 +1,214 @@
+"""The application in this process, where a test can hold its threads and its compiler."""
+
+import asyncio
+import gc
+import sys
+import threading
+import tracemalloc
+from contextlib import asynccontextmanager, contextmanager
+
+import httpx
+import numpy as np
+import pytest
+
+from support.checks import assert_problem, npy_bytes, refused
+from tensorwire import Pipeline, column
+from tensorwire_service.frontends.server.app import create_app
+from tensorwire_service.kernels.cpu import jit
+from tensorwire_service.resources.lane import Weight
+from tensorwire_service.resources.memory import Claim, Ledger
+from tensorwire_service.runtime.settings import Settings
+
+PATIENCE = 120
+
+
+@asynccontextmanager
+async def served(folder, **settings):
+    app = create_app(Settings(data_dir=folder, threads=2, device="cpu", **settings))
+    app.state.runtime.lifecycle.is_warm = True
+    transport = httpx.ASGITransport(app)
+    async with asyncio.timeout(PATIENCE), httpx.AsyncClient(transport=transport) as http:
+        http.base_url = "http://127.0.0.1"
+        yield app.state.runtime, http
+
+
+async def until(condition):
+    while not condition():
+        await asyncio.sleep(0.005)
+
+
+@contextmanager
+def gate():
+    opened = threading.Event()
+    try:
+        yield opened
+    finally:
+        opened.set()
+
+
+async def heavy_request(runtime, job):
+    ticket = runtime.open(asyncio.Event().wait, is_counted=True)
+    try:
+        return await runtime.lanes.run(ticket, job, Weight.HEAVY)
+    finally:
+        runtime.close(ticket)
+
+
+def test_a_closed_claim_cannot_grow():
+    claim = Claim(ledger := Ledger(100))
+    claim.cover(10)
+    claim.close()
+    with refused("overloaded"):
+        claim.cover(20)
+    assert ledger.taken == 0
+
+
+def test_a_cancelled_request_gives_back_what_its_job_takes_later(tmp_path):
+    async def scenario():
+        async with served(tmp_path, max_memory_bytes=64 << 20) as (runtime, _):
+            with gate() as may_go_on:
+                told = []
+
+                def job(work):
+                    work.budget.reserve(10 << 20)
+                    may_go_on.wait()
+                    work.budget.reserve(20 << 20)
+                    told.append(work.deadline.is_abandoned)
+
+                request = asyncio.create_task(heavy_request(runtime, job))
+                await until(lambda: runtime.ledger.taken)
+                request.cancel()
+                await asyncio.wait([request])
+                assert runtime.ledger.taken == 10 << 20  # The job still has it.
+            await until(lambda: told and not runtime.ledger.taken)
+            assert told == [True]
+
+    asyncio.run(scenario())
+
+
+def one_row():
+    p = Pipeline()
+    place = p.lookup(column("items", "id"), p.input("ids"))
+    p.output(row=p.gather(column("items", "vector"), place))
+    return p.to_dict()
+
+
+async def store_items(http):
+    items = {"id": np.arange(400_000) * 3, "vector": np.arange(3_200_000).reshape(-1, 8)}
+    files = {name: npy_bytes(array) for name, array in items.items()}
+    assert (await http.put("/v1/tables/items", files=files)).is_success
+    assert (await http.put("/v1/pipelines/row", json=one_row())).is_success
+    await assert_light_calls_answer(http)
+
+
+async def assert_light_calls_answer(http):
+    row = list(range(16, 24))
+    reply = await http.post("/v1/pipelines/row", json={"ids": [6]})
+    assert reply.json()["row"]["data"] == row
+    reply = await http.post("/v1/ops/gather?x=@items.vector&indices=[2]")
+    assert reply.json()["out"]["data"] == row
+    ids = {"name": "ids", "shape": [1], "datatype": "INT64", "data": [6]}
+    reply = await http.post("/v2/models/row/infer", json={"inputs": [ids]})
+    assert reply.json()["outputs"][0]["data"] == row
+
+
+def test_light_work_passes_heavy_work_that_has_every_thread_and_byte(tmp_path):
+    async def scenario():
+        async with served(tmp_path, max_queue=1, max_memory_bytes=128 << 20) as (runtime, http):
+            await store_items(http)
+            with gate() as may_end:
+
+                def job(work):
+                    work.budget.reserve(64 << 20)
+                    may_end.wait()
+
+                held = [asyncio.create_task(heavy_request(runtime, job)) for _ in range(2)]
+                held.append(asyncio.create_task(heavy_request(runtime, lambda _: None)))
+                await until(lambda: runtime.ledger.taken == 128 << 20)
+                await assert_light_calls_answer(http)
+                reply = await http.post("/v1/ops/sum?x=@items.vector")
+                assert_problem(reply, 429, "overloaded", "max_queue")
+            await asyncio.gather(*held)
+
+    asyncio.run(scenario())
+
+
+def test_compiling_holds_no_thread_and_does_not_count_as_computing(tmp_path, monkeypatch):
+    async def scenario():
+        async with served(tmp_path, compute_timeout=1) as (runtime, http):
+            await store_items(http)
+            with gate() as may_compile:
+                compile_now = jit.Kernel.compile
+                monkeypatch.setattr(
+                    jit.Kernel, "compile", lambda *given: may_compile.wait() and compile_now(*given)
+                )
+                for kernel in jit.KERNELS:
+                    if kernel._function.__module__.endswith(".extremes"):
+                        monkeypatch.setattr(kernel, "_compiled", {})
+                bodies = [npy_bytes(np.arange(size)) for size in (3, 3, 3, 3, 3_000_000, 3_000_000)]
+                calls = [http.post("/v1/ops/argmax", content=body) for body in bodies]
+                first_calls = asyncio.gather(*calls)
+                await until(lambda: runtime.lanes._postponed.depth == len(bodies) - 2)
+                await assert_light_calls_answer(http)
+                await asyncio.sleep(1.1)
+            assert [reply.status_code for reply in await first_calls] == [200] * len(bodies)
+
+    asyncio.run(scenario())
+
+
+@pytest.mark.parametrize(("size", "on_loop"), [(10, True), (3_000_000, False)])
+def test_a_plan_moves_to_a_thread_without_repeating_its_earlier_steps(tmp_path, size, on_loop):
+    p = Pipeline()
+    p.output(out=p.sum(p.unpack(p.expand_dims(p.add(p.input("x"), 1), 0), length=size).data))
+
+    async def scenario():
+        async with served(tmp_path) as (_, http):
+            body = {"plan": p.to_dict(), "inputs": {"x": [1, 2]}}
+            await http.post("/v1/run", json=body)  # It compiles.
+            calls = []
+
+            def note(frame, event, _):
+                if event == "call" and "/ops/" in frame.f_code.co_filename:
+                    calls.append((frame.f_code.co_name, threading.current_thread()))
+
+            with profiled(note):
+                assert (await http.post("/v1/run", json=body)).json()["out"]["data"] == [5]
+            here = threading.current_thread()
+            assert [thread for name, thread in calls if name == "add"] == [here]
+            assert (("sum_", here) in calls) == on_loop
+
+    asyncio.run(scenario())
+
+
+@contextmanager
+def profiled(note):
+    """Only this thread is watched."""
+    sys.setprofile(note)
+    try:
+        yield
+    finally:
+        sys.setprofile(None)
+
+
+def test_stored_plans_are_kept_within_a_bound(tmp_path):
+    async def scenario():
+        async with served(tmp_path, max_memory_bytes=16 << 20) as (_, http):
+            tracemalloc.start()
+            for number in range(12):
+                step = {"id": "s", "op": "sum", "inputs": {"x": [number + 1000] * 15_000}}
+                plan = {"steps": [step], "outputs": {"out": "s"}}
+                await http.put(f"/v1/pipelines/p{number}", json=plan)
+                reply = await http.post(f"/v1/pipelines/p{number}")
+                assert reply.json()["out"]["data"] == [(number + 1000) * 15_000]
+                if number == 1:
+                    before = kept_bytes()
+            assert kept_bytes() - before < 1 << 20
+
+    def kept_bytes():
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0]
+
+    try:
+        asyncio.run(scenario())
+    finally:
+        tracemalloc.stop()
