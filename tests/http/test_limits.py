@@ -1,6 +1,9 @@
 import gzip
 import json
+import select
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import httpx
 import numpy as np
@@ -128,6 +131,49 @@ def test_overload_waits_in_a_bounded_queue_and_then_gets_429(strict, http):
         for holder in holders:
             holder.close()
         assert waiting.result().is_success
+
+
+def test_bodies_that_are_only_declared_hold_no_memory(strict, http):
+    idle = [strict.connect("POST /v1/ops/sum\nContent-Length: 4000000", b" ") for _ in range(6)]
+    eventually(lambda: gauge(http, "requests_in_flight") == 6)
+    assert gauge(http, "memory_bytes") == 0
+    assert http.post("/v1/ops/sum", content=npy_bytes(zeros(3.9))).is_success
+    for connection in idle:
+        connection.close()
+
+
+@pytest.mark.parametrize("framing", ["Content-Length: 4000000", "Transfer-Encoding: chunked"])
+def test_a_body_that_trickles_is_ended_however_fast_it_began(strict, framing):
+    start = b"%x\r\n" % 4_000_000 * ("chunked" in framing) + b" " * 3_000_000
+    with strict.connect(f"POST /v1/ops/sum\n{framing}", start) as connection:
+        for _ in range(300):
+            if select.select([connection], [], [], 0.2)[0]:
+                break
+            connection.sendall(b" ")
+        assert b"min_upload_rate" in connection.makefile("rb").read()
+
+
+def test_half_received_bodies_never_wait_for_each_other(tmp_path):
+    body = npy_bytes(np.ones(4_000_000, np.int8))
+    halfway = threading.Barrier(6)
+
+    def send(url):
+        def pieces():
+            yield body[:2_000_000]
+            with suppress(threading.BrokenBarrierError):  # Some may be held back before that.
+                halfway.wait(1)
+            yield body[2_000_000:]
+
+        headers = {"content-length": str(len(body)), "accept": "application/json"}
+        return httpx.post(f"{url}/v1/ops/max", content=pieces(), headers=headers, timeout=120)
+
+    with (
+        Server(tmp_path, "--max-memory-bytes", "12MB", wait_for="/healthz") as server,
+        ThreadPoolExecutor(6) as senders,
+    ):
+        assert httpx.post(f"{server.url}/v1/ops/max", content=body, timeout=120).is_success
+        replies = list(senders.map(send, [server.url] * 6))
+    assert [reply.json().get("out", {}).get("data") for reply in replies] == [[1]] * 6
 
 
 def endless():

@@ -1,8 +1,12 @@
 import os
 import resource
 import signal
+import socket
 import ssl
+import time
 from collections import Counter
+from contextlib import suppress
+from pathlib import Path
 
 import httpx
 import numpy as np
@@ -85,6 +89,34 @@ def test_workers_share_metrics_and_tables_and_one_can_die(tmp_path):
         assert seen["tensorwire_phase_seconds_count", "sum", "total"] == 31
         assert seen["tensorwire_bytes_total", "in", "tables"] == 110
         assert "stray" not in str(seen)
+
+
+def test_a_worker_that_hung_is_replaced_and_workers_end_with_their_parent(tmp_path):
+    with Server(tmp_path, "--workers", "2", wait_for="/healthz") as server:
+        stopped, other = eventually(lambda: len(ids := server.worker_ids()) == 2 and ids)
+        os.kill(stopped, signal.SIGSTOP)
+        time.sleep(1)  # The parent is now waiting for its answer.
+        for victim in (other, stopped):
+            os.kill(victim, signal.SIGKILL)
+            # Far sooner than the minute after which a silent worker is given up.
+            eventually(lambda victim=victim: victim not in server.worker_ids(), 30)
+        workers = eventually(lambda: len(ids := server.worker_ids()) == 2 and ids)
+        eventually(lambda: server.log.read_text().count("startup complete") == 4)
+        unfinished = server.connect("POST /v1/ops/lengths\nContent-Length: 5", b"[[1")
+        eventually(lambda: "in_flight 1" in httpx.get(f"{server.url}/metrics").text)
+        server.process.kill()
+        eventually(lambda: "Shutting down" in server.log.read_text())
+        unfinished.sendall(b"]]")
+        assert b'"data":[1]' in unfinished.makefile("rb").read()
+        eventually(lambda: not any(map(is_running, workers)))
+        socket.create_server(("127.0.0.1", server.port)).close()
+
+
+def is_running(pid):
+    """An orphan that has ended may wait a long time to be reaped."""
+    with suppress(OSError):
+        return "State:\tZ" not in Path(f"/proc/{pid}/status").read_text()
+    return False
 
 
 def test_sigterm_drains(tmp_path):
