@@ -76,21 +76,45 @@ def request_rate(ours: Running, folder: Path) -> Iterator[Row]:
     )
 
 
+def _p99_beside(call, load, copies: int) -> str:
+    """Of `call`, while this many threads each run `load` again and again."""
+    call(), load()
+    is_over, times = threading.Event(), []
+
+    def keep_loading() -> None:
+        while not is_over.is_set():
+            load()
+
+    loaders = [threading.Thread(target=keep_loading) for _ in range(copies)]
+    for thread in loaders:
+        thread.start()
+    try:
+        for _ in range(1500):
+            time.sleep(0.002)
+            started = time.perf_counter()
+            call()
+            times.append(time.perf_counter() - started)
+    finally:
+        is_over.set()
+        for thread in loaders:
+            thread.join()
+    return f"{1000 * np.quantile(times, 0.99):.1f} ms"
+
+
 def tail_latency(ours: Running) -> Iterator[Row]:
     tw, large = Client(ours.url, KEY), rng.standard_normal((16384, 1024), np.float32)
-    load = threading.Thread(target=lambda: [tw.argsort(large).shape for _ in range(15)])
-    load.start()
-    times = []
-    while load.is_alive():
-        started = time.perf_counter()
-        tw.argmax(TINY, axis=1)
-        times.append(time.perf_counter() - started)
-        time.sleep(0.002)
-    yield (
-        "p99 of a tiny call, beside argsorts of 64 MiB",
-        f"{1000 * np.quantile(times, 0.99):.1f} ms",
-        "10 ms",
-    )
+    p99 = _p99_beside(lambda: tw.argmax(TINY, axis=1), lambda: tw.argsort(large), 1)
+    yield "p99 of a tiny call, beside argsorts of 64 MiB", p99, "10 ms"
+
+    tw.tables.put("items", {"id": rng.permutation(len(large)), "embedding": large})
+    one_row, heavy = Pipeline(), Pipeline()
+    place = one_row.lookup(column("items", "id"), one_row.input("ids"))
+    one_row.output(row=one_row.gather(column("items", "embedding"), place))
+    tw.pipelines.put("one_row", one_row)
+    heavy.output(out=heavy.max(heavy.argsort(column("items", "embedding"), axis=0)))
+    p99 = _p99_beside(lambda: tw.run("one_row", ids=[7]), lambda: tw.run(heavy), THREADS)
+    name = "p99 of a stored pipeline that looks up and gathers a row, with every thread sorting"
+    yield name, p99, "15 ms"
 
 
 def transfer_memory(ours: Running) -> Iterator[Row]:
