@@ -4,8 +4,7 @@ import re
 
 _REWRITES = [
     (r'\A""".*"""', '"""The asyncio client."""'),
-    (r"^from \.(?=[ _])", "from .."),
-    (r"^from \.\._generated\.sync_ops", "from .async_ops"),
+    (r"\bsync_ops\b", "async_ops"),
     (r"\btransport_for\b", "async_transport_for"),
     (r"^import time$", "import asyncio"),
     (r"time\.sleep", "await asyncio.sleep"),

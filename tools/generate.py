@@ -24,15 +24,15 @@ def _tidied(path: str, source: str) -> str:
 
 
 def files() -> dict[str, str]:
-    client = (ROOT / "client/tensorwire/_client.py").read_text("utf-8")
     sources = {
         "results.py": sdk_source.results(),
         "sync_ops.py": sdk_source.ops("sync"),
         "async_ops.py": sdk_source.ops("async"),
         "pipeline_ops.py": sdk_source.ops("pipeline"),
-        "async_client.py": async_twin.source_from(client),
     }
     paths = {f"{GENERATED}/{name}": source for name, source in sources.items()}
+    client = (ROOT / "client/tensorwire/_client.py").read_text("utf-8")
+    paths["client/tensorwire/_async_client.py"] = async_twin.source_from(client)
     return {
         **{path: _tidied(path, NOTICE + source) for path, source in paths.items()},
         "docs/ops.md": op_reference.page(),

@@ -1,5 +1,6 @@
 """The SDK of tensorwire. What this module exports is its whole public interface."""
 
+from ._async_client import AsyncClient
 from ._client import Client
 from ._core.dtypes import Tensor
 from ._core.errors import (
@@ -15,7 +16,6 @@ from ._core.errors import (
 from ._core.info import ColumnInfo, TableInfo
 from ._core.ragged import Ragged
 from ._core.values import Column, Value, column
-from ._generated.async_client import AsyncClient
 from ._generated.results import TopK, Unpacked
 from ._pipeline import Pipeline
 from ._references import Param, Ref

@@ -1,4 +1,4 @@
-"""The blocking client. `_generated/async_client.py` is derived from this file."""
+"""The blocking client. `_async_client.py` is derived from this file."""
 
 import time
 from collections.abc import Mapping, Sequence

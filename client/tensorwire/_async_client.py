@@ -7,16 +7,16 @@ from typing import Any, Self, TypeVar
 
 import httpx
 
-from .. import _requests
-from .._attempts import Attempts
-from .._core.arguments import Progress, TableData, bundled
-from .._core.info import TableInfo
-from .._core.values import Input, Value
-from .._pipeline import PlanLike
-from .._transport.choice import async_transport_for
-from .._transport.endpoint import DEFAULT_URL, Endpoint
-from .._transport.messages import NoReply
-from .async_ops import Ops
+from . import _requests
+from ._attempts import Attempts
+from ._core.arguments import Progress, TableData, bundled
+from ._core.info import TableInfo
+from ._core.values import Input, Value
+from ._generated.async_ops import Ops
+from ._pipeline import PlanLike
+from ._transport.choice import async_transport_for
+from ._transport.endpoint import DEFAULT_URL, Endpoint
+from ._transport.messages import NoReply
 
 T = TypeVar("T")
 
