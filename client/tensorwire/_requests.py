@@ -1,6 +1,7 @@
 """Each call as an HTTP request and a reader for its reply. Nothing here touches the network."""
 
 import json
+import re
 import secrets
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -25,6 +26,8 @@ _PIECE_BYTES = 1 << 20
 _JOIN_BELOW = 1 << 16
 _LONGEST_QUERY_PLAN = 2000
 _LONGEST_TARGET = 60_000
+# Numbers as a source spells them, the multipart name of a plan, and safetensors' own key.
+_RESERVED_KEYS = {"NaN", "Infinity", "true", "false", "plan", "__metadata__"}
 
 
 @dataclass
@@ -88,21 +91,32 @@ def _sources(inputs: Mapping[str, Any]) -> tuple[Query, dict[str, Value]]:
     """Name every input's source in the query, so that the server never has to guess."""
     tensors: dict[str, Value] = {}
 
-    def source(operand: Any, weak: bool) -> str:
+    def source(operand: Any, key: str, *, weak: bool) -> str:
         if isinstance(operand, Column):
             return str(operand)
         if weak and isinstance(operand, int | float):
             return json.dumps(operand)
-        # The hyphen keeps these apart from step ids and from numbers.
-        key = f"t-{len(tensors)}"
         tensors[key] = as_value(operand)
         return key
 
-    query = [
-        (name, ",".join(source(x, False) for x in v) if isinstance(v, Several) else source(v, True))
-        for name, v in operands(inputs).items()
-    ]
+    query = []
+    for place, (name, given) in enumerate(operands(inputs).items()):
+        key = _key_in_body(name, place)
+        if isinstance(given, Several):
+            text = ",".join(source(x, f"{key}[{i}]", weak=False) for i, x in enumerate(given))
+        else:
+            text = source(given, key, weak=True)
+        query.append((name, text))
     return query, tensors
+
+
+def _key_in_body(name: str, place: int) -> str:
+    """The server's errors show it, so it is the input's own name where that is unmistakable."""
+    if name.isidentifier() and name not in _RESERVED_KEYS:
+        return name
+    # Without dots, commas, quotes or @, which mean something in a source or a part's header.
+    tamed = re.sub(r"[^\w -]", "_", name)
+    return f"{tamed}#{place}"
 
 
 def _compute(path: str, query: Query, tensors: Mapping[str, Value]) -> Request[dict[str, Value]]:
