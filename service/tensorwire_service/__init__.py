@@ -3,9 +3,10 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .frontends.async_embedded import AsyncEmbedded
     from .frontends.embedded import Embedded
 
-__all__ = ["Embedded"]
+__all__ = ["AsyncEmbedded", "Embedded"]
 
 
 def __getattr__(name: str) -> Any:
@@ -14,4 +15,8 @@ def __getattr__(name: str) -> Any:
         from .frontends.embedded import Embedded
 
         return Embedded
+    if name == "AsyncEmbedded":
+        from .frontends.async_embedded import AsyncEmbedded
+
+        return AsyncEmbedded
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

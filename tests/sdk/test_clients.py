@@ -13,7 +13,7 @@ import tensorwire
 from support.checks import assert_same, refused
 from support.strategies import values
 from tensorwire import AsyncClient, Pipeline, Ragged, column
-from tensorwire_service import Embedded
+from tensorwire_service import AsyncEmbedded, Embedded
 from tensorwire_service.formats.json import to_value
 from tensorwire_service.ops._catalog import OPS
 
@@ -25,18 +25,18 @@ def call_example(tw, op):
 
 
 @pytest.mark.parametrize("op", OPS.values(), ids=OPS)
-def test_every_method_agrees_on_every_client(server, remote, local, op):
+def test_every_method_agrees_on_every_client(server, remote, local, tmp_path, op):
     async def run():
-        async with AsyncClient(server.url) as tw:
-            return await call_example(tw, op)
+        async with AsyncClient(server.url) as tw, AsyncEmbedded(tmp_path) as embedded:
+            return [await call_example(each, op) for each in (tw, embedded)]
 
     want = call_example(local, op)
-    for got in (call_example(remote, op), asyncio.run(run())):
+    for got in (call_example(remote, op), *asyncio.run(run())):
         assert type(got) is type(want)
         assert_same(got, want)
 
 
-def test_all_three_have_the_same_methods(local, remote):
+def test_all_four_have_the_same_methods(local, remote, tmp_path):
     def methods(owner):
         names = [name for name in dir(owner) if not name.startswith("_") and "close" not in name]
         members = {name: getattr(owner, name) for name in names}
@@ -44,6 +44,7 @@ def test_all_three_have_the_same_methods(local, remote):
         return {n: inspect.signature(m) if callable(m) else methods(m) for n, m in members.items()}
 
     assert methods(remote) == methods(local) == methods(AsyncClient())
+    assert methods(remote) == methods(AsyncEmbedded(tmp_path))
 
 
 @settings(max_examples=60)
@@ -132,6 +133,32 @@ def test_errors_form_a_tree_and_can_be_pickled(remote):
         remote.tables.get("absent")
     with pytest.raises(tensorwire.LimitExceededError):
         remote.unpack([[1]], length=2**50)
+
+
+def test_errors_name_the_callers_inputs(remote):
+    p = Pipeline()
+    p.output(out=p.add(p.input("history"), p.input("weights")))
+    with pytest.raises(tensorwire.InvalidRequestError, match="weights") as caught:
+        remote.run(p, history=[1])
+    assert "t-0" not in caught.value.detail
+    with pytest.raises(tensorwire.InvalidRequestError, match="weigths") as caught:
+        remote.run(p, history=[1], weigths=[2])
+    assert "t-1" not in caught.value.detail
+
+
+@pytest.mark.parametrize("padding", [0, 3000], ids=["in the query", "multipart"])
+def test_inputs_may_have_any_name(remote, padding):
+    names = ["x", "x.values", "x.offsets", "x_values", "5", "NaN", "__metadata__", 'a,"b', "größe"]
+    inputs = {name: np.array([place]) for place, name in enumerate(names)}
+    inputs |= {"x": Ragged.from_rows([[0], []]), "five": 5, "nan": float("nan")}
+    p = Pipeline()
+    p.output(**{f"out{n}": p.multiply(p.input(name), 1) for n, name in enumerate(inputs)})
+    p.output(padding=p.sum([0] * (padding + 1)))
+    assert_same(list(remote.run(p, **inputs).values())[:-1], [*map(_as_result, inputs.values())])
+
+
+def _as_result(x):
+    return x if isinstance(x, Ragged) else np.asarray(x)
 
 
 def test_concurrent_large_calls(server, remote):

@@ -10,6 +10,7 @@ PROGRAM = """
 from typing import assert_type
 import numpy as np
 from tensorwire import AsyncClient, Client, Pipeline, Ragged, Ref, Tensor, TopK, Value, column
+from tensorwire_service import AsyncEmbedded
 
 def use(tw: Client, x: Tensor, rows: Ragged) -> None:
     values, indices = tw.topk(x, k=5)
@@ -26,6 +27,13 @@ def use(tw: Client, x: Tensor, rows: Ragged) -> None:
 
 async def use_async(tw: AsyncClient, x: Tensor) -> None:
     assert_type(await tw.argmax(x, axis=1), Tensor)
+
+async def use_either(tw: AsyncClient | AsyncEmbedded, x: Tensor) -> None:
+    assert_type(await tw.run("stored", x=x), dict[str, Value])
+    assert_type(await tw.pipelines.list(), list[str])
+
+async def use_embedded(tw: AsyncEmbedded, x: Tensor) -> None:
+    await tw.tables.put("t", x, overwrite="no")  # wrong
 
 p = Pipeline()
 picked = p.gather(column("items", "embedding"), p.input("history"))
