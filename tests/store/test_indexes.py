@@ -15,7 +15,7 @@ from tensorwire import column
 from tensorwire._core.errors import invalid_input
 from tensorwire_service import Embedded
 from tensorwire_service.resources.lane import Lane, Postponed, Weight
-from tensorwire_service.resources.memory import Ledger
+from tensorwire_service.resources.memory import Claim, Ledger
 from tensorwire_service.store import index_file, indexes
 
 NUMBERS = np.arange(5000)
@@ -204,10 +204,12 @@ def test_indexes_that_cannot_be_saved_are_claimed_and_give_way(store, tmp_path, 
         assert doubling.builds == 4, "a build that nobody waits for displaces none in demand"
 
         in_use = index_of(store, doubling, "d")
-        store.give_way(ledger.capacity)
+        request = Claim(ledger)
+        assert not request.try_cover(ledger.capacity)
         assert NUMBERS.nbytes < ledger.taken < 2 * NUMBERS.nbytes
         del in_use
-        store.give_way(1)
+        request.cover(ledger.capacity)
+        request.close()
         assert ledger.taken == 0
 
         put(store, "large", np.zeros(ledger.capacity // 8, np.int64))

@@ -1,6 +1,7 @@
 """The memory that all of a worker's requests share."""
 
 import threading
+from collections.abc import Callable
 
 from tensorwire._core.errors import error
 
@@ -10,6 +11,8 @@ class Ledger:
         self.capacity = capacity
         self.taken = 0
         self.lock = threading.Lock()
+        # Asks a cache to give back that many bytes. It never waits.
+        self.give_way: Callable[[int], None] = lambda _: None
 
     def check_possible(self, nbytes: int) -> None:
         if nbytes > self.capacity:
@@ -42,6 +45,8 @@ class Claim:
         if nbytes <= self.size:
             return True
         ledger.check_possible(nbytes)
+        if (missing := ledger.taken + nbytes - self.size - ledger.capacity) > 0:
+            ledger.give_way(missing)
         with ledger.lock:
             more = max(nbytes - self.size, 0)
             if self._is_closed or ledger.taken + more > ledger.capacity:

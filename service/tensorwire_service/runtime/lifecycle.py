@@ -95,6 +95,7 @@ class Lifecycle:
             if requests == self.requests and not self.in_flight:
                 allocator.return_freed_memory()
             requests = self.requests
+            self._service.tables.forget_retired()
             if monotonic() - swept > _SWEEP_SECONDS:
                 self._service.sweep()
                 swept = monotonic()

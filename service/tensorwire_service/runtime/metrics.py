@@ -21,8 +21,9 @@ from .ticket import GONE, PHASES, Ticket
 GAUGES = {
     "requests_in_flight": "Requests being received, computed or answered.",
     "queue_depth": "Requests waiting for a thread, memory, a scan, an index or a kernel.",
-    "memory_bytes": "Memory that requests have claimed.",
+    "memory_bytes": "Memory that requests, and indexes that cannot be saved, have claimed.",
     "memory_limit_bytes": "Memory that requests may claim.",
+    "index_bytes": "Indexes in use. Workers share a saved one, and each counts it.",
     "ready_workers": "Workers whose kernels are compiled.",
 }
 

@@ -41,6 +41,7 @@ class Runtime:
             limits,
             ledger=self.ledger,
             count_scan=self.metrics.count_scan,
+            table_grace=settings.table_grace,
         )
         self.access = Access(settings)
         for_memory = Queue(0, settings.max_queue, settings.queue_timeout)
@@ -95,6 +96,7 @@ class Runtime:
                 "queue_depth": self.admission.queue.depth + self.lanes.queue_depth,
                 "memory_bytes": self.ledger.taken,
                 "memory_limit_bytes": self.ledger.capacity,
+                "index_bytes": self.service.tables.index_bytes,
                 "ready_workers": self.lifecycle.is_warm,
             }
         )

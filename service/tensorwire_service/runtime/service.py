@@ -3,9 +3,8 @@
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from functools import partial
-from hashlib import blake2s
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensorwire import __version__
 from tensorwire._core.errors import TensorwireError
@@ -21,8 +20,10 @@ from ..resources.limits import Limits
 from ..resources.memory import Claim, Ledger
 from ..resources.pool import Pool
 from ..resources.work import Work
+from ..store.conditions import ALWAYS, Condition
 from ..store.folder import Folder
-from ..store.pipelines import PipelineStore, plan_in
+from ..store.pipelines import PipelineStore, plan_in, version_of
+from ..store.retirement import GRACE_SECONDS
 from ..store.tables import Snapshot, TableStore
 from .batching import Batcher
 from .plan_cache import PlanCache
@@ -32,6 +33,12 @@ _PLAN_CACHE_BYTES = 64 << 20
 _PLAN_CACHE_SHARE = 16
 # What checking one character of a plan costs, in the units of `Lane.spend`.
 PLAN_TEXT_COST = 256
+_HASH_COST = 16
+
+
+class StoredPlan(NamedTuple):
+    plan: Plan
+    version: str
 
 
 class Service:
@@ -43,11 +50,12 @@ class Service:
         *,
         ledger: Ledger | None = None,
         count_scan: Callable[[int], None] | None = None,
+        table_grace: float = GRACE_SECONDS,
     ) -> None:
         self.pool = Pool(threads)
         self.limits = limits
         self.folder = Folder(data_dir)
-        self.tables = TableStore(self.folder)
+        self.tables = TableStore(self.folder, ledger, table_grace)
         self.pipelines = PipelineStore(self.folder)
         self.gpu: GpuWorker | None = None
         self._scans = Batcher(self.pool, count_scan)
@@ -81,21 +89,29 @@ class Service:
                 lambda column: Snapshot(self.tables, work).column(column).value,
                 self.pool.threads,
                 gpu.memory_limit,
+                work.lane,
             )
         except TensorwireError:  # Running it names the step too.
             return False
 
-    def put_pipeline(self, name: str, document: Any) -> Plan:
+    def put_pipeline(self, name: str, document: Any, condition: Condition = ALWAYS) -> StoredPlan:
         plan = Plan(document, self.limits)
-        self.pipelines.put(name, document)
-        return plan
+        return StoredPlan(plan, self.pipelines.put(name, document, condition))
 
-    def pipeline(self, name: str, work: Work) -> Plan:
-        """The file is read every time, so that another worker's change shows at once."""
+    def pipeline(self, name: str, work: Work, condition: Condition = ALWAYS) -> Plan:
+        """The file is looked at every time, so that another worker's change shows at once."""
         work.lane.require(Weight.LIGHT)
-        text = self.pipelines.text(name)
-        key = (name, blake2s(text).digest())
-        return self._plan(key, len(text), lambda limits: Plan(plan_in(name, text), limits), work)
+        stamp = self.pipelines.stamp(name)
+        if condition == ALWAYS:
+            read, key = partial(self.pipelines.get, name), (name, stamp)
+            return self._plan(key, stamp.size, lambda limits: Plan(read(), limits), work)
+        # The plan that runs must be the one whose version was checked.
+        work.lane.spend(stamp.size * _HASH_COST)
+        version = version_of(text := self.pipelines.text(name))
+        condition.check(f"pipeline {name}", version, "so it was not run")
+        return self._plan(
+            (name, version), len(text), lambda limits: Plan(plan_in(name, text), limits), work
+        )
 
     def plan_in_text(self, text: str, work: Work) -> Plan:
         return self._plan(text, len(text), partial(plan_from, text), work)
@@ -120,6 +136,7 @@ class Service:
         return {"version": __version__, "devices": devices, "threads": self.pool.threads}
 
     def close(self) -> None:
+        self.tables.close()
         self.pool.close()
         if self.gpu:
             self.gpu.close()

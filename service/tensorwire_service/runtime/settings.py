@@ -18,6 +18,7 @@ from pydantic import (
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from ..resources.machine import default_data_dir, usable_cpus, usable_memory
+from ..store.retirement import GRACE_SECONDS
 
 PREFIX = "TENSORWIRE_"
 DEFAULT_PORT = 8000
@@ -57,6 +58,9 @@ class Settings(BaseSettings):
     port: Port = _setting(DEFAULT_PORT, "The port to listen on.")
     root_path: RootPath = _setting("", "The prefix that a proxy strips from paths, such as /tw.")
     data_dir: Path = _setting(default_data_dir, "Where tables and pipelines are kept.")
+    table_grace: Annotated[float, Field(ge=0, allow_inf_nan=False)] = _setting(
+        GRACE_SECONDS, "Seconds that a replaced or deleted table is kept for other replicas."
+    )
     workers: Count = _setting(1, "Server processes.")
     threads: Count | None = _setting(None, "Compute threads in each worker.")
     device: Literal["auto", "cpu", "cuda"] = _setting("auto", "Where ops run: auto, cpu or cuda.")

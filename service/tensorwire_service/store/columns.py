@@ -5,15 +5,17 @@ from functools import partial
 from pathlib import Path
 from weakref import WeakValueDictionary
 
+from cachetools import LRUCache
+
 from tensorwire._core.errors import label
 
 from ..resources.deadline import Deadline
 from ..resources.lane import Lane
 from ..resources.work import Work
+from .bookkeeping import BOOKKEEPING
 from .indexes import ColumnId, Indexes, OpenColumn
 from .jobs import Task
 from .mapping import Stamp
-from .recent import BOOKKEEPING, Recent
 from .version import Version, is_current
 
 # With their offsets and indexes, these stay well within the limit on mappings.
@@ -30,35 +32,42 @@ class OpenTables:
     def __init__(self, tables: Path, indexes: Indexes) -> None:
         self._tables = tables
         self._indexes = indexes
-        self._versions: Recent[str, Version] = Recent(
-            MANIFEST_BYTES_KEPT, lambda version: version.manifest_bytes
+        self._versions: LRUCache[str, Version] = LRUCache(
+            MANIFEST_BYTES_KEPT, lambda version: min(version.manifest_bytes, MANIFEST_BYTES_KEPT)
         )
-        self._recent: Recent[ColumnId, OpenColumn] = Recent(COLUMNS_KEPT)
+        self._recent: LRUCache[ColumnId, OpenColumn] = LRUCache(COLUMNS_KEPT)
         # Also those that only requests still hold, since a column must be one object.
         self._columns: WeakValueDictionary[ColumnId, OpenColumn] = WeakValueDictionary()
 
     def version(self, table: str, id: str, lane: Lane) -> Version:
-        version = self._versions.get(table)
+        with BOOKKEEPING:
+            version = self._versions.get(table)
         if version is None or version.id != id:
             if version and lane.weight is None:  # A server unmaps it in its upkeep.
                 self.forget(lambda name, other: name == table and other != id)
             version = Version(table, self._tables / table / id, lane)
-            self._versions.put(table, version)
+            with BOOKKEEPING:
+                self._versions[table] = version
         return version
 
     def column(self, version: Version, name: str | None, work: Work, keep: bool) -> OpenColumn:
         """If it is open already, this costs a stat for each of its files."""
         id = ColumnId(version.table, version.id, version.column_name(name))
         stamps = version.stamps(id.name)
-        column = self._recent.get(id)
-        if column and column.stamps == stamps:
-            return column
-        column = self._columns.get(id)
+        with BOOKKEEPING:
+            column = self._columns.get(id)
         if column is None or column.stamps != stamps:
             column = self._open_anew(version, id, stamps, work)
         if keep:
-            self._recent.put(id, column)
+            self._keep(column)
         return column
+
+    def _keep(self, column: OpenColumn) -> None:
+        with BOOKKEEPING:
+            is_in_the_way = len(self._recent) >= COLUMNS_KEPT and column.id not in self._recent
+            oldest = self._recent.popitem() if is_in_the_way else None
+            self._recent[column.id] = column
+        del oldest  # Unmapping takes time, so it happens outside the lock.
 
     def _open_anew(
         self, version: Version, id: ColumnId, stamps: list[Stamp], work: Work
@@ -75,8 +84,8 @@ class OpenTables:
             return column
 
         def read_and_keep(deadline: Deadline) -> OpenColumn:
-            """Even if its caller has timed out, so that the next need not start again."""
-            self._recent.put(id, column := read(deadline))
+            """Even if its caller has left, so that the next need not start again."""
+            self._keep(column := read(deadline))
             return column
 
         size = version.bytes_to_check(id.name, stamps)
@@ -89,13 +98,18 @@ class OpenTables:
 
     def forget(self, is_unwanted: Callable[[str, str], bool]) -> None:
         """By table and version. A file that is mapped keeps its space on the disk."""
-        for id in self._recent:
+        with BOOKKEEPING:
+            kept = list(self._recent)
+        for id in kept:
             if is_unwanted(id.table, id.version):
-                self._recent.pop(id)
+                with BOOKKEEPING:
+                    column = self._recent.pop(id, None)
+                del column
         for id, kind in self._indexes.memory:
             if is_unwanted(id.table, id.version):
                 self._indexes.memory.drop((id, kind))
 
     def forget_table(self, table: str) -> None:
-        self._versions.pop(table)
+        with BOOKKEEPING:
+            self._versions.pop(table, None)
         self.forget(lambda name, _: name == table)

@@ -14,25 +14,22 @@ class Condition(NamedTuple):
     one_of: Sequence[str] | None = None
     none_of: Sequence[str] = ()
 
-    def is_ruled_out(self, current: str | None) -> bool:
-        return _is_among(current, self.none_of)
-
-    def check_match(self, subject: str, current: str | None) -> None:
-        if self.one_of is not None and not _is_among(current, self.one_of):
-            raise error("version_conflict", _state(subject, current))
-
-    def check_write(self, subject: str, current: str | None) -> None:
+    def check(
+        self, subject: str, current: str | None, outcome: str = "so it was left as it is"
+    ) -> None:
         is_wanted = self.one_of is None or _is_among(current, self.one_of)
-        if not is_wanted or self.is_ruled_out(current):
-            raise error("version_conflict", f"{_state(subject, current)}, so it was left as it is")
+        if not is_wanted or _is_among(current, self.none_of):
+            state = f"has version {current}" if current else "does not exist"
+            raise error("version_conflict", f"{subject} {state}, {outcome}")
+
+    def is_worth_sending(self, subject: str, current: str) -> bool:
+        """A reader who has this version already is not refused, but spared."""
+        Condition(self.one_of).check(subject, current, "so it was not sent")
+        return not _is_among(current, self.none_of)
 
 
 def _is_among(current: str | None, versions: Sequence[str]) -> bool:
     return current is not None and not {current, ANY}.isdisjoint(versions)
-
-
-def _state(subject: str, current: str | None) -> str:
-    return f"{subject} has version {current}" if current else f"{subject} does not exist"
 
 
 ALWAYS = Condition()

@@ -12,8 +12,8 @@ from tensorwire._core.dtypes import Tensor
 from tensorwire._core.errors import error
 
 from ..resources.memory import Claim, Ledger
+from .bookkeeping import BOOKKEEPING
 from .index_file import ALIGNMENT
-from .recent import BOOKKEEPING
 
 K = TypeVar("K", bound=Hashable)
 
@@ -71,7 +71,7 @@ class IndexMemory(Generic[K]):
             memory = np.zeros(needed, np.uint8)
             fill(_aligned(memory))
         except BaseException:
-            claim.shrink_to(0)
+            claim.close()
             raise
         memory.flags.writeable = False
         with BOOKKEEPING:
@@ -99,7 +99,7 @@ class IndexMemory(Generic[K]):
                 if held.memory is not None:
                     return False
                 del self._held[key]
-                held.claim.shrink_to(0)
+                held.claim.close()
             return True
 
 

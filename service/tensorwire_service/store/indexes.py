@@ -191,4 +191,4 @@ class OpenColumn:
             kind.fill(Work(_ONE_THREAD, Limits(), scratch, deadline=job), self.value, arrays)
         finally:
             if scratch:
-                scratch.shrink_to(0)
+                scratch.close()

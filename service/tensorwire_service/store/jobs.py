@@ -15,7 +15,7 @@ from tensorwire._core.errors import TensorwireError, error
 
 from ..resources.deadline import Deadline
 from ..resources.lane import Lane
-from .recent import BOOKKEEPING
+from .bookkeeping import BOOKKEEPING
 
 T = TypeVar("T")
 
@@ -80,7 +80,7 @@ class Jobs:
         _everyones.add(self)
 
     def result(self, task: Task[T], lane: Lane) -> T:
-        """A served request holds no thread while it waits."""
+        """A served request holds no thread while it waits, and its time-out stands still."""
         waiter: Future[T] = Future()
 
         def join() -> Future[T]:
@@ -91,7 +91,7 @@ class Jobs:
             return waiter
 
         try:
-            return lane.wait_for(task.key, join)
+            return lane.wait_for(task.key, join, is_computing=False)
         finally:
             if lane.weight is None:  # As after Ctrl-C. A served request cancels it when it ends.
                 waiter.cancel()

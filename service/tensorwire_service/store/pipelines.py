@@ -70,7 +70,7 @@ class PipelineStore:
         """Refuses a write that the condition does not allow."""
         if condition != ALWAYS:
             text = self._text(name)
-            condition.check_write(f"pipeline {name}", None if text is None else version_of(text))
+            condition.check(f"pipeline {name}", None if text is None else version_of(text))
 
     def put(self, name: str, plan: Any, condition: Condition = ALWAYS) -> str:
         """Gives the new version."""

@@ -18,6 +18,8 @@ from .files import entries_in, folders_in, move_durably, remove, sync_folder
 from .manifest import INDEX_SUFFIX
 from .pointer import POINTER, VERSION_ID, read_pointer
 
+# A replica on a network volume may go on reading a version for a while after it is replaced.
+GRACE_SECONDS = 300
 # Its time is when the grace began. It is empty if release 0.1.0 left it.
 MARKER = "retired"
 # What it holds in a version that was replaced. In one that was deleted, it is the old pointer.

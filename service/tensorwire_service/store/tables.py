@@ -35,13 +35,12 @@ from .indexes import Indexes
 from .jobs import Jobs
 from .mapping import Stamp
 from .pointer import POINTER, read_pointer
+from .retirement import GRACE_SECONDS
 from .version import Superseded, Version, is_current
 from .writing import write_version
 
 T = TypeVar("T")
 
-# A replica on a network volume may go on reading a version for a while after it is replaced.
-GRACE_SECONDS = 300
 # Each write sweeps its own table and this many others in turn. `Embedded` has no other sweep.
 _OTHERS_SWEPT = 4
 _ATTEMPTS = 8
@@ -70,6 +69,8 @@ class TableStore:
         self._unswept: list[str] = []
         self._seen: Stamp | None = None
         folder.make_room = partial(self.sweep, grace=0)
+        if ledger:
+            ledger.give_way = self._indexes.memory.give_way
 
     def open(self, name: str, lane: Lane | None = None) -> Version:
         """The current version. The pointer is read every time, so no worker lags behind."""
@@ -132,7 +133,7 @@ class TableStore:
             current = read_pointer(self._root, checked_name(name, "table"))
         except ServerError:
             current = _DAMAGED  # A damaged table can still be replaced or deleted.
-        condition.check_write(f"table {name}", current)
+        condition.check(f"table {name}", current)
         return current
 
     def put(
@@ -213,10 +214,6 @@ class TableStore:
     def index_bytes(self) -> int:
         """Of the indexes that this process has mapped, or holds in memory."""
         return self._indexes.nbytes
-
-    def give_way(self, nbytes: int) -> None:
-        """Give the ledger back this much, from indexes in memory that no request is using."""
-        self._indexes.memory.give_way(nbytes)
 
     def wait_for_indexes(self) -> None:
         """Block until each build that has been asked for has ended."""
