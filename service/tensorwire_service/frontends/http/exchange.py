@@ -63,6 +63,14 @@ class Exchange:
     def header(self, name: bytes) -> str:
         return self._headers.get(name, b"").decode("latin-1")
 
+    def list_header(self, name: bytes) -> str | None:
+        """All the lines of that name as one list. It may be empty, and is None only if absent."""
+        if name not in self._headers:
+            return None
+        return b",".join(line for key, line in self.scope["headers"] if key == name).decode(
+            "latin-1"
+        )
+
     @property
     def key(self) -> bytes:
         scheme, _, key = self._headers.get(b"authorization", b"").partition(b" ")

@@ -9,9 +9,18 @@ from tensorwire._core.info import checked_name
 from ....formats import JSON
 from ....resources.work import Work
 from ....runtime.runtime import Runtime
+from ....store.pipelines import plan_in, version_of
 from .. import declared, schema
 from ..body import Body
 from ..exchange import Exchange, Reply
+from ..preconditions import (
+    HEADERS,
+    NO_VERSION,
+    condition_of,
+    if_modified,
+    refuse_partial_put,
+    with_version,
+)
 from ..receiving import receive
 from ..routing import Handler, Router, json_reply
 
@@ -23,20 +32,27 @@ def add_routes(router: Router) -> None:
     name = schema.name_in_path("best")
     body = {JSON.media_type: {"schema": schema.ref("Plan"), "example": schema.EXAMPLE_PLAN}}
     add(declared.LIST_PIPELINES, _list, "list_pipelines", "Name every stored plan.")
-    add(declared.PUT_PIPELINE, _put, "put_pipeline", "Check a plan and store it.", name, body=body)
-    add(declared.GET_PIPELINE, _get, "get_pipeline", "A stored plan.", name)
-    add(declared.DELETE_PIPELINE, _delete, "delete_pipeline", "Remove a stored plan.", name)
+    summary = "Check a plan and store it."
+    add(declared.PUT_PIPELINE, _put, "put_pipeline", summary, name, *HEADERS, body=body)
+    add(declared.GET_PIPELINE, _get, "get_pipeline", "A stored plan.", name, *HEADERS)
+    summary = "Remove a stored plan."
+    add(declared.DELETE_PIPELINE, _delete, "delete_pipeline", summary, name, *HEADERS)
 
 
-async def _list(runtime: Runtime, _: Exchange) -> Reply:
-    names = await asyncio.to_thread(runtime.service.pipelines.names)
-    return json_reply({"pipelines": [{"name": name} for name in names]})
+async def _list(runtime: Runtime, exchange: Exchange) -> Reply:
+    def reply() -> Reply:
+        return json_reply({"pipelines": [{"name": n} for n in runtime.service.pipelines.names()]})
+
+    return await asyncio.to_thread(if_modified, exchange, "the list", NO_VERSION, reply)
 
 
 async def _put(runtime: Runtime, exchange: Exchange) -> Reply:
     name, body = checked_name(exchange.name, "pipeline"), Body(exchange)
     if body.is_multipart or body.format not in (None, JSON):
         raise error("unsupported_format", "a plan is stored from a JSON body")
+    refuse_partial_put(exchange)
+    condition = condition_of(exchange)
+    await asyncio.to_thread(runtime.service.pipelines.check, name, condition)
     body.data = await receive(runtime, exchange, is_json=True)
 
     def job(work: Work) -> Reply:
@@ -44,17 +60,23 @@ async def _put(runtime: Runtime, exchange: Exchange) -> Reply:
         document = body.document(work)
         if isinstance(document, dict) and document.keys() == {"plan"}:  # As /v1/run takes it.
             document = document["plan"]
-        plan = runtime.service.put_pipeline(name, document)
+        plan, version = runtime.service.put_pipeline(name, document, condition)
         names = {"inputs": [*plan.inputs], "params": [*plan.parameters], "outputs": [*plan.outputs]}
-        return json_reply({"name": name, **names})
+        return with_version(json_reply({"name": name, **names}), version)
 
     return await runtime.write(exchange.ticket, job)
 
 
 async def _get(runtime: Runtime, exchange: Exchange) -> Reply:
-    return json_reply(await asyncio.to_thread(runtime.service.pipelines.get, exchange.name))
+    def job(name: str) -> Reply:
+        text = runtime.service.pipelines.text(name)
+        return if_modified(
+            exchange, f"pipeline {name}", version_of(text), lambda: json_reply(plan_in(name, text))
+        )
+
+    return await asyncio.to_thread(job, exchange.name)
 
 
 async def _delete(runtime: Runtime, exchange: Exchange) -> Reply:
-    await asyncio.to_thread(runtime.service.pipelines.delete, exchange.name)
+    await asyncio.to_thread(runtime.service.pipelines.delete, exchange.name, condition_of(exchange))
     return Reply(204)

@@ -1,7 +1,6 @@
 """Routes that store, describe, download and remove tables."""
 
 import asyncio
-import re
 from functools import partial
 from typing import Any
 
@@ -10,13 +9,20 @@ from tensorwire._core.errors import about, error, invalid_attribute, label, show
 from ....ops._attributes import from_text
 from ....resources.work import Work
 from ....runtime.runtime import Runtime
-from ....store.folder import storage_errors
-from ....store.tables import Condition
-from ....store.version import mapped
+from ....store.failures import storage_errors
+from ....store.mapping import mapped
 from .. import declared, schema
 from ..body import Body
 from ..exchange import Exchange, Reply
 from ..negotiation import acceptable, encoded
+from ..preconditions import (
+    HEADERS,
+    NO_VERSION,
+    condition_of,
+    if_modified,
+    refuse_partial_put,
+    with_version,
+)
 from ..receiving import check_table_size, spool
 from ..routing import Handler, Router, json_reply
 
@@ -27,24 +33,14 @@ def add_routes(router: Router) -> None:
 
     name = schema.name_in_path("items")
     columns = schema.text_in("query", "columns", "Only these columns: a,b or a JSON list.")
-    if_match = schema.text_in("header", "If-Match", "Only if the table still has this ETag.")
-    if_new = schema.text_in("header", "If-None-Match", "With *, only if there is no such table.")
     body = schema.tensors({"id": [700, 30], "embedding": [[1.0, 0.0], [0.5, 0.5]]})
     add(declared.LIST_TABLES, _list, "list_tables", "Describe every table.")
     summary = "Store the body's tensors as a table, or replace it as a whole."
-    add(declared.PUT_TABLE, _put, "put_table", summary, name, columns, if_match, if_new, body=body)
-    add(declared.GET_TABLE, _describe, "get_table", "Describe a table.", name)
-    add(declared.DELETE_TABLE, _delete, "delete_table", "Remove a table.", name, if_match)
-    summary = "Download a table's columns."
-    add(
-        declared.DOWNLOAD_TABLE,
-        _download,
-        "download",
-        summary,
-        name,
-        columns,
-        result=schema.RESULTS,
-    )
+    add(declared.PUT_TABLE, _put, "put_table", summary, name, columns, *HEADERS, body=body)
+    add(declared.GET_TABLE, _describe, "get_table", "Describe a table.", name, *HEADERS)
+    add(declared.DELETE_TABLE, _delete, "delete_table", "Remove a table.", name, *HEADERS)
+    described = ("download", "Download a table's columns.", name, columns, *HEADERS)
+    add(declared.DOWNLOAD_TABLE, _download, *described, result=schema.RESULTS)
 
 
 def _columns(exchange: Exchange) -> list[str] | None:
@@ -61,28 +57,24 @@ def _columns(exchange: Exchange) -> list[str] | None:
             raise invalid_attribute(f"the only parameter here is columns, not {label(stray)}")
 
 
-def _condition(exchange: Exchange) -> Condition:
-    one_of, none_of = (exchange.header(name) for name in (b"if-match", b"if-none-match"))
-    tags = partial(re.findall, r'[^\s",]+')
-    return Condition(tags(one_of) if one_of else None, tags(none_of))
+async def _list(runtime: Runtime, exchange: Exchange) -> Reply:
+    def reply() -> Reply:
+        return json_reply({"tables": runtime.service.tables.described()})
 
-
-def _with_version(reply: Reply, version: str) -> Reply:
-    reply.headers.append((b"etag", f'"{version}"'.encode()))
-    return reply
-
-
-async def _list(runtime: Runtime, _: Exchange) -> Reply:
-    return json_reply({"tables": await asyncio.to_thread(runtime.service.tables.described)})
+    return await asyncio.to_thread(if_modified, exchange, "the list", NO_VERSION, reply)
 
 
 async def _describe(runtime: Runtime, exchange: Exchange) -> Reply:
-    version = await asyncio.to_thread(runtime.service.tables.open, exchange.name)
-    return _with_version(json_reply(version.described()), version.id)
+    def job() -> Reply:
+        version = runtime.service.tables.open(exchange.name)
+        subject = f"table {exchange.name}"
+        return if_modified(exchange, subject, version.id, lambda: json_reply(version.described()))
+
+    return await asyncio.to_thread(job)
 
 
 async def _delete(runtime: Runtime, exchange: Exchange) -> Reply:
-    await asyncio.to_thread(runtime.service.tables.delete, exchange.name, _condition(exchange))
+    await asyncio.to_thread(runtime.service.tables.delete, exchange.name, condition_of(exchange))
     return Reply(204)
 
 
@@ -90,15 +82,20 @@ async def _download(runtime: Runtime, exchange: Exchange) -> Reply:
     columns, formats = _columns(exchange), acceptable(exchange.header(b"accept"), None)
 
     def job(work: Work) -> Reply:
-        version = runtime.service.tables.open(exchange.name)
-        return _with_version(encoded(version.values(columns), formats, work), version.id)
+        version, values = runtime.service.tables.download(exchange.name, columns, work)
+        encode = partial(encoded, values, formats, work)
+        return if_modified(exchange, f"table {exchange.name}", version, encode)
 
-    return await runtime.read(exchange.ticket, job)
+    reply = await runtime.read(exchange.ticket, job)
+    # Every format has the version as its ETag, so a cache could give one for another.
+    reply.headers.append((b"cache-control", b"no-store"))
+    return reply
 
 
 async def _put(runtime: Runtime, exchange: Exchange) -> Reply:
     service, name, limit = runtime.service, exchange.name, runtime.settings.max_table_bytes
-    body, columns, condition = Body(exchange), _columns(exchange), _condition(exchange)
+    body, columns, condition = Body(exchange), _columns(exchange), condition_of(exchange)
+    refuse_partial_put(exchange)
     if body.is_compressed:
         raise error("unsupported_format", "a table is sent without Content-Encoding")
     check_table_size(exchange.content_length or 0, limit)
@@ -119,4 +116,4 @@ async def _put(runtime: Runtime, exchange: Exchange) -> Reply:
     with file:
         await spool(exchange, file, limit)
         described = await runtime.write(exchange.ticket, job)
-    return _with_version(json_reply(described), described["version"])
+    return with_version(json_reply(described), described["version"])
