@@ -448,6 +448,43 @@ class Ops:
         """
         return await self._call("reshape", {"x": x}, {"shape": shape})
 
+    async def search(
+        self,
+        queries: Input,
+        table: Input,
+        where: Input | None = None,
+        bias: Input | None = None,
+        exclude: Input | None = None,
+        *,
+        k: int,
+        metric: Literal["dot", "cosine", "sqeuclidean"] = "dot",
+    ) -> TopK[Value]:
+        """The k rows of a table that score best for each query, exactly, and their positions.
+
+        Best first, with ties to the lower position. The result is ragged, since fewer than k rows
+        may qualify; a row whose score is NaN never does. A query of rank 1 gives rank 1.
+
+        A score is computed in float64, and rounded once to float32 unless the table is float64. It
+        depends on its query, row and bias alone. A stored column is searched fastest.
+
+        Args:
+            queries: (B, D), or (D,) for one. Rounded to float32, unless the table is float64.
+            table: (N, D), of floats, int8 or uint8.
+            where: bool, (N,) or (B, N). Only rows that are true qualify.
+            bias: (N,) or (B, N), added to the score.
+            exclude: The positions to skip for each query: (B, K) or ragged, or of rank 1 for a
+                query of rank 1. Negatives count from the end, and repeats are allowed.
+            k: How many to keep.
+            metric: With `dot` and `cosine` the greatest is best, and with `sqeuclidean` the
+                least. A zero vector's cosine is 0.
+        """
+        return await self._call(
+            "search",
+            {"queries": queries, "table": table, "where": where, "bias": bias, "exclude": exclude},
+            {"k": k, "metric": metric},
+            TopK,
+        )
+
     async def sequence_last(
         self,
         x: Input,

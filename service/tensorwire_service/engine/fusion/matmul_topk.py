@@ -1,11 +1,16 @@
-"""matmul, then topk along the columns, tile by tile."""
+"""matmul, then topk along the columns: as a search of a stored float32 table, or tile by tile."""
 
 from dataclasses import replace
+from functools import partial
 
+from tensorwire._core.dtypes import FLOAT32
+from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value
 
-from ...kernels.drivers import best_products, contiguous
+from ...kernels.cpu.search.parts import Question
+from ...kernels.drivers import best_products, contiguous, is_in_gpu_worker
 from ...ops._declaration import Role
+from ...ops._searching import best_rows
 from ...ops.matmul import MatrixProduct
 from ...ops.topk import Selection, TopK
 from ...resources.work import Work
@@ -34,6 +39,18 @@ def attempt(work: Work, chain: list[BoundStep]) -> dict[str, Value] | None:
     along, k, (depth, columns) = selection.along, selection.k, product.y_shape
     if along.axis != product.out.ndim - 1:
         return None
+    column = matmul.columns.get("y")
+    # Which way it goes must not depend on the batch, since the scores' last bits differ.
+    is_search = column and product.transposes_y and column.value.dtype == FLOAT32
+    if (
+        is_search
+        and product.out.dtype == FLOAT32
+        and k * along.count
+        and not is_in_gpu_worker(work)
+    ):
+        with topk.named_in_errors():
+            search = partial(_search, work, matmul, topk, product, selection)
+            return held_to(replace(selecting, cost=0, output_bytes=0), work, search)
 
     with topk.named_in_errors():
         slots, exclusions = selection.slots(work, topk.inputs.get("exclude"))
@@ -50,3 +67,19 @@ def attempt(work: Work, chain: list[BoundStep]) -> dict[str, Value] | None:
             return TopK(along.resized(values, k), along.resized(places, k))
 
         return held_to(replace(selecting, cost=multiplying.cost), work, compute)
+
+
+def _search(
+    work: Work, matmul: BoundStep, topk: BoundStep, product: MatrixProduct, selection: Selection
+) -> TopK:
+    x, y = product.tensors(matmul.inputs["x"], matmul.inputs["y"])
+    along, k = selection.along, selection.k
+
+    def ask() -> Question:
+        _, skipped = selection.slots(work, topk.inputs.get("exclude"))
+        excluded = None if skipped is None else Ragged._trusted(skipped.positions, skipped.offsets)
+        queries = contiguous(work, x, FLOAT32).reshape(along.count, len(y))
+        return Question(queries, "dot", selection.largest, ranks_nan=True, excluded=excluded)
+
+    found = best_rows(work, y.T, matmul.columns["y"], k, along.count, ask)
+    return TopK(*(along.resized(each.values, k) for each in found))

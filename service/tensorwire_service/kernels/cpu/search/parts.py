@@ -1,0 +1,82 @@
+"""One caller's search: what it asks, and the arrays into which it is answered."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorwire._core.dtypes import FLOAT32, FLOAT64, INT64, DType, Tensor
+from tensorwire._core.ragged import Ragged, offsets_of
+
+from ....resources.work import Work
+from ..elementwise import contiguous
+from .addresses import ABSENT, address_of, record_dtype
+from .numbers import KINDS
+from .records import METRICS, Request
+from .shortlists import NOWHERE
+
+
+class Question(NamedTuple):
+    # (B, D), contiguous, in `score_dtype`.
+    queries: Tensor
+    metric: str
+    largest: bool
+    # Whether NaN is the greatest score, as in `topk`. Only for float32 scores without a bias.
+    ranks_nan: bool = False
+    # (N,) or (B, N), with any strides.
+    where: Tensor | None = None
+    bias: Tensor | None = None
+    # Each query's positions, in rising order.
+    excluded: Ragged | None = None
+
+
+def score_dtype(table: DType) -> DType:
+    return FLOAT64 if table == FLOAT64 else FLOAT32
+
+
+def _place(array: Tensor | None) -> tuple[int, int, int]:
+    """Its address, and its steps to the next query and to the next row."""
+    if array is None:
+        return ABSENT, 0, 0
+    return address_of(array), array.strides[0] if array.ndim == 2 else 0, array.strides[-1]
+
+
+class Part:
+    """Query i has room for slots[i + 1] - slots[i] results, of which there are `k` at most."""
+
+    def __init__(self, work: Work, question: Question, slots: Tensor, k: int) -> None:
+        if (excluded := question.excluded) is not None:
+            arrays = (contiguous(work, each, INT64) for each in (excluded.values, excluded.offsets))
+            question = question._replace(excluded=Ragged._trusted(*arrays))
+        self.question, self.slots, self.k = question, slots, k
+        self.scores = work.budget.empty((slots.item(-1),), question.queries.dtype)
+        self.positions = work.budget.empty(self.scores.shape, INT64)
+        self.counts = work.budget.empty((len(question.queries),), INT64)
+        bias, excluded = question.bias, question.excluded
+        request = Request(
+            address_of(question.queries),
+            METRICS[question.metric],
+            1.0 if question.largest else -1.0,
+            question.ranks_nan,
+            *_place(question.where),
+            *_place(bias),
+            bias_kind=0 if bias is None else KINDS[bias.dtype],
+            bias_item_bytes=0 if bias is None else bias.itemsize,
+            excluded=ABSENT if excluded is None else address_of(excluded.values),
+            excluded_offsets=ABSENT if excluded is None else address_of(excluded.offsets),
+            slots=address_of(slots),
+            scores=address_of(self.scores),
+            positions=address_of(self.positions),
+            counts=address_of(self.counts),
+        )
+        self._record = np.array([request], record_dtype(Request))
+        self.request = address_of(self._record)
+
+    def results(self, work: Work) -> tuple[Ragged, Ragged]:
+        """The scores and positions, once every query has been answered."""
+        scores, positions, offsets = self.scores, self.positions, self.slots
+        if (found := int(self.counts.sum())) < len(scores):
+            work.budget.reserve(len(scores) + found * (scores.itemsize + 8) + offsets.nbytes)
+            is_filled = positions != NOWHERE
+            scores, positions = scores[is_filled], positions[is_filled]
+            offsets = offsets_of(self.counts)
+        return Ragged._trusted(scores, offsets), Ragged._trusted(positions, offsets)

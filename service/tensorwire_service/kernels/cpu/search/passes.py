@@ -1,0 +1,181 @@
+"""Runs passes over a table: lays out their memory, and shares them among the threads."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import accumulate
+from math import gcd
+
+import numpy as np
+
+from tensorwire._core.dtypes import Tensor
+
+from ....resources.work import Share, Work
+from ..blocks import BLOCK
+from ..intrinsics import CACHE_LINE
+from . import scan
+from .addresses import ABSENT, Address, address_of, record_dtype
+from .bounds import TERMS_BYTES
+from .exact import PARTIAL_SUMS
+from .parts import Part
+from .records import Pass, Query, Taker
+from .screen import described, float_block_bytes, staging_bytes
+from .shortlists import ENTRY_BYTES
+from .tiles import GROUP
+
+# More queries in a pass would save no time on each, and keep the first of them waiting longer.
+MOST_QUERIES = 256
+# A thread takes this many blocks at a time.
+RUN_BLOCKS = 8
+# Room for doubtful rows that any shortlist has. With less, rows are scored that need not be.
+SPARE_ENTRIES = 256
+# Unless one query needs more, a pass has no more scratch than this for each thread,
+_MOST_SCRATCH = 8 << 20
+# and its shortlists name no more table entries than can be scored in a fraction of a second.
+MOST_SCORED = 1 << 28
+# In bytes moved: what one does in the time of this many multiplications, and what a result costs.
+_CODES_A_BYTE, _FLOATS_A_BYTE, _RESULT_COST = 16, 4, 4096
+_GOLDEN_SECTION = 0.618
+# About how many rows are scored at the end for each that is wanted.
+_SCORED_A_RESULT = 4
+
+
+def cost_of(rows: int, width: int, item_bytes: int, queries: int, k: int) -> float:
+    """Of searching without the int8 copy."""
+    each = rows * (width + BLOCK) / _FLOATS_A_BYTE + k * (_RESULT_COST + width * item_bytes)
+    return rows * width * item_bytes + queries * each
+
+
+def _entries(k: int) -> int:
+    return (1 + scan.DOUBTFUL_A_RESULT) * k + SPARE_ENTRIES
+
+
+def _operand_bytes(width: int) -> int:
+    """An odd number of lines, so that a group's queries do not compete for a place in the cache."""
+    return (4 * (width + 4) // CACHE_LINE + 1 | 1) * CACHE_LINE
+
+
+def _vector_bytes(width: int) -> int:
+    return 8 * (width + -width % PARTIAL_SUMS)
+
+
+def _query_bytes(width: int) -> int:
+    return record_dtype(Query).itemsize + _vector_bytes(width) + 2 * _operand_bytes(width)
+
+
+def _taker_scratch(width: int) -> list[int]:
+    """The sizes of a `Taker`'s last five fields."""
+    products, bounds = 4 * GROUP * BLOCK, 4 * 2 * BLOCK
+    return [float_block_bytes(width), staging_bytes(width), products, TERMS_BYTES, bounds]
+
+
+def _capacity(width: int, k: int) -> int:
+    """How many such queries one pass takes."""
+    by_memory = _MOST_SCRATCH // (_query_bytes(width) + _entries(k) * ENTRY_BYTES)
+    return max(min(MOST_QUERIES, by_memory, MOST_SCORED // (_entries(k) * (width + 1))), 1)
+
+
+def scratch_bytes(width: int, queries: int, k: int, threads: int) -> int:
+    """The most that passes for these queries hold at once."""
+    queries = min(queries, _capacity(width, k))
+    for_queries = (queries + GROUP) * _query_bytes(width) + queries * _entries(k) * ENTRY_BYTES
+    return threads * (for_queries + sum(_taker_scratch(width)))
+
+
+def answer(work: Work, table: Tensor, screen: Tensor | None, shares: list[Share[Part]]) -> None:
+    """Answer these queries, in one pass unless they are too many or want too many results."""
+    for queries in _batches(table.shape[1], shares):
+        _one_pass(work, table, screen, queries)
+
+
+def _batches(width: int, shares: list[Share[Part]]) -> Iterator[list[tuple[Part, int]]]:
+    batch: list[tuple[Part, int]] = []
+    filled = 0.0
+    for part, start, stop in shares:
+        weight = 1 / (_capacity(width, part.k) + 0.5)
+        for number in range(start, stop):
+            if filled + weight > 1:
+                yield batch
+                batch, filled = [], 0.0
+            batch.append((part, number))
+            filled += weight
+    if batch:
+        yield batch
+
+
+def _carved(sizes: Sequence[int]) -> tuple[Tensor, list[Address]]:
+    """One allocation, and where pieces of these sizes start in it, each on a line of its own."""
+    starts = list(accumulate((size + -size % CACHE_LINE for size in sizes), initial=0))
+    memory = np.empty(starts.pop() + CACHE_LINE, np.uint8)
+    first = address_of(memory)
+    first += -first % CACHE_LINE
+    return memory, [first + start for start in starts]
+
+
+@cache
+def _scattering_step(runs: int) -> int:
+    """Its multiples reach every run once, and any number of them lie evenly over the table."""
+    step = int(runs * _GOLDEN_SECTION)
+    while gcd(step, runs) != 1:
+        step += 1
+    return step
+
+
+def _one_pass(
+    work: Work, table: Tensor, screen: Tensor | None, queries: list[tuple[Part, int]]
+) -> None:
+    (rows, width), count = table.shape, len(queries)
+    runs, results = -(-rows // (RUN_BLOCKS * BLOCK)), sum(part.k for part, _ in queries)
+    scoring_cost = results * (_RESULT_COST + width * table.itemsize)
+    cost = cost_of(rows, width, table.itemsize, count, 0)
+    if screen is not None:
+        cost = screen.size * (1 + count / _CODES_A_BYTE)
+    threads = min(work.pool.threads, runs) if work.is_worth_splitting(cost + scoring_cost) else 1
+
+    records = np.zeros(count, record_dtype(Query))
+    records["request"] = [part.request for part, _ in queries]
+    records["number"] = [number for _, number in queries]
+    entries = (1 + scan.DOUBTFUL_A_RESULT) * results + SPARE_ENTRIES * count
+    own_sizes = [entries * ENTRY_BYTES, 8 * count, *_taker_scratch(width)]
+    # A last group that is short reads on past the last query.
+    operands = (count + GROUP) * _operand_bytes(width)
+    sizes = [8, operands, operands, count * _vector_bytes(width), *own_sizes * threads]
+    _memory, (next_turn, coded, floats, vectors, *owns) = _carved(sizes)
+    # Until it has scanned a while, a thread may score what would fill every shortlist.
+    takers = [
+        (-1, entries, 0, 0, *owns[at : at + len(own_sizes)])
+        for at in range(0, len(owns), len(own_sizes))
+    ]
+    held = described(table), np.array(takers, record_dtype(Taker))
+    plan = Pass(
+        table=address_of(held[0]),
+        screen=ABSENT if screen is None else address_of(screen),
+        queries=address_of(records),
+        query_count=count,
+        coded_queries=coded,
+        float_queries=floats,
+        operand_bytes=_operand_bytes(width),
+        run_blocks=RUN_BLOCKS,
+        runs=runs,
+        run_step=_scattering_step(runs),
+        next_turn=next_turn,
+        takers=address_of(held[1]),
+        taker_count=threads,
+    )
+    record = np.array([plan], record_dtype(Pass))
+    address = address_of(record)
+
+    def take_runs(start: int, stop: int) -> None:
+        for taker in range(start, stop):
+            while scan.scan(work, address, taker):
+                work.deadline.check()
+
+    def finish(start: int, stop: int) -> None:
+        for taker in range(start, stop):
+            scan.finish(
+                work, address, taker, count * taker // threads, count * (taker + 1) // threads
+            )
+
+    work.deadline.check()
+    scan.prepare(work, address, vectors, SPARE_ENTRIES)
+    work.split(take_runs, threads, cost + scoring_cost)
+    work.split(finish, threads, _SCORED_A_RESULT * scoring_cost)

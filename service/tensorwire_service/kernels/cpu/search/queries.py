@@ -1,0 +1,87 @@
+"""Fills in a query's record, tells which rows its filters leave, and writes its results."""
+
+from math import isinf, sqrt
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+
+from ..blocks import BLOCK
+from ..intrinsics import I64, intrinsic
+from ..jit import helper
+from .addresses import ABSENT, Address, float32_at, float64_at, int8_at, int64_at, routine
+from .exact import PARTIAL_SUMS, rescaling, squares_of
+from .numbers import FLOAT64_KIND
+from .records import COSINE, Query, Request, Table, request_at
+
+
+@routine
+def describe_query(table: Table, query: Query, vector: Address) -> None:
+    """All that `exact_key` needs. It writes the query at `vector`."""
+    request, number, width = request_at(query.request, 0), query.number, table.width
+    query.k = int64_at(request.slots)[number + 1] - int64_at(request.slots)[number]
+    query.where = request.where + number * request.where_query_step
+    query.bias = request.bias + number * request.bias_query_step
+    query.vector, entries = vector, float64_at(vector)
+    for i in range(width):
+        if table.kind == FLOAT64_KIND:
+            entries[i] = float64_at(request.queries)[number * width + i]
+        else:
+            entries[i] = float32_at(request.queries)[number * width + i]
+    for i in range(width, width + -width % PARTIAL_SUMS):
+        entries[i] = 0.0
+    if request.metric == COSINE:
+        factor = rescaling(squares_of(entries, entries, width))
+        for i in range(width):
+            entries[i] *= factor
+    query.norm = sqrt(squares_of(entries, entries, width))
+
+
+@helper
+def write_result(table: Table, request: Request, slot: int, key: float, row: int) -> None:
+    score = np.nan if request.ranks_nan and isinf(key) else request.sign * key
+    int64_at(request.positions)[slot] = row
+    if table.kind == FLOAT64_KIND:
+        float64_at(request.scores)[slot] = score
+    else:
+        float32_at(request.scores)[slot] = score
+
+
+@intrinsic
+def _true_flags(_: Any, _address: Any) -> Any:
+    def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        vector = ir.VectorType(ir.IntType(8), BLOCK)
+        flags = builder.load(builder.inttoptr(arguments[0], vector.as_pointer()), align=1)
+        return builder.bitcast(builder.icmp_signed("!=", flags, vector(None)), I64)
+
+    return types.int64(types.int64), emit
+
+
+@helper
+def wanted_rows(query: Query, first: int, rows: int) -> int:
+    """A mask of those of up to BLOCK rows that `where` leaves."""
+    if query.where == ABSENT:
+        return -1 if rows == BLOCK else (1 << rows) - 1
+    step = request_at(query.request, 0).where_row_step
+    if step == 1 and rows == BLOCK:
+        return int(_true_flags(query.where + first))
+    mask = 0
+    for row in range(rows):
+        mask |= int(int8_at(query.where)[(first + row) * step] != 0) << row
+    return mask
+
+
+@helper
+def is_excluded(query: Query, row: int) -> bool:
+    request = request_at(query.request, 0)
+    if request.excluded == ABSENT:
+        return False
+    positions, offsets = int64_at(request.excluded), int64_at(request.excluded_offsets)
+    start = offsets[query.number]
+    count = offsets[query.number + 1] - start
+    while count > 1:
+        half = count >> 1
+        start += half * (positions[start + half] <= row)
+        count -= half
+    return bool(count == 1 and positions[start] == row)

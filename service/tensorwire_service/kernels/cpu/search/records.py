@@ -1,0 +1,121 @@
+"""What the kernels of one pass over a table are told, and what they keep as they go."""
+
+from typing import NamedTuple
+
+from .addresses import Address, records
+
+DOT, COSINE, SQEUCLIDEAN = range(3)
+METRICS = {"dot": DOT, "cosine": COSINE, "sqeuclidean": SQEUCLIDEAN}
+
+
+class Table(NamedTuple):
+    entries: Address
+    rows: int
+    width: int
+    kind: int
+    item_bytes: int
+
+
+class Request(NamedTuple):
+    """One caller's search. Steps are in bytes, and an input that was left out is ABSENT."""
+
+    # Contiguous, and float64 if the table is, else float32.
+    queries: Address
+    metric: int
+    # A row's key is its score times this, 1 or -1. The greatest key is always the best.
+    sign: float
+    # Whether a NaN score is the greatest, as in `topk`. If not, its row does not qualify.
+    ranks_nan: bool
+    where: Address
+    where_query_step: int
+    where_row_step: int
+    bias: Address
+    bias_query_step: int
+    bias_row_step: int
+    bias_kind: int
+    bias_item_bytes: int
+    # Each query's positions, in rising order.
+    excluded: Address
+    excluded_offsets: Address
+    # Query i may fill the scores and positions from slots[i] to slots[i + 1], and fills counts[i].
+    slots: Address
+    scores: Address
+    positions: Address
+    counts: Address
+
+
+class Query:
+    """One query of a pass. The driver gives the first two fields, and kernels derive the rest."""
+
+    request: Address
+    number: int
+    k: int
+    where: Address
+    bias: Address
+    # As float64, with zeros up to a multiple of PARTIAL_SUMS.
+    vector: Address
+    norm: float
+    # In entries: where its shortlist starts among a thread's, and its room for doubtful rows.
+    shortlist: int
+    room: int
+    # Whether it is too large or too small for `bounds`, which then say nothing of its scores.
+    is_unbounded: bool
+    # The rest are explained in `bounds`.
+    scale: float
+    coded_norm: float
+    coded_error: float
+    float_error: float
+    shift_above: float
+    shift_below: float
+
+
+class Pass(NamedTuple):
+    table: Address
+    # The table's int8 copy, or ABSENT.
+    screen: Address
+    queries: Address
+    query_count: int
+    # For `tiles`: the queries as int8 and as float32, each `operand_bytes` after the last.
+    coded_queries: Address
+    float_queries: Address
+    operand_bytes: int
+    # The table is cut into runs of blocks. Turn t takes the run t * run_step % runs.
+    run_blocks: int
+    runs: int
+    run_step: int
+    next_turn: Address
+    takers: Address
+    taker_count: int
+
+
+class Taker:
+    """One thread's part in a pass."""
+
+    # The turn that it has taken and not yet scanned, or -1 before the first.
+    turn: int
+    # How many more rows it may score before it gives up on the int8 copy for a while.
+    credit: float
+    # How many it has scored, and how often it has done without the int8 copy.
+    rows_scored: int
+    float_blocks: int
+    shortlists: Address
+    # For each query, how many of its shortlist's doubtful entries are in use.
+    doubtful_counts: Address
+    # Scratch.
+    float_block: Address
+    staging: Address
+    products: Address
+    terms: Address
+    bounds: Address
+
+
+class Entry:
+    """A row whose key is from `low` to `high`. Once it is scored, `high` is SETTLED."""
+
+    low: float
+    high: float
+    row: int
+
+
+table_at, request_at, query_at = records(Table), records(Request), records(Query)
+pass_at, taker_at, entry_at = records(Pass), records(Taker), records(Entry)

@@ -1,0 +1,143 @@
+from typing import Literal
+
+from tensorwire._core.dtypes import BOOL, INT64, Tensor
+from tensorwire._core.errors import invalid_input
+from tensorwire._core.ragged import Ragged
+from tensorwire._core.values import Value
+
+from ..kernels.cpu.elementwise import contiguous
+from ..kernels.cpu.search.numbers import TABLE_DTYPES
+from ..kernels.cpu.search.parts import Question, score_dtype
+from ..kernels.cpu.search.passes import cost_of
+from ..kernels.cpu.sorting import sort
+from ..kernels.layout import Segments
+from ..resources.work import Work
+from ._attributes import Count
+from ._declaration import Example, op
+from ._forecast import Forecast
+from ._indices import positions
+from ._operands import as_ragged, as_tensor, map_entries
+from ._searching import best_rows, is_large
+from ._specs import Spec, check_integers
+from ._stored import Sourced
+from .topk import TopK
+
+
+def _rule(
+    queries: Spec,
+    table: Spec,
+    where: Spec | None,
+    bias: Spec | None,
+    exclude: Spec | None,
+    *,
+    k: int,
+) -> Forecast[None]:
+    table = table.as_tensor("table")
+    if table.ndim != 2:
+        raise invalid_input("<table> must have rank 2, with a row for each item")
+    if table.dtype not in TABLE_DTYPES:
+        raise invalid_input("<table> must hold floats, int8 or uint8; convert it with astype")
+    if queries.ndim not in (1, 2):
+        raise invalid_input("<queries> must be (B, D), or (D,) for one")
+    rows, width = table.shape
+    count = queries.batch if queries.ndim == 2 else 1
+    if queries.shape[-1] != width:
+        given = queries.shape[-1]
+        raise invalid_input(f"<queries> has {given} entries a query, but <table> has {width} a row")
+    for name, each in (("where", where), ("bias", bias)):
+        if each is not None and each.shape not in ((rows,), (count, rows)):
+            raise invalid_input(
+                f"<{name}> must be ({rows},) or ({count}, {rows}): an entry for each row of <table>"
+            )
+    if where is not None and where.dtype != BOOL and where.size:
+        raise invalid_input("<where> must hold booleans; convert it with astype")
+    if exclude is not None:
+        _check_exclude(queries, exclude)
+
+    k, dtype = min(k, rows), score_dtype(table.dtype)
+    values = Spec.sequences(dtype, count, count * k)
+    if queries.ndim == 1:
+        values = Spec(dtype, (k,), is_bound=True)
+    scanning = cost_of(rows, width, table.dtype.itemsize, count, k)
+    is_shared = table.is_stored and is_large(rows, width)
+    return Forecast(
+        {"values": values, "indices": values.with_dtype(INT64)},
+        cost=queries.nbytes + (0 if is_shared else scanning),
+        scratch=0,
+        output_bytes=0,
+        scan_cost=scanning if is_shared else 0,
+    )
+
+
+def _check_exclude(queries: Spec, exclude: Spec) -> None:
+    if queries.ndim == 1 and exclude.ndim != 1:
+        raise invalid_input("<exclude> must have rank 1, as <queries> has")
+    if queries.ndim == 2 and (exclude.ndim != 2 or exclude.batch != queries.batch):
+        raise invalid_input(
+            "<exclude> must be (B, K) or ragged: a list of positions for each of the "
+            f"{queries.batch} of <queries>"
+        )
+    check_integers(exclude, "exclude")
+
+
+@op(
+    Example({"queries": [[1.0, 0.0]], "table": [[0.0, 1.0], [0.5, 0.5], [2.0, 0.0]]}, {"k": 2}),
+    _rule,
+    integer_inputs=("exclude",),
+    ragged_from_dense=True,
+)
+def search(
+    work: Work,
+    queries: Tensor,
+    table: Sourced,
+    where: Tensor | None = None,
+    bias: Tensor | None = None,
+    exclude: Value | None = None,
+    *,
+    k: Count,
+    metric: Literal["dot", "cosine", "sqeuclidean"] = "dot",
+) -> TopK:
+    """The k rows of a table that score best for each query, exactly, and their positions.
+
+    Best first, with ties to the lower position. The result is ragged, since fewer than k rows
+    may qualify; a row whose score is NaN never does. A query of rank 1 gives rank 1.
+
+    A score is computed in float64, and rounded once to float32 unless the table is float64. It
+    depends on its query, row and bias alone. A stored column is searched fastest.
+
+    Args:
+        queries: (B, D), or (D,) for one. Rounded to float32, unless the table is float64.
+        table: (N, D), of floats, int8 or uint8.
+        where: bool, (N,) or (B, N). Only rows that are true qualify.
+        bias: (N,) or (B, N), added to the score.
+        exclude: The positions to skip for each query: (B, K) or ragged, or of rank 1 for a
+            query of rank 1. Negatives count from the end, and repeats are allowed.
+        k: How many to keep.
+        metric: With `dot` and `cosine` the greatest is best, and with `sqeuclidean` the
+            least. A zero vector's cosine is 0.
+    """
+    matrix = as_tensor(table.value)
+    count = len(queries) if queries.ndim == 2 else 1
+
+    def ask() -> Question:
+        rounded = contiguous(work, queries, score_dtype(matrix.dtype))
+        return Question(
+            rounded.reshape(count, matrix.shape[1]),
+            metric,
+            largest=metric != "sqeuclidean",
+            where=where,
+            bias=bias,
+            excluded=None if exclude is None else _in_order(work, exclude, len(matrix)),
+        )
+
+    values, indices = best_rows(work, matrix, table.column, k, count, ask)
+    return TopK(values, indices) if queries.ndim == 2 else TopK(values.values, indices.values)
+
+
+def _in_order(work: Work, exclude: Value, rows: int) -> Ragged:
+    checked = positions(work, exclude, rows, "on axis 0 of <table>", name="exclude")
+    lists = as_ragged(
+        work, checked[None] if exclude.ndim == 1 else map_entries(exclude, lambda _: checked)
+    )
+    ordered = sort(work, Segments(lists.values[:, None], lists.offsets), False)
+    return Ragged._trusted(ordered.ravel(), lists.offsets)

@@ -1,0 +1,203 @@
+"""What `search` must give, by NumPy alone, and tables made to defeat its bounds."""
+
+import numpy as np
+
+from tensorwire import Ragged, column
+from tensorwire._core.dtypes import DTYPES
+from tensorwire_service.kernels.cpu.search import passes, ranking
+from tensorwire_service.ops import _searching
+from tensorwire_service.resources import work
+
+METRICS = ["dot", "cosine", "sqeuclidean"]
+TABLE_DTYPES = [DTYPES[e] for e in ("float32", "float64", "float16", "bfloat16", "int8", "uint8")]
+
+# With these, a table of a few hundred rows takes every path that is meant for millions.
+TINY_THRESHOLDS = [
+    (work, "SPLIT_COST", 8),
+    (_searching, "LARGE_COLUMN", 0),
+    (_searching, "MANY_ROWS", 1),
+    (_searching, "NARROWEST_SCREENED", 0),
+    (_searching, "MOST_SHARED_RESULTS", 20),
+    (_searching, "ALWAYS_SHORTLISTED", 40),
+    (passes, "MOST_QUERIES", 7),
+    (passes, "RUN_BLOCKS", 1),
+    (passes, "SPARE_ENTRIES", 1),
+    (ranking, "MOST_KEYS", 600),
+]
+
+
+def stored(tw, table, name="items"):
+    """A column whose int8 copy is ready."""
+    tw.tables.put(name, {"vectors": table})
+    vectors = column(name, "vectors")
+    tw.search(np.zeros(table[0].shape), vectors, k=1)
+    tw._service.tables.wait_for_indexes()
+    return vectors
+
+
+def _total(terms):
+    """Over the last axis, in the order of docs/search.md."""
+    sums = np.zeros((*terms.shape[:-1], 16))
+    for start in range(0, terms.shape[-1], 16):
+        some = terms[..., start : start + 16]
+        sums[..., : some.shape[-1]] += some
+    for half in (8, 4, 2, 1):
+        sums = sums[..., :half] + sums[..., half : 2 * half]
+    return sums[..., 0]
+
+
+def _in_range(vectors):
+    squares = _total(vectors * vectors)[..., None]
+    return vectors * np.select([squares < 2.0**-900, squares > 2.0**900], [2.0**600, 2.0**-600], 1)
+
+
+@np.errstate(all="ignore")
+def scores_of(queries, table, metric="dot", bias=None):
+    dtype = np.float64 if table.dtype == np.float64 else np.float32
+    q, x = np.atleast_2d(queries).astype(dtype).astype(float)[:, None], table.astype(float)
+    if metric == "cosine":
+        q, x = _in_range(q), _in_range(x)
+        norms = np.sqrt(_total(q * q)) * np.sqrt(_total(x * x))
+        scores = np.where(norms == 0, 0, _total(q * x) / norms)
+    else:
+        scores = _total(q * x if metric == "dot" else (q - x) * (q - x))
+    return (scores if bias is None else scores + bias.astype(float)).astype(dtype)
+
+
+def best_of(queries, table, where=None, bias=None, exclude=None, *, k, metric="dot"):
+    scores = scores_of(queries, table, metric, bias)
+    qualifies = ~np.isnan(scores) & (True if where is None else where)
+    for row, skipped in zip(qualifies, [] if exclude is None else exclude, strict=False):
+        row[np.asarray(skipped, int)] = False
+    orders = np.argsort(scores if metric == "sqeuclidean" else -scores, kind="stable")
+    best = [order[row[order]][:k] for order, row in zip(orders, qualifies, strict=True)]
+    lengths = np.array([len(each) for each in best], int)
+    indices = np.concatenate([np.empty(0, int), *best])
+    values = scores[np.arange(len(scores)).repeat(lengths), indices]
+    return Ragged.from_lengths(values, lengths), Ragged.from_lengths(indices, lengths)
+
+
+def _plain(rng, table, queries):
+    return table, queries
+
+
+def _near_copies(rng, table, queries):
+    return table[:1] + table * 10.0 ** rng.integers(-9, -1), queries + table[:1].sum(0)
+
+
+def _copies(rng, table, queries):
+    return table[rng.integers(0, rng.integers(1, 5), len(table)) % len(table)], queries
+
+
+def _small_integers(rng, table, queries):
+    return table.round(), queries.round()
+
+
+def _one_huge_coordinate(rng, table, queries):
+    for each in (table, queries)[: rng.integers(1, 3)]:
+        each[:, :1] = each[:, :1] * rng.integers(2) * 1e4 + 1e4
+    return table, queries
+
+
+def _far_from_the_origin(rng, table, queries):
+    offset = 10.0 ** rng.integers(1, 6)
+    return table + offset, queries + offset
+
+
+def _extreme_scales(rng, table, queries):
+    """At the edges of what has bounds, of float32 and its subnormals, and of float64."""
+    powers = [-1070, -540, -147, -128, -76, -53, -50, -25, 0, 47, 50, 62, 125, 510, 1020]
+    sizes = [(len(table) if rng.integers(2) else 1, 1), (len(queries), 1)]
+    return (e * 2.0 ** rng.choice(powers, n) for e, n in zip((table, queries), sizes, strict=True))
+
+
+def _not_finite(rng, table, queries):
+    for each in (table, queries):
+        is_odd = rng.random(each.shape) * each.shape[1] < rng.choice([0.02, 0.3, 2])
+        each[is_odd] = rng.choice([np.nan, np.inf, -np.inf], is_odd.sum())
+        each[rng.random(len(each)) < 0.2] = 0
+    return table, queries
+
+
+def _sorted_by_score(rng, table, queries):
+    return table[np.argsort(table @ queries[0] * rng.choice([-1, 1]))], queries
+
+
+def _rounded_along_the_query(rng, table, queries):
+    """Each row's rounding error is parallel to the queries, so Cauchy-Schwarz is an equality."""
+    signs = np.sign(queries[0])
+    signs[:1] = 0
+    rows = rng.integers(-1, 2, table.shape) * (rng.random(table.shape) * table.shape[1] < 40)
+    rows = rows + signs * rng.choice([-0.499, 0.499], (len(table), 1))
+    rows[:, :1] = 127
+    return rows, signs * rng.choice([-1, 1], (len(queries), 1))
+
+
+def _rounded_along_the_rows(rng, table, queries):
+    """Likewise for the queries' rounding error, whether their greatest code is 64 or 127."""
+    signs = np.sign(queries[0])
+    signs[:1] = 0
+    queries = np.tile(signs * 0.499 / 127, (len(queries), 1))
+    queries[:, :1] = 1
+    rows = signs * rng.choice([-127, 127], (len(table), 1))
+    rows[:, :1] = rng.integers(-127, 128, (len(table), 1))[:, : table.shape[1]]
+    return rows * rng.uniform(0.99, 1, (len(table), 1)), queries
+
+
+def _cancelling(rng, table, queries):
+    """Large terms that cancel, so that float32's rounding is most of a product."""
+    half = table.shape[1] // 2
+    table[:, :half] *= 1e6
+    table[:, half : 2 * half] -= table[:, :half]
+    queries[:, half : 2 * half] = queries[:, :half]
+    return table, queries
+
+
+MAKERS = [
+    _plain,
+    _near_copies,
+    _copies,
+    _small_integers,
+    _one_huge_coordinate,
+    _far_from_the_origin,
+    _extreme_scales,
+    _not_finite,
+    _sorted_by_score,
+    _rounded_along_the_query,
+    _rounded_along_the_rows,
+    _cancelling,
+]
+
+
+@np.errstate(all="ignore")
+def hard_case(rng, maker, dtype, rows, width, count):
+    """A table of this dtype, and float64 queries."""
+    table, queries = maker(rng, rng.normal(size=(rows, width)), rng.normal(size=(count, width)))
+    if dtype.kind in "iu":
+        limits = np.iinfo(dtype)
+        table = np.nan_to_num(table * rng.choice([1, 60])).clip(limits.min, limits.max)
+    return table.astype(dtype), queries
+
+
+@np.errstate(all="ignore")
+def hard_filters(rng, rows, count):
+    """Some of `where`, `bias` and `exclude`, in any layout that a plan can give them."""
+
+    def laid_out(array):
+        return [array[0], array, np.asfortranarray(array), array[::-1, ::-1]][rng.integers(4)]
+
+    filters = {}
+    if rng.integers(2):
+        filters["where"] = laid_out(rng.random((count, rows)) < rng.choice([0.02, 0.5, 0.98]))
+    if rng.integers(2):
+        dtype = rng.choice(list(DTYPES))
+        bias = rng.normal(size=(count, rows)) * 10.0 ** rng.choice([-50, -3, 0, 0, 3, 9, 38, 50])
+        bias += rng.choice([0, 0, 1e7])
+        if "float" in dtype:
+            is_odd = rng.random(bias.shape) < rng.choice([0, 0.02, 0.95])
+            bias[is_odd] = rng.choice([np.nan, np.inf, -np.inf, -np.inf], is_odd.sum())
+        filters["bias"] = laid_out(bias.astype(DTYPES[dtype]))
+    if rng.integers(2):
+        lengths = rng.integers(0, rng.choice([3, 2 * rows]), count)
+        filters["exclude"] = Ragged.from_lengths(rng.integers(-rows, rows, lengths.sum()), lengths)
+    return filters
