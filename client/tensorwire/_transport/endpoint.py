@@ -2,6 +2,7 @@
 
 import urllib.request
 from base64 import b64encode
+from functools import cached_property
 
 import httpx
 
@@ -17,13 +18,17 @@ class Endpoint:
             raise ValueError(f"{shown(url)} is not an http or https URL")
         self.timeout = httpx.Timeout(timeout).read
         self.path_prefix = self.url.raw_path.partition(b"?")[0].rstrip(b"/").decode()
-        self.proxy = _proxy_in_environment(self.url)
         self.headers = {"host": self.url.netloc.decode(), "accept-encoding": "identity"}
         if api_key is not None:
             if not (api_key.isascii() and api_key.strip().isprintable()):
                 raise ValueError("api_key may hold only printable ASCII")
             self.headers["authorization"] = f"Bearer {api_key.strip()}".rstrip()
         self.headers |= user_as_header(self.url, "authorization")
+
+    @cached_property
+    def proxy(self) -> httpx.URL | None:
+        """Never asked for with a caller's httpx client, which has its own say."""
+        return _proxy_in_environment(self.url)
 
     @property
     def needs_httpx(self) -> bool:

@@ -74,7 +74,10 @@ class _Adapter:
         self._endpoint = endpoint
         self._borrowed = borrowed
         self._is_closed = self._was_let_in = False
-        if borrowed is not None:
+        self._own_options: dict[str, Any] = {}
+        if borrowed is None:
+            self._own_options = {"proxy": endpoint.proxy, "verify": httpx.create_ssl_context()}
+        else:
             _process_of.setdefault(borrowed, os.getpid())
         # Parsing a URL takes as long as the rest of a tiny call.
         self._url_of = lru_cache(maxsize=128)(
@@ -163,15 +166,15 @@ class HttpxTransport(_Adapter):
     def _client(self) -> httpx.Client:
         if self._borrowed is not None:
             return cast(httpx.Client, self._borrowed)
-        own = self._own_by_process
-        return own.get(os.getpid()) or own.setdefault(os.getpid(), httpx.Client())
+        own, process = self._own_by_process, os.getpid()
+        return own.get(process) or own.setdefault(process, httpx.Client(**self._own_options))
 
 
 class _ClientOfALoop:
     """`asyncio.run` closes a loop's unfinished generators as it ends, and so closes the client."""
 
-    def __init__(self) -> None:
-        self.client = httpx.AsyncClient()
+    def __init__(self, client: httpx.AsyncClient) -> None:
+        self.client = client
         self.life = self._life()
 
     async def _life(self) -> AsyncGenerator[None, None]:
@@ -184,7 +187,7 @@ class AsyncHttpxTransport(_Adapter):
     def __init__(self, endpoint: Endpoint, borrowed: httpx.AsyncClient | None) -> None:
         super().__init__(endpoint, borrowed)
         # A forked process runs a loop of its own, and so has its own connections.
-        self._own = PerLoop(_ClientOfALoop)
+        self._own = PerLoop(lambda: _ClientOfALoop(httpx.AsyncClient(**self._own_options)))
 
     async def send(self, outgoing: Outgoing) -> Reply:
         self._check_usable()
