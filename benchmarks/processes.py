@@ -51,12 +51,12 @@ def _running(arguments: list[str], is_ready, **env: str) -> Iterator[Running]:
             process.wait()
 
 
-def tensorwire(*flags: str, **env: str):
+def tensorwire(*flags: str, scheme: str = "http", **env: str):
     """With a key, metrics and the access log, as in production."""
     http = httpx.Client()
     return _running(
         ["-m", "tensorwire_service", "serve", *flags, "--port"],
-        lambda port: http.get(f"http://127.0.0.1:{port}/readyz").is_success,
+        lambda port: http.get(f"{scheme}://127.0.0.1:{port}/readyz").is_success,
         TENSORWIRE_ADMIN_KEYS=KEY,
         **env,
     )

@@ -8,6 +8,7 @@ import op_cases
 import processes
 import report
 import wire
+from clients import async_round_trips, calls_at_once
 from measuring import measure, memory_bandwidth
 
 
@@ -45,7 +46,19 @@ def tables() -> str:
         return report.table(["measure", "result", "target"], wire.table_memory(ours, Path(folder)))
 
 
-SECTIONS = {f.__name__: f for f in (targets, round_trips, serving, tables, other_ops, variations)}
+SECTIONS = {
+    f.__name__: f
+    for f in (
+        targets,
+        round_trips,
+        async_round_trips,
+        calls_at_once,
+        serving,
+        tables,
+        other_ops,
+        variations,
+    )
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -10,7 +10,8 @@ from tensorwire._core.errors import error
 from ...resources.lane import LIGHT_COST
 from ...runtime.admission import UNCLAIMED_BYTES
 from ...runtime.runtime import Runtime
-from ...store.folder import storage_errors, write_all
+from ...store.failures import storage_errors
+from ...store.files import write_all
 from .exchange import Exchange
 
 _SPOOL_BYTES = 4 << 20
