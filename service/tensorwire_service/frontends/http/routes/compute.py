@@ -19,6 +19,7 @@ from ..body import Body
 from ..calls import answer_call
 from ..exchange import Exchange, Reply, parse_query
 from ..negotiation import acceptable, encoded
+from ..preconditions import condition_of
 from ..routing import Router
 
 _LONGEST_CACHED_QUERY = 256
@@ -112,7 +113,7 @@ async def _run_stored(runtime: Runtime, exchange: Exchange) -> Reply:
     name = checked_name(exchange.name, "pipeline")
 
     def find(body: Body, work: Work) -> tuple[UnboundCall, Contents]:
-        plan = runtime.service.pipeline(name, work)
+        plan = runtime.service.pipeline(name, work, condition_of(exchange))
         work.lane.spend(len(exchange.scope["query_string"]) * PLAN_TEXT_COST)
         return plan_call(plan, by_name(exchange.query), stored=True), body.contents(work)
 
