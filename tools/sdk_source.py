@@ -2,11 +2,12 @@
 
 import textwrap
 from collections import defaultdict
+from collections.abc import Sequence
 from inspect import Parameter
+from itertools import takewhile
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from tensorwire import Ragged, Tensor
 from tensorwire_service.ops._attributes import DTypeName
 from tensorwire_service.ops._catalog import OPS
 from tensorwire_service.ops._declaration import Op
@@ -49,7 +50,7 @@ def ops(flavour: str) -> str:
     """A module of methods, which are `sync`, `async` or add a step to a `pipeline`."""
     by_framework = defaultdict(list)
     for op in OPS.values():
-        by_framework[op.name.rpartition(".")[0]].append(_method(op, flavour))
+        by_framework[op.dialect].append(_method(op, flavour))
     core = by_framework.pop("")
     outputs = ", outputs: tuple[str, ...] = ()" if flavour == "pipeline" else ""
     lines = [
@@ -85,19 +86,22 @@ def _method(op: Op, flavour: str) -> str:
     building = flavour == "pipeline"
     anything = "StepInput" if building else "Input"
 
-    def head(inputs: str, returns: str, chosen: tuple[Any, ...] = ()) -> str:
-        parameters = ", ".join(_parameters(op, inputs, building, chosen))
+    def head(inputs: str, returns: str, chosen: tuple[Any, ...] = (), by_name: bool = False) -> str:
+        parameters = ", ".join(_parameters(op, inputs, building, chosen, by_name))
         name = op.name.rpartition(".")[2]
         return f"{'async ' * (flavour == 'async')}def {name}(self, {parameters}) -> {returns}:"
 
-    part = "Ref" if building else _part_type(op)
+    part = "Ref" if building else op.output_kind
     widest = _result_type(op, part, building)
     overloads = []
     if op.variants:
         groups = defaultdict(list)
         for choice, names in op.variants.outputs.items():
             groups[widest if len(names) > 1 else part].append(choice)
-        overloads = [head(anything, returns, tuple(group)) for returns, group in groups.items()]
+        for returns, group in groups.items():
+            overloads.append(head(anything, returns, tuple(group)))
+            if _must_follow_defaults(op, group):
+                overloads.append(head(anything, returns, tuple(group), by_name=True))
         widest = f"{part} | {widest}"
         overloads.append(head(anything, widest))
     elif part == "Value" and not op.ragged_from_dense:
@@ -111,24 +115,27 @@ def _method(op: Op, flavour: str) -> str:
     return textwrap.indent(source, "    ")
 
 
-def _part_type(op: Op) -> str:
-    part = op.returns
-    if op.variants:
-        return "Tensor"
-    if get_origin(part) is list:
-        [part] = get_args(part)
-    elif hasattr(part, "_fields"):
-        part = part.__annotations__[part._fields[0]]
-    return "Tensor" if part == Tensor else "Ragged" if part is Ragged else "Value"
-
-
 def _result_type(op: Op, part: str, building: bool) -> str:
     if get_origin(op.returns) is list:
         return "Slices" if building else f"Sequence[{part}]"
     return f"{op.returns.__name__}[{part}]" if hasattr(op.returns, "_fields") else part
 
 
-def _parameters(op: Op, inputs: str, building: bool, chosen: tuple[Any, ...]) -> list[str]:
+def _must_follow_defaults(op: Op, chosen: Sequence[Any]) -> bool:
+    """Whether an overload needs its variant's attribute, and those before that have defaults."""
+    parameters = op.attributes.parameters
+    earlier = takewhile(lambda name: name != op.variants.attribute, parameters)
+    has_defaults = any(parameters[name].default is not Parameter.empty for name in earlier)
+    return has_defaults and parameters[op.variants.attribute].default not in chosen
+
+
+def _parameters(
+    op: Op, inputs: str, building: bool, chosen: tuple[Any, ...], by_name: bool
+) -> list[str]:
+    """A core op's optional attributes are keywords; a dialect's stand in the framework's order.
+
+    An overload for the `chosen` variants takes that attribute `by_name`, or else by position.
+    """
     positional, keywords = [], []
     for name, declared in op.inputs.items():
         if declared.variadic:
@@ -137,20 +144,22 @@ def _parameters(op: Op, inputs: str, building: bool, chosen: tuple[Any, ...]) ->
             positional.append(f"{name}: {inputs} | None = None")
         else:
             positional.append(f"{name}: {inputs}")
+    drops_defaults = chosen and not by_name and _must_follow_defaults(op, chosen)
     for name, parameter in op.attributes.parameters.items():
         kind, default = _spelled(parameter.annotation, building), parameter.default
-        if op.variants and name == op.variants.attribute:
-            if chosen:
-                kind = f"Literal[{', '.join(map(repr, chosen))}]"
-                default = default if default in chosen else Parameter.empty
-        elif building:
+        chooses = op.variants and name == op.variants.attribute
+        if chooses and chosen:
+            kind = f"Literal[{', '.join(map(repr, chosen))}]"
+            default = default if default in chosen else Parameter.empty
+        elif building and not chooses:
             kind = kind.replace(" | None", "") + " | Param" + " | None" * kind.endswith("None")
-        if default is not Parameter.empty:
-            keywords.append(f"{name}: {kind} = {default!r}")
-        elif (chosen and name == op.variants.attribute) or "=" in positional[-1]:
-            keywords.append(f"{name}: {kind}")
+        if drops_defaults:
+            default, drops_defaults = Parameter.empty, not chooses
+        if default is Parameter.empty:
+            spelled, is_keyword = f"{name}: {kind}", " = " in positional[-1]
         else:
-            positional.append(f"{name}: {kind}")
+            spelled, is_keyword = f"{name}: {kind} = {default!r}", not op.dialect or bool(keywords)
+        (keywords if is_keyword else positional).append(spelled)
     keywords += [f"{alias}: {inputs} | None = None" for alias in op.input_aliases]
     needs_star = keywords and not positional[-1].startswith("*")
     return [*positional, *["*"] * bool(needs_star), *keywords]

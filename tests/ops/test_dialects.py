@@ -1,5 +1,7 @@
 """Where a framework is wrong or undefined. The recorded cases cover where it is right."""
 
+from operator import attrgetter
+
 import numpy as np
 import pytest
 
@@ -16,6 +18,59 @@ def test_mxnet_topk_gives_each_ret_typ(either):
     assert isinstance(both, TopK)
     assert_same(both, [values, indices])
     assert_same(either.mxnet.topk(x, ret_typ="mask", axis=None), np.array([[0, 1, 0, 0]], np.int8))
+
+
+X, LENGTHS = np.float32([[1, 5, 3], [4, 2, 6]]), np.array([1, 2, 1])
+
+
+@pytest.mark.parametrize(
+    ("name", "in_order"),
+    [
+        ("mxnet.sort", {"data": X, "axis": 0, "is_ascend": False}),
+        ("mxnet.argsort", {"data": X, "axis": 0, "is_ascend": False, "dtype": "int32"}),
+        (
+            "mxnet.topk",
+            {
+                "data": X,
+                "axis": -1,
+                "k": 2,
+                "ret_typ": "indices",
+                "is_ascend": True,
+                "dtype": "uint8",
+            },
+        ),
+        ("mxnet.argmax", {"data": X, "axis": 1, "keepdims": True}),
+        ("mxnet.argmin", {"data": X, "axis": 0, "keepdims": True}),
+        ("mxnet.take", {"a": X, "indices": [4], "axis": 1, "mode": "wrap"}),
+        (
+            "mxnet.SequenceMask",
+            {
+                "data": X,
+                "sequence_length": LENGTHS,
+                "use_sequence_length": True,
+                "value": 9,
+                "axis": 0,
+            },
+        ),
+        (
+            "mxnet.SequenceLast",
+            {"data": X.T, "sequence_length": LENGTHS, "use_sequence_length": True, "axis": 1},
+        ),
+        (
+            "mxnet.SequenceReverse",
+            {"data": X, "sequence_length": LENGTHS, "use_sequence_length": True, "axis": 0},
+        ),
+        ("cntk.unpack", {"x": [[1.0], []], "padding_value": 7, "no_mask_output": True}),
+        ("paddle.gather", {"x": X, "index": [2], "axis": 1}),
+    ],
+)
+def test_arguments_may_stand_in_the_frameworks_order(local, name, in_order):
+    method = attrgetter(name)
+    want = method(local)(**in_order)
+    assert_same(method(local)(*in_order.values()), want)
+    p = Pipeline()
+    p.output(out=method(p)(*in_order.values()))
+    assert_same(local.run(p)["out"], want)
 
 
 def test_dialects_in_a_plan(either):

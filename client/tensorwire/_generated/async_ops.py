@@ -781,18 +781,18 @@ class CNTKOps:
 
     @overload
     async def unpack(
-        self, x: Input, padding_value: int | float, *, no_mask_output: Literal[False] = False
+        self, x: Input, padding_value: int | float, no_mask_output: Literal[False] = False
     ) -> Unpacked[Tensor]: ...
     @overload
     async def unpack(
-        self, x: Input, padding_value: int | float, *, no_mask_output: Literal[True]
+        self, x: Input, padding_value: int | float, no_mask_output: Literal[True]
     ) -> Tensor: ...
     @overload
     async def unpack(
-        self, x: Input, padding_value: int | float, *, no_mask_output: bool = False
+        self, x: Input, padding_value: int | float, no_mask_output: bool = False
     ) -> Tensor | Unpacked[Tensor]: ...
     async def unpack(
-        self, x: Input, padding_value: int | float, *, no_mask_output: bool = False
+        self, x: Input, padding_value: int | float, no_mask_output: bool = False
     ) -> Tensor | Unpacked[Tensor]:
         """CNTK's `sequence.unpack`: pad sequences at the end, to (B, T, *E).
 
@@ -819,7 +819,6 @@ class MXNetOps:
         self,
         data: Input,
         sequence_length: Input | None = None,
-        *,
         use_sequence_length: bool = False,
         axis: int = 0,
     ) -> Tensor:
@@ -841,7 +840,6 @@ class MXNetOps:
         self,
         data: Input,
         sequence_length: Input | None = None,
-        *,
         use_sequence_length: bool = False,
         value: int | float = 0,
         axis: int = 0,
@@ -865,7 +863,6 @@ class MXNetOps:
         self,
         data: Input,
         sequence_length: Input | None = None,
-        *,
         use_sequence_length: bool = False,
         axis: Literal[0] = 0,
     ) -> Tensor:
@@ -883,9 +880,7 @@ class MXNetOps:
             {"use_sequence_length": use_sequence_length, "axis": axis},
         )
 
-    async def argmax(
-        self, data: Input, *, axis: int | None = None, keepdims: bool = False
-    ) -> Tensor:
+    async def argmax(self, data: Input, axis: int | None = None, keepdims: bool = False) -> Tensor:
         """MXNet's `argmax`. The position has the dtype of `data`, and rank 0 becomes (1,).
 
         Args:
@@ -905,9 +900,7 @@ class MXNetOps:
         """
         return await self._call("mxnet.argmax_channel", {"data": data}, {})
 
-    async def argmin(
-        self, data: Input, *, axis: int | None = None, keepdims: bool = False
-    ) -> Tensor:
+    async def argmin(self, data: Input, axis: int | None = None, keepdims: bool = False) -> Tensor:
         """MXNet's `argmin`. The position has the dtype of `data`, and rank 0 becomes (1,).
 
         Args:
@@ -922,7 +915,6 @@ class MXNetOps:
     async def argsort(
         self,
         data: Input,
-        *,
         axis: int | None = -1,
         is_ascend: bool = True,
         dtype: Literal["float16", "float32", "float64", "int32", "int64", "uint8"] = "float32",
@@ -948,7 +940,7 @@ class MXNetOps:
         """
         return await self._call("mxnet.batch_take", {"a": a, "indices": indices}, {})
 
-    async def sort(self, data: Input, *, axis: int | None = -1, is_ascend: bool = True) -> Tensor:
+    async def sort(self, data: Input, axis: int | None = -1, is_ascend: bool = True) -> Tensor:
         """MXNet's `sort`.
 
         Args:
@@ -964,7 +956,6 @@ class MXNetOps:
         self,
         a: Input,
         indices: Input,
-        *,
         axis: int = 0,
         mode: Literal["raise", "clip", "wrap"] = "clip",
     ) -> Tensor:
@@ -985,7 +976,6 @@ class MXNetOps:
     async def topk(
         self,
         data: Input,
-        *,
         axis: int | None = -1,
         k: int = 1,
         ret_typ: Literal["indices", "value", "mask"] = "indices",
@@ -996,9 +986,8 @@ class MXNetOps:
     async def topk(
         self,
         data: Input,
-        *,
-        axis: int | None = -1,
-        k: int = 1,
+        axis: int | None,
+        k: int,
         ret_typ: Literal["both"],
         is_ascend: bool = False,
         dtype: Literal["float16", "float32", "float64", "int32", "int64", "uint8"] = "float32",
@@ -1007,7 +996,17 @@ class MXNetOps:
     async def topk(
         self,
         data: Input,
+        axis: int | None = -1,
+        k: int = 1,
         *,
+        ret_typ: Literal["both"],
+        is_ascend: bool = False,
+        dtype: Literal["float16", "float32", "float64", "int32", "int64", "uint8"] = "float32",
+    ) -> TopK[Tensor]: ...
+    @overload
+    async def topk(
+        self,
+        data: Input,
         axis: int | None = -1,
         k: int = 1,
         ret_typ: Literal["indices", "value", "both", "mask"] = "indices",
@@ -1017,7 +1016,6 @@ class MXNetOps:
     async def topk(
         self,
         data: Input,
-        *,
         axis: int | None = -1,
         k: int = 1,
         ret_typ: Literal["indices", "value", "both", "mask"] = "indices",
@@ -1085,8 +1083,8 @@ class PaddleOps:
         self,
         x: Input | None = None,
         index: Input | None = None,
-        *,
         axis: int | None = None,
+        *,
         input: Input | None = None,
     ) -> Tensor:
         """Paddle's `gather`: take entries along an axis. Negative indices count from the end.

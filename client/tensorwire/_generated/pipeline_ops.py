@@ -586,19 +586,18 @@ class CNTKOps:
         self,
         x: StepInput,
         padding_value: int | float | Param,
-        *,
         no_mask_output: Literal[False] = False,
     ) -> Unpacked[Ref]: ...
     @overload
     def unpack(
-        self, x: StepInput, padding_value: int | float | Param, *, no_mask_output: Literal[True]
+        self, x: StepInput, padding_value: int | float | Param, no_mask_output: Literal[True]
     ) -> Ref: ...
     @overload
     def unpack(
-        self, x: StepInput, padding_value: int | float | Param, *, no_mask_output: bool = False
+        self, x: StepInput, padding_value: int | float | Param, no_mask_output: bool = False
     ) -> Ref | Unpacked[Ref]: ...
     def unpack(
-        self, x: StepInput, padding_value: int | float | Param, *, no_mask_output: bool = False
+        self, x: StepInput, padding_value: int | float | Param, no_mask_output: bool = False
     ) -> Ref | Unpacked[Ref]:
         """CNTK's `sequence.unpack`: pad sequences at the end, to (B, T, *E).
 
@@ -626,7 +625,6 @@ class MXNetOps:
         self,
         data: StepInput,
         sequence_length: StepInput | None = None,
-        *,
         use_sequence_length: bool | Param = False,
         axis: int | Param = 0,
     ) -> Ref:
@@ -648,7 +646,6 @@ class MXNetOps:
         self,
         data: StepInput,
         sequence_length: StepInput | None = None,
-        *,
         use_sequence_length: bool | Param = False,
         value: int | float | Param = 0,
         axis: int | Param = 0,
@@ -672,7 +669,6 @@ class MXNetOps:
         self,
         data: StepInput,
         sequence_length: StepInput | None = None,
-        *,
         use_sequence_length: bool | Param = False,
         axis: Literal[0] | Param = 0,
     ) -> Ref:
@@ -691,7 +687,7 @@ class MXNetOps:
         )
 
     def argmax(
-        self, data: StepInput, *, axis: int | Param | None = None, keepdims: bool | Param = False
+        self, data: StepInput, axis: int | Param | None = None, keepdims: bool | Param = False
     ) -> Ref:
         """MXNet's `argmax`. The position has the dtype of `data`, and rank 0 becomes (1,).
 
@@ -711,7 +707,7 @@ class MXNetOps:
         return self._call("mxnet.argmax_channel", {"data": data}, {})
 
     def argmin(
-        self, data: StepInput, *, axis: int | Param | None = None, keepdims: bool | Param = False
+        self, data: StepInput, axis: int | Param | None = None, keepdims: bool | Param = False
     ) -> Ref:
         """MXNet's `argmin`. The position has the dtype of `data`, and rank 0 becomes (1,).
 
@@ -725,7 +721,6 @@ class MXNetOps:
     def argsort(
         self,
         data: StepInput,
-        *,
         axis: int | Param | None = -1,
         is_ascend: bool | Param = True,
         dtype: Literal["float16", "float32", "float64", "int32", "int64", "uint8"]
@@ -753,7 +748,7 @@ class MXNetOps:
         return self._call("mxnet.batch_take", {"a": a, "indices": indices}, {})
 
     def sort(
-        self, data: StepInput, *, axis: int | Param | None = -1, is_ascend: bool | Param = True
+        self, data: StepInput, axis: int | Param | None = -1, is_ascend: bool | Param = True
     ) -> Ref:
         """MXNet's `sort`.
 
@@ -768,7 +763,6 @@ class MXNetOps:
         self,
         a: StepInput,
         indices: StepInput,
-        *,
         axis: int | Param = 0,
         mode: Literal["raise", "clip", "wrap"] | Param = "clip",
     ) -> Ref:
@@ -787,7 +781,6 @@ class MXNetOps:
     def topk(
         self,
         data: StepInput,
-        *,
         axis: int | Param | None = -1,
         k: int | Param = 1,
         ret_typ: Literal["indices", "value", "mask"] = "indices",
@@ -799,9 +792,8 @@ class MXNetOps:
     def topk(
         self,
         data: StepInput,
-        *,
-        axis: int | Param | None = -1,
-        k: int | Param = 1,
+        axis: int | Param | None,
+        k: int | Param,
         ret_typ: Literal["both"],
         is_ascend: bool | Param = False,
         dtype: Literal["float16", "float32", "float64", "int32", "int64", "uint8"]
@@ -811,7 +803,18 @@ class MXNetOps:
     def topk(
         self,
         data: StepInput,
+        axis: int | Param | None = -1,
+        k: int | Param = 1,
         *,
+        ret_typ: Literal["both"],
+        is_ascend: bool | Param = False,
+        dtype: Literal["float16", "float32", "float64", "int32", "int64", "uint8"]
+        | Param = "float32",
+    ) -> TopK[Ref]: ...
+    @overload
+    def topk(
+        self,
+        data: StepInput,
         axis: int | Param | None = -1,
         k: int | Param = 1,
         ret_typ: Literal["indices", "value", "both", "mask"] = "indices",
@@ -822,7 +825,6 @@ class MXNetOps:
     def topk(
         self,
         data: StepInput,
-        *,
         axis: int | Param | None = -1,
         k: int | Param = 1,
         ret_typ: Literal["indices", "value", "both", "mask"] = "indices",
@@ -892,8 +894,8 @@ class PaddleOps:
         self,
         x: StepInput | None = None,
         index: StepInput | None = None,
-        *,
         axis: int | Param | None = None,
+        *,
         input: StepInput | None = None,
     ) -> Ref:
         """Paddle's `gather`: take entries along an axis. Negative indices count from the end.

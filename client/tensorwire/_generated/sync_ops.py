@@ -761,18 +761,18 @@ class CNTKOps:
 
     @overload
     def unpack(
-        self, x: Input, padding_value: int | float, *, no_mask_output: Literal[False] = False
+        self, x: Input, padding_value: int | float, no_mask_output: Literal[False] = False
     ) -> Unpacked[Tensor]: ...
     @overload
     def unpack(
-        self, x: Input, padding_value: int | float, *, no_mask_output: Literal[True]
+        self, x: Input, padding_value: int | float, no_mask_output: Literal[True]
     ) -> Tensor: ...
     @overload
     def unpack(
-        self, x: Input, padding_value: int | float, *, no_mask_output: bool = False
+        self, x: Input, padding_value: int | float, no_mask_output: bool = False
     ) -> Tensor | Unpacked[Tensor]: ...
     def unpack(
-        self, x: Input, padding_value: int | float, *, no_mask_output: bool = False
+        self, x: Input, padding_value: int | float, no_mask_output: bool = False
     ) -> Tensor | Unpacked[Tensor]:
         """CNTK's `sequence.unpack`: pad sequences at the end, to (B, T, *E).
 
@@ -799,7 +799,6 @@ class MXNetOps:
         self,
         data: Input,
         sequence_length: Input | None = None,
-        *,
         use_sequence_length: bool = False,
         axis: int = 0,
     ) -> Tensor:
@@ -821,7 +820,6 @@ class MXNetOps:
         self,
         data: Input,
         sequence_length: Input | None = None,
-        *,
         use_sequence_length: bool = False,
         value: int | float = 0,
         axis: int = 0,
@@ -845,7 +843,6 @@ class MXNetOps:
         self,
         data: Input,
         sequence_length: Input | None = None,
-        *,
         use_sequence_length: bool = False,
         axis: Literal[0] = 0,
     ) -> Tensor:
@@ -863,7 +860,7 @@ class MXNetOps:
             {"use_sequence_length": use_sequence_length, "axis": axis},
         )
 
-    def argmax(self, data: Input, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    def argmax(self, data: Input, axis: int | None = None, keepdims: bool = False) -> Tensor:
         """MXNet's `argmax`. The position has the dtype of `data`, and rank 0 becomes (1,).
 
         Args:
@@ -881,7 +878,7 @@ class MXNetOps:
         """
         return self._call("mxnet.argmax_channel", {"data": data}, {})
 
-    def argmin(self, data: Input, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    def argmin(self, data: Input, axis: int | None = None, keepdims: bool = False) -> Tensor:
         """MXNet's `argmin`. The position has the dtype of `data`, and rank 0 becomes (1,).
 
         Args:
@@ -894,7 +891,6 @@ class MXNetOps:
     def argsort(
         self,
         data: Input,
-        *,
         axis: int | None = -1,
         is_ascend: bool = True,
         dtype: Literal["float16", "float32", "float64", "int32", "int64", "uint8"] = "float32",
@@ -920,7 +916,7 @@ class MXNetOps:
         """
         return self._call("mxnet.batch_take", {"a": a, "indices": indices}, {})
 
-    def sort(self, data: Input, *, axis: int | None = -1, is_ascend: bool = True) -> Tensor:
+    def sort(self, data: Input, axis: int | None = -1, is_ascend: bool = True) -> Tensor:
         """MXNet's `sort`.
 
         Args:
@@ -934,7 +930,6 @@ class MXNetOps:
         self,
         a: Input,
         indices: Input,
-        *,
         axis: int = 0,
         mode: Literal["raise", "clip", "wrap"] = "clip",
     ) -> Tensor:
@@ -953,7 +948,6 @@ class MXNetOps:
     def topk(
         self,
         data: Input,
-        *,
         axis: int | None = -1,
         k: int = 1,
         ret_typ: Literal["indices", "value", "mask"] = "indices",
@@ -964,9 +958,8 @@ class MXNetOps:
     def topk(
         self,
         data: Input,
-        *,
-        axis: int | None = -1,
-        k: int = 1,
+        axis: int | None,
+        k: int,
         ret_typ: Literal["both"],
         is_ascend: bool = False,
         dtype: Literal["float16", "float32", "float64", "int32", "int64", "uint8"] = "float32",
@@ -975,7 +968,17 @@ class MXNetOps:
     def topk(
         self,
         data: Input,
+        axis: int | None = -1,
+        k: int = 1,
         *,
+        ret_typ: Literal["both"],
+        is_ascend: bool = False,
+        dtype: Literal["float16", "float32", "float64", "int32", "int64", "uint8"] = "float32",
+    ) -> TopK[Tensor]: ...
+    @overload
+    def topk(
+        self,
+        data: Input,
         axis: int | None = -1,
         k: int = 1,
         ret_typ: Literal["indices", "value", "both", "mask"] = "indices",
@@ -985,7 +988,6 @@ class MXNetOps:
     def topk(
         self,
         data: Input,
-        *,
         axis: int | None = -1,
         k: int = 1,
         ret_typ: Literal["indices", "value", "both", "mask"] = "indices",
@@ -1053,8 +1055,8 @@ class PaddleOps:
         self,
         x: Input | None = None,
         index: Input | None = None,
-        *,
         axis: int | None = None,
+        *,
         input: Input | None = None,
     ) -> Tensor:
         """Paddle's `gather`: take entries along an axis. Negative indices count from the end.

@@ -23,12 +23,13 @@ from collections.abc import Callable, Container, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, get_origin
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, get_args, get_origin
 
 import numpy as np
 
-from tensorwire._core.dtypes import MAX_RANK
+from tensorwire._core.dtypes import MAX_RANK, Tensor
 from tensorwire._core.errors import invalid_input
+from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import describe
 
 from ..resources.lane import Lane
@@ -94,8 +95,10 @@ class Op:
     cuda: Literal["kernel", "views"] | None = None
     # Whether it reads entries with NumPy even so, and needs them on the host.
     needs_host_inputs: bool = False
-    # The inputs that hold positions, lengths or ids, for a protocol that has to name a dtype.
+    # For a protocol that has to name a dtype: the inputs that are positions, lengths or ids, and
+    # those that are masks.
     integer_inputs: tuple[str, ...] = ()
+    boolean_inputs: tuple[str, ...] = ()
     alias_of: str | None = None
     # By the identity of a step's attributes, which are kept so that it stays theirs.
     _forecasts: dict[Hashable, tuple[object, Forecast[Any]]] = field(default_factory=dict)
@@ -133,6 +136,18 @@ class Op:
     @property
     def returns(self) -> Any:
         return self.variants.bundle if self.variants else self._signature.return_annotation
+
+    @property
+    def output_kind(self) -> Literal["Tensor", "Ragged", "Value"]:
+        """What each of its outputs is, whatever the inputs."""
+        part = self.returns
+        if self.variants:
+            return "Tensor"
+        if get_origin(part) is list:
+            [part] = get_args(part)
+        elif hasattr(part, "_fields"):
+            part = part.__annotations__[part._fields[0]]
+        return "Tensor" if part == Tensor else "Ragged" if part is Ragged else "Value"
 
     @property
     def doc(self) -> str:
