@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from decimal import Decimal
 from inspect import Parameter
 from math import inf, isinf, nan
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias, get_args, get_origin
 
 from pydantic import (
     BeforeValidator,
@@ -96,6 +96,10 @@ def _whole(given: Any) -> Any:
     return int(given) if isinstance(given, float) and given.is_integer() else given
 
 
+def _may_be_list(annotation: Any) -> bool:
+    return get_origin(annotation) is list or any(map(_may_be_list, get_args(annotation)))
+
+
 class Attributes:
     def __init__(self, parameters: Iterable[Parameter]) -> None:
         self.parameters = {parameter.name: parameter for parameter in parameters}
@@ -104,11 +108,25 @@ class Attributes:
             for name, each in self.parameters.items()
         }
         self._numbers = {n for n, (kind, _) in fields.items() if kind in (Number, Number | None)}
+        self._lists = {n for n, (kind, _) in fields.items() if _may_be_list(kind)}
         config = ConfigDict(strict=True, defer_build=True)
         self.model = create_model("Attributes", __config__=config, **fields)
 
     def __contains__(self, name: object) -> bool:
         return name in self.parameters
+
+    def with_lists_joined(self, query: Iterable[tuple[str, str]]) -> list[tuple[str, Any]]:
+        """OpenAPI's clients send a list as `shape=2&shape=-1`."""
+        pairs: list[tuple[str, Any]] = []
+        lists: dict[str, list[str]] = {}
+        for name, text in query:
+            if name in self._lists:
+                lists.setdefault(name, []).append(text)
+            else:
+                pairs.append((name, text))
+        for name, texts in lists.items():
+            pairs.append((name, texts[0] if len(texts) == 1 else list(map(from_text, texts))))
+        return pairs
 
     def checked(self, given: Mapping[str, Any], later: Collection[str] = ()) -> dict[str, Any]:
         """Every attribute's value, defaults included. Those in `later` have no value yet."""

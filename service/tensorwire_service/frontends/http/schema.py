@@ -17,6 +17,7 @@ Json = dict[str, Any]
 
 _BYTES = {"type": "string", "format": "binary"}
 _TEXT = {"type": "string"}
+_NULL, _NULL_AS_TEXT = {"type": "null"}, {"type": "string", "enum": ["null"]}
 _NAME = {"type": "string", "pattern": "^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$"}
 
 
@@ -38,6 +39,8 @@ _COMPONENTS = {
         "anyOf": [ref("Tensor"), ref("Ragged"), {"type": "array", "items": {}}, {"type": "number"}],
     },
     "Values": {"type": "object", "additionalProperties": ref("Value")},
+    "Result": {"anyOf": [ref("Tensor"), ref("Ragged")]},
+    "Results": {"type": "object", "additionalProperties": ref("Result")},
     "Problem": record(
         title=_TEXT,
         status={"type": "integer"},
@@ -49,9 +52,14 @@ _PROBLEM = {
     "description": "What went wrong, and how to fix it.",
     "content": {problems.MEDIA_TYPE: {"schema": ref("Problem")}},
 }
-RESULTS = {each.media_type: {"schema": _BYTES} for each in WRITABLE} | {
-    JSON.media_type: {"schema": ref("Values")}
-}
+
+
+def _in_every_format(outputs: Json) -> Json:
+    """Each format holds the same outputs. A typed client takes the union of all their schemas."""
+    return {each.media_type: {"schema": outputs} for each in WRITABLE}
+
+
+RESULTS = _in_every_format(ref("Results"))
 EXAMPLE_PLAN = {
     "steps": [
         {"id": "best", "op": "topk", "inputs": {"x": "scores"}, "attrs": {"k": 2}},
@@ -67,6 +75,9 @@ def add_components(app: FastAPI) -> None:
     def openapi() -> Json:
         document = generate()
         plan = PlanModel.model_json_schema(ref_template="#/components/schemas/{model}")
+        for model in (plan, *plan["$defs"].values()):
+            for field in model["properties"].values():
+                field.pop("default", None)  # openapi-typescript would make the field required.
         document["components"] = {
             "schemas": {**_COMPONENTS, **plan.pop("$defs"), "Plan": plan},
             "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
@@ -128,10 +139,21 @@ def op_operation(op: Op) -> Json:
         for name, each in op.inputs.items()
     }
     body = tensors(op.example.inputs, values and {"type": "object", "properties": values}, files)
-    tag = op.name.rpartition(".")[0] or "ops"
+    tag = op.dialect or "ops"
     name = op.name.replace(".", "_")
-    described = operation(tag, name, op.summary, *parameters, body=body, result=RESULTS)
+    result = _in_every_format(_outputs(op))
+    described = operation(tag, name, op.summary, *parameters, body=body, result=result)
     return described | {"description": op.description}
+
+
+def _outputs(op: Op) -> Json:
+    each = ref("Result" if op.output_kind == "Value" else op.output_kind)
+    names = op.outputs({})
+    if names is None:
+        return {"type": "object", "description": "out0, out1, ...", "additionalProperties": each}
+    variants = op.variants.outputs.values() if op.variants else ()
+    always = [name for name in names if all(name in variant for variant in variants)]
+    return record(**dict.fromkeys(names, each)) | {"required": always}
 
 
 def _attribute(op: Op, name: str, schema: Json) -> Json:
@@ -142,7 +164,8 @@ def _attribute(op: Op, name: str, schema: Json) -> Json:
         "required": declared.default is declared.empty,
         "description": op.argument_docs[name],
     }
+    if "anyOf" in schema and declared.default is not None:
+        # Clients leave a null out of the query, which would mean the default.
+        schema = schema | {"anyOf": [_NULL_AS_TEXT if s == _NULL else s for s in schema["anyOf"]]}
     given = op.example.attributes
-    content = {"schema": schema, **({"example": given[name]} if name in given else {})}
-    is_list = schema.get("type") == "array"
-    return parameter | ({"content": {JSON.media_type: content}} if is_list else content)
+    return parameter | {"schema": schema} | ({"example": given[name]} if name in given else {})

@@ -70,7 +70,7 @@ async def _run(
 
 def _op_call(op: Op, query: bytes) -> UnboundCall:
     with about(op.name):
-        arguments = by_name(parse_query(query))
+        arguments = by_name(op.attributes.with_lists_joined(parse_query(query)))
     return op_call(op, arguments)
 
 
