@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
 import tritonclient.http as triton
-from tritonclient.utils import InferenceServerException, np_to_triton_dtype
+from tritonclient.utils import InferenceServerException, np_to_triton_dtype, triton_to_np_dtype
 
 from support.checks import assert_same
-from tensorwire import Pipeline, column
+from tensorwire import Pipeline, Ragged, column
 from tensorwire._core.dtypes import DTYPES
+from tensorwire_service.formats.json import to_value
 from tensorwire_service.ops._catalog import OPS
 
 X = np.float32([[3, 1, 2], [4, 6, 5]])
@@ -24,16 +25,88 @@ def inputs(binary=True, **arrays):
     return [each.set_data_from_numpy(arrays[each.name()], binary) for each in made]
 
 
-def test_health_and_metadata(client):
+def test_health_and_readiness(client):
     assert client.is_server_live() and client.is_server_ready()
     assert "binary_tensor_data" in client.get_server_metadata()["extensions"]
-    assert all(client.is_model_ready(name) and client.get_model_metadata(name) for name in OPS)
+    assert all(client.is_model_ready(name) for name in OPS)
     assert client.is_model_ready("topk", "1")
     assert not (client.is_model_ready("topk", "2") or client.is_model_ready("absent"))
-    outputs = client.get_model_metadata("topk")["outputs"]
-    assert [(o["name"], o["datatype"]) for o in outputs] == [
-        ("values", "FP32"),
-        ("indices", "INT64"),
+
+
+def datatypes(tensors):
+    return {each["name"]: each["datatype"] for each in tensors}
+
+
+def example_for(op, declared):
+    """The op's example, as the tensors and dtypes that its metadata lists."""
+    values = {name: to_value(each) for name, each in op.example.inputs.items()}
+    if any(slot.variadic for slot in op.inputs.values()):
+        values = dict.fromkeys(op.inputs, next(iter(values.values())))
+    arrays = {}
+    for name, value in values.items():
+        if not isinstance(value, Ragged):
+            arrays[name] = value
+        elif name in declared:
+            arrays[name] = np.stack([value[0]] * len(value))
+        else:
+            arrays |= {f"{name}.values": value.values, f"{name}.offsets": value.offsets}
+    return {n: each.astype(triton_to_np_dtype(declared[n])) for n, each in arrays.items()}
+
+
+def test_an_op_gives_what_its_metadata_says(client):
+    for name, op in OPS.items():
+        metadata = client.get_model_metadata(name)
+        assert metadata["name"] == name
+        parameters = {n: str(given) for n, given in op.example.attributes.items() if n != "missing"}
+        arrays = example_for(op, datatypes(metadata["inputs"]))
+        reply = client.infer(name, inputs(**arrays), parameters=parameters).get_response()
+        given, declared = datatypes(reply["outputs"]), datatypes(metadata["outputs"])
+        # Metadata lists every variant's outputs, and only the first of the slices.
+        assert (
+            given.items() <= declared.items() if op.variants else declared.items() <= given.items()
+        )
+        assert op.outputs({}) is None or op.variants or given == declared
+
+
+@pytest.mark.parametrize(
+    ("name", "listed"),
+    [
+        ("topk", {"x": "FP32", "exclude": "INT64", "values": "FP32", "indices": "INT64"}),
+        ("lookup", {"keys": "INT64", "ids": "INT64", "out": "INT64"}),
+        ("unpack", {"x.values": "FP32", "x.offsets": "INT64", "data": "FP32", "mask": "BOOL"}),
+        ("pack", {"x": "FP32", "lengths": "INT64", "out.values": "FP32", "out.offsets": "INT64"}),
+        ("mxnet.topk", dict.fromkeys(["data", "indices", "values", "mask"], "FP32")),
+    ],
+)
+def test_the_metadata_of_an_op(client, name, listed):
+    metadata = client.get_model_metadata(name)
+    assert datatypes(metadata["inputs"] + metadata["outputs"]) == listed
+
+
+def test_a_pipeline_gives_what_its_metadata_says(client, remote):
+    p = Pipeline()
+    vectors, ids = column("typed", "vectors"), column("typed", "ids")
+    rows = p.gather(vectors, p.reshape(p.input("seen"), [-1]))
+    best = p.topk(p.matmul(p.input("queries"), vectors, transpose_y=True), k=p.param("k"))
+    p.output(
+        indices=best.values,
+        best=best.indices,
+        ids=p.add(p.gather(ids, best.indices), 1),
+        rows=p.unstack(rows)[1],
+        count=p.sum(p.astype(rows, p.param("dtype", "bool"))),
+        joined=p.concat([ids, p.input("seen")], axis=None),
+        order=p.mxnet.argsort(rows, dtype="int64"),
+    )
+    remote.pipelines.put("typed", p)
+    assert datatypes(client.get_model_metadata("typed")["outputs"])["best"] == "INT64"
+
+    remote.tables.put("typed", {"vectors": X.astype(np.float16), "ids": np.uint8([7, 9])})
+    metadata = client.get_model_metadata("typed")
+    assert datatypes(metadata["inputs"]) == {"seen": "INT64", "queries": "FP32"}
+    reply = client.infer("typed", inputs(seen=np.array([[1, 0]]), queries=X), parameters={"k": 1})
+    assert datatypes(metadata["outputs"]) == datatypes(reply.get_response()["outputs"])
+    assert list(datatypes(metadata["outputs"]).values()) == [
+        *("FP32", "INT64", "UINT8", "FP16", "INT64", "INT64", "INT64")
     ]
 
 

@@ -1,12 +1,10 @@
 """The Open Inference Protocol's routes. Each op and each stored pipeline is a model."""
 
-from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
 from tensorwire import __version__
 from tensorwire._core.errors import error, label, shown, suggestion
-from tensorwire._core.ragged import Ragged
 
 from ...engine.binding import bind, op_call, plan_call
 from ...engine.plan import Plan
@@ -22,6 +20,7 @@ from ..http.exchange import Exchange, Reply
 from ..http.routes import status
 from ..http.routing import Handler, Router, json_reply
 from . import inference
+from .metadata import Metadata, op_metadata, plan_metadata
 
 _VERSION = "1"
 _ERROR = {
@@ -32,8 +31,6 @@ _EXAMPLE = {
     "parameters": {"k": 2},
     "inputs": [{"name": "x", "shape": [1, 3], "datatype": "FP32", "data": [0.1, 0.7, 0.2]}],
 }
-_POSITIONS = {"indices", "index", "lengths", "sequence_length", "exclude", "keys", "ids"}
-_POSITION_OPS = {"argsort", "argmax", "argmin", "argmax_channel", "lengths", "lookup"}
 
 
 def add_routes(router: Router) -> None:
@@ -83,40 +80,20 @@ async def _ready(runtime: Runtime, exchange: Exchange) -> Reply:
 
 
 async def _metadata(runtime: Runtime, exchange: Exchange) -> Reply:
-    model = await runtime.read(exchange.ticket, partial(_model, runtime, exchange))
-    exchange.ticket.label = "other"
-    if isinstance(model, Plan):
-        inputs, outputs = _tensors(model.inputs), _tensors(model.outputs)
-    else:
-        inputs = _tensors(model.inputs, [n for n, x in model.inputs.items() if x.kind == "ragged"])
-        names = model.outputs({}) or ["out0"]
-        outputs = _tensors(names, names if model.returns is Ragged else ())
-        for each in outputs:
-            each["datatype"] = _output_type(model, each)
+    def describe(work: Work) -> Metadata:
+        model = _model(runtime, exchange, work)
+        exchange.ticket.label = "other"
+        if isinstance(model, Op):
+            return op_metadata(model)
+        return runtime.service.tables.read(
+            work,
+            lambda snapshot: plan_metadata(
+                model, lambda each: snapshot.column(each).value, work.lane
+            ),
+        )
+
     fields = {"name": exchange.name, "versions": [_VERSION], "platform": "tensorwire"}
-    return json_reply(fields | {"inputs": inputs, "outputs": outputs})
-
-
-def _tensors(names: Iterable[str], ragged: Iterable[str] = ()) -> list[dict[str, Any]]:
-    """Any rank is accepted, which the protocol can only approach with [-1]."""
-    keys = [
-        key
-        for name in names
-        for key in ((f"{name}.values", f"{name}.offsets") if name in ragged else (name,))
-    ]
-    is_integer = [key in _POSITIONS or key.endswith(".offsets") for key in keys]
-    return [
-        {"name": key, "datatype": "INT64" if integer else "FP32", "shape": [-1]}
-        for key, integer in zip(keys, is_integer, strict=True)
-    ]
-
-
-def _output_type(op: Op, tensor: dict[str, Any]) -> str:
-    if "." in op.name:  # Dialects give positions and masks in the data's dtype, or in float32.
-        return "FP32"
-    if tensor["name"] == "mask":
-        return "BOOL"
-    return "INT64" if op.name in _POSITION_OPS else str(tensor["datatype"])
+    return json_reply(fields | await runtime.read(exchange.ticket, describe))
 
 
 async def _infer(runtime: Runtime, exchange: Exchange) -> Reply:

@@ -1,0 +1,144 @@
+"""A model's inputs and outputs, with the dtypes that the ops' rules give.
+
+Most inputs take any dtype and rank, which the protocol cannot say. So each is listed with its
+usual dtype, and each output with the dtype that then follows.
+"""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any, TypeAlias
+
+from tensorwire._core.dtypes import BOOL, FLOAT32, INT64, DType
+from tensorwire._core.errors import NotFoundError, TensorwireError
+from tensorwire._core.values import Column, Value, from_nested
+
+from ...engine.plan import Plan
+from ...engine.program import Constant, FromCaller, FromStep, Source, Step, flattened
+from ...formats.json import to_value
+from ...ops._declaration import Op
+from ...ops._forecast import Slices
+from ...ops._specs import Spec
+from ...resources.lane import Lane
+from .inference import _DATATYPES as DATATYPES
+
+Metadata: TypeAlias = dict[str, list[dict[str, Any]]]
+# For each input: a dtype, a weakly typed number, or a list of these.
+Kinds: TypeAlias = Mapping[str, Any]
+
+# Reading an op's example and running its rule, for each of a step's inputs.
+_SOURCE_COST = 1 << 18
+
+
+def op_metadata(op: Op) -> Metadata:
+    inputs = [
+        tensor
+        for name, slot in op.inputs.items()
+        for tensor in _tensors(name, _usual_dtype(op, name), slot.kind == "ragged")
+    ]
+    specs: dict[str, Spec] = {}
+    variants = [{op.variants.attribute: c} for c in op.variants.outputs] if op.variants else [{}]
+    for choices in variants:
+        specs |= _outputs(op, {}, choices)
+    outputs = [t for name, x in specs.items() for t in _tensors(name, x.dtype, bool(x.ragged))]
+    return {"inputs": inputs, "outputs": outputs}
+
+
+def plan_metadata(plan: Plan, read_column: Callable[[Column], Value], lane: Lane) -> Metadata:
+    """Whether a value is ragged depends on what is sent, so each is listed by its plain name."""
+    lane.spend(_SOURCE_COST * sum(len(step.sources) for step in plan._steps.values()))
+    inputs = _input_dtypes(plan)
+    results: dict[str, Mapping[str, Spec]] = {}
+
+    def kind_of(source: Source | list[Source]) -> Any:
+        if isinstance(source, list):
+            return list(map(kind_of, source))
+        if isinstance(source, FromCaller):
+            return inputs[source.name]
+        if isinstance(source, FromStep):
+            return _output_dtype(results[source.step], source.output)
+        if isinstance(source, Constant):
+            return getattr(source.value, "dtype", source.value)
+        try:
+            return read_column(source).dtype
+        except NotFoundError:  # A pipeline may be stored before its tables.
+            return FLOAT32
+
+    for step in plan._steps.values():
+        kinds = {name: kind_of(source) for name, source in step.inputs.items()}
+        results[step.id] = _step_outputs(plan, step, kinds)
+    outputs = {name: kind_of(source) for name, source in plan.outputs.items()}
+    return {
+        "inputs": [t for name, dtype in inputs.items() for t in _tensors(name, dtype)],
+        "outputs": [t for name, dtype in outputs.items() for t in _tensors(name, dtype)],
+    }
+
+
+def _input_dtypes(plan: Plan) -> dict[str, DType]:
+    """An input that ends up as indices holds integers, even if it is reshaped on the way."""
+    wanted: dict[Source, DType] = {}
+    for step in reversed(plan._steps.values()):
+        is_wanted = wanted.get(step.only_output(), FLOAT32) == INT64
+        passes_on = is_wanted and _output_dtype(_step_outputs(plan, step, {}), "out") == FLOAT32
+        for name, sources in step.inputs.items():
+            dtype = _usual_dtype(step.op, name)
+            if passes_on or dtype != FLOAT32:
+                wanted |= dict.fromkeys(flattened([sources]), INT64 if dtype == FLOAT32 else dtype)
+    return {name: wanted.get(FromCaller(name), FLOAT32) for name in plan.inputs}
+
+
+def _step_outputs(plan: Plan, step: Step, kinds: Kinds) -> Mapping[str, Spec]:
+    """Of a step's attributes, only words and the choice of outputs bear on dtypes."""
+    op, choices = step.op, {}
+    for name, given in step.attributes.items():
+        if isinstance(given, str) and given.startswith("$"):
+            given = plan._defaults.get(given[1:])
+        chooses_outputs = op.variants and name == op.variants.attribute
+        if isinstance(given, str) or (chooses_outputs and given is not None):
+            choices[name] = given
+    # With the usual dtypes, the plan may be refused; then nothing follows from them.
+    with suppress(TensorwireError):
+        return _outputs(op, kinds, choices)
+    return _outputs(op, {}, {})
+
+
+def _output_dtype(outputs: Mapping[str, Spec], name: str) -> DType:
+    """The first output stands for any slice, and for whichever one a parameter chooses."""
+    return outputs.get(name, next(iter(outputs.values()))).dtype
+
+
+def _outputs(op: Op, kinds: Kinds, choices: Mapping[str, Any]) -> Mapping[str, Spec]:
+    """What the rule gives for tensors with the shapes of the op's example."""
+    example = {name: Spec.of(to_value(given)) for name, given in op.example.inputs.items()}
+    inputs: dict[str, Any] = {}
+    for name, slot in op.inputs.items():
+        kind = kinds.get(name, _usual_dtype(op, name))
+        if slot.variadic:
+            items = kind if isinstance(kind, list) else [kind]
+            inputs[name] = [_stand_in(next(iter(example.values())), each) for each in items]
+        elif slot.kind == "operand" and isinstance(kind, int | float):
+            inputs[name] = kind
+        elif name in example:
+            inputs[name] = _stand_in(example[name], kind)
+    # A word has a default that stands, where the example's may change the kind of result.
+    parameters = op.attributes.parameters
+    fitting = {
+        name: given
+        for name, given in op.example.attributes.items()
+        if not isinstance(parameters[name].default, str)
+    }
+    forecast = op.forecast(inputs, op.attributes.checked({**fitting, **choices}), Lane())
+    return {"out0": forecast.outputs.each} if type(forecast.outputs) is Slices else forecast.named
+
+
+def _stand_in(example: Spec, kind: Any) -> Spec:
+    dtype = from_nested(kind).dtype if isinstance(kind, int | float) else kind
+    return Spec(dtype, tuple(1 if size is None else size for size in example.shape))
+
+
+def _usual_dtype(op: Op, name: str) -> DType:
+    return INT64 if name in op.integer_inputs else BOOL if name in op.boolean_inputs else FLOAT32
+
+
+def _tensors(name: str, dtype: DType, is_ragged: bool = False) -> list[dict[str, Any]]:
+    parts = {f"{name}.values": dtype, f"{name}.offsets": INT64} if is_ragged else {name: dtype}
+    return [{"name": n, "datatype": DATATYPES[each], "shape": [-1]} for n, each in parts.items()]
