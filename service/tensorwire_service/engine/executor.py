@@ -69,14 +69,17 @@ class Execution:
             return {name: as_value(v) if is_weak(v) else v for name, v in fetched.items()}
 
     def _read_columns(self) -> dict[Column, StoredColumn]:
-        program, columns = self._program, {}
+        program = self._program
         given = [each for each in flattened(self._inputs.values()) if isinstance(each, Column)]
-        if given or program.columns:
-            snapshot = Snapshot(self._tables, self._work)
+
+        def read(snapshot: Snapshot) -> dict[Column, StoredColumn]:
+            columns = {}
             for column in (*program.columns, *given):
                 with about(program.title if column in given else program.user_of(column)):
                     columns[column] = snapshot.column(column)
-        return columns
+            return columns
+
+        return self._tables.read(self._work, read) if given or program.columns else {}
 
     def fetch(self, source: Source | list[Source]) -> Any:
         if isinstance(source, FromCaller):
