@@ -3,16 +3,37 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from tensorwire._core.errors import TensorwireError
 from tensorwire._core.values import Column, Value
 
 from ...resources.lane import Lane
+from ...resources.work import Work
+from ...store.tables import Snapshot, TableStore
 from ..forecasting import ProgramForecast
-from ..program import Program, flattened
+from ..program import Call, Program, flattened
+from .worker import GpuWorker
 
 # Of a byte: into shared memory, over the bus, and the page faults of both.
 _TRANSFER_COST = 4
 # The round trip to the worker and its launches: about a millisecond.
 _REQUEST_COST = 8 << 20
+
+
+def goes_to_gpu(gpu: GpuWorker, call: Call, tables: TableStore, work: Work) -> bool:
+    if gpu.always or not has_kernel(call.program):
+        return has_kernel(call.program)
+    snapshot = Snapshot(tables, work)
+    try:
+        return is_worth_it(
+            call.program,
+            call.inputs,
+            lambda column: snapshot.column(column).value,
+            work.pool.threads,
+            gpu.memory_limit,
+            work.lane,
+        )
+    except TensorwireError:  # An earlier step may fail first, which only running it shows.
+        return False
 
 
 def has_kernel(program: Program) -> bool:
