@@ -53,14 +53,15 @@ def beside(lead: Spec, other: Spec) -> Beside | None:
     if axis is None or other.ndim > lead.ndim:
         return None
     if other.ragged and other.ndim == lead.ndim and axis.matches(other.ragged):
-        return Beside((axis.total, *other.flat_shape[1:]), None)
+        return Beside(other.flat_shape, None)
     if not _is_even(other):
         return None
     padded = (1,) * (lead.ndim - other.ndim) + other.as_tensor("").flat_shape
     batch, steps = padded[:2]
     if batch not in (1, axis.count) or not (steps == 1 or axis.all_have_length(steps)):
         return None
-    return Beside((1 if batch == steps == 1 else axis.total, *padded[2:]), padded)
+    rows = axis.count * steps if steps != 1 else 1 if batch == 1 else axis.total
+    return Beside((rows, *padded[2:]), padded)
 
 
 class Alignment(NamedTuple):
@@ -86,12 +87,24 @@ class Alignment(NamedTuple):
 
 def aligned(x: Spec, y: Spec, names: tuple[str, str]) -> Alignment:
     if follows := beside(x, y):
-        return Alignment(x.flat_shape, follows.shape, x.ragged, second_follows=follows)
+        axis, own, other = _over_steps(x, follows)
+        return Alignment(own, other, axis, second_follows=follows)
     if follows := beside(y, x):
-        return Alignment(follows.shape, y.flat_shape, y.ragged, first_follows=follows)
+        axis, own, other = _over_steps(y, follows)
+        return Alignment(other, own, axis, first_follows=follows)
     if not (_is_even(x) and _is_even(y)):
         raise invalid_input(f"<{names[0]}> and <{names[1]}> do not broadcast: {_mismatch(x, y)}")
     return Alignment(x.as_tensor(names[0]).flat_shape, y.as_tensor(names[1]).flat_shape)
+
+
+def _over_steps(lead: Spec, follows: Beside) -> tuple[RaggedAxis | None, Shape, Shape]:
+    """The result's ragged axis, and the flat shapes of the lead and of the other operand."""
+    assert lead.ragged
+    if lead.ragged.offsets is not None:
+        return lead.ragged, lead.flat_shape, follows.shape
+    # Its sequences may all turn out to have one step, and be stretched to the other's.
+    most = max(lead.ragged.total, follows.shape[0])
+    return RaggedAxis(lead.batch, most), (most, *lead.flat_shape[1:]), (most, *follows.shape[1:])
 
 
 def _is_even(x: Spec) -> bool:

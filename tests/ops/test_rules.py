@@ -1,0 +1,126 @@
+"""Every op's rule against its real results."""
+
+from contextlib import suppress
+
+import numpy as np
+import pytest
+from hypothesis import given
+
+from support.calls import random_call
+from support.strategies import seeds
+from tensorwire import Ragged, TensorwireError
+from tensorwire_service.engine.bound_step import BoundStep
+from tensorwire_service.engine.program import single_op
+from tensorwire_service.formats.json import to_value
+from tensorwire_service.ops._catalog import OPS
+from tensorwire_service.ops._reference import attribute_schemas
+from tensorwire_service.ops._specs import RaggedAxis, Spec
+from tensorwire_service.resources.limits import Limits
+from tensorwire_service.resources.pool import Pool
+from tensorwire_service.resources.work import Work
+
+POOL = Pool(1)
+each_op = pytest.mark.parametrize(
+    "op", [op for op in OPS.values() if not op.alias_of], ids=lambda op: op.name
+)
+
+
+def new_work():
+    return Work(POOL, Limits())
+
+
+def without_offsets(given):
+    if isinstance(given, list):
+        return list(map(without_offsets, given))
+    if isinstance(given, Ragged):
+        return Spec.sequences(given.dtype, len(given), len(given.values), given.shape[2:])
+    return given if isinstance(given, int | float) else Spec.of(given)
+
+
+def check_rule(op, inputs, attributes):
+    """Gives whether the call was accepted."""
+    try:
+        [step] = single_op(op, attributes).steps
+        forecast = BoundStep(step, inputs).forecast(new_work())
+    except TensorwireError:
+        return False
+    work = new_work()
+    try:
+        result = op.call(work, forecast, inputs, step.attributes, {})
+    except TensorwireError:  # For its entries.
+        return False
+    if isinstance(result, list):
+        result = {f"out{position}": value for position, value in enumerate(result)}
+    results = getattr(result, "_asdict", lambda: result)()
+    results = results if isinstance(results, dict) else {"out": results}
+
+    assert list(results) == list(forecast.named)
+    for name, value in results.items():
+        spec = forecast.named[name]
+        assert (value.dtype, isinstance(value, Ragged)) == (spec.dtype, spec.ragged is not None)
+        assert op.output_kind in ("Value", "Ragged" if spec.ragged else "Tensor")
+        flat = value.values if spec.ragged else value
+        if spec.ragged:
+            assert len(value) == spec.ragged.count
+            assert spec.is_bound or np.array_equal(value.offsets, spec.ragged.offsets)
+        if spec.is_bound:
+            assert flat.shape[1:] == spec.flat_shape[1:] and len(flat) <= spec.flat_shape[0]
+        else:
+            assert flat.shape == spec.flat_shape
+    # So a rule refuses nothing that the op's own reservations would have let through.
+    assert forecast.output_bytes <= work.budget.held
+
+    # With no offsets at hand, a rule may not know; but what it does say still holds.
+    with suppress(TensorwireError):
+        vague = {name: without_offsets(each) for name, each in inputs.items()}
+        bounds = BoundStep(step, vague).forecast(new_work()).named
+        for name, value in results.items():
+            assert value.dtype == bounds[name].dtype
+            assert Spec.of(value).size <= bounds[name].size
+    return True
+
+
+@each_op
+def test_a_rule_foresees_its_op(op):
+    schemas, accepted = attribute_schemas(op), []
+
+    @given(seeds)
+    def check(seed):
+        rng = np.random.default_rng(seed)
+        accepted.extend(check_rule(op, *random_call(rng, op, schemas)) for _ in range(10))
+
+    check()
+    examples = {name: to_value(each) for name, each in op.example.inputs.items()}
+    if variadic := [name for name, slot in op.inputs.items() if slot.variadic]:
+        examples = {variadic[0]: list(examples.values())}
+    assert check_rule(op, examples, op.example.attributes)
+    assert any(accepted)
+
+
+def test_a_kept_forecast_serves_only_the_same_call(local):
+    x = np.zeros(2, np.float32)
+    for number in (1, True, 1.0, 0.0, -0.0, 0.0):
+        for each in (x, x.astype(bool), x[:1]):
+            want = np.multiply(each, number)
+            got = local.multiply(each, number)
+            assert (got.dtype, got.tobytes()) == (want.dtype, want.tobytes())
+    for rows in ([[1], [2, 3]], [[1, 2], [3]]):
+        assert local.sort(Ragged.from_rows(rows)).tolist() == rows
+
+
+def test_a_spec_describes_only_values_within_it():
+    int64, rows = np.dtype(np.int64), Ragged.from_rows([[1, 2], [3]])
+    assert Spec.sequences(int64, 2, 3).describes(rows) and Spec.sequences(int64, 2, 9).describes(
+        rows
+    )
+    assert Spec(int64, (9,), is_bound=True).describes(rows.values)
+    for wrong in (
+        Spec.sequences(int64, 2, 2),
+        Spec.sequences(int64, 3, 3),
+        Spec.sequences(np.dtype(np.int32), 2, 3),
+        Spec.sequences(int64, 2, 3, (1,)),
+        Spec(int64, (4,), RaggedAxis(2, 4)),
+        Spec(int64, (3,)),
+    ):
+        assert not wrong.describes(rows)
+    assert not Spec.of(rows).describes(rows.values)
