@@ -52,6 +52,8 @@ def is_worth_it(
     forecast = ProgramForecast(program, inputs, read_column, lane)
     if not forecast.is_complete:
         return False
+    if any(forecast.steps[step.id].scan_cost and not step.op.cuda for step in program.steps):
+        return False  # The worker would scan on one CPU thread, and for this request alone.
     with_kernel = (forecast.steps[step.id] for step in program.steps if step.op.cuda == "kernel")
     cost = sum((each.cost or 0) + each.scan_cost for each in with_kernel)
     sent = sum(getattr(each, "nbytes", 0) for each in flattened(inputs.values()))
