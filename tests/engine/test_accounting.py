@@ -130,11 +130,13 @@ def test_loose_bounds_views_and_tables_are_not_charged(local):
 def test_one_row_of_a_huge_table_stays_on_its_lane(local):
     rows = 2 * MIB
     ids = np.arange(rows)
-    local.tables.put("t", {"ids": ids, "ragged": Ragged.from_lengths(ids, ids % 2 * 2)})
+    ragged, even = (Ragged.from_lengths(ids, lengths) for lengths in (ids % 2 * 2, ids * 0 + 1))
+    local.tables.put("t", {"ids": ids, "ragged": ragged, "even": even})
     ids, one = column("t", "ids"), np.array([7])
     for name, inputs in [
         ("gather", {"x": ids, "indices": one}),
         ("gather", {"x": column("t", "ragged"), "indices": one}),
+        ("gather", {"x": column("t", "even"), "indices": one[None]}),
         ("lookup", {"keys": ids, "ids": one}),
     ]:
         want = run(local, name, inputs, work_on())["out"].tolist()  # It compiles, and indexes.

@@ -64,8 +64,7 @@ class InputSlot(NamedTuple):
                 return given
             given = from_nested(given)
         if not isinstance(given, Spec):
-            given = Spec.of(given, lane)
-            given.is_stored = is_stored
+            given = Spec.of(given, lane, is_stored)
         if kind == "ragged":
             return given.as_ragged(name)
         return given.as_tensor(name) if kind == "tensor" else given

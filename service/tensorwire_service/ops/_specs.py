@@ -1,5 +1,6 @@
 """What a rule knows of a value: its dtype and shape, and never its entries."""
 
+import weakref
 from math import prod
 from typing import Any
 
@@ -12,6 +13,9 @@ from tensorwire._core.values import Value
 
 from ..resources.lane import Lane
 
+# By the identity of a stored column's offsets, which never change, and for as long as they live.
+_LONGEST_STORED: dict[int, int] = {}
+
 
 class RaggedAxis:
     """`count` sequences, of `total` steps in all.
@@ -20,14 +24,19 @@ class RaggedAxis:
     are taken to be whatever the op needs, and the sizes that follow from them are bounds.
     """
 
-    __slots__ = ("_lane", "_longest", "count", "offsets", "total")
+    __slots__ = ("_is_stored", "_lane", "_longest", "count", "offsets", "total")
 
     def __init__(
-        self, count: int, total: int, offsets: Tensor | None = None, lane: Lane | None = None
+        self,
+        count: int,
+        total: int,
+        offsets: Tensor | None = None,
+        lane: Lane | None = None,
+        is_stored: bool = False,
     ) -> None:
         self.count, self.total, self.offsets = count, total, offsets
-        self._lane = lane
-        self._longest: int | None = None
+        self._lane, self._is_stored = lane, is_stored
+        self._longest = _LONGEST_STORED.get(id(offsets))
 
     @classmethod
     def even(cls, count: int, length: int) -> "RaggedAxis":
@@ -52,6 +61,9 @@ class RaggedAxis:
             if self.offsets is None:
                 return self.total
             self._longest = int(self.lengths().max()) if self.count else 0
+            if self._is_stored:  # Embeddings that pandas saved are ragged, and asked on every call.
+                _LONGEST_STORED[id(self.offsets)] = self._longest
+                weakref.finalize(self.offsets, _LONGEST_STORED.pop, id(self.offsets), None)
         return self._longest
 
     @property
@@ -86,11 +98,12 @@ class Spec:
         ragged: RaggedAxis | None = None,
         *,
         is_bound: bool = False,
+        is_stored: bool = False,
     ) -> None:
         self.dtype, self.flat_shape, self.ragged = dtype, flat_shape, ragged
         self.is_bound = is_bound
         # Whether it is a table's column, whose indexes cost a request nothing.
-        self.is_stored = False
+        self.is_stored = is_stored
         # As a value's own, so with None on the ragged axis.
         self.shape: tuple[Any, ...] = (
             flat_shape if ragged is None else (ragged.count, None, *flat_shape[1:])
@@ -99,12 +112,12 @@ class Spec:
         self.size = prod(flat_shape)
 
     @classmethod
-    def of(cls, value: Value, lane: Lane | None = None) -> "Spec":
+    def of(cls, value: Value, lane: Lane | None = None, is_stored: bool = False) -> "Spec":
         if not isinstance(value, Ragged):
-            return cls(value.dtype, value.shape)
+            return cls(value.dtype, value.shape, is_stored=is_stored)
         values, offsets = value.values, value.offsets
-        axis = RaggedAxis(len(offsets) - 1, len(values), offsets, lane)
-        return cls(values.dtype, values.shape, axis)
+        axis = RaggedAxis(len(offsets) - 1, len(values), offsets, lane, is_stored)
+        return cls(values.dtype, values.shape, axis, is_stored=is_stored)
 
     @classmethod
     def sequences(cls, dtype: DType, count: int, most_steps: int, element: Shape = ()) -> "Spec":
@@ -139,9 +152,8 @@ class Spec:
                 f"<{name}> must be a tensor{purpose and ' '}{purpose}, but row 0 has length "
                 f"{lengths[0]} and row {row} has {lengths[row]}; pad it with unpack"
             )
-        tensor = Spec(self.dtype, (self.ragged.count, length, *self.flat_shape[1:]))
-        tensor.is_stored = self.is_stored
-        return tensor
+        shape = (self.ragged.count, length, *self.flat_shape[1:])
+        return Spec(self.dtype, shape, is_stored=self.is_stored)
 
     def as_ragged(self, name: str) -> "Spec":
         if self.ragged is not None:
