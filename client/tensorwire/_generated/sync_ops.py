@@ -276,7 +276,8 @@ class Ops:
     def matmul(self, x: Input, y: Input, *, transpose_y: bool = False) -> Value:
         """The matrix product, as `np.matmul`.
 
-        float16 and bfloat16 are multiplied in float32, a tile at a time, and keep their dtype.
+        float16 and bfloat16 are multiplied in float32, a tile at a time, and keep their dtype. To
+        find a table's best rows use `search`, since this rounds 16-bit scores and wraps int8 ones.
 
         Args:
             x: (..., M, K). If `y` has rank 1 or 2, it may be ragged, with elements (..., K).
@@ -684,6 +685,7 @@ class Ops:
 
         Ties go to the lower position. NaN of either sign is above +inf, and -0.0 ties with 0.0.
         A ragged row gives at most k; a dense one with fewer than k to choose from is refused.
+        To rank a table's rows by a product use `search`, which also leaves out NaN.
 
         Args:
             x: The scores.

@@ -62,7 +62,8 @@ def matmul(
 ) -> Value:
     """The matrix product, as `np.matmul`.
 
-    float16 and bfloat16 are multiplied in float32, a tile at a time, and keep their dtype.
+    float16 and bfloat16 are multiplied in float32, a tile at a time, and keep their dtype. To
+    find a table's best rows use `search`, since this rounds 16-bit scores and wraps int8 ones.
 
     Args:
         x: (..., M, K). If `y` has rank 1 or 2, it may be ragged, with elements (..., K).

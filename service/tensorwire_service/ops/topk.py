@@ -107,6 +107,7 @@ def topk(
 
     Ties go to the lower position. NaN of either sign is above +inf, and -0.0 ties with 0.0.
     A ragged row gives at most k; a dense one with fewer than k to choose from is refused.
+    To rank a table's rows by a product use `search`, which also leaves out NaN.
 
     Args:
         x: The scores.
