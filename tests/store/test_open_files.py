@@ -10,7 +10,7 @@ import pytest
 from support.checks import refused
 from support.stores import new_work, open_column, open_store, put
 from tensorwire import Ragged
-from tensorwire_service.resources.lane import Lane, Postponed, Weight
+from tensorwire_service.resources.lane import Lane, Postponed, TooHeavy, Weight
 from tensorwire_service.store import columns, mapping, version
 
 # More than a page, so that it is mapped.
@@ -113,6 +113,13 @@ def test_a_long_check_holds_up_neither_a_light_thread_nor_other_columns(tmp_path
         may_go_on.set()
         assert futures[0].result() is futures[1].result() is open_column(store, "t", "large")
     assert sorted(checked) == [8, large.nbytes]
+
+    with open_store(tmp_path / "restored") as store:
+        with pytest.raises(TooHeavy):
+            store.download("t", None, new_work(Lane(Weight.LIGHT)))
+        for _ in range(2):
+            store.download("t", None, new_work(Lane(Weight.HEAVY)))
+    assert checked.count(large.nbytes) == 2
 
 
 @pytest.mark.parametrize("place", [0, 1, 3, 4, 5, 8])

@@ -26,6 +26,8 @@ MANIFEST_BYTES_KEPT = 4 << 20
 CHECKED_IN_PLACE = 1 << 20
 # Opening and mapping a column's files takes as long as moving this many bytes.
 _OPEN_COST = 512 << 10
+# And a byte's share of a CRC, this many.
+_CHECK_COST = 4
 
 
 class OpenTables:
@@ -50,15 +52,21 @@ class OpenTables:
                 self._versions[table] = version
         return version
 
-    def column(self, version: Version, name: str | None, work: Work, keep: bool) -> OpenColumn:
-        """If it is open already, this costs a stat for each of its files."""
+    def column(
+        self, version: Version, name: str | None, work: Work, is_download: bool
+    ) -> OpenColumn:
+        """If it is open already, this costs a stat for each of its files.
+
+        A download's columns are kept open only if they took long to check, since they would
+        displace those that ops use.
+        """
         id = ColumnId(version.table, version.id, version.column_name(name))
         stamps = version.stamps(id.name)
         with BOOKKEEPING:
             column = self._columns.get(id)
         if column is None or column.stamps != stamps:
-            column = self._open_anew(version, id, stamps, work)
-        if keep:
+            column = self._open_anew(version, id, stamps, work, is_download)
+        if not is_download:
             self._keep(column)
         return column
 
@@ -70,7 +78,7 @@ class OpenTables:
         del oldest  # Unmapping takes time, so it happens outside the lock.
 
     def _open_anew(
-        self, version: Version, id: ColumnId, stamps: list[Stamp], work: Work
+        self, version: Version, id: ColumnId, stamps: list[Stamp], work: Work, is_download: bool
     ) -> OpenColumn:
         def read(deadline: Deadline) -> OpenColumn:
             value = version.read(id.name, deadline)
@@ -84,14 +92,15 @@ class OpenTables:
             return column
 
         def read_and_keep(deadline: Deadline) -> OpenColumn:
-            """Even if its caller has left, so that the next need not start again."""
             self._keep(column := read(deadline))
             return column
 
         size = version.bytes_to_check(id.name, stamps)
-        if size <= CHECKED_IN_PLACE:
-            work.lane.spend(_OPEN_COST + 4 * size)
-            return read(work.deadline)
+        is_quick = size <= CHECKED_IN_PLACE
+        # A download that waited for each of its columns would start again as often.
+        if is_quick or is_download:
+            work.lane.spend(_OPEN_COST + _CHECK_COST * size)
+            return (read if is_quick else read_and_keep)(work.deadline)
         title = f"checking column {label(id.name)} of table {id.table}"
         task = Task((id, *stamps), title, size, read_and_keep, version.is_current)
         return self._indexes.jobs.result(task, work.lane)

@@ -97,14 +97,11 @@ class TableStore:
         return reader(Snapshot(self, work))
 
     def download(self, name: str, columns: Sequence[str] | None, work: Work) -> Download:
-        """The columns are not kept open, where they would displace those that ops use."""
-
         def reader(snapshot: Snapshot) -> Download:
             version = snapshot.version(name)
             names = columns or version.manifest.columns
-            return Download(
-                version.id, {n: snapshot._column(version, n, False).value for n in names}
-            )
+            opened = {each: snapshot._column(version, each, is_download=True) for each in names}
+            return Download(version.id, {each: column.value for each, column in opened.items()})
 
         return self.read(work, reader)
 
@@ -245,11 +242,11 @@ class Snapshot:
         return self._versions[table]
 
     def column(self, column: Column) -> StoredColumn:
-        return self._column(self.version(column.table), column.name, keep=True)
+        return self._column(self.version(column.table), column.name, is_download=False)
 
-    def _column(self, version: Version, name: str | None, keep: bool) -> StoredColumn:
+    def _column(self, version: Version, name: str | None, is_download: bool) -> StoredColumn:
         try:
-            return self._tables._open.column(version, name, self._work, keep)
+            return self._tables._open.column(version, name, self._work, is_download)
         except Superseded:
             self.is_superseded = True
             raise _replaced_meanwhile(version.table) from None
