@@ -1,20 +1,19 @@
 """What every front end shares: the pool, the limits, the tables and the stored plans."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tensorwire import __version__
-from tensorwire._core.errors import TensorwireError
 from tensorwire._core.values import Value
 
 from ..engine.executor import Execution
-from ..engine.gpu.placement import has_kernel, is_worth_it
+from ..engine.gpu.placement import goes_to_gpu
 from ..engine.gpu.worker import GpuWorker
 from ..engine.plan import Plan, packed, plan_from
-from ..engine.program import Call, Program
+from ..engine.program import Call
 from ..resources.lane import Weight
 from ..resources.limits import Limits
 from ..resources.memory import Claim, Ledger
@@ -24,7 +23,7 @@ from ..store.conditions import ALWAYS, Condition
 from ..store.folder import Folder
 from ..store.pipelines import PipelineStore, plan_in, version_of
 from ..store.retirement import GRACE_SECONDS
-from ..store.tables import Snapshot, TableStore
+from ..store.tables import TableStore
 from .batching import Batcher
 from .plan_cache import PlanCache
 
@@ -71,28 +70,11 @@ class Service:
 
     def begin(self, call: Call, work: Work) -> Callable[[], dict[str, Value]]:
         """Place the call. What it returns gives the outputs, and may be interrupted."""
-        if self.gpu and self._suits(self.gpu, call.program, call.inputs, work):
+        if self.gpu and goes_to_gpu(self.gpu, call, self.tables, work):
             work.lane.require(Weight.HEAVY)
             if (outputs := self.gpu.run(call.program, call.inputs, work)) is not None:
                 return lambda: outputs
         return Execution(call, self.tables, work).advance
-
-    def _suits(
-        self, gpu: GpuWorker, program: Program, inputs: Mapping[str, Any], work: Work
-    ) -> bool:
-        if gpu.always or not has_kernel(program):
-            return has_kernel(program)
-        try:
-            return is_worth_it(
-                program,
-                inputs,
-                lambda column: Snapshot(self.tables, work).column(column).value,
-                self.pool.threads,
-                gpu.memory_limit,
-                work.lane,
-            )
-        except TensorwireError:  # Running it names the step too.
-            return False
 
     def put_pipeline(self, name: str, document: Any, condition: Condition = ALWAYS) -> StoredPlan:
         plan = Plan(document, self.limits)
