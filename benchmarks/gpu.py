@@ -12,10 +12,10 @@ import processes
 import report
 from measuring import US, Case, measure
 from tensorwire import Client, Pipeline, Ragged, column
-from tensorwire_service.engine.program import single_op
+from tensorwire_service.engine.program import Call, single_op
+from tensorwire_service.kernels.backend import DeviceWork
 from tensorwire_service.ops._catalog import OPS
 from tensorwire_service.resources.limits import Limits
-from tensorwire_service.resources.work import Work
 from tensorwire_service.runtime.service import Service
 
 LOGITS, TABLE, PICKED, SEQUENCES = (1024, 50304), (4_000_000, 64), 1_000_000, 65_536
@@ -44,9 +44,9 @@ def kernel_cases() -> Iterator[Case]:
         program = single_op(OPS[op], attributes)
 
         def ours():
-            work = Work(service.pool, service.limits)
-            work.cuda = cuda
-            return next(iter(service.execute(program, inputs, work).values()))
+            work = DeviceWork(service.pool, service.limits)
+            work.backend = cuda
+            return next(iter(service.execute(Call(program, inputs), work).values()))
 
         calls = {US: finished(ours), peer: finished(theirs)}
         # A plain copy gives another result; the tests check these ops.

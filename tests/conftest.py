@@ -9,7 +9,19 @@ from support.servers import Server, eventually
 from tensorwire import Client
 from tensorwire_service import Embedded
 from tensorwire_service.engine.fusion import matmul_topk
-from tensorwire_service.kernels.cpu import bags, extremes, products, segments, sorting, topk
+from tensorwire_service.kernels import layout
+from tensorwire_service.kernels.cpu import (
+    bags,
+    buckets,
+    chunks,
+    extremes,
+    integers,
+    products,
+    segments,
+    sorting,
+    tiles,
+    topk,
+)
 from tensorwire_service.resources import work
 
 settings.register_profile(
@@ -34,11 +46,21 @@ TINY_THRESHOLDS = [
     (topk, "LONGEST_PIECE", 3),
     (extremes, "PIECE_ITEMS", 4),
     (extremes, "PIECE_ROWS", 2),
-    (segments, "COLUMN_GROUP", 1),
+    (layout, "STRETCH", 5),
+    (chunks, "COSTLIEST_CHUNK", 64),
+    (chunks, "WIDEST_TILE", 2),
+    (chunks, "COLUMN_GROUP", 1),
+    (segments, "BAND_ROWS", 2),
+    (buckets, "LONGEST_BUCKET", 8),
+    (buckets, "BIN_BITS", 4),
+    (topk, "LARGEST_HEAP", 3),
+    (integers, "FLOAT_SIDE", 2),
+    (integers, "SMALLEST_ROUTED", 1),
     (bags, "TILE_ITEMS", 4),
     (bags, "TILE_ROWS", 2),
-    (products, "TILE_ITEMS", 4),
-    (products, "TILE_SIDE", 2),
+    (tiles, "TILE_ITEMS", 4),
+    (tiles, "TILE_SIDE", 2),
+    (tiles, "FLOAT_MULTIPLICATIONS", 16),
     (products, "FLIP_RATIO", 1),
     (matmul_topk, "LEAST_SAVING", 0),
 ]

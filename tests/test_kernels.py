@@ -7,9 +7,13 @@ import numpy as np
 import pytest
 
 from support.checks import python
+from support.servers import eventually
 from tensorwire import Pipeline, Ragged
 from tensorwire._core.dtypes import DTYPES
+from tensorwire_service.kernels import drivers
+from tensorwire_service.kernels.backend import DeviceWork
 from tensorwire_service.kernels.cpu import elementwise, gather, jit
+from tensorwire_service.resources import deadline
 from tensorwire_service.resources.lane import Lane, Postponed, TooHeavy, Weight
 from tensorwire_service.resources.limits import Limits
 from tensorwire_service.resources.pool import Pool
@@ -85,6 +89,72 @@ def test_halves_leave_the_event_loop_to_be_converted_but_not_to_be_copied(name):
     assert (elementwise.copied(Work(Pool(1), Limits(), lane=Lane(Weight.INLINE)), x) == x).all()
     with pytest.raises(TooHeavy):
         elementwise.copied(Work(Pool(1), Limits(), lane=Lane(Weight.INLINE)), x, DTYPES["float32"])
+
+
+def test_the_warm_up_gives_way_to_requests_and_one_that_leaves_harms_no_other(monkeypatch):
+    built, may_finish, has_begun = [], threading.Semaphore(0), threading.Semaphore(0)
+
+    def build(_kernel, dtypes):
+        has_begun.release()
+        assert may_finish.acquire(timeout=60)
+        built.append(dtypes[0].name)
+        return lambda _: "ran"
+
+    def copy(_x: jit.Items) -> None: ...
+
+    def postponed(dtype):
+        work = Work(Pool(1), Limits(), lane=Lane(Weight.INLINE))
+        with pytest.raises(Postponed) as raised:
+            kernel(work, np.zeros(1, dtype))
+        assert not raised.value.is_computing
+        return work, raised.value.future
+
+    monkeypatch.setattr(jit, "KERNELS", [])
+    monkeypatch.setattr(jit, "_RIGHT_OF_WAY_SECONDS", 60)
+    monkeypatch.setattr(jit, "_requests", jit._Requests())
+    monkeypatch.setattr(jit.Kernel, "_build", build)
+    kernel, stop = jit.Kernel(copy, ["float32", "float64"]), threading.Event()
+    warming = threading.Thread(target=jit.warm_up, args=[stop])
+    warming.start()
+    assert has_begun.acquire(timeout=60)
+    (_, first), (_, leaving), (work, staying) = map(postponed, ["int8", "int16", "int16"])
+    eventually(jit._requests.have_right_of_way)
+    assert leaving.cancel()
+    may_finish.release(4)
+    first.result(60), staying.result(60)
+    assert kernel(work, np.zeros(1, "int16")) == "ran"
+    stop.set()
+    warming.join()
+    assert built[1:] == ["int8", "int16"]
+
+
+def test_compiling_on_the_callers_thread_does_not_count_toward_the_time_out(monkeypatch):
+    now = [0]
+
+    def build(*_):
+        now[0] += 5
+        return lambda *_: None
+
+    monkeypatch.setattr(deadline, "monotonic", lambda: now[0])
+    monkeypatch.setattr(gather._take, "_compiled", {})
+    monkeypatch.setattr(jit.Kernel, "_build", build)
+    work = Work(Pool(1), Limits(compute_timeout=1))
+    gather.take(work, np.zeros(2), np.zeros(1, np.int64))
+    work.deadline.check()
+    assert now == [5]
+
+
+def test_a_driver_with_no_gpu_kernel_downloads_its_operands():
+    class OnDevice:
+        download = True
+
+        def __array__(self, dtype=None, copy=None):
+            return np.array([1.5, 2.5], np.float32)
+
+    work, out = DeviceWork(Pool(1), Limits()), np.empty(2)
+    drivers.apply_into(work, np.add, (OnDevice(), np.array(1)), out)
+    assert out.tolist() == [2.5, 3.5]
+    assert drivers.narrowed(work, x=OnDevice(), dtype=DTYPES["int64"]).tolist() == [1, 2]
 
 
 def test_warm_up_covers_float32_and_int64(local, monkeypatch):

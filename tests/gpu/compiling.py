@@ -18,16 +18,20 @@ dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=(9, 0
 
 from tensorwire_service.engine.gpu.warming import exercise  # noqa: E402
 from tensorwire_service.kernels import cuda  # noqa: E402
+from tensorwire_service.kernels.backend import DeviceWork  # noqa: E402
 from tensorwire_service.kernels.cuda import memory, runtime  # noqa: E402
 from tensorwire_service.resources.limits import Limits  # noqa: E402
-from tensorwire_service.resources.work import Work  # noqa: E402
 from tensorwire_service.runtime.service import Service  # noqa: E402
 
 compiled = {}
 
 
+def plain(given):
+    return tuple(map(plain, given)) if isinstance(given, tuple) else given
+
+
 def compile_instead(kernel, _work, _threads, *arguments):
-    signature = tuple(map(typeof, arguments))
+    signature = tuple(typeof(plain(each)) for each in arguments)
     if (kernel, signature) not in compiled:
         ptx, _ = numba_cuda.compile_ptx(kernel.function, signature, cc=(9, 0))
         assert Program(ptx, "ptx", ProgramOptions(arch="sm_90")).compile("cubin").code
@@ -35,8 +39,8 @@ def compile_instead(kernel, _work, _threads, *arguments):
 
 
 def new_work():
-    work = Work(service.pool, Limits())
-    work.cuda = cuda
+    work = DeviceWork(service.pool, Limits())
+    work.backend = cuda
     return work
 
 

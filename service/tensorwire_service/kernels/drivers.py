@@ -1,12 +1,11 @@
-"""The drivers that ops call. In the GPU worker, each hands over to its namesake in `cuda`.
+"""The drivers that ops call. Each says here where it runs; `backend.py` says what it does.
 
-A result from there is a `DeviceTensor`. It has a tensor's shape, dtype and views, so an op's
-rules run unchanged; code that needs its values asks for `on_host`.
+A result from the GPU is a `DeviceTensor`. It has a tensor's shape, dtype and views, so an op
+runs unchanged; code that needs its values asks for `on_host`.
 """
 
 from collections.abc import Callable
-from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -14,72 +13,106 @@ from tensorwire._core.dtypes import Tensor
 from tensorwire._core.ragged import Ragged
 
 from ..resources.work import Work
-from .cpu import bags, elementwise, ends, gather, halves, products, sequences, sorting, topk
-from .cpu import extremes as cpu_extremes
-from .cpu import sums as cpu_sums
+from .backend import Backend, DeviceWork
+from .cpu import backend as cpu
+from .cpu import elementwise, exclusions, narrowing
+from .cpu.hashing import ABSENT as ABSENT
+from .cpu.hashing import KeyIndex as KeyIndex  # Its methods take the host's tensors only.
 
-F = TypeVar("F", bound=Callable[..., Any])
+P = ParamSpec("P")
 T = TypeVar("T")
+Driver: TypeAlias = Callable[Concatenate[Work, P], T]
+
+_CPU: Backend[Tensor] = cpu
 
 
 def is_on_device(given: object) -> bool:
-    if isinstance(given, list):
-        return any(map(is_on_device, given))
+    if type(given) in (list, tuple):
+        return any(map(is_on_device, cast(list[object], given)))
     return hasattr(given.values if isinstance(given, Ragged) else given, "download")
 
 
 def on_host(given: T) -> T:
     if not is_on_device(given):
         return given
-    if isinstance(given, list):
-        return cast(T, list(map(on_host, given)))
+    if isinstance(given, list | tuple):
+        return cast(T, type(given)(map(on_host, given)))
     if isinstance(given, Ragged):
         return cast(T, Ragged._trusted(on_host(given.values), given.offsets))
     return cast(T, np.asarray(given))
 
 
 def is_in_gpu_worker(work: Work) -> bool:
-    return work.cuda is not None
+    return type(work) is DeviceWork
 
 
 def checked_on_device(work: Work, indices: Tensor, size: int | Tensor, mode: str) -> Tensor | None:
     """As int64 positions in [0, size); None if the host has to look, perhaps to refuse them."""
-    positions: Tensor | None = work.cuda.checked_positions(work, indices, size, mode)
-    return positions
+    assert isinstance(work, DeviceWork)
+    return work.backend.checked_positions(work, indices, size, mode)
 
 
-def _portable(driver: F, *, follows_data: bool = False) -> F:
-    """One that `follows_data` is not worth a transfer, so it runs where its first operand is."""
+def _anywhere(driver_of: Callable[[Backend[Tensor]], Driver[P, T]]) -> Driver[P, T]:
+    """Runs on the request's device."""
+    on_cpu = driver_of(_CPU)
 
-    @wraps(driver)
-    def call(work: Work, first: Any, *others: Any, **options: Any) -> Any:
-        if work.cuda is None or (follows_data and not is_on_device(first)):
-            return driver(work, first, *others, **options)
-        return getattr(work.cuda, driver.__name__)(work, first, *others, **options)
+    def call(work: Work, /, *arguments: P.args, **options: P.kwargs) -> T:
+        driver = driver_of(work.backend) if type(work) is DeviceWork else on_cpu
+        return driver(work, *arguments, **options)
 
-    return cast(F, call)
+    return call
 
 
-argsort = _portable(sorting.argsort)
-best_entries = _portable(topk.best_entries)
-best_products = _portable(products.best_products)
-combined = _portable(elementwise.combined)
-extremes = _portable(cpu_extremes.extremes)
-multiplied = _portable(products.multiplied)
-pad = _portable(sequences.pad)
-pick = _portable(gather.pick)
-real_steps = _portable(sequences.real_steps)
-reduce_bags = _portable(bags.reduce_bags)
-reverse = _portable(sequences.reverse)
-sort = _portable(sorting.sort)
-sums = _portable(cpu_sums.sums)
-take = _portable(gather.take)
-take_runs = _portable(gather.take_runs)
-time_major = _portable(sequences.time_major)
+def _beside_its_data(driver_of: Callable[[Backend[Tensor]], Driver[P, T]]) -> Driver[P, T]:
+    """Is not worth a transfer, so it runs where its first operand is."""
+    on_cpu = driver_of(_CPU)
 
-contiguous = _portable(elementwise.contiguous, follows_data=True)
-copied = _portable(halves.copied_as, follows_data=True)
-extent = _portable(ends.extent, follows_data=True)
-fill_rows = _portable(elementwise.fill_rows, follows_data=True)
-joined = _portable(elementwise.joined, follows_data=True)
-truths = _portable(ends.truths, follows_data=True)
+    def call(work: Work, /, *arguments: P.args, **options: P.kwargs) -> T:
+        if type(work) is DeviceWork and is_on_device(arguments[0]):
+            return driver_of(work.backend)(work, *arguments, **options)
+        return on_cpu(work, *arguments, **options)
+
+    return call
+
+
+def _host_only(driver: Driver[P, T]) -> Driver[P, T]:
+    """Has no GPU kernel, and no place in the protocol. Operands on the device are downloaded."""
+
+    def call(work: Work, /, *arguments: P.args, **options: P.kwargs) -> T:
+        if type(work) is not DeviceWork:
+            return driver(work, *arguments, **options)
+        downloaded: Any = on_host(arguments)
+        named: Any = {name: on_host(value) for name, value in options.items()}
+        return driver(work, *downloaded, **named)
+
+    return call
+
+
+apply_ufunc = _anywhere(lambda backend: backend.apply_ufunc)
+argsort = _anywhere(lambda backend: backend.argsort)
+best_entries = _anywhere(lambda backend: backend.best_entries)
+best_products = _anywhere(lambda backend: backend.best_products)
+extremes = _anywhere(lambda backend: backend.extremes)
+multiplied = _anywhere(lambda backend: backend.multiplied)
+pad = _anywhere(lambda backend: backend.pad)
+pick = _anywhere(lambda backend: backend.pick)
+real_steps = _anywhere(lambda backend: backend.real_steps)
+reduce_bags = _anywhere(lambda backend: backend.reduce_bags)
+reverse = _anywhere(lambda backend: backend.reverse)
+sort = _anywhere(lambda backend: backend.sort)
+sums = _anywhere(lambda backend: backend.sums)
+take = _anywhere(lambda backend: backend.take)
+take_runs = _anywhere(lambda backend: backend.take_runs)
+time_major = _anywhere(lambda backend: backend.time_major)
+
+canonical_bools = _beside_its_data(lambda backend: backend.canonical_bools)
+contiguous = _beside_its_data(lambda backend: backend.contiguous)
+copied = _beside_its_data(lambda backend: backend.copied_as)
+extent = _beside_its_data(lambda backend: backend.extent)
+fill_rows = _beside_its_data(lambda backend: backend.fill_rows)
+joined = _beside_its_data(lambda backend: backend.joined)
+
+apply_into = _host_only(elementwise.apply_into)
+copy_into = _host_only(elementwise.copy_into)
+narrowed = _host_only(narrowing.narrowed)
+sorted_exclusions = _host_only(exclusions.sorted_exclusions)

@@ -1,15 +1,21 @@
-"""The one layout that ops along an axis share, dense or ragged, on either device."""
+"""The one layout that ops along an axis share, dense or ragged, on either device.
 
+Offsets stay on the host. There can be hundreds of millions, so they are made a stretch at a time.
+"""
+
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from tensorwire._core.dtypes import INT64, Tensor
+from tensorwire._core.dtypes import INT64, DType, Shape, Tensor
 from tensorwire._core.ragged import offsets_of
 
 from ..resources.work import Work
 
 NO_ROWS = np.empty(0, INT64)
+# A megabyte of int64, so that NumPy's temporaries stay in the cache.
+STRETCH = 1 << 17
 
 
 class Segments(NamedTuple):
@@ -31,23 +37,117 @@ class Segments(NamedTuple):
         return len(self.offsets) - 1
 
 
+class Weights(NamedTuple):
+    """What the rows of a bag are multiplied by."""
+
+    # One row for each gathered row, or one for all.
+    factors: Tensor
+    row_shape: Shape
+    product_shape: Shape
+    product_dtype: DType
+
+
+class Exclusions(NamedTuple):
+    """Positions to skip in each lane. It is asked for that many more, and these are dropped."""
+
+    # Sorted within each lane, with any repeats.
+    positions: Tensor
+    offsets: Tensor
+    # How many different positions each lane has.
+    counts: Tensor
+
+    def widened(self, work: Work, slots: Tensor) -> Tensor:
+        """`slots`, with room in each lane for its excluded entries too."""
+        room = running_offsets(work, self.counts)
+        for part in stretches(work, len(room)):
+            room[part] += slots[part]
+        return room
+
+
+def stretches(work: Work, stop: int, start: int = 0) -> Iterator[slice]:
+    """Slices that cover a range, for NumPy code. The deadline is checked between them."""
+    for first in range(start, stop, STRETCH):
+        if first > start:
+            work.deadline.check()
+        yield slice(first, min(first + STRETCH, stop))
+
+
+def tabulated(
+    work: Work, count: int, entries_at: Callable[[slice], Tensor], dtype: DType = INT64
+) -> Tensor:
+    """An array of `count` entries, computed a stretch at a time and counted in the budget."""
+    work.budget.reserve(count * dtype.itemsize)
+    if count <= STRETCH:
+        return entries_at(slice(0, count))
+    out = np.empty(count, dtype)
+    for part in stretches(work, count):
+        out[part] = entries_at(part)
+    return out
+
+
+def numbers_in(part: slice) -> Tensor:
+    return np.arange(part.start, part.stop, dtype=INT64)
+
+
 def even_offsets(work: Work, count: int, length: int) -> Tensor:
     work.budget.reserve(8 * (count + 1), "an index of the rows")
     if not length:
         return np.zeros(count + 1, INT64)
-    return np.arange(0, count * length + 1, length, dtype=INT64)
+    if count <= STRETCH:
+        return np.arange(0, count * length + 1, length, dtype=INT64)
+    offsets, first = np.empty(count + 1, INT64), np.arange(STRETCH) * length
+    for part in stretches(work, count + 1):
+        np.add(first[: part.stop - part.start], part.start * length, out=offsets[part])
+    return offsets
+
+
+def running_offsets(work: Work, lengths: Tensor) -> Tensor:
+    """As `offsets_of`, for any number of lengths."""
+    work.budget.reserve(8 * (len(lengths) + 1), "an index of the rows")
+    if len(lengths) <= STRETCH:
+        return offsets_of(lengths)
+    offsets = np.zeros(len(lengths) + 1, INT64)
+    for part in stretches(work, len(lengths)):
+        np.add(lengths[part].cumsum(dtype=INT64), offsets[part.start], out=offsets[1:][part])
+    return offsets
 
 
 def lengths_of(work: Work, offsets: Tensor) -> Tensor:
     work.budget.reserve(offsets.nbytes)
-    lengths: Tensor = offsets[1:] - offsets[:-1]
+    starts, ends = offsets[:-1], offsets[1:]
+    if len(starts) <= STRETCH:
+        lengths: Tensor = ends - starts
+        return lengths
+    lengths = np.empty(len(starts), INT64)
+    for part in stretches(work, len(starts)):
+        np.subtract(ends[part], starts[part], out=lengths[part])
     return lengths
+
+
+def longest_of(work: Work, offsets: Tensor) -> int:
+    """The length of the longest segment, or 0 if there is none."""
+    work.lane.spend(offsets.nbytes)
+    longest, starts, ends = 0, offsets[:-1], offsets[1:]
+    for part in stretches(work, len(starts)):
+        lengths = ends[part] - starts[part]
+        longest = max(longest, lengths.item(lengths.argmax()))
+    return longest
 
 
 def repeated(work: Work, per_segment: Tensor, offsets: Tensor) -> Tensor:
     """One entry a segment becomes one entry a row."""
-    work.budget.reserve(int(offsets[-1]) * per_segment.itemsize)
-    return per_segment.repeat(lengths_of(work, offsets))
+    rows = int(offsets[-1])
+    work.budget.reserve(rows * per_segment.itemsize)
+    if max(rows, len(per_segment)) <= STRETCH:
+        return per_segment.repeat(lengths_of(work, offsets))
+    out = np.empty(rows, per_segment.dtype)
+    for segments in stretches(work, len(per_segment)):
+        entries, bounds = per_segment[segments], offsets[segments.start : segments.stop + 1]
+        for part in stretches(work, bounds.item(-1), bounds.item(0)):
+            first, end = bounds.searchsorted([part.start + 1, part.stop]) - [1, 0]
+            lengths = np.diff(bounds[first : end + 1].clip(part.start, part.stop))
+            out[part] = entries[first:end].repeat(lengths)
+    return out
 
 
 class Pieces(NamedTuple):
@@ -58,11 +158,22 @@ class Pieces(NamedTuple):
     shifts: Tensor
 
 
+def piece_groups(work: Work, offsets: Tensor, longest: int) -> Tensor:
+    """The `groups` of `Pieces`."""
+    starts, ends = offsets[:-1], offsets[1:]
+    counts = tabulated(work, len(starts), lambda part: -((starts[part] - ends[part]) // longest))
+    return running_offsets(work, counts)
+
+
 def cut(work: Work, offsets: Tensor, longest: int) -> Pieces | None:
     """Cut segments into pieces of at most `longest` rows, so that threads can share a long one."""
-    if offsets.item(-1) <= longest or (lengths := lengths_of(work, offsets)).max() <= longest:
+    if offsets.item(-1) <= longest or longest_of(work, offsets) <= longest:
         return None
-    groups = offsets_of(-(-lengths // longest))
-    shifts = (np.arange(groups[-1]) - repeated(work, groups[:-1], groups)) * longest
-    starts = repeated(work, offsets[:-1], groups) + shifts
-    return Pieces(np.append(starts, offsets[-1]), groups, shifts)
+    groups = piece_groups(work, offsets, longest)
+    shifts, starts = repeated(work, groups[:-1], groups), repeated(work, offsets[:-1], groups)
+    bounds = work.budget.empty((len(starts) + 1,), INT64)
+    for part in stretches(work, len(starts)):
+        shifts[part] = (numbers_in(part) - shifts[part]) * longest
+        bounds[part] = starts[part] + shifts[part]
+    bounds[-1] = offsets[-1]
+    return Pieces(bounds, groups, shifts)

@@ -9,7 +9,7 @@ from tensorwire._core.errors import invalid_attribute
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value
 
-from ..kernels.drivers import contiguous, truths
+from ..kernels.drivers import canonical_bools, contiguous
 from ..kernels.layout import Segments, even_offsets
 from ..resources.work import Work
 from ._operands import entries
@@ -74,7 +74,7 @@ class Along:
         """This may copy the value, so call it once."""
         data = contiguous(work, entries(x))
         if data.dtype == BOOL:
-            data = truths(work, data)
+            data = canonical_bools(work, data)
         if self.size is None:
             assert self.offsets is not None
             return Segments(data.reshape(len(data), self.inner), self.offsets)

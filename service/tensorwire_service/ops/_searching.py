@@ -9,11 +9,11 @@ from tensorwire._core.dtypes import INT64, DType, Shape, Tensor
 from tensorwire._core.ragged import Ragged, offsets_of
 from tensorwire._core.values import Value
 
-from ..kernels.cpu.elementwise import contiguous
 from ..kernels.cpu.search import passes
 from ..kernels.cpu.search.parts import Part, Question
 from ..kernels.cpu.search.ranking import rank_all
 from ..kernels.cpu.search.screen import WIDEST, fill_screen, screen_shape
+from ..kernels.drivers import contiguous
 from ..kernels.layout import even_offsets
 from ..resources.work import Scan, Share, Work
 from ._operands import as_tensor

@@ -9,7 +9,7 @@ from tensorwire._core.errors import TensorwireError, invalid_input
 from tensorwire._core.numbers import Scalar, flat_tensor
 from tensorwire._core.values import Value
 
-from ..kernels.drivers import combined
+from ..kernels.drivers import apply_ufunc
 from ..resources.work import Work
 from ._broadcast import Alignment, aligned, broadcast_shape
 from ._declaration import Example, Role, op
@@ -36,7 +36,7 @@ class Elementwise(NamedTuple):
     def applied(self, work: Work, ufunc: np.ufunc, x: Operand, y: Operand) -> Value:
         out = self.out
         return out.holding(
-            combined(work, ufunc, self.tensors(work, x, y), out.flat_shape, out.dtype)
+            apply_ufunc(work, ufunc, self.tensors(work, x, y), out.flat_shape, out.dtype)
         )
 
 

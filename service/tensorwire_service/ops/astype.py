@@ -6,8 +6,7 @@ from tensorwire._core.dtypes import DTYPES, FLOAT64, DType, Tensor, is_float
 from tensorwire._core.errors import invalid_input
 from tensorwire._core.values import Value
 
-from ..kernels.cpu.narrowing import narrowed
-from ..kernels.drivers import copied, extent, is_on_device, on_host
+from ..kernels.drivers import copied, extent, is_on_device, narrowed, on_host
 from ..resources.work import Work
 from ._attributes import DTypeName
 from ._declaration import Example, op

@@ -7,8 +7,7 @@ from tensorwire._core.errors import invalid_input
 from tensorwire._core.ragged import Ragged, offsets_of
 from tensorwire._core.values import Value
 
-from ..kernels.cpu.elementwise import contiguous, copy_into
-from ..kernels.cpu.hashing import ABSENT, KeyIndex
+from ..kernels.drivers import ABSENT, KeyIndex, contiguous, copy_into
 from ..resources.work import Work
 from ._declaration import Example, op
 from ._forecast import Forecast

@@ -5,11 +5,11 @@ from tensorwire._core.errors import invalid_input
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value
 
-from ..kernels.cpu.elementwise import contiguous
 from ..kernels.cpu.search.numbers import TABLE_DTYPES
 from ..kernels.cpu.search.parts import Question, score_dtype
 from ..kernels.cpu.search.passes import cost_of
 from ..kernels.cpu.sorting import sort
+from ..kernels.drivers import contiguous
 from ..kernels.layout import Segments
 from ..resources.work import Work
 from ._attributes import Count

@@ -3,8 +3,8 @@
 from tensorwire._core.numbers import Scalar
 from tensorwire._core.values import Value
 
-from ..kernels.cpu.sums import result_dtype
 from ..kernels.drivers import sums
+from ..kernels.results import sum_dtype
 from ..resources.work import Work
 from ._attributes import Number
 from ._declaration import Example, Role, op
@@ -16,13 +16,13 @@ _EXAMPLE = Example({"x": [[1, 2], [], [4]]}, {"axis": 1})
 
 
 def _sum_rule(x: Spec, *, axis: int | None, keepdims: bool) -> Forecast[Reduction]:
-    return reducing("sum", x, result_dtype(x.dtype, mean=False), axis, keepdims, None)
+    return reducing("sum", x, sum_dtype(x.dtype, mean=False), axis, keepdims, None)
 
 
 def _mean_rule(
     x: Spec, *, axis: int | None, keepdims: bool, fill: Scalar | None
 ) -> Forecast[Reduction]:
-    return reducing("mean", x, result_dtype(x.dtype, mean=True), axis, keepdims, fill)
+    return reducing("mean", x, sum_dtype(x.dtype, mean=True), axis, keepdims, fill)
 
 
 @op(_EXAMPLE, _sum_rule, name="sum", role=Role.REDUCTION, cuda="kernel")

@@ -7,9 +7,8 @@ from tensorwire._core.errors import invalid_attribute, invalid_input
 from tensorwire._core.ragged import offsets_of
 from tensorwire._core.values import Value
 
-from ..kernels.cpu.topk import Exclusions
-from ..kernels.drivers import best_entries, on_host
-from ..kernels.layout import even_offsets
+from ..kernels.drivers import best_entries, on_host, sorted_exclusions
+from ..kernels.layout import Exclusions, even_offsets
 from ..resources.work import Work
 from ._attributes import Count
 from ._axis import Along
@@ -128,4 +127,4 @@ def topk(
 
 def _exclusions(work: Work, exclude: Value, lengths: int | Tensor) -> Exclusions:
     checked = on_host(row_positions(work, exclude, lengths, name="exclude"))
-    return Exclusions(work, as_ragged(work, map_entries(exclude, lambda _: checked)))
+    return sorted_exclusions(work, as_ragged(work, map_entries(exclude, lambda _: checked)))

@@ -2,9 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future
-from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
-
-from tensorwire._core.dtypes import Tensor
+from typing import Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from .budget import RequestBudget
 from .deadline import Deadline
@@ -64,8 +62,6 @@ class Work:
         self.budget = RequestBudget(limits.max_request_bytes, self.lane, claim)
         self.scans = scans
         self.device = "cpu"
-        # In the GPU worker, the package of CUDA kernels.
-        self.cuda: Any = None
 
     def for_tile(self) -> "Work":
         """For a chunk that calls whole drivers: its memory is reserved, and it must not split."""
@@ -93,16 +89,6 @@ class Work:
         parts = self._parts(count, cost)
         if parts > 1:
             self._share(task, [count * part // parts for part in range(parts + 1)])
-        elif count:
-            task(0, count)
-
-    def split_segments(self, task: Task, offsets: Tensor, row_cost: float) -> None:
-        """As `split`, over the segments of `offsets`, with about as many rows in each call."""
-        count, rows = len(offsets) - 1, offsets.item(-1)
-        parts = self._parts(count, rows * row_cost + 16 * count)
-        if parts > 1:
-            cuts = offsets.searchsorted([rows * part // parts for part in range(1, parts)])
-            self._share(task, sorted({0, *cuts.tolist(), count}))
         elif count:
             task(0, count)
 

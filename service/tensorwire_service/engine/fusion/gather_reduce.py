@@ -6,9 +6,8 @@ from math import prod
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value
 
-from ...kernels.cpu.bags import Weights
 from ...kernels.drivers import contiguous, reduce_bags
-from ...kernels.layout import Segments
+from ...kernels.layout import Segments, Weights
 from ...ops._broadcast import beside
 from ...ops._declaration import Role
 from ...ops._indices import positions

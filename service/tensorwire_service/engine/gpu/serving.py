@@ -8,9 +8,11 @@ from typing import Any
 from tensorwire._core.errors import TensorwireError
 
 from ...kernels import cuda
+from ...kernels.backend import DeviceBackend, DeviceWork
 from ...kernels.cpu import jit
 from ...kernels.cuda import runtime
 from ...kernels.cuda.memory import MEMORY, OverLimit
+from ...kernels.cuda.tensor import DeviceTensor
 from ...resources.deadline import Deadline
 from ...resources.limits import Limits
 from ...resources.pool import Pool
@@ -27,6 +29,7 @@ from .warming import exercise
 _USUAL_SHARE = 0.8
 _IDLE_SECONDS = 30
 _ONE_THREAD = Pool(1)
+_CUDA: DeviceBackend[DeviceTensor] = cuda
 
 
 class _UntilToldToStop(Deadline):
@@ -41,8 +44,8 @@ class _UntilToldToStop(Deadline):
 
 
 def _device_work(limits: Limits, channel: Channel) -> Work:
-    work = Work(_ONE_THREAD, limits, deadline=_UntilToldToStop(channel))
-    work.cuda = cuda
+    work = DeviceWork(_ONE_THREAD, limits, deadline=_UntilToldToStop(channel))
+    work.backend = _CUDA
     return work
 
 

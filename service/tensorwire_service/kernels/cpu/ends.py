@@ -7,24 +7,23 @@ import numpy as np
 from tensorwire._core.dtypes import BOOL, Tensor
 
 from ...resources.work import Work
+from ..ordering import Order, order_of, values_of
 from .elementwise import copied, flat_bits
-from .jit import Items, Order, kernel
-from .order import key_of, order_of, values_of
+from .jit import Items, kernel
+from .order import key_of
 
 
 def extent(work: Work, x: Tensor) -> tuple[Any, Any]:
-    """As Python numbers, for a tensor that has entries. NaN is the greatest."""
     bits, order = flat_bits(work, x), order_of(x.dtype)
     keys: list[int] = []
     work.split(lambda a, b: keys.extend(_ends(work, bits[a:b], order)), len(bits), bits.nbytes)
     if x.dtype.kind in "iu":
-        return min(keys) - order[2], max(keys) - order[2]
+        return min(keys) - order.flip, max(keys) - order.flip
     low, high = values_of(np.array([min(keys), max(keys)]), x.dtype, order).tolist()
     return low, high
 
 
-def truths(work: Work, x: Tensor) -> Tensor:
-    """Booleans as 0 and 1, which kernels need. Pillow, for one, saves true as 255."""
+def canonical_bools(work: Work, x: Tensor) -> Tensor:
     as_bytes = x.view(np.uint8)
     return copied(work, as_bytes, BOOL) if x.size and extent(work, as_bytes)[1] > 1 else x
 

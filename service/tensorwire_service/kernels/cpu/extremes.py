@@ -8,13 +8,14 @@ from tensorwire._core.dtypes import INT64, Tensor
 
 from ...resources.work import Work
 from ..layout import NO_ROWS, Segments, cut
+from ..ordering import LOWEST, Order, order_of
 from .blocks import BLOCK, scratch
+from .chunks import ROW_COST, SEGMENT_COST, split_rows, split_tiles, split_uneven
 from .elementwise import flat_bits
 from .intrinsics import fill_items, item_bytes, prefetch_ahead, trailing_zeros
-from .jit import Counts, CountsOut, Items, ItemsOut, Order, kernel
-from .order import LOWEST, highest_key, keep_higher, keys_reaching, order_of
-from .segments import split_tiles
-from .sweeps import SWEEP_COLUMNS, rows_at_once
+from .jit import Counts, CountsOut, Items, ItemsOut, kernel
+from .order import highest_key, keep_higher, keys_reaching
+from .sweeps import SWEEP_COLUMNS, Sweep, rows_at_once
 
 PIECE_ITEMS = 1 << 18
 PIECE_ROWS = 1 << 10
@@ -26,21 +27,29 @@ def piece_rows(inner: int) -> int:
     return max(PIECE_ROWS, PIECE_ITEMS // inner)
 
 
+def item_cost(segments: Segments, rows: Tensor) -> float:
+    """Of reducing an item, in a row that may have to be found by its position."""
+    return 2 * segments.matrix.itemsize + (ROW_COST / segments.inner if len(rows) else 0)
+
+
 def extremes(
     work: Work, segments: Segments, largest: bool, rows: Tensor = NO_ROWS
 ) -> tuple[Tensor, Tensor]:
-    """Values and positions, each (segments, inner); an empty segment's are left unset.
-
-    With `rows`, the segments are runs of that list of rows, and not of the matrix itself.
-    """
+    """With `rows`, the segments are runs of that list of rows, and not of the matrix itself."""
     pieces = cut(work, segments.offsets, piece_rows(segments.inner or 1))
     if pieces is None:
         return _extremes(work, segments, largest, rows)
     bests, places = _extremes(work, Segments(segments.matrix, pieces.offsets), largest, rows)
-    places += pieces.shifts[:, None]
     values, winners = _extremes(work, Segments(bests, pieces.groups), largest, NO_ROWS)
-    winners += pieces.groups[:-1, None]
-    return values, np.take_along_axis(places, winners.clip(0, len(places) - 1), 0)
+
+    def place_winners(start: int, stop: int, left: int, right: int) -> None:
+        tile = winners[start:stop, left:right]
+        # An empty segment's winner is unset.
+        piece = (tile + pieces.groups[start:stop, None]).clip(0, len(places) - 1)
+        tile[...] = np.take_along_axis(places[:, left:right], piece, 0) + pieces.shifts[piece]
+
+    split_rows(work, place_winners, segments.batch, segments.inner, winners.size * ROW_COST)
+    return values, winners
 
 
 def _extremes(work: Work, segments: Segments, largest: bool, rows: Tensor) -> tuple[Tensor, Tensor]:
@@ -59,9 +68,10 @@ def _extremes(work: Work, segments: Segments, largest: bool, rows: Tensor) -> tu
 
     if inner == 1 and not len(rows):
         task = partial(_scan_lanes, work, bits, offsets, order, *outputs)
-        work.split_segments(task, offsets, matrix.itemsize)
+        size = matrix.itemsize
+        split_uneven(work, task, len(values), lambda n: offsets.item(n) * size + n * SEGMENT_COST)
     else:
-        split_tiles(work, sweep, offsets, inner, 2 * matrix.itemsize)
+        split_tiles(work, sweep, offsets, inner, item_cost(segments, rows))
     return values, places
 
 
@@ -85,7 +95,7 @@ def _scan_lanes(
             key = highest_key(lane, block, order)
             if key > best:
                 best, best_block = key, block
-                if key == order[3]:  # Nothing beats a NaN.
+                if key == order.nan_key:  # Nothing beats a NaN.
                     break
         place = best_block + trailing_zeros(keys_reaching(lane, best_block, order, best))
         values[i], places[i] = lane[place], place
@@ -116,8 +126,15 @@ def _sweep_rows(
             step = rows_at_once(width)
             for at in range(first, end, step):
                 for block in range(0, width, BLOCK):
-                    extent = (at, min(at + step, end), step, inner, column + block, width - block)
-                    keep_higher(bits, rows, extent, order, keys[block:], steps[block:], first)
+                    sweep = Sweep(
+                        first=at,
+                        end=min(at + step, end),
+                        ahead=step,
+                        inner=inner,
+                        column=column + block,
+                        columns_left=width - block,
+                    )
+                    keep_higher(bits, rows, sweep, order, keys[block:], steps[block:], first)
             value, place = values[segment * inner + column :], places[segment * inner + column :]
             for j in range(width):
                 row = rows[first + steps[j]] if len(rows) else first + steps[j]

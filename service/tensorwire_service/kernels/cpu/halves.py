@@ -84,7 +84,8 @@ def copied_as(work: Work, x: Tensor, dtype: DType | None = None) -> Tensor:
     if not (is_half(x.dtype) and dtype == FLOAT32):
         return copied(work, x, dtype)
     out = work.budget.empty(x.shape, FLOAT32)
-    work.split(partial(_widen, work, flat_numbers(work, x), out.ravel()), x.size, 6 * x.size)
+    task = partial(_widen, work, flat_numbers(work, x), out.ravel())
+    work.split(task, x.size, x.nbytes + out.nbytes)
     return out
 
 

@@ -13,8 +13,10 @@ from .intrinsics import bit_length
 from .jit import Counts, CountsOut, helper, kernel
 
 ABSENT = -1
+# Two cache misses: the slot, and its key.
 _PROBE_COST = 128
-_KEYS_AT_ONCE = 1 << 20
+# Few, since each may be the first to touch a page of a mapped file.
+_KEYS_AT_ONCE = 1 << 16
 
 
 class KeyIndex(NamedTuple):

@@ -9,17 +9,19 @@ import numpy as np
 from tensorwire._core.dtypes import INT64, Tensor
 
 from ...resources.work import Work
+from ..layout import stretches
+from ..ordering import LOWEST, NOWHERE, Order
 from .blocks import BLOCK, scratch
 from .intrinsics import bit_length, item_bytes, prefetch_ahead, trailing_zeros
-from .jit import Counts, CountsOut, Items, ItemsOut, Order, helper, kernel
-from .order import LOWEST, highest_key, key_of, keys_reaching
+from .jit import Counts, CountsOut, Items, ItemsOut, helper, kernel
+from .order import highest_key, key_of, keys_reaching
 
-# The place of a slot that is still empty, which any real entry beats.
-NOWHERE = 2**63 - 1
+# 2**32 over the golden ratio. Steps of this share of a circle spread most evenly around it.
+_GOLDEN_SHARE = 0x9E3779B9
 
 
 class Heaps:
-    """Heap i has the slots slots[i] to slots[i + 1]."""
+    """Heap i has the slots slots[i] to slots[i + 1]. The caller keeps each call short."""
 
     def __init__(self, work: Work, slots: Tensor) -> None:
         self._work = work
@@ -28,8 +30,8 @@ class Heaps:
         self.places = work.budget.empty(self.keys.shape, INT64)
 
     def clear(self, start: int, stop: int) -> None:
-        used = slice(self._slots[start], self._slots[stop])
-        self.keys[used], self.places[used] = LOWEST, NOWHERE
+        for used in stretches(self._work, self._slots.item(stop), self._slots.item(start)):
+            self.keys[used], self.places[used] = LOWEST, NOWHERE
 
     def offer(
         self, bits: Tensor, offsets: Tensor, order: Order, start: int, first: int = 0
@@ -90,7 +92,9 @@ def _scattered(turn: int, count: int) -> int:
     In this order any data is like random data; in its own, rising data would fill a heap anew
     with every entry.
     """
-    return turn * (_turns(count) * 79 // 128 | 1) & (_turns(count) - 1)
+    # The step is odd and the turns are a power of two, so no number comes twice.
+    step = _turns(count) * _GOLDEN_SHARE >> 32 | 1
+    return turn * step & (_turns(count) - 1)
 
 
 @helper

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
@@ -92,9 +93,8 @@ def copy_items(target: ItemsOut, at: int, source: Items, start: int, count: int)
 
 @helper
 def fill_items(target: ItemsOut, at: int, count: int, value: int) -> None:
-    run = target[at : at + count]
-    for i in range(count):
-        run[i] = value
+    for i in range(count):  # Unsigned, so that Numba does not test for an index from the end.
+        target[np.uint64(at + i)] = value
 
 
 @helper

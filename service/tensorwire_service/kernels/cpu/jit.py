@@ -2,12 +2,15 @@
 
 import hashlib
 import inspect
+import os
 import random
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
+from math import inf
 from pathlib import Path
+from time import monotonic
 from types import FunctionType
 from typing import Annotated, Any, TypeAlias, TypeVar, cast
 
@@ -19,23 +22,53 @@ from numba import types
 from tensorwire._core.dtypes import INT64, DType, Tensor
 
 from ...resources.work import Work
+from .. import ordering
+from ..ordering import Order
 
 # A kernel's annotations are its Numba signature. Every array is flat, contiguous and aligned.
 Items: TypeAlias = Annotated[Tensor, "any dtype", "read"]
 ItemsOut: TypeAlias = Annotated[Tensor, "any dtype", "write"]
 Counts: TypeAlias = Annotated[Tensor, "int64", "read"]
 CountsOut: TypeAlias = Annotated[Tensor, "int64", "write"]
-Order: TypeAlias = tuple[int, int, int, int]
 
-_SCALARS = {int: types.int64, bool: types.boolean, Order: types.UniTuple(types.int64, 4)}
+_SCALARS = {int: types.int64, bool: types.boolean, Order: numba.typeof(Order(0, 0, 0, 0))}
 # Kernels allocate nothing, so they can do without reference counts.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _compiling = threading.Lock()
+if hasattr(os, "register_at_fork"):  # A child must not inherit this lock, or Numba's, held.
+    _release = _compiling.release
+    os.register_at_fork(
+        before=_compiling.acquire, after_in_parent=_release, after_in_child=_release
+    )
 # Served requests wait for this thread without holding one of their own.
 _compiler = ThreadPoolExecutor(1, thread_name_prefix="tensorwire-compiler")
+# A request often needs several kernels in a row, so the warm-up lets this long pass after each.
+_RIGHT_OF_WAY_SECONDS = 0.25
 
 F = TypeVar("F", bound=Callable[..., Any])
 KERNELS: list["Kernel"] = []
+
+
+class _Requests:
+    """Whether requests want the compiler. The warm-up starts no kernel while they do."""
+
+    def __init__(self) -> None:
+        self._waiting: set[object] = set()
+        self._last_served = -inf
+
+    def compile(self, kernel: "Kernel", dtypes: tuple[DType, ...]) -> Callable[..., Any]:
+        self._waiting.add(ticket := object())
+        try:
+            return kernel.compile(dtypes)
+        finally:
+            self._last_served = monotonic()
+            self._waiting.remove(ticket)
+
+    def have_right_of_way(self) -> bool:
+        return bool(self._waiting) or monotonic() < self._last_served + _RIGHT_OF_WAY_SECONDS
+
+
+_requests = _Requests()
 
 
 class Kernel:
@@ -48,17 +81,25 @@ class Kernel:
         KERNELS.append(self)
 
     def __call__(self, work: Work, *arguments: Any) -> Any:
-        dtypes = tuple([arguments[i].dtype for i in self._generic])
+        dtypes: tuple[DType, ...] = ()
+        for position in self._generic:
+            dtypes += (arguments[position].dtype,)
         compiled = self._compiled.get(dtypes)
         if compiled is None:
             compiled = self._first_use(work, dtypes)
         return compiled(*arguments)
 
     def _first_use(self, work: Work, dtypes: tuple[DType, ...]) -> Callable[..., Any]:
-        if work.lane.weight is None:
-            return self.compile(dtypes)
-        start = partial(_compiler.submit, self.compile, dtypes)
-        return work.lane.wait_for((self, dtypes), start, is_computing=False)
+        build = partial(_requests.compile, self, dtypes)
+        if work.lane.weight is not None:
+            # Each request has a future of its own, so one that leaves cancels only that.
+            start = partial(_compiler.submit, build)
+            return work.lane.wait_for((self, dtypes), start, is_computing=False)
+        work.deadline.pause()
+        try:
+            return build()
+        finally:
+            work.deadline.resume()
 
     def warm_dtypes(self) -> Iterator[tuple[DType, ...]]:
         for names in map(str.split, self._warm):
@@ -112,8 +153,9 @@ def warm_up(stop: threading.Event) -> None:
     # Workers that start together then mostly compile different kernels, and load the rest.
     random.shuffle(builds)
     for each, dtypes in builds:
-        # The pause lets a request that needs another kernel take the lock.
-        if stop.wait(0.001):
+        while _requests.have_right_of_way() and not stop.wait(_RIGHT_OF_WAY_SECONDS / 4):
+            pass
+        if stop.is_set():
             return
         each.compile(dtypes)
 
@@ -122,7 +164,8 @@ def warm_up(stop: threading.Event) -> None:
 def _fingerprint(folder: Path) -> str:
     """Of all that a kernel in this folder can call, and of the CPU."""
     digest = hashlib.sha256()
-    for path in sorted({*Path(__file__).parent.glob("*.py"), *folder.glob("*.py")}):
+    sources = sorted({*Path(__file__).parent.glob("*.py"), *folder.glob("*.py")})
+    for path in (Path(ordering.__file__), *sources):
         digest.update(path.read_bytes())
     host = (llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
     cpu = (host, numba.config.CPU_NAME, numba.config.CPU_FEATURES)

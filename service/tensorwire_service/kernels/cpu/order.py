@@ -1,51 +1,12 @@
-"""The total order: any dtype's bits become a signed integer key of the same width.
+"""Turns bits into the keys of the total order, one at a time or a block at a time."""
 
-A few masks describe the dtype and the direction, so one compiled kernel serves every dtype of
-a width. Keys tie -0.0 with 0.0 and give all NaNs one key.
-"""
-
-from functools import cache
 from typing import Any
 
-import numpy as np
 from numba import types
-
-from tensorwire._core.dtypes import DType, Tensor, is_float
 
 from .blocks import BLOCK, block_at, for_block, like
 from .intrinsics import I64, call_llvm, intrinsic
-from .jit import Order
 from .sweeps import for_rows
-
-LOWEST = -(2**63)
-
-
-@cache
-def order_of(dtype: DType, reverse: bool = False, nan_wins: bool = False) -> Order:
-    """Keys rise with the value, or fall if `reverse`. NaN is the highest value.
-
-    With `nan_wins` it has the highest key in either direction, as argmin needs.
-    """
-    highest = 2 ** (8 * dtype.itemsize - 1) - 1
-    flip = -1 if reverse else 0
-    nan_key = highest if nan_wins else highest ^ flip
-    if is_float(dtype):
-        return 0, bits_of(np.array(np.inf, dtype)), flip, nan_key
-    return ~highest, highest, flip if dtype.kind == "i" else flip ^ ~highest, nan_key
-
-
-def bits_of(scalar: Tensor) -> int:
-    return int(scalar.view(f"i{scalar.itemsize}"))
-
-
-def values_of(keys: Tensor, dtype: DType, order: Order) -> Tensor:
-    """The inverse, except that a zero's sign and a NaN's payload are not restored."""
-    signed = np.dtype(f"i{dtype.itemsize}")
-    bits = keys ^ order[2]
-    if is_float(dtype):
-        bits = np.where(bits < 0, np.iinfo(signed).min - bits, bits)
-    values: Tensor = bits.astype(signed).view(dtype)
-    return values
 
 
 def _keys(builder: Any, bits: Any, width: int, order: Any) -> Any:
@@ -111,7 +72,7 @@ def keys_reaching(_: Any, lane: Any, _start: Any, order: Any, floor: Any) -> Any
 
 @intrinsic
 def keep_higher(
-    _: Any, bits: Any, rows: Any, extent: Any, order: Any, keys: Any, steps: Any, _origin: Any
+    _: Any, bits: Any, rows: Any, sweep: Any, order: Any, keys: Any, steps: Any, _origin: Any
 ) -> Any:
     """For one block of columns, as `for_rows` reads it: keep each one's first highest key.
 
@@ -131,4 +92,4 @@ def keep_higher(
         running = [block_at(context, builder, *pair, I64(0)) for pair in pairs]
         for_rows(context, builder, signature.args, arguments, running, body)
 
-    return types.void(bits, rows, extent, order, keys, steps, types.int64), emit
+    return types.void(bits, rows, sweep, order, keys, steps, types.int64), emit

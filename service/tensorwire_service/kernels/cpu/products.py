@@ -5,133 +5,159 @@ from typing import Any
 
 import numpy as np
 
-from tensorwire._core.dtypes import FLOAT32, DType, Shape, Tensor, is_float, is_half
-from tensorwire._core.ragged import offsets_of
+from tensorwire._core.dtypes import BOOL, FLOAT32, DType, Tensor, is_float, is_half
 
 from ...resources.work import Work
-from ..layout import even_offsets, lengths_of, repeated
-from . import blas
-from .elementwise import split_slabs
+from ..layout import Exclusions, Segments, numbers_in, tabulated
+from ..ordering import order_of, values_of
+from ..results import product_shape
+from . import blas, tiles
+from .chunks import COSTLIEST_CHUNK, split_slabs
+from .elementwise import contiguous, joined
+from .exclusions import kept
+from .gather import pick, take, take_runs
 from .halves import converted
 from .heaps import Heaps
-from .order import order_of, values_of
+from .integers import SCRATCH_BYTES, integer_product
 from .scores import DEEPEST, packed_queries, scores
-from .topk import Exclusions, merge
+from .segments import lane_offsets
+from .sorting import argsort
+from .topk import merge
 
-TILE_ITEMS = 1 << 18
-TILE_SIDE = 256
+# With this many columns for each row, x is a few queries and y is a table.
 FLIP_RATIO = 16
-_LARGEST_TILE_FLOPS = 1 << 32
+_FLOAT_MULTIPLICATIONS_A_BYTE = 4
+_INTEGER_MULTIPLICATION_COST = 8
 
 
 class Product:
-    """x (M, K) times y (K, N). Tiles follow from the shapes alone, not from the thread count."""
+    """x (M, K) times y (K, N)."""
 
     def __init__(self, work: Work, x: Tensor, y: Tensor, dtype: DType) -> None:
-        self._work, self._x, self._y, self.dtype = work, x, y, dtype
+        self._work, self._x, self._y, self._dtype = work, x, y, dtype
         self._computed_as = _computed_as(dtype)
         (rows, depth), columns = x.shape, y.shape[1]
-        self.shape: tuple[int, int] = (rows, columns)
-        depth = max(depth, 1)
-        side = max(min(TILE_SIDE, int((_LARGEST_TILE_FLOPS / depth) ** 0.5)), 1)
-        # A tile that is converted should stay in the cache until it is multiplied.
-        tile_of_y = TILE_ITEMS * (8 if y.dtype == self._computed_as else 1)
-        widest = max(side, min(TILE_ITEMS // max(min(rows, side), 1), tile_of_y // depth))
-        self.width: int = max(min(columns, widest - widest % side), 1)
-        self.height: int = max(min(rows, max(2 * side, TILE_ITEMS // max(depth, self.width))), 1)
+        self._tile = tiles.tile_for(rows, depth, columns, dtype, y.dtype != self._computed_as)
+        self._down, self._across = -(-rows // self._tile.height), -(-columns // self._tile.width)
+        self._cost = _cost(rows, depth, columns, dtype)
         # A few queries against a table's rows have a kernel of their own, for the transpose.
         self._is_flipped = (
             1 < rows <= columns // FLIP_RATIO
             and y.strides[0] < y.strides[1]
             and self._computed_as == FLOAT32
-            and 0 < len(y) <= DEEPEST
+            and 0 < depth <= DEEPEST
         )
         self._packed: dict[int, Tensor] = {}
-        self.cost = _cost(rows, depth, columns, dtype)
-        items = self.height * self.width
-        items += depth * self.height * (x.dtype != self._computed_as)
-        items += depth * self.width * (y.dtype != self._computed_as)
-        items = min(work.pool.threads, self.tiles) * items + 2 * x.size * self._is_flipped
-        work.budget.reserve(items * self._computed_as.itemsize)
+        work.budget.reserve(self._scratch_bytes())
 
-    @property
-    def across(self) -> int:
-        return -(-self.shape[1] // self.width)
+    def _scratch_bytes(self) -> int:
+        (height, width, depth), computed_as = self._tile, self._computed_as
+        # The result's tile, and a term to add to it.
+        items = height * width * (1 if depth >= len(self._y) else 2)
+        if is_float(self._dtype):
+            items += depth * height * (self._x.dtype != computed_as)
+            items += depth * width * (self._y.dtype != computed_as)
+            a_tile = items * computed_as.itemsize
+        else:
+            a_tile = (items + depth * (height + width)) * SCRATCH_BYTES
+        # The queries are copied twice as they are packed.
+        packed = 2 * self._x.size * FLOAT32.itemsize * self._is_flipped
+        return min(self._work.pool.threads, self._down * self._across) * a_tile + packed
 
-    @property
-    def tiles(self) -> int:
-        return self.across * -(-self.shape[0] // self.height)
-
-    def tile(self, top: int, left: int, out: Tensor | None = None) -> Tensor:
-        x = self._x[top : top + self.height]
-        y = converted(self._work, self._y[:, left : left + self.width], self._computed_as)
+    def _multiply(self, top: int, left: int, out: Tensor | None = None) -> Tensor:
+        self._work.deadline.check()
+        x, y = self._x[top : top + self._tile.height], self._y[:, left : left + self._tile.width]
         with np.errstate(all="ignore"):
-            if not self._is_flipped:
-                x = converted(self._work, x, self._computed_as)
-                product: Tensor = np.matmul(x, y, out=out, casting="unsafe")
-            else:
+            if self._is_flipped:
                 if top not in self._packed:
                     self._packed[top] = packed_queries(x)
-                product = scores(self._work, y.T, self._packed[top], len(x)).T
-                if out is not None:
-                    out[...] = product
-            return product.astype(self.dtype, copy=False)
+                table = converted(self._work, y, FLOAT32).T
+                product = scores(self._work, table, self._packed[top], len(x)).T
+            elif len(y) > self._tile.depth:
+                product = self._add_terms(x, y)
+            else:
+                product = _product(self._work, x, y, self._computed_as, out)
+            if out is None:
+                return product.astype(self._dtype, copy=False)
+            if product is not out:
+                out[...] = product
+            return out
+
+    def _add_terms(self, x: Tensor, y: Tensor) -> Tensor:
+        work, step = self._work, self._tile.depth
+        total = _product(work, x[:, :step], y[:step], self._computed_as)
+        for at in range(step, len(y), step):
+            if total.dtype == BOOL and total.all():
+                break
+            work.deadline.check()
+            total += _product(work, x[:, at : at + step], y[at : at + step], self._computed_as)
+        return total
 
     def write(self, out: Tensor) -> None:
+        height, width, _ = self._tile
+
         def task(start: int, stop: int) -> None:
-            for down, along in (divmod(tile, self.across) for tile in range(start, stop)):
-                top, left = down * self.height, along * self.width
-                self.tile(top, left, out[top : top + self.height, left : left + self.width])
+            for down, along in (divmod(tile, self._across) for tile in range(start, stop)):
+                top, left = down * height, along * width
+                self._multiply(top, left, out[top : top + height, left : left + width])
 
         with blas.single_threaded():
-            self._work.split(task, self.tiles, self.cost)
+            self._work.split(task, self._down * self._across, self._cost)
 
-    def best(self, wanted: Tensor, largest: bool) -> tuple[Tensor, Tensor]:
-        """The values and columns of the best wanted[i] entries of row i, never holding a row whole.
+    def best(self, slots: Tensor, largest: bool) -> tuple[Tensor, Tensor]:
+        """The values and columns of each row's best entries, never holding a row whole.
 
         Each thread keeps heaps for the tiles that it takes, and the heaps are merged.
         """
-        work, order = self._work, order_of(self.dtype, reverse=not largest)
-        slots, rows = offsets_of(wanted), self.shape[0]
-        takers = min(work.pool.threads, self.across)
+        work, order = self._work, order_of(self._dtype, reverse=not largest)
+        (height, width, _), takers = self._tile, min(work.pool.threads, self._across)
         heaps = [Heaps(work, slots) for _ in range(takers)]
-        stripes = -(-rows // self.height)
         # Shared, so that a thread on a slow or busy core takes fewer tiles.
-        untaken = [iter(range(self.across)) for _ in range(stripes)]
+        untaken = [iter(range(self._across)) for _ in range(self._down)]
 
         def task(start: int, stop: int) -> None:
             for stripe, taker in (divmod(part, takers) for part in range(start, stop)):
-                top, bottom = stripe * self.height, min((stripe + 1) * self.height, rows)
-                heaps[taker].clear(top, bottom)
+                top = stripe * height
+                heaps[taker].clear(top, min(top + height, len(self._x)))
                 for along in untaken[stripe]:
-                    work.deadline.check()
-                    tile = self.tile(top, left := along * self.width)
+                    tile = self._multiply(top, left := along * width)
                     bits = tile.view(f"i{tile.itemsize}")
                     if self._is_flipped:
                         heaps[taker].offer_columns(np.ascontiguousarray(bits.T), order, top, left)
                     else:
                         offsets = np.arange(0, bits.size + 1, bits.shape[1])
                         heaps[taker].offer(bits.ravel(), offsets, order, top, left)
-                heaps[taker].finish(top, bottom)
 
         with blas.single_threaded():
-            work.split(task, stripes * takers, self.cost)
-        keys, places = _side_by_side(work, heaps, slots, wanted)
-        chosen = merge(work, keys, slots * takers, slots)
-        return values_of(keys[chosen], self.dtype, order), places[chosen]
+            work.split(task, self._down * takers, self._cost)
+        keys, places = _best_of_all(work, heaps, slots)
+        dtype = self._dtype
+        values = tabulated(work, len(keys), lambda part: values_of(keys[part], dtype, order), dtype)
+        return values, places
 
 
-def _side_by_side(
-    work: Work, heaps: list[Heaps], slots: Tensor, wanted: Tensor
-) -> tuple[Tensor, Tensor]:
-    """Every thread's candidates for row 0, then for row 1, and so on."""
-    rows = repeated(work, even_offsets(work, len(wanted), 1)[:-1], slots)
-    work.budget.reserve(40 * len(rows) * len(heaps))
-    keys = np.concatenate([each.keys for each in heaps])
-    places = np.concatenate([each.places for each in heaps])
-    # Sorting by place too sends the slots that a thread left unfilled to the back.
-    arrangement = np.lexsort((places, np.tile(rows, len(heaps))))
-    return keys[arrangement], places[arrangement]
+def _best_of_all(work: Work, heaps: list[Heaps], slots: Tensor) -> tuple[Tensor, Tensor]:
+    """The keys and places of the best among every thread's candidates for a row."""
+    takers, runs = len(heaps), lane_offsets(work, slots, len(heaps))
+
+    def starts_at(part: slice) -> Tensor:
+        row, taker = np.divmod(numbers_in(part), takers)
+        starts: Tensor = slots[row] + taker * slots[-1]
+        return starts
+
+    # Every thread's candidates for row 0, then for row 1, and so on.
+    starts, rows = tabulated(work, len(runs) - 1, starts_at), contiguous(work, runs[::takers])
+    keys, places = (
+        Segments(take_runs(work, joined(work, each, 0), starts, runs)[:, None], rows)
+        for each in ([heap.keys for heap in heaps], [heap.places for heap in heaps])
+    )
+    # Ties go to the first, so these go by place. That sends unfilled slots to the back too.
+    by_place = argsort(work, places, descending=False)
+    sorted_keys, sorted_places = (
+        pick(work, each, by_place, rows).ravel() for each in (keys, places)
+    )
+    chosen = merge(work, sorted_keys, rows, slots)
+    return take(work, sorted_keys, chosen), take(work, sorted_places, chosen)
 
 
 def best_products(
@@ -143,44 +169,53 @@ def best_products(
     largest: bool,
     exclusions: Exclusions | None,
 ) -> tuple[Tensor, Tensor]:
-    """As `best_entries`, for the rows of x @ y."""
-    found = slots if exclusions is None else slots + offsets_of(exclusions.counts)
-    values, places = Product(work, x, y, dtype).best(lengths_of(work, found), largest)
+    found = slots if exclusions is None else exclusions.widened(work, slots)
+    values, places = Product(work, x, y, dtype).best(found, largest)
     if exclusions is None:
         return values, places
-    kept = exclusions.kept(places, found, slots)
-    return values[kept], places[kept]
-
-
-def product_shape(x: Shape, y: Shape) -> Shape:
-    batch = np.broadcast_shapes(x[:-2], y[:-2]) if len(x) + len(y) > 4 else ()
-    return (*batch, x[-2], y[-1])
+    chosen = kept(work, exclusions, places, found, slots)
+    return take(work, values, chosen), take(work, places, chosen)
 
 
 def multiplied(work: Work, x: Tensor, y: Tensor, dtype: DType) -> Tensor:
-    """x @ y, not empty, for operands of rank 2 or more whose leading axes broadcast."""
     out = work.budget.empty(product_shape(x.shape, y.shape), dtype)
     batch, (rows, columns), depth = out.shape[:-2], out.shape[-2:], x.shape[-1]
     x, y = (np.broadcast_to(each, (*batch, *each.shape[-2:])) for each in (x, y))
-    if max(rows * columns, rows * depth, depth * columns) >= TILE_ITEMS or not batch:
+    if max(rows * columns, rows * depth, depth * columns) >= tiles.TILE_ITEMS or not batch:
         held = work.budget.held
         for index in np.ndindex(batch):
             Product(work, x[index], y[index], out.dtype).write(out[index])
             work.budget.release_to(held)
         return out
     computed_as = _computed_as(out.dtype)
-    work.budget.reserve(
-        sum(e.size for e in (x, y, out) if e.dtype != computed_as) * computed_as.itemsize
-    )
+    if is_float(dtype):
+        items = sum(each.size for each in (x, y, out) if each.dtype != computed_as)
+        scratch = items * computed_as.itemsize
+    else:
+        scratch = (x.size + y.size + out.size) * SCRATCH_BYTES
+    # Each thread converts one slab at a time, and an item costs at least a quarter of its scratch.
+    work.budget.reserve(min(scratch, work.pool.threads * 4 * COSTLIEST_CHUNK))
 
     def task(index: Any) -> None:
-        left, right = [converted(work, each[index], computed_as) for each in (x, y)]
+        target = out[index]
         with np.errstate(all="ignore"):
-            np.matmul(left, right, out=out[index], casting="unsafe")
+            if (product := _product(work, x[index], y[index], computed_as, target)) is not target:
+                target[...] = product
 
     with blas.single_threaded():
         split_slabs(work, task, batch, prod(batch) * _cost(rows, depth, columns, out.dtype))
     return out
+
+
+def _product(
+    work: Work, x: Tensor, y: Tensor, computed_as: DType, out: Tensor | None = None
+) -> Tensor:
+    """In one call of NumPy. Floats are written to `out`, if there is one."""
+    x, y = converted(work, x, computed_as), converted(work, y, computed_as)
+    if not is_float(computed_as):
+        return integer_product(x, y)
+    product: Tensor = np.matmul(x, y, out=out, casting="unsafe")
+    return product
 
 
 def _computed_as(dtype: DType) -> DType:
@@ -190,4 +225,6 @@ def _computed_as(dtype: DType) -> DType:
 def _cost(rows: int, depth: int, columns: int, dtype: DType) -> int:
     multiplications = rows * depth * columns
     moved = dtype.itemsize * (rows * depth + depth * columns + rows * columns)
-    return moved + (multiplications // 4 if is_float(dtype) else multiplications * 8)
+    if is_float(dtype):
+        return moved + multiplications // _FLOAT_MULTIPLICATIONS_A_BYTE
+    return moved + multiplications * _INTEGER_MULTIPLICATION_COST

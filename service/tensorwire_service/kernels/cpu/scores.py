@@ -3,7 +3,7 @@
 BLAS first copies both operands into its own layout, which here takes as long as multiplying.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import binding as llvm
@@ -27,6 +27,15 @@ _ROWS_KEPT = 8 * _ROWS
 DEEPEST = 4096
 
 
+class _Strip(NamedTuple):
+    rows: int
+    # The queries in this group.
+    lanes: int
+    depth: int
+    # From one row of the result to the next.
+    pitch: int
+
+
 def packed_queries(x: Tensor) -> Tensor:
     """(M, K) as groups of (K, _LANES), the last filled up with zeros."""
     groups, depth = -(-len(x) // _LANES), x.shape[1]
@@ -45,13 +54,14 @@ def scores(work: Work, rows: Tensor, packed: Tensor, queries: int) -> Tensor:
 
 
 @intrinsic
-def _score_strip(_: Any, strip: Any, group: Any, out: Any, extent: Any) -> Any:
-    """Multiply the first rows of `strip` by one group. `extent` is (rows, lanes, depth, pitch)."""
+def _score_strip(_: Any, table_rows: Any, group: Any, out: Any, strip: Any) -> Any:
+    """Multiply the first rows of `table_rows` by one group of queries."""
     vector = ir.VectorType(ir.FloatType(), _LANES)
 
     def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
         rows, lanes, depth, pitch = cgutils.unpack_tuple(builder, arguments[3])
-        table = address(context, builder, strip, arguments[0], I64(0), builder.mul(rows, depth))
+        items = builder.mul(rows, depth)
+        table = address(context, builder, table_rows, arguments[0], I64(0), items)
         size = builder.mul(depth, I64(_LANES))
         queries = address(context, builder, group, arguments[1], I64(0), size)
         # A short strip does its last row several times over.
@@ -73,7 +83,7 @@ def _score_strip(_: Any, strip: Any, group: Any, out: Any, extent: Any) -> Any:
             at = address(context, builder, out, arguments[2], builder.mul(number, pitch), lanes)
             store_first(builder, builder.load(total), at, lanes)
 
-    return types.void(strip, group, out, extent), emit
+    return types.void(table_rows, group, out, strip), emit
 
 
 @kernel(warm=["float32"])
@@ -82,6 +92,7 @@ def _scores(rows: Items, depth: int, packed: Items, queries: int, out: ItemsOut)
     for top in range(0, count, _ROWS_KEPT):
         for lane in range(0, queries, _LANES):
             for row in range(top, min(top + _ROWS_KEPT, count), _ROWS):
-                extent = (min(_ROWS, count - row), min(_LANES, queries - lane), depth, queries)
+                rows_here, lanes = min(_ROWS, count - row), min(_LANES, queries - lane)
+                strip = _Strip(rows_here, lanes, depth, pitch=queries)
                 target = out[row * queries + lane :]
-                _score_strip(rows[row * depth :], packed[lane * depth :], target, extent)
+                _score_strip(rows[row * depth :], packed[lane * depth :], target, strip)

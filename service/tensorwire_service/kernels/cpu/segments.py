@@ -1,41 +1,31 @@
-"""Cuts segments into tiles for the pool, and transposes them so that lanes are contiguous."""
+"""Transposes segments so that their lanes are contiguous, and back."""
 
-from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from tensorwire._core.dtypes import Tensor
-from tensorwire._core.ragged import offsets_of
 
 from ...resources.work import Work
-from ..layout import Segments, lengths_of
+from ..layout import Segments, lengths_of, numbers_in, running_offsets, tabulated
+from .chunks import segment_at, split_rows
 from .elementwise import flat_bits
 from .jit import Counts, Items, ItemsOut, kernel
 
-COLUMN_GROUP = 256
-_TRANSPOSE_TILE = 32
-
-
-def split_tiles(
-    work: Work, task: Callable[[int, int, int, int], None], offsets: Tensor, inner: int, cost: int
-) -> None:
-    """Call task(first segment, end, first column, end), at `cost` an item."""
-    count, groups = len(offsets) - 1, inner // COLUMN_GROUP
-    if groups <= count:
-        work.split_segments(lambda start, stop: task(start, stop, 0, inner), offsets, inner * cost)
-        return
-
-    def columns(start: int, stop: int) -> None:
-        task(0, count, start * COLUMN_GROUP, inner if stop == groups else stop * COLUMN_GROUP)
-
-    work.split(columns, groups, (int(offsets[-1]) + count) * inner * cost)
+# A chunk has at least this many rows, so that it reads and writes whole cache lines.
+BAND_ROWS = 256
+_LINES_AT_ONCE = 32
+_ITEM_COST = 16
 
 
 def lane_offsets(work: Work, offsets: Tensor, inner: int) -> Tensor:
     if inner == 1:
         return offsets
-    work.budget.reserve(16 * inner * len(offsets), "an index of the lanes")
-    return offsets_of(lengths_of(work, offsets).repeat(inner))
+    lengths = lengths_of(work, offsets)
+    of_lanes = tabulated(
+        work, len(lengths) * inner, lambda part: lengths[numbers_in(part) // inner]
+    )
+    return running_offsets(work, of_lanes)
 
 
 def to_lanes(work: Work, segments: Segments) -> Segments:
@@ -54,12 +44,10 @@ def from_lanes(work: Work, lanes: Tensor, offsets: Tensor, inner: int) -> Tensor
 
 def _transposed(work: Work, x: Tensor, offsets: Tensor, inner: int, back: bool) -> Tensor:
     out = work.budget.empty((x.size,), x.dtype)
-    source, target = flat_bits(work, x), flat_bits(work, out)
-
-    def task(*tile: int) -> None:
-        _transpose(work, source, offsets, inner, back, target, *tile)
-
-    split_tiles(work, task, offsets, inner, 16)
+    if out.size:
+        source, target = flat_bits(work, x), flat_bits(work, out)
+        task = partial(_transpose, work, source, offsets, inner, back, target)
+        split_rows(work, task, offsets.item(-1), inner, out.size * _ITEM_COST, BAND_ROWS)
     return out
 
 
@@ -75,14 +63,15 @@ def _transpose(
     left: int,
     right: int,
 ) -> None:
-    for segment in range(start, stop):
+    for segment in range(segment_at(offsets, start), segment_at(offsets, stop - 1) + 1):
         base, length = offsets[segment] * inner, offsets[segment + 1] - offsets[segment]
+        step, end = max(start - offsets[segment], 0), min(stop - offsets[segment], length)
         # Lines of the source become columns of the output.
         lines, width = (inner, length) if back else (length, inner)
-        first_line, last_line = (left, right) if back else (0, length)
-        first, last = (0, length) if back else (left, right)
-        for top in range(first_line, last_line, _TRANSPOSE_TILE):
-            count = min(_TRANSPOSE_TILE, last_line - top)
+        first_line, last_line = (left, right) if back else (step, end)
+        first, last = (step, end) if back else (left, right)
+        for top in range(first_line, last_line, _LINES_AT_ONCE):
+            count = min(_LINES_AT_ONCE, last_line - top)
             for column in range(first, last):
                 run = out[base + column * lines + top :]
                 at = base + top * width + column

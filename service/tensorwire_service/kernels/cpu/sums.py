@@ -5,39 +5,32 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from tensorwire._core.dtypes import FLOAT64, INT64, DType, Tensor, is_float, is_half
+from tensorwire._core.dtypes import FLOAT64, DType, Tensor, is_float, is_half
 
 from ...resources.work import Work
 from ..layout import NO_ROWS, Segments, cut, lengths_of
+from ..results import sum_dtype
 from .blocks import BLOCK, block_at, scratch
-from .elementwise import contiguous
-from .extremes import piece_rows
+from .chunks import split_tiles
+from .elementwise import apply_ufunc, contiguous
+from .extremes import item_cost, piece_rows
 from .halves import as_numbers, flat_numbers
 from .intrinsics import I64, fill_items, intrinsic
 from .jit import Counts, Items, ItemsOut, kernel
-from .segments import split_tiles
-from .sweeps import SWEEP_COLUMNS, for_rows, rows_at_once
-
-_UINT64 = np.dtype(np.uint64)
-
-
-def result_dtype(dtype: DType, mean: bool) -> DType:
-    if is_float(dtype):
-        return dtype
-    return FLOAT64 if mean else _UINT64 if dtype.kind == "u" else INT64
+from .sweeps import SWEEP_COLUMNS, Sweep, for_rows, rows_at_once
 
 
 def accumulator(dtype: DType, mean: bool) -> DType:
     # int64 holds any sum of 16-bit integers, and as float64 they would be read as halves.
     if is_float(dtype) or (mean and dtype.itemsize > 2):
         return FLOAT64
-    return result_dtype(dtype, mean=False)
+    return sum_dtype(dtype, mean=False)
 
 
 def sums(work: Work, segments: Segments, mean: bool, rows: Tensor = NO_ROWS) -> Tensor:
-    """(segments, inner). `rows` is as for `extremes`. The mean of an empty segment is NaN."""
+    """`rows` is as for `extremes`."""
     dtype = segments.matrix.dtype
-    result, wide = result_dtype(dtype, mean), accumulator(dtype, mean)
+    result, wide = sum_dtype(dtype, mean), accumulator(dtype, mean)
     pieces = cut(work, segments.offsets, piece_rows(segments.inner or 1))
     if pieces is None:
         out = add_up(work, segments, wide, FLOAT64 if is_half(result) else result, mean, rows)
@@ -50,9 +43,8 @@ def finish(work: Work, partial: Segments, offsets: Tensor, result: DType, mean: 
     """Add the sums of pieces into the results for the segments of `offsets`."""
     totals = add_up(work, partial, partial.matrix.dtype, partial.matrix.dtype, False)
     if mean:
-        work.budget.reserve_tensor(totals.shape, FLOAT64)
-        with np.errstate(invalid="ignore"):
-            totals = totals / lengths_of(work, offsets)[:, None]
+        operands = (totals, lengths_of(work, offsets)[:, None])
+        totals = apply_ufunc(work, np.true_divide, operands, totals.shape, FLOAT64)
     return contiguous(work, totals, result)
 
 
@@ -68,12 +60,12 @@ def add_up(
         _add_rows(work, numbers, inner, rows, offsets, mean, totals, out.ravel(), *tile)
 
     if out.size:
-        split_tiles(work, task, offsets, inner, 2 * numbers.itemsize)
+        split_tiles(work, task, offsets, inner, item_cost(segments, rows))
     return out
 
 
 @intrinsic
-def _add_down(_: Any, numbers: Any, rows: Any, extent: Any, totals: Any) -> Any:
+def _add_down(_: Any, numbers: Any, rows: Any, sweep: Any, totals: Any) -> Any:
     """Add one block of columns, as `for_rows` reads it, to the scratch `totals`."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -85,7 +77,7 @@ def _add_down(_: Any, numbers: Any, rows: Any, extent: Any, totals: Any) -> Any:
         running = block_at(context, builder, totals, arguments[3], I64(0))
         for_rows(context, builder, signature.args, arguments, [running], body)
 
-    return types.void(numbers, rows, extent, totals), emit
+    return types.void(numbers, rows, sweep, totals), emit
 
 
 @kernel(
@@ -119,11 +111,11 @@ def _add_rows(
             step = rows_at_once(width)
             if is_lane:  # It is read as rows of one block, and a last that is shorter.
                 whole, spare = divmod(end - first, BLOCK)
-                for extent in (
-                    (0, whole, step, BLOCK, first, BLOCK),
-                    (whole, whole + 1, step, BLOCK, first, spare),
+                for sweep in (
+                    Sweep(0, whole, step, inner=BLOCK, column=first, columns_left=BLOCK),
+                    Sweep(whole, whole + 1, step, inner=BLOCK, column=first, columns_left=spare),
                 ):
-                    _add_down(numbers, rows, extent, totals)
+                    _add_down(numbers, rows, sweep, totals)
                 total = totals[0]
                 for j in range(1, min(end - first, BLOCK)):
                     total += totals[j]
@@ -131,15 +123,15 @@ def _add_rows(
             else:
                 for at in range(first, end, step):
                     for block in range(0, width, BLOCK):
-                        extent = (
-                            at,
-                            min(at + step, end),
-                            step,
-                            inner,
-                            column + block,
-                            width - block,
+                        sweep = Sweep(
+                            first=at,
+                            end=min(at + step, end),
+                            ahead=step,
+                            inner=inner,
+                            column=column + block,
+                            columns_left=width - block,
                         )
-                        _add_down(numbers, rows, extent, totals[block:])
+                        _add_down(numbers, rows, sweep, totals[block:])
             target = out[segment * inner + column :]
             if mean:
                 for j in range(width):

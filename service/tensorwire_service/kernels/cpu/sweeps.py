@@ -1,7 +1,7 @@
 """Goes down one block of columns, a few rows at a time, with the running results in registers."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba.core import cgutils
@@ -14,6 +14,20 @@ from .jit import helper
 SWEEP_COLUMNS = 1024
 _ROWS_AT_ONCE = 8
 _NARROW_AHEAD = 32
+
+
+class Sweep(NamedTuple):
+    """Rows `first` to `end` of one block of columns."""
+
+    first: int
+    end: int
+    # How many rows ahead to prefetch.
+    ahead: int
+    # The width of the whole matrix.
+    inner: int
+    column: int
+    # From `column` on. Fewer than BLOCK make a short block.
+    columns_left: int
 
 
 @helper
@@ -32,11 +46,11 @@ def for_rows(
 ) -> None:
     """Emit `results = body(items, at, *results)` for each row; `running` points to the results.
 
-    `arguments` are a flat matrix, a list of its rows (empty for all of them, in order) and the
-    tuple (first, end, how far ahead to prefetch, columns in all, column, columns left).
+    `arguments` are a flat matrix, a list of its rows (empty for all of them, in order) and a
+    `Sweep`.
     """
-    matrix, rows, extent = arguments[:3]
-    first, end, ahead, inner, column, left = cgutils.unpack_tuple(builder, extent)
+    matrix, rows = arguments[:2]
+    first, end, ahead, inner, column, left = cgutils.unpack_tuple(builder, arguments[2])
     listed = context.make_array(kinds[1])(context, builder, rows)
     data = context.make_array(kinds[0])(context, builder, matrix).data
     vector = ir.VectorType(context.get_data_type(kinds[0].dtype), BLOCK)

@@ -1,36 +1,58 @@
 """Finds the best entries of each lane."""
 
+from functools import partial
+
 import numpy as np
 
 from tensorwire._core.dtypes import INT64, Tensor
-from tensorwire._core.ragged import Ragged, offsets_of
 
 from ...resources.work import Work
-from ..layout import Segments, cut, lengths_of, repeated
-from .elementwise import flat_bits
-from .gather import pick
+from ..layout import (
+    Exclusions,
+    Segments,
+    cut,
+    lengths_of,
+    longest_of,
+    piece_groups,
+    repeated,
+    running_offsets,
+    tabulated,
+)
+from ..ordering import Order, order_of
+from .blocks import BLOCK
+from .chunks import SEGMENT_COST, segment_at, split_uneven
+from .elementwise import apply_into, apply_ufunc, flat_bits
+from .exclusions import kept
+from .gather import pick, take, take_runs
 from .heaps import Heaps
-from .jit import Counts, CountsOut, helper, kernel
-from .order import order_of
+from .intrinsics import prefetch_ahead
+from .jit import Counts, Items, ItemsOut, kernel
+from .order import highest_key
 from .segments import from_lanes, lane_offsets, to_lanes
 from .sorting import lowest_places, sort
 
 # Keeping more than one entry in this many is faster by sorting the lane.
 HEAP_SHARE = 64
+# A larger heap leaves the cache, and one call that fills it could take seconds.
+LARGEST_HEAP = 1 << 15
 LONGEST_PIECE = 1 << 20
+# Filling a slot of a heap a few times, and sorting it.
 _SLOT_COST = 1024
 
 
 def best_entries(
-    work: Work, segments: Segments, slots: Tensor, largest: bool, exclusions: "Exclusions | None"
+    work: Work,
+    segments: Segments,
+    slots: Tensor,
+    largest: bool,
+    exclusions: Exclusions | None,
 ) -> tuple[Tensor, Tensor]:
-    """Values and positions, best first: slots[s + 1] - slots[s] rows for segment s."""
     if exclusions is None:
         places = _best_places(work, segments, slots, largest)
     else:
-        found = slots + offsets_of(exclusions.counts)
+        found = exclusions.widened(work, slots)
         places = _best_places(work, segments, found, largest)
-        places = places[exclusions.kept(places, found, slots)]
+        places = take(work, places, kept(work, exclusions, places, found, slots))
     return pick(work, segments, places, slots), places
 
 
@@ -44,90 +66,97 @@ def _best_in_lanes(work: Work, lanes: Segments, slots: Tensor, largest: bool) ->
     dtype = lanes.matrix.dtype
     if not slots[-1] or slots[-1] * HEAP_SHARE > len(lanes.matrix):
         return lowest_places(work, lanes, order_of(dtype, reverse=largest), slots)
-    wanted = lengths_of(work, slots)
-    pieces = cut(work, lanes.offsets, max(LONGEST_PIECE, int(wanted.max()) * HEAP_SHARE**2))
+    if (most := longest_of(work, slots)) > LARGEST_HEAP:
+        return _by_blocks(work, lanes, slots, largest)
+    pieces = cut(work, lanes.offsets, max(LONGEST_PIECE, most * HEAP_SHARE**2))
     if pieces is None:
         return _by_heaps(work, lanes, slots, largest).places
-    room = np.minimum(repeated(work, wanted, pieces.groups), lengths_of(work, pieces.offsets))
-    piece_slots = offsets_of(room)
+    wanted = repeated(work, lengths_of(work, slots), pieces.groups)
+    piece_slots = _slots_within(work, wanted, pieces.offsets)
     heaps = _by_heaps(work, Segments(lanes.matrix, pieces.offsets), piece_slots, largest)
-    places = heaps.places + repeated(work, pieces.shifts, piece_slots)
-    found: Tensor = places[merge(work, heaps.keys, piece_slots[pieces.groups], slots)]
-    return found
+    _add_by_segment(work, heaps.places, pieces.shifts, piece_slots)
+    candidates = take(work, piece_slots, pieces.groups)
+    return take(work, heaps.places, merge(work, heaps.keys, candidates, slots))
+
+
+def _slots_within(work: Work, wanted: Tensor, offsets: Tensor) -> Tensor:
+    """Slots for as many as are wanted, or as a segment has."""
+    room = lengths_of(work, offsets)
+    apply_into(work, np.minimum, (room, wanted), room)
+    return running_offsets(work, room)
+
+
+def _add_by_segment(work: Work, numbers: Tensor, terms: Tensor, offsets: Tensor) -> None:
+    apply_into(work, np.add, (numbers, repeated(work, terms, offsets)), numbers)
 
 
 def _by_heaps(work: Work, lanes: Segments, slots: Tensor, largest: bool) -> Heaps:
-    heaps = Heaps(work, slots)
+    heaps, offsets = Heaps(work, slots), lanes.offsets
     bits, order = flat_bits(work, lanes.matrix), order_of(lanes.matrix.dtype, reverse=not largest)
 
     def task(start: int, stop: int) -> None:
         heaps.clear(start, stop)
-        heaps.offer(bits, lanes.offsets[start : stop + 1], order, start)
+        heaps.offer(bits, offsets[start : stop + 1], order, start)
         heaps.finish(start, stop)
 
-    work.split_segments(
-        task, lanes.offsets, bits.itemsize + _SLOT_COST * int(slots[-1]) / len(bits)
-    )
+    def cost_before(lane: int) -> float:
+        read = offsets.item(lane) * bits.itemsize + lane * SEGMENT_COST
+        return float(read + slots.item(lane) * _SLOT_COST)
+
+    split_uneven(work, task, lanes.batch, cost_before)
     return heaps
+
+
+def _by_blocks(work: Work, lanes: Segments, slots: Tensor, largest: bool) -> Tensor:
+    """The best k entries all lie in the best k blocks, so only those are copied and sorted."""
+    matrix, offsets = lanes
+    blocks, block_slots = _best_blocks(work, lanes, slots, largest)
+    starts = apply_ufunc(work, np.multiply, (blocks, np.array(BLOCK)), blocks.shape, INT64)
+    _add_by_segment(work, starts, offsets[:-1], block_slots)
+    ends = repeated(work, offsets[1:], block_slots)
+    sizes = tabulated(work, len(starts), lambda part: np.minimum(ends[part] - starts[part], BLOCK))
+    runs = running_offsets(work, sizes)
+    candidates = Segments(take_runs(work, matrix, starts, runs), take(work, runs, block_slots))
+    chosen = lowest_places(work, candidates, order_of(matrix.dtype, reverse=largest), slots)
+    first_blocks = repeated(work, block_slots[:-1], slots)
+
+    def places_at(part: slice) -> Tensor:
+        # Only a lane's last block can be short.
+        block, within = np.divmod(chosen[part], BLOCK)
+        places: Tensor = blocks[first_blocks[part] + block] * BLOCK + within
+        return places
+
+    return tabulated(work, len(chosen), places_at)
+
+
+def _best_blocks(
+    work: Work, lanes: Segments, slots: Tensor, largest: bool
+) -> tuple[Tensor, Tensor]:
+    """The numbers of each lane's best blocks, rising, and the offsets that cut them by lane."""
+    bits, order = flat_bits(work, lanes.matrix), order_of(lanes.matrix.dtype, reverse=not largest)
+    groups = piece_groups(work, lanes.offsets, BLOCK)
+    keys = work.budget.empty((groups.item(-1), 1), bits.dtype)
+    task = partial(_block_keys, work, bits, lanes.offsets, groups, order, keys.ravel())
+    work.split(task, len(keys), bits.nbytes + len(keys) * SEGMENT_COST)
+    block_slots = _slots_within(work, lengths_of(work, slots), groups)
+    best = lowest_places(work, Segments(keys, groups), order_of(keys.dtype, True), block_slots)
+    return sort(work, Segments(best[:, None], block_slots), False).ravel(), block_slots
+
+
+@kernel()
+def _block_keys(
+    bits: Items, offsets: Counts, groups: Counts, order: Order, out: ItemsOut, start: int, stop: int
+) -> None:
+    for i in range(segment_at(groups, start), segment_at(groups, stop - 1) + 1):
+        lane = bits[offsets[i] : offsets[i + 1]]
+        for block in range(max(groups[i], start), min(groups[i + 1], stop)):
+            at = (block - groups[i]) * BLOCK
+            prefetch_ahead(lane, at, BLOCK)
+            out[block] = highest_key(lane, at, order)
 
 
 def merge(work: Work, keys: Tensor, offsets: Tensor, slots: Tensor) -> Tensor:
     """Choose among candidates listed in the order of their pieces; gives positions in `keys`."""
     chosen = lowest_places(work, Segments(keys[:, None], offsets), order_of(INT64, True), slots)
-    chosen += repeated(work, offsets[:-1], slots)
+    _add_by_segment(work, chosen, offsets[:-1], slots)
     return chosen
-
-
-class Exclusions:
-    """Positions to skip, sorted. A lane is asked for that many more, and these are dropped."""
-
-    def __init__(self, work: Work, positions: Ragged) -> None:
-        self._work = work
-        self.offsets = positions.offsets
-        self.positions = sort(
-            work, Segments(positions.values[:, None], self.offsets), False
-        ).ravel()
-        is_new = np.ones(len(self.positions), bool)
-        is_new[1:] = self.positions[1:] != self.positions[:-1]
-        is_new[self.offsets[:-1][positions.lengths > 0]] = True
-        self.counts = np.diff(offsets_of(is_new)[self.offsets])
-
-    def kept(self, places: Tensor, found: Tensor, slots: Tensor) -> Tensor:
-        """Which of `places`, cut by `found`, fill `slots` once the excluded ones are dropped."""
-        out = self._work.budget.empty((int(slots[-1]),), INT64)
-
-        def task(start: int, stop: int) -> None:
-            arguments = (places.ravel(), found, self.positions, self.offsets, slots, out)
-            _keep(self._work, *arguments, start, stop)
-
-        self._work.split_segments(task, found, 64)
-        return out
-
-
-@helper
-def _contains(ordered: Counts, item: int) -> bool:
-    low, high = 0, len(ordered)
-    while low < high:
-        middle = (low + high) // 2
-        low, high = (middle + 1, high) if ordered[middle] < item else (low, middle)
-    return low < len(ordered) and ordered[low] == item
-
-
-@kernel(warm=["int64"])
-def _keep(
-    places: Counts,
-    found: Counts,
-    excluded: Counts,
-    bounds: Counts,
-    slots: Counts,
-    out: CountsOut,
-    start: int,
-    stop: int,
-) -> None:
-    for lane in range(start, stop):
-        slot = slots[lane]
-        for at in range(found[lane], found[lane + 1]):
-            skip = _contains(excluded[bounds[lane] : bounds[lane + 1]], places[at])
-            if slot < slots[lane + 1] and not skip:
-                out[slot] = at
-                slot += 1

@@ -1,8 +1,8 @@
-"""CUDA kernels, under the names that `drivers` looks up. Only the GPU worker imports this."""
+"""The CUDA drivers, which meet the `DeviceBackend` protocol. Only the GPU worker imports this."""
 
-from .arithmetic import combined
+from .arithmetic import apply_ufunc
 from .bags import reduce_bags
-from .casts import contiguous, copied_as, joined, truths
+from .casts import canonical_bools, contiguous, copied_as, joined
 from .indices import checked_positions
 from .moving import fill_rows, pad, pick, real_steps, reverse, take, take_runs, time_major
 from .products import best_products, multiplied
@@ -11,11 +11,12 @@ from .sorting import argsort, sort
 from .topk import best_entries
 
 __all__ = [
+    "apply_ufunc",
     "argsort",
     "best_entries",
     "best_products",
+    "canonical_bools",
     "checked_positions",
-    "combined",
     "contiguous",
     "copied_as",
     "extent",
@@ -33,5 +34,4 @@ __all__ = [
     "take",
     "take_runs",
     "time_major",
-    "truths",
 ]

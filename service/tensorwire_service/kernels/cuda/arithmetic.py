@@ -13,7 +13,7 @@ from .runtime import Array, Kernel, helper, kernel, thread_number
 from .tensor import AnyTensor, DeviceTensor, counts, empty
 
 
-def combined(
+def apply_ufunc(
     work: Work, ufunc: np.ufunc, operands: Sequence[AnyTensor], shape: Shape, dtype: DType
 ) -> DeviceTensor:
     # As in NumPy, halves are computed in float32 and rounded once.

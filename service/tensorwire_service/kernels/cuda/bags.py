@@ -6,9 +6,8 @@ from math import prod
 import numpy as np
 
 from ...resources.work import Work
-from ..cpu.bags import Weights
-from ..layout import Segments, cut
-from .arithmetic import combined
+from ..layout import Segments, Weights, cut
+from .arithmetic import apply_ufunc
 from .moving import take
 from .reducing import accumulator, add_up, extremes, finish, sums
 from .runtime import sized
@@ -43,7 +42,9 @@ def reduce_bags(
         gathered = gathered.reshape(len(gathered), *weights.row_shape)
         operands = (gathered, factors if len(factors) == 1 else factors[used])
         shape = (len(gathered), *weights.product_shape)
-        product = combined(work, np.multiply, operands, shape, dtype).reshape(len(gathered), inner)
+        product = apply_ufunc(work, np.multiply, operands, shape, dtype).reshape(
+            len(gathered), inner
+        )
         partial.bits[first:end] = reduced(product, offsets[first : end + 1] - used.start).bits
     totals = partial if pieces is None else reduced(partial, pieces.groups)
     return finish(work, totals, bags.offsets, dtype, mean) if adding else totals

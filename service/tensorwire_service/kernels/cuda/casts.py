@@ -8,7 +8,7 @@ import numpy as np
 from tensorwire._core.dtypes import BFLOAT16, BOOL, FLOAT32, FLOAT64, DType, is_float, is_half
 
 from ...resources.work import Work
-from ..cpu.elementwise import joined_layout
+from ..results import joined_layout
 from .runtime import Array, helper, kernel, thread_number, xp
 from .tensor import AnyTensor, DeviceTensor, empty, fetched
 
@@ -34,9 +34,9 @@ def copied_as(work: Work, x: AnyTensor, dtype: DType | None = None) -> DeviceTen
         xp.copyto(out.bits, x.bits)
         return out
     if dtype == BOOL:
-        return truths(work, x)
+        return canonical_bools(work, x)
     if x.dtype == BOOL:
-        x = truths(work, x)
+        x = canonical_bools(work, x)
     is_direct = x.dtype == FLOAT32 or (x.dtype == FLOAT64 and dtype != BFLOAT16)
     if (is_half(x.dtype) and dtype != FLOAT32) or (is_half(dtype) and not is_direct):
         return copied_as(work, copied_as(work, x, FLOAT32), dtype)
@@ -48,10 +48,10 @@ def copied_as(work: Work, x: AnyTensor, dtype: DType | None = None) -> DeviceTen
     return out
 
 
-def truths(work: Work, x: AnyTensor) -> DeviceTensor:
+def canonical_bools(work: Work, x: AnyTensor) -> DeviceTensor:
     x, out = contiguous(work, x), empty(work, x.shape, BOOL)
     telling_bits = 2 ** (8 * x.itemsize - 1) - 1 if is_float(x.dtype) else -1
-    _truths(work, x.size, x.flat, telling_bits, x.size, out.flat)
+    _is_nonzero(work, x.size, x.flat, telling_bits, x.size, out.flat)
     return out
 
 
@@ -72,7 +72,7 @@ def _convert(numbers: Array, count: int, out: Array) -> None:
 
 
 @kernel()
-def _truths(bits: Array, telling_bits: int, count: int, out: Array) -> None:
+def _is_nonzero(bits: Array, telling_bits: int, count: int, out: Array) -> None:
     at = thread_number()
     if at < count:
         out[at] = (np.int64(bits[at]) & telling_bits) != 0

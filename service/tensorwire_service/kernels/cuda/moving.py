@@ -9,8 +9,8 @@ import numpy as np
 from tensorwire._core.dtypes import BOOL, Shape, Tensor
 
 from ...resources.work import Work
-from ..cpu.order import bits_of
 from ..layout import Segments
+from ..ordering import bits_of
 from .casts import contiguous
 from .runtime import Array, Kernel, address_of, helper, kernel, power_of_two, sized, thread_number
 from .tensor import AnyTensor, DeviceTensor, counts, empty

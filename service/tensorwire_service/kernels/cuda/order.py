@@ -1,23 +1,29 @@
 """The CPU's total order, in keys of 64 bits. The best entry has the highest key."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorwire._core.dtypes import DType
 
-from ..cpu.order import order_of as cpu_order_of
+from .. import ordering
 from .runtime import helper
 
-Order = tuple[int, int, int, int, int]
 
-LOWEST = -(2**63)
-# The place of a slot that is still empty, which any real entry beats.
-NOWHERE = 2**63 - 1
+class Order(NamedTuple):
+    """`ordering.Order`, after the mask that a key of any width needs."""
+
+    without_sign: int
+    negative_below: int
+    infinity: int
+    flip: int
+    nan_key: int
 
 
 def order_of(dtype: DType, largest: bool, nan_wins: bool = False) -> Order:
-    return (2 ** (8 * dtype.itemsize - 1) - 1, *cpu_order_of(dtype, not largest, nan_wins))
+    return Order(
+        2 ** (8 * dtype.itemsize - 1) - 1, *ordering.order_of(dtype, not largest, nan_wins)
+    )
 
 
 @helper

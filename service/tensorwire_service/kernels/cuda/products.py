@@ -3,13 +3,12 @@
 import numpy as np
 
 from tensorwire._core.dtypes import FLOAT32, INT64, DType, Tensor, is_float, is_half
-from tensorwire._core.ragged import offsets_of
 
 from ...resources.work import Work
 from ..cpu import products as on_cpu
-from ..cpu.topk import Exclusions
-from ..layout import even_offsets, lengths_of
-from .arithmetic import combined
+from ..layout import Exclusions, even_offsets, lengths_of
+from ..results import product_shape
+from .arithmetic import apply_ufunc
 from .casts import contiguous, joined
 from .moving import pick, take, take_runs
 from .runtime import Array, sized, xp
@@ -28,7 +27,7 @@ def multiplied(work: Work, x: AnyTensor, y: AnyTensor, dtype: DType) -> AnyTenso
     x, y = _widened(work, fetched(x), dtype), fetched(y)
     if y.dtype == dtype == x.dtype:
         return _product(work, x, y, dtype)
-    out, width = empty(work, on_cpu.product_shape(x.shape, y.shape), dtype), _width(x)
+    out, width = empty(work, product_shape(x.shape, y.shape), dtype), _width(x)
     for left in range(0, out.shape[-1], width):
         used = slice(left, left + width)
         out.bits[..., used] = _product(work, x, y[..., used], dtype).bits
@@ -52,7 +51,7 @@ def _widened(work: Work, x: DeviceTensor, dtype: DType) -> DeviceTensor:
 def _product(work: Work, x: DeviceTensor, y: DeviceTensor, dtype: DType) -> DeviceTensor:
     """x is widened already."""
     work.deadline.check()
-    out = empty(work, on_cpu.product_shape(x.shape, y.shape), x.dtype)
+    out = empty(work, product_shape(x.shape, y.shape), x.dtype)
     if x.shape[-1]:
         xp.matmul(_floats(x), _floats(_widened(work, y, dtype)), out=_floats(out))
     else:
@@ -76,7 +75,7 @@ def best_products(
     if not is_float(dtype):
         x, y = np.asarray(x), np.asarray(y)
         return on_cpu.best_products(work, x, y, dtype, slots, largest, exclusions)
-    found = slots if exclusions is None else slots + offsets_of(exclusions.counts)
+    found = slots if exclusions is None else exclusions.widened(work, slots)
     x, y, most = _widened(work, fetched(x), dtype), fetched(y), int(lengths_of(work, found).max())
     stripes = [
         _best_of_stripe(work, x[top : top + _TILE_SIDE], y, dtype, most, largest)
@@ -101,7 +100,9 @@ def _best_of_stripe(
         scores = _product(work, x, y[:, left : left + width], dtype)
         new_values, new_places = _best_of_rows(work, scores, min(k, scores.shape[1]), largest)
         del scores
-        new_places = combined(work, np.add, (new_places, np.array(left)), new_places.shape, INT64)
+        new_places = apply_ufunc(
+            work, np.add, (new_places, np.array(left)), new_places.shape, INT64
+        )
         values, chosen = _best_of_rows(work, joined(work, [values, new_values], 1), k, largest)
         both = joined(work, [places, new_places], 1)
         rows = segments_of(both.reshape(-1, 1), even_offsets(work, len(both), both.shape[1]))

@@ -8,12 +8,13 @@ import numpy as np
 from tensorwire._core.dtypes import FLOAT32, FLOAT64, INT64, DType, Tensor, is_float, is_half
 
 from ...resources.work import Work
-from ..cpu.sums import result_dtype
 from ..layout import NO_ROWS, Segments, cut, lengths_of
-from .arithmetic import combined
+from ..ordering import LOWEST, NOWHERE
+from ..results import sum_dtype
+from .arithmetic import apply_ufunc
 from .casts import Layout, contiguous, layout_of, refloated
 from .moving import pick
-from .order import LOWEST, NOWHERE, Order, beats, key_of, order_of
+from .order import Order, beats, key_of, order_of
 from .runtime import (
     THREADS,
     Array,
@@ -142,8 +143,8 @@ def finish(
     """The sums or the means, from the totals of the segments of `offsets`."""
     if mean:
         operands = (totals, lengths_of(work, offsets)[:, None])
-        totals = combined(work, np.true_divide, operands, totals.shape, FLOAT64)
-    result = result_dtype(dtype, mean)
+        totals = apply_ufunc(work, np.true_divide, operands, totals.shape, FLOAT64)
+    result = sum_dtype(dtype, mean)
     return contiguous(work, totals, result) if is_float(result) else totals.view(result)
 
 

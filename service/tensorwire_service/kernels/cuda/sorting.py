@@ -8,9 +8,10 @@ from tensorwire._core.dtypes import INT64, Tensor
 
 from ...resources.work import Work
 from ..layout import Segments, lengths_of
+from ..ordering import LOWEST, NOWHERE
 from .casts import contiguous
 from .moving import pick
-from .order import LOWEST, NOWHERE, beats, key_of, order_of
+from .order import beats, key_of, order_of
 from .runtime import THREADS, Array, cuda, helper, kernel, power_of_two, sized, thread_number, xp
 from .tensor import DeviceTensor, counts, empty, segments_of
 

@@ -8,11 +8,11 @@ from tensorwire._core.dtypes import INT64, Tensor
 from tensorwire._core.ragged import offsets_of
 
 from ...resources.work import Work
-from ..cpu.topk import Exclusions
-from ..layout import Segments, cut, lengths_of, repeated
+from ..layout import Exclusions, Segments, cut, lengths_of, repeated
+from ..ordering import LOWEST, NOWHERE
 from .casts import contiguous
 from .moving import pick, segment_at, take
-from .order import LOWEST, NOWHERE, Order, beats, key_of, order_of
+from .order import Order, beats, key_of, order_of
 from .runtime import THREADS, Array, cuda, helper, kernel, sized, thread_number, xp
 from .sorting import TILE, sort_shared, sorted_places
 from .tensor import DeviceTensor, counts, empty, segments_of
@@ -29,7 +29,7 @@ def best_entries(
     if exclusions is None:
         places = _best_places(work, segments, slots, largest)
     else:
-        found = slots + offsets_of(exclusions.counts)
+        found = exclusions.widened(work, slots)
         places = _best_places(work, segments, found, largest)
         places = take(work, places, kept(work, exclusions, places, found, slots))
     return pick(work, segments, places, slots), places
@@ -106,7 +106,7 @@ def _sort_candidates(shared: Array, held: int) -> None:
 def kept(
     work: Work, exclusions: Exclusions, places: DeviceTensor, found: Tensor, slots: Tensor
 ) -> DeviceTensor:
-    """As `Exclusions.kept`: mark each candidate, count the marks before it, and move it up."""
+    """As the CPU's `kept`: mark each candidate, count the marks before it, and move it up."""
     marks, out = empty(work, (places.size,), INT64), empty(work, (int(slots[-1]),), INT64)
     lanes = (counts(found), len(found) - 1, marks.size)
     excluded = counts(exclusions.positions), counts(exclusions.offsets)

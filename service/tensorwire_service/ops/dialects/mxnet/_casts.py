@@ -7,7 +7,7 @@ import numpy as np
 from tensorwire._core.dtypes import FLOAT64, DType, Tensor, is_float
 from tensorwire._core.numbers import Scalar
 
-from ....kernels.cpu.elementwise import apply
+from ....kernels.drivers import apply_into
 from ....resources.work import Work
 
 
@@ -15,7 +15,7 @@ def truncated(work: Work, x: Tensor) -> Tensor:
     if not is_float(x.dtype):
         return x
     out = work.budget.empty(x.shape, FLOAT64)
-    apply(work, np.trunc, [x], out)
+    apply_into(work, np.trunc, [x], out)
     return out
 
 

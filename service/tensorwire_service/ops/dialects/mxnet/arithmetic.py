@@ -6,7 +6,7 @@ from tensorwire._core.dtypes import Tensor
 from tensorwire._core.errors import invalid_input
 from tensorwire._core.numbers import Scalar
 
-from ....kernels.cpu.elementwise import apply
+from ....kernels.drivers import apply_into
 from ....resources.work import Work
 from ... import arithmetic as core
 from ..._declaration import Example, op
@@ -74,7 +74,7 @@ def true_divide(work: Work, division: core.Elementwise, /, lhs: Operand, rhs: Op
     if dtype.kind == "i" and ((x == np.iinfo(dtype).min) & (y == -1)).any():
         raise invalid_input(f"{np.iinfo(dtype).min} in <lhs> divided by -1 overflows {dtype}")
     # Without its remainder, x divides exactly, so flooring no longer differs from truncating.
-    apply(work, np.fmod, (x, y), out)
-    apply(work, np.subtract, (x, out), out)
-    apply(work, np.floor_divide, (out, y), out)
+    apply_into(work, np.fmod, (x, y), out)
+    apply_into(work, np.subtract, (x, out), out)
+    apply_into(work, np.floor_divide, (out, y), out)
     return out

@@ -5,7 +5,7 @@ import numpy as np
 from tensorwire._core.dtypes import FLOAT64, Tensor, is_float
 from tensorwire._core.errors import error, invalid_input
 
-from ....kernels.cpu.elementwise import contiguous
+from ....kernels.drivers import contiguous
 from ....resources.work import Work
 from ..._declaration import Example, op
 from ..._forecast import Forecast

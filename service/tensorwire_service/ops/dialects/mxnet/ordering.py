@@ -8,8 +8,7 @@ from tensorwire._core.dtypes import BFLOAT16, BOOL, DTYPES, INT64, DType, Tensor
 from tensorwire._core.errors import invalid_attribute, invalid_input
 from tensorwire._core.values import Value
 
-from ....kernels.cpu.elementwise import contiguous, copied
-from ....kernels.cpu.ends import extent
+from ....kernels.drivers import contiguous, copied, extent
 from ....resources.work import Work
 from ... import extremes
 from ... import sort as core_sort

@@ -6,7 +6,7 @@ from tensorwire._core.dtypes import Tensor
 from tensorwire._core.errors import invalid_input
 from tensorwire._core.numbers import Scalar
 
-from ....kernels.cpu.elementwise import copied
+from ....kernels.drivers import copied
 from ....resources.work import Work
 from ..._attributes import Number, TimeAxis
 from ..._declaration import Example, op

@@ -1,0 +1,138 @@
+"""What the drivers of every device do. A module of functions meets it, and mypy checks that.
+
+A driver allocates its result within `work.budget`, and stops within about a second of
+`work.deadline`. It changes nothing that it was given, unless it says so, so it can run again.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from tensorwire._core.dtypes import DType, Shape, Tensor
+
+from ..resources.work import Work
+from .layout import Exclusions, Segments, Weights
+
+# A tensor in the backend's own memory. Offsets, lengths and fills are always the host's.
+T = TypeVar("T")
+
+
+class Backend(Protocol[T]):
+    def contiguous(self, work: Work, x: Tensor | T, dtype: DType | None = None) -> T:
+        """x in C order and aligned, copied only if it is not."""
+
+    def copied_as(self, work: Work, x: Tensor | T, dtype: DType | None = None) -> T:
+        """A copy, cast without a check of the range."""
+
+    def canonical_bools(self, work: Work, x: Tensor | T) -> T:
+        """Booleans as 0 and 1, which kernels need. Pillow, for one, saves true as 255."""
+
+    def joined(self, work: Work, xs: list[Tensor], axis: int) -> T:
+        """np.concatenate."""
+
+    def fill_rows(self, work: Work, rows: T, chosen: Tensor | None, value: Tensor) -> None:
+        """Change the rows of a fresh result. `chosen` is a mask, or None for all."""
+
+    def apply_ufunc(
+        self,
+        work: Work,
+        ufunc: np.ufunc,
+        operands: Sequence[Tensor | T],
+        shape: Shape,
+        dtype: DType,
+    ) -> T:
+        """Computed in `dtype`, for operands that broadcast to `shape`."""
+
+    def extent(self, work: Work, x: Tensor | T) -> tuple[Any, Any]:
+        """The least and greatest entry as Python numbers. x has some; NaN is the greatest."""
+
+    def take(self, work: Work, x: Tensor | T, positions: Tensor | T, axis: int = 0) -> T:
+        """np.take, for contiguous int64 positions that are known to be in range."""
+
+    def pick(self, work: Work, segments: Segments, places: Tensor | T, slots: Tensor) -> T:
+        """Rows slots[s] to slots[s + 1] of `places` are positions within segment s.
+
+        `places` has one column, to pick whole rows, or one for each lane.
+        """
+
+    def take_runs(
+        self, work: Work, x: Tensor | T, starts: Tensor, offsets: Tensor, stride: int = 1
+    ) -> T:
+        """Segment s of the result is the rows of x from starts[s], `stride` apart."""
+
+    def pad(
+        self,
+        work: Work,
+        rows: Tensor | T,
+        starts: Tensor,
+        lengths: Tensor,
+        steps: int,
+        fill: Tensor,
+        left: bool,
+    ) -> T:
+        """(B, steps, *E): sequence b is lengths[b] rows from starts[b], and the rest is `fill`."""
+
+    def real_steps(self, work: Work, lengths: Tensor, steps: int, left: bool) -> T:
+        """The mask that goes with `pad`."""
+
+    def reverse(self, work: Work, rows: Tensor | T, offsets: Tensor, lengths: Tensor) -> T:
+        """Reverse the first lengths[s] rows of each segment."""
+
+    def time_major(self, work: Work, x: Tensor | T, lengths: Tensor, fill: Tensor | None) -> T:
+        """For (T, B, *E): mask the steps past each length with `fill`, or reverse the others."""
+
+    def sums(self, work: Work, segments: Segments, mean: bool) -> T:
+        """(segments, inner). The mean of an empty segment is NaN."""
+
+    def extremes(self, work: Work, segments: Segments, largest: bool) -> tuple[T, T]:
+        """Values and first positions, each (segments, inner); an empty segment's are unset."""
+
+    def reduce_bags(
+        self, work: Work, bags: Segments, rows: Tensor | T, weights: Weights | None, how: str
+    ) -> T:
+        """The sum, mean, max or min of each bag: a run of `rows`, which index the matrix."""
+
+    def sort(self, work: Work, segments: Segments, descending: bool) -> T:
+        """Each lane in the total order, in the matrix's shape."""
+
+    def argsort(self, work: Work, segments: Segments, descending: bool) -> T:
+        """The positions that sort each lane, stably."""
+
+    def best_entries(
+        self,
+        work: Work,
+        segments: Segments,
+        slots: Tensor,
+        largest: bool,
+        exclusions: Exclusions | None,
+    ) -> tuple[T, T]:
+        """Values and positions, best first: slots[s + 1] - slots[s] rows for segment s."""
+
+    def multiplied(self, work: Work, x: Tensor | T, y: Tensor | T, dtype: DType) -> Tensor | T:
+        """x @ y, not empty, for operands of rank 2 or more whose leading axes broadcast."""
+
+    def best_products(
+        self,
+        work: Work,
+        x: Tensor | T,
+        y: Tensor | T,
+        dtype: DType,
+        slots: Tensor,
+        largest: bool,
+        exclusions: Exclusions | None,
+    ) -> tuple[Tensor | T, Tensor | T]:
+        """As `best_entries`, for the rows of x @ y, which is never held whole."""
+
+
+class DeviceBackend(Backend[T], Protocol[T]):
+    """One whose memory is not the host's."""
+
+    def checked_positions(self, work: Work, indices: T, size: int | Tensor, mode: str) -> T | None:
+        """As int64 in [0, size); None if the host has to look, perhaps to refuse them."""
+
+
+class DeviceWork(Work):
+    """A request in the GPU worker. Its drivers are this backend's; any other's are the CPU's."""
+
+    backend: DeviceBackend[Any]
