@@ -32,15 +32,15 @@ class NoGpu(Exception):
     """Says what is missing."""
 
 
-class Child:
+class _WorkerProcess(subprocess.Popen[bytes]):
     """One run of the worker's process, which has found its device."""
 
     def __init__(self, environment: Mapping[str, str] = os.environ) -> None:
         ours, theirs = socket.socketpair()
         with theirs:
-            command = [sys.executable, "-P", "-Wignore", "-m", f"{__package__}.child"]
+            command = [sys.executable, "-P", "-Wignore", "-m", f"{__package__}.main"]
             # In a session of its own, so that Ctrl-C leaves it to finish the server's requests.
-            self.process = subprocess.Popen(
+            super().__init__(
                 [*command, str(theirs.fileno())],
                 env=environment,
                 stdin=subprocess.DEVNULL,
@@ -57,18 +57,25 @@ class Child:
         self.device = found["device"]
 
     def end(self) -> None:
-        self.process.kill()
-        self.process.wait()
+        self.kill()
+        self.wait()
+
+
+def check_for_gpu() -> None:
+    """Raises `NoGpu` unless a worker could start."""
+    _WorkerProcess().end()
 
 
 class GpuWorker:
+    """Outlives its processes: when one ends, a thread starts the next."""
+
     def __init__(self, data_dir: Path, memory_limit: int | None, *, always: bool) -> None:
         """`always` is --device cuda. Without it, the simulator does not count as a GPU."""
         self._environment = dict(os.environ)
-        self._child = Child(self._environment)
-        self.device, self.always = self._child.device, always
+        self._process = _WorkerProcess(self._environment)
+        self.device, self.always = self._process.device, always
         if self.device != "cuda" and not always:
-            self._child.end()
+            self._process.end()
             raise NoGpu("the simulator is used only with --device cuda")
         self._setup = {"data_dir": str(data_dir), "memory_limit": memory_limit}
         self.memory_limit = self.memory = self.requests = self.restarts = 0
@@ -86,7 +93,7 @@ class GpuWorker:
         pause = _FIRST_PAUSE
         while True:
             started = monotonic()
-            self._attend(self._child)
+            self._attend(self._process)
             self.has_started.set()  # One that fails as it starts must not hold the server back.
             pause = _FIRST_PAUSE if monotonic() - started > _LONGEST_PAUSE else pause
             while True:
@@ -94,27 +101,25 @@ class GpuWorker:
                     return
                 pause = min(2 * pause, _LONGEST_PAUSE)
                 try:
-                    child = Child(self._environment)
+                    process = _WorkerProcess(self._environment)
                     break
                 except (NoGpu, OSError) as cause:
                     logger.error("the GPU worker cannot start: %s", cause)
             with self._turn:
-                self._child = child
+                self._process = process
             self.restarts += 1
 
-    def _attend(self, child: Child) -> None:
+    def _attend(self, process: _WorkerProcess) -> None:
         """Until the process ends."""
         with suppress(EOFError, OSError):
             if self._closing.is_set():
-                child.end()
-            child.channel.send(self._setup)
-            self.memory_limit = child.channel.receive()[0]["memory_limit"]
+                process.end()
+            process.channel.send(self._setup)
+            self.memory_limit = process.channel.receive()[0]["memory_limit"]
             self._is_up.set()
             self.has_started.set()
-            logger.info(
-                "the GPU worker is ready on %s, as process %d", self.device, child.process.pid
-            )
-        status = child.process.wait()
+            logger.info("the GPU worker is ready on %s, as process %d", self.device, process.pid)
+        status = process.wait()
         self._is_up.clear()
         self.memory = 0
         if not self._closing.is_set():
@@ -153,7 +158,7 @@ class GpuWorker:
     def _exchange(
         self, program: Program, inputs: Mapping[str, Any], work: Work
     ) -> tuple[dict[str, Any], dict[str, Value]]:
-        channel = self._child.channel
+        channel = self._process.channel
         work.budget.borrow(sum(getattr(each, "nbytes", 0) for each in flattened(inputs.values())))
         limits = {"max_request_bytes": work.budget.room, "max_outputs": work.limits.max_outputs}
         channel.send({"program": program.definition(), "limits": limits}, inputs)
@@ -171,8 +176,8 @@ class GpuWorker:
         return self._reply()
 
     def _reply(self) -> tuple[dict[str, Any], dict[str, Value]]:
-        reply, outputs = self._child.channel.receive(writable=True)
-        usage, _ = self._child.channel.receive()
+        reply, outputs = self._process.channel.receive(writable=True)
+        usage, _ = self._process.channel.receive()
         self.memory = usage.pop("memory")
         self.transferred.update(usage)
         if reply.get("restart"):  # After an error, a CUDA context cannot be trusted.
@@ -181,8 +186,8 @@ class GpuWorker:
 
     def _replace(self) -> None:
         self._is_up.clear()
-        self._child.process.kill()
+        self._process.kill()
 
     def close(self) -> None:
         self._closing.set()
-        self._child.end()
+        self._process.end()

@@ -79,10 +79,10 @@ def _serve(options: argparse.Namespace) -> None:
 
 
 def _check_gpu() -> None:
-    from ...engine.gpu.worker import Child, NoGpu
+    from ...engine.gpu.worker import NoGpu, check_for_gpu
 
     try:
-        Child().end()
+        check_for_gpu()
     except NoGpu as cause:
         raise UsageError(f"--device cuda: {cause}") from None
 

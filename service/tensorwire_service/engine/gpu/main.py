@@ -1,4 +1,4 @@
-"""The GPU worker's process. It ends when the server closes their socket."""
+"""The GPU worker's entry point. It ends when the server closes their socket."""
 
 import sys
 from contextlib import suppress
