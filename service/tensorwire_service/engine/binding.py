@@ -88,7 +88,7 @@ def canonical(given: dict[str, Any], aliases: Mapping[str, str]) -> dict[str, An
 def missing_input(program: Program, name: str, hint: str = "") -> TensorwireError:
     if program.outputs is None:
         return invalid_input(f"the input {name} is missing{hint}")
-    ids = [step.id for step in program.steps]
+    ids = [step.id for step in (*program.steps, *program.unneeded)]
     return invalid_plan(
         f"{program.user_of(FromCaller(name))}: {label(name)}{suggestion(name, ids)} "
         f"is neither an earlier step nor an input of the request{hint}"
@@ -116,7 +116,7 @@ class _Binder:
 
     def inputs(self) -> dict[str, Any]:
         program, sources = self._call.program, self._call.sources
-        for step in program.steps:
+        for step in (*program.steps, *program.unneeded):
             if step.id and step.id in self._entries:
                 raise invalid_plan(f"{step.title} has the name of a tensor in the body; rename one")
         bound = {}

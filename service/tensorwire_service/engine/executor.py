@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorwire._core.arguments import Several
 from tensorwire._core.dtypes import Tensor
-from tensorwire._core.errors import about, error, invalid_plan
+from tensorwire._core.errors import LimitExceededError, TensorwireError, about, error, invalid_plan
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Column, Value, as_value, is_weak
 
@@ -16,6 +16,7 @@ from ..ops._stored import StoredColumn
 from ..resources.work import Work
 from ..store.tables import Snapshot, TableStore
 from .bound_step import BoundStep
+from .intermediates import refusal_for_memory, why_built
 from .program import Call, Constant, FromCaller, FromStep, Fusion, Source, Step, flattened
 
 # Fetching a step's inputs and freeing what it leaves, in Python.
@@ -31,12 +32,14 @@ class Execution:
     """One call on its way through its steps."""
 
     def __init__(self, call: Call, tables: TableStore, work: Work) -> None:
-        self._program, self._inputs = call
+        self._program, self._inputs = call.program, call.inputs
         self._tables = tables
         self._work = work
         self._results: dict[FromStep, Value] = {}
         self._columns: dict[Column, StoredColumn] | None = None
         self._position = 0
+        # For each step of a chain that turned out not to suit its fusion, why.
+        self.declined: dict[str, str] = {}
         self._held_at_start = work.budget.held
 
     def advance(self) -> dict[str, Value]:
@@ -103,7 +106,29 @@ class Execution:
         return BoundStep(step, inputs, self._stored(step))
 
     def step(self, step: Step) -> dict[str, Value]:
-        return self._bound(step).run(self._work)
+        try:
+            return self._bound(step).run(self._work)
+        except LimitExceededError as failure:
+            raise self._with_intermediates(failure, step) from None
+
+    def chain(self, fusion: Fusion) -> list[BoundStep]:
+        inner = [step.only_output() for step in fusion.steps[:-1]]
+        return [self._bound(step, without=inner) for step in fusion.steps]
+
+    def attempt(self, fusion: Fusion) -> dict[str, Value] | str:
+        try:
+            outcome = fusion.attempt(self._work, self.chain(fusion))
+        except LimitExceededError as failure:
+            raise self._with_intermediates(failure, fusion.steps[-1]) from None
+        if isinstance(outcome, str):
+            self.declined |= {step.id: outcome for step in fusion.steps[:-1]}
+        return outcome
+
+    def _with_intermediates(self, failure: TensorwireError, step: Step) -> TensorwireError:
+        if failure.code != "limit_exceeded":
+            return failure
+        reason = why_built(self._program, step, self.declined)
+        return refusal_for_memory(failure, step, reason, self._results)
 
     def _stored(self, step: Step) -> dict[str, StoredColumn]:
         sources = {
@@ -116,12 +141,8 @@ class Execution:
     def node(self, node: Step | Fusion, position: int) -> None:
         self._work.lane.spend(_NODE_COST)
         steps = (node,) if isinstance(node, Step) else node.steps
-        outputs = None
-        if isinstance(node, Fusion):
-            inner = [step.only_output() for step in steps[:-1]]
-            chain = [self._bound(step, without=inner) for step in steps]
-            outputs = node.attempt(self._work, chain)
-        if outputs is None:
+        outputs = self.attempt(node) if isinstance(node, Fusion) else None
+        if not isinstance(outputs, dict):
             self._keep(steps[:-1])
             outputs = self.step(steps[-1])
         self._results |= {FromStep(steps[-1].id, name): value for name, value in outputs.items()}

@@ -6,29 +6,36 @@ from collections.abc import Mapping
 from functools import lru_cache, partial
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
-
 from tensorwire._core.errors import (
     about,
-    error,
     invalid_attribute,
     invalid_plan,
     label,
     listed,
-    shown,
     suggestion,
 )
 from tensorwire._core.info import checked_name
-from tensorwire._core.numbers import NON_FINITE
-from tensorwire._core.ragged import Ragged
+from tensorwire._core.values import Column
 
-from ..formats.json import parse, to_value
+from ..formats.json import parse
 from ..ops._catalog import find_op
 from ..ops._declaration import Op
 from ..ops._inputs import InputSlot
 from ..resources.limits import Limits
 from .fusion import fused
-from .program import Constant, FromCaller, FromStep, Program, Source, Step, column_named, single_op
+from .literals import FromParameter, parameter_input, written_input
+from .plan_model import StepModel, parsed
+from .program import (
+    Constant,
+    FromCaller,
+    FromStep,
+    Program,
+    Source,
+    Step,
+    column_named,
+    needed_and_not,
+    single_op,
+)
 
 # Python objects take up to this many times the bytes that they are packed in.
 _OBJECT_GROWTH = 32
@@ -36,28 +43,11 @@ _OBJECT_GROWTH = 32
 _STEP_BYTES, _SOURCE_BYTES = 4096, 512
 
 
-class StepModel(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, title="Step")
-
-    id: str = Field(description="Unique, and without a dot.")
-    op: str
-    inputs: dict[str, Any] = Field({}, description="References, lists of them, or literals.")
-    attrs: dict[str, Any] = Field({}, description='"$k" takes the query parameter k.')
-
-
-class PlanModel(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, title="Plan")
-
-    steps: list[StepModel]
-    outputs: dict[str, str] = Field(min_length=1, description="A reference for each result.")
-    params: dict[str, Any] = Field({}, description="The defaults of parameters.")
-
-
 class Plan:
     """A checked plan. Only the values of its parameters are still open."""
 
     def __init__(self, document: Any, limits: Limits) -> None:
-        model = _parsed(document, limits)
+        model = parsed(document, limits)
         self._packed = packed(document)
         # About what it keeps in memory: its bytes, a cache's key, and the objects made of them.
         kept = [model.params, model.outputs, [step.attrs for step in model.steps]]
@@ -67,6 +57,7 @@ class Plan:
         self._defaults = model.params
         self._ids = {step.id for step in model.steps}
         self._steps: dict[str, Step] = {}
+        self._columns: dict[str, Column] = {}
         self._latest: tuple[str, Program] | None = None
         for step in model.steps:
             self._add(step)
@@ -118,24 +109,22 @@ class Plan:
                 raise invalid_plan(f"the input {name} is missing")
         return inputs
 
-    def _source(self, item: Any) -> Source:
+    def _source(self, item: Any) -> Source | FromParameter:
         if isinstance(item, str):
             return self._reference(item)
-        if isinstance(item, int | float):
-            return Constant(item)
-        match item:
-            case {"number": str(text)} if len(item) == 1 and text in NON_FINITE:
-                return Constant(NON_FINITE[text])
-        literal = to_value(item)
-        # The plan is kept, and a result may be a view of its literal.
-        (literal.values if isinstance(literal, Ragged) else literal).flags.writeable = False
-        return Constant(literal)
+        source = written_input(item)
+        if isinstance(source, FromParameter):
+            self.parameters[source.name] = None
+            if self._defaults.get(source.name) is not None:
+                _input_from(source.name, self._defaults)
+        return source
 
     def _reference(self, text: str) -> Source:
         if text.startswith("@"):
             column = column_named(text)
             checked_name(column.table, "table")
-            return column
+            # As one object, it is found in a dict without a call of its `==`.
+            return self._columns.setdefault(text, column)
         step, dot, output = text.partition(".")
         if step in self._steps:
             return _output_of(self._steps[step], output if dot else None)
@@ -173,14 +162,14 @@ class Plan:
             with about(step.title):
                 given = {n: _substituted(value, values) for n, value in step.attributes.items()}
                 attributes = step.op.attributes.checked(given)
-                inputs = {name: _settled(source, steps) for name, source in step.inputs.items()}
+                inputs = _settled_inputs(step, steps, values)
             steps[step.id] = Step(step.id, step.op, inputs, attributes)
         with about("outputs"):
-            outputs = {name: _settled(source, steps) for name, source in self.outputs.items()}
+            outputs = {name: _settled(each, steps, values) for name, each in self.outputs.items()}
         definition = partial(_definition, self._packed, dict(parameters))
-        return Program(
-            fused(list(steps.values()), outputs.values()), self.inputs, outputs, definition
-        )
+        needed, unneeded = needed_and_not(list(steps.values()), outputs.values())
+        schedule = fused(needed, outputs.values())
+        return Program(schedule, self.inputs, outputs, definition, unneeded=unneeded)
 
 
 def plan_from(text: str, limits: Limits) -> Plan:
@@ -215,33 +204,6 @@ def _kept_bytes(source: Source) -> int:
     return _SOURCE_BYTES + getattr(literal, "nbytes", 0)
 
 
-def _parsed(document: Any, limits: Limits) -> PlanModel:
-    if not isinstance(document, dict):
-        raise invalid_plan(f"a plan is an object with steps and outputs, not {shown(document)}")
-    for key, limit in (("steps", limits.max_steps), ("outputs", limits.max_outputs)):
-        if isinstance(items := document.get(key), list | dict) and len(items) > limit:
-            raise error("limit_exceeded", f"{len(items):,} {key} exceed max_{key}, {limit:,}")
-    try:
-        return PlanModel.model_validate(document)
-    except ValidationError as failure:
-        # A misspelt key also makes one go missing; the misspelling says more.
-        fault = min(failure.errors(), key=lambda each: each["type"] != "extra_forbidden")
-    path = [label(str(part)) for part in fault["loc"]]
-    subject = "the plan"
-    if len(fault["loc"]) > 1 and path[0] == "steps":
-        step = document["steps"][fault["loc"][1]]
-        name = step.get("id") if isinstance(step, dict) else None
-        subject = f"step {label(name)}" if isinstance(name, str) else f"steps[{fault['loc'][1]}]"
-        path = path[2:]
-    keys = "steps, outputs and params" if subject == "the plan" else "id, op, inputs and attrs"
-    reason = {
-        "missing": "is missing",
-        "extra_forbidden": f"is not one of {keys}",
-        "model_type": f"should be an object with {keys}",
-    }.get(fault["type"]) or re.sub(r"^\w+ ", "", fault["msg"])
-    raise invalid_plan(f"{subject}: {'.'.join(path) or 'it'} {reason}")
-
-
 def _output_of(step: Step, output: str | None) -> FromStep:
     """Which outputs exist may depend on a parameter, so `_settled` has the last word."""
     variants = step.op.variants
@@ -264,9 +226,24 @@ def _checked_output(step: Step, attributes: Mapping[str, Any], output: str | Non
     raise invalid_plan(f"{step.title} {fault}; use one of: {choices}")
 
 
-def _settled(source: Any, steps: Mapping[str, Step]) -> Any:
+def _settled_inputs(
+    step: Step, steps: Mapping[str, Step], values: Mapping[str, Any]
+) -> dict[str, Any]:
+    """A parameter that is null leaves out an optional input."""
+
+    def is_left_out(name: str, source: object) -> bool:
+        is_null = isinstance(source, FromParameter) and _value_of(source.name, values) is None
+        return is_null and not step.op.inputs[name].required
+
+    given = step.inputs.items()
+    return {n: _settled(each, steps, values) for n, each in given if not is_left_out(n, each)}
+
+
+def _settled(source: Any, steps: Mapping[str, Step], values: Mapping[str, Any]) -> Any:
     if isinstance(source, list):
-        return [_settled(each, steps) for each in source]
+        return [_settled(each, steps, values) for each in source]
+    if isinstance(source, FromParameter):
+        return _input_from(source.name, values)
     if not isinstance(source, FromStep):
         return source
     step = steps[source.step]
@@ -280,10 +257,19 @@ def _parameters_in(attribute: Any) -> list[str]:
 
 def _substituted(attribute: Any, values: Mapping[str, Any]) -> Any:
     def value_of(item: Any) -> Any:
-        if not (isinstance(item, str) and item.startswith("$")):
-            return item
-        if item[1:] not in values:
-            raise invalid_attribute(f"the parameter {label(item[1:])} has no default; give it")
-        return values[item[1:]]
+        is_parameter = isinstance(item, str) and item.startswith("$")
+        return _value_of(item[1:], values) if is_parameter else item
 
     return list(map(value_of, attribute)) if isinstance(attribute, list) else value_of(attribute)
+
+
+def _value_of(parameter: str, values: Mapping[str, Any]) -> Any:
+    if parameter not in values:
+        raise invalid_attribute(f"the parameter {label(parameter)} has no default; give it")
+    return values[parameter]
+
+
+def _input_from(parameter: str, values: Mapping[str, Any]) -> Constant:
+    value = _value_of(parameter, values)
+    with about(f"the parameter {label(parameter)}"):
+        return parameter_input(value)

@@ -4,7 +4,7 @@ A `Plan` is a checked document whose parameters are still open. A `Program` has 
 its steps fused; a single op is a program of one step. A `Call` is a program with its inputs.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
@@ -56,12 +56,12 @@ class Step:
 class Fusion(NamedTuple):
     """A chain of steps, of which only the last one's outputs are needed.
 
-    `attempt` is given each step as a `BoundStep`, without its inputs from within the chain. It
-    returns None if they do not suit it, and the steps then run one by one.
+    `attempt` is given each step as a `BoundStep`, without its inputs from within the chain. If
+    they do not suit it, it says why, as in "y has rank 3, not 2", and the steps run one by one.
     """
 
     steps: tuple[Step, ...]
-    attempt: Callable[[Work, list[Any]], dict[str, Value] | None]
+    attempt: Callable[[Work, list[Any]], dict[str, Value] | str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +76,8 @@ class Program:
     # What errors about the inputs begin with.
     title: str = ""
     aliases: Mapping[str, str] = field(default_factory=dict)
+    # The steps that no output needs. They are checked, and their tables must exist.
+    unneeded: Sequence[Step] = ()
 
     @cached_property
     def steps(self) -> list[Step]:
@@ -94,11 +96,13 @@ class Program:
 
     @cached_property
     def columns(self) -> list[Column]:
-        return [source for source in self.last_uses if isinstance(source, Column)]
+        sources = [*self.last_uses, *(source for step in self.unneeded for source in step.sources)]
+        return list(dict.fromkeys(source for source in sources if isinstance(source, Column)))
 
     def user_of(self, source: Source) -> str:
         """The first step that reads a source, for a message."""
-        return next((step.title for step in self.steps if source in step.sources), "outputs")
+        steps = (*self.steps, *self.unneeded)
+        return next((step.title for step in steps if source in step.sources), "outputs")
 
 
 class Call(NamedTuple):
@@ -107,6 +111,19 @@ class Call(NamedTuple):
     program: Program
     # Values, weak numbers, `Column`s, or lists of these.
     inputs: Mapping[str, Any]
+    # If there is one, running the call fills it in with what each step did.
+    explanation: dict[str, Any] | None = None
+
+
+def needed_and_not(
+    steps: Sequence[Step], outputs: Iterable[Source]
+) -> tuple[list[Step], list[Step]]:
+    """The steps that the outputs depend on, and the others."""
+    ids = {source.step for source in outputs if isinstance(source, FromStep)}
+    for step in reversed(steps):
+        if step.id in ids:
+            ids.update(source.step for source in step.sources if isinstance(source, FromStep))
+    return [s for s in steps if s.id in ids], [s for s in steps if s.id not in ids]
 
 
 def steps_of(node: Step | Fusion) -> tuple[Step, ...]:

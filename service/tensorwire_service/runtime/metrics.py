@@ -27,7 +27,7 @@ GAUGES = {
     "ready_workers": "Workers whose kernels are compiled.",
 }
 
-_LABELS = [*OPS, "run", "pipeline", "tables", "pipelines", "other"]
+_LABELS = [*OPS, "run", "pipeline", "explain", "tables", "pipelines", "other"]
 _STATUSES = {"": 200, GONE: 499} | {code: status for code, (status, _) in CODES.items() if status}
 _TIMERS = (*PHASES, "total")
 _BOUNDS = [step * 10.0**power for power in range(-5, 2) for step in (1, 2.5, 5)]

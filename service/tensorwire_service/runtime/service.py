@@ -10,6 +10,7 @@ from tensorwire import __version__
 from tensorwire._core.values import Value
 
 from ..engine.executor import Execution
+from ..engine.explaining import ExplainedExecution
 from ..engine.gpu.placement import goes_to_gpu
 from ..engine.gpu.worker import GpuWorker
 from ..engine.plan import Plan, packed, plan_from
@@ -72,9 +73,10 @@ class Service:
         """Place the call. What it returns gives the outputs, and may be interrupted."""
         if self.gpu and goes_to_gpu(self.gpu, call, self.tables, work):
             work.lane.require(Weight.HEAVY)
-            if (outputs := self.gpu.run(call.program, call.inputs, work)) is not None:
+            if (outputs := self.gpu.run(call, work)) is not None:
                 return lambda: outputs
-        return Execution(call, self.tables, work).advance
+        kind = Execution if call.explanation is None else ExplainedExecution
+        return kind(call, self.tables, work).advance
 
     def put_pipeline(self, name: str, document: Any, condition: Condition = ALWAYS) -> StoredPlan:
         plan = Plan(document, self.limits)

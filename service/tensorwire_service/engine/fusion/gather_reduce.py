@@ -33,18 +33,18 @@ def chain_to(step: Step, producer: Producer) -> tuple[Step, ...] | None:
     return None
 
 
-def attempt(work: Work, chain: list[BoundStep]) -> dict[str, Value] | None:
+def attempt(work: Work, chain: list[BoundStep]) -> dict[str, Value] | str:
     if len(chain) == 4:
         chain = _with_weights_gathered(work, chain)
     gather, reduce = chain[0], chain[-1]
     gathering, indices = gather.forecast(work), gather.inputs["indices"]
     terms = gathering.out
     if gathering.details.axis != 0 or getattr(indices, "ndim", 0) != 2:
-        return None
+        return "the gather is not on axis 0 with ragged or rank-2 indices"
     if terms.dtype.kind == "b":  # Kernels need booleans as 0 and 1, which only `Along` sees to.
-        return None
+        return "the gathered rows are boolean"
     if reduce.step.attributes["axis"] not in (1, 1 - terms.ndim):
-        return None
+        return "the reduction is not on axis 1"
 
     table, weights = as_tensor(gather.inputs["x"]), None
     with gather.named_in_errors():
@@ -53,10 +53,10 @@ def attempt(work: Work, chain: list[BoundStep]) -> dict[str, Value] | None:
         bags = as_ragged(work, map_entries(indices, lambda _: rows))
     if len(chain) == 3:
         if (weighted := _weighted(work, chain[1], terms, bags)) is None:
-            return None
+            return "the weights have neither a row for each gathered row nor one for all"
         terms, weights = weighted
     if not prod(terms.shape[2:]):
-        return None
+        return "the gathered rows are empty"
 
     reduce = reduce.with_inputs(x=terms)
     reducing = reduce.forecast(work)

@@ -27,18 +27,18 @@ def chain_to(step: Step, producer: Producer) -> tuple[Step, ...] | None:
     return None if matmul is None else (matmul, step)
 
 
-def attempt(work: Work, chain: list[BoundStep]) -> dict[str, Value] | None:
+def attempt(work: Work, chain: list[BoundStep]) -> dict[str, Value] | str:
     matmul, topk = chain
     multiplying = matmul.forecast(work)
     product: MatrixProduct = multiplying.details
     if len(product.y_shape) != 2:
-        return None
+        return f"matmul's y has rank {len(product.y_shape)}, not 2"
     topk = topk.with_inputs(x=product.out)
     selecting = topk.forecast(work)
     selection: Selection = selecting.details
     along, k, (depth, columns) = selection.along, selection.k, product.y_shape
     if along.axis != product.out.ndim - 1:
-        return None
+        return "topk is not on the last axis"
     column = matmul.columns.get("y")
     # Which way it goes must not depend on the batch, since the scores' last bits differ.
     is_search = column and product.transposes_y and column.value.dtype == FLOAT32
@@ -56,7 +56,7 @@ def attempt(work: Work, chain: list[BoundStep]) -> dict[str, Value] | None:
         slots, exclusions = selection.slots(work, topk.inputs.get("exclude"))
         wanted = along.count * k + (0 if exclusions is None else int(exclusions.counts.sum()))
         if slots is None or wanted * LEAST_SAVING > along.count * columns:
-            return None
+            return f"topk keeps or excludes more than 1/{LEAST_SAVING} of the {columns:,} columns"
 
         def compute() -> TopK:
             x, y = product.tensors(matmul.inputs["x"], matmul.inputs["y"])

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tensorwire._core.errors import TensorwireError
+from tensorwire._core.values import Value
 
 from ...kernels import cuda
 from ...kernels.backend import DeviceBackend, DeviceWork
@@ -20,6 +21,7 @@ from ...resources.work import Work
 from ...store.folder import Folder
 from ...store.tables import TableStore
 from ..executor import execute
+from ..explaining import ExplainedExecution
 from ..plan import program_from
 from ..program import Call
 from .channel import Channel
@@ -65,17 +67,32 @@ def serve(channel: Channel, data_dir: str, memory_limit: int | None) -> None:
             runtime.return_freed_memory()
 
 
+def _bytes_once_idle() -> int:
+    runtime.wait_for_kernels()
+    return MEMORY.taken
+
+
+def _run(
+    request: dict[str, Any], inputs: dict[str, Any], tables: TableStore, work: Work
+) -> dict[str, Value]:
+    call = Call(program_from(request["program"]), inputs, request["explanation"])
+    if call.explanation is None:
+        return execute(call, tables, work)
+    return ExplainedExecution(call, tables, work, _bytes_once_idle).advance()
+
+
 def _answer(tables: TableStore, channel: Channel) -> None:
     request, inputs = channel.receive()
     if "stop" in request:  # It came after the answer had gone.
         return
     work = _device_work(Limits(**request["limits"]), channel)
+    work.device = request["device"]
     reply: dict[str, Any] = {}
     try:
-        outputs = execute(Call(program_from(request["program"]), inputs), tables, work)
+        outputs = _run(request, inputs, tables, work)
         work.budget.release_to(0)
         work.budget.reserve(sum(each.nbytes for each in outputs.values()), "the result")
-        channel.send({}, outputs)
+        channel.send({"explanation": request["explanation"]}, outputs)
     except TensorwireError as failure:
         reply = {"error": [failure.code, failure.detail]}
     except OverLimit as failure:

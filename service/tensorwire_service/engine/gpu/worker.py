@@ -17,7 +17,7 @@ from tensorwire._core.errors import TensorwireError, error
 from tensorwire._core.values import Value
 
 from ...resources.work import Work
-from ..program import Program, flattened
+from ..program import Call, flattened
 from .channel import Channel
 
 FALLBACKS = ("died", "out_of_memory", "failed", "starting")
@@ -125,9 +125,7 @@ class GpuWorker:
         if not self._closing.is_set():
             logger.warning("the GPU worker ended with status %d, and is started again", status)
 
-    def run(
-        self, program: Program, inputs: Mapping[str, Any], work: Work
-    ) -> dict[str, Value] | None:
+    def run(self, call: Call, work: Work) -> dict[str, Value] | None:
         """None if the CPU has to do it instead."""
         while not self._turn.acquire(timeout=_POLL_SECONDS):
             work.deadline.check()
@@ -135,7 +133,7 @@ class GpuWorker:
             if not self.is_up:
                 self.fallbacks["starting"] += 1
                 return None
-            reply, outputs = self._exchange(program, inputs, work)
+            reply, outputs = self._exchange(call, work)
         except (EOFError, OSError):
             self._replace()
             self.fallbacks["died"] += 1
@@ -152,16 +150,17 @@ class GpuWorker:
             raise error(*reply["error"])
         work.budget.reserve(sum(each.nbytes for each in outputs.values()), "the result")
         work.device = self.device
+        if call.explanation is not None:
+            call.explanation.update(reply["explanation"])
         self.requests += 1
         return outputs
 
-    def _exchange(
-        self, program: Program, inputs: Mapping[str, Any], work: Work
-    ) -> tuple[dict[str, Any], dict[str, Value]]:
-        channel = self._process.channel
+    def _exchange(self, call: Call, work: Work) -> tuple[dict[str, Any], dict[str, Value]]:
+        channel, inputs = self._process.channel, call.inputs
         work.budget.borrow(sum(getattr(each, "nbytes", 0) for each in flattened(inputs.values())))
         limits = {"max_request_bytes": work.budget.room, "max_outputs": work.limits.max_outputs}
-        channel.send({"program": program.definition(), "limits": limits}, inputs)
+        request = {"program": call.program.definition(), "limits": limits, "device": self.device}
+        channel.send({**request, "explanation": call.explanation}, inputs)
         try:
             while not channel.has_message(_POLL_SECONDS):
                 work.deadline.check()

@@ -52,6 +52,8 @@ def _health(path: str) -> Route:
 RUN_OP = _reading("POST", "/v1/ops/{name}")
 RUN_PLAN = _reading("POST", "/v1/run", "run")
 RUN_PIPELINE = _reading("POST", "/v1/pipelines/{name}", "pipeline")
+EXPLAIN_PLAN = _reading("POST", "/v1/explain", "explain")
+EXPLAIN_PIPELINE = _reading("POST", "/v1/pipelines/{name}/explain", "explain")
 
 LIST_PIPELINES = _reading("GET", "/v1/pipelines", "pipelines")
 GET_PIPELINE = _reading("GET", "/v1/pipelines/{name}", "pipelines")

@@ -7,7 +7,7 @@ from fastapi import FastAPI
 from tensorwire._core.dtypes import DTYPES
 from tensorwire._core.errors import CODES
 
-from ...engine.plan import PlanModel
+from ...engine.plan_model import PlanModel
 from ...formats import JSON, READABLE, WRITABLE
 from ...ops._declaration import Op
 from ...ops._reference import attribute_schemas
@@ -31,6 +31,18 @@ def record(**properties: Json) -> Json:
 
 _INTEGERS = {"type": "array", "items": {"type": "integer", "minimum": 0}}
 _ENTRIES = {"type": "array", "items": {"type": ["number", "boolean", "string"]}}
+_IDS = {"type": "array", "items": _TEXT}
+_SIZES = {"type": "array", "items": {"type": ["integer", "null"]}, "description": "Null is ragged."}
+_EXPLAINED_STEP = record(
+    id=_TEXT,
+    op=_TEXT,
+    outputs={"type": "object", "additionalProperties": record(dtype=_TEXT, shape=_SIZES)},
+    ms={"type": "number"},
+    bytes={"type": "integer"},
+    device=_TEXT,
+    fused_with=_IDS,
+)
+_REASON = {"reason": _TEXT | {"description": "Why its large result was not fused away."}}
 _COMPONENTS = {
     "Tensor": record(dtype={"enum": list(DTYPES)}, shape=_INTEGERS, data=_ENTRIES),
     "Ragged": record(values=ref("Tensor"), offsets=_INTEGERS),
@@ -41,6 +53,12 @@ _COMPONENTS = {
     "Values": {"type": "object", "additionalProperties": ref("Value")},
     "Result": {"anyOf": [ref("Tensor"), ref("Ragged")]},
     "Results": {"type": "object", "additionalProperties": ref("Result")},
+    "ExplainedStep": _EXPLAINED_STEP | {"properties": _EXPLAINED_STEP["properties"] | _REASON},
+    "Explanation": {
+        "type": "object",
+        "required": ["steps"],
+        "properties": {"steps": {"type": "array", "items": ref("ExplainedStep")}, "not_run": _IDS},
+    },
     "Problem": record(
         title=_TEXT,
         status={"type": "integer"},
@@ -60,6 +78,7 @@ def _in_every_format(outputs: Json) -> Json:
 
 
 RESULTS = _in_every_format(ref("Results"))
+EXPLANATION = {JSON.media_type: {"schema": ref("Explanation")}}
 EXAMPLE_PLAN = {
     "steps": [
         {"id": "best", "op": "topk", "inputs": {"x": "scores"}, "attrs": {"k": 2}},

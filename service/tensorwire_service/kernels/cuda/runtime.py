@@ -100,6 +100,11 @@ def copy_to_host(target: Tensor, source: Array) -> None:
         source.get(out=target)
 
 
+def wait_for_kernels() -> None:
+    if not IS_SIMULATED:
+        xp.cuda.Device().synchronize()
+
+
 def free_bytes() -> int:
     return 1 << 30 if IS_SIMULATED else int(xp.cuda.Device().mem_info[0])
 

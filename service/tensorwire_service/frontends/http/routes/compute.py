@@ -1,7 +1,8 @@
-"""Routes that run an op, a plan or a stored pipeline."""
+"""Routes that run an op, a plan or a stored pipeline, and that explain the last two."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import lru_cache, partial
+from typing import Any, TypeAlias
 
 from tensorwire._core.errors import about, invalid_plan
 from tensorwire._core.info import checked_name
@@ -20,7 +21,11 @@ from ..calls import answer_call
 from ..exchange import Exchange, Reply, parse_query
 from ..negotiation import acceptable, encoded
 from ..preconditions import condition_of
-from ..routing import Router
+from ..routing import Router, json_reply
+
+# Reads a request into the call that it asks for, and the tensors that it brings.
+Find: TypeAlias = Callable[[Body, Work], tuple[UnboundCall, Contents]]
+Answer: TypeAlias = Callable[[Runtime, Exchange, Find], Awaitable[Reply]]
 
 _LONGEST_CACHED_QUERY = 256
 
@@ -30,32 +35,33 @@ def add_routes(router: Router) -> None:
         route = declared.RUN_OP._replace(path=declared.RUN_OP.path.format(name=name), label=name)
         router.add(route, partial(_run_op, op), schema.op_operation(op))
 
-    example = {"plan": schema.EXAMPLE_PLAN, "inputs": {"scores": [[1, 5, 3], [4, 2, 6]]}}
+    inputs = {"scores": [[1, 5, 3], [4, 2, 6]]}
+    example = {"plan": schema.EXAMPLE_PLAN, "inputs": inputs}
     envelope = schema.record(plan=schema.ref("Plan"), inputs=schema.ref("Values"))
-    operation = schema.operation(
-        "plans",
-        "run",
-        "Run a plan. Other query parameters give its parameters, or sources for its inputs.",
-        schema.text_in("query", "plan", "A short plan, as JSON, when the body has only inputs."),
-        body=schema.tensors(example, envelope | {"required": ["plan"]}),
-        result=schema.RESULTS,
+    in_query = schema.text_in(
+        "query", "plan", "A short plan, as JSON, when the body has only inputs."
     )
-    router.add(declared.RUN_PLAN, _run_plan, operation)
-
-    operation = schema.operation(
-        "plans",
-        "run_pipeline",
-        "Run a stored plan as if it were an op.",
-        schema.name_in_path("best"),
-        body=schema.tensors(example["inputs"]),  # type: ignore[arg-type]
-        result=schema.RESULTS,
+    takes_plan = partial(
+        schema.operation, "plans", body=schema.tensors(example, envelope | {"required": ["plan"]})
     )
-    router.add(declared.RUN_PIPELINE, _run_stored, operation)
+    summary = "Run a plan. Other query parameters give its parameters, or sources for its inputs."
+    operation = takes_plan("run", summary, in_query, result=schema.RESULTS)
+    router.add(declared.RUN_PLAN, partial(_with_plan, _run), operation)
+    summary = "Run a plan, and tell each step's shapes, time and memory in place of the outputs."
+    operation = takes_plan("explain", summary, in_query, result=schema.EXPLANATION)
+    router.add(declared.EXPLAIN_PLAN, partial(_with_plan, _explain), operation)
+
+    in_path = schema.name_in_path("best")
+    takes_inputs = partial(schema.operation, "plans", body=schema.tensors(inputs))
+    summary = "Run a stored plan as if it were an op."
+    operation = takes_inputs("run_pipeline", summary, in_path, result=schema.RESULTS)
+    router.add(declared.RUN_PIPELINE, partial(_with_stored, _run), operation)
+    summary = "Run a stored plan, and tell each step's shapes, time and memory."
+    operation = takes_inputs("explain_pipeline", summary, in_path, result=schema.EXPLANATION)
+    router.add(declared.EXPLAIN_PIPELINE, partial(_with_stored, _explain), operation)
 
 
-async def _run(
-    runtime: Runtime, exchange: Exchange, find: Callable[[Body, Work], tuple[UnboundCall, Contents]]
-) -> Reply:
+async def _run(runtime: Runtime, exchange: Exchange, find: Find) -> Reply:
     body, accept = Body(exchange), exchange.header(b"accept")
     acceptable(accept, body.format)
 
@@ -66,6 +72,16 @@ async def _run(
         return encoded(outputs, acceptable(accept, body.format if body.data else None), work)
 
     return await answer_call(runtime, exchange, body, decode, encode)
+
+
+async def _explain(runtime: Runtime, exchange: Exchange, find: Find) -> Reply:
+    body = Body(exchange)
+    explanation: dict[str, Any] = {}
+
+    def decode(work: Work) -> Call:
+        return bind(*find(body, work), work)._replace(explanation=explanation)
+
+    return await answer_call(runtime, exchange, body, decode, lambda *_: json_reply(explanation))
 
 
 def _op_call(op: Op, query: bytes) -> UnboundCall:
@@ -90,7 +106,7 @@ async def _run_op(op: Op, runtime: Runtime, exchange: Exchange) -> Reply:
     return await _run(runtime, exchange, find)
 
 
-async def _run_plan(runtime: Runtime, exchange: Exchange) -> Reply:
+async def _with_plan(answer: Answer, runtime: Runtime, exchange: Exchange) -> Reply:
     query = exchange.query
     texts = [text for name, text in query if name == "plan"]
     if len(texts) > 1:
@@ -106,10 +122,10 @@ async def _run_plan(runtime: Runtime, exchange: Exchange) -> Reply:
         others = by_name(pair for pair in query if pair[0] != "plan")
         return plan_call(plan, others, stored=False), contents
 
-    return await _run(runtime, exchange, find)
+    return await answer(runtime, exchange, find)
 
 
-async def _run_stored(runtime: Runtime, exchange: Exchange) -> Reply:
+async def _with_stored(answer: Answer, runtime: Runtime, exchange: Exchange) -> Reply:
     name = checked_name(exchange.name, "pipeline")
 
     def find(body: Body, work: Work) -> tuple[UnboundCall, Contents]:
@@ -117,4 +133,4 @@ async def _run_stored(runtime: Runtime, exchange: Exchange) -> Reply:
         work.lane.spend(len(exchange.scope["query_string"]) * PLAN_TEXT_COST)
         return plan_call(plan, by_name(exchange.query), stored=True), body.contents(work)
 
-    return await _run(runtime, exchange, find)
+    return await answer(runtime, exchange, find)

@@ -1,0 +1,149 @@
+"""Runs a call as usual, and notes each step's outputs, time, memory and device."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from time import perf_counter
+from typing import Any, TypeVar
+
+from tensorwire._core.dtypes import NAMES
+from tensorwire._core.values import Value
+
+from ..ops._specs import Spec
+from ..resources.lane import Lane, Postponed
+from ..resources.work import Work
+from ..store.tables import TableStore
+from .executor import Execution
+from .intermediates import LARGE_BYTES, why_built
+from .program import Call, FromStep, Fusion, Step
+
+T = TypeVar("T")
+
+
+class _Usage:
+    """Of one step or fused chain, over all the times that it was taken up."""
+
+    def __init__(self) -> None:
+        self.nbytes = 0
+        self._seconds = 0.0
+        self._waits: list[list[float]] = []
+
+    def add(self, seconds: float, nbytes: int) -> None:
+        self._seconds += seconds
+        self.nbytes = max(self.nbytes, nbytes)
+
+    def wait_for(self, future: Future[Any]) -> None:
+        """Until the work is done, and not until the request has a thread again."""
+        self._waits.append(times := [perf_counter()])
+        future.add_done_callback(lambda _: times.append(perf_counter()))
+
+    @property
+    def seconds(self) -> float:
+        now = perf_counter()
+        return self._seconds + sum(min(ended, default=now) - began for began, *ended in self._waits)
+
+
+class ExplainedExecution(Execution):
+    """Fills in the call's `explanation`.
+
+    `device_bytes` waits until a GPU has finished what it was given, and says how much it holds.
+    """
+
+    def __init__(
+        self,
+        call: Call,
+        tables: TableStore,
+        work: Work,
+        device_bytes: Callable[[], int] = lambda: 0,
+    ) -> None:
+        super().__init__(call, tables, work)
+        assert call.explanation is not None
+        self._explanation = call.explanation
+        self._device_bytes = device_bytes
+        self._usages: dict[Step | tuple[Step, ...], _Usage] = defaultdict(_Usage)
+        # By step, in the order in which they ran.
+        self._rows: dict[str, dict[str, Any]] = {}
+
+    def advance(self) -> dict[str, Value]:
+        outputs = super().advance()
+        self._explanation["steps"] = list(self._rows.values())
+        if unneeded := self._program.unneeded:
+            self._explanation["not_run"] = [step.id for step in unneeded]
+        return outputs
+
+    def step(self, step: Step) -> dict[str, Value]:
+        usage = self._usages[step]
+        outputs = self._measured(usage, super().step, step)
+        self._note(step, outputs, usage, [step])
+        return outputs
+
+    def attempt(self, fusion: Fusion) -> dict[str, Value] | str:
+        usage = self._usages[fusion.steps]
+        outputs = self._measured(usage, super().attempt, fusion)
+        if isinstance(outputs, dict):
+            for step, spec in self._skipped(fusion):
+                self._note(step, {"out": spec}, None, fusion.steps)
+            self._note(fusion.steps[-1], outputs, usage, fusion.steps)
+        return outputs
+
+    def _measured(self, usage: _Usage, run: Callable[[Any], T], node: Step | Fusion) -> T:
+        """What is dropped to move to a heavier lane is done again there, so it does not count."""
+
+        def held() -> int:
+            return self._work.budget.held + self._device_bytes()
+
+        def count() -> None:
+            taken = held() - held_before
+            usage.add(perf_counter() - started, taken)
+
+        held_before, started = held(), perf_counter()
+        try:
+            result = run(node)
+        except Postponed as wait:
+            count()
+            if wait.is_computing:
+                usage.wait_for(wait.future)
+            raise
+        count()
+        return result
+
+    def _skipped(self, fusion: Fusion) -> list[tuple[Step, Spec]]:
+        """What the rules say of the results that were never built."""
+        specs: dict[FromStep, Spec] = {}
+        for bound in self.chain(fusion)[:-1]:
+            step = bound.step
+            inner = {
+                n: specs[s] for n, s in step.inputs.items() if n not in bound.inputs and s in specs
+            }
+            # On a lane of its own, since an interruption now would repeat the finished chain.
+            forecast = step.op.forecast(
+                {**bound.inputs, **inner}, step.attributes, Lane(), bound.columns
+            )
+            specs[step.only_output()] = forecast.out
+        return list(zip(fusion.steps, specs.values(), strict=False))
+
+    def _note(
+        self,
+        step: Step,
+        outputs: Mapping[str, Value | Spec],
+        usage: _Usage | None,
+        chain: Sequence[Step],
+    ) -> None:
+        """A chain's time and memory stand with its last step."""
+        is_on_host = any(each.op.cuda is None for each in chain)
+        row = self._rows[step.id] = {
+            "id": step.id,
+            "op": step.op.name,
+            "outputs": {
+                name: {"dtype": NAMES[value.dtype], "shape": list(value.shape)}
+                for name, value in outputs.items()
+            },
+            "ms": round(1000 * usage.seconds, 4) if usage else 0.0,
+            "bytes": usage.nbytes if usage else 0,
+            "device": "cpu" if is_on_host else self._work.device,
+            "fused_with": [each.id for each in chain if each is not step],
+        }
+        # A view is as large as what it shows, but takes no memory.
+        built = min(row["bytes"], sum(value.nbytes for value in outputs.values()))
+        if built >= LARGE_BYTES and (reason := why_built(self._program, step, self.declined)):
+            row["reason"] = reason

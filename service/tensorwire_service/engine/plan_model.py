@@ -1,0 +1,56 @@
+"""The JSON form of a plan, and errors for a document that is not in it."""
+
+import re
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from tensorwire._core.errors import error, invalid_plan, label, shown
+
+from ..resources.limits import Limits
+
+
+class StepModel(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, title="Step")
+
+    id: str = Field(description="Unique, and without a dot.")
+    op: str
+    inputs: dict[str, Any] = Field(
+        {}, description='References, lists of them, literals, or {"param": "k"}.'
+    )
+    attrs: dict[str, Any] = Field({}, description='"$k" takes the query parameter k.')
+
+
+class PlanModel(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, title="Plan")
+
+    steps: list[StepModel]
+    outputs: dict[str, str] = Field(min_length=1, description="A reference for each result.")
+    params: dict[str, Any] = Field({}, description="The defaults of parameters.")
+
+
+def parsed(document: Any, limits: Limits) -> PlanModel:
+    if not isinstance(document, dict):
+        raise invalid_plan(f"a plan is an object with steps and outputs, not {shown(document)}")
+    for key, limit in (("steps", limits.max_steps), ("outputs", limits.max_outputs)):
+        if isinstance(items := document.get(key), list | dict) and len(items) > limit:
+            raise error("limit_exceeded", f"{len(items):,} {key} exceed max_{key}, {limit:,}")
+    try:
+        return PlanModel.model_validate(document)
+    except ValidationError as failure:
+        # A misspelt key also makes one go missing; the misspelling says more.
+        fault = min(failure.errors(), key=lambda each: each["type"] != "extra_forbidden")
+    path = [label(str(part)) for part in fault["loc"]]
+    subject = "the plan"
+    if len(fault["loc"]) > 1 and path[0] == "steps":
+        step = document["steps"][fault["loc"][1]]
+        name = step.get("id") if isinstance(step, dict) else None
+        subject = f"step {label(name)}" if isinstance(name, str) else f"steps[{fault['loc'][1]}]"
+        path = path[2:]
+    keys = "steps, outputs and params" if subject == "the plan" else "id, op, inputs and attrs"
+    reason = {
+        "missing": "is missing",
+        "extra_forbidden": f"is not one of {keys}",
+        "model_type": f"should be an object with {keys}",
+    }.get(fault["type"]) or re.sub(r"^\w+ ", "", fault["msg"])
+    raise invalid_plan(f"{subject}: {'.'.join(path) or 'it'} {reason}")
