@@ -54,9 +54,9 @@ class Plan:
         self.nbytes = 2 * len(self._packed) + _OBJECT_GROWTH * len(packed(kept))
         self.parameters = dict.fromkeys(model.params)
         self.inputs: dict[str, InputSlot] = {}
-        self._defaults = model.params
+        self.defaults = model.params
         self._ids = {step.id for step in model.steps}
-        self._steps: dict[str, Step] = {}
+        self.steps: dict[str, Step] = {}
         self._columns: dict[str, Column] = {}
         self._latest: tuple[str, Program] | None = None
         for step in model.steps:
@@ -69,7 +69,7 @@ class Plan:
     def _add(self, model: StepModel) -> None:
         if not model.id or "." in model.id or model.id.startswith("@"):
             raise invalid_plan(f"step {label(model.id)}: an id has no dot, and no @ in front")
-        if model.id in self._steps:
+        if model.id in self.steps:
             raise invalid_plan(f"two steps have the id {label(model.id)}")
         with about(f"step {label(model.id)}"):
             op = find_op(model.op, "invalid_plan")
@@ -78,12 +78,12 @@ class Plan:
             used = (name for value in model.attrs.values() for name in _parameters_in(value))
             self.parameters |= dict.fromkeys(used)
             known = {
-                name: _substituted(value, self._defaults)
+                name: _substituted(value, self.defaults)
                 for name, value in model.attrs.items()
-                if all(each in self._defaults for each in _parameters_in(value))
+                if all(each in self.defaults for each in _parameters_in(value))
             }
             op.attributes.checked(known, later=model.attrs.keys() - known.keys())
-        self._steps[model.id] = added = Step(model.id, op, inputs, model.attrs)
+        self.steps[model.id] = added = Step(model.id, op, inputs, model.attrs)
         self.nbytes += _STEP_BYTES + sum(map(_kept_bytes, added.sources))
 
     def _inputs_of(self, op: Op, given: dict[str, Any]) -> dict[str, Any]:
@@ -115,8 +115,8 @@ class Plan:
         source = written_input(item)
         if isinstance(source, FromParameter):
             self.parameters[source.name] = None
-            if self._defaults.get(source.name) is not None:
-                _input_from(source.name, self._defaults)
+            if self.defaults.get(source.name) is not None:
+                _input_from(source.name, self.defaults)
         return source
 
     def _reference(self, text: str) -> Source:
@@ -126,8 +126,8 @@ class Plan:
             # As one object, it is found in a dict without a call of its `==`.
             return self._columns.setdefault(text, column)
         step, dot, output = text.partition(".")
-        if step in self._steps:
-            return _output_of(self._steps[step], output if dot else None)
+        if step in self.steps:
+            return _output_of(self.steps[step], output if dot else None)
         if step in self._ids:
             raise invalid_plan(f"step {label(step)} does not come before this one")
         self.inputs[text] = InputSlot(text, "operand")
@@ -156,9 +156,9 @@ class Plan:
                     f"its parameters are: {listed(self.parameters)}; "
                     f"its inputs are: {listed(self.inputs)}"
                 )
-        values = {**self._defaults, **parameters}
+        values = {**self.defaults, **parameters}
         steps: dict[str, Step] = {}
-        for step in self._steps.values():
+        for step in self.steps.values():
             with about(step.title):
                 given = {n: _substituted(value, values) for n, value in step.attributes.items()}
                 attributes = step.op.attributes.checked(given)

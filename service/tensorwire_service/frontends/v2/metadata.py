@@ -45,7 +45,7 @@ def op_metadata(op: Op) -> Metadata:
 
 def plan_metadata(plan: Plan, read_column: Callable[[Column], Value], lane: Lane) -> Metadata:
     """Whether a value is ragged depends on what is sent, so each is listed by its plain name."""
-    lane.spend(_SOURCE_COST * sum(len(step.sources) for step in plan._steps.values()))
+    lane.spend(_SOURCE_COST * sum(len(step.sources) for step in plan.steps.values()))
     inputs = _input_dtypes(plan)
     results: dict[str, Mapping[str, Spec]] = {}
 
@@ -63,7 +63,7 @@ def plan_metadata(plan: Plan, read_column: Callable[[Column], Value], lane: Lane
         except NotFoundError:  # A pipeline may be stored before its tables.
             return FLOAT32
 
-    for step in plan._steps.values():
+    for step in plan.steps.values():
         kinds = {name: kind_of(source) for name, source in step.inputs.items()}
         results[step.id] = _step_outputs(plan, step, kinds)
     outputs = {name: kind_of(source) for name, source in plan.outputs.items()}
@@ -76,7 +76,7 @@ def plan_metadata(plan: Plan, read_column: Callable[[Column], Value], lane: Lane
 def _input_dtypes(plan: Plan) -> dict[str, DType]:
     """An input that ends up as indices holds integers, even if it is reshaped on the way."""
     wanted: dict[Source, DType] = {}
-    for step in reversed(plan._steps.values()):
+    for step in reversed(plan.steps.values()):
         is_wanted = wanted.get(step.only_output(), FLOAT32) == INT64
         passes_on = is_wanted and _output_dtype(_step_outputs(plan, step, {}), "out") == FLOAT32
         for name, sources in step.inputs.items():
@@ -91,7 +91,7 @@ def _step_outputs(plan: Plan, step: Step, kinds: Kinds) -> Mapping[str, Spec]:
     op, choices = step.op, {}
     for name, given in step.attributes.items():
         if isinstance(given, str) and given.startswith("$"):
-            given = plan._defaults.get(given[1:])
+            given = plan.defaults.get(given[1:])
         chooses_outputs = op.variants and name == op.variants.attribute
         if isinstance(given, str) or (chooses_outputs and given is not None):
             choices[name] = given
