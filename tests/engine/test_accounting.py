@@ -10,7 +10,7 @@ from tensorwire_service.engine.executor import execute
 from tensorwire_service.engine.forecasting import ProgramForecast
 from tensorwire_service.engine.plan import Plan
 from tensorwire_service.engine.program import Call, single_op
-from tensorwire_service.ops import lookup
+from tensorwire_service.ops import _keys
 from tensorwire_service.ops._catalog import OPS
 from tensorwire_service.ops._declaration import Example, Op, op
 from tensorwire_service.ops._forecast import Forecast
@@ -148,7 +148,7 @@ def test_one_row_of_a_huge_table_stays_on_its_lane(local):
 
 
 def test_keys_are_converted_a_piece_at_a_time(local, monkeypatch):
-    monkeypatch.setattr(lookup, "KEYS_CONVERTED_AT_ONCE", 1000)
+    monkeypatch.setattr(_keys, "KEYS_CONVERTED_AT_ONCE", 1000)
     keys = np.arange(100_000, dtype=np.float32)
     # The index itself has 2 MiB of slots, and the keys as int64.
     work = work_on(max_request_bytes=2 * MIB + 8 * len(keys) + 100_000)

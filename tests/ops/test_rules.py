@@ -61,7 +61,8 @@ def check_rule(op, inputs, attributes):
         assert op.output_kind in ("Value", "Ragged" if spec.ragged else "Tensor")
         flat = value.values if spec.ragged else value
         if spec.ragged:
-            assert len(value) == spec.ragged.count
+            assert len(value) == spec.ragged.count or spec.ragged.may_be_fewer
+            assert len(value) <= spec.ragged.count
             assert spec.is_bound or np.array_equal(value.offsets, spec.ragged.offsets)
         if spec.is_bound:
             assert flat.shape[1:] == spec.flat_shape[1:] and len(flat) <= spec.flat_shape[0]

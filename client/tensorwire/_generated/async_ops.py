@@ -189,13 +189,34 @@ class Ops:
         """
         return await self._call("batch_take", {"x": x, "indices": indices}, {})
 
-    async def concat(
-        self, xs: Sequence[Input] | Input, *more: Input, axis: int | None = 0
-    ) -> Tensor:
-        """Join tensors along an axis that they have, as `np.concatenate`.
+    async def compress(self, x: Input, mask: Input) -> Value:
+        """Keep the rows, or the steps, where a mask is true.
 
         Args:
-            xs: One or more tensors. Their dtypes are promoted to a common one.
+            x: The value.
+            mask: Booleans. One of rank 1 has an entry for each row, and keeps rows. One that is
+                (B, T) or ragged has one for each step; it keeps steps, and the result is ragged.
+        """
+        return await self._call("compress", {"x": x, "mask": mask}, {})
+
+    @overload
+    async def concat(
+        self, xs: Sequence[DenseLike] | DenseLike, *more: DenseLike, axis: int | None = 0
+    ) -> Tensor: ...
+    @overload
+    async def concat(
+        self, xs: Sequence[Input] | Input, *more: Input, axis: int | None = 0
+    ) -> Value: ...
+    async def concat(
+        self, xs: Sequence[Input] | Input, *more: Input, axis: int | None = 0
+    ) -> Value:
+        """Join values along an axis that they have, as `np.concatenate`.
+
+        Of ragged values, axis 0 joins the batches, and axis 1 joins each row's sequences. The
+        result is a tensor if each value can serve as one and their sizes then fit, or else ragged.
+
+        Args:
+            xs: One or more values. Their dtypes are promoted to a common one.
             axis: The only axis on which their sizes may differ. Null flattens them first.
         """
         return await self._call("concat", {"xs": several(xs, more)}, {"axis": axis})
@@ -255,6 +276,22 @@ class Ops:
         return await self._call(
             "gather", {"x": x, "indices": indices}, {"axis": axis, "mode": mode}
         )
+
+    @overload
+    async def isin(self, x: DenseLike, values: DenseLike) -> Tensor: ...
+    @overload
+    async def isin(self, x: Input, values: Input) -> Value: ...
+    async def isin(self, x: Input, values: Input) -> Value:
+        """Whether each entry of `x` equals one of `values`, as bool.
+
+        Numbers are compared exactly, whatever their dtypes, and NaN equals nothing. A table's
+        column is indexed once for each version of the table, and `lookup` uses the same index.
+
+        Args:
+            x: The value.
+            values: In any shape, or ragged.
+        """
+        return await self._call("isin", {"x": x, "values": values}, {})
 
     async def lengths(self, x: Input) -> Tensor:
         """The length of each sequence, as int64 (B,).
@@ -440,6 +477,14 @@ class Ops:
         """
         return await self._call("pack", {"x": x, "lengths": lengths}, {"axis": axis})
 
+    async def positions(self, x: Input) -> Ragged:
+        """Each step's position in its sequence, as int64 (B, ragged).
+
+        Args:
+            x: B sequences.
+        """
+        return await self._call("positions", {"x": x}, {})
+
     async def reshape(self, x: Input, shape: Sequence[int]) -> Tensor:
         """The same entries, in row-major order, in another shape.
 
@@ -552,6 +597,50 @@ class Ops:
         return await self._call("sequence_stack", {"x": x}, {})
 
     @overload
+    async def slice(
+        self,
+        x: DenseLike,
+        *,
+        start: int | None = None,
+        stop: int | None = None,
+        step: int = 1,
+        axis: int = 0,
+    ) -> Tensor: ...
+    @overload
+    async def slice(
+        self,
+        x: Input,
+        *,
+        start: int | None = None,
+        stop: int | None = None,
+        step: int = 1,
+        axis: int = 0,
+    ) -> Value: ...
+    async def slice(
+        self,
+        x: Input,
+        *,
+        start: int | None = None,
+        stop: int | None = None,
+        step: int = 1,
+        axis: int = 0,
+    ) -> Value:
+        """Python's `start:stop:step` along an axis. A tensor is not copied.
+
+        On the ragged axis it cuts each sequence: `start=-50` keeps the last 50 steps.
+
+        Args:
+            x: The value.
+            start: The first position; a negative one counts from the end.
+            stop: The position to stop before. Either may lie outside the axis.
+            step: The distance between positions. A negative one goes backwards.
+            axis: The axis.
+        """
+        return await self._call(
+            "slice", {"x": x}, {"start": start, "stop": stop, "step": step, "axis": axis}
+        )
+
+    @overload
     async def sort(
         self, x: DenseLike, *, axis: int | None = -1, descending: bool = False
     ) -> Tensor: ...
@@ -569,6 +658,19 @@ class Ops:
             descending: Put the greatest first.
         """
         return await self._call("sort", {"x": x}, {"axis": axis, "descending": descending})
+
+    @overload
+    async def squeeze(self, x: DenseLike, axis: int) -> Tensor: ...
+    @overload
+    async def squeeze(self, x: Input, axis: int) -> Value: ...
+    async def squeeze(self, x: Input, axis: int) -> Value:
+        """Drop an axis of size 1.
+
+        Args:
+            x: The value.
+            axis: The axis. Dropping axis 0 or 1 of a ragged value gives a tensor.
+        """
+        return await self._call("squeeze", {"x": x}, {"axis": axis})
 
     async def stack(self, xs: Sequence[Input] | Input, *more: Input, axis: int = 0) -> Tensor:
         """Join tensors of one shape along a new axis, as `np.stack`.
@@ -718,6 +820,20 @@ class Ops:
         return await self._call(
             "topk", {"x": x, "exclude": exclude}, {"k": k, "axis": axis, "largest": largest}, TopK
         )
+
+    @overload
+    async def transpose(self, x: DenseLike, *, axes: Sequence[int] | None = None) -> Tensor: ...
+    @overload
+    async def transpose(self, x: Input, *, axes: Sequence[int] | None = None) -> Value: ...
+    async def transpose(self, x: Input, *, axes: Sequence[int] | None = None) -> Value:
+        """Put the axes in another order, as `np.transpose`. Nothing is copied.
+
+        Args:
+            x: The value. A ragged one stays ragged if axes 0 and 1 stay in place. Otherwise its
+                sequences need one length, and the result is a tensor.
+            axes: For each axis of the result, the axis of `x` that it is. Null reverses them.
+        """
+        return await self._call("transpose", {"x": x}, {"axes": axes})
 
     @overload
     async def true_divide(self, x: DenseLike, y: DenseLike) -> Tensor: ...

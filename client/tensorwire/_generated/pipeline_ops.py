@@ -134,13 +134,26 @@ class Ops:
         """
         return self._call("batch_take", {"x": x, "indices": indices}, {})
 
+    def compress(self, x: StepInput, mask: StepInput) -> Ref:
+        """Keep the rows, or the steps, where a mask is true.
+
+        Args:
+            x: The value.
+            mask: Booleans. One of rank 1 has an entry for each row, and keeps rows. One that is
+                (B, T) or ragged has one for each step; it keeps steps, and the result is ragged.
+        """
+        return self._call("compress", {"x": x, "mask": mask}, {})
+
     def concat(
         self, xs: Sequence[StepInput] | StepInput, *more: StepInput, axis: int | Param | None = 0
     ) -> Ref:
-        """Join tensors along an axis that they have, as `np.concatenate`.
+        """Join values along an axis that they have, as `np.concatenate`.
+
+        Of ragged values, axis 0 joins the batches, and axis 1 joins each row's sequences. The
+        result is a tensor if each value can serve as one and their sizes then fit, or else ragged.
 
         Args:
-            xs: One or more tensors. Their dtypes are promoted to a common one.
+            xs: One or more values. Their dtypes are promoted to a common one.
             axis: The only axis on which their sizes may differ. Null flattens them first.
         """
         return self._call("concat", {"xs": several(xs, more)}, {"axis": axis})
@@ -176,6 +189,18 @@ class Ops:
                 refuses any other; `clip` takes the nearest end; `wrap` takes the remainder.
         """
         return self._call("gather", {"x": x, "indices": indices}, {"axis": axis, "mode": mode})
+
+    def isin(self, x: StepInput, values: StepInput) -> Ref:
+        """Whether each entry of `x` equals one of `values`, as bool.
+
+        Numbers are compared exactly, whatever their dtypes, and NaN equals nothing. A table's
+        column is indexed once for each version of the table, and `lookup` uses the same index.
+
+        Args:
+            x: The value.
+            values: In any shape, or ragged.
+        """
+        return self._call("isin", {"x": x, "values": values}, {})
 
     def lengths(self, x: StepInput) -> Ref:
         """The length of each sequence, as int64 (B,).
@@ -301,6 +326,14 @@ class Ops:
         """
         return self._call("pack", {"x": x, "lengths": lengths}, {"axis": axis})
 
+    def positions(self, x: StepInput) -> Ref:
+        """Each step's position in its sequence, as int64 (B, ragged).
+
+        Args:
+            x: B sequences.
+        """
+        return self._call("positions", {"x": x}, {})
+
     def reshape(self, x: StepInput, shape: Sequence[int | Param] | Param) -> Ref:
         """The same entries, in row-major order, in another shape.
 
@@ -410,6 +443,30 @@ class Ops:
         """
         return self._call("sequence_stack", {"x": x}, {})
 
+    def slice(
+        self,
+        x: StepInput,
+        *,
+        start: int | Param | None = None,
+        stop: int | Param | None = None,
+        step: int | Param = 1,
+        axis: int | Param = 0,
+    ) -> Ref:
+        """Python's `start:stop:step` along an axis. A tensor is not copied.
+
+        On the ragged axis it cuts each sequence: `start=-50` keeps the last 50 steps.
+
+        Args:
+            x: The value.
+            start: The first position; a negative one counts from the end.
+            stop: The position to stop before. Either may lie outside the axis.
+            step: The distance between positions. A negative one goes backwards.
+            axis: The axis.
+        """
+        return self._call(
+            "slice", {"x": x}, {"start": start, "stop": stop, "step": step, "axis": axis}
+        )
+
     def sort(
         self, x: StepInput, *, axis: int | Param | None = -1, descending: bool | Param = False
     ) -> Ref:
@@ -424,6 +481,15 @@ class Ops:
             descending: Put the greatest first.
         """
         return self._call("sort", {"x": x}, {"axis": axis, "descending": descending})
+
+    def squeeze(self, x: StepInput, axis: int | Param) -> Ref:
+        """Drop an axis of size 1.
+
+        Args:
+            x: The value.
+            axis: The axis. Dropping axis 0 or 1 of a ragged value gives a tensor.
+        """
+        return self._call("squeeze", {"x": x}, {"axis": axis})
 
     def stack(
         self, xs: Sequence[StepInput] | StepInput, *more: StepInput, axis: int | Param = 0
@@ -527,6 +593,16 @@ class Ops:
             TopK,
             ("values", "indices"),
         )
+
+    def transpose(self, x: StepInput, *, axes: Sequence[int | Param] | Param | None = None) -> Ref:
+        """Put the axes in another order, as `np.transpose`. Nothing is copied.
+
+        Args:
+            x: The value. A ragged one stays ragged if axes 0 and 1 stay in place. Otherwise its
+                sequences need one length, and the result is a tensor.
+            axes: For each axis of the result, the axis of `x` that it is. Null reverses them.
+        """
+        return self._call("transpose", {"x": x}, {"axes": axes})
 
     def true_divide(self, x: StepInput, y: StepInput) -> Ref:
         """`x / y`, with NumPy's broadcasting and result dtype. Integers give float64.

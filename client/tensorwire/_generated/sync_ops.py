@@ -183,11 +183,30 @@ class Ops:
         """
         return self._call("batch_take", {"x": x, "indices": indices}, {})
 
-    def concat(self, xs: Sequence[Input] | Input, *more: Input, axis: int | None = 0) -> Tensor:
-        """Join tensors along an axis that they have, as `np.concatenate`.
+    def compress(self, x: Input, mask: Input) -> Value:
+        """Keep the rows, or the steps, where a mask is true.
 
         Args:
-            xs: One or more tensors. Their dtypes are promoted to a common one.
+            x: The value.
+            mask: Booleans. One of rank 1 has an entry for each row, and keeps rows. One that is
+                (B, T) or ragged has one for each step; it keeps steps, and the result is ragged.
+        """
+        return self._call("compress", {"x": x, "mask": mask}, {})
+
+    @overload
+    def concat(
+        self, xs: Sequence[DenseLike] | DenseLike, *more: DenseLike, axis: int | None = 0
+    ) -> Tensor: ...
+    @overload
+    def concat(self, xs: Sequence[Input] | Input, *more: Input, axis: int | None = 0) -> Value: ...
+    def concat(self, xs: Sequence[Input] | Input, *more: Input, axis: int | None = 0) -> Value:
+        """Join values along an axis that they have, as `np.concatenate`.
+
+        Of ragged values, axis 0 joins the batches, and axis 1 joins each row's sequences. The
+        result is a tensor if each value can serve as one and their sizes then fit, or else ragged.
+
+        Args:
+            xs: One or more values. Their dtypes are promoted to a common one.
             axis: The only axis on which their sizes may differ. Null flattens them first.
         """
         return self._call("concat", {"xs": several(xs, more)}, {"axis": axis})
@@ -245,6 +264,22 @@ class Ops:
                 refuses any other; `clip` takes the nearest end; `wrap` takes the remainder.
         """
         return self._call("gather", {"x": x, "indices": indices}, {"axis": axis, "mode": mode})
+
+    @overload
+    def isin(self, x: DenseLike, values: DenseLike) -> Tensor: ...
+    @overload
+    def isin(self, x: Input, values: Input) -> Value: ...
+    def isin(self, x: Input, values: Input) -> Value:
+        """Whether each entry of `x` equals one of `values`, as bool.
+
+        Numbers are compared exactly, whatever their dtypes, and NaN equals nothing. A table's
+        column is indexed once for each version of the table, and `lookup` uses the same index.
+
+        Args:
+            x: The value.
+            values: In any shape, or ragged.
+        """
+        return self._call("isin", {"x": x, "values": values}, {})
 
     def lengths(self, x: Input) -> Tensor:
         """The length of each sequence, as int64 (B,).
@@ -428,6 +463,14 @@ class Ops:
         """
         return self._call("pack", {"x": x, "lengths": lengths}, {"axis": axis})
 
+    def positions(self, x: Input) -> Ragged:
+        """Each step's position in its sequence, as int64 (B, ragged).
+
+        Args:
+            x: B sequences.
+        """
+        return self._call("positions", {"x": x}, {})
+
     def reshape(self, x: Input, shape: Sequence[int]) -> Tensor:
         """The same entries, in row-major order, in another shape.
 
@@ -538,6 +581,50 @@ class Ops:
         return self._call("sequence_stack", {"x": x}, {})
 
     @overload
+    def slice(
+        self,
+        x: DenseLike,
+        *,
+        start: int | None = None,
+        stop: int | None = None,
+        step: int = 1,
+        axis: int = 0,
+    ) -> Tensor: ...
+    @overload
+    def slice(
+        self,
+        x: Input,
+        *,
+        start: int | None = None,
+        stop: int | None = None,
+        step: int = 1,
+        axis: int = 0,
+    ) -> Value: ...
+    def slice(
+        self,
+        x: Input,
+        *,
+        start: int | None = None,
+        stop: int | None = None,
+        step: int = 1,
+        axis: int = 0,
+    ) -> Value:
+        """Python's `start:stop:step` along an axis. A tensor is not copied.
+
+        On the ragged axis it cuts each sequence: `start=-50` keeps the last 50 steps.
+
+        Args:
+            x: The value.
+            start: The first position; a negative one counts from the end.
+            stop: The position to stop before. Either may lie outside the axis.
+            step: The distance between positions. A negative one goes backwards.
+            axis: The axis.
+        """
+        return self._call(
+            "slice", {"x": x}, {"start": start, "stop": stop, "step": step, "axis": axis}
+        )
+
+    @overload
     def sort(self, x: DenseLike, *, axis: int | None = -1, descending: bool = False) -> Tensor: ...
     @overload
     def sort(self, x: Input, *, axis: int | None = -1, descending: bool = False) -> Value: ...
@@ -553,6 +640,19 @@ class Ops:
             descending: Put the greatest first.
         """
         return self._call("sort", {"x": x}, {"axis": axis, "descending": descending})
+
+    @overload
+    def squeeze(self, x: DenseLike, axis: int) -> Tensor: ...
+    @overload
+    def squeeze(self, x: Input, axis: int) -> Value: ...
+    def squeeze(self, x: Input, axis: int) -> Value:
+        """Drop an axis of size 1.
+
+        Args:
+            x: The value.
+            axis: The axis. Dropping axis 0 or 1 of a ragged value gives a tensor.
+        """
+        return self._call("squeeze", {"x": x}, {"axis": axis})
 
     def stack(self, xs: Sequence[Input] | Input, *more: Input, axis: int = 0) -> Tensor:
         """Join tensors of one shape along a new axis, as `np.stack`.
@@ -698,6 +798,20 @@ class Ops:
         return self._call(
             "topk", {"x": x, "exclude": exclude}, {"k": k, "axis": axis, "largest": largest}, TopK
         )
+
+    @overload
+    def transpose(self, x: DenseLike, *, axes: Sequence[int] | None = None) -> Tensor: ...
+    @overload
+    def transpose(self, x: Input, *, axes: Sequence[int] | None = None) -> Value: ...
+    def transpose(self, x: Input, *, axes: Sequence[int] | None = None) -> Value:
+        """Put the axes in another order, as `np.transpose`. Nothing is copied.
+
+        Args:
+            x: The value. A ragged one stays ragged if axes 0 and 1 stay in place. Otherwise its
+                sequences need one length, and the result is a tensor.
+            axes: For each axis of the result, the axis of `x` that it is. Null reverses them.
+        """
+        return self._call("transpose", {"x": x}, {"axes": axes})
 
     @overload
     def true_divide(self, x: DenseLike, y: DenseLike) -> Tensor: ...

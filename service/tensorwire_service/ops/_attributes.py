@@ -42,6 +42,11 @@ Sizes: TypeAlias = Annotated[
     Field(max_length=MAX_RANK),
     BeforeValidator(lambda given: [given] if type(given) is int else given),
 ]
+Axes: TypeAlias = Annotated[
+    list[Annotated[int, Field(ge=-MAX_RANK, lt=MAX_RANK)]],
+    Field(max_length=MAX_RANK),
+    BeforeValidator(lambda given: [given] if type(given) is int else given),
+]
 DTypeName: TypeAlias = Literal[
     "bool",
     "int8",

@@ -8,7 +8,7 @@ An input's annotation says what it arrives as:
     Value         either, as it came
     Sourced       either, with the stored column that it came from, for its indexes
     Operand       either, or a weakly typed Python number
-    list[Tensor]  any number of tensors
+    list[Tensor]  any number of tensors; or list[Value], of either
 
 Its rule takes, by name, those of the inputs and attributes that it needs, with a `Spec` for each
 value. It refuses whatever shapes, dtypes and attributes show to be wrong, and gives a `Forecast`.

@@ -28,7 +28,9 @@ _KINDS: dict[Any, str] = {
     Sourced: "value",
     Operand: "operand",
     list[Tensor]: "tensors",
+    list[Value]: "values",
 }
+_KIND_OF_EACH = {"tensors": "tensor", "values": "value"}
 _MOST_TENSORS_IN_A_SIGNATURE = 16
 
 
@@ -48,16 +50,16 @@ class InputSlot(NamedTuple):
 
     @property
     def variadic(self) -> bool:
-        return self.kind == "tensors"
+        return self.kind in _KIND_OF_EACH
 
     def for_rule(self, given: Any, lane: Lane, is_stored: bool = False) -> Any:
         """From a value or its `Spec`. Refuses one that is not of this kind."""
         name, kind = self.name, self.kind
-        if kind == "tensors":
+        if kind in _KIND_OF_EACH:
             if not given:
                 raise invalid_input(f"{name} needs at least one tensor")
             lane.spend(len(given) * TENSOR_COST)
-            slots = (InputSlot(f"{name}[{i}]", "tensor") for i in range(len(given)))
+            slots = (InputSlot(f"{name}[{i}]", _KIND_OF_EACH[kind]) for i in range(len(given)))
             return [slot.for_rule(x, lane) for slot, x in zip(slots, given, strict=True)]
         if isinstance(given, int | float):
             if kind == "operand":
@@ -72,8 +74,9 @@ class InputSlot(NamedTuple):
     def for_op(self, given: Any, work: Work) -> Any:
         """From a value that has passed `for_rule`."""
         kind = self.kind
-        if kind == "tensors":
-            return [as_tensor(from_nested(x) if isinstance(x, int | float) else x) for x in given]
+        if kind in _KIND_OF_EACH:
+            each = InputSlot(self.name, _KIND_OF_EACH[kind])
+            return [each.for_op(x, work) for x in given]
         if kind != "operand" and isinstance(given, int | float):
             given = from_nested(given)
         if kind == "ragged":

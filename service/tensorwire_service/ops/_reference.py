@@ -11,6 +11,7 @@ _INPUT_KINDS = {
     "value": "tensor or ragged",
     "operand": "tensor, ragged or number",
     "tensors": "tensors",
+    "values": "tensors or ragged values",
 }
 
 

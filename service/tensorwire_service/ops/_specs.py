@@ -24,7 +24,7 @@ class RaggedAxis:
     are taken to be whatever the op needs, and the sizes that follow from them are bounds.
     """
 
-    __slots__ = ("_is_stored", "_lane", "_longest", "count", "offsets", "total")
+    __slots__ = ("_is_stored", "_lane", "_longest", "count", "may_be_fewer", "offsets", "total")
 
     def __init__(
         self,
@@ -35,6 +35,8 @@ class RaggedAxis:
         is_stored: bool = False,
     ) -> None:
         self.count, self.total, self.offsets = count, total, offsets
+        # Whether entries decide the number of sequences too, so that `count` is a bound.
+        self.may_be_fewer = False
         self._lane, self._is_stored = lane, is_stored
         self._longest = _LONGEST_STORED.get(id(offsets))
 
@@ -175,7 +177,9 @@ class Spec:
 
     def describes(self, value: Value) -> bool:
         if isinstance(value, Ragged):
-            if self.ragged is None or len(value) != self.ragged.count:
+            if self.ragged is None or len(value) > self.ragged.count:
+                return False
+            if len(value) < self.ragged.count and not self.ragged.may_be_fewer:
                 return False
             value = value.values
         elif self.ragged is not None:

@@ -1,0 +1,97 @@
+import numpy as np
+
+from tensorwire._core.dtypes import BOOL, INT64, Tensor
+from tensorwire._core.errors import invalid_input
+from tensorwire._core.ragged import Ragged, offsets_of
+from tensorwire._core.values import Value
+
+from ..kernels import layout
+from ..kernels.drivers import contiguous, on_host, take, take_runs
+from ..kernels.layout import running_offsets, tabulated
+from ..resources.work import Work
+from ._declaration import Example, op
+from ._forecast import Forecast
+from ._operands import as_ragged, entries
+from ._specs import Spec, check_same_batch
+
+# Counting one entry of the mask, and then looking for it.
+_MASK_COST = 4
+
+
+def compress_rule(x: Spec, mask: Spec, name: str = "mask") -> Forecast[None]:
+    """`name` is what the caller calls the mask."""
+    if mask.dtype != BOOL:
+        raise invalid_input(f"<{name}> must be boolean; compare it first, or use gather")
+    if mask.ndim not in (1, 2) or x.ndim < mask.ndim:
+        raise invalid_input(f"<{name}> must cover the first axis of <x> or its first two")
+    check_same_batch(x, mask, name)
+    if mask.ndim == 2:
+        _check_lengths(x, mask, name)
+        x = x.as_ragged("x")
+    if x.ragged:
+        out = Spec.sequences(x.dtype, x.batch, x.flat_shape[0], x.shape[2:])
+        assert out.ragged
+        out.ragged.may_be_fewer = mask.ndim == 1
+    else:
+        out = Spec(x.dtype, x.flat_shape, is_bound=True)
+    return Forecast(out, cost=_MASK_COST * mask.size, scratch=0, output_bytes=0)
+
+
+def _check_lengths(x: Spec, mask: Spec, name: str) -> None:
+    if x.ragged and mask.ragged:
+        fits = x.ragged.matches(mask.ragged)
+    elif axis := x.ragged or mask.ragged:
+        fits = axis.all_have_length(x.shape[1] if mask.ragged else mask.shape[1])
+    else:
+        fits = x.shape[1] == mask.shape[1]
+    if not fits:
+        raise invalid_input(f"<{name}> needs an entry for each step of <x>, row by row")
+
+
+@op(
+    Example({"x": [[1, 2, 3], [4, 5, 6]], "mask": [[True, False, True], [False, True, False]]}),
+    compress_rule,
+    boolean_inputs=("mask",),
+    ragged_from_dense=True,
+)
+def compress(work: Work, x: Value, mask: Value) -> Value:
+    """Keep the rows, or the steps, where a mask is true.
+
+    Args:
+        x: The value.
+        mask: Booleans. One of rank 1 has an entry for each row, and keeps rows. One that is
+            (B, T) or ragged has one for each step; it keeps steps, and the result is ragged.
+    """
+    kept = _true_places(work, contiguous(work, on_host(entries(mask))).ravel())
+    if mask.ndim == 2:
+        steps = as_ragged(work, x)
+        bounds = steps.offsets
+        offsets = tabulated(work, len(bounds), lambda part: kept.searchsorted(bounds[part]))
+        return Ragged._trusted(take(work, steps.values, kept), offsets)
+    if not isinstance(x, Ragged):
+        return take(work, x, kept)
+    starts = take(work, x.offsets, kept)
+    ends = x.offsets[1:]
+    lengths = tabulated(work, len(kept), lambda part: ends[kept[part]] - starts[part])
+    offsets = running_offsets(work, lengths)
+    return Ragged._trusted(take_runs(work, x.values, starts, offsets), offsets)
+
+
+def _true_places(work: Work, mask: Tensor) -> Tensor:
+    """As `np.flatnonzero`, but counted first, so that the result's size is known."""
+    firsts = range(0, len(mask), layout.STRETCH)
+    pieces = [mask[first : first + firsts.step] for first in firsts]
+    counts = np.empty(len(pieces), INT64)
+
+    def count(start: int, stop: int) -> None:
+        counts[start:stop] = [np.count_nonzero(piece) for piece in pieces[start:stop]]
+
+    def find(start: int, stop: int) -> None:
+        for i in range(start, stop):
+            np.add(pieces[i].nonzero()[0], firsts[i], out=places[offsets[i] : offsets[i + 1]])
+
+    work.split(count, len(pieces), len(mask))
+    offsets = offsets_of(counts)
+    places = work.budget.empty((offsets.item(-1),), INT64)
+    work.split(find, len(pieces), len(mask) + 2 * places.nbytes)
+    return places

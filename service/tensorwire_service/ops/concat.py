@@ -1,0 +1,101 @@
+from collections.abc import Sequence
+
+from tensorwire._core.dtypes import Tensor, promote
+from tensorwire._core.errors import invalid_input
+from tensorwire._core.ragged import Ragged
+from tensorwire._core.values import Value
+
+from ..kernels.drivers import contiguous, joined, take_runs
+from ..kernels.layout import lengths_of, running_offsets
+from ..resources.work import Work
+from ._axis import checked_axis
+from ._declaration import Example, op
+from ._forecast import Forecast, copying
+from ._operands import as_ragged, as_tensor, entries
+from ._specs import Spec
+
+
+def _rule(xs: list[Spec], *, axis: int | None) -> Forecast[Spec]:
+    if axis is None:
+        xs, axis = [x.flattened() for x in xs], 0
+    at = checked_axis(axis, xs[0].ndim, "xs[0]")
+    out = _as_one_tensor(xs, at) or _as_sequences(xs, at)
+    rows = len(xs) * out.batch if out.ragged else 0
+    forecast = copying(out, rows, details=out)
+    forecast.output_bytes = out.nbytes
+    return forecast
+
+
+def _misfit(shapes: Sequence[tuple[int | None, ...]], at: int) -> int | None:
+    """The first shape that differs from the first on another axis."""
+    others = [(len(shape), shape[:at], shape[at + 1 :]) for shape in shapes]
+    return next((position for position, each in enumerate(others) if each != others[0]), None)
+
+
+def _as_one_tensor(xs: list[Spec], at: int) -> Spec | None:
+    """Sequences of one length serve as a tensor, if the sizes then fit."""
+    axes = [x.ragged for x in xs if x.ragged]
+    if any(each.offsets is None or each.common_length is None for each in axes):
+        return None
+    shapes = [x.as_tensor("xs").shape for x in xs]
+    if _misfit(shapes, at) is not None and axes:
+        return None
+    _check_fit(shapes, at)
+    shape = (*shapes[0][:at], sum(each[at] for each in shapes), *shapes[0][at + 1 :])
+    return Spec(promote(x.dtype for x in xs), shape)
+
+
+def _check_fit(shapes: Sequence[tuple[int | None, ...]], at: int) -> None:
+    if (position := _misfit(shapes, at)) is not None:
+        raise invalid_input(f"<xs[{position}]> may differ from <xs[0]> only on axis {at}")
+
+
+def _as_sequences(xs: list[Spec], at: int) -> Spec:
+    batches = [x.as_ragged(f"xs[{position}]") for position, x in enumerate(xs)]
+    _check_fit([x.shape for x in batches], at)
+    dtype, (steps, *element) = promote(x.dtype for x in xs), batches[0].flat_shape
+    if at < 2:
+        count = xs[0].batch if at else sum(x.batch for x in xs)
+        return Spec.sequences(dtype, count, sum(x.flat_shape[0] for x in batches), (*element,))
+    axis = next(x.ragged for x in xs if x.ragged)
+    for position, x in enumerate(xs):
+        if not (axis.matches(x.ragged) if x.ragged else axis.all_have_length(x.shape[1])):
+            raise invalid_input(f"<xs[{position}]> needs the lengths of the others for axis {at}")
+    element[at - 2] = sum(x.shape[at] for x in xs)
+    return Spec(dtype, (steps, *element), axis)
+
+
+@op(Example({"a": [1, 2], "b": [3]}), _rule, cuda="views")
+def concat(work: Work, out: Spec, /, xs: list[Value], *, axis: int | None = 0) -> Value:
+    """Join values along an axis that they have, as `np.concatenate`.
+
+    Of ragged values, axis 0 joins the batches, and axis 1 joins each row's sequences. The
+    result is a tensor if each value can serve as one and their sizes then fit, or else ragged.
+
+    Args:
+        xs: One or more values. Their dtypes are promoted to a common one.
+        axis: The only axis on which their sizes may differ. Null flattens them first.
+    """
+    if axis is None:
+        return joined(work, [contiguous(work, entries(x)).ravel() for x in xs], 0)
+    at = axis % xs[0].ndim
+    if out.ragged is None:
+        return joined(work, [as_tensor(x) for x in xs], at)
+    batches = [as_ragged(work, x) for x in xs]
+    values = joined(work, [x.values for x in batches], max(at - 1, 0))
+    if at > 1:
+        return Ragged._trusted(values, batches[0].offsets)
+    lengths = joined(work, [lengths_of(work, x.offsets) for x in batches], 0)
+    one_after_another = Ragged._trusted(values, running_offsets(work, lengths))
+    return _row_by_row(work, one_after_another, lengths, len(xs)) if at else one_after_another
+
+
+def _row_by_row(work: Work, runs: Ragged, lengths: Tensor, batches: int) -> Ragged:
+    """From the sequences of one batch after another, to row 0 of each, then row 1, and so on."""
+
+    def by_row(per_run: Tensor) -> Tensor:
+        return contiguous(work, per_run.reshape(batches, len(per_run) // batches).T).ravel()
+
+    bounds = running_offsets(work, by_row(lengths))
+    values = take_runs(work, runs.values, by_row(runs.offsets[:-1]), bounds)
+    return Ragged._trusted(values, contiguous(work, bounds[::batches]))

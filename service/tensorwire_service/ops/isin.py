@@ -1,0 +1,44 @@
+from tensorwire._core.dtypes import BOOL
+from tensorwire._core.values import Value
+
+from ..kernels import layout
+from ..kernels.drivers import ABSENT, contiguous
+from ..resources.work import Work
+from ._declaration import Example, op
+from ._forecast import Forecast
+from ._keys import PROBE_COST, Keys
+from ._operands import entries, map_entries
+from ._specs import Spec
+from ._stored import Sourced
+
+# A stretch as bits, its positions, and the checks of both.
+_SCRATCH_AN_ENTRY = 48
+
+
+def _rule(x: Spec, values: Spec) -> Forecast[None]:
+    probes = x.size + (0 if values.is_stored else values.size)
+    return Forecast(x.with_dtype(BOOL), cost=PROBE_COST * probes, scratch=0)
+
+
+@op(Example({"x": [[5, 8], [700]], "values": [700, 30, 5]}), _rule)
+def isin(work: Work, x: Value, values: Sourced) -> Value:
+    """Whether each entry of `x` equals one of `values`, as bool.
+
+    Numbers are compared exactly, whatever their dtypes, and NaN equals nothing. A table's
+    column is indexed once for each version of the table, and `lookup` uses the same index.
+
+    Args:
+        x: The value.
+        values: In any shape, or ragged.
+    """
+    keys = Keys.of(work, values, allows_fractions=True)
+    flat, stretch = contiguous(work, entries(x)).reshape(-1), layout.STRETCH
+    out = work.budget.empty(flat.shape, BOOL)
+    work.budget.reserve(_SCRATCH_AN_ENTRY * min(len(flat), work.pool.threads * stretch))
+
+    def task(start: int, stop: int) -> None:
+        for part in layout.stretches(work, stop, start):
+            out[part] = keys.find(work.for_tile(), flat[part]) != ABSENT
+
+    work.split(task, len(flat), PROBE_COST * len(flat))
+    return map_entries(x, lambda each: out.reshape(each.shape))

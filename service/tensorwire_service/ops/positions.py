@@ -1,0 +1,27 @@
+from tensorwire._core.dtypes import INT64
+from tensorwire._core.ragged import Ragged
+
+from ..kernels.layout import numbers_in, repeated, stretches
+from ..resources.work import Work
+from ._declaration import Example, op
+from ._forecast import Forecast, copying
+from ._specs import Spec
+
+
+def _rule(x: Spec) -> Forecast[None]:
+    assert x.ragged
+    shape = x.flat_shape[:1]
+    return copying(Spec(INT64, shape, x.ragged, is_bound=x.ragged.offsets is None))
+
+
+@op(Example({"x": [[7, 8, 9], [], [5]]}), _rule, cuda="views")
+def positions(work: Work, x: Ragged) -> Ragged:
+    """Each step's position in its sequence, as int64 (B, ragged).
+
+    Args:
+        x: B sequences.
+    """
+    places = repeated(work, x.offsets[:-1], x.offsets)
+    for part in stretches(work, len(places)):
+        places[part] = numbers_in(part) - places[part]
+    return Ragged._trusted(places, x.offsets)

@@ -1,0 +1,31 @@
+from tensorwire._core.errors import invalid_attribute
+from tensorwire._core.values import Value
+
+from ..resources.work import Work
+from ._axis import checked_axis
+from ._declaration import Example, op
+from ._forecast import Forecast, view
+from ._operands import entries
+from ._specs import Spec
+
+
+def _rule(x: Spec, *, axis: int) -> Forecast[Spec]:
+    at = checked_axis(axis, x.ndim)
+    if at < 2:
+        x = x.as_tensor("x", f"to drop axis {at}")
+    if x.shape[at] != 1:
+        raise invalid_attribute(f"axis {at} of <x> has size {x.shape[at]}, not 1")
+    at -= x.ragged is not None
+    out = Spec(x.dtype, (*x.flat_shape[:at], *x.flat_shape[at + 1 :]), x.ragged)
+    return view(out, details=out)
+
+
+@op(Example({"x": [[1], [2]]}, {"axis": 1}), _rule, cuda="views")
+def squeeze(work: Work, out: Spec, /, x: Value, *, axis: int) -> Value:
+    """Drop an axis of size 1.
+
+    Args:
+        x: The value.
+        axis: The axis. Dropping axis 0 or 1 of a ragged value gives a tensor.
+    """
+    return out.holding(entries(x))

@@ -1,0 +1,32 @@
+import numpy as np
+
+from tensorwire._core.dtypes import Tensor, promote
+from tensorwire._core.errors import invalid_input
+
+from ..kernels.drivers import joined
+from ..resources.work import Work
+from ._axis import checked_axis
+from ._declaration import Example, op
+from ._forecast import Forecast, copying
+from ._specs import Spec
+
+
+def _rule(xs: list[Spec], *, axis: int) -> Forecast[None]:
+    first = xs[0].shape
+    at = checked_axis(axis, len(first) + 1, "xs[0]")
+    for position, x in enumerate(xs):
+        if x.shape != first:
+            raise invalid_input(f"<xs[{position}]> must have the shape of <xs[0]>")
+    return copying(Spec(promote(x.dtype for x in xs), (*first[:at], len(xs), *first[at:])))
+
+
+@op(Example({"a": [1, 2], "b": [3, 4]}), _rule, cuda="views")
+def stack(work: Work, xs: list[Tensor], *, axis: int = 0) -> Tensor:
+    """Join tensors of one shape along a new axis, as `np.stack`.
+
+    Args:
+        xs: One or more tensors. Their dtypes are promoted to a common one.
+        axis: Where the new axis stands in the result.
+    """
+    at = axis % (xs[0].ndim + 1)
+    return joined(work, [np.expand_dims(x, at) for x in xs], at)
