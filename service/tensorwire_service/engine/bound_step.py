@@ -2,7 +2,10 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from tensorwire._core.errors import TensorwireError, error
 from tensorwire._core.values import Value, describe
@@ -40,13 +43,12 @@ class BoundStep:
 
     def run(self, work: Work) -> dict[str, Value]:
         op, attributes, inputs = self.step.op, self.step.attributes, self.inputs
-        if is_in_gpu_worker(work) and (op.cuda is None or op.needs_host_inputs):
+        if (op.cuda is None or op.needs_host_inputs) and is_in_gpu_worker(work):
             inputs = {name: on_host(value) for name, value in inputs.items()}
         try:
             forecast = op.forecast(inputs, attributes, work.lane, self.columns)
-            return held_to(
-                forecast, work, lambda: op.call(work, forecast, inputs, attributes, self.columns)
-            )
+            call = partial(op.call, work, forecast, inputs, attributes, self.columns)
+            return held_to(forecast, work, call)
         except TensorwireError as failure:
             raise self._named(failure) from None
 
@@ -69,26 +71,25 @@ def step_error(step: Step, inputs: Mapping[str, Any], failure: TensorwireError) 
 def held_to(forecast: Forecast[Any], work: Work, compute: Callable[[], Any]) -> dict[str, Value]:
     """What `compute` returns, by name. It starts only if the budget and the lane have room."""
     budget, lane, cost = work.budget, work.lane, forecast.cost
-    output_bytes, scratch = forecast.output_bytes or 0, forecast.scratch or 0
+    output_bytes = forecast.output_bytes or 0
     if type(forecast.outputs) is Slices:
         work.limits.check_outputs(len(forecast.outputs))
-    if output_bytes or scratch:
-        needed = output_bytes + scratch
+    if needed := output_bytes + (forecast.scratch or 0):
         # Naming a dtype is slow, so that is left to refusals.
         budget.foresee(needed, _purpose(forecast) if budget.held + needed > budget.limit else "")
     if cost is None:
         lane.require(Weight.HEAVY)
-    else:
+    elif cost > lane.allowance:
         lane.foresee(cost)
-    held, allowance = budget.held, lane.allowance
+    least_held, most_left = budget.held + output_bytes, lane.allowance - (cost or 0)
 
     outputs = _checked(compute(), forecast)
 
     # Drivers count as they go. This is for whatever was done without them.
-    if (uncounted := held + output_bytes - budget.held) > 0 and not is_in_gpu_worker(work):
-        budget.reserve(uncounted, "the result")
-    if cost is not None and lane.allowance > allowance - cost:
-        lane.spend(min(lane.allowance - (allowance - cost), lane.allowance))
+    if budget.held < least_held and not is_in_gpu_worker(work):
+        budget.hold(least_held - budget.held, "the result")
+    if lane.allowance > most_left:
+        lane.spend(lane.allowance - most_left)
     return outputs
 
 
@@ -98,6 +99,9 @@ def _purpose(forecast: Forecast[Any]) -> str:
 
 
 def _checked(result: Any, forecast: Forecast[Any]) -> dict[str, Value]:
+    only = forecast.outputs
+    if type(only) is Spec and type(result) is np.ndarray and only.describes(result):
+        return {"out": result}
     outputs, specs = _by_name(result), forecast.named
     if len(outputs) != len(specs):
         raise _broken_rule(f"{len(outputs)} outputs", len(specs))
@@ -110,7 +114,7 @@ def _checked(result: Any, forecast: Forecast[Any]) -> dict[str, Value]:
 
 def _by_name(result: Any) -> dict[str, Value]:
     if isinstance(result, tuple):
-        return dict(zip(result._fields, result, strict=True))  # type: ignore[attr-defined]
+        return result._asdict()  # type: ignore[attr-defined,no-any-return]
     if isinstance(result, list):
         return {f"out{position}": value for position, value in enumerate(result)}
     return result if isinstance(result, dict) else {"out": result}

@@ -15,6 +15,9 @@ from ..resources.work import Work
 from ._operands import entries
 from ._specs import Spec
 
+# The offsets of so few segments are kept with a forecast, and counted in no budget.
+_MOST_OFFSETS_KEPT = 128
+
 
 def checked_axis(axis: int, rank: int, name: str = "x") -> int:
     if not -rank <= axis < rank:
@@ -51,6 +54,7 @@ class Along:
         self.inner = prod(self.after)
         # How many segments there are.
         self.count = prod(self.before) if self.inner or self.size is None else 0
+        self._kept_offsets: dict[int, Tensor] = {}
 
     @property
     def place(self) -> str:
@@ -70,6 +74,16 @@ class Along:
         shape = (*self.before, *(1,) * keepdims, *self.after)
         return Spec(dtype, shape, None if self.size is None else self._ragged)
 
+    def even_offsets(self, work: Work, length: int) -> Tensor:
+        """With this many rows in each segment. A tiny call would notice making them anew."""
+        offsets = self._kept_offsets.get(length)
+        if offsets is None:
+            offsets = even_offsets(work, self.count, length)
+            if self.count <= _MOST_OFFSETS_KEPT:
+                offsets.flags.writeable = False
+                self._kept_offsets[length] = offsets
+        return offsets
+
     def segments(self, work: Work, x: Value) -> Segments:
         """This may copy the value, so call it once."""
         data = contiguous(work, entries(x))
@@ -78,7 +92,7 @@ class Along:
         if self.size is None:
             assert self.offsets is not None
             return Segments(data.reshape(len(data), self.inner), self.offsets)
-        offsets = even_offsets(work, self.count, self.size)
+        offsets = self.even_offsets(work, self.size)
         return Segments(data.reshape(self.count * self.size, self.inner), offsets)
 
     def resized(self, rows: Tensor, size: int | Tensor | None = None) -> Value:

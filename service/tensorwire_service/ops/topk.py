@@ -8,7 +8,7 @@ from tensorwire._core.ragged import offsets_of
 from tensorwire._core.values import Value
 
 from ..kernels.drivers import best_entries, on_host, sorted_exclusions
-from ..kernels.layout import Exclusions, even_offsets
+from ..kernels.layout import Exclusions
 from ..resources.work import Work
 from ._attributes import Count
 from ._axis import Along
@@ -52,7 +52,7 @@ class Selection(NamedTuple):
             )
         if not (k and along.count):
             return None, None
-        return even_offsets(work, along.count, k), exclusions
+        return along.even_offsets(work, k), exclusions
 
 
 def topk_rule(
