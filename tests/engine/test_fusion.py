@@ -96,6 +96,23 @@ def test_matmul_then_topk(tw, queries, table, k, largest, transpose, data):
     assert_fusion_changes_nothing(tw, p, {"scores": scores}, **inputs)
 
 
+@pytest.mark.parametrize("how", ["sum", "mean"])
+@pytest.mark.parametrize("is_weighted", [True, False])
+@pytest.mark.parametrize("element", [(), (3,), (700,)])
+def test_float64_bags_add_in_the_same_order(local, how, is_weighted, element):
+    rng = np.random.default_rng(7)
+    lengths = [300_000 // max(element, default=1), 200, 0, 70]
+    ids = Ragged.from_lengths(rng.integers(0, 500, sum(lengths)), lengths)
+    weights = Ragged(rng.normal(size=(sum(lengths), *(1,) * len(element))), ids.offsets)
+    p = Pipeline()
+    terms = p.gather(p.input("table"), p.input("ids"))
+    terms = p.multiply(terms, p.input("weights")) if is_weighted else terms
+    p.output(out=getattr(p, how)(terms, axis=1))
+    inputs = {"table": rng.normal(size=(500, *element)), "ids": ids}
+    inputs |= {"weights": weights} if is_weighted else {}
+    assert_fusion_changes_nothing(local, p, {"terms": terms}, **inputs)
+
+
 def test_an_empty_bag_with_ragged_weights_is_named_as_ragged(local):
     p = Pipeline()
     terms = p.multiply(p.gather([1, 2], np.zeros((2, 0), int)), p.input("weights"))
