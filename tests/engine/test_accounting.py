@@ -1,20 +1,24 @@
 """What the engine does with a rule: the budget, the lane, and the pass without data."""
 
+from contextlib import suppress
+
 import numpy as np
 import pytest
 
 from support.checks import refused
-from tensorwire import Pipeline, Ragged, Tensor, column
+from tensorwire import InvalidRequestError, Pipeline, Ragged, Tensor, column
 from tensorwire_service.engine.bound_step import BoundStep
 from tensorwire_service.engine.executor import execute
 from tensorwire_service.engine.forecasting import ProgramForecast
 from tensorwire_service.engine.plan import Plan
 from tensorwire_service.engine.program import Call, single_op
+from tensorwire_service.kernels import layout
 from tensorwire_service.ops import _keys
 from tensorwire_service.ops._catalog import OPS
 from tensorwire_service.ops._declaration import Example, Op, op
 from tensorwire_service.ops._forecast import Forecast
 from tensorwire_service.ops._specs import Spec
+from tensorwire_service.resources.deadline import Deadline
 from tensorwire_service.resources.lane import INLINE_COST, LIGHT_COST, Lane, TooHeavy, Weight
 from tensorwire_service.resources.limits import Limits
 from tensorwire_service.resources.pool import Pool
@@ -160,9 +164,48 @@ def test_keys_are_converted_a_piece_at_a_time(local, monkeypatch):
             local.lookup(keys, [1])
 
 
+class CountedDeadline(Deadline):
+    checks = 0
+
+    def check(self):
+        self.checks += 1
+
+
+ZEROS, LAST_IS_BAD = np.zeros(5000, int), np.array([0.0] * 4999 + [np.inf])
+SINGLES = Ragged.from_lengths(ZEROS, ZEROS + 1)
+UNEVEN = Ragged.from_lengths(ZEROS, [1] * 4998 + [0, 2])
+
+
+@pytest.mark.parametrize(
+    ("name", "inputs", "attributes"),
+    [
+        ("gather", {"x": ZEROS, "indices": ZEROS - 1}, {}),
+        ("gather", {"x": ZEROS, "indices": ZEROS + 9000}, {"mode": "wrap"}),
+        ("gather", {"x": ZEROS, "indices": LAST_IS_BAD}, {}),
+        ("gather", {"x": SINGLES, "indices": ZEROS}, {}),
+        ("astype", {"x": LAST_IS_BAD}, {"dtype": "int8"}),
+        ("lookup", {"keys": ZEROS[:1], "ids": ZEROS}, {"missing": "drop"}),
+        ("reshape", {"x": UNEVEN}, {"shape": [-1]}),
+        ("pack", {"x": ZEROS[:, None], "lengths": ZEROS}, {}),
+        ("unpack", {"x": SINGLES}, {"length": 1}),
+        ("ngrams", {"x": SINGLES}, {"n": 2}),
+        ("sequence_last", {"x": SINGLES}, {}),
+        ("mxnet.true_divide", {"lhs": ZEROS, "rhs": ZEROS + 1}, {}),
+    ],
+)
+def test_numpy_passes_over_indices_watch_the_deadline(local, monkeypatch, name, inputs, attributes):
+    monkeypatch.setattr(layout, "STRETCH", 100)
+    work = Work(Pool(1), Limits(), deadline=(deadline := CountedDeadline()))
+    with suppress(InvalidRequestError):
+        run(local, name, inputs, work, **attributes)
+    assert deadline.checks >= len(ZEROS) // 100 - 1
+
+
 def forecast_of(p, **inputs):
     table = np.broadcast_to(np.float32(0), (10**9, 8))
-    return ProgramForecast(Plan(p.to_dict(), Limits()).program({}), inputs, lambda _: table)
+    return ProgramForecast(
+        Plan(p.to_dict(), Limits()).program({}), inputs, lambda _: table, work_on()
+    )
 
 
 def test_a_plan_is_foreseen_without_its_data():

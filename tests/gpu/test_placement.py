@@ -9,8 +9,11 @@ from tensorwire_service.engine.plan import Plan
 from tensorwire_service.engine.program import single_op
 from tensorwire_service.ops._catalog import OPS
 from tensorwire_service.resources.limits import Limits
+from tensorwire_service.resources.pool import Pool
+from tensorwire_service.resources.work import Work
 
 TABLE = column("items")
+WORK = Work(Pool(4), Limits())
 
 
 def floats(*shape):
@@ -50,20 +53,22 @@ def test_only_work_that_outweighs_its_transfer_goes(build, x, rows, goes):
     p = Pipeline()
     p.output(out=build(p, p.input("x")))
     program = Plan(p.to_dict(), Limits()).program({})
-    assert is_worth_it(program, {"x": x}, lambda _: floats(rows, 128), 4, 8 << 30) == goes
+    assert is_worth_it(program, {"x": x}, lambda _: floats(rows, 128), 8 << 30, WORK) == goes
 
 
 def test_a_plan_that_searches_a_table_stays_where_scans_are_shared():
     p = Pipeline()
     p.output(out=nearest(p, p.input("x")), found=p.search(p.input("x"), TABLE, k=10).indices)
     program = Plan(p.to_dict(), Limits()).program({})
-    assert not is_worth_it(program, {"x": floats(1, 128)}, lambda _: floats(10**6, 128), 4, 8 << 30)
+    assert not is_worth_it(
+        program, {"x": floats(1, 128)}, lambda _: floats(10**6, 128), 8 << 30, WORK
+    )
 
 
 def test_a_dialect_and_a_single_op_are_weighed_by_their_rules():
     def goes(name, **attributes):
         program = single_op(OPS[name], attributes)
-        return is_worth_it(program, {"data": TABLE}, lambda _: floats(10**6, 128), 4, 8 << 30)
+        return is_worth_it(program, {"data": TABLE}, lambda _: floats(10**6, 128), 8 << 30, WORK)
 
     assert goes("mxnet.argmax", axis=0)
     assert not goes("mxnet.topk", axis=0, ret_typ="mask")  # The mask has to come back.

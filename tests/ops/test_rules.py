@@ -1,6 +1,7 @@
 """Every op's rule against its real results."""
 
 from contextlib import suppress
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -83,19 +84,23 @@ def check_rule(op, inputs, attributes):
 
 @each_op
 def test_a_rule_foresees_its_op(op):
-    schemas, accepted = attribute_schemas(op), []
+    schemas = attribute_schemas(op)
 
     @given(seeds)
     def check(seed):
         rng = np.random.default_rng(seed)
-        accepted.extend(check_rule(op, *random_call(rng, op, schemas)) for _ in range(10))
+        for _ in range(5):
+            check_rule(op, *random_call(rng, op, schemas))
 
     check()
+    # Few random calls suit an op with many inputs, so go on until some have.
+    rng = np.random.default_rng(0)
+    more = (check_rule(op, *random_call(rng, op, schemas)) for _ in range(3000))
+    assert len(list(islice(filter(None, more), 5))) == 5
     examples = {name: to_value(each) for name, each in op.example.inputs.items()}
     if variadic := [name for name, slot in op.inputs.items() if slot.variadic]:
         examples = {variadic[0]: list(examples.values())}
     assert check_rule(op, examples, op.example.attributes)
-    assert any(accepted)
 
 
 def test_a_kept_forecast_serves_only_the_same_call(local):

@@ -37,7 +37,7 @@ class BoundStep:
 
     def forecast(self, work: Work) -> Forecast[Any]:
         try:
-            return self.step.op.forecast(self.inputs, self.step.attributes, work.lane, self.columns)
+            return self.step.op.forecast(self.inputs, self.step.attributes, work, self.columns)
         except TensorwireError as failure:
             raise self._named(failure) from None
 
@@ -46,7 +46,7 @@ class BoundStep:
         if (op.cuda is None or op.needs_host_inputs) and is_in_gpu_worker(work):
             inputs = {name: on_host(value) for name, value in inputs.items()}
         try:
-            forecast = op.forecast(inputs, attributes, work.lane, self.columns)
+            forecast = op.forecast(inputs, attributes, work, self.columns)
             call = partial(op.call, work, forecast, inputs, attributes, self.columns)
             return held_to(forecast, work, call)
         except TensorwireError as failure:

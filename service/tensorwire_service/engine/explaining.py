@@ -10,7 +10,7 @@ from tensorwire._core.dtypes import NAMES
 from tensorwire._core.values import Value
 
 from ..ops._specs import Spec
-from ..resources.lane import Lane, Postponed
+from ..resources.lane import Postponed
 from ..resources.work import Work
 from ..store.tables import TableStore
 from .executor import Execution
@@ -117,7 +117,10 @@ class ExplainedExecution(Execution):
             }
             # On a lane of its own, since an interruption now would repeat the finished chain.
             forecast = step.op.forecast(
-                {**bound.inputs, **inner}, step.attributes, Lane(), bound.columns
+                {**bound.inputs, **inner},
+                step.attributes,
+                Work(self._work.pool, self._work.limits),
+                bound.columns,
             )
             specs[step.only_output()] = forecast.out
         return list(zip(fusion.steps, specs.values(), strict=False))

@@ -7,7 +7,7 @@ from tensorwire._core.errors import TensorwireError
 from tensorwire._core.values import Column, Value
 
 from ..ops._forecast import Forecast
-from ..resources.lane import Lane
+from ..resources.work import Work
 from .bound_step import step_error
 from .program import Constant, FromCaller, FromStep, Program, Source, Step
 
@@ -29,14 +29,14 @@ class ProgramForecast:
         program: Program,
         inputs: Mapping[str, Any],
         read_column: Callable[[Column], Value],
-        lane: Lane | None = None,
+        work: Work,
     ) -> None:
         self.steps: dict[str, Forecast[Any]] = {}
         self.columns: dict[Column, Value] = {}
         # The steps whose forecast is only a bound.
         self.bounded: set[str] = set()
         self._program, self._inputs, self._read_column = program, inputs, read_column
-        self._lane = lane or Lane()
+        self._work = work
         for step in program.steps:
             try:
                 self._add(step)
@@ -64,7 +64,7 @@ class ProgramForecast:
             source.step not in self.bounded for source in step.sources if type(source) is FromStep
         )
         try:
-            forecast = step.op.forecast(inputs, step.attributes, self._lane, stored)
+            forecast = step.op.forecast(inputs, step.attributes, self._work, stored)
         except TensorwireError as failure:
             if not is_certain:
                 raise _NotForeseeable from None

@@ -9,7 +9,7 @@ from tensorwire._core.errors import invalid_input
 from tensorwire._core.values import Value
 
 from ..kernels.drivers import take
-from ..kernels.layout import repeated
+from ..kernels.layout import even_offsets, repeated
 from ..resources.work import Work
 from ._operands import as_ragged, as_tensor, entries
 from ._specs import RaggedAxis, Spec
@@ -41,7 +41,9 @@ class Beside(NamedTuple):
         if steps == 1 and batch == 1:
             return tensor[:, 0]
         if steps == 1:
-            return take(work, tensor[:, 0], repeated(work, np.arange(batch), offsets))
+            return take(
+                work, tensor[:, 0], repeated(work, even_offsets(work, batch, 1)[:-1], offsets)
+            )
         return as_ragged(
             work, np.broadcast_to(tensor, (len(offsets) - 1, *tensor.shape[1:]))
         ).values
@@ -120,6 +122,6 @@ def _mismatch(x: Spec, y: Spec) -> str:
         return "ragged values need the same rank; add axes with expand_dims"
     if x.batch != y.batch:
         return f"{x.batch} sequences against {y.batch}"
-    first, second = x.ragged.lengths(), y.ragged.lengths()
-    row = int(np.argmax(first != second))
-    return f"row {row} has length {first[row]} against {second[row]}"
+    row = x.ragged.first_difference(y.ragged)
+    assert row is not None
+    return f"row {row} has length {x.ragged.length_of(row)} against {y.ragged.length_of(row)}"

@@ -32,7 +32,6 @@ from tensorwire._core.errors import invalid_input
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import describe
 
-from ..resources.lane import Lane
 from ..resources.work import Work
 from ._attributes import Attributes
 from ._forecast import UNDECLARED_SCRATCH_AN_ENTRY, Forecast
@@ -180,7 +179,7 @@ class Op:
         self,
         inputs: Mapping[str, Any],
         attributes: Mapping[str, Any],
-        lane: Lane,
+        work: Work,
         stored: Container[str] = (),
     ) -> Forecast[Any]:
         """The rule's answer for values or their specs, with all of its memory filled in.
@@ -190,13 +189,13 @@ class Op:
         key: list[Hashable] = [id(attributes)]
         for name, given in inputs.items():
             if (signature := signature_of(given)) is None:
-                return self._run_rule(inputs, attributes, lane, stored)
+                return self._run_rule(inputs, attributes, work, stored)
             key += name, signature, name in stored
         kept = self._forecasts.get(whole_key := tuple(key))
         if kept is None:
             if len(self._forecasts) >= _FORECASTS_KEPT:
                 self._forecasts.clear()
-            kept = attributes, self._run_rule(inputs, attributes, lane, stored)
+            kept = attributes, self._run_rule(inputs, attributes, work, stored)
             self._forecasts[whole_key] = kept
         return kept[1]
 
@@ -204,12 +203,12 @@ class Op:
         self,
         inputs: Mapping[str, Any],
         attributes: Mapping[str, Any],
-        lane: Lane,
+        work: Work,
         stored: Container[str],
     ) -> Forecast[Any]:
         known = dict(attributes)
         for name, given in inputs.items():
-            known[name] = self.inputs[name].for_rule(given, lane, name in stored)
+            known[name] = self.inputs[name].for_rule(given, work, name in stored)
         forecast = self.rule(**{name: known.get(name) for name in self._rule_parameters})
         outputs = forecast.distinct_outputs
         for spec in outputs:

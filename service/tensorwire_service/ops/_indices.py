@@ -1,6 +1,6 @@
 """Checks indices, and gives them as the int64 that kernels trust."""
 
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -10,16 +10,13 @@ from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value
 
 from ..kernels.drivers import checked_on_device, contiguous, extent, is_on_device, on_host
-from ..kernels.layout import repeated
+from ..kernels.layout import numbers_in, repeated, tabulated
 from ..resources.work import Work
 from ._operands import entries
+from ._stretches import first_where
 
 Mode: TypeAlias = Literal["raise", "clip", "wrap"]
 
-# A truncated float64 copy, and three masks.
-_BYTES_TO_CHECK_A_FLOAT = 8 + 3
-# Three int64 arrays: the indices, a step on the way, and the positions.
-_BYTES_TO_MOVE_AN_INDEX = 3 * 8
 # Beyond any axis, yet safe to add to a size in int64.
 _FAR = 2**62
 
@@ -41,11 +38,10 @@ def whole_numbers(work: Work, x: Value, name: str, piece: slice | None = None) -
     if not is_float(numbers.dtype):
         return numbers
     numbers = contiguous(work, numbers, FLOAT64)
-    work.budget.reserve(_BYTES_TO_CHECK_A_FLOAT * numbers.size)
-    with np.errstate(invalid="ignore"):
-        is_whole = np.isfinite(numbers) & (np.trunc(numbers) == numbers)
-    if not is_whole.all():
-        at = int(is_whole.argmin())
+    flat = numbers.ravel()
+    with np.errstate(invalid="ignore"):  # The fraction of an infinity or a NaN is NaN.
+        at = first_where(work, len(flat), lambda part: flat[part] - np.trunc(flat[part]) != 0)
+    if at is not None:
         place = locate(x, at if piece is None else piece.start + at)
         raise invalid_input(f"{numbers.flat[at]} {place} <{name}> is not a whole number")
     return numbers
@@ -59,12 +55,14 @@ def positions(
     mode: Mode = "raise",
     name: str = "indices",
 ) -> Tensor:
-    """The entries of `indices`, brought into [0, size). An array of sizes broadcasts to them.
+    """The entries of `indices`, brought into [0, size). An array has a size for each row.
 
     `where` names the axis for a message, as in "on axis 0 of <x>".
     """
     if is_on_device(indices):
-        if (checked := checked_on_device(work, entries(indices), size, mode)) is not None:
+        ones = (1,) * (entries(indices).ndim - 1)
+        by_row = size if isinstance(size, int) else size.reshape(-1, *ones)
+        if (checked := checked_on_device(work, entries(indices), by_row, mode)) is not None:
             return checked
         indices = on_host(indices)
     numbers = whole_numbers(work, indices, name)
@@ -73,26 +71,36 @@ def positions(
     low, high = extent(work, numbers)
     if low >= 0 and high < (size if isinstance(size, int) else size.min()):
         return contiguous(work, numbers, INT64)
-    work.budget.reserve(_BYTES_TO_MOVE_AN_INDEX * numbers.size)
-    sizes = np.broadcast_to(size, numbers.shape)
-    signed = saturated(numbers)
-    is_bad = (signed < -sizes) | (signed >= sizes) if mode == "raise" else sizes == 0
-    if is_bad.any():
-        at = int(is_bad.argmax())
+    flat = contiguous(work, numbers).ravel()
+
+    def sizes_at(part: slice) -> Any:
+        return size if isinstance(size, int) else size[numbers_in(part) // (len(flat) // len(size))]
+
+    def is_outside(part: slice) -> Tensor:
+        signed, sizes = saturated(flat[part]), sizes_at(part)
+        if mode == "raise":
+            return np.asarray((signed < -sizes) | (signed >= sizes))
+        return np.broadcast_to(sizes == 0, signed.shape)
+
+    def moved(part: slice) -> Tensor:
+        signed, sizes = saturated(flat[part]), sizes_at(part)
+        if mode == "clip":
+            found = np.clip(signed, 0, sizes - 1)
+        elif mode == "raise":
+            found = signed + (signed < 0) * sizes
+        elif low > -_FAR and high < _FAR:
+            found = signed % sizes
+        else:  # In the indices' own dtype, where the remainder is exact.
+            found = flat[part] % np.asarray(sizes).astype(flat.dtype)
+        return np.asarray(found, INT64)
+
+    if (at := first_where(work, len(flat), is_outside)) is not None:
         raise error(
             "index_out_of_range",
-            f"index {int(numbers.flat[at])} {locate(indices, at)} <{name}> is out of range "
-            f"for the {sizes.flat[at]} entries {where}",
+            f"index {int(flat[at])} {locate(indices, at)} <{name}> is out of range "
+            f"for the {np.ravel(sizes_at(slice(at, at + 1)))[0]} entries {where}",
         )
-    if mode == "clip":
-        found = np.clip(signed, 0, size - 1)
-    elif mode == "raise":
-        found = signed + (signed < 0) * size
-    elif low > -_FAR and high < _FAR:
-        found = signed % size
-    else:  # In the indices' own dtype, where the remainder is exact.
-        found = numbers % sizes.astype(numbers.dtype)
-    return np.asarray(found, INT64, order="C")
+    return tabulated(work, len(flat), moved).reshape(numbers.shape)
 
 
 def saturated(numbers: Tensor) -> Tensor:
@@ -110,5 +118,4 @@ def row_positions(
         return positions(work, indices, lengths, "on axis 1 of <x>", mode, name)
     if isinstance(indices, Ragged):
         lengths = repeated(work, lengths, indices.offsets)
-    sizes = lengths.reshape(-1, *(1,) * (entries(indices).ndim - 1))
-    return positions(work, indices, sizes, "in that row of <x>", mode, name)
+    return positions(work, indices, lengths, "in that row of <x>", mode, name)

@@ -12,7 +12,6 @@ from tensorwire._core.numbers import Scalar
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value, from_nested
 
-from ..resources.lane import Lane
 from ..resources.work import Work
 from ._forecast import TENSOR_COST
 from ._operands import as_ragged, as_tensor
@@ -52,21 +51,21 @@ class InputSlot(NamedTuple):
     def variadic(self) -> bool:
         return self.kind in _KIND_OF_EACH
 
-    def for_rule(self, given: Any, lane: Lane, is_stored: bool = False) -> Any:
+    def for_rule(self, given: Any, work: Work, is_stored: bool = False) -> Any:
         """From a value or its `Spec`. Refuses one that is not of this kind."""
         name, kind = self.name, self.kind
         if kind in _KIND_OF_EACH:
             if not given:
                 raise invalid_input(f"{name} needs at least one tensor")
-            lane.spend(len(given) * TENSOR_COST)
+            work.lane.spend(len(given) * TENSOR_COST)
             slots = (InputSlot(f"{name}[{i}]", _KIND_OF_EACH[kind]) for i in range(len(given)))
-            return [slot.for_rule(x, lane) for slot, x in zip(slots, given, strict=True)]
+            return [slot.for_rule(x, work) for slot, x in zip(slots, given, strict=True)]
         if isinstance(given, int | float):
             if kind == "operand":
                 return given
             given = from_nested(given)
         if not isinstance(given, Spec):
-            given = Spec.of(given, lane, is_stored)
+            given = Spec.of(given, work, is_stored)
         if kind == "ragged":
             return given.as_ragged(name)
         return given.as_tensor(name) if kind == "tensor" else given

@@ -9,7 +9,7 @@ from tensorwire._core.ragged import Ragged, merge_batch
 from tensorwire._core.values import Value
 
 from ..kernels.drivers import contiguous
-from ..kernels.layout import even_offsets
+from ..kernels.layout import even_offsets, lengths_of
 from ..resources.work import Work
 
 
@@ -44,5 +44,5 @@ def scalar_as(dtype: DType, number: Scalar, name: str) -> Tensor:
         raise invalid_attribute(f"{dtype} cannot hold {name}={shown(number)}") from None
 
 
-def row_lengths(x: Value) -> int | Tensor:
-    return x.lengths if isinstance(x, Ragged) else x.shape[1]
+def row_lengths(work: Work, x: Value) -> int | Tensor:
+    return lengths_of(work, x.offsets) if isinstance(x, Ragged) else x.shape[1]

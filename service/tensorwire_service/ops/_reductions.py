@@ -2,17 +2,21 @@
 
 from typing import Literal, NamedTuple, TypeAlias
 
-from tensorwire._core.dtypes import DType, Tensor
+import numpy as np
+
+from tensorwire._core.dtypes import BOOL, DType, Tensor
 from tensorwire._core.errors import invalid_input
 from tensorwire._core.numbers import Scalar
 from tensorwire._core.values import Value
 
 from ..kernels.drivers import fill_rows
+from ..kernels.layout import tabulated
 from ..resources.work import Work
 from ._axis import Along
 from ._forecast import Forecast
 from ._operands import scalar_as
 from ._specs import Spec
+from ._stretches import first_where
 
 How: TypeAlias = Literal["sum", "mean", "max", "min", "argmax", "argmin"]
 
@@ -47,8 +51,13 @@ def reducing(
 
 
 def fill_empty_rows(work: Work, rows: Tensor, offsets: Tensor, fill: Tensor | None) -> None:
-    is_empty = offsets[1:] == offsets[:-1]
-    if fill is not None:
-        fill_rows(work, rows, is_empty, fill)
-    elif is_empty.any():
-        raise invalid_input(f"row {is_empty.argmax()} of <x> is empty; give fill")
+    starts, ends = offsets[:-1], offsets[1:]
+
+    def is_empty(part: slice) -> Tensor:
+        return np.asarray(starts[part] == ends[part])
+
+    if (row := first_where(work, len(starts), is_empty)) is None:
+        return
+    if fill is None:
+        raise invalid_input(f"row {row} of <x> is empty; give fill")
+    fill_rows(work, rows, tabulated(work, len(starts), is_empty, BOOL), fill)

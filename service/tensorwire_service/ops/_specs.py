@@ -4,14 +4,14 @@ import weakref
 from math import prod
 from typing import Any
 
-import numpy as np
-
 from tensorwire._core.dtypes import DType, Shape, Tensor
 from tensorwire._core.errors import invalid_input
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value
 
-from ..resources.lane import Lane
+from ..kernels.layout import longest_of
+from ..resources.work import Work
+from ._stretches import first_where
 
 # By the identity of a stored column's offsets, which never change, and for as long as they live.
 _LONGEST_STORED: dict[int, int] = {}
@@ -21,23 +21,24 @@ class RaggedAxis:
     """`count` sequences, of `total` steps in all.
 
     Only a value that exists has `offsets`, or one that will share them. Without them, the lengths
-    are taken to be whatever the op needs, and the sizes that follow from them are bounds.
+    are taken to be whatever the op needs, and the sizes that follow from them are bounds. A table
+    can have so many that reading them is real work, which is counted in `work`.
     """
 
-    __slots__ = ("_is_stored", "_lane", "_longest", "count", "may_be_fewer", "offsets", "total")
+    __slots__ = ("_is_stored", "_longest", "_work", "count", "may_be_fewer", "offsets", "total")
 
     def __init__(
         self,
         count: int,
         total: int,
         offsets: Tensor | None = None,
-        lane: Lane | None = None,
+        work: Work | None = None,
         is_stored: bool = False,
     ) -> None:
         self.count, self.total, self.offsets = count, total, offsets
         # Whether entries decide the number of sequences too, so that `count` is a bound.
         self.may_be_fewer = False
-        self._lane, self._is_stored = lane, is_stored
+        self._work, self._is_stored = work, is_stored
         self._longest = _LONGEST_STORED.get(id(offsets))
 
     @classmethod
@@ -46,23 +47,13 @@ class RaggedAxis:
         axis._longest = length if count else 0
         return axis
 
-    def _read_offsets(self) -> Tensor:
-        assert self.offsets is not None
-        if self._lane:  # A stored table can have so many that one pass is real work.
-            self._lane.spend(2 * self.offsets.nbytes)
-        return self.offsets
-
-    def lengths(self) -> Tensor:
-        offsets = self._read_offsets()
-        lengths: Tensor = offsets[1:] - offsets[:-1]
-        return lengths
-
     @property
     def longest(self) -> int:
         if self._longest is None:
             if self.offsets is None:
                 return self.total
-            self._longest = int(self.lengths().max()) if self.count else 0
+            assert self._work
+            self._longest = longest_of(self._work, self.offsets)
             if self._is_stored:  # Embeddings that pandas saved are ragged, and asked on every call.
                 _LONGEST_STORED[id(self.offsets)] = self._longest
                 weakref.finalize(self.offsets, _LONGEST_STORED.pop, id(self.offsets), None)
@@ -82,7 +73,23 @@ class RaggedAxis:
             return False
         if self.offsets is None or other.offsets is None or self.offsets is other.offsets:
             return True
-        return np.array_equal(self._read_offsets(), other.offsets)
+        return self.total == other.total and self.first_difference(other) is None
+
+    def length_of(self, row: int) -> int:
+        assert self.offsets is not None
+        return int(self.offsets[row + 1] - self.offsets[row])
+
+    def first_difference(self, other: "RaggedAxis") -> int | None:
+        """The first row whose length is not the other's, of as many rows."""
+        assert self._work and self.offsets is not None and other.offsets is not None
+        ours, theirs = self.offsets[1:], other.offsets[1:]
+        return first_where(self._work, self.count, lambda part: ours[part] != theirs[part])
+
+    def first_uneven(self) -> int | None:
+        """The first row whose length is not that of row 0."""
+        assert self._work and self.offsets is not None
+        starts, ends, first = self.offsets[:-1], self.offsets[1:], self.length_of(0)
+        return first_where(self._work, self.count, lambda part: ends[part] - starts[part] != first)
 
 
 class Spec:
@@ -114,11 +121,11 @@ class Spec:
         self.size = prod(flat_shape)
 
     @classmethod
-    def of(cls, value: Value, lane: Lane | None = None, is_stored: bool = False) -> "Spec":
+    def of(cls, value: Value, work: Work | None = None, is_stored: bool = False) -> "Spec":
         if not isinstance(value, Ragged):
             return cls(value.dtype, value.shape, is_stored=is_stored)
         values, offsets = value.values, value.offsets
-        axis = RaggedAxis(len(offsets) - 1, len(values), offsets, lane, is_stored)
+        axis = RaggedAxis(len(offsets) - 1, len(values), offsets, work, is_stored)
         return cls(values.dtype, values.shape, axis, is_stored=is_stored)
 
     @classmethod
@@ -148,11 +155,10 @@ class Spec:
             return self
         length = self.ragged.common_length
         if length is None:
-            lengths = self.ragged.lengths()
-            row = int(np.argmax(lengths != lengths[0]))
+            row, length_of = self.ragged.first_uneven() or 0, self.ragged.length_of
             raise invalid_input(
                 f"<{name}> must be a tensor{purpose and ' '}{purpose}, but row 0 has length "
-                f"{lengths[0]} and row {row} has {lengths[row]}; pad it with unpack"
+                f"{length_of(0)} and row {row} has {length_of(row)}; pad it with unpack"
             )
         shape = (self.ragged.count, length, *self.flat_shape[1:])
         return Spec(self.dtype, shape, is_stored=self.is_stored)

@@ -8,11 +8,9 @@ from tensorwire._core.errors import invalid_input
 from ..kernels.drivers import contiguous, on_host
 from ..kernels.layout import even_offsets
 from ..resources.work import Work
-from ._indices import saturated, whole_numbers
+from ._indices import whole_numbers
 from ._specs import Spec, check_integers
-
-# A copy as int64, and three masks.
-_BYTES_TO_CHECK_A_LENGTH = 8 + 3
+from ._stretches import first_where
 
 
 def batch_and_steps(x: Spec, lengths: Spec | None, axis: int) -> tuple[int, int]:
@@ -37,16 +35,13 @@ def checked_lengths(work: Work, x: Tensor, lengths: Tensor | None, axis: int) ->
         work.budget.reserve(INT64.itemsize * batch, "an index of the rows")
         return np.full(batch, steps, INT64)
     numbers = whole_numbers(work, on_host(lengths), "lengths")
-    work.budget.reserve(_BYTES_TO_CHECK_A_LENGTH * batch)
-    counts = saturated(numbers)
-    is_bad = (counts < 0) | (counts > steps)
-    if is_bad.any():
-        row = int(is_bad.argmax())
+    row = first_where(work, batch, lambda part: (numbers[part] < 0) | (numbers[part] > steps))
+    if row is not None:
         raise invalid_input(
             f"length {int(numbers[row])} in row {row} of <lengths> is outside 0 to {steps}, "
             f"the steps on axis {axis} of <x>"
         )
-    return contiguous(work, counts)
+    return contiguous(work, numbers, INT64)
 
 
 def first_steps(work: Work, x: Tensor, axis: int) -> tuple[Tensor, int]:

@@ -6,7 +6,7 @@ from tensorwire._core.dtypes import DTYPES, FLOAT64, DType, Tensor, is_float
 from tensorwire._core.errors import invalid_input
 from tensorwire._core.values import Value
 
-from ..kernels.drivers import copied, extent, is_on_device, narrowed, on_host
+from ..kernels.drivers import contiguous, copied, extent, is_on_device, narrowed, on_host
 from ..resources.work import Work
 from ._attributes import DTypeName
 from ._declaration import Example, op
@@ -14,9 +14,7 @@ from ._forecast import Forecast
 from ._indices import locate
 from ._operands import entries, map_entries
 from ._specs import Spec
-
-# A float64 copy, its truncation, and three masks.
-_BYTES_TO_FIND_A_MISFIT = 8 + 8 + 3
+from ._stretches import first_where
 
 
 def _rule(x: Spec, *, dtype: DTypeName) -> Forecast[None]:
@@ -50,8 +48,11 @@ def astype(work: Work, x: Value, *, dtype: DTypeName) -> Value:
 
 
 def _first_misfit(work: Work, numbers: Tensor, target: DType) -> int:
-    work.budget.reserve(_BYTES_TO_FIND_A_MISFIT * numbers.size)
-    limits = np.iinfo(target)
+    flat, limits = contiguous(work, numbers).ravel(), np.iinfo(target)
+
+    def is_misfit(part: slice) -> Tensor:
+        whole = np.trunc(flat[part].astype(FLOAT64)) if is_float(flat.dtype) else flat[part]
+        return np.asarray(~((whole >= limits.min) & (whole < limits.max + 1)))
+
     with np.errstate(invalid="ignore"):
-        whole = np.trunc(numbers.astype(FLOAT64)) if is_float(numbers.dtype) else numbers
-        return int(np.argmin((whole >= limits.min) & (whole < limits.max + 1)))
+        return first_where(work, len(flat), is_misfit) or 0

@@ -40,7 +40,7 @@ def batch_take(work: Work, x: Value, indices: Value) -> Value:
 
 def from_each_row(work: Work, x: Value, indices: Value, mode: Mode) -> Value:
     rows = as_ragged(work, x)
-    places = row_positions(work, indices, row_lengths(x), mode)
+    places = row_positions(work, indices, row_lengths(work, x), mode)
     if isinstance(indices, Ragged):
         slots = indices.offsets * prod(places.shape[1:])
     else:

@@ -4,10 +4,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorwire._core.dtypes import Tensor
-from tensorwire._core.ragged import Ragged, offsets_of
+from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value
 
 from ..kernels.drivers import contiguous, copied, on_host, take, take_runs
+from ..kernels.layout import running_offsets, tabulated
 from ..resources.work import Work
 from ._axis import checked_axis
 from ._declaration import Example, Role, op
@@ -16,9 +17,6 @@ from ._indices import Mode, positions
 from ._operands import as_tensor, entries
 from ._specs import Spec, check_integers
 from .batch_take import from_each_row
-
-# Its start, its length and its offset in the result, as int64.
-_BYTES_TO_LOCATE_A_SEQUENCE = 3 * 8
 
 
 class Gathering(NamedTuple):
@@ -109,7 +107,8 @@ def _sequences(work: Work, x: Ragged, rows: Tensor) -> Value:
     rows = on_host(rows)  # They decide the result's offsets.
     if rows.ndim == 0:
         return copied(work, x[int(rows)])
-    work.budget.reserve(_BYTES_TO_LOCATE_A_SEQUENCE * len(rows))
-    starts = x.offsets[rows]
-    offsets = offsets_of(x.offsets[rows + 1] - starts)
+    bounds = x.offsets
+    starts = tabulated(work, len(rows), lambda part: bounds[rows[part]])
+    lengths = tabulated(work, len(rows), lambda part: bounds[1:][rows[part]] - starts[part])
+    offsets = running_offsets(work, lengths)
     return Ragged._trusted(take_runs(work, x.values, starts, offsets), offsets)

@@ -1,11 +1,12 @@
 from typing import Literal
 
-from tensorwire._core.dtypes import INT64, Tensor
+from tensorwire._core.dtypes import BOOL, INT64, Tensor
 from tensorwire._core.errors import invalid_input
-from tensorwire._core.ragged import Ragged, offsets_of
+from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value
 
 from ..kernels.drivers import ABSENT
+from ..kernels.layout import running_offsets, stretches, tabulated
 from ..resources.work import Work
 from ._declaration import Example, op
 from ._forecast import Forecast
@@ -14,6 +15,7 @@ from ._keys import PROBE_COST, Keys
 from ._operands import as_ragged, map_entries
 from ._specs import Spec, check_integers
 from ._stored import Sourced
+from ._stretches import first_where
 
 
 def _rule(keys: Spec, ids: Spec, *, missing: str) -> Forecast[None]:
@@ -55,12 +57,10 @@ def lookup(
     index = Keys.of(work, keys, allows_fractions=False)
     numbers = whole_numbers(work, ids, "ids")
     found = index.find(work, numbers)
-    work.budget.reserve(found.size)
-    is_known = found != ABSENT
+    flat = found.ravel()
     if missing == "drop":
-        return _without_missing(work, ids, found, is_known)
-    if not is_known.all():
-        at = int(is_known.argmin())
+        return _without_missing(work, ids, flat)
+    if (at := first_where(work, len(flat), lambda part: flat[part] == ABSENT)) is not None:
         raise invalid_input(
             f"id {int(numbers.flat[at])} {locate(ids, at)} <ids> is not among <keys>; "
             "missing=drop leaves such ids out"
@@ -68,9 +68,13 @@ def lookup(
     return map_entries(ids, lambda _: found)
 
 
-def _without_missing(work: Work, ids: Value, found: Tensor, is_known: Tensor) -> Value:
-    work.budget.reserve(2 * found.nbytes)  # Those that are kept, and a running count of them.
+def _without_missing(work: Work, ids: Value, found: Tensor) -> Value:
+    is_known = tabulated(work, len(found), lambda part: found[part] != ABSENT, BOOL)
+    known_before = running_offsets(work, is_known)
+    kept = work.budget.empty((known_before.item(-1),), INT64)
+    for part in stretches(work, len(found)):
+        kept[known_before[part.start] : known_before[part.stop]] = found[part][is_known[part]]
     if ids.ndim == 1:
-        return found[is_known]
-    offsets = offsets_of(is_known.ravel())[as_ragged(work, ids).offsets]
-    return Ragged._trusted(found[is_known], offsets)
+        return kept
+    rows = as_ragged(work, ids).offsets
+    return Ragged._trusted(kept, tabulated(work, len(rows), lambda part: known_before[rows[part]]))

@@ -1,10 +1,17 @@
 import numpy as np
 
 from tensorwire._core.dtypes import checked_shape
-from tensorwire._core.ragged import Ragged, offsets_of
+from tensorwire._core.ragged import Ragged
 
 from ..kernels.drivers import take_runs
-from ..kernels.layout import even_offsets, lengths_of, repeated
+from ..kernels.layout import (
+    even_offsets,
+    numbers_in,
+    repeated,
+    running_offsets,
+    stretches,
+    tabulated,
+)
 from ..resources.work import Work
 from ._attributes import PositiveCount
 from ._declaration import Example, op
@@ -30,9 +37,16 @@ def ngrams(work: Work, x: Ragged, *, n: PositiveCount) -> Ragged:
         x: Sequences of elements of shape E.
         n: The width of a window.
     """
-    offsets = offsets_of(np.maximum(lengths_of(work, x.offsets) - (n - 1), 0))
+    firsts, ends = x.offsets[:-1], x.offsets[1:]
+    counts = tabulated(
+        work, len(x), lambda part: np.maximum(ends[part] - firsts[part] - (n - 1), 0)
+    )
+    offsets = running_offsets(work, counts)
     shape = checked_shape((int(offsets[-1]), n, *x.values.shape[1:]))
-    starts = repeated(work, x.offsets[:-1] - offsets[:-1], offsets)
-    starts += even_offsets(work, len(starts), 1)[:-1]
+    starts = repeated(
+        work, tabulated(work, len(x), lambda part: firsts[part] - offsets[part]), offsets
+    )
+    for part in stretches(work, len(starts)):
+        starts[part] += numbers_in(part)
     windows = take_runs(work, x.values, starts, even_offsets(work, len(starts), n))
     return Ragged._trusted(windows.reshape(shape), offsets)

@@ -1,7 +1,8 @@
 from tensorwire._core.dtypes import Tensor
-from tensorwire._core.ragged import Ragged, merge_batch, offsets_of
+from tensorwire._core.ragged import Ragged, merge_batch
 
 from ..kernels.drivers import contiguous, take_runs
+from ..kernels.layout import running_offsets
 from ..resources.work import Work
 from ._attributes import TimeAxis
 from ._declaration import Example, op
@@ -31,7 +32,7 @@ def pack(work: Work, x: Tensor, lengths: Tensor, *, axis: TimeAxis = 1) -> Ragge
         lengths: (B,), each from 0 to T.
         axis: The time axis: 1 is batch-major, 0 time-major.
     """
-    offsets = offsets_of(checked_lengths(work, x, lengths, axis))
+    offsets = running_offsets(work, checked_lengths(work, x, lengths, axis))
     starts, stride = first_steps(work, x, axis)
     rows = merge_batch(contiguous(work, x))
     return Ragged._trusted(take_runs(work, rows, starts, offsets, stride), offsets)

@@ -2,10 +2,11 @@ import numpy as np
 
 from tensorwire._core.dtypes import Tensor
 from tensorwire._core.numbers import Scalar
-from tensorwire._core.ragged import Ragged, merge_batch, offsets_of
+from tensorwire._core.ragged import Ragged, merge_batch
 from tensorwire._core.values import Value
 
 from ..kernels.drivers import contiguous, take
+from ..kernels.layout import running_offsets, tabulated
 from ..resources.work import Work
 from ._attributes import Number, TimeAxis
 from ._declaration import Example, op
@@ -51,15 +52,18 @@ def sequence_last(
         fill: The result for an empty sequence, which is refused without it.
     """
     if isinstance(x, Ragged) and lengths is None and axis == 1:
-        rows, offsets, last = x.values, x.offsets, x.offsets[1:] - 1
+        rows, offsets = x.values, x.offsets
+        last = tabulated(work, len(x), lambda part: np.maximum(offsets[1:][part] - 1, 0))
     else:
         padded = as_tensor(x)
         counts = checked_lengths(work, padded, lengths, axis)
         starts, stride = first_steps(work, padded, axis)
-        rows, offsets = merge_batch(contiguous(work, padded)), offsets_of(counts)
-        last = starts + (counts - 1) * stride
+        rows, offsets = merge_batch(contiguous(work, padded)), running_offsets(work, counts)
+        last = tabulated(
+            work, len(counts), lambda part: starts[part] + np.maximum(counts[part] - 1, 0) * stride
+        )
     if len(rows):
-        out = take(work, rows, np.maximum(last, 0))
+        out = take(work, rows, last)
     else:
         out = work.budget.empty((len(last), *rows.shape[1:]), rows.dtype)
     fill_empty_rows(work, out, offsets, filler)

@@ -3,6 +3,7 @@ from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value
 
 from ..kernels.drivers import reverse, time_major
+from ..kernels.layout import lengths_of
 from ..resources.work import Work
 from ._attributes import TimeAxis
 from ._declaration import Example, op
@@ -36,7 +37,8 @@ def sequence_reverse(
         axis: The time axis: 1 is batch-major, 0 time-major.
     """
     if isinstance(x, Ragged) and lengths is None and axis == 1:
-        return Ragged._trusted(reverse(work, x.values, x.offsets, x.lengths), x.offsets)
+        rows = reverse(work, x.values, x.offsets, lengths_of(work, x.offsets))
+        return Ragged._trusted(rows, x.offsets)
     padded = as_tensor(x)
     counts = checked_lengths(work, padded, lengths, axis)
     if axis == 0:

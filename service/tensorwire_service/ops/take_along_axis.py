@@ -8,7 +8,7 @@ from tensorwire._core.errors import invalid_input
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value
 
-from ..kernels.drivers import contiguous, pick, take
+from ..kernels.drivers import apply_into, contiguous, on_host, pick, take
 from ..kernels.layout import even_offsets, repeated
 from ..resources.work import Work
 from ._axis import Along, checked_axis
@@ -110,11 +110,11 @@ def _dense(work: Work, x: Tensor, places: Tensor, axis: int, shape: Shape) -> Te
 def _flat_places(work: Work, x: Tensor, places: Tensor, axis: int, shape: Shape) -> Tensor:
     """Positions in x's flat data, so that x need not be copied to broadcast it."""
     flat = work.budget.empty(shape, INT64)
-    np.multiply(places, prod(x.shape[axis + 1 :]), out=flat)
+    apply_into(work, np.multiply, (places, np.array(prod(x.shape[axis + 1 :]))), flat)
     for other, size in enumerate(x.shape):
         if other != axis and size > 1:
-            steps = np.arange(size) * prod(x.shape[other + 1 :])
-            flat += steps.reshape(-1, *(1,) * (x.ndim - other - 1))
+            steps = even_offsets(work, size, prod(x.shape[other + 1 :]))[:-1]
+            apply_into(work, np.add, (flat, steps.reshape(-1, *(1,) * (x.ndim - other - 1))), flat)
     return flat
 
 
@@ -124,16 +124,19 @@ def _along_rows(work: Work, x: Value, indices: Value, element: Shape) -> Tensor:
         work.budget.reserve_tensor((len(x), *shared.shape[1:]), shared.dtype)
         indices = np.broadcast_to(shared, (len(x), *shared.shape[1:]))
     shares_one_row = len(x) != len(indices)
-    checked = row_positions(work, indices, len(x[0]) if shares_one_row else row_lengths(x))
+    checked = row_positions(work, indices, len(x[0]) if shares_one_row else row_lengths(work, x))
     wanted = as_ragged(work, map_entries(indices, lambda _: checked))
     shape = (len(wanted.values), *element)
     if shares_one_row:
         return _dense(work, as_tensor(x)[0], wanted.values, 0, shape)
     rows = as_ragged(work, x)
-    return _dense(work, rows.values, wanted.values + _starts(work, rows, wanted), 0, shape)
+    return _dense(work, rows.values, _places_among_all(work, rows, wanted), 0, shape)
 
 
-def _starts(work: Work, rows: Ragged, wanted: Ragged) -> Tensor:
-    work.budget.reserve(wanted.values.nbytes)
+def _places_among_all(work: Work, rows: Ragged, wanted: Ragged) -> Tensor:
+    """From positions within a row to positions in all the rows' values."""
+    within = on_host(wanted.values)
     starts = repeated(work, rows.offsets[:-1], wanted.offsets)
-    return starts.reshape(-1, *(1,) * (wanted.values.ndim - 1))
+    places = work.budget.empty(within.shape, INT64)
+    apply_into(work, np.add, (within, starts.reshape(-1, *(1,) * (within.ndim - 1))), places)
+    return places

@@ -4,11 +4,10 @@ import numpy as np
 
 from tensorwire._core.dtypes import INT64, Tensor
 from tensorwire._core.errors import invalid_attribute, invalid_input
-from tensorwire._core.ragged import offsets_of
 from tensorwire._core.values import Value
 
 from ..kernels.drivers import best_entries, on_host, sorted_exclusions
-from ..kernels.layout import Exclusions
+from ..kernels.layout import Exclusions, lengths_of, running_offsets, stretches
 from ..resources.work import Work
 from ._attributes import Count
 from ._axis import Along
@@ -17,6 +16,7 @@ from ._forecast import Forecast
 from ._indices import row_positions
 from ._operands import as_ragged, map_entries
 from ._specs import Spec, check_integers, check_same_batch
+from ._stretches import first_where
 
 # Keeping one entry in order among the best, against reading one byte.
 _KEPT_ENTRY_COST = 64
@@ -39,17 +39,15 @@ class Selection(NamedTuple):
         along, k = self.along, self.k
         if along.size is None:
             assert along.offsets is not None
-            lengths = along.offsets[1:] - along.offsets[:-1]
+            lengths = lengths_of(work, along.offsets)
             exclusions = None if exclude is None else _exclusions(work, exclude, lengths)
-            skipped = 0 if exclusions is None else exclusions.counts
-            return offsets_of(np.minimum(lengths - skipped, k)), exclusions
+            for part in stretches(work, len(lengths)):
+                skipped = 0 if exclusions is None else exclusions.counts[part]
+                lengths[part] = np.minimum(lengths[part] - skipped, k)
+            return running_offsets(work, lengths), exclusions
         exclusions = None if exclude is None else _exclusions(work, exclude, along.size)
-        if exclusions is not None and (too_few := along.size - exclusions.counts < k).any():
-            row = int(too_few.argmax())
-            raise invalid_attribute(
-                f"k={k} exceeds the {along.size - exclusions.counts[row]} entries that exclude "
-                f"leaves in row {row} of <x>"
-            )
+        if exclusions is not None:
+            _check_enough_left(work, along.size, exclusions.counts, k)
         if not (k and along.count):
             return None, None
         return along.even_offsets(work, k), exclusions
@@ -128,3 +126,11 @@ def topk(
 def _exclusions(work: Work, exclude: Value, lengths: int | Tensor) -> Exclusions:
     checked = on_host(row_positions(work, exclude, lengths, name="exclude"))
     return sorted_exclusions(work, as_ragged(work, map_entries(exclude, lambda _: checked)))
+
+
+def _check_enough_left(work: Work, size: int, skipped: Tensor, k: int) -> None:
+    if (row := first_where(work, len(skipped), lambda part: size - skipped[part] < k)) is not None:
+        raise invalid_attribute(
+            f"k={k} exceeds the {size - skipped[row]} entries that exclude leaves "
+            f"in row {row} of <x>"
+        )

@@ -7,7 +7,7 @@ from tensorwire._core.numbers import Scalar
 from tensorwire._core.ragged import Ragged
 
 from ..kernels.drivers import pad, real_steps
-from ..kernels.layout import lengths_of
+from ..kernels.layout import tabulated
 from ..resources.work import Work
 from ._attributes import Count, Number
 from ._declaration import Example, op
@@ -61,9 +61,10 @@ def unpack(
         keep: Which end of a sequence longer than T is kept.
     """
     steps, fill = padding
-    lengths = lengths_of(work, x.offsets)
-    kept = np.minimum(lengths, steps, out=lengths)
-    starts = x.offsets[:-1] if keep == "first" else x.offsets[1:] - kept
+    starts, ends = x.offsets[:-1], x.offsets[1:]
+    kept = tabulated(work, len(x), lambda part: np.minimum(ends[part] - starts[part], steps))
+    if keep == "last":
+        starts = tabulated(work, len(x), lambda part: ends[part] - kept[part])
     left = side == "left"
     data = pad(work, x.values, starts, kept, steps, fill, left)
     return Unpacked(data, real_steps(work, kept, steps, left))

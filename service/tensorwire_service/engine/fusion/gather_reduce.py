@@ -79,8 +79,8 @@ def _weighted(
     multiply = multiply.with_inputs(**{"y" if name == "x" else "x": gathered})
     product: Elementwise = multiply.forecast(work).details
     factors, element = product.operand(name, given), gathered.shape[2:]
-    in_bags = Spec(gathered.dtype, (len(bags.values), *element), Spec.of(bags, work.lane).ragged)
-    if (following := beside(in_bags, Spec.of(factors, work.lane))) is None:
+    in_bags = Spec(gathered.dtype, (len(bags.values), *element), Spec.of(bags, work).ragged)
+    if (following := beside(in_bags, Spec.of(factors, work))) is None:
         return None
     with multiply.named_in_errors():
         rows = following.rows(work, factors, bags.offsets)

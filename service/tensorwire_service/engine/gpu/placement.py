@@ -6,7 +6,6 @@ from typing import Any
 from tensorwire._core.errors import TensorwireError
 from tensorwire._core.values import Column, Value
 
-from ...resources.lane import Lane
 from ...resources.work import Work
 from ...store.tables import Snapshot, TableStore
 from ..forecasting import ProgramForecast
@@ -28,9 +27,8 @@ def goes_to_gpu(gpu: GpuWorker, call: Call, tables: TableStore, work: Work) -> b
             call.program,
             call.inputs,
             lambda column: snapshot.column(column).value,
-            work.pool.threads,
             gpu.memory_limit,
-            work.lane,
+            work,
         )
     except TensorwireError:  # An earlier step may fail first, which only running it shows.
         return False
@@ -44,12 +42,11 @@ def is_worth_it(
     program: Program,
     inputs: Mapping[str, Any],
     read_column: Callable[[Column], Value],
-    threads: int,
     memory_limit: float,
-    lane: Lane | None = None,
+    work: Work,
 ) -> bool:
     """Whether the CPU would take longer than the transfers. A table counts as resident."""
-    forecast = ProgramForecast(program, inputs, read_column, lane)
+    forecast = ProgramForecast(program, inputs, read_column, work)
     if not forecast.is_complete:
         return False
     if any(forecast.steps[step.id].scan_cost and not step.op.cuda for step in program.steps):
@@ -59,4 +56,4 @@ def is_worth_it(
     sent = sum(getattr(each, "nbytes", 0) for each in flattened(inputs.values()))
     moved = sent + forecast.output_bytes
     fits = moved + sum(each.nbytes for each in forecast.columns.values()) <= memory_limit
-    return fits and cost / threads > _REQUEST_COST + _TRANSFER_COST * moved
+    return fits and cost / work.pool.threads > _REQUEST_COST + _TRANSFER_COST * moved

@@ -18,7 +18,7 @@ from ...formats.json import to_value
 from ...ops._declaration import Op
 from ...ops._forecast import Slices
 from ...ops._specs import Spec
-from ...resources.lane import Lane
+from ...resources.work import Work
 from .inference import _DATATYPES as DATATYPES
 
 Metadata: TypeAlias = dict[str, list[dict[str, Any]]]
@@ -29,7 +29,7 @@ Kinds: TypeAlias = Mapping[str, Any]
 _SOURCE_COST = 1 << 18
 
 
-def op_metadata(op: Op) -> Metadata:
+def op_metadata(op: Op, work: Work) -> Metadata:
     inputs = [
         tensor
         for name, slot in op.inputs.items()
@@ -38,15 +38,15 @@ def op_metadata(op: Op) -> Metadata:
     specs: dict[str, Spec] = {}
     variants = [{op.variants.attribute: c} for c in op.variants.outputs] if op.variants else [{}]
     for choices in variants:
-        specs |= _outputs(op, {}, choices)
+        specs |= _outputs(work, op, {}, choices)
     outputs = [t for name, x in specs.items() for t in _tensors(name, x.dtype, bool(x.ragged))]
     return {"inputs": inputs, "outputs": outputs}
 
 
-def plan_metadata(plan: Plan, read_column: Callable[[Column], Value], lane: Lane) -> Metadata:
+def plan_metadata(plan: Plan, read_column: Callable[[Column], Value], work: Work) -> Metadata:
     """Whether a value is ragged depends on what is sent, so each is listed by its plain name."""
-    lane.spend(_SOURCE_COST * sum(len(step.sources) for step in plan.steps.values()))
-    inputs = _input_dtypes(plan)
+    work.lane.spend(_SOURCE_COST * sum(len(step.sources) for step in plan.steps.values()))
+    inputs = _input_dtypes(work, plan)
     results: dict[str, Mapping[str, Spec]] = {}
 
     def kind_of(source: Source | list[Source]) -> Any:
@@ -65,7 +65,7 @@ def plan_metadata(plan: Plan, read_column: Callable[[Column], Value], lane: Lane
 
     for step in plan.steps.values():
         kinds = {name: kind_of(source) for name, source in step.inputs.items()}
-        results[step.id] = _step_outputs(plan, step, kinds)
+        results[step.id] = _step_outputs(work, plan, step, kinds)
     outputs = {name: kind_of(source) for name, source in plan.outputs.items()}
     return {
         "inputs": [t for name, dtype in inputs.items() for t in _tensors(name, dtype)],
@@ -73,12 +73,14 @@ def plan_metadata(plan: Plan, read_column: Callable[[Column], Value], lane: Lane
     }
 
 
-def _input_dtypes(plan: Plan) -> dict[str, DType]:
+def _input_dtypes(work: Work, plan: Plan) -> dict[str, DType]:
     """An input that ends up as indices holds integers, even if it is reshaped on the way."""
     wanted: dict[Source, DType] = {}
     for step in reversed(plan.steps.values()):
         is_wanted = wanted.get(step.only_output(), FLOAT32) == INT64
-        passes_on = is_wanted and _output_dtype(_step_outputs(plan, step, {}), "out") == FLOAT32
+        passes_on = (
+            is_wanted and _output_dtype(_step_outputs(work, plan, step, {}), "out") == FLOAT32
+        )
         for name, sources in step.inputs.items():
             dtype = _usual_dtype(step.op, name)
             if passes_on or dtype != FLOAT32:
@@ -86,7 +88,7 @@ def _input_dtypes(plan: Plan) -> dict[str, DType]:
     return {name: wanted.get(FromCaller(name), FLOAT32) for name in plan.inputs}
 
 
-def _step_outputs(plan: Plan, step: Step, kinds: Kinds) -> Mapping[str, Spec]:
+def _step_outputs(work: Work, plan: Plan, step: Step, kinds: Kinds) -> Mapping[str, Spec]:
     """Of a step's attributes, only words and the choice of outputs bear on dtypes."""
     op, choices = step.op, {}
     for name, given in step.attributes.items():
@@ -97,8 +99,8 @@ def _step_outputs(plan: Plan, step: Step, kinds: Kinds) -> Mapping[str, Spec]:
             choices[name] = given
     # With the usual dtypes, the plan may be refused; then nothing follows from them.
     with suppress(TensorwireError):
-        return _outputs(op, kinds, choices)
-    return _outputs(op, {}, {})
+        return _outputs(work, op, kinds, choices)
+    return _outputs(work, op, {}, {})
 
 
 def _output_dtype(outputs: Mapping[str, Spec], name: str) -> DType:
@@ -106,7 +108,7 @@ def _output_dtype(outputs: Mapping[str, Spec], name: str) -> DType:
     return outputs.get(name, next(iter(outputs.values()))).dtype
 
 
-def _outputs(op: Op, kinds: Kinds, choices: Mapping[str, Any]) -> Mapping[str, Spec]:
+def _outputs(work: Work, op: Op, kinds: Kinds, choices: Mapping[str, Any]) -> Mapping[str, Spec]:
     """What the rule gives for tensors with the shapes of the op's example."""
     example = {name: Spec.of(to_value(given)) for name, given in op.example.inputs.items()}
     inputs: dict[str, Any] = {}
@@ -126,7 +128,7 @@ def _outputs(op: Op, kinds: Kinds, choices: Mapping[str, Any]) -> Mapping[str, S
         for name, given in op.example.attributes.items()
         if not isinstance(parameters[name].default, str)
     }
-    forecast = op.forecast(inputs, op.attributes.checked({**fitting, **choices}), Lane())
+    forecast = op.forecast(inputs, op.attributes.checked({**fitting, **choices}), work)
     return {"out0": forecast.outputs.each} if type(forecast.outputs) is Slices else forecast.named
 
 

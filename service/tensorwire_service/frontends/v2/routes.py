@@ -84,12 +84,10 @@ async def _metadata(runtime: Runtime, exchange: Exchange) -> Reply:
         model = _model(runtime, exchange, work)
         exchange.ticket.label = "other"
         if isinstance(model, Op):
-            return op_metadata(model)
+            return op_metadata(model, work)
         return runtime.service.tables.read(
             work,
-            lambda snapshot: plan_metadata(
-                model, lambda each: snapshot.column(each).value, work.lane
-            ),
+            lambda snapshot: plan_metadata(model, lambda each: snapshot.column(each).value, work),
         )
 
     fields = {"name": exchange.name, "versions": [_VERSION], "platform": "tensorwire"}

@@ -6,7 +6,7 @@ from tensorwire._core.dtypes import Tensor
 from tensorwire._core.errors import invalid_input
 from tensorwire._core.numbers import Scalar
 
-from ....kernels.drivers import apply_into
+from ....kernels.drivers import apply_into, contiguous, extent
 from ....resources.work import Work
 from ... import arithmetic as core
 from ..._declaration import Example, op
@@ -14,12 +14,11 @@ from ..._forecast import Forecast
 from ..._indices import locate
 from ..._inputs import Operand
 from ..._specs import Spec
+from ..._stretches import first_where
 from ._casts import number_for
 
 # NumPy divides integers one at a time, and this op does so twice.
 _INTEGER_DIVISION_COST = 64
-# Two comparisons, and the mask that joins them.
-_MASKS_OF_THE_OVERFLOW_CHECK = 3
 
 
 def _rule(lhs: Spec | Scalar, rhs: Spec | Scalar) -> Forecast[core.Elementwise]:
@@ -67,14 +66,21 @@ def true_divide(work: Work, division: core.Elementwise, /, lhs: Operand, rhs: Op
     out = work.budget.empty(division.out.flat_shape, dtype)
     if not out.size:
         return out
-    if not y.all():
-        place = locate(y, int(np.argmax(y == 0)))
-        raise invalid_input(f"integer division by zero, {place} <rhs>")
-    work.budget.reserve(_MASKS_OF_THE_OVERFLOW_CHECK * out.size)
-    if dtype.kind == "i" and ((x == np.iinfo(dtype).min) & (y == -1)).any():
-        raise invalid_input(f"{np.iinfo(dtype).min} in <lhs> divided by -1 overflows {dtype}")
+    _check_divisible(work, x, y, out)
     # Without its remainder, x divides exactly, so flooring no longer differs from truncating.
     apply_into(work, np.fmod, (x, y), out)
     apply_into(work, np.subtract, (x, out), out)
     apply_into(work, np.floor_divide, (out, y), out)
     return out
+
+
+def _check_divisible(work: Work, x: Tensor, y: Tensor, out: Tensor) -> None:
+    divisors = contiguous(work, y).ravel()
+    if (zero := first_where(work, len(divisors), lambda part: divisors[part] == 0)) is not None:
+        raise invalid_input(f"integer division by zero, {locate(y, zero)} <rhs>")
+    least = np.iinfo(out.dtype).min
+    if least and x.dtype == out.dtype and extent(work, x)[0] == least:
+        left, right = (np.broadcast_to(each, out.shape).flat for each in (x, y))
+        overflow = first_where(work, out.size, lambda at: (left[at] == least) & (right[at] == -1))
+        if overflow is not None:
+            raise invalid_input(f"{least} in <lhs> divided by -1 overflows {out.dtype}")

@@ -11,14 +11,13 @@ from ..._declaration import Example, op
 from ..._forecast import Forecast
 from ..._indices import Mode, locate
 from ..._specs import Spec
+from ..._stretches import first_where
 from ...batch_take import batch_take_rule, from_each_row
 from ...gather import Gathering, gather, gather_rule
 from ._casts import truncated
 
 _MATRIX = [[1, 2], [3, 4], [5, 6]]
 _WORDING = {"x": "a"}
-# Two comparisons, and the mask that joins them.
-_MASKS_OF_A_RANGE_CHECK = 3
 
 
 def _take_rule(a: Spec, indices: Spec, *, axis: int) -> Forecast[Gathering]:
@@ -54,14 +53,13 @@ def take(work: Work, a: Tensor, indices: Tensor, *, axis: int = 0, mode: Mode = 
     """
     at = axis % a.ndim
     if mode == "raise":
-        exact = contiguous(work, indices, FLOAT64) if is_float(indices.dtype) else indices
-        work.budget.reserve(_MASKS_OF_A_RANGE_CHECK * exact.size)
-        is_outside = np.asarray((exact < 0) | (exact > a.shape[at] - 1))
-        if is_outside.any():
-            first = int(is_outside.argmax())
+        exact = contiguous(work, indices, FLOAT64 if is_float(indices.dtype) else None).ravel()
+        last = a.shape[at] - 1
+        first = first_where(work, len(exact), lambda part: (exact[part] < 0) | (exact[part] > last))
+        if first is not None:
             raise error(
                 "index_out_of_range",
-                f"index {exact.flat[first]} {locate(indices, first)} <indices> is out of range "
+                f"index {exact[first]} {locate(indices, first)} <indices> is out of range "
                 f"for the {a.shape[at]} entries on axis {at} of <a>",
             )
     return np.asarray(gather(work, a, truncated(work, indices), axis=at, mode=mode))

@@ -18,6 +18,7 @@ from ..._declaration import Example, Variants, op
 from ..._forecast import Forecast
 from ..._reductions import How, Reduction
 from ..._specs import Spec
+from ..._stretches import first_where
 
 IndexDType: TypeAlias = Literal["float16", "float32", "float64", "int32", "int64", "uint8"]
 
@@ -223,5 +224,6 @@ def _narrowed(work: Work, places: Tensor, dtype: DType) -> tuple[Tensor, int | N
         exact_up_to = 1 if dtype == BOOL else np.iinfo(dtype).max
     if not places.size or extent(work, places)[1] <= exact_up_to:
         return indices, None
-    is_lost = copied(work, indices, INT64) != places
-    return indices, int(places.flat[int(is_lost.argmax())]) if is_lost.any() else None
+    wanted, got = places.ravel(), copied(work, indices, INT64).ravel()
+    lost = first_where(work, len(wanted), lambda part: got[part] != wanted[part])
+    return indices, None if lost is None else int(wanted[lost])

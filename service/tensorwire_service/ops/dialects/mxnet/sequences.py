@@ -7,6 +7,7 @@ from tensorwire._core.errors import invalid_input
 from tensorwire._core.numbers import Scalar
 
 from ....kernels.drivers import copied
+from ....kernels.layout import tabulated
 from ....resources.work import Work
 from ..._attributes import Number, TimeAxis
 from ..._declaration import Example, op
@@ -27,8 +28,6 @@ _OPTIONS: dict[str, Any] = {
     "cuda": "kernel",
     "needs_host_inputs": True,
 }
-# A clipped copy, and its mask.
-_BYTES_TO_CLIP_A_LENGTH = 8 + 1
 
 
 def _check_use(lengths: Spec | None, is_used: bool) -> None:
@@ -111,10 +110,14 @@ def mask(
     lengths = _lengths(work, sequence_length)
     if lengths is None:
         return copied(work, data)
-    work.budget.reserve(_BYTES_TO_CLIP_A_LENGTH * lengths.size)
-    is_over = (lengths > steps) & np.isfinite(lengths)
-    if is_over.any():
-        lengths = np.where(is_over, steps, lengths)
+    given = lengths
+
+    def clipped(part: slice) -> Tensor:
+        # An infinity stays, to be refused.
+        is_over = (given[part] > steps) & np.isfinite(given[part])
+        return np.where(is_over, steps, given[part]) if is_over.any() else given[part]
+
+    lengths = tabulated(work, len(given), clipped, given.dtype)
     return sequence_mask(work, fill, data, lengths, axis=axis)
 
 

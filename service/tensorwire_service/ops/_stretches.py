@@ -1,0 +1,21 @@
+"""NumPy checks over arrays that may hold gigabytes, which must stop when the time is up."""
+
+from collections.abc import Callable
+
+from tensorwire._core.dtypes import Tensor
+
+from ..kernels.layout import stretches
+from ..resources.work import Work
+
+# Of an entry: a few of NumPy's passes over it, within the cache.
+_CHECK_COST = 16
+
+
+def first_where(work: Work, count: int, mask_at: Callable[[slice], Tensor]) -> int | None:
+    """The first of `count` positions at which the mask is true. It is made a stretch at a time."""
+    work.lane.spend(count * _CHECK_COST)
+    for part in stretches(work, count):
+        mask = mask_at(part)
+        if mask[at := int(mask.argmax())]:
+            return int(part.start) + at
+    return None
