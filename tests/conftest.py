@@ -22,6 +22,7 @@ from tensorwire_service.kernels.cpu import (
     tiles,
     topk,
 )
+from tensorwire_service.kernels.cpu.pointwise import interpreter
 from tensorwire_service.resources import work
 
 settings.register_profile(
@@ -61,6 +62,7 @@ TINY_THRESHOLDS = [
     (tiles, "TILE_ITEMS", 4),
     (tiles, "TILE_SIDE", 2),
     (tiles, "FLOAT_MULTIPLICATIONS", 16),
+    (interpreter, "BLOCK", 5),
     (products, "FLIP_RATIO", 1),
     (matmul_topk, "LEAST_SAVING", 0),
 ]

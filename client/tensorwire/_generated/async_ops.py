@@ -41,6 +41,18 @@ class Ops:
         return PaddleOps(self)
 
     @overload
+    async def abs(self, x: DenseLike) -> Tensor: ...
+    @overload
+    async def abs(self, x: Input) -> Value: ...
+    async def abs(self, x: Input) -> Value:
+        """The magnitude. The least integer stays as it is.
+
+        Args:
+            x: A value or a number.
+        """
+        return await self._call("abs", {"x": x}, {})
+
+    @overload
     async def add(self, x: DenseLike, y: DenseLike) -> Tensor: ...
     @overload
     async def add(self, x: Input, y: Input) -> Value: ...
@@ -189,6 +201,22 @@ class Ops:
         """
         return await self._call("batch_take", {"x": x, "indices": indices}, {})
 
+    @overload
+    async def clip(
+        self, x: DenseLike, min: DenseLike | None = None, max: DenseLike | None = None
+    ) -> Tensor: ...
+    @overload
+    async def clip(self, x: Input, min: Input | None = None, max: Input | None = None) -> Value: ...
+    async def clip(self, x: Input, min: Input | None = None, max: Input | None = None) -> Value:
+        """Keep each entry within bounds: `minimum(maximum(x, min), max)`. The three broadcast.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            min: The least result, if there is one. A NaN here or in `max` gives NaN.
+            max: The greatest result, if there is one. It wins where the two cross.
+        """
+        return await self._call("clip", {"x": x, "min": min, "max": max}, {})
+
     async def compress(self, x: Input, mask: Input) -> Value:
         """Keep the rows, or the steps, where a mask is true.
 
@@ -222,6 +250,37 @@ class Ops:
         return await self._call("concat", {"xs": several(xs, more)}, {"axis": axis})
 
     @overload
+    async def equal(self, x: DenseLike, y: DenseLike) -> Tensor: ...
+    @overload
+    async def equal(self, x: Input, y: Input) -> Value: ...
+    async def equal(self, x: Input, y: Input) -> Value:
+        """`x == y`, entry by entry, as booleans.
+
+        Integers compare exactly, whatever their dtypes. A plain number that meets a float first
+        takes its dtype. As in NumPy, an int64 tensor that meets a float is rounded to float64.
+        With a NaN, only `not_equal` is true.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return await self._call("equal", {"x": x, "y": y}, {})
+
+    @overload
+    async def exp(self, x: DenseLike) -> Tensor: ...
+    @overload
+    async def exp(self, x: Input) -> Value: ...
+    async def exp(self, x: Input) -> Value:
+        """e to the power of `x`.
+
+        Floats keep their dtype, and integers give float64. It is within 4 ulp.
+
+        Args:
+            x: A value or a number.
+        """
+        return await self._call("exp", {"x": x}, {})
+
+    @overload
     async def expand_dims(self, x: DenseLike, axis: int) -> Tensor: ...
     @overload
     async def expand_dims(self, x: Input, axis: int) -> Value: ...
@@ -233,6 +292,33 @@ class Ops:
             axis: Where the new axis stands in the result; for a ragged `x`, within its elements.
         """
         return await self._call("expand_dims", {"x": x}, {"axis": axis})
+
+    @overload
+    async def floor(self, x: DenseLike) -> Tensor: ...
+    @overload
+    async def floor(self, x: Input) -> Value: ...
+    async def floor(self, x: Input) -> Value:
+        """Round down, and keep the dtype.
+
+        Args:
+            x: A value or a number.
+        """
+        return await self._call("floor", {"x": x}, {})
+
+    @overload
+    async def floor_divide(self, x: DenseLike, y: DenseLike) -> Tensor: ...
+    @overload
+    async def floor_divide(self, x: Input, y: Input) -> Value: ...
+    async def floor_divide(self, x: Input, y: Input) -> Value:
+        """`x // y`: the quotient, rounded down.
+
+        An integer zero divisor is refused. Floats give an infinity or NaN.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return await self._call("floor_divide", {"x": x, "y": y}, {})
 
     @overload
     async def gather(
@@ -278,6 +364,40 @@ class Ops:
         )
 
     @overload
+    async def greater(self, x: DenseLike, y: DenseLike) -> Tensor: ...
+    @overload
+    async def greater(self, x: Input, y: Input) -> Value: ...
+    async def greater(self, x: Input, y: Input) -> Value:
+        """`x > y`, entry by entry, as booleans.
+
+        Integers compare exactly, whatever their dtypes. A plain number that meets a float first
+        takes its dtype. As in NumPy, an int64 tensor that meets a float is rounded to float64.
+        With a NaN, only `not_equal` is true.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return await self._call("greater", {"x": x, "y": y}, {})
+
+    @overload
+    async def greater_equal(self, x: DenseLike, y: DenseLike) -> Tensor: ...
+    @overload
+    async def greater_equal(self, x: Input, y: Input) -> Value: ...
+    async def greater_equal(self, x: Input, y: Input) -> Value:
+        """`x >= y`, entry by entry, as booleans.
+
+        Integers compare exactly, whatever their dtypes. A plain number that meets a float first
+        takes its dtype. As in NumPy, an int64 tensor that meets a float is rounded to float64.
+        With a NaN, only `not_equal` is true.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return await self._call("greater_equal", {"x": x, "y": y}, {})
+
+    @overload
     async def isin(self, x: DenseLike, values: DenseLike) -> Tensor: ...
     @overload
     async def isin(self, x: Input, values: Input) -> Value: ...
@@ -293,6 +413,18 @@ class Ops:
         """
         return await self._call("isin", {"x": x, "values": values}, {})
 
+    @overload
+    async def isnan(self, x: DenseLike) -> Tensor: ...
+    @overload
+    async def isnan(self, x: Input) -> Value: ...
+    async def isnan(self, x: Input) -> Value:
+        """Where `x` is NaN. No integer is.
+
+        Args:
+            x: A value or a number.
+        """
+        return await self._call("isnan", {"x": x}, {})
+
     async def lengths(self, x: Input) -> Tensor:
         """The length of each sequence, as int64 (B,).
 
@@ -300,6 +432,92 @@ class Ops:
             x: B sequences.
         """
         return await self._call("lengths", {"x": x}, {})
+
+    @overload
+    async def less(self, x: DenseLike, y: DenseLike) -> Tensor: ...
+    @overload
+    async def less(self, x: Input, y: Input) -> Value: ...
+    async def less(self, x: Input, y: Input) -> Value:
+        """`x < y`, entry by entry, as booleans.
+
+        Integers compare exactly, whatever their dtypes. A plain number that meets a float first
+        takes its dtype. As in NumPy, an int64 tensor that meets a float is rounded to float64.
+        With a NaN, only `not_equal` is true.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return await self._call("less", {"x": x, "y": y}, {})
+
+    @overload
+    async def less_equal(self, x: DenseLike, y: DenseLike) -> Tensor: ...
+    @overload
+    async def less_equal(self, x: Input, y: Input) -> Value: ...
+    async def less_equal(self, x: Input, y: Input) -> Value:
+        """`x <= y`, entry by entry, as booleans.
+
+        Integers compare exactly, whatever their dtypes. A plain number that meets a float first
+        takes its dtype. As in NumPy, an int64 tensor that meets a float is rounded to float64.
+        With a NaN, only `not_equal` is true.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return await self._call("less_equal", {"x": x, "y": y}, {})
+
+    @overload
+    async def log(self, x: DenseLike) -> Tensor: ...
+    @overload
+    async def log(self, x: Input) -> Value: ...
+    async def log(self, x: Input) -> Value:
+        """The natural logarithm; -inf at zero, and NaN below it.
+
+        Floats keep their dtype, and integers give float64. It is within 4 ulp.
+
+        Args:
+            x: A value or a number.
+        """
+        return await self._call("log", {"x": x}, {})
+
+    @overload
+    async def logical_and(self, x: DenseLike, y: DenseLike) -> Tensor: ...
+    @overload
+    async def logical_and(self, x: Input, y: Input) -> Value: ...
+    async def logical_and(self, x: Input, y: Input) -> Value:
+        """Where both are true. Anything but zero is true.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return await self._call("logical_and", {"x": x, "y": y}, {})
+
+    @overload
+    async def logical_not(self, x: DenseLike) -> Tensor: ...
+    @overload
+    async def logical_not(self, x: Input) -> Value: ...
+    async def logical_not(self, x: Input) -> Value:
+        """Where `x` is false or zero.
+
+        Args:
+            x: A value or a number.
+        """
+        return await self._call("logical_not", {"x": x}, {})
+
+    @overload
+    async def logical_or(self, x: DenseLike, y: DenseLike) -> Tensor: ...
+    @overload
+    async def logical_or(self, x: Input, y: Input) -> Value: ...
+    async def logical_or(self, x: Input, y: Input) -> Value:
+        """Where either is true. Anything but zero is true.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return await self._call("logical_or", {"x": x, "y": y}, {})
 
     async def lookup(
         self, keys: Input, ids: Input, *, missing: Literal["raise", "drop"] = "raise"
@@ -368,6 +586,19 @@ class Ops:
             fill: The result for an empty sequence or axis, which is refused without it.
         """
         return await self._call("max", {"x": x}, {"axis": axis, "keepdims": keepdims, "fill": fill})
+
+    @overload
+    async def maximum(self, x: DenseLike, y: DenseLike) -> Tensor: ...
+    @overload
+    async def maximum(self, x: Input, y: Input) -> Value: ...
+    async def maximum(self, x: Input, y: Input) -> Value:
+        """The greater of `x` and `y`, entry by entry; NaN if either is.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return await self._call("maximum", {"x": x, "y": y}, {})
 
     @overload
     async def mean(
@@ -444,6 +675,19 @@ class Ops:
         return await self._call("min", {"x": x}, {"axis": axis, "keepdims": keepdims, "fill": fill})
 
     @overload
+    async def minimum(self, x: DenseLike, y: DenseLike) -> Tensor: ...
+    @overload
+    async def minimum(self, x: Input, y: Input) -> Value: ...
+    async def minimum(self, x: Input, y: Input) -> Value:
+        """The lesser of `x` and `y`, entry by entry; NaN if either is.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return await self._call("minimum", {"x": x, "y": y}, {})
+
+    @overload
     async def multiply(self, x: DenseLike, y: DenseLike) -> Tensor: ...
     @overload
     async def multiply(self, x: Input, y: Input) -> Value: ...
@@ -456,6 +700,18 @@ class Ops:
         """
         return await self._call("multiply", {"x": x, "y": y}, {})
 
+    @overload
+    async def negative(self, x: DenseLike) -> Tensor: ...
+    @overload
+    async def negative(self, x: Input) -> Value: ...
+    async def negative(self, x: Input) -> Value:
+        """`-x`. Integers wrap around.
+
+        Args:
+            x: A value or a number.
+        """
+        return await self._call("negative", {"x": x}, {})
+
     async def ngrams(self, x: Input, n: int) -> Ragged:
         """Every window of n neighbours in each sequence.
 
@@ -466,6 +722,23 @@ class Ops:
             n: The width of a window.
         """
         return await self._call("ngrams", {"x": x}, {"n": n})
+
+    @overload
+    async def not_equal(self, x: DenseLike, y: DenseLike) -> Tensor: ...
+    @overload
+    async def not_equal(self, x: Input, y: Input) -> Value: ...
+    async def not_equal(self, x: Input, y: Input) -> Value:
+        """`x != y`, entry by entry, as booleans.
+
+        Integers compare exactly, whatever their dtypes. A plain number that meets a float first
+        takes its dtype. As in NumPy, an int64 tensor that meets a float is rounded to float64.
+        With a NaN, only `not_equal` is true.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return await self._call("not_equal", {"x": x, "y": y}, {})
 
     async def pack(self, x: Input, lengths: Input, *, axis: int = 1) -> Ragged:
         """Drop the padding of a batch: the inverse of `unpack`.
@@ -484,6 +757,36 @@ class Ops:
             x: B sequences.
         """
         return await self._call("positions", {"x": x}, {})
+
+    @overload
+    async def power(self, x: DenseLike, y: DenseLike) -> Tensor: ...
+    @overload
+    async def power(self, x: Input, y: Input) -> Value: ...
+    async def power(self, x: Input, y: Input) -> Value:
+        """`x ** y`. Floats are within 4 ulp, and integers wrap around.
+
+        A negative power of an integer is refused: make either operand a float.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return await self._call("power", {"x": x, "y": y}, {})
+
+    @overload
+    async def remainder(self, x: DenseLike, y: DenseLike) -> Tensor: ...
+    @overload
+    async def remainder(self, x: Input, y: Input) -> Value: ...
+    async def remainder(self, x: Input, y: Input) -> Value:
+        """`x % y`: what `floor_divide` leaves, which has the sign of `y`.
+
+        An integer zero divisor is refused. Floats give NaN.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return await self._call("remainder", {"x": x, "y": y}, {})
 
     async def reshape(self, x: Input, shape: Sequence[int]) -> Tensor:
         """The same entries, in row-major order, in another shape.
@@ -597,6 +900,20 @@ class Ops:
         return await self._call("sequence_stack", {"x": x}, {})
 
     @overload
+    async def sigmoid(self, x: DenseLike) -> Tensor: ...
+    @overload
+    async def sigmoid(self, x: Input) -> Value: ...
+    async def sigmoid(self, x: Input) -> Value:
+        """`1 / (1 + exp(-x))`, without overflow.
+
+        Floats keep their dtype, and integers give float64. It is within 4 ulp.
+
+        Args:
+            x: A value or a number.
+        """
+        return await self._call("sigmoid", {"x": x}, {})
+
+    @overload
     async def slice(
         self,
         x: DenseLike,
@@ -658,6 +975,20 @@ class Ops:
             descending: Put the greatest first.
         """
         return await self._call("sort", {"x": x}, {"axis": axis, "descending": descending})
+
+    @overload
+    async def sqrt(self, x: DenseLike) -> Tensor: ...
+    @overload
+    async def sqrt(self, x: Input) -> Value: ...
+    async def sqrt(self, x: Input) -> Value:
+        """The square root; NaN below zero.
+
+        Floats keep their dtype, and integers give float64. It is within 4 ulp.
+
+        Args:
+            x: A value or a number.
+        """
+        return await self._call("sqrt", {"x": x}, {})
 
     @overload
     async def squeeze(self, x: DenseLike, axis: int) -> Tensor: ...
@@ -773,6 +1104,20 @@ class Ops:
             axis: The axis that the indices point along. Null flattens `x` first.
         """
         return await self._call("take_along_axis", {"x": x, "indices": indices}, {"axis": axis})
+
+    @overload
+    async def tanh(self, x: DenseLike) -> Tensor: ...
+    @overload
+    async def tanh(self, x: Input) -> Value: ...
+    async def tanh(self, x: Input) -> Value:
+        """The hyperbolic tangent.
+
+        Floats keep their dtype, and integers give float64. It is within 4 ulp.
+
+        Args:
+            x: A value or a number.
+        """
+        return await self._call("tanh", {"x": x}, {})
 
     @overload
     async def topk(
@@ -891,6 +1236,20 @@ class Ops:
             axis: The axis that the slices no longer have.
         """
         return await self._call("unstack", {"x": x}, {"axis": axis}, list)
+
+    @overload
+    async def where(self, condition: DenseLike, x: DenseLike, y: DenseLike) -> Tensor: ...
+    @overload
+    async def where(self, condition: Input, x: Input, y: Input) -> Value: ...
+    async def where(self, condition: Input, x: Input, y: Input) -> Value:
+        """`x` where the condition is true, and `y` elsewhere. The three broadcast.
+
+        Args:
+            condition: Booleans, or numbers, of which anything but zero is true.
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise. The result has the dtype that `add` would give the two.
+        """
+        return await self._call("where", {"condition": condition, "x": x, "y": y}, {})
 
 
 class CNTKOps:

@@ -43,6 +43,14 @@ class Ops:
         """Ops with Paddle's names, defaults and result dtypes."""
         return PaddleOps(self)
 
+    def abs(self, x: StepInput) -> Ref:
+        """The magnitude. The least integer stays as it is.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("abs", {"x": x}, {})
+
     def add(self, x: StepInput, y: StepInput) -> Ref:
         """`x + y`, with NumPy's broadcasting and result dtype. Integers wrap around.
 
@@ -134,6 +142,16 @@ class Ops:
         """
         return self._call("batch_take", {"x": x, "indices": indices}, {})
 
+    def clip(self, x: StepInput, min: StepInput | None = None, max: StepInput | None = None) -> Ref:
+        """Keep each entry within bounds: `minimum(maximum(x, min), max)`. The three broadcast.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            min: The least result, if there is one. A NaN here or in `max` gives NaN.
+            max: The greatest result, if there is one. It wins where the two cross.
+        """
+        return self._call("clip", {"x": x, "min": min, "max": max}, {})
+
     def compress(self, x: StepInput, mask: StepInput) -> Ref:
         """Keep the rows, or the steps, where a mask is true.
 
@@ -158,6 +176,29 @@ class Ops:
         """
         return self._call("concat", {"xs": several(xs, more)}, {"axis": axis})
 
+    def equal(self, x: StepInput, y: StepInput) -> Ref:
+        """`x == y`, entry by entry, as booleans.
+
+        Integers compare exactly, whatever their dtypes. A plain number that meets a float first
+        takes its dtype. As in NumPy, an int64 tensor that meets a float is rounded to float64.
+        With a NaN, only `not_equal` is true.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return self._call("equal", {"x": x, "y": y}, {})
+
+    def exp(self, x: StepInput) -> Ref:
+        """e to the power of `x`.
+
+        Floats keep their dtype, and integers give float64. It is within 4 ulp.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("exp", {"x": x}, {})
+
     def expand_dims(self, x: StepInput, axis: int | Param) -> Ref:
         """Insert an axis of size 1.
 
@@ -166,6 +207,25 @@ class Ops:
             axis: Where the new axis stands in the result; for a ragged `x`, within its elements.
         """
         return self._call("expand_dims", {"x": x}, {"axis": axis})
+
+    def floor(self, x: StepInput) -> Ref:
+        """Round down, and keep the dtype.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("floor", {"x": x}, {})
+
+    def floor_divide(self, x: StepInput, y: StepInput) -> Ref:
+        """`x // y`: the quotient, rounded down.
+
+        An integer zero divisor is refused. Floats give an infinity or NaN.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return self._call("floor_divide", {"x": x, "y": y}, {})
 
     def gather(
         self,
@@ -190,6 +250,32 @@ class Ops:
         """
         return self._call("gather", {"x": x, "indices": indices}, {"axis": axis, "mode": mode})
 
+    def greater(self, x: StepInput, y: StepInput) -> Ref:
+        """`x > y`, entry by entry, as booleans.
+
+        Integers compare exactly, whatever their dtypes. A plain number that meets a float first
+        takes its dtype. As in NumPy, an int64 tensor that meets a float is rounded to float64.
+        With a NaN, only `not_equal` is true.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return self._call("greater", {"x": x, "y": y}, {})
+
+    def greater_equal(self, x: StepInput, y: StepInput) -> Ref:
+        """`x >= y`, entry by entry, as booleans.
+
+        Integers compare exactly, whatever their dtypes. A plain number that meets a float first
+        takes its dtype. As in NumPy, an int64 tensor that meets a float is rounded to float64.
+        With a NaN, only `not_equal` is true.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return self._call("greater_equal", {"x": x, "y": y}, {})
+
     def isin(self, x: StepInput, values: StepInput) -> Ref:
         """Whether each entry of `x` equals one of `values`, as bool.
 
@@ -202,6 +288,14 @@ class Ops:
         """
         return self._call("isin", {"x": x, "values": values}, {})
 
+    def isnan(self, x: StepInput) -> Ref:
+        """Where `x` is NaN. No integer is.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("isnan", {"x": x}, {})
+
     def lengths(self, x: StepInput) -> Ref:
         """The length of each sequence, as int64 (B,).
 
@@ -209,6 +303,68 @@ class Ops:
             x: B sequences.
         """
         return self._call("lengths", {"x": x}, {})
+
+    def less(self, x: StepInput, y: StepInput) -> Ref:
+        """`x < y`, entry by entry, as booleans.
+
+        Integers compare exactly, whatever their dtypes. A plain number that meets a float first
+        takes its dtype. As in NumPy, an int64 tensor that meets a float is rounded to float64.
+        With a NaN, only `not_equal` is true.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return self._call("less", {"x": x, "y": y}, {})
+
+    def less_equal(self, x: StepInput, y: StepInput) -> Ref:
+        """`x <= y`, entry by entry, as booleans.
+
+        Integers compare exactly, whatever their dtypes. A plain number that meets a float first
+        takes its dtype. As in NumPy, an int64 tensor that meets a float is rounded to float64.
+        With a NaN, only `not_equal` is true.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return self._call("less_equal", {"x": x, "y": y}, {})
+
+    def log(self, x: StepInput) -> Ref:
+        """The natural logarithm; -inf at zero, and NaN below it.
+
+        Floats keep their dtype, and integers give float64. It is within 4 ulp.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("log", {"x": x}, {})
+
+    def logical_and(self, x: StepInput, y: StepInput) -> Ref:
+        """Where both are true. Anything but zero is true.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return self._call("logical_and", {"x": x, "y": y}, {})
+
+    def logical_not(self, x: StepInput) -> Ref:
+        """Where `x` is false or zero.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("logical_not", {"x": x}, {})
+
+    def logical_or(self, x: StepInput, y: StepInput) -> Ref:
+        """Where either is true. Anything but zero is true.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return self._call("logical_or", {"x": x, "y": y}, {})
 
     def lookup(
         self,
@@ -260,6 +416,15 @@ class Ops:
         """
         return self._call("max", {"x": x}, {"axis": axis, "keepdims": keepdims, "fill": fill})
 
+    def maximum(self, x: StepInput, y: StepInput) -> Ref:
+        """The greater of `x` and `y`, entry by entry; NaN if either is.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return self._call("maximum", {"x": x, "y": y}, {})
+
     def mean(
         self,
         x: StepInput,
@@ -296,6 +461,15 @@ class Ops:
         """
         return self._call("min", {"x": x}, {"axis": axis, "keepdims": keepdims, "fill": fill})
 
+    def minimum(self, x: StepInput, y: StepInput) -> Ref:
+        """The lesser of `x` and `y`, entry by entry; NaN if either is.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return self._call("minimum", {"x": x, "y": y}, {})
+
     def multiply(self, x: StepInput, y: StepInput) -> Ref:
         """`x * y`, with NumPy's broadcasting and result dtype. Integers wrap around.
 
@@ -304,6 +478,14 @@ class Ops:
             y: Likewise.
         """
         return self._call("multiply", {"x": x, "y": y}, {})
+
+    def negative(self, x: StepInput) -> Ref:
+        """`-x`. Integers wrap around.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("negative", {"x": x}, {})
 
     def ngrams(self, x: StepInput, n: int | Param) -> Ref:
         """Every window of n neighbours in each sequence.
@@ -315,6 +497,19 @@ class Ops:
             n: The width of a window.
         """
         return self._call("ngrams", {"x": x}, {"n": n})
+
+    def not_equal(self, x: StepInput, y: StepInput) -> Ref:
+        """`x != y`, entry by entry, as booleans.
+
+        Integers compare exactly, whatever their dtypes. A plain number that meets a float first
+        takes its dtype. As in NumPy, an int64 tensor that meets a float is rounded to float64.
+        With a NaN, only `not_equal` is true.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return self._call("not_equal", {"x": x, "y": y}, {})
 
     def pack(self, x: StepInput, lengths: StepInput, *, axis: int | Param = 1) -> Ref:
         """Drop the padding of a batch: the inverse of `unpack`.
@@ -333,6 +528,28 @@ class Ops:
             x: B sequences.
         """
         return self._call("positions", {"x": x}, {})
+
+    def power(self, x: StepInput, y: StepInput) -> Ref:
+        """`x ** y`. Floats are within 4 ulp, and integers wrap around.
+
+        A negative power of an integer is refused: make either operand a float.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return self._call("power", {"x": x, "y": y}, {})
+
+    def remainder(self, x: StepInput, y: StepInput) -> Ref:
+        """`x % y`: what `floor_divide` leaves, which has the sign of `y`.
+
+        An integer zero divisor is refused. Floats give NaN.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return self._call("remainder", {"x": x, "y": y}, {})
 
     def reshape(self, x: StepInput, shape: Sequence[int | Param] | Param) -> Ref:
         """The same entries, in row-major order, in another shape.
@@ -443,6 +660,16 @@ class Ops:
         """
         return self._call("sequence_stack", {"x": x}, {})
 
+    def sigmoid(self, x: StepInput) -> Ref:
+        """`1 / (1 + exp(-x))`, without overflow.
+
+        Floats keep their dtype, and integers give float64. It is within 4 ulp.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("sigmoid", {"x": x}, {})
+
     def slice(
         self,
         x: StepInput,
@@ -481,6 +708,16 @@ class Ops:
             descending: Put the greatest first.
         """
         return self._call("sort", {"x": x}, {"axis": axis, "descending": descending})
+
+    def sqrt(self, x: StepInput) -> Ref:
+        """The square root; NaN below zero.
+
+        Floats keep their dtype, and integers give float64. It is within 4 ulp.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("sqrt", {"x": x}, {})
 
     def squeeze(self, x: StepInput, axis: int | Param) -> Ref:
         """Drop an axis of size 1.
@@ -562,6 +799,16 @@ class Ops:
             axis: The axis that the indices point along. Null flattens `x` first.
         """
         return self._call("take_along_axis", {"x": x, "indices": indices}, {"axis": axis})
+
+    def tanh(self, x: StepInput) -> Ref:
+        """The hyperbolic tangent.
+
+        Floats keep their dtype, and integers give float64. It is within 4 ulp.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("tanh", {"x": x}, {})
 
     def topk(
         self,
@@ -653,6 +900,16 @@ class Ops:
             axis: The axis that the slices no longer have.
         """
         return self._call("unstack", {"x": x}, {"axis": axis}, list)
+
+    def where(self, condition: StepInput, x: StepInput, y: StepInput) -> Ref:
+        """`x` where the condition is true, and `y` elsewhere. The three broadcast.
+
+        Args:
+            condition: Booleans, or numbers, of which anything but zero is true.
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise. The result has the dtype that `add` would give the two.
+        """
+        return self._call("where", {"condition": condition, "x": x, "y": y}, {})
 
 
 class CNTKOps:

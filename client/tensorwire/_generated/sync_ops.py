@@ -41,6 +41,18 @@ class Ops:
         return PaddleOps(self)
 
     @overload
+    def abs(self, x: DenseLike) -> Tensor: ...
+    @overload
+    def abs(self, x: Input) -> Value: ...
+    def abs(self, x: Input) -> Value:
+        """The magnitude. The least integer stays as it is.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("abs", {"x": x}, {})
+
+    @overload
     def add(self, x: DenseLike, y: DenseLike) -> Tensor: ...
     @overload
     def add(self, x: Input, y: Input) -> Value: ...
@@ -183,6 +195,22 @@ class Ops:
         """
         return self._call("batch_take", {"x": x, "indices": indices}, {})
 
+    @overload
+    def clip(
+        self, x: DenseLike, min: DenseLike | None = None, max: DenseLike | None = None
+    ) -> Tensor: ...
+    @overload
+    def clip(self, x: Input, min: Input | None = None, max: Input | None = None) -> Value: ...
+    def clip(self, x: Input, min: Input | None = None, max: Input | None = None) -> Value:
+        """Keep each entry within bounds: `minimum(maximum(x, min), max)`. The three broadcast.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            min: The least result, if there is one. A NaN here or in `max` gives NaN.
+            max: The greatest result, if there is one. It wins where the two cross.
+        """
+        return self._call("clip", {"x": x, "min": min, "max": max}, {})
+
     def compress(self, x: Input, mask: Input) -> Value:
         """Keep the rows, or the steps, where a mask is true.
 
@@ -212,6 +240,37 @@ class Ops:
         return self._call("concat", {"xs": several(xs, more)}, {"axis": axis})
 
     @overload
+    def equal(self, x: DenseLike, y: DenseLike) -> Tensor: ...
+    @overload
+    def equal(self, x: Input, y: Input) -> Value: ...
+    def equal(self, x: Input, y: Input) -> Value:
+        """`x == y`, entry by entry, as booleans.
+
+        Integers compare exactly, whatever their dtypes. A plain number that meets a float first
+        takes its dtype. As in NumPy, an int64 tensor that meets a float is rounded to float64.
+        With a NaN, only `not_equal` is true.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return self._call("equal", {"x": x, "y": y}, {})
+
+    @overload
+    def exp(self, x: DenseLike) -> Tensor: ...
+    @overload
+    def exp(self, x: Input) -> Value: ...
+    def exp(self, x: Input) -> Value:
+        """e to the power of `x`.
+
+        Floats keep their dtype, and integers give float64. It is within 4 ulp.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("exp", {"x": x}, {})
+
+    @overload
     def expand_dims(self, x: DenseLike, axis: int) -> Tensor: ...
     @overload
     def expand_dims(self, x: Input, axis: int) -> Value: ...
@@ -223,6 +282,33 @@ class Ops:
             axis: Where the new axis stands in the result; for a ragged `x`, within its elements.
         """
         return self._call("expand_dims", {"x": x}, {"axis": axis})
+
+    @overload
+    def floor(self, x: DenseLike) -> Tensor: ...
+    @overload
+    def floor(self, x: Input) -> Value: ...
+    def floor(self, x: Input) -> Value:
+        """Round down, and keep the dtype.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("floor", {"x": x}, {})
+
+    @overload
+    def floor_divide(self, x: DenseLike, y: DenseLike) -> Tensor: ...
+    @overload
+    def floor_divide(self, x: Input, y: Input) -> Value: ...
+    def floor_divide(self, x: Input, y: Input) -> Value:
+        """`x // y`: the quotient, rounded down.
+
+        An integer zero divisor is refused. Floats give an infinity or NaN.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return self._call("floor_divide", {"x": x, "y": y}, {})
 
     @overload
     def gather(
@@ -266,6 +352,40 @@ class Ops:
         return self._call("gather", {"x": x, "indices": indices}, {"axis": axis, "mode": mode})
 
     @overload
+    def greater(self, x: DenseLike, y: DenseLike) -> Tensor: ...
+    @overload
+    def greater(self, x: Input, y: Input) -> Value: ...
+    def greater(self, x: Input, y: Input) -> Value:
+        """`x > y`, entry by entry, as booleans.
+
+        Integers compare exactly, whatever their dtypes. A plain number that meets a float first
+        takes its dtype. As in NumPy, an int64 tensor that meets a float is rounded to float64.
+        With a NaN, only `not_equal` is true.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return self._call("greater", {"x": x, "y": y}, {})
+
+    @overload
+    def greater_equal(self, x: DenseLike, y: DenseLike) -> Tensor: ...
+    @overload
+    def greater_equal(self, x: Input, y: Input) -> Value: ...
+    def greater_equal(self, x: Input, y: Input) -> Value:
+        """`x >= y`, entry by entry, as booleans.
+
+        Integers compare exactly, whatever their dtypes. A plain number that meets a float first
+        takes its dtype. As in NumPy, an int64 tensor that meets a float is rounded to float64.
+        With a NaN, only `not_equal` is true.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return self._call("greater_equal", {"x": x, "y": y}, {})
+
+    @overload
     def isin(self, x: DenseLike, values: DenseLike) -> Tensor: ...
     @overload
     def isin(self, x: Input, values: Input) -> Value: ...
@@ -281,6 +401,18 @@ class Ops:
         """
         return self._call("isin", {"x": x, "values": values}, {})
 
+    @overload
+    def isnan(self, x: DenseLike) -> Tensor: ...
+    @overload
+    def isnan(self, x: Input) -> Value: ...
+    def isnan(self, x: Input) -> Value:
+        """Where `x` is NaN. No integer is.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("isnan", {"x": x}, {})
+
     def lengths(self, x: Input) -> Tensor:
         """The length of each sequence, as int64 (B,).
 
@@ -288,6 +420,92 @@ class Ops:
             x: B sequences.
         """
         return self._call("lengths", {"x": x}, {})
+
+    @overload
+    def less(self, x: DenseLike, y: DenseLike) -> Tensor: ...
+    @overload
+    def less(self, x: Input, y: Input) -> Value: ...
+    def less(self, x: Input, y: Input) -> Value:
+        """`x < y`, entry by entry, as booleans.
+
+        Integers compare exactly, whatever their dtypes. A plain number that meets a float first
+        takes its dtype. As in NumPy, an int64 tensor that meets a float is rounded to float64.
+        With a NaN, only `not_equal` is true.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return self._call("less", {"x": x, "y": y}, {})
+
+    @overload
+    def less_equal(self, x: DenseLike, y: DenseLike) -> Tensor: ...
+    @overload
+    def less_equal(self, x: Input, y: Input) -> Value: ...
+    def less_equal(self, x: Input, y: Input) -> Value:
+        """`x <= y`, entry by entry, as booleans.
+
+        Integers compare exactly, whatever their dtypes. A plain number that meets a float first
+        takes its dtype. As in NumPy, an int64 tensor that meets a float is rounded to float64.
+        With a NaN, only `not_equal` is true.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return self._call("less_equal", {"x": x, "y": y}, {})
+
+    @overload
+    def log(self, x: DenseLike) -> Tensor: ...
+    @overload
+    def log(self, x: Input) -> Value: ...
+    def log(self, x: Input) -> Value:
+        """The natural logarithm; -inf at zero, and NaN below it.
+
+        Floats keep their dtype, and integers give float64. It is within 4 ulp.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("log", {"x": x}, {})
+
+    @overload
+    def logical_and(self, x: DenseLike, y: DenseLike) -> Tensor: ...
+    @overload
+    def logical_and(self, x: Input, y: Input) -> Value: ...
+    def logical_and(self, x: Input, y: Input) -> Value:
+        """Where both are true. Anything but zero is true.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return self._call("logical_and", {"x": x, "y": y}, {})
+
+    @overload
+    def logical_not(self, x: DenseLike) -> Tensor: ...
+    @overload
+    def logical_not(self, x: Input) -> Value: ...
+    def logical_not(self, x: Input) -> Value:
+        """Where `x` is false or zero.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("logical_not", {"x": x}, {})
+
+    @overload
+    def logical_or(self, x: DenseLike, y: DenseLike) -> Tensor: ...
+    @overload
+    def logical_or(self, x: Input, y: Input) -> Value: ...
+    def logical_or(self, x: Input, y: Input) -> Value:
+        """Where either is true. Anything but zero is true.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return self._call("logical_or", {"x": x, "y": y}, {})
 
     def lookup(
         self, keys: Input, ids: Input, *, missing: Literal["raise", "drop"] = "raise"
@@ -356,6 +574,19 @@ class Ops:
             fill: The result for an empty sequence or axis, which is refused without it.
         """
         return self._call("max", {"x": x}, {"axis": axis, "keepdims": keepdims, "fill": fill})
+
+    @overload
+    def maximum(self, x: DenseLike, y: DenseLike) -> Tensor: ...
+    @overload
+    def maximum(self, x: Input, y: Input) -> Value: ...
+    def maximum(self, x: Input, y: Input) -> Value:
+        """The greater of `x` and `y`, entry by entry; NaN if either is.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return self._call("maximum", {"x": x, "y": y}, {})
 
     @overload
     def mean(
@@ -430,6 +661,19 @@ class Ops:
         return self._call("min", {"x": x}, {"axis": axis, "keepdims": keepdims, "fill": fill})
 
     @overload
+    def minimum(self, x: DenseLike, y: DenseLike) -> Tensor: ...
+    @overload
+    def minimum(self, x: Input, y: Input) -> Value: ...
+    def minimum(self, x: Input, y: Input) -> Value:
+        """The lesser of `x` and `y`, entry by entry; NaN if either is.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return self._call("minimum", {"x": x, "y": y}, {})
+
+    @overload
     def multiply(self, x: DenseLike, y: DenseLike) -> Tensor: ...
     @overload
     def multiply(self, x: Input, y: Input) -> Value: ...
@@ -442,6 +686,18 @@ class Ops:
         """
         return self._call("multiply", {"x": x, "y": y}, {})
 
+    @overload
+    def negative(self, x: DenseLike) -> Tensor: ...
+    @overload
+    def negative(self, x: Input) -> Value: ...
+    def negative(self, x: Input) -> Value:
+        """`-x`. Integers wrap around.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("negative", {"x": x}, {})
+
     def ngrams(self, x: Input, n: int) -> Ragged:
         """Every window of n neighbours in each sequence.
 
@@ -452,6 +708,23 @@ class Ops:
             n: The width of a window.
         """
         return self._call("ngrams", {"x": x}, {"n": n})
+
+    @overload
+    def not_equal(self, x: DenseLike, y: DenseLike) -> Tensor: ...
+    @overload
+    def not_equal(self, x: Input, y: Input) -> Value: ...
+    def not_equal(self, x: Input, y: Input) -> Value:
+        """`x != y`, entry by entry, as booleans.
+
+        Integers compare exactly, whatever their dtypes. A plain number that meets a float first
+        takes its dtype. As in NumPy, an int64 tensor that meets a float is rounded to float64.
+        With a NaN, only `not_equal` is true.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return self._call("not_equal", {"x": x, "y": y}, {})
 
     def pack(self, x: Input, lengths: Input, *, axis: int = 1) -> Ragged:
         """Drop the padding of a batch: the inverse of `unpack`.
@@ -470,6 +743,36 @@ class Ops:
             x: B sequences.
         """
         return self._call("positions", {"x": x}, {})
+
+    @overload
+    def power(self, x: DenseLike, y: DenseLike) -> Tensor: ...
+    @overload
+    def power(self, x: Input, y: Input) -> Value: ...
+    def power(self, x: Input, y: Input) -> Value:
+        """`x ** y`. Floats are within 4 ulp, and integers wrap around.
+
+        A negative power of an integer is refused: make either operand a float.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return self._call("power", {"x": x, "y": y}, {})
+
+    @overload
+    def remainder(self, x: DenseLike, y: DenseLike) -> Tensor: ...
+    @overload
+    def remainder(self, x: Input, y: Input) -> Value: ...
+    def remainder(self, x: Input, y: Input) -> Value:
+        """`x % y`: what `floor_divide` leaves, which has the sign of `y`.
+
+        An integer zero divisor is refused. Floats give NaN.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return self._call("remainder", {"x": x, "y": y}, {})
 
     def reshape(self, x: Input, shape: Sequence[int]) -> Tensor:
         """The same entries, in row-major order, in another shape.
@@ -581,6 +884,20 @@ class Ops:
         return self._call("sequence_stack", {"x": x}, {})
 
     @overload
+    def sigmoid(self, x: DenseLike) -> Tensor: ...
+    @overload
+    def sigmoid(self, x: Input) -> Value: ...
+    def sigmoid(self, x: Input) -> Value:
+        """`1 / (1 + exp(-x))`, without overflow.
+
+        Floats keep their dtype, and integers give float64. It is within 4 ulp.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("sigmoid", {"x": x}, {})
+
+    @overload
     def slice(
         self,
         x: DenseLike,
@@ -640,6 +957,20 @@ class Ops:
             descending: Put the greatest first.
         """
         return self._call("sort", {"x": x}, {"axis": axis, "descending": descending})
+
+    @overload
+    def sqrt(self, x: DenseLike) -> Tensor: ...
+    @overload
+    def sqrt(self, x: Input) -> Value: ...
+    def sqrt(self, x: Input) -> Value:
+        """The square root; NaN below zero.
+
+        Floats keep their dtype, and integers give float64. It is within 4 ulp.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("sqrt", {"x": x}, {})
 
     @overload
     def squeeze(self, x: DenseLike, axis: int) -> Tensor: ...
@@ -751,6 +1082,20 @@ class Ops:
             axis: The axis that the indices point along. Null flattens `x` first.
         """
         return self._call("take_along_axis", {"x": x, "indices": indices}, {"axis": axis})
+
+    @overload
+    def tanh(self, x: DenseLike) -> Tensor: ...
+    @overload
+    def tanh(self, x: Input) -> Value: ...
+    def tanh(self, x: Input) -> Value:
+        """The hyperbolic tangent.
+
+        Floats keep their dtype, and integers give float64. It is within 4 ulp.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("tanh", {"x": x}, {})
 
     @overload
     def topk(
@@ -869,6 +1214,20 @@ class Ops:
             axis: The axis that the slices no longer have.
         """
         return self._call("unstack", {"x": x}, {"axis": axis}, list)
+
+    @overload
+    def where(self, condition: DenseLike, x: DenseLike, y: DenseLike) -> Tensor: ...
+    @overload
+    def where(self, condition: Input, x: Input, y: Input) -> Value: ...
+    def where(self, condition: Input, x: Input, y: Input) -> Value:
+        """`x` where the condition is true, and `y` elsewhere. The three broadcast.
+
+        Args:
+            condition: Booleans, or numbers, of which anything but zero is true.
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise. The result has the dtype that `add` would give the two.
+        """
+        return self._call("where", {"condition": condition, "x": x, "y": y}, {})
 
 
 class CNTKOps:

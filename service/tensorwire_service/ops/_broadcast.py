@@ -1,5 +1,6 @@
 """NumPy's broadcasting, extended to the ragged axis, which matches equal lengths or size 1."""
 
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from tensorwire._core.dtypes import Shape, Tensor
 from tensorwire._core.errors import invalid_input
 from tensorwire._core.values import Value
 
+from ..kernels.cpu.pointwise.operands import PerSequence
 from ..kernels.drivers import take
 from ..kernels.layout import even_offsets, repeated
 from ..resources.work import Work
@@ -67,46 +69,45 @@ def beside(lead: Spec, other: Spec) -> Beside | None:
 
 
 class Alignment(NamedTuple):
-    """How two operands become tensors that broadcast as they should."""
+    """How operands become tensors, of these shapes, that broadcast as they should."""
 
-    first_shape: Shape
-    second_shape: Shape
-    # The result's ragged axis, and how the operand that does not give it follows the other.
+    shapes: list[Shape]
+    # The result's ragged axis, and how each operand follows it.
     ragged: RaggedAxis | None = None
-    first_follows: Beside | None = None
-    second_follows: Beside | None = None
+    following: Sequence[Beside] = ()
 
-    def tensors(self, work: Work, x: Value, y: Value) -> tuple[Tensor, Tensor]:
+    def tensors(self, work: Work, *operands: Value) -> list[Tensor]:
         if self.ragged is None:
-            return as_tensor(x), as_tensor(y)
-        offsets = self.ragged.offsets
+            return list(map(as_tensor, operands))
+        offsets, pairs = self.ragged.offsets, zip(self.following, operands, strict=True)
         assert offsets is not None
-        if self.first_follows:
-            return self.first_follows.rows(work, x, offsets), entries(y)
-        assert self.second_follows
-        return entries(x), self.second_follows.rows(work, y, offsets)
+        return [follows.rows(work, operand, offsets) for follows, operand in pairs]
+
+    def for_formula(self, work: Work, position: int, operand: Value) -> Tensor | PerSequence:
+        """One of `tensors`, except that a row for each sequence is not repeated."""
+        if self.ragged is None:
+            return as_tensor(operand)
+        offsets, follows = self.ragged.offsets, self.following[position]
+        assert offsets is not None
+        if (padded := follows.padded_shape) and padded[0] != 1 and padded[1] == 1:
+            return PerSequence(entries(operand).reshape(padded)[:, 0], offsets)
+        return follows.rows(work, operand, offsets)
 
 
-def aligned(x: Spec, y: Spec, names: tuple[str, str]) -> Alignment:
-    if follows := beside(x, y):
-        axis, own, other = _over_steps(x, follows)
-        return Alignment(own, other, axis, second_follows=follows)
-    if follows := beside(y, x):
-        axis, own, other = _over_steps(y, follows)
-        return Alignment(other, own, axis, first_follows=follows)
-    if not (_is_even(x) and _is_even(y)):
-        raise invalid_input(f"<{names[0]}> and <{names[1]}> do not broadcast: {_mismatch(x, y)}")
-    return Alignment(x.as_tensor(names[0]).flat_shape, y.as_tensor(names[1]).flat_shape)
-
-
-def _over_steps(lead: Spec, follows: Beside) -> tuple[RaggedAxis | None, Shape, Shape]:
-    """The result's ragged axis, and the flat shapes of the lead and of the other operand."""
-    assert lead.ragged
-    if lead.ragged.offsets is not None:
-        return lead.ragged, lead.flat_shape, follows.shape
-    # Its sequences may all turn out to have one step, and be stretched to the other's.
-    most = max(lead.ragged.total, follows.shape[0])
-    return RaggedAxis(lead.batch, most), (most, *lead.flat_shape[1:]), (most, *follows.shape[1:])
+def aligned(operands: Mapping[str, Spec]) -> Alignment:
+    """The result is ragged if there is a ragged operand that all the others can follow."""
+    for lead in operands.values():
+        if lead.ragged:
+            following = [each for other in operands.values() if (each := beside(lead, other))]
+            if len(following) == len(operands):
+                return Alignment([each.shape for each in following], lead.ragged, following)
+    for name, lead in operands.items():
+        if not _is_even(lead):
+            misfit = next(other for other, spec in operands.items() if not beside(lead, spec))
+            x, y = (each for each in operands if each in (name, misfit))
+            reason = _mismatch(operands[x], operands[y])
+            raise invalid_input(f"<{x}> and <{y}> do not broadcast: {reason}")
+    return Alignment([spec.as_tensor(name).flat_shape for name, spec in operands.items()])
 
 
 def _is_even(x: Spec) -> bool:

@@ -82,6 +82,8 @@ class Op:
     example: Example
     rule: Rule
     role: Role | None = None
+    # Whether its `details` are an `Elementwise`, whose formula can be joined to its neighbours'.
+    is_elementwise: bool = False
     variants: Variants | None = None
     # In a dialect: its own word for each name that a core op's errors use.
     wording: Mapping[str, str] = field(default_factory=dict)

@@ -19,3 +19,10 @@ def first_where(work: Work, count: int, mask_at: Callable[[slice], Tensor]) -> i
         if mask[at := int(mask.argmax())]:
             return int(part.start) + at
     return None
+
+
+def first_entry(work: Work, x: Tensor, test: Callable[[Tensor], Tensor]) -> int:
+    """The number of the first entry that passes a test, when one is known to."""
+    at = first_where(work, x.size, lambda part: test(x.flat[part]))
+    assert at is not None
+    return at

@@ -1,29 +1,32 @@
+from functools import partial
 from math import isfinite
 
 import numpy as np
 
 from tensorwire._core.dtypes import DTYPES, FLOAT64, DType, Tensor, is_float
-from tensorwire._core.errors import invalid_input
+from tensorwire._core.errors import TensorwireError, invalid_input
 from tensorwire._core.values import Value
 
-from ..kernels.drivers import contiguous, copied, extent, is_on_device, narrowed, on_host
+from ..kernels.cpu.pointwise.formula import one_cast
+from ..kernels.cpu.pointwise.interpreter import Refused
+from ..kernels.drivers import copied, extent, is_on_device, on_host
 from ..resources.work import Work
 from ._attributes import DTypeName
 from ._declaration import Example, op
+from ._elementwise import Elementwise, evaluating
 from ._forecast import Forecast
 from ._indices import locate
 from ._operands import entries, map_entries
 from ._specs import Spec
-from ._stretches import first_where
+from ._stretches import first_entry
 
 
-def _rule(x: Spec, *, dtype: DTypeName) -> Forecast[None]:
-    out = x.with_dtype(DTYPES[dtype])
-    return Forecast(out, cost=x.nbytes + out.nbytes, scratch=0)
+def _rule(x: Spec, *, dtype: DTypeName) -> Forecast[Elementwise]:
+    return evaluating(one_cast(x.dtype, DTYPES[dtype]), {"x": x}, DTYPES[dtype])
 
 
-@op(Example({"x": [1.9, -2.5]}, {"dtype": "int32"}), _rule, cuda="views")
-def astype(work: Work, x: Value, *, dtype: DTypeName) -> Value:
+@op(Example({"x": [1.9, -2.5]}, {"dtype": "int32"}), _rule, is_elementwise=True, cuda="views")
+def astype(work: Work, elementwise: Elementwise, /, x: Value, *, dtype: DTypeName) -> Value:
     """Cast to another dtype.
 
     A cast to an integer truncates toward zero, and refuses NaN and values out of range. A cast
@@ -33,26 +36,32 @@ def astype(work: Work, x: Value, *, dtype: DTypeName) -> Value:
         x: The value.
         dtype: The dtype of the result.
     """
-    target, numbers = DTYPES[dtype], entries(x)
+    target = DTYPES[dtype]
+    if is_on_device(x):
+        return _cast_on_device(work, x, target)
+    try:
+        return elementwise.result(work, x=x)
+    except Refused:
+        raise _refusal(work, x, target) from None
+
+
+def _cast_on_device(work: Work, x: Value, target: DType) -> Value:
+    numbers = entries(x)
     if target.kind in "iu" and numbers.size and not np.can_cast(x.dtype, target):
-        if not is_on_device(x) and (out := narrowed(work, numbers, target)) is not None:
-            return map_entries(x, lambda _: out)
-        limits = np.iinfo(target)
-        ends = extent(work, numbers)
+        limits, ends = np.iinfo(target), extent(work, numbers)
         if not all(isfinite(end) and limits.min <= int(end) <= limits.max for end in ends):
-            numbers = on_host(numbers)
-            at = _first_misfit(work, numbers, target)
-            number = numbers.flat[at].item()
-            raise invalid_input(f"{target} cannot hold {number} {locate(x, at)} <x>")
+            raise _refusal(work, on_host(x), target)
     return map_entries(x, lambda values: copied(work, values, target))
 
 
-def _first_misfit(work: Work, numbers: Tensor, target: DType) -> int:
-    flat, limits = contiguous(work, numbers).ravel(), np.iinfo(target)
+def _refusal(work: Work, x: Value, target: DType) -> TensorwireError:
+    at = first_entry(work, entries(x), partial(_does_not_fit, target))
+    return invalid_input(f"{target} cannot hold {entries(x).flat[at].item()} {locate(x, at)} <x>")
 
-    def is_misfit(part: slice) -> Tensor:
-        whole = np.trunc(flat[part].astype(FLOAT64)) if is_float(flat.dtype) else flat[part]
-        return np.asarray(~((whole >= limits.min) & (whole < limits.max + 1)))
 
+def _does_not_fit(target: DType, numbers: Tensor) -> Tensor:
+    limits = np.iinfo(target)
     with np.errstate(invalid="ignore"):
-        return first_where(work, len(flat), is_misfit) or 0
+        whole = np.trunc(numbers.astype(FLOAT64)) if is_float(numbers.dtype) else numbers
+        fits: Tensor = (whole >= limits.min) & (whole < limits.max + 1)
+    return ~fits

@@ -41,11 +41,10 @@ def _rule(x: Spec, indices: Spec, *, axis: int | None) -> Forecast[_Taking]:
         if at == 0:
             x, indices = x.as_tensor("x", "for axis 0"), indices.as_tensor("indices", "for axis 0")
         check_integers(indices, "indices")
-        alignment = aligned(x, indices, _NAMES)
-        lanes = _resized(alignment.first_shape, at - (alignment.ragged is not None), 1)
-        out = Spec(
-            x.dtype, broadcast_shape(lanes, alignment.second_shape, _NAMES), alignment.ragged
-        )
+        alignment = aligned({"x": x, "indices": indices})
+        data_shape, places_shape = alignment.shapes
+        lanes = _resized(data_shape, at - (alignment.ragged is not None), 1)
+        out = Spec(x.dtype, broadcast_shape(lanes, places_shape, _NAMES), alignment.ragged)
     return copying(out, out.size, _Taking(out, at, alignment))
 
 

@@ -10,11 +10,11 @@ from ...kernels.drivers import contiguous, reduce_bags
 from ...kernels.layout import Segments, Weights
 from ...ops._broadcast import beside
 from ...ops._declaration import Role
+from ...ops._elementwise import Elementwise
 from ...ops._indices import positions
 from ...ops._operands import as_ragged, as_tensor, map_entries
 from ...ops._reductions import Reduction
 from ...ops._specs import Spec
-from ...ops.arithmetic import Elementwise
 from ...resources.work import Work
 from ..bound_step import BoundStep, held_to
 from ..program import Step

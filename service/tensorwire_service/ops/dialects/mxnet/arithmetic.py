@@ -1,15 +1,13 @@
-from dataclasses import replace
-
 import numpy as np
 
-from tensorwire._core.dtypes import Tensor
+from tensorwire._core.dtypes import FLOAT64, Tensor
 from tensorwire._core.errors import invalid_input
 from tensorwire._core.numbers import Scalar
 
 from ....kernels.drivers import apply_into, contiguous, extent
 from ....resources.work import Work
-from ... import arithmetic as core
 from ..._declaration import Example, op
+from ..._elementwise import Elementwise, applying, floating, result_dtype, typed
 from ..._forecast import Forecast
 from ..._indices import locate
 from ..._inputs import Operand
@@ -21,25 +19,23 @@ from ._casts import number_for
 _INTEGER_DIVISION_COST = 64
 
 
-def _rule(lhs: Spec | Scalar, rhs: Spec | Scalar) -> Forecast[core.Elementwise]:
+def _rule(lhs: Spec | Scalar, rhs: Spec | Scalar) -> Forecast[Elementwise]:
     tensors = [each for each in (lhs, rhs) if isinstance(each, Spec)]
     if not tensors:
-        return core.true_divide_rule(lhs, rhs)
-    dtype, numbers = core.result_dtype(*tensors), {}
+        return applying("true_divide", {"x": lhs, "y": rhs}, FLOAT64)
+    dtype = result_dtype(*tensors)
 
-    def side(operand: Spec | Scalar, name: str) -> Spec:
+    def side(operand: Spec | Scalar, name: str) -> Spec | Tensor:
         if isinstance(operand, Spec):
             return operand.as_tensor(name)
-        numbers[name] = core.number_as_tensor(number_for(dtype, operand), dtype, name)
-        return Spec(dtype, ())
+        return typed(number_for(dtype, operand), dtype, name)
 
-    x, y = side(lhs, "x"), side(rhs, "y")
-    if dtype.kind in "iu":
-        forecast = core.broadcasting(x, y, dtype)
-        forecast.cost = _INTEGER_DIVISION_COST * forecast.out.size
-    else:
-        forecast = core.true_divide_rule(x, y)
-    return replace(forecast, details=forecast.details._replace(numbers=numbers))
+    operands = {"x": side(lhs, "x"), "y": side(rhs, "y")}
+    if dtype.kind not in "iu":
+        return applying("true_divide", operands, floating(dtype))
+    forecast = applying("floor_divide", operands, dtype)
+    forecast.cost = _INTEGER_DIVISION_COST * forecast.out.size
+    return forecast
 
 
 @op(
@@ -50,7 +46,7 @@ def _rule(lhs: Spec | Scalar, rhs: Spec | Scalar) -> Forecast[core.Elementwise]:
     cuda="kernel",
     needs_host_inputs=True,
 )
-def true_divide(work: Work, division: core.Elementwise, /, lhs: Operand, rhs: Operand) -> Tensor:
+def true_divide(work: Work, division: Elementwise, /, lhs: Operand, rhs: Operand) -> Tensor:
     """MXNet's `true_divide`, in which integers keep their dtype and truncate: -7 / 2 is -3.
 
     An integer division by zero is refused, and so is one that overflows.
@@ -61,7 +57,7 @@ def true_divide(work: Work, division: core.Elementwise, /, lhs: Operand, rhs: Op
     """
     dtype = division.out.dtype
     if dtype.kind not in "iu":
-        return np.asarray(core.true_divide(work, division, lhs, rhs))
+        return np.asarray(division.result_on_any_device(work, np.true_divide, lhs, rhs))
     x, y = division.tensors(work, lhs, rhs)
     out = work.budget.empty(division.out.flat_shape, dtype)
     if not out.size:

@@ -1,0 +1,88 @@
+"""A formula: the instructions that give one entry of a result from one entry of each operand."""
+
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+from tensorwire._core.dtypes import NAMES, DType, is_half
+
+from .operations import OPERATIONS
+from .storage import stored_as
+
+# For each cache of what is worked out from a formula.
+FORMULAS_KEPT = 256
+
+
+class Term(NamedTuple):
+    """An operand, or the result of an earlier instruction, by its position among those."""
+
+    is_operand: bool
+    position: int
+
+
+class Instruction(NamedTuple):
+    operation: str
+    dtype: DType
+    sources: tuple[Term, ...]
+
+
+# The last instruction gives the result.
+Formula = tuple[Instruction, ...]
+
+
+class FormulaBuilder:
+    def __init__(self) -> None:
+        self._instructions: list[Instruction] = []
+
+    @property
+    def formula(self) -> Formula:
+        return tuple(self._instructions)
+
+    def apply(self, operation: str, dtype: DType, *sources: Term) -> Term:
+        self._instructions.append(Instruction(operation, dtype, sources))
+        return Term(False, len(self._instructions) - 1)
+
+    def copy(self, term: Term, dtype: DType, target: DType) -> Term:
+        if dtype == target and is_half(dtype):  # A trip through float32 could change a NaN.
+            dtype = target = stored_as(dtype)
+        return self.apply(f"to_{NAMES[target]}", dtype, term)
+
+    def cast(self, term: Term, dtype: DType, target: DType) -> Term:
+        return term if dtype == target else self.copy(term, dtype, target)
+
+    def inline(self, formula: Formula, operands: Sequence[Term]) -> Term:
+        """The result of another formula, with these terms as its operands."""
+        results: list[Term] = []
+        for operation, dtype, sources in formula:
+            terms = ((operands if each.is_operand else results)[each.position] for each in sources)
+            results.append(self.apply(operation, dtype, *terms))
+        return results[-1]
+
+
+def operand(position: int) -> Term:
+    return Term(True, position)
+
+
+@cache
+def one_operation(operation: str, given: tuple[DType, ...], dtype: DType) -> Formula:
+    """For operands of the `given` dtypes, which are first cast to `dtype`."""
+    builder = FormulaBuilder()
+    terms = [builder.cast(operand(i), each, dtype) for i, each in enumerate(given)]
+    builder.apply(operation, dtype, *terms)
+    return builder.formula
+
+
+@cache
+def one_cast(dtype: DType, target: DType) -> Formula:
+    builder = FormulaBuilder()
+    builder.copy(operand(0), dtype, target)
+    return builder.formula
+
+
+@lru_cache(FORMULAS_KEPT)
+def cost_of_an_entry(formula: Formula) -> int:
+    """In bytes moved: each instruction reads one or two items, and writes one."""
+    return sum(
+        OPERATIONS[operation].effort * max(dtype.itemsize, 2) * (len(sources) + 1)
+        for operation, dtype, sources in formula
+    )

@@ -1,0 +1,219 @@
+"""Runs a formula a block at a time. What one instruction leaves is in the cache for the next.
+
+A slot is where a block is: the first ones are the operands', the next is the result's, and the
+rest hold what instructions give. Each has a buffer, though contiguous memory is used in place.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorwire._core.dtypes import INT64, DType, Shape, Tensor
+
+from ....resources.work import Work
+from ...layout import NO_ROWS
+from ..intrinsics import CACHE_LINE
+from ..jit import Counts, CountsOut, kernel
+from .addresses import copy_bytes, start_of
+from .formula import FORMULAS_KEPT, Formula, Term, cost_of_an_entry
+from .loops import GRAIN, MOST_OPERANDS, address_of, call_loop
+from .operands import (
+    IS_CONTIGUOUS,
+    ITEMSIZE,
+    LENGTH,
+    PERIOD,
+    Layout,
+    PerSequence,
+    gather,
+    seek,
+    walk_for,
+)
+
+# Items in a block. The few blocks that an instruction touches fit in the first-level cache.
+BLOCK = 1024
+# A formula with many slots gets shorter blocks, so that a thread's buffers stay near this size.
+_BUFFER_BYTES = 256 << 10
+_WIDEST_ITEM = 8
+# For an entry that is copied into a buffer first, at worst from a cache line of its own.
+_GATHER_COST = 16
+# An instruction is its loop's address, its operands' slots, and its result's.
+_INSTRUCTION_FIELDS = MOST_OPERANDS + 2
+
+
+class Refused(Exception):
+    """An instruction has no result for some entry. The op finds which, and says why."""
+
+
+class _Routine(NamedTuple):
+    """A formula made ready for operands of certain shapes and strides."""
+
+    instructions: Tensor
+    walks: Tensor
+    slots: int
+    block: int
+    buffer_bytes: int
+    scratch_words: int
+    cost: int
+
+
+_routines: dict[tuple[object, ...], _Routine] = {}
+
+
+def evaluate(
+    work: Work,
+    formula: Formula,
+    operands: Sequence[Tensor | PerSequence],
+    shape: Shape,
+    dtype: DType,
+) -> Tensor:
+    """The formula's result, which has this dtype, for operands that broadcast to `shape`."""
+    out = work.budget.empty(shape, dtype)
+    evaluate_into(work, formula, operands, out)
+    return out
+
+
+def evaluate_into(
+    work: Work, formula: Formula, operands: Sequence[Tensor | PerSequence], out: Tensor
+) -> None:
+    """`out` is contiguous."""
+    if not (size := out.size):
+        return
+    offsets, layouts, starts = NO_ROWS, [], []
+    for each in operands:
+        if is_per_sequence := type(each) is PerSequence:
+            each, offsets = each
+        assert not isinstance(each, PerSequence)
+        layouts.append((each.shape, each.strides, each.itemsize, is_per_sequence))
+        starts.append(each.ctypes.data)
+    key = (formula, out.shape, BLOCK, *layouts)
+    routine = _routines.get(key)
+    if routine is None:
+        if len(_routines) >= FORMULAS_KEPT:
+            _routines.clear()
+        routine = _prepared(work, formula, [Layout(*each) for each in layouts], out.shape, size)
+        _routines[key] = routine
+    instructions, walks, slots, block, buffer_bytes, scratch_words, cost = routine
+    addresses, itemsize = np.array([*starts, out.ctypes.data], INT64), out.itemsize
+
+    def task(first: int, end: int) -> None:
+        scratch, stop = np.empty(scratch_words, INT64), min(end * block, size)
+        sizes = slots, block, buffer_bytes, itemsize
+        if _run(
+            work, instructions, walks, addresses, offsets, scratch, *sizes, first * block, stop
+        ):
+            raise Refused
+
+    work.split(task, -(-size // block), cost + offsets.nbytes)
+
+
+def _prepared(
+    work: Work, formula: Formula, layouts: list[Layout], shape: Shape, size: int
+) -> _Routine:
+    places, slots = _assigned_slots(formula, len(layouts))
+    instructions: list[int] = []
+    for position, (operation, dtype, sources) in enumerate(formula):
+        padded = (*sources, *sources[:1] * MOST_OPERANDS)[:MOST_OPERANDS]
+        instructions.append(_loop(work, operation, dtype))
+        instructions += (places[each] for each in (*padded, Term(False, position)))
+    affordable = _BUFFER_BYTES // (slots * 2 * _WIDEST_ITEM * GRAIN) * GRAIN
+    block = min(BLOCK, max(affordable, GRAIN), size)
+    walks = [walk_for(layout, shape, block) for layout in layouts]
+    gathered = sum(not (walk[IS_CONTIGUOUS] or walk[PERIOD]) for walk in walks)
+    # Room for a block after any start within a period, for whole vectors, and for a last line.
+    buffer_bytes = 2 * -(-block // GRAIN) * GRAIN * _WIDEST_ITEM + CACHE_LINE
+    fields = [field for walk in walks for field in walk]
+    return _Routine(
+        np.array(instructions, INT64),
+        np.array(fields, INT64),
+        slots,
+        block,
+        buffer_bytes,
+        scratch_words=slots + len(fields) + (slots * buffer_bytes + CACHE_LINE) // 8,
+        cost=size * (cost_of_an_entry(formula) + gathered * _GATHER_COST),
+    )
+
+
+_loops: dict[tuple[str, DType], int] = {}
+
+
+def _loop(work: Work, operation: str, dtype: DType) -> int:
+    if (operation, dtype) not in _loops:
+        _loops[operation, dtype] = address_of(work, operation, dtype)
+    return _loops[operation, dtype]
+
+
+@lru_cache(FORMULAS_KEPT)
+def _assigned_slots(formula: Formula, operands: int) -> tuple[dict[Term, int], int]:
+    """Each term's slot, and how many there are. One that is no longer read is used again."""
+    last_reads = {term: i for i, instruction in enumerate(formula) for term in instruction.sources}
+    places = {Term(True, position): position for position in range(operands)}
+    count = operands + 1
+    free: list[int] = []
+    for position, instruction in enumerate(formula[:-1]):
+        if not free:
+            free, count = [count], count + 1
+        places[Term(False, position)] = free.pop()
+        finished = {term for term in instruction.sources if last_reads[term] == position}
+        free += (places[term] for term in finished if not term.is_operand)
+    places[Term(False, len(formula) - 1)] = operands
+    return places, count
+
+
+@kernel(warm=["int64"])
+def _run(
+    instructions: Counts,
+    first_walks: Counts,
+    addresses: Counts,
+    offsets: Counts,
+    scratch: CountsOut,
+    slot_count: int,
+    block: int,
+    buffer_bytes: int,
+    itemsize: int,
+    start: int,
+    stop: int,
+) -> bool:
+    """Whether an entry was refused. `addresses` are those of the operands, and then the result."""
+    result = len(addresses) - 1
+    slots, walks = scratch, scratch[slot_count:]
+    copy_bytes(start_of(walks), start_of(first_walks), 8 * len(first_walks))
+    buffers = (start_of(walks) + 8 * len(first_walks) + CACHE_LINE - 1) & -CACHE_LINE
+    for slot in range(slot_count):
+        slots[slot] = buffers + slot * buffer_bytes
+
+    for position in range(start, stop, block):
+        count = min(block, stop - position)
+        # Loops overrun a count that is not of whole vectors, which only a buffer has room for.
+        is_whole = count % GRAIN == 0
+        walk = walks
+        for slot in range(result):
+            buffer, size, period = buffers + slot * buffer_bytes, walk[ITEMSIZE], walk[PERIOD]
+            if walk[IS_CONTIGUOUS]:
+                slots[slot] = addresses[slot] + position * size
+                if not is_whole:
+                    copy_bytes(buffer, slots[slot], count * size)
+                    slots[slot] = buffer
+            else:
+                if position == start:
+                    seek(walk, addresses[slot], offsets, 0 if period else start)
+                if position == start or not period:
+                    gather(walk, offsets, buffer, count + max(period - 1, 0))
+                if period > 1:
+                    slots[slot] = buffer + position % period * size
+            walk = walk[walk[LENGTH] :]
+
+        out = addresses[result] + position * itemsize
+        slots[result] = out if is_whole else buffers + result * buffer_bytes
+        for at in range(0, len(instructions), _INSTRUCTION_FIELDS):
+            x, y, z = (
+                slots[instructions[at + 1]],
+                slots[instructions[at + 2]],
+                slots[instructions[at + 3]],
+            )
+            if call_loop(instructions[at], x, y, z, slots[instructions[at + 4]], count):
+                return True
+        if not is_whole:
+            copy_bytes(out, slots[result], count * itemsize)
+    return False

@@ -1,0 +1,147 @@
+"""Lays an operand's entries out a block at a time, in the result's order, whatever its strides.
+
+A walk is a row of int64 that says how, and keeps its place from one block to the next: the fields
+below, and then SIZE, STRIDE and INDEX for each axis, from the fastest to the slowest.
+"""
+
+from math import prod
+from typing import NamedTuple
+
+from tensorwire._core.dtypes import Shape, Tensor
+
+from ..chunks import segment_at
+from ..intrinsics import CACHE_LINE
+from ..jit import Counts, CountsOut, helper
+from .addresses import copy_bytes, repeat_word, word_of_copies
+
+# PERIOD is 0 unless the operand repeats within a block. RAGGED is where the axis whose size is
+# the current sequence's length starts, if there is one. SOURCE is the next entry's address.
+LENGTH, ITEMSIZE, IS_CONTIGUOUS, PERIOD, RAGGED, SOURCE, FIRST_AXIS = range(7)
+SIZE, STRIDE, INDEX, AXIS_FIELDS = range(4)
+_SECOND_AXIS = FIRST_AXIS + AXIS_FIELDS
+_ENDLESS = 1 << 62
+# A shorter row is copied item by item, which is quicker than a call of memcpy.
+_SHORTEST_MEMCPY = 12
+
+
+class PerSequence(NamedTuple):
+    """An operand of a ragged result, with one row that serves all the steps of each sequence."""
+
+    rows: Tensor
+    offsets: Tensor
+
+
+class Layout(NamedTuple):
+    shape: Shape
+    strides: Shape
+    itemsize: int
+    is_per_sequence: bool
+
+
+def walk_for(layout: Layout, shape: Shape, block: int) -> list[int]:
+    """For an operand that broadcasts to a result of this shape."""
+    own = [0 if size == 1 else step for size, step in zip(*layout[:2], strict=True)]
+    strides = [0] * (len(shape) - len(own)) + own
+    first = int(layout.is_per_sequence)
+    axes = _merged(shape[first:], strides[first:])
+    is_contiguous, period, ragged = False, 0, 0
+    if layout.is_per_sequence:
+        ragged = FIRST_AXIS + AXIS_FIELDS * len(axes)
+        axes += [(0, 0), (_ENDLESS, strides[0])]
+    else:
+        is_contiguous = [stride for _, stride in axes] == [layout.itemsize]
+        if axes and axes[-1][1] == 0:
+            axes.pop()
+        if not is_contiguous and (repeats_after := prod(size for size, _ in axes)) <= block:
+            period = repeats_after
+        axes += [(_ENDLESS, 0)] * max(2 - len(axes), 1)
+    fields = [field for size, stride in axes for field in (size, stride, 0)]
+    return [FIRST_AXIS + len(fields), layout.itemsize, is_contiguous, period, ragged, 0, *fields]
+
+
+def _merged(shape: Shape, strides: list[int]) -> list[tuple[int, int]]:
+    """Sizes and strides, fastest first, with neighbours that step evenly made one."""
+    axes: list[tuple[int, int]] = []
+    for size, stride in zip(shape[::-1], strides[::-1], strict=True):
+        if axes and stride == axes[-1][0] * axes[-1][1]:
+            axes[-1] = axes[-1][0] * size, axes[-1][1]
+        elif size != 1:
+            axes.append((size, stride))
+    return axes
+
+
+@helper
+def seek(walk: CountsOut, address: int, offsets: Counts, position: int) -> None:
+    """Go to an entry of the result. `address` is that of the operand's first."""
+    for axis in range(FIRST_AXIS, walk[LENGTH], AXIS_FIELDS):
+        if axis == walk[RAGGED]:
+            sequence = segment_at(offsets, position)
+            walk[axis + SIZE] = offsets[sequence + 1] - offsets[sequence]
+            index, position = position - offsets[sequence], sequence
+        else:
+            position, index = divmod(position, walk[axis + SIZE])
+        walk[axis + INDEX] = index
+        address += index * walk[axis + STRIDE]
+    walk[SOURCE] = address
+
+
+@helper
+def _carry(walk: CountsOut, offsets: Counts) -> None:
+    """As an odometer does, from axes that have run out to the next."""
+    axis = FIRST_AXIS
+    while walk[axis + INDEX] == walk[axis + SIZE]:
+        outer = axis + AXIS_FIELDS
+        walk[SOURCE] += walk[outer + STRIDE] - walk[axis + SIZE] * walk[axis + STRIDE]
+        walk[axis + INDEX] = 0
+        walk[outer + INDEX] += 1
+        if axis == walk[RAGGED]:  # If this sequence is empty, the axis has run out again.
+            walk[axis + SIZE] = offsets[walk[outer + INDEX] + 1] - offsets[walk[outer + INDEX]]
+        else:
+            axis = outer
+
+
+@helper
+def _copy_rows(walk: CountsOut, target: int, rows: int, length: int, itemsize: int) -> None:
+    source, stride = walk[SOURCE], walk[FIRST_AXIS + STRIDE]
+    row_stride, row_bytes = walk[_SECOND_AXIS + STRIDE], length * itemsize
+    end = target + rows * row_bytes
+    while target < end:
+        at, origin, row_end = target, source, target + row_bytes
+        if stride == 0:
+            word = word_of_copies(source, itemsize)
+            while at < row_end:
+                repeat_word(at, word)
+                at += CACHE_LINE
+        elif stride == itemsize and length >= _SHORTEST_MEMCPY:
+            copy_bytes(target, source, row_bytes)
+        else:
+            while at < row_end:
+                copy_bytes(at, origin, itemsize)
+                at, origin = at + itemsize, origin + stride
+        target, source = row_end, source + row_stride
+
+
+@helper
+def gather(walk: CountsOut, offsets: Counts, target: int, count: int) -> None:
+    """Copy the next `count` entries. It may write a cache line beyond them."""
+    itemsize = walk[ITEMSIZE]
+    while count > 0:
+        _carry(walk, offsets)
+        rows, length = 1, min(walk[FIRST_AXIS + SIZE] - walk[FIRST_AXIS + INDEX], count)
+        if length == walk[FIRST_AXIS + SIZE] and walk[RAGGED] != FIRST_AXIS:
+            rows = min(walk[_SECOND_AXIS + SIZE] - walk[_SECOND_AXIS + INDEX], count)
+            if rows * length > count:
+                rows = count // length
+        if itemsize == 4:  # Each call is inlined, and its itemsize is then a constant.
+            _copy_rows(walk, target, rows, length, 4)
+        elif itemsize == 8:
+            _copy_rows(walk, target, rows, length, 8)
+        elif itemsize == 2:
+            _copy_rows(walk, target, rows, length, 2)
+        else:
+            _copy_rows(walk, target, rows, length, 1)
+        walk[FIRST_AXIS + INDEX] += length
+        walk[_SECOND_AXIS + INDEX] += rows - 1
+        walk[SOURCE] += length * walk[FIRST_AXIS + STRIDE]
+        walk[SOURCE] += (rows - 1) * walk[_SECOND_AXIS + STRIDE]
+        target, count = target + rows * length * itemsize, count - rows * length

@@ -1,0 +1,140 @@
+"""The interpreter's instructions. Each is a function of vectors, and becomes a loop for each dtype.
+
+An operation is given its operands in one dtype, and its result has that dtype or is boolean.
+"""
+
+import inspect
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from tensorwire._core.dtypes import BOOL, DTYPES, DType, is_float
+
+from . import functions
+from .division import divided, integer_power
+from .vectors import Vector, unsigned, where
+
+
+class Checked(NamedTuple):
+    """A result, and the lanes in which there is none."""
+
+    value: Vector
+    is_refused: Vector
+
+
+Emitter: TypeAlias = Callable[..., Vector | Checked]
+
+
+class Operation(NamedTuple):
+    emit: Emitter
+    # Those of one group and one dtype are compiled together, when the first is needed.
+    group: str
+    # The kinds of dtype that it takes, in NumPy's letters.
+    kinds: str
+    # For an entry, as a multiple of the cost of moving it.
+    effort: int = 1
+    # For a cast, the dtype of the result.
+    target: DType | None = None
+    # Whether its first operand is a condition, and the others are passed on bit for bit.
+    selects: bool = False
+
+    @property
+    def arity(self) -> int:
+        return len(inspect.signature(self.emit).parameters)
+
+    def takes(self, dtype: DType) -> bool:
+        return ("f" if is_float(dtype) else dtype.kind) in self.kinds
+
+
+COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
+    "equal": operator.eq,
+    "not_equal": operator.ne,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+}
+
+
+def _compared(name: str, x: Vector, y: Vector) -> Vector:
+    by_method = {"equal": Vector.equals, "not_equal": Vector.differs_from}
+    flags: Vector = by_method.get(name, COMPARISONS[name])(x, y)
+    return flags
+
+
+def _compared_with_unsigned(name: str, x: Vector, y: Vector) -> Vector:
+    """y holds the bits of a uint64. No dtype holds all of both."""
+    as_unsigned = _compared(name, x.astype(unsigned(8)), y.astype(unsigned(8)))
+    return where(x < 0, COMPARISONS[name](-1, 0), as_unsigned)
+
+
+def _cast(target: DType, x: Vector) -> Vector | Checked:
+    """Storing the result rounds a float. An integer is refused unless it is in range."""
+    if target.kind not in "iu" or np.can_cast(x.dtype, target):
+        return x
+    least, most = np.iinfo(target).min, np.iinfo(target).max
+    if x.is_float:
+        # `least - 1` may round to `least`, which is a power of two as `most + 1` is.
+        fits = ((x > least - 1) | x.equals(least)) & (x < most + 1)
+    else:
+        own = np.iinfo(x.dtype)
+        fits = (x >= max(least, own.min)) & (x <= min(most, own.max))
+    return Checked(where(fits, x, 0), ~fits)
+
+
+def _floored(part: int, x: Vector, y: Vector) -> Vector | Checked:
+    result = divided(x, y)[part]
+    return result if x.is_float else Checked(result, y.equals(0))
+
+
+def _power(x: Vector, y: Vector) -> Vector | Checked:
+    return functions.float_power(x, y) if x.is_float else Checked(integer_power(x, y), y < 0)
+
+
+def _basic(emit: Emitter, kinds: str = "biuf") -> Operation:
+    return Operation(emit, "basic", kinds)
+
+
+def _function(emit: Callable[[Vector], Vector]) -> Operation:
+    return Operation(lambda x: emit(x), "functions", "f", effort=3)
+
+
+OPERATIONS: dict[str, Operation] = {
+    "add": _basic(lambda x, y: x | y if x.dtype == BOOL else x + y),
+    "subtract": _basic(lambda x, y: x - y, "iuf"),
+    "multiply": _basic(lambda x, y: x * y),
+    "true_divide": _basic(lambda x, y: x / y, "f"),
+    "maximum": _basic(lambda x, y: where((x > y) | x.is_nan, x, y)),
+    "minimum": _basic(lambda x, y: where((x < y) | x.is_nan, x, y)),
+    "negative": _basic(lambda x: -x, "iuf"),
+    "abs": _basic(lambda x: abs(x)),
+    "floor": _basic(lambda x: x.call("floor") if x.is_float else x),
+    "square": _basic(lambda x: x * x, "iuf"),
+    "cube": _basic(lambda x: x * x * x, "iuf"),
+    "isnan": _basic(lambda x: x.is_nan),
+    "logical_and": _basic(lambda x, y: x & y, "b"),
+    "logical_or": _basic(lambda x, y: x | y, "b"),
+    "logical_not": _basic(lambda x: ~x, "b"),
+    "where": Operation(where, "basic", "biuf", selects=True),
+    **{name: _basic(partial(_compared, name)) for name in COMPARISONS},
+    **{
+        f"{name}_unsigned": Operation(partial(_compared_with_unsigned, name), "unsigned", "i")
+        for name in COMPARISONS
+    },
+    **{
+        f"to_{name}": Operation(partial(_cast, dtype), "casts", "biuf", target=dtype)
+        for name, dtype in DTYPES.items()
+    },
+    "sqrt": _function(lambda x: x.call("sqrt")),
+    "exp": _function(functions.exp),
+    "log": _function(functions.logarithm),
+    "tanh": _function(functions.tanh),
+    "sigmoid": _function(functions.sigmoid),
+    # At worst these call the C library for each entry, and its fmod takes a step for each bit.
+    "power": Operation(_power, "division", "iuf", effort=16),
+    "floor_divide": Operation(partial(_floored, 0), "division", "iuf", effort=64),
+    "remainder": Operation(partial(_floored, 1), "division", "iuf", effort=64),
+}

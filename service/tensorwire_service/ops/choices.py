@@ -1,0 +1,93 @@
+"""where and clip, which choose each entry from among their operands."""
+
+import numpy as np
+
+from tensorwire._core.dtypes import BOOL
+from tensorwire._core.numbers import Scalar
+from tensorwire._core.values import Value
+
+from ..kernels.cpu.pointwise.formula import FormulaBuilder, operand
+from ..resources.work import Work
+from ._declaration import Example, op
+from ._elementwise import Elementwise, evaluating, result_dtype, typed
+from ._forecast import Forecast
+from ._inputs import Operand
+from ._specs import Spec
+from .comparisons import as_truth
+
+
+def _where_rule(
+    condition: Spec | Scalar, x: Spec | Scalar, y: Spec | Scalar
+) -> Forecast[Elementwise]:
+    dtype, builder = result_dtype(x, y), FormulaBuilder()
+    known = {
+        "condition": typed(as_truth(condition), BOOL, "condition"),
+        "x": typed(x, dtype, "x"),
+        "y": typed(y, dtype, "y"),
+    }
+    casts = enumerate(zip(known.values(), (BOOL, dtype, dtype), strict=True))
+    terms = [builder.cast(operand(i), each.dtype, target) for i, (each, target) in casts]
+    builder.apply("where", dtype, *terms)
+    return evaluating(builder.formula, known, dtype)
+
+
+def _clip_rule(
+    x: Spec | Scalar, min: Spec | Scalar | None, max: Spec | Scalar | None
+) -> Forecast[Elementwise]:
+    given = {"x": x, "min": min, "max": max}
+    operands = {name: each for name, each in given.items() if each is not None}
+    dtype, builder = result_dtype(*operands.values()), FormulaBuilder()
+    if dtype.kind in "iu":  # As in NumPy, a bound may be beyond the range, and then does nothing.
+        if isinstance(min, int) and min < np.iinfo(dtype).min:
+            del operands["min"]
+        if isinstance(max, int) and max > np.iinfo(dtype).max:
+            del operands["max"]
+    known = {name: typed(each, dtype, name) for name, each in operands.items()}
+    if len(known) == 1:
+        builder.copy(operand(0), known["x"].dtype, dtype)
+        return evaluating(builder.formula, known, dtype)
+    terms = {
+        name: builder.cast(operand(i), known[name].dtype, dtype) for i, name in enumerate(known)
+    }
+    clipped = terms.pop("x")
+    for name, bound in terms.items():
+        clipped = builder.apply("maximum" if name == "min" else "minimum", dtype, clipped, bound)
+    return evaluating(builder.formula, known, dtype)
+
+
+@op(
+    Example({"condition": [[True, False], [False]], "x": [[1, 2], [3]], "y": 0}),
+    _where_rule,
+    is_elementwise=True,
+    boolean_inputs=("condition",),
+)
+def where(
+    work: Work, elementwise: Elementwise, /, condition: Operand, x: Operand, y: Operand
+) -> Value:
+    """`x` where the condition is true, and `y` elsewhere. The three broadcast.
+
+    Args:
+        condition: Booleans, or numbers, of which anything but zero is true.
+        x: A value or a number. A ragged axis matches equal lengths or size 1.
+        y: Likewise. The result has the dtype that `add` would give the two.
+    """
+    return elementwise.result(work, condition=condition, x=x, y=y)
+
+
+@op(Example({"x": [[1, 5], [9]], "min": 2, "max": 6}), _clip_rule, is_elementwise=True)
+def clip(
+    work: Work,
+    elementwise: Elementwise,
+    /,
+    x: Operand,
+    min: Operand | None = None,
+    max: Operand | None = None,
+) -> Value:
+    """Keep each entry within bounds: `minimum(maximum(x, min), max)`. The three broadcast.
+
+    Args:
+        x: A value or a number. A ragged axis matches equal lengths or size 1.
+        min: The least result, if there is one. A NaN here or in `max` gives NaN.
+        max: The greatest result, if there is one. It wins where the two cross.
+    """
+    return elementwise.result(work, x=x, min=min, max=max)
