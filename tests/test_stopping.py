@@ -19,6 +19,7 @@ from tensorwire_service.kernels.cpu import (
     topk,
 )
 from tensorwire_service.kernels.layout import Segments, Weights
+from tensorwire_service.kernels.ordering import order_of
 from tensorwire_service.resources import work as splitting
 from tensorwire_service.resources.deadline import Deadline
 from tensorwire_service.resources.lane import Interruption, Lane, Weight
@@ -34,6 +35,7 @@ SCALED_DOWN = [
     (chunks, "COSTLIEST_CHUNK", 1 << 13),
     (chunks, "WIDEST_TILE", 1 << 9),
     (chunks, "COLUMN_GROUP", 8),
+    (chunks, "FRESH_BYTES", 1 << 14),
     (segments, "BAND_ROWS", 8),
     (sorting, "BATCH_ITEMS", 1 << 8),
     (buckets, "LONGEST_BUCKET", 1 << 10),
@@ -217,6 +219,26 @@ def test_the_deadline_is_checked_all_along(case, scaled_down, monkeypatch):
     watch.check()
     assert watch.checks >= 32
     assert watch.largest_share <= 1 / 8
+
+
+def test_no_one_chunk_is_the_first_to_write_every_page(scaled_down, monkeypatch):
+    out, written = np.full(N, np.nan, FLOAT32), [0]
+
+    class PageWatch(Deadline):
+        def check(self):
+            written.append((~np.isnan(out)).reshape(64, -1).any(axis=1).sum())
+
+    work = Work(Pool(1), Limits(), deadline=PageWatch())
+    monkeypatch.setattr(chunks, "PAGESIZE", out.nbytes // 64)
+    buckets.deal(
+        work,
+        buckets.Entries(SPREAD.view(np.int32), layout.NO_ROWS),
+        order_of(FLOAT32),
+        N,
+        lambda _: buckets.Entries(out.view(np.int32), layout.NO_ROWS),
+    )
+    assert written[-1] == 64
+    assert np.diff(written).max() <= 2
 
 
 class Interrupting(Deadline):

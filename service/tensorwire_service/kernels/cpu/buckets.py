@@ -15,6 +15,7 @@ from tensorwire._core.dtypes import INT64, Tensor
 from ...resources.work import Work
 from ..layout import numbers_in, stretches
 from ..ordering import Order
+from .chunks import touch_pages
 from .elementwise import copied, copy_into
 from .jit import Counts, CountsOut, Items, ItemsOut, helper, kernel
 from .order import key_of
@@ -125,6 +126,8 @@ def _deal_once(
     starts = [*cursors[0].tolist(), size]
     buckets = int(cursors[0].searchsorted(wanted))
     target = room(starts[buckets])
+    for array in target:
+        touch_pages(work, array)
 
     def move(start: int, stop: int) -> None:
         for share in range(start, stop):

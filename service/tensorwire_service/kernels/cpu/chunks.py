@@ -7,6 +7,7 @@ for work that is uneven, or of which one row or one segment could be too much.
 from bisect import bisect_left
 from collections.abc import Callable
 from math import ceil
+from mmap import PAGESIZE
 from typing import Any, TypeAlias
 
 from tensorwire._core.dtypes import Shape, Tensor
@@ -27,6 +28,8 @@ COLUMN_GROUP = 256
 SEGMENT_COST = 16
 # A cache miss, for a row that is found by its position.
 ROW_COST = 32
+# The system takes a few tenths of a second to supply this much fresh memory.
+FRESH_BYTES = 128 << 20
 _ENOUGH_SLABS = 16
 
 
@@ -129,6 +132,16 @@ def split_tiles(work: Work, task: TileTask, offsets: Tensor, inner: int, item_co
         by_columns(0, count)
     else:
         split_uneven(work, by_segments, count, cost_before)
+
+
+def touch_pages(work: Work, out: Tensor) -> None:
+    """For a fresh, contiguous result that each chunk writes all over.
+
+    A first write makes the system clear a page, of up to 2 MiB. One chunk could pay for them all.
+    """
+    if out.nbytes > FRESH_BYTES:
+        firsts = out.ravel()[:: PAGESIZE // out.itemsize]
+        work.split(lambda start, stop: firsts[start:stop].fill(0), len(firsts), out.nbytes)
 
 
 @helper

@@ -12,7 +12,7 @@ from ..layout import Exclusions, Segments, numbers_in, tabulated
 from ..ordering import order_of, values_of
 from ..results import product_shape
 from . import blas, tiles
-from .chunks import COSTLIEST_CHUNK, split_slabs
+from .chunks import COSTLIEST_CHUNK, split_slabs, touch_pages
 from .elementwise import contiguous, joined
 from .exclusions import kept
 from .gather import pick, take, take_runs
@@ -101,6 +101,7 @@ class Product:
                 top, left = down * height, along * width
                 self._multiply(top, left, out[top : top + height, left : left + width])
 
+        touch_pages(self._work, out)
         with blas.single_threaded():
             self._work.split(task, self._down * self._across, self._cost)
 

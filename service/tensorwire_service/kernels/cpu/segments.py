@@ -8,7 +8,7 @@ from tensorwire._core.dtypes import Tensor
 
 from ...resources.work import Work
 from ..layout import Segments, lengths_of, numbers_in, running_offsets, tabulated
-from .chunks import segment_at, split_rows
+from .chunks import segment_at, split_rows, touch_pages
 from .elementwise import flat_bits
 from .jit import Counts, Items, ItemsOut, kernel
 
@@ -45,6 +45,7 @@ def from_lanes(work: Work, lanes: Tensor, offsets: Tensor, inner: int) -> Tensor
 def _transposed(work: Work, x: Tensor, offsets: Tensor, inner: int, back: bool) -> Tensor:
     out = work.budget.empty((x.size,), x.dtype)
     if out.size:
+        touch_pages(work, out)
         source, target = flat_bits(work, x), flat_bits(work, out)
         task = partial(_transpose, work, source, offsets, inner, back, target)
         split_rows(work, task, offsets.item(-1), inner, out.size * _ITEM_COST, BAND_ROWS)
