@@ -12,6 +12,7 @@ from tensorwire._core.dtypes import BOOL, FLOAT32, INT64, DType
 from tensorwire._core.errors import NotFoundError, TensorwireError
 from tensorwire._core.values import Column, Value, from_nested
 
+from ...engine.literals import FromParameter, parameter_input
 from ...engine.plan import Plan
 from ...engine.program import Constant, FromCaller, FromStep, Source, Step, flattened
 from ...formats.json import to_value
@@ -49,13 +50,16 @@ def plan_metadata(plan: Plan, read_column: Callable[[Column], Value], work: Work
     inputs = _input_dtypes(work, plan)
     results: dict[str, Mapping[str, Spec]] = {}
 
-    def kind_of(source: Source | list[Source]) -> Any:
+    def kind_of(source: Source | FromParameter | list[Source]) -> Any:
         if isinstance(source, list):
             return list(map(kind_of, source))
         if isinstance(source, FromCaller):
             return inputs[source.name]
         if isinstance(source, FromStep):
             return _output_dtype(results[source.step], source.output)
+        if isinstance(source, FromParameter):
+            default = plan.defaults.get(source.name)
+            return kind_of(parameter_input(0.0 if default is None else default))
         if isinstance(source, Constant):
             return getattr(source.value, "dtype", source.value)
         try:
