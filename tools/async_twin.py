@@ -9,7 +9,7 @@ _REWRITES = [
     (r"^import time$", "import asyncio"),
     (r"time\.sleep", "await asyncio.sleep"),
     (r"\bClient(Tables|Pipelines)?\b", r"Async\g<0>"),
-    (r"def (?!__init__)", "async def "),
+    (r"def (?!__init__|__repr__)", "async def "),
     (r"__(enter|exit)__", r"__a\1__"),
     (r"\bclose\(", "aclose("),
     (r"self\.(_send|_run_op|_transport\.send)\(|[\w.]+\.aclose\(", r"await \g<0>"),

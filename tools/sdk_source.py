@@ -12,7 +12,10 @@ from tensorwire_service.ops._attributes import DTypeName
 from tensorwire_service.ops._catalog import OPS
 from tensorwire_service.ops._declaration import Op
 
+# Left as text, annotations keep their short names in `help`.
 _IMPORTS = """
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, overload
 
@@ -21,7 +24,9 @@ from numpy.typing import DTypeLike
 from .._core.arguments import several
 from .._core.dtypes import Tensor
 from .._core.ragged import Ragged
-from .._references import Param, Ref, Slices, StepInput
+from .._core.expressions import Ref
+from .._core.parameters import Param
+from .._references import Slices, StepInput
 from .._core.values import DenseLike, Input, Value
 """
 _FRAMEWORKS = {"mxnet": "MXNet", "cntk": "CNTK", "paddle": "Paddle", "nd4j": "ND4J"}
@@ -67,7 +72,7 @@ def ops(flavour: str) -> str:
         title = _FRAMEWORKS.get(name, name.title())
         lines += [
             "    @property",
-            f'    def {name}(self) -> "{title}Ops":',
+            f"    def {name}(self) -> {title}Ops:",
             f'        """Ops with {title}\'s names, defaults and result dtypes."""',
             f"        return {title}Ops(self)",
         ]

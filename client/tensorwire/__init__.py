@@ -13,12 +13,14 @@ from ._core.errors import (
     UnavailableError,
     VersionConflictError,
 )
+from ._core.expressions import ColumnExpression, Ref
 from ._core.info import ColumnInfo, TableInfo
+from ._core.parameters import Param
 from ._core.ragged import Ragged
 from ._core.values import Column, Value, column
+from ._explanation import Explanation
 from ._generated.results import TopK, Unpacked
 from ._pipeline import Pipeline
-from ._references import Param, Ref
 
 __version__ = "0.1.0"
 __all__ = [
@@ -26,7 +28,9 @@ __all__ = [
     "AsyncClient",
     "Client",
     "Column",
+    "ColumnExpression",
     "ColumnInfo",
+    "Explanation",
     "InvalidRequestError",
     "LimitExceededError",
     "NotFoundError",

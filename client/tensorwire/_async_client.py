@@ -1,6 +1,8 @@
 # Written by `make generate`. Do not edit.
 """The asyncio client."""
 
+from __future__ import annotations
+
 import asyncio
 from collections.abc import Mapping, Sequence
 from typing import Any, Self, TypeVar
@@ -12,6 +14,7 @@ from ._attempts import Attempts
 from ._core.arguments import Progress, TableData, bundled
 from ._core.info import TableInfo
 from ._core.values import Input, Value
+from ._explanation import Explanation
 from ._generated.async_ops import Ops
 from ._pipeline import PlanLike
 from ._transport.choice import async_transport_for
@@ -47,11 +50,22 @@ class AsyncClient(Ops):
         self.tables = AsyncClientTables(self)
         self.pipelines = AsyncClientPipelines(self)
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({str(self._endpoint) + self._endpoint.path_prefix!r})"
+
     async def run(
         self, plan: PlanLike | str, params: Mapping[str, Any] | None = None, /, **inputs: Input
     ) -> dict[str, Value]:
         """Run a `Pipeline`, a plan as a dict, or a stored pipeline by name; gives its outputs."""
         return await self._send(_requests.run_plan(plan, params, inputs))
+
+    async def explain(
+        self, plan: PlanLike | str, params: Mapping[str, Any] | None = None, /, **inputs: Input
+    ) -> Explanation:
+        """Run a plan, and print each step's shapes, time and memory, and what was fused."""
+        explanation = await self._send(_requests.explain_plan(plan, params, inputs))
+        print(explanation)
+        return explanation
 
     async def info(self) -> dict[str, Any]:
         """The version, the devices and the limits in force."""

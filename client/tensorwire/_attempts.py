@@ -7,6 +7,7 @@ from http.client import responses
 from typing import Generic, TypeVar
 
 from ._core.errors import CODES, ServerError, TensorwireError, UnavailableError, error, shown
+from ._pipeline import with_origin
 from ._requests import Request
 from ._transport.endpoint import Endpoint
 from ._transport.messages import Broken, NeverSent, NoReply, Reply, Silent, whole_number
@@ -83,7 +84,7 @@ class Attempts(Generic[T]):
         except _MISREAD:  # A proxy's own page, say.
             code, detail = usual_code, f"{heading} from {self._endpoint}{_words_of(reply.body)}"
         _, kind = CODES.get(code) or CODES[usual_code]
-        return kind(code, detail + ending, status)
+        return with_origin(kind(code, detail + ending, status), self._request.plan)
 
 
 def _words_of(page: memoryview) -> str:

@@ -1,5 +1,7 @@
 """The blocking client. `_async_client.py` is derived from this file."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any, Self, TypeVar
@@ -11,6 +13,7 @@ from ._attempts import Attempts
 from ._core.arguments import Progress, TableData, bundled
 from ._core.info import TableInfo
 from ._core.values import Input, Value
+from ._explanation import Explanation
 from ._generated.sync_ops import Ops
 from ._pipeline import PlanLike
 from ._transport.choice import transport_for
@@ -46,11 +49,22 @@ class Client(Ops):
         self.tables = ClientTables(self)
         self.pipelines = ClientPipelines(self)
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({str(self._endpoint) + self._endpoint.path_prefix!r})"
+
     def run(
         self, plan: PlanLike | str, params: Mapping[str, Any] | None = None, /, **inputs: Input
     ) -> dict[str, Value]:
         """Run a `Pipeline`, a plan as a dict, or a stored pipeline by name; gives its outputs."""
         return self._send(_requests.run_plan(plan, params, inputs))
+
+    def explain(
+        self, plan: PlanLike | str, params: Mapping[str, Any] | None = None, /, **inputs: Input
+    ) -> Explanation:
+        """Run a plan, and print each step's shapes, time and memory, and what was fused."""
+        explanation = self._send(_requests.explain_plan(plan, params, inputs))
+        print(explanation)
+        return explanation
 
     def info(self) -> dict[str, Any]:
         """The version, the devices and the limits in force."""

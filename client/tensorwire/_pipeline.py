@@ -1,17 +1,23 @@
 """Builds a plan by calling ops."""
 
+from __future__ import annotations
+
 import json
+import re
 from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any, TypeAlias
 
 from ._core.arguments import Several, bundled, operands, plain
-from ._core.errors import about, invalid_plan, label
+from ._core.errors import TensorwireError, about, invalid_plan, label, listed
+from ._core.expressions import Expression, Ref, with_transposing_folded
 from ._core.formats.json import from_value
 from ._core.numbers import spelled
+from ._core.origins import Origin, caller
+from ._core.parameters import Param
 from ._core.values import Column, as_value
 from ._generated.pipeline_ops import Ops
-from ._references import Param, Ref, Slices
+from ._references import Slices
 
 _NO_DEFAULT: Any = object()
 
@@ -19,9 +25,11 @@ _NO_DEFAULT: Any = object()
 class Pipeline(Ops):
     """Steps to run in one request. It has a method for each op, which adds a step.
 
+    Operators and indexing on what those return add steps too, once their result is used.
+
     ```python
     p = Pipeline()
-    rows = p.gather(column("items", "embedding"), p.input("history"))
+    rows = column("items", "embedding")[p.input("history")]
     p.output(user=p.mean(rows, axis=1))
     tw.run(p, history=history)["user"]
     ```
@@ -31,15 +39,27 @@ class Pipeline(Ops):
         self._steps: list[dict[str, Any]] = []
         self._outputs: dict[str, Any] = {}
         self._defaults: dict[str, Any] = {}
+        self._input_names: dict[str, None] = {}
+        # The step that each expression has become.
+        self._expressions: dict[Expression, str] = {}
+        # Apart from the plan, so that the same steps are the same plan wherever they were written.
+        self._origins: dict[str, Origin] = {}
+
+    def __repr__(self) -> str:
+        return (
+            f"<Pipeline of {len(self._steps)} step{'s' * (len(self._steps) != 1)}; "
+            f"inputs: {listed(self._input_names)}; outputs: {listed(self._outputs)}>"
+        )
 
     def input(self, name: str) -> Ref:
         """A value that each run supplies under this name."""
         if not name or name.startswith("@"):
             raise invalid_plan(f"{label(name)} is no input name; for a table, use column()")
+        self._input_names[name] = None
         return Ref(name, self)
 
     def param(self, name: str, default: Any = _NO_DEFAULT) -> Param:
-        """An attribute that each run supplies under this name, unless it has a default."""
+        """An attribute or a small input that each run supplies by name, or else its default."""
         if default is not _NO_DEFAULT:
             self._defaults[name] = _attribute(default)
         return Param(name)
@@ -67,20 +87,54 @@ class Pipeline(Ops):
         bundle: Any = None,
         outputs: tuple[str, ...] = (),
     ) -> Any:
-        step = f"{op.replace('.', '_')}_{len(self._steps) + 1}"
-        with about(op):
-            sources = {n: self._source(n, x) for n, x in inputs.items() if x is not None}
-            attrs = {name: _attribute(value) for name, value in attributes.items()}
-        self._steps.append({"id": step, "op": op, "inputs": sources, "attrs": attrs})
+        if op == "matmul":
+            inputs, attributes = with_transposing_folded(inputs, attributes)
+        step = self._add_step(op, inputs, attributes, caller())
         if bundle is list:
             return Slices(Ref(step, self))
         if len(outputs) < 2:
             return Ref(step, self)
         return bundled({name: Ref(f"{step}.{name}", self) for name in outputs}, bundle)
 
+    def _add_step(
+        self, op: str, inputs: Mapping[str, Any], attributes: Mapping[str, Any], origin: Origin
+    ) -> str:
+        with about(op):
+            sources = {n: self._source(n, x) for n, x in inputs.items() if x is not None}
+            attrs = {name: _attribute(value) for name, value in attributes.items()}
+        step = f"{op.replace('.', '_')}_{len(self._steps) + 1}"
+        self._steps.append({"id": step, "op": op, "inputs": sources, "attrs": attrs})
+        self._origins[step] = origin
+        return step
+
+    def _step_of(self, expression: Expression) -> str:
+        """Adds it if it is new, after its operands. A long sum would be too deep for recursion."""
+        known, pending = self._expressions, [expression]
+        while pending:
+            last = pending[-1]
+            parts = [
+                x for x in last._inputs.values() if isinstance(x, Expression) and x not in known
+            ]
+            if parts:
+                pending += reversed(parts)
+            elif pending.pop() not in known:
+                try:
+                    known[last] = self._add_step(
+                        last._op, last._inputs, last._attributes, last._origin
+                    )
+                except TensorwireError as failure:
+                    raise _made_at(last._origin, failure) from None
+        return known[expression]
+
     def _source(self, name: str, given: Any) -> Any:
         if isinstance(given, Several):
             return [self._source(name, each) for each in given]
+        if isinstance(given, Expression):
+            return self._step_of(given)
+        if isinstance(given, Param):
+            return {"param": given._name}
+        if isinstance(given, str):
+            return {"text": given}
         if isinstance(given, Ref):
             if given._owner is not self:
                 raise invalid_plan(f"{name} belongs to another Pipeline")
@@ -114,3 +168,18 @@ def plan_text(plan: PlanLike) -> str:
         return json.dumps(document, separators=(",", ":"), default=plain)
     except (TypeError, ValueError) as cause:
         raise invalid_plan(f"a plan is a Pipeline, or a dict that JSON can hold: {cause}") from None
+
+
+def origins_of(plan: object) -> Mapping[str, Origin]:
+    return plan._origins if isinstance(plan, Pipeline) else {}
+
+
+def with_origin(failure: TensorwireError, plan: object) -> TensorwireError:
+    """If the failure names a step of a `Pipeline`, it then also says which line made that."""
+    named = re.search(r"\bstep (\w+)", failure.detail)
+    origin = named and origins_of(plan).get(named[1])
+    return _made_at(origin, failure) if origin else failure
+
+
+def _made_at(origin: Origin, failure: TensorwireError) -> TensorwireError:
+    return type(failure)(failure.code, f"{failure.detail}\n  made at {origin}", failure.status)

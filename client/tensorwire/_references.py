@@ -1,18 +1,12 @@
 """What a `Pipeline`'s methods pass to one another."""
 
-from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from dataclasses import dataclass
+from typing import TypeAlias
 
 from ._core.errors import invalid_plan
+from ._core.expressions import Ref
+from ._core.parameters import Param
 from ._core.values import Input
-
-
-@dataclass(frozen=True)
-class Ref:
-    """A value that a pipeline will have when it runs: an input, or a step's output."""
-
-    _text: str
-    _owner: Any = field(repr=False)
 
 
 @dataclass(frozen=True)
@@ -30,11 +24,4 @@ class Slices:
     __iter__ = None
 
 
-@dataclass(frozen=True)
-class Param:
-    """An attribute whose value each run may choose; see `Pipeline.param`."""
-
-    _name: str
-
-
-StepInput: TypeAlias = Ref | Input
+StepInput: TypeAlias = Ref | Param | Input

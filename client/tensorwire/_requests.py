@@ -17,7 +17,9 @@ from ._core.errors import about, error, label
 from ._core.formats import Chunks, safetensors
 from ._core.info import TableInfo, checked_name
 from ._core.values import Column, Value, as_value
-from ._pipeline import PlanLike, plan_text
+from ._explanation import Explanation
+from ._op_as_plan import as_plan, has_expression
+from ._pipeline import PlanLike, origins_of, plan_text
 from ._transport.messages import Body, Outgoing
 
 T = TypeVar("T")
@@ -42,6 +44,8 @@ class Request(Generic[T]):
     body: Body | None = None
     # Whether it is harmless to send again when the server may already have acted on it.
     repeatable: bool = True
+    # The plan that it carries, if any, whose steps an error may name.
+    plan: PlanLike | str | None = None
 
     def outgoing(self) -> Outgoing:
         pairs = starmap(_escaped, self.query)
@@ -135,6 +139,9 @@ def _compute(path: str, query: Query, tensors: Mapping[str, Value]) -> Request[d
 def run_op(
     op: str, inputs: Mapping[str, Any], attributes: Mapping[str, Any]
 ) -> Request[dict[str, Value]]:
+    if has_expression(inputs):
+        plan, supplied = as_plan(op, inputs, attributes)
+        return run_plan(plan, None, supplied)
     with about(op):
         sources, tensors = _sources(inputs)
         return _compute(f"/v1/ops/{quote(op)}", _texts(attributes) + sources, tensors)
@@ -149,11 +156,27 @@ def run_plan(
         return _compute(_pipeline_path(plan), query, tensors)
     text = plan_text(plan)
     if len(text) <= _LONGEST_QUERY_PLAN:
-        return _compute("/v1/run", [*query, ("plan", text)], tensors)
-    request = _compute("/v1/run", query, {})
-    parts = {name: safetensors.write({name: value}) for name, value in tensors.items()}
-    request.headers["content-type"], request.body = _multipart({"plan": [text.encode()], **parts})
+        request = _compute("/v1/run", [*query, ("plan", text)], tensors)
+    else:
+        request = _compute("/v1/run", query, {})
+        parts = {name: safetensors.write({name: value}) for name, value in tensors.items()}
+        request.headers["content-type"], request.body = _multipart(
+            {"plan": [text.encode()], **parts}
+        )
+    request.plan = plan
     return request
+
+
+def explain_plan(
+    plan: PlanLike | str, params: Mapping[str, Any] | None, inputs: Mapping[str, Any]
+) -> Request[Explanation]:
+    def read(reply: memoryview) -> Explanation:
+        return Explanation(_json(reply), origins_of(plan))
+
+    run = run_plan(plan, params, inputs)
+    path = f"{run.path}/explain" if isinstance(plan, str) else "/v1/explain"
+    headers = run.headers | {"accept": "application/json"}
+    return Request("POST", path, read, run.query, headers, run.body, plan=plan)
 
 
 def _multipart(parts: Mapping[str, Chunks]) -> tuple[str, Body]:
@@ -228,7 +251,8 @@ def _pipeline_path(name: str) -> str:
 
 def put_pipeline(name: str, plan: PlanLike) -> Request[None]:
     headers, body = {"content-type": "application/json"}, plan_text(plan).encode()
-    return Request("PUT", _pipeline_path(name), _nothing, headers=headers, body=_in_memory([body]))
+    path = _pipeline_path(name)
+    return Request("PUT", path, _nothing, headers=headers, body=_in_memory([body]), plan=plan)
 
 
 def get_pipeline(name: str) -> Request[dict[str, Any]]:

@@ -149,3 +149,60 @@ def test_an_integer_attribute_may_be_written_with_a_point(either):
     assert either.reshape([1, 2], [2.0, -1.0]).shape == (2, 1)
     with refused("invalid_attribute", "length=2.5"):
         run("unpack", length=2.5)
+
+
+def test_a_step_that_no_output_needs_is_not_run(either):
+    after = step("after", "sum", x="first")
+    document = plan(FAILS_AT_RUN_TIME, after, step("b", "sort", x="x"))
+    assert either.run(document, x=[2, 1])["out"].tolist() == [1, 2]
+    assert either.run(plan(FAILS_AT_RUN_TIME, outputs={"x": "x"}), x=[2])["x"].tolist() == [2]
+
+
+@pytest.mark.parametrize(
+    ("unneeded", "code"),
+    [
+        (step("a", "sortt", x="x"), "invalid_plan"),
+        (step("a", "sort", {"axis": "1"}, x="x"), "invalid_attribute"),
+        (step("a", "sort", x="xx"), "invalid_plan"),
+        (step("a", "sort", x="@absent.x"), "not_found"),
+        (step("a", "sort", x={"param": "p"}), "invalid_attribute"),
+    ],
+)
+def test_a_step_that_no_output_needs_is_checked(either, unneeded, code):
+    with refused(code, "step a"):
+        either.run(plan(unneeded, step("b", "sort", x="x")), x=[2, 1])
+
+
+def test_a_parameter_may_be_an_input(either):
+    document = plan(step("a", "multiply", x="x", y={"param": "by"}), params={"by": 2})
+    x = np.float32([1, 2])
+    assert_same(either.run(document, x=x)["out"], x * 2)
+    assert_same(either.run(document, {"by": 0.5}, x=x)["out"], x * 0.5)
+    assert_same(either.run(document, {"by": -np.inf}, x=x)["out"], x * -np.inf)
+    assert_same(either.run(document, {"by": [3, 4]}, x=x)["out"], np.array([3.0, 8.0]))
+    for wrong in (None, [1, None]):
+        with refused("invalid_input", "step a (multiply)", "parameter by"):
+            either.run(document, {"by": wrong}, x=x)
+    with refused("invalid_plan", "x cannot be a parameter"):
+        either.run(plan(step("a", "multiply", x="x", y={"param": "x"})), x=x)
+    with refused("invalid_input", "step a", '{"param": NAME}'):
+        either.run(plan(step("a", "multiply", x="x", y={"param": 3})), x=x)
+
+
+def test_a_null_parameter_leaves_out_an_optional_input(either):
+    best = step("a", "topk", {"k": 1}, x=[[1, 3, 2]], exclude={"param": "seen"})
+    document = plan(best, outputs={"best": "a.indices"}, params={"seen": None})
+    assert either.run(document)["best"].tolist() == [[1]]
+    assert either.run(document, {"seen": [[1]]})["best"].tolist() == [[2]]
+
+
+def test_a_text_literal_of_digits_is_the_integer_that_it_meets(either):
+    document = plan(step("a", "lookup", keys="keys", ids={"text": str(2**53 + 1)}))
+    assert either.run(document, keys=[2**53, 2**53 + 1])["out"] == 1
+
+
+def test_a_model_with_a_parameter_as_an_input_has_metadata(remote, http):
+    document = plan(step("a", "multiply", x="x", y={"param": "by"}), params={"by": 2})
+    remote.pipelines.put("scaled", document)
+    [output] = http.get("/v2/models/scaled").json()["outputs"]
+    assert output["datatype"] == "FP32"

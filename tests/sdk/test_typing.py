@@ -10,6 +10,7 @@ PROGRAM = """
 from typing import assert_type
 import numpy as np
 from tensorwire import AsyncClient, Client, Pipeline, Ragged, Ref, Tensor, TopK, Value, column
+from tensorwire import ColumnExpression, Explanation
 from tensorwire_service import AsyncEmbedded
 
 def use(tw: Client, x: Tensor, rows: Ragged) -> None:
@@ -44,6 +45,39 @@ p.mean(picked, axes=1)  # wrong
 p.mean(picked, axis="1")  # wrong
 p.sort(best.scores)  # wrong
 p.output(all=best)  # wrong
+
+x, price, limit = p.input("x"), column("items", "price"), p.param("limit", 5)
+assert_type(-abs(2 * x / price - np.ones(3)) ** 2 // limit % 3, Ref)
+assert_type(~(x == "books") & (1 < x) | (x != limit), Ref)
+assert_type(x[1:, None, ..., 0] @ price.T, Ref)
+assert_type(x[[0, 2]][np.arange(2)][x > 0][:limit], Ref)
+assert_type(price[x], Ref)
+assert_type(price <= limit, Ref)
+assert_type(price == x, Ref)
+assert_type(limit * price, Ref)
+cheap = (1 - abs(price.T[1:]) < price) & ~(column("items", "category") == "toys")
+assert_type(cheap, ColumnExpression)
+p.output(cheap=cheap, total=p.sum(x[cheap] + p.multiply(x, limit)))
+x + None  # wrong
+x * "2"  # wrong
+x + best  # wrong
+x @ 2  # wrong
+x & 1.5  # wrong
+x["name"]  # wrong
+x[0.5]  # wrong
+x[:, x]  # wrong
+price[0, [1]]  # wrong
+x << 1  # wrong
+len(x)  # wrong
+list(x)  # wrong
+p.topk(x, k=x + 1)  # wrong
+
+def use_expressions(tw: Client) -> None:
+    assert_type(tw.sum(price * 2), Value)
+    assert_type(tw.explain(p, {"k": 3}, x=[1]), Explanation)
+    tw.sum(x * 2)  # wrong
+    tw.sum(price[x])  # wrong
+    tw.sum(price * limit)  # wrong
 """
 
 

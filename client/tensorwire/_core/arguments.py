@@ -8,7 +8,9 @@ import numpy as np
 
 from .dtypes import MAX_RANK, NAMES
 from .errors import about, invalid_attribute, invalid_input, label, shown
+from .expressions import Ref
 from .numbers import Scalar
+from .parameters import Param
 from .values import Column, Value, ValueLike, as_value, is_weak
 
 Operand: TypeAlias = Value | Scalar | Column
@@ -42,6 +44,8 @@ def operands(inputs: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _operand(given: Any) -> Operand:
+    if isinstance(given, Ref | Param):
+        raise invalid_input(f"{given!r} has no value yet; use it in a step of its Pipeline")
     return given if is_weak(given) or isinstance(given, Column) else as_value(given)
 
 

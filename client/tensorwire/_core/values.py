@@ -1,14 +1,16 @@
 """What an op takes and gives: tensors, ragged values and references to a table's column."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from .array_protocols import SupportsArray, SupportsDLPack
 from .dtypes import NAMES, DType, Tensor
 from .errors import invalid_input, shown
+from .expressions import ColumnExpression, OnColumns
 from .numbers import Scalar, nested_tensor
 from .ragged import Ragged, arrow_value, holds_arrays
 from .tensors import from_array
@@ -16,12 +18,15 @@ from .tensors import from_array
 Value: TypeAlias = Tensor | Ragged
 
 
-@dataclass(frozen=True)
-class Column:
-    """A column of a table on the server; see `column`."""
+@dataclass(frozen=True, eq=False)
+class Column(OnColumns):
+    """A column of a table on the server; see `column`. It has the operators of a `Ref`."""
 
     table: str
     name: str | None = None
+
+    def _identity(self) -> Hashable:
+        return self.table, self.name
 
     def __str__(self) -> str:
         return f"@{self.table}" if self.name is None else f"@{self.table}.{self.name}"
@@ -32,17 +37,9 @@ def column(table: str, name: str | None = None) -> Column:
     return Column(table, name)
 
 
-class SupportsDLPack(Protocol):
-    def __dlpack_device__(self) -> Any: ...
-
-
-class SupportsArray(Protocol):
-    def __array__(self) -> Any: ...
-
-
 DenseLike: TypeAlias = Tensor | np.generic | Scalar | Sequence[Scalar]
 ValueLike: TypeAlias = DenseLike | Ragged | Sequence[Any] | SupportsDLPack | SupportsArray
-Input: TypeAlias = ValueLike | Column
+Input: TypeAlias = ValueLike | Column | ColumnExpression
 
 
 def is_weak(source: object) -> bool:

@@ -2,6 +2,8 @@
 # mypy: disable-error-code="no-any-return"
 """A method for each op."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, overload
 
@@ -21,22 +23,22 @@ class Ops:
         raise NotImplementedError
 
     @property
-    def cntk(self) -> "CNTKOps":
+    def cntk(self) -> CNTKOps:
         """Ops with CNTK's names, defaults and result dtypes."""
         return CNTKOps(self)
 
     @property
-    def mxnet(self) -> "MXNetOps":
+    def mxnet(self) -> MXNetOps:
         """Ops with MXNet's names, defaults and result dtypes."""
         return MXNetOps(self)
 
     @property
-    def nd4j(self) -> "ND4JOps":
+    def nd4j(self) -> ND4JOps:
         """Ops with ND4J's names, defaults and result dtypes."""
         return ND4JOps(self)
 
     @property
-    def paddle(self) -> "PaddleOps":
+    def paddle(self) -> PaddleOps:
         """Ops with Paddle's names, defaults and result dtypes."""
         return PaddleOps(self)
 
@@ -327,7 +329,7 @@ class Ops:
         indices: DenseLike,
         *,
         axis: int | None = 0,
-        mode: Literal["raise", "clip", "wrap"] = "raise",
+        mode: Literal["raise", "clip", "wrap", "index"] = "raise",
     ) -> Tensor: ...
     @overload
     async def gather(
@@ -336,7 +338,7 @@ class Ops:
         indices: Input,
         *,
         axis: int | None = 0,
-        mode: Literal["raise", "clip", "wrap"] = "raise",
+        mode: Literal["raise", "clip", "wrap", "index"] = "raise",
     ) -> Value: ...
     async def gather(
         self,
@@ -344,7 +346,7 @@ class Ops:
         indices: Input,
         *,
         axis: int | None = 0,
-        mode: Literal["raise", "clip", "wrap"] = "raise",
+        mode: Literal["raise", "clip", "wrap", "index"] = "raise",
     ) -> Value:
         """Take entries along an axis, as `np.take`.
 
@@ -358,6 +360,8 @@ class Ops:
             axis: The axis that the indices point along. Null flattens `x` first.
             mode: For an index outside the axis. `raise` counts a negative one from the end and
                 refuses any other; `clip` takes the nearest end; `wrap` takes the remainder.
+                `index` is a pipeline's `x[indices]`: as `raise`, but on axis 0 booleans are the
+                mask of `compress`.
         """
         return await self._call(
             "gather", {"x": x, "indices": indices}, {"axis": axis, "mode": mode}
@@ -535,10 +539,16 @@ class Ops:
         return await self._call("lookup", {"keys": keys, "ids": ids}, {"missing": missing})
 
     @overload
-    async def matmul(self, x: DenseLike, y: DenseLike, *, transpose_y: bool = False) -> Tensor: ...
+    async def matmul(
+        self, x: DenseLike, y: DenseLike, *, transpose_y: bool | Literal["all"] = False
+    ) -> Tensor: ...
     @overload
-    async def matmul(self, x: Input, y: Input, *, transpose_y: bool = False) -> Value: ...
-    async def matmul(self, x: Input, y: Input, *, transpose_y: bool = False) -> Value:
+    async def matmul(
+        self, x: Input, y: Input, *, transpose_y: bool | Literal["all"] = False
+    ) -> Value: ...
+    async def matmul(
+        self, x: Input, y: Input, *, transpose_y: bool | Literal["all"] = False
+    ) -> Value:
         """The matrix product, as `np.matmul`.
 
         float16 and bfloat16 are multiplied in float32, a tile at a time, and keep their dtype. To
@@ -548,6 +558,7 @@ class Ops:
             x: (..., M, K). If `y` has rank 1 or 2, it may be ragged, with elements (..., K).
             y: (..., K, N).
             transpose_y: Swap the last two axes of `y`, as for a table with a row for each item.
+                `all` reverses all its axes, as `y.T` does.
         """
         return await self._call("matmul", {"x": x, "y": y}, {"transpose_y": transpose_y})
 
@@ -1051,7 +1062,7 @@ class Ops:
         indices: DenseLike,
         *,
         axis: int | None = 0,
-        mode: Literal["raise", "clip", "wrap"] = "raise",
+        mode: Literal["raise", "clip", "wrap", "index"] = "raise",
     ) -> Tensor: ...
     @overload
     async def take(
@@ -1060,7 +1071,7 @@ class Ops:
         indices: Input,
         *,
         axis: int | None = 0,
-        mode: Literal["raise", "clip", "wrap"] = "raise",
+        mode: Literal["raise", "clip", "wrap", "index"] = "raise",
     ) -> Value: ...
     async def take(
         self,
@@ -1068,7 +1079,7 @@ class Ops:
         indices: Input,
         *,
         axis: int | None = 0,
-        mode: Literal["raise", "clip", "wrap"] = "raise",
+        mode: Literal["raise", "clip", "wrap", "index"] = "raise",
     ) -> Value:
         """Take entries along an axis, as `np.take`.
 
@@ -1082,6 +1093,8 @@ class Ops:
             axis: The axis that the indices point along. Null flattens `x` first.
             mode: For an index outside the axis. `raise` counts a negative one from the end and
                 refuses any other; `clip` takes the nearest end; `wrap` takes the remainder.
+                `index` is a pipeline's `x[indices]`: as `raise`, but on axis 0 booleans are the
+                mask of `compress`.
         """
         return await self._call("take", {"x": x, "indices": indices}, {"axis": axis, "mode": mode})
 

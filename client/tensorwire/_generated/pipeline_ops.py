@@ -2,13 +2,17 @@
 # mypy: disable-error-code="no-any-return"
 """A method for each op."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, overload
 
 from numpy.typing import DTypeLike
 
 from .._core.arguments import several
-from .._references import Param, Ref, Slices, StepInput
+from .._core.expressions import Ref
+from .._core.parameters import Param
+from .._references import Slices, StepInput
 from .results import TopK, Unpacked
 
 
@@ -24,22 +28,22 @@ class Ops:
         raise NotImplementedError
 
     @property
-    def cntk(self) -> "CNTKOps":
+    def cntk(self) -> CNTKOps:
         """Ops with CNTK's names, defaults and result dtypes."""
         return CNTKOps(self)
 
     @property
-    def mxnet(self) -> "MXNetOps":
+    def mxnet(self) -> MXNetOps:
         """Ops with MXNet's names, defaults and result dtypes."""
         return MXNetOps(self)
 
     @property
-    def nd4j(self) -> "ND4JOps":
+    def nd4j(self) -> ND4JOps:
         """Ops with ND4J's names, defaults and result dtypes."""
         return ND4JOps(self)
 
     @property
-    def paddle(self) -> "PaddleOps":
+    def paddle(self) -> PaddleOps:
         """Ops with Paddle's names, defaults and result dtypes."""
         return PaddleOps(self)
 
@@ -233,7 +237,7 @@ class Ops:
         indices: StepInput,
         *,
         axis: int | Param | None = 0,
-        mode: Literal["raise", "clip", "wrap"] | Param = "raise",
+        mode: Literal["raise", "clip", "wrap", "index"] | Param = "raise",
     ) -> Ref:
         """Take entries along an axis, as `np.take`.
 
@@ -247,6 +251,8 @@ class Ops:
             axis: The axis that the indices point along. Null flattens `x` first.
             mode: For an index outside the axis. `raise` counts a negative one from the end and
                 refuses any other; `clip` takes the nearest end; `wrap` takes the remainder.
+                `index` is a pipeline's `x[indices]`: as `raise`, but on axis 0 booleans are the
+                mask of `compress`.
         """
         return self._call("gather", {"x": x, "indices": indices}, {"axis": axis, "mode": mode})
 
@@ -385,7 +391,9 @@ class Ops:
         """
         return self._call("lookup", {"keys": keys, "ids": ids}, {"missing": missing})
 
-    def matmul(self, x: StepInput, y: StepInput, *, transpose_y: bool | Param = False) -> Ref:
+    def matmul(
+        self, x: StepInput, y: StepInput, *, transpose_y: bool | Literal["all"] | Param = False
+    ) -> Ref:
         """The matrix product, as `np.matmul`.
 
         float16 and bfloat16 are multiplied in float32, a tile at a time, and keep their dtype. To
@@ -395,6 +403,7 @@ class Ops:
             x: (..., M, K). If `y` has rank 1 or 2, it may be ragged, with elements (..., K).
             y: (..., K, N).
             transpose_y: Swap the last two axes of `y`, as for a table with a row for each item.
+                `all` reverses all its axes, as `y.T` does.
         """
         return self._call("matmul", {"x": x, "y": y}, {"transpose_y": transpose_y})
 
@@ -769,7 +778,7 @@ class Ops:
         indices: StepInput,
         *,
         axis: int | Param | None = 0,
-        mode: Literal["raise", "clip", "wrap"] | Param = "raise",
+        mode: Literal["raise", "clip", "wrap", "index"] | Param = "raise",
     ) -> Ref:
         """Take entries along an axis, as `np.take`.
 
@@ -783,6 +792,8 @@ class Ops:
             axis: The axis that the indices point along. Null flattens `x` first.
             mode: For an index outside the axis. `raise` counts a negative one from the end and
                 refuses any other; `clip` takes the nearest end; `wrap` takes the remainder.
+                `index` is a pipeline's `x[indices]`: as `raise`, but on axis 0 booleans are the
+                mask of `compress`.
         """
         return self._call("take", {"x": x, "indices": indices}, {"axis": axis, "mode": mode})
 

@@ -113,7 +113,9 @@ class ExplainedExecution(Execution):
         for bound in self.chain(fusion)[:-1]:
             step = bound.step
             inner = {
-                n: specs[s] for n, s in step.inputs.items() if n not in bound.inputs and s in specs
+                n: specs[s]
+                for n, s in step.inputs.items()
+                if isinstance(s, FromStep) and s in specs
             }
             # On a lane of its own, since an interruption now would repeat the finished chain.
             forecast = step.op.forecast(

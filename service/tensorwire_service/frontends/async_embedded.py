@@ -43,9 +43,13 @@ class AsyncEmbedded(Ops):
         self._threads = ThreadPoolExecutor(thread_name_prefix="tensorwire-embedded")
         self._run_op = _awaitable(self._embedded._run_op, self._threads)
         self.run = _awaitable(self._embedded.run, self._threads)
+        self.explain = _awaitable(self._embedded.explain, self._threads)
         self.info = _awaitable(self._embedded.info, self._threads)
         self.tables = AsyncEmbeddedTables(self._embedded, self._threads)
         self.pipelines = AsyncEmbeddedPipelines(self._embedded, self._threads)
+
+    def __repr__(self) -> str:
+        return f"Async{self._embedded!r}"
 
     async def aclose(self) -> None:
         """Waits for the calls under way."""

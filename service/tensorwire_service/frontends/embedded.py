@@ -1,5 +1,7 @@
 """The client's methods, run in the caller's own process."""
 
+from __future__ import annotations
+
 import json
 from collections.abc import Mapping, Sequence
 from os import PathLike
@@ -7,11 +9,20 @@ from pathlib import Path
 from typing import Any, Self
 
 from tensorwire._core.arguments import Progress, TableData, bundled, operands, plain, table_columns
-from tensorwire._core.errors import about, invalid_attribute, label, listed, suggestion
+from tensorwire._core.errors import (
+    TensorwireError,
+    about,
+    invalid_attribute,
+    label,
+    listed,
+    suggestion,
+)
 from tensorwire._core.info import TableInfo
 from tensorwire._core.values import Input, Value
+from tensorwire._explanation import Explanation
 from tensorwire._generated.sync_ops import Ops
-from tensorwire._pipeline import PlanLike, plan_text
+from tensorwire._op_as_plan import as_plan, has_expression
+from tensorwire._pipeline import PlanLike, origins_of, plan_text, with_origin
 
 from ..engine.binding import canonical, missing_input
 from ..engine.program import Call, Program, single_op
@@ -45,23 +56,51 @@ class Embedded(Ops):
         self.tables = Tables(self._service)
         self.pipelines = Pipelines(self._service)
 
+    def __repr__(self) -> str:
+        return f"Embedded({str(self._service.folder.root)!r}, threads={self._service.pool.threads})"
+
     def run(
         self, plan: PlanLike | str, params: Mapping[str, Any] | None = None, /, **inputs: Input
     ) -> dict[str, Value]:
         """Run a `Pipeline`, a plan as a dict, or a stored pipeline by name; gives its outputs."""
+        return self._run_plan(plan, params, inputs)
+
+    def explain(
+        self, plan: PlanLike | str, params: Mapping[str, Any] | None = None, /, **inputs: Input
+    ) -> Explanation:
+        """Run a plan, and print each step's shapes, time and memory, and what was fused."""
+        reply: dict[str, Any] = {}
+        self._run_plan(plan, params, inputs, reply)
+        explanation = Explanation(reply, origins_of(plan))
+        print(explanation)
+        return explanation
+
+    def _run_plan(
+        self,
+        plan: PlanLike | str,
+        params: Mapping[str, Any] | None,
+        inputs: Mapping[str, Any],
+        explanation: dict[str, Any] | None = None,
+    ) -> dict[str, Value]:
+        try:
+            program = self._program(plan, params or {})
+            for name in inputs:
+                if name not in program.inputs:
+                    raise invalid_attribute(
+                        f"the plan has no input {label(name)}{suggestion(name, program.inputs)}; "
+                        f"its inputs are: {listed(program.inputs)}"
+                    )
+            return self._execute(Call(program, operands(inputs), explanation))
+        except TensorwireError as failure:
+            raise with_origin(failure, plan) from None
+
+    def _program(self, plan: PlanLike | str, params: Mapping[str, Any]) -> Program:
         work = self._service.new_work()
         if isinstance(plan, str):
             checked = self._service.pipeline(plan, work)
         else:
             checked = self._service.plan_in_text(plan_text(plan), work)
-        program = checked.program({name: plain(value) for name, value in (params or {}).items()})
-        for name in inputs:
-            if name not in program.inputs:
-                raise invalid_attribute(
-                    f"the plan has no input {label(name)}{suggestion(name, program.inputs)}; "
-                    f"its inputs are: {listed(program.inputs)}"
-                )
-        return self._execute(program, operands(inputs))
+        return checked.program({name: plain(value) for name, value in params.items()})
 
     def info(self) -> dict[str, Any]:
         """The version, the devices and the limits in force."""
@@ -84,6 +123,9 @@ class Embedded(Ops):
     def _run_op(
         self, name: str, inputs: Mapping[str, Any], attributes: Mapping[str, Any]
     ) -> dict[str, Value]:
+        if has_expression(inputs):
+            plan, supplied = as_plan(name, inputs, attributes)
+            return self._run_plan(plan, None, supplied)
         with about(name):
             given = {key: plain(value) for key, value in attributes.items()}
             # By their text, since 1, 1.0 and True are equal, and so are 0.0 and -0.0.
@@ -93,14 +135,15 @@ class Embedded(Ops):
                     self._programs.clear()
                 program = self._programs[key] = single_op(find_op(name), given)
             inputs = canonical(operands(inputs), program.aliases)
-        return self._execute(program, inputs)
+        return self._execute(Call(program, inputs))
 
-    def _execute(self, program: Program, inputs: Mapping[str, Any]) -> dict[str, Value]:
+    def _execute(self, call: Call) -> dict[str, Value]:
+        program, inputs = call.program, call.inputs
         for name, declared in program.inputs.items():
             if declared.required and name not in inputs:
                 with about(program.title):
                     raise missing_input(program, name)
-        return self._service.execute(Call(program, inputs), self._service.new_work())
+        return self._service.execute(call, self._service.new_work())
 
 
 def _document(plan: PlanLike) -> Any:
@@ -171,7 +214,10 @@ class Pipelines:
 
     def put(self, name: str, plan: PlanLike) -> None:
         """Check a plan and store it, or replace it."""
-        self._service.put_pipeline(name, _document(plan))
+        try:
+            self._service.put_pipeline(name, _document(plan))
+        except TensorwireError as failure:
+            raise with_origin(failure, plan) from None
 
     def get(self, name: str) -> dict[str, Any]:
         """The stored plan."""

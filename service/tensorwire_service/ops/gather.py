@@ -1,9 +1,10 @@
+from dataclasses import replace
 from math import prod
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from tensorwire._core.dtypes import Tensor
+from tensorwire._core.dtypes import BOOL, Tensor
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value
 
@@ -17,11 +18,25 @@ from ._indices import Mode, positions
 from ._operands import as_tensor, entries
 from ._specs import Spec, check_integers
 from .batch_take import from_each_row
+from .compress import compress, compress_rule
 
 
 class Gathering(NamedTuple):
     # Counted from the front; None if x is flattened first.
     axis: int | None
+    # Whether the indices turned out to be a mask, so that this is `compress`.
+    is_masking: bool = False
+
+
+def _rule(x: Spec, indices: Spec, *, axis: int | None, mode: str) -> Forecast[Any]:
+    if not _is_mask(indices, axis, mode):
+        return gather_rule(x, indices, axis=axis)
+    masking: Forecast[Any] = compress_rule(x, indices, "indices")
+    return replace(masking, details=Gathering(0, is_masking=True))
+
+
+def _is_mask(indices: Spec | Value, axis: int | None, mode: str) -> bool:
+    return mode == "index" and axis == 0 and indices.dtype == BOOL
 
 
 def gather_rule(x: Spec, indices: Spec, *, axis: int | None) -> Forecast[Gathering]:
@@ -61,14 +76,19 @@ def _sequences_rule(x: Spec, indices: Spec, gathering: Gathering) -> Forecast[Ga
 
 @op(
     Example({"x": [[1, 2], [3, 4], [5, 6]], "indices": [2, 0]}),
-    gather_rule,
+    _rule,
     aliases=["take"],
     role=Role.GATHER,
     integer_inputs=("indices",),
     cuda="kernel",
 )
 def gather(
-    work: Work, x: Value, indices: Value, *, axis: int | None = 0, mode: Mode = "raise"
+    work: Work,
+    x: Value,
+    indices: Value,
+    *,
+    axis: int | None = 0,
+    mode: Literal[Mode, "index"] = "raise",
 ) -> Value:
     """Take entries along an axis, as `np.take`.
 
@@ -82,7 +102,12 @@ def gather(
         axis: The axis that the indices point along. Null flattens `x` first.
         mode: For an index outside the axis. `raise` counts a negative one from the end and
             refuses any other; `clip` takes the nearest end; `wrap` takes the remainder.
+            `index` is a pipeline's `x[indices]`: as `raise`, but on axis 0 booleans are the
+            mask of `compress`.
     """
+    if _is_mask(indices, axis, mode):
+        return compress(work, on_host(x), on_host(indices))
+    mode = out_of_range_mode(mode)
     if axis is None:
         x, axis = contiguous(work, entries(x)).ravel(), 0
     at = axis % x.ndim
@@ -101,6 +126,10 @@ def gather(
         return from_each_row(work, x, np.broadcast_to(wanted, (len(x), *wanted.shape)), mode)
     found = positions(work, wanted, x.values.shape[at - 1], where, mode)
     return Ragged._trusted(take(work, x.values, found, at - 1), x.offsets)
+
+
+def out_of_range_mode(mode: Literal[Mode, "index"]) -> Mode:
+    return "raise" if mode == "index" else mode
 
 
 def _sequences(work: Work, x: Ragged, rows: Tensor) -> Value:

@@ -1,5 +1,5 @@
 from math import prod
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -18,28 +18,32 @@ from ._specs import Spec
 # Of one multiplication. BLAS does four in the time that a byte moves; integers have no BLAS.
 _FLOAT_COST, _INTEGER_COST = 1 / 4, 8
 
+Transposing: TypeAlias = bool | Literal["all"]
+
 
 class MatrixProduct(NamedTuple):
     out: Spec
-    transposes_y: bool
+    transposes_y: Transposing
     # Of y as it is multiplied, so after any transposing.
     y_shape: Shape
 
     def tensors(self, x: Value, y: Value) -> tuple[Tensor, Tensor]:
         """Views that `np.matmul` would multiply into the result's entries."""
-        right = as_tensor(y).swapaxes(-1, -2) if self.transposes_y else as_tensor(y)
+        right = as_tensor(y)
+        if self.transposes_y:
+            right = right.T if self.transposes_y == "all" else right.swapaxes(-1, -2)
         return entries(x) if self.out.ragged else as_tensor(x), right
 
 
-def _rule(x: Spec, y: Spec, *, transpose_y: bool) -> Forecast[MatrixProduct]:
+def _rule(x: Spec, y: Spec, *, transpose_y: Transposing) -> Forecast[MatrixProduct]:
     if not (x.ndim > 2 and y.ndim <= 2):
         x = x.as_tensor("x", "here")
     if not (x.ndim and y.ndim):
         raise invalid_input("<x> and <y> both need rank 1 or more; multiply scales by a number")
-    transposes = transpose_y and y.ndim > 1
+    transposes = y.ndim > 1 and transpose_y
     left, right = x.flat_shape, y.flat_shape
     if transposes:
-        right = (*right[:-2], right[-1], right[-2])
+        right = right[::-1] if transposes == "all" else (*right[:-2], right[-1], right[-2])
     depth, columns = (right[-2], right[-1:]) if y.ndim > 1 else (right[0], ())
     if left[-1] != depth:
         hint = "; check transpose_y" if columns == left[-1:] else ""
@@ -58,7 +62,7 @@ def _rule(x: Spec, y: Spec, *, transpose_y: bool) -> Forecast[MatrixProduct]:
     cuda="kernel",
 )
 def matmul(
-    work: Work, product: MatrixProduct, /, x: Value, y: Tensor, *, transpose_y: bool = False
+    work: Work, product: MatrixProduct, /, x: Value, y: Tensor, *, transpose_y: Transposing = False
 ) -> Value:
     """The matrix product, as `np.matmul`.
 
@@ -69,6 +73,7 @@ def matmul(
         x: (..., M, K). If `y` has rank 1 or 2, it may be ragged, with elements (..., K).
         y: (..., K, N).
         transpose_y: Swap the last two axes of `y`, as for a table with a row for each item.
+            `all` reverses all its axes, as `y.T` does.
     """
     out = product.out
     if not out.size:

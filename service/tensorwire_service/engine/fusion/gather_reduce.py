@@ -15,6 +15,7 @@ from ...ops._indices import positions
 from ...ops._operands import as_ragged, as_tensor, map_entries
 from ...ops._reductions import Reduction
 from ...ops._specs import Spec
+from ...ops.gather import out_of_range_mode
 from ...resources.work import Work
 from ..bound_step import BoundStep, held_to
 from ..program import Step
@@ -39,6 +40,8 @@ def attempt(work: Work, chain: list[BoundStep]) -> dict[str, Value] | str:
     gather, reduce = chain[0], chain[-1]
     gathering, indices = gather.forecast(work), gather.inputs["indices"]
     terms = gathering.out
+    if gathering.details.is_masking:
+        return "its indices are a mask"
     if gathering.details.axis != 0 or getattr(indices, "ndim", 0) != 2:
         return "the gather is not on axis 0 with ragged or rank-2 indices"
     if terms.dtype.kind == "b":  # Kernels need booleans as 0 and 1, which only `Along` sees to.
@@ -48,7 +51,7 @@ def attempt(work: Work, chain: list[BoundStep]) -> dict[str, Value] | str:
 
     table, weights = as_tensor(gather.inputs["x"]), None
     with gather.named_in_errors():
-        mode = gather.step.attributes["mode"]
+        mode = out_of_range_mode(gather.step.attributes["mode"])
         rows = positions(work, indices, len(table), "on axis 0 of <x>", mode)
         bags = as_ragged(work, map_entries(indices, lambda _: rows))
     if len(chain) == 3:

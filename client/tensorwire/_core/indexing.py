@@ -1,0 +1,99 @@
+"""NumPy's integers, slices, None and `...` as ops, for a value whose rank is not known yet.
+
+So the axes after an ellipsis are counted from the end.
+"""
+
+from collections.abc import Iterator, Sequence
+from types import EllipsisType
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from .errors import invalid_plan, shown
+from .parameters import Param
+
+BasicIndex: TypeAlias = int | np.integer[Any] | Param | slice | EllipsisType | None
+
+
+class IndexingStep(NamedTuple):
+    op: str
+    # Besides x, which is the result of the step before.
+    inputs: dict[str, Any]
+    attributes: dict[str, Any]
+
+
+def indexing_steps(key: Sequence[object]) -> Iterator[IndexingStep]:
+    entries = [_checked(entry) for entry in key]
+    ellipses = [place for place, entry in enumerate(entries) if entry is ...]
+    if len(ellipses) > 1:
+        raise invalid_plan("an index may have only one ellipsis (...)")
+    cut = ellipses[0] if ellipses else len(entries)
+    front, back = entries[:cut], entries[cut + 1 :]
+
+    if not _shows_rank(front, back):
+        yield IndexingStep("slice", {}, {"axis": _axes_in(front + back) - 1})
+    kept = 0
+    for entry in filter(_is_axis, front):
+        yield from _along(entry, kept)
+        kept += isinstance(entry, slice)
+    for axis, entry in enumerate(filter(_is_axis, back), -_axes_in(back)):
+        yield from _along(entry, axis)
+    # New axes come last: a ragged value takes none in front, but one of its sequences does.
+    for axis, entry in enumerate(filter(_is_in_result, front)):
+        if entry is None:
+            yield IndexingStep("expand_dims", {}, {"axis": axis})
+    for from_the_end, entry in enumerate(filter(_is_in_result, reversed(back)), 1):
+        if entry is None:
+            yield IndexingStep("expand_dims", {}, {"axis": -from_the_end})
+
+
+def _along(entry: Any, axis: int) -> Iterator[IndexingStep]:
+    if not isinstance(entry, slice):
+        yield IndexingStep("gather", {"indices": entry}, {"axis": axis})
+    elif not _is_whole(entry):
+        bounds = {"start": entry.start, "stop": entry.stop, "step": entry.step}
+        given = {name: bound for name, bound in bounds.items() if bound is not None}
+        yield IndexingStep("slice", {}, {**given, "axis": axis})
+
+
+def _shows_rank(front: list[Any], back: list[Any]) -> bool:
+    """Whether the steps refuse too many indices by themselves. If not, a whole slice must."""
+    if _axes_in(front) and _axes_in(back):
+        return False
+    innermost = front[-1:] if _axes_in(front) else back[:1]
+    return not any(map(_is_whole, innermost))
+
+
+def _is_axis(entry: object) -> bool:
+    return entry is not None
+
+
+def _is_in_result(entry: object) -> bool:
+    return entry is None or isinstance(entry, slice)
+
+
+def _is_whole(entry: object) -> bool:
+    return isinstance(entry, slice) and entry == slice(None)
+
+
+def _axes_in(entries: list[Any]) -> int:
+    return sum(map(_is_axis, entries))
+
+
+def _is_integer(entry: object) -> bool:
+    return isinstance(entry, int | np.integer | Param) and not isinstance(entry, bool)
+
+
+def _checked(entry: Any) -> Any:
+    if isinstance(entry, slice):
+        bounds = entry.start, entry.stop, entry.step
+        if not all(bound is None or _is_integer(bound) for bound in bounds):
+            raise invalid_plan(f"the bounds of {shown(entry)} must be integers or parameters")
+        if entry.step == 0:
+            raise invalid_plan("a slice's step cannot be 0")
+    elif not (entry is None or entry is ... or _is_integer(entry)):
+        raise invalid_plan(
+            f"{shown(entry)} is not an integer, a slice, None or an ellipsis. A list, an array or "
+            "a reference must be the only index; for another axis, use gather(x, indices, axis=1)"
+        )
+    return int(entry) if isinstance(entry, np.integer) else entry
