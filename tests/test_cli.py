@@ -95,3 +95,32 @@ def test_a_mistake_gets_one_line(cli, line, words):
 
 def test_a_port_in_use(cli, server):
     assert "in use" in cli(f"serve --port {server.port}", 1)
+
+
+def test_pipelines(cli, where, tmp_path):
+    plan = {"steps": [{"id": "a", "op": "sort", "inputs": {"x": "x"}}], "outputs": {"up": "a"}}
+    (tmp_path / "plan.json").write_text("\ufeff" + json.dumps({"plan": plan}), "utf-8")
+    assert cli(f"pipelines put ascending plan.json {where}") == "Stored ascending.\n"
+    assert "ascending" in cli(f"pipelines ls {where}").splitlines()
+    assert json.loads(cli(f"pipelines ls ascending {where}")) == plan
+    assert cli(f"run ascending x=[2,1] {where}").endswith("[1 2]\n")
+    for text, words in [("[]", "plan.json: a plan is an object"), ('{"steps": []}', "outputs")]:
+        (tmp_path / "plan.json").write_text(text)
+        assert words in cli(f"pipelines put ascending plan.json {where}", 1)
+    assert "absent.json" in cli(f"pipelines put ascending absent.json {where}", 1)
+    assert json.loads(cli(f"pipelines ls ascending {where}")) == plan
+    assert cli(f"pipelines rm ascending {where}") == "Removed ascending.\n"
+    assert "no pipeline ascending" in cli(f"pipelines rm ascending {where}", 1)
+
+
+def test_run_explains(cli, where, tmp_path):
+    plan = {"steps": [{"id": "a", "op": "sort", "inputs": {"x": "x"}}], "outputs": {"up": "a"}}
+    (tmp_path / "plan.json").write_text(json.dumps(plan))
+    heading, row, total = cli(f"run plan.json x.npy --explain {where}").splitlines()
+    assert heading.split() == ["step", "op", "outputs", "ms", "bytes", "device"]
+    assert row.startswith("a      sort  float32 (2, 3)")
+    assert total.startswith("total")
+    assert "indices int64 (2, 1)" in cli(f"run topk --explain x=x.npy k=1 {where}")
+    assert "out1 float32 (3,)" in cli(f"run unstack --explain x=x.npy {where}")
+    assert "float32 (4, 3)" in cli(f"run concat --explain xs=x.npy,x.npy {where}")
+    assert "no --output" in cli(f"run plan.json x.npy --explain -o y.npy {where}", 1)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from tensorwire import TensorwireError, __version__
 
-from . import ops, run, serve, tables
+from . import ops, pipelines, run, serve, tables
 from .common import UsageError
 
 
@@ -17,7 +17,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"tensorwire {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for command in (serve, run, ops, tables):
+    for command in (serve, run, ops, tables, pipelines):
         command.add_parser(commands)
     # With subcommands, argparse cannot take positional arguments that follow an option.
     options, rest = parser.parse_known_args(arguments)

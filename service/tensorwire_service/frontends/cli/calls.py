@@ -8,8 +8,9 @@ from typing import Any
 
 from tensorwire import Client, NotFoundError
 from tensorwire._core.arguments import Several
-from tensorwire._core.errors import about, listed, suggestion
+from tensorwire._core.errors import about, invalid_plan, listed, shown, suggestion
 from tensorwire._core.values import Value
+from tensorwire._op_as_plan import as_plan
 
 from ...engine.binding import Given, UnboundCall, bind, by_name, op_call, plan_call, split_arguments
 from ...engine.plan import Plan
@@ -34,22 +35,43 @@ _OPS_OF_THE_FIRST_RELEASE = """
 
 
 def run(options: argparse.Namespace) -> Mapping[str, Value]:
-    work = Work(Pool(1), Limits())
     with connect(options) as tw:
         if op := _op_named(tw, options.what):
-            names = {*op.inputs, *op.input_aliases}
-            variadic = [name for name, each in op.inputs.items() if each.variadic]
-            arguments, contents = _arguments(options.arguments, names, work, variadic)
-            call = op_call(op, arguments)
-            return tw._run_op(
-                op.name, _inputs(call, contents, work), call.program.steps[0].attributes
-            )
-        document, is_stored = _plan(tw, options.what)
-        plan = Plan(document, Limits())
-        arguments, contents = _arguments(options.arguments, set(plan.inputs), work)
-        inputs = _inputs(plan_call(plan, arguments, stored=True), contents, work)
-        _, parameters = split_arguments(arguments, plan.inputs)
-        return tw.run(options.what if is_stored else document, parameters, **inputs)
+            return tw._run_op(op.name, *_for_op(op, options.arguments))
+        plan, parameters, inputs = _for_plan(tw, options.what, options.arguments)
+        return tw.run(plan, parameters, **inputs)
+
+
+def explain(options: argparse.Namespace) -> None:
+    with connect(options) as tw:
+        if op := _op_named(tw, options.what):
+            pipeline, inputs = as_plan(op.name, *_for_op(op, options.arguments), any_output=True)
+            tw.explain(pipeline.to_dict(), **inputs)
+        else:
+            plan, parameters, inputs = _for_plan(tw, options.what, options.arguments)
+            tw.explain(plan, parameters, **inputs)
+
+
+def _for_op(op: Op, words: list[str]) -> tuple[dict[str, Any], Mapping[str, Any]]:
+    """Its inputs and its attributes."""
+    work = Work(Pool(1), Limits())
+    variadic = [name for name, each in op.inputs.items() if each.variadic]
+    arguments, contents = _arguments(words, {*op.inputs, *op.input_aliases}, work, variadic)
+    call = op_call(op, arguments)
+    return _inputs(call, contents, work), call.program.steps[0].attributes
+
+
+def _for_plan(
+    tw: Client | Embedded, what: str, words: list[str]
+) -> tuple[Any, dict[str, Any], dict[str, Any]]:
+    """The plan or its stored name, its parameters and its inputs."""
+    work = Work(Pool(1), Limits())
+    document, is_stored = _plan(tw, what)
+    plan = Plan(document, Limits())
+    arguments, contents = _arguments(words, set(plan.inputs), work)
+    inputs = _inputs(plan_call(plan, arguments, stored=True), contents, work)
+    _, parameters = split_arguments(arguments, plan.inputs)
+    return what if is_stored else document, parameters, inputs
 
 
 def _op_named(tw: Client | Embedded, name: str) -> Op | None:
@@ -58,12 +80,18 @@ def _op_named(tw: Client | Embedded, name: str) -> Op | None:
     return None if is_later and name in tw.pipelines.list() else OPS.get(name)
 
 
+def plan_in_file(path: str) -> dict[str, Any]:
+    with about(path):
+        document = json.parse(Path(path).read_bytes())
+        if not isinstance(document, dict):
+            raise invalid_plan(f"a plan is an object with steps and outputs, not {shown(document)}")
+    is_wrapped = document.keys() == {"plan"} and isinstance(document["plan"], dict)
+    return dict(document["plan"]) if is_wrapped else document
+
+
 def _plan(tw: Client | Embedded, what: str) -> tuple[Any, bool]:
     if what.lower().endswith(".json") or _is_file(what):
-        with about(what):
-            document = json.parse(Path(what).read_bytes())
-        is_wrapped = isinstance(document, dict) and document.keys() == {"plan"}
-        return document["plan"] if is_wrapped else document, False
+        return plan_in_file(what), False
     if what not in tw.pipelines.list():
         try:
             find_op(what)

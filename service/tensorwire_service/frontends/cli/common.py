@@ -21,7 +21,7 @@ def add_target(parser: argparse.ArgumentParser) -> None:
         "--data-dir",
         metavar="DIR",
         default=os.environ.get("TENSORWIRE_DATA_DIR") or None,
-        help="without --url: where tables are kept (default: the user's data folder)",
+        help="without --url: where tables and pipelines are kept (default: the user's data folder)",
     )
 
 

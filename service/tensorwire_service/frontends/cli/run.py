@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from .common import add_target
+from .common import UsageError, add_target
 
 _DETAILS = """\
 Run an op, a plan file or a stored pipeline, in this process or on a server.
@@ -17,6 +17,7 @@ examples:
   tensorwire run topk x=logits.npy k=5
   tensorwire run gather x=items.parquet:embedding 'indices=[0,2]' -o rows.npy
   tensorwire run recommend.json history=history.json k=20 --url http://127.0.0.1:8000
+  tensorwire run recommend history=history.json --explain
 """
 
 
@@ -37,13 +38,23 @@ def add_parser(commands: Any) -> None:
         help="save as .json, .npy, .npz, .safetensors, .arrows, .arrow, .feather or .parquet; "
         "- prints JSON",
     )
+    parser.add_argument(
+        "--explain",
+        action="store_true",
+        help="print each step's shapes, time and memory, and what was fused, in place of results",
+    )
     add_target(parser)
     parser.set_defaults(command=_run)
 
 
 def _run(options: argparse.Namespace) -> None:
-    from .calls import run
+    from .calls import explain, run
     from .results import writer_for
 
-    write = writer_for(options.output)
-    write(run(options))
+    if not options.explain:
+        write = writer_for(options.output)
+        write(run(options))
+    elif options.output is None:
+        explain(options)
+    else:
+        raise UsageError("--explain gives no results, so it takes no --output")
