@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
-from typing import Any
+from typing import Any, TypeVarTuple
 
 import numpy as np
 
@@ -17,6 +16,8 @@ from ..ops._stored import StoredColumn
 from ..resources.lane import Weight
 from ..resources.work import Work
 from .program import Step
+
+Ts = TypeVarTuple("Ts")
 
 
 class BoundStep:
@@ -47,8 +48,9 @@ class BoundStep:
             inputs = {name: on_host(value) for name, value in inputs.items()}
         try:
             forecast = op.forecast(inputs, attributes, work, self.columns)
-            call = partial(op.call, work, forecast, inputs, attributes, self.columns)
-            return held_to(forecast, work, call)
+            return held_to(
+                forecast, work, op.call, work, forecast, inputs, attributes, self.columns
+            )
         except TensorwireError as failure:
             raise self._named(failure) from None
 
@@ -68,7 +70,9 @@ def step_error(step: Step, inputs: Mapping[str, Any], failure: TensorwireError) 
     return error(failure.code, f"{step.title}: {step.op.explained(failure.detail, inputs)}")
 
 
-def held_to(forecast: Forecast[Any], work: Work, compute: Callable[[], Any]) -> dict[str, Value]:
+def held_to(
+    forecast: Forecast[Any], work: Work, compute: Callable[[*Ts], Any], *arguments: *Ts
+) -> dict[str, Value]:
     """What `compute` returns, by name. It starts only if the budget and the lane have room."""
     budget, lane, cost = work.budget, work.lane, forecast.cost
     output_bytes = forecast.output_bytes or 0
@@ -83,7 +87,7 @@ def held_to(forecast: Forecast[Any], work: Work, compute: Callable[[], Any]) -> 
         lane.foresee(cost)
     least_held, most_left = budget.held + output_bytes, lane.allowance - (cost or 0)
 
-    outputs = _checked(compute(), forecast)
+    outputs = _checked(compute(*arguments), forecast)
 
     # Drivers count as they go. This is for whatever was done without them.
     if budget.held < least_held and not is_in_gpu_worker(work):
@@ -99,10 +103,12 @@ def _purpose(forecast: Forecast[Any]) -> str:
 
 
 def _checked(result: Any, forecast: Forecast[Any]) -> dict[str, Value]:
-    only = forecast.outputs
-    if type(only) is Spec and type(result) is np.ndarray and only.describes(result):
-        return {"out": result}
-    outputs, specs = _by_name(result), forecast.named
+    specs: Any = forecast.outputs
+    if type(specs) is Spec:
+        if isinstance(result, np.ndarray) and specs.describes(result):
+            return {"out": result}
+        specs = forecast.named
+    outputs = _by_name(result)
     if len(outputs) != len(specs):
         raise _broken_rule(f"{len(outputs)} outputs", len(specs))
     for name, value in outputs.items():

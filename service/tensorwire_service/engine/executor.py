@@ -21,6 +21,8 @@ from .program import Call, Constant, FromCaller, FromStep, Fusion, Source, Step,
 
 # Fetching a step's inputs and freeing what it leaves, in Python.
 _NODE_COST = 1 << 15
+# The kinds of input that are a column, or may hold one.
+_TO_FETCH = frozenset({Column, list, Several})
 
 
 def execute(call: Call, tables: TableStore, work: Work) -> dict[str, Value]:
@@ -55,8 +57,7 @@ class Execution:
 
     def _run(self) -> dict[str, Value]:
         program, inputs = self._program, self._inputs
-        kinds = map(type, inputs.values())
-        if program.outputs is None and {Column, list, Several}.isdisjoint(kinds):
+        if program.outputs is None and _TO_FETCH.isdisjoint(map(type, inputs.values())):
             # There is nothing to fetch or to free.
             return BoundStep(program.steps[0], inputs).run(self._work)
         if self._columns is None:

@@ -35,7 +35,7 @@ class Along:
 
     def __init__(self, x: Spec, axis: int | None) -> None:
         self.axis = None if axis is None else checked_axis(axis, x.ndim)
-        self._rank = x.ndim
+        self._rank, self._is_boolean = x.ndim, x.dtype == BOOL
         if self.axis == 0:
             x = x.as_tensor("x", "for axis 0")
         self._ragged = None if axis is None else x.ragged
@@ -87,7 +87,7 @@ class Along:
     def segments(self, work: Work, x: Value) -> Segments:
         """This may copy the value, so call it once."""
         data = contiguous(work, entries(x))
-        if data.dtype == BOOL:
+        if self._is_boolean:
             data = canonical_bools(work, data)
         if self.size is None:
             assert self.offsets is not None

@@ -37,7 +37,7 @@ from ._attributes import Attributes
 from ._forecast import UNDECLARED_SCRATCH_AN_ENTRY, Forecast
 from ._inputs import InputSlot, signature_of
 from ._specs import Spec
-from ._stored import Sourced, StoredColumn
+from ._stored import StoredColumn
 
 Rule: TypeAlias = Callable[..., Forecast[Any]]
 F = TypeVar("F", bound=Callable[..., Any])
@@ -118,6 +118,11 @@ class Op:
     def _takes_details(self) -> bool:
         _work, second, *_ = self._signature.parameters.values()
         return second.kind is second.POSITIONAL_ONLY
+
+    @cached_property
+    def _wrapped_inputs(self) -> set[str]:
+        """Those that the function does not take as a plain array."""
+        return {n for n, slot in self.inputs.items() if slot.is_sourced or slot.kind == "ragged"}
 
     @cached_property
     def _rule_parameters(self) -> list[str]:
@@ -233,15 +238,12 @@ class Op:
         columns: Mapping[str, StoredColumn],
     ) -> Any:
         """What the function returns. `columns` names the inputs that are stored columns."""
-        arguments = dict(attributes)
         for name, given in inputs.items():
-            slot = self.inputs[name]
-            if type(given) is not np.ndarray or slot.kind == "ragged":
-                given = slot.for_op(given, work)
-            arguments[name] = Sourced(given, columns.get(name)) if slot.is_sourced else given
+            if type(given) is not np.ndarray or name in self._wrapped_inputs:
+                inputs = {**inputs, name: self.inputs[name].for_op(given, work, columns.get(name))}
         if self._takes_details:
-            return self.function(work, forecast.details, **arguments)
-        return self.function(work, **arguments)
+            return self.function(work, forecast.details, **inputs, **attributes)
+        return self.function(work, **inputs, **attributes)
 
     def explained(self, detail: str, inputs: Mapping[str, Any]) -> str:
         """An error's detail, with each `<x>` filled in."""

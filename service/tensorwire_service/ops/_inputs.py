@@ -16,7 +16,7 @@ from ..resources.work import Work
 from ._forecast import TENSOR_COST
 from ._operands import as_ragged, as_tensor
 from ._specs import Spec
-from ._stored import Sourced
+from ._stored import Sourced, StoredColumn
 
 Operand: TypeAlias = Value | Scalar
 
@@ -70,7 +70,7 @@ class InputSlot(NamedTuple):
             return given.as_ragged(name)
         return given.as_tensor(name) if kind == "tensor" else given
 
-    def for_op(self, given: Any, work: Work) -> Any:
+    def for_op(self, given: Any, work: Work, column: StoredColumn | None = None) -> Any:
         """From a value that has passed `for_rule`."""
         kind = self.kind
         if kind in _KIND_OF_EACH:
@@ -78,6 +78,8 @@ class InputSlot(NamedTuple):
             return [each.for_op(x, work) for x in given]
         if kind != "operand" and isinstance(given, int | float):
             given = from_nested(given)
+        if self.is_sourced:
+            return Sourced(given, column)
         if kind == "ragged":
             return as_ragged(work, given)
         return as_tensor(given) if kind == "tensor" else given

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
 from tensorwire._core.dtypes import DType, Tensor
 from tensorwire._core.errors import TensorwireError, invalid_attribute, shown
 from tensorwire._core.numbers import Scalar, flat_tensor
@@ -39,6 +41,8 @@ def map_entries(x: Value, function: Callable[[Tensor], Tensor]) -> Value:
 
 def scalar_as(dtype: DType, number: Scalar, name: str) -> Tensor:
     try:
+        if type(number) is int and not number:  # The usual fill, which every dtype holds.
+            return np.zeros((), dtype)
         return flat_tensor([number], dtype).reshape(())
     except TensorwireError:
         raise invalid_attribute(f"{dtype} cannot hold {name}={shown(number)}") from None

@@ -182,6 +182,8 @@ class Spec:
         return Ragged._trusted(tensor, self.ragged.offsets)
 
     def describes(self, value: Value) -> bool:
+        if value.shape == self.flat_shape and self.ragged is None:  # The usual case, quickly.
+            return value.dtype == self.dtype
         if isinstance(value, Ragged):
             if self.ragged is None or len(value) > self.ragged.count:
                 return False

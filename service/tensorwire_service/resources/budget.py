@@ -65,8 +65,10 @@ class RequestBudget(Budget):
     def foresee(self, nbytes: int, purpose: str) -> None:
         if self.held + nbytes > self.limit:
             super().foresee(nbytes, purpose)
-        self._lane.foresee(nbytes)  # Filling memory takes time too.
-        self._cover(self.held + nbytes)
+        if nbytes > self._lane.allowance:  # Filling memory takes time too.
+            self._lane.foresee(nbytes)
+        if self._claim:
+            self._cover(self.held + nbytes)
 
     def _cover(self, nbytes: int) -> None:
         # So that heavy requests which hold all the memory cannot turn a small one away.
@@ -74,8 +76,21 @@ class RequestBudget(Budget):
             self._claim.cover(nbytes)
 
     def reserve(self, nbytes: int, purpose: str = "working memory") -> None:
-        super().reserve(nbytes, purpose)
-        self._lane.spend(nbytes)
+        self.foresee(nbytes, purpose)
+        self.held += nbytes
+        self._lane.allowance -= nbytes
+
+    def empty(self, shape: Shape, dtype: DType) -> Tensor:
+        nbytes, lane = prod(shape) * dtype.itemsize, self._lane
+        is_small = 0 < nbytes <= INLINE_COST and nbytes <= lane.allowance
+        if not is_small or self.held + nbytes > self.limit:
+            return super().empty(shape, dtype)
+        # The same as `reserve` does, in fewer calls: a tiny op allocates several times.
+        if self._claim:
+            self._cover(self.held + nbytes)
+        self.held += nbytes
+        lane.allowance -= nbytes
+        return np.empty(shape, dtype)
 
     def hold(self, nbytes: int, purpose: str) -> None:
         """As `reserve`, for memory that is filled already, and so takes no time."""

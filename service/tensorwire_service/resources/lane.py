@@ -27,6 +27,10 @@ class Weight(IntEnum):
     HEAVY = 2
 
 
+def _allowance_on(weight: Weight) -> float:
+    return (INLINE_COST, LIGHT_COST, inf)[weight]
+
+
 class Interruption(Exception):
     """The work cannot go on here and now. Whoever drives it arranges that, and calls again."""
 
@@ -53,8 +57,7 @@ class Lane:
 
     def enter(self, weight: Weight | None) -> None:
         self.weight = weight
-        is_inline, is_light = weight is Weight.INLINE, weight is Weight.LIGHT
-        self.allowance: float = INLINE_COST if is_inline else LIGHT_COST if is_light else inf
+        self.allowance: float = inf if weight is None else _allowance_on(weight)
 
     def foresee(self, cost: float) -> None:
         """Move now, if work of this cost would not fit."""

@@ -86,8 +86,8 @@ class Work:
 
     def split(self, task: Task, count: int, cost: float) -> None:
         """Cover range(count) with calls of task(start, stop), in parallel if the cost is high."""
-        parts = self._parts(count, cost)
-        if parts > 1:
+        self.lane.spend(cost)
+        if cost >= SPLIT_COST and (parts := self._parts(count, cost)) > 1:
             self._share(task, [count * part // parts for part in range(parts + 1)])
         elif count:
             task(0, count)
@@ -97,9 +97,6 @@ class Work:
         return cost >= SPLIT_COST
 
     def _parts(self, count: int, cost: float) -> int:
-        self.lane.spend(cost)
-        if not self.is_worth_splitting(cost):
-            return 1
         self.deadline.check()
         threads = self.pool.threads
         # A few chunks a thread even out the load; a cap on their size keeps the time-out near.
