@@ -6,12 +6,13 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from .dtypes import BFLOAT16, FLOAT64, INT64, MAX_RANK, Tensor, checked_shape
-from .errors import error, invalid_input, shown
+from .dtypes import BFLOAT16, FLOAT64, INT64, MAX_EXACT_FLOAT, MAX_RANK, Tensor, checked_shape
+from .errors import UnusableColumn, error, invalid_input, shown, unusable
 
 _VIEWS = (pa.ListViewType, pa.LargeListViewType)
 _VARIABLE_LISTS = (pa.ListType, pa.LargeListType, *_VIEWS)
 _LISTS = (pa.FixedSizeListType, *_VARIABLE_LISTS)
+_NUMERIC = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal)
 _MAX_FIXED_SIZE = 2**31 - 1
 
 # Maps a position in a nested array to the row of the column that holds it.
@@ -39,36 +40,71 @@ def is_list(kind: Any) -> bool:
     return isinstance(kind, _LISTS) and not isinstance(kind, pa.MapType)
 
 
-def type_problem(kind: Any) -> str | None:
-    """Why a column of this type is no tensor."""
+def is_spark_vector(kind: Any) -> bool:
+    return isinstance(kind, pa.StructType) and list(kind.names) == ["type", "size", "indices", "values"]
+
+
+def _leaf_type(kind: Any) -> tuple[Any, int]:
+    """What a column holds inside all its lists, and how many those are."""
     leaf, depth = storage_type(kind), 0
+    if is_spark_vector(leaf) and is_list(leaf.field("values").type):
+        leaf = leaf.field("values").type
     while is_list(leaf):
         leaf, depth = storage_type(leaf.value_type), depth + 1
+    return leaf.value_type if pa.types.is_dictionary(leaf) else leaf, depth
+
+
+def type_problem(kind: Any) -> str | None:
+    """Why a column of this type is no tensor."""
+    leaf, depth = _leaf_type(kind)
     if depth >= MAX_RANK:
         return f"its lists nest deeper than the highest rank, {MAX_RANK}"
-    if pa.types.is_dictionary(leaf):
-        leaf = leaf.value_type
-    tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal)
     # Lists that are all empty have the item type null.
-    if any(test(leaf) for test in tests) or (depth and pa.types.is_null(leaf)):
+    if any(test(leaf) for test in _NUMERIC) or (depth and pa.types.is_null(leaf)):
         return None
-    return f"its type is {shown(str(kind))}, not numbers or lists of numbers; cast it first"
+    if leaf in (pa.string(), pa.large_string(), pa.string_view()):
+        return (
+            f"it is text ({leaf}), which is not read; cast it to integers, or replace it by codes"
+        )
+    advice = "make columns of its fields" if leaf.num_fields else "cast it"
+    return f"its type is {shown(str(kind))}, not numbers or lists of numbers; {advice} first"
 
 
 def array_pieces(array: Any) -> Iterator[Rows]:
     if not isinstance(array, pa.Array | pa.ChunkedArray):
         raise invalid_input(f"expected a pyarrow array, not {type(array).__name__}")
     if problem := type_problem(array.type):
-        raise invalid_input(problem)
+        raise unusable(problem)
     chunks = array.chunks if isinstance(array, pa.ChunkedArray) else [array]
-    return column_pieces(chunks, array.type, _uncounted)
+    as_integers = needs_integers(chunks, array.type, _uncounted)
+    return column_pieces(chunks, array.type, _uncounted, as_integers)
 
 
-def column_pieces(arrays: Iterable[Any], kind: Any, reserve: Reserve) -> Iterator[Rows]:
+def needs_integers(arrays: Iterable[Any], kind: Any, reserve: Reserve) -> bool:
+    """Whether a column is decimals that int64 holds and float64 may not.
+
+    The whole column decides, so that its dtype does not depend on where its batches end.
+    """
+    leaf, _ = _leaf_type(kind)
+    if not pa.types.is_decimal(leaf) or 10 ** (leaf.precision - leaf.scale) <= MAX_EXACT_FLOAT:
+        return False
+    is_large = False
+    try:
+        for values, _offsets in column_pieces(arrays, kind, reserve, decimals_as_integers=True):
+            is_large |= bool(((values > MAX_EXACT_FLOAT) | (values < -MAX_EXACT_FLOAT)).any())
+    except UnusableColumn:
+        return False
+    return is_large
+
+
+def column_pieces(
+    arrays: Iterable[Any], kind: Any, reserve: Reserve, decimals_as_integers: bool
+) -> Iterator[Rows]:
     """Convert a column's validated chunks, which must agree on the shape of an element."""
+    converter = _Converter(reserve, decimals_as_integers)
     first_row, element, any_chunk = 0, None, False
     for array in arrays:
-        piece = _rows(array, first_row.__add__, reserve)
+        piece = converter.rows(array, first_row.__add__)
         values = piece.values
         if len(values) and element not in (None, values.shape[1:]):
             raise _unequal(first_row, values.shape[1:], element)
@@ -76,102 +112,142 @@ def column_pieces(arrays: Iterable[Any], kind: Any, reserve: Reserve) -> Iterato
         first_row, any_chunk = first_row + len(array), True
         yield piece
     if not any_chunk:
-        yield _rows(pa.nulls(0, kind), int, reserve)
+        yield converter.rows(pa.nulls(0, kind), int)
+
+
+class _Converter(NamedTuple):
+    reserve: Reserve
+    decimals_as_integers: bool
+
+    def rows(self, array: Any, row_of: _RowOf) -> Rows:
+        kind = storage_type(array.type)
+        if is_spark_vector(kind):
+            return self.rows(_dense_vectors(getattr(array, "storage", array), row_of), row_of)
+        if not isinstance(kind, _VARIABLE_LISTS):
+            return Rows(self._tensor(array, row_of))
+        items, lengths = self._flatten(getattr(array, "storage", array), row_of)
+        offsets = np.cumulative_sum(lengths, include_initial=True)
+        values = self._tensor(items, lambda i: row_of(int(offsets.searchsorted(i, "right")) - 1))
+        checked_shape((0, *values.shape))
+        return Rows(values, offsets)
+
+    def _tensor(self, array: Any, row_of: _RowOf) -> Tensor:
+        kind = array.type
+        if isinstance(kind, pa.FixedShapeTensorType):
+            shape = checked_shape((len(array), *kind.shape))
+            stored = self._tensor(array.storage, row_of).reshape(shape)
+            # By the specification, logical axis i is stored axis permutation[i].
+            order = kind.permutation or range(len(kind.shape))
+            return stored.transpose(0, *(axis + 1 for axis in order))
+        if isinstance(kind, pa.BaseExtensionType):
+            tensor = self._tensor(array.storage, row_of)
+            return tensor != 0 if isinstance(kind, pa.Bool8Type) else tensor
+        if not is_list(kind):
+            return self._numbers(array, row_of)
+        if isinstance(kind, pa.FixedSizeListType):
+            _refuse_null_lists(array, row_of)
+            items, size = array.flatten(), kind.list_size
+        else:
+            items, lengths = self._flatten(array, row_of)
+            size = int(lengths[0]) if len(lengths) else 0
+            if (lengths != size).any():
+                odd = int(np.argmax(lengths != size))
+                raise _unequal(row_of(odd), lengths[odd], size)
+        inner = self._tensor(items, lambda i: row_of(i // size))
+        return inner.reshape(checked_shape((len(array), size, *inner.shape[1:])))
+
+    def _flatten(self, array: Any, row_of: _RowOf) -> tuple[Any, Tensor]:
+        _refuse_null_lists(array, row_of)
+        self.reserve(16 * len(array), "decoding it")  # Its lengths and its offsets, as int64.
+        if not isinstance(array.type, _VIEWS):
+            bounds = _view(array.offsets) if len(array) else np.zeros(1, INT64)
+            return array.flatten(), np.diff(bounds).astype(INT64)
+        lengths = _view(array.sizes).astype(INT64)
+        # Views may overlap, so flattening them can multiply the data.
+        item_bytes = array.values.get_total_buffer_size() / (len(array.values) or 1)
+        nested_views = is_list(storage_type(array.type.value_type))
+        nbytes = lengths.sum(dtype=FLOAT64) * max(item_bytes, 8 * nested_views)
+        self.reserve(int(nbytes), "a list view")
+        return array.flatten(), lengths
+
+    def _numbers(self, array: Any, row_of: _RowOf) -> Tensor:
+        if pa.types.is_dictionary(array.type):
+            self.reserve(len(array) * max(array.type.value_type.bit_width // 8, 1), "decoding it")
+            array = array.dictionary_decode()
+        if pa.types.is_null(array.type):
+            if len(array):
+                raise unusable(f"row {row_of(0)} has a null; drop or fill the nulls")
+            return np.empty(0, FLOAT64)
+        if pa.types.is_decimal(array.type):
+            # Each becomes text of as many digits, with an offset, and then a float.
+            self.reserve(len(array) * (16 + array.type.precision), "decoding it")
+            array = _as_integers(array) if self.decimals_as_integers else _as_floats(array, row_of)
+        if array.null_count and not pa.types.is_floating(array.type):
+            row = row_of(_first_null(array))
+            raise unusable(
+                f"row {row} has a null, which {array.type} cannot hold; "
+                "drop or fill the nulls, or cast the column to a float"
+            )
+        if pa.types.is_boolean(array.type):
+            self.reserve(len(array), "decoding it")
+            return _view(array.cast(pa.uint8())).view(np.bool_)
+        numbers = _view(array)
+        if not array.null_count:
+            return numbers
+        self.reserve(numbers.nbytes + len(array), "decoding it")
+        return np.where(_view(array.is_null().cast(pa.uint8())), np.nan, numbers)
+
+
+def _dense_vectors(vectors: Any, row_of: _RowOf) -> Any:
+    """Spark's VectorUDT has the type 1 and only `values`, or the type 0 if it is sparse."""
+    _refuse_null_lists(vectors, row_of)
+    kinds = vectors.field("type")
+    if not pa.types.is_integer(kinds.type) or kinds.null_count:
+        raise unusable("it has the fields of a Spark vector, but its types are not 0 or 1")
+    if (is_sparse := _view(kinds) != 1).any():
+        raise unusable(
+            f"row {row_of(int(is_sparse.argmax()))} is a sparse Spark vector; "
+            "save the column after pyspark.ml.functions.vector_to_array"
+        )
+    return vectors.field("values")
+
+
+def _as_integers(decimals: Any) -> Any:
+    try:
+        return decimals.cast(pa.int64())
+    except pa.ArrowInvalid:
+        raise unusable("int64 cannot hold these decimals") from None
+
+
+def _as_floats(decimals: Any, row_of: _RowOf) -> Any:
+    # Arrow's direct cast can miss the nearest double; its text parser does not.
+    floats = decimals.cast(pa.large_string()).cast(pa.float64())
+    for position in map(int, np.flatnonzero(abs(_view(floats)) >= MAX_EXACT_FLOAT)):
+        number = decimals[position].as_py()
+        if number and number == int(number) != float(number):
+            raise unusable(
+                f"row {row_of(position)} has the whole decimal {int(number)}, which float64 would "
+                "change, and int64 cannot hold the column, for a null, a fraction or its range; "
+                "mend those, or cast the column to a float"
+            )
+    return floats
 
 
 def _unequal(row: int, found: object, expected: object) -> Exception:
-    return invalid_input(
+    return unusable(
         f"row {row} has an inner list of size {found} where others have {expected}; "
         "only the outermost list may vary, so pad the inner ones"
     )
 
 
-def _rows(array: Any, row_of: _RowOf, reserve: Reserve) -> Rows:
-    if not isinstance(storage_type(array.type), _VARIABLE_LISTS):
-        return Rows(_tensor(array, row_of, reserve))
-    items, lengths = _flatten(getattr(array, "storage", array), row_of, reserve)
-    offsets = np.cumulative_sum(lengths, include_initial=True)
-    values = _tensor(items, lambda i: row_of(int(offsets.searchsorted(i, "right")) - 1), reserve)
-    checked_shape((0, *values.shape))
-    return Rows(values, offsets)
-
-
-def _tensor(array: Any, row_of: _RowOf, reserve: Reserve) -> Tensor:
-    kind = array.type
-    if isinstance(kind, pa.FixedShapeTensorType):
-        shape = checked_shape((len(array), *kind.shape))
-        stored = _tensor(array.storage, row_of, reserve).reshape(shape)
-        # By the specification, logical axis i is stored axis permutation[i].
-        order = kind.permutation or range(len(kind.shape))
-        return stored.transpose(0, *(axis + 1 for axis in order))
-    if isinstance(kind, pa.BaseExtensionType):
-        tensor = _tensor(array.storage, row_of, reserve)
-        return tensor != 0 if isinstance(kind, pa.Bool8Type) else tensor
-    if not is_list(kind):
-        return _numbers(array, row_of, reserve)
-    if isinstance(kind, pa.FixedSizeListType):
-        _refuse_null_lists(array, row_of)
-        items, size = array.flatten(), kind.list_size
-    else:
-        items, lengths = _flatten(array, row_of, reserve)
-        size = int(lengths[0]) if len(lengths) else 0
-        if (lengths != size).any():
-            odd = int(np.argmax(lengths != size))
-            raise _unequal(row_of(odd), lengths[odd], size)
-    inner = _tensor(items, lambda i: row_of(i // size), reserve)
-    return inner.reshape(checked_shape((len(array), size, *inner.shape[1:])))
-
-
-def _flatten(array: Any, row_of: _RowOf, reserve: Reserve) -> tuple[Any, Tensor]:
-    _refuse_null_lists(array, row_of)
-    reserve(16 * len(array), "decoding it")
-    if not isinstance(array.type, _VIEWS):
-        bounds = _view(array.offsets) if len(array) else np.zeros(1, INT64)
-        return array.flatten(), np.diff(bounds).astype(INT64)
-    lengths = _view(array.sizes).astype(INT64)
-    # Views may overlap, so flattening them can multiply the data.
-    item_bytes = array.values.get_total_buffer_size() / (len(array.values) or 1)
-    nested_views = is_list(storage_type(array.type.value_type))
-    reserve(int(lengths.sum(dtype=FLOAT64) * max(item_bytes, 8 * nested_views)), "a list view")
-    return array.flatten(), lengths
-
-
 def _refuse_null_lists(array: Any, row_of: _RowOf) -> None:
     if array.null_count:
         row = row_of(_first_null(array))
-        raise invalid_input(f"row {row} has a null list; drop the row or fill it, such as with []")
+        raise unusable(f"row {row} has a null list; drop the row or fill it, such as with []")
 
 
 def _first_null(array: Any) -> int:
     return int(array.is_null().index(True).as_py())
-
-
-def _numbers(array: Any, row_of: _RowOf, reserve: Reserve) -> Tensor:
-    if pa.types.is_dictionary(array.type):
-        reserve(len(array) * max(array.type.value_type.bit_width // 8, 1), "decoding it")
-        array = array.dictionary_decode()
-    if pa.types.is_null(array.type):
-        if len(array):
-            raise invalid_input(f"row {row_of(0)} has a null; drop or fill the nulls")
-        return np.empty(0, FLOAT64)
-    if pa.types.is_decimal(array.type):
-        reserve(len(array) * (16 + array.type.precision), "decoding it")
-        # Arrow's direct cast can miss the nearest double; its text parser does not.
-        array = array.cast(pa.large_string()).cast(pa.float64())
-    if array.null_count and not pa.types.is_floating(array.type):
-        row = row_of(_first_null(array))
-        raise invalid_input(
-            f"row {row} has a null, which {array.type} cannot hold; "
-            "drop or fill the nulls, or cast the column to a float"
-        )
-    if pa.types.is_boolean(array.type):
-        reserve(len(array), "decoding it")
-        return _view(array.cast(pa.uint8())).view(np.bool_)
-    numbers = _view(array)
-    if not array.null_count:
-        return numbers
-    reserve(numbers.nbytes + len(array), "decoding it")
-    return np.where(_view(array.is_null().cast(pa.uint8())), np.nan, numbers)
 
 
 def _view(array: Any) -> Tensor:

@@ -8,13 +8,15 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from .errors import error, invalid_input, shown
+from .errors import error, invalid_input, shown, unusable
 
 Tensor: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
 
 MAX_RANK = 16
+# Up to here, float64 holds every integer.
+MAX_EXACT_FLOAT = 2**53
 BOOL = np.dtype(np.bool_)
 INT64 = np.dtype(np.int64)
 FLOAT16 = np.dtype(np.float16)
@@ -47,8 +49,8 @@ def native(dtype: DType) -> DType:
         return dtype
     if dtype.kind in "biuf" and dtype.name in DTYPES:
         return DTYPES[dtype.name]
-    kind = {"U": " (strings)", "S": " (strings)", "T": " (strings)"}.get(dtype.kind, "")
-    raise invalid_input(f"dtype {shown(str(dtype))}{kind} is not one of {', '.join(DTYPES)}")
+    kind = " (text, as strings)" if dtype.kind in "UST" else ""
+    raise unusable(f"dtype {shown(str(dtype))}{kind} is not one of {', '.join(DTYPES)}")
 
 
 def promote(operands: Iterable[DType | int | float]) -> DType:

@@ -78,6 +78,7 @@ CODES: dict[str, tuple[int | None, type[TensorwireError]]] = {
     "not_ready": (503, UnavailableError),
     "storage_full": (507, ServerError),
     "connection_failed": (None, UnavailableError),
+    "redirected": (None, UnavailableError),
     "timeout": (None, UnavailableError),
 }
 
@@ -142,5 +143,11 @@ def listed(names: Iterable[str], most: int = 12) -> str:
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    matches = get_close_matches(name[:80], list(islice(known, 1000)), n=1)
-    return f" (did you mean {label(matches[0])}?)" if matches else ""
+    """A hint, if a slip of the keys or of case would turn a known name into this one."""
+    by_lower_case = {each[:80].lower(): each for each in islice(known, 1000)}
+    typed = name[:80].lower()
+    # At a lower ratio, softmax resembles max; a swap in a short name, as in smu, scores as low.
+    matches = get_close_matches(typed, by_lower_case, n=1, cutoff=0.75) or [
+        each for each in by_lower_case if sorted(each) == sorted(typed)
+    ]
+    return f" (did you mean {label(by_lower_case[matches[0]])}?)" if matches else ""

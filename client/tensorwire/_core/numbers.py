@@ -8,14 +8,27 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .dtypes import BOOL, FLOAT64, INT64, MAX_RANK, DType, Tensor, is_float
-from .errors import invalid_input, shown
+from .dtypes import (
+    BOOL,
+    FLOAT64,
+    INT64,
+    MAX_EXACT_FLOAT,
+    MAX_RANK,
+    NAMES,
+    DType,
+    Tensor,
+    is_float,
+    promote,
+)
+from .errors import TensorwireError, invalid_input, shown, unusable
 
 Scalar: TypeAlias = int | float
 
 NON_FINITE = {"NaN": nan, "Infinity": inf, "-Infinity": -inf}
 _INTEGER = re.compile(r"-?[0-9]{1,40}")
 _LISTS = {list, tuple}
+# Converting holds the GIL, so a long list goes a few milliseconds at a time.
+_ITEMS_AT_ONCE = 1 << 18
 
 
 def number_from_text(text: str) -> Scalar | None:
@@ -30,45 +43,82 @@ def spelled(number: Scalar) -> Scalar | str:
     return "NaN" if number != number else "Infinity" if number > 0 else "-Infinity"
 
 
-def flat_tensor(items: Sequence[Any], dtype: DType | None = None) -> Tensor:
-    """A rank-1 tensor. With no dtype: bool, else int64 if all are integers, else float64."""
+def flat_tensor(items: Sequence[Any], dtype: DType | None = None, first: int = 0) -> Tensor:
+    """A rank-1 tensor. With no dtype: bool, else int64 if all are integers, else float64.
+
+    `first` is the place of the first item in a longer list, for messages.
+    """
     kinds = set(map(type, items))
     if not kinds <= {int, float, bool}:
-        items = [_number(item, position) for position, item in enumerate(items)]
+        items = _numbers(items, dtype, first)
         kinds = set(map(type, items))
+    may_round = dtype is None and kinds == {int, float}
     if dtype is None:
         if bool in kinds and len(kinds) > 1:
-            raise invalid_input("true and false are mixed with numbers; give a dtype")
+            raise mixed_booleans()
         dtype = BOOL if bool in kinds else FLOAT64 if float in kinds else INT64
     try:
-        return _floats(items, dtype) if is_float(dtype) else _integers(items, kinds, dtype)
+        tensor = _floats(items, dtype) if is_float(dtype) else _integers(items, kinds, dtype)
     except OverflowError:
         position = next(i for i, item in enumerate(items) if not _holds(dtype, item))
-        entry = f" (entry {position})" if len(items) > 1 else ""
+        entry = f" (entry {first + position})" if first or len(items) > 1 else ""
         raise invalid_input(f"{dtype} cannot hold {shown(items[position])}{entry}") from None
+    if may_round:
+        for position in map(int, np.flatnonzero(abs(tensor) >= MAX_EXACT_FLOAT)):
+            if float(items[position]) != items[position]:  # Python compares these exactly.
+                raise invalid_input(
+                    f"entry {first + position} is the integer {shown(items[position])}, which "
+                    "float64 would change, and others are floats; write all as integers, or "
+                    "give a dtype"
+                )
+    return tensor
 
 
-def _number(item: Any, position: int) -> Scalar:
-    if isinstance(item, np.generic):
-        item = item.item()
-    number = number_from_text(item) if isinstance(item, str) else item
-    for kind in (bool, int, float):
-        if isinstance(number, kind):
-            return kind(number)
-    if item is None:
+def mixed_booleans() -> TensorwireError:
+    return invalid_input("true and false are mixed with numbers; give a dtype")
+
+
+def _numbers(items: Sequence[Any], dtype: DType | None, first: int) -> list[Scalar]:
+    # Nulls are looked at last, since text with gaps is still text.
+    numbers = [_number(item, dtype, at) for at, item in enumerate(items, first) if item is not None]
+    if len(numbers) < len(items):
+        position = next(at for at, item in enumerate(items, first) if item is None)
         raise invalid_input(f'entry {position} is null; write a missing float as "NaN"')
+    return numbers
+
+
+def _number(item: Any, dtype: DType | None, position: int) -> Scalar:
     if isinstance(item, str):
-        raise invalid_input(
-            f"entry {position} is the string {shown(item)}; only integers, "
-            '"NaN", "Infinity" and "-Infinity" may be strings'
-        )
-    if type(item) in _LISTS:
+        number = number_from_text(item)
+        # Without a dtype, "007" is an id of its own and not another way to write 7.
+        if number is None or (dtype is None and isinstance(number, int) and str(number) != item):
+            raise (unusable if dtype is None else invalid_input)(
+                f"entry {position} is the string {shown(item)}, and text is not read; only plain "
+                'integers, "NaN", "Infinity" and "-Infinity" may be strings'
+            )
+        return number
+    if isinstance(item, np.generic) and item.dtype in NAMES:
+        item = item.item()
+    for kind in (bool, int, float):
+        if isinstance(item, kind):
+            return kind(item)
+    if isinstance(item, list | tuple | np.ndarray):
         raise invalid_input(f"entry {position} is a list where a number belongs")
-    raise invalid_input(f"entry {position} is {shown(item)}, not a number")
+    raise unusable(f"entry {position} is the {type(item).__name__} {shown(item)}, not a number")
+
+
+def _array(items: Sequence[Scalar], dtype: DType) -> Tensor:
+    if len(items) <= _ITEMS_AT_ONCE:
+        return np.array(items, dtype)
+    array = np.empty(len(items), dtype)
+    for start in range(0, len(items), _ITEMS_AT_ONCE):
+        run = slice(start, start + _ITEMS_AT_ONCE)
+        array[run] = np.array(items[run], dtype)
+    return array
 
 
 def _floats(items: Sequence[Scalar], dtype: DType) -> Tensor:
-    exact = np.array(items, FLOAT64)
+    exact = _array(items, FLOAT64)
     if dtype == FLOAT64:
         return exact
     with np.errstate(all="ignore"):
@@ -82,8 +132,8 @@ def _integers(items: Sequence[Scalar], kinds: set[type], dtype: DType) -> Tensor
     if float in kinds or (dtype == BOOL and kinds != {bool}):
         if not all(_holds(dtype, item) for item in items):
             raise OverflowError
-        items = list(map(int, items))
-    return np.array(items, dtype)
+        items = [int(item) for item in items]
+    return _array(items, dtype)
 
 
 def _holds(dtype: DType, number: Scalar) -> bool:
@@ -99,27 +149,75 @@ def _holds(dtype: DType, number: Scalar) -> bool:
     return int(number) == number
 
 
-def nested_tensor(data: Any, dtype: DType | None = None) -> tuple[Tensor, list[int] | None]:
-    """Read nested lists. If the rows differ in length, give their values joined and the lengths."""
-    level: list[Any] = [data]
-    shape: list[int] = []
-    lengths = None
-    depth = 0
-    while level and type(level[0]) in _LISTS:
-        if depth == MAX_RANK:
+class Nesting:
+    """The shape of nested lists, which may be shown to it a run of items at a time."""
+
+    __slots__ = ("_leaf_depth", "_sizes", "is_ragged")
+
+    def __init__(self) -> None:
+        # For each depth, how long its first list is.
+        self._sizes: dict[int, int] = {}
+        self._leaf_depth: int | None = None
+        self.is_ragged = False
+
+    def leaves(self, items: Sequence[Any], depth: int = 0) -> Sequence[Any]:
+        """Note the lists among these items, which stand at `depth`, and give what they hold."""
+        while items and type(items[0]) in _LISTS:
+            if not set(map(type, items)) <= _LISTS:
+                raise _mixed_at(depth)
+            self.note_lists(set(map(len, items)), depth)
+            items = items[0] if len(items) == 1 else list(chain.from_iterable(items))
+            depth += 1
+        if items:
+            if depth in self._sizes or self._leaf_depth not in (None, depth):
+                raise _mixed_at(min(depth, self._leaf_depth or depth))
+            self._leaf_depth = depth
+        return items
+
+    def note_lists(self, sizes: set[int], depth: int) -> None:
+        if depth >= MAX_RANK:
             raise invalid_input(f"the lists nest deeper than the highest rank, {MAX_RANK}")
-        if not set(map(type, level)) <= _LISTS:
-            raise invalid_input(f"lists and numbers are mixed at depth {depth}")
-        sizes = list(map(len, level))
-        if min(sizes) == max(sizes):
-            shape.append(sizes[0])
-        elif depth == 1:
-            lengths, shape = sizes, [sum(sizes)]
-        else:
+        if depth == self._leaf_depth:
+            raise _mixed_at(depth)
+        sizes.add(self._sizes.setdefault(depth, min(sizes)))
+        if len(sizes) > 1 and depth != 1:
             raise invalid_input(
                 f"the lists on axis {depth} have from {min(sizes)} to {max(sizes)} entries; "
                 "only axis 1 may be ragged"
             )
-        level = level[0] if len(level) == 1 else list(chain.from_iterable(level))
-        depth += 1
-    return flat_tensor(level, dtype).reshape(shape), lengths
+        self.is_ragged |= len(sizes) > 1
+
+    @property
+    def shape(self) -> list[int]:
+        """Where the lists are ragged, only the sizes after axis 1 mean anything."""
+        return [self._sizes[depth] for depth in range(len(self._sizes))]
+
+
+def _mixed_at(depth: int) -> TensorwireError:
+    return invalid_input(f"lists and numbers are mixed at depth {depth}")
+
+
+def nested_tensor(data: Any, dtype: DType | None = None) -> tuple[Tensor, list[int] | None]:
+    """Read nested lists. If the rows differ in length, give their values joined and the lengths."""
+    nesting = Nesting()
+    flat = flat_tensor(nesting.leaves([data]), dtype)
+    if not nesting.is_ragged:
+        return flat.reshape(nesting.shape), None
+    lengths = list(map(len, data))
+    return flat.reshape(sum(lengths), *nesting.shape[2:]), lengths
+
+
+def joined_exactly(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
+    """Concatenate in NumPy's common dtype, unless that would change an integer."""
+    dtypes = {tensor.dtype for tensor in tensors}
+    common = promote(dtypes)
+    for tensor in tensors if is_float(common) else ():
+        # Promotion keeps every narrower integer.
+        if tensor.dtype.kind in "iu" and tensor.itemsize == 8:
+            large = tensor[(tensor > MAX_EXACT_FLOAT) | (tensor < -MAX_EXACT_FLOAT)].tolist()
+            if changed := next((each for each in large if float(each) != each), None):
+                raise invalid_input(
+                    f"{' and '.join(sorted(NAMES[dtype] for dtype in dtypes))} together make "
+                    f"float64, which would change {changed}; convert them to one dtype first"
+                )
+    return np.concatenate(tensors, axis, dtype=common, casting="unsafe")

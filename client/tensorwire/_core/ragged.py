@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from .dtypes import INT64, MAX_RANK, DType, Tensor, is_float, native, promote
+from .dtypes import INT64, MAX_RANK, DType, Tensor, is_float, native
 from .errors import about, invalid_input
-from .numbers import flat_tensor, nested_tensor
-from .tensors import from_array
+from .intake import ArrowColumn, accepted
+from .numbers import flat_tensor, joined_exactly, nested_tensor
 
 
 class Ragged:
@@ -179,14 +179,17 @@ def merge_batch(x: Tensor) -> Tensor:
 
 
 def _dense(source: Any, dtype: DType | None = None) -> Tensor:
-    if type(source) not in (list, tuple):
-        tensor = from_array(source)
+    given = accepted(source)
+    if isinstance(given, ArrowColumn | np.ndarray):
+        tensor = arrow_value(given.array) if isinstance(given, ArrowColumn) else given
+        if isinstance(tensor, Ragged):
+            raise invalid_input("its elements are lists of any length; use Ragged.from_arrow")
         if dtype is None or dtype == tensor.dtype:
             return tensor
         return flat_tensor(tensor.ravel().tolist(), dtype).reshape(tensor.shape)
-    if holds_arrays(source):
-        return _joined({row: _dense(item, dtype)[None] for row, item in enumerate(source)})
-    tensor, lengths = nested_tensor(source, dtype)
+    if holds_arrays(given):
+        return _joined({row: _dense(item, dtype)[None] for row, item in enumerate(given)})
+    tensor, lengths = nested_tensor(given, dtype)
     if lengths is not None:
         raise invalid_input("the elements differ in length; only axis 1 may be ragged")
     return tensor
@@ -198,7 +201,8 @@ def holds_arrays(items: Any) -> bool:
         items = next((item for item in items if type(item) not in (list, tuple) or item), None)
         if type(items) not in (list, tuple):
             break
-    return hasattr(items, "__array__") or hasattr(items, "__dlpack__")
+    is_array = hasattr(items, "__array__") or hasattr(items, "__dlpack__")
+    return is_array and not isinstance(items, str)  # NumPy's strings have __array__ too.
 
 
 def _joined(rows: dict[int, Tensor]) -> Tensor:
@@ -211,8 +215,7 @@ def _joined(rows: dict[int, Tensor]) -> Tensor:
                 f"row {number} has elements of shape {row.shape[1:]} where others have "
                 f"{first.shape[1:]}; only axis 1 may be ragged"
             )
-    dtype = promote(row.dtype for row in rows.values())
-    return np.concatenate(list(rows.values()), dtype=dtype, casting="unsafe")
+    return joined_exactly(list(rows.values()))
 
 
 def _counts(source: ArrayLike, name: str) -> Tensor:

@@ -1,6 +1,5 @@
 """What an op takes and gives: tensors, ragged values and references to a table's column."""
 
-import sys
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -9,11 +8,11 @@ import numpy as np
 
 from .array_protocols import SupportsArray, SupportsDLPack
 from .dtypes import NAMES, DType, Tensor
-from .errors import invalid_input, shown
+from .errors import shown
 from .expressions import ColumnExpression, OnColumns
+from .intake import ArrowColumn, accepted
 from .numbers import Scalar, nested_tensor
 from .ragged import Ragged, arrow_value, holds_arrays
-from .tensors import from_array
 
 Value: TypeAlias = Tensor | Ragged
 
@@ -50,23 +49,13 @@ def is_weak(source: object) -> bool:
 def as_value(source: Any) -> Value:
     if isinstance(source, Ragged):
         return source
-    if isinstance(source, np.ndarray) and source.dtype.kind != "O":
-        return from_array(source)
-    if is_weak(source):
-        return from_nested(source)
-    if isinstance(source, list | tuple | range):
-        return _from_sequence(list(source))
-    arrow = sys.modules.get("pyarrow")
-    if arrow and isinstance(source, arrow.Array | arrow.ChunkedArray):
-        return arrow_value(source)
-    if getattr(source, "dtype", None) == np.dtype(object):  # As pandas keeps a column of arrays.
-        return _from_sequence(list(np.atleast_1d(source)))
-    if source is None or isinstance(source, str | bytes | dict):
-        raise invalid_input(f"{shown(source)} is not an array, a list of numbers or a Ragged")
-    return from_array(source)
+    given = accepted(source)
+    if isinstance(given, ArrowColumn):
+        return arrow_value(given.array)
+    return given if isinstance(given, np.ndarray) else _from_sequence(given)
 
 
-def _from_sequence(items: list[Any]) -> Value:
+def _from_sequence(items: Sequence[Any]) -> Value:
     if not holds_arrays(items):
         return from_nested(items)
     if not isinstance(items[0], list | tuple) and np.ndim(items[0]) == 0:

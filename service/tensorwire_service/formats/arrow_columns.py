@@ -90,7 +90,7 @@ def _pandas_index(schema: Any) -> list[Any]:
 
 
 def _values(chunks: Iterable[Any], kind: Any, budget: Budget) -> Iterator[Value]:
-    return (value_of(*rows) for rows in column_pieces(chunks, kind, budget.reserve))
+    return (value_of(*rows) for rows in column_pieces(chunks, kind, budget.reserve, False))
 
 
 def _cell(chunks: Iterable[Any], kind: Any, budget: Budget) -> Iterator[Value]:

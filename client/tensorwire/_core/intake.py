@@ -1,0 +1,181 @@
+"""The one place that decides which objects the SDK accepts as a value.
+
+Nothing is left to `np.asarray` that it would coerce: it rounds integers that stand beside a float
+or a null. A library is touched only if the caller has imported it.
+"""
+
+import sys
+from array import array
+from collections.abc import Sequence
+from decimal import Decimal
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .dtypes import BFLOAT16, MAX_RANK, NAMES, Tensor, checked_shape, native
+from .errors import TensorwireError, about, invalid_input, label, shown, unusable
+from .numbers import flat_tensor, joined_exactly
+
+_BUFFERS = (array, bytearray, memoryview)
+_ARRAY_PROTOCOLS = ("__dlpack__", "__array__", "__array_interface__", "__array_struct__")
+# A method that gives something accepted, in the order in which to advise them.
+_CONVERSIONS = ("collect", "to_table", "toarray", "to_tensor", "to_dense", "to_numpy", "numpy")
+
+
+class ArrowColumn(NamedTuple):
+    """A pyarrow array, chunked or not."""
+
+    array: Any
+
+
+def accepted(source: Any) -> Tensor | Sequence[Any] | ArrowColumn:
+    """A tensor, viewed if it can be; a list or a tuple; or a column that may have nulls."""
+    if isinstance(source, np.ndarray | np.generic):
+        return _from_numpy(source)
+    if isinstance(source, int | float):
+        return flat_tensor([source]).reshape(())
+    if source is None or isinstance(source, str | bytes | dict):
+        raise invalid_input(f"{shown(source)} is not an array, a list of numbers or a Ragged")
+    if isinstance(source, Sequence) and not is_array(source):
+        return _from_items(source if type(source) in (list, tuple) else list(source))
+    try:
+        return _from_library(source)
+    except (TensorwireError, MemoryError):
+        raise
+    except Exception as cause:  # Each library has exceptions of its own.
+        raise refusal(source, str(cause)[:200]) from None
+
+
+def is_array(source: Any) -> bool:
+    return isinstance(source, _BUFFERS) or any(hasattr(source, n) for n in _ARRAY_PROTOCOLS)
+
+
+def refusal(source: Any, cause: str = "") -> TensorwireError:
+    kind = type(source)
+    method = next((name for name in _CONVERSIONS if hasattr(kind, name)), None)
+    way = f"with its {method}()" if method else "to a NumPy array or a list"
+    reason = f" ({cause})" if cause else ""
+    return invalid_input(f"a {kind.__name__} cannot be read as a tensor{reason}; convert it {way}")
+
+
+def _from_numpy(source: Tensor | np.generic) -> Tensor | Sequence[Any] | ArrowColumn:
+    if type(source) is not np.ndarray and np.ma.is_masked(source):
+        raise invalid_input("masked entries would be lost; use the array's filled()")
+    tensor = np.asarray(source)
+    if tensor.dtype.kind == "O":  # As pandas keeps a column of arrays, of text or of decimals.
+        items = np.atleast_1d(tensor).tolist()
+        _refuse_text(items)
+        return _from_items(items)
+    if tensor.ndim > MAX_RANK:
+        checked_shape(tensor.shape)
+    return tensor if tensor.dtype in NAMES else tensor.astype(native(tensor.dtype))
+
+
+def _refuse_text(items: list[Any]) -> None:
+    """In a column, unlike in a list, a string never stands for a number."""
+    for _ in range(MAX_RANK):
+        kinds = set(map(type, items))
+        if any(issubclass(kind, str) for kind in kinds):
+            raise unusable("it is text, which is not read; convert it to integers or to codes")
+        if not kinds & {list, tuple}:
+            return
+        items = list(chain.from_iterable(each for each in items if type(each) in (list, tuple)))
+
+
+def _from_items(items: Sequence[Any]) -> Sequence[Any] | ArrowColumn:
+    if not isinstance(next((item for item in items if item is not None), None), Decimal):
+        return items
+    import pyarrow as pa
+
+    try:
+        return ArrowColumn(pa.array(items, from_pandas=True))
+    except (TypeError, ValueError) as cause:
+        raise invalid_input(f"these Decimals make no column: {str(cause)[:200]}") from None
+
+
+def _from_library(source: Any) -> Tensor | Sequence[Any] | ArrowColumn:
+    torch, pandas = sys.modules.get("torch"), sys.modules.get("pandas")
+    if torch and isinstance(source, torch.Tensor):
+        return _from_numpy(_from_torch(source, torch))
+    if is_frame(source):
+        return _matrix(source)
+    dtype = getattr(source, "dtype", None)
+    if pandas and isinstance(dtype, pandas.SparseDtype):
+        # Its gaps are NaN, which would make floats of the integers around them.
+        if (dense := np.asarray(source)).dtype != dtype.subtype:
+            raise invalid_input(f"{dtype} would become {dense.dtype}; fill its gaps with fillna()")
+        return _from_numpy(dense)
+    is_nullable = pandas and isinstance(dtype, pandas.api.extensions.ExtensionDtype)
+    if is_nullable or (speaks_arrow(source) and not isinstance(dtype, np.dtype)):
+        import pyarrow as pa
+
+        is_chunked = not is_nullable and hasattr(source, "__arrow_c_stream__")
+        if isinstance(source, pa.Array | pa.ChunkedArray):
+            return ArrowColumn(source)
+        return ArrowColumn(pa.chunked_array(source) if is_chunked else pa.array(source))
+    if not is_array(source):
+        raise refusal(source)
+    return _from_numpy(
+        _from_dlpack(source) if hasattr(source, "__dlpack__") else np.asanyarray(source)
+    )
+
+
+def _from_torch(tensor: Any, torch: Any) -> Tensor:
+    # Such a subclass, as a masked or a distributed tensor, keeps its numbers somewhere else.
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        raise refusal(tensor, "it is no plain torch.Tensor")
+    if tensor.is_nested:
+        raise invalid_input("a nested torch Tensor is not read; pass list(x.unbind())")
+    tensor = tensor.detach().resolve_neg()
+    if tensor.dtype == torch.bfloat16:  # NumPy's DLPack import has no bfloat16.
+        return _from_dlpack(tensor.view(torch.int16)).view(BFLOAT16)
+    return _from_dlpack(tensor)
+
+
+def _from_dlpack(source: Any) -> Tensor:
+    tensor = np.from_dlpack(source)
+    # Given a null pointer, NumPy allocates memory and leaves in it whatever was there.
+    if tensor.size and tensor.flags.owndata:
+        raise refusal(source, "it exports no data")
+    return tensor
+
+
+def speaks_arrow(source: Any) -> bool:
+    return hasattr(source, "__arrow_c_stream__") or hasattr(source, "__arrow_c_array__")
+
+
+def is_frame(source: Any) -> bool:
+    """Whether it has named columns, as pandas', polars' and pyarrow's tables do."""
+    has_columns = hasattr(type(source), "columns")
+    return has_columns and (hasattr(source, "items") or speaks_arrow(source))
+
+
+def _matrix(frame: Any) -> Tensor:
+    """A frame as one operand: (rows, columns)."""
+    if hasattr(frame, "items"):
+        named = list(frame.items())
+    else:
+        import pyarrow as pa
+
+        table = pa.table(frame)
+        named = list(zip(table.column_names, table.columns, strict=True))
+    columns = []
+    for name, column in named:
+        with about(f"column {label(str(name))}"):
+            columns.append(_numbers(accepted(column)))
+    if not columns:
+        return np.empty((len(frame), 0))
+    # Joined along the first axis, each column is one contiguous copy.
+    return joined_exactly([column[np.newaxis] for column in columns]).T
+
+
+def _numbers(column: Tensor | Sequence[Any] | ArrowColumn) -> Tensor:
+    if not isinstance(column, ArrowColumn):
+        return column if isinstance(column, np.ndarray) else flat_tensor(column)
+    from .arrow_arrays import array_pieces
+
+    pieces = list(array_pieces(column.array))
+    if pieces[0].offsets is not None or pieces[0].values.ndim > 1:
+        raise invalid_input("it holds lists, so its frame is no matrix; pass the column alone")
+    return np.concatenate([piece.values for piece in pieces])
