@@ -8,30 +8,11 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 from support.checks import arrow_bytes, assert_same, npy_bytes, npz_bytes, refused
+from support.files import contents, parquet_bytes, read
 from tensorwire import Ragged
-from tensorwire_service import formats
-from tensorwire_service.resources.budget import Budget
-
-
-def contents(data, budget=None):
-    view = memoryview(data)
-    return formats.read(formats.detect(view), view, budget or Budget())
-
-
-def read(data, name="x", limit=np.inf):
-    budget = Budget(limit)
-    entries = contents(data, budget).entries
-    return entries[name if name in entries else ""].read(budget)
-
-
-def parquet_bytes(columns, **options):
-    file = io.BytesIO()
-    pq.write_table(pa.table(columns), file, **options)
-    return file.getvalue()
 
 
 @pytest.mark.parametrize(

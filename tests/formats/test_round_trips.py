@@ -12,6 +12,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from support.checks import DATA, assert_same, refused
+from support.files import contents
 from support.strategies import values
 from tensorwire import Ragged
 from tensorwire._core.dtypes import BFLOAT16
@@ -29,8 +30,7 @@ def written(format, named):
 
 
 def read(data):
-    contents = formats.read(formats.detect(memoryview(data)), memoryview(data), Budget())
-    return {name: entry.read(Budget()) for name, entry in contents.entries.items()}
+    return {name: entry.read(Budget()) for name, entry in contents(data).entries.items()}
 
 
 @given(outputs)

@@ -9,3 +9,7 @@ class SupportsDLPack(Protocol):
 
 class SupportsArray(Protocol):
     def __array__(self) -> Any: ...
+
+
+class SupportsArrow(Protocol):
+    def __arrow_c_stream__(self) -> Any: ...

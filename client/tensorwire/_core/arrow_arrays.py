@@ -41,7 +41,12 @@ def is_list(kind: Any) -> bool:
 
 
 def is_spark_vector(kind: Any) -> bool:
-    return isinstance(kind, pa.StructType) and list(kind.names) == ["type", "size", "indices", "values"]
+    return isinstance(kind, pa.StructType) and list(kind.names) == [
+        "type",
+        "size",
+        "indices",
+        "values",
+    ]
 
 
 def _leaf_type(kind: Any) -> tuple[Any, int]:
@@ -63,9 +68,7 @@ def type_problem(kind: Any) -> str | None:
     if any(test(leaf) for test in _NUMERIC) or (depth and pa.types.is_null(leaf)):
         return None
     if leaf in (pa.string(), pa.large_string(), pa.string_view()):
-        return (
-            f"it is text ({leaf}), which is not read; cast it to integers, or replace it by codes"
-        )
+        return f"it is text ({leaf}), not numbers; cast it to integers, or replace it by codes"
     advice = "make columns of its fields" if leaf.num_fields else "cast it"
     return f"its type is {shown(str(kind))}, not numbers or lists of numbers; {advice} first"
 

@@ -77,7 +77,7 @@ def _refuse_text(items: list[Any]) -> None:
     for _ in range(MAX_RANK):
         kinds = set(map(type, items))
         if any(issubclass(kind, str) for kind in kinds):
-            raise unusable("it is text, which is not read; convert it to integers or to codes")
+            raise unusable("it is text, not numbers; cast it to integers, or replace it by codes")
         if not kinds & {list, tuple}:
             return
         items = list(chain.from_iterable(each for each in items if type(each) in (list, tuple)))

@@ -30,9 +30,8 @@ class Ragged:
                 f"values need rank 1 to {MAX_RANK - 1}, not shape {self._values.shape}"
             )
         # A private, frozen copy: kernels rely on offsets staying as they were checked.
-        self._offsets = _counts(offsets, "offsets")
+        self._offsets = checked_offsets(offsets, len(self._values))
         self._offsets.flags.writeable = False
-        check_offsets(self._offsets, len(self._values))
 
     @classmethod
     def _trusted(cls, values: Tensor, offsets: Tensor) -> Self:
@@ -230,7 +229,14 @@ def _counts(source: ArrayLike, name: str) -> Tensor:
         return exact
 
 
-def check_offsets(offsets: Tensor, total: int) -> None:
+def checked_offsets(source: ArrayLike, total: int | None) -> Tensor:
+    """A copy as int64. `total` is the number of values, if that is known yet."""
+    offsets = _counts(source, "offsets")
+    check_offsets(offsets, total)
+    return offsets
+
+
+def check_offsets(offsets: Tensor, total: int | None) -> None:
     if len(offsets) == 0 or offsets[0] != 0:
         found = offsets[0] if len(offsets) else "nothing"
         raise invalid_input(f"offsets must start at 0, not at {found}")
@@ -238,5 +244,5 @@ def check_offsets(offsets: Tensor, total: int) -> None:
     if falls.any():
         row = int(falls.argmax())
         raise invalid_input(f"offsets fall from {offsets[row]} to {offsets[row + 1]} at row {row}")
-    if offsets[-1] != total:
+    if total is not None and offsets[-1] != total:
         raise invalid_input(f"offsets end at {offsets[-1]}, but there are {total} values")

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .array_protocols import SupportsArray, SupportsDLPack
+from .array_protocols import SupportsArray, SupportsArrow, SupportsDLPack
 from .dtypes import NAMES, DType, Tensor
 from .errors import shown
 from .expressions import ColumnExpression, OnColumns
@@ -37,7 +37,9 @@ def column(table: str, name: str | None = None) -> Column:
 
 
 DenseLike: TypeAlias = Tensor | np.generic | Scalar | Sequence[Scalar]
-ValueLike: TypeAlias = DenseLike | Ragged | Sequence[Any] | SupportsDLPack | SupportsArray
+ValueLike: TypeAlias = (
+    DenseLike | Ragged | Sequence[Any] | SupportsDLPack | SupportsArray | SupportsArrow
+)
 Input: TypeAlias = ValueLike | Column | ColumnExpression
 
 

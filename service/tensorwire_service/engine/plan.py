@@ -17,7 +17,7 @@ from tensorwire._core.errors import (
 from tensorwire._core.info import checked_name
 from tensorwire._core.values import Column
 
-from ..formats.json import parse
+from ..formats.json_text import parse
 from ..ops._catalog import find_op
 from ..ops._declaration import Op
 from ..ops._inputs import InputSlot

@@ -4,29 +4,33 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf
 
-from tensorwire._core.errors import error, shown
+from tensorwire._core.errors import about, error, shown
 from tensorwire._core.formats import Chunks
 from tensorwire._core.formats.safetensors import MEDIA_TYPE as SAFETENSORS_TYPE
 
 from ..resources.budget import Budget
+from ..resources.work import Work
 from . import json, npy, npz, safetensors
+from .advice import CONVERSIONS, FORMATS_READ, stranger, table_in_text
 from .contents import Contents, Outputs
+from .json_text import JsonParser, check_syntax
+from .parts import Part
 
 
 @dataclass(frozen=True, eq=False)
 class Format:
     media_type: str
-    read: Callable[[memoryview, Budget], Contents]
+    read: Callable[[memoryview, Work], Contents]
     write: Callable[[Outputs, Budget], Chunks] | None = None
     # Whether its values are the columns of one table.
     is_tabular: bool = False
 
 
 # pyarrow is slow to load, so these three import it at their first use.
-def _read_arrow(data: memoryview, budget: Budget) -> Contents:
+def _read_arrow(data: memoryview, work: Work) -> Contents:
     from . import arrow
 
-    return arrow.read(data, budget)
+    return arrow.read(data, work)
 
 
 def _write_arrow(outputs: Outputs, budget: Budget) -> Chunks:
@@ -35,10 +39,10 @@ def _write_arrow(outputs: Outputs, budget: Budget) -> Chunks:
     return arrow.write(outputs, budget)
 
 
-def _read_parquet(data: memoryview, budget: Budget) -> Contents:
+def _read_parquet(data: memoryview, work: Work) -> Contents:
     from . import parquet
 
-    return parquet.read(data, budget)
+    return parquet.read(data, work)
 
 
 JSON = Format(json.MEDIA_TYPE, json.read, json.write)
@@ -63,13 +67,6 @@ _SIGNATURES = {
     b"\xff\xff\xff\xff": ARROW_STREAM,
     b"PAR1": PARQUET,
 }
-_KNOWN_STRANGERS = {
-    (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): "a pickle, which is never loaded",
-    (b"\x1f\x8b",): "gzip-compressed",
-    (b"FEA1",): "Feather version 1",
-    (b"\x89HDF",): "HDF5",
-}
-_CHOICES = "JSON, npy, npz, safetensors, Arrow IPC or Parquet"
 
 
 def preload() -> None:
@@ -82,10 +79,12 @@ def declared(content_type: str) -> Format | None:
     media_type = content_type.partition(";")[0].strip().lower()
     if media_type in READABLE or media_type in _UNSPECIFIC:
         return READABLE.get(media_type)
+    ways = (way for word, way in CONVERSIONS.items() if word in media_type)
+    advice = next((f"; {way}" for way in ways), "")
     raise error(
         "unsupported_format",
         f"Content-Type {shown(media_type)} is not one of {', '.join(READABLE)} "
-        "or multipart/form-data",
+        f"or multipart/form-data{advice}",
     )
 
 
@@ -96,17 +95,33 @@ def detect(data: memoryview) -> Format:
     for signature, found in _SIGNATURES.items():
         if head.startswith(signature):
             return found
-    for signatures, kind in _KNOWN_STRANGERS.items():
-        if head.startswith(signatures):
-            raise error("unsupported_format", f"the data is {kind}; send {_CHOICES}")
     if json.has_signature(head):
         return JSON
     found_text = f"starts with {shown(head[:16])}" if head else "is empty"
-    raise error("unsupported_format", f"the data {found_text}; send {_CHOICES}")
+    advice = stranger(head) or table_in_text(head) or f"the data {found_text}; send {FORMATS_READ}"
+    raise error("unsupported_format", advice)
 
 
-def read(format: Format, data: memoryview, budget: Budget) -> Contents:
-    return format.read(data, budget)
+def read(
+    format: Format, data: memoryview, work: Work, parser: JsonParser | None = None
+) -> Contents:
+    """The files of one request share a `parser`, so that its limits hold for them together."""
+    if parser and format is JSON:
+        return json.contents_of(parser.parse(data))
+    return format.read(data, work)
+
+
+def read_table(format: Format, data: memoryview, work: Work, parser: JsonParser) -> Contents:
+    """As `read`, though some entries may never be decoded."""
+    if format is not JSON:
+        return format.read(data, work)
+    check_syntax(document := parser.parse(data))
+    return json.contents_of(document)
+
+
+def read_part(title: str, data: memoryview, work: Work, parser: JsonParser) -> Part:
+    with about(shown(title)):
+        return Part(title, read_table(detect(data), data, work, parser))
 
 
 def write(format: Format, outputs: Outputs, budget: Budget, max_json_bytes: float = inf) -> Chunks:

@@ -1,35 +1,63 @@
 """Arrow IPC: streams, files (Feather) and single Tensor messages."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from tensorwire._core.arrow_arrays import ragged_array, tensor_array
+from tensorwire._core.arrow_arrays import ragged_array, tensor_array, type_problem
 from tensorwire._core.dtypes import checked_shape
 from tensorwire._core.errors import unreadable
 from tensorwire._core.formats import Chunks
+from tensorwire._core.formats.arrow import stream
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value
 
 from ..resources.budget import Budget
+from ..resources.work import Work
 from .arrow_columns import CELL_LAYOUT, DENSE, arrow_errors, table_contents
-from .arrow_sizes import Inflation, file_messages
-from .contents import UNNAMED, Contents, Entry, Outputs
+from .arrow_layout import FILE_SIGNATURE, Layout, file_messages, stream_messages
+from .arrow_metadata import TENSOR, message_at
+from .contents import UNNAMED, Contents, Entry, Outputs, left_over
+
+# Opening the data passes over every column's metadata, so a wide table is not opened for each.
+_READS_ALONE = 8
+_READ_AHEAD_BYTES = 16 << 20
+# One batch of a column, as an array of pyarrow and as a piece; and the time that takes.
+_CHUNK_BYTES, _CHUNK_COST = 1024, 1 << 17
 
 
-def read(data: memoryview, _: Budget) -> Contents:
+def read(data: memoryview, work: Work) -> Contents:
     buffer = pa.py_buffer(data)
     with arrow_errors("Arrow"):
-        if bytes(data[:6]) == b"ARROW1":
-            schema = pa.ipc.open_file(buffer).schema
-            return _columns(schema, Inflation(schema, file_messages(data)), buffer, _file_batches)
-        if pa.ipc.read_message(buffer).type == "tensor":
+        if data[: len(FILE_SIGNATURE)] == FILE_SIGNATURE:
+            messages = file_messages(data, work)
+            schema, open_batches = pa.ipc.open_file(buffer).schema, _file_batches
+        elif isinstance(first := message_at(data, 0), int):
+            raise EOFError("the stream ends before its schema")
+        elif first.kind == TENSOR:
+            if first.end < len(data):
+                raise left_over(len(data) - first.end, "the Arrow tensor")
             return Contents({UNNAMED: _tensor_message(buffer)})
-        schema = pa.ipc.open_stream(buffer).schema
-        inflation = Inflation(schema, pa.ipc.MessageReader.open_stream(buffer))
-        return _columns(schema, inflation, buffer, pa.ipc.open_stream)
+        else:
+            messages = stream_messages(data, first, work)
+            schema, open_batches = pa.ipc.open_stream(buffer).schema, pa.ipc.open_stream
+        layout = Layout(schema, messages, work)
+        columns = _Columns(partial(open_batches, buffer), schema, layout, work)
+        contents = table_contents("Arrow", schema, columns.chunks, columns.nbytes, work)
+    contents.is_empty_table = not layout.has_rows
+    return contents
+
+
+def from_table(table: Any, work: Work) -> Contents:
+    """For a pyarrow Table of the caller's own."""
+    contents = table_contents(
+        "Arrow", table.schema, lambda position, _: table.column(position).chunks, lambda _: 0, work
+    )
+    contents.is_empty_table = not len(table)
+    return contents
 
 
 def _file_batches(buffer: Any, options: Any) -> Iterator[Any]:
@@ -37,19 +65,61 @@ def _file_batches(buffer: Any, options: Any) -> Iterator[Any]:
     return map(reader.get_batch, range(reader.num_record_batches))
 
 
-def _columns(schema: Any, inflation: Inflation, buffer: Any, open_batches: Any) -> Contents:
-    def chunks_of(position: int, budget: Budget) -> Iterator[Any]:
-        options = pa.ipc.IpcReadOptions(included_fields=[position], use_threads=False)
-        budget.reserve(inflation.dictionaries, "inflating the dictionaries")
-        batches = iter(open_batches(buffer, options=options))
-        for nbytes in inflation.of(position):
-            budget.reserve(nbytes, "inflating it")
-            batch = next(batches, None)
-            if batch is None:
-                raise EOFError("a batch is missing")
-            yield batch.column(0)
+class _Columns:
+    def __init__(
+        self, open_batches: Callable[..., Any], schema: Any, layout: Layout, work: Work
+    ) -> None:
+        self._open_batches = open_batches
+        self._schema = schema
+        self._layout = layout
+        self._work = work
+        self._reads = 0
+        # Columns that were read with an earlier one, and the position that this has reached.
+        self._ahead: dict[int, list[Any]] = {}
+        self._reached = 0
 
-    return table_contents("Arrow", schema, chunks_of, lambda position: sum(inflation.of(position)))
+    def nbytes(self, position: int) -> int:
+        return int(self._layout.column_bytes[position])
+
+    def chunks(self, position: int, budget: Budget) -> Iterator[Any]:
+        layout = self._layout
+        self._work.lane.spend(layout.batch_count * _CHUNK_COST)
+        budget.reserve(layout.dictionary_bytes, "inflating the dictionaries")
+        self._reads += 1
+        if self._reads > _READS_ALONE and position >= self._reached:
+            self._read_ahead(position, budget)
+        if position in self._ahead:
+            arrays = iter(self._ahead.pop(position))
+        else:
+            arrays = (batch.column(0) for batch in self._batches([position]))
+        for number in range(layout.batch_count):
+            self._work.deadline.check()
+            nbytes = layout.inflated_bytes(number, position) + _CHUNK_BYTES * bool(number)
+            budget.reserve(nbytes, "reading its batches")
+            if (array := next(arrays, None)) is None:
+                raise EOFError("a batch is missing")
+            yield array
+
+    def _read_ahead(self, first: int, budget: Budget) -> None:
+        room = min(_READ_AHEAD_BYTES, self._work.budget.room / 4)
+        positions, total = [], 0
+        for position in range(first, len(self._schema)):
+            if type_problem(self._schema.field(position).type):
+                continue
+            nbytes = self.nbytes(position) + self._layout.batch_count * _CHUNK_BYTES
+            if total + nbytes > room:
+                break
+            positions.append(position)
+            total += nbytes
+        if len(positions) > 1:
+            budget.foresee(total, "reading its batches")
+            batches = [batch.columns for batch in self._batches(positions)]
+            self._ahead = {at: [batch[i] for batch in batches] for i, at in enumerate(positions)}
+            self._reached = positions[-1] + 1
+
+    def _batches(self, positions: list[int]) -> Any:
+        options = pa.ipc.IpcReadOptions(included_fields=positions, use_threads=False)
+        return self._open_batches(options=options)
 
 
 def _tensor_message(buffer: Any) -> Entry:
@@ -63,18 +133,6 @@ def _tensor_message(buffer: Any) -> Entry:
     return Entry.of(array)
 
 
-class _Sink:
-    """Keeps the buffers that Arrow writes, without copying them."""
-
-    closed = False
-
-    def __init__(self) -> None:
-        self.chunks: Chunks = []
-
-    def write(self, data: Any) -> None:
-        self.chunks.append(memoryview(data).cast("B"))
-
-
 def write(outputs: Outputs, budget: Budget) -> Chunks:
     rows = {len(value) if value.ndim else None for value in outputs.values()}
     in_cells = len(rows) > 1 or None in rows
@@ -84,11 +142,7 @@ def write(outputs: Outputs, budget: Budget) -> Chunks:
         for (name, value), array in zip(outputs.items(), arrays, strict=True)
     ]
     batch = pa.record_batch(arrays, pa.schema(fields, CELL_LAYOUT if in_cells else None))
-    sink = _Sink()
-    options = pa.ipc.IpcWriteOptions(allow_64bit=True)
-    with pa.ipc.new_stream(sink, batch.schema, options=options) as writer:
-        writer.write_batch(batch)
-    return sink.chunks
+    return stream(batch.schema, [batch])
 
 
 def _looks_ragged(value: Value) -> bool:

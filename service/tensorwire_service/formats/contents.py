@@ -1,15 +1,15 @@
 """What every reader gives: named entries that are decoded only when asked for."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import numpy as np
 
 from tensorwire._core.dtypes import Tensor, native
-from tensorwire._core.errors import invalid_input, label
+from tensorwire._core.errors import TensorwireError, invalid_input, label, shown, unreadable
 from tensorwire._core.formats.keys import paired
-from tensorwire._core.ragged import Ragged, join_rows
+from tensorwire._core.ragged import Ragged, check_offsets, checked_offsets, join_rows
 from tensorwire._core.values import Value
 
 from ..resources.budget import Budget
@@ -17,6 +17,7 @@ from ..resources.budget import Budget
 Outputs: TypeAlias = Mapping[str, Value]
 
 UNNAMED = ""
+JOINED_FILES = "files cannot be joined end to end, but a table takes a list of them as its parts"
 
 
 @dataclass(slots=True)
@@ -36,6 +37,8 @@ class Entry:
     items: Callable[[], list["Entry"]] | None = None
     # The memory that all pieces will take, where the header tells.
     decoded_bytes: Callable[[], int] | None = None
+    # Reads it at once, where that takes less memory than joining the pieces.
+    whole: Callable[[Budget], Value] | None = None
 
     @classmethod
     def of(cls, value: Value) -> "Entry":
@@ -50,7 +53,7 @@ class Entry:
             raise invalid_input(self.problem)
         if self.decoded_bytes:
             budget.foresee(self.decoded_bytes(), "decoding it")
-        return join(list(self.pieces(budget)), budget)
+        return join([self.whole(budget)] if self.whole else list(self.pieces(budget)), budget)
 
 
 @dataclass(slots=True)
@@ -59,15 +62,31 @@ class Contents:
     # Written for this call, so an entry that nothing uses is a mistake.
     strict: bool = False
     ordered: bool = True
+    # A table without rows may not know its columns' types.
+    is_empty_table: bool = False
 
     def usable(self) -> list[str]:
         """The entries that may be used without being asked for by name."""
         return [n for n, entry in self.entries.items() if not (entry.problem or entry.by_name_only)]
 
+    def note_skipped(self, reasons: Mapping[str, str]) -> None:
+        """Columns that were left out before the data came here."""
+        for name, reason in reasons.items():
+            self.entries.setdefault(name, Entry.unusable(skip_reason(reason)))
+
     def problems(self) -> str:
         """Why entries are unusable, to end a message with."""
         reasons = [f"{label(n)}: {e.problem}" for n, e in self.entries.items() if e.problem]
         return "".join(f"; {reason}" for reason in reasons[:4])
+
+
+def left_over(nbytes: int, end: str) -> TensorwireError:
+    return unreadable(f"{nbytes:,} bytes follow {end}; {JOINED_FILES}")
+
+
+def skip_reason(text: str) -> str:
+    """A reason from an upload is stored and shown, so it must be short and plain."""
+    return text if 0 < len(text) <= 400 and text.isprintable() else shown(text)
 
 
 def join(pieces: Sequence[Value], budget: Budget) -> Value:
@@ -95,12 +114,42 @@ def pair_ragged(entries: dict[str, Entry]) -> dict[str, Entry]:
 
 
 def _ragged_entry(values: Entry, offsets: Entry) -> Entry:
-    def pieces(budget: Budget) -> list[Value]:
+    def read_offsets(budget: Budget) -> Tensor:
         bounds = np.asarray(offsets.read(budget))
-        budget.reserve(8 * bounds.size)
-        return [Ragged(np.asarray(values.read(budget)), bounds)]
+        budget.reserve(8 * bounds.size)  # Ragged keeps a copy as int64.
+        return bounds
 
-    return Entry(pieces, values.problem or offsets.problem)
+    def whole(budget: Budget) -> Value:
+        bounds = read_offsets(budget)
+        return Ragged(np.asarray(values.read(budget)), bounds)
+
+    def pieces(budget: Budget) -> Iterable[Value]:
+        if not values.whole:  # Then it lies in memory as it is.
+            return [whole(budget)]
+        return _whole_sequences(values.pieces(budget), read_offsets(budget), budget)
+
+    return Entry(pieces, values.problem or offsets.problem, whole=whole)
+
+
+def _whole_sequences(runs: Iterable[Value], offsets: Tensor, budget: Budget) -> Iterator[Ragged]:
+    """Regroup runs of values, so that each ends where a sequence does."""
+    offsets = checked_offsets(offsets, None)
+    waiting: list[Value] = []
+    row = total = 0
+    for run in runs:
+        if isinstance(run, Ragged) or not run.ndim:
+            raise invalid_input("values must be a tensor of rank 1 or more")
+        waiting.append(run)
+        total += len(run)
+        stop = int(offsets.searchsorted(total, "right")) - 1
+        if stop > row or not total:
+            values = np.asarray(join(waiting, budget))
+            bounds = offsets[row : stop + 1] - offsets[row]
+            yield Ragged(values[: bounds[-1]], bounds)
+            waiting, row = [values[bounds[-1] :]], stop
+        else:  # Whoever takes the pieces may have freed what was reserved for the earlier runs.
+            budget.foresee(2 * run[:1].nbytes * (total - int(offsets[row])), "a long sequence")
+    check_offsets(offsets, total)
 
 
 def packed(tensor: Tensor, budget: Budget) -> Tensor:

@@ -1,63 +1,47 @@
 """JSON: nested lists, or objects that state a dtype and a shape."""
 
 import json
-from collections import Counter
+import re
 from math import inf, prod
 from typing import Any
 
+import numpy as np
 import orjson
 
-from tensorwire._core.dtypes import DTYPES, NAMES, DType, Tensor, checked_shape
+from tensorwire._core.dtypes import DTYPES, INT64, MAX_RANK, NAMES, DType, Tensor, checked_shape
 from tensorwire._core.errors import (
-    TensorwireError,
     about,
     error,
     invalid_input,
-    label,
     listed,
     shown,
-    unreadable,
 )
 from tensorwire._core.formats import Chunks
 from tensorwire._core.formats.json import plain_numbers
 from tensorwire._core.numbers import nested_tensor
-from tensorwire._core.ragged import Ragged
-from tensorwire._core.values import Value, from_nested
+from tensorwire._core.ragged import Ragged, offsets_of, value_of
+from tensorwire._core.values import Value
 
 from ..resources.budget import Budget
+from ..resources.work import Work
 from .contents import UNNAMED, Contents, Entry, Outputs
+from .json_arrays import long_tensor
+from .json_text import JsonParser, LongArray, expanded
 
 MEDIA_TYPE = "application/json"
 # Encoding holds the GIL, so it goes a little at a time.
 _NUMBERS_AT_ONCE = 8192
+# Only alone: a CSV file too may begin with a number or a string.
+_ONE_SCALAR = re.compile(r'"[^"]*"|-?[0-9][-+.eE0-9]*|true|false|NaN|-?Infinity')
 
 
 def has_signature(head: bytes) -> bool:
-    text = head.decode(json.detect_encoding(head), "replace").lstrip()
-    return text.startswith((*'{["-0123456789', "true", "false", "NaN", "Infinity"))
+    text = head.decode(json.detect_encoding(head), "replace").strip()
+    return text.startswith(("{", "[")) or _ONE_SCALAR.fullmatch(text) is not None
 
 
-def parse(text: bytes | str) -> Any:
-    try:
-        return json.loads(text, object_pairs_hook=_without_repeats)
-    except TensorwireError:
-        raise
-    except RecursionError:
-        raise unreadable("the JSON nests too deeply") from None
-    except ValueError as cause:
-        raise unreadable(f"invalid JSON: {cause}") from None
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    fields = dict(pairs)
-    if len(fields) < len(pairs):
-        [(repeated, _)] = Counter(key for key, _ in pairs).most_common(1)
-        raise unreadable(f"the JSON has the key {label(repeated)} twice in one object")
-    return fields
-
-
-def read(data: memoryview, _: Budget) -> Contents:
-    return contents_of(parse(bytes(data)))
+def read(data: memoryview, work: Work) -> Contents:
+    return contents_of(JsonParser(work).parse(data))
 
 
 def contents_of(document: Any) -> Contents:
@@ -78,33 +62,53 @@ def _is_value(fields: dict[str, Any]) -> bool:
 
 def entry_of(item: Any) -> Entry:
     def pieces(budget: Budget) -> list[Value]:
-        value = to_value(item)
-        budget.reserve(value.nbytes, "decoding it")
+        held = budget.held
+        value = to_value(item, budget)
+        budget.reserve(max(held + value.nbytes - budget.held, 0), "decoding it")
         return [value]
 
-    is_list = isinstance(item, list)
-    return Entry(pieces, items=(lambda: [entry_of(each) for each in item]) if is_list else None)
+    def items() -> list[Entry]:
+        return [entry_of(each) for each in (item if isinstance(item, list) else item.items())]
+
+    return Entry(pieces, items=items if isinstance(item, list | LongArray) else None)
 
 
-def to_value(item: Any) -> Value:
+def to_value(item: Any, budget: Budget | None = None) -> Value:
+    """Only a long array tells the budget of its memory, since it takes that bit by bit."""
     if not isinstance(item, dict):
-        return from_nested(item)
+        values, offsets = _nested(item, None, budget)
+        return value_of(values, offsets)
     keys = item.keys()
     if keys == {"values", "offsets"}:
         halves = []
         for name in ("values", "offsets"):
             with about(name):
-                halves.append(_tensor(item[name]))
+                halves.append(_tensor(item[name], budget))
+        if budget:
+            budget.foresee(halves[1].nbytes, "decoding it")  # Ragged keeps a copy of its offsets.
         return Ragged(*halves)
     if keys - {"dtype"} == {"rows"}:
-        rows = item["rows"]
-        if not isinstance(rows, list) or not all(isinstance(row, list) for row in rows):
-            raise invalid_input("rows must be a list of lists")
-        return Ragged.from_rows(rows, _dtype_named(item["dtype"]) if "dtype" in keys else None)
-    return _tensor(item)
+        return _rows(item["rows"], _dtype_named(item["dtype"]) if "dtype" in keys else None, budget)
+    return _tensor(item, budget)
 
 
-def _tensor(item: Any) -> Tensor:
+def _rows(rows: Any, dtype: DType | None, budget: Budget | None) -> Ragged:
+    if not isinstance(rows, list | LongArray):
+        raise invalid_input("rows must be a list of lists")
+    values, offsets = _nested(rows, dtype, budget)
+    if offsets is not None:
+        return Ragged._trusted(values, offsets)
+    if values.ndim == 1 and len(values):
+        raise invalid_input("rows must be a list of lists")
+    if budget:
+        budget.foresee(8 * len(values), "decoding it")
+    count, length, *element = (*values.shape, 0) if values.ndim == 1 else values.shape
+    offsets = np.arange(count + 1, dtype=INT64)
+    offsets *= length
+    return Ragged._trusted(values.reshape(count * length, *element), offsets)
+
+
+def _tensor(item: Any, budget: Budget | None) -> Tensor:
     fields = item if isinstance(item, dict) else {"data": item}
     if fields.keys() - {"dtype", "shape"} != {"data"}:
         raise invalid_input(
@@ -112,17 +116,28 @@ def _tensor(item: Any) -> Tensor:
             "use dtype, shape and data; values and offsets; or rows"
         )
     dtype = _dtype_named(fields["dtype"]) if "dtype" in fields else None
-    tensor, lengths = nested_tensor(fields["data"], dtype)
-    if lengths is not None:
+    tensor, offsets = _nested(fields["data"], dtype, budget)
+    if offsets is not None:
         raise invalid_input('the lists differ in length; write a ragged value as {"rows": ...}')
     if "shape" not in fields:
         return tensor
-    shape = checked_shape(fields["shape"])
+    sizes = fields["shape"]
+    if isinstance(sizes, list | LongArray) and len(sizes) > MAX_RANK:
+        raise invalid_input(f"rank {len(sizes)} is above the highest, {MAX_RANK}")
+    shape = checked_shape(expanded(sizes))
     if prod(shape) != tensor.size:
         raise invalid_input(f"shape {shape} has {prod(shape)} entries, but data has {tensor.size}")
     if tensor.ndim > 1 and tensor.shape != shape:
         raise invalid_input(f"data is nested as {tensor.shape}, but shape is {shape}")
     return tensor.reshape(shape)
+
+
+def _nested(data: Any, dtype: DType | None, budget: Budget | None) -> tuple[Tensor, Tensor | None]:
+    """A tensor or, if the rows differ in length, their values and offsets."""
+    if isinstance(data, LongArray):
+        return long_tensor(data, dtype, budget or Budget())
+    tensor, lengths = nested_tensor(data, dtype)
+    return tensor, None if lengths is None else offsets_of(np.array(lengths, INT64))
 
 
 def _dtype_named(name: object) -> DType:

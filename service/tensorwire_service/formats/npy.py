@@ -15,6 +15,7 @@ from tensorwire._core.formats import Chunks
 from tensorwire._core.ragged import Ragged
 
 from ..resources.budget import Budget
+from ..resources.work import Work
 from .contents import UNNAMED, Contents, Entry, Outputs, raw_bytes
 
 SIGNATURE = b"\x93NUMPY"
@@ -27,11 +28,14 @@ class Header(NamedTuple):
     fortran_order: bool
     dtype: DType
 
+    @property
+    def nbytes(self) -> int:
+        return prod(self.shape) * self.dtype.itemsize
+
     def check_size(self, nbytes: int) -> None:
-        needed = prod(self.shape) * self.dtype.itemsize
-        if nbytes != needed:
+        if nbytes != self.nbytes:
             raise unreadable(
-                f"the npy header says {self.dtype} {self.shape}, which is {needed:,} bytes, "
+                f"the npy header says {self.dtype} {self.shape}, which is {self.nbytes:,} bytes, "
                 f"but {nbytes:,} follow it"
             )
 
@@ -78,7 +82,7 @@ def read_tensor(data: memoryview) -> Tensor:
     return header.view(data[start:])
 
 
-def read(data: memoryview, _: Budget) -> Contents:
+def read(data: memoryview, _: Work) -> Contents:
     return Contents({UNNAMED: Entry.of(read_tensor(data))})
 
 

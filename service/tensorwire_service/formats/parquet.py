@@ -11,37 +11,66 @@ import pyarrow.parquet as pq
 from tensorwire._core.arrow_arrays import storage_type
 
 from ..resources.budget import Budget
+from ..resources.lane import Weight
+from ..resources.work import Work
 from .arrow_columns import arrow_errors, table_contents
 from .contents import Contents
+from .parquet_footer import Footer
 
 _BATCH_BYTES = 16 << 20
 _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8}
 
 
-def read(data: memoryview, _: Budget) -> Contents:
+def read(data: memoryview, work: Work) -> Contents:
+    work.lane.require(Weight.HEAVY)  # A small one can still take long to inflate.
     with arrow_errors("Parquet"):
-        file = pq.ParquetFile(pa.BufferReader(pa.py_buffer(data)), pre_buffer=False)
+        footer = Footer(data)
+        footer.admit(work)
+        file = pq.ParquetFile(
+            pa.BufferReader(pa.py_buffer(data)),
+            pre_buffer=False,
+            thrift_container_size_limit=footer.longest_list,
+        )
         schema, metadata = file.schema_arrow, file.metadata
-        # A usable column has one leaf, but a struct before it has several.
+        footer.check_coverage(_data_end(metadata), work)
+        # Most usable columns have one leaf, but a Spark vector or a struct before it has several.
         leaves = list(accumulate((_leaf_count(field.type) for field in schema), initial=0))
 
         @cache
         def group_bytes(position: int) -> list[int]:
+            work.deadline.check()
             groups = map(metadata.row_group, range(metadata.num_row_groups))
-            return [_decoded_bytes(group.column(leaves[position])) for group in groups]
+            own = range(leaves[position], leaves[position + 1])
+            return [sum(_decoded_bytes(group.column(leaf)) for leaf in own) for group in groups]
 
         def chunks_of(position: int, budget: Budget) -> Iterator[Any]:
+            own = list(range(leaves[position], leaves[position + 1]))
             for group, nbytes in enumerate(group_bytes(position)):
-                rows = max(metadata.row_group(group).num_rows, 1)
+                rows = metadata.row_group(group).num_rows
                 batch_rows = min(max(rows * _BATCH_BYTES // max(nbytes, 1), 1), 1 << 20)
-                for batch in file.reader.iter_batches(
-                    batch_rows, [group], [leaves[position]], use_threads=False
-                ):
+                for batch in file.reader.iter_batches(batch_rows, [group], own, use_threads=False):
+                    work.deadline.check()
                     # The footer was only a forecast, so count what really came.
                     budget.reserve(batch.get_total_buffer_size(), "decoding it")
+                    rows -= len(batch)
                     yield batch.column(0)
+                if rows:
+                    raise EOFError(f"row group {group} has not the rows that the footer gives it")
 
-        return table_contents("Parquet", schema, chunks_of, lambda p: sum(group_bytes(p)))
+        contents = table_contents("Parquet", schema, chunks_of, lambda p: sum(group_bytes(p)), work)
+        groups = map(metadata.row_group, range(metadata.num_row_groups))
+        contents.is_empty_table = not any(group.num_rows for group in groups)
+        return contents
+
+
+def _data_end(metadata: Any) -> int:
+    """About where the last row group ends."""
+    if not (metadata.num_row_groups and metadata.num_columns):
+        return 0
+    chunk = metadata.row_group(metadata.num_row_groups - 1).column(metadata.num_columns - 1)
+    return int(
+        (chunk.dictionary_page_offset or chunk.data_page_offset) + chunk.total_compressed_size
+    )
 
 
 def _decoded_bytes(chunk: Any) -> int:

@@ -2,45 +2,89 @@
 
 from typing import Any
 
-from tensorwire._core.errors import TensorwireError, about, error, label, unreadable
-from tensorwire._core.formats import Chunks, safetensors
+from tensorwire._core.errors import TensorwireError, UnusableColumn, about, error, label, unreadable
+from tensorwire._core.formats import SKIPPED, Chunks, safetensors
 from tensorwire._core.ragged import Ragged
 
 from ..resources.budget import Budget
-from .contents import Contents, Entry, Outputs, pair_ragged
+from ..resources.work import Work
+from .contents import Contents, Entry, Outputs, left_over, pair_ragged
 
 MAX_HEADER_BYTES = 8 << 20
-# Parsed, a header is Python objects, which can be this many times the size of its text.
+MAX_TENSORS = 65_536
+# Parsed, a header is Python objects, which can be this many times the size of its text...
 _HEADER_GROWTH = 24
+# ...but for lists and objects, which take up to this many bytes however short their text.
+_CONTAINER_BYTES = 96
+# The time to parse a byte of the header and make its entry, in bytes moved.
+_HEADER_COST = 256
 
 
 def has_signature(head: bytes) -> bool:
     return head[4:9] == b"\0\0\0\0{"
 
 
-def read(data: memoryview, budget: Budget) -> Contents:
+def read(data: memoryview, work: Work) -> Contents:
     text, body = safetensors.split(data)
-    if len(text) > MAX_HEADER_BYTES:
-        raise error("limit_exceeded", f"a safetensors header is at most {MAX_HEADER_BYTES:,} bytes")
-    budget.foresee(_HEADER_GROWTH * len(text), "the safetensors header")
+    _check_header(text, work)
     header = safetensors.header(text)
+    metadata = header.pop(safetensors.METADATA, None)
+    if len(header) > MAX_TENSORS:
+        raise _too_many_tensors()
     entries = {}
     for key, fields in header.items():
         with about(label(key)):
             entries[key] = _entry(fields, body)
-    # Tensors that shared bytes would let a small file stand for a huge one.
-    if sum(end - start for start, end in (f["data_offsets"] for f in header.values())) > len(body):
-        raise unreadable("the tensors of the safetensors file overlap")
-    return Contents(pair_ragged(entries), ordered=False)
+    _check_coverage(sorted([fields["data_offsets"] for fields in header.values()]), len(body))
+    contents = Contents(pair_ragged(entries), ordered=False)
+    if isinstance(metadata, dict):
+        contents.note_skipped(_skipped(metadata))
+    return contents
+
+
+def _check_header(text: memoryview, work: Work) -> None:
+    if len(text) > MAX_HEADER_BYTES:
+        raise error("limit_exceeded", f"a safetensors header is at most {MAX_HEADER_BYTES:,} bytes")
+    work.lane.spend(_HEADER_COST * len(text))
+    copy = bytes(text)
+    containers = copy.count(b"[") + copy.count(b"{")
+    if containers > 4 * MAX_TENSORS:  # A tensor has three, and the metadata may seem to have some.
+        raise _too_many_tensors()
+    nbytes = _HEADER_GROWTH * len(text) + _CONTAINER_BYTES * containers
+    work.budget.foresee(nbytes, "the safetensors header")
+
+
+def _too_many_tensors() -> TensorwireError:
+    return error("limit_exceeded", f"a safetensors header lists at most {MAX_TENSORS:,} tensors")
 
 
 def _entry(fields: Any, body: memoryview) -> Entry:
     try:
         return Entry.of(safetensors.tensor(fields, body))
-    except TensorwireError as failure:
-        if failure.code != "invalid_input":
-            raise
+    except UnusableColumn as failure:
         return Entry.unusable(failure.detail)
+
+
+def _check_coverage(spans: list[list[int]], size: int) -> None:
+    """Shared bytes would let a small file stand for a huge one, and spare bytes are lost data."""
+    covered = 0
+    for start, end in spans:
+        if start < end:
+            if start < covered:
+                raise unreadable("the tensors of the safetensors file overlap")
+            if start > covered:
+                raise unreadable(f"no safetensors entry has bytes {covered:,} to {start:,}")
+            covered = end
+    if covered < size:
+        raise left_over(size - covered, "the last tensor of the safetensors file")
+
+
+def _skipped(metadata: dict[str, Any]) -> dict[str, str]:
+    prefix = f"{SKIPPED}."
+    marked = [key for key in metadata if key.startswith(prefix)]
+    if len(marked) > MAX_TENSORS:
+        raise _too_many_tensors()
+    return {key.removeprefix(prefix): str(metadata[key]) for key in marked}
 
 
 def write(outputs: Outputs, budget: Budget) -> Chunks:

@@ -8,7 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
-from tensorwire._core.arguments import Progress, TableData, bundled, operands, plain, table_columns
+from tensorwire._core.arguments import Progress, bundled, operands, plain
 from tensorwire._core.errors import (
     TensorwireError,
     about,
@@ -18,6 +18,8 @@ from tensorwire._core.errors import (
     suggestion,
 )
 from tensorwire._core.info import TableInfo
+from tensorwire._core.upload import TableData, warn_of_skipped
+from tensorwire._core.upload.parts import table_parts
 from tensorwire._core.values import Input, Value
 from tensorwire._explanation import Explanation
 from tensorwire._generated.sync_ops import Ops
@@ -26,13 +28,12 @@ from tensorwire._pipeline import PlanLike, origins_of, plan_text, with_origin
 
 from ..engine.binding import canonical, missing_input
 from ..engine.program import Call, Program, single_op
-from ..formats.contents import Contents, Entry
 from ..ops._catalog import find_op
 from ..resources.limits import Limits
 from ..resources.machine import default_data_dir
 from ..runtime.service import Service
-from ..store.tables import Condition
-from .files import read_file
+from ..store.conditions import Condition
+from .files import read_parts
 
 _PROGRAMS_KEPT = 256
 
@@ -177,16 +178,15 @@ class Tables:
     ) -> TableInfo:
         """Store a table, or replace it as a whole. `progress` is told the bytes written so far."""
         work = self._service.new_work()
-        if isinstance(data, str | PathLike):
-            contents = read_file(Path(data), work.budget)
-        else:
-            with about(f"table {label(name)}"):
-                contents = Contents({n: Entry.of(v) for n, v in table_columns(data).items()})
+        with about(f"table {label(name)}"):
+            contents = read_parts(table_parts(data, columns), work)
         condition = _condition(if_match, overwrite)
         stored = self._service.tables.put(
             name, contents, _names(columns), condition, work, progress
         )
-        return TableInfo._from_json(stored)
+        table = TableInfo._from_json(stored)
+        warn_of_skipped(table, columns)
+        return table
 
     def get(self, name: str) -> TableInfo:
         """Describe a table."""
@@ -194,12 +194,11 @@ class Tables:
 
     def download(self, name: str, columns: Sequence[str] | None = None) -> dict[str, Value]:
         """A table's columns, or those named, as read-only views of its files."""
-        return self._service.tables.open(name).values(_names(columns))
+        return self._service.tables.download(name, _names(columns), self._service.new_work()).values
 
     def delete(self, name: str, *, if_match: str | None = None) -> None:
         """Remove a table; with `if_match`, only if it still has that version."""
         self._service.tables.delete(name, _condition(if_match))
-        self._service.sweep()
 
     def list(self) -> list[TableInfo]:
         """Describe every table."""

@@ -1,19 +1,51 @@
-"""Reads a local file with the same readers as a request."""
+"""Reads local files, and tables in the caller's memory, with the same readers as a request."""
 
 import os
 import stat
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from tensorwire._core.errors import about
+from tensorwire._core.upload.parts import Columns, Part
 
 from .. import formats
-from ..formats.contents import Contents
-from ..resources.budget import Budget
-from ..store.version import mapped
+from ..formats import parts
+from ..formats.contents import Contents, Entry
+from ..formats.json_text import JsonParser
+from ..resources.work import Work
+from ..store.mapping import mapped
 
 
-def read_file(path: Path, budget: Budget) -> Contents:
-    with path.open("rb") as file, about(str(path)):
+def read_file(path: Path, work: Work) -> Contents:
+    data = _bytes_of(path)
+    with about(str(path)):
+        return formats.read_table(formats.detect(data), data, work, JsonParser(work))
+
+
+def read_parts(given: Sequence[Part], work: Work) -> Contents:
+    def read(title: str, data: Any) -> parts.Part:
+        if isinstance(data, Path):
+            return formats.read_part(title, _bytes_of(data), work, JsonParser(work))
+        return parts.Part(title, _in_memory(data, work))
+
+    title, data = given[0]
+    if title:
+        return parts.joined((read(*part) for part in given), work)
+    return read_file(data, work) if isinstance(data, Path) else _in_memory(data, work)
+
+
+def _bytes_of(path: Path) -> memoryview:
+    with path.open("rb") as file:
         can_map = stat.S_ISREG(os.fstat(file.fileno()).st_mode)
-        data = mapped(file) if can_map else memoryview(file.read())
-        return formats.read(formats.detect(data), data, budget)
+        return mapped(file) if can_map else memoryview(file.read())
+
+
+def _in_memory(data: Any, work: Work) -> Contents:
+    if not isinstance(data, Columns):
+        from ..formats import arrow  # pyarrow is slow to load.
+
+        return arrow.from_table(data, work)
+    contents = Contents({name: Entry.of(value) for name, value in data.values.items()})
+    contents.note_skipped(data.skipped)
+    return contents

@@ -8,14 +8,14 @@ import numpy as np
 import orjson
 
 from ..dtypes import DTYPES, Tensor, checked_shape
-from ..errors import error, invalid_input, shown, unreadable
+from ..errors import error, shown, unreadable, unusable
 from ..ragged import Ragged
 from ..values import Value
-from . import Chunks
+from . import SKIPPED, Chunks
 from .keys import flat_keys, paired
 
 MEDIA_TYPE = "application/x-safetensors"
-_METADATA = "__metadata__"
+METADATA = "__metadata__"
 _DTYPES = {
     name.replace("uint", "U").replace("int", "I").replace("float", "F").upper(): dtype
     for name, dtype in DTYPES.items()
@@ -26,7 +26,8 @@ _CODES = {dtype: code for code, dtype in _DTYPES.items()}
 def read(data: memoryview) -> dict[str, Value]:
     """Every value of a reply, as a view of it."""
     text, body = split(data)
-    tensors: dict[str, Any] = {key: tensor(each, body) for key, each in header(text).items()}
+    fields = header(text).items()
+    tensors: dict[str, Any] = {key: tensor(each, body) for key, each in fields if key != METADATA}
     return paired(tensors, Ragged)
 
 
@@ -45,7 +46,6 @@ def header(text: memoryview) -> dict[str, Any]:
         raise unreadable(f"the safetensors header is not JSON: {cause}") from None
     if not isinstance(fields, dict):
         raise unreadable("the safetensors header is not a JSON object")
-    fields.pop(_METADATA, None)
     return fields
 
 
@@ -60,18 +60,18 @@ def tensor(fields: Any, body: memoryview) -> Tensor:
     if not in_range:
         raise unreadable(f"bytes {start} to {end} lie outside the file's {len(body):,} of data")
     if dtype is None:
-        raise invalid_input(f"dtype {shown(code)} is not one of {', '.join(_DTYPES)}")
+        raise unusable(f"dtype {shown(code)} is not one of {', '.join(_DTYPES)}")
     shape = checked_shape(sizes)
     if prod(shape) * dtype.itemsize != len(data):
         raise unreadable(f"{dtype} {shape} does not match its {len(data):,} bytes")
     return np.frombuffer(data, dtype).reshape(shape)
 
 
-def write(values: Mapping[str, Value]) -> Chunks:
+def write(values: Mapping[str, Value], skipped: Mapping[str, str] | None = None) -> Chunks:
     """Only a tensor that is not in C order is copied."""
     tensors = flat_keys(values)
-    if _METADATA in tensors:
-        raise error("not_acceptable", f"safetensors reserves the name {_METADATA}")
+    if METADATA in tensors:
+        raise error("not_acceptable", f"safetensors reserves the name {METADATA}")
     fields: dict[str, Any] = dict.fromkeys(tensors)
     chunks: Chunks = []
     end = 0
@@ -81,6 +81,8 @@ def write(values: Mapping[str, Value]) -> Chunks:
         code = _CODES[each.dtype]
         fields[key] = {"dtype": code, "shape": each.shape, "data_offsets": (start, end)}
         chunks.append(each.ravel().view(np.uint8).data)
+    if skipped:
+        fields[METADATA] = {f"{SKIPPED}.{name}": reason for name, reason in skipped.items()}
     text = orjson.dumps(fields)
     text += b" " * (-(8 + len(text)) % 64)
     return [len(text).to_bytes(8, "little") + text, *chunks]

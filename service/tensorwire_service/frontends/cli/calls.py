@@ -14,8 +14,8 @@ from tensorwire._op_as_plan import as_plan
 
 from ...engine.binding import Given, UnboundCall, bind, by_name, op_call, plan_call, split_arguments
 from ...engine.plan import Plan
-from ...formats import json
 from ...formats.contents import Contents, Entry
+from ...formats.json_text import parse
 from ...ops._attributes import from_text
 from ...ops._catalog import OPS, find_op
 from ...ops._declaration import Op
@@ -82,7 +82,7 @@ def _op_named(tw: Client | Embedded, name: str) -> Op | None:
 
 def plan_in_file(path: str) -> dict[str, Any]:
     with about(path):
-        document = json.parse(Path(path).read_bytes())
+        document = parse(Path(path).read_bytes())
         if not isinstance(document, dict):
             raise invalid_plan(f"a plan is an object with steps and outputs, not {shown(document)}")
     is_wrapped = document.keys() == {"plan"} and isinstance(document["plan"], dict)
@@ -115,7 +115,7 @@ def _arguments(
         raise UsageError(
             f"name each file after its input, as in {min(inputs, default='x')}={files[0]}"
         )
-    contents = read_file(Path(files[0]), work.budget) if files else Contents()
+    contents = read_file(Path(files[0]), work) if files else Contents()
 
     def source(name: str, text: str) -> str | Given:
         is_literal = not isinstance(from_text(text), str) or text.startswith(("[", "{", "@"))
@@ -139,7 +139,7 @@ def _entry_in(text: str, name: str, work: Work) -> Entry:
     path, _, column = (text, "", "") if _is_file(text) else text.rpartition(":")
     if not _is_file(path):
         path, column = text, ""
-    contents = read_file(Path(path).expanduser(), work.budget)
+    contents = read_file(Path(path).expanduser(), work)
     entries, usable = contents.entries, contents.usable()
     if (column or name) in entries:
         return entries[column or name]

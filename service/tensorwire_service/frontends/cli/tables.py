@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from rich.filesize import decimal
 from rich.progress import BarColumn, DownloadColumn, Progress, TimeElapsedColumn
 
 from tensorwire import TableInfo
+from tensorwire._core.upload import table_upload
 
 from .common import add_target, connect
 
@@ -19,9 +21,15 @@ def add_parser(commands: Any) -> None:
         "tables", help="store, list or remove tables", description="Store, list or remove tables."
     )
     actions = parser.add_subparsers(title="actions", metavar="ACTION", required=True)
-    put = actions.add_parser("put", help="store a file as a table, or replace it")
+    put = actions.add_parser("put", help="store files as a table, or replace it")
     put.add_argument("name", metavar="NAME")
-    put.add_argument("file", metavar="FILE", type=Path, help="npy, npz, safetensors, Arrow, ...")
+    put.add_argument(
+        "files",
+        metavar="FILE",
+        type=Path,
+        nargs="+",
+        help="Parquet, Arrow, npy, npz, safetensors or JSON; several, or a folder, are its parts",
+    )
     put.add_argument("--columns", metavar="A,B", help="keep only these (default: all numeric ones)")
     ls = actions.add_parser("ls", help="describe every table, or one")
     ls.add_argument("name", metavar="NAME", nargs="?")
@@ -35,20 +43,28 @@ def add_parser(commands: Any) -> None:
 
 
 def _put(options: argparse.Namespace) -> None:
-    size = options.file.stat().st_size
+    files: list[Path] = options.files
+    data = files[0] if len(files) == 1 else files
     columns = options.columns.split(",") if options.columns else None
+    size = table_upload(data, columns).size
     parts = (BarColumn(), DownloadColumn(), TimeElapsedColumn())
-    with connect(options) as tw, Progress(*parts, console=Console(file=sys.stderr)) as bar:
+    with (
+        connect(options) as tw,
+        Progress(*parts, console=Console(file=sys.stderr)) as bar,
+        warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught,
+    ):
         task = bar.add_task("", total=size)
         table = tw.tables.put(
             options.name,
-            options.file,
+            data,
             columns=columns,
             if_match=options.if_match,
             progress=lambda done: bar.update(task, completed=min(done, size)),
         )
         bar.update(task, completed=size)
     _show(table)
+    for warning in caught:
+        print(f"warning: {warning.message}", file=sys.stderr)
 
 
 def _ls(options: argparse.Namespace) -> None:

@@ -1,15 +1,24 @@
-"""Splits multipart/form-data in place, so that a part is never copied to other memory."""
+"""Splits a multipart body in place, so that a part is never copied to other memory."""
 
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 from python_multipart.multipart import MultipartParser, parse_options_header
 
 from tensorwire._core.errors import TensorwireError, error, unreadable
+from tensorwire._core.upload import PARTS_TYPE
+from tensorwire._core.upload.parts import MAX_PARTS as MAX_TABLE_PARTS
+
+from ...resources.lane import Weight
+from ...resources.work import Work
 
 MEDIA_TYPE = "multipart/form-data"
+MEDIA_TYPES = (MEDIA_TYPE, PARTS_TYPE)
 MAX_PARTS = 4096
 _FEED_BYTES = 1 << 18
 _ALIGNMENT = 16
+# The time to search and move a byte, and to parse a line that may be a header, in bytes moved.
+_BYTE_COST, _LINE_COST = 8, 1 << 14
 
 
 class Part(NamedTuple):
@@ -17,33 +26,53 @@ class Part(NamedTuple):
     data: memoryview
 
 
-def split(content_type: str, body: memoryview) -> list[Part]:
+def has_rows_in_parts(content_type: str) -> bool:
+    """Whether the parts are runs of one table's rows, as opposed to inputs by name."""
+    return content_type.lower().startswith(PARTS_TYPE)
+
+
+def split(content_type: str, body: memoryview, work: Work) -> list[Part]:
     """Each part's data is moved down to an aligned place in `body`, over the headers before it."""
     boundary = parse_options_header(content_type)[1].get(b"boundary")
     if not boundary:
         raise unreadable("the multipart Content-Type has no boundary; let your client set it")
-    collector = _Collector(body)
+    # Paid in advance: once data has moved, the body cannot be split again on another thread.
+    work.lane.spend(_BYTE_COST * len(body))
+    if work.lane.weight in (Weight.INLINE, Weight.LIGHT):
+        work.lane.spend(_LINE_COST * bytes(body).count(b"\r\n"))
+    collector = _Collector(body, has_rows_in_parts(content_type))
     callbacks: Any = {
         name: getattr(collector, name) for name in vars(_Collector) if name[:3] == "on_"
     }
+    closing, fed, latest = b"\r\n--%b--" % boundary, 0, b""
     try:
         parser = MultipartParser(boundary, callbacks)
-        for start in range(0, len(body), _FEED_BYTES):
-            parser.write(bytes(body[start : start + _FEED_BYTES]))
+        while fed < len(body) and not collector.is_complete:
+            work.deadline.check()
+            chunk = bytes(body[fed : fed + _FEED_BYTES])
+            # Only up to where a closing boundary ends, to see what is left after the real one.
+            overlap = latest[-len(closing) + 1 :]
+            if (found := (overlap + chunk).find(closing)) >= 0:
+                chunk = chunk[: found + len(closing) - len(overlap)]
+            parser.write(chunk)
+            fed, latest = fed + len(chunk), overlap + chunk
     except TensorwireError:
         raise
     except ValueError as cause:
         raise unreadable(f"the multipart body is malformed: {str(cause)[:200]}") from None
     if not collector.is_complete:
         raise unreadable("the multipart body ends before its closing boundary")
+    if len(body) - fed > _FEED_BYTES or bytes(body[fed:]).strip():
+        raise unreadable(f"{len(body) - fed:,} bytes follow the multipart body's closing boundary")
     return collector.parts
 
 
 class _Collector:
-    def __init__(self, body: memoryview) -> None:
+    def __init__(self, body: memoryview, is_table: bool) -> None:
         self.parts: list[Part] = []
         self.is_complete = False
         self._body = body
+        self._is_table = is_table
         self._start = self._end = self._count = 0
         self._headers: dict[bytes, bytes] = {}
         self._field = self._value = b""
@@ -51,8 +80,8 @@ class _Collector:
 
     def on_part_begin(self) -> None:
         self._count += 1
-        if self._count > MAX_PARTS:
-            raise error("limit_exceeded", f"a multipart body may have at most {MAX_PARTS:,} parts")
+        if self._count > (most := MAX_TABLE_PARTS if self._is_table else MAX_PARTS):
+            raise error("limit_exceeded", f"a multipart body may have at most {most:,} parts")
         self._headers = {}
 
     def on_header_field(self, data: bytes, start: int, end: int) -> None:
@@ -67,7 +96,10 @@ class _Collector:
 
     def on_headers_finished(self) -> None:
         self._options = parse_options_header(self._headers.get(b"content-disposition"))[1]
-        if b"name" not in self._options:
+        if self._is_table and not self._options:
+            self._start = self._end
+            return
+        if not self._is_table and b"name" not in self._options:
             raise unreadable("a part has no name; name each after its input, as in -F x=@x.npy")
         # That header alone is longer than the alignment, so writing stays behind reading.
         self._start = self._end = self._end + -self._end % _ALIGNMENT
@@ -77,10 +109,11 @@ class _Collector:
         self._end += end - start
 
     def on_part_end(self) -> None:
-        # A form sends a field that was left blank as an empty part.
-        if self._end > self._start or self._options.get(b"filename"):
-            name = self._options[b"name"].decode(errors="replace")
-            self.parts.append(Part(name, self._body[self._start : self._end]))
+        data, file_name = self._body[self._start : self._end], self._options.get(b"filename")
+        if self._is_table:
+            self.parts.append(Part(unquote(file_name or f"part {len(self.parts)}"), data))
+        elif data or file_name:  # A form sends a field that was left blank as an empty part.
+            self.parts.append(Part(self._options[b"name"].decode(errors="replace"), data))
 
     def on_end(self) -> None:
         self.is_complete = True

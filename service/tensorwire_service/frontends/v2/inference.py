@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import orjson
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from tensorwire._core.dtypes import BFLOAT16, DTYPES, NAMES, Tensor, checked_shape
 from tensorwire._core.errors import about, invalid_input, label, listed, shown, unreadable
@@ -14,9 +14,9 @@ from tensorwire._core.formats.keys import flat_keys
 
 from ...formats import json
 from ...formats.contents import Contents, Entry, Outputs, pair_ragged, raw_bytes
+from ...formats.json_text import JsonParser, expanded
 from ...ops._reference import as_text
 from ...resources.work import Work
-from ..http.body import parse_json
 from ..http.exchange import Reply
 
 HEADER_LENGTH = b"inference-header-content-length"
@@ -26,7 +26,7 @@ _DTYPES = {
     "BF16" if dtype == BFLOAT16 else name.upper().replace("FLOAT", "FP"): dtype
     for name, dtype in DTYPES.items()
 }
-_DATATYPES = {dtype: name for name, dtype in _DTYPES.items()}
+DATATYPES = {dtype: name for name, dtype in _DTYPES.items()}
 # Parameters that clients add for Triton's scheduler or for KServe's codecs.
 _NOT_ATTRIBUTES = {"sequence_id", "sequence_start", "sequence_end", "priority", "timeout"}
 _NOT_ATTRIBUTES |= {"headers", "binary_data_output", "content_type"}
@@ -40,7 +40,7 @@ class _Named(BaseModel):
 
 
 class _Input(_Named):
-    shape: list[int]
+    shape: list[int] = Field(fail_fast=True)
     datatype: str
     data: Any = None
 
@@ -50,8 +50,8 @@ class _Request(BaseModel):
 
     id: str | None = None
     parameters: dict[str, Any] | None = None
-    inputs: list[_Input]
-    outputs: list[_Named] | None = None
+    inputs: list[_Input] = Field(fail_fast=True)
+    outputs: list[_Named] | None = Field(None, fail_fast=True)
 
 
 class Inference:
@@ -68,7 +68,8 @@ class Inference:
         if int(length) > len(data):
             raise unreadable(f"Inference-Header-Content-Length {length} exceeds the body's length")
         try:
-            self._request = _Request.model_validate(parse_json(data[: int(length)], work))
+            document = JsonParser(work).parse(data[: int(length)])
+            self._request = _Request.model_validate(expanded(document, but_for=["data"]))
         except ValidationError as failure:
             fault = failure.errors()[0]
             where = ".".join(map(str, fault["loc"])) or "the request"
@@ -76,6 +77,7 @@ class Inference:
         entries: dict[str, Entry] = {}
         binary = data[int(length) :]
         for tensor in self._request.inputs:
+            work.deadline.check()
             with about(label(tensor.name)):
                 if tensor.name in entries:
                     raise invalid_input("two inputs have this name")
@@ -84,7 +86,7 @@ class Inference:
         if binary:
             raise unreadable(f"{len(binary):,} bytes are left after the last binary_data_size")
         arguments = {
-            name: value
+            name: expanded(value)
             for name, value in (self._request.parameters or {}).items()
             if name not in _NOT_ATTRIBUTES and not name.startswith("triton_")
         }
@@ -97,7 +99,7 @@ class Inference:
         text.text(as_text(head).encode()[:-1] + b',"outputs":[')
         binary: Chunks = []
         for position, (name, tensor, is_binary) in enumerate(self._chosen(outputs)):
-            fields = {"name": name, "datatype": _DATATYPES[tensor.dtype], "shape": tensor.shape}
+            fields = {"name": name, "datatype": DATATYPES[tensor.dtype], "shape": tensor.shape}
             text.text(b"," * bool(position) + orjson.dumps(fields)[:-1])
             if is_binary:
                 binary.append(raw_bytes(tensor, work.budget))

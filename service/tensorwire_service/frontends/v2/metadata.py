@@ -20,7 +20,7 @@ from ...ops._declaration import Op
 from ...ops._forecast import Slices
 from ...ops._specs import Spec
 from ...resources.work import Work
-from .inference import _DATATYPES as DATATYPES
+from .inference import DATATYPES
 
 Metadata: TypeAlias = dict[str, list[dict[str, Any]]]
 # For each input: a dtype, a weakly typed number, or a list of these.

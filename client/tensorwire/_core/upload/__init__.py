@@ -1,0 +1,79 @@
+"""What `tables.put` takes, as the body of a request."""
+
+import secrets
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import quote
+
+from ..errors import label
+from ..formats import Chunks, safetensors
+from ..info import TableInfo
+from .parts import Columns, Part, TableData, table_parts
+
+__all__ = ["TableData", "Upload", "table_upload", "warn_of_skipped"]
+
+PARTS_TYPE = "multipart/mixed"
+# Sent in larger pieces, a body is copied over and over by the layers below.
+_PIECE_BYTES = 1 << 20
+_REASONS_SHOWN = 8
+
+
+class Upload(NamedTuple):
+    # Empty where the data's signature is to decide.
+    content_type: str
+    sources: Sequence[bytes | memoryview | Path]
+
+    @property
+    def size(self) -> int:
+        return sum(s.stat().st_size if isinstance(s, Path) else len(s) for s in self.sources)
+
+    @property
+    def reads_files(self) -> bool:
+        return any(isinstance(source, Path) for source in self.sources)
+
+    def pieces(self) -> Iterator[bytes | memoryview]:
+        """From the first byte, each time that it is called."""
+        for source in self.sources:
+            if isinstance(source, Path):
+                with source.open("rb") as file:
+                    while piece := file.read(_PIECE_BYTES):
+                        yield piece
+            else:
+                for start in range(0, len(source), _PIECE_BYTES):
+                    yield memoryview(source)[start : start + _PIECE_BYTES]
+
+
+def table_upload(data: TableData, columns: Sequence[str] | None) -> Upload:
+    parts = table_parts(data, columns)
+    if not parts[0].title:
+        return Upload("", _encoded(parts[0]))
+    boundary = secrets.token_hex(16)
+    sources: list[bytes | memoryview | Path] = []
+    for part in parts:
+        name = quote(part.title, safe="/= ", errors="replace")
+        head = f'--{boundary}\r\nContent-Disposition: attachment; filename="{name}"\r\n\r\n'
+        sources += [head.encode(), *_encoded(part), b"\r\n"]
+    return Upload(f"{PARTS_TYPE}; boundary={boundary}", [*sources, f"--{boundary}--\r\n".encode()])
+
+
+def _encoded(part: Part) -> Chunks | list[Path]:
+    if isinstance(part.data, Path):
+        return [part.data]
+    if isinstance(part.data, Columns):
+        return safetensors.write(part.data.values, part.data.skipped)
+    from ..formats import arrow  # pyarrow is slow to load.
+
+    return arrow.stream(part.data.schema, part.data.to_batches())
+
+
+def warn_of_skipped(table: TableInfo, columns: Sequence[str] | None, stacklevel: int = 3) -> None:
+    """Only of what the caller may miss: not when the columns were chosen, nor of row numbers."""
+    names = [name for name in table.skipped if not name.startswith("__index_level_")]
+    if columns is not None or not names:
+        return
+    reasons = [f"\n  {label(name)}: {table.skipped[name]}" for name in names[:_REASONS_SHOWN]]
+    more = f"\n  and {len(names) - len(reasons):,} more" if len(names) > len(reasons) else ""
+    message = f"table {table.name} was stored without these columns:{''.join(reasons)}{more}"
+    warnings.warn(message, stacklevel=stacklevel)

@@ -1,0 +1,61 @@
+"""What to say about data in a format that is not read."""
+
+import re
+
+from tensorwire._core.errors import shown
+
+FORMATS_READ = "JSON, npy, npz, safetensors, Arrow IPC or Parquet"
+_CONVERT_CSV = "convert it, as with pandas.read_csv(FILE).to_parquet(PATH)"
+_CONVERT_LINES = "convert it, as with pandas.read_json(FILE, lines=True).to_parquet(PATH)"
+# By a word in the media type.
+CONVERSIONS = {
+    **dict.fromkeys(["csv", "tab-separated"], _CONVERT_CSV),
+    **dict.fromkeys(["ndjson", "jsonl", "json-lines"], _CONVERT_LINES),
+}
+
+_STRANGERS = {
+    (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): "a pickle, which is never loaded",
+    (b"\x1f\x8b",): "gzip-compressed",
+    (b"FEA1",): "Feather version 1",
+    (b"\x89HDF",): "HDF5",
+}
+_HEAD_BYTES = 1 << 18
+_FIELD = r'(?:"(?:[^"\\\n]|\\.)*+"|[^"\s,;{\[][^\s,;]*+)'
+# Tried in order, on text that is not JSON.
+_TABLES = [
+    (
+        # One value ends a line and another begins the next, with no comma between them.
+        re.compile(r"\A\s*+[\[{](?s:.*?)[\]}][ \t\r]*+\n\s*+[\[{]"),
+        "JSON Lines",
+        _CONVERT_LINES,
+    ),
+    (
+        re.compile(r"\A(?:\d+ \d+[ \r]*\n\S++ |[^\s\d\[{]\S*+(?: -?\d+\.\d\S*+){2})"),
+        "word2vec or GloVe text",
+        "convert it, as with numpy.save(PATH, KeyedVectors.load_word2vec_format(FILE).vectors) "
+        "from gensim",
+    ),
+    (
+        re.compile(rf"\A\s*+{_FIELD}?(?:[,;\t]|[ \r]*+\n\s*+\S| ++[-\d])"),
+        "CSV or another table in text",
+        _CONVERT_CSV,
+    ),
+]
+
+
+def stranger(head: bytes) -> str | None:
+    """For data with the signature of another binary format."""
+    kinds = (kind for signatures, kind in _STRANGERS.items() if head.startswith(signatures))
+    return next((f"the data is {kind}; send {FORMATS_READ}" for kind in kinds), None)
+
+
+def table_in_text(data: bytes) -> str | None:
+    """For data that could not be read as JSON."""
+    head = data[:_HEAD_BYTES]
+    is_utf16 = head.startswith((b"\xff\xfe", b"\xfe\xff"))
+    text = head.decode("utf-16" if is_utf16 else "utf-8-sig", "replace")
+    for pattern, kind, way in _TABLES:
+        if "\0" not in text and pattern.match(text):
+            start = shown(text[:16])
+            return f"the data starts with {start} and looks like {kind}; send {FORMATS_READ}: {way}"
+    return None

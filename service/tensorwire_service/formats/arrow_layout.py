@@ -1,0 +1,181 @@
+"""Where the messages of Arrow IPC data lie, and how much each column inflates to."""
+
+from collections.abc import Iterable, Iterator
+from struct import unpack_from
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tensorwire._core.arrow_arrays import storage_type
+from tensorwire._core.dtypes import Tensor
+from tensorwire._core.errors import error, unreadable
+
+from ..resources.work import Work
+from .arrow_metadata import (
+    DICTIONARY,
+    RECORD_BATCH,
+    SCHEMA,
+    Message,
+    Table,
+    admit_schema,
+    checked_root,
+    message_at,
+)
+from .contents import JOINED_FILES, left_over
+
+FILE_SIGNATURE = b"ARROW1"
+MAX_BATCHES = 1 << 18
+
+_FOOTER_SCHEMA, _FOOTER_DICTIONARIES, _FOOTER_BATCHES, _FOOTER_PAIRS = 1, 2, 3, 4
+_DICTIONARY_DATA = 1
+_BATCH_ROWS, _BATCH_NODES, _BATCH_BUFFERS, _BATCH_COMPRESSION, _BATCH_VARIADIC_COUNTS = range(5)
+_BLOCK = np.dtype([("start", "<i8"), ("metadata_bytes", "<i4"), ("", "V4"), ("body_bytes", "<i8")])
+_BUFFER = np.dtype([("start", "<u8"), ("nbytes", "<u8")])
+# A file ends with its footer, the footer's size and the signature.
+_TRAILER_BYTES = 4 + len(FILE_SIGNATURE)
+# Between messages there may be padding to this many bytes, and a marker of the stream's end.
+_MOST_PADDING = 64 + 8
+# Version 5 came with Arrow 1.0; the numbering starts at 0.
+_VERSION_5 = 4
+# Larger claims are refused alike, and sums of these cannot overflow.
+_LARGEST_CLAIM = 1 << 42
+# The time to check and read one message, in bytes moved.
+_MESSAGE_COST = 1 << 17
+
+
+def stream_messages(data: memoryview, first: Message, work: Work) -> Iterator[Message]:
+    """Admits the schema at once, and then gives the messages after it."""
+    if first.kind != SCHEMA:
+        raise ValueError("it does not begin with a schema")
+    admit_schema(first.header, work)
+    return _following(data, first.end)
+
+
+def _following(data: memoryview, start: int) -> Iterator[Message]:
+    while start < len(data):
+        message = message_at(data, start)
+        if isinstance(message, int) or message.kind == SCHEMA:
+            end = message if isinstance(message, int) else start
+            if end < len(data):
+                raise left_over(len(data) - end, "the end of the Arrow stream")
+            return
+        yield message
+        start = message.end
+
+
+def file_messages(data: memoryview, work: Work) -> Iterator[Message]:
+    """Admits the schema at once, and then gives the messages that the footer points at."""
+    footer_end = len(data) - _TRAILER_BYTES
+    footer_start = footer_end - unpack_from("<I", data, footer_end)[0]
+    if data[-len(FILE_SIGNATURE) :] != FILE_SIGNATURE or footer_start < 0:
+        raise EOFError("it does not end with a footer")
+    footer = checked_root(data[footer_start:footer_end], _FOOTER_PAIRS)
+    admit_schema(footer.table(_FOOTER_SCHEMA), work)
+    fields = (_FOOTER_DICTIONARIES, _FOOTER_BATCHES)
+    _check_count(count := sum(map(footer.length, fields)))
+    work.lane.foresee(count * _MESSAGE_COST)
+    blocks = np.concatenate([footer.structs(field, _BLOCK) for field in fields])
+    _check_coverage(data, blocks, footer_start, footer_end - footer_start)
+    return (_message_in(data, start) for start in blocks["start"].tolist())
+
+
+def _check_coverage(data: memoryview, blocks: Tensor, footer_start: int, footer_bytes: int) -> None:
+    """Of two files that were joined, the second's footer would point into the first."""
+    blocks = blocks[np.argsort(blocks["start"])]
+    starts = np.append(blocks["start"], footer_start)
+    gaps = starts[1:] - (blocks["start"] + blocks["metadata_bytes"] + blocks["body_bytes"])
+    if starts[0] < 0 or (gaps < 0).any():
+        raise ValueError("the footer's blocks overlap")
+    # Before the first block stands only the schema, which the footer repeats.
+    head = data[: starts[0]]
+    is_schema = len(head) <= 2 * footer_bytes + 4096 and 2 * FILE_SIGNATURE not in bytes(head)
+    if not is_schema or (gaps > _MOST_PADDING).any():
+        raise unreadable(f"the Arrow file's footer leaves out some of its bytes; {JOINED_FILES}")
+
+
+def _message_in(data: memoryview, start: int) -> Message:
+    if isinstance(message := message_at(data, start), int):
+        raise ValueError("the footer points at no message")
+    return message
+
+
+def _check_count(messages: int) -> None:
+    if messages > MAX_BATCHES:
+        detail = f"Arrow data has at most {MAX_BATCHES:,} batches; write larger ones"
+        raise error("limit_exceeded", detail)
+
+
+class Layout:
+    def __init__(self, schema: Any, messages: Iterable[Message], work: Work) -> None:
+        self.batch_count = 0
+        self.has_rows = False
+        self.dictionary_bytes = 0
+        # For each column, how many buffers it has, and how many of its types add to those.
+        counts = [_buffer_counts(kind) for kind in schema.types]
+        self._buffers, self._views = np.cumsum([(0, 0), *counts], axis=0).T
+        # For each compressed batch, by its number, the bytes of each column.
+        self._inflated: dict[int, Tensor] = {}
+        self.column_bytes = np.zeros(len(counts))
+        for count, message in enumerate(messages, 1):
+            _check_count(count)
+            work.deadline.check()
+            work.lane.spend(_MESSAGE_COST + 16 * len(message.metadata))
+            if message.kind == DICTIONARY:
+                claims = _claims(message.header.table(_DICTIONARY_DATA), message)
+                self.dictionary_bytes += 0 if claims is None else int(claims.sum())
+            elif message.kind == RECORD_BATCH:
+                self._add(message, work)
+            else:
+                raise ValueError("it has a message that is neither a batch nor a dictionary")
+
+    def _add(self, message: Message, work: Work) -> None:
+        batch, columns = message.header, len(self.column_bytes)
+        if len(batch.structs(_BATCH_NODES, _BUFFER)) < columns:
+            raise ValueError("a batch has fewer columns than the schema")
+        if (claims := _claims(batch, message)) is not None:
+            work.budget.reserve(8 * columns + 256, "the Arrow batches' sizes")
+            self._inflated[self.batch_count] = sizes = self._by_column(batch, claims)
+            self.column_bytes += sizes
+        self.batch_count += 1
+        self.has_rows |= batch.number(_BATCH_ROWS, "<q") != 0
+
+    def _by_column(self, batch: Table, claims: Tensor) -> Tensor:
+        extra = batch.structs(_BATCH_VARIADIC_COUNTS, "<u8").clip(max=len(claims)).astype(np.int64)
+        if len(extra) == self._views[-1]:
+            bounds = self._buffers + np.cumulative_sum(extra, include_initial=True)[self._views]
+            if bounds[-1] == len(claims):
+                ends: Tensor = np.cumulative_sum(claims, include_initial=True)[bounds]
+                return np.diff(ends)
+        return np.full(len(self.column_bytes), claims.sum())  # Any column may own any buffer.
+
+    def inflated_bytes(self, batch: int, position: int) -> int:
+        return int(self._inflated[batch][position]) if batch in self._inflated else 0
+
+
+def _claims(batch: Table, message: Message) -> Tensor | None:
+    """A compressed buffer starts with its inflated size, or -1 if it was left as it is."""
+    if batch.place(_BATCH_COMPRESSION) is None:
+        if message.version < _VERSION_5 and b"experimental_compression" in bytes(message.metadata):
+            raise ValueError("it is compressed as before Arrow 1.0; save it again")
+        return None
+    buffers = batch.structs(_BATCH_BUFFERS, _BUFFER)
+    is_filled = buffers["nbytes"] > 0
+    starts = buffers["start"][is_filled].clip(max=len(message.body))
+    prefixes = np.frombuffer(message.body, np.uint8)[starts[:, None] + np.arange(8, dtype="u8")]
+    claims = np.zeros(len(buffers), np.int64)
+    claims[is_filled] = prefixes.view("<i8")[:, 0].clip(0, _LARGEST_CLAIM)
+    return claims
+
+
+def _buffer_counts(kind: Any) -> tuple[int, int]:
+    """Its fixed buffers, and its types that have a varying number more."""
+    kind = storage_type(kind)
+    buffers: int = kind.num_buffers
+    if pa.types.is_null(kind) or pa.types.is_union(kind) or pa.types.is_run_end_encoded(kind):
+        buffers -= 1  # These have no validity buffer on the wire.
+    views = int(pa.types.is_string_view(kind) or pa.types.is_binary_view(kind))
+    for index in range(kind.num_fields):
+        more_buffers, more_views = _buffer_counts(kind.field(index).type)
+        buffers, views = buffers + more_buffers, views + more_views
+    return buffers, views

@@ -1,0 +1,182 @@
+"""Sizes up a Parquet footer before pyarrow parses it, which it does whole and at any price.
+
+The footer is in Thrift's compact protocol. Field numbers are those of parquet.thrift.
+"""
+
+import re
+from base64 import b64decode
+from collections.abc import Iterator
+
+from tensorwire._core.errors import error, unreadable
+
+from ..resources.work import Work
+from .arrow_metadata import MAX_FIELDS, SCHEMA, admit_schema, message_at
+from .contents import JOINED_FILES
+
+MAX_FOOTER_BYTES = 64 << 20
+
+_SIGNATURE = b"PAR1"
+_TRAILER_BYTES = 4 + len(_SIGNATURE)
+# Parsed, the footers that writers make take up to this many times their bytes.
+_USUAL_GROWTH = 20
+# The largest struct in a list, a column chunk, takes about this much; it can be written in 3 bytes.
+_STRUCT_BYTES = 768
+_MOST_GROWTH = _STRUCT_BYTES // 3
+# The chunks are listed in a row group, in the footer. Structs further in are small.
+_CHUNK_DEPTH = 2
+# A string in C++ besides its letters, or any other small item.
+_STRING_BYTES = 32
+# Each leaf keeps its whole path, in several forms.
+_PATH_COPIES = 4
+_SEARCH_BYTES = 4 << 20
+
+_TRUE, _FALSE, _BYTE, _I16, _I32, _I64, _DOUBLE, _BINARY, _LIST, _SET, _MAP, _STRUCT = range(1, 13)
+_FILE_SCHEMA = 2
+_ELEMENT_NAME, _ELEMENT_CHILDREN = 4, 5
+# The key, and then the header of the value that follows it.
+_ARROW_SCHEMA = re.compile(rb"\x0cARROW:schema\x18")
+
+
+class Footer:
+    def __init__(self, file: memoryview) -> None:
+        end = len(file) - _TRAILER_BYTES
+        size = int.from_bytes(file[end : end + 4], "little")
+        if file[-4:] != _SIGNATURE or not 0 < size <= end - len(_SIGNATURE):
+            raise EOFError("it does not end with a footer")
+        self._file = file
+        self._start = end - size
+        self._data = file[self._start : end]
+        # Thrift makes room for a list before it reads one item. Items in long lists take bytes.
+        self.longest_list = size // 4 + 1024
+
+    def admit(self, work: Work) -> None:
+        size, budget = len(self._data), work.budget
+        if size > MAX_FOOTER_BYTES:
+            detail = (
+                f"a Parquet footer is at most {MAX_FOOTER_BYTES:,} bytes; write larger row groups"
+            )
+            raise error("limit_exceeded", detail)
+        budget.reserve(_USUAL_GROWTH * size, "the Parquet footer")
+        budget.reserve(self._schema_bytes(work), "the Parquet schema")
+        for match in _ARROW_SCHEMA.finditer(self._data):
+            self._admit_arrow_schema(_Cursor(self._data, match.end(), work).binary(), work)
+        # Reading all of it in Python is slow, so that is left to one that could do harm.
+        if _MOST_GROWTH * size > min(budget.room / 4, MAX_FOOTER_BYTES * _USUAL_GROWTH):
+            parsed = _Cursor(self._data, 0, work).skip(_STRUCT)
+            budget.reserve(max(parsed - _USUAL_GROWTH * size, 0), "the Parquet footer")
+
+    def _schema_bytes(self, work: Work) -> int:
+        """The memory of the paths from the root to each field, whose names may be long."""
+        cursor = _Cursor(self._data, 0, work)
+        for field, kind in cursor.fields():
+            if (field, kind) == (_FILE_SCHEMA, _LIST):
+                break
+            cursor.skip(kind)
+        else:
+            raise ValueError("the footer has no schema")
+        count, _ = cursor.list_header()
+        if count > MAX_FIELDS:
+            raise error("limit_exceeded", f"a Parquet schema has at most {MAX_FIELDS:,} fields")
+        # For each field still to come, the bytes of its parent's path.
+        total, parents = 0, [0]
+        for _ in range(count):
+            path, children = parents.pop(), 0
+            for field, kind in cursor.fields():
+                if (field, kind) == (_ELEMENT_NAME, _BINARY):
+                    path += len(cursor.binary()) + _STRING_BYTES
+                elif (field, kind) == (_ELEMENT_CHILDREN, _I32):
+                    children = cursor.varint() >> 1
+                else:
+                    cursor.skip(kind)
+            if len(parents) + children > count:
+                raise ValueError("the schema's fields have more children than there are")
+            parents += [path] * children
+            total += _PATH_COPIES * path + _STRUCT_BYTES
+        return total
+
+    @staticmethod
+    def _admit_arrow_schema(encoded: memoryview, work: Work) -> None:
+        message = message_at(memoryview(b64decode(encoded)), 0)
+        if not isinstance(message, int) and message.kind == SCHEMA:
+            admit_schema(message.header, work)
+
+    def check_coverage(self, data_end: int, work: Work) -> None:
+        """Of two files that were joined, the second's footer would point into the first.
+
+        Then more lies between the data and the footer than the whole first file, so its end is
+        looked for within that distance from the start. Page indexes make a small gap as well.
+        """
+        limit = min(self._start - max(data_end, 0) + _TRAILER_BYTES, self._start)
+        for start in range(0, limit, _SEARCH_BYTES):
+            work.deadline.check()
+            run = bytes(self._file[start : min(start + _SEARCH_BYTES + 3, limit)])
+            for match in re.finditer(_SIGNATURE, run):
+                if self._ends_a_footer(start + match.start() - 4):
+                    raise unreadable(f"the Parquet file has a second footer; {JOINED_FILES}")
+
+    def _ends_a_footer(self, end: int) -> bool:
+        """A footer begins with its version and its schema, and ends with a 0 and then its size."""
+        size = int.from_bytes(self._file[max(end, 0) : end + 4], "little")
+        head = self._file[end - size : end] if 8 <= size < end else b""
+        return bool(head) and (head[0], head[2], head[-1]) == (0x10 | _I32, 0x10 | _LIST, 0)
+
+
+class _Cursor:
+    def __init__(self, data: memoryview, place: int, work: Work) -> None:
+        self._data = data
+        self._place = place
+        self._work = work
+
+    def _byte(self) -> int:
+        self._place += 1
+        return self._data[self._place - 1]
+
+    def varint(self) -> int:
+        number = 0
+        for shift in range(0, 70, 7):
+            byte = self._byte()
+            number |= (byte & 0x7F) << shift
+            if byte < 0x80:
+                return number
+        raise ValueError("the footer has a number that never ends")
+
+    def binary(self) -> memoryview:
+        size = self.varint()
+        self._place += size
+        return self._data[self._place - size : self._place]
+
+    def fields(self) -> Iterator[tuple[int, int]]:
+        """The number and the kind of each field of a struct. The caller reads past its value."""
+        field = 0
+        while kind := (header := self._byte()) & 0xF:
+            field = field + (header >> 4) if header >> 4 else self.varint() >> 1
+            yield field, kind
+
+    def list_header(self) -> tuple[int, int]:
+        header = self._byte()
+        count = self.varint() if header >> 4 == 0xF else header >> 4
+        if count > len(self._data) - self._place:
+            raise EOFError("a list runs past the footer's end")
+        return count, header & 0xF
+
+    def skip(self, kind: int, depth: int = 0) -> int:
+        """Read past a value; gives about the memory that it takes when parsed."""
+        if kind in (_I16, _I32, _I64):
+            self.varint()
+        elif kind == _BINARY:
+            return len(self.binary())
+        elif kind == _STRUCT:
+            return sum(self.skip(each, depth + 1) for _, each in self.fields())
+        elif kind in (_LIST, _SET):
+            self._work.deadline.check()
+            count, item = self.list_header()
+            item = _BYTE if item in (_TRUE, _FALSE) else item  # Only in a field do they take none.
+            is_large = item == _STRUCT and depth <= _CHUNK_DEPTH
+            nbytes = count * (_STRUCT_BYTES if is_large else _STRING_BYTES)
+            self._work.budget.foresee(nbytes, "the Parquet footer")
+            return nbytes + sum(self.skip(item, depth) for _ in range(count))
+        elif kind in (_BYTE, _DOUBLE):
+            self._place += 1 if kind == _BYTE else 8
+        elif kind not in (_TRUE, _FALSE):
+            raise ValueError("the footer has a value of no known kind")
+        return 0

@@ -1,0 +1,33 @@
+"""Reads bytes as the service does, with no server."""
+
+import io
+from math import inf
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tensorwire_service import formats
+from tensorwire_service.resources.limits import Limits
+from tensorwire_service.resources.pool import Pool
+from tensorwire_service.resources.work import Work
+
+
+def work_within(limit=inf, lane=None):
+    return Work(Pool(1), Limits(max_request_bytes=limit, max_json_bytes=32 << 20), lane=lane)
+
+
+def contents(data, work=None):
+    view = memoryview(data)
+    return formats.read(formats.detect(view), view, work or work_within())
+
+
+def read(data, name="x", limit=inf):
+    work = work_within(limit)
+    entries = contents(data, work).entries
+    return entries[name if name in entries else ""].read(work.budget)
+
+
+def parquet_bytes(columns, **options):
+    file = io.BytesIO()
+    pq.write_table(pa.table(columns), file, **options)
+    return file.getvalue()
