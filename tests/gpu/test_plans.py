@@ -18,7 +18,9 @@ rng = np.random.default_rng(0)
 @pytest.mark.parametrize("op", OPS.values(), ids=list(OPS))
 def test_each_op_takes_inputs_that_were_made_on_the_device(gpu, local, op):
     inputs = {name: json.to_value(given) for name, given in op.example.inputs.items()}
-    steps = [{"id": f"{n}_1", "op": "multiply", "inputs": {"x": n, "y": 1}} for n in inputs]
+    # A mask times 1 would be integers, but times itself it is the same mask.
+    ones = {name: name if value.dtype == bool else 1 for name, value in inputs.items()}
+    steps = [{"id": f"{n}_1", "op": "multiply", "inputs": {"x": n, "y": ones[n]}} for n in inputs]
     made = {name: f"{name}_1" for name in inputs}
     made = {"xs": list(made.values())} if "xs" in op.inputs else made
     steps.append({"id": "last", "op": op.name, "inputs": made, "attrs": op.example.attributes})
