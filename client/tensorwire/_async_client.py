@@ -11,8 +11,9 @@ import httpx
 
 from . import _requests
 from ._attempts import Attempts
-from ._core.arguments import Progress, TableData, bundled
+from ._core.arguments import Progress, bundled
 from ._core.info import TableInfo
+from ._core.upload import TableData, warn_of_skipped
 from ._core.values import Input, Value
 from ._explanation import Explanation
 from ._generated.async_ops import Ops
@@ -124,17 +125,20 @@ class AsyncClientTables:
 
         Args:
             name: Up to 64 letters, digits, - and _.
-            data: Arrays by column name, one array, or the path of a file, which is streamed.
-            columns: The columns to keep. By default, all the numeric ones.
+            data: Arrays by column name, one array, a pandas, polars or pyarrow table, the path of
+                a file or a folder, or a list of such parts. Files are streamed.
+            columns: The columns to keep. By default all the numeric ones, with a warning that
+                names the others.
             if_match: Replace the table only if it still has this version.
             overwrite: If false, refuse to replace a table.
             progress: Called with the bytes sent so far.
         """
-        return await self._send(
-            await asyncio.to_thread(
-                _requests.put_table, name, data, columns, if_match, overwrite, progress
-            )
+        request = await asyncio.to_thread(
+            _requests.put_table, name, data, columns, if_match, overwrite, progress
         )
+        stored = await self._send(request)
+        warn_of_skipped(stored, columns)
+        return stored
 
     async def get(self, name: str) -> TableInfo:
         """Describe a table."""

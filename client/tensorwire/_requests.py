@@ -3,19 +3,18 @@
 import json
 import re
 import secrets
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import starmap
-from os import PathLike
-from pathlib import Path
 from typing import Any, Generic, TypeVar
 from urllib.parse import quote
 
-from ._core.arguments import Progress, Several, TableData, operands, plain, table_columns
+from ._core.arguments import Progress, Several, operands, plain
 from ._core.errors import about, error, label
 from ._core.formats import Chunks, safetensors
 from ._core.info import TableInfo, checked_name
+from ._core.upload import TableData, Upload, table_upload
 from ._core.values import Column, Value, as_value
 from ._explanation import Explanation
 from ._op_as_plan import as_plan, has_expression
@@ -25,8 +24,6 @@ from ._transport.messages import Body, Outgoing
 T = TypeVar("T")
 Query = list[tuple[str, str]]
 
-# Sent in larger pieces, a body is copied over and over by the layers below.
-_PIECE_BYTES = 1 << 20
 _JOIN_BELOW = 1 << 16
 _LONGEST_QUERY_PLAN = 2000
 _LONGEST_TARGET = 60_000
@@ -60,25 +57,15 @@ def _escaped(name: str, text: str) -> str:
     return f"{quote(name, safe='')}={quote(text, safe='@,')}"
 
 
-def _in_memory(chunks: Chunks, progress: Progress | None = None) -> Body:
+def _body(upload: Upload, progress: Progress | None = None) -> Body:
+    return Body(upload.pieces, upload.size, upload.reads_files, progress)
+
+
+def _in_memory(chunks: Chunks) -> Body:
     size = sum(map(len, chunks))
-
-    def pieces() -> Iterator[bytes | memoryview]:
-        if size < _JOIN_BELOW:
-            yield b"".join(chunks)
-            return
-        for chunk in (memoryview(each) for each in chunks):
-            yield from (chunk[i : i + _PIECE_BYTES] for i in range(0, len(chunk), _PIECE_BYTES))
-
-    return Body(pieces, size, progress=progress)
-
-
-def _from_file(path: Path, progress: Progress | None) -> Body:
-    def pieces() -> Iterator[bytes]:
-        with path.open("rb") as file:
-            yield from iter(lambda: file.read(_PIECE_BYTES), b"")
-
-    return Body(pieces, path.stat().st_size, True, progress)
+    if size < _JOIN_BELOW:
+        return Body([b"".join(chunks)].__iter__, size)
+    return _body(Upload("", chunks))
 
 
 def _json(reply: memoryview) -> Any:
@@ -218,11 +205,10 @@ def put_table(
     path = _table_path(name)
     conditions = _if_match(if_match) | ({} if overwrite else {"if-none-match": "*"})
     with about(f"table {label(name)}"):
-        if isinstance(data, str | PathLike):
-            body = _from_file(Path(data), progress)
-        else:
-            body = _in_memory(safetensors.write(table_columns(data)), progress)
-    return Request("PUT", path, _table, _columns(columns), conditions, body, not conditions)
+        upload = table_upload(data, columns)
+    headers = conditions | ({"content-type": upload.content_type} if upload.content_type else {})
+    body = _body(upload, progress)
+    return Request("PUT", path, _table, _columns(columns), headers, body, not conditions)
 
 
 def get_table(name: str) -> Request[TableInfo]:

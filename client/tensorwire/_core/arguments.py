@@ -1,7 +1,6 @@
 """A method's arguments as the plain values that every way of running an op shares."""
 
 from collections.abc import Callable, Mapping, Sequence
-from os import PathLike
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,10 +10,9 @@ from .errors import about, invalid_attribute, invalid_input, label, shown
 from .expressions import Ref
 from .numbers import Scalar
 from .parameters import Param
-from .values import Column, Value, ValueLike, as_value, is_weak
+from .values import Column, Value, as_value, is_weak
 
 Operand: TypeAlias = Value | Scalar | Column
-TableData: TypeAlias = Mapping[str, ValueLike] | ValueLike | str | PathLike[str]
 Progress: TypeAlias = Callable[[int], None]
 
 # The column that an upload of one unnamed tensor makes.
@@ -70,13 +68,3 @@ def bundled(outputs: dict[str, Any], bundle: Any) -> Any:
     if bundle is list:
         return list(outputs.values())
     return next(iter(outputs.values())) if len(outputs) == 1 else bundle(**outputs)
-
-
-def table_columns(data: Any) -> dict[str, Value]:
-    columns = {}
-    for name, given in data.items() if hasattr(data, "items") else [(ONLY_COLUMN, data)]:
-        if not isinstance(name, str):
-            raise invalid_input(f"the column name {shown(name)} is not a string")
-        with about(label(name)):
-            columns[name] = as_value(given)
-    return columns
