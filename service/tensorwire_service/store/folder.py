@@ -14,9 +14,7 @@ from typing import IO, Any, TypeVar
 from filelock import FileLock, Timeout
 
 from .failures import SHORT_OF_SPACE
-from .failures import storage_errors as storage_errors
-from .files import folders_in, make_folder
-from .files import write_all as write_all
+from .files import folders_in, make_folder, write_all
 from .retirement import withdraw
 
 T = TypeVar("T")

@@ -27,7 +27,7 @@ from ..resources.memory import Ledger
 from ..resources.work import Work
 from . import retirement
 from .columns import OpenTables
-from .conditions import Condition as Condition
+from .conditions import Condition
 from .failures import resource_errors, storage_errors
 from .files import entries_in, make_folder
 from .folder import Folder

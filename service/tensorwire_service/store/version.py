@@ -15,8 +15,7 @@ from ..resources.deadline import Deadline
 from ..resources.lane import Lane
 from .failures import READ_FAILURES, unreadable_table
 from .manifest import FILE_NAME, FORMAT, Manifest, StoredArray, on_disk
-from .mapping import Stamp, checksum
-from .mapping import mapped as mapped
+from .mapping import Stamp, checksum, mapped
 from .pointer import read_pointer
 
 # Parsing a byte of a manifest takes as long as moving this many.
@@ -70,10 +69,6 @@ class Version:
                 f"its columns are: {listed(names)}",
             )
         return name
-
-    def values(self, names: Any) -> dict[str, Value]:
-        names = [self.column_name(name) for name in names or self.manifest.columns]
-        return {name: self.read(name, Deadline()) for name in names}
 
     def stamps(self, name: str) -> list[Stamp]:
         """Reading the map of a file that has since been cut short would end the process."""

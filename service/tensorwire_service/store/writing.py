@@ -17,10 +17,9 @@ from tensorwire._core.errors import (
     error,
     invalid_input,
     label,
-    listed,
-    suggestion,
 )
 from tensorwire._core.ragged import Ragged
+from tensorwire._core.upload.choosing import NOT_ASKED_FOR, check_choice
 
 from ..formats import npy
 from ..formats.contents import Contents, Entry
@@ -83,18 +82,11 @@ def _chosen(
     for name in entries:
         if not name.isprintable():
             raise invalid_input(f"the column name {label(name)} has an unprintable character")
-    for name in wanted or ():
-        if name not in entries:
-            raise invalid_input(
-                f"there is no column {label(name)}{suggestion(name, entries)}; "
-                f"the columns are: {listed(entries)}"
-            )
-        if problem := entries[name].problem:
-            raise invalid_input(f"column {label(name)}: {problem}")
+    check_choice({name: entry.problem for name, entry in entries.items()}, wanted)
     skipped, asked_for = {}, set(wanted or ())
     for name, entry in entries.items():
         if wanted is not None and name not in asked_for:
-            skipped[name] = "it is not among the columns asked for"
+            skipped[name] = NOT_ASKED_FOR
         elif entry.problem:
             skipped[name] = entry.problem
         elif wanted is None and name.startswith("__index_level_"):

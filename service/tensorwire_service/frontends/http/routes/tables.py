@@ -108,7 +108,7 @@ async def _put(runtime: Runtime, exchange: Exchange) -> Reply:
         try:
             with file, about(f"table {name}"):
                 body.data = mapped(file, writable=body.is_multipart)
-                contents = body.contents(work)
+                contents = body.table(work)
             return service.tables.put(name, contents, columns, condition, work)
         finally:
             body.close()
