@@ -37,7 +37,7 @@ def read_parts(given: Sequence[Part], work: Work) -> Contents:
 
 def _bytes_of(path: Path) -> memoryview:
     with path.open("rb") as file:
-        can_map = stat.S_ISREG(os.fstat(file.fileno()).st_mode)
+        can_map = os.name == "posix" and stat.S_ISREG(os.fstat(file.fileno()).st_mode)
         return mapped(file) if can_map else memoryview(file.read())
 
 

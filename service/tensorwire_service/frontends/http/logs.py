@@ -1,8 +1,10 @@
 """Logs, as one JSON object a line on standard error."""
 
+import asyncio
 import json
 import logging
 import os
+import select
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
@@ -43,21 +45,36 @@ class JsonFormatter(logging.Formatter):
         return json.dumps(fields)
 
 
-def log_request(exchange: "Exchange", seconds: float) -> None:
-    """Written directly: `logging` would take longer than a tiny request does. No query, no key."""
-    fields = {
-        "time": datetime.now(UTC),
-        "level": "info",
-        "message": "request",
-        "request_id": exchange.id.decode(),
-        "method": exchange.scope["method"],
-        "path": exchange.path[:200],
-        "op": exchange.ticket.label,
-        "status": exchange.status,
-        "code": exchange.ticket.outcome or None,
-        "ms": round(seconds * 1000, 3),
-        "bytes_in": exchange.ticket.bytes_in,
-        "bytes_out": exchange.ticket.bytes_out,
-    }
-    with suppress(OSError):
-        os.write(2, orjson.dumps(fields, option=orjson.OPT_APPEND_NEWLINE))
+class AccessLog:
+    """Written directly, once for each turn of the event loop: `logging`, or a system call for
+    each line, would take a good part of a tiny request's time. It has no query and no key."""
+
+    def __init__(self) -> None:
+        self._lines = bytearray()
+
+    def add(self, exchange: "Exchange", seconds: float) -> None:
+        fields = {
+            "time": datetime.now(UTC),
+            "level": "info",
+            "message": "request",
+            "request_id": exchange.id.decode(),
+            "method": exchange.scope["method"],
+            "path": exchange.path[:200],
+            "op": exchange.ticket.label,
+            "status": exchange.status,
+            "code": exchange.ticket.outcome or None,
+            "ms": round(seconds * 1000, 3),
+            "bytes_in": exchange.ticket.bytes_in,
+            "bytes_out": exchange.ticket.bytes_out,
+        }
+        line = orjson.dumps(fields, option=orjson.OPT_APPEND_NEWLINE)
+        if not self._lines:
+            asyncio.get_running_loop().call_soon(self._flush)
+        elif len(self._lines) + len(line) > select.PIPE_BUF:  # Or workers' lines could mingle.
+            self._flush()
+        self._lines += line
+
+    def _flush(self) -> None:
+        with suppress(OSError):
+            os.write(2, self._lines)
+        self._lines.clear()

@@ -18,7 +18,7 @@ from ...runtime.ticket import GONE, CallerGone
 from . import declared
 from .declared import Route
 from .exchange import Exchange, Reply, path_in
-from .logs import log_request, logger
+from .logs import AccessLog, logger
 from .origins import Origins
 from .problems import problem
 from .stalls import StallWatch
@@ -53,6 +53,7 @@ class Router:
         self._app = app
         self._runtime = runtime
         self._watch = watch
+        self._log = AccessLog()
         self._origins = Origins(runtime.settings, runtime.access.needs_key)
         self._fixed: dict[tuple[str, str], _Served] = {}
         self._patterns: list[tuple[Any, str]] = []
@@ -112,7 +113,7 @@ class Router:
             scope.pop(_EXCHANGE, None)
             seconds = runtime.close(ticket)
             if ticket.is_counted and runtime.settings.access_log:
-                log_request(exchange, seconds)
+                self._log.add(exchange, seconds)
 
     async def _attempt(self, exchange: Exchange, app: ASGIApp) -> TensorwireError | None:
         scope = exchange.scope

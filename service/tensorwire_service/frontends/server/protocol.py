@@ -39,10 +39,6 @@ class HttpProtocol(HttpToolsProtocol):
         super().__init__(*arguments, **options)
         self.parser = _Parser(self)
 
-    def on_headers_complete(self) -> None:
-        if not self.parser.should_upgrade():
-            super().on_headers_complete()
-
-    def on_message_complete(self) -> None:
-        if not self.parser.should_upgrade():
-            super().on_message_complete()
+    def _should_upgrade(self) -> bool:
+        """So that uvicorn leaves such a request alone, until it is fed again without its offer."""
+        return True
