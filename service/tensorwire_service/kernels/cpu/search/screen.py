@@ -23,7 +23,7 @@ from .lanes import (
 )
 from .numbers import FLOAT32_KIND, KINDS, convert_rows
 from .records import Table, table_at
-from .tiles import CODE_OFFSET, ERROR, HEAD_BYTES, SCALE, SQUARES, STEP_BYTES, transpose
+from .tiles import CODE_OFFSET, ERROR, HEAD_BYTES, SCALE, SQUARES, STEP_BYTES, STRIP_STEP_BYTES, block_bytes, transpose
 
 # Wider rows are not multiplied in blocks. The sums of 255 * 127 times this many fit in int32.
 WIDEST = 1 << 15
@@ -45,7 +45,7 @@ def described(table: Tensor) -> Tensor:
 
 def screen_shape(rows: int, width: int) -> Shape:
     """In bytes, a block to a line."""
-    return -(-rows // BLOCK), HEAD_BYTES + -(-width // 4) * 4 * BLOCK
+    return -(-rows // BLOCK), HEAD_BYTES + -(-width // 4) * STEP_BYTES
 
 
 def float_block_bytes(width: int) -> int:
@@ -95,9 +95,9 @@ def read_block(
             for start in range(count, LANES * width, LANES):
                 store(float32_at(staging), start, filled(0.0))
             source = staging
-        strip = block + HEAD_BYTES + top // LANES * steps * STEP_BYTES
+        strip = block + HEAD_BYTES + top // LANES * steps * STRIP_STEP_BYTES
         transpose((width, stride, source, strip, block + 4 * (SQUARES + top), ahead))
-        ahead += stride * (steps * STEP_BYTES // CACHE_LINE)
+        ahead += stride * (steps * STRIP_STEP_BYTES // CACHE_LINE)
         store(head, SCALE + top, filled(1.0))
         store(head, ERROR + top, filled(0.0))
     return ahead
@@ -119,10 +119,10 @@ def _encode(
     for number in range(start, stop):
         ahead = table.entries + (number + 1) * BLOCK * table.width * table.item_bytes
         read_block(table, number * BLOCK, block, staging, ahead, LANES * table.item_bytes)
-        coded = screen + number * (HEAD_BYTES + steps * 4 * BLOCK)
+        coded = screen + number * block_bytes(steps)
         for top in range(0, BLOCK, LANES):
             entries = float32_at(block + HEAD_BYTES + top * steps * 16)
-            codes, head = float32_at(coded + HEAD_BYTES + top * steps * 4), float32_at(coded)
+            codes, head = float32_at(coded + HEAD_BYTES + 4 * top), float32_at(coded)
             peak, errors = filled(_LEAST_PEAK), filled(0.0)
             for at in range(0, 4 * steps * LANES, LANES):
                 peak = greater_of(peak, magnitude(load(entries, at)))
@@ -135,7 +135,7 @@ def _encode(
                 w, x, y, z = w - a, x - b, y - c, z - d
                 errors = errors + (w * w + x * x + y * y + z * z)
                 a, b, c, d = a + CODE_OFFSET, b + CODE_OFFSET, c + CODE_OFFSET, d + CODE_OFFSET
-                store(codes, at, packed_bytes(a, b, c, d))
+                store(codes, at // LANES * BLOCK, packed_bytes(a, b, c, d))
             store(head, SQUARES + top, load(float32_at(block), SQUARES + top))
             store(head, SCALE + top, filled(1.0) / factor)
             store(head, ERROR + top, square_root(errors) / factor)

@@ -1,8 +1,9 @@
 """The inner loops: a block of rows times a few queries, in int8 or in float32.
 
-A block has a head, with three float32 numbers for each of its BLOCK rows, and then four strips of
-LANES rows. A strip is a series of steps, which have four bytes of each of its rows: one float32
-entry, or four int8 codes stored with 128 added. That layout is the same on every CPU.
+A block starts with a head, which has three float32 numbers for each of its BLOCK rows. Then come its
+steps, which have four bytes of each row: one float32 entry, or four int8 codes with 128 added. The
+int8 copy has whole steps in turn, on every CPU, since memory is read fastest in order. A float32
+block is written LANES rows at a time, so it has all the steps of such a strip, then the next strip.
 
 A query is four bytes with which its sums start, and then four bytes for each step.
 """
@@ -23,7 +24,7 @@ from .lanes import LANES
 # Where each array of the head starts, in float32 numbers. `bounds` says what they mean.
 SQUARES, SCALE, ERROR = 0, BLOCK, 2 * BLOCK
 HEAD_BYTES = 3 * 4 * BLOCK
-STEP_BYTES = 4 * LANES
+STEP_BYTES, STRIP_STEP_BYTES = 4 * BLOCK, 4 * LANES
 CODE_OFFSET = 128
 # Each vector of rows that is loaded serves this many queries.
 GROUP = 4
@@ -89,7 +90,7 @@ def greatest_query_code(_: Any) -> Any:
 
 @helper
 def block_bytes(steps: int) -> int:
-    return HEAD_BYTES + steps * 4 * BLOCK
+    return HEAD_BYTES + steps * STEP_BYTES
 
 
 def _at(builder: Any, base: Any, *terms: tuple[Any, int]) -> Any:
@@ -125,13 +126,13 @@ def _add_floats(builder: Any, sums: Any, rows: Any, query: Any) -> Any:
 
 
 def emit_tile(builder: Any, features: str, is_coded: bool, count: int, *arguments: Any) -> None:
-    """Write the float32 products of `count` queries, `pitch` bytes apart, with a block's strips.
+    """Write the float32 products of `count` queries, `pitch` bytes apart, with a block's body.
 
     Meanwhile it prefetches four times a step, from `ahead` on, every `stride` bytes. That spreads
     the wait for the next block over all the work on this one.
     """
     steps, pitch, stride = arguments[:3]
-    strips, queries, out, ahead = (builder.inttoptr(e, cgutils.voidptr_t) for e in arguments[3:])
+    body, queries, out, ahead = (builder.inttoptr(e, cgutils.voidptr_t) for e in arguments[3:])
     lanes, registers, add_products, _ = instructions_for(features)
     if not is_coded and "+avx512f" in features.split(","):
         lanes, registers = 16, 16
@@ -143,18 +144,21 @@ def emit_tile(builder: Any, features: str, is_coded: bool, count: int, *argument
         pointer = _at(builder, queries, (pitch, query), (place, 4))
         return spread(builder, _load(builder, pointer, item), vector)
 
-    with cgutils.for_range_slice(builder, I64(0), I64(BLOCK), I64(height)) as (top, _):
-        strip, row = builder.udiv(top, I64(LANES)), builder.urem(top, I64(LANES))
-        corner = _at(builder, strips, (builder.mul(strip, steps), STEP_BYTES), (row, 4))
-        lines = [
-            _at(builder, corner, (steps, first // LANES * STEP_BYTES), (I64(first % LANES), 4))
-            for first in firsts
-        ]
+    def line(row: Any) -> Any:
+        if is_coded:
+            return _at(builder, body, (row, 4))
+        strip, lane = builder.udiv(row, I64(LANES)), builder.urem(row, I64(LANES))
+        return _at(builder, body, (builder.mul(strip, steps), STRIP_STEP_BYTES), (lane, 4))
+
+    step_bytes = STEP_BYTES if is_coded else STRIP_STEP_BYTES
+    with cgutils.for_range(builder, I64(BLOCK // height)) as outer:
+        top = builder.mul(outer.index, I64(height))
+        lines = [line(builder.add(top, I64(first))) for first in firsts]
         sums = [[_variable(builder, factor(q, I64(0))) for _ in firsts] for q in range(count)]
         with cgutils.for_range(builder, steps) as loop:
             _fetch_ahead(builder, cursor, stride, max(height // LANES, 1))
             rows = [
-                _load(builder, _at(builder, e, (loop.index, STEP_BYTES)), vector) for e in lines
+                _load(builder, _at(builder, e, (loop.index, step_bytes)), vector) for e in lines
             ]
             for query in range(count):
                 entry = factor(query, builder.add(loop.index, I64(1)))
@@ -169,7 +173,7 @@ def emit_tile(builder: Any, features: str, is_coded: bool, count: int, *argument
 def _tile(is_coded: bool, count: int) -> Callable[..., None]:
     @intrinsic
     def multiply(_: Any, _arguments: Any) -> Any:
-        """Takes the tuple (steps, pitch, stride, strips, queries, out, ahead)."""
+        """Takes the tuple (steps, pitch, stride, body, queries, out, ahead)."""
 
         def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
             numbers = cgutils.unpack_tuple(builder, arguments[0])
@@ -221,7 +225,7 @@ def emit_transpose(builder: Any, *arguments: Any) -> None:
                 if is_last:
                     is_there = builder.icmp_signed("<", step, width)
                     column = builder.select(is_there, column, _EIGHT_FLOATS(None))
-                _store(builder, column, _at(builder, strip, (step, STEP_BYTES), (top, 4)))
+                _store(builder, column, _at(builder, strip, (step, STRIP_STEP_BYTES), (top, 4)))
                 builder.store(_add_floats(builder, builder.load(sums[i]), column, column), sums[i])
                 seen = builder.or_(builder.load(bits), builder.bitcast(column, _EIGHT_WORDS))
                 builder.store(seen, bits)
