@@ -4,8 +4,7 @@ import numpy as np
 
 from tensorwire import Ragged, column
 from tensorwire._core.dtypes import DTYPES
-from tensorwire_service.kernels.cpu.search import passes, ranking
-from tensorwire_service.ops import _searching
+from tensorwire_service.kernels.cpu.search import choosing, passes, ranking
 from tensorwire_service.resources import work
 
 METRICS = ["dot", "cosine", "sqeuclidean"]
@@ -14,13 +13,13 @@ TABLE_DTYPES = [DTYPES[e] for e in ("float32", "float64", "float16", "bfloat16",
 # With these, a table of a few hundred rows takes every path that is meant for millions.
 TINY_THRESHOLDS = [
     (work, "SPLIT_COST", 8),
-    (_searching, "LARGE_COLUMN", 0),
-    (_searching, "MANY_ROWS", 1),
-    (_searching, "NARROWEST_SCREENED", 0),
-    (_searching, "MOST_SHARED_RESULTS", 20),
-    (_searching, "ALWAYS_SHORTLISTED", 40),
+    (choosing, "LARGE_COLUMN", 0),
+    (choosing, "MANY_ROWS", 1),
+    (choosing, "NARROWEST_SCREENED", 0),
+    (choosing, "MOST_SHARED_RESULTS", 20),
+    (choosing, "ALWAYS_SHORTLISTED", 40),
     (passes, "MOST_QUERIES", 7),
-    (passes, "RUN_BLOCKS", 1),
+    (passes, "SHORTEST_RUN", 1),
     (passes, "SPARE_ENTRIES", 1),
     (ranking, "MOST_KEYS", 600),
 ]

@@ -18,6 +18,15 @@ from .cpu import backend as cpu
 from .cpu import elementwise, exclusions, narrowing
 from .cpu.hashing import ABSENT as ABSENT
 from .cpu.hashing import KeyIndex as KeyIndex  # Its methods take the host's tensors only.
+from .cpu.search import choosing, screen
+from .cpu.search.choosing import Resident as Resident
+from .cpu.search.choosing import is_large as is_large
+from .cpu.search.numbers import TABLE_DTYPES as TABLE_DTYPES
+from .cpu.search.parts import Question as Question
+from .cpu.search.parts import score_dtype as score_dtype
+from .cpu.search.passes import search_cost as search_cost
+from .cpu.search.screen import Screen as Screen
+from .cpu.search.screen import screen_layout as screen_layout
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -113,6 +122,8 @@ fill_rows = _beside_its_data(lambda backend: backend.fill_rows)
 joined = _beside_its_data(lambda backend: backend.joined)
 
 apply_into = _host_only(elementwise.apply_into)
+best_rows = _host_only(choosing.best_rows)
 copy_into = _host_only(elementwise.copy_into)
+fill_screen = _host_only(screen.fill_screen)
 narrowed = _host_only(narrowing.narrowed)
 sorted_exclusions = _host_only(exclusions.sorted_exclusions)

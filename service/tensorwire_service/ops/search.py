@@ -2,22 +2,26 @@ from typing import Literal
 
 from tensorwire._core.dtypes import BOOL, INT64, Tensor
 from tensorwire._core.errors import invalid_input
-from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value
 
-from ..kernels.cpu.search.numbers import TABLE_DTYPES
-from ..kernels.cpu.search.parts import Question, score_dtype
-from ..kernels.cpu.search.passes import cost_of
-from ..kernels.cpu.sorting import sort
-from ..kernels.drivers import contiguous
-from ..kernels.layout import Segments
+from ..kernels.drivers import (
+    TABLE_DTYPES,
+    Question,
+    best_rows,
+    contiguous,
+    is_large,
+    score_dtype,
+    search_cost,
+    sorted_exclusions,
+)
+from ..kernels.layout import Exclusions
 from ..resources.work import Work
 from ._attributes import Count
 from ._declaration import Example, op
 from ._forecast import Forecast
 from ._indices import positions
 from ._operands import as_ragged, as_tensor, map_entries
-from ._searching import best_rows, is_large
+from ._screen import resident
 from ._specs import Spec, check_integers
 from ._stored import Sourced
 from .topk import TopK
@@ -58,7 +62,7 @@ def _rule(
     values = Spec.sequences(dtype, count, count * k)
     if queries.ndim == 1:
         values = Spec(dtype, (k,), is_bound=True)
-    scanning = cost_of(rows, width, table.dtype.itemsize, count, k)
+    scanning = search_cost(rows, width, table.dtype.itemsize, count, k)
     is_shared = table.is_stored and is_large(rows, width)
     return Forecast(
         {"values": values, "indices": values.with_dtype(INT64)},
@@ -84,6 +88,7 @@ def _check_exclude(queries: Spec, exclude: Spec) -> None:
     Example({"queries": [[1.0, 0.0]], "table": [[0.0, 1.0], [0.5, 0.5], [2.0, 0.0]]}, {"k": 2}),
     _rule,
     integer_inputs=("exclude",),
+    boolean_inputs=("where",),
     ragged_from_dense=True,
 )
 def search(
@@ -130,14 +135,14 @@ def search(
             excluded=None if exclude is None else _in_order(work, exclude, len(matrix)),
         )
 
-    values, indices = best_rows(work, matrix, table.column, k, count, ask)
+    column = resident(table.column) if table.column else None
+    values, indices = best_rows(work, matrix, column, k, count, ask)
     return TopK(values, indices) if queries.ndim == 2 else TopK(values.values, indices.values)
 
 
-def _in_order(work: Work, exclude: Value, rows: int) -> Ragged:
+def _in_order(work: Work, exclude: Value, rows: int) -> Exclusions:
     checked = positions(work, exclude, rows, "on axis 0 of <table>", name="exclude")
     lists = as_ragged(
         work, checked[None] if exclude.ndim == 1 else map_entries(exclude, lambda _: checked)
     )
-    ordered = sort(work, Segments(lists.values[:, None], lists.offsets), False)
-    return Ragged._trusted(ordered.ravel(), lists.offsets)
+    return sorted_exclusions(work, lists)

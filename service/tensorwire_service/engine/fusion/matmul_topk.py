@@ -4,13 +4,11 @@ from dataclasses import replace
 from functools import partial
 
 from tensorwire._core.dtypes import FLOAT32
-from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value
 
-from ...kernels.cpu.search.parts import Question
-from ...kernels.drivers import best_products, contiguous, is_in_gpu_worker
+from ...kernels.drivers import Question, best_products, best_rows, contiguous, is_in_gpu_worker
 from ...ops._declaration import Role
-from ...ops._searching import best_rows
+from ...ops._screen import resident
 from ...ops.matmul import MatrixProduct
 from ...ops.topk import Selection, TopK
 from ...resources.work import Work
@@ -76,10 +74,9 @@ def _search(
     along, k = selection.along, selection.k
 
     def ask() -> Question:
-        _, skipped = selection.slots(work, topk.inputs.get("exclude"))
-        excluded = None if skipped is None else Ragged._trusted(skipped.positions, skipped.offsets)
+        _, excluded = selection.slots(work, topk.inputs.get("exclude"))
         queries = contiguous(work, x, FLOAT32).reshape(along.count, len(y))
         return Question(queries, "dot", selection.largest, ranks_nan=True, excluded=excluded)
 
-    found = best_rows(work, y.T, matmul.columns["y"], k, along.count, ask)
+    found = best_rows(work, y.T, resident(matmul.columns["y"]), k, along.count, ask)
     return TopK(*(along.resized(each.values, k) for each in found))

@@ -13,12 +13,13 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
 from tensorwire._core.dtypes import FLOAT64, INT64, DType, Tensor
 
-from ..intrinsics import I64, intrinsic, prefetch_at
+from ..intrinsics import I32, I64, call_llvm, intrinsic
 
 Address: TypeAlias = int
 # Inside a kernel: indexed as an array is, but with no length.
@@ -74,12 +75,18 @@ int8_at, int32_at, int64_at = map(_pointers_to, (types.int8, types.int32, types.
 float32_at, float64_at = map(_pointers_to, (types.float32, types.float64))
 
 
+def emit_prefetch(builder: Any, pointer: Any) -> None:
+    """Into the second-level cache. The first is needed for the block at hand."""
+    to_read, second_level, as_data = I32(0), I32(2), I32(1)
+    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, to_read, second_level, as_data)
+
+
 @intrinsic
 def prefetch(_: Any, _address: Any) -> Any:
     """Any address will do: one that cannot be read is ignored."""
 
     def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
-        prefetch_at(builder, builder.inttoptr(arguments[0], cgutils.voidptr_t))
+        emit_prefetch(builder, builder.inttoptr(arguments[0], cgutils.voidptr_t))
 
     return types.void(types.int64), emit
 

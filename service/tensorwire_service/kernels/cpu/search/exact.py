@@ -70,7 +70,7 @@ def _squared_difference(builder: Any, q: Any, x: Any, _flags: list[str]) -> Any:
     return builder.fmul(difference, difference)
 
 
-_products = _summing(lambda builder, q, x, flags: builder.fmul(q, x, flags=flags))
+products_of = _summing(lambda builder, q, x, flags: builder.fmul(q, x, flags=flags))
 _distance = _summing(_squared_difference)
 squares_of = _summing(lambda builder, _q, x, flags: builder.fmul(x, x, flags=flags))
 
@@ -94,7 +94,7 @@ def _float32_score(row: Address, width: int, query: Query, metric: int) -> float
     x, q = float32_at(row), float64_at(query.vector)
     if metric == SQEUCLIDEAN:
         return _distance(x, q, width)
-    product = _products(x, q, width)
+    product = products_of(x, q, width)
     return _cosine(product, query.norm, squares_of(x, q, width)) if metric == COSINE else product
 
 
@@ -104,7 +104,7 @@ def _float64_score(row: Address, width: int, query: Query, metric: int, staging:
     if metric == SQEUCLIDEAN:
         return _distance(x, q, width)
     if metric != COSINE:
-        return _products(x, q, width)
+        return products_of(x, q, width)
     squares = squares_of(x, q, width)
     factor = rescaling(squares)
     if factor != 1:
@@ -112,7 +112,7 @@ def _float64_score(row: Address, width: int, query: Query, metric: int, staging:
             float64_at(staging)[i] = x[i] * factor
         x = float64_at(staging)
         squares = squares_of(x, q, width)
-    return _cosine(_products(x, q, width), query.norm, squares)
+    return _cosine(products_of(x, q, width), query.norm, squares)
 
 
 @helper

@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorwire._core.dtypes import FLOAT32, FLOAT64, INT64, DType, Tensor
-from tensorwire._core.ragged import Ragged, offsets_of
+from tensorwire._core.ragged import Ragged
 
 from ....resources.work import Work
+from ...layout import Exclusions, running_offsets
 from ..elementwise import contiguous
 from .addresses import ABSENT, address_of, record_dtype
 from .numbers import KINDS
@@ -25,8 +26,7 @@ class Question(NamedTuple):
     # (N,) or (B, N), with any strides.
     where: Tensor | None = None
     bias: Tensor | None = None
-    # Each query's positions, in rising order.
-    excluded: Ragged | None = None
+    excluded: Exclusions | None = None
 
 
 def score_dtype(table: DType) -> DType:
@@ -45,8 +45,8 @@ class Part:
 
     def __init__(self, work: Work, question: Question, slots: Tensor, k: int) -> None:
         if (excluded := question.excluded) is not None:
-            arrays = (contiguous(work, each, INT64) for each in (excluded.values, excluded.offsets))
-            question = question._replace(excluded=Ragged._trusted(*arrays))
+            arrays = (contiguous(work, each, INT64) for each in excluded)
+            question = question._replace(excluded=Exclusions(*arrays))
         self.question, self.slots, self.k = question, slots, k
         self.scores = work.budget.empty((slots.item(-1),), question.queries.dtype)
         self.positions = work.budget.empty(self.scores.shape, INT64)
@@ -61,7 +61,7 @@ class Part:
             *_place(bias),
             bias_kind=0 if bias is None else KINDS[bias.dtype],
             bias_item_bytes=0 if bias is None else bias.itemsize,
-            excluded=ABSENT if excluded is None else address_of(excluded.values),
+            excluded=ABSENT if excluded is None else address_of(excluded.positions),
             excluded_offsets=ABSENT if excluded is None else address_of(excluded.offsets),
             slots=address_of(slots),
             scores=address_of(self.scores),
@@ -75,8 +75,8 @@ class Part:
         """The scores and positions, once every query has been answered."""
         scores, positions, offsets = self.scores, self.positions, self.slots
         if (found := int(self.counts.sum())) < len(scores):
-            work.budget.reserve(len(scores) + found * (scores.itemsize + 8) + offsets.nbytes)
+            work.budget.reserve(len(scores) + found * (scores.itemsize + 8))
             is_filled = positions != NOWHERE
             scores, positions = scores[is_filled], positions[is_filled]
-            offsets = offsets_of(self.counts)
+            offsets = running_offsets(work, self.counts)
         return Ragged._trusted(scores, offsets), Ragged._trusted(positions, offsets)

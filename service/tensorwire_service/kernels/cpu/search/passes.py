@@ -18,14 +18,15 @@ from .bounds import TERMS_BYTES
 from .exact import PARTIAL_SUMS
 from .parts import Part
 from .records import Pass, Query, Taker
-from .screen import described, float_block_bytes, staging_bytes
+from .screen import Screen, described, find_centre, float_block_bytes, staging_bytes
 from .shortlists import ENTRY_BYTES
 from .tiles import GROUP
 
 # More queries in a pass would save no time on each, and keep the first of them waiting longer.
 MOST_QUERIES = 256
-# A thread takes this many blocks at a time.
-RUN_BLOCKS = 8
+# A thread takes so many blocks at a time. Long runs are read faster, which counts with few queries.
+# Short ones share out evenly, and raise the bar sooner in a table that is sorted by score.
+SHORTEST_RUN, _LONGEST_RUN, _RUNS_A_THREAD = 8, 64, 16
 # Room for doubtful rows that any shortlist has. With less, rows are scored that need not be.
 SPARE_ENTRIES = 256
 # Unless one query needs more, a pass has no more scratch than this for each thread,
@@ -39,7 +40,7 @@ _GOLDEN_SECTION = 0.618
 _SCORED_A_RESULT = 4
 
 
-def cost_of(rows: int, width: int, item_bytes: int, queries: int, k: int) -> float:
+def search_cost(rows: int, width: int, item_bytes: int, queries: int, k: int) -> float:
     """Of searching without the int8 copy."""
     each = rows * (width + BLOCK) / _FLOATS_A_BYTE + k * (_RESULT_COST + width * item_bytes)
     return rows * width * item_bytes + queries * each
@@ -77,11 +78,11 @@ def _capacity(width: int, k: int) -> int:
 def scratch_bytes(width: int, queries: int, k: int, threads: int) -> int:
     """The most that passes for these queries hold at once."""
     queries = min(queries, _capacity(width, k))
-    for_queries = (queries + GROUP) * _query_bytes(width) + queries * _entries(k) * ENTRY_BYTES
+    for_queries = (queries + GROUP + 1) * _query_bytes(width) + queries * _entries(k) * ENTRY_BYTES
     return threads * (for_queries + sum(_taker_scratch(width)))
 
 
-def answer(work: Work, table: Tensor, screen: Tensor | None, shares: list[Share[Part]]) -> None:
+def answer(work: Work, table: Tensor, screen: Screen | None, shares: list[Share[Part]]) -> None:
     """Answer these queries, in one pass unless they are too many or want too many results."""
     for queries in _batches(table.shape[1], shares):
         _one_pass(work, table, screen, queries)
@@ -121,14 +122,16 @@ def _scattering_step(runs: int) -> int:
 
 
 def _one_pass(
-    work: Work, table: Tensor, screen: Tensor | None, queries: list[tuple[Part, int]]
+    work: Work, table: Tensor, screen: Screen | None, queries: list[tuple[Part, int]]
 ) -> None:
     (rows, width), count = table.shape, len(queries)
-    runs, results = -(-rows // (RUN_BLOCKS * BLOCK)), sum(part.k for part, _ in queries)
+    even = rows // (BLOCK * _RUNS_A_THREAD * work.pool.threads)
+    run_blocks = max(min(_LONGEST_RUN // -(-count // GROUP), even), SHORTEST_RUN)
+    runs, results = -(-rows // (run_blocks * BLOCK)), sum(part.k for part, _ in queries)
     scoring_cost = results * (_RESULT_COST + width * table.itemsize)
-    cost = cost_of(rows, width, table.itemsize, count, 0)
+    cost = search_cost(rows, width, table.itemsize, count, 0)
     if screen is not None:
-        cost = screen.size * (1 + count / _CODES_A_BYTE)
+        cost = screen.blocks.size * (1 + count / _CODES_A_BYTE)
     threads = min(work.pool.threads, runs) if work.is_worth_splitting(cost + scoring_cost) else 1
 
     records = np.zeros(count, record_dtype(Query))
@@ -138,27 +141,35 @@ def _one_pass(
     own_sizes = [entries * ENTRY_BYTES, 8 * count, *_taker_scratch(width)]
     # A last group that is short reads on past the last query.
     operands = (count + GROUP) * _operand_bytes(width)
-    sizes = [8, operands, operands, count * _vector_bytes(width), *own_sizes * threads]
-    _memory, (next_turn, coded, floats, vectors, *owns) = _carved(sizes)
+    sizes = [
+        8,
+        operands,
+        operands,
+        _operand_bytes(width),
+        count * _vector_bytes(width),
+        *own_sizes * threads,
+    ]
+    _memory, (next_turn, coded, floats, centre, vectors, *owns) = _carved(sizes)
     # Until it has scanned a while, a thread may score what would fill every shortlist.
     takers = [
-        (-1, entries, 0, 0, *owns[at : at + len(own_sizes)])
+        (-1, entries, 0, *owns[at : at + len(own_sizes)])
         for at in range(0, len(owns), len(own_sizes))
     ]
-    held = described(table), np.array(takers, record_dtype(Taker))
+    taker_records = np.array(takers, record_dtype(Taker))
+    table_record = described(table, centre if screen is None else address_of(screen.centre))
     plan = Pass(
-        table=address_of(held[0]),
-        screen=ABSENT if screen is None else address_of(screen),
+        table=address_of(table_record),
+        screen=ABSENT if screen is None else address_of(screen.blocks),
         queries=address_of(records),
         query_count=count,
         coded_queries=coded,
         float_queries=floats,
         operand_bytes=_operand_bytes(width),
-        run_blocks=RUN_BLOCKS,
+        run_blocks=run_blocks,
         runs=runs,
         run_step=_scattering_step(runs),
         next_turn=next_turn,
-        takers=address_of(held[1]),
+        takers=address_of(taker_records),
         taker_count=threads,
     )
     record = np.array([plan], record_dtype(Pass))
@@ -176,6 +187,8 @@ def _one_pass(
             )
 
     work.deadline.check()
+    if screen is None:
+        find_centre(work, plan.table, taker_records["staging"].item(0))
     scan.prepare(work, address, vectors, SPARE_ENTRIES)
     work.split(take_runs, threads, cost + scoring_cost)
     work.split(finish, threads, _SCORED_A_RESULT * scoring_cost)

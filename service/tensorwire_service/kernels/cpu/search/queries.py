@@ -8,9 +8,9 @@ from llvmlite import ir
 from numba import types
 
 from ..blocks import BLOCK
-from ..intrinsics import I64, intrinsic
+from ..intrinsics import CACHE_LINE, I64, intrinsic
 from ..jit import helper
-from .addresses import ABSENT, Address, float32_at, float64_at, int8_at, int64_at, routine
+from .addresses import ABSENT, Address, float32_at, float64_at, int8_at, int64_at, prefetch, routine
 from .exact import PARTIAL_SUMS, rescaling, squares_of
 from .numbers import FLOAT64_KIND
 from .records import COSINE, Query, Request, Table, request_at
@@ -70,6 +70,17 @@ def wanted_rows(query: Query, first: int, rows: int) -> int:
     for row in range(rows):
         mask |= int(int8_at(query.where)[(first + row) * step] != 0) << row
     return mask
+
+
+@helper
+def prefetch_filters(query: Query, first: int) -> None:
+    """With a row of them for each query, there are more streams than the hardware follows."""
+    request = request_at(query.request, 0)
+    if query.where != ABSENT:
+        prefetch(query.where + first * request.where_row_step)
+    if query.bias != ABSENT:
+        for byte in range(0, BLOCK * request.bias_item_bytes, CACHE_LINE):
+            prefetch(query.bias + first * request.bias_row_step + byte)
 
 
 @helper

@@ -14,6 +14,8 @@ class Table(NamedTuple):
     width: int
     kind: int
     item_bytes: int
+    # What is taken from each row before it is multiplied: float32, and zeros to a multiple of four.
+    centre: Address
 
 
 class Request(NamedTuple):
@@ -65,6 +67,8 @@ class Query:
     coded_norm: float
     coded_error: float
     float_error: float
+    centre_above: float
+    centre_below: float
     shift_above: float
     shift_below: float
 
@@ -95,9 +99,7 @@ class Taker:
     turn: int
     # How many more rows it may score before it gives up on the int8 copy for a while.
     credit: float
-    # How many it has scored, and how often it has done without the int8 copy.
     rows_scored: int
-    float_blocks: int
     shortlists: Address
     # For each query, how many of its shortlist's doubtful entries are in use.
     doubtful_counts: Address

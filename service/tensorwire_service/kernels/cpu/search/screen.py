@@ -1,14 +1,18 @@
 """A table's rows as the blocks that `tiles` multiply: in float32, or as the int8 copy to keep."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from tensorwire._core.dtypes import FLOAT32, Shape, Tensor
+from tensorwire._core.dtypes import FLOAT32, DType, Shape, Tensor
 
 from ....resources.work import Work
 from ..blocks import BLOCK, aligned
 from ..intrinsics import CACHE_LINE
 from ..jit import helper, kernel
-from .addresses import Address, address_of, float32_at, record_dtype, routine
+from .addresses import ABSENT, Address, address_of, float32_at, float64_at, record_dtype, routine
+from .bounds import GREATEST_NORM, LEAST_NORM
+from .exact import squares_of
 from .lanes import (
     LANES,
     Lanes,
@@ -23,33 +27,56 @@ from .lanes import (
 )
 from .numbers import FLOAT32_KIND, KINDS, convert_rows
 from .records import Table, table_at
-from .tiles import CODE_OFFSET, ERROR, HEAD_BYTES, SCALE, SQUARES, STEP_BYTES, STRIP_STEP_BYTES, block_bytes, transpose
+from .tiles import (
+    CODE_OFFSET,
+    DISTANCE,
+    ERROR,
+    HEAD_BYTES,
+    SCALE,
+    SQUARES,
+    STEP_BYTES,
+    STRIP_STEP_BYTES,
+    block_bytes,
+    head_of,
+)
+from .transposing import transpose
 
 # Wider rows are not multiplied in blocks. The sums of 255 * 127 times this many fit in int32.
 WIDEST = 1 << 15
 _GREATEST_CODE = 127.0
 # Adding this and taking it away rounds a small float32 number to a whole one.
 _ROUNDER = 1.5 * 2**23
-# Keeps a zero row's scale finite. Any other row this small has no bounds anyway.
+# Keeps the scale finite for a row at the centre.
 _LEAST_PEAK = 2.0**-100
 # Coding an entry takes about as long as moving this many bytes.
 _CODING_COST = 8
+# The centre is the mean of so many rows, if that holds this share of their squares; else zero.
+_SAMPLED_ROWS, _CENTRED_SHARE = 32, 1 / 3
 
 
-def described(table: Tensor) -> Tensor:
+class Screen(NamedTuple):
+    """A table's int8 copy. Each row's part depends on that row and the centre alone."""
+
+    centre: Tensor
+    # Bytes, a block to a line.
+    blocks: Tensor
+
+
+def described(table: Tensor, centre: Address = ABSENT) -> Tensor:
     """The record of a contiguous table."""
     rows, width = table.shape
-    record = Table(address_of(table), rows, width, KINDS[table.dtype], table.itemsize)
+    record = Table(address_of(table), rows, width, KINDS[table.dtype], table.itemsize, centre)
     return np.array([record], record_dtype(Table))
 
 
-def screen_shape(rows: int, width: int) -> Shape:
-    """In bytes, a block to a line."""
-    return -(-rows // BLOCK), HEAD_BYTES + -(-width // 4) * STEP_BYTES
+def screen_layout(rows: int, width: int) -> dict[str, tuple[Shape, DType]]:
+    steps = -(-width // 4)
+    blocks = -(-rows // BLOCK), HEAD_BYTES + steps * STEP_BYTES
+    return {"centre": ((4 * steps,), FLOAT32), "blocks": (blocks, np.dtype(np.uint8))}
 
 
 def float_block_bytes(width: int) -> int:
-    return screen_shape(BLOCK, 4 * (width + -width % 4))[1]
+    return HEAD_BYTES + (width + -width % 4) * STEP_BYTES
 
 
 def staging_bytes(width: int) -> int:
@@ -57,17 +84,40 @@ def staging_bytes(width: int) -> int:
     return 4 * LANES * width + 16 * BLOCK
 
 
-def fill_screen(work: Work, table: Tensor, screen: Tensor) -> None:
-    """Each block depends on its own rows alone."""
-    width, record = table.shape[1], described(table)
+def fill_screen(work: Work, table: Tensor, screen: Screen) -> None:
+    width, record = table.shape[1], described(table, address_of(screen.centre))
+    sizes = float_block_bytes(width), staging_bytes(width)
+    work.budget.reserve(work.pool.threads * sum(sizes))
 
     def task(start: int, stop: int) -> None:
-        block, staging = (
-            aligned(f(width) // 4, FLOAT32) for f in (float_block_bytes, staging_bytes)
-        )
-        _encode(work, *map(address_of, (record, screen, block, staging)), start, stop)
+        block, staging = (aligned(size // 4, FLOAT32) for size in sizes)
+        _encode(work, *map(address_of, (record, screen.blocks, block, staging)), start, stop)
 
-    work.split(task, len(screen), _CODING_COST * screen.size)
+    staging = np.empty(staging_bytes(width), np.uint8)
+    find_centre(work, address_of(record), address_of(staging))
+    work.split(task, len(screen.blocks), _CODING_COST * screen.blocks.size)
+
+
+@kernel(warm=["int64"])
+def find_centre(record: Address, staging: Address) -> None:
+    """Any centre gives true bounds. One amid rows that are all alike gives far closer ones."""
+    table = table_at(record, 0)
+    width, centre = table.width, float32_at(table.centre)
+    sums, row = float64_at(staging), float32_at(staging + 8 * width)
+    for i in range(width):
+        sums[i] = 0.0
+    taken, all_squares = 0, 0.0
+    for number in range(0, table.rows, table.rows // _SAMPLED_ROWS + 1):
+        source = table.entries + number * width * table.item_bytes
+        convert_rows(source, table.kind, table.item_bytes, width, staging + 8 * width)
+        squares = squares_of(row, sums, width)
+        if _CENTRED_SHARE * squares >= LEAST_NORM**2 and squares <= GREATEST_NORM**2:
+            taken, all_squares = taken + 1, all_squares + squares
+            for i in range(width):
+                sums[i] += row[i]
+    is_centred = squares_of(sums, sums, width) > _CENTRED_SHARE * taken * all_squares
+    for i in range(float_steps(width)):
+        centre[i] = sums[i] / taken if is_centred and i < width else 0.0
 
 
 @helper
@@ -85,7 +135,7 @@ def read_block(
     table: Table, first: int, block: Address, staging: Address, ahead: Address, stride: int
 ) -> Address:
     """Make a float32 block of the rows from `first`. Gives how far it has prefetched."""
-    width, steps, head = table.width, float_steps(table.width), float32_at(block)
+    width, steps = table.width, float_steps(table.width)
     for top in range(0, BLOCK, LANES):
         left = max(table.rows - first - top, 0) * width
         source = table.entries + (first + top) * width * table.item_bytes
@@ -96,10 +146,11 @@ def read_block(
                 store(float32_at(staging), start, filled(0.0))
             source = staging
         strip = block + HEAD_BYTES + top // LANES * steps * STRIP_STEP_BYTES
-        transpose((width, stride, source, strip, block + 4 * (SQUARES + top), ahead))
+        head = block + HEAD_BYTES // BLOCK * top
+        transpose((width, stride, source, table.centre, strip, head, ahead))
         ahead += stride * (steps * STRIP_STEP_BYTES // CACHE_LINE)
-        store(head, SCALE + top, filled(1.0))
-        store(head, ERROR + top, filled(0.0))
+        store(float32_at(head), SCALE, filled(1.0))
+        store(float32_at(head), ERROR, filled(0.0))
     return ahead
 
 
@@ -122,7 +173,7 @@ def _encode(
         coded = screen + number * block_bytes(steps)
         for top in range(0, BLOCK, LANES):
             entries = float32_at(block + HEAD_BYTES + top * steps * 16)
-            codes, head = float32_at(coded + HEAD_BYTES + 4 * top), float32_at(coded)
+            codes, head = float32_at(coded + HEAD_BYTES + 4 * top), head_of(coded, top)
             peak, errors = filled(_LEAST_PEAK), filled(0.0)
             for at in range(0, 4 * steps * LANES, LANES):
                 peak = greater_of(peak, magnitude(load(entries, at)))
@@ -136,6 +187,7 @@ def _encode(
                 errors = errors + (w * w + x * x + y * y + z * z)
                 a, b, c, d = a + CODE_OFFSET, b + CODE_OFFSET, c + CODE_OFFSET, d + CODE_OFFSET
                 store(codes, at // LANES * BLOCK, packed_bytes(a, b, c, d))
-            store(head, SQUARES + top, load(float32_at(block), SQUARES + top))
-            store(head, SCALE + top, filled(1.0) / factor)
-            store(head, ERROR + top, square_root(errors) / factor)
+            store(head, SQUARES, load(head_of(block, top), SQUARES))
+            store(head, DISTANCE, load(head_of(block, top), DISTANCE))
+            store(head, SCALE, filled(1.0) / factor)
+            store(head, ERROR, square_root(errors) / factor)

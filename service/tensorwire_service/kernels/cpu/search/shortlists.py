@@ -7,10 +7,13 @@ the bar. Most of those have fallen behind it by the end, and so are never read f
 
 from math import inf, isnan
 
+import numpy as np
+
 from ..intrinsics import CACHE_LINE
 from ..jit import helper
 from .addresses import Address, prefetch, record_dtype, routine
 from .exact import exact_key
+from .queries import is_excluded
 from .records import Entry, Query, Table, Taker, entry_at
 
 ENTRY_BYTES = record_dtype(Entry).itemsize
@@ -19,6 +22,11 @@ NOWHERE = 2**63 - 1
 # The upper bound of a row that has been scored. Pushed out of the heap, it is then not doubtful.
 SETTLED = -inf
 _MOST_PREFETCHED = 2048
+
+
+@helper
+def shortlist_of(taker: Taker, query: Query) -> Address:
+    return taker.shortlists + query.shortlist * ENTRY_BYTES
 
 
 @helper
@@ -53,19 +61,7 @@ def clear(heap: Address, k: int) -> None:
 
 
 @helper
-def offer(heap: Address, k: int, doubtful: int, low: float, high: float, row: int) -> int:
-    """Gives the new number of doubtful rows. A row that may not even qualify has a `low` of NaN."""
-    root = entry_at(heap, 0)
-    if beats(low, row, root):
-        pushed_out = root.low, root.high, root.row
-        sink(heap, k, 0, low, high, row)
-        low, high, row = pushed_out
-    _write(entry_at(heap, k + doubtful), low, high, row)
-    return doubtful + beats(high, row, root)
-
-
-@helper
-def prune(heap: Address, k: int, doubtful: int) -> int:
+def _prune(heap: Address, k: int, doubtful: int) -> int:
     """Drop the doubtful rows that the bar has passed; gives how many are left."""
     left = 0
     for at in range(k, k + doubtful):
@@ -92,7 +88,35 @@ def settle(table: Table, query: Query, taker: Taker, heap: Address, doubtful: in
         if at >= k and not beats(entry.high, row, entry_at(heap, 0)):
             continue
         if entry.high != SETTLED:
-            key = exact_key(table, query, row, taker.staging)
+            is_out = at >= k and is_excluded(query, row)
+            key = np.nan if is_out else exact_key(table, query, row, taker.staging)
             taker.rows_scored += 1
         if at < k or (not isnan(key) and beats(key, row, entry_at(heap, 0))):
             sink(heap, k, at if at < k else 0, key, SETTLED, row)
+
+
+@helper
+def offer(
+    table: Table,
+    query: Query,
+    taker: Taker,
+    heap: Address,
+    doubtful: int,
+    low: float,
+    high: float,
+    row: int,
+) -> int:
+    """Gives the new number of doubtful rows. A row that may not even qualify has a `low` of NaN."""
+    root, k = entry_at(heap, 0), query.k
+    if beats(low, row, root):
+        pushed_out = root.low, root.high, root.row
+        sink(heap, k, 0, low, high, row)
+        low, high, row = pushed_out
+    _write(entry_at(heap, k + doubtful), low, high, row)
+    doubtful += beats(high, row, root)
+    if doubtful == query.room:
+        doubtful = _prune(heap, k, doubtful)
+        if 2 * doubtful > query.room:
+            settle(table, query, taker, heap, doubtful)
+            return 0
+    return doubtful

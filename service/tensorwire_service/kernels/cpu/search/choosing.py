@@ -1,23 +1,21 @@
-"""Chooses how a search runs. The `search` op and the fused `matmul` and `topk` both come here."""
+"""Chooses how a search runs: in shared passes, in passes of its own, or by sorting."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from tensorwire._core.dtypes import INT64, DType, Shape, Tensor
-from tensorwire._core.ragged import Ragged, offsets_of
-from tensorwire._core.values import Value
+from tensorwire._core.dtypes import INT64, Tensor
+from tensorwire._core.ragged import Ragged
 
-from ..kernels.cpu.search import passes
-from ..kernels.cpu.search.parts import Part, Question
-from ..kernels.cpu.search.ranking import rank_all
-from ..kernels.cpu.search.screen import WIDEST, fill_screen, screen_shape
-from ..kernels.drivers import contiguous
-from ..kernels.layout import even_offsets
-from ..resources.work import Scan, Share, Work
-from ._operands import as_tensor
-from ._stored import Index, IndexKind, StoredColumn
+from ....resources.work import Scan, Share, Work
+from ...layout import even_offsets, running_offsets
+from ..elementwise import contiguous
+from . import passes
+from .parts import Part, Question
+from .ranking import rank_all
+from .screen import WIDEST, Screen
 
 # A column with fewer entries or rows is scanned sooner than a request can change threads.
 LARGE_COLUMN, MANY_ROWS = 1 << 19, 1024
@@ -31,10 +29,19 @@ ALWAYS_SHORTLISTED, MOST_SHORTLISTED, SORTED_SHARE = 256, 1 << 16, 16
 _FEW_ROWS, _QUERIES_A_THREAD = 1 << 14, 16
 
 
+class Resident(NamedTuple):
+    """A table that outlasts the request."""
+
+    # Searches with equal keys share their scans.
+    key: Hashable
+    # Gives the int8 copy, if that is ready.
+    screen: Callable[[Work], Screen | None]
+
+
 def best_rows(
     work: Work,
     table: Tensor,
-    column: StoredColumn | None,
+    column: Resident | None,
     k: int,
     count: int,
     ask: Callable[[], Question],
@@ -53,10 +60,9 @@ def best_rows(
 
     if column and k <= MOST_SHARED_RESULTS and not _is_sorted_whole(table, k):
         run = partial(_run, table, column)
-        # The run holds the column, so its identity is not used again while the scan lasts.
-        scan: Scan[Part] = Scan(("search", id(column)), run, passes.MOST_QUERIES)
+        scan: Scan[Part] = Scan(column.key, run, passes.MOST_QUERIES)
         return work.shared_scan(scan, count, prepare).results(work)
-    work.lane.foresee(passes.cost_of(rows, width, table.itemsize, count, k))
+    work.lane.foresee(passes.search_cost(rows, width, table.itemsize, count, k))
     question = ask()
     part = Part(work, question, *_slots(work, question, k))
     if not part.k:
@@ -91,20 +97,20 @@ def _slots(work: Work, question: Question, k: int) -> tuple[Tensor, int]:
 
     work.split(task, len(flags), flags.size)
     room[len(flags) :] = room[0]
-    return offsets_of(room), int(room.max())
+    return running_offsets(work, room), int(room.max())
 
 
-def _run(table: Tensor, column: StoredColumn, work: Work, shares: list[Share[Part]]) -> None:
+def _run(table: Tensor, column: Resident, work: Work, shares: list[Share[Part]]) -> None:
     passes.answer(work, table, _screen(work, table, column), shares)
 
 
-def _run_alone(work: Work, table: Tensor, column: StoredColumn | None, part: Part) -> None:
+def _run_alone(work: Work, table: Tensor, column: Resident | None, part: Part) -> None:
     (rows, width), count, screen = table.shape, len(part.counts), _screen(work, table, column)
     work.budget.reserve(passes.scratch_bytes(width, count, part.k, work.pool.threads))
     if rows > _FEW_ROWS or count < _QUERIES_A_THREAD * work.pool.threads:
         passes.answer(work, table, screen, [Share(part, 0, count)])
         return
-    cost = passes.cost_of(rows, width, table.itemsize, count, part.k)
+    cost = passes.search_cost(rows, width, table.itemsize, count, part.k)
     size = min(-(-count // work.pool.threads), passes.MOST_QUERIES)
 
     def task(start: int, stop: int) -> None:
@@ -114,19 +120,5 @@ def _run_alone(work: Work, table: Tensor, column: StoredColumn | None, part: Par
     work.split(task, -(-count // size), cost)
 
 
-def _screen(work: Work, table: Tensor, column: StoredColumn | None) -> Tensor | None:
-    if column is None or table.shape[1] < NARROWEST_SCREENED:
-        return None
-    index = column.index_if_ready(work, SCREEN)
-    return None if index is None else index["blocks"]
-
-
-def _layout(value: Value) -> dict[str, tuple[Shape, DType]]:
-    return {"blocks": (screen_shape(*as_tensor(value).shape), np.dtype(np.uint8))}
-
-
-def _fill(work: Work, value: Value, arrays: Index) -> None:
-    fill_screen(work, as_tensor(value), arrays["blocks"])
-
-
-SCREEN = IndexKind("screen-1", _layout, _fill)
+def _screen(work: Work, table: Tensor, column: Resident | None) -> Screen | None:
+    return column.screen(work) if column and table.shape[1] >= NARROWEST_SCREENED else None
