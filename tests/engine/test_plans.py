@@ -206,3 +206,17 @@ def test_a_model_with_a_parameter_as_an_input_has_metadata(remote, http):
     remote.pipelines.put("scaled", document)
     [output] = http.get("/v2/models/scaled").json()["outputs"]
     assert output["datatype"] == "FP32"
+
+
+def test_only_the_steps_that_a_parameter_bears_on_are_checked_again():
+    steps = [
+        step("fixed", "sort", x="x"),
+        step("scaled", "multiply", x="fixed", y={"param": "by"}),
+        step("best", "mxnet.topk", {"ret_typ": "$kind"}, data="scaled"),
+        step("chosen", "sort", x="best.values"),
+    ]
+    checked = Plan(plan(*steps), Limits())
+    first, second = (checked.program({"by": by, "kind": "both"}).steps for by in (1, 2))
+    assert [a is b for a, b in zip(first, second, strict=True)] == [True, False, False, False]
+    with refused("invalid_plan", "no output values"):
+        checked.program({"by": 1, "kind": "mask"})

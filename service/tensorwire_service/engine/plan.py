@@ -58,6 +58,8 @@ class Plan:
         self._ids = {step.id for step in model.steps}
         self.steps: dict[str, Step] = {}
         self._columns: dict[str, Column] = {}
+        # Steps that no parameter bears on. Shared by all programs, they keep their forecasts.
+        self._invariant: dict[str, Step] = {}
         self._latest: tuple[str, Program] | None = None
         for step in model.steps:
             self._add(step)
@@ -159,17 +161,28 @@ class Plan:
         values = {**self.defaults, **parameters}
         steps: dict[str, Step] = {}
         for step in self.steps.values():
-            with about(step.title):
-                given = {n: _substituted(value, values) for n, value in step.attributes.items()}
-                attributes = step.op.attributes.checked(given)
-                inputs = _settled_inputs(step, steps, values)
-            steps[step.id] = Step(step.id, step.op, inputs, attributes)
+            steps[step.id] = self._invariant.get(step.id) or self._settle(step, steps, values)
         with about("outputs"):
             outputs = {name: _settled(each, steps, values) for name, each in self.outputs.items()}
         definition = partial(_definition, self._packed, dict(parameters))
         needed, unneeded = needed_and_not(list(steps.values()), outputs.values())
         schedule = fused(needed, outputs.values())
         return Program(schedule, self.inputs, outputs, definition, unneeded=unneeded)
+
+    def _settle(self, step: Step, earlier: Mapping[str, Step], values: Mapping[str, Any]) -> Step:
+        with about(step.title):
+            given = {n: _substituted(value, values) for n, value in step.attributes.items()}
+            attributes = step.op.attributes.checked(given)
+            settled = Step(step.id, step.op, _settled_inputs(step, earlier, values), attributes)
+        # A parameter may also choose which outputs an earlier step has.
+        is_open = any(map(_parameters_in, step.attributes.values())) or any(
+            isinstance(source, FromParameter)
+            or (isinstance(source, FromStep) and earlier[source.step].op.variants)
+            for source in step.sources
+        )
+        if not is_open:
+            self._invariant[step.id] = settled
+        return settled
 
 
 def plan_from(text: str, limits: Limits) -> Plan:
