@@ -76,7 +76,7 @@ def test_a_large_intermediate_has_the_reason_why_it_was_built(either):
 
     p, _ = recommender(lambda p, scores: p.sort(scores)[:, ::2])
     reasons = reasons_in(either.explain(p, **INPUTS))
-    assert "no fusion joins matmul to the sort" in reasons["matmul_3"]
+    assert reasons["matmul_3"] == "no fusion joins it to step sort_4 (sort)"
     assert "slice_5" not in reasons
 
 

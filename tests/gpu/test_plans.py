@@ -126,12 +126,12 @@ def test_a_table_is_uploaded_once_a_version_and_only_the_answer_returns(gpu, loc
 def test_the_worker_explains_each_step_with_its_device(gpu, local):
     p = Pipeline()
     x, chosen = p.input("x") * 2, p.input("chosen")
-    p.output(totals=p.sum(x[[[0, 1]]], axis=1), kept=x[chosen] @ x.T, places=p.positions(x))
+    p.output(totals=p.sum(x[[[0, 1]]], axis=1), kept=x[chosen] @ x.T, grown=p.exp(x))
     inputs = {"x": np.float32([[1, 2], [3, 4]]), "chosen": [False, True]}
     assert_same(gpu.run(p, **inputs), local.run(p, **inputs), "value")
     on_gpu, on_cpu = (tw.explain(p, **inputs)["steps"] for tw in (gpu, local))
     for key in ("id", "outputs", "fused_with"):
         assert [step[key] for step in on_gpu] == [step[key] for step in on_cpu]
     devices = {step["op"]: step["device"] for step in on_gpu}
-    assert (devices["sum"], devices["matmul"], devices["positions"]) == (DEVICE, DEVICE, "cpu")
+    assert (devices["sum"], devices["matmul"], devices["exp"]) == (DEVICE, DEVICE, "cpu")
     assert on_gpu[0]["bytes"] >= inputs["x"].nbytes

@@ -25,7 +25,7 @@ def why_built(program: Program, step: Step, declined: Mapping[str, str]) -> str 
         return f"it is an output, as well as being read by {names}"
     if len(readers) > 1:
         return f"several steps read it: {names}"
-    return f"no fusion joins {step.op.name} to the {readers[0].op.name} of step {names} here"
+    return f"no fusion joins it to {readers[0].title}"
 
 
 def refusal_for_memory(
