@@ -14,6 +14,7 @@ import numpy as np
 from .array_protocols import SupportsArray, SupportsDLPack
 from .errors import invalid_plan, shown
 from .indexing import BasicIndex, indexing_steps
+from .intake import is_array
 from .origins import caller
 from .parameters import Param
 from .ragged import Ragged
@@ -88,7 +89,7 @@ def _equality(op: str, truth_if_same: bool) -> Any:
 
 def _indexed(x: Operators, key: Any) -> Any:
     entries = key if type(key) is tuple else (key,)
-    if len(entries) == 1 and _is_array(entries[0]):
+    if len(entries) == 1 and _has_entries(entries[0]):
         return _at(x, entries[0])
     for op, inputs, attributes in indexing_steps(entries):
         x = _expression(op, {"x": x, **inputs}, attributes)
@@ -234,16 +235,15 @@ def _at(x: Operators, index: Any) -> Expression:
     return _expression("gather", {"x": x, "indices": index}, {"mode": "index"})
 
 
-def _is_array(given: object) -> bool:
+def _has_entries(given: object) -> bool:
     # A NamedTuple is a step's outputs, or nothing of ours.
     if isinstance(given, Operators | list | range | Ragged) or type(given) is tuple:
         return True
-    has_entries = hasattr(type(given), "__array__") or hasattr(type(given), "__dlpack__")
-    return has_entries and not isinstance(given, np.generic)
+    return is_array(given) and not isinstance(given, np.generic)
 
 
 def _is_operand(given: object) -> bool:
-    return isinstance(given, int | float | str | np.generic | Param) or _is_array(given)
+    return isinstance(given, int | float | str | np.generic | Param) or _has_entries(given)
 
 
 def _spelled(given: object, levels: int) -> str:
