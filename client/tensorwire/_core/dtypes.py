@@ -23,7 +23,9 @@ FLOAT16 = np.dtype(np.float16)
 FLOAT32 = np.dtype(np.float32)
 FLOAT64 = np.dtype(np.float64)
 BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
+STRING: DType = np.dtypes.StringDType()
 
+# The dtypes of numbers. Every format holds them, and every op takes them.
 DTYPES: dict[str, DType] = {
     "bool": BOOL,
     **{f"{sign}int{n}": np.dtype(f"{sign}int{n}") for sign in ("", "u") for n in (8, 16, 32, 64)},
@@ -32,7 +34,24 @@ DTYPES: dict[str, DType] = {
     "float32": FLOAT32,
     "float64": FLOAT64,
 }
-NAMES = {dtype: name for name, dtype in DTYPES.items()}
+NAMES = {dtype: name for name, dtype in DTYPES.items()} | {STRING: "string"}
+_SPELLED = {"tensorwire": "spelled"}
+
+
+def is_text(dtype: DType) -> bool:
+    return dtype.kind == "T"
+
+
+def spelled_dtype(dtype: DType) -> DType:
+    """For numbers that were all written as strings with no dtype, as "7" and "NaN" are.
+
+    It equals `dtype`, so they are numbers to everything, unless they meet text.
+    """
+    return np.dtype(dtype, metadata=_SPELLED)
+
+
+def is_spelled(dtype: DType) -> bool:
+    return dtype.metadata == _SPELLED
 
 
 def is_float(dtype: DType) -> bool:

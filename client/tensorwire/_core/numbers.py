@@ -43,6 +43,11 @@ def spelled(number: Scalar) -> Scalar | str:
     return "NaN" if number != number else "Infinity" if number > 0 else "-Infinity"
 
 
+def spellings(flat: Tensor) -> list[str]:
+    """The strings that were read as these numbers. Each number has only one."""
+    return [str(int(each) if isfinite(each) else spelled(each)) for each in flat.tolist()]
+
+
 def flat_tensor(items: Sequence[Any], dtype: DType | None = None, first: int = 0) -> Tensor:
     """A rank-1 tensor. With no dtype: bool, else int64 if all are integers, else float64.
 

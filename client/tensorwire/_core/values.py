@@ -7,12 +7,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .array_protocols import SupportsArray, SupportsArrow, SupportsDLPack
-from .dtypes import NAMES, DType, Tensor
+from .dtypes import NAMES, DType, Tensor, is_spelled, is_text
 from .errors import shown
 from .expressions import ColumnExpression, OnColumns
 from .intake import ArrowColumn, accepted
-from .numbers import Scalar, nested_tensor
+from .numbers import Scalar, nested_tensor, spellings
 from .ragged import Ragged, arrow_value, holds_arrays
+from .text import Text, Words
 
 Value: TypeAlias = Tensor | Ragged
 
@@ -81,6 +82,18 @@ def as_uniform(x: Ragged) -> Tensor | None:
 def dense_if_uniform(value: Value) -> Value:
     tensor = as_uniform(value) if isinstance(value, Ragged) else None
     return value if tensor is None else tensor
+
+
+def as_text(value: Value) -> Value | None:
+    """The value with `Text` for entries, if it is text, strings with no dtype, or empty."""
+    given = value.values if isinstance(value, Ragged) else value
+    if is_text(given.dtype):
+        text = Text.of(given)
+    elif is_spelled(given.dtype) or not given.size:
+        text = Text.listing(Words.of(spellings(given.ravel()))).reshape(given.shape)
+    else:
+        return None
+    return Ragged._trusted(text.tensor, value.offsets) if isinstance(value, Ragged) else text.tensor
 
 
 def describe(value: Value | Scalar) -> str:

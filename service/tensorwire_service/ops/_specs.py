@@ -4,7 +4,7 @@ import weakref
 from math import prod
 from typing import Any
 
-from tensorwire._core.dtypes import DType, Shape, Tensor
+from tensorwire._core.dtypes import NAMES, DType, Shape, Tensor
 from tensorwire._core.errors import invalid_input
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value
@@ -199,7 +199,7 @@ class Spec:
         return all(size <= most for size, most in zip(value.shape, self.flat_shape, strict=True))
 
     def __repr__(self) -> str:
-        return f"{self.dtype} {self.shape}".replace("None", "ragged")
+        return f"{NAMES.get(self.dtype, self.dtype)} {self.shape}".replace("None", "ragged")
 
 
 def check_same_batch(x: Spec, other: Spec, name: str) -> None:

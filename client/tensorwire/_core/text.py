@@ -1,0 +1,201 @@
+"""Text as it travels and as the service holds it: integer codes into a list of UTF-8 strings."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, cast
+
+import numpy as np
+
+from .dtypes import INT64, STRING, Shape, Tensor
+from .errors import invalid_input, shown
+
+CODE = np.dtype(np.int32)
+
+
+@dataclass(frozen=True, eq=False)
+class Words:
+    """The string with code i is `data[offsets[i]:offsets[i + 1]]`, which is valid UTF-8.
+
+    Both are contiguous: int64 and uint8. A value need not use all of its words.
+    """
+
+    offsets: Tensor
+    data: Tensor
+    # Whether no string has two codes, as in a stored column. Reading a body does not find out.
+    is_distinct: bool = False
+    # The codes that stand for a null, which is the empty string to all but a table's key.
+    nulls: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, strings: Sequence[str], first: int = 0) -> "Words":
+        """`first` is the place of the first string in a longer list, for messages."""
+        try:
+            return cls.of_bytes(list(map(str.encode, strings)))
+        except UnicodeEncodeError as cause:
+            raise invalid_input(
+                f"entry {first + strings.index(cause.object)}, {shown(ascii(cause.object))}, has "
+                "a lone surrogate, which UTF-8 cannot hold"
+            ) from None
+
+    @classmethod
+    def of_bytes(cls, encoded: Sequence[bytes | memoryview]) -> "Words":
+        lengths = np.fromiter(map(len, encoded), INT64, len(encoded))
+        offsets = np.cumulative_sum(lengths, include_initial=True)
+        return cls(offsets, np.frombuffer(b"".join(encoded), np.uint8), len(encoded) < 2)
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, code: int) -> str:
+        return str(self.data[self.offsets[code] : self.offsets[code + 1]].data, "utf-8")
+
+    @property
+    def nbytes(self) -> int:
+        return self.offsets.nbytes + int(self.offsets[-1] - self.offsets[0])
+
+    def lengths(self, codes: Tensor) -> Tensor:
+        """In bytes."""
+        lengths: Tensor = self.offsets[1:][codes] - self.offsets[codes]
+        return lengths
+
+    def strings(self, codes: Tensor) -> list[str]:
+        """For codes of rank 1."""
+        data = self.data.data
+        bounds = zip(self.offsets[codes].tolist(), self.offsets[1:][codes].tolist(), strict=True)
+        return [str(data[start:stop], "utf-8") for start, stop in bounds]
+
+    def to_arrow(self) -> Any:
+        """A pyarrow LargeStringArray that shares this memory."""
+        import pyarrow as pa  # It is slow to load.
+
+        buffers = [None, pa.py_buffer(self.offsets), pa.py_buffer(self.data)]
+        return pa.Array.from_buffers(pa.large_string(), len(self), buffers)
+
+    @classmethod
+    def from_arrow(cls, array: Any) -> "Words":
+        """A view of a LargeStringArray. A null's bytes mean nothing."""
+        if not len(array):
+            return cls.of([])
+        _, offsets, data = array.buffers()
+        bounds = np.frombuffer(offsets, INT64, len(array) + 1, array.offset * INT64.itemsize)
+        aligned = np.require(bounds, requirements="A")
+        return cls(aligned, np.frombuffer(data or b"", np.uint8))
+
+    def take(self, codes: Tensor) -> "Words":
+        """A copy of the strings with these codes, of rank 1."""
+        import pyarrow as pa
+
+        buffer = pa.py_buffer(np.ascontiguousarray(codes, CODE))
+        indices = pa.Array.from_buffers(pa.int32(), len(codes), [None, buffer])
+        return Words.from_arrow(self.to_arrow().take(indices))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Words"]) -> "Words":
+        """The words of each, after those of the one before."""
+        if len(parts) == 1:
+            return parts[0]
+        offsets = np.zeros(sum(map(len, parts)) + 1, INT64)
+        nulls: list[int] = []
+        for part, (start, stop) in zip(parts, pairwise(first_codes(parts)), strict=True):
+            shift = offsets[start] - part.offsets[0]
+            np.add(part.offsets[1:], shift, out=offsets[start + 1 : stop + 1])
+            nulls += (start + code for code in part.nulls)
+        data = np.concatenate([part.data[part.offsets[0] : part.offsets[-1]] for part in parts])
+        return cls(offsets, data, nulls=tuple(nulls))
+
+
+def first_codes(parts: Sequence[Words]) -> list[int]:
+    """Where each would begin if they were joined, and where the last would end."""
+    starts: list[int] = np.cumsum([0, *map(len, parts)]).tolist()
+    if starts[-1] > np.iinfo(CODE).max:
+        raise invalid_input(f"a value has at most {np.iinfo(CODE).max:,} different strings")
+    return starts
+
+
+class Text:
+    """A tensor of the dtype `string`. Ragged text is a `Ragged` whose `values` are one of these.
+
+    It has a tensor's shape and views. `np.asarray` spells it out, as NumPy's StringDType.
+    """
+
+    __slots__ = ("codes", "words")
+    dtype = STRING
+
+    def __init__(self, codes: Tensor, words: Words) -> None:
+        self.codes, self.words = codes, words
+
+    @classmethod
+    def listing(cls, words: Words) -> "Text":
+        """Each of the words once, in order."""
+        return cls(np.arange(first_codes([words])[-1], dtype=CODE), words)
+
+    @classmethod
+    def of(cls, tensor: "Tensor | Text") -> "Text":
+        """From a tensor of the dtype `string`, in either form."""
+        if isinstance(tensor, Text):
+            return tensor
+        return cls.listing(Words.of(tensor.ravel().tolist())).reshape(tensor.shape)
+
+    @classmethod
+    def joined(cls, pieces: Sequence["Text"]) -> "Text":
+        """End to end on axis 0. It copies all of their words, and shared ones once."""
+        parts = list(dict.fromkeys(piece.words for piece in pieces))
+        shifts = dict(zip(parts, first_codes(parts), strict=False))
+        codes, row = np.concatenate([piece.codes for piece in pieces]), 0
+        for piece in pieces:
+            codes[row : row + len(piece)] += shifts[piece.words]
+            row += len(piece)
+        return cls(codes, Words.joined(parts))
+
+    @property
+    def tensor(self) -> Tensor:
+        """Itself, for code that takes any tensor."""
+        return cast(Tensor, self)
+
+    @property
+    def shape(self) -> Shape:
+        return self.codes.shape
+
+    @property
+    def ndim(self) -> int:
+        return self.codes.ndim
+
+    @property
+    def size(self) -> int:
+        return self.codes.size
+
+    @property
+    def nbytes(self) -> int:
+        return self.codes.nbytes + self.words.nbytes
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, index: Any) -> "Text":
+        return Text(np.asarray(self.codes[index]), self.words)
+
+    def reshape(self, *shape: Any) -> "Text":
+        return Text(self.codes.reshape(*shape), self.words)
+
+    def transpose(self, *axes: Any) -> "Text":
+        return Text(self.codes.transpose(*axes), self.words)
+
+    def copy(self) -> "Text":
+        return Text(self.codes.copy(), self.words)
+
+    def first_null(self) -> int | None:
+        """The flat position of the first entry that was read from a null."""
+        is_null = np.isin(self.codes, self.words.nulls) if self.words.nulls else np.False_
+        return int(is_null.argmax()) if is_null.any() else None
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Tensor:
+        codes, words = self.codes.ravel(), self.words
+        if 2 * len(words) < len(codes):  # Categories: each is decoded once.
+            strings = np.array(words.strings(np.arange(len(words))), STRING)[codes]
+        else:
+            strings = np.array(words.strings(codes), STRING)
+        return strings.reshape(self.shape)
+
+    def __repr__(self) -> str:
+        return f"Text(shape={self.shape}, words={len(self.words)})"

@@ -1,0 +1,1 @@
+"""The kernels for text. Every other op runs on its codes."""
