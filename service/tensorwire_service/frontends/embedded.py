@@ -36,6 +36,7 @@ from ..store.conditions import Condition
 from .files import read_parts
 
 _PROGRAMS_KEPT = 256
+_SIMPLE_KINDS = frozenset({bool, int, str, type(None)})
 
 
 class Embedded(Ops):
@@ -53,7 +54,7 @@ class Embedded(Ops):
     ) -> None:
         folder = default_data_dir() if data_dir is None else Path(data_dir)
         self._service = Service(folder, threads, Limits())
-        self._programs: dict[str, Program] = {}
+        self._programs: dict[object, Program] = {}
         self.tables = Tables(self._service)
         self.pipelines = Pipelines(self._service)
 
@@ -127,11 +128,13 @@ class Embedded(Ops):
         if has_expression(inputs):
             plan, supplied = as_plan(name, inputs, attributes)
             return self._run_plan(plan, None, supplied)
+        # With their types, since 1 and True are equal. So are 0.0 and -0.0, which text tells apart.
+        kinds = tuple(map(type, values := attributes.values()))
         with about(name):
-            given = {key: plain(value) for key, value in attributes.items()}
-            # By their text, since 1, 1.0 and True are equal, and so are 0.0 and -0.0.
-            program = self._programs.get(key := f"{name}{given}")
-            if program is None:
+            is_simple = _SIMPLE_KINDS.issuperset(kinds)
+            given = attributes if is_simple else {n: plain(v) for n, v in attributes.items()}
+            key = (name, kinds, *attributes, *values) if is_simple else f"{name}{given}"
+            if (program := self._programs.get(key)) is None:
                 if len(self._programs) >= _PROGRAMS_KEPT:
                     self._programs.clear()
                 program = self._programs[key] = single_op(find_op(name), given)
