@@ -56,7 +56,8 @@ def refusal(source: Any, cause: str = "") -> TensorwireError:
     method = next((name for name in _CONVERSIONS if hasattr(kind, name)), None)
     way = f"with its {method}()" if method else "to a NumPy array or a list"
     reason = f" ({cause})" if cause else ""
-    return invalid_input(f"a {kind.__name__} cannot be read as a tensor{reason}; convert it {way}")
+    detail = f"this {kind.__name__} cannot be read as a tensor{reason}; convert it {way}"
+    return invalid_input(detail)
 
 
 def _from_numpy(source: Tensor | np.generic) -> Tensor | Sequence[Any] | ArrowColumn:
@@ -115,7 +116,7 @@ def _from_library(source: Any) -> Tensor | Sequence[Any] | ArrowColumn:
             return ArrowColumn(source)
         return ArrowColumn(pa.chunked_array(source) if is_chunked else pa.array(source))
     if not is_array(source):
-        raise refusal(source)
+        raise refusal(source, "NumPy would give it the dtype 'object', or guess")
     return _from_numpy(
         _from_dlpack(source) if hasattr(source, "__dlpack__") else np.asanyarray(source)
     )
