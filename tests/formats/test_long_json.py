@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from support.checks import assert_same, refused
 from support.files import read, work_within
 from tensorwire import Ragged, TensorwireError
-from tensorwire_service.formats import json_text
+from tensorwire_service.formats import json_documents, json_text
 from tensorwire_service.formats.json_text import JsonParser, expanded
 
 
@@ -107,3 +107,17 @@ def test_what_would_become_too_many_objects_is_refused():
 def test_the_texts_of_one_request_share_the_allowance_for_parsing_at_once():
     parser, text = JsonParser(work_within()), memoryview(b"[%b[]]" % (b"[]," * 50_000))
     assert [isinstance(parser.parse(text), list) for _ in range(2)] == [True, False]
+
+
+@given(documents)
+@example({"rows": [[0.5]] * 9000, "data": [*range(70_000)]})
+def test_stored_documents(document):
+    text = json_documents.dumps(document)
+    assert text == json.dumps(document, separators=(",", ":")).encode()
+    assert json_documents.loads(text) == document
+
+
+def test_a_plan_lists_only_so_many_inputs(local):
+    step = {"id": "a", "op": "stack", "inputs": {"xs": [1] * 70_000}}
+    with refused("limit_exceeded", "65,536 inputs"):
+        local.run({"steps": [step], "outputs": {"a": "a"}})

@@ -8,6 +8,7 @@ from typing import Any
 
 from tensorwire._core.errors import (
     about,
+    error,
     invalid_attribute,
     invalid_plan,
     label,
@@ -37,6 +38,8 @@ from .program import (
     single_op,
 )
 
+# In lists such as concat's, all steps together. Each becomes several Python objects.
+MAX_LISTED_INPUTS = 65_536
 # Python objects take up to this many times the bytes that they are packed in.
 _OBJECT_GROWTH = 32
 # The objects of a step and of each of its inputs, in the plan and in its latest program.
@@ -61,6 +64,7 @@ class Plan:
         # Steps that no parameter bears on. Shared by all programs, they keep their forecasts.
         self._invariant: dict[str, Step] = {}
         self._latest: tuple[str, Program] | None = None
+        self._listed = 0
         for step in model.steps:
             self._add(step)
         self.outputs = {name: self._output(name, text) for name, text in model.outputs.items()}
@@ -103,6 +107,7 @@ class Plan:
             with about(name):
                 if op.inputs[name].variadic:
                     items = item if isinstance(item, list) else [item]
+                    self._count_listed(len(items))
                     inputs[name] = [self._source(each) for each in items]
                 else:
                     inputs[name] = self._source(item)
@@ -110,6 +115,12 @@ class Plan:
             if declared.required and name not in inputs:
                 raise invalid_plan(f"the input {name} is missing")
         return inputs
+
+    def _count_listed(self, count: int) -> None:
+        self._listed += count
+        if self._listed > MAX_LISTED_INPUTS:
+            detail = f"a plan lists at most {MAX_LISTED_INPUTS:,} inputs; send them as one array"
+            raise error("limit_exceeded", detail)
 
     def _source(self, item: Any) -> Source | FromParameter:
         if isinstance(item, str):
