@@ -7,7 +7,7 @@ from numba import types
 from numba.core import cgutils
 
 from ..blocks import spread
-from ..intrinsics import CACHE_LINE, I64, intrinsic
+from ..intrinsics import CACHE_LINE, I32, I64, call_llvm, intrinsic
 
 
 @intrinsic
@@ -56,3 +56,27 @@ def word_of_copies(_: Any, _source: Any, _itemsize: Any) -> Any:
         return builder.load(word)
 
     return types.int64(types.int64, types.int64), emit
+
+
+def store_or_stream(builder: Any, items: Any, target: Any, size: int, streams: Any) -> None:
+    """Streaming `size` aligned bytes past the cache saves reading their line first."""
+    with builder.if_else(streams) as (streaming, storing):
+        with streaming:
+            store = builder.store(items, target, align=size)
+            store.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
+            # Or LLVM would merge the two stores into a plain one.
+            builder.asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], side_effect=True)
+        with storing:
+            builder.store(items, target, align=1)
+
+
+@intrinsic
+def finish_streaming(_: Any) -> Any:
+    """Other threads may not see streamed lines until this."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, _arguments: Any) -> None:
+        if builder.module.triple.startswith("x86"):  # LLVM's fence leaves such stores out there.
+            call_llvm(builder, "llvm.x86.sse.sfence", ir.VoidType())
+        builder.fence("release")
+
+    return types.void(), emit

@@ -16,7 +16,7 @@ from ....resources.work import Work
 from ...layout import NO_ROWS
 from ..intrinsics import CACHE_LINE
 from ..jit import Counts, CountsOut, kernel
-from .addresses import copy_bytes, start_of
+from .addresses import copy_bytes, finish_streaming, start_of
 from .formula import FORMULAS_KEPT, Formula, Term, cost_of_an_entry
 from .loops import GRAIN, MOST_OPERANDS, address_of, call_loop
 from .operands import (
@@ -35,6 +35,8 @@ from .operands import (
 BLOCK = 1024
 # A formula with many slots gets shorter blocks, so that a thread's buffers stay near this size.
 _BUFFER_BYTES = 256 << 10
+# Operands and a result of this size do not stay in a CPU's caches, so the result goes past them.
+STREAMED_BYTES = 24 << 20
 _WIDEST_ITEM = 8
 # For an entry that is copied into a buffer first, at worst from a cache line of its own.
 _GATHER_COST = 16
@@ -80,13 +82,14 @@ def evaluate_into(
     """`out` is contiguous."""
     if not (size := out.size):
         return
-    offsets, layouts, starts = NO_ROWS, [], []
+    offsets, layouts, starts, touched = NO_ROWS, [], [], out.nbytes
     for each in operands:
         if is_per_sequence := type(each) is PerSequence:
             each, offsets = each
         assert not isinstance(each, PerSequence)
         layouts.append((each.shape, each.strides, each.itemsize, is_per_sequence))
         starts.append(each.ctypes.data)
+        touched += each.nbytes
     key = (formula, out.shape, BLOCK, *layouts)
     routine = _routines.get(key)
     if routine is None:
@@ -99,7 +102,7 @@ def evaluate_into(
 
     def task(first: int, end: int) -> None:
         scratch, stop = np.empty(scratch_words, INT64), min(end * block, size)
-        sizes = slots, block, buffer_bytes, itemsize
+        sizes = slots, block, buffer_bytes, itemsize, touched >= STREAMED_BYTES
         if _run(
             work, instructions, walks, addresses, offsets, scratch, *sizes, first * block, stop
         ):
@@ -172,6 +175,7 @@ def _run(
     block: int,
     buffer_bytes: int,
     itemsize: int,
+    streams: bool,
     start: int,
     stop: int,
 ) -> bool:
@@ -183,8 +187,11 @@ def _run(
     for slot in range(slot_count):
         slots[slot] = buffers + slot * buffer_bytes
 
-    for position in range(start, stop, block):
-        count = min(block, stop - position)
+    position = start
+    while position < stop:
+        out, count = addresses[result] + position * itemsize, min(block, stop - position)
+        if out % CACHE_LINE and stop - position > block:  # A short block brings it into line.
+            count = min(count, -out % CACHE_LINE // itemsize)
         # Loops overrun a count that is not of whole vectors, which only a buffer has room for.
         is_whole = count % GRAIN == 0
         walk = walks
@@ -199,21 +206,22 @@ def _run(
                 if position == start:
                     seek(walk, addresses[slot], offsets, 0 if period else start)
                 if position == start or not period:
-                    gather(walk, offsets, buffer, count + max(period - 1, 0))
+                    gather(walk, offsets, buffer, block + period - 1 if period else count)
                 if period > 1:
                     slots[slot] = buffer + position % period * size
             walk = walk[walk[LENGTH] :]
 
-        out = addresses[result] + position * itemsize
         slots[result] = out if is_whole else buffers + result * buffer_bytes
         for at in range(0, len(instructions), _INSTRUCTION_FIELDS):
-            x, y, z = (
-                slots[instructions[at + 1]],
-                slots[instructions[at + 2]],
-                slots[instructions[at + 3]],
-            )
-            if call_loop(instructions[at], x, y, z, slots[instructions[at + 4]], count):
+            loop, sources = instructions[at], instructions[at + 1 :]
+            x, y, z = slots[sources[0]], slots[sources[1]], slots[sources[2]]
+            target = slots[sources[MOST_OPERANDS]]
+            is_streamed = streams and target == out and out % CACHE_LINE == 0
+            if call_loop(loop, x, y, z, target, count, is_streamed):
                 return True
         if not is_whole:
             copy_bytes(out, slots[result], count * itemsize)
+        position += count
+    if streams:
+        finish_streaming()
     return False

@@ -1,8 +1,8 @@
 """Compiles operations into loops, which the interpreter calls by their addresses.
 
-A loop takes the addresses of three operands and of its result, and a count of items. It works on
-whole vectors, so it may read and write up to the next multiple of `GRAIN`. It returns whether it
-refused any of the items.
+A loop takes the addresses of three operands and of its result, a count of items, and whether
+to stream the result, which then starts a cache line. It works on whole vectors, so it may read and
+write up to the next multiple of `GRAIN`. It returns whether it refused any of the items.
 """
 
 from collections.abc import Callable, Iterator
@@ -18,6 +18,7 @@ from tensorwire._core.dtypes import BOOL, DTYPES, INT64, NAMES, DType
 from ....resources.work import Work
 from ..intrinsics import I64, intrinsic
 from ..jit import CountsOut, Items, Kernel
+from .addresses import store_or_stream
 from .operations import OPERATIONS, Checked, Operation
 from .storage import computed_as, decoded, encoded, stored_as, stored_type
 from .vectors import Vector, signed, unsigned
@@ -25,7 +26,7 @@ from .vectors import Vector, signed, unsigned
 MOST_OPERANDS = 3
 # A vector has this many bytes, so at most this many items.
 GRAIN = 64
-_LOOP = ir.FunctionType(I64, [I64] * (MOST_OPERANDS + 2))
+_LOOP = ir.FunctionType(I64, [I64] * (MOST_OPERANDS + 3))
 # What float32 and int64 requests need. Comparisons give bool, and integers' ratios are float64.
 _WARM = {
     "basic": ["float32", "int64", "float64", "bool"],
@@ -81,7 +82,7 @@ _list_loops = _LoopKernel(_loops_of, warm=[])
 
 def _emit_loop(context: Any, loop: Any, operation: Operation, dtype: DType) -> None:
     builder = ir.IRBuilder(loop.append_basic_block())
-    *sources, target, count = loop.args
+    *sources, target, count, streams = loop.args
     dtypes = [dtype] * operation.arity
     if operation.selects:
         dtype = unsigned(dtype.itemsize)
@@ -108,7 +109,8 @@ def _emit_loop(context: Any, loop: Any, operation: Operation, dtype: DType) -> N
             )
         stored = BOOL if result.dtype == BOOL and operation.target is None else wanted
         items = encoded(context, result, stored).value
-        builder.store(items, pointer(target, start, stored), align=1)
+        size, is_streamed = lanes * stored.itemsize, builder.trunc(streams, ir.IntType(1))
+        store_or_stream(builder, items, pointer(target, start, stored), size, is_streamed)
 
     for_steps(builder, count, lanes, step)
     builder.ret(builder.zext(builder.load(has_refused), I64))
@@ -142,8 +144,8 @@ def for_steps(builder: Any, count: Any, stride: int, body: Callable[[Any], None]
 
 
 @intrinsic
-def call_loop(_: Any, _loop: Any, _x: Any, _y: Any, _z: Any, _out: Any, _count: Any) -> Any:
+def call_loop(_: Any, _loop: Any, _x: Any, _y: Any, _z: Any, _out: Any, _count: Any, _streams: Any) -> Any:
     def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         return builder.call(builder.inttoptr(arguments[0], _LOOP.as_pointer()), arguments[1:])
 
-    return types.int64(*[types.int64] * (MOST_OPERANDS + 3)), emit
+    return types.int64(*[types.int64] * (MOST_OPERANDS + 4)), emit
