@@ -22,7 +22,7 @@ from tensorwire_service.kernels.cpu import (
     tiles,
     topk,
 )
-from tensorwire_service.kernels.cpu.pointwise import interpreter
+from tensorwire_service.kernels.cpu.pointwise import interpreter, lanes
 from tensorwire_service.resources import work
 
 settings.register_profile(
@@ -63,6 +63,9 @@ TINY_THRESHOLDS = [
     (tiles, "TILE_SIDE", 2),
     (tiles, "FLOAT_MULTIPLICATIONS", 16),
     (interpreter, "BLOCK", 5),
+    (lanes, "TILE_COLUMNS", 3),
+    (lanes, "TILE_ITEMS", 8),
+    (lanes, "LONGEST_TILE", 4),
     (products, "FLIP_RATIO", 1),
     (matmul_topk, "LEAST_SAVING", 0),
 ]

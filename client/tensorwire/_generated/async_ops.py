@@ -252,6 +252,22 @@ class Ops:
         return await self._call("concat", {"xs": several(xs, more)}, {"axis": axis})
 
     @overload
+    async def cumsum(self, x: DenseLike, *, axis: int = -1) -> Tensor: ...
+    @overload
+    async def cumsum(self, x: Input, *, axis: int = -1) -> Value: ...
+    async def cumsum(self, x: Input, *, axis: int = -1) -> Value:
+        """The running totals along an axis, added in order.
+
+        As in `sum`, floats keep their dtype but are added in float64. Integers give int64, or uint64
+        if unsigned, and wrap around.
+
+        Args:
+            x: The value.
+            axis: The axis to work along. On the ragged axis, each sequence stands alone.
+        """
+        return await self._call("cumsum", {"x": x}, {"axis": axis})
+
+    @overload
     async def equal(self, x: DenseLike, y: DenseLike) -> Tensor: ...
     @overload
     async def equal(self, x: Input, y: Input) -> Value: ...
@@ -486,6 +502,21 @@ class Ops:
         return await self._call("log", {"x": x}, {})
 
     @overload
+    async def log_softmax(self, x: DenseLike, *, axis: int = -1) -> Tensor: ...
+    @overload
+    async def log_softmax(self, x: Input, *, axis: int = -1) -> Value: ...
+    async def log_softmax(self, x: Input, *, axis: int = -1) -> Value:
+        """The logarithm of `softmax`, which stays accurate where the probability would underflow.
+
+        Floats keep their dtype, and integers give float64.
+
+        Args:
+            x: The value.
+            axis: The axis to work along. On the ragged axis, each sequence stands alone.
+        """
+        return await self._call("log_softmax", {"x": x}, {"axis": axis})
+
+    @overload
     async def logical_and(self, x: DenseLike, y: DenseLike) -> Tensor: ...
     @overload
     async def logical_and(self, x: Input, y: Input) -> Value: ...
@@ -522,6 +553,24 @@ class Ops:
             y: Likewise.
         """
         return await self._call("logical_or", {"x": x, "y": y}, {})
+
+    @overload
+    async def logsumexp(
+        self, x: DenseLike, *, axis: int = -1, keepdims: bool = False
+    ) -> Tensor: ...
+    @overload
+    async def logsumexp(self, x: Input, *, axis: int = -1, keepdims: bool = False) -> Value: ...
+    async def logsumexp(self, x: Input, *, axis: int = -1, keepdims: bool = False) -> Value:
+        """`log(sum(exp(x)))` along an axis, without overflow; -inf where there are no entries.
+
+        Floats keep their dtype, and integers give float64.
+
+        Args:
+            x: The value. Reducing the ragged axis gives a tensor.
+            axis: The axis to reduce.
+            keepdims: Keep the reduced axis, with size 1.
+        """
+        return await self._call("logsumexp", {"x": x}, {"axis": axis, "keepdims": keepdims})
 
     async def lookup(
         self, keys: Input, ids: Input, *, missing: Literal["raise", "drop"] = "raise"
@@ -733,6 +782,21 @@ class Ops:
             n: The width of a window.
         """
         return await self._call("ngrams", {"x": x}, {"n": n})
+
+    @overload
+    async def normalize(self, x: DenseLike, *, axis: int = -1) -> Tensor: ...
+    @overload
+    async def normalize(self, x: Input, *, axis: int = -1) -> Value: ...
+    async def normalize(self, x: Input, *, axis: int = -1) -> Value:
+        """Divide by the L2 norm along an axis. A vector of zeros stays as it is.
+
+        The norm neither overflows nor underflows. Floats keep their dtype, and integers give float64.
+
+        Args:
+            x: The value.
+            axis: The axis to work along. On the ragged axis, each sequence stands alone.
+        """
+        return await self._call("normalize", {"x": x}, {"axis": axis})
 
     @overload
     async def not_equal(self, x: DenseLike, y: DenseLike) -> Tensor: ...
@@ -967,6 +1031,22 @@ class Ops:
         return await self._call(
             "slice", {"x": x}, {"start": start, "stop": stop, "step": step, "axis": axis}
         )
+
+    @overload
+    async def softmax(self, x: DenseLike, *, axis: int = -1) -> Tensor: ...
+    @overload
+    async def softmax(self, x: Input, *, axis: int = -1) -> Value: ...
+    async def softmax(self, x: Input, *, axis: int = -1) -> Value:
+        """Probabilities from logits: `exp(x) / sum(exp(x))` along an axis, without overflow.
+
+        -inf has probability 0, even where every entry is -inf. With a NaN or +inf, all are NaN.
+        Floats keep their dtype, and integers give float64.
+
+        Args:
+            x: The value.
+            axis: The axis to work along. On the ragged axis, each sequence stands alone.
+        """
+        return await self._call("softmax", {"x": x}, {"axis": axis})
 
     @overload
     async def sort(

@@ -180,6 +180,18 @@ class Ops:
         """
         return self._call("concat", {"xs": several(xs, more)}, {"axis": axis})
 
+    def cumsum(self, x: StepInput, *, axis: int | Param = -1) -> Ref:
+        """The running totals along an axis, added in order.
+
+        As in `sum`, floats keep their dtype but are added in float64. Integers give int64, or uint64
+        if unsigned, and wrap around.
+
+        Args:
+            x: The value.
+            axis: The axis to work along. On the ragged axis, each sequence stands alone.
+        """
+        return self._call("cumsum", {"x": x}, {"axis": axis})
+
     def equal(self, x: StepInput, y: StepInput) -> Ref:
         """`x == y`, entry by entry, as booleans.
 
@@ -346,6 +358,17 @@ class Ops:
         """
         return self._call("log", {"x": x}, {})
 
+    def log_softmax(self, x: StepInput, *, axis: int | Param = -1) -> Ref:
+        """The logarithm of `softmax`, which stays accurate where the probability would underflow.
+
+        Floats keep their dtype, and integers give float64.
+
+        Args:
+            x: The value.
+            axis: The axis to work along. On the ragged axis, each sequence stands alone.
+        """
+        return self._call("log_softmax", {"x": x}, {"axis": axis})
+
     def logical_and(self, x: StepInput, y: StepInput) -> Ref:
         """Where both are true. Anything but zero is true.
 
@@ -371,6 +394,20 @@ class Ops:
             y: Likewise.
         """
         return self._call("logical_or", {"x": x, "y": y}, {})
+
+    def logsumexp(
+        self, x: StepInput, *, axis: int | Param = -1, keepdims: bool | Param = False
+    ) -> Ref:
+        """`log(sum(exp(x)))` along an axis, without overflow; -inf where there are no entries.
+
+        Floats keep their dtype, and integers give float64.
+
+        Args:
+            x: The value. Reducing the ragged axis gives a tensor.
+            axis: The axis to reduce.
+            keepdims: Keep the reduced axis, with size 1.
+        """
+        return self._call("logsumexp", {"x": x}, {"axis": axis, "keepdims": keepdims})
 
     def lookup(
         self,
@@ -506,6 +543,17 @@ class Ops:
             n: The width of a window.
         """
         return self._call("ngrams", {"x": x}, {"n": n})
+
+    def normalize(self, x: StepInput, *, axis: int | Param = -1) -> Ref:
+        """Divide by the L2 norm along an axis. A vector of zeros stays as it is.
+
+        The norm neither overflows nor underflows. Floats keep their dtype, and integers give float64.
+
+        Args:
+            x: The value.
+            axis: The axis to work along. On the ragged axis, each sequence stands alone.
+        """
+        return self._call("normalize", {"x": x}, {"axis": axis})
 
     def not_equal(self, x: StepInput, y: StepInput) -> Ref:
         """`x != y`, entry by entry, as booleans.
@@ -702,6 +750,18 @@ class Ops:
         return self._call(
             "slice", {"x": x}, {"start": start, "stop": stop, "step": step, "axis": axis}
         )
+
+    def softmax(self, x: StepInput, *, axis: int | Param = -1) -> Ref:
+        """Probabilities from logits: `exp(x) / sum(exp(x))` along an axis, without overflow.
+
+        -inf has probability 0, even where every entry is -inf. With a NaN or +inf, all are NaN.
+        Floats keep their dtype, and integers give float64.
+
+        Args:
+            x: The value.
+            axis: The axis to work along. On the ragged axis, each sequence stands alone.
+        """
+        return self._call("softmax", {"x": x}, {"axis": axis})
 
     def sort(
         self, x: StepInput, *, axis: int | Param | None = -1, descending: bool | Param = False

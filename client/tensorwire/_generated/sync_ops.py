@@ -242,6 +242,22 @@ class Ops:
         return self._call("concat", {"xs": several(xs, more)}, {"axis": axis})
 
     @overload
+    def cumsum(self, x: DenseLike, *, axis: int = -1) -> Tensor: ...
+    @overload
+    def cumsum(self, x: Input, *, axis: int = -1) -> Value: ...
+    def cumsum(self, x: Input, *, axis: int = -1) -> Value:
+        """The running totals along an axis, added in order.
+
+        As in `sum`, floats keep their dtype but are added in float64. Integers give int64, or uint64
+        if unsigned, and wrap around.
+
+        Args:
+            x: The value.
+            axis: The axis to work along. On the ragged axis, each sequence stands alone.
+        """
+        return self._call("cumsum", {"x": x}, {"axis": axis})
+
+    @overload
     def equal(self, x: DenseLike, y: DenseLike) -> Tensor: ...
     @overload
     def equal(self, x: Input, y: Input) -> Value: ...
@@ -474,6 +490,21 @@ class Ops:
         return self._call("log", {"x": x}, {})
 
     @overload
+    def log_softmax(self, x: DenseLike, *, axis: int = -1) -> Tensor: ...
+    @overload
+    def log_softmax(self, x: Input, *, axis: int = -1) -> Value: ...
+    def log_softmax(self, x: Input, *, axis: int = -1) -> Value:
+        """The logarithm of `softmax`, which stays accurate where the probability would underflow.
+
+        Floats keep their dtype, and integers give float64.
+
+        Args:
+            x: The value.
+            axis: The axis to work along. On the ragged axis, each sequence stands alone.
+        """
+        return self._call("log_softmax", {"x": x}, {"axis": axis})
+
+    @overload
     def logical_and(self, x: DenseLike, y: DenseLike) -> Tensor: ...
     @overload
     def logical_and(self, x: Input, y: Input) -> Value: ...
@@ -510,6 +541,22 @@ class Ops:
             y: Likewise.
         """
         return self._call("logical_or", {"x": x, "y": y}, {})
+
+    @overload
+    def logsumexp(self, x: DenseLike, *, axis: int = -1, keepdims: bool = False) -> Tensor: ...
+    @overload
+    def logsumexp(self, x: Input, *, axis: int = -1, keepdims: bool = False) -> Value: ...
+    def logsumexp(self, x: Input, *, axis: int = -1, keepdims: bool = False) -> Value:
+        """`log(sum(exp(x)))` along an axis, without overflow; -inf where there are no entries.
+
+        Floats keep their dtype, and integers give float64.
+
+        Args:
+            x: The value. Reducing the ragged axis gives a tensor.
+            axis: The axis to reduce.
+            keepdims: Keep the reduced axis, with size 1.
+        """
+        return self._call("logsumexp", {"x": x}, {"axis": axis, "keepdims": keepdims})
 
     def lookup(
         self, keys: Input, ids: Input, *, missing: Literal["raise", "drop"] = "raise"
@@ -717,6 +764,21 @@ class Ops:
             n: The width of a window.
         """
         return self._call("ngrams", {"x": x}, {"n": n})
+
+    @overload
+    def normalize(self, x: DenseLike, *, axis: int = -1) -> Tensor: ...
+    @overload
+    def normalize(self, x: Input, *, axis: int = -1) -> Value: ...
+    def normalize(self, x: Input, *, axis: int = -1) -> Value:
+        """Divide by the L2 norm along an axis. A vector of zeros stays as it is.
+
+        The norm neither overflows nor underflows. Floats keep their dtype, and integers give float64.
+
+        Args:
+            x: The value.
+            axis: The axis to work along. On the ragged axis, each sequence stands alone.
+        """
+        return self._call("normalize", {"x": x}, {"axis": axis})
 
     @overload
     def not_equal(self, x: DenseLike, y: DenseLike) -> Tensor: ...
@@ -949,6 +1011,22 @@ class Ops:
         return self._call(
             "slice", {"x": x}, {"start": start, "stop": stop, "step": step, "axis": axis}
         )
+
+    @overload
+    def softmax(self, x: DenseLike, *, axis: int = -1) -> Tensor: ...
+    @overload
+    def softmax(self, x: Input, *, axis: int = -1) -> Value: ...
+    def softmax(self, x: Input, *, axis: int = -1) -> Value:
+        """Probabilities from logits: `exp(x) / sum(exp(x))` along an axis, without overflow.
+
+        -inf has probability 0, even where every entry is -inf. With a NaN or +inf, all are NaN.
+        Floats keep their dtype, and integers give float64.
+
+        Args:
+            x: The value.
+            axis: The axis to work along. On the ragged axis, each sequence stands alone.
+        """
+        return self._call("softmax", {"x": x}, {"axis": axis})
 
     @overload
     def sort(self, x: DenseLike, *, axis: int | None = -1, descending: bool = False) -> Tensor: ...

@@ -6,10 +6,10 @@ from tensorwire._core.dtypes import BOOL
 from tensorwire._core.numbers import Scalar
 from tensorwire._core.values import Value
 
-from ..kernels.cpu.pointwise.formula import FormulaBuilder, operand
+from ..kernels.cpu.pointwise.formula import FormulaBuilder, one_cast, operand
 from ..resources.work import Work
 from ._declaration import Example, op
-from ._elementwise import Elementwise, evaluating, result_dtype, typed
+from ._elementwise import Elementwise, applying, evaluating, result_dtype, typed
 from ._forecast import Forecast
 from ._inputs import Operand
 from ._specs import Spec
@@ -36,23 +36,17 @@ def _clip_rule(
 ) -> Forecast[Elementwise]:
     given = {"x": x, "min": min, "max": max}
     operands = {name: each for name, each in given.items() if each is not None}
-    dtype, builder = result_dtype(*operands.values()), FormulaBuilder()
+    dtype = result_dtype(*operands.values())
     if dtype.kind in "iu":  # As in NumPy, a bound may be beyond the range, and then does nothing.
         if isinstance(min, int) and min < np.iinfo(dtype).min:
             del operands["min"]
         if isinstance(max, int) and max > np.iinfo(dtype).max:
             del operands["max"]
-    known = {name: typed(each, dtype, name) for name, each in operands.items()}
-    if len(known) == 1:
-        builder.copy(operand(0), known["x"].dtype, dtype)
-        return evaluating(builder.formula, known, dtype)
-    terms = {
-        name: builder.cast(operand(i), known[name].dtype, dtype) for i, name in enumerate(known)
-    }
-    clipped = terms.pop("x")
-    for name, bound in terms.items():
-        clipped = builder.apply("maximum" if name == "min" else "minimum", dtype, clipped, bound)
-    return evaluating(builder.formula, known, dtype)
+    if len(operands) == 1:
+        known = typed(x, dtype, "x")
+        return evaluating(one_cast(known.dtype, dtype), {"x": known}, dtype)
+    operation = "clip" if len(operands) == 3 else "maximum" if "min" in operands else "minimum"
+    return applying(operation, operands, dtype)
 
 
 @op(

@@ -86,4 +86,4 @@ for _name, _which in (("logical_and", "both are"), ("logical_or", "either is")):
         boolean_inputs=("x", "y"),
     )
 unary("logical_not", _not_rule, [True, False], "Where `x` is false or zero.", boolean_inputs=("x",))
-unary("isnan", _isnan_rule, [1.0, float("nan")], "Where `x` is NaN. No integer is.")
+unary("isnan", _isnan_rule, [1.0, "NaN"], "Where `x` is NaN. No integer is.")

@@ -30,6 +30,8 @@ _PRECISIONS = {
 _FOR_POWERS = _PRECISIONS[FLOAT64]._replace(exp_terms=8, log_terms=6)
 # Beyond it, tanh rounds to 1 even in float64.
 _TANH_SATURATES = 20
+# Times 2 to this power, any subnormal is a normal number.
+_LIFT = 64
 
 
 def _split(x: Vector, precision: _Precision) -> tuple[Vector, Vector]:
@@ -48,16 +50,27 @@ def _power_of_two(n: Vector, like: Vector) -> Vector:
     return ((n + (limits.maxexp - 1)) << limits.nmant).viewed_as(like.dtype)
 
 
-def exp(x: Vector, precision: _Precision | None = None) -> Vector:
+def _vanishes(x: Vector) -> Vector:
+    """Where exp(x) rounds to 0. It is not computed there, since some CPUs underflow very slowly."""
     limits = np.finfo(x.dtype)
-    vanishes = x < (limits.minexp - limits.nmant - 1) * log(2)
-    overflows = (limits.maxexp + 1) * log(2)
-    # Some CPUs are very slow to underflow, and masked logits would make them do it all the time.
+    return x < (limits.minexp - limits.nmant - 1) * log(2)
+
+
+def exp(x: Vector, precision: _Precision | None = None) -> Vector:
+    vanishes, overflows = _vanishes(x), (np.finfo(x.dtype).maxexp + 1) * log(2)
     bounded = where(vanishes, 0, where(x > overflows, overflows, x))
     n, m = _split(bounded, precision or _PRECISIONS[x.dtype])
     # 2**n may itself be out of range, though the result is not.
     first, second = _power_of_two(n >> 1, x), _power_of_two(n - (n >> 1), x)
     return where(vanishes, 0, m.times_plus(first, first) * second)
+
+
+def exp_of_nonpositive(x: Vector) -> Vector:
+    """Quicker than `exp`, since it cannot overflow."""
+    vanishes = _vanishes(x)
+    n, m = _split(where(vanishes, 0, x), _PRECISIONS[x.dtype])
+    lifted = _power_of_two(n + _LIFT, x)
+    return where(vanishes, 0, m.times_plus(lifted, lifted) * 2.0**-_LIFT)
 
 
 def tanh(x: Vector) -> Vector:
@@ -69,7 +82,7 @@ def tanh(x: Vector) -> Vector:
 
 
 def sigmoid(x: Vector) -> Vector:
-    small = exp(-abs(x))
+    small = exp_of_nonpositive(-abs(x))
     return where(x < 0, small, 1) / (small + 1)
 
 

@@ -17,8 +17,9 @@ from ...layout import NO_ROWS
 from ..intrinsics import CACHE_LINE
 from ..jit import Counts, CountsOut, kernel
 from .addresses import copy_bytes, finish_streaming, start_of
+from .compiling import call_loop
 from .formula import FORMULAS_KEPT, Formula, Term, cost_of_an_entry
-from .loops import GRAIN, MOST_OPERANDS, address_of, call_loop
+from .loops import GRAIN, MOST_OPERANDS, address_of
 from .operands import (
     IS_CONTIGUOUS,
     ITEMSIZE,
@@ -32,7 +33,7 @@ from .operands import (
 )
 
 # Items in a block. The few blocks that an instruction touches fit in the first-level cache.
-BLOCK = 1024
+BLOCK = 512
 # A formula with many slots gets shorter blocks, so that a thread's buffers stay near this size.
 _BUFFER_BYTES = 256 << 10
 # Operands and a result of this size do not stay in a CPU's caches, so the result goes past them.
@@ -118,7 +119,7 @@ def _prepared(
     instructions: list[int] = []
     for position, (operation, dtype, sources) in enumerate(formula):
         padded = (*sources, *sources[:1] * MOST_OPERANDS)[:MOST_OPERANDS]
-        instructions.append(_loop(work, operation, dtype))
+        instructions.append(address_of(work, operation, dtype))
         instructions += (places[each] for each in (*padded, Term(False, position)))
     affordable = _BUFFER_BYTES // (slots * 2 * _WIDEST_ITEM * GRAIN) * GRAIN
     block = min(BLOCK, max(affordable, GRAIN), size)
@@ -136,15 +137,6 @@ def _prepared(
         scratch_words=slots + len(fields) + (slots * buffer_bytes + CACHE_LINE) // 8,
         cost=size * (cost_of_an_entry(formula) + gathered * _GATHER_COST),
     )
-
-
-_loops: dict[tuple[str, DType], int] = {}
-
-
-def _loop(work: Work, operation: str, dtype: DType) -> int:
-    if (operation, dtype) not in _loops:
-        _loops[operation, dtype] = address_of(work, operation, dtype)
-    return _loops[operation, dtype]
 
 
 @lru_cache(FORMULAS_KEPT)
@@ -217,7 +209,7 @@ def _run(
             x, y, z = slots[sources[0]], slots[sources[1]], slots[sources[2]]
             target = slots[sources[MOST_OPERANDS]]
             is_streamed = streams and target == out and out % CACHE_LINE == 0
-            if call_loop(loop, x, y, z, target, count, is_streamed):
+            if call_loop(loop, (x, y, z, target, count, int(is_streamed))):
                 return True
         if not is_whole:
             copy_bytes(out, slots[result], count * itemsize)

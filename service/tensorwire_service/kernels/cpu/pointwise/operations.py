@@ -85,6 +85,14 @@ def _cast(target: DType, x: Vector) -> Vector | Checked:
     return Checked(where(fits, x, 0), ~fits)
 
 
+def _maximum(x: Vector, y: Vector) -> Vector:
+    return where((x > y) | x.is_nan, x, y)
+
+
+def _minimum(x: Vector, y: Vector) -> Vector:
+    return where((x < y) | x.is_nan, x, y)
+
+
 def _floored(part: int, x: Vector, y: Vector) -> Vector | Checked:
     result = divided(x, y)[part]
     return result if x.is_float else Checked(result, y.equals(0))
@@ -107,8 +115,9 @@ OPERATIONS: dict[str, Operation] = {
     "subtract": _basic(lambda x, y: x - y, "iuf"),
     "multiply": _basic(lambda x, y: x * y),
     "true_divide": _basic(lambda x, y: x / y, "f"),
-    "maximum": _basic(lambda x, y: where((x > y) | x.is_nan, x, y)),
-    "minimum": _basic(lambda x, y: where((x < y) | x.is_nan, x, y)),
+    "maximum": _basic(_maximum),
+    "minimum": _basic(_minimum),
+    "clip": _basic(lambda x, least, most: _minimum(_maximum(x, least), most)),
     "negative": _basic(lambda x: -x, "iuf"),
     "abs": _basic(lambda x: abs(x)),
     "floor": _basic(lambda x: x.call("floor") if x.is_float else x),

@@ -1,12 +1,14 @@
 """How each dtype is read into vectors and written back. Halves are float32 in between."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
 
 from tensorwire._core.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, DType, is_half
 
+from ..blocks import load_first, spread, store_first
+from ..intrinsics import I64
 from .vectors import Vector, item_type, signed, unsigned, where
 
 _UINT16, _INT32 = unsigned(2), signed(4)
@@ -26,8 +28,49 @@ def stored_as(dtype: DType) -> DType:
     return unsigned(dtype.itemsize) if is_half(dtype) or dtype == BOOL else dtype
 
 
-def stored_type(dtype: DType, lanes: int) -> Any:
-    return ir.VectorType(item_type(stored_as(dtype)), lanes)
+class Memory(NamedTuple):
+    """Items from an address on, to be read and written so many lanes at a time."""
+
+    context: Any
+    builder: Any
+    address: Any
+    dtype: DType
+    lanes: int
+
+    @property
+    def _type(self) -> Any:
+        return ir.VectorType(item_type(stored_as(self.dtype)), self.lanes)
+
+    def pointer(self, start: Any) -> Any:
+        builder, kind = self.builder, self._type
+        first = builder.gep(builder.inttoptr(self.address, kind.element.as_pointer()), [start])
+        return builder.bitcast(first, kind.as_pointer())
+
+    def item(self, position: Any) -> Any:
+        """As an LLVM scalar, just as it is stored."""
+        pointer = self.builder.bitcast(self.pointer(position), self._type.element.as_pointer())
+        return self.builder.load(pointer, align=1)
+
+    def spread(self, position: Any) -> Vector:
+        """One item in every lane."""
+        return self._decoded(spread(self.builder, self.item(position), self._type))
+
+    def load(self, start: Any, count: Any = None) -> Vector:
+        """With a count, only so many items are read, and zeros follow them."""
+        count = I64(self.lanes) if count is None else count
+        return self._decoded(load_first(self.builder, self.pointer(start), self._type, count))
+
+    def store(self, x: Vector, start: Any, count: Any = None) -> None:
+        if count is None:
+            self.builder.store(self.encoded(x), self.pointer(start), align=1)
+        else:
+            store_first(self.builder, self.encoded(x), self.pointer(start), count)
+
+    def encoded(self, x: Vector) -> Any:
+        return encoded(self.context, x, self.dtype).value
+
+    def _decoded(self, items: Any) -> Vector:
+        return decoded(self.context, Vector(self.builder, items, stored_as(self.dtype)), self.dtype)
 
 
 def decoded(context: Any, stored: Vector, dtype: DType) -> Vector:

@@ -15,10 +15,12 @@ from numba.core import cgutils
 from tensorwire._core.dtypes import BOOL, DType
 
 from ..blocks import spread
-from ..intrinsics import call_llvm
+from ..intrinsics import I32, call_llvm
 
 Other: TypeAlias = "Vector | float"
 
+# The widest registers that CPUs have.
+VECTOR_BYTES = 64
 _FLOATS = {2: ir.HalfType(), 4: ir.FloatType(), 8: ir.DoubleType()}
 
 
@@ -125,10 +127,6 @@ class Vector:
         number = float(self.dtype.type(other)) if self.is_float else int(other)
         return self.holding(self.value.type([number] * self.lanes))
 
-    def filled_with(self, item: Any) -> "Vector":
-        """An LLVM scalar in each lane."""
-        return self.holding(spread(self.builder, item, self.value.type))
-
     def viewed_as(self, dtype: DType) -> "Vector":
         kind = ir.VectorType(item_type(dtype), self.lanes)
         return self.holding(self.builder.bitcast(self.value, kind), dtype)
@@ -161,6 +159,14 @@ class Vector:
         """Rounded once where the CPU can do that, and otherwise twice."""
         return self.call("fmuladd", factor, term)
 
+    def folded(self, combine: Callable[["Vector", "Vector"], "Vector"]) -> "Vector":
+        """A vector of one lane, by combining halves."""
+        if (half := self.lanes // 2) == 0:
+            return self
+        picks = (ir.VectorType(I32, half)(list(range(at, at + half))) for at in (0, half))
+        low, high = (self.builder.shuffle_vector(self.value, self.value, each) for each in picks)
+        return combine(self.holding(low), self.holding(high)).folded(combine)
+
     def any(self) -> Any:
         """For booleans, as an LLVM scalar."""
         mask = self.builder.bitcast(self.value, ir.IntType(self.lanes))
@@ -186,6 +192,13 @@ def where(condition: Vector, x: Other, y: Other) -> Vector:
     assert isinstance(model, Vector)
     chosen = model.builder.select(condition.value, model.like(x).value, model.like(y).value)
     return model.holding(chosen)
+
+
+def first_lanes(builder: Any, count: Any, lanes: int) -> Vector:
+    """True in the first `count` lanes. The count is an LLVM int64 that would fit an int32."""
+    kind = ir.VectorType(I32, lanes)
+    positions = Vector(builder, kind(list(range(lanes))), signed(4))
+    return positions < positions.holding(spread(builder, builder.trunc(count, I32), kind))
 
 
 def polynomial(x: Vector, coefficients: list[float]) -> Vector:

@@ -1,0 +1,186 @@
+"""Runs a recipe over every lane: all its stages on one tile, while that is in the cache."""
+
+from collections.abc import Iterator
+from math import inf
+
+import numpy as np
+
+from tensorwire._core.dtypes import FLOAT64, INT64, DType, Tensor
+
+from ....resources.work import Work
+from ...layout import Segments, stretches
+from ..chunks import split_tiles
+from ..jit import Counts, Items, ItemsOut, helper, kernel
+from .addresses import start_of
+from .compiling import call_loop
+from .formula import one_cast
+from .interpreter import evaluate
+from .recipes import Finish, Gives, recipes
+from .sweeps import addresses_of
+from .vectors import VECTOR_BYTES
+
+# A tile has at most this many columns, and takes segments until it has this many entries.
+TILE_COLUMNS = 1024
+TILE_ITEMS = 4096
+# A segment that would make a tile of more entries is cut into pieces, for threads to share and for
+# the deadline to fall between. The cuts depend on the shape alone, and so the result does.
+LONGEST_TILE = 1 << 20
+_PIECES_IN_THE_LONGEST = 8
+# Of one sweep over an entry, and of a lane's statistics.
+SWEEP_COST = 8
+_NOT_KEPT = np.empty(0, FLOAT64)
+
+
+def along_lanes(work: Work, name: str, segments: Segments, dtype: DType) -> Tensor:
+    """A recipe's result, in this dtype and the shape of the matrix."""
+    x = _in_dtype(work, segments.matrix, dtype)
+    out = work.budget.empty(x.shape, dtype) if x is segments.matrix else x
+    if out.size:
+        _Sweeper(work, name, x, out).run(segments.offsets, _NOT_KEPT)
+    return out
+
+
+def lane_totals(work: Work, name: str, segments: Segments, dtype: DType) -> Tensor:
+    """(segments, inner), for a recipe that reduces each lane."""
+    totals = work.budget.empty((segments.batch, segments.inner), FLOAT64)
+    if totals.size:
+        x = _in_dtype(work, segments.matrix, dtype)
+        _Sweeper(work, name, x, x).run(segments.offsets, totals)
+    return _in_dtype(work, totals, dtype)
+
+
+def _in_dtype(work: Work, x: Tensor, dtype: DType) -> Tensor:
+    return x if x.dtype == dtype else evaluate(work, one_cast(x.dtype, dtype), [x], x.shape, dtype)
+
+
+class _Sweeper:
+    def __init__(self, work: Work, name: str, x: Tensor, out: Tensor) -> None:
+        self._work, self._inner = work, x.shape[1]
+        dtype = INT64 if x.dtype.kind == "u" else x.dtype  # They wrap around alike.
+        self._recipe = recipes(dtype)[name]
+        self._loops = np.array(addresses_of(work, name, dtype, self._inner), INT64)
+        self._memory = x.ctypes.data, out.ctypes.data, x.itemsize
+        # A row of a few columns takes as long as a whole vector.
+        width = 1 if self._inner == 1 else min(max(self._inner, VECTOR_BYTES // 4), TILE_COLUMNS)
+        self._longest = max(LONGEST_TILE // width, 1)
+
+    def run(self, offsets: Tensor, totals: Tensor) -> None:
+        """Fills `totals` too, unless it is empty."""
+        self._sweep(self._loops, offsets, _NOT_KEPT, totals, resumes=False)
+        for segment in self._long_segments(offsets):
+            total = self._run_in_pieces(offsets.item(segment), offsets.item(segment + 1))
+            if totals.size:
+                totals[segment] = total
+
+    def _long_segments(self, offsets: Tensor) -> Iterator[int]:
+        if offsets.item(-1) > self._longest:
+            for part in stretches(self._work, len(offsets) - 1):
+                lengths = offsets[1:][part] - offsets[:-1][part]
+                yield from (np.flatnonzero(lengths > self._longest) + part.start).tolist()
+
+    def _run_in_pieces(self, first: int, end: int) -> Tensor:
+        """One stage at a time, since the next needs the statistics of all the pieces."""
+        work, rows = self._work, max(self._longest // _PIECES_IN_THE_LONGEST, 1)
+        held, pieces = work.budget.held, np.append(np.arange(first, end, rows), end)
+        peaks, totals = work.budget.empty((2, len(pieces) - 1, self._inner), FLOAT64)
+        peaks[:], totals[:] = -inf, 0
+        for position, stage in enumerate(self._recipe):
+            loop = self._loops[position : position + 1]
+            if isinstance(stage, Finish):
+                self._sweep(loop, np.zeros_like(pieces), peaks, totals, resumes=True)
+            elif stage.gives is Gives.RUNNING_TOTALS:
+                for at in range(len(pieces) - 1):
+                    work.deadline.check()
+                    self._sweep(loop, pieces[at : at + 2], peaks[0], totals[0], resumes=True)
+            else:
+                self._sweep(loop, pieces, peaks, totals, resumes=True)
+                if stage.gives is Gives.PEAK:
+                    peaks[:] = peaks.max(axis=0)
+                elif stage.gives is not Gives.RESULT:
+                    with np.errstate(all="ignore"):
+                        totals[:] = totals.sum(axis=0)
+        work.budget.release_to(held)
+        total: Tensor = totals[0]
+        return total
+
+    def _sweep(
+        self, loops: Tensor, offsets: Tensor, peaks: Tensor, totals: Tensor, resumes: bool
+    ) -> None:
+        work, inner = self._work, self._inner
+        capacity = max(TILE_COLUMNS, 1)
+        kept = peaks.ravel(), totals.ravel(), resumes
+        limits = capacity, TILE_ITEMS, self._longest
+
+        def task(*tile: int) -> None:
+            scratch = np.empty(2 * (capacity + VECTOR_BYTES), FLOAT64)
+            _sweep_tiles(work, loops, *self._memory, offsets, inner, *kept, scratch, *limits, *tile)
+
+        split_tiles(work, task, offsets, inner, SWEEP_COST * len(loops))
+
+
+@helper
+def _copy_statistics(
+    target: ItemsOut, target_pitch: int, source: Items, source_pitch: int, rows: int, width: int
+) -> None:
+    for row in range(rows):
+        for column in range(width):
+            item = source[np.uint64(row * source_pitch + column)]
+            target[np.uint64(row * target_pitch + column)] = item
+
+
+@kernel(warm=["float64"])
+def _sweep_tiles(
+    loops: Counts,
+    x: int,
+    out: int,
+    itemsize: int,
+    offsets: Counts,
+    inner: int,
+    kept_peaks: ItemsOut,
+    kept_totals: ItemsOut,
+    resumes: bool,
+    scratch: ItemsOut,
+    most_lanes: int,
+    most_items: int,
+    longest: int,
+    start: int,
+    stop: int,
+    left: int,
+    right: int,
+) -> None:
+    """Passes over segments of more than `longest` rows. Kept statistics are (segments, inner)."""
+    peaks, totals = scratch, scratch[len(scratch) // 2 :]
+    for column in range(left, right, most_lanes):
+        width, first = min(most_lanes, right - column), start
+        while first < stop:
+            end, last = first, min(first + most_lanes // width, stop)
+            enough = offsets[first] + max(most_items // width, 1)
+            while (
+                end < last and offsets[end] < enough and offsets[end + 1] - offsets[end] <= longest
+            ):
+                end += 1
+            count, place = end - first, first * inner + column
+            if resumes:
+                _copy_statistics(peaks, width, kept_peaks[place:], inner, count, width)
+                _copy_statistics(totals, width, kept_totals[place:], inner, count, width)
+            else:
+                for lane in range(count * width):
+                    peaks[lane], totals[lane] = -inf, 0
+            shift, bounds = column * itemsize, start_of(offsets[first:])
+            tile = (
+                x + shift,
+                out + shift,
+                bounds,
+                count,
+                inner,
+                width,
+                start_of(peaks),
+                start_of(totals),
+            )
+            for stage in range(len(loops)):
+                call_loop(loops[stage], tile)
+            if len(kept_peaks):
+                _copy_statistics(kept_peaks[place:], inner, peaks, width, count, width)
+            if len(kept_totals):
+                _copy_statistics(kept_totals[place:], inner, totals, width, count, width)
+            first = max(end, first + 1)

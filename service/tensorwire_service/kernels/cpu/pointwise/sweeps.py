@@ -1,0 +1,174 @@
+"""Makes each stage of a recipe a loop over a tile: a few segments, and some of their columns.
+
+A lane is one column of one segment. Where there is only one column, vectors run along the lane.
+Otherwise they lie across neighbouring lanes, and go down the rows.
+"""
+
+from collections.abc import Callable
+from functools import cache, partial
+from math import inf
+from typing import Any, NamedTuple
+
+from tensorwire._core.dtypes import FLOAT64, INT64, DType, is_float
+
+from ....resources.work import Work
+from ..intrinsics import I64
+from .compiling import Group, Loop, for_steps
+from .recipes import Finish, Gives, Sweep, recipes
+from .storage import Memory, computed_as
+from .vectors import VECTOR_BYTES, Variable, Vector, first_lanes, where
+
+# Going across, so many rows are read side by side. Prefetchers follow about that many streams.
+_BAND_ROWS = 8
+
+
+class _Tile(NamedTuple):
+    """A loop's arguments. The statistics are (segments, width), with room for a vector more."""
+
+    x: Any
+    out: Any
+    offsets: Any
+    segments: Any
+    inner: Any
+    width: Any
+    peaks: Any
+    totals: Any
+
+
+class _Emitter:
+    def __init__(
+        self, sweep: Sweep, dtype: DType, lanes: int, context: Any, builder: Any, tile: _Tile
+    ) -> None:
+        self._sweep, self._builder, self._tile, self._lanes = sweep, builder, tile, lanes
+        memory = partial(Memory, context, builder, lanes=lanes)
+        self._x = memory(tile.out if sweep.reads_result else tile.x, dtype)
+        self._out = memory(tile.out, dtype)
+        self._peaks = memory(tile.peaks, FLOAT64)
+        self._totals = memory(tile.totals, FLOAT64 if is_float(dtype) else dtype)
+        self._statistic = self._peaks if sweep.gives is Gives.PEAK else self._totals
+        self._offsets = memory(tile.offsets, INT64)
+
+    def _rows_of(self, segment: Any) -> tuple[Any, Any]:
+        return self._offsets.item(segment), self._offsets.item(self._builder.add(segment, I64(1)))
+
+    def _for_vectors(self, start: Any, stop: Any, body: Callable[[Any, Any], None]) -> None:
+        """Emit body(position, count). The count is None but for a last vector that is not whole."""
+        builder = self._builder
+        spare = builder.and_(builder.sub(stop, start), I64(self._lanes - 1))
+        last = builder.sub(stop, spare)
+        for_steps(builder, start, last, self._lanes, lambda at: body(at, None))
+        with builder.if_then(builder.icmp_signed("!=", spare, I64(0))):
+            body(last, spare)
+
+    def _combined(self, so_far: Vector, term: Vector) -> Vector:
+        if self._sweep.gives is Gives.PEAK:  # It passes over a NaN, which the total then meets.
+            return where(term > so_far, term, so_far)
+        return so_far + term.astype(so_far.dtype)
+
+    def _step(self, at: Any, count: Any, peak: Vector, total: Vector, so_far: Variable) -> None:
+        gives = self._sweep.gives
+        term = self._sweep.term(self._x.load(at, count), peak, total)
+        if gives is not Gives.RESULT:
+            if count is not None:
+                is_real = first_lanes(self._builder, count, self._lanes)
+                term = where(is_real, term, -inf if gives is Gives.PEAK else 0)
+            so_far.set(self._combined(so_far.get(), term))
+        if gives not in (Gives.PEAK, Gives.TOTAL):
+            self._out.store(so_far.get() if gives is Gives.RUNNING_TOTALS else term, at, count)
+
+    def along(self) -> None:
+        gives = self._sweep.gives
+
+        def lane(segment: Any) -> None:
+            peak = self._peaks.spread(segment).astype(computed_as(self._x.dtype))
+            total = self._totals.spread(segment)
+            # With one lane to a vector, a total goes on from where it stood.
+            so_far = Variable(
+                peak if gives is Gives.PEAK else total if self._lanes == 1 else total.like(0)
+            )
+            step = partial(self._step, peak=peak, total=total, so_far=so_far)
+            self._for_vectors(*self._rows_of(segment), step)
+            if gives is not Gives.RESULT:
+                one = self._statistic._replace(lanes=1)
+                one.store(so_far.get().folded(self._combined), segment)
+
+        for_steps(self._builder, I64(0), self._tile.segments, 1, lane)
+
+    def across(self) -> None:
+        builder, tile = self._builder, self._tile
+
+        def columns(segment: Any, first: Any, end: Any, column: Any, count: Any) -> None:
+            place = builder.add(builder.mul(segment, tile.width), column)
+            peak = self._peaks.load(place).astype(computed_as(self._x.dtype))
+            total = self._totals.load(place)
+            so_far = Variable(peak if self._sweep.gives is Gives.PEAK else total)
+
+            def row(position: Any) -> None:
+                at = builder.add(builder.mul(position, tile.inner), column)
+                self._step(at, count, peak, total, so_far)
+
+            for_steps(builder, first, end, 1, row)
+            if self._sweep.gives is not Gives.RESULT:
+                self._statistic.store(so_far.get(), place, count)
+
+        def lanes(segment: Any) -> None:
+            first, end = self._rows_of(segment)
+
+            def band(top: Any) -> None:
+                bottom = builder.add(top, I64(_BAND_ROWS))
+                bottom = builder.select(builder.icmp_signed("<", bottom, end), bottom, end)
+                self._for_vectors(I64(0), tile.width, partial(columns, segment, top, bottom))
+
+            for_steps(builder, first, end, _BAND_ROWS, band)
+
+        for_steps(builder, I64(0), tile.segments, 1, lanes)
+
+
+def _emit_sweep(
+    sweep: Sweep, dtype: DType, is_along: bool, context: Any, builder: Any, *arguments: Any
+) -> None:
+    # Running totals are added in order, which keeps them rising if the entries are positive.
+    is_serial = is_along and sweep.gives is Gives.RUNNING_TOTALS
+    lanes = 1 if is_serial else VECTOR_BYTES // computed_as(dtype).itemsize
+    emitter = _Emitter(sweep, dtype, lanes, context, builder, _Tile(*arguments))
+    emitter.along() if is_along else emitter.across()
+
+
+def _emit_finish(finish: Finish, context: Any, builder: Any, *arguments: Any) -> None:
+    tile, lanes = _Tile(*arguments), VECTOR_BYTES // FLOAT64.itemsize
+    peaks, totals = (
+        Memory(context, builder, at, FLOAT64, lanes) for at in (tile.peaks, tile.totals)
+    )
+
+    def step(at: Any) -> None:
+        totals.store(finish.new_total(peaks.load(at), totals.load(at)), at)
+
+    for_steps(builder, I64(0), builder.mul(tile.segments, tile.width), lanes, step)
+
+
+@cache
+def _stages(dtype: DType) -> list[Sweep | Finish]:
+    return list(dict.fromkeys(stage for recipe in recipes(dtype).values() for stage in recipe))
+
+
+def _loops_for(is_along: bool, dtype: DType) -> dict[str, Loop]:
+    return {
+        f"stage{position}": Loop(
+            len(_Tile._fields),
+            partial(_emit_finish, stage)
+            if isinstance(stage, Finish)
+            else partial(_emit_sweep, stage, dtype, is_along),
+        )
+        for position, stage in enumerate(_stages(dtype))
+    }
+
+
+_WARM = ["float32", "float64", "int64"]
+_ALONG = Group("along", partial(_loops_for, True), _WARM)
+_ACROSS = Group("across", partial(_loops_for, False), _WARM)
+
+
+def addresses_of(work: Work, name: str, dtype: DType, inner: int) -> list[int]:
+    """The loops of a recipe's stages."""
+    addresses = (_ALONG if inner == 1 else _ACROSS).addresses(work, dtype)
+    return [addresses[f"stage{_stages(dtype).index(stage)}"] for stage in recipes(dtype)[name]]

@@ -1,0 +1,110 @@
+"""softmax, log_softmax, logsumexp, normalize and cumsum: the ops that sweep along an axis."""
+
+from collections.abc import Callable
+from functools import partial
+from inspect import cleandoc
+from typing import Any, NamedTuple
+
+from tensorwire._core.dtypes import DType
+from tensorwire._core.values import Value
+
+from ..kernels.cpu.pointwise.lanes import SWEEP_COST, along_lanes, lane_totals
+from ..kernels.results import sum_dtype
+from ..resources.work import Work
+from ._axis import Along
+from ._declaration import Example, op
+from ._elementwise import floating
+from ._forecast import Forecast
+from ._specs import Spec
+
+_ARGUMENTS = """Args:
+    x: The value.
+    axis: The axis to work along. On the ragged axis, each sequence stands alone."""
+_FLOATS = "Floats keep their dtype, and integers give float64."
+_MOST_SWEEPS = 3
+
+
+class _Sweeping(NamedTuple):
+    along: Along
+    out: Spec
+
+
+def _forecast(x: Spec, along: Along, out: Spec) -> Forecast[_Sweeping]:
+    cost = _MOST_SWEEPS * SWEEP_COST * (x.size + out.size)
+    return Forecast(out, cost, scratch=0, details=_Sweeping(along, out))
+
+
+def _keeping_shape(name: str, dtype_for: Callable[[DType], DType], example: Any, doc: str) -> None:
+    def rule(x: Spec, *, axis: int) -> Forecast[_Sweeping]:
+        along = Along(x, axis)
+        like = x.as_tensor("x") if along.axis == 0 else x
+        return _forecast(x, along, like.with_dtype(dtype_for(x.dtype)))
+
+    def function(work: Work, sweeping: _Sweeping, /, x: Value, *, axis: int = -1) -> Value:
+        along, out = sweeping
+        return out.holding(along_lanes(work, name, along.segments(work, x), out.dtype))
+
+    function.__doc__ = f"{cleandoc(doc)}\n\n{_ARGUMENTS}"
+    op(Example({"x": example}), rule, name=name)(function)
+
+
+_keeping_shape(
+    "softmax",
+    floating,
+    [[0.0, 0.0], [1000.0]],
+    f"""Probabilities from logits: `exp(x) / sum(exp(x))` along an axis, without overflow.
+
+    -inf has probability 0, even where every entry is -inf. With a NaN or +inf, all are NaN.
+    {_FLOATS}
+    """,
+)
+_keeping_shape(
+    "log_softmax",
+    floating,
+    [[0.0, 0.0], [1000.0]],
+    f"""The logarithm of `softmax`, which stays accurate where the probability would underflow.
+
+    {_FLOATS}
+    """,
+)
+_keeping_shape(
+    "normalize",
+    floating,
+    [[3.0, 4.0], [0.0, 0.0]],
+    f"""Divide by the L2 norm along an axis. A vector of zeros stays as it is.
+
+    The norm neither overflows nor underflows. {_FLOATS}
+    """,
+)
+_keeping_shape(
+    "cumsum",
+    partial(sum_dtype, mean=False),
+    [[1, 2, 3], [4]],
+    """The running totals along an axis, added in order.
+
+    As in `sum`, floats keep their dtype but are added in float64. Integers give int64, or uint64
+    if unsigned, and wrap around.
+    """,
+)
+
+
+def _logsumexp_rule(x: Spec, *, axis: int, keepdims: bool) -> Forecast[_Sweeping]:
+    along = Along(x, axis)
+    return _forecast(x, along, along.reduced_spec(floating(x.dtype), keepdims))
+
+
+@op(Example({"x": [[0.0, 0.0], [1000.0]]}), _logsumexp_rule)
+def logsumexp(
+    work: Work, sweeping: _Sweeping, /, x: Value, *, axis: int = -1, keepdims: bool = False
+) -> Value:
+    """`log(sum(exp(x)))` along an axis, without overflow; -inf where there are no entries.
+
+    Floats keep their dtype, and integers give float64.
+
+    Args:
+        x: The value. Reducing the ragged axis gives a tensor.
+        axis: The axis to reduce.
+        keepdims: Keep the reduced axis, with size 1.
+    """
+    along, out = sweeping
+    return out.holding(lane_totals(work, "logsumexp", along.segments(work, x), out.dtype))
