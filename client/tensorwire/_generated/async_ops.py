@@ -258,8 +258,8 @@ class Ops:
     async def cumsum(self, x: Input, *, axis: int = -1) -> Value:
         """The running totals along an axis, added in order.
 
-        As in `sum`, floats keep their dtype but are added in float64. Integers give int64, or uint64
-        if unsigned, and wrap around.
+        As in `sum`, floats keep their dtype but are added in float64. Integers give int64, or
+        uint64 if unsigned, and wrap around.
 
         Args:
             x: The value.
@@ -790,7 +790,8 @@ class Ops:
     async def normalize(self, x: Input, *, axis: int = -1) -> Value:
         """Divide by the L2 norm along an axis. A vector of zeros stays as it is.
 
-        The norm neither overflows nor underflows. Floats keep their dtype, and integers give float64.
+        The norm neither overflows nor underflows.
+        Floats keep their dtype, and integers give float64.
 
         Args:
             x: The value.

@@ -15,9 +15,11 @@ from tensorwire._core.ragged import Ragged
 from ..resources.work import Work
 from .backend import Backend, DeviceWork
 from .cpu import backend as cpu
-from .cpu import elementwise, exclusions, narrowing
+from .cpu import elementwise, exclusions
 from .cpu.hashing import ABSENT as ABSENT
 from .cpu.hashing import KeyIndex as KeyIndex  # Its methods take the host's tensors only.
+from .cpu.pointwise import interpreter, lanes
+from .cpu.pointwise.interpreter import cost_of_an_entry as cost_of_an_entry
 from .cpu.search import choosing, screen
 from .cpu.search.choosing import Resident as Resident
 from .cpu.search.choosing import is_large as is_large
@@ -121,9 +123,11 @@ extent = _beside_its_data(lambda backend: backend.extent)
 fill_rows = _beside_its_data(lambda backend: backend.fill_rows)
 joined = _beside_its_data(lambda backend: backend.joined)
 
+along_lanes = _host_only(lanes.along_lanes)
 apply_into = _host_only(elementwise.apply_into)
 best_rows = _host_only(choosing.best_rows)
 copy_into = _host_only(elementwise.copy_into)
 fill_screen = _host_only(screen.fill_screen)
-narrowed = _host_only(narrowing.narrowed)
+evaluate = _host_only(interpreter.evaluate)
+lane_totals = _host_only(lanes.lane_totals)
 sorted_exclusions = _host_only(exclusions.sorted_exclusions)

@@ -9,8 +9,8 @@ from tensorwire._core.dtypes import Shape, Tensor
 from tensorwire._core.errors import invalid_input
 from tensorwire._core.values import Value
 
-from ..kernels.cpu.pointwise.operands import PerSequence
 from ..kernels.drivers import take
+from ..kernels.formula import PerSequence
 from ..kernels.layout import even_offsets, repeated
 from ..resources.work import Work
 from ._operands import as_ragged, as_tensor, entries

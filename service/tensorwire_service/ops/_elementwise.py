@@ -9,12 +9,10 @@ import numpy as np
 from tensorwire._core.dtypes import FLOAT64, DType, Shape, Tensor, is_float, promote
 from tensorwire._core.errors import TensorwireError, invalid_input
 from tensorwire._core.numbers import Scalar, flat_tensor
-from tensorwire._core.values import Value
+from tensorwire._core.values import Value, from_nested
 
-from ..kernels.cpu.pointwise.formula import Formula, cost_of_an_entry, one_operation
-from ..kernels.cpu.pointwise.interpreter import evaluate
-from ..kernels.cpu.pointwise.operands import PerSequence
-from ..kernels.drivers import apply_ufunc, is_in_gpu_worker
+from ..kernels.drivers import apply_ufunc, cost_of_an_entry, evaluate, is_in_gpu_worker
+from ..kernels.formula import Formula, PerSequence, one_operation
 from ..resources.work import Work
 from ._broadcast import Alignment, aligned, broadcast_shape
 from ._forecast import Forecast
@@ -32,7 +30,9 @@ class Elementwise(NamedTuple):
     numbers: dict[str, Tensor]
 
     def operand(self, name: str, given: Operand) -> Value:
-        return self.numbers[name] if isinstance(given, int | float) else given
+        if not isinstance(given, int | float):
+            return given
+        return self.numbers[name] if name in self.numbers else from_nested(given)
 
     def tensors(self, work: Work, *given: Operand) -> list[Tensor]:
         return self.alignment.tensors(work, *map(self.operand, self.names, given))

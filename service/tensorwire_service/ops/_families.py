@@ -10,7 +10,7 @@ from tensorwire._core.dtypes import Tensor
 from tensorwire._core.errors import invalid_input
 from tensorwire._core.values import Value
 
-from ..kernels.cpu.pointwise.interpreter import Refused
+from ..kernels.formula import Refused
 from ..resources.work import Work
 from ._declaration import Example, Rule, op
 from ._elementwise import Elementwise

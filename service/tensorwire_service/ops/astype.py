@@ -7,9 +7,8 @@ from tensorwire._core.dtypes import DTYPES, FLOAT64, DType, Tensor, is_float
 from tensorwire._core.errors import TensorwireError, invalid_input
 from tensorwire._core.values import Value
 
-from ..kernels.cpu.pointwise.formula import one_cast
-from ..kernels.cpu.pointwise.interpreter import Refused
 from ..kernels.drivers import copied, extent, is_on_device, on_host
+from ..kernels.formula import Refused, one_cast
 from ..resources.work import Work
 from ._attributes import DTypeName
 from ._declaration import Example, op

@@ -6,7 +6,7 @@ from tensorwire._core.dtypes import BOOL
 from tensorwire._core.numbers import Scalar
 from tensorwire._core.values import Value
 
-from ..kernels.cpu.pointwise.formula import FormulaBuilder, one_cast, operand
+from ..kernels.formula import FormulaBuilder, one_cast, operand
 from ..resources.work import Work
 from ._declaration import Example, op
 from ._elementwise import Elementwise, applying, evaluating, result_dtype, typed

@@ -7,8 +7,7 @@ import numpy as np
 from tensorwire._core.dtypes import BOOL, INT64, is_float
 from tensorwire._core.numbers import Scalar
 
-from ..kernels.cpu.pointwise.formula import FormulaBuilder, operand
-from ..kernels.cpu.pointwise.operations import COMPARISONS
+from ..kernels.formula import COMPARISONS, FormulaBuilder, operand
 from ._elementwise import Elementwise, applying, evaluating, result_dtype
 from ._families import binary, unary
 from ._forecast import Forecast

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from tensorwire._core.dtypes import DType
 from tensorwire._core.values import Value
 
-from ..kernels.cpu.pointwise.lanes import SWEEP_COST, along_lanes, lane_totals
+from ..kernels.drivers import along_lanes, lane_totals
 from ..kernels.results import sum_dtype
 from ..resources.work import Work
 from ._axis import Along
@@ -21,7 +21,8 @@ _ARGUMENTS = """Args:
     x: The value.
     axis: The axis to work along. On the ragged axis, each sequence stands alone."""
 _FLOATS = "Floats keep their dtype, and integers give float64."
-_MOST_SWEEPS = 3
+# Of an entry or a result: up to three sweeps, of which one may take an exponential.
+_ENTRY_COST = 24
 
 
 class _Sweeping(NamedTuple):
@@ -30,7 +31,7 @@ class _Sweeping(NamedTuple):
 
 
 def _forecast(x: Spec, along: Along, out: Spec) -> Forecast[_Sweeping]:
-    cost = _MOST_SWEEPS * SWEEP_COST * (x.size + out.size)
+    cost = _ENTRY_COST * (x.size + out.size)
     return Forecast(out, cost, scratch=0, details=_Sweeping(along, out))
 
 
@@ -73,7 +74,8 @@ _keeping_shape(
     [[3.0, 4.0], [0.0, 0.0]],
     f"""Divide by the L2 norm along an axis. A vector of zeros stays as it is.
 
-    The norm neither overflows nor underflows. {_FLOATS}
+    The norm neither overflows nor underflows.
+    {_FLOATS}
     """,
 )
 _keeping_shape(
@@ -82,8 +84,8 @@ _keeping_shape(
     [[1, 2, 3], [4]],
     """The running totals along an axis, added in order.
 
-    As in `sum`, floats keep their dtype but are added in float64. Integers give int64, or uint64
-    if unsigned, and wrap around.
+    As in `sum`, floats keep their dtype but are added in float64. Integers give int64, or
+    uint64 if unsigned, and wrap around.
     """,
 )
 

@@ -1,5 +1,8 @@
 """Elementwise work: a small interpreter over cache-sized blocks, whose instructions are loops.
 
-`operations` defines each instruction on `vectors`, and `loops` compiles them. A `formula` lists
-instructions, `operands` lays each input out as blocks, and `interpreter` runs the two together.
+`operations` defines each instruction on `vectors`, and `loops` emits them. `operands` lays each
+input out as blocks, and `interpreter` runs a formula on those.
+
+softmax and its kin use the same vectors: `recipes` defines them, `sweeps` emits their loops, and
+`lanes` runs those.
 """

@@ -13,12 +13,12 @@ import numpy as np
 from tensorwire._core.dtypes import INT64, DType, Shape, Tensor
 
 from ....resources.work import Work
+from ...formula import Formula, PerSequence, Refused, Term
 from ...layout import NO_ROWS
 from ..intrinsics import CACHE_LINE
 from ..jit import Counts, CountsOut, kernel
 from .addresses import copy_bytes, finish_streaming, start_of
 from .compiling import call_loop
-from .formula import FORMULAS_KEPT, Formula, Term, cost_of_an_entry
 from .loops import GRAIN, MOST_OPERANDS, address_of
 from .operands import (
     IS_CONTIGUOUS,
@@ -26,11 +26,11 @@ from .operands import (
     LENGTH,
     PERIOD,
     Layout,
-    PerSequence,
     gather,
     seek,
     walk_for,
 )
+from .operations import OPERATIONS
 
 # Items in a block. The few blocks that an instruction touches fit in the first-level cache.
 BLOCK = 512
@@ -43,10 +43,8 @@ _WIDEST_ITEM = 8
 _GATHER_COST = 16
 # An instruction is its loop's address, its operands' slots, and its result's.
 _INSTRUCTION_FIELDS = MOST_OPERANDS + 2
-
-
-class Refused(Exception):
-    """An instruction has no result for some entry. The op finds which, and says why."""
+# In each cache of what is worked out from a formula.
+_FORMULAS_KEPT = 256
 
 
 class _Routine(NamedTuple):
@@ -94,7 +92,7 @@ def evaluate_into(
     key = (formula, out.shape, BLOCK, *layouts)
     routine = _routines.get(key)
     if routine is None:
-        if len(_routines) >= FORMULAS_KEPT:
+        if len(_routines) >= _FORMULAS_KEPT:
             _routines.clear()
         routine = _prepared(work, formula, [Layout(*each) for each in layouts], out.shape, size)
         _routines[key] = routine
@@ -110,6 +108,15 @@ def evaluate_into(
             raise Refused
 
     work.split(task, -(-size // block), cost + offsets.nbytes)
+
+
+@lru_cache(_FORMULAS_KEPT)
+def cost_of_an_entry(formula: Formula) -> int:
+    """In bytes moved: each instruction reads one or two items, and writes one."""
+    return sum(
+        OPERATIONS[operation].effort * max(dtype.itemsize, 2) * (len(sources) + 1)
+        for operation, dtype, sources in formula
+    )
 
 
 def _prepared(
@@ -139,7 +146,7 @@ def _prepared(
     )
 
 
-@lru_cache(FORMULAS_KEPT)
+@lru_cache(_FORMULAS_KEPT)
 def _assigned_slots(formula: Formula, operands: int) -> tuple[dict[Term, int], int]:
     """Each term's slot, and how many there are. One that is no longer read is used again."""
     last_reads = {term: i for i, instruction in enumerate(formula) for term in instruction.sources}

@@ -8,12 +8,12 @@ import numpy as np
 from tensorwire._core.dtypes import FLOAT64, INT64, DType, Tensor
 
 from ....resources.work import Work
+from ...formula import one_cast
 from ...layout import Segments, stretches
 from ..chunks import split_tiles
 from ..jit import Counts, Items, ItemsOut, helper, kernel
 from .addresses import start_of
 from .compiling import call_loop
-from .formula import one_cast
 from .interpreter import evaluate
 from .recipes import Finish, Gives, recipes
 from .sweeps import addresses_of
@@ -27,7 +27,7 @@ TILE_ITEMS = 4096
 LONGEST_TILE = 1 << 20
 _PIECES_IN_THE_LONGEST = 8
 # Of one sweep over an entry, and of a lane's statistics.
-SWEEP_COST = 8
+_SWEEP_COST = 8
 _NOT_KEPT = np.empty(0, FLOAT64)
 
 
@@ -115,7 +115,7 @@ class _Sweeper:
             scratch = np.empty(2 * (capacity + VECTOR_BYTES), FLOAT64)
             _sweep_tiles(work, loops, *self._memory, offsets, inner, *kept, scratch, *limits, *tile)
 
-        split_tiles(work, task, offsets, inner, SWEEP_COST * len(loops))
+        split_tiles(work, task, offsets, inner, _SWEEP_COST * len(loops))
 
 
 @helper

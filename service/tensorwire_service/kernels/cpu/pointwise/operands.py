@@ -7,7 +7,7 @@ below, and then SIZE, STRIDE and INDEX for each axis, from the fastest to the sl
 from math import prod
 from typing import NamedTuple
 
-from tensorwire._core.dtypes import Shape, Tensor
+from tensorwire._core.dtypes import Shape
 
 from ..chunks import segment_at
 from ..intrinsics import CACHE_LINE
@@ -22,13 +22,6 @@ _SECOND_AXIS = FIRST_AXIS + AXIS_FIELDS
 _ENDLESS = 1 << 62
 # A shorter row is copied item by item, which is quicker than a call of memcpy.
 _SHORTEST_MEMCPY = 12
-
-
-class PerSequence(NamedTuple):
-    """An operand of a ragged result, with one row that serves all the steps of each sequence."""
-
-    rows: Tensor
-    offsets: Tensor
 
 
 class Layout(NamedTuple):

@@ -4,15 +4,15 @@ An operation is given its operands in one dtype, and its result has that dtype o
 """
 
 import inspect
-import operator
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from tensorwire._core.dtypes import BOOL, DTYPES, DType, is_float
 
+from ...formula import COMPARISONS
 from . import functions
 from .division import divided, integer_power
 from .vectors import Vector, unsigned, where
@@ -47,16 +47,6 @@ class Operation(NamedTuple):
 
     def takes(self, dtype: DType) -> bool:
         return ("f" if is_float(dtype) else dtype.kind) in self.kinds
-
-
-COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
-    "equal": operator.eq,
-    "not_equal": operator.ne,
-    "less": operator.lt,
-    "less_equal": operator.le,
-    "greater": operator.gt,
-    "greater_equal": operator.ge,
-}
 
 
 def _compared(name: str, x: Vector, y: Vector) -> Vector:

@@ -1,16 +1,34 @@
-"""A formula: the instructions that give one entry of a result from one entry of each operand."""
+"""A formula: the instructions that give one entry of a result from one entry of each operand.
 
-from collections.abc import Sequence
-from functools import cache, lru_cache
-from typing import NamedTuple
+cpu/pointwise/operations.py defines the operations that an instruction may name.
+"""
 
-from tensorwire._core.dtypes import NAMES, DType, is_half
+import operator
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, NamedTuple
 
-from .operations import OPERATIONS
-from .storage import stored_as
+from tensorwire._core.dtypes import DTYPES, NAMES, DType, Tensor, is_half
 
-# For each cache of what is worked out from a formula.
-FORMULAS_KEPT = 256
+COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
+    "equal": operator.eq,
+    "not_equal": operator.ne,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+}
+
+
+class Refused(Exception):
+    """An instruction has no result for some entry. The op finds which, and says why."""
+
+
+class PerSequence(NamedTuple):
+    """An operand of a ragged result, with one row that serves all the steps of each sequence."""
+
+    rows: Tensor
+    offsets: Tensor
 
 
 class Term(NamedTuple):
@@ -44,7 +62,7 @@ class FormulaBuilder:
 
     def copy(self, term: Term, dtype: DType, target: DType) -> Term:
         if dtype == target and is_half(dtype):  # A trip through float32 could change a NaN.
-            dtype = target = stored_as(dtype)
+            dtype = target = DTYPES["uint16"]
         return self.apply(f"to_{NAMES[target]}", dtype, term)
 
     def cast(self, term: Term, dtype: DType, target: DType) -> Term:
@@ -77,12 +95,3 @@ def one_cast(dtype: DType, target: DType) -> Formula:
     builder = FormulaBuilder()
     builder.copy(operand(0), dtype, target)
     return builder.formula
-
-
-@lru_cache(FORMULAS_KEPT)
-def cost_of_an_entry(formula: Formula) -> int:
-    """In bytes moved: each instruction reads one or two items, and writes one."""
-    return sum(
-        OPERATIONS[operation].effort * max(dtype.itemsize, 2) * (len(sources) + 1)
-        for operation, dtype, sources in formula
-    )
