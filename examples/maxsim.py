@@ -9,7 +9,7 @@ def maxsim(tw: Client, documents: Ragged, query: np.ndarray, k: int):
     tw.tables.put("documents", {"tokens": documents})  # (N, ragged, D)
 
     p = Pipeline()
-    matches = p.matmul(column("documents"), p.input("query"), transpose_y=True)  # (N, ragged, Q)
+    matches = column("documents") @ p.input("query").T  # (N, ragged, Q)
     best = p.topk(p.sum(p.max(matches, axis=1, fill=float("-inf")), axis=1), k=k)
     p.output(documents=best.indices, scores=best.values)
 

@@ -11,9 +11,9 @@ def recommend(tw: Client, ids: np.ndarray, vectors: np.ndarray, history: Ragged,
     p = Pipeline()
     item_ids, embedding = column("items", "id"), column("items", "embedding")
     seen = p.lookup(item_ids, p.input("history"), missing="drop")
-    user = p.mean(p.gather(embedding, seen), axis=1)
-    best = p.topk(p.matmul(user, embedding, transpose_y=True), seen, k=p.param("k", 10))
-    p.output(items=p.gather(item_ids, best.indices), scores=best.values)
+    user = p.mean(embedding[seen], axis=1)
+    best = p.topk(user @ embedding.T, exclude=seen, k=p.param("k", 10))
+    p.output(items=item_ids[best.indices], scores=best.values)
     tw.pipelines.put("recommend", p)
 
     return tw.run("recommend", {"k": k}, history=history)

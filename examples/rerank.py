@@ -12,8 +12,8 @@ def rerank(
 
     p = Pipeline()
     positions = p.lookup(column("passages", "id"), p.input("candidates"))
-    rows = p.gather(column("passages", "embedding"), positions)  # (B, ragged, D)
-    scores = p.sum(p.multiply(rows, p.expand_dims(p.input("queries"), 1)), axis=2)
+    rows = column("passages", "embedding")[positions]  # (B, ragged, D)
+    scores = p.sum(rows * p.input("queries")[:, None], axis=2)
     best = p.topk(scores, k=3)
     p.output(ids=p.batch_take(p.input("candidates"), best.indices), scores=best.values)
 

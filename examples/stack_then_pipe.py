@@ -8,7 +8,7 @@ from tensorwire import Client, Pipeline
 def stack_then_pipe(tw: Client, sequence: list[list[float]], weights: np.ndarray):
     p = Pipeline()
     stacked = p.sequence_stack(p.input("sequences"))  # (N, 5)
-    p.output(classes=p.argmax(p.matmul(stacked, weights), axis=1))
+    p.output(classes=p.argmax(stacked @ weights, axis=1))
 
     return tw.run(p, sequences=[sequence])["classes"]
 
