@@ -131,8 +131,14 @@ def test_intermediates_count_against_the_budget_until_their_last_use(tmp_path):
         program = Plan(document, service.limits).program({})
         return service.execute(Call(program, {"s0": x}), service.new_work())
 
-    steps = [step(f"s{i + 1}", "add", x=f"s{i}", y=1) for i in range(20)]
-    assert run(plan(*steps))["out"][0] == 20
+    # With a cumsum between them, the additions are no chain, so each result is built.
+    steps = [
+        step(f"s{i + 1}", "add", x=f"s{i}", y=1)
+        if i % 2
+        else step(f"s{i + 1}", "cumsum", x=f"s{i}")
+        for i in range(20)
+    ]
+    assert run(plan(*steps))["out"][0] == 10
     with refused("limit_exceeded", "step s4 (add)", "max_request_bytes"):
         run(plan(*steps, outputs={f"o{i}": f"s{i}" for i in (1, 2, 3, 20)}))
     views = [step(f"v{i}", "reshape", {"shape": [-1, 2]}, x="s1") for i in range(9)]

@@ -89,6 +89,8 @@ def signature_of(given: Any) -> Hashable | None:
     """All that a rule can tell about an input, or None if that is too much to keep."""
     if type(given) is np.ndarray:
         return given.dtype, given.shape
+    if type(given) is Spec and not (given.ragged or given.is_bound or given.is_stored):
+        return given.dtype, given.shape
     if isinstance(given, int | float):
         # 1, 1.0 and True are equal, and so are 0.0 and -0.0.
         return type(given).__name__, given.hex() if isinstance(given, float) else given

@@ -5,12 +5,13 @@ from collections.abc import Iterable
 
 from ...ops._declaration import Role
 from ..program import FromStep, Fusion, Source, Step
-from . import gather_reduce, matmul_topk
+from . import gather_reduce, matmul_topk, pointwise
 
 _REWRITES = (gather_reduce, matmul_topk)
 
 
 def fused(steps: list[Step], outputs: Iterable[Source]) -> list[Step | Fusion]:
+    outputs = list(outputs)
     uses = Counter([*(source for step in steps for source in step.sources), *outputs])
     # An intermediate can be skipped only if nothing else reads it.
     private = {step.only_output(): step for step in steps if uses[step.only_output()] == 1}
@@ -28,4 +29,4 @@ def fused(steps: list[Step], outputs: Iterable[Source]) -> list[Step | Fusion]:
                 for earlier in chain[:-1]:
                     del schedule[earlier.id]
                 schedule[step.id] = Fusion(chain, rewrite.attempt)
-    return list(schedule.values())
+    return pointwise.joined(list(schedule.values()), outputs)
