@@ -2,6 +2,7 @@ from typing import Literal
 
 from tensorwire._core.dtypes import BOOL, INT64, Tensor
 from tensorwire._core.errors import invalid_input
+from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value
 
 from ..kernels.drivers import (
@@ -12,9 +13,7 @@ from ..kernels.drivers import (
     is_large,
     score_dtype,
     search_cost,
-    sorted_exclusions,
 )
-from ..kernels.layout import Exclusions
 from ..resources.work import Work
 from ._attributes import Count
 from ._declaration import Example, op
@@ -132,7 +131,7 @@ def search(
             largest=metric != "sqeuclidean",
             where=where,
             bias=bias,
-            excluded=None if exclude is None else _in_order(work, exclude, len(matrix)),
+            excluded=None if exclude is None else _lists(work, exclude, len(matrix)),
         )
 
     column = resident(table.column) if table.column else None
@@ -140,9 +139,8 @@ def search(
     return TopK(values, indices) if queries.ndim == 2 else TopK(values.values, indices.values)
 
 
-def _in_order(work: Work, exclude: Value, rows: int) -> Exclusions:
+def _lists(work: Work, exclude: Value, rows: int) -> Ragged:
     checked = positions(work, exclude, rows, "on axis 0 of <table>", name="exclude")
-    lists = as_ragged(
+    return as_ragged(
         work, checked[None] if exclude.ndim == 1 else map_entries(exclude, lambda _: checked)
     )
-    return sorted_exclusions(work, lists)

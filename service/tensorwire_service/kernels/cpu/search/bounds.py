@@ -107,8 +107,8 @@ def code_query(table: Table, query: Query, coded: Address, floats: Address) -> N
     query.float_error = slack * norm
 
     centre = float32_at(table.centre)
-    middle = factor * products_of(centre, vector, width)
-    reach = norm * sqrt(squares_of(centre, vector, width))
+    middle = factor * products_of((centre,), vector, width)[0]
+    reach = norm * sqrt(squares_of((centre,), vector, width)[0])
     if request.metric == DOT and table.kind != FLOAT64_KIND:
         query.centre_above = query.centre_below = float(np.float32(middle))
         shift = middle - query.centre_above

@@ -1,7 +1,7 @@
 """The score itself, in the order that docs/search.md lays down: the same bits on any CPU."""
 
 from collections.abc import Callable
-from math import inf, isnan, sqrt
+from math import inf, isinf, isnan, sqrt
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,10 @@ from numba import types
 from numba.core import cgutils
 
 from ..blocks import load_first
-from ..intrinsics import I32, I64, intrinsic
+from ..intrinsics import I32, I64, intrinsic, trailing_zeros
 from ..jit import helper
 from .addresses import ABSENT, Address, float32_at, float64_at, routine
+from .emitting import variable
 from .numbers import FLOAT32_KIND, FLOAT64_KIND, convert_losslessly, number_at
 from .records import COSINE, SQEUCLIDEAN, Query, Request, Table, request_at
 
@@ -26,36 +27,40 @@ BEYOND_FLOAT32 = 2.0**200
 _SUMS = ir.VectorType(ir.DoubleType(), PARTIAL_SUMS)
 
 
-def _summing(term: Callable[[Any, Any, Any, list[str]], Any]) -> Callable[..., float]:
-    """Makes `total(row, vector, width)`: the sum of a term for each entry of a float row."""
+def _summing(term: Callable[[Any, Any, Any, list[str]], Any]) -> Callable[..., Any]:
+    """Makes `totals(rows, vector, width)`: for each of a tuple of rows, the sum of its terms."""
 
     @intrinsic
-    def total(_: Any, row: Any, _vector: Any, _width: Any) -> Any:
+    def totals(_: Any, rows: Any, _vector: Any, _width: Any) -> Any:
+        item, result = rows.dtype.dtype, types.UniTuple(types.float64, len(rows))
+
         def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-            entries, vector, width = arguments
-            items = ir.VectorType(context.get_data_type(row.dtype), PARTIAL_SUMS)
+            firsts = cgutils.unpack_tuple(builder, arguments[0])
+            vector, width = arguments[1:]
+            items = ir.VectorType(context.get_data_type(item), PARTIAL_SUMS)
             # A product of two float32 numbers is exact, so fusing it with a sum changes no bit.
-            may_fuse = row.dtype == types.float32 and term is not _squared_difference
+            may_fuse = item == types.float32 and term is not _squared_difference
             flags = ["contract"] if may_fuse else []
-            sums = cgutils.alloca_once(builder, _SUMS)
-            builder.store(_SUMS(None), sums)
+            sums = [variable(builder, _SUMS(None)) for _ in firsts]
 
             def add(start: Any, count: Any) -> None:
-                x = load_first(builder, builder.gep(entries, [start]), items, count)
                 q = load_first(builder, builder.gep(vector, [start]), _SUMS, I64(PARTIAL_SUMS))
-                terms = term(builder, q, builder.fpext(x, _SUMS), flags)
-                builder.store(builder.fadd(builder.load(sums), terms, flags=flags), sums)
+                for first, total in zip(firsts, sums, strict=True):
+                    x = load_first(builder, builder.gep(first, [start]), items, count)
+                    terms = term(builder, q, builder.fpext(x, _SUMS), flags)
+                    builder.store(builder.fadd(builder.load(total), terms, flags=flags), total)
 
             whole = builder.and_(width, I64(-PARTIAL_SUMS))
             with cgutils.for_range_slice(builder, I64(0), whole, I64(PARTIAL_SUMS)) as (start, _):
                 add(start, I64(PARTIAL_SUMS))
             with builder.if_then(builder.icmp_signed("<", whole, width)):
                 add(whole, builder.sub(width, whole))
-            return _folded(builder, builder.load(sums))
+            folded = [_folded(builder, builder.load(total)) for total in sums]
+            return context.make_tuple(builder, result, folded)
 
-        return types.float64(row, types.CPointer(types.float64), types.int64), emit
+        return result(rows, types.CPointer(types.float64), types.int64), emit
 
-    return total
+    return totals
 
 
 def _folded(builder: Any, sums: Any) -> Any:
@@ -71,7 +76,7 @@ def _squared_difference(builder: Any, q: Any, x: Any, _flags: list[str]) -> Any:
 
 
 products_of = _summing(lambda builder, q, x, flags: builder.fmul(q, x, flags=flags))
-_distance = _summing(_squared_difference)
+_distances = _summing(_squared_difference)
 squares_of = _summing(lambda builder, _q, x, flags: builder.fmul(x, x, flags=flags))
 
 
@@ -90,29 +95,36 @@ def _cosine(product: float, norm: float, squares: float) -> float:
 
 
 @helper
-def _float32_score(row: Address, width: int, query: Query, metric: int) -> float:
-    x, q = float32_at(row), float64_at(query.vector)
+def _float32_scores(
+    row: Address, other: Address, width: int, query: Query, metric: int
+) -> tuple[float, float]:
+    """Two rows take hardly longer than one, whose additions have to wait for each other."""
+    rows, q = (float32_at(row), float32_at(other)), float64_at(query.vector)
     if metric == SQEUCLIDEAN:
-        return _distance(x, q, width)
-    product = products_of(x, q, width)
-    return _cosine(product, query.norm, squares_of(x, q, width)) if metric == COSINE else product
+        first, second = _distances(rows, q, width)
+        return first, second
+    first, second = products_of(rows, q, width)
+    if metric == COSINE:
+        squares = squares_of(rows, q, width)
+        return _cosine(first, query.norm, squares[0]), _cosine(second, query.norm, squares[1])
+    return first, second
 
 
 @helper
 def _float64_score(row: Address, width: int, query: Query, metric: int, staging: Address) -> float:
-    x, q = float64_at(row), float64_at(query.vector)
+    x, q, squares = float64_at(row), float64_at(query.vector), 0.0
     if metric == SQEUCLIDEAN:
-        return _distance(x, q, width)
-    if metric != COSINE:
-        return products_of(x, q, width)
-    squares = squares_of(x, q, width)
-    factor = rescaling(squares)
-    if factor != 1:
-        for i in range(width):
-            float64_at(staging)[i] = x[i] * factor
-        x = float64_at(staging)
-        squares = squares_of(x, q, width)
-    return _cosine(products_of(x, q, width), query.norm, squares)
+        return float(_distances((x,), q, width)[0])
+    if metric == COSINE:
+        squares = squares_of((x,), q, width)[0]
+        factor = rescaling(squares)
+        if factor != 1:
+            for i in range(width):
+                float64_at(staging)[i] = x[i] * factor
+            x = float64_at(staging)
+            squares = squares_of((x,), q, width)[0]
+    product: float = products_of((x,), q, width)[0]
+    return _cosine(product, query.norm, squares) if metric == COSINE else product
 
 
 @helper
@@ -121,23 +133,39 @@ def key_of_nan(request: Request) -> float:
 
 
 @routine
-def exact_key(table: Table, query: Query, row: int, staging: Address) -> float:
-    """The row's key; NaN if it does not qualify. `staging` has room for the row as float64."""
-    request, width = request_at(query.request, 0), table.width
-    entries = table.entries + row * width * table.item_bytes
-    if table.kind == FLOAT64_KIND:
-        score = _float64_score(entries, width, query, request.metric, staging)
-    else:
+def score_rows(
+    table: Table, query: Query, first: int, mask: int, out: Address, staging: Address
+) -> None:
+    """For each bit of the mask, write the key of the row that far from `first`, as float64.
+
+    It is NaN if the row does not qualify. `staging` has room for a row as float64.
+    """
+    request, width, keys = request_at(query.request, 0), table.width, float64_at(out)
+    row_bytes, left = width * table.item_bytes, mask
+    while left:
+        lane = other = trailing_zeros(left)
+        left ^= 1 << lane
+        row = table.entries + (first + lane) * row_bytes
+        if table.kind == FLOAT64_KIND:
+            keys[lane] = _float64_score(row, width, query, request.metric, staging)
+            continue
         if table.kind != FLOAT32_KIND:
-            convert_losslessly(entries, table.kind, table.item_bytes, width, staging)
-            entries = staging
-        score = _float32_score(entries, width, query, request.metric)
-    if query.bias != ABSENT:
-        score += number_at(query.bias + row * request.bias_row_step, request.bias_kind)
-    if table.kind != FLOAT64_KIND:
-        score = float(np.float64(np.float32(score)))
-    if isnan(score):
-        return key_of_nan(request)
-    if request.ranks_nan:
-        score = min(max(score, -BEYOND_FLOAT32), BEYOND_FLOAT32)
-    return request.sign * score
+            convert_losslessly(row, table.kind, table.item_bytes, width, staging)
+            row = staging
+        elif left:
+            other = trailing_zeros(left)
+            left ^= 1 << other
+        second = row + (other - lane) * row_bytes
+        keys[lane], keys[other] = _float32_scores(row, second, width, query, request.metric)
+    while mask:
+        lane = trailing_zeros(mask)
+        mask ^= 1 << lane
+        score = keys[lane]
+        if query.bias != ABSENT:
+            bias = query.bias + (first + lane) * request.bias_row_step
+            score += number_at(bias, request.bias_kind)
+        if table.kind != FLOAT64_KIND:
+            score = np.float64(np.float32(score))
+        if request.ranks_nan and isinf(score):
+            score = BEYOND_FLOAT32 if score > 0 else -BEYOND_FLOAT32
+        keys[lane] = key_of_nan(request) if isnan(score) else request.sign * score

@@ -121,3 +121,8 @@ def packed_bytes(_: Any, _first: Any, _second: Any, _third: Any, _fourth: Any) -
         return builder.bitcast(packed, _VECTOR)
 
     return _TYPE(_TYPE, _TYPE, _TYPE, _TYPE), _lowered(build)
+
+
+@intrinsic
+def bit_count(_: Any, _mask: Any) -> Any:
+    return types.int64(types.int64), lambda _context, builder, _kinds, mask: builder.ctpop(mask[0])

@@ -11,6 +11,7 @@ from ....resources.work import Work
 from ...layout import Exclusions, running_offsets
 from ..elementwise import contiguous
 from .addresses import ABSENT, address_of, record_dtype
+from .excluded import SEED, excluded_sets
 from .numbers import KINDS
 from .records import METRICS, Request
 from .shortlists import NOWHERE
@@ -26,7 +27,8 @@ class Question(NamedTuple):
     # (N,) or (B, N), with any strides.
     where: Tensor | None = None
     bias: Tensor | None = None
-    excluded: Exclusions | None = None
+    # Positions that are in range.
+    excluded: Exclusions | Ragged | None = None
 
 
 def score_dtype(table: DType) -> DType:
@@ -40,18 +42,24 @@ def _place(array: Tensor | None) -> tuple[int, int, int]:
     return address_of(array), array.strides[0] if array.ndim == 2 else 0, array.strides[-1]
 
 
+def _sets_and_offsets(work: Work, excluded: Exclusions | Ragged | None) -> tuple[Tensor, ...]:
+    if excluded is None:
+        return ()
+    positions = excluded.values if isinstance(excluded, Ragged) else excluded.positions
+    positions, offsets = (contiguous(work, each, INT64) for each in (positions, excluded.offsets))
+    return excluded_sets(work, positions, offsets), offsets
+
+
 class Part:
     """Query i has room for slots[i + 1] - slots[i] results, of which there are `k` at most."""
 
     def __init__(self, work: Work, question: Question, slots: Tensor, k: int) -> None:
-        if (excluded := question.excluded) is not None:
-            arrays = (contiguous(work, each, INT64) for each in excluded)
-            question = question._replace(excluded=Exclusions(*arrays))
         self.question, self.slots, self.k = question, slots, k
         self.scores = work.budget.empty((slots.item(-1),), question.queries.dtype)
         self.positions = work.budget.empty(self.scores.shape, INT64)
         self.counts = work.budget.empty((len(question.queries),), INT64)
-        bias, excluded = question.bias, question.excluded
+        bias, self._excluded = question.bias, _sets_and_offsets(work, question.excluded)
+        excluded, excluded_offsets = [*map(address_of, self._excluded)] or (ABSENT, ABSENT)
         request = Request(
             address_of(question.queries),
             METRICS[question.metric],
@@ -61,8 +69,9 @@ class Part:
             *_place(bias),
             bias_kind=0 if bias is None else KINDS[bias.dtype],
             bias_item_bytes=0 if bias is None else bias.itemsize,
-            excluded=ABSENT if excluded is None else address_of(excluded.positions),
-            excluded_offsets=ABSENT if excluded is None else address_of(excluded.offsets),
+            excluded=excluded,
+            excluded_offsets=excluded_offsets,
+            seed=SEED,
             slots=address_of(slots),
             scores=address_of(self.scores),
             positions=address_of(self.positions),

@@ -35,6 +35,7 @@ _MOST_SCRATCH = 8 << 20
 MOST_SCORED = 1 << 28
 # In bytes moved: what one does in the time of this many multiplications, and what a result costs.
 _CODES_A_BYTE, _FLOATS_A_BYTE, _RESULT_COST = 16, 4, 4096
+_RUNS_ON_CREDIT = 2
 _GOLDEN_SECTION = 0.618
 # About how many rows are scored at the end for each that is wanted.
 _SCORED_A_RESULT = 4
@@ -64,9 +65,16 @@ def _query_bytes(width: int) -> int:
 
 
 def _taker_scratch(width: int) -> list[int]:
-    """The sizes of a `Taker`'s last five fields."""
+    """The sizes of a `Taker`'s last six fields."""
     products, bounds = 4 * GROUP * BLOCK, 4 * 2 * BLOCK
-    return [float_block_bytes(width), staging_bytes(width), products, TERMS_BYTES, bounds]
+    return [
+        float_block_bytes(width),
+        staging_bytes(width),
+        products,
+        TERMS_BYTES,
+        bounds,
+        8 * (BLOCK + 1),
+    ]
 
 
 def _capacity(width: int, k: int) -> int:
@@ -150,9 +158,10 @@ def _one_pass(
         *own_sizes * threads,
     ]
     _memory, (next_turn, coded, floats, centre, vectors, *owns) = _carved(sizes)
-    # Until it has scanned a while, a thread may score what would fill every shortlist.
+    # At first the bar is low, and in a sorted table it stays so for a few whole runs.
+    credit = entries + _RUNS_ON_CREDIT * run_blocks * BLOCK * count
     takers = [
-        (-1, entries, 0, *owns[at : at + len(own_sizes)])
+        (-1, credit, 0, *owns[at : at + len(own_sizes)])
         for at in range(0, len(owns), len(own_sizes))
     ]
     taker_records = np.array(takers, record_dtype(Taker))

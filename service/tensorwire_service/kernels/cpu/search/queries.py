@@ -18,7 +18,7 @@ from .records import COSINE, Query, Request, Table, request_at
 
 @routine
 def describe_query(table: Table, query: Query, vector: Address) -> None:
-    """All that `exact_key` needs. It writes the query at `vector`."""
+    """All that `score_rows` needs. It writes the query at `vector`."""
     request, number, width = request_at(query.request, 0), query.number, table.width
     query.k = int64_at(request.slots)[number + 1] - int64_at(request.slots)[number]
     query.where = request.where + number * request.where_query_step
@@ -32,10 +32,10 @@ def describe_query(table: Table, query: Query, vector: Address) -> None:
     for i in range(width, width + -width % PARTIAL_SUMS):
         entries[i] = 0.0
     if request.metric == COSINE:
-        factor = rescaling(squares_of(entries, entries, width))
+        factor = rescaling(squares_of((entries,), entries, width)[0])
         for i in range(width):
             entries[i] *= factor
-    query.norm = sqrt(squares_of(entries, entries, width))
+    query.norm = sqrt(squares_of((entries,), entries, width)[0])
 
 
 @helper
@@ -78,21 +78,7 @@ def prefetch_filters(query: Query, first: int) -> None:
     request = request_at(query.request, 0)
     if query.where != ABSENT:
         prefetch(query.where + first * request.where_row_step)
+        prefetch(query.where + (first + BLOCK - 1) * request.where_row_step)
     if query.bias != ABSENT:
-        for byte in range(0, BLOCK * request.bias_item_bytes, CACHE_LINE):
+        for byte in range(0, BLOCK * request.bias_item_bytes + 1, CACHE_LINE):
             prefetch(query.bias + first * request.bias_row_step + byte)
-
-
-@helper
-def is_excluded(query: Query, row: int) -> bool:
-    request = request_at(query.request, 0)
-    if request.excluded == ABSENT:
-        return False
-    positions, offsets = int64_at(request.excluded), int64_at(request.excluded_offsets)
-    start = offsets[query.number]
-    count = offsets[query.number + 1] - start
-    while count > 1:
-        half = count >> 1
-        start += half * (positions[start + half] <= row)
-        count -= half
-    return bool(count == 1 and positions[start] == row)

@@ -12,9 +12,10 @@ from ..blocks import BLOCK
 from ..jit import Counts, kernel
 from ..topk import best_entries
 from .addresses import Address, address_of, float64_at, int64_at, record_dtype
-from .exact import PARTIAL_SUMS, exact_key
+from .exact import PARTIAL_SUMS, score_rows
+from .excluded import is_excluded
 from .parts import Part
-from .queries import describe_query, is_excluded, wanted_rows, write_result
+from .queries import describe_query, wanted_rows, write_result
 from .records import Query, query_at, request_at, table_at
 from .screen import described
 from .shortlists import NOWHERE
@@ -76,12 +77,12 @@ def _score_all(
     for first in range(start, stop, BLOCK):
         rows = min(BLOCK, stop - first)
         for i in range(count):
-            query, keys = query_at(queries, i), float64_at(out + 8 * i * table.rows)
+            query, keys = query_at(queries, i), out + 8 * (i * table.rows + first)
             wanted = wanted_rows(query, first, rows)
-            for row in range(first, first + rows):
-                keys[row] = np.nan
-                if wanted >> row - first & 1 and not is_excluded(query, row):
-                    keys[row] = -exact_key(table, query, row, staging)
+            score_rows(table, query, first, wanted, keys, staging)
+            for lane in range(rows):
+                is_in = wanted >> lane & 1 and not is_excluded(query, first + lane)
+                float64_at(keys)[lane] = -float64_at(keys)[lane] if is_in else np.nan
 
 
 @kernel(warm=["int64"])

@@ -36,9 +36,10 @@ class Request(NamedTuple):
     bias_row_step: int
     bias_kind: int
     bias_item_bytes: int
-    # Each query's positions, in rising order.
+    # Each query's set, as `excluded` makes it.
     excluded: Address
     excluded_offsets: Address
+    seed: int
     # Query i may fill the scores and positions from slots[i] to slots[i + 1], and fills counts[i].
     slots: Address
     scores: Address
@@ -60,6 +61,8 @@ class Query:
     # In entries: where its shortlist starts among a thread's, and its room for doubtful rows.
     shortlist: int
     room: int
+    # The highest of the threads' bars. They write it without a lock, since any of them is true.
+    bar: float
     # Whether it is too large or too small for `bounds`, which then say nothing of its scores.
     is_unbounded: bool
     # The rest are explained in `bounds`.
@@ -83,7 +86,7 @@ class Pass(NamedTuple):
     coded_queries: Address
     float_queries: Address
     operand_bytes: int
-    # The table is cut into runs of blocks. Turn t takes the run t * run_step % runs.
+    # The table is cut into runs of blocks. Each turn takes the run `run_step` after the last.
     run_blocks: int
     runs: int
     run_step: int
@@ -109,6 +112,8 @@ class Taker:
     products: Address
     terms: Address
     bounds: Address
+    # The keys of a block, and then one more for `settle`.
+    keys: Address
 
 
 class Entry:

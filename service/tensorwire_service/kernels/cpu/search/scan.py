@@ -1,5 +1,7 @@
 """The kernels of a pass: get ready, scan the table on each thread, and join the threads' lists."""
 
+from math import inf
+
 import numpy as np
 
 from ..blocks import BLOCK
@@ -54,6 +56,7 @@ def prepare(record: Address, vectors: Address, spare: int) -> None:
         describe_query(table, query, vectors + 8 * i * (table.width + -table.width % PARTIAL_SUMS))
         code_query(table, query, plan.coded_queries + operand, plan.float_queries + operand)
         query.shortlist, query.room = entries, DOUBTFUL_A_RESULT * query.k + spare
+        query.bar = -inf
         entries += query.k + query.room
         for number in range(plan.taker_count):
             taker = taker_at(plan.takers, number)
@@ -64,7 +67,7 @@ def prepare(record: Address, vectors: Address, spare: int) -> None:
 @helper
 def _first_block(plan: Pass, turn: int) -> int:
     """Runs come in a scattered order, so that a table sorted by score raises the bar early too."""
-    return turn * plan.run_step % plan.runs * plan.run_blocks
+    return (turn * plan.run_step + plan.runs - 1) % plan.runs * plan.run_blocks
 
 
 @kernel(warm=["int64"])

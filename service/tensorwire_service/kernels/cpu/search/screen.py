@@ -8,8 +8,9 @@ from tensorwire._core.dtypes import FLOAT32, DType, Shape, Tensor
 
 from ....resources.work import Work
 from ..blocks import BLOCK, aligned
+from ..elementwise import contiguous
 from ..intrinsics import CACHE_LINE
-from ..jit import helper, kernel
+from ..jit import Counts, helper, kernel
 from .addresses import ABSENT, Address, address_of, float32_at, float64_at, record_dtype, routine
 from .bounds import GREATEST_NORM, LEAST_NORM
 from .exact import squares_of
@@ -85,17 +86,26 @@ def staging_bytes(width: int) -> int:
 
 
 def fill_screen(work: Work, table: Tensor, screen: Screen) -> None:
+    record = described(table, address_of(screen.centre))
+    staging = work.budget.empty((staging_bytes(table.shape[1]),), np.dtype(np.uint8))
+    find_centre(work, address_of(record), address_of(staging))
+    work.budget.reserve(8 * len(screen.blocks))
+    recode_blocks(work, table, screen, np.arange(len(screen.blocks)))
+
+
+def recode_blocks(work: Work, table: Tensor, screen: Screen, numbers: Tensor) -> None:
+    """Write the blocks with these int64 numbers from the table's rows, and keep the centre."""
     width, record = table.shape[1], described(table, address_of(screen.centre))
-    sizes = float_block_bytes(width), staging_bytes(width)
+    sizes, numbers = (float_block_bytes(width), staging_bytes(width)), contiguous(work, numbers)
     work.budget.reserve(work.pool.threads * sum(sizes))
 
     def task(start: int, stop: int) -> None:
         block, staging = (aligned(size // 4, FLOAT32) for size in sizes)
-        _encode(work, *map(address_of, (record, screen.blocks, block, staging)), start, stop)
+        _encode(
+            work, *map(address_of, (record, screen.blocks, block, staging)), numbers[start:stop]
+        )
 
-    staging = np.empty(staging_bytes(width), np.uint8)
-    find_centre(work, address_of(record), address_of(staging))
-    work.split(task, len(screen.blocks), _CODING_COST * screen.blocks.size)
+    work.split(task, len(numbers), _CODING_COST * len(numbers) * screen.blocks.shape[1])
 
 
 @kernel(warm=["int64"])
@@ -110,12 +120,12 @@ def find_centre(record: Address, staging: Address) -> None:
     for number in range(0, table.rows, table.rows // _SAMPLED_ROWS + 1):
         source = table.entries + number * width * table.item_bytes
         convert_rows(source, table.kind, table.item_bytes, width, staging + 8 * width)
-        squares = squares_of(row, sums, width)
+        squares = squares_of((row,), sums, width)[0]
         if _CENTRED_SHARE * squares >= LEAST_NORM**2 and squares <= GREATEST_NORM**2:
             taken, all_squares = taken + 1, all_squares + squares
             for i in range(width):
                 sums[i] += row[i]
-    is_centred = squares_of(sums, sums, width) > _CENTRED_SHARE * taken * all_squares
+    is_centred = squares_of((sums,), sums, width)[0] > _CENTRED_SHARE * taken * all_squares
     for i in range(float_steps(width)):
         centre[i] = sums[i] / taken if is_centred and i < width else 0.0
 
@@ -163,11 +173,11 @@ def _nearest_code(scaled: Lanes) -> Lanes:
 
 @kernel(warm=["int64"])
 def _encode(
-    record: Address, screen: Address, block: Address, staging: Address, start: int, stop: int
+    record: Address, screen: Address, block: Address, staging: Address, numbers: Counts
 ) -> None:
     table = table_at(record, 0)
     steps = coded_steps(table.width)
-    for number in range(start, stop):
+    for number in numbers:
         ahead = table.entries + (number + 1) * BLOCK * table.width * table.item_bytes
         read_block(table, number * BLOCK, block, staging, ahead, LANES * table.item_bytes)
         coded = screen + number * block_bytes(steps)

@@ -7,13 +7,12 @@ the bar. Most of those have fallen behind it by the end, and so are never read f
 
 from math import inf, isnan
 
-import numpy as np
-
+from ..blocks import BLOCK
 from ..intrinsics import CACHE_LINE
 from ..jit import helper
-from .addresses import Address, prefetch, record_dtype, routine
-from .exact import exact_key
-from .queries import is_excluded
+from .addresses import Address, float64_at, prefetch, record_dtype, routine
+from .exact import score_rows
+from .excluded import is_excluded
 from .records import Entry, Query, Table, Taker, entry_at
 
 ENTRY_BYTES = record_dtype(Entry).itemsize
@@ -88,8 +87,10 @@ def settle(table: Table, query: Query, taker: Taker, heap: Address, doubtful: in
         if at >= k and not beats(entry.high, row, entry_at(heap, 0)):
             continue
         if entry.high != SETTLED:
-            is_out = at >= k and is_excluded(query, row)
-            key = np.nan if is_out else exact_key(table, query, row, taker.staging)
+            if at >= k and is_excluded(query, row):
+                continue
+            score_rows(table, query, row, 1, taker.keys + 8 * BLOCK, taker.staging)
+            key = float64_at(taker.keys)[BLOCK]
             taker.rows_scored += 1
         if at < k or (not isnan(key) and beats(key, row, entry_at(heap, 0))):
             sink(heap, k, at if at < k else 0, key, SETTLED, row)

@@ -7,20 +7,23 @@ import numpy as np
 from ..blocks import BLOCK
 from ..intrinsics import CACHE_LINE, trailing_zeros
 from ..jit import helper
-from .addresses import Address, float32_at, int64_at, prefetch
+from .addresses import Address, float32_at, float64_at, int64_at, prefetch
 from .bounds import classified, interval, shares_terms, write_terms
-from .exact import key_of_nan
-from .lanes import LANES, store
-from .queries import is_excluded, prefetch_filters, wanted_rows
+from .exact import key_of_nan, score_rows
+from .excluded import is_excluded
+from .lanes import LANES, bit_count, store
+from .queries import prefetch_filters, wanted_rows
 from .records import Pass, Query, Table, Taker, entry_at, query_at, request_at, table_at
 from .screen import coded_steps, float_steps, read_block
-from .shortlists import SETTLED, beats, offer, shortlist_of
+from .shortlists import NOWHERE, SETTLED, beats, offer, shortlist_of
 from .tiles import GROUP, HEAD_BYTES, block_bytes, multiply
 
 # Making a float32 block takes about as long as multiplying it by this many groups of queries.
 _READING_GROUPS = 2
 # How many bytes ahead a single stream is prefetched.
 _STREAM_AHEAD = 3072
+# In one block, for one query.
+MANY_CANDIDATES = 16
 
 
 @helper
@@ -69,9 +72,11 @@ def scan_block(plan: Pass, taker: Taker, is_coded: bool, position: int, followin
             terms_of = query
             write_terms(query, block, table.width, first, rows, taker.terms, taker.staging)
         products = taker.products + i % GROUP * 4 * BLOCK
-        bar, reaching = entry_at(shortlist_of(taker, query), 0).low, 0
+        reaching = 0
         for top in range(0, BLOCK, LANES):
-            reaching |= (interval(query, is_coded, products, taker.terms, top)[1] >= bar) << top
+            reaching |= (
+                interval(query, is_coded, products, taker.terms, top)[1] >= query.bar
+            ) << top
         known = 0 if query.is_unbounded else bounded
         wanted &= reaching | ~known
         if wanted:
@@ -106,12 +111,24 @@ def _shortlist_rows(
     # A later row loses a tie. The bar was compared as float32, so it must be one.
     if first > root.row and np.float32(root.low) == root.low:
         wanted &= passing | ~known
+    # Where the bounds tell little, the rows are best scored now, while they are in the cache.
+    scored = wanted & ~with_nan
+    count = bit_count(scored)
+    if is_coded or count < MANY_CANDIDATES or root.row == NOWHERE:
+        scored = 0
+    else:
+        score_rows(table, query, first, scored, taker.keys, taker.staging)
+        taker.rows_scored += count
     doubtful = int64_at(taker.doubtful_counts)[place]
     while wanted:
         lane = trailing_zeros(wanted)
         wanted ^= 1 << lane
         low, high = float(np.float64(bounds[lane])), float(np.float64(bounds[BLOCK + lane]))
-        if with_nan >> lane & 1:
+        if scored >> lane & 1:
+            low, high = float64_at(taker.keys)[lane], SETTLED
+            if not low >= root.low:
+                continue
+        elif with_nan >> lane & 1:
             low, high = nan_key, SETTLED
         elif not known >> lane & 1:
             low, high = np.nan, inf
@@ -119,3 +136,5 @@ def _shortlist_rows(
         if not (beats(low, first + lane, root) and is_excluded(query, first + lane)):
             doubtful = offer(table, query, taker, heap, doubtful, low, high, first + lane)
     int64_at(taker.doubtful_counts)[place] = doubtful
+    if root.low > query.bar:
+        query.bar = root.low

@@ -1,0 +1,66 @@
+"""Each query's excluded positions as a hash set, several times faster to make than a sort."""
+
+import secrets
+
+import numpy as np
+
+from tensorwire._core.dtypes import INT64, Tensor
+
+from ....resources.work import Work
+from ...layout import stretches
+from ..chunks import segment_at
+from ..jit import Counts, helper, kernel
+from .addresses import ABSENT, Address, Pointer, address_of, int64_at
+from .records import Query, request_at
+
+# The set of the positions from offsets[i] on has the slots from _SLOTS_A_POSITION * offsets[i] on.
+_SLOTS_A_POSITION = 2
+_FREE = -1
+_INSERTING_COST = 32
+# So that no list of positions is slow in every process.
+SEED = secrets.randbits(63)
+
+
+def excluded_sets(work: Work, positions: Tensor, offsets: Tensor) -> Tensor:
+    """From contiguous int64 arrays, with the positions in range, in any order and repeated."""
+    work.lane.spend(_INSERTING_COST * len(positions))
+    slots = work.budget.empty((_SLOTS_A_POSITION * len(positions),), INT64)
+    for part in stretches(work, len(slots)):
+        slots[part] = _FREE
+    for part in stretches(work, len(positions)):
+        _insert(work, positions, offsets, address_of(slots), SEED, part.start, part.stop)
+    return slots
+
+
+@helper
+def _slot(slots: Pointer, start: int, stop: int, seed: int, row: int) -> int:
+    """In the set of the positions from `start` to `stop`: the row's slot, or else a free one."""
+    first, last = _SLOTS_A_POSITION * start, _SLOTS_A_POSITION * stop - 1
+    mixed = np.uint64(row ^ seed) * np.uint64(0x9E3779B97F4A7C15)
+    mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
+    fraction = np.int64(mixed >> np.uint64(24)) * 2.0**-40
+    slot = first + int(fraction * (last + 1 - first))
+    while (slots[slot] != _FREE) & (slots[slot] != row):
+        slot = first if slot == last else slot + 1
+    return slot
+
+
+@kernel(warm=["int64"])
+def _insert(
+    positions: Counts, offsets: Counts, sets: Address, seed: int, start: int, stop: int
+) -> None:
+    query, slots = segment_at(offsets, start), int64_at(sets)
+    for at in range(start, stop):
+        while offsets[query + 1] <= at:
+            query += 1
+        slots[_slot(slots, offsets[query], offsets[query + 1], seed, positions[at])] = positions[at]
+
+
+@helper
+def is_excluded(query: Query, row: int) -> bool:
+    request = request_at(query.request, 0)
+    if request.excluded == ABSENT:
+        return False
+    slots, offsets = int64_at(request.excluded), int64_at(request.excluded_offsets)
+    start, stop = offsets[query.number], offsets[query.number + 1]
+    return bool(start < stop and slots[_slot(slots, start, stop, request.seed, row)] == row)
