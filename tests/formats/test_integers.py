@@ -167,3 +167,8 @@ def test_decimals(rows):
         for data in both(decimals([*others, BIG], 1)):
             with refused("invalid_input", f"row 1 has the whole decimal {BIG}"):
                 read(data)
+
+
+def test_a_decimal_with_an_absurd_scale():
+    with refused("invalid_input", "scale"):
+        read(arrow_bytes({"x": pa.nulls(1, pa.decimal128(38, -(10**9)))}))

@@ -13,6 +13,8 @@ _VIEWS = (pa.ListViewType, pa.LargeListViewType)
 _VARIABLE_LISTS = (pa.ListType, pa.LargeListType, *_VIEWS)
 _LISTS = (pa.FixedSizeListType, *_VARIABLE_LISTS)
 _NUMERIC = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal)
+# Those of decimal256. A scale may claim billions, and no number that long should be built.
+_MAX_DECIMAL_DIGITS = 76
 _MAX_FIXED_SIZE = 2**31 - 1
 
 # Maps a position in a nested array to the row of the column that holds it.
@@ -64,6 +66,8 @@ def type_problem(kind: Any) -> str | None:
     leaf, depth = _leaf_type(kind)
     if depth >= MAX_RANK:
         return f"its lists nest deeper than the highest rank, {MAX_RANK}"
+    if pa.types.is_decimal(leaf) and abs(leaf.scale) > _MAX_DECIMAL_DIGITS:
+        return f"its type, {leaf}, has a scale beyond {_MAX_DECIMAL_DIGITS} digits"
     # Lists that are all empty have the item type null.
     if any(test(leaf) for test in _NUMERIC) or (depth and pa.types.is_null(leaf)):
         return None

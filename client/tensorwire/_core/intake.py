@@ -116,7 +116,7 @@ def _from_library(source: Any) -> Tensor | Sequence[Any] | ArrowColumn:
             return ArrowColumn(source)
         return ArrowColumn(pa.chunked_array(source) if is_chunked else pa.array(source))
     if not is_array(source):
-        raise refusal(source, "NumPy would give it the dtype 'object', or guess")
+        raise refusal(source, "it is no array, and NumPy might give it the dtype 'object'")
     return _from_numpy(
         _from_dlpack(source) if hasattr(source, "__dlpack__") else np.asanyarray(source)
     )
