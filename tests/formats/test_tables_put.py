@@ -14,6 +14,7 @@ import pytest
 from support.checks import assert_same, refused
 from tensorwire import Ragged
 from tensorwire._core.errors import suggestion
+from tensorwire_service.frontends.cli import main
 
 BIG = 2**53 + 1
 NUMBERS = {"id": np.array([BIG, 5, 7]), "score": np.array([0.5, 1, 2])}
@@ -159,3 +160,15 @@ def test_errors_use_the_callers_names(remote):
 def test_a_hint_is_never_far_fetched(typed, hint):
     want = f" (did you mean {hint}?)" if hint else ""
     assert suggestion(typed, ["max", "sum", "topk", "argmax"]) == want
+
+
+def test_the_command_takes_parts_and_warns(tmp_path, capsys):
+    (folder := tmp_path / "saved").mkdir()
+    files = [str(folder / f"part-{number}.parquet") for number in range(2)]
+    for file in files:
+        pq.write_table(TABLE, file)
+    for given in ([str(folder)], files):
+        main(["tables", "put", "held", *given, "--data-dir", str(tmp_path / "data")])
+        printed = capsys.readouterr()
+        assert "id: int64 (6,)" in printed.out
+        assert "warning: table held was stored without these columns" in printed.err
