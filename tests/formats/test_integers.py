@@ -76,7 +76,7 @@ def test_these_are_exact(source):
         ([IDS, np.float32([1, 2])], "float32 and int64"),
         (pd.Series([BIG, None], dtype="Int64"), "null"),
         (pd.Categorical([BIG, None]), "null"),
-        (pd.arrays.SparseArray([BIG], pd.arrays.SparseArray([1, 0]).sp_index, np.nan), "fillna"),
+        (pd.arrays.SparseArray([BIG], fill_value=np.nan).take([0, -1], allow_fill=True), "fillna"),
         (pl.Series([BIG, None]), "null"),
         (pa.chunked_array([[BIG], [None]], pa.int64()), "null"),
         (pd.DataFrame({"id": IDS, "score": [0.5, 1]}), str(BIG)),

@@ -191,3 +191,11 @@ def test_a_stored_member_is_checked_against_its_sum():
     data[1 << 22] = 1
     with refused("unreadable_body", "CRC"):
         list(contents(data).entries["x"].pieces(Budget()))
+
+
+def test_text_that_resembles_parquet_metadata():
+    columns = {"note": ["ARROW:schema", "ARROW:schema"], "magic": ["PAR1PAR1", "PAR1"], "x": [1, 2]}
+    assert read(parquet_bytes(columns, compression="none", write_page_index=True)).tolist() == [
+        1,
+        2,
+    ]

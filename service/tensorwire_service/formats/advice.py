@@ -36,7 +36,7 @@ _TABLES = [
         "from gensim",
     ),
     (
-        re.compile(rf"\A\s*+{_FIELD}?(?:[,;\t]|[ \r]*+\n\s*+\S| ++[-\d])"),
+        re.compile(rf"\A\s*+{_FIELD}?(?:[,;\t]|[ \r]*+\n\s*+[^\s\[{{]| ++[-\d])"),
         "CSV or another table in text",
         _CONVERT_CSV,
     ),

@@ -3,7 +3,9 @@
 The footer is in Thrift's compact protocol. Field numbers are those of parquet.thrift.
 """
 
+import binascii
 import re
+import struct
 from base64 import b64decode
 from collections.abc import Iterator
 
@@ -58,8 +60,7 @@ class Footer:
             raise error("limit_exceeded", detail)
         budget.reserve(_USUAL_GROWTH * size, "the Parquet footer")
         budget.reserve(self._schema_bytes(work), "the Parquet schema")
-        for match in _ARROW_SCHEMA.finditer(self._data):
-            self._admit_arrow_schema(_Cursor(self._data, match.end(), work).binary(), work)
+        self._admit_arrow_schema(work)
         # Reading all of it in Python is slow, so that is left to one that could do harm.
         if _MOST_GROWTH * size > min(budget.room / 4, MAX_FOOTER_BYTES * _USUAL_GROWTH):
             parsed = _Cursor(self._data, 0, work).skip(_STRUCT)
@@ -94,11 +95,20 @@ class Footer:
             total += _PATH_COPIES * path + _STRUCT_BYTES
         return total
 
-    @staticmethod
-    def _admit_arrow_schema(encoded: memoryview, work: Work) -> None:
-        message = message_at(memoryview(b64decode(encoded)), 0)
-        if not isinstance(message, int) and message.kind == SCHEMA:
-            admit_schema(message.header, work)
+    def _admit_arrow_schema(self, work: Work) -> None:
+        """pyarrow also unfolds the Arrow schema that a writer may have left in the footer."""
+        left = len(self._data)
+        for match in _ARROW_SCHEMA.finditer(self._data):
+            work.deadline.check()
+            encoded = _Cursor(self._data, match.end(), work).binary()
+            if (left := left - len(encoded)) < 0:
+                raise ValueError("the footer's metadata overlaps")
+            try:
+                message = message_at(memoryview(b64decode(encoded)), 0)
+            except (binascii.Error, struct.error, EOFError):  # It was a text column's statistics.
+                continue
+            if not isinstance(message, int) and message.kind == SCHEMA:
+                admit_schema(message.header, work)
 
     def check_coverage(self, data_end: int, work: Work) -> None:
         """Of two files that were joined, the second's footer would point into the first.
