@@ -18,6 +18,7 @@ from tensorwire._core.values import as_value
 
 BIG = 2**53 + 1
 IDS = np.array([BIG, 5])
+GAPS = pd.SparseDtype("int64", np.nan)
 Pair = namedtuple("Pair", "a b")
 
 
@@ -76,7 +77,7 @@ def test_these_are_exact(source):
         ([IDS, np.float32([1, 2])], "float32 and int64"),
         (pd.Series([BIG, None], dtype="Int64"), "null"),
         (pd.Categorical([BIG, None]), "null"),
-        (pd.arrays.SparseArray([BIG], fill_value=np.nan).take([0, -1], allow_fill=True), "fillna"),
+        (pd.arrays.SparseArray(np.array([BIG, np.nan], object), dtype=GAPS), "fillna"),
         (pl.Series([BIG, None]), "null"),
         (pa.chunked_array([[BIG], [None]], pa.int64()), "null"),
         (pd.DataFrame({"id": IDS, "score": [0.5, 1]}), str(BIG)),

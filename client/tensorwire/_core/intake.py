@@ -31,6 +31,8 @@ class ArrowColumn(NamedTuple):
 
 def accepted(source: Any) -> Tensor | Sequence[Any] | ArrowColumn:
     """A tensor, viewed if it can be; a list or a tuple; or a column that may have nulls."""
+    if type(source) in (list, tuple):
+        return _from_items(source)
     if isinstance(source, np.ndarray | np.generic):
         return _from_numpy(source)
     if isinstance(source, int | float):
@@ -38,7 +40,7 @@ def accepted(source: Any) -> Tensor | Sequence[Any] | ArrowColumn:
     if source is None or isinstance(source, str | bytes | dict):
         raise invalid_input(f"{shown(source)} is not an array, a list of numbers or a Ragged")
     if isinstance(source, Sequence) and not is_array(source):
-        return _from_items(source if type(source) in (list, tuple) else list(source))
+        return _from_items(list(source))
     try:
         return _from_library(source)
     except (TensorwireError, MemoryError):
