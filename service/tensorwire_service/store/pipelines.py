@@ -1,7 +1,6 @@
 """Stored plans: one JSON file each."""
 
 import hashlib
-import json
 import os
 import time
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from typing import Any
 from tensorwire._core.errors import TensorwireError, error, suggestion
 from tensorwire._core.info import checked_name, is_name
 
+from ..formats import json_documents
 from .conditions import ALWAYS, Condition
 from .failures import resource_errors, storage_errors
 from .files import entries_in, move_durably, sync_folder
@@ -75,7 +75,7 @@ class PipelineStore:
     def put(self, name: str, plan: Any, condition: Condition = ALWAYS) -> str:
         """Gives the new version."""
         path = self._path(name)
-        text = json.dumps({"format": FORMAT, "plan": plan}, separators=(",", ":")).encode()
+        text = json_documents.dumps({"format": FORMAT, "plan": plan})
         with storage_errors(), self._folder.staging() as staging:
             self._folder.write_durably(staging / path.name, text)
             # The kernel's own times are coarse, and inodes are reused, so stamps could repeat.
@@ -103,7 +103,7 @@ def version_of(text: bytes) -> str:
 
 def plan_in(name: str, text: bytes) -> Any:
     try:
-        fields = json.loads(text)
+        fields = json_documents.loads(text)
         if fields["format"] <= FORMAT:
             return fields["plan"]
         reason = f"has format {fields['format']}, which needs a newer release"

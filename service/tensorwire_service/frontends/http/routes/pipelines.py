@@ -6,7 +6,7 @@ from typing import Any
 from tensorwire._core.errors import error
 from tensorwire._core.info import checked_name
 
-from ....formats import JSON
+from ....formats import JSON, json_documents
 from ....resources.work import Work
 from ....runtime.runtime import Runtime
 from ....store.pipelines import plan_in, version_of
@@ -70,9 +70,11 @@ async def _put(runtime: Runtime, exchange: Exchange) -> Reply:
 async def _get(runtime: Runtime, exchange: Exchange) -> Reply:
     def job(name: str) -> Reply:
         text = runtime.service.pipelines.text(name)
-        return if_modified(
-            exchange, f"pipeline {name}", version_of(text), lambda: json_reply(plan_in(name, text))
-        )
+
+        def reply() -> Reply:
+            return Reply(200, JSON.media_type, [json_documents.dumps(plan_in(name, text))])
+
+        return if_modified(exchange, f"pipeline {name}", version_of(text), reply)
 
     return await asyncio.to_thread(job, exchange.name)
 
