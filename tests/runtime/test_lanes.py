@@ -159,7 +159,7 @@ def test_compiling_holds_no_thread_and_does_not_count_as_computing(tmp_path, mon
 @pytest.mark.parametrize(("size", "on_loop"), [(10, True), (3_000_000, False)])
 def test_a_plan_moves_to_a_thread_without_repeating_its_earlier_steps(tmp_path, size, on_loop):
     p = Pipeline()
-    p.output(out=p.sum(p.unpack(p.expand_dims(p.add(p.input("x"), 1), 0), length=size).data))
+    p.output(out=p.sum(p.unpack(p.expand_dims(p.sort(p.input("x")), 0), length=size).data))
 
     async def scenario():
         async with served(tmp_path) as (_, http):
@@ -172,9 +172,9 @@ def test_a_plan_moves_to_a_thread_without_repeating_its_earlier_steps(tmp_path, 
                     calls.append((frame.f_code.co_name, threading.current_thread()))
 
             with profiled(note):
-                assert (await http.post("/v1/run", json=body)).json()["out"]["data"] == [5]
+                assert (await http.post("/v1/run", json=body)).json()["out"]["data"] == [3]
             here = threading.current_thread()
-            assert [thread for name, thread in calls if name == "add"] == [here]
+            assert [thread for name, thread in calls if name == "sort"] == [here]
             assert (("sum_", here) in calls) == on_loop
 
     asyncio.run(scenario())
