@@ -27,7 +27,6 @@ Pointer: TypeAlias = Any
 ABSENT: Address = 0
 
 R = TypeVar("R")
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 def address_of(array: Tensor) -> Address:
@@ -100,9 +99,3 @@ def take_turn(_: Any, _counter: Any) -> Any:
         return builder.atomic_rmw("add", counter, I64(1), "monotonic")
 
     return types.int64(types.int64), emit
-
-
-def routine(function: F) -> F:
-    """As `helper`, for a function too long to be compiled again wherever it is called."""
-    options = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-    return cast(F, numba.njit(no_cpython_wrapper=True, **options)(function))

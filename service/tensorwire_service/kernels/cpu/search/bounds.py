@@ -55,7 +55,8 @@ import numpy as np
 
 from ..blocks import BLOCK
 from ..jit import helper
-from .addresses import ABSENT, Address, float32_at, float64_at, int8_at, int32_at, routine
+from .addresses import ABSENT, Address, float32_at, float64_at, int8_at, int32_at
+from .compiling import keep_small, routine
 from .exact import products_of, squares_of
 from .lanes import LANES, Lanes, filled, greater_of, lesser_of, load, square_root, store
 from .numbers import FLOAT64_KIND, convert_any
@@ -78,6 +79,7 @@ def _slack(width: int) -> float:
 @routine
 def code_query(table: Table, query: Query, coded: Address, floats: Address) -> None:
     """Write p and v for `tiles`, over zeros, and the query's own numbers in (1)."""
+    keep_small()
     request, vector, width = request_at(query.request, 0), float64_at(query.vector), table.width
     peak, slack = 0.0, _slack(width)
     for i in range(width):
@@ -147,6 +149,7 @@ def write_terms(
     query: Query, block: Address, width: int, first: int, rows: int, out: Address, staging: Address
 ) -> None:
     """The terms of a block's rows. It reads the head in order, as memory is read fastest."""
+    keep_small()
     request, slack = request_at(query.request, 0), _slack(width)
     terms = float32_at(out)
     if query.bias != ABSENT:

@@ -12,7 +12,8 @@ from numba.core import cgutils
 from ..blocks import load_first
 from ..intrinsics import I32, I64, intrinsic, trailing_zeros
 from ..jit import helper
-from .addresses import ABSENT, Address, float32_at, float64_at, routine
+from .addresses import ABSENT, Address, float32_at, float64_at
+from .compiling import keep_small, routine, section
 from .emitting import variable
 from .numbers import FLOAT32_KIND, FLOAT64_KIND, convert_losslessly, number_at
 from .records import COSINE, SQEUCLIDEAN, Query, Request, Table, request_at
@@ -94,7 +95,7 @@ def _cosine(product: float, norm: float, squares: float) -> float:
     return 0.0 if norms == 0 else product / norms
 
 
-@helper
+@section
 def _float32_scores(
     row: Address, other: Address, width: int, query: Query, metric: int
 ) -> tuple[float, float]:
@@ -110,7 +111,7 @@ def _float32_scores(
     return first, second
 
 
-@helper
+@section
 def _float64_score(row: Address, width: int, query: Query, metric: int, staging: Address) -> float:
     x, q, squares = float64_at(row), float64_at(query.vector), 0.0
     if metric == SQEUCLIDEAN:
@@ -140,6 +141,7 @@ def score_rows(
 
     It is NaN if the row does not qualify. `staging` has room for a row as float64.
     """
+    keep_small()
     request, width, keys = request_at(query.request, 0), table.width, float64_at(out)
     row_bytes, left = width * table.item_bytes, mask
     while left:

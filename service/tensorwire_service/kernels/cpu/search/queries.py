@@ -10,7 +10,8 @@ from numba import types
 from ..blocks import BLOCK
 from ..intrinsics import CACHE_LINE, I64, intrinsic
 from ..jit import helper
-from .addresses import ABSENT, Address, float32_at, float64_at, int8_at, int64_at, prefetch, routine
+from .addresses import ABSENT, Address, float32_at, float64_at, int8_at, int64_at, prefetch
+from .compiling import keep_small, routine
 from .exact import PARTIAL_SUMS, rescaling, squares_of
 from .numbers import FLOAT64_KIND
 from .records import COSINE, Query, Request, Table, request_at
@@ -19,6 +20,7 @@ from .records import COSINE, Query, Request, Table, request_at
 @routine
 def describe_query(table: Table, query: Query, vector: Address) -> None:
     """All that `score_rows` needs. It writes the query at `vector`."""
+    keep_small()
     request, number, width = request_at(query.request, 0), query.number, table.width
     query.k = int64_at(request.slots)[number + 1] - int64_at(request.slots)[number]
     query.where = request.where + number * request.where_query_step

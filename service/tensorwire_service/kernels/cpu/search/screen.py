@@ -11,8 +11,9 @@ from ..blocks import BLOCK, aligned
 from ..elementwise import contiguous
 from ..intrinsics import CACHE_LINE
 from ..jit import Counts, helper, kernel
-from .addresses import ABSENT, Address, address_of, float32_at, float64_at, record_dtype, routine
+from .addresses import ABSENT, Address, address_of, float32_at, float64_at, record_dtype
 from .bounds import GREATEST_NORM, LEAST_NORM
+from .compiling import keep_small, routine
 from .exact import squares_of
 from .lanes import (
     LANES,
@@ -145,6 +146,7 @@ def read_block(
     table: Table, first: int, block: Address, staging: Address, ahead: Address, stride: int
 ) -> Address:
     """Make a float32 block of the rows from `first`. Gives how far it has prefetched."""
+    keep_small()
     width, steps = table.width, float_steps(table.width)
     for top in range(0, BLOCK, LANES):
         left = max(table.rows - first - top, 0) * width

@@ -7,10 +7,13 @@ the bar. Most of those have fallen behind it by the end, and so are never read f
 
 from math import inf, isnan
 
+import numpy as np
+
 from ..blocks import BLOCK
 from ..intrinsics import CACHE_LINE
 from ..jit import helper
-from .addresses import Address, float64_at, prefetch, record_dtype, routine
+from .addresses import Address, float64_at, prefetch, record_dtype
+from .compiling import keep_small, routine
 from .exact import score_rows
 from .excluded import is_excluded
 from .records import Entry, Query, Table, Taker, entry_at
@@ -41,6 +44,7 @@ def _write(entry: Entry, low: float, high: float, row: int) -> None:
 @routine
 def sink(heap: Address, size: int, at: int, low: float, high: float, row: int) -> None:
     """Put a row in place of entry `at`, and move it down to where it belongs."""
+    keep_small()
     child = 2 * at + 1
     while child < size:
         left, right = entry_at(heap, child), entry_at(heap, min(child + 1, size - 1))
@@ -73,6 +77,7 @@ def _prune(heap: Address, k: int, doubtful: int) -> int:
 @routine
 def settle(table: Table, query: Query, taker: Taker, heap: Address, doubtful: int) -> None:
     """Score what is unsettled. The heap then has the best k so far, and no row is doubtful."""
+    keep_small()
     k, row_bytes = query.k, table.width * table.item_bytes
     # The heap first and from its leaves, so that it is in order again before the doubtful rows.
     for turn in range(k + doubtful):
@@ -89,7 +94,8 @@ def settle(table: Table, query: Query, taker: Taker, heap: Address, doubtful: in
         if entry.high != SETTLED:
             if at >= k and is_excluded(query, row):
                 continue
-            score_rows(table, query, row, 1, taker.keys + 8 * BLOCK, taker.staging)
+            only = int(np.int64(1))  # For a literal, Numba would compile it all again.
+            score_rows(table, query, row, only, taker.keys + 8 * BLOCK, taker.staging)
             key = float64_at(taker.keys)[BLOCK]
             taker.rows_scored += 1
         if at < k or (not isnan(key) and beats(key, row, entry_at(heap, 0))):

@@ -6,9 +6,9 @@ import numpy as np
 
 from ..blocks import BLOCK
 from ..intrinsics import CACHE_LINE, trailing_zeros
-from ..jit import helper
 from .addresses import Address, float32_at, float64_at, int64_at, prefetch
 from .bounds import classified, interval, shares_terms, write_terms
+from .compiling import section
 from .exact import key_of_nan, score_rows
 from .excluded import is_excluded
 from .lanes import LANES, bit_count, store
@@ -26,7 +26,7 @@ _STREAM_AHEAD = 3072
 MANY_CANDIDATES = 16
 
 
-@helper
+@section
 def scan_block(plan: Pass, taker: Taker, is_coded: bool, position: int, following: int) -> None:
     """Between them, the loops over this block prefetch all of the following one."""
     table, count, first = table_at(plan.table, 0), plan.query_count, position * BLOCK
@@ -84,7 +84,7 @@ def scan_block(plan: Pass, taker: Taker, is_coded: bool, position: int, followin
             _shortlist_rows(table, taker, query, i, is_coded, products, first, masks)
 
 
-@helper
+@section
 def _shortlist_rows(
     table: Table,
     taker: Taker,
