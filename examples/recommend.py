@@ -12,7 +12,7 @@ def recommend(tw: Client, ids: np.ndarray, vectors: np.ndarray, history: Ragged,
     item_ids, embedding = column("items", "id"), column("items", "embedding")
     seen = p.lookup(item_ids, p.input("history"), missing="drop")
     user = p.mean(embedding[seen], axis=1)
-    best = p.topk(user @ embedding.T, exclude=seen, k=p.param("k", 10))
+    best = p.search(user, embedding, exclude=seen, k=p.param("k", 10))
     p.output(items=item_ids[best.indices], scores=best.values)
     tw.pipelines.put("recommend", p)
 

@@ -4,15 +4,16 @@ import numpy as np
 
 from tensorwire import Ragged, column
 from tensorwire._core.dtypes import DTYPES
+from tensorwire_service.kernels import drivers
 from tensorwire_service.kernels.cpu.search import choosing, passes, ranking
-from tensorwire_service.resources import work
+from tensorwire_service.resources import work as splitting
 
 METRICS = ["dot", "cosine", "sqeuclidean"]
 TABLE_DTYPES = [DTYPES[e] for e in ("float32", "float64", "float16", "bfloat16", "int8", "uint8")]
 
 # With these, a table of a few hundred rows takes every path that is meant for millions.
 TINY_THRESHOLDS = [
-    (work, "SPLIT_COST", 8),
+    (splitting, "SPLIT_COST", 8),
     (choosing, "LARGE_COLUMN", 0),
     (choosing, "MANY_ROWS", 1),
     (choosing, "NARROWEST_SCREENED", 0),
@@ -32,6 +33,14 @@ def stored(tw, table, name="items"):
     tw.search(np.zeros(table[0].shape), vectors, k=1)
     tw._service.tables.wait_for_indexes()
     return vectors
+
+
+def with_screen(work, table, place=np.asarray):
+    """What a driver is told of such a column. `place` may move the copy's arrays."""
+    layout = drivers.screen_layout(*table.shape).values()
+    screen = drivers.Screen(*(place(np.zeros(*each)) for each in layout))
+    drivers.fill_screen(work, table, screen)
+    return drivers.Resident("key", lambda _: screen)
 
 
 def _total(terms):

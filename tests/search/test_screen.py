@@ -1,0 +1,53 @@
+"""The int8 copy: when it is made, how large it is, and that it spares the column."""
+
+import numpy as np
+import pytest
+
+from support.checks import assert_same
+from support.searching import METRICS, best_of, scores_of, stored, with_screen
+from tensorwire import Ragged, column
+from tensorwire_service.kernels import drivers
+from tensorwire_service.resources.limits import Limits
+from tensorwire_service.resources.pool import Pool
+from tensorwire_service.resources.work import Work
+
+rng = np.random.default_rng(0)
+TABLE = rng.standard_normal((6000, 128), np.float32)
+
+
+@pytest.mark.parametrize("is_ragged", [False, True])
+def test_the_first_search_is_answered_and_starts_a_copy_of_about_a_quarter(local, is_ragged):
+    vectors = Ragged.from_lengths(TABLE.ravel(), [128] * len(TABLE)) if is_ragged else TABLE
+    local.tables.put("items", {"vectors": vectors})
+    tables, want = local._service.tables, best_of(TABLE[:2], TABLE, k=5)
+    assert tables.index_bytes == 0
+    for _ in range(2):
+        assert_same(local.search(TABLE[:2], column("items", "vectors"), k=5), want)
+        tables.wait_for_indexes()
+        assert 0.25 < tables.index_bytes / TABLE.nbytes < 0.29
+
+
+def test_a_small_column_gets_none(local):
+    stored(local, TABLE[:1000])
+    assert local._service.tables.index_bytes == 0
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("offset", [0, 1.5], ids=["scattered", "all alike"])
+def test_rows_far_from_the_best_are_never_read(metric, offset):
+    """The column is spoiled after its copy is made, in all but the best twentieth of its rows."""
+    work, table = Work(Pool(1), Limits()), TABLE + np.float32(offset)
+    query, is_largest = table[:5].mean(0, keepdims=True), metric != "sqeuclidean"
+    resident, want = with_screen(work, table), best_of(query, table, k=10, metric=metric)
+    ranked = np.argsort(scores_of(query, table, metric)[0] * (-1 if is_largest else 1))
+    table[ranked[len(table) // 20 :]] = query * (2 if metric == "dot" else 1)
+    question = drivers.Question(query, metric, is_largest)
+    assert_same(drivers.best_rows(work, table, resident, 10, 1, lambda: question), want)
+
+
+def test_blocks_are_coded_again_on_their_own():
+    work, table = Work(Pool(1), Limits()), TABLE[:200].copy()
+    screen = with_screen(work, table).screen(work)
+    table[[70, 199]] *= -3
+    drivers.recode_blocks(work, table, screen, np.array([1, 3]))
+    assert_same(screen, with_screen(work, table).screen(work))
