@@ -22,7 +22,7 @@ from tensorwire_service.kernels.cpu import (
     tiles,
     topk,
 )
-from tensorwire_service.kernels.cpu.pointwise import interpreter, lanes
+from tensorwire_service.kernels.cpu.pointwise import interpreter, lanes, turning
 from tensorwire_service.resources import work
 
 settings.register_profile(
@@ -66,6 +66,10 @@ TINY_THRESHOLDS = [
     (lanes, "TILE_COLUMNS", 3),
     (lanes, "TILE_ITEMS", 8),
     (lanes, "LONGEST_TILE", 4),
+    (turning, "SHORT_LANE", 3),
+    (turning, "FEW_COLUMNS", 4),
+    (turning, "TILE_ITEMS", 12),
+    (turning, "LARGEST_TILE", 10),
     (products, "FLIP_RATIO", 1),
     (matmul_topk, "LEAST_SAVING", 0),
 ]

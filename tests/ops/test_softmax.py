@@ -82,7 +82,18 @@ def test_axes_are_checked(local):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "int64"])
-@pytest.mark.parametrize("shape", [(1, 1_100_003, 1), (1, 70_001, 3), (2, 9, 2100), (999, 33, 1)])
+@pytest.mark.parametrize(
+    "shape",
+    [
+        (1, 1_100_003, 1),
+        (1, 70_001, 3),
+        (1, 70_001, 9),
+        (2, 9, 2100),
+        (999, 33, 1),
+        (999, 5, 3),
+        (99, 33, 3),
+    ],
+)
 def test_real_sizes_whatever_the_thread_count(local, dtype, shape):
     x = (np.random.default_rng(0).normal(size=shape) * 3).astype(DTYPES[dtype])
     for name in (*KEEPING_SHAPE, "logsumexp"):

@@ -5,16 +5,17 @@ from functools import partial
 from inspect import cleandoc
 from typing import Any, NamedTuple
 
-from tensorwire._core.dtypes import DType
+from tensorwire._core.dtypes import DType, Tensor
 from tensorwire._core.values import Value
 
-from ..kernels.drivers import along_lanes, lane_totals
+from ..kernels.drivers import along_lanes, contiguous, lane_totals
 from ..kernels.results import sum_dtype
 from ..resources.work import Work
 from ._axis import Along
 from ._declaration import Example, op
 from ._elementwise import floating
 from ._forecast import Forecast
+from ._operands import entries
 from ._specs import Spec
 
 _ARGUMENTS = """Args:
@@ -29,6 +30,13 @@ class _Sweeping(NamedTuple):
     along: Along
     out: Spec
 
+    def lanes(self, work: Work, x: Value) -> tuple[Tensor, Tensor | None]:
+        """As the drivers take them."""
+        along, data = self.along, contiguous(work, entries(x))
+        if along.size is None:
+            return data.reshape(1, len(data), along.inner), along.offsets
+        return data.reshape(along.count, along.size, along.inner), None
+
 
 def _forecast(x: Spec, along: Along, out: Spec) -> Forecast[_Sweeping]:
     cost = _ENTRY_COST * (x.size + out.size)
@@ -42,8 +50,8 @@ def _keeping_shape(name: str, dtype_for: Callable[[DType], DType], example: Any,
         return _forecast(x, along, like.with_dtype(dtype_for(x.dtype)))
 
     def function(work: Work, sweeping: _Sweeping, /, x: Value, *, axis: int = -1) -> Value:
-        along, out = sweeping
-        return out.holding(along_lanes(work, name, along.segments(work, x), out.dtype))
+        out = sweeping.out
+        return out.holding(along_lanes(work, name, *sweeping.lanes(work, x), out.dtype))
 
     function.__doc__ = f"{cleandoc(doc)}\n\n{_ARGUMENTS}"
     op(Example({"x": example}), rule, name=name)(function)
@@ -108,5 +116,5 @@ def logsumexp(
         axis: The axis to reduce.
         keepdims: Keep the reduced axis, with size 1.
     """
-    along, out = sweeping
-    return out.holding(lane_totals(work, "logsumexp", along.segments(work, x), out.dtype))
+    out = sweeping.out
+    return out.holding(lane_totals(work, "logsumexp", *sweeping.lanes(work, x), out.dtype))

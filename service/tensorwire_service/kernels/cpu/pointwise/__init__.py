@@ -4,5 +4,5 @@
 input out as blocks, and `interpreter` runs a formula on those.
 
 softmax and its kin use the same vectors: `recipes` defines them, `sweeps` emits their loops, and
-`lanes` runs those.
+`lanes` runs those, with `turning` for lanes that would not fill a vector.
 """

@@ -9,14 +9,15 @@ from tensorwire._core.dtypes import FLOAT64, INT64, DType, Tensor
 
 from ....resources.work import Work
 from ...formula import one_cast
-from ...layout import Segments, stretches
+from ...layout import even_offsets, stretches
 from ..chunks import split_tiles
 from ..jit import Counts, Items, ItemsOut, helper, kernel
+from . import turning
 from .addresses import start_of
 from .compiling import call_loop
-from .interpreter import evaluate
+from .interpreter import evaluate, evaluate_into
 from .recipes import Finish, Gives, recipes
-from .sweeps import addresses_of
+from .sweeps import SWEEP_COST, addresses_of
 from .vectors import VECTOR_BYTES
 
 # A tile has at most this many columns, and takes segments until it has this many entries.
@@ -26,27 +27,53 @@ TILE_ITEMS = 4096
 # the deadline to fall between. The cuts depend on the shape alone, and so the result does.
 LONGEST_TILE = 1 << 20
 _PIECES_IN_THE_LONGEST = 8
-# Of one sweep over an entry, and of a lane's statistics.
-_SWEEP_COST = 8
 _NOT_KEPT = np.empty(0, FLOAT64)
 
 
-def along_lanes(work: Work, name: str, segments: Segments, dtype: DType) -> Tensor:
-    """A recipe's result, in this dtype and the shape of the matrix."""
-    x = _in_dtype(work, segments.matrix, dtype)
-    out = work.budget.empty(x.shape, dtype) if x is segments.matrix else x
+def along_lanes(work: Work, name: str, x: Tensor, offsets: Tensor | None, dtype: DType) -> Tensor:
+    """A recipe's result, in this dtype and x's shape.
+
+    x is contiguous, and (segments, length, inner). With offsets it is (1, total, inner), and they
+    cut it into segments.
+    """
+    entries = _in_dtype(work, x, dtype)
+    out = work.budget.empty(x.shape, dtype) if entries is x else entries
     if out.size:
-        _Sweeper(work, name, x, out).run(segments.offsets, _NOT_KEPT)
+        _run(work, name, entries, offsets, out, _NOT_KEPT)
     return out
 
 
-def lane_totals(work: Work, name: str, segments: Segments, dtype: DType) -> Tensor:
-    """(segments, inner), for a recipe that reduces each lane."""
-    totals = work.budget.empty((segments.batch, segments.inner), FLOAT64)
+def lane_totals(work: Work, name: str, x: Tensor, offsets: Tensor | None, dtype: DType) -> Tensor:
+    """(segments, inner), for a recipe that reduces each lane. x is as for `along_lanes`."""
+    count = len(x) if offsets is None else len(offsets) - 1
+    totals = work.budget.empty((count, x.shape[2]), FLOAT64)
     if totals.size:
-        x = _in_dtype(work, segments.matrix, dtype)
-        _Sweeper(work, name, x, x).run(segments.offsets, totals)
+        x = _in_dtype(work, x, dtype)
+        _run(work, name, x, offsets, x, totals)
     return _in_dtype(work, totals, dtype)
+
+
+def _run(
+    work: Work, name: str, x: Tensor, offsets: Tensor | None, out: Tensor, totals: Tensor
+) -> None:
+    count, length, inner = x.shape
+    if x.dtype.kind == "u":  # They wrap around alike.
+        x = x.view(INT64)
+        out = out.view(INT64)
+    if offsets is not None:
+        _Sweeper(work, name, x, out).run(offsets, totals)
+    elif not turning.is_worth_turning(recipes(x.dtype)[name], length, inner):
+        _Sweeper(work, name, x, out).run(even_offsets(work, count, length), totals)
+    elif length * inner <= turning.LARGEST_TILE:
+        turning.run_turned(work, name, x, out, totals)
+    else:  # A few long columns, which are transposed whole.
+        copy = one_cast(x.dtype, x.dtype)
+        turned = evaluate(work, copy, [x.swapaxes(1, 2)], (count, inner, length), x.dtype)
+        lanes = turned.reshape(-1, length, 1)
+        offsets = even_offsets(work, len(lanes), length)
+        _Sweeper(work, name, lanes, lanes).run(offsets, totals.reshape(-1, 1))
+        if not totals.size:
+            evaluate_into(work, copy, [turned.swapaxes(1, 2)], out)
 
 
 def _in_dtype(work: Work, x: Tensor, dtype: DType) -> Tensor:
@@ -55,10 +82,9 @@ def _in_dtype(work: Work, x: Tensor, dtype: DType) -> Tensor:
 
 class _Sweeper:
     def __init__(self, work: Work, name: str, x: Tensor, out: Tensor) -> None:
-        self._work, self._inner = work, x.shape[1]
-        dtype = INT64 if x.dtype.kind == "u" else x.dtype  # They wrap around alike.
-        self._recipe = recipes(dtype)[name]
-        self._loops = np.array(addresses_of(work, name, dtype, self._inner), INT64)
+        self._work, self._inner = work, x.shape[2]
+        self._recipe = recipes(x.dtype)[name]
+        self._loops = np.array(addresses_of(work, name, x.dtype, self._inner == 1), INT64)
         self._memory = x.ctypes.data, out.ctypes.data, x.itemsize
         # A row of a few columns takes as long as a whole vector.
         width = 1 if self._inner == 1 else min(max(self._inner, VECTOR_BYTES // 4), TILE_COLUMNS)
@@ -107,15 +133,14 @@ class _Sweeper:
         self, loops: Tensor, offsets: Tensor, peaks: Tensor, totals: Tensor, resumes: bool
     ) -> None:
         work, inner = self._work, self._inner
-        capacity = max(TILE_COLUMNS, 1)
         kept = peaks.ravel(), totals.ravel(), resumes
-        limits = capacity, TILE_ITEMS, self._longest
+        limits = TILE_COLUMNS, TILE_ITEMS, self._longest
 
         def task(*tile: int) -> None:
-            scratch = np.empty(2 * (capacity + VECTOR_BYTES), FLOAT64)
+            scratch = np.empty(2 * (TILE_COLUMNS + VECTOR_BYTES), FLOAT64)
             _sweep_tiles(work, loops, *self._memory, offsets, inner, *kept, scratch, *limits, *tile)
 
-        split_tiles(work, task, offsets, inner, _SWEEP_COST * len(loops))
+        split_tiles(work, task, offsets, inner, SWEEP_COST * len(loops))
 
 
 @helper

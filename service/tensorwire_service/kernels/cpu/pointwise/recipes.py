@@ -117,6 +117,10 @@ _NORMALIZE_FLOAT64 = (
 _CUMSUM = (Sweep(Gives.RUNNING_TOTALS, lambda x, _peak, _total: x),)
 
 
+def takes_exponentials(recipe: Recipe) -> bool:
+    return recipe[0] is _PEAK
+
+
 def recipes(dtype: DType) -> dict[str, Recipe]:
     """For entries and a result of this dtype. One that writes nothing gives the lane's total."""
     if not is_float(dtype):

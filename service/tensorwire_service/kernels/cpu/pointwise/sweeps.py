@@ -20,6 +20,8 @@ from .vectors import VECTOR_BYTES, Variable, Vector, first_lanes, where
 
 # Going across, so many rows are read side by side. Prefetchers follow about that many streams.
 _BAND_ROWS = 8
+# Of one sweep over an entry.
+SWEEP_COST = 8
 
 
 class _Tile(NamedTuple):
@@ -168,7 +170,7 @@ _ALONG = Group("along", partial(_loops_for, True), _WARM)
 _ACROSS = Group("across", partial(_loops_for, False), _WARM)
 
 
-def addresses_of(work: Work, name: str, dtype: DType, inner: int) -> list[int]:
+def addresses_of(work: Work, name: str, dtype: DType, is_along: bool) -> list[int]:
     """The loops of a recipe's stages."""
-    addresses = (_ALONG if inner == 1 else _ACROSS).addresses(work, dtype)
+    addresses = (_ALONG if is_along else _ACROSS).addresses(work, dtype)
     return [addresses[f"stage{_stages(dtype).index(stage)}"] for stage in recipes(dtype)[name]]

@@ -1,0 +1,115 @@
+"""Runs a recipe on lanes that are too short or too close to fill vectors, by transposing tiles.
+
+Short lanes are laid side by side, to be swept across. Longer ones, of which only a few lie side
+by side, are laid end to end, to be swept along.
+"""
+
+from math import inf
+
+import numpy as np
+
+from tensorwire._core.dtypes import FLOAT64, INT64, Tensor
+
+from ....resources.work import Work
+from ..jit import Counts, ItemsOut, helper, kernel
+from .addresses import copy_bytes, start_of
+from .compiling import call_loop
+from .recipes import Recipe, takes_exponentials
+from .sweeps import SWEEP_COST, addresses_of
+from .vectors import VECTOR_BYTES
+
+# From this length, or this many columns, the vectors are full enough as the lanes lie.
+SHORT_LANE, FEW_COLUMNS = 24, 8
+# A tile takes segments until it has this many entries. One segment may have up to LARGEST_TILE.
+TILE_ITEMS, LARGEST_TILE = 3000, 1 << 17
+
+
+def is_worth_turning(recipe: Recipe, length: int, inner: int) -> bool:
+    if not takes_exponentials(recipe):  # Then transposing costs more than the sweeps.
+        return 0 < length * inner < FEW_COLUMNS
+    return length > 0 and (length < SHORT_LANE if inner == 1 else inner < FEW_COLUMNS)
+
+
+def run_turned(work: Work, name: str, x: Tensor, out: Tensor, totals: Tensor) -> None:
+    """x is (segments, length, inner). Fills `out`, or else `totals` if that is not empty."""
+    count, length, inner = x.shape
+    is_along = length >= SHORT_LANE
+    loops = np.array(addresses_of(work, name, x.dtype, is_along), INT64)
+    # Odd, since rows that are a large power of two apart would compete for places in the cache.
+    at_once = min(TILE_ITEMS // (length * inner) | 1, count)
+    offsets = np.arange(at_once * inner + 1, dtype=INT64) * length
+    words = at_once * inner * (length + 2) + 2 * VECTOR_BYTES
+    memory = x.ctypes.data, out.ctypes.data, x.itemsize, totals.ctypes.data if totals.size else 0
+
+    def task(start: int, stop: int) -> None:
+        scratch = np.empty(words, FLOAT64)
+        _sweep_turned(work, loops, *memory, offsets, inner, is_along, at_once, scratch, start, stop)
+
+    work.split(task, count, x.size * SWEEP_COST * (len(loops) + 1))
+
+
+@helper
+def _transpose_items(target: int, source: int, rows: int, columns: int, itemsize: int) -> None:
+    """The inner loop takes the longer side."""
+    lines, count = min(rows, columns), max(rows, columns)
+    down = rows >= columns
+    for line in range(lines):
+        to, origin = line * (rows if down else 1), line * (1 if down else columns)
+        to_step, origin_step = 1 if down else rows, columns if down else 1
+        for i in range(count):
+            at, place = to + i * to_step, origin + i * origin_step
+            copy_bytes(target + at * itemsize, source + place * itemsize, itemsize)
+
+
+@helper
+def _transpose(target: int, source: int, rows: int, columns: int, itemsize: int) -> None:
+    if itemsize == 4:  # Each call is inlined, and its itemsize is then a constant.
+        _transpose_items(target, source, rows, columns, 4)
+    elif itemsize == 8:
+        _transpose_items(target, source, rows, columns, 8)
+    else:
+        _transpose_items(target, source, rows, columns, 2)
+
+
+@kernel(warm=["float64"])
+def _sweep_turned(
+    loops: Counts,
+    x: int,
+    out: int,
+    itemsize: int,
+    kept_totals: int,
+    offsets: Counts,
+    inner: int,
+    is_along: bool,
+    at_once: int,
+    scratch: ItemsOut,
+    start: int,
+    stop: int,
+) -> None:
+    length, room = offsets[1], at_once * inner + VECTOR_BYTES
+    peaks, totals, entries = scratch, scratch[room:], start_of(scratch[2 * room :])
+    for first in range(start, stop, at_once):
+        count, shift = min(at_once, stop - first), first * length * inner * itemsize
+        lanes = count * inner
+        rows, columns = (count * length, inner) if is_along else (count, length * inner)
+        _transpose(entries, x + shift, rows, columns, itemsize)
+        for lane in range(lanes):
+            peaks[lane], totals[lane] = -inf, 0
+        segments, width = (lanes, 1) if is_along else (1, lanes)
+        statistics = start_of(peaks), start_of(totals)
+        tile = (
+            entries,
+            entries,
+            start_of(offsets),
+            segments,
+            width,
+            width,
+            statistics[0],
+            statistics[1],
+        )
+        for stage in range(len(loops)):
+            call_loop(loops[stage], tile)
+        if kept_totals:
+            _transpose_items(kept_totals + 8 * first * inner, start_of(totals), inner, count, 8)
+        else:
+            _transpose(out + shift, entries, columns, rows, itemsize)
