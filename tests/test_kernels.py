@@ -13,6 +13,7 @@ from tensorwire._core.dtypes import DTYPES
 from tensorwire_service.kernels import drivers
 from tensorwire_service.kernels.backend import DeviceWork
 from tensorwire_service.kernels.cpu import elementwise, gather, jit
+from tensorwire_service.kernels.cpu.pointwise import compiling, interpreter
 from tensorwire_service.resources import deadline
 from tensorwire_service.resources.lane import Lane, Postponed, TooHeavy, Weight
 from tensorwire_service.resources.limits import Limits
@@ -84,11 +85,11 @@ def test_the_event_loop_neither_compiles_nor_runs_long(monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["float16", "bfloat16"])
-def test_halves_leave_the_event_loop_to_be_converted_but_not_to_be_copied(name):
+def test_halves_leave_the_event_loop_for_numpy_to_convert_but_not_to_be_copied(name):
     x = np.ones(50_000, DTYPES[name])
     assert (elementwise.copied(Work(Pool(1), Limits(), lane=Lane(Weight.INLINE)), x) == x).all()
     with pytest.raises(TooHeavy):
-        elementwise.copied(Work(Pool(1), Limits(), lane=Lane(Weight.INLINE)), x, DTYPES["float32"])
+        elementwise.copied(Work(Pool(1), Limits(), lane=Lane(Weight.INLINE)), x, DTYPES["int32"])
 
 
 def test_the_warm_up_gives_way_to_requests_and_one_that_leaves_harms_no_other(monkeypatch):
@@ -160,13 +161,16 @@ def test_a_driver_with_no_gpu_kernel_downloads_its_operands():
 def test_warm_up_covers_float32_and_int64(local, monkeypatch):
     for kernel in jit.KERNELS:
         monkeypatch.setattr(kernel, "_compiled", {})
+    for group in compiling.GROUPS.values():
+        monkeypatch.setattr(group, "_addresses", {})
+    monkeypatch.setattr(interpreter, "_routines", {})
     jit.warm_up(threading.Event())
     monkeypatch.setattr(jit.Kernel, "compile", lambda *given: pytest.fail(f"compiled {given}"))
     for dtype in (np.float32, np.int64):
         for shape in ((2, 5), (2, 5, 3), (2, 1_200_000), (1, 300_000, 2)):
             x = np.random.default_rng(0).integers(-(2**62), 2**62, shape).astype(dtype)
             lengths = np.ones(len(x), int)
-            for name in ("sort", "argsort", "argmax", "min", "sum", "mean"):
+            for name in ("sort", "argsort", "argmax", "min", "sum", "mean", "softmax", "cumsum"):
                 getattr(local, name)(x, axis=1)
             local.take_along_axis(x, local.topk(x, k=2, axis=1).indices, axis=1)
             for name in ("pack", "sequence_mask", "sequence_reverse", "sequence_last"):
@@ -175,6 +179,10 @@ def test_warm_up_covers_float32_and_int64(local, monkeypatch):
             for name in DTYPES:
                 local.astype(x % 2, name)
             local.unpack(local.ngrams(x, 2))
+        x = np.arange(1, 4, dtype=dtype)
+        for name in ("add", "true_divide", "remainder", "power", "less", "logical_and"):
+            getattr(local, name)(x, x), getattr(local, name)(x, 1.5)
+        local.where(x, local.exp(x), local.logical_not(x))
         table, ids = np.ones((9000, 2), dtype), Ragged.from_rows([[1] * 200_000, [2]])
         p = Pipeline()
         users = p.mean(p.multiply(p.gather(p.input("t"), p.input("ids")), 2), axis=1)

@@ -2,10 +2,10 @@
 
 from .bags import reduce_bags
 from .elementwise import apply_ufunc, contiguous, fill_rows, joined
+from .elementwise import copied as copied_as
 from .ends import canonical_bools, extent
 from .extremes import extremes
 from .gather import pick, take, take_runs
-from .halves import copied_as
 from .products import best_products, multiplied
 from .sequences import pad, real_steps, reverse, time_major
 from .sorting import argsort, sort

@@ -1,15 +1,17 @@
-"""NumPy's own elementwise loops, split over the pool."""
+"""Copies, casts and the arithmetic of positions. All but `pointwise`'s are NumPy's own loops."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from tensorwire._core.dtypes import DType, Shape, Tensor, is_half
+from tensorwire._core.dtypes import DType, Shape, Tensor, is_float, is_half
 
 from ...resources.work import Work
+from ..formula import one_cast, one_operation
 from ..results import joined_layout
 from .chunks import split_slabs
+from .pointwise.interpreter import evaluate
 
 _BITS = {size: np.dtype(f"i{size}") for size in (1, 2, 4, 8)}
 # An item that NumPy converts from or to a half, in software.
@@ -41,9 +43,9 @@ def apply_into(work: Work, ufunc: np.ufunc, operands: Sequence[Tensor], out: Ten
 def apply_ufunc(
     work: Work, ufunc: np.ufunc, operands: Sequence[Tensor], shape: Shape, dtype: DType
 ) -> Tensor:
-    out = work.budget.empty(shape, dtype)
-    apply_into(work, ufunc, operands, out)
-    return out
+    operation = "true_divide" if ufunc is np.true_divide else ufunc.__name__
+    formula = one_operation(operation, tuple(x.dtype for x in operands), dtype)
+    return evaluate(work, formula, operands, shape, dtype)
 
 
 def copy_into(work: Work, out: Tensor, source: Tensor) -> None:
@@ -58,9 +60,20 @@ def copy_into(work: Work, out: Tensor, source: Tensor) -> None:
 
 
 def copied(work: Work, x: Tensor, dtype: DType | None = None) -> Tensor:
+    if dtype is not None and dtype != x.dtype and is_float(dtype):
+        return evaluate(work, one_cast(x.dtype, dtype), [x], x.shape, dtype)
     out = work.budget.empty(x.shape, x.dtype if dtype is None else dtype)
     copy_into(work, out, x)
     return out
+
+
+def converted(work: Work, x: Tensor, dtype: DType) -> Tensor:
+    """A tile in another dtype, on the calling thread. The caller has reserved its memory."""
+    if x.dtype == dtype:
+        return x
+    if x.flags.f_contiguous and not x.flags.c_contiguous:
+        return converted(work, x.T, dtype).T
+    return copied(work.for_tile(), x, dtype)
 
 
 def contiguous(work: Work, x: Tensor, dtype: DType | None = None) -> Tensor:

@@ -13,10 +13,9 @@ from ..ordering import order_of, values_of
 from ..results import product_shape
 from . import blas, tiles
 from .chunks import COSTLIEST_CHUNK, split_slabs, touch_pages
-from .elementwise import contiguous, joined
+from .elementwise import contiguous, converted, joined
 from .exclusions import kept
 from .gather import pick, take, take_runs
-from .halves import converted
 from .heaps import Heaps
 from .integers import SCRATCH_BYTES, integer_product
 from .scores import DEEPEST, packed_queries, scores

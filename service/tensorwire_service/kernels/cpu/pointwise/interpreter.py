@@ -112,11 +112,7 @@ def evaluate_into(
 
 @lru_cache(_FORMULAS_KEPT)
 def cost_of_an_entry(formula: Formula) -> int:
-    """In bytes moved: each instruction reads one or two items, and writes one."""
-    return sum(
-        OPERATIONS[operation].effort * max(dtype.itemsize, 2) * (len(sources) + 1)
-        for operation, dtype, sources in formula
-    )
+    return sum(OPERATIONS[name].cost(dtype, len(sources)) for name, dtype, sources in formula)
 
 
 def _prepared(

@@ -12,13 +12,13 @@ from ...formula import one_cast
 from ...layout import even_offsets, stretches
 from ..chunks import split_tiles
 from ..jit import Counts, Items, ItemsOut, helper, kernel
+from ..vectors import VECTOR_BYTES
 from . import turning
 from .addresses import start_of
 from .compiling import call_loop
 from .interpreter import evaluate, evaluate_into
 from .recipes import Finish, Gives, recipes
 from .sweeps import SWEEP_COST, addresses_of
-from .vectors import VECTOR_BYTES
 
 # A tile has at most this many columns, and takes segments until it has this many entries.
 TILE_COLUMNS = 1024

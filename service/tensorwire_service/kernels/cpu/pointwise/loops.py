@@ -15,11 +15,11 @@ from tensorwire._core.dtypes import BOOL, DType
 
 from ....resources.work import Work
 from ..intrinsics import I64
+from ..storage import Memory, computed_as
+from ..vectors import VECTOR_BYTES, first_lanes, unsigned
 from .addresses import store_or_stream
 from .compiling import Group, Loop, for_steps
 from .operations import OPERATIONS, Checked, Operation
-from .storage import Memory, computed_as
-from .vectors import VECTOR_BYTES, first_lanes, unsigned
 
 MOST_OPERANDS = 3
 # The most items that a vector has.

@@ -10,12 +10,13 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from tensorwire._core.dtypes import BOOL, DTYPES, DType, is_float
+from tensorwire._core.dtypes import BOOL, DTYPES, FLOAT64, DType, is_float
 
 from ...formula import COMPARISONS
+from ..storage import computed_as
+from ..vectors import Vector, unsigned, where
 from . import functions
 from .division import divided, integer_power
-from .vectors import Vector, unsigned, where
 
 
 class Checked(NamedTuple):
@@ -36,6 +37,7 @@ class Operation(NamedTuple):
     kinds: str
     # For an entry, as a multiple of the cost of moving it.
     effort: int = 1
+    float64_effort: int | None = None
     # For a cast, the dtype of the result.
     target: DType | None = None
     # Whether its first operand is a condition, and the others are passed on bit for bit.
@@ -44,6 +46,11 @@ class Operation(NamedTuple):
     @property
     def arity(self) -> int:
         return len(inspect.signature(self.emit).parameters)
+
+    def cost(self, dtype: DType, operands: int) -> int:
+        """Of an entry, in bytes moved. A half takes as long as a float32."""
+        effort = self.float64_effort if dtype == FLOAT64 and self.float64_effort else self.effort
+        return effort * computed_as(dtype).itemsize * (operands + 1)
 
     def takes(self, dtype: DType) -> bool:
         return ("f" if is_float(dtype) else dtype.kind) in self.kinds
@@ -100,6 +107,11 @@ def _function(emit: Callable[[Vector], Vector]) -> Operation:
     return Operation(lambda x: emit(x), "functions", "f", effort=3)
 
 
+def _division(emit: Emitter) -> Operation:
+    # float64 calls the C library for each entry, and its fmod may take a step for each bit.
+    return Operation(emit, "division", "iuf", effort=4, float64_effort=64)
+
+
 OPERATIONS: dict[str, Operation] = {
     "add": _basic(lambda x, y: x | y if x.dtype == BOOL else x + y),
     "subtract": _basic(lambda x, y: x - y, "iuf"),
@@ -132,8 +144,7 @@ OPERATIONS: dict[str, Operation] = {
     "log": _function(functions.logarithm),
     "tanh": _function(functions.tanh),
     "sigmoid": _function(functions.sigmoid),
-    # At worst these call the C library for each entry, and its fmod takes a step for each bit.
-    "power": Operation(_power, "division", "iuf", effort=16),
-    "floor_divide": Operation(partial(_floored, 0), "division", "iuf", effort=64),
-    "remainder": Operation(partial(_floored, 1), "division", "iuf", effort=64),
+    "power": _division(_power),
+    "floor_divide": _division(partial(_floored, 0)),
+    "remainder": _division(partial(_floored, 1)),
 }

@@ -11,8 +11,8 @@ from typing import NamedTuple, TypeAlias
 
 from tensorwire._core.dtypes import FLOAT64, DType, is_float, is_half
 
+from ..vectors import Vector, where
 from .functions import exp_of_nonpositive, logarithm
-from .vectors import Vector, where
 
 # Up to this, 2**60 squares add up without overflow, and down to its inverse none underflows.
 _SAFE_TO_SQUARE = 2.0**480

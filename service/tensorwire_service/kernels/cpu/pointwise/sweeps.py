@@ -13,10 +13,10 @@ from tensorwire._core.dtypes import FLOAT64, INT64, DType, is_float
 
 from ....resources.work import Work
 from ..intrinsics import I64
+from ..storage import Memory, computed_as
+from ..vectors import VECTOR_BYTES, Variable, Vector, first_lanes, where
 from .compiling import Group, Loop, for_steps
 from .recipes import Finish, Gives, Sweep, recipes
-from .storage import Memory, computed_as
-from .vectors import VECTOR_BYTES, Variable, Vector, first_lanes, where
 
 # Going across, so many rows are read side by side. Prefetchers follow about that many streams.
 _BAND_ROWS = 8

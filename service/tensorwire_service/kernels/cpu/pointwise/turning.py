@@ -12,11 +12,11 @@ from tensorwire._core.dtypes import FLOAT64, INT64, Tensor
 
 from ....resources.work import Work
 from ..jit import Counts, ItemsOut, helper, kernel
+from ..vectors import VECTOR_BYTES
 from .addresses import copy_bytes, start_of
 from .compiling import call_loop
 from .recipes import Recipe, takes_exponentials
 from .sweeps import SWEEP_COST, addresses_of
-from .vectors import VECTOR_BYTES
 
 # From this length, or this many columns, the vectors are full enough as the lanes lie.
 SHORT_LANE, FEW_COLUMNS = 24, 8

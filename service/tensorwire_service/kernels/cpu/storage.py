@@ -7,8 +7,8 @@ from llvmlite import ir
 
 from tensorwire._core.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, DType, is_half
 
-from ..blocks import load_first, spread, store_first
-from ..intrinsics import I64
+from .blocks import load_first, spread, store_first
+from .intrinsics import I64
 from .vectors import Vector, item_type, signed, unsigned, where
 
 _UINT16, _INT32 = unsigned(2), signed(4)

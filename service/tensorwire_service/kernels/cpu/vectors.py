@@ -14,8 +14,8 @@ from numba.core import cgutils
 
 from tensorwire._core.dtypes import BOOL, DType
 
-from ..blocks import spread
-from ..intrinsics import I32, call_llvm
+from .blocks import spread
+from .intrinsics import I32, call_llvm
 
 Other: TypeAlias = "Vector | float"
 
