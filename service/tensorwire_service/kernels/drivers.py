@@ -16,6 +16,8 @@ from ..resources.work import Work
 from .backend import Backend, DeviceWork
 from .cpu import backend as cpu
 from .cpu import elementwise, exclusions
+from .cpu.blocks import BLOCK as BLOCK
+from .cpu.changing.keys import ChangingKeys as ChangingKeys
 from .cpu.hashing import ABSENT as ABSENT
 from .cpu.hashing import KeyIndex as KeyIndex  # Its methods take the host's tensors only.
 from .cpu.pointwise import interpreter, lanes

@@ -5,12 +5,14 @@ from functools import partial
 
 import numpy as np
 
-from tensorwire._core.dtypes import FLOAT64, INT64, DType, Shape, Tensor, is_float
+from tensorwire._core.dtypes import FLOAT64, INT64, DType, Shape, Tensor, is_float, is_text
 from tensorwire._core.errors import invalid_input
+from tensorwire._core.text import Text
 from tensorwire._core.values import Value
 
 from ..kernels.drivers import ABSENT, KeyIndex, contiguous, copy_into
 from ..resources.work import Work
+from ._changing_keys import following_keys
 from ._indices import locate, whole_numbers
 from ._operands import entries, map_entries
 from ._stored import Index, IndexKind, Sourced
@@ -57,8 +59,14 @@ def _are_bits(keys: Value) -> bool:
     return keys.dtype in (INT64, _UINT64)
 
 
+def _numbers(keys: Value) -> Tensor:
+    """In one run. Text is indexed by its codes."""
+    flat = entries(keys).reshape(-1)
+    return Text.of(flat).codes if is_text(keys.dtype) else flat
+
+
 def _table(keys: Value, arrays: Index) -> KeyIndex:
-    bits = entries(keys).reshape(-1).view(INT64) if _are_bits(keys) else arrays["bits"]
+    bits = arrays["bits"] if "bits" in arrays else _numbers(keys).view(INT64)
     return KeyIndex(bits, arrays["slots"], arrays["seed"])
 
 
@@ -70,7 +78,7 @@ def _layout(keys: Value) -> dict[str, tuple[Shape, DType]]:
 
 
 def _fill(work: Work, keys: Value, arrays: Index, *, as_floats: bool) -> None:
-    flat, held = entries(keys).reshape(-1), work.budget.held
+    flat, held = _numbers(keys), work.budget.held
     for start in range(0, 0 if _are_bits(keys) else len(flat), KEYS_CONVERTED_AT_ONCE):
         work.deadline.check()
         piece = slice(start, start + KEYS_CONVERTED_AT_ONCE)
@@ -88,8 +96,19 @@ def _whole(work: Work, keys: Tensor, piece: slice) -> Tensor:
     return bits
 
 
-_POSITIONS = IndexKind("positions-1", _layout, partial(_fill, as_floats=False))
-_FLOAT_POSITIONS = IndexKind("float-positions-1", _layout, partial(_fill, as_floats=True))
+def _kind(name: str, *, as_floats: bool) -> IndexKind:
+    def bits_at(work: Work, keys: Value, places: Tensor) -> Tensor:
+        numbers = _numbers(keys)[places]
+        if as_floats or _are_bits(keys):
+            return _as_bits(work, numbers, FLOAT64 if as_floats else keys.dtype)[0]
+        return _whole(work, numbers, slice(0, len(numbers)))
+
+    return IndexKind(name, _layout, partial(_fill, as_floats=as_floats), following_keys(bits_at))
+
+
+_POSITIONS = _kind("positions-1", as_floats=False)
+_FLOAT_POSITIONS = _kind("float-positions-1", as_floats=True)
+KEY_INDEXES = _POSITIONS, _FLOAT_POSITIONS
 
 
 def _as_bits(work: Work, numbers: Tensor, dtype: DType) -> tuple[Tensor, Tensor | None]:

@@ -1,12 +1,14 @@
 """The int8 copy of a stored column, as an index. `search` and the fused `topk` both use it."""
 
-from tensorwire._core.dtypes import DType, Shape
+import numpy as np
+
+from tensorwire._core.dtypes import DType, Shape, Tensor
 from tensorwire._core.values import Value
 
-from ..kernels.drivers import Resident, Screen, fill_screen, screen_layout
+from ..kernels.drivers import BLOCK, Resident, Screen, fill_screen, recode_blocks, screen_layout
 from ..resources.work import Work
 from ._operands import as_tensor
-from ._stored import Index, IndexKind, StoredColumn
+from ._stored import Following, Index, IndexKind, StoredColumn
 
 
 def _layout(value: Value) -> dict[str, tuple[Shape, DType]]:
@@ -14,16 +16,29 @@ def _layout(value: Value) -> dict[str, tuple[Shape, DType]]:
 
 
 def _fill(work: Work, value: Value, arrays: Index) -> None:
-    fill_screen(work, as_tensor(value), Screen(**arrays))
+    fill_screen(work, as_tensor(value), _screen(value, arrays))
 
 
-SCREEN = IndexKind("screen-2", _layout, _fill)
+def _layout_with_room(rows: int, value: Value) -> dict[str, tuple[Shape, DType]]:
+    return screen_layout(rows, as_tensor(value).shape[1])
+
+
+def _update(work: Work, value: Value, arrays: Index, changed: Tensor) -> None:
+    recode_blocks(work, as_tensor(value), _screen(value, arrays), np.unique(changed // BLOCK))
+
+
+def _screen(value: Value, arrays: Index) -> Screen:
+    """Without its spare blocks."""
+    return Screen(arrays["centre"], arrays["blocks"][: -(-len(value) // BLOCK)])
+
+
+SCREEN = IndexKind("screen-2", _layout, _fill, Following(len, _layout_with_room, _fill, _update))
 
 
 def resident(column: StoredColumn) -> Resident:
     def screen(work: Work) -> Screen | None:
         index = column.index_if_ready(work, SCREEN)
-        return None if index is None else Screen(**index)
+        return None if index is None else _screen(column.value, index)
 
     # A scan holds the column through `screen`, so no other can get its identity meanwhile.
     return Resident(("search", id(column)), screen)

@@ -12,6 +12,19 @@ from ..resources.work import Work
 Index: TypeAlias = Mapping[str, Tensor]
 
 
+class Following(NamedTuple):
+    """How an index follows the changes to a keyed table, so that it need not be built again."""
+
+    # How many things the value has to index. Room is counted in these.
+    size: Callable[[Value], int]
+    # As `IndexKind`'s two, with room for so many things.
+    layout: Callable[[int, Value], Mapping[str, tuple[Shape, DType]]]
+    fill: Callable[[Work, Value, Index], None]
+    # Makes the index of another version, earlier or later, into this value's. It is given the
+    # rows that differ or are new, rising. The other version may have had more rows.
+    update: Callable[[Work, Value, Index, Tensor], None]
+
+
 class IndexKind(NamedTuple):
     """How to derive some arrays from a value. They may be saved, and used by other processes."""
 
@@ -20,6 +33,8 @@ class IndexKind(NamedTuple):
     layout: Callable[[Value], Mapping[str, tuple[Shape, DType]]]
     # Fills arrays of that layout a piece at a time, and checks the deadline as it goes.
     fill: Callable[[Work, Value, Index], None]
+    # Without it, each version of a keyed table's column is indexed anew.
+    following: Following | None = None
 
 
 class StoredColumn(Protocol):

@@ -14,7 +14,7 @@ from ..kernels.drivers import contiguous
 from ..kernels.layout import stretches
 from ..resources.work import Work
 from ._operands import entries
-from ._stored import Index, IndexKind, StoredColumn
+from ._stored import Following, Index, IndexKind, StoredColumn
 
 # With more words than this for each entry, sorting the entries is quicker than marking the words.
 _WORDS_WORTH_MARKING = 16
@@ -28,15 +28,34 @@ def words_of(value: Value) -> Words:
     return Text.of(entries(value)).words
 
 
-def _layout(value: Value) -> dict[str, tuple[Shape, DType]]:
-    return {"slots": ((WordIndex.slots_for(len(words_of(value))),), CODE), "seed": ((1,), INT64)}
-
-
 def _index(value: Value, arrays: Index) -> WordIndex:
     return WordIndex(words_of(value), arrays["slots"], arrays["seed"])
 
 
-WORD_CODES = IndexKind("words-1", _layout, lambda work, x, arrays: _index(x, arrays).fill(work))
+def _layout(words: int, _: Value) -> dict[str, tuple[Shape, DType]]:
+    slots = WordIndex.slots_for(words)
+    return {"slots": ((slots,), CODE), "seed": ((1,), INT64), "count": ((1,), INT64)}
+
+
+def _fill(work: Work, value: Value, arrays: Index) -> None:
+    _index(value, arrays).fill(work)
+    arrays["count"][0] = _count(value)
+
+
+def _update(work: Work, value: Value, arrays: Index, _: Tensor) -> None:
+    """A stored column's words only grow."""
+    if (known := arrays["count"].item()) < _count(value):
+        _index(value, arrays).add(work, known)
+        arrays["count"][0] = _count(value)
+
+
+def _count(value: Value) -> int:
+    return len(words_of(value))
+
+
+WORD_CODES = IndexKind(
+    "words-1", lambda x: _layout(_count(x), x), _fill, Following(_count, _layout, _fill, _update)
+)
 
 
 class CodeFinder:

@@ -51,11 +51,17 @@ class KeyIndex(NamedTuple):
 
 
 @helper
-def _slot(keys: Counts, seed: int, slots: Counts, key: int) -> int:
-    """The slot that holds the key, or the free one where it belongs."""
+def home_slot(seed: int, slots: int, key: int) -> int:
+    """Where the probe for a key starts."""
     mixed = np.uint64(key ^ seed) * np.uint64(0x9E3779B97F4A7C15)
     mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
-    slot = int(np.int64(mixed >> np.uint64(64 - bit_length(len(slots) - 1))))
+    return int(np.int64(mixed >> np.uint64(64 - bit_length(slots - 1))))
+
+
+@helper
+def _slot(keys: Counts, seed: int, slots: Counts, key: int) -> int:
+    """The slot that holds the key, or the free one where it belongs."""
+    slot = home_slot(seed, len(slots), key)
     while slots[slot] != ABSENT and keys[slots[slot]] != key:
         slot = (slot + 1) & (len(slots) - 1)
     return slot

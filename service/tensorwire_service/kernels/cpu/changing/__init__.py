@@ -1,0 +1,1 @@
+"""The kernels that keep an index up to date as its table changes."""
