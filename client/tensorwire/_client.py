@@ -13,6 +13,7 @@ from ._attempts import Attempts
 from ._core.arguments import Progress, bundled
 from ._core.info import TableInfo
 from ._core.upload import TableData, warn_of_skipped
+from ._core.upload.keys import Keys
 from ._core.values import Input, Value
 from ._explanation import Explanation
 from ._generated.sync_ops import Ops
@@ -116,6 +117,8 @@ class ClientTables:
         data: TableData,
         *,
         columns: Sequence[str] | None = None,
+        key: str | None = None,
+        ragged: Sequence[str] | None = None,
         if_match: str | None = None,
         overwrite: bool = True,
         progress: Progress | None = None,
@@ -126,24 +129,45 @@ class ClientTables:
             name: Up to 64 letters, digits, - and _.
             data: Arrays by column name, one array, a pandas, polars or pyarrow table, the path of
                 a file or a folder, or a list of such parts. Files are streamed.
-            columns: The columns to keep. By default all the numeric ones, with a warning that
-                names the others.
+            columns: The columns to keep. By default all the numeric ones, and with a key text
+                too. A warning names the others.
+            key: A column of unique integers or text, by which rows can then be changed. By
+                default, a table that has a key keeps it; "" removes it.
+            ragged: Columns whose lists may differ in length later, though they do not now.
             if_match: Replace the table only if it still has this version.
             overwrite: If false, refuse to replace a table.
             progress: Called with the bytes sent so far.
         """
-        request = _requests.put_table(name, data, columns, if_match, overwrite, progress)
+        request = _requests.put_table(
+            name, data, columns, key, ragged, if_match, overwrite, progress
+        )
         stored = self._send(request)
         warn_of_skipped(stored, columns)
         return stored
+
+    def upsert(self, name: str, data: TableData, *, if_match: str | None = None) -> TableInfo:
+        """Change the rows with these keys, and add those whose keys are new: all of it or none.
+
+        Args:
+            name: A table with a key.
+            data: As for `put`: the key, and any other columns. A new row needs them all.
+            if_match: Change the table only if it still has this version.
+        """
+        return self._send(_requests.upsert(name, data, if_match))
+
+    def delete_rows(self, name: str, keys: Keys, *, if_match: str | None = None) -> TableInfo:
+        """Remove the rows with these keys. Unknown ones are ignored."""
+        return self._send(_requests.delete_rows(name, keys, if_match))
 
     def get(self, name: str) -> TableInfo:
         """Describe a table."""
         return self._send(_requests.get_table(name))
 
-    def download(self, name: str, columns: Sequence[str] | None = None) -> dict[str, Value]:
-        """Fetch a table's columns, or those named."""
-        return self._send(_requests.download_table(name, columns))
+    def download(
+        self, name: str, columns: Sequence[str] | None = None, *, limit: int | None = None
+    ) -> dict[str, Value]:
+        """Fetch a table's columns, or those named; with `limit`, only so many rows."""
+        return self._send(_requests.download_table(name, columns, limit))
 
     def delete(self, name: str, *, if_match: str | None = None) -> None:
         """Remove a table; with `if_match`, only if it still has that version."""

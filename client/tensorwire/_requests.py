@@ -13,8 +13,9 @@ from urllib.parse import quote
 from ._core.arguments import Progress, Several, operands, plain
 from ._core.errors import about, error, label
 from ._core.formats import Chunks, safetensors
-from ._core.info import TableInfo, checked_name
+from ._core.info import TableInfo, checked_limit, checked_name
 from ._core.upload import TableData, Upload, table_upload
+from ._core.upload.keys import Keys, keys_as_table
 from ._core.values import Column, Value, as_value
 from ._explanation import Explanation
 from ._op_as_plan import as_plan, has_expression
@@ -185,9 +186,9 @@ def _table_path(name: str) -> str:
     return f"/v1/tables/{checked_name(name, 'table')}"
 
 
-def _columns(columns: Iterable[str] | None) -> Query:
+def _names(parameter: str, columns: Iterable[str] | None) -> Query:
     names = [columns] if isinstance(columns, str) else columns
-    return [] if names is None else [("columns", json.dumps(list(names)))]
+    return [] if names is None else [(parameter, json.dumps(list(names)))]
 
 
 def _if_match(version: str | None) -> dict[str, str]:
@@ -198,26 +199,57 @@ def put_table(
     name: str,
     data: TableData,
     columns: Sequence[str] | None,
+    key: str | None,
+    ragged: Sequence[str] | None,
     if_match: str | None,
     overwrite: bool,
     progress: Progress | None,
 ) -> Request[TableInfo]:
-    path = _table_path(name)
     conditions = _if_match(if_match) | ({} if overwrite else {"if-none-match": "*"})
+    request = _table_write("PUT", name, data, conditions, columns, progress)
+    request.query = _names("columns", columns) + _names("ragged", ragged)
+    request.query += [] if key is None else [("key", key)]
+    return request
+
+
+def upsert(name: str, data: TableData, if_match: str | None) -> Request[TableInfo]:
+    request = _table_write("PATCH", name, data, _if_match(if_match))
+    request.repeatable = False  # It could undo what somebody else has written since.
+    return request
+
+
+def delete_rows(name: str, keys: Keys, if_match: str | None) -> Request[TableInfo]:
+    request = _table_write("POST", name, keys_as_table(keys), _if_match(if_match))
+    request.path += "/delete"
+    return request
+
+
+def _table_write(
+    method: str,
+    name: str,
+    data: TableData,
+    conditions: dict[str, str],
+    columns: Sequence[str] | None = None,
+    progress: Progress | None = None,
+) -> Request[TableInfo]:
+    path = _table_path(name)
     with about(f"table {label(name)}"):
         upload = table_upload(data, columns)
     headers = conditions | ({"content-type": upload.content_type} if upload.content_type else {})
-    body = _body(upload, progress)
-    return Request("PUT", path, _table, _columns(columns), headers, body, not conditions)
+    return Request(method, path, _table, [], headers, _body(upload, progress), not conditions)
 
 
 def get_table(name: str) -> Request[TableInfo]:
     return Request("GET", _table_path(name), _table)
 
 
-def download_table(name: str, columns: Sequence[str] | None) -> Request[dict[str, Value]]:
+def download_table(
+    name: str, columns: Sequence[str] | None, limit: int | None
+) -> Request[dict[str, Value]]:
+    query = _names("columns", columns)
+    query += [] if limit is None else [("limit", str(checked_limit(limit)))]
     headers = {"accept": safetensors.MEDIA_TYPE}
-    return Request("GET", f"{_table_path(name)}/data", safetensors.read, _columns(columns), headers)
+    return Request("GET", f"{_table_path(name)}/data", safetensors.read, query, headers)
 
 
 def list_tables() -> Request[list[TableInfo]]:

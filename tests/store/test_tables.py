@@ -17,6 +17,7 @@ from tensorwire_service import Embedded
 from tensorwire_service.formats.contents import Contents, Entry
 from tensorwire_service.store import tables
 from tensorwire_service.store.conditions import ALWAYS
+from tensorwire_service.store.writing import Choices
 
 ITEMS = {"id": np.array([700, 30]), "tokens": Ragged.from_rows([[1.5], []], "float32")}
 
@@ -89,11 +90,11 @@ def test_a_column_that_proves_unusable_midway_is_left_out(tmp_path):
     entries = {"n": Entry(pieces), "kept": Entry.of(np.arange(90))}
     work = new_work(max_table_bytes=1000)
     with open_store(tmp_path) as store:
-        info = store.put("t", Contents(entries), None, ALWAYS, work)
+        info = store.put("t", Contents(entries), Choices(), ALWAYS, work)
         assert (list(info["columns"]), info["skipped"]) == (["kept"], {"n": "row 1 has a null"})
         assert [file.name for file in tmp_path.rglob("*.npy")] == ["1.npy"]
         with refused("invalid_input", "no numeric column", "n: row 1 has a null"):
-            store.put("t", Contents({"n": Entry(pieces)}), None, ALWAYS, work)
+            store.put("t", Contents({"n": Entry(pieces)}), Choices(), ALWAYS, work)
 
 
 def test_of_writers_with_one_version_only_one_wins(either):

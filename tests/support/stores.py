@@ -14,6 +14,7 @@ from tensorwire_service.resources.work import Work
 from tensorwire_service.store.conditions import ALWAYS
 from tensorwire_service.store.folder import Folder
 from tensorwire_service.store.tables import Snapshot, TableStore
+from tensorwire_service.store.writing import Choices
 
 
 def open_store(root, **options):
@@ -28,7 +29,7 @@ def put(store, name, data):
     """Gives the version."""
     columns = data if isinstance(data, dict) else {"data": data}
     contents = Contents({key: Entry.of(as_value(value)) for key, value in columns.items()})
-    return store.put(name, contents, None, ALWAYS, new_work())["version"]
+    return store.put(name, contents, Choices(), ALWAYS, new_work())["version"]
 
 
 def open_column(store, table, name=None, work=None):

@@ -17,6 +17,8 @@ Progress: TypeAlias = Callable[[int], None]
 
 # The column that an upload of one unnamed tensor makes.
 ONLY_COLUMN = "data"
+# What a client calls the keys of rows to delete, since it does not know the name of the key.
+KEYS_COLUMN = "keys"
 
 
 class Several(list[Any]):

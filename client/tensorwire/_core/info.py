@@ -2,9 +2,10 @@
 
 import re
 from dataclasses import dataclass, field
+from numbers import Integral
 from typing import Any, Self
 
-from .errors import error, shown
+from .errors import error, invalid_attribute, shown
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
 
@@ -27,6 +28,9 @@ class TableInfo:
     skipped: dict[str, str] = field(default_factory=dict)
     # Only in a list of tables: why this one cannot be opened.
     error: str | None = None
+    # The column of unique ids, and how many there are. Without a key, both are None.
+    key: str | None = None
+    rows: int | None = None
 
     @classmethod
     def _from_json(cls, fields: dict[str, Any]) -> Self:
@@ -52,3 +56,10 @@ def checked_name(name: str, kind: str) -> str:
             "starting with a letter or a digit",
         )
     return name
+
+
+def checked_limit(limit: Any) -> int:
+    """How many rows to download."""
+    if isinstance(limit, bool) or not isinstance(limit, Integral) or limit < 0:
+        raise invalid_attribute(f"limit={shown(limit)} is not a number of rows, 0 or more")
+    return int(limit)

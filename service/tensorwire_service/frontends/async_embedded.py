@@ -76,6 +76,8 @@ class AsyncEmbeddedTables:
 
     def __init__(self, embedded: Embedded, threads: Executor) -> None:
         self.put = _awaitable(embedded.tables.put, threads)
+        self.upsert = _awaitable(embedded.tables.upsert, threads)
+        self.delete_rows = _awaitable(embedded.tables.delete_rows, threads)
         self.get = _awaitable(embedded.tables.get, threads)
         self.download = _awaitable(embedded.tables.download, threads)
         self.delete = _awaitable(embedded.tables.delete, threads)

@@ -17,8 +17,9 @@ from tensorwire._core.errors import (
     listed,
     suggestion,
 )
-from tensorwire._core.info import TableInfo
+from tensorwire._core.info import TableInfo, checked_limit
 from tensorwire._core.upload import TableData, warn_of_skipped
+from tensorwire._core.upload.keys import Keys, keys_as_table
 from tensorwire._core.upload.parts import table_parts
 from tensorwire._core.values import Input, Value
 from tensorwire._explanation import Explanation
@@ -28,11 +29,14 @@ from tensorwire._pipeline import PlanLike, origins_of, plan_text, with_origin
 
 from ..engine.binding import canonical, missing_input
 from ..engine.program import Call, Program, single_op
+from ..formats.contents import Contents
 from ..ops._catalog import find_op
 from ..resources.limits import Limits
 from ..resources.machine import default_data_dir
+from ..resources.work import Work
 from ..runtime.service import Service
 from ..store.conditions import Condition
+from ..store.writing import Choices
 from .files import read_parts
 
 _PROGRAMS_KEPT = 256
@@ -109,6 +113,7 @@ class Embedded(Ops):
         return self._service.info() | {"limits": {}}
 
     def close(self) -> None:
+        self._service.tables.wait_for_compactions()  # A short program would never finish one.
         self._service.close()
 
     def __enter__(self) -> Self:
@@ -163,6 +168,11 @@ def _condition(if_match: str | None, overwrite: bool = True) -> Condition:
     return Condition(None if if_match is None else [if_match.strip('"')], () if overwrite else "*")
 
 
+def _read(name: str, data: TableData, columns: Sequence[str] | None, work: Work) -> Contents:
+    with about(f"table {label(name)}"):
+        return read_parts(table_parts(data, columns), work)
+
+
 class Tables:
     """As `Client.tables`."""
 
@@ -175,29 +185,46 @@ class Tables:
         data: TableData,
         *,
         columns: Sequence[str] | None = None,
+        key: str | None = None,
+        ragged: Sequence[str] | None = None,
         if_match: str | None = None,
         overwrite: bool = True,
         progress: Progress | None = None,
     ) -> TableInfo:
         """Store a table, or replace it as a whole. `progress` is told the bytes written so far."""
         work = self._service.new_work()
-        with about(f"table {label(name)}"):
-            contents = read_parts(table_parts(data, columns), work)
-        condition = _condition(if_match, overwrite)
-        stored = self._service.tables.put(
-            name, contents, _names(columns), condition, work, progress
+        contents, choices = (
+            _read(name, data, columns, work),
+            Choices(_names(columns), key, _names(ragged)),
         )
+        condition = _condition(if_match, overwrite)
+        stored = self._service.tables.put(name, contents, choices, condition, work, progress)
         table = TableInfo._from_json(stored)
         warn_of_skipped(table, columns)
         return table
+
+    def upsert(self, name: str, data: TableData, *, if_match: str | None = None) -> TableInfo:
+        """Change the rows with these keys, and add those whose keys are new: all of it or none."""
+        work, tables = self._service.new_work(), self._service.tables
+        contents = _read(name, data, None, work)
+        return TableInfo._from_json(tables.upsert(name, contents, _condition(if_match), work))
+
+    def delete_rows(self, name: str, keys: Keys, *, if_match: str | None = None) -> TableInfo:
+        """Remove the rows with these keys. Unknown ones are ignored."""
+        work, tables = self._service.new_work(), self._service.tables
+        contents = _read(name, keys_as_table(keys), None, work)
+        return TableInfo._from_json(tables.delete_rows(name, contents, _condition(if_match), work))
 
     def get(self, name: str) -> TableInfo:
         """Describe a table."""
         return TableInfo._from_json(self._service.tables.open(name).described())
 
-    def download(self, name: str, columns: Sequence[str] | None = None) -> dict[str, Value]:
-        """A table's columns, or those named, as read-only views of its files."""
-        return self._service.tables.download(name, _names(columns), self._service.new_work()).values
+    def download(
+        self, name: str, columns: Sequence[str] | None = None, *, limit: int | None = None
+    ) -> dict[str, Value]:
+        """A table's columns, or those named, as read-only views that no later write changes."""
+        work, rows = self._service.new_work(), None if limit is None else checked_limit(limit)
+        return self._service.tables.download(name, _names(columns), work, rows).values
 
     def delete(self, name: str, *, if_match: str | None = None) -> None:
         """Remove a table; with `if_match`, only if it still has that version."""

@@ -7,6 +7,7 @@ from dataclasses import replace
 from math import inf
 from time import perf_counter
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 from ..resources.lane import Lane, Postponed, TooHeavy, Weight
 from ..resources.pool import Pool
@@ -18,7 +19,9 @@ from .ticket import COMPUTE, QUEUE, CallerGone, Ticket
 
 T = TypeVar("T")
 
-_WRITERS = 2
+# They mostly wait on the disk, and start only when needed. One table or pipeline gets just a few,
+# so that its writers cannot keep those of another waiting.
+_WRITERS, _WRITERS_OF_ONE = 64, 2
 # With one compute thread too, a light job that waits on the disk must not hold up the next.
 _FEWEST_LIGHT_THREADS = 2
 _SECONDS_BETWEEN_CHECKS = 0.25
@@ -30,6 +33,12 @@ class _Threads:
         self.queue = Queue(pool.threads, settings.max_queue, timeout)
 
 
+class _Turns:
+    def __init__(self, max_queue: int) -> None:
+        self.places = asyncio.Semaphore(_WRITERS_OF_ONE)
+        self.queue = Queue(_WRITERS_OF_ONE, max_queue, inf)
+
+
 class Lanes:
     def __init__(self, service: Service, settings: Settings) -> None:
         self._service = service
@@ -38,12 +47,15 @@ class Lanes:
         self._light = _Threads(Pool(max(threads, _FEWEST_LIGHT_THREADS)), settings, timeout)
         # Writing waits on the disk, and an upload has cost too much to be sent again for a wait.
         self._writers = _Threads(Pool(_WRITERS), settings, inf)
+        self._turns: WeakValueDictionary[str, _Turns] = WeakValueDictionary()
+        self._max_queue = settings.max_queue
         self._postponed = Queue(threads, settings.max_queue, inf)
 
     @property
     def queue_depth(self) -> int:
         lanes = (self.heavy, self._light, self._writers)
-        return self._postponed.depth + sum(each.queue.depth for each in lanes)
+        queues = [each.queue for each in lanes] + [each.queue for each in self._turns.values()]
+        return self._postponed.depth + sum(each.depth for each in queues)
 
     async def run(self, ticket: Ticket, job: Callable[[Work], T], weight: Weight) -> T:
         """`job` is called again after each interruption. `weight` is the lane to try first."""
@@ -63,11 +75,15 @@ class Lanes:
             await self._wait_out(ticket, awaited, is_computing, work)
             weight = min(weight, Weight.LIGHT)  # What is left to do may be little.
 
-    async def write(self, ticket: Ticket, job: Callable[[Work], T]) -> T:
-        """`job` is called once, on a thread that it may block."""
+    async def write(self, ticket: Ticket, subject: str, job: Callable[[Work], T]) -> T:
+        """`job` is called once, on a thread that it may block. `subject` is what it writes to."""
         limits = replace(self._service.limits, compute_timeout=inf)
         work = Work(self._service.pool, limits, ticket.claim, Lane())
-        return await self._on_thread(ticket, self._writers, job, work)
+        turns, arrived = self._turns.setdefault(subject, _Turns(self._max_queue)), perf_counter()
+        with turns.queue:
+            async with turns.places:
+                ticket.seconds[QUEUE] += perf_counter() - arrived
+                return await self._on_thread(ticket, self._writers, job, work)
 
     async def _on_thread(
         self, ticket: Ticket, threads: _Threads, job: Callable[[Work], T], work: Work

@@ -86,8 +86,8 @@ class Runtime:
 
         return await self.lanes.run(ticket, from_the_start, Weight.LIGHT)
 
-    async def write(self, ticket: Ticket, job: Callable[[Work], T]) -> T:
-        return await self.lanes.write(ticket, job)
+    async def write(self, ticket: Ticket, subject: str, job: Callable[[Work], T]) -> T:
+        return await self.lanes.write(ticket, subject, job)
 
     def publish(self) -> None:
         self.metrics.set_gauges(

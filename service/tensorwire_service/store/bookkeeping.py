@@ -1,4 +1,4 @@
-"""The one lock over what the store keeps in memory."""
+"""The locks over what the store keeps in memory."""
 
 import os
 import threading
@@ -12,3 +12,16 @@ if hasattr(os, "register_at_fork"):
         after_in_parent=BOOKKEEPING.release,
         after_in_child=BOOKKEEPING.release,
     )
+
+
+class ProcessLock:
+    """May be held across a read of the disk, since a forked child finds it free."""
+
+    def __init__(self) -> None:
+        self._by_process: dict[int, threading.Lock] = {}
+
+    def __enter__(self) -> None:
+        self._by_process.setdefault(os.getpid(), threading.Lock()).acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self._by_process[os.getpid()].release()

@@ -1,25 +1,32 @@
 """The versions and columns that a process has open, which are only so many."""
 
-from collections.abc import Callable
+import errno
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from weakref import WeakValueDictionary
 
 from cachetools import LRUCache
 
-from tensorwire._core.errors import label
+from tensorwire._core.errors import ServerError, label
 
+from ..ops._stored import StoredColumn
 from ..resources.deadline import Deadline
 from ..resources.lane import Lane
 from ..resources.work import Work
 from .bookkeeping import BOOKKEEPING
+from .failures import READ_FAILURES
+from .following import History
 from .indexes import ColumnId, Indexes, OpenColumn
 from .jobs import Task
-from .mapping import Stamp
-from .version import Version, is_current
+from .mapping import Source, Stamp
+from .version import Superseded, Version, is_current
 
 # With their offsets and indexes, these stay well within the limit on mappings.
 COLUMNS_KEPT = 4096
+# Columns of keyed tables, each with a few private copies of itself and of its indexes.
+HISTORIES_KEPT = 1024
 # About 20,000 columns. Parsed, a manifest takes some eight times its size.
 MANIFEST_BYTES_KEPT = 4 << 20
 # A request checks this much itself, in under a millisecond. More is a job's work.
@@ -38,29 +45,72 @@ class OpenTables:
             MANIFEST_BYTES_KEPT, lambda version: min(version.manifest_bytes, MANIFEST_BYTES_KEPT)
         )
         self._recent: LRUCache[ColumnId, OpenColumn] = LRUCache(COLUMNS_KEPT)
+        self._histories: LRUCache[ColumnId, History] = LRUCache(HISTORIES_KEPT)
         # Also those that only requests still hold, since a column must be one object.
         self._columns: WeakValueDictionary[ColumnId, OpenColumn] = WeakValueDictionary()
 
     def version(self, table: str, id: str, lane: Lane) -> Version:
+        """The latest of the folder with this id."""
+        with suppress(ServerError):
+            return self.as_written(table, id, lane).latest(lane)
+        self.forget_table(table)  # A backup may have been restored over the log that was read.
+        return self.as_written(table, id, lane).latest(lane)
+
+    def as_written(self, table: str, id: str, lane: Lane) -> Version:
+        """Its log is not read."""
         with BOOKKEEPING:
             version = self._versions.get(table)
         if version is None or version.id != id:
             if version and lane.weight is None:  # A server unmaps it in its upkeep.
                 self.forget(lambda name, other: name == table and other != id)
-            version = Version(table, self._tables / table / id, lane)
+            opened = Version(table, self._tables / table / id, lane)
             with BOOKKEEPING:
-                self._versions[table] = version
+                if (version := self._versions.get(table)) is None or version.id != id:
+                    version = self._versions[table] = opened
         return version
 
+    @contextmanager
+    def staged(
+        self, table: str, folder: Path, work: Work
+    ) -> Iterator[Callable[[str], StoredColumn]]:
+        """Opens the columns of a folder that is not published yet, to build their indexes in it."""
+        try:
+            version = Version(table, folder, work.lane).latest(work.lane)
+            yield partial(self.column, version, work=work)
+        except Superseded:
+            raise OSError(errno.EIO, "what was written cannot be read back") from None
+        finally:
+            self.forget(lambda _, id: id == folder.name)
+
     def column(
-        self, version: Version, name: str | None, work: Work, is_download: bool
-    ) -> OpenColumn:
+        self, version: Version, name: str | None, work: Work, is_download: bool = False
+    ) -> StoredColumn:
         """If it is open already, this costs a stat for each of its files.
 
         A download's columns are kept open only if they took long to check, since they would
         displace those that ops use.
         """
-        id = ColumnId(version.table, version.id, version.column_name(name))
+        base = self._base(version, name, work, is_download)
+        log, state, id = version.log, version.state, base.id
+        if log is None or state is None:
+            return base
+        with BOOKKEEPING:
+            history = replaced = self._histories.get(id)
+            if history is None or history.base is not base or history.log is not log:
+                paths = (version.folder / a.file for a in version.manifest.columns[id.name].arrays)
+                history = self._histories[id] = History(
+                    base, [*map(Source, paths, base.stamps)], log
+                )
+        del replaced  # Unmapping takes time, so it happens outside the lock.
+        try:
+            return history.after(state.patches[log.numbers[id.name]], work)
+        except READ_FAILURES as cause:
+            raise version.failure(f"the changes to column {label(id.name)}", cause) from None
+
+    def _base(
+        self, version: Version, name: str | None, work: Work, is_download: bool
+    ) -> OpenColumn:
+        id = ColumnId(version.table, version.folder.name, version.column_name(name))
         stamps = version.stamps(id.name)
         with BOOKKEEPING:
             column = self._columns.get(id)
@@ -108,11 +158,11 @@ class OpenTables:
     def forget(self, is_unwanted: Callable[[str, str], bool]) -> None:
         """By table and version. A file that is mapped keeps its space on the disk."""
         with BOOKKEEPING:
-            kept = list(self._recent)
+            kept = [*self._recent, *self._histories]
         for id in kept:
             if is_unwanted(id.table, id.version):
                 with BOOKKEEPING:
-                    column = self._recent.pop(id, None)
+                    column = self._recent.pop(id, None), self._histories.pop(id, None)
                 del column
         for id, kind in self._indexes.memory:
             if is_unwanted(id.table, id.version):

@@ -53,6 +53,10 @@ class Folder:
         """An unbuffered file, for `write_all`."""
         return self.with_room(partial(_RoomMakingFile, self, path))
 
+    def reopen(self, path: Path) -> IO[bytes]:
+        """As `create`, for a file that exists."""
+        return _RoomMakingFile(self, path, "r+")
+
     def write_durably(self, path: Path, data: bytes) -> None:
         with self.create(path) as file:
             write_all(file, data)
@@ -122,8 +126,8 @@ class Folder:
 
 
 class _RoomMakingFile(io.FileIO):
-    def __init__(self, folder: Folder, file: Path | int) -> None:
-        super().__init__(file, "w+")
+    def __init__(self, folder: Folder, file: Path | int, mode: str = "w+") -> None:
+        super().__init__(file, mode)
         self._folder = folder
 
     def write(self, data: Any, /) -> int:

@@ -8,6 +8,7 @@ from pathlib import Path
 from time import monotonic, sleep
 from typing import NamedTuple
 
+from tensorwire._core.dtypes import Tensor
 from tensorwire._core.errors import error, label
 from tensorwire._core.values import Value
 
@@ -24,20 +25,23 @@ from .index_file import Layout, MappedIndex
 from .index_memory import IndexMemory
 from .jobs import Job, Jobs, Task
 from .manifest import INDEX_SUFFIX
-from .mapping import Stamp
+from .mapping import Source, Stamp
 
 # After a build in the background, the next waits this long, doubled for each that came before.
 FIRST_PAUSE_SECONDS = 1.0
 _LONGEST_PAUSE_SECONDS = 60
 _POLL_SECONDS = 0.02
 # A build keeps to its own thread, and so leaves the others to the requests.
-_ONE_THREAD = Pool(1)
+ONE_THREAD = Pool(1)
 
 
 class ColumnId(NamedTuple):
     table: str
+    # The name of its folder.
     version: str
     name: str
+    # How often it has been changed since, in a keyed table.
+    patches: int = 0
 
 
 class Indexes:
@@ -60,9 +64,12 @@ class Indexes:
         weakref.finalize(index.data, self._mapped_bytes.pop, id(index.data), 0)
 
 
-class _Mapped(NamedTuple):
+class SavedIndex(NamedTuple):
     arrays: Index
-    stamp: Stamp | None
+    data: Tensor
+    layout: Layout
+    # None if it could not be given its name.
+    source: Source | None
 
 
 @dataclass(slots=True)
@@ -71,7 +78,7 @@ class _State:
 
     path: Path
     layout: Layout
-    mapped: _Mapped | None = None
+    mapped: SavedIndex | None = None
     pause: float = 0
     next_try: float = 0
 
@@ -107,6 +114,14 @@ class OpenColumn:
             jobs.start(self._task(kind))
         return ready
 
+    def saved_index(self, kind: IndexKind) -> SavedIndex | None:
+        return self._state(kind).mapped
+
+    def changed(self, value: Value, patches: int) -> "OpenColumn":
+        """A later version of it, whose indexes are not worth saving."""
+        id = self.id._replace(patches=patches)
+        return OpenColumn(id, value, self._file, self.stamps, self._is_current, self._shared)
+
     def _state(self, kind: IndexKind) -> _State:
         if kind.name not in self._states:
             path = self._file.with_suffix(f".{kind.name}{INDEX_SUFFIX}")
@@ -117,7 +132,7 @@ class OpenColumn:
     def _ready(self, kind: IndexKind) -> Index | None:
         state = self._state(kind)
         if mapped := state.mapped:
-            if mapped.stamp is None or self._is_intact(state.path, mapped.stamp):
+            if mapped.source is None or self._is_intact(*mapped.source):
                 return mapped.arrays
             state.mapped = None
         data = self._shared.memory.get((self.id, kind.name))
@@ -140,7 +155,7 @@ class OpenColumn:
             return ready
         try:
             with resource_errors():
-                saved = self._load_or_save(kind, job)
+                saved = None if self.id.patches else self._load_or_save(kind, job)
             if saved is None:
                 return self._hold_in_memory(kind, job)
         except MemoryError:
@@ -149,7 +164,8 @@ class OpenColumn:
             state.pause = min(2 * state.pause or FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
             state.next_try = monotonic() + state.pause
         self._shared.count(saved)
-        mapped = state.mapped = _Mapped(state.layout.view(saved.data), saved.stamp)
+        layout, source = state.layout, Source(state.path, saved.stamp) if saved.stamp else None
+        mapped = state.mapped = SavedIndex(layout.view(saved.data), saved.data, layout, source)
         state.pause = state.next_try = 0
         return mapped.arrays
 
@@ -188,7 +204,7 @@ class OpenColumn:
         ledger = self._shared.ledger
         scratch = Claim(ledger) if ledger else None
         try:
-            kind.fill(Work(_ONE_THREAD, Limits(), scratch, deadline=job), self.value, arrays)
+            kind.fill(Work(ONE_THREAD, Limits(), scratch, deadline=job), self.value, arrays)
         finally:
             if scratch:
                 scratch.close()

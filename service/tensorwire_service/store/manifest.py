@@ -1,15 +1,16 @@
 """What a table version's manifest.json holds. A change here needs a new FORMAT."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-from pydantic import BaseModel, Field, NonNegativeInt
+from pydantic import BaseModel, Field, NonNegativeInt, model_validator
 
 from tensorwire._core.dtypes import BFLOAT16, DType
 
 from ..ops._attributes import DTypeName
 
-FORMAT = 1
+# The latest. It adds keys and text, and a table with neither is still written as the first.
+FORMAT, FIRST_FORMAT = 2, 1
 FILE_NAME = "manifest.json"
 # Indexes lie beside the columns. The manifest does not list them, so they need no new FORMAT.
 INDEX_SUFFIX = ".index"
@@ -31,31 +32,81 @@ class StoredArray(BaseModel):
     mtime_ns: int
 
 
+class StoredWords(BaseModel):
+    """The distinct strings of a text column, as UTF-8."""
+
+    data: StoredArray
+    offsets: StoredArray
+
+
 class StoredColumn(BaseModel):
+    # In a text column, the codes of its words.
     values: StoredArray
     offsets: StoredArray | None = None
+    words: StoredWords | None = None
 
     @property
     def arrays(self) -> list[StoredArray]:
-        return [self.values, self.offsets] if self.offsets else [self.values]
+        words = (self.words.data, self.words.offsets) if self.words else ()
+        return [array for array in (self.values, self.offsets, *words) if array]
 
-    def described(self) -> dict[str, Any]:
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays)
+
+    @property
+    def rows(self) -> int | None:
+        """None for one number."""
+        return sum(self.offsets.shape) - 1 if self.offsets else next(iter(self.values.shape), None)
+
+    def described(self, rows: int | None = None) -> dict[str, Any]:
         shape: list[int | None] = list(self.values.shape)
         if self.offsets:
-            shape[:1] = sum(self.offsets.shape) - 1, None
-        return {"dtype": self.values.dtype, "shape": shape}
+            shape[:1] = self.rows, None
+        if rows is not None:
+            shape[0] = rows
+        return {"dtype": "string" if self.words else self.values.dtype, "shape": shape}
+
+
+class Keyed(BaseModel):
+    key: str
+    # The columns that were asked to stay ragged.
+    ragged: list[str]
+    # The version that the columns' files hold. The log of changes goes on from it.
+    version: str = Field(pattern=r"^[0-9a-f]{16}$")
 
 
 class Manifest(BaseModel):
     format: int
     columns: dict[str, StoredColumn]
     skipped: dict[str, str]
+    keyed: Keyed | None = None
 
-    def described(self, table: str, version: str) -> dict[str, Any]:
+    @model_validator(mode="after")
+    def _has_its_key(self) -> Self:
+        if self.keyed and self.keyed.key not in self.columns:
+            raise ValueError("its key is not among its columns")
+        return self
+
+    @property
+    def nbytes(self) -> int:
+        return sum(column.nbytes for column in self.columns.values())
+
+    @property
+    def rows(self) -> int | None:
+        """Only with a key must all the columns have as many."""
+        return self.columns[self.keyed.key].rows if self.keyed else None
+
+    def described(
+        self, table: str, version: str, rows: int | None = None, nbytes: int | None = None
+    ) -> dict[str, Any]:
+        """`rows` and `nbytes` are given where changes may have moved them."""
         return {
             "name": table,
             "version": version,
-            "nbytes": sum(array.nbytes for each in self.columns.values() for array in each.arrays),
-            "columns": {name: each.described() for name, each in self.columns.items()},
+            "key": self.keyed.key if self.keyed else None,
+            "rows": self.rows if rows is None else rows,
+            "nbytes": self.nbytes if nbytes is None else nbytes,
+            "columns": {name: each.described(rows) for name, each in self.columns.items()},
             "skipped": self.skipped,
         }

@@ -4,8 +4,10 @@ import ctypes
 import errno
 import mmap
 import os
+import sys
 import zlib
 from functools import cache
+from pathlib import Path
 from typing import IO, NamedTuple
 
 import numpy as np
@@ -16,6 +18,8 @@ from ..resources.deadline import Deadline
 MOST_MAPPINGS = 49_152
 _CHECKSUM_BYTES = 16 << 20
 _MAP_FAILED = ctypes.c_void_p(-1).value
+# Python names neither. Without the second, Linux refuses a private mapping larger than its memory.
+_MAP_FIXED, _MAP_NORESERVE = 0x10, 0x4000 if sys.platform == "linux" else 0
 _addresses: set[int] = set()
 
 
@@ -31,6 +35,13 @@ class Stamp(NamedTuple):
     def of(cls, path_or_descriptor: str | os.PathLike[str] | int) -> "Stamp":
         found = os.stat(path_or_descriptor)  # noqa: PTH116
         return cls(found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+
+
+class Source(NamedTuple):
+    """A file that ends with some array's bytes, as it was when they were checked."""
+
+    path: Path
+    stamp: Stamp
 
 
 @cache
@@ -67,13 +78,28 @@ def mapped(file: IO[bytes], writable: bool = False) -> memoryview:
     size = os.fstat(file.fileno()).st_size
     if not size:
         return memoryview(b"")
+    protection = mmap.PROT_READ | (mmap.PROT_WRITE if writable else 0)
+    address = _map(None, size, protection, mmap.MAP_SHARED, file.fileno())
+    return np.asarray(_Mapping(address, size, writable)).data
+
+
+def mapped_privately(file: IO[bytes], spare: int) -> memoryview:
+    """The whole file, and then so many zeros. Only the pages written to take memory."""
+    size, protection = os.fstat(file.fileno()).st_size, mmap.PROT_READ | mmap.PROT_WRITE
+    flags = mmap.MAP_PRIVATE | _MAP_NORESERVE
+    address = _map(None, size + spare, protection, flags | mmap.MAP_ANONYMOUS, -1)
+    whole = _Mapping(address, size + spare, writable=True)
+    _map(address, size, protection, flags | _MAP_FIXED, file.fileno())
+    return np.asarray(whole).data
+
+
+def _map(at: int | None, size: int, protection: int, flags: int, descriptor: int) -> int:
     if len(_addresses) >= MOST_MAPPINGS:
         raise OSError(errno.ENOMEM, f"{MOST_MAPPINGS:,} files are mapped already")
-    protection = mmap.PROT_READ | (mmap.PROT_WRITE if writable else 0)
-    address = _libc().mmap(None, size, protection, mmap.MAP_SHARED, file.fileno(), 0)
+    address: int = _libc().mmap(at, size, protection, flags, descriptor, 0)
     if address == _MAP_FAILED:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return np.asarray(_Mapping(address, size, writable)).data
+    return address
 
 
 def checksum(data: memoryview, deadline: Deadline, initial: int = 0) -> int:

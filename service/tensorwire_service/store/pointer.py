@@ -4,9 +4,12 @@ import os
 import re
 from pathlib import Path
 
+from tensorwire._core.errors import ServerError
+
 from .failures import unreadable_table
 
 POINTER = "current"
+DAMAGED = "unknown"
 VERSION_ID = re.compile(r"[0-9a-f]{16}")
 # Far more than an id and any white space around it.
 _LONGEST = 256
@@ -30,3 +33,11 @@ def read_pointer(tables: Path, name: str) -> str | None:
     except (OSError, ValueError) as cause:
         raise unreadable_table(name, "its pointer", cause) from None
     return version
+
+
+def pointed_to(tables: Path, name: str) -> str | None:
+    """As `read_pointer`, for a writer. A damaged table can still be replaced or deleted."""
+    try:
+        return read_pointer(tables, name)
+    except ServerError:
+        return DAMAGED

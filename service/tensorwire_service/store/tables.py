@@ -18,6 +18,7 @@ from tensorwire._core.errors import (
     suggestion,
 )
 from tensorwire._core.info import checked_name, is_name
+from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Column, Value
 
 from ..formats.contents import Contents
@@ -26,18 +27,22 @@ from ..resources.lane import Lane, Weight
 from ..resources.memory import Ledger
 from ..resources.work import Work
 from . import retirement
+from .changes import Change, KeyedTable, refuse_repeats
 from .columns import OpenTables
-from .conditions import Condition
+from .committing import commit, current_version, sole_writer, stage_pointer, swapping
+from .compaction import Compactions
+from .conditions import ALWAYS, Condition
 from .failures import resource_errors, storage_errors
 from .files import entries_in, make_folder
 from .folder import Folder
 from .indexes import Indexes
 from .jobs import Jobs
+from .manifest import Keyed
 from .mapping import Stamp
-from .pointer import POINTER, read_pointer
+from .pointer import DAMAGED, POINTER, pointed_to, read_pointer
 from .retirement import GRACE_SECONDS
 from .version import Superseded, Version, is_current
-from .writing import write_version
+from .writing import Choices, write_version
 
 T = TypeVar("T")
 
@@ -46,7 +51,6 @@ _OTHERS_SWEPT = 4
 _ATTEMPTS = 8
 # Comparing two names takes as long as moving this many bytes.
 _SUGGESTION_COST = 256 << 10
-_DAMAGED = "unknown"
 
 
 class Download(NamedTuple):
@@ -66,6 +70,8 @@ class TableStore:
         self._jobs = Jobs()
         self._indexes = Indexes(folder, self._jobs, ledger)
         self._open = OpenTables(self._root, self._indexes)
+        retired = partial(self._after_write, has_retired=True)
+        self._compactions = Compactions(folder, self._open, retired)
         self._unswept: list[str] = []
         self._seen: Stamp | None = None
         folder.make_room = partial(self.sweep, grace=0)
@@ -74,7 +80,9 @@ class TableStore:
 
     def open(self, name: str, lane: Lane | None = None) -> Version:
         """The current version. The pointer is read every time, so no worker lags behind."""
-        lane = lane or Lane()
+        return self._version(name, lane or Lane(), self._open.version)
+
+    def _version(self, name: str, lane: Lane, open: Callable[[str, str, Lane], Version]) -> Version:
         for _ in range(_ATTEMPTS):
             current = read_pointer(self._root, checked_name(name, "table"))
             if current is None:
@@ -82,7 +90,7 @@ class TableStore:
                     hint = suggestion(name, self._names(lane))
                 raise error("not_found", f"there is no table {name}{hint}")
             with suppress(Superseded):
-                return self._open.version(name, current, lane)
+                return open(name, current, lane)
         raise _replaced_meanwhile(name)
 
     def read(self, work: Work, reader: Callable[["Snapshot"], T]) -> T:
@@ -96,12 +104,17 @@ class TableStore:
                     raise
         return reader(Snapshot(self, work))
 
-    def download(self, name: str, columns: Sequence[str] | None, work: Work) -> Download:
+    def download(
+        self, name: str, columns: Sequence[str] | None, work: Work, limit: int | None = None
+    ) -> Download:
+        """With a limit, only that many of the first rows."""
+
         def reader(snapshot: Snapshot) -> Download:
             version = snapshot.version(name)
             names = columns or version.manifest.columns
             opened = {each: snapshot._column(version, each, is_download=True) for each in names}
-            return Download(version.id, {each: column.value for each, column in opened.items()})
+            values = {each: _first_rows(column.value, limit) for each, column in opened.items()}
+            return Download(version.id, values)
 
         return self.read(work, reader)
 
@@ -124,48 +137,79 @@ class TableStore:
                 continue
         return tables
 
-    def check(self, name: str, condition: Condition) -> str | None:
-        """The current version, if the condition allows replacing it."""
-        try:
-            current = read_pointer(self._root, checked_name(name, "table"))
-        except ServerError:
-            current = _DAMAGED  # A damaged table can still be replaced or deleted.
-        condition.check(f"table {name}", current)
-        return current
+    def check(self, name: str, condition: Condition) -> None:
+        """Refuses a write that the condition does not allow."""
+        checked_name(name, "table")
+        if condition != ALWAYS:
+            condition.check(f"table {name}", current_version(self._root, name))
 
     def put(
         self,
         name: str,
         contents: Contents,
-        columns: Sequence[str] | None,
+        choices: Choices,
         condition: Condition,
         work: Work,
         progress: Progress | None = None,
     ) -> dict[str, Any]:
         self.check(name, condition)
-        folder, table, version = self._folder, self._root / name, secrets.token_hex(8)
+        folder, kept = self._folder, self._key_of(name) if choices.key is None else None
         with about(f"table {name}"), storage_errors(), folder.staging() as staging:
-            manifest = write_version(folder, staging / version, contents, columns, work, progress)
-            folder.write_durably(staging / POINTER, f"{version}\n".encode())
-            folder.write_durably(staging / retirement.DESTINATION, name.encode())
-            folder.write_durably(staging / retirement.MARKER, retirement.REPLACED)
+            path = staging / secrets.token_hex(8)
+            manifest = write_version(folder, path, contents, choices, kept, work, progress)
+            if manifest.keyed:
+                with self._open.staged(name, path, work) as open_column:
+                    refuse_repeats(work, open_column(manifest.keyed.key))
+            stage_pointer(folder, path, name)
             work.deadline.check()
-            folder.with_room(partial(make_folder, table))
-            with folder.lock():
+            folder.with_room(partial(make_folder, self._root / name))
+            with swapping(folder, name) as replaced:
                 work.deadline.check()
-                replaced = self.check(name, condition)
-                retirement.publish(staging, table, version, replaced)
+                self.check(name, condition)
+                retirement.publish(staging, self._root / name, path.name, replaced)
         self._after_write(name, has_retired=replaced is not None)
-        return manifest.described(name, version)
+        return manifest.described(name, path.name)
+
+    def _key_of(self, name: str) -> Keyed | None:
+        try:
+            return self._version(name, Lane(), self._open.as_written).manifest.keyed
+        except (NotFoundError, ServerError):
+            return None
+
+    def upsert(
+        self, name: str, contents: Contents, condition: Condition, work: Work
+    ) -> dict[str, Any]:
+        return self._change(name, lambda table: table.upsert(contents), condition, work)
+
+    def delete_rows(
+        self, name: str, contents: Contents, condition: Condition, work: Work
+    ) -> dict[str, Any]:
+        return self._change(name, lambda table: table.delete(contents), condition, work)
+
+    def _change(
+        self, name: str, plan: Callable[[KeyedTable], Change], condition: Condition, work: Work
+    ) -> dict[str, Any]:
+        checked_name(name, "table")
+        with storage_errors(), sole_writer(self._folder, name) as (_, log):
+            self.check(name, condition)
+            before = self.open(name)
+            open_column = partial(self._open.column, before, work=work)
+            with about(f"table {name}"):
+                nbytes = commit(before, log, plan, open_column, work)
+            after = before.latest(work.lane)
+        self._compactions.consider(after, nbytes)
+        return after.described()
 
     def delete(self, name: str, condition: Condition) -> None:
         absent = error("not_found", f"there is no table {name}")
-        if self.check(name, condition) is None:
+        self.check(name, condition)
+        if pointed_to(self._root, name) is None:
             raise absent
-        with storage_errors(), self._folder.lock():
-            if (current := self.check(name, condition)) is None:
+        with storage_errors(), swapping(self._folder, name) as current:
+            self.check(name, condition)
+            if current is None:
                 raise absent
-            retirement.unpublish(self._root / name, None if current == _DAMAGED else current)
+            retirement.unpublish(self._root / name, None if current == DAMAGED else current)
         self._after_write(name, has_retired=True)
 
     def _after_write(self, name: str, has_retired: bool) -> None:
@@ -216,10 +260,23 @@ class TableStore:
         """Block until each build that has been asked for has ended."""
         self._jobs.wait_until_idle()
 
+    def wait_for_compactions(self) -> None:
+        self._compactions.wait()
+
     def close(self) -> None:
-        """Stop the builds, and wait until they have tidied up."""
+        """Stop the builds and compactions, and wait until they have tidied up."""
+        self._compactions.stop()
         self._jobs.close()
+        self._compactions.wait()
         self._open.forget(lambda *_: True)
+
+
+def _first_rows(value: Value, count: int | None) -> Value:
+    if count is None or not value.ndim or count >= len(value):
+        return value
+    if isinstance(value, Ragged):
+        return Ragged._trusted(value.values[: value.offsets[count]], value.offsets[: count + 1])
+    return value[:count]
 
 
 def _replaced_meanwhile(name: str) -> TensorwireError:

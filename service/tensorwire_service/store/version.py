@@ -1,19 +1,22 @@
-"""One immutable version of a table: its manifest, and how its files become values."""
+"""One version of a table: its manifest, and how its files become values."""
 
 import json
 import mmap
+from copy import copy
 from pathlib import Path
 from typing import Any
 
 from tensorwire._core.dtypes import DTYPES, INT64, Tensor
 from tensorwire._core.errors import ServerError, TensorwireError, error, label, listed, suggestion
 from tensorwire._core.ragged import Ragged
+from tensorwire._core.text import Text, Words
 from tensorwire._core.values import Value
 
 from ..formats import npy
 from ..resources.deadline import Deadline
 from ..resources.lane import Lane
 from .failures import READ_FAILURES, unreadable_table
+from .log import Log, State
 from .manifest import FILE_NAME, FORMAT, Manifest, StoredArray, on_disk
 from .mapping import Stamp, checksum, mapped
 from .pointer import read_pointer
@@ -28,6 +31,8 @@ class Superseded(Exception):
 
 
 class Version:
+    """A folder's files never change. A keyed table's also has a log, which leads to later ones."""
+
     def __init__(self, table: str, folder: Path, lane: Lane) -> None:
         self.table = table
         self.id = folder.name
@@ -41,18 +46,33 @@ class Version:
                 raise error("damaged_table", detail)
             self.manifest = Manifest.model_validate(fields)
         except READ_FAILURES as cause:
-            raise self._failure("its manifest", cause) from None
+            raise self.failure("its manifest", cause) from None
+        keyed = self.manifest.keyed
+        self.log = Log(folder, self.manifest, keyed) if keyed else None
+        self.state: State | None = None
+
+    def latest(self, lane: Lane) -> "Version":
+        if self.log is None:
+            return self
+        try:
+            state = self.log.latest(lane)
+        except READ_FAILURES as cause:
+            raise self.failure("its log of changes", cause) from None
+        version = copy(self)
+        version.state, version.id = state, state.totals.version
+        return version
 
     def is_current(self) -> bool:
         return is_current(self.folder)
 
-    def _failure(self, part: str, cause: Exception) -> Superseded | TensorwireError:
+    def failure(self, part: str, cause: Exception) -> Superseded | TensorwireError:
         failure = unreadable_table(self.table, part, cause)
         was_deleted = isinstance(failure, ServerError) and not self.is_current()
         return Superseded() if was_deleted else failure
 
     def described(self) -> dict[str, Any]:
-        return self.manifest.described(self.table, self.id)
+        totals = self.state.totals if self.state else (self.id,)
+        return self.manifest.described(self.table, *totals)
 
     def column_name(self, name: str | None) -> str:
         """None stands for a table's only column."""
@@ -76,26 +96,33 @@ class Version:
             arrays = self.manifest.columns[name].arrays
             return [Stamp.of(f"{self.folder}/{array.file}") for array in arrays]
         except OSError as cause:
-            raise self._failure(f"column {label(name)}", cause) from None
+            raise self.failure(f"column {label(name)}", cause) from None
 
     def bytes_to_check(self, name: str, stamps: list[Stamp]) -> int:
         """How much `read` must look at: the offsets, and any file that may have been written to."""
         column = self.manifest.columns[name]
         pairs = zip(column.arrays, stamps, strict=True)
         touched = sum(array.nbytes for array, stamp in pairs if array.mtime_ns != stamp.mtime_ns)
-        return touched + (column.offsets.nbytes if column.offsets else 0)
+        offsets = column.offsets, column.words.offsets if column.words else None
+        return touched + sum(each.nbytes for each in offsets if each)
 
     def read(self, name: str, deadline: Deadline) -> Value:
         column = self.manifest.columns[name]
         try:
             values = self._tensor(column.values, deadline)
+            if column.words:
+                data = self._tensor(column.words.data, deadline)
+                offsets = self._offsets(column.words.offsets, len(data), deadline)
+                values = Text(values, Words(offsets, data, is_distinct=True)).tensor
             if column.offsets is None:
                 return values
-            offsets = self._tensor(column.offsets, deadline)
-            _check_offsets(offsets, len(values), deadline)
-            return Ragged._trusted(values, offsets)
+            return Ragged._trusted(values, self._offsets(column.offsets, len(values), deadline))
         except READ_FAILURES as cause:
-            raise self._failure(f"column {label(name)}", cause) from None
+            raise self.failure(f"column {label(name)}", cause) from None
+
+    def _offsets(self, stored: StoredArray, total: int, deadline: Deadline) -> Tensor:
+        _check_offsets(offsets := self._tensor(stored, deadline), total, deadline)
+        return offsets
 
     def _tensor(self, stored: StoredArray, deadline: Deadline) -> Tensor:
         with (self.folder / stored.file).open("rb") as file:

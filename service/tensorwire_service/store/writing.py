@@ -1,76 +1,101 @@
-"""Writes an upload's columns as a version folder, a piece at a time."""
+"""Writes an upload as a version folder: which columns are kept, and in which form."""
 
-import os
-import zlib
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorwire._core.arguments import ONLY_COLUMN, Progress
-from tensorwire._core.dtypes import BFLOAT16, INT64, NAMES, DType, Shape, Tensor, native
+from tensorwire._core.dtypes import is_float, is_spelled, is_text
 from tensorwire._core.errors import (
     UnusableColumn,
     about,
-    error,
     invalid_input,
     label,
+    listed,
+    suggestion,
+    unusable,
 )
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.upload.choosing import NOT_ASKED_FOR, check_choice
+from tensorwire._core.values import Value, as_uniform, describe
 
-from ..formats import npy
 from ..formats.contents import Contents, Entry
-from ..resources.budget import Budget
+from ..ops._operands import entries as entries_of
 from ..resources.work import Work
-from .files import sync_folder, write_all
+from .column_files import Quota, write_column
+from .conforming import as_sequences, refuse_null_key, required_text
+from .files import sync_folder
 from .folder import Folder
-from .manifest import FILE_NAME, FORMAT, Manifest, StoredArray, StoredColumn, on_disk
+from .log_file import LOG_NAME, START, Head, head_bytes
+from .manifest import FILE_NAME, FIRST_FORMAT, FORMAT, Keyed, Manifest, StoredColumn
 
-_VALUES, _OFFSETS = ".npy", ".offsets.npy"
-# Converts any layout and byte order through one small buffer.
-_IN_C_ORDER: dict[str, Any] = {
-    "flags": ["buffered", "external_loop", "zerosize_ok"],
-    "op_flags": [["readonly", "contig"]],
-    "order": "C",
-    "buffersize": 1 << 20,
-}
+_TEXT_LEFT_OUT = "it is text, which is kept only in a table with a key, or if columns names it"
+
+
+class Choices(NamedTuple):
+    """What the caller asked of an upload. None leaves each as it usually is."""
+
+    columns: Sequence[str] | None = None
+    # Empty for no key, even if the table has one.
+    key: str | None = None
+    ragged: Sequence[str] | None = None
+
+
+class _NotUniform(Exception):
+    pass
 
 
 def write_version(
     folder: Folder,
     path: Path,
     contents: Contents,
-    wanted: Sequence[str] | None,
+    choices: Choices,
+    kept: Keyed | None,
     work: Work,
     progress: Progress | None,
 ) -> Manifest:
-    entries, skipped = _chosen(contents, wanted)
+    """`kept` is of the table that this replaces, if its key is to stay."""
+    entries, skipped = _chosen(contents, choices.columns)
+    choices = _settled(choices, kept, entries, skipped)
     work.limits.check_outputs(len(entries))
-    quota = _Quota(work, progress)
+    quota = Quota(work, progress)
     quota.foresee(sum(e.decoded_bytes() for e in entries.values() if e.decoded_bytes), "")
     folder.with_room(path.mkdir)
-    columns = {}
+    columns, key, ragged = {}, choices.key, choices.ragged or ()
     for number, (name, entry) in enumerate(entries.items()):
-        stem, held, stored = path / str(number), work.budget.held, quota.held
+        stem = path / str(number)
         with about(f"column {label(name)}"):
             try:
-                columns[name] = _write_column(folder, stem, entry, quota, work)
+                columns[name] = _write_column(folder, stem, name, entry, choices, quota, work)
             except UnusableColumn as failure:  # Such as a null among integers, far down a file.
-                if wanted is not None:
+                if choices.columns is not None or name == key or name in ragged:
                     raise
                 skipped[name] = failure.detail
-                for suffix in (_VALUES, _OFFSETS):
-                    stem.with_suffix(suffix).unlink(missing_ok=True)
-                work.budget.release_to(held)
-                quota.held = stored
     if not columns:
         reasons = [f"; {label(name)}: {reason}" for name, reason in skipped.items()]
         raise invalid_input(f"there is no numeric column to store{''.join(reasons[:4])}")
-    manifest = Manifest(format=FORMAT, columns=columns, skipped=skipped)
-    folder.write_durably(path / FILE_NAME, manifest.model_dump_json(indent=1).encode())
+    keyed = Keyed(key=key, ragged=list(ragged), version=path.name) if key else None
+    if keyed:
+        _check_rows(columns, keyed.key)
+        folder.write_durably(path / LOG_NAME, head_bytes(Head(START, keyed.version)))
+    return write_manifest(folder, path, columns, skipped, keyed)
+
+
+def write_manifest(
+    folder: Folder,
+    path: Path,
+    columns: dict[str, StoredColumn],
+    skipped: dict[str, str],
+    keyed: Keyed | None,
+) -> Manifest:
+    needs_latest = keyed or any(each.words for each in columns.values())
+    format = FORMAT if needs_latest else FIRST_FORMAT
+    manifest = Manifest(format=format, columns=columns, skipped=skipped, keyed=keyed)
+    added_later: dict[str, Any] = {"keyed": True, "columns": {"__all__": {"words"}}}
+    text = manifest.model_dump_json(indent=1, exclude=None if needs_latest else added_later)
+    folder.write_durably(path / FILE_NAME, text.encode())
     sync_folder(path)
     return manifest
 
@@ -94,94 +119,88 @@ def _chosen(
     return {name: entries[name] for name in wanted or entries if name not in skipped}, skipped
 
 
-class _Quota(Budget):
-    def __init__(self, work: Work, progress: Progress | None) -> None:
-        super().__init__(work.limits.max_table_bytes)
-        self._work = work
-        self._progress = progress
-        self._written = 0
-
-    def wrote(self, nbytes: int) -> None:
-        self._work.deadline.check()
-        self._written += nbytes
-        if self._progress:
-            self._progress(self._written)
-
-    def foresee(self, nbytes: int, purpose: str) -> None:
-        if self.held + nbytes > self.limit:
-            raise error("limit_exceeded", f"the table exceeds max_table_bytes, {self.limit:,}")
+def _settled(
+    choices: Choices, kept: Keyed | None, entries: Mapping[str, Entry], skipped: Mapping[str, str]
+) -> Choices:
+    """With the key and the ragged columns that hold, all of which the upload has."""
+    key, ragged = kept.key if kept else choices.key, choices.ragged
+    if kept and ragged is None:
+        ragged = [name for name in kept.ragged if name in entries]
+    for name in [*([key] if key else ()), *(ragged or ())]:
+        if name not in entries:
+            role = "the key" if name == key else "ragged"
+            lack = f"there is no such column{suggestion(name, entries)}"
+            advice = "; an empty key makes it a table without one" if kept and name == key else ""
+            reason = skipped.get(name) or f"{lack}; the columns are: {listed(entries)}"
+            raise invalid_input(f"{label(name)} is to be {role}, but {reason}{advice}")
+    return Choices(choices.columns, key, ragged)
 
 
 def _write_column(
-    folder: Folder, stem: Path, entry: Entry, quota: _Quota, work: Work
+    folder: Folder, stem: Path, name: str, entry: Entry, choices: Choices, quota: Quota, work: Work
 ) -> StoredColumn:
-    held = work.budget.held
-    with ExitStack() as files:
-        values = files.enter_context(_ArrayFile(folder, stem.with_suffix(_VALUES), quota))
-        offsets = None
+    def pieces() -> Iterator[Value]:
         for piece in entry.pieces(work.budget):
-            if isinstance(piece, Ragged):
-                if offsets is None:
-                    offsets = files.enter_context(
-                        _ArrayFile(folder, stem.with_suffix(_OFFSETS), quota)
-                    )
-                    offsets.append(np.zeros(1, INT64))
-                ends = piece.offsets[1:]
-                offsets.append(ends + values.rows if values.rows else ends)
-            values.append(piece.values if isinstance(piece, Ragged) else piece)
-            work.budget.release_to(held)
-        stored = StoredColumn(values=values.finish(), offsets=offsets.finish() if offsets else None)
-    if not stored.values.nbytes:
-        work.budget.check_empty(stored.values.shape)
-    return stored
+            if is_text(piece.dtype) and not choices.key and choices.columns is None:
+                raise unusable(_TEXT_LEFT_OUT)
+            if choices.key and not piece.ndim:
+                raise invalid_input("it is one value, but a table with a key has one in each row")
+            yield required_text(piece) if choices.key and is_spelled(piece.dtype) else piece
+
+    if name == choices.key:
+        return write_column(folder, stem, _as_key(pieces()), quota, work)
+    if name in (choices.ragged or ()):
+        return write_column(folder, stem, _as_ragged(pieces(), work), quota, work)
+    try:
+        shaped = _as_dense(pieces()) if choices.key else pieces()
+        return write_column(folder, stem, shaped, quota, work)
+    except _NotUniform:
+        return write_column(folder, stem, pieces(), quota, work)
 
 
-class _ArrayFile(ExitStack):
-    def __init__(self, folder: Folder, path: Path, quota: _Quota) -> None:
-        super().__init__()
-        self._path = path
-        self._quota = quota
-        self._file = self.enter_context(folder.create(path))
-        self._dtype: DType = INT64
-        self._shape: Shape = (0,)
-        self._nbytes = self._crc = 0
+def _as_key(pieces: Iterable[Value]) -> Iterator[Value]:
+    row = 0
+    for piece in pieces:
+        if (
+            piece.ndim == 1
+            and is_float(piece.dtype)
+            and (gaps := np.isnan(entries_of(piece))).any()
+        ):
+            raise invalid_input(f"row {row + gaps.argmax()} has a null, which a key cannot be")
+        if piece.ndim != 1 or not (is_text(piece.dtype) or piece.dtype.kind in "iu"):
+            raise invalid_input(f"a key is one integer or text in each row, not {describe(piece)}")
+        refuse_null_key(piece, row)
+        row += len(piece)
+        yield piece
 
-    @property
-    def rows(self) -> int:
-        return self._shape[0]
 
-    def append(self, piece: Tensor) -> None:
-        self._quota.reserve(piece.nbytes)
-        if self.rows:
-            self._shape = (self.rows + len(piece), *self._shape[1:])
-        else:  # Until there are rows, the shape of one may not be known.
-            self._dtype, self._shape = native(piece.dtype), piece.shape
-            self._file.truncate(0)
-            self._write_header()
-        stored = on_disk(self._dtype)
-        source = piece.view(stored) if self._dtype == BFLOAT16 else piece
-        for chunk in np.nditer(source, op_dtypes=[stored], **_IN_C_ORDER):
-            data = np.asarray(chunk).view(np.uint8).data
-            write_all(self._file, data)
-            self._crc = zlib.crc32(data, self._crc)
-            self._nbytes += len(data)
-            self._quota.wrote(len(data))
+def _as_ragged(pieces: Iterable[Value], work: Work) -> Iterator[Value]:
+    for piece in pieces:
+        if piece.ndim < 2:
+            raise invalid_input(f"it is to be ragged, but {describe(piece)} has no lists")
+        yield as_sequences(work, piece)
 
-    def _write_header(self) -> None:
-        """NumPy pads a header so that its length stays the same as the first axis grows."""
-        self._file.seek(0)
-        write_all(self._file, npy.header_bytes(on_disk(self._dtype), self._shape))
 
-    def finish(self) -> StoredArray:
-        self._write_header()
-        os.fsync(self._file.fileno())
-        return StoredArray.model_validate(
-            {
-                "file": self._path.name,
-                "dtype": NAMES[self._dtype],
-                "shape": self._shape,
-                "nbytes": self._nbytes,
-                "crc32": self._crc,
-                "mtime_ns": os.fstat(self._file.fileno()).st_mtime_ns,
-            }
-        )
+def _as_dense(pieces: Iterable[Value]) -> Iterator[Value]:
+    """Lists of floats that all have one length are vectors, as when pandas saves embeddings."""
+    shape, has_yielded = None, False
+    for piece in pieces:
+        if isinstance(piece, Ragged) and len(piece):
+            tensor = as_uniform(piece) if is_float(piece.dtype) and len(piece.values) else None
+            if tensor is None or shape not in (None, tensor.shape[1:]):
+                raise _NotUniform
+            piece, shape = tensor, tensor.shape[1:]
+        if not isinstance(piece, Ragged):
+            has_yielded = True
+            yield piece
+    if not has_yielded:
+        raise _NotUniform
+
+
+def _check_rows(columns: Mapping[str, StoredColumn], key: str) -> None:
+    for name, column in columns.items():
+        if column.rows != columns[key].rows:
+            raise invalid_input(
+                f"column {label(name)} has {column.rows} rows, but the key has "
+                f"{columns[key].rows}; in a table with a key, every column has one entry a row"
+            )

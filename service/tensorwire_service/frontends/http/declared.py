@@ -64,6 +64,9 @@ LIST_TABLES = _reading("GET", "/v1/tables", "tables")
 GET_TABLE = _reading("GET", "/v1/tables/{name}", "tables")
 DOWNLOAD_TABLE = _reading("GET", "/v1/tables/{name}/data", "tables")
 PUT_TABLE = _writing("PUT", "/v1/tables/{name}", "tables", Repeat.IF_UNCONDITIONAL)
+# Sent again, an upsert could undo another's later change.
+UPSERT_ROWS = _writing("PATCH", "/v1/tables/{name}", "tables", Repeat.NEVER)
+DELETE_ROWS = _writing("POST", "/v1/tables/{name}/delete", "tables", Repeat.IF_UNCONDITIONAL)
 DELETE_TABLE = _writing("DELETE", "/v1/tables/{name}", "tables", Repeat.NEVER)
 
 LIST_OPS = _reading("GET", "/v1/ops")

@@ -64,7 +64,7 @@ async def _put(runtime: Runtime, exchange: Exchange) -> Reply:
         names = {"inputs": [*plan.inputs], "params": [*plan.parameters], "outputs": [*plan.outputs]}
         return with_version(json_reply({"name": name, **names}), version)
 
-    return await runtime.write(exchange.ticket, job)
+    return await runtime.write(exchange.ticket, f"pipeline {name}", job)
 
 
 async def _get(runtime: Runtime, exchange: Exchange) -> Reply:

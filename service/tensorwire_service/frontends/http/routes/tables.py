@@ -1,16 +1,23 @@
-"""Routes that store, describe, download and remove tables."""
+"""Routes that store, change, describe, download and remove tables."""
 
 import asyncio
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
-from tensorwire._core.errors import about, error, invalid_attribute, label, shown
+from tensorwire._core.errors import about, error, invalid_attribute, label, listed, shown
+from tensorwire._core.info import checked_limit, checked_name
 
+from ....formats import JSON
+from ....formats.contents import Contents
 from ....ops._attributes import from_text
 from ....resources.work import Work
 from ....runtime.runtime import Runtime
+from ....store.conditions import Condition
 from ....store.failures import storage_errors
 from ....store.mapping import mapped
+from ....store.tables import TableStore
+from ....store.writing import Choices
 from .. import declared, schema
 from ..body import Body
 from ..exchange import Exchange, Reply
@@ -23,8 +30,10 @@ from ..preconditions import (
     refuse_partial_put,
     with_version,
 )
-from ..receiving import check_table_size, spool
+from ..receiving import check_table_size, receive, spool
 from ..routing import Handler, Router, json_reply
+
+_Change: TypeAlias = Callable[[TableStore, str, Contents, Condition, Work], dict[str, Any]]
 
 
 def add_routes(router: Router) -> None:
@@ -36,25 +45,57 @@ def add_routes(router: Router) -> None:
     body = schema.tensors({"id": [700, 30], "embedding": [[1.0, 0.0], [0.5, 0.5]]})
     add(declared.LIST_TABLES, _list, "list_tables", "Describe every table.")
     summary = "Store the body's tensors as a table, or replace it as a whole."
-    add(declared.PUT_TABLE, _put, "put_table", summary, name, columns, *HEADERS, body=body)
+    key = schema.text_in("query", "key", "The column of unique ids. Empty, it removes the key.")
+    ragged = schema.text_in("query", "ragged", "Columns that stay ragged: a,b or a JSON list.")
+    add(
+        declared.PUT_TABLE,
+        _put,
+        "put_table",
+        summary,
+        name,
+        columns,
+        key,
+        ragged,
+        *HEADERS,
+        body=body,
+    )
+    summary = "Change the rows with the body's keys, and add those whose keys are new."
+    upsert = partial(_change, TableStore.upsert)
+    add(declared.UPSERT_ROWS, upsert, "upsert", summary, name, *HEADERS, body=body)
+    summary, keys = "Remove the rows with the body's keys.", schema.tensors({"id": [700]})
+    delete_rows = partial(_change, TableStore.delete_rows)
+    add(declared.DELETE_ROWS, delete_rows, "delete_rows", summary, name, *HEADERS, body=keys)
     add(declared.GET_TABLE, _describe, "get_table", "Describe a table.", name, *HEADERS)
     add(declared.DELETE_TABLE, _delete, "delete_table", "Remove a table.", name, *HEADERS)
-    described = ("download", "Download a table's columns.", name, columns, *HEADERS)
+    limit = schema.text_in("query", "limit", "Only this many of the first rows.")
+    described = ("download", "Download a table's columns.", name, columns, limit, *HEADERS)
     add(declared.DOWNLOAD_TABLE, _download, *described, result=schema.RESULTS)
 
 
-def _columns(exchange: Exchange) -> list[str] | None:
-    match exchange.query:
-        case []:
-            return None
-        case [("columns", text)]:
-            names = from_text(text) if text.startswith("[") else text.split(",")
-            if not (names and isinstance(names, list) and all(isinstance(n, str) for n in names)):
-                raise invalid_attribute(f"columns={shown(text)} is not a list of names")
-            return names
-        case query:
-            stray = next((name for name, _ in query if name != "columns"), "columns twice")
-            raise invalid_attribute(f"the only parameter here is columns, not {label(stray)}")
+def _parameters(exchange: Exchange, *known: str) -> dict[str, str]:
+    given: dict[str, str] = {}
+    for name, text in exchange.query:
+        if name not in known or name in given:
+            stray = label(name) + (" twice" if name in given else "")
+            takes = (
+                f"the only parameters here are {listed(known)}"
+                if known
+                else "it takes no parameter"
+            )
+            raise invalid_attribute(f"{takes}, not {stray}")
+        given[name] = text
+    return given
+
+
+def _names(parameters: dict[str, str], name: str) -> list[str] | None:
+    if (text := parameters.get(name)) is None:
+        return None
+    if name == "ragged" and text in ("", "[]"):
+        return []
+    names = from_text(text) if text.startswith("[") else text.split(",")
+    if not (names and isinstance(names, list) and all(isinstance(n, str) for n in names)):
+        raise invalid_attribute(f"{name}={shown(text)} is not a list of names")
+    return names
 
 
 async def _list(runtime: Runtime, exchange: Exchange) -> Reply:
@@ -79,10 +120,12 @@ async def _delete(runtime: Runtime, exchange: Exchange) -> Reply:
 
 
 async def _download(runtime: Runtime, exchange: Exchange) -> Reply:
-    columns, formats = _columns(exchange), acceptable(exchange.header(b"accept"), None)
+    given = _parameters(exchange, "columns", "limit")
+    columns, formats = _names(given, "columns"), acceptable(exchange.header(b"accept"), None)
+    limit = checked_limit(from_text(given["limit"])) if "limit" in given else None
 
     def job(work: Work) -> Reply:
-        version, values = runtime.service.tables.download(exchange.name, columns, work)
+        version, values = runtime.service.tables.download(exchange.name, columns, work, limit)
         encode = partial(encoded, values, formats, work)
         return if_modified(exchange, f"table {exchange.name}", version, encode)
 
@@ -94,7 +137,9 @@ async def _download(runtime: Runtime, exchange: Exchange) -> Reply:
 
 async def _put(runtime: Runtime, exchange: Exchange) -> Reply:
     service, name, limit = runtime.service, exchange.name, runtime.settings.max_table_bytes
-    body, columns, condition = Body(exchange), _columns(exchange), condition_of(exchange)
+    given = _parameters(exchange, "columns", "key", "ragged")
+    choices = Choices(_names(given, "columns"), given.get("key"), _names(given, "ragged"))
+    body, condition = Body(exchange), condition_of(exchange)
     refuse_partial_put(exchange)
     if body.is_compressed:
         raise error("unsupported_format", "a table is sent without Content-Encoding")
@@ -109,11 +154,27 @@ async def _put(runtime: Runtime, exchange: Exchange) -> Reply:
             with file, about(f"table {name}"):
                 body.data = mapped(file, writable=body.is_multipart)
                 contents = body.table(work)
-            return service.tables.put(name, contents, columns, condition, work)
+            return service.tables.put(name, contents, choices, condition, work)
         finally:
             body.close()
 
     with file:
         await spool(exchange, file, limit)
-        described = await runtime.write(exchange.ticket, job)
+        described = await runtime.write(exchange.ticket, f"table {name}", job)
     return with_version(json_reply(described), described["version"])
+
+
+async def _change(change: _Change, runtime: Runtime, exchange: Exchange) -> Reply:
+    name, body = checked_name(exchange.name, "table"), Body(exchange)
+    _parameters(exchange)
+    condition = condition_of(exchange)
+    body.data = await receive(runtime, exchange, is_json=body.format is JSON)
+
+    def job(work: Work) -> Reply:
+        with about(f"table {name}"):
+            body.inflate(work, runtime.settings.max_body_bytes)
+            contents = body.table(work)
+        described = change(runtime.service.tables, name, contents, condition, work)
+        return with_version(json_reply(described), described["version"])
+
+    return await runtime.write(exchange.ticket, f"table {name}", job)

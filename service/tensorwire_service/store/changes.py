@@ -1,0 +1,208 @@
+"""Works out the patches that an upsert or a delete makes. Rows stay dense, with no holes."""
+
+from collections.abc import Callable
+from functools import cache
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorwire._core.arguments import KEYS_COLUMN
+from tensorwire._core.dtypes import DTYPES, INT64, Tensor, is_text
+from tensorwire._core.errors import about, invalid_input, label, listed, shown, suggestion
+from tensorwire._core.ragged import Ragged
+from tensorwire._core.text import Text, Words
+from tensorwire._core.values import Value, describe
+
+from ..formats.contents import Contents, Entry
+from ..kernels.drivers import ABSENT
+from ..ops._keys import Keys
+from ..ops._operands import entries, map_entries
+from ..ops._stored import Sourced, StoredColumn
+from ..ops._words import CodeFinder
+from ..resources.work import Work
+from .conforming import conformed, refuse_null_key, refuse_text, required_text
+from .dictionary import coded
+from .manifest import Manifest
+from .patches import NO_WORDS, Patch, last_of_each, taken, without_words
+
+# Finding a row's place takes some eight arrays of int64.
+_BYTES_TO_PLACE_A_ROW = 64
+# A patch is gathered, and then joined with the others.
+_COPIES_OF_A_PATCH = 2
+_KEYS_CHECKED_AT_ONCE = 1 << 16
+
+
+class Change(NamedTuple):
+    rows: int
+    patches: dict[str, Patch]
+
+
+class KeyedTable:
+    """The version that a change starts from. Only the columns that it needs are opened."""
+
+    def __init__(
+        self,
+        manifest: Manifest,
+        key: str,
+        rows: int,
+        open: Callable[[str], StoredColumn],
+        work: Work,
+    ) -> None:
+        self._manifest = manifest
+        self._key = key
+        self._rows = rows
+        self._column = cache(open)
+        self._work = work
+
+    def upsert(self, contents: Contents) -> Change:
+        given, key = self._read(contents), self._key
+        if not given:
+            return Change(self._rows, {})
+        self._work.budget.reserve(_BYTES_TO_PLACE_A_ROW * len(given[key]))
+        keys, added_keys = self._encoded(key, given[key])
+        numbers = entries(keys)
+        chosen = np.sort(last_of_each(numbers))
+        positions = self._positions(numbers[chosen])
+        is_new = positions == ABSENT
+        rows = self._rows + int(is_new.sum())
+        if rows > self._rows and (lacking := [n for n in self._manifest.columns if n not in given]):
+            row = int(chosen[is_new][0])
+            raise invalid_input(
+                f"the key {_shown_entry(given[key], row)} in row {row} is new, so it needs every "
+                f"column; the body lacks {listed(lacking)}"
+            )
+        positions[is_new] = np.arange(self._rows, rows)
+        patches = {}
+        if rows > self._rows:
+            patches[key] = Patch(rows, positions[is_new], numbers[chosen[is_new]], added_keys)
+        order = positions.argsort()
+        for name, value in given.items():
+            if name != key:
+                self._work.budget.reserve(_COPIES_OF_A_PATCH * value.nbytes, "the change")
+                values, words = self._encoded(name, taken(value, chosen[order]))
+                patches[name] = Patch(rows, positions[order], values, words)
+        return Change(rows, patches)
+
+    def delete(self, contents: Contents) -> Change:
+        """The last rows move into the holes."""
+        with about(f"column {label(self._key)}"):
+            keys = self._as_keys(self._keys_among(contents).read(self._work.budget))
+        self._work.budget.reserve(_BYTES_TO_PLACE_A_ROW * len(keys))
+        found = np.unique(self._positions(keys))
+        gone = found[found != ABSENT]
+        rows = self._rows - len(gone)
+        holes, moved = gone[gone < rows], np.setdiff1d(np.arange(rows, self._rows), gone)
+        patches = {}
+        for name in self._manifest.columns if len(gone) else ():
+            codes, _ = without_words(self._column(name).value)
+            nbytes = self._bytes_of_rows(name, moved)
+            self._work.budget.reserve(_COPIES_OF_A_PATCH * nbytes, "moving the last rows")
+            patches[name] = Patch(rows, holes, taken(codes, moved))
+        return Change(rows, patches)
+
+    def growth(self, change: Change) -> int:
+        """In the table's bytes."""
+        total = 0
+        for name, patch in change.patches.items():
+            cut = np.arange(change.rows, self._rows)
+            lost = np.concatenate([patch.positions[patch.positions < self._rows], cut])
+            total += entries(patch.values).nbytes - self._bytes_of_rows(name, lost)
+            total += patch.words.nbytes - NO_WORDS.nbytes
+            if isinstance(patch.values, Ragged):
+                total += INT64.itemsize * (change.rows - self._rows)
+        return total
+
+    def _bytes_of_rows(self, name: str, rows: Tensor) -> int:
+        stored, count = self._manifest.columns[name], len(rows)
+        if count and stored.offsets and isinstance(value := self._column(name).value, Ragged):
+            count = int((value.offsets[rows + 1] - value.offsets[rows]).sum())
+        return count * prod(stored.values.shape[1:]) * DTYPES[stored.values.dtype].itemsize
+
+    def _read(self, contents: Contents) -> dict[str, Value]:
+        """The key comes first. Nothing, if there are no rows."""
+        columns, key = self._manifest.columns, self._key
+        given: dict[str, Value] = {}
+        for name, entry in contents.entries.items():
+            # The frame that was stored can be sent again, with whatever the table left out.
+            is_left_out = name in self._manifest.skipped or name.startswith("__index_level_")
+            if name and name not in columns and not (is_left_out or entry.by_name_only):
+                raise invalid_input(
+                    f"it has no column {label(name)}{suggestion(name, columns)}; "
+                    f"its columns are: {listed(columns)}"
+                )
+        if key not in contents.entries:
+            raise invalid_input(f"the body has no column {label(key)}, which is the table's key")
+        if contents.is_empty_table:
+            return {}
+        for name in dict.fromkeys([key, *(each for each in columns if each in contents.entries)]):
+            with about(f"column {label(name)}"):
+                value = contents.entries[name].read(self._work.budget)
+                if not value.ndim:
+                    raise invalid_input("it is one value; send a list, with an entry for each row")
+                if name == key:
+                    refuse_null_key(value)
+                elif len(value) != len(given[key]):
+                    raise invalid_input(
+                        f"it has {len(value)} rows, but the key has {len(given[key])}"
+                    )
+                given[name] = conformed(self._work, value, columns[name]) if len(value) else value
+        return given if len(given[key]) else {}
+
+    def _keys_among(self, contents: Contents) -> Entry:
+        if self._key in contents.entries:
+            return contents.entries[self._key]
+        match list(contents.entries):
+            case [name] if name == KEYS_COLUMN or name not in self._manifest.columns:
+                return contents.entries[name]
+        raise invalid_input("it is the key, so send its values: as a list, or under that name")
+
+    def _as_keys(self, value: Value) -> Tensor:
+        """Numbers, or the codes of text."""
+        if isinstance(value, Ragged) or value.ndim > 1:
+            raise invalid_input(f"the keys must be one list, not {describe(value)}")
+        stored, keys = self._manifest.columns[self._key], value.reshape(-1)
+        refuse_null_key(keys)
+        if stored.words:
+            return entries(self._encoded(self._key, required_text(keys))[0])
+        refuse_text(keys, DTYPES[stored.values.dtype])
+        return keys if len(keys) else np.empty(0, INT64)
+
+    def _encoded(self, name: str, value: Value) -> tuple[Value, Words]:
+        """Text as codes, with the words that its column lacks."""
+        if not is_text(value.dtype):
+            return value, NO_WORDS
+        work, column = self._work, self._column(name)
+        stored = Text.of(entries(column.value))
+
+        def find(words: Words) -> Tensor:
+            return CodeFinder(work, stored, column).find(work, Text.listing(words))
+
+        codes, added = coded(work, Text.of(entries(value)), stored.words, find)
+        return map_entries(value, lambda _: codes), added
+
+    def _positions(self, keys: Tensor) -> Tensor:
+        return _key_index(self._work, self._column(self._key)).find(self._work, keys)
+
+
+def _key_index(work: Work, column: StoredColumn) -> Keys:
+    """It finds numbers, or the codes of text."""
+    return Keys.of(work, Sourced(without_words(column.value)[0], column), allows_fractions=False)
+
+
+def refuse_repeats(work: Work, key: StoredColumn) -> None:
+    """It builds the index that the first change will need."""
+    index, held = _key_index(work, key), work.budget.held
+    numbers = entries(without_words(key.value)[0])
+    for start in range(0, len(numbers), _KEYS_CHECKED_AT_ONCE):
+        work.deadline.check()
+        firsts = index.find(work, numbers[start : start + _KEYS_CHECKED_AT_ONCE])
+        if (is_repeat := firsts != np.arange(start, start + len(firsts))).any():
+            row, first = start + int(is_repeat.argmax()), firsts[is_repeat][0]
+            found = _shown_entry(key.value, row)
+            raise invalid_input(f"row {row} repeats the key {found} of row {first}")
+        work.budget.release_to(held)
+
+
+def _shown_entry(keys: Value, row: int) -> str:
+    return shown(np.asarray(entries(keys)[row : row + 1]).item())

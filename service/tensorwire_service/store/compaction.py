@@ -1,0 +1,139 @@
+"""Decides when a keyed table's changes are written into new files, on a thread of their own."""
+
+import logging
+import os
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from mmap import PAGESIZE
+from time import monotonic, sleep
+
+from ..resources.deadline import Deadline
+from ..resources.limits import Limits
+from ..resources.work import Work
+from .bookkeeping import BOOKKEEPING
+from .columns import OpenTables
+from .folder import Folder, Taken
+from .indexes import ONE_THREAD
+from .rewriting import rewrite
+from .version import Superseded, Version, is_current
+
+logger = logging.getLogger("tensorwire")
+
+# Of the table. With the folder that was last replaced, or with the next, the disk then holds it
+# 2 1/3 times at most.
+_WASTED_SHARE = 1 / 6
+# Of the table too: the changed pages, which each worker holds privately.
+_UNSHARED_SHARE = 1 / 2
+# Less than these is not worth a dozen fsyncs.
+LEAST_WASTE, _LEAST_UNSHARED = 16 << 10, 32 << 20
+# What a worker keeps in memory for each patch, and some more for the time to read it at its start.
+_BYTES_A_PATCH = 1024
+# Once it is this far past due, a writer pauses after its write, so as not to outrun the compaction.
+_OVERDUE = 1.5
+_PAUSE_SECONDS, _PAUSED_BYTES_A_SECOND = 0.05, 8 << 20
+_SECONDS_AFTER_FAILURE = 5
+_POLL_SECONDS, _POLLS = 0.02, 50
+
+
+def ripeness(version: Version) -> float:
+    """At 1, compaction is due."""
+    manifest, state = version.manifest, version.state
+    if state is None:
+        return 0
+    _, rows, live = state.totals
+    written = manifest.nbytes
+    # The words of deleted rows still count in `live`.
+    dead = max(written - live, written * (1 - rows / manifest.rows) if manifest.rows else 0, 0)
+    touched = zip(manifest.columns.values(), state.patched_rows, strict=True)
+    unshared = sum(min(column.nbytes, PAGESIZE * count) for column, count in touched)
+    unshared += _BYTES_A_PATCH * sum(state.patches)
+    return max(
+        (state.end + dead) / max(_WASTED_SHARE * live, LEAST_WASTE),
+        # Writers are not slowed down for this.
+        min(unshared / max(_UNSHARED_SHARE * live, _LEAST_UNSHARED), 1),
+    )
+
+
+@dataclass
+class _Compaction:
+    thread: threading.Thread
+    deadline: Deadline
+    process: int = field(default_factory=os.getpid)
+
+
+class Compactions:
+    """`on_retired` is told each table whose folder has been replaced."""
+
+    def __init__(
+        self, folder: Folder, tables: OpenTables, on_retired: Callable[[str], None]
+    ) -> None:
+        self._folder = folder
+        self._tables = tables
+        self._on_retired = on_retired
+        self._running: dict[str, _Compaction] = {}
+        self._next_try: dict[str, float] = {}
+        self._is_stopped = False
+
+    def consider(self, version: Version, written: int) -> None:
+        """After a write of so many bytes."""
+        name, ripe = version.table, ripeness(version)
+        if ripe < 1 or monotonic() < self._next_try.get(name, 0):
+            return
+        with BOOKKEEPING:
+            running = self._running.get(name)
+            if not self._is_stopped and (running is None or running.process != os.getpid()):
+                running = self._start(version)
+        if running and ripe >= _OVERDUE:
+            running.thread.join(_PAUSE_SECONDS + written / _PAUSED_BYTES_A_SECOND)
+
+    def _start(self, version: Version) -> _Compaction | None:
+        deadline = Deadline()
+        # Python waits for it, so even programs that make one write each keep a table compact.
+        thread = threading.Thread(
+            target=self._run, args=[version, deadline], name="tensorwire-compaction", daemon=False
+        )
+        try:
+            thread.start()
+        except RuntimeError:  # The write has succeeded, and the next will try again.
+            return None
+        self._running[version.table] = running = _Compaction(thread, deadline)
+        return running
+
+    def _run(self, version: Version, deadline: Deadline) -> None:
+        name = version.table
+        try:
+            self._next_try.pop(name, None)
+            if self._compact(version, Work(ONE_THREAD, Limits(), deadline=deadline)):
+                self._on_retired(name)
+        except Exception as failure:
+            if not (isinstance(failure, Superseded) or deadline.is_abandoned):
+                logger.warning("compacting table %s failed: %s", name, failure)
+                self._next_try[name] = monotonic() + _SECONDS_AFTER_FAILURE
+        finally:
+            with BOOKKEEPING:
+                del self._running[name]
+
+    def _compact(self, version: Version, work: Work) -> bool:
+        for _ in range(_POLLS):
+            work.deadline.check()
+            if not is_current(version.folder):
+                break
+            try:
+                with self._folder.staging(f"{version.table}.compaction") as staging:
+                    return rewrite(self._folder, self._tables, version, staging, work)
+            except Taken:  # By another process. This thread is what its own writers pause for.
+                sleep(_POLL_SECONDS)
+        return False
+
+    def stop(self) -> None:
+        with BOOKKEEPING:
+            self._is_stopped = True
+            for each in self._running.values():
+                each.deadline.is_abandoned = True
+
+    def wait(self) -> None:
+        with BOOKKEEPING:
+            threads = [each.thread for each in self._running.values()]
+        for thread in threads:
+            thread.join()

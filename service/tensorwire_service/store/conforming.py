@@ -1,0 +1,131 @@
+"""Gives the rows of an upsert the dtype and the shape of their column, or says which row cannot."""
+
+from itertools import islice
+
+import numpy as np
+
+from tensorwire._core.dtypes import BOOL, DTYPES, FLOAT64, DType, Tensor, is_float, is_text
+from tensorwire._core.errors import TensorwireError, invalid_input, shown
+from tensorwire._core.numbers import number_from_text
+from tensorwire._core.ragged import Ragged
+from tensorwire._core.text import Text
+from tensorwire._core.values import Value, as_text, describe
+
+from ..ops._operands import as_ragged, entries, map_entries
+from ..resources.work import Work
+from .manifest import StoredColumn
+from .patches import with_words, without_words
+
+# A number as float64, and the masks that compare it with what it became.
+_BYTES_TO_CAST_A_NUMBER = 8 + 4
+# For the first that is no number, to name in a refusal.
+_STRINGS_LOOKED_AT = 1 << 16
+
+
+def conformed(work: Work, value: Value, column: StoredColumn) -> Value:
+    value = _shaped(work, value, column)
+    if column.words:
+        return required_text(value)
+    return _cast(work, value, DTYPES[column.values.dtype])
+
+
+def required_text(value: Value) -> Value:
+    if (text := as_text(value)) is None:
+        raise invalid_input(f"it holds text, but was given {describe(value)}; send strings")
+    return text
+
+
+def refuse_null_key(keys: Value, first_row: int = 0) -> None:
+    if is_text(keys.dtype) and (null := Text.of(entries(keys)).first_null()) is not None:
+        raise invalid_input(f"row {first_row + null} has a null, which a key cannot be")
+
+
+def _shaped(work: Work, value: Value, column: StoredColumn) -> Value:
+    element = column.values.shape[1:]
+    if column.offsets is None:
+        if isinstance(value, Ragged) and element:
+            if len(wrong := np.flatnonzero(value.lengths != element[0])):
+                row = int(wrong[0])
+                raise invalid_input(
+                    f"row {row} has {value.lengths[row]} entries, but the column's rows have "
+                    f"{element[0]}; a column whose lengths vary is named in ragged"
+                )
+            value = value.values.reshape(len(value), element[0], *value.shape[2:])
+        if not len(value):
+            return entries(value).reshape(0, *element)
+        if isinstance(value, Ragged) or value.shape[1:] != element:
+            raise _wrong_shape(value, column)
+        return value
+    if value.ndim < 2:
+        raise _wrong_shape(value, column)
+    sequences = as_sequences(work, value)
+    if not len(sequences.values):  # Empty lists say nothing of their elements.
+        return map_entries(sequences, lambda values: values.reshape(0, *element))
+    if sequences.shape[2:] != element:
+        raise _wrong_shape(value, column)
+    return sequences
+
+
+def as_sequences(work: Work, value: Value) -> Ragged:
+    """For a value of rank 2 or more."""
+    codes, words = without_words(value)
+    sequences = as_ragged(work, codes)
+    return Ragged._trusted(entries(with_words(sequences.values, words)), sequences.offsets)
+
+
+def _wrong_shape(value: Value, column: StoredColumn) -> TensorwireError:
+    given, wanted = (
+        str(tuple(shape[1:])).replace("None", "ragged")
+        for shape in (value.shape, column.described()["shape"])
+    )
+    return invalid_input(f"row 0 has the shape {given}, but the column's rows have {wanted}")
+
+
+def _cast(work: Work, value: Value, dtype: DType) -> Value:
+    refuse_text(value, dtype)
+    given = entries(value)
+    if not given.size:
+        return map_entries(value, lambda _: np.empty(given.shape, dtype))
+    if given.dtype == dtype:
+        return value
+    work.budget.reserve(given.size * (_BYTES_TO_CAST_A_NUMBER + dtype.itemsize))
+    if is_float(dtype):
+        wide = given.astype(FLOAT64)
+        with np.errstate(all="ignore"):
+            converted = wide.astype(dtype)
+            fits = np.isinf(converted) == np.isinf(wide)
+    else:
+        converted, fits = _whole(given, dtype)
+    if not fits.all():
+        at = int(fits.argmin())
+        number = shown(given.flat[at].item())
+        raise invalid_input(f"{dtype} cannot hold {number}, in row {_row_of(value, at)}")
+    return map_entries(value, lambda _: converted)
+
+
+def refuse_text(value: Value, dtype: DType) -> None:
+    """Strings that all stand for numbers have been read as such, so text here is a mistake."""
+    if is_text(value.dtype) and (text := Text.of(entries(value))).size:
+        strings = map(text.words.__getitem__, islice(text.codes.flat, _STRINGS_LOOKED_AT))
+        at = next((i for i, each in enumerate(strings) if number_from_text(each) is None), 0)
+        found = shown(text.words[text.codes.flat[at]])
+        raise invalid_input(f"it holds {dtype}, but row {_row_of(value, at)} has the text {found}")
+
+
+def _whole(given: Tensor, dtype: DType) -> tuple[Tensor, Tensor]:
+    """The numbers as integers or booleans, and which of them kept their value."""
+    numbers = given.astype(FLOAT64) if is_float(given.dtype) else given
+    least, most = (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    with np.errstate(invalid="ignore"):
+        converted = numbers.astype(dtype)
+    if numbers.dtype == BOOL:
+        return converted, np.ones(numbers.shape, BOOL)
+    # One more than the most is a power of two, which a float holds exactly.
+    return converted, (numbers >= least) & (numbers < most + 1) & (converted == numbers)
+
+
+def _row_of(value: Value, flat_position: int) -> int:
+    entry = int(np.unravel_index(flat_position, entries(value).shape)[0])
+    return (
+        int(value.offsets.searchsorted(entry, "right")) - 1 if isinstance(value, Ragged) else entry
+    )

@@ -1,0 +1,200 @@
+"""A keyed table's column at each of its versions, with indexes that follow its changes."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from math import inf
+from mmap import PAGESIZE
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from tensorwire._core.dtypes import Tensor
+from tensorwire._core.errors import InvalidRequestError
+from tensorwire._core.ragged import Ragged
+from tensorwire._core.values import Value
+
+from ..ops._stored import Following, Index, IndexKind
+from ..resources.limits import Limits
+from ..resources.work import Work
+from .bookkeeping import ProcessLock
+from .copies import Copies, Copy, Growing, private_bytes
+from .failures import resource_errors
+from .indexes import ONE_THREAD, OpenColumn
+from .log import Log, Run
+from .mapping import Source
+from .replaying import ColumnCopy
+
+# An index has room for a quarter more. Compaction is due before that is used up.
+_SPARE_SHARE, _LEAST_SPARE = 4, 1024
+# A changed row may be the first on its page, which then has to be copied.
+_ROW_COST = 4 * PAGESIZE
+# Patches are read and applied about so many bytes at a time.
+_REPLAYED_AT_ONCE = 16 << 20
+
+
+def with_room(kind: IndexKind, following: Following, base: Value, now: Value) -> IndexKind:
+    """The index of `base` that can be brought up to `now`. Every process picks the same."""
+    size = following.size(base)
+    room = size + size // _SPARE_SHARE + _LEAST_SPARE
+    while room < following.size(now):
+        room *= 2
+    return IndexKind(f"{kind.name}-for-{room}", partial(following.layout, room), following.fill)
+
+
+def has_saved_index(files: Iterable[str], column_file: str, kind: IndexKind) -> bool:
+    prefix = f"{column_file.partition('.')[0]}.{kind.name}-for-"
+    return any(each.startswith(prefix) for each in files)
+
+
+class History:
+    """One column's versions. Those that do not differ in it share one `ColumnVersion`."""
+
+    def __init__(self, base: OpenColumn, sources: list[Source], log: Log) -> None:
+        self.base = base
+        self.log = log
+        self._number = log.numbers[base.id.name]
+        self._sources = sources
+        self._lock = ProcessLock()
+        self._copies = Copies[ColumnCopy]()
+        self._indexes = FollowingIndexes(base)
+        self._versions: WeakValueDictionary[int, ColumnVersion] = WeakValueDictionary()
+        self._latest: ColumnVersion | None = None
+
+    def after(self, patches: int, work: Work) -> "ColumnVersion":
+        if found := self._versions.get(patches):
+            return found
+        nearest = self._copies.nearest(patches, may_be_later=False)
+        latest = self._latest.patches if self._latest else 0
+        start = nearest.patches if nearest else min(latest, patches)
+        work.lane.spend(self._cost(start, patches))  # Also if it only waits for another thread.
+        with self._lock:
+            if found := self._versions.get(patches):
+                return found
+            if patches >= latest:
+                self._latest = None  # Its copy is free now, unless a request holds it.
+            value = self._replayed(patches, start, work) if patches else self.base.value
+            found = self._versions[patches] = ColumnVersion(value, patches, self._indexes)
+            self._latest = self._latest or found
+            return found
+
+    def _cost(self, start: int, stop: int) -> int:
+        moved = self.base.value.nbytes if isinstance(self.base.value, Ragged) else 0
+        return self.log.cost(self._number, start, stop, _ROW_COST) + moved * (start < stop)
+
+    def _replayed(self, patches: int, paid_from: int, work: Work) -> Value:
+        base, copy = self.base.value, self._copies.nearest(patches, may_be_later=False)
+        work.lane.spend(self._cost(copy.patches if copy else 0, paid_from))
+        copy = copy or Copy(ColumnCopy(base, self._sources), 0, len(base))
+        self._copies.take(copy)
+        most = inf if isinstance(base, Ragged) else _REPLAYED_AT_ONCE  # Each run may move all rows.
+        for run in self.log.runs(self._number, copy.patches, patches, most):
+            copy.contents.apply(run.patch)
+            self._indexes.note(run)
+            copy.patches, copy.rows = run.stop, run.patch.rows
+        return copy.contents.value(self._copies.lend(copy))
+
+
+class FollowingIndexes:
+    """The index of the column's files is built and saved as any other. These are its copies."""
+
+    def __init__(self, base: OpenColumn) -> None:
+        self.base = base
+        self.lock = ProcessLock()
+        # By kind, for as long as the file that they map stays the same.
+        self._copies: dict[str, tuple[Source | None, Copies[Index]]] = {}
+        # The rows that each run of patches changed, with the run's start and end. The ends rise.
+        self._changes: list[tuple[int, int, Tensor]] = []
+
+    def note(self, run: Run) -> None:
+        known = self._changes[-1][1] if self._changes else 0
+        if run.stop > known:
+            self._changes.append((known, run.stop, run.touched))
+
+    def _changed(self, patches: int, rows: int, wanted: "ColumnVersion") -> Tensor:
+        """At least the rows in which `wanted` differs from the version after so many patches."""
+        low, high = sorted((patches, wanted.patches))
+        parts = [np.arange(rows, len(wanted.value))]
+        for start, stop, positions in reversed(self._changes):
+            if stop <= low:
+                break
+            if start < high:
+                parts.append(positions)
+        changed = np.unique(np.concatenate(parts))
+        return changed[changed < len(wanted.value)]
+
+    def updated(
+        self,
+        work: Work,
+        kind: IndexKind,
+        following: Following,
+        wanted: "ColumnVersion",
+        first: Index,
+    ) -> Index:
+        """`first` is the index of the column's files. The caller holds the lock."""
+        saved = self.base.saved_index(kind)
+        source = saved.source if saved else None
+        if kind.name not in self._copies or self._copies[kind.name][0] != source:
+            self._copies[kind.name] = source, Copies()
+        copies = self._copies[kind.name][1]
+        copy = copies.nearest(wanted.patches, may_be_later=True)
+        since = (copy.patches, copy.rows) if copy else (0, len(self.base.value))
+        changed = self._changed(*since, wanted)
+        work.lane.spend(_ROW_COST * len(changed))
+        if copy is None and saved:
+            with resource_errors():
+                copy = Copy(saved.layout.view(private_bytes(saved.data, source)), *since)
+        elif copy is None:
+            copy = Copy({name: Growing(array).array for name, array in first.items()}, *since)
+        copies.take(copy)
+        # Others wait for it, so neither this request's lane nor its end may interrupt it.
+        following.update(Work(ONE_THREAD, Limits()), wanted.value, copy.contents, changed)
+        copy.patches, copy.rows = wanted.patches, len(wanted.value)
+        lease = copies.lend(copy)
+        return {name: lease.view(array) for name, array in copy.contents.items()}
+
+
+class ColumnVersion:
+    """A `StoredColumn`. Its value and its indexes never change while anything views them."""
+
+    def __init__(self, value: Value, patches: int, shared: FollowingIndexes) -> None:
+        self.value = value
+        self.patches = patches
+        self._shared = shared
+        self._indexes: dict[str, Index] = {}
+        self._unfollowed: OpenColumn | None = None
+
+    def index(self, work: Work, kind: IndexKind) -> Index:
+        # Building the index may refuse an entry that only another version has.
+        with suppress(InvalidRequestError):
+            if index := self._followed(work, kind, self._shared.base.index):
+                return index
+        return self._alone().index(work, kind)
+
+    def index_if_ready(self, work: Work, kind: IndexKind) -> Index | None:
+        if kind.following is None:
+            return self._alone().index_if_ready(work, kind)
+        return self._followed(work, kind, self._shared.base.index_if_ready)
+
+    def _followed(
+        self, work: Work, kind: IndexKind, obtain: Callable[[Work, IndexKind], Index | None]
+    ) -> Index | None:
+        if kind.following is None or kind.name in self._indexes:
+            return self._indexes.get(kind.name)
+        roomy = with_room(kind, kind.following, self._shared.base.value, self.value)
+        first = obtain(work, roomy)
+        if first is None or not self.patches:
+            return first
+        with self._shared.lock:
+            if kind.name not in self._indexes:
+                self._indexes[kind.name] = self._shared.updated(
+                    work, roomy, kind.following, self, first
+                )
+        return self._indexes[kind.name]
+
+    def _alone(self) -> OpenColumn:
+        """For an index of this version only."""
+        base = self._shared.base
+        if self.patches and self._unfollowed is None:
+            self._unfollowed = base.changed(self.value, self.patches)
+        return self._unfollowed or base

@@ -1,0 +1,101 @@
+"""What a process has read of a keyed table's log of changes."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from tensorwire._core.dtypes import Tensor
+
+from ..resources.lane import Lane
+from .bookkeeping import ProcessLock
+from .log_file import LOG_NAME, START, Head, Place, Totals, read_batch, read_head, read_patch
+from .manifest import Keyed, Manifest
+from .patches import Patch, Sizes, merged
+
+# Reading a batch's heading or one patch takes as long as moving this many bytes.
+RECORD_COST = 64 << 10
+# A batch that changes one number takes about this many bytes.
+_SMALLEST_BATCH = 100
+
+
+class State(NamedTuple):
+    """The table at one point of its log."""
+
+    totals: Totals
+    end: int
+    # For each column, how many patches it has had, and how many rows they had in all.
+    patches: tuple[int, ...]
+    patched_rows: tuple[int, ...]
+
+
+class Run(NamedTuple):
+    """Some consecutive patches of a column, as one."""
+
+    stop: int
+    patch: Patch
+    # The positions of them all, even those beyond the rows that are left.
+    touched: Tensor
+
+
+class Log:
+    """It raises what reading a file can, and ValueError for damage."""
+
+    def __init__(self, folder: Path, manifest: Manifest, keyed: Keyed) -> None:
+        self._folder = folder
+        self._columns = list(manifest.columns.values())
+        self.numbers = {name: number for number, name in enumerate(manifest.columns)}
+        # For each column. They only grow, so an earlier state finds its own at their start.
+        self._places: list[list[Place]] = [[] for _ in self._columns]
+        totals, none = Totals(keyed.version, manifest.rows or 0, manifest.nbytes), (0,)
+        self._state = State(totals, START, none * len(self._columns), none * len(self._columns))
+        self._lock = ProcessLock()
+        # Whether this process knows that the pointer to the folder would outlast a power cut.
+        self.is_pointer_durable = False
+
+    def latest(self, lane: Lane) -> State:
+        """The head is read every time, so no worker lags behind."""
+        state, head = self._state, read_head(self._folder)
+        if head == (state.end, state.totals.version):
+            return state
+        lane.spend(RECORD_COST * max(head.end - state.end, 0) // _SMALLEST_BATCH)
+        with self._lock:  # Another thread may have read further meanwhile.
+            self._read_to(read_head(self._folder))
+            return self._state
+
+    def _read_to(self, head: Head) -> None:
+        totals, end, batches = self._state.totals, self._state.end, []
+        with (self._folder / LOG_NAME).open("rb") as file:
+            while end < head.end:
+                batches.append(batch := read_batch(file, end, len(self._columns)))
+                if batch.previous != totals.version:
+                    raise ValueError(f"the batch at byte {end:,} follows another version")
+                totals, end = batch.totals, batch.end
+        if head != (end, totals.version):
+            raise ValueError("it does not lead to the version that its head names")
+        patched_rows = list(self._state.patched_rows)
+        for places, count in zip(self._places, self._state.patches, strict=True):
+            del places[count:]  # Ctrl-C may have cut the last time short.
+        for batch in batches:
+            for column, place in batch.places.items():
+                self._places[column].append(place)
+                patched_rows[column] += place.sizes.positions
+        self._state = State(totals, end, tuple(map(len, self._places)), tuple(patched_rows))
+
+    def cost(self, column: int, start: int, stop: int, row_cost: int) -> int:
+        """Of reading these of a column's patches, and doing something to each of their rows."""
+        return sum(
+            RECORD_COST + place.nbytes + row_cost * place.sizes.positions
+            for place in self._places[column][start:stop]
+        )
+
+    def runs(self, column: int, start: int, stop: int, most: float) -> Iterator[Run]:
+        """These of a column's patches, merged about `most` bytes at a time."""
+        run: list[tuple[Sizes, bytes]] = []
+        nbytes = 0
+        with (self._folder / LOG_NAME).open("rb") as file:
+            for end, place in enumerate(self._places[column][start:stop], start + 1):
+                run.append((place.sizes, read_patch(file, place)))
+                nbytes += place.nbytes
+                if nbytes >= most or end == stop:
+                    yield Run(end, *merged(self._columns[column], run))
+                    run, nbytes = [], 0

@@ -1,0 +1,108 @@
+"""What a write does to one column, in memory and as bytes."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorwire._core.dtypes import DTYPES, INT64, Tensor
+from tensorwire._core.ragged import Ragged, offsets_of
+from tensorwire._core.text import Text, Words
+from tensorwire._core.values import Value
+
+from ..ops._operands import entries, map_entries
+from .manifest import StoredColumn
+
+NO_WORDS = Words.of([])
+
+
+class Patch(NamedTuple):
+    """The column gets `rows` rows, and `values` at `positions`, which rise. No row lacks a value.
+
+    Text is given as codes, once `words` are added to the column's own.
+    """
+
+    rows: int
+    positions: Tensor
+    values: Value
+    words: Words = NO_WORDS
+
+
+class Sizes(NamedTuple):
+    """With the column's type, they tell where each array lies among a patch's bytes."""
+
+    rows: int
+    positions: int
+    entries: int
+    words: int
+    word_bytes: int
+
+    def spans(self, column: StoredColumn) -> list[int]:
+        """The bytes of each array, in the order of `encoded`."""
+        entry = prod(column.values.shape[1:]) * DTYPES[column.values.dtype].itemsize
+        counts = self.positions, self.positions if column.offsets else 0, self.words
+        return [*(INT64.itemsize * n for n in counts), self.entries * entry, self.word_bytes]
+
+
+def without_words(value: Value) -> tuple[Value, Words | None]:
+    """Numbers as they are, and text as its codes."""
+    text: object = entries(value)
+    if not isinstance(text, Text):
+        return value, None
+    return map_entries(value, lambda _: text.codes), text.words
+
+
+def with_words(codes: Value, words: Words | None) -> Value:
+    return codes if words is None else map_entries(codes, lambda each: Text(each, words).tensor)
+
+
+def taken(value: Value, rows: Tensor) -> Value:
+    if not isinstance(value, Ragged):
+        return value[rows]
+    starts = value.offsets[rows]
+    lengths = value.offsets[rows + 1] - starts
+    return Ragged._trusted(value.values[spread(starts, lengths)], offsets_of(lengths))
+
+
+def spread(starts: Tensor, lengths: Tensor) -> Tensor:
+    """The positions in each of these stretches, one stretch after another."""
+    bounds = offsets_of(lengths)
+    positions: Tensor = np.repeat(starts - bounds[:-1], lengths) + np.arange(bounds[-1])
+    return positions
+
+
+def last_of_each(numbers: Tensor) -> Tensor:
+    """Where each distinct number occurs last, in the numbers' rising order."""
+    places: Tensor = len(numbers) - 1 - np.unique(numbers[::-1], return_index=True)[1]
+    return places
+
+
+def encoded(patch: Patch) -> tuple[Sizes, list[memoryview]]:
+    values, words = patch.values, patch.words
+    lengths = values.lengths if isinstance(values, Ragged) else np.empty(0, INT64)
+    text = words.data[words.offsets[0] : words.offsets[-1]]
+    arrays = patch.positions, lengths, np.diff(words.offsets), entries(values), text
+    sizes = Sizes(patch.rows, len(patch.positions), len(entries(values)), len(words), len(text))
+    return sizes, [np.ascontiguousarray(each).reshape(-1).view(np.uint8).data for each in arrays]
+
+
+def merged(column: StoredColumn, patches: Sequence[tuple[Sizes, bytes]]) -> tuple[Patch, Tensor]:
+    """One patch that does what these do in turn, and all of their positions."""
+    parts = [bytearray() for _ in patches[0][0].spans(column)]
+    for sizes, data in patches:
+        rest = memoryview(data)
+        for part, span in zip(parts, sizes.spans(column), strict=True):
+            part += rest[:span]
+            rest = rest[span:]
+    positions, lengths, word_lengths = (np.frombuffer(part, INT64) for part in parts[:3])
+    shape = sum(sizes.entries for sizes, _ in patches), *column.values.shape[1:]
+    tensor = np.frombuffer(parts[3], DTYPES[column.values.dtype]).reshape(shape)
+    values = Ragged._trusted(tensor, offsets_of(lengths)) if column.offsets else tensor
+    words = Words(offsets_of(word_lengths), np.frombuffer(parts[4], np.uint8))
+    rows = patches[-1][0].rows
+    if len(patches) == 1:
+        return Patch(rows, positions, values, words), positions
+    kept = last_of_each(positions)
+    kept = kept[positions[kept] < rows]
+    return Patch(rows, positions[kept], taken(values, kept), words), positions
