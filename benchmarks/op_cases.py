@@ -48,6 +48,15 @@ def topk(shape, k, target=None, **kind) -> Case:
     return Case(name, calls, x.nbytes, target, essence=lambda result: result[0])
 
 
+def topk_where(shape, k, share) -> Case:
+    x, where = data(shape), np.random.default_rng(1).random(shape) < share
+    calls = {
+        US: lambda: tw.topk(x, where=where, k=k).values.values.reshape(-1, k),
+        "NumPy": lambda: peers.numpy_topk(np.where(where, x, -np.inf), k)[0],
+    }
+    return Case(titled(f"topk k={k}, where {share:.0%}", x), calls, x.nbytes)
+
+
 def argmax(shape, axis, target=None, **kind) -> Case:
     x = data(shape, **kind)
     calls = {US: lambda: tw.argmax(x, axis=axis), "NumPy": lambda: x.argmax(axis)}
@@ -173,6 +182,7 @@ def variations() -> Iterator[Callable[[], Case]]:
     for shape in ((8, 128), (256, 1024), LONG, (1 << 19, 8), (20480, 1024)):
         yield from (partial(op, shape) for op in (sort, argsort, partial(topk, k=3)))
         yield from (partial(argmax, shape, axis) for axis in (1, 0) if shape[axis] > 1)
+    yield from (partial(topk_where, (64, 50304), 10, share) for share in (0.01, 0.9))
     yield partial(sort, ROWS, axis=0)
     yield from (partial(topk, (64, 50304), k) for k in (1000, 2000, 25_000))
     yield from (partial(topk, shape, k) for shape, k in ((LONG, 10_000), ((2560, 50304), 10)))

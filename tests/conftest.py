@@ -23,6 +23,7 @@ from tensorwire_service.kernels.cpu import (
     topk,
 )
 from tensorwire_service.kernels.cpu.pointwise import interpreter, lanes, turning
+from tensorwire_service.kernels.cpu.selection import masked
 from tensorwire_service.resources import work
 
 settings.register_profile(
@@ -55,6 +56,7 @@ TINY_THRESHOLDS = [
     (buckets, "LONGEST_BUCKET", 8),
     (buckets, "BIN_BITS", 4),
     (topk, "LARGEST_HEAP", 3),
+    (masked, "SMALL_HEAP", 2),
     (integers, "FLOAT_SIDE", 2),
     (integers, "SMALLEST_ROUTED", 1),
     (bags, "TILE_ITEMS", 4),

@@ -145,6 +145,8 @@ def _parameters(
     for name, declared in op.inputs.items():
         if declared.variadic:
             positional += [f"{name}: Sequence[{inputs}] | {inputs}", f"*more: {inputs}"]
+        elif inputs == "DenseLike" and name in op.ragged_if_given:
+            positional.append(f"{name}: None = None")
         elif op.input_aliases or not declared.required:
             positional.append(f"{name}: {inputs} | None = None")
         else:

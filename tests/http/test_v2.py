@@ -71,7 +71,16 @@ def test_an_op_gives_what_its_metadata_says(client):
 @pytest.mark.parametrize(
     ("name", "listed"),
     [
-        ("topk", {"x": "FP32", "exclude": "INT64", "values": "FP32", "indices": "INT64"}),
+        (
+            "topk",
+            {
+                "x": "FP32",
+                "exclude": "INT64",
+                "where": "BOOL",
+                "values": "FP32",
+                "indices": "INT64",
+            },
+        ),
         ("lookup", {"keys": "INT64", "ids": "INT64", "out": "INT64"}),
         ("unpack", {"x.values": "FP32", "x.offsets": "INT64", "data": "FP32", "mask": "BOOL"}),
         ("pack", {"x": "FP32", "lengths": "INT64", "out.values": "FP32", "out.offsets": "INT64"}),

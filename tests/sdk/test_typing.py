@@ -15,6 +15,7 @@ from tensorwire_service import AsyncEmbedded
 
 def use(tw: Client, x: Tensor, rows: Ragged) -> None:
     values, indices = tw.topk(x, k=5)
+    assert_type(tw.topk(x, where=x > 0, k=5).values, Tensor | Ragged)
     assert_type(indices, Tensor)
     assert_type(tw.sort(rows), Value)
     assert_type(tw.unpack(rows).mask, Tensor)

@@ -1218,6 +1218,7 @@ class Ops:
         self,
         x: DenseLike,
         exclude: DenseLike | None = None,
+        where: None = None,
         *,
         k: int,
         axis: int = -1,
@@ -1228,6 +1229,7 @@ class Ops:
         self,
         x: Input,
         exclude: Input | None = None,
+        where: Input | None = None,
         *,
         k: int,
         axis: int = -1,
@@ -1237,6 +1239,7 @@ class Ops:
         self,
         x: Input,
         exclude: Input | None = None,
+        where: Input | None = None,
         *,
         k: int,
         axis: int = -1,
@@ -1246,18 +1249,24 @@ class Ops:
 
         Ties go to the lower position. NaN of either sign is above +inf, and -0.0 ties with 0.0.
         A ragged row gives at most k; a dense one with fewer than k to choose from is refused.
+        With `where`, every row gives at most k, so the result is ragged, or of rank 1 if `x` is.
         To rank a table's rows by a product use `search`, which also leaves out NaN.
 
         Args:
             x: The scores.
             exclude: For a rank-2 `x`, the positions to skip in each row: (B, K) or ragged.
                 Negatives count from the end, and repeats are allowed.
+            where: For the last axis of an `x` of rank 1 or 2, booleans that broadcast to it. Only
+                entries that are true can be chosen.
             k: How many to keep.
             axis: The axis to choose along.
             largest: Whether the greatest is best, or the least.
         """
         return await self._call(
-            "topk", {"x": x, "exclude": exclude}, {"k": k, "axis": axis, "largest": largest}, TopK
+            "topk",
+            {"x": x, "exclude": exclude, "where": where},
+            {"k": k, "axis": axis, "largest": largest},
+            TopK,
         )
 
     @overload

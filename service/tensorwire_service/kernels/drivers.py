@@ -31,6 +31,10 @@ from .cpu.search.parts import score_dtype as score_dtype
 from .cpu.search.passes import search_cost as search_cost
 from .cpu.search.screen import Screen as Screen
 from .cpu.search.screen import screen_layout as screen_layout
+from .cpu.selection import flags, interaction, masked, rescoring
+from .cpu.selection.interaction import Sequences as Sequences
+from .cpu.selection.masked import Mask as Mask
+from .cpu.selection.rescoring import Stage as Stage
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -128,9 +132,13 @@ joined = _beside_its_data(lambda backend: backend.joined)
 along_lanes = _host_only(lanes.along_lanes)
 apply_into = _host_only(elementwise.apply_into)
 best_rows = _host_only(choosing.best_rows)
+best_rescored = _host_only(rescoring.best_rescored)
+best_wanted = _host_only(masked.best_wanted)
 copy_into = _host_only(elementwise.copy_into)
+extreme_products = _host_only(interaction.extreme_products)
 fill_screen = _host_only(screen.fill_screen)
 evaluate = _host_only(interpreter.evaluate)
 lane_totals = _host_only(lanes.lane_totals)
 recode_blocks = _host_only(screen.recode_blocks)
 sorted_exclusions = _host_only(exclusions.sorted_exclusions)
+true_places = _host_only(flags.true_places)

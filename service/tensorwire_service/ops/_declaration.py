@@ -53,11 +53,18 @@ class Role(Enum):
     GATHER = auto()
     # `x` times `y`, entry by entry; an `Elementwise`.
     PRODUCT = auto()
+    # Likewise `x` over `y`, `x` plus `y`, `x` less `y`, and `x` with its sign changed.
+    QUOTIENT = auto()
+    SUM = auto()
+    DIFFERENCE = auto()
+    NEGATION = auto()
+    # A view of `x` with its axes in another order.
+    TRANSPOSITION = auto()
     # Of `x`, to values that do not depend on where a row stands in its segment; a `Reduction`.
     REDUCTION = auto()
     # `x` times `y`; a `MatrixProduct`.
     MATRIX_PRODUCT = auto()
-    # The best entries of `x`, less those in `exclude`; a `Selection`.
+    # The best entries of `x`, less those in `exclude` or not in `where`; a `Selection`.
     SELECTION = auto()
 
 
@@ -91,6 +98,8 @@ class Op:
     input_aliases: Mapping[str, str] = field(default_factory=dict)
     # Whether tensors alone can give a ragged result, which the SDK's types must then allow.
     ragged_from_dense: bool = False
+    # The optional inputs with which they can, if they cannot without.
+    ragged_if_given: tuple[str, ...] = ()
     # `kernel` if a GPU speeds it up, and `views` if it can pass on a tensor that is there
     # already. With neither, its inputs are first brought to the host.
     cuda: Literal["kernel", "views"] | None = None

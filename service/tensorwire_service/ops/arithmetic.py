@@ -57,6 +57,7 @@ binary(
     _EXAMPLE,
     "`x + y`, with NumPy's broadcasting and result dtype. Integers wrap around.",
     on_gpu=np.add,
+    role=Role.SUM,
 )
 binary(
     "subtract",
@@ -64,6 +65,7 @@ binary(
     _EXAMPLE,
     "`x - y`, with NumPy's broadcasting and result dtype. Integers wrap around.",
     on_gpu=np.subtract,
+    role=Role.DIFFERENCE,
 )
 binary(
     "multiply",
@@ -82,6 +84,7 @@ binary(
     Results are IEEE's: dividing by zero gives an infinity, and 0 / 0 is NaN.
     """,
     on_gpu=np.true_divide,
+    role=Role.QUOTIENT,
 )
 binary(
     "floor_divide",

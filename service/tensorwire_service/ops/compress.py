@@ -1,12 +1,9 @@
-import numpy as np
-
-from tensorwire._core.dtypes import BOOL, INT64, Tensor
+from tensorwire._core.dtypes import BOOL
 from tensorwire._core.errors import invalid_input
-from tensorwire._core.ragged import Ragged, offsets_of
+from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value
 
-from ..kernels import layout
-from ..kernels.drivers import contiguous, on_host, take, take_runs
+from ..kernels.drivers import contiguous, on_host, take, take_runs, true_places
 from ..kernels.layout import running_offsets, tabulated
 from ..resources.work import Work
 from ._declaration import Example, op
@@ -62,7 +59,7 @@ def compress(work: Work, x: Value, mask: Value) -> Value:
         mask: Booleans. One of rank 1 has an entry for each row, and keeps rows. One that is
             (B, T) or ragged has one for each step; it keeps steps, and the result is ragged.
     """
-    kept = _true_places(work, contiguous(work, on_host(entries(mask))).ravel())
+    kept = true_places(work, contiguous(work, on_host(entries(mask))).ravel())
     if mask.ndim == 2:
         steps = as_ragged(work, x)
         bounds = steps.offsets
@@ -75,23 +72,3 @@ def compress(work: Work, x: Value, mask: Value) -> Value:
     lengths = tabulated(work, len(kept), lambda part: ends[kept[part]] - starts[part])
     offsets = running_offsets(work, lengths)
     return Ragged._trusted(take_runs(work, x.values, starts, offsets), offsets)
-
-
-def _true_places(work: Work, mask: Tensor) -> Tensor:
-    """As `np.flatnonzero`, but counted first, so that the result's size is known."""
-    firsts = range(0, len(mask), layout.STRETCH)
-    pieces = [mask[first : first + firsts.step] for first in firsts]
-    counts = np.empty(len(pieces), INT64)
-
-    def count(start: int, stop: int) -> None:
-        counts[start:stop] = [np.count_nonzero(piece) for piece in pieces[start:stop]]
-
-    def find(start: int, stop: int) -> None:
-        for i in range(start, stop):
-            np.add(pieces[i].nonzero()[0], firsts[i], out=places[offsets[i] : offsets[i + 1]])
-
-    work.split(count, len(pieces), len(mask))
-    offsets = offsets_of(counts)
-    places = work.budget.empty((offsets.item(-1),), INT64)
-    work.split(find, len(pieces), len(mask) + 2 * places.nbytes)
-    return places

@@ -6,6 +6,7 @@ from tensorwire._core.dtypes import BOOL
 from tensorwire._core.errors import invalid_input
 from tensorwire._core.numbers import Scalar
 
+from ._declaration import Role
 from ._elementwise import Elementwise, applying, floating, result_dtype
 from ._families import unary
 from ._forecast import Forecast
@@ -31,7 +32,7 @@ def _of_floats(name: str, example: list[float], summary: str) -> None:
     unary(name, partial(_floating_rule, name), example, doc)
 
 
-unary("negative", _negative_rule, [1, -2], "`-x`. Integers wrap around.")
+unary("negative", _negative_rule, [1, -2], "`-x`. Integers wrap around.", role=Role.NEGATION)
 unary("abs", partial(_rule, "abs"), [1, -2], "The magnitude. The least integer stays as it is.")
 unary("floor", partial(_rule, "floor"), [1.5, -1.5], "Round down, and keep the dtype.")
 _of_floats("sqrt", [4.0, 2.25], "The square root; NaN below zero.")

@@ -136,8 +136,12 @@ def _sequences(work: Work, x: Ragged, rows: Tensor) -> Value:
     rows = on_host(rows)  # They decide the result's offsets.
     if rows.ndim == 0:
         return copied(work, x[int(rows)])
-    bounds = x.offsets
+    starts, offsets = chosen_runs(work, x.offsets, rows)
+    return Ragged._trusted(take_runs(work, x.values, starts, offsets), offsets)
+
+
+def chosen_runs(work: Work, bounds: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+    """Where these sequences start, and their offsets once they are put end to end."""
     starts = tabulated(work, len(rows), lambda part: bounds[rows[part]])
     lengths = tabulated(work, len(rows), lambda part: bounds[1:][rows[part]] - starts[part])
-    offsets = running_offsets(work, lengths)
-    return Ragged._trusted(take_runs(work, x.values, starts, offsets), offsets)
+    return starts, running_offsets(work, lengths)

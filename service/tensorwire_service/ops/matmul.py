@@ -29,10 +29,13 @@ class MatrixProduct(NamedTuple):
 
     def tensors(self, x: Value, y: Value) -> tuple[Tensor, Tensor]:
         """Views that `np.matmul` would multiply into the result's entries."""
+        return entries(x) if self.out.ragged else as_tensor(x), self.right(y)
+
+    def right(self, y: Value) -> Tensor:
         right = as_tensor(y)
-        if self.transposes_y:
-            right = right.T if self.transposes_y == "all" else right.swapaxes(-1, -2)
-        return entries(x) if self.out.ragged else as_tensor(x), right
+        if not self.transposes_y:
+            return right
+        return right.T if self.transposes_y == "all" else right.swapaxes(-1, -2)
 
 
 def _rule(x: Spec, y: Spec, *, transpose_y: Transposing) -> Forecast[MatrixProduct]:

@@ -2,19 +2,28 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorwire._core.dtypes import INT64, Tensor
+from tensorwire._core.dtypes import BOOL, INT64, Tensor
 from tensorwire._core.errors import invalid_attribute, invalid_input
+from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value
 
-from ..kernels.drivers import best_entries, on_host, sorted_exclusions
+from ..kernels.drivers import (
+    Mask,
+    best_entries,
+    best_wanted,
+    contiguous,
+    on_host,
+    sorted_exclusions,
+)
 from ..kernels.layout import Exclusions, lengths_of, running_offsets, stretches
 from ..resources.work import Work
 from ._attributes import Count
 from ._axis import Along
+from ._broadcast import Beside, beside
 from ._declaration import Example, Role, op
 from ._forecast import Forecast
 from ._indices import row_positions
-from ._operands import as_ragged, map_entries
+from ._operands import as_ragged, as_tensor, map_entries
 from ._specs import Spec, check_integers, check_same_batch
 from ._stretches import first_where
 
@@ -33,6 +42,10 @@ class Selection(NamedTuple):
     along: Along
     k: int
     largest: bool
+    # With `where`, a row may fill fewer than its slots.
+    is_filtered: bool = False
+    # How `where` follows a ragged x.
+    following: Beside | None = None
 
     def slots(self, work: Work, exclude: Value | None) -> tuple[Tensor | None, Exclusions | None]:
         """The offsets of each segment's results, None if a tensor gives none, and what to skip."""
@@ -46,29 +59,59 @@ class Selection(NamedTuple):
                 lengths[part] = np.minimum(lengths[part] - skipped, k)
             return running_offsets(work, lengths), exclusions
         exclusions = None if exclude is None else _exclusions(work, exclude, along.size)
-        if exclusions is not None:
+        if exclusions is not None and not self.is_filtered:
             _check_enough_left(work, along.size, exclusions.counts, k)
         if not (k and along.count):
             return None, None
         return along.even_offsets(work, k), exclusions
 
+    def result(self, values: Ragged, places: Ragged) -> TopK:
+        """From a sequence for each row of a tensor, or for each sequence of a filtered x."""
+        if not self.is_filtered:
+            return TopK(*(self.along.resized(each.values, self.k) for each in (values, places)))
+        return TopK(values, places) if self.along.before else TopK(values.values, places.values)
+
 
 def topk_rule(
-    x: Spec, exclude: Spec | None, *, k: int, axis: int, largest: bool
+    x: Spec, exclude: Spec | None, where: Spec | None = None, *, k: int, axis: int, largest: bool
 ) -> Forecast[Selection]:
     along = Along(x, axis)
-    if along.size is not None and k > along.size:
+    if where is None and along.size is not None and k > along.size:
         raise invalid_attribute(f"k={k} exceeds the {along.size} entries {along.place}")
     if exclude is not None:
         _check_exclude(x, along, exclude)
-    values = along.resized_spec(x.dtype, k)
+    if where is None:
+        selection, values = Selection(along, k, largest), along.resized_spec(x.dtype, k)
+    else:
+        k = min(k, x.size if along.size is None else along.size)
+        selection = Selection(along, k, largest, True, _checked_where(x, along, where))
+        values = Spec.sequences(x.dtype, along.count, min(along.count * k, x.size))
+        if x.ndim == 1:
+            values = Spec(x.dtype, (k,), is_bound=True)
     return Forecast(
         {"values": values, "indices": values.with_dtype(INT64)},
         cost=x.nbytes + _KEPT_ENTRY_COST * (values.size + (exclude.size if exclude else 0)),
         scratch=0,
         output_bytes=0 if values.is_bound else None,
-        details=Selection(along, k, largest),
+        details=selection,
     )
+
+
+def _checked_where(x: Spec, along: Along, where: Spec) -> Beside | None:
+    if x.ndim > 2 or along.axis != x.ndim - 1:
+        raise invalid_input(
+            f"where needs the last axis of an x of rank 1 or 2, not axis {along.axis} of <x>"
+        )
+    if where.dtype != BOOL and where.size:
+        raise invalid_input("<where> must hold booleans; compare it first, or use exclude")
+    if x.ragged:
+        if following := beside(x, where):
+            return following
+    elif where.ndim <= x.ndim:
+        sizes = zip(where.as_tensor("where", "if x is").shape[::-1], x.shape[::-1], strict=False)
+        if all(size in (1, wanted) for size, wanted in sizes):
+            return None
+    raise invalid_input("<where> does not broadcast to <x>")
 
 
 def _check_exclude(x: Spec, along: Along, exclude: Spec) -> None:
@@ -87,6 +130,8 @@ def _check_exclude(x: Spec, along: Along, exclude: Spec) -> None:
     topk_rule,
     role=Role.SELECTION,
     integer_inputs=("exclude",),
+    boolean_inputs=("where",),
+    ragged_if_given=("where",),
     cuda="kernel",
 )
 def topk(
@@ -95,6 +140,7 @@ def topk(
     /,
     x: Value,
     exclude: Value | None = None,
+    where: Value | None = None,
     *,
     k: Count,
     axis: int = -1,
@@ -104,23 +150,44 @@ def topk(
 
     Ties go to the lower position. NaN of either sign is above +inf, and -0.0 ties with 0.0.
     A ragged row gives at most k; a dense one with fewer than k to choose from is refused.
+    With `where`, every row gives at most k, so the result is ragged, or of rank 1 if `x` is.
     To rank a table's rows by a product use `search`, which also leaves out NaN.
 
     Args:
         x: The scores.
         exclude: For a rank-2 `x`, the positions to skip in each row: (B, K) or ragged.
             Negatives count from the end, and repeats are allowed.
+        where: For the last axis of an `x` of rank 1 or 2, booleans that broadcast to it. Only
+            entries that are true can be chosen.
         k: How many to keep.
         axis: The axis to choose along.
         largest: Whether the greatest is best, or the least.
     """
     along = selection.along
     slots, exclusions = selection.slots(work, exclude)
+    if where is not None:
+        slots = along.even_offsets(work, 0) if slots is None else slots
+        lanes = along.segments(work, on_host(x))
+        mask = _mask(work, selection, on_host(where), lanes.offsets)
+        return selection.result(*best_wanted(work, lanes, mask, slots, largest, exclusions))
     if slots is None:
         return TopK(*(along.resized(np.empty(0, dtype), k) for dtype in (x.dtype, INT64)))
     values, places = best_entries(work, along.segments(work, x), slots, largest, exclusions)
     size = slots if along.size is None else k
     return TopK(along.resized(values, size), along.resized(places, size))
+
+
+def _mask(work: Work, selection: Selection, where: Value, offsets: Tensor) -> Mask:
+    along, starts = selection.along, offsets[:-1]
+    if selection.following:
+        flags = np.broadcast_to(selection.following.rows(work, where, offsets), offsets.item(-1))
+    else:
+        assert along.size is not None
+        flags = np.atleast_2d(as_tensor(where))
+        if len(flags) == 1:  # All rows read the same flags.
+            starts = along.even_offsets(work, 0)[:-1]
+        flags = np.broadcast_to(flags, (len(flags), along.size))
+    return Mask(contiguous(work, flags, BOOL).ravel(), starts)
 
 
 def _exclusions(work: Work, exclude: Value, lengths: int | Tensor) -> Exclusions:

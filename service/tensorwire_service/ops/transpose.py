@@ -5,7 +5,7 @@ from tensorwire._core.values import Value
 
 from ..resources.work import Work
 from ._attributes import Axes
-from ._declaration import Example, op
+from ._declaration import Example, Role, op
 from ._forecast import Forecast, view
 from ._operands import as_tensor, map_entries
 from ._specs import Spec
@@ -26,7 +26,7 @@ def _rule(x: Spec, *, axes: list[int] | None) -> Forecast[Spec]:
     return view(out, details=out)
 
 
-@op(Example({"x": [[1, 2, 3], [4, 5, 6]]}), _rule, cuda="views")
+@op(Example({"x": [[1, 2, 3], [4, 5, 6]]}), _rule, role=Role.TRANSPOSITION, cuda="views")
 def transpose(work: Work, out: Spec, /, x: Value, *, axes: Axes | None = None) -> Value:
     """Put the axes in another order, as `np.transpose`. Nothing is copied.
 

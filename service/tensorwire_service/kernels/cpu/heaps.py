@@ -25,12 +25,12 @@ class Heaps:
 
     def __init__(self, work: Work, slots: Tensor) -> None:
         self._work = work
-        self._slots = slots
+        self.slots = slots
         self.keys = work.budget.empty((int(slots[-1]),), INT64)
         self.places = work.budget.empty(self.keys.shape, INT64)
 
     def clear(self, start: int, stop: int) -> None:
-        for used in stretches(self._work, self._slots.item(stop), self._slots.item(start)):
+        for used in stretches(self._work, self.slots.item(stop), self.slots.item(start)):
             self.keys[used], self.places[used] = LOWEST, NOWHERE
 
     def offer(
@@ -38,39 +38,39 @@ class Heaps:
     ) -> None:
         """Offer the lanes of `offsets` to the heaps from `start` on; places count from `first`."""
         blocks = np.empty((2, (offsets[1:] - offsets[:-1]).max() // BLOCK + 1), INT64)
-        heaps = (self._slots[start:], self.keys, self.places)
+        heaps = (self.slots[start:], self.keys, self.places)
         _offer(self._work, bits, offsets, order, first, *heaps, *blocks)
 
     def offer_columns(self, bits: Tensor, order: Order, start: int, first: int) -> None:
         """As `offer`, where the lanes are the columns of a contiguous matrix."""
         floors = scratch(bits.shape[1], bits.dtype)
-        heaps = (self._slots[start : start + bits.shape[1] + 1], self.keys, self.places)
+        heaps = (self.slots[start : start + bits.shape[1] + 1], self.keys, self.places)
         _offer_columns(self._work, bits.ravel(), order, first, *heaps, floors)
 
     def finish(self, start: int, stop: int) -> None:
         """Put the entries of these heaps in order, best first."""
-        _finish(self._work, self._slots, self.keys, self.places, start, stop)
+        _finish(self._work, self.slots, self.keys, self.places, start, stop)
 
 
 @helper
-def _beats(key: int, place: int, other_key: int, other_place: int) -> bool:
+def beats(key: int, place: int, other_key: int, other_place: int) -> bool:
     return (key > other_key) | ((key == other_key) & (place < other_place))
 
 
 @helper
-def _without_lowest_bit(mask: int) -> int:
+def without_lowest_bit(mask: int) -> int:
     lowest: int = 1 << trailing_zeros(mask)
     return mask ^ lowest
 
 
 @helper
-def _replace_root(keys: CountsOut, places: CountsOut, size: int, key: int, place: int) -> None:
+def replace_root(keys: CountsOut, places: CountsOut, size: int, key: int, place: int) -> None:
     at, child = 0, 1
     while child < size:
         left, right = np.uint64(child), np.uint64(min(child + 1, size - 1))
-        child += _beats(keys[left], places[left], keys[right], places[right])
+        child += beats(keys[left], places[left], keys[right], places[right])
         worse = np.uint64(child)
-        if not _beats(key, place, keys[worse], places[worse]):
+        if not beats(key, place, keys[worse], places[worse]):
             break
         keys[np.uint64(at)], places[np.uint64(at)] = keys[worse], places[worse]
         at, child = child, 2 * child + 1
@@ -82,23 +82,23 @@ def _sort_heap(keys: CountsOut, places: CountsOut) -> None:
     for size in range(len(keys) - 1, 0, -1):
         key, place = keys[size], places[size]
         keys[size], places[size] = keys[0], places[0]
-        _replace_root(keys, places, size, key, place)
+        replace_root(keys, places, size, key, place)
 
 
 @helper
-def _scattered(turn: int, count: int) -> int:
-    """Turns 0 to `_turns(count)` give each number below `count` once, and some above it.
+def scattered(turn: int, count: int) -> int:
+    """Turns 0 to `turns(count)` give each number below `count` once, and some above it.
 
     In this order any data is like random data; in its own, rising data would fill a heap anew
     with every entry.
     """
     # The step is odd and the turns are a power of two, so no number comes twice.
-    step = _turns(count) * _GOLDEN_SHARE >> 32 | 1
-    return turn * step & (_turns(count) - 1)
+    step = turns(count) * _GOLDEN_SHARE >> 32 | 1
+    return turn * step & (turns(count) - 1)
 
 
 @helper
-def _turns(count: int) -> int:
+def turns(count: int) -> int:
     power_of_two: int = 1 << bit_length(max(count - 1, 0))
     return power_of_two
 
@@ -144,19 +144,19 @@ def _offer(
         for block in range(blocks):
             chosen[count] = block
             count += highest[block] >= floor
-        for turn in range(_turns(count)):
-            if _scattered(turn, count) >= count:
+        for turn in range(turns(count)):
+            if scattered(turn, count) >= count:
                 continue
-            block = chosen[_scattered(turn, count)]
-            if not _beats(highest[block], first + block * BLOCK, keys[0], places[0]):
+            block = chosen[scattered(turn, count)]
+            if not beats(highest[block], first + block * BLOCK, keys[0], places[0]):
                 continue
             candidates = keys_reaching(lane, block * BLOCK, order, max(floor, keys[0]))
             while candidates:
                 at = block * BLOCK + trailing_zeros(candidates)
-                candidates = _without_lowest_bit(candidates)
+                candidates = without_lowest_bit(candidates)
                 key = key_of(lane[at], order)
-                if _beats(key, first + at, keys[0], places[0]):
-                    _replace_root(keys, places, len(keys), key, first + at)
+                if beats(key, first + at, keys[0], places[0]):
+                    replace_root(keys, places, len(keys), key, first + at)
 
 
 @kernel()
@@ -175,8 +175,8 @@ def _offer_columns(
     lowest = -1 << (8 * item_bytes(bits) - 1)
     for i in range(lanes):
         floors[i] = max(all_keys[slots[i]], lowest)
-    for turn in range(_turns(rows)):
-        row = _scattered(turn, rows)
+    for turn in range(turns(rows)):
+        row = scattered(turn, rows)
         if row >= rows:
             continue
         line = bits[row * lanes : (row + 1) * lanes]
@@ -184,11 +184,11 @@ def _offer_columns(
             candidates = keys_reaching(line, block, order, floors)
             while candidates:
                 i = block + trailing_zeros(candidates)
-                candidates = _without_lowest_bit(candidates)
+                candidates = without_lowest_bit(candidates)
                 keys, places = all_keys[slots[i] :], all_places[slots[i] :]
                 key = key_of(line[i], order)
-                if _beats(key, first + row, keys[0], places[0]):
-                    _replace_root(keys, places, slots[i + 1] - slots[i], key, first + row)
+                if beats(key, first + row, keys[0], places[0]):
+                    replace_root(keys, places, slots[i + 1] - slots[i], key, first + row)
                     floors[i] = max(keys[0], lowest)
 
 

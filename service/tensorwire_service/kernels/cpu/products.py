@@ -9,7 +9,7 @@ from tensorwire._core.dtypes import BOOL, FLOAT32, DType, Tensor, is_float, is_h
 
 from ...resources.work import Work
 from ..layout import Exclusions, Segments, numbers_in, tabulated
-from ..ordering import order_of, values_of
+from ..ordering import Order, order_of, values_of
 from ..results import product_shape
 from . import blas, tiles
 from .chunks import COSTLIEST_CHUNK, split_slabs, touch_pages
@@ -35,6 +35,8 @@ class Product:
     def __init__(self, work: Work, x: Tensor, y: Tensor, dtype: DType) -> None:
         self._work, self._x, self._y, self._dtype = work, x, y, dtype
         self._computed_as = _computed_as(dtype)
+        # The dtype of the tiles that `_offer` hands to the heaps.
+        self._ranked_as = dtype
         (rows, depth), columns = x.shape, y.shape[1]
         self._tile = tiles.tile_for(rows, depth, columns, dtype, y.dtype != self._computed_as)
         self._down, self._across = -(-rows // self._tile.height), -(-columns // self._tile.width)
@@ -63,9 +65,12 @@ class Product:
         packed = 2 * self._x.size * FLOAT32.itemsize * self._is_flipped
         return min(self._work.pool.threads, self._down * self._across) * a_tile + packed
 
+    def _stripe(self, top: int) -> Tensor:
+        return self._x[top : top + self._tile.height]
+
     def _multiply(self, top: int, left: int, out: Tensor | None = None) -> Tensor:
         self._work.deadline.check()
-        x, y = self._x[top : top + self._tile.height], self._y[:, left : left + self._tile.width]
+        x, y = self._stripe(top), self._y[:, left : left + self._tile.width]
         with np.errstate(all="ignore"):
             if self._is_flipped:
                 if top not in self._packed:
@@ -109,7 +114,7 @@ class Product:
 
         Each thread keeps heaps for the tiles that it takes, and the heaps are merged.
         """
-        work, order = self._work, order_of(self._dtype, reverse=not largest)
+        work, order = self._work, order_of(self._ranked_as, reverse=not largest)
         (height, width, _), takers = self._tile, min(work.pool.threads, self._across)
         heaps = [Heaps(work, slots) for _ in range(takers)]
         # Shared, so that a thread on a slow or busy core takes fewer tiles.
@@ -121,19 +126,21 @@ class Product:
                 heaps[taker].clear(top, min(top + height, len(self._x)))
                 for along in untaken[stripe]:
                     tile = self._multiply(top, left := along * width)
-                    bits = tile.view(f"i{tile.itemsize}")
-                    if self._is_flipped:
-                        heaps[taker].offer_columns(np.ascontiguousarray(bits.T), order, top, left)
-                    else:
-                        offsets = np.arange(0, bits.size + 1, bits.shape[1])
-                        heaps[taker].offer(bits.ravel(), offsets, order, top, left)
+                    self._offer(heaps[taker], tile, order, top, left)
 
         with blas.single_threaded():
             work.split(task, self._down * takers, self._cost)
         keys, places = _best_of_all(work, heaps, slots)
-        dtype = self._dtype
+        dtype = self._ranked_as
         values = tabulated(work, len(keys), lambda part: values_of(keys[part], dtype, order), dtype)
         return values, places
+
+    def _offer(self, heaps: Heaps, tile: Tensor, order: Order, top: int, left: int) -> None:
+        bits = tile.view(f"i{tile.itemsize}")
+        if self._is_flipped:
+            heaps.offer_columns(np.ascontiguousarray(bits.T), order, top, left)
+        else:
+            heaps.offer(bits.ravel(), np.arange(0, bits.size + 1, bits.shape[1]), order, top, left)
 
 
 def _best_of_all(work: Work, heaps: list[Heaps], slots: Tensor) -> tuple[Tensor, Tensor]:
