@@ -22,7 +22,16 @@ from tensorwire_service.resources.work import Work
 
 
 def test_the_reference_tests_pass_with_bounds_checks_on():
-    tests = ["tests/ops", "tests/engine/test_fusion.py", "-m", "hypothesis", "-k", "tiny"]
+    tests = [
+        "tests/ops",
+        "tests/engine/test_fusion.py",
+        "tests/engine/test_fused_scores.py",
+        "tests/engine/test_late_interaction.py",
+        "-m",
+        "hypothesis",
+        "-k",
+        "tiny",
+    ]
     status, output = python(
         "-m", "pytest", "-q", *tests, NUMBA_BOUNDSCHECK="1", NUMBA_OPT="1", EXAMPLES="20"
     )

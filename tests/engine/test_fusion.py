@@ -1,15 +1,13 @@
 """Each rule against the same plan with its intermediate kept as an output, which stops fusion."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.checks import assert_same
+from support.fusing import assert_agrees_unfused, peak_memory
 from support.strategies import indices, raggeds, shapes, sizes, tensors
-from tensorwire import Pipeline, Ragged, TensorwireError, column
+from tensorwire import Pipeline, Ragged, column
 from tensorwire._core.dtypes import DTYPES
 from tensorwire_service.engine.plan import Plan
 from tensorwire_service.engine.program import Fusion
@@ -24,21 +22,9 @@ def is_fused(p):
 
 
 def assert_fusion_changes_nothing(tw, p, intermediates, **inputs):
-    def outcome():
-        try:
-            return tw.run(p, **inputs)
-        except TensorwireError as failure:
-            return failure.code, failure.detail
-
     assert is_fused(p)
-    fused = outcome()
-    p.output(**intermediates)
+    assert_agrees_unfused(tw, p, intermediates, **inputs)
     assert not is_fused(p)
-    plain = outcome()
-    if isinstance(plain, tuple):
-        assert fused == plain
-    else:
-        assert_same(fused, {name: plain[name] for name in fused}, "value")
 
 
 @given(
@@ -146,16 +132,6 @@ def test_the_lowest_score_beats_a_slot_that_a_thread_left_empty(local, monkeypat
     got = local.run(p, table=table)
     assert got["values"].tolist() == [[5, lowest, lowest]] * 256
     assert got["indices"].tolist() == [[19_000, 0, 1]] * 256
-
-
-def peak_memory(call):
-    call()
-    tracemalloc.start()
-    try:
-        call()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])

@@ -17,7 +17,7 @@ from ..resources.work import Work
 from ..store.tables import Snapshot, TableStore
 from .bound_step import BoundStep
 from .intermediates import refusal_for_memory, why_built
-from .program import Call, Constant, FromCaller, FromStep, Fusion, Source, Step, flattened
+from .program import Call, Constant, FromCaller, FromStep, Fusion, Source, Step, flattened, steps_of
 
 # Fetching a step's inputs and freeing what it leaves, in Python.
 _NODE_COST = 1 << 15
@@ -141,21 +141,22 @@ class Execution:
 
     def node(self, node: Step | Fusion, position: int) -> None:
         self._work.lane.spend(_NODE_COST)
-        steps = (node,) if isinstance(node, Step) else node.steps
-        outputs = self.attempt(node) if isinstance(node, Fusion) else None
-        if not isinstance(outputs, dict):
-            self._keep(steps[:-1])
-            outputs = self.step(steps[-1])
-        self._results |= {FromStep(steps[-1].id, name): value for name, value in outputs.items()}
+        outputs, last = self._outputs_of(node), steps_of(node)[-1]
+        self._results |= {FromStep(last.id, name): value for name, value in outputs.items()}
         last_uses = self._program.last_uses
         self._results = {s: v for s, v in self._results.items() if last_uses.get(s, 0) > position}
         self._recount()
 
-    def _keep(self, steps: Iterable[Step]) -> None:
-        for step in steps:
-            if step.only_output() not in self._results:
-                self._results[step.only_output()] = self.step(step)["out"]
+    def _outputs_of(self, node: Step | Fusion) -> dict[str, Value]:
+        if isinstance(node, Step):
+            return self.step(node)
+        if isinstance(outputs := self.attempt(node), dict):
+            return outputs
+        for earlier in node.otherwise or node.steps[:-1]:
+            if (result := steps_of(earlier)[-1].only_output()) not in self._results:
+                self._results[result] = self._outputs_of(earlier)["out"]
                 self._recount()
+        return self.step(node.steps[-1])
 
     def _recount(self) -> None:
         """Scratch is gone now. A view keeps all of its owner alive, and two views count once."""

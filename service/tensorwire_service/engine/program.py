@@ -62,6 +62,8 @@ class Fusion(NamedTuple):
 
     steps: tuple[Step, ...]
     attempt: Callable[[Work, list[Any]], dict[str, Value] | str]
+    # If it declines, what runs in place of all its steps but the last; by default, just those.
+    otherwise: "Sequence[Step | Fusion]" = ()
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 from ...ops._declaration import Role
 from ..program import FromStep, Fusion, Source, Step
-from . import gather_reduce, matmul_topk, pointwise
+from . import gather_reduce, matmul_extreme, matmul_topk, pointwise
 
-_REWRITES = (gather_reduce, matmul_topk)
+_REWRITES = (gather_reduce, matmul_extreme, matmul_topk)
 
 
 def fused(steps: list[Step], outputs: Iterable[Source]) -> list[Step | Fusion]:
@@ -16,10 +16,10 @@ def fused(steps: list[Step], outputs: Iterable[Source]) -> list[Step | Fusion]:
     # An intermediate can be skipped only if nothing else reads it.
     private = {step.only_output(): step for step in steps if uses[step.only_output()] == 1}
 
-    def producer(step: Step, name: str, role: Role) -> Step | None:
+    def producer(step: Step, name: str, role: Role | None = None) -> Step | None:
         source = step.inputs.get(name)
         found = private.get(source) if isinstance(source, FromStep) else None
-        return found if found and found.op.role is role else None
+        return found if found and role in (None, found.op.role) else None
 
     schedule: dict[str, Step | Fusion] = {}
     for step in steps:
@@ -28,5 +28,6 @@ def fused(steps: list[Step], outputs: Iterable[Source]) -> list[Step | Fusion]:
             if chain := rewrite.chain_to(step, producer):
                 for earlier in chain[:-1]:
                     del schedule[earlier.id]
-                schedule[step.id] = Fusion(chain, rewrite.attempt)
+                otherwise = pointwise.joined(list(chain[:-1]), step.sources)
+                schedule[step.id] = Fusion(chain, rewrite.attempt, otherwise)
     return pointwise.joined(list(schedule.values()), outputs)

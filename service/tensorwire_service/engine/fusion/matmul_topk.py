@@ -1,82 +1,132 @@
-"""matmul, then topk along the columns: as a search of a stored float32 table, or tile by tile."""
+"""matmul, any elementwise steps, then topk: as a search of a stored table, or tile by tile."""
 
 from dataclasses import replace
 from functools import partial
 
-from tensorwire._core.dtypes import FLOAT32
+import numpy as np
+
+from tensorwire._core.dtypes import Tensor
+from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value
 
-from ...kernels.drivers import Question, best_products, best_rows, contiguous, is_in_gpu_worker
+from ...kernels.drivers import Question, Stage, best_products, best_rescored, best_rows, contiguous
+from ...kernels.layout import Exclusions, repeated
 from ...ops._declaration import Role
 from ...ops._screen import resident
-from ...ops.matmul import MatrixProduct
 from ...ops.topk import Selection, TopK
 from ...resources.work import Work
 from ..bound_step import BoundStep, held_to
 from ..program import Step
-from ._shared import Producer
+from ._affine import folded, is_searchable
+from ._scoring import Scoring
+from ._shared import LEFT_TO_THE_GPU, Producer, is_left_to_the_gpu
 
 # Keeping more than one column in this many costs more than the scores themselves.
 LEAST_SAVING = 64
 
 
 def chain_to(step: Step, producer: Producer) -> tuple[Step, ...] | None:
-    matmul = producer(step, "x", Role.MATRIX_PRODUCT) if step.op.role is Role.SELECTION else None
-    return None if matmul is None else (matmul, step)
+    if step.op.role is not Role.SELECTION or (last := producer(step, "x")) is None:
+        return None
+    reader_of, behind = {last: step}, [last]
+    for each in behind:
+        if each.op.is_elementwise:
+            sources = [found for name in each.inputs if (found := producer(each, name))]
+            reader_of |= dict.fromkeys(sources, each)
+            behind += sources
+    if not (products := [each for each in behind if each.op.role is Role.MATRIX_PRODUCT]):
+        return None
+
+    def start_at(matmul: Step) -> list[Step]:
+        transpose = producer(matmul, "y", Role.TRANSPOSITION)
+        return [transpose, matmul] if transpose else [matmul]
+
+    # A bias may be a product too. The one that scores a table's rows is likelier to transpose it.
+    starts = map(start_at, products)
+    chain = max(starts, key=lambda start: len(start) + bool(start[-1].attributes["transpose_y"]))
+    while chain[-1] is not step:
+        chain.append(reader_of[chain[-1]])
+    return tuple(chain)
 
 
 def attempt(work: Work, chain: list[BoundStep]) -> dict[str, Value] | str:
-    matmul, topk = chain
-    multiplying = matmul.forecast(work)
-    product: MatrixProduct = multiplying.details
-    if len(product.y_shape) != 2:
-        return f"matmul's y has rank {len(product.y_shape)}, not 2"
-    topk = topk.with_inputs(x=product.out)
-    selecting = topk.forecast(work)
+    scoring = Scoring(work, chain)
+    if misfit := scoring.misfit():
+        return misfit
+    selecting = scoring.topk.forecast(work)
     selection: Selection = selecting.details
-    along, k, (depth, columns) = selection.along, selection.k, product.y_shape
-    if along.axis != product.out.ndim - 1:
+    along, k, columns = selection.along, selection.k, scoring.product.y_shape[1]
+    if along.axis != scoring.scores.ndim - 1:
         return "topk is not on the last axis"
-    column = matmul.columns.get("y")
-    # Which way it goes must not depend on the batch, since the scores' last bits differ.
-    is_search = column and product.transposes_y and column.value.dtype == FLOAT32
-    if (
-        is_search
-        and product.out.dtype == FLOAT32
-        and k * along.count
-        and not is_in_gpu_worker(work)
-    ):
-        with topk.named_in_errors():
-            search = partial(_search, work, matmul, topk, product, selection)
+    if k * along.count and is_searchable(work, scoring):
+        with scoring.topk.named_in_errors():
+            search = partial(_search, work, scoring, selection)
             return held_to(replace(selecting, cost=0, output_bytes=0), work, search)
+    if not _is_plain(scoring, selection) and is_left_to_the_gpu(work, scoring.built_bytes):
+        return LEFT_TO_THE_GPU
 
-    with topk.named_in_errors():
-        slots, exclusions = selection.slots(work, topk.inputs.get("exclude"))
+    with scoring.topk.named_in_errors():
+        slots, exclusions = selection.slots(work, scoring.exclude)
         wanted = along.count * k + (0 if exclusions is None else int(exclusions.counts.sum()))
         if slots is None or wanted * LEAST_SAVING > along.count * columns:
             return f"topk keeps or excludes more than 1/{LEAST_SAVING} of the {columns:,} columns"
 
         def compute() -> TopK:
-            x, y = product.tensors(matmul.inputs["x"], matmul.inputs["y"])
-            queries = contiguous(work, x).reshape(along.count, depth)
-            values, places = best_products(
-                work, queries, y, product.out.dtype, slots, selection.largest, exclusions
-            )
-            return TopK(along.resized(values, k), along.resized(places, k))
+            return selection.result(*_by_tiles(work, scoring, selection, slots, exclusions))
 
-        return held_to(replace(selecting, cost=multiplying.cost), work, compute)
+        return held_to(replace(selecting, cost=scoring.multiplying.cost), work, compute)
 
 
-def _search(
-    work: Work, matmul: BoundStep, topk: BoundStep, product: MatrixProduct, selection: Selection
-) -> TopK:
-    x, y = product.tensors(matmul.inputs["x"], matmul.inputs["y"])
-    along, k = selection.along, selection.k
+def _is_plain(scoring: Scoring, selection: Selection) -> bool:
+    return not (scoring.adjustments or selection.is_filtered)
+
+
+def _by_tiles(
+    work: Work, scoring: Scoring, selection: Selection, slots: Tensor, excluded: Exclusions | None
+) -> tuple[Ragged, Ragged]:
+    (x, y), dtype, largest = scoring.factors(), scoring.product.out.dtype, selection.largest
+    queries = contiguous(work, x).reshape(selection.along.count, len(y))
+    if _is_plain(scoring, selection):
+        values, places = best_products(work, queries, y, dtype, slots, largest, excluded)
+        return Ragged._trusted(values, slots), Ragged._trusted(places, slots)
+    stages = [
+        Stage(each.elementwise.formula, each.operands(), each.elementwise.out.dtype)
+        for each in scoring.adjustments
+    ]
+    where = scoring.where(work)
+    return best_rescored(work, queries, y, dtype, stages, where, slots, largest, excluded)
+
+
+def _search(work: Work, scoring: Scoring, selection: Selection) -> TopK:
+    assert scoring.column
+    table, count = scoring.factors()[1].T, selection.along.count
+    queries, bias, is_unsafe = folded(work, scoring, count)
+
+    def by_tiles() -> tuple[Ragged, Ragged]:
+        slots, excluded = selection.slots(work, scoring.exclude)
+        assert slots is not None
+        return _by_tiles(work, scoring, selection, slots, excluded)
 
     def ask() -> Question:
-        _, excluded = selection.slots(work, topk.inputs.get("exclude"))
-        queries = contiguous(work, x, FLOAT32).reshape(along.count, len(y))
-        return Question(queries, "dot", selection.largest, ranks_nan=True, excluded=excluded)
+        where, added = (
+            None if each is None else np.broadcast_to(each, (count, len(table)))
+            for each in (scoring.where(work), bias)
+        )
+        _, excluded = selection.slots(work, scoring.exclude)
+        largest = selection.largest
+        return Question(
+            queries, "dot", largest, ranks_nan=True, where=where, bias=added, excluded=excluded
+        )
 
-    found = best_rows(work, y.T, resident(matmul.columns["y"]), k, along.count, ask)
-    return TopK(*(along.resized(each.values, k) for each in found))
+    if is_unsafe is not None and is_unsafe.all():
+        return selection.result(*by_tiles())
+    found = best_rows(work, table, resident(scoring.column), selection.k, count, ask)
+    if is_unsafe is None:
+        return selection.result(*found)
+    values, places = by_tiles()
+    # A safe query has as many results either way, but an unsafe one may have lost some.
+    targets, sources = (repeated(work, ~is_unsafe, each.offsets) for each in (places, found[1]))
+    for tiled, searched in zip((values, places), found, strict=True):
+        work.budget.reserve(searched.values.nbytes)
+        tiled.values[targets] = searched.values[sources]
+    return selection.result(values, places)

@@ -1,0 +1,120 @@
+"""Scores that are `queries @ table.T`, scaled and shifted, as a search of the table.
+
+Scales are folded into the queries, and terms into one bias. The last bits of a score then differ
+from the separate steps', so whether a query goes this way never depends on the rest of its batch.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorwire._core.dtypes import BOOL, FLOAT32, Tensor
+
+from ...kernels.drivers import contiguous, extent, is_in_gpu_worker
+from ...kernels.layout import tabulated
+from ...ops._declaration import Role
+from ...ops._operands import as_tensor
+from ...resources.work import Work
+from ._scoring import AFFINE_ROLES, Adjustment, Scoring
+
+_SCALING = (Role.PRODUCT, Role.QUOTIENT, Role.NEGATION)
+# If a scaled query's peak is below this, underflow may have taken digits that count.
+_LEAST_PEAK = 2.0**-100
+_ZERO = np.zeros((), FLOAT32)
+
+
+class Folded(NamedTuple):
+    queries: Tensor
+    # It broadcasts to the scores.
+    bias: Tensor | None
+    # The queries for which folding went out of float32's range, or the bias is not finite.
+    is_unsafe: Tensor | None
+
+
+def is_searchable(work: Work, scoring: Scoring) -> bool:
+    column = scoring.column
+    if column is None or is_in_gpu_worker(work):
+        return False
+    dtypes = [column.value.dtype, scoring.product.out.dtype]
+    dtypes += (each.elementwise.out.dtype for each in scoring.adjustments)
+    table, rows = as_tensor(column.value), scoring.factors()[1].T
+    is_by_rows = (table.shape, table.strides) == (rows.shape, rows.strides)
+    return is_by_rows and set(dtypes) == {FLOAT32} and _can_fold(scoring.adjustments)
+
+
+def _can_fold(adjustments: list[Adjustment]) -> bool:
+    """Whether the steps are affine, and their bias need not be built for each query and row."""
+    has_bias = by_query = by_row = False
+    for adjustment in adjustments:
+        role, name = adjustment.bound.step.op.role, adjustment.name
+        if role not in AFFINE_ROLES or (role is Role.QUOTIENT and name != "x"):
+            return False
+        other = next((each for each in adjustment.operands() if each is not None), _ZERO)
+        differs_by_row = other.shape[-1:] not in ((), (1,))
+        if role in _SCALING and differs_by_row:
+            return False
+        if has_bias or role not in _SCALING:
+            # Any operand of rank 2 counts, so that a batch of one goes as a larger one does.
+            by_query, by_row = by_query or other.ndim == 2, by_row or differs_by_row
+            if by_query and by_row and (has_bias or not _is_bias_already(adjustment, other)):
+                return False
+            has_bias = True
+    return True
+
+
+def _is_bias_already(adjustment: Adjustment, term: Tensor) -> bool:
+    is_added = adjustment.bound.step.op.role is Role.SUM
+    return term.dtype == FLOAT32 and (is_added or _subtracts_the_scores(adjustment))
+
+
+def _subtracts_the_scores(adjustment: Adjustment) -> bool:
+    return adjustment.bound.step.op.role is Role.DIFFERENCE and adjustment.name == "y"
+
+
+def folded(work: Work, scoring: Scoring, count: int) -> Folded:
+    """For a chain that `is_searchable`, with `count` queries."""
+    x, y = scoring.factors()
+    queries = given = contiguous(work, x, FLOAT32).reshape(count, len(y))
+    bias: Tensor | None = None
+
+    def applied(adjustment: Adjustment, tensor: Tensor) -> Tensor:
+        return as_tensor(adjustment.bound.with_inputs(**{adjustment.name: tensor}).run(work)["out"])
+
+    for adjustment in scoring.adjustments:
+        if adjustment.bound.step.op.role in _SCALING:
+            queries = applied(adjustment, queries)
+            bias = None if bias is None else applied(adjustment, bias)
+            continue
+        if _subtracts_the_scores(adjustment):
+            work.budget.reserve(queries.nbytes)
+            queries = -queries
+        [term] = (each for each in adjustment.operands() if each is not None)
+        if bias is None and _is_bias_already(adjustment, term):
+            bias = term
+        else:
+            bias = applied(adjustment, _ZERO if bias is None else bias)
+    return Folded(queries, bias, _unsafe(work, given, queries, bias))
+
+
+def _unsafe(work: Work, given: Tensor, queries: Tensor, bias: Tensor | None) -> Tensor | None:
+    if queries is given and bias is None:
+        return None
+
+    def is_out_of_range(part: slice) -> Tensor:
+        before, after = _peaks(given[part]), _peaks(queries[part])
+        is_lost: Tensor = (np.isfinite(before) & ~np.isfinite(after)) | (
+            (before > 0) & (after < _LEAST_PEAK)
+        )
+        return is_lost
+
+    is_unsafe = tabulated(work, len(queries), is_out_of_range, BOOL)
+    if bias is not None and not np.isfinite(extent(work, bias)).all():
+        work.lane.spend(2 * bias.nbytes)
+        is_unsafe |= ~np.isfinite(_peaks(np.atleast_2d(bias)))
+    return is_unsafe if is_unsafe.any() else None
+
+
+def _peaks(rows: Tensor) -> Tensor:
+    """The greatest magnitude in each, or NaN."""
+    peaks: Tensor = np.maximum(rows.max(axis=1, initial=0), -rows.min(axis=1, initial=0))
+    return peaks

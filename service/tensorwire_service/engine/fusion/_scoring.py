@@ -1,0 +1,95 @@
+"""A chain of matmul, elementwise steps and topk, checked and laid out as one matrix of scores."""
+
+from typing import NamedTuple
+
+from tensorwire._core.dtypes import Tensor
+from tensorwire._core.values import Value
+
+from ...kernels.drivers import on_host
+from ...ops._declaration import Role
+from ...ops._elementwise import Elementwise
+from ...ops._operands import as_tensor
+from ...ops._specs import Spec
+from ...ops._stored import StoredColumn
+from ...ops.matmul import MatrixProduct
+from ...resources.work import Work
+from ..bound_step import BoundStep
+
+# These never refuse an entry, whatever the dtype, and keep a score affine in its query.
+AFFINE_ROLES = (Role.PRODUCT, Role.QUOTIENT, Role.SUM, Role.DIFFERENCE, Role.NEGATION)
+
+
+class Adjustment(NamedTuple):
+    """An elementwise step between the product and the choice."""
+
+    bound: BoundStep
+    elementwise: Elementwise
+    # The input by which the scores come in.
+    name: str
+
+    def operands(self) -> list[Tensor | None]:
+        """In the formula's order, on the host, and with None for the scores."""
+        inputs, operand = self.bound.inputs, self.elementwise.operand
+        return [
+            None if name == self.name else as_tensor(on_host(operand(name, inputs[name])))
+            for name in self.elementwise.names
+        ]
+
+
+class Scoring:
+    """Making one runs each step's rule in turn, so it raises what the separate steps would."""
+
+    def __init__(self, work: Work, chain: list[BoundStep]) -> None:
+        first, *later, topk = chain
+        matmul = first
+        # The column that matmul's y shows, if any.
+        self.column: StoredColumn | None = first.columns.get("y")
+        if first.step.op.role is Role.TRANSPOSITION:
+            matmul = later.pop(0).with_inputs(y=first.run(work)["out"])
+            self.column = first.columns.get("x")
+        self.matmul, self.multiplying = matmul, matmul.forecast(work)
+        self.product: MatrixProduct = self.multiplying.details
+
+        self.adjustments: list[Adjustment] = []
+        scores, source = self.product.out, matmul.step.only_output()
+        # Of all that the separate steps would build.
+        self.built_bytes = scores.nbytes
+        for bound in later:
+            name = next(name for name, each in bound.step.inputs.items() if each == source)
+            forecast = bound.with_inputs(**{name: scores}).forecast(work)
+            self.adjustments.append(Adjustment(bound, forecast.details, name))
+            scores, source = forecast.out, bound.step.only_output()
+            self.built_bytes += scores.nbytes
+        self.scores: Spec = scores
+        self.topk = topk.with_inputs(x=scores)
+
+    def misfit(self) -> str | None:
+        """Why the steps before topk cannot run on a tile of the product, if they cannot."""
+        product = self.product.out
+        if len(self.product.y_shape) != 2:
+            return f"matmul's y has rank {len(self.product.y_shape)}, not 2"
+        for bound, elementwise, _ in self.adjustments:
+            step = bound.step
+            if not isinstance(elementwise, Elementwise):
+                return f"{step.title} does not work on numbers"
+            if elementwise.out.shape != product.shape:
+                return f"{step.title} changes the shape of the scores"
+            if elementwise.out.dtype.kind in "iu" and step.op.role not in AFFINE_ROLES:
+                return f"{step.title} gives integers, and so may refuse an entry"
+            ranks = (getattr(each, "ndim", 0) for each in bound.inputs.values())
+            if product.ndim > 2 and max(ranks, default=0) > 1:
+                return f"the scores have rank {product.ndim}, and {step.title} differs by query"
+        return None
+
+    def factors(self) -> tuple[Tensor, Tensor]:
+        return self.product.tensors(self.matmul.inputs["x"], self.matmul.inputs["y"])
+
+    @property
+    def exclude(self) -> Value | None:
+        return self.topk.inputs.get("exclude")
+
+    def where(self, work: Work) -> Tensor | None:
+        """It broadcasts to the scores."""
+        if (given := self.topk.inputs.get("where")) is None:
+            return None
+        return as_tensor(on_host(self.topk.step.op.inputs["where"].for_op(given, work)))
