@@ -18,6 +18,8 @@ from tensorwire_service.kernels.cpu import (
     tiles,
     topk,
 )
+from tensorwire_service.kernels.cpu.pointwise import lanes, turning
+from tensorwire_service.kernels.formula import one_operation
 from tensorwire_service.kernels.layout import Segments, Weights
 from tensorwire_service.kernels.ordering import order_of
 from tensorwire_service.resources import work as splitting
@@ -44,6 +46,9 @@ SCALED_DOWN = [
     (topk, "LARGEST_HEAP", 16),
     (extremes, "PIECE_ITEMS", 1 << 9),
     (extremes, "PIECE_ROWS", 16),
+    (lanes, "LONGEST_TILE", 1 << 9),
+    (lanes, "TILE_COLUMNS", 16),
+    (turning, "LARGEST_TILE", 1 << 9),
     (bags, "TILE_ITEMS", 1 << 8),
     (bags, "TILE_ROWS", 2),
     (tiles, "FLOAT_MULTIPLICATIONS", 1 << 12),
@@ -110,9 +115,22 @@ def weighted_bag(w):
     return drivers.reduce_bags(w, lane(X, N // 16), np.arange(16), weights, "sum")
 
 
+def swept(name, x, inner):
+    return lambda w: drivers.along_lanes(w, name, x.reshape(1, -1, inner), None, FLOAT32)
+
+
+SUM = one_operation("add", (FLOAT32, FLOAT32), FLOAT32)
 CUBE = X.reshape((2,) * 16)
 CASES = {
     "a cast with no long axis": (lambda w: drivers.copied(w, CUBE.T, INT64), CUBE.T),
+    "a formula with no long axis": (
+        lambda w: drivers.evaluate(w, SUM, [CUBE.T, ONE], CUBE.shape, FLOAT32),
+        CUBE.T + 1,
+    ),
+    "a cumsum of one lane": (swept("cumsum", X, 1), X.cumsum()),
+    "a softmax of one lane": (swept("softmax", 0 * X, 1), np.full(N, 1 / N)),
+    "a softmax of two lanes": (swept("softmax", 0 * X, 2), np.full(N, 2 / N)),
+    "a softmax of many lanes": (swept("softmax", 0 * X, N // 16), np.full(N, 1 / 16)),
     "a fill of one row": (filled, np.ones(N)),
     "a take of one row": (lambda w: drivers.take(w, X[None], ints(0)), X),
     "a pick of one row": (lambda w: drivers.pick(w, lane(X, N), ints(0)[None], ints(0, 1)), X),

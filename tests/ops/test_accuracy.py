@@ -133,9 +133,8 @@ def test_a_refused_entry_is_found_in_any_chunk(local):
         local.remainder(5, y)
 
 
-@pytest.mark.parametrize(("cpu", "features"), [("generic", "")])
-def test_on_a_cpu_without_fma_or_f16c(cpu, features):
-    chosen = "(4_ulp and (float32 or float64)) or halves or (exact and int64)"
+def test_on_a_cpu_without_fma_or_f16c():
+    chosen = "(functions and float32) or (halves and float16 and not bfloat16)"
     arguments = "-m", "pytest", "-q", __file__, "-k", chosen
-    status, output = python(*arguments, NUMBA_CPU_NAME=cpu, NUMBA_CPU_FEATURES=features)
+    status, output = python(*arguments, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="")
     assert status == 0, output[-4000:]

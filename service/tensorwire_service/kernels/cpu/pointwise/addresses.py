@@ -6,8 +6,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from ..blocks import spread
-from ..intrinsics import CACHE_LINE, I32, I64, call_llvm, intrinsic
+from ..intrinsics import I32, I64, call_llvm, intrinsic
 
 
 @intrinsic
@@ -20,42 +19,11 @@ def start_of(_: Any, array: Any) -> Any:
 
 @intrinsic
 def copy_bytes(_: Any, _target: Any, _source: Any, _count: Any) -> Any:
-    """With a constant count, this is one load and one store."""
-
     def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
         target, source = (builder.inttoptr(each, cgutils.voidptr_t) for each in arguments[:2])
         cgutils.raw_memcpy(builder, target, source, arguments[2], 1)
 
     return types.void(types.int64, types.int64, types.int64), emit
-
-
-@intrinsic
-def repeat_word(_: Any, _target: Any, _word: Any) -> Any:
-    """Fill CACHE_LINE bytes with copies of eight."""
-    words = ir.VectorType(I64, CACHE_LINE // 8)
-
-    def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
-        target = builder.inttoptr(arguments[0], words.as_pointer())
-        builder.store(spread(builder, arguments[1], words), target, align=1)
-
-    return types.void(types.int64, types.int64), emit
-
-
-@intrinsic
-def word_of_copies(_: Any, _source: Any, _itemsize: Any) -> Any:
-    """Eight bytes that repeat one item. The itemsize should be a constant."""
-
-    def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        source, itemsize = arguments
-        word = cgutils.alloca_once(builder, I64)
-        for size in (1, 2, 4, 8):
-            with builder.if_then(builder.icmp_signed("==", itemsize, I64(size))):
-                items = ir.VectorType(ir.IntType(8 * size), 8 // size)
-                item = builder.load(builder.inttoptr(source, items.element.as_pointer()), align=1)
-                builder.store(builder.bitcast(spread(builder, item, items), I64), word)
-        return builder.load(word)
-
-    return types.int64(types.int64, types.int64), emit
 
 
 def store_or_stream(builder: Any, items: Any, target: Any, size: int, streams: Any) -> None:

@@ -20,6 +20,7 @@ from ..jit import Counts, CountsOut, kernel
 from .addresses import copy_bytes, finish_streaming, start_of
 from .compiling import call_loop
 from .loops import GRAIN, MOST_OPERANDS, address_of
+from .moves import address_of_move
 from .operands import (
     IS_CONTIGUOUS,
     ITEMSIZE,
@@ -126,7 +127,7 @@ def _prepared(
         instructions += (places[each] for each in (*padded, Term(False, position)))
     affordable = _BUFFER_BYTES // (slots * 2 * _WIDEST_ITEM * GRAIN) * GRAIN
     block = min(BLOCK, max(affordable, GRAIN), size)
-    walks = [walk_for(layout, shape, block) for layout in layouts]
+    walks = [walk_for(each, shape, block, address_of_move(work, each.itemsize)) for each in layouts]
     gathered = sum(not (walk[IS_CONTIGUOUS] or walk[PERIOD]) for walk in walks)
     # Room for a block after any start within a period, for whole vectors, and for a last line.
     buffer_bytes = 2 * -(-block // GRAIN) * GRAIN * _WIDEST_ITEM + CACHE_LINE

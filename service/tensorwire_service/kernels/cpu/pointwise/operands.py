@@ -10,18 +10,16 @@ from typing import NamedTuple
 from tensorwire._core.dtypes import Shape
 
 from ..chunks import segment_at
-from ..intrinsics import CACHE_LINE
 from ..jit import Counts, CountsOut, helper
-from .addresses import copy_bytes, repeat_word, word_of_copies
+from .compiling import call_loop
 
-# PERIOD is 0 unless the operand repeats within a block. RAGGED is where the axis whose size is
-# the current sequence's length starts, if there is one. SOURCE is the next entry's address.
-LENGTH, ITEMSIZE, IS_CONTIGUOUS, PERIOD, RAGGED, SOURCE, FIRST_AXIS = range(7)
+# LENGTH is the walk's own. MOVE is the address of the loop that copies its items, and SOURCE that
+# of the next entry. PERIOD is 0 unless the operand repeats within a block. RAGGED is 0, or where
+# the axis starts whose size is the current sequence's length.
+LENGTH, ITEMSIZE, MOVE, SOURCE, IS_CONTIGUOUS, PERIOD, RAGGED, FIRST_AXIS = range(8)
 SIZE, STRIDE, INDEX, AXIS_FIELDS = range(4)
 _SECOND_AXIS = FIRST_AXIS + AXIS_FIELDS
 _ENDLESS = 1 << 62
-# A shorter row is copied item by item, which is quicker than a call of memcpy.
-_SHORTEST_MEMCPY = 12
 
 
 class Layout(NamedTuple):
@@ -31,7 +29,7 @@ class Layout(NamedTuple):
     is_per_sequence: bool
 
 
-def walk_for(layout: Layout, shape: Shape, block: int) -> list[int]:
+def walk_for(layout: Layout, shape: Shape, block: int, move: int) -> list[int]:
     """For an operand that broadcasts to a result of this shape."""
     own = [0 if size == 1 else step for size, step in zip(*layout[:2], strict=True)]
     strides = [0] * (len(shape) - len(own)) + own
@@ -49,7 +47,8 @@ def walk_for(layout: Layout, shape: Shape, block: int) -> list[int]:
             period = repeats_after
         axes += [(_ENDLESS, 0)] * max(2 - len(axes), 1)
     fields = [field for size, stride in axes for field in (size, stride, 0)]
-    return [FIRST_AXIS + len(fields), layout.itemsize, is_contiguous, period, ragged, 0, *fields]
+    length = FIRST_AXIS + len(fields)
+    return [length, layout.itemsize, move, 0, is_contiguous, period, ragged, *fields]
 
 
 def _merged(shape: Shape, strides: list[int]) -> list[tuple[int, int]]:
@@ -94,29 +93,8 @@ def _carry(walk: CountsOut, offsets: Counts) -> None:
 
 
 @helper
-def _copy_rows(walk: CountsOut, target: int, rows: int, length: int, itemsize: int) -> None:
-    source, stride = walk[SOURCE], walk[FIRST_AXIS + STRIDE]
-    row_stride, row_bytes = walk[_SECOND_AXIS + STRIDE], length * itemsize
-    end = target + rows * row_bytes
-    while target < end:
-        at, origin, row_end = target, source, target + row_bytes
-        if stride == 0:
-            word = word_of_copies(source, itemsize)
-            while at < row_end:
-                repeat_word(at, word)
-                at += CACHE_LINE
-        elif stride == itemsize and length >= _SHORTEST_MEMCPY:
-            copy_bytes(target, source, row_bytes)
-        else:
-            while at < row_end:
-                copy_bytes(at, origin, itemsize)
-                at, origin = at + itemsize, origin + stride
-        target, source = row_end, source + row_stride
-
-
-@helper
 def gather(walk: CountsOut, offsets: Counts, target: int, count: int) -> None:
-    """Copy the next `count` entries. It may write a cache line beyond them."""
+    """Copy the next `count` entries. It may write a vector beyond them."""
     itemsize = walk[ITEMSIZE]
     while count > 0:
         _carry(walk, offsets)
@@ -125,16 +103,10 @@ def gather(walk: CountsOut, offsets: Counts, target: int, count: int) -> None:
             rows = min(walk[_SECOND_AXIS + SIZE] - walk[_SECOND_AXIS + INDEX], count)
             if rows * length > count:
                 rows = count // length
-        if itemsize == 4:  # Each call is inlined, and its itemsize is then a constant.
-            _copy_rows(walk, target, rows, length, 4)
-        elif itemsize == 8:
-            _copy_rows(walk, target, rows, length, 8)
-        elif itemsize == 2:
-            _copy_rows(walk, target, rows, length, 2)
-        else:
-            _copy_rows(walk, target, rows, length, 1)
+        row_stride, stride = walk[_SECOND_AXIS + STRIDE], walk[FIRST_AXIS + STRIDE]
+        move = target, length * itemsize, itemsize, walk[SOURCE], row_stride, stride, rows, length
+        call_loop(walk[MOVE], move)
         walk[FIRST_AXIS + INDEX] += length
         walk[_SECOND_AXIS + INDEX] += rows - 1
-        walk[SOURCE] += length * walk[FIRST_AXIS + STRIDE]
-        walk[SOURCE] += (rows - 1) * walk[_SECOND_AXIS + STRIDE]
+        walk[SOURCE] += length * stride + (rows - 1) * row_stride
         target, count = target + rows * length * itemsize, count - rows * length

@@ -13,8 +13,9 @@ from tensorwire._core.dtypes import FLOAT64, INT64, Tensor
 from ....resources.work import Work
 from ..jit import Counts, ItemsOut, helper, kernel
 from ..vectors import VECTOR_BYTES
-from .addresses import copy_bytes, start_of
+from .addresses import start_of
 from .compiling import call_loop
+from .moves import address_of_move
 from .recipes import Recipe, takes_exponentials
 from .sweeps import SWEEP_COST, addresses_of
 
@@ -31,10 +32,11 @@ def is_worth_turning(recipe: Recipe, length: int, inner: int) -> bool:
 
 
 def run_turned(work: Work, name: str, x: Tensor, out: Tensor, totals: Tensor) -> None:
-    """x is (segments, length, inner). Fills `out`, or else `totals` if that is not empty."""
+    """x is (segments, length, inner). Fills `totals` or, if that is empty, `out`."""
     count, length, inner = x.shape
     is_along = length >= SHORT_LANE
     loops = np.array(addresses_of(work, name, x.dtype, is_along), INT64)
+    moves = address_of_move(work, x.itemsize), address_of_move(work, FLOAT64.itemsize)
     # Odd, since rows that are a large power of two apart would compete for places in the cache.
     at_once = min(TILE_ITEMS // (length * inner) | 1, count)
     offsets = np.arange(at_once * inner + 1, dtype=INT64) * length
@@ -43,37 +45,27 @@ def run_turned(work: Work, name: str, x: Tensor, out: Tensor, totals: Tensor) ->
 
     def task(start: int, stop: int) -> None:
         scratch = np.empty(words, FLOAT64)
-        _sweep_turned(work, loops, *memory, offsets, inner, is_along, at_once, scratch, start, stop)
+        _sweep_turned(
+            work, loops, *moves, *memory, offsets, inner, is_along, at_once, scratch, start, stop
+        )
 
     work.split(task, count, x.size * SWEEP_COST * (len(loops) + 1))
 
 
 @helper
-def _transpose_items(target: int, source: int, rows: int, columns: int, itemsize: int) -> None:
-    """The inner loop takes the longer side."""
-    lines, count = min(rows, columns), max(rows, columns)
-    down = rows >= columns
-    for line in range(lines):
-        to, origin = line * (rows if down else 1), line * (1 if down else columns)
-        to_step, origin_step = 1 if down else rows, columns if down else 1
-        for i in range(count):
-            at, place = to + i * to_step, origin + i * origin_step
-            copy_bytes(target + at * itemsize, source + place * itemsize, itemsize)
-
-
-@helper
-def _transpose(target: int, source: int, rows: int, columns: int, itemsize: int) -> None:
-    if itemsize == 4:  # Each call is inlined, and its itemsize is then a constant.
-        _transpose_items(target, source, rows, columns, 4)
-    elif itemsize == 8:
-        _transpose_items(target, source, rows, columns, 8)
+def _transpose(move: int, target: int, source: int, rows: int, columns: int, size: int) -> None:
+    """Lines run along the longer side."""
+    if rows >= columns:
+        call_loop(move, (target, rows * size, size, source, size, columns * size, columns, rows))
     else:
-        _transpose_items(target, source, rows, columns, 2)
+        call_loop(move, (target, size, rows * size, source, columns * size, size, rows, columns))
 
 
 @kernel(warm=["float64"])
 def _sweep_turned(
     loops: Counts,
+    move: int,
+    move_totals: int,
     x: int,
     out: int,
     itemsize: int,
@@ -92,7 +84,7 @@ def _sweep_turned(
         count, shift = min(at_once, stop - first), first * length * inner * itemsize
         lanes = count * inner
         rows, columns = (count * length, inner) if is_along else (count, length * inner)
-        _transpose(entries, x + shift, rows, columns, itemsize)
+        _transpose(move, entries, x + shift, rows, columns, itemsize)
         for lane in range(lanes):
             peaks[lane], totals[lane] = -inf, 0
         segments, width = (lanes, 1) if is_along else (1, lanes)
@@ -110,6 +102,7 @@ def _sweep_turned(
         for stage in range(len(loops)):
             call_loop(loops[stage], tile)
         if kept_totals:
-            _transpose_items(kept_totals + 8 * first * inner, start_of(totals), inner, count, 8)
+            kept = kept_totals + first * inner * totals.itemsize
+            _transpose(move_totals, kept, start_of(totals), inner, count, totals.itemsize)
         else:
-            _transpose(out + shift, entries, columns, rows, itemsize)
+            _transpose(move, out + shift, entries, columns, rows, itemsize)
