@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 from ._core.arguments import Progress, Several, operands, plain
 from ._core.errors import about, error, label
-from ._core.formats import Chunks, safetensors
+from ._core.formats import Chunks, messages
 from ._core.info import TableInfo, checked_limit, checked_name
 from ._core.upload import TableData, Upload, table_upload
 from ._core.upload.keys import Keys, keys_as_table
@@ -30,6 +30,8 @@ _LONGEST_QUERY_PLAN = 2000
 _LONGEST_TARGET = 60_000
 # Numbers as a source spells them, the multipart name of a plan, and safetensors' own key.
 _RESERVED_KEYS = {"NaN", "Infinity", "true", "false", "plan", "__metadata__"}
+# The attributes that may be any text.
+_FILLS = frozenset({"fill", "padding_value", "value"})
 
 
 @dataclass
@@ -86,6 +88,14 @@ def _texts(attributes: Mapping[str, Any]) -> Query:
     return [(name, v if isinstance(v, str) else json.dumps(v)) for name, v in values]
 
 
+def _with_quoted_fills(attributes: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The server reads an attribute as JSON if it can, so the text "0" needs its quotes."""
+    if _FILLS.isdisjoint(attributes):
+        return attributes
+    fills = {name: attributes[name] for name in _FILLS.intersection(attributes)}
+    return {**attributes, **{n: json.dumps(v) for n, v in fills.items() if isinstance(v, str)}}
+
+
 def _sources(inputs: Mapping[str, Any]) -> tuple[Query, dict[str, Value]]:
     """Name every input's source in the query, so that the server never has to guess."""
     tensors: dict[str, Value] = {}
@@ -119,9 +129,9 @@ def _key_in_body(name: str, place: int) -> str:
 
 
 def _compute(path: str, query: Query, tensors: Mapping[str, Value]) -> Request[dict[str, Value]]:
-    headers = {"content-type": safetensors.MEDIA_TYPE, "accept": safetensors.MEDIA_TYPE}
-    body = _in_memory(safetensors.write(tensors))
-    return Request("POST", path, safetensors.read, query, headers, body)
+    media_type, chunks = messages.write(tensors)
+    headers = {"content-type": media_type, "accept": messages.ACCEPT}
+    return Request("POST", path, messages.read, query, headers, _in_memory(chunks))
 
 
 def run_op(
@@ -132,7 +142,9 @@ def run_op(
         return run_plan(plan, None, supplied)
     with about(op):
         sources, tensors = _sources(inputs)
-        return _compute(f"/v1/ops/{quote(op)}", _texts(attributes) + sources, tensors)
+        return _compute(
+            f"/v1/ops/{quote(op)}", _texts(_with_quoted_fills(attributes)) + sources, tensors
+        )
 
 
 def run_plan(
@@ -147,7 +159,7 @@ def run_plan(
         request = _compute("/v1/run", [*query, ("plan", text)], tensors)
     else:
         request = _compute("/v1/run", query, {})
-        parts = {name: safetensors.write({name: value}) for name, value in tensors.items()}
+        parts = {name: messages.write({name: value})[1] for name, value in tensors.items()}
         request.headers["content-type"], request.body = _multipart(
             {"plan": [text.encode()], **parts}
         )
@@ -248,8 +260,8 @@ def download_table(
 ) -> Request[dict[str, Value]]:
     query = _names("columns", columns)
     query += [] if limit is None else [("limit", str(checked_limit(limit)))]
-    headers = {"accept": safetensors.MEDIA_TYPE}
-    return Request("GET", f"{_table_path(name)}/data", safetensors.read, query, headers)
+    headers = {"accept": messages.ACCEPT}
+    return Request("GET", f"{_table_path(name)}/data", messages.read, query, headers)
 
 
 def list_tables() -> Request[list[TableInfo]]:

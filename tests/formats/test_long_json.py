@@ -54,7 +54,8 @@ def test_any_text_sound_or_not(document, indent, changes, run_bytes):
         assert repr(got) == repr(want)
 
 
-leaves = st.sampled_from([1, -7, 300, 0.5, 1e22, 2**53 + 1, 10**19, True, "5", "NaN", "07", None])
+strings = ["5", "-3", "NaN", "07", "é", str(2**53 + 1), str(2**63 + 1)]
+leaves = st.sampled_from([1, -7, 300, 0.5, 1e22, 2**53 + 1, 10**19, True, None, *strings])
 arrays = st.lists(leaves, min_size=1, max_size=2).flatmap(
     lambda few: st.recursive(st.sampled_from(few), lambda inner: st.lists(inner, max_size=3))
 )
@@ -64,11 +65,18 @@ arrays = st.lists(leaves, min_size=1, max_size=2).flatmap(
 @given(
     arrays,
     st.sampled_from(["", "data", "rows"]),
-    st.sampled_from([None, "uint64", "bfloat16"]),
+    st.sampled_from([None, "uint64", "bfloat16", "string"]),
     st.integers(1, 12),
 )
 @example([[[1, 2]], [], [[3, 4], [5, 0.5]]], "", None, 6)
 @example([[], [[]], [1]], "", None, 3)
+@example([["1", "2"], ["3"]], "", None, 4)
+@example(["1", "2", "07"], "", None, 4)
+@example(["1", "2", None], "", None, 4)
+@example(["1", "2", "NaN"], "", None, 4)
+@example([str(2**53 + 1), "2", "NaN"], "", None, 4)
+@example(["1", "2", str(2**63)], "", None, 4)
+@example(["-1", "2", str(2**63)], "", None, 4)
 def test_any_array_usable_or_not(array, key, dtype, run_bytes):
     value = {key: array, **({"dtype": dtype} if dtype else {})} if key else array
     text = json.dumps({"x": value}).encode()
@@ -77,6 +85,7 @@ def test_any_array_usable_or_not(array, key, dtype, run_bytes):
         assert isinstance(got, TensorwireError) and got.code == want.code
     else:
         assert_same(got, want)
+        assert got.dtype.metadata == want.dtype.metadata
 
 
 def test_short_rows_take_little_more_memory_than_their_value():

@@ -165,10 +165,10 @@ def test_unused_columns_are_not_inflated_whatever_their_type():
         "wide": np.zeros(rows),
     }
     for data in (arrow_bytes(columns, compression="zstd"), parquet_bytes(columns)):
-        assert contents(data).usable() == ["x", "wide"]
+        assert contents(data).usable() == ["view", "tag", "x", "wide"]
         assert_same(read(data, limit=6 * rows), columns["x"])
-        with refused("invalid_input", "string_view", "cast"):
-            read(data, "view")
+        with refused("invalid_input", "struct", "fields"):
+            read(data, "record")
 
 
 def test_corrupt_offsets_in_the_middle():

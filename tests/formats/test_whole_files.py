@@ -166,7 +166,7 @@ def test_a_wide_table_is_not_opened_for_each_column(compression, monkeypatch):
         pa.ipc, "open_stream", lambda *a, **k: opened.append(1) or open_stream(*a, **k)
     )
     table, work = contents(data), work_within()
-    del columns["c150"]
+    columns["c150"] = np.array(list("abab"), "T")
     assert_same({name: table.entries[name].read(work.budget) for name in table.usable()}, columns)
     assert len(opened) <= 10
 

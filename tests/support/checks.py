@@ -11,7 +11,8 @@ import pyarrow as pa
 import pytest
 
 from tensorwire import Ragged, TensorwireError
-from tensorwire._core.dtypes import is_float
+from tensorwire._core.dtypes import is_float, is_text
+from tensorwire._core.values import spelled_out
 
 ROOT = Path(__file__).parents[2]
 DATA = ROOT / "tests/data"
@@ -28,12 +29,16 @@ def assert_same(got, want, match="bits"):
         for pair in zip(got, want, strict=True):
             assert_same(*pair, match)
         return
+    got, want = (spelled_out(x) if hasattr(x, "dtype") else x for x in (got, want))
     assert isinstance(got, Ragged if isinstance(want, Ragged) else np.ndarray)
     if isinstance(want, Ragged):
         assert got.offsets.tolist() == want.offsets.tolist()
         got, want = got.values, want.values
     want = np.asarray(want)
     assert (got.dtype, got.shape) == (want.dtype, want.shape)
+    if is_text(want.dtype):
+        assert got.tolist() == want.tolist()
+        return
     if match == "bits" or not is_float(want.dtype):
         bits = f"u{want.itemsize}"
         np.testing.assert_array_equal(got.view(bits), want.view(bits))

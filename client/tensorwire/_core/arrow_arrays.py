@@ -6,8 +6,18 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from .dtypes import BFLOAT16, FLOAT64, INT64, MAX_EXACT_FLOAT, MAX_RANK, Tensor, checked_shape
+from .arrow_text import TEXT_TYPES, Reserve, TextReader, longest_string, text_array
+from .dtypes import (
+    FLOAT64,
+    INT64,
+    MAX_EXACT_FLOAT,
+    MAX_RANK,
+    Tensor,
+    checked_shape,
+    is_text,
+)
 from .errors import UnusableColumn, error, invalid_input, shown, unusable
+from .text import Text
 
 _VIEWS = (pa.ListViewType, pa.LargeListViewType)
 _VARIABLE_LISTS = (pa.ListType, pa.LargeListType, *_VIEWS)
@@ -19,8 +29,6 @@ _MAX_FIXED_SIZE = 2**31 - 1
 
 # Maps a position in a nested array to the row of the column that holds it.
 _RowOf: TypeAlias = Callable[[int], int]
-# Is told of memory before it is taken, and of what it is for.
-Reserve: TypeAlias = Callable[[int, str], None]
 
 
 class Rows(NamedTuple):
@@ -30,7 +38,7 @@ class Rows(NamedTuple):
     offsets: Tensor | None = None
 
 
-def _uncounted(_nbytes: int, _purpose: str) -> None:
+def uncounted(_nbytes: int, _purpose: str) -> None:
     pass
 
 
@@ -61,6 +69,10 @@ def _leaf_type(kind: Any) -> tuple[Any, int]:
     return leaf.value_type if pa.types.is_dictionary(leaf) else leaf, depth
 
 
+def is_text_type(kind: Any) -> bool:
+    return _leaf_type(kind)[0] in TEXT_TYPES
+
+
 def type_problem(kind: Any) -> str | None:
     """Why a column of this type is no tensor."""
     leaf, depth = _leaf_type(kind)
@@ -69,12 +81,11 @@ def type_problem(kind: Any) -> str | None:
     if pa.types.is_decimal(leaf) and abs(leaf.scale) > _MAX_DECIMAL_DIGITS:
         return f"its type, {leaf}, has a scale beyond {_MAX_DECIMAL_DIGITS} digits"
     # Lists that are all empty have the item type null.
-    if any(test(leaf) for test in _NUMERIC) or (depth and pa.types.is_null(leaf)):
+    is_known = leaf in TEXT_TYPES or any(test(leaf) for test in _NUMERIC)
+    if is_known or (depth and pa.types.is_null(leaf)):
         return None
-    if leaf in (pa.string(), pa.large_string(), pa.string_view()):
-        return f"it is text ({leaf}), not numbers; cast it to integers, or replace it by codes"
     advice = "make columns of its fields" if leaf.num_fields else "cast it"
-    return f"its type is {shown(str(kind))}, not numbers or lists of numbers; {advice} first"
+    return f"its type is {shown(str(kind))}, not numbers, text or lists of them; {advice} first"
 
 
 def array_pieces(array: Any) -> Iterator[Rows]:
@@ -83,8 +94,8 @@ def array_pieces(array: Any) -> Iterator[Rows]:
     if problem := type_problem(array.type):
         raise unusable(problem)
     chunks = array.chunks if isinstance(array, pa.ChunkedArray) else [array]
-    as_integers = needs_integers(chunks, array.type, _uncounted)
-    return column_pieces(chunks, array.type, _uncounted, as_integers)
+    as_integers = needs_integers(chunks, array.type, uncounted)
+    return column_pieces(chunks, array.type, uncounted, as_integers)
 
 
 def needs_integers(arrays: Iterable[Any], kind: Any, reserve: Reserve) -> bool:
@@ -108,7 +119,7 @@ def column_pieces(
     arrays: Iterable[Any], kind: Any, reserve: Reserve, decimals_as_integers: bool
 ) -> Iterator[Rows]:
     """Convert a column's validated chunks, which must agree on the shape of an element."""
-    converter = _Converter(reserve, decimals_as_integers)
+    converter = _Converter(reserve, decimals_as_integers, TextReader(reserve))
     first_row, element, any_chunk = 0, None, False
     for array in arrays:
         piece = converter.rows(array, first_row.__add__)
@@ -125,6 +136,7 @@ def column_pieces(
 class _Converter(NamedTuple):
     reserve: Reserve
     decimals_as_integers: bool
+    text: TextReader
 
     def rows(self, array: Any, row_of: _RowOf) -> Rows:
         kind = storage_type(array.type)
@@ -150,7 +162,9 @@ class _Converter(NamedTuple):
             tensor = self._tensor(array.storage, row_of)
             return tensor != 0 if isinstance(kind, pa.Bool8Type) else tensor
         if not is_list(kind):
-            return self._numbers(array, row_of)
+            return (
+                self.text.read(array).tensor if is_text_type(kind) else self._numbers(array, row_of)
+            )
         if isinstance(kind, pa.FixedSizeListType):
             _refuse_null_lists(array, row_of)
             items, size = array.flatten(), kind.list_size
@@ -173,7 +187,9 @@ class _Converter(NamedTuple):
         # Views may overlap, so flattening them can multiply the data.
         item_bytes = array.values.get_total_buffer_size() / (len(array.values) or 1)
         nested_views = is_list(storage_type(array.type.value_type))
-        nbytes = lengths.sum(dtype=FLOAT64) * max(item_bytes, 8 * nested_views)
+        nbytes = lengths.sum(dtype=FLOAT64) * max(
+            item_bytes, 8 * nested_views, longest_string(array)
+        )
         self.reserve(int(nbytes), "a list view")
         return array.flatten(), lengths
 
@@ -266,19 +282,21 @@ def _view(array: Any) -> Tensor:
     return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
 
 
-def ragged_array(values: Tensor, offsets: Tensor, reserve: Reserve = _uncounted) -> Any:
+def ragged_array(values: Tensor, offsets: Tensor, reserve: Reserve = uncounted) -> Any:
     return pa.LargeListArray.from_arrays(tensor_array(offsets), tensor_array(values, reserve))
 
 
-def tensor_array(tensor: Tensor, reserve: Reserve = _uncounted) -> Any:
+def tensor_array(tensor: Tensor, reserve: Reserve = uncounted) -> Any:
     """A column whose rows are the first axis."""
-    if tensor.dtype == BFLOAT16:
-        raise error("not_acceptable", "Arrow has no bfloat16; accept safetensors or JSON")
     if max(tensor.shape[1:], default=0) > _MAX_FIXED_SIZE:
         raise error(
             "not_acceptable", f"an axis of {tensor.shape} is too long for Arrow; accept npz"
         )
-    if not tensor.flags.c_contiguous:
+    if is_text(tensor.dtype):
+        tensor = Text.of(tensor).tensor
+        if tensor.ndim == 1:
+            return text_array(Text.of(tensor), reserve)
+    elif not tensor.flags.c_contiguous:
         reserve(tensor.nbytes, "the Arrow reply")
         tensor = tensor.copy()
     if tensor.ndim == 1:

@@ -68,8 +68,8 @@ def native(dtype: DType) -> DType:
         return dtype
     if dtype.kind in "biuf" and dtype.name in DTYPES:
         return DTYPES[dtype.name]
-    kind = " (text, as strings)" if dtype.kind in "UST" else ""
-    raise unusable(f"dtype {shown(str(dtype))}{kind} is not one of {', '.join(DTYPES)}")
+    advice = "; strings travel as JSON, Arrow or Parquet" if dtype.kind in "US" else ""
+    raise unusable(f"dtype {shown(str(dtype))} is not one of {', '.join(DTYPES)}{advice}")
 
 
 def promote(operands: Iterable[DType | int | float]) -> DType:

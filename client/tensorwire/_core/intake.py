@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .dtypes import BFLOAT16, MAX_RANK, NAMES, Tensor, checked_shape, native
+from .dtypes import BFLOAT16, MAX_RANK, NAMES, STRING, Tensor, checked_shape, is_text, native
 from .errors import TensorwireError, about, invalid_input, label, shown, unusable
 from .numbers import flat_tensor, joined_exactly
+from .text import Text, Words
 
 _BUFFERS = (array, bytearray, memoryview)
 _ARRAY_PROTOCOLS = ("__dlpack__", "__array__", "__array_interface__", "__array_struct__")
@@ -33,12 +34,12 @@ def accepted(source: Any) -> Tensor | Sequence[Any] | ArrowColumn:
     """A tensor, viewed if it can be; a list or a tuple; or a column that may have nulls."""
     if type(source) in (list, tuple):
         return _from_items(source)
-    if isinstance(source, np.ndarray | np.generic):
+    if isinstance(source, np.ndarray | np.generic | Text):
         return _from_numpy(source)
     if isinstance(source, int | float):
         return flat_tensor([source]).reshape(())
     if source is None or isinstance(source, str | bytes | dict):
-        raise invalid_input(f"{shown(source)} is not an array, a list of numbers or a Ragged")
+        raise invalid_input(f"{shown(source)} is not an array, a list or a Ragged")
     if isinstance(source, Sequence) and not is_array(source):
         return _from_items(list(source))
     try:
@@ -62,28 +63,48 @@ def refusal(source: Any, cause: str = "") -> TensorwireError:
     return invalid_input(detail)
 
 
-def _from_numpy(source: Tensor | np.generic) -> Tensor | Sequence[Any] | ArrowColumn:
+def _from_numpy(source: Tensor | np.generic | Text) -> Tensor | Sequence[Any] | ArrowColumn:
     if type(source) is not np.ndarray and np.ma.is_masked(source):
         raise invalid_input("masked entries would be lost; use the array's filled()")
     tensor = np.asarray(source)
-    if tensor.dtype.kind == "O":  # As pandas keeps a column of arrays, of text or of decimals.
-        items = np.atleast_1d(tensor).tolist()
-        _refuse_text(items)
-        return _from_items(items)
     if tensor.ndim > MAX_RANK:
         checked_shape(tensor.shape)
-    return tensor if tensor.dtype in NAMES else tensor.astype(native(tensor.dtype))
+    if tensor.dtype in NAMES:
+        return tensor
+    if tensor.dtype.kind == "U":
+        return np.asarray(Text.listing(Words.of(tensor.ravel().tolist()))).reshape(tensor.shape)
+    # As pandas keeps a column of arrays, of text or of decimals; or text that may have nulls.
+    if tensor.dtype.kind in "OT":
+        items = np.atleast_1d(tensor).tolist()
+        return _text_column(tensor) if _has_text(items) else _from_items(items)
+    return tensor.astype(native(tensor.dtype))
 
 
-def _refuse_text(items: list[Any]) -> None:
-    """In a column, unlike in a list, a string never stands for a number."""
+def _has_text(items: list[Any]) -> bool:
     for _ in range(MAX_RANK):
         kinds = set(map(type, items))
         if any(issubclass(kind, str) for kind in kinds):
-            raise unusable("it is text, not numbers; cast it to integers, or replace it by codes")
+            return True
         if not kinds & {list, tuple}:
-            return
+            break
         items = list(chain.from_iterable(each for each in items if type(each) in (list, tuple)))
+    return False
+
+
+def _text_column(objects: Tensor) -> ArrowColumn | Tensor:
+    """In a column, unlike in a list, a string never stands for a number. NaN is a null."""
+    import pyarrow as pa
+
+    try:
+        column = pa.array(objects.ravel().tolist(), from_pandas=True)
+        if objects.ndim == 1:
+            return ArrowColumn(column)
+        strings = column.cast(pa.large_string()).fill_null("").to_pylist()
+    except (TypeError, ValueError, pa.ArrowException) as cause:
+        is_surrogate = isinstance(cause, UnicodeError)
+        fault = "a lone surrogate, which UTF-8 cannot hold" if is_surrogate else "more than text"
+        raise unusable(f"its strings make no text, since it has {fault}") from None
+    return np.array(strings, STRING).reshape(objects.shape)
 
 
 def _from_items(items: Sequence[Any]) -> Sequence[Any] | ArrowColumn:
@@ -167,6 +188,8 @@ def _matrix(frame: Any) -> Tensor:
     for name, column in named:
         with about(f"column {label(str(name))}"):
             columns.append(_numbers(accepted(column)))
+            if is_text(columns[-1].dtype):
+                raise unusable("it is text, so its frame is no matrix; pass the column alone")
     if not columns:
         return np.empty((len(frame), 0))
     # Joined along the first axis, each column is one contiguous copy.

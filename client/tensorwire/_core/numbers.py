@@ -1,9 +1,13 @@
-"""Python numbers and nested lists, as JSON gives them, turned into tensors with nothing lost."""
+"""Numbers, strings and nested lists, as JSON gives them, turned into tensors with nothing lost."""
 
 import re
 from collections.abc import Sequence
-from itertools import chain
+from contextlib import suppress
+from functools import partial
+from itertools import chain, takewhile
 from math import inf, isfinite, nan
+from operator import is_not
+from types import NoneType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,17 +19,24 @@ from .dtypes import (
     MAX_EXACT_FLOAT,
     MAX_RANK,
     NAMES,
+    STRING,
     DType,
     Tensor,
     is_float,
+    is_spelled,
+    is_text,
     promote,
+    spelled_dtype,
 )
 from .errors import TensorwireError, invalid_input, shown, unusable
+from .text import Text
 
 Scalar: TypeAlias = int | float
 
 NON_FINITE = {"NaN": nan, "Infinity": inf, "-Infinity": -inf}
 _INTEGER = re.compile(r"-?[0-9]{1,40}")
+_CANONICAL = re.compile(r"0|-?[1-9][0-9]{0,39}")
+_UINT64 = np.dtype(np.uint64)
 _LISTS = {list, tuple}
 # Converting holds the GIL, so a long list goes a few milliseconds at a time.
 _ITEMS_AT_ONCE = 1 << 18
@@ -34,6 +45,11 @@ _ITEMS_AT_ONCE = 1 << 18
 def number_from_text(text: str) -> Scalar | None:
     """Read the strings that stand for numbers in JSON."""
     return int(text) if _INTEGER.fullmatch(text) else NON_FINITE.get(text)
+
+
+def number_spelled(text: str) -> Scalar | None:
+    """What a string with no dtype is, unless it meets text. "007" is an id, and not 7."""
+    return int(text) if _CANONICAL.fullmatch(text) else NON_FINITE.get(text)
 
 
 def spelled(number: Scalar) -> Scalar | str:
@@ -51,10 +67,16 @@ def spellings(flat: Tensor) -> list[str]:
 def flat_tensor(items: Sequence[Any], dtype: DType | None = None, first: int = 0) -> Tensor:
     """A rank-1 tensor. With no dtype: bool, else int64 if all are integers, else float64.
 
+    Strings alone are `Text`, unless they have no dtype and all spell numbers.
     `first` is the place of the first item in a longer list, for messages.
     """
     kinds = set(map(type, items))
+    if dtype is not None and is_text(dtype):
+        return _text(items, kinds, first)
     if not kinds <= {int, float, bool}:
+        if dtype is None and are_strings(kinds) and kinds != {NoneType}:
+            numbers = None if NoneType in kinds else _spelled_numbers(items)
+            return _text(items, kinds, first) if numbers is None else numbers
         items = _numbers(items, dtype, first)
         kinds = set(map(type, items))
     may_round = dtype is None and kinds == {int, float}
@@ -79,6 +101,31 @@ def flat_tensor(items: Sequence[Any], dtype: DType | None = None, first: int = 0
     return tensor
 
 
+def are_strings(kinds: set[type]) -> bool:
+    """Nulls may stand among them."""
+    return all(issubclass(kind, str | NoneType) for kind in kinds)
+
+
+def _text(items: Sequence[Any], kinds: set[type], first: int) -> Tensor:
+    if not are_strings(kinds):
+        at = next(at for at, item in enumerate(items) if not isinstance(item, str | NoneType))
+        raise unusable(f"entry {first + at} is {shown(items[at])}, but text has only strings")
+    return Text.of_strings(items, first).tensor
+
+
+def _spelled_numbers(strings: Sequence[str]) -> Tensor | None:
+    """None unless one dtype holds them all exactly."""
+    numbers = list(takewhile(partial(is_not, None), map(number_spelled, strings)))
+    if len(numbers) < len(strings):
+        return None
+    is_unsigned = all(type(each) is int and each >= 0 for each in numbers)
+    for dtype in (None, _UINT64) if is_unsigned else (None,):
+        with suppress(TensorwireError):
+            tensor = flat_tensor(numbers, dtype)
+            return tensor.view(spelled_dtype(tensor.dtype))
+    return None
+
+
 def mixed_booleans() -> TensorwireError:
     return invalid_input("true and false are mixed with numbers; give a dtype")
 
@@ -94,12 +141,12 @@ def _numbers(items: Sequence[Any], dtype: DType | None, first: int) -> list[Scal
 
 def _number(item: Any, dtype: DType | None, position: int) -> Scalar:
     if isinstance(item, str):
-        number = number_from_text(item)
-        # Without a dtype, "007" is an id of its own and not another way to write 7.
-        if number is None or (dtype is None and isinstance(number, int) and str(number) != item):
+        number = number_spelled(item) if dtype is None else number_from_text(item)
+        if number is None:
             raise (unusable if dtype is None else invalid_input)(
-                f"entry {position} is the string {shown(item)}, and text is not read; only plain "
-                'integers, "NaN", "Infinity" and "-Infinity" may be strings'
+                f"entry {position} is the string {shown(item)}, but the entries are numbers, not "
+                'text; among those, only plain integers, "NaN", "Infinity" and "-Infinity" may be '
+                "strings"
             )
         return number
     if isinstance(item, np.generic) and item.dtype in NAMES:
@@ -215,7 +262,14 @@ def nested_tensor(data: Any, dtype: DType | None = None) -> tuple[Tensor, list[i
 def joined_exactly(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
     """Concatenate in NumPy's common dtype, unless that would change an integer."""
     dtypes = {tensor.dtype for tensor in tensors}
-    common = promote(dtypes)
+    if STRING in dtypes and len(dtypes) > 1:
+        if not all(is_text(each.dtype) or is_spelled(each.dtype) for each in tensors):
+            raise unusable("text and numbers are mixed; convert them to one dtype first")
+        tensors = [
+            x if is_text(x.dtype) else np.array(spellings(x.ravel()), STRING).reshape(x.shape)
+            for x in tensors
+        ]
+    common = STRING if STRING in dtypes else promote(dtypes)
     for tensor in tensors if is_float(common) else ():
         # Promotion keeps every narrower integer.
         if tensor.dtype.kind in "iu" and tensor.itemsize == 8:

@@ -7,10 +7,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from .dtypes import INT64, MAX_RANK, DType, Tensor, is_float, native
-from .errors import about, invalid_input
+from .dtypes import BFLOAT16, INT64, MAX_RANK, STRING, DType, Tensor, is_float, is_text, native
+from .errors import about, error, invalid_input
 from .intake import ArrowColumn, accepted
 from .numbers import flat_tensor, joined_exactly, nested_tensor
+from .text import Text
 
 
 class Ragged:
@@ -53,7 +54,7 @@ class Ragged:
     def from_rows(cls, rows: Iterable[ArrayLike], dtype: DTypeLike | None = None) -> Self:
         """Join sequences, each a list or an array. A `dtype` that loses a value is refused."""
         sequences: list[Any] = list(rows)
-        wanted = None if dtype is None else native(np.dtype(dtype))
+        wanted = None if dtype is None else _dtype_of(dtype)
         if all(type(row) in (list, tuple) for row in sequences):
             steps = [step for row in sequences for step in row]
             return cls.from_lengths(_dense(steps, wanted), [len(row) for row in sequences])
@@ -76,7 +77,7 @@ class Ragged:
         """Read a pyarrow array or chunked array of any list type."""
         value = arrow_value(array)
         if isinstance(value, Ragged):
-            return cls._trusted(value.values, value.offsets)
+            return cls._trusted(np.asarray(value.values), value.offsets)
         if value.ndim < 2:
             raise invalid_input(f"an Arrow array of {array.type} holds no sequences")
         return cls.from_lengths(merge_batch(value), np.full(len(value), value.shape[1]))
@@ -85,6 +86,8 @@ class Ragged:
         """A pyarrow LargeListArray that shares this value's memory."""
         from .arrow_arrays import ragged_array  # pyarrow is slow to load.
 
+        if self.dtype == BFLOAT16:
+            raise error("not_acceptable", "Arrow has no bfloat16; convert the values first")
         return ragged_array(self._values, self._offsets)
 
     def to_rows(self) -> list[Tensor]:
@@ -144,6 +147,18 @@ class Ragged:
         return f"Ragged(values={self._values!r}, offsets={self._offsets!r})"
 
 
+def _dtype_of(given: DTypeLike) -> DType:
+    is_string = given == "string" if isinstance(given, str) else False
+    return STRING if is_string or np.dtype(given).kind in "UT" else native(np.dtype(given))
+
+
+def checked_ragged(values: Tensor, offsets: ArrayLike) -> Ragged:
+    """As `Ragged(values, offsets)`, but `Text` stays as it is."""
+    if not isinstance(values, Text):
+        return Ragged(values, offsets)
+    return Ragged._trusted(values, Ragged(values.codes, offsets).offsets)
+
+
 def value_of(values: Tensor, offsets: Tensor | None) -> Tensor | Ragged:
     """For offsets that are known to be sound."""
     return values if offsets is None else Ragged._trusted(values, offsets)
@@ -161,7 +176,11 @@ def join_rows(pieces: Sequence[Tensor | Ragged]) -> Tensor | Ragged:
         return pieces[0]
     tensors = [piece.values if isinstance(piece, Ragged) else piece for piece in pieces]
     # A piece with no rows may not know the shape of a row.
-    values = np.concatenate([tensor for tensor in tensors if len(tensor)] or tensors[:1])
+    filled = [tensor for tensor in tensors if len(tensor)] or tensors[:1]
+    if is_text(filled[0].dtype):
+        values = Text.joined(list(map(Text.of, filled))).tensor
+    else:
+        values = np.concatenate(filled).view(filled[0].dtype)  # It would lose a dtype's note.
     lengths = [piece.lengths for piece in pieces if isinstance(piece, Ragged)]
     return value_of(values, offsets_of(np.concatenate(lengths)) if lengths else None)
 
@@ -183,15 +202,16 @@ def _dense(source: Any, dtype: DType | None = None) -> Tensor:
         tensor = arrow_value(given.array) if isinstance(given, ArrowColumn) else given
         if isinstance(tensor, Ragged):
             raise invalid_input("its elements are lists of any length; use Ragged.from_arrow")
+        tensor = np.asarray(tensor)  # A user's text is NumPy's.
         if dtype is None or dtype == tensor.dtype:
             return tensor
-        return flat_tensor(tensor.ravel().tolist(), dtype).reshape(tensor.shape)
+        return np.asarray(flat_tensor(tensor.ravel().tolist(), dtype)).reshape(tensor.shape)
     if holds_arrays(given):
         return _joined({row: _dense(item, dtype)[None] for row, item in enumerate(given)})
     tensor, lengths = nested_tensor(given, dtype)
     if lengths is not None:
         raise invalid_input("the elements differ in length; only axis 1 may be ragged")
-    return tensor
+    return np.asarray(tensor)
 
 
 def holds_arrays(items: Any) -> bool:
@@ -220,7 +240,7 @@ def _joined(rows: dict[int, Tensor]) -> Tensor:
 def _counts(source: ArrayLike, name: str) -> Tensor:
     with about(name):
         counts = _dense(source)
-        if counts.ndim != 1 or counts.dtype.kind == "b":
+        if counts.ndim != 1 or counts.dtype.kind in "bT":
             raise invalid_input(f"expected integers of rank 1, not {counts.dtype} {counts.shape}")
         with np.errstate(invalid="ignore"):
             exact = counts.astype(INT64)

@@ -1,16 +1,18 @@
 """Text as it travels and as the service holds it: integer codes into a list of UTF-8 strings."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, cast
 
 import numpy as np
 
 from .dtypes import INT64, STRING, Shape, Tensor
-from .errors import invalid_input, shown
+from .errors import invalid_input, shown, unusable
 
 CODE = np.dtype(np.int32)
+# So that the temporaries of a pass over codes or offsets stay in the cache.
+_ENTRIES_AT_ONCE = 1 << 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,8 +35,8 @@ class Words:
         try:
             return cls.of_bytes(list(map(str.encode, strings)))
         except UnicodeEncodeError as cause:
-            raise invalid_input(
-                f"entry {first + strings.index(cause.object)}, {shown(ascii(cause.object))}, has "
+            raise unusable(
+                f"entry {first + strings.index(cause.object)}, {shown(cause.object)}, has "
                 "a lone surrogate, which UTF-8 cannot hold"
             ) from None
 
@@ -59,11 +61,20 @@ class Words:
         lengths: Tensor = self.offsets[1:][codes] - self.offsets[codes]
         return lengths
 
+    @property
+    def longest(self) -> int:
+        """In bytes."""
+        starts = range(0, len(self), _ENTRIES_AT_ONCE)
+        runs = (self.offsets[start : start + _ENTRIES_AT_ONCE + 1] for start in starts)
+        return max((int(np.diff(run).max()) for run in runs), default=0)
+
+    def views(self, codes: Tensor) -> Iterator[memoryview]:
+        """The bytes of each, for codes of rank 1."""
+        bounds = map(slice, self.offsets[codes].tolist(), self.offsets[1:][codes].tolist())
+        return map(self.data.data.__getitem__, bounds)
+
     def strings(self, codes: Tensor) -> list[str]:
-        """For codes of rank 1."""
-        data = self.data.data
-        bounds = zip(self.offsets[codes].tolist(), self.offsets[1:][codes].tolist(), strict=True)
-        return [str(data[start:stop], "utf-8") for start, stop in bounds]
+        return [str(view, "utf-8") for view in self.views(codes)]
 
     def to_arrow(self) -> Any:
         """A pyarrow LargeStringArray that shares this memory."""
@@ -131,6 +142,20 @@ class Text:
         return cls(np.arange(first_codes([words])[-1], dtype=CODE), words)
 
     @classmethod
+    def scalar(cls, string: str) -> "Text":
+        return cls(np.zeros((), CODE), Words.of([string]))
+
+    @classmethod
+    def of_strings(cls, items: Sequence[str | None], first: int = 0) -> "Text":
+        """Of rank 1. `first` is as in `Words.of`."""
+        if None not in items:
+            return cls.listing(Words.of(cast(Sequence[str], items), first))
+        words = Words.of([item or "" for item in items], first)
+        text = cls.listing(replace(words, nulls=(items.index(None),)))
+        text.codes[[item is None for item in items]] = text.words.nulls[0]
+        return text
+
+    @classmethod
     def of(cls, tensor: "Tensor | Text") -> "Text":
         """From a tensor of the dtype `string`, in either form."""
         if isinstance(tensor, Text):
@@ -183,6 +208,15 @@ class Text:
 
     def copy(self) -> "Text":
         return Text(self.codes.copy(), self.words)
+
+    def spelled_bytes(self) -> int:
+        """What the entries take, with a copy of its string for each."""
+        flat = self.codes.reshape(-1)
+        runs = (flat[at : at + _ENTRIES_AT_ONCE] for at in range(0, len(flat), _ENTRIES_AT_ONCE))
+        return sum(int(self.words.lengths(run).sum()) for run in runs)
+
+    def without_nulls(self) -> "Text":
+        return Text(self.codes, replace(self.words, nulls=()))
 
     def first_null(self) -> int | None:
         """The flat position of the first entry that was read from a null."""

@@ -1,18 +1,18 @@
 """What an op takes and gives: tensors, ragged values and references to a table's column."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from .array_protocols import SupportsArray, SupportsArrow, SupportsDLPack
-from .dtypes import NAMES, DType, Tensor, is_spelled, is_text
+from .dtypes import INT64, NAMES, STRING, DType, Tensor, is_spelled, is_text
 from .errors import shown
 from .expressions import ColumnExpression, OnColumns
 from .intake import ArrowColumn, accepted
 from .numbers import Scalar, nested_tensor, spellings
-from .ragged import Ragged, arrow_value, holds_arrays
+from .ragged import Ragged, arrow_value, holds_arrays, offsets_of, value_of
 from .text import Text, Words
 
 Value: TypeAlias = Tensor | Ragged
@@ -37,7 +37,7 @@ def column(table: str, name: str | None = None) -> Column:
     return Column(table, name)
 
 
-DenseLike: TypeAlias = Tensor | np.generic | Scalar | Sequence[Scalar]
+DenseLike: TypeAlias = Tensor | np.generic | Scalar | Sequence[Scalar] | Sequence[str]
 ValueLike: TypeAlias = (
     DenseLike | Ragged | Sequence[Any] | SupportsDLPack | SupportsArray | SupportsArrow
 )
@@ -50,8 +50,13 @@ def is_weak(source: object) -> bool:
 
 
 def as_value(source: Any) -> Value:
+    """Its text may be `Text`, which keeps nulls and is ready to send."""
     if isinstance(source, Ragged):
         return source
+    if isinstance(source, Text):
+        return source.tensor
+    if isinstance(source, str):
+        return from_nested(source, STRING if isinstance(source, np.str_) else None)
     given = accepted(source)
     if isinstance(given, ArrowColumn):
         return arrow_value(given.array)
@@ -68,7 +73,7 @@ def _from_sequence(items: Sequence[Any]) -> Value:
 
 def from_nested(data: Any, dtype: DType | None = None) -> Value:
     tensor, lengths = nested_tensor(data, dtype)
-    return tensor if lengths is None else Ragged.from_lengths(tensor, lengths)
+    return value_of(tensor, None if lengths is None else offsets_of(np.array(lengths, INT64)))
 
 
 def as_uniform(x: Ragged) -> Tensor | None:
@@ -84,16 +89,30 @@ def dense_if_uniform(value: Value) -> Value:
     return value if tensor is None else tensor
 
 
+def entries(x: Value) -> Tensor:
+    return x.values if isinstance(x, Ragged) else x
+
+
+def map_entries(x: Value, function: Callable[[Tensor], Tensor]) -> Value:
+    """Apply a function that keeps the first axis of a ragged value's values."""
+    return Ragged._trusted(function(x.values), x.offsets) if isinstance(x, Ragged) else function(x)
+
+
 def as_text(value: Value) -> Value | None:
     """The value with `Text` for entries, if it is text, strings with no dtype, or empty."""
-    given = value.values if isinstance(value, Ragged) else value
+    given = entries(value)
     if is_text(given.dtype):
         text = Text.of(given)
     elif is_spelled(given.dtype) or not given.size:
         text = Text.listing(Words.of(spellings(given.ravel()))).reshape(given.shape)
     else:
         return None
-    return Ragged._trusted(text.tensor, value.offsets) if isinstance(value, Ragged) else text.tensor
+    return map_entries(value, lambda _: text.tensor)
+
+
+def spelled_out(value: Value) -> Value:
+    """As a user is given it: with NumPy's strings for `Text`."""
+    return map_entries(value, np.asarray) if is_text(value.dtype) else value
 
 
 def describe(value: Value | Scalar) -> str:

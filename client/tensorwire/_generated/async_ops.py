@@ -428,8 +428,8 @@ class Ops:
         column is indexed once for each version of the table, and `lookup` uses the same index.
 
         Args:
-            x: The value.
-            values: In any shape, or ragged.
+            x: Numbers or text.
+            values: Likewise, in any shape, or ragged.
         """
         return await self._call("isin", {"x": x, "values": values}, {})
 
@@ -580,8 +580,8 @@ class Ops:
         A table's column is indexed once for each version of the table.
 
         Args:
-            keys: Integers, of rank 1.
-            ids: Integers, in any shape or ragged.
+            keys: Integers or text, of rank 1.
+            ids: Likewise, in any shape or ragged.
             missing: `raise` refuses an unknown id. `drop` leaves it out: rank-1 ids then give
                 rank 1, and a batch of rank 2 gives a ragged result.
         """
@@ -916,7 +916,7 @@ class Ops:
         lengths: Input | None = None,
         *,
         axis: int = 1,
-        fill: int | float | None = None,
+        fill: int | float | str | None = None,
     ) -> Tensor:
         """The last real step of each sequence, as (B, *E).
 
@@ -931,14 +931,15 @@ class Ops:
         )
 
     async def sequence_mask(
-        self, x: Input, lengths: Input, *, value: int | float = 0, axis: int = 1
+        self, x: Input, lengths: Input, *, value: int | float | str = 0, axis: int = 1
     ) -> Tensor:
         """Set the steps past each sequence's length to `value`.
 
         Args:
             x: (B, T, *E), or (T, B, *E) if time-major.
             lengths: (B,), each from 0 to T.
-            value: What those steps become. The dtype of `x` must be able to hold it.
+            value: What those steps become. The dtype of `x` must be able to hold it. In text, 0 is
+                the empty string.
             axis: The time axis: 1 is batch-major, 0 time-major.
         """
         return await self._call(
@@ -1302,7 +1303,7 @@ class Ops:
         self,
         x: Input,
         *,
-        padding_value: int | float = 0,
+        padding_value: int | float | str = 0,
         length: int | None = None,
         side: Literal["right", "left"] = "right",
         keep: Literal["first", "last"] = "first",
@@ -1314,6 +1315,7 @@ class Ops:
         Args:
             x: B sequences of elements of shape E.
             padding_value: What the padding holds. The dtype of `x` must be able to hold it.
+                In text, 0 is the empty string.
             length: T. By default, the length of the longest sequence.
             side: Where the padding goes.
             keep: Which end of a sequence longer than T is kept.
@@ -1421,7 +1423,7 @@ class MXNetOps:
         data: Input,
         sequence_length: Input | None = None,
         use_sequence_length: bool = False,
-        value: int | float = 0,
+        value: int | float | str = 0,
         axis: int = 0,
     ) -> Tensor:
         """MXNet's `SequenceMask`: set the steps past each length to `value`.

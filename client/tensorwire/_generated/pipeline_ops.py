@@ -301,8 +301,8 @@ class Ops:
         column is indexed once for each version of the table, and `lookup` uses the same index.
 
         Args:
-            x: The value.
-            values: In any shape, or ragged.
+            x: Numbers or text.
+            values: Likewise, in any shape, or ragged.
         """
         return self._call("isin", {"x": x, "values": values}, {})
 
@@ -421,8 +421,8 @@ class Ops:
         A table's column is indexed once for each version of the table.
 
         Args:
-            keys: Integers, of rank 1.
-            ids: Integers, in any shape or ragged.
+            keys: Integers or text, of rank 1.
+            ids: Likewise, in any shape or ragged.
             missing: `raise` refuses an unknown id. `drop` leaves it out: rank-1 ids then give
                 rank 1, and a batch of rank 2 gives a ragged result.
         """
@@ -662,7 +662,7 @@ class Ops:
         lengths: StepInput | None = None,
         *,
         axis: int | Param = 1,
-        fill: int | float | Param | None = None,
+        fill: int | float | str | Param | None = None,
     ) -> Ref:
         """The last real step of each sequence, as (B, *E).
 
@@ -681,7 +681,7 @@ class Ops:
         x: StepInput,
         lengths: StepInput,
         *,
-        value: int | float | Param = 0,
+        value: int | float | str | Param = 0,
         axis: int | Param = 1,
     ) -> Ref:
         """Set the steps past each sequence's length to `value`.
@@ -689,7 +689,8 @@ class Ops:
         Args:
             x: (B, T, *E), or (T, B, *E) if time-major.
             lengths: (B,), each from 0 to T.
-            value: What those steps become. The dtype of `x` must be able to hold it.
+            value: What those steps become. The dtype of `x` must be able to hold it. In text, 0 is
+                the empty string.
             axis: The time axis: 1 is batch-major, 0 time-major.
         """
         return self._call(
@@ -942,7 +943,7 @@ class Ops:
         self,
         x: StepInput,
         *,
-        padding_value: int | float | Param = 0,
+        padding_value: int | float | str | Param = 0,
         length: int | Param | None = None,
         side: Literal["right", "left"] | Param = "right",
         keep: Literal["first", "last"] | Param = "first",
@@ -954,6 +955,7 @@ class Ops:
         Args:
             x: B sequences of elements of shape E.
             padding_value: What the padding holds. The dtype of `x` must be able to hold it.
+                In text, 0 is the empty string.
             length: T. By default, the length of the longest sequence.
             side: Where the padding goes.
             keep: Which end of a sequence longer than T is kept.
@@ -1058,7 +1060,7 @@ class MXNetOps:
         data: StepInput,
         sequence_length: StepInput | None = None,
         use_sequence_length: bool | Param = False,
-        value: int | float | Param = 0,
+        value: int | float | str | Param = 0,
         axis: int | Param = 0,
     ) -> Ref:
         """MXNet's `SequenceMask`: set the steps past each length to `value`.

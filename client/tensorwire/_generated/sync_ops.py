@@ -416,8 +416,8 @@ class Ops:
         column is indexed once for each version of the table, and `lookup` uses the same index.
 
         Args:
-            x: The value.
-            values: In any shape, or ragged.
+            x: Numbers or text.
+            values: Likewise, in any shape, or ragged.
         """
         return self._call("isin", {"x": x, "values": values}, {})
 
@@ -566,8 +566,8 @@ class Ops:
         A table's column is indexed once for each version of the table.
 
         Args:
-            keys: Integers, of rank 1.
-            ids: Integers, in any shape or ragged.
+            keys: Integers or text, of rank 1.
+            ids: Likewise, in any shape or ragged.
             missing: `raise` refuses an unknown id. `drop` leaves it out: rank-1 ids then give
                 rank 1, and a batch of rank 2 gives a ragged result.
         """
@@ -898,7 +898,7 @@ class Ops:
         lengths: Input | None = None,
         *,
         axis: int = 1,
-        fill: int | float | None = None,
+        fill: int | float | str | None = None,
     ) -> Tensor:
         """The last real step of each sequence, as (B, *E).
 
@@ -913,14 +913,15 @@ class Ops:
         )
 
     def sequence_mask(
-        self, x: Input, lengths: Input, *, value: int | float = 0, axis: int = 1
+        self, x: Input, lengths: Input, *, value: int | float | str = 0, axis: int = 1
     ) -> Tensor:
         """Set the steps past each sequence's length to `value`.
 
         Args:
             x: (B, T, *E), or (T, B, *E) if time-major.
             lengths: (B,), each from 0 to T.
-            value: What those steps become. The dtype of `x` must be able to hold it.
+            value: What those steps become. The dtype of `x` must be able to hold it. In text, 0 is
+                the empty string.
             axis: The time axis: 1 is batch-major, 0 time-major.
         """
         return self._call(
@@ -1276,7 +1277,7 @@ class Ops:
         self,
         x: Input,
         *,
-        padding_value: int | float = 0,
+        padding_value: int | float | str = 0,
         length: int | None = None,
         side: Literal["right", "left"] = "right",
         keep: Literal["first", "last"] = "first",
@@ -1288,6 +1289,7 @@ class Ops:
         Args:
             x: B sequences of elements of shape E.
             padding_value: What the padding holds. The dtype of `x` must be able to hold it.
+                In text, 0 is the empty string.
             length: T. By default, the length of the longest sequence.
             side: Where the padding goes.
             keep: Which end of a sequence longer than T is kept.
@@ -1395,7 +1397,7 @@ class MXNetOps:
         data: Input,
         sequence_length: Input | None = None,
         use_sequence_length: bool = False,
-        value: int | float = 0,
+        value: int | float | str = 0,
         axis: int = 0,
     ) -> Tensor:
         """MXNet's `SequenceMask`: set the steps past each length to `value`.

@@ -24,6 +24,12 @@ from .plan import Plan
 from .program import Call, FromCaller, Program, column_named, single_op
 
 
+class Written(str):
+    """A parameter as a command line spells it, to be read as a query's would be."""
+
+    __slots__ = ()
+
+
 class Given(NamedTuple):
     """A source that a front end has found itself, such as a file."""
 
@@ -51,8 +57,9 @@ def op_call(op: Op, arguments: Mapping[str, Any]) -> UnboundCall:
 
 def plan_call(plan: Plan, arguments: Mapping[str, Any], *, stored: bool) -> UnboundCall:
     sources, parameters = split_arguments(arguments, plan.inputs)
+    written = {name: text for name in parameters if isinstance(text := arguments[name], str)}
     # In a plan sent with its data, a reference that matches nothing is more likely a typo.
-    return UnboundCall(plan.program(parameters), sources, plan.parameters, lenient=stored)
+    return UnboundCall(plan.program(parameters, written), sources, plan.parameters, lenient=stored)
 
 
 def by_name(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
@@ -157,15 +164,16 @@ class _Binder:
         if isinstance(given, str) and given.startswith("@"):
             return column_named(given)
         literal = _read_if_text(given)
-        if isinstance(literal, str):
+        if isinstance(literal, str) and not given.startswith('"'):
             raise invalid_input(
                 f"{label(name)}={shown(given)}{suggestion(given, self._entries)} is not a JSON "
-                f"literal, a table's column (@table.column) or in the body{self._has()}"
+                f"literal (text needs its quotes), a table's column (@table.column) or in the "
+                f"body{self._has()}"
             )
         if isinstance(literal, int | float):
             return literal
         with about(label(name)):
-            return json.to_value(literal)
+            return json.to_value(literal, self._work.budget)
 
     def _several(self, name: str) -> list[Any]:
         if name in self._call.sources:
@@ -193,7 +201,8 @@ class _Binder:
 
     def _unclaimed(self) -> list[str]:
         misplaced = self._call.attributes if self._contents.strict else ()
-        return [k for k in self._contents.usable() if k not in self._claimed and k not in misplaced]
+        keys = [k for k in self._contents.usable() if k not in self._claimed and k not in misplaced]
+        return keys if self._contents.strict else self._contents.numbers_first(keys)
 
     def _stand_in(self, name: str) -> str:
         keys = self._unclaimed()

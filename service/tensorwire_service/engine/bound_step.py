@@ -13,8 +13,10 @@ from ..kernels.drivers import is_in_gpu_worker, on_host
 from ..ops._forecast import Forecast, Slices
 from ..ops._specs import Spec
 from ..ops._stored import StoredColumn
+from ..ops._text import Treatment, holds_text
 from ..resources.lane import Weight
 from ..resources.work import Work
+from . import text
 from .program import Step
 
 Ts = TypeVarTuple("Ts")
@@ -46,6 +48,8 @@ class BoundStep:
         op, attributes, inputs = self.step.op, self.step.attributes, self.inputs
         if (op.cuda is None or op.needs_host_inputs) and is_in_gpu_worker(work):
             inputs = {name: on_host(value) for name, value in inputs.items()}
+        if text.has_strings(inputs.values()):
+            return self._run_on_codes(work, inputs)
         try:
             forecast = op.forecast(inputs, attributes, work, self.columns)
             return held_to(
@@ -53,6 +57,31 @@ class BoundStep:
             )
         except TensorwireError as failure:
             raise self._named(failure) from None
+
+    def _run_on_codes(self, work: Work, inputs: Mapping[str, Any]) -> dict[str, Value]:
+        op = self.step.op
+        try:
+            inputs = text.met(work, self.step, inputs)
+            coded = text.coded(work, self.step, inputs, self.columns)
+            forecast = op.forecast(coded.inputs, coded.attributes, work, coded.columns)
+            arguments = (work, forecast, coded.inputs, coded.attributes, coded.columns)
+            return coded.decoded(work, held_to(forecast, work, op.call, *arguments))
+        except TensorwireError as failure:
+            raise step_error(self.step, inputs, failure) from None
+
+    def on_codes(self, work: Work) -> "BoundStep | None":
+        """For a fused chain, with numbers alone for inputs. None if it has to run by itself."""
+        if not text.has_strings(self.inputs.values()):
+            return self
+        use = self.step.op.text
+        with self.named_in_errors():
+            inputs = text.met(work, self.step, self.inputs)
+            if not any(map(holds_text, inputs.values())):
+                return BoundStep(self.step, inputs, self.columns)
+            if not (use and use.treatment is Treatment.COMPARED and set(use.inputs) <= set(inputs)):
+                return None
+            coded = text.coded(work, self.step, inputs, self.columns)
+        return BoundStep(self.step, coded.inputs, coded.columns)
 
     @contextmanager
     def named_in_errors(self) -> Iterator[None]:

@@ -9,15 +9,18 @@ from tensorwire._core.arguments import Several
 from tensorwire._core.dtypes import Tensor
 from tensorwire._core.errors import LimitExceededError, TensorwireError, about, error, invalid_plan
 from tensorwire._core.ragged import Ragged
+from tensorwire._core.text import Text
 from tensorwire._core.values import Column, Value, as_value, is_weak
 
 from ..kernels.drivers import is_in_gpu_worker
 from ..ops._stored import StoredColumn
+from ..ops._text import holds_text
 from ..resources.work import Work
 from ..store.tables import Snapshot, TableStore
 from .bound_step import BoundStep
 from .intermediates import refusal_for_memory, why_built
 from .program import Call, Constant, FromCaller, FromStep, Fusion, Source, Step, flattened, steps_of
+from .text import as_numbers
 
 # Fetching a step's inputs and freeing what it leaves, in Python.
 _NODE_COST = 1 << 15
@@ -70,7 +73,9 @@ class Execution:
             self._position += 1
         with about("outputs"):
             fetched = {name: self.fetch(source) for name, source in program.outputs.items()}
-            return {name: as_value(v) if is_weak(v) else v for name, v in fetched.items()}
+            return {
+                name: as_value(v) if is_weak(v) else as_numbers(v) for name, v in fetched.items()
+            }
 
     def _read_columns(self) -> dict[Column, StoredColumn]:
         program = self._program
@@ -118,7 +123,9 @@ class Execution:
 
     def attempt(self, fusion: Fusion) -> dict[str, Value] | str:
         try:
-            outcome = fusion.attempt(self._work, self.chain(fusion))
+            chain = [each for bound in self.chain(fusion) if (each := bound.on_codes(self._work))]
+            is_whole = len(chain) == len(fusion.steps)
+            outcome = fusion.attempt(self._work, chain) if is_whole else "its chain holds text"
         except LimitExceededError as failure:
             raise self._with_intermediates(failure, fusion.steps[-1]) from None
         if isinstance(outcome, str):
@@ -161,7 +168,8 @@ class Execution:
     def _recount(self) -> None:
         """Scratch is gone now. A view keeps all of its owner alive, and two views count once."""
         owners = _owners(self._results.values())
-        for counted in _owners(flattened(self._inputs.values())):
+        stored = (column.value for column in (self._columns or {}).values())
+        for counted in _owners([*flattened(self._inputs.values()), *filter(holds_text, stored)]):
             owners.pop(counted, None)
         self._work.budget.release_to(self._held_at_start + sum(owners.values()))
 
@@ -171,6 +179,9 @@ def _owners(values: Iterable[Any]) -> dict[int, int]:
     arrays: list[Tensor] = []
     for value in values:
         arrays += (value.values, value.offsets) if isinstance(value, Ragged) else (value,)
+    texts = [Text.of(each) for each in arrays if isinstance(each, Text)]
+    arrays += (text.codes for text in texts)
     arrays = [array for array in arrays if isinstance(array, np.ndarray)]
     owners = (array.base if isinstance(array.base, np.ndarray) else array for array in arrays)
-    return {id(owner): owner.nbytes for owner in owners if owner.flags.owndata}
+    sizes = {id(owner): owner.nbytes for owner in owners if owner.flags.owndata}
+    return sizes | {id(text.words): text.words.nbytes for text in texts}

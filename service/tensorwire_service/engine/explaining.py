@@ -110,19 +110,17 @@ class ExplainedExecution(Execution):
     def _skipped(self, fusion: Fusion) -> list[tuple[Step, Spec]]:
         """What the rules say of the results that were never built."""
         specs: dict[FromStep, Spec] = {}
-        for bound in self.chain(fusion)[:-1]:
-            step = bound.step
+        # On a lane of its own, since an interruption now would repeat the finished chain.
+        work = Work(self._work.pool, self._work.limits)
+        for given in self.chain(fusion)[:-1]:
+            step, bound = given.step, given.on_codes(work) or given
             inner = {
                 n: specs[s]
                 for n, s in step.inputs.items()
                 if isinstance(s, FromStep) and s in specs
             }
-            # On a lane of its own, since an interruption now would repeat the finished chain.
             forecast = step.op.forecast(
-                {**bound.inputs, **inner},
-                step.attributes,
-                Work(self._work.pool, self._work.limits),
-                bound.columns,
+                {**bound.inputs, **inner}, step.attributes, work, bound.columns
             )
             specs[step.only_output()] = forecast.out
         return list(zip(fusion.steps, specs.values(), strict=False))

@@ -1,11 +1,21 @@
 """The inputs that a plan spells out, or takes from its parameters."""
 
+import json
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
-from tensorwire._core.errors import invalid_input, shown
-from tensorwire._core.numbers import NON_FINITE, number_from_text
-from tensorwire._core.ragged import Ragged
+from tensorwire._core.errors import (
+    TensorwireError,
+    about,
+    invalid_attribute,
+    invalid_input,
+    label,
+    shown,
+)
+from tensorwire._core.numbers import NON_FINITE, number_spelled
+from tensorwire._core.text import Text
+from tensorwire._core.values import entries
 
 from ..formats.json import to_value
 from .program import Constant
@@ -30,19 +40,55 @@ def written_input(item: Any) -> Constant | FromParameter:
     return _literal(item)
 
 
-def parameter_input(value: Any) -> Constant:
-    """From a parameter's value, in which a string is no reference."""
-    if isinstance(value, str):
-        return Constant(NON_FINITE[value]) if value in NON_FINITE else _text(value)
-    return _literal(value)
+class Parameters(dict[str, Any]):
+    """A run's parameters, defaults included, as JSON values."""
+
+    def __init__(
+        self,
+        defaults: Mapping[str, Any],
+        given: Mapping[str, Any] = {},
+        written: Mapping[str, str] = {},
+    ) -> None:
+        """`written` has those that a query spelled, before they were read as JSON."""
+        super().__init__({**defaults, **given})
+        self._defaults, self._written = defaults, written
+
+    def __missing__(self, name: str) -> NoReturn:
+        raise invalid_attribute(f"the parameter {label(name)} has no default; give it")
+
+    def as_text(self, name: str) -> str | None:
+        """Its characters, if its default is text that spells no number."""
+        default = self._defaults.get(name)
+        is_word = isinstance(default, str) and number_spelled(default) is None
+        return self._characters(name) if is_word else None
+
+    def _characters(self, name: str) -> str | None:
+        value = self[name]
+        if isinstance(value, int | float):
+            value = json.dumps(value)
+        return self._written.get(name, value if isinstance(value, str) else None)
+
+    def as_input(self, name: str) -> Constant:
+        """In a parameter's value, a string is no reference."""
+        value, characters = self[name], self._characters(name)
+        with about(f"the parameter {label(name)}"):
+            if (text := self.as_text(name)) is not None:
+                return Constant(Text.scalar(text).tensor)
+            if characters is not None and isinstance(value, str):
+                number = number_spelled(value)
+                return _text(characters) if number is None else Constant(number, characters)
+            try:
+                return Constant(_literal(value).value, characters)
+            except TensorwireError:
+                if characters is None or not isinstance(self._defaults.get(name), str | None):
+                    raise
+                return _text(characters)
 
 
 def _text(text: str) -> Constant:
     """A string with no dtype, which is what it meets."""
-    number = number_from_text(text)
-    if not isinstance(number, int | float):
-        raise invalid_input(f"{shown(text)} is not a number")
-    return Constant(number)
+    number = number_spelled(text)
+    return Constant(Text.scalar(text).tensor) if number is None else Constant(number, text)
 
 
 def _literal(item: Any) -> Constant:
@@ -53,5 +99,6 @@ def _literal(item: Any) -> Constant:
             return Constant(NON_FINITE[text])
     literal = to_value(item)
     # The plan is kept, and a result may be a view of its literal.
-    (literal.values if isinstance(literal, Ragged) else literal).flags.writeable = False
+    tensor = entries(literal)
+    (tensor.codes if isinstance(tensor, Text) else tensor).flags.writeable = False
     return Constant(literal)

@@ -24,7 +24,7 @@ from ..ops._declaration import Op
 from ..ops._inputs import InputSlot
 from ..resources.limits import Limits
 from .fusion import fused
-from .literals import FromParameter, parameter_input, written_input
+from .literals import FromParameter, Parameters, written_input
 from .plan_model import StepModel, parsed
 from .program import (
     Constant,
@@ -129,7 +129,7 @@ class Plan:
         if isinstance(source, FromParameter):
             self.parameters[source.name] = None
             if self.defaults.get(source.name) is not None:
-                _input_from(source.name, self.defaults)
+                Parameters(self.defaults).as_input(source.name)
         return source
 
     def _reference(self, text: str) -> Source:
@@ -153,14 +153,15 @@ class Plan:
                 raise invalid_plan("a name has 1 to 128 characters, no slash and no dot in front")
             return self._reference(reference)
 
-    def program(self, parameters: Mapping[str, Any]) -> Program:
+    def program(self, parameters: Mapping[str, Any], written: Mapping[str, str] = {}) -> Program:
+        """`written` has the parameters as a query spelled them, which is what text takes."""
         # By their text, since 1, 1.0 and True are equal, and so are 0.0 and -0.0.
-        key, latest = repr(parameters), self._latest
+        key, latest = repr((parameters, written)), self._latest
         if latest is None or latest[0] != key:
-            latest = self._latest = key, self._program(parameters)
+            latest = self._latest = key, self._program(parameters, written)
         return latest[1]
 
-    def _program(self, parameters: Mapping[str, Any]) -> Program:
+    def _program(self, parameters: Mapping[str, Any], written: Mapping[str, str]) -> Program:
         for name in parameters:
             if name not in self.parameters:
                 known = [*self.parameters, *self.inputs]
@@ -169,7 +170,7 @@ class Plan:
                     f"its parameters are: {listed(self.parameters)}; "
                     f"its inputs are: {listed(self.inputs)}"
                 )
-        values = {**self.defaults, **parameters}
+        values = Parameters(self.defaults, parameters, written)
         steps: dict[str, Step] = {}
         for step in self.steps.values():
             steps[step.id] = self._invariant.get(step.id) or self._settle(step, steps, values)
@@ -180,9 +181,14 @@ class Plan:
         schedule = fused(needed, outputs.values())
         return Program(schedule, self.inputs, outputs, definition, unneeded=unneeded)
 
-    def _settle(self, step: Step, earlier: Mapping[str, Step], values: Mapping[str, Any]) -> Step:
+    def _settle(self, step: Step, earlier: Mapping[str, Step], values: Parameters) -> Step:
         with about(step.title):
             given = {n: _substituted(value, values) for n, value in step.attributes.items()}
+            if (use := step.op.text) and use.fill:
+                for name in _parameters_in(step.attributes.get(use.fill)):
+                    given[use.fill] = (
+                        values[name] if (text := values.as_text(name)) is None else text
+                    )
             attributes = step.op.attributes.checked(given)
             settled = Step(step.id, step.op, _settled_inputs(step, earlier, values), attributes)
         # A parameter may also choose which outputs an earlier step has.
@@ -250,24 +256,22 @@ def _checked_output(step: Step, attributes: Mapping[str, Any], output: str | Non
     raise invalid_plan(f"{step.title} {fault}; use one of: {choices}")
 
 
-def _settled_inputs(
-    step: Step, steps: Mapping[str, Step], values: Mapping[str, Any]
-) -> dict[str, Any]:
+def _settled_inputs(step: Step, steps: Mapping[str, Step], values: Parameters) -> dict[str, Any]:
     """A parameter that is null leaves out an optional input."""
 
     def is_left_out(name: str, source: object) -> bool:
-        is_null = isinstance(source, FromParameter) and _value_of(source.name, values) is None
+        is_null = isinstance(source, FromParameter) and values[source.name] is None
         return is_null and not step.op.inputs[name].required
 
     given = step.inputs.items()
     return {n: _settled(each, steps, values) for n, each in given if not is_left_out(n, each)}
 
 
-def _settled(source: Any, steps: Mapping[str, Step], values: Mapping[str, Any]) -> Any:
+def _settled(source: Any, steps: Mapping[str, Step], values: Parameters) -> Any:
     if isinstance(source, list):
         return [_settled(each, steps, values) for each in source]
     if isinstance(source, FromParameter):
-        return _input_from(source.name, values)
+        return values.as_input(source.name)
     if not isinstance(source, FromStep):
         return source
     step = steps[source.step]
@@ -282,18 +286,6 @@ def _parameters_in(attribute: Any) -> list[str]:
 def _substituted(attribute: Any, values: Mapping[str, Any]) -> Any:
     def value_of(item: Any) -> Any:
         is_parameter = isinstance(item, str) and item.startswith("$")
-        return _value_of(item[1:], values) if is_parameter else item
+        return values[item[1:]] if is_parameter else item
 
     return list(map(value_of, attribute)) if isinstance(attribute, list) else value_of(attribute)
-
-
-def _value_of(parameter: str, values: Mapping[str, Any]) -> Any:
-    if parameter not in values:
-        raise invalid_attribute(f"the parameter {label(parameter)} has no default; give it")
-    return values[parameter]
-
-
-def _input_from(parameter: str, values: Mapping[str, Any]) -> Constant:
-    value = _value_of(parameter, values)
-    with about(f"the parameter {label(parameter)}"):
-        return parameter_input(value)

@@ -29,6 +29,8 @@ class FromStep(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Constant:
     value: Operand
+    # As it was written, for one that is these characters if it meets text.
+    text: str | None = None
 
 
 Source: TypeAlias = FromCaller | FromStep | Column | Constant

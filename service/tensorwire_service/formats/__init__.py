@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf
 
-from tensorwire._core.errors import about, error, shown
+from tensorwire._core.dtypes import is_text
+from tensorwire._core.errors import about, error, label, shown
 from tensorwire._core.formats import Chunks
 from tensorwire._core.formats.safetensors import MEDIA_TYPE as SAFETENSORS_TYPE
 
@@ -46,6 +47,8 @@ def _read_parquet(data: memoryview, work: Work) -> Contents:
 
 
 JSON = Format(json.MEDIA_TYPE, json.read, json.write)
+# For JavaScript, whose numbers cannot hold every 64-bit integer.
+JSON_WITH_INT64_STRINGS = Format(json.MEDIA_TYPE, json.read, json.write)
 NPY = Format("application/x-npy", npy.read, npy.write)
 NPZ = Format("application/x-npz", npz.read, npz.write)
 SAFETENSORS = Format(SAFETENSORS_TYPE, safetensors.read, safetensors.write)
@@ -57,6 +60,8 @@ PARQUET = Format("application/vnd.apache.parquet", _read_parquet, is_tabular=Tru
 
 WRITABLE = (JSON, ARROW_STREAM, NPZ, NPY, SAFETENSORS)
 READABLE = {each.media_type: each for each in (*WRITABLE, ARROW_FILE, PARQUET)}
+
+FOR_AN_OLD_SDK = ", or upgrade the tensorwire package, if that made this call"
 
 # What tools send when nobody chose a type.
 _UNSPECIFIC = {"", "application/octet-stream", "application/x-www-form-urlencoded", "text/plain"}
@@ -126,7 +131,14 @@ def read_part(title: str, data: memoryview, work: Work, parser: JsonParser) -> P
 
 def write(format: Format, outputs: Outputs, budget: Budget, max_json_bytes: float = inf) -> Chunks:
     """Encode a result, or raise `not_acceptable` if the format cannot hold it."""
-    if format is JSON:
-        return json.write(outputs, budget, max_json_bytes)
+    if format.write is json.write:
+        return json.write(outputs, budget, max_json_bytes, format is JSON_WITH_INT64_STRINGS)
+    for name, value in outputs.items():
+        if is_text(value.dtype) and format is not ARROW_STREAM:
+            raise error(
+                "not_acceptable",
+                f"{label(name)} is text, which {format.media_type} cannot hold; accept JSON or "
+                f"Arrow{FOR_AN_OLD_SDK}",
+            )
     assert format.write
     return format.write(outputs, budget)

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tensorwire._core.arrow_arrays import ragged_array, tensor_array, type_problem
-from tensorwire._core.dtypes import checked_shape
-from tensorwire._core.errors import unreadable
+from tensorwire._core.arrow_arrays import type_problem
+from tensorwire._core.dtypes import BFLOAT16, STRING, Tensor, checked_shape
+from tensorwire._core.errors import error, unreadable
 from tensorwire._core.formats import Chunks
-from tensorwire._core.formats.arrow import stream
-from tensorwire._core.ragged import Ragged
-from tensorwire._core.values import Value
+from tensorwire._core.formats import arrow as codec
+from tensorwire._core.text import Text
+from tensorwire._core.values import map_entries
 
 from ..resources.budget import Budget
 from ..resources.work import Work
-from .arrow_columns import CELL_LAYOUT, DENSE, arrow_errors, table_contents
+from .arrow_columns import arrow_errors, table_contents
 from .arrow_layout import FILE_SIGNATURE, Layout, file_messages, stream_messages
 from .arrow_metadata import TENSOR, message_at
 from .contents import UNNAMED, Contents, Entry, Outputs, left_over
@@ -134,30 +134,12 @@ def _tensor_message(buffer: Any) -> Entry:
 
 
 def write(outputs: Outputs, budget: Budget) -> Chunks:
-    rows = {len(value) if value.ndim else None for value in outputs.values()}
-    in_cells = len(rows) > 1 or None in rows
-    arrays = [(_cell if in_cells else _column)(value, budget) for value in outputs.values()]
-    fields = [
-        pa.field(name, array.type, metadata=DENSE if _looks_ragged(value) else None)
-        for (name, value), array in zip(outputs.items(), arrays, strict=True)
-    ]
-    batch = pa.record_batch(arrays, pa.schema(fields, CELL_LAYOUT if in_cells else None))
-    return stream(batch.schema, [batch])
+    dtypes = {value.dtype for value in outputs.values()}
+    if BFLOAT16 in dtypes and STRING not in dtypes:  # Then a format that names it will do.
+        raise error("not_acceptable", "Arrow has no bfloat16; accept safetensors or JSON")
+    values = {name: map_entries(value, _without_nulls) for name, value in outputs.items()}
+    return codec.write(values, reserve=budget.reserve)
 
 
-def _looks_ragged(value: Value) -> bool:
-    """An empty axis travels as a variable list, which on axis 1 would read back as ragged."""
-    return value.shape[1:2] == (0,)
-
-
-def _column(value: Value, budget: Budget) -> Any:
-    if isinstance(value, Ragged):
-        return ragged_array(value.values, value.offsets, budget.reserve)
-    return tensor_array(value, budget.reserve)
-
-
-def _cell(value: Value, budget: Budget) -> Any:
-    if not isinstance(value, Ragged):
-        return _column(value[np.newaxis], budget)
-    bounds = tensor_array(np.array([0, len(value)]))
-    return pa.LargeListArray.from_arrays(bounds, _column(value, budget))
+def _without_nulls(tensor: Tensor) -> Tensor:
+    return tensor.without_nulls().tensor if isinstance(tensor, Text) else tensor

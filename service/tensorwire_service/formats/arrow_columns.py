@@ -9,18 +9,23 @@ from typing import Any
 
 import pyarrow as pa
 
-from tensorwire._core.arrow_arrays import column_pieces, is_list, needs_integers, type_problem
-from tensorwire._core.errors import TensorwireError, invalid_input, unreadable
+from tensorwire._core.arrow_arrays import (
+    is_text_type,
+    needs_integers,
+    type_problem,
+)
+from tensorwire._core.arrow_text import leaf_array, viewed_bytes
+from tensorwire._core.errors import TensorwireError, unreadable
 from tensorwire._core.formats import SKIPPED
-from tensorwire._core.ragged import Ragged, value_of
+from tensorwire._core.formats.arrow import column_values, is_in_cells
+from tensorwire._core.ragged import Ragged
+from tensorwire._core.text import Text
 from tensorwire._core.values import Value
 
 from ..resources.budget import Budget
 from ..resources.work import Work
 from .contents import Contents, Entry, skip_reason
 
-CELL_LAYOUT = {b"tensorwire.layout": b"cell"}
-DENSE = {b"tensorwire.dense": b"true"}
 _INDEX_BYTES = 1 << 14
 
 
@@ -52,13 +57,13 @@ def table_contents(
     work: Work,
 ) -> Contents:
     """`chunks_of` reads the column at a position, and `bytes_of` foretells its memory."""
-    in_cells = CELL_LAYOUT.items() <= (schema.metadata or {}).items()
+    in_cells = is_in_cells(schema)
 
     def passing_chunks(position: int) -> Iterator[Any]:
         """For a look at a column that keeps nothing of it."""
         held = work.budget.held
         for chunk in chunks_of(position, work.budget):
-            yield _validated(chunk)
+            yield _validated(chunk, work.budget)
             work.budget.held = held
 
     def pieces(position: int, budget: Budget) -> Iterator[Value]:
@@ -66,16 +71,12 @@ def table_contents(
             field, held = schema.field(position), work.budget.held
             as_integers = needs_integers(passing_chunks(position), field.type, work.budget.reserve)
             work.budget.held = held
-            convert = partial(_values, budget=budget, as_integers=as_integers)
-            chunks = map(_validated, chunks_of(position, budget))
-            is_dense = DENSE.items() <= (field.metadata or {}).items()
-            for piece in (
-                _cell(chunks, field.type, convert) if in_cells else convert(chunks, field.type)
-            ):
-                if is_dense and isinstance(piece, Ragged):
-                    if len(piece.values):
-                        raise invalid_input("tensorwire.dense marks only lists that are all empty")
-                    piece = piece.values.reshape(len(piece), *piece.values.shape)
+            chunks = (_validated(chunk, budget) for chunk in chunks_of(position, budget))
+            checked = None
+            for piece in column_values(field, chunks, in_cells, budget.reserve, as_integers):
+                text = piece.values if isinstance(piece, Ragged) else piece
+                if isinstance(text, Text) and text.words is not checked:
+                    budget.check_words(checked := text.words)
                 yield piece
 
     def decoded_bytes(position: int) -> int:
@@ -91,6 +92,7 @@ def table_contents(
             problem=repeated or _problem(field),
             by_name_only=field.name in index_columns or field.name.startswith("__index_level_"),
             decoded_bytes=partial(decoded_bytes, position),
+            is_text=is_text_type(field.type),
         )
     return Contents(entries)
 
@@ -100,7 +102,10 @@ def _problem(field: Any) -> str | None:
     return skip_reason(reason.decode(errors="replace")) if reason else type_problem(field.type)
 
 
-def _validated(array: Any) -> Any:
+def _validated(array: Any, budget: Budget) -> Any:
+    if is_text_type(array.type):  # The full check reads every view, however much they overlap.
+        array.validate()
+        budget.foresee(viewed_bytes(leaf_array(array)), "the text of its string views")
     array.validate(full=True)  # Only the full check looks at offsets in the middle.
     return array
 
@@ -115,20 +120,3 @@ def _pandas_index(schema: Any) -> set[str]:
     except (ValueError, RecursionError):
         return set()
     return {name for name in names if isinstance(name, str)} if isinstance(names, list) else set()
-
-
-def _values(chunks: Iterable[Any], kind: Any, budget: Budget, as_integers: bool) -> Iterator[Value]:
-    return (value_of(*rows) for rows in column_pieces(chunks, kind, budget.reserve, as_integers))
-
-
-def _cell(
-    chunks: Iterable[Any], kind: Any, convert: Callable[[Iterable[Any], Any], Iterator[Value]]
-) -> Iterator[Value]:
-    filled = [chunk for chunk in chunks if len(chunk)]
-    if (rows := sum(map(len, filled))) != 1:
-        raise invalid_input(f"with tensorwire.layout=cell a table has one row, not {rows}")
-    if is_list(kind) and not filled[0].null_count:
-        yield from convert([filled[0].flatten()], kind.value_type)
-    else:
-        [whole] = convert(filled, kind)
-        yield whole[0, ...]  # type: ignore[index]

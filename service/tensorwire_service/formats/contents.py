@@ -6,11 +6,18 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tensorwire._core.dtypes import Tensor, native
+from tensorwire._core.dtypes import Tensor, is_text, native
 from tensorwire._core.errors import TensorwireError, invalid_input, label, shown, unreadable
 from tensorwire._core.formats.keys import paired
-from tensorwire._core.ragged import Ragged, check_offsets, checked_offsets, join_rows
-from tensorwire._core.values import Value
+from tensorwire._core.ragged import (
+    Ragged,
+    check_offsets,
+    checked_offsets,
+    checked_ragged,
+    join_rows,
+)
+from tensorwire._core.text import Text
+from tensorwire._core.values import Value, entries, map_entries
 
 from ..resources.budget import Budget
 
@@ -39,9 +46,13 @@ class Entry:
     decoded_bytes: Callable[[], int] | None = None
     # Reads it at once, where that takes less memory than joining the pieces.
     whole: Callable[[Budget], Value] | None = None
+    # Whether the header says that it is text. JSON has none, so there only its pieces tell.
+    is_text: bool = False
 
     @classmethod
     def of(cls, value: Value) -> "Entry":
+        if is_text(value.dtype):
+            return cls(lambda _: [map_entries(value, lambda x: Text.of(x).tensor)], is_text=True)
         return cls(lambda _: [value])
 
     @classmethod
@@ -69,6 +80,10 @@ class Contents:
         """The entries that may be used without being asked for by name."""
         return [n for n, entry in self.entries.items() if not (entry.problem or entry.by_name_only)]
 
+    def numbers_first(self, names: Sequence[str]) -> list[str]:
+        """Text is taken without being asked for by name only where there are no numbers."""
+        return [name for name in names if not self.entries[name].is_text] or list(names)
+
     def note_skipped(self, reasons: Mapping[str, str]) -> None:
         """Columns that were left out before the data came here."""
         for name, reason in reasons.items():
@@ -95,7 +110,7 @@ def join(pieces: Sequence[Value], budget: Budget) -> Value:
     if len(pieces) > 1:
         # Besides the result, ragged pieces have their lengths taken and then joined.
         lengths = 16 * sum(map(len, pieces)) if isinstance(first, Ragged) else 0
-        budget.reserve(sum(piece.nbytes for piece in pieces) + lengths, "joining its pieces")
+        budget.reserve(_bytes_of(pieces) + lengths, "joining its pieces")
         first = join_rows(pieces)
     if isinstance(first, Ragged):
         return first
@@ -108,6 +123,13 @@ def join(pieces: Sequence[Value], budget: Budget) -> Value:
     return swapped
 
 
+def _bytes_of(pieces: Sequence[Value]) -> int:
+    """Words that pieces share count once."""
+    words = [Text.of(each).words for each in map(entries, pieces) if is_text(each.dtype)]
+    repeated = sum(each.nbytes for each in words) - sum(each.nbytes for each in set(words))
+    return sum(piece.nbytes for piece in pieces) - repeated
+
+
 def pair_ragged(entries: dict[str, Entry]) -> dict[str, Entry]:
     """Make one entry `x` of the keys `x.values` and `x.offsets`."""
     return paired(entries, _ragged_entry)
@@ -115,13 +137,16 @@ def pair_ragged(entries: dict[str, Entry]) -> dict[str, Entry]:
 
 def _ragged_entry(values: Entry, offsets: Entry) -> Entry:
     def read_offsets(budget: Budget) -> Tensor:
-        bounds = np.asarray(offsets.read(budget))
+        if is_text((given := offsets.read(budget)).dtype):
+            raise invalid_input("offsets must be integers, not text")
+        bounds = np.asarray(given)
         budget.reserve(8 * bounds.size)  # Ragged keeps a copy as int64.
         return bounds
 
     def whole(budget: Budget) -> Value:
         bounds = read_offsets(budget)
-        return Ragged(np.asarray(values.read(budget)), bounds)
+        steps = values.read(budget)
+        return checked_ragged(steps if isinstance(steps, Text) else np.asarray(steps), bounds)
 
     def pieces(budget: Budget) -> Iterable[Value]:
         if not values.whole:  # Then it lies in memory as it is.

@@ -2,13 +2,22 @@
 
 import json
 import re
+from collections.abc import Callable
 from math import inf, prod
 from typing import Any
 
 import numpy as np
 import orjson
 
-from tensorwire._core.dtypes import DTYPES, INT64, MAX_RANK, NAMES, DType, Tensor, checked_shape
+from tensorwire._core.dtypes import (
+    INT64,
+    MAX_RANK,
+    NAMES,
+    DType,
+    Tensor,
+    checked_shape,
+    is_text,
+)
 from tensorwire._core.errors import (
     about,
     error,
@@ -19,7 +28,8 @@ from tensorwire._core.errors import (
 from tensorwire._core.formats import Chunks
 from tensorwire._core.formats.json import plain_numbers
 from tensorwire._core.numbers import nested_tensor
-from tensorwire._core.ragged import Ragged, offsets_of, value_of
+from tensorwire._core.ragged import Ragged, checked_ragged, offsets_of, value_of
+from tensorwire._core.text import Text
 from tensorwire._core.values import Value
 
 from ..resources.budget import Budget
@@ -29,6 +39,7 @@ from .json_arrays import long_tensor
 from .json_text import JsonParser, LongArray, expanded
 
 MEDIA_TYPE = "application/json"
+_DTYPES = {name: dtype for dtype, name in NAMES.items()}
 # Encoding holds the GIL, so it goes a little at a time.
 _NUMBERS_AT_ONCE = 8192
 # Only alone: a CSV file too may begin with a number or a string.
@@ -84,9 +95,11 @@ def to_value(item: Any, budget: Budget | None = None) -> Value:
         for name in ("values", "offsets"):
             with about(name):
                 halves.append(_tensor(item[name], budget))
+        if is_text(halves[1].dtype):
+            raise invalid_input("offsets must be integers, not text")
         if budget:
             budget.foresee(halves[1].nbytes, "decoding it")  # Ragged keeps a copy of its offsets.
-        return Ragged(*halves)
+        return checked_ragged(*halves)
     if keys - {"dtype"} == {"rows"}:
         return _rows(item["rows"], _dtype_named(item["dtype"]) if "dtype" in keys else None, budget)
     return _tensor(item, budget)
@@ -137,22 +150,25 @@ def _nested(data: Any, dtype: DType | None, budget: Budget | None) -> tuple[Tens
     if isinstance(data, LongArray):
         return long_tensor(data, dtype, budget or Budget())
     tensor, lengths = nested_tensor(data, dtype)
+    if budget and isinstance(tensor, Text):
+        budget.check_words(tensor.words)
     return tensor, None if lengths is None else offsets_of(np.array(lengths, INT64))
 
 
 def _dtype_named(name: object) -> DType:
-    if not isinstance(name, str) or name not in DTYPES:
-        raise invalid_input(f"dtype {shown(name)} is not one of {', '.join(DTYPES)}")
-    return DTYPES[name]
+    if not isinstance(name, str) or name not in _DTYPES:
+        raise invalid_input(f"dtype {shown(name)} is not one of {', '.join(_DTYPES)}")
+    return _DTYPES[name]
 
 
 class Writer:
     """Builds JSON text in chunks, within a size limit."""
 
-    def __init__(self, budget: Budget, max_bytes: float) -> None:
+    def __init__(self, budget: Budget, max_bytes: float, int64_as_strings: bool = False) -> None:
         self.chunks: Chunks = []
         self._budget = budget
         self._max_bytes = max_bytes
+        self._int64_as_strings = int64_as_strings
         self._size = 0
 
     def _foresee(self, nbytes: int) -> None:
@@ -160,7 +176,7 @@ class Writer:
             raise error(
                 "limit_exceeded",
                 f"as JSON the reply exceeds max_json_bytes, {self._max_bytes:,}; "
-                "accept a binary format, such as application/x-npz",
+                "accept a binary format, such as application/x-npz or, for text, Arrow",
             )
 
     def text(self, text: bytes) -> None:
@@ -169,11 +185,23 @@ class Writer:
         self._size += len(text)
         self.chunks.append(text)
 
-    def numbers(self, tensor: Tensor) -> None:
+    def entries(self, tensor: Tensor) -> None:
+        if is_text(tensor.dtype):
+            text = Text.of(tensor)
+            self._foresee(3 * text.size)  # Two quotes and a comma.
+            self._foresee(nbytes := 3 * text.size + text.spelled_bytes())
+            self._budget.foresee(2 * nbytes, "the JSON reply")  # As strings, and encoded.
+            self._listed(text.codes, text.words.strings)
+        elif self._int64_as_strings and tensor.dtype.kind in "iu" and tensor.itemsize == 8:
+            self._listed(tensor, lambda run: list(map(str, run.tolist())))
+        else:
+            self._listed(tensor, plain_numbers)
+
+    def _listed(self, tensor: Tensor, items_of: Callable[[Tensor], list[Any]]) -> None:
         self._foresee(2 * tensor.size)
         flat = tensor.reshape(-1)
         for start in range(0, len(flat), _NUMBERS_AT_ONCE):
-            text = orjson.dumps(plain_numbers(flat[start : start + _NUMBERS_AT_ONCE]))[1:-1]
+            text = orjson.dumps(items_of(flat[start : start + _NUMBERS_AT_ONCE]))[1:-1]
             self.text(b"," + text if start else text)
 
     def value(self, value: Value) -> None:
@@ -181,16 +209,18 @@ class Writer:
             self.text(b'{"values":')
             self.value(value.values)
             self.text(b',"offsets":[')
-            self.numbers(value.offsets)
+            self._listed(value.offsets, plain_numbers)
         else:
             fields = orjson.dumps({"dtype": NAMES[value.dtype], "shape": value.shape})
             self.text(fields[:-1] + b',"data":[')
-            self.numbers(value)
+            self.entries(value)
         self.text(b"]}")
 
 
-def write(outputs: Outputs, budget: Budget, max_bytes: float = inf) -> Chunks:
-    writer = Writer(budget, max_bytes)
+def write(
+    outputs: Outputs, budget: Budget, max_bytes: float = inf, int64_as_strings: bool = False
+) -> Chunks:
+    writer = Writer(budget, max_bytes, int64_as_strings)
     writer.text(b"{")
     for position, (name, value) in enumerate(outputs.items()):
         writer.text((b"," if position else b"") + orjson.dumps(name) + b":")

@@ -1,11 +1,24 @@
 """A long JSON array as a tensor, without ever being whole as Python objects."""
 
+from collections.abc import Iterator, Sequence
+from types import NoneType
 from typing import Any
 
 import numpy as np
 
-from tensorwire._core.dtypes import INT64, DType, Tensor
-from tensorwire._core.numbers import Nesting, flat_tensor, mixed_booleans
+from tensorwire._core.dtypes import (
+    FLOAT64,
+    INT64,
+    MAX_EXACT_FLOAT,
+    MAX_RANK,
+    STRING,
+    DType,
+    Tensor,
+    is_text,
+    spelled_dtype,
+)
+from tensorwire._core.numbers import Nesting, are_strings, flat_tensor, mixed_booleans
+from tensorwire._core.text import Text
 
 from ..resources.budget import Budget
 from .json_text import LongArray
@@ -15,9 +28,47 @@ def long_tensor(
     array: LongArray, dtype: DType | None, budget: Budget
 ) -> tuple[Tensor, Tensor | None]:
     """A tensor or, if the rows differ in length, their values and offsets."""
+    of_strings = _dtype_of_strings(array) if dtype is None else None
+    dtype = dtype if of_strings is None else of_strings
     builder = _Builder(dtype, dtype is None and array.may_hold_floats(), budget)
     builder.add_array(array, 0)
-    return builder.finish()
+    values, offsets = builder.finish()
+    is_spelled = of_strings is not None and not is_text(of_strings)
+    return values.view(spelled_dtype(values.dtype)) if is_spelled else values, offsets
+
+
+def _dtype_of_strings(array: LongArray) -> DType | None:
+    """What `flat_tensor` would make of the whole array, if it has nothing but strings."""
+    dtypes: set[DType] = set()
+    has_null = has_negative = has_large = False
+    for leaves in _leaves(array):
+        kinds = set(map(type, leaves))
+        if not are_strings(kinds):
+            return None
+        has_null |= NoneType in kinds
+        if str in kinds:
+            if is_text((run := flat_tensor(leaves)).dtype):
+                return STRING
+            dtypes.add(run.dtype)
+            has_negative |= bool((run < 0).any())
+            has_large |= any(
+                float(each) != each for each in run[abs(run) > MAX_EXACT_FLOAT].tolist()
+            )
+    if not dtypes:
+        return None
+    if has_null or (FLOAT64 in dtypes and has_large):
+        return STRING
+    if FLOAT64 in dtypes or dtypes == {INT64}:
+        return FLOAT64 if FLOAT64 in dtypes else INT64
+    return STRING if has_negative else np.dtype(np.uint64)
+
+
+def _leaves(array: LongArray, depth: int = 0) -> Iterator[Sequence[Any]]:
+    for run in array.runs() if depth < MAX_RANK else ():
+        if isinstance(run[0], LongArray):
+            yield from _leaves(run[0], depth + 1)
+        else:
+            yield Nesting().leaves(run, depth + 1)
 
 
 class _Builder:
@@ -28,6 +79,7 @@ class _Builder:
         self._nesting = Nesting()
         # These grow in place, where joining pieces would take their memory twice.
         self._values, self._lengths = bytearray(), bytearray(INT64.itemsize)
+        self._texts = [Text.of_strings([])]
         self._count = 0
 
     def add_array(self, array: LongArray, depth: int) -> None:
@@ -53,14 +105,23 @@ class _Builder:
         if self._dtype is not None and numbers.dtype != self._dtype:
             raise mixed_booleans()
         self._dtype, self._count = numbers.dtype, self._count + len(numbers)
-        self._append(self._values, numbers)
+        if isinstance(numbers, Text):
+            self._budget.check_words(numbers.words)
+            self._budget.reserve(2 * numbers.nbytes, "decoding it")  # Now, and once it is joined.
+            self._texts.append(numbers)
+        else:
+            self._append(self._values, numbers)
 
     def _append(self, buffer: bytearray, numbers: Tensor) -> None:
         self._budget.reserve(numbers.nbytes, "decoding it")
         buffer += numbers.view(np.uint8).data
 
     def finish(self) -> tuple[Tensor, Tensor | None]:
-        values = np.frombuffer(self._values, INT64 if self._dtype is None else self._dtype)
+        if self._dtype is not None and is_text(self._dtype):
+            values = Text.joined(self._texts).tensor
+            self._budget.held -= sum(each.nbytes for each in self._texts[1:])
+        else:
+            values = np.frombuffer(self._values, INT64 if self._dtype is None else self._dtype)
         if not self._nesting.is_ragged:
             self._budget.held -= len(self._lengths) - INT64.itemsize
             return values.reshape(self._nesting.shape), None

@@ -1,14 +1,14 @@
 """Parquet, read one column and a few megabytes at a time."""
 
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from itertools import accumulate
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tensorwire._core.arrow_arrays import storage_type
+from tensorwire._core.arrow_arrays import is_text_type, storage_type
 
 from ..resources.budget import Budget
 from ..resources.lane import Weight
@@ -18,7 +18,9 @@ from .contents import Contents
 from .parquet_footer import Footer
 
 _BATCH_BYTES = 16 << 20
-_WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8}
+# pyarrow reads no delta encoding as a dictionary, so those strings come only so many at a time.
+_DELTA_STRINGS = 1024
+_WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "BYTE_ARRAY": 4}
 
 
 def read(data: memoryview, work: Work) -> Contents:
@@ -26,11 +28,13 @@ def read(data: memoryview, work: Work) -> Contents:
     with arrow_errors("Parquet"):
         footer = Footer(data)
         footer.admit(work)
-        file = pq.ParquetFile(
+        open_file = partial(
+            pq.ParquetFile,
             pa.BufferReader(pa.py_buffer(data)),
             pre_buffer=False,
             thrift_container_size_limit=footer.longest_list,
         )
+        file = open_file()
         schema, metadata = file.schema_arrow, file.metadata
         footer.check_coverage(_data_end(metadata), work)
         # Most usable columns have one leaf, but a Spark vector or a struct before it has several.
@@ -43,12 +47,27 @@ def read(data: memoryview, work: Work) -> Contents:
             own = range(leaves[position], leaves[position + 1])
             return [sum(_decoded_bytes(group.column(leaf)) for leaf in own) for group in groups]
 
+        @cache
+        def file_of_dictionaries() -> Any:
+            texts = [leaves[at] for at, kind in enumerate(schema.types) if is_text_type(kind)]
+            return open_file(metadata=metadata, read_dictionary=texts)
+
         def chunks_of(position: int, budget: Budget) -> Iterator[Any]:
             own = list(range(leaves[position], leaves[position + 1]))
             for group, nbytes in enumerate(group_bytes(position)):
                 rows = metadata.row_group(group).num_rows
                 batch_rows = min(max(rows * _BATCH_BYTES // max(nbytes, 1), 1), 1 << 20)
-                for batch in file.reader.iter_batches(batch_rows, [group], own, use_threads=False):
+                reader = file.reader
+                # A long string may stand once for many rows, so none is spelled out for each.
+                if is_text_type(schema.field(position).type):
+                    chunk = metadata.row_group(group).column(own[0])
+                    if any("DELTA" in each for each in chunk.encodings):
+                        batch_rows = min(
+                            batch_rows, _DELTA_STRINGS * rows // (chunk.num_values or 1) or 1
+                        )
+                    elif chunk.has_dictionary_page:
+                        reader = file_of_dictionaries().reader
+                for batch in reader.iter_batches(batch_rows, [group], own, use_threads=False):
                     work.deadline.check()
                     # The footer was only a forecast, so count what really came.
                     budget.reserve(batch.get_total_buffer_size(), "decoding it")

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from tensorwire._core.dtypes import Tensor
+from tensorwire._core.dtypes import NAMES, Tensor
 from tensorwire._core.errors import (
     TensorwireError,
     UnusableColumn,
@@ -67,6 +67,7 @@ def _column(name: str, parts: list[Part]) -> Entry:
     return Entry(
         partial(_pieces, entries),
         by_name_only=entries[0][1].by_name_only,
+        is_text=any(entry.is_text for _, entry in entries),
         decoded_bytes=lambda: sum(e.decoded_bytes() for _, e in entries if e.decoded_bytes),
     )
 
@@ -103,7 +104,7 @@ class _Conformer:
             (piece.values, piece.offsets) if isinstance(piece, Ragged) else (piece, None)
         )
         sizes = ["ragged" if size is None else str(size) for size in piece.shape[1:]]
-        kind = f"{piece.dtype.name} ({', '.join(['rows', *sizes])})"
+        kind = f"{NAMES.get(piece.dtype, piece.dtype.name)} ({', '.join(['rows', *sizes])})"
         is_comparable = len(values) and self._model is not None
         if self._kind and (
             self._is_ragged != isinstance(piece, Ragged) or (is_comparable and kind != self._kind)

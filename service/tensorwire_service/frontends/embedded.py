@@ -21,15 +21,16 @@ from tensorwire._core.info import TableInfo, checked_limit
 from tensorwire._core.upload import TableData, warn_of_skipped
 from tensorwire._core.upload.keys import Keys, keys_as_table
 from tensorwire._core.upload.parts import table_parts
-from tensorwire._core.values import Input, Value
+from tensorwire._core.values import Input, Value, spelled_out
 from tensorwire._explanation import Explanation
 from tensorwire._generated.sync_ops import Ops
 from tensorwire._op_as_plan import as_plan, has_expression
 from tensorwire._pipeline import PlanLike, origins_of, plan_text, with_origin
 
-from ..engine.binding import canonical, missing_input
+from ..engine.binding import Written, canonical, missing_input
 from ..engine.program import Call, Program, single_op
 from ..formats.contents import Contents
+from ..ops._attributes import from_text
 from ..ops._catalog import find_op
 from ..resources.limits import Limits
 from ..resources.machine import default_data_dir
@@ -106,7 +107,9 @@ class Embedded(Ops):
             checked = self._service.pipeline(plan, work)
         else:
             checked = self._service.plan_in_text(plan_text(plan), work)
-        return checked.program({name: plain(value) for name, value in params.items()})
+        written = {name: str(text) for name, text in params.items() if type(text) is Written}
+        values = {n: from_text(written[n]) if n in written else plain(v) for n, v in params.items()}
+        return checked.program(values, written)
 
     def info(self) -> dict[str, Any]:
         """The version, the devices and the limits in force."""
@@ -152,7 +155,8 @@ class Embedded(Ops):
             if declared.required and name not in inputs:
                 with about(program.title):
                     raise missing_input(program, name)
-        return self._service.execute(call, self._service.new_work())
+        outputs = self._service.execute(call, self._service.new_work())
+        return {name: spelled_out(value) for name, value in outputs.items()}
 
 
 def _document(plan: PlanLike) -> Any:
@@ -224,7 +228,8 @@ class Tables:
     ) -> dict[str, Value]:
         """A table's columns, or those named, as read-only views that no later write changes."""
         work, rows = self._service.new_work(), None if limit is None else checked_limit(limit)
-        return self._service.tables.download(name, _names(columns), work, rows).values
+        table = self._service.tables.download(name, _names(columns), work, rows)
+        return {name: spelled_out(value) for name, value in table.values.items()}
 
     def delete(self, name: str, *, if_match: str | None = None) -> None:
         """Remove a table; with `if_match`, only if it still has that version."""

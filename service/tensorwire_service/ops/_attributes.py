@@ -34,6 +34,12 @@ _NUMBER_SCHEMA = {"anyOf": [{"type": "number"}, {"type": "string", "enum": list(
 _LARGEST = 2**63 - 1
 
 Number: TypeAlias = Annotated[int | float, PlainValidator(_number), WithJsonSchema(_NUMBER_SCHEMA)]
+# An entry of the result, which is a number or text as the other entries are.
+Fill: TypeAlias = Annotated[
+    int | float | str,
+    PlainValidator(lambda given: given if isinstance(given, str) else _number(given)),
+    WithJsonSchema({"anyOf": [{"type": "number"}, {"type": "string"}]}),
+]
 Count: TypeAlias = Annotated[int, Field(ge=0, le=_LARGEST)]
 PositiveCount: TypeAlias = Annotated[int, Field(ge=1, le=_LARGEST)]
 TimeAxis: TypeAlias = Annotated[int, Field(ge=0, le=1)]
@@ -112,7 +118,8 @@ class Attributes:
             name: (each.annotation, ... if each.default is each.empty else each.default)
             for name, each in self.parameters.items()
         }
-        self._numbers = {n for n, (kind, _) in fields.items() if kind in (Number, Number | None)}
+        numbers = (Number, Number | None, Fill, Fill | None)
+        self._numbers = {name for name, (kind, _) in fields.items() if kind in numbers}
         self._lists = {n for n, (kind, _) in fields.items() if _may_be_list(kind)}
         config = ConfigDict(strict=True, defer_build=True)
         self.model = create_model("Attributes", __config__=config, **fields)

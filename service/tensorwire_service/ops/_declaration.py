@@ -38,6 +38,7 @@ from ._forecast import UNDECLARED_SCRATCH_AN_ENTRY, Forecast
 from ._inputs import InputSlot, signature_of
 from ._specs import Spec
 from ._stored import StoredColumn
+from ._text import TextUse, Treatment, as_codes, check_text, holds_text, with_text_outputs
 
 Rule: TypeAlias = Callable[..., Forecast[Any]]
 F = TypeVar("F", bound=Callable[..., Any])
@@ -109,6 +110,8 @@ class Op:
     # those that are masks.
     integer_inputs: tuple[str, ...] = ()
     boolean_inputs: tuple[str, ...] = ()
+    # Which inputs may be text, and what becomes of it. Without this, text is refused.
+    text: TextUse | None = None
     alias_of: str | None = None
     # By the identity of a step's attributes, which are kept so that it stays theirs.
     _forecasts: dict[Hashable, tuple[object, Forecast[Any]]] = field(default_factory=dict)
@@ -225,6 +228,11 @@ class Op:
         known = dict(attributes)
         for name, given in inputs.items():
             known[name] = self.inputs[name].for_rule(given, work, name in stored)
+        if has_text := any(holds_text(known[name]) for name in inputs):
+            check_text(self.text, {name: known[name] for name in inputs})
+            known |= {name: as_codes(known[name]) for name in inputs}
+            if self.text and known.get(self.text.fill or "") is not None:
+                known[str(self.text.fill)] = 0  # Any code will do.
         forecast = self.rule(**{name: known.get(name) for name in self._rule_parameters})
         outputs = forecast.distinct_outputs
         for spec in outputs:
@@ -236,7 +244,8 @@ class Op:
         if forecast.scratch is None:
             entries = _entries([outputs, *(known[name] for name in inputs)])
             forecast.scratch = UNDECLARED_SCRATCH_AN_ENTRY * entries
-        return forecast
+        gives_text = has_text and self.text and self.text.treatment is Treatment.MOVED
+        return with_text_outputs(forecast) if gives_text else forecast
 
     def call(
         self,

@@ -1,4 +1,4 @@
-"""Finds numbers among keys, exactly, whatever the dtypes of the two."""
+"""Finds numbers among keys, exactly, whatever the dtypes of the two; or text among text."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -10,12 +10,14 @@ from tensorwire._core.errors import invalid_input
 from tensorwire._core.text import Text
 from tensorwire._core.values import Value
 
+from ..kernels import layout
 from ..kernels.drivers import ABSENT, KeyIndex, contiguous, copy_into
 from ..resources.work import Work
 from ._changing_keys import following_keys
 from ._indices import locate, whole_numbers
 from ._operands import entries, map_entries
 from ._stored import Index, IndexKind, Sourced
+from ._words import CodeFinder, trimmed
 
 # Hashing one key, and reading a slot that is not in the cache.
 PROBE_COST = 128
@@ -43,11 +45,27 @@ class Keys:
 
     def find(self, work: Work, numbers: Tensor) -> Tensor:
         """The first position of each number among the keys' entries, or ABSENT."""
-        bits, is_exact = _as_bits(work, numbers, self.dtype)
-        found = self.table.find(work, bits)
-        if is_exact is not None:
-            found[~is_exact] = ABSENT
-        return found
+        if self.dtype != FLOAT64 and np.can_cast(numbers.dtype, self.dtype):
+            return self.table.find(work, contiguous(work, numbers, self.dtype).view(INT64))
+        flat = contiguous(work, numbers).reshape(-1)
+        found = work.budget.empty(flat.shape, INT64)
+        work.lane.foresee(PROBE_COST * len(flat))
+        held = work.budget.held
+        for part in layout.stretches(work, len(flat)):
+            bits, is_exact = _as_bits(work, flat[part], self.dtype)
+            found[part] = self.table.find(work, bits)
+            if is_exact is not None:
+                found[part][~is_exact] = ABSENT
+            work.budget.release_to(held)
+        return found.reshape(numbers.shape)
+
+
+def text_positions(work: Work, keys: Sourced, text: Tensor) -> tuple[Tensor, Tensor]:
+    """Codes in the shape of `text`, and each code's first position among the keys, or ABSENT."""
+    sought = trimmed(work, Text.of(text))
+    finder = CodeFinder(work, Text.of(entries(keys.value)), keys.column)
+    index = Keys.of(work, keys if keys.column else Sourced(finder.codes), allows_fractions=False)
+    return sought.codes, index.find(work, finder.find(work, Text.listing(sought.words)))
 
 
 def _whole_dtype(keys: Value) -> DType:

@@ -1,7 +1,5 @@
 """Sees a value as the kind that an op needs, and a scalar attribute in a tensor's dtype."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from tensorwire._core.dtypes import DType, Tensor
@@ -9,6 +7,8 @@ from tensorwire._core.errors import TensorwireError, invalid_attribute, shown
 from tensorwire._core.numbers import Scalar, flat_tensor
 from tensorwire._core.ragged import Ragged, merge_batch
 from tensorwire._core.values import Value
+from tensorwire._core.values import entries as entries
+from tensorwire._core.values import map_entries as map_entries
 
 from ..kernels.drivers import contiguous
 from ..kernels.layout import even_offsets, lengths_of
@@ -30,16 +30,7 @@ def as_ragged(work: Work, x: Value) -> Ragged:
     return Ragged._trusted(merge_batch(contiguous(work, x)), offsets)
 
 
-def entries(x: Value) -> Tensor:
-    return x.values if isinstance(x, Ragged) else x
-
-
-def map_entries(x: Value, function: Callable[[Tensor], Tensor]) -> Value:
-    """Apply a function that keeps the first axis of a ragged value's values."""
-    return Ragged._trusted(function(x.values), x.offsets) if isinstance(x, Ragged) else function(x)
-
-
-def scalar_as(dtype: DType, number: Scalar, name: str) -> Tensor:
+def scalar_as(dtype: DType, number: Scalar | str, name: str) -> Tensor:
     try:
         if type(number) is int and not number:  # The usual fill, which every dtype holds.
             return np.zeros((), dtype)

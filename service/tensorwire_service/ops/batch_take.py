@@ -11,6 +11,7 @@ from ._forecast import Forecast, copying
 from ._indices import Mode, row_positions
 from ._operands import as_ragged, row_lengths
 from ._specs import Spec, check_integers, check_same_batch
+from ._text import moved
 
 
 def batch_take_rule(x: Spec, indices: Spec) -> Forecast[None]:
@@ -25,6 +26,7 @@ def batch_take_rule(x: Spec, indices: Spec) -> Forecast[None]:
     batch_take_rule,
     integer_inputs=("indices",),
     cuda="kernel",
+    text=moved("x"),
 )
 def batch_take(work: Work, x: Value, indices: Value) -> Value:
     """Take from each row its own positions: `out[i] = x[i][indices[i]]`.

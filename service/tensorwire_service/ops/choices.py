@@ -13,6 +13,7 @@ from ._elementwise import Elementwise, applying, evaluating, result_dtype, typed
 from ._forecast import Forecast
 from ._inputs import Operand
 from ._specs import Spec
+from ._text import moved
 from .comparisons import as_truth
 
 
@@ -54,6 +55,7 @@ def _clip_rule(
     _where_rule,
     is_elementwise=True,
     boolean_inputs=("condition",),
+    text=moved("x", "y"),
 )
 def where(
     work: Work, elementwise: Elementwise, /, condition: Operand, x: Operand, y: Operand

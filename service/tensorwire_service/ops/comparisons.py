@@ -12,6 +12,7 @@ from ._elementwise import Elementwise, applying, evaluating, result_dtype
 from ._families import binary, unary
 from ._forecast import Forecast
 from ._specs import Spec
+from ._text import compared
 
 _SYMBOLS = dict(zip(COMPARISONS, ("==", "!=", "<", "<=", ">", ">="), strict=True))
 _HOW_THEY_COMPARE = (
@@ -75,6 +76,7 @@ for _name, _symbol in _SYMBOLS.items():
         partial(_comparison_rule, _name),
         ([[1, 2], [3]], 2),
         f"`x {_symbol} y`, entry by entry, as booleans.\n\n{_HOW_THEY_COMPARE}",
+        text=compared("x", "y") if _symbol in ("==", "!=") else None,
     )
 for _name, _which in (("logical_and", "both are"), ("logical_or", "either is")):
     binary(

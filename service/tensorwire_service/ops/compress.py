@@ -10,6 +10,7 @@ from ._declaration import Example, op
 from ._forecast import Forecast
 from ._operands import as_ragged, entries
 from ._specs import Spec, check_same_batch
+from ._text import moved
 
 # Counting one entry of the mask, and then looking for it.
 _MASK_COST = 4
@@ -50,6 +51,7 @@ def _check_lengths(x: Spec, mask: Spec, name: str) -> None:
     compress_rule,
     boolean_inputs=("mask",),
     ragged_from_dense=True,
+    text=moved("x"),
 )
 def compress(work: Work, x: Value, mask: Value) -> Value:
     """Keep the rows, or the steps, where a mask is true.

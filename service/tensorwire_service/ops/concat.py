@@ -13,6 +13,7 @@ from ._declaration import Example, op
 from ._forecast import Forecast, copying
 from ._operands import as_ragged, as_tensor, entries
 from ._specs import Spec
+from ._text import moved
 
 
 def _rule(xs: list[Spec], *, axis: int | None) -> Forecast[Spec]:
@@ -65,7 +66,7 @@ def _as_sequences(xs: list[Spec], at: int) -> Spec:
     return Spec(dtype, (steps, *element), axis)
 
 
-@op(Example({"a": [1, 2], "b": [3]}), _rule, cuda="views")
+@op(Example({"a": [1, 2], "b": [3]}), _rule, cuda="views", text=moved("xs"))
 def concat(work: Work, out: Spec, /, xs: list[Value], *, axis: int | None = 0) -> Value:
     """Join values along an axis that they have, as `np.concatenate`.
 

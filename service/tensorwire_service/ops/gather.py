@@ -17,6 +17,7 @@ from ._forecast import ROW_COST, Forecast, copying
 from ._indices import Mode, positions
 from ._operands import as_tensor, entries
 from ._specs import Spec, check_integers
+from ._text import moved
 from .batch_take import from_each_row
 from .compress import compress, compress_rule
 
@@ -81,6 +82,7 @@ def _sequences_rule(x: Spec, indices: Spec, gathering: Gathering) -> Forecast[Ga
     role=Role.GATHER,
     integer_inputs=("indices",),
     cuda="kernel",
+    text=moved("x"),
 )
 def gather(
     work: Work,

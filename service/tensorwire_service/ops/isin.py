@@ -1,4 +1,4 @@
-from tensorwire._core.dtypes import BOOL
+from tensorwire._core.dtypes import BOOL, is_text
 from tensorwire._core.values import Value
 
 from ..kernels import layout
@@ -6,10 +6,12 @@ from ..kernels.drivers import ABSENT, contiguous
 from ..resources.work import Work
 from ._declaration import Example, op
 from ._forecast import Forecast
-from ._keys import PROBE_COST, Keys
+from ._keys import PROBE_COST, Keys, text_positions
 from ._operands import entries, map_entries
 from ._specs import Spec
 from ._stored import Sourced
+from ._text import read
+from ._words import followed
 
 # A stretch as bits, its positions, and the checks of both.
 _SCRATCH_AN_ENTRY = 48
@@ -20,7 +22,7 @@ def _rule(x: Spec, values: Spec) -> Forecast[None]:
     return Forecast(x.with_dtype(BOOL), cost=PROBE_COST * probes, scratch=0)
 
 
-@op(Example({"x": [[5, 8], [700]], "values": [700, 30, 5]}), _rule)
+@op(Example({"x": [[5, 8], [700]], "values": [700, 30, 5]}), _rule, text=read("x", "values"))
 def isin(work: Work, x: Value, values: Sourced) -> Value:
     """Whether each entry of `x` equals one of `values`, as bool.
 
@@ -28,9 +30,12 @@ def isin(work: Work, x: Value, values: Sourced) -> Value:
     column is indexed once for each version of the table, and `lookup` uses the same index.
 
     Args:
-        x: The value.
-        values: In any shape, or ragged.
+        x: Numbers or text.
+        values: Likewise, in any shape, or ragged.
     """
+    if is_text(x.dtype):
+        codes, positions = text_positions(work, values, entries(x))
+        return map_entries(x, lambda _: followed(work, codes, positions != ABSENT))
     keys = Keys.of(work, values, allows_fractions=True)
     flat, stretch = contiguous(work, entries(x)).reshape(-1), layout.STRETCH
     out = work.budget.empty(flat.shape, BOOL)

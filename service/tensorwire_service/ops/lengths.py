@@ -6,13 +6,14 @@ from ..resources.work import Work
 from ._declaration import Example, op
 from ._forecast import Forecast, copying
 from ._specs import Spec
+from ._text import ignored
 
 
 def _rule(x: Spec) -> Forecast[None]:
     return copying(Spec(INT64, (x.batch,)))
 
 
-@op(Example({"x": [[1, 2], [], [3]]}), _rule, cuda="views")
+@op(Example({"x": [[1, 2], [], [3]]}), _rule, cuda="views", text=ignored("x"))
 def lengths(work: Work, x: Ragged) -> Tensor:
     """The length of each sequence, as int64 (B,).
 

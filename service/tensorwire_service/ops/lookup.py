@@ -1,7 +1,9 @@
 from typing import Literal
 
-from tensorwire._core.dtypes import BOOL, INT64, Tensor
-from tensorwire._core.errors import invalid_input
+import numpy as np
+
+from tensorwire._core.dtypes import BOOL, INT64, Tensor, is_text
+from tensorwire._core.errors import invalid_input, shown
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value
 
@@ -11,11 +13,13 @@ from ..resources.work import Work
 from ._declaration import Example, op
 from ._forecast import Forecast
 from ._indices import locate, whole_numbers
-from ._keys import PROBE_COST, Keys
-from ._operands import as_ragged, map_entries
+from ._keys import PROBE_COST, Keys, text_positions
+from ._operands import as_ragged, entries, map_entries
 from ._specs import Spec, check_integers
 from ._stored import Sourced
 from ._stretches import first_where
+from ._text import read
+from ._words import followed
 
 
 def _rule(keys: Spec, ids: Spec, *, missing: str) -> Forecast[None]:
@@ -40,6 +44,7 @@ def _rule(keys: Spec, ids: Spec, *, missing: str) -> Forecast[None]:
     _rule,
     integer_inputs=("keys", "ids"),
     ragged_from_dense=True,
+    text=read("keys", "ids"),
 )
 def lookup(
     work: Work, keys: Sourced, ids: Value, *, missing: Literal["raise", "drop"] = "raise"
@@ -49,21 +54,25 @@ def lookup(
     A table's column is indexed once for each version of the table.
 
     Args:
-        keys: Integers, of rank 1.
-        ids: Integers, in any shape or ragged.
+        keys: Integers or text, of rank 1.
+        ids: Likewise, in any shape or ragged.
         missing: `raise` refuses an unknown id. `drop` leaves it out: rank-1 ids then give
             rank 1, and a batch of rank 2 gives a ragged result.
     """
-    index = Keys.of(work, keys, allows_fractions=False)
-    numbers = whole_numbers(work, ids, "ids")
-    found = index.find(work, numbers)
+    if is_text(ids.dtype):
+        sought = entries(ids)
+        found = followed(work, *text_positions(work, keys, sought))
+    else:
+        index = Keys.of(work, keys, allows_fractions=False)
+        found = index.find(work, sought := whole_numbers(work, ids, "ids"))
     flat = found.ravel()
     if missing == "drop":
         return _without_missing(work, ids, flat)
     if (at := first_where(work, len(flat), lambda part: flat[part] == ABSENT)) is not None:
+        id = np.asarray(sought[np.unravel_index(at, sought.shape)]).item()
         raise invalid_input(
-            f"id {int(numbers.flat[at])} {locate(ids, at)} <ids> is not among <keys>; "
-            "missing=drop leaves such ids out"
+            f"id {shown(id) if isinstance(id, str) else int(id)} {locate(ids, at)} <ids> "
+            "is not among <keys>; missing=drop leaves such ids out"
         )
     return map_entries(ids, lambda _: found)
 

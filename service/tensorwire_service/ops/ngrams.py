@@ -17,6 +17,7 @@ from ._attributes import PositiveCount
 from ._declaration import Example, op
 from ._forecast import Forecast
 from ._specs import Spec
+from ._text import moved
 
 
 def _rule(x: Spec, *, n: int) -> Forecast[None]:
@@ -27,7 +28,7 @@ def _rule(x: Spec, *, n: int) -> Forecast[None]:
     return Forecast(out, cost=2 * fewest.nbytes, scratch=0, output_bytes=fewest.nbytes)
 
 
-@op(Example({"x": [[1, 2, 3], [4]]}, {"n": 2}), _rule, cuda="kernel")
+@op(Example({"x": [[1, 2, 3], [4]]}, {"n": 2}), _rule, cuda="kernel", text=moved("x"))
 def ngrams(work: Work, x: Ragged, *, n: PositiveCount) -> Ragged:
     """Every window of n neighbours in each sequence.
 

@@ -9,6 +9,7 @@ from ._declaration import Example, op
 from ._forecast import Forecast
 from ._specs import Spec
 from ._steps import batch_and_steps, checked_lengths, first_steps
+from ._text import moved
 
 
 def _rule(x: Spec, lengths: Spec, *, axis: int) -> Forecast[None]:
@@ -23,6 +24,7 @@ def _rule(x: Spec, lengths: Spec, *, axis: int) -> Forecast[None]:
     _rule,
     integer_inputs=("lengths",),
     cuda="kernel",
+    text=moved("x"),
 )
 def pack(work: Work, x: Tensor, lengths: Tensor, *, axis: TimeAxis = 1) -> Ragged:
     """Drop the padding of a batch: the inverse of `unpack`.

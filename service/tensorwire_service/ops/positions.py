@@ -6,6 +6,7 @@ from ..resources.work import Work
 from ._declaration import Example, op
 from ._forecast import Forecast, copying
 from ._specs import Spec
+from ._text import ignored
 
 
 def _rule(x: Spec) -> Forecast[None]:
@@ -14,7 +15,7 @@ def _rule(x: Spec) -> Forecast[None]:
     return copying(Spec(INT64, shape, x.ragged, is_bound=x.ragged.offsets is None))
 
 
-@op(Example({"x": [[7, 8, 9], [], [5]]}), _rule, cuda="views")
+@op(Example({"x": [[7, 8, 9], [], [5]]}), _rule, cuda="views", text=ignored("x"))
 def positions(work: Work, x: Ragged) -> Ragged:
     """Each step's position in its sequence, as int64 (B, ragged).
 

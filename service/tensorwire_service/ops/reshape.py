@@ -9,6 +9,7 @@ from ._attributes import Sizes
 from ._declaration import Example, op
 from ._forecast import Forecast, view
 from ._specs import Spec
+from ._text import moved
 
 
 def _rule(x: Spec, *, shape: list[int]) -> Forecast[Shape]:
@@ -23,7 +24,7 @@ def _rule(x: Spec, *, shape: list[int]) -> Forecast[Shape]:
     return view(Spec(x.dtype, checked_shape(sizes)), details=sizes)
 
 
-@op(Example({"x": [1, 2, 3, 4, 5, 6]}, {"shape": [2, -1]}), _rule, cuda="views")
+@op(Example({"x": [1, 2, 3, 4, 5, 6]}, {"shape": [2, -1]}), _rule, cuda="views", text=moved("x"))
 def reshape(work: Work, sizes: Shape, /, x: Tensor, *, shape: Sizes) -> Tensor:
     """The same entries, in row-major order, in another shape.
 

@@ -8,13 +8,14 @@ from tensorwire._core.values import Value
 from ..kernels.drivers import contiguous, take
 from ..kernels.layout import running_offsets, tabulated
 from ..resources.work import Work
-from ._attributes import Number, TimeAxis
+from ._attributes import Fill, TimeAxis
 from ._declaration import Example, op
 from ._forecast import Forecast, copying
 from ._operands import as_tensor, scalar_as
 from ._reductions import fill_empty_rows
 from ._specs import Spec
 from ._steps import batch_and_steps, checked_lengths, first_steps
+from ._text import moved
 
 
 def sequence_last_rule(
@@ -32,6 +33,7 @@ def sequence_last_rule(
     sequence_last_rule,
     integer_inputs=("lengths",),
     cuda="kernel",
+    text=moved("x", fill="fill"),
 )
 def sequence_last(
     work: Work,
@@ -41,7 +43,7 @@ def sequence_last(
     lengths: Tensor | None = None,
     *,
     axis: TimeAxis = 1,
-    fill: Number | None = None,
+    fill: Fill | None = None,
 ) -> Tensor:
     """The last real step of each sequence, as (B, *E).
 

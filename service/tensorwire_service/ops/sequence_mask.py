@@ -4,12 +4,13 @@ from tensorwire._core.ragged import merge_batch
 
 from ..kernels.drivers import contiguous, pad, time_major
 from ..resources.work import Work
-from ._attributes import Number, TimeAxis
+from ._attributes import Fill, TimeAxis
 from ._declaration import Example, op
 from ._forecast import Forecast, copying
 from ._operands import scalar_as
 from ._specs import Spec
 from ._steps import batch_and_steps, checked_lengths, first_steps
+from ._text import moved
 
 
 def sequence_mask_rule(x: Spec, lengths: Spec, *, value: Scalar, axis: int) -> Forecast[Tensor]:
@@ -22,6 +23,7 @@ def sequence_mask_rule(x: Spec, lengths: Spec, *, value: Scalar, axis: int) -> F
     sequence_mask_rule,
     integer_inputs=("lengths",),
     cuda="kernel",
+    text=moved("x", fill="value"),
 )
 def sequence_mask(
     work: Work,
@@ -30,7 +32,7 @@ def sequence_mask(
     x: Tensor,
     lengths: Tensor,
     *,
-    value: Number = 0,
+    value: Fill = 0,
     axis: TimeAxis = 1,
 ) -> Tensor:
     """Set the steps past each sequence's length to `value`.
@@ -38,7 +40,8 @@ def sequence_mask(
     Args:
         x: (B, T, *E), or (T, B, *E) if time-major.
         lengths: (B,), each from 0 to T.
-        value: What those steps become. The dtype of `x` must be able to hold it.
+        value: What those steps become. The dtype of `x` must be able to hold it. In text, 0 is
+            the empty string.
         axis: The time axis: 1 is batch-major, 0 time-major.
     """
     counts = checked_lengths(work, x, lengths, axis)

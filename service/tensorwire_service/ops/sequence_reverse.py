@@ -11,6 +11,7 @@ from ._forecast import Forecast, copying
 from ._operands import as_ragged, as_tensor
 from ._specs import Spec
 from ._steps import batch_and_steps, checked_lengths
+from ._text import moved
 
 
 def sequence_reverse_rule(x: Spec, lengths: Spec | None, *, axis: int) -> Forecast[None]:
@@ -25,6 +26,7 @@ def sequence_reverse_rule(x: Spec, lengths: Spec | None, *, axis: int) -> Foreca
     sequence_reverse_rule,
     integer_inputs=("lengths",),
     cuda="kernel",
+    text=moved("x"),
 )
 def sequence_reverse(
     work: Work, x: Value, lengths: Tensor | None = None, *, axis: TimeAxis = 1

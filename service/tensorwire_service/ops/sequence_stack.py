@@ -5,13 +5,14 @@ from ..resources.work import Work
 from ._declaration import Example, op
 from ._forecast import Forecast, view
 from ._specs import Spec
+from ._text import moved
 
 
 def _rule(x: Spec) -> Forecast[None]:
     return view(Spec(x.dtype, x.flat_shape))
 
 
-@op(Example({"x": [[[1, 2], [3, 4]], [[5, 6]]]}), _rule, cuda="views")
+@op(Example({"x": [[[1, 2], [3, 4]], [[5, 6]]]}), _rule, cuda="views", text=moved("x"))
 def sequence_stack(work: Work, x: Ragged) -> Tensor:
     """Every element of every sequence, in order, as one (N, *E) tensor.
 

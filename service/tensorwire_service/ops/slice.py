@@ -11,6 +11,7 @@ from ._declaration import Example, op
 from ._forecast import ROW_COST, Forecast, view
 from ._operands import map_entries
 from ._specs import Spec
+from ._text import moved
 
 # No axis is this long, and sums of two such numbers still fit in int64.
 _FAR = 2**61
@@ -39,7 +40,13 @@ def _rule(x: Spec, *, start: int | None, stop: int | None, step: int, axis: int)
     return view(Spec(x.dtype, (*shape[:at], size, *shape[at + 1 :]), x.ragged))
 
 
-@op(Example({"x": [[1, 2, 3], [4]]}, {"start": -2, "axis": 1}), _rule, name="slice", cuda="views")
+@op(
+    Example({"x": [[1, 2, 3], [4]]}, {"start": -2, "axis": 1}),
+    _rule,
+    name="slice",
+    cuda="views",
+    text=moved("x"),
+)
 def slice_(
     work: Work,
     x: Value,

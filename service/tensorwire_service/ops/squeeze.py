@@ -7,6 +7,7 @@ from ._declaration import Example, op
 from ._forecast import Forecast, view
 from ._operands import entries
 from ._specs import Spec
+from ._text import moved
 
 
 def _rule(x: Spec, *, axis: int) -> Forecast[Spec]:
@@ -20,7 +21,7 @@ def _rule(x: Spec, *, axis: int) -> Forecast[Spec]:
     return view(out, details=out)
 
 
-@op(Example({"x": [[1], [2]]}, {"axis": 1}), _rule, cuda="views")
+@op(Example({"x": [[1], [2]]}, {"axis": 1}), _rule, cuda="views", text=moved("x"))
 def squeeze(work: Work, out: Spec, /, x: Value, *, axis: int) -> Value:
     """Drop an axis of size 1.
 

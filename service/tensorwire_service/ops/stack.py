@@ -9,6 +9,7 @@ from ._axis import checked_axis
 from ._declaration import Example, op
 from ._forecast import Forecast, copying
 from ._specs import Spec
+from ._text import moved
 
 
 def _rule(xs: list[Spec], *, axis: int) -> Forecast[None]:
@@ -20,7 +21,7 @@ def _rule(xs: list[Spec], *, axis: int) -> Forecast[None]:
     return copying(Spec(promote(x.dtype for x in xs), (*first[:at], len(xs), *first[at:])))
 
 
-@op(Example({"a": [1, 2], "b": [3, 4]}), _rule, cuda="views")
+@op(Example({"a": [1, 2], "b": [3, 4]}), _rule, cuda="views", text=moved("xs"))
 def stack(work: Work, xs: list[Tensor], *, axis: int = 0) -> Tensor:
     """Join tensors of one shape along a new axis, as `np.stack`.
 

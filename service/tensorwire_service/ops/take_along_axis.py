@@ -18,6 +18,7 @@ from ._forecast import Forecast, copying
 from ._indices import positions, row_positions
 from ._operands import as_ragged, as_tensor, entries, map_entries, row_lengths
 from ._specs import Spec, check_integers, check_same_batch
+from ._text import moved
 
 _NAMES = ("x", "indices")
 
@@ -68,6 +69,7 @@ def _resized(shape: Shape, axis: int, size: int) -> Shape:
     _rule,
     integer_inputs=("indices",),
     cuda="kernel",
+    text=moved("x"),
 )
 def take_along_axis(
     work: Work, taking: _Taking, /, x: Value, indices: Value, *, axis: int | None = -1

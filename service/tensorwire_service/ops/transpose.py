@@ -9,6 +9,7 @@ from ._declaration import Example, Role, op
 from ._forecast import Forecast, view
 from ._operands import as_tensor, map_entries
 from ._specs import Spec
+from ._text import moved
 
 
 def _order(rank: int, axes: list[int] | None) -> list[int]:
@@ -26,7 +27,13 @@ def _rule(x: Spec, *, axes: list[int] | None) -> Forecast[Spec]:
     return view(out, details=out)
 
 
-@op(Example({"x": [[1, 2, 3], [4, 5, 6]]}), _rule, role=Role.TRANSPOSITION, cuda="views")
+@op(
+    Example({"x": [[1, 2, 3], [4, 5, 6]]}),
+    _rule,
+    role=Role.TRANSPOSITION,
+    cuda="views",
+    text=moved("x"),
+)
 def transpose(work: Work, out: Spec, /, x: Value, *, axes: Axes | None = None) -> Value:
     """Put the axes in another order, as `np.transpose`. Nothing is copied.
 

@@ -9,11 +9,12 @@ from tensorwire._core.ragged import Ragged
 from ..kernels.drivers import pad, real_steps
 from ..kernels.layout import tabulated
 from ..resources.work import Work
-from ._attributes import Count, Number
+from ._attributes import Count, Fill
 from ._declaration import Example, op
 from ._forecast import Forecast
 from ._operands import scalar_as
 from ._specs import Spec
+from ._text import moved
 
 
 class Unpacked(NamedTuple):
@@ -37,14 +38,19 @@ def unpack_rule(x: Spec, *, padding_value: Scalar, length: int | None) -> Foreca
     return Forecast({"data": data, "mask": mask}, cost, scratch=0, details=Padding(steps, fill))
 
 
-@op(Example({"x": [[1, 2], [], [3]]}, {"padding_value": -1}), unpack_rule, cuda="kernel")
+@op(
+    Example({"x": [[1, 2], [], [3]]}, {"padding_value": -1}),
+    unpack_rule,
+    cuda="kernel",
+    text=moved("x", fill="padding_value"),
+)
 def unpack(
     work: Work,
     padding: Padding,
     /,
     x: Ragged,
     *,
-    padding_value: Number = 0,
+    padding_value: Fill = 0,
     length: Count | None = None,
     side: Literal["right", "left"] = "right",
     keep: Literal["first", "last"] = "first",
@@ -56,6 +62,7 @@ def unpack(
     Args:
         x: B sequences of elements of shape E.
         padding_value: What the padding holds. The dtype of `x` must be able to hold it.
+            In text, 0 is the empty string.
         length: T. By default, the length of the longest sequence.
         side: Where the padding goes.
         keep: Which end of a sequence longer than T is kept.

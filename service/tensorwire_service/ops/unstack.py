@@ -12,6 +12,7 @@ from ._declaration import Example, op
 from ._forecast import TENSOR_COST, Forecast, Slices
 from ._operands import as_tensor
 from ._specs import Spec
+from ._text import moved
 
 
 def unstack_rule(x: Spec, *, axis: int) -> Forecast[None]:
@@ -27,7 +28,7 @@ def unstack_rule(x: Spec, *, axis: int) -> Forecast[None]:
     return Forecast(Slices(each, count), cost=count * TENSOR_COST, scratch=0, output_bytes=0)
 
 
-@op(Example({"x": [[1, 2], [3, 4]]}, {"axis": 1}), unstack_rule, cuda="views")
+@op(Example({"x": [[1, 2], [3, 4]]}, {"axis": 1}), unstack_rule, cuda="views", text=moved("x"))
 def unstack(work: Work, x: Value, *, axis: int = 0) -> list[Value]:
     """Split into the slices along an axis: `out0`, `out1` and so on, or none if it is empty.
 

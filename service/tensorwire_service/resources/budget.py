@@ -6,16 +6,19 @@ import numpy as np
 
 from tensorwire._core.dtypes import DType, Shape, Tensor, checked_shape, span
 from tensorwire._core.errors import error
+from tensorwire._core.text import Words
 
 from .lane import INLINE_COST, Lane, Weight
+from .limits import Limits
 from .memory import Claim
 
 
 class Budget:
     """Counts bytes before they are allocated."""
 
-    def __init__(self, limit: float = inf) -> None:
+    def __init__(self, limit: float = inf, max_text_bytes: float = inf) -> None:
         self.limit = limit
+        self.max_text_bytes = max_text_bytes
         self.held = 0
 
     def foresee(self, nbytes: int, purpose: str) -> None:
@@ -47,6 +50,17 @@ class Budget:
                 f"the empty shape {shape} spans more than max_request_bytes, {self.limit:,}",
             )
 
+    def check_words(self, words: Words) -> None:
+        if words.nbytes > self.max_text_bytes:
+            self.check_string(words.longest)
+
+    def check_string(self, nbytes: int) -> None:
+        if nbytes > self.max_text_bytes:
+            raise error(
+                "limit_exceeded",
+                f"a string of {nbytes:,} bytes exceeds max_text_bytes, {self.max_text_bytes:,}",
+            )
+
     def empty(self, shape: Shape, dtype: DType) -> Tensor:
         self.reserve_tensor(shape, dtype)
         try:
@@ -57,8 +71,8 @@ class Budget:
 
 
 class RequestBudget(Budget):
-    def __init__(self, limit: float, lane: Lane, claim: Claim | None) -> None:
-        super().__init__(limit)
+    def __init__(self, limits: Limits, lane: Lane, claim: Claim | None) -> None:
+        super().__init__(limits.max_request_bytes, limits.max_text_bytes)
         self._lane = lane
         self._claim = claim
 

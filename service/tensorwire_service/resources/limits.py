@@ -11,6 +11,7 @@ class Limits:
     max_request_bytes: float = inf
     max_json_bytes: float = inf
     max_table_bytes: float = inf
+    max_text_bytes: float = inf
     max_steps: float = inf
     max_outputs: float = inf
     compute_timeout: float = inf

@@ -59,7 +59,7 @@ class Work:
         self.limits = limits
         self.lane = lane or Lane()
         self.deadline = deadline or Deadline(limits.compute_timeout)
-        self.budget = RequestBudget(limits.max_request_bytes, self.lane, claim)
+        self.budget = RequestBudget(limits, self.lane, claim)
         self.scans = scans
         self.device = "cpu"
 

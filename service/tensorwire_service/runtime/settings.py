@@ -68,6 +68,7 @@ class Settings(BaseSettings):
 
     max_body_bytes: Size = _setting(_GIB, "The largest body, other than a table's.")
     max_json_bytes: Size = _setting(32 * _MIB, "The largest JSON, in or out.")
+    max_text_bytes: Size = _setting(64 << 10, "The longest entry of text, as UTF-8.")
     max_table_bytes: Size = _setting(64 * _GIB, "The largest table, as sent and as stored.")
     max_request_bytes: Size = _setting(
         4 * _GIB, "One request's inputs, intermediates and outputs. Tables are free."

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ..dtypes import FLOAT64, NAMES, Tensor, is_float
-from ..numbers import spelled
+from ..dtypes import FLOAT64, NAMES, Tensor, is_float, is_spelled, is_text
+from ..numbers import spelled, spellings
 from ..ragged import Ragged
 from ..values import Value
 
@@ -13,7 +13,10 @@ from ..values import Value
 def from_value(value: Value) -> dict[str, Any]:
     if isinstance(value, Ragged):
         return {"values": from_value(value.values), "offsets": value.offsets.tolist()}
-    data = plain_numbers(value.reshape(-1))
+    flat = value.reshape(-1)
+    if is_spelled(value.dtype):
+        return {"shape": list(value.shape), "data": spellings(flat)}
+    data = np.asarray(flat).tolist() if is_text(value.dtype) else plain_numbers(flat)
     return {"dtype": NAMES[value.dtype], "shape": list(value.shape), "data": data}
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from ..errors import label
-from ..formats import Chunks, safetensors
+from ..formats import Chunks, messages
 from ..info import TableInfo
 from .parts import Columns, Part, TableData, table_parts
 
@@ -62,7 +62,7 @@ def _encoded(part: Part) -> Chunks | list[Path]:
     if isinstance(part.data, Path):
         return [part.data]
     if isinstance(part.data, Columns):
-        return safetensors.write(part.data.values, part.data.skipped)
+        return messages.write(part.data.values, part.data.skipped)[1]
     from ..formats import arrow  # pyarrow is slow to load.
 
     return arrow.stream(part.data.schema, part.data.to_batches())

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from ..arrow_arrays import type_problem
 from ..errors import TensorwireError, invalid_input
-from ..formats import SKIPPED, arrow
+from ..formats import arrow
 from ..intake import is_array, refusal
 from .choosing import NOT_ASKED_FOR, check_choice
 
@@ -45,12 +45,11 @@ def joined_batches(given: Any, batches: Iterable[Any], wanted: Sequence[str] | N
 
 
 def _sent_schema(given: Any, wanted: Sequence[str] | None) -> Any:
-    """A column that is left out goes as nulls, which take no bytes, with the reason."""
     asked_for = set(given.names if wanted is None else wanted)
     problems = [type_problem(f.type) if f.name in asked_for else NOT_ASKED_FOR for f in given]
     check_choice(dict(zip(given.names, problems, strict=True)), wanted)
     fields = [
-        pa.field(field.name, pa.null(), metadata={SKIPPED: problem}) if problem else field
+        arrow.skipped_field(field.name, problem) if problem else field
         for field, problem in zip(given, problems, strict=True)
     ]
     return pa.schema(fields, given.metadata)

@@ -88,7 +88,7 @@ def _listed_parts(items: list[Any], wanted: list[str] | None) -> list[Part]:
     if isinstance(items[0], str) and not _exists(items[0]):
         raise invalid_input(
             f"there is no file {shown(items[0])}; a list of strings is a list of files, "
-            "since a column of text is not read"
+            "so give a column of text by name, in a dict"
         )
     files = []
     for path in in_name_order([Path(item) for item in items]):

@@ -6,6 +6,7 @@ from typing import Any
 from tensorwire._core.errors import TensorwireError
 from tensorwire._core.values import Column, Value
 
+from ...ops._text import holds_text
 from ...resources.work import Work
 from ...store.tables import Snapshot, TableStore
 from ..forecasting import ProgramForecast
@@ -19,10 +20,14 @@ _REQUEST_COST = 8 << 20
 
 
 def goes_to_gpu(gpu: GpuWorker, call: Call, tables: TableStore, work: Work) -> bool:
-    if gpu.always or not has_kernel(call.program):
-        return has_kernel(call.program)
+    if not has_kernel(call.program):
+        return False
     snapshot = Snapshot(tables, work)
     try:
+        if _has_text(call, snapshot):
+            return False
+        if gpu.always:
+            return True
         return is_worth_it(
             call.program,
             call.inputs,
@@ -32,6 +37,13 @@ def goes_to_gpu(gpu: GpuWorker, call: Call, tables: TableStore, work: Work) -> b
         )
     except TensorwireError:  # An earlier step may fail first, which only running it shows.
         return False
+
+
+def _has_text(call: Call, snapshot: Snapshot) -> bool:
+    """The worker is sent only numbers, so a plan with text stays on the host."""
+    sources = [*flattened(call.inputs.values()), *call.program.last_uses]
+    sources = [snapshot.column(each) if isinstance(each, Column) else each for each in sources]
+    return any(holds_text(getattr(each, "value", each)) for each in sources)
 
 
 def has_kernel(program: Program) -> bool:

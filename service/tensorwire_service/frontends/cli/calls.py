@@ -12,7 +12,15 @@ from tensorwire._core.errors import about, invalid_plan, listed, shown, suggesti
 from tensorwire._core.values import Value
 from tensorwire._op_as_plan import as_plan
 
-from ...engine.binding import Given, UnboundCall, bind, by_name, op_call, plan_call, split_arguments
+from ...engine.binding import (
+    Given,
+    UnboundCall,
+    Written,
+    bind,
+    by_name,
+    op_call,
+    plan_call,
+)
 from ...engine.plan import Plan
 from ...formats.contents import Contents, Entry
 from ...formats.json_text import parse
@@ -70,7 +78,9 @@ def _for_plan(
     plan = Plan(document, Limits())
     arguments, contents = _arguments(words, set(plan.inputs), work)
     inputs = _inputs(plan_call(plan, arguments, stored=True), contents, work)
-    _, parameters = split_arguments(arguments, plan.inputs)
+    parameters = {
+        name: Written(text) for name, text in arguments.items() if name not in plan.inputs
+    }
     return what if is_stored else document, parameters, inputs
 
 
@@ -118,7 +128,7 @@ def _arguments(
     contents = read_file(Path(files[0]), work) if files else Contents()
 
     def source(name: str, text: str) -> str | Given:
-        is_literal = not isinstance(from_text(text), str) or text.startswith(("[", "{", "@"))
+        is_literal = not isinstance(from_text(text), str) or text.startswith(("[", "{", "@", '"'))
         if text in contents.entries or (is_literal and not _is_file(text)):
             return text
         return Given(text, _entry_in(text, name, work))
@@ -140,7 +150,7 @@ def _entry_in(text: str, name: str, work: Work) -> Entry:
     if not _is_file(path):
         path, column = text, ""
     contents = read_file(Path(path).expanduser(), work)
-    entries, usable = contents.entries, contents.usable()
+    entries, usable = contents.entries, contents.numbers_first(contents.usable())
     if (column or name) in entries:
         return entries[column or name]
     if len(usable) == 1 and not column:

@@ -48,7 +48,8 @@ def _save(path: Path, outputs: Outputs) -> None:
     try:
         chunks = formats.write(_BY_SUFFIX[suffix], outputs, Budget())
     except TensorwireError as failure:
-        raise UsageError(f"{path}: {failure.detail.replace('accept ', 'save it as ')}") from None
+        reason = failure.detail.removesuffix(formats.FOR_AN_OLD_SDK)
+        raise UsageError(f"{path}: {reason.replace('accept ', 'save it as ')}") from None
     # The result may be a view of the very file that it replaces.
     partial_file = path.with_name(f".{path.name}.partial")
     try:

@@ -6,7 +6,15 @@ from functools import lru_cache
 from tensorwire._core.errors import TensorwireError, error, shown
 
 from ... import formats
-from ...formats import ARROW_STREAM, JSON, NPZ, SAFETENSORS, WRITABLE, Format
+from ...formats import (
+    ARROW_STREAM,
+    JSON,
+    JSON_WITH_INT64_STRINGS,
+    NPZ,
+    SAFETENSORS,
+    WRITABLE,
+    Format,
+)
 from ...formats.contents import Outputs
 from ...resources.work import Work
 from .exchange import Reply
@@ -14,29 +22,32 @@ from .exchange import Reply
 _BY_TYPE = {each.media_type: each for each in WRITABLE}
 _ANY = ("*/*", "application/*")
 _BINARY = "application/octet-stream"
+_INT64_AS_STRINGS = re.compile(r'\s*application/json\s*(;.*)?;\s*int64\s*=\s*"?string\b')
 
 
 @lru_cache(maxsize=256)
 def acceptable(accept: str, sent: Format | None) -> tuple[Format, ...]:
     """The formats to try, best first, for an Accept header and a request in the format `sent`."""
     weights: dict[str, float] = {}
+    json = JSON
     for item in (accept.lower() if accept.strip() else _ANY[0]).split(","):
         weight = re.search(r";\s*q\s*=\s*(\d(\.\d*)?|\.\d+)", item)
         weights[item.partition(";")[0].strip()] = float(weight[1]) if weight else 1.0
+        if _INT64_AS_STRINGS.match(item):
+            json = JSON_WITH_INT64_STRINGS
     chosen: list[Format] = []
     for kind in sorted(weights, key=lambda each: (-weights[each], each in _ANY)):
         if weights[kind] and kind in _BY_TYPE:
             chosen.append(_BY_TYPE[kind])
         elif weights[kind] and kind in (*_ANY, _BINARY):
             usual = _usual(sent)
-            unnamed = [
-                each for each in (*usual, NPZ, SAFETENSORS) if each.media_type not in weights
-            ]
+            fallbacks = (*usual, NPZ, SAFETENSORS, ARROW_STREAM, JSON)
+            unnamed = [each for each in fallbacks if each.media_type not in weights]
             chosen += [each for each in unnamed if each is not JSON or kind != _BINARY]
     if not chosen:
         detail = f"Accept {shown(accept)} has none of {', '.join(_BY_TYPE)}"
         raise error("not_acceptable", detail)
-    return tuple(dict.fromkeys(chosen))
+    return tuple(dict.fromkeys(json if each is JSON else each for each in chosen))
 
 
 def _usual(sent: Format | None) -> tuple[Format, ...]:

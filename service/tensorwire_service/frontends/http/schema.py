@@ -4,7 +4,7 @@ from typing import Any
 
 from fastapi import FastAPI
 
-from tensorwire._core.dtypes import DTYPES
+from tensorwire._core.dtypes import NAMES
 from tensorwire._core.errors import CODES
 
 from ...engine.plan_model import PlanModel
@@ -44,11 +44,16 @@ _EXPLAINED_STEP = record(
 )
 _REASON = {"reason": _TEXT | {"description": "Why its large result was not fused away."}}
 _COMPONENTS = {
-    "Tensor": record(dtype={"enum": list(DTYPES)}, shape=_INTEGERS, data=_ENTRIES),
+    "Tensor": record(dtype={"enum": list(NAMES.values())}, shape=_INTEGERS, data=_ENTRIES),
     "Ragged": record(values=ref("Tensor"), offsets=_INTEGERS),
     "Value": {
         "description": "A tensor, a ragged value, or plain nested lists.",
-        "anyOf": [ref("Tensor"), ref("Ragged"), {"type": "array", "items": {}}, {"type": "number"}],
+        "anyOf": [
+            ref("Tensor"),
+            ref("Ragged"),
+            {"type": "array", "items": {}},
+            {"type": ["number", "string"]},
+        ],
     },
     "Values": {"type": "object", "additionalProperties": ref("Value")},
     "Result": {"anyOf": [ref("Tensor"), ref("Ragged")]},

@@ -7,10 +7,11 @@ import numpy as np
 import orjson
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from tensorwire._core.dtypes import BFLOAT16, DTYPES, NAMES, Tensor, checked_shape
+from tensorwire._core.dtypes import BFLOAT16, DTYPES, NAMES, STRING, Tensor, checked_shape, is_text
 from tensorwire._core.errors import about, invalid_input, label, listed, shown, unreadable
 from tensorwire._core.formats import Chunks
 from tensorwire._core.formats.keys import flat_keys
+from tensorwire._core.text import Text
 
 from ...formats import json
 from ...formats.contents import Contents, Entry, Outputs, pair_ragged, raw_bytes
@@ -18,6 +19,7 @@ from ...formats.json_text import JsonParser, expanded
 from ...ops._reference import as_text
 from ...resources.work import Work
 from ..http.exchange import Reply
+from . import byte_strings
 
 HEADER_LENGTH = b"inference-header-content-length"
 SCHEMA = {"type": "object", "required": ["inputs"], "properties": {"inputs": {"type": "array"}}}
@@ -25,7 +27,7 @@ SCHEMA = {"type": "object", "required": ["inputs"], "properties": {"inputs": {"t
 _DTYPES = {
     "BF16" if dtype == BFLOAT16 else name.upper().replace("FLOAT", "FP"): dtype
     for name, dtype in DTYPES.items()
-}
+} | {"BYTES": STRING}
 DATATYPES = {dtype: name for name, dtype in _DTYPES.items()}
 # Parameters that clients add for Triton's scheduler or for KServe's codecs.
 _NOT_ATTRIBUTES = {"sequence_id", "sequence_start", "sequence_end", "priority", "timeout"}
@@ -81,7 +83,7 @@ class Inference:
             with about(label(tensor.name)):
                 if tensor.name in entries:
                     raise invalid_input("two inputs have this name")
-                entries[tensor.name], used = _entry(tensor, binary)
+                entries[tensor.name], used = _entry(tensor, binary, work)
             binary = binary[used:]
         if binary:
             raise unreadable(f"{len(binary):,} bytes are left after the last binary_data_size")
@@ -102,11 +104,11 @@ class Inference:
             fields = {"name": name, "datatype": DATATYPES[tensor.dtype], "shape": tensor.shape}
             text.text(b"," * bool(position) + orjson.dumps(fields)[:-1])
             if is_binary:
-                binary.append(raw_bytes(tensor, work.budget))
-                text.text(b',"parameters":{"binary_data_size":%d}}' % tensor.nbytes)
+                binary += (chunks := _binary(tensor, work))
+                text.text(b',"parameters":{"binary_data_size":%d}}' % sum(map(len, chunks)))
             else:
                 text.text(b',"data":[')
-                text.numbers(tensor)
+                text.entries(tensor)
                 text.text(b"]}")
         text.text(b"]}")
         if not binary:
@@ -135,7 +137,13 @@ class Inference:
         return list(chosen.values())
 
 
-def _entry(tensor: _Input, binary: memoryview) -> tuple[Entry, int]:
+def _binary(tensor: Tensor, work: Work) -> Chunks:
+    if is_text(tensor.dtype):
+        return byte_strings.write(Text.of(tensor), work) or [b""]
+    return [raw_bytes(tensor, work.budget)]
+
+
+def _entry(tensor: _Input, binary: memoryview, work: Work) -> tuple[Entry, int]:
     """An input, and how many bytes of the binary data are its own."""
     if tensor.datatype not in _DTYPES:
         raise invalid_input(f"datatype {shown(tensor.datatype)} is not one of {', '.join(_DTYPES)}")
@@ -145,6 +153,12 @@ def _entry(tensor: _Input, binary: memoryview) -> tuple[Entry, int]:
         if tensor.data is None:
             raise invalid_input("it has neither data nor binary_data_size")
         return json.entry_of({"dtype": NAMES[dtype], "shape": shape, "data": tensor.data}), 0
+    if is_text(dtype):
+        if type(size) is not int or not 0 <= size <= len(binary):
+            raise unreadable(
+                f"binary_data_size is {shown(size)}, and {len(binary):,} bytes are left"
+            )
+        return Entry.of(byte_strings.read(binary[:size], shape, work).tensor), size
     needed = prod(shape) * dtype.itemsize
     if size != needed or needed > len(binary):
         raise unreadable(

@@ -8,17 +8,18 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, TypeAlias
 
-from tensorwire._core.dtypes import BOOL, FLOAT32, INT64, DType
+from tensorwire._core.dtypes import BOOL, FLOAT32, INT64, STRING, DType
 from tensorwire._core.errors import NotFoundError, TensorwireError
 from tensorwire._core.values import Column, Value, from_nested
 
-from ...engine.literals import FromParameter, parameter_input
+from ...engine.literals import FromParameter, Parameters
 from ...engine.plan import Plan
 from ...engine.program import Constant, FromCaller, FromStep, Source, Step, flattened
 from ...formats.json import to_value
 from ...ops._declaration import Op
 from ...ops._forecast import Slices
 from ...ops._specs import Spec
+from ...ops._text import Treatment
 from ...resources.work import Work
 from .inference import DATATYPES
 
@@ -59,7 +60,9 @@ def plan_metadata(plan: Plan, read_column: Callable[[Column], Value], work: Work
             return _output_dtype(results[source.step], source.output)
         if isinstance(source, FromParameter):
             default = plan.defaults.get(source.name)
-            return kind_of(parameter_input(0.0 if default is None else default))
+            return (
+                0.0 if default is None else kind_of(Parameters(plan.defaults).as_input(source.name))
+            )
         if isinstance(source, Constant):
             return getattr(source.value, "dtype", source.value)
         try:
@@ -67,14 +70,42 @@ def plan_metadata(plan: Plan, read_column: Callable[[Column], Value], work: Work
         except NotFoundError:  # A pipeline may be stored before its tables.
             return FLOAT32
 
-    for step in plan.steps.values():
-        kinds = {name: kind_of(source) for name, source in step.inputs.items()}
-        results[step.id] = _step_outputs(work, plan, step, kinds)
+    def follow_steps() -> set[str]:
+        """Gives the inputs that meet text."""
+        meeting_text: set[str] = set()
+        for step in plan.steps.values():
+            kinds = {name: kind_of(source) for name, source in step.inputs.items()}
+            meeting = [name for name in kinds if step.op.text and name in step.op.text.inputs]
+            if any(type(kind) is type(STRING) for kind in flattened(kinds[n] for n in meeting)):
+                for name in meeting:
+                    sources = list(flattened([step.inputs[name]]))
+                    meeting_text |= _callers_behind(plan, sources)
+                    kinds[name] = [STRING] * len(sources) if type(kinds[name]) is list else STRING
+            results[step.id] = _step_outputs(work, plan, step, kinds)
+        return meeting_text
+
+    if meeting_text := follow_steps():
+        inputs |= dict.fromkeys(meeting_text, STRING)
+        follow_steps()
     outputs = {name: kind_of(source) for name, source in plan.outputs.items()}
     return {
         "inputs": [t for name, dtype in inputs.items() for t in _tensors(name, dtype)],
         "outputs": [t for name, dtype in outputs.items() for t in _tensors(name, dtype)],
     }
+
+
+def _callers_behind(plan: Plan, sources: list[Source]) -> set[str]:
+    """The inputs whose entries reach these sources unchanged."""
+    names, pending, seen = set(), list(sources), set()
+    while pending:
+        if isinstance(source := pending.pop(), FromCaller):
+            names.add(source.name)
+        elif isinstance(source, FromStep) and source.step not in seen:
+            seen.add(source.step)
+            step = plan.steps[source.step]
+            if (use := step.op.text) and use.treatment is Treatment.MOVED:
+                pending += flattened(step.inputs[name] for name in use.inputs)
+    return names
 
 
 def _input_dtypes(work: Work, plan: Plan) -> dict[str, DType]:

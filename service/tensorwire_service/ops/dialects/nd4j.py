@@ -7,6 +7,7 @@ from .. import unstack as core
 from .._declaration import Example, op
 from .._forecast import Forecast
 from .._specs import Spec
+from .._text import moved
 
 
 def _rule(value: Spec, *, axis: int) -> Forecast[None]:
@@ -19,6 +20,7 @@ def _rule(value: Spec, *, axis: int) -> Forecast[None]:
     name="nd4j.unstack",
     aliases=["nd4j.unpack"],
     wording={"x": "value"},
+    text=moved("value"),
 )
 def unstack(work: Work, value: Tensor, *, axis: int) -> list[Tensor]:
     """ND4J's `unstack`: the slices along an axis, never squeezed, or none if it is empty.

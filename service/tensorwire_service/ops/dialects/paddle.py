@@ -8,6 +8,7 @@ from .. import gather as core
 from .._declaration import Example, op
 from .._forecast import Forecast
 from .._specs import Spec
+from .._text import moved
 
 
 def _rule(x: Spec, index: Spec, *, axis: int | None) -> Forecast[core.Gathering]:
@@ -27,6 +28,7 @@ def _rule(x: Spec, index: Spec, *, axis: int | None) -> Forecast[core.Gathering]
     integer_inputs=("index",),
     cuda="kernel",
     needs_host_inputs=True,
+    text=moved("x"),
 )
 def gather(work: Work, x: Tensor, index: Tensor, *, axis: int | None = None) -> Tensor:
     """Paddle's `gather`: take entries along an axis. Negative indices count from the end.

@@ -12,6 +12,7 @@ from ..._forecast import Forecast
 from ..._indices import Mode, locate
 from ..._specs import Spec
 from ..._stretches import first_where
+from ..._text import moved
 from ...batch_take import batch_take_rule, from_each_row
 from ...gather import Gathering, gather, gather_rule
 from ._casts import truncated
@@ -40,6 +41,7 @@ def _batch_take_rule(a: Spec, indices: Spec) -> Forecast[None]:
     integer_inputs=("indices",),
     cuda="kernel",
     needs_host_inputs=True,
+    text=moved("a"),
 )
 def take(work: Work, a: Tensor, indices: Tensor, *, axis: int = 0, mode: Mode = "clip") -> Tensor:
     """MXNet's `take`: entries along an axis, which is replaced by the shape of `indices`.
@@ -73,6 +75,7 @@ def take(work: Work, a: Tensor, indices: Tensor, *, axis: int = 0, mode: Mode = 
     integer_inputs=("indices",),
     cuda="kernel",
     needs_host_inputs=True,
+    text=moved("a"),
 )
 def batch_take(work: Work, a: Tensor, indices: Tensor) -> Tensor:
     """MXNet's `batch_take`: `a[i, indices[i]]`, with each index clipped to the row.

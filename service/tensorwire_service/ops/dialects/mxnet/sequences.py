@@ -9,11 +9,12 @@ from tensorwire._core.numbers import Scalar
 from ....kernels.drivers import copied
 from ....kernels.layout import tabulated
 from ....resources.work import Work
-from ..._attributes import Number, TimeAxis
+from ..._attributes import Fill, TimeAxis
 from ..._declaration import Example, op
 from ..._forecast import Forecast, copying
 from ..._specs import Spec
 from ..._steps import batch_and_steps, checked_lengths
+from ..._text import moved
 from ...sequence_last import sequence_last, sequence_last_rule
 from ...sequence_mask import sequence_mask, sequence_mask_rule
 from ...sequence_reverse import sequence_reverse, sequence_reverse_rule
@@ -61,7 +62,7 @@ def _reverse_rule(
     return sequence_reverse_rule(data, sequence_length, axis=axis)
 
 
-@op(_EXAMPLE, _last_rule, name="mxnet.SequenceLast", **_OPTIONS)
+@op(_EXAMPLE, _last_rule, name="mxnet.SequenceLast", text=moved("data"), **_OPTIONS)
 def last(
     work: Work,
     data: Tensor,
@@ -85,7 +86,13 @@ def last(
     return sequence_last(work, None, data, lengths, axis=axis)
 
 
-@op(_EXAMPLE, _mask_rule, name="mxnet.SequenceMask", **_OPTIONS)
+@op(
+    _EXAMPLE,
+    _mask_rule,
+    name="mxnet.SequenceMask",
+    text=moved("data", fill="value"),
+    **_OPTIONS,
+)
 def mask(
     work: Work,
     fill: Tensor,
@@ -94,7 +101,7 @@ def mask(
     sequence_length: Tensor | None = None,
     *,
     use_sequence_length: bool = False,
-    value: Number = 0,
+    value: Fill = 0,
     axis: TimeAxis = 0,
 ) -> Tensor:
     """MXNet's `SequenceMask`: set the steps past each length to `value`.
@@ -121,7 +128,7 @@ def mask(
     return sequence_mask(work, fill, data, lengths, axis=axis)
 
 
-@op(_EXAMPLE, _reverse_rule, name="mxnet.SequenceReverse", **_OPTIONS)
+@op(_EXAMPLE, _reverse_rule, name="mxnet.SequenceReverse", text=moved("data"), **_OPTIONS)
 def reverse(
     work: Work,
     data: Tensor,

@@ -1,0 +1,110 @@
+"""Arrow's strings as `Text`, and back: plain, large or views, and dictionaries of them."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from .dtypes import INT64, Tensor
+from .text import CODE, Text, Words
+
+# Is told of memory before it is taken, and of what it is for.
+Reserve: TypeAlias = Callable[[int, str], None]
+
+TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
+# A string view is four int32, of which the first is its length.
+_VIEW_FIELDS = 4
+
+
+class TextReader:
+    """For the validated chunks of one column, which often share a dictionary."""
+
+    def __init__(self, reserve: Reserve) -> None:
+        self._reserve = reserve
+        # The array is kept, so that no other can come to lie where it does.
+        self._latest: tuple[Any, Text] | None = None
+        self._with_null: tuple[Words, Words] | None = None
+
+    def read(self, array: Any) -> Text:
+        if not pa.types.is_dictionary(array.type):
+            return self._plain(array)
+        if self._latest is None or _place(self._latest[0]) != _place(array.dictionary):
+            self._latest = array.dictionary, self._plain(array.dictionary)
+        dictionary, indices = self._latest[1], array.indices
+        self._reserve(len(array) * 2 * CODE.itemsize, "decoding it")
+        codes = np.zeros(len(array), CODE)
+        if len(array) and len(dictionary):
+            dtype = np.dtype(str(indices.type))
+            data, start = indices.buffers()[1], indices.offset * dtype.itemsize
+            places = np.frombuffer(data, dtype, len(array), start)
+            # The index of a null may be anything.
+            dictionary.codes.take(places.astype(CODE, copy=False), out=codes, mode="clip")
+        return self._noting_nulls(Text(codes, dictionary.words), indices)
+
+    def _plain(self, array: Any) -> Text:
+        nbytes = len(array) * (CODE.itemsize + INT64.itemsize) + viewed_bytes(array)
+        self._reserve(nbytes, "decoding it")
+        words = Words.from_arrow(array.cast(pa.large_string()))
+        return self._noting_nulls(Text.listing(words), array)
+
+    def _noting_nulls(self, text: Text, array: Any) -> Text:
+        if not array.null_count:
+            return text
+        words = text.words
+        if not words.nulls:
+            if self._with_null is None or self._with_null[0] is not words:
+                self._reserve(words.nbytes, "decoding it")
+                self._with_null = words, Words.joined([words, replace(Words.of([""]), nulls=(0,))])
+            words = self._with_null[1]
+        bits = np.frombuffer(array.buffers()[0], np.uint8)[array.offset // 8 :]
+        is_valid = np.unpackbits(bits, count=array.offset % 8 + len(array), bitorder="little")
+        text.codes[is_valid[array.offset % 8 :] == 0] = words.nulls[0]
+        return Text(text.codes, words)
+
+
+def _place(array: Any) -> tuple[object, ...]:
+    return array.offset, len(array), *(buffer and buffer.address for buffer in array.buffers())
+
+
+def _view_lengths(array: Any) -> Tensor:
+    start = array.offset * _VIEW_FIELDS * CODE.itemsize
+    fields = np.frombuffer(array.buffers()[1], np.int32, _VIEW_FIELDS * len(array), start)
+    return fields[::_VIEW_FIELDS]
+
+
+def viewed_bytes(array: Any) -> int:
+    """What string views spell out. They may overlap, so it can be far more than they take."""
+    if not (pa.types.is_string_view(array.type) and len(array)):
+        return 0
+    lengths = _view_lengths(array)
+    return int(lengths.sum(dtype=INT64, where=lengths > 0))
+
+
+def leaf_array(array: Any) -> Any:
+    """What a column holds inside all its lists, or in its dictionary."""
+    for part in ("storage", "values", "dictionary"):
+        if (inner := getattr(array, part, None)) is not None:
+            return leaf_array(inner)
+    return array
+
+
+def longest_string(array: Any) -> int:
+    """The bytes that copying one of an array's strings can take. Views and codes take none."""
+    leaf = leaf_array(array)
+    if leaf.type not in (pa.string(), pa.large_string()):
+        return 0
+    return Words.from_arrow(leaf.cast(pa.large_string())).longest
+
+
+def text_array(text: Text, reserve: Reserve) -> Any:
+    """For rank 1. It copies the strings that the entries use, and no others."""
+    reserve(len(text) * (CODE.itemsize + INT64.itemsize), "the Arrow reply")
+    reserve(text.spelled_bytes(), "the text of the Arrow reply")
+    array = text.words.take(text.codes).to_arrow()
+    if not text.words.nulls:
+        return array
+    is_valid = np.packbits(~np.isin(text.codes, text.words.nulls), bitorder="little")
+    buffers = [pa.py_buffer(is_valid), *array.buffers()[1:]]
+    return pa.Array.from_buffers(array.type, len(array), buffers)

@@ -1,0 +1,176 @@
+"""Turns a step's text into codes before its op runs, and the codes that it gives back into text."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorwire._core.dtypes import Tensor, is_spelled
+from tensorwire._core.errors import invalid_attribute, shown
+from tensorwire._core.ragged import Ragged
+from tensorwire._core.text import CODE, Text, Words, first_codes
+from tensorwire._core.values import Value, as_text, entries, map_entries
+
+from ..kernels.drivers import contiguous
+from ..kernels.layout import stretches
+from ..ops._stored import StoredColumn
+from ..ops._text import Treatment, check_text, holds_text, titled
+from ..ops._words import CodeFinder, with_used_words
+from ..resources.work import Work
+from .program import Constant, Step
+
+
+class Coded(NamedTuple):
+    """What an op is called with."""
+
+    inputs: Mapping[str, Any]
+    attributes: Mapping[str, Any]
+    columns: Mapping[str, StoredColumn]
+    # If its results are text, their codes count through these in turn.
+    words: list[Words]
+
+    def decoded(self, work: Work, outputs: dict[str, Value]) -> dict[str, Value]:
+        names = [name for name, value in outputs.items() if self.words and value.dtype == CODE]
+        codes = [entries(outputs[name]) for name in names]
+        if len(self.words) > 1 and codes:
+            texts = with_used_words(work, codes, self.words)
+        else:
+            texts = [Text(each, self.words[0]) for each in codes]
+        for name, text in zip(names, texts, strict=True):
+            outputs[name] = _holding(outputs[name], text.tensor)
+        return outputs
+
+
+def has_strings(inputs: Iterable[Any]) -> bool:
+    """Whether any is text, or numbers that were written as strings. Every step asks."""
+    for given in inputs:
+        if isinstance(given, list):
+            if has_strings(given):
+                return True
+        elif not isinstance(given, int | float):
+            dtype = given.dtype
+            if dtype.metadata or dtype.kind == "T":
+                return True
+    return False
+
+
+def as_numbers(given: Any) -> Any:
+    """Strings with no dtype that have met no text."""
+    if isinstance(given, list):
+        return list(map(as_numbers, given))
+    if not (isinstance(given, np.ndarray | Ragged) and is_spelled(given.dtype)):
+        return given
+    return map_entries(given, lambda tensor: tensor.view(tensor.dtype.type))
+
+
+def met(work: Work, step: Step, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    """The inputs, once each string with no dtype has become what it meets."""
+    meeting = step.op.text.inputs if step.op.text else ()
+    if not any(holds_text(inputs.get(name)) for name in meeting):
+        meeting = ()
+
+    def settled(given: Any, source: object) -> Any:
+        if isinstance(given, list):
+            sources = source if isinstance(source, list) else [None] * len(given)
+            return list(map(settled, given, sources))
+        text = _as_text(work, given, source.text if isinstance(source, Constant) else None)
+        if isinstance(source, Constant) and text is not None:
+            work.budget.check_words(Text.of(entries(text)).words)
+        return as_numbers(given) if text is None else text
+
+    return {
+        name: settled(given, step.inputs[name]) if name in meeting else as_numbers(given)
+        for name, given in inputs.items()
+    }
+
+
+# As a Python integer and its string, and as bytes; and the time to make those.
+_SPELLING_BYTES, _SPELLING_COST = 192, 2048
+
+
+def _as_text(work: Work, given: Any, characters: str | None) -> Value | None:
+    if not isinstance(given, int | float):
+        if is_spelled(given.dtype):
+            work.lane.spend(_SPELLING_COST * entries(given).size)
+            work.budget.reserve(_SPELLING_BYTES * entries(given).size, "spelling it as text")
+        if (text := as_text(given)) is not None:
+            return text
+    return None if characters is None else Text.scalar(characters).tensor
+
+
+def coded(
+    work: Work, step: Step, inputs: Mapping[str, Any], columns: Mapping[str, StoredColumn]
+) -> Coded:
+    """For inputs that `met` has given."""
+    use = step.op.text
+    if not any(map(holds_text, inputs.values())):
+        return Coded(inputs, step.attributes, columns, [])
+    check_text(use, inputs)
+    assert use
+    if use.treatment is Treatment.READ:
+        return Coded(inputs, step.attributes, columns, [])
+    texts = [Text.of(entries(each)) for each in titled(inputs, use.inputs).values()]
+    attributes = step.attributes
+    words: list[Words] = []
+    if use.treatment is Treatment.COMPARED:
+        codes = _comparable(work, texts, [columns.get(name) for name in use.inputs])
+    elif use.treatment is Treatment.IGNORED:
+        codes = [text.codes for text in texts]
+    else:
+        if use.fill and attributes[use.fill] is not None:
+            texts.append(_fill(work, use.fill, attributes[use.fill]))
+        codes, words = _side_by_side(work, texts)
+        if use.fill and attributes[use.fill] is not None:
+            attributes = {**attributes, use.fill: codes.pop().item()}
+    remaining = iter(codes)
+    replaced = {
+        name: _each(inputs[name], lambda value: _holding(value, next(remaining)))
+        for name in use.inputs
+        if name in inputs
+    }
+    others = {name: column for name, column in columns.items() if name not in use.inputs}
+    return Coded({**inputs, **replaced}, attributes, others, words)
+
+
+def _each(given: Any, function: Callable[[Value], Value]) -> Any:
+    return list(map(function, given)) if isinstance(given, list) else function(given)
+
+
+def _holding(value: Value, tensor: Tensor) -> Value:
+    return map_entries(value, lambda _: tensor)
+
+
+def _fill(work: Work, name: str, given: object) -> Text:
+    if type(given) is int and not given:  # The default, which for text is the empty string.
+        given = ""
+    if not isinstance(given, str):
+        raise invalid_attribute(
+            f"{name}={shown(given)} is a number, but the entries are text; write it in quotes"
+        )
+    fill = Text.scalar(given)
+    work.budget.check_words(fill.words)
+    return fill
+
+
+def _comparable(work: Work, texts: list[Text], columns: list[StoredColumn | None]) -> list[Tensor]:
+    """The largest keeps its codes, so that a constant is looked up once and a column not read."""
+    home = max(range(len(texts)), key=lambda i: (texts[i].size, columns[i] is not None))
+    finder = CodeFinder(work, texts[home], columns[home])
+    return [finder.codes if i == home else finder.find(work, x) for i, x in enumerate(texts)]
+
+
+def _side_by_side(work: Work, texts: list[Text]) -> tuple[list[Tensor], list[Words]]:
+    """Each one's codes, counted through all of their words. Those of the largest do not change."""
+    largest_first = sorted(texts, key=lambda text: -text.size)
+    parts = list(dict.fromkeys(text.words for text in largest_first))
+    starts = dict(zip(parts, first_codes(parts), strict=False))
+    return [_shifted(work, text.codes, starts[text.words]) for text in texts], parts
+
+
+def _shifted(work: Work, codes: Tensor, shift: int) -> Tensor:
+    if not shift:
+        return codes
+    flat, out = contiguous(work, codes).reshape(-1), work.budget.empty(codes.shape, CODE)
+    for part in stretches(work, len(flat)):
+        np.add(flat[part], shift, out=out.reshape(-1)[part])
+    return out
