@@ -61,6 +61,7 @@ def test_tables_and_a_plan(cli, where, tmp_path):
 
 def test_ops_and_their_examples(cli):
     assert [line.split()[0] for line in cli("ops").splitlines()] == list(OPS)
+    assert "  Ranking and search  " in cli("ops").splitlines()[list(OPS).index("topk")]
     for name in OPS:
         example = cli(f"ops {name}").splitlines()[-1].replace("'", "")
         assert cli(example.removeprefix("  tensorwire "))

@@ -1,6 +1,7 @@
 """The op reference, with each example's real result."""
 
 import json
+from itertools import groupby
 
 from tensorwire._core.arguments import Several
 from tensorwire._core.values import describe
@@ -22,9 +23,16 @@ other frameworks' calls to these.
 
 def page() -> str:
     ops = [op for op in OPS.values() if not op.alias_of]
-    links = ", ".join(f"[{op.name}](#{op.name.lower().replace('.', '')})" for op in ops)
+    contents, sections = ["| Purpose | Ops |", "| --- | --- |"], []
     with Embedded() as tw:
-        return "\n".join([_INTRODUCTION, links, *(_section(op, tw) for op in ops)])
+        for group, members in groupby(ops, lambda op: op.group):
+            links = []
+            sections.append(f"\n## {group}")
+            for op in members:
+                links.append(f"[{op.name}](#{op.name.lower().replace('.', '')})")
+                sections.append(_section(op, tw))
+            contents.append(f"| {group} | {', '.join(links)} |")
+    return "\n".join([_INTRODUCTION, *contents, *sections])
 
 
 def _section(op: Op, tw: Embedded) -> str:
@@ -39,7 +47,7 @@ def _section(op: Op, tw: Embedded) -> str:
     call = f"POST /v1/ops/{op.name}{example_query(op)}  {json.dumps(op.example.inputs)}"
     return "\n".join(
         [
-            *(f"\n## {op.name}\n", f"`{signature(op)}`\n", f"{op.description}\n", *aliases),
+            *(f"\n### {op.name}\n", f"`{signature(op)}`\n", f"{op.description}\n", *aliases),
             *("| argument | type | meaning |", "| --- | --- | --- |", *rows),
             *("\n```text", call, *results, "```"),
         ]

@@ -33,7 +33,9 @@ _FRAMEWORKS = {"mxnet": "MXNet", "cntk": "CNTK", "paddle": "Paddle", "nd4j": "ND
 
 
 def _bundles() -> list[Any]:
-    return list({op.returns: None for op in OPS.values() if hasattr(op.returns, "_fields")})
+    return list(
+        {op.returns: None for _, op in sorted(OPS.items()) if hasattr(op.returns, "_fields")}
+    )
 
 
 def results() -> str:
@@ -54,7 +56,7 @@ def results() -> str:
 def ops(flavour: str) -> str:
     """A module of methods, which are `sync`, `async` or add a step to a `pipeline`."""
     by_framework = defaultdict(list)
-    for op in OPS.values():
+    for _, op in sorted(OPS.items()):
         by_framework[op.dialect].append(_method(op, flavour))
     core = by_framework.pop("")
     outputs = ", outputs: tuple[str, ...] = ()" if flavour == "pipeline" else ""

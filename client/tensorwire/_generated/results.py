@@ -6,15 +6,15 @@ from typing import Generic, NamedTuple, TypeVar
 V = TypeVar("V", covariant=True)
 
 
-class TopK(NamedTuple, Generic[V]):
-    """The best entries, best first, and their positions."""
-
-    values: V
-    indices: V
-
-
 class Unpacked(NamedTuple, Generic[V]):
     """A padded batch, and the mask of its real steps."""
 
     data: V
     mask: V
+
+
+class TopK(NamedTuple, Generic[V]):
+    """The best entries, best first, and their positions."""
+
+    values: V
+    indices: V

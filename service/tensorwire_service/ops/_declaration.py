@@ -36,6 +36,7 @@ from ..resources.work import Work
 from ._attributes import Attributes
 from ._forecast import UNDECLARED_SCRATCH_AN_ENTRY, Forecast
 from ._inputs import InputSlot, signature_of
+from ._purposes import Purpose, declared_purpose
 from ._specs import Spec
 from ._stored import StoredColumn
 from ._text import TextUse, Treatment, as_codes, check_text, holds_text, with_text_outputs
@@ -89,6 +90,7 @@ class Op:
     function: Callable[..., Any]
     example: Example
     rule: Rule
+    purpose: Purpose = field(default_factory=declared_purpose)
     role: Role | None = None
     # Whether its `details` are an `Elementwise`, whose formula can be joined to its neighbours'.
     is_elementwise: bool = False
@@ -145,6 +147,11 @@ class Op:
     def dialect(self) -> str:
         """The framework whose names it has; empty for a core op."""
         return self.name.rpartition(".")[0]
+
+    @property
+    def group(self) -> str:
+        """The heading under which it is listed."""
+        return f"Dialect: {self.dialect}" if self.dialect else self.purpose.value
 
     @cached_property
     def attributes(self) -> Attributes:

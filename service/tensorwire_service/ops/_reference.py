@@ -60,6 +60,7 @@ def summary(op: Op) -> dict[str, Any]:
     """An entry of `GET /v1/ops`."""
     return {
         "name": op.name,
+        "group": op.group,
         "summary": op.summary,
         "signature": signature(op),
         "inputs": [

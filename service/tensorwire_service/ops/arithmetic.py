@@ -12,7 +12,10 @@ from ._declaration import Role
 from ._elementwise import Elementwise, applying, floating, result_dtype
 from ._families import Refusal, binary
 from ._forecast import Forecast
+from ._purposes import Purpose
 from ._specs import Spec
+
+PURPOSE = Purpose.MATHS
 
 _EXAMPLE = [[1, 2], [3]], [[10], [100]]
 _ZERO_DIVISOR = Refusal(lambda y: y == 0, "integer division by zero")

@@ -16,8 +16,11 @@ from ._elementwise import Elementwise, evaluating
 from ._forecast import Forecast
 from ._indices import locate
 from ._operands import entries, map_entries
+from ._purposes import Purpose
 from ._specs import Spec
 from ._stretches import first_entry
+
+PURPOSE = Purpose.SHAPES
 
 
 def _rule(x: Spec, *, dtype: DTypeName) -> Forecast[Elementwise]:

@@ -10,8 +10,11 @@ from ._declaration import Example, op
 from ._forecast import Forecast, copying
 from ._indices import Mode, row_positions
 from ._operands import as_ragged, row_lengths
+from ._purposes import Purpose
 from ._specs import Spec, check_integers, check_same_batch
 from ._text import moved
+
+PURPOSE = Purpose.INDEXING
 
 
 def batch_take_rule(x: Spec, indices: Spec) -> Forecast[None]:

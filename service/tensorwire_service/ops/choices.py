@@ -12,9 +12,12 @@ from ._declaration import Example, op
 from ._elementwise import Elementwise, applying, evaluating, result_dtype, typed
 from ._forecast import Forecast
 from ._inputs import Operand
+from ._purposes import Purpose
 from ._specs import Spec
 from ._text import moved
 from .comparisons import as_truth
+
+PURPOSE = Purpose.LOGIC
 
 
 def _where_rule(

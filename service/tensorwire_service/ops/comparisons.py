@@ -11,8 +11,11 @@ from ..kernels.formula import COMPARISONS, FormulaBuilder, operand
 from ._elementwise import Elementwise, applying, evaluating, result_dtype
 from ._families import binary, unary
 from ._forecast import Forecast
+from ._purposes import Purpose
 from ._specs import Spec
 from ._text import compared
+
+PURPOSE = Purpose.LOGIC
 
 _SYMBOLS = dict(zip(COMPARISONS, ("==", "!=", "<", "<=", ">", ">="), strict=True))
 _HOW_THEY_COMPARE = (

@@ -9,8 +9,11 @@ from ..resources.work import Work
 from ._declaration import Example, op
 from ._forecast import Forecast
 from ._operands import as_ragged, entries
+from ._purposes import Purpose
 from ._specs import Spec, check_same_batch
 from ._text import moved
+
+PURPOSE = Purpose.INDEXING
 
 # Counting one entry of the mask, and then looking for it.
 _MASK_COST = 4

@@ -12,8 +12,11 @@ from ._axis import checked_axis
 from ._declaration import Example, op
 from ._forecast import Forecast, copying
 from ._operands import as_ragged, as_tensor, entries
+from ._purposes import Purpose
 from ._specs import Spec
 from ._text import moved
+
+PURPOSE = Purpose.SHAPES
 
 
 def _rule(xs: list[Spec], *, axis: int | None) -> Forecast[Spec]:

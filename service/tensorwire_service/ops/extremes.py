@@ -13,8 +13,11 @@ from ._attributes import Number
 from ._declaration import Example, Role, op
 from ._forecast import Forecast
 from ._operands import entries
+from ._purposes import Purpose
 from ._reductions import How, Reduction, reducing
 from ._specs import Spec
+
+PURPOSE = Purpose.REDUCING
 
 _SCORES = {"x": [[0.1, 0.7, 0.2], [0.5, 0.3, 0.5]]}
 _SEQUENCES = {"x": [[-3, -1], [], [4]]}

@@ -10,7 +10,10 @@ from ._declaration import Role
 from ._elementwise import Elementwise, applying, floating, result_dtype
 from ._families import unary
 from ._forecast import Forecast
+from ._purposes import Purpose
 from ._specs import Spec
+
+PURPOSE = Purpose.MATHS
 
 
 def _rule(operation: str, x: Spec | Scalar) -> Forecast[Elementwise]:

@@ -16,10 +16,13 @@ from ._declaration import Example, Role, op
 from ._forecast import ROW_COST, Forecast, copying
 from ._indices import Mode, positions
 from ._operands import as_tensor, entries
+from ._purposes import Purpose
 from ._specs import Spec, check_integers
 from ._text import moved
 from .batch_take import from_each_row
 from .compress import compress, compress_rule
+
+PURPOSE = Purpose.INDEXING
 
 
 class Gathering(NamedTuple):

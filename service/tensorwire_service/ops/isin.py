@@ -8,10 +8,13 @@ from ._declaration import Example, op
 from ._forecast import Forecast
 from ._keys import PROBE_COST, Keys, text_positions
 from ._operands import entries, map_entries
+from ._purposes import Purpose
 from ._specs import Spec
 from ._stored import Sourced
 from ._text import read
 from ._words import followed
+
+PURPOSE = Purpose.INDEXING
 
 # A stretch as bits, its positions, and the checks of both.
 _SCRATCH_AN_ENTRY = 48

@@ -5,8 +5,11 @@ from ..kernels.layout import lengths_of
 from ..resources.work import Work
 from ._declaration import Example, op
 from ._forecast import Forecast, copying
+from ._purposes import Purpose
 from ._specs import Spec
 from ._text import ignored
+
+PURPOSE = Purpose.SEQUENCES
 
 
 def _rule(x: Spec) -> Forecast[None]:

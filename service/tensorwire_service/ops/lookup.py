@@ -15,11 +15,14 @@ from ._forecast import Forecast
 from ._indices import locate, whole_numbers
 from ._keys import PROBE_COST, Keys, text_positions
 from ._operands import as_ragged, entries, map_entries
+from ._purposes import Purpose
 from ._specs import Spec, check_integers
 from ._stored import Sourced
 from ._stretches import first_where
 from ._text import read
 from ._words import followed
+
+PURPOSE = Purpose.INDEXING
 
 
 def _rule(keys: Spec, ids: Spec, *, missing: str) -> Forecast[None]:

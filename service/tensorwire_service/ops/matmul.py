@@ -13,7 +13,10 @@ from ._broadcast import broadcast_shape
 from ._declaration import Example, Role, op
 from ._forecast import Forecast
 from ._operands import as_tensor, entries
+from ._purposes import Purpose
 from ._specs import Spec
+
+PURPOSE = Purpose.MATHS
 
 # Of one multiplication. BLAS does four in the time that a byte moves; integers have no BLAS.
 _FLOAT_COST, _INTEGER_COST = 1 / 4, 8

@@ -16,8 +16,11 @@ from ..resources.work import Work
 from ._attributes import PositiveCount
 from ._declaration import Example, op
 from ._forecast import Forecast
+from ._purposes import Purpose
 from ._specs import Spec
 from ._text import moved
+
+PURPOSE = Purpose.SEQUENCES
 
 
 def _rule(x: Spec, *, n: int) -> Forecast[None]:

@@ -7,9 +7,12 @@ from ..resources.work import Work
 from ._attributes import TimeAxis
 from ._declaration import Example, op
 from ._forecast import Forecast
+from ._purposes import Purpose
 from ._specs import Spec
 from ._steps import batch_and_steps, checked_lengths, first_steps
 from ._text import moved
+
+PURPOSE = Purpose.SEQUENCES
 
 
 def _rule(x: Spec, lengths: Spec, *, axis: int) -> Forecast[None]:

@@ -8,8 +8,11 @@ from ..resources.work import Work
 from ._attributes import Sizes
 from ._declaration import Example, op
 from ._forecast import Forecast, view
+from ._purposes import Purpose
 from ._specs import Spec
 from ._text import moved
+
+PURPOSE = Purpose.SHAPES
 
 
 def _rule(x: Spec, *, shape: list[int]) -> Forecast[Shape]:

@@ -20,10 +20,13 @@ from ._declaration import Example, op
 from ._forecast import Forecast
 from ._indices import positions
 from ._operands import as_ragged, as_tensor, map_entries
+from ._purposes import Purpose
 from ._screen import resident
 from ._specs import Spec, check_integers
 from ._stored import Sourced
 from .topk import TopK
+
+PURPOSE = Purpose.RANKING
 
 
 def _rule(

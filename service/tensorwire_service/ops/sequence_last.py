@@ -12,10 +12,13 @@ from ._attributes import Fill, TimeAxis
 from ._declaration import Example, op
 from ._forecast import Forecast, copying
 from ._operands import as_tensor, scalar_as
+from ._purposes import Purpose
 from ._reductions import fill_empty_rows
 from ._specs import Spec
 from ._steps import batch_and_steps, checked_lengths, first_steps
 from ._text import moved
+
+PURPOSE = Purpose.SEQUENCES
 
 
 def sequence_last_rule(

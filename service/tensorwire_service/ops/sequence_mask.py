@@ -8,9 +8,12 @@ from ._attributes import Fill, TimeAxis
 from ._declaration import Example, op
 from ._forecast import Forecast, copying
 from ._operands import scalar_as
+from ._purposes import Purpose
 from ._specs import Spec
 from ._steps import batch_and_steps, checked_lengths, first_steps
 from ._text import moved
+
+PURPOSE = Purpose.SEQUENCES
 
 
 def sequence_mask_rule(x: Spec, lengths: Spec, *, value: Scalar, axis: int) -> Forecast[Tensor]:

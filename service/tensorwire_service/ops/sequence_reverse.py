@@ -9,9 +9,12 @@ from ._attributes import TimeAxis
 from ._declaration import Example, op
 from ._forecast import Forecast, copying
 from ._operands import as_ragged, as_tensor
+from ._purposes import Purpose
 from ._specs import Spec
 from ._steps import batch_and_steps, checked_lengths
 from ._text import moved
+
+PURPOSE = Purpose.SEQUENCES
 
 
 def sequence_reverse_rule(x: Spec, lengths: Spec | None, *, axis: int) -> Forecast[None]:

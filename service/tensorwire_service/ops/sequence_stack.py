@@ -4,8 +4,11 @@ from tensorwire._core.ragged import Ragged
 from ..resources.work import Work
 from ._declaration import Example, op
 from ._forecast import Forecast, view
+from ._purposes import Purpose
 from ._specs import Spec
 from ._text import moved
+
+PURPOSE = Purpose.SEQUENCES
 
 
 def _rule(x: Spec) -> Forecast[None]:

@@ -10,8 +10,11 @@ from ._axis import checked_axis
 from ._declaration import Example, op
 from ._forecast import ROW_COST, Forecast, view
 from ._operands import map_entries
+from ._purposes import Purpose
 from ._specs import Spec
 from ._text import moved
+
+PURPOSE = Purpose.INDEXING
 
 # No axis is this long, and sums of two such numbers still fit in int64.
 _FAR = 2**61

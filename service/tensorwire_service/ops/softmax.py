@@ -16,7 +16,10 @@ from ._declaration import Example, op
 from ._elementwise import floating
 from ._forecast import Forecast
 from ._operands import entries
+from ._purposes import Purpose
 from ._specs import Spec
+
+PURPOSE = Purpose.ALONG_AN_AXIS
 
 _ARGUMENTS = """Args:
     x: The value.

@@ -8,7 +8,10 @@ from ..resources.work import Work
 from ._axis import Along
 from ._declaration import Example, op
 from ._forecast import Forecast
+from ._purposes import Purpose
 from ._specs import Spec
+
+PURPOSE = Purpose.RANKING
 
 # Sorting one entry, against moving one byte.
 _ENTRY_COST = 48

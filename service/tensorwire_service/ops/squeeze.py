@@ -6,8 +6,11 @@ from ._axis import checked_axis
 from ._declaration import Example, op
 from ._forecast import Forecast, view
 from ._operands import entries
+from ._purposes import Purpose
 from ._specs import Spec
 from ._text import moved
+
+PURPOSE = Purpose.SHAPES
 
 
 def _rule(x: Spec, *, axis: int) -> Forecast[Spec]:

@@ -8,8 +8,11 @@ from ..resources.work import Work
 from ._axis import checked_axis
 from ._declaration import Example, op
 from ._forecast import Forecast, copying
+from ._purposes import Purpose
 from ._specs import Spec
 from ._text import moved
+
+PURPOSE = Purpose.SHAPES
 
 
 def _rule(xs: list[Spec], *, axis: int) -> Forecast[None]:

@@ -9,8 +9,11 @@ from ..resources.work import Work
 from ._attributes import Number
 from ._declaration import Example, Role, op
 from ._forecast import Forecast
+from ._purposes import Purpose
 from ._reductions import Reduction, reducing
 from ._specs import Spec
+
+PURPOSE = Purpose.REDUCING
 
 _EXAMPLE = Example({"x": [[1, 2], [], [4]]}, {"axis": 1})
 

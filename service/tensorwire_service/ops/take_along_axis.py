@@ -17,8 +17,11 @@ from ._declaration import Example, op
 from ._forecast import Forecast, copying
 from ._indices import positions, row_positions
 from ._operands import as_ragged, as_tensor, entries, map_entries, row_lengths
+from ._purposes import Purpose
 from ._specs import Spec, check_integers, check_same_batch
 from ._text import moved
+
+PURPOSE = Purpose.INDEXING
 
 _NAMES = ("x", "indices")
 

@@ -24,8 +24,11 @@ from ._declaration import Example, Role, op
 from ._forecast import Forecast
 from ._indices import row_positions
 from ._operands import as_ragged, as_tensor, map_entries
+from ._purposes import Purpose
 from ._specs import Spec, check_integers, check_same_batch
 from ._stretches import first_where
+
+PURPOSE = Purpose.RANKING
 
 # Keeping one entry in order among the best, against reading one byte.
 _KEPT_ENTRY_COST = 64

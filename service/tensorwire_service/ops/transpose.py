@@ -8,8 +8,11 @@ from ._attributes import Axes
 from ._declaration import Example, Role, op
 from ._forecast import Forecast, view
 from ._operands import as_tensor, map_entries
+from ._purposes import Purpose
 from ._specs import Spec
 from ._text import moved
+
+PURPOSE = Purpose.SHAPES
 
 
 def _order(rank: int, axes: list[int] | None) -> list[int]:

@@ -13,8 +13,11 @@ from ._attributes import Count, Fill
 from ._declaration import Example, op
 from ._forecast import Forecast
 from ._operands import scalar_as
+from ._purposes import Purpose
 from ._specs import Spec
 from ._text import moved
+
+PURPOSE = Purpose.SEQUENCES
 
 
 class Unpacked(NamedTuple):

@@ -11,8 +11,11 @@ from ._axis import checked_axis
 from ._declaration import Example, op
 from ._forecast import TENSOR_COST, Forecast, Slices
 from ._operands import as_tensor
+from ._purposes import Purpose
 from ._specs import Spec
 from ._text import moved
+
+PURPOSE = Purpose.SHAPES
 
 
 def unstack_rule(x: Spec, *, axis: int) -> Forecast[None]:

@@ -20,10 +20,10 @@ def _ops(options: argparse.Namespace) -> None:
     from ...ops._reference import argument_rows, as_text, signature
 
     if options.op is None:
-        width = max(map(len, OPS))
+        width, group_width = max(map(len, OPS)), max(len(op.group) for op in OPS.values())
         for name, op in OPS.items():
             summary = f"Another name for {op.alias_of}." if op.alias_of else op.summary
-            print(f"{name:{width}}  {summary.replace('`', '')}")
+            print(f"{name:{width}}  {op.group:{group_width}}  {summary.replace('`', '')}")
         return
     op = find_op(options.op)
     print(f"{signature(op)}\n\n{op.description}\n")

@@ -163,6 +163,7 @@ def op_operation(op: Op) -> Json:
         for name, each in op.inputs.items()
     }
     body = tensors(op.example.inputs, values and {"type": "object", "properties": values}, files)
+    # Generated clients name their classes after tags, so these do not follow the ops' purposes.
     tag = op.dialect or "ops"
     name = op.name.replace(".", "_")
     result = _in_every_format(_outputs(op))
