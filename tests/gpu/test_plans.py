@@ -135,3 +135,13 @@ def test_the_worker_explains_each_step_with_its_device(gpu, local):
     devices = {step["op"]: step["device"] for step in on_gpu}
     assert (devices["sum"], devices["matmul"], devices["exp"]) == (DEVICE, DEVICE, "cpu")
     assert on_gpu[0]["bytes"] >= inputs["x"].nbytes
+
+
+def test_a_mask_and_the_chains_without_a_kernel_are_right_in_the_worker(gpu, local):
+    p, table = Pipeline(), filled(rng, (6, 2), DTYPES["float32"], tame=True)
+    scores = p.input("table")[:2] @ p.input("table").T * 2 + p.input("table")[:, 0]
+    best = p.topk(scores, [[0], [1]], p.input("table")[:, 1] * 1 > 0, k=3)
+    p.output(values=best.values, indices=best.indices)
+    p.output(late=p.max(p.input("documents")[[1, 0]] @ p.input("table").T, axis=1))
+    inputs = {"table": table, "documents": Ragged.from_lengths(table, [2, 4])}
+    assert_same(gpu.run(p, **inputs), local.run(p, **inputs), "value")
