@@ -24,8 +24,8 @@ from ..chunks import SEGMENT_COST, split_uneven
 from ..elementwise import flat_bits
 from ..exclusions import kept
 from ..gather import pick, take, take_runs
-from ..heaps import Heaps, beats, replace_root, scattered, turns, without_lowest_bit
-from ..intrinsics import trailing_zeros
+from ..heaps import Heaps, beats, replace_root, scattered, turns
+from ..intrinsics import bit_length, trailing_zeros
 from ..jit import Counts, CountsOut, Items, kernel
 from ..order import highest_key, key_of, keys_reaching
 from .flags import true_places
@@ -170,18 +170,25 @@ def _offer_wanted(
         runs = (len(lane) + run - 1) // run
         for turn in range(turns(runs) if size else 0):
             start = scattered(turn, runs) * run
-            for block in range(start, min(start + run, len(lane)), BLOCK):
+            stop = min(start + run, len(lane))
+            if start >= stop:
+                continue
+            # From its better end, or a sorted run would pass through the heap entry by entry.
+            is_rising = key_of(lane[stop - 1], order) > key_of(lane[start], order)
+            blocks = (stop - start + BLOCK - 1) // BLOCK
+            for number in range(blocks):
+                block = start + BLOCK * (blocks - 1 - number if is_rising else number)
                 candidates = keys_reaching(flags, block, flag_order, _LEAST_TRUE_KEY)
                 if candidates:
                     candidates &= keys_reaching(lane, block, order, keys[0])
+                if not candidates:
+                    continue
                 # Most of a block may tie with the bar, and yet come too late to pass it.
-                if candidates and not beats(
-                    highest_key(lane, block, order), first + block, keys[0], places[0]
-                ):
+                if not beats(highest_key(lane, block, order), first + block, keys[0], places[0]):
                     continue
                 while candidates:
-                    at = block + trailing_zeros(candidates)
-                    candidates = without_lowest_bit(candidates)
-                    key = key_of(lane[at], order)
-                    if beats(key, first + at, keys[0], places[0]):
-                        replace_root(keys, places, size, key, first + at)
+                    bit = bit_length(candidates) - 1 if is_rising else trailing_zeros(candidates)
+                    candidates ^= 1 << bit
+                    key, place = key_of(lane[block + bit], order), first + block + bit
+                    if beats(key, place, keys[0], places[0]):
+                        replace_root(keys, places, size, key, place)
