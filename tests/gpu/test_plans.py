@@ -11,6 +11,7 @@ from tensorwire import Pipeline, Ragged, column
 from tensorwire._core.dtypes import BFLOAT16, DTYPES
 from tensorwire_service.formats import json
 from tensorwire_service.ops._catalog import OPS
+from tensorwire_service.resources.limits import Limits
 
 rng = np.random.default_rng(0)
 
@@ -144,4 +145,15 @@ def test_a_mask_and_the_chains_without_a_kernel_are_right_in_the_worker(gpu, loc
     p.output(values=best.values, indices=best.indices)
     p.output(late=p.max(p.input("documents")[[1, 0]] @ p.input("table").T, axis=1))
     inputs = {"table": table, "documents": Ragged.from_lengths(table, [2, 4])}
+    assert_same(gpu.run(p, **inputs), local.run(p, **inputs), "value")
+
+
+def test_chains_too_large_for_their_steps_fuse_on_the_workers_host(gpu, local, monkeypatch):
+    monkeypatch.setattr(gpu._service, "limits", Limits(max_request_bytes=30_000_000))
+    p, table = Pipeline(), rng.normal(size=(50_000, 8)).astype(np.float32)
+    scores = p.input("q") @ p.input("table").T * 2 + p.input("bias")
+    p.output(best=p.topk(scores, where=p.input("wanted"), k=2).indices)
+    p.output(late=p.max(p.input("documents") @ p.input("q").T, axis=1))
+    inputs = {"q": table[:200], "table": table, "bias": table[:, 0], "wanted": table[:, 1] > 0}
+    inputs["documents"] = Ragged.from_lengths(table, [20] * 2500)
     assert_same(gpu.run(p, **inputs), local.run(p, **inputs), "value")
