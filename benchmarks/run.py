@@ -10,6 +10,7 @@ import report
 import wire
 from clients import async_round_trips, calls_at_once
 from measuring import measure, memory_bandwidth
+from search import search_filters, search_flat, search_indexes, search_served, search_worst
 
 
 def targets() -> str:
@@ -50,6 +51,11 @@ SECTIONS = {
     f.__name__: f
     for f in (
         targets,
+        search_flat,
+        search_indexes,
+        search_filters,
+        search_served,
+        search_worst,
         round_trips,
         async_round_trips,
         calls_at_once,

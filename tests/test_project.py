@@ -77,4 +77,4 @@ def test_the_readme_examples_run(remote, monkeypatch):
     names = {}
     for code in re.findall(r"```python\n(.*?)```", PAGES[0].read_text(), re.DOTALL):
         exec(code, names)
-    assert names["items"].shape == (2, 10)
+    assert [len(row) for row in names["items"]] == [10, 10]
