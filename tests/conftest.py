@@ -65,6 +65,7 @@ TINY_THRESHOLDS = [
     (tiles, "TILE_SIDE", 2),
     (tiles, "FLOAT_MULTIPLICATIONS", 16),
     (interpreter, "BLOCK", 5),
+    (interpreter, "LONE_BLOCK", 3),
     (lanes, "TILE_COLUMNS", 3),
     (lanes, "TILE_ITEMS", 8),
     (lanes, "LONGEST_TILE", 4),

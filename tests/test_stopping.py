@@ -18,7 +18,7 @@ from tensorwire_service.kernels.cpu import (
     tiles,
     topk,
 )
-from tensorwire_service.kernels.cpu.pointwise import lanes, turning
+from tensorwire_service.kernels.cpu.pointwise import interpreter, lanes, turning
 from tensorwire_service.kernels.formula import one_operation
 from tensorwire_service.kernels.layout import Segments, Weights
 from tensorwire_service.kernels.ordering import order_of
@@ -46,6 +46,7 @@ SCALED_DOWN = [
     (topk, "LARGEST_HEAP", 16),
     (extremes, "PIECE_ITEMS", 1 << 9),
     (extremes, "PIECE_ROWS", 16),
+    (interpreter, "LONE_BLOCK", 1 << 7),
     (lanes, "LONGEST_TILE", 1 << 9),
     (lanes, "TILE_COLUMNS", 16),
     (turning, "LARGEST_TILE", 1 << 9),

@@ -110,7 +110,7 @@ def test_casts_at_the_ends_of_each_range(local, source):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "int64", "uint8"])
-@pytest.mark.parametrize("width", [1, 3, 12, 64, 511, 513, 5000])
+@pytest.mark.parametrize("width", [1, 3, 12, 64, 513, 2047, 2049, 5000])
 def test_layouts_over_many_blocks(local, monkeypatch, dtype, width):
     monkeypatch.setattr(interpreter, "STREAMED_BYTES", 0)
     rng, rows = np.random.default_rng(width), 60_000 // width

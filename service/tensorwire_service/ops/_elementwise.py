@@ -60,6 +60,14 @@ class Elementwise(NamedTuple):
 
 
 def result_dtype(*operands: Spec | Scalar) -> DType:
+    first, last = operands[0], operands[-1]
+    if (
+        len(operands) <= 2
+        and type(first) is Spec
+        and type(last) is Spec
+        and first.dtype == last.dtype
+    ):
+        return first.dtype  # The usual case, in which promoting is much of a tiny call.
     return promote(each.dtype if isinstance(each, Spec) else each for each in operands)
 
 

@@ -35,6 +35,8 @@ from .operations import OPERATIONS
 
 # Items in a block. The few blocks that an instruction touches fit in the first-level cache.
 BLOCK = 512
+# With one instruction nothing waits in the cache, so longer blocks save the calls between them.
+LONE_BLOCK = 2048
 # A formula with many slots gets shorter blocks, so that a thread's buffers stay near this size.
 _BUFFER_BYTES = 256 << 10
 # Operands and a result of this size do not stay in a CPU's caches, so the result goes past them.
@@ -82,15 +84,15 @@ def evaluate_into(
     """`out` is contiguous."""
     if not (size := out.size):
         return
-    offsets, layouts, starts, touched = NO_ROWS, [], [], out.nbytes
+    offsets, layouts, tensors, touched = NO_ROWS, [], [], out.nbytes
     for each in operands:
         if is_per_sequence := type(each) is PerSequence:
             each, offsets = each
         assert not isinstance(each, PerSequence)
         layouts.append((each.shape, each.strides, each.itemsize, is_per_sequence))
-        starts.append(each.ctypes.data)
+        tensors.append(each)
         touched += each.nbytes
-    key = (formula, out.shape, BLOCK, *layouts)
+    key = (formula, out.shape, BLOCK, LONE_BLOCK, *layouts)
     routine = _routines.get(key)
     if routine is None:
         if len(_routines) >= _FORMULAS_KEPT:
@@ -98,14 +100,14 @@ def evaluate_into(
         routine = _prepared(work, formula, [Layout(*each) for each in layouts], out.shape, size)
         _routines[key] = routine
     instructions, walks, slots, block, buffer_bytes, scratch_words, cost = routine
-    addresses, itemsize = np.array([*starts, out.ctypes.data], INT64), out.itemsize
+    tensors.append(out)
+    sizes = slots, block, buffer_bytes, out.itemsize, touched >= STREAMED_BYTES
 
     def task(first: int, end: int) -> None:
-        scratch, stop = np.empty(scratch_words, INT64), min(end * block, size)
-        sizes = slots, block, buffer_bytes, itemsize, touched >= STREAMED_BYTES
-        if _run(
-            work, instructions, walks, addresses, offsets, scratch, *sizes, first * block, stop
-        ):
+        # Taken here, so that a thread keeps the tensors alive even if the caller is interrupted.
+        addresses = np.array([each.ctypes.data for each in tensors], INT64)
+        scratch, bounds = np.empty(scratch_words, INT64), (first * block, min(end * block, size))
+        if _run(work, instructions, walks, addresses, offsets, scratch, *sizes, *bounds):
             raise Refused
 
     work.split(task, -(-size // block), cost + offsets.nbytes)
@@ -126,7 +128,7 @@ def _prepared(
         instructions.append(address_of(work, operation, dtype))
         instructions += (places[each] for each in (*padded, Term(False, position)))
     affordable = _BUFFER_BYTES // (slots * 2 * _WIDEST_ITEM * GRAIN) * GRAIN
-    block = min(BLOCK, max(affordable, GRAIN), size)
+    block = min(BLOCK if len(formula) > 1 else LONE_BLOCK, max(affordable, GRAIN), size)
     walks = [walk_for(each, shape, block, address_of_move(work, each.itemsize)) for each in layouts]
     gathered = sum(not (walk[IS_CONTIGUOUS] or walk[PERIOD]) for walk in walks)
     # Room for a block after any start within a period, for whole vectors, and for a last line.

@@ -58,8 +58,7 @@ def _run(
 ) -> None:
     count, length, inner = x.shape
     if x.dtype.kind == "u":  # They wrap around alike.
-        x = x.view(INT64)
-        out = out.view(INT64)
+        x, out = x.view(INT64), out.view(INT64)
     if offsets is not None:
         _Sweeper(work, name, x, out).run(offsets, totals)
     elif not turning.is_worth_turning(recipes(x.dtype)[name], length, inner):
@@ -82,10 +81,9 @@ def _in_dtype(work: Work, x: Tensor, dtype: DType) -> Tensor:
 
 class _Sweeper:
     def __init__(self, work: Work, name: str, x: Tensor, out: Tensor) -> None:
-        self._work, self._inner = work, x.shape[2]
+        self._work, self._x, self._out, self._inner = work, x, out, x.shape[2]
         self._recipe = recipes(x.dtype)[name]
         self._loops = np.array(addresses_of(work, name, x.dtype, self._inner == 1), INT64)
-        self._memory = x.ctypes.data, out.ctypes.data, x.itemsize
         # A row of a few columns takes as long as a whole vector.
         width = 1 if self._inner == 1 else min(max(self._inner, VECTOR_BYTES // 4), TILE_COLUMNS)
         self._longest = max(LONGEST_TILE // width, 1)
@@ -138,7 +136,8 @@ class _Sweeper:
 
         def task(*tile: int) -> None:
             scratch = np.empty(2 * (TILE_COLUMNS + VECTOR_BYTES), FLOAT64)
-            _sweep_tiles(work, loops, *self._memory, offsets, inner, *kept, scratch, *limits, *tile)
+            memory = self._x.ctypes.data, self._out.ctypes.data, self._x.itemsize
+            _sweep_tiles(work, loops, *memory, offsets, inner, *kept, scratch, *limits, *tile)
 
         split_tiles(work, task, offsets, inner, SWEEP_COST * len(loops))
 
@@ -175,6 +174,7 @@ def _sweep_tiles(
 ) -> None:
     """Passes over segments of more than `longest` rows. Kept statistics are (segments, inner)."""
     peaks, totals = scratch, scratch[len(scratch) // 2 :]
+    statistics = start_of(peaks), start_of(totals)
     for column in range(left, right, most_lanes):
         width, first = min(most_lanes, right - column), start
         while first < stop:
@@ -191,17 +191,9 @@ def _sweep_tiles(
             else:
                 for lane in range(count * width):
                     peaks[lane], totals[lane] = -inf, 0
-            shift, bounds = column * itemsize, start_of(offsets[first:])
-            tile = (
-                x + shift,
-                out + shift,
-                bounds,
-                count,
-                inner,
-                width,
-                start_of(peaks),
-                start_of(totals),
-            )
+            entries = x + column * itemsize, out + column * itemsize
+            extent = start_of(offsets[first:]), count, inner, width
+            tile = entries + extent + statistics
             for stage in range(len(loops)):
                 call_loop(loops[stage], tile)
             if len(kept_peaks):

@@ -84,10 +84,8 @@ class _Emitter:
         def lane(segment: Any) -> None:
             peak = self._peaks.spread(segment).astype(computed_as(self._x.dtype))
             total = self._totals.spread(segment)
-            # With one lane to a vector, a total goes on from where it stood.
-            so_far = Variable(
-                peak if gives is Gives.PEAK else total if self._lanes == 1 else total.like(0)
-            )
+            starts = {Gives.PEAK: peak, Gives.RUNNING_TOTALS: total}
+            so_far = Variable(starts.get(gives, total.like(0)))
             step = partial(self._step, peak=peak, total=total, so_far=so_far)
             self._for_vectors(*self._rows_of(segment), step)
             if gives is not Gives.RESULT:
@@ -133,7 +131,7 @@ def _emit_sweep(
     is_serial = is_along and sweep.gives is Gives.RUNNING_TOTALS
     lanes = 1 if is_serial else VECTOR_BYTES // computed_as(dtype).itemsize
     emitter = _Emitter(sweep, dtype, lanes, context, builder, _Tile(*arguments))
-    emitter.along() if is_along else emitter.across()
+    (emitter.along if is_along else emitter.across)()
 
 
 def _emit_finish(finish: Finish, context: Any, builder: Any, *arguments: Any) -> None:

@@ -41,10 +41,10 @@ def run_turned(work: Work, name: str, x: Tensor, out: Tensor, totals: Tensor) ->
     at_once = min(TILE_ITEMS // (length * inner) | 1, count)
     offsets = np.arange(at_once * inner + 1, dtype=INT64) * length
     words = at_once * inner * (length + 2) + 2 * VECTOR_BYTES
-    memory = x.ctypes.data, out.ctypes.data, x.itemsize, totals.ctypes.data if totals.size else 0
 
     def task(start: int, stop: int) -> None:
-        scratch = np.empty(words, FLOAT64)
+        scratch, kept = np.empty(words, FLOAT64), totals.ctypes.data if totals.size else 0
+        memory = x.ctypes.data, out.ctypes.data, x.itemsize, kept
         _sweep_turned(
             work, loops, *moves, *memory, offsets, inner, is_along, at_once, scratch, start, stop
         )
@@ -80,6 +80,7 @@ def _sweep_turned(
 ) -> None:
     length, room = offsets[1], at_once * inner + VECTOR_BYTES
     peaks, totals, entries = scratch, scratch[room:], start_of(scratch[2 * room :])
+    in_place, statistics = (entries, entries), (start_of(peaks), start_of(totals))
     for first in range(start, stop, at_once):
         count, shift = min(at_once, stop - first), first * length * inner * itemsize
         lanes = count * inner
@@ -88,17 +89,8 @@ def _sweep_turned(
         for lane in range(lanes):
             peaks[lane], totals[lane] = -inf, 0
         segments, width = (lanes, 1) if is_along else (1, lanes)
-        statistics = start_of(peaks), start_of(totals)
-        tile = (
-            entries,
-            entries,
-            start_of(offsets),
-            segments,
-            width,
-            width,
-            statistics[0],
-            statistics[1],
-        )
+        extent = start_of(offsets), segments, width, width
+        tile = in_place + extent + statistics
         for stage in range(len(loops)):
             call_loop(loops[stage], tile)
         if kept_totals:
