@@ -135,9 +135,9 @@ def _rounded_along_the_query(rng, table, queries):
     """Each row's rounding error is parallel to the queries, so Cauchy-Schwarz is an equality."""
     signs = np.sign(queries[0])
     signs[:1] = 0
-    rows = rng.integers(-1, 2, table.shape) * (rng.random(table.shape) * table.shape[1] < 40)
-    rows = rows + signs * rng.choice([-0.499, 0.499], (len(table), 1))
-    rows[:, :1] = 127
+    rows = rng.integers(-1, 2, table.shape) * (rng.random(table.shape) * table.shape[1] < 4)
+    rows = rows + signs * rng.choice([0.499, 0.501], (len(table), 1))
+    rows[:, :1] = rng.choice([-127, 127], (len(table), 1))
     return rows, signs * rng.choice([-1, 1], (len(queries), 1))
 
 
