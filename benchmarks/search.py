@@ -157,7 +157,9 @@ def _wrk_script(folder: Path, queries: np.ndarray) -> Path:
         f'wrk.headers["Authorization"] = "Bearer {processes.KEY}"\n'
         "local bodies, turn = {}, 0\n"
         f"for i = 0, {len(queries) - 1} do\n"
-        f'  bodies[i] = io.open("{folder}/" .. i .. ".npy", "rb"):read("*a")\n'
+        f'  local file = io.open("{folder}/" .. i .. ".npy", "rb")\n'
+        '  bodies[i] = file:read("*a")\n'
+        "  file:close()\n"
         "end\n"
         "function request()\n"
         f"  turn = (turn + 1) % {len(queries)}\n"
@@ -189,7 +191,7 @@ def search_served() -> str:
 
         def served() -> float:
             output = subprocess.check_output(command, text=True)
-            assert "Non-2xx" not in output, output
+            assert "Non-2xx" not in output and "errors" not in output, output
             return float(re.search(r"Requests/sec:\s*(\S+)", output)[1])
 
         def one_at_a_time(call: Callable) -> float:
