@@ -31,6 +31,7 @@ _AVX2_ONLY = {
     "NUMBA_CPU_NAME": "haswell",
     "NUMBA_CPU_FEATURES": "+avx2,+fma,+f16c,+bmi2",
     "OPENBLAS_CORETYPE": "Haswell",
+    "FAISS_OPT_LEVEL": "AVX2",
 }
 
 
@@ -216,25 +217,28 @@ def search_served() -> str:
     return report.table(head, [row])
 
 
-def _over_products(tw, name: str, source, table: np.ndarray, queries: np.ndarray, target: float):
+def _over_products(
+    tw, name: str, source, table: np.ndarray, queries: np.ndarray, target: float, **others
+):
     """Cells for search over `matmul` and `topk` of a table in the body, which use no bounds."""
     p = Pipeline()
     best = p.topk(p.matmul(p.input("queries"), p.input("table"), transpose_y=True), k=K)
     p.output(values=best.values)
+    rivals = {US: partial(tw.search, table=source, k=K), **others}
+    rivals["products"] = lambda queries: tw.run(p, queries=queries, table=table)
     for count in (1, 32):
-        calls = {
-            US: partial(tw.search, queries[:count], source, k=K),
-            "products": partial(tw.run, p, queries=queries[:count], table=table),
-        }
+        calls = {rival: partial(call, queries[:count]) for rival, call in rivals.items()}
         result = measure(Case(name, calls, essence=lambda _: 0), ROUNDS)
         wanted = target if count == 1 else min(target, 0.67)
         yield (name, _title(count)), _cell(result.ratio, wanted, result.seconds[US])
 
 
 def _with_avx2_only() -> None:
+    """Also over faiss and NumPy, since the products' kernel is shaped for this machine's CPU."""
     table = tables.real()
+    queries, others = queries_for(table, 32), _exact_peers(table)
     with tables.service() as (tw, store):
-        for _, cell in _over_products(tw, "", store(table), table, queries_for(table, 32), 2):
+        for _, cell in _over_products(tw, "", store(table), table, queries, 2, **others):
             print(cell)
 
 

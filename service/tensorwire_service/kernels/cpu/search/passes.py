@@ -1,7 +1,6 @@
 """Runs passes over a table: lays out their memory, and shares them among the threads."""
 
 from collections.abc import Iterator, Sequence
-from functools import cache
 from itertools import accumulate
 from math import gcd
 
@@ -35,7 +34,9 @@ _MOST_SCRATCH = 8 << 20
 MOST_SCORED = 1 << 28
 # In bytes moved: what one does in the time of this many multiplications, and what a result costs.
 _CODES_A_BYTE, _FLOATS_A_BYTE, _RESULT_COST = 16, 4, 4096
+# At first the bar is low, and in a sorted table it stays so for about this many whole runs.
 _RUNS_ON_CREDIT = 2
+_NO_TURN = -1
 _GOLDEN_SECTION = 0.618
 # About how many rows are scored at the end for each that is wanted.
 _SCORED_A_RESULT = 4
@@ -66,15 +67,8 @@ def _query_bytes(width: int) -> int:
 
 def _taker_scratch(width: int) -> list[int]:
     """The sizes of a `Taker`'s last six fields."""
-    products, bounds = 4 * GROUP * BLOCK, 4 * 2 * BLOCK
-    return [
-        float_block_bytes(width),
-        staging_bytes(width),
-        products,
-        TERMS_BYTES,
-        bounds,
-        8 * (BLOCK + 1),
-    ]
+    products, bounds, keys = 4 * GROUP * BLOCK, 4 * 2 * BLOCK, 8 * (BLOCK + 1)
+    return [float_block_bytes(width), staging_bytes(width), products, TERMS_BYTES, bounds, keys]
 
 
 def _capacity(width: int, k: int) -> int:
@@ -120,7 +114,10 @@ def _carved(sizes: Sequence[int]) -> tuple[Tensor, list[Address]]:
     return memory, [first + start for start in starts]
 
 
-@cache
+def _runs(rows: int, run_blocks: int) -> int:
+    return -(-rows // (run_blocks * BLOCK))
+
+
 def _scattering_step(runs: int) -> int:
     """Its multiples reach every run once, and any number of them lie evenly over the table."""
     step = int(runs * _GOLDEN_SECTION)
@@ -129,75 +126,81 @@ def _scattering_step(runs: int) -> int:
     return step
 
 
+class _Layout:
+    """The records and scratch of one pass. Kernels know them by address, so this must be held."""
+
+    def __init__(
+        self,
+        table: Tensor,
+        screen: Screen | None,
+        queries: list[tuple[Part, int]],
+        run_blocks: int,
+        threads: int,
+    ) -> None:
+        (rows, width), count = table.shape, len(queries)
+        self._queries = np.zeros(count, record_dtype(Query))
+        self._queries["request"] = [part.request for part, _ in queries]
+        self._queries["number"] = [number for _, number in queries]
+
+        entries, pitch = sum(_entries(part.k) for part, _ in queries), _operand_bytes(width)
+        own = [entries * ENTRY_BYTES, 8 * count, *_taker_scratch(width)]
+        # A last group that is short reads on past the last query.
+        operands, vectors = (count + GROUP) * pitch, count * _vector_bytes(width)
+        self._memory, places = _carved([8, operands, operands, pitch, vectors, *own * threads])
+        next_turn, coded_queries, float_queries, centre, self.vectors, *owns = places
+
+        credit = entries + _RUNS_ON_CREDIT * run_blocks * BLOCK * count
+        starts = range(0, len(owns), len(own))
+        takers = [(_NO_TURN, credit, 0, *owns[at : at + len(own)]) for at in starts]
+        self.takers = np.array(takers, record_dtype(Taker))
+        self._table = described(table, centre if screen is None else address_of(screen.centre))
+        self.table, runs = address_of(self._table), _runs(rows, run_blocks)
+        record = Pass(
+            table=self.table,
+            screen=ABSENT if screen is None else address_of(screen.blocks),
+            queries=address_of(self._queries),
+            query_count=count,
+            coded_queries=coded_queries,
+            float_queries=float_queries,
+            operand_bytes=pitch,
+            run_blocks=run_blocks,
+            runs=runs,
+            run_step=_scattering_step(runs),
+            next_turn=next_turn,
+            takers=address_of(self.takers),
+            taker_count=threads,
+        )
+        self._record = np.array([record], record_dtype(Pass))
+        self.record = address_of(self._record)
+
+
 def _one_pass(
     work: Work, table: Tensor, screen: Screen | None, queries: list[tuple[Part, int]]
 ) -> None:
     (rows, width), count = table.shape, len(queries)
     even = rows // (BLOCK * _RUNS_A_THREAD * work.pool.threads)
     run_blocks = max(min(_LONGEST_RUN // -(-count // GROUP), even), SHORTEST_RUN)
-    runs, results = -(-rows // (run_blocks * BLOCK)), sum(part.k for part, _ in queries)
-    scoring_cost = results * (_RESULT_COST + width * table.itemsize)
-    cost = search_cost(rows, width, table.itemsize, count, 0)
-    if screen is not None:
-        cost = screen.blocks.size * (1 + count / _CODES_A_BYTE)
-    threads = min(work.pool.threads, runs) if work.is_worth_splitting(cost + scoring_cost) else 1
-
-    records = np.zeros(count, record_dtype(Query))
-    records["request"] = [part.request for part, _ in queries]
-    records["number"] = [number for _, number in queries]
-    entries = (1 + scan.DOUBTFUL_A_RESULT) * results + SPARE_ENTRIES * count
-    own_sizes = [entries * ENTRY_BYTES, 8 * count, *_taker_scratch(width)]
-    # A last group that is short reads on past the last query.
-    operands = (count + GROUP) * _operand_bytes(width)
-    sizes = [
-        8,
-        operands,
-        operands,
-        _operand_bytes(width),
-        count * _vector_bytes(width),
-        *own_sizes * threads,
-    ]
-    _memory, (next_turn, coded, floats, centre, vectors, *owns) = _carved(sizes)
-    # At first the bar is low, and in a sorted table it stays so for a few whole runs.
-    credit = entries + _RUNS_ON_CREDIT * run_blocks * BLOCK * count
-    takers = [
-        (-1, credit, 0, *owns[at : at + len(own_sizes)])
-        for at in range(0, len(owns), len(own_sizes))
-    ]
-    taker_records = np.array(takers, record_dtype(Taker))
-    table_record = described(table, centre if screen is None else address_of(screen.centre))
-    plan = Pass(
-        table=address_of(table_record),
-        screen=ABSENT if screen is None else address_of(screen.blocks),
-        queries=address_of(records),
-        query_count=count,
-        coded_queries=coded,
-        float_queries=floats,
-        operand_bytes=_operand_bytes(width),
-        run_blocks=run_blocks,
-        runs=runs,
-        run_step=_scattering_step(runs),
-        next_turn=next_turn,
-        takers=address_of(taker_records),
-        taker_count=threads,
+    scoring_cost = sum(part.k for part, _ in queries) * (_RESULT_COST + width * table.itemsize)
+    if screen is None:
+        cost = scoring_cost + search_cost(rows, width, table.itemsize, count, 0)
+    else:
+        cost = scoring_cost + screen.blocks.size * (1 + count / _CODES_A_BYTE)
+    threads = (
+        min(work.pool.threads, _runs(rows, run_blocks)) if work.is_worth_splitting(cost) else 1
     )
-    record = np.array([plan], record_dtype(Pass))
-    address = address_of(record)
+    layout = _Layout(table, screen, queries, run_blocks, threads)
 
     def take_runs(start: int, stop: int) -> None:
         for taker in range(start, stop):
-            while scan.scan(work, address, taker):
+            while scan.scan(work, layout.record, taker):
                 work.deadline.check()
 
     def finish(start: int, stop: int) -> None:
-        for taker in range(start, stop):
-            scan.finish(
-                work, address, taker, count * taker // threads, count * (taker + 1) // threads
-            )
+        scan.finish(work, layout.record, start, count * start // threads, count * stop // threads)
 
     work.deadline.check()
     if screen is None:
-        find_centre(work, plan.table, taker_records["staging"].item(0))
-    scan.prepare(work, address, vectors, SPARE_ENTRIES)
-    work.split(take_runs, threads, cost + scoring_cost)
+        find_centre(work, layout.table, layout.takers["staging"].item(0))
+    scan.prepare(work, layout.record, layout.vectors, SPARE_ENTRIES)
+    work.split(take_runs, threads, cost)
     work.split(finish, threads, _SCORED_A_RESULT * scoring_cost)

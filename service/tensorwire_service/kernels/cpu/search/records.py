@@ -65,7 +65,8 @@ class Query:
     bar: float
     # Whether it is too large or too small for `bounds`, which then say nothing of its scores.
     is_unbounded: bool
-    # The rest are explained in `bounds`.
+    # In the terms of `bounds`, with their slack: t, |t p|, |f|, |f| for a float32 block, v . m, and
+    # the query's own part of h.
     scale: float
     coded_norm: float
     coded_error: float

@@ -10,28 +10,10 @@ from .addresses import ABSENT, Address, int64_at, take_turn
 from .bounds import code_query
 from .exact import PARTIAL_SUMS
 from .queries import describe_query, write_result
-from .records import (
-    Pass,
-    entry_at,
-    pass_at,
-    query_at,
-    request_at,
-    table_at,
-    taker_at,
-)
-from .shortlists import (
-    NOWHERE,
-    SETTLED,
-    clear,
-    offer,
-    settle,
-    shortlist_of,
-    sink,
-)
+from .records import Pass, entry_at, pass_at, query_at, request_at, table_at, taker_at
+from .shortlists import NOWHERE, SETTLED, clear, offer, settle, shortlist_of, sink
 from .sifting import scan_block
-from .tiles import (
-    GROUP,
-)
+from .tiles import GROUP
 
 # A shortlist has k entries for its heap, and for doubtful rows this many times k, and some spare.
 DOUBTFUL_A_RESULT = 2
@@ -46,6 +28,7 @@ _ROWS_A_FLOAT_BLOCK, _ROWS_A_FLOAT_QUERY, _RETRY_SHARE = 20, 3, 1 / 16
 
 @kernel(warm=["int64"])
 def prepare(record: Address, vectors: Address, spare: int) -> None:
+    """Derive all that the scan needs of each query, and empty its shortlists."""
     plan = pass_at(record, 0)
     table, entries = table_at(plan.table, 0), 0
     int64_at(plan.next_turn)[0] = 0

@@ -22,8 +22,8 @@ from .tiles import GROUP, HEAD_BYTES, block_bytes, multiply
 _READING_GROUPS = 2
 # How many bytes ahead a single stream is prefetched.
 _STREAM_AHEAD = 3072
-# In one block, for one query.
-MANY_CANDIDATES = 16
+# With so many of a float32 block's rows left for a query, they are scored at once.
+_MANY_CANDIDATES = 16
 
 
 @section
@@ -114,7 +114,7 @@ def _shortlist_rows(
     # Where the bounds tell little, the rows are best scored now, while they are in the cache.
     scored = wanted & ~with_nan
     count = bit_count(scored)
-    if is_coded or count < MANY_CANDIDATES or root.row == NOWHERE:
+    if is_coded or count < _MANY_CANDIDATES or root.row == NOWHERE:
         scored = 0
     else:
         score_rows(table, query, first, scored, taker.keys, taker.staging)
