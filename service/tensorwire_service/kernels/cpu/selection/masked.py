@@ -25,7 +25,7 @@ from ..elementwise import flat_bits
 from ..exclusions import kept
 from ..gather import pick, take, take_runs
 from ..heaps import Heaps, beats, replace_root, scattered, turns
-from ..intrinsics import bit_length, trailing_zeros
+from ..intrinsics import bit_length, prefetch_items, trailing_zeros
 from ..jit import Counts, CountsOut, Items, kernel
 from ..order import highest_key, key_of, keys_reaching
 from .flags import true_places
@@ -33,7 +33,7 @@ from .flags import true_places
 # A heap this small is quicker than sorting, however short the lane.
 SMALL_HEAP = 16
 # A lane is read in scattered runs of blocks: many, so that rising data soon raises the bar, but
-# long enough for the hardware to prefetch.
+# long enough to be read as a stream. Each prefetches the next.
 _FEWEST_RUNS, _LONGEST_RUN = 32, 64
 # Filling a slot of a heap a few times, and sorting it.
 _SLOT_COST = 1024
@@ -175,11 +175,17 @@ def _offer_wanted(
                 continue
             # From its better end, or a sorted run would pass through the heap entry by entry.
             is_rising = key_of(lane[stop - 1], order) > key_of(lane[start], order)
+            following = turn + 1
+            while scattered(following, runs) >= runs:
+                following += 1
+            ahead = scattered(following, runs) * run
             blocks = (stop - start + BLOCK - 1) // BLOCK
             for number in range(blocks):
                 block = start + BLOCK * (blocks - 1 - number if is_rising else number)
+                prefetch_items(flags, ahead + number * BLOCK, BLOCK)
                 candidates = keys_reaching(flags, block, flag_order, _LEAST_TRUE_KEY)
                 if candidates:
+                    prefetch_items(lane, ahead + number * BLOCK, BLOCK)
                     candidates &= keys_reaching(lane, block, order, keys[0])
                 if not candidates:
                     continue
