@@ -9,10 +9,10 @@ from functools import cache, partial
 from math import inf
 from typing import Any, NamedTuple
 
-from tensorwire._core.dtypes import FLOAT64, INT64, DType, is_float
+from tensorwire._core.dtypes import FLOAT64, INT64, DType, is_float, is_half
 
 from ....resources.work import Work
-from ..intrinsics import I64
+from ..intrinsics import I32, I64
 from ..storage import Memory, computed_as
 from ..vectors import VECTOR_BYTES, Variable, Vector, first_lanes, where
 from .compiling import Group, Loop, for_steps
@@ -37,10 +37,30 @@ class _Tile(NamedTuple):
     totals: Any
 
 
+def _running_totals(before: Vector, terms: Vector) -> Vector:
+    """Each lane's term plus all the earlier ones, on top of the last lane of `before`."""
+    builder, totals = terms.builder, terms.value
+    add = builder.fadd if terms.is_float else builder.add
+    total = builder.extract_element(before.value, I32(terms.lanes - 1))
+    for lane in map(I32, range(terms.lanes)):
+        total = add(total, builder.extract_element(terms.value, lane))
+        totals = builder.insert_element(totals, total, lane)
+    return terms.holding(totals)
+
+
+def _later(_earlier: Vector, later: Vector) -> Vector:
+    return later
+
+
 class _Emitter:
     def __init__(
-        self, sweep: Sweep, dtype: DType, lanes: int, context: Any, builder: Any, tile: _Tile
+        self, sweep: Sweep, dtype: DType, is_along: bool, context: Any, builder: Any, tile: _Tile
     ) -> None:
+        # Running totals are added in order, which keeps them rising if the entries are positive.
+        # Vectors then help only to convert halves.
+        self._is_serial = is_along and sweep.gives is Gives.RUNNING_TOTALS
+        is_scalar = self._is_serial and not is_half(dtype)
+        lanes = 1 if is_scalar else VECTOR_BYTES // computed_as(dtype).itemsize
         self._sweep, self._builder, self._tile, self._lanes = sweep, builder, tile, lanes
         memory = partial(Memory, context, builder, lanes=lanes)
         self._x = memory(tile.out if sweep.reads_result else tile.x, dtype)
@@ -65,7 +85,8 @@ class _Emitter:
     def _combined(self, so_far: Vector, term: Vector) -> Vector:
         if self._sweep.gives is Gives.PEAK:  # It passes over a NaN, which the total then meets.
             return where(term > so_far, term, so_far)
-        return so_far + term.astype(so_far.dtype)
+        term = term.astype(so_far.dtype)
+        return _running_totals(so_far, term) if self._is_serial else so_far + term
 
     def _step(self, at: Any, count: Any, peak: Vector, total: Vector, so_far: Variable) -> None:
         gives = self._sweep.gives
@@ -90,7 +111,9 @@ class _Emitter:
             self._for_vectors(*self._rows_of(segment), step)
             if gives is not Gives.RESULT:
                 one = self._statistic._replace(lanes=1)
-                one.store(so_far.get().folded(self._combined), segment)
+                one.store(
+                    so_far.get().folded(_later if self._is_serial else self._combined), segment
+                )
 
         for_steps(self._builder, I64(0), self._tile.segments, 1, lane)
 
@@ -127,10 +150,7 @@ class _Emitter:
 def _emit_sweep(
     sweep: Sweep, dtype: DType, is_along: bool, context: Any, builder: Any, *arguments: Any
 ) -> None:
-    # Running totals are added in order, which keeps them rising if the entries are positive.
-    is_serial = is_along and sweep.gives is Gives.RUNNING_TOTALS
-    lanes = 1 if is_serial else VECTOR_BYTES // computed_as(dtype).itemsize
-    emitter = _Emitter(sweep, dtype, lanes, context, builder, _Tile(*arguments))
+    emitter = _Emitter(sweep, dtype, is_along, context, builder, _Tile(*arguments))
     (emitter.along if is_along else emitter.across)()
 
 
