@@ -170,6 +170,21 @@ def test_the_data_folder_of_format_1_opens(tmp_path):
         assert tw.run("nearest", {"k": 2}, query=[[1.0, 0.0]])["id"].tolist() == [[700, 30]]
 
 
+def test_the_data_folder_of_format_2_opens(tmp_path):
+    shutil.copytree(DATA / "store-format-2", tmp_path / "data", copy_function=shutil.copy)
+    with Embedded(tmp_path / "data") as tw:
+        items = {name: value.tolist() for name, value in tw.tables.download("items").items()}
+        assert items == {
+            "id": ["née", "b-17", "c"],
+            "price": [4, 12.5, 3],
+            "embedding": [[2, 2], [0.5, 0.5], [0, -2]],
+            "tags": [["new"], ["sale", "red"], ["red"]],
+        }
+        assert tw.tables.download("labels")["name"].tolist() == ["cat", "", "cat"]
+        assert tw.tables.delete_rows("items", "née").rows == 2
+        assert tw.lookup(column("items", "id"), ["c"]).tolist() == [0]
+
+
 def test_reading_creates_no_folder(tmp_path):
     with Embedded(tmp_path / "absent") as tw:
         p = Pipeline()
