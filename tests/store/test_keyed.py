@@ -158,6 +158,16 @@ def test_the_routes_take_json(http):
     http.delete("/v1/tables/j")
 
 
+def test_plain_integers_reach_every_value_of_a_uint64_column(http, remote):
+    ids = [2**64 - 1, 2**63, 5]
+    remote.tables.put("hashed", {"id": ids[:1], "x": np.uint64([0])}, key="id")
+    assert http.patch("/v1/tables/hashed", json={"id": ids, "x": ids}).is_success
+    assert remote.tables.download("hashed")["x"].tolist() == ids
+    assert http.post("/v1/tables/hashed/delete", json=ids[:1]).json()["rows"] == 2
+    assert remote.tables.delete_rows("hashed", ids).rows == 0
+    remote.tables.delete("hashed")
+
+
 def test_only_a_key_or_text_needs_format_2(local, tmp_path):
     for name, key in (("plain", None), ("keyed", "id")):
         local.tables.put(name, ITEMS, key=key)

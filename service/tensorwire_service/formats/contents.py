@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tensorwire._core.dtypes import Tensor, is_text, native
+from tensorwire._core.dtypes import DType, Tensor, is_text, native
 from tensorwire._core.errors import TensorwireError, invalid_input, label, shown, unreadable
 from tensorwire._core.formats.keys import paired
 from tensorwire._core.ragged import (
@@ -48,6 +48,8 @@ class Entry:
     whole: Callable[[Budget], Value] | None = None
     # Whether the header says that it is text. JSON has none, so there only its pieces tell.
     is_text: bool = False
+    # For numbers that came with no dtype: the same, read as this one.
+    as_dtype: Callable[[DType], "Entry"] | None = None
 
     @classmethod
     def of(cls, value: Value) -> "Entry":

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable
+from functools import partial
 from math import inf, prod
 from typing import Any
 
@@ -71,17 +72,19 @@ def _is_value(fields: dict[str, Any]) -> bool:
     )
 
 
-def entry_of(item: Any) -> Entry:
+def entry_of(item: Any, dtype: DType | None = None) -> Entry:
     def pieces(budget: Budget) -> list[Value]:
         held = budget.held
-        value = to_value(item, budget)
+        value = to_value(item, budget) if dtype is None else value_of(*_nested(item, dtype, budget))
         budget.reserve(max(held + value.nbytes - budget.held, 0), "decoding it")
         return [value]
 
     def items() -> list[Entry]:
         return [entry_of(each) for each in (item if isinstance(item, list) else item.items())]
 
-    return Entry(pieces, items=items if isinstance(item, list | LongArray) else None)
+    if not isinstance(item, list | LongArray):
+        return Entry(pieces)
+    return Entry(pieces, items=items, as_dtype=partial(entry_of, item))
 
 
 def to_value(item: Any, budget: Budget | None = None) -> Value:

@@ -9,7 +9,15 @@ import numpy as np
 
 from tensorwire._core.arguments import KEYS_COLUMN
 from tensorwire._core.dtypes import DTYPES, INT64, Tensor, is_text
-from tensorwire._core.errors import about, invalid_input, label, listed, shown, suggestion
+from tensorwire._core.errors import (
+    InvalidRequestError,
+    about,
+    invalid_input,
+    label,
+    listed,
+    shown,
+    suggestion,
+)
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.text import Text, Words
 from tensorwire._core.values import Value, describe
@@ -87,7 +95,7 @@ class KeyedTable:
     def delete(self, contents: Contents) -> Change:
         """The last rows move into the holes."""
         with about(f"column {label(self._key)}"):
-            keys = self._as_keys(self._keys_among(contents).read(self._work.budget))
+            keys = self._as_keys(self._value(self._key, self._keys_among(contents)))
         self._work.budget.reserve(_BYTES_TO_PLACE_A_ROW * len(keys))
         found = np.unique(self._positions(keys))
         gone = found[found != ABSENT]
@@ -137,7 +145,7 @@ class KeyedTable:
             return {}
         for name in dict.fromkeys([key, *(each for each in columns if each in contents.entries)]):
             with about(f"column {label(name)}"):
-                value = contents.entries[name].read(self._work.budget)
+                value = self._value(name, contents.entries[name])
                 if not value.ndim:
                     raise invalid_input("it is one value; send a list, with an entry for each row")
                 if name == key:
@@ -148,6 +156,15 @@ class KeyedTable:
                     )
                 given[name] = conformed(self._work, value, columns[name]) if len(value) else value
         return given if len(given[key]) else {}
+
+    def _value(self, name: str, entry: Entry) -> Value:
+        try:
+            return entry.read(self._work.budget)
+        except InvalidRequestError:
+            # JSON's integers are read as int64, which holds only half of a uint64's values.
+            if entry.as_dtype and (dtype := self._manifest.columns[name].values.dtype) == "uint64":
+                return entry.as_dtype(DTYPES[dtype]).read(self._work.budget)
+            raise
 
     def _keys_among(self, contents: Contents) -> Entry:
         if self._key in contents.entries:

@@ -20,7 +20,7 @@ from ..errors import (
     shown,
 )
 from ..intake import is_array, is_frame, refusal
-from ..numbers import number_from_text
+from ..numbers import flat_tensor, number_from_text
 from ..values import Value, ValueLike, as_value
 from .choosing import NOT_ASKED_FOR, check_choice
 from .folders import files_in, in_name_order
@@ -143,6 +143,13 @@ def _index_of(frame: Any) -> list[tuple[str, Any]]:
     return [(n, frame.index.get_level_values(n)) for n in names if n not in frame.columns]
 
 
+def _column_value(given: Any) -> Value:
+    """Hashed ids often pass the greatest int64, and have no dtype while they are in a list."""
+    if type(given) is list and set(map(type, given)) == {int} and max(given) >= 2**63:
+        return flat_tensor(given, np.dtype(np.uint64))
+    return as_value(given)
+
+
 def _converted(
     named: Iterable[tuple[Any, Any]], wanted: list[str] | None, tolerated: type[Exception]
 ) -> Columns:
@@ -163,7 +170,7 @@ def _converted(
         else:
             with about(f"column {label(name)}"):
                 try:
-                    values[name], problems[name] = as_value(given), None
+                    values[name], problems[name] = _column_value(given), None
                 except tolerated as failure:
                     problems[name] = str(failure)
     check_choice(problems, wanted)
