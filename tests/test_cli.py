@@ -59,6 +59,17 @@ def test_tables_and_a_plan(cli, where, tmp_path):
     assert "no table shell" in cli(f"tables ls shell {where}", 1)
 
 
+def test_rows_by_key(cli, where, tmp_path):
+    assert "2 rows by name" in cli(f"tables put rows t.parquet --key name --ragged v {where}")
+    (tmp_path / "more.json").write_text('{"name": ["7", "a"], "id": [1, 2], "v": [[], [4]]}')
+    assert "3 rows by name" in cli(f"tables upsert rows more.json {where}")
+    assert "has version" in cli(f"tables delete-rows rows 7 --if-match old {where}", 1)
+    assert "2 rows by name" in cli(f"tables delete-rows rows 7 {where}")
+    assert "0 rows by name" in cli(f"tables delete-rows rows --file t.parquet {where}")
+    assert "either the keys or --file" in cli(f"tables delete-rows rows {where}", 1)
+    cli(f"tables rm rows {where}")
+
+
 def test_ops_and_their_examples(cli):
     assert [line.split()[0] for line in cli("ops").splitlines()] == list(OPS)
     assert "  Ranking and search  " in cli("ops").splitlines()[list(OPS).index("topk")]

@@ -52,7 +52,12 @@ def test_keys_tls_and_logs(tmp_path):
         assert reader.sum(column("t")) == admin.sum(column("t")) == 3
         with refused("unauthenticated"):
             stranger.sum([1])
-        for write in (reader.tables.delete, lambda name: reader.pipelines.put(name, {})):
+        for write in (
+            reader.tables.delete,
+            lambda name: reader.tables.upsert(name, {"id": [1]}),
+            lambda name: reader.tables.delete_rows(name, [1]),
+            lambda name: reader.pipelines.put(name, {}),
+        ):
             with refused("forbidden", "admin key"):
                 write("t")
         reply = http.get("/a%0Ab%22?key=secret-one", headers={"x-request-id": "mine-1"})

@@ -73,6 +73,17 @@ def test_a_write_that_may_have_happened_is_not_repeated(any_call, serve):
     assert len(server.requests) == 1
 
 
+def test_an_upsert_is_never_sent_again_but_a_delete_of_rows_is(any_call, serve):
+    table = reply(200, b'{"name": "t", "columns": {}, "key": "id", "rows": 0}')
+    answers = iter([script(b""), script(b""), at_once(table)])
+    server = serve(lambda request: next(answers)(request))
+    with refused("connection_failed"):
+        any_call(server.url, lambda tw: tw.tables.upsert("t", {"id": [1]}))
+    assert len(server.requests) == 1
+    assert any_call(server.url, lambda tw: tw.tables.delete_rows("t", [1])).rows == 0
+    assert len(server.requests) == 3
+
+
 PAGE = b"<html>\r\n<head><title>Bad</title></head><body><center><h1>No upstream</h1></center>"
 ODD_REPLIES = {
     "redirect": (

@@ -3,7 +3,8 @@
 import numpy as np
 
 from tensorwire._core.dtypes import DType, Shape, Tensor
-from tensorwire._core.values import Value
+from tensorwire._core.ragged import Ragged
+from tensorwire._core.values import Value, as_uniform
 
 from ..kernels.drivers import BLOCK, Resident, Screen, fill_screen, recode_blocks, screen_layout
 from ..resources.work import Work
@@ -27,12 +28,20 @@ def _update(work: Work, value: Value, arrays: Index, changed: Tensor) -> None:
     recode_blocks(work, as_tensor(value), _screen(value, arrays), np.unique(changed // BLOCK))
 
 
+def _can_follow(first: Value, now: Value) -> bool:
+    """A ragged column is a matrix only while its rows have one length, which may change."""
+    matrix = as_uniform(first) if isinstance(first, Ragged) else first
+    return matrix is not None and matrix.shape[1:] == as_tensor(now).shape[1:]
+
+
 def _screen(value: Value, arrays: Index) -> Screen:
     """Without its spare blocks."""
     return Screen(arrays["centre"], arrays["blocks"][: -(-len(value) // BLOCK)])
 
 
-SCREEN = IndexKind("screen-2", _layout, _fill, Following(len, _layout_with_room, _fill, _update))
+SCREEN = IndexKind(
+    "screen-2", _layout, _fill, Following(len, _layout_with_room, _fill, _update, _can_follow)
+)
 
 
 def resident(column: StoredColumn) -> Resident:

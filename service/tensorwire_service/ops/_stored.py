@@ -23,6 +23,8 @@ class Following(NamedTuple):
     # Makes the index of another version, earlier or later, into this value's. It is given the
     # rows that differ or are new, rising. The other version may have had more rows.
     update: Callable[[Work, Value, Index, Tensor], None]
+    # Whether the index of the first value can become that of the second.
+    can_follow: Callable[[Value, Value], bool] = lambda _, __: True
 
 
 class IndexKind(NamedTuple):

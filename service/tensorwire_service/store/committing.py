@@ -18,7 +18,7 @@ from .changes import Change, KeyedTable
 from .failures import READ_FAILURES
 from .files import sync_folder
 from .folder import Folder
-from .log_file import Totals
+from .log_file import Head, Totals
 from .pointer import POINTER, pointed_to
 from .version import Version
 
@@ -78,8 +78,8 @@ def commit(
     plan: Callable[[KeyedTable], Change],
     open_column: Callable[[str], StoredColumn],
     work: Work,
-) -> int:
-    """Gives the bytes written. If nothing changes, neither does the version."""
+) -> tuple[Totals, int]:
+    """Also gives the bytes written. If nothing changes, neither does the version."""
     keyed, log, state = version.manifest.keyed, version.log, version.state
     if not (keyed and log and state):
         raise invalid_input("it has no key, so it can only be replaced; store it with one first")
@@ -96,9 +96,9 @@ def commit(
         log.is_pointer_durable = True
     if not change.patches:
         log_file.sync(file)  # This may be the retry of a write that failed at its last step.
-        return 0
+        return state.totals, 0
     totals = Totals(secrets.token_hex(8), change.rows, nbytes)
     patches = {log.numbers[name]: patch for name, patch in change.patches.items()}
     batch = log_file.batch_bytes(version.id, totals, patches)
-    log_file.append(file, state.end, batch, totals.version)
-    return len(batch)
+    log_file.append(file, Head(state.end, version.id), batch, totals.version)
+    return totals, len(batch)

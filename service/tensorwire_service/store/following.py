@@ -181,6 +181,8 @@ class ColumnVersion:
     ) -> Index | None:
         if kind.following is None or kind.name in self._indexes:
             return self._indexes.get(kind.name)
+        if not kind.following.can_follow(self._shared.base.value, self.value):
+            return None
         roomy = with_room(kind, kind.following, self._shared.base.value, self.value)
         first = obtain(work, roomy)
         if first is None or not self.patches:

@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 from tensorwire._core.dtypes import Tensor
 
-from ..resources.lane import Lane
+from ..resources.lane import Lane, Weight
 from .bookkeeping import ProcessLock
 from .log_file import LOG_NAME, START, Head, Place, Totals, read_batch, read_head, read_patch
 from .manifest import Keyed, Manifest
 from .patches import Patch, Sizes, merged
 
 # Reading a batch's heading or one patch takes as long as moving this many bytes.
-RECORD_COST = 64 << 10
-# A batch that changes one number takes about this many bytes.
-_SMALLEST_BATCH = 100
+_RECORD_COST = 64 << 10
+# So much of the log may be thousands of batches, which no light request should wait for.
+_LONG_READ = 1 << 20
 
 
 class State(NamedTuple):
@@ -57,15 +57,17 @@ class Log:
         state, head = self._state, read_head(self._folder)
         if head == (state.end, state.totals.version):
             return state
-        lane.spend(RECORD_COST * max(head.end - state.end, 0) // _SMALLEST_BATCH)
+        if head.end - state.end > _LONG_READ:
+            lane.require(Weight.HEAVY)
         with self._lock:  # Another thread may have read further meanwhile.
-            self._read_to(read_head(self._folder))
+            self._read_to(read_head(self._folder), lane)
             return self._state
 
-    def _read_to(self, head: Head) -> None:
+    def _read_to(self, head: Head, lane: Lane) -> None:
         totals, end, batches = self._state.totals, self._state.end, []
         with (self._folder / LOG_NAME).open("rb") as file:
             while end < head.end:
+                lane.spend(_RECORD_COST)
                 batches.append(batch := read_batch(file, end, len(self._columns)))
                 if batch.previous != totals.version:
                     raise ValueError(f"the batch at byte {end:,} follows another version")
@@ -84,7 +86,7 @@ class Log:
     def cost(self, column: int, start: int, stop: int, row_cost: int) -> int:
         """Of reading these of a column's patches, and doing something to each of their rows."""
         return sum(
-            RECORD_COST + place.nbytes + row_cost * place.sizes.positions
+            _RECORD_COST + place.nbytes + row_cost * place.sizes.positions
             for place in self._places[column][start:stop]
         )
 

@@ -137,17 +137,25 @@ def locked(folder: Folder, version: Path) -> Iterator[IO[bytes]]:
             fcntl.flock(file, fcntl.LOCK_UN)
 
 
-def append(file: IO[bytes], end: int, batch: bytes, version: str) -> None:
+def append(file: IO[bytes], head: Head, batch: bytes, version: str) -> None:
+    """If it fails, the log is as it was, unless the disk also fails to take the old head back."""
     try:
-        file.seek(end)
-        write_all(file, batch)
-        sync(file)
+        _write_at(file, head.end, batch)
     except BaseException:
         with suppress(OSError):
-            file.truncate(end)
+            file.truncate(head.end)
         raise
-    file.seek(0)
-    write_all(file, head_bytes(Head(end + len(batch), version)))
+    try:
+        _write_at(file, 0, head_bytes(Head(head.end + len(batch), version)))
+    except OSError:
+        with suppress(OSError):
+            _write_at(file, 0, head_bytes(head))
+        raise
+
+
+def _write_at(file: IO[bytes], start: int, data: bytes) -> None:
+    file.seek(start)
+    write_all(file, data)
     sync(file)
 
 

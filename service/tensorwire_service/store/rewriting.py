@@ -144,7 +144,7 @@ class _Carrier:
         totals = now.totals._replace(nbytes=nbytes)
         batch = log_file.batch_bytes(self._totals.version, totals, patches)
         with self._folder.reopen(self._path / LOG_NAME) as file:
-            log_file.append(file, log_file.read_head(self._path).end, batch, totals.version)
+            log_file.append(file, log_file.read_head(self._path), batch, totals.version)
         self._carried, self._totals = latest, totals
 
     def _recoded(self, latest: Version, name: str, patch: Patch) -> Patch:
