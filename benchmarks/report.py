@@ -14,7 +14,16 @@ from measuring import THREADS, US, Result
 ROOT = Path(__file__).parent.parent
 PAGE = ROOT / "docs/performance.md"
 CHART = ROOT / "build/speed.svg"
-_LIBRARIES = ["numba", "numpy", "torch", "onnxruntime", "faiss-cpu", "pyarrow", "fastapi"]
+_LIBRARIES = [
+    "numba",
+    "numpy",
+    "torch",
+    "onnxruntime",
+    "faiss-cpu",
+    "lancedb",
+    "pyarrow",
+    "fastapi",
+]
 
 
 def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

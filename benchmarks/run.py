@@ -11,6 +11,7 @@ import wire
 from clients import async_round_trips, calls_at_once
 from measuring import measure, memory_bandwidth
 from search import search_filters, search_flat, search_indexes, search_served, search_worst
+from writes import writes
 
 
 def targets() -> str:
@@ -61,6 +62,7 @@ SECTIONS = {
         calls_at_once,
         serving,
         tables,
+        writes,
         other_ops,
         variations,
     )

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
+import kills
 import processes
 from processes import KEY, memory
 from tensorwire import Client, Pipeline, TensorwireError, column
@@ -45,6 +46,20 @@ def from_table(tw: Client, _: random.Random) -> bool:
     return low == high
 
 
+def by_key(tw: Client, rng: random.Random) -> bool:
+    """Each caller has a row of its own, and any worker must show its last write at once."""
+    id, number = threading.current_thread().name, rng.randrange(1 << 30)
+    is_kept = rng.random() < 0.8
+    if is_kept:
+        tw.tables.upsert("rows", {"id": [id], "a": [number], "b": np.full((1, 256), number)})
+    else:
+        tw.tables.delete_rows("rows", id)
+    p = Pipeline()
+    row = p.lookup(column("rows", "id"), p.input("id"), missing="drop")
+    p.output(a=column("rows", "a")[row], b=p.min(column("rows", "b")[row], axis=1))
+    return all(each.tolist() == [number] * is_kept for each in tw.run(p, id=[id]).values())
+
+
 def bad(tw: Client, rng: random.Random) -> bool:
     if rng.random() < 0.5:
         tw.gather(LARGE[:64], [10**9])
@@ -57,7 +72,7 @@ def caller(url: str, seed: int, deadline: float, outcomes: list[tuple[float, str
     rng = random.Random(seed)
     with Client(url, KEY, retries=0) as tw:
         while time.monotonic() < deadline:
-            [call] = rng.choices([tiny, large, from_table, bad], [4, 3, 2, 1])
+            [call] = rng.choices([tiny, large, from_table, by_key, bad], [4, 3, 2, 2, 1])
             try:
                 outcome = "right" if call(tw, rng) else "WRONG"
             except TensorwireError as failure:
@@ -86,6 +101,8 @@ def main(seconds: int) -> None:
             admin.tables.put("t", dict.fromkeys("ab", np.full(50_000, next(versions))))
 
         replace_table()
+        others = {"a": np.arange(2000), "b": np.zeros((2000, 256), np.int64)}
+        admin.tables.put("rows", {"id": [f"row {n}" for n in range(2000)], **others}, key="id")
         started = time.monotonic()
         arguments = [(server.url, seed, started + seconds, outcomes) for seed in range(CONNECTIONS)]
         callers = [threading.Thread(target=caller, args=each, daemon=True) for each in arguments]
@@ -124,4 +141,7 @@ def main(seconds: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=int, default=300)
-    main(parser.parse_args().seconds)
+    parser.add_argument("--kills", type=int, default=200, help="of a process that changes a table")
+    options = parser.parse_args()
+    kills.main(options.kills)
+    main(options.seconds)
