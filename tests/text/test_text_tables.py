@@ -1,0 +1,78 @@
+"""Stored text is found through its indexes, so a small request does not pay for the table."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from support.checks import assert_same
+from tensorwire import Pipeline, column
+from tensorwire_service import Embedded
+from tensorwire_service.kernels.cpu.text.word_index import WordIndex
+
+ROWS = 50_000
+IDS, KINDS, TAGS = (column("items", name) for name in ("id", "kind", "tags"))
+
+
+@pytest.fixture(scope="module")
+def items(tmp_path_factory):
+    frame = pd.DataFrame(
+        {
+            "id": [f"b-{row}" for row in range(ROWS)],
+            "kind": pd.Categorical(["books", "7", None, "toys"] * (ROWS // 4)),
+            "tags": [["new", "sale"], [], ["sale"], ["7"]] * (ROWS // 4),
+        }
+    )
+    with Embedded(tmp_path_factory.mktemp("items"), threads=1) as tw:
+        tw.tables.put("items", frame, key="id")
+        yield tw
+
+
+def test_a_few_rows_take_little_memory(items):
+    p = Pipeline()
+    rows = p.lookup(IDS, p.input("ids"), missing="drop")
+    p.output(
+        joined=p.concat([IDS[rows], KINDS[rows], ["x"]]),
+        padded=p.unpack(TAGS[rows], padding_value="-").data,
+        same=IDS[rows] == "b-2",
+        known=p.isin(p.input("ids"), IDS),
+    )
+    ids = ["b-49996", "b-", "b-2"]
+    assert {name: x.tolist() for name, x in items.run(p, ids=ids).items()} == {
+        "joined": ["b-49996", "b-2", "books", "", "x"],
+        "padded": [["new", "sale"], ["sale", "-"]],
+        "same": [False, True],
+        "known": [True, False, True],
+    }
+    assert max(step["bytes"] for step in items.explain(p, ids=ids)["steps"]) < ROWS // 10
+
+
+def test_a_constant_is_looked_up_once(items, monkeypatch):
+    assert items.equal(IDS, "b-7").argmax() == 7
+    assert items.sum(KINDS == "7") == items.sum(KINDS == "") == ROWS // 4
+    hashed, probe = [], WordIndex._probe
+
+    def counting(self, work, sought, first, out, *, adds):
+        hashed.append(len(out))
+        probe(self, work, sought, first, out, adds=adds)
+
+    monkeypatch.setattr(WordIndex, "_probe", counting)
+    assert items.sum((IDS != "b-7") & (KINDS != "absent")) == ROWS - 1
+    assert hashed == [1, 1]
+
+
+def test_columns_meet_each_other_and_requests(items):
+    assert not items.equal(IDS, KINDS).any()
+    assert items.sum(items.isin(KINDS, TAGS)) == ROWS // 4
+    assert items.isin(TAGS, ["sale"]).tolist()[:4] == [[False, True], [], [True], [False]]
+    assert items.lookup(KINDS, ["toys", "7"]).tolist() == [3, 1]
+    chosen = items.where(KINDS == "", "none", KINDS)
+    assert_same(chosen[:4], np.array(["books", "7", "none", "toys"], "T"))
+
+
+def test_without_a_key_text_is_kept_if_it_is_named(either):
+    data = {"id": ["007", "7"], "price": [1, 2]}
+    with pytest.warns(UserWarning, match="id: it is text"):
+        assert list(either.tables.put("named-text", data).columns) == ["price"]
+    either.tables.put("named-text", data, columns=["id"])
+    assert_same(either.tables.download("named-text"), {"id": np.array(["007", "7"], "T")})
+    either.tables.delete("named-text")
