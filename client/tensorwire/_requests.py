@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 from urllib.parse import quote
 
 from ._core.arguments import Progress, Several, operands, plain
-from ._core.errors import about, error, label
+from ._core.errors import about, error, invalid_input, label
 from ._core.formats import Chunks, messages
 from ._core.info import TableInfo, checked_limit, checked_name
 from ._core.upload import TableData, Upload, table_upload
@@ -57,7 +57,12 @@ class Request(Generic[T]):
 
 @lru_cache(maxsize=256)  # Escaping is about an eighth of what a tiny call costs the client.
 def _escaped(name: str, text: str) -> str:
-    return f"{quote(name, safe='')}={quote(text, safe='@,')}"
+    try:
+        return f"{quote(name, safe='')}={quote(text, safe='@,')}"
+    except UnicodeEncodeError:
+        raise invalid_input(
+            f"{label(name)} has a lone surrogate, which UTF-8 cannot hold"
+        ) from None
 
 
 def _body(upload: Upload, progress: Progress | None = None) -> Body:

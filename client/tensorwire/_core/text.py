@@ -143,7 +143,11 @@ class Text:
 
     @classmethod
     def scalar(cls, string: str) -> "Text":
-        return cls(np.zeros((), CODE), Words.of([string]))
+        if not string.isascii():
+            return cls(np.zeros((), CODE), Words.of([string]))
+        # The same, in fewer calls: a constant is made anew for each comparison.
+        data = np.frombuffer(string.encode(), np.uint8)
+        return cls(np.zeros((), CODE), Words(np.array([0, len(data)], INT64), data, True))
 
     @classmethod
     def of_strings(cls, items: Sequence[str | None], first: int = 0) -> "Text":

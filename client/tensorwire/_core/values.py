@@ -7,11 +7,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .array_protocols import SupportsArray, SupportsArrow, SupportsDLPack
-from .dtypes import INT64, NAMES, STRING, DType, Tensor, is_spelled, is_text
+from .dtypes import INT64, NAMES, DType, Tensor, is_spelled, is_text
 from .errors import shown
 from .expressions import ColumnExpression, OnColumns
 from .intake import ArrowColumn, accepted
-from .numbers import Scalar, nested_tensor, spellings
+from .numbers import Scalar, nested_tensor, number_spelled, spellings
 from .ragged import Ragged, arrow_value, holds_arrays, offsets_of, value_of
 from .text import Text, Words
 
@@ -56,7 +56,8 @@ def as_value(source: Any) -> Value:
     if isinstance(source, Text):
         return source.tensor
     if isinstance(source, str):
-        return from_nested(source, STRING if isinstance(source, np.str_) else None)
+        is_text_alone = isinstance(source, np.str_) or number_spelled(source) is None
+        return Text.scalar(source).tensor if is_text_alone else from_nested(source)
     given = accepted(source)
     if isinstance(given, ArrowColumn):
         return arrow_value(given.array)

@@ -19,6 +19,7 @@ from ..formats import json
 from ..formats.contents import UNNAMED, Contents, Entry
 from ..ops._attributes import from_text
 from ..ops._declaration import Op
+from ..ops._text import takers
 from ..resources.work import Work
 from .plan import Plan
 from .program import Call, FromCaller, Program, column_named, single_op
@@ -146,10 +147,20 @@ class _Binder:
 
     def _read(self, key: str, name: str = "") -> Any:
         if key not in self._claimed:
+            if self._entries[key].is_text and key != name:
+                self._check_takes_text(key, name)
             self._claimed[key] = self._decoded(
                 self._entries[key], name if _is_made_up(key) else key
             )
         return self._claimed[key]
+
+    def _check_takes_text(self, key: str, name: str) -> None:
+        """An op would refuse it too, but only once it is decoded, and not by the column's name."""
+        program = self._call.program
+        if program.outputs is None:
+            use = program.steps[0].op.text
+            if not (use and name in use.inputs):
+                raise invalid_input(f"{name}={label(key)} is text (string), but {takers(use)}")
 
     def _decoded(self, entry: Entry, name: str) -> Any:
         self._work.deadline.check()

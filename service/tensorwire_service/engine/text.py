@@ -7,6 +7,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import Tensor, is_spelled
 from tensorwire._core.errors import invalid_attribute, shown
+from tensorwire._core.numbers import spellings
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.text import CODE, Text, Words, first_codes
 from tensorwire._core.values import Value, as_text, entries, map_entries
@@ -18,6 +19,9 @@ from ..ops._text import Treatment, check_text, holds_text, titled
 from ..ops._words import CodeFinder, with_used_words
 from ..resources.work import Work
 from .program import Constant, Step
+
+# For a number: its code, its offset and 20 digits, in runs and then joined; and its time in Python.
+_SPELLING_BYTES, _SPELLING_COST = 2 * (4 + 8 + 20), 2048
 
 
 class Coded(NamedTuple):
@@ -84,18 +88,21 @@ def met(work: Work, step: Step, inputs: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-# As a Python integer and its string, and as bytes; and the time to make those.
-_SPELLING_BYTES, _SPELLING_COST = 192, 2048
-
-
 def _as_text(work: Work, given: Any, characters: str | None) -> Value | None:
     if not isinstance(given, int | float):
-        if is_spelled(given.dtype):
-            work.lane.spend(_SPELLING_COST * entries(given).size)
-            work.budget.reserve(_SPELLING_BYTES * entries(given).size, "spelling it as text")
+        if is_spelled(given.dtype) and entries(given).size:
+            return map_entries(given, lambda numbers: _spelled(work, numbers))
         if (text := as_text(given)) is not None:
             return text
     return None if characters is None else Text.scalar(characters).tensor
+
+
+def _spelled(work: Work, numbers: Tensor) -> Tensor:
+    flat = contiguous(work, numbers).reshape(-1)
+    work.lane.spend(_SPELLING_COST * len(flat))
+    work.budget.reserve(_SPELLING_BYTES * len(flat), "spelling it as text")
+    runs = [Text.of_strings(spellings(flat[part])) for part in stretches(work, len(flat))]
+    return Text.joined(runs).reshape(numbers.shape).tensor
 
 
 def coded(

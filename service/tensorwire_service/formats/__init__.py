@@ -76,6 +76,8 @@ _SIGNATURES = {
 
 def preload() -> None:
     """Import pyarrow now, so that no request waits for it."""
+    import pyarrow.compute  # noqa: F401
+
     from . import arrow, parquet  # noqa: F401
 
 

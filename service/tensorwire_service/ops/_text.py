@@ -74,14 +74,21 @@ def holds_text(given: Any) -> bool:
 def check_text(use: TextUse | None, inputs: Mapping[str, Any]) -> None:
     """For inputs of which some are text."""
     allowed = use.inputs if use else ()
-    others = titled(inputs, tuple(name for name in inputs if name not in allowed))
-    for title in (title for title, given in others.items() if holds_text(given)):
-        takers = f"only {' and '.join(allowed)} may be" if allowed else "this op takes only numbers"
-        raise invalid_input(f"<{title}> is text, but {takers}")
+    for name, given in inputs.items():
+        if name not in allowed and holds_text(given):
+            title = next(t for t, each in titled(inputs, (name,)).items() if holds_text(each))
+            raise invalid_input(f"<{title}> is text, but {takers(use)}")
     meeting = titled(inputs, allowed)
-    text = next(title for title, given in meeting.items() if holds_text(given))
-    for title in (title for title, given in meeting.items() if not holds_text(given)):
-        raise invalid_input(f"<{text}> is text, but <{title}> is not; they must be of one kind")
+    if numbers := [title for title, given in meeting.items() if not holds_text(given)]:
+        text = next(title for title in meeting if title not in numbers)
+        raise invalid_input(
+            f"<{text}> is text, but <{numbers[0]}> is not; give both as numbers, or both with the "
+            "dtype string"
+        )
+
+
+def takers(use: TextUse | None) -> str:
+    return f"only {' and '.join(use.inputs)} may be" if use else "this op takes only numbers"
 
 
 def as_codes(given: Any) -> Any:

@@ -78,6 +78,8 @@ class CodeFinder:
         """Each entry's code, or ABSENT."""
         if text.words is self._words and text.words.is_distinct:
             return text.codes
+        if text.size == len(text.words) == 1:  # A constant.
+            return self._index.find(work, text.words).reshape(text.shape)
         text = trimmed(work, text)
         return followed(work, text.codes, self._index.find(work, text.words))
 
