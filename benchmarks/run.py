@@ -11,6 +11,7 @@ import wire
 from clients import async_round_trips, calls_at_once
 from measuring import measure, memory_bandwidth
 from search import search_filters, search_flat, search_indexes, search_served, search_worst
+from text_columns import text_columns
 from writes import writes
 
 
@@ -63,6 +64,7 @@ SECTIONS = {
         serving,
         tables,
         writes,
+        text_columns,
         other_ops,
         variations,
     )

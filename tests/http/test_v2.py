@@ -169,7 +169,7 @@ def test_errors_reach_the_client_as_text(client, http):
     for reply, status in [
         (http.post("/v2/models/sort/infer", json={"inputs": [tensor]}), 400),
         (
-            http.post("/v2/models/sort/infer", json={"inputs": [tensor | {"datatype": "BYTES"}]}),
+            http.post("/v2/models/sort/infer", json={"inputs": [tensor | {"datatype": "FP8"}]}),
             422,
         ),
         (http.post("/v2/models/sort/infer", json=[]), 400),

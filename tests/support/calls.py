@@ -39,6 +39,7 @@ def _attribute(rng, schema):
     lowest, highest = schema.get("minimum", -2), schema.get("maximum", 3)
     choices = {
         "null": [None],
+        "string": ["1", "word"],
         "boolean": [True, False],
         "number": [0, 1, -1, 0.5],
         "array": [[-1], [2, -1], [], [0, 3], [-1, -1]],

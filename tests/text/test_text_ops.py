@@ -136,6 +136,13 @@ def test_a_parameter_that_is_or_meets_text_keeps_its_characters(either, given):
     assert (got["alone"].tolist(), got["padded"].tolist()) == ([given], [[given], ["a"]])
 
 
+def test_a_parameter_with_a_lone_surrogate_is_refused(either):
+    p = Pipeline()
+    p.output(same=p.input("x") == p.param("word"))
+    with refused("invalid_input", "word", "surrogate"):
+        either.run(p, {"word": "\ud800"}, x=["a"])
+
+
 def test_literals_and_fused_comparisons(either):
     p = Pipeline()
     kind, price = p.input("kind"), p.input("price")

@@ -76,3 +76,15 @@ def test_without_a_key_text_is_kept_if_it_is_named(either):
     either.tables.put("named-text", data, columns=["id"])
     assert_same(either.tables.download("named-text"), {"id": np.array(["007", "7"], "T")})
     either.tables.delete("named-text")
+
+
+def test_a_download_with_text_is_arrow_or_json(remote, http):
+    remote.tables.put("text-download", {"id": ["a"], "count": [2**63 - 1]}, key="id")
+
+    def download(accept):
+        return http.get("/v1/tables/text-download/data", headers={"accept": accept})
+
+    columns = download("application/json;int64=string").json()
+    assert (columns["id"]["data"], columns["count"]["data"]) == (["a"], [str(2**63 - 1)])
+    assert "id is text" in download("application/x-safetensors").json()["detail"]
+    remote.tables.delete("text-download")

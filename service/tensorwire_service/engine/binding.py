@@ -160,7 +160,9 @@ class _Binder:
         if program.outputs is None:
             use = program.steps[0].op.text
             if not (use and name in use.inputs):
-                raise invalid_input(f"{name}={label(key)} is text (string), but {takers(use)}")
+                raise invalid_input(
+                    f"{name}={label(key)} is text (string), not numbers; {takers(use)}"
+                )
 
     def _decoded(self, entry: Entry, name: str) -> Any:
         self._work.deadline.check()
@@ -169,6 +171,8 @@ class _Binder:
 
     def _source(self, name: str, given: Any) -> Any:
         if isinstance(given, Given):
+            if given.entry.is_text:
+                self._check_takes_text(given.title, name)
             return self._decoded(given.entry, given.title)
         if isinstance(given, str) and given in self._entries:
             return self._read(given, name)

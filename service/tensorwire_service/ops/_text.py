@@ -77,7 +77,7 @@ def check_text(use: TextUse | None, inputs: Mapping[str, Any]) -> None:
     for name, given in inputs.items():
         if name not in allowed and holds_text(given):
             title = next(t for t, each in titled(inputs, (name,)).items() if holds_text(each))
-            raise invalid_input(f"<{title}> is text, but {takers(use)}")
+            raise invalid_input(f"<{title}> is text, not numbers; {takers(use)}")
     meeting = titled(inputs, allowed)
     if numbers := [title for title, given in meeting.items() if not holds_text(given)]:
         text = next(title for title in meeting if title not in numbers)
@@ -88,7 +88,7 @@ def check_text(use: TextUse | None, inputs: Mapping[str, Any]) -> None:
 
 
 def takers(use: TextUse | None) -> str:
-    return f"only {' and '.join(use.inputs)} may be" if use else "this op takes only numbers"
+    return f"only {' and '.join(use.inputs)} may be text" if use else "this op takes no text"
 
 
 def as_codes(given: Any) -> Any:

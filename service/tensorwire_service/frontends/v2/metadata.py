@@ -135,6 +135,10 @@ def _step_outputs(work: Work, plan: Plan, step: Step, kinds: Kinds) -> Mapping[s
     # With the usual dtypes, the plan may be refused; then nothing follows from them.
     with suppress(TensorwireError):
         return _outputs(work, op, kinds, choices)
+    # A mask does not fit the example's shape, say. What the op only moves still keeps its dtype.
+    moved = op.text.inputs if op.text and op.text.treatment is Treatment.MOVED else ()
+    with suppress(TensorwireError):
+        return _outputs(work, op, {name: kinds[name] for name in moved if name in kinds}, {})
     return _outputs(work, op, {}, {})
 
 
