@@ -10,7 +10,7 @@ import pytest
 from support.checks import refused
 from tensorwire_service.resources.deadline import Deadline
 from tensorwire_service.resources.pool import Pool
-from tensorwire_service.resources.work import Scan
+from tensorwire_service.resources.work import Scan, Versioned
 from tensorwire_service.runtime.batching import Batcher
 
 
@@ -61,6 +61,17 @@ def test_other_columns_neither_share_nor_wait():
     table.join("b", key="other")
     assert sorted([table.begun(), table.begun()]) == [[("a", 0, 1)], [("b", 0, 1)]]
     table.end_pass(), table.end_pass()
+
+
+def test_versions_of_one_column_take_turns_and_share_no_pass():
+    table, (old, new) = Table(), (Versioned("column", number) for number in (1, 2))
+    table.join("a", key=old)
+    assert table.begun() == [("a", 0, 1)]
+    for part, key in (("b", new), ("c", old), ("d", new)):
+        table.join(part, key=key)
+    assert table.next_pass() == [("b", 0, 1), ("d", 0, 1)]
+    assert table.next_pass() == [("c", 0, 1)]
+    table.end_pass()
 
 
 def test_a_caller_with_many_queries_cannot_keep_others_waiting():

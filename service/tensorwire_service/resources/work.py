@@ -29,6 +29,13 @@ class Share(NamedTuple, Generic[P]):
     stop: int
 
 
+class Versioned(NamedTuple):
+    """A scan's key. Those of one subject take turns, or each write would split their company."""
+
+    subject: Hashable
+    version: Hashable
+
+
 class Scan(NamedTuple, Generic[P]):
     # Scans with equal keys can be run as one, by the `run` of any of them.
     key: Hashable

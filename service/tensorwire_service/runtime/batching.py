@@ -19,7 +19,7 @@ from ..resources.deadline import Deadline
 from ..resources.lane import Lane, Postponed, Weight
 from ..resources.limits import Limits
 from ..resources.pool import Pool
-from ..resources.work import Scan, Share, Work
+from ..resources.work import Scan, Share, Versioned, Work
 
 P = TypeVar("P")
 
@@ -30,6 +30,7 @@ FAIR_PARTS = 8
 
 @dataclass(eq=False)
 class _Caller:
+    scan: Scan[Any]
     part: Any
     queries: int
     deadline: Deadline
@@ -56,7 +57,7 @@ class _Caller:
 
 @dataclass
 class _Line:
-    scan: Scan[Any]
+    subject: Hashable
     callers: list[_Caller]
     # It remembers what a pass waited for, so that one which failed is not waited for again.
     lane: Lane = field(default_factory=lambda: Lane(Weight.HEAVY))
@@ -87,15 +88,16 @@ class Batcher:
     def join(self, scan: Scan[P], part: P, queries: int, deadline: Deadline) -> Future[P]:
         if self._process != os.getpid():  # No pass that was running has survived the fork.
             self._reset()
-        caller = _Caller(part, queries, deadline)
+        caller = _Caller(scan, part, queries, deadline)
         if not queries:
             caller.advance_to(0)
             return caller.future
+        subject = scan.key.subject if isinstance(scan.key, Versioned) else scan.key
         with self._lock:
-            if line := self._lines.get(scan.key):
+            if line := self._lines.get(subject):
                 line.callers.append(caller)
                 return caller.future
-            line = self._lines[scan.key] = _Line(scan, [caller])
+            line = self._lines[subject] = _Line(subject, [caller])
         self._schedule(line)
         return caller.future
 
@@ -104,14 +106,14 @@ class Batcher:
             self._pool.submit(partial(self._pass, line))
         except RuntimeError:
             with self._lock:
-                del self._lines[line.scan.key]
+                del self._lines[line.subject]
             for caller in line.callers:
                 caller.fail(error("not_ready", "the service has been closed"))
 
     def _pass(self, line: _Line) -> None:
         with self._lock:
             present = [*line.callers]
-        stops = _fair_stops([each for each in present if each.is_waiting()], line.scan.capacity)
+        stops = _fair_stops([each for each in present if each.is_waiting()])
         try:
             self._answer(line, stops)
         except Postponed as interruption:
@@ -122,7 +124,7 @@ class Batcher:
             waiting = [each for each in line.callers if not each.future.done()]
             line.callers = sorted(waiting, key=stops.__contains__)  # The served go to the back.
             if not waiting:
-                del self._lines[line.scan.key]
+                del self._lines[line.subject]
                 return
         self._schedule(line)
 
@@ -143,7 +145,7 @@ class Batcher:
         shares = [Share(caller.part, caller.answered, stop) for caller, stop in stops.items()]
         work = Work(self._pool, Limits(), None, line.lane, _WhileAnyoneWaits([*stops]))
         try:
-            line.scan.run(work, shares)
+            next(iter(stops)).scan.run(work, shares)
         except Postponed:
             raise
         except Exception as failure:
@@ -160,9 +162,13 @@ class Batcher:
             caller.advance_to(stop)
 
 
-def _fair_stops(callers: list[_Caller], capacity: int) -> dict[_Caller, int]:
-    """How far the next pass takes each caller's queries. Those in front come first."""
-    most = capacity if len(callers) == 1 else max(capacity // FAIR_PARTS, 1)
+def _fair_stops(waiting: list[_Caller]) -> dict[_Caller, int]:
+    """How far the next pass takes each caller's queries. It is of the first one's version."""
+    if not waiting:
+        return {}
+    callers = [each for each in waiting if each.scan.key == waiting[0].scan.key]
+    capacity = waiting[0].scan.capacity
+    most = capacity if len(waiting) == 1 else max(capacity // FAIR_PARTS, 1)
     stops, room = {}, capacity
     for caller in callers:
         if taken := min(caller.queries - caller.answered, most, room):
