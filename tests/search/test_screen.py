@@ -45,9 +45,9 @@ def test_rows_far_from_the_best_are_never_read(metric, offset):
     assert_same(drivers.best_rows(work, table, resident, 10, 1, lambda: question), want)
 
 
-def test_blocks_are_coded_again_on_their_own():
+def test_rows_are_coded_again_on_their_own():
     work, table = Work(Pool(1), Limits()), TABLE[:200].copy()
     screen = with_screen(work, table).screen(work)
     table[[70, 199]] *= -3
-    drivers.recode_blocks(work, table, screen, np.array([1, 3]))
+    drivers.recode_rows(work, table, screen, np.array([70, 199]))
     assert_same(screen, with_screen(work, table).screen(work))

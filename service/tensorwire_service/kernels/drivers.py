@@ -16,7 +16,7 @@ from ..resources.work import Work
 from .backend import Backend, DeviceWork
 from .cpu import backend as cpu
 from .cpu import elementwise, exclusions
-from .cpu.blocks import BLOCK as BLOCK
+from .cpu.changing import screen as changing_screen
 from .cpu.changing.keys import ChangingKeys as ChangingKeys
 from .cpu.hashing import ABSENT as ABSENT
 from .cpu.hashing import KeyIndex as KeyIndex  # Its methods take the host's tensors only.
@@ -139,6 +139,6 @@ extreme_products = _host_only(interaction.extreme_products)
 fill_screen = _host_only(screen.fill_screen)
 evaluate = _host_only(interpreter.evaluate)
 lane_totals = _host_only(lanes.lane_totals)
-recode_blocks = _host_only(screen.recode_blocks)
+recode_rows = _host_only(changing_screen.recode_rows)
 sorted_exclusions = _host_only(exclusions.sorted_exclusions)
 true_places = _host_only(flags.true_places)

@@ -1,13 +1,11 @@
 """The int8 copy of a stored column, as an index. `search` and the fused `topk` both use it."""
 
-import numpy as np
-
 from tensorwire._core.dtypes import DType, Shape, Tensor
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value, as_uniform
 
-from ..kernels.drivers import BLOCK, Resident, Screen, fill_screen, recode_blocks, screen_layout
-from ..resources.work import Work
+from ..kernels.drivers import Resident, Screen, fill_screen, recode_rows, screen_layout
+from ..resources.work import Versioned, Work
 from ._operands import as_tensor
 from ._stored import Following, Index, IndexKind, StoredColumn
 
@@ -25,7 +23,7 @@ def _layout_with_room(rows: int, value: Value) -> dict[str, tuple[Shape, DType]]
 
 
 def _update(work: Work, value: Value, arrays: Index, changed: Tensor) -> None:
-    recode_blocks(work, as_tensor(value), _screen(value, arrays), np.unique(changed // BLOCK))
+    recode_rows(work, as_tensor(value), _screen(value, arrays), changed)
 
 
 def _can_follow(first: Value, now: Value) -> bool:
@@ -36,7 +34,8 @@ def _can_follow(first: Value, now: Value) -> bool:
 
 def _screen(value: Value, arrays: Index) -> Screen:
     """Without its spare blocks."""
-    return Screen(arrays["centre"], arrays["blocks"][: -(-len(value) // BLOCK)])
+    shape, _ = _layout(value)["blocks"]
+    return Screen(arrays["centre"], arrays["blocks"][: shape[0]])
 
 
 SCREEN = IndexKind(
@@ -50,4 +49,4 @@ def resident(column: StoredColumn) -> Resident:
         return None if index is None else _screen(column.value, index)
 
     # A scan holds the column through `screen`, so no other can get its identity meanwhile.
-    return Resident(("search", id(column)), screen)
+    return Resident(Versioned(("search", column.subject), id(column)), screen)

@@ -1,6 +1,6 @@
 """What an op may know about an input that is a stored table's column."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol, TypeAlias
 
@@ -44,6 +44,10 @@ class StoredColumn(Protocol):
 
     @property
     def value(self) -> Value: ...
+
+    @property
+    def subject(self) -> Hashable:
+        """The same for every version of the column."""
 
     def index(self, work: Work, kind: IndexKind) -> Index:
         """Waits until it is built, which happens once and outside the request's budget."""

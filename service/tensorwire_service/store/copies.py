@@ -103,6 +103,13 @@ class Copies(Generic[T]):
         free = [c for c in self._copies if c.is_free and (may_be_later or c.patches <= patches)]
         return min(free, key=lambda copy: abs(copy.patches - patches), default=None)
 
+    def lent(self, patches: int) -> tuple[Copy[T], Lease] | None:
+        """One that is in use after just so many patches, and so can be shared."""
+        for copy in self._copies:
+            if copy.patches == patches and copy.lease and (lease := copy.lease()):
+                return copy, lease
+        return None
+
     def take(self, copy: Copy[T]) -> None:
         self._copies = [each for each in self._copies if each is not copy]
 

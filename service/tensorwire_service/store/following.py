@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from tensorwire._core.dtypes import Tensor
+from tensorwire._core.dtypes import INT64, Tensor
 from tensorwire._core.errors import InvalidRequestError
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value
@@ -18,7 +18,7 @@ from ..ops._stored import Following, Index, IndexKind
 from ..resources.limits import Limits
 from ..resources.work import Work
 from .bookkeeping import ProcessLock
-from .copies import Copies, Copy, Growing, private_bytes
+from .copies import Copies, Copy, Growing, Lease, private_bytes
 from .failures import resource_errors
 from .indexes import ONE_THREAD, OpenColumn
 from .log import Log, Run
@@ -114,6 +114,8 @@ class FollowingIndexes:
     def _changed(self, patches: int, rows: int, wanted: "ColumnVersion") -> Tensor:
         """At least the rows in which `wanted` differs from the version after so many patches."""
         low, high = sorted((patches, wanted.patches))
+        if low == high:
+            return np.empty(0, INT64)
         parts = [np.arange(rows, len(wanted.value))]
         for start, stop, positions in reversed(self._changes):
             if stop <= low:
@@ -137,6 +139,8 @@ class FollowingIndexes:
         if kind.name not in self._copies or self._copies[kind.name][0] != source:
             self._copies[kind.name] = source, Copies()
         copies = self._copies[kind.name][1]
+        if shared := copies.lent(wanted.patches):
+            return _viewed(*shared)
         copy = copies.nearest(wanted.patches, may_be_later=True)
         since = (copy.patches, copy.rows) if copy else (0, len(self.base.value))
         changed = self._changed(*since, wanted)
@@ -147,11 +151,15 @@ class FollowingIndexes:
         elif copy is None:
             copy = Copy({name: Growing(array).array for name, array in first.items()}, *since)
         copies.take(copy)
-        # Others wait for it, so neither this request's lane nor its end may interrupt it.
-        following.update(Work(ONE_THREAD, Limits()), wanted.value, copy.contents, changed)
+        if copy.patches != wanted.patches:
+            # Others wait for it, so neither this request's lane nor its end may interrupt it.
+            following.update(Work(ONE_THREAD, Limits()), wanted.value, copy.contents, changed)
         copy.patches, copy.rows = wanted.patches, len(wanted.value)
-        lease = copies.lend(copy)
-        return {name: lease.view(array) for name, array in copy.contents.items()}
+        return _viewed(copy, copies.lend(copy))
+
+
+def _viewed(copy: Copy[Index], lease: Lease) -> Index:
+    return {name: lease.view(array) for name, array in copy.contents.items()}
 
 
 class ColumnVersion:
@@ -159,9 +167,9 @@ class ColumnVersion:
 
     def __init__(self, value: Value, patches: int, shared: FollowingIndexes) -> None:
         self.value = value
+        self.subject = shared.base.subject
         self.patches = patches
         self._shared = shared
-        self._indexes: dict[str, Index] = {}
         self._unfollowed: OpenColumn | None = None
 
     def index(self, work: Work, kind: IndexKind) -> Index:
@@ -179,20 +187,15 @@ class ColumnVersion:
     def _followed(
         self, work: Work, kind: IndexKind, obtain: Callable[[Work, IndexKind], Index | None]
     ) -> Index | None:
-        if kind.following is None or kind.name in self._indexes:
-            return self._indexes.get(kind.name)
-        if not kind.following.can_follow(self._shared.base.value, self.value):
+        """It is not kept here, so its copy can move on to the next version the sooner."""
+        if not (kind.following and kind.following.can_follow(self._shared.base.value, self.value)):
             return None
         roomy = with_room(kind, kind.following, self._shared.base.value, self.value)
         first = obtain(work, roomy)
         if first is None or not self.patches:
             return first
         with self._shared.lock:
-            if kind.name not in self._indexes:
-                self._indexes[kind.name] = self._shared.updated(
-                    work, roomy, kind.following, self, first
-                )
-        return self._indexes[kind.name]
+            return self._shared.updated(work, roomy, kind.following, self, first)
 
     def _alone(self) -> OpenColumn:
         """For an index of this version only."""

@@ -97,6 +97,7 @@ class OpenColumn:
     ) -> None:
         self.id = id
         self.value = value
+        self.subject = id.table, id.name
         self.stamps = stamps
         self._file = file
         self._is_current = is_current
