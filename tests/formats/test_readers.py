@@ -231,3 +231,16 @@ def test_data_frames():
 def test_other_formats_are_named(data, words):
     with refused("unsupported_format", words):
         read(data)
+
+
+@pytest.mark.parametrize("name", ["x", "last"])
+def test_a_damaged_column_chunk_is_an_error_and_no_abort(name):
+    columns = {"x": [[1]] * 3, "last": [[1]] * 3} | {name: [[1], [], None]}
+    data = parquet_bytes(columns)
+    # In the footer, how many entries have each definition level: four i64, which become three.
+    histogram = b"\x46\x02\x02\x00\x02"
+    at = data.rindex(histogram)
+    size = struct.unpack("<I", data[-8:-4])[0] - 1
+    damaged = data[:at] + b"\x36" + data[at + 2 : -8] + struct.pack("<I", size) + b"PAR1"
+    with refused("unreadable_body", "histogram"):
+        read(damaged)

@@ -36,6 +36,8 @@ def read(data: memoryview, work: Work) -> Contents:
         )
         file = open_file()
         schema, metadata = file.schema_arrow, file.metadata
+        buffering = open_file(metadata=metadata, pre_buffer=True)
+        _check_chunks(buffering, range(metadata.num_columns)[-1:])
         footer.check_coverage(_data_end(metadata), work)
         # Most usable columns have one leaf, but a Spark vector or a struct before it has several.
         leaves = list(accumulate((_leaf_count(field.type) for field in schema), initial=0))
@@ -45,6 +47,7 @@ def read(data: memoryview, work: Work) -> Contents:
             work.deadline.check()
             groups = map(metadata.row_group, range(metadata.num_row_groups))
             own = range(leaves[position], leaves[position + 1])
+            _check_chunks(buffering, own)
             return [sum(_decoded_bytes(group.column(leaf)) for leaf in own) for group in groups]
 
         @cache
@@ -80,6 +83,15 @@ def read(data: memoryview, work: Work) -> Contents:
         groups = map(metadata.row_group, range(metadata.num_row_groups))
         contents.is_empty_table = not any(group.num_rows for group in groups)
         return contents
+
+
+def _check_chunks(buffering: Any, leaves: range) -> None:
+    """Asked for a column chunk whose metadata is damaged, pyarrow aborts the process.
+
+    A reader that buffers ahead looks at the same metadata, and raises. Batches of 0 decode nothing.
+    """
+    if leaves and (groups := list(range(buffering.num_row_groups))):
+        list(buffering.reader.iter_batches(0, groups, list(leaves), use_threads=False))
 
 
 def _data_end(metadata: Any) -> int:
