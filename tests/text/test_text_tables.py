@@ -88,3 +88,12 @@ def test_a_download_with_text_is_arrow_or_json(remote, http):
     assert (columns["id"]["data"], columns["count"]["data"]) == (["a"], [str(2**63 - 1)])
     assert "id is text" in download("application/x-safetensors").json()["detail"]
     remote.tables.delete("text-download")
+
+
+def test_text_that_is_left_out_may_be_long(remote, http):
+    data = {"review": ["x" * 70_000], "stars": [5]}
+    with pytest.warns(UserWarning, match="review: it is text"):
+        remote.tables.put("long-text", data)
+    assert list(http.put("/v1/tables/long-text", json=data).json()["skipped"]) == ["review"]
+    assert http.put("/v1/tables/long-text?key=stars", json=data).status_code == 413
+    remote.tables.delete("long-text")

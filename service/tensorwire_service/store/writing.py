@@ -1,6 +1,7 @@
 """Writes an upload as a version folder: which columns are kept, and in which form."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from math import inf
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -59,6 +60,11 @@ def write_version(
     """`kept` is of the table that this replaces, if its key is to stay."""
     entries, skipped = _chosen(contents, choices.columns)
     choices = _settled(choices, kept, entries, skipped)
+    if not choices.key and choices.columns is None:
+        # Text is left out, so its size is no fault. Only JSON must be read to find it.
+        work.budget.max_text_bytes = inf
+        skipped |= {name: _TEXT_LEFT_OUT for name, entry in entries.items() if entry.is_text}
+        entries = {name: entry for name, entry in entries.items() if not entry.is_text}
     work.limits.check_outputs(len(entries))
     quota = Quota(work, progress)
     quota.foresee(sum(e.decoded_bytes() for e in entries.values() if e.decoded_bytes), "")
