@@ -72,8 +72,7 @@ def test_a_file_in_batches(either, tmp_path):
     path.write_bytes(arrow_bytes(columns, rows=1))
     with refused("invalid_input", "column n", "row 2 has a null"):
         either.tables.put("batches", path, columns=["vectors", "n"])
-    with refused("invalid_input", "column title", "string"):
-        either.tables.put("batches", path, columns=["title"])
+    assert either.tables.put("batches", path, columns=["title"]).columns["title"].dtype == "string"
     info = either.tables.put("batches", str(path), columns=["vectors"], progress=sent.append)
     assert list(info.skipped) == ["title", "n"]
     assert sent and sent == sorted(sent)
