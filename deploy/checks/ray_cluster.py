@@ -112,9 +112,9 @@ class TestServing:
 
     def test_a_table_put_through_one_replica_is_seen_by_both(self, tw):
         for value in (1, 2):
-            version = tw.tables.put("shared", {"x": np.full(10, value)}).version
+            version = tw.tables.put("shared", {"x": np.full(100_000, value)}).version
             for _ in range(40):
-                assert tw.sum(column("shared", "x")) == 10 * value
+                assert tw.sum(column("shared", "x")) == 100_000 * value
             assert [version in Path(f"/proc/{p}/maps").read_text() for p in replicas()] == [1, 1]
 
     def test_killing_a_replica_under_load_loses_no_call(self):
