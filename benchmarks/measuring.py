@@ -2,9 +2,9 @@
 
 import statistics
 import time
-from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -20,14 +20,12 @@ _SETTLE_SECONDS = {"faiss": 0.15, "NumPy (BLAS)": 0.15, "PyTorch": 0.03, "ONNX R
 @dataclass
 class Case:
     name: str
-    calls: Mapping[str, Callable[[], Any]]
-    # The least traffic that the op needs, for its share of the memory bandwidth.
-    nbytes: int = 0
+    calls: dict[str, Callable[[], Any]]
     target: float | None = None
     # What must agree between rivals, where that is less than the whole result.
     essence: Callable[[Any], Any] = lambda result: result
     tolerance: float = 0
-    group: str = ""
+    family: str = ""
 
 
 @dataclass
@@ -63,18 +61,24 @@ def _check_agreement(case: Case) -> None:
                 )
 
 
-def measure(case: Case, rounds: int, seconds_a_turn: float = 0.03) -> Result:
-    """The median over rounds. In a turn, a rival runs once to warm up and then is timed."""
+def measure(case: Case, rounds: int, seconds_a_turn: float = 0.03, lead: float = inf) -> Result:
+    """The median over rounds. In a turn, a rival runs once to warm up and then is timed.
+
+    A peer drops out once another is `lead` times as fast.
+    """
     _check_agreement(case)
     samples: dict[str, list[float]] = {name: [] for name in case.calls}
+    racing = dict(case.calls)
     for _ in range(rounds):
-        for name, call in case.calls.items():
+        for name, call in racing.items():
             first = _time(call)
             count = min(max(int(seconds_a_turn / first), 1), 300)
             samples[name].append(
                 first if first > 0.3 else statistics.median(_time(call) for _ in range(count))
             )
             time.sleep(_SETTLE_SECONDS.get(name, 0))
+        limit = lead * min(max(samples[name]) for name in racing if name != US)
+        racing = {n: call for n, call in racing.items() if n == US or min(samples[n]) <= limit}
     return Result(case, {name: statistics.median(times) for name, times in samples.items()})
 
 
@@ -82,10 +86,3 @@ def _time(call: Callable[[], Any]) -> float:
     started = time.perf_counter()
     call()
     return time.perf_counter() - started
-
-
-def memory_bandwidth() -> float:
-    """Bytes a second that THREADS threads read from memory, by NumPy's vectorised max."""
-    parts = np.ones((THREADS, 1 << 26), np.int32)
-    with ThreadPoolExecutor(THREADS) as pool:
-        return parts.nbytes / min(_time(lambda: list(pool.map(np.max, parts))) for _ in range(9))

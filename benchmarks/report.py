@@ -1,8 +1,10 @@
 """Results as Markdown tables and a chart."""
 
+import csv
 import platform
 import re
 import shutil
+import statistics
 from collections.abc import Iterable, Sequence
 from importlib.metadata import version
 from pathlib import Path
@@ -13,7 +15,9 @@ from measuring import THREADS, US, Result
 
 ROOT = Path(__file__).parent.parent
 PAGE = ROOT / "docs/performance.md"
-CHART = ROOT / "build/speed.svg"
+BUILD = ROOT / "build/bench"
+# From this ratio up, we count as level with a peer.
+LEVEL = 0.9
 _LIBRARIES = [
     "numba",
     "numpy",
@@ -36,10 +40,19 @@ def _ms(seconds: float) -> str:
 
 def _ratio(result: Result) -> str:
     text = f"{result.ratio:.2f}x"
-    return f"**{text}**" if result.ratio < (result.case.target or 1) else text
+    return f"**{text}**" if result.ratio < (result.case.target or LEVEL) else text
 
 
-def ratios(results: list[Result], bandwidth: float | None = None) -> str:
+def mean(results: Iterable[Result]) -> float:
+    return statistics.geometric_mean(result.ratio for result in results)
+
+
+def line(result: Result) -> str:
+    times = ", ".join(f"{name} {_ms(seconds)}" for name, seconds in result.seconds.items())
+    return f"{result.ratio:5.2f}x  {result.case.name}: {times} ms"
+
+
+def ratios(results: list[Result]) -> str:
     columns = {
         "workload": lambda r: r.case.name,
         "tensorwire, ms": lambda r: _ms(r.seconds[US]),
@@ -48,30 +61,62 @@ def ratios(results: list[Result], bandwidth: float | None = None) -> str:
     }
     if any(result.case.target for result in results):
         columns["target"] = lambda r: f"{r.case.target}x"
-    if bandwidth:
-        share = f"share of {bandwidth / 1e9:.1f} GB/s"
-        columns[share] = lambda r: f"{r.case.nbytes / r.seconds[US] / bandwidth:.0%}"
     return table(list(columns), ([cell(result) for cell in columns.values()] for result in results))
 
 
-def by_dtype(results: list[Result]) -> str:
-    cells = {(r.case.name, r.case.group): f"{_ratio(r)}, {_ms(r.seconds[US])} ms" for r in results}
-    names, dtypes = (list(dict.fromkeys(each)) for each in zip(*cells, strict=True))
-    return table(["op", *dtypes], ([n, *(cells.get((n, d), "") for d in dtypes)] for n in names))
+def _by_family(results: list[Result]) -> dict[str, list[Result]]:
+    grouped: dict[str, list[Result]] = {}
+    for result in results:
+        grouped.setdefault(result.case.family, []).append(result)
+    return grouped
+
+
+def families(results: list[Result], heading: str = "family") -> str:
+    rows = []
+    for name, members in _by_family(results).items():
+        worst = min(members, key=lambda result: result.ratio)
+        place = f"{_ratio(worst)} {worst.fastest_peer}: {worst.case.name}"
+        rows.append([name, *_summary(members), place])
+    rows.append(["**All**", *_summary(results), ""])
+    return table([heading, "workloads", f"under {LEVEL}x", "mean", "worst"], rows)
+
+
+def _summary(results: list[Result]) -> list[str]:
+    losses = sum(result.ratio < LEVEL for result in results)
+    return [str(len(results)), str(losses), f"{mean(results):.2f}x"]
 
 
 def draw_chart(results: list[Result]) -> None:
     plt.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9}
-    figure, axes = plt.subplots(figsize=(9, 3.6), layout="constrained")
-    bars = axes.barh([r.case.name for r in results], [r.ratio for r in results], color="#2a6fb0")
-    axes.bar_label(bars, [f"{r.ratio:.1f}x {r.fastest_peer}" for r in results], padding=3)
+    figure, axes = plt.subplots(figsize=(9, 4.2), layout="constrained")
+    grouped = sorted(_by_family(results).items(), key=lambda each: mean(each[1]))
+    for place, (_, members) in enumerate(grouped):
+        spread = [result.ratio for result in members]
+        axes.plot([min(spread), max(spread)], [place] * 2, color="#a9c4e0", linewidth=5)
+        axes.plot(mean(members), place, "o", color="#2a6fb0")
+        axes.annotate(f"{mean(members):.1f}x", (mean(members), place + 0.25), ha="center")
+    axes.set_yticks(range(len(grouped)), [name for name, _ in grouped])
+    axes.set_xscale("log", base=2)
+    axes.xaxis.set_major_formatter("{x:g}x")
     axes.axvline(1, color="#888888", linewidth=1)
-    axes.invert_yaxis()
-    axes.margins(x=0.3)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.set_xlabel(f"speed over the fastest peer (float32, {THREADS} threads each)")
-    CHART.parent.mkdir(exist_ok=True)
-    figure.savefig(CHART, metadata={"Date": None, "Creator": None})
+    axes.set_xlabel(
+        f"speed over the fastest peer: worst, mean and best ({THREADS} threads allowed)"
+    )
+    BUILD.mkdir(exist_ok=True)
+    figure.savefig(BUILD / "speed.svg", metadata={"Date": None, "Creator": None})
+
+
+def save_rows(section: str, results: list[Result]) -> None:
+    rivals = list(dict.fromkeys(name for result in results for name in result.seconds))
+    (BUILD / "results").mkdir(parents=True, exist_ok=True)
+    with (BUILD / f"results/{section}.csv").open("w", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(["family", "workload", "ratio", *(f"{name}, ms" for name in rivals)])
+        for result in results:
+            seconds = map(result.seconds.get, rivals)
+            times = [each and f"{each * 1000:.4g}" for each in seconds]
+            writer.writerow([result.case.family, result.case.name, f"{result.ratio:.2f}", *times])
 
 
 def _machine() -> str:
@@ -83,11 +128,11 @@ def _machine() -> str:
 
 
 def publish(section: str, text: str) -> None:
-    """Replace what stands between <!-- section --> and the next <!-- end -->."""
+    """Replace what stands between <!-- section --> and <!-- end -->, and copy the files."""
     page = PAGE.read_text()
     for name, new in ((section, text), ("machine", _machine())):
         start = page.index(f"<!-- {name} -->\n") + len(f"<!-- {name} -->\n")
         page = f"{page[:start]}{new}\n{page[page.index('<!-- end -->', start) :]}"
     PAGE.write_text(page)
-    if section == "targets":
-        shutil.copy(CHART, PAGE.with_name(CHART.name))
+    if BUILD.exists():
+        shutil.copytree(BUILD, PAGE.parent, dirs_exist_ok=True)

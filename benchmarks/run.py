@@ -1,35 +1,19 @@
 """`make bench`: measures us against the peers, and with --write puts the tables in the docs."""
 
 import argparse
+import shutil
 import tempfile
 from pathlib import Path
 
-import op_cases
 import processes
 import report
 import wire
 from clients import async_round_trips, calls_at_once
-from measuring import measure, memory_bandwidth
+from measuring import measure
+from op_races import headline_ops, mid_sized_ops, ops, patterns
 from search import search_filters, search_flat, search_indexes, search_served, search_worst
 from text_columns import text_columns
 from writes import writes
-
-
-def targets() -> str:
-    results = [measure(make(), 9, 0.1) for make in op_cases.TARGETS]
-    report.draw_chart(results)
-    return report.ratios(results, memory_bandwidth())
-
-
-def variations() -> str:
-    return report.ratios([measure(make(), 5) for make in op_cases.variations()], memory_bandwidth())
-
-
-def other_ops() -> str:
-    cases = (
-        make() for dtype in ("float32", "float16", "int64") for make in op_cases.other_ops(dtype)
-    )
-    return report.by_dtype([measure(case, 5) for case in cases])
 
 
 def round_trips() -> str:
@@ -49,10 +33,11 @@ def tables() -> str:
         return report.table(["measure", "result", "target"], wire.table_memory(ours, Path(folder)))
 
 
+OP_SECTIONS = (ops, mid_sized_ops, headline_ops, patterns)
 SECTIONS = {
     f.__name__: f
     for f in (
-        targets,
+        *OP_SECTIONS,
         search_flat,
         search_indexes,
         search_filters,
@@ -65,8 +50,6 @@ SECTIONS = {
         tables,
         writes,
         text_columns,
-        other_ops,
-        variations,
     )
 }
 
@@ -74,11 +57,17 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)} (default: all)")
     parser.add_argument("--write", action="store_true", help="update docs/performance.md")
+    parser.add_argument("--seed", type=int, default=0, help="draws the ops' sizes and data")
+    parser.add_argument("--only", default="", help="a regular expression for the ops to race")
     options = parser.parse_args()
+    if options.write and options.only:
+        parser.error("--write needs whole sections, so it cannot go with --only")
     if unknown := set(options.sections) - set(SECTIONS):
         parser.error(f"there is no section {unknown.pop()}")
+    shutil.rmtree(report.BUILD, ignore_errors=True)
     for name in options.sections or SECTIONS:
-        text = SECTIONS[name]()
+        section = SECTIONS[name]
+        text = section(options) if section in OP_SECTIONS else section()
         print(f"\n{name}\n\n{text}", flush=True)
         if options.write:
             report.publish(name, text)

@@ -1,0 +1,55 @@
+"""The sections that race ops against other libraries."""
+
+import re
+import sys
+from argparse import Namespace
+from collections.abc import Callable, Iterable
+
+import report
+from measuring import Case, Result, measure
+from op_cases import every_op, headline
+
+
+def _raced(
+    section: str,
+    workloads: Iterable[tuple[str, Callable[[], Case]]],
+    options: Namespace,
+    rounds: int = 5,
+    seconds_a_turn: float = 0.03,
+) -> list[Result]:
+    results = []
+    for title, build in workloads:
+        if re.search(options.only, title):
+            result = measure(build(), rounds, seconds_a_turn, lead=3)
+            result.case.calls = {}  # They hold the inputs.
+            results.append(result)
+            print(report.line(result), file=sys.stderr, flush=True)
+    if not results:
+        raise SystemExit(f"No workload of {section} matches {options.only}")
+    report.save_rows(section, results)
+    return results
+
+
+def ops(options: Namespace) -> str:
+    results = _raced("ops", every_op(options.seed, 16), options)
+    report.draw_chart(results)
+    return report.families(results)
+
+
+def mid_sized_ops(options: Namespace) -> str:
+    results = []
+    for mib in (1, 4):
+        workloads = every_op(options.seed, mib, ["float32"])
+        for result in _raced(f"ops_of_{mib}_mib", workloads, options, 3, 0.01):
+            result.case.family = f"{mib} to {2 * mib} MiB"
+            results.append(result)
+    return report.families(results, "inputs of")
+
+
+def headline_ops(options: Namespace) -> str:
+    results = _raced("headline_ops", headline.headline(options.seed), options, 9, 0.1)
+    return f"{report.ratios(results)}\n\nTheir geometric mean is {report.mean(results):.2f}x."
+
+
+def patterns(options: Namespace) -> str:
+    return report.families(_raced("patterns", headline.patterns(options.seed), options, 3), "data")
