@@ -110,6 +110,8 @@ def _checked_where(x: Spec, along: Along, where: Spec) -> Beside | None:
     if x.ragged:
         if following := beside(x, where):
             return following
+    elif where.ragged and where.ndim == x.ndim and not (where.batch or x.batch):
+        return None  # With no sequences, it has every length.
     elif where.ndim <= x.ndim:
         sizes = zip(where.as_tensor("where", "if x is").shape[::-1], x.shape[::-1], strict=False)
         if all(size in (1, wanted) for size, wanted in sizes):
@@ -189,7 +191,8 @@ def _mask(work: Work, selection: Selection, where: Value, offsets: Tensor) -> Ma
         flags = np.atleast_2d(as_tensor(where))
         if len(flags) == 1:  # All rows read the same flags.
             starts = along.even_offsets(work, 0)[:-1]
-        flags = np.broadcast_to(flags, (len(flags), along.size))
+        if len(flags):
+            flags = np.broadcast_to(flags, (len(flags), along.size))
     return Mask(contiguous(work, flags, BOOL).ravel(), starts)
 
 
