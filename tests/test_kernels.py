@@ -164,7 +164,8 @@ def test_a_driver_with_no_gpu_kernel_downloads_its_operands():
     work, out = DeviceWork(Pool(1), Limits()), np.empty(2)
     drivers.apply_into(work, np.add, (OnDevice(), np.array(1)), out)
     assert out.tolist() == [2.5, 3.5]
-    assert drivers.narrowed(work, x=OnDevice(), dtype=DTYPES["int64"]).tolist() == [1, 2]
+    drivers.copy_into(work, out, source=OnDevice())
+    assert out.tolist() == [1.5, 2.5]
 
 
 def test_warm_up_covers_float32_and_int64(local, monkeypatch):

@@ -66,7 +66,8 @@ def test_tables_keep_their_columns(either, held):
     assert either.tables.get("held") == info
     assert_same(either.tables.download("held"), NUMBERS)
     assert_same(stored(either, held(), columns=["id"]), {"id": NUMBERS["id"]})
-    for name, words in (("name", "text"), ("count", "null"), ("scores", "did you mean score")):
+    assert either.tables.put("held", held(), columns=["name"]).columns["name"].dtype == "string"
+    for name, words in (("count", "null"), ("scores", "did you mean score")):
         with refused("invalid_input", name, words):
             either.tables.put("held", held(), columns=[name])
 

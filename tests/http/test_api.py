@@ -155,7 +155,7 @@ def test_other_refusals(http):
     assert_problem(http.post("/v1/ops/tpok"), 404, "not_found", "did you mean topk")
     assert_problem(http.get("/nowhere"), 404, "not_found")
     assert_problem(reply := http.post("/v1/tables/a"), 405, "method_not_allowed")
-    assert reply.headers["allow"] == "PUT, GET, DELETE"
+    assert reply.headers["allow"] == "PUT, PATCH, GET, DELETE"
     for headers, status, code in [
         ({"content-type": "text/csv"}, 415, "unsupported_format"),
         ({"content-encoding": "br"}, 415, "unsupported_format"),

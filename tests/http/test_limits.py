@@ -16,6 +16,7 @@ from tensorwire import Pipeline
 LIMITS = {
     "max_body_bytes": 4_000_000,
     "max_json_bytes": 100_000,
+    "max_text_bytes": 1000,
     "max_table_bytes": 5_000_000,
     "max_request_bytes": 12_000_000,
     "max_memory_bytes": 16_000_000,

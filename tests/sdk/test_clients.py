@@ -86,8 +86,8 @@ def test_inputs_of_many_kinds(either, given, want):
 @pytest.mark.parametrize(
     ("given", "words"),
     [
-        ("text", "not an array"),
-        (np.array(["a"]), "strings"),
+        ("text", "takes no text"),
+        (np.array(["a"]), "takes no text"),
         (np.zeros(1, complex), "complex"),
         (np.ma.masked_equal([1, 2], 1), "masked"),
         ([1, None], "null"),
