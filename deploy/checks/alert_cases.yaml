@@ -122,6 +122,19 @@ tests:
         exp_samples:
           - {labels: '{alertname="TensorwireQueueSlow"}', value: 1}
 
+  - name: the GPU worker stays down
+    interval: 1m
+    input_series:
+      - series: 'up{job="tensorwire"}'
+        values: 1x30
+      - series: 'tensorwire_gpu_up'
+        values: 1x5 0x25
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="TensorwireGpuDown"}', value: 1}
+
   - name: memory stays full
     interval: 1m
     input_series:

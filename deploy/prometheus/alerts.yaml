@@ -48,6 +48,14 @@ groups:
         annotations:
           summary: Over 1% of requests wait more than a second for a thread or for memory.
 
+      # Only a server with a GPU has this metric. On average, since one that keeps failing flaps.
+      - alert: TensorwireGpuDown
+        expr: tensorwire_gpu_up == 0 or avg_over_time(tensorwire_gpu_up[5m]) < 0.5
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The GPU worker is down, so its work runs on the CPU. The log says why.
+
       - alert: TensorwireMemoryFull
         expr: avg_over_time(tensorwire_memory_bytes[5m]) / tensorwire_memory_limit_bytes > 0.9
         for: 10m

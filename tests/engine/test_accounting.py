@@ -81,8 +81,11 @@ def test_a_declared_cost_is_spent_even_if_the_op_spends_nothing():
 
 
 def test_a_shared_scan_costs_the_lane_nothing():
-    x = np.array([3, 1, 3])
-    assert len(run_unique(x, work_on(Weight.INLINE), [], cost=1, scan_cost=9 * LIGHT_COST)) == 2
+    table = np.broadcast_to(np.float32(0), (1_000_000, 64))
+    inputs, work = {"queries": table[:1], "table": table}, work_on(Weight.INLINE)
+    attributes = OPS["search"].attributes.checked({"k": 1})
+    assert OPS["search"].forecast(inputs, attributes, work, ["table"]).cost < 1000
+    assert OPS["search"].forecast(inputs, attributes, work).cost > LIGHT_COST
 
 
 @pytest.mark.parametrize(

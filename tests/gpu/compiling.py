@@ -33,7 +33,7 @@ def plain(given):
 def compile_instead(kernel, _work, _threads, *arguments):
     signature = tuple(typeof(plain(each)) for each in arguments)
     if (kernel, signature) not in compiled:
-        ptx, _ = numba_cuda.compile_ptx(kernel.function, signature, cc=(9, 0))
+        ptx, _ = numba_cuda.compile_ptx(kernel.function(), signature, cc=(9, 0))
         assert Program(ptx, "ptx", ProgramOptions(arch="sm_90")).compile("cubin").code
         compiled[kernel, signature] = ptx
 
@@ -49,9 +49,9 @@ memory.copy_to_device = memory.copy_to_host = np.copyto
 service = Service(Path("unused"), 1, Limits())
 exercise(service.tables, new_work, sys.argv[1:])
 report = {
-    "missed": [k.function.__name__ for k in runtime.KERNELS if k not in dict(list(compiled))],
+    "missed": [each.name for each in runtime.KERNELS if each not in dict(list(compiled))],
     "stray doubles": [
-        f"{kernel.function.__name__}{signature}"
+        f"{kernel.name}{signature}"
         for (kernel, signature), ptx in compiled.items()
         if re.search(r"\.f64", ptx) and "float64" not in str(signature)
     ],

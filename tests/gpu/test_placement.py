@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from tensorwire import Pipeline, Ragged, column
-from tensorwire_service.engine.gpu.placement import is_worth_it
+from tensorwire_service.engine.forecasting import ProgramForecast
+from tensorwire_service.engine.gpu.placement import is_worth_it, stays_here
 from tensorwire_service.engine.plan import Plan
-from tensorwire_service.engine.program import single_op
+from tensorwire_service.engine.program import Call, single_op
 from tensorwire_service.ops._catalog import OPS
 from tensorwire_service.resources.limits import Limits
 from tensorwire_service.resources.pool import Pool
@@ -20,8 +21,20 @@ def floats(*shape):
     return np.broadcast_to(np.float32(0), shape)
 
 
+def goes(program, inputs, table):
+    forecast = ProgramForecast(program, inputs, lambda _: table, WORK)
+    is_worth = is_worth_it(Call(program, inputs), forecast, 8 << 30, WORK.pool.threads)
+    return is_worth and not stays_here(program, forecast)
+
+
+def program_of(build):
+    p = Pipeline()
+    p.output(out=build(p, p.input("x")))
+    return Plan(p.to_dict(), Limits()).program({})
+
+
 def nearest(p, x, table=TABLE):
-    return p.topk(p.matmul(x, table, transpose_y=True), k=10).indices
+    return p.argmax(p.matmul(x, table, transpose_y=True), axis=1)
 
 
 def bags(p, x):
@@ -33,7 +46,7 @@ def ids(count, length):
 
 
 @pytest.mark.parametrize(
-    ("build", "x", "rows", "goes"),
+    ("build", "x", "rows", "is_sent"),
     [
         (nearest, floats(1, 128), 1_000_000, True),
         (nearest, floats(256, 128), 50_000, True),
@@ -47,28 +60,28 @@ def ids(count, length):
         (lambda p, x: p.argmax(TABLE, axis=0), None, 1_000_000, True),
         (lambda p, x: p.topk(x, k=5).values, floats(256, 50_000), 1, False),
         (lambda p, x: p.add(x, 1), floats(256, 50_000), 1, False),
+        # Its scores would come back for a step that has no kernel, and go out again.
+        (lambda p, x: p.argmax(p.tanh(x @ TABLE.T), axis=1), floats(64, 128), 1_000_000, False),
+        (lambda p, x: p.tanh(p.sum(x @ TABLE.T, axis=1)), floats(64, 128), 1_000_000, True),
+        # Only their scans go, so that callers share them.
+        (lambda p, x: p.topk(x @ TABLE.T * 2, k=1).values, floats(64, 128), 1_000_000, False),
+        (lambda p, x: p.search(p.sum(TABLE, axis=0), TABLE, k=1).values + x, 1, 1_000_000, False),
     ],
 )
-def test_only_work_that_outweighs_its_transfer_goes(build, x, rows, goes):
-    p = Pipeline()
-    p.output(out=build(p, p.input("x")))
-    program = Plan(p.to_dict(), Limits()).program({})
-    assert is_worth_it(program, {"x": x}, lambda _: floats(rows, 128), 8 << 30, WORK) == goes
+def test_only_work_that_outweighs_its_transfer_goes(build, x, rows, is_sent):
+    assert goes(program_of(build), {"x": x}, floats(rows, 128)) == is_sent
 
 
-def test_a_plan_that_searches_a_table_stays_where_scans_are_shared():
-    p = Pipeline()
-    p.output(out=nearest(p, p.input("x")), found=p.search(p.input("x"), TABLE, k=10).indices)
-    program = Plan(p.to_dict(), Limits()).program({})
-    assert not is_worth_it(
-        program, {"x": floats(1, 128)}, lambda _: floats(10**6, 128), 8 << 30, WORK
-    )
+@pytest.mark.parametrize(("dtype", "is_sent"), [("int8", False), ("float16", True)])
+def test_a_product_goes_only_if_the_device_can_multiply_its_dtype(dtype, is_sent):
+    program = program_of(lambda p, x: p.topk(x @ TABLE.T, k=1).values)
+    table = np.broadcast_to(np.zeros((), dtype), (1_000_000, 128))
+    assert goes(program, {"x": table[:8]}, table) == is_sent
 
 
 def test_a_dialect_and_a_single_op_are_weighed_by_their_rules():
-    def goes(name, **attributes):
-        program = single_op(OPS[name], attributes)
-        return is_worth_it(program, {"data": TABLE}, lambda _: floats(10**6, 128), 8 << 30, WORK)
+    def is_sent(name, **attributes):
+        return goes(single_op(OPS[name], attributes), {"data": TABLE}, floats(10**6, 128))
 
-    assert goes("mxnet.argmax", axis=0)
-    assert not goes("mxnet.topk", axis=0, ret_typ="mask")  # The mask has to come back.
+    assert is_sent("mxnet.argmax", axis=0)
+    assert not is_sent("mxnet.topk", axis=0, ret_typ="mask")  # The mask has to come back.

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support.checks import assert_same, refused
+from support.checks import assert_same, python, refused
 from support.gpus import DEVICE, ON_HARDWARE, with_gpu
 from support.servers import eventually
 from support.strategies import filled
@@ -122,6 +122,47 @@ def test_a_table_is_uploaded_once_a_version_and_only_the_answer_returns(gpu, loc
             tw.tables.put("items", table)
         assert run() - run() == table.nbytes
         assert gpu._service.gpu.memory == table.nbytes
+
+
+@pytest.mark.parametrize("length", [3, 40_000 if ON_HARDWARE else 30])
+def test_no_dense_op_uploads_offsets(gpu, local, length):
+    x = filled(rng, (9, length), "float32", tame=True)
+    moved = gpu._service.gpu.transferred
+    for call in (
+        lambda tw: tw.topk(x, k=2),
+        lambda tw: tw.sort(x),
+        lambda tw: tw.argmax(x, axis=1),
+        lambda tw: tw.sum(x, axis=1),
+        lambda tw: tw.max(x, axis=0),
+        lambda tw: tw.ngrams(x, 2),
+        lambda tw: tw.sequence_reverse(x),
+    ):
+        moved.clear()
+        assert_same(call(gpu), call(local), "value")
+        assert moved["in"] == x.nbytes
+
+
+def test_a_product_of_integers_stays_on_the_cpu_and_says_so(gpu):
+    p, before = Pipeline(), gpu._service.gpu.requests
+    p.output(best=p.argmax(p.matmul([[1, 2]], [[1, 0], [0, 1]]), axis=1))
+    assert gpu.run(p)["best"].tolist() == [1]
+    assert {step["device"] for step in gpu.explain(p)["steps"]} == {"cpu"}
+    assert gpu._service.gpu.requests == before
+
+
+@pytest.mark.skipif(not ON_HARDWARE, reason="the simulator has no pool")
+def test_the_limit_bounds_what_cupy_has_cached():
+    code = """if True:
+        import cupy
+        from tensorwire_service.kernels.cuda.memory import MEMORY
+
+        MEMORY.set_limit(64 << 20)
+        for mib in range(10, 60, 3):
+            MEMORY.allocate(mib << 20, 1)
+            assert cupy.get_default_memory_pool().total_bytes() <= 64 << 20
+    """
+    status, output = python("-c", code)
+    assert status == 0, output
 
 
 def test_the_worker_explains_each_step_with_its_device(gpu, local):

@@ -129,6 +129,23 @@ def test_device_cuda_fails_at_the_start_with_the_reason(flags, message):
     assert "Traceback" not in done.stderr
 
 
+@simulated
+def test_a_worker_that_fails_as_it_starts_ends_the_server(tmp_path):
+    breaks = "import sys; sys.modules['tensorwire_service.engine.gpu.serving'] = None"
+    (tmp_path / "sitecustomize.py").write_text(breaks)
+    path = os.pathsep.join([str(tmp_path), os.environ.get("PYTHONPATH", "")])
+    flags = ["--port=0", "--device=cuda", f"--data-dir={tmp_path}/data"]
+    done = subprocess.run(
+        [sys.executable, "-m", "tensorwire_service", "serve", *flags],
+        env=os.environ | ENVIRONMENT | {"PYTHONPATH": path},
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert done.returncode == 3
+    assert "the GPU worker ended with status 1 as it started" in done.stdout + done.stderr
+
+
 def test_the_server_itself_imports_nothing_of_cuda():
     code = "import sys, tensorwire_service.frontends.server.app; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()

@@ -156,5 +156,9 @@ def test_an_empty_tensor_with_a_huge_axis_costs_nothing(local, shape):
         assert local.sort(x, axis=axis).shape == local.argsort(x, axis=axis).shape == shape
     assert local.add(x, 1).shape == local.astype(x, "int8").shape == shape
     assert local.argmax(x, axis=shape.index(2**40)).shape == (0,)
-    with refused("limit_exceeded", "memory"):
-        local.sum(np.empty((0, 2**58), np.int8), axis=0)
+
+
+def test_an_empty_tensor_whose_sum_is_huge_is_refused():
+    """A GPU would leave it to the CPU, which tests/gpu/test_plans.py shows."""
+    with Embedded() as tw, refused("limit_exceeded", "memory"):
+        tw.sum(np.empty((0, 2**58), np.int8), axis=0)

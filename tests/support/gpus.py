@@ -16,5 +16,5 @@ ENVIRONMENT = {"NUMBA_ENABLE_CUDASIM": str(int(not ON_HARDWARE))}
 def with_gpu(folder, memory_limit=None):
     embedded = Embedded(folder, threads=2)
     with mock.patch.dict(os.environ, ENVIRONMENT):
-        embedded._service.gpu = GpuWorker(folder, memory_limit, always=True)
+        embedded._service.use_gpu(GpuWorker(folder, memory_limit, always=True))
     return embedded

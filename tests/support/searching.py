@@ -40,7 +40,7 @@ def with_screen(work, table, place=np.asarray):
     layout = drivers.screen_layout(*table.shape).values()
     screen = drivers.Screen(*(place(np.zeros(*each)) for each in layout))
     drivers.fill_screen(work, table, screen)
-    return drivers.Resident("key", lambda _: screen)
+    return drivers.Resident(splitting.Versioned("subject", 0), lambda _: screen)
 
 
 def _total(terms):

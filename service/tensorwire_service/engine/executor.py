@@ -12,7 +12,7 @@ from tensorwire._core.ragged import Ragged
 from tensorwire._core.text import Text
 from tensorwire._core.values import Column, Value, as_value, is_weak
 
-from ..kernels.drivers import is_in_gpu_worker
+from ..kernels.drivers import is_in_gpu_worker, note_column
 from ..ops._stored import StoredColumn
 from ..ops._text import holds_text
 from ..resources.work import Work
@@ -65,6 +65,8 @@ class Execution:
             return BoundStep(program.steps[0], inputs).run(self._work)
         if self._columns is None:
             self._columns = self._read_columns()
+            for column in self._columns.values() if type(self._work) is not Work else ():
+                note_column(self._work, column.value, column.locator, column.lineage)
         if program.outputs is None:
             return self.step(program.steps[0])
         while self._position < len(program.schedule):

@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 from tensorwire._core.dtypes import NAMES
 from tensorwire._core.values import Value
 
+from ..kernels.drivers import is_in_gpu_worker
+from ..kernels.scanning import DelegatingWork
 from ..ops._specs import Spec
 from ..resources.lane import Postponed
 from ..resources.work import Work
@@ -133,7 +135,7 @@ class ExplainedExecution(Execution):
         chain: Sequence[Step],
     ) -> None:
         """A chain's time and memory stand with its last step."""
-        is_on_host = any(each.op.cuda is None for each in chain)
+        is_on_device = is_in_gpu_worker(self._work) and all(each.op.cuda for each in chain)
         row = self._rows[step.id] = {
             "id": step.id,
             "op": step.op.name,
@@ -143,9 +145,12 @@ class ExplainedExecution(Execution):
             },
             "ms": round(1000 * usage.seconds, 4) if usage else 0.0,
             "bytes": usage.nbytes if usage else 0,
-            "device": "cpu" if is_on_host else self._work.device,
+            "device": self._work.device if is_on_device else "cpu",
             "fused_with": [each.id for each in chain if each is not step],
         }
+        if usage and type(self._work) is DelegatingWork:
+            row |= self._work.report
+            self._work.report = {}
         # A view is as large as what it shows, but takes no memory.
         built = min(row["bytes"], sum(value.nbytes for value in outputs.values()))
         if built >= LARGE_BYTES and (reason := why_built(self._program, step, self.declined)):

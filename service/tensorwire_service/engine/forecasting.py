@@ -54,6 +54,11 @@ class ProgramForecast:
             return self.steps[self._program.steps[-1].id].most_output_bytes
         return sum(getattr(self._fetch(s), "nbytes", 0) for s in self._program.outputs.values())
 
+    def column_of(self, step: Step, name: str) -> Value | None:
+        """The stored column that is this input, if one is."""
+        given = self._given(step.inputs[name]) if name in step.inputs else None
+        return self._fetch(given) if isinstance(given, Column) else None
+
     def _add(self, step: Step) -> None:
         fetched = {name: self._fetch(source) for name, source in step.inputs.items()}
         inputs = {name: each for name, each in fetched.items() if each is not None}

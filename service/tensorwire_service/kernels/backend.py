@@ -13,6 +13,7 @@ from tensorwire._core.dtypes import DType, Shape, Tensor
 
 from ..resources.work import Work
 from .layout import Exclusions, Segments, Weights
+from .scanning import Lineage
 
 # A tensor in the backend's own memory. Offsets, lengths and fills are always the host's.
 T = TypeVar("T")
@@ -130,6 +131,9 @@ class DeviceBackend(Backend[T], Protocol[T]):
 
     def checked_positions(self, work: Work, indices: T, size: int | Tensor, mode: str) -> T | None:
         """As int64 in [0, size); None if the host has to look, perhaps to refuse them."""
+
+    def follow(self, column: Tensor, lineage: Lineage) -> None:
+        """If this request needs the column, bring the copy of another version up to date."""
 
 
 class DeviceWork(Work):

@@ -24,9 +24,10 @@ from .cpu.pointwise import interpreter, lanes
 from .cpu.pointwise.interpreter import cost_of_an_entry as cost_of_an_entry
 from .cpu.search import choosing, screen
 from .cpu.search.choosing import Resident as Resident
+from .cpu.search.choosing import answer_asks as answer_asks
 from .cpu.search.choosing import is_large as is_large
+from .cpu.search.delegating import merged as merged
 from .cpu.search.numbers import TABLE_DTYPES as TABLE_DTYPES
-from .cpu.search.parts import Question as Question
 from .cpu.search.parts import score_dtype as score_dtype
 from .cpu.search.passes import search_cost as search_cost
 from .cpu.search.screen import Screen as Screen
@@ -35,6 +36,8 @@ from .cpu.selection import flags, interaction, masked, rescoring
 from .cpu.selection.interaction import Sequences as Sequences
 from .cpu.selection.masked import Mask as Mask
 from .cpu.selection.rescoring import Stage as Stage
+from .scanning import DelegatingWork, Lineage, Locator, identity_of
+from .scanning import Question as Question
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -61,6 +64,15 @@ def on_host(given: T) -> T:
 
 def is_in_gpu_worker(work: Work) -> bool:
     return type(work) is DeviceWork
+
+
+def note_column(work: Work, value: object, locator: Locator, lineage: Lineage) -> None:
+    """Tells a GPU, or whoever scans for this request, that a tensor is a stored column."""
+    if type(value) is np.ndarray and value.ndim:
+        if type(work) is DeviceWork:
+            work.backend.follow(value, lineage)
+        elif type(work) is DelegatingWork and value.ndim == 1:
+            work.locators[identity_of(value)] = locator
 
 
 def checked_on_device(work: Work, indices: Tensor, size: int | Tensor, mode: str) -> Tensor | None:

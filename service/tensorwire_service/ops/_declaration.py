@@ -49,7 +49,7 @@ _FORECASTS_KEPT = 64
 
 
 class Role(Enum):
-    """What fusion may take an op for. It then relies on the inputs and the `details` named here."""
+    """What the engine may take an op for. It then relies on the inputs and `details` named here."""
 
     # Entries of `x` at `indices`, with the attribute `mode`; a `Gathering`.
     GATHER = auto()
@@ -68,6 +68,8 @@ class Role(Enum):
     MATRIX_PRODUCT = auto()
     # The best entries of `x`, less those in `exclude` or not in `where`; a `Selection`.
     SELECTION = auto()
+    # The best rows of `table`, by a scan that others may share if that is stored.
+    SEARCH = auto()
 
 
 class Example(NamedTuple):

@@ -54,8 +54,8 @@ class Forecast(Generic[D]):
     # The memory to set aside for outputs; by default, all that they may take. A view needs none.
     # Where a bound is loose, give what is certain, and reserve the rest once it is known.
     output_bytes: int | None = None
-    # Paid in `Work.shared_scan`, on another thread: it counts for the device, not for the lane.
-    scan_cost: float = 0
+    # Whether an op that has a CUDA kernel has none for these dtypes.
+    needs_cpu: bool = False
     # What the rule worked out. An op that wants it has a second parameter before a `/`. It may
     # serve many calls, so nothing may change it.
     details: D = None  # type: ignore[assignment]

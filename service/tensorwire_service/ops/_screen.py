@@ -1,5 +1,7 @@
 """The int8 copy of a stored column, as an index. `search` and the fused `topk` both use it."""
 
+from typing import NamedTuple
+
 from tensorwire._core.dtypes import DType, Shape, Tensor
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value, as_uniform
@@ -10,20 +12,42 @@ from ._operands import as_tensor
 from ._stored import Following, Index, IndexKind, StoredColumn
 
 
-def _layout(value: Value) -> dict[str, tuple[Shape, DType]]:
-    return screen_layout(*as_tensor(value).shape)
+class RowRange(NamedTuple):
+    """The rows that one copy is of. With no `stop`, it grows with the column."""
+
+    start: int = 0
+    stop: int | None = None
+
+    def of(self, value: Value) -> Tensor:
+        return as_tensor(value)[self.start : self.stop]
+
+    @property
+    def kind(self) -> IndexKind:
+        part = "" if self == RowRange() else f"-rows-{self.start}-to-{self.stop or 'last'}"
+        following = Following(
+            lambda value: len(self.of(value)), _with_room, self._fill, self._update, _can_follow
+        )
+        return IndexKind(f"screen-2{part}", self._layout, self._fill, following)
+
+    def screen(self, value: Value, arrays: Index) -> Screen:
+        """Without its spare blocks."""
+        shape, _ = self._layout(value)["blocks"]
+        return Screen(arrays["centre"], arrays["blocks"][: shape[0]])
+
+    def _layout(self, value: Value) -> dict[str, tuple[Shape, DType]]:
+        return screen_layout(*self.of(value).shape)
+
+    def _fill(self, work: Work, value: Value, arrays: Index) -> None:
+        fill_screen(work, self.of(value), self.screen(value, arrays))
+
+    def _update(self, work: Work, value: Value, arrays: Index, changed: Tensor) -> None:
+        rows = self.of(value)
+        first, end = changed.searchsorted([self.start, self.start + len(rows)])
+        recode_rows(work, rows, self.screen(value, arrays), changed[first:end] - self.start)
 
 
-def _fill(work: Work, value: Value, arrays: Index) -> None:
-    fill_screen(work, as_tensor(value), _screen(value, arrays))
-
-
-def _layout_with_room(rows: int, value: Value) -> dict[str, tuple[Shape, DType]]:
+def _with_room(rows: int, value: Value) -> dict[str, tuple[Shape, DType]]:
     return screen_layout(rows, as_tensor(value).shape[1])
-
-
-def _update(work: Work, value: Value, arrays: Index, changed: Tensor) -> None:
-    recode_rows(work, as_tensor(value), _screen(value, arrays), changed)
 
 
 def _can_follow(first: Value, now: Value) -> bool:
@@ -32,21 +56,14 @@ def _can_follow(first: Value, now: Value) -> bool:
     return matrix is not None and matrix.shape[1:] == as_tensor(now).shape[1:]
 
 
-def _screen(value: Value, arrays: Index) -> Screen:
-    """Without its spare blocks."""
-    shape, _ = _layout(value)["blocks"]
-    return Screen(arrays["centre"], arrays["blocks"][: shape[0]])
+ALL_ROWS = RowRange()
+SCREEN = ALL_ROWS.kind
 
 
-SCREEN = IndexKind(
-    "screen-2", _layout, _fill, Following(len, _layout_with_room, _fill, _update, _can_follow)
-)
-
-
-def resident(column: StoredColumn) -> Resident:
+def resident(column: StoredColumn, rows: RowRange = ALL_ROWS) -> Resident:
     def screen(work: Work) -> Screen | None:
-        index = column.index_if_ready(work, SCREEN)
-        return None if index is None else _screen(column.value, index)
+        index = column.index_if_ready(work, SCREEN if rows is ALL_ROWS else rows.kind)
+        return None if index is None else rows.screen(column.value, index)
 
     # A scan holds the column through `screen`, so no other can get its identity meanwhile.
-    return Resident(Versioned(("search", column.subject), id(column)), screen)
+    return Resident(Versioned(("search", column.subject), id(column)), screen, column.locator)

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol, TypeAlias
 from tensorwire._core.dtypes import DType, Shape, Tensor
 from tensorwire._core.values import Value
 
+from ..kernels.scanning import Lineage, Locator
 from ..resources.work import Work
 
 Index: TypeAlias = Mapping[str, Tensor]
@@ -48,6 +49,12 @@ class StoredColumn(Protocol):
     @property
     def subject(self) -> Hashable:
         """The same for every version of the column."""
+
+    @property
+    def locator(self) -> Locator: ...
+
+    @property
+    def lineage(self) -> Lineage: ...
 
     def index(self, work: Work, kind: IndexKind) -> Index:
         """Waits until it is built, which happens once and outside the request's budget."""

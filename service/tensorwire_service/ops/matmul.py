@@ -58,7 +58,9 @@ def _rule(x: Spec, y: Spec, *, transpose_y: Transposing) -> Forecast[MatrixProdu
     out = Spec(promote([x.dtype, y.dtype]), (*batch, *left[-2:-1], *columns), x.ragged)
     multiplying = out.size * depth * (_FLOAT_COST if is_float(out.dtype) else _INTEGER_COST)
     cost = x.nbytes + y.nbytes + out.nbytes + multiplying
-    return Forecast(out, cost, scratch=0, details=MatrixProduct(out, transposes, right))
+    product = MatrixProduct(out, transposes, right)
+    # cuBLAS has no exact product of integers.
+    return Forecast(out, cost, scratch=0, needs_cpu=not is_float(out.dtype), details=product)
 
 
 @op(

@@ -16,7 +16,7 @@ from ..kernels.drivers import (
 )
 from ..resources.work import Work
 from ._attributes import Count
-from ._declaration import Example, op
+from ._declaration import Example, Role, op
 from ._forecast import Forecast
 from ._indices import positions
 from ._operands import as_ragged, as_tensor, map_entries
@@ -65,13 +65,13 @@ def _rule(
     if queries.ndim == 1:
         values = Spec(dtype, (k,), is_bound=True)
     scanning = search_cost(rows, width, table.dtype.itemsize, count, k)
+    # Then the scan is paid for on another thread.
     is_shared = table.is_stored and is_large(rows, width)
     return Forecast(
         {"values": values, "indices": values.with_dtype(INT64)},
         cost=queries.nbytes + (0 if is_shared else scanning),
         scratch=0,
         output_bytes=0,
-        scan_cost=scanning if is_shared else 0,
     )
 
 
@@ -89,6 +89,7 @@ def _check_exclude(queries: Spec, exclude: Spec) -> None:
 @op(
     Example({"queries": [[1.0, 0.0]], "table": [[0.0, 1.0], [0.5, 0.5], [2.0, 0.0]]}, {"k": 2}),
     _rule,
+    role=Role.SEARCH,
     integer_inputs=("exclude",),
     boolean_inputs=("where",),
     ragged_from_dense=True,

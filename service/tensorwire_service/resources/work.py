@@ -43,6 +43,8 @@ class Scan(NamedTuple, Generic[P]):
     run: Callable[["Work", list[Share[P]]], None]
     # The most queries that one pass should take.
     capacity: int
+    # Whether a pass only waits for another process, and so needs none of the pool's threads.
+    is_remote: bool = False
 
 
 class Scans(Protocol):

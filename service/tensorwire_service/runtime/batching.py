@@ -26,6 +26,8 @@ P = TypeVar("P")
 # In company, a caller gets at most one part in this many of a pass, so that one with thousands
 # of queries does not keep the others waiting for long.
 FAIR_PARTS = 8
+# So many columns at once can wait for scans that run in other processes.
+_REMOTE_PASSES = 8
 
 
 @dataclass(eq=False)
@@ -59,6 +61,7 @@ class _Caller:
 class _Line:
     subject: Hashable
     callers: list[_Caller]
+    pool: Pool
     # It remembers what a pass waited for, so that one which failed is not waited for again.
     lane: Lane = field(default_factory=lambda: Lane(Weight.HEAVY))
 
@@ -76,7 +79,7 @@ class _WhileAnyoneWaits(Deadline):
 class Batcher:
     def __init__(self, pool: Pool, count_pass: Callable[[int], None] | None = None) -> None:
         """`count_pass` is told each pass's number of queries."""
-        self._pool = pool
+        self._pool, self._waiting_pool = pool, Pool(_REMOTE_PASSES)
         self._count_pass = count_pass
         self._reset()
 
@@ -97,13 +100,17 @@ class Batcher:
             if line := self._lines.get(subject):
                 line.callers.append(caller)
                 return caller.future
-            line = self._lines[subject] = _Line(subject, [caller])
+            pool = self._waiting_pool if scan.is_remote else self._pool
+            line = self._lines[subject] = _Line(subject, [caller], pool)
         self._schedule(line)
         return caller.future
 
+    def close(self) -> None:
+        self._waiting_pool.close()
+
     def _schedule(self, line: _Line) -> None:
         try:
-            self._pool.submit(partial(self._pass, line))
+            line.pool.submit(partial(self._pass, line))
         except RuntimeError:
             with self._lock:
                 del self._lines[line.subject]

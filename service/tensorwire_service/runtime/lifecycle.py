@@ -59,7 +59,7 @@ class Lifecycle:
         sys.setswitchinterval(_SWITCH_SECONDS)
         await asyncio.to_thread(self._service.sweep)
         if self._settings.device == "cuda":
-            await asyncio.to_thread(self._start_gpu)
+            await asyncio.to_thread(self._start_gpu)  # If it raises, the server ends.
         background = threading.Thread(target=self._upkeep, name="tensorwire-upkeep")
         background.start()
         ticker = asyncio.create_task(self._keep_publishing())
@@ -103,8 +103,15 @@ class Lifecycle:
     def _start_gpu(self) -> None:
         settings = self._settings
         limit, always = settings.device_memory_bytes, settings.device == "cuda"
-        self._service.gpu = GpuWorker(self._service.folder.root, limit, always=always)
-        self._metrics.gpu = self._service.gpu
+        gpu = GpuWorker(self._service.folder.root, limit, always=always)
+        while not gpu.has_started.wait(_TICK_SECONDS):
+            if self.is_draining or self._stopping.is_set():
+                gpu.close()
+                return
+        if gpu.start_failure:
+            raise NoGpu(gpu.start_failure)
+        self._service.use_gpu(gpu)
+        self._metrics.gpu = gpu
 
     def _warm_up(self) -> None:
         started = monotonic()
@@ -122,9 +129,6 @@ class Lifecycle:
         # There are so many lasting objects that each full collection would stall every request.
         gc.freeze()
         jit.warm_up(self._stopping)
-        while self._service.gpu and not self._service.gpu.has_started.wait(_TICK_SECONDS):
-            if self._stopping.is_set():
-                break
         gc.collect()
         gc.freeze()
         self.is_warm = not self._stopping.is_set()

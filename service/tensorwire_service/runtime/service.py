@@ -12,9 +12,11 @@ from tensorwire._core.values import Value
 from ..engine.executor import Execution
 from ..engine.explaining import ExplainedExecution
 from ..engine.gpu.placement import goes_to_gpu
+from ..engine.gpu.scanner import GpuScanner
 from ..engine.gpu.worker import GpuWorker
 from ..engine.plan import Plan, packed, plan_from
 from ..engine.program import Call
+from ..kernels.scanning import DelegatingWork, Scanner
 from ..resources.lane import Weight
 from ..resources.limits import Limits
 from ..resources.memory import Claim, Ledger
@@ -58,12 +60,21 @@ class Service:
         self.tables = TableStore(self.folder, ledger, table_grace)
         self.pipelines = PipelineStore(self.folder)
         self.gpu: GpuWorker | None = None
+        # Where large columns are scanned, if not here.
+        self.scanner: Scanner | None = None
         self._scans = Batcher(self.pool, count_scan)
         share = ledger.capacity // _PLAN_CACHE_SHARE if ledger else _PLAN_CACHE_BYTES
         self._plans = PlanCache(min(share, _PLAN_CACHE_BYTES))
 
+    def use_gpu(self, gpu: GpuWorker) -> None:
+        self.gpu, self.scanner = gpu, self.scanner or GpuScanner(gpu, self.pool.threads)
+
     def new_work(self, claim: Claim | None = None) -> Work:
-        return Work(self.pool, self.limits, claim, scans=self._scans)
+        if self.scanner is None:
+            return Work(self.pool, self.limits, claim, scans=self._scans)
+        work = DelegatingWork(self.pool, self.limits, claim, scans=self._scans)
+        work.delegate_to(self.scanner)
+        return work
 
     def execute(self, call: Call, work: Work) -> dict[str, Value]:
         """For a thread that is never interrupted."""
@@ -121,6 +132,7 @@ class Service:
 
     def close(self) -> None:
         self.tables.close()
+        self._scans.close()
         self.pool.close()
         if self.gpu:
             self.gpu.close()

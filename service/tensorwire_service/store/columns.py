@@ -83,12 +83,18 @@ class OpenTables:
             self.forget(lambda _, id: id == folder.name)
 
     def column(
-        self, version: Version, name: str | None, work: Work, is_download: bool = False
+        self,
+        version: Version,
+        name: str | None,
+        work: Work,
+        is_download: bool = False,
+        patches: int | None = None,
     ) -> StoredColumn:
         """If it is open already, this costs a stat for each of its files.
 
         A download's columns are kept open only if they took long to check, since they would
-        displace those that ops use.
+        displace those that ops use. With `patches`, it is the column as it was after that many,
+        or after all if there are fewer.
         """
         base = self._base(version, name, work, is_download)
         log, state, id = version.log, version.state, base.id
@@ -103,7 +109,8 @@ class OpenTables:
                 )
         del replaced  # Unmapping takes time, so it happens outside the lock.
         try:
-            return history.after(state.patches[log.numbers[id.name]], work)
+            latest = state.patches[log.numbers[id.name]]
+            return history.after(latest if patches is None else min(patches, latest), work)
         except READ_FAILURES as cause:
             raise version.failure(f"the changes to column {label(id.name)}", cause) from None
 

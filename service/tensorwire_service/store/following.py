@@ -14,6 +14,7 @@ from tensorwire._core.errors import InvalidRequestError
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value
 
+from ..kernels.scanning import Lineage, Locator
 from ..ops._stored import Following, Index, IndexKind
 from ..resources.limits import Limits
 from ..resources.work import Work
@@ -74,7 +75,9 @@ class History:
             if patches >= latest:
                 self._latest = None  # Its copy is free now, unless a request holds it.
             value = self._replayed(patches, start, work) if patches else self.base.value
-            found = self._versions[patches] = ColumnVersion(value, patches, self._indexes)
+            checksum = self.log.checksum(self._number, patches)
+            locator = self.base.locator._replace(patches=patches, checksum=checksum)
+            found = self._versions[patches] = ColumnVersion(value, locator, self._indexes)
             self._latest = self._latest or found
             return found
 
@@ -111,7 +114,7 @@ class FollowingIndexes:
         if run.stop > known:
             self._changes.append((known, run.stop, run.touched))
 
-    def _changed(self, patches: int, rows: int, wanted: "ColumnVersion") -> Tensor:
+    def changed(self, wanted: "ColumnVersion", patches: int, rows: int) -> Tensor:
         """At least the rows in which `wanted` differs from the version after so many patches."""
         low, high = sorted((patches, wanted.patches))
         if low == high:
@@ -143,7 +146,7 @@ class FollowingIndexes:
             return _viewed(*shared)
         copy = copies.nearest(wanted.patches, may_be_later=True)
         since = (copy.patches, copy.rows) if copy else (0, len(self.base.value))
-        changed = self._changed(*since, wanted)
+        changed = self.changed(wanted, *since)
         work.lane.spend(_ROW_COST * len(changed))
         if copy is None and saved:
             with resource_errors():
@@ -165,12 +168,16 @@ def _viewed(copy: Copy[Index], lease: Lease) -> Index:
 class ColumnVersion:
     """A `StoredColumn`. Its value and its indexes never change while anything views them."""
 
-    def __init__(self, value: Value, patches: int, shared: FollowingIndexes) -> None:
+    def __init__(self, value: Value, locator: Locator, shared: FollowingIndexes) -> None:
         self.value = value
         self.subject = shared.base.subject
-        self.patches = patches
+        self.locator, self.patches = locator, locator.patches
         self._shared = shared
         self._unfollowed: OpenColumn | None = None
+
+    @property
+    def lineage(self) -> Lineage:
+        return Lineage(self._shared, self.patches, partial(self._shared.changed, self))
 
     def index(self, work: Work, kind: IndexKind) -> Index:
         # Building the index may refuse an entry that only another version has.

@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from time import monotonic, sleep
 from typing import NamedTuple
@@ -12,6 +12,8 @@ from tensorwire._core.dtypes import Tensor
 from tensorwire._core.errors import error, label
 from tensorwire._core.values import Value
 
+from ..kernels.layout import NO_ROWS
+from ..kernels.scanning import Lineage, Locator
 from ..ops._stored import Index, IndexKind
 from ..resources.limits import Limits
 from ..resources.machine import usable_memory
@@ -103,6 +105,14 @@ class OpenColumn:
         self._is_current = is_current
         self._shared = indexes
         self._states: dict[str, _State] = {}
+
+    @cached_property
+    def locator(self) -> Locator:
+        return Locator(*self.id[:3], len(self.value) if self.value.ndim else 0)
+
+    @property
+    def lineage(self) -> Lineage:
+        return Lineage(self, 0, lambda *_: NO_ROWS)
 
     def index(self, work: Work, kind: IndexKind) -> Index:
         ready = self._ready(kind)

@@ -83,6 +83,10 @@ class Log:
                 patched_rows[column] += place.sizes.positions
         self._state = State(totals, end, tuple(map(len, self._places)), tuple(patched_rows))
 
+    def checksum(self, column: int, patches: int) -> int:
+        """Of the last of a column's first so many patches."""
+        return self._places[column][patches - 1].crc if patches else 0
+
     def cost(self, column: int, start: int, stop: int, row_cost: int) -> int:
         """Of reading these of a column's patches, and doing something to each of their rows."""
         return sum(

@@ -22,6 +22,7 @@ from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Column, Value
 
 from ..formats.contents import Contents
+from ..kernels.scanning import Locator
 from ..ops._stored import StoredColumn
 from ..resources.lane import Lane, Weight
 from ..resources.memory import Ledger
@@ -103,6 +104,16 @@ class TableStore:
                 if not snapshot.is_superseded:
                     raise
         return reader(Snapshot(self, work))
+
+    def located(self, locator: Locator, work: Work) -> StoredColumn:
+        """The very version that another process holds, whether or not it is still current."""
+        with suppress(Superseded):
+            version = self._open.version(locator.table, locator.folder, work.lane)
+            column = self._open.column(version, locator.column, work, patches=locator.patches)
+            if column.locator == locator:
+                return column
+        detail = f"the request's version of table {locator.table} cannot be opened for its scan"
+        raise error("not_ready", f"{detail}; retry")
 
     def download(
         self, name: str, columns: Sequence[str] | None, work: Work, limit: int | None = None

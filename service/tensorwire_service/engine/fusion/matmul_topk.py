@@ -1,24 +1,34 @@
 """matmul, any elementwise steps, then topk: as a search of a stored table, or tile by tile."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from tensorwire._core.dtypes import Tensor
+from tensorwire._core.dtypes import FLOAT32, Tensor
 from tensorwire._core.ragged import Ragged
-from tensorwire._core.values import Value
+from tensorwire._core.values import Value, entries
 
-from ...kernels.drivers import Question, Stage, best_products, best_rescored, best_rows, contiguous
+from ...kernels.drivers import (
+    Question,
+    Stage,
+    best_products,
+    best_rescored,
+    best_rows,
+    contiguous,
+    is_large,
+)
 from ...kernels.layout import Exclusions, repeated
 from ...ops._declaration import Role
 from ...ops._screen import resident
 from ...ops.topk import Selection, TopK
 from ...resources.work import Work
 from ..bound_step import BoundStep, held_to
+from ..forecasting import ProgramForecast
 from ..program import Step
 from ._affine import folded, is_searchable
-from ._scoring import Scoring
+from ._scoring import AFFINE_ROLES, Scoring
 from ._shared import LEFT_TO_THE_GPU, Producer, is_left_to_the_gpu
 
 # Keeping more than one column in this many costs more than the scores themselves.
@@ -47,6 +57,20 @@ def chain_to(step: Step, producer: Producer) -> tuple[Step, ...] | None:
     while chain[-1] is not step:
         chain.append(reader_of[chain[-1]])
     return tuple(chain)
+
+
+def is_a_shared_scan(chain: Sequence[Step], forecast: ProgramForecast) -> bool:
+    """As far as can be told before it runs."""
+    first, *later, last = chain
+    if first.op.role is Role.TRANSPOSITION:
+        table, later = forecast.column_of(first, "x"), later[1:]
+    else:
+        table = forecast.column_of(first, "y") if first.attributes.get("transpose_y") else None
+    if last.op.role is not Role.SELECTION or table is None or table.ndim != 2 or not len(table):
+        return False
+    is_affine = all(step.op.role in AFFINE_ROLES for step in later)
+    width = entries(table).size // len(table)
+    return is_affine and table.dtype == FLOAT32 and is_large(len(table), width)
 
 
 def attempt(work: Work, chain: list[BoundStep]) -> dict[str, Value] | str:

@@ -1,42 +1,40 @@
 """Which plans go to the GPU. Costs are those of `Work`: bytes that one CPU thread would move."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 from tensorwire._core.errors import TensorwireError
-from tensorwire._core.values import Column, Value
+from tensorwire._core.values import Column
 
+from ...ops._declaration import Role
 from ...ops._text import holds_text
 from ...resources.work import Work
 from ...store.tables import Snapshot, TableStore
 from ..forecasting import ProgramForecast
-from ..program import Call, Program, flattened
+from ..fusion.matmul_topk import is_a_shared_scan
+from ..program import Call, FromStep, Fusion, Program, Step, flattened
 from .worker import GpuWorker
 
 # Of a byte: into shared memory, over the bus, and the page faults of both.
-_TRANSFER_COST = 4
+TRANSFER_COST = 4
 # The round trip to the worker and its launches: about a millisecond.
-_REQUEST_COST = 8 << 20
+REQUEST_COST = 8 << 20
 
 
 def goes_to_gpu(gpu: GpuWorker, call: Call, tables: TableStore, work: Work) -> bool:
-    if not has_kernel(call.program):
+    program = call.program
+    if not any(step.op.cuda == "kernel" for step in program.steps):
         return False
     snapshot = Snapshot(tables, work)
     try:
         if _has_text(call, snapshot):
             return False
-        if gpu.always:
-            return True
-        return is_worth_it(
-            call.program,
-            call.inputs,
-            lambda column: snapshot.column(column).value,
-            gpu.memory_limit,
-            work,
-        )
+        forecast = ProgramForecast(program, call.inputs, lambda c: snapshot.column(c).value, work)
     except TensorwireError:  # An earlier step may fail first, which only running it shows.
         return False
+    if stays_here(program, forecast):
+        return False
+    return gpu.always or is_worth_it(call, forecast, gpu.memory_limit, work.pool.threads)
 
 
 def _has_text(call: Call, snapshot: Snapshot) -> bool:
@@ -46,26 +44,47 @@ def _has_text(call: Call, snapshot: Snapshot) -> bool:
     return any(holds_text(getattr(each, "value", each)) for each in sources)
 
 
-def has_kernel(program: Program) -> bool:
-    return any(step.op.cuda == "kernel" for step in program.steps)
+def stays_here(program: Program, forecast: ProgramForecast) -> bool:
+    """A search shares its scans here, and sends only those. The worker has one CPU thread."""
+    searches = any(
+        step.op.role is Role.SEARCH and forecast.column_of(step, "table") is not None
+        for step in program.steps
+    )
+    fusions = (node for node in program.schedule if isinstance(node, Fusion))
+    return (
+        searches
+        or any(is_a_shared_scan(fusion.steps, forecast) for fusion in fusions)
+        or any(each.needs_cpu for each in forecast.steps.values())
+    )
 
 
-def is_worth_it(
-    program: Program,
-    inputs: Mapping[str, Any],
-    read_column: Callable[[Column], Value],
-    memory_limit: float,
-    work: Work,
-) -> bool:
-    """Whether the CPU would take longer than the transfers. A table counts as resident."""
-    forecast = ProgramForecast(program, inputs, read_column, work)
+def is_worth_it(call: Call, forecast: ProgramForecast, memory_limit: float, threads: int) -> bool:
+    """Whether the CPU would take longer than the worker. A table counts as resident."""
     if not forecast.is_complete:
         return False
-    if any(forecast.steps[step.id].scan_cost and not step.op.cuda for step in program.steps):
-        return False  # The worker would scan on one CPU thread, and for this request alone.
-    with_kernel = (forecast.steps[step.id] for step in program.steps if step.op.cuda == "kernel")
-    cost = sum((each.cost or 0) + each.scan_cost for each in with_kernel)
-    sent = sum(getattr(each, "nbytes", 0) for each in flattened(inputs.values()))
-    moved = sent + forecast.output_bytes
+    on_device = on_host = 0.0
+    for step in call.program.steps:
+        cost = forecast.steps[step.id].cost or 0
+        on_device += cost * (step.op.cuda == "kernel")
+        on_host += cost * (step.op.cuda is None)
+    sent = sum(getattr(each, "nbytes", 0) for each in flattened(call.inputs.values()))
+    moved = sent + forecast.output_bytes + sum(_crossings(call.program, forecast))
     fits = moved + sum(each.nbytes for each in forecast.columns.values()) <= memory_limit
-    return fits and cost / work.pool.threads > _REQUEST_COST + _TRANSFER_COST * moved
+    return fits and (on_device + on_host) / threads > REQUEST_COST + TRANSFER_COST * moved + on_host
+
+
+def _crossings(program: Program, forecast: ProgramForecast) -> Iterator[int]:
+    """The bytes of each result that one step leaves on the host or the device, for the other."""
+    is_on_device: dict[str, bool] = {}
+
+    def results_read(step: Step) -> list[Any]:
+        return [source for source in step.sources if isinstance(source, FromStep)]
+
+    for step in program.steps:
+        places = [is_on_device[source.step] for source in results_read(step)]
+        is_on_device[step.id] = step.op.cuda == "kernel" or (
+            step.op.cuda == "views" and any(places)
+        )
+        for source, place in zip(results_read(step), places, strict=True):
+            if place != is_on_device[step.id]:
+                yield forecast.steps[source.step].named[source.output].nbytes

@@ -1,19 +1,25 @@
-"""Inside the GPU worker: runs each plan that the server sends, with the CUDA drivers."""
+"""Inside the GPU worker: runs each plan or scan that the server sends, with the CUDA drivers."""
 
 import threading
 import traceback
+from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+from tensorwire._core.dtypes import Tensor
 from tensorwire._core.errors import TensorwireError
-from tensorwire._core.values import Value
 
 from ...kernels import cuda
 from ...kernels.backend import DeviceBackend, DeviceWork
 from ...kernels.cpu import jit
-from ...kernels.cuda import runtime
+from ...kernels.cuda import residents, runtime
 from ...kernels.cuda.memory import MEMORY, OverLimit
+from ...kernels.cuda.search import search
 from ...kernels.cuda.tensor import DeviceTensor
+from ...kernels.scanning import Locator
+from ...ops._operands import as_tensor
+from ...ops._screen import ALL_ROWS, SCREEN
 from ...resources.deadline import Deadline
 from ...resources.limits import Limits
 from ...resources.pool import Pool
@@ -24,6 +30,7 @@ from ..executor import execute
 from ..explaining import ExplainedExecution
 from ..plan import program_from
 from ..program import Call
+from ..scan_messages import Message, pack_found, unpack_asks
 from .channel import Channel
 from .warming import exercise
 
@@ -56,7 +63,9 @@ def serve(channel: Channel, data_dir: str, memory_limit: int | None) -> None:
     if not runtime.IS_SIMULATED:
         jit.warm_up(threading.Event())
         exercise(tables, lambda: _device_work(Limits(), channel), ["float32", "int64"])
-    MEMORY.limit = memory_limit or int(_USUAL_SHARE * runtime.free_bytes())
+    residents.end_request()
+    runtime.return_freed_memory()
+    MEMORY.set_limit(memory_limit or int(_USUAL_SHARE * runtime.free_bytes()))
     MEMORY.bytes_in = MEMORY.bytes_out = 0
     channel.send({"memory_limit": MEMORY.limit})
     while True:
@@ -72,13 +81,35 @@ def _bytes_once_idle() -> int:
     return MEMORY.taken
 
 
-def _run(
+def _run_plan(
     request: dict[str, Any], inputs: dict[str, Any], tables: TableStore, work: Work
-) -> dict[str, Value]:
+) -> tuple[dict[str, Any], Mapping[str, Any]]:
     call = Call(program_from(request["program"]), inputs, request["explanation"])
     if call.explanation is None:
-        return execute(call, tables, work)
-    return ExplainedExecution(call, tables, work, _bytes_once_idle).advance()
+        return {}, execute(call, tables, work)
+    outputs = ExplainedExecution(call, tables, work, _bytes_once_idle).advance()
+    return {"explanation": call.explanation}, outputs
+
+
+def _run_scan(
+    request: dict[str, Any], inputs: dict[str, Any], tables: TableStore, work: Work
+) -> tuple[dict[str, Any], Mapping[str, Any]]:
+    column = tables.located(Locator(*request["column"]), work)
+    index = (column.index if request["waits"] else column.index_if_ready)(work, SCREEN)
+    if index is None:
+        return {"found": [False] * len(request["asks"])}, {}
+
+    @cache
+    def read(locator: Locator) -> Tensor:
+        stored = tables.located(locator, work)
+        residents.follow(entries := as_tensor(stored.value), stored.lineage)
+        return entries
+
+    table = as_tensor(column.value)
+    asks = unpack_asks(Message(request["asks"], inputs), range(len(table)), read)
+    screen = ALL_ROWS.screen(column.value, index)
+    found = pack_found(search(work, table, screen, column.lineage, asks))
+    return {"found": found.headings}, found.tensors
 
 
 def _answer(tables: TableStore, channel: Channel) -> None:
@@ -89,10 +120,11 @@ def _answer(tables: TableStore, channel: Channel) -> None:
     work.device = request["device"]
     reply: dict[str, Any] = {}
     try:
-        outputs = _run(request, inputs, tables, work)
+        run = _run_plan if "program" in request else _run_scan
+        heading, outputs = run(request, inputs, tables, work)
         work.budget.release_to(0)
         work.budget.reserve(sum(each.nbytes for each in outputs.values()), "the result")
-        channel.send({"explanation": request["explanation"]}, outputs)
+        channel.send(heading, outputs)
     except TensorwireError as failure:
         reply = {"error": [failure.code, failure.detail]}
     except OverLimit as failure:
@@ -103,6 +135,6 @@ def _answer(tables: TableStore, channel: Channel) -> None:
     if reply:
         channel.send(reply)
     inputs = outputs = {}
-    MEMORY.end_request()
+    residents.end_request()
     channel.send({"memory": MEMORY.taken, "in": MEMORY.bytes_in, "out": MEMORY.bytes_out})
     MEMORY.bytes_in = MEMORY.bytes_out = 0

@@ -8,6 +8,10 @@ import numpy as np
 from tensorwire import Pipeline, Ragged
 from tensorwire._core.dtypes import DTYPES
 
+from ...kernels.cuda.search import search
+from ...kernels.drivers import Screen, fill_screen, screen_layout
+from ...kernels.layout import NO_ROWS
+from ...kernels.scanning import Ask, Lineage, Question
 from ...resources.limits import Limits
 from ...resources.work import Work
 from ...store.tables import TableStore
@@ -24,6 +28,16 @@ def exercise(tables: TableStore, new_work: Callable[[], Work], dtypes: Iterable[
             inputs: dict[str, Any] = {"x": x, "rows": x[..., 0], "ids": Ragged.from_rows([[0], []])}
             program = Plan(_plan(steps).to_dict(), Limits()).program({})
             execute(Call(program, inputs), tables, new_work())
+    for count in (1, 2):
+        _search(new_work(), count)
+
+
+def _search(work: Work, count: int) -> None:
+    table = np.eye(4, dtype=np.float32)
+    screen = Screen(*(np.zeros(*each) for each in screen_layout(*table.shape).values()))
+    fill_screen(work, table, screen)
+    ask = Ask(Question(table[:count], "dot", largest=True), k=1)
+    search(work, table, screen, Lineage(table, 0, lambda *_: NO_ROWS), [ask])
 
 
 def _plan(steps: int) -> Pipeline:
@@ -42,6 +56,7 @@ def _plan(steps: int) -> Pipeline:
         p.topk(rows, [[0], [1]], k=1).values,
         p.mean(p.multiply(p.gather(x, ids), 2), axis=1),
         p.matmul(rows, rows, transpose_y=True),
+        p.astype(p.astype(p.sort(x), "float16"), "float32"),
         p.astype(p.astype(p.sort(x), "float64"), "bool"),
     ]
     p.output(**{f"out{number}": result for number, result in enumerate(results)})

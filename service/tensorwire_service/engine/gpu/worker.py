@@ -38,7 +38,7 @@ class _WorkerProcess(subprocess.Popen[bytes]):
     def __init__(self, environment: Mapping[str, str] = os.environ) -> None:
         ours, theirs = socket.socketpair()
         with theirs:
-            command = [sys.executable, "-P", "-Wignore", "-m", f"{__package__}.main"]
+            command = [sys.executable, "-P", "-Wignore", "-m", f"{__package__}.child_process"]
             # In a session of its own, so that Ctrl-C leaves it to finish the server's requests.
             super().__init__(
                 [*command, str(theirs.fileno())],
@@ -82,6 +82,8 @@ class GpuWorker:
         self.transferred: Counter[str] = Counter()
         self.fallbacks: Counter[str] = Counter()
         self.has_started, self._is_up, self._closing = (threading.Event() for _ in range(3))
+        # Why the first process never became ready, if it did not.
+        self.start_failure: str | None = None
         self._turn = threading.Lock()
         threading.Thread(target=self._supervise, name="tensorwire-gpu", daemon=True).start()
 
@@ -94,7 +96,11 @@ class GpuWorker:
         while True:
             started = monotonic()
             self._attend(self._process)
-            self.has_started.set()  # One that fails as it starts must not hold the server back.
+            if not self.has_started.is_set():  # The next would only fail in the same way.
+                status = self._process.returncode
+                self.start_failure = f"the GPU worker ended with status {status} as it started"
+                self.has_started.set()
+                return
             pause = _FIRST_PAUSE if monotonic() - started > _LONGEST_PAUSE else pause
             while True:
                 if self._closing.wait(pause):
@@ -122,18 +128,31 @@ class GpuWorker:
         status = process.wait()
         self._is_up.clear()
         self.memory = 0
-        if not self._closing.is_set():
+        if self.has_started.is_set() and not self._closing.is_set():
             logger.warning("the GPU worker ended with status %d, and is started again", status)
 
     def run(self, call: Call, work: Work) -> dict[str, Value] | None:
         """None if the CPU has to do it instead."""
+        request = {"program": call.program.definition(), "explanation": call.explanation}
+        if (answer := self.request(request, call.inputs, work)) is None:
+            return None
+        reply, outputs = answer
+        work.device = self.device
+        if call.explanation is not None:
+            call.explanation.update(reply["explanation"])
+        return outputs
+
+    def request(
+        self, request: Mapping[str, Any], inputs: Mapping[str, Any], work: Work
+    ) -> tuple[dict[str, Any], dict[str, Any]] | None:
+        """The reply to a plan or a scan, and its values. None if the CPU has to do it instead."""
         while not self._turn.acquire(timeout=_POLL_SECONDS):
             work.deadline.check()
         try:
             if not self.is_up:
                 self.fallbacks["starting"] += 1
                 return None
-            reply, outputs = self._exchange(call, work)
+            reply, outputs = self._exchange(request, inputs, work)
         except (EOFError, OSError):
             self._replace()
             self.fallbacks["died"] += 1
@@ -145,22 +164,21 @@ class GpuWorker:
             self.fallbacks[reply["fallback"]] += 1
             return None
         if "error" in reply:
-            if reply["error"][0] == "limit_exceeded":  # The CPU knows which limit, if any, applies.
+            # The server knows which limit, if any, applies, and holds the version that it needs.
+            if reply["error"][0] in ("limit_exceeded", "not_ready"):
                 return None
             raise error(*reply["error"])
         work.budget.reserve(sum(each.nbytes for each in outputs.values()), "the result")
-        work.device = self.device
-        if call.explanation is not None:
-            call.explanation.update(reply["explanation"])
-        self.requests += 1
-        return outputs
+        self.requests += bool(outputs) or "program" in request
+        return reply, outputs
 
-    def _exchange(self, call: Call, work: Work) -> tuple[dict[str, Any], dict[str, Value]]:
-        channel, inputs = self._process.channel, call.inputs
+    def _exchange(
+        self, request: Mapping[str, Any], inputs: Mapping[str, Any], work: Work
+    ) -> tuple[dict[str, Any], dict[str, Value]]:
+        channel = self._process.channel
         work.budget.borrow(sum(getattr(each, "nbytes", 0) for each in flattened(inputs.values())))
         limits = {"max_request_bytes": work.budget.room, "max_outputs": work.limits.max_outputs}
-        request = {"program": call.program.definition(), "limits": limits, "device": self.device}
-        channel.send({**request, "explanation": call.explanation}, inputs)
+        channel.send({**request, "limits": limits, "device": self.device}, inputs)
         try:
             while not channel.has_message(_POLL_SECONDS):
                 work.deadline.check()

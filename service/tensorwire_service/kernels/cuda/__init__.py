@@ -7,6 +7,7 @@ from .indices import checked_positions
 from .moving import fill_rows, pad, pick, real_steps, reverse, take, take_runs, time_major
 from .products import best_products, multiplied
 from .reducing import extent, extremes, sums
+from .residents import follow
 from .sorting import argsort, sort
 from .topk import best_entries
 
@@ -22,6 +23,7 @@ __all__ = [
     "extent",
     "extremes",
     "fill_rows",
+    "follow",
     "joined",
     "multiplied",
     "pad",

@@ -9,8 +9,12 @@ from tensorwire._core.dtypes import BOOL, FLOAT32, INT64, DType, Shape, is_float
 
 from ...resources.work import Work
 from .casts import contiguous
-from .runtime import Array, Kernel, helper, kernel, thread_number
-from .tensor import AnyTensor, DeviceTensor, counts, empty
+from .counts import Counts, count_at, counts
+from .runtime import Array, Kernel, helper, thread_number
+from .tensor import AnyTensor, DeviceTensor, empty
+
+# Each variant of the kernel binds its own.
+_operate: Any = None
 
 
 def apply_ufunc(
@@ -45,30 +49,28 @@ def _axes(shape: Shape, *operands: Shape) -> list[list[int]]:
     return axes
 
 
-def _elementwise(operation: Callable[[Any, Any], Any]) -> Kernel:
-    operate = helper(operation)
-
-    @kernel()
-    def combine(x: Array, y: Array, out: Array, axes: Array, rank: int, count: int) -> None:
-        at = thread_number()
-        if at >= count:
-            return
-        rest, in_x, in_y = at, 0, 0
-        for axis in range(rank):
-            place = rest
-            if axis < rank - 1:
-                rest //= axes[3 * axis]
-                place -= rest * axes[3 * axis]
-            in_x += place * axes[3 * axis + 1]
-            in_y += place * axes[3 * axis + 2]
-        out[at] = operate(x[in_x], y[in_y])
-
-    return combine
+def _combine(x: Array, y: Array, out: Array, axes: Counts, rank: int, count: int) -> None:
+    at = thread_number()
+    if at >= count:
+        return
+    rest, in_x, in_y = at, 0, 0
+    for axis in range(rank):
+        place = rest
+        if axis < rank - 1:
+            rest //= count_at(axes, 3 * axis)
+            place -= rest * count_at(axes, 3 * axis)
+        in_x += place * count_at(axes, 3 * axis + 1)
+        in_y += place * count_at(axes, 3 * axis + 2)
+    out[at] = _operate(x[in_x], y[in_y])
 
 
-_KERNELS: dict[np.ufunc, Kernel] = {
-    np.add: _elementwise(lambda x, y: x + y),
-    np.subtract: _elementwise(lambda x, y: x - y),
-    np.multiply: _elementwise(lambda x, y: x * y),
-    np.true_divide: _elementwise(lambda x, y: x / y),
+_OPERATIONS: dict[np.ufunc, Callable[[Any, Any], Any]] = {
+    np.add: lambda x, y: x + y,
+    np.subtract: lambda x, y: x - y,
+    np.multiply: lambda x, y: x * y,
+    np.true_divide: lambda x, y: x / y,
+}
+_KERNELS = {
+    ufunc: Kernel(_combine, variant=f"_{ufunc.__name__}", _operate=helper(operation))
+    for ufunc, operation in _OPERATIONS.items()
 }

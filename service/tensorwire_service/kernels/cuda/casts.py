@@ -15,6 +15,9 @@ from .tensor import AnyTensor, DeviceTensor, empty, fetched
 # The bits of a float's fraction and of its exponent.
 Layout = tuple[int, int]
 
+_REBIAS = np.float32(2.0**112)
+_FLOAT16_INFINITY, _FLOAT32_INFINITY = 0x7C00, 0x7F800000
+
 
 def layout_of(dtype: DType) -> Layout:
     limits: Any = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call,unused-ignore]
@@ -41,7 +44,9 @@ def copied_as(work: Work, x: AnyTensor, dtype: DType | None = None) -> DeviceTen
     if (is_half(x.dtype) and dtype != FLOAT32) or (is_half(dtype) and not is_direct):
         return copied_as(work, copied_as(work, x, FLOAT32), dtype)
     x, out = contiguous(work, x), empty(work, x.shape, dtype)
-    if is_half(x.dtype) or is_half(dtype):
+    if is_half(x.dtype):
+        _widen(work, x.size, x.flat, x.dtype == BFLOAT16, x.size, out.flat)
+    elif is_half(dtype):
         _refloat(work, x.size, x.flat, layout_of(x.dtype), layout_of(dtype), x.size, out.flat)
     else:
         _convert(work, x.size, x.numbers, x.size, out.numbers)
@@ -79,6 +84,26 @@ def _is_nonzero(bits: Array, telling_bits: int, count: int, out: Array) -> None:
 
 
 @kernel()
+def _widen(halves: Array, is_bfloat16: bool, count: int, out: Array) -> None:
+    at = thread_number()
+    if at < count:
+        out[at] = widened(halves[at], is_bfloat16)
+
+
+@helper
+def widened(half: Any, is_bfloat16: bool) -> Any:
+    """A half's bits as a float32's, in an int64."""
+    bits = np.int64(half)
+    if is_bfloat16:
+        return bits << 16
+    # In a float32's places they are a number too small by the difference of the exponents' biases.
+    shifted = (bits & 0x7FFF) << 13
+    scaled = np.float32(np.int32(shifted).view(np.float32) * _REBIAS).view(np.int32)
+    is_finite = (bits & _FLOAT16_INFINITY) != _FLOAT16_INFINITY
+    return (bits >> 15 << 31) | (np.int64(scaled) if is_finite else shifted | _FLOAT32_INFINITY)
+
+
+@kernel()
 def _refloat(bits: Array, source: Layout, target: Layout, count: int, out: Array) -> None:
     at = thread_number()
     if at < count:
@@ -87,14 +112,14 @@ def _refloat(bits: Array, source: Layout, target: Layout, count: int, out: Array
 
 @helper
 def refloated(bits: Any, source: Layout, target: Layout) -> Any:
-    """A float's bits in another layout, rounded to the nearest, and to even on a tie."""
+    """A float's bits in a narrower layout, rounded to the nearest, and to even on a tie."""
     (places, width), (new_places, new_width) = source, target
     one, top = 1 << places, (1 << width) - 1
     exponent, fraction = (bits >> places) & top, bits & (one - 1)
     infinity = ((1 << new_width) - 1) << new_places
     sign = -1 << (new_places + new_width) if bits < 0 else 0
     if exponent == top:
-        payload = fraction << max(new_places - places, 0) >> max(places - new_places, 0)
+        payload = fraction >> (places - new_places)
         return sign | infinity | (max(payload, 1) if fraction else 0)
     if exponent == 0 and fraction == 0:
         return sign
@@ -103,9 +128,6 @@ def refloated(bits: Any, source: Layout, target: Layout) -> Any:
     while digits < one and exponent > 1:
         digits, exponent = digits << 1, exponent - 1
     dropped = min(places - new_places + max(1 - exponent, 0), places + 2)
-    if dropped > 0:
-        digits = (digits + (1 << (dropped - 1)) - 1 + ((digits >> dropped) & 1)) >> dropped
-    else:
-        digits <<= -dropped
+    digits = (digits + (1 << (dropped - 1)) - 1 + ((digits >> dropped) & 1)) >> dropped
     # The leading digit adds one to the exponent, and so does a carry from rounding.
     return sign | min(((max(exponent, 1) - 1) << new_places) + digits, infinity)

@@ -6,8 +6,9 @@ from tensorwire._core.dtypes import INT64, Tensor
 
 from ...resources.work import Work
 from .casts import contiguous
+from .counts import Counts, count_at, counts
 from .runtime import Array, kernel, thread_number
-from .tensor import DeviceTensor, counts, empty, fetched
+from .tensor import DeviceTensor, empty, fetched
 
 _RAISE, _CLIP, _WRAP = range(3)
 _MODES = {"raise": _RAISE, "clip": _CLIP, "wrap": _WRAP}
@@ -32,13 +33,13 @@ def checked_positions(
 
 @kernel()
 def _check(
-    indices: Array, sizes: Array, share: int, mode: int, count: int, out: Array, flag: Array
+    indices: Array, sizes: Counts, share: int, mode: int, count: int, out: Array, flag: Array
 ) -> None:
     """Each size applies to the next `share` indices."""
     at = thread_number()
     if at >= count:
         return
-    index, size = np.int64(indices[at]), sizes[at // share]
+    index, size = np.int64(indices[at]), count_at(sizes, at // share)
     if size == 0 or (mode == _RAISE and not -size <= index < size):
         flag[0] = 1
     elif mode == _CLIP:

@@ -2,12 +2,17 @@
 
 import weakref
 from collections import OrderedDict
+from collections.abc import Hashable
+from dataclasses import dataclass
 from math import inf
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tensorwire._core.dtypes import Tensor
 
-from .runtime import Array, copy_to_device, copy_to_host, return_freed_memory, xp
+from .runtime import IS_SIMULATED, Array, copy_to_device, copy_to_host, return_freed_memory, xp
+
+# CuPy rounds each allocation up to a multiple of this.
+_POOL_GRAIN = 512
 
 
 class OverLimit(Exception):
@@ -31,22 +36,57 @@ class Allocation(NamedTuple):
     lease: Lease
 
 
+@dataclass
+class Resident:
+    allocation: Allocation
+    # It goes when this does.
+    owner: weakref.ref[Any]
+    # For a stored column: the version that it is a copy of.
+    patches: int = 0
+    rows: int = 0
+
+
 class Memory:
     def __init__(self) -> None:
         self.limit = inf
         self.taken = self.bytes_in = self.bytes_out = 0
-        # By the id of the array on the host, least recently used first.
-        self._residents: OrderedDict[int, tuple[Allocation, weakref.ref[Tensor]]] = OrderedDict()
-        self._in_use: set[int] = set()
+        # Least recently used first.
+        self._residents: OrderedDict[Hashable, Resident] = OrderedDict()
+        self._in_use: set[Hashable] = set()
 
-    def allocate(self, count: int, itemsize: int) -> Allocation:
-        nbytes = count * itemsize
+    def set_limit(self, limit: int) -> None:
+        """It also bounds CuPy's pool, and so what that has cached, and CuPy's own scratch."""
+        self.limit = limit
+        if not IS_SIMULATED:
+            return_freed_memory()
+            xp.get_default_memory_pool().set_limit(limit)
+            xp.cuda.set_allocator(self._from_pool)
+
+    def _from_pool(self, nbytes: int) -> Any:
+        pool = xp.get_default_memory_pool()
+        while True:
+            try:
+                return pool.malloc(nbytes)
+            except xp.cuda.memory.OutOfMemoryError:
+                if pool.total_bytes() + nbytes + _POOL_GRAIN <= self.limit:
+                    raise  # The device itself is full.
+            self._evict(1)
+
+    def set_aside(self, nbytes: int) -> Lease:
         if self.taken + nbytes > self.limit:
             self._evict(self.taken + nbytes - self.limit)
-        return Allocation(xp.empty(count, f"i{itemsize}"), Lease(self, nbytes))
+        return Lease(self, nbytes)
+
+    def allocate(self, count: int, itemsize: int) -> Allocation:
+        lease = self.set_aside(count * itemsize)
+        return Allocation(xp.empty(count, f"i{itemsize}"), lease)
 
     def _evict(self, nbytes: float) -> None:
-        idle = {k: v[0].lease.nbytes for k, v in self._residents.items() if k not in self._in_use}
+        idle = {
+            key: each.allocation.lease.nbytes
+            for key, each in self._residents.items()
+            if key not in self._in_use
+        }
         if sum(idle.values()) < nbytes:
             raise OverLimit(f"the work exceeds device_memory_bytes, {self.limit:,}")
         for key, size in idle.items():
@@ -69,15 +109,15 @@ class Memory:
             copy_to_host(target.reshape(-1).view(bits.dtype), bits.reshape(-1))
         self.bytes_out += target.nbytes
 
-    def resident(self, x: Tensor) -> Allocation:
-        """A copy of an array that never changes, kept until that is gone or its room is needed."""
-        key = id(x)
-        if key not in self._residents:
-            watch = weakref.ref(x, lambda _: self._residents.pop(key, None))
-            self._residents[key] = self.upload(x), watch
-        self._residents.move_to_end(key)
+    def take(self, key: Hashable) -> Resident | None:
+        """It is no longer here, so one that a failure leaves half changed is never used."""
+        return self._residents.pop(key, None)
+
+    def keep(self, key: Hashable, owner: object, allocation: Allocation, *version: int) -> None:
+        """Until its owner is gone, or another request needs its room."""
+        watch = weakref.ref(owner, lambda _: self._residents.pop(key, None))
+        self._residents[key] = Resident(allocation, watch, *version)
         self._in_use.add(key)
-        return self._residents[key][0]
 
     def end_request(self) -> None:
         self._in_use.clear()

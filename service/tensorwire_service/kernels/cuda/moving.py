@@ -12,31 +12,32 @@ from ...resources.work import Work
 from ..layout import Segments
 from ..ordering import bits_of
 from .casts import contiguous
+from .counts import Counts, count_at, counts, segment_at
 from .runtime import Array, Kernel, address_of, helper, kernel, power_of_two, sized, thread_number
-from .tensor import AnyTensor, DeviceTensor, counts, empty
+from .tensor import AnyTensor, DeviceTensor, empty, fetched
 
 PADDING = -1
 _WORDS_A_THREAD = 4
 # This many neighbouring threads read neighbouring words, which the device joins in one access.
 _SMALLEST_TEAM = sized(8, 2)
+# Each variant of the kernel binds its own.
+_origin_of: Any = None
+
+
+def _move(
+    source: Array, out: Array, rows: int, width: int, team_bits: int, fill: int, parameters: Any
+) -> None:
+    thread = thread_number()
+    row = thread >> team_bits
+    if row < rows:
+        origin = _origin_of(row, *parameters)
+        for word in range(thread - (row << team_bits), width, 1 << team_bits):
+            out[row * width + word] = source[origin * width + word] if origin >= 0 else fill
 
 
 def _mover(origin_of: Callable[..., Any]) -> Kernel:
     """Makes a kernel from `origin_of(row, *parameters)`, which gives a source row or PADDING."""
-    find = helper(origin_of)
-
-    @kernel()
-    def move(
-        source: Array, out: Array, rows: int, width: int, team_bits: int, fill: int, parameters: Any
-    ) -> None:
-        thread = thread_number()
-        row = thread >> team_bits
-        if row < rows:
-            origin = find(row, *parameters)
-            for word in range(thread - (row << team_bits), width, 1 << team_bits):
-                out[row * width + word] = source[origin * width + word] if origin >= 0 else fill
-
-    return move
+    return Kernel(_move, variant=origin_of.__name__, _origin_of=helper(origin_of))
 
 
 def _moved(
@@ -63,15 +64,6 @@ def _moved(
     return out
 
 
-@helper
-def segment_at(offsets: Array, batch: int, row: int) -> int:
-    segment, above = 0, batch
-    while above - segment > 1:
-        middle = (segment + above) >> 1
-        segment, above = (middle, above) if offsets[middle] <= row else (segment, middle)
-    return segment
-
-
 def take(work: Work, x: AnyTensor, positions: AnyTensor, axis: int = 0) -> DeviceTensor:
     before, after = x.shape[:axis], x.shape[axis + 1 :]
     shape = (*before, *positions.shape, *after)
@@ -79,9 +71,9 @@ def take(work: Work, x: AnyTensor, positions: AnyTensor, axis: int = 0) -> Devic
 
 
 @_mover
-def _take(row: int, positions: Array, count: int, size: int) -> Any:
+def _take(row: int, positions: Counts, count: int, size: int) -> Any:
     block = row // count if row >= count else 0
-    return block * size + positions[row - block * count]
+    return block * size + count_at(positions, row - block * count)
 
 
 def pick(work: Work, segments: Segments, places: AnyTensor, slots: Tensor) -> DeviceTensor:
@@ -92,9 +84,11 @@ def pick(work: Work, segments: Segments, places: AnyTensor, slots: Tensor) -> De
 
 
 @_mover
-def _pick(row: int, offsets: Array, places: Array, slots: Array, batch: int, lanes: int) -> Any:
+def _pick(row: int, offsets: Counts, places: Counts, slots: Counts, batch: int, lanes: int) -> Any:
     slot = row // lanes
-    return (offsets[segment_at(slots, batch, slot)] + places[row] - slot) * lanes + row
+    return (
+        count_at(offsets, segment_at(slots, batch, slot)) + count_at(places, row) - slot
+    ) * lanes + row
 
 
 def take_runs(
@@ -105,9 +99,9 @@ def take_runs(
 
 
 @_mover
-def _take_runs(row: int, starts: Array, stride: int, offsets: Array, batch: int) -> Any:
+def _take_runs(row: int, starts: Counts, stride: int, offsets: Counts, batch: int) -> Any:
     run = segment_at(offsets, batch, row)
-    return starts[run] + (row - offsets[run]) * stride
+    return count_at(starts, run) + (row - count_at(offsets, run)) * stride
 
 
 def pad(
@@ -124,17 +118,17 @@ def pad(
 
 
 @helper
-def _real_step(row: int, lengths: Array, steps: int, left: bool) -> Any:
+def _real_step(row: int, lengths: Counts, steps: int, left: bool) -> Any:
     """The sequence that a row of a padded batch belongs to, and its step there or PADDING."""
     sequence = row // steps
-    step = row - sequence * steps - (steps - lengths[sequence] if left else 0)
-    return sequence, step if 0 <= step < lengths[sequence] else PADDING
+    step = row - sequence * steps - (steps - count_at(lengths, sequence) if left else 0)
+    return sequence, step if 0 <= step < count_at(lengths, sequence) else PADDING
 
 
 @_mover
-def _pad(row: int, starts: Array, lengths: Array, steps: int, left: bool) -> Any:
+def _pad(row: int, starts: Counts, lengths: Counts, steps: int, left: bool) -> Any:
     sequence, step = _real_step(row, lengths, steps, left)
-    return PADDING if step == PADDING else starts[sequence] + step
+    return PADDING if step == PADDING else count_at(starts, sequence) + step
 
 
 def real_steps(work: Work, lengths: Tensor, steps: int, left: bool) -> DeviceTensor:
@@ -144,7 +138,7 @@ def real_steps(work: Work, lengths: Tensor, steps: int, left: bool) -> DeviceTen
 
 
 @kernel()
-def _real_steps(lengths: Array, steps: int, left: bool, count: int, out: Array) -> None:
+def _real_steps(lengths: Counts, steps: int, left: bool, count: int, out: Array) -> None:
     at = thread_number()
     if at < count:
         out[at] = _real_step(at, lengths, steps, left)[1] != PADDING
@@ -156,10 +150,14 @@ def reverse(work: Work, rows: AnyTensor, offsets: Tensor, lengths: Tensor) -> De
 
 
 @_mover
-def _reverse(row: int, offsets: Array, lengths: Array, batch: int) -> Any:
+def _reverse(row: int, offsets: Counts, lengths: Counts, batch: int) -> Any:
     sequence = segment_at(offsets, batch, row)
-    step = row - offsets[sequence]
-    return row + lengths[sequence] - 1 - 2 * step if step < lengths[sequence] else row
+    step = row - count_at(offsets, sequence)
+    return (
+        row + count_at(lengths, sequence) - 1 - 2 * step
+        if step < count_at(lengths, sequence)
+        else row
+    )
 
 
 def time_major(work: Work, x: AnyTensor, lengths: Tensor, fill: Tensor | None) -> DeviceTensor:
@@ -168,9 +166,9 @@ def time_major(work: Work, x: AnyTensor, lengths: Tensor, fill: Tensor | None) -
 
 
 @_mover
-def _time_major(row: int, lengths: Array, batch: int, reverse: bool) -> Any:
+def _time_major(row: int, lengths: Counts, batch: int, reverse: bool) -> Any:
     step = row // batch
-    length = lengths[row - step * batch]
+    length = count_at(lengths, row - step * batch)
     if reverse:
         return row + (length - 1 - 2 * step) * batch if step < length else row
     return row if step < length else PADDING
@@ -180,4 +178,4 @@ def fill_rows(work: Work, rows: DeviceTensor, chosen: Tensor | None, value: Tens
     if chosen is None:
         rows.bits.fill(bits_of(value))
     elif chosen.any():
-        rows.bits[counts(np.flatnonzero(chosen))] = bits_of(value)
+        rows.bits[fetched(np.flatnonzero(chosen)).flat] = bits_of(value)

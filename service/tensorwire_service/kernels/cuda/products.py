@@ -22,7 +22,7 @@ Best = tuple[DeviceTensor, DeviceTensor]
 
 
 def multiplied(work: Work, x: AnyTensor, y: AnyTensor, dtype: DType) -> AnyTensor:
-    if not is_float(dtype):  # cuBLAS has no exact product of integers.
+    if not is_float(dtype):  # Such a plan comes here only if its rules could not foresee that.
         return on_cpu.multiplied(work, np.asarray(x), np.asarray(y), dtype)
     x, y = _widened(work, fetched(x), dtype), fetched(y)
     if y.dtype == dtype == x.dtype:

@@ -5,14 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorwire._core.dtypes import FLOAT32, FLOAT64, INT64, DType, Tensor, is_float, is_half
+from tensorwire._core.dtypes import BFLOAT16, FLOAT64, INT64, DType, Tensor, is_float, is_half
 
 from ...resources.work import Work
 from ..layout import NO_ROWS, Segments, cut, lengths_of
 from ..ordering import LOWEST, NOWHERE
 from ..results import sum_dtype
 from .arithmetic import apply_ufunc
-from .casts import Layout, contiguous, layout_of, refloated
+from .casts import contiguous, widened
+from .counts import Counts, count_at, counts
 from .moving import pick
 from .order import Order, beats, key_of, order_of
 from .runtime import (
@@ -26,12 +27,13 @@ from .runtime import (
     sized,
     thread_number,
 )
-from .tensor import AnyTensor, DeviceTensor, counts, empty, segments_of
+from .tensor import AnyTensor, DeviceTensor, empty, segments_of
 
 _WARP = sized(32, 2)
 _MOST_ROWS_A_THREAD = sized(32, 2)
 _FEWEST_ROWS_A_THREAD = sized(8, 1)
-_FLOAT32_LAYOUT = layout_of(FLOAT32)
+# Each variant of the kernel that adds binds its own.
+_as_number: Any = None
 
 
 class Teams(NamedTuple):
@@ -74,7 +76,7 @@ def extremes(
     shifts = np.zeros(teams.batch, INT64) if pieces is None else pieces.shifts
     teams, matrix = teams._replace(batch=len(shifts)), contiguous(work, segments.matrix)
     values, places = (empty(work, teams[:2], dtype) for dtype in (matrix.dtype, INT64))
-    source = (matrix.flat, counts(rows), len(rows) > 0, order_of(matrix.dtype, largest, True))
+    source = (matrix.flat, _listed(rows), order_of(matrix.dtype, largest, True))
     bounds = counts(offsets if pieces is None else pieces.offsets), counts(shifts)
     _extremes(work, teams.threads, *source, *bounds, tuple(teams), values.flat, places.flat)
     if pieces is None:
@@ -85,25 +87,29 @@ def extremes(
     return values, pick(work, segments_of(places, starts), winners, np.arange(len(starts)))
 
 
+def _listed(rows: AnyTensor) -> Counts:
+    """With none, every row in turn."""
+    return counts(rows if len(rows) else np.arange(2))
+
+
 @kernel(shared_items=2 * THREADS)
 def _extremes(
     bits: Array,
-    rows: Array,
-    has_rows: bool,
+    rows: Counts,
     order: Order,
-    offsets: Array,
-    shifts: Array,
+    offsets: Counts,
+    shifts: Counts,
     teams: Any,
     values: Array,
     places: Array,
 ) -> None:
-    shared = cuda.shared.array(0, offsets.dtype)
+    shared = cuda.shared.array(0, places.dtype)
     _, inner, down, across, _ = teams
     segment, column, depth, exists = _post(teams)
     own, best, best_at = cuda.threadIdx.x, LOWEST, NOWHERE
     if exists:
-        for at in range(offsets[segment] + depth, offsets[segment + 1], down):
-            key = key_of(bits[(rows[at] if has_rows else at) * inner + column], order)
+        for at in range(count_at(offsets, segment) + depth, count_at(offsets, segment + 1), down):
+            key = key_of(bits[count_at(rows, at) * inner + column], order)
             if beats(key, at, best, best_at):
                 best, best_at = key, at
     while down > 1:
@@ -117,9 +123,10 @@ def _extremes(
         cuda.syncthreads()
     if exists and depth == 0:
         lane = segment * inner + column
-        places[lane] = 0 if best_at == NOWHERE else best_at - offsets[segment] + shifts[segment]
+        places[lane] = 0
         if best_at != NOWHERE:
-            values[lane] = bits[(rows[best_at] if has_rows else best_at) * inner + column]
+            places[lane] = best_at - count_at(offsets, segment) + count_at(shifts, segment)
+            values[lane] = bits[count_at(rows, best_at) * inner + column]
 
 
 def extent(work: Work, x: AnyTensor) -> tuple[Any, Any]:
@@ -156,51 +163,45 @@ def add_up(work: Work, segments: Segments, wide: DType, rows: AnyTensor = NO_ROW
     out = empty(work, teams[:2], wide)
     # uint64 wraps around as int64 does, and Numba would add the two as floats.
     numbers = matrix.flat if wide == INT64 and matrix.itemsize == 8 else matrix.numbers
-    add, layout = (_add_halves, matrix.dtype) if is_half(matrix.dtype) else (_add, FLOAT32)
-    source = (numbers, layout_of(layout), counts(rows), len(rows) > 0)
+    add = _add_halves if is_half(matrix.dtype) else _add_numbers
+    source = (numbers, matrix.dtype == BFLOAT16, _listed(rows))
     add(work, teams.threads, *source, counts(offsets), tuple(teams), out.numbers)
     return out if pieces is None else add_up(work, segments_of(out, pieces.groups), wide)
 
 
-def _adder(as_number: Callable[[Any, Layout], Any]) -> Kernel:
-    number = helper(as_number)
+def _add(
+    items: Array, is_bfloat16: bool, rows: Counts, offsets: Counts, teams: Any, out: Array
+) -> None:
+    totals = cuda.shared.array(0, out.dtype)
+    _, inner, down, across, _ = teams
+    segment, column, depth, exists = _post(teams)
+    own = cuda.threadIdx.x
+    totals[own] = 0
+    if exists:
+        total = totals[own]
+        for at in range(count_at(offsets, segment) + depth, count_at(offsets, segment + 1), down):
+            total += _as_number(items[count_at(rows, at) * inner + column], is_bfloat16)
+        totals[own] = total
+    while down > 1:
+        cuda.syncthreads()
+        down >>= 1
+        if depth < down:
+            totals[own] += totals[own + down * across]
+    if exists and depth == 0:
+        out[segment * inner + column] = totals[own]
 
-    @kernel(shared_items=THREADS)
-    def add(
-        items: Array,
-        layout: Layout,
-        rows: Array,
-        has_rows: bool,
-        offsets: Array,
-        teams: Any,
-        out: Array,
-    ) -> None:
-        totals = cuda.shared.array(0, out.dtype)
-        _, inner, down, across, _ = teams
-        segment, column, depth, exists = _post(teams)
-        own = cuda.threadIdx.x
-        totals[own] = 0
-        if exists:
-            total = totals[own]
-            for at in range(offsets[segment] + depth, offsets[segment + 1], down):
-                total += number(items[(rows[at] if has_rows else at) * inner + column], layout)
-            totals[own] = total
-        while down > 1:
-            cuda.syncthreads()
-            down >>= 1
-            if depth < down:
-                totals[own] += totals[own + down * across]
-        if exists and depth == 0:
-            out[segment * inner + column] = totals[own]
 
-    return add
+def _adder(as_number: Callable[[Any, bool], Any]) -> Kernel:
+    return Kernel(
+        _add, THREADS, as_number.__name__.removeprefix("_add"), _as_number=helper(as_number)
+    )
 
 
 @_adder
-def _add(item: Any, _layout: Layout) -> Any:
+def _add_numbers(item: Any, _is_bfloat16: bool) -> Any:
     return item
 
 
 @_adder
-def _add_halves(item: Any, layout: Layout) -> Any:
-    return np.int32(refloated(np.int64(item), layout, _FLOAT32_LAYOUT)).view(np.float32)
+def _add_halves(item: Any, is_bfloat16: bool) -> Any:
+    return np.int32(widened(item, is_bfloat16)).view(np.float32)

@@ -3,9 +3,13 @@
 Device memory is arrays of `xp`: CuPy's on a GPU, and NumPy's in the simulator.
 """
 
+import hashlib
 import sys
 from collections.abc import Callable
+from functools import cache, cached_property
 from importlib import import_module
+from pathlib import Path
+from types import FunctionType
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -36,20 +40,64 @@ if IS_SIMULATED:  # Its threads wait at a barrier for as long as another holds t
 
 
 class Kernel:
-    """Compiled at first use, for the dtypes that it is given."""
+    """Compiled at first use, for the dtypes that it is given, and cached on disk.
 
-    def __init__(self, function: Callable[..., None], shared_items: int) -> None:
-        self.function = function
-        self._compiled = cuda.jit(function)
+    One function can make several, each a `variant` in which some global names are `bound` to
+    other values. A closure would do that too, but Numba could not find it in its cache again.
+    """
+
+    def __init__(
+        self, function: Callable[..., None], shared_items: int = 0, variant: str = "", **bound: Any
+    ) -> None:
+        self.name = f"{function.__name__}{variant}"
+        self._source, self._bound = function, bound
         self._shared_bytes = 8 * shared_items
+        self._by_kinds: dict[object, Any] = {}
         KERNELS.append(self)
+
+    def function(self, suffix: str = "") -> Callable[..., None]:
+        source = self._source
+        clone = FunctionType(source.__code__, source.__globals__ | self._bound, self.name)
+        clone.__qualname__ = self.name + suffix
+        return clone
+
+    @cached_property
+    def _simulated(self) -> Any:
+        return cuda.jit(self.function())
 
     def __call__(self, work: Work, threads: int, *arguments: Any) -> None:
         """Arrays are flat and contiguous. Spare threads fill up the last block."""
         work.deadline.check()
         if threads:
-            launch = self._compiled[-(-threads // THREADS), THREADS, 0, self._shared_bytes]
-            launch(*map(_argument, arguments))
+            given = _argument(arguments)
+            compiled = self._simulated if IS_SIMULATED else self._compiled(arguments, given)
+            compiled[-(-threads // THREADS), THREADS, 0, self._shared_bytes](*given)
+
+    def _compiled(self, arguments: Any, given: Any) -> Any:
+        """For just these types, since Numba takes far longer to work them out than to launch."""
+        if (kinds := _kinds(arguments)) not in self._by_kinds:
+            signature = tuple(map(import_module("numba.cuda.typing.typeof").typeof, given))
+            # As on the CPU, a name for each build keeps stale ones and other signatures apart.
+            digest = hashlib.sha256(f"{_fingerprint()}{signature}".encode()).hexdigest()
+            function = self.function(f"_{digest[:16]}")
+            try:
+                self._by_kinds[kinds] = cuda.jit(signature, cache=True)(function)
+            except Exception:  # No cache folder is writable, or the cache is full or damaged.
+                self._by_kinds[kinds] = cuda.jit(signature)(function)
+        return self._by_kinds[kinds]
+
+
+@cache
+def _fingerprint() -> str:
+    """Of all the kernels' source, since those here take constants from the CPU's."""
+    sources = sorted(Path(__file__).parent.parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+
+
+def _kinds(given: Any) -> object:
+    if isinstance(given, tuple):
+        return tuple(map(_kinds, given))
+    return type(given) if isinstance(given, int) else given.dtype
 
 
 def kernel(shared_items: int = 0) -> Callable[[Callable[..., None]], Kernel]:

@@ -10,13 +10,18 @@ from ...resources.work import Work
 from ..layout import Segments, lengths_of
 from ..ordering import LOWEST, NOWHERE
 from .casts import contiguous
+from .counts import count_at, counts, span_at
+from .memory import MEMORY
 from .moving import pick
 from .order import beats, key_of, order_of
 from .runtime import THREADS, Array, cuda, helper, kernel, power_of_two, sized, thread_number, xp
-from .tensor import DeviceTensor, counts, empty, segments_of
+from .tensor import DeviceTensor, empty, segments_of
 
 # The entries that one block sorts.
 TILE = sized(2048, 8)
+# For an entry, CuPy's sort takes a copy of the key, its position, and a second buffer for both.
+_SORTING_BYTES = 32
+_LOW_WORD = 2**32
 
 
 def argsort(work: Work, segments: Segments, descending: bool) -> DeviceTensor:
@@ -48,9 +53,19 @@ def sorted_places(work: Work, segments: Segments, slots: Tensor, largest: bool) 
             _sort_in_blocks(work, blocks * THREADS, source, lanes, width, target)
             continue
         keys = empty(work, (len(batch) * inner, width), INT64)
-        _rising_keys(work, keys.size, source, lanes, width, keys.flat)
-        places = xp.argsort(keys.bits, axis=1, kind="stable")
-        _put_places(work, keys.size, places.reshape(keys.size), lanes, width, target)
+        has_room = matrix.itemsize <= 4 and len(keys) < _LOW_WORD // 2
+        _rising_keys(work, keys.size, source, lanes, width, has_room, keys.flat)
+        # Only rank 1 gets CuPy's radix sort. So a key leads with its lane, if there is room for
+        # that, and otherwise a second sort brings each lane's entries together.
+        scratch = MEMORY.set_aside(_SORTING_BYTES * keys.size)
+        places = xp.argsort(keys.flat, kind="stable")
+        if len(keys) > 1 and not has_room:
+            xp.floor_divide(places, width, out=keys.flat)
+            second = MEMORY.set_aside(places.nbytes)
+            places = places[xp.argsort(keys.flat, kind="stable")]
+            del second
+        _put_places(work, keys.size, places, lanes, width, target)
+        del scratch, places
     return out
 
 
@@ -60,9 +75,9 @@ def _entry(number: int, source: Any, lanes: Any, width: int) -> Any:
     (bits, offsets, order), (batch, count, inner) = source, lanes
     lane, at = number // width, number % width
     if lane < count * inner:
-        segment = batch[lane // inner]
-        if at < offsets[segment + 1] - offsets[segment]:
-            return key_of(bits[(offsets[segment] + at) * inner + lane % inner], order), at
+        first, length = span_at(offsets, count_at(batch, lane // inner))
+        if at < length:
+            return key_of(bits[(first + at) * inner + lane % inner], order), at
     return LOWEST, NOWHERE
 
 
@@ -71,9 +86,9 @@ def _put(number: int, place: int, lanes: Any, width: int, target: Any) -> None:
     (slots, out), (batch, count, inner) = target, lanes
     lane, rank = number // width, number % width
     if lane < count * inner:
-        segment = batch[lane // inner]
-        if rank < slots[segment + 1] - slots[segment]:
-            out[(slots[segment] + rank) * inner + lane % inner] = place
+        first, room = span_at(slots, count_at(batch, lane // inner))
+        if rank < room:
+            out[(first + rank) * inner + lane % inner] = place
 
 
 @helper
@@ -108,14 +123,15 @@ def _sort_in_blocks(source: Any, lanes: Any, width: int, target: Any) -> None:
 
 
 @kernel()
-def _rising_keys(source: Any, lanes: Any, width: int, out: Array) -> None:
+def _rising_keys(source: Any, lanes: Any, width: int, leads_with_lane: bool, out: Array) -> None:
     at = thread_number()
     if at < len(out):
-        out[at] = ~_entry(at, source, lanes, width)[0]
+        key = ~_entry(at, source, lanes, width)[0]
+        out[at] = at // width * _LOW_WORD + min(key, _LOW_WORD // 2 - 1) if leads_with_lane else key
 
 
 @kernel()
 def _put_places(places: Array, lanes: Any, width: int, target: Any) -> None:
     at = thread_number()
     if at < len(places):
-        _put(at, places[at], lanes, width, target)
+        _put(at, places[at] % width, lanes, width, target)

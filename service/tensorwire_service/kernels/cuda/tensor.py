@@ -5,11 +5,12 @@ from typing import Any, TypeAlias, cast
 
 import numpy as np
 
-from tensorwire._core.dtypes import BOOL, INT64, DType, Shape, Tensor, is_half
+from tensorwire._core.dtypes import BOOL, DType, Shape, Tensor, is_half
 
 from ...resources.work import Work
 from ..layout import Segments
 from .memory import MEMORY, Lease
+from .residents import owner_of, resident
 from .runtime import Array, address_of, xp
 
 _VIEWS = {np.atleast_2d, np.broadcast_to, np.expand_dims, np.moveaxis}
@@ -91,21 +92,15 @@ def fetched(x: AnyTensor) -> DeviceTensor:
     """x on the device. A mapped file, which is a table or an input, is uploaded only once."""
     if isinstance(x, DeviceTensor):
         return x
-    whole = x.base if isinstance(x.base, np.ndarray) else x
+    whole = owner_of(x)
     is_mapped = isinstance(whole.base, memoryview) and not whole.flags.writeable
     if x.size and is_mapped and whole.itemsize == x.itemsize:
-        bits, lease = MEMORY.resident(whole)
+        bits, lease = resident(whole)
         rest = bits[(address_of(x) - address_of(whole)) // x.itemsize :]
         view = xp.lib.stride_tricks.as_strided(rest, x.shape, x.strides)
         return DeviceTensor(view, x.dtype, lease)
     bits, lease = MEMORY.upload(np.ascontiguousarray(x))
     return DeviceTensor(bits.reshape(x.shape), x.dtype, lease)
-
-
-def counts(x: AnyTensor) -> Array:
-    """Offsets, lengths or positions, as a kernel takes them."""
-    assert x.dtype == INT64
-    return fetched(x).flat
 
 
 def segments_of(matrix: AnyTensor, offsets: Tensor) -> Segments:

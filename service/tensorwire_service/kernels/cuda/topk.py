@@ -8,18 +8,21 @@ from tensorwire._core.dtypes import INT64, Tensor
 from tensorwire._core.ragged import offsets_of
 
 from ...resources.work import Work
-from ..layout import Exclusions, Segments, cut, lengths_of, repeated
+from ..layout import Exclusions, Segments, cut, lengths_of, longest_of, repeated
 from ..ordering import LOWEST, NOWHERE
 from .casts import contiguous
-from .moving import pick, segment_at, take
+from .counts import Counts, count_at, counts, is_among, segment_at, span_at
+from .moving import pick, take
 from .order import Order, beats, key_of, order_of
 from .runtime import THREADS, Array, cuda, helper, kernel, sized, thread_number, xp
 from .sorting import TILE, sort_shared, sorted_places
-from .tensor import DeviceTensor, counts, empty, segments_of
+from .tensor import DeviceTensor, empty, fetched, segments_of
 
 # Half of the tile holds the candidates so far, and the other half takes new ones.
 _ROUND = TILE // 2
 _LONGEST_PIECE = sized(16, 3) * TILE
+# One thread keeps up to so many entries of a short lane in order, by inserting each.
+_FEW = sized(32, 2)
 
 
 def best_entries(
@@ -36,11 +39,13 @@ def best_entries(
 
 
 def _best_places(work: Work, segments: Segments, slots: Tensor, largest: bool) -> DeviceTensor:
-    (matrix, offsets), wanted = segments, lengths_of(work, slots)
-    is_short = lengths_of(work, offsets).max(initial=0) <= TILE
-    if is_short or wanted.max() > _ROUND or not (slots[-1] and segments.inner):
+    (matrix, offsets), most = segments, longest_of(work, slots)
+    is_short = longest_of(work, offsets) <= TILE
+    if most > (_FEW if is_short else _ROUND) or not (most and segments.inner):
         return sorted_places(work, segments, slots, largest)
-    pieces = cut(work, offsets, _LONGEST_PIECE)
+    if is_short:
+        return _inserted(work, segments, slots, largest)
+    wanted, pieces = lengths_of(work, slots), cut(work, offsets, _LONGEST_PIECE)
     if pieces is None:
         return _selected(work, segments, np.zeros(len(wanted), INT64), slots, largest)
     room = np.minimum(repeated(work, wanted, pieces.groups), lengths_of(work, pieces.offsets))
@@ -51,6 +56,40 @@ def _best_places(work: Work, segments: Segments, slots: Tensor, largest: bool) -
     groups = piece_slots[pieces.groups]
     chosen = _best_places(work, segments_of(values, groups), slots, largest)
     return pick(work, segments_of(places, groups), chosen, slots)
+
+
+def _inserted(work: Work, segments: Segments, slots: Tensor, largest: bool) -> DeviceTensor:
+    matrix, inner = contiguous(work, segments.matrix), segments.inner
+    out, lanes = empty(work, (int(slots[-1]), inner), INT64), segments.batch * inner
+    source = (matrix.flat, inner, order_of(matrix.dtype, largest))
+    _insert(work, lanes, *source, counts(segments.offsets), counts(slots), lanes, out.flat)
+    return out
+
+
+@kernel()
+def _insert(
+    bits: Array, inner: int, order: Order, offsets: Counts, slots: Counts, lanes: int, out: Array
+) -> None:
+    keys = cuda.local.array(_FEW, np.int64)
+    places = cuda.local.array(_FEW, np.int32)
+    lane = thread_number()
+    if lane >= lanes:
+        return
+    segment, column = lane // inner, lane % inner
+    (first, length), (slot, wanted) = span_at(offsets, segment), span_at(slots, segment)
+    floor = LOWEST
+    for at in range(length if wanted else 0):
+        key = key_of(bits[np.uint64((first + at) * inner + column)], order)
+        if at < wanted or key > floor:
+            rank = min(at, wanted - 1)
+            while rank > 0 and key > keys[np.uint64(rank - 1)]:
+                above, here = np.uint64(rank - 1), np.uint64(rank)
+                keys[here], places[here] = keys[above], places[above]
+                rank -= 1
+            keys[rank], places[rank] = key, at
+            floor = keys[min(at, wanted - 1)]
+    for rank in range(wanted):
+        out[(slot + rank) * inner + column] = places[rank]
 
 
 def _selected(
@@ -66,12 +105,18 @@ def _selected(
 
 @kernel(shared_items=2 * TILE + 1)
 def _select(
-    bits: Array, inner: int, order: Order, offsets: Array, shifts: Array, slots: Array, out: Array
+    bits: Array,
+    inner: int,
+    order: Order,
+    offsets: Counts,
+    shifts: Counts,
+    slots: Counts,
+    out: Array,
 ) -> None:
     shared, counter = cuda.shared.array(0, out.dtype), 2 * TILE
     own, segment, column = cuda.threadIdx.x, cuda.blockIdx.x // inner, cuda.blockIdx.x % inner
-    first, wanted = offsets[segment], slots[segment + 1] - slots[segment]
-    length = offsets[segment + 1] - first if wanted else 0
+    (first, length), (first_slot, wanted) = span_at(offsets, segment), span_at(slots, segment)
+    length = length if wanted else 0
     floor, floor_place = LOWEST, NOWHERE
     if own == 0:
         shared[counter] = 0
@@ -90,7 +135,7 @@ def _select(
             if own == 0:
                 shared[counter] = wanted
     for rank in range(own, wanted, THREADS):
-        out[(slots[segment] + rank) * inner + column] = shared[TILE + rank] + shifts[segment]
+        out[(first_slot + rank) * inner + column] = shared[TILE + rank] + count_at(shifts, segment)
 
 
 @helper
@@ -109,7 +154,7 @@ def kept(
     """As the CPU's `kept`: mark each candidate, count the marks before it, and move it up."""
     marks, out = empty(work, (places.size,), INT64), empty(work, (int(slots[-1]),), INT64)
     lanes = (counts(found), len(found) - 1, marks.size)
-    excluded = counts(exclusions.positions), counts(exclusions.offsets)
+    excluded = fetched(exclusions.positions).flat, counts(exclusions.offsets)
     if out.size:
         _mark(work, marks.size, places.flat, lanes, *excluded, marks.flat)
         _keep(work, marks.size, marks.flat, xp.cumsum(marks.flat), lanes, counts(slots), out.flat)
@@ -117,22 +162,19 @@ def kept(
 
 
 @kernel()
-def _mark(places: Array, lanes: Any, excluded: Array, bounds: Array, marks: Array) -> None:
+def _mark(places: Array, lanes: Any, excluded: Array, bounds: Counts, marks: Array) -> None:
     at, (found, batch, count) = thread_number(), lanes
     if at < count:
-        lane = segment_at(found, batch, at)
-        low, high = bounds[lane], bounds[lane + 1]
-        while low < high:
-            middle = (low + high) >> 1
-            low, high = (middle + 1, high) if excluded[middle] < places[at] else (low, middle)
-        marks[at] = low == bounds[lane + 1] or excluded[low] != places[at]
+        start, length = span_at(bounds, segment_at(found, batch, at))
+        marks[at] = not is_among(excluded, start, start + length, places[at])
 
 
 @kernel()
-def _keep(marks: Array, totals: Array, lanes: Any, slots: Array, out: Array) -> None:
+def _keep(marks: Array, totals: Array, lanes: Any, slots: Counts, out: Array) -> None:
     at, (found, batch, count) = thread_number(), lanes
     if at < count and marks[at]:
         lane = segment_at(found, batch, at)
-        slot = slots[lane] + totals[at] - totals[found[lane]] + marks[found[lane]] - 1
-        if slot < slots[lane + 1]:
-            out[slot] = at
+        first, (slot, room) = count_at(found, lane), span_at(slots, lane)
+        rank = totals[at] - totals[first] + marks[first] - 1
+        if rank < room:
+            out[slot + rank] = at

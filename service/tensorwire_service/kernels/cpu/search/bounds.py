@@ -64,16 +64,18 @@ from .records import COSINE, DOT, SQEUCLIDEAN, Query, Table, request_at
 from .tiles import CODE_OFFSET, DISTANCE, ERROR, SCALE, SQUARES, greatest_query_code, head_of
 
 LEAST_NORM, GREATEST_NORM = 2.0**-50, 2.0**50
-_LEAST_BIAS = 2.0**-120
+LEAST_BIAS = 2.0**-120
 
 # A block's terms for one metric and bias: w, w s, w |e|, w |y|, and h from above and below.
 _WEIGHT, _SCALE, _ERROR, _DISTANCE, _ABOVE, _BELOW = range(0, 6 * BLOCK, BLOCK)
 TERMS_BYTES = 6 * 4 * BLOCK
 
 
-@helper
-def _slack(width: int) -> float:
+def slack_for(width: int) -> float:
     return (2.1 * width + 64) * 2.0**-24
+
+
+_slack = helper(slack_for)
 
 
 @routine
@@ -168,8 +170,8 @@ def write_terms(
         if query.bias != ABSENT:
             bias = load(terms, _ABOVE + top) * request.sign
             larger, smaller = bias * (1 + slack), bias * (1 - slack)
-            above = greater_of(larger, smaller) + _LEAST_BIAS
-            below = lesser_of(larger, smaller) - _LEAST_BIAS
+            above = greater_of(larger, smaller) + LEAST_BIAS
+            below = lesser_of(larger, smaller) - LEAST_BIAS
         if request.metric == COSINE:
             weight = square_root(squares) / greater_of(squares, LEAST_NORM**2)
         elif request.metric == SQEUCLIDEAN:

@@ -1,6 +1,6 @@
-"""Chooses how a search runs: in shared passes, in passes of its own, or by sorting."""
+"""Chooses how a search runs: elsewhere, in shared passes, in passes of its own, or by sorting."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -9,11 +9,13 @@ import numpy as np
 from tensorwire._core.dtypes import INT64, Tensor
 from tensorwire._core.ragged import Ragged
 
-from ....resources.work import Scan, Share, Work
+from ....resources.work import Scan, Share, Versioned, Work
 from ...layout import even_offsets, running_offsets
+from ...scanning import Ask, DelegatingWork, Found, Locator, Question, Scanner
 from ..elementwise import contiguous
 from . import passes
-from .parts import Part, Question
+from .delegating import CANDIDATE_BYTES, DelegatedPart, asks_of
+from .parts import Part
 from .ranking import rank_all
 from .screen import WIDEST, Screen
 
@@ -33,9 +35,11 @@ class Resident(NamedTuple):
     """A table that outlasts the request."""
 
     # Searches with equal keys share their scans.
-    key: Hashable
+    key: Versioned
     # Gives the int8 copy, if that is ready.
     screen: Callable[[Work], Screen | None]
+    # For a `Scanner`.
+    locator: Locator | None = None
 
 
 def best_rows(
@@ -51,6 +55,9 @@ def best_rows(
     `ask` is called once, whereas a served step that waits for a shared scan runs twice.
     """
     (rows, width), k = table.shape, min(k, len(table))
+    has_work = count * k * width > 0
+    if type(work) is DelegatingWork and column and has_work and work.scanner.takes(table, k):
+        return _delegate(work, table, column, k, count, ask)
     column = column if is_large(rows, width) and count * k else None
 
     def prepare() -> Part:
@@ -58,25 +65,96 @@ def best_rows(
         work.budget.reserve(passes.scratch_bytes(width, count, k, work.pool.threads))
         return part
 
-    if column and k <= MOST_SHARED_RESULTS and not _is_sorted_whole(table, k):
+    if column and _can_share(table, k):
         run = partial(_run, table, column)
         scan: Scan[Part] = Scan(column.key, run, passes.MOST_QUERIES)
         return work.shared_scan(scan, count, prepare).results(work)
     work.lane.foresee(passes.search_cost(rows, width, table.itemsize, count, k))
     question = ask()
     part = Part(work, question, *_slots(work, question, k))
+    _answer_alone(work, table, column, part)
+    return part.results(work)
+
+
+def _answer_alone(work: Work, table: Tensor, column: Resident | None, part: Part) -> None:
     if not part.k:
         part.counts[:] = 0
     elif _is_sorted_whole(table, part.k):
         rank_all(work, contiguous(work, table), part)
     else:
         _run_alone(work, contiguous(work, table), column, part)
+
+
+def _delegate(
+    work: DelegatingWork,
+    table: Tensor,
+    column: Resident,
+    k: int,
+    count: int,
+    ask: Callable[[], Question],
+) -> tuple[Ragged, Ragged]:
+    # Those who want many results have a line of their own, and go a query at a time.
+    capacity = passes.MOST_QUERIES if k <= MOST_SHARED_RESULTS else 1
+    key = Versioned((column.key.subject, "elsewhere", capacity), column.key.version)
+
+    def prepare() -> DelegatedPart:
+        question, at_once = ask(), min(count, capacity)
+        part = DelegatedPart(work, question, *_slots(work, question, k))
+        work.budget.reserve(at_once * part.k * CANDIDATE_BYTES)
+        if capacity > 1:  # It may be scanned here after all.
+            work.budget.reserve(passes.scratch_bytes(table.shape[1], count, k, work.pool.threads))
+        return part
+
+    run = partial(_run_elsewhere, work.scanner, table, column)
+    scan: Scan[DelegatedPart] = Scan(key, run, capacity, is_remote=True)
+    part = work.shared_scan(scan, count, prepare)
+    work.report = part.report
+    work.device = str(part.report.get("device", work.device))
     return part.results(work)
+
+
+def _run_elsewhere(
+    scanner: Scanner,
+    table: Tensor,
+    column: Resident,
+    work: Work,
+    shares: list[Share[DelegatedPart]],
+) -> None:
+    assert column.locator
+    answers, report = scanner.scan(work, column.locator, table, asks_of(shares))
+    left: list[Share[Part]] = []
+    for (part, start, stop), found in zip(shares, answers, strict=True):
+        if found is None:
+            left.append(Share(part, start, stop))
+        else:
+            part.take(start, found)
+            part.report = report
+    if left:
+        _run(table, column, work, left)
+
+
+def answer_asks(work: Work, table: Tensor, column: Resident, asks: Sequence[Ask]) -> list[Found]:
+    """For a scan that another process has handed over. All that can, share one pass."""
+    parts = [
+        Part(work, question, *_slots(work, question, min(k, len(table))))
+        for question, k, *_ in asks
+    ]
+    shared = [part for part in parts if part.k and _can_share(table, part.k)]
+    _run(table, column, work, [Share(part, 0, len(part.counts)) for part in shared])
+    for part in parts:
+        if part not in shared:
+            _answer_alone(work, table, column, part)
+    results = (part.results(work) for part in parts)
+    return [Found(scores.values, rows.values, rows.offsets) for scores, rows in results]
 
 
 def is_large(rows: int, width: int) -> bool:
     """Whether a column of this shape has an int8 copy, and shares its scans."""
     return rows * width >= LARGE_COLUMN and rows >= MANY_ROWS and width <= WIDEST
+
+
+def _can_share(table: Tensor, k: int) -> bool:
+    return k <= MOST_SHARED_RESULTS and not _is_sorted_whole(table, k)
 
 
 def _is_sorted_whole(table: Tensor, k: int) -> bool:
@@ -121,4 +199,5 @@ def _run_alone(work: Work, table: Tensor, column: Resident | None, part: Part) -
 
 
 def _screen(work: Work, table: Tensor, column: Resident | None) -> Screen | None:
-    return column.screen(work) if column and table.shape[1] >= NARROWEST_SCREENED else None
+    has_copy = is_large(*table.shape) and table.shape[1] >= NARROWEST_SCREENED
+    return column.screen(work) if column and has_copy else None

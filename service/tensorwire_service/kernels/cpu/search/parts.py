@@ -1,7 +1,5 @@
 """One caller's search: what it asks, and the arrays into which it is answered."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from tensorwire._core.dtypes import FLOAT32, FLOAT64, INT64, DType, Tensor
@@ -9,26 +7,13 @@ from tensorwire._core.ragged import Ragged
 
 from ....resources.work import Work
 from ...layout import Exclusions, running_offsets
+from ...scanning import Question
 from ..elementwise import contiguous
 from .addresses import ABSENT, address_of, record_dtype
 from .excluded import SEED, excluded_sets
 from .numbers import KINDS
 from .records import METRICS, Request
 from .shortlists import NOWHERE
-
-
-class Question(NamedTuple):
-    # (B, D), contiguous, in `score_dtype`.
-    queries: Tensor
-    metric: str
-    largest: bool
-    # Whether NaN is the greatest score, as in `topk`. Only for float32 scores without a bias.
-    ranks_nan: bool = False
-    # (N,) or (B, N), with any strides.
-    where: Tensor | None = None
-    bias: Tensor | None = None
-    # Positions that are in range.
-    excluded: Exclusions | Ragged | None = None
 
 
 def score_dtype(table: DType) -> DType:

@@ -1,0 +1,96 @@
+"""Copies of mapped arrays on the device. That of a keyed table's column follows its changes."""
+
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import TypeAlias
+
+import numpy as np
+
+from tensorwire._core.dtypes import Tensor
+
+from ..scanning import Lineage
+from .memory import MEMORY, Allocation, OverLimit
+from .runtime import return_freed_memory
+
+# For each part of some rows: the item at which each starts, and how far from there its items are.
+Places: TypeAlias = Callable[[Tensor], list[tuple[Tensor, Tensor]]]
+
+# A copy that has to grow gets room for this fraction more.
+_SPARE_SHARE = 8
+_ITEMS_AT_ONCE = 1 << 20
+# Less than this pins no more of the pool than it is worth emptying the pool for.
+_LARGE_BYTES = 1 << 20
+
+# For the request's stored columns, by the id of the array that holds each.
+_followed: dict[int, Callable[[], Allocation]] = {}
+
+
+def owner_of(x: Tensor) -> Tensor:
+    return x.base if isinstance(x.base, np.ndarray) else x
+
+
+def follow(column: Tensor, lineage: Lineage) -> None:
+    whole, inner = owner_of(column), column.size // (len(column) or 1)
+
+    def places(rows: Tensor) -> list[tuple[Tensor, Tensor]]:
+        return [(rows * inner, np.arange(inner))]
+
+    if (whole.size, whole.itemsize) == (column.size, column.itemsize):
+        items = whole.reshape(-1)
+        _followed[id(whole)] = partial(up_to_date, "entries", items, len(column), lineage, places)
+
+
+def resident(whole: Tensor) -> Allocation:
+    """A copy of an array that never changes."""
+    if followed := _followed.get(id(whole)):
+        return followed()
+    kept = MEMORY.take(id(whole))
+    allocation = kept.allocation if kept else MEMORY.upload(whole)
+    MEMORY.keep(id(whole), whole, allocation)
+    return allocation
+
+
+def up_to_date(
+    kind: Hashable, items: Tensor, rows: int, lineage: Lineage, places: Places
+) -> Allocation:
+    """A copy of flat items that derive from a column's rows. It may have room for more."""
+    key, allocation = (id(lineage.origin), kind), None
+    if kept := MEMORY.take(key):
+        changed = lineage.changed_since(kept.patches, kept.rows)
+        allocation = _with_room(kept.allocation, len(items))
+        del kept
+    if allocation is None:
+        if items.nbytes >= _LARGE_BYTES:  # Cut from a larger freed block, it would pin all of that.
+            return_freed_memory()
+        allocation = MEMORY.upload(items)
+    elif len(changed):
+        for starts, pattern in places(changed):
+            _upload_rows(allocation, items, starts, pattern)
+    MEMORY.keep(key, lineage.origin, allocation, lineage.patches, rows)
+    return allocation
+
+
+def _with_room(allocation: Allocation, count: int) -> Allocation | None:
+    """None if the old copy and a larger one do not fit side by side."""
+    old = allocation.bits
+    if count <= len(old):
+        return allocation
+    try:
+        larger = MEMORY.allocate(count + count // _SPARE_SHARE, old.itemsize)
+    except OverLimit:
+        return None
+    larger.bits[: len(old)] = old
+    return larger
+
+
+def _upload_rows(allocation: Allocation, items: Tensor, starts: Tensor, pattern: Tensor) -> None:
+    shifts, at_once = MEMORY.upload(pattern), max(_ITEMS_AT_ONCE // (len(pattern) or 1), 1)
+    for first in range(0, len(starts), at_once):
+        some = starts[first : first + at_once]
+        firsts, new = MEMORY.upload(some), MEMORY.upload(items[some[:, None] + pattern])
+        allocation.bits[(firsts.bits[:, None] + shifts.bits).ravel()] = new.bits
+
+
+def end_request() -> None:
+    _followed.clear()
+    MEMORY.end_request()

@@ -1,0 +1,145 @@
+"""A search on the device, which holds only the table's int8 copy. The host scores what is left."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tensorwire._core.dtypes import BOOL, FLOAT32, INT64, DType, Tensor
+from tensorwire._core.ragged import Ragged, offsets_of
+
+from ...resources.work import Work
+from ..cpu.blocks import BLOCK
+from ..cpu.exclusions import sorted_exclusions
+from ..cpu.search.bounds import slack_for
+from ..cpu.search.lanes import LANES
+from ..cpu.search.records import METRICS
+from ..cpu.search.screen import Screen
+from ..cpu.search.survivors import Batch
+from ..layout import NO_ROWS
+from ..scanning import Ask, Found, Lineage, identity_of
+from . import screening
+from .casts import contiguous, joined
+from .residents import up_to_date
+from .runtime import THREADS, Array, sized
+from .screening import BOUND_LANES, HEAD_WORDS, NONE, STRIP_WORDS, find_bars, list_survivors
+from .tensor import DeviceTensor, empty, fetched
+
+# About as many threads as a large GPU runs at once.
+_MOST_LANES = sized(1 << 17, 16)
+# With more survivors than this, and so many for each result, a query is left to the CPU's scan.
+_ROOM, _ROOM_A_RESULT = sized(8192, 1000), 8
+
+
+def search(
+    work: Work, table: Tensor, screen: Screen, lineage: Lineage, asks: Sequence[Ask]
+) -> list[Found | None]:
+    """None for an ask whose data defeats the bounds."""
+    rows, steps, batch = (
+        len(table),
+        len(screen.centre) // 4,
+        Batch(work, table, screen.centre, asks),
+    )
+    items, places = screen.blocks.reshape(-1).view(np.int32), partial(_places_of_rows, steps)
+    copy = up_to_date(screen.centre.tobytes(), items, rows, lineage, places)
+    on_device = copy.bits, copy.bits.view(FLOAT32), rows, steps
+
+    count = len(batch.queries)
+    group = min(BOUND_LANES) if count == 1 else max(BOUND_LANES)
+    settings, pools = _settings_and_pools(work, batch, asks)
+    given = _grouped(batch.operands, group), settings, _terms(batch, asks, table.shape[1])
+    uploads = [fetched(each) for each in given]
+    queries = (*(each.numbers for each in uploads), count)
+    inputs = on_device, queries, tuple(each.numbers for each in pools)
+
+    lanes = min(rows + -rows % THREADS, _MOST_LANES)
+    room = min(_ROOM + _ROOM_A_RESULT * max(ask.k for ask in asks), rows)
+    lows, highs = (empty(work, (count, lanes), FLOAT32) for _ in range(2))
+    bars, listed = empty(work, (count,), FLOAT32), empty(work, (count * room,), INT64)
+    tallies = fetched(np.zeros(count + 1, INT64))
+    threads = -(-count // group) * lanes
+    BOUND_LANES[group](work, threads, *inputs, lanes, lows.numbers, highs.numbers)
+    find_bars(work, count * THREADS, uploads[1].flat, lanes, lows.flat, bars.flat)
+    outputs: tuple[Array, ...] = highs.numbers, bars.numbers, tallies.flat, listed.flat
+    list_survivors(work, count * lanes, *inputs, (lanes, group, room), *outputs)
+
+    found = np.asarray(tallies)
+    survivors = np.sort(np.asarray(listed[: found[-1]]))
+    answers = batch.best(survivors % rows, survivors.searchsorted(np.arange(count + 1) * rows))
+    is_cut_short = np.logical_or.reduceat(found[:-1] > room, offsets_of(np.array(batch.sizes))[:-1])
+    return [None if cut else each for each, cut in zip(answers, is_cut_short, strict=True)]
+
+
+def _places_of_rows(steps: int, rows: Tensor) -> list[tuple[Tensor, Tensor]]:
+    """A row's numbers in its block's head, and its codes."""
+    block, lane = np.divmod(rows, BLOCK)
+    first = block * (HEAD_WORDS + steps * BLOCK)
+    heads = first + lane // LANES * STRIP_WORDS + lane % LANES, np.arange(0, STRIP_WORDS, LANES)
+    return [heads, (first + HEAD_WORDS + lane, np.arange(steps) * BLOCK)]
+
+
+def _grouped(operands: Tensor, group: int) -> Tensor:
+    """Each entry of a group's queries side by side."""
+    padded = np.pad(operands, ((0, -len(operands) % group), (0, 0)))
+    return np.ascontiguousarray(padded.reshape(-1, group, operands.shape[1]).swapaxes(1, 2))
+
+
+def _terms(batch: Batch, asks: Sequence[Ask], width: int) -> Tensor:
+    queries, terms = batch.queries, np.empty((screening.TERMS, len(batch.queries)), FLOAT32)
+    signs = [1 if ask.question.largest else -1 for ask in asks]
+    terms[screening.SIGN], terms[screening.SLACK] = np.repeat(signs, batch.sizes), slack_for(width)
+    # |v| is at most |t p| + |f|.
+    terms[screening.NORM] = queries["coded_norm"] + queries["coded_error"]
+    terms[screening.ERROR] = queries["float_error"]
+    for name in ("centre_below", "centre_above", "shift_below", "shift_above"):
+        terms[getattr(screening, name.upper())] = queries[name]
+    return np.ascontiguousarray(terms.T)
+
+
+class _Pool:
+    """Filters end to end, since a kernel takes only so many arrays. A shared one stands once."""
+
+    def __init__(self, work: Work, dtype: DType) -> None:
+        self._work, self._dtype = work, dtype
+        self._parts: list[DeviceTensor] = []
+        self._starts: dict[object, int] = {}
+
+    def add(self, given: Tensor | None, count: int) -> Any:
+        """Where each query's entries start."""
+        if given is None:
+            return NONE
+        if identity_of(given) not in self._starts:
+            self._starts[identity_of(given)] = sum(part.size for part in self._parts)
+            self._parts.append(contiguous(self._work, given, self._dtype).ravel())
+        step = given.shape[1] if given.ndim == 2 else 0
+        return self._starts[identity_of(given)] + step * np.arange(count)
+
+    def whole(self) -> DeviceTensor:
+        if len(self._parts) > 1:
+            return joined(self._work, self._parts, 0)
+        return self._parts[0] if self._parts else empty(self._work, (1,), self._dtype)
+
+
+def _settings_and_pools(
+    work: Work, batch: Batch, asks: Sequence[Ask]
+) -> tuple[Tensor, list[DeviceTensor]]:
+    settings = np.zeros((len(batch.queries), screening.SETTINGS), INT64)
+    settings[:, screening.IS_UNBOUNDED] = batch.queries["is_unbounded"]
+    masks, biases, lists = _Pool(work, BOOL), _Pool(work, FLOAT32), [NO_ROWS]
+    by_ask = np.split(settings, np.cumsum(batch.sizes[:-1], dtype=INT64))
+    for (question, k, *_), own in zip(asks, by_ask, strict=True):
+        fields, bias = own.T, question.bias
+        fields[screening.METRIC], fields[screening.K] = METRICS[question.metric], k
+        fields[screening.RANKS_NAN] = question.ranks_nan
+        fields[screening.WHERE] = masks.add(question.where, len(own))
+        if bias is not None:
+            fields[screening.BIAS_STEP] = differs_by_row = bool(bias.strides[-1])
+            bias = bias if differs_by_row else bias[..., :1]
+        fields[screening.BIAS] = biases.add(bias, len(own))
+        if isinstance(question.excluded, Ragged):
+            positions, offsets, _ = sorted_exclusions(work, question.excluded)
+            bounds = offsets + sum(map(len, lists))
+            fields[screening.EXCLUDED], fields[screening.EXCLUDED_END] = bounds[:-1], bounds[1:]
+            lists.append(positions)
+    return settings, [masks.whole(), biases.whole(), fetched(np.concatenate(lists))]

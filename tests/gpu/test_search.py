@@ -1,0 +1,139 @@
+"""`search` with its scan on the device gives the CPU's bits."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from support.checks import assert_same
+from support.gpus import DEVICE, ON_HARDWARE
+from support.searching import MAKERS, METRICS, TABLE_DTYPES, best_of, hard_case, hard_filters
+from support.servers import eventually
+from tensorwire import Pipeline, Ragged, column
+from tensorwire_service.kernels.cpu.search import choosing
+
+VECTORS = column("items", "vectors")
+
+
+@pytest.mark.parametrize("maker", MAKERS, ids=lambda maker: maker.__name__.strip("_"))
+def test_tables_made_to_defeat_the_bounds(gpu, maker):
+    worker, first = gpu._service.gpu, MAKERS.index(maker)
+    for seed in range(first, first + (6 if ON_HARDWARE else 2)):
+        rng = np.random.default_rng([first, seed])
+        rows = rng.choice([1, 65, 3000] if ON_HARDWARE else [1, 70, 130])
+        count, width = rng.choice([1, 3, 9] if ON_HARDWARE else [1, 3]), rng.choice([1, 7, 18])
+        dtype = TABLE_DTYPES[seed % 6 if seed > first else 0]
+        table, queries = hard_case(rng, maker, dtype, rows, width, count)
+        gpu.tables.put("items", {"vectors": table})
+        for metric in METRICS:
+            for filters in ({}, hard_filters(rng, rows, count)):
+                k, before = int(rng.choice([1, 2, 10, rows + 1])), worker.requests
+                got = gpu.search(queries, VECTORS, **filters, k=k, metric=metric)
+                assert_same(got, best_of(queries, table, **filters, k=k, metric=metric))
+                assert worker.requests == before + 1
+
+
+def catalogue(rows, width=8, seed=0):
+    rng = np.random.default_rng(seed)
+    return {
+        "id": np.arange(rows),
+        "vectors": rng.normal(size=(rows, width)).astype(np.float32),
+        "wanted": rng.random(rows) < 0.7,
+        "boost": rng.random(rows).astype(np.float32),
+    }
+
+
+def test_only_a_few_rows_come_back_to_be_scored(gpu):
+    rows = 300_000 if ON_HARDWARE else 1000
+    table, moved = catalogue(rows)["vectors"], gpu._service.gpu.transferred
+    table = table[np.argsort(table[:, 0])]
+    gpu.tables.put("items", {"vectors": table})
+    moved.clear()
+    queries = np.eye(8)[:2] * [[1], [-1]]
+    assert_same(gpu.search(queries, VECTORS, k=2), best_of(queries, table, k=2))
+    assert 0 < moved["out"] < 8 * 100
+
+
+def test_a_query_with_too_many_survivors_is_left_to_the_cpu(gpu):
+    gpu.tables.put("items", {"vectors": np.ones((9000 if ON_HARDWARE else 1030, 1), np.float32)})
+    p = Pipeline()
+    p.output(best=p.search([1], VECTORS, k=2).indices)
+    assert gpu.run(p)["best"].tolist() == [0, 1]
+    assert gpu.explain(p)["steps"][0]["device"] == "cpu"
+
+
+def test_a_change_uploads_only_its_rows(gpu, local):
+    rows, moved = 50_000 if ON_HARDWARE else 600, gpu._service.gpu.transferred
+    filters = {"where": column("items", "wanted"), "bias": column("items", "boost")}
+
+    def uploaded_after(change):
+        for tw in (gpu, local):
+            change(tw.tables)
+        moved.clear()
+        got, want = (
+            (tw.search(np.ones(8), VECTORS, **filters, k=3), tw.gather(VECTORS, [0, 5, -1]))
+            for tw in (gpu, local)
+        )
+        assert_same(got, want)
+        return moved["in"]
+
+    def upsert(*ids):
+        new = catalogue(len(ids), seed=sum(ids)) | {"id": ids, "wanted": [True] * len(ids)}
+        return lambda tables: tables.upsert("items", new | {"vectors": abs(new["vectors"]) * 9})
+
+    assert uploaded_after(lambda tables: tables.put("items", catalogue(rows), key="id")) > 50 * rows
+    for change in (
+        upsert(5),
+        upsert(*range(rows, rows + 3)),
+        lambda tables: tables.delete_rows("items", [0, rows + 1]),
+        upsert(7, rows + 9),
+    ):
+        assert uploaded_after(change) < 1500
+    # Past the end of the int8 copy's last block.
+    assert uploaded_after(upsert(*range(2 * rows, 2 * rows + 70))) < 70 * 150
+
+
+def test_callers_share_a_scan_and_keep_their_own_arguments(gpu, monkeypatch):
+    items, scanner = catalogue(90), gpu._service.scanner
+    gpu.tables.put("items", items)
+    rng, sizes, may_go = np.random.default_rng(1), [], threading.Event()
+    scan = scanner.scan
+
+    def held_back(work, locator, table, asks):
+        sizes.append(len(asks))
+        may_go.wait(60)
+        return scan(work, locator, table, asks)
+
+    monkeypatch.setattr(scanner, "scan", held_back)
+    calls = [
+        (rng.normal(size=(n, 8)), hard_filters(rng, 90, n) | {"k": n + 1, "metric": METRICS[n % 3]})
+        for n in (1, 2, 3, 1)
+    ]
+    with ThreadPoolExecutor(4) as pool:
+        answers = [pool.submit(gpu.search, calls[0][0], VECTORS, **calls[0][1])]
+        eventually(lambda: sizes)
+        answers += [pool.submit(gpu.search, q, VECTORS, **options) for q, options in calls[1:]]
+        lines = gpu._service._scans._lines.values()
+        eventually(lambda: sum(len(line.callers) for line in lines) == 4)
+        may_go.set()
+    assert sizes == [1, 3]
+    for answer, (queries, options) in zip(answers, calls, strict=True):
+        assert_same(answer.result(), best_of(queries, items["vectors"], **options))
+
+
+@pytest.mark.parametrize("largest", [True, False])
+def test_matmul_and_topk_of_a_large_column_scan_there_too(gpu, local, monkeypatch, largest):
+    monkeypatch.setattr(choosing, "LARGE_COLUMN", 0)
+    monkeypatch.setattr(choosing, "MANY_ROWS", 1)
+    items, p = catalogue(80), Pipeline()
+    items["vectors"][[3, 70], 0] = np.nan, np.inf
+    for tw in (gpu, local):
+        tw.tables.put("items", items)
+    user = p.sum(VECTORS[p.input("seen")], axis=1)
+    best = p.topk(user @ VECTORS.T * 2 + 1, p.input("seen"), k=3, largest=largest)
+    p.output(values=best.values, indices=best.indices)
+    seen = Ragged.from_rows([[1, 2], [9]])
+    assert_same(gpu.run(p, seen=seen), local.run(p, seen=seen))
+    devices = {step["op"]: step["device"] for step in gpu.explain(p, seen=seen)["steps"]}
+    assert (devices["sum"], devices["topk"]) == ("cpu", DEVICE)
