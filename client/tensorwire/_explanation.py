@@ -31,6 +31,12 @@ class Explanation(dict[str, Any]):
             for step in self["steps"]
             if "reason" in step
         ]
+        notes += [
+            f"{label(step['id'])} scanned rows {shard['rows'][0]:,} to {shard['rows'][1]:,} on "
+            f"shard {shard['shard']}, on node {shard['node']}, in {shard['ms']:,.3f} ms."
+            for step in self["steps"]
+            for shard in step.get("shards", ())
+        ]
         if not_run := self.get("not_run"):
             notes.append(f"Not run, since no output needs them: {', '.join(map(label, not_run))}.")
         return "\n".join([*_aligned(rows), *[""] * bool(notes), *notes])

@@ -51,7 +51,7 @@ def deploy(folder, host=None, **settings):
         config["http_options"]["host"] = host
     variables = {f"TENSORWIRE_{name.upper()}": str(value) for name, value in settings.items()}
     [app] = config["applications"]
-    app["runtime_env"] = {"env_vars": variables}
+    app["runtime_env"]["env_vars"] |= variables
     app["deployments"][0]["autoscaling_config"]["max_replicas"] = MOST_REPLICAS
     (folder / "serve.yaml").write_text(yaml.safe_dump(config))
     cli(["run", "--non-blocking", str(folder / "serve.yaml")], standalone_mode=False)
@@ -188,6 +188,7 @@ class TestServing:
     [
         ({"data_dir": "data"}, "listening on 0.0.0.0 with no key"),
         ({"no_auth": 1}, "set TENSORWIRE_DATA_DIR"),
+        ({"no_auth": 1, "data_dir": "data", "device": "cuda"}, "needs num_gpus"),
         ({"no_auth": 1, "data_dir": "data", "ssl_certfile": CONFIG}, "set TLS in http_options"),
     ],
 )

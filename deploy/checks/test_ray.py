@@ -1,4 +1,4 @@
-"""Runs ray_cluster.py in an environment with Ray, cut off from every network but loopback."""
+"""Runs the Ray checks in an environment with Ray, cut off from every network but loopback."""
 
 import os
 import sys
@@ -11,7 +11,8 @@ from programs import CACHE, DEPLOY, ROOT, cached, program, run
 
 def python_with_ray():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    wanted = [*project["dependencies"], *project["optional-dependencies"]["ray"], "pytest"]
+    wanted = [*project["dependencies"], *project["optional-dependencies"]["ray"]]
+    wanted += ["psutil", "pytest"]
     constraints = DEPLOY / "constraints.txt"
 
     def make(folder):
@@ -22,6 +23,14 @@ def python_with_ray():
 
 
 def test_ray_serve(report):
+    run_in_isolation("ray_cluster.py", report)
+
+
+def test_shards_on_three_nodes(report):
+    run_in_isolation("ray_shards.py", report)
+
+
+def run_in_isolation(checks, report):
     python = python_with_ray()
     # Ray asks cloud metadata services about its host, and listens on every interface. Its
     # processes all end with the process namespace, however the run does.
@@ -41,7 +50,7 @@ def test_ray_serve(report):
             "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         }
-        tests = ["-m", "pytest", DEPLOY / "checks/ray_cluster.py", "--noconftest", "--tb=short"]
+        tests = ["-m", "pytest", DEPLOY / "checks" / checks, "--noconftest", "--tb=short"]
         tests += ["-rPfE", "--show-capture=stdout", "--disable-warnings"]
         output = run(*isolated, python, *tests, env=environment)
     for line in output.splitlines():

@@ -9,6 +9,9 @@ applications:
   - name: tensorwire
     route_prefix: /
     import_path: tensorwire_service.ray_serve:app
+    runtime_env:
+      env_vars:
+        TENSORWIRE_SHARDS: "0"  # How many actors share the scan of a large column.
     deployments:
       - name: tensorwire
         ray_actor_options:

@@ -7,6 +7,7 @@ import math
 import os
 import re
 from collections.abc import Callable
+from typing import Any
 
 import ray
 from ray import serve
@@ -17,6 +18,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from ..resources.machine import usable_cpus
 from ..runtime.settings import PREFIX, Settings
 from .http.declared import ROUTES
+from .ray_shards import RayShards, ShardKeeper
 
 _PROXY_HOOK = "RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH"
 _POLL_SECONDS = 0.1
@@ -25,8 +27,12 @@ _PATTERNS = [(route, re.compile(re.sub(r"{\w+}", "[^/]+", route.path) + "$")) fo
 
 
 class Replica:
+    def __init__(self, shard_keeper: Any = None, shard_count: int = 0) -> None:
+        self._shards = RayShards(shard_keeper, shard_count) if shard_count else None
+
     def __serve_build_asgi_app__(self) -> ASGIApp:
         # Proxies import this module too, and have no use for Numba.
+        from ..engine.sharding.scanner import ShardedScanner
         from .server.app import create_app
 
         if not os.environ.get(_PROXY_HOOK):
@@ -35,6 +41,8 @@ class Replica:
                 f"start Ray with {_PROXY_HOOK}=tensorwire_service.ray_serve.proxy_middleware"
             )
         application = create_app(_replica_settings())
+        if self._shards:
+            application.state.runtime.service.scanner = ShardedScanner(self._shards)
         application.add_middleware(
             _BehindProxy, is_ready=application.state.runtime.lifecycle.is_ready
         )
@@ -51,6 +59,10 @@ def _replica_settings() -> Settings:
         raise ValueError(f"{PREFIX}SSL_* has no effect under Ray: set TLS in http_options")
     if settings.root_path:
         raise ValueError(f"{PREFIX}ROOT_PATH has no effect under Ray: set it in http_options")
+    if not ray.get_gpu_ids():  # It can still see the node's GPUs, and all would take the first.
+        if settings.device == "cuda":
+            raise ValueError(f"{PREFIX}DEVICE=cuda needs num_gpus in ray_actor_options")
+        settings.device = "cpu"
     # Replicas share a node, so each takes only the part of it that Ray gave it.
     cpus = ray.get_runtime_context().get_assigned_resources().get("CPU") or 1
     settings.threads = settings.threads or math.ceil(cpus)
@@ -120,4 +132,17 @@ def proxy_middleware() -> list[Middleware]:
     return [Middleware(_AnswerForLostReplica)]
 
 
-app = serve.deployment(serve.ingress()(Replica), name="tensorwire").bind()
+def _application() -> Any:
+    replicas = serve.deployment(serve.ingress()(Replica), name="tensorwire")
+    given = os.environ.get(f"{PREFIX}SHARDS") or "0"
+    if not (given.isascii() and given.isdigit()):
+        raise ValueError(f"{PREFIX}SHARDS must be a whole number, not {given!r}")
+    if not (count := int(given)):
+        return replicas.bind()
+    # On the head node, as Serve's controller is, so that losing another node costs one shard.
+    options = {"num_cpus": 0, "resources": {"node:__internal_head__": 0.001}}
+    keeper = serve.deployment(ShardKeeper, name="tensorwire-shards", ray_actor_options=options)
+    return replicas.bind(keeper.bind(count), count)
+
+
+app = _application()
