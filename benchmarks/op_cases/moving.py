@@ -58,7 +58,7 @@ def strided(draw, op):
         node = Node("Slice", x, [3], [x.shape[1]], [1], [2])
     return race(
         x,
-        lambda: np.ascontiguousarray(ours()),
+        lambda: tw.reshape(ours(), view.shape),  # That copies it, as a server does for its reply.
         lambda: np.ascontiguousarray(view),
         lambda: tensor(view).contiguous(),
         node,

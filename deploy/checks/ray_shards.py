@@ -5,7 +5,7 @@ import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from statistics import median
 
@@ -103,7 +103,8 @@ def mapped_bytes(process, folder):
 def scans(tw):
     p = Pipeline()
     p.output(best=p.search(QUERIES[0], VECTORS, k=10).indices)
-    return tw.explain(p)["steps"][0]["shards"]
+    with redirect_stdout(None):
+        return tw.explain(p)["steps"][0]["shards"]
 
 
 def answers(tw):
@@ -224,7 +225,7 @@ def test_a_node_killed_under_load_costs_no_call(tw, alone, cluster):
 
 
 def test_the_shards_end_with_the_application(tw):
-    serve.shutdown()
+    serve.delete("tensorwire")
     wait_until(lambda: not processes("ray::ShardActor"), "the shards to end", 150)
 
 

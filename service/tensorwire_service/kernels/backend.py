@@ -12,7 +12,7 @@ import numpy as np
 from tensorwire._core.dtypes import DType, Shape, Tensor
 
 from ..resources.work import Work
-from .layout import Exclusions, Segments, Weights
+from .layout import EvenSegments, Exclusions, Segments, Weights
 from .scanning import Lineage
 
 # A tensor in the backend's own memory. Offsets, lengths and fills are always the host's.
@@ -83,10 +83,17 @@ class Backend(Protocol[T]):
     def time_major(self, work: Work, x: Tensor | T, lengths: Tensor, fill: Tensor | None) -> T:
         """For (T, B, *E): mask the steps past each length with `fill`, or reverse the others."""
 
-    def sums(self, work: Work, segments: Segments, mean: bool) -> T:
+    def sums(self, work: Work, segments: Segments | EvenSegments, mean: bool) -> T:
         """(segments, inner). The mean of an empty segment is NaN."""
 
-    def extremes(self, work: Work, segments: Segments, largest: bool) -> tuple[T, T]:
+    def extremes(
+        self,
+        work: Work,
+        segments: Segments | EvenSegments,
+        largest: bool,
+        *,
+        wants_places: bool = True,
+    ) -> tuple[T, T]:
         """Values and first positions, each (segments, inner); an empty segment's are unset."""
 
     def reduce_bags(

@@ -37,6 +37,24 @@ class Segments(NamedTuple):
         return len(self.offsets) - 1
 
 
+class EvenSegments(NamedTuple):
+    """Segments of one length, for drivers that need no offsets: those cost much for short rows."""
+
+    matrix: Tensor
+    batch: int
+    length: int
+
+    @property
+    def inner(self) -> int:
+        return self.matrix.shape[1]  # type: ignore[no-any-return]
+
+
+def with_offsets(work: Work, segments: Segments | EvenSegments) -> Segments:
+    if isinstance(segments, Segments):
+        return segments
+    return Segments(segments.matrix, even_offsets(work, segments.batch, segments.length))
+
+
 class Weights(NamedTuple):
     """What the rows of a bag are multiplied by."""
 

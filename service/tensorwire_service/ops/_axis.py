@@ -10,7 +10,7 @@ from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value
 
 from ..kernels.drivers import canonical_bools, contiguous
-from ..kernels.layout import Segments, even_offsets
+from ..kernels.layout import EvenSegments, Segments, even_offsets
 from ..resources.work import Work
 from ._operands import entries
 from ._specs import Spec
@@ -94,6 +94,13 @@ class Along:
             return Segments(data.reshape(len(data), self.inner), self.offsets)
         offsets = self.even_offsets(work, self.size)
         return Segments(data.reshape(self.count * self.size, self.inner), offsets)
+
+    def to_reduce(self, work: Work, x: Value) -> Segments | EvenSegments:
+        """As `segments`, but with no offsets where all have one length."""
+        if self.size is None or self._is_boolean:
+            return self.segments(work, x)
+        matrix = contiguous(work, entries(x)).reshape(self.count * self.size, self.inner)
+        return EvenSegments(matrix, self.count, self.size)
 
     def resized(self, rows: Tensor, size: int | Tensor | None = None) -> Value:
         """A result with the axis at a new size, which for the ragged axis is new offsets."""

@@ -147,5 +147,6 @@ def min_(
 
 def _extreme(work: Work, reduction: Reduction, x: Value) -> Value:
     how = reduction.how
-    values, places = extremes(work, reduction.along.segments(work, x), how in ("max", "argmax"))
-    return reduction.result(work, values if how in ("max", "min") else places)
+    segments, wants_places = reduction.along.to_reduce(work, x), how in ("argmax", "argmin")
+    values, places = extremes(work, segments, how in ("max", "argmax"), wants_places=wants_places)
+    return reduction.result(work, places if wants_places else values)

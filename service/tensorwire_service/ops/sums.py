@@ -48,7 +48,7 @@ def sum_(
         axis: The axis to reduce. Null reduces all.
         keepdims: Keep the reduced axis, with size 1.
     """
-    return reduction.result(work, sums(work, reduction.along.segments(work, x), mean=False))
+    return reduction.result(work, sums(work, reduction.along.to_reduce(work, x), mean=False))
 
 
 @op(_EXAMPLE, _mean_rule, role=Role.REDUCTION, cuda="kernel")
@@ -70,4 +70,4 @@ def mean(
         keepdims: Keep the reduced axis, with size 1.
         fill: The result for an empty sequence or axis. Null refuses one.
     """
-    return reduction.result(work, sums(work, reduction.along.segments(work, x), mean=True))
+    return reduction.result(work, sums(work, reduction.along.to_reduce(work, x), mean=True))

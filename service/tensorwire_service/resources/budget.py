@@ -8,6 +8,7 @@ from tensorwire._core.dtypes import DType, Shape, Tensor, checked_shape, span
 from tensorwire._core.errors import error
 from tensorwire._core.text import Words
 
+from .buffers import BUFFERS, SMALLEST_KEPT
 from .lane import INLINE_COST, Lane, Weight
 from .limits import Limits
 from .memory import Claim
@@ -64,6 +65,8 @@ class Budget:
     def empty(self, shape: Shape, dtype: DType) -> Tensor:
         self.reserve_tensor(shape, dtype)
         try:
+            if (nbytes := prod(shape) * dtype.itemsize) > SMALLEST_KEPT:
+                return BUFFERS.empty(nbytes).view(dtype).reshape(shape)
             return np.empty(shape, dtype)
         except (MemoryError, ValueError):
             detail = f"a tensor of {dtype} {shape} does not fit in memory"

@@ -71,8 +71,30 @@ class Pool:
             job.recruit()
         job.finish()
 
+    def race(self, take: Callable[[T, bool], bool], turns: T, arrays: object, threads: int) -> None:
+        """Call take(turns, True) here, and take(turns, False) on idle threads, so many in all.
+
+        If the caller's call says that all is done, it does not wait for the helpers' to return.
+        They keep `arrays` alive until then, also if the caller is interrupted.
+        """
+        kept, helpers, is_done = [arrays], [], False
+        try:
+            with suppress(RuntimeError):  # The pool is shut down, so the caller does it all.
+                for _ in range(threads - 1):
+                    helpers.append(self._executor.submit(_help_race, take, turns, kept))
+            is_done = take(turns, True)
+        finally:
+            for helper in helpers:
+                if not helper.cancel() and not is_done:
+                    helper.exception()
+            kept.clear()
+
     def close(self) -> None:
         self._executor.shutdown(wait=False)
+
+
+def _help_race(take: Callable[[T, bool], bool], turns: T, _kept: object) -> None:
+    take(turns, False)
 
 
 class _Job:

@@ -4,9 +4,13 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Generic, TypeVar
 
+import numpy as np
+
 from tensorwire._core.values import Value
 
 from ..engine.program import Call
+from ..kernels.drivers import contiguous
+from ..resources.lane import INLINE_COST
 from ..resources.work import Work
 from .service import Service
 from .ticket import COMPUTE, DECODE, ENCODE, Ticket
@@ -46,8 +50,18 @@ class Stages(Generic[T]):
             seconds[phase] += (now := perf_counter()) - since
             phase, since = ENCODE, now
             work.budget.held = self._held_before_encoding
-            reply = self._encode(self._outputs, work)
+            reply = self._encode(_in_c_order(self._outputs, work), work)
             self._ticket.device = work.device
             return reply
         finally:
             seconds[phase] += perf_counter() - since
+
+
+def _in_c_order(outputs: dict[str, Value], work: Work) -> dict[str, Value]:
+    """A format would copy a large view too, but on one thread, and slowly if it is transposed."""
+    return {
+        name: contiguous(work, value)
+        if type(value) is np.ndarray and value.nbytes > INLINE_COST
+        else value
+        for name, value in outputs.items()
+    }

@@ -12,8 +12,9 @@ from ..layout import Segments, Weights, cut, even_offsets
 from ..results import sum_dtype
 from . import sums
 from .elementwise import apply_ufunc, copy_into, joined
-from .extremes import extremes, piece_rows
+from .extremes import extremes
 from .gather import take
+from .reducing import piece_rows
 
 TILE_ITEMS = 1 << 16
 TILE_ROWS = 64
@@ -28,7 +29,7 @@ def reduce_bags(
     if weights is not None:
         return _reduce_products(work, bags, rows, weights, how)
     if how in ("max", "min"):
-        return extremes(work, bags, how == "max", rows)[0]
+        return extremes(work, bags, how == "max", rows, wants_places=False)[0]
     if bags.inner == 1:  # A lane is added a block at a time, and it is no larger than `rows`.
         return sums.sums(work, Segments(take(work, bags.matrix, rows), bags.offsets), how == "mean")
     return sums.sums(work, bags, how == "mean", rows)
@@ -61,7 +62,7 @@ def _reduce_products(
         if adding:
             results = sums.add_up(alone, terms, wide, wide, False)
         else:
-            results = extremes(alone, terms, largest)[0]
+            results = extremes(alone, terms, largest, wants_places=False)[0]
         if work.is_worth_splitting(out.nbytes):
             copy_into(alone, out, results)
         else:

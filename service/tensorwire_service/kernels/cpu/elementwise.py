@@ -1,4 +1,4 @@
-"""Copies, casts and the arithmetic of positions. All but `pointwise`'s are NumPy's own loops."""
+"""Copies, casts and the arithmetic of positions: by our loops if they suit, and else by NumPy's."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,11 +11,16 @@ from ...resources.work import Work
 from ..formula import one_cast, one_operation
 from ..results import joined_layout
 from .chunks import split_slabs
+from .copying import copy_in_tiles, join_rows
 from .pointwise.interpreter import evaluate
 
 _BITS = {size: np.dtype(f"i{size}") for size in (1, 2, 4, 8)}
 # An item that NumPy converts from or to a half, in software.
 _HALF_COST = 64
+# NumPy starts sooner on less.
+SMALLEST_TILED = 128 << 10
+# Threads share each of so many parts of a join, and share out more.
+_FEW_PARTS = 16
 
 
 def _cost(out: Tensor, *operands: Tensor, moves_bits: bool = False) -> int:
@@ -55,8 +60,11 @@ def copy_into(work: Work, out: Tensor, source: Tensor) -> None:
         with np.errstate(all="ignore"):
             np.copyto(out[index], source[index], casting="unsafe")
 
+    moves_bits = out.dtype == source.dtype
+    if moves_bits and out.nbytes >= SMALLEST_TILED and copy_in_tiles(work, out, source):
+        return
     if out.size:
-        split_slabs(work, task, out.shape, _cost(out, source, moves_bits=out.dtype == source.dtype))
+        split_slabs(work, task, out.shape, _cost(out, source, moves_bits=moves_bits))
 
 
 def copied(work: Work, x: Tensor, dtype: DType | None = None) -> Tensor:
@@ -85,12 +93,14 @@ def contiguous(work: Work, x: Tensor, dtype: DType | None = None) -> Tensor:
 def joined(work: Work, xs: list[Tensor], axis: int) -> Tensor:
     shape, dtype, places = joined_layout(xs, axis)
     out = work.budget.empty(shape, dtype)
+    if out.nbytes >= SMALLEST_TILED and join_rows(work, out, xs, axis):
+        return out
 
     def task(start: int, stop: int) -> None:
         for i in range(start, stop):
             copy_into(work, out[places[i]], xs[i])
 
-    if work.is_worth_splitting(2 * out.nbytes):
+    if work.is_worth_splitting(2 * out.nbytes) and len(xs) > _FEW_PARTS:
         work.split(task, len(xs), 2 * out.nbytes)
     else:  # Each copy spends its own cost.
         task(0, len(xs))

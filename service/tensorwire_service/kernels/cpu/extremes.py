@@ -1,141 +1,227 @@
 """Finds each lane's greatest or least entry and its first position. NaN wins both."""
 
 from functools import partial
+from math import inf
+from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
 
-from tensorwire._core.dtypes import INT64, Tensor
+from tensorwire._core.dtypes import BOOL, INT64, DType, Tensor, is_float
 
 from ...resources.work import Work
-from ..layout import NO_ROWS, Segments, cut
-from ..ordering import LOWEST, Order, order_of
-from .blocks import BLOCK, scratch
-from .chunks import ROW_COST, SEGMENT_COST, split_rows, split_tiles, split_uneven
-from .elementwise import flat_bits
-from .intrinsics import fill_items, item_bytes, prefetch_ahead, trailing_zeros
-from .jit import Counts, CountsOut, Items, ItemsOut, kernel
-from .order import highest_key, keep_higher, keys_reaching
-from .sweeps import SWEEP_COLUMNS, Sweep, rows_at_once
+from ..layout import NO_ROWS, EvenSegments, Segments
+from .blocks import BLOCK, spread
+from .chunks import ROW_COST, split_rows
+from .elementwise import contiguous
+from .intrinsics import I32, I64
+from .loops import for_vectors, is_set, least, loop_over
+from .pointwise.compiling import Group, Loop, for_steps
+from .reducing import Reducing, Tile, fetch_ahead, pieces_of, reduce_by, rows_of
+from .storage import Memory, computed_as, decoded, stored_as
+from .vectors import Variable, Vector, first_lanes, signed, unsigned, where, zeros
 
-PIECE_ITEMS = 1 << 18
-PIECE_ROWS = 1 << 10
-_INT32 = np.dtype(np.int32)
-
-
-def piece_rows(inner: int) -> int:
-    """It follows from the shape alone, so that sums do not depend on the thread count."""
-    return max(PIECE_ROWS, PIECE_ITEMS // inner)
-
-
-def item_cost(segments: Segments, rows: Tensor) -> float:
-    """Of reducing an item, in a row that may have to be found by its position."""
-    return 2 * segments.matrix.itemsize + (ROW_COST / segments.inner if len(rows) else 0)
+# A lane's best is found a stretch at a time, so that only one has to be read again for its place.
+_STRETCH = 2048
+_SHORT_LANE = 16
 
 
 def extremes(
-    work: Work, segments: Segments, largest: bool, rows: Tensor = NO_ROWS
+    work: Work,
+    segments: Segments | EvenSegments,
+    largest: bool,
+    rows: Tensor = NO_ROWS,
+    *,
+    wants_places: bool = True,
 ) -> tuple[Tensor, Tensor]:
     """With `rows`, the segments are runs of that list of rows, and not of the matrix itself."""
-    pieces = cut(work, segments.offsets, piece_rows(segments.inner or 1))
-    if pieces is None:
-        return _extremes(work, segments, largest, rows)
-    bests, places = _extremes(work, Segments(segments.matrix, pieces.offsets), largest, rows)
-    values, winners = _extremes(work, Segments(bests, pieces.groups), largest, NO_ROWS)
+    if (pieces := pieces_of(work, segments)) is None:
+        return _extremes(work, segments, largest, rows, wants_places)
+    in_pieces = Segments(segments.matrix, pieces.offsets)
+    bests, places = _extremes(work, in_pieces, largest, rows, wants_places)
+    values, winners = _extremes(work, Segments(bests, pieces.groups), largest, NO_ROWS, wants_places)
 
     def place_winners(start: int, stop: int, left: int, right: int) -> None:
         tile = winners[start:stop, left:right]
         # An empty segment's winner is unset.
         piece = (tile + pieces.groups[start:stop, None]).clip(0, len(places) - 1)
-        tile[...] = np.take_along_axis(places[:, left:right], piece, 0) + pieces.shifts[piece]
+        tile[...] = places[piece, np.arange(left, right)] + pieces.shifts[piece]
 
-    split_rows(work, place_winners, segments.batch, segments.inner, winners.size * ROW_COST)
+    if wants_places:
+        split_rows(work, place_winners, segments.batch, segments.inner, winners.size * ROW_COST)
     return values, winners
 
 
-def _extremes(work: Work, segments: Segments, largest: bool, rows: Tensor) -> tuple[Tensor, Tensor]:
-    matrix, offsets = segments
-    inner = segments.inner
+def _extremes(
+    work: Work, segments: Segments | EvenSegments, largest: bool, rows: Tensor, wants_places: bool
+) -> tuple[Tensor, Tensor]:
+    matrix, inner = contiguous(work, segments.matrix), segments.inner
     values = work.budget.empty((segments.batch, inner), matrix.dtype)
-    places = work.budget.empty(values.shape, INT64)
-    if not values.size or not offsets.item(-1):
-        return values, places
-    bits, order = flat_bits(work, matrix), order_of(matrix.dtype, not largest, nan_wins=True)
-    outputs = (flat_bits(work, values), places.ravel())
-
-    def sweep(*tile: int) -> None:
-        bests = [scratch(min(inner, SWEEP_COLUMNS), dtype) for dtype in (bits.dtype, _INT32)]
-        _sweep_rows(work, bits, inner, rows, offsets, order, *bests, *outputs, *tile)
-
-    if inner == 1 and not len(rows):
-        task = partial(_scan_lanes, work, bits, offsets, order, *outputs)
-        size = matrix.itemsize
-        split_uneven(work, task, len(values), lambda n: offsets.item(n) * size + n * SEGMENT_COST)
-    else:
-        split_tiles(work, sweep, offsets, inner, item_cost(segments, rows))
+    places = work.budget.empty(values.shape, INT64) if wants_places else NO_ROWS
+    if values.size and matrix.size:
+        if matrix is not segments.matrix:
+            segments = segments._replace(matrix=matrix)
+        dtype = unsigned(1) if matrix.dtype == BOOL else matrix.dtype
+        loops = (_GREATEST if largest else _LEAST).addresses(work, dtype)
+        loop = loops["across" if inner > 1 or len(rows) else "along"]
+        reduce_by(work, loop, segments, rows, values, places if wants_places else 0, 0)
     return values, places
 
 
-@kernel()
-def _scan_lanes(
-    bits: Items,
-    offsets: Counts,
-    order: Order,
-    values: ItemsOut,
-    places: CountsOut,
-    start: int,
-    stop: int,
-) -> None:
-    for i in range(start, stop):
-        lane = bits[offsets[i] : offsets[i + 1]]
-        if len(lane) == 0:
-            continue
-        best, best_block = LOWEST, 0
-        for block in range(0, len(lane), BLOCK):
-            prefetch_ahead(lane, block, BLOCK)
-            key = highest_key(lane, block, order)
-            if key > best:
-                best, best_block = key, block
-                if key == order.nan_key:  # Nothing beats a NaN.
-                    break
-        place = best_block + trailing_zeros(keys_reaching(lane, best_block, order, best))
-        values[i], places[i] = lane[place], place
+class _Along:
+    """Emits the search of one lane. The first option is where the places go, or 0."""
+
+    def __init__(self, dtype: DType, largest: bool, context: Any, builder: Any, given: Reducing):
+        self._largest, self._builder, self._given = largest, builder, given
+        self._x = Memory(context, builder, given.x, dtype, BLOCK)
+        self._worst = -inf if largest else inf
+        if not is_float(dtype):
+            self._worst = np.iinfo(dtype).min if largest else np.iinfo(dtype).max
+
+    def _beats(self, x: Vector, other: Vector) -> Vector:
+        return x > other if self._largest else x < other
+
+    def _better(self, other: Vector, x: Vector) -> Vector:
+        """It passes over a NaN in x."""
+        return where(self._beats(x, other), x, other)
+
+    def _load(self, at: Any, count: Any, lanes: int = BLOCK) -> Vector:
+        x = self._x._replace(lanes=lanes).load(at, count)
+        return x if count is None else where(first_lanes(self._builder, count, lanes), x, self._worst)
+
+    def _matches(self, x: Vector, best: Vector, has_nan: Any) -> Any:
+        """A mask of the entries that are the best. Padding may be too, but comes after one."""
+        builder = self._builder
+        item = builder.extract_element(best.value, I32(0))
+        flags = x.equals(x.holding(spread(builder, item, x.value.type)))
+        masks = (builder.bitcast(e.value, ir.IntType(x.lanes)) for e in (x.is_nan, flags))
+        return builder.zext(builder.select(has_nan, *masks), I64)
+
+    def _short(self, lanes: int, first: Any, end: Any, place: Any) -> None:
+        builder = self._builder
+        x = self._load(first, builder.sub(end, first), lanes)
+        matches = self._matches(x, x.folded(self._better), x.is_nan.any())
+        builder.store(builder.add(first, builder.cttz(matches, cgutils.false_bit)), place)
+
+    def _long(self, first: Any, end: Any, place: Any) -> None:
+        builder, dtype = self._builder, computed_as(self._x.dtype)
+        best = Variable(zeros(builder, dtype, 1).like(self._worst))
+        has_nan = cgutils.alloca_once(builder, ir.IntType(1))
+        builder.store(cgutils.false_bit, has_nan)
+        builder.store(first, place)
+        found = builder.append_basic_block()
+
+        def stretch(start: Any) -> None:
+            tops = Variable(zeros(builder, dtype, BLOCK).like(self._worst))
+            nans = Variable(zeros(builder, dtype, _SHORT_LANE))
+
+            def take(at: Any, count: Any) -> None:
+                fetch_ahead(self._x, at)
+                x = self._load(at, count)
+                tops.set(self._better(tops.get(), x))
+                if x.is_float:  # Magnitudes add up to NaN only if one of them is NaN.
+                    nans.set(nans.get() + abs(x).folded(Vector.__add__, _SHORT_LANE))
+
+            stop = least(builder, builder.add(start, I64(_STRETCH)), end)
+            for_vectors(builder, start, stop, BLOCK, take)
+            with builder.if_then(nans.get().is_nan.any(), likely=False):
+                builder.store(cgutils.true_bit, has_nan)
+                builder.store(start, place)
+                builder.branch(found)
+            top = tops.get().folded(self._better)
+            is_better = self._beats(top, best.get()).any()
+            builder.store(builder.select(is_better, start, builder.load(place)), place)
+            best.set(self._better(best.get(), top))
+
+        for_steps(builder, first, end, _STRETCH, stretch)
+        builder.branch(found)
+        builder.position_at_end(found)
+        placed = builder.append_basic_block()
+
+        def seek(at: Any, count: Any) -> None:
+            matches = self._matches(self._load(at, count), best.get(), builder.load(has_nan))
+            with builder.if_then(is_set(builder, matches)):
+                builder.store(builder.add(at, builder.cttz(matches, cgutils.false_bit)), place)
+                builder.branch(placed)
+
+        for_vectors(builder, builder.load(place), end, BLOCK, seek)
+        builder.branch(placed)
+        builder.position_at_end(placed)
+
+    def emit(self, segment: Any) -> None:
+        builder, given, x = self._builder, self._given, self._x
+        first, end = rows_of(x.context, builder, given, segment)
+        length, place = builder.sub(end, first), cgutils.alloca_once(builder, I64)
+        with builder.if_then(is_set(builder, length)):
+            with builder.if_else(builder.icmp_signed("<", length, I64(BLOCK))) as (short, long):
+                with short:
+                    fetch_ahead(x._replace(lanes=_SHORT_LANE), first)
+                    is_tiny = builder.icmp_signed("<=", length, I64(_SHORT_LANE))
+                    with builder.if_else(is_tiny) as branches:
+                        for branch, lanes in zip(branches, (_SHORT_LANE, BLOCK), strict=True):
+                            with branch:
+                                self._short(lanes, first, end, place)
+                with long:
+                    self._long(first, end, place)
+            bits = x._replace(dtype=stored_as(x.dtype), lanes=1)
+            bits._replace(address=given.out).store(bits.load(builder.load(place)), segment)
+            with builder.if_then(is_set(builder, given.first_option)):
+                places = Memory(x.context, builder, given.first_option, INT64, 1)
+                step = spread(builder, builder.sub(builder.load(place), first), ir.VectorType(I64, 1))
+                places.store(Vector(builder, step, INT64), segment)
 
 
-@kernel(warm=["int32", "int64 int64 int32 int64"])
-def _sweep_rows(
-    bits: Items,
-    inner: int,
-    rows: Counts,
-    offsets: Counts,
-    order: Order,
-    keys: ItemsOut,
-    steps: ItemsOut,
-    values: ItemsOut,
-    places: CountsOut,
-    start: int,
-    stop: int,
-    left: int,
-    right: int,
+def _along(
+    dtype: DType, largest: bool, context: Any, builder: Any, given: Reducing, segment: Any
 ) -> None:
-    for segment in range(start, stop):
-        first, end = offsets[segment], offsets[segment + 1]
-        for column in range(left, right if end > first else left, len(keys)):
-            width = min(len(keys), right - column)
-            fill_items(keys, 0, width, -1 << (8 * item_bytes(keys) - 1))
-            fill_items(steps, 0, width, 0)
-            step = rows_at_once(width)
-            for at in range(first, end, step):
-                for block in range(0, width, BLOCK):
-                    sweep = Sweep(
-                        first=at,
-                        end=min(at + step, end),
-                        ahead=step,
-                        inner=inner,
-                        column=column + block,
-                        columns_left=width - block,
-                    )
-                    keep_higher(bits, rows, sweep, order, keys[block:], steps[block:], first)
-            value, place = values[segment * inner + column :], places[segment * inner + column :]
-            for j in range(width):
-                row = rows[first + steps[j]] if len(rows) else first + steps[j]
-                value[j], place[j] = bits[row * inner + column + j], steps[j]
+    _Along(dtype, largest, context, builder, given).emit(segment)
+
+
+def _across(
+    dtype: DType, largest: bool, context: Any, builder: Any, given: Reducing, unit: Any
+) -> None:
+    """The best are kept as they are stored, so that a half's NaN keeps its bits."""
+    tile = Tile(context, builder, given, unit, stored_as(dtype))
+    bests, steps = tile.scratch(stored_as(dtype)), tile.scratch(signed(4))
+
+    def start(column: Any, count: Any) -> None:
+        bests.store(first_row.load(column, count), column)
+        steps.store(zeros(builder, steps.dtype, steps.lanes), column)
+
+    def take(top: Any, rows: list[Memory], column: Any, count: Any) -> None:
+        best, step = bests.load(column), steps.load(column)
+        number = decoded(context, best, dtype)
+        top_step = builder.trunc(builder.sub(top, tile.first), I32)
+        here = step.holding(spread(builder, top_step, step.value.type))
+        for below, row in enumerate(rows):
+            x = decoded(context, stored := row.load(column, count), dtype)
+            wins = ~(x <= number if largest else x >= number) & ~number.is_nan
+            number, best = where(wins, x, number), where(wins, stored, best)
+            step = where(wins, here + below, step)
+        bests.store(best, column)
+        steps.store(step, column)
+
+    def write(column: Any, count: Any) -> None:
+        at = builder.add(tile.place, column)
+        bests._replace(address=given.out).store(bests.load(column), at, count)
+        with builder.if_then(is_set(builder, given.first_option)):
+            places = steps._replace(address=given.first_option, dtype=INT64)
+            places.store(steps.load(column), at, count)
+
+    with builder.if_then(builder.icmp_signed("<", tile.first, tile.end)):
+        first_row = tile.row(tile.first)
+        tile.for_columns(start)
+        tile.for_bands(builder.add(tile.first, I64(1)), take)
+        tile.for_columns(write)
+
+
+def _loops_for(largest: bool, dtype: DType) -> dict[str, Loop]:
+    return {
+        name: loop_over(Reducing, partial(emit, dtype, largest))
+        for name, emit in (("along", _along), ("across", _across))
+    }
+
+
+_GREATEST = Group("greatest", partial(_loops_for, True), warm=["float32", "int64"])
+_LEAST = Group("least", partial(_loops_for, False), warm=["float32", "int64"])

@@ -4,24 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from tensorwire._core.dtypes import BFLOAT16, BOOL, FLOAT16, DType, Tensor
+from tensorwire._core.dtypes import BFLOAT16, FLOAT16, DType
 
-from ...resources.work import Work
-from .elementwise import contiguous
 from .storage import decoded, stored_as
 from .vectors import Vector
 
 # A kernel that computes in floats reads the 16-bit integers as the halves that they stand for.
 _HALVES: dict[DType, DType] = {np.dtype(np.uint16): FLOAT16, np.dtype(np.int16): BFLOAT16}
-_STAND_INS = {half: bits for bits, half in _HALVES.items()} | {BOOL: np.dtype(np.int8)}
-
-
-def flat_numbers(work: Work, x: Tensor) -> Tensor:
-    return contiguous(work, x).ravel().view(_STAND_INS.get(x.dtype, x.dtype))
 
 
 def as_numbers(context: Any, builder: Any, items: Any, source: Any, target: Any) -> Any:
-    """Emit a vector of `flat_numbers`, of the Numba type `source`, in a type at least as wide."""
+    """Emit a vector of items of the Numba type `source`, in a type at least as wide."""
     numbers, wide = Vector(builder, items, np.dtype(source.name)), np.dtype(target.name)
     if wide.kind == "f" and numbers.dtype in _HALVES:
         half = _HALVES[numbers.dtype]

@@ -6,7 +6,6 @@ from numba import types
 
 from .blocks import BLOCK, block_at, for_block, like
 from .intrinsics import I64, call_llvm, intrinsic
-from .sweeps import for_rows
 
 
 def _keys(builder: Any, bits: Any, width: int, order: Any) -> Any:
@@ -68,28 +67,3 @@ def keys_reaching(_: Any, lane: Any, _start: Any, order: Any, floor: Any) -> Any
         return for_block(context, builder, lane, array, start, body)
 
     return types.int64(lane, types.int64, order, types.int64 if is_shared else floor), emit
-
-
-@intrinsic
-def keep_higher(
-    _: Any, bits: Any, rows: Any, sweep: Any, order: Any, keys: Any, steps: Any, _origin: Any
-) -> Any:
-    """For one block of columns, as `for_rows` reads it: keep each one's first highest key.
-
-    `keys` and `steps` are scratch. A step is the row's position less `origin`.
-    """
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        masks, best_keys, best_steps, origin = arguments[3:]
-
-        def body(items: Any, at: Any, old: Any, old_steps: Any) -> tuple[Any, Any]:
-            new = _keys(builder, items, bits.dtype.bitwidth, masks)
-            wins = builder.icmp_signed(">", new, old)
-            step = like(builder, builder.sub(at, origin), old_steps.type)
-            return builder.select(wins, new, old), builder.select(wins, step, old_steps)
-
-        pairs = ((keys, best_keys), (steps, best_steps))
-        running = [block_at(context, builder, *pair, I64(0)) for pair in pairs]
-        for_rows(context, builder, signature.args, arguments, running, body)
-
-    return types.void(bits, rows, sweep, order, keys, steps, types.int64), emit

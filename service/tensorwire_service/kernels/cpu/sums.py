@@ -1,42 +1,42 @@
 """Sums and means of lanes. Floats accumulate in float64 and are rounded once."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
-from numba import types
 
-from tensorwire._core.dtypes import FLOAT64, DType, Tensor, is_float, is_half
+from tensorwire._core.dtypes import FLOAT64, DType, Tensor, is_float
 
 from ...resources.work import Work
-from ..layout import NO_ROWS, Segments, cut, lengths_of
+from ..layout import NO_ROWS, EvenSegments, Segments, lengths_of, with_offsets
 from ..results import sum_dtype
-from .blocks import BLOCK, block_at, scratch
-from .chunks import split_tiles
+from .blocks import spread
 from .elementwise import apply_ufunc, contiguous
-from .extremes import item_cost, piece_rows
-from .halves import as_numbers, flat_numbers
-from .intrinsics import I64, fill_items, intrinsic
-from .jit import Counts, Items, ItemsOut, kernel
-from .sweeps import SWEEP_COLUMNS, Sweep, for_rows, rows_at_once
+from .loops import for_vectors, is_set, loop_over
+from .pointwise.compiling import Group, Loop
+from .reducing import Reducing, Tile, fetch_ahead, pieces_of, reduce_by, rows_of
+from .storage import Memory
+from .vectors import Variable, Vector, zeros
+
+# A lane has so many partial sums, which is enough to keep a CPU's adders busy.
+_PARTIAL_SUMS = 32
 
 
 def accumulator(dtype: DType, mean: bool) -> DType:
-    # int64 holds any sum of 16-bit integers, and as float64 they would be read as halves.
-    if is_float(dtype) or (mean and dtype.itemsize > 2):
-        return FLOAT64
-    return sum_dtype(dtype, mean=False)
+    return FLOAT64 if mean or is_float(dtype) else sum_dtype(dtype, mean=False)
 
 
-def sums(work: Work, segments: Segments, mean: bool, rows: Tensor = NO_ROWS) -> Tensor:
+def sums(
+    work: Work, segments: Segments | EvenSegments, mean: bool, rows: Tensor = NO_ROWS
+) -> Tensor:
     """`rows` is as for `extremes`."""
     dtype = segments.matrix.dtype
     result, wide = sum_dtype(dtype, mean), accumulator(dtype, mean)
-    pieces = cut(work, segments.offsets, piece_rows(segments.inner or 1))
-    if pieces is None:
-        out = add_up(work, segments, wide, FLOAT64 if is_half(result) else result, mean, rows)
-        return contiguous(work, out, result)
+    if (pieces := pieces_of(work, segments)) is None:
+        return add_up(work, segments, wide, result, mean, rows)
     partial = add_up(work, Segments(segments.matrix, pieces.offsets), wide, wide, False, rows)
-    return finish(work, Segments(partial, pieces.groups), segments.offsets, result, mean)
+    offsets = with_offsets(work, segments).offsets
+    return finish(work, Segments(partial, pieces.groups), offsets, result, mean)
 
 
 def finish(work: Work, partial: Segments, offsets: Tensor, result: DType, mean: bool) -> Tensor:
@@ -49,93 +49,88 @@ def finish(work: Work, partial: Segments, offsets: Tensor, result: DType, mean: 
 
 
 def add_up(
-    work: Work, segments: Segments, wide: DType, result: DType, mean: bool, rows: Tensor = NO_ROWS
+    work: Work,
+    segments: Segments | EvenSegments,
+    wide: DType,
+    result: DType,
+    mean: bool,
+    rows: Tensor = NO_ROWS,
 ) -> Tensor:
-    inner, offsets = segments.inner, segments.offsets
+    """`result` is `wide`, or for floats their own dtype."""
+    matrix, inner = contiguous(work, segments.matrix), segments.inner
     out = work.budget.empty((segments.batch, inner), result)
-    numbers = flat_numbers(work, segments.matrix)
-
-    def task(*tile: int) -> None:
-        totals = scratch(min(inner, SWEEP_COLUMNS), wide)
-        _add_rows(work, numbers, inner, rows, offsets, mean, totals, out.ravel(), *tile)
-
     if out.size:
-        split_tiles(work, task, offsets, inner, item_cost(segments, rows))
+        group = _SUMS if wide == accumulator(matrix.dtype, False) else _SUMS_AS_FLOATS
+        loop = group.addresses(work, matrix.dtype)["across" if inner > 1 or len(rows) else "along"]
+        if matrix is not segments.matrix:
+            segments = segments._replace(matrix=matrix)
+        reduce_by(work, loop, segments, rows, out, mean, result != wide)
     return out
 
 
-@intrinsic
-def _add_down(_: Any, numbers: Any, rows: Any, sweep: Any, totals: Any) -> Any:
-    """Add one block of columns, as `for_rows` reads it, to the scratch `totals`."""
+def _write(x: Memory, given: Reducing, totals: Vector, length: Any, at: Any, count: Any) -> None:
+    """The options say whether to divide by the length, and whether to round to x's dtype."""
+    builder, out = x.builder, x._replace(address=given.out, lanes=totals.lanes)
+    if totals.is_float:
+        result = Variable(totals)
+        with builder.if_then(is_set(builder, given.first_option)):
+            kind = totals.value.type
+            lengths = spread(builder, builder.sitofp(length, kind.element), kind)
+            result.set(totals / totals.holding(lengths))
+        totals = result.get()
+    if not is_float(x.dtype):
+        out._replace(dtype=totals.dtype).store(totals, at, count)
+        return
+    with builder.if_else(is_set(builder, given.second_option)) as (rounded, wide):
+        with rounded:
+            out.store(totals, at, count)
+        with wide:
+            out._replace(dtype=totals.dtype).store(totals, at, count)
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        add = builder.add if isinstance(totals.dtype, types.Integer) else builder.fadd
 
-        def body(items: Any, _at: Any, total: Any) -> tuple[Any]:
-            return (add(total, as_numbers(context, builder, items, numbers.dtype, totals.dtype)),)
-
-        running = block_at(context, builder, totals, arguments[3], I64(0))
-        for_rows(context, builder, signature.args, arguments, [running], body)
-
-    return types.void(numbers, rows, sweep, totals), emit
-
-
-@kernel(
-    warm=[
-        "float32 float64 float32",
-        "float32 float64 float64",
-        "float64",
-        "int64",
-        "int64 float64 float64",
-    ],
-)
-def _add_rows(
-    numbers: Items,
-    inner: int,
-    rows: Counts,
-    offsets: Counts,
-    mean: bool,
-    totals: ItemsOut,
-    out: ItemsOut,
-    start: int,
-    stop: int,
-    left: int,
-    right: int,
+def _along(
+    dtype: DType, wide: DType, context: Any, builder: Any, given: Reducing, segment: Any
 ) -> None:
-    is_lane = inner == 1 and len(rows) == 0
-    for segment in range(start, stop):
-        first, end = offsets[segment], offsets[segment + 1]
-        for column in range(left, right, len(totals)):
-            width = min(len(totals), right - column)
-            fill_items(totals, 0, len(totals), 0)
-            step = rows_at_once(width)
-            if is_lane:  # It is read as rows of one block, and a last that is shorter.
-                whole, spare = divmod(end - first, BLOCK)
-                for sweep in (
-                    Sweep(0, whole, step, inner=BLOCK, column=first, columns_left=BLOCK),
-                    Sweep(whole, whole + 1, step, inner=BLOCK, column=first, columns_left=spare),
-                ):
-                    _add_down(numbers, rows, sweep, totals)
-                total = totals[0]
-                for j in range(1, min(end - first, BLOCK)):
-                    total += totals[j]
-                totals[0] = total
-            else:
-                for at in range(first, end, step):
-                    for block in range(0, width, BLOCK):
-                        sweep = Sweep(
-                            first=at,
-                            end=min(at + step, end),
-                            ahead=step,
-                            inner=inner,
-                            column=column + block,
-                            columns_left=width - block,
-                        )
-                        _add_down(numbers, rows, sweep, totals[block:])
-            target = out[segment * inner + column :]
-            if mean:
-                for j in range(width):
-                    target[j] = totals[j] / (end - first)
-            else:
-                for j in range(width):
-                    target[j] = totals[j]
+    x = Memory(context, builder, given.x, dtype, _PARTIAL_SUMS)
+    totals = Variable(zeros(builder, wide, _PARTIAL_SUMS))
+
+    def add(at: Any, count: Any) -> None:
+        fetch_ahead(x, at)
+        totals.set(totals.get() + x.load(at, count).astype(wide))
+
+    first, end = rows_of(context, builder, given, segment)
+    for_vectors(builder, first, end, _PARTIAL_SUMS, add)
+    _write(x, given, totals.get().folded(Vector.__add__), builder.sub(end, first), segment, None)
+
+
+def _across(
+    dtype: DType, wide: DType, context: Any, builder: Any, given: Reducing, unit: Any
+) -> None:
+    tile = Tile(context, builder, given, unit, dtype)
+    totals = tile.scratch(wide)
+    x, length = totals._replace(dtype=dtype), builder.sub(tile.end, tile.first)
+
+    def add(_top: Any, rows: list[Memory], column: Any, count: Any) -> None:
+        total = totals.load(column)
+        for row in rows:
+            total += row.load(column, count).astype(wide)
+        totals.store(total, column)
+
+    def write(column: Any, count: Any) -> None:
+        _write(x, given, totals.load(column), length, builder.add(tile.place, column), count)
+
+    tile.for_columns(lambda column, _: totals.store(zeros(builder, wide, totals.lanes), column))
+    tile.for_bands(tile.first, add)
+    tile.for_columns(write)
+
+
+def _loops_for(mean: bool, dtype: DType) -> dict[str, Loop]:
+    wide = accumulator(dtype, mean)
+    return {
+        name: loop_over(Reducing, partial(emit, dtype, wide))
+        for name, emit in (("along", _along), ("across", _across))
+    }
+
+
+_SUMS = Group("sums", partial(_loops_for, False), warm=["float32", "float64", "int64"])
+_SUMS_AS_FLOATS = Group("means", partial(_loops_for, True), warm=["int64"])

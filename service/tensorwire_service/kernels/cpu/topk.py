@@ -30,9 +30,12 @@ from .jit import Counts, Items, ItemsOut, kernel
 from .order import highest_key
 from .segments import from_lanes, lane_offsets, to_lanes
 from .sorting import lowest_places, sort
+from .thresholds import best_by_threshold
 
-# Keeping more than one entry in this many is faster by sorting the lane.
-HEAP_SHARE = 64
+# Keeping more than one entry in this many is faster by a threshold,
+HEAP_SHARE = 128
+# and more than one in this many, or in lanes shorter than this, by sorting the lane.
+THRESHOLD_SHARE, SHORTEST_THRESHOLDED = 2, 64
 # A larger heap leaves the cache, and one call that fills it could take seconds.
 LARGEST_HEAP = 1 << 15
 LONGEST_PIECE = 1 << 20
@@ -65,6 +68,10 @@ def _best_places(work: Work, segments: Segments, slots: Tensor, largest: bool) -
 def _best_in_lanes(work: Work, lanes: Segments, slots: Tensor, largest: bool) -> Tensor:
     dtype = lanes.matrix.dtype
     if not slots[-1] or slots[-1] * HEAP_SHARE > len(lanes.matrix):
+        keeps_few = 0 < slots[-1] * THRESHOLD_SHARE <= len(lanes.matrix)
+        is_long = len(lanes.matrix) >= SHORTEST_THRESHOLDED * lanes.batch
+        if keeps_few and is_long and longest_of(work, lanes.offsets) <= LONGEST_PIECE:
+            return best_by_threshold(work, lanes, slots, largest)
         return lowest_places(work, lanes, order_of(dtype, reverse=largest), slots)
     if (most := longest_of(work, slots)) > LARGEST_HEAP:
         return _by_blocks(work, lanes, slots, largest)

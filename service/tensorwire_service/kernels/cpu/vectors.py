@@ -159,13 +159,13 @@ class Vector:
         """Rounded once where the CPU can do that, and otherwise twice."""
         return self.call("fmuladd", factor, term)
 
-    def folded(self, combine: Callable[["Vector", "Vector"], "Vector"]) -> "Vector":
-        """A vector of one lane, by combining halves."""
-        if (half := self.lanes // 2) == 0:
+    def folded(self, combine: Callable[["Vector", "Vector"], "Vector"], lanes: int = 1) -> "Vector":
+        """A vector of so many lanes, by combining halves."""
+        if (half := self.lanes // 2) < lanes:
             return self
         picks = (ir.VectorType(I32, half)(list(range(at, at + half))) for at in (0, half))
         low, high = (self.builder.shuffle_vector(self.value, self.value, each) for each in picks)
-        return combine(self.holding(low), self.holding(high)).folded(combine)
+        return combine(self.holding(low), self.holding(high)).folded(combine, lanes)
 
     def any(self) -> Any:
         """For booleans, as an LLVM scalar."""
@@ -185,6 +185,10 @@ class Variable:
 
     def set(self, new: Vector) -> None:
         new.builder.store(new.value, self._cell)
+
+
+def zeros(builder: Any, dtype: DType, lanes: int) -> Vector:
+    return Vector(builder, ir.VectorType(item_type(dtype), lanes)(None), dtype)
 
 
 def where(condition: Vector, x: Other, y: Other) -> Vector:

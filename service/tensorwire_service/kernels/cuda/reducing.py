@@ -8,7 +8,7 @@ import numpy as np
 from tensorwire._core.dtypes import BFLOAT16, FLOAT64, INT64, DType, Tensor, is_float, is_half
 
 from ...resources.work import Work
-from ..layout import NO_ROWS, Segments, cut, lengths_of
+from ..layout import NO_ROWS, EvenSegments, Segments, cut, lengths_of, with_offsets
 from ..ordering import LOWEST, NOWHERE
 from ..results import sum_dtype
 from .arithmetic import apply_ufunc
@@ -69,8 +69,14 @@ def _post(teams: Any) -> Any:
 
 
 def extremes(
-    work: Work, segments: Segments, largest: bool, rows: AnyTensor = NO_ROWS
+    work: Work,
+    segments: Segments | EvenSegments,
+    largest: bool,
+    rows: AnyTensor = NO_ROWS,
+    *,
+    wants_places: bool = True,
 ) -> tuple[DeviceTensor, DeviceTensor]:
+    segments = with_offsets(work, segments)
     teams, offsets = _teams(segments), segments.offsets
     pieces = cut(work, offsets, teams.down * _MOST_ROWS_A_THREAD) if teams.inner else None
     shifts = np.zeros(teams.batch, INT64) if pieces is None else pieces.shifts
@@ -82,6 +88,8 @@ def extremes(
     if pieces is None:
         return values, places
     values, winners = extremes(work, segments_of(values, pieces.groups), largest)
+    if not wants_places:
+        return values, winners
     # An empty segment has no pieces, and its result is overwritten, so any place will do.
     starts = np.minimum(pieces.groups, len(places) - 1)
     return values, pick(work, segments_of(places, starts), winners, np.arange(len(starts)))
@@ -135,7 +143,10 @@ def extent(work: Work, x: AnyTensor) -> tuple[Any, Any]:
     return low, high
 
 
-def sums(work: Work, segments: Segments, mean: bool, rows: AnyTensor = NO_ROWS) -> DeviceTensor:
+def sums(
+    work: Work, segments: Segments | EvenSegments, mean: bool, rows: AnyTensor = NO_ROWS
+) -> DeviceTensor:
+    segments = with_offsets(work, segments)
     totals = add_up(work, segments, accumulator(segments.matrix.dtype, mean), rows)
     return finish(work, totals, segments.offsets, segments.matrix.dtype, mean)
 

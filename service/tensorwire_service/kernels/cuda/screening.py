@@ -7,7 +7,6 @@ kernel goes back to the few lanes whose upper bound reaches it, and lists the ro
 The bounds are those of cpu/search/bounds.py for a query that is not rounded: p = v, t = 1, f = 0.
 """
 
-from math import sqrt
 from typing import Any
 
 import numpy as np
@@ -37,7 +36,9 @@ _GROUP = _SUMS = 0
 # The bar is sought among the maxima of at least so many sets of lanes, and so many a result.
 _FEWEST_SETS, _SETS_A_RESULT = sized(1024, 2), 8
 
-_ZERO, _ONE, _INFINITY = np.float32(0), np.float32(1), np.float32(np.inf)
+_ZERO, _HALF, _ONE, _INFINITY = map(np.float32, (0, 0.5, 1, np.inf))
+# Less half of a float32's bits, this halves and negates its exponent.
+_ROOT_GUESS = 0x5F3759DF
 _LEAST_SQUARES, _MOST_SQUARES = np.float32(LEAST_NORM**2), np.float32(GREATEST_NORM**2)
 _LEAST_BIAS = np.float32(LEAST_BIAS)
 # An infinite bias may be a finite float64 that was rounded. It is at least this large.
@@ -57,6 +58,15 @@ def _code(word: Any, byte: int) -> Any:
 
 
 @helper
+def _inverse_root(x: Any) -> Any:
+    """Within 4 u, by Newton's method from a guess within 4%. A root and a division take longer."""
+    guess = np.int32(_ROOT_GUESS - (np.float32(x).view(np.int32) >> 1)).view(np.float32)
+    for _ in range(3):
+        guess += guess * (_HALF - _HALF * x * guess * guess)
+    return guess
+
+
+@helper
 def _interval(screen: Any, queries: Any, filters: Any, query: int, row: int, product: Any) -> Any:
     """Whether `where` leaves the row and its score may be a number, and its key's two bounds."""
     (_, heads, _, steps), (_, settings, terms, _), (masks, biases, _) = screen, queries, filters
@@ -69,9 +79,9 @@ def _interval(screen: Any, queries: Any, filters: Any, query: int, row: int, pro
     if settings[setting + BIAS] != NONE:
         place = settings[setting + BIAS] + row * settings[setting + BIAS_STEP]
         bias = biases[place] * terms[term + SIGN]
-        least, most = min(bias, _HUGE), max(bias, -_HUGE)
-        below = min(least * (_ONE + slack), least * (_ONE - slack)) - _LEAST_BIAS
-        above = max(most * (_ONE + slack), most * (_ONE - slack)) + _LEAST_BIAS
+        outward = slack if bias > _ZERO else -slack
+        below = _HUGE if bias == _INFINITY else bias * (_ONE - outward) - _LEAST_BIAS
+        above = -_HUGE if bias == -_INFINITY else bias * (_ONE + outward) + _LEAST_BIAS
     if squares != squares or bias != bias:
         return settings[setting + RANKS_NAN] != 0, -_INFINITY, _INFINITY
     has_bounds = squares == _ZERO or _LEAST_SQUARES <= squares <= _MOST_SQUARES
@@ -79,7 +89,7 @@ def _interval(screen: Any, queries: Any, filters: Any, query: int, row: int, pro
         return True, -_INFINITY, _INFINITY
     weight = _ONE
     if settings[setting + METRIC] == COSINE:
-        weight = np.float32(sqrt(squares)) / max(squares, _LEAST_SQUARES)
+        weight = _inverse_root(squares) if squares > _ZERO else _ZERO
     elif settings[setting + METRIC] == SQEUCLIDEAN:
         below, above = below - squares * (_ONE + slack), above - squares * (_ONE - slack)
     radius = heads[head + _ERROR] * weight * terms[term + NORM]
@@ -139,7 +149,8 @@ def _bound_lanes(
                 product = products[i * _GROUP + member]
                 qualifies, low, high = _interval(screen, queries, filters, query, row, product)
                 if qualifies:
-                    highest[member] = max(highest[member], high)
+                    if high > highest[member]:
+                        highest[member] = high
                     if low > lowest[member] and not _is_excluded(queries, filters, query, row):
                         lowest[member] = low
     for member in range(members):

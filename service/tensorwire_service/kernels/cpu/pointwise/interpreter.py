@@ -16,7 +16,9 @@ from ....resources.work import Work
 from ...formula import Formula, PerSequence, Refused, Term
 from ...layout import NO_ROWS
 from ..intrinsics import CACHE_LINE
-from ..jit import Counts, CountsOut, kernel
+from ..jit import Counts, CountsOut, helper, kernel
+from ..turns import FIELDS, end_turn, have_ended, next_turn, share_turns
+from ..turns import address_of as address_of_array
 from .addresses import copy_bytes, finish_streaming, start_of
 from .compiling import call_loop
 from .loops import GRAIN, MOST_OPERANDS, address_of
@@ -101,16 +103,15 @@ def evaluate_into(
         _routines[key] = routine
     instructions, walks, slots, block, buffer_bytes, scratch_words, cost = routine
     tensors.append(out)
-    sizes = slots, block, buffer_bytes, out.itemsize, touched >= STREAMED_BYTES
+    sizes = slots, block, buffer_bytes, out.itemsize, size, touched >= STREAMED_BYTES
 
-    def task(first: int, end: int) -> None:
-        # Taken here, so that a thread keeps the tensors alive even if the caller is interrupted.
-        addresses = np.array([each.ctypes.data for each in tensors], INT64)
-        scratch, bounds = np.empty(scratch_words, INT64), (first * block, min(end * block, size))
-        if _run(work, instructions, walks, addresses, offsets, scratch, *sizes, *bounds):
-            raise Refused
+    def take(turns: Tensor, waits: bool) -> bool:
+        scratch = np.empty(scratch_words, INT64)
+        return _take_turns(work, instructions, walks, offsets, scratch, *sizes, turns, waits)  # type: ignore[no-any-return]
 
-    work.split(task, -(-size // block), cost + offsets.nbytes)
+    blocks, addresses = -(-size // block), [*map(address_of_array, tensors)]
+    if share_turns(work, take, blocks, cost + offsets.nbytes, tensors, addresses):
+        raise Refused
 
 
 @lru_cache(_FORMULAS_KEPT)
@@ -162,7 +163,7 @@ def _assigned_slots(formula: Formula, operands: int) -> tuple[dict[Term, int], i
     return places, count
 
 
-@kernel(warm=["int64"])
+@helper
 def _run(
     instructions: Counts,
     first_walks: Counts,
@@ -223,3 +224,39 @@ def _run(
     if streams:
         finish_streaming()
     return False
+
+
+@kernel(warm=["int64"])
+def _take_turns(
+    instructions: Counts,
+    walks: Counts,
+    offsets: Counts,
+    scratch: CountsOut,
+    slot_count: int,
+    block: int,
+    buffer_bytes: int,
+    itemsize: int,
+    size: int,
+    streams: bool,
+    turns: CountsOut,
+    waits: bool,
+) -> bool:
+    while True:
+        first, end = next_turn(turns)
+        if first >= end:
+            return have_ended(turns, waits)
+        is_refused = _run(
+            instructions,
+            walks,
+            turns[FIELDS:],
+            offsets,
+            scratch,
+            slot_count,
+            block,
+            buffer_bytes,
+            itemsize,
+            streams,
+            first * block,
+            min(end * block, size),
+        )
+        end_turn(turns, first, end, is_refused)

@@ -24,6 +24,8 @@ from .operations import OPERATIONS, Checked, Operation
 MOST_OPERANDS = 3
 # The most items that a vector has.
 GRAIN = VECTOR_BYTES
+# Each step of a series waits for the last, so a CPU is kept busy only by several vectors at once.
+_SIDE_BY_SIDE = 4
 
 
 def address_of(work: Work, operation: str, dtype: DType) -> int:
@@ -59,6 +61,8 @@ def _emit(operation: Operation, dtype: DType, context: Any, builder: Any, *argum
         dtypes = [BOOL, dtype, dtype]
     wanted = dtype if operation.target is None else operation.target
     lanes = VECTOR_BYTES // max(computed_as(each).itemsize for each in (dtype, wanted))
+    if operation.group == "functions":
+        lanes = min(_SIDE_BY_SIDE * lanes, GRAIN)
     operands = [
         Memory(context, builder, *each, lanes) for each in zip(sources, dtypes, strict=False)
     ]
@@ -72,7 +76,8 @@ def _emit(operation: Operation, dtype: DType, context: Any, builder: Any, *argum
             builder.store(builder.or_(builder.load(has_refused), is_refused.any()), has_refused)
         is_test = result.dtype == BOOL and operation.target is None
         out = Memory(context, builder, target, BOOL if is_test else wanted, lanes)
-        size, is_streamed = lanes * out.dtype.itemsize, builder.trunc(streams, ir.IntType(1))
+        size = min(lanes * out.dtype.itemsize, VECTOR_BYTES)
+        is_streamed = builder.trunc(streams, ir.IntType(1))
         store_or_stream(builder, out.encoded(result), out.pointer(start), size, is_streamed)
 
     for_steps(builder, I64(0), count, lanes, step)

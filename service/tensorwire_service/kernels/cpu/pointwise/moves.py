@@ -1,20 +1,23 @@
 """A loop for each item size that copies lines of items from one layout to another."""
 
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
+from llvmlite import ir
 from numba.core import cgutils
 
 from tensorwire._core.dtypes import DType
 
 from ....resources.work import Work
-from ..intrinsics import I64
+from ..intrinsics import I32, I64, call_llvm
 from ..storage import Memory
-from ..vectors import VECTOR_BYTES, unsigned
+from ..vectors import VECTOR_BYTES, Vector, unsigned
 from .compiling import Group, Loop, for_steps
 
 # A shorter line is copied item by item, which is quicker than a call of memcpy.
 _SHORTEST_MEMCPY = 12
+# The sides of the squares that are transposed in registers.
+_WIDEST_SQUARE, _NARROW_SQUARE = 16, 4
 
 
 class _Move(NamedTuple):
@@ -69,6 +72,8 @@ def _emit(dtype: DType, context: Any, builder: Any, *arguments: Any) -> None:
 
         for_steps(builder, I64(0), move.lines, 1, line)
 
+    for side in (min(lanes, _WIDEST_SQUARE), _NARROW_SQUARE):
+        _transpose_if_it_suits(builder, partial(memory, lanes=side), move, side, dtype.itemsize)
     is_whole = builder.icmp_signed(">=", move.length, I64(_SHORTEST_MEMCPY))
     for stride in (move.target_stride, move.source_stride):
         is_whole = builder.and_(is_whole, builder.icmp_signed("==", stride, size))
@@ -78,6 +83,55 @@ def _emit(dtype: DType, context: Any, builder: Any, *arguments: Any) -> None:
             each_line(copy)
             builder.ret(I64(0))
     each_line(copy_each)
+
+
+def _transpose_if_it_suits(builder: Any, memory: Any, move: _Move, side: int, size: int) -> None:
+    """If one side runs along the lines and the other across, turn squares in registers, and return.
+
+    The last square in each direction overlaps the one before it.
+    """
+    writes_along = builder.icmp_signed("==", move.target_stride, I64(size))
+
+    def either(along: Any, across: Any) -> tuple[Any, Any]:
+        return builder.select(writes_along, along, across), builder.select(writes_along, across, along)
+
+    target_item, target_pitch = either(move.target_stride, move.target_line_stride)
+    source_pitch, source_item = either(move.source_stride, move.source_line_stride)
+    width, height = either(move.length, move.lines)
+    tests = [("==", target_item, size), ("==", source_item, size), ("!=", source_pitch, 0)]
+    tests += [(">=", width, side), (">=", height, side)]
+    suits = reduce(builder.and_, (builder.icmp_signed(op, a, I64(b)) for op, a, b in tests))
+
+    def lines_from(address: Any, pitch: Any, first: Any) -> list[Memory]:
+        numbers = (builder.add(first, I64(line)) for line in range(side))
+        return [memory(builder.add(address, builder.mul(each, pitch))) for each in numbers]
+
+    def square(top: Any, left: Any) -> None:
+        top, left = (
+            call_llvm(builder, "llvm.smin.i64", I64, at, builder.sub(extent, I64(side)))
+            for at, extent in ((top, height), (left, width))
+        )
+        vectors = [each.load(top) for each in lines_from(move.source, source_pitch, left)]
+        for _ in range(side.bit_length() - 1):
+            pairs = zip(vectors[: side // 2], vectors[side // 2 :], strict=True)
+            vectors = [half for a, b in pairs for half in _interleaved(a, b)]
+        for line, vector in zip(lines_from(move.target, target_pitch, top), vectors, strict=True):
+            line.store(vector, left)
+
+    def band(top: Any) -> None:
+        for_steps(builder, I64(0), width, side, partial(square, top))
+
+    with builder.if_then(suits):
+        for_steps(builder, I64(0), height, side, band)
+        builder.ret(I64(0))
+
+
+def _interleaved(a: Vector, b: Vector) -> list[Vector]:
+    """a0 b0 a1 b1 and so on, as two vectors."""
+    lanes = a.lanes
+    picks = [at + other for at in range(lanes) for other in (0, lanes)]
+    masks = (ir.VectorType(I32, lanes)(half) for half in (picks[:lanes], picks[lanes:]))
+    return [a.holding(a.builder.shuffle_vector(a.value, b.value, mask)) for mask in masks]
 
 
 def _loops_for(_: DType) -> dict[str, Loop]:

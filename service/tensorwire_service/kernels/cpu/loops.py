@@ -1,0 +1,74 @@
+"""Loops over a range that are emitted for each dtype, and which threads share by turns.
+
+Their arguments are the int64 fields of a NamedTuple, with arrays as their addresses.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tensorwire._core.dtypes import INT64
+
+from ...resources.work import Work
+from .intrinsics import I64, call_llvm
+from .jit import CountsOut, kernel
+from .pointwise.addresses import start_of
+from .pointwise.compiling import Loop, call_loop, for_steps
+from .storage import Memory
+from .turns import FIELDS, address_of, end_turn, have_ended, next_turn, share_turns
+
+A = TypeVar("A", bound=tuple[Any, ...])
+
+
+def loop_over(fields: type[A], body: Callable[[Any, Any, A, Any], None]) -> Loop:
+    """A loop that emits body(context, builder, arguments, number) for each number of its turn."""
+
+    def emit(context: Any, builder: Any, address: Any, start: Any, stop: Any) -> None:
+        memory, names = Memory(context, builder, address, INT64, 1), fields._fields  # type: ignore[attr-defined]
+        arguments = fields(*(memory.item(I64(at)) for at in range(len(names))))
+        for_steps(builder, start, stop, 1, partial(body, context, builder, arguments))
+
+    return Loop(3, emit)
+
+
+def run_loop(
+    work: Work,
+    loop: int,
+    arguments: Sequence[Any],
+    count: int,
+    cost: float,
+    cost_before: Callable[[int], float] | None = None,
+) -> None:
+    numbers = [address_of(each) if type(each) is np.ndarray else each for each in arguments]
+    share_turns(work, partial(_take_turns, work, loop), count, cost, arguments, numbers, cost_before)
+
+
+@kernel(warm=["int64"])
+def _take_turns(loop: int, turns: CountsOut, waits: bool) -> bool:
+    while True:
+        start, stop = next_turn(turns)
+        if start >= stop:
+            return have_ended(turns, waits)
+        call_loop(loop, (start_of(turns) + 8 * FIELDS, start, stop))
+        end_turn(turns, start, stop, False)
+
+
+def least(builder: Any, a: Any, b: Any) -> Any:
+    return call_llvm(builder, "llvm.smin.i64", I64, a, b)
+
+
+def is_set(builder: Any, number: Any) -> Any:
+    return builder.icmp_signed("!=", number, I64(0))
+
+
+def for_vectors(
+    builder: Any, start: Any, stop: Any, lanes: int, body: Callable[[Any, Any], None]
+) -> None:
+    """Emit body(position, count). The count is None but for a last vector that is not whole."""
+    spare = builder.and_(builder.sub(stop, start), I64(lanes - 1))
+    last = builder.sub(stop, spare)
+    for_steps(builder, start, last, lanes, lambda at: body(at, None))
+    with builder.if_then(is_set(builder, spare)):
+        body(last, spare)

@@ -1,0 +1,121 @@
+"""Keeps many of a lane's best entries: finds a key that just enough reach, and sorts only those."""
+
+from typing import Any
+
+import numpy as np
+from numba import types
+
+from tensorwire._core.dtypes import INT64, Tensor
+
+from ...resources.work import Work
+from ..layout import Segments, lengths_of, longest_of, running_offsets, stretches
+from ..ordering import Order, order_of
+from .blocks import BLOCK, for_block, like, scratch
+from .chunks import SEGMENT_COST, split_uneven
+from .elementwise import flat_bits
+from .gather import pick
+from .heaps import without_lowest_bit
+from .intrinsics import I64, intrinsic, trailing_zeros
+from .jit import Counts, CountsOut, Items, ItemsOut, helper, kernel
+from .order import key_of
+from .sorting import lowest_places
+
+# With room for this fraction more candidates than are wanted, and a few, the search ends sooner.
+_SPARE_SHARE, _LEAST_SPARE = 4, 4
+# Of an entry's byte, which is read about a dozen times from the cache.
+_BYTE_COST = 4
+
+
+def best_by_threshold(work: Work, lanes: Segments, slots: Tensor, largest: bool) -> Tensor:
+    """Each lane's best positions, best first."""
+    offsets, bits = lanes.offsets, flat_bits(work, lanes.matrix)
+    room, lengths = lengths_of(work, slots), lengths_of(work, offsets)
+    for part in stretches(work, len(room)):
+        room[part] = np.minimum(room[part] + room[part] // _SPARE_SHARE + _LEAST_SPARE, lengths[part])
+    bounds, longest = running_offsets(work, room), longest_of(work, offsets)
+    keys, places = (work.budget.empty((bounds.item(-1), 1), each) for each in (bits.dtype, INT64))
+    work.budget.reserve(work.pool.threads * (longest + 2 * BLOCK) * bits.itemsize)
+    order = order_of(lanes.matrix.dtype, reverse=not largest)
+
+    def task(start: int, stop: int) -> None:
+        outputs = scratch(longest, bits.dtype), keys.ravel(), places.ravel()
+        _candidates(work, bits, offsets, order, slots, bounds, *outputs, start, stop)
+
+    def cost_before(lane: int) -> float:
+        return float(offsets.item(lane) * bits.itemsize * _BYTE_COST + lane * SEGMENT_COST)
+
+    split_uneven(work, task, lanes.batch, cost_before)
+    chosen = lowest_places(work, Segments(keys, bounds), order_of(keys.dtype, reverse=True), slots)
+    return pick(work, Segments(places, bounds), chosen[:, None], slots).ravel()
+
+
+@intrinsic
+def _reaching(_: Any, keys: Any, _start: Any, _floor: Any) -> Any:
+    """A mask whose bit i tells whether keys[start + i] is at or above the floor."""
+
+    def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        def body(block: Any, present: Any) -> Any:
+            reaches = builder.icmp_signed(">=", block, like(builder, arguments[2], block.type))
+            return builder.bitcast(builder.and_(reaches, present), I64)
+
+        return for_block(context, builder, keys, *arguments[:2], body)
+
+    return types.int64(keys, types.int64, types.int64), emit
+
+
+@intrinsic
+def _set_bits(_: Any, _mask: Any) -> Any:
+    return types.int64(types.int64), lambda _context, builder, _, given: builder.ctpop(given[0])
+
+
+@helper
+def _count_reaching(keys: Items, floor: int) -> int:
+    count = 0
+    for block in range(0, len(keys), BLOCK):
+        count += _set_bits(_reaching(keys, block, floor))
+    return count
+
+
+@kernel()
+def _candidates(
+    bits: Items,
+    offsets: Counts,
+    order: Order,
+    slots: Counts,
+    bounds: Counts,
+    room: ItemsOut,
+    all_keys: ItemsOut,
+    all_places: CountsOut,
+    start: int,
+    stop: int,
+) -> None:
+    """In the order of their places. Room that is left over gets a key that loses every tie."""
+    for i in range(start, stop):
+        lane, at, end = bits[offsets[i] : offsets[i + 1]], bounds[i], bounds[i + 1]
+        if at == end:
+            continue
+        keys, wanted = room[: len(lane)], slots[i + 1] - slots[i]
+        least = most = key_of(lane[0], order)
+        for j in range(len(lane)):
+            keys[j] = key = key_of(lane[j], order)
+            least, most = min(least, key), max(most, key)
+        # `reaching` keys are at or above `low`, and `above`, too few, are above `high`.
+        low, high, reaching, above = least + 0, most + 0, len(lane), 0
+        while reaching > end - at and low < high:
+            middle = (low >> 1) + (high >> 1) + ((low | high) & 1)
+            count = _count_reaching(keys, middle)
+            if count >= wanted:
+                low, reaching = middle, count
+            else:
+                high, above = middle - 1, count
+        ties_left = reaching if reaching <= end - at else end - at - above
+        for block in range(0, len(keys), BLOCK):
+            candidates = _reaching(keys, block, low)
+            while candidates:
+                place = block + trailing_zeros(candidates)
+                candidates, key = without_lowest_bit(candidates), keys[np.uint64(place)]
+                if key > low or ties_left > 0:
+                    all_keys[np.uint64(at)], all_places[np.uint64(at)] = key, place
+                    at, ties_left = at + 1, ties_left - (key == low)
+        for spare in range(at, end):
+            all_keys[spare], all_places[spare] = low, 0
