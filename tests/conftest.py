@@ -48,6 +48,7 @@ TINY_THRESHOLDS = [
     (sorting, "SHARED_LANE", 3),
     (topk, "HEAP_SHARE", 1),
     (topk, "LONGEST_PIECE", 3),
+    (topk, "SMALL_MATRIX", 0),
     (elementwise, "SMALLEST_TILED", 1),
     (copying, "TILE_BYTES", 40),
     (copying, "TURNED_LINES", 5),

@@ -72,7 +72,55 @@ def test_ordering_split_over_threads(local, pattern, dtype, shape):
     check_ordering(local, patterned(pattern, shape, dtype), [2])
 
 
-@pytest.mark.parametrize("columns", [1, 63, 64, 65, 1024, 1100])
+@pytest.mark.parametrize("pattern", PATTERNS)
+@pytest.mark.parametrize("dtype", ["float32", "int64", "float16", "uint8"])
+def test_topk_by_a_threshold(local, pattern, dtype):
+    for length in (64, 130, 3001):
+        check_ordering(
+            local, patterned(pattern, (40, length), dtype), {3, length // 9, length // 2}
+        )
+
+
+def test_a_threshold_suits_sequences_of_any_length(local):
+    lengths = [700, 0, 3, 64, 2000, 21]
+    x = Ragged.from_lengths(patterned("clustered", (1, sum(lengths)), "float64")[0], lengths)
+    want = [np.argsort(-row, kind="stable")[:20] for row in x]
+    assert_same(local.topk(x, k=20).indices, Ragged.from_rows(want))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16", "int8", "uint64"])
+def test_extremes_of_lanes_around_the_vector_and_stretch_sizes(local, dtype):
+    for length in (1, 15, 16, 17, 63, 64, 65, 2048, 2049, 5000):
+        for pattern in PATTERNS:
+            x = patterned(pattern, (3, length), dtype)
+            with np.errstate(invalid="ignore"):
+                numbers = x.astype(float) if is_float(x.dtype) else x
+            for name in ("max", "min"):
+                places = getattr(numbers, f"arg{name}")(1)
+                assert_same(getattr(local, f"arg{name}")(x, axis=1), places)
+                assert_same(getattr(local, name)(x, axis=1), x[[0, 1, 2], places])
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "int64"])
+@pytest.mark.parametrize("shape", [(517, 300), (5, 40_001), (3, 17, 2803), (2, 3, 5, 9001)])
+def test_copies_between_layouts(local, dtype, shape):
+    x = filled(np.random.default_rng(0), shape, dtype)
+    for view in (x.T, x.swapaxes(-1, -2), x[::-1, ..., ::-1], x[..., 1::2], x[..., 1:]):
+        assert_same(local.reshape(view, [-1]), view.reshape(-1))
+    for axis in range(x.ndim):
+        parts = [x, x.take([], axis), x.take([0], axis), x]
+        assert_same(local.concat(parts, axis=axis), np.concatenate(parts, axis))
+    assert_same(local.stack([x, x[::-1].copy()], axis=-1), np.stack([x, x[::-1]], -1))
+
+
+@pytest.mark.parametrize("columns", [2, 16, 17, 32])
+def test_many_rows_times_a_few_columns(local, columns):
+    rng = np.random.default_rng(columns)
+    x, y = (filled(rng, shape, "float32", tame=True) for shape in ((1001, 37), (37, columns)))
+    assert_same(local.matmul(x, y), x @ y, "close")
+
+
+@pytest.mark.parametrize("columns", [1, 15, 17, 63, 64, 65, 1024, 1100])
 @pytest.mark.parametrize("dtype", ["float32", "float16", "int8", "int64"])
 def test_reductions_around_the_sweep_sizes(local, dtype, columns):
     for rows in (7, 8, 9, 32, 33, 64, 130):

@@ -137,7 +137,7 @@ def _checked(result: Any, forecast: Forecast[Any]) -> dict[str, Value]:
         if isinstance(result, np.ndarray) and specs.describes(result):
             return {"out": result}
         specs = forecast.named
-    outputs = _by_name(result)
+    outputs = by_name(result)
     if len(outputs) != len(specs):
         raise _broken_rule(f"{len(outputs)} outputs", len(specs))
     for name, value in outputs.items():
@@ -147,7 +147,7 @@ def _checked(result: Any, forecast: Forecast[Any]) -> dict[str, Value]:
     return outputs
 
 
-def _by_name(result: Any) -> dict[str, Value]:
+def by_name(result: Any) -> dict[str, Value]:
     if isinstance(result, tuple):
         return result._asdict()  # type: ignore[attr-defined,no-any-return]
     if isinstance(result, list):

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
 from tensorwire._core.arguments import Progress, bundled, operands, plain
+from tensorwire._core.dtypes import is_text
 from tensorwire._core.errors import (
     TensorwireError,
     about,
@@ -39,9 +40,9 @@ from ..runtime.service import Service
 from ..store.conditions import Condition
 from ..store.writing import Choices
 from .files import read_parts
+from .shortcuts import SIMPLE_KINDS, Shortcuts, key_of
 
 _PROGRAMS_KEPT = 256
-_SIMPLE_KINDS = frozenset({bool, int, str, type(None)})
 
 
 class Embedded(Ops):
@@ -60,6 +61,7 @@ class Embedded(Ops):
         folder = default_data_dir() if data_dir is None else Path(data_dir)
         self._service = Service(folder, threads, Limits())
         self._programs: dict[object, Program] = {}
+        self._shortcuts = Shortcuts(self._service.pool)
         self.tables = Tables(self._service)
         self.pipelines = Pipelines(self._service)
 
@@ -128,10 +130,17 @@ class Embedded(Ops):
     def _call(
         self, op: str, inputs: Mapping[str, Any], attributes: Mapping[str, Any], bundle: Any = None
     ) -> Any:
-        return bundled(self._run_op(op, inputs, attributes), bundle)
+        key = None if self._service.scanner else key_of(op, inputs, attributes)
+        if key and (result := self._shortcuts.take(key, inputs, bundle)) is not None:
+            return result
+        return bundled(self._run_op(op, inputs, attributes, key), bundle)
 
     def _run_op(
-        self, name: str, inputs: Mapping[str, Any], attributes: Mapping[str, Any]
+        self,
+        name: str,
+        inputs: Mapping[str, Any],
+        attributes: Mapping[str, Any],
+        shortcut: Hashable | None = None,
     ) -> dict[str, Value]:
         if has_expression(inputs):
             plan, supplied = as_plan(name, inputs, attributes)
@@ -139,15 +148,18 @@ class Embedded(Ops):
         # With their types, since 1 and True are equal. So are 0.0 and -0.0, which text tells apart.
         kinds = tuple(map(type, values := attributes.values()))
         with about(name):
-            is_simple = _SIMPLE_KINDS.issuperset(kinds)
+            is_simple = SIMPLE_KINDS.issuperset(kinds)
             given = attributes if is_simple else {n: plain(v) for n, v in attributes.items()}
             key = (name, kinds, *attributes, *values) if is_simple else f"{name}{given}"
             if (program := self._programs.get(key)) is None:
                 if len(self._programs) >= _PROGRAMS_KEPT:
                     self._programs.clear()
                 program = self._programs[key] = single_op(find_op(name), given)
-            inputs = canonical(operands(inputs), program.aliases)
-        return self._execute(Call(program, inputs))
+            converted = canonical(operands(inputs), program.aliases)
+        outputs = self._execute(Call(program, converted))
+        if shortcut and not any(is_text(each.dtype) for each in outputs.values()):
+            self._shortcuts.learn(shortcut, program, inputs)
+        return outputs
 
     def _execute(self, call: Call) -> dict[str, Value]:
         program, inputs = call.program, call.inputs

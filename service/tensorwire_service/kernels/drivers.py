@@ -15,7 +15,7 @@ from tensorwire._core.ragged import Ragged
 from ..resources.work import Work
 from .backend import Backend, DeviceWork
 from .cpu import backend as cpu
-from .cpu import elementwise, exclusions
+from .cpu import elementwise, exclusions, segments
 from .cpu.changing import screen as changing_screen
 from .cpu.changing.keys import ChangingKeys as ChangingKeys
 from .cpu.hashing import ABSENT as ABSENT
@@ -153,4 +153,5 @@ evaluate = _host_only(interpreter.evaluate)
 lane_totals = _host_only(lanes.lane_totals)
 recode_rows = _host_only(changing_screen.recode_rows)
 sorted_exclusions = _host_only(exclusions.sorted_exclusions)
+step_numbers = _host_only(segments.step_numbers)
 true_places = _host_only(flags.true_places)

@@ -22,7 +22,7 @@ import re
 from collections.abc import Callable, Container, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, get_args, get_origin
 
 import numpy as np
@@ -271,6 +271,18 @@ class Op:
         if self._takes_details:
             return self.function(work, forecast.details, **inputs, **attributes)
         return self.function(work, **inputs, **attributes)
+
+    def direct_call(
+        self, work: Work, inputs: Mapping[str, Any], attributes: Mapping[str, Any]
+    ) -> Callable[..., Any] | None:
+        """The function, for other inputs just like these. None if it takes them in another form."""
+        for name, given in inputs.items():
+            slot = self.inputs.get(name)
+            is_plain = type(given) is np.ndarray and name not in self._wrapped_inputs
+            if slot is None or slot.variadic or not (is_plain or slot.kind == "operand"):
+                return None
+        details = [self.forecast(inputs, attributes, work).details] * self._takes_details
+        return partial(self.function, work, *details, **attributes)
 
     def explained(self, detail: str, inputs: Mapping[str, Any]) -> str:
         """An error's detail, with each `<x>` filled in."""

@@ -1,7 +1,8 @@
 from tensorwire._core.dtypes import INT64, Tensor
 from tensorwire._core.ragged import Ragged
 
-from ..kernels.layout import lengths_of
+from ..kernels.drivers import evaluate
+from ..kernels.formula import one_operation
 from ..resources.work import Work
 from ._declaration import Example, op
 from ._forecast import Forecast, copying
@@ -10,6 +11,8 @@ from ._specs import Spec
 from ._text import ignored
 
 PURPOSE = Purpose.SEQUENCES
+
+_DIFFERENCE = one_operation("subtract", (INT64, INT64), INT64)
 
 
 def _rule(x: Spec) -> Forecast[None]:
@@ -23,4 +26,5 @@ def lengths(work: Work, x: Ragged) -> Tensor:
     Args:
         x: B sequences.
     """
-    return lengths_of(work, x.offsets)
+    ends = x.offsets[1:]
+    return evaluate(work, _DIFFERENCE, (ends, x.offsets[:-1]), ends.shape, INT64)

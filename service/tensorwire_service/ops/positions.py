@@ -1,7 +1,7 @@
 from tensorwire._core.dtypes import INT64
 from tensorwire._core.ragged import Ragged
 
-from ..kernels.layout import numbers_in, repeated, stretches
+from ..kernels.drivers import step_numbers
 from ..resources.work import Work
 from ._declaration import Example, op
 from ._forecast import Forecast, copying
@@ -25,7 +25,4 @@ def positions(work: Work, x: Ragged) -> Ragged:
     Args:
         x: B sequences.
     """
-    places = repeated(work, x.offsets[:-1], x.offsets)
-    for part in stretches(work, len(places)):
-        places[part] = numbers_in(part) - places[part]
-    return Ragged._trusted(places, x.offsets)
+    return Ragged._trusted(step_numbers(work, x.offsets), x.offsets)

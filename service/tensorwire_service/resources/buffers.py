@@ -76,7 +76,9 @@ class Buffers:
             del kept[0]
         if not self._is_expiring:
             try:
-                threading.Thread(target=self._expire, name="tensorwire-buffers", daemon=True).start()
+                threading.Thread(
+                    target=self._expire, name="tensorwire-buffers", daemon=True
+                ).start()
                 self._is_expiring = True
             except RuntimeError:  # Python is exiting, or has no thread to spare.
                 kept.clear()

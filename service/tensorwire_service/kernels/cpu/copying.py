@@ -87,7 +87,9 @@ def join_rows(work: Work, out: Tensor, xs: Sequence[Tensor], axis: int) -> bool:
     row_bytes = out.nbytes // rows
     arguments = address_of(out), row_bytes, size, TILE_BYTES // row_bytes, *parts
     take = partial(_join_rows, work, address_of_move(work, size))
-    share_turns(work, take, rows, 2 * out.nbytes + _ITEM_COST * rows * len(xs), (out, xs), arguments)
+    share_turns(
+        work, take, rows, 2 * out.nbytes + _ITEM_COST * rows * len(xs), (out, xs), arguments
+    )
     return True
 
 
@@ -107,6 +109,8 @@ def _join_rows(move: int, turns: CountsOut, waits: bool) -> bool:
                 if length == 1:  # One line down the rows is quicker than a line for each.
                     call_loop(move, (to, 0, row_bytes, origin, 0, size, 1, rows))
                 else:
-                    call_loop(move, (to, row_bytes, size, origin, length * size, size, rows, length))
+                    call_loop(
+                        move, (to, row_bytes, size, origin, length * size, size, rows, length)
+                    )
                 to += length * size
         end_turn(turns, start, stop, False)

@@ -16,8 +16,8 @@ from .blocks import BLOCK, spread
 from .chunks import ROW_COST, split_rows
 from .elementwise import contiguous
 from .intrinsics import I32, I64
-from .loops import for_vectors, is_set, least, loop_over
-from .pointwise.compiling import Group, Loop, for_steps
+from .loops import is_set, least, loop_over
+from .pointwise.compiling import Group, Loop, for_steps, for_vectors
 from .reducing import Reducing, Tile, fetch_ahead, pieces_of, reduce_by, rows_of
 from .storage import Memory, computed_as, decoded, stored_as
 from .vectors import Variable, Vector, first_lanes, signed, unsigned, where, zeros
@@ -40,7 +40,9 @@ def extremes(
         return _extremes(work, segments, largest, rows, wants_places)
     in_pieces = Segments(segments.matrix, pieces.offsets)
     bests, places = _extremes(work, in_pieces, largest, rows, wants_places)
-    values, winners = _extremes(work, Segments(bests, pieces.groups), largest, NO_ROWS, wants_places)
+    values, winners = _extremes(
+        work, Segments(bests, pieces.groups), largest, NO_ROWS, wants_places
+    )
 
     def place_winners(start: int, stop: int, left: int, right: int) -> None:
         tile = winners[start:stop, left:right]
@@ -88,7 +90,9 @@ class _Along:
 
     def _load(self, at: Any, count: Any, lanes: int = BLOCK) -> Vector:
         x = self._x._replace(lanes=lanes).load(at, count)
-        return x if count is None else where(first_lanes(self._builder, count, lanes), x, self._worst)
+        return (
+            x if count is None else where(first_lanes(self._builder, count, lanes), x, self._worst)
+        )
 
     def _matches(self, x: Vector, best: Vector, has_nan: Any) -> Any:
         """A mask of the entries that are the best. Padding may be too, but comes after one."""
@@ -168,7 +172,9 @@ class _Along:
             bits._replace(address=given.out).store(bits.load(builder.load(place)), segment)
             with builder.if_then(is_set(builder, given.first_option)):
                 places = Memory(x.context, builder, given.first_option, INT64, 1)
-                step = spread(builder, builder.sub(builder.load(place), first), ir.VectorType(I64, 1))
+                step = spread(
+                    builder, builder.sub(builder.load(place), first), ir.VectorType(I64, 1)
+                )
                 places.store(Vector(builder, step, INT64), segment)
 
 

@@ -9,15 +9,19 @@ import numpy as np
 from tensorwire._core.dtypes import INT64, Tensor
 
 from ...resources.work import Work
-from ..layout import stretches
-from ..ordering import LOWEST, NOWHERE, Order
+from ..layout import Segments, stretches
+from ..ordering import LOWEST, NOWHERE, Order, order_of
 from .blocks import BLOCK, scratch
+from .elementwise import flat_bits
 from .intrinsics import bit_length, item_bytes, prefetch_ahead, trailing_zeros
 from .jit import Counts, CountsOut, Items, ItemsOut, helper, kernel
 from .order import highest_key, key_of, keys_reaching
 
 # 2**32 over the golden ratio. Steps of this share of a circle spread most evenly around it.
 _GOLDEN_SHARE = 0x9E3779B9
+# Filling a slot of a heap a few times, and sorting it.
+SLOT_COST = 1024
+_NO_VALUES = {size: np.empty(0, f"i{size}") for size in (1, 2, 4, 8)}
 
 
 class Heaps:
@@ -39,7 +43,7 @@ class Heaps:
         """Offer the lanes of `offsets` to the heaps from `start` on; places count from `first`."""
         blocks = np.empty((2, (offsets[1:] - offsets[:-1]).max() // BLOCK + 1), INT64)
         heaps = (self.slots[start:], self.keys, self.places)
-        _offer(self._work, bits, offsets, order, first, *heaps, *blocks)
+        _offer(self._work, bits, offsets, order, first, *heaps, *blocks, _NO_VALUES[bits.itemsize])
 
     def offer_columns(self, bits: Tensor, order: Order, start: int, first: int) -> None:
         """As `offer`, where the lanes are the columns of a contiguous matrix."""
@@ -50,6 +54,21 @@ class Heaps:
     def finish(self, start: int, stop: int) -> None:
         """Put the entries of these heaps in order, best first."""
         _finish(self._work, self.slots, self.keys, self.places, start, stop)
+
+
+def best_of_small(
+    work: Work, lanes: Segments, slots: Tensor, largest: bool
+) -> tuple[Tensor, Tensor]:
+    """The values and the places, as columns, by one call of a kernel."""
+    matrix, count = lanes.matrix, slots.item(-1)
+    bits, empty = flat_bits(work, matrix), work.budget.empty
+    work.lane.spend(matrix.nbytes + count * SLOT_COST)
+    values, places = empty((count,), bits.dtype), empty((count,), INT64)
+    room = np.empty((3, count + len(bits) // BLOCK + 1), INT64)
+    order, heaps = order_of(matrix.dtype, not largest), (slots, room[0], places)
+    if count:
+        _offer(work, bits, lanes.offsets, order, 0, *heaps, room[1], room[2], values)
+    return values.view(matrix.dtype)[:, None], places[:, None]
 
 
 @helper
@@ -127,12 +146,16 @@ def _offer(
     all_places: CountsOut,
     highest: CountsOut,
     chosen: CountsOut,
+    values: ItemsOut,
 ) -> None:
+    """If there are `values`, this is the only offer: it starts the heaps, and finishes them."""
     for i in range(len(offsets) - 1):
         lane = bits[offsets[i] : offsets[i + 1]]
         keys, places = all_keys[slots[i] : slots[i + 1]], all_places[slots[i] : slots[i + 1]]
         if len(keys) == 0:
             continue
+        for slot in range(len(keys) if len(values) else 0):
+            keys[slot], places[slot] = LOWEST, NOWHERE
         blocks, low, high = (len(lane) + BLOCK - 1) // BLOCK, NOWHERE, LOWEST
         for block in range(blocks):
             prefetch_ahead(lane, block * BLOCK, BLOCK)
@@ -157,6 +180,10 @@ def _offer(
                 key = key_of(lane[at], order)
                 if beats(key, first + at, keys[0], places[0]):
                     replace_root(keys, places, len(keys), key, first + at)
+        if len(values):
+            _sort_heap(keys, places)
+            for slot in range(len(keys)):
+                values[slots[i] + slot] = lane[places[slot]]
 
 
 @kernel()

@@ -42,7 +42,9 @@ def run_loop(
     cost_before: Callable[[int], float] | None = None,
 ) -> None:
     numbers = [address_of(each) if type(each) is np.ndarray else each for each in arguments]
-    share_turns(work, partial(_take_turns, work, loop), count, cost, arguments, numbers, cost_before)
+    share_turns(
+        work, partial(_take_turns, work, loop), count, cost, arguments, numbers, cost_before
+    )
 
 
 @kernel(warm=["int64"])
@@ -61,14 +63,3 @@ def least(builder: Any, a: Any, b: Any) -> Any:
 
 def is_set(builder: Any, number: Any) -> Any:
     return builder.icmp_signed("!=", number, I64(0))
-
-
-def for_vectors(
-    builder: Any, start: Any, stop: Any, lanes: int, body: Callable[[Any, Any], None]
-) -> None:
-    """Emit body(position, count). The count is None but for a last vector that is not whole."""
-    spare = builder.and_(builder.sub(stop, start), I64(lanes - 1))
-    last = builder.sub(stop, spare)
-    for_steps(builder, start, last, lanes, lambda at: body(at, None))
-    with builder.if_then(is_set(builder, spare)):
-        body(last, spare)

@@ -25,6 +25,7 @@ from .topk import merge
 
 # With this many columns for each row, x is a few queries and y is a table.
 FLIP_RATIO = 16
+_NARROW_COLUMNS = 32
 _FLOAT_MULTIPLICATIONS_A_BYTE = 4
 _INTEGER_MULTIPLICATION_COST = 8
 
@@ -48,6 +49,14 @@ class Product:
             and self._computed_as == FLOAT32
             and 0 < depth <= DEEPEST
         )
+        # So have many rows against a few columns, which BLAS would first copy.
+        self._is_narrow = (
+            1 < columns <= min(rows // FLIP_RATIO, _NARROW_COLUMNS)
+            and x.strides[1] < x.strides[0]
+            and self._computed_as == FLOAT32
+            and 0 < depth <= DEEPEST
+            and not self._is_flipped
+        )
         self._packed: dict[int, Tensor] = {}
         work.budget.reserve(self._scratch_bytes())
 
@@ -63,6 +72,7 @@ class Product:
             a_tile = (items + depth * (height + width)) * SCRATCH_BYTES
         # The queries are copied twice as they are packed.
         packed = 2 * self._x.size * FLOAT32.itemsize * self._is_flipped
+        packed += 2 * _NARROW_COLUMNS * len(self._y) * FLOAT32.itemsize * self._is_narrow
         return min(self._work.pool.threads, self._down * self._across) * a_tile + packed
 
     def _stripe(self, top: int) -> Tensor:
@@ -77,6 +87,11 @@ class Product:
                     self._packed[top] = packed_queries(x)
                 table = converted(self._work, y, FLOAT32).T
                 product = scores(self._work, table, self._packed[top], len(x)).T
+            elif self._is_narrow:
+                if left not in self._packed:
+                    self._packed[left] = packed_queries(y.T)
+                rows = converted(self._work, x, FLOAT32)
+                product = scores(self._work, rows, self._packed[left], y.shape[1])
             elif len(y) > self._tile.depth:
                 product = self._add_terms(x, y)
             else:

@@ -7,17 +7,18 @@ running results stay in the first-level cache while a few rows at a time are tak
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 
 from tensorwire._core.dtypes import INT64, DType, Tensor
 
 from ...resources.work import Work
-from ..layout import EvenSegments, Pieces, Segments, cut, with_offsets
+from ..layout import EvenSegments, Pieces, Segments, cut
 from .chunks import ROW_COST, SEGMENT_COST
 from .intrinsics import CACHE_LINE, I64, prefetch_at
-from .loops import for_vectors, is_set, least, run_loop
-from .pointwise.compiling import for_steps
+from .loops import is_set, least, run_loop
+from .pointwise.compiling import for_steps, for_vectors
 from .storage import Memory
 
 PIECE_ITEMS = 1 << 18
@@ -59,9 +60,16 @@ def piece_rows(inner: int) -> int:
 
 def pieces_of(work: Work, segments: Segments | EvenSegments) -> Pieces | None:
     longest = piece_rows(segments.inner or 1)
-    if type(segments) is EvenSegments and segments.length <= longest:
+    if isinstance(segments, Segments):
+        return cut(work, segments.offsets, longest)
+    if segments.length <= longest or not segments.batch:
         return None
-    return cut(work, with_offsets(work, segments).offsets, longest)
+    shifts = np.arange(0, segments.length, longest)
+    work.budget.reserve(3 * shifts.nbytes * segments.batch)
+    starts = np.arange(segments.batch + 1)[:, None] * segments.length + shifts
+    count = segments.batch * len(shifts)
+    all_shifts = (starts - starts[:, :1]).ravel()[:count]
+    return Pieces(starts.ravel()[: count + 1], np.arange(0, count + 1, len(shifts)), all_shifts)
 
 
 def reduce_by(
@@ -121,7 +129,9 @@ def fetch_ahead(x: Memory, at: Any) -> None:
 class Tile:
     """Some columns of one segment."""
 
-    def __init__(self, context: Any, builder: Any, given: Reducing, unit: Any, dtype: DType) -> None:
+    def __init__(
+        self, context: Any, builder: Any, given: Reducing, unit: Any, dtype: DType
+    ) -> None:
         self._context, self._builder, self._given = context, builder, given
         segment = builder.udiv(unit, given.tiles)
         self._column = builder.mul(builder.urem(unit, given.tiles), given.tile_width)

@@ -56,7 +56,6 @@ def scores(work: Work, rows: Tensor, packed: Tensor, queries: int) -> Tensor:
 @intrinsic
 def _score_strip(_: Any, table_rows: Any, group: Any, out: Any, strip: Any) -> Any:
     """Multiply the first rows of `table_rows` by one group of queries."""
-    vector = ir.VectorType(ir.FloatType(), _LANES)
 
     def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
         rows, lanes, depth, pitch = cgutils.unpack_tuple(builder, arguments[3])
@@ -68,20 +67,28 @@ def _score_strip(_: Any, table_rows: Any, group: Any, out: Any, strip: Any) -> A
         last = builder.sub(rows, I64(1))
         numbers = [call_llvm(builder, "llvm.smin.i64", I64, I64(i), last) for i in range(_ROWS)]
         lines = [builder.gep(table, [builder.mul(number, depth)]) for number in numbers]
-        totals = [cgutils.alloca_once_value(builder, vector(None)) for _ in lines]
-        later = builder.gep(table, [builder.mul(depth, I64(_ROWS_KEPT))])
-        with cgutils.for_range(builder, depth) as loop:
-            prefetch_at(builder, builder.gep(later, [builder.mul(loop.index, I64(_ROWS))]))
-            at = builder.gep(queries, [builder.mul(loop.index, I64(_LANES))])
-            column = builder.load(builder.bitcast(at, vector.as_pointer()), align=4)
-            for line, total in zip(lines, totals, strict=True):
-                entry = spread(builder, builder.load(builder.gep(line, [loop.index])), vector)
-                terms = (entry, column, builder.load(total))
-                added = call_llvm(builder, f"llvm.fmuladd.v{_LANES}f32", vector, *terms)
-                builder.store(added, total)
-        for number, total in zip(numbers, totals, strict=True):
-            at = address(context, builder, out, arguments[2], builder.mul(number, pitch), lanes)
-            store_first(builder, builder.load(total), at, lanes)
+
+        def multiply(width: int) -> None:
+            vector = ir.VectorType(ir.FloatType(), width)
+            totals = [cgutils.alloca_once_value(builder, vector(None)) for _ in lines]
+            later = builder.gep(table, [builder.mul(depth, I64(_ROWS_KEPT))])
+            with cgutils.for_range(builder, depth) as loop:
+                prefetch_at(builder, builder.gep(later, [builder.mul(loop.index, I64(_ROWS))]))
+                at = builder.gep(queries, [builder.mul(loop.index, I64(_LANES))])
+                column = builder.load(builder.bitcast(at, vector.as_pointer()), align=4)
+                for line, total in zip(lines, totals, strict=True):
+                    entry = spread(builder, builder.load(builder.gep(line, [loop.index])), vector)
+                    terms = (entry, column, builder.load(total))
+                    added = call_llvm(builder, f"llvm.fmuladd.v{width}f32", vector, *terms)
+                    builder.store(added, total)
+            for number, total in zip(numbers, totals, strict=True):
+                at = address(context, builder, out, arguments[2], builder.mul(number, pitch), lanes)
+                store_first(builder, builder.load(total), at, lanes)
+
+        with builder.if_else(builder.icmp_signed("<=", lanes, I64(_LANES // 2))) as branches:
+            for branch, width in zip(branches, (_LANES // 2, _LANES), strict=True):
+                with branch:
+                    multiply(width)
 
     return types.void(table_rows, group, out, strip), emit
 

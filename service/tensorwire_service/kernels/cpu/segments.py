@@ -4,13 +4,13 @@ from functools import partial
 
 import numpy as np
 
-from tensorwire._core.dtypes import Tensor
+from tensorwire._core.dtypes import INT64, Tensor
 
 from ...resources.work import Work
 from ..layout import Segments, lengths_of, numbers_in, running_offsets, tabulated
 from .chunks import segment_at, split_rows, touch_pages
 from .elementwise import flat_bits
-from .jit import Counts, Items, ItemsOut, kernel
+from .jit import Counts, CountsOut, Items, ItemsOut, kernel
 
 # A chunk has at least this many rows, so that it reads and writes whole cache lines.
 BAND_ROWS = 256
@@ -26,6 +26,21 @@ def lane_offsets(work: Work, offsets: Tensor, inner: int) -> Tensor:
         work, len(lengths) * inner, lambda part: lengths[numbers_in(part) // inner]
     )
     return running_offsets(work, of_lanes)
+
+
+def step_numbers(work: Work, offsets: Tensor) -> Tensor:
+    """Each row's position in its segment."""
+    out = work.budget.empty((offsets.item(-1),), INT64)
+    work.split(partial(_number_steps, work, offsets, out), len(out), out.nbytes + offsets.nbytes)
+    return out
+
+
+@kernel(warm=["int64"])
+def _number_steps(offsets: Counts, out: CountsOut, start: int, stop: int) -> None:
+    for segment in range(segment_at(offsets, start), segment_at(offsets, stop - 1) + 1):
+        first = offsets[segment]
+        for row in range(max(first, start), min(offsets[segment + 1], stop)):
+            out[np.uint64(row)] = row - first
 
 
 def to_lanes(work: Work, segments: Segments) -> Segments:

@@ -20,6 +20,8 @@ from .segments import from_lanes, to_lanes
 BATCH_ITEMS = 1 << 16
 # Threads share a longer lane.
 SHARED_LANE = 1 << 18
+# NumPy sorts 64 bits far more slowly than 32, so dealing them pays on lanes this much shorter.
+_DEALT_SOONER = 8
 _ITEM_COST = 48
 # By item size: the longest lane whose positions leave enough of 32 bits for the keys.
 _LONGEST_IN_32_BITS = {1: 1 << 24, 2: 1 << 16, 4: 1 << 11, 8: 1 << 9}
@@ -68,9 +70,8 @@ def sort(work: Work, segments: Segments, descending: bool) -> Tensor:
 
         _in_buckets(work, unsorted, sort_bucket)
 
-    _in_batches(
-        work, lanes.offsets, sort_batch, sort_long, buckets.LONGEST_BUCKET, packed_as.itemsize
-    )
+    longest = buckets.LONGEST_BUCKET // (_DEALT_SOONER if packed_as.itemsize == 8 else 1)
+    _in_batches(work, lanes.offsets, sort_batch, sort_long, longest, packed_as.itemsize)
     return from_lanes(work, out, segments.offsets, segments.inner)
 
 
@@ -118,9 +119,7 @@ def lowest_places(work: Work, lanes: Segments, order: Order, slots: Tensor) -> T
         source = bits[offsets[lane] : offsets[lane + 1]]
         _lowest_of_long_lane(work, source, order, out[slots[lane] : slots[lane + 1]])
 
-    # Dealing leaves out the buckets that are not wanted, and then it pays on shorter lanes too.
-    keeps_few = 4 * len(out) <= len(bits)
-    longest = buckets.LONGEST_BUCKET // (8 if keeps_few else 1)
+    longest = buckets.LONGEST_BUCKET // _DEALT_SOONER
     _in_batches(work, offsets, sort_batch, sort_long, longest, _UINT64.itemsize)
     return out
 

@@ -77,7 +77,10 @@ def decoded(context: Any, stored: Vector, dtype: DType) -> Vector:
     if dtype == BFLOAT16:
         return (stored.astype(_INT32) << 16).viewed_as(FLOAT32)
     if dtype == FLOAT16:
-        return stored.viewed_as(FLOAT16).astype(FLOAT32) if _has_f16c(context) else _widened(stored)
+        if not _has_f16c(context):
+            return _widened(stored)
+        # Or LLVM would do some of what follows in float16, an entry at a time.
+        return stored.viewed_as(FLOAT16).astype(FLOAT32).call("arithmetic.fence")
     return stored.astype(dtype)  # Any byte but 0 is true.
 
 

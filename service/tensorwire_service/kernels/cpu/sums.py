@@ -12,8 +12,8 @@ from ..layout import NO_ROWS, EvenSegments, Segments, lengths_of, with_offsets
 from ..results import sum_dtype
 from .blocks import spread
 from .elementwise import apply_ufunc, contiguous
-from .loops import for_vectors, is_set, loop_over
-from .pointwise.compiling import Group, Loop
+from .loops import is_set, loop_over
+from .pointwise.compiling import Group, Loop, for_vectors
 from .reducing import Reducing, Tile, fetch_ahead, pieces_of, reduce_by, rows_of
 from .storage import Memory
 from .vectors import Variable, Vector, zeros
@@ -35,6 +35,9 @@ def sums(
     if (pieces := pieces_of(work, segments)) is None:
         return add_up(work, segments, wide, result, mean, rows)
     partial = add_up(work, Segments(segments.matrix, pieces.offsets), wide, wide, False, rows)
+    if not mean and len(partial) and isinstance(segments, EvenSegments):
+        in_pieces = EvenSegments(partial, segments.batch, len(partial) // segments.batch)
+        return contiguous(work, add_up(work, in_pieces, wide, wide, False), result)
     offsets = with_offsets(work, segments).offsets
     return finish(work, Segments(partial, pieces.groups), offsets, result, mean)
 

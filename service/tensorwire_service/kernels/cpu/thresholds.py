@@ -31,7 +31,9 @@ def best_by_threshold(work: Work, lanes: Segments, slots: Tensor, largest: bool)
     offsets, bits = lanes.offsets, flat_bits(work, lanes.matrix)
     room, lengths = lengths_of(work, slots), lengths_of(work, offsets)
     for part in stretches(work, len(room)):
-        room[part] = np.minimum(room[part] + room[part] // _SPARE_SHARE + _LEAST_SPARE, lengths[part])
+        room[part] = np.minimum(
+            room[part] + room[part] // _SPARE_SHARE + _LEAST_SPARE, lengths[part]
+        )
     bounds, longest = running_offsets(work, room), longest_of(work, offsets)
     keys, places = (work.budget.empty((bounds.item(-1), 1), each) for each in (bits.dtype, INT64))
     work.budget.reserve(work.pool.threads * (longest + 2 * BLOCK) * bits.itemsize)

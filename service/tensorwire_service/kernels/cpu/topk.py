@@ -24,7 +24,7 @@ from .chunks import SEGMENT_COST, segment_at, split_uneven
 from .elementwise import apply_into, apply_ufunc, flat_bits
 from .exclusions import kept
 from .gather import pick, take, take_runs
-from .heaps import Heaps
+from .heaps import SLOT_COST, Heaps, best_of_small
 from .intrinsics import prefetch_ahead
 from .jit import Counts, Items, ItemsOut, kernel
 from .order import highest_key
@@ -39,8 +39,8 @@ THRESHOLD_SHARE, SHORTEST_THRESHOLDED = 2, 64
 # A larger heap leaves the cache, and one call that fills it could take seconds.
 LARGEST_HEAP = 1 << 15
 LONGEST_PIECE = 1 << 20
-# Filling a slot of a heap a few times, and sorting it.
-_SLOT_COST = 1024
+# Heaps are done with this many entries before any other way has got started.
+SMALL_MATRIX = 1 << 11
 
 
 def best_entries(
@@ -50,6 +50,8 @@ def best_entries(
     largest: bool,
     exclusions: Exclusions | None,
 ) -> tuple[Tensor, Tensor]:
+    if exclusions is None and segments.matrix.size <= SMALL_MATRIX and segments.inner == 1:
+        return best_of_small(work, segments, slots, largest)
     if exclusions is None:
         places = _best_places(work, segments, slots, largest)
     else:
@@ -108,7 +110,7 @@ def _by_heaps(work: Work, lanes: Segments, slots: Tensor, largest: bool) -> Heap
 
     def cost_before(lane: int) -> float:
         read = offsets.item(lane) * bits.itemsize + lane * SEGMENT_COST
-        return float(read + slots.item(lane) * _SLOT_COST)
+        return float(read + slots.item(lane) * SLOT_COST)
 
     split_uneven(work, task, lanes.batch, cost_before)
     return heaps

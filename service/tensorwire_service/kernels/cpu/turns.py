@@ -105,7 +105,9 @@ def _read_atomically(_: Any, turns: Any, _field: Any) -> Any:
 @helper
 def next_turn(turns: CountsOut) -> tuple[int, int]:
     """An empty range once none is left. Until it has one, a thread may touch no other memory."""
-    length = max((turns[STOP] - _read_atomically(turns, NEXT)) // turns[TURNS_LEFT], turns[SHORTEST])
+    length = max(
+        (turns[STOP] - _read_atomically(turns, NEXT)) // turns[TURNS_LEFT], turns[SHORTEST]
+    )
     start = _add_atomically(turns, NEXT, length)
     return start, min(start + length, turns[STOP])
 

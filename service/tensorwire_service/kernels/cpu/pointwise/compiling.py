@@ -119,3 +119,14 @@ def for_steps(builder: Any, start: Any, stop: Any, step: int, body: Callable[[An
     options.operands = (options, module.add_metadata(["llvm.loop.unroll.disable"]))
     branch.set_metadata("llvm.loop", options)
     builder.position_at_end(done)
+
+
+def for_vectors(
+    builder: Any, start: Any, stop: Any, lanes: int, body: Callable[[Any, Any], None]
+) -> None:
+    """Emit body(position, count). The count is None but for a last vector that is not whole."""
+    spare = builder.and_(builder.sub(stop, start), I64(lanes - 1))
+    last = builder.sub(stop, spare)
+    for_steps(builder, start, last, lanes, lambda at: body(at, None))
+    with builder.if_then(builder.icmp_signed("!=", spare, I64(0))):
+        body(last, spare)

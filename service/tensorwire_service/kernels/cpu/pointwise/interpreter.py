@@ -42,7 +42,7 @@ LONE_BLOCK = 2048
 # A formula with many slots gets shorter blocks, so that a thread's buffers stay near this size.
 _BUFFER_BYTES = 256 << 10
 # Operands and a result of this size do not stay in a CPU's caches, so the result goes past them.
-STREAMED_BYTES = 24 << 20
+STREAMED_BYTES = 16 << 20
 _WIDEST_ITEM = 8
 # For an entry that is copied into a buffer first, at worst from a cache line of its own.
 _GATHER_COST = 16

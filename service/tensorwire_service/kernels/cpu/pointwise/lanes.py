@@ -1,6 +1,7 @@
 """Runs a recipe over every lane: all its stages on one tile, while that is in the cache."""
 
 from collections.abc import Iterator
+from functools import partial
 from math import inf
 
 import numpy as np
@@ -12,6 +13,7 @@ from ...formula import one_cast
 from ...layout import even_offsets, stretches
 from ..chunks import split_tiles
 from ..jit import Counts, Items, ItemsOut, helper, kernel
+from ..turns import address_of
 from ..vectors import VECTOR_BYTES
 from . import turning
 from .addresses import start_of
@@ -27,6 +29,7 @@ TILE_ITEMS = 4096
 # the deadline to fall between. The cuts depend on the shape alone, and so the result does.
 LONGEST_TILE = 1 << 20
 _PIECES_IN_THE_LONGEST = 8
+_FEWEST_SHARED_COLUMNS = 64
 _NOT_KEPT = np.empty(0, FLOAT64)
 
 
@@ -113,9 +116,7 @@ class _Sweeper:
             if isinstance(stage, Finish):
                 self._sweep(loop, np.zeros_like(pieces), peaks, totals, resumes=True)
             elif stage.gives is Gives.RUNNING_TOTALS:
-                for at in range(len(pieces) - 1):
-                    work.deadline.check()
-                    self._sweep(loop, pieces[at : at + 2], peaks[0], totals[0], resumes=True)
+                self._run_on(loop, pieces, peaks[0], totals[0])
             else:
                 self._sweep(loop, pieces, peaks, totals, resumes=True)
                 if stage.gives is Gives.PEAK:
@@ -127,19 +128,41 @@ class _Sweeper:
         total: Tensor = totals[0]
         return total
 
+    def _run_on(self, loop: Tensor, pieces: Tensor, peaks: Tensor, totals: Tensor) -> None:
+        """Each piece starts from the totals of the one before, so threads share the columns."""
+        work, inner = self._work, self._inner
+        shares = max(min(work.pool.threads, inner // _FEWEST_SHARED_COLUMNS), 1)
+
+        def task(first: int, end: int) -> None:
+            stop = inner * end // shares
+            for left in range(inner * first // shares, stop, TILE_COLUMNS):
+                for at in range(len(pieces) - 1):
+                    work.deadline.check()
+                    tile = 0, 1, left, min(left + TILE_COLUMNS, stop)
+                    self._sweep_tile(loop, pieces[at : at + 2], peaks, totals, True, *tile)
+
+        work.split(task, shares, (pieces.item(-1) - pieces.item(0)) * inner * SWEEP_COST)
+
     def _sweep(
         self, loops: Tensor, offsets: Tensor, peaks: Tensor, totals: Tensor, resumes: bool
     ) -> None:
-        work, inner = self._work, self._inner
+        task = partial(self._sweep_tile, loops, offsets, peaks, totals, resumes)
+        split_tiles(self._work, task, offsets, self._inner, SWEEP_COST * len(loops))
+
+    def _sweep_tile(
+        self,
+        loops: Tensor,
+        offsets: Tensor,
+        peaks: Tensor,
+        totals: Tensor,
+        resumes: bool,
+        *tile: int,
+    ) -> None:
+        scratch = np.empty(2 * (TILE_COLUMNS + VECTOR_BYTES), FLOAT64)
+        memory = address_of(self._x), address_of(self._out), self._x.itemsize, offsets, self._inner
         kept = peaks.ravel(), totals.ravel(), resumes
         limits = TILE_COLUMNS, TILE_ITEMS, self._longest
-
-        def task(*tile: int) -> None:
-            scratch = np.empty(2 * (TILE_COLUMNS + VECTOR_BYTES), FLOAT64)
-            memory = self._x.ctypes.data, self._out.ctypes.data, self._x.itemsize
-            _sweep_tiles(work, loops, *memory, offsets, inner, *kept, scratch, *limits, *tile)
-
-        split_tiles(work, task, offsets, inner, SWEEP_COST * len(loops))
+        _sweep_tiles(self._work, loops, *memory, *kept, scratch, *limits, *tile)
 
 
 @helper

@@ -24,8 +24,6 @@ from .operations import OPERATIONS, Checked, Operation
 MOST_OPERANDS = 3
 # The most items that a vector has.
 GRAIN = VECTOR_BYTES
-# Each step of a series waits for the last, so a CPU is kept busy only by several vectors at once.
-_SIDE_BY_SIDE = 4
 
 
 def address_of(work: Work, operation: str, dtype: DType) -> int:
@@ -61,8 +59,7 @@ def _emit(operation: Operation, dtype: DType, context: Any, builder: Any, *argum
         dtypes = [BOOL, dtype, dtype]
     wanted = dtype if operation.target is None else operation.target
     lanes = VECTOR_BYTES // max(computed_as(each).itemsize for each in (dtype, wanted))
-    if operation.group == "functions":
-        lanes = min(_SIDE_BY_SIDE * lanes, GRAIN)
+    lanes = min(lanes * (2 if wanted.itemsize < dtype.itemsize else operation.vectors), GRAIN)
     operands = [
         Memory(context, builder, *each, lanes) for each in zip(sources, dtypes, strict=False)
     ]

@@ -93,7 +93,9 @@ def _transpose_if_it_suits(builder: Any, memory: Any, move: _Move, side: int, si
     writes_along = builder.icmp_signed("==", move.target_stride, I64(size))
 
     def either(along: Any, across: Any) -> tuple[Any, Any]:
-        return builder.select(writes_along, along, across), builder.select(writes_along, across, along)
+        return builder.select(writes_along, along, across), builder.select(
+            writes_along, across, along
+        )
 
     target_item, target_pitch = either(move.target_stride, move.target_line_stride)
     source_pitch, source_item = either(move.source_stride, move.source_line_stride)

@@ -42,6 +42,9 @@ class Operation(NamedTuple):
     target: DType | None = None
     # Whether its first operand is a condition, and the others are passed on bit for bit.
     selects: bool = False
+    # How many to work on at once. Each step of a series waits for the last, so one leaves the CPU
+    # idle; and one gives too few booleans to fill a cache line.
+    vectors: int = 1
 
     @property
     def arity(self) -> int:
@@ -104,7 +107,7 @@ def _basic(emit: Emitter, kinds: str = "biuf") -> Operation:
 
 
 def _function(emit: Callable[[Vector], Vector]) -> Operation:
-    return Operation(lambda x: emit(x), "functions", "f", effort=3)
+    return Operation(lambda x: emit(x), "functions", "f", effort=3, vectors=4)
 
 
 def _division(emit: Emitter) -> Operation:
@@ -125,12 +128,12 @@ OPERATIONS: dict[str, Operation] = {
     "floor": _basic(lambda x: x.call("floor") if x.is_float else x),
     "square": _basic(lambda x: x * x, "iuf"),
     "cube": _basic(lambda x: x * x * x, "iuf"),
-    "isnan": _basic(lambda x: x.is_nan),
+    "isnan": _basic(lambda x: x.is_nan)._replace(vectors=4),
     "logical_and": _basic(lambda x, y: x & y, "b"),
     "logical_or": _basic(lambda x, y: x | y, "b"),
     "logical_not": _basic(lambda x: ~x, "b"),
     "where": Operation(where, "basic", "biuf", selects=True),
-    **{name: _basic(partial(_compared, name)) for name in COMPARISONS},
+    **{name: _basic(partial(_compared, name))._replace(vectors=4) for name in COMPARISONS},
     **{
         f"{name}_unsigned": Operation(partial(_compared_with_unsigned, name), "unsigned", "i")
         for name in COMPARISONS
@@ -144,7 +147,7 @@ OPERATIONS: dict[str, Operation] = {
     "log": _function(functions.logarithm),
     "tanh": _function(functions.tanh),
     "sigmoid": _function(functions.sigmoid),
-    "power": _division(_power),
+    "power": _division(_power)._replace(vectors=2),
     "floor_divide": _division(partial(_floored, 0)),
     "remainder": _division(partial(_floored, 1)),
 }

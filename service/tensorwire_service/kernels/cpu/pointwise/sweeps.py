@@ -4,7 +4,6 @@ A lane is one column of one segment. Where there is only one column, vectors run
 Otherwise they lie across neighbouring lanes, and go down the rows.
 """
 
-from collections.abc import Callable
 from functools import cache, partial
 from math import inf
 from typing import Any, NamedTuple
@@ -12,14 +11,16 @@ from typing import Any, NamedTuple
 from tensorwire._core.dtypes import FLOAT64, INT64, DType, is_float, is_half
 
 from ....resources.work import Work
-from ..intrinsics import I32, I64
+from ..intrinsics import CACHE_LINE, I32, I64, prefetch_at
 from ..storage import Memory, computed_as
 from ..vectors import VECTOR_BYTES, Variable, Vector, first_lanes, where
-from .compiling import Group, Loop, for_steps
+from .compiling import Group, Loop, for_steps, for_vectors
 from .recipes import Finish, Gives, Sweep, recipes
 
 # Going across, so many rows are read side by side. Prefetchers follow about that many streams.
 _BAND_ROWS = 8
+# Going along, entries this far ahead are fetched. That is the next tile, if lanes are short.
+_ITEMS_AHEAD = 4096
 # Of one sweep over an entry.
 SWEEP_COST = 8
 
@@ -59,8 +60,11 @@ class _Emitter:
         # Running totals are added in order, which keeps them rising if the entries are positive.
         # Vectors then help only to convert halves.
         self._is_serial = is_along and sweep.gives is Gives.RUNNING_TOTALS
-        is_scalar = self._is_serial and not is_half(dtype)
-        lanes = 1 if is_scalar else VECTOR_BYTES // computed_as(dtype).itemsize
+        lanes = VECTOR_BYTES // computed_as(dtype).itemsize
+        if self._is_serial:
+            lanes = lanes if is_half(dtype) else 1
+        elif is_along:  # Each step of a series waits for the last, so one vector leaves a CPU idle.
+            lanes *= 2
         self._sweep, self._builder, self._tile, self._lanes = sweep, builder, tile, lanes
         memory = partial(Memory, context, builder, lanes=lanes)
         self._x = memory(tile.out if sweep.reads_result else tile.x, dtype)
@@ -73,14 +77,14 @@ class _Emitter:
     def _rows_of(self, segment: Any) -> tuple[Any, Any]:
         return self._offsets.item(segment), self._offsets.item(self._builder.add(segment, I64(1)))
 
-    def _for_vectors(self, start: Any, stop: Any, body: Callable[[Any, Any], None]) -> None:
-        """Emit body(position, count). The count is None but for a last vector that is not whole."""
-        builder = self._builder
-        spare = builder.and_(builder.sub(stop, start), I64(self._lanes - 1))
-        last = builder.sub(stop, spare)
-        for_steps(builder, start, last, self._lanes, lambda at: body(at, None))
-        with builder.if_then(builder.icmp_signed("!=", spare, I64(0))):
-            body(last, spare)
+    def _fetch(self, at: Any, ahead: Any) -> None:
+        """Sweeps that compute much, or write as they go, do so while later entries are fetched."""
+        gives, builder = self._sweep.gives, self._builder
+        if gives not in (Gives.PEAK, Gives.RESULT) and self._lanes > 1:
+            for item in range(0, self._lanes, CACHE_LINE // self._x.dtype.itemsize):
+                later = builder.add(at, builder.add(ahead, I64(item)))
+                prefetch_at(builder, self._x.pointer(later))
+                prefetch_at(builder, self._out.pointer(later))
 
     def _combined(self, so_far: Vector, term: Vector) -> Vector:
         if self._sweep.gives is Gives.PEAK:  # It passes over a NaN, which the total then meets.
@@ -107,8 +111,12 @@ class _Emitter:
             total = self._totals.spread(segment)
             starts = {Gives.PEAK: peak, Gives.RUNNING_TOTALS: total}
             so_far = Variable(starts.get(gives, total.like(0)))
-            step = partial(self._step, peak=peak, total=total, so_far=so_far)
-            self._for_vectors(*self._rows_of(segment), step)
+
+            def step(at: Any, count: Any) -> None:
+                self._fetch(at, I64(_ITEMS_AHEAD))
+                self._step(at, count, peak, total, so_far)
+
+            for_vectors(self._builder, *self._rows_of(segment), self._lanes, step)
             if gives is not Gives.RESULT:
                 one = self._statistic._replace(lanes=1)
                 one.store(
@@ -128,6 +136,7 @@ class _Emitter:
 
             def row(position: Any) -> None:
                 at = builder.add(builder.mul(position, tile.inner), column)
+                self._fetch(at, builder.mul(tile.inner, I64(_BAND_ROWS)))
                 self._step(at, count, peak, total, so_far)
 
             for_steps(builder, first, end, 1, row)
@@ -140,7 +149,8 @@ class _Emitter:
             def band(top: Any) -> None:
                 bottom = builder.add(top, I64(_BAND_ROWS))
                 bottom = builder.select(builder.icmp_signed("<", bottom, end), bottom, end)
-                self._for_vectors(I64(0), tile.width, partial(columns, segment, top, bottom))
+                across = partial(columns, segment, top, bottom)
+                for_vectors(builder, I64(0), tile.width, self._lanes, across)
 
             for_steps(builder, first, end, _BAND_ROWS, band)
 

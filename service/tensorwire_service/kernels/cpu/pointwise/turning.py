@@ -20,7 +20,9 @@ from .recipes import Recipe, takes_exponentials
 from .sweeps import SWEEP_COST, addresses_of
 
 # From this length, or this many columns, the vectors are full enough as the lanes lie.
-SHORT_LANE, FEW_COLUMNS = 24, 8
+SHORT_LANE, FEW_COLUMNS = 48, 8
+# Short lanes are turned so many at a time, which fills the widest vector.
+_SIDE_BY_SIDE = 16
 # A tile takes segments until it has this many entries. One segment may have up to LARGEST_TILE.
 TILE_ITEMS, LARGEST_TILE = 3000, 1 << 17
 
@@ -37,8 +39,8 @@ def run_turned(work: Work, name: str, x: Tensor, out: Tensor, totals: Tensor) ->
     is_along = length >= SHORT_LANE
     loops = np.array(addresses_of(work, name, x.dtype, is_along), INT64)
     moves = address_of_move(work, x.itemsize), address_of_move(work, FLOAT64.itemsize)
-    # Odd, since rows that are a large power of two apart would compete for places in the cache.
-    at_once = min(TILE_ITEMS // (length * inner) | 1, count)
+    at_once = TILE_ITEMS // (length * inner) + 1
+    at_once = min(at_once if is_along else at_once + -at_once % _SIDE_BY_SIDE, count)
     offsets = np.arange(at_once * inner + 1, dtype=INT64) * length
     words = at_once * inner * (length + 2) + 2 * VECTOR_BYTES
 
