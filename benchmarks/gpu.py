@@ -1,8 +1,10 @@
-"""`make bench-gpu`: the CUDA kernels beside PyTorch's, and a server's GPU beside its CPU."""
+"""`make bench-gpu`: the CUDA kernels and `search` beside PyTorch on the same card."""
 
 import os
 import tempfile
+import time
 from collections.abc import Iterator
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +14,7 @@ import processes
 import report
 from measuring import US, Case, measure
 from tensorwire import Client, Pipeline, Ragged, column
+from tensorwire_service import Embedded
 from tensorwire_service.engine.program import Call, single_op
 from tensorwire_service.kernels.backend import DeviceWork
 from tensorwire_service.ops._catalog import OPS
@@ -19,7 +22,7 @@ from tensorwire_service.resources.limits import Limits
 from tensorwire_service.runtime.service import Service
 
 LOGITS, TABLE, PICKED, SEQUENCES = (1024, 50304), (4_000_000, 64), 1_000_000, 65_536
-ITEMS, QUERIES = (10_000_000, 128), 32
+ITEMS, QUERIES = (10_000_000, 128), (1, 32, 256)
 DEVICE = "cuda"
 rng = np.random.default_rng(0)
 
@@ -74,27 +77,36 @@ def kernel_cases() -> Iterator[Case]:
     yield case(f"unpack {SEQUENCES:,} sequences", 0.7, "unpack", inputs, "a copy", copy)
 
 
-def end_to_end():
-    p = Pipeline()
-    p.output(best=p.topk(p.matmul(p.input("q"), column("t"), transpose_y=True), k=10).values)
-    queries = rng.standard_normal((QUERIES, ITEMS[1]), np.float32)
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        processes.tensorwire("--device=cuda", f"--data-dir={folder}") as on_gpu,
-        processes.tensorwire("--device=cpu", f"--data-dir={folder}") as on_cpu,
-    ):
-        gpu, cpu = (Client(each.url, processes.KEY, timeout=600) for each in (on_gpu, on_cpu))
-        cpu.tables.put("t", rng.standard_normal(ITEMS, np.float32))
-        calls = {
-            US: lambda: gpu.run(p, q=queries)["best"],
-            f"our CPU path, {cpu.info()['threads']} threads": lambda: cpu.run(p, q=queries)["best"],
-        }
-        name = f"matmul + topk k=10, {QUERIES} queries, {ITEMS}"
-        return measure(Case(name, calls, target=20, tolerance=1e-4), 9)
+def search_cases() -> Iterator[Case]:
+    """Ours is a request to a server. For both, queries start on the host and results end there."""
+    table = rng.standard_normal(ITEMS, np.float32)
+    same = torch.from_numpy(table).to(DEVICE)
+    with tempfile.TemporaryDirectory() as folder:
+        with Embedded(folder) as loader:  # Its search leaves the int8 copy in the folder.
+            loader.tables.put("t", table)
+            loader.search(table[0], column("t"), k=1)
+            loader._service.tables.wait_for_indexes()
+        with processes.tensorwire("--device=cuda", f"--data-dir={folder}") as server:
+            tw, p = Client(server.url, processes.KEY, timeout=600), Pipeline()
+            p.output(best=p.search(table[0], column("t"), k=1).values)
+            with redirect_stdout(None):
+                deadline = time.monotonic() + 120
+                while tw.explain(p)["steps"][0]["device"] == "cpu":  # The worker checks that copy.
+                    assert time.monotonic() < deadline, "the search never reached the GPU"
+                    time.sleep(0.5)
+            for count in QUERIES:
+                q = rng.standard_normal((count, ITEMS[1]), np.float32)
+                calls = {
+                    US: lambda q=q: tw.search(q, column("t"), k=10).values.values.reshape(-1, 10),
+                    "PyTorch": lambda q=q: on_host(
+                        torch.mm(torch.from_numpy(q).to(DEVICE), same.T).topk(10).values
+                    ),
+                }
+                yield Case(f"search k=10, {count} queries, {ITEMS}", calls, 2, tolerance=1e-4)
 
 
 if __name__ == "__main__":
     if not torch.cuda.is_available() or os.environ.get("NUMBA_ENABLE_CUDASIM") == "1":
         raise SystemExit("This needs a GPU, and a build of PyTorch for CUDA.")
-    results = [end_to_end(), *(measure(case, 9) for case in kernel_cases())]
+    results = [measure(case, 9) for cases in (search_cases, kernel_cases) for case in cases()]
     print(torch.cuda.get_device_name(), report.ratios(results), sep="\n\n")

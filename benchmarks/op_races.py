@@ -2,12 +2,17 @@
 
 import re
 import sys
+import timeit
 from argparse import Namespace
 from collections.abc import Callable, Iterable
+from statistics import median
+
+import numpy as np
 
 import report
 from measuring import Case, Result, measure
 from op_cases import every_op, headline
+from op_cases.racing import tw
 
 
 def _raced(
@@ -49,6 +54,20 @@ def mid_sized_ops(options: Namespace) -> str:
 def headline_ops(options: Namespace) -> str:
     results = _raced("headline_ops", headline.headline(options.seed), options, 9, 0.1)
     return f"{report.ratios(results)}\n\nTheir geometric mean is {report.mean(results):.2f}x."
+
+
+def tiny_calls(_: Namespace) -> str:
+    x, rows = np.random.default_rng(0).standard_normal((8, 128), np.float32), np.arange(4)
+    calls = {
+        "argmax": lambda: tw.argmax(x, axis=1),
+        "topk k=5": lambda: tw.topk(x, k=5),
+        "sum": lambda: tw.sum(x, axis=1),
+        "add": lambda: tw.add(x, x),
+        "gather": lambda: tw.gather(x, rows),
+        "sort": lambda: tw.sort(x),
+    }
+    times = (median(timeit.repeat(call, number=1000, repeat=15)) for call in calls.values())
+    return report.table(["", *calls], [["µs", *(f"{1000 * each:.0f}" for each in times)]])
 
 
 def patterns(options: Namespace) -> str:

@@ -13,31 +13,40 @@ from pyarrow import flight
 FUNCTIONS = {"argmax": lambda x: x.argmax(-1), "reshape": lambda x: x.reshape(-1)}
 
 
-def to_batch(x: np.ndarray) -> tuple[pa.RecordBatch, bytes]:
-    return pa.record_batch([pa.array(x.reshape(-1))], ["x"]), json.dumps(x.shape).encode()
+def send(writer, x: np.ndarray, piece_rows: int) -> None:
+    """A message for each so many rows of x."""
+    for start in range(0, len(x), piece_rows):
+        piece = x[start : start + piece_rows]
+        batch = pa.record_batch([pa.array(piece.reshape(-1))], ["x"])
+        if not start:
+            writer.begin(batch.schema)
+        writer.write_with_metadata(batch, json.dumps(piece.shape).encode())
 
 
-def from_chunk(chunk: flight.FlightStreamChunk) -> np.ndarray:
-    return chunk.data.column(0).to_numpy().reshape(json.loads(chunk.app_metadata.to_pybytes()))
+def pieces(reader) -> list[np.ndarray]:
+    return [
+        chunk.data.column(0).to_numpy().reshape(json.loads(chunk.app_metadata.to_pybytes()))
+        for chunk in reader
+    ]
 
 
 class FlightServer(flight.FlightServerBase):
     def do_exchange(self, context, descriptor, reader, writer):
-        batch, shape = to_batch(
-            FUNCTIONS[descriptor.command.decode()](from_chunk(reader.read_chunk()))
-        )
-        writer.begin(batch.schema)
-        writer.write_with_metadata(batch, shape)
+        """Both functions work row by row, so pieces need not be joined here."""
+        results = list(map(FUNCTIONS[descriptor.command.decode()], pieces(reader)))
+        writer.begin(pa.schema({"x": pa.from_numpy_dtype(results[0].dtype)}))
+        for result in results:
+            batch = pa.record_batch([pa.array(result)], ["x"])
+            writer.write_with_metadata(batch, json.dumps(result.shape).encode())
 
 
-def flight_call(client: flight.FlightClient, op: str, x: np.ndarray) -> np.ndarray:
+def flight_call(client: flight.FlightClient, op: str, x: np.ndarray, piece_rows: int) -> np.ndarray:
     writer, reader = client.do_exchange(flight.FlightDescriptor.for_command(op))
     with writer:
-        batch, shape = to_batch(x)
-        writer.begin(batch.schema)
-        writer.write_with_metadata(batch, shape)
+        send(writer, x, piece_rows)
         writer.done_writing()
-        return from_chunk(reader.read_chunk())
+        results = pieces(reader)
+    return results[0] if len(results) == 1 else np.concatenate(results)
 
 
 app = FastAPI()

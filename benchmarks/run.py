@@ -10,7 +10,7 @@ import report
 import wire
 from clients import async_round_trips, calls_at_once
 from measuring import measure
-from op_races import headline_ops, mid_sized_ops, ops, patterns
+from op_races import headline_ops, mid_sized_ops, ops, patterns, tiny_calls
 from search import search_filters, search_flat, search_indexes, search_served, search_worst
 from text_columns import text_columns
 from writes import writes
@@ -33,7 +33,7 @@ def tables() -> str:
         return report.table(["measure", "result", "target"], wire.table_memory(ours, Path(folder)))
 
 
-OP_SECTIONS = (ops, mid_sized_ops, headline_ops, patterns)
+OP_SECTIONS = (ops, mid_sized_ops, tiny_calls, headline_ops, patterns)
 SECTIONS = {
     f.__name__: f
     for f in (

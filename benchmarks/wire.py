@@ -9,6 +9,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -43,9 +44,12 @@ def round_trips(ours: Running, theirs: Running) -> Iterator[Case]:
     ]:
         attributes = {"axis": -1} if op == "argmax" else {"shape": [-1]}
         calls = {
-            US: lambda op=op, x=x, attributes=attributes: getattr(tw, op)(x, **attributes),
-            "Arrow Flight": lambda op=op, x=x: flight_call(peer, op, x),
+            US: partial(getattr(tw, op), x, **attributes),
+            "Flight, whole": partial(flight_call, peer, op, x, len(x)),
         }
+        for kib in (each for each in (256, 1024, 4096) if each << 10 < x.nbytes):
+            rows = (kib << 10) // x[0].nbytes
+            calls[f"Flight, {kib:,} KiB pieces"] = partial(flight_call, peer, op, x, rows)
         yield Case(name, calls, target=target)
 
 

@@ -60,7 +60,7 @@ def _reaching(_: Any, keys: Any, _start: Any, _floor: Any) -> Any:
             reaches = builder.icmp_signed(">=", block, like(builder, arguments[2], block.type))
             return builder.bitcast(builder.and_(reaches, present), I64)
 
-        return for_block(context, builder, keys, *arguments[:2], body)
+        return for_block(context, builder, keys, arguments[0], arguments[1], body)
 
     return types.int64(keys, types.int64, types.int64), emit
 
