@@ -3,7 +3,7 @@ name: tensorwire
 services:
   tensorwire:
     build: ..
-    image: tensorwire:0.1.0
+    image: tensorwire:0.2.0
     environment:
       TENSORWIRE_ADMIN_KEYS: ${TENSORWIRE_ADMIN_KEYS:?choose a key, for example with openssl rand -hex 24}
       TENSORWIRE_API_KEYS: ${TENSORWIRE_API_KEYS:-}${TENSORWIRE_METRICS_KEY:+,${TENSORWIRE_METRICS_KEY}}

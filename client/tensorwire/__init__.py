@@ -28,7 +28,7 @@ from ._pipeline import Pipeline
 for _name in ("errors", "info", "ragged", "values"):
     _sys.modules[f"{__name__}._{_name}"] = _sys.modules[f"{__name__}._core.{_name}"]
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "AccessDeniedError",
     "AsyncClient",
