@@ -13,7 +13,7 @@ from support.servers import eventually
 from tensorwire import Pipeline, Ragged, column
 from tensorwire_service.kernels.cpu.search import choosing
 
-VECTORS = column("items", "vectors")
+VECTORS = column("catalogue", "vectors")
 
 
 @pytest.mark.parametrize("maker", MAKERS, ids=lambda maker: maker.__name__.strip("_"))
@@ -25,7 +25,7 @@ def test_tables_made_to_defeat_the_bounds(gpu, maker):
         count, width = rng.choice([1, 3, 9] if ON_HARDWARE else [1, 3]), rng.choice([1, 7, 18])
         dtype = TABLE_DTYPES[seed % 6 if seed > first else 0]
         table, queries = hard_case(rng, maker, dtype, rows, width, count)
-        gpu.tables.put("items", {"vectors": table})
+        gpu.tables.put("catalogue", {"vectors": table}, key="")
         for metric in METRICS:
             for filters in ({}, hard_filters(rng, rows, count)):
                 k, before = int(rng.choice([1, 2, 10, rows + 1])), worker.requests
@@ -48,7 +48,7 @@ def test_only_a_few_rows_come_back_to_be_scored(gpu):
     rows = 300_000 if ON_HARDWARE else 1000
     table, moved = catalogue(rows)["vectors"], gpu._service.gpu.transferred
     table = table[np.argsort(table[:, 0])]
-    gpu.tables.put("items", {"vectors": table})
+    gpu.tables.put("catalogue", {"vectors": table}, key="")
     moved.clear()
     queries = np.eye(8)[:2] * [[1], [-1]]
     assert_same(gpu.search(queries, VECTORS, k=2), best_of(queries, table, k=2))
@@ -56,7 +56,9 @@ def test_only_a_few_rows_come_back_to_be_scored(gpu):
 
 
 def test_a_query_with_too_many_survivors_is_left_to_the_cpu(gpu):
-    gpu.tables.put("items", {"vectors": np.ones((9000 if ON_HARDWARE else 1030, 1), np.float32)})
+    gpu.tables.put(
+        "catalogue", {"vectors": np.ones((9000 if ON_HARDWARE else 1030, 1), np.float32)}, key=""
+    )
     p = Pipeline()
     p.output(best=p.search([1], VECTORS, k=2).indices)
     assert gpu.run(p)["best"].tolist() == [0, 1]
@@ -65,7 +67,7 @@ def test_a_query_with_too_many_survivors_is_left_to_the_cpu(gpu):
 
 def test_a_change_uploads_only_its_rows(gpu, local):
     rows, moved = 50_000 if ON_HARDWARE else 600, gpu._service.gpu.transferred
-    filters = {"where": column("items", "wanted"), "bias": column("items", "boost")}
+    filters = {"where": column("catalogue", "wanted"), "bias": column("catalogue", "boost")}
 
     def uploaded_after(change):
         for tw in (gpu, local):
@@ -80,13 +82,16 @@ def test_a_change_uploads_only_its_rows(gpu, local):
 
     def upsert(*ids):
         new = catalogue(len(ids), seed=sum(ids)) | {"id": ids, "wanted": [True] * len(ids)}
-        return lambda tables: tables.upsert("items", new | {"vectors": abs(new["vectors"]) * 9})
+        return lambda tables: tables.upsert("catalogue", new | {"vectors": abs(new["vectors"]) * 9})
 
-    assert uploaded_after(lambda tables: tables.put("items", catalogue(rows), key="id")) > 50 * rows
+    assert (
+        uploaded_after(lambda tables: tables.put("catalogue", catalogue(rows), key="id"))
+        > 50 * rows
+    )
     for change in (
         upsert(5),
         upsert(*range(rows, rows + 3)),
-        lambda tables: tables.delete_rows("items", [0, rows + 1]),
+        lambda tables: tables.delete_rows("catalogue", [0, rows + 1]),
         upsert(7, rows + 9),
     ):
         assert uploaded_after(change) < 1500
@@ -96,7 +101,7 @@ def test_a_change_uploads_only_its_rows(gpu, local):
 
 def test_callers_share_a_scan_and_keep_their_own_arguments(gpu, monkeypatch):
     items, scanner = catalogue(90), gpu._service.scanner
-    gpu.tables.put("items", items)
+    gpu.tables.put("catalogue", items, key="")
     rng, sizes, may_go = np.random.default_rng(1), [], threading.Event()
     scan = scanner.scan
 
@@ -129,7 +134,7 @@ def test_matmul_and_topk_of_a_large_column_scan_there_too(gpu, local, monkeypatc
     items, p = catalogue(80), Pipeline()
     items["vectors"][[3, 70], 0] = np.nan, np.inf
     for tw in (gpu, local):
-        tw.tables.put("items", items)
+        tw.tables.put("catalogue", items, key="")
     user = p.sum(VECTORS[p.input("seen")], axis=1)
     best = p.topk(user @ VECTORS.T * 2 + 1, p.input("seen"), k=3, largest=largest)
     p.output(values=best.values, indices=best.indices)

@@ -38,7 +38,7 @@ class _Batch(NamedTuple):
     width: int
 
 
-def sort(work: Work, segments: Segments, descending: bool) -> Tensor:
+def sort(work: Work, segments: Segments, descending: bool, *, is_bucket: bool = False) -> Tensor:
     lanes = to_lanes(work, segments)
     dtype = lanes.matrix.dtype
     out = work.budget.empty(lanes.matrix.shape, dtype)
@@ -66,11 +66,12 @@ def sort(work: Work, segments: Segments, descending: bool) -> Tensor:
 
         def sort_bucket(alone: Work, bucket: slice) -> None:
             values = out[used][bucket]
-            values[...] = sort(alone, _one_lane(values), descending)
+            values[...] = sort(alone, _one_lane(values), descending, is_bucket=True)
 
         _in_buckets(work, unsorted, sort_bucket)
 
-    longest = buckets.LONGEST_BUCKET // (_DEALT_SOONER if packed_as.itemsize == 8 else 1)
+    deals_sooner = packed_as.itemsize == 8 and not is_bucket
+    longest = buckets.LONGEST_BUCKET // (_DEALT_SOONER if deals_sooner else 1)
     _in_batches(work, lanes.offsets, sort_batch, sort_long, longest, packed_as.itemsize)
     return from_lanes(work, out, segments.offsets, segments.inner)
 
@@ -82,7 +83,9 @@ def argsort(work: Work, segments: Segments, descending: bool) -> Tensor:
     return from_lanes(work, places, segments.offsets, segments.inner)
 
 
-def lowest_places(work: Work, lanes: Segments, order: Order, slots: Tensor) -> Tensor:
+def lowest_places(
+    work: Work, lanes: Segments, order: Order, slots: Tensor, *, is_bucket: bool = False
+) -> Tensor:
     """Each lane's positions by rising key, stably, as many as `slots` has room for.
 
     The key and the position share one integer. Where the key does not fit, its low bits are
@@ -119,7 +122,7 @@ def lowest_places(work: Work, lanes: Segments, order: Order, slots: Tensor) -> T
         source = bits[offsets[lane] : offsets[lane + 1]]
         _lowest_of_long_lane(work, source, order, out[slots[lane] : slots[lane + 1]])
 
-    longest = buckets.LONGEST_BUCKET // _DEALT_SOONER
+    longest = buckets.LONGEST_BUCKET // (1 if is_bucket else _DEALT_SOONER)
     _in_batches(work, offsets, sort_batch, sort_long, longest, _UINT64.itemsize)
     return out
 
@@ -134,7 +137,7 @@ def _lowest_of_long_lane(work: Work, bits: Tensor, order: Order, out: Tensor) ->
     def sort_bucket(alone: Work, bucket: slice) -> None:
         own_bits, places = dealt.part(bucket)
         lane = _one_lane(own_bits)
-        places[...] = places[lowest_places(alone, lane, order, lane.offsets)]
+        places[...] = places[lowest_places(alone, lane, order, lane.offsets, is_bucket=True)]
 
     _in_buckets(work, unsorted, sort_bucket)
     if dealt.places is not out:
