@@ -46,6 +46,7 @@ SCALED_DOWN = [
     (topk, "LARGEST_HEAP", 16),
     (reducing, "PIECE_ITEMS", 1 << 9),
     (reducing, "PIECE_ROWS", 16),
+    (reducing, "TILE_COLUMNS", 8),
     (interpreter, "LONE_BLOCK", 1 << 7),
     (lanes, "LONGEST_TILE", 1 << 9),
     (lanes, "TILE_COLUMNS", 16),

@@ -14,7 +14,7 @@ import pytest
 from support.checks import assert_problem, npy_bytes, refused
 from tensorwire import Pipeline, column
 from tensorwire_service.frontends.server.app import create_app
-from tensorwire_service.kernels.cpu import jit
+from tensorwire_service.kernels.cpu import jit, loops
 from tensorwire_service.resources.lane import Weight
 from tensorwire_service.resources.memory import Claim, Ledger
 from tensorwire_service.runtime.settings import Settings
@@ -142,9 +142,7 @@ def test_compiling_holds_no_thread_and_does_not_count_as_computing(tmp_path, mon
                 monkeypatch.setattr(
                     jit.Kernel, "compile", lambda *given: may_compile.wait() and compile_now(*given)
                 )
-                for kernel in jit.KERNELS:
-                    if kernel._function.__module__.endswith(".extremes"):
-                        monkeypatch.setattr(kernel, "_compiled", {})
+                monkeypatch.setattr(loops._take_turns, "_compiled", {})
                 bodies = [npy_bytes(np.arange(size)) for size in (3, 3, 3, 3, 3_000_000, 3_000_000)]
                 calls = [http.post("/v1/ops/argmax", content=body) for body in bodies]
                 first_calls = asyncio.gather(*calls)

@@ -1,5 +1,7 @@
 """`Embedded` skips the engine for a call like an earlier one. Nobody should be able to tell."""
 
+from operator import attrgetter
+
 import numpy as np
 import pytest
 
@@ -11,12 +13,8 @@ from tensorwire_service.ops._catalog import OPS
 @pytest.mark.parametrize("op", OPS.values(), ids=list(OPS))
 def test_a_second_call_gives_what_the_first_did(local, op):
     inputs = {name: json.to_value(given) for name, given in op.example.inputs.items()}
-    inputs = {"xs": list(inputs.values())} if "xs" in op.inputs else inputs
-    method = local
-    for part in op.name.split("."):
-        method = getattr(method, part)
-    positional = [inputs.pop("xs")] if "xs" in inputs else []
-    first, second = (method(*positional, **inputs, **op.example.attributes) for _ in range(2))
+    method = attrgetter(op.name)(local)
+    first, second = (method(*inputs.values(), **op.example.attributes) for _ in range(2))
     assert type(first) is type(second)
     assert_same(second, first)
 

@@ -64,7 +64,8 @@ class Shortcuts:
         """From a call that has succeeded."""
         [step] = program.steps
         dtypes = [each.dtype for each in inputs.values() if type(each) is np.ndarray]
-        if all(each in NAMES and not is_text(each) for each in dtypes):
+        has_aliases = not inputs.keys() <= step.op.inputs.keys()
+        if not has_aliases and all(each in NAMES and not is_text(each) for each in dtypes):
             given = {name: each for name, each in inputs.items() if each is not None}
             if len(self._calls) >= _KEPT:
                 self._calls.clear()

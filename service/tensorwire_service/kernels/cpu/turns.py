@@ -25,8 +25,8 @@ from .jit import CountsOut, helper
 NEXT, STOP, UNFINISHED, SHORTEST, TURNS_LEFT, IS_REFUSED, FIELDS = range(7)
 # As fractions of `SPLIT_COST`: the least that is worth a helper, and a turn.
 _HELPED_SHARE, _TURN_SHARE = 4, 64
-# The deadline is checked, and helpers are let go, after this many times `SPLIT_COST` for each.
-_ROUND_COSTS = 8
+# The deadline is checked, and helpers are let go, after so many chunks' worth for each thread.
+_CHUNKS_A_ROUND = 2
 _TURNS_A_THREAD = 4
 # About 50 microseconds. A turn that takes longer to end may have lost its CPU to the caller.
 _PATIENCE = 1 << 17
@@ -75,7 +75,9 @@ def share_turns(
 def _rounds(
     count: int, cost: float, threads: int, cost_before: Callable[[int], float] | None
 ) -> Iterator[tuple[int, int]]:
-    rounds = min(int(cost // (threads * _ROUND_COSTS * splitting.SPLIT_COST)), count // threads) + 1
+    rounds = (
+        min(int(cost // (threads * _CHUNKS_A_ROUND * splitting.CHUNK_COST)), count // threads) + 1
+    )
     if cost_before is None:
         return pairwise(count * number // rounds for number in range(rounds + 1))
     cuts = (bisect_left(range(count), cost * n / rounds, key=cost_before) for n in range(1, rounds))
