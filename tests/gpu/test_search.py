@@ -7,13 +7,20 @@ import numpy as np
 import pytest
 
 from support.checks import assert_same
-from support.gpus import DEVICE, ON_HARDWARE
+from support.gpus import DEVICE, ON_HARDWARE, with_gpu
 from support.searching import MAKERS, METRICS, TABLE_DTYPES, best_of, hard_case, hard_filters
 from support.servers import eventually
 from tensorwire import Pipeline, Ragged, column
 from tensorwire_service.kernels.cpu.search import choosing
 
 VECTORS = column("catalogue", "vectors")
+
+
+@pytest.fixture(scope="module")
+def gpu_service(tmp_path_factory):
+    """Its own, since other tests count what their worker holds."""
+    with with_gpu(tmp_path_factory.mktemp("gpu")) as embedded:
+        yield embedded
 
 
 @pytest.mark.parametrize("maker", MAKERS, ids=lambda maker: maker.__name__.strip("_"))
