@@ -84,10 +84,11 @@ class Pool:
                     helpers.append(self._executor.submit(_help_race, take, turns, kept))
             is_done = take(turns, True)
         finally:
-            for helper in helpers:
-                if not helper.cancel() and not is_done:
-                    helper.exception()
+            awaited = [helper for helper in helpers if not helper.cancel() and not is_done]
+            failures = [helper.exception() for helper in awaited]
             kept.clear()
+        for failure in filter(None, failures):
+            raise failure
 
     def close(self) -> None:
         self._executor.shutdown(wait=False)
