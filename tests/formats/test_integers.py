@@ -9,7 +9,6 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-import torch
 
 from support.checks import arrow_bytes, assert_problem, assert_same, refused
 from support.files import parquet_bytes, read
@@ -52,7 +51,6 @@ class WithDLPack:
         pl.Series(IDS),
         pl.Series(IDS).cast(pl.Decimal(38, 0)),
         pa.chunked_array([[BIG], [5]]),
-        torch.tensor(IDS),
         WithArray(),
         WithDLPack(IDS),
     ],
@@ -90,7 +88,6 @@ def test_these_are_exact(source):
         ([1, np.datetime64(1, "ns")], "datetime64"),
         ({1, 2}, "this set"),
         (pl.LazyFrame({"a": [1]}), "collect()"),
-        (torch.eye(2).to_sparse(), "to_dense()"),
     ],
     ids=lambda each: type(each).__name__,
 )
@@ -101,8 +98,18 @@ def test_these_are_refused(source, words):
         Ragged(source, [0, 2])
 
 
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch", reason="PyTorch comes with the extra bench")
+
+
+def test_a_torch_tensor_is_exact_or_refused(torch):
+    test_these_are_exact(torch.tensor(IDS))
+    test_these_are_refused(torch.eye(2).to_sparse(), "to_dense()")
+
+
 @pytest.mark.filterwarnings("ignore::UserWarning")
-def test_a_tensor_that_keeps_its_numbers_elsewhere_is_refused():
+def test_a_tensor_that_keeps_its_numbers_elsewhere_is_refused(torch):
     masked = torch.masked.masked_tensor(torch.ones(2), torch.tensor([True, False]))
     for source in (masked, [masked]):
         with refused("invalid_input", "MaskedTensor", "to_tensor"):
