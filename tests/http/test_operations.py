@@ -134,7 +134,10 @@ def test_sigterm_drains(tmp_path):
         with httpx.Client(base_url=server.url) as http:
             eventually(lambda: http.get("/readyz").status_code == 503)
             assert http.get("/healthz").is_success
-        unfinished.sendall(b"]".rjust(994))
+        for _ in range(12):  # Slow, and for longer than a body may now be silent.
+            unfinished.sendall(b" ")
+            time.sleep(0.25)
+        unfinished.sendall(b"]".rjust(982))
         assert b'"data":[3]' in unfinished.makefile("rb").read()
         assert b"upload_stalled" in stalled.makefile("rb").read()
         assert server.process.wait(60) in (0, -signal.SIGTERM)

@@ -25,7 +25,7 @@ class StallWatch:
 
     def __init__(self, runtime: Runtime) -> None:
         self._lifecycle = runtime.lifecycle
-        self.timeout = runtime.settings.upload_timeout
+        self.timeout = self._longest_silence = runtime.settings.upload_timeout
         self.min_rate = runtime.settings.min_upload_rate
         self._waits: dict[Any, _Wait] = {}
         self._stalled: set[Any] = set()
@@ -33,10 +33,10 @@ class StallWatch:
     async def keep_sweeping(self) -> None:
         while True:
             if self._lifecycle.is_draining:
-                self.timeout = min(self.timeout, _SILENCE_WHILE_DRAINING)
+                self._longest_silence = min(self.timeout, _SILENCE_WHILE_DRAINING)
             now = monotonic()
             for task, wait in self._waits.items():
-                is_over = now - wait.since > min(wait.patience, self.timeout)
+                is_over = now - wait.since > min(wait.patience, self._longest_silence)
                 if is_over and task not in self._stalled:
                     self._stalled.add(task)
                     task.cancel()
@@ -63,6 +63,8 @@ class StallWatch:
 
     def _reason(self, patience: float) -> str:
         timeout = f"upload_timeout, {self.timeout:g} s"
+        if self._longest_silence < min(patience, self.timeout):
+            return f"the body was silent for {self._longest_silence:g} s, and the server is ending"
         if patience >= self.timeout:
             return f"the body was silent for {timeout}"
         return f"the body fell {timeout}, behind min_upload_rate, {self.min_rate:,} bytes a second"
