@@ -92,7 +92,7 @@ def status():
 
 
 def processes(title):
-    return [p for p in psutil.process_iter(["cmdline"]) if title in " ".join(p.info["cmdline"])]
+    return [p for p in psutil.process_iter(["cmdline"]) if title in str(p.info["cmdline"])]
 
 
 def mapped_bytes(process, folder):
