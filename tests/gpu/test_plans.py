@@ -142,6 +142,11 @@ def test_no_dense_op_uploads_offsets(gpu, local, length):
         assert moved["in"] == x.nbytes
 
 
+def test_a_python_without_memfd_create_can_send_tensors(gpu, monkeypatch):
+    monkeypatch.delattr("os.memfd_create", raising=False)
+    assert gpu.argmax([1, 3, 2]) == 1
+
+
 def test_a_product_of_integers_stays_on_the_cpu_and_says_so(gpu):
     p, before = Pipeline(), gpu._service.gpu.requests
     p.output(best=p.argmax(p.matmul([[1, 2]], [[1, 0], [0, 1]]), axis=1))

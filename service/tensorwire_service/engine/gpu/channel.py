@@ -4,10 +4,12 @@ The memory is a nameless file whose descriptor goes over the socket. Unlike one 
 has no size limit of its own, and it is freed however either process ends.
 """
 
+import ctypes
 import json
 import mmap
 import os
 from collections.abc import Mapping
+from functools import cache, partial
 from math import prod
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle, send_handle
@@ -20,6 +22,16 @@ from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Column
 
 _ALIGNMENT = 64
+_CLOSE_ON_EXEC = 1
+_libc = cache(partial(ctypes.CDLL, None, use_errno=True))
+
+
+def _nameless_file() -> int:
+    """`os.memfd_create`, which conda's builds of Python lack."""
+    descriptor: int = _libc().memfd_create(b"tensorwire", _CLOSE_ON_EXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
 
 
 class Channel:
@@ -35,7 +47,7 @@ class Channel:
         if not size:
             self._connection.send_bytes(text)
             return
-        with os.fdopen(os.memfd_create("tensorwire"), "r+b", buffering=0) as file:
+        with os.fdopen(_nameless_file(), "r+b", buffering=0) as file:
             file.truncate(size)
             packing.write(mmap.mmap(file.fileno(), size))
             self._connection.send_bytes(text)
