@@ -16,6 +16,20 @@ def reply_schemas(document, name):
     return [each["schema"] for each in content.values()]
 
 
+@pytest.mark.parametrize(
+    ("method", "path", "statuses"),
+    [
+        ("post", "/v1/tables/{name}/delete", {"200"}),
+        ("delete", "/v1/tables/{name}", {"204"}),
+        ("get", "/v1/tables/{name}", {"200", "304"}),
+        ("get", "/v1/tables/{name}/data", {"200", "304"}),
+        ("get", "/v1/pipelines/{name}", {"200", "304"}),
+    ],
+)
+def test_the_statuses_that_are_no_errors(document, method, path, statuses):
+    assert set(document["paths"][path][method]["responses"]) == statuses | {"4XX", "5XX"}
+
+
 def test_each_op_names_its_outputs(http, document):
     for name, op in OPS.items():
         schema, *others = reply_schemas(document, name)

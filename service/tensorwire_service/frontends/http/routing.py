@@ -21,6 +21,7 @@ from .exchange import Exchange, Reply, path_in
 from .logs import AccessLog, logger
 from .origins import Origins
 from .problems import problem
+from .schema import for_method
 from .stalls import StallWatch
 
 Handler: TypeAlias = Callable[[Runtime, Exchange], Awaitable[Reply]]
@@ -69,6 +70,7 @@ class Router:
             self._admit(exchange, route)
             return _Replying(await handler(self._runtime, exchange))
 
+        described = for_method(route.method, operation) if operation else {}
         self._app.add_api_route(
             route.path,
             endpoint,
@@ -76,7 +78,7 @@ class Router:
             response_class=Response,
             status_code=204 if route.method == "DELETE" else 200,
             include_in_schema=bool(operation),
-            openapi_extra=(operation or {}) | ({"security": []} if route.is_open else {}),
+            openapi_extra=described | ({"security": []} if route.is_open else {}),
         )
         self._patterns.append((self._app.routes[-1], route.method))
         if "{" not in route.path:

@@ -112,6 +112,16 @@ def add_components(app: FastAPI) -> None:
     app.openapi = openapi  # type: ignore[method-assign]
 
 
+def for_method(method: str, operation: Json) -> Json:
+    """With the statuses that follow from its route's method."""
+    responses = dict(operation["responses"])
+    if method == "DELETE":
+        responses["204"] = {"description": responses.pop("200")["description"]}
+    if method == "GET" and any(each["name"] == "If-None-Match" for each in operation["parameters"]):
+        responses["304"] = {"description": "The caller has this version already."}
+    return operation | {"responses": responses}
+
+
 def operation(
     tag: str,
     name: str,
@@ -122,13 +132,12 @@ def operation(
 ) -> Json:
     """`body` and `result` map media types to their content; a result is JSON by default."""
     success = {"description": "Done.", "content": result or {JSON.media_type: {"schema": {}}}}
-    responses = {"204": {"description": "Done."}} if "delete" in name else {"200": success}
     return {
         "tags": [tag],
         "operationId": name,
         "summary": summary,
         "parameters": list(parameters),
-        "responses": {**responses, "4XX": _PROBLEM, "5XX": _PROBLEM},
+        "responses": {"200": success, "4XX": _PROBLEM, "5XX": _PROBLEM},
         **({"requestBody": {"content": body}} if body else {}),
     }
 
