@@ -106,7 +106,7 @@ def test_a_worker_that_hung_is_replaced_and_workers_end_with_their_parent(tmp_pa
             # Far sooner than the minute after which a silent worker is given up.
             eventually(lambda victim=victim: victim not in server.worker_ids(), 30)
         workers = eventually(lambda: len(ids := server.worker_ids()) == 2 and ids)
-        eventually(lambda: server.log.read_text().count("startup complete") == 4)
+        assert server.log.read_text().count("startup complete") == 4
         unfinished = server.connect("POST /v1/ops/lengths\nContent-Length: 5", b"[[1")
         eventually(lambda: "in_flight 1" in httpx.get(f"{server.url}/metrics").text)
         server.process.kill()

@@ -74,7 +74,8 @@ class Server:
         return [json.loads(line) for line in self.log.read_text().splitlines()]
 
     def worker_ids(self):
-        started = [r["pid"] for r in self.records() if r["message"].startswith("Started server")]
+        """Of the living workers that have finished starting."""
+        started = [r["pid"] for r in self.records() if "startup complete" in r["message"]]
         return [pid for pid in started if Path(f"/proc/{pid}").exists()]
 
     def connect(self, head, body=b""):
