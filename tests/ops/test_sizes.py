@@ -101,6 +101,14 @@ def test_extremes_of_lanes_around_the_vector_and_stretch_sizes(local, dtype):
                 assert_same(getattr(local, name)(x, axis=1), x[[0, 1, 2], places])
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_of_two_zeros_the_first_is_a_long_lanes_extreme(local, dtype):
+    x = np.full((2, 200), -1, dtype)
+    x[:, [70, 133]] = [[0.0, -0.0], [-0.0, 0.0]]
+    assert np.signbit(local.max(x, axis=1)).tolist() == [False, True]
+    assert np.signbit(local.min(-x, axis=1)).tolist() == [True, False]
+
+
 @pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "int64"])
 @pytest.mark.parametrize("shape", [(517, 300), (5, 40_001), (3, 17, 2803), (2, 3, 5, 9001)])
 def test_copies_between_layouts(local, dtype, shape):

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import TypeVar
 from weakref import WeakSet
 
+from .crew import Crew
 from .machine import usable_cpus
 
 T = TypeVar("T")
@@ -28,6 +29,7 @@ if hasattr(os, "register_at_fork"):
 class Pool:
     def __init__(self, threads: int | None = None) -> None:
         self.threads = usable_cpus() if threads is None else threads
+        self.has_a_cpu_each = self.threads == 1 or self.threads <= usable_cpus()
         self._start()
         _POOLS.add(self)
 
@@ -35,6 +37,7 @@ class Pool:
         self._executor = ThreadPoolExecutor(self.threads, thread_name_prefix="tensorwire")
         self._queued: set[object] = set()
         self._unfinished: set[object] = set()
+        self.crew = Crew(self._executor.submit, self._queued.__len__)
 
     @property
     def requests(self) -> int:
@@ -55,6 +58,7 @@ class Pool:
             self._queued.discard(ticket)
             self._unfinished.discard(ticket)
 
+        self.crew.dismiss()
         self._queued.add(ticket)
         self._unfinished.add(ticket)
         future = self._executor.submit(start)
@@ -66,36 +70,14 @@ class Pool:
 
         The caller never waits for a helper that has not started, so a pool thread may call this.
         """
+        self.crew.dismiss()
         job = _Job(self, task, count)
         for _ in range(min(self.threads, count) - 1):
             job.recruit()
         job.finish()
 
-    def race(self, take: Callable[[T, bool], bool], turns: T, arrays: object, threads: int) -> None:
-        """Call take(turns, True) here, and take(turns, False) on idle threads, so many in all.
-
-        If the caller's call says that all is done, it does not wait for the helpers' to return.
-        They keep `arrays` alive until then, also if the caller is interrupted.
-        """
-        kept, helpers, is_done = [arrays], [], False
-        try:
-            with suppress(RuntimeError):  # The pool is shut down, so the caller does it all.
-                for _ in range(threads - 1):
-                    helpers.append(self._executor.submit(_help_race, take, turns, kept))
-            is_done = take(turns, True)
-        finally:
-            awaited = [helper for helper in helpers if not helper.cancel() and not is_done]
-            failures = [helper.exception() for helper in awaited]
-            kept.clear()
-        for failure in filter(None, failures):
-            raise failure
-
     def close(self) -> None:
         self._executor.shutdown(wait=False)
-
-
-def _help_race(take: Callable[[T, bool], bool], turns: T, _kept: object) -> None:
-    take(turns, False)
 
 
 class _Job:

@@ -10,7 +10,7 @@ from ...resources.work import Work
 from .jit import CountsOut, kernel
 from .pointwise.compiling import call_loop
 from .pointwise.moves import address_of_move
-from .turns import FIELDS, address_of, end_turn, have_ended, next_turn, share_turns
+from .turns import FIELDS, address_of, end_of_arguments, end_turn, leave, next_turn, share_turns
 
 TILE_BYTES = 32 << 10
 # Of a tile that is transposed: its lines, and their length in bytes.
@@ -54,15 +54,15 @@ def _merged(axes: list[tuple[int, int, int]]) -> list[tuple[int, int, int]]:
 
 
 @kernel(warm=["int64"])
-def _copy_tiles(move: int, turns: CountsOut, waits: bool) -> bool:
-    given = turns[FIELDS:]
+def _copy_tiles(move: int, turns: CountsOut, seat: int) -> bool:
+    given = turns[FIELDS : end_of_arguments(turns)]
     rows, to_line, from_line = given[4], given[5], given[6]
     columns, to_item, from_item = given[7], given[8], given[9]
     lines, length, down, across = given[10], given[11], given[12], given[13]
     while True:
-        start, stop = next_turn(turns)
+        start, stop = next_turn(turns, seat)
         if start >= stop:
-            return have_ended(turns, waits)
+            return leave(turns, seat)
         for tile in range(start, stop):
             plane, top, left = tile // (down * across), tile // across % down, tile % across
             top, left = top * lines, left * length
@@ -94,13 +94,13 @@ def join_rows(work: Work, out: Tensor, xs: Sequence[Tensor], axis: int) -> bool:
 
 
 @kernel(warm=["int64"])
-def _join_rows(move: int, turns: CountsOut, waits: bool) -> bool:
-    given = turns[FIELDS:]
+def _join_rows(move: int, turns: CountsOut, seat: int) -> bool:
+    given = turns[FIELDS : end_of_arguments(turns)]
     out, row_bytes, size, at_once, parts = given[0], given[1], given[2], given[3], given[4:]
     while True:
-        start, stop = next_turn(turns)
+        start, stop = next_turn(turns, seat)
         if start >= stop:
-            return have_ended(turns, waits)
+            return leave(turns, seat)
         for top in range(start, stop, at_once):
             to, rows = out + top * row_bytes, min(at_once, stop - top)
             for at in range(0, len(parts), 2):

@@ -1,5 +1,6 @@
 """Finds each lane's greatest or least entry and its first position. NaN wins both."""
 
+from collections.abc import Callable
 from functools import partial
 from math import inf
 from typing import Any
@@ -18,7 +19,7 @@ from .elementwise import contiguous
 from .intrinsics import I32, I64
 from .loops import is_set, least, loop_over
 from .pointwise.compiling import Group, Loop, for_steps, for_vectors
-from .reducing import Reducing, Tile, fetch_ahead, pieces_of, reduce_by, rows_of
+from .reducing import Columns, Reducing, Tile, fetch_ahead, pieces_of, reduce_by, rows_of
 from .storage import Memory, computed_as, decoded, stored_as
 from .vectors import Variable, Vector, first_lanes, signed, unsigned, where, zeros
 
@@ -67,12 +68,12 @@ def _extremes(
         dtype = unsigned(1) if matrix.dtype == BOOL else matrix.dtype
         loops = (_GREATEST if largest else _LEAST).addresses(work, dtype)
         loop = loops["across" if inner > 1 or len(rows) else "along"]
-        reduce_by(work, loop, segments, rows, values, places if wants_places else 0, 0)
+        reduce_by(work, loop, segments, rows, values, places)
     return values, places
 
 
 class _Along:
-    """Emits the search of one lane. The first option is where the places go, or 0."""
+    """Emits the search of one lane."""
 
     def __init__(self, dtype: DType, largest: bool, context: Any, builder: Any, given: Reducing):
         self._largest, self._builder, self._given = largest, builder, given
@@ -108,7 +109,8 @@ class _Along:
         matches = self._matches(x, x.folded(self._better), x.is_nan.any())
         builder.store(builder.add(first, builder.cttz(matches, cgutils.false_bit)), place)
 
-    def _long(self, first: Any, end: Any, place: Any) -> None:
+    def _long(self, first: Any, end: Any, place: Any, give: Callable[[Vector], None]) -> None:
+        """`give` takes the best and leaves, where its place is of no use."""
         builder, dtype = self._builder, computed_as(self._x.dtype)
         best = Variable(zeros(builder, dtype, 1).like(self._worst))
         has_nan = cgutils.alloca_once(builder, ir.IntType(1))
@@ -139,6 +141,11 @@ class _Along:
             best.set(self._better(best.get(), top))
 
         for_steps(builder, first, end, _STRETCH, stretch)
+        needs_place = is_set(builder, self._given.places)
+        if is_float(dtype):  # Of 0.0 and -0.0, the first wins.
+            needs_place = builder.or_(needs_place, best.get().equals(0).any())
+        with builder.if_then(builder.not_(needs_place)):
+            give(best.get())
         builder.branch(found)
         builder.position_at_end(found)
         placed = builder.append_basic_block()
@@ -157,6 +164,12 @@ class _Along:
         builder, given, x = self._builder, self._given, self._x
         first, end = rows_of(x.context, builder, given, segment)
         length, place = builder.sub(end, first), cgutils.alloca_once(builder, I64)
+        done = builder.append_basic_block()
+
+        def give(best: Vector) -> None:
+            x._replace(address=given.out, lanes=1).store(best, segment)
+            builder.branch(done)
+
         with builder.if_then(is_set(builder, length)):
             with builder.if_else(builder.icmp_signed("<", length, I64(BLOCK))) as (short, long):
                 with short:
@@ -167,15 +180,17 @@ class _Along:
                             with branch:
                                 self._short(lanes, first, end, place)
                 with long:
-                    self._long(first, end, place)
+                    self._long(first, end, place, give)
             bits = x._replace(dtype=stored_as(x.dtype), lanes=1)
             bits._replace(address=given.out).store(bits.load(builder.load(place)), segment)
-            with builder.if_then(is_set(builder, given.first_option)):
-                places = Memory(x.context, builder, given.first_option, INT64, 1)
+            with builder.if_then(is_set(builder, given.places)):
+                places = Memory(x.context, builder, given.places, INT64, 1)
                 step = spread(
                     builder, builder.sub(builder.load(place), first), ir.VectorType(I64, 1)
                 )
                 places.store(Vector(builder, step, INT64), segment)
+        builder.branch(done)
+        builder.position_at_end(done)
 
 
 def _along(
@@ -191,29 +206,29 @@ def _across(
     tile = Tile(context, builder, given, unit, stored_as(dtype))
     bests, steps = tile.scratch(stored_as(dtype)), tile.scratch(signed(4))
 
-    def start(column: Any, count: Any) -> None:
-        bests.store(first_row.load(column, count), column)
-        steps.store(zeros(builder, steps.dtype, steps.lanes), column)
+    def start(columns: Columns) -> None:
+        bests.store(first_row.load(columns.first, columns.width), columns.slot)
+        steps.store(zeros(builder, steps.dtype, steps.lanes), columns.slot)
 
-    def take(top: Any, rows: list[Memory], column: Any, count: Any) -> None:
-        best, step = bests.load(column), steps.load(column)
+    def take(top: Any, rows: list[Vector], slot: Any) -> None:
+        best, step = bests.load(slot), steps.load(slot)
         number = decoded(context, best, dtype)
         top_step = builder.trunc(builder.sub(top, tile.first), I32)
         here = step.holding(spread(builder, top_step, step.value.type))
-        for below, row in enumerate(rows):
-            x = decoded(context, stored := row.load(column, count), dtype)
+        for below, stored in enumerate(rows):
+            x = decoded(context, stored, dtype)
             wins = ~(x <= number if largest else x >= number) & ~number.is_nan
             number, best = where(wins, x, number), where(wins, stored, best)
             step = where(wins, here + below, step)
-        bests.store(best, column)
-        steps.store(step, column)
+        bests.store(best, slot)
+        steps.store(step, slot)
 
-    def write(column: Any, count: Any) -> None:
-        at = builder.add(tile.place, column)
-        bests._replace(address=given.out).store(bests.load(column), at, count)
-        with builder.if_then(is_set(builder, given.first_option)):
-            places = steps._replace(address=given.first_option, dtype=INT64)
-            places.store(steps.load(column), at, count)
+    def write(columns: Columns) -> None:
+        at = builder.add(tile.place, columns.first)
+        bests._replace(address=given.out).store(bests.load(columns.slot), at, columns.width)
+        with builder.if_then(is_set(builder, given.places)):
+            places = steps._replace(address=given.places, dtype=INT64)
+            places.store(steps.load(columns.slot), at, columns.width)
 
     with builder.if_then(builder.icmp_signed("<", tile.first, tile.end)):
         first_row = tile.row(tile.first)

@@ -7,8 +7,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
-import numpy as np
-
 from tensorwire._core.dtypes import INT64
 
 from ...resources.work import Work
@@ -17,7 +15,7 @@ from .jit import CountsOut, kernel
 from .pointwise.addresses import start_of
 from .pointwise.compiling import Loop, call_loop, for_steps
 from .storage import Memory
-from .turns import FIELDS, address_of, end_turn, have_ended, next_turn, share_turns
+from .turns import FIELDS, end_turn, leave, next_turn, share_turns
 
 A = TypeVar("A", bound=tuple[Any, ...])
 
@@ -36,23 +34,22 @@ def loop_over(fields: type[A], body: Callable[[Any, Any, A, Any], None]) -> Loop
 def run_loop(
     work: Work,
     loop: int,
-    arguments: Sequence[Any],
     count: int,
     cost: float,
+    arrays: Sequence[object],
+    arguments: Sequence[int],
     cost_before: Callable[[int], float] | None = None,
 ) -> None:
-    numbers = [address_of(each) if type(each) is np.ndarray else each for each in arguments]
-    share_turns(
-        work, partial(_take_turns, work, loop), count, cost, arguments, numbers, cost_before
-    )
+    """`arrays` are those whose addresses are among the arguments."""
+    share_turns(work, partial(_take_turns, work, loop), count, cost, arrays, arguments, cost_before)
 
 
 @kernel(warm=["int64"])
-def _take_turns(loop: int, turns: CountsOut, waits: bool) -> bool:
+def _take_turns(loop: int, turns: CountsOut, seat: int) -> bool:
     while True:
-        start, stop = next_turn(turns)
+        start, stop = next_turn(turns, seat)
         if start >= stop:
-            return have_ended(turns, waits)
+            return leave(turns, seat)
         call_loop(loop, (start_of(turns) + 8 * FIELDS, start, stop))
         end_turn(turns, start, stop, False)
 

@@ -14,12 +14,14 @@ from numba.core import cgutils
 from tensorwire._core.dtypes import INT64, DType, Tensor
 
 from ...resources.work import Work
-from ..layout import EvenSegments, Pieces, Segments, cut
+from ..layout import NO_ROWS, EvenSegments, Pieces, Segments, cut
 from .chunks import ROW_COST, SEGMENT_COST
 from .intrinsics import CACHE_LINE, I64, prefetch_at
 from .loops import is_set, least, run_loop
-from .pointwise.compiling import for_steps, for_vectors
+from .pointwise.compiling import for_steps
 from .storage import Memory
+from .turns import address_of
+from .vectors import Vector
 
 PIECE_ITEMS = 1 << 18
 PIECE_ROWS = 1 << 10
@@ -48,9 +50,11 @@ class Reducing(NamedTuple):
     tile_width: Any
     tiles: Any
     out: Any
-    # What these mean is up to each loop.
-    first_option: Any
-    second_option: Any
+    # For extremes: where their positions go, or 0.
+    places: Any
+    # For sums: whether to divide by the length, and whether to round to x's dtype.
+    divides: Any
+    rounds: Any
 
 
 def piece_rows(inner: int) -> int:
@@ -78,7 +82,10 @@ def reduce_by(
     segments: Segments | EvenSegments,
     listed: Tensor,
     out: Tensor,
-    *options: object,
+    places: Tensor = NO_ROWS,
+    *,
+    divides: bool = False,
+    rounds: bool = False,
 ) -> None:
     """The matrix is contiguous. `listed` is empty, unless the segments are runs of it."""
     matrix, inner = segments.matrix, segments.inner
@@ -87,11 +94,11 @@ def reduce_by(
     segment_cost = out.itemsize * inner + SEGMENT_COST
     cost_before: Callable[[int], float] | None = None
     if isinstance(segments, EvenSegments):
-        bounds: tuple[object, int] = 0, segments.length
+        bounds = 0, segments.length
         rows = segments.batch * segments.length
     else:
         offsets = segments.offsets
-        bounds, rows = (offsets, 0), offsets.item(-1)
+        bounds, rows = (address_of(offsets), 0), offsets.item(-1)
 
         def cost_before(unit: int) -> float:
             segment, tile = divmod(unit, tiles)
@@ -99,10 +106,11 @@ def reduce_by(
             return float((first + (end - first) * tile / tiles) * row_cost + segment * segment_cost)
 
     ahead = max(min(_BYTES_AHEAD // row_bytes, _MOST_ROWS_AHEAD), _ROWS_AHEAD)
-    runs = listed if len(listed) else 0, len(listed) - 1, ahead
-    arguments = matrix, inner, *bounds, *runs, TILE_COLUMNS, tiles, out, *options
-    cost = rows * row_cost + len(out) * segment_cost
-    run_loop(work, loop, arguments, len(out) * tiles, cost, cost_before)
+    runs = len(listed) and address_of(listed), len(listed) - 1, ahead
+    results = address_of(out), len(places) and address_of(places), divides, rounds
+    arguments = address_of(matrix), inner, *bounds, *runs, TILE_COLUMNS, tiles, *results
+    cost, arrays = rows * row_cost + len(out) * segment_cost, (segments, listed, out, places)
+    run_loop(work, loop, len(out) * tiles, cost, arrays, arguments, cost_before)
 
 
 def rows_of(context: Any, builder: Any, given: Reducing, segment: Any) -> tuple[Any, Any]:
@@ -124,6 +132,16 @@ def fetch_ahead(x: Memory, at: Any) -> None:
     first = builder.bitcast(x.pointer(at), cgutils.voidptr_t)
     for line in range(0, x.lanes * x.dtype.itemsize, CACHE_LINE):
         prefetch_at(builder, builder.gep(first, [I64(_SCAN_DISTANCE + line)]))
+
+
+class Columns(NamedTuple):
+    """A vector across a tile."""
+
+    # Where its running results are in the tile's scratch.
+    slot: Any
+    first: Any
+    # None if it is whole.
+    width: Any
 
 
 class Tile:
@@ -149,8 +167,19 @@ class Tile:
         address = self._builder.ptrtoint(room, I64)
         return Memory(self._context, self._builder, address, dtype, ACROSS_LANES)
 
-    def for_columns(self, body: Callable[[Any, Any], None]) -> None:
-        for_vectors(self._builder, I64(0), self._width, ACROSS_LANES, body)
+    def for_columns(self, body: Callable[[Columns], None]) -> None:
+        """The last vector overlaps the one before, which is quicker than masking it."""
+        builder = self._builder
+        last = builder.sub(self._width, I64(ACROSS_LANES))
+
+        def whole(slot: Any) -> None:
+            body(Columns(slot, least(builder, slot, last), None))
+
+        with builder.if_else(builder.icmp_signed("<", last, I64(0))) as (narrow, wide):
+            with narrow:
+                body(Columns(I64(0), I64(0), self._width))
+            with wide:
+                for_steps(builder, I64(0), self._width, ACROSS_LANES, whole)
 
     def row(self, position: Any) -> Memory:
         builder, given = self._builder, self._given
@@ -162,8 +191,8 @@ class Tile:
         start = builder.add(builder.mul(builder.load(number), given.inner), self._column)
         return self._x._replace(address=builder.ptrtoint(self._x.pointer(start), I64))
 
-    def for_bands(self, first: Any, body: Callable[[Any, list[Memory], Any, Any], None]) -> None:
-        """Emit body(position, rows, column, count) for each few rows and each vector across."""
+    def for_bands(self, first: Any, body: Callable[[Any, list[Vector], Any], None]) -> None:
+        """Emit body(position, entries, slot) for each few rows and each vector across."""
         builder = self._builder
 
         def band(size: int, top: Any) -> None:
@@ -176,9 +205,9 @@ class Tile:
                     for item in range(0, ACROSS_LANES, CACHE_LINE // self._x.dtype.itemsize):
                         prefetch_at(builder, each.pointer(builder.add(column, I64(item))))
 
-            def across(column: Any, count: Any) -> None:
-                fetch(column)
-                body(top, rows, column, count)
+            def across(columns: Columns) -> None:
+                fetch(columns.first)
+                body(top, [row.load(columns.first, columns.width) for row in rows], columns.slot)
 
             self.for_columns(across)
             for each in later:  # A row that starts within a line ends in one more.

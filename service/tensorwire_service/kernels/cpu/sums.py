@@ -14,7 +14,7 @@ from .blocks import spread
 from .elementwise import apply_ufunc, contiguous
 from .loops import is_set, loop_over
 from .pointwise.compiling import Group, Loop, for_vectors
-from .reducing import Reducing, Tile, fetch_ahead, pieces_of, reduce_by, rows_of
+from .reducing import Columns, Reducing, Tile, fetch_ahead, pieces_of, reduce_by, rows_of
 from .storage import Memory
 from .vectors import Variable, Vector, zeros
 
@@ -67,16 +67,15 @@ def add_up(
         loop = group.addresses(work, matrix.dtype)["across" if inner > 1 or len(rows) else "along"]
         if matrix is not segments.matrix:
             segments = segments._replace(matrix=matrix)
-        reduce_by(work, loop, segments, rows, out, mean, result != wide)
+        reduce_by(work, loop, segments, rows, out, divides=mean, rounds=result != wide)
     return out
 
 
 def _write(x: Memory, given: Reducing, totals: Vector, length: Any, at: Any, count: Any) -> None:
-    """The options say whether to divide by the length, and whether to round to x's dtype."""
     builder, out = x.builder, x._replace(address=given.out, lanes=totals.lanes)
     if totals.is_float:
         result = Variable(totals)
-        with builder.if_then(is_set(builder, given.first_option)):
+        with builder.if_then(is_set(builder, given.divides)):
             kind = totals.value.type
             lengths = spread(builder, builder.sitofp(length, kind.element), kind)
             result.set(totals / totals.holding(lengths))
@@ -84,7 +83,7 @@ def _write(x: Memory, given: Reducing, totals: Vector, length: Any, at: Any, cou
     if not is_float(x.dtype):
         out._replace(dtype=totals.dtype).store(totals, at, count)
         return
-    with builder.if_else(is_set(builder, given.second_option)) as (rounded, wide):
+    with builder.if_else(is_set(builder, given.rounds)) as (rounded, wide):
         with rounded:
             out.store(totals, at, count)
         with wide:
@@ -113,16 +112,17 @@ def _across(
     totals = tile.scratch(wide)
     x, length = totals._replace(dtype=dtype), builder.sub(tile.end, tile.first)
 
-    def add(_top: Any, rows: list[Memory], column: Any, count: Any) -> None:
-        total = totals.load(column)
+    def add(_top: Any, rows: list[Vector], slot: Any) -> None:
+        total = totals.load(slot)
         for row in rows:
-            total += row.load(column, count).astype(wide)
-        totals.store(total, column)
+            total += row.astype(wide)
+        totals.store(total, slot)
 
-    def write(column: Any, count: Any) -> None:
-        _write(x, given, totals.load(column), length, builder.add(tile.place, column), count)
+    def write(columns: Columns) -> None:
+        at = builder.add(tile.place, columns.first)
+        _write(x, given, totals.load(columns.slot), length, at, columns.width)
 
-    tile.for_columns(lambda column, _: totals.store(zeros(builder, wide, totals.lanes), column))
+    tile.for_columns(lambda each: totals.store(zeros(builder, wide, totals.lanes), each.slot))
     tile.for_bands(tile.first, add)
     tile.for_columns(write)
 

@@ -17,7 +17,7 @@ from ...formula import Formula, PerSequence, Refused, Term
 from ...layout import NO_ROWS
 from ..intrinsics import CACHE_LINE
 from ..jit import Counts, CountsOut, helper, kernel
-from ..turns import FIELDS, end_turn, have_ended, next_turn, share_turns
+from ..turns import FIELDS, end_of_arguments, end_turn, leave, next_turn, share_turns
 from ..turns import address_of as address_of_array
 from .addresses import copy_bytes, finish_streaming, start_of
 from .compiling import call_loop
@@ -105,9 +105,9 @@ def evaluate_into(
     tensors.append(out)
     sizes = slots, block, buffer_bytes, out.itemsize, size, touched >= STREAMED_BYTES
 
-    def take(turns: Tensor, waits: bool) -> bool:
+    def take(turns: Tensor, seat: int) -> bool:
         scratch = np.empty(scratch_words, INT64)
-        return _take_turns(work, instructions, walks, offsets, scratch, *sizes, turns, waits)  # type: ignore[no-any-return]
+        return _take_turns(work, instructions, walks, offsets, scratch, *sizes, turns, seat)  # type: ignore[no-any-return]
 
     blocks, addresses = -(-size // block), [*map(address_of_array, tensors)]
     if share_turns(work, take, blocks, cost + offsets.nbytes, tensors, addresses):
@@ -239,16 +239,16 @@ def _take_turns(
     size: int,
     streams: bool,
     turns: CountsOut,
-    waits: bool,
+    seat: int,
 ) -> bool:
     while True:
-        first, end = next_turn(turns)
+        first, end = next_turn(turns, seat)
         if first >= end:
-            return have_ended(turns, waits)
+            return leave(turns, seat)
         is_refused = _run(
             instructions,
             walks,
-            turns[FIELDS:],
+            turns[FIELDS : end_of_arguments(turns)],
             offsets,
             scratch,
             slot_count,
