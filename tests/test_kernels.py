@@ -50,6 +50,28 @@ def test_bounds_checks_reach_into_intrinsics():
     assert "IndexError" in python("-c", OVERRUN, NUMBA_BOUNDSCHECK="1")[1]
 
 
+AT_A_PAGES_END = """
+import ctypes, mmap
+import numpy as np
+from tensorwire_service import Embedded
+tw, memory = Embedded(), np.frombuffer(mmap.mmap(-1, 2 * mmap.PAGESIZE), np.uint8)
+beyond = ctypes.c_void_p(memory.ctypes.data + mmap.PAGESIZE)
+assert ctypes.CDLL(None).mprotect(beyond, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+page = memory[: mmap.PAGESIZE].view(np.float16)
+page[:] = np.arange(len(page)) % 7
+for width in range(1, 140):
+    x = page[-3 * width :].reshape(3, width)
+    for axis in (0, 1):
+        assert (tw.sum(x, axis=axis) == x.sum(axis)).all()
+        assert (tw.argmax(x, axis=axis) == x.argmax(axis)).all()
+    assert (tw.topk(x, k=1).values[:, 0] == x.max(1)).all()
+"""
+
+
+def test_a_last_vector_reads_nothing_from_the_next_page():
+    assert python("-c", AT_A_PAGES_END) == (0, "")
+
+
 ORDERING = """
 import numpy as np
 from tensorwire_service import Embedded

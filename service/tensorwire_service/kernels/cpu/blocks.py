@@ -5,6 +5,7 @@ Numba widens integers to 64 bits, after which LLVM's own vectoriser gives slow o
 
 import ctypes
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,9 @@ from .intrinsics import CACHE_LINE, I32, I64, address, call_llvm
 
 BLOCK = 64
 _FLAGS = ir.VectorType(ir.IntType(1), BLOCK)
+# Without AVX-512, a masked load of narrower items takes a branch for each.
+_MASKABLE_BITS = 32
+_SMALLEST_PAGE = 4096
 
 
 def like(builder: Any, number: Any, kind: Any) -> Any:
@@ -37,7 +41,29 @@ def load_first(builder: Any, pointer: Any, vector: Any, count: Any) -> Any:
         return builder.load(pointer, align=1)
     name = f"llvm.masked.load.v{vector.count}{vector.element.intrinsic_name}.p0"
     present = _first_flags(builder, count, vector.count)
-    return call_llvm(builder, name, vector, pointer, I32(1), present, vector(None))
+    load_masked = partial(call_llvm, builder, name, vector, pointer, I32(1), present, vector(None))
+    bits = vector.element.width if isinstance(vector.element, ir.IntType) else _MASKABLE_BITS
+    if bits >= _MASKABLE_BITS:
+        return load_masked()
+    # Reading on within the page of an item that exists can do no harm.
+    in_page = builder.and_(builder.ptrtoint(pointer, I64), I64(_SMALLEST_PAGE - 1))
+    fits = builder.icmp_signed("<=", in_page, I64(_SMALLEST_PAGE - vector.count * bits // 8))
+    is_harmless = builder.and_(fits, builder.icmp_signed(">", count, I64(0)))
+    with builder.if_else(is_harmless, likely=True) as (whole, masked):
+        with whole:
+            items = builder.select(present, builder.load(pointer, align=1), vector(None))
+            results = [(items, builder.block)]
+        with masked:
+            results.append((load_masked(), builder.block))
+    return _joined(builder, results)
+
+
+def _joined(builder: Any, results: list[tuple[Any, Any]]) -> Any:
+    """The value of whichever block was run."""
+    joined = builder.phi(results[0][0].type)
+    for result, block in results:
+        joined.add_incoming(result, block)
+    return joined
 
 
 def store_first(builder: Any, items: Any, pointer: Any, count: Any) -> None:
@@ -86,10 +112,7 @@ def for_block(
         with part:
             items = load_first(builder, pointer, vector, left)
             results.append((body(items, _first_flags(builder, left, BLOCK)), builder.block))
-    joined = builder.phi(I64)
-    for result, block in results:
-        joined.add_incoming(result, block)
-    return joined
+    return _joined(builder, results)
 
 
 def aligned(count: int, dtype: DType) -> Tensor:
