@@ -16,6 +16,8 @@ from .compiling import Group, Loop, for_steps
 
 # A shorter line is copied item by item, which is quicker than a call of memcpy.
 _SHORTEST_MEMCPY = 12
+# For each branch of a loop that copies them one by one.
+_ITEMS_AT_ONCE = 4
 # The sides of the squares that are transposed in registers.
 _WIDEST_SQUARE, _NARROW_SQUARE = 16, 4
 
@@ -63,7 +65,13 @@ def _emit(dtype: DType, context: Any, builder: Any, *arguments: Any) -> None:
             found = memory(at(source, index, move.source_stride), lanes=1).load(I64(0))
             memory(at(target, index, move.target_stride), lanes=1).store(found, I64(0))
 
-        for_steps(builder, I64(0), move.length, 1, item)
+        def several(first: Any) -> None:
+            for step in range(_ITEMS_AT_ONCE):
+                item(builder.add(first, I64(step)))
+
+        rest = builder.and_(move.length, I64(-_ITEMS_AT_ONCE))
+        for_steps(builder, I64(0), rest, _ITEMS_AT_ONCE, several)
+        for_steps(builder, rest, move.length, 1, item)
 
     def each_line(copy: Any) -> None:
         def line(index: Any) -> None:
