@@ -252,6 +252,16 @@ def test_isin(tw, x, among):
         assert_same(tw.isin(x, among), want.reshape(x.shape))
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.int32, np.int64])
+@pytest.mark.parametrize("middle", [-(2**63) + 40, -100, 0, 2**63 - 40])
+def test_isin_among_integers_that_lie_close(tw, dtype, middle):
+    among = middle + np.random.default_rng(0).integers(-40, 40, (5, 6))
+    limits = np.iinfo(dtype)
+    near = [n for n in range(middle - 50, middle + 50) if limits.min <= n <= limits.max]
+    x = np.array([limits.min, -1, 0, limits.max, *near], dtype)
+    assert tw.isin(x, among).tolist() == [n in among.ravel().tolist() for n in x.tolist()]
+
+
 def test_isin_at_the_edges_and_on_a_stored_column(either):
     edges = [2**53 + 1, 2**63 - 1, -(2**63), -1, 0]
     assert either.isin(edges, [2.0**53, 2.0**63, -(2.0**63), -0.0]).tolist() == [0, 0, 1, 0, 1]

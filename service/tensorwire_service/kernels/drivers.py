@@ -15,7 +15,7 @@ from tensorwire._core.ragged import Ragged
 from ..resources.work import Work
 from .backend import Backend, DeviceWork
 from .cpu import backend as cpu
-from .cpu import elementwise, exclusions, segments
+from .cpu import elementwise, exclusions, marks, segments
 from .cpu.changing import screen as changing_screen
 from .cpu.changing.keys import ChangingKeys as ChangingKeys
 from .cpu.hashing import ABSENT as ABSENT
@@ -142,6 +142,7 @@ fill_rows = _beside_its_data(lambda backend: backend.fill_rows)
 joined = _beside_its_data(lambda backend: backend.joined)
 
 along_lanes = _host_only(lanes.along_lanes)
+among_close = _host_only(marks.among_close)
 apply_into = _host_only(elementwise.apply_into)
 best_rows = _host_only(choosing.best_rows)
 best_rescored = _host_only(rescoring.best_rescored)

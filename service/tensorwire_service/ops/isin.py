@@ -2,7 +2,7 @@ from tensorwire._core.dtypes import BOOL, is_text
 from tensorwire._core.values import Value
 
 from ..kernels import layout
-from ..kernels.drivers import ABSENT, contiguous
+from ..kernels.drivers import ABSENT, among_close, contiguous
 from ..resources.work import Work
 from ._declaration import Example, op
 from ._forecast import Forecast
@@ -39,8 +39,10 @@ def isin(work: Work, x: Value, values: Sourced) -> Value:
     if is_text(x.dtype):
         codes, positions = text_positions(work, values, entries(x))
         return map_entries(x, lambda _: followed(work, codes, positions != ABSENT))
-    keys = Keys.of(work, values, allows_fractions=True)
     flat, stretch = contiguous(work, entries(x)).reshape(-1), layout.STRETCH
+    if not values.column and (marked := among_close(work, flat, entries(values.value))) is not None:
+        return map_entries(x, lambda each: marked.reshape(each.shape))
+    keys = Keys.of(work, values, allows_fractions=True)
     out = work.budget.empty(flat.shape, BOOL)
     work.budget.reserve(_SCRATCH_AN_ENTRY * min(len(flat), work.pool.threads * stretch))
 
