@@ -35,6 +35,9 @@ class Pipeline(Ops):
     ```
     """
 
+    # The plan as JSON, from a run until the next change.
+    _text = ""
+
     def __init__(self) -> None:
         self._steps: list[dict[str, Any]] = []
         self._outputs: dict[str, Any] = {}
@@ -44,6 +47,10 @@ class Pipeline(Ops):
         self._expressions: dict[Expression, str] = {}
         # Apart from the plan, so that the same steps are the same plan wherever they were written.
         self._origins: dict[str, Origin] = {}
+
+    def __copy__(self) -> Pipeline:
+        """One that shared its steps could change them unnoticed."""
+        return deepcopy(self)
 
     def __repr__(self) -> str:
         return (
@@ -61,7 +68,7 @@ class Pipeline(Ops):
     def param(self, name: str, default: Any = _NO_DEFAULT) -> Param:
         """An attribute or a small input that each run supplies by name, or else its default."""
         if default is not _NO_DEFAULT:
-            self._defaults[name] = _attribute(default)
+            self._defaults[name], self._text = _attribute(default), ""
         return Param(name)
 
     def output(self, **outputs: Ref | Column) -> None:
@@ -69,7 +76,7 @@ class Pipeline(Ops):
         for name, value in outputs.items():
             if not isinstance(value, Ref | Column):
                 raise invalid_plan(f"the output {name} is a {type(value).__name__}, not one value")
-            self._outputs[name] = self._source(name, value)
+            self._outputs[name], self._text = self._source(name, value), ""
 
     def to_dict(self) -> dict[str, Any]:
         """The plan, ready for `json.dump`."""
@@ -104,7 +111,7 @@ class Pipeline(Ops):
             attrs = {name: _attribute(value) for name, value in attributes.items()}
         step = f"{op.replace('.', '_')}_{len(self._steps) + 1}"
         self._steps.append({"id": step, "op": op, "inputs": sources, "attrs": attrs})
-        self._origins[step] = origin
+        self._origins[step], self._text = origin, ""
         return step
 
     def _step_of(self, expression: Expression) -> str:
@@ -163,6 +170,13 @@ def _attribute(value: Any) -> Any:
 
 
 def plan_text(plan: PlanLike) -> str:
+    if not isinstance(plan, Pipeline):
+        return _as_json(plan)
+    plan._text = text = plan._text or _as_json(plan)
+    return text
+
+
+def _as_json(plan: PlanLike) -> str:
     try:
         document = plan._document() if isinstance(plan, Pipeline) else dict(plan)
         return json.dumps(document, separators=(",", ":"), default=plain)

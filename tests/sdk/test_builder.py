@@ -11,7 +11,15 @@ import pandas as pd
 import pytest
 
 from support.checks import assert_same, refused
-from tensorwire import AsyncClient, Client, InvalidRequestError, Pipeline, Ref, column
+from tensorwire import (
+    AsyncClient,
+    Client,
+    InvalidRequestError,
+    NotFoundError,
+    Pipeline,
+    Ref,
+    column,
+)
 from tensorwire_service import AsyncEmbedded
 
 PRICE = column("shop", "price")
@@ -136,6 +144,20 @@ def test_a_copy_can_be_built_upon(clone):
     twin, its_shifted, keys = clone((p, shifted, {PRICE: 1}))
     twin.output(doubled=its_shifted * 2)
     assert (ops_of(p), ops_of(twin), keys[PRICE]) == (["add"], ["add", "multiply"], 1)
+
+
+def test_a_pipeline_that_has_run_can_still_be_changed(either):
+    p = Pipeline()
+    p.output(out=(x := p.input("x")) + p.param("more", 1))
+    assert either.run(p, x=[1])["out"] == 2
+    p.param("more", 5)
+    assert either.run(p, x=[1])["out"] == 6
+    p.output(out=x)
+    copy.copy(p).output(other=PRICE)
+    assert either.run(p, x=[1]) == {"out": 1}
+    p.add(x, column("nowhere", "x"))
+    with pytest.raises(NotFoundError):
+        either.run(p, x=[1])
 
 
 def test_a_client_takes_an_expression_on_columns(either):
