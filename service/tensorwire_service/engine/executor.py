@@ -111,7 +111,7 @@ class Execution:
             self._work.deadline.check()
             fetched = {n: self.fetch(s) for n, s in step.inputs.items() if s not in without}
         inputs = {name: value for name, value in fetched.items() if value is not None}
-        return BoundStep(step, inputs, self._stored(step))
+        return BoundStep(step, inputs, self._stored(step) if self._columns else {})
 
     def step(self, step: Step) -> dict[str, Value]:
         try:
@@ -169,6 +169,8 @@ class Execution:
 
     def _recount(self) -> None:
         """Scratch is gone now. A view keeps all of its owner alive, and two views count once."""
+        if self._work.budget.is_unlimited:
+            return
         owners = _owners(self._results.values())
         stored = (column.value for column in (self._columns or {}).values())
         for counted in _owners([*flattened(self._inputs.values()), *filter(holds_text, stored)]):

@@ -78,6 +78,7 @@ class RequestBudget(Budget):
         super().__init__(limits.max_request_bytes, limits.max_text_bytes)
         self._lane = lane
         self._claim = claim
+        self.is_unlimited = claim is None and self.limit == inf
 
     def foresee(self, nbytes: int, purpose: str) -> None:
         if self.held + nbytes > self.limit:
