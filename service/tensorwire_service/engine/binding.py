@@ -124,11 +124,12 @@ class _Binder:
 
     def inputs(self) -> dict[str, Any]:
         program, sources = self._call.program, self._call.sources
-        for step in (*program.steps, *program.unneeded):
-            if step.id and step.id in self._entries:
-                raise invalid_plan(f"{step.title} has the name of a tensor in the body; rename one")
-        bound = {}
-        keys = {name: alias for alias, name in program.aliases.items() if alias in self._entries}
+        if program.outputs is not None:
+            self._refuse_names_of_steps()
+        bound, keys = {}, {}
+        for alias, name in program.aliases.items():
+            if alias in self._entries:
+                keys[name] = alias
         for name, declared in program.inputs.items():
             if declared.variadic:
                 bound[name] = self._several(name)
@@ -215,9 +216,11 @@ class _Binder:
         return [self._decoded(item, name) for item in entry.items()]
 
     def _unclaimed(self) -> list[str]:
-        misplaced = self._call.attributes if self._contents.strict else ()
-        keys = [k for k in self._contents.usable() if k not in self._claimed and k not in misplaced]
-        return keys if self._contents.strict else self._contents.numbers_first(keys)
+        keys, is_strict = self._contents.usable(), self._contents.strict
+        if self._claimed or is_strict:
+            misplaced = self._call.attributes if is_strict else ()
+            keys = [key for key in keys if key not in self._claimed and key not in misplaced]
+        return keys if is_strict or len(keys) == 1 else self._contents.numbers_first(keys)
 
     def _stand_in(self, name: str) -> str:
         keys = self._unclaimed()
@@ -231,6 +234,11 @@ class _Binder:
         inputs = {key: name for name, key in sources if isinstance(key, str) and _is_made_up(key)}
         names = [inputs.get(key, key or "unnamed") for key in self._entries]
         return f"; the body has: {listed(names)}{self._contents.problems()}" if names else ""
+
+    def _refuse_names_of_steps(self) -> None:
+        for step in (*self._call.program.steps, *self._call.program.unneeded):
+            if step.id in self._entries:
+                raise invalid_plan(f"{step.title} has the name of a tensor in the body; rename one")
 
     def _refuse_attributes(self) -> None:
         for key in self._entries:

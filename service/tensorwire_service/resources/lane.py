@@ -27,10 +27,6 @@ class Weight(IntEnum):
     HEAVY = 2
 
 
-def _allowance_on(weight: Weight) -> float:
-    return (INLINE_COST, LIGHT_COST, inf)[weight]
-
-
 class Interruption(Exception):
     """The work cannot go on here and now. Whoever drives it arranges that, and calls again."""
 
@@ -57,7 +53,7 @@ class Lane:
 
     def enter(self, weight: Weight | None) -> None:
         self.weight = weight
-        self.allowance: float = inf if weight is None else _allowance_on(weight)
+        self.allowance: float = inf if weight is None else (INLINE_COST, LIGHT_COST, inf)[weight]
 
     def foresee(self, cost: float) -> None:
         """Move now, if work of this cost would not fit."""

@@ -68,5 +68,6 @@ class Claim:
 
     def close(self) -> None:
         """Give everything back. Nobody would give back what it took later, so it cannot grow."""
-        self._is_closed, self.floor = True, 0
-        self.shrink_to(0)
+        with self._ledger.lock:
+            self._ledger.taken -= self.size
+            self._is_closed, self.floor, self.size = True, 0, 0

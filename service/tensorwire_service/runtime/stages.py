@@ -59,9 +59,8 @@ class Stages(Generic[T]):
 
 def _in_c_order(outputs: dict[str, Value], work: Work) -> dict[str, Value]:
     """A format would copy a large view too, but on one thread, and slowly if it is transposed."""
-    return {
-        name: contiguous(work, value)
-        if type(value) is np.ndarray and value.nbytes > INLINE_COST
-        else value
-        for name, value in outputs.items()
-    }
+    ordered = dict(outputs)
+    for name, value in outputs.items():
+        if type(value) is np.ndarray and value.nbytes > INLINE_COST:
+            ordered[name] = contiguous(work, value)
+    return ordered

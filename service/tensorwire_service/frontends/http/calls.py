@@ -34,7 +34,8 @@ async def answer_call(
 
     ticket = exchange.ticket
     reply = await runtime.compute(ticket, decode_body, encode, _first_lane(body))
-    timing = _TIMING % tuple([1000 * each for each in ticket.seconds])
+    decoding, queueing, computing, encoding = ticket.seconds
+    timing = _TIMING % (1000 * decoding, 1000 * queueing, 1000 * computing, 1000 * encoding)
     reply.headers += [(b"server-timing", timing), (b"tensorwire-device", ticket.device.encode())]
     return reply
 

@@ -49,9 +49,19 @@ class _Served(NamedTuple):
     handler: Handler
 
 
+class Application(FastAPI):
+    """A fixed path needs none of FastAPI's middleware, which a tiny request would notice."""
+
+    shortcuts: dict[tuple[str, str], ASGIApp]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        shortcut = scope["type"] == "http" and self.shortcuts.get((scope["method"], scope["path"]))
+        await (shortcut or super().__call__)(scope, receive, send)
+
+
 class Router:
-    def __init__(self, app: FastAPI, runtime: Runtime, watch: StallWatch) -> None:
-        self._app = app
+    def __init__(self, app: Application, runtime: Runtime, watch: StallWatch) -> None:
+        self._app, app.shortcuts = app, {}
         self._runtime = runtime
         self._watch = watch
         self._log = AccessLog()
@@ -83,6 +93,10 @@ class Router:
         self._patterns.append((self._app.routes[-1], route.method))
         if "{" not in route.path:
             self._fixed[route.method, route.path] = _Served(route, handler)
+            if not (self._origins.has_cors or self._runtime.settings.root_path):
+                self._app.shortcuts[route.method, route.path] = partial(
+                    self.serve, app=self._app.router
+                )
         if route.method == "GET" and route.is_open:  # Some load balancers probe with HEAD.
             self.add(route._replace(method="HEAD"), handler)
 

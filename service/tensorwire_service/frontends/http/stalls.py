@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable
 from time import monotonic
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from tensorwire._core.errors import error
 
@@ -15,11 +15,6 @@ _SILENCE_WHILE_DRAINING = 2.0
 _SWEEP_SECONDS = 0.1
 
 
-class _Wait(NamedTuple):
-    since: float
-    patience: float
-
-
 class StallWatch:
     """One sweep for all requests is cheaper than a timer for each wait."""
 
@@ -27,7 +22,8 @@ class StallWatch:
         self._lifecycle = runtime.lifecycle
         self.timeout = self._longest_silence = runtime.settings.upload_timeout
         self.min_rate = runtime.settings.min_upload_rate
-        self._waits: dict[Any, _Wait] = {}
+        # For each task that waits: since when, and its patience.
+        self._waits: dict[Any, tuple[float, float]] = {}
         self._stalled: set[Any] = set()
 
     async def keep_sweeping(self) -> None:
@@ -35,8 +31,8 @@ class StallWatch:
             if self._lifecycle.is_draining:
                 self._longest_silence = min(self.timeout, _SILENCE_WHILE_DRAINING)
             now = monotonic()
-            for task, wait in self._waits.items():
-                is_over = now - wait.since > min(wait.patience, self._longest_silence)
+            for task, (since, patience) in self._waits.items():
+                is_over = now - since > min(patience, self._longest_silence)
                 if is_over and task not in self._stalled:
                     self._stalled.add(task)
                     task.cancel()
@@ -45,7 +41,7 @@ class StallWatch:
     async def watched(self, peer: Awaitable[T], patience: float) -> T:
         """Wait for at most `patience` seconds, and never for more than the time-out."""
         task: Any = asyncio.current_task()
-        self._waits[task] = _Wait(monotonic(), patience)
+        self._waits[task] = monotonic(), patience
         try:
             return await peer
         except asyncio.CancelledError:

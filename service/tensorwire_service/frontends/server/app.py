@@ -12,7 +12,7 @@ from tensorwire import __version__
 from ...runtime.runtime import Runtime
 from ...runtime.settings import Settings
 from ..http.routes import compute, pipelines, status, tables
-from ..http.routing import Router
+from ..http.routing import Application, Router
 from ..http.schema import add_components
 from ..http.stalls import StallWatch
 from ..v2 import routes as v2
@@ -36,7 +36,7 @@ def create_app(settings: Settings | None = None, metrics_folder: Path | None = N
             yield
             sweeper.cancel()
 
-    app = FastAPI(
+    app = Application(
         title="tensorwire",
         version=__version__,
         description=_DESCRIPTION,
