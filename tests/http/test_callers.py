@@ -1,12 +1,15 @@
 """Callers other than the SDK: other HTTP stacks, proxies and browser pages."""
 
+import io
 import json
 import platform
+import re
 import socket
 import time
 from http.client import HTTPResponse
 
 import httpx
+import numpy as np
 import pytest
 
 from support.checks import assert_problem
@@ -49,6 +52,39 @@ def test_an_offer_with_a_cut_body_is_not_taken_for_a_whole_one(server, http):
         connection.shutdown(socket.SHUT_WR)
         assert connection.recv(100) == b""
     assert_problem(http.get("/v1/tables/cut"), 404, "not_found")
+
+
+def large_sum(count, offer=False):
+    """A request for the sum of 0 to count - 1."""
+    np.save(body := io.BytesIO(), np.arange(count))
+    head = OFFER if offer else b"POST /v1/ops/sum HTTP/1.1\r\nHost: test\r\n"
+    head += b"Accept: application/json\r\nContent-Length: %d\r\n\r\n" % body.tell()
+    return head + body.getvalue()
+
+
+def test_large_bodies_sent_end_to_end_are_told_apart(server):
+    counts = [700_001, 3, 9000, 400_000, 400_003, 0, 131_056]
+    requests = b"".join(large_sum(count, offer=count % 2) for count in counts)
+    requests += b"GET /healthz HTTP/1.1\r\nHost: test\r\nConnection: close\r\n\r\n"
+    with socket.create_connection(("127.0.0.1", server.port), timeout=60) as connection:
+        connection.sendall(requests)
+        replies = connection.makefile("rb").read()
+    sums = [int(each) for each in re.findall(rb'"data":\[(\d+)\]', replies)]
+    assert sums == [sum(range(count)) for count in counts]
+    assert replies.count(b"HTTP/1.1 200") == len(counts) + 1
+
+
+@pytest.mark.parametrize("missing", [1, 2, 1 << 20])
+def test_a_large_body_is_waited_for_to_its_last_byte(server, missing):
+    request = large_sum(500_000)
+    with socket.create_connection(("127.0.0.1", server.port), timeout=60) as connection:
+        connection.sendall(request[:-missing])
+        time.sleep(0.1)
+        connection.sendall(request[-missing:])
+        assert json.loads(reply_on(connection)[1])["out"]["data"] == [sum(range(500_000))]
+        connection.sendall(request[:-missing])
+        connection.shutdown(socket.SHUT_WR)
+        assert connection.recv(100) == b""
 
 
 def test_connect_is_refused(server):

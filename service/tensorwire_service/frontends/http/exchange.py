@@ -19,6 +19,9 @@ from .stalls import StallWatch
 
 Headers = list[tuple[bytes, bytes]]
 
+# In the scope's state, if the server has what `Exchange.read_into` needs.
+READ_INTO = "tensorwire.read_into"
+
 _PIECE_BYTES = 1 << 20
 _JOIN_BELOW = 1 << 16
 _REQUEST_ID = re.compile(rb"[A-Za-z0-9._:-]{1,128}")
@@ -106,6 +109,14 @@ class Exchange:
         if more and is_paced:
             self._patience = watch.patience_after(self._patience, monotonic() - since, len(piece))
         return piece, more
+
+    def read_into(self, rest: memoryview) -> int:
+        """Fill the start of the rest of a sized body, with no wait. With 0, use `next_piece`."""
+        read = self.scope.get("state", {}).get(READ_INTO)
+        count: int = read(self.scope, rest, _PIECE_BYTES) if read else 0
+        self.ticket.bytes_in += count
+        self._patience = self._watch.patience_after(self._patience, 0, count)
+        return count
 
     async def send(self, message: Message) -> None:
         if message["type"] == "http.response.start":

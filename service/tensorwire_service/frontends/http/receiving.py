@@ -54,6 +54,9 @@ async def _receive_sized(runtime: Runtime, exchange: Exchange, length: int) -> m
             piece, more = await exchange.next_piece(is_paced=True)
             await admission.claim(ticket, ticket.bytes_in if more else need)
             data[ticket.bytes_in - len(piece) : ticket.bytes_in] = piece
+            while more and exchange.read_into(data[ticket.bytes_in :]):
+                await admission.claim(ticket, ticket.bytes_in)
+                await asyncio.sleep(0)  # Other requests need their turn.
     ticket.claim.floor = length
     return data[: ticket.bytes_in]
 
