@@ -15,7 +15,7 @@ from tensorwire._core.ragged import Ragged
 from ..resources.work import Work
 from .backend import Backend, DeviceWork
 from .cpu import backend as cpu
-from .cpu import elementwise, exclusions, marks, segments
+from .cpu import elementwise, exclusions, marks, picking, segments
 from .cpu.changing import screen as changing_screen
 from .cpu.changing.keys import ChangingKeys as ChangingKeys
 from .cpu.hashing import ABSENT as ABSENT
@@ -79,6 +79,13 @@ def checked_on_device(work: Work, indices: Tensor, size: int | Tensor, mode: str
     """As int64 positions in [0, size); None if the host has to look, perhaps to refuse them."""
     assert isinstance(work, DeviceWork)
     return work.backend.checked_positions(work, indices, size, mode)
+
+
+def pick_from_rows(work: Work, x: object, places: object) -> Tensor | None:
+    """x[i, places[i, j]] in one pass, on the CPU. None if `pick` has to do it, after a check."""
+    if type(work) is DeviceWork or type(x) is not np.ndarray or type(places) is not np.ndarray:
+        return None
+    return picking.pick_from_rows(work, x, places)
 
 
 def _anywhere(driver_of: Callable[[Backend[Tensor]], Driver[P, T]]) -> Driver[P, T]:

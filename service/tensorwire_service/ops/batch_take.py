@@ -3,7 +3,7 @@ from math import prod
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value
 
-from ..kernels.drivers import pick
+from ..kernels.drivers import pick, pick_from_rows
 from ..kernels.layout import Segments, even_offsets
 from ..resources.work import Work
 from ._declaration import Example, op
@@ -44,6 +44,8 @@ def batch_take(work: Work, x: Value, indices: Value) -> Value:
 
 
 def from_each_row(work: Work, x: Value, indices: Value, mode: Mode) -> Value:
+    if mode == "raise" and (picked := pick_from_rows(work, x, indices)) is not None:
+        return picked
     rows = as_ragged(work, x)
     places = row_positions(work, indices, row_lengths(work, x), mode)
     if isinstance(indices, Ragged):

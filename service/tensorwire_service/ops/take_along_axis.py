@@ -8,7 +8,7 @@ from tensorwire._core.errors import invalid_input
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value
 
-from ..kernels.drivers import apply_into, contiguous, on_host, pick, take
+from ..kernels.drivers import apply_into, contiguous, on_host, pick, pick_from_rows, take
 from ..kernels.layout import even_offsets, repeated
 from ..resources.work import Work
 from ._axis import Along, checked_axis
@@ -93,6 +93,8 @@ def take_along_axis(
         return out.holding(_along_rows(work, x, indices, out.shape[2:]))
     if at == 0:
         x, indices = as_tensor(x), as_tensor(indices)
+    if at == 1 and (picked := pick_from_rows(work, x, indices)) is not None:
+        return picked
     size = x.shape[at]
     assert size is not None
     checked = map_entries(indices, lambda _: positions(work, indices, size, f"on axis {at} of <x>"))
