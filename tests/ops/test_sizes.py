@@ -90,7 +90,7 @@ def test_a_threshold_suits_sequences_of_any_length(local):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16", "int8", "uint64"])
 def test_extremes_of_lanes_around_the_vector_and_stretch_sizes(local, dtype):
-    for length in (1, 15, 16, 17, 63, 64, 65, 2048, 2049, 5000):
+    for length in (1, 7, 8, 9, 15, 16, 17, 63, 64, 65, 2048, 2049, 5000):
         for pattern in PATTERNS:
             x = patterned(pattern, (3, length), dtype)
             with np.errstate(invalid="ignore"):
@@ -101,10 +101,35 @@ def test_extremes_of_lanes_around_the_vector_and_stretch_sizes(local, dtype):
                 assert_same(getattr(local, name)(x, axis=1), x[[0, 1, 2], places])
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int8"])
+def test_each_place_of_a_short_lane_counts_once(local, dtype):
+    for length in range(1, 72):
+        x = np.eye(length, dtype=dtype)
+        assert local.sum(x, axis=1).tolist() == local.max(x, axis=1).tolist() == [1] * length
+        assert local.argmax(x, axis=1).tolist() == list(range(length))
+        if is_float(x.dtype):
+            x = np.where(np.tri(length).T, np.nan, np.inf).astype(dtype)
+            assert local.argmin(x, axis=1).tolist() == list(range(length))
+            assert np.isnan(local.max(x, axis=1)).all()
+
+
+@pytest.mark.parametrize("op", ["take_along_axis", "batch_take"])
+@pytest.mark.parametrize("dtype", ["bool", "float16", "float32", "int64"])
+def test_picking_from_many_rows(local, op, dtype):
+    rng = np.random.default_rng(0)
+    x, places = filled(rng, (3001, 77), dtype), rng.integers(-77, 77, (3001, 130))
+    assert_same(getattr(local, op)(x, places), np.take_along_axis(x, places, 1))
+    for outside in (77, -78, 2**63 - 1, -(2**63)):
+        places[2000, 129] = outside
+        with refused("index_out_of_range", f"index {outside} at row 2000, entry 129"):
+            getattr(local, op)(x, places)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
-def test_of_two_zeros_the_first_is_a_long_lanes_extreme(local, dtype):
-    x = np.full((2, 200), -1, dtype)
-    x[:, [70, 133]] = [[0.0, -0.0], [-0.0, 0.0]]
+@pytest.mark.parametrize("length", [5, 20, 200])
+def test_of_two_zeros_the_first_is_a_lanes_extreme(local, dtype, length):
+    x = np.full((2, length), -1, dtype)
+    x[:, [length // 3, -2]] = [[0.0, -0.0], [-0.0, 0.0]]
     assert np.signbit(local.max(x, axis=1)).tolist() == [False, True]
     assert np.signbit(local.min(-x, axis=1)).tolist() == [True, False]
 

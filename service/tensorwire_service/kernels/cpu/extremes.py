@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from math import inf
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from llvmlite import ir
@@ -26,6 +26,10 @@ from .vectors import Variable, Vector, first_lanes, signed, unsigned, where, zer
 # A lane's best is found a stretch at a time, so that only one has to be read again for its place.
 _STRETCH = 2048
 _SHORT_LANE = 16
+# Lanes of the vectors that go along a short lane.
+_NARROW = 8
+# Writes a lane's best and leaves, where its place is of no use.
+_Give: TypeAlias = Callable[[Vector], None]
 
 
 def extremes(
@@ -103,14 +107,49 @@ class _Along:
         masks = (builder.bitcast(e.value, ir.IntType(x.lanes)) for e in (x.is_nan, flags))
         return builder.zext(builder.select(has_nan, *masks), I64)
 
-    def _short(self, lanes: int, first: Any, end: Any, place: Any) -> None:
+    def _give_unless_placed(self, best: Vector, has_nan: Any, give: _Give) -> None:
         builder = self._builder
-        x = self._load(first, builder.sub(end, first), lanes)
-        matches = self._matches(x, x.folded(self._better), x.is_nan.any())
+        needs_place = builder.or_(is_set(builder, self._given.places), has_nan)
+        if best.is_float:  # Of 0.0 and -0.0, the first wins.
+            needs_place = builder.or_(needs_place, best.equals(0).any())
+        with builder.if_then(builder.not_(needs_place)):
+            give(best)
+
+    def _tiny(self, first: Any, end: Any, place: Any, give: _Give) -> None:
+        builder = self._builder
+        x = self._load(first, builder.sub(end, first), _NARROW)
+        best, has_nan = x.folded(self._better), x.is_nan.any()
+        self._give_unless_placed(best, has_nan, give)
+        matches = self._matches(x, best, has_nan)
         builder.store(builder.add(first, builder.cttz(matches, cgutils.false_bit)), place)
 
-    def _long(self, first: Any, end: Any, place: Any, give: Callable[[Vector], None]) -> None:
-        """`give` takes the best and leaves, where its place is of no use."""
+    def _short(self, first: Any, end: Any, place: Any, give: _Give) -> None:
+        """Of fewer entries than a mask has bits. The last vector overlaps the one before."""
+        builder, last = self._builder, self._builder.sub(end, I64(_NARROW))
+        final = self._load(last, None, _NARROW)
+        tops, nans = Variable(final), Variable(abs(final))
+
+        def take(at: Any) -> None:
+            tops.set(self._better(tops.get(), x := self._load(at, None, _NARROW)))
+            nans.set(nans.get() + abs(x))
+
+        for_steps(builder, first, last, _NARROW, take)
+        best, has_nan = tops.get().folded(self._better), nans.get().is_nan.any()
+        self._give_unless_placed(best, has_nan, give)
+        matches = cgutils.alloca_once(builder, I64)
+        builder.store(I64(0), matches)
+
+        def seek(step: Any) -> None:
+            at = least(builder, step, last)
+            found = self._matches(self._load(at, None, _NARROW), best, has_nan)
+            found = builder.shl(found, builder.sub(at, first))
+            builder.store(builder.or_(builder.load(matches), found), matches)
+
+        for_steps(builder, first, end, _NARROW, seek)
+        skipped = builder.cttz(builder.load(matches), cgutils.false_bit)
+        builder.store(builder.add(first, skipped), place)
+
+    def _long(self, first: Any, end: Any, place: Any, give: _Give) -> None:
         builder, dtype = self._builder, computed_as(self._x.dtype)
         best = Variable(zeros(builder, dtype, 1).like(self._worst))
         has_nan = cgutils.alloca_once(builder, ir.IntType(1))
@@ -141,11 +180,7 @@ class _Along:
             best.set(self._better(best.get(), top))
 
         for_steps(builder, first, end, _STRETCH, stretch)
-        needs_place = is_set(builder, self._given.places)
-        if is_float(dtype):  # Of 0.0 and -0.0, the first wins.
-            needs_place = builder.or_(needs_place, best.get().equals(0).any())
-        with builder.if_then(builder.not_(needs_place)):
-            give(best.get())
+        self._give_unless_placed(best.get(), cgutils.false_bit, give)
         builder.branch(found)
         builder.position_at_end(found)
         placed = builder.append_basic_block()
@@ -174,11 +209,11 @@ class _Along:
             with builder.if_else(builder.icmp_signed("<", length, I64(BLOCK))) as (short, long):
                 with short:
                     fetch_ahead(x._replace(lanes=_SHORT_LANE), first)
-                    is_tiny = builder.icmp_signed("<=", length, I64(_SHORT_LANE))
+                    is_tiny = builder.icmp_signed("<", length, I64(_NARROW))
                     with builder.if_else(is_tiny) as branches:
-                        for branch, lanes in zip(branches, (_SHORT_LANE, BLOCK), strict=True):
+                        for branch, search in zip(branches, (self._tiny, self._short), strict=True):
                             with branch:
-                                self._short(lanes, first, end, place)
+                                search(first, end, place, give)
                 with long:
                     self._long(first, end, place, give)
             bits = x._replace(dtype=stored_as(x.dtype), lanes=1)

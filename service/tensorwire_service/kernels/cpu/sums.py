@@ -12,6 +12,7 @@ from ..layout import NO_ROWS, EvenSegments, Segments, lengths_of, with_offsets
 from ..results import sum_dtype
 from .blocks import spread
 from .elementwise import apply_ufunc, contiguous
+from .intrinsics import I64
 from .loops import is_set, loop_over
 from .pointwise.compiling import Group, Loop, for_vectors
 from .reducing import Columns, Reducing, Tile, fetch_ahead, pieces_of, reduce_by, rows_of
@@ -93,16 +94,23 @@ def _write(x: Memory, given: Reducing, totals: Vector, length: Any, at: Any, cou
 def _along(
     dtype: DType, wide: DType, context: Any, builder: Any, given: Reducing, segment: Any
 ) -> None:
-    x = Memory(context, builder, given.x, dtype, _PARTIAL_SUMS)
-    totals = Variable(zeros(builder, wide, _PARTIAL_SUMS))
+    x = Memory(context, builder, given.x, dtype, _PARTIAL_SUMS // 4)
+    quarters = [Variable(zeros(builder, wide, x.lanes)) for _ in range(4)]
 
-    def add(at: Any, count: Any) -> None:
-        fetch_ahead(x, at)
-        totals.set(totals.get() + x.load(at, count).astype(wide))
+    def add(start: Any, count: Any) -> None:
+        fetch_ahead(x._replace(lanes=_PARTIAL_SUMS), start)
+        for number, totals in enumerate(quarters):
+            skipped = I64(number * x.lanes)
+            is_there = builder.icmp_signed(">", count or I64(_PARTIAL_SUMS), skipped)
+            with builder.if_then(is_there):
+                terms = x.load(builder.add(start, skipped), count and builder.sub(count, skipped))
+                totals.set(totals.get() + terms.astype(wide))
 
     first, end = rows_of(context, builder, given, segment)
     for_vectors(builder, first, end, _PARTIAL_SUMS, add)
-    _write(x, given, totals.get().folded(Vector.__add__), builder.sub(end, first), segment, None)
+    a, b, c, d = (each.get() for each in quarters)
+    total = ((a + c) + (b + d)).folded(Vector.__add__)
+    _write(x, given, total, builder.sub(end, first), segment, None)
 
 
 def _across(
