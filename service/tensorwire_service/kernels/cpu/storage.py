@@ -9,7 +9,7 @@ from tensorwire._core.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, D
 
 from .blocks import load_first, spread, store_first
 from .intrinsics import I64
-from .vectors import Vector, item_type, signed, unsigned, where
+from .vectors import Vector, has_feature, item_type, signed, unsigned, where
 
 _UINT16, _INT32 = unsigned(2), signed(4)
 # A float16 has 13 bits of fraction fewer than a float32, and its exponent's bias is 112 less.
@@ -96,7 +96,7 @@ def encoded(context: Any, x: Vector, dtype: DType) -> Vector:
 
 def _has_f16c(context: Any) -> bool:
     """Without it, LLVM's own conversions call a library that may not be there."""
-    return "+f16c" in context.codegen().magic_tuple()[2]
+    return has_feature(context, "f16c")
 
 
 def _widened(half: Vector) -> Vector:

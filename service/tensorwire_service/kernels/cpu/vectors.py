@@ -24,6 +24,16 @@ VECTOR_BYTES = 64
 _FLOATS = {2: ir.HalfType(), 4: ir.FloatType(), 8: ir.DoubleType()}
 
 
+def has_feature(context: Any, name: str) -> bool:
+    """Of the CPU that Numba compiles for."""
+    return f"+{name}" in context.codegen().magic_tuple()[2].split(",")
+
+
+def register_bytes(context: Any) -> int:
+    """For a loop that holds so many vectors that wider ones would not stay in registers."""
+    return VECTOR_BYTES if has_feature(context, "avx512f") else VECTOR_BYTES // 2
+
+
 def item_type(dtype: DType) -> Any:
     if dtype.kind == "f":
         return _FLOATS[dtype.itemsize]

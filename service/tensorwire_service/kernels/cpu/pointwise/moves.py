@@ -11,7 +11,7 @@ from tensorwire._core.dtypes import DType
 from ....resources.work import Work
 from ..intrinsics import I32, I64, call_llvm
 from ..storage import Memory
-from ..vectors import VECTOR_BYTES, Vector, unsigned
+from ..vectors import VECTOR_BYTES, Vector, register_bytes, unsigned
 from .compiling import Group, Loop, for_steps
 
 # A shorter line is copied item by item, which is quicker than a call of memcpy.
@@ -80,7 +80,8 @@ def _emit(dtype: DType, context: Any, builder: Any, *arguments: Any) -> None:
 
         for_steps(builder, I64(0), move.lines, 1, line)
 
-    for side in (min(lanes, _WIDEST_SQUARE), _NARROW_SQUARE):
+    widest = min(register_bytes(context) // dtype.itemsize, _WIDEST_SQUARE)
+    for side in dict.fromkeys((widest, _NARROW_SQUARE)):
         _transpose_if_it_suits(builder, partial(memory, lanes=side), move, side, dtype.itemsize)
     is_whole = builder.icmp_signed(">=", move.length, I64(_SHORTEST_MEMCPY))
     for stride in (move.target_stride, move.source_stride):

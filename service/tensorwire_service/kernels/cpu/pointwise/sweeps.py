@@ -13,7 +13,7 @@ from tensorwire._core.dtypes import FLOAT64, INT64, DType, is_float, is_half
 from ....resources.work import Work
 from ..intrinsics import CACHE_LINE, I32, I64, prefetch_at
 from ..storage import Memory, computed_as
-from ..vectors import VECTOR_BYTES, Variable, Vector, first_lanes, where
+from ..vectors import VECTOR_BYTES, Variable, Vector, first_lanes, register_bytes, where
 from .compiling import Group, Loop, for_steps, for_vectors
 from .recipes import Finish, Gives, Sweep, recipes
 
@@ -60,7 +60,7 @@ class _Emitter:
         # Running totals are added in order, which keeps them rising if the entries are positive.
         # Vectors then help only to convert halves.
         self._is_serial = is_along and sweep.gives is Gives.RUNNING_TOTALS
-        lanes = VECTOR_BYTES // computed_as(dtype).itemsize
+        lanes = register_bytes(context) // computed_as(dtype).itemsize
         if self._is_serial:
             lanes = lanes if is_half(dtype) else 1
         elif is_along:  # Each step of a series waits for the last, so one vector leaves a CPU idle.
