@@ -6,7 +6,7 @@ from tensorwire._core.ragged import Ragged, merge_batch
 from tensorwire._core.values import Value
 
 from ..kernels.drivers import contiguous, take
-from ..kernels.layout import running_offsets, tabulated
+from ..kernels.layout import running_offsets, stretches, tabulated
 from ..resources.work import Work
 from ._attributes import Fill, TimeAxis
 from ._declaration import Example, op
@@ -62,11 +62,14 @@ def sequence_last(
     else:
         padded = as_tensor(x)
         counts = checked_lengths(work, padded, lengths, axis)
-        starts, stride = first_steps(work, padded, axis)
-        rows, offsets = merge_batch(contiguous(work, padded)), running_offsets(work, counts)
-        last = tabulated(
-            work, len(counts), lambda part: starts[part] + np.maximum(counts[part] - 1, 0) * stride
-        )
+        last, stride = first_steps(work, padded, axis)
+        rows, has_empty = merge_batch(contiguous(work, padded)), False
+        for part in stretches(work, len(counts)):
+            steps = counts[part] - 1
+            if steps.min() < 0:
+                steps, has_empty = np.maximum(steps, 0), True
+            last[part] += steps if stride == 1 else steps * stride
+        offsets = running_offsets(work, counts if has_empty else counts[:0])
     if len(rows):
         out = take(work, rows, last)
     else:
