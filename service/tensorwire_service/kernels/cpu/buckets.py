@@ -23,7 +23,7 @@ from .order import key_of
 # NumPy's slowest sort, the stable one, takes about half a second over this many.
 LONGEST_BUCKET = 1 << 22
 # These fit the second-level cache.
-USUAL_BUCKET = 1 << 13
+USUAL_BUCKET = 1 << 15
 BIN_BITS = 16
 # Writing to more places at once is slower than sorting longer buckets.
 _MOST_BUCKETS = 512
