@@ -15,15 +15,19 @@ from .chunks import SEGMENT_COST, split_uneven
 from .elementwise import flat_bits
 from .gather import pick
 from .heaps import without_lowest_bit
-from .intrinsics import I64, intrinsic, trailing_zeros
-from .jit import Counts, CountsOut, Items, ItemsOut, helper, kernel
+from .intrinsics import I32, I64, intrinsic, trailing_zeros
+from .jit import Counts, CountsOut, Items, ItemsOut, kernel
 from .order import key_of
+from .pointwise.compiling import for_steps
 from .sorting import lowest_places
+from .storage import Memory
+from .vectors import Variable, Vector, signed, zeros
 
 # With room for this fraction more candidates than are wanted, and a few, the search ends sooner.
 _SPARE_SHARE, _LEAST_SPARE = 4, 4
 # Of an entry's byte, which is read about a dozen times from the cache.
 _BYTE_COST = 4
+_COUNTED_AT_ONCE = 32
 
 
 def best_by_threshold(work: Work, lanes: Segments, slots: Tensor, largest: bool) -> Tensor:
@@ -66,16 +70,26 @@ def _reaching(_: Any, keys: Any, _start: Any, _floor: Any) -> Any:
 
 
 @intrinsic
-def _set_bits(_: Any, _mask: Any) -> Any:
-    return types.int64(types.int64), lambda _context, builder, _, given: builder.ctpop(given[0])
+def _count_reaching(_: Any, keys: Any, _floor: Any) -> Any:
+    """Of whole blocks. Adding up in vectors is quicker than counting the bits of masks."""
+    dtype = signed(keys.dtype.bitwidth // 8)
+    counted_as = signed(max(dtype.itemsize, 4))
 
+    def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        array = context.make_array(keys)(context, builder, arguments[0])
+        x = Memory(context, builder, builder.ptrtoint(array.data, I64), dtype, _COUNTED_AT_ONCE)
+        floor = zeros(builder, dtype, x.lanes)
+        floor = floor.holding(like(builder, arguments[1], floor.value.type))
+        counts = Variable(zeros(builder, counted_as, x.lanes))
 
-@helper
-def _count_reaching(keys: Items, floor: int) -> int:
-    count = 0
-    for block in range(0, len(keys), BLOCK):
-        count += _set_bits(_reaching(keys, block, floor))
-    return count
+        def count(at: Any) -> None:
+            counts.set(counts.get() + (x.load(at) >= floor).astype(counted_as))
+
+        for_steps(builder, I64(0), array.nitems, x.lanes, count)
+        total = counts.get().folded(Vector.__add__).astype(INT64)
+        return builder.extract_element(total.value, I32(0))
+
+    return types.int64(keys, types.int64), emit
 
 
 @kernel()
@@ -101,11 +115,15 @@ def _candidates(
         for j in range(len(lane)):
             keys[j] = key = key_of(lane[j], order)
             least, most = min(least, key), max(most, key)
+        # No floor that is tried is as low as this padding.
+        padded = room[: -(-len(lane) // BLOCK) * BLOCK]
+        for j in range(len(lane), len(padded)):
+            padded[j] = least
         # `reaching` keys are at or above `low`, and `above`, too few, are above `high`.
         low, high, reaching, above = least + 0, most + 0, len(lane), 0
         while reaching > end - at and low < high:
             middle = (low >> 1) + (high >> 1) + ((low | high) & 1)
-            count = _count_reaching(keys, middle)
+            count = _count_reaching(padded, middle)
             if count >= wanted:
                 low, reaching = middle, count
             else:
