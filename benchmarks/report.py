@@ -1,6 +1,7 @@
 """Results as Markdown tables and a chart."""
 
 import csv
+import json
 import platform
 import re
 import shutil
@@ -15,7 +16,9 @@ from measuring import THREADS, US, Result
 
 ROOT = Path(__file__).parent.parent
 PAGE = ROOT / "docs/performance.md"
+MACHINES = ROOT / "docs/results/machines.json"
 BUILD = ROOT / "build/bench"
+_VECTORS = {"avx512_vnni": "AVX-512 VNNI", "avx512f": "AVX-512", "avx2": "AVX2"}
 # From this ratio up, we count as level with a peer.
 LEVEL = 0.9
 _LIBRARIES = [
@@ -120,17 +123,30 @@ def save_rows(section: str, results: list[Result]) -> None:
 
 
 def _machine() -> str:
-    cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    libraries = ", ".join(f"{name} {version(name)}" for name in _LIBRARIES)
-    return (
-        f"{cpu[1] if cpu else platform.machine()}; Python {platform.python_version()}; {libraries}."
+    about = Path("/proc/cpuinfo").read_text()
+    cpu = re.search(r"model name\s*: (.*)", about)
+    vectors = next(
+        (f" with {name}" for flag, name in _VECTORS.items() if flag in about.split()), ""
     )
+    libraries = ", ".join(f"{name} {version(name)}" for name in _LIBRARIES)
+    processor = f"{cpu[1] if cpu else platform.machine()}{vectors}"
+    return f"{processor}; Python {platform.python_version()}; {libraries}"
+
+
+def _machines(section: str) -> str:
+    """Notes where this section ran, and gives that for all of them."""
+    machines = json.loads(MACHINES.read_text()) | {section: _machine()}
+    MACHINES.write_text(json.dumps(machines, indent=2) + "\n")
+    sections: dict[str, list[str]] = {}
+    for name, machine in machines.items():
+        sections.setdefault(machine, []).append(f"`{name}`")
+    return table(["machine", "sections"], ([m, ", ".join(s)] for m, s in sections.items()))
 
 
 def publish(section: str, text: str) -> None:
     """Replace what stands between <!-- section --> and <!-- end -->, and copy the files."""
     page = PAGE.read_text()
-    for name, new in ((section, text), ("machine", _machine())):
+    for name, new in ((section, text), ("machine", _machines(section))):
         start = page.index(f"<!-- {name} -->\n") + len(f"<!-- {name} -->\n")
         page = f"{page[:start]}{new}\n{page[page.index('<!-- end -->', start) :]}"
     PAGE.write_text(page)
