@@ -1,5 +1,6 @@
 """Callers other than the SDK: other HTTP stacks, proxies and browser pages."""
 
+import asyncio
 import io
 import json
 import platform
@@ -140,6 +141,22 @@ def test_behind_a_proxy_and_from_an_allowed_page(tmp_path):
             http.get("/v1/tables/t", headers=stranger), 403, "forbidden", "allowed_hosts"
         )
         assert http.get("/healthz", headers=stranger).is_success
+
+
+@pytest.mark.parametrize("path", ["/healthz", "/v1/tables/absent"])
+def test_middleware_that_a_host_such_as_ray_adds_sees_every_request(tmp_path, path):
+    def noting(app):
+        async def call(scope, receive, send):
+            seen.append(scope["path"])
+            await app(scope, receive, send)
+
+        return call
+
+    app, seen = create_app(Settings(data_dir=tmp_path)), []
+    app.add_middleware(noting)
+    http = httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://127.0.0.1")
+    asyncio.run(http.get(path))
+    assert seen == [path]
 
 
 def test_an_origin_with_a_path_is_refused_at_start():

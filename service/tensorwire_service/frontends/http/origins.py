@@ -19,7 +19,7 @@ class Origins:
         self._hosts = {each.lower().strip("[]") for each in words(settings.allowed_hosts)}
         # A page cannot guess a key, but it can reach a keyless server on its visitor's machine.
         self._is_guarded = not (needs_key or settings.no_auth or "*" in self._allowed)
-        self.checks_host, self.has_cors = bool(self._hosts), bool(self._allowed)
+        self.checks_host = bool(self._hosts)
 
     def check_origin(self, origin: str) -> None:
         """After DNS rebinding `Origin` equals `Host`, so the two agreeing proves nothing."""
@@ -34,7 +34,7 @@ class Origins:
             raise error("forbidden", f"the host {shown(host)} is not in allowed_hosts")
 
     def allow_cors(self, app: FastAPI) -> None:
-        if self.has_cors:
+        if self._allowed:
             app.add_middleware(
                 CORSMiddleware,
                 allow_origins=self._allowed,

@@ -50,12 +50,14 @@ class _Served(NamedTuple):
 
 
 class Application(FastAPI):
-    """A fixed path needs none of FastAPI's middleware, which a tiny request would notice."""
+    """A fixed path needs none of FastAPI's own middleware, which a tiny request would notice."""
 
     shortcuts: dict[tuple[str, str], ASGIApp]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        shortcut = scope["type"] == "http" and self.shortcuts.get((scope["method"], scope["path"]))
+        # CORS and Ray each add middleware beside the gate, and no request may pass that by.
+        is_plain = scope["type"] == "http" and len(self.user_middleware) == 1
+        shortcut = is_plain and self.shortcuts.get((scope["method"], scope["path"]))
         await (shortcut or super().__call__)(scope, receive, send)
 
 
@@ -93,7 +95,7 @@ class Router:
         self._patterns.append((self._app.routes[-1], route.method))
         if "{" not in route.path:
             self._fixed[route.method, route.path] = _Served(route, handler)
-            if not (self._origins.has_cors or self._runtime.settings.root_path):
+            if not self._runtime.settings.root_path:
                 self._app.shortcuts[route.method, route.path] = partial(
                     self.serve, app=self._app.router
                 )
