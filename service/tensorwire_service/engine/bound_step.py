@@ -1,6 +1,7 @@
 """Runs one step by its rule: refuse or move it first, then hold it to what was foreseen."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, TypeVarTuple
 
 import numpy as np
@@ -82,26 +83,16 @@ class BoundStep:
             coded = text.coded(work, self.step, inputs, self.columns)
         return BoundStep(self.step, coded.inputs, coded.columns)
 
-    def named_in_errors(self) -> "_Naming":
+    @contextmanager
+    def named_in_errors(self) -> Iterator[None]:
         """Errors read as they would if the step had run by itself."""
-        return _Naming(self)
+        try:
+            yield
+        except TensorwireError as failure:
+            raise self._named(failure) from None
 
     def _named(self, failure: TensorwireError) -> TensorwireError:
         return step_error(self.step, self.inputs, failure)
-
-
-class _Naming:
-    __slots__ = ("_bound",)
-
-    def __init__(self, bound: BoundStep) -> None:
-        self._bound = bound
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, _kind: object, raised: BaseException | None, _traceback: object) -> None:
-        if isinstance(raised, TensorwireError):
-            raise self._bound._named(raised) from None
 
 
 def step_error(step: Step, inputs: Mapping[str, Any], failure: TensorwireError) -> TensorwireError:

@@ -60,10 +60,6 @@ class Forecast(Generic[D]):
     # serve many calls, so nothing may change it.
     details: D = None  # type: ignore[assignment]
 
-    def costing(self, cost: float | None) -> "Forecast[D]":
-        memory = self.scratch, self.output_bytes
-        return Forecast(self.outputs, cost, *memory, self.needs_cpu, self.details)
-
     @property
     def out(self) -> Spec:
         assert isinstance(self.outputs, Spec)
@@ -75,8 +71,6 @@ class Forecast(Generic[D]):
 
     @property
     def distinct_outputs(self) -> list[Spec]:
-        if type(self.outputs) is Spec:
-            return [self.outputs]
         if isinstance(self.outputs, Slices):
             return [self.outputs.each] * bool(self.outputs.count)
         return list(self.named.values())

@@ -56,9 +56,10 @@ def sequence_last(
         axis: The time axis: 1 is batch-major, 0 time-major.
         fill: The result for an empty sequence, which is refused without it.
     """
+    offsets: Tensor | None  # Needed only to find the empty sequences.
     if isinstance(x, Ragged) and lengths is None and axis == 1:
         rows, offsets = x.values, x.offsets
-        last = tabulated(work, len(x), lambda part: np.maximum(offsets[1:][part] - 1, 0))
+        last = tabulated(work, len(x), lambda part: np.maximum(x.offsets[1:][part] - 1, 0))
     else:
         padded = as_tensor(x)
         counts = checked_lengths(work, padded, lengths, axis)
@@ -69,10 +70,11 @@ def sequence_last(
             if steps.min() < 0:
                 steps, has_empty = np.maximum(steps, 0), True
             last[part] += steps if stride == 1 else steps * stride
-        offsets = running_offsets(work, counts if has_empty else counts[:0])
+        offsets = running_offsets(work, counts) if has_empty else None
     if len(rows):
         out = take(work, rows, last)
     else:
         out = work.budget.empty((len(last), *rows.shape[1:]), rows.dtype)
-    fill_empty_rows(work, out, offsets, filler)
+    if offsets is not None:
+        fill_empty_rows(work, out, offsets, filler)
     return out

@@ -104,7 +104,7 @@ class RequestBudget(Budget):
         if not is_small or self.held + nbytes > self.limit:
             return super().empty(shape, dtype)
         # The same as `reserve` does, in fewer calls: a tiny op allocates several times.
-        if self.held + nbytes > INLINE_COST or lane.weight is Weight.HEAVY:
+        if self._claim:
             self._cover(self.held + nbytes)
         self.held += nbytes
         lane.allowance -= nbytes

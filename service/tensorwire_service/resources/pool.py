@@ -29,7 +29,7 @@ if hasattr(os, "register_at_fork"):
 class Pool:
     def __init__(self, threads: int | None = None) -> None:
         self.threads = usable_cpus() if threads is None else threads
-        self.has_a_cpu_each = self.threads == 1 or self.threads <= usable_cpus()
+        self.has_a_cpu_each = threads in (None, 1) or self.threads <= usable_cpus()
         self._start()
         _POOLS.add(self)
 

@@ -1,5 +1,6 @@
 """gather, perhaps a multiply by weights, then sum, mean, max or min over each row's indices."""
 
+from dataclasses import replace
 from math import prod
 
 from tensorwire._core.ragged import Ragged
@@ -70,7 +71,7 @@ def attempt(work: Work, chain: list[BoundStep]) -> dict[str, Value] | str:
         return reduction.result(work, out)
 
     with reduce.named_in_errors():
-        return held_to(reducing.costing(gathering.cost), work, compute)
+        return held_to(replace(reducing, cost=gathering.cost), work, compute)
 
 
 def _weighted(

@@ -1,5 +1,7 @@
 """Late interaction: perhaps a gather of sequences, matmul, then max or min over each sequence."""
 
+from dataclasses import replace
+
 from tensorwire._core.values import Value
 
 from ...kernels.drivers import Sequences, extreme_products, on_host
@@ -64,7 +66,7 @@ def attempt(work: Work, chain: list[BoundStep]) -> dict[str, Value] | str:
         return reduction.result(work, found)
 
     with reduce.named_in_errors():
-        return held_to(reducing.costing(multiplying.cost), work, compute)
+        return held_to(replace(reducing, cost=multiplying.cost), work, compute)
 
 
 def _whole(work: Work, table: Value) -> Sequences:

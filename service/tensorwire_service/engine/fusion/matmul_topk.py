@@ -98,7 +98,7 @@ def attempt(work: Work, chain: list[BoundStep]) -> dict[str, Value] | str:
         def compute() -> TopK:
             return selection.result(*_by_tiles(work, scoring, selection, slots, exclusions))
 
-        return held_to(selecting.costing(scoring.multiplying.cost), work, compute)
+        return held_to(replace(selecting, cost=scoring.multiplying.cost), work, compute)
 
 
 def _is_plain(scoring: Scoring, selection: Selection) -> bool:

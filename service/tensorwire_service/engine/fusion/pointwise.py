@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from tensorwire._core.dtypes import Tensor
@@ -168,4 +169,4 @@ class _Chain:
             return out.holding(evaluate(work, builder.formula, tensors, out.flat_shape, out.dtype))
 
         with self._steps[result].named_in_errors():
-            return held_to(forecast.costing(cost), work, compute)["out"]
+            return held_to(replace(forecast, cost=cost), work, compute)["out"]

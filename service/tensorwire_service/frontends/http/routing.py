@@ -52,23 +52,25 @@ class _Served(NamedTuple):
 class Application(FastAPI):
     """A fixed path needs none of FastAPI's own middleware, which a tiny request would notice."""
 
-    shortcuts: dict[tuple[str, str], ASGIApp]
+    routing: "Router"
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         # CORS and Ray each add middleware beside the gate, and no request may pass that by.
         is_plain = scope["type"] == "http" and len(self.user_middleware) == 1
-        shortcut = is_plain and self.shortcuts.get((scope["method"], scope["path"]))
-        await (shortcut or super().__call__)(scope, receive, send)
+        if is_plain and (scope["method"], path_in(scope)) in self.routing.fixed:
+            await self.routing.serve(scope, receive, send, self.router)
+        else:
+            await super().__call__(scope, receive, send)
 
 
 class Router:
     def __init__(self, app: Application, runtime: Runtime, watch: StallWatch) -> None:
-        self._app, app.shortcuts = app, {}
+        self._app, app.routing = app, self
         self._runtime = runtime
         self._watch = watch
         self._log = AccessLog()
         self._origins = Origins(runtime.settings, runtime.access.needs_key)
-        self._fixed: dict[tuple[str, str], _Served] = {}
+        self.fixed: dict[tuple[str, str], _Served] = {}
         self._patterns: list[tuple[Any, str]] = []
         app.add_middleware(_Gate, router=self)
         self._origins.allow_cors(app)  # Outside the gate, so that a page can read its errors.
@@ -94,11 +96,7 @@ class Router:
         )
         self._patterns.append((self._app.routes[-1], route.method))
         if "{" not in route.path:
-            self._fixed[route.method, route.path] = _Served(route, handler)
-            if not self._runtime.settings.root_path:
-                self._app.shortcuts[route.method, route.path] = partial(
-                    self.serve, app=self._app.router
-                )
+            self.fixed[route.method, route.path] = _Served(route, handler)
         if route.method == "GET" and route.is_open:  # Some load balancers probe with HEAD.
             self.add(route._replace(method="HEAD"), handler)
 
@@ -141,7 +139,7 @@ class Router:
             if self._origins.checks_host and exchange.ticket.is_counted:  # Probes use addresses.
                 self._origins.check_host(exchange.header(b"host"))
             # A fixed path is found by one lookup, not by FastAPI's scan.
-            if served := self._fixed.get((scope["method"], exchange.path)):
+            if served := self.fixed.get((scope["method"], exchange.path)):
                 self._admit(exchange, served.route)
                 await exchange.reply(await served.handler(self._runtime, exchange))
             else:

@@ -39,9 +39,13 @@ def run_loop(
     arrays: Sequence[object],
     arguments: Sequence[int],
     cost_before: Callable[[int], float] | None = None,
-) -> None:
-    """`arrays` are those whose addresses are among the arguments."""
-    share_turns(work, partial(_take_turns, work, loop), count, cost, arrays, arguments, cost_before)
+) -> bool:
+    """Gives whether the loop refused its entries, which it does by returning 1.
+
+    `arrays` are those whose addresses are among the arguments.
+    """
+    take = partial(_take_turns, work, loop)
+    return share_turns(work, take, count, cost, arrays, arguments, cost_before)
 
 
 @kernel(warm=["int64"])
@@ -50,8 +54,8 @@ def _take_turns(loop: int, turns: CountsOut, seat: int) -> bool:
         start, stop = next_turn(turns, seat)
         if start >= stop:
             return leave(turns, seat)
-        call_loop(loop, (start_of(turns) + 8 * FIELDS, start, stop))
-        end_turn(turns, start, stop, False)
+        is_refused = call_loop(loop, (start_of(turns) + 8 * FIELDS, start, stop)) != 0
+        end_turn(turns, start, stop, is_refused)
 
 
 def least(builder: Any, a: Any, b: Any) -> Any:

@@ -6,8 +6,6 @@ The places are often more bytes than the entries, so a pass of their own would b
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from tensorwire._core.dtypes import INT64, DType, Tensor
 
 from ...resources.work import Work
@@ -31,8 +29,6 @@ class _Picking(NamedTuple):
     places: Any
     count: Any
     out: Any
-    # The address of a flag.
-    is_outside: Any
 
 
 def pick_from_rows(work: Work, x: Tensor, places: Tensor) -> Tensor | None:
@@ -43,11 +39,9 @@ def pick_from_rows(work: Work, x: Tensor, places: Tensor) -> Tensor | None:
         return None
     loop, held = _PICKS.addresses(work, unsigned(1))[f"pick{x.itemsize}"], work.budget.held
     x, places = contiguous(work, x), contiguous(work, places)
-    out, is_outside = work.budget.empty(places.shape, x.dtype), np.zeros(1, INT64)
-    sources = address_of(x), x.shape[1], address_of(places), places.shape[1]
-    arguments = *sources, address_of(out), address_of(is_outside)
-    run_loop(work, loop, len(x), places.size * _PLACE_COST, (x, places, out, is_outside), arguments)
-    if not is_outside.item():
+    out = work.budget.empty(places.shape, x.dtype)
+    arguments = address_of(x), x.shape[1], address_of(places), places.shape[1], address_of(out)
+    if not run_loop(work, loop, len(x), places.size * _PLACE_COST, (x, places, out), arguments):
         return out
     work.budget.release_to(held)
     return None
@@ -62,8 +56,7 @@ def _emit(dtype: DType, context: Any, builder: Any, given: _Picking, row: Any) -
         place = places.item(at)
         place = builder.add(place, builder.and_(builder.ashr(place, I64(63)), given.width))
         with builder.if_then(builder.icmp_unsigned(">=", place, given.width), likely=False):
-            builder.store(I64(1), builder.inttoptr(given.is_outside, I64.as_pointer()))
-            builder.ret(I64(0))
+            builder.ret(I64(1))
         out.store(x.load(builder.add(start, place)), at)
 
     for_steps(builder, first, builder.add(first, given.count), 1, pick)

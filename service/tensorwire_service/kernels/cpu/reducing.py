@@ -63,8 +63,6 @@ def piece_rows(inner: int) -> int:
 
 
 def pieces_of(work: Work, segments: Segments | EvenSegments) -> Pieces | None:
-    if type(segments) is EvenSegments and segments.length <= PIECE_ROWS:
-        return None
     longest = piece_rows(segments.inner or 1)
     if isinstance(segments, Segments):
         return cut(work, segments.offsets, longest)

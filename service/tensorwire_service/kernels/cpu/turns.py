@@ -70,7 +70,7 @@ def share_turns(
         return bool(turns.item(IS_REFUSED))
     shortest = max(int(count * splitting.SPLIT_COST / (cost * _TURN_SHARE)), 1)
     pool, crew = work.pool, work.pool.crew
-    # A server has other uses for its CPUs.
+    # Beside a served request, the CPUs have other uses.
     bell = crew.bell_address if work.lane.weight is None and pool.has_a_cpu_each else 0
     for start, stop in _rounds(count, cost, pool.threads, cost_before):
         work.deadline.check()

@@ -24,9 +24,13 @@ VECTOR_BYTES = 64
 _FLOATS = {2: ir.HalfType(), 4: ir.FloatType(), 8: ir.DoubleType()}
 
 
+def features_of(context: Any) -> str:
+    """Of the CPU that Numba compiles for, as in "+avx2,-avx512f"."""
+    return str(context.codegen().magic_tuple()[2])
+
+
 def has_feature(context: Any, name: str) -> bool:
-    """Of the CPU that Numba compiles for."""
-    return f"+{name}" in context.codegen().magic_tuple()[2].split(",")
+    return f"+{name}" in features_of(context).split(",")
 
 
 def register_bytes(context: Any) -> int:

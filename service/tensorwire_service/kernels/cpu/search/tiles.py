@@ -19,6 +19,7 @@ from numba.core import cgutils
 from ..blocks import BLOCK, spread
 from ..intrinsics import I32, I64, call_llvm, intrinsic
 from ..jit import helper
+from ..vectors import features_of
 from .addresses import Address, Pointer, float32_at
 from .emitting import add_product, fetch_ahead, load_at, moved, store_at, variable
 from .lanes import LANES
@@ -77,14 +78,10 @@ def instructions_for(features: str) -> Instructions:
     return Instructions(4, 8, _portably, 64)
 
 
-def _features(context: Any) -> str:
-    return str(context.codegen().magic_tuple()[2])
-
-
 @intrinsic
 def greatest_query_code(_: Any) -> Any:
     def emit(context: Any, *_: Any) -> Any:
-        return I64(instructions_for(_features(context)).greatest_code)
+        return I64(instructions_for(features_of(context)).greatest_code)
 
     return types.int64(), emit
 
@@ -156,6 +153,6 @@ def multiply(_: Any, _is_coded: Any, _is_group: Any, _arguments: Any) -> Any:
                 with dtype_case, builder.if_else(arguments[1]) as by_count:
                     for count, count_case in zip((GROUP, 1), by_count, strict=True):
                         with count_case:
-                            emit_tile(builder, _features(context), is_coded, count, *numbers)
+                            emit_tile(builder, features_of(context), is_coded, count, *numbers)
 
     return types.void(types.boolean, types.boolean, types.UniTuple(types.int64, 7)), emit
