@@ -14,7 +14,7 @@ _REWRITES = [
     (r"\bclose\(", "aclose("),
     (r"self\.(_send|_run_op|_transport\.send)\(|[\w.]+\.aclose\(", r"await \g<0>"),
     # Making this request may read files, or convert a large frame.
-    (r"(_requests\.put_table)\(", r"await asyncio.to_thread(\1, "),
+    (r"(_table_requests\.put_table)\(", r"await asyncio.to_thread(\1, "),
 ]
 
 

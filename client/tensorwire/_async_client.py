@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar
 
 import httpx
 
-from . import _requests
+from . import _requests, _table_requests
 from ._attempts import Attempts
 from ._core.arguments import Progress, bundled
 from ._core.info import TableInfo
@@ -140,7 +140,15 @@ class AsyncClientTables:
             progress: Called with the bytes sent so far.
         """
         request = await asyncio.to_thread(
-            _requests.put_table, name, data, columns, key, ragged, if_match, overwrite, progress
+            _table_requests.put_table,
+            name,
+            data,
+            columns,
+            key,
+            ragged,
+            if_match,
+            overwrite,
+            progress,
         )
         stored = await self._send(request)
         warn_of_skipped(stored, columns)
@@ -154,29 +162,29 @@ class AsyncClientTables:
             data: As for `put`: the key, and any other columns. A new row needs them all.
             if_match: Change the table only if it still has this version.
         """
-        return await self._send(_requests.upsert(name, data, if_match))
+        return await self._send(_table_requests.upsert(name, data, if_match))
 
     async def delete_rows(self, name: str, keys: Keys, *, if_match: str | None = None) -> TableInfo:
         """Remove the rows with these keys. Unknown ones are ignored."""
-        return await self._send(_requests.delete_rows(name, keys, if_match))
+        return await self._send(_table_requests.delete_rows(name, keys, if_match))
 
     async def get(self, name: str) -> TableInfo:
         """Describe a table."""
-        return await self._send(_requests.get_table(name))
+        return await self._send(_table_requests.get_table(name))
 
     async def download(
         self, name: str, columns: Sequence[str] | None = None, *, limit: int | None = None
     ) -> dict[str, Value]:
         """Fetch a table's columns, or those named; with `limit`, only so many rows."""
-        return await self._send(_requests.download_table(name, columns, limit))
+        return await self._send(_table_requests.download_table(name, columns, limit))
 
     async def delete(self, name: str, *, if_match: str | None = None) -> None:
         """Remove a table; with `if_match`, only if it still has that version."""
-        await self._send(_requests.delete_table(name, if_match))
+        await self._send(_table_requests.delete_table(name, if_match))
 
     async def list(self) -> list[TableInfo]:
         """Describe every table."""
-        return await self._send(_requests.list_tables())
+        return await self._send(_table_requests.list_tables())
 
 
 class AsyncClientPipelines:

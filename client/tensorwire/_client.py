@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar
 
 import httpx
 
-from . import _requests
+from . import _requests, _table_requests
 from ._attempts import Attempts
 from ._core.arguments import Progress, bundled
 from ._core.info import TableInfo
@@ -138,7 +138,7 @@ class ClientTables:
             overwrite: If false, refuse to replace a table.
             progress: Called with the bytes sent so far.
         """
-        request = _requests.put_table(
+        request = _table_requests.put_table(
             name, data, columns, key, ragged, if_match, overwrite, progress
         )
         stored = self._send(request)
@@ -153,29 +153,29 @@ class ClientTables:
             data: As for `put`: the key, and any other columns. A new row needs them all.
             if_match: Change the table only if it still has this version.
         """
-        return self._send(_requests.upsert(name, data, if_match))
+        return self._send(_table_requests.upsert(name, data, if_match))
 
     def delete_rows(self, name: str, keys: Keys, *, if_match: str | None = None) -> TableInfo:
         """Remove the rows with these keys. Unknown ones are ignored."""
-        return self._send(_requests.delete_rows(name, keys, if_match))
+        return self._send(_table_requests.delete_rows(name, keys, if_match))
 
     def get(self, name: str) -> TableInfo:
         """Describe a table."""
-        return self._send(_requests.get_table(name))
+        return self._send(_table_requests.get_table(name))
 
     def download(
         self, name: str, columns: Sequence[str] | None = None, *, limit: int | None = None
     ) -> dict[str, Value]:
         """Fetch a table's columns, or those named; with `limit`, only so many rows."""
-        return self._send(_requests.download_table(name, columns, limit))
+        return self._send(_table_requests.download_table(name, columns, limit))
 
     def delete(self, name: str, *, if_match: str | None = None) -> None:
         """Remove a table; with `if_match`, only if it still has that version."""
-        self._send(_requests.delete_table(name, if_match))
+        self._send(_table_requests.delete_table(name, if_match))
 
     def list(self) -> list[TableInfo]:
         """Describe every table."""
-        return self._send(_requests.list_tables())
+        return self._send(_table_requests.list_tables())
 
 
 class ClientPipelines:

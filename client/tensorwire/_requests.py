@@ -3,7 +3,7 @@
 import json
 import re
 import secrets
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import starmap
@@ -13,9 +13,8 @@ from urllib.parse import quote
 from ._core.arguments import Progress, Several, operands, plain
 from ._core.errors import about, error, invalid_input, label
 from ._core.formats import Chunks, messages
-from ._core.info import TableInfo, checked_limit, checked_name
-from ._core.upload import TableData, Upload, table_upload
-from ._core.upload.keys import Keys, keys_as_table
+from ._core.info import checked_name
+from ._core.upload import Upload
 from ._core.values import Column, Value, as_value
 from ._explanation import Explanation
 from ._op_as_plan import as_plan, has_expression
@@ -65,7 +64,7 @@ def _escaped(name: str, text: str) -> str:
         ) from None
 
 
-def _body(upload: Upload, progress: Progress | None = None) -> Body:
+def upload_body(upload: Upload, progress: Progress | None = None) -> Body:
     return Body(upload.pieces, upload.size, upload.reads_files, progress)
 
 
@@ -73,18 +72,14 @@ def _in_memory(chunks: Chunks) -> Body:
     size = sum(map(len, chunks))
     if size < _JOIN_BELOW:
         return Body([b"".join(chunks)].__iter__, size)
-    return _body(Upload("", chunks))
+    return upload_body(Upload("", chunks))
 
 
-def _json(reply: memoryview) -> Any:
+def read_json(reply: memoryview) -> Any:
     return json.loads(bytes(reply))
 
 
-def _table(reply: memoryview) -> TableInfo:
-    return TableInfo._from_json(_json(reply))
-
-
-def _nothing(_: memoryview) -> None:
+def read_nothing(_: memoryview) -> None:
     return None
 
 
@@ -176,7 +171,7 @@ def explain_plan(
     plan: PlanLike | str, params: Mapping[str, Any] | None, inputs: Mapping[str, Any]
 ) -> Request[Explanation]:
     def read(reply: memoryview) -> Explanation:
-        return Explanation(_json(reply), origins_of(plan))
+        return Explanation(read_json(reply), origins_of(plan))
 
     run = run_plan(plan, params, inputs)
     path = f"{run.path}/explain" if isinstance(plan, str) else "/v1/explain"
@@ -196,88 +191,7 @@ def _multipart(parts: Mapping[str, Chunks]) -> tuple[str, Body]:
 
 
 def info() -> Request[dict[str, Any]]:
-    return Request("GET", "/v1/info", _json)
-
-
-def _table_path(name: str) -> str:
-    return f"/v1/tables/{checked_name(name, 'table')}"
-
-
-def _names(parameter: str, columns: Iterable[str] | None) -> Query:
-    names = [columns] if isinstance(columns, str) else columns
-    return [] if names is None else [(parameter, json.dumps(list(names)))]
-
-
-def _if_match(version: str | None) -> dict[str, str]:
-    return {} if version is None else {"if-match": f'"{quote(version.strip(chr(34)))}"'}
-
-
-def put_table(
-    name: str,
-    data: TableData,
-    columns: Sequence[str] | None,
-    key: str | None,
-    ragged: Sequence[str] | None,
-    if_match: str | None,
-    overwrite: bool,
-    progress: Progress | None,
-) -> Request[TableInfo]:
-    conditions = _if_match(if_match) | ({} if overwrite else {"if-none-match": "*"})
-    request = _table_write("PUT", name, data, conditions, columns, progress)
-    request.query = _names("columns", columns) + _names("ragged", ragged)
-    request.query += [] if key is None else [("key", key)]
-    return request
-
-
-def upsert(name: str, data: TableData, if_match: str | None) -> Request[TableInfo]:
-    request = _table_write("PATCH", name, data, _if_match(if_match))
-    request.repeatable = False  # It could undo what somebody else has written since.
-    return request
-
-
-def delete_rows(name: str, keys: Keys, if_match: str | None) -> Request[TableInfo]:
-    request = _table_write("POST", name, keys_as_table(keys), _if_match(if_match))
-    request.path += "/delete"
-    return request
-
-
-def _table_write(
-    method: str,
-    name: str,
-    data: TableData,
-    conditions: dict[str, str],
-    columns: Sequence[str] | None = None,
-    progress: Progress | None = None,
-) -> Request[TableInfo]:
-    path = _table_path(name)
-    with about(f"table {label(name)}"):
-        upload = table_upload(data, columns)
-    headers = conditions | ({"content-type": upload.content_type} if upload.content_type else {})
-    return Request(method, path, _table, [], headers, _body(upload, progress), not conditions)
-
-
-def get_table(name: str) -> Request[TableInfo]:
-    return Request("GET", _table_path(name), _table)
-
-
-def download_table(
-    name: str, columns: Sequence[str] | None, limit: int | None
-) -> Request[dict[str, Value]]:
-    query = _names("columns", columns)
-    query += [] if limit is None else [("limit", str(checked_limit(limit)))]
-    headers = {"accept": messages.ACCEPT}
-    return Request("GET", f"{_table_path(name)}/data", messages.read, query, headers)
-
-
-def list_tables() -> Request[list[TableInfo]]:
-    return Request(
-        "GET", "/v1/tables", lambda r: list(map(TableInfo._from_json, _json(r)["tables"]))
-    )
-
-
-def delete_table(name: str, if_match: str | None) -> Request[None]:
-    headers = _if_match(if_match)
-    return Request("DELETE", _table_path(name), _nothing, headers=headers, repeatable=False)
+    return Request("GET", "/v1/info", read_json)
 
 
 def _pipeline_path(name: str) -> str:
@@ -287,16 +201,16 @@ def _pipeline_path(name: str) -> str:
 def put_pipeline(name: str, plan: PlanLike) -> Request[None]:
     headers, body = {"content-type": "application/json"}, plan_text(plan).encode()
     path = _pipeline_path(name)
-    return Request("PUT", path, _nothing, headers=headers, body=_in_memory([body]), plan=plan)
+    return Request("PUT", path, read_nothing, headers=headers, body=_in_memory([body]), plan=plan)
 
 
 def get_pipeline(name: str) -> Request[dict[str, Any]]:
-    return Request("GET", _pipeline_path(name), _json)
+    return Request("GET", _pipeline_path(name), read_json)
 
 
 def list_pipelines() -> Request[list[str]]:
-    return Request("GET", "/v1/pipelines", lambda r: [p["name"] for p in _json(r)["pipelines"]])
+    return Request("GET", "/v1/pipelines", lambda r: [p["name"] for p in read_json(r)["pipelines"]])
 
 
 def delete_pipeline(name: str) -> Request[None]:
-    return Request("DELETE", _pipeline_path(name), _nothing, repeatable=False)
+    return Request("DELETE", _pipeline_path(name), read_nothing, repeatable=False)

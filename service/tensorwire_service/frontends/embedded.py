@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
-from tensorwire._core.arguments import Progress, bundled, operands, plain
+from tensorwire._core.arguments import bundled, operands, plain
 from tensorwire._core.dtypes import is_text
 from tensorwire._core.errors import (
     TensorwireError,
@@ -18,10 +18,6 @@ from tensorwire._core.errors import (
     listed,
     suggestion,
 )
-from tensorwire._core.info import TableInfo, checked_limit
-from tensorwire._core.upload import TableData, warn_of_skipped
-from tensorwire._core.upload.keys import Keys, keys_as_table
-from tensorwire._core.upload.parts import table_parts
 from tensorwire._core.values import Input, Value, spelled_out
 from tensorwire._explanation import Explanation
 from tensorwire._generated.sync_ops import Ops
@@ -30,16 +26,12 @@ from tensorwire._pipeline import PlanLike, origins_of, plan_text, with_origin
 
 from ..engine.binding import Written, canonical, missing_input
 from ..engine.program import Call, Program, single_op
-from ..formats.contents import Contents
 from ..ops._attributes import from_text
 from ..ops._catalog import find_op
 from ..resources.limits import Limits
 from ..resources.machine import default_data_dir
-from ..resources.work import Work
 from ..runtime.service import Service
-from ..store.conditions import Condition
-from ..store.writing import Choices
-from .files import read_parts
+from .embedded_tables import Tables
 from .shortcuts import SIMPLE_KINDS, Shortcuts, key_of
 
 _PROGRAMS_KEPT = 256
@@ -174,82 +166,6 @@ class Embedded(Ops):
 def _document(plan: PlanLike) -> Any:
     """Through JSON, so that a plan means here exactly what it means to a server."""
     return json.loads(plan_text(plan))
-
-
-def _names(columns: Sequence[str] | None) -> Sequence[str] | None:
-    return [columns] if isinstance(columns, str) else columns
-
-
-def _condition(if_match: str | None, overwrite: bool = True) -> Condition:
-    return Condition(None if if_match is None else [if_match.strip('"')], () if overwrite else "*")
-
-
-def _read(name: str, data: TableData, columns: Sequence[str] | None, work: Work) -> Contents:
-    with about(f"table {label(name)}"):
-        return read_parts(table_parts(data, columns), work)
-
-
-class Tables:
-    """As `Client.tables`."""
-
-    def __init__(self, service: Service) -> None:
-        self._service = service
-
-    def put(
-        self,
-        name: str,
-        data: TableData,
-        *,
-        columns: Sequence[str] | None = None,
-        key: str | None = None,
-        ragged: Sequence[str] | None = None,
-        if_match: str | None = None,
-        overwrite: bool = True,
-        progress: Progress | None = None,
-    ) -> TableInfo:
-        """Store a table, or replace it as a whole. `progress` is told the bytes written so far."""
-        work = self._service.new_work()
-        contents, choices = (
-            _read(name, data, columns, work),
-            Choices(_names(columns), key, _names(ragged)),
-        )
-        condition = _condition(if_match, overwrite)
-        stored = self._service.tables.put(name, contents, choices, condition, work, progress)
-        table = TableInfo._from_json(stored)
-        warn_of_skipped(table, columns)
-        return table
-
-    def upsert(self, name: str, data: TableData, *, if_match: str | None = None) -> TableInfo:
-        """Change the rows with these keys, and add those whose keys are new: all of it or none."""
-        work, tables = self._service.new_work(), self._service.tables
-        contents = _read(name, data, None, work)
-        return TableInfo._from_json(tables.upsert(name, contents, _condition(if_match), work))
-
-    def delete_rows(self, name: str, keys: Keys, *, if_match: str | None = None) -> TableInfo:
-        """Remove the rows with these keys. Unknown ones are ignored."""
-        work, tables = self._service.new_work(), self._service.tables
-        contents = _read(name, keys_as_table(keys), None, work)
-        return TableInfo._from_json(tables.delete_rows(name, contents, _condition(if_match), work))
-
-    def get(self, name: str) -> TableInfo:
-        """Describe a table."""
-        return TableInfo._from_json(self._service.tables.open(name).described())
-
-    def download(
-        self, name: str, columns: Sequence[str] | None = None, *, limit: int | None = None
-    ) -> dict[str, Value]:
-        """A table's columns, or those named, as read-only views that no later write changes."""
-        work, rows = self._service.new_work(), None if limit is None else checked_limit(limit)
-        table = self._service.tables.download(name, _names(columns), work, rows)
-        return {name: spelled_out(value) for name, value in table.values.items()}
-
-    def delete(self, name: str, *, if_match: str | None = None) -> None:
-        """Remove a table; with `if_match`, only if it still has that version."""
-        self._service.tables.delete(name, _condition(if_match))
-
-    def list(self) -> list[TableInfo]:
-        """Describe every table."""
-        return [TableInfo._from_json(each) for each in self._service.tables.described()]
 
 
 class Pipelines:

@@ -1,0 +1,99 @@
+"""Each call of `Client.tables` as an HTTP request and a reader for its reply."""
+
+import json
+from collections.abc import Iterable, Sequence
+from urllib.parse import quote
+
+from ._core.arguments import Progress
+from ._core.errors import about, label
+from ._core.formats import messages
+from ._core.info import TableInfo, checked_limit, checked_name
+from ._core.upload import TableData, table_upload
+from ._core.upload.keys import Keys, keys_as_table
+from ._core.values import Value
+from ._requests import Query, Request, read_json, read_nothing, upload_body
+
+
+def _table(reply: memoryview) -> TableInfo:
+    return TableInfo._from_json(read_json(reply))
+
+
+def _table_path(name: str) -> str:
+    return f"/v1/tables/{checked_name(name, 'table')}"
+
+
+def _names(parameter: str, columns: Iterable[str] | None) -> Query:
+    names = [columns] if isinstance(columns, str) else columns
+    return [] if names is None else [(parameter, json.dumps(list(names)))]
+
+
+def _if_match(version: str | None) -> dict[str, str]:
+    return {} if version is None else {"if-match": f'"{quote(version.strip(chr(34)))}"'}
+
+
+def put_table(
+    name: str,
+    data: TableData,
+    columns: Sequence[str] | None,
+    key: str | None,
+    ragged: Sequence[str] | None,
+    if_match: str | None,
+    overwrite: bool,
+    progress: Progress | None,
+) -> Request[TableInfo]:
+    conditions = _if_match(if_match) | ({} if overwrite else {"if-none-match": "*"})
+    request = _table_write("PUT", name, data, conditions, columns, progress)
+    request.query = _names("columns", columns) + _names("ragged", ragged)
+    request.query += [] if key is None else [("key", key)]
+    return request
+
+
+def upsert(name: str, data: TableData, if_match: str | None) -> Request[TableInfo]:
+    request = _table_write("PATCH", name, data, _if_match(if_match))
+    request.repeatable = False  # It could undo what somebody else has written since.
+    return request
+
+
+def delete_rows(name: str, keys: Keys, if_match: str | None) -> Request[TableInfo]:
+    request = _table_write("POST", name, keys_as_table(keys), _if_match(if_match))
+    request.path += "/delete"
+    return request
+
+
+def _table_write(
+    method: str,
+    name: str,
+    data: TableData,
+    conditions: dict[str, str],
+    columns: Sequence[str] | None = None,
+    progress: Progress | None = None,
+) -> Request[TableInfo]:
+    path = _table_path(name)
+    with about(f"table {label(name)}"):
+        upload = table_upload(data, columns)
+    headers = conditions | ({"content-type": upload.content_type} if upload.content_type else {})
+    return Request(method, path, _table, [], headers, upload_body(upload, progress), not conditions)
+
+
+def get_table(name: str) -> Request[TableInfo]:
+    return Request("GET", _table_path(name), _table)
+
+
+def download_table(
+    name: str, columns: Sequence[str] | None, limit: int | None
+) -> Request[dict[str, Value]]:
+    query = _names("columns", columns)
+    query += [] if limit is None else [("limit", str(checked_limit(limit)))]
+    headers = {"accept": messages.ACCEPT}
+    return Request("GET", f"{_table_path(name)}/data", messages.read, query, headers)
+
+
+def list_tables() -> Request[list[TableInfo]]:
+    return Request(
+        "GET", "/v1/tables", lambda r: list(map(TableInfo._from_json, read_json(r)["tables"]))
+    )
+
+
+def delete_table(name: str, if_match: str | None) -> Request[None]:
+    headers = _if_match(if_match)
+    return Request("DELETE", _table_path(name), read_nothing, headers=headers, repeatable=False)
