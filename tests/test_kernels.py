@@ -1,7 +1,9 @@
 """Compiling, caching and the pool."""
 
+import shutil
 import threading
 from concurrent.futures import Future
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -98,6 +100,17 @@ def test_the_cache_is_used_and_may_be_damaged(tmp_path):
     for path in tmp_path.rglob("*.nbc"):
         path.write_bytes(b"damaged")
     run()
+
+
+def test_a_change_to_any_kernel_file_renames_the_cache(tmp_path, monkeypatch):
+    kernels = Path(jit.__file__).parents[1]
+    copy = shutil.copytree(kernels, tmp_path / "copy", ignore=shutil.ignore_patterns("__pycache__"))
+    monkeypatch.setattr(jit, "__file__", str(copy / Path(jit.__file__).relative_to(kernels)))
+    files, names = list(copy.rglob("*.py")), {jit._fingerprint.__wrapped__()}
+    for path in files:
+        path.write_text(path.read_text() + "# changed\n")
+        names.add(jit._fingerprint.__wrapped__())
+    assert len(names) == len(files) + 1 > 50
 
 
 def test_the_event_loop_neither_compiles_nor_runs_long(monkeypatch):

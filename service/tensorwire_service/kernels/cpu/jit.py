@@ -22,7 +22,6 @@ from numba import types
 from tensorwire._core.dtypes import INT64, DType, Tensor
 
 from ...resources.work import Work
-from .. import ordering
 from ..ordering import Order
 
 # A kernel's annotations are its Numba signature. Every array is flat, contiguous and aligned.
@@ -124,8 +123,7 @@ class Kernel:
         # mixes up signatures saved by two processes at once. A name for each build cures both.
         source = self._function
         clone = FunctionType(source.__code__, source.__globals__, source.__name__)
-        folder = Path(source.__code__.co_filename).parent
-        digest = hashlib.sha256(f"{_fingerprint(folder)}{signature}".encode()).hexdigest()
+        digest = hashlib.sha256(f"{_fingerprint()}{signature}".encode()).hexdigest()
         clone.__qualname__ = f"{source.__name__}_{digest[:16]}"
         try:
             return numba.njit([signature], cache=True, **_OPTIONS)(clone)
@@ -161,11 +159,10 @@ def warm_up(stop: threading.Event) -> None:
 
 
 @cache
-def _fingerprint(folder: Path) -> str:
-    """Of all that a kernel in this folder can call, and of the CPU."""
+def _fingerprint() -> str:
+    """Hash the source of all kernels, since any may call any other, and the CPU's features."""
     digest = hashlib.sha256()
-    sources = sorted({*Path(__file__).parent.glob("*.py"), *folder.glob("*.py")})
-    for path in (Path(ordering.__file__), *sources):
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
         digest.update(path.read_bytes())
     host = (llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
     cpu = (host, numba.config.CPU_NAME, numba.config.CPU_FEATURES)
