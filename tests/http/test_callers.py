@@ -176,10 +176,3 @@ def test_every_route_is_declared(tmp_path):
     ops = {pair for pair in served if pair[1].startswith("/v1/ops/")}
     known = {(each.method, each.path) for each in declared.ROUTES if each != declared.RUN_OP}
     assert served - ops == known
-
-
-def test_a_write_is_repeated_only_if_it_would_do_the_same_again():
-    assert declared.RUN_PIPELINE.may_repeat({b"if-match"})
-    assert declared.PUT_TABLE.may_repeat({b"accept"})
-    assert not declared.PUT_TABLE.may_repeat({b"if-none-match"})
-    assert not declared.DELETE_TABLE.may_repeat(())

@@ -10,7 +10,7 @@ from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from tensorwire._core.errors import TensorwireError, error, shown
+from tensorwire._core.errors import TensorwireError, error, label, listed, shown
 
 from ...ops._catalog import find_op
 from ...runtime.runtime import Runtime
@@ -29,6 +29,7 @@ Handler: TypeAlias = Callable[[Runtime, Exchange], Awaitable[Reply]]
 _EXCHANGE = "tensorwire.exchange"
 _OPEN_PATHS = frozenset(route.path for route in declared.ROUTES if route.is_open)
 _UNCOUNTED_PATHS = frozenset(route.path for route in declared.ROUTES if not route.is_counted)
+_FASTAPI_ROUTES = {route.path: route for route in (declared.DOCS, declared.OPENAPI)}
 
 
 def json_reply(document: Any, status: int = 200) -> Reply:
@@ -81,7 +82,7 @@ class Router:
 
         async def endpoint(request: Request) -> Response:
             exchange: Exchange = request.scope[_EXCHANGE]
-            self._admit(exchange, route)
+            await self._admit(exchange, route)
             return _Replying(await handler(self._runtime, exchange))
 
         described = for_method(route.method, operation) if operation else {}
@@ -104,13 +105,17 @@ class Router:
         """FastAPI tries the routes in order, and is asked only for paths that hold a name."""
         self._app.routes.sort(key=lambda route: "{" not in getattr(route, "path", ""))
 
-    def _admit(self, exchange: Exchange, route: Route | None) -> None:
+    async def _admit(self, exchange: Exchange, route: Route | None) -> None:
         """Without a route, check what every one asks for."""
         if route:
             exchange.ticket.label = route.label
         access = self._runtime.access
         if access.needs_key and exchange.path not in _OPEN_PATHS:
             access.check(exchange.key, writes=route is not None and route.writes)
+        if route and route.parameters is not None:
+            _refuse_unread_query(exchange, route, route.parameters)
+        if route and not route.reads_body and await _has_body(exchange):
+            raise _unread("invalid_input", exchange, route, "takes no body")
 
     async def serve(self, scope: Scope, receive: Receive, send: Send, app: ASGIApp) -> None:
         """Access, errors, metrics and logs."""
@@ -140,10 +145,11 @@ class Router:
                 self._origins.check_host(exchange.header(b"host"))
             # A fixed path is found by one lookup, not by FastAPI's scan.
             if served := self.fixed.get((scope["method"], exchange.path)):
-                self._admit(exchange, served.route)
+                await self._admit(exchange, served.route)
                 await exchange.reply(await served.handler(self._runtime, exchange))
             else:
-                self._admit(exchange, None)
+                is_get = scope["method"] in ("GET", "HEAD")
+                await self._admit(exchange, _FASTAPI_ROUTES.get(exchange.path) if is_get else None)
                 scope[_EXCHANGE] = exchange
                 await app(scope, exchange.receive, exchange.send)
         except TensorwireError as failure:
@@ -184,6 +190,32 @@ class _Gate:
         if scope["type"] != "http":
             return self._app(scope, receive, send)
         return self._router.serve(scope, receive, send, self._app)
+
+
+def _refuse_unread_query(exchange: Exchange, route: Route, known: tuple[str, ...]) -> None:
+    seen = set()
+    for name, _ in exchange.query:
+        if name in seen:
+            raise error("invalid_attribute", f"the parameter {name} is given twice")
+        if name not in known:
+            takes = f"takes only {listed(known)}" if known else "takes no parameter"
+            raise _unread("invalid_attribute", exchange, route, f"{takes}, not {label(name)}")
+        seen.add(name)
+
+
+async def _has_body(exchange: Exchange) -> bool:
+    """Some clients send every request in chunks, so only a first byte shows that it has a body."""
+    if (length := exchange.content_length) is not None:
+        return length > 0
+    piece, more = b"", True
+    while more and not piece:
+        piece, more = await exchange.next_piece(is_paced=True)
+    return bool(piece)
+
+
+def _unread(code: str, exchange: Exchange, route: Route, reason: str) -> TensorwireError:
+    advice = route.advice and f": {route.advice.format(name=exchange.name[:80])}"
+    return error(code, f"{route.method} {shown(exchange.path)} {reason}{advice}")
 
 
 async def _until_gone(receive: Receive) -> None:
