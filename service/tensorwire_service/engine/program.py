@@ -14,7 +14,6 @@ from tensorwire._core.values import Column, Value
 
 from ..ops._declaration import Op
 from ..ops._inputs import InputSlot, Operand
-from ..resources.work import Work
 
 
 class FromCaller(NamedTuple):
@@ -63,9 +62,11 @@ class Fusion(NamedTuple):
     """
 
     steps: tuple[Step, ...]
-    attempt: Callable[[Work, list[Any]], dict[str, Value] | str]
+    attempt: Callable[..., dict[str, Value] | str]
     # If it declines, what runs in place of all its steps but the last; by default, just those.
     otherwise: "Sequence[Step | Fusion]" = ()
+    # Further sources, whose values `attempt` is given after the chain.
+    also_reads: tuple[Source, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,8 +94,7 @@ class Program:
         uses = {
             source: position
             for position, node in enumerate(self.schedule)
-            for step in steps_of(node)
-            for source in step.sources
+            for source in sources_of(node)
         }
         return uses | dict.fromkeys((self.outputs or {}).values(), len(self.schedule))
 
@@ -132,6 +132,11 @@ def needed_and_not(
 
 def steps_of(node: Step | Fusion) -> tuple[Step, ...]:
     return node.steps if isinstance(node, Fusion) else (node,)
+
+
+def sources_of(node: Step | Fusion) -> list[Source]:
+    own = [source for step in steps_of(node) for source in step.sources]
+    return [*own, *node.also_reads] if isinstance(node, Fusion) else own
 
 
 def flattened(items: Iterable[Any]) -> Iterator[Any]:
