@@ -200,8 +200,9 @@ def _pipeline_path(name: str) -> str:
 
 def put_pipeline(name: str, plan: PlanLike) -> Request[None]:
     headers, body = {"content-type": "application/json"}, plan_text(plan).encode()
-    path = _pipeline_path(name)
-    return Request("PUT", path, read_nothing, headers=headers, body=_in_memory([body]), plan=plan)
+    path, whole = _pipeline_path(name), _in_memory([body])
+    # Sent again, it could undo another writer's put or delete.
+    return Request("PUT", path, read_nothing, [], headers, whole, repeatable=False, plan=plan)
 
 
 def get_pipeline(name: str) -> Request[dict[str, Any]]:
