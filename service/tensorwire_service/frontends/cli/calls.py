@@ -1,10 +1,12 @@
 """Turns the words of `tensorwire run` into a call."""
 
+from __future__ import annotations
+
 import argparse
 import os
 from collections.abc import Container, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tensorwire import Client, NotFoundError
 from tensorwire._core.arguments import Several
@@ -30,16 +32,11 @@ from ...ops._declaration import Op
 from ...resources.limits import Limits
 from ...resources.pool import Pool
 from ...resources.work import Work
-from ..embedded import Embedded
 from ..files import read_file
 from .common import UsageError, connect
 
-_OPS_OF_THE_FIRST_RELEASE = """
-    add argmax argmax_channel argmin argsort astype batch_take concat expand_dims gather lengths
-    lookup matmul max mean min multiply ngrams pack reshape sequence_last sequence_mask
-    sequence_reverse sequence_stack sort stack subtract sum take take_along_axis topk
-    true_divide unpack unstack
-""".split()  # noqa: SIM905
+if TYPE_CHECKING:  # It needs POSIX, which a call to a server does not.
+    from ..embedded import Embedded
 
 
 def run(options: argparse.Namespace) -> Mapping[str, Value]:
@@ -85,9 +82,8 @@ def _for_plan(
 
 
 def _op_named(tw: Client | Embedded, name: str) -> Op | None:
-    """A stored pipeline hides a later op, since a script may have run it by that name."""
-    is_later = name in OPS and "." not in name and name not in _OPS_OF_THE_FIRST_RELEASE
-    return None if is_later and name in tw.pipelines.list() else OPS.get(name)
+    """A stored pipeline hides an op of the same name, as it does in /v2."""
+    return OPS[name] if name in OPS and name not in tw.pipelines.list() else None
 
 
 def plan_in_file(path: str) -> dict[str, Any]:
