@@ -47,7 +47,7 @@ def number_from_text(text: str) -> Scalar | None:
     return int(text) if _INTEGER.fullmatch(text) else NON_FINITE.get(text)
 
 
-def number_spelled(text: str) -> Scalar | None:
+def untyped_number(text: str) -> Scalar | None:
     """What a string with no dtype is, unless it meets text. "007" is an id, and not 7."""
     return int(text) if _CANONICAL.fullmatch(text) else NON_FINITE.get(text)
 
@@ -115,7 +115,7 @@ def _text(items: Sequence[Any], kinds: set[type], first: int) -> Tensor:
 
 def _spelled_numbers(strings: Sequence[str]) -> Tensor | None:
     """None unless one dtype holds them all exactly."""
-    numbers = list(takewhile(partial(is_not, None), map(number_spelled, strings)))
+    numbers = list(takewhile(partial(is_not, None), map(untyped_number, strings)))
     if len(numbers) < len(strings):
         return None
     is_unsigned = all(type(each) is int and each >= 0 for each in numbers)
@@ -141,7 +141,7 @@ def _numbers(items: Sequence[Any], dtype: DType | None, first: int) -> list[Scal
 
 def _number(item: Any, dtype: DType | None, position: int) -> Scalar:
     if isinstance(item, str):
-        number = number_spelled(item) if dtype is None else number_from_text(item)
+        number = untyped_number(item) if dtype is None else number_from_text(item)
         if number is None:
             raise (unusable if dtype is None else invalid_input)(
                 f"entry {position} is the string {shown(item)}, but the entries are numbers, not "

@@ -128,13 +128,16 @@ class Text:
     """A tensor of the dtype `string`. Ragged text is a `Ragged` whose `values` are one of these.
 
     It has a tensor's shape and views. `np.asarray` spells it out, as NumPy's StringDType.
+
+    Untyped strings are those that came with no dtype, in JSON or a Python list. They are text too,
+    except that "7" and "NaN" become numbers where they meet numbers.
     """
 
-    __slots__ = ("codes", "words")
+    __slots__ = ("codes", "is_untyped", "words")
     dtype = STRING
 
-    def __init__(self, codes: Tensor, words: Words) -> None:
-        self.codes, self.words = codes, words
+    def __init__(self, codes: Tensor, words: Words, is_untyped: bool = False) -> None:
+        self.codes, self.words, self.is_untyped = codes, words, is_untyped
 
     @classmethod
     def listing(cls, words: Words) -> "Text":
@@ -175,7 +178,7 @@ class Text:
         for piece in pieces:
             codes[row : row + len(piece)] += shifts[piece.words]
             row += len(piece)
-        return cls(codes, Words.joined(parts))
+        return cls(codes, Words.joined(parts), all(piece.is_untyped for piece in pieces))
 
     @property
     def tensor(self) -> Tensor:
@@ -202,16 +205,19 @@ class Text:
         return len(self.codes)
 
     def __getitem__(self, index: Any) -> "Text":
-        return Text(np.asarray(self.codes[index]), self.words)
+        return Text(np.asarray(self.codes[index]), self.words, self.is_untyped)
 
     def reshape(self, *shape: Any) -> "Text":
-        return Text(self.codes.reshape(*shape), self.words)
+        return Text(self.codes.reshape(*shape), self.words, self.is_untyped)
 
     def transpose(self, *axes: Any) -> "Text":
-        return Text(self.codes.transpose(*axes), self.words)
+        return Text(self.codes.transpose(*axes), self.words, self.is_untyped)
 
     def copy(self) -> "Text":
-        return Text(self.codes.copy(), self.words)
+        return Text(self.codes.copy(), self.words, self.is_untyped)
+
+    def untyped(self) -> "Text":
+        return Text(self.codes, self.words, is_untyped=True)
 
     def spelled_bytes(self) -> int:
         """What the entries take, with a copy of its string for each."""

@@ -11,7 +11,7 @@ from .dtypes import INT64, NAMES, DType, Tensor, is_spelled, is_text
 from .errors import shown
 from .expressions import ColumnExpression, OnColumns
 from .intake import ArrowColumn, accepted
-from .numbers import Scalar, nested_tensor, number_spelled, spellings
+from .numbers import Scalar, nested_tensor, spellings, untyped_number
 from .ragged import Ragged, arrow_value, holds_arrays, offsets_of, value_of
 from .text import Text, Words
 
@@ -56,7 +56,7 @@ def as_value(source: Any) -> Value:
     if isinstance(source, Text):
         return source.tensor
     if isinstance(source, str):
-        is_text_alone = isinstance(source, np.str_) or number_spelled(source) is None
+        is_text_alone = isinstance(source, np.str_) or untyped_number(source) is None
         return Text.scalar(source).tensor if is_text_alone else from_nested(source)
     given = accepted(source)
     if isinstance(given, ArrowColumn):

@@ -13,7 +13,7 @@ from tensorwire._core.errors import (
     label,
     shown,
 )
-from tensorwire._core.numbers import NON_FINITE, number_spelled
+from tensorwire._core.numbers import NON_FINITE, untyped_number
 from tensorwire._core.text import Text
 from tensorwire._core.values import entries
 
@@ -59,7 +59,7 @@ class Parameters(dict[str, Any]):
     def as_text(self, name: str) -> str | None:
         """Its characters, if its default is text that spells no number."""
         default = self._defaults.get(name)
-        is_word = isinstance(default, str) and number_spelled(default) is None
+        is_word = isinstance(default, str) and untyped_number(default) is None
         return self._characters(name) if is_word else None
 
     def _characters(self, name: str) -> str | None:
@@ -75,7 +75,7 @@ class Parameters(dict[str, Any]):
             if (text := self.as_text(name)) is not None:
                 return Constant(Text.scalar(text).tensor)
             if characters is not None and isinstance(value, str):
-                number = number_spelled(value)
+                number = untyped_number(value)
                 return _text(characters) if number is None else Constant(number, characters)
             try:
                 return Constant(_literal(value).value, characters)
@@ -87,7 +87,7 @@ class Parameters(dict[str, Any]):
 
 def _text(text: str) -> Constant:
     """A string with no dtype, which is what it meets."""
-    number = number_spelled(text)
+    number = untyped_number(text)
     return Constant(Text.scalar(text).tensor) if number is None else Constant(number, text)
 
 
