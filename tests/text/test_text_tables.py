@@ -18,7 +18,7 @@ def items(tmp_path_factory):
     frame = pd.DataFrame(
         {
             "id": [f"b-{row}" for row in range(ROWS)],
-            "kind": pd.Categorical(["books", "7", None, "toys"] * (ROWS // 4)),
+            "kind": pd.Categorical(["books", "7", "", "toys"] * (ROWS // 4)),
             "tags": [["new", "sale"], [], ["sale"], ["7"]] * (ROWS // 4),
         }
     )

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from .arrow_text import TEXT_TYPES, Reserve, TextReader, longest_string, text_array
+from .arrow_text import TEXT_TYPES, Reserve, TextReader, leaf_array, longest_string, text_array
 from .dtypes import (
     FLOAT64,
     INT64,
@@ -116,10 +116,17 @@ def needs_integers(arrays: Iterable[Any], kind: Any, reserve: Reserve) -> bool:
 
 
 def column_pieces(
-    arrays: Iterable[Any], kind: Any, reserve: Reserve, decimals_as_integers: bool
+    arrays: Iterable[Any],
+    kind: Any,
+    reserve: Reserve,
+    decimals_as_integers: bool,
+    as_floats: bool = False,
 ) -> Iterator[Rows]:
-    """Convert a column's validated chunks, which must agree on the shape of an element."""
-    converter = _Converter(reserve, decimals_as_integers, TextReader(reserve))
+    """Convert a column's validated chunks, which must agree on the shape of an element.
+
+    With `as_floats`, integers and booleans become float64, so that their nulls can be NaN.
+    """
+    converter = _Converter(reserve, decimals_as_integers, as_floats, TextReader(reserve))
     first_row, element, any_chunk = 0, None, False
     for array in arrays:
         piece = converter.rows(array, first_row.__add__)
@@ -136,6 +143,7 @@ def column_pieces(
 class _Converter(NamedTuple):
     reserve: Reserve
     decimals_as_integers: bool
+    as_floats: bool
     text: TextReader
 
     def rows(self, array: Any, row_of: _RowOf) -> Rows:
@@ -162,9 +170,7 @@ class _Converter(NamedTuple):
             tensor = self._tensor(array.storage, row_of)
             return tensor != 0 if isinstance(kind, pa.Bool8Type) else tensor
         if not is_list(kind):
-            return (
-                self.text.read(array).tensor if is_text_type(kind) else self._numbers(array, row_of)
-            )
+            return (self._text if is_text_type(kind) else self._numbers)(array, row_of)
         if isinstance(kind, pa.FixedSizeListType):
             _refuse_null_lists(array, row_of)
             items, size = array.flatten(), kind.list_size
@@ -193,23 +199,39 @@ class _Converter(NamedTuple):
         self.reserve(int(nbytes), "a list view")
         return array.flatten(), lengths
 
+    def _text(self, array: Any, row_of: _RowOf) -> Tensor:
+        # A null may also stand in a dictionary, where null_count does not see it.
+        has_nulls = array.null_count or leaf_array(array).null_count
+        if has_nulls and (at := _first_null(array)) >= 0:
+            raise unusable(
+                f"row {row_of(at)} has a null, which text cannot hold; leave out such rows, "
+                "or fill them with a string of your choice"
+            )
+        return self.text.read(array).tensor
+
     def _numbers(self, array: Any, row_of: _RowOf) -> Tensor:
         if pa.types.is_dictionary(array.type):
             self.reserve(len(array) * max(array.type.value_type.bit_width // 8, 1), "decoding it")
             array = array.dictionary_decode()
         if pa.types.is_null(array.type):
-            if len(array):
-                raise unusable(f"row {row_of(0)} has a null; drop or fill the nulls")
-            return np.empty(0, FLOAT64)
+            if len(array) and not self.as_floats:
+                raise unusable(
+                    f"row {row_of(0)} has a null, which only floats can hold; leave out such "
+                    "rows, or fill them"
+                )
+            self.reserve(len(array) * FLOAT64.itemsize, "decoding it")
+            return np.full(len(array), np.nan)
         if pa.types.is_decimal(array.type):
             # Each becomes text of as many digits, with an offset, and then a float.
             self.reserve(len(array) * (16 + array.type.precision), "decoding it")
             array = _as_integers(array) if self.decimals_as_integers else _as_floats(array, row_of)
+        if self.as_floats and not pa.types.is_floating(array.type):
+            self.reserve(3 * len(array) * FLOAT64.itemsize, "decoding it")
+            array = _widened(array, row_of)
         if array.null_count and not pa.types.is_floating(array.type):
-            row = row_of(_first_null(array))
             raise unusable(
-                f"row {row} has a null, which {array.type} cannot hold; "
-                "drop or fill the nulls, or cast the column to a float"
+                f"row {row_of(_first_null(array))} has a null, which {array.type} cannot hold; "
+                "leave out such rows, or fill them"
             )
         if pa.types.is_boolean(array.type):
             self.reserve(len(array), "decoding it")
@@ -253,6 +275,14 @@ def _as_floats(decimals: Any, row_of: _RowOf) -> Any:
                 "change, and int64 cannot hold the column, for a null, a fraction or its range; "
                 "mend those, or cast the column to a float"
             )
+    return floats
+
+
+def _widened(integers: Any, row_of: _RowOf) -> Any:
+    floats = integers.cast(pa.float64(), safe=False)
+    for position in map(int, np.flatnonzero(abs(_view(floats)) >= MAX_EXACT_FLOAT)):
+        if (number := integers[position].as_py()) and number != float(number):
+            raise unusable(f"row {row_of(position)} has {number}, which a float would change")
     return floats
 
 

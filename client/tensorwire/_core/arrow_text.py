@@ -1,7 +1,6 @@
 """Arrow's strings as `Text`, and back: plain, large or views, and dictionaries of them."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,13 +18,12 @@ _VIEW_FIELDS = 4
 
 
 class TextReader:
-    """For the validated chunks of one column, which often share a dictionary."""
+    """For the validated chunks of one column, which have no nulls and may share a dictionary."""
 
     def __init__(self, reserve: Reserve) -> None:
         self._reserve = reserve
         # The array is kept, so that no other can come to lie where it does.
         self._latest: tuple[Any, Text] | None = None
-        self._with_null: tuple[Words, Words] | None = None
 
     def read(self, array: Any) -> Text:
         if not pa.types.is_dictionary(array.type):
@@ -39,29 +37,14 @@ class TextReader:
             dtype = np.dtype(str(indices.type))
             data, start = indices.buffers()[1], indices.offset * dtype.itemsize
             places = np.frombuffer(data, dtype, len(array), start)
-            # The index of a null may be anything.
             dictionary.codes.take(places.astype(CODE, copy=False), out=codes, mode="clip")
-        return self._noting_nulls(Text(codes, dictionary.words), indices)
+        return Text(codes, dictionary.words)
 
     def _plain(self, array: Any) -> Text:
         nbytes = len(array) * (CODE.itemsize + INT64.itemsize) + viewed_bytes(array)
         self._reserve(nbytes, "decoding it")
         words = Words.from_arrow(array.cast(pa.large_string()))
-        return self._noting_nulls(Text.listing(words), array)
-
-    def _noting_nulls(self, text: Text, array: Any) -> Text:
-        if not array.null_count:
-            return text
-        words = text.words
-        if not words.nulls:
-            if self._with_null is None or self._with_null[0] is not words:
-                self._reserve(words.nbytes, "decoding it")
-                self._with_null = words, Words.joined([words, replace(Words.of([""]), nulls=(0,))])
-            words = self._with_null[1]
-        bits = np.frombuffer(array.buffers()[0], np.uint8)[array.offset // 8 :]
-        is_valid = np.unpackbits(bits, count=array.offset % 8 + len(array), bitorder="little")
-        text.codes[is_valid[array.offset % 8 :] == 0] = words.nulls[0]
-        return Text(text.codes, words)
+        return Text.listing(words)
 
 
 def _place(array: Any) -> tuple[object, ...]:
@@ -102,9 +85,4 @@ def text_array(text: Text, reserve: Reserve) -> Any:
     """For rank 1. It copies the strings that the entries use, and no others."""
     reserve(len(text) * (CODE.itemsize + INT64.itemsize), "the Arrow reply")
     reserve(text.spelled_bytes(), "the text of the Arrow reply")
-    array = text.words.take(text.codes).to_arrow()
-    if not text.words.nulls:
-        return array
-    is_valid = np.packbits(~np.isin(text.codes, text.words.nulls), bitorder="little")
-    buffers = [pa.py_buffer(is_valid), *array.buffers()[1:]]
-    return pa.Array.from_buffers(array.type, len(array), buffers)
+    return text.words.take(text.codes).to_arrow()

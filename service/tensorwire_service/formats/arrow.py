@@ -8,12 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from tensorwire._core.arrow_arrays import type_problem
-from tensorwire._core.dtypes import BFLOAT16, STRING, Tensor, checked_shape
+from tensorwire._core.dtypes import BFLOAT16, STRING, checked_shape
 from tensorwire._core.errors import error, unreadable
 from tensorwire._core.formats import Chunks
 from tensorwire._core.formats import arrow as codec
-from tensorwire._core.text import Text
-from tensorwire._core.values import map_entries
 
 from ..resources.budget import Budget
 from ..resources.work import Work
@@ -137,9 +135,4 @@ def write(outputs: Outputs, budget: Budget) -> Chunks:
     dtypes = {value.dtype for value in outputs.values()}
     if BFLOAT16 in dtypes and STRING not in dtypes:  # Then a format that names it will do.
         raise error("not_acceptable", "Arrow has no bfloat16; accept safetensors or JSON")
-    values = {name: map_entries(value, _without_nulls) for name, value in outputs.items()}
-    return codec.write(values, reserve=budget.reserve)
-
-
-def _without_nulls(tensor: Tensor) -> Tensor:
-    return tensor.without_nulls().tensor if isinstance(tensor, Text) else tensor
+    return codec.write(outputs, reserve=budget.reserve)

@@ -29,7 +29,7 @@ from ..ops._operands import entries, map_entries
 from ..ops._stored import Sourced, StoredColumn
 from ..ops._words import CodeFinder
 from ..resources.work import Work
-from .conforming import conformed, refuse_null_key, refuse_text, required_text
+from .conforming import conformed, refuse_text, required_text
 from .dictionary import coded
 from .manifest import Manifest
 from .patches import NO_WORDS, Patch, last_of_each, taken, without_words
@@ -148,9 +148,7 @@ class KeyedTable:
                 value = self._value(name, contents.entries[name])
                 if not value.ndim:
                     raise invalid_input("it is one value; send a list, with an entry for each row")
-                if name == key:
-                    refuse_null_key(value)
-                elif len(value) != len(given[key]):
+                if name != key and len(value) != len(given[key]):
                     raise invalid_input(
                         f"it has {len(value)} rows, but the key has {len(given[key])}"
                     )
@@ -179,7 +177,6 @@ class KeyedTable:
         if isinstance(value, Ragged) or value.ndim > 1:
             raise invalid_input(f"the keys must be one list, not {describe(value)}")
         stored, keys = self._manifest.columns[self._key], value.reshape(-1)
-        refuse_null_key(keys)
         if stored.words:
             return entries(self._encoded(self._key, required_text(keys))[0])
         refuse_text(keys, DTYPES[stored.values.dtype])

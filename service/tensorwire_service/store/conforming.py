@@ -35,11 +35,6 @@ def required_text(value: Value) -> Value:
     return text
 
 
-def refuse_null_key(keys: Value, first_row: int = 0) -> None:
-    if is_text(keys.dtype) and (null := Text.of(entries(keys)).first_null()) is not None:
-        raise invalid_input(f"row {first_row + null} has a null, which a key cannot be")
-
-
 def _shaped(work: Work, value: Value, column: StoredColumn) -> Value:
     element = column.values.shape[1:]
     if column.offsets is None:

@@ -26,7 +26,7 @@ from ..formats.contents import Contents, Entry
 from ..ops._operands import entries as entries_of
 from ..resources.work import Work
 from .column_files import Quota, write_column
-from .conforming import as_sequences, refuse_null_key, required_text
+from .conforming import as_sequences, required_text
 from .files import sync_folder
 from .folder import Folder
 from .log_file import LOG_NAME, START, Head, head_bytes
@@ -175,7 +175,6 @@ def _as_key(pieces: Iterable[Value]) -> Iterator[Value]:
             raise invalid_input(f"row {row + gaps.argmax()} has a null, which a key cannot be")
         if piece.ndim != 1 or not (is_text(piece.dtype) or piece.dtype.kind in "iu"):
             raise invalid_input(f"a key is one integer or text in each row, not {describe(piece)}")
-        refuse_null_key(piece, row)
         row += len(piece)
         yield piece
 
