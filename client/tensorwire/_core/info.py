@@ -31,6 +31,10 @@ class TableInfo:
     # The column of unique ids, and how many there are. Without a key, both are None.
     key: str | None = None
     rows: int | None = None
+    # Only in the reply to `upsert` or `delete_rows`: how many rows it added, changed and removed.
+    inserted: int | None = field(default=None, compare=False)
+    updated: int | None = field(default=None, compare=False)
+    deleted: int | None = field(default=None, compare=False)
 
     @classmethod
     def _from_json(cls, fields: dict[str, Any]) -> Self:

@@ -44,6 +44,13 @@ _KEYS_CHECKED_AT_ONCE = 1 << 16
 class Change(NamedTuple):
     rows: int
     patches: dict[str, Patch]
+    inserted: int = 0
+    updated: int = 0
+    deleted: int = 0
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {"inserted": self.inserted, "updated": self.updated, "deleted": self.deleted}
 
 
 class KeyedTable:
@@ -90,7 +97,9 @@ class KeyedTable:
                 self._work.budget.reserve(_COPIES_OF_A_PATCH * value.nbytes, "the change")
                 values, words = self._encoded(name, taken(value, chosen[order]))
                 patches[name] = Patch(rows, positions[order], values, words)
-        return Change(rows, patches)
+        inserted = rows - self._rows
+        updated = len(chosen) - inserted if len(given) > 1 else 0
+        return Change(rows, patches, inserted, updated)
 
     def delete(self, contents: Contents) -> Change:
         """The last rows move into the holes."""
@@ -107,7 +116,7 @@ class KeyedTable:
             nbytes = self._bytes_of_rows(name, moved)
             self._work.budget.reserve(_COPIES_OF_A_PATCH * nbytes, "moving the last rows")
             patches[name] = Patch(rows, holes, taken(codes, moved))
-        return Change(rows, patches)
+        return Change(rows, patches, deleted=len(gone))
 
     def growth(self, change: Change) -> int:
         """In the table's bytes."""

@@ -109,4 +109,6 @@ class Manifest(BaseModel):
             "nbytes": self.nbytes if nbytes is None else nbytes,
             "columns": {name: each.described(rows) for name, each in self.columns.items()},
             "skipped": self.skipped,
+            # The reply to a change of rows fills these in.
+            **dict.fromkeys(("inserted", "updated", "deleted")),
         }
