@@ -33,7 +33,8 @@ class AsyncClient(Ops):
         url: The server.
         api_key: Sent as a bearer token.
         timeout: Seconds to wait for a connection, or through any silence; None waits for ever.
-        retries: Further attempts, with back-off, after a failed connection, a 429 or a 503.
+        retries: Further attempts, with back-off, after a failed connection or a busy server.
+            A write is sent again only if it is known not to have been done.
         http_client: Your own httpx client, for its TLS, proxy or transport. It is left open.
     """
 

@@ -49,9 +49,7 @@ def put_table(
 
 
 def upsert(name: str, data: TableData, if_match: str | None) -> Request[TableInfo]:
-    request = _table_write("PATCH", name, data, _if_match(if_match))
-    request.repeatable = False  # It could undo what somebody else has written since.
-    return request
+    return _table_write("PATCH", name, data, _if_match(if_match))
 
 
 def delete_rows(name: str, keys: Keys, if_match: str | None) -> Request[TableInfo]:
@@ -72,7 +70,9 @@ def _table_write(
     with about(f"table {label(name)}"):
         upload = table_upload(data, columns)
     headers = conditions | ({"content-type": upload.content_type} if upload.content_type else {})
-    return Request(method, path, _table, [], headers, upload_body(upload, progress), not conditions)
+    body = upload_body(upload, progress)
+    # Sent again, any of these could undo what somebody else has written since.
+    return Request(method, path, _table, [], headers, body, repeatable=False)
 
 
 def get_table(name: str) -> Request[TableInfo]:
