@@ -41,6 +41,13 @@ def test_tables_made_to_defeat_the_bounds(gpu, maker):
                 assert worker.requests == before + 1
 
 
+def test_a_cosine_is_from_minus_one_to_one(gpu):
+    gpu.tables.put("catalogue", {"vectors": np.array([[1.0] * 3, [-1.0] * 3])}, key="")
+    before = gpu._service.gpu.requests
+    assert gpu.search(np.ones(3), VECTORS, k=2, metric="cosine").values.tolist() == [1, -1]
+    assert gpu._service.gpu.requests == before + 1
+
+
 def catalogue(rows, width=8, seed=0):
     rng = np.random.default_rng(seed)
     return {

@@ -113,6 +113,17 @@ def test_scores_that_round_to_one_float32_tie(local):
     assert local.search([1, 1], table.astype(float), k=2).indices.tolist() == [2, 1]
 
 
+@pytest.mark.parametrize("k", [2, 300], ids=["by bounds", "by sorting"])
+def test_a_cosine_is_from_minus_one_to_one(tiny, k):
+    rows = np.random.default_rng(4).normal(size=(100, 3))
+    table = np.concatenate([[[1.0, 1.0, 1.0]], rows, -rows, 3 * rows])
+    for source in (stored(tiny, table), table):
+        scores = tiny.search(table, source, k=k, metric="cosine").values
+        assert scores[0][0] == 1
+        assert np.abs(scores.values).max() == 1
+    assert tiny.search([-1, -1, -1], table[:1], k=1, metric="cosine").values.tolist() == [-1]
+
+
 def test_a_float64_cosine_survives_any_scale(local):
     table = np.array([[3e-200, 4e-200], [0, 0], [4e200, 3e200], [-1e-320, 0]])
     values, indices = local.search([1e300, 0], table, k=4, metric="cosine")

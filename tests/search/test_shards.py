@@ -83,6 +83,12 @@ def test_the_answer_is_that_of_one_machine(tiny, shards, maker):
     assert shards.errands
 
 
+def test_a_cosine_is_at_most_one(tiny, shards):
+    tiny.tables.put("items", {"vectors": np.ones((3, 3))})
+    assert tiny.search(np.ones(3), VECTORS, k=3, metric="cosine").values.tolist() == [1] * 3
+    assert shards.errands
+
+
 @pytest.mark.parametrize("largest", [True, False])
 def test_matmul_and_topk_keep_their_order_for_nan(tiny, shards, tmp_path, largest):
     items, p = catalogue(range(300)), Pipeline()

@@ -66,7 +66,7 @@ def scores_of(queries, table, metric="dot", bias=None):
     if metric == "cosine":
         q, x = _in_range(q), _in_range(x)
         norms = np.sqrt(_total(q * q)) * np.sqrt(_total(x * x))
-        scores = np.where(norms == 0, 0, _total(q * x) / norms)
+        scores = np.where(norms == 0, 0, _total(q * x) / norms).clip(-1, 1)
     else:
         scores = _total(q * x if metric == "dot" else (q - x) * (q - x))
     return (scores if bias is None else scores + bias.astype(float)).astype(dtype)

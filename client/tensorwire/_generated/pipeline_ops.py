@@ -646,7 +646,7 @@ class Ops:
                 query of rank 1. Negatives count from the end, and repeats are allowed.
             k: How many to keep.
             metric: With `dot` and `cosine` the greatest is best, and with `sqeuclidean` the
-                least. A zero vector's cosine is 0.
+                least. A cosine is from -1 to 1, and a zero vector's is 0.
         """
         return self._call(
             "search",

@@ -122,7 +122,7 @@ def search(
             query of rank 1. Negatives count from the end, and repeats are allowed.
         k: How many to keep.
         metric: With `dot` and `cosine` the greatest is best, and with `sqeuclidean` the
-            least. A zero vector's cosine is 0.
+            least. A cosine is from -1 to 1, and a zero vector's is 0.
     """
     matrix = as_tensor(table.value)
     count = len(queries) if queries.ndim == 2 else 1

@@ -32,6 +32,7 @@ Terms of second order add under 1%, as D u <= 2^-9. So the total is below SLACK 
 Each term of h is off by at most (D + 16) u of itself, counting the sums that it enters and the
 score's own roundings, and v . m by as much of |v| |m|. Each is moved outward by SLACK times that.
 The bounds are float32 numbers, so they also hold once the score has been rounded to float32.
+A cosine is clipped to [-1, 1], where the true one lies, so clipping only makes its error smaller.
 
 Near copies differ by less than that allows for v . m. But a dot product with a table that is not
 float64 has w = 1, and no error in proportion to m but float64's, under (D + 16) 2^-52 |v| |m|.

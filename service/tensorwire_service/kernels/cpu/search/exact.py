@@ -91,8 +91,10 @@ def rescaling(squares: float) -> float:
 
 @helper
 def _cosine(product: float, norm: float, squares: float) -> float:
+    """Rounding can take the quotient just past 1, where `arccos` has no value. NaN is kept."""
     norms = norm * sqrt(squares)
-    return 0.0 if norms == 0 else product / norms
+    cosine = 0.0 if norms == 0 else product / norms
+    return 1.0 if cosine > 1 else -1.0 if cosine < -1 else cosine
 
 
 @section
