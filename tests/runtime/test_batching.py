@@ -1,13 +1,16 @@
 """Shared scans, with a scan that only notes whom it served and waits to be let go."""
 
+import gc
 import os
 import threading
+import weakref
 from concurrent.futures import Future
 from queue import SimpleQueue
 
 import pytest
 
 from support.checks import refused
+from support.servers import eventually
 from tensorwire_service.resources.deadline import Deadline
 from tensorwire_service.resources.pool import Pool
 from tensorwire_service.resources.work import Scan, Versioned
@@ -125,6 +128,38 @@ def test_a_pass_stops_when_its_last_caller_leaves():
     with refused("compute_timeout", "disconnected"):
         alone.result(60)
     assert table.counted == []
+
+
+class Arrays:
+    pass
+
+
+@pytest.fixture
+def no_collector():
+    gc.disable()
+    yield
+    gc.enable()
+
+
+@pytest.mark.usefixtures("no_collector")
+@pytest.mark.parametrize("seconds", [-1, 60], ids=["times out", "fails"])
+def test_a_failed_callers_arrays_are_freed_without_the_collector(seconds):
+    freed = weakref.ref(part := Arrays())
+    scan = Scan("column", lambda *_: 1 / 0, 8)
+    assert Batcher(Pool(1)).join(scan, part, 1, Deadline(seconds)).exception(60)
+    del part
+    eventually(lambda: freed() is None, 5)
+
+
+@pytest.mark.usefixtures("no_collector")
+def test_a_caller_that_leaves_the_queue_is_freed_during_the_pass_ahead():
+    table, freed = Table(), weakref.ref(part := Arrays())
+    table.join("first")
+    table.begun()
+    assert table.join(part).cancel()
+    del part
+    assert freed() is None
+    table.end_pass()
 
 
 @pytest.mark.parametrize("compiles", [True, False])

@@ -12,6 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
+from weakref import ref
 
 from tensorwire._core.errors import TensorwireError, error
 
@@ -37,24 +38,26 @@ class _Caller:
     queries: int
     deadline: Deadline
     answered: int = 0
-    future: Future[Any] = field(default_factory=Future)
+    # None once it is done. A failure's traceback holds this caller, which must not hold it in turn.
+    future: Future[Any] | None = None
 
     def is_waiting(self) -> bool:
         try:
             self.deadline.check()
         except TensorwireError as failure:
             self.fail(failure)
-        return not self.future.done()
+        return self.future is not None
 
     def fail(self, failure: BaseException) -> None:
-        with suppress(InvalidStateError):  # It has left.
-            self.future.set_exception(failure)
+        if future := self.future:
+            with suppress(InvalidStateError):  # It has left.
+                future.set_exception(failure)
 
     def advance_to(self, stop: int) -> None:
         self.answered = stop
-        if stop == self.queries:
+        if stop == self.queries and (future := self.future):
             with suppress(InvalidStateError):
-                self.future.set_result(self.part)
+                future.set_result(self.part)
 
 
 @dataclass
@@ -91,19 +94,30 @@ class Batcher:
     def join(self, scan: Scan[P], part: P, queries: int, deadline: Deadline) -> Future[P]:
         if self._process != os.getpid():  # No pass that was running has survived the fork.
             self._reset()
-        caller = _Caller(scan, part, queries, deadline)
+        future: Future[P] = Future()
         if not queries:
-            caller.advance_to(0)
-            return caller.future
+            future.set_result(part)
+            return future
+        caller = _Caller(scan, part, queries, deadline, future=future)
         subject = scan.key.subject if isinstance(scan.key, Versioned) else scan.key
         with self._lock:
-            if line := self._lines.get(subject):
-                line.callers.append(caller)
-                return caller.future
-            pool = self._waiting_pool if scan.is_remote else self._pool
-            line = self._lines[subject] = _Line(subject, [caller], pool)
-        self._schedule(line)
-        return caller.future
+            is_first = subject not in self._lines
+            if is_first:
+                pool = self._waiting_pool if scan.is_remote else self._pool
+                self._lines[subject] = _Line(subject, [], pool)
+            line = self._lines[subject]
+            line.callers.append(caller)
+        future.add_done_callback(partial(self._leave, line, ref(caller)))
+        if is_first:
+            self._schedule(line)
+        return future
+
+    def _leave(self, line: _Line, reference: "ref[_Caller]", _: object) -> None:
+        """A caller's arrays go at once, however long the pass ahead of it takes."""
+        if caller := reference():
+            caller.future = None
+            with self._lock:
+                line.callers = [each for each in line.callers if each is not caller]
 
     def close(self) -> None:
         self._waiting_pool.close()
@@ -118,30 +132,28 @@ class Batcher:
                 caller.fail(error("not_ready", "the service has been closed"))
 
     def _pass(self, line: _Line) -> None:
-        with self._lock:
-            present = [*line.callers]
-        stops = _fair_stops([each for each in present if each.is_waiting()])
+        stops = _fair_stops([each for each in [*line.callers] if each.is_waiting()])
         try:
             self._answer(line, stops)
         except Postponed as interruption:
-            self._resume_after(line, interruption.future, present)
+            self._resume_after(line, interruption.future)
             return
         line.lane.end_step()
         with self._lock:
-            waiting = [each for each in line.callers if not each.future.done()]
-            line.callers = sorted(waiting, key=stops.__contains__)  # The served go to the back.
-            if not waiting:
+            line.callers = sorted(line.callers, key=stops.__contains__)  # The served go last.
+            if not line.callers:
                 del self._lines[line.subject]
                 return
         self._schedule(line)
 
-    def _resume_after(self, line: _Line, compiled: Future[Any], callers: list[_Caller]) -> None:
-        for caller in callers:
-            caller.deadline.pause()
+    def _resume_after(self, line: _Line, compiled: Future[Any]) -> None:
+        deadlines = [caller.deadline for caller in line.callers]
+        for deadline in deadlines:
+            deadline.pause()
 
         def resume(_: object) -> None:
-            for caller in callers:
-                caller.deadline.resume()
+            for deadline in deadlines:
+                deadline.resume()
             self._schedule(line)
 
         compiled.add_done_callback(resume)
