@@ -9,6 +9,7 @@ from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from statistics import median
 
+import httpx
 import numpy as np
 import psutil
 import pytest
@@ -184,6 +185,38 @@ def test_under_writes_every_answer_is_that_of_one_version(tw, alone):
             assert found["scores"].min() == found["scores"].max() >= least
     writer.result()
     write(alone, written[-1])
+    assert answers(tw) == answers(alone)
+
+
+def test_a_node_that_hangs_is_left_out_until_it_wakes(tw, alone):
+    def shards():
+        return {each["shard"] for each in scans(tw)}
+
+    want, [victim, *_] = answers(alone), processes("ray::ShardActor")
+    victim.suspend()
+    try:
+        started = time.monotonic()
+        assert answers(tw) == want
+        print(f"Ray: four searches took {time.monotonic() - started:.1f} s as a shard hung")
+        assert len(shards()) == SHARDS - 1
+    finally:
+        victim.resume()
+    wait_until(lambda: len(shards()) == SHARDS, "the shard's return")
+
+
+def test_a_scan_stops_when_its_caller_leaves(tw, alone):
+    def seconds_of_cpu():
+        before = sum(each.cpu_times().user for each in shards)
+        time.sleep(1)
+        return sum(each.cpu_times().user for each in shards) - before
+
+    # A query this large has no bounds, so every row is scored.
+    queries, shards = np.full((256, WIDTH), 1e30), processes("ray::ShardActor")
+    url = "http://127.0.0.1:8000/v1/ops/search?table=@items.vectors&k=1000"
+    with pytest.raises(httpx.ReadTimeout):
+        httpx.post(url, json={"queries": queries.tolist()}, timeout=1)
+    time.sleep(1.5)
+    assert seconds_of_cpu() < 0.2
     assert answers(tw) == answers(alone)
 
 

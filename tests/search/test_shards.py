@@ -1,6 +1,8 @@
 """Scans that are split by rows. These shards are in this process; deploy/checks has Ray's."""
 
+import asyncio
 import pickle
+import threading
 from concurrent.futures import Future
 
 import numpy as np
@@ -8,10 +10,12 @@ import pytest
 
 from support.checks import assert_same, refused
 from support.searching import MAKERS, METRICS, TABLE_DTYPES, best_of, hard_case, hard_filters
+from support.servers import eventually
 from tensorwire import Pipeline, Ragged, column
 from tensorwire_service import Embedded
 from tensorwire_service.engine.sharding import scanner
 from tensorwire_service.engine.sharding.shard import Shard
+from tensorwire_service.kernels.cpu.search import passes
 from tensorwire_service.resources.limits import Limits
 
 VECTORS, WANTED, BOOST = (column("items", name) for name in ("vectors", "wanted", "boost"))
@@ -23,6 +27,7 @@ class LocalShards:
     def __init__(self, folder):
         self.shards = [Shard(folder, 2, Limits(), f"node{n}") for n in range(self.count)]
         self.lost, self.errands, self.before_each = set(), [], lambda: None
+        self.hung, self.unanswered = set(), []
 
     def call(self, number, errand, _work):
         self.before_each()
@@ -30,9 +35,17 @@ class LocalShards:
         reply = Future()
         if number in self.lost:
             reply.set_exception(ConnectionError("its node has gone"))
+        elif number in self.hung:
+            self.unanswered.append((number, errand, reply))
         else:
-            reply.set_result(self.shards[number].scan(errand))
+            reply.set_result(asyncio.run(self.shards[number].scan(errand)))
         return reply
+
+    def wake(self):
+        self.hung.clear()
+        for number, errand, reply in self.unanswered:
+            if not reply.cancelled():
+                reply.set_result(asyncio.run(self.shards[number].scan(errand)))
 
     def find_again(self):
         self.errands.append("found again")
@@ -176,6 +189,65 @@ def test_the_rows_of_a_lost_shard_are_scanned_by_another(tiny, shards):
     with refused("not_ready", "no shard"):
         tiny.search(np.ones(9), VECTORS, k=1)
     assert "found again" in shards.errands
+
+
+def _scanning_shards(tw):
+    p = Pipeline()
+    p.output(best=p.search(np.ones(9), VECTORS, k=2).indices)
+    return [each["shard"] for each in tw.explain(p)["steps"][0]["shards"]]
+
+
+@pytest.mark.parametrize("hung", [{1}, {1, 2}])
+def test_a_shard_that_hangs_is_left_out_until_it_answers(tiny, shards, monkeypatch, hung):
+    monkeypatch.setattr(scanner, "OVERDUE_SECONDS", 0)
+    monkeypatch.setattr(scanner, "_OVERDUE_FACTOR", 0)
+    tiny.tables.put("items", items := catalogue(range(300)))
+    shards.hung |= hung
+    assert_right(tiny, items)
+    left = [(number, errand) for number, errand, reply in shards.unanswered if not reply.done()]
+    assert sorted((number, errand.asks.headings) for number, errand in left) == [
+        (number, []) for number in sorted(hung)
+    ]
+    calls = len(shards.unanswered)
+    assert hung.isdisjoint(_scanning_shards(tiny))
+    assert len(shards.unanswered) == calls
+    shards.wake()
+    assert _scanning_shards(tiny) == [0, 1, 2]
+
+
+def test_an_overdue_shard_still_answers_if_no_other_can(tiny, shards, monkeypatch):
+    monkeypatch.setattr(scanner, "OVERDUE_SECONDS", 0)
+    tiny.tables.put("items", items := catalogue(range(300)))
+    shards.hung = {2}
+    shards.before_each = lambda: shards.unanswered and shards.lost.update({0, 1})
+    shards.find_again = shards.wake
+    assert_right(tiny, items)
+
+
+def test_a_cancelled_scan_stops_and_holds_up_no_other(tiny, shards, monkeypatch):
+    tiny.tables.put("items", items := catalogue(range(300)))
+    assert_right(tiny, items)
+    shard, errand = shards.shards[0], shards.errands[0]
+    answer, has_begun, scans = passes.answer, threading.Event(), []
+
+    def endless_at_first(work, *arguments):
+        scans.append(work)
+        if len(scans) == 1:
+            has_begun.set()
+            eventually(work.deadline.check)
+        answer(work, *arguments)
+
+    async def cancel_two_of_three():
+        running, queued, last = (asyncio.create_task(shard.scan(errand)) for _ in range(3))
+        await asyncio.to_thread(has_begun.wait, 60)
+        queued.cancel()
+        await asyncio.wait([queued])
+        running.cancel()
+        return await asyncio.wait_for(last, 20)
+
+    monkeypatch.setattr(passes, "answer", endless_at_first)
+    assert asyncio.run(cancel_two_of_three()).found
+    assert len(scans) == 2
 
 
 def test_a_small_table_stays_here(tiny, shards, monkeypatch):

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import ray
+from ray.serve.exceptions import RayServeException
 from ray.util.placement_group import placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
@@ -43,8 +44,9 @@ class ShardActor:
     def is_ready(self) -> bool:
         return True
 
-    def scan(self, errand: "Errand") -> "Reply":
-        return self._shard.scan(errand)
+    async def scan(self, errand: "Errand") -> "Reply":
+        """Ray cancels a running call only if it is a coroutine."""
+        return await self._shard.scan(errand)
 
 
 class ShardKeeper:
@@ -78,8 +80,9 @@ class RayShards:
         reply: Future[Reply] = Future()
         try:
             actors = self._actors = self._actors or self._found(work)
-        except ray.exceptions.RayError as cause:
-            reply.set_exception(cause)
+        except (ray.exceptions.RayError, RayServeException) as cause:
+            # The cause's traceback holds this frame, and through the future would hold itself.
+            reply.set_exception(ConnectionError(f"the shards cannot be found: {cause}"))
             return reply
         # While a new number of shards is rolled out, there may be fewer than this replica knows.
         call = actors[number % len(actors)].scan.remote(errand)
@@ -92,7 +95,7 @@ class RayShards:
                     reply.set_result(done.result())
 
         call.future().add_done_callback(pass_on)
-        reply.add_done_callback(lambda _: reply.cancelled() and ray.cancel(call))
+        reply.add_done_callback(lambda done: done.cancelled() and ray.cancel(call))
         return reply
 
     def _found(self, work: Work) -> list[Any]:

@@ -1,7 +1,7 @@
 """A replica's side of the shards: hands each its rows, and merges what they find."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from itertools import pairwise
 from math import inf
@@ -9,7 +9,7 @@ from time import monotonic
 from typing import Any, NamedTuple, Protocol
 
 from tensorwire._core.dtypes import Tensor
-from tensorwire._core.errors import TensorwireError, error
+from tensorwire._core.errors import error
 
 from ...kernels.drivers import merged
 from ...kernels.scanning import Ask, Locator, Scanned
@@ -22,6 +22,9 @@ from .shard import Errand, Reply
 SHARDED_ENTRIES = 1 << 25
 # A shard that has failed is asked last for this long, since each failure takes time.
 _SHUNNED_SECONDS = 5
+# A call is overdue after this long, and this many times as long as the slowest that was answered.
+# The ranges are equal, so that tells a node that hangs from a large table or a busy cluster.
+OVERDUE_SECONDS, _OVERDUE_FACTOR = 2, 4
 _POLL_SECONDS = 0.1
 
 logger = logging.getLogger("tensorwire")
@@ -33,7 +36,7 @@ class Shards(Protocol):
     count: int
 
     def call(self, number: int, errand: Errand, work: Work) -> Future[Reply]:
-        """The future fails if that shard is lost."""
+        """The future fails if that shard is lost. Cancelling it stops the scan."""
 
     def find_again(self) -> None:
         """All are lost. They may have been replaced, as by a new deployment."""
@@ -42,8 +45,7 @@ class Shards(Protocol):
 class _Attempt(NamedTuple):
     errand: Errand
     shard: int
-    # Those to try if this one fails.
-    others: Iterator[int]
+    started: float
 
 
 def ranges_of(first_rows: int, count: int) -> list[RowRange]:
@@ -56,19 +58,18 @@ class ShardedScanner:
     def __init__(self, shards: Shards) -> None:
         self._shards = shards
         self._failed_at = [-inf] * shards.count
+        # A shard that was overdue is sent an empty scan, and is asked last until it answers that.
+        self._probes: dict[int, Future[Reply]] = {}
 
     def takes(self, table: Tensor, k: int) -> bool:
         return table.size >= SHARDED_ENTRIES
 
     def scan(self, work: Work, column: Locator, table: Tensor, asks: Sequence[Ask]) -> Scanned:
-        spans, running = {}, {}
+        spans, errands = {}, {}
         for number, rows in enumerate(ranges_of(column.first_rows, self._shards.count)):
             if span := range(len(table))[rows.start : rows.stop]:
-                spans[rows] = span
-                errand, order = Errand(column, rows, pack_asks(asks, span)), self._in_turn(number)
-                attempt = _Attempt(errand, next(order), order)
-                running[self._shards.call(attempt.shard, errand, work)] = attempt
-        replies = self._replies(work, running)
+                spans[rows], errands[number] = span, Errand(column, rows, pack_asks(asks, span))
+        replies = self._replies(work, errands)
         by_range, report = [], []
         for rows, span in spans.items():
             shard, reply = replies[rows]
@@ -79,43 +80,78 @@ class ShardedScanner:
         each_ask: Any = zip(asks, zip(*by_range, strict=True), strict=True)
         return Scanned([merged(work, ask, found) for ask, found in each_ask], {"shards": report})
 
+    def _is_shunned(self, shard: int) -> bool:
+        is_silent = shard in self._probes and not self._probes[shard].done()
+        return is_silent or self._failed_at[shard] > monotonic() - _SHUNNED_SECONDS
+
     def _in_turn(self, own: int) -> Iterator[int]:
         """The shards to ask for these rows. Their own has them in its memory."""
-        count, recently = self._shards.count, monotonic() - _SHUNNED_SECONDS
-        numbers = [(own + step) % count for step in range(count)]
-        yield from sorted(numbers, key=lambda number: self._failed_at[number] > recently)
+        count = self._shards.count
+        yield from sorted(((own + step) % count for step in range(count)), key=self._is_shunned)
         self._shards.find_again()
         yield own
 
     def _replies(
-        self, work: Work, running: dict[Future[Reply], _Attempt]
+        self, work: Work, errands: Mapping[int, Errand]
     ) -> dict[RowRange, tuple[int, Reply]]:
-        replies = {}
+        """The first answer for each range. An overdue call may only be slow, so it goes on."""
+        candidates = {errand.rows: self._in_turn(own) for own, errand in errands.items()}
+        running: dict[Future[Reply], _Attempt] = {}
+        replies: dict[RowRange, tuple[int, Reply]] = {}
+        patience = 0.0
+
+        def ask_next(errand: Errand) -> None:
+            if (shard := next(candidates[errand.rows], None)) is not None:
+                future = self._shards.call(shard, errand, work)
+                running[future] = _Attempt(errand, shard, monotonic())
+
+        def calls_for(errand: Errand) -> list[Future[Reply]]:
+            return [future for future, each in running.items() if each.errand is errand]
+
         try:
+            for errand in errands.values():
+                ask_next(errand)
             while running:
                 work.deadline.check()
                 for future in wait(running, _POLL_SECONDS, FIRST_COMPLETED).done:
-                    errand, shard, others = running.pop(future)
-                    if (failure := self._failure(shard, future)) is None:
-                        replies[errand.rows] = shard, future.result()
-                    elif (following := next(others, None)) is None:
-                        raise failure
-                    else:
-                        retry = _Attempt(errand, following, others)
-                        running[self._shards.call(following, errand, work)] = retry
+                    if future not in running:  # Another shard has just answered for its rows.
+                        continue
+                    errand, shard, started = running.pop(future)
+                    if refusal := self._refusal(shard, future):
+                        ask_next(errand)
+                        if not calls_for(errand):
+                            raise error(*refusal)
+                        continue
+                    replies[errand.rows] = shard, future.result()
+                    taken = monotonic() - started
+                    patience = max(patience, OVERDUE_SECONDS, _OVERDUE_FACTOR * taken)
+                    for other in calls_for(errand):
+                        other.cancel()
+                        del running[other]
+                for future, attempt in [*running.items()]:
+                    if replies and monotonic() - attempt.started > patience:
+                        running[future] = attempt._replace(started=inf)  # It is overdue only once.
+                        self._probe(work, attempt)
+                        ask_next(attempt.errand)
         finally:
             for future in running:
                 future.cancel()
         return replies
 
-    def _failure(self, shard: int, future: Future[Reply]) -> TensorwireError | None:
-        """One that another shard might not have. Any other is raised."""
+    def _probe(self, work: Work, overdue: _Attempt) -> None:
+        errand, shard, _ = overdue
+        logger.warning("shard %d is overdue, so its rows go to another", shard)
+        if not self._is_shunned(shard):
+            empty = errand._replace(asks=pack_asks([], range(0)))
+            self._probes[shard] = self._shards.call(shard, empty, work)
+
+    def _refusal(self, shard: int, future: Future[Reply]) -> tuple[str, str] | None:
+        """The code and detail of an error that another shard might not have. Others are raised."""
         if cause := future.exception():
             logger.warning("shard %d is lost, so its rows go to another: %s", shard, cause)
             self._failed_at[shard] = monotonic()
-            return error("not_ready", "no shard can scan some of the table's rows; retry")
-        if (refusal := future.result().error) is None:
-            return None
-        if refusal[0] not in ("not_ready", "overloaded"):
+            return "not_ready", "no shard can scan some of the table's rows; retry"
+        refusal = future.result().error
+        if refusal and refusal[0] not in ("not_ready", "overloaded"):
             raise error(*refusal)
-        return error(*refusal)
+        return refusal

@@ -1,5 +1,6 @@
 """One shard: scans the rows that it is asked to, straight from the shared data folder."""
 
+import asyncio
 from pathlib import Path
 from time import perf_counter
 from typing import NamedTuple
@@ -37,17 +38,28 @@ class Shard:
     def __init__(self, data_dir: Path, threads: int | None, limits: Limits, node: str) -> None:
         self.tables = TableStore(Folder(data_dir))
         self._pool, self._limits, self._node = Pool(threads), limits, node
+        # Scans run one at a time, since each uses all of the pool.
+        self._queue = Pool(1)
 
-    def scan(self, errand: Errand) -> Reply:
-        started, found, failure = perf_counter(), None, None
+    async def scan(self, errand: Errand) -> Reply:
+        """If this is cancelled, the scan leaves the queue or stops."""
+        work = Work(self._pool, self._limits)
+        work.deadline.pause()
         try:
-            found = self._found(errand)
+            return await asyncio.wrap_future(self._queue.submit(lambda: self._reply(errand, work)))
+        finally:
+            work.deadline.is_abandoned = True
+
+    def _reply(self, errand: Errand, work: Work) -> Reply:
+        started, found, failure = perf_counter(), None, None
+        work.deadline.resume()
+        try:
+            found = self._found(errand, work)
         except TensorwireError as cause:
             failure = cause.code, cause.detail
         return Reply(found, failure, self._node, perf_counter() - started)
 
-    def _found(self, errand: Errand) -> Message:
-        work = Work(self._pool, self._limits)
+    def _found(self, errand: Errand, work: Work) -> Message:
         column = self.tables.located(errand.column, work)
         table, first = errand.rows.of(column.value), errand.rows.start
 
@@ -60,4 +72,5 @@ class Shard:
 
     def close(self) -> None:
         self.tables.close()
+        self._queue.close()
         self._pool.close()
