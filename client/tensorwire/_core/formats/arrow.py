@@ -57,6 +57,13 @@ def skipped_field(name: str, reason: str) -> Any:
 def write(
     values: Mapping[str, Value], skipped: Mapping[str, str] = {}, reserve: Reserve = uncounted
 ) -> Chunks:
+    batch = as_batch(values, skipped, reserve)
+    return stream(batch.schema, [batch])
+
+
+def as_batch(
+    values: Mapping[str, Value], skipped: Mapping[str, str], reserve: Reserve = uncounted
+) -> Any:
     rows = {len(value) if value.ndim else None for value in values.values()}
     in_cells = len(rows) > 1 or None in rows
     arrays, fields = [], []
@@ -71,8 +78,7 @@ def write(
     for name, reason in skipped.items():
         arrays.append(pa.nulls(len(arrays[0])))
         fields.append(skipped_field(name, reason))
-    batch = pa.record_batch(arrays, pa.schema(fields, _CELL_LAYOUT if in_cells else None))
-    return stream(batch.schema, [batch])
+    return pa.record_batch(arrays, pa.schema(fields, _CELL_LAYOUT if in_cells else None))
 
 
 def _viewed(value: Value, dtype: DType) -> Value:
@@ -122,11 +128,12 @@ def column_values(
     in_cells: bool,
     reserve: Reserve = uncounted,
     decimals_as_integers: bool = False,
+    as_floats: bool = False,
 ) -> Iterator[Value]:
     """A column's validated chunks as consecutive runs of rows, with the field's notes applied."""
 
     def convert(arrays: Iterable[Any], kind: Any) -> Iterator[Value]:
-        pieces = column_pieces(arrays, kind, reserve, decimals_as_integers)
+        pieces = column_pieces(arrays, kind, reserve, decimals_as_integers, as_floats)
         return (value_of(*rows) for rows in pieces)
 
     for piece in (
