@@ -9,7 +9,7 @@ import pytest
 from support.checks import refused
 from support.stores import litter, new_work, open_column, open_store, put
 from tensorwire import column
-from tensorwire_service.store import folder, retirement
+from tensorwire_service.store import folder, fs, retirement
 from tensorwire_service.store.conditions import ALWAYS
 
 
@@ -107,7 +107,7 @@ def test_what_the_first_release_retired_is_deleted(store, table):
 def test_a_writer_that_stops_at_any_step_leaves_a_whole_table(
     store, table, tmp_path, monkeypatch, moves, is_killed
 ):
-    old, move, steps = put(store, "t", [1]), retirement.move_durably, iter(range(4))
+    old, move, steps = put(store, "t", [1]), fs.move_durably, iter(range(4))
 
     def stop():
         shutil.copytree(tmp_path / "data", tmp_path / "at the kill")
@@ -121,7 +121,7 @@ def test_a_writer_that_stops_at_any_step_leaves_a_whole_table(
             stop()
 
     with monkeypatch.context() as patch, refused("storage_full"):
-        patch.setattr(retirement, "move_durably", move_some)
+        patch.setattr(fs, "move_durably", move_some)
         put(store, "t", [2])
     monkeypatch.setattr(retirement, "RESTORE_SECONDS", 0)
     root = tmp_path / ("at the kill" if is_killed else "data")

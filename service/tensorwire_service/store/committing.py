@@ -13,10 +13,9 @@ from tensorwire._core.errors import error, invalid_input
 
 from ..ops._stored import StoredColumn
 from ..resources.work import Work
-from . import log_file, retirement
+from . import fs, log_file, retirement
 from .changes import Change, KeyedTable
 from .failures import READ_FAILURES
-from .files import sync_folder
 from .folder import Folder
 from .log_file import Head, Totals
 from .pointer import POINTER, pointed_to
@@ -92,10 +91,10 @@ def commit(
         raise error("limit_exceeded", f"the table exceeds max_table_bytes, {limit:,}")
     work.deadline.check()
     if not log.is_pointer_durable:  # Whoever moved it may have died before making sure.
-        sync_folder(version.folder.parent)
+        fs.sync_folder(version.folder.parent)
         log.is_pointer_durable = True
     if not change.patches:
-        log_file.sync(file)  # This may be the retry of a write that failed at its last step.
+        fs.sync_data(file)  # This may be the retry of a write that failed at its last step.
         return state.totals, 0
     totals = Totals(secrets.token_hex(8), change.rows, nbytes)
     patches = {log.numbers[name]: patch for name, patch in change.patches.items()}

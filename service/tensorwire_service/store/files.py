@@ -1,10 +1,12 @@
-"""Durable changes to files and folders."""
+"""Lists, writes and removes files."""
 
 import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
+
+from .fs import sync_folder as sync_folder
 
 
 def entries_in(parent: Path) -> Iterator[os.DirEntry[str]]:
@@ -25,27 +27,6 @@ def write_all(file: IO[bytes], data: bytes | bytearray | memoryview) -> None:
     rest = memoryview(data)
     while rest:
         rest = rest[file.write(rest) :]
-
-
-def move_durably(source: Path, target: Path) -> None:
-    make_folder(target.parent)
-    source.replace(target)
-    sync_folder(target.parent)
-
-
-def make_folder(path: Path) -> None:
-    if not path.is_dir():
-        make_folder(path.parent)
-        path.mkdir(exist_ok=True)
-        sync_folder(path.parent)
-
-
-def sync_folder(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def remove(path: Path) -> None:

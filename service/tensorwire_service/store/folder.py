@@ -11,10 +11,9 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
-from filelock import FileLock, Timeout
-
+from . import fs
 from .failures import SHORT_OF_SPACE
-from .files import folders_in, make_folder, write_all
+from .files import folders_in, write_all
 from .retirement import withdraw
 
 T = TypeVar("T")
@@ -34,10 +33,10 @@ class Folder:
         # Deletes what can be spared. It takes the lock.
         self.make_room: Callable[[], None] = lambda: None
 
-    def lock(self) -> FileLock:
+    def lock(self) -> fs.FileLock:
         """Held, across processes, for the short while that names change."""
-        make_folder(self.root)
-        return FileLock(self.root / "lock", poll_interval=0.005)
+        fs.make_folder(self.root)
+        return fs.FileLock(self.root / "lock", poll_interval=0.005)
 
     def with_room(self, write: Callable[[], T]) -> T:
         """If the disk is full, make room and write again. The caller must not hold the lock."""
@@ -60,13 +59,13 @@ class Folder:
     def write_durably(self, path: Path, data: bytes) -> None:
         with self.create(path) as file:
             write_all(file, data)
-            os.fsync(file.fileno())
+            fs.sync_file(file)
 
     def spool(self) -> IO[bytes]:
         """A file with no name, which is gone however the process ends."""
 
         def nameless() -> IO[bytes]:
-            make_folder(self._staging)
+            fs.make_folder(self._staging)
             with tempfile.TemporaryFile(dir=self._staging, buffering=0) as file:
                 return _RoomMakingFile(self, os.dup(file.fileno()))
 
@@ -89,17 +88,17 @@ class Folder:
         finally:
             if name:  # Its next owner must not find this one still tidying up.
                 with suppress(OSError):
-                    path = path.rename(path.with_name(secrets.token_hex(8)))
+                    path = fs.rename(path, path.with_name(secrets.token_hex(8)))
             owner.release()
             shutil.rmtree(path, ignore_errors=True)
 
-    def _claim(self, path: Path) -> FileLock:
+    def _claim(self, path: Path) -> fs.FileLock:
         with self.lock():
-            make_folder(self._staging)
+            fs.make_folder(self._staging)
             if path in self._sweep():
                 raise Taken
             path.mkdir()
-            owner = FileLock(path / "lock")
+            owner = fs.FileLock(path / "lock")
             owner.acquire()
             return owner
 
@@ -114,11 +113,11 @@ class Folder:
         owned = []
         for path in folders_in(self._staging):
             try:
-                with FileLock(path / "lock", timeout=0):
+                with fs.FileLock(path / "lock", timeout=0):
                     withdraw(path, self.tables)
                     shutil.rmtree(path, ignore_errors=True)
                 path.rmdir()  # Taking the lock may have put its file back.
-            except Timeout:
+            except fs.Timeout:
                 owned.append(path)
             except OSError:
                 continue

@@ -17,6 +17,7 @@ from tensorwire._core.dtypes import DType, Shape, Tensor
 
 from ..ops._stored import Index
 from ..resources.deadline import Deadline
+from . import fs
 from .failures import SHORT_OF_RESOURCES
 from .folder import Folder
 from .mapping import Stamp, checksum, mapped
@@ -90,7 +91,7 @@ def save(
         del writable
     stamp = None
     with suppress(OSError), folder.lock():  # Its version may be gone, yet a request still use it.
-        stamp = Stamp.of(staged.replace(path))
+        stamp = Stamp.of(fs.rename(staged, path))
     return MappedIndex(np.frombuffer(data, np.uint8), stamp)
 
 

@@ -4,7 +4,6 @@ The head says where the log ends, and which version that is. It moves only once 
 So what lies beyond it was never acknowledged, and a flaw before it is damage, not a torn write.
 """
 
-import fcntl
 import os
 import struct
 import zlib
@@ -13,6 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from . import fs
 from .files import write_all
 from .folder import Folder
 from .patches import Patch, Sizes, encoded
@@ -129,12 +129,8 @@ def batch_bytes(previous: str, totals: Totals, patches: Mapping[int, Patch]) -> 
 @contextmanager
 def locked(folder: Folder, version: Path) -> Iterator[IO[bytes]]:
     """The log, for its only writer among threads and processes. The folder's lock comes after."""
-    with folder.reopen(version / LOG_NAME) as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        try:
-            yield file
-        finally:  # Closing would not do, if a child that was forked meanwhile has it open.
-            fcntl.flock(file, fcntl.LOCK_UN)
+    with folder.reopen(version / LOG_NAME) as file, fs.locked(file):
+        yield file
 
 
 def append(file: IO[bytes], head: Head, batch: bytes, version: str) -> None:
@@ -156,9 +152,4 @@ def append(file: IO[bytes], head: Head, batch: bytes, version: str) -> None:
 def _write_at(file: IO[bytes], start: int, data: bytes) -> None:
     file.seek(start)
     write_all(file, data)
-    sync(file)
-
-
-def sync(file: IO[bytes]) -> None:
-    """The file's times need not last, and waiting for them makes a write half again as slow."""
-    getattr(os, "fdatasync", os.fsync)(file.fileno())
+    fs.sync_data(file)

@@ -11,9 +11,10 @@ from tensorwire._core.errors import TensorwireError, error, suggestion
 from tensorwire._core.info import checked_name, is_name
 
 from ..formats import json_documents
+from . import fs
 from .conditions import ALWAYS, Condition
 from .failures import resource_errors, storage_errors
-from .files import entries_in, move_durably, sync_folder
+from .files import entries_in
 from .folder import Folder
 from .mapping import Stamp
 
@@ -82,7 +83,7 @@ class PipelineStore:
             os.utime(staging / path.name, ns=(time.time_ns(),) * 2)
             with self._folder.lock():
                 self.check(name, condition)
-                move_durably(staging / path.name, path)
+                fs.move_durably(staging / path.name, path)
         return version_of(text)
 
     def delete(self, name: str, condition: Condition = ALWAYS) -> None:
@@ -94,7 +95,7 @@ class PipelineStore:
                 self._path(name).unlink()
             except FileNotFoundError:
                 raise self._absent(name) from None
-            sync_folder(self._root)
+            fs.sync_folder(self._root)
 
 
 def version_of(text: bytes) -> str:

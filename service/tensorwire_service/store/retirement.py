@@ -14,7 +14,8 @@ from typing import NamedTuple
 from tensorwire._core.errors import ServerError, TensorwireError
 from tensorwire._core.info import is_name
 
-from .files import entries_in, folders_in, move_durably, remove, sync_folder
+from . import fs
+from .files import entries_in, folders_in, remove
 from .manifest import INDEX_SUFFIX
 from .pointer import POINTER, VERSION_ID, read_pointer
 
@@ -48,11 +49,11 @@ def publish(staging: Path, table: Path, version: str, replaced: str | None) -> N
     """Make a staged version the current one. Its pointer and a marker are staged beside it."""
     marker = table / replaced / MARKER if replaced and (table / replaced).is_dir() else None
     try:
-        move_durably(staging / version, table / version)
+        fs.move_durably(staging / version, table / version)
         if marker:
             os.utime(staging / MARKER)  # The grace starts now, not when the upload ended.
-            move_durably(staging / MARKER, marker)
-        move_durably(staging / POINTER, table / POINTER)
+            fs.move_durably(staging / MARKER, marker)
+        fs.move_durably(staging / POINTER, table / POINTER)
     except BaseException:
         if withdraw(staging, table.parent) and marker:
             marker.unlink(missing_ok=True)
@@ -81,15 +82,15 @@ def unpublish(table: Path, current: str | None) -> None:
     """Delete a table. `current` is None if its pointer is damaged."""
     if current and (table / current).is_dir():
         # One step, which needs no room on a full disk.
-        (table / POINTER).rename(table / current / MARKER)
+        fs.rename(table / POINTER, table / current / MARKER)
         with suppress(OSError):
             os.utime(table / current / MARKER)
-        sync_folder(table / current)
+        fs.sync_folder(table / current)
     else:  # Whichever version was meant, the caller wants it gone.
         for version in _versions(table):
             _delete_version(version)
         (table / POINTER).unlink()
-    sync_folder(table)
+    fs.sync_folder(table)
 
 
 def litter(table: Path, grace: float) -> list[Path]:

@@ -27,14 +27,14 @@ from ..ops._stored import StoredColumn
 from ..resources.lane import Lane, Weight
 from ..resources.memory import Ledger
 from ..resources.work import Work
-from . import retirement
+from . import fs, retirement
 from .changes import Change, KeyedTable, refuse_repeats
 from .columns import OpenTables
 from .committing import commit, current_version, sole_writer, stage_pointer, swapping
 from .compaction import Compactions
 from .conditions import ALWAYS, Condition
 from .failures import resource_errors, storage_errors
-from .files import entries_in, make_folder
+from .files import entries_in
 from .folder import Folder
 from .indexes import Indexes
 from .jobs import Jobs
@@ -173,7 +173,7 @@ class TableStore:
                     refuse_repeats(work, open_column(manifest.keyed.key))
             stage_pointer(folder, path, name)
             work.deadline.check()
-            folder.with_room(partial(make_folder, self._root / name))
+            folder.with_room(partial(fs.make_folder, self._root / name))
             with swapping(folder, name) as replaced:
                 work.deadline.check()
                 self.check(name, condition)
