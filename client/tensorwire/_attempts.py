@@ -10,11 +10,13 @@ from ._core.errors import CODES, ServerError, TensorwireError, UnavailableError,
 from ._pipeline import with_origin
 from ._requests import Request
 from ._transport.endpoint import Endpoint
-from ._transport.messages import Broken, NeverSent, NoReply, Reply, Silent, whole_number
+from ._transport.messages import Broken, NoReply, Reply, Silent, Unusable, whole_number
 
 T = TypeVar("T")
 
-_RETRIED_STATUSES = (429, 503)
+# The server gives these only when it has changed nothing.
+_NOTHING_DONE = ("overloaded", "not_ready")
+_IN_DOUBT = "; the write may have been done, so it was not sent again"
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 30.0
 _CODE_OF_STATUS = {status: code for code, (status, _) in reversed(CODES.items())}
 # What reading another program's reply as if it were ours may raise.
@@ -43,7 +45,9 @@ class Attempts(Generic[T]):
     def pause_after_refusal(self, reply: Reply) -> float:
         """How long to wait before the next attempt; raises if there is to be none."""
         retries_left = self._retries - self._pauses
-        if reply.status not in _RETRIED_STATUSES or retries_left <= 0:
+        if reply.is_transient and not (self._request.repeatable or _did_nothing(reply)):
+            raise self._refusal(reply, _IN_DOUBT)
+        if not reply.is_transient or retries_left <= 0:
             raise self._refusal(reply)
         asked = whole_number(reply.headers.get("retry-after")) or 0
         if asked > retries_left * _LONGEST_PAUSE:  # Even the last attempt would come too soon.
@@ -52,14 +56,13 @@ class Attempts(Generic[T]):
 
     def pause_after_failure(self, cause: NoReply) -> float:
         """As `pause_after_refusal`, when no whole reply came."""
+        is_in_doubt = isinstance(cause, Broken | Silent) and not self._request.repeatable
+        ending = _IN_DOUBT if is_in_doubt else ""
         if isinstance(cause, Silent):
-            detail = f"{self._endpoint} was silent for {self._endpoint.timeout} s{cause}"
+            detail = f"{self._endpoint} was silent for {self._endpoint.timeout} s{cause}{ending}"
             raise error("timeout", detail) from cause
-        is_worth_another = isinstance(cause, NeverSent) or (
-            isinstance(cause, Broken) and self._request.repeatable
-        )
-        if not is_worth_another or self._pauses >= self._retries:
-            detail = f"the connection to {self._endpoint} failed: {cause}"
+        if is_in_doubt or isinstance(cause, Unusable) or self._pauses >= self._retries:
+            detail = f"the connection to {self._endpoint} failed: {cause}{ending}"
             raise error("connection_failed", detail) from cause
         return self._back_off()
 
@@ -78,13 +81,27 @@ class Attempts(Generic[T]):
             )
             return UnavailableError("redirected", detail, status)
         usual_code = _CODE_OF_STATUS.get(status, "internal")
-        try:
-            problem = json.loads(bytes(reply.body))
-            code, detail = str(problem["code"]), str(problem["detail"])
-        except _MISREAD:  # A proxy's own page, say.
+        if problem := _problem_in(reply):
+            code, detail = problem
+        else:  # A proxy's own page, say.
             code, detail = usual_code, f"{heading} from {self._endpoint}{_words_of(reply.body)}"
         _, kind = CODES.get(code) or CODES[usual_code]
         return with_origin(kind(code, detail + ending, status), self._request.plan)
+
+
+def _problem_in(reply: Reply) -> tuple[str, str] | None:
+    """The code and the detail, if the reply is one of the server's errors."""
+    try:
+        problem = json.loads(bytes(reply.body))
+        return str(problem["code"]), str(problem["detail"])
+    except _MISREAD:
+        return None
+
+
+def _did_nothing(reply: Reply) -> bool:
+    """The status cannot tell, since a proxy may answer 503 after it has forwarded the request."""
+    problem = _problem_in(reply)
+    return problem is not None and problem[0] in _NOTHING_DONE
 
 
 def _words_of(page: memoryview) -> str:

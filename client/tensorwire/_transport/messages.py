@@ -13,6 +13,8 @@ Piece: TypeAlias = bytes | memoryview
 
 # Far more than any error's detail. The rest of a longer page is left unread.
 _LONGEST_REFUSAL = 1 << 16
+# Another attempt may fare better, above all if it reaches another replica.
+_TRANSIENT_STATUSES = (429, 502, 503, 504)
 
 
 @dataclass(slots=True)
@@ -51,6 +53,8 @@ class Outgoing:
     target: str
     headers: Mapping[str, str]
     body: Body | None = None
+    # A transport sets it, to know a retry when it is given this again.
+    was_tried: bool = False
 
 
 class Reply:
@@ -63,6 +67,7 @@ class Reply:
         self.status = status
         self.headers = headers
         self.is_success = 200 <= status < 300
+        self.is_transient = status in _TRANSIENT_STATUSES
         self.received = 0
         self.size = size if self.is_success else None
         self._buffer: Any = bytearray() if self.size is None else self._allocate(self.size)
@@ -106,7 +111,7 @@ class NoReply(Exception):
 
 
 class NeverSent(NoReply):
-    """There was no connection, so the server has seen nothing."""
+    """The server has not had the whole request, so it has not acted on it."""
 
 
 class Unusable(NoReply):
@@ -121,8 +126,9 @@ class Silent(NoReply):
     """The server neither took nor sent a byte for the whole time-out."""
 
 
-def cut_off(reason: object) -> Broken:
-    return Broken(f"{reason}, before the whole request was sent; a proxy may limit a body's size")
+def cut_off(reason: object) -> NeverSent:
+    advice = "a proxy may limit a body's size"
+    return NeverSent(f"{reason}, before the whole request was sent; {advice}")
 
 
 class Transport(Protocol):
