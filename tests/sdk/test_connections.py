@@ -107,11 +107,11 @@ def test_a_connection_that_the_server_has_closed_is_not_reused(serve, tls):
         eventually(lambda: not server.open)
 
 
-def test_a_connection_is_reused_unless_it_was_idle_for_long(serve, monkeypatch):
+def test_a_connection_is_reused_until_it_is_old(serve, monkeypatch):
     server = serve(echo, tls=True)
     with Client(server.url) as tw:
         assert (tw.info(), server.accepted) == (tw.info(), 1)
-        monkeypatch.setattr("tensorwire._transport.connections._LONGEST_IDLE_SECONDS", 0)
+        monkeypatch.setattr("tensorwire._transport.connections._GREATEST_AGE_SECONDS", 0)
         tw.info()
         assert server.accepted == 2
     with pytest.raises(RuntimeError, match="closed"):

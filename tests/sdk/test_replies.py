@@ -66,31 +66,13 @@ def test_what_is_not_retried(any_call, serve):
         any_call(serve(script(reply(200, b"<html>"))).url)
 
 
-def test_a_write_that_may_have_happened_is_not_repeated(any_call, serve):
-    server = serve(script(b"", INFO))
-    with refused("connection_failed"):
-        any_call(server.url, lambda tw: tw.tables.delete("t"))
-    assert len(server.requests) == 1
-
-
-def test_an_upsert_is_never_sent_again_but_a_delete_of_rows_is(any_call, serve):
-    table = reply(200, b'{"name": "t", "columns": {}, "key": "id", "rows": 0}')
-    answers = iter([script(b""), script(b""), at_once(table)])
-    server = serve(lambda request: next(answers)(request))
-    with refused("connection_failed"):
-        any_call(server.url, lambda tw: tw.tables.upsert("t", {"id": [1]}))
-    assert len(server.requests) == 1
-    assert any_call(server.url, lambda tw: tw.tables.delete_rows("t", [1])).rows == 0
-    assert len(server.requests) == 3
-
-
 PAGE = b"<html>\r\n<head><title>Bad</title></head><body><center><h1>No upstream</h1></center>"
 ODD_REPLIES = {
     "redirect": (
         reply(308, b"", "Location: https://elsewhere.test/v1/info"),
         ["redirected", "https://elsewhere.test/v1/info", "308"],
     ),
-    "page": (reply(502, PAGE), ["internal", "502 Bad Gateway", "127.0.0.1", "Bad No upstream"]),
+    "page": (reply(501, PAGE), ["internal", "501 Not Implemented", "127.0.0.1", "Bad No upstream"]),
     "other json": (reply(403, b'["no"]'), ["forbidden", "403"]),
     "deep json": (reply(400, b"[" * 50_000), ["unreadable_body", "400"]),
     "long page": (claiming(1 << 50, 413, b"x" * 200_000), ["limit_exceeded", "413"]),

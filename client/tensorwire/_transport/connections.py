@@ -18,16 +18,21 @@ from .round_trip import WOULD_BLOCK, RoundTrip
 from .steps import Steps, Wait
 
 _PORTS = {"http": 80, "https": 443}
-# Load balancers commonly forget a connection after a minute, and some tell neither end.
-_LONGEST_IDLE_SECONDS = 55.0
+# Load balancers commonly forget a connection after a minute, and some tell neither end. One that
+# balances by connection also sends a new replica nothing until its callers connect anew.
+_GREATEST_AGE_SECONDS = 55.0
 # While a name has other addresses to try, a silent one does not get the whole time-out.
 _SECONDS_AN_ADDRESS = 3.0
 
 
-class _Idle(NamedTuple):
+class _Connection(NamedTuple):
     socket: socket.socket
     process: int
-    since: float
+    opened: float
+
+    def is_expired(self) -> bool:
+        # After a fork the parent may be using it. Closing our copy sends nothing.
+        return self.process != os.getpid() or monotonic() - self.opened > _GREATEST_AGE_SECONDS
 
 
 class Connections:
@@ -38,7 +43,7 @@ class Connections:
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
-        self._idle: deque[_Idle] = deque()
+        self._idle: deque[_Connection] = deque()
         self._is_closed = False
         self._headers, self._target_prefix = endpoint.headers, endpoint.path_prefix
         self._tls: ssl.SSLContext | None = None
@@ -54,17 +59,20 @@ class Connections:
             raise RuntimeError("the client has been closed")
         headers = {**self._headers, **outgoing.headers, **http1.framing(outgoing.body)}
         head = http1.head(outgoing.method, self._target_prefix + outgoing.target, headers)
-        connection = self._take_idle() or (yield from self._open())
-        trip = RoundTrip(connection, self._endpoint.timeout)
+        # The idle connections may all lead to the replica that has just failed or refused.
+        connection = None if outgoing.was_tried else self._take_idle()
+        outgoing.was_tried = True
+        connection = connection or _Connection((yield from self._open()), os.getpid(), monotonic())
+        trip = RoundTrip(connection.socket, self._endpoint.timeout)
         try:
             return (yield from trip.run(head, outgoing.body))
         finally:
             if trip.leaves_connection_usable:
-                self._idle.append(_Idle(connection, os.getpid(), monotonic()))
+                self._idle.append(connection)
                 if self._is_closed:
                     self.close()
             else:
-                connection.close()
+                connection.socket.close()
 
     def close(self) -> None:
         self._is_closed = True
@@ -72,16 +80,14 @@ class Connections:
             while True:
                 self._idle.pop().socket.close()
 
-    def _take_idle(self) -> socket.socket | None:
+    def _take_idle(self) -> _Connection | None:
         with suppress(IndexError):
-            too_old = monotonic() - _LONGEST_IDLE_SECONDS
-            while self._idle[0].since < too_old:
+            while self._idle[0].is_expired():
                 self._idle.popleft().socket.close()
             while True:
                 idle = self._idle.pop()
-                # After a fork the parent may be using it. Closing our copy sends nothing.
-                if idle.process == os.getpid() and not _has_input(idle.socket):
-                    return idle.socket
+                if not (idle.is_expired() or _has_input(idle.socket)):
+                    return idle
                 idle.socket.close()
         return None
 

@@ -40,7 +40,7 @@ class RoundTrip:
                 yield from self._send(head, body)
                 is_sent = True
             yield from self._receive()
-            self.leaves_connection_usable = is_sent and parser.keeps_alive
+            self.leaves_connection_usable = is_sent and parser.keeps_alive and not self._is_busy()
         except NoReply as cause:
             # A refusal stands even if its end is lost, as when a proxy hangs up on a large body.
             if not self._is_refused():
@@ -67,6 +67,9 @@ class RoundTrip:
 
     def _is_refused(self) -> bool:
         return self._parser.reply is not None and not self._parser.reply.is_success
+
+    def _is_busy(self) -> bool:
+        return self._parser.reply is not None and self._parser.reply.is_transient
 
     def _send(self, head: bytes, body: Body | None) -> Steps[None]:
         if body is None:

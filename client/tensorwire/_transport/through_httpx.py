@@ -134,6 +134,12 @@ class _Adapter:
                 raise
 
 
+def _should_hang_up(reply: Reply) -> bool:
+    """httpx closes a connection whose reply is left unfinished, so the retry will not reuse it."""
+    is_whole = reply.received == whole_number(reply.headers.get("content-length"))
+    return reply.has_said_enough or (reply.is_transient and is_whole)
+
+
 def _turns_away(reply: Reply) -> bool:
     return reply.status in _TURNED_AWAY or 300 <= reply.status < 400
 
@@ -154,7 +160,7 @@ class HttpxTransport(_Adapter):
         ):
             for piece in response.iter_bytes():
                 reply.add(piece)
-                if reply.has_said_enough:
+                if _should_hang_up(reply):
                     break
         return reply
 
@@ -199,7 +205,7 @@ class AsyncHttpxTransport(_Adapter):
                 with self._reply(response) as reply:
                     async for piece in response.aiter_bytes():
                         reply.add(piece)
-                        if reply.has_said_enough:
+                        if _should_hang_up(reply):
                             break
         return reply
 
