@@ -64,7 +64,7 @@ DOWNLOAD_TABLE = Route("GET", "/v1/tables/{name}/data", "tables", parameters=("c
 PUT_TABLE = _storing(
     "PUT", "/v1/tables/{name}", "tables", parameters=("columns", "drop", "dtypes", "key", "ragged")
 )
-UPSERT_ROWS = _storing("PATCH", "/v1/tables/{name}", "tables")
+UPSERT_ROWS = _storing("PATCH", "/v1/tables/{name}", "tables", parameters=("columns", "drop"))
 DELETE_ROWS = _storing(
     "POST", "/v1/tables/{name}/delete", "tables", advice="send the keys in the body"
 )
