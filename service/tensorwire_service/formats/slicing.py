@@ -1,0 +1,25 @@
+"""Cuts items of uneven size into runs that take a bounded amount of memory."""
+
+from collections.abc import Iterator
+from itertools import pairwise, starmap
+
+import numpy as np
+
+from tensorwire._core.dtypes import Tensor
+from tensorwire._core.text import Words
+
+_STRINGS_AT_ONCE = 1 << 16
+
+
+def slices_within(offsets: Tensor, most: int) -> Iterator[slice]:
+    """Covers the items between these offsets. A slice spans `most`, and its last item, at most."""
+    cuts = offsets.searchsorted(np.arange(offsets[0], offsets[-1], most)[1:])
+    return starmap(slice, pairwise(sorted({0, *cuts.tolist(), len(offsets) - 1})))
+
+
+def code_runs(words: Words, codes: Tensor, most_bytes: int) -> Iterator[Tensor]:
+    """Codes of rank 1, in runs whose strings take about so many bytes."""
+    for start in range(0, len(codes), _STRINGS_AT_ONCE):
+        run = codes[start : start + _STRINGS_AT_ONCE]
+        offsets = np.cumulative_sum(words.lengths(run), include_initial=True)
+        yield from (run[part] for part in slices_within(offsets, most_bytes))
