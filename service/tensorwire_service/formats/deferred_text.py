@@ -1,0 +1,93 @@
+"""An Arrow reply whose strings are copied out of their dictionary only as they are sent.
+
+A reply is one batch, which pyarrow writes only from whole buffers. It passes them on unread, so it
+is given untouched address space for the text, and those chunks are then replaced.
+"""
+
+import mmap
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tensorwire._core.arrow_text import Reserve, text_array
+from tensorwire._core.dtypes import INT64, Tensor
+from tensorwire._core.errors import error
+from tensorwire._core.text import Text, Words
+
+from ..resources.work import Work
+from . import arrow
+from .contents import Outputs
+from .deferred import Deferred, LazyChunks
+from .slicing import code_runs
+
+_PIECE_BYTES = 1 << 19
+# A piece as it is made, its temporaries, and the one before it in the connection's buffer.
+_PIECES_HELD = 6
+# Looking up one string's length takes as long as moving this many bytes.
+_LENGTH_COST = 64
+
+
+def write(outputs: Outputs, work: Work) -> LazyChunks:
+    """For stored text, which has no nulls."""
+    stand_ins = _StandIns(work)
+    chunks = arrow.write(outputs, work.budget, stand_ins.array)
+    if not (deferred := stand_ins.deferred):
+        return chunks
+    work.budget.reserve(_PIECES_HELD * _PIECE_BYTES + 2 * stand_ins.longest, "the Arrow reply")
+    replaced = [deferred.pop(_place(chunk), chunk) for chunk in chunks]
+    assert not deferred
+    return replaced
+
+
+class _StandIns:
+    def __init__(self, work: Work) -> None:
+        self._work = work
+        self._total = 0
+        self.deferred: dict[tuple[int, int], Deferred] = {}
+        self.longest = 0
+
+    def array(self, text: Text, reserve: Reserve) -> Any:
+        """As `text_array`, which the first few strings are left to."""
+        self._work.lane.spend(_LENGTH_COST * (len(text) + len(text.words)))
+        self._work.deadline.check()
+        nbytes, offset_bytes = text.spelled_bytes(), INT64.itemsize * (len(text) + 1)
+        self._total += nbytes + offset_bytes
+        if self._total <= _PIECE_BYTES or not len(text):
+            return text_array(text, reserve)
+        self.longest = max(self.longest, text.words.longest)
+        offsets = _untouched(offset_bytes, mmap.PROT_READ | mmap.PROT_WRITE).view(INT64)
+        offsets[-1] = nbytes  # pyarrow reads only the first and the last.
+        self.deferred[_place(offsets.data)] = Deferred(offset_bytes, partial(_offsets, text))
+        data = _untouched(nbytes, mmap.PROT_READ)
+        if nbytes:
+            self.deferred[_place(data.data)] = Deferred(nbytes, partial(_strings, text))
+        return Words(offsets, data).to_arrow()
+
+
+def _untouched(nbytes: int, protection: int) -> Tensor:
+    try:
+        return np.frombuffer(mmap.mmap(-1, nbytes + 1, mmap.MAP_PRIVATE, protection), "u1", nbytes)
+    except OSError:
+        detail = f"a column of {nbytes:,} bytes is too large for one reply; ask for fewer rows"
+        raise error("limit_exceeded", detail) from None
+
+
+def _place(chunk: bytes | memoryview) -> tuple[int, int]:
+    data = np.frombuffer(chunk, np.uint8)
+    return data.ctypes.data, len(data)
+
+
+def _offsets(text: Text) -> Iterator[memoryview]:
+    ends, step = np.zeros(1, INT64), _PIECE_BYTES // INT64.itemsize
+    yield ends.data.cast("B")
+    for start in range(0, len(text), step):
+        ends = ends[-1] + text.words.lengths(text.codes[start : start + step]).cumsum()
+        yield ends.data.cast("B")
+
+
+def _strings(text: Text) -> Iterator[memoryview]:
+    for codes in code_runs(text.words, text.codes, _PIECE_BYTES):
+        words = text.words.take(codes)
+        yield words.data[: words.offsets[-1]].data
