@@ -19,7 +19,7 @@ from programs import DEPLOY, wait_until
 from ray import serve
 from ray.serve.scripts import cli
 
-from tensorwire import AccessDeniedError, Client, column
+from tensorwire import AccessDeniedError, Client, ServerError, column
 from tensorwire_service.resources.machine import usable_cpus, usable_memory
 
 CONFIG = DEPLOY / "ray/serve.yaml"
@@ -131,7 +131,11 @@ class TestServing:
 
         def upload_across_the_kill(name):
             """A quick call may slip past the kill, but these wait for it on both replicas."""
-            tw.tables.put(name, {"x": VECTORS[:10_000]}, progress=lambda _: is_killed.wait(60))
+            try:
+                tw.tables.put(name, {"x": VECTORS[:10_000]}, progress=lambda _: is_killed.wait(60))
+            except ServerError as lost:
+                assert "may have been done" in str(lost)
+                tw.tables.put(name, {"x": VECTORS[:10_000]})
             np.testing.assert_array_equal(tw.tables.download(name)["x"], VECTORS[:10_000])
             return 2
 
@@ -153,11 +157,11 @@ class TestServing:
         print(f"Ray: {calls} calls right, {lost} retried after 503, replaced in {seconds:.0f} s")
         assert lost
 
-    def test_a_lost_request_is_to_be_retried_only_if_that_is_harmless(self):
+    def test_a_request_that_is_lost_before_its_body_ends_may_be_retried(self):
         expected = {
             ("POST /v1/ops/sum",): b"503",
             ("PUT /v1/tables/new",): b"503",
-            ("PUT /v1/tables/new", "If-None-Match: *"): b"500",
+            ("PUT /v1/tables/new", "If-None-Match: *"): b"503",
         }
         with ExitStack() as stack:
             connections = [stack.enter_context(stalled(*request)) for request in expected]
@@ -179,6 +183,7 @@ class TestServing:
                 reply = connection.recv(1000).lower()
                 assert reply.split()[1] == b"429"
                 assert b"retry-after: 1" in reply
+                assert b"application/problem+json" in reply
             wait_until(lambda: len(replicas()) == MOST_REPLICAS, "a third replica", 120)
         assert tw.sum([1, 2]) == 3
 

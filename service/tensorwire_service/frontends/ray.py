@@ -1,29 +1,22 @@
 """The application as a Ray Serve deployment: `tensorwire_service.ray_serve:app`."""
 
 import asyncio
-import json
 import logging
 import math
 import os
-import re
 from collections.abc import Callable
 from typing import Any
 
 import ray
 from ray import serve
-from starlette.middleware import Middleware
-from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..resources.machine import usable_cpus
 from ..runtime.settings import PREFIX, Settings
-from .http.declared import ROUTES
 from .ray_shards import RayShards, ShardKeeper
 
 _PROXY_HOOK = "RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH"
 _POLL_SECONDS = 0.1
-# Matched at the end of a path, since the application's prefix comes first.
-_PATTERNS = [(route, re.compile(re.sub(r"{\w+}", "[^/]+", route.path) + "$")) for route in ROUTES]
 
 
 class Replica:
@@ -92,44 +85,6 @@ class _BehindProxy:
             await send(message)
 
         await self._app(scope, receive, forward)
-
-
-class _AnswerForLostReplica:
-    """When a replica dies, the proxy sends nothing and uvicorn a 500, which no client retries."""
-
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        is_answered = False
-
-        async def forward(message: Message) -> None:
-            nonlocal is_answered
-            is_answered = True
-            await send(message)
-
-        await self._app(scope, receive, forward)
-        if scope["type"] == "http" and not is_answered and _is_repeatable(scope):
-            detail = "the replica ended before it replied; retry"
-            fields = {"type": "about:blank", "title": "Service Unavailable", "status": 503}
-            body, kind = fields | {"code": "not_ready", "detail": detail}, "problem+json"
-            if scope["path"].startswith("/v2/"):
-                body, kind = {"error": detail}, "json"
-            reply = Response(json.dumps(body), 503, {"retry-after": "1"}, f"application/{kind}")
-            await reply(scope, receive, send)
-
-
-def _is_repeatable(scope: Scope) -> bool:
-    method, names = scope["method"].replace("HEAD", "GET"), dict(scope["headers"])
-    return any(
-        route.method == method and pattern.search(scope["path"]) and route.may_repeat(names)
-        for route, pattern in _PATTERNS
-    )
-
-
-def proxy_middleware() -> list[Middleware]:
-    """What RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH should name."""
-    return [Middleware(_AnswerForLostReplica)]
 
 
 def _application() -> Any:
