@@ -1,5 +1,7 @@
 """The int8 copy of a stored column, as an index. `search` and the fused `topk` both use it."""
 
+import re
+from itertools import pairwise
 from typing import NamedTuple
 
 from tensorwire._core.dtypes import DType, Shape, Tensor
@@ -10,6 +12,9 @@ from ..kernels.drivers import Resident, Screen, fill_screen, recode_rows, screen
 from ..resources.work import Versioned, Work
 from ._operands import as_tensor
 from ._stored import Following, Index, IndexKind, StoredColumn
+
+_RANGE_IN_NAME = re.compile(r"screen-2-rows-(\d+)-to-(\d+|last)")
+_MOST_SHARDS = 256
 
 
 class RowRange(NamedTuple):
@@ -44,6 +49,22 @@ class RowRange(NamedTuple):
         rows = self.of(value)
         first, end = changed.searchsorted([self.start, self.start + len(rows)])
         recode_rows(work, rows, self.screen(value, arrays), changed[first:end] - self.start)
+
+
+def ranges_of(first_rows: int, count: int) -> list[RowRange]:
+    """They stay put as rows come and go, so that each shard's index can follow the changes."""
+    starts = [first_rows * number // count for number in range(count)]
+    return [RowRange(*pair) for pair in pairwise([*starts, None])]  # type: ignore[arg-type]
+
+
+def range_after_compaction(index_name: str, old_rows: int, rows: int) -> RowRange | None:
+    """The rows that the shard with this index will scan once the column's files have `rows`."""
+    if found := _RANGE_IN_NAME.match(index_name):
+        old = RowRange(int(found[1]), None if found[2] == "last" else int(found[2]))
+        for count in range(2, _MOST_SHARDS + 1):
+            if old in (ranges := ranges_of(old_rows, count)):
+                return ranges_of(rows, count)[ranges.index(old)]
+    return None
 
 
 def _with_room(rows: int, value: Value) -> dict[str, tuple[Shape, DType]]:

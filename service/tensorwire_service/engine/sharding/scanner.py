@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from itertools import pairwise
 from math import inf
 from time import monotonic
 from typing import Any, NamedTuple, Protocol
@@ -13,7 +12,7 @@ from tensorwire._core.errors import error
 
 from ...kernels.drivers import merged
 from ...kernels.scanning import Ask, Locator, Scanned
-from ...ops._screen import RowRange
+from ...ops._screen import RowRange, ranges_of
 from ...resources.work import Work
 from ..scan_messages import pack_asks, unpack_found
 from .shard import Errand, Reply
@@ -46,12 +45,6 @@ class _Attempt(NamedTuple):
     errand: Errand
     shard: int
     started: float
-
-
-def ranges_of(first_rows: int, count: int) -> list[RowRange]:
-    """They stay put as rows come and go, so that each shard's index can follow the changes."""
-    starts = [first_rows * number // count for number in range(count)]
-    return [RowRange(*pair) for pair in pairwise([*starts, None])]  # type: ignore[arg-type]
 
 
 class ShardedScanner:
