@@ -29,6 +29,13 @@ class Turn(NamedTuple):
     log: IO[bytes] | None
 
 
+class Commit(NamedTuple):
+    totals: Totals
+    # The rows that were inserted, updated and deleted.
+    counts: dict[str, int]
+    logged_bytes: int
+
+
 def current_version(tables: Path, name: str) -> str | None:
     """The ETag of a table that may be damaged, or None if there is none."""
     while current := pointed_to(tables, name):
@@ -77,8 +84,8 @@ def commit(
     plan: Callable[[KeyedTable], Change],
     open_column: Callable[[str], StoredColumn],
     work: Work,
-) -> tuple[Totals, int]:
-    """Also gives the bytes written. If nothing changes, neither does the version."""
+) -> Commit:
+    """If nothing changes, neither does the version."""
     keyed, log, state = version.manifest.keyed, version.log, version.state
     if not (keyed and log and state):
         raise invalid_input("it has no key, so it can only be replaced; store it with one first")
@@ -95,9 +102,9 @@ def commit(
         log.is_pointer_durable = True
     if not change.patches:
         fs.sync_data(file)  # This may be the retry of a write that failed at its last step.
-        return state.totals, 0
+        return Commit(state.totals, change.counts, 0)
     totals = Totals(secrets.token_hex(8), change.rows, nbytes)
     patches = {log.numbers[name]: patch for name, patch in change.patches.items()}
     batch = log_file.batch_bytes(version.id, totals, patches)
     log_file.append(file, Head(state.end, version.id), batch, totals.version)
-    return totals, len(batch)
+    return Commit(totals, change.counts, len(batch))

@@ -206,10 +206,10 @@ class TableStore:
             before = self.open(name)
             open_column = partial(self._open.column, before, work=work)
             with about(f"table {name}"):
-                totals, written = commit(before, log, plan, open_column, work)
+                totals, counts, written = commit(before, log, plan, open_column, work)
         with suppress(TensorwireError, Superseded):  # It is done, so nothing may ask for a retry.
             self._compactions.consider(before.latest(work.lane), written)
-        return before.manifest.described(name, *totals)
+        return before.manifest.described(name, *totals) | counts
 
     def delete(self, name: str, condition: Condition) -> None:
         absent = error("not_found", f"there is no table {name}")
