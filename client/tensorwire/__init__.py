@@ -1,7 +1,5 @@
 """The SDK of tensorwire. What this module exports is its whole public interface."""
 
-import sys as _sys
-
 from ._async_client import AsyncClient
 from ._client import Client
 from ._core.dtypes import Tensor
@@ -23,10 +21,6 @@ from ._core.values import Column, Value, column
 from ._explanation import Explanation
 from ._generated.results import TopK, Unpacked
 from ._pipeline import Pipeline
-
-# Pickles made by the first release name these modules where they were then.
-for _name in ("errors", "info", "ragged", "values"):
-    _sys.modules[f"{__name__}._{_name}"] = _sys.modules[f"{__name__}._core.{_name}"]
 
 __version__ = "0.2.0"
 __all__ = [
