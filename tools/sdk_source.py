@@ -24,10 +24,11 @@ from numpy.typing import DTypeLike
 from .._core.arguments import several
 from .._core.dtypes import Tensor
 from .._core.ragged import Ragged
-from .._core.expressions import Ref
+from .._core.expressions import Input, Ref
+from .._core.lazy import checked_condition
 from .._core.parameters import Param
 from .._references import Slices, StepInput
-from .._core.values import DenseLike, Input, Value
+from .._core.values import DenseLike, Value
 """
 _FRAMEWORKS = {"mxnet": "MXNet", "cntk": "CNTK", "paddle": "Paddle", "nd4j": "ND4J"}
 
@@ -192,6 +193,8 @@ def _spelled(annotation: Any, building: bool) -> str:
 def _call(op: Op, building: bool) -> str:
     values = {n: f"several({n}, more)" if each.variadic else n for n, each in op.inputs.items()}
     values |= {alias: alias for alias in op.input_aliases}
+    conditions = [name for name in op.boolean_inputs if building or name == "where"]
+    values |= {name: f"checked_condition({name})" for name in conditions}
     arguments = [
         repr(op.name),
         "{" + ", ".join(f"{name!r}: {value}" for name, value in values.items()) + "}",

@@ -13,11 +13,11 @@ from ._core.errors import (
     UnavailableError,
     VersionConflictError,
 )
-from ._core.expressions import ColumnExpression, Ref
+from ._core.expressions import Column, ColumnExpression, Ref, column
 from ._core.info import ColumnInfo, TableInfo
 from ._core.parameters import Param
 from ._core.ragged import Ragged
-from ._core.values import Column, Value, column
+from ._core.values import Value
 from ._explanation import Explanation
 from ._generated.results import TopK, Unpacked
 from ._pipeline import Pipeline

@@ -12,10 +12,11 @@ import httpx
 from . import _requests, _table_requests
 from ._attempts import Attempts
 from ._core.arguments import Progress, bundled
+from ._core.expressions import Input
 from ._core.info import TableInfo
 from ._core.upload import TableData, warn_of_skipped
 from ._core.upload.keys import Keys
-from ._core.values import Input, Value
+from ._core.values import Value
 from ._explanation import Explanation
 from ._generated.async_ops import Ops
 from ._pipeline import PlanLike

@@ -10,12 +10,12 @@ from typing import Any, TypeAlias
 
 from ._core.arguments import Several, bundled, operands, plain
 from ._core.errors import TensorwireError, about, invalid_plan, label, listed
-from ._core.expressions import Expression, Ref, with_transposing_folded
+from ._core.expressions import Column, Expression, Ref, with_transposing_folded
 from ._core.formats.json import from_value
 from ._core.numbers import spelled
 from ._core.origins import Origin, caller
 from ._core.parameters import Param
-from ._core.values import Column, as_value
+from ._core.values import as_value
 from ._generated.pipeline_ops import Ops
 from ._references import Slices
 
@@ -44,7 +44,7 @@ class Pipeline(Ops):
         self._defaults: dict[str, Any] = {}
         self._input_names: dict[str, None] = {}
         # The step that each expression has become.
-        self._expressions: dict[Expression, str] = {}
+        self._expressions: dict[object, str] = {}
         # Apart from the plan, so that the same steps are the same plan wherever they were written.
         self._origins: dict[str, Origin] = {}
 
@@ -119,19 +119,17 @@ class Pipeline(Ops):
         known, pending = self._expressions, [expression]
         while pending:
             last = pending[-1]
-            parts = [
-                x for x in last._inputs.values() if isinstance(x, Expression) and x not in known
-            ]
-            if parts:
+            parts = [x for x in last._inputs.values() if isinstance(x, Expression)]
+            if parts := [x for x in parts if x._key not in known]:
                 pending += reversed(parts)
-            elif pending.pop() not in known:
+            elif pending.pop()._key not in known:
                 try:
-                    known[last] = self._add_step(
+                    known[last._key] = self._add_step(
                         last._op, last._inputs, last._attributes, last._origin
                     )
                 except TensorwireError as failure:
                     raise _made_at(last._origin, failure) from None
-        return known[expression]
+        return known[expression._key]
 
     def _source(self, name: str, given: Any) -> Any:
         if isinstance(given, Several):
@@ -148,9 +146,9 @@ class Pipeline(Ops):
             return given._text
         if isinstance(given, Slices) or (isinstance(given, tuple) and Ref in map(type, given)):
             raise invalid_plan(f"{name} is all the outputs of a step; choose one of them")
+        if isinstance(given, Column):
+            return str(given)
         operand = operands({name: given})[name]
-        if isinstance(operand, Column):
-            return str(operand)
         if not isinstance(operand, int | float):
             return from_value(as_value(operand))
         # A string would be a reference, so a number that JSON lacks is wrapped.

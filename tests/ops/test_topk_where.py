@@ -83,6 +83,6 @@ def test_refusals(local):
     with refused("invalid_input", "does not broadcast"):
         local.topk([[1], [2, 3]], where=[[True, True], [True]], k=1)
     with refused("invalid_input", "where needs the last axis", "axis 0"):
-        local.topk(x, where=True, k=1, axis=0)
+        local.topk(x, where=np.True_, k=1, axis=0)
     with refused("invalid_input", "rank 1 or 2"):
-        local.topk(x[None], where=True, k=1)
+        local.topk(x[None], where=np.True_, k=1)

@@ -33,41 +33,8 @@ def next_line():
     return inspect.currentframe().f_back.f_lineno + 1
 
 
-def test_references_and_columns_are_keys_and_say_whether_they_are_the_same():
-    p = Pipeline()
-    x, doubled = p.input("x"), p.input("x") * 2
-    distinct = [x, p.input("y"), Pipeline().input("x"), p.sort(x), doubled, PRICE, column("shop")]
-    for a in distinct:
-        assert [bool(a == b) for b in distinct] == [a is b for b in distinct]
-        assert [bool(a != b) for b in distinct] == [a is not b for b in distinct]
-        for other in (None, "x", "@shop.price", object()):
-            assert not a == other  # noqa: SIM201
-            assert a != other
-    assert len({*distinct, p.input("x"), column("shop", "price")}) == len(distinct)
-    assert column("shop", "price") in distinct
-    assert all([x, p.sort(x), PRICE, *p.topk(x, k=1), p.unstack(x)[0]])
+def test_a_column_says_which_it_is():
     assert (str(PRICE), PRICE.table, PRICE.name) == ("@shop.price", "shop", "price")
-
-
-@pytest.mark.parametrize(
-    "use",
-    [
-        lambda x: (x > 0) and (x < 1),
-        lambda x: 0 < x < 1,
-        lambda x: not x + 1,
-        lambda x: bool(x == 4),
-        lambda x: bool(x != [4]),
-        lambda x: bool(x[0]),
-        lambda x: bool(x.T),
-        lambda x: bool(~x),
-        lambda x: x == 1 & x,
-        lambda x: max(x, x),
-    ],
-)
-@pytest.mark.parametrize("x", [Pipeline().input("x"), PRICE], ids=repr)
-def test_an_expression_has_no_truth(use, x):
-    with refused("invalid_plan", "&"):
-        use(x)
 
 
 @pytest.mark.parametrize("x", [Pipeline().input("x"), PRICE], ids=repr)
@@ -141,9 +108,9 @@ def test_a_copy_can_be_built_upon(clone):
     p = Pipeline()
     shifted = p.input("x") + PRICE
     p.output(shifted=shifted)
-    twin, its_shifted, keys = clone((p, shifted, {PRICE: 1}))
+    twin, its_shifted = clone((p, shifted))
     twin.output(doubled=its_shifted * 2)
-    assert (ops_of(p), ops_of(twin), keys[PRICE]) == (["add"], ["add", "multiply"], 1)
+    assert (ops_of(p), ops_of(twin)) == (["add"], ["add", "multiply"])
 
 
 def test_a_pipeline_that_has_run_can_still_be_changed(either):

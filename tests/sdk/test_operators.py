@@ -5,7 +5,7 @@ import operator
 import numpy as np
 import pytest
 
-from support.checks import assert_same
+from support.checks import assert_same, refused
 from tensorwire import Pipeline, column
 
 A, B = np.float32([[1, -2], [3, 4]]), np.float32([[3, 2], [1, 4]])
@@ -37,9 +37,34 @@ def test_arithmetic_and_comparisons(local, name):
     assert_as_on_arrays(local, getattr(operator, name), A, B, 3)
 
 
-@pytest.mark.parametrize("use", [operator.and_, operator.or_, lambda x, y: ~(x & y)])
-def test_logic(local, use):
-    assert_as_on_arrays(local, use, A > 1, B > 1, True)
+@pytest.mark.parametrize("use", [operator.and_, operator.or_, operator.xor, lambda x, y: ~(x & y)])
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "int64", "uint64"])
+def test_logic_is_bitwise_on_integers(local, use, dtype):
+    a, b = np.array([[0, 1], [6, -4]]).astype(dtype), np.array([[3, 0], [5, -1]]).astype(dtype)
+    assert_as_on_arrays(local, use, a, b, np.True_ if dtype == "bool" else 5)
+
+
+def test_an_access_mask_keeps_only_the_rows_with_its_bits(either):
+    either.tables.put("docs", {"acl": [1, 2, 6, 0]})
+    acl, p = column("docs", "acl"), Pipeline()
+    p.output(out=acl[(acl & p.param("mask")) != 0])
+    assert either.run(p, {"mask": 4})["out"].tolist() == [6]
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "cause"),
+    [
+        ([np.nan, 0.0], [True, True], "booleans or integers"),
+        ([True, True], [2, 1], "both be booleans or both integers"),
+        ([True, True], 2, "both be booleans or both integers"),
+        (np.uint64([1]), [1], "no integer dtype"),
+    ],
+)
+def test_logic_refuses_what_has_no_bits_in_common(local, x, y, cause):
+    p = Pipeline()
+    p.output(out=p.input("x") & p.input("y"))
+    with refused("invalid_input", cause):
+        local.run(p, x=x, y=y)
 
 
 @pytest.mark.parametrize("use", [operator.matmul, lambda x, y: abs(-x) @ y.T, lambda x, y: x.T - y])

@@ -5,11 +5,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from . import expressions
 from .dtypes import MAX_RANK, NAMES
 from .errors import about, invalid_attribute, invalid_input, label, shown
-from .expressions import Ref
+from .lazy import Lazy
 from .numbers import Scalar
-from .parameters import Param
 from .values import Column, Value, as_value, is_weak
 
 Operand: TypeAlias = Value | Scalar | Column
@@ -44,7 +44,9 @@ def operands(inputs: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _operand(given: Any) -> Operand:
-    if isinstance(given, Ref | Param):
+    if isinstance(given, expressions.Column):
+        return Column(given.table, given.name)
+    if isinstance(given, Lazy):
         raise invalid_input(f"{given!r} has no value yet; use it in a step of its Pipeline")
     return given if is_weak(given) or isinstance(given, Column) else as_value(given)
 

@@ -5,16 +5,19 @@ An operator only notes what was asked for. A `Pipeline` makes steps of that when
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from copy import deepcopy
+from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias, TypeVar, overload
 
 import numpy as np
 
+from . import values
 from .array_protocols import SupportsArray, SupportsDLPack
 from .errors import invalid_plan, shown
 from .indexing import BasicIndex, indexing_steps
 from .intake import is_array
+from .lazy import Lazy, checked_condition
 from .origins import caller
 from .parameters import Param
 from .ragged import Ragged
@@ -24,9 +27,11 @@ _Numbers: TypeAlias = float | tuple[float, ...] | _Array
 # What an operator takes besides references, columns and parameters.
 C = TypeVar("C", contravariant=True)
 
-_BOOLEAN_OPS = frozenset(
-    ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
-) | {"logical_and", "logical_or", "logical_not"}
+_COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
+_BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor", "invert")
+_ARITHMETIC = ("add", "subtract", "multiply", "true_divide", "floor_divide", "remainder", "power")
+# NumPy calls one of these for `array * x`.
+_OP_OF_UFUNC = {getattr(np, op): op for op in (*_COMPARISONS, *_BITWISE, *_ARITHMETIC, "matmul")}
 _LEVELS_SHOWN = 4
 
 
@@ -74,15 +79,20 @@ def _reflected(op: str) -> Any:
     return lambda y, x: _between(op, x, y) if _is_operand(x) else NotImplemented
 
 
-def _equality(op: str, truth_if_same: bool) -> Any:
+def _equality(op: str) -> Any:
     def compare(x: Operators, y: object) -> Any:
+        # Given NotImplemented, Python would compare the two objects and answer with a bool.
+        if y is None:
+            raise invalid_plan(
+                f"{x!r} cannot be compared with None. Tables hold no nulls, so there is no is_null "
+                "yet; a missing float is NaN, which p.isnan(x) finds"
+            )
         if not _is_operand(y):
-            return NotImplemented
-        result = _between(op, x, y)
-        if isinstance(y, Operators | str):
-            is_same = isinstance(y, Operators) and x._identity() == y._identity()
-            result._truth = is_same == truth_if_same
-        return result
+            raise invalid_plan(
+                f"{x!r} cannot be compared with a {type(y).__name__}, only with a number, text or "
+                "an array. To look for several values, use p.isin(x, [...])"
+            )
+        return _between(op, x, y)
 
     return compare
 
@@ -96,14 +106,11 @@ def _indexed(x: Operators, key: Any) -> Any:
     return x
 
 
-class Operators:
+class Operators(Lazy):
     """What a `Ref` and a `Column` share."""
 
-    # With these, NumPy and pandas leave `array * x` to x.
-    __array_ufunc__ = None
+    # With this, pandas leaves `series * x` to x.
     __pandas_priority__ = 5000
-    # Without this, Python would iterate by indexing, and never stop.
-    __iter__ = None
 
     __add__: _Binary[_Numbers] = _binary("add")
     __radd__: _Binary[_Numbers] = _reflected("add")
@@ -124,46 +131,63 @@ class Operators:
     __neg__: _Unary = _unary("negative")
     __abs__: _Unary = _unary("abs")
 
-    __eq__: _Binary[object] = _equality("equal", True)  # type: ignore[assignment]
-    __ne__: _Binary[object] = _equality("not_equal", False)  # type: ignore[assignment]
+    __eq__: _Binary[object] = _equality("equal")  # type: ignore[assignment]
+    __ne__: _Binary[object] = _equality("not_equal")  # type: ignore[assignment]
+    __hash__ = Lazy.__hash__
     __lt__: _Binary[_Numbers | str] = _binary("less")
     __le__: _Binary[_Numbers | str] = _binary("less_equal")
     __gt__: _Binary[_Numbers | str] = _binary("greater")
     __ge__: _Binary[_Numbers | str] = _binary("greater_equal")
 
-    __and__: _Binary[bool | _Array] = _binary("logical_and")
-    __rand__: _Binary[bool | _Array] = _reflected("logical_and")
-    __or__: _Binary[bool | _Array] = _binary("logical_or")
-    __ror__: _Binary[bool | _Array] = _reflected("logical_or")
-    __invert__: _Unary = _unary("logical_not")
+    __and__: _Binary[int | _Array] = _binary("bitwise_and")
+    __rand__: _Binary[int | _Array] = _reflected("bitwise_and")
+    __or__: _Binary[int | _Array] = _binary("bitwise_or")
+    __ror__: _Binary[int | _Array] = _reflected("bitwise_or")
+    __xor__: _Binary[int | _Array] = _binary("bitwise_xor")
+    __rxor__: _Binary[int | _Array] = _reflected("bitwise_xor")
+    __invert__: _Unary = _unary("invert")
 
     __getitem__: _Binary[BasicIndex | tuple[BasicIndex, ...] | _Array] = _indexed
     T: _Property = property(_unary("transpose"), doc="With its axes reversed.")  # type: ignore[assignment]
 
-    def _identity(self) -> Hashable:
-        """Equal for two that are the same one."""
-        raise NotImplementedError
-
-    def __hash__(self) -> int:
-        return hash(self._identity())
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        op, name = _OP_OF_UFUNC.get(ufunc), f"np.{ufunc.__name__}"
+        if method != "__call__":
+            self._refuse_numpy(f"{name}.{method}")
+        if not op or options or len(inputs) != 2 or not all(map(_is_operand, inputs)):
+            self._refuse_numpy(name + "".join(f" with {option}=" for option in options))
+        return _between(op, *inputs)
 
 
 class OnColumns(Operators):
     """A column, or an expression that needs nothing but columns."""
 
 
+@dataclass(frozen=True, eq=False)
+class Column(OnColumns):
+    """A column of a table on the server; see `column`. It has the operators of a `Ref`."""
+
+    table: str
+    name: str | None = None
+
+    def __str__(self) -> str:
+        return str(values.Column(self.table, self.name))
+
+
+def column(table: str, name: str | None = None) -> Column:
+    """Use a stored table's column as an input. `name` may be left out if it is the only one."""
+    return Column(table, name)
+
+
 class Ref(Operators):
     """A value that a pipeline will have when it runs: an input, a step's output or an expression.
 
-    It has NumPy's operators and indexing, with `&`, `|` and `~` for booleans.
+    It has NumPy's operators and indexing.
     """
 
     def __init__(self, text: str, owner: Any) -> None:
         self._text = text
         self._owner = owner
-
-    def _identity(self) -> Hashable:
-        return self._text, self._owner
 
     def __repr__(self) -> str:
         return f"Ref({_spelled(self, _LEVELS_SHOWN)})"
@@ -175,22 +199,18 @@ class Expression(Ref):
     def __init__(self, op: str, inputs: Mapping[str, Any], attributes: Mapping[str, Any]) -> None:
         self._op, self._inputs, self._attributes = op, inputs, attributes
         self._origin = caller()
-        self._truth: bool | None = None
-
-    def _identity(self) -> Hashable:
-        return id(self)
-
-    def __bool__(self) -> bool:
-        if self._truth is None:
-            raise invalid_plan(
-                f"{self!r} has no truth value until the plan runs. In place of and, or, not and "
-                "0 < x < 1, use &, | and ~, with parentheses: (0 < x) & (x < 1)"
-            )
-        return self._truth
+        # A pipeline finds the expression's step by this. Unlike `id`, it survives a copy.
+        self._key = object()
+        self._is_boolean: bool = op in _COMPARISONS or (
+            op in _BITWISE and any(map(_is_boolean, inputs.values()))
+        )
 
 
 class ColumnExpression(Expression, OnColumns):
     """An expression on columns alone. Any `Pipeline` takes it, and so do a client's ops."""
+
+
+Input: TypeAlias = values.ValueLike | Column | ColumnExpression
 
 
 def _expression(
@@ -207,12 +227,13 @@ def _expression(
 
 
 def _between(op: str, x: object, y: object) -> Expression:
-    if op in ("logical_and", "logical_or"):
-        for number in (x, y):
-            if isinstance(number, int | float | np.number | str) and not isinstance(number, bool):
+    if op in _BITWISE:
+        for given, other in ((x, y), (y, x)):
+            is_integer = isinstance(checked_condition(given), int | np.integer)
+            if isinstance(given, float | np.floating | str) or (is_integer and _is_boolean(other)):
                 raise invalid_plan(
-                    f"& and | take booleans, not {shown(number)}. They bind more tightly than "
-                    "comparisons, so write (a == 1) & (b < 2)"
+                    f"&, | and ^ take two booleans or two integers, but one side is {shown(given)}"
+                    ". They bind more tightly than comparisons, so write (a == 1) & (b < 2)"
                 )
     if op == "matmul":
         return _expression(op, *with_transposing_folded({"x": x, "y": y}, {}))
@@ -230,16 +251,20 @@ def with_transposing_folded(
 
 
 def _at(x: Operators, index: Any) -> Expression:
-    if isinstance(index, Expression) and index._op in _BOOLEAN_OPS:
+    if _is_boolean(index):
         return _expression("compress", {"x": x, "mask": index})
     return _expression("gather", {"x": x, "indices": index}, {"mode": "index"})
+
+
+def _is_boolean(given: object) -> bool:
+    return isinstance(given, Expression) and given._is_boolean
 
 
 def _has_entries(given: object) -> bool:
     # A NamedTuple is a step's outputs, or nothing of ours.
     if isinstance(given, Operators | list | range | Ragged) or type(given) is tuple:
         return True
-    return is_array(given) and not isinstance(given, np.generic)
+    return is_array(given) and not isinstance(given, np.generic | Lazy)
 
 
 def _is_operand(given: object) -> bool:

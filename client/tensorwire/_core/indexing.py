@@ -73,7 +73,7 @@ def _is_in_result(entry: object) -> bool:
 
 
 def _is_whole(entry: object) -> bool:
-    return isinstance(entry, slice) and entry == slice(None)
+    return isinstance(entry, slice) and entry.start is entry.stop is entry.step is None
 
 
 def _axes_in(entries: list[Any]) -> int:
@@ -89,7 +89,7 @@ def _checked(entry: Any) -> Any:
         bounds = entry.start, entry.stop, entry.step
         if not all(bound is None or _is_integer(bound) for bound in bounds):
             raise invalid_plan(f"the bounds of {shown(entry)} must be integers or parameters")
-        if entry.step == 0:
+        if not isinstance(entry.step, Param) and entry.step == 0:
             raise invalid_plan("a slice's step cannot be 0")
     elif not (entry is None or entry is ... or _is_integer(entry)):
         raise invalid_plan(

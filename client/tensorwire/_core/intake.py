@@ -15,6 +15,7 @@ import numpy as np
 
 from .dtypes import BFLOAT16, MAX_RANK, NAMES, STRING, Tensor, checked_shape, is_text, native
 from .errors import TensorwireError, about, invalid_input, label, shown, unusable
+from .lazy import Lazy
 from .numbers import flat_tensor, joined_exactly
 from .text import Text, Words
 
@@ -108,7 +109,10 @@ def _text_column(objects: Tensor) -> ArrowColumn | Tensor:
 
 
 def _from_items(items: Sequence[Any]) -> Sequence[Any] | ArrowColumn:
-    if not isinstance(next((item for item in items if item is not None), None), Decimal):
+    first = next((item for item in items if item is not None), None)
+    if isinstance(first, Lazy):
+        raise invalid_input(f"a list cannot hold {first!r}; join such values with p.stack")
+    if not isinstance(first, Decimal):
         return items
     import pyarrow as pa
 

@@ -1,6 +1,6 @@
 """What an op takes and gives: tensors, ragged values and references to a table's column."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -9,7 +9,6 @@ import numpy as np
 from .array_protocols import SupportsArray, SupportsArrow, SupportsDLPack
 from .dtypes import INT64, NAMES, DType, Tensor, is_spelled, is_text
 from .errors import shown
-from .expressions import ColumnExpression, OnColumns
 from .intake import ArrowColumn, accepted
 from .numbers import Scalar, nested_tensor, spellings, untyped_number
 from .ragged import Ragged, arrow_value, holds_arrays, offsets_of, value_of
@@ -18,30 +17,21 @@ from .text import Text, Words
 Value: TypeAlias = Tensor | Ragged
 
 
-@dataclass(frozen=True, eq=False)
-class Column(OnColumns):
-    """A column of a table on the server; see `column`. It has the operators of a `Ref`."""
+@dataclass(frozen=True)
+class Column:
+    """Names a table's column. Unlike the SDK's, it has no operators, so it can be a key."""
 
     table: str
     name: str | None = None
 
-    def _identity(self) -> Hashable:
-        return self.table, self.name
-
     def __str__(self) -> str:
         return f"@{self.table}" if self.name is None else f"@{self.table}.{self.name}"
-
-
-def column(table: str, name: str | None = None) -> Column:
-    """Use a stored table's column as an input. `name` may be left out if it is the only one."""
-    return Column(table, name)
 
 
 DenseLike: TypeAlias = Tensor | np.generic | Scalar | Sequence[Scalar] | Sequence[str]
 ValueLike: TypeAlias = (
     DenseLike | Ragged | Sequence[Any] | SupportsDLPack | SupportsArray | SupportsArrow
 )
-Input: TypeAlias = ValueLike | Column | ColumnExpression
 
 
 def is_weak(source: object) -> bool:

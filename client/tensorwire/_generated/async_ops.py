@@ -11,8 +11,10 @@ from numpy.typing import DTypeLike
 
 from .._core.arguments import several
 from .._core.dtypes import Tensor
+from .._core.expressions import Input
+from .._core.lazy import checked_condition
 from .._core.ragged import Ragged
-from .._core.values import DenseLike, Input, Value
+from .._core.values import DenseLike, Value
 from .results import TopK, Unpacked
 
 
@@ -202,6 +204,45 @@ class Ops:
             indices: (B,), (B, K) or ragged. A negative one counts from the end of its row.
         """
         return await self._call("batch_take", {"x": x, "indices": indices}, {})
+
+    @overload
+    async def bitwise_and(self, x: DenseLike, y: DenseLike) -> Tensor: ...
+    @overload
+    async def bitwise_and(self, x: Input, y: Input) -> Value: ...
+    async def bitwise_and(self, x: Input, y: Input) -> Value:
+        """`x & y`, of two booleans or, bit by bit, of two integers.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return await self._call("bitwise_and", {"x": x, "y": y}, {})
+
+    @overload
+    async def bitwise_or(self, x: DenseLike, y: DenseLike) -> Tensor: ...
+    @overload
+    async def bitwise_or(self, x: Input, y: Input) -> Value: ...
+    async def bitwise_or(self, x: Input, y: Input) -> Value:
+        """`x | y`, of two booleans or, bit by bit, of two integers.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return await self._call("bitwise_or", {"x": x, "y": y}, {})
+
+    @overload
+    async def bitwise_xor(self, x: DenseLike, y: DenseLike) -> Tensor: ...
+    @overload
+    async def bitwise_xor(self, x: Input, y: Input) -> Value: ...
+    async def bitwise_xor(self, x: Input, y: Input) -> Value:
+        """`x ^ y`, of two booleans or, bit by bit, of two integers.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return await self._call("bitwise_xor", {"x": x, "y": y}, {})
 
     @overload
     async def clip(
@@ -416,6 +457,18 @@ class Ops:
             y: Likewise.
         """
         return await self._call("greater_equal", {"x": x, "y": y}, {})
+
+    @overload
+    async def invert(self, x: DenseLike) -> Tensor: ...
+    @overload
+    async def invert(self, x: Input) -> Value: ...
+    async def invert(self, x: Input) -> Value:
+        """`~x`: the opposite of a boolean, or an integer with every bit flipped.
+
+        Args:
+            x: A value or a number.
+        """
+        return await self._call("invert", {"x": x}, {})
 
     @overload
     async def isin(self, x: DenseLike, values: DenseLike) -> Tensor: ...
@@ -905,7 +958,13 @@ class Ops:
         """
         return await self._call(
             "search",
-            {"queries": queries, "table": table, "where": where, "bias": bias, "exclude": exclude},
+            {
+                "queries": queries,
+                "table": table,
+                "where": checked_condition(where),
+                "bias": bias,
+                "exclude": exclude,
+            },
             {"k": k, "metric": metric},
             TopK,
         )
@@ -1265,7 +1324,7 @@ class Ops:
         """
         return await self._call(
             "topk",
-            {"x": x, "exclude": exclude, "where": where},
+            {"x": x, "exclude": exclude, "where": checked_condition(where)},
             {"k": k, "axis": axis, "largest": largest},
             TopK,
         )

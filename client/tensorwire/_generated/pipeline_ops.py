@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from .._core.arguments import several
 from .._core.expressions import Ref
+from .._core.lazy import checked_condition
 from .._core.parameters import Param
 from .._references import Slices, StepInput
 from .results import TopK, Unpacked
@@ -146,6 +147,33 @@ class Ops:
         """
         return self._call("batch_take", {"x": x, "indices": indices}, {})
 
+    def bitwise_and(self, x: StepInput, y: StepInput) -> Ref:
+        """`x & y`, of two booleans or, bit by bit, of two integers.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return self._call("bitwise_and", {"x": checked_condition(x), "y": checked_condition(y)}, {})
+
+    def bitwise_or(self, x: StepInput, y: StepInput) -> Ref:
+        """`x | y`, of two booleans or, bit by bit, of two integers.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return self._call("bitwise_or", {"x": checked_condition(x), "y": checked_condition(y)}, {})
+
+    def bitwise_xor(self, x: StepInput, y: StepInput) -> Ref:
+        """`x ^ y`, of two booleans or, bit by bit, of two integers.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return self._call("bitwise_xor", {"x": checked_condition(x), "y": checked_condition(y)}, {})
+
     def clip(self, x: StepInput, min: StepInput | None = None, max: StepInput | None = None) -> Ref:
         """Keep each entry within bounds: `minimum(maximum(x, min), max)`. The three broadcast.
 
@@ -164,7 +192,7 @@ class Ops:
             mask: Booleans. One of rank 1 has an entry for each row, and keeps rows. One that is
                 (B, T) or ragged has one for each step; it keeps steps, and the result is ragged.
         """
-        return self._call("compress", {"x": x, "mask": mask}, {})
+        return self._call("compress", {"x": x, "mask": checked_condition(mask)}, {})
 
     def concat(
         self, xs: Sequence[StepInput] | StepInput, *more: StepInput, axis: int | Param | None = 0
@@ -294,6 +322,14 @@ class Ops:
         """
         return self._call("greater_equal", {"x": x, "y": y}, {})
 
+    def invert(self, x: StepInput) -> Ref:
+        """`~x`: the opposite of a boolean, or an integer with every bit flipped.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("invert", {"x": checked_condition(x)}, {})
+
     def isin(self, x: StepInput, values: StepInput) -> Ref:
         """Whether each entry of `x` equals one of `values`, as bool.
 
@@ -376,7 +412,7 @@ class Ops:
             x: A value or a number. A ragged axis matches equal lengths or size 1.
             y: Likewise.
         """
-        return self._call("logical_and", {"x": x, "y": y}, {})
+        return self._call("logical_and", {"x": checked_condition(x), "y": checked_condition(y)}, {})
 
     def logical_not(self, x: StepInput) -> Ref:
         """Where `x` is false or zero.
@@ -384,7 +420,7 @@ class Ops:
         Args:
             x: A value or a number.
         """
-        return self._call("logical_not", {"x": x}, {})
+        return self._call("logical_not", {"x": checked_condition(x)}, {})
 
     def logical_or(self, x: StepInput, y: StepInput) -> Ref:
         """Where either is true. Anything but zero is true.
@@ -393,7 +429,7 @@ class Ops:
             x: A value or a number. A ragged axis matches equal lengths or size 1.
             y: Likewise.
         """
-        return self._call("logical_or", {"x": x, "y": y}, {})
+        return self._call("logical_or", {"x": checked_condition(x), "y": checked_condition(y)}, {})
 
     def logsumexp(
         self, x: StepInput, *, axis: int | Param = -1, keepdims: bool | Param = False
@@ -650,7 +686,13 @@ class Ops:
         """
         return self._call(
             "search",
-            {"queries": queries, "table": table, "where": where, "bias": bias, "exclude": exclude},
+            {
+                "queries": queries,
+                "table": table,
+                "where": checked_condition(where),
+                "bias": bias,
+                "exclude": exclude,
+            },
             {"k": k, "metric": metric},
             TopK,
             ("values", "indices"),
@@ -912,7 +954,7 @@ class Ops:
         """
         return self._call(
             "topk",
-            {"x": x, "exclude": exclude, "where": where},
+            {"x": x, "exclude": exclude, "where": checked_condition(where)},
             {"k": k, "axis": axis, "largest": largest},
             TopK,
             ("values", "indices"),
@@ -987,7 +1029,7 @@ class Ops:
             x: A value or a number. A ragged axis matches equal lengths or size 1.
             y: Likewise. The result has the dtype that `add` would give the two.
         """
-        return self._call("where", {"condition": condition, "x": x, "y": y}, {})
+        return self._call("where", {"condition": checked_condition(condition), "x": x, "y": y}, {})
 
 
 class CNTKOps:

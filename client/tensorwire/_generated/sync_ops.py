@@ -11,8 +11,10 @@ from numpy.typing import DTypeLike
 
 from .._core.arguments import several
 from .._core.dtypes import Tensor
+from .._core.expressions import Input
+from .._core.lazy import checked_condition
 from .._core.ragged import Ragged
-from .._core.values import DenseLike, Input, Value
+from .._core.values import DenseLike, Value
 from .results import TopK, Unpacked
 
 
@@ -196,6 +198,45 @@ class Ops:
             indices: (B,), (B, K) or ragged. A negative one counts from the end of its row.
         """
         return self._call("batch_take", {"x": x, "indices": indices}, {})
+
+    @overload
+    def bitwise_and(self, x: DenseLike, y: DenseLike) -> Tensor: ...
+    @overload
+    def bitwise_and(self, x: Input, y: Input) -> Value: ...
+    def bitwise_and(self, x: Input, y: Input) -> Value:
+        """`x & y`, of two booleans or, bit by bit, of two integers.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return self._call("bitwise_and", {"x": x, "y": y}, {})
+
+    @overload
+    def bitwise_or(self, x: DenseLike, y: DenseLike) -> Tensor: ...
+    @overload
+    def bitwise_or(self, x: Input, y: Input) -> Value: ...
+    def bitwise_or(self, x: Input, y: Input) -> Value:
+        """`x | y`, of two booleans or, bit by bit, of two integers.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return self._call("bitwise_or", {"x": x, "y": y}, {})
+
+    @overload
+    def bitwise_xor(self, x: DenseLike, y: DenseLike) -> Tensor: ...
+    @overload
+    def bitwise_xor(self, x: Input, y: Input) -> Value: ...
+    def bitwise_xor(self, x: Input, y: Input) -> Value:
+        """`x ^ y`, of two booleans or, bit by bit, of two integers.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return self._call("bitwise_xor", {"x": x, "y": y}, {})
 
     @overload
     def clip(
@@ -404,6 +445,18 @@ class Ops:
             y: Likewise.
         """
         return self._call("greater_equal", {"x": x, "y": y}, {})
+
+    @overload
+    def invert(self, x: DenseLike) -> Tensor: ...
+    @overload
+    def invert(self, x: Input) -> Value: ...
+    def invert(self, x: Input) -> Value:
+        """`~x`: the opposite of a boolean, or an integer with every bit flipped.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("invert", {"x": x}, {})
 
     @overload
     def isin(self, x: DenseLike, values: DenseLike) -> Tensor: ...
@@ -887,7 +940,13 @@ class Ops:
         """
         return self._call(
             "search",
-            {"queries": queries, "table": table, "where": where, "bias": bias, "exclude": exclude},
+            {
+                "queries": queries,
+                "table": table,
+                "where": checked_condition(where),
+                "bias": bias,
+                "exclude": exclude,
+            },
             {"k": k, "metric": metric},
             TopK,
         )
@@ -1239,7 +1298,7 @@ class Ops:
         """
         return self._call(
             "topk",
-            {"x": x, "exclude": exclude, "where": where},
+            {"x": x, "exclude": exclude, "where": checked_condition(where)},
             {"k": k, "axis": axis, "largest": largest},
             TopK,
         )

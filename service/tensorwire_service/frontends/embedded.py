@@ -18,7 +18,8 @@ from tensorwire._core.errors import (
     listed,
     suggestion,
 )
-from tensorwire._core.values import Input, Value, spelled_out
+from tensorwire._core.expressions import Input
+from tensorwire._core.values import Value, spelled_out
 from tensorwire._explanation import Explanation
 from tensorwire._generated.sync_ops import Ops
 from tensorwire._op_as_plan import as_plan, has_expression

@@ -46,6 +46,7 @@ _GROUPS = {
         "casts": ["float32", "int64", "float64", "bool"],
         "functions": ["float32", "float64"],
         "division": ["float32", "int64", "float64"],
+        "bitwise": ["int64"],
         "unsigned": [],
     }.items()
 }

@@ -132,6 +132,10 @@ OPERATIONS: dict[str, Operation] = {
     "logical_and": _basic(lambda x, y: x & y, "b"),
     "logical_or": _basic(lambda x, y: x | y, "b"),
     "logical_not": _basic(lambda x: ~x, "b"),
+    "bitwise_and": Operation(lambda x, y: x & y, "bitwise", "iu"),
+    "bitwise_or": Operation(lambda x, y: x | y, "bitwise", "iu"),
+    "bitwise_xor": Operation(lambda x, y: x ^ y, "bitwise", "iu"),
+    "invert": Operation(lambda x: ~x, "bitwise", "iu"),
     "where": Operation(where, "basic", "biuf", selects=True),
     **{name: _basic(partial(_compared, name))._replace(vectors=4) for name in COMPARISONS},
     **{
