@@ -6,7 +6,15 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from .arrow_text import TEXT_TYPES, Reserve, TextReader, leaf_array, longest_string, text_array
+from .arrow_text import (
+    TEXT_TYPES,
+    Reserve,
+    TextEncoder,
+    TextReader,
+    leaf_array,
+    longest_string,
+    text_array,
+)
 from .dtypes import (
     FLOAT64,
     INT64,
@@ -312,11 +320,17 @@ def _view(array: Any) -> Tensor:
     return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
 
 
-def ragged_array(values: Tensor, offsets: Tensor, reserve: Reserve = uncounted) -> Any:
-    return pa.LargeListArray.from_arrays(tensor_array(offsets), tensor_array(values, reserve))
+def ragged_array(
+    values: Tensor, offsets: Tensor, reserve: Reserve = uncounted, encode: TextEncoder = text_array
+) -> Any:
+    return pa.LargeListArray.from_arrays(
+        tensor_array(offsets), tensor_array(values, reserve, encode)
+    )
 
 
-def tensor_array(tensor: Tensor, reserve: Reserve = uncounted) -> Any:
+def tensor_array(
+    tensor: Tensor, reserve: Reserve = uncounted, encode: TextEncoder = text_array
+) -> Any:
     """A column whose rows are the first axis."""
     if max(tensor.shape[1:], default=0) > _MAX_FIXED_SIZE:
         raise error(
@@ -325,7 +339,7 @@ def tensor_array(tensor: Tensor, reserve: Reserve = uncounted) -> Any:
     if is_text(tensor.dtype):
         tensor = Text.of(tensor).tensor
         if tensor.ndim == 1:
-            return text_array(Text.of(tensor), reserve)
+            return encode(Text.of(tensor), reserve)
     elif not tensor.flags.c_contiguous:
         reserve(tensor.nbytes, "the Arrow reply")
         tensor = tensor.copy()
@@ -338,5 +352,5 @@ def tensor_array(tensor: Tensor, reserve: Reserve = uncounted) -> Any:
     if not size:  # polars cannot read a fixed size of 0.
         reserve(8 * rows, "the Arrow reply")
         return ragged_array(items, np.zeros(rows + 1, INT64), reserve)
-    child = tensor_array(items, reserve)
+    child = tensor_array(items, reserve, encode)
     return pa.Array.from_buffers(pa.list_(child.type, size), rows, [None], children=[child])

@@ -11,6 +11,8 @@ from .text import CODE, Text, Words
 
 # Is told of memory before it is taken, and of what it is for.
 Reserve: TypeAlias = Callable[[int, str], None]
+# Makes the Arrow array of text of rank 1, as `text_array` does.
+TextEncoder: TypeAlias = Callable[[Text, Reserve], Any]
 
 TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
 # A string view is four int32, of which the first is its length.
