@@ -6,6 +6,7 @@ from tensorwire._core.errors import (
     InvalidRequestError,
     about,
     error,
+    invalid_attribute,
     invalid_input,
     invalid_plan,
     label,
@@ -97,13 +98,16 @@ class Body:
                 'there is no plan: send the JSON {"plan": ..., "inputs": {...}}, '
                 "a multipart part named plan, or the query parameter plan"
             )
-        inputs = document.get("inputs", {})
-        if document.keys() - {"plan", "inputs"} or not isinstance(inputs, dict):
+        inputs, params = document.get("inputs", {}), document.get("params", {})
+        are_objects = isinstance(inputs, dict) and isinstance(params, dict)
+        if document.keys() - {"plan", "inputs", "params"} or not are_objects:
             raise invalid_plan(
-                f"the body has the keys {listed(document)}; it takes plan, and inputs as an "
-                "object of values by name. Parameters go in the query"
+                f"the body has the keys {listed(document)}; it takes plan, and inputs and params "
+                "as objects of values by name"
             )
-        entries = {name: json.entry_of(item) for name, item in inputs.items()}
+        if both := inputs.keys() & params.keys():
+            raise invalid_attribute(f"{label(min(both))} is given twice: in inputs and in params")
+        entries = {name: json.entry_of(item) for name, item in (inputs | params).items()}
         return expanded(document["plan"]), Contents(entries, strict=True)
 
 
