@@ -27,6 +27,7 @@ from ..kernels.drivers import ABSENT
 from ..ops._keys import Keys
 from ..ops._operands import entries, map_entries
 from ..ops._stored import Sourced, StoredColumn
+from ..ops._untyped import strings_as_numbers
 from ..ops._words import CodeFinder
 from ..resources.work import Work
 from .conforming import conformed, refuse_text, required_text
@@ -75,7 +76,7 @@ class KeyedTable:
         if not given:
             return Change(self._rows, {})
         self._work.budget.reserve(_BYTES_TO_PLACE_A_ROW * len(given[key]))
-        keys, added_keys = self._encoded(key, given[key])
+        keys, added_keys = self.encoded(key, given[key])
         numbers = entries(keys)
         chosen = np.sort(last_of_each(numbers))
         positions = self._positions(numbers[chosen])
@@ -95,7 +96,7 @@ class KeyedTable:
         for name, value in given.items():
             if name != key:
                 self._work.budget.reserve(_COPIES_OF_A_PATCH * value.nbytes, "the change")
-                values, words = self._encoded(name, taken(value, chosen[order]))
+                values, words = self.encoded(name, taken(value, chosen[order]))
                 patches[name] = Patch(rows, positions[order], values, words)
         inserted = rows - self._rows
         updated = len(chosen) - inserted if len(given) > 1 else 0
@@ -187,11 +188,12 @@ class KeyedTable:
             raise invalid_input(f"the keys must be one list, not {describe(value)}")
         stored, keys = self._manifest.columns[self._key], value.reshape(-1)
         if stored.words:
-            return entries(self._encoded(self._key, required_text(keys))[0])
+            return entries(self.encoded(self._key, required_text(keys))[0])
+        keys = entries(strings_as_numbers(self._work, keys))
         refuse_text(keys, DTYPES[stored.values.dtype])
         return keys if len(keys) else np.empty(0, INT64)
 
-    def _encoded(self, name: str, value: Value) -> tuple[Value, Words]:
+    def encoded(self, name: str, value: Value) -> tuple[Value, Words]:
         """Text as codes, with the words that its column lacks."""
         if not is_text(value.dtype):
             return value, NO_WORDS

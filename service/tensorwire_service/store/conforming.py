@@ -12,6 +12,7 @@ from tensorwire._core.text import Text
 from tensorwire._core.values import Value, as_text, describe
 
 from ..ops._operands import as_ragged, entries, map_entries
+from ..ops._untyped import strings_as_numbers
 from ..resources.work import Work
 from .manifest import StoredColumn
 from .patches import with_words, without_words
@@ -23,7 +24,7 @@ _STRINGS_LOOKED_AT = 1 << 16
 
 
 def conformed(work: Work, value: Value, column: StoredColumn) -> Value:
-    value = _shaped(work, value, column)
+    value = _shaped(work, value if column.words else strings_as_numbers(work, value), column)
     if column.words:
         return required_text(value)
     return _cast(work, value, DTYPES[column.values.dtype])
