@@ -25,9 +25,9 @@ from tensorwire._core.values import Value, as_uniform, describe
 from ..formats.contents import Contents, Entry
 from ..ops._operands import entries as entries_of
 from ..resources.work import Work
+from . import fs
 from .column_files import Quota, write_column
 from .conforming import as_sequences, required_text
-from .files import sync_folder
 from .folder import Folder
 from .log_file import LOG_NAME, START, Head, head_bytes
 from .manifest import FILE_NAME, FIRST_FORMAT, FORMAT, Keyed, Manifest, StoredColumn
@@ -102,7 +102,7 @@ def write_manifest(
     added_later: dict[str, Any] = {"keyed": True, "columns": {"__all__": {"words"}}}
     text = manifest.model_dump_json(indent=1, exclude=None if needs_latest else added_later)
     folder.write_durably(path / FILE_NAME, text.encode())
-    sync_folder(path)
+    fs.sync_folder(path)
     return manifest
 
 
