@@ -5,8 +5,10 @@ services:
     build: ..
     image: tensorwire:0.2.0
     environment:
-      TENSORWIRE_ADMIN_KEYS: ${TENSORWIRE_ADMIN_KEYS:?choose a key, for example with openssl rand -hex 24}
-      TENSORWIRE_API_KEYS: ${TENSORWIRE_API_KEYS:-}${TENSORWIRE_METRICS_KEY:+,${TENSORWIRE_METRICS_KEY}}
+      - TENSORWIRE_ADMIN_KEYS=${TENSORWIRE_ADMIN_KEYS:?choose a key, for example with openssl rand -hex 24}
+      # The server refuses an empty key setting, so these have no = unless they have a value.
+      - TENSORWIRE_API_KEYS
+      - TENSORWIRE_METRICS_KEYS${TENSORWIRE_METRICS_KEY:+=${TENSORWIRE_METRICS_KEY}}
     ports: ["${TENSORWIRE_PUBLISH:-127.0.0.1:8000}:8000"]
     volumes: ["data:/data"]
     read_only: true

@@ -8,7 +8,7 @@ import pytest
 from programs import DEPLOY, ROOT, attempt, program
 
 from tensorwire import __version__
-from tensorwire_service.runtime.settings import PREFIX, Settings
+from tensorwire_service.runtime.settings import PREFIX, ROLES, Settings
 
 
 def resolve(*options, **keys):
@@ -43,16 +43,17 @@ def test_the_server_alone_starts_by_default_locked_down_and_on_loopback():
 @pytest.mark.parametrize(
     ("keys", "expected"),
     [
-        ({}, []),
-        ({"api_keys": "b,c"}, ["b", "c"]),
-        ({"metrics_key": "m"}, ["m"]),
-        ({"api_keys": "b", "metrics_key": "m"}, ["b", "m"]),
+        ({}, [[], []]),
+        ({"api_keys": "b,c"}, [[], ["b", "c"]]),
+        ({"metrics_key": "m"}, [["m"], []]),
+        ({"api_keys": "b", "metrics_key": "m=="}, [["m=="], ["b"]]),
     ],
 )
 def test_keys_reach_the_server(keys, expected, monkeypatch):
     for name, value in services(admin_keys="a", **keys)["tensorwire"]["environment"].items():
-        monkeypatch.setenv(name, value)
-    assert (Settings().keys("admin"), Settings().keys("api")) == (["a"], expected)
+        if value is not None:
+            monkeypatch.setenv(name, value)
+    assert [Settings().keys(role) for role in ROLES] == [*expected, ["a"]]
 
 
 def test_the_monitoring_profile_gives_prometheus_its_config_and_key():

@@ -13,6 +13,7 @@ from programs import DEPLOY, free_port, program, run, running, wait_until
 from tensorwire import AccessDeniedError, Client, Ragged, column
 
 KEYS = {"TENSORWIRE_API_KEYS": "reader", "TENSORWIRE_ADMIN_KEYS": "writer"}
+KEYS["TENSORWIRE_METRICS_KEYS"] = "scraper"
 VECTORS = np.random.default_rng(0).standard_normal((1000, 64), np.float32)
 
 
@@ -180,7 +181,7 @@ def test_prometheus_scrapes_every_metric_that_an_alert_uses(container, port, tmp
     config = config.replace("tensorwire:8000", f"127.0.0.1:{port}").replace("15s", "1s")
     (tmp_path / "prometheus.yaml").write_text(config.replace("/run/secrets/", ""))
     (tmp_path / "alerts.yaml").write_text(rules)
-    (tmp_path / "metrics_key").write_text("reader")
+    (tmp_path / "metrics_key").write_text("scraper")
     address = f"127.0.0.1:{free_port()}"
     options = [f"--config.file={tmp_path}/prometheus.yaml", f"--storage.tsdb.path={tmp_path}/data"]
     options += [f"--web.listen-address={address}"]

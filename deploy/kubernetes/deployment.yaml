@@ -41,6 +41,9 @@ spec:
           env:
             - {name: TENSORWIRE_API_KEYS_FILE, value: /keys/api_keys}
             - {name: TENSORWIRE_ADMIN_KEYS_FILE, value: /keys/admin_keys}
+            - name: TENSORWIRE_METRICS_KEYS  # A variable, since a file could not be optional.
+              valueFrom:
+                secretKeyRef: {name: tensorwire-keys, key: metrics_keys, optional: true}
           # The server takes its threads and its memory budget from the limits.
           resources:
             requests: {cpu: "2", memory: 4Gi}

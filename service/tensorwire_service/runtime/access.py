@@ -5,21 +5,26 @@ from hmac import compare_digest
 
 from tensorwire._core.errors import error
 
-from .settings import Settings
+from .settings import ROLES, Role, Settings
+
+_REFUSALS = {
+    "metrics": "this key may read only /metrics",
+    "api": "this key may compute and read; writing takes an admin key",
+}
 
 
 class Access:
     def __init__(self, settings: Settings) -> None:
         # Digests have one length, so a comparison's time tells nothing about a key's.
-        self._api = [blake2s(key.encode()).digest() for key in settings.keys("api")]
-        self._admin = [blake2s(key.encode()).digest() for key in settings.keys("admin")]
-        self.needs_key = bool(self._api or self._admin)
+        self._roles = {
+            blake2s(key.encode()).digest(): role for role in ROLES for key in settings.keys(role)
+        }
+        self.needs_key = bool(self._roles)
 
-    def check(self, key: bytes, *, writes: bool) -> None:
+    def check(self, key: bytes, least: Role) -> None:
         digest = blake2s(key).digest()
-        is_api = sum([compare_digest(digest, known) for known in self._api])
-        is_admin = sum([compare_digest(digest, known) for known in self._admin])
-        if not (is_api or is_admin):
+        roles = [role for known, role in self._roles.items() if compare_digest(digest, known)]
+        if not roles:
             raise error("unauthenticated", "the key is not one that this server knows")
-        if writes and not is_admin:
-            raise error("forbidden", "this key may compute and read; writing takes an admin key")
+        if ROLES.index(roles[0]) < ROLES.index(least):
+            raise error("forbidden", _REFUSALS[roles[0]])

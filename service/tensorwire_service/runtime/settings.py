@@ -2,8 +2,9 @@
 
 import ipaddress
 import re
+from itertools import combinations
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -19,10 +20,17 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from ..resources.machine import default_data_dir, usable_cpus, usable_memory
 from ..store.retirement import GRACE_SECONDS
+from .keys import keys_in
 
 PREFIX = "TENSORWIRE_"
 DEFAULT_PORT = 8000
 _MIB, _GIB = 1 << 20, 1 << 30
+
+# Each role may do all that those before it may.
+Role = Literal["metrics", "api", "admin"]
+ROLES: tuple[Role, ...] = get_args(Role)
+# These say who may call, so an empty one is a secret that went missing.
+_NEVER_EMPTY = {f"{role}_keys{end}" for role in ROLES for end in ("", "_file")} | {"ssl_ca_certs"}
 
 
 def _unless_service_link(given: Any) -> Any:
@@ -50,9 +58,7 @@ def _setting(default: Any, description: str) -> Any:
 
 
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(
-        env_prefix=PREFIX, env_ignore_empty=True, hide_input_in_errors=True
-    )
+    model_config = SettingsConfigDict(env_prefix=PREFIX, hide_input_in_errors=True)
 
     host: str = _setting("127.0.0.1", "The address to listen on.")
     port: Port = _setting(DEFAULT_PORT, "The port to listen on.")
@@ -90,11 +96,13 @@ class Settings(BaseSettings):
 
     api_keys: SecretStr = _setting("", "Keys that may compute and read, comma-separated.")
     admin_keys: SecretStr = _setting("", "Keys that may also write, comma-separated.")
+    metrics_keys: SecretStr = _setting("", "Keys that may read only /metrics, comma-separated.")
     api_keys_file: FilePath | None = _setting(None, "A file of further API keys.")
     admin_keys_file: FilePath | None = _setting(None, "A file of further admin keys.")
-    no_auth: bool = _setting(False, "Allow listening beyond loopback with no key.")
+    metrics_keys_file: FilePath | None = _setting(None, "A file of further metrics keys.")
+    no_auth: bool = _setting(False, "With no key, listen beyond loopback and serve any Host.")
     allowed_origins: str = _setting("", "Browser origins that may call, comma-separated, or *.")
-    allowed_hosts: str = _setting("", "If set, the only Host names served, comma-separated.")
+    allowed_hosts: str = _setting("", "The Host names served besides loopback, comma-separated.")
     ssl_certfile: FilePath | None = _setting(None, "The TLS certificate chain.")
     ssl_keyfile: FilePath | None = _setting(None, "The TLS private key.")
     ssl_keyfile_password: SecretStr = _setting("", "The password of that key.")
@@ -106,10 +114,24 @@ class Settings(BaseSettings):
     )
     shutdown_timeout: Count = _setting(70, "Seconds after that for requests to finish.")
 
+    @model_validator(mode="before")
+    @classmethod
+    def _without_empty_values(cls, given: dict[str, Any]) -> dict[str, Any]:
+        empty = {name for name, value in given.items() if value == ""}
+        if missing := sorted(empty & _NEVER_EMPTY):
+            raise ValueError(f"{missing[0]} is set, but empty; give it a value, or unset it")
+        return {name: value for name, value in given.items() if name not in empty}
+
     @model_validator(mode="after")
     def _check_access(self) -> Self:
-        keys = self.keys("api") + self.keys("admin")
-        if not (keys or self.no_auth or is_loopback(self.host)):
+        keys = {role: set(self.keys(role)) for role in ROLES}
+        for lesser, greater in combinations(ROLES, 2):
+            if keys[lesser] & keys[greater]:
+                raise ValueError(
+                    f"a key is among both the {lesser} and the {greater} keys; keep it in one: "
+                    f"{greater} keys may do all that {lesser} keys may"
+                )
+        if not (any(keys.values()) or self.no_auth or is_loopback(self.host)):
             raise ValueError(
                 f"listening on {self.host} with no key would let anyone in: "
                 f"set {PREFIX}API_KEYS or {PREFIX}ADMIN_KEYS, or pass --no-auth"
@@ -130,14 +152,14 @@ class Settings(BaseSettings):
             raise ValueError("a server with a GPU has one worker; for more GPUs, run more servers")
         return self
 
-    def keys(self, role: Literal["api", "admin"]) -> list[str]:
-        secret, path = getattr(self, f"{role}_keys"), getattr(self, f"{role}_keys_file")
-        texts = [secret.get_secret_value()] if secret else []
-        texts += [path.read_text("utf-8-sig")] if path else []
-        groups = [words(text) for text in texts]
-        if not all(groups):  # Running open because a secret came out empty would be a trap.
-            raise ValueError(f"{role}_keys or {role}_keys_file is set, but holds no key")
-        return [key for group in groups for key in group]
+    def keys(self, role: Role) -> list[str]:
+        name, keys = f"{role}_keys", []
+        if secret := getattr(self, name):
+            keys += keys_in(secret.get_secret_value(), name)
+        if path := getattr(self, f"{name}_file"):
+            # Bytes that are not UTF-8 do no harm in a comment, and are refused in a key.
+            keys += keys_in(path.read_text("utf-8", "surrogateescape"), f"{name}_file ({path})")
+        return keys
 
     @property
     def threads_per_worker(self) -> int:

@@ -14,6 +14,7 @@ from tensorwire._core.errors import TensorwireError, error, label, listed, shown
 
 from ...ops._catalog import find_op
 from ...runtime.runtime import Runtime
+from ...runtime.settings import Role
 from ...runtime.ticket import GONE, CallerGone
 from . import declared
 from .declared import Route
@@ -111,7 +112,7 @@ class Router:
             exchange.ticket.label = route.label
         access = self._runtime.access
         if access.needs_key and exchange.path not in _OPEN_PATHS:
-            access.check(exchange.key, writes=route is not None and route.writes)
+            access.check(exchange.key, _least_role(route))
         if route and route.parameters is not None:
             _refuse_unread_query(exchange, route, route.parameters)
         if route and not route.reads_body and await _has_body(exchange):
@@ -190,6 +191,12 @@ class _Gate:
         if scope["type"] != "http":
             return self._app(scope, receive, send)
         return self._router.serve(scope, receive, send, self._app)
+
+
+def _least_role(route: Route | None) -> Role:
+    if route is declared.METRICS:
+        return "metrics"
+    return "admin" if route and route.writes else "api"
 
 
 def _refuse_unread_query(exchange: Exchange, route: Route, known: tuple[str, ...]) -> None:
