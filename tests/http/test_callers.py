@@ -21,7 +21,7 @@ from tensorwire_service.frontends.server.app import create_app
 from tensorwire_service.runtime.settings import Settings
 
 OFFER = (
-    b"POST /v1/ops/sum HTTP/1.1\r\nHost: test\r\nConnection: Upgrade, HTTP2-Settings\r\n"
+    b"POST /v1/ops/sum HTTP/1.1\r\nHost: localhost\r\nConnection: Upgrade, HTTP2-Settings\r\n"
     b"Upgrade: h2c\r\nHTTP2-Settings: AAEAAEAAAAIAAAAB\r\n"
 )
 SIZED = OFFER + b"Content-Length: 9\r\n\r\n[1, 2, 3]"
@@ -58,7 +58,7 @@ def test_an_offer_with_a_cut_body_is_not_taken_for_a_whole_one(server, http):
 def large_sum(count, offer=False):
     """A request for the sum of 0 to count - 1."""
     np.save(body := io.BytesIO(), np.arange(count))
-    head = OFFER if offer else b"POST /v1/ops/sum HTTP/1.1\r\nHost: test\r\n"
+    head = OFFER if offer else b"POST /v1/ops/sum HTTP/1.1\r\nHost: localhost\r\n"
     head += b"Accept: application/json\r\nContent-Length: %d\r\n\r\n" % body.tell()
     return head + body.getvalue()
 
@@ -66,7 +66,7 @@ def large_sum(count, offer=False):
 def test_large_bodies_sent_end_to_end_are_told_apart(server):
     counts = [700_001, 3, 9000, 400_000, 400_003, 0, 131_056]
     requests = b"".join(large_sum(count, offer=count % 2) for count in counts)
-    requests += b"GET /healthz HTTP/1.1\r\nHost: test\r\nConnection: close\r\n\r\n"
+    requests += b"GET /healthz HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n"
     with socket.create_connection(("127.0.0.1", server.port), timeout=60) as connection:
         connection.sendall(requests)
         replies = connection.makefile("rb").read()

@@ -81,7 +81,7 @@ class Server:
     def connect(self, head, body=b""):
         """Send the start of a request by hand, to stall or to lie."""
         connection = socket.create_connection(("127.0.0.1", self.port), timeout=60)
-        lines = head.strip().replace("\n", " HTTP/1.1\nHost: test\n", 1).replace("\n", "\r\n")
+        lines = head.strip().replace("\n", " HTTP/1.1\nHost: localhost\n", 1).replace("\n", "\r\n")
         connection.sendall(lines.encode() + b"\r\n\r\n" + body)
         return connection
 

@@ -140,10 +140,7 @@ class Router:
     async def _attempt(self, exchange: Exchange, app: ASGIApp) -> TensorwireError | None:
         scope = exchange.scope
         try:
-            if origin := exchange.header(b"origin"):
-                self._origins.check_origin(origin)
-            if self._origins.checks_host and exchange.ticket.is_counted:  # Probes use addresses.
-                self._origins.check_host(exchange.header(b"host"))
+            self._origins.check(exchange.path, exchange.header(b"host"), exchange.header(b"origin"))
             # A fixed path is found by one lookup, not by FastAPI's scan.
             if served := self.fixed.get((scope["method"], exchange.path)):
                 await self._admit(exchange, served.route)
