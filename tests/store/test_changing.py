@@ -188,10 +188,10 @@ def test_processes_that_write_and_compact_lose_no_update(local, tmp_path, monkey
 def test_writers_to_one_table_hold_up_none_to_another(server, remote):
     for name in ("held", "free"):
         remote.tables.put(name, wide([1], 0), key="id")
-    [log] = server.data_dir.glob("tables/held/*/changes")
+    [version] = server.data_dir.glob("tables/held/*/")
     with (
         ThreadPoolExecutor(6) as pool,
-        log.open("rb") as file,
+        (version / "writers.lock").open("wb") as file,
         Client(server.url, timeout=30) as tw,
     ):
         fcntl.flock(file, fcntl.LOCK_EX)

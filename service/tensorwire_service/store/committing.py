@@ -1,32 +1,32 @@
 """Takes turns among a table's writers, and makes a change durable.
 
-A keyed table's writers queue for its log alone, so they wait for those of no other table.
+A table's writers queue for a lock in its current folder, so they wait for those of no other table.
 """
 
 import secrets
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO, NamedTuple
+from time import sleep
+from typing import NamedTuple
 
-from tensorwire._core.errors import error, invalid_input
+from tensorwire._core.errors import ServerError, TensorwireError, error, invalid_input
 
 from ..ops._stored import StoredColumn
 from ..resources.work import Work
 from . import fs, log_file, retirement
 from .changes import Change, KeyedTable
-from .failures import READ_FAILURES
+from .failures import READ_FAILURES, SHORT_OF_SPACE, unreadable_table
+from .files import names_in
 from .folder import Folder
 from .log_file import Head, Totals
-from .pointer import POINTER, pointed_to
+from .manifest import FILE_NAME
+from .pointer import DAMAGED, POINTER, pointed_to
 from .version import Version
 
-
-class Turn(NamedTuple):
-    # What the pointer names.
-    current: str | None
-    # Locked, if that folder has one. The pointer then stays as it is.
-    log: IO[bytes] | None
+_WRITERS_LOCK = f"writers{fs.LOCK_SUFFIX}"
+# Before each further look at a pointer that is out of date.
+_PAUSES = (0, 0.01, 0.05, 0.2)
 
 
 class Commit(NamedTuple):
@@ -39,48 +39,85 @@ class Commit(NamedTuple):
 def current_version(tables: Path, name: str) -> str | None:
     """The ETag of a table that may be damaged, or None if there is none."""
     while current := pointed_to(tables, name):
-        with suppress(*READ_FAILURES):
-            return log_file.read_head(tables / name / current).version
+        version = tables / name / current
+        try:
+            return log_file.read_head(version).version
+        except READ_FAILURES as cause:
+            has_no_log = isinstance(cause, FileNotFoundError) and (version / FILE_NAME).exists()
+            if not isinstance(failure := unreadable_table(name, "its log", cause), ServerError):
+                raise failure from None
         if pointed_to(tables, name) == current:  # Otherwise its log went with the folder.
-            return current
+            return current if has_no_log else DAMAGED
     return None
 
 
 @contextmanager
-def sole_writer(folder: Folder, name: str) -> Iterator[Turn]:
+def sole_writer(folder: Folder, name: str, *, is_deleting: bool = False) -> Iterator[str | None]:
+    """Gives what the pointer names, or DAMAGED if that folder is gone. The pointer stays put."""
+    table, pauses = folder.tables / name, list(_PAUSES)
     while True:
         with ExitStack() as held:
-            current, log = pointed_to(folder.tables, name), None
+            current = found = pointed_to(folder.tables, name)
             if current:
-                with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
-                    log = held.enter_context(
-                        log_file.locked(folder, folder.tables / name / current)
-                    )
-            if pointed_to(folder.tables, name) == current:
-                yield Turn(current, log)
+                try:
+                    held.enter_context(fs.locked(table / current / _WRITERS_LOCK))
+                except (FileNotFoundError, NotADirectoryError):
+                    found = DAMAGED
+                except OSError as cause:  # A full disk must not keep a table from being deleted.
+                    if not (is_deleting and cause.errno in SHORT_OF_SPACE):
+                        raise
+            if pointed_to(folder.tables, name) != current:
+                continue
+            if found == DAMAGED:  # Unless it is damaged, the pointer is older than the last sweep.
+                is_stale = bool(pauses) and current != DAMAGED
+            else:
+                is_stale = (
+                    retirement.is_sealed(table / found) if found else POINTER in names_in(table)
+                )
+            if not is_stale:
+                yield found
                 return
+        if not pauses:
+            raise stale_pointer(name)
+        sleep(pauses.pop(0))
+        names_in(table)
+
+
+def stale_pointer(name: str) -> TensorwireError:
+    return error(
+        "not_ready",
+        f"table {name} was replaced, compacted or deleted, but this node's cache of the data "
+        "folder does not show that yet, so nothing was written; retry. If its pointer was changed "
+        f"by hand, delete the file `{retirement.SEAL}` in the folder that it names",
+    )
 
 
 @contextmanager
-def swapping(folder: Folder, name: str) -> Iterator[str | None]:
-    """Holds both locks, which is what moving a pointer takes. Gives what it names."""
+def swapping(folder: Folder, name: str, successor: str | None) -> Iterator[str | None]:
+    """Seals the current version and holds both locks, which is what moving a pointer takes."""
     while True:
-        with sole_writer(folder, name) as (current, _), folder.lock():
-            if pointed_to(folder.tables, name) == current:
-                yield current
-                return
+        with sole_writer(folder, name, is_deleting=successor is None) as current:
+            if current and current != DAMAGED:
+                try:
+                    retirement.seal(folder, folder.tables / name / current, successor or current)
+                except OSError as cause:
+                    if successor or cause.errno not in SHORT_OF_SPACE:
+                        raise
+            with folder.lock():
+                # With no folder to lock, another writer may have come first.
+                if current == _existing(folder.tables, name):
+                    yield current
+                    return
 
 
-def stage_pointer(folder: Folder, version: Path, name: str) -> None:
-    """Put beside a staged version what `retirement.publish` needs."""
-    folder.write_durably(version.parent / POINTER, f"{version.name}\n".encode())
-    folder.write_durably(version.parent / retirement.DESTINATION, name.encode())
-    folder.write_durably(version.parent / retirement.MARKER, retirement.REPLACED)
+def _existing(tables: Path, name: str) -> str | None:
+    current = pointed_to(tables, name)
+    return DAMAGED if current and not (tables / name / current).is_dir() else current
 
 
 def commit(
+    folder: Folder,
     version: Version,
-    file: IO[bytes] | None,
     plan: Callable[[KeyedTable], Change],
     open_column: Callable[[str], StoredColumn],
     work: Work,
@@ -89,22 +126,21 @@ def commit(
     keyed, log, state = version.manifest.keyed, version.log, version.state
     if not (keyed and log and state):
         raise invalid_input("it has no key, so it can only be replaced; store it with one first")
-    if file is None:
-        raise error("overloaded", "it was replaced as it was being changed; retry")
     table = KeyedTable(version.manifest, keyed.key, state.totals.rows, open_column, work)
     change = plan(table)
     nbytes, limit = state.totals.nbytes + table.growth(change), work.limits.max_table_bytes
     if nbytes > max(limit, state.totals.nbytes):
         raise error("limit_exceeded", f"the table exceeds max_table_bytes, {limit:,}")
     work.deadline.check()
-    if not log.is_pointer_durable:  # Whoever moved it may have died before making sure.
-        fs.sync_folder(version.folder.parent)
+    if not log.is_pointer_durable:
+        retirement.sync_pointer(version.folder.parent)
         log.is_pointer_durable = True
-    if not change.patches:
-        fs.sync_data(file)  # This may be the retry of a write that failed at its last step.
+    head = Head(state.end, version.id)
+    if not change.patches:  # This may be the retry of a write that failed at its last step.
+        log_file.confirm(folder, version.folder, head)
         return Commit(state.totals, change.counts, 0)
     totals = Totals(secrets.token_hex(8), change.rows, nbytes)
     patches = {log.numbers[name]: patch for name, patch in change.patches.items()}
     batch = log_file.batch_bytes(version.id, totals, patches)
-    log_file.append(file, Head(state.end, version.id), batch, totals.version)
+    log_file.append(folder, version.folder, head, batch, totals.version)
     return Commit(totals, change.counts, len(batch))

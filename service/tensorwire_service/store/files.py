@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
+from .failures import retry_stale
 from .fs import sync_folder as sync_folder
 
 
@@ -16,6 +17,12 @@ def entries_in(parent: Path) -> Iterator[os.DirEntry[str]]:
             yield from entries
     except (FileNotFoundError, NotADirectoryError):
         return
+
+
+@retry_stale
+def names_in(parent: Path) -> set[str]:
+    """Listing a folder also makes NFS check the names that it has cached of it."""
+    return {entry.name for entry in entries_in(parent)}
 
 
 def folders_in(parent: Path) -> list[Path]:

@@ -12,9 +12,8 @@ from pathlib import Path
 from typing import IO, Any, TypeVar
 
 from . import fs
-from .failures import SHORT_OF_SPACE
+from .failures import SHORT_OF_SPACE, retry_stale
 from .files import folders_in, write_all
-from .retirement import withdraw
 
 T = TypeVar("T")
 
@@ -38,6 +37,13 @@ class Folder:
         fs.make_folder(self.root)
         return fs.FileLock(self.root / "lock", poll_interval=0.005)
 
+    def make_subfolder(self, path: Path) -> None:
+        """It is synced even if it exists, since its maker may have failed before doing so."""
+        if path != self.root:
+            self.make_subfolder(path.parent)
+            path.mkdir(exist_ok=True)
+            fs.sync_folder(path.parent)
+
     def with_room(self, write: Callable[[], T]) -> T:
         """If the disk is full, make room and write again. The caller must not hold the lock."""
         try:
@@ -54,7 +60,7 @@ class Folder:
 
     def reopen(self, path: Path) -> IO[bytes]:
         """As `create`, for a file that exists."""
-        return _RoomMakingFile(self, path, "r+")
+        return retry_stale(_RoomMakingFile)(self, path, "r+")
 
     def write_durably(self, path: Path, data: bytes) -> None:
         with self.create(path) as file:
@@ -65,7 +71,8 @@ class Folder:
         """A file with no name, which is gone however the process ends."""
 
         def nameless() -> IO[bytes]:
-            fs.make_folder(self._staging)
+            fs.make_folder(self.root)
+            self._staging.mkdir(exist_ok=True)
             with tempfile.TemporaryFile(dir=self._staging, buffering=0) as file:
                 return _RoomMakingFile(self, os.dup(file.fileno()))
 
@@ -94,7 +101,7 @@ class Folder:
 
     def _claim(self, path: Path) -> fs.FileLock:
         with self.lock():
-            fs.make_folder(self._staging)
+            self._staging.mkdir(exist_ok=True)
             if path in self._sweep():
                 raise Taken
             path.mkdir()
@@ -114,7 +121,6 @@ class Folder:
         for path in folders_in(self._staging):
             try:
                 with fs.FileLock(path / "lock", timeout=0):
-                    withdraw(path, self.tables)
                     shutil.rmtree(path, ignore_errors=True)
                 path.rmdir()  # Taking the lock may have put its file back.
             except fs.Timeout:

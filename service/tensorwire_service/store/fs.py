@@ -1,32 +1,59 @@
-"""Every sync, rename and file lock of the store."""
+"""Every sync, rename and file lock of the store.
 
+A power cut may undo any write that its file's sync has not followed, and any new, moved or removed
+name that its folder's sync has not followed. A rename is all or nothing.
+"""
+
+import errno
 import fcntl
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO
 
 from filelock import FileLock, Timeout
 
+from .failures import SHORT_OF_RESOURCES, retry_stale
+
 __all__ = ["FileLock", "Timeout"]
+
+LOCK_SUFFIX = ".lock"
+_UNSUPPORTED = (errno.ENOTSUP, errno.EINVAL, errno.ENOTTY)
+
+
+def _sync(descriptor: int, call: Callable[[int], None]) -> None:
+    if hasattr(fcntl, "F_FULLFSYNC"):  # On macOS, fsync leaves the data in the drive's cache.
+        try:
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+        except OSError as cause:
+            if cause.errno not in _UNSUPPORTED:  # A network volume has only fsync.
+                raise
+    call(descriptor)
 
 
 def sync_file(file: IO[bytes]) -> None:
-    os.fsync(file.fileno())
+    _sync(file.fileno(), os.fsync)
 
 
 def sync_data(file: IO[bytes]) -> None:
     """The file's times need not last, and waiting for them makes a write half again as slow."""
-    getattr(os, "fdatasync", os.fsync)(file.fileno())
+    _sync(file.fileno(), getattr(os, "fdatasync", os.fsync))
+
+
+@contextmanager
+def _opened(path: Path, flags: int) -> Iterator[int]:
+    descriptor = retry_stale(os.open)(path, flags, 0o666)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
 
 
 def sync_folder(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    with _opened(path, os.O_RDONLY) as folder:
+        _sync(folder, os.fsync)
 
 
 def make_folder(path: Path) -> None:
@@ -41,15 +68,49 @@ def rename(source: Path, target: Path) -> Path:
 
 
 def move_durably(source: Path, target: Path) -> None:
-    make_folder(target.parent)
-    rename(source, target)
-    sync_folder(target.parent)
+    """The folders are opened first, so that a lack of descriptors changes nothing."""
+    with _opened(source.parent, os.O_RDONLY) as old, _opened(target.parent, os.O_RDONLY) as new:
+        rename(source, target)
+        _sync(new, os.fsync)
+        _sync(old, os.fsync)
+
+
+def unlink_durably(path: Path) -> None:
+    with _opened(path.parent, os.O_RDONLY) as folder:
+        path.unlink()
+        _sync(folder, os.fsync)
 
 
 @contextmanager
-def locked(file: IO[bytes]) -> Iterator[None]:
-    fcntl.flock(file, fcntl.LOCK_EX)
+def locked(path: Path) -> Iterator[None]:
+    """Shuts out other threads and processes.
+
+    The file must be for nothing else, since on SMB a locked file refuses all other descriptors.
+    """
+    with _opened(path, os.O_RDWR | os.O_CREAT) as descriptor, _holding(descriptor, fcntl.LOCK_EX):
+        yield
+
+
+@contextmanager
+def shared_if_free(path: Path) -> Iterator[bool]:
+    """Gives False at once if somebody has it `locked`. Otherwise nobody can, until the end."""
+    with ExitStack() as held:
+        is_free = True
+        try:
+            descriptor = held.enter_context(_opened(path, os.O_RDONLY | os.O_CREAT))
+            held.enter_context(_holding(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB))
+        except OSError as cause:
+            if cause.errno in SHORT_OF_RESOURCES:
+                raise
+            # Nobody holds a file that is missing, or one on a volume that has no locks.
+            is_free = not (cause.errno in (errno.EAGAIN, errno.EACCES) and path.exists())
+        yield is_free
+
+
+@contextmanager
+def _holding(descriptor: int, mode: int) -> Iterator[None]:
+    fcntl.flock(descriptor, mode)
     try:
         yield
     finally:  # Closing would not do, if a child that was forked meanwhile has it open.
-        fcntl.flock(file, fcntl.LOCK_UN)
+        fcntl.flock(descriptor, fcntl.LOCK_UN)

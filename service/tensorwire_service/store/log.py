@@ -54,8 +54,9 @@ class Log:
 
     def latest(self, lane: Lane) -> State:
         """The head is read every time, so no worker lags behind."""
-        state, head = self._state, read_head(self._folder)
-        if head == (state.end, state.totals.version):
+        state = self._state
+        head = read_head(self._folder, known := (state.end, state.totals.version))
+        if head == known:
             return state
         if head.end - state.end > _LONG_READ:
             lane.require(Weight.HEAVY)

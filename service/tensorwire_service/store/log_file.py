@@ -2,27 +2,32 @@
 
 The head says where the log ends, and which version that is. It moves only once a batch is durable.
 So what lies beyond it was never acknowledged, and a flaw before it is damage, not a torn write.
+
+The head has two copies. A writer takes the head's lock, syncs the second copy, and only then writes
+the first. While that lock is held, readers go by the first, so none sees a write that may yet fail.
+Otherwise they go by the later copy, since a crash may have lost the write of the first.
 """
 
 import os
 import struct
 import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, NamedTuple
 
 from . import fs
+from .failures import retry_stale
 from .files import write_all
 from .folder import Folder
 from .patches import Patch, Sizes, encoded
 
 LOG_NAME = "changes"
+_HEAD_LOCK = f"head{fs.LOCK_SUFFIX}"
 _CRC = struct.Struct("<I")
 _HEAD = struct.Struct("<Q8s")
-# The head is there twice, so that a write of it which is cut short leaves one of them whole.
 _HEAD_BYTES = _HEAD.size + _CRC.size
-START = 2 * _HEAD_BYTES
+_FIRST, _SECOND, START = 0, _HEAD_BYTES, 2 * _HEAD_BYTES
 # The versions before and after, the table's rows and bytes, and how many columns it patches.
 _BATCH = struct.Struct("<8s8sQQI")
 # For each of those: its number, its patch's bytes and CRC, and then the `Sizes`.
@@ -61,29 +66,51 @@ class Batch(NamedTuple):
     end: int
 
 
-def _sealed(data: bytes) -> bytes:
+def _with_crc(data: bytes) -> bytes:
     return data + _CRC.pack(zlib.crc32(data))
 
 
 def _is_whole(data: bytes, size: int) -> bool:
-    return len(data) == size and _sealed(data[: -_CRC.size]) == data
+    return len(data) == size and _with_crc(data[: -_CRC.size]) == data
+
+
+def _copy_bytes(head: Head) -> bytes:
+    return _with_crc(_HEAD.pack(head.end, bytes.fromhex(head.version)))
 
 
 def head_bytes(head: Head) -> bytes:
-    return 2 * _sealed(_HEAD.pack(head.end, bytes.fromhex(head.version)))
+    return 2 * _copy_bytes(head)
 
 
-def read_head(folder: Path) -> Head:
+def read_head(folder: Path, known: tuple[int, str] | None = None) -> Head:
+    """`known` is what an earlier call gave."""
+    first, last = _read_copies(folder)
+    if last in (first, known):
+        return last
+    with fs.shared_if_free(folder / _HEAD_LOCK) as is_free:
+        if not is_free:
+            return _read_copies(folder)[0]
+        # Its writer may have been killed before the sync. A read-only volume may refuse one.
+        with suppress(OSError), (folder / LOG_NAME).open("rb") as file:
+            fs.sync_data(file)
+        return max(_read_copies(folder))
+
+
+@retry_stale
+def _read_copies(folder: Path) -> tuple[Head, Head]:
+    """If only one copy is whole, it stands for both."""
     descriptor = os.open(f"{folder}/{LOG_NAME}", os.O_RDONLY)
     try:
         for _ in range(_READS_OF_HEAD):
-            both = os.pread(descriptor, START, 0)
-            for copy in (both[:_HEAD_BYTES], both[_HEAD_BYTES:]):
+            both, heads = os.pread(descriptor, START, 0), []
+            for copy in dict.fromkeys((both[:_SECOND], both[_SECOND:])):
                 if _is_whole(copy, _HEAD_BYTES):
                     end, version = _HEAD.unpack_from(copy)
-                    if os.fstat(descriptor).st_size < end:
-                        raise ValueError("its end is missing")
-                    return Head(end, version.hex())
+                    heads.append(Head(end, version.hex()))
+            if heads:
+                if os.fstat(descriptor).st_size < heads[0].end:
+                    raise ValueError("its end is missing")
+                return heads[0], heads[-1]
     finally:
         os.close(descriptor)
     raise ValueError("its head fails its checksum")
@@ -123,33 +150,46 @@ def batch_bytes(previous: str, totals: Totals, patches: Mapping[int, Patch]) -> 
             crc = zlib.crc32(array, crc)
         heading.append(_LISTING.pack(column, sum(map(len, arrays)), crc, *sizes))
         body += arrays
-    return b"".join([_sealed(b"".join(heading)), *body])
+    return b"".join([_with_crc(b"".join(heading)), *body])
 
 
-@contextmanager
-def locked(folder: Folder, version: Path) -> Iterator[IO[bytes]]:
-    """The log, for its only writer among threads and processes. The folder's lock comes after."""
-    with folder.reopen(version / LOG_NAME) as file, fs.locked(file):
-        yield file
+def append(folder: Folder, path: Path, head: Head, batch: bytes, version: str) -> None:
+    """For the table's only writer.
+
+    If it fails, the log is as it was, unless the disk also fails to take the old head back.
+    """
+    moved = Head(head.end + len(batch), version)
+    with folder.reopen(path / LOG_NAME) as file:
+        try:
+            _write_at(file, _FIRST, _copy_bytes(head))  # A crash may have left it behind.
+            _write_at(file, head.end, batch)
+            fs.sync_data(file)
+        except BaseException:
+            with suppress(OSError):
+                file.truncate(head.end)
+            raise
+        with fs.locked(path / _HEAD_LOCK):
+            try:
+                _sync_head(file, moved)
+            except OSError:
+                with suppress(OSError):
+                    _sync_head(file, head)
+                raise
+            with suppress(OSError):  # The write is made, and readers can do without this copy.
+                _write_at(file, _FIRST, _copy_bytes(moved))
 
 
-def append(file: IO[bytes], head: Head, batch: bytes, version: str) -> None:
-    """If it fails, the log is as it was, unless the disk also fails to take the old head back."""
-    try:
-        _write_at(file, head.end, batch)
-    except BaseException:
-        with suppress(OSError):
-            file.truncate(head.end)
-        raise
-    try:
-        _write_at(file, 0, head_bytes(Head(head.end + len(batch), version)))
-    except OSError:
-        with suppress(OSError):
-            _write_at(file, 0, head_bytes(head))
-        raise
+def confirm(folder: Folder, path: Path, head: Head) -> None:
+    """Make sure of a head whose sync may have failed. Syncing again would write nothing."""
+    with folder.reopen(path / LOG_NAME) as file:
+        _sync_head(file, head)
+
+
+def _sync_head(file: IO[bytes], head: Head) -> None:
+    _write_at(file, _SECOND, _copy_bytes(head))
+    fs.sync_data(file)
 
 
 def _write_at(file: IO[bytes], start: int, data: bytes) -> None:
     file.seek(start)
     write_all(file, data)
-    fs.sync_data(file)

@@ -4,6 +4,7 @@ import hashlib
 import os
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,13 @@ from tensorwire._core.info import checked_name, is_name
 from ..formats import json_documents
 from . import fs
 from .conditions import ALWAYS, Condition
-from .failures import resource_errors, storage_errors
-from .files import entries_in
+from .failures import read_errors, retry_stale, storage_errors
+from .files import names_in
 from .folder import Folder
 from .mapping import Stamp
 
 FORMAT = 1
+_stamp_of = retry_stale(Stamp.of)
 
 
 class PipelineStore:
@@ -33,9 +35,9 @@ class PipelineStore:
         return error("not_found", f"there is no pipeline {name}{suggestion(name, self._names())}")
 
     def _names(self) -> Iterator[str]:
-        with resource_errors():
-            for entry in entries_in(self._root):
-                name, _, suffix = entry.name.partition(".")
+        with read_errors():
+            for file in names_in(self._root):
+                name, _, suffix = file.partition(".")
                 if suffix == "json" and is_name(name):
                     yield name
 
@@ -43,14 +45,18 @@ class PipelineStore:
         return sorted(self._names())
 
     def has(self, name: str) -> bool:
-        return is_name(name) and self._path(name).exists()
+        with read_errors():
+            return is_name(name) and retry_stale(self._path(name).exists)()
 
     def stamp(self, name: str) -> Stamp:
         """Changes whenever the plan does, and costs one stat. Take it before reading `text`."""
         try:
-            return Stamp.of(f"{self._root}/{checked_name(name, 'pipeline')}.json")
+            return _stamp_of(f"{self._root}/{checked_name(name, 'pipeline')}.json")
         except (FileNotFoundError, NotADirectoryError):
             raise self._absent(name) from None
+        except OSError:
+            with read_errors():
+                raise
 
     def get(self, name: str) -> Any:
         return plan_in(name, self.text(name))
@@ -61,15 +67,15 @@ class PipelineStore:
         return text
 
     def _text(self, name: str) -> bytes | None:
-        try:
-            with resource_errors():
-                return self._path(name).read_bytes()
-        except (FileNotFoundError, NotADirectoryError):
-            return None
+        with read_errors(), suppress(FileNotFoundError, NotADirectoryError):
+            return retry_stale(self._path(name).read_bytes)()
+        return None
 
     def check(self, name: str, condition: Condition) -> None:
         """Refuses a write that the condition does not allow."""
         if condition != ALWAYS:
+            with read_errors():
+                names_in(self._root)  # A network volume may have cached an earlier file.
             text = self._text(name)
             condition.check(f"pipeline {name}", None if text is None else version_of(text))
 
@@ -83,6 +89,7 @@ class PipelineStore:
             os.utime(staging / path.name, ns=(time.time_ns(),) * 2)
             with self._folder.lock():
                 self.check(name, condition)
+                self._folder.make_subfolder(self._root)
                 fs.move_durably(staging / path.name, path)
         return version_of(text)
 
@@ -92,10 +99,9 @@ class PipelineStore:
         with storage_errors(), self._folder.lock():
             self.check(name, condition)
             try:
-                self._path(name).unlink()
+                fs.unlink_durably(self._path(name))
             except FileNotFoundError:
                 raise self._absent(name) from None
-            fs.sync_folder(self._root)
 
 
 def version_of(text: bytes) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tensorwire._core.errors import ServerError
 
-from .failures import unreadable_table
+from .failures import retry_stale, unreadable_table
 
 POINTER = "current"
 DAMAGED = "unknown"
@@ -15,17 +15,22 @@ VERSION_ID = re.compile(r"[0-9a-f]{16}")
 _LONGEST = 256
 
 
+@retry_stale
+def _read(path: str) -> bytes:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return os.read(descriptor, _LONGEST)
+    finally:
+        os.close(descriptor)
+
+
 def read_pointer(tables: Path, name: str) -> str | None:
     """Every request reads this, so it makes just three system calls.
 
     A stat would not do: two pointers can share an inode and a time.
     """
     try:
-        descriptor = os.open(f"{tables}/{name}/{POINTER}", os.O_RDONLY)
-        try:
-            version = os.read(descriptor, _LONGEST).decode("ascii").strip()
-        finally:
-            os.close(descriptor)
+        version = _read(f"{tables}/{name}/{POINTER}").decode("ascii").strip()
         if not VERSION_ID.fullmatch(version):
             raise ValueError("it names no version")
     except (FileNotFoundError, NotADirectoryError):

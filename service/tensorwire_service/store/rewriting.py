@@ -23,7 +23,7 @@ from ..resources.work import Work
 from . import log_file, retirement
 from .column_files import Quota, write_column
 from .columns import OpenTables
-from .committing import sole_writer, stage_pointer
+from .committing import sole_writer
 from .dictionary import Dictionary
 from .folder import Folder
 from .following import has_saved_index
@@ -44,26 +44,26 @@ def rewrite(folder: Folder, tables: OpenTables, old: Version, staging: Path, wor
     name, table, path = old.table, old.folder.parent, staging / secrets.token_hex(8)
     if not old.is_current():
         return False
-    with (
-        folder.lock()
-    ):  # Only one retired folder is kept, so publishing would end this one's grace.
+    # Only one retired folder is kept, so publishing would end this one's grace.
+    with folder.lock():
         retirement.delete_litter(table, grace=0)
     copied = old.latest(work.lane)
     dictionaries = {each: Dictionary() for each in old.manifest.columns}
     folder.with_room(path.mkdir)
     manifest = _write_folder(folder, tables, copied, path, dictionaries, work)
     _build_indexes(tables, old, path, work)
-    stage_pointer(folder, path, name)
+    retirement.prepare(folder, path)
     totals = Totals(copied.id, manifest.rows or 0, manifest.nbytes)
     carrier = _Carrier(folder, tables, path, copied, totals, dictionaries, work)
     carrier.catch_up()  # So that little is left to do while the writers wait.
-    with sole_writer(folder, name) as (current, _):
+    with sole_writer(folder, name) as current:
         if current != old.folder.name:
             return False
         work.deadline.check()
         carrier.catch_up()
+        retirement.seal(folder, old.folder, path.name)
         with folder.lock():
-            retirement.publish(staging, table, path.name, current)
+            retirement.publish(folder, path, table, current)
     return True
 
 
@@ -143,8 +143,8 @@ class _Carrier:
                 nbytes += patch.words.nbytes - run.patch.words.nbytes
         totals = now.totals._replace(nbytes=nbytes)
         batch = log_file.batch_bytes(self._totals.version, totals, patches)
-        with self._folder.reopen(self._path / LOG_NAME) as file:
-            log_file.append(file, log_file.read_head(self._path), batch, totals.version)
+        head = log_file.read_head(self._path)
+        log_file.append(self._folder, self._path, head, batch, totals.version)
         self._carried, self._totals = latest, totals
 
     def _recoded(self, latest: Version, name: str, patch: Patch) -> Patch:

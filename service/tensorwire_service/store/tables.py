@@ -27,13 +27,13 @@ from ..ops._stored import StoredColumn
 from ..resources.lane import Lane, Weight
 from ..resources.memory import Ledger
 from ..resources.work import Work
-from . import fs, retirement
+from . import retirement
 from .changes import Change, KeyedTable, refuse_repeats
 from .columns import OpenTables
-from .committing import commit, current_version, sole_writer, stage_pointer, swapping
+from .committing import commit, current_version, sole_writer, stale_pointer, swapping
 from .compaction import Compactions
 from .conditions import ALWAYS, Condition
-from .failures import resource_errors, storage_errors
+from .failures import read_errors, storage_errors
 from .files import entries_in
 from .folder import Folder
 from .indexes import Indexes
@@ -87,12 +87,15 @@ class TableStore:
         for _ in range(_ATTEMPTS):
             current = read_pointer(self._root, checked_name(name, "table"))
             if current is None:
-                with resource_errors():
-                    hint = suggestion(name, self._names(lane))
-                raise error("not_found", f"there is no table {name}{hint}")
+                raise self._absent(name, lane)
             with suppress(Superseded):
                 return open(name, current, lane)
         raise _replaced_meanwhile(name)
+
+    def _absent(self, name: str, lane: Lane) -> TensorwireError:
+        with read_errors():
+            hint = suggestion(name, self._names(lane))
+        return error("not_found", f"there is no table {name}{hint}")
 
     def read(self, work: Work, reader: Callable[["Snapshot"], T]) -> T:
         """Starts again if a version is deleted before the reader has all its columns."""
@@ -136,7 +139,7 @@ class TableStore:
                 yield entry.name
 
     def described(self) -> list[dict[str, Any]]:
-        with resource_errors():
+        with read_errors():
             names = sorted(self._names(Lane()))
         tables = []
         for name in names:
@@ -152,7 +155,8 @@ class TableStore:
         """Refuses a write that the condition does not allow."""
         checked_name(name, "table")
         if condition != ALWAYS:
-            condition.check(f"table {name}", current_version(self._root, name))
+            with read_errors():
+                condition.check(f"table {name}", current_version(self._root, name))
 
     def put(
         self,
@@ -171,13 +175,13 @@ class TableStore:
             if manifest.keyed:
                 with self._open.staged(name, path, work) as open_column:
                     refuse_repeats(work, open_column(manifest.keyed.key))
-            stage_pointer(folder, path, name)
+            retirement.prepare(folder, path)
             work.deadline.check()
-            folder.with_room(partial(fs.make_folder, self._root / name))
-            with swapping(folder, name) as replaced:
+            folder.with_room(partial((self._root / name).mkdir, parents=True, exist_ok=True))
+            with swapping(folder, name, path.name) as replaced:
                 work.deadline.check()
                 self.check(name, condition)
-                retirement.publish(staging, self._root / name, path.name, replaced)
+                retirement.publish(folder, path, self._root / name, replaced)
         self._after_write(name, has_retired=replaced is not None)
         return manifest.described(name, path.name)
 
@@ -201,12 +205,21 @@ class TableStore:
         self, name: str, plan: Callable[[KeyedTable], Change], condition: Condition, work: Work
     ) -> dict[str, Any]:
         checked_name(name, "table")
-        with storage_errors(), sole_writer(self._folder, name) as (_, log):
-            self.check(name, condition)
-            before = self.open(name)
-            open_column = partial(self._open.column, before, work=work)
-            with about(f"table {name}"):
-                totals, counts, written = commit(before, log, plan, open_column, work)
+        for _ in range(_ATTEMPTS):
+            with suppress(Superseded), storage_errors(), sole_writer(self._folder, name) as current:
+                if current == DAMAGED:
+                    read_pointer(self._root, name)  # This raises if it is the pointer's own fault.
+                    raise stale_pointer(name)
+                self.check(name, condition)
+                if current is None:
+                    raise self._absent(name, Lane())
+                before = self._open.version(name, current, Lane())
+                open_column = partial(self._open.column, before, work=work)
+                with about(f"table {name}"):
+                    totals, counts, written = commit(self._folder, before, plan, open_column, work)
+                break
+        else:
+            raise _replaced_meanwhile(name)
         with suppress(TensorwireError, Superseded):  # It is done, so nothing may ask for a retry.
             self._compactions.consider(before.latest(work.lane), written)
         return before.manifest.described(name, *totals) | counts
@@ -216,11 +229,11 @@ class TableStore:
         self.check(name, condition)
         if pointed_to(self._root, name) is None:
             raise absent
-        with storage_errors(), swapping(self._folder, name) as current:
+        with storage_errors(), swapping(self._folder, name, None) as current:
             self.check(name, condition)
             if current is None:
                 raise absent
-            retirement.unpublish(self._root / name, None if current == DAMAGED else current)
+            retirement.unpublish(self._root / name, current)
         self._after_write(name, has_retired=True)
 
     def _after_write(self, name: str, has_retired: bool) -> None:
