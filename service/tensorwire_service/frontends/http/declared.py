@@ -4,7 +4,6 @@ That does not follow from the method: a POST that runs an op writes nothing. Ray
 too, so it imports nothing of the service.
 """
 
-from collections.abc import Container
 from typing import Any, NamedTuple
 
 
@@ -24,9 +23,6 @@ class Route(NamedTuple):
     is_open: bool = False
     # Whether the metrics and the log take note of it.
     is_counted: bool = True
-
-    def may_repeat(self, header_names: Container[bytes]) -> bool:
-        return not self.writes
 
 
 def _computing(path: str, label: str = "other") -> Route:
