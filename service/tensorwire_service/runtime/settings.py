@@ -1,4 +1,7 @@
-"""The server's settings. Each is a flag of `tensorwire serve` and a variable TENSORWIRE_<NAME>."""
+"""The server's settings. Each is a flag of `tensorwire serve` and a variable TENSORWIRE_<NAME>.
+
+The command line loads this on Windows too, so it imports nothing of the store.
+"""
 
 import ipaddress
 import re
@@ -19,7 +22,6 @@ from pydantic import (
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from ..resources.machine import default_data_dir, usable_cpus, usable_memory
-from ..store.retirement import GRACE_SECONDS
 from .keys import keys_in
 
 PREFIX = "TENSORWIRE_"
@@ -65,7 +67,7 @@ class Settings(BaseSettings):
     root_path: RootPath = _setting("", "The prefix that a proxy strips from paths, such as /tw.")
     data_dir: Path = _setting(default_data_dir, "Where tables and pipelines are kept.")
     table_grace: Annotated[float, Field(ge=0, allow_inf_nan=False)] = _setting(
-        GRACE_SECONDS, "Seconds that a replaced or deleted table is kept for other replicas."
+        300, "Seconds that a replaced or deleted table is kept for other replicas."
     )
     workers: Count = _setting(1, "Server processes.")
     threads: Count | None = _setting(None, "Compute threads in each worker.")

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import platform
 from typing import TYPE_CHECKING
 
 from tensorwire import Client
@@ -27,6 +28,8 @@ def add_target(parser: argparse.ArgumentParser) -> None:
 
 def connect(options: argparse.Namespace) -> "Client | Embedded":
     if options.url is None:
+        if platform.system() == "Windows":
+            raise UsageError("on Windows this command works only on a server, so give it --url")
         from ..embedded import Embedded
 
         return Embedded(options.data_dir)
