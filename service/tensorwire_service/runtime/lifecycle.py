@@ -19,7 +19,7 @@ from ..ops._catalog import OPS
 from ..resources import allocator
 from .metrics import Metrics
 from .service import Service
-from .settings import Settings
+from .settings import ROLES, Settings, is_loopback
 
 _TICK_SECONDS = 0.1
 _IDLE_SECONDS = 0.5
@@ -54,6 +54,7 @@ class Lifecycle:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
+        self._announce()
         self._notice_signals()
         allocator.keep_freed_memory()
         sys.setswitchinterval(_SWITCH_SECONDS)
@@ -69,6 +70,21 @@ class Lifecycle:
             ticker.cancel()
             self._stopping.set()
             await asyncio.to_thread(background.join)
+
+    def _announce(self) -> None:
+        settings = self._settings
+        folder = settings.data_dir.absolute()
+        if any(map(settings.keys, ROLES)):
+            logger.info("callers need a key; the data folder is %s", folder)
+            return
+        who = "on this machine" if is_loopback(settings.host) else "who can reach it"
+        who = "with a client certificate" if settings.ssl_ca_certs else who
+        logger.warning(
+            "the server is open: no key is set, so anyone %s can read, change and delete what is "
+            "in the data folder, %s",
+            who,
+            folder,
+        )
 
     def _notice_signals(self) -> None:
         """The front end stops the server; this only adds to its handlers."""
@@ -101,6 +117,7 @@ class Lifecycle:
                 swept = monotonic()
 
     def _start_gpu(self) -> None:
+        logger.info("starting the GPU worker")
         settings = self._settings
         limit, always = settings.device_memory_bytes, settings.device == "cuda"
         gpu = GpuWorker(self._service.folder.root, limit, always=always)
@@ -122,6 +139,10 @@ class Lifecycle:
                 self._start_gpu()
             except NoGpu as cause:
                 logger.info("ops run on the CPU, since %s", cause)
+        logger.info(
+            "loading kernels; a first start compiles them, which can take a minute or more. "
+            "Requests are served meanwhile"
+        )
         formats.preload()
         for op in OPS.values():
             op.attributes.model.model_rebuild()

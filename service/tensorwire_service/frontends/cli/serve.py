@@ -7,7 +7,7 @@ import socket
 import ssl
 from typing import Any
 
-from pydantic import SecretStr, ValidationError
+from pydantic import ByteSize, SecretStr, ValidationError
 from pydantic.fields import FieldInfo
 
 from ...runtime.settings import PREFIX, Settings
@@ -15,7 +15,6 @@ from .common import UsageError
 
 _OTHER_DEFAULTS = {
     "data_dir": "the user's data folder",
-    "min_upload_rate": "16KiB",
     "threads": "the CPU quota, shared out",
     "device_memory_bytes": "four fifths of what is free",
     "max_memory_bytes": "half the machine's or container's",
@@ -25,8 +24,8 @@ _OTHER_DEFAULTS = {
 def default_of(name: str, field: FieldInfo) -> str:
     if name in _OTHER_DEFAULTS or field.default in (None, ""):
         return _OTHER_DEFAULTS.get(name, "none")
-    if name.endswith("_bytes"):
-        return f"{field.default >> 30}GiB" if field.default >> 30 else f"{field.default >> 20}MiB"
+    if field.annotation is ByteSize:
+        return ByteSize(field.default).human_readable().replace(".0", "")
     return str(field.default).lower()
 
 
@@ -36,7 +35,8 @@ def add_parser(commands: Any) -> None:
         help="run the HTTP server",
         description="Run the HTTP server.",
         epilog=f"Each setting is also {PREFIX}<NAME> in the environment. Keys are no flags, since "
-        f"other users can see those: set {PREFIX}API_KEYS and {PREFIX}ADMIN_KEYS, or use files.",
+        f"other users can see those: set {PREFIX}API_KEYS, {PREFIX}ADMIN_KEYS and "
+        f"{PREFIX}METRICS_KEYS, or use files.",
     )
     for name, field in Settings.model_fields.items():
         flag, text = f"--{name.replace('_', '-')}", field.description
