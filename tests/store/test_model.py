@@ -10,7 +10,7 @@ from tensorwire import column
 from tensorwire_service import Embedded
 from tensorwire_service.kernels.cpu.changing import keys
 from tensorwire_service.kernels.cpu.search import choosing
-from tensorwire_service.store import compaction, copies, following, rewriting
+from tensorwire_service.store import compaction, copies, following
 
 SPAN = 300
 
@@ -46,7 +46,6 @@ def test_a_table_holds_what_a_dict_does(tmp_path, monkeypatch, caplog, seed, as_
         (copies, "_SMALLEST_MAPPED", 64),
         (following, "_LEAST_SPARE", 2),
         (following, "_REPLAYED_AT_ONCE", 500),
-        (rewriting, "_TEXT_ROWS_AT_ONCE", 40),
         (keys, "_SCANNED_FOR_A_PROBE", seed % 2),
         (compaction, "LEAST_WASTE", 6000),
     ]:

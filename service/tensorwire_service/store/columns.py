@@ -3,7 +3,7 @@
 import errno
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from weakref import WeakValueDictionary
 
@@ -49,6 +49,10 @@ class OpenTables:
         # Also those that only requests still hold, since a column must be one object.
         self._columns: WeakValueDictionary[ColumnId, OpenColumn] = WeakValueDictionary()
 
+    def give_way(self, nbytes: int) -> None:
+        """Free memory for a request."""
+        self._indexes.memory.give_way(nbytes)
+
     def version(self, table: str, id: str, lane: Lane) -> Version:
         """The latest of the folder with this id."""
         with suppress(ServerError):
@@ -74,11 +78,16 @@ class OpenTables:
         self, table: str, folder: Path, work: Work
     ) -> Iterator[Callable[[str], StoredColumn]]:
         """Opens the columns of a folder that is not published yet, to build their indexes in it."""
+        as_written = cache(partial(Version, table, folder, work.lane))
+
+        def open_column(name: str) -> StoredColumn:
+            try:
+                return self.column(as_written().latest(work.lane), name, work)
+            except Superseded:
+                raise OSError(errno.EIO, "what was written cannot be read back") from None
+
         try:
-            version = Version(table, folder, work.lane).latest(work.lane)
-            yield partial(self.column, version, work=work)
-        except Superseded:
-            raise OSError(errno.EIO, "what was written cannot be read back") from None
+            yield open_column
         finally:
             self.forget(lambda _, id: id == folder.name)
 

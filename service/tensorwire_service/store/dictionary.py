@@ -6,14 +6,28 @@ import numpy as np
 
 from tensorwire._core.dtypes import INT64, Tensor
 from tensorwire._core.text import CODE, Text, Words, first_codes
+from tensorwire._core.values import Value
 
 from ..kernels.cpu.text.word_index import WordIndex
 from ..kernels.drivers import ABSENT
-from ..ops._words import distinct, followed
+from ..ops._operands import entries, map_entries
+from ..ops._stored import StoredColumn
+from ..ops._words import CodeFinder, distinct, followed
 from ..resources.work import Work
 from .copies import Growing, Lease
 from .patches import NO_WORDS
 from .replaying import GrowingWords
+
+
+def encoded_for(work: Work, column: StoredColumn, value: Value) -> tuple[Value, Words]:
+    """Text as the codes of a stored column, with the words that the column lacks."""
+    stored = Text.of(entries(column.value))
+
+    def find(words: Words) -> Tensor:
+        return CodeFinder(work, stored, column).find(work, Text.listing(words))
+
+    codes, added = coded(work, Text.of(entries(value)), stored.words, find)
+    return map_entries(value, lambda _: codes), added
 
 
 def coded(

@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import partial
 from math import inf
 from mmap import PAGESIZE
+from pathlib import Path
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -23,6 +24,7 @@ from .copies import Copies, Copy, Growing, Lease, private_bytes
 from .failures import resource_errors
 from .indexes import ONE_THREAD, OpenColumn
 from .log import Log, Run
+from .manifest import INDEX_SUFFIX
 from .mapping import Source
 from .replaying import ColumnCopy
 
@@ -46,6 +48,15 @@ def with_room(kind: IndexKind, following: Following, base: Value, now: Value) ->
 def has_saved_index(files: Iterable[str], column_file: str, kind: IndexKind) -> bool:
     prefix = f"{column_file.partition('.')[0]}.{kind.name}-for-"
     return any(each.startswith(prefix) for each in files)
+
+
+def saved_index_names(folder: Path) -> dict[str, set[str]]:
+    """The names of the kinds that `with_room` was given, by the stem of their column's files."""
+    names: dict[str, set[str]] = {}
+    for path in folder.glob(f"*-for-*{INDEX_SUFFIX}"):
+        stem, _, roomy = path.stem.partition(".")
+        names.setdefault(stem, set()).add(roomy.rpartition("-for-")[0])
+    return names
 
 
 class History:

@@ -1,6 +1,7 @@
 """What a write does to one column, in memory and as bytes."""
 
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from math import prod
 from typing import NamedTuple
 
@@ -27,6 +28,11 @@ class Patch(NamedTuple):
     positions: Tensor
     values: Value
     words: Words = NO_WORDS
+
+    @property
+    def added_bytes(self) -> int:
+        """What its words add to the column's."""
+        return self.words.nbytes - NO_WORDS.nbytes
 
 
 class Sizes(NamedTuple):
@@ -55,6 +61,12 @@ def without_words(value: Value) -> tuple[Value, Words | None]:
 
 def with_words(codes: Value, words: Words | None) -> Value:
     return codes if words is None else map_entries(codes, lambda each: Text(each, words).tensor)
+
+
+def appended(words: Words, known_bytes: int) -> tuple[Tensor, Tensor]:
+    """What these words add to the offsets and to the data of others that take so many bytes."""
+    first, last = words.offsets[[0, -1]]
+    return words.offsets[1:] + (known_bytes - first), words.data[first:last]
 
 
 def taken(value: Value, rows: Tensor) -> Value:
@@ -87,15 +99,20 @@ def encoded(patch: Patch) -> tuple[Sizes, list[memoryview]]:
     return sizes, [np.ascontiguousarray(each).reshape(-1).view(np.uint8).data for each in arrays]
 
 
-def merged(column: StoredColumn, patches: Sequence[tuple[Sizes, bytes]]) -> tuple[Patch, Tensor]:
+def _arrays(data: memoryview, spans: list[int]) -> list[memoryview]:
+    return [data[start:stop] for start, stop in pairwise(accumulate(spans, initial=0))]
+
+
+def merged(
+    column: StoredColumn, patches: Sequence[tuple[Sizes, bytes | memoryview]]
+) -> tuple[Patch, Tensor]:
     """One patch that does what these do in turn, and all of their positions."""
-    parts = [bytearray() for _ in patches[0][0].spans(column)]
-    for sizes, data in patches:
-        rest = memoryview(data)
-        for part, span in zip(parts, sizes.spans(column), strict=True):
-            part += rest[:span]
-            rest = rest[span:]
-    positions, lengths, word_lengths = (np.frombuffer(part, INT64) for part in parts[:3])
+    arrays = zip(
+        *(_arrays(memoryview(data), sizes.spans(column)) for sizes, data in patches), strict=True
+    )
+    parts = [b"".join(each) if len(each) > 1 else each[0] for each in arrays]
+    # The positions are kept for long, so they must not view the rest.
+    positions, lengths, word_lengths = (np.frombuffer(part, INT64).copy() for part in parts[:3])
     shape = sum(sizes.entries for sizes, _ in patches), *column.values.shape[1:]
     tensor = np.frombuffer(parts[3], DTYPES[column.values.dtype]).reshape(shape)
     values = Ragged._trusted(tensor, offsets_of(lengths)) if column.offsets else tensor
