@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from functools import partial
 from math import prod
 from operator import attrgetter
+from pathlib import PureWindowsPath
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -236,11 +237,22 @@ def _runs(header: npy.Header, nbytes: float) -> Iterator[tuple[npy.Header, int]]
         yield header._replace(shape=(min(step, rows - first), *element)), first
 
 
+def _leaves_folder(name: str) -> bool:
+    """Once it is unzipped, on any system. Windows ignores the spaces that end a part."""
+    path = PureWindowsPath(f"{name}.npy")
+    climbs = any(part.rstrip(" ") == ".." for part in path.parts)
+    # A zip file ends a name at its first NUL.
+    return bool(path.anchor) or climbs or "\0" in name
+
+
 def write(outputs: Outputs, budget: Budget) -> Chunks:
     tensors = flat_keys(outputs)
     for key in tensors:
         if len(f"{key}.npy".encode()) > _MAX_NAME_BYTES:
             raise error("not_acceptable", f"the name {label(key)} is too long for npz; accept JSON")
+        if _leaves_folder(key):
+            detail = f"the name {label(key)} is no safe path in a zip file; accept JSON or Arrow"
+            raise error("not_acceptable", detail)
     headers = [npy.header_bytes(tensor.dtype, tensor.shape) for tensor in tensors.values()]
     budget.reserve(sum(tensor.nbytes for tensor in tensors.values()), "the npz reply")
     file = io.BytesIO()
