@@ -32,6 +32,7 @@ def read(data: memoryview, work: Work) -> Contents:
             pq.ParquetFile,
             pa.BufferReader(pa.py_buffer(data)),
             pre_buffer=False,
+            page_checksum_verification=True,
             thrift_container_size_limit=footer.longest_list,
         )
         file = open_file()
