@@ -8,13 +8,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self, TypeVar
 
 import httpx
+from numpy.typing import DTypeLike
 
 from . import _requests, _table_requests
 from ._attempts import Attempts
 from ._core.arguments import Progress, bundled
 from ._core.expressions import Input
 from ._core.info import TableInfo
-from ._core.upload import TableData, warn_of_skipped
+from ._core.upload import TableData
+from ._core.upload.choosing import Choices
 from ._core.upload.keys import Keys
 from ._core.values import Value
 from ._explanation import Explanation
@@ -120,20 +122,24 @@ class AsyncClientTables:
         data: TableData,
         *,
         columns: Sequence[str] | None = None,
+        drop: Sequence[str] | None = None,
+        dtypes: Mapping[str, DTypeLike] | None = None,
         key: str | None = None,
         ragged: Sequence[str] | None = None,
         if_match: str | None = None,
         overwrite: bool = True,
         progress: Progress | None = None,
     ) -> TableInfo:
-        """Store a table, or replace it as a whole.
+        """Store a table, or replace it as a whole. It keeps every column, or is refused.
 
         Args:
             name: Up to 64 letters, digits, - and _.
             data: Arrays by column name, one array, a pandas, polars or pyarrow table, the path of
                 a file or a folder, or a list of such parts. Files are streamed.
-            columns: The columns to keep. By default all the numeric ones, and with a key text
-                too. A warning names the others.
+            columns: Keep only these columns.
+            drop: Leave these columns out.
+            dtypes: A dtype for some columns, such as `{"price": "float32", "tags": "string"}`.
+                Floats round, and any other change of value is refused. Among floats a null is NaN.
             key: A column of unique integers or text, by which rows can then be changed. By
                 default, a table that has a key keeps it; "" removes it.
             ragged: Columns whose lists may differ in length later, though they do not now.
@@ -141,33 +147,35 @@ class AsyncClientTables:
             overwrite: If false, refuse to replace a table.
             progress: Called with the bytes sent so far.
         """
+        choices = Choices(columns, drop, dtypes, key, ragged)
         request = await asyncio.to_thread(
-            _table_requests.put_table,
-            name,
-            data,
-            columns,
-            key,
-            ragged,
-            if_match,
-            overwrite,
-            progress,
+            _table_requests.put_table, name, data, choices, if_match, overwrite, progress
         )
-        stored = await self._send(request)
-        warn_of_skipped(stored, columns)
-        return stored
+        return await self._send(request)
 
-    async def upsert(self, name: str, data: TableData, *, if_match: str | None = None) -> TableInfo:
+    async def upsert(
+        self,
+        name: str,
+        data: TableData,
+        *,
+        columns: Sequence[str] | None = None,
+        drop: Sequence[str] | None = None,
+        if_match: str | None = None,
+    ) -> TableInfo:
         """Change the rows with these keys, and add those whose keys are new: all of it or none.
 
         Args:
             name: A table with a key.
             data: As for `put`: the key, and any other columns. A new row needs them all.
+            columns: Write only these columns, among which is the key.
+            drop: Leave these columns out.
             if_match: Change the table only if it still has this version.
         """
-        return await self._send(_table_requests.upsert(name, data, if_match))
+        choices = Choices(columns, drop, is_put=False)
+        return await self._send(_table_requests.upsert(name, data, choices, if_match))
 
     async def delete_rows(self, name: str, keys: Keys, *, if_match: str | None = None) -> TableInfo:
-        """Remove the rows with these keys. Unknown ones are ignored."""
+        """Remove the rows with these keys. Unknown ones are ignored; `deleted` counts the rest."""
         return await self._send(_table_requests.delete_rows(name, keys, if_match))
 
     async def get(self, name: str) -> TableInfo:

@@ -5,10 +5,12 @@ from collections.abc import Iterable, Sequence
 from urllib.parse import quote
 
 from ._core.arguments import Progress
+from ._core.dtypes import NAMES
 from ._core.errors import about, label
 from ._core.formats import messages
 from ._core.info import TableInfo, checked_limit, checked_name
 from ._core.upload import TableData, table_upload
+from ._core.upload.choosing import ROWS_AS_GIVEN, Choices, chosen_columns
 from ._core.upload.keys import Keys, keys_as_table
 from ._core.values import Value
 from ._requests import Query, Request, read_json, read_nothing, upload_body
@@ -22,8 +24,7 @@ def _table_path(name: str) -> str:
     return f"/v1/tables/{checked_name(name, 'table')}"
 
 
-def _names(parameter: str, columns: Iterable[str] | None) -> Query:
-    names = [columns] if isinstance(columns, str) else columns
+def _names(parameter: str, names: Iterable[str] | None) -> Query:
     return [] if names is None else [(parameter, json.dumps(list(names)))]
 
 
@@ -34,26 +35,23 @@ def _if_match(version: str | None) -> dict[str, str]:
 def put_table(
     name: str,
     data: TableData,
-    columns: Sequence[str] | None,
-    key: str | None,
-    ragged: Sequence[str] | None,
+    choices: Choices,
     if_match: str | None,
     overwrite: bool,
     progress: Progress | None,
 ) -> Request[TableInfo]:
     conditions = _if_match(if_match) | ({} if overwrite else {"if-none-match": "*"})
-    request = _table_write("PUT", name, data, conditions, columns, progress)
-    request.query = _names("columns", columns) + _names("ragged", ragged)
-    request.query += [] if key is None else [("key", key)]
-    return request
+    return _table_write("PUT", name, data, choices, conditions, progress)
 
 
-def upsert(name: str, data: TableData, if_match: str | None) -> Request[TableInfo]:
-    return _table_write("PATCH", name, data, _if_match(if_match))
+def upsert(
+    name: str, data: TableData, choices: Choices, if_match: str | None
+) -> Request[TableInfo]:
+    return _table_write("PATCH", name, data, choices, _if_match(if_match))
 
 
 def delete_rows(name: str, keys: Keys, if_match: str | None) -> Request[TableInfo]:
-    request = _table_write("POST", name, keys_as_table(keys), _if_match(if_match))
+    request = _table_write("POST", name, keys_as_table(keys), ROWS_AS_GIVEN, _if_match(if_match))
     request.path += "/delete"
     return request
 
@@ -62,17 +60,25 @@ def _table_write(
     method: str,
     name: str,
     data: TableData,
+    choices: Choices,
     conditions: dict[str, str],
-    columns: Sequence[str] | None = None,
     progress: Progress | None = None,
 ) -> Request[TableInfo]:
     path = _table_path(name)
     with about(f"table {label(name)}"):
-        upload = table_upload(data, columns)
+        upload = table_upload(data, choices)
     headers = conditions | ({"content-type": upload.content_type} if upload.content_type else {})
     body = upload_body(upload, progress)
     # Sent again, any of these could undo what somebody else has written since.
-    return Request(method, path, _table, [], headers, body, repeatable=False)
+    return Request(method, path, _table, _query(choices), headers, body, repeatable=False)
+
+
+def _query(choices: Choices) -> Query:
+    query = _names("columns", choices.columns) + _names("drop", choices.drop or None)
+    if choices.dtypes:
+        query.append(("dtypes", json.dumps({n: NAMES[t] for n, t in choices.dtypes.items()})))
+    query += _names("ragged", choices.ragged)
+    return query + ([] if choices.key is None else [("key", choices.key)])
 
 
 def get_table(name: str) -> Request[TableInfo]:
@@ -82,7 +88,7 @@ def get_table(name: str) -> Request[TableInfo]:
 def download_table(
     name: str, columns: Sequence[str] | None, limit: int | None
 ) -> Request[dict[str, Value]]:
-    query = _names("columns", columns)
+    query = _names("columns", chosen_columns(columns))
     query += [] if limit is None else [("limit", str(checked_limit(limit)))]
     headers = {"accept": messages.ACCEPT}
     return Request("GET", f"{_table_path(name)}/data", messages.read, query, headers)

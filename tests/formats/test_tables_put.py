@@ -1,6 +1,5 @@
-"""`tables.put` takes what people hold, and says what it leaves out."""
+"""`tables.put` takes what people hold."""
 
-import warnings
 from datetime import date
 from decimal import Decimal
 
@@ -18,18 +17,13 @@ from tensorwire_service.frontends.cli import main
 
 BIG = 2**53 + 1
 NUMBERS = {"id": np.array([BIG, 5, 7]), "score": np.array([0.5, 1, 2])}
-TABLE = pa.table({**NUMBERS, "name": ["007", "7", None], "count": [1, 2, None]})
+NAMES = np.array(["007", "7", ""], "T")
+TABLE = pa.table({**NUMBERS, "name": ["007", "7", ""], "count": [1, 2, None]})
 
 
 class OnlyArrow:
     def __arrow_c_stream__(self, requested_schema=None):
         return TABLE.__arrow_c_stream__(requested_schema)
-
-
-@pytest.fixture(autouse=True)
-def no_stray_warning():
-    with warnings.catch_warnings(action="error", category=UserWarning):
-        yield
 
 
 def stored(tw, data, **options):
@@ -53,20 +47,21 @@ HOLDERS = {
     "pandas": frame,
     "pandas with an index": lambda: frame().set_index("score"),
     "frames": lambda: [frame()[:2], frame()[2:]],
-    "dict": lambda: {**NUMBERS, "name": ["007", "7", None], "count": TABLE["count"]},
+    "dict": lambda: {**NUMBERS, "name": ["007", "7", ""], "count": TABLE["count"]},
 }
 
 
 @pytest.mark.parametrize("held", HOLDERS.values(), ids=HOLDERS)
 def test_tables_keep_their_columns(either, held):
-    with pytest.warns(UserWarning, match="(?s)name: .*text") as caught:
-        info = either.tables.put("held", held())
-    assert caught[0].filename == __file__
-    assert sorted(info.skipped) == ["count", "name"] and "null" in info.skipped["count"]
+    with refused("invalid_input", "column count", "row ", "null", "dtypes=count:float64", "drop="):
+        either.tables.put("held", held())
+    info = either.tables.put("held", held(), drop=["count"])
+    assert info.skipped == {"count": "drop names it"}
     assert either.tables.get("held") == info
-    assert_same(either.tables.download("held"), NUMBERS)
+    assert_same(either.tables.download("held", [*NUMBERS, "name"]), NUMBERS | {"name": NAMES})
     assert_same(stored(either, held(), columns=["id"]), {"id": NUMBERS["id"]})
-    assert either.tables.put("held", held(), columns=["name"]).columns["name"].dtype == "string"
+    whole = stored(either, held(), dtypes={"count": "float32"})
+    assert_same(whole["count"], np.float32([1, 2, np.nan]), "value")
     for name, words in (("count", "null"), ("scores", "did you mean score")):
         with refused("invalid_input", name, words):
             either.tables.put("held", held(), columns=[name])
@@ -76,17 +71,19 @@ def test_one_column_is_one_column(either):
     ids = NUMBERS["id"]
     for column in (pd.Series(ids, list("abc")), pl.Series("id", ids), TABLE["id"], ids.tolist()):
         assert_same(stored(either, column), {"data": ids})
-    for text in (["007", "7"], ["a"], pd.Series(["1"]), np.array(["1"]), {"id": ["007", "7"]}):
-        with refused("invalid_input", "text"):
-            either.tables.put("held", text)
+    for text in (["7"], pd.Series(["7"]), np.array(["7"])):
+        assert_same(stored(either, text), {"data": np.array(["7"], "T")})
+    with refused("invalid_input", "no file 'a'", "in a dict"):
+        either.tables.put("held", ["a"])
 
 
 def test_records_and_columns_of_objects(either):
     assert_same(stored(either, np.rec.fromarrays(NUMBERS.values(), names=[*NUMBERS])), NUMBERS)
     data = {"id": [Decimal(BIG)], "vector": [np.float32([1, 2])], "day": [date(2020, 1, 1)]}
     for held in (data, pd.DataFrame(data)):
-        with pytest.warns(UserWarning, match="day"):
-            got = stored(either, held)
+        with refused("invalid_input", "column day", "drop=day"):
+            either.tables.put("held", held)
+        got = stored(either, held, drop="day")
         assert_same(got, {"id": np.array([BIG]), "vector": np.float32([[1, 2]])})
     with refused("invalid_input", "column id", str(BIG)):
         either.tables.put("held", {"id": [BIG, 0.5], "x": [1, 2]})
@@ -119,8 +116,12 @@ def test_parts_in_other_formats_and_in_partitions(either, tmp_path):
         np.save(tmp_path / name, rows)
     assert_same(stored(either, [tmp_path / "a.npy", tmp_path / "b.npy"]), {"data": x})
     pq.write_to_dataset(pa.table({"x": [1, 2], "day": ["mo", "tu"]}), tmp_path / "days", ["day"])
-    with pytest.warns(UserWarning, match="day: .*folders' names"):
-        assert_same(stored(either, tmp_path / "days"), {"x": np.array([1, 2])})
+    days = tmp_path / "days"
+    for data in (days, list(days.iterdir()), list(days.rglob("*.parquet"))):
+        with refused("invalid_input", "column day", "folders' names", "read_table", "drop=day"):
+            either.tables.put("held", data)
+        assert_same(stored(either, data, drop=["day"]), {"x": np.array([1, 2])})
+    assert stored(either, pq.read_table(days))["day"].tolist() == ["mo", "tu"]
 
 
 def test_spark_vectors(either, tmp_path):
@@ -163,13 +164,16 @@ def test_a_hint_is_never_far_fetched(typed, hint):
     assert suggestion(typed, ["max", "sum", "topk", "argmax"]) == want
 
 
-def test_the_command_takes_parts_and_warns(tmp_path, capsys):
+def test_the_command_takes_parts(tmp_path, capsys):
     (folder := tmp_path / "saved").mkdir()
     files = [str(folder / f"part-{number}.parquet") for number in range(2)]
     for file in files:
         pq.write_table(TABLE, file)
     for given in ([str(folder)], files):
-        main(["tables", "put", "held", *given, "--data-dir", str(tmp_path / "data")])
-        printed = capsys.readouterr()
-        assert "id: int64 (6,)" in printed.out
-        assert "warning: table held was stored without these columns" in printed.err
+        put = ["tables", "put", "held", *given, "--data-dir", str(tmp_path / "data")]
+        assert main(put) == 1
+        assert "column count" in capsys.readouterr().err
+        assert main([*put, "--drop", "name", "--dtypes", "count:float32,score:float16"]) == 0
+        printed = capsys.readouterr().out
+        assert "count: float32 (6,)" in printed and "score: float16 (6,)" in printed
+        assert "skipped name: drop names it" in printed

@@ -201,7 +201,7 @@ def test_tables(http):
     assert (download.content, download.headers["etag"]) == (npy_bytes(X), etag)
     assert data(http.post("/v1/ops/sum?x=@web")) == [21]
     assert_problem(http.put("/v1/tables/web", content=npy_bytes(X)[:-1]), 400, "unreadable_body")
-    assert_problem(http.put("/v1/tables/web"), 422, "invalid_input", "no numeric column")
+    assert_problem(http.put("/v1/tables/web"), 422, "invalid_input", "no column to store")
     assert_problem(
         http.delete("/v1/tables/web", headers={"if-match": '"0"'}), 412, "version_conflict"
     )

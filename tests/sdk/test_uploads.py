@@ -22,14 +22,13 @@ KINDS = {"table": lambda _: TABLE, "parts": lambda _: list(HALVES), "folder": fo
 
 
 @pytest.mark.parametrize("make", KINDS.values(), ids=KINDS)
-def test_a_table_is_stored_and_its_skipped_columns_are_warned_of(
+def test_a_table_is_stored_without_the_columns_to_drop(
     any_call, server, remote, tmp_path_factory, make
 ):
     data, progress = make(tmp_path_factory.mktemp("parts")), []
-    with pytest.warns(UserWarning, match="day"):
-        stored = any_call(
-            server.url, lambda tw: tw.tables.put("uploaded", data, progress=progress.append)
-        )
+    stored = any_call(
+        server.url, lambda tw: tw.tables.put("uploaded", data, drop="day", progress=progress.append)
+    )
     assert list(stored.skipped) == ["day"]
     assert_same(remote.tables.download("uploaded")["id"], IDS)
     assert len(progress) > 1 and progress == sorted(progress)

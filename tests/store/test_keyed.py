@@ -8,6 +8,7 @@ import pytest
 
 from support.catalogue import rows_of
 from tensorwire import Ragged, TensorwireError, column
+from tensorwire_service.store.manifest import FORMAT
 
 ITEMS = {
     "id": np.array([7, 3, 9], np.int32),
@@ -168,18 +169,7 @@ def test_plain_integers_reach_every_value_of_a_uint64_column(http, remote):
     remote.tables.delete("hashed")
 
 
-def test_only_a_key_or_text_needs_format_2(local, tmp_path):
-    for name, key in (("plain", None), ("keyed", "id")):
-        local.tables.put(name, ITEMS, key=key)
-    plain, keyed = (
-        json.loads(next(tmp_path.glob(f"data/tables/{name}/*/manifest.json")).read_text())
-        for name in ("plain", "keyed")
-    )
-    assert (plain["format"], keyed["format"]) == (1, 2)
-    assert [*plain, *plain["columns"]["id"]] == [
-        "format",
-        "columns",
-        "skipped",
-        "values",
-        "offsets",
-    ]
+def test_every_table_is_written_in_the_latest_format(local, tmp_path):
+    local.tables.put("plain", ITEMS)
+    [manifest] = tmp_path.glob("data/tables/plain/*/manifest.json")
+    assert json.loads(manifest.read_text())["format"] == FORMAT

@@ -12,7 +12,7 @@ from support.stores import new_work, open_store
 from support.strategies import values
 from tensorwire import ColumnInfo, Pipeline, Ragged, TensorwireError, column
 from tensorwire._core.dtypes import BFLOAT16
-from tensorwire._core.errors import UnusableColumn
+from tensorwire._core.errors import invalid_input
 from tensorwire_service import Embedded
 from tensorwire_service.formats.contents import Contents, Entry
 from tensorwire_service.store import tables
@@ -81,19 +81,16 @@ def test_a_file_in_batches(either, tmp_path):
     )
 
 
-def test_a_column_that_proves_unusable_midway_is_left_out(tmp_path):
+def test_a_column_that_proves_unusable_midway_refuses_the_table(tmp_path):
     def pieces(_):
         yield Ragged.from_rows([[1] * 90])
-        raise UnusableColumn("invalid_input", "row 1 has a null")
+        raise invalid_input("row 1 has a date")
 
-    entries = {"n": Entry(pieces), "kept": Entry.of(np.arange(90))}
-    work = new_work(max_table_bytes=1000)
+    entries = {"kept": Entry.of(np.arange(90)), "n": Entry(pieces)}
     with open_store(tmp_path) as store:
-        info = store.put("t", Contents(entries), Choices(), ALWAYS, work)
-        assert (list(info["columns"]), info["skipped"]) == (["kept"], {"n": "row 1 has a null"})
-        assert [file.name for file in tmp_path.rglob("*.npy")] == ["1.npy"]
-        with refused("invalid_input", "no numeric column", "n: row 1 has a null"):
-            store.put("t", Contents({"n": Entry(pieces)}), Choices(), ALWAYS, work)
+        with refused("invalid_input", "column n: row 1 has a date", "drop=n"):
+            store.put("t", Contents(entries), Choices(), ALWAYS, new_work())
+        assert not list(tmp_path.rglob("*.npy"))
 
 
 def test_of_writers_with_one_version_only_one_wins(either):

@@ -23,8 +23,8 @@ from tensorwire_service import formats
 from tensorwire_service.frontends.cli import main
 
 ARROW, SAFETENSORS = formats.ARROW_STREAM.media_type, formats.SAFETENSORS.media_type
-GIVEN = ["b-17", None, "a\0", "é" * 20, "b-17", "7"]
-WANTED = np.array([each or "" for each in GIVEN], "T")
+GIVEN = ["b-17", "", "a\0", "é" * 20, "b-17", "7"]
+WANTED = np.array(GIVEN, "T")
 TYPES = [pa.string(), pa.large_string(), pa.string_view(), pa.dictionary(pa.int8(), pa.string())]
 
 
@@ -39,8 +39,9 @@ def test_arrow_and_parquet(kind):
     column = pa.array(["cut off", *GIVEN], kind)[1:]
     lists = pa.ListArray.from_arrays([0, 0, 4, 6], column)
     for save in (lambda x: arrow_bytes(x, rows=2), lambda x: parquet_bytes(x, row_group_size=4)):
-        assert_same(got := read(save({"x": column})), WANTED)
-        assert got.first_null() == 1
+        assert_same(read(save({"x": column})), WANTED)
+        with refused("invalid_input", "row 5 has a null, which text cannot hold"):
+            read(save({"x": pa.array([*GIVEN[:5], None], kind)}))
         assert_same(read(save({"x": lists})), Ragged(WANTED, [0, 0, 4, 6]))
         assert_same(read(save({"x": column[:0]})), WANTED[:0])
         assert_same(read(save({"x": column[1:2]})), WANTED[1:2])
@@ -59,7 +60,7 @@ def test_what_the_sdk_takes(either):
         np.array(GIVEN, object),
         np.array(GIVEN, np.dtypes.StringDType(na_object=None)),
         pd.Series(GIVEN),
-        pd.Series(GIVEN, dtype=object).fillna(np.nan),
+        pd.Series(GIVEN, dtype=object),
         pd.Series(GIVEN, dtype="string[python]"),
         pd.Series(GIVEN, dtype="category"),
         pl.Series(GIVEN),
@@ -81,6 +82,21 @@ def test_what_the_sdk_takes(either):
             either.reshape(broken, shape=[-1])
 
 
+def test_a_null_is_not_the_empty_string(either):
+    gap = ["a", None]
+    for given in (
+        np.array(gap, object),
+        np.array(gap, np.dtypes.StringDType(na_object=None)),
+        pd.Series(["a", np.nan], dtype=object),
+        pd.Series(gap, dtype="category"),
+        pl.Series(gap),
+        pl.Series([["a"], ["b", None]]),
+        pa.DictionaryArray.from_arrays([0, 1], gap),
+    ):
+        with refused("invalid_input", "row 1 has a null, which text cannot hold"):
+            either.equal(given, "")
+
+
 @pytest.mark.parametrize("shape", [(), (0,), (6,), (2, 3), (2, 0), (1, 3, 2)])
 def test_any_value_beside_text_comes_back(remote, shape):
     inputs = {
@@ -98,7 +114,7 @@ def test_json(http):
     def post(path, body, accept="*/*"):
         return http.post(f"/v1/ops/{path}", content=json.dumps(body), headers={"accept": accept})
 
-    assert post("gather", {"x": ["007", "7", None], "indices": [1, 2]}).json() == {
+    assert post("gather", {"x": ["007", "7", ""], "indices": [1, 2]}).json() == {
         "out": {"dtype": "string", "shape": [2], "data": ["7", ""]}
     }
     typed = {"dtype": "string", "rows": [["1"], ["2", "3"]]}
@@ -116,7 +132,7 @@ def test_json(http):
     for accept in (SAFETENSORS, "application/x-npz, application/x-npy"):
         refusal = post("reshape?shape=1", ["a"], accept)
         assert (refusal.status_code, refusal.json()["detail"][:11]) == (406, "out is text")
-    binary = post("reshape?shape=2", ["a", None], "application/octet-stream")
+    binary = post("reshape?shape=2", ["a", ""], "application/octet-stream")
     assert pa.ipc.open_stream(binary.content).read_all().to_pydict() == {"out": ["a", ""]}
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from support.checks import assert_same
+from support.checks import assert_same, refused
 from tensorwire import Pipeline, column
 from tensorwire_service import Embedded
 from tensorwire_service.kernels.cpu.text.word_index import WordIndex
@@ -69,13 +69,11 @@ def test_columns_meet_each_other_and_requests(items):
     assert_same(chosen[:4], np.array(["books", "7", "none", "toys"], "T"))
 
 
-def test_without_a_key_text_is_kept_if_it_is_named(either):
-    data = {"id": ["007", "7"], "price": [1, 2]}
-    with pytest.warns(UserWarning, match="id: it is text"):
-        assert list(either.tables.put("named-text", data).columns) == ["price"]
-    either.tables.put("named-text", data, columns=["id"])
-    assert_same(either.tables.download("named-text"), {"id": np.array(["007", "7"], "T")})
-    either.tables.delete("named-text")
+@pytest.mark.parametrize("ids", [["007", "7"], ["8", "7"]])
+def test_text_is_kept_without_a_key(either, ids):
+    either.tables.put("no-key", {"id": ids, "price": [1, 2]})
+    assert_same(either.tables.download("no-key", "id"), {"id": np.array(ids, "T")})
+    either.tables.delete("no-key")
 
 
 def test_a_download_with_text_is_arrow_or_json(remote, http):
@@ -92,8 +90,10 @@ def test_a_download_with_text_is_arrow_or_json(remote, http):
 
 def test_text_that_is_left_out_may_be_long(remote, http):
     data = {"review": ["x" * 70_000], "stars": [5]}
-    with pytest.warns(UserWarning, match="review: it is text"):
+    with refused("limit_exceeded", "column review", "max_text_bytes", "drop=review"):
         remote.tables.put("long-text", data)
-    assert list(http.put("/v1/tables/long-text", json=data).json()["skipped"]) == ["review"]
-    assert http.put("/v1/tables/long-text?key=stars", json=data).status_code == 413
+    assert http.put("/v1/tables/long-text", json=data).status_code == 413
+    assert list(http.put("/v1/tables/long-text?drop=review", json=data).json()["columns"]) == [
+        "stars"
+    ]
     remote.tables.delete("long-text")

@@ -77,6 +77,11 @@ def _leaf_type(kind: Any) -> tuple[Any, int]:
     return leaf.value_type if pa.types.is_dictionary(leaf) else leaf, depth
 
 
+def has_no_type(kind: Any) -> bool:
+    """Whether a column has only nulls, or lists of them."""
+    return bool(pa.types.is_null(_leaf_type(kind)[0]))
+
+
 def is_text_type(kind: Any) -> bool:
     return _leaf_type(kind)[0] in TEXT_TYPES
 
@@ -92,7 +97,9 @@ def type_problem(kind: Any) -> str | None:
     is_known = leaf in TEXT_TYPES or any(test(leaf) for test in _NUMERIC)
     if is_known or (depth and pa.types.is_null(leaf)):
         return None
-    advice = "make columns of its fields" if leaf.num_fields else "cast it"
+    if pa.types.is_null(leaf):
+        return "it has no values to tell its type; fill it, or in a table give it one with dtypes"
+    advice = "make columns of its fields" if leaf.num_fields else "cast it to integers or text"
     return f"its type is {shown(str(kind))}, not numbers, text or lists of them; {advice} first"
 
 

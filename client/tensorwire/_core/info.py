@@ -24,7 +24,7 @@ class TableInfo:
     version: str = ""
     nbytes: int = 0
     columns: dict[str, ColumnInfo] = field(default_factory=dict)
-    # The columns of the upload that were not kept, and why.
+    # What `columns` or `drop` left out of the upload, and a pandas index of row numbers.
     skipped: dict[str, str] = field(default_factory=dict)
     # Only in a list of tables: why this one cannot be opened.
     error: str | None = None

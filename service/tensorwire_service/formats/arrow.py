@@ -28,7 +28,7 @@ _CHUNK_BYTES, _CHUNK_COST = 1024, 1 << 17
 
 
 def read(data: memoryview, work: Work) -> Contents:
-    buffer = pa.py_buffer(data)
+    buffer, schema_end = pa.py_buffer(data), 0
     with arrow_errors("Arrow"):
         if data[: len(FILE_SIGNATURE)] == FILE_SIGNATURE:
             messages = file_messages(data, work)
@@ -40,22 +40,24 @@ def read(data: memoryview, work: Work) -> Contents:
                 raise left_over(len(data) - first.end, "the Arrow tensor")
             return Contents({UNNAMED: _tensor_message(buffer)})
         else:
-            messages = stream_messages(data, first, work)
+            messages, schema_end = stream_messages(data, first, work), first.end
             schema, open_batches = pa.ipc.open_stream(buffer).schema, pa.ipc.open_stream
         layout = Layout(schema, messages, work)
         columns = _Columns(partial(open_batches, buffer), schema, layout, work)
-        contents = table_contents("Arrow", schema, columns.chunks, columns.nbytes, work)
-    contents.is_empty_table = not layout.has_rows
+        contents = table_contents(
+            "Arrow", schema, layout.rows, columns.chunks, columns.nbytes, work
+        )
+    contents.lacks_end = max(layout.end, schema_end) == len(data)
     return contents
 
 
 def from_table(table: Any, work: Work) -> Contents:
     """For a pyarrow Table of the caller's own."""
-    contents = table_contents(
-        "Arrow", table.schema, lambda position, _: table.column(position).chunks, lambda _: 0, work
-    )
-    contents.is_empty_table = not len(table)
-    return contents
+
+    def chunks(position: int, _: Budget) -> Any:
+        return table.column(position).chunks
+
+    return table_contents("Arrow", table.schema, len(table), chunks, lambda _: 0, work)
 
 
 def _file_batches(buffer: Any, options: Any) -> Iterator[Any]:

@@ -1,6 +1,5 @@
 """A table's schema as entries: what Arrow IPC and Parquet have in common."""
 
-import json
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -10,23 +9,28 @@ from typing import Any
 import pyarrow as pa
 
 from tensorwire._core.arrow_arrays import (
+    has_no_type,
     is_text_type,
     needs_integers,
     type_problem,
 )
 from tensorwire._core.arrow_text import leaf_array, viewed_bytes
+from tensorwire._core.dtypes import DType, is_float
 from tensorwire._core.errors import TensorwireError, unreadable
 from tensorwire._core.formats import SKIPPED
 from tensorwire._core.formats.arrow import column_values, is_in_cells
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.text import Text
+from tensorwire._core.upload.arrow_tables import LISTS
+from tensorwire._core.upload.choosing import UNNAMED_INDEX
 from tensorwire._core.values import Value
 
 from ..resources.budget import Budget
 from ..resources.work import Work
 from .contents import Contents, Entry, skip_reason
+from .pandas_index import index_levels, range_index
 
-_INDEX_BYTES = 1 << 14
+_NOTED_DTYPES = {b"tensorwire.dtype", b"tensorwire.spelled"}
 
 
 @contextmanager
@@ -52,6 +56,7 @@ def arrow_errors(format_name: str) -> Iterator[None]:
 def table_contents(
     format_name: str,
     schema: Any,
+    rows: int,
     chunks_of: Callable[[int, Budget], Iterable[Any]],
     bytes_of: Callable[[int], int],
     work: Work,
@@ -66,14 +71,18 @@ def table_contents(
             yield _validated(chunk, work.budget)
             work.budget.held = held
 
-    def pieces(position: int, budget: Budget) -> Iterator[Value]:
+    def pieces(position: int, as_floats: bool, budget: Budget) -> Iterator[Value]:
         with arrow_errors(format_name):
             field, held = schema.field(position), work.budget.held
             as_integers = needs_integers(passing_chunks(position), field.type, work.budget.reserve)
             work.budget.held = held
             chunks = (_validated(chunk, budget) for chunk in chunks_of(position, budget))
+            # A note such as bfloat16's is about the column as it was written.
+            widens = as_floats and _NOTED_DTYPES.isdisjoint(field.metadata or ())
             checked = None
-            for piece in column_values(field, chunks, in_cells, budget.reserve, as_integers):
+            for piece in column_values(
+                field, chunks, in_cells, budget.reserve, as_integers, widens
+            ):
                 text = piece.values if isinstance(piece, Ragged) else piece
                 if isinstance(text, Text) and text.words is not checked:
                     budget.check_words(checked := text.words)
@@ -83,23 +92,37 @@ def table_contents(
         with arrow_errors(format_name):
             return bytes_of(position)
 
-    index_columns = _pandas_index(schema)
+    def entry(position: int, dtype: DType | None = None) -> Entry:
+        field = schema.field(position)
+        if problem := _problem(field, has_dtype=dtype is not None):
+            found = Entry.unusable(problem)
+        else:
+            found = Entry(partial(pieces, position, dtype is not None and is_float(dtype)))
+        found.decoded_bytes = partial(decoded_bytes, position)
+        found.adapted = partial(entry, position)
+        found.by_name_only = field.name in index_columns or field.name.startswith(UNNAMED_INDEX)
+        found.is_text = is_text_type(field.type)
+        is_noted = LISTS.items() <= (field.metadata or {}).items()
+        found.noted_as_lists = is_noted or has_no_type(field.type)
+        return found
+
+    levels = index_levels(schema)
+    index_columns = {name for name in levels if isinstance(name, str)}
     entries: dict[str, Entry] = {}
-    for position, field in enumerate(schema):
-        repeated = "two columns have this name; rename one" if field.name in entries else None
-        entries[field.name] = Entry(
-            partial(pieces, position),
-            problem=repeated or _problem(field),
-            by_name_only=field.name in index_columns or field.name.startswith("__index_level_"),
-            decoded_bytes=partial(decoded_bytes, position),
-            is_text=is_text_type(field.type),
-        )
-    return Contents(entries)
+    for position, name in enumerate(schema.names):
+        repeated = "two columns have this name; rename one"
+        entries[name] = Entry.unusable(repeated) if name in entries else entry(position)
+    implied = range_index(levels, schema.names, rows)
+    return Contents(entries, is_empty_table=not rows, implied=implied)
 
 
-def _problem(field: Any) -> str | None:
-    reason = (field.metadata or {}).get(SKIPPED.encode()) if pa.types.is_null(field.type) else None
-    return skip_reason(reason.decode(errors="replace")) if reason else type_problem(field.type)
+def _problem(field: Any, has_dtype: bool) -> str | None:
+    if pa.types.is_null(field.type):
+        if reason := (field.metadata or {}).get(SKIPPED.encode()):
+            return skip_reason(reason.decode(errors="replace"))
+        if has_dtype:
+            return None
+    return type_problem(field.type)
 
 
 def _validated(array: Any, budget: Budget) -> Any:
@@ -108,15 +131,3 @@ def _validated(array: Any, budget: Budget) -> Any:
         budget.foresee(viewed_bytes(leaf_array(array)), "the text of its string views")
     array.validate(full=True)  # Only the full check looks at offsets in the middle.
     return array
-
-
-def _pandas_index(schema: Any) -> set[str]:
-    """Of the JSON in which pandas describes every column, only this short list is parsed."""
-    rest = (schema.metadata or {}).get(b"pandas", b"").partition(b'"index_columns":')[2]
-    try:
-        names, _ = json.JSONDecoder().raw_decode(
-            rest[:_INDEX_BYTES].decode(errors="replace").lstrip()
-        )
-    except (ValueError, RecursionError):
-        return set()
-    return {name for name in names if isinstance(name, str)} if isinstance(names, list) else set()

@@ -109,7 +109,9 @@ def _check_count(messages: int) -> None:
 class Layout:
     def __init__(self, schema: Any, messages: Iterable[Message], work: Work) -> None:
         self.batch_count = 0
-        self.has_rows = False
+        self.rows = 0
+        # Where the last message ends.
+        self.end = 0
         self.dictionary_bytes = 0
         # For each column, how many buffers it has, and how many of its types add to those.
         counts = [_buffer_counts(kind) for kind in schema.types]
@@ -121,6 +123,7 @@ class Layout:
             _check_count(count)
             work.deadline.check()
             work.lane.spend(_MESSAGE_COST + 16 * len(message.metadata))
+            self.end = message.end
             if message.kind == DICTIONARY:
                 claims = _claims(message.header.table(_DICTIONARY_DATA), message)
                 self.dictionary_bytes += 0 if claims is None else int(claims.sum())
@@ -138,7 +141,7 @@ class Layout:
             self._inflated[self.batch_count] = sizes = self._by_column(batch, claims)
             self.column_bytes += sizes
         self.batch_count += 1
-        self.has_rows |= batch.number(_BATCH_ROWS, "<q") != 0
+        self.rows += batch.number(_BATCH_ROWS, "<Q")
 
     def _by_column(self, batch: Table, claims: Tensor) -> Tensor:
         extra = batch.structs(_BATCH_VARIADIC_COUNTS, "<u8").clip(max=len(claims)).astype(np.int64)

@@ -80,10 +80,10 @@ def read(data: memoryview, work: Work) -> Contents:
                 if rows:
                     raise EOFError(f"row group {group} has not the rows that the footer gives it")
 
-        contents = table_contents("Parquet", schema, chunks_of, lambda p: sum(group_bytes(p)), work)
-        groups = map(metadata.row_group, range(metadata.num_row_groups))
-        contents.is_empty_table = not any(group.num_rows for group in groups)
-        return contents
+        total = sum(metadata.row_group(group).num_rows for group in range(metadata.num_row_groups))
+        return table_contents(
+            "Parquet", schema, total, chunks_of, lambda at: sum(group_bytes(at)), work
+        )
 
 
 def _check_chunks(buffering: Any, leaves: range) -> None:

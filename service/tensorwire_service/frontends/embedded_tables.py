@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+
+from numpy.typing import DTypeLike
 
 from tensorwire._core.arguments import Progress
 from tensorwire._core.errors import (
@@ -10,7 +12,8 @@ from tensorwire._core.errors import (
     label,
 )
 from tensorwire._core.info import TableInfo, checked_limit
-from tensorwire._core.upload import TableData, warn_of_skipped
+from tensorwire._core.upload import TableData
+from tensorwire._core.upload.choosing import ROWS_AS_GIVEN, Choices, chosen_columns
 from tensorwire._core.upload.keys import Keys, keys_as_table
 from tensorwire._core.upload.parts import table_parts
 from tensorwire._core.values import Value, spelled_out
@@ -19,21 +22,17 @@ from ..formats.contents import Contents
 from ..resources.work import Work
 from ..runtime.service import Service
 from ..store.conditions import Condition
-from ..store.writing import Choices
+from ..store.upserting import upsert
 from .files import read_parts
-
-
-def _names(columns: Sequence[str] | None) -> Sequence[str] | None:
-    return [columns] if isinstance(columns, str) else columns
 
 
 def _condition(if_match: str | None, overwrite: bool = True) -> Condition:
     return Condition(None if if_match is None else [if_match.strip('"')], () if overwrite else "*")
 
 
-def _read(name: str, data: TableData, columns: Sequence[str] | None, work: Work) -> Contents:
+def _read(name: str, data: TableData, choices: Choices, work: Work) -> Contents:
     with about(f"table {label(name)}"):
-        return read_parts(table_parts(data, columns), work)
+        return read_parts(table_parts(data, choices), work)
 
 
 class Tables:
@@ -48,6 +47,8 @@ class Tables:
         data: TableData,
         *,
         columns: Sequence[str] | None = None,
+        drop: Sequence[str] | None = None,
+        dtypes: Mapping[str, DTypeLike] | None = None,
         key: str | None = None,
         ragged: Sequence[str] | None = None,
         if_match: str | None = None,
@@ -56,26 +57,30 @@ class Tables:
     ) -> TableInfo:
         """Store a table, or replace it as a whole. `progress` is told the bytes written so far."""
         work = self._service.new_work()
-        contents, choices = (
-            _read(name, data, columns, work),
-            Choices(_names(columns), key, _names(ragged)),
-        )
-        condition = _condition(if_match, overwrite)
+        choices = Choices(columns, drop, dtypes, key, ragged)
+        contents, condition = _read(name, data, choices, work), _condition(if_match, overwrite)
         stored = self._service.tables.put(name, contents, choices, condition, work, progress)
-        table = TableInfo._from_json(stored)
-        warn_of_skipped(table, columns)
-        return table
+        return TableInfo._from_json(stored)
 
-    def upsert(self, name: str, data: TableData, *, if_match: str | None = None) -> TableInfo:
+    def upsert(
+        self,
+        name: str,
+        data: TableData,
+        *,
+        columns: Sequence[str] | None = None,
+        drop: Sequence[str] | None = None,
+        if_match: str | None = None,
+    ) -> TableInfo:
         """Change the rows with these keys, and add those whose keys are new: all of it or none."""
         work, tables = self._service.new_work(), self._service.tables
-        contents = _read(name, data, None, work)
-        return TableInfo._from_json(tables.upsert(name, contents, _condition(if_match), work))
+        choices, condition = Choices(columns, drop, is_put=False), _condition(if_match)
+        contents = _read(name, data, choices, work)
+        return TableInfo._from_json(upsert(tables, name, contents, condition, work, choices))
 
     def delete_rows(self, name: str, keys: Keys, *, if_match: str | None = None) -> TableInfo:
-        """Remove the rows with these keys. Unknown ones are ignored."""
+        """Remove the rows with these keys. Unknown ones are ignored; `deleted` counts the rest."""
         work, tables = self._service.new_work(), self._service.tables
-        contents = _read(name, keys_as_table(keys), None, work)
+        contents = _read(name, keys_as_table(keys), ROWS_AS_GIVEN, work)
         return TableInfo._from_json(tables.delete_rows(name, contents, _condition(if_match), work))
 
     def get(self, name: str) -> TableInfo:
@@ -87,7 +92,7 @@ class Tables:
     ) -> dict[str, Value]:
         """A table's columns, or those named, as read-only views that no later write changes."""
         work, rows = self._service.new_work(), None if limit is None else checked_limit(limit)
-        table = self._service.tables.download(name, _names(columns), work, rows)
+        table = self._service.tables.download(name, list(chosen_columns(columns) or ()), work, rows)
         return {name: spelled_out(value) for name, value in table.values.items()}
 
     def delete(self, name: str, *, if_match: str | None = None) -> None:

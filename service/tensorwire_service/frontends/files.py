@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from tensorwire._core.errors import about
-from tensorwire._core.upload.parts import Columns, Part
+from tensorwire._core.upload.named_columns import Columns
+from tensorwire._core.upload.parts import Part
 
 from .. import formats
 from ..formats import parts

@@ -8,9 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorwire._core.arguments import KEYS_COLUMN
-from tensorwire._core.dtypes import DTYPES, INT64, Tensor, is_text
+from tensorwire._core.dtypes import DTYPES, INT64, STRING, Tensor, is_spelled, is_text
 from tensorwire._core.errors import (
-    InvalidRequestError,
     about,
     invalid_input,
     label,
@@ -22,7 +21,8 @@ from tensorwire._core.ragged import Ragged
 from tensorwire._core.text import Text, Words
 from tensorwire._core.values import Value, describe
 
-from ..formats.contents import Contents, Entry
+from ..formats.contents import UNNAMED, Contents, Entry
+from ..formats.table_columns import named_columns
 from ..kernels.drivers import ABSENT
 from ..ops._keys import Keys
 from ..ops._operands import entries, map_entries
@@ -30,7 +30,7 @@ from ..ops._stored import Sourced, StoredColumn
 from ..ops._untyped import strings_as_numbers
 from ..ops._words import CodeFinder
 from ..resources.work import Work
-from .conforming import conformed, refuse_text, required_text
+from .conforming import check_keys, conformed, dtype_of, refuse_text, required_text
 from .dictionary import coded
 from .manifest import Manifest
 from .patches import NO_WORDS, Patch, last_of_each, taken, without_words
@@ -54,6 +54,13 @@ class Change(NamedTuple):
         return {"inserted": self.inserted, "updated": self.updated, "deleted": self.deleted}
 
 
+class FirstValues(Exception):
+    """Columns of empty lists must first be stored with the type of these empty tensors."""
+
+    def __init__(self, models: dict[str, Tensor]) -> None:
+        self.models = models
+
+
 class KeyedTable:
     """The version that a change starts from. Only the columns that it needs are opened."""
 
@@ -70,6 +77,7 @@ class KeyedTable:
         self._rows = rows
         self._column = cache(open)
         self._work = work
+        self._first_values: dict[str, Tensor] = {}
 
     def upsert(self, contents: Contents) -> Change:
         given, key = self._read(contents), self._key
@@ -88,6 +96,8 @@ class KeyedTable:
                 f"the key {_shown_entry(given[key], row)} in row {row} is new, so it needs every "
                 f"column; the body lacks {listed(lacking)}"
             )
+        if self._first_values:
+            raise FirstValues(self._first_values)
         positions[is_new] = np.arange(self._rows, rows)
         patches = {}
         if rows > self._rows:
@@ -140,19 +150,18 @@ class KeyedTable:
     def _read(self, contents: Contents) -> dict[str, Value]:
         """The key comes first. Nothing, if there are no rows."""
         columns, key = self._manifest.columns, self._key
-        given: dict[str, Value] = {}
-        for name, entry in contents.entries.items():
-            # The frame that was stored can be sent again, with whatever the table left out.
-            is_left_out = name in self._manifest.skipped or name.startswith("__index_level_")
-            if name and name not in columns and not (is_left_out or entry.by_name_only):
-                raise invalid_input(
-                    f"it has no column {label(name)}{suggestion(name, columns)}; "
-                    f"its columns are: {listed(columns)}"
-                )
         if key not in contents.entries:
             raise invalid_input(f"the body has no column {label(key)}, which is the table's key")
+        for name in contents.entries:
+            if name not in columns:
+                raise invalid_input(
+                    f"it has no column {label(name)}{suggestion(name, columns)}; its columns are: "
+                    f"{listed(columns)}. Leave that one out with drop={label(name)}, or store the "
+                    "table again with it"
+                )
         if contents.is_empty_table:
             return {}
+        given: dict[str, Value] = {}
         for name in dict.fromkeys([key, *(each for each in columns if each in contents.entries)]):
             with about(f"column {label(name)}"):
                 value = self._value(name, contents.entries[name])
@@ -162,31 +171,54 @@ class KeyedTable:
                     raise invalid_input(
                         f"it has {len(value)} rows, but the key has {len(given[key])}"
                     )
-                given[name] = conformed(self._work, value, columns[name]) if len(value) else value
+                if name == key and value.ndim == 1 and len(value):
+                    check_keys(value)
+                given[name] = self._conformed(name, value) if len(value) else value
         return given if len(given[key]) else {}
 
     def _value(self, name: str, entry: Entry) -> Value:
-        try:
-            return entry.read(self._work.budget)
-        except InvalidRequestError:
-            # JSON's integers are read as int64, which holds only half of a uint64's values.
-            if entry.as_dtype and (dtype := self._manifest.columns[name].values.dtype) == "uint64":
-                return entry.as_dtype(DTYPES[dtype]).read(self._work.budget)
-            raise
+        if not self._is_untyped(name):
+            entry = entry.for_column(dtype_of(self._manifest.columns[name]))
+        return entry.read(self._work.budget)
+
+    def _is_untyped(self, name: str) -> bool:
+        keyed = self._manifest.keyed
+        return bool(keyed and name in keyed.untyped) and not entries(self._column(name).value).size
+
+    def _conformed(self, name: str, value: Value) -> Value:
+        stored = self._manifest.columns[name]
+        if self._is_untyped(name) and value.ndim > 1 and entries(value).size:
+            dtype = STRING if is_spelled(value.dtype) else value.dtype
+            if (dtype, value.shape[2:]) != (dtype_of(stored), stored.values.shape[1:]):
+                self._first_values[name] = np.empty((0, *value.shape[2:]), dtype)
+                return value
+        return conformed(self._work, value, stored)
 
     def _keys_among(self, contents: Contents) -> Entry:
-        if self._key in contents.entries:
-            return contents.entries[self._key]
-        match list(contents.entries):
-            case [name] if name == KEYS_COLUMN or name not in self._manifest.columns:
-                return contents.entries[name]
-        raise invalid_input("it is the key, so send its values: as a list, or under that name")
+        given, columns = named_columns(contents, self._work)[0], self._manifest.columns
+        if self._key in given:
+            for name, entry in given.items():
+                # A field such as "limit" or "dry_run" would be ignored.
+                if contents.strict and name not in columns and not entry.items:
+                    raise invalid_input(f"{label(name)} is no column; send only the keys")
+            return given[self._key]
+        # Earlier releases of the SDK give their list a name, and never send JSON.
+        is_from_sdk = not contents.strict and KEYS_COLUMN not in columns
+        match list(given):
+            case [name] if name == UNNAMED or (name == KEYS_COLUMN and is_from_sdk):
+                return given[name]
+        raise invalid_input(
+            "it is the key, so send its values: as a list, or under that name; "
+            f"the body has {listed(given)}"
+        )
 
     def _as_keys(self, value: Value) -> Tensor:
         """Numbers, or the codes of text."""
         if isinstance(value, Ragged) or value.ndim > 1:
             raise invalid_input(f"the keys must be one list, not {describe(value)}")
         stored, keys = self._manifest.columns[self._key], value.reshape(-1)
+        keys = keys if stored.words else entries(strings_as_numbers(self._work, keys))
+        check_keys(keys)
         if stored.words:
             return entries(self.encoded(self._key, required_text(keys))[0])
         keys = entries(strings_as_numbers(self._work, keys))

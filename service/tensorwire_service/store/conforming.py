@@ -1,10 +1,21 @@
-"""Gives the rows of an upsert the dtype and the shape of their column, or says which row cannot."""
+"""Gives the rows of a write the dtype and the shape of their column, or says which row cannot."""
 
 from itertools import islice
 
 import numpy as np
 
-from tensorwire._core.dtypes import BOOL, DTYPES, FLOAT64, DType, Tensor, is_float, is_text
+from tensorwire._core.dtypes import (
+    BFLOAT16,
+    BOOL,
+    DTYPES,
+    FLOAT64,
+    STRING,
+    DType,
+    Tensor,
+    is_float,
+    is_spelled,
+    is_text,
+)
 from tensorwire._core.errors import TensorwireError, invalid_input, shown
 from tensorwire._core.numbers import number_from_text
 from tensorwire._core.ragged import Ragged
@@ -21,13 +32,39 @@ from .patches import with_words, without_words
 _BYTES_TO_CAST_A_NUMBER = 8 + 4
 # For the first that is no number, to name in a refusal.
 _STRINGS_LOOKED_AT = 1 << 16
+_BFLOAT16_DIGITS = 8
 
 
 def conformed(work: Work, value: Value, column: StoredColumn) -> Value:
-    value = _shaped(work, value if column.words else strings_as_numbers(work, value), column)
-    if column.words:
-        return required_text(value)
-    return _cast(work, value, DTYPES[column.values.dtype])
+    # Shaping would make plain text of untyped strings.
+    value = value if column.words else strings_as_numbers(work, value)
+    return cast(work, _shaped(work, value, column), dtype_of(column))
+
+
+def dtype_of(column: StoredColumn) -> DType:
+    return STRING if column.words else DTYPES[column.values.dtype]
+
+
+def check_keys(keys: Value, first_row: int = 0) -> None:
+    """For keys of rank 1. Floats may stand for integers, as they do in JavaScript and pandas."""
+    if keys.dtype == BOOL:
+        raise invalid_input(
+            "booleans are no keys; to choose rows by a mask, send their keys, as in ids[mask]"
+        )
+    if is_spelled(keys.dtype) or not is_float(keys.dtype):
+        return
+    numbers = entries(keys).astype(FLOAT64)
+    # From here on a float may be another integer that was rounded.
+    digits = _BFLOAT16_DIGITS if keys.dtype == BFLOAT16 else np.finfo(keys.dtype).nmant + 1
+    is_exact = abs(numbers) < 2.0**digits
+    if not (fits := is_exact & (numbers == np.trunc(numbers))).all():
+        row, number = first_row + fits.argmin(), numbers[fits.argmin()]
+        if np.isnan(number):
+            raise invalid_input(f"row {row} has a null, which a key cannot be")
+        raise invalid_input(
+            f"row {row} has the float {number}, which is not exactly one integer; "
+            "a key is one integer or text in each row"
+        )
 
 
 def required_text(value: Value) -> Value:
@@ -77,12 +114,16 @@ def _wrong_shape(value: Value, column: StoredColumn) -> TensorwireError:
     return invalid_input(f"row 0 has the shape {given}, but the column's rows have {wanted}")
 
 
-def _cast(work: Work, value: Value, dtype: DType) -> Value:
-    refuse_text(value, dtype)
+def cast(work: Work, value: Value, dtype: DType, first_row: int = 0) -> Value:
+    """Floats round, and any other change of value is refused."""
+    if is_text(dtype):
+        return required_text(value)
+    value = strings_as_numbers(work, value)
+    refuse_text(value, dtype, first_row)
     given = entries(value)
     if not given.size:
         return map_entries(value, lambda _: np.empty(given.shape, dtype))
-    if given.dtype == dtype:
+    if given.dtype == dtype and not is_spelled(given.dtype):
         return value
     work.budget.reserve(given.size * (_BYTES_TO_CAST_A_NUMBER + dtype.itemsize))
     if is_float(dtype):
@@ -90,22 +131,24 @@ def _cast(work: Work, value: Value, dtype: DType) -> Value:
         with np.errstate(all="ignore"):
             converted = wide.astype(dtype)
             fits = np.isinf(converted) == np.isinf(wide)
+            if given.dtype.kind in "iu":  # An integer too large for any float to hold is an id.
+                fits &= wide.astype(given.dtype) == given
     else:
         converted, fits = _whole(given, dtype)
     if not fits.all():
         at = int(fits.argmin())
-        number = shown(given.flat[at].item())
-        raise invalid_input(f"{dtype} cannot hold {number}, in row {_row_of(value, at)}")
+        number, row = shown(given.flat[at].item()), first_row + _row_of(value, at)
+        raise invalid_input(f"{dtype} cannot hold {number}, in row {row}")
     return map_entries(value, lambda _: converted)
 
 
-def refuse_text(value: Value, dtype: DType) -> None:
+def refuse_text(value: Value, dtype: DType, first_row: int = 0) -> None:
     """Strings that all stand for numbers have been read as such, so text here is a mistake."""
     if is_text(value.dtype) and (text := Text.of(entries(value))).size:
         strings = map(text.words.__getitem__, islice(text.codes.flat, _STRINGS_LOOKED_AT))
         at = next((i for i, each in enumerate(strings) if number_from_text(each) is None), 0)
-        found = shown(text.words[text.codes.flat[at]])
-        raise invalid_input(f"it holds {dtype}, but row {_row_of(value, at)} has the text {found}")
+        found, row = shown(text.words[text.codes.flat[at]]), first_row + _row_of(value, at)
+        raise invalid_input(f"it holds {dtype}, but row {row} has the text {found}")
 
 
 def _whole(given: Tensor, dtype: DType) -> tuple[Tensor, Tensor]:
@@ -121,6 +164,8 @@ def _whole(given: Tensor, dtype: DType) -> tuple[Tensor, Tensor]:
 
 
 def _row_of(value: Value, flat_position: int) -> int:
+    if not value.ndim:
+        return 0
     entry = int(np.unravel_index(flat_position, entries(value).shape)[0])
     return (
         int(value.offsets.searchsorted(entry, "right")) - 1 if isinstance(value, Ragged) else entry

@@ -1,4 +1,4 @@
-"""What a table version's manifest.json holds. A change here needs a new FORMAT."""
+"""What a version's manifest.json holds. A change that readers must heed needs a new FORMAT."""
 
 from typing import Any, Self
 
@@ -9,8 +9,8 @@ from tensorwire._core.dtypes import BFLOAT16, DType
 
 from ..ops._attributes import DTypeName
 
-# The latest. It adds keys and text, and a table with neither is still written as the first.
-FORMAT, FIRST_FORMAT = 2, 1
+# Format 1, which has no keys and no text, is still read.
+FORMAT = 2
 FILE_NAME = "manifest.json"
 # Indexes lie beside the columns. The manifest does not list them, so they need no new FORMAT.
 INDEX_SUFFIX = ".index"
@@ -72,6 +72,8 @@ class Keyed(BaseModel):
     key: str
     # The columns that were asked to stay ragged.
     ragged: list[str]
+    # The columns that came as lists with nothing in them. Their first values give them a dtype.
+    untyped: list[str] = []
     # The version that the columns' files hold. The log of changes goes on from it.
     version: str = Field(pattern=r"^[0-9a-f]{16}$")
 

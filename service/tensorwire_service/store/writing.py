@@ -1,47 +1,28 @@
 """Writes an upload as a version folder: which columns are kept, and in which form."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from math import inf
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
 
-import numpy as np
-
-from tensorwire._core.arguments import ONLY_COLUMN, Progress
-from tensorwire._core.dtypes import is_float, is_spelled, is_text
-from tensorwire._core.errors import (
-    UnusableColumn,
-    about,
-    invalid_input,
-    label,
-    listed,
-    suggestion,
-    unusable,
-)
+from tensorwire._core.arguments import Progress
+from tensorwire._core.dtypes import FLOAT64, is_float, is_spelled, is_text
+from tensorwire._core.errors import TensorwireError, error, invalid_input, label, shown
 from tensorwire._core.ragged import Ragged
-from tensorwire._core.upload.choosing import NOT_ASKED_FOR, check_choice
+from tensorwire._core.upload.choosing import Choices as Choices
 from tensorwire._core.values import Value, as_uniform, describe
 
 from ..formats.contents import Contents, Entry
+from ..formats.table_columns import check_known, chosen, why_absent
 from ..ops._operands import entries as entries_of
 from ..resources.work import Work
-from . import fs
 from .column_files import Quota, write_column
-from .conforming import as_sequences, required_text
+from .conforming import as_sequences, cast, check_keys, required_text
 from .folder import Folder
 from .log_file import LOG_NAME, START, Head, head_bytes
-from .manifest import FILE_NAME, FIRST_FORMAT, FORMAT, Keyed, Manifest, StoredColumn
+from .manifest import FILE_NAME, FORMAT, Keyed, Manifest, StoredColumn
 
-_TEXT_LEFT_OUT = "it is text, which is kept only in a table with a key, or if columns names it"
-
-
-class Choices(NamedTuple):
-    """What the caller asked of an upload. None leaves each as it usually is."""
-
-    columns: Sequence[str] | None = None
-    # Empty for no key, even if the table has one.
-    key: str | None = None
-    ragged: Sequence[str] | None = None
+# Control characters, and the surrogates that UTF-8 cannot hold.
+_UNFIT_FOR_A_NAME = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 class _NotUniform(Exception):
@@ -58,34 +39,36 @@ def write_version(
     progress: Progress | None,
 ) -> Manifest:
     """`kept` is of the table that this replaces, if its key is to stay."""
-    entries, skipped = _chosen(contents, choices.columns)
-    choices = _settled(choices, kept, entries, skipped)
-    if not choices.key and choices.columns is None:
-        # Text is left out, so its size is no fault. Only JSON must be read to find it.
-        work.budget.max_text_bytes = inf
-        skipped |= {name: _TEXT_LEFT_OUT for name, entry in entries.items() if entry.is_text}
-        entries = {name: entry for name, entry in entries.items() if not entry.is_text}
+    contents = chosen(contents, choices, work)
+    choices = _settled(choices, kept, contents)
+    entries = _usable(contents.entries, choices)
     work.limits.check_outputs(len(entries))
     quota = Quota(work, progress)
     quota.foresee(sum(e.decoded_bytes() for e in entries.values() if e.decoded_bytes), "")
     folder.with_room(path.mkdir)
-    columns, key, ragged = {}, choices.key, choices.ragged or ()
+    columns = {}
     for number, (name, entry) in enumerate(entries.items()):
-        stem = path / str(number)
-        with about(f"column {label(name)}"):
-            try:
-                columns[name] = _write_column(folder, stem, name, entry, choices, quota, work)
-            except UnusableColumn as failure:  # Such as a null among integers, far down a file.
-                if choices.columns is not None or name == key or name in ragged:
-                    raise
-                skipped[name] = failure.detail
-    if not columns:
-        reasons = [f"; {label(name)}: {reason}" for name, reason in skipped.items()]
-        raise invalid_input(f"there is no numeric column to store{''.join(reasons[:4])}")
-    keyed = Keyed(key=key, ragged=list(ragged), version=path.name) if key else None
-    if keyed:
-        _check_rows(columns, keyed.key)
+        try:
+            stem = path / str(number)
+            columns[name] = _write_column(folder, stem, name, entry, choices, quota, work)
+        except TensorwireError as failure:
+            raise _refusal(name, entry, failure, choices, work) from None
+    keyed = None
+    if choices.key:
+        _check_rows(columns, choices.key)
+        untyped = [
+            name
+            for name, column in columns.items()
+            if column.offsets and not column.values.nbytes
+            if entries[name].came_as_lists and name not in choices.dtypes
+        ]
+        ragged = list(choices.ragged or ())
+        keyed = Keyed(key=choices.key, ragged=ragged, untyped=untyped, version=path.name)
         folder.write_durably(path / LOG_NAME, head_bytes(Head(START, keyed.version)))
+    skipped = {
+        shown(name) if _UNFIT_FOR_A_NAME.search(name) else name: reason
+        for name, reason in contents.skipped.items()
+    }
     return write_manifest(folder, path, columns, skipped, keyed)
 
 
@@ -96,91 +79,111 @@ def write_manifest(
     skipped: dict[str, str],
     keyed: Keyed | None,
 ) -> Manifest:
-    needs_latest = keyed or any(each.words for each in columns.values())
-    format = FORMAT if needs_latest else FIRST_FORMAT
-    manifest = Manifest(format=format, columns=columns, skipped=skipped, keyed=keyed)
-    added_later: dict[str, Any] = {"keyed": True, "columns": {"__all__": {"words"}}}
-    text = manifest.model_dump_json(indent=1, exclude=None if needs_latest else added_later)
-    folder.write_durably(path / FILE_NAME, text.encode())
-    fs.sync_folder(path)
+    manifest = Manifest(format=FORMAT, columns=columns, skipped=skipped, keyed=keyed)
+    folder.write_durably(path / FILE_NAME, manifest.model_dump_json(indent=1).encode())
     return manifest
 
 
-def _chosen(
-    contents: Contents, wanted: Sequence[str] | None
-) -> tuple[dict[str, Entry], dict[str, str]]:
-    entries = {name or ONLY_COLUMN: entry for name, entry in contents.entries.items()}
-    for name in entries:
-        if not name.isprintable():
-            raise invalid_input(f"the column name {label(name)} has an unprintable character")
-    check_choice({name: entry.problem for name, entry in entries.items()}, wanted)
-    skipped, asked_for = {}, set(wanted or ())
-    for name, entry in entries.items():
-        if wanted is not None and name not in asked_for:
-            skipped[name] = NOT_ASKED_FOR
-        elif entry.problem:
-            skipped[name] = entry.problem
-        elif wanted is None and name.startswith("__index_level_"):
-            skipped[name] = "it is an unnamed pandas index"
-    return {name: entries[name] for name in wanted or entries if name not in skipped}, skipped
-
-
-def _settled(
-    choices: Choices, kept: Keyed | None, entries: Mapping[str, Entry], skipped: Mapping[str, str]
-) -> Choices:
+def _settled(choices: Choices, kept: Keyed | None, contents: Contents) -> Choices:
     """With the key and the ragged columns that hold, all of which the upload has."""
-    key, ragged = kept.key if kept else choices.key, choices.ragged
-    if kept and ragged is None:
+    entries, skipped = contents.entries, contents.skipped
+    key, ragged = kept.key if kept else choices.key, list(choices.ragged or ())
+    if kept and choices.ragged is None:
         ragged = [name for name in kept.ragged if name in entries]
-    for name in [*([key] if key else ()), *(ragged or ())]:
+    for name in [*([key] if key else ()), *ragged]:
         if name not in entries:
             role = "the key" if name == key else "ragged"
-            lack = f"there is no such column{suggestion(name, entries)}"
             advice = "; an empty key makes it a table without one" if kept and name == key else ""
-            reason = skipped.get(name) or f"{lack}; the columns are: {listed(entries)}"
+            reason = why_absent(name, entries, skipped)
             raise invalid_input(f"{label(name)} is to be {role}, but {reason}{advice}")
-    return Choices(choices.columns, key, ragged)
+    check_known(choices.dtypes, "dtypes", entries, skipped)
+    return Choices(dtypes=choices.dtypes, key=key, ragged=ragged)
+
+
+def _usable(given: Mapping[str, Entry], choices: Choices) -> dict[str, Entry]:
+    """Refuses what the headers already tell, before anything is written."""
+    if not given:
+        raise invalid_input("there is no column to store")
+    entries = {}
+    for name, entry in given.items():
+        entries[name] = entry.for_column(choices.dtypes[name]) if name in choices.dtypes else entry
+        problem = entries[name].problem
+        if not name or _UNFIT_FOR_A_NAME.search(name):
+            problem = "its name is empty, or has an unprintable character such as a tab"
+        if problem:
+            raise choices.refusal(name, invalid_input(problem))
+    return entries
+
+
+def _refusal(
+    name: str, entry: Entry, failure: TensorwireError, choices: Choices, work: Work
+) -> TensorwireError:
+    detail = failure.detail
+    if failure.code != "invalid_input" and "max_text_bytes" not in detail:
+        return error(failure.code, f"column {label(name)}: {detail}")
+    may_be_floats = "null" in detail and name != choices.key and name not in choices.dtypes
+    if may_be_floats and _reads_as_floats(entry, work):
+        detail += f", or store them as NaN with dtypes={label(name)}:float64"
+    return choices.refusal(name, error(failure.code, detail))
+
+
+def _reads_as_floats(entry: Entry, work: Work) -> bool:
+    held = work.budget.held
+    try:
+        for piece in entry.for_column(FLOAT64).pieces(work.budget):
+            cast(work, piece, FLOAT64)
+            work.budget.release_to(held)
+    except TensorwireError:
+        return False
+    return True
 
 
 def _write_column(
     folder: Folder, stem: Path, name: str, entry: Entry, choices: Choices, quota: Quota, work: Work
 ) -> StoredColumn:
     def pieces() -> Iterator[Value]:
+        row = 0
         for piece in entry.pieces(work.budget):
-            if is_text(piece.dtype) and not choices.key and choices.columns is None:
-                raise unusable(_TEXT_LEFT_OUT)
             if choices.key and not piece.ndim:
                 raise invalid_input("it is one value, but a table with a key has one in each row")
-            yield required_text(piece) if choices.key and is_spelled(piece.dtype) else piece
+            if name == choices.key and piece.ndim == 1:
+                check_keys(piece, row)
+            if name in choices.dtypes:
+                yield cast(work, piece, choices.dtypes[name], row)
+            else:
+                yield required_text(piece) if is_spelled(piece.dtype) else piece
+            row += len(piece) if piece.ndim else 0
 
     if name == choices.key:
         return write_column(folder, stem, _as_key(pieces()), quota, work)
     if name in (choices.ragged or ()):
         return write_column(folder, stem, _as_ragged(pieces(), work), quota, work)
-    try:
-        shaped = _as_dense(pieces()) if choices.key else pieces()
-        return write_column(folder, stem, shaped, quota, work)
-    except _NotUniform:
+    if not choices.key:
         return write_column(folder, stem, pieces(), quota, work)
+
+    def shaped() -> Iterator[Value]:
+        """Lists that are not vectors may get any length later, whatever they have now."""
+        for piece in pieces():
+            is_lists = entry.came_as_lists and piece.ndim > 1
+            yield as_sequences(work, piece) if is_lists else piece
+
+    try:
+        return write_column(folder, stem, _as_dense(shaped()), quota, work)
+    except _NotUniform:
+        return write_column(folder, stem, shaped(), quota, work)
 
 
 def _as_key(pieces: Iterable[Value]) -> Iterator[Value]:
-    row = 0
     for piece in pieces:
-        if (
-            piece.ndim == 1
-            and is_float(piece.dtype)
-            and (gaps := np.isnan(entries_of(piece))).any()
-        ):
-            raise invalid_input(f"row {row + gaps.argmax()} has a null, which a key cannot be")
         if piece.ndim != 1 or not (is_text(piece.dtype) or piece.dtype.kind in "iu"):
             raise invalid_input(f"a key is one integer or text in each row, not {describe(piece)}")
-        row += len(piece)
         yield piece
 
 
 def _as_ragged(pieces: Iterable[Value], work: Work) -> Iterator[Value]:
     for piece in pieces:
+        if piece.shape == (0,):  # With no rows, nothing shows that it is lists.
+            piece = entries_of(piece).reshape(0, 0)
         if piece.ndim < 2:
             raise invalid_input(f"it is to be ragged, but {describe(piece)} has no lists")
         yield as_sequences(work, piece)

@@ -1,23 +1,21 @@
 """What `tables.put` takes, as the body of a request."""
 
 import secrets
-import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
 
-from ..errors import label
 from ..formats import Chunks, messages
-from ..info import TableInfo
-from .parts import Columns, Part, TableData, table_parts
+from .choosing import Choices
+from .named_columns import Columns
+from .parts import Part, TableData, table_parts
 
-__all__ = ["TableData", "Upload", "table_upload", "warn_of_skipped"]
+__all__ = ["TableData", "Upload", "table_upload"]
 
 PARTS_TYPE = "multipart/mixed"
 # Sent in larger pieces, a body is copied over and over by the layers below.
 _PIECE_BYTES = 1 << 20
-_REASONS_SHOWN = 8
 
 
 class Upload(NamedTuple):
@@ -45,8 +43,8 @@ class Upload(NamedTuple):
                     yield memoryview(source)[start : start + _PIECE_BYTES]
 
 
-def table_upload(data: TableData, columns: Sequence[str] | None) -> Upload:
-    parts = table_parts(data, columns)
+def table_upload(data: TableData, choices: Choices) -> Upload:
+    parts = table_parts(data, choices)
     if not parts[0].title:
         return Upload("", _encoded(parts[0]))
     boundary = secrets.token_hex(16)
@@ -66,14 +64,3 @@ def _encoded(part: Part) -> Chunks | list[Path]:
     from ..formats import arrow  # pyarrow is slow to load.
 
     return arrow.stream(part.data.schema, part.data.to_batches())
-
-
-def warn_of_skipped(table: TableInfo, columns: Sequence[str] | None, stacklevel: int = 3) -> None:
-    """Only of what the caller may miss: not when the columns were chosen, nor of row numbers."""
-    names = [name for name in table.skipped if not name.startswith("__index_level_")]
-    if columns is not None or not names:
-        return
-    reasons = [f"\n  {label(name)}: {table.skipped[name]}" for name in names[:_REASONS_SHOWN]]
-    more = f"\n  and {len(names) - len(reasons):,} more" if len(names) > len(reasons) else ""
-    message = f"table {table.name} was stored without these columns:{''.join(reasons)}{more}"
-    warnings.warn(message, stacklevel=stacklevel)

@@ -2,22 +2,26 @@
 
 import mmap
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
 
-from ..arrow_arrays import type_problem
+from ..arrow_arrays import is_text_type, type_problem
+from ..arrow_text import leaf_array
 from ..errors import TensorwireError, invalid_input
 from ..formats import arrow
-from ..intake import is_array, refusal
-from .choosing import NOT_ASKED_FOR, check_choice
+from ..intake import is_array, refusal, speaks_arrow
+from ..values import Value
+from .choosing import UNNAMED_INDEX, Choices
 
 # The server decodes a batch at a time, so this bounds the memory that storing a table takes.
 _BATCH_BYTES = 16 << 20
+# On a field: these rows came as lists, so neither their one length nor their dtype was chosen.
+LISTS = {b"tensorwire.lists": b"true"}
 
 
-def arrow_table(data: Any, wanted: Sequence[str] | None) -> Any:
+def arrow_table(data: Any, choices: Choices) -> Any:
     try:
         if not hasattr(data, "__arrow_c_stream__"):
             from pyarrow.interchange import from_dataframe
@@ -25,8 +29,8 @@ def arrow_table(data: Any, wanted: Sequence[str] | None) -> Any:
             data = pa.table(data) if hasattr(data, "__arrow_c_array__") else from_dataframe(data)
         reader = pa.RecordBatchReader.from_stream(data)
         if not is_array(data):
-            return joined_batches(reader.schema, reader, wanted)
-        schema = _sent_schema(reader.schema, wanted)
+            return joined_batches(reader.schema, reader, choices)
+        schema = _sent_schema(reader.schema, choices)
         return pa.Table.from_batches(_sent_batches(reader.schema, reader, schema), schema)
     except TensorwireError:
         raise
@@ -34,9 +38,9 @@ def arrow_table(data: Any, wanted: Sequence[str] | None) -> Any:
         raise refusal(data, str(cause)[:200]) from None
 
 
-def joined_batches(given: Any, batches: Iterable[Any], wanted: Sequence[str] | None) -> Any:
+def joined_batches(given: Any, batches: Iterable[Any], choices: Choices) -> Any:
     """They may come only once, and outgrow the memory, so they wait in a temporary file."""
-    schema = _sent_schema(given, wanted)
+    schema = _sent_schema(given, choices)
     with tempfile.TemporaryFile() as file:
         arrow.write_stream(file, schema, _sent_batches(given, batches, schema))
         file.flush()
@@ -44,15 +48,19 @@ def joined_batches(given: Any, batches: Iterable[Any], wanted: Sequence[str] | N
     return pa.ipc.open_stream(pa.py_buffer(mapping)).read_all()
 
 
-def _sent_schema(given: Any, wanted: Sequence[str] | None) -> Any:
-    asked_for = set(given.names if wanted is None else wanted)
-    problems = [type_problem(f.type) if f.name in asked_for else NOT_ASKED_FOR for f in given]
-    check_choice(dict(zip(given.names, problems, strict=True)), wanted)
-    fields = [
-        arrow.skipped_field(field.name, problem) if problem else field
-        for field, problem in zip(given, problems, strict=True)
-    ]
-    return pa.schema(fields, given.metadata)
+def _sent_schema(given: Any, choices: Choices) -> Any:
+    return pa.schema([_sent_field(field, choices) for field in given], given.metadata)
+
+
+def _sent_field(field: Any, choices: Choices) -> Any:
+    # Only the store knows what an unnamed index will be called.
+    is_named = not field.name.startswith(UNNAMED_INDEX)
+    reason = choices.why_left_out(field.name) if is_named else None
+    # A column of nothing but nulls may yet be given a dtype.
+    problem = None if reason or pa.types.is_null(field.type) else type_problem(field.type)
+    if problem and is_named and choices.is_put:
+        raise choices.refusal(field.name, invalid_input(problem))
+    return arrow.skipped_field(field.name, why) if (why := reason or problem) else field
 
 
 def _sent_batches(given: Any, batches: Iterable[Any], schema: Any) -> Iterator[Any]:
@@ -67,3 +75,36 @@ def _sent_batches(given: Any, batches: Iterable[Any], schema: Any) -> Iterator[A
         sent = pa.record_batch(columns, schema)
         rows = max(len(sent) * _BATCH_BYTES // max(sent.nbytes, 1), 1)
         yield from (sent.slice(start, rows) for start in range(0, len(sent), rows))
+
+
+def numbers_with_nulls(given: Any) -> Any:
+    """The column as an Arrow array, if it has nulls and otherwise only numbers; else None."""
+    if not (isinstance(given, list | tuple) or is_array(given) or speaks_arrow(given)):
+        return None
+    try:
+        is_chunked = hasattr(given, "__arrow_c_stream__")
+        array = pa.chunked_array(given).combine_chunks() if is_chunked else pa.array(given)
+    except (TypeError, ValueError, OverflowError, pa.ArrowException):
+        return None
+    is_numbers = not (type_problem(array.type) or is_text_type(array.type))
+    has_nulls = array.null_count or leaf_array(array).null_count
+    return array if has_nulls and (is_numbers or pa.types.is_null(array.type)) else None
+
+
+def noted_table(
+    values: Mapping[str, Value],
+    skipped: Mapping[str, str],
+    arrays: Mapping[str, Any],
+    lists: Sequence[str],
+) -> Any:
+    """`arrays` take the place of the values of their names, and `lists` get the note LISTS."""
+    batch = arrow.as_batch(values, skipped)
+    fields, columns = list(batch.schema), batch.columns
+    for name, array in arrays.items():
+        if arrow.is_in_cells(batch.schema):
+            array = pa.LargeListArray.from_arrays([0, len(array)], array)
+        at = batch.schema.get_field_index(name)
+        fields[at], columns[at] = pa.field(name, array.type), array
+    for at in map(batch.schema.get_field_index, lists):
+        fields[at] = fields[at].with_metadata((fields[at].metadata or {}) | LISTS)
+    return pa.table(columns, schema=pa.schema(fields, batch.schema.metadata))

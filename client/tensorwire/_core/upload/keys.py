@@ -1,21 +1,22 @@
 """What `tables.delete_rows` takes."""
 
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable
 from os import PathLike
 from typing import Any, TypeAlias
 
-from ..arguments import KEYS_COLUMN
-from ..intake import is_frame
-from .parts import TableData
+import numpy as np
+
+from ..intake import is_array
+from .parts import TableData, has_columns
 
 Keys: TypeAlias = TableData | Iterable[int] | Iterable[str]
 
 
 def keys_as_table(keys: Any) -> Any:
-    """A string is a key here, and only a `Path` is a file."""
-    has_columns = hasattr(keys, "items") and not hasattr(keys, "dtype")
-    if has_columns or is_frame(keys) or isinstance(keys, PathLike):
+    """A string is a key here, and only a `Path` is a file. A list of keys goes with no name."""
+    if has_columns(keys) or isinstance(keys, PathLike):
         return keys
-    if isinstance(keys, str | int):
-        return {KEYS_COLUMN: [keys]}
-    return {KEYS_COLUMN: list(keys) if isinstance(keys, Set | Iterator | range) else keys}
+    if isinstance(keys, str | int | float | np.generic):
+        return {"": [keys]}
+    is_collection = isinstance(keys, Iterable) and not (is_array(keys) or isinstance(keys, bytes))
+    return {"": list(keys) if is_collection else keys}

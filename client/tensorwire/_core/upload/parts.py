@@ -1,7 +1,8 @@
 """Sorts what people hold into the parts of a table: files, columns by name, and Arrow tables."""
 
+import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, islice
 from os import PathLike
 from pathlib import Path
@@ -10,20 +11,13 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 
 from ..arguments import ONLY_COLUMN
-from ..errors import (
-    InvalidRequestError,
-    UnusableColumn,
-    about,
-    error,
-    invalid_input,
-    label,
-    shown,
-)
+from ..errors import about, error, invalid_input, shown
 from ..intake import is_array, is_frame, refusal
-from ..numbers import flat_tensor, number_from_text
-from ..values import Value, ValueLike, as_value
-from .choosing import NOT_ASKED_FOR, check_choice
+from ..numbers import number_from_text
+from ..values import ValueLike
+from .choosing import Choices
 from .folders import files_in, in_name_order
+from .named_columns import converted, index_of
 
 MAX_PARTS = 16_384
 
@@ -37,12 +31,6 @@ TableData: TypeAlias = (
 )
 
 
-class Columns(NamedTuple):
-    values: dict[str, Value]
-    # The columns that were left out, and why.
-    skipped: dict[str, str]
-
-
 class Part(NamedTuple):
     # What messages call it. Empty for a table that is given whole.
     title: str
@@ -50,38 +38,37 @@ class Part(NamedTuple):
     data: Any
 
 
-def table_parts(data: Any, columns: Sequence[str] | None) -> list[Part]:
+def table_parts(data: Any, choices: Choices) -> list[Part]:
     """At least one part. Their rows follow one another."""
-    wanted = None if columns is None else [columns] if isinstance(columns, str) else list(columns)
     if isinstance(data, str | PathLike):
         path = Path(data)
         return _counted(files_in(path)) if path.is_dir() else [Part("", path)]
     if _is_arrow_table(data) or not isinstance(data, list | tuple | Iterator):
-        return [Part("", _in_memory(data, wanted))]
+        return [Part("", _in_memory(data, choices))]
     items: Iterator[Any] = iter(data)
     head = list(islice(items, 1))
     arrow = sys.modules.get("pyarrow")
     if head and arrow and isinstance(head[0], arrow.RecordBatch):
         from .arrow_tables import joined_batches
 
-        return [Part("", joined_batches(head[0].schema, chain(head, items), wanted))]
+        return [Part("", joined_batches(head[0].schema, chain(head, items), choices))]
     if head and (_is_path(head[0]) or is_frame(head[0])):
-        return _listed_parts([*head, *items], wanted)
+        return _listed_parts([*head, *items], choices)
     if isinstance(data, Iterator):
         raise refusal(data, "it gives no files, frames or record batches")
-    return [Part("", _in_memory(data, wanted))]
+    return [Part("", _in_memory(data, choices))]
 
 
 def _is_path(item: Any) -> bool:
     return isinstance(item, PathLike) or (isinstance(item, str) and number_from_text(item) is None)
 
 
-def _listed_parts(items: list[Any], wanted: list[str] | None) -> list[Part]:
+def _listed_parts(items: list[Any], choices: Choices) -> list[Part]:
     if all(map(is_frame, items)):
         frames = []
         for title, frame in ((f"part {number}", item) for number, item in enumerate(items)):
             with about(title):
-                frames.append((title, _in_memory(frame, wanted)))
+                frames.append((title, _in_memory(frame, choices, is_whole=False)))
         return _counted(frames)
     if not all(isinstance(item, str | PathLike) for item in items):
         raise invalid_input("a list of parts has only paths, or only frames")
@@ -90,10 +77,12 @@ def _listed_parts(items: list[Any], wanted: list[str] | None) -> list[Part]:
             f"there is no file {shown(items[0])}; a list of strings is a list of files, "
             "so give a column of text by name, in a dict"
         )
-    files = []
-    for path in in_name_order([Path(item) for item in items]):
-        files += files_in(path) if path.is_dir() else [(path.name, path)]
-    return _counted(files)
+    paths, files = in_name_order([Path(item) for item in items]), []
+    for path in paths:
+        files += [file for _, file in files_in(path)] if path.is_dir() else [path]
+    # A title has the folders in which the files differ, since their names may hold a column.
+    root = os.path.commonpath([path.absolute().parent for path in paths])
+    return _counted([(file.absolute().relative_to(root).as_posix(), file) for file in files])
 
 
 def _exists(text: str) -> bool:
@@ -119,59 +108,23 @@ def _is_arrow_table(data: Any) -> bool:
     return is_stream or is_frame(data) or hasattr(data, "__dataframe__")
 
 
-def _in_memory(data: Any, wanted: list[str] | None) -> Any:
+def _is_records(data: Any) -> bool:
+    return isinstance(data, np.ndarray) and bool(data.dtype.names)
+
+
+def has_columns(data: Any) -> bool:
+    # A pandas Series has items too, but they are its rows.
+    is_mapping = hasattr(data, "items") and not hasattr(data, "dtype")
+    return is_mapping or is_frame(data) or _is_records(data) or _is_arrow_table(data)
+
+
+def _in_memory(data: Any, choices: Choices, is_whole: bool = True) -> Any:
     if _is_arrow_table(data):
         from .arrow_tables import arrow_table  # pyarrow is slow to load.
 
-        return arrow_table(data, wanted)
+        return arrow_table(data, choices)
     if is_frame(data):
-        # As in a file, whatever keeps a frame's column from being a tensor only leaves it out.
-        return _converted([*data.items(), *_index_of(data)], wanted, InvalidRequestError)
-    if isinstance(data, np.ndarray) and data.dtype.names:
-        return _converted([(name, data[name]) for name in data.dtype.names], wanted, UnusableColumn)
-    # A pandas Series has items too, but they are its rows.
-    if hasattr(data, "items") and not hasattr(data, "dtype"):
-        return _converted(data.items(), wanted, UnusableColumn)
-    check_choice({ONLY_COLUMN: None}, wanted)
-    return Columns({ONLY_COLUMN: as_value(data)}, {})
-
-
-def _index_of(frame: Any) -> list[tuple[str, Any]]:
-    """The levels of a pandas index that have a name are columns, as in the file it would save."""
-    index = getattr(frame, "index", None)
-    names = [name for name in getattr(index, "names", ()) if isinstance(name, str)]
-    return [(n, frame.index.get_level_values(n)) for n in names if n not in frame.columns]
-
-
-def _column_value(given: Any) -> Value:
-    """Hashed ids often pass the greatest int64, and have no dtype while they are in a list."""
-    if type(given) is list and set(map(type, given)) == {int} and max(given) >= 2**63:
-        return flat_tensor(given, np.dtype(np.uint64))
-    return as_value(given)
-
-
-def _converted(
-    named: Iterable[tuple[Any, Any]], wanted: list[str] | None, tolerated: type[Exception]
-) -> Columns:
-    values: dict[str, Value] = {}
-    problems: dict[str, str | None] = {}
-    asked_for = set(wanted or ())
-    for name, given in named:
-        if not isinstance(name, str):
-            raise invalid_input(
-                f"the column name {shown(name)} is not a string; rename the columns, "
-                "or pass one array to store them as a matrix"
-            )
-        if wanted is not None and name not in asked_for:
-            problems[name] = NOT_ASKED_FOR
-        elif name in problems:
-            problems[name] = "two columns have this name; rename one"
-            values.pop(name, None)
-        else:
-            with about(f"column {label(name)}"):
-                try:
-                    values[name], problems[name] = _column_value(given), None
-                except tolerated as failure:
-                    problems[name] = str(failure)
-    check_choice(problems, wanted)
-    return Columns(values, {name: problem for name, problem in problems.items() if problem})
+        return converted([*data.items(), *index_of(data, is_whole)], choices)
+    if _is_records(data):
+        return converted([(name, data[name]) for name in data.dtype.names], choices)
+    return converted(data.items() if has_columns(data) else [(ONLY_COLUMN, data)], choices)

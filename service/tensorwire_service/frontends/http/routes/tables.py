@@ -5,8 +5,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeAlias
 
-from tensorwire._core.errors import about, error, invalid_attribute, label, listed, shown
+from tensorwire._core.errors import about, error
 from tensorwire._core.info import checked_limit, checked_name
+from tensorwire._core.upload.choosing import Choices, chosen_columns, dtypes_in, names_in
 
 from ....formats import JSON
 from ....formats.contents import Contents
@@ -17,7 +18,7 @@ from ....store.conditions import Condition
 from ....store.failures import storage_errors
 from ....store.mapping import mapped
 from ....store.tables import TableStore
-from ....store.writing import Choices
+from ....store.upserting import upsert
 from .. import declared, schema
 from ..body import Body
 from ..exchange import Exchange, Reply
@@ -42,6 +43,8 @@ def add_routes(router: Router) -> None:
 
     name = schema.name_in_path("items")
     columns = schema.text_in("query", "columns", "Only these columns: a,b or a JSON list.")
+    drop = schema.text_in("query", "drop", "Columns to leave out: a,b or a JSON list.")
+    dtypes = schema.text_in("query", "dtypes", "price:float32,tags:string or a JSON object.")
     body = schema.tensors({"id": [700, 30], "embedding": [[1.0, 0.0], [0.5, 0.5]]})
     add(declared.LIST_TABLES, _list, "list_tables", "Describe every table.")
     summary = "Store the body's tensors as a table, or replace it as a whole."
@@ -54,14 +57,15 @@ def add_routes(router: Router) -> None:
         summary,
         name,
         columns,
+        drop,
+        dtypes,
         key,
         ragged,
         *HEADERS,
         body=body,
     )
     summary = "Change the rows with the body's keys, and add those whose keys are new."
-    upsert = partial(_change, TableStore.upsert)
-    add(declared.UPSERT_ROWS, upsert, "upsert", summary, name, *HEADERS, body=body)
+    add(declared.UPSERT_ROWS, _upsert, "upsert", summary, name, columns, drop, *HEADERS, body=body)
     summary, keys = "Remove the rows with the body's keys.", schema.tensors({"id": [700]})
     delete_rows = partial(_change, TableStore.delete_rows)
     add(declared.DELETE_ROWS, delete_rows, "delete_rows", summary, name, *HEADERS, body=keys)
@@ -72,30 +76,11 @@ def add_routes(router: Router) -> None:
     add(declared.DOWNLOAD_TABLE, _download, *described, result=schema.RESULTS)
 
 
-def _parameters(exchange: Exchange, *known: str) -> dict[str, str]:
-    given: dict[str, str] = {}
-    for name, text in exchange.query:
-        if name not in known or name in given:
-            stray = label(name) + (" twice" if name in given else "")
-            takes = (
-                f"the only parameters here are {listed(known)}"
-                if known
-                else "it takes no parameter"
-            )
-            raise invalid_attribute(f"{takes}, not {stray}")
-        given[name] = text
-    return given
-
-
-def _names(parameters: dict[str, str], name: str) -> list[str] | None:
-    if (text := parameters.get(name)) is None:
-        return None
-    if name == "ragged" and text in ("", "[]"):
-        return []
-    names = from_text(text) if text.startswith("[") else text.split(",")
-    if not (names and isinstance(names, list) and all(isinstance(n, str) for n in names)):
-        raise invalid_attribute(f"{name}={shown(text)} is not a list of names")
-    return names
+def _choices(exchange: Exchange, is_put: bool) -> Choices:
+    given = dict(exchange.query)
+    columns, drop, ragged = (names_in(n, given.get(n)) for n in ("columns", "drop", "ragged"))
+    dtypes = dtypes_in(given.get("dtypes"))
+    return Choices(columns, drop, dtypes, given.get("key"), ragged, is_put=is_put)
 
 
 async def _list(runtime: Runtime, exchange: Exchange) -> Reply:
@@ -120,8 +105,8 @@ async def _delete(runtime: Runtime, exchange: Exchange) -> Reply:
 
 
 async def _download(runtime: Runtime, exchange: Exchange) -> Reply:
-    given = _parameters(exchange, "columns", "limit")
-    columns, formats = _names(given, "columns"), acceptable(exchange.header(b"accept"), None)
+    given, formats = dict(exchange.query), acceptable(exchange.header(b"accept"), None)
+    columns = list(chosen_columns(names_in("columns", given.get("columns"))) or ())
     limit = checked_limit(from_text(given["limit"])) if "limit" in given else None
 
     def job(work: Work) -> Reply:
@@ -137,8 +122,7 @@ async def _download(runtime: Runtime, exchange: Exchange) -> Reply:
 
 async def _put(runtime: Runtime, exchange: Exchange) -> Reply:
     service, name, limit = runtime.service, exchange.name, runtime.settings.max_table_bytes
-    given = _parameters(exchange, "columns", "key", "ragged")
-    choices = Choices(_names(given, "columns"), given.get("key"), _names(given, "ragged"))
+    choices = _choices(exchange, is_put=True)
     body, condition = Body(exchange), condition_of(exchange)
     refuse_partial_put(exchange)
     if body.is_compressed:
@@ -164,9 +148,13 @@ async def _put(runtime: Runtime, exchange: Exchange) -> Reply:
     return with_version(json_reply(described), described["version"])
 
 
+async def _upsert(runtime: Runtime, exchange: Exchange) -> Reply:
+    change = partial(upsert, choices=_choices(exchange, is_put=False))
+    return await _change(change, runtime, exchange)
+
+
 async def _change(change: _Change, runtime: Runtime, exchange: Exchange) -> Reply:
     name, body = checked_name(exchange.name, "table"), Body(exchange)
-    _parameters(exchange)
     condition = condition_of(exchange)
     body.data = await receive(runtime, exchange, is_json=body.format is JSON)
 

@@ -1,0 +1,96 @@
+"""Which of a body's entries are columns of a table, and what they are called."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from tensorwire._core.arguments import ONLY_COLUMN
+from tensorwire._core.errors import (
+    InvalidRequestError,
+    invalid_input,
+    label,
+    listed,
+    suggestion,
+    unreadable,
+)
+from tensorwire._core.upload.choosing import UNNAMED_INDEX, Choices
+
+from ..resources.work import Work
+from .contents import UNNAMED, Contents, Entry
+
+_ROW_NUMBERS = "it is a pandas index of integers with no name, so row numbers; name it to keep it"
+_MOST_ROWS_COUNTED = 1 << 28
+
+
+def chosen(contents: Contents, choices: Choices, work: Work) -> Contents:
+    """The columns to write. Its `skipped` has those that were left out."""
+    entries, skipped = named_columns(contents, work)
+    if UNNAMED in entries and ONLY_COLUMN not in entries:
+        entries = {name or ONLY_COLUMN: entry for name, entry in entries.items()}
+    check_known(choices.columns or (), "columns", entries, skipped)
+    check_known([name for name in choices.drop if name not in skipped], "drop", entries, skipped)
+    skipped |= {name: reason for name in entries if (reason := choices.why_left_out(name))}
+    kept = {name: entries[name] for name in choices.columns or entries if name not in skipped}
+    return replace(contents, entries=kept, implied={}, skipped=skipped)
+
+
+def check_known(
+    names: Iterable[str], parameter: str, entries: Mapping[str, Entry], skipped: Mapping[str, str]
+) -> None:
+    for name in names:
+        if name not in entries:
+            raise invalid_input(
+                f"{parameter} names {label(name)}, but {why_absent(name, entries, skipped)}"
+            )
+
+
+def why_absent(name: str, entries: Mapping[str, Entry], skipped: Mapping[str, str]) -> str:
+    lack = f"there is no such column{suggestion(name, entries)}; the columns are: {listed(entries)}"
+    return skipped.get(name, lack)
+
+
+def named_columns(contents: Contents, work: Work) -> tuple[dict[str, Entry], dict[str, str]]:
+    """Every column, a pandas index among them; and the row numbers that were left out."""
+    if contents.lacks_end:
+        raise unreadable(
+            "the Arrow stream has no end marker, so its last batches may be missing; "
+            "close the writer before sending it"
+        )
+    entries, skipped = contents.entries | contents.implied, dict(contents.skipped)
+    levels = [name for name in entries if name.startswith(UNNAMED_INDEX)]
+    for level in levels:
+        # These are the names that reset_index() gives.
+        is_alone = levels == [f"{UNNAMED_INDEX}0__"] and "index" not in entries
+        name = "index" if is_alone else level.removeprefix("__index_").removesuffix("__")
+        entry, name = entries.pop(level), level if name in entries else name
+        match _counts_rows(entry, work):
+            case None:
+                entries[name] = entry
+            case False:
+                skipped[name] = _ROW_NUMBERS
+    return entries, skipped
+
+
+def _counts_rows(index: Entry, work: Work) -> bool | None:
+    """Whether it goes 0, 1, 2 and so on, if only within each part. None if it is not integers."""
+    held, count, has_pieces = work.budget.held, 0, False
+    try:
+        for piece in index.pieces(work.budget):
+            if piece.ndim != 1 or piece.dtype.kind not in "iu":
+                return None
+            work.deadline.check()
+            first, has_pieces = 0 if len(piece) and not piece[0] else count, True
+            count = first + len(piece)
+            # Metadata may claim a range of any length, so only the first rows are looked at.
+            if count > _MOST_ROWS_COUNTED:
+                break
+            work.budget.reserve(9 * len(piece), "reading the index")
+            if not np.array_equal(np.asarray(piece), np.arange(first, count)):
+                return False
+            work.budget.release_to(held)
+    except InvalidRequestError:  # It is refused by its name if it is to be kept.
+        return None
+    finally:
+        work.budget.release_to(held)
+    return has_pieces or None
