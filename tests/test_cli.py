@@ -48,7 +48,7 @@ def test_run(cli, where):
 
 
 def test_tables_and_a_plan(cli, where, tmp_path):
-    assert "skipped name" in cli(f"tables put shell t.parquet {where}")
+    assert "skipped name" in cli(f"tables put shell t.parquet --drop name {where}")
     assert "v: float64 (2, ragged)" in cli(f"tables ls {where}")
     inputs = {"keys": "@shell.id", "ids": "ids"}
     steps = [{"id": "at", "op": "lookup", "inputs": inputs, "attrs": {"missing": "$missing"}}]

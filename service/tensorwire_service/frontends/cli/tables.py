@@ -2,17 +2,19 @@
 
 import argparse
 import sys
-import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 from rich.filesize import decimal
-from rich.progress import BarColumn, DownloadColumn, Progress, TimeElapsedColumn
+from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from tensorwire import TableInfo
 from tensorwire._core.errors import invalid_input
 from tensorwire._core.upload import table_upload
+from tensorwire._core.upload.choosing import Choices, dtypes_in, names_in
 
 from .common import add_target, connect
 
@@ -35,13 +37,17 @@ def add_parser(commands: Any) -> None:
             nargs="+",
             help="Parquet, Arrow, npy, npz, safetensors or JSON; or several of them, or a folder",
         )
-    put.add_argument("--columns", metavar="A,B", help="keep only these (default: all that it can)")
+        action.add_argument("--columns", metavar="A,B", help="keep only these (default: all)")
+        action.add_argument("--drop", metavar="A,B", help="leave these columns out")
+    put.add_argument("--dtypes", metavar="A:DTYPE,B:DTYPE", help="as in price:float32,tags:string")
     put.add_argument("--key", metavar="COLUMN", help="the column of unique ids; '' removes the key")
     put.add_argument("--ragged", metavar="A,B", help="columns whose lists may differ in length")
     delete_rows = actions.add_parser("delete-rows", help="remove the rows with some keys")
     delete_rows.add_argument("name", metavar="NAME")
     delete_rows.add_argument("keys", metavar="KEY", nargs="*")
-    delete_rows.add_argument("--file", metavar="FILE", type=Path, help="a file that has the keys")
+    delete_rows.add_argument(
+        "--file", metavar="FILE", type=Path, help="one key a line, or a table that has the key"
+    )
     ls = actions.add_parser("ls", help="describe every table, or one")
     ls.add_argument("name", metavar="NAME", nargs="?")
     rm = actions.add_parser("rm", help="remove a table")
@@ -58,44 +64,72 @@ def _data(files: list[Path]) -> Path | list[Path]:
     return files[0] if len(files) == 1 else files
 
 
+@contextmanager
+def _status(doing: str) -> Iterator[Callable[[str], None]]:
+    """Shows what is being done, and for how long. Gives a function that changes the words."""
+    console = Console(file=sys.stderr)
+    parts = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
+    if not console.is_terminal:
+        print(f"{doing}...", file=sys.stderr)
+    with Progress(*parts, console=console, transient=True, disable=not console.is_terminal) as line:
+        task = line.add_task(doing, total=None)
+        yield lambda words: line.update(task, description=words)
+
+
+def _put_status(name: str, done: int, upload_bytes: int | None) -> str:
+    """A file's size does not tell how much it holds, so only sending has a known end."""
+    if upload_bytes is None:
+        return f"Storing {name}: {decimal(done)} written"
+    if done < upload_bytes:
+        return f"Sending {name}: {decimal(done)} of {decimal(upload_bytes)}"
+    return f"The server is storing {name}"
+
+
 def _put(options: argparse.Namespace) -> None:
     data = _data(options.files)
-    ragged = None if options.ragged is None else list(filter(None, options.ragged.split(",")))
-    columns = options.columns.split(",") if options.columns else None
-    size = table_upload(data, columns).size
-    parts = (BarColumn(), DownloadColumn(), TimeElapsedColumn())
-    with (
-        connect(options) as tw,
-        Progress(*parts, console=Console(file=sys.stderr)) as bar,
-        warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught,
-    ):
-        task = bar.add_task("", total=size)
+    upload_bytes = table_upload(data, Choices()).size if options.url else None
+    with connect(options) as tw, _status(f"Storing {options.name}") as show:
         table = tw.tables.put(
             options.name,
             data,
-            columns=columns,
+            columns=names_in("columns", options.columns),
+            drop=names_in("drop", options.drop),
+            dtypes=dtypes_in(options.dtypes),
             key=options.key,
-            ragged=ragged,
+            ragged=names_in("ragged", options.ragged),
             if_match=options.if_match,
-            progress=lambda done: bar.update(task, completed=min(done, size)),
+            progress=lambda done: show(_put_status(options.name, done, upload_bytes)),
         )
-        bar.update(task, completed=size)
     _show(table)
-    for warning in caught:
-        print(f"warning: {warning.message}", file=sys.stderr)
 
 
 def _upsert(options: argparse.Namespace) -> None:
-    with connect(options) as tw:
-        _show(tw.tables.upsert(options.name, _data(options.files), if_match=options.if_match))
+    with connect(options) as tw, _status(f"Changing rows of {options.name}"):
+        table = tw.tables.upsert(
+            options.name,
+            _data(options.files),
+            columns=names_in("columns", options.columns),
+            drop=names_in("drop", options.drop),
+            if_match=options.if_match,
+        )
+    print(f"Inserted {_rows(table.inserted)} and updated {_rows(table.updated)}.")
+    _show(table)
 
 
 def _delete_rows(options: argparse.Namespace) -> None:
+    from .key_files import keys_in
+
     if bool(options.keys) == bool(options.file):
         raise invalid_input("give either the keys or --file")
-    with connect(options) as tw:
-        keys = options.keys or options.file
-        _show(tw.tables.delete_rows(options.name, keys, if_match=options.if_match))
+    given = keys_in(options.file) if options.file else nullcontext(options.keys)
+    with given as keys, connect(options) as tw:
+        table = tw.tables.delete_rows(options.name, keys, if_match=options.if_match)
+    print(f"Deleted {_rows(table.deleted)}.")
+    _show(table)
+
+
+def _rows(count: int | None) -> str:
+    return "1 row" if count == 1 else f"{count or 0:,} rows"
 
 
 def _ls(options: argparse.Namespace) -> None:
@@ -117,6 +151,10 @@ def _show(table: TableInfo) -> None:
     rows = f"  {table.rows:,} rows by {table.key}" if table.key else ""
     print(table.error or f"{table.name}  {decimal(table.nbytes)}{rows}  version {table.version}")
     for name, column in table.columns.items():
-        print(f"  {name}: {column.dtype} {str(column.shape).replace('None', 'ragged')}")
+        print(f"  {_plain(name)}: {column.dtype} {str(column.shape).replace('None', 'ragged')}")
     for name, reason in table.skipped.items():
-        print(f"  skipped {name}: {reason}")
+        print(f"  skipped {_plain(name)}: {reason}")
+
+
+def _plain(name: str) -> str:
+    return name if name.isprintable() else repr(name)
