@@ -127,7 +127,10 @@ class Execution:
         try:
             chain = [each for bound in self.chain(fusion) if (each := bound.on_codes(self._work))]
             is_whole = len(chain) == len(fusion.steps)
-            outcome = fusion.attempt(self._work, chain) if is_whole else "its chain holds text"
+            more = map(self.fetch, fusion.also_reads)
+            outcome = (
+                fusion.attempt(self._work, chain, *more) if is_whole else "its chain holds text"
+            )
         except LimitExceededError as failure:
             raise self._with_intermediates(failure, fusion.steps[-1]) from None
         if isinstance(outcome, str):
