@@ -167,6 +167,8 @@ def litter(table: Path, grace: float) -> list[Path]:
         if each.folder.name == current
         and each.was_deleted
         and (table / POINTER).stat().st_ctime > each.marked_at
+        # Or else the new pointer is of a new table, and the name that was read from it is stale.
+        and (len(retired) == len(versions) or not is_sealed(each.folder))
     ]
     return expired + put_back + [each for each in unpublished if each not in expired]
 
