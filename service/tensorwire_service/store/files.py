@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import IO
 
 from .failures import retry_stale
-from .fs import sync_folder as sync_folder
 
 
 def entries_in(parent: Path) -> Iterator[os.DirEntry[str]]:

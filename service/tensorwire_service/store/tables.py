@@ -19,6 +19,7 @@ from tensorwire._core.errors import (
 )
 from tensorwire._core.info import checked_name, is_name
 from tensorwire._core.ragged import Ragged
+from tensorwire._core.upload.choosing import Choices
 from tensorwire._core.values import Column, Value
 
 from ..formats.contents import Contents
@@ -33,7 +34,7 @@ from .columns import OpenTables
 from .committing import commit, current_version, sole_writer, stale_pointer, swapping
 from .compaction import Compactions
 from .conditions import ALWAYS, Condition
-from .failures import read_errors, storage_errors
+from .failures import read_errors, retry_stale, storage_errors
 from .files import entries_in
 from .folder import Folder
 from .indexes import Indexes
@@ -43,7 +44,7 @@ from .mapping import Stamp
 from .pointer import DAMAGED, POINTER, pointed_to, read_pointer
 from .retirement import GRACE_SECONDS
 from .version import Superseded, Version, is_current
-from .writing import Choices, write_version
+from .writing import write_version
 
 T = TypeVar("T")
 
@@ -140,7 +141,7 @@ class TableStore:
 
     def described(self) -> list[dict[str, Any]]:
         with read_errors():
-            names = sorted(self._names(Lane()))
+            names = retry_stale(lambda: sorted(self._names(Lane())))()
         tables = []
         for name in names:
             try:
