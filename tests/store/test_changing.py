@@ -131,7 +131,7 @@ def test_writers_go_on_during_a_compaction(local, tmp_path, monkeypatch, caplog,
     is_copied, may_go_on, table = threading.Event(), threading.Event(), Catalogue(3, as_text=True)
     first = table.put(local, 50).version
     table.delete(local, table.some_ids(20, 50))  # Their words are dropped, and some come back.
-    monkeypatch.setattr(rewriting, "_build_indexes", held_up)
+    monkeypatch.setattr(rewriting, "build_indexes", held_up)
     with monkeypatch.context() as patch:
         patch.setattr(compaction, "ripeness", lambda _: 1)
         table.upsert(local, table.some_ids(5, 50))
