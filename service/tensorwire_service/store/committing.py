@@ -22,6 +22,7 @@ from .folder import Folder
 from .log_file import Head, Totals
 from .manifest import FILE_NAME
 from .pointer import DAMAGED, POINTER, pointed_to
+from .unused_text import unused_text_bytes
 from .version import Version
 
 _WRITERS_LOCK = f"writers{fs.LOCK_SUFFIX}"
@@ -129,7 +130,8 @@ def commit(
     table = KeyedTable(version.manifest, keyed.key, state.totals.rows, open_column, work)
     change = plan(table)
     nbytes, limit = state.totals.nbytes + table.growth(change), work.limits.max_table_bytes
-    if nbytes > max(limit, state.totals.nbytes):
+    is_over = nbytes > max(limit, state.totals.nbytes)
+    if is_over and nbytes - unused_text_bytes(version.manifest, change, open_column, work) > limit:
         raise error("limit_exceeded", f"the table exceeds max_table_bytes, {limit:,}")
     work.deadline.check()
     if not log.is_pointer_durable:
