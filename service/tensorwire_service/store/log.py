@@ -96,13 +96,13 @@ class Log:
         )
 
     def runs(self, column: int, start: int, stop: int, most: float) -> Iterator[Run]:
-        """These of a column's patches, merged about `most` bytes at a time."""
-        run: list[tuple[Sizes, bytes]] = []
-        nbytes = 0
+        """These of a column's patches, merged while they take at most `most` bytes."""
+        run: list[tuple[Sizes, bytes | memoryview]] = []
+        nbytes, places = 0, self._places[column]
         with (self._folder / LOG_NAME).open("rb") as file:
-            for end, place in enumerate(self._places[column][start:stop], start + 1):
+            for end, place in enumerate(places[start:stop], start + 1):
                 run.append((place.sizes, read_patch(file, place)))
                 nbytes += place.nbytes
-                if nbytes >= most or end == stop:
+                if end == stop or nbytes + places[end].nbytes > most:
                     yield Run(end, *merged(self._columns[column], run))
                     run, nbytes = [], 0

@@ -20,6 +20,7 @@ from . import fs
 from .failures import retry_stale
 from .files import write_all
 from .folder import Folder
+from .mapping import mapped
 from .patches import Patch, Sizes, encoded
 
 LOG_NAME = "changes"
@@ -34,6 +35,8 @@ _BATCH = struct.Struct("<8s8sQQI")
 _LISTING = struct.Struct("<IQI5Q")
 # A read that meets a write of the head may find neither copy whole.
 _READS_OF_HEAD = 3
+# A larger patch is mapped, so that it takes no private memory.
+_LARGEST_READ = 1 << 20
 
 
 class Head(NamedTuple):
@@ -132,9 +135,13 @@ def read_batch(file: IO[bytes], start: int, columns: int) -> Batch:
     return Batch(previous.hex(), Totals(version.hex(), rows, nbytes), places, end)
 
 
-def read_patch(file: IO[bytes], place: Place) -> bytes:
-    file.seek(place.start)
-    data = file.read(place.nbytes)
+def read_patch(file: IO[bytes], place: Place) -> bytes | memoryview:
+    data: bytes | memoryview
+    if place.nbytes > _LARGEST_READ:
+        data = mapped(file)[place.start : place.start + place.nbytes]
+    else:
+        file.seek(place.start)
+        data = file.read(place.nbytes)
     if len(data) != place.nbytes or zlib.crc32(data) != place.crc:
         raise ValueError(f"the change at byte {place.start:,} fails its checksum")
     return data
