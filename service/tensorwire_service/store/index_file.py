@@ -84,7 +84,7 @@ def save(
 ) -> MappedIndex:
     """There is no fsync: what a crash leaves fails its checksum, and is built again."""
     with folder.create(staged) as file:
-        folder.with_room(partial(_allocate, file, staged.parent, layout.nbytes))
+        folder.with_room(partial(allocate, file, staged.parent, layout.nbytes))
         writable, data = mapped(file, writable=True), mapped(file)
         fill(layout.view(np.frombuffer(writable, np.uint8)))
         writable[-_CHECKSUM_BYTES:] = layout.checksum(writable, deadline)
@@ -95,7 +95,7 @@ def save(
     return MappedIndex(np.frombuffer(data, np.uint8), stamp)
 
 
-def _allocate(file: IO[bytes], volume: Path, nbytes: int) -> None:
+def allocate(file: IO[bytes], volume: Path, nbytes: int) -> None:
     """Writing to a mapped page that the disk has no room for would end the process."""
     if shutil.disk_usage(volume).free < nbytes:  # Trying would fill the disk for a moment.
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))

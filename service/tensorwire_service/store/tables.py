@@ -61,7 +61,7 @@ class Download(NamedTuple):
 
 
 class TableStore:
-    """Indexes that cannot be saved, and the scratch of a build, are claimed from `ledger`."""
+    """Changed pages, indexes that cannot be saved, and working memory are claimed from `ledger`."""
 
     def __init__(
         self, folder: Folder, ledger: Ledger | None = None, grace: float = GRACE_SECONDS
@@ -78,7 +78,7 @@ class TableStore:
         self._seen: Stamp | None = None
         folder.make_room = partial(self.sweep, grace=0)
         if ledger:
-            ledger.give_way = self._indexes.memory.give_way
+            ledger.give_way = self._open.give_way
 
     def open(self, name: str, lane: Lane | None = None) -> Version:
         """The current version. The pointer is read every time, so no worker lags behind."""
