@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from . import expressions
-from .dtypes import MAX_RANK, NAMES
+from .dtypes import MAX_RANK, NAMES, is_time, time_refusal
 from .errors import about, invalid_attribute, invalid_input, label, shown
 from .lazy import Lazy
 from .numbers import Scalar
@@ -55,8 +55,11 @@ def plain(attribute: Any) -> Any:
     """An attribute in JSON's types, though NaN and the infinities stay floats."""
     if attribute is None or type(attribute) in (bool, int, float, str):
         return attribute
-    if isinstance(attribute, np.generic | np.ndarray):
-        return attribute.tolist()
+    if is_time(attribute):  # NumPy would give some as bare integers.
+        raise invalid_attribute(time_refusal(attribute))
+    if isinstance(attribute, np.generic | np.ndarray) and not attribute.dtype.names:
+        items = attribute.tolist()
+        return plain(items) if attribute.dtype.kind in "OS" else items
     if isinstance(attribute, list | tuple):
         return [plain(each) for each in attribute]
     if isinstance(attribute, np.dtype | type):

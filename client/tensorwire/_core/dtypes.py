@@ -1,6 +1,7 @@
 """The dtypes and shapes that a tensor may have, and how dtypes combine."""
 
 from collections.abc import Iterable, Sequence
+from datetime import date, time, timedelta
 from math import prod
 from typing import Any, TypeAlias
 
@@ -62,12 +63,29 @@ def is_half(dtype: DType) -> bool:
     return dtype.itemsize == 2 and is_float(dtype)
 
 
+def is_time(given: object) -> bool:
+    """Whether it is a time or a duration, an array of these, or their dtype."""
+    dtype = getattr(given, "dtype", given)
+    is_numpys = isinstance(dtype, np.dtype) and dtype.kind in "mM"
+    return is_numpys or isinstance(given, date | time | timedelta)
+
+
+def time_refusal(given: object) -> str:
+    kind = getattr(given, "dtype", given if isinstance(given, np.dtype) else type(given).__name__)
+    return (
+        f"a time or a duration ({kind}) is not supported; convert it to a number in the unit "
+        "of the data that it meets, such as whole seconds since 1970"
+    )
+
+
 def native(dtype: DType) -> DType:
     """The dtype in this machine's byte order; refuses one that no op takes."""
     if dtype in NAMES:
         return dtype
     if dtype.kind in "biuf" and dtype.name in DTYPES:
         return DTYPES[dtype.name]
+    if is_time(dtype):
+        raise unusable(time_refusal(dtype))
     advice = "; strings travel as JSON, Arrow or Parquet" if dtype.kind in "US" else ""
     raise unusable(f"dtype {shown(str(dtype))} is not one of {', '.join(DTYPES)}{advice}")
 

@@ -13,7 +13,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .dtypes import BFLOAT16, MAX_RANK, NAMES, STRING, Tensor, checked_shape, is_text, native
+from .dtypes import (
+    BFLOAT16,
+    MAX_RANK,
+    NAMES,
+    STRING,
+    Tensor,
+    checked_shape,
+    is_text,
+    is_time,
+    native,
+    time_refusal,
+)
 from .errors import TensorwireError, about, invalid_input, label, shown, unusable
 from .lazy import Lazy
 from .numbers import flat_tensor, joined_exactly
@@ -41,6 +52,8 @@ def accepted(source: Any) -> Tensor | Sequence[Any] | ArrowColumn:
         return flat_tensor([source]).reshape(())
     if source is None or isinstance(source, str | bytes | dict):
         raise invalid_input(f"{shown(source)} is not an array, a list or a Ragged")
+    if is_time(source):
+        raise unusable(time_refusal(source))
     if isinstance(source, Sequence) and not is_array(source):
         return _from_items(list(source))
     try:
@@ -100,12 +113,12 @@ def _text_column(objects: Tensor) -> ArrowColumn | Tensor:
         column = pa.array(objects.ravel().tolist(), from_pandas=True)
         if objects.ndim == 1:
             return ArrowColumn(column)
-        strings = column.cast(pa.large_string()).fill_null("").to_pylist()
+        strings = column.cast(pa.large_string()).to_pylist()
     except (TypeError, ValueError, pa.ArrowException) as cause:
         is_surrogate = isinstance(cause, UnicodeError)
         fault = "a lone surrogate, which UTF-8 cannot hold" if is_surrogate else "more than text"
         raise unusable(f"its strings make no text, since it has {fault}") from None
-    return np.array(strings, STRING).reshape(objects.shape)
+    return np.asarray(flat_tensor(strings, STRING)).reshape(objects.shape)
 
 
 def _from_items(items: Sequence[Any]) -> Sequence[Any] | ArrowColumn:

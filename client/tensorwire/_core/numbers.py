@@ -25,11 +25,13 @@ from .dtypes import (
     is_float,
     is_spelled,
     is_text,
+    is_time,
     promote,
     spelled_dtype,
+    time_refusal,
 )
 from .errors import TensorwireError, invalid_input, shown, unusable
-from .text import Text
+from .text import Text, Words
 
 Scalar: TypeAlias = int | float
 
@@ -107,10 +109,12 @@ def are_strings(kinds: set[type]) -> bool:
 
 
 def _text(items: Sequence[Any], kinds: set[type], first: int) -> Tensor:
+    if NoneType in kinds:
+        raise _null(items, first, "text cannot hold", "a string of your choice")
     if not are_strings(kinds):
-        at = next(at for at, item in enumerate(items) if not isinstance(item, str | NoneType))
+        at = next(at for at, item in enumerate(items) if not isinstance(item, str))
         raise unusable(f"entry {first + at} is {shown(items[at])}, but text has only strings")
-    return Text.of_strings(items, first).tensor
+    return Text.listing(Words.of(items, first)).tensor
 
 
 def _spelled_numbers(strings: Sequence[str]) -> Tensor | None:
@@ -131,12 +135,17 @@ def mixed_booleans() -> TensorwireError:
 
 
 def _numbers(items: Sequence[Any], dtype: DType | None, first: int) -> list[Scalar]:
-    # Nulls are looked at last, since text with gaps is still text.
-    numbers = [_number(item, dtype, at) for at, item in enumerate(items, first) if item is not None]
-    if len(numbers) < len(items):
-        position = next(at for at, item in enumerate(items, first) if item is None)
-        raise invalid_input(f'entry {position} is null; write a missing float as "NaN"')
-    return numbers
+    numbers = [None if x is None else _number(x, dtype, at) for at, x in enumerate(items, first)]
+    if None in numbers and not (float in map(type, numbers) if dtype is None else is_float(dtype)):
+        raise _null(numbers, first, "only floats can hold", "a value of your choice")
+    return [nan if number is None else number for number in numbers]
+
+
+def _null(items: Sequence[Any], first: int, fault: str, filling: str) -> TensorwireError:
+    at = next(at for at, item in enumerate(items, first) if item is None)
+    return invalid_input(
+        f"entry {at} is null, which {fault}; leave out such entries, or fill them with {filling}"
+    )
 
 
 def _number(item: Any, dtype: DType | None, position: int) -> Scalar:
@@ -156,6 +165,8 @@ def _number(item: Any, dtype: DType | None, position: int) -> Scalar:
             return kind(item)
     if isinstance(item, list | tuple | np.ndarray):
         raise invalid_input(f"entry {position} is a list where a number belongs")
+    if is_time(item):
+        raise unusable(f"entry {position}: {time_refusal(item)}")
     raise unusable(f"entry {position} is the {type(item).__name__} {shown(item)}, not a number")
 
 

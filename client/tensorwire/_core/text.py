@@ -1,7 +1,7 @@
 """Text as it travels and as the service holds it: integer codes into a list of UTF-8 strings."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, cast
 
@@ -26,8 +26,6 @@ class Words:
     data: Tensor
     # Whether no string has two codes, as in a stored column. Reading a body does not find out.
     is_distinct: bool = False
-    # The codes that stand for a null, which is the empty string to all but a table's key.
-    nulls: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, strings: Sequence[str], first: int = 0) -> "Words":
@@ -107,13 +105,11 @@ class Words:
         if len(parts) == 1:
             return parts[0]
         offsets = np.zeros(sum(map(len, parts)) + 1, INT64)
-        nulls: list[int] = []
         for part, (start, stop) in zip(parts, pairwise(first_codes(parts)), strict=True):
             shift = offsets[start] - part.offsets[0]
             np.add(part.offsets[1:], shift, out=offsets[start + 1 : stop + 1])
-            nulls += (start + code for code in part.nulls)
         data = np.concatenate([part.data[part.offsets[0] : part.offsets[-1]] for part in parts])
-        return cls(offsets, data, nulls=tuple(nulls))
+        return cls(offsets, data)
 
 
 def first_codes(parts: Sequence[Words]) -> list[int]:
@@ -151,16 +147,6 @@ class Text:
         # The same, in fewer calls: a constant is made anew for each comparison.
         data = np.frombuffer(string.encode(), np.uint8)
         return cls(np.zeros((), CODE), Words(np.array([0, len(data)], INT64), data, True))
-
-    @classmethod
-    def of_strings(cls, items: Sequence[str | None], first: int = 0) -> "Text":
-        """Of rank 1. `first` is as in `Words.of`."""
-        if None not in items:
-            return cls.listing(Words.of(cast(Sequence[str], items), first))
-        words = Words.of([item or "" for item in items], first)
-        text = cls.listing(replace(words, nulls=(items.index(None),)))
-        text.codes[[item is None for item in items]] = text.words.nulls[0]
-        return text
 
     @classmethod
     def of(cls, tensor: "Tensor | Text") -> "Text":
@@ -224,14 +210,6 @@ class Text:
         flat = self.codes.reshape(-1)
         runs = (flat[at : at + _ENTRIES_AT_ONCE] for at in range(0, len(flat), _ENTRIES_AT_ONCE))
         return sum(int(self.words.lengths(run).sum()) for run in runs)
-
-    def without_nulls(self) -> "Text":
-        return Text(self.codes, replace(self.words, nulls=()))
-
-    def first_null(self) -> int | None:
-        """The flat position of the first entry that was read from a null."""
-        is_null = np.isin(self.codes, self.words.nulls) if self.words.nulls else np.False_
-        return int(is_null.argmax()) if is_null.any() else None
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Tensor:
         codes, words = self.codes.ravel(), self.words

@@ -40,7 +40,7 @@ def is_weak(source: object) -> bool:
 
 
 def as_value(source: Any) -> Value:
-    """Its text may be `Text`, which keeps nulls and is ready to send."""
+    """Its text may be `Text`, which is ready to send."""
     if isinstance(source, Ragged):
         return source
     if isinstance(source, Text):

@@ -101,7 +101,7 @@ def _spelled(work: Work, numbers: Tensor) -> Tensor:
     flat = contiguous(work, numbers).reshape(-1)
     work.lane.spend(_SPELLING_COST * len(flat))
     work.budget.reserve(_SPELLING_BYTES * len(flat), "spelling it as text")
-    runs = [Text.of_strings(spellings(flat[part])) for part in stretches(work, len(flat))]
+    runs = [Text.listing(Words.of(spellings(flat[part]))) for part in stretches(work, len(flat))]
     return Text.joined(runs).reshape(numbers.shape).tensor
 
 

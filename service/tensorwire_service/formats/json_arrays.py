@@ -18,7 +18,7 @@ from tensorwire._core.dtypes import (
     spelled_dtype,
 )
 from tensorwire._core.numbers import Nesting, are_strings, flat_tensor, mixed_booleans
-from tensorwire._core.text import Text
+from tensorwire._core.text import Text, Words
 
 from ..resources.budget import Budget
 from .json_text import LongArray
@@ -79,7 +79,7 @@ class _Builder:
         self._nesting = Nesting()
         # These grow in place, where joining pieces would take their memory twice.
         self._values, self._lengths = bytearray(), bytearray(INT64.itemsize)
-        self._texts = [Text.of_strings([])]
+        self._texts = [Text.listing(Words.of([]))]
         self._count = 0
 
     def add_array(self, array: LongArray, depth: int) -> None:

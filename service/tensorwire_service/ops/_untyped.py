@@ -1,5 +1,8 @@
 """Reads untyped strings as numbers, which is how JavaScript sends 64-bit integers."""
 
+from math import inf
+from typing import Any
+
 import numpy as np
 
 from tensorwire._core.dtypes import DTYPES, FLOAT64, INT64, MAX_EXACT_FLOAT, DType, Tensor
@@ -34,16 +37,14 @@ def _parsed(work: Work, words: Words, dtype: DType) -> Tensor | None:
     out = work.budget.empty((len(words),), dtype)
     for part in stretches(work, len(words)):
         # One string at a time, since text that is no number may be long.
-        numbers = [untyped_number(str(view, "utf-8")) for view in words.views(np.r_[part])]
+        views = words.views(np.arange(part.start, part.stop))
+        numbers: list[Any] = [untyped_number(str(view, "utf-8")) for view in views]
         if None in numbers:
             return None
         try:
             out[part] = numbers
         except (OverflowError, ValueError):
             return None
-        if (
-            dtype == FLOAT64
-            and (np.isfinite(out[part]) & (abs(out[part]) >= MAX_EXACT_FLOAT)).any()
-        ):
+        if dtype == FLOAT64 and any(MAX_EXACT_FLOAT < abs(each) < inf for each in numbers):
             return None
     return out
