@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from decimal import Decimal
 from functools import partial
 from itertools import chain, takewhile
 from math import inf, isfinite, nan
@@ -47,6 +48,16 @@ _ITEMS_AT_ONCE = 1 << 18
 def number_from_text(text: str) -> Scalar | None:
     """Read the strings that stand for numbers in JSON."""
     return int(text) if _INTEGER.fullmatch(text) else NON_FINITE.get(text)
+
+
+def exact_number(text: str) -> Scalar:
+    """Read a JSON float. 9007199254740993.0 has every digit of an integer that no float equals."""
+    number = float(text)
+    if MAX_EXACT_FLOAT <= abs(number) <= 2**64:
+        written = Decimal(text)
+        if int(written.as_tuple().exponent) <= 0 and written == int(written) != number:
+            return int(written)
+    return number
 
 
 def untyped_number(text: str) -> Scalar | None:

@@ -11,13 +11,12 @@ from collections import Counter
 from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from decimal import Decimal
 from typing import Any
 
 import numpy as np
 
-from tensorwire._core.dtypes import MAX_EXACT_FLOAT
 from tensorwire._core.errors import TensorwireError, error, label, unreadable
+from tensorwire._core.numbers import exact_number
 
 from ..resources.work import Work
 from .advice import table_in_text
@@ -49,18 +48,8 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-def _exact_number(text: str) -> float | int:
-    """9007199254740993.0 spells every digit of an integer that no float equals, so it is one."""
-    number = float(text)
-    if MAX_EXACT_FLOAT <= abs(number) <= 2**64:
-        written = Decimal(text)
-        if int(written.as_tuple().exponent) <= 0 and written == int(written) != number:
-            return int(written)
-    return number
-
-
 _QUICK = json.JSONDecoder(object_pairs_hook=_without_repeats)
-_EXACT = json.JSONDecoder(object_pairs_hook=_without_repeats, parse_float=_exact_number)
+_EXACT = json.JSONDecoder(object_pairs_hook=_without_repeats, parse_float=exact_number)
 
 
 def _loads(text: bytes) -> Any:

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Collection, Iterable, Mapping
-from decimal import Decimal
 from inspect import Parameter
 from math import inf, isinf, nan
 from typing import Annotated, Any, Literal, TypeAlias, get_args, get_origin
@@ -20,7 +19,7 @@ from pydantic import (
 
 from tensorwire._core.dtypes import MAX_RANK
 from tensorwire._core.errors import invalid_attribute, label, listed, shown, suggestion
-from tensorwire._core.numbers import NON_FINITE, Scalar, number_from_text
+from tensorwire._core.numbers import NON_FINITE, Scalar, exact_number, number_from_text
 
 
 def _number(given: object) -> Scalar:
@@ -80,13 +79,10 @@ _PYTHON_SPELLINGS = {
 }
 
 
-def _exact_float(text: str) -> Scalar:
-    """Keep a whole number such as 1e18 or 9007199254740993.0 from passing through a double."""
-    number = float(text)
-    if isinf(number):
+def _finite_number(text: str) -> Scalar:
+    if isinf(number := exact_number(text)):
         raise ValueError
-    is_large = 2**53 <= abs(number) <= 2**64
-    return int(Decimal(text)) if is_large and Decimal(text) % 1 == 0 else number
+    return number
 
 
 def from_text(text: str) -> Any:
@@ -95,7 +91,7 @@ def from_text(text: str) -> Any:
         return _PYTHON_SPELLINGS[text]
     try:
         # A query decodes the plus sign of 1e+20 as a space.
-        return json.loads(re.sub(r"(?<=\d[eE]) (?=\d)", "+", text), parse_float=_exact_float)
+        return json.loads(re.sub(r"(?<=\d[eE]) (?=\d)", "+", text), parse_float=_finite_number)
     except (ValueError, RecursionError):
         return text
 
