@@ -10,7 +10,7 @@ from itertools import starmap
 from typing import Any, Generic, TypeVar
 from urllib.parse import quote
 
-from ._core.arguments import Progress, Several, operands, plain
+from ._core.arguments import Progress, Several, Written, operands, plain, plan_arguments
 from ._core.errors import about, error, invalid_input, label
 from ._core.formats import Chunks, messages
 from ._core.info import checked_name
@@ -26,9 +26,10 @@ Query = list[tuple[str, str]]
 
 _JOIN_BELOW = 1 << 16
 _LONGEST_QUERY_PLAN = 2000
+_LONGEST_QUERY_LITERAL = 1000
 _LONGEST_TARGET = 60_000
-# Numbers as a source spells them, the multipart name of a plan, and safetensors' own key.
-_RESERVED_KEYS = {"NaN", "Infinity", "true", "false", "plan", "__metadata__"}
+# JSON literals, the multipart name of a plan, and safetensors' own key.
+_RESERVED_KEYS = {"NaN", "Infinity", "true", "false", "null", "plan", "__metadata__"}
 # The attributes that may be any text.
 _FILLS = frozenset({"fill", "padding_value", "value"})
 
@@ -119,6 +120,24 @@ def _sources(inputs: Mapping[str, Any]) -> tuple[Query, dict[str, Value]]:
     return query, tensors
 
 
+def _plan_sources(
+    params: Mapping[str, Any] | None, keywords: Mapping[str, Any]
+) -> tuple[Query, dict[str, Value]]:
+    """`$name` gives a parameter a source, as an input has, so that a string stays a string."""
+    query, others = [], {}
+    for name, given in plan_arguments(params, keywords).items():
+        is_listed_parameter = name not in keywords and isinstance(given, list | tuple)
+        is_literal = given is None or type(given) is str or is_listed_parameter
+        if type(given) is Written:
+            query.append((name, str(given)))
+        elif is_literal and len(text := json.dumps(plain(given))) <= _LONGEST_QUERY_LITERAL:
+            query.append((f"${name}", text))
+        else:
+            others[name] = given
+    sources, tensors = _sources(others)
+    return query + [(f"${name}", source) for name, source in sources], tensors
+
+
 def _key_in_body(name: str, place: int) -> str:
     """The server's errors show it, so it is the input's own name where that is unmistakable."""
     if name.isidentifier() and name not in _RESERVED_KEYS:
@@ -150,8 +169,7 @@ def run_op(
 def run_plan(
     plan: PlanLike | str, params: Mapping[str, Any] | None, inputs: Mapping[str, Any]
 ) -> Request[dict[str, Value]]:
-    sources, tensors = _sources(inputs)
-    query = _texts(params or {}) + sources
+    query, tensors = _plan_sources(params, inputs)
     if isinstance(plan, str):
         return _compute(_pipeline_path(plan), query, tensors)
     text = plan_text(plan)

@@ -7,7 +7,7 @@ import numpy as np
 
 from . import expressions
 from .dtypes import MAX_RANK, NAMES, is_time, time_refusal
-from .errors import about, invalid_attribute, invalid_input, label, shown
+from .errors import TensorwireError, about, invalid_attribute, invalid_input, label, shown
 from .lazy import Lazy
 from .numbers import Scalar
 from .values import Column, Value, as_value, is_weak
@@ -23,6 +23,28 @@ KEYS_COLUMN = "keys"
 
 class Several(list[Any]):
     """The values of an input that takes any number."""
+
+
+class Written(str):
+    """A parameter as a query or a command line has it: JSON, unless it is or meets text."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return f"Written({super().__repr__()})"
+
+
+def given_twice(name: str) -> TensorwireError:
+    return invalid_attribute(f"{label(name)} is given twice; give it in one place")
+
+
+def plan_arguments(params: Mapping[str, Any] | None, keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """What `run` was given, by name. Only the plan can tell its parameters from its inputs."""
+    arguments = dict(params or {})
+    if twice := arguments.keys() & keywords.keys():
+        raise given_twice(min(twice))
+    arguments |= keywords
+    return {n: plain(v) if isinstance(v, np.dtype | type) else v for n, v in arguments.items()}
 
 
 def several(first: Any, more: Sequence[Any]) -> Several:

@@ -1,8 +1,10 @@
 """Finds a program's inputs among a body's entries and the sources that its arguments name."""
 
 from collections.abc import Container, Iterable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
+from tensorwire._core.arguments import Written, given_twice
 from tensorwire._core.errors import (
     TensorwireError,
     about,
@@ -17,18 +19,14 @@ from tensorwire._core.errors import (
 
 from ..formats import json
 from ..formats.contents import UNNAMED, Contents, Entry
+from ..formats.json_text import expanded
 from ..ops._attributes import from_text
 from ..ops._declaration import Op
 from ..ops._text import takers
 from ..resources.work import Work
+from .parameters import as_parameter
 from .plan import Plan
 from .program import Call, FromCaller, Program, column_named, single_op
-
-
-class Written(str):
-    """A parameter as a command line spells it, to be read as a query's would be."""
-
-    __slots__ = ()
 
 
 class Given(NamedTuple):
@@ -46,21 +44,75 @@ class UnboundCall(NamedTuple):
     attributes: Container[str]
     # Whether a lone tensor of another name may stand for a missing input.
     lenient: bool = True
+    # A plan's, to suggest for a name that is not used.
+    parameters: Iterable[str] = ()
 
 
 def op_call(op: Op, arguments: Mapping[str, Any]) -> UnboundCall:
     """An argument is an attribute or an input's source. One that is text is read as a query's."""
     with about(op.name):
-        sources, attributes = split_arguments(arguments, {*op.inputs, *op.input_aliases})
+        inputs = {*op.inputs, *op.input_aliases}
+        sources = {name: given for name, given in arguments.items() if name in inputs}
+        attributes = {n: _read_if_text(given) for n, given in arguments.items() if n not in inputs}
         sources = canonical(sources, op.input_aliases)
         return UnboundCall(single_op(op, attributes), sources, op.attributes)
 
 
-def plan_call(plan: Plan, arguments: Mapping[str, Any], *, stored: bool) -> UnboundCall:
-    sources, parameters = split_arguments(arguments, plan.inputs)
-    written = {name: text for name in parameters if isinstance(text := arguments[name], str)}
+class PlanCall(NamedTuple):
+    """A plan with its arguments. The body may hold more of its parameters."""
+
+    plan: Plan
+    # As an op's. `$name` gives a parameter a source, as an input has: a JSON literal, or an entry.
+    arguments: Mapping[str, Any]
+    stored: bool
+
+
+plan_call = PlanCall
+
+
+def bind_plan(call: PlanCall, contents: Contents, work: Work) -> tuple[Call, dict[str, Any]]:
+    """The call, and its parameters."""
+    plan, entries = call.plan, dict(contents.entries)
+    sources: dict[str, Any] = {}
+    parameters: dict[str, Any] = {}
+    for key, given in call.arguments.items():
+        name = key if key in plan.inputs or key in plan.parameters else key.removeprefix("$")
+        if name != key and name in call.arguments:
+            raise given_twice(name)
+        if name in plan.inputs:
+            if name == key or given != "null":
+                sources[name] = given
+        elif not isinstance(given, str) or name not in plan.parameters:
+            parameters[name] = given
+        else:
+            with about(label(name)):
+                is_written = name == key
+                parameters[name] = Written(given) if is_written else _sourced(given, entries, work)
+    # In a file, a column with a parameter's name is a coincidence.
+    for name in [n for n in plan.parameters if n in entries] if contents.strict else ():
+        if name not in sources.values():
+            if name in parameters:
+                raise given_twice(name)
+            with about(label(name)):
+                parameters[name] = _sourced(name, entries, work)
     # In a plan sent with its data, a reference that matches nothing is more likely a typo.
-    return UnboundCall(plan.program(parameters, written), sources, plan.parameters, lenient=stored)
+    unbound = UnboundCall(plan.program(parameters), sources, (), call.stored, plan.parameters)
+    return bind(unbound, replace(contents, entries=entries), work), parameters
+
+
+def _sourced(source: str, entries: dict[str, Entry], work: Work) -> Any:
+    """A parameter's value. An entry that holds it is taken out, so that no input claims it."""
+    if (entry := entries.pop(source, None)) is not None:
+        if isinstance(entry, json.JsonEntry) and not isinstance(entry.item, dict):
+            return expanded(entry.item)
+        return as_parameter(entry.read(work.budget), work)
+    if source.startswith("@"):
+        return as_parameter(column_named(source), work)
+    if isinstance(value := from_text(source), str) and not source.startswith('"'):
+        raise invalid_attribute(
+            f"{shown(source)} is not a JSON literal (text needs its quotes) or in the body"
+        )
+    return value
 
 
 def by_name(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
@@ -70,14 +122,6 @@ def by_name(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
             raise invalid_attribute(f"{label(name)} is given twice; write a list as [1,2]")
         arguments[name] = given
     return arguments
-
-
-def split_arguments(
-    arguments: Mapping[str, Any], inputs: Container[str]
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The inputs' sources, and the values of the others."""
-    sources = {name: given for name, given in arguments.items() if name in inputs}
-    return sources, {n: _read_if_text(given) for n, given in arguments.items() if n not in inputs}
 
 
 def _read_if_text(given: Any) -> Any:
@@ -103,8 +147,10 @@ def missing_input(program: Program, name: str, hint: str = "") -> TensorwireErro
     )
 
 
-def bind(call: UnboundCall, contents: Contents, work: Work) -> Call:
+def bind(call: UnboundCall | PlanCall, contents: Contents, work: Work) -> Call:
     """Decode the entries that the program needs, and no others."""
+    if isinstance(call, PlanCall):
+        return bind_plan(call, contents, work)[0]
     with about(call.program.title):
         return Call(call.program, _Binder(call, contents, work).inputs())
 
@@ -142,7 +188,7 @@ class _Binder:
         for name, declared in program.inputs.items():
             if declared.required and name not in bound:
                 bound[name] = self._read(self._stand_in(name), name)
-        if self._contents.strict:
+        if self._contents.strict or not self._claimed:
             self._refuse_unused()
         return bound
 
@@ -167,6 +213,8 @@ class _Binder:
 
     def _decoded(self, entry: Entry, name: str) -> Any:
         self._work.deadline.check()
+        if isinstance(entry, json.JsonEntry) and isinstance(entry.item, int | float):
+            return entry.item  # It is weakly typed, as it is in a query.
         with about(label(name)):
             return entry.read(self._work.budget)
 
@@ -249,5 +297,6 @@ class _Binder:
         inputs = self._call.program.inputs
         for key in self._entries:
             if key not in self._claimed:
-                subject = f"{label(key)}{suggestion(key, inputs)}" if key else "the body's tensor"
+                known = [*inputs, *self._call.parameters]
+                subject = f"{label(key)}{suggestion(key, known)}" if key else "the body's tensor"
                 raise invalid_input(f"{subject} is not used; the inputs are: {listed(inputs)}")

@@ -24,7 +24,8 @@ from ..ops._declaration import Op
 from ..ops._inputs import InputSlot
 from ..resources.limits import Limits
 from .fusion import fused
-from .literals import FromParameter, Parameters, written_input
+from .literals import FromParameter, written_input
+from .parameters import Parameters
 from .plan_model import StepModel, parsed
 from .program import (
     Constant,
@@ -44,6 +45,8 @@ MAX_LISTED_INPUTS = 65_536
 _OBJECT_GROWTH = 32
 # The objects of a step and of each of its inputs, in the plan and in its latest program.
 _STEP_BYTES, _SOURCE_BYTES = 4096, 512
+# In characters. No budget counts the parameters of the program that a plan keeps.
+_LONGEST_KEPT_PARAMETERS = 4096
 
 
 class Plan:
@@ -153,15 +156,17 @@ class Plan:
                 raise invalid_plan("a name has 1 to 128 characters, no slash and no dot in front")
             return self._reference(reference)
 
-    def program(self, parameters: Mapping[str, Any], written: Mapping[str, str] = {}) -> Program:
-        """`written` has the parameters as a query spelled them, which is what text takes."""
+    def program(self, parameters: Mapping[str, Any]) -> Program:
+        """Each parameter is a JSON value, or `Written`."""
         # By their text, since 1, 1.0 and True are equal, and so are 0.0 and -0.0.
-        key, latest = repr((parameters, written)), self._latest
+        key, latest = repr(parameters), self._latest
+        if len(key) > _LONGEST_KEPT_PARAMETERS:
+            return self._program(parameters)
         if latest is None or latest[0] != key:
-            latest = self._latest = key, self._program(parameters, written)
+            latest = self._latest = key, self._program(parameters)
         return latest[1]
 
-    def _program(self, parameters: Mapping[str, Any], written: Mapping[str, str]) -> Program:
+    def _program(self, parameters: Mapping[str, Any]) -> Program:
         for name in parameters:
             if name not in self.parameters:
                 known = [*self.parameters, *self.inputs]
@@ -170,13 +175,13 @@ class Plan:
                     f"its parameters are: {listed(self.parameters)}; "
                     f"its inputs are: {listed(self.inputs)}"
                 )
-        values = Parameters(self.defaults, parameters, written)
+        values = Parameters(self.defaults, parameters)
         steps: dict[str, Step] = {}
         for step in self.steps.values():
             steps[step.id] = self._invariant.get(step.id) or self._settle(step, steps, values)
         with about("outputs"):
             outputs = {name: _settled(each, steps, values) for name, each in self.outputs.items()}
-        definition = partial(_definition, self._packed, dict(parameters))
+        definition = partial(_definition, self._packed, {name: values[name] for name in parameters})
         needed, unneeded = needed_and_not(list(steps.values()), outputs.values())
         schedule = fused(needed, outputs.values())
         return Program(schedule, self.inputs, outputs, definition, unneeded=unneeded)

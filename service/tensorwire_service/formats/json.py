@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from math import inf, prod
 from typing import Any
@@ -72,6 +73,13 @@ def _is_value(fields: dict[str, Any]) -> bool:
     )
 
 
+@dataclass(slots=True)
+class JsonEntry(Entry):
+    """It keeps the parsed JSON, since a bare number or a parameter is no tensor."""
+
+    item: Any = None
+
+
 def entry_of(item: Any, dtype: DType | None = None) -> Entry:
     def pieces(budget: Budget) -> list[Value]:
         held = budget.held
@@ -83,8 +91,8 @@ def entry_of(item: Any, dtype: DType | None = None) -> Entry:
         return [entry_of(each) for each in (item if isinstance(item, list) else item.items())]
 
     if not isinstance(item, list | LongArray):
-        return Entry(pieces)
-    return Entry(pieces, items=items, as_dtype=partial(entry_of, item))
+        return JsonEntry(pieces, item=item)
+    return JsonEntry(pieces, items=items, as_dtype=partial(entry_of, item), item=item)
 
 
 def to_value(item: Any, budget: Budget | None = None) -> Value:

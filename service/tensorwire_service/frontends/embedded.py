@@ -8,15 +8,11 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
-from tensorwire._core.arguments import bundled, operands, plain
+from tensorwire._core.arguments import Written, bundled, operands, plain, plan_arguments
 from tensorwire._core.dtypes import is_text
 from tensorwire._core.errors import (
     TensorwireError,
     about,
-    invalid_attribute,
-    label,
-    listed,
-    suggestion,
 )
 from tensorwire._core.expressions import Input
 from tensorwire._core.values import Value, spelled_out
@@ -25,9 +21,9 @@ from tensorwire._generated.sync_ops import Ops
 from tensorwire._op_as_plan import as_plan, has_expression
 from tensorwire._pipeline import PlanLike, origins_of, plan_text, with_origin
 
-from ..engine.binding import Written, canonical, missing_input
+from ..engine.binding import canonical, missing_input
+from ..engine.parameters import as_parameter
 from ..engine.program import Call, Program, single_op
-from ..ops._attributes import from_text
 from ..ops._catalog import find_op
 from ..resources.limits import Limits
 from ..resources.machine import default_data_dir
@@ -85,26 +81,25 @@ class Embedded(Ops):
         explanation: dict[str, Any] | None = None,
     ) -> dict[str, Value]:
         try:
-            program = self._program(plan, params or {})
-            for name in inputs:
-                if name not in program.inputs:
-                    raise invalid_attribute(
-                        f"the plan has no input {label(name)}{suggestion(name, program.inputs)}; "
-                        f"its inputs are: {listed(program.inputs)}"
-                    )
-            return self._execute(Call(program, operands(inputs), explanation))
+            return self._execute(self._plan_call(plan, plan_arguments(params, inputs), explanation))
         except TensorwireError as failure:
             raise with_origin(failure, plan) from None
 
-    def _program(self, plan: PlanLike | str, params: Mapping[str, Any]) -> Program:
+    def _plan_call(
+        self, plan: PlanLike | str, arguments: dict[str, Any], explanation: dict[str, Any] | None
+    ) -> Call:
         work = self._service.new_work()
         if isinstance(plan, str):
             checked = self._service.pipeline(plan, work)
         else:
             checked = self._service.plan_in_text(plan_text(plan), work)
-        written = {name: str(text) for name, text in params.items() if type(text) is Written}
-        values = {n: from_text(written[n]) if n in written else plain(v) for n, v in params.items()}
-        return checked.program(values, written)
+        inputs = {name: arguments.pop(name) for name in checked.inputs if name in arguments}
+        for name, given in arguments.items():
+            if given is None or isinstance(given, int | float | str | list | tuple):
+                arguments[name] = given if type(given) is Written else plain(given)
+            elif name in checked.parameters:
+                arguments[name] = as_parameter(operands({name: given})[name], work)
+        return Call(checked.program(arguments), operands(inputs), explanation)
 
     def info(self) -> dict[str, Any]:
         """The version, the devices and the limits in force."""

@@ -16,12 +16,12 @@ from tensorwire._op_as_plan import as_plan
 
 from ...engine.binding import (
     Given,
+    PlanCall,
     UnboundCall,
-    Written,
     bind,
+    bind_plan,
     by_name,
     op_call,
-    plan_call,
 )
 from ...engine.plan import Plan
 from ...formats.contents import Contents, Entry
@@ -74,11 +74,8 @@ def _for_plan(
     document, is_stored = _plan(tw, what)
     plan = Plan(document, Limits())
     arguments, contents = _arguments(words, set(plan.inputs), work)
-    inputs = _inputs(plan_call(plan, arguments, stored=True), contents, work)
-    parameters = {
-        name: Written(text) for name, text in arguments.items() if name not in plan.inputs
-    }
-    return what if is_stored else document, parameters, inputs
+    call, parameters = bind_plan(PlanCall(plan, arguments, stored=True), contents, work)
+    return what if is_stored else document, parameters, dict(call.inputs)
 
 
 def _op_named(tw: Client | Embedded, name: str) -> Op | None:

@@ -12,7 +12,8 @@ from tensorwire._core.dtypes import BOOL, FLOAT32, INT64, STRING, DType
 from tensorwire._core.errors import NotFoundError, TensorwireError
 from tensorwire._core.values import Column, Value, from_nested
 
-from ...engine.literals import FromParameter, Parameters
+from ...engine.literals import FromParameter
+from ...engine.parameters import Parameters
 from ...engine.plan import Plan
 from ...engine.program import Constant, FromCaller, FromStep, Source, Step, flattened
 from ...formats.json import to_value

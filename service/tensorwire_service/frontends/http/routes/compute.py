@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from tensorwire._core.errors import about, invalid_plan
 from tensorwire._core.info import checked_name
 
-from ....engine.binding import UnboundCall, bind, by_name, op_call, plan_call
+from ....engine.binding import PlanCall, UnboundCall, bind, by_name, op_call
 from ....engine.program import Call
 from ....formats.contents import Contents, Outputs
 from ....ops._catalog import OPS
@@ -24,7 +24,7 @@ from ..preconditions import condition_of
 from ..routing import Router, json_reply
 
 # Reads a request into the call that it asks for, and the tensors that it brings.
-Find: TypeAlias = Callable[[Body, Work], tuple[UnboundCall, Contents]]
+Find: TypeAlias = Callable[[Body, Work], tuple[UnboundCall | PlanCall, Contents]]
 Answer: TypeAlias = Callable[[Runtime, Exchange, Find], Awaitable[Reply]]
 
 _LONGEST_CACHED_QUERY = 256
@@ -37,7 +37,9 @@ def add_routes(router: Router) -> None:
 
     inputs = {"scores": [[1, 5, 3], [4, 2, 6]]}
     example = {"plan": schema.EXAMPLE_PLAN, "inputs": inputs}
-    envelope = schema.record(plan=schema.ref("Plan"), inputs=schema.ref("Values"))
+    envelope = schema.record(
+        plan=schema.ref("Plan"), inputs=schema.ref("Values"), params={"type": "object"}
+    )
     in_query = schema.text_in(
         "query", "plan", "A short plan, as JSON, when the body has only inputs."
     )
@@ -112,7 +114,7 @@ async def _with_plan(answer: Answer, runtime: Runtime, exchange: Exchange) -> Re
     if len(texts) > 1:
         raise invalid_plan("plan is given twice")
 
-    def find(body: Body, work: Work) -> tuple[UnboundCall, Contents]:
+    def find(body: Body, work: Work) -> tuple[PlanCall, Contents]:
         work.lane.spend(sum(len(text) for name, text in query if name != "plan") * PLAN_TEXT_COST)
         if texts:
             plan, contents = runtime.service.plan_in_text(texts[0], work), body.contents(work)
@@ -120,7 +122,7 @@ async def _with_plan(answer: Answer, runtime: Runtime, exchange: Exchange) -> Re
             document, contents = body.plan_and_contents(work)
             plan = runtime.service.plan_in_document(document, work)
         others = by_name(pair for pair in query if pair[0] != "plan")
-        return plan_call(plan, others, stored=False), contents
+        return PlanCall(plan, others, stored=False), contents
 
     return await answer(runtime, exchange, find)
 
@@ -128,9 +130,9 @@ async def _with_plan(answer: Answer, runtime: Runtime, exchange: Exchange) -> Re
 async def _with_stored(answer: Answer, runtime: Runtime, exchange: Exchange) -> Reply:
     name = checked_name(exchange.name, "pipeline")
 
-    def find(body: Body, work: Work) -> tuple[UnboundCall, Contents]:
+    def find(body: Body, work: Work) -> tuple[PlanCall, Contents]:
         plan = runtime.service.pipeline(name, work, condition_of(exchange))
         work.lane.spend(len(exchange.scope["query_string"]) * PLAN_TEXT_COST)
-        return plan_call(plan, by_name(exchange.query), stored=True), body.contents(work)
+        return PlanCall(plan, by_name(exchange.query), stored=True), body.contents(work)
 
     return await answer(runtime, exchange, find)

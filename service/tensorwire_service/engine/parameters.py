@@ -1,0 +1,81 @@
+"""A run's parameters: their values, and what a step is given for each."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+from tensorwire._core.arguments import Written
+from tensorwire._core.dtypes import is_text, span
+from tensorwire._core.errors import TensorwireError, about, invalid_attribute, invalid_input, label
+from tensorwire._core.numbers import NON_FINITE, untyped_number
+from tensorwire._core.text import Text
+from tensorwire._core.values import Column, Value, entries, spelled_out
+
+from ..ops._attributes import from_text
+from ..resources.work import Work
+from .literals import literal, untyped_string
+from .program import Constant
+
+# For an entry of a list: its Python objects, and the time to make them and a tensor of them.
+_ENTRY_BYTES, _ENTRY_COST = 128, 2048
+
+
+class Parameters(dict[str, Any]):
+    """A run's parameters, defaults included, as JSON values."""
+
+    def __init__(self, defaults: Mapping[str, Any], given: Mapping[str, Any] = {}) -> None:
+        written = {name: str(text) for name, text in given.items() if type(text) is Written}
+        super().__init__({**defaults, **given, **{n: from_text(t) for n, t in written.items()}})
+        self._defaults, self._written = defaults, written
+
+    def __missing__(self, name: str) -> NoReturn:
+        raise invalid_attribute(f"the parameter {label(name)} has no default; give it")
+
+    def as_text(self, name: str) -> str | None:
+        """Its characters, if its default is a string that is no number."""
+        default = self._defaults.get(name)
+        is_word = isinstance(default, str) and untyped_number(default) is None
+        return self._characters(name) if is_word else None
+
+    def _characters(self, name: str) -> str | None:
+        """The string that it is if it meets text. A list of strings is text already."""
+        value, written = self[name], self._written.get(name)
+        if written is not None:
+            return None if isinstance(value, list) and (not value or '"' in written) else written
+        if isinstance(value, int | float):
+            return json.dumps(value)
+        return value if isinstance(value, str) else None
+
+    def as_input(self, name: str) -> Constant:
+        """In a parameter's value, a string is no reference."""
+        value, characters = self[name], self._characters(name)
+        with about(f"the parameter {label(name)}"):
+            if (text := self.as_text(name)) is not None:
+                return untyped_string(text)
+            if characters is not None and isinstance(value, str):
+                # JSON has only strings for NaN and the infinities, and a query may quote an id.
+                is_number = value in NON_FINITE or value != characters
+                number = untyped_number(value) if is_number else None
+                if number is None:
+                    return untyped_string(characters)
+                return Constant(number, characters)
+            if value is None and characters is None:
+                raise invalid_input("it is null, which only an optional input may be")
+            try:
+                return Constant(literal(value).value, characters)
+            except TensorwireError:
+                if characters is None or not isinstance(self._defaults.get(name), str | None):
+                    raise
+                return untyped_string(characters)
+
+
+def as_parameter(given: Value | Column, work: Work) -> Any:
+    """A tensor's entries as a JSON value, which has no dtype."""
+    if isinstance(given, Column):
+        raise invalid_attribute("a parameter cannot be a column; use an input of the plan")
+    tensor = entries(given)
+    count = span(tensor.shape) * max(tensor.ndim, 1) + (len(given) if given.ndim else 0)
+    work.lane.spend(_ENTRY_COST * count)
+    text_bytes = Text.of(tensor).spelled_bytes() if is_text(tensor.dtype) else 0
+    work.budget.reserve(_ENTRY_BYTES * count + 4 * text_bytes, "a parameter's list")
+    return spelled_out(given).tolist()
