@@ -10,12 +10,20 @@ from itertools import starmap
 from typing import Any, Generic, TypeVar
 from urllib.parse import quote
 
-from ._core.arguments import Progress, Several, Written, operands, plain, plan_arguments
+from ._core.arguments import (
+    UNTYPED_SOURCE,
+    Progress,
+    Several,
+    Written,
+    operands,
+    plain,
+    plan_arguments,
+)
 from ._core.errors import about, error, invalid_input, label
 from ._core.formats import Chunks, messages
 from ._core.info import checked_name
 from ._core.upload import Upload
-from ._core.values import Column, Value, as_value
+from ._core.values import Column, Value, as_value, is_untyped
 from ._explanation import Explanation
 from ._op_as_plan import as_plan, has_expression
 from ._pipeline import PlanLike, origins_of, plan_text
@@ -106,8 +114,9 @@ def _sources(inputs: Mapping[str, Any]) -> tuple[Query, dict[str, Value]]:
             return str(operand)
         if weak and isinstance(operand, int | float):
             return json.dumps(operand)
-        tensors[key] = as_value(operand)
-        return key
+        tensors[key] = value = as_value(operand)
+        is_list_of_floats = weak and value.dtype.kind == "f" and is_untyped(value)
+        return UNTYPED_SOURCE + key if is_list_of_floats else key
 
     query = []
     for place, (name, given) in enumerate(operands(inputs).items()):

@@ -112,10 +112,37 @@ def test_a_parameter_may_be_an_attribute_a_list_or_null(by_every_route):
     assert by_every_route("dearest", but=None) == [9]
 
 
-@pytest.mark.parametrize("name", ["param-at-most", "input-at-most"])
-@pytest.mark.parametrize("price", [0.1])
+@pytest.mark.parametrize("name", [name for name in PLANS if name.startswith(("param", "input"))])
+@pytest.mark.parametrize("price", [0.1, [0.1]], ids=str)
 def test_a_float_with_no_dtype_finds_the_float32_that_it_stands_for(by_every_route, name, price):
     assert by_every_route(name, price=price) == [True] + [False] * 9
+
+
+def test_so_does_a_literal_or_an_ops_input(either, http):
+    prices, p = PRICES[:2], Pipeline()
+    p.output(among=p.isin(p.input("x"), [0.1, np.inf]), same=p.input("x") == [0.1, 0.3])
+    for got in (
+        *either.run(p, x=prices).values(),
+        either.isin(prices, [[0.1], []]),
+        either.isin([0.1, 0.3], prices),
+        either.greater_equal([0.1], prices),
+        either.equal(prices.astype(np.float16), (0.1, 1e300)),
+    ):
+        assert got.tolist() == [True, False]
+    body = {"x": {"dtype": "float32", "data": [0.1, 0.2]}}
+    for query, more in (("?y=[0.1]", {}), ("", {"y": 0.1}), ("", {"y": {"data": 0.1}})):
+        reply = http.post(f"/v1/ops/less_equal{query}", json=body | more)
+        assert reply.json()["out"]["data"] == [True, False]
+
+
+def test_a_list_is_otherwise_float64_as_in_numpy(either):
+    p = Pipeline()
+    p.output(same=p.input("x"), sum=p.input("x") + PRICES[:1], view=p.input("x")[:1])
+    for result in (*either.run(p, x=[0.1]).values(), either.reshape([0.1], shape=[1])):
+        assert result.dtype == np.float64
+        assert not either.equal(PRICES[:1], result).any()
+    assert not either.isin(PRICES, np.float64([0.1])).any()
+    assert either.less([1, 2], [1.5]).tolist() == [True, False]
 
 
 def test_a_number_in_a_body_is_weak_but_stays_a_float(http, either):

@@ -37,7 +37,7 @@ class WithDLPack:
         deque([BIG, 5]),
         Pair(BIG, 5),
         array("q", [BIG, 5]),
-        [str(BIG), "5"],
+        [str(BIG), 5],
         [np.int64(BIG), 5],
         [Decimal(BIG), Decimal(5)],
         pd.Series(IDS, index=["a", "b"]),

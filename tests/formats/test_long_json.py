@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from support.checks import assert_same, refused
 from support.files import read, work_within
 from tensorwire import Ragged, TensorwireError
+from tensorwire._core.values import is_untyped
 from tensorwire_service.formats import json_documents, json_text
 from tensorwire_service.formats.json_text import JsonParser, expanded
 
@@ -85,7 +86,7 @@ def test_any_array_usable_or_not(array, key, dtype, run_bytes):
         assert isinstance(got, TensorwireError) and got.code == want.code
     else:
         assert_same(got, want)
-        assert got.dtype.metadata == want.dtype.metadata
+        assert is_untyped(got) == is_untyped(want)
 
 
 def test_short_rows_take_little_more_memory_than_their_value():

@@ -111,9 +111,7 @@ def test_strings_with_no_dtype_are_what_they_meet(either):
     assert either.isin(text(["a"]), []).tolist() == [False]
     assert either.lookup(text(["a"]), [[], []]).shape == (2, 0)
     assert_same(either.gather(["007", "7"], [1, 0]), text(["7", "007"]))
-    numbers = either.gather(["8", "7"], [1, 0])
-    assert_same(numbers, np.int64([7, 8]))
-    assert numbers.dtype.metadata is None
+    assert_same(either.gather(["8", "7"], [1, 0]), text(["7", "8"]))
     with refused("invalid_input", "ids, string (1,), is text", "keys, int64 (1,), is not"):
         either.lookup([7], text(["7"]))
     with refused("invalid_input", "x, string (1,), is text", "the number 7"):

@@ -10,7 +10,8 @@ from .dtypes import MAX_RANK, NAMES, is_time, time_refusal
 from .errors import TensorwireError, about, invalid_attribute, invalid_input, label, shown
 from .lazy import Lazy
 from .numbers import Scalar
-from .values import Column, Value, as_value, is_weak
+from .ragged import holds_arrays
+from .values import Column, Value, as_value, is_weak, untyped
 
 Operand: TypeAlias = Value | Scalar | Column
 Progress: TypeAlias = Callable[[int], None]
@@ -19,6 +20,8 @@ Progress: TypeAlias = Callable[[int], None]
 ONLY_COLUMN = "data"
 # What a client calls the keys of rows to delete, since it does not know the name of the key.
 KEYS_COLUMN = "keys"
+# In front of a source, it says that the body's float64 tensor was a list with no dtype.
+UNTYPED_SOURCE = "untyped:"
 
 
 class Several(list[Any]):
@@ -70,6 +73,8 @@ def _operand(given: Any) -> Operand:
         return Column(given.table, given.name)
     if isinstance(given, Lazy):
         raise invalid_input(f"{given!r} has no value yet; use it in a step of its Pipeline")
+    if type(given) in (list, tuple) and not holds_arrays(given):
+        return untyped(as_value(given))
     return given if is_weak(given) or isinstance(given, Column) else as_value(given)
 
 

@@ -36,23 +36,16 @@ DTYPES: dict[str, DType] = {
     "float64": FLOAT64,
 }
 NAMES = {dtype: name for name, dtype in DTYPES.items()} | {STRING: "string"}
-_SPELLED = {"tensorwire": "spelled"}
+# Of a list of floats that came with no dtype. It is float64 to all but a comparison.
+UNTYPED_FLOAT = np.dtype(FLOAT64, metadata={"tensorwire": "untyped"})
 
 
 def is_text(dtype: DType) -> bool:
     return dtype.kind == "T"
 
 
-def spelled_dtype(dtype: DType) -> DType:
-    """For numbers that were all written as strings with no dtype, as "7" and "NaN" are.
-
-    It equals `dtype`, so they are numbers to everything, unless they meet text.
-    """
-    return np.dtype(dtype, metadata=_SPELLED)
-
-
 def is_spelled(dtype: DType) -> bool:
-    return dtype.metadata == _SPELLED
+    return False
 
 
 def is_float(dtype: DType) -> bool:

@@ -2,12 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from decimal import Decimal
-from functools import partial
-from itertools import chain, takewhile
+from itertools import chain
 from math import inf, isfinite, nan
-from operator import is_not
 from types import NoneType
 from typing import Any, TypeAlias
 
@@ -24,11 +21,9 @@ from .dtypes import (
     DType,
     Tensor,
     is_float,
-    is_spelled,
     is_text,
     is_time,
     promote,
-    spelled_dtype,
     time_refusal,
 )
 from .errors import TensorwireError, invalid_input, shown, unusable
@@ -39,7 +34,6 @@ Scalar: TypeAlias = int | float
 NON_FINITE = {"NaN": nan, "Infinity": inf, "-Infinity": -inf}
 _INTEGER = re.compile(r"-?[0-9]{1,40}")
 _CANONICAL = re.compile(r"0|-?[1-9][0-9]{0,39}")
-_UINT64 = np.dtype(np.uint64)
 _LISTS = {list, tuple}
 # Converting holds the GIL, so a long list goes a few milliseconds at a time.
 _ITEMS_AT_ONCE = 1 << 18
@@ -61,7 +55,7 @@ def exact_number(text: str) -> Scalar:
 
 
 def untyped_number(text: str) -> Scalar | None:
-    """What a string with no dtype is, unless it meets text. "007" is an id, and not 7."""
+    """What an untyped string is where it meets numbers. "007" is an id, and not 7."""
     return int(text) if _CANONICAL.fullmatch(text) else NON_FINITE.get(text)
 
 
@@ -72,24 +66,18 @@ def spelled(number: Scalar) -> Scalar | str:
     return "NaN" if number != number else "Infinity" if number > 0 else "-Infinity"
 
 
-def spellings(flat: Tensor) -> list[str]:
-    """The strings that were read as these numbers. Each number has only one."""
-    return [str(int(each) if isfinite(each) else spelled(each)) for each in flat.tolist()]
-
-
 def flat_tensor(items: Sequence[Any], dtype: DType | None = None, first: int = 0) -> Tensor:
     """A rank-1 tensor. With no dtype: bool, else int64 if all are integers, else float64.
 
-    Strings alone are `Text`, unless they have no dtype and all spell numbers.
+    Strings alone are `Text`, which is untyped if there is no dtype.
     `first` is the place of the first item in a longer list, for messages.
     """
     kinds = set(map(type, items))
     if dtype is not None and is_text(dtype):
-        return _text(items, kinds, first)
+        return _text(items, kinds, first).tensor
     if not kinds <= {int, float, bool}:
         if dtype is None and are_strings(kinds) and kinds != {NoneType}:
-            numbers = None if NoneType in kinds else _spelled_numbers(items)
-            return _text(items, kinds, first) if numbers is None else numbers
+            return _text(items, kinds, first).untyped().tensor
         items = _numbers(items, dtype, first)
         kinds = set(map(type, items))
     may_round = dtype is None and kinds == {int, float}
@@ -119,26 +107,13 @@ def are_strings(kinds: set[type]) -> bool:
     return all(issubclass(kind, str | NoneType) for kind in kinds)
 
 
-def _text(items: Sequence[Any], kinds: set[type], first: int) -> Tensor:
+def _text(items: Sequence[Any], kinds: set[type], first: int) -> Text:
     if NoneType in kinds:
         raise _null(items, first, "text cannot hold", "a string of your choice")
     if not are_strings(kinds):
         at = next(at for at, item in enumerate(items) if not isinstance(item, str))
         raise unusable(f"entry {first + at} is {shown(items[at])}, but text has only strings")
-    return Text.listing(Words.of(items, first)).tensor
-
-
-def _spelled_numbers(strings: Sequence[str]) -> Tensor | None:
-    """None unless one dtype holds them all exactly."""
-    numbers = list(takewhile(partial(is_not, None), map(untyped_number, strings)))
-    if len(numbers) < len(strings):
-        return None
-    is_unsigned = all(type(each) is int and each >= 0 for each in numbers)
-    for dtype in (None, _UINT64) if is_unsigned else (None,):
-        with suppress(TensorwireError):
-            tensor = flat_tensor(numbers, dtype)
-            return tensor.view(spelled_dtype(tensor.dtype))
-    return None
+    return Text.listing(Words.of(items, first))
 
 
 def mixed_booleans() -> TensorwireError:
@@ -285,12 +260,7 @@ def joined_exactly(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
     """Concatenate in NumPy's common dtype, unless that would change an integer."""
     dtypes = {tensor.dtype for tensor in tensors}
     if STRING in dtypes and len(dtypes) > 1:
-        if not all(is_text(each.dtype) or is_spelled(each.dtype) for each in tensors):
-            raise unusable("text and numbers are mixed; convert them to one dtype first")
-        tensors = [
-            x if is_text(x.dtype) else np.array(spellings(x.ravel()), STRING).reshape(x.shape)
-            for x in tensors
-        ]
+        raise unusable("text and numbers are mixed; convert them to one dtype first")
     common = STRING if STRING in dtypes else promote(dtypes)
     for tensor in tensors if is_float(common) else ():
         # Promotion keeps every narrower integer.

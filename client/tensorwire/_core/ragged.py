@@ -180,7 +180,7 @@ def join_rows(pieces: Sequence[Tensor | Ragged]) -> Tensor | Ragged:
     if is_text(filled[0].dtype):
         values = Text.joined(list(map(Text.of, filled))).tensor
     else:
-        values = np.concatenate(filled).view(filled[0].dtype)  # It would lose a dtype's note.
+        values = np.concatenate(filled)
     lengths = [piece.lengths for piece in pieces if isinstance(piece, Ragged)]
     return value_of(values, offsets_of(np.concatenate(lengths)) if lengths else None)
 

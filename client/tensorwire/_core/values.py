@@ -7,12 +7,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .array_protocols import SupportsArray, SupportsArrow, SupportsDLPack
-from .dtypes import INT64, NAMES, DType, Tensor, is_spelled, is_text
+from .dtypes import FLOAT64, INT64, NAMES, UNTYPED_FLOAT, DType, Tensor, is_text
 from .errors import shown
 from .intake import ArrowColumn, accepted
-from .numbers import Scalar, nested_tensor, spellings, untyped_number
+from .numbers import Scalar, nested_tensor
 from .ragged import Ragged, arrow_value, holds_arrays, offsets_of, value_of
-from .text import Text, Words
+from .text import Text
 
 Value: TypeAlias = Tensor | Ragged
 
@@ -46,8 +46,8 @@ def as_value(source: Any) -> Value:
     if isinstance(source, Text):
         return source.tensor
     if isinstance(source, str):
-        is_text_alone = isinstance(source, np.str_) or untyped_number(source) is None
-        return Text.scalar(source).tensor if is_text_alone else from_nested(source)
+        text = Text.scalar(source)
+        return (text if isinstance(source, np.str_) else text.untyped()).tensor
     given = accepted(source)
     if isinstance(given, ArrowColumn):
         return arrow_value(given.array)
@@ -90,15 +90,36 @@ def map_entries(x: Value, function: Callable[[Tensor], Tensor]) -> Value:
 
 
 def as_text(value: Value) -> Value | None:
-    """The value with `Text` for entries, if it is text, strings with no dtype, or empty."""
+    """The value with `Text` for entries, if it is text or empty."""
     given = entries(value)
-    if is_text(given.dtype):
-        text = Text.of(given)
-    elif is_spelled(given.dtype) or not given.size:
-        text = Text.listing(Words.of(spellings(given.ravel()))).reshape(given.shape)
-    else:
+    if given.size and not is_text(given.dtype):
         return None
-    return map_entries(value, lambda _: text.tensor)
+    return map_entries(value, lambda _: Text.of(given).tensor)
+
+
+def is_untyped(given: object) -> bool:
+    """Whether it is strings or floats that came with no dtype."""
+    tensor = given.values if isinstance(given, Ragged) else given
+    if isinstance(tensor, Text):
+        return tensor.is_untyped
+    return isinstance(tensor, np.ndarray) and tensor.dtype.metadata == UNTYPED_FLOAT.metadata
+
+
+def untyped(value: Value) -> Value | Scalar:
+    """An operand, for a value that came with no dtype. One number is weakly typed."""
+    if isinstance(value, np.ndarray) and not value.ndim:
+        number: Scalar = value.item()
+        return number
+    return map_entries(value, lambda x: x.view(UNTYPED_FLOAT)) if value.dtype == FLOAT64 else value
+
+
+def typed(value: Value) -> Value:
+    """Untyped strings as text, and untyped floats as float64."""
+    if not is_untyped(value):
+        return value
+    if isinstance(text := entries(value), Text):
+        return map_entries(value, lambda _: Text(text.codes, text.words).tensor)
+    return map_entries(value, lambda floats: floats.view(np.float64))
 
 
 def spelled_out(value: Value) -> Value:

@@ -4,7 +4,7 @@ from collections.abc import Container, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from tensorwire._core.arguments import Written, given_twice
+from tensorwire._core.arguments import UNTYPED_SOURCE, Written, given_twice
 from tensorwire._core.errors import (
     TensorwireError,
     about,
@@ -16,6 +16,7 @@ from tensorwire._core.errors import (
     shown,
     suggestion,
 )
+from tensorwire._core.values import untyped
 
 from ..formats import json
 from ..formats.contents import UNNAMED, Contents, Entry
@@ -102,7 +103,7 @@ def bind_plan(call: PlanCall, contents: Contents, work: Work) -> tuple[Call, dic
 
 def _sourced(source: str, entries: dict[str, Entry], work: Work) -> Any:
     """A parameter's value. An entry that holds it is taken out, so that no input claims it."""
-    if (entry := entries.pop(source, None)) is not None:
+    if (entry := entries.pop(source.removeprefix(UNTYPED_SOURCE), None)) is not None:
         if isinstance(entry, json.JsonEntry) and not isinstance(entry.item, dict):
             return expanded(entry.item)
         return as_parameter(entry.read(work.budget), work)
@@ -213,10 +214,11 @@ class _Binder:
 
     def _decoded(self, entry: Entry, name: str) -> Any:
         self._work.deadline.check()
-        if isinstance(entry, json.JsonEntry) and isinstance(entry.item, int | float):
-            return entry.item  # It is weakly typed, as it is in a query.
         with about(label(name)):
-            return entry.read(self._work.budget)
+            if not isinstance(entry, json.JsonEntry) or json.has_dtype(entry.item):
+                return entry.read(self._work.budget)
+            is_number = isinstance(entry.item, int | float)
+            return entry.item if is_number else untyped(entry.read(self._work.budget))
 
     def _source(self, name: str, given: Any) -> Any:
         if isinstance(given, Given):
@@ -225,6 +227,9 @@ class _Binder:
             return self._decoded(given.entry, given.title)
         if isinstance(given, str) and given in self._entries:
             return self._read(given, name)
+        if isinstance(given, str) and (key := given.removeprefix(UNTYPED_SOURCE)) in self._entries:
+            value = self._read(key, name)
+            return value if isinstance(value, int | float) else untyped(value)
         if isinstance(given, str) and given.startswith("@"):
             return column_named(given)
         literal = _read_if_text(given)
@@ -234,10 +239,8 @@ class _Binder:
                 f"literal (text needs its quotes), a table's column (@table.column) or in the "
                 f"body{self._has()}"
             )
-        if isinstance(literal, int | float):
-            return literal
         with about(label(name)):
-            return json.to_value(literal, self._work.budget)
+            return json.to_operand(literal, self._work.budget)
 
     def _several(self, name: str) -> list[Any]:
         if name in self._call.sources:

@@ -18,6 +18,7 @@ from ..resources.lane import Weight
 from ..resources.work import Work
 from . import text
 from .program import Step
+from .untyped import needs_settling, settled
 
 Ts = TypeVarTuple("Ts")
 
@@ -48,7 +49,7 @@ class BoundStep:
         op, attributes, inputs = self.step.op, self.step.attributes, self.inputs
         if (op.cuda is None or op.needs_host_inputs) and is_in_gpu_worker(work):
             inputs = {name: on_host(value) for name, value in inputs.items()}
-        if text.has_strings(inputs.values()):
+        if needs_settling(self.step, inputs.values()):
             return self._run_on_codes(work, inputs)
         try:
             forecast = op.forecast(inputs, attributes, work, self.columns)
@@ -61,7 +62,7 @@ class BoundStep:
     def _run_on_codes(self, work: Work, inputs: Mapping[str, Any]) -> dict[str, Value]:
         op = self.step.op
         try:
-            inputs = text.met(work, self.step, inputs)
+            inputs = settled(work, self.step, inputs)
             coded = text.coded(work, self.step, inputs, self.columns)
             forecast = op.forecast(coded.inputs, coded.attributes, work, coded.columns)
             arguments = (work, forecast, coded.inputs, coded.attributes, coded.columns)
@@ -71,11 +72,11 @@ class BoundStep:
 
     def on_codes(self, work: Work) -> "BoundStep | None":
         """For a fused chain, with numbers alone for inputs. None if it has to run by itself."""
-        if not text.has_strings(self.inputs.values()):
+        if not needs_settling(self.step, self.inputs.values()):
             return self
         use = self.step.op.text
         with self.named_in_errors():
-            inputs = text.met(work, self.step, self.inputs)
+            inputs = settled(work, self.step, self.inputs)
             if not any(map(holds_text, inputs.values())):
                 return BoundStep(self.step, inputs, self.columns)
             if not (use and use.treatment is Treatment.COMPARED and set(use.inputs) <= set(inputs)):

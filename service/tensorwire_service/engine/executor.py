@@ -10,7 +10,7 @@ from tensorwire._core.dtypes import Tensor
 from tensorwire._core.errors import LimitExceededError, TensorwireError, about, error, invalid_plan
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.text import Text
-from tensorwire._core.values import Column, Value, as_value, is_weak
+from tensorwire._core.values import Column, Value, as_value, is_weak, typed
 
 from ..kernels.drivers import is_in_gpu_worker, note_column
 from ..ops._stored import StoredColumn
@@ -20,7 +20,6 @@ from ..store.tables import Snapshot, TableStore
 from .bound_step import BoundStep
 from .intermediates import refusal_for_memory, why_built
 from .program import Call, Constant, FromCaller, FromStep, Fusion, Source, Step, flattened, steps_of
-from .text import as_numbers
 
 # Fetching a step's inputs and freeing what it leaves, in Python.
 _NODE_COST = 1 << 15
@@ -75,9 +74,7 @@ class Execution:
             self._position += 1
         with about("outputs"):
             fetched = {name: self.fetch(source) for name, source in program.outputs.items()}
-            return {
-                name: as_value(v) if is_weak(v) else as_numbers(v) for name, v in fetched.items()
-            }
+            return {name: as_value(v) if is_weak(v) else typed(v) for name, v in fetched.items()}
 
     def _read_columns(self) -> dict[Column, StoredColumn]:
         program = self._program

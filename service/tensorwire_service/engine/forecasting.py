@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from tensorwire._core.errors import TensorwireError
-from tensorwire._core.values import Column, Value
+from tensorwire._core.values import Column, Value, typed
 
 from ..ops._forecast import Forecast
 from ..resources.work import Work
@@ -94,4 +94,4 @@ class ProgramForecast:
             if given not in self.columns:
                 self.columns[given] = self._read_column(given)
             return self.columns[given]
-        return given.value if isinstance(given, Constant) else given
+        return typed(given.value if isinstance(given, Constant) else given)

@@ -7,11 +7,11 @@ from tensorwire._core.errors import (
     invalid_input,
     shown,
 )
-from tensorwire._core.numbers import NON_FINITE, untyped_number
+from tensorwire._core.numbers import NON_FINITE
 from tensorwire._core.text import Text
 from tensorwire._core.values import entries
 
-from ..formats.json import to_value
+from ..formats.json import to_operand
 from .program import Constant
 
 
@@ -35,19 +35,15 @@ def written_input(item: Any) -> Constant | FromParameter:
 
 
 def untyped_string(text: str) -> Constant:
-    """A string with no dtype, which is what it meets."""
-    number = untyped_number(text)
-    return Constant(Text.scalar(text).tensor) if number is None else Constant(number, text)
+    return Constant(Text.scalar(text).untyped().tensor)
 
 
 def literal(item: Any) -> Constant:
-    if isinstance(item, int | float):
-        return Constant(item)
     match item:
         case {"number": str(text)} if len(item) == 1 and text in NON_FINITE:
             return Constant(NON_FINITE[text])
-    value = to_value(item)
-    # The plan is kept, and a result may be a view of its literal.
-    tensor = entries(value)
-    (tensor.codes if isinstance(tensor, Text) else tensor).flags.writeable = False
-    return Constant(value)
+    if not isinstance(operand := to_operand(item), int | float):
+        # The plan is kept, and a result may be a view of its literal.
+        tensor = entries(operand)
+        (tensor.codes if isinstance(tensor, Text) else tensor).flags.writeable = False
+    return Constant(operand)

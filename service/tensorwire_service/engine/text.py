@@ -1,16 +1,14 @@
 """Turns a step's text into codes before its op runs, and the codes that it gives back into text."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorwire._core.dtypes import Tensor, is_spelled
+from tensorwire._core.dtypes import Tensor
 from tensorwire._core.errors import invalid_attribute, shown
-from tensorwire._core.numbers import spellings
-from tensorwire._core.ragged import Ragged
 from tensorwire._core.text import CODE, Text, Words, first_codes
-from tensorwire._core.values import Value, as_text, entries, map_entries
+from tensorwire._core.values import Value, entries, map_entries
 
 from ..kernels.drivers import contiguous
 from ..kernels.layout import stretches
@@ -18,10 +16,7 @@ from ..ops._stored import StoredColumn
 from ..ops._text import Treatment, check_text, holds_text, titled
 from ..ops._words import CodeFinder, with_used_words
 from ..resources.work import Work
-from .program import Constant, Step
-
-# For a number: its code, its offset and 20 digits, in runs and then joined; and its time in Python.
-_SPELLING_BYTES, _SPELLING_COST = 2 * (4 + 8 + 20), 2048
+from .program import Step
 
 
 class Coded(NamedTuple):
@@ -32,6 +27,8 @@ class Coded(NamedTuple):
     columns: Mapping[str, StoredColumn]
     # If its results are text, their codes count through these in turn.
     words: list[Words]
+    # Whether they are untyped strings, which moving does not change.
+    is_untyped: bool = False
 
     def decoded(self, work: Work, outputs: dict[str, Value]) -> dict[str, Value]:
         names = [name for name, value in outputs.items() if self.words and value.dtype == CODE]
@@ -41,74 +38,15 @@ class Coded(NamedTuple):
         else:
             texts = [Text(each, self.words[0]) for each in codes]
         for name, text in zip(names, texts, strict=True):
-            outputs[name] = _holding(outputs[name], text.tensor)
+            kept = text.untyped() if self.is_untyped else text
+            outputs[name] = _holding(outputs[name], kept.tensor)
         return outputs
-
-
-def has_strings(inputs: Iterable[Any]) -> bool:
-    """Whether any is text, or numbers that were written as strings. Every step asks."""
-    for given in inputs:
-        if isinstance(given, list):
-            if has_strings(given):
-                return True
-        elif not isinstance(given, int | float):
-            dtype = given.dtype
-            if dtype.metadata or dtype.kind == "T":
-                return True
-    return False
-
-
-def as_numbers(given: Any) -> Any:
-    """Strings with no dtype that have met no text."""
-    if isinstance(given, list):
-        return list(map(as_numbers, given))
-    if not (isinstance(given, np.ndarray | Ragged) and is_spelled(given.dtype)):
-        return given
-    return map_entries(given, lambda tensor: tensor.view(tensor.dtype.type))
-
-
-def met(work: Work, step: Step, inputs: Mapping[str, Any]) -> dict[str, Any]:
-    """The inputs, once each string with no dtype has become what it meets."""
-    meeting = step.op.text.inputs if step.op.text else ()
-    if not any(holds_text(inputs.get(name)) for name in meeting):
-        meeting = ()
-
-    def settled(given: Any, source: object) -> Any:
-        if isinstance(given, list):
-            sources = source if isinstance(source, list) else [None] * len(given)
-            return list(map(settled, given, sources))
-        text = _as_text(work, given, source.text if isinstance(source, Constant) else None)
-        if isinstance(source, Constant) and text is not None:
-            work.budget.check_words(Text.of(entries(text)).words)
-        return as_numbers(given) if text is None else text
-
-    return {
-        name: settled(given, step.inputs[name]) if name in meeting else as_numbers(given)
-        for name, given in inputs.items()
-    }
-
-
-def _as_text(work: Work, given: Any, characters: str | None) -> Value | None:
-    if not isinstance(given, int | float):
-        if is_spelled(given.dtype) and entries(given).size:
-            return map_entries(given, lambda numbers: _spelled(work, numbers))
-        if (text := as_text(given)) is not None:
-            return text
-    return None if characters is None else Text.scalar(characters).tensor
-
-
-def _spelled(work: Work, numbers: Tensor) -> Tensor:
-    flat = contiguous(work, numbers).reshape(-1)
-    work.lane.spend(_SPELLING_COST * len(flat))
-    work.budget.reserve(_SPELLING_BYTES * len(flat), "spelling it as text")
-    runs = [Text.listing(Words.of(spellings(flat[part]))) for part in stretches(work, len(flat))]
-    return Text.joined(runs).reshape(numbers.shape).tensor
 
 
 def coded(
     work: Work, step: Step, inputs: Mapping[str, Any], columns: Mapping[str, StoredColumn]
 ) -> Coded:
-    """For inputs that `met` has given."""
+    """For inputs that are `settled`."""
     use = step.op.text
     if not any(map(holds_text, inputs.values())):
         return Coded(inputs, step.attributes, columns, [])
@@ -117,7 +55,7 @@ def coded(
     if use.treatment is Treatment.READ:
         return Coded(inputs, step.attributes, columns, [])
     texts = [Text.of(entries(each)) for each in titled(inputs, use.inputs).values()]
-    attributes = step.attributes
+    attributes, is_untyped = step.attributes, all(text.is_untyped for text in texts)
     words: list[Words] = []
     if use.treatment is Treatment.COMPARED:
         codes = _comparable(work, texts, [columns.get(name) for name in use.inputs])
@@ -136,7 +74,7 @@ def coded(
         if name in inputs
     }
     others = {name: column for name, column in columns.items() if name not in use.inputs}
-    return Coded({**inputs, **replaced}, attributes, others, words)
+    return Coded({**inputs, **replaced}, attributes, others, words, is_untyped)
 
 
 def _each(given: Any, function: Callable[[Value], Value]) -> Any:

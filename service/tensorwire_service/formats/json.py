@@ -29,10 +29,10 @@ from tensorwire._core.errors import (
 )
 from tensorwire._core.formats import Chunks
 from tensorwire._core.formats.json import plain_numbers
-from tensorwire._core.numbers import nested_tensor
+from tensorwire._core.numbers import Scalar, nested_tensor
 from tensorwire._core.ragged import Ragged, checked_ragged, offsets_of, value_of
 from tensorwire._core.text import Text
-from tensorwire._core.values import Value
+from tensorwire._core.values import Value, untyped
 
 from ..resources.budget import Budget
 from ..resources.work import Work
@@ -107,13 +107,28 @@ def to_value(item: Any, budget: Budget | None = None) -> Value:
             with about(name):
                 halves.append(_tensor(item[name], budget))
         if is_text(halves[1].dtype):
-            raise invalid_input("offsets must be integers, not text")
+            if has_dtype(item["offsets"]):
+                raise invalid_input("offsets must be integers, not text")
+            with about("offsets"):
+                halves[1] = _tensor(item["offsets"], budget, INT64)
         if budget:
             budget.foresee(halves[1].nbytes, "decoding it")  # Ragged keeps a copy of its offsets.
         return checked_ragged(*halves)
     if keys - {"dtype"} == {"rows"}:
         return _rows(item["rows"], _dtype_named(item["dtype"]) if "dtype" in keys else None, budget)
     return _tensor(item, budget)
+
+
+def has_dtype(item: Any) -> bool:
+    return isinstance(item, dict) and ("dtype" in item or has_dtype(item.get("values")))
+
+
+def to_operand(item: Any, budget: Budget | None = None) -> Value | Scalar:
+    """As `to_value`, but numbers with no dtype stay weakly typed."""
+    if isinstance(item, int | float):
+        return item
+    value = to_value(item, budget)
+    return value if has_dtype(item) else untyped(value)
 
 
 def _rows(rows: Any, dtype: DType | None, budget: Budget | None) -> Ragged:
@@ -132,14 +147,14 @@ def _rows(rows: Any, dtype: DType | None, budget: Budget | None) -> Ragged:
     return Ragged._trusted(values.reshape(count * length, *element), offsets)
 
 
-def _tensor(item: Any, budget: Budget | None) -> Tensor:
+def _tensor(item: Any, budget: Budget | None, dtype: DType | None = None) -> Tensor:
     fields = item if isinstance(item, dict) else {"data": item}
     if fields.keys() - {"dtype", "shape"} != {"data"}:
         raise invalid_input(
             f"an object with the keys {listed(fields)} is no value; "
             "use dtype, shape and data; values and offsets; or rows"
         )
-    dtype = _dtype_named(fields["dtype"]) if "dtype" in fields else None
+    dtype = _dtype_named(fields["dtype"]) if "dtype" in fields else dtype
     tensor, offsets = _nested(fields["data"], dtype, budget)
     if offsets is not None:
         raise invalid_input('the lists differ in length; write a ragged value as {"rows": ...}')

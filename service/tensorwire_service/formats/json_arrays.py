@@ -1,23 +1,25 @@
 """A long JSON array as a tensor, without ever being whole as Python objects."""
 
 from collections.abc import Iterator, Sequence
-from types import NoneType
 from typing import Any
 
 import numpy as np
 
 from tensorwire._core.dtypes import (
-    FLOAT64,
     INT64,
-    MAX_EXACT_FLOAT,
     MAX_RANK,
     STRING,
     DType,
     Tensor,
     is_text,
-    spelled_dtype,
 )
-from tensorwire._core.numbers import Nesting, are_strings, flat_tensor, mixed_booleans
+from tensorwire._core.numbers import (
+    Nesting,
+    are_strings,
+    flat_tensor,
+    mixed_booleans,
+    untyped_number,
+)
 from tensorwire._core.text import Text, Words
 
 from ..resources.budget import Budget
@@ -28,39 +30,24 @@ def long_tensor(
     array: LongArray, dtype: DType | None, budget: Budget
 ) -> tuple[Tensor, Tensor | None]:
     """A tensor or, if the rows differ in length, their values and offsets."""
-    of_strings = _dtype_of_strings(array) if dtype is None else None
-    dtype = dtype if of_strings is None else of_strings
+    is_untyped = dtype is None and _holds_only_strings(array)
+    dtype = STRING if is_untyped else dtype
     builder = _Builder(dtype, dtype is None and array.may_hold_floats(), budget)
     builder.add_array(array, 0)
     values, offsets = builder.finish()
-    is_spelled = of_strings is not None and not is_text(of_strings)
-    return values.view(spelled_dtype(values.dtype)) if is_spelled else values, offsets
+    return Text.of(values).untyped().tensor if is_untyped else values, offsets
 
 
-def _dtype_of_strings(array: LongArray) -> DType | None:
-    """What `flat_tensor` would make of the whole array, if it has nothing but strings."""
-    dtypes: set[DType] = set()
-    has_null = has_negative = has_large = False
+def _holds_only_strings(array: LongArray) -> bool:
+    """A string that is no number settles it, since no number may stand beside one."""
+    has_strings = False
     for leaves in _leaves(array):
-        kinds = set(map(type, leaves))
-        if not are_strings(kinds):
-            return None
-        has_null |= NoneType in kinds
-        if str in kinds:
-            if is_text((run := flat_tensor(leaves)).dtype):
-                return STRING
-            dtypes.add(run.dtype)
-            has_negative |= bool((run < 0).any())
-            has_large |= any(
-                float(each) != each for each in run[abs(run) > MAX_EXACT_FLOAT].tolist()
-            )
-    if not dtypes:
-        return None
-    if has_null or (FLOAT64 in dtypes and has_large):
-        return STRING
-    if FLOAT64 in dtypes or dtypes == {INT64}:
-        return FLOAT64 if FLOAT64 in dtypes else INT64
-    return STRING if has_negative else np.dtype(np.uint64)
+        if not are_strings(kinds := set(map(type, leaves))):
+            return False
+        if any(each is not None and untyped_number(each) is None for each in leaves):
+            return True
+        has_strings |= str in kinds
+    return has_strings
 
 
 def _leaves(array: LongArray, depth: int = 0) -> Iterator[Sequence[Any]]:

@@ -29,7 +29,8 @@ def _rule(x: Spec, values: Spec) -> Forecast[None]:
 def isin(work: Work, x: Value, values: Sourced) -> Value:
     """Whether each entry of `x` equals one of `values`, as bool.
 
-    Numbers are compared exactly, whatever their dtypes, and NaN equals nothing. A table's
+    Numbers are compared exactly, whatever their dtypes, and NaN equals nothing. Floats with
+    no dtype first take that of the floats they meet, so 0.1 finds a float32 0.1. A table's
     column is indexed once for each version of the table, and `lookup` uses the same index.
 
     Args:

@@ -8,13 +8,13 @@ from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value
 
 from ..kernels.drivers import ABSENT
-from ..kernels.layout import running_offsets, stretches, tabulated
+from ..kernels.layout import even_offsets, running_offsets, stretches, tabulated
 from ..resources.work import Work
 from ._declaration import Example, op
 from ._forecast import Forecast
 from ._indices import locate, whole_numbers
 from ._keys import PROBE_COST, Keys, text_positions
-from ._operands import as_ragged, entries, map_entries
+from ._operands import entries, map_entries
 from ._purposes import Purpose
 from ._specs import Spec, check_integers
 from ._stored import Sourced
@@ -88,5 +88,5 @@ def _without_missing(work: Work, ids: Value, found: Tensor) -> Value:
         kept[known_before[part.start] : known_before[part.stop]] = found[part][is_known[part]]
     if ids.ndim == 1:
         return kept
-    rows = as_ragged(work, ids).offsets
+    rows = ids.offsets if isinstance(ids, Ragged) else even_offsets(work, *ids.shape)
     return Ragged._trusted(kept, tabulated(work, len(rows), lambda part: known_before[rows[part]]))

@@ -8,10 +8,11 @@ import pyarrow as pa
 
 from ..arrow_arrays import column_pieces, is_list, ragged_array, tensor_array, uncounted
 from ..arrow_text import Reserve
-from ..dtypes import BFLOAT16, DType, is_spelled, spelled_dtype
+from ..dtypes import BFLOAT16, DType, is_text
 from ..errors import about, invalid_input, label, unreadable
 from ..ragged import Ragged, join_rows, value_of
-from ..values import Value, entries, map_entries, spelled_out
+from ..text import Text
+from ..values import Value, is_untyped, map_entries, spelled_out
 from . import SKIPPED, Chunks
 
 # Each column has one row, which is its whole value.
@@ -19,8 +20,8 @@ _CELL_LAYOUT = {b"tensorwire.layout": b"cell"}
 # An empty axis travels as a variable list, which on axis 1 would read back as ragged.
 _DENSE = {b"tensorwire.dense": b"true"}
 _BFLOAT16 = {b"tensorwire.dtype": b"bfloat16"}
-# Numbers that the caller wrote as strings with no dtype.
-_SPELLED = {b"tensorwire.spelled": b"true"}
+# Strings that came with no dtype, and so may stand for numbers.
+_UNTYPED = {b"tensorwire.untyped": b"true"}
 _BITS = np.dtype(np.uint16)
 
 
@@ -71,8 +72,8 @@ def as_batch(
         notes = _DENSE if value.shape[1:2] == (0,) else {}
         if value.dtype == BFLOAT16:
             value, notes = _viewed(value, _BITS), notes | _BFLOAT16
-        elif is_spelled(value.dtype):
-            notes = notes | _SPELLED
+        elif is_text(value.dtype) and is_untyped(value):
+            notes = notes | _UNTYPED
         arrays.append((_cell if in_cells else _column)(value, reserve))
         fields.append(pa.field(name, arrays[-1].type, metadata=notes or None))
     for name, reason in skipped.items():
@@ -151,8 +152,8 @@ def _as_noted(piece: Value, field: Any) -> Value:
         if piece.dtype != _BITS:
             raise invalid_input("tensorwire.dtype=bfloat16 marks only a column of uint16")
         return _viewed(piece, BFLOAT16)
-    if _is_noted(field, _SPELLED) and entries(piece).dtype.kind in "iuf":
-        return _viewed(piece, spelled_dtype(piece.dtype))
+    if _is_noted(field, _UNTYPED) and is_text(piece.dtype):
+        return map_entries(piece, lambda text: Text.of(text).untyped().tensor)
     return piece
 
 

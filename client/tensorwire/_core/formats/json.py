@@ -4,19 +4,20 @@ from typing import Any
 
 import numpy as np
 
-from ..dtypes import FLOAT64, NAMES, Tensor, is_float, is_spelled, is_text
-from ..numbers import spelled, spellings
+from ..dtypes import FLOAT64, NAMES, Tensor, is_float, is_text
+from ..numbers import spelled
 from ..ragged import Ragged
-from ..values import Value
+from ..values import Value, is_untyped
 
 
 def from_value(value: Value) -> dict[str, Any]:
     if isinstance(value, Ragged):
         return {"values": from_value(value.values), "offsets": value.offsets.tolist()}
     flat = value.reshape(-1)
-    if is_spelled(value.dtype):
-        return {"shape": list(value.shape), "data": spellings(flat)}
     data = np.asarray(flat).tolist() if is_text(value.dtype) else plain_numbers(flat)
+    # Floats that are all written as strings would be read as text.
+    if is_untyped(value) and (is_text(value.dtype) or np.isfinite(flat).any()):
+        return {"shape": list(value.shape), "data": data}
     return {"dtype": NAMES[value.dtype], "shape": list(value.shape), "data": data}
 
 

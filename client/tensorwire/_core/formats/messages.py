@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from ..dtypes import is_spelled, is_text
+from ..dtypes import is_text
 from ..values import Value
 from . import Chunks, safetensors
 
@@ -14,7 +14,7 @@ ACCEPT = f"{safetensors.MEDIA_TYPE}, {ARROW_TYPE}"
 def write(values: Mapping[str, Value], skipped: Mapping[str, str] = {}) -> tuple[str, Chunks]:
     """A media type, and the message."""
     for value in values.values():
-        if is_text(value.dtype) or is_spelled(value.dtype):
+        if is_text(value.dtype):
             from . import arrow  # pyarrow is slow to load.
 
             return ARROW_TYPE, arrow.write(values, skipped)

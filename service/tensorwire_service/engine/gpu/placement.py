@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tensorwire._core.errors import TensorwireError
-from tensorwire._core.values import Column
+from tensorwire._core.values import Column, is_untyped
 
 from ...ops._declaration import Role
 from ...ops._text import holds_text
@@ -12,7 +12,8 @@ from ...resources.work import Work
 from ...store.tables import Snapshot, TableStore
 from ..forecasting import ProgramForecast
 from ..fusion.matmul_topk import is_a_shared_scan
-from ..program import Call, FromStep, Fusion, Program, Step, flattened
+from ..program import Call, FromCaller, FromStep, Fusion, Program, Step, flattened
+from ..untyped import COMPARING
 from .worker import GpuWorker
 
 # Of a byte: into shared memory, over the bus, and the page faults of both.
@@ -27,7 +28,7 @@ def goes_to_gpu(gpu: GpuWorker, call: Call, tables: TableStore, work: Work) -> b
         return False
     snapshot = Snapshot(tables, work)
     try:
-        if _has_text(call, snapshot):
+        if _has_text(call, snapshot) or _compares_untyped_floats(call):
             return False
         forecast = ProgramForecast(program, call.inputs, lambda c: snapshot.column(c).value, work)
     except TensorwireError:  # An earlier step may fail first, which only running it shows.
@@ -42,6 +43,13 @@ def _has_text(call: Call, snapshot: Snapshot) -> bool:
     sources = [*flattened(call.inputs.values()), *call.program.last_uses]
     sources = [snapshot.column(each) if isinstance(each, Column) else each for each in sources]
     return any(holds_text(getattr(each, "value", each)) for each in sources)
+
+
+def _compares_untyped_floats(call: Call) -> bool:
+    """The worker would take them for float64."""
+    comparing = (step for step in call.program.steps if step.op.name in COMPARING)
+    sources = (each for step in comparing for each in step.sources if isinstance(each, FromCaller))
+    return any(is_untyped(call.inputs.get(each.name)) for each in sources)
 
 
 def stays_here(program: Program, forecast: ProgramForecast) -> bool:
