@@ -1,11 +1,13 @@
 """Each example against plain loops."""
 
+import json
 import runpy
 
 import numpy as np
 import pytest
 
 from left_pad import left_pad
+from live_catalogue import catalogue, open_shop
 from maxsim import maxsim
 from mean_pool import mean_pool
 from nucleus import nucleus
@@ -16,6 +18,8 @@ from rerank import rerank
 from stack_then_pipe import stack_then_pipe
 from support.checks import ROOT
 from tensorwire import Ragged
+from tensorwire._core.values import spelled_out
+from tensorwire_service.formats.json import to_value
 
 rng = np.random.default_rng(0)
 IDS, VECTORS = rng.permutation(3000) * 3, rng.normal(size=(3000, 8))
@@ -118,6 +122,76 @@ def test_stack_then_pipe(either, count):
     sequence, weights = VECTORS[:count, :5], VECTORS[-5:, :3]
     want = [max(range(3), key=lambda c: row @ weights[:, c]) for row in sequence]
     assert stack_then_pipe(either, sequence.tolist(), weights).tolist() == want
+
+
+class PlainJson:
+    """Sends each run as curl's users write it: nested lists, with no dtypes and no offsets."""
+
+    def __init__(self, remote, http):
+        self.tables, self.pipelines, self._http = remote.tables, remote.pipelines, http
+
+    def _post(self, path, body, query=None):
+        reply = self._http.post(path, content=json.dumps(body, default=as_lists), params=query)
+        assert reply.is_success, reply.text
+        return {name: spelled_out(to_value(each)) for name, each in reply.json().items()}
+
+    def run(self, plan, params=None, **inputs):
+        if isinstance(plan, str):
+            return self._post(f"/v1/pipelines/{plan}", inputs | (params or {}))
+        body = {"plan": plan.to_dict(), "inputs": inputs, "params": params or {}}
+        return self._post("/v1/run", body)
+
+    def unpack(self, x, **attributes):
+        return tuple(self._post("/v1/ops/unpack", {"x": x}, attributes).values())
+
+
+def as_lists(value):
+    return value.tolist()
+
+
+def one(row):
+    return Ragged.from_rows([row])
+
+
+def from_the_shop(tw, history, ages):
+    frame = catalogue(300)
+    open_shop(tw, frame.assign(embedding=[row[:8].astype(float) for row in frame.embedding]))
+    result = tw.run("recommend", history=one(history), age_days=one(ages))
+    tw.tables.delete("items")
+    return result
+
+
+def from_the_catalog(tw, history, ages):
+    columns = {"category": IDS % 2, "price": IDS % 90, "popularity": VECTORS[:, 0]}
+    store_recommender(tw, {"id": IDS, "embedding": VECTORS, **columns})
+    return tw.run("recommend_filtered", {"category": 1}, history=one(history), age_days=one(ages))
+
+
+ONE_USER = {
+    "left_pad": lambda tw: left_pad(tw, [[1, 2]], length=3, pad_token=9),
+    "live_catalogue": lambda tw: from_the_shop(tw, ["b-3", "b-17"], [30, 1]),
+    "live_catalogue, unknown id": lambda tw: from_the_shop(tw, ["7", "b-17"], [30, 1]),
+    "live_catalogue, no known id": lambda tw: from_the_shop(tw, ["7"], [30]),
+    "live_catalogue, no history": lambda tw: from_the_shop(tw, [], []),
+    "maxsim": lambda tw: maxsim(tw, one(VECTORS[:3]), VECTORS[3:4], k=1),
+    "mean_pool": lambda tw: mean_pool(tw, VECTORS[None, :3], np.array([[1, 1, 0]])),
+    "nucleus": lambda tw: nucleus(tw, VECTORS[:1], np.array([2]), top_p=0.5),
+    "recent_attention": lambda tw: recent_attention(tw, VECTORS[:1], *[one(VECTORS[1:4])] * 2),
+    "recommend": lambda tw: recommend(tw, IDS, VECTORS, one([3, 1, 30]), k=2),
+    "recommend_filtered": lambda tw: from_the_catalog(tw, [3, 1, 30], [1, 2, 3]),
+    "recommend_filtered, no history": lambda tw: from_the_catalog(tw, [], []),
+    "rerank": lambda tw: rerank(tw, IDS, VECTORS, VECTORS[:1], one([0, 3, 6, 9])),
+    "stack_then_pipe": lambda tw: stack_then_pipe(tw, VECTORS[:1].tolist(), VECTORS[:8, :3]),
+}
+
+
+@pytest.mark.parametrize("name", ONE_USER)
+def test_one_users_plain_json_gives_what_arrays_give(name, local, remote, http):
+    def rounded(result):
+        text = json.dumps(result, default=as_lists)
+        return json.loads(text, parse_float=lambda digits: round(float(digits), 9))
+
+    assert rounded(ONE_USER[name](PlainJson(remote, http))) == rounded(ONE_USER[name](local))
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("*.py")), ids=lambda p: p.stem)

@@ -333,7 +333,8 @@ class Ops:
     def isin(self, x: StepInput, values: StepInput) -> Ref:
         """Whether each entry of `x` equals one of `values`, as bool.
 
-        Numbers are compared exactly, whatever their dtypes, and NaN equals nothing. A table's
+        Numbers are compared exactly, whatever their dtypes, and NaN equals nothing. Floats with
+        no dtype first take that of the floats they meet, so 0.1 finds a float32 0.1. A table's
         column is indexed once for each version of the table, and `lookup` uses the same index.
 
         Args:

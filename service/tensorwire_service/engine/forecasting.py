@@ -94,4 +94,5 @@ class ProgramForecast:
             if given not in self.columns:
                 self.columns[given] = self._read_column(given)
             return self.columns[given]
-        return typed(given.value if isinstance(given, Constant) else given)
+        operand: Any = given.value if isinstance(given, Constant) else given
+        return typed(operand)

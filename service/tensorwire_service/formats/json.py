@@ -44,8 +44,8 @@ MEDIA_TYPE = "application/json"
 _DTYPES = {name: dtype for dtype, name in NAMES.items()}
 # Encoding holds the GIL, so it goes a little at a time.
 _NUMBERS_AT_ONCE = 8192
-# Only alone: a CSV file too may begin with a number or a string.
-_ONE_SCALAR = re.compile(r'"[^"]*"|-?[0-9][-+.eE0-9]*|true|false|NaN|-?Infinity')
+# Only alone: a CSV file too may begin with a number or a string. A string may outrun the head.
+_ONE_SCALAR = re.compile(r'"(?:[^"\\]|\\.?)*+"?|-?[0-9][-+.eE0-9]*|true|false|null|NaN|-?Infinity')
 
 
 def has_signature(head: bytes) -> bool:
