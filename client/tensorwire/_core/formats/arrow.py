@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..arrow_arrays import column_pieces, is_list, ragged_array, tensor_array, uncounted
-from ..arrow_text import Reserve
+from ..arrow_text import Reserve, TextEncoder, text_array
 from ..dtypes import BFLOAT16, DType, is_text
 from ..errors import about, invalid_input, label, unreadable
 from ..ragged import Ragged, join_rows, value_of
@@ -56,14 +56,20 @@ def skipped_field(name: str, reason: str) -> Any:
 
 
 def write(
-    values: Mapping[str, Value], skipped: Mapping[str, str] = {}, reserve: Reserve = uncounted
+    values: Mapping[str, Value],
+    skipped: Mapping[str, str] = {},
+    reserve: Reserve = uncounted,
+    encode: TextEncoder = text_array,
 ) -> Chunks:
-    batch = as_batch(values, skipped, reserve)
+    batch = as_batch(values, skipped, reserve, encode)
     return stream(batch.schema, [batch])
 
 
 def as_batch(
-    values: Mapping[str, Value], skipped: Mapping[str, str], reserve: Reserve = uncounted
+    values: Mapping[str, Value],
+    skipped: Mapping[str, str],
+    reserve: Reserve = uncounted,
+    encode: TextEncoder = text_array,
 ) -> Any:
     rows = {len(value) if value.ndim else None for value in values.values()}
     in_cells = len(rows) > 1 or None in rows
@@ -74,7 +80,7 @@ def as_batch(
             value, notes = _viewed(value, _BITS), notes | _BFLOAT16
         elif is_text(value.dtype) and is_untyped(value):
             notes = notes | _UNTYPED
-        arrays.append((_cell if in_cells else _column)(value, reserve))
+        arrays.append((_cell if in_cells else _column)(value, reserve, encode))
         fields.append(pa.field(name, arrays[-1].type, metadata=notes or None))
     for name, reason in skipped.items():
         arrays.append(pa.nulls(len(arrays[0])))
@@ -86,17 +92,17 @@ def _viewed(value: Value, dtype: DType) -> Value:
     return map_entries(value, lambda tensor: tensor.view(dtype))
 
 
-def _column(value: Value, reserve: Reserve) -> Any:
+def _column(value: Value, reserve: Reserve, encode: TextEncoder) -> Any:
     if isinstance(value, Ragged):
-        return ragged_array(value.values, value.offsets, reserve)
-    return tensor_array(value, reserve)
+        return ragged_array(value.values, value.offsets, reserve, encode)
+    return tensor_array(value, reserve, encode)
 
 
-def _cell(value: Value, reserve: Reserve) -> Any:
+def _cell(value: Value, reserve: Reserve, encode: TextEncoder) -> Any:
     if not isinstance(value, Ragged):
-        return _column(value[np.newaxis], reserve)
+        return _column(value[np.newaxis], reserve, encode)
     bounds = tensor_array(np.array([0, len(value)]))
-    return pa.LargeListArray.from_arrays(bounds, _column(value, reserve))
+    return pa.LargeListArray.from_arrays(bounds, _column(value, reserve, encode))
 
 
 def read(data: memoryview) -> dict[str, Value]:
