@@ -41,6 +41,8 @@ class Step:
     op: Op
     inputs: Mapping[str, Source | list[Source]]
     attributes: Mapping[str, Any]
+    # Another way to run this one step, which is tried first.
+    rewrite: "Fusion | None" = None
 
     @cached_property
     def title(self) -> str:
@@ -135,6 +137,8 @@ def steps_of(node: Step | Fusion) -> tuple[Step, ...]:
 
 
 def sources_of(node: Step | Fusion) -> list[Source]:
+    if isinstance(node, Step) and node.rewrite:
+        node = node.rewrite
     own = [source for step in steps_of(node) for source in step.sources]
     return [*own, *node.also_reads] if isinstance(node, Fusion) else own
 
