@@ -6,7 +6,7 @@ from typing import Any
 from tensorwire import __version__
 from tensorwire._core.errors import error, label, shown, suggestion
 
-from ...engine.binding import bind, op_call, plan_call
+from ...engine.binding import PlanCall, bind, op_call
 from ...engine.plan import Plan
 from ...engine.program import Call
 from ...ops._catalog import OPS
@@ -103,6 +103,6 @@ async def _infer(runtime: Runtime, exchange: Exchange) -> Reply:
         arguments, contents = request.decode(body.data, work)
         if isinstance(model, Op):
             return bind(op_call(model, arguments), contents, work)
-        return bind(plan_call(model, arguments, stored=True), contents, work)
+        return bind(PlanCall(model, arguments, stored=True), contents, work)
 
     return await answer_call(runtime, exchange, body, decode, request.encode)
