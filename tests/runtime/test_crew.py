@@ -1,7 +1,10 @@
 """Races: helpers that share a loop with its caller, and linger for the next."""
 
+import gc
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -45,6 +48,33 @@ def test_the_caller_raises_what_a_helper_did(pool):
 
     with pytest.raises(MemoryError):
         pool.crew.race(take, None, (), 2)
+
+
+@pytest.mark.parametrize("failing", [{0}, {1}, {0, 1}, "after the caller has left"], ids=str)
+def test_a_failure_frees_the_arrays_without_a_garbage_collection(pool, failing):
+    together, has_left = threading.Barrier(2, timeout=60), threading.Event()
+    is_late = isinstance(failing, str)
+
+    def run(array):
+        def take(_turns, seat):
+            together.wait()
+            if is_late and seat:
+                has_left.wait(60)
+            if seat in ({1} if is_late else failing):
+                raise MemoryError(len(array))
+            return is_late
+
+        with suppress(MemoryError):
+            pool.crew.race(take, None, [array], 2)
+        has_left.set()
+        return weakref.ref(array)
+
+    gc.disable()
+    try:
+        array = run(np.zeros(3))
+        eventually(lambda: array() is None)
+    finally:
+        gc.enable()
 
 
 def test_the_caller_does_it_all_if_no_thread_is_free_or_the_pool_is_closed(pool):

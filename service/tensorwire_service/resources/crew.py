@@ -6,6 +6,7 @@ where it has let go of the GIL, so neither of them sleeps.
 """
 
 import ctypes
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
@@ -17,12 +18,13 @@ Taker: TypeAlias = Callable[[Any, int], bool]
 
 
 class _Race:
-    __slots__ = ("arrays", "free_seats", "outcomes", "take", "turns")
+    __slots__ = ("arrays", "failures", "finished", "free_seats", "take", "turns")
 
     def __init__(self, take: Taker, turns: object, arrays: object, threads: int) -> None:
         self.take, self.turns, self.arrays = take, turns, arrays
         self.free_seats = set(range(1, threads))
-        self.outcomes: SimpleQueue[BaseException | None] = SimpleQueue()
+        self.failures: deque[BaseException] = deque()
+        self.finished: SimpleQueue[None] = SimpleQueue()
 
     def seat(self, preferred: int = 0) -> int:
         """Takes a free seat; 0 if there is none."""
@@ -39,9 +41,8 @@ class _Race:
         try:
             self.take(self.turns, seat)
         except BaseException as failure:
-            self.outcomes.put(failure)
-        else:
-            self.outcomes.put(None)
+            self.failures.append(failure)
+        self.finished.put(None)
 
 
 class Crew:
@@ -72,13 +73,18 @@ class Crew:
             self._races.pop(race, None)
             while race.free_seats and race.seat():
                 seated -= 1
-            failures = []
             if not is_done:
                 self.dismiss()
-                failures = [race.outcomes.get() for _ in range(seated)]
-            race.arrays = None
-        for failure in filter(None, failures):
-            raise failure
+                for _ in range(seated):
+                    race.finished.get()
+            # A failure's traceback leads back to the race and to this frame. If either kept the
+            # failure, that cycle would hold the arrays until the next garbage collection.
+            failures, race.failures, race.arrays = race.failures, deque(maxlen=0), None
+        try:
+            if failures:
+                raise failures[0]
+        finally:
+            failures.clear()
 
     def dismiss(self) -> None:
         """Ends the lingering, so that the threads are free for other work."""
