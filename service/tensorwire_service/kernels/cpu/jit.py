@@ -145,17 +145,18 @@ def helper(function: F) -> F:
     return cast(F, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
-def warm_up(stop: threading.Event) -> None:
-    """Build what float32 and int64 requests need."""
+def warm_up(stop: threading.Event, report: Callable[[int, int], None] = lambda *_: None) -> None:
+    """Build what float32 and int64 requests need. `report` gets the builds done, and all."""
     builds = [(each, dtypes) for each in KERNELS for dtypes in each.warm_dtypes()]
     # Workers that start together then mostly compile different kernels, and load the rest.
     random.shuffle(builds)
-    for each, dtypes in builds:
+    for done, (each, dtypes) in enumerate(builds, 1):
         while _requests.have_right_of_way() and not stop.wait(_RIGHT_OF_WAY_SECONDS / 4):
             pass
         if stop.is_set():
             return
         each.compile(dtypes)
+        report(done, len(builds))
 
 
 @cache
