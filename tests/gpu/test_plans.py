@@ -10,6 +10,7 @@ from support.strategies import filled
 from tensorwire import Pipeline, Ragged, column
 from tensorwire._core.dtypes import BFLOAT16, DTYPES
 from tensorwire_service.formats import json
+from tensorwire_service.kernels.drivers import Mask, on_host
 from tensorwire_service.ops._catalog import OPS
 from tensorwire_service.resources.limits import Limits
 
@@ -192,6 +193,27 @@ def test_a_mask_and_the_chains_without_a_kernel_are_right_in_the_worker(gpu, loc
     p.output(late=p.max(p.input("documents")[[1, 0]] @ p.input("table").T, axis=1))
     inputs = {"table": table, "documents": Ragged.from_lengths(table, [2, 4])}
     assert_same(gpu.run(p, **inputs), local.run(p, **inputs), "value")
+
+
+@pytest.mark.parametrize(
+    "where", [[[True], [False], [True]], np.True_, [[True, False], [True], []]]
+)
+@pytest.mark.parametrize("exclude", [None, [[0], [], []]])
+def test_a_mask_that_the_device_has_spread_reaches_the_hosts_kernel(gpu, local, where, exclude):
+    x = Ragged.from_lengths(np.float32([1, 5, 4]), [2, 1, 0])
+    assert_same(gpu.topk(x, exclude, where, k=2), local.topk(x, exclude, where, k=2))
+
+
+def test_device_tensors_are_downloaded_at_any_depth():
+    class OnDevice:
+        download = None
+
+        def __array__(self, dtype=None, copy=None):
+            return np.arange(2)
+
+    nested = on_host({"masks": [(Mask(OnDevice(), None),)]})
+    [(mask,)] = nested["masks"]
+    assert type(mask) is Mask and type(mask.flags) is np.ndarray
 
 
 def test_chains_too_large_for_their_steps_fuse_on_the_workers_host(gpu, local, monkeypatch):

@@ -5,7 +5,7 @@ runs unchanged; code that needs its values asks for `on_host`.
 """
 
 from collections.abc import Callable
-from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar, cast
+from typing import Concatenate, ParamSpec, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -47,16 +47,21 @@ _CPU: Backend[Tensor] = cpu
 
 
 def is_on_device(given: object) -> bool:
-    if type(given) in (list, tuple):
-        return any(map(is_on_device, cast(list[object], given)))
+    if isinstance(given, list | tuple):
+        return any(map(is_on_device, given))
+    if isinstance(given, dict):
+        return any(map(is_on_device, given.values()))
     return hasattr(given.values if isinstance(given, Ragged) else given, "download")
 
 
 def on_host(given: T) -> T:
+    """Downloads every device tensor, at any depth of lists, tuples, named tuples and dicts."""
     if not is_on_device(given):
         return given
     if isinstance(given, list | tuple):
-        return cast(T, type(given)(map(on_host, given)))
+        return cast(T, getattr(given, "_make", type(given))(map(on_host, given)))
+    if isinstance(given, dict):
+        return cast(T, {name: on_host(value) for name, value in given.items()})
     if isinstance(given, Ragged):
         return cast(T, Ragged._trusted(on_host(given.values), given.offsets))
     return cast(T, np.asarray(given))
@@ -104,9 +109,11 @@ def _beside_its_data(driver_of: Callable[[Backend[Tensor]], Driver[P, T]]) -> Dr
     on_cpu = driver_of(_CPU)
 
     def call(work: Work, /, *arguments: P.args, **options: P.kwargs) -> T:
-        if type(work) is DeviceWork and is_on_device(arguments[0]):
+        if type(work) is not DeviceWork:
+            return on_cpu(work, *arguments, **options)
+        if is_on_device(arguments[0]):
             return driver_of(work.backend)(work, *arguments, **options)
-        return on_cpu(work, *arguments, **options)
+        return on_cpu(work, *on_host(arguments), **on_host(options))
 
     return call
 
@@ -117,9 +124,7 @@ def _host_only(driver: Driver[P, T]) -> Driver[P, T]:
     def call(work: Work, /, *arguments: P.args, **options: P.kwargs) -> T:
         if type(work) is not DeviceWork:
             return driver(work, *arguments, **options)
-        downloaded: Any = on_host(arguments)
-        named: Any = {name: on_host(value) for name, value in options.items()}
-        return driver(work, *downloaded, **named)
+        return driver(work, *on_host(arguments), **on_host(options))
 
     return call
 

@@ -59,7 +59,6 @@ def attempt(work: Work, chain: list[BoundStep]) -> dict[str, Value] | str:
 
     def compute() -> Value:
         x = runs or _whole(work, table)
-        x = x._replace(rows=on_host(x.rows))
         y = product.right(matmul.inputs["y"])
         y = y[:, None] if y.ndim == 1 else y
         found = extreme_products(work, x, y, product.out.dtype, reduction.how == "max")
