@@ -295,7 +295,7 @@ def test_a_tile_of_a_product_is_bounded_at_any_size(dtype):
 
 @pytest.mark.parametrize("dtype", ["int8", "uint16", "int32", "int64", "uint64"])
 @pytest.mark.parametrize("shape", [(40, 64, 40), (1, 700, 90), (90, 700, 1), (4000, 3, 3)])
-def test_integer_products_wrap_around_exactly_by_every_route(local, dtype, shape):
+def test_integer_products_are_exact_or_wrap_around_by_every_route(local, dtype, shape):
     limits, (rows, depth, columns) = np.iinfo(dtype), shape
     # Sums of products reach 2**53, the last that float64 holds, from about the second of these.
     for size in (5, 11_863_283, 2**25, 2**64):
@@ -305,8 +305,9 @@ def test_integer_products_wrap_around_exactly_by_every_route(local, dtype, shape
             for each in ((rows, depth), (depth, columns))
         )
         x[0] = low
-        assert np.array_equal(local.matmul(x, y), x @ y)
-        assert np.array_equal(local.matmul(x, y.T.copy(), transpose_y=True), x @ y)
+        want = np.matmul(x, y, dtype=x.sum().dtype if x.itemsize <= 2 else dtype)
+        assert np.array_equal(local.matmul(x, y), want)
+        assert np.array_equal(local.matmul(x, y.T.copy(), transpose_y=True), want)
 
 
 def test_a_few_rows_of_a_huge_table_are_light_work():

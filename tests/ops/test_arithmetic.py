@@ -117,6 +117,8 @@ def test_sums_lose_no_more_than_one_rounding(local):
 
 def product(x, y):
     dtype = np.result_type(*(np.float16 if t.dtype == BFLOAT16 else t.dtype for t in (x, y)))
+    if dtype.kind in "iu" and max(x.itemsize, y.itemsize) <= 2:
+        return np.asarray(x.astype(f"{dtype.kind}8") @ y.astype(f"{dtype.kind}8"))
     if dtype.kind != "f":
         return np.asarray(x @ y)
     names = {x.dtype.name, y.dtype.name}

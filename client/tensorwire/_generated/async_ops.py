@@ -654,8 +654,9 @@ class Ops:
     ) -> Value:
         """The matrix product, as `np.matmul`.
 
-        float16 and bfloat16 are multiplied in float32, a tile at a time, and keep their dtype. To
-        find a table's best rows use `search`, since this rounds 16-bit scores and wraps int8 ones.
+        Unlike in NumPy, 8- and 16-bit integers give int64, or uint64 if both are unsigned.
+        float16 and bfloat16 are multiplied in float32 and keep their dtype; in a plan, `topk`,
+        `argsort`, `argmax` and `argmin` rank such a product by its float32 scores.
 
         Args:
             x: (..., M, K). If `y` has rank 1 or 2, it may be ragged, with elements (..., K).

@@ -157,6 +157,8 @@ class Execution:
         self._recount()
 
     def _outputs_of(self, node: Step | Fusion) -> dict[str, Value]:
+        if isinstance(node, Step) and node.rewrite:
+            node = node.rewrite
         if isinstance(node, Step):
             return self.step(node)
         if isinstance(outputs := self.attempt(node), dict):

@@ -15,6 +15,13 @@ def sum_dtype(dtype: DType, mean: bool) -> DType:
     return FLOAT64 if mean else _UINT64 if dtype.kind == "u" else INT64
 
 
+def product_dtype(x: DType, y: DType) -> DType:
+    """Narrow integers widen as their sums do, or a dot product of a few terms would wrap around."""
+    dtype = promote([x, y])
+    is_narrow = dtype.kind in "iu" and max(x.itemsize, y.itemsize) <= 2
+    return sum_dtype(dtype, mean=False) if is_narrow else dtype
+
+
 def product_shape(x: Shape, y: Shape) -> Shape:
     batch = np.broadcast_shapes(x[:-2], y[:-2]) if len(x) + len(y) > 4 else ()
     return (*batch, x[-2], y[-1])

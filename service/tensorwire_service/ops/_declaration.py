@@ -68,6 +68,8 @@ class Role(Enum):
     MATRIX_PRODUCT = auto()
     # The best entries of `x`, less those in `exclude` or not in `where`; a `Selection`.
     SELECTION = auto()
+    # Positions that depend only on the order of the entries of `x`.
+    RANKING = auto()
     # The best rows of `table`, by a scan that others may share if that is stored.
     SEARCH = auto()
 

@@ -35,7 +35,9 @@ def argmax_channel_rule(x: Spec) -> Forecast[Reduction]:
     return extreme_rule("argmax", x, axis=1)
 
 
-@op(Example(_SCORES, {"axis": 1}), partial(extreme_rule, "argmax"), cuda="kernel")
+@op(
+    Example(_SCORES, {"axis": 1}), partial(extreme_rule, "argmax"), role=Role.RANKING, cuda="kernel"
+)
 def argmax(
     work: Work,
     reduction: Reduction,
@@ -57,7 +59,9 @@ def argmax(
     return _extreme(work, reduction, x)
 
 
-@op(Example(_SCORES, {"axis": 1}), partial(extreme_rule, "argmin"), cuda="kernel")
+@op(
+    Example(_SCORES, {"axis": 1}), partial(extreme_rule, "argmin"), role=Role.RANKING, cuda="kernel"
+)
 def argmin(
     work: Work,
     reduction: Reduction,
@@ -79,7 +83,7 @@ def argmin(
     return _extreme(work, reduction, x)
 
 
-@op(Example(_SCORES), argmax_channel_rule, cuda="kernel")
+@op(Example(_SCORES), argmax_channel_rule, role=Role.RANKING, cuda="kernel")
 def argmax_channel(work: Work, reduction: Reduction, /, x: Tensor) -> Tensor:
     """`argmax` over axis 1.
 

@@ -3,11 +3,12 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tensorwire._core.dtypes import Shape, Tensor, is_float, promote
+from tensorwire._core.dtypes import Shape, Tensor, is_float
 from tensorwire._core.errors import invalid_input
 from tensorwire._core.values import Value
 
 from ..kernels.drivers import contiguous, multiplied
+from ..kernels.results import product_dtype
 from ..resources.work import Work
 from ._broadcast import broadcast_shape
 from ._declaration import Example, Role, op
@@ -55,7 +56,7 @@ def _rule(x: Spec, y: Spec, *, transpose_y: Transposing) -> Forecast[MatrixProdu
         hint = "; check transpose_y" if columns == left[-1:] else ""
         raise invalid_input(f"the rows of <x> have {left[-1]} entries, but <y> needs {depth}{hint}")
     batch = broadcast_shape(left[:-2], right[:-2], ("x", "y"))
-    out = Spec(promote([x.dtype, y.dtype]), (*batch, *left[-2:-1], *columns), x.ragged)
+    out = Spec(product_dtype(x.dtype, y.dtype), (*batch, *left[-2:-1], *columns), x.ragged)
     multiplying = out.size * depth * (_FLOAT_COST if is_float(out.dtype) else _INTEGER_COST)
     cost = x.nbytes + y.nbytes + out.nbytes + multiplying
     product = MatrixProduct(out, transposes, right)
@@ -74,8 +75,9 @@ def matmul(
 ) -> Value:
     """The matrix product, as `np.matmul`.
 
-    float16 and bfloat16 are multiplied in float32, a tile at a time, and keep their dtype. To
-    find a table's best rows use `search`, since this rounds 16-bit scores and wraps int8 ones.
+    Unlike in NumPy, 8- and 16-bit integers give int64, or uint64 if both are unsigned.
+    float16 and bfloat16 are multiplied in float32 and keep their dtype; in a plan, `topk`,
+    `argsort`, `argmax` and `argmin` rank such a product by its float32 scores.
 
     Args:
         x: (..., M, K). If `y` has rank 1 or 2, it may be ragged, with elements (..., K).

@@ -6,7 +6,7 @@ from tensorwire._core.values import Value
 from ..kernels import drivers
 from ..resources.work import Work
 from ._axis import Along
-from ._declaration import Example, op
+from ._declaration import Example, Role, op
 from ._forecast import Forecast
 from ._purposes import Purpose
 from ._specs import Spec
@@ -50,7 +50,12 @@ def sort(
     return along.resized(drivers.sort(work, along.segments(work, x), descending))
 
 
-@op(Example({"x": [3, 1, 3, 2]}, {"descending": True}), argsort_rule, cuda="kernel")
+@op(
+    Example({"x": [3, 1, 3, 2]}, {"descending": True}),
+    argsort_rule,
+    role=Role.RANKING,
+    cuda="kernel",
+)
 def argsort(
     work: Work, along: Along, /, x: Value, *, axis: int | None = -1, descending: bool = False
 ) -> Value:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from ...ops._declaration import Role
 from ..program import FromStep, Fusion, Source, Step
 from . import gather_reduce, matmul_extreme, matmul_topk, pointwise
+from .unrounded import with_float32_scores
 
 _REWRITES = (gather_reduce, matmul_extreme, matmul_topk)
 
@@ -14,7 +15,8 @@ def fused(steps: list[Step], outputs: Iterable[Source]) -> list[Step | Fusion]:
     outputs = list(outputs)
     uses = Counter([*(source for step in steps for source in step.sources), *outputs])
     # An intermediate can be skipped only if nothing else reads it.
-    private = {step.only_output(): step for step in steps if uses[step.only_output()] == 1}
+    producers: dict[Source, Step] = {step.only_output(): step for step in steps}
+    private = {result: step for result, step in producers.items() if uses[result] == 1}
 
     def producer(step: Step, name: str, role: Role | None = None) -> Step | None:
         source = step.inputs.get(name)
@@ -30,4 +32,4 @@ def fused(steps: list[Step], outputs: Iterable[Source]) -> list[Step | Fusion]:
                     del schedule[earlier.id]
                 otherwise = pointwise.joined(list(chain[:-1]), step.sources)
                 schedule[step.id] = Fusion(chain, rewrite.attempt, otherwise)
-    return pointwise.joined(list(schedule.values()), outputs)
+    return pointwise.joined([with_float32_scores(n, producers) for n in schedule.values()], outputs)

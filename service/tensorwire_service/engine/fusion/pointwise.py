@@ -26,6 +26,9 @@ def joined(schedule: list[Step | Fusion], outputs: Iterable[Source]) -> list[Ste
     readers: dict[Source, list[Step | None]] = defaultdict(list)
     for source in outputs:
         readers[source].append(None)
+    for fusion in filter(None, (n if isinstance(n, Fusion) else n.rewrite for n in schedule)):
+        for source in fusion.also_reads:
+            readers[source].append(None)
     for step in (step for node in schedule for step in steps_of(node)):
         for source in step.sources:
             readers[source].append(step)
