@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tensorwire import Pipeline, Ragged, column
+from tensorwire._core.values import Column
 from tensorwire_service.engine.forecasting import ProgramForecast
 from tensorwire_service.engine.gpu.placement import is_worth_it, stays_here
 from tensorwire_service.engine.plan import Plan
@@ -81,7 +82,7 @@ def test_a_product_goes_only_if_the_device_can_multiply_its_dtype(dtype, is_sent
 
 def test_a_dialect_and_a_single_op_are_weighed_by_their_rules():
     def is_sent(name, **attributes):
-        return goes(single_op(OPS[name], attributes), {"data": TABLE}, floats(10**6, 128))
+        return goes(single_op(OPS[name], attributes), {"data": Column("items")}, floats(10**6, 128))
 
     assert is_sent("mxnet.argmax", axis=0)
     assert not is_sent("mxnet.topk", axis=0, ret_typ="mask")  # The mask has to come back.

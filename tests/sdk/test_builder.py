@@ -42,7 +42,17 @@ def test_what_is_no_operand_or_index_is_refused_at_once(x):
     for use in (lambda: x + None, lambda: {} * x, lambda: list(x), lambda: 1 in x, lambda: len(x)):
         with pytest.raises(TypeError):
             use()
-    for key in ("a", 0.5, True, (0, [1]), (slice(None), x), np.s_[0.5:], np.s_[:x], np.s_[::0]):
+    for key in (
+        "a",
+        0.5,
+        True,
+        np.timedelta64(1, "ns"),
+        (0, [1]),
+        (slice(None), x),
+        np.s_[0.5:],
+        np.s_[:x],
+        np.s_[::0],
+    ):
         with refused("invalid_plan"):
             x[key]
     with refused("invalid_plan", "one ellipsis"):

@@ -81,7 +81,9 @@ def _axes_in(entries: list[Any]) -> int:
 
 
 def _is_integer(entry: object) -> bool:
-    return isinstance(entry, int | np.integer | Param) and not isinstance(entry, bool)
+    return isinstance(entry, int | np.integer | Param) and not isinstance(
+        entry, bool | np.timedelta64
+    )
 
 
 def _checked(entry: Any) -> Any:
