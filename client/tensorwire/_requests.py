@@ -23,7 +23,7 @@ from ._core.errors import about, error, invalid_input, label
 from ._core.formats import Chunks, messages
 from ._core.info import checked_name
 from ._core.upload import Upload
-from ._core.values import Column, Value, as_value, is_untyped
+from ._core.values import Column, Value, as_value, is_untyped_floats
 from ._explanation import Explanation
 from ._op_as_plan import as_plan, has_expression
 from ._pipeline import PlanLike, origins_of, plan_text
@@ -115,8 +115,7 @@ def _sources(inputs: Mapping[str, Any]) -> tuple[Query, dict[str, Value]]:
         if weak and isinstance(operand, int | float):
             return json.dumps(operand)
         tensors[key] = value = as_value(operand)
-        is_list_of_floats = weak and value.dtype.kind == "f" and is_untyped(value)
-        return UNTYPED_SOURCE + key if is_list_of_floats else key
+        return UNTYPED_SOURCE + key if weak and is_untyped_floats(value) else key
 
     query = []
     for place, (name, given) in enumerate(operands(inputs).items()):

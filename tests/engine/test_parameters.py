@@ -135,6 +135,33 @@ def test_so_does_a_literal_or_an_ops_input(either, http):
         assert reply.json()["out"]["data"] == [True, False]
 
 
+def test_a_list_is_rounded_in_a_chain_and_after_it_is_moved(either):
+    p = Pipeline()
+    x, limits = p.input("x"), p.input("limits")
+    p.output(chain=x * 1 <= limits, rows=x <= limits[:, None], first=x <= limits[0])
+    got = either.run(p, x=PRICES[:2], limits=[0.1, 0.2])
+    assert {name: each.tolist() for name, each in got.items()} == {
+        "chain": [True, True],
+        "rows": [[True, False], [True, True]],
+        "first": [True, False],
+    }
+
+
+def test_the_gpu_worker_is_sent_no_list_that_must_be_rounded(local):
+    class Worker:
+        always = True
+
+        def run(self, *_):
+            pytest.fail("it would have compared float64")
+
+        def close(self):
+            pass
+
+    local._service.gpu, p = Worker(), Pipeline()
+    p.output(out=p.sum(p.input("x") <= p.input("limits")[:, None]))
+    assert local.run(p, x=PRICES, limits=[0.1])["out"] == 1
+
+
 def test_a_list_is_otherwise_float64_as_in_numpy(either):
     p = Pipeline()
     p.output(same=p.input("x"), sum=p.input("x") + PRICES[:1], view=p.input("x")[:1])

@@ -100,8 +100,11 @@ def as_text(value: Value) -> Value | None:
 def is_untyped(given: object) -> bool:
     """Whether it is strings or floats that came with no dtype."""
     tensor = given.values if isinstance(given, Ragged) else given
-    if isinstance(tensor, Text):
-        return tensor.is_untyped
+    return tensor.is_untyped if isinstance(tensor, Text) else is_untyped_floats(tensor)
+
+
+def is_untyped_floats(given: object) -> bool:
+    tensor = given.values if isinstance(given, Ragged) else given
     return isinstance(tensor, np.ndarray) and tensor.dtype.metadata == UNTYPED_FLOAT.metadata
 
 
@@ -110,6 +113,10 @@ def untyped(value: Value) -> Value | Scalar:
     if isinstance(value, np.ndarray) and not value.ndim:
         number: Scalar = value.item()
         return number
+    return with_untyped_floats(value)
+
+
+def with_untyped_floats(value: Value) -> Value:
     return map_entries(value, lambda x: x.view(UNTYPED_FLOAT)) if value.dtype == FLOAT64 else value
 
 

@@ -18,7 +18,7 @@ from ..resources.lane import Weight
 from ..resources.work import Work
 from . import text
 from .program import Step
-from .untyped import needs_settling, settled
+from .untyped import lacks_the_other_side, needs_settling, settled, still_untyped
 
 Ts = TypeVarTuple("Ts")
 
@@ -66,7 +66,8 @@ class BoundStep:
             coded = text.coded(work, self.step, inputs, self.columns)
             forecast = op.forecast(coded.inputs, coded.attributes, work, coded.columns)
             arguments = (work, forecast, coded.inputs, coded.attributes, coded.columns)
-            return coded.decoded(work, held_to(forecast, work, op.call, *arguments))
+            outputs = coded.decoded(work, held_to(forecast, work, op.call, *arguments))
+            return still_untyped(self.step, self.inputs, outputs)
         except TensorwireError as failure:
             raise step_error(self.step, inputs, failure) from None
 
@@ -74,6 +75,8 @@ class BoundStep:
         """For a fused chain, with numbers alone for inputs. None if it has to run by itself."""
         if not needs_settling(self.step, self.inputs.values()):
             return self
+        if lacks_the_other_side(self.step, self.inputs):
+            return None
         use = self.step.op.text
         with self.named_in_errors():
             inputs = settled(work, self.step, self.inputs)

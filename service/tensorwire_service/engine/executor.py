@@ -126,7 +126,9 @@ class Execution:
             is_whole = len(chain) == len(fusion.steps)
             more = map(self.fetch, fusion.also_reads)
             outcome = (
-                fusion.attempt(self._work, chain, *more) if is_whole else "its chain holds text"
+                fusion.attempt(self._work, chain, *more)
+                if is_whole
+                else "its chain holds text, or compares a list that has no dtype"
             )
         except LimitExceededError as failure:
             raise self._with_intermediates(failure, fusion.steps[-1]) from None

@@ -7,11 +7,19 @@ import numpy as np
 
 from tensorwire._core.dtypes import FLOAT64, DType, is_float
 from tensorwire._core.text import Text
-from tensorwire._core.values import as_text, entries, is_untyped, map_entries, typed
+from tensorwire._core.values import (
+    Value,
+    as_text,
+    entries,
+    is_untyped_floats,
+    map_entries,
+    typed,
+    with_untyped_floats,
+)
 
 from ..kernels.drivers import copied
 from ..kernels.formula import COMPARISONS
-from ..ops._text import holds_text
+from ..ops._text import Treatment, holds_text
 from ..ops._untyped import strings_as_numbers
 from ..resources.work import Work
 from .program import Constant, Step, flattened
@@ -47,6 +55,29 @@ def settled(work: Work, step: Step, inputs: Mapping[str, Any]) -> dict[str, Any]
         for name, other in ((first, second), (second, first)):
             known[name] = _rounded(work, known[name], getattr(known[other], "dtype", FLOAT64))
     return {name: _floats_typed(given) for name, given in known.items()}
+
+
+def moved_inputs(step: Step) -> tuple[str, ...]:
+    """The inputs whose entries a step only slices, reshapes or joins."""
+    use = step.op.text
+    is_moving = use and use.treatment is Treatment.MOVED and not step.op.is_elementwise
+    return use.inputs if use and is_moving else ()
+
+
+def still_untyped(
+    step: Step, inputs: Mapping[str, Any], outputs: dict[str, Value]
+) -> dict[str, Value]:
+    """Within a plan, floats stay untyped as they are moved, as in `price <= limits[:, None]`."""
+    moved = list(flattened(inputs[name] for name in moved_inputs(step)))
+    if not (step.id and moved and all(map(is_untyped_floats, moved))):
+        return outputs
+    return {name: with_untyped_floats(value) for name, value in outputs.items()}
+
+
+def lacks_the_other_side(step: Step, inputs: Mapping[str, Any]) -> bool:
+    """Whether a fused chain compares untyped floats with a result whose dtype is not yet known."""
+    is_alone = step.op.name in COMPARING and len(inputs) < len(step.inputs)
+    return is_alone and any(map(is_untyped_floats, inputs.values()))
 
 
 def _strings_read(work: Work, step: Step, name: str, inputs: Mapping[str, Any]) -> Any:
@@ -104,7 +135,7 @@ def _rounded(work: Work, given: Any, dtype: DType) -> Any:
     if isinstance(given, float):
         with np.errstate(over="ignore"):
             return np.array(given).astype(dtype)
-    if is_untyped(given) and not holds_text(given):
+    if is_untyped_floats(given):
         return map_entries(typed(given), lambda floats: copied(work, floats, dtype))
     return given
 
@@ -113,4 +144,4 @@ def _floats_typed(given: Any) -> Any:
     """A result or a kept forecast would otherwise inherit the mark on their dtype."""
     if isinstance(given, list):
         return list(map(_floats_typed, given))
-    return given if holds_text(given) else typed(given)
+    return typed(given) if is_untyped_floats(given) else given

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tensorwire._core.errors import TensorwireError
-from tensorwire._core.values import Column, is_untyped
+from tensorwire._core.values import Column, is_untyped_floats
 
 from ...ops._declaration import Role
 from ...ops._text import holds_text
@@ -13,7 +13,7 @@ from ...store.tables import Snapshot, TableStore
 from ..forecasting import ProgramForecast
 from ..fusion.matmul_topk import is_a_shared_scan
 from ..program import Call, FromCaller, FromStep, Fusion, Program, Step, flattened
-from ..untyped import COMPARING
+from ..untyped import COMPARING, moved_inputs
 from .worker import GpuWorker
 
 # Of a byte: into shared memory, over the bus, and the page faults of both.
@@ -47,9 +47,15 @@ def _has_text(call: Call, snapshot: Snapshot) -> bool:
 
 def _compares_untyped_floats(call: Call) -> bool:
     """The worker would take them for float64."""
-    comparing = (step for step in call.program.steps if step.op.name in COMPARING)
-    sources = (each for step in comparing for each in step.sources if isinstance(each, FromCaller))
-    return any(is_untyped(call.inputs.get(each.name)) for each in sources)
+    reached = {FromCaller(name) for name, x in call.inputs.items() if is_untyped_floats(x)}
+    steps: set[str] = set()
+    for step in call.program.steps if reached else ():
+        if any(s.step in steps if isinstance(s, FromStep) else s in reached for s in step.sources):
+            if step.op.name in COMPARING:
+                return True
+            if moved_inputs(step):
+                steps.add(step.id)
+    return False
 
 
 def stays_here(program: Program, forecast: ProgramForecast) -> bool:
