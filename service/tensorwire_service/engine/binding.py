@@ -68,9 +68,6 @@ class PlanCall(NamedTuple):
     stored: bool
 
 
-plan_call = PlanCall
-
-
 def bind_plan(call: PlanCall, contents: Contents, work: Work) -> tuple[Call, dict[str, Any]]:
     """The call, and its parameters."""
     plan, entries = call.plan, dict(contents.entries)
