@@ -13,11 +13,11 @@ from support.strategies import values
 from tensorwire import ColumnInfo, Pipeline, Ragged, TensorwireError, column
 from tensorwire._core.dtypes import BFLOAT16
 from tensorwire._core.errors import invalid_input
+from tensorwire._core.upload.choosing import Choices
 from tensorwire_service import Embedded
 from tensorwire_service.formats.contents import Contents, Entry
 from tensorwire_service.store import tables
 from tensorwire_service.store.conditions import ALWAYS
-from tensorwire_service.store.writing import Choices
 
 ITEMS = {"id": np.array([700, 30]), "tokens": Ragged.from_rows([[1.5], []], "float32")}
 

@@ -30,8 +30,6 @@ from ..resources.work import Work
 from .contents import Contents, Entry, skip_reason
 from .pandas_index import index_levels, range_index
 
-_NOTED_DTYPES = {b"tensorwire.dtype", b"tensorwire.spelled"}
-
 
 @contextmanager
 def arrow_errors(format_name: str) -> Iterator[None]:
@@ -77,8 +75,8 @@ def table_contents(
             as_integers = needs_integers(passing_chunks(position), field.type, work.budget.reserve)
             work.budget.held = held
             chunks = (_validated(chunk, budget) for chunk in chunks_of(position, budget))
-            # A note such as bfloat16's is about the column as it was written.
-            widens = as_floats and _NOTED_DTYPES.isdisjoint(field.metadata or ())
+            # The bits of bfloat16 are floats already.
+            widens = as_floats and b"tensorwire.dtype" not in (field.metadata or ())
             checked = None
             for piece in column_values(
                 field, chunks, in_cells, budget.reserve, as_integers, widens

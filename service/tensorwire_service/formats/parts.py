@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from tensorwire._core.dtypes import NAMES, DType, Tensor, is_spelled
+from tensorwire._core.dtypes import NAMES, DType, Tensor
 from tensorwire._core.errors import (
     TensorwireError,
     error,
@@ -116,7 +116,7 @@ class _Conformer:
             (piece.values, piece.offsets) if isinstance(piece, Ragged) else (piece, None)
         )
         sizes = ["ragged" if size is None else str(size) for size in piece.shape[1:]]
-        dtype = "string" if is_spelled(piece.dtype) else NAMES.get(piece.dtype, piece.dtype.name)
+        dtype = NAMES.get(piece.dtype, piece.dtype.name)
         kind = f"{'' if self._will_be_cast else f'{dtype} '}({', '.join(['rows', *sizes])})"
         is_comparable = len(values) and self._model is not None
         if self._kind and (

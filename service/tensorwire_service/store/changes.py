@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorwire._core.arguments import KEYS_COLUMN
-from tensorwire._core.dtypes import DTYPES, INT64, STRING, Tensor, is_spelled, is_text
+from tensorwire._core.dtypes import DTYPES, INT64, Tensor, is_text
 from tensorwire._core.errors import (
     about,
     invalid_input,
@@ -188,9 +188,8 @@ class KeyedTable:
     def _conformed(self, name: str, value: Value) -> Value:
         stored = self._manifest.columns[name]
         if self._is_untyped(name) and value.ndim > 1 and entries(value).size:
-            dtype = STRING if is_spelled(value.dtype) else value.dtype
-            if (dtype, value.shape[2:]) != (dtype_of(stored), stored.values.shape[1:]):
-                self._first_values[name] = np.empty((0, *value.shape[2:]), dtype)
+            if (value.dtype, value.shape[2:]) != (dtype_of(stored), stored.values.shape[1:]):
+                self._first_values[name] = np.empty((0, *value.shape[2:]), value.dtype)
                 return value
         return conformed(self._work, value, stored)
 

@@ -13,11 +13,10 @@ from tensorwire._core.dtypes import (
     DType,
     Tensor,
     is_float,
-    is_spelled,
     is_text,
 )
 from tensorwire._core.errors import TensorwireError, invalid_input, shown
-from tensorwire._core.numbers import number_from_text
+from tensorwire._core.numbers import untyped_number
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.text import Text
 from tensorwire._core.values import Value, as_text, describe
@@ -51,7 +50,7 @@ def check_keys(keys: Value, first_row: int = 0) -> None:
         raise invalid_input(
             "booleans are no keys; to choose rows by a mask, send their keys, as in ids[mask]"
         )
-    if is_spelled(keys.dtype) or not is_float(keys.dtype):
+    if not is_float(keys.dtype):
         return
     numbers = entries(keys).astype(FLOAT64)
     # From here on a float may be another integer that was rounded.
@@ -123,7 +122,7 @@ def cast(work: Work, value: Value, dtype: DType, first_row: int = 0) -> Value:
     given = entries(value)
     if not given.size:
         return map_entries(value, lambda _: np.empty(given.shape, dtype))
-    if given.dtype == dtype and not is_spelled(given.dtype):
+    if given.dtype == dtype:
         return value
     work.budget.reserve(given.size * (_BYTES_TO_CAST_A_NUMBER + dtype.itemsize))
     if is_float(dtype):
@@ -146,7 +145,7 @@ def refuse_text(value: Value, dtype: DType, first_row: int = 0) -> None:
     """Strings that all stand for numbers have been read as such, so text here is a mistake."""
     if is_text(value.dtype) and (text := Text.of(entries(value))).size:
         strings = map(text.words.__getitem__, islice(text.codes.flat, _STRINGS_LOOKED_AT))
-        at = next((i for i, each in enumerate(strings) if number_from_text(each) is None), 0)
+        at = next((i for i, each in enumerate(strings) if untyped_number(each) is None), 0)
         found, row = shown(text.words[text.codes.flat[at]]), first_row + _row_of(value, at)
         raise invalid_input(f"it holds {dtype}, but row {row} has the text {found}")
 

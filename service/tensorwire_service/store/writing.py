@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from tensorwire._core.arguments import Progress
-from tensorwire._core.dtypes import FLOAT64, is_float, is_spelled, is_text
+from tensorwire._core.dtypes import FLOAT64, is_float, is_text
 from tensorwire._core.errors import TensorwireError, error, invalid_input, label, shown
 from tensorwire._core.ragged import Ragged
-from tensorwire._core.upload.choosing import Choices as Choices
+from tensorwire._core.upload.choosing import Choices
 from tensorwire._core.values import Value, as_uniform, describe
 
 from ..formats.contents import Contents, Entry
@@ -16,7 +16,7 @@ from ..formats.table_columns import check_known, chosen, why_absent
 from ..ops._operands import entries as entries_of
 from ..resources.work import Work
 from .column_files import Quota, write_column
-from .conforming import as_sequences, cast, check_keys, required_text
+from .conforming import as_sequences, cast, check_keys
 from .folder import Folder
 from .log_file import LOG_NAME, START, Head, head_bytes
 from .manifest import FILE_NAME, FORMAT, Keyed, Manifest, StoredColumn
@@ -151,7 +151,7 @@ def _write_column(
             if name in choices.dtypes:
                 yield cast(work, piece, choices.dtypes[name], row)
             else:
-                yield required_text(piece) if is_spelled(piece.dtype) else piece
+                yield piece
             row += len(piece) if piece.ndim else 0
 
     if name == choices.key:
