@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from tensorwire._core.arrow_arrays import type_problem
+from tensorwire._core.arrow_text import TextEncoder, text_array
 from tensorwire._core.dtypes import BFLOAT16, STRING, checked_shape
 from tensorwire._core.errors import error, unreadable
 from tensorwire._core.formats import Chunks
@@ -133,8 +134,8 @@ def _tensor_message(buffer: Any) -> Entry:
     return Entry.of(array)
 
 
-def write(outputs: Outputs, budget: Budget) -> Chunks:
+def write(outputs: Outputs, budget: Budget, encode: TextEncoder = text_array) -> Chunks:
     dtypes = {value.dtype for value in outputs.values()}
     if BFLOAT16 in dtypes and STRING not in dtypes:  # Then a format that names it will do.
         raise error("not_acceptable", "Arrow has no bfloat16; accept safetensors or JSON")
-    return codec.write(outputs, reserve=budget.reserve)
+    return codec.write(outputs, reserve=budget.reserve, encode=encode)
