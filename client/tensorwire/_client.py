@@ -59,13 +59,24 @@ class Client(Ops):
         return f"{type(self).__name__}({str(self._endpoint) + self._endpoint.path_prefix!r})"
 
     def run(
-        self, plan: PlanLike | str, params: Mapping[str, Any] | None = None, /, **inputs: Input
+        self,
+        plan: PlanLike | str,
+        params: Mapping[str, Any] | None = None,
+        /,
+        **inputs: Input | None,
     ) -> dict[str, Value]:
-        """Run a `Pipeline`, a plan as a dict, or a stored pipeline by name; gives its outputs."""
+        """Run a `Pipeline`, a plan as a dict, or a stored pipeline by name; gives its outputs.
+
+        Each keyword is an input or a parameter. Parameters may also be given as the dict `params`.
+        """
         return self._send(_requests.run_plan(plan, params, inputs))
 
     def explain(
-        self, plan: PlanLike | str, params: Mapping[str, Any] | None = None, /, **inputs: Input
+        self,
+        plan: PlanLike | str,
+        params: Mapping[str, Any] | None = None,
+        /,
+        **inputs: Input | None,
     ) -> Explanation:
         """Run a plan, and print each step's shapes, time and memory, and what was fused."""
         explanation = self._send(_requests.explain_plan(plan, params, inputs))
