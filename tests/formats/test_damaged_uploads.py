@@ -22,7 +22,7 @@ def test_a_parquet_page_is_held_to_its_checksum():
 
 def test_an_arrow_stream_that_was_cut_between_batches_changes_no_table(http, remote, tmp_path):
     url, end_marker = "/v1/tables/streamed", 8
-    whole = arrow_bytes({"id": [1, 2]}, rows=1)
+    whole = arrow_bytes({"id": pa.chunked_array([[1], [2]])})
     version = http.put(f"{url}?key=id", content=whole).json()["version"]
     schema = pa.schema({"id": pa.int64()}).serialize().to_pybytes()
     for cut in (arrow_bytes({"id": [1]})[:-end_marker], schema):
@@ -30,6 +30,7 @@ def test_an_arrow_stream_that_was_cut_between_batches_changes_no_table(http, rem
         for method, path in (("PUT", url), ("PATCH", url), ("POST", f"{url}/delete")):
             reply = http.request(method, path, content=cut)
             assert_problem(reply, 400, "unreadable_body", "no end marker")
+        assert_problem(http.put(url, files={"id": cut}), 400, "unreadable_body", "no end marker")
     (tmp_path / "0.arrows").write_bytes(whole)
     (tmp_path / "1.arrows").write_bytes(cut)
     with refused("unreadable_body", "no end marker"):

@@ -165,6 +165,9 @@ def test_plain_integers_reach_every_value_of_a_uint64_column(http, remote):
     assert http.patch("/v1/tables/hashed", json={"id": ids, "x": ids}).is_success
     assert remote.tables.download("hashed")["x"].tolist() == ids
     assert http.post("/v1/tables/hashed/delete", json=ids[:1]).json()["rows"] == 2
+    many = [0, *range(2**63, 2**63 + 140_000), 1]
+    assert http.post("/v1/tables/hashed/delete", json=[*many, True]).status_code == 422
+    assert http.post("/v1/tables/hashed/delete", json=many).json()["deleted"] == 1
     assert remote.tables.delete_rows("hashed", ids).rows == 0
     remote.tables.delete("hashed")
 

@@ -1,8 +1,7 @@
 """What every reader gives: named entries that are decoded only when asked for."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import numpy as np
@@ -58,7 +57,7 @@ class Entry:
     is_text: bool = False
     # For numbers that came with no dtype: the same, read as this one.
     as_dtype: Callable[[DType], "Entry"] | None = None
-    # A reader's own way to do `for_column`.
+    # The same, for a table's column of this dtype. See `table_columns.for_column`.
     adapted: Callable[[DType], "Entry"] | None = None
     # Whether the header says that its rows came as lists, with no width or dtype of their own.
     noted_as_lists: bool = False
@@ -77,17 +76,6 @@ class Entry:
     def came_as_lists(self) -> bool:
         """Whether any width that its rows share is chance, as is its dtype if they are empty."""
         return self.noted_as_lists or self.as_dtype is not None
-
-    def for_column(self, dtype: DType) -> "Entry":
-        """The same, for a table's column of this dtype, which decides what a null means.
-
-        Its pieces still have to be cast.
-        """
-        if self.adapted:
-            return self.adapted(dtype)
-        if self.as_dtype is None or is_text(dtype):
-            return self
-        return replace(self, pieces=partial(_json_numbers, self, self.as_dtype(dtype)))
 
     def read(self, budget: Budget) -> Value:
         if self.problem:
@@ -129,36 +117,6 @@ class Contents:
         """Why entries are unusable, to end a message with."""
         reasons = [f"{label(n)}: {e.problem}" for n, e in self.entries.items() if e.problem]
         return "".join(f"; {reason}" for reason in reasons[:4])
-
-
-def _json_numbers(untyped: Entry, typed: Entry, budget: Budget) -> Iterable[Value]:
-    """Only a dtype gives a meaning to a null among integers, or to one that int64 cannot hold."""
-    held = budget.held
-    try:
-        return untyped.pieces(budget)
-    except InvalidRequestError as failure:
-        budget.held = held
-        numbers = typed.read(budget)
-        if numbers.ndim == 1 and untyped.items:
-            _check_kept(np.asarray(numbers), untyped.items, budget, failure)
-        return [numbers]
-
-
-def _check_kept(
-    numbers: Tensor, items: Callable[[], list[Entry]], budget: Budget, failure: TensorwireError
-) -> None:
-    """A dtype also makes 1 of `true` and rounds a large integer, which a table must not do."""
-    if is_float(numbers.dtype):
-        suspects = np.flatnonzero(abs(numbers.astype(np.float64)) >= MAX_EXACT_FLOAT)
-    else:
-        suspects = np.flatnonzero((numbers == 0) | (numbers == 1))
-    given = items() if len(suspects) else []
-    for row in map(int, suspects):
-        number = np.asarray(given[row].read(budget))
-        if number.dtype == BOOL:
-            raise failure
-        if float(number) != number.item():
-            raise invalid_input(f"row {row} has {number}, which a float would change")
 
 
 def left_over(nbytes: int, end: str) -> TensorwireError:

@@ -17,6 +17,7 @@ from tensorwire._core.values import Value
 from ..resources.budget import Budget
 from ..resources.work import Work
 from .contents import Contents, Entry, join
+from .table_columns import for_column
 
 # An entry and the functions that it holds.
 _ENTRY_BYTES = 1024
@@ -65,7 +66,7 @@ def _column(name: str, parts: list[Part]) -> Entry:
 def _joined_entries(entries: list[tuple[str, Entry]], dtype: DType | None = None) -> Entry:
     adapted = partial(_joined_entries, entries)
     if dtype is not None:
-        entries = [(title, entry.for_column(dtype)) for title, entry in entries]
+        entries = [(title, for_column(entry, dtype)) for title, entry in entries]
     problems = (_in(title, entry.problem) for title, entry in entries if entry.problem)
     return Entry(
         partial(_pieces, entries, dtype is not None),

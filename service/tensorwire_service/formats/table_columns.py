@@ -1,11 +1,16 @@
-"""Which of a body's entries are columns of a table, and what they are called."""
+"""Which of a body's entries are columns of a table, what they are called, and how they are read."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from tensorwire._core.arguments import ONLY_COLUMN
+from tensorwire._core.dtypes import DType, is_float, is_text
+from tensorwire._core.numbers import untyped_number
+from tensorwire._core.values import Value
 from tensorwire._core.errors import (
     InvalidRequestError,
     invalid_input,
@@ -16,8 +21,11 @@ from tensorwire._core.errors import (
 )
 from tensorwire._core.upload.choosing import UNNAMED_INDEX, Choices
 
+from ..resources.budget import Budget
 from ..resources.work import Work
 from .contents import UNNAMED, Contents, Entry
+from .json import JsonEntry
+from .json_text import LongArray
 
 _ROW_NUMBERS = "it is a pandas index of integers with no name, so row numbers; name it to keep it"
 _MOST_ROWS_COUNTED = 1 << 28
@@ -33,6 +41,45 @@ def chosen(contents: Contents, choices: Choices, work: Work) -> Contents:
     skipped |= {name: reason for name in entries if (reason := choices.why_left_out(name))}
     kept = {name: entries[name] for name in choices.columns or entries if name not in skipped}
     return replace(contents, entries=kept, implied={}, skipped=skipped)
+
+
+def for_column(entry: Entry, dtype: DType) -> Entry:
+    """The entry as a column of this dtype reads it, which decides what a null means.
+
+    Its pieces still have to be cast.
+    """
+    if entry.adapted:
+        return entry.adapted(dtype)
+    if not (isinstance(entry, JsonEntry) and entry.as_dtype) or is_text(dtype):
+        return entry
+    return replace(entry, pieces=partial(_json_numbers, entry, entry.as_dtype(dtype)))
+
+
+def _json_numbers(untyped: JsonEntry, typed: Entry, budget: Budget) -> Iterable[Value]:
+    """Only a dtype gives a meaning to a null among integers, or to one that int64 cannot hold."""
+    held = budget.held
+    try:
+        return untyped.pieces(budget)
+    except InvalidRequestError:
+        budget.held = held
+        numbers = typed.read(budget)
+        # A stated dtype also makes 1 of true and 7 of "007", and rounds an id. A table must not.
+        rounds = is_float(numbers.dtype)
+        for at, leaf in enumerate(_leaves(untyped.item)):
+            number = untyped_number(leaf) if isinstance(leaf, str) else leaf
+            if isinstance(leaf, bool) or (number is None and leaf is not None):
+                raise
+            if rounds and isinstance(number, int) and float(number) != number:
+                raise invalid_input(f"entry {at} is {number}, which a float would change") from None
+        return [numbers]
+
+
+def _leaves(item: Any) -> Iterator[Any]:
+    if not isinstance(item, list | LongArray):
+        yield item
+        return
+    for each in item if isinstance(item, list) else item.runs():
+        yield from _leaves(each)
 
 
 def check_known(
@@ -52,11 +99,7 @@ def why_absent(name: str, entries: Mapping[str, Entry], skipped: Mapping[str, st
 
 def named_columns(contents: Contents, work: Work) -> tuple[dict[str, Entry], dict[str, str]]:
     """Every column, a pandas index among them; and the row numbers that were left out."""
-    if contents.lacks_end:
-        raise unreadable(
-            "the Arrow stream has no end marker, so its last batches may be missing; "
-            "close the writer before sending it"
-        )
+    check_whole(contents)
     entries, skipped = contents.entries | contents.implied, dict(contents.skipped)
     levels = [name for name in entries if name.startswith(UNNAMED_INDEX)]
     for level in levels:
@@ -70,6 +113,14 @@ def named_columns(contents: Contents, work: Work) -> tuple[dict[str, Entry], dic
             case False:
                 skipped[name] = _ROW_NUMBERS
     return entries, skipped
+
+
+def check_whole(contents: Contents) -> None:
+    if contents.lacks_end:
+        raise unreadable(
+            "the Arrow stream has no end marker, so its last batches may be missing; "
+            "close the writer before sending it"
+        )
 
 
 def _counts_rows(index: Entry, work: Work) -> bool | None:

@@ -22,7 +22,7 @@ from tensorwire._core.text import Text, Words
 from tensorwire._core.values import Value, describe
 
 from ..formats.contents import UNNAMED, Contents, Entry
-from ..formats.table_columns import named_columns
+from ..formats.table_columns import for_column, named_columns
 from ..kernels.drivers import ABSENT
 from ..ops._keys import Keys
 from ..ops._operands import entries, map_entries
@@ -178,7 +178,7 @@ class KeyedTable:
 
     def _value(self, name: str, entry: Entry) -> Value:
         if not self._is_untyped(name):
-            entry = entry.for_column(dtype_of(self._manifest.columns[name]))
+            entry = for_column(entry, dtype_of(self._manifest.columns[name]))
         return entry.read(self._work.budget)
 
     def _is_untyped(self, name: str) -> bool:

@@ -12,7 +12,7 @@ from tensorwire._core.upload.choosing import Choices
 from tensorwire._core.values import Value, as_uniform, describe
 
 from ..formats.contents import Contents, Entry
-from ..formats.table_columns import check_known, chosen, why_absent
+from ..formats.table_columns import check_known, chosen, for_column, why_absent
 from ..ops._operands import entries as entries_of
 from ..resources.work import Work
 from .column_files import Quota, write_column
@@ -106,7 +106,7 @@ def _usable(given: Mapping[str, Entry], choices: Choices) -> dict[str, Entry]:
         raise invalid_input("there is no column to store")
     entries = {}
     for name, entry in given.items():
-        entries[name] = entry.for_column(choices.dtypes[name]) if name in choices.dtypes else entry
+        entries[name] = for_column(entry, choices.dtypes[name]) if name in choices.dtypes else entry
         problem = entries[name].problem
         if not name or _UNFIT_FOR_A_NAME.search(name):
             problem = "its name is empty, or has an unprintable character such as a tab"
@@ -130,7 +130,7 @@ def _refusal(
 def _reads_as_floats(entry: Entry, work: Work) -> bool:
     held = work.budget.held
     try:
-        for piece in entry.for_column(FLOAT64).pieces(work.budget):
+        for piece in for_column(entry, FLOAT64).pieces(work.budget):
             cast(work, piece, FLOAT64)
             work.budget.release_to(held)
     except TensorwireError:
