@@ -188,8 +188,9 @@ class KeyedTable:
     def _conformed(self, name: str, value: Value) -> Value:
         stored = self._manifest.columns[name]
         if self._is_untyped(name) and value.ndim > 1 and entries(value).size:
-            if (value.dtype, value.shape[2:]) != (dtype_of(stored), stored.values.shape[1:]):
-                self._first_values[name] = np.empty((0, *value.shape[2:]), value.dtype)
+            model = np.empty((0, *value.shape[2:]), value.dtype)
+            if (model.dtype, model.shape) != (dtype_of(stored), (0, *stored.values.shape[1:])):
+                self._first_values[name] = model
                 return value
         return conformed(self._work, value, stored)
 
