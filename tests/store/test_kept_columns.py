@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from support.checks import assert_problem, assert_same, refused
+from support.files import parquet_bytes
 from tensorwire import NotFoundError
 
 BIG = 2**53 + 1
@@ -75,6 +76,12 @@ def test_json_columns_are_not_left_out(web, query, odd):
         web.put(URL + query, content=body), 422, "invalid_input", "column odd", "drop=odd"
     )
     assert list(web.put(f"{URL}?drop=odd", content=body).json()["columns"]) == ["id"]
+
+
+def test_a_file_in_a_form_is_one_column(web):
+    file = parquet_bytes({"x": [1], "day": [date(2025, 1, 1)]})
+    assert_problem(web.put(URL, files={"file": file}), 422, "invalid_input", "x, day", "curl -T")
+    assert list(web.put(URL, files={"x": file}).json()["columns"]) == ["x"]
 
 
 def test_an_upsert_of_a_column_that_was_left_out_is_refused(tables):

@@ -6,9 +6,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tensorwire._core.dtypes import BOOL, MAX_EXACT_FLOAT, DType, Tensor, is_float, is_text, native
+from tensorwire._core.dtypes import DType, Tensor, is_text, native
 from tensorwire._core.errors import (
-    InvalidRequestError,
     TensorwireError,
     invalid_input,
     label,

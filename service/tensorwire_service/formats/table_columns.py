@@ -9,8 +9,6 @@ import numpy as np
 
 from tensorwire._core.arguments import ONLY_COLUMN
 from tensorwire._core.dtypes import DType, is_float, is_text
-from tensorwire._core.numbers import untyped_number
-from tensorwire._core.values import Value
 from tensorwire._core.errors import (
     InvalidRequestError,
     invalid_input,
@@ -19,7 +17,9 @@ from tensorwire._core.errors import (
     suggestion,
     unreadable,
 )
+from tensorwire._core.numbers import untyped_number
 from tensorwire._core.upload.choosing import UNNAMED_INDEX, Choices
+from tensorwire._core.values import Value
 
 from ..resources.budget import Budget
 from ..resources.work import Work

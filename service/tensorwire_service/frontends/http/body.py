@@ -1,6 +1,7 @@
 """A received body as named entries, whatever its format."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 from tensorwire._core.errors import (
     InvalidRequestError,
@@ -13,6 +14,7 @@ from tensorwire._core.errors import (
     listed,
     shown,
 )
+from tensorwire._core.upload.choosing import UNNAMED_INDEX
 from tensorwire._core.values import Value
 
 from ... import formats
@@ -21,10 +23,14 @@ from ...formats.contents import Contents, Entry, pair_ragged
 from ...formats.inflating import inflated
 from ...formats.json_text import JsonParser, expanded
 from ...formats.parts import joined
+from ...formats.table_columns import check_whole
 from ...resources.budget import Budget
 from ...resources.work import Work
 from . import multipart
 from .exchange import Exchange
+
+# Finds the one value that a part of a form stands for, by its name and its file.
+_Only: TypeAlias = Callable[[str, Contents], Entry]
 
 
 class Body:
@@ -59,24 +65,28 @@ class Body:
         if not self.data:
             return Contents()
         if self.is_multipart:
-            return self._multipart_contents(self._parts(work), JsonParser(work))
+            return self._multipart_contents(self._parts(work), JsonParser(work), _only)
         self.format = self.format or formats.detect(self.data)
         return formats.read(self.format, self.data, work)
 
     def table(self, work: Work) -> Contents:
-        if self.is_multipart or not self.data:
-            return self.contents(work)
+        if not self.data:
+            return Contents()
+        if self.is_multipart:
+            return self._multipart_contents(self._parts(work), JsonParser(work), _only_column)
         format = self.format or formats.detect(self.data)
         return formats.read_table(format, self.data, work, JsonParser(work))
 
-    def _multipart_contents(self, parts: list[multipart.Part], parser: JsonParser) -> Contents:
+    def _multipart_contents(
+        self, parts: list[multipart.Part], parser: JsonParser, only: _Only
+    ) -> Contents:
         work = parser.work
         if multipart.has_rows_in_parts(self._content_type):
             return joined((formats.read_part(*part, work, parser) for part in parts), work)
         by_name: dict[str, list[multipart.Part]] = {}
         for part in parts:
             by_name.setdefault(part.name, []).append(part)
-        entries = {name: _entry_of(name, each, parser) for name, each in by_name.items()}
+        entries = {name: _entry_of(name, each, parser, only) for name, each in by_name.items()}
         return Contents(pair_ragged(entries), strict=True)
 
     def document(self, work: Work) -> Any:
@@ -89,7 +99,9 @@ class Body:
         if len(plans := [part for part in parts if part.name == "plan"]) == 1:
             with about("plan"):
                 plan = expanded(parser.parse(plans[0].data))
-            return plan, self._multipart_contents([p for p in parts if p.name != "plan"], parser)
+            return plan, self._multipart_contents(
+                [p for p in parts if p.name != "plan"], parser, _only
+            )
         if self.data and not self.is_multipart:
             self.format = self.format or formats.detect(self.data)
         document = parser.parse(self.data) if self.data and self.format is JSON else None
@@ -111,18 +123,20 @@ class Body:
         return expanded(document["plan"]), Contents(entries, strict=True)
 
 
-def _entry_of(name: str, parts: list[multipart.Part], parser: JsonParser) -> Entry:
+def _entry_of(name: str, parts: list[multipart.Part], parser: JsonParser, only: _Only) -> Entry:
     if len(parts) > 1:
 
         def refuse(_: Budget) -> list[Value]:
             raise invalid_input(f"{len(parts)} parts have this name; send one")
 
-        return Entry(refuse, items=lambda: [_entry_of(name, [part], parser) for part in parts])
+        return Entry(
+            refuse, items=lambda: [_entry_of(name, [part], parser, only) for part in parts]
+        )
     [(_, data)], work = parts, parser.work
     work.deadline.check()
     try:
         # Clients guess a part's type from its file name, often wrongly; the signature knows.
-        return _only(name, formats.read(formats.detect(data), data, work, parser))
+        return only(name, formats.read(formats.detect(data), data, work, parser))
     except InvalidRequestError as failure:
         code, detail = failure.code, failure.detail
 
@@ -141,3 +155,16 @@ def _only(name: str, contents: Contents) -> Entry:
             f"{contents.problems()}; send it as the whole body and choose with ?{name[:80]}=NAME"
         )
     return contents.entries[name if name in contents.entries else usable[0]]
+
+
+def _only_column(name: str, contents: Contents) -> Entry:
+    """Unless the part's name chooses, the file's other columns would be lost."""
+    check_whole(contents)
+    entries = contents.entries | contents.implied
+    columns = [each for each in entries if not each.startswith(UNNAMED_INDEX)]
+    if name not in entries and len(columns) != 1:
+        raise invalid_input(
+            f"the file has {listed(columns)}, but a part of a form is one column; "
+            "send the file as the whole body, as with curl -T"
+        )
+    return entries[name if name in entries else columns[0]]
