@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: serve test lint generate bench stress check-deploy test-gpu bench-gpu
+.PHONY: serve test lint generate bench stress check-deploy test-lowest test-gpu bench-gpu
 
 serve: .venv/.run
 	$(BIN)/tensorwire serve $(ARGS)
@@ -31,6 +31,17 @@ stress: .venv/.dev
 
 check-deploy: .venv/.dev
 	$(BIN)/pytest deploy/checks $(ARGS)
+
+# The lowest versions that pyproject.toml allows, on the tests that lean on libraries most.
+# The dev extra would not do, since its tools need later ones.
+LOWEST := build/lowest
+test-lowest:
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(PYTHON) tools/lowest_versions.py > $(LOWEST)/constraints.txt
+	$(LOWEST)/bin/pip install --quiet --constraint $(LOWEST)/constraints.txt --editable . \
+		hypothesis pandas polars pytest safetensors 'tritonclient[http]' trustme
+	NUMBA_CACHE_DIR=$(LOWEST)/kernels $(LOWEST)/bin/pytest -k 'not (fuzzing or gpu or typing)' \
+		$(or $(ARGS),tests/formats tests/http tests/sdk tests/store tests/text tests/test_cli.py)
 
 generate: .venv/.dev
 	$(BIN)/python tools/generate.py
