@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl
 
 from starlette.types import Message, Receive, Scope, Send
 
-from tensorwire._core.errors import error
+from tensorwire._core.errors import TensorwireError, error, shown, unreadable
 from tensorwire._core.formats import Chunks
 
 from ...runtime.ticket import CallerGone, Ticket
@@ -146,7 +146,16 @@ class Exchange:
 
 
 def parse_query(raw: bytes) -> list[tuple[str, str]]:
-    return parse_qsl(raw.decode(errors="replace"), keep_blank_values=True)
+    try:
+        return parse_qsl(raw.decode(), keep_blank_values=True, errors="strict")
+    except UnicodeDecodeError as cause:
+        raise not_utf8("the query", cause) from None
+
+
+def not_utf8(subject: str, cause: UnicodeDecodeError) -> TensorwireError:
+    """To replace such bytes would make different strings equal."""
+    fault = shown(cause.object[max(cause.start - 16, 0) : cause.end + 16])
+    return unreadable(f"{subject} is not UTF-8 at {fault}; send text as UTF-8")
 
 
 def _pieces(chunks: Chunks) -> Iterable[bytes | memoryview]:

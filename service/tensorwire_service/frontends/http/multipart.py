@@ -11,6 +11,7 @@ from tensorwire._core.upload.parts import MAX_PARTS as MAX_TABLE_PARTS
 
 from ...resources.lane import Weight
 from ...resources.work import Work
+from .exchange import not_utf8
 
 MEDIA_TYPE = "multipart/form-data"
 MEDIA_TYPES = (MEDIA_TYPE, PARTS_TYPE)
@@ -58,6 +59,8 @@ def split(content_type: str, body: memoryview, work: Work) -> list[Part]:
             fed, latest = fed + len(chunk), overlap + chunk
     except TensorwireError:
         raise
+    except UnicodeDecodeError as cause:
+        raise not_utf8("a part's name", cause) from None
     except ValueError as cause:
         raise unreadable(f"the multipart body is malformed: {str(cause)[:200]}") from None
     if not collector.is_complete:
@@ -111,9 +114,11 @@ class _Collector:
     def on_part_end(self) -> None:
         data, file_name = self._body[self._start : self._end], self._options.get(b"filename")
         if self._is_table:
-            self.parts.append(Part(unquote(file_name or f"part {len(self.parts)}"), data))
+            # A file's name only labels its rows in errors, and a disk may hold any bytes.
+            title = unquote(file_name or f"part {len(self.parts)}", errors="backslashreplace")
+            self.parts.append(Part(title, data))
         elif data or file_name:  # A form sends a field that was left blank as an empty part.
-            self.parts.append(Part(self._options[b"name"].decode(errors="replace"), data))
+            self.parts.append(Part(self._options[b"name"].decode(), data))
 
     def on_end(self) -> None:
         self.is_complete = True
