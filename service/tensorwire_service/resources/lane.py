@@ -81,17 +81,19 @@ class Lane:
         `is_computing` counts toward the time-out.
         """
         if self.weight is None:
-            started = start()
-            try:
-                return started.result()
-            finally:
-                started.cancel()  # After Ctrl-C.
-        if key not in self._awaited:
-            self._awaited[key] = start()
-        future: Future[T] = self._awaited[key]
-        if not future.done():
+            future = start()
+        elif key in self._awaited:
+            future = self._awaited[key]
+        else:
+            future = self._awaited[key] = start()
+        if self.weight is not None and not future.done():
             raise Postponed(future, is_computing)
-        return future.result()
+        try:
+            return future.result()
+        finally:
+            future.cancel()  # After Ctrl-C.
+            # A failure's traceback holds this frame, and through the future would hold itself.
+            del future
 
     def end_step(self) -> None:
         """The next step's keys mean other work."""

@@ -86,6 +86,7 @@ class _Job:
         self._task = task
         self._waiting = deque(range(count))
         self._helpers: deque[Future[None]] = deque()
+        self._failures: list[BaseException] = []
 
     def recruit(self) -> None:
         with suppress(RuntimeError):  # The pool is shut down, so the caller does it all.
@@ -104,21 +105,24 @@ class _Job:
             return False
         try:
             self._task(index)
-        except BaseException:
+        except BaseException as failure:
             self._waiting.clear()
-            raise
+            self._failures.append(failure)
         return True
 
     def finish(self) -> None:
-        failures = []
         try:
             while self._step():
                 pass
         finally:
             while self._helpers:
                 if not (helper := self._helpers.popleft()).cancel():
-                    failures.append(helper.exception())
+                    helper.result()
             # A cancelled helper stays queued for a while, and must not keep the arrays alive.
             del self._task
-        for failure in filter(None, failures):
-            raise failure
+        try:
+            if self._failures:
+                raise self._failures[0]
+        finally:
+            # Their tracebacks hold this job. That cycle would keep the arrays until a collection.
+            self._failures.clear()

@@ -60,20 +60,26 @@ class Lanes:
     async def run(self, ticket: Ticket, job: Callable[[Work], T], weight: Weight) -> T:
         """`job` is called again after each interruption. `weight` is the lane to try first."""
         work = self._service.new_work(ticket.claim)
-        while True:
-            work.lane.enter(weight)
-            try:
-                if weight is Weight.INLINE:
-                    return job(work)
-                threads = self._light if weight is Weight.LIGHT else self.heavy
-                return await self._on_thread(ticket, threads, job, work)
-            except TooHeavy as interruption:
-                weight = interruption.needed
-                continue
-            except Postponed as interruption:
-                awaited, is_computing = interruption.future, interruption.is_computing
-            await self._wait_out(ticket, awaited, is_computing, work)
-            weight = min(weight, Weight.LIGHT)  # What is left to do may be little.
+        try:
+            while True:
+                work.lane.enter(weight)
+                try:
+                    if weight is Weight.INLINE:
+                        return job(work)
+                    threads = self._light if weight is Weight.LIGHT else self.heavy
+                    return await self._on_thread(ticket, threads, job, work)
+                except TooHeavy as interruption:
+                    weight = interruption.needed
+                    continue
+                except Postponed as interruption:
+                    awaited, is_computing = interruption.future, interruption.is_computing
+                await self._wait_out(ticket, awaited, is_computing, work)
+                del awaited
+                weight = min(weight, Weight.LIGHT)  # What is left to do may be little.
+        except BaseException:
+            # A future that failed holds the traceback, whose frames hold the lane and the arrays.
+            work.lane.end_step()
+            raise
 
     async def write(self, ticket: Ticket, subject: str, job: Callable[[Work], T]) -> T:
         """`job` is called once, on a thread that it may block. `subject` is what it writes to."""
