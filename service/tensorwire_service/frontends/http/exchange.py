@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import count
 from time import monotonic
+from typing import Protocol
 from urllib.parse import parse_qsl
 
 from starlette.types import Message, Receive, Scope, Send
@@ -19,13 +20,23 @@ from .stalls import StallWatch
 
 Headers = list[tuple[bytes, bytes]]
 
-# In the scope's state, if the server has what `Exchange.read_into` needs.
-READ_INTO = "tensorwire.read_into"
+# The key of a `Peer` in the scope's state. Under Ray there is none.
+PEER = "tensorwire.peer"
 
-_PIECE_BYTES = 1 << 20
+# TLS copies each piece, and keeps a buffer of that size for as long as the connection.
+_PIECE_BYTES, _TLS_PIECE_BYTES = 1 << 20, 1 << 17
 _JOIN_BELOW = 1 << 16
 _REQUEST_ID = re.compile(rb"[A-Za-z0-9._:-]{1,128}")
 _ID_PREFIX, _ID_NUMBERS = os.urandom(6).hex().encode(), count()
+
+
+class Peer(Protocol):
+    """What our own server can do with a connection, beyond ASGI."""
+
+    def read_into(self, scope: Scope, rest: memoryview, most: int) -> int: ...
+
+    def keep_sending(self, reply_bytes: int) -> None:
+        """Called before each piece of a reply of that size. Raises if the connection has ended."""
 
 
 @dataclass(slots=True)
@@ -98,6 +109,11 @@ class Exchange:
         is_chunked = b"transfer-encoding" in self._headers or self.scope["http_version"] == "2"
         return None if is_chunked else 0
 
+    @property
+    def _peer(self) -> Peer | None:
+        peer: Peer | None = self.scope.get("state", {}).get(PEER)
+        return peer
+
     async def next_piece(self, *, is_paced: bool) -> tuple[bytes, bool]:
         """Some of the body, and whether more follows. A paced one must keep the least rate."""
         watch, since = self._watch, monotonic()
@@ -112,8 +128,7 @@ class Exchange:
 
     def read_into(self, rest: memoryview) -> int:
         """Fill the start of the rest of a sized body, with no wait. With 0, use `next_piece`."""
-        read = self.scope.get("state", {}).get(READ_INTO)
-        count: int = read(self.scope, rest, _PIECE_BYTES) if read else 0
+        count = self._peer.read_into(self.scope, rest, _PIECE_BYTES) if self._peer else 0
         self.ticket.bytes_in += count
         self._patience = self._watch.patience_after(self._patience, 0, count)
         return count
@@ -122,10 +137,9 @@ class Exchange:
         if message["type"] == "http.response.start":
             self.status = message["status"]
             message["headers"] = [*message["headers"], (b"x-request-id", self.id)]
-            await self._send(message)
         else:
             self.ticket.bytes_out += len(message.get("body", b""))
-            await self._watch.watched(self._send(message), self._watch.timeout)
+        await self._send(message)
 
     async def reply(self, reply: Reply) -> None:
         size = sum(map(len, reply.chunks))
@@ -138,7 +152,10 @@ class Exchange:
             self.ticket.bytes_out = size
             await self._send({"type": "http.response.body", "body": b"".join(reply.chunks)})
             return
-        for piece in _pieces(reply.chunks):
+        peer, is_tls = self._peer, self.scope.get("scheme") == "https"
+        for piece in _pieces(reply.chunks, _TLS_PIECE_BYTES if is_tls else _PIECE_BYTES):
+            if peer:
+                peer.keep_sending(size)
             await self.send({"type": "http.response.body", "body": piece, "more_body": True})
             # Sending to a quick reader never blocks, and other requests need their turn.
             await asyncio.sleep(0)
@@ -158,7 +175,7 @@ def not_utf8(subject: str, cause: UnicodeDecodeError) -> TensorwireError:
     return unreadable(f"{subject} is not UTF-8 at {fault}; send text as UTF-8")
 
 
-def _pieces(chunks: Chunks) -> Iterable[bytes | memoryview]:
+def _pieces(chunks: Chunks, most: int) -> Iterable[bytes | memoryview]:
     """Large chunks are cut into views, and small ones joined."""
     small = bytearray()
     for chunk in chunks:
@@ -170,6 +187,6 @@ def _pieces(chunks: Chunks) -> Iterable[bytes | memoryview]:
             small.clear()
         if is_large:
             view = memoryview(chunk)
-            yield from (view[at : at + _PIECE_BYTES] for at in range(0, len(view), _PIECE_BYTES))
+            yield from (view[at : at + most] for at in range(0, len(view), most))
     if small:
         yield bytes(small)

@@ -23,7 +23,9 @@ def problem(exchange: Exchange, failure: TensorwireError) -> Reply:
     headers = [*_HEADERS.get(status, ())]
     if exchange.path == "/v2" or exchange.path.startswith("/v2/"):
         return Reply(status, "application/json", [json.dumps({"error": detail}).encode()], headers)
-    title = HTTPStatus(status).phrase
-    fields = {"type": "about:blank", "title": title, "status": status}
-    text = json.dumps(fields | {"code": failure.code, "detail": detail})
-    return Reply(status, MEDIA_TYPE, [text.encode()], headers)
+    return Reply(status, MEDIA_TYPE, [document(status, failure.code, detail)], headers)
+
+
+def document(status: int, code: str, detail: str) -> bytes:
+    fields = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status}
+    return json.dumps(fields | {"code": code, "detail": detail}).encode()

@@ -1,4 +1,4 @@
-"""Ends waits on a peer that is silent, or too slow."""
+"""Ends waits for a body that is silent, or too slow."""
 
 import asyncio
 from collections.abc import Awaitable
@@ -11,8 +11,8 @@ from ...runtime.runtime import Runtime
 
 T = TypeVar("T")
 
-_SILENCE_WHILE_DRAINING = 2.0
-_SWEEP_SECONDS = 0.1
+SILENCE_WHILE_DRAINING = 2.0
+SWEEP_SECONDS = 0.1
 
 
 class StallWatch:
@@ -29,14 +29,14 @@ class StallWatch:
     async def keep_sweeping(self) -> None:
         while True:
             if self._lifecycle.is_draining:
-                self._longest_silence = min(self.timeout, _SILENCE_WHILE_DRAINING)
+                self._longest_silence = min(self.timeout, SILENCE_WHILE_DRAINING)
             now = monotonic()
             for task, (since, patience) in self._waits.items():
                 is_over = now - since > min(patience, self._longest_silence)
                 if is_over and task not in self._stalled:
                     self._stalled.add(task)
                     task.cancel()
-            await asyncio.sleep(_SWEEP_SECONDS)
+            await asyncio.sleep(SWEEP_SECONDS)
 
     async def watched(self, peer: Awaitable[T], patience: float) -> T:
         """Wait for at most `patience` seconds, and never for more than the time-out."""

@@ -14,11 +14,9 @@ from uvicorn.config import STARTUP_FAILURE
 
 from ...runtime.settings import Settings
 from ..http.logs import CONFIG
-from .protocol import HttpProtocol
 from .supervisor import Supervisor, end_with_parent
 
 _METRICS_FOLDER = "_TENSORWIRE_METRICS"
-_KEEP_ALIVE_SECONDS = 75
 # A worker that has not answered its supervisor for this long is taken to hang.
 _HANG_SECONDS = 60
 
@@ -49,14 +47,14 @@ def _config(settings: Settings) -> uvicorn.Config:
         port=settings.port,
         root_path=settings.root_path,
         workers=settings.workers,
-        http=HttpProtocol,
+        loop=f"{__package__}.loop:Loop",
+        http=f"{__package__}.protocol:HttpProtocol",
         ws="none",
         lifespan="on",
         log_config=CONFIG,
         access_log=False,
         server_header=False,
         proxy_headers=False,
-        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         timeout_lame_duck=settings.drain_delay,
         timeout_graceful_shutdown=settings.shutdown_timeout,
         timeout_worker_healthcheck=_HANG_SECONDS,
@@ -70,8 +68,11 @@ def _config(settings: Settings) -> uvicorn.Config:
 
 def worker_app() -> Any:
     from .app import create_app
+    from .connections import Connections
 
     folder = os.environ.get(_METRICS_FOLDER)
     if folder:
         end_with_parent(partial(shutil.rmtree, folder, ignore_errors=True))
-    return create_app(Settings(), Path(folder) if folder else None)
+    app = create_app(Settings(), Path(folder) if folder else None)
+    app.state.connections = Connections(app.state.runtime)
+    return app

@@ -1,89 +1,289 @@
-"""uvicorn's HTTP/1.1, with two changes.
+"""uvicorn's HTTP/1.1, with bounds on what a peer can make it hold.
 
-An offer to upgrade is ignored, as RFC 9110 allows. Java's default client and `curl --http2` offer
-`Upgrade: h2c`. The parser takes whatever follows such a request's headers for the other protocol,
-and uvicorn would then drop the body.
+uvicorn parses all that arrives, however long a head is and however many requests follow it. Here
+the parser is fed a slice at a time, and only as far as the request that is being answered.
 
 A large body can be read straight into its buffer. uvicorn copies each piece three times on the way.
 """
 
+import asyncio
+import fcntl
 import os
+import socket
+import struct
+import termios
+from contextlib import suppress
+from math import inf
+from time import monotonic
 from typing import Any
 
-import httptools
 from starlette.types import Scope
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.flow_control import FlowControl
+from uvicorn.protocols.http.httptools_impl import (
+    STATUS_LINE,
+    HttpToolsProtocol,
+    RequestResponseCycle,
+)
 
-from ..http.exchange import READ_INTO
+from tensorwire._core.errors import error
 
+from ...resources.lane import INLINE_COST
+from ...runtime.admission import UNCLAIMED_BYTES
+from ...runtime.ticket import CallerGone
+from ..http import problems
+from ..http.exchange import PEER
+from .connections import Connections, Wait
+from .parsers import Parser, RestOfBody
 
-class _Parser(httptools.HttpRequestParser):
-    def __init__(self, protocol: "HttpProtocol") -> None:
-        super().__init__(protocol)
-        self.set_dangerous_leniencies(lenient_data_after_close=True)  # As uvicorn sets it.
-        self._protocol = protocol
-
-    def feed_data(self, data: Any) -> None:
-        parser, protocol = self, self._protocol
-        while True:
-            try:
-                return httptools.HttpRequestParser.feed_data(parser, data)
-            except httptools.HttpParserUpgrade as upgrade:
-                data = parser._head_without_offer() + data[upgrade.args[0] :]
-                parser = protocol.parser = _Parser(protocol)
-
-    def _head_without_offer(self) -> bytes:
-        method, version = self.get_method(), self.get_http_version().encode()
-        if method == b"CONNECT":  # That is an upgrade whatever its headers say.
-            raise httptools.HttpParserError("CONNECT is not served")
-        headers = [b"%s: %s" % pair for pair in self._protocol.headers if pair[0] != b"upgrade"]
-        first = b"%s %s HTTP/%s" % (method, self._protocol.url, version)
-        return b"\r\n".join([first, *headers, b"", b""])
+# A request's line and headers, or a chunked body's trailers. Each field counts as somewhat more.
+MAX_HEAD_BYTES, _FIELD_BYTES = 64 << 10, 64
+# Requests that end within one slice are parsed ahead, and each takes memory.
+_HEAD_SLICE, _CHUNKED_SLICE = 2 << 10, 16 << 10
+# Estimates of what these objects take, without their data.
+_CONNECTION_BYTES, _TLS_BYTES, _REQUEST_BYTES = 8 << 10, 128 << 10, 3 << 10
+_TLS_WRITE_BYTES = 64 << 10
+_RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 
 
-class _RestOfBody:
-    """Stands in for a parser that has not seen all of a body, and so cannot tell where it ends."""
+class _Flow(FlowControl):
+    # Bytes that have come are still to be parsed, so no more are wanted.
+    is_behind = False
 
-    def __init__(self, protocol: "HttpProtocol", left: int) -> None:
-        self._protocol, self._left = protocol, left
-
-    def should_upgrade(self) -> bool:
-        return False
-
-    def feed_data(self, data: bytes) -> None:
-        protocol, body, following = self._protocol, data[: self._left], data[self._left :]
-        self._left -= len(body)
-        protocol.on_body(body)
-        if not self._left:
-            protocol.on_message_complete()
-            protocol.parser = _Parser(protocol)
-            protocol.parser.feed_data(following)
+    def resume_reading(self) -> None:
+        if self.read_paused and not self.is_behind:
+            super().resume_reading()
 
 
 class HttpProtocol(HttpToolsProtocol):
     parser: Any
+    flow: _Flow
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        self.parser = _Parser(self)
-        if not self.config.is_ssl and hasattr(os, "readv"):
-            self.app_state = {**self.app_state, READ_INTO: self._read_into}
+        self.parser = Parser(self)
+        self.app_state = {**self.app_state, PEER: self}
+        self.since = monotonic()
+        self._all: Connections = self.app.state.connections
+        # The request being answered. `cycle` is the last that was parsed, which may be a later one.
+        self._answering: RequestResponseCycle | None = None
+        self._unparsed = b""
+        self._is_in_body = self._is_refused = self._is_dropped = False
+        # Bytes fed since the last head, piece of a body or request ended.
+        self._framing_bytes = 0
+        self._head_bytes = self._body_bytes = self._reply_bytes = 0
+        self._longest_read = self._backlog = 0
 
-    def _read_into(self, scope: Scope, rest: memoryview, most: int) -> int:
-        """The last byte is left, so that the body ends in uvicorn's usual way."""
-        is_next = self.cycle.scope is scope and not self.cycle.body
-        if not is_next or len(rest) < 2 or self.transport.is_closing():
-            return 0
-        socket = self.transport.get_extra_info("socket")
-        try:
-            count = os.readv(socket.fileno(), [rest[:-1][:most]])
-        except OSError:  # Nothing has come, or the connection broke, which uvicorn will find too.
-            return 0
-        if count:
-            self.flow.pause_reading()  # Until the application waits for a piece.
-            self.parser = _RestOfBody(self, len(rest) - count)
-        return count
+    def accepted(self, tcp: asyncio.Transport) -> None:
+        """Under TLS, `connection_made` follows only after the handshake."""
+        self._tcp, self._socket = tcp, tcp.get_extra_info("socket")
+        # A reply's last bytes may be a view of all of it, so its request waits until they are sent.
+        tcp.set_write_buffer_limits(0)
+        self._all.add(self)
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self.flow = _Flow(transport)
+        if transport is not self._tcp:
+            transport.set_write_buffer_limits(_TLS_WRITE_BYTES)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self._abandon_request()
+        self._release()
+
+    def _abandon_request(self) -> None:
+        if self._answering:
+            self._answering.disconnected = True
+            self._answering.message_event.set()
+
+    def _release(self) -> None:
+        """Each of these refers back to this object, which would then wait for the collector."""
+        self._all.discard(self)
+        self.pipeline.clear()
+        nothing: Any = None
+        self.parser = self.app_state = self.scope = self.cycle = self._answering = nothing
+
+    # Reading
+
+    def data_received(self, data: bytes) -> None:
+        if self._is_refused:
+            return
+        if self._is_in_body:
+            self._credit(len(data))
+        elif not self._framing_bytes:
+            self.since = monotonic()
+        if len(data) > self._longest_read:
+            self._longest_read = len(data)
+        self._parse(self._unparsed + data)
+
+    def _parse(self, data: bytes) -> None:
+        at = 0
+        while at < len(data) and not self.pipeline and (self._is_in_body or not self._answering):
+            if self._is_in_body:
+                piece = data[at : at + (self._body_left() or _CHUNKED_SLICE)]
+            else:
+                piece = data[at : at + min(_HEAD_SLICE, MAX_HEAD_BYTES - self._framing_bytes)]
+            at += len(piece)
+            self._framing_bytes += len(piece)
+            super().data_received(piece)
+            if self._framing_bytes and self._head_size() >= MAX_HEAD_BYTES:
+                self._refuse_head()
+            if self._is_refused:
+                at = len(data)
+        self._unparsed = data[at:]
+        self.flow.is_behind = bool(self._unparsed or self.pipeline)
+        if self.flow.is_behind:
+            self.flow.pause_reading()
+
+    def _body_left(self) -> int:
+        """0 if the body is chunked."""
+        for name, value in self.scope["headers"]:
+            if name == b"content-length":
+                return int(value) - self._body_bytes
+        return 0
+
+    def _head_size(self) -> int:
+        return self._framing_bytes + _FIELD_BYTES * len(self.headers or ())
+
+    def on_headers_complete(self) -> None:
+        super().on_headers_complete()
+        if not self.parser.should_upgrade():
+            self._answering = self._answering or self.cycle
+            self._head_bytes = self._framing_bytes + _FIELD_BYTES * len(self.headers)
+            self._is_in_body, self._framing_bytes, self._body_bytes = True, 0, 0
+            self.headers = []  # Or trailers would pass for headers.
+
+    def on_body(self, body: bytes) -> None:
+        self._framing_bytes = 0
+        self._body_bytes += len(body)
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self._is_in_body, self._framing_bytes = False, 0
+        super().on_message_complete()
+
+    def on_response_complete(self) -> None:
+        """As uvicorn's, but `Connections` ends an idle connection, so no timer is set."""
+        assert self._answering
+        self._answering.body.clear()  # A refusal leaves it unread.
+        self._answering, self._reply_bytes, self.since = None, 0, monotonic()
+        if self.transport.is_closing():
+            return
+        if self.pipeline:
+            self._answering, app = self.pipeline.pop()
+            self._start_asgi_task(self._answering, app)
+        if self.flow.is_behind:
+            self._parse(self._unparsed)
+        self.flow.resume_reading()
 
     def _should_upgrade(self) -> bool:
         """So that uvicorn leaves such a request alone, until it is fed again without its offer."""
         return True
+
+    def send_400_response(self, msg: str) -> None:
+        self._is_refused = True
+        super().send_400_response(msg)
+
+    def _refuse_head(self) -> None:
+        """The peer is left to close: to close while it still sends could destroy the reply."""
+        is_answered = self._is_in_body and self.cycle.response_started
+        self._abandon_request()
+        self._answering, self._is_refused = None, True
+        if not is_answered:
+            what = "trailers" if self._is_in_body else "URL and headers"
+            detail = f"the {what} exceed {MAX_HEAD_BYTES:,} bytes; send large values in the body"
+            body = problems.document(431, "limit_exceeded", detail)
+            fields = b"content-type: %s\r\ncontent-length: %d\r\nconnection: close\r\n\r\n"
+            head = STATUS_LINE[431] + fields % (problems.MEDIA_TYPE.encode(), len(body))
+            self.transport.write(head + body)
+        if self.transport.can_write_eof():
+            self.transport.write_eof()
+        self.flow.resume_reading()
+
+    # What an exchange uses
+
+    def read_into(self, scope: Scope, rest: memoryview, most: int) -> int:
+        """The last byte is left, so that the body ends in uvicorn's usual way."""
+        if self.transport is not self._tcp or self.transport.is_closing() or len(rest) < 2:
+            return 0
+        if self.cycle.scope is not scope or self.cycle.body or self._unparsed:
+            return 0
+        try:
+            count = os.readv(self._socket.fileno(), [rest[:-1][:most]])
+        except OSError:  # Nothing has come, or the connection broke, which uvicorn will find too.
+            return 0
+        if count:
+            self.flow.pause_reading()  # Until the application waits for a piece.
+            self.parser = RestOfBody(self, len(rest) - count)
+            self._body_bytes += count
+            self._credit(count)
+        return count
+
+    def keep_sending(self, reply_bytes: int) -> None:
+        self._reply_bytes = reply_bytes
+        if self.parser is None:
+            if self._is_dropped:
+                raise error("upload_stalled", "the caller stopped reading the reply")
+            raise CallerGone
+
+    # What `Connections` uses
+
+    def poll(self) -> Wait | None:
+        if self._tcp.get_write_buffer_size():
+            # The transport's buffer shrinks only once much of the kernel's is free.
+            backlog = self._tcp.get_write_buffer_size() + self._bytes_in_kernel()
+            self._credit(max(self._backlog - backlog, 0))
+            self._backlog = backlog
+            return Wait.READING
+        if self.transport is None:
+            if self._tcp.is_closing():  # The handshake failed, and nothing else tells of that.
+                self._release()
+                return None
+            return Wait.HEAD
+        if self.transport.is_closing():
+            return Wait.READING
+        if self._answering:
+            if self._is_in_body and not self.flow.read_paused:
+                return Wait.BODY
+            self.since = monotonic()
+            return None
+        if self._is_in_body or self._is_refused:
+            return Wait.DISCARDED
+        return Wait.HEAD if self._framing_bytes or not self.cycle else Wait.NEXT_REQUEST
+
+    def resume_writing(self) -> None:
+        self.since = monotonic()
+        super().resume_writing()
+
+    def _credit(self, nbytes: int) -> None:
+        """Bytes make up for waiting, at `min_upload_rate`. None of that can be saved up."""
+        if nbytes:
+            earned = nbytes / self._all.min_rate if self._all.min_rate else inf
+            self.since = min(self.since + earned, monotonic())
+
+    def _bytes_in_kernel(self) -> int:
+        with suppress(OSError, ValueError):  # Only Linux tells, and only of an open socket.
+            return int(struct.unpack("i", fcntl.ioctl(self._socket, termios.TIOCOUTQ, bytes(4)))[0])
+        return 0
+
+    def unclaimed_bytes(self) -> int:
+        held = _CONNECTION_BYTES + self._head_bytes + self._head_size() + len(self._unparsed)
+        held += _REQUEST_BYTES * len(self.pipeline)
+        if self.transport is not self._tcp:  # TLS keeps its buffers at their greatest size.
+            held += _TLS_BYTES + 2 * self._longest_read
+        if self._answering:
+            held += min(self._body_bytes, UNCLAIMED_BYTES)
+        reply = self._reply_bytes or self._tcp.get_write_buffer_size()
+        return held + (reply if reply <= INLINE_COST else 0)  # A larger reply has its claim.
+
+    def drop(self) -> None:
+        self._all.discard(self)
+        self._is_dropped = True
+        if self._tcp.get_write_buffer_size():  # Or the kernel would go on offering what it holds.
+            with suppress(OSError):
+                self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
+        elif self.transport is None:
+            self._release()
+        else:
+            self.transport.close()  # TLS says that it ends.
+        self._tcp.abort()
