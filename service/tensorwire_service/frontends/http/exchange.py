@@ -13,8 +13,8 @@ from urllib.parse import parse_qsl
 from starlette.types import Message, Receive, Scope, Send
 
 from tensorwire._core.errors import TensorwireError, error, shown, unreadable
-from tensorwire._core.formats import Chunks
 
+from ...formats.deferred import LazyChunks, produced
 from ...runtime.ticket import CallerGone, Ticket
 from .stalls import StallWatch
 
@@ -43,7 +43,7 @@ class Peer(Protocol):
 class Reply:
     status: int = 200
     media_type: str = ""
-    chunks: Chunks = field(default_factory=list)
+    chunks: LazyChunks = field(default_factory=list)
     headers: Headers = field(default_factory=list)
 
 
@@ -150,7 +150,8 @@ class Exchange:
         await self.send({"type": "http.response.start", "status": reply.status, "headers": headers})
         if size < _JOIN_BELOW:
             self.ticket.bytes_out = size
-            await self._send({"type": "http.response.body", "body": b"".join(reply.chunks)})
+            whole = b"".join(produced(reply.chunks))
+            await self._send({"type": "http.response.body", "body": whole})
             return
         peer, is_tls = self._peer, self.scope.get("scheme") == "https"
         for piece in _pieces(reply.chunks, _TLS_PIECE_BYTES if is_tls else _PIECE_BYTES):
@@ -175,10 +176,10 @@ def not_utf8(subject: str, cause: UnicodeDecodeError) -> TensorwireError:
     return unreadable(f"{subject} is not UTF-8 at {fault}; send text as UTF-8")
 
 
-def _pieces(chunks: Chunks, most: int) -> Iterable[bytes | memoryview]:
+def _pieces(chunks: LazyChunks, most: int) -> Iterable[bytes | memoryview]:
     """Large chunks are cut into views, and small ones joined."""
     small = bytearray()
-    for chunk in chunks:
+    for chunk in produced(chunks):
         is_large = len(chunk) >= _JOIN_BELOW
         if not is_large:
             small += chunk

@@ -16,6 +16,7 @@ from ...formats import (
     Format,
 )
 from ...formats.contents import Outputs
+from ...formats.deferred import LazyChunks
 from ...resources.work import Work
 from .exchange import Reply
 
@@ -58,12 +59,14 @@ def _usual(sent: Format | None) -> tuple[Format, ...]:
     return (sent,)
 
 
-def encoded(outputs: Outputs, choices: tuple[Format, ...], work: Work) -> Reply:
-    """The reply in the first of these formats that can hold it."""
+def encoded(
+    outputs: Outputs, choices: tuple[Format, ...], work: Work, *, is_stored: bool = False
+) -> Reply:
+    """The reply in the first of these formats that can hold it. Stored values may have any size."""
     reasons = []
     for format in choices:
         try:
-            chunks = formats.write(format, outputs, work.budget, work.limits.max_json_bytes)
+            chunks = _written(format, outputs, work, is_stored)
         except TensorwireError as failure:
             if failure.code != "not_acceptable":
                 raise
@@ -71,3 +74,11 @@ def encoded(outputs: Outputs, choices: tuple[Format, ...], work: Work) -> Reply:
         else:
             return Reply(200, format.media_type, chunks)
     raise error("not_acceptable", reasons[0])
+
+
+def _written(format: Format, outputs: Outputs, work: Work, is_stored: bool) -> LazyChunks:
+    if is_stored and format is ARROW_STREAM:
+        from ...formats import deferred_text  # pyarrow is slow to load.
+
+        return deferred_text.write(outputs, work)
+    return formats.write(format, outputs, work.budget, work.limits.max_json_bytes)
