@@ -10,7 +10,8 @@ class Ledger:
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
         self.taken = 0
-        self.lock = threading.Lock()
+        # Reentrant, since a finalizer may close a claim wherever the collector runs.
+        self.lock = threading.RLock()
         # Asks a cache to give back that many bytes. It never waits.
         self.give_way: Callable[[int], None] = lambda _: None
 
