@@ -1,26 +1,37 @@
-"""`make stress`: overload a server while tables change and a worker dies; check every answer."""
+"""`make stress`: overload a server while tables change, peers stall and a worker dies.
+
+It checks every answer, the workers' private memory, and that `/healthz` stays quick.
+"""
 
 import argparse
 import itertools
+import math
 import os
 import random
 import signal
 import threading
 import time
 from collections import Counter
-from contextlib import suppress
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing, suppress
+from http.client import HTTPConnection
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
 
+import bad_peers
 import kills
 import processes
 from processes import KEY, memory
 from tensorwire import Client, Pipeline, TensorwireError, column
 
 CONNECTIONS = 64
-# Two workers can hold 2 x (1 computing + 15 waiting) requests: half of the connections.
-FLAGS = ["--workers", "2", "--threads", "1", "--max-queue", "15", "--max-memory-bytes", "512MiB"]
+MAX_MEMORY_BYTES = 512 << 20
+# Two workers can hold 2 x (2 computing + 14 waiting) requests: half of the connections.
+FLAGS = ["--workers", "2", "--threads", "2", "--max-queue", "14", "--upload-timeout", "10"]
+FLAGS += ["--max-memory-bytes", str(MAX_MEMORY_BYTES)]
+SLOWEST_HEALTH_SECONDS = 1
 EXPECTED = {"right", "refused", "overloaded"}
 
 LARGE = np.random.default_rng(0).standard_normal((2048, 1024), np.float32)
@@ -92,9 +103,53 @@ def workers_of(parent: int) -> list[int]:
     return children
 
 
+def private_bytes(parent: int) -> int:
+    total = 0
+    for pid in workers_of(parent):
+        with suppress(OSError, StopIteration):  # It has just been killed.
+            total += memory(pid, "RssAnon")
+    return total
+
+
+def idle_bytes(server: processes.Running) -> int:
+    """Once each worker has loaded what the calls need, and has handed back what they freed."""
+    for seed in range(8):
+        with Client(server.url, KEY) as tw:
+            for call in (tiny, large, from_table, by_key):
+                call(tw, random.Random(seed))
+    time.sleep(3)
+    return private_bytes(server.pid)
+
+
+def watch_memory(parent: int, deadline: float) -> list[tuple[float, int]]:
+    samples = []
+    while (now := time.monotonic()) < deadline:
+        samples.append((now, private_bytes(parent)))
+        time.sleep(0.05)
+    return samples
+
+
+def watch_health(port: int, deadline: float) -> list[tuple[float, float]]:
+    """When each probe began, and its seconds: infinite if it failed. Each connects anew."""
+    probes = []
+    while (began := time.monotonic()) < deadline:
+        is_live = False
+        with suppress(OSError), closing(HTTPConnection("127.0.0.1", port, timeout=30)) as probe:
+            probe.request("GET", "/healthz")
+            is_live = probe.getresponse().status == 200
+        probes.append((began, time.monotonic() - began if is_live else math.inf))
+        time.sleep(0.1)
+    return probes
+
+
 def main(seconds: int) -> None:
-    outcomes, resident, killed_at = [], [], None
-    with processes.tensorwire(*FLAGS) as server, Client(server.url, KEY, retries=12) as admin:
+    outcomes, killed_at = [], None
+    with (
+        processes.tensorwire(*FLAGS) as server,
+        Client(server.url, KEY, retries=12) as admin,
+        # In processes of their own, so that the callers' threads cannot delay them.
+        ProcessPoolExecutor(3, get_context("spawn")) as beside,
+    ):
         versions = itertools.count()
 
         def replace_table() -> None:
@@ -103,17 +158,22 @@ def main(seconds: int) -> None:
         replace_table()
         others = {"a": np.arange(2000), "b": np.zeros((2000, 256), np.int64)}
         admin.tables.put("rows", {"id": [f"row {n}" for n in range(2000)], **others}, key="id")
+        idle = idle_bytes(server)
         started = time.monotonic()
-        arguments = [(server.url, seed, started + seconds, outcomes) for seed in range(CONNECTIONS)]
+        deadline = started + seconds
+        resident = beside.submit(watch_memory, server.pid, deadline)
+        probes = beside.submit(watch_health, server.port, deadline)
+        peers = beside.submit(bad_peers.run, server.port, deadline)
+        arguments = [(server.url, seed, deadline, outcomes) for seed in range(CONNECTIONS)]
         callers = [threading.Thread(target=caller, args=each, daemon=True) for each in arguments]
         for thread in callers:
             thread.start()
         while (elapsed := time.monotonic() - started) < seconds:
-            replace_table()
-            admin.info()
-            with suppress(OSError, StopIteration):
-                total = sum(memory(pid, "RssAnon") for pid in workers_of(server.pid))
-                resident.append((elapsed, total))
+            try:
+                replace_table()
+                admin.info()
+            except TensorwireError as failure:
+                outcomes.append((time.monotonic(), "replacing", failure.code))
             if killed_at is None and elapsed > seconds / 2:
                 os.kill(workers_of(server.pid)[0], signal.SIGKILL)
                 killed_at = time.monotonic()
@@ -123,19 +183,35 @@ def main(seconds: int) -> None:
 
     for (kind, outcome), count in sorted(Counter(each[1:] for each in outcomes).items()):
         print(f"{kind:12}{outcome:20}{count:8,}")
-    peaks = [max(m for t, m in resident if int(5 * t / seconds) == fifth) for fifth in range(5)]
-    print(
-        f"{next(versions)} table versions; peak MiB in each fifth:", *(peak >> 20 for peak in peaks)
+    for kind, count in sorted(peers.result().items()):
+        print(f"{kind:32}{count:8,}")
+    peaks = [0] * 5
+    for moment, nbytes in resident.result():
+        fifth = int(5 * (moment - started) / seconds)
+        peaks[fifth] = max(peaks[fifth], nbytes)
+    print(f"{next(versions)} table versions")
+    print(f"private MiB: {idle >> 20} idle; peak in each fifth:", *(peak >> 20 for peak in peaks))
+    slowest = max(
+        taken
+        for began, taken in probes.result()
+        if not (taken == math.inf and abs(began - killed_at) < SLOWEST_HEALTH_SECONDS)
     )
-    faults = [
+    print(f"slowest of {len(probes.result()):,} health checks: {slowest:.3f} s")
+    faults = Counter(
         outcome
         for moment, _, outcome in outcomes
         if outcome not in EXPECTED
         and not (outcome == "connection_failed" and -1 < moment - killed_at < 10)
-    ]
-    if faults or peaks[-1] > 1.2 * max(peaks[:2]):
-        raise SystemExit(f"FAILED: {dict(Counter(faults)) or 'memory grew'}")
-    print("Every answer was right, and memory stayed flat.")
+    )
+    checks = {
+        f"calls failed: {dict(faults)}": faults,
+        "memory grew": peaks[-1] > 1.2 * max(peaks[:2]),
+        "memory exceeded max_memory_bytes plus the idle size": max(peaks) > MAX_MEMORY_BYTES + idle,
+        "/healthz was slow": slowest > SLOWEST_HEALTH_SECONDS,
+    }
+    if failed := [words for words, has_failed in checks.items() if has_failed]:
+        raise SystemExit(f"FAILED: {'; '.join(failed)}")
+    print("Every answer was right, memory stayed within its limit, and /healthz stayed quick.")
 
 
 if __name__ == "__main__":
