@@ -230,3 +230,9 @@ def test_a_body_claims_the_huge_page_that_it_has_begun(patient):
             stack.enter_context(patient.send(start + bytes(size)))
         eventually(lambda: patient.gauge("requests_in_flight") == 40)
         assert patient.private_bytes() - before < patient.gauge("memory_bytes") + 12 * MIB
+
+
+def test_a_tables_body_counts_until_it_is_on_the_disk(patient):
+    start = b"PUT /v1/tables/t HTTP/1.1\r\nHost: localhost\r\nContent-Length: 50000000\r\n\r\n"
+    with patient.send(start + bytes(3_000_000)):
+        eventually(lambda: patient.gauge("memory_bytes") == 3_000_000)

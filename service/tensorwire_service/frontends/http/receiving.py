@@ -15,6 +15,8 @@ from ...store.files import write_all
 from .exchange import Exchange
 
 _SPOOL_BYTES = 4 << 20
+# NumPy asks Linux for huge pages for arrays of this size or more.
+_HUGE_PAGE, _SMALLEST_IN_HUGE_PAGES = 2 << 20, 4 << 20
 
 
 def _check_size(nbytes: int, limit: int, setting: str) -> None:
@@ -49,28 +51,47 @@ async def _receive_sized(runtime: Runtime, exchange: Exchange, length: int) -> m
     with admission.receiving(ticket, length) as need:
         if length > LIGHT_COST:  # It would be sent only to be refused.
             runtime.lanes.heavy.queue.check_room()
-        data, more = np.empty(length, np.uint8).data, True  # A page is taken when it is written.
-        while more:
-            piece, more = await exchange.next_piece(is_paced=True)
-            await admission.claim(ticket, ticket.bytes_in if more else need)
+        piece, more = await _first_piece(exchange)
+        # A page is taken whole when its first byte is written.
+        page = _HUGE_PAGE if length >= _SMALLEST_IN_HUGE_PAGES else 0
+        data = np.empty(length, np.uint8).data
+        while True:
+            await admission.claim(ticket, min(ticket.bytes_in + page, length) if more else need)
             data[ticket.bytes_in - len(piece) : ticket.bytes_in] = piece
-            while more and exchange.read_into(data[ticket.bytes_in :]):
-                await admission.claim(ticket, ticket.bytes_in)
+            if not more:
+                break
+            while exchange.read_into(data[ticket.bytes_in :]):
+                await admission.claim(ticket, min(ticket.bytes_in + page, length))
                 await asyncio.sleep(0)  # Other requests need their turn.
+            piece, more = await exchange.next_piece(is_paced=True)
     ticket.claim.floor = length
     return data[: ticket.bytes_in]
 
 
+async def _first_piece(exchange: Exchange) -> tuple[bytes, bool]:
+    """Enough of the body to need a claim. Until then, nothing is allocated for the rest."""
+    first, more = bytearray(), True
+    while more and len(first) <= UNCLAIMED_BYTES:
+        piece, more = await exchange.next_piece(is_paced=True)
+        first += piece
+    return bytes(first), more
+
+
 async def spool(exchange: Exchange, file: IO[bytes], limit: int) -> None:
-    batch, more = bytearray(), True
+    """Pieces are written in batches, for as long as there is memory to hold one."""
+    claim, batch, more = exchange.ticket.claim, bytearray(), True
+    batch_bytes = min(_SPOOL_BYTES, claim.capacity)
     with storage_errors():
         while more:
             piece, more = await exchange.next_piece(is_paced=False)
             check_table_size(exchange.ticket.bytes_in, limit)
             batch += piece
-            if len(batch) >= _SPOOL_BYTES or not more:
+            del piece
+            may_wait = more and len(batch) < batch_bytes
+            if not (may_wait and (len(batch) <= UNCLAIMED_BYTES or claim.try_cover(len(batch)))):
                 await asyncio.to_thread(write_all, file, batch)
                 batch = bytearray()
+                claim.shrink_to(0)
 
 
 def check_table_size(nbytes: int, limit: int) -> None:
