@@ -63,6 +63,10 @@ class Buffers:
                 self._keep(buffer)
             return buffer.lend(nbytes)
 
+    def clear(self) -> None:
+        with self._lock:
+            self._kept = []
+
     def _drop_free(self, nbytes: int) -> None:
         """At least so many bytes, if there are, from the oldest on."""
         for each in [each for each in self._kept if each.is_free]:

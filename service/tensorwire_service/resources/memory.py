@@ -5,6 +5,9 @@ from collections.abc import Callable
 
 from tensorwire._core.errors import error
 
+# Freed memory is looked at whenever claims have grown by this part of the capacity.
+_CHECKED_SHARE = 16
+
 
 class Ledger:
     def __init__(self, capacity: int) -> None:
@@ -14,6 +17,15 @@ class Ledger:
         self.lock = threading.RLock()
         # Asks a cache to give back that many bytes. It never waits.
         self.give_way: Callable[[int], None] = lambda _: None
+        # Told now and then how many bytes are unclaimed, before what was just claimed is filled.
+        self.make_room: Callable[[int], None] = lambda _: None
+        self._growth = 0
+
+    def note_growth(self, nbytes: int) -> None:
+        self._growth += nbytes
+        if self._growth >= self.capacity // _CHECKED_SHARE:
+            self._growth = 0
+            self.make_room(self.capacity - self.taken)
 
     def check_possible(self, nbytes: int) -> None:
         if nbytes > self.capacity:
@@ -54,6 +66,7 @@ class Claim:
                 return False
             ledger.taken += more
             self.size += more
+        ledger.note_growth(more)
         return True
 
     def cover(self, nbytes: int) -> None:

@@ -10,6 +10,7 @@ from typing import TypeVar
 from tensorwire._core.values import Value
 
 from ..engine.program import Call
+from ..resources import allocator
 from ..resources.lane import Weight
 from ..resources.limits import Limits
 from ..resources.memory import Claim, Ledger
@@ -34,6 +35,7 @@ class Runtime:
         self.settings = settings
         self.metrics = Metrics(metrics_folder)
         self.ledger = Ledger(settings.max_memory_bytes // settings.workers)
+        self.ledger.make_room = allocator.make_room
         limits = Limits(**{each.name: getattr(settings, each.name) + 0 for each in fields(Limits)})
         self.service = Service(
             settings.data_dir,

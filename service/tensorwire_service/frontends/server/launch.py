@@ -32,6 +32,8 @@ def serve(settings: Settings) -> None:
     else:
         with tempfile.TemporaryDirectory(prefix="tensorwire-") as folder:
             os.environ[_METRICS_FOLDER] = folder
+            # As `allocator` sets it, but in time for the thread that a worker starts first.
+            os.environ.setdefault("MALLOC_ARENA_MAX", "1")
             supervisor = Supervisor(config, [config.bind_socket()])
             supervisor.run()
         has_failed = any(each.exitcode == STARTUP_FAILURE for each in supervisor.processes)
