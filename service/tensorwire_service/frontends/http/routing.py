@@ -5,6 +5,7 @@ import json
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
+from urllib.parse import quote
 
 from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
@@ -218,7 +219,7 @@ async def _has_body(exchange: Exchange) -> bool:
 
 
 def _unread(code: str, exchange: Exchange, route: Route, reason: str) -> TensorwireError:
-    advice = route.advice and f": {route.advice.format(name=exchange.name[:80])}"
+    advice = route.advice and f": {route.advice.format(name=quote(exchange.name[:80]))}"
     return error(code, f"{route.method} {shown(exchange.path)} {reason}{advice}")
 
 
