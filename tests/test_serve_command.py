@@ -6,6 +6,7 @@ import pytest
 from pydantic import ByteSize
 
 from tensorwire_service.frontends.cli import main
+from tensorwire_service.runtime import lifecycle
 from tensorwire_service.runtime.settings import Settings
 from tensorwire_service.store.retirement import GRACE_SECONDS
 
@@ -29,3 +30,13 @@ def test_the_start_up_says_that_it_is_open_and_what_it_is_waiting_for(server):
     said = "\n".join(record["message"] for record in server.records())
     assert re.search(f"server is open.*on this machine.*{re.escape(str(server.data_dir))}", said)
     assert said.index("first start compiles") < said.index("ready after")
+
+
+def test_a_slow_start_logs_its_progress_now_and_then(monkeypatch, caplog):
+    done = 0
+    monkeypatch.setattr(lifecycle, "monotonic", lambda: done)
+    caplog.set_level("INFO", "tensorwire")
+    report = lifecycle._progress_log()
+    for done in range(1, 13):
+        report(done, 12)
+    assert caplog.messages == [f"compiling kernels: {count} of 12 are ready" for count in (5, 10)]

@@ -24,6 +24,7 @@ from .settings import ROLES, Settings, is_loopback
 _TICK_SECONDS = 0.1
 _IDLE_SECONDS = 0.5
 _SWEEP_SECONDS = 30
+_PROGRESS_SECONDS = 5
 # A light request gives up the GIL at each system call. Beside a thread that is busy in Python,
 # such as the compiler, it would wait Python's usual 5 ms to get it back, every time.
 _SWITCH_SECONDS = 0.0003
@@ -149,9 +150,21 @@ class Lifecycle:
         blas.libraries()
         # There are so many lasting objects that each full collection would stall every request.
         gc.freeze()
-        jit.warm_up(self._stopping)
+        jit.warm_up(self._stopping, _progress_log())
         gc.collect()
         gc.freeze()
         self.is_warm = not self._stopping.is_set()
         if self.is_warm:
             logger.info("ready after %.1f s", monotonic() - started)
+
+
+def _progress_log() -> Callable[[int, int], None]:
+    logged = monotonic()
+
+    def report(done: int, total: int) -> None:
+        nonlocal logged
+        if monotonic() - logged >= _PROGRESS_SECONDS:
+            logged = monotonic()
+            logger.info("compiling kernels: %d of %d are ready", done, total)
+
+    return report
