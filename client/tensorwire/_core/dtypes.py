@@ -44,10 +44,6 @@ def is_text(dtype: DType) -> bool:
     return dtype.kind == "T"
 
 
-def is_spelled(dtype: DType) -> bool:
-    return False
-
-
 def is_float(dtype: DType) -> bool:
     return dtype.kind == "f" or dtype == BFLOAT16
 

@@ -77,7 +77,10 @@ def check_text(use: TextUse | None, inputs: Mapping[str, Any]) -> None:
     for name, given in inputs.items():
         if name not in allowed and holds_text(given):
             title = next(t for t, each in titled(inputs, (name,)).items() if holds_text(each))
-            raise invalid_input(f"<{title}> is text, not numbers; {takers(use)}")
+            raise invalid_input(
+                f"<{title}> is text, not numbers; {takers(use)}. To send numbers as strings, "
+                "state their dtype"
+            )
     meeting = titled(inputs, allowed)
     if numbers := [title for title, given in meeting.items() if not holds_text(given)]:
         text = next(title for title in meeting if title not in numbers)
