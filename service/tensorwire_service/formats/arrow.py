@@ -91,6 +91,8 @@ class _Columns:
             self._read_ahead(position, budget)
         if position in self._ahead:
             arrays = iter(self._ahead.pop(position))
+        elif layout.has_large_plain_batches:  # To choose a file's columns, pyarrow copies them.
+            arrays = (batch.column(position) for batch in self._batches([]))
         else:
             arrays = (batch.column(0) for batch in self._batches([position]))
         for number in range(layout.batch_count):

@@ -14,7 +14,7 @@ from tensorwire._core.arrow_arrays import (
     needs_integers,
     type_problem,
 )
-from tensorwire._core.arrow_text import leaf_array, viewed_bytes
+from tensorwire._core.arrow_text import TEXT_TYPES, leaf_array, viewed_bytes
 from tensorwire._core.dtypes import DType, is_float
 from tensorwire._core.errors import TensorwireError, unreadable
 from tensorwire._core.formats import SKIPPED
@@ -29,6 +29,10 @@ from ..resources.budget import Budget
 from ..resources.work import Work
 from .contents import Contents, Entry, skip_reason
 from .pandas_index import index_levels, range_index
+
+# A string's code and offset.
+_BYTES_A_STRING = 12
+_SMALLEST_PART = 4 << 20
 
 
 @contextmanager
@@ -74,7 +78,9 @@ def table_contents(
             field, held = schema.field(position), work.budget.held
             as_integers = needs_integers(passing_chunks(position), field.type, work.budget.reserve)
             work.budget.held = held
-            chunks = (_validated(chunk, budget) for chunk in chunks_of(position, budget))
+            whole = chunks_of(position, budget)
+            parts = whole if in_cells else (part for chunk in whole for part in _parts(chunk, work))
+            chunks = (_validated(part, budget) for part in parts)
             # The bits of bfloat16 are floats already.
             widens = as_floats and b"tensorwire.dtype" not in (field.metadata or ())
             checked = None
@@ -121,6 +127,20 @@ def _problem(field: Any, has_dtype: bool) -> str | None:
         if has_dtype:
             return None
     return type_problem(field.type)
+
+
+def _parts(array: Any, work: Work) -> Iterable[Any]:
+    """A batch of strings whose decoding would take much of the memory is decoded in slices."""
+    if array.type not in TEXT_TYPES:
+        return [array]
+    array.validate()
+    viewed = viewed_bytes(array)
+    nbytes, most = viewed + _BYTES_A_STRING * len(array), max(work.budget.room / 4, _SMALLEST_PART)
+    # Views that overlap could spell out without end, so those are judged as a whole.
+    if nbytes <= most or viewed > array.get_total_buffer_size():
+        return [array]
+    rows = max(int(len(array) * _SMALLEST_PART / nbytes), 1)
+    return (array.slice(start, rows) for start in range(0, len(array), rows))
 
 
 def _validated(array: Any, budget: Budget) -> Any:

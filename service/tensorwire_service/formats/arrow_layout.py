@@ -30,6 +30,7 @@ MAX_BATCHES = 1 << 18
 _FOOTER_SCHEMA, _FOOTER_DICTIONARIES, _FOOTER_BATCHES, _FOOTER_PAIRS = 1, 2, 3, 4
 _DICTIONARY_DATA = 1
 _BATCH_ROWS, _BATCH_NODES, _BATCH_BUFFERS, _BATCH_COMPRESSION, _BATCH_VARIADIC_COUNTS = range(5)
+_LARGE_COLUMN_BYTES = 1 << 20
 _BLOCK = np.dtype([("start", "<i8"), ("metadata_bytes", "<i4"), ("", "V4"), ("body_bytes", "<i8")])
 _BUFFER = np.dtype([("start", "<u8"), ("nbytes", "<u8")])
 # A file ends with its footer, the footer's size and the signature.
@@ -112,7 +113,7 @@ class Layout:
         self.rows = 0
         # Where the last message ends.
         self.end = 0
-        self.dictionary_bytes = 0
+        self.dictionary_bytes = self._body_bytes = 0
         # For each column, how many buffers it has, and how many of its types add to those.
         counts = [_buffer_counts(kind) for kind in schema.types]
         self._buffers, self._views = np.cumsum([(0, 0), *counts], axis=0).T
@@ -141,6 +142,7 @@ class Layout:
             self._inflated[self.batch_count] = sizes = self._by_column(batch, claims)
             self.column_bytes += sizes
         self.batch_count += 1
+        self._body_bytes += len(message.body)
         self.rows += batch.number(_BATCH_ROWS, "<Q")
 
     def _by_column(self, batch: Table, claims: Tensor) -> Tensor:
@@ -151,6 +153,12 @@ class Layout:
                 ends: Tensor = np.cumulative_sum(claims, include_initial=True)[bounds]
                 return np.diff(ends)
         return np.full(len(self.column_bytes), claims.sum())  # Any column may own any buffer.
+
+    @property
+    def has_large_plain_batches(self) -> bool:
+        """So large that a pass over every column's metadata costs little beside them."""
+        least = _LARGE_COLUMN_BYTES * self.batch_count * len(self.column_bytes)
+        return self._body_bytes > least and not (self._inflated or self.dictionary_bytes)
 
     def inflated_bytes(self, batch: int, position: int) -> int:
         return int(self._inflated[batch][position]) if batch in self._inflated else 0

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tensorwire._core.arrow_arrays import is_text_type, storage_type
+from tensorwire._core.arrow_text import leaf_array, longest_string
 
 from ..resources.budget import Budget
 from ..resources.lane import Weight
@@ -71,6 +72,13 @@ def read(data: memoryview, work: Work) -> Contents:
                         )
                     elif chunk.has_dictionary_page:
                         reader = file_of_dictionaries().reader
+                        # Plain pages may follow, all of which pyarrow would add to the dictionary.
+                        if chunk.total_uncompressed_size > _BATCH_BYTES:
+                            most = _BATCH_BYTES // _longest_word(reader, group, own, work)
+                            batch_rows = min(
+                                batch_rows, most * rows // (chunk.num_values or 1) or 1
+                            )
+                            reader = file.reader
                 for batch in reader.iter_batches(batch_rows, [group], own, use_threads=False):
                     work.deadline.check()
                     # The footer was only a forecast, so count what really came.
@@ -84,6 +92,15 @@ def read(data: memoryview, work: Work) -> Contents:
         return table_contents(
             "Parquet", schema, total, chunks_of, lambda at: sum(group_bytes(at)), work
         )
+
+
+def _longest_word(reader: Any, group: int, leaves: list[int], work: Work) -> int:
+    """In a chunk's dictionary, all of which comes with the first string that is read."""
+    for batch in reader.iter_batches(1, [group], leaves, use_threads=False):
+        work.deadline.check()
+        if len(leaf_array(batch.column(0))):
+            return max(longest_string(batch.column(0)), 1)
+    return 1
 
 
 def _check_chunks(buffering: Any, leaves: range) -> None:
