@@ -111,7 +111,7 @@ async def _download(runtime: Runtime, exchange: Exchange) -> Reply:
 
     def job(work: Work) -> Reply:
         version, values = runtime.service.tables.download(exchange.name, columns, work, limit)
-        encode = partial(encoded, values, formats, work)
+        encode = partial(encoded, values, formats, work, is_stored=True)
         return if_modified(exchange, f"table {exchange.name}", version, encode)
 
     reply = await runtime.read(exchange.ticket, job)
