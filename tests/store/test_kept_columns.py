@@ -78,6 +78,12 @@ def test_json_columns_are_not_left_out(web, query, odd):
     assert list(web.put(f"{URL}?drop=odd", content=body).json()["columns"]) == ["id"]
 
 
+@pytest.mark.parametrize("rows", [1, 50_000])
+def test_records_are_refused_with_the_form_to_send(web, rows):
+    reply = web.put(f"{URL}?key=id", json=[{"id": 1}] * rows)
+    assert_problem(reply, 422, "invalid_input", "list of records", "a list for each column")
+
+
 def test_a_file_in_a_form_is_one_column(web):
     file = parquet_bytes({"x": [1], "day": [date(2025, 1, 1)]})
     assert_problem(web.put(URL, files={"file": file}), 422, "invalid_input", "x, day", "curl -T")

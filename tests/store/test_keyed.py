@@ -67,6 +67,8 @@ def test_an_empty_table_keeps_its_types(tw):
         ({"id": [7, 2**31], "stock": [1, 1]}, "id: int32 cannot hold 2147483648, in row 1"),
         ({"id": [7, 3], "vector": [[1, 2], [1, 1e9]]}, "float16 cannot hold .*, in row 1"),
         ({"id": [7, 3], "vector": [[1, 2], [1]]}, "row 1 has 1 entries, but .* have 2"),
+        ({"id": [7], "vector": [None]}, r"row 0 has a null, but .* \(2,\)"),
+        ([{"id": 7}], "list of records; send a list for each column"),
         ({"id": [7], "vector": [[1, 2, 3]]}, r"shape \(3,\), but .* \(2,\)"),
         ({"id": [7, 3], "stock": [1]}, "1 rows, but the key has 2"),
         ({"id": 7, "stock": 1}, "send a list"),

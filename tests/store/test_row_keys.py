@@ -75,7 +75,7 @@ def test_a_json_body_is_a_list_of_keys_or_has_the_key(http, remote, dtype):
     before = remote.tables.put("rows", FRAME, key="id", dtypes={"id": dtype})
     for body in (
         *({"limit": 2}, {"all": True}, {"seller": [4]}, {"other": [4]}, {"keys": [4]}),
-        *([True], [True, 2], [2**63, False], True, {"id": [True]}, {"id": [1], "dry_run": True}),
+        *([True], [True, 2], [2**63, False], True, 2, {"id": [True]}, {"id": [1], "dry_run": True}),
     ):
         assert_problem(http.post("/v1/tables/rows/delete", json=body), 422, "invalid_input")
     for keys in ([True], [2, True]):

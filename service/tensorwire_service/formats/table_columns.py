@@ -18,7 +18,7 @@ from tensorwire._core.errors import (
     unreadable,
 )
 from tensorwire._core.numbers import untyped_number
-from tensorwire._core.upload.choosing import UNNAMED_INDEX, Choices
+from tensorwire._core.upload.choosing import UNNAMED_INDEX, Choices, refuse_records
 from tensorwire._core.values import Value
 
 from ..resources.budget import Budget
@@ -100,6 +100,9 @@ def why_absent(name: str, entries: Mapping[str, Entry], skipped: Mapping[str, st
 def named_columns(contents: Contents, work: Work) -> tuple[dict[str, Entry], dict[str, str]]:
     """Every column, a pandas index among them; and the row numbers that were left out."""
     check_whole(contents)
+    if isinstance(body := contents.entries.get(UNNAMED), JsonEntry):
+        item = body.item
+        refuse_records(next(item.runs(), None) if isinstance(item, LongArray) else item)
     entries, skipped = contents.entries | contents.implied, dict(contents.skipped)
     levels = [name for name in entries if name.startswith(UNNAMED_INDEX)]
     for level in levels:

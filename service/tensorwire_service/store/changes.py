@@ -18,20 +18,20 @@ from tensorwire._core.errors import (
     suggestion,
 )
 from tensorwire._core.ragged import Ragged
-from tensorwire._core.text import Text, Words
+from tensorwire._core.text import Words
 from tensorwire._core.values import Value, describe
 
 from ..formats.contents import UNNAMED, Contents, Entry
+from ..formats.json import JsonEntry
 from ..formats.table_columns import for_column, named_columns
 from ..kernels.drivers import ABSENT
 from ..ops._keys import Keys
-from ..ops._operands import entries, map_entries
+from ..ops._operands import entries
 from ..ops._stored import Sourced, StoredColumn
 from ..ops._untyped import strings_as_numbers
-from ..ops._words import CodeFinder
 from ..resources.work import Work
 from .conforming import check_keys, conformed, dtype_of, refuse_text, required_text
-from .dictionary import coded
+from .dictionary import encoded_for
 from .manifest import Manifest
 from .patches import NO_WORDS, Patch, last_of_each, taken, without_words
 
@@ -84,7 +84,7 @@ class KeyedTable:
         if not given:
             return Change(self._rows, {})
         self._work.budget.reserve(_BYTES_TO_PLACE_A_ROW * len(given[key]))
-        keys, added_keys = self.encoded(key, given[key])
+        keys, added_keys = self._encoded(key, given[key])
         numbers = entries(keys)
         chosen = np.sort(last_of_each(numbers))
         positions = self._positions(numbers[chosen])
@@ -106,7 +106,7 @@ class KeyedTable:
         for name, value in given.items():
             if name != key:
                 self._work.budget.reserve(_COPIES_OF_A_PATCH * value.nbytes, "the change")
-                values, words = self.encoded(name, taken(value, chosen[order]))
+                values, words = self._encoded(name, taken(value, chosen[order]))
                 patches[name] = Patch(rows, positions[order], values, words)
         inserted = rows - self._rows
         updated = len(chosen) - inserted if len(given) > 1 else 0
@@ -136,7 +136,7 @@ class KeyedTable:
             cut = np.arange(change.rows, self._rows)
             lost = np.concatenate([patch.positions[patch.positions < self._rows], cut])
             total += entries(patch.values).nbytes - self._bytes_of_rows(name, lost)
-            total += patch.words.nbytes - NO_WORDS.nbytes
+            total += patch.added_bytes
             if isinstance(patch.values, Ragged):
                 total += INT64.itemsize * (change.rows - self._rows)
         return total
@@ -199,13 +199,15 @@ class KeyedTable:
         if self._key in given:
             for name, entry in given.items():
                 # A field such as "limit" or "dry_run" would be ignored.
-                if contents.strict and name not in columns and not entry.items:
+                if name not in columns and _is_bare(entry):
                     raise invalid_input(f"{label(name)} is no column; send only the keys")
             return given[self._key]
         # Earlier releases of the SDK give their list a name, and never send JSON.
         is_from_sdk = not contents.strict and KEYS_COLUMN not in columns
         match list(given):
             case [name] if name == UNNAMED or (name == KEYS_COLUMN and is_from_sdk):
+                if _is_bare(given[name]):
+                    raise invalid_input("the body is one value; send a list of keys")
                 return given[name]
         raise invalid_input(
             "it is the key, so send its values: as a list, or under that name; "
@@ -220,26 +222,24 @@ class KeyedTable:
         keys = keys if stored.words else entries(strings_as_numbers(self._work, keys))
         check_keys(keys)
         if stored.words:
-            return entries(self.encoded(self._key, required_text(keys))[0])
+            return entries(self._encoded(self._key, required_text(keys))[0])
         keys = entries(strings_as_numbers(self._work, keys))
         refuse_text(keys, DTYPES[stored.values.dtype])
         return keys if len(keys) else np.empty(0, INT64)
 
-    def encoded(self, name: str, value: Value) -> tuple[Value, Words]:
+    def _encoded(self, name: str, value: Value) -> tuple[Value, Words]:
         """Text as codes, with the words that its column lacks."""
         if not is_text(value.dtype):
             return value, NO_WORDS
-        work, column = self._work, self._column(name)
-        stored = Text.of(entries(column.value))
-
-        def find(words: Words) -> Tensor:
-            return CodeFinder(work, stored, column).find(work, Text.listing(words))
-
-        codes, added = coded(work, Text.of(entries(value)), stored.words, find)
-        return map_entries(value, lambda _: codes), added
+        return encoded_for(self._work, self._column(name), value)
 
     def _positions(self, keys: Tensor) -> Tensor:
         return _key_index(self._work, self._column(self._key)).find(self._work, keys)
+
+
+def _is_bare(entry: Entry) -> bool:
+    """Whether it is one number, string, boolean or null of JSON."""
+    return isinstance(entry, JsonEntry) and isinstance(entry.item, int | float | str | None)
 
 
 def _key_index(work: Work, column: StoredColumn) -> Keys:

@@ -110,7 +110,9 @@ def _wrong_shape(value: Value, column: StoredColumn) -> TensorwireError:
         str(tuple(shape[1:])).replace("None", "ragged")
         for shape in (value.shape, column.described()["shape"])
     )
-    return invalid_input(f"row 0 has the shape {given}, but the column's rows have {wanted}")
+    is_null = value.ndim == 1 and is_float(value.dtype) and np.isnan(entries(value)[:1]).any()
+    found = "a null" if is_null else f"the shape {given}"
+    return invalid_input(f"row 0 has {found}, but the column's rows have {wanted}")
 
 
 def cast(work: Work, value: Value, dtype: DType, first_row: int = 0) -> Value:

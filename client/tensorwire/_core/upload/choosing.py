@@ -8,7 +8,7 @@ import numpy as np
 import orjson
 
 from ..dtypes import NAMES, STRING, DType
-from ..errors import TensorwireError, error, invalid_attribute, label, shown
+from ..errors import TensorwireError, error, invalid_attribute, invalid_input, label, shown
 
 # pandas saves level 0 of an index that has no name as the column __index_level_0__.
 UNNAMED_INDEX = "__index_level_"
@@ -50,9 +50,17 @@ class Choices:
 
     def refusal(self, name: str, failure: TensorwireError) -> TensorwireError:
         """For a column that cannot be kept."""
-        way_out = f"; mend the column, or leave it out with drop={label(name)}"
-        detail = f"column {label(name)}: {failure.detail}{'' if name == self.key else way_out}"
-        return error(failure.code, detail)
+        way_out = f"mend the column, or leave it out with drop={label(name)}"
+        if name == self.key:
+            way_out = "as the key, it needs its own integer or string in each row"
+        return error(failure.code, f"column {label(name)}: {failure.detail}; {way_out}")
+
+
+def refuse_records(data: object) -> None:
+    if isinstance(data, list) and data and isinstance(data[0], dict):
+        raise invalid_input(
+            'it is a list of records; send a list for each column, as in {"id": [1, 2]}'
+        )
 
 
 def chosen_columns(columns: Iterable[str] | None) -> dict[str, None] | None:

@@ -15,7 +15,7 @@ from ..errors import about, error, invalid_input, shown
 from ..intake import is_array, is_frame, refusal
 from ..numbers import number_from_text
 from ..values import ValueLike
-from .choosing import Choices
+from .choosing import Choices, refuse_records
 from .folders import files_in, in_name_order
 from .named_columns import converted, index_of
 
@@ -108,14 +108,14 @@ def _is_arrow_table(data: Any) -> bool:
     return is_stream or is_frame(data) or hasattr(data, "__dataframe__")
 
 
-def _is_records(data: Any) -> bool:
+def _is_structured(data: Any) -> bool:
     return isinstance(data, np.ndarray) and bool(data.dtype.names)
 
 
 def has_columns(data: Any) -> bool:
     # A pandas Series has items too, but they are its rows.
     is_mapping = hasattr(data, "items") and not hasattr(data, "dtype")
-    return is_mapping or is_frame(data) or _is_records(data) or _is_arrow_table(data)
+    return is_mapping or is_frame(data) or _is_structured(data) or _is_arrow_table(data)
 
 
 def _in_memory(data: Any, choices: Choices, is_whole: bool = True) -> Any:
@@ -125,6 +125,7 @@ def _in_memory(data: Any, choices: Choices, is_whole: bool = True) -> Any:
         return arrow_table(data, choices)
     if is_frame(data):
         return converted([*data.items(), *index_of(data, is_whole)], choices)
-    if _is_records(data):
+    refuse_records(data)
+    if _is_structured(data):
         return converted([(name, data[name]) for name in data.dtype.names], choices)
     return converted(data.items() if has_columns(data) else [(ONLY_COLUMN, data)], choices)
