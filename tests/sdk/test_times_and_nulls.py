@@ -61,5 +61,11 @@ def test_a_null_in_json_is_nan_among_floats_and_refused_elsewhere(http, count):
         assert "NaN" not in reply.text
 
 
+@pytest.mark.parametrize("given", [[[1.0, 2.0], None], [None, [1.0, 2.0]]], ids=str)
+def test_a_null_among_vectors_is_refused(either, given):
+    with refused("invalid_input", "a null stands where a list belongs"):
+        either.sum(given)
+
+
 def test_none_among_floats_is_nan(either):
     assert_same(either.negative([None, 1, 0.5]), -np.array([np.nan, 1, 0.5]))

@@ -121,6 +121,8 @@ def mixed_booleans() -> TensorwireError:
 
 
 def _numbers(items: Sequence[Any], dtype: DType | None, first: int) -> list[Scalar]:
+    if items[0] is None and not _LISTS.isdisjoint(map(type, items)):
+        raise _null_list()
     numbers = [None if x is None else _number(x, dtype, at) for at, x in enumerate(items, first)]
     if None in numbers and not (float in map(type, numbers) if dtype is None else is_float(dtype)):
         raise _null(numbers, first, "only floats can hold", "a value of your choice")
@@ -212,8 +214,8 @@ class Nesting:
     def leaves(self, items: Sequence[Any], depth: int = 0) -> Sequence[Any]:
         """Note the lists among these items, which stand at `depth`, and give what they hold."""
         while items and type(items[0]) in _LISTS:
-            if not set(map(type, items)) <= _LISTS:
-                raise _mixed_at(depth)
+            if not (kinds := set(map(type, items))) <= _LISTS:
+                raise _null_list() if NoneType in kinds else _mixed_at(depth)
             self.note_lists(set(map(len, items)), depth)
             items = items[0] if len(items) == 1 else list(chain.from_iterable(items))
             depth += 1
@@ -240,6 +242,10 @@ class Nesting:
     def shape(self) -> list[int]:
         """Where the lists are ragged, only the sizes after axis 1 mean anything."""
         return [self._sizes[depth] for depth in range(len(self._sizes))]
+
+
+def _null_list() -> TensorwireError:
+    return invalid_input("a null stands where a list belongs; leave out such rows, or fill them")
 
 
 def _mixed_at(depth: int) -> TensorwireError:
