@@ -1,6 +1,7 @@
 """Strings with no dtype are text, unless they meet numbers."""
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from support.checks import assert_same, refused
@@ -72,3 +73,9 @@ def test_javascript_finds_and_changes_rows_by_int64_keys(remote, http, copies):
     remote.tables.delete_rows("by-strings", ["-5"])
     assert sorted(remote.add(column("by-strings", "seller"), 0)) == [9, BIG]
     remote.tables.delete("by-strings")
+
+
+def test_strings_that_were_sent_as_numbers_are_not_stored_as_numbers(local):
+    field = pa.field("id", pa.int64(), metadata={"tensorwire.spelled": "true"})
+    with refused("invalid_input", "upgrade the SDK"):
+        local.tables.put("t", pa.table([[7]], schema=pa.schema([field])), key="id")

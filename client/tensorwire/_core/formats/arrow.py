@@ -158,6 +158,8 @@ def _as_noted(piece: Value, field: Any) -> Value:
         if piece.dtype != _BITS:
             raise invalid_input("tensorwire.dtype=bfloat16 marks only a column of uint16")
         return _viewed(piece, BFLOAT16)
+    if b"tensorwire.spelled" in field.metadata:  # Read as numbers, ids would change their type.
+        raise invalid_input("strings are no longer sent as tensorwire.spelled; upgrade the SDK")
     if _is_noted(field, _UNTYPED) and is_text(piece.dtype):
         return map_entries(piece, lambda text: Text.of(text).untyped().tensor)
     return piece
