@@ -1,6 +1,7 @@
 """Turns text into codes for a stored column, whose words are distinct and only grow."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
@@ -8,15 +9,23 @@ from tensorwire._core.dtypes import INT64, Tensor
 from tensorwire._core.text import CODE, Text, Words, first_codes
 from tensorwire._core.values import Value
 
+from ..formats.slicing import code_runs
 from ..kernels.cpu.text.word_index import WordIndex
 from ..kernels.drivers import ABSENT
 from ..ops._operands import entries, map_entries
 from ..ops._stored import StoredColumn
 from ..ops._words import CodeFinder, distinct, followed
 from ..resources.work import Work
-from .copies import Growing, Lease
-from .patches import NO_WORDS
-from .replaying import GrowingWords
+from .array_file import ArrayFile
+from .folder import Folder
+from .manifest import StoredWords
+from .patches import NO_WORDS, appended
+from .scratch import scratch_bytes
+
+# Text is coded so many entries at a time, and so many bytes of their different strings.
+_ENTRIES_AT_ONCE, _BYTES_AT_ONCE = 1 << 16, 1 << 20
+# A larger hash table lies in a scratch file.
+_MOST_SLOTS_IN_MEMORY = 1 << 18
 
 
 def encoded_for(work: Work, column: StoredColumn, value: Value) -> tuple[Value, Words]:
@@ -41,33 +50,67 @@ def coded(
     codes = np.array(find(text.words), CODE)
     unknown = np.flatnonzero(codes == ABSENT)
     codes[unknown] = np.arange(len(known), len(known) + len(unknown))
-    added = text.words.take(unknown) if len(unknown) else NO_WORDS
+    if len(unknown) == len(codes):
+        added = text.words
+    else:
+        added = text.words.take(unknown) if len(unknown) else NO_WORDS
     return followed(work, text.codes, codes), added
 
 
 class Dictionary:
-    """The words of a column that is being written a piece at a time."""
+    """The words of a column that is being written. They are kept only in its files."""
 
-    def __init__(self) -> None:
-        self._all = GrowingWords(Growing(np.empty(0, np.uint8)), Growing(np.zeros(1, INT64)))
-        self.words = self._all.words(Lease())
+    def __init__(self, folder: Folder, data: ArrayFile, offsets: ArrayFile, work: Work) -> None:
+        self._folder = folder
+        self._data, self._offsets = data, offsets
+        self._work = work
         self._index = WordIndex(NO_WORDS, np.empty(0, CODE), np.empty(1, INT64))
+        data.append(NO_WORDS.data)
+        offsets.append(NO_WORDS.offsets)
 
-    @property
-    def nbytes(self) -> int:
-        return self.words.nbytes + self._index.slots.nbytes
+    def encode(self, text: Text) -> Iterator[Tensor]:
+        """The text's codes, in at least one run of rows."""
+        if not (text.ndim and text.size):
+            yield self._codes(text)
+            return
+        step = max(_ENTRIES_AT_ONCE * len(text) // text.size, 1)
+        for start in range(0, len(text), step):
+            yield self._codes(text[start : start + step])
 
-    def encode(self, work: Work, text: Text) -> tuple[Tensor, Words]:
-        """The text's codes, and the words that this added."""
-        codes, added = coded(work, text, self.words, lambda words: self._find(work, words))
-        self._all.extend(added)
-        self.words = self._all.words(Lease())
-        return codes, added
+    def finish(self) -> StoredWords:
+        return StoredWords(data=self._data.finish(), offsets=self._offsets.finish())
 
-    def _find(self, work: Work, sought: Words) -> Tensor:
-        indexed = len(self._index.words)
-        if WordIndex.slots_for(len(self.words)) > len(self._index.slots):
-            self._index, indexed = WordIndex.empty(work, self.words, len(self.words)), 0
-        self._index = self._index._replace(words=self.words)
-        self._index.add(work, indexed)
+    def _codes(self, text: Text) -> Tensor:
+        if text.words.nbytes <= _BYTES_AT_ONCE or not text.size:
+            return self._add(text)
+        # Each string is taken once, since a long one may stand in every row.
+        used, places = np.unique(text.codes, return_inverse=True)
+        runs = code_runs(text.words, used, _BYTES_AT_ONCE)
+        codes = np.concatenate([self._add(Text(run, text.words)) for run in runs])
+        return np.asarray(codes[places]).reshape(text.shape)
+
+    def _add(self, text: Text) -> Tensor:
+        budget, known = self._work.budget, Words(self._offsets.array(), self._data.array())
+        held = budget.held
+        codes, added = coded(self._work, text, known, partial(self._find, known))
+        ends, data = appended(added, self._data.rows)
+        self._offsets.append(ends)
+        self._data.append(data)
+        budget.release_to(held)
+        return codes
+
+    def _find(self, known: Words, sought: Words) -> Tensor:
+        work, indexed = self._work, len(self._index.words)
+        if (count := WordIndex.slots_for(len(known))) > len(self._index.slots):
+            self._index = WordIndex(known, self._slots(count), self._index.seed)
+            self._index.fill(work)
+        else:
+            self._index = self._index._replace(words=known)
+            self._index.add(work, indexed)
+        work.budget.reserve(CODE.itemsize * min(count, _MOST_SLOTS_IN_MEMORY))
         return self._index.find(work, sought)
+
+    def _slots(self, count: int) -> Tensor:
+        if count <= _MOST_SLOTS_IN_MEMORY:
+            return np.empty(count, CODE)
+        return scratch_bytes(self._folder, count * CODE.itemsize).view(CODE)

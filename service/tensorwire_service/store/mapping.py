@@ -73,9 +73,9 @@ class _Mapping:
         self._unmap(self._address, self._size)
 
 
-def mapped(file: IO[bytes], writable: bool = False) -> memoryview:
-    """The whole file. It may be closed at once."""
-    size = os.fstat(file.fileno()).st_size
+def mapped(file: IO[bytes], writable: bool = False, spare: int = 0) -> memoryview:
+    """The whole file, which may be closed at once. `spare` bytes more are there once it grows."""
+    size = os.fstat(file.fileno()).st_size + spare
     if not size:
         return memoryview(b"")
     protection = mmap.PROT_READ | (mmap.PROT_WRITE if writable else 0)
@@ -91,6 +91,11 @@ def mapped_privately(file: IO[bytes], spare: int) -> memoryview:
     whole = _Mapping(address, size + spare, writable=True)
     _map(address, size, protection, flags | _MAP_FIXED, file.fileno())
     return np.asarray(whole).data
+
+
+def is_short_of_mappings() -> bool:
+    """Early, since the system counts a private mapping as two."""
+    return 3 * len(_addresses) > 2 * MOST_MAPPINGS
 
 
 def _map(at: int | None, size: int, protection: int, flags: int, descriptor: int) -> int:
