@@ -158,7 +158,7 @@ def test_a_build_stops_when_its_version_goes_unless_somebody_waits(store, tmp_pa
         put(other, "t", [1])
     eventually(lambda: len(litter(tmp_path)) == 1)
     wanted.may_go_on.set()
-    assert future.result()["twice"][7] == 14
+    assert future.result().arrays["twice"][7] == 14
     store.wait_for_indexes()
     assert not litter(tmp_path) and len(list(tmp_path.glob("tables/t/*/"))) == 1
 

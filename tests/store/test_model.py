@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 from support.catalogue import Catalogue, rows_of
+from support.stores import embedded_with
 from tensorwire import column
-from tensorwire_service import Embedded
 from tensorwire_service.kernels.cpu.changing import keys
 from tensorwire_service.kernels.cpu.search import choosing
-from tensorwire_service.store import compaction, copies, following
+from tensorwire_service.resources.memory import Ledger
+from tensorwire_service.store import carrying, compaction, copies, dictionary, following, replaying
 
 SPAN = 300
 
@@ -38,14 +39,24 @@ def check(tw, table):
     assert best.indices.tolist() == np.argsort(-scores, kind="stable")[:7].tolist()
 
 
-@pytest.mark.parametrize(("seed", "as_text"), [(0, False), (1, True), (2, True)])
-def test_a_table_holds_what_a_dict_does(tmp_path, monkeypatch, caplog, seed, as_text):
+@pytest.mark.parametrize(
+    ("seed", "as_text", "memory"), [(0, False, 1 << 30), (1, True, None), (2, True, 120_000)]
+)
+def test_a_table_holds_what_a_dict_does(tmp_path, monkeypatch, caplog, seed, as_text, memory):
+    def worker():
+        return stack.enter_context(embedded_with(tmp_path, memory and Ledger(memory)))
+
     for module, name, value in [
         (choosing, "LARGE_COLUMN", 1),
         (choosing, "MANY_ROWS", 1),
         (copies, "_SMALLEST_MAPPED", 64),
         (following, "_LEAST_SPARE", 2),
         (following, "_REPLAYED_AT_ONCE", 500),
+        (dictionary, "_ENTRIES_AT_ONCE", 40),
+        (dictionary, "_BYTES_AT_ONCE", 100),
+        (dictionary, "_MOST_SLOTS_IN_MEMORY", 64),
+        (carrying, "_BYTES_AT_ONCE", 300),
+        (replaying, "_ENTRIES_AT_ONCE", 16),
         (keys, "_SCANNED_FOR_A_PROBE", seed % 2),
         (compaction, "LEAST_WASTE", 6000),
     ]:
@@ -53,7 +64,7 @@ def test_a_table_holds_what_a_dict_does(tmp_path, monkeypatch, caplog, seed, as_
     table, held, folders = Catalogue(seed, as_text), [], set()
     draw = table.random.integers
     with ExitStack() as stack:
-        workers = [stack.enter_context(Embedded(tmp_path, threads=1)) for _ in range(3)]
+        workers = [worker() for _ in range(3)]
         info = table.put(workers[0], 100)
         for step in range(120):
             tw, action = workers[draw(3)], draw(10)
@@ -69,7 +80,7 @@ def test_a_table_holds_what_a_dict_does(tmp_path, monkeypatch, caplog, seed, as_
                 info = table.delete(tw, table.some_ids(draw(40), SPAN))
             elif action == 8:
                 workers.pop(0).close()
-                workers.append(stack.enter_context(Embedded(tmp_path, threads=1)))
+                workers.append(worker())
             else:
                 values = tw.tables.download("t")
                 held.append((values, {name: value.tolist() for name, value in values.items()}))

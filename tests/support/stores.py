@@ -2,15 +2,20 @@
 
 import threading
 from contextlib import closing
+from functools import partial
+from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 
 from tensorwire._core.values import Column, as_value
+from tensorwire_service import Embedded
 from tensorwire_service.formats.contents import Contents, Entry
 from tensorwire_service.ops._stored import IndexKind
 from tensorwire_service.resources.limits import Limits
 from tensorwire_service.resources.pool import Pool
 from tensorwire_service.resources.work import Work
+from tensorwire_service.runtime.service import Service
 from tensorwire_service.store.conditions import ALWAYS
 from tensorwire_service.store.folder import Folder
 from tensorwire_service.store.tables import Snapshot, TableStore
@@ -19,6 +24,23 @@ from tensorwire_service.store.writing import Choices
 
 def open_store(root, **options):
     return closing(TableStore(Folder(root), **options))
+
+
+def embedded_with(root, ledger):
+    """Its store claims memory as a server's does."""
+    with patch("tensorwire_service.frontends.embedded.Service", partial(Service, ledger=ledger)):
+        return Embedded(root, threads=1)
+
+
+def private_bytes(folder):
+    """Of this process's mappings of the folder's files."""
+    total, is_ours = 0, False
+    for line in Path("/proc/self/smaps").read_text().splitlines():
+        if not line.split()[0].endswith(":"):
+            is_ours = str(folder) in line
+        elif is_ours and line.startswith("Anonymous:"):
+            total += 1024 * int(line.split()[1])
+    return total
 
 
 def new_work(lane=None, **limits):

@@ -14,21 +14,21 @@ from tensorwire._core.errors import ServerError, label
 from ..ops._stored import StoredColumn
 from ..resources.deadline import Deadline
 from ..resources.lane import Lane
+from ..resources.machine import usable_memory
 from ..resources.work import Work
 from .bookkeeping import BOOKKEEPING
 from .failures import READ_FAILURES
 from .following import History
 from .indexes import ColumnId, Indexes, OpenColumn
 from .jobs import Task
-from .mapping import Source, Stamp
+from .mapping import Source, Stamp, is_short_of_mappings
+from .private_memory import PrivateMemory
 from .version import Superseded, Version, is_current
 
 # With their offsets and indexes, these stay well within the limit on mappings.
 COLUMNS_KEPT = 4096
-# Columns of keyed tables, each with a few private copies of itself and of its indexes.
-HISTORIES_KEPT = 1024
-# About 20,000 columns. Parsed, a manifest takes some eight times its size.
-MANIFEST_BYTES_KEPT = 4 << 20
+# At least 20,000 columns. Parsed, a manifest takes some eight times its size.
+_LEAST_MANIFEST_BYTES, _MANIFEST_SHARE = 4 << 20, 1 / 128
 # A request checks this much itself, in under a millisecond. More is a job's work.
 CHECKED_IN_PLACE = 1 << 20
 # Opening and mapping a column's files takes as long as moving this many bytes.
@@ -41,17 +41,28 @@ class OpenTables:
     def __init__(self, tables: Path, indexes: Indexes) -> None:
         self._tables = tables
         self._indexes = indexes
+        self.memory = PrivateMemory(indexes.folder, indexes.ledger, self._compact)
+        # Starts a compaction, when a table's changes press on the memory.
+        self.compact: Callable[[Version], object] = lambda _: None
+        capacity = indexes.ledger.capacity if indexes.ledger else usable_memory()
+        most = max(_LEAST_MANIFEST_BYTES, int(capacity * _MANIFEST_SHARE))
         self._versions: LRUCache[str, Version] = LRUCache(
-            MANIFEST_BYTES_KEPT, lambda version: min(version.manifest_bytes, MANIFEST_BYTES_KEPT)
+            most, lambda version: min(version.manifest_bytes, most)
         )
         self._recent: LRUCache[ColumnId, OpenColumn] = LRUCache(COLUMNS_KEPT)
-        self._histories: LRUCache[ColumnId, History] = LRUCache(HISTORIES_KEPT)
+        self._histories: LRUCache[ColumnId, History] = LRUCache(COLUMNS_KEPT)
         # Also those that only requests still hold, since a column must be one object.
         self._columns: WeakValueDictionary[ColumnId, OpenColumn] = WeakValueDictionary()
 
+    def _compact(self, table: str, id: str) -> None:
+        with BOOKKEEPING:
+            version = self._versions.get(table)
+        if version and version.id == id:
+            self.compact(version)
+
     def give_way(self, nbytes: int) -> None:
-        """Free memory for a request."""
-        self._indexes.memory.give_way(nbytes)
+        """Free memory for a request. Copies go first, since indexes take longer to make again."""
+        self._indexes.memory.give_way(nbytes - self.memory.give_way(nbytes))
 
     def version(self, table: str, id: str, lane: Lane) -> Version:
         """The latest of the folder with this id."""
@@ -67,7 +78,7 @@ class OpenTables:
         if version is None or version.id != id:
             if version and lane.weight is None:  # A server unmaps it in its upkeep.
                 self.forget(lambda name, other: name == table and other != id)
-            opened = Version(table, self._tables / table / id, lane)
+            opened = Version(table, self._tables / table / id, lane, self.memory)
             with BOOKKEEPING:
                 if (version := self._versions.get(table)) is None or version.id != id:
                     version = self._versions[table] = opened
@@ -78,7 +89,7 @@ class OpenTables:
         self, table: str, folder: Path, work: Work
     ) -> Iterator[Callable[[str], StoredColumn]]:
         """Opens the columns of a folder that is not published yet, to build their indexes in it."""
-        as_written = cache(partial(Version, table, folder, work.lane))
+        as_written = cache(partial(Version, table, folder, work.lane, self.memory))
 
         def open_column(name: str) -> StoredColumn:
             try:
@@ -114,9 +125,11 @@ class OpenTables:
             if history is None or history.base is not base or history.log is not log:
                 paths = (version.folder / a.file for a in version.manifest.columns[id.name].arrays)
                 history = self._histories[id] = History(
-                    base, [*map(Source, paths, base.stamps)], log
+                    base, [*map(Source, paths, base.stamps)], log, version.account
                 )
         del replaced  # Unmapping takes time, so it happens outside the lock.
+        if is_short_of_mappings():
+            self.memory.drop_idle_copies(lambda: not is_short_of_mappings())
         try:
             latest = state.patches[log.numbers[id.name]]
             return history.after(latest if patches is None else min(patches, latest), work)

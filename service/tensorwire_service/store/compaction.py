@@ -3,20 +3,22 @@
 import logging
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from mmap import PAGESIZE
 from time import monotonic, sleep
 
 from ..resources.deadline import Deadline
 from ..resources.limits import Limits
+from ..resources.memory import Claim
 from ..resources.work import Work
 from .bookkeeping import BOOKKEEPING
 from .columns import OpenTables
 from .folder import Folder, Taken
 from .indexes import ONE_THREAD
 from .rewriting import rewrite
-from .version import Superseded, Version, is_current
+from .version import Superseded, Version, is_current, log_bytes
 
 logger = logging.getLogger("tensorwire")
 
@@ -27,13 +29,13 @@ _WASTED_SHARE = 1 / 6
 _UNSHARED_SHARE = 1 / 2
 # Less than these is not worth a dozen fsyncs.
 LEAST_WASTE, _LEAST_UNSHARED = 16 << 10, 32 << 20
-# What a worker keeps in memory for each patch, and some more for the time to read it at its start.
-_BYTES_A_PATCH = 1024
 # Once it is this far past due, a writer pauses after its write, so as not to outrun the compaction.
 _OVERDUE = 1.5
 _PAUSE_SECONDS, _PAUSED_BYTES_A_SECOND = 0.05, 8 << 20
 _SECONDS_AFTER_FAILURE = 5
 _POLL_SECONDS, _POLLS = 0.02, 50
+# A compaction works in this much memory. Of a very small ledger it claims only this share.
+_SCRATCH_BYTES, _SCRATCH_SHARE = 8 << 20, 1 / 8
 
 
 def ripeness(version: Version) -> float:
@@ -47,11 +49,13 @@ def ripeness(version: Version) -> float:
     dead = max(written - live, written * (1 - rows / manifest.rows) if manifest.rows else 0, 0)
     touched = zip(manifest.columns.values(), state.patched_rows, strict=True)
     unshared = sum(min(column.nbytes, PAGESIZE * count) for column, count in touched)
-    unshared += _BYTES_A_PATCH * sum(state.patches)
+    unshared += log_bytes(state)
+    # A shard or a GPU's worker has no ledger, and so only this bounds its changed pages.
+    room = min(max(_UNSHARED_SHARE * live, _LEAST_UNSHARED), version.account.memory.limit)
     return max(
         (state.end + dead) / max(_WASTED_SHARE * live, LEAST_WASTE),
         # Writers are not slowed down for this.
-        min(unshared / max(_UNSHARED_SHARE * live, _LEAST_UNSHARED), 1),
+        min(unshared / room, 1),
     )
 
 
@@ -74,18 +78,23 @@ class Compactions:
         self._running: dict[str, _Compaction] = {}
         self._next_try: dict[str, float] = {}
         self._is_stopped = False
+        tables.compact = self._ensure_running
 
     def consider(self, version: Version, written: int) -> None:
         """After a write of so many bytes."""
-        name, ripe = version.table, ripeness(version)
-        if ripe < 1 or monotonic() < self._next_try.get(name, 0):
-            return
-        with BOOKKEEPING:
-            running = self._running.get(name)
-            if not self._is_stopped and (running is None or running.process != os.getpid()):
-                running = self._start(version)
+        ripe = ripeness(version)
+        running = self._ensure_running(version) if ripe >= 1 else None
         if running and ripe >= _OVERDUE:
             running.thread.join(_PAUSE_SECONDS + written / _PAUSED_BYTES_A_SECOND)
+
+    def _ensure_running(self, version: Version) -> _Compaction | None:
+        if monotonic() < self._next_try.get(version.table, 0):
+            return None
+        with BOOKKEEPING:
+            running = self._running.get(version.table)
+            if not self._is_stopped and (running is None or running.process != os.getpid()):
+                running = self._start(version)
+        return running
 
     def _start(self, version: Version) -> _Compaction | None:
         deadline = Deadline()
@@ -104,8 +113,9 @@ class Compactions:
         name = version.table
         try:
             self._next_try.pop(name, None)
-            if self._compact(version, Work(ONE_THREAD, Limits(), deadline=deadline)):
-                self._on_retired(name)
+            with self._scratch_claimed(deadline):
+                if self._compact(version, Work(ONE_THREAD, Limits(), deadline=deadline)):
+                    self._on_retired(name)
         except Exception as failure:
             if not (isinstance(failure, Superseded) or deadline.is_abandoned):
                 logger.warning("compacting table %s failed: %s", name, failure)
@@ -113,6 +123,18 @@ class Compactions:
         finally:
             with BOOKKEEPING:
                 del self._running[name]
+
+    @contextmanager
+    def _scratch_claimed(self, deadline: Deadline) -> Iterator[None]:
+        """It waits for its working memory first, so that it is not turned away halfway."""
+        if (ledger := self._tables.memory.ledger) is None:
+            yield
+            return
+        with closing(Claim(ledger)) as claim:
+            while not claim.try_cover(min(_SCRATCH_BYTES, int(ledger.capacity * _SCRATCH_SHARE))):
+                deadline.check()
+                sleep(_POLL_SECONDS)
+            yield
 
     def _compact(self, version: Version, work: Work) -> bool:
         for _ in range(_POLLS):

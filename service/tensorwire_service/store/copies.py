@@ -7,15 +7,20 @@ import weakref
 from contextlib import suppress
 from dataclasses import dataclass, field
 from math import prod
+from mmap import PAGESIZE
 from time import monotonic
 from typing import Generic, TypeVar
 
 import numpy as np
 
 from tensorwire._core.dtypes import Tensor
+from tensorwire._core.errors import error
 
+from .bookkeeping import BOOKKEEPING
 from .index_file import ALIGNMENT
 from .mapping import Source, Stamp, mapped_privately
+from .patches import spread
+from .private_memory import Account, Charge
 
 T = TypeVar("T")
 
@@ -23,9 +28,11 @@ T = TypeVar("T")
 _SMALLEST_MAPPED = 64 << 10
 # Two take turns under steady load. A burst needs more, which go once they are idle so long.
 _ALWAYS_KEPT, _MOST_KEPT, _IDLE_SECONDS = 2, 16, 10
+# A copy in a scratch file has room for a quarter more.
+_SPILLED_SPARE_SHARE = 4
 
 
-def private_bytes(array: Tensor, source: Source | None, spare: int = 0) -> Tensor:
+def _mapped_copy(array: Tensor, source: Source | None, spare: int) -> Tensor | None:
     """The contiguous array's bytes, and then so many more."""
     if source and array.nbytes >= _SMALLEST_MAPPED:
         # A file goes with its version, which a request may outlast.
@@ -33,34 +40,107 @@ def private_bytes(array: Tensor, source: Source | None, spare: int = 0) -> Tenso
             if Stamp.of(file.fileno()) == source.stamp:
                 whole = np.frombuffer(mapped_privately(file, spare), np.uint8)
                 return whole[source.stamp.size - array.nbytes :]
-    memory = np.empty(array.nbytes + spare + ALIGNMENT, np.uint8)
-    memory = memory[-memory.ctypes.data % ALIGNMENT :][: array.nbytes + spare]
-    memory[: array.nbytes] = array.reshape(-1).view(np.uint8)
-    return memory
+    return None
 
 
 class Growing:
-    """A private copy of an array, whose first axis can change."""
+    """A private copy of an array, whose first axis can change. Pages are claimed as they change.
 
-    def __init__(self, array: Tensor, source: Source | None = None) -> None:
-        self._memory = private_bytes(array, source, spare=array.nbytes)
-        self.array: Tensor = self._memory[: array.nbytes].view(array.dtype).reshape(array.shape)
+    The methods may move the array, so they give it anew.
+    """
 
-    def resize(self, length: int) -> Tensor:
+    def __init__(
+        self, array: Tensor, source: Source | None, account: Account, spare: int | None = None
+    ) -> None:
+        self.array = array
+        self._account = account
+        self._charge = Charge(account)
+        # For each page of a mapped copy, whether it is claimed. None if all is, or nothing need be.
+        self._is_claimed: Tensor | None = None
+        spare = array.nbytes if spare is None else spare
+        if (memory := _mapped_copy(array, source, spare)) is None:
+            self._move(array.nbytes + spare)
+        else:
+            self._use(memory)
+            if account.memory.ledger:
+                self._is_claimed = np.zeros(len(memory) // PAGESIZE + 2, bool)
+
+    def resize(self, length: int) -> None:
         shape, dtype = (length, *self.array.shape[1:]), self.array.dtype
         nbytes = prod(shape) * dtype.itemsize
         if nbytes > len(self._memory):
-            self._memory = private_bytes(self.array, None, spare=nbytes)
+            self._move(2 * nbytes, least=nbytes)
         self.array = self._memory[:nbytes].view(dtype).reshape(shape)
-        return self.array
 
     def extend(self, more: Tensor) -> None:
-        length = len(self.array)
-        self.resize(length + len(more))[length:] = more
+        if len(more):
+            length = len(self.array)
+            self.resize(length + len(more))
+            self.for_writing(length, len(self.array))[length:] = more
+
+    def for_writing(self, starts: Tensor | int, stops: Tensor | int) -> Tensor:
+        """The array, in which these ranges of rows may now be written."""
+        if self._is_claimed is not None:
+            row, offset = self.array[:1].nbytes, self._memory.ctypes.data % PAGESIZE
+            firsts = np.atleast_1d(offset + row * starts) // PAGESIZE
+            pages = spread(firsts, (offset + row * stops - 1) // PAGESIZE + 1 - firsts)
+            if len(fresh := pages[~self._is_claimed[pages]]):
+                self._is_claimed[fresh] = True
+                self._claim(PAGESIZE * len(np.unique(fresh)))
+        return self.array
+
+    def for_writing_anywhere(self, nbytes: int) -> Tensor:
+        """The array, of whose pages so many bytes more may now be written."""
+        if self._is_claimed is not None:
+            self._claim(min(nbytes, len(self._memory) - self._charge.claimed))
+        return self.array
+
+    def _claim(self, nbytes: int) -> None:
+        if not self._charge.try_claim(nbytes):
+            try:
+                self._spill(self.array.nbytes)
+            except OSError as cause:
+                _claim_instead(self._charge, nbytes, cause)
+
+    def _move(self, nbytes: int, least: int = 0) -> None:
+        charge = Charge(self._account)
+        if not charge.try_claim(nbytes):
+            try:
+                return self._spill(max(least, self.array.nbytes))
+            except OSError as cause:
+                _claim_instead(charge, nbytes, cause)
+        memory = np.empty(nbytes + ALIGNMENT, np.uint8)
+        return self._copy_to(memory[-memory.ctypes.data % ALIGNMENT :][:nbytes], charge)
+
+    def _spill(self, nbytes: int) -> None:
+        charge = Charge(self._account)
+        self._copy_to(charge.scratch(nbytes + nbytes // _SPILLED_SPARE_SHARE + PAGESIZE), charge)
+
+    def _copy_to(self, memory: Tensor, charge: Charge) -> None:
+        memory[: self.array.nbytes] = self.array.reshape(-1).view(np.uint8)
+        self._use(memory)
+        self._charge, self._is_claimed = charge, None
+
+    def _use(self, memory: Tensor) -> None:
+        self._memory = memory
+        self.array = memory[: self.array.nbytes].view(self.array.dtype).reshape(self.array.shape)
+
+
+def _claim_instead(charge: Charge, nbytes: int, cause: OSError) -> None:
+    """For when the data folder is read-only or full."""
+    if not charge.try_claim(nbytes, is_last_resort=True):
+        raise error(
+            "overloaded",
+            "the table's changes since its last compaction fit neither in max_memory_bytes nor in "
+            f"the data folder ({cause.strerror}); raise that limit, or make room there",
+        )
 
 
 class Lease:
     """Lives for as long as any view that it has given, or any view of such a view."""
+
+    def __init__(self, contents: object) -> None:
+        self._contents = contents  # Their memory stays claimed for as long.
 
     def view(self, array: Tensor) -> Tensor:
         """A read-only view of a contiguous array."""
@@ -94,7 +174,7 @@ class Copy(Generic[T]):
 
 
 class Copies(Generic[T]):
-    """One that is taken is no longer here, so a change that fails halfway is never seen."""
+    """A copy is taken out while it changes, so a change that fails halfway is never seen."""
 
     def __init__(self) -> None:
         self._copies: list[Copy[T]] = []
@@ -111,14 +191,23 @@ class Copies(Generic[T]):
         return None
 
     def take(self, copy: Copy[T]) -> None:
-        self._copies = [each for each in self._copies if each is not copy]
+        with BOOKKEEPING:
+            self._copies = [each for each in self._copies if each is not copy]
+
+    def drop_idle(self) -> None:
+        with BOOKKEEPING:
+            before = self._copies
+            self._copies = [each for each in before if not each.is_free]
+        del before  # Unmapping takes time, so it happens outside the lock.
 
     def lend(self, copy: Copy[T]) -> Lease:
-        lease, now = Lease(), monotonic()
+        lease, now = Lease(copy.contents), monotonic()
         copy.lease, copy.lent_at = weakref.ref(lease), now
-        self._copies = [
-            each
-            for place, each in enumerate([copy, *self._copies][:_MOST_KEPT])
-            if place < _ALWAYS_KEPT or now - each.lent_at < _IDLE_SECONDS
-        ]
+        with BOOKKEEPING:
+            before = self._copies
+            self._copies = [
+                each
+                for place, each in enumerate([copy, *before][:_MOST_KEPT])
+                if place < _ALWAYS_KEPT or now - each.lent_at < _IDLE_SECONDS
+            ]
         return lease

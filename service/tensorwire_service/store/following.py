@@ -1,11 +1,12 @@
 """A keyed table's column at each of its versions, with indexes that follow its changes."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from math import inf
 from mmap import PAGESIZE
 from pathlib import Path
+from time import monotonic
+from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -20,12 +21,14 @@ from ..ops._stored import Following, Index, IndexKind
 from ..resources.limits import Limits
 from ..resources.work import Work
 from .bookkeeping import ProcessLock
-from .copies import Copies, Copy, Growing, Lease, private_bytes
-from .failures import resource_errors
-from .indexes import ONE_THREAD, OpenColumn
+from .copies import Copies, Copy, Growing, Lease
+from .failures import read_errors
+from .index_file import Layout
+from .indexes import ONE_THREAD, OpenColumn, StoredIndex
 from .log import Log, Run
 from .manifest import INDEX_SUFFIX
 from .mapping import Source
+from .private_memory import Account
 from .replaying import ColumnCopy
 
 # An index has room for a quarter more. Compaction is due before that is used up.
@@ -33,7 +36,11 @@ _SPARE_SHARE, _LEAST_SPARE = 4, 1024
 # A changed row may be the first on its page, which then has to be copied.
 _ROW_COST = 4 * PAGESIZE
 # Patches are read and applied about so many bytes at a time.
-_REPLAYED_AT_ONCE = 16 << 20
+_REPLAYED_AT_ONCE = 1 << 20
+# Each run may move all of a ragged column, so its runs take up to this share of the memory.
+_RAGGED_RUN_SHARE = 1 / 64
+# Merging a ragged column's patches takes this many times their bytes.
+_MERGING_GROWTH = 8
 
 
 def with_room(kind: IndexKind, following: Following, base: Value, now: Value) -> IndexKind:
@@ -43,11 +50,6 @@ def with_room(kind: IndexKind, following: Following, base: Value, now: Value) ->
     while room < following.size(now):
         room *= 2
     return IndexKind(f"{kind.name}-for-{room}", partial(following.layout, room), following.fill)
-
-
-def has_saved_index(files: Iterable[str], column_file: str, kind: IndexKind) -> bool:
-    prefix = f"{column_file.partition('.')[0]}.{kind.name}-for-"
-    return any(each.startswith(prefix) for each in files)
 
 
 def saved_index_names(folder: Path) -> dict[str, set[str]]:
@@ -62,22 +64,31 @@ def saved_index_names(folder: Path) -> dict[str, set[str]]:
 class History:
     """One column's versions. Those that do not differ in it share one `ColumnVersion`."""
 
-    def __init__(self, base: OpenColumn, sources: list[Source], log: Log) -> None:
+    def __init__(self, base: OpenColumn, sources: list[Source], log: Log, account: Account) -> None:
         self.base = base
+        self.used_at = monotonic()
+        self._account = account
         self.log = log
         self._number = log.numbers[base.id.name]
         self._sources = sources
         self._lock = ProcessLock()
         self._copies = Copies[ColumnCopy]()
-        self._indexes = FollowingIndexes(base)
+        self._indexes = FollowingIndexes(base, account)
         self._versions: WeakValueDictionary[int, ColumnVersion] = WeakValueDictionary()
         self._latest: ColumnVersion | None = None
+        account.memory.watch(self)
+
+    def drop_idle_copies(self) -> None:
+        self._latest = None
+        self._copies.drop_idle()
+        self._indexes.drop_idle_copies()
 
     def after(self, patches: int, work: Work) -> "ColumnVersion":
+        self.used_at = monotonic()
         if found := self._versions.get(patches):
             return found
         nearest = self._copies.nearest(patches, may_be_later=False)
-        latest = self._latest.patches if self._latest else 0
+        latest = getattr(self._latest, "patches", 0)
         start = nearest.patches if nearest else min(latest, patches)
         work.lane.spend(self._cost(start, patches))  # Also if it only waits for another thread.
         with self._lock:
@@ -99,9 +110,14 @@ class History:
     def _replayed(self, patches: int, paid_from: int, work: Work) -> Value:
         base, copy = self.base.value, self._copies.nearest(patches, may_be_later=False)
         work.lane.spend(self._cost(copy.patches if copy else 0, paid_from))
-        copy = copy or Copy(ColumnCopy(base, self._sources), 0, len(base))
+        most: float = _REPLAYED_AT_ONCE
+        if isinstance(base, Ragged):
+            most = max(most, self._account.memory.capacity * _RAGGED_RUN_SHARE)
+            pending = self.log.cost(self._number, copy.patches if copy else 0, patches, 0)
+            if most > _REPLAYED_AT_ONCE < pending:
+                work.budget.borrow(int(_MERGING_GROWTH * min(most, pending)))
+        copy = copy or Copy(ColumnCopy(base, self._sources, self._account), 0, len(base))
         self._copies.take(copy)
-        most = inf if isinstance(base, Ragged) else _REPLAYED_AT_ONCE  # Each run may move all rows.
         for run in self.log.runs(self._number, copy.patches, patches, most):
             copy.contents.apply(run.patch)
             self._indexes.note(run)
@@ -109,16 +125,30 @@ class History:
         return copy.contents.value(self._copies.lend(copy))
 
 
+class _IndexCopy(NamedTuple):
+    data: Growing
+    layout: Layout
+
+    @property
+    def arrays(self) -> Index:
+        return self.layout.view(self.data.array)
+
+
 class FollowingIndexes:
     """The index of the column's files is built and saved as any other. These are its copies."""
 
-    def __init__(self, base: OpenColumn) -> None:
+    def __init__(self, base: OpenColumn, account: Account) -> None:
         self.base = base
+        self._account = account
         self.lock = ProcessLock()
         # By kind, for as long as the file that they map stays the same.
-        self._copies: dict[str, tuple[Source | None, Copies[Index]]] = {}
+        self._copies: dict[str, tuple[Source | None, Copies[_IndexCopy]]] = {}
         # The rows that each run of patches changed, with the run's start and end. The ends rise.
         self._changes: list[tuple[int, int, Tensor]] = []
+
+    def drop_idle_copies(self) -> None:
+        for _, copies in list(self._copies.values()):
+            copies.drop_idle()
 
     def note(self, run: Run) -> None:
         known = self._changes[-1][1] if self._changes else 0
@@ -145,11 +175,10 @@ class FollowingIndexes:
         kind: IndexKind,
         following: Following,
         wanted: "ColumnVersion",
-        first: Index,
+        first: StoredIndex,
     ) -> Index:
         """`first` is the index of the column's files. The caller holds the lock."""
-        saved = self.base.saved_index(kind)
-        source = saved.source if saved else None
+        source = first.source
         if kind.name not in self._copies or self._copies[kind.name][0] != source:
             self._copies[kind.name] = source, Copies()
         copies = self._copies[kind.name][1]
@@ -159,21 +188,40 @@ class FollowingIndexes:
         since = (copy.patches, copy.rows) if copy else (0, len(self.base.value))
         changed = self.changed(wanted, *since)
         work.lane.spend(_ROW_COST * len(changed))
-        if copy is None and saved:
-            with resource_errors():
-                copy = Copy(saved.layout.view(private_bytes(saved.data, source)), *since)
-        elif copy is None:
-            copy = Copy({name: Growing(array).array for name, array in first.items()}, *since)
+        with read_errors():
+            copy = copy or Copy(
+                _IndexCopy(Growing(first.data, source, self._account, spare=0), first.layout),
+                *since,
+            )
         copies.take(copy)
         if copy.patches != wanted.patches:
+            if self._account.memory.ledger:
+                nbytes = _bytes_to_update(first.arrays, following, wanted.value, changed)
+                copy.contents.data.for_writing_anywhere(nbytes)
             # Others wait for it, so neither this request's lane nor its end may interrupt it.
-            following.update(Work(ONE_THREAD, Limits()), wanted.value, copy.contents, changed)
+            following.update(
+                Work(ONE_THREAD, Limits()), wanted.value, copy.contents.arrays, changed
+            )
         copy.patches, copy.rows = wanted.patches, len(wanted.value)
         return _viewed(copy, copies.lend(copy))
 
 
-def _viewed(copy: Copy[Index], lease: Lease) -> Index:
-    return {name: lease.view(array) for name, array in copy.contents.items()}
+def _bytes_to_update(index: Index, following: Following, value: Value, changed: Tensor) -> int:
+    """About the most of an index's pages that an update of these rows writes to."""
+    if isinstance(value, Ragged):  # All its entries may have moved.
+        return sum(array.nbytes + PAGESIZE for array in index.values())
+    nbytes, rows = 0, max(len(value), 1)
+    for array in filter(len, index.values()):
+        if array.ndim == 1:  # Each of a row's entries may go to a page of its own.
+            places = len(changed) * -(-following.size(value) // rows)
+        else:  # Its items are blocks of rows.
+            places = len(np.unique(changed // -(-rows // len(array))))
+        nbytes += min(array.nbytes + PAGESIZE, places * (array[:1].nbytes + PAGESIZE))
+    return nbytes
+
+
+def _viewed(copy: Copy[_IndexCopy], lease: Lease) -> Index:
+    return {name: lease.view(array) for name, array in copy.contents.arrays.items()}
 
 
 class ColumnVersion:
@@ -193,17 +241,17 @@ class ColumnVersion:
     def index(self, work: Work, kind: IndexKind) -> Index:
         # Building the index may refuse an entry that only another version has.
         with suppress(InvalidRequestError):
-            if index := self._followed(work, kind, self._shared.base.index):
+            if index := self._followed(work, kind, self._shared.base.stored_index):
                 return index
         return self._alone().index(work, kind)
 
     def index_if_ready(self, work: Work, kind: IndexKind) -> Index | None:
         if kind.following is None:
             return self._alone().index_if_ready(work, kind)
-        return self._followed(work, kind, self._shared.base.index_if_ready)
+        return self._followed(work, kind, self._shared.base.stored_index_if_ready)
 
     def _followed(
-        self, work: Work, kind: IndexKind, obtain: Callable[[Work, IndexKind], Index | None]
+        self, work: Work, kind: IndexKind, obtain: Callable[[Work, IndexKind], StoredIndex | None]
     ) -> Index | None:
         """It is not kept here, so its copy can move on to the next version the sooner."""
         if not (kind.following and kind.following.can_follow(self._shared.base.value, self.value)):
@@ -211,7 +259,7 @@ class ColumnVersion:
         roomy = with_room(kind, kind.following, self._shared.base.value, self.value)
         first = obtain(work, roomy)
         if first is None or not self.patches:
-            return first
+            return first.arrays if first else None
         with self._shared.lock:
             return self._shared.updated(work, roomy, kind.following, self, first)
 

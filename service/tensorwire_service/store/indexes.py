@@ -21,7 +21,7 @@ from ..resources.memory import Claim, Ledger
 from ..resources.pool import Pool
 from ..resources.work import Work
 from . import index_file
-from .failures import SHORT_OF_RESOURCES, resource_errors
+from .failures import SHORT_OF_RESOURCES, read_errors
 from .folder import Folder, Taken
 from .index_file import Layout, MappedIndex
 from .index_memory import IndexMemory
@@ -66,12 +66,16 @@ class Indexes:
         weakref.finalize(index.data, self._mapped_bytes.pop, id(index.data), 0)
 
 
-class SavedIndex(NamedTuple):
+class StoredIndex(NamedTuple):
     arrays: Index
     data: Tensor
     layout: Layout
-    # None if it could not be given its name.
+    # None if it is held in memory, or its file could not be given its name.
     source: Source | None
+
+
+def _stored(data: Tensor, layout: Layout, source: Source | None = None) -> StoredIndex:
+    return StoredIndex(layout.view(data), data, layout, source)
 
 
 @dataclass(slots=True)
@@ -80,7 +84,7 @@ class _State:
 
     path: Path
     layout: Layout
-    mapped: SavedIndex | None = None
+    mapped: StoredIndex | None = None
     pause: float = 0
     next_try: float = 0
 
@@ -115,18 +119,22 @@ class OpenColumn:
         return Lineage(self, 0, lambda *_: NO_ROWS)
 
     def index(self, work: Work, kind: IndexKind) -> Index:
+        return self.stored_index(work, kind).arrays
+
+    def index_if_ready(self, work: Work, kind: IndexKind) -> Index | None:
+        ready = self.stored_index_if_ready(work, kind)
+        return ready.arrays if ready else None
+
+    def stored_index(self, work: Work, kind: IndexKind) -> StoredIndex:
         ready = self._ready(kind)
         return self._shared.jobs.result(self._task(kind), work.lane) if ready is None else ready
 
-    def index_if_ready(self, work: Work, kind: IndexKind) -> Index | None:
+    def stored_index_if_ready(self, work: Work, kind: IndexKind) -> StoredIndex | None:
         ready, jobs = self._ready(kind), self._shared.jobs
         is_due = ready is None and monotonic() >= self._state(kind).next_try
         if is_due and (self.id, kind.name) not in jobs:
             jobs.start(self._task(kind))
         return ready
-
-    def saved_index(self, kind: IndexKind) -> SavedIndex | None:
-        return self._state(kind).mapped
 
     def changed(self, value: Value, patches: int) -> "OpenColumn":
         """A later version of it, whose indexes are not worth saving."""
@@ -140,14 +148,14 @@ class OpenColumn:
             self._states.setdefault(kind.name, _State(path, layout))
         return self._states[kind.name]
 
-    def _ready(self, kind: IndexKind) -> Index | None:
+    def _ready(self, kind: IndexKind) -> StoredIndex | None:
         state = self._state(kind)
         if mapped := state.mapped:
             if mapped.source is None or self._is_intact(*mapped.source):
-                return mapped.arrays
+                return mapped
             state.mapped = None
         data = self._shared.memory.get((self.id, kind.name))
-        return None if data is None else state.layout.view(data)
+        return None if data is None else _stored(data, state.layout)
 
     def _is_intact(self, path: Path, stamp: Stamp) -> bool:
         try:
@@ -155,17 +163,17 @@ class OpenColumn:
         except OSError:  # If it went with its version, the mapping serves the last requests.
             return not self._is_current()
 
-    def _task(self, kind: IndexKind) -> Task[Index]:
+    def _task(self, kind: IndexKind) -> Task[StoredIndex]:
         title = f"indexing column {label(self.id.name)} of table {self.id.table}"
         run = partial(self._obtain, kind)
         return Task((self.id, kind.name), title, self.value.nbytes, run, self._is_current)
 
-    def _obtain(self, kind: IndexKind, job: Job) -> Index:
+    def _obtain(self, kind: IndexKind, job: Job) -> StoredIndex:
         state = self._state(kind)
         if (ready := self._ready(kind)) is not None:  # Another job ended as this one was made.
             return ready
         try:
-            with resource_errors():
+            with read_errors():
                 saved = None if self.id.patches else self._load_or_save(kind, job)
             if saved is None:
                 return self._hold_in_memory(kind, job)
@@ -175,10 +183,10 @@ class OpenColumn:
             state.pause = min(2 * state.pause or FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
             state.next_try = monotonic() + state.pause
         self._shared.count(saved)
-        layout, source = state.layout, Source(state.path, saved.stamp) if saved.stamp else None
-        mapped = state.mapped = SavedIndex(layout.view(saved.data), saved.data, layout, source)
+        source = Source(state.path, saved.stamp) if saved.stamp else None
+        mapped = state.mapped = _stored(saved.data, state.layout, source)
         state.pause = state.next_try = 0
-        return mapped.arrays
+        return mapped
 
     def _load_or_save(self, kind: IndexKind, job: Job) -> MappedIndex | None:
         """None if the data folder is read-only or full."""
@@ -201,7 +209,7 @@ class OpenColumn:
                     raise
                 return None
 
-    def _hold_in_memory(self, kind: IndexKind, job: Job) -> Index:
+    def _hold_in_memory(self, kind: IndexKind, job: Job) -> StoredIndex:
         layout = self._state(kind).layout
         data = self._shared.memory.build(
             (self.id, kind.name),
@@ -209,7 +217,7 @@ class OpenColumn:
             job.is_awaited,
             lambda data: self._fill(kind, job, layout.view(data)),
         )
-        return layout.view(data)
+        return _stored(data, layout)
 
     def _fill(self, kind: IndexKind, job: Job, arrays: Index) -> None:
         ledger = self._shared.ledger

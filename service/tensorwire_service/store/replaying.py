@@ -4,75 +4,89 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tensorwire._core.dtypes import INT64, Tensor
+from tensorwire._core.dtypes import Tensor
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.text import Words
 from tensorwire._core.values import Value
 
+from ..formats.slicing import slices_within
 from ..ops._operands import entries
 from .copies import Growing, Lease
 from .mapping import Source
-from .patches import Patch, spread, with_words, without_words
+from .patches import Patch, appended, spread, with_words, without_words
+from .private_memory import Account
 
-
-class GrowingWords:
-    def __init__(self, data: Growing, offsets: Growing) -> None:
-        self._data, self._offsets = data, offsets
-
-    def extend(self, more: Words) -> None:
-        first, last = more.offsets[[0, -1]]
-        self._offsets.extend(more.offsets[1:] + (len(self._data.array) - first))
-        self._data.extend(more.data[first:last])
-
-    def words(self, lease: Lease) -> Words:
-        offsets, data = lease.view(self._offsets.array), lease.view(self._data.array)
-        return Words(offsets, data, is_distinct=True)
+# Finding the places of so many entries or offsets takes a megabyte or two.
+_ENTRIES_AT_ONCE = 1 << 16
 
 
 class ColumnCopy:
-    def __init__(self, base: Value, sources: Sequence[Source]) -> None:
+    def __init__(self, base: Value, sources: Sequence[Source], account: Account) -> None:
         """`sources` are in the order of the manifest's `arrays`."""
         (codes, words), files = without_words(base), iter(sources)
-        self._values = Growing(entries(codes), next(files))
-        self._offsets = Growing(codes.offsets, next(files)) if isinstance(codes, Ragged) else None
-        self._words = None
-        if words is not None:
-            self._words = GrowingWords(*map(Growing, (words.data, words.offsets), files))
+
+        def copy(array: Tensor) -> Growing:
+            return Growing(array, next(files), account)
+
+        self._values = copy(entries(codes))
+        self._offsets = copy(codes.offsets) if isinstance(codes, Ragged) else None
+        self._words = None if words is None else (copy(words.data), copy(words.offsets))
 
     def value(self, lease: Lease) -> Value:
-        tensor = lease.view(self._values.array)
+        tensor, words = lease.view(self._values.array), None
         codes = (
             Ragged._trusted(tensor, lease.view(self._offsets.array)) if self._offsets else tensor
         )
-        return with_words(codes, self._words.words(lease) if self._words else None)
+        if self._words:
+            data, offsets = (lease.view(each.array) for each in self._words)
+            words = Words(offsets, data, is_distinct=True)
+        return with_words(codes, words)
 
     def apply(self, patch: Patch) -> None:
         if self._words:
-            self._words.extend(patch.words)
+            data, offsets = self._words
+            ends, added = appended(patch.words, len(data.array))
+            offsets.extend(ends)
+            data.extend(added)
+        positions = patch.positions
         if self._offsets and isinstance(patch.values, Ragged):
-            self._apply_sequences(self._offsets, patch.rows, patch.positions, patch.values)
+            self._apply_sequences(self._offsets, patch.rows, positions, patch.values)
         else:
-            self._values.resize(patch.rows)[patch.positions] = patch.values
+            self._values.resize(patch.rows)
+            self._values.for_writing(positions, positions + 1)[positions] = patch.values
 
     def _apply_sequences(self, offsets: Growing, rows: int, positions: Tensor, new: Ragged) -> None:
         """The rows after the first whose length changes have to move. The others stay."""
         bounds, lengths = offsets.array, new.lengths
         staying = min(len(bounds) - 1, rows)
         known = positions[positions < staying]
-        resized = known[bounds[known + 1] - bounds[known] != lengths[: len(known)]]
-        first = int(resized[0]) if len(resized) else staying
-        later = positions >= first
-        old_lengths = np.diff(bounds[first : staying + 1])
-        is_kept, tail_lengths = np.ones(rows - first, bool), np.zeros(rows - first, INT64)
-        tail_lengths[: len(old_lengths)] = old_lengths
-        is_kept[positions[later] - first] = False
-        tail_lengths[positions[later] - first] = lengths[later]
-        start = int(bounds[first])
-        old_tail = self._values.array[start : bounds[staying]]
-        kept = old_tail[np.repeat(is_kept[: len(old_lengths)], old_lengths)]
+        growth = lengths[: len(known)] - (bounds[known + 1] - bounds[known])
+        offsets.resize(staying + 1)
+        self._values.resize(int(bounds[staying]))
+        if growth.any():
+            self._shift(offsets, known[growth != 0], growth[growth != 0].cumsum())
+        offsets.extend(offsets.array[-1] + lengths[len(known) :].cumsum())
+        self._values.resize(int(offsets.array[-1]))
+        starts = offsets.array[positions]
+        values = self._values.for_writing(starts, starts + lengths)
+        for part in slices_within(new.offsets, _ENTRIES_AT_ONCE):
+            given = slice(new.offsets[part.start], new.offsets[part.stop])
+            values[spread(starts[part], lengths[part])] = new.values[given]
 
-        bounds = offsets.resize(rows + 1)
-        bounds[first + 1 :] = start + np.cumsum(tail_lengths)
-        values = self._values.resize(int(bounds[-1]))
-        values[start:][np.repeat(is_kept, tail_lengths)] = kept
-        values[spread(bounds[positions], lengths)] = new.values
+    def _shift(self, offsets: Growing, resized: Tensor, shifts: Tensor) -> None:
+        """Move in place the rows between each resized row and the next, by so many entries."""
+        rows, end = len(offsets.array) - 1, len(self._values.array)
+        starts, stops = offsets.array[resized + 1], offsets.array[np.append(resized[1:], rows)]
+        self._values.resize(end + max(int(shifts[-1]), 0))
+        # In this order, no move overwrites entries that have yet to move.
+        order = np.concatenate([np.flatnonzero(shifts < 0), np.flatnonzero(shifts > 0)[::-1]])
+        order = order[starts[order] < stops[order]]
+        moves = np.stack([starts[order], stops[order], shifts[order]], axis=1)
+        values = self._values.for_writing(moves[:, 0] + moves[:, 2], moves[:, 1] + moves[:, 2])
+        data = values.reshape(-1).view(np.uint8).data  # Unlike NumPy, it moves with no temporary.
+        for start, stop, shift in map(np.ndarray.tolist, moves * values[:1].nbytes):
+            data[start + shift : stop + shift] = data[start:stop]
+        bounds = offsets.for_writing(int(resized[0]) + 1, rows + 1)
+        for start in range(resized[0] + 1, rows + 1, _ENTRIES_AT_ONCE):
+            later = np.arange(start, min(start + _ENTRIES_AT_ONCE, rows + 1))
+            bounds[start : start + len(later)] += shifts[resized.searchsorted(later) - 1]

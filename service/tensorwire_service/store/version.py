@@ -15,15 +15,18 @@ from tensorwire._core.values import Value
 from ..formats import npy
 from ..resources.deadline import Deadline
 from ..resources.lane import Lane
-from .failures import READ_FAILURES, unreadable_table
+from .failures import READ_FAILURES, is_stale, unreadable_table
 from .log import Log, State
 from .manifest import FILE_NAME, FORMAT, Manifest, StoredArray, on_disk
 from .mapping import Stamp, checksum, mapped
 from .pointer import read_pointer
+from .private_memory import Charge, PrivateMemory
 
 # Parsing a byte of a manifest takes as long as moving this many.
 _PARSE_COST = 256
 _OFFSETS_AT_ONCE = 1 << 20
+# What a worker keeps in memory for each patch, and some more for the time to read it at its start.
+_BYTES_A_PATCH = 1024
 
 
 class Superseded(Exception):
@@ -33,7 +36,7 @@ class Superseded(Exception):
 class Version:
     """A folder's files never change. A keyed table's also has a log, which leads to later ones."""
 
-    def __init__(self, table: str, folder: Path, lane: Lane) -> None:
+    def __init__(self, table: str, folder: Path, lane: Lane, memory: PrivateMemory) -> None:
         self.table = table
         self.id = folder.name
         self.folder = folder
@@ -50,6 +53,8 @@ class Version:
         keyed = self.manifest.keyed
         self.log = Log(folder, self.manifest, keyed) if keyed else None
         self.state: State | None = None
+        self.account = memory.account(table, folder.name)
+        self._log_charge = Charge(self.account)
 
     def latest(self, lane: Lane) -> "Version":
         if self.log is None:
@@ -58,6 +63,8 @@ class Version:
             state = self.log.latest(lane)
         except READ_FAILURES as cause:
             raise self.failure("its log of changes", cause) from None
+        # The log is read whether or not this is granted. A refusal leads to a compaction.
+        self._log_charge.try_claim(log_bytes(state) - self._log_charge.claimed)
         version = copy(self)
         version.state, version.id = state, state.totals.version
         return version
@@ -68,7 +75,7 @@ class Version:
     def failure(self, part: str, cause: Exception) -> Superseded | TensorwireError:
         failure = unreadable_table(self.table, part, cause)
         was_deleted = isinstance(failure, ServerError) and not self.is_current()
-        return Superseded() if was_deleted else failure
+        return Superseded() if was_deleted or is_stale(cause) else failure
 
     def described(self) -> dict[str, Any]:
         totals = self.state.totals if self.state else (self.id,)
@@ -137,6 +144,11 @@ class Version:
         if stamp.mtime_ns != stored.mtime_ns and checksum(body, deadline) != stored.crc32:
             raise ValueError(f"{stored.file} fails its checksum")
         return tensor.view(dtype)
+
+
+def log_bytes(state: State) -> int:
+    """What a worker keeps in memory of the log up to there, with the rows that it changed."""
+    return _BYTES_A_PATCH * sum(state.patches) + INT64.itemsize * sum(state.patched_rows)
 
 
 def is_current(version: Path) -> bool:
