@@ -186,7 +186,7 @@ def cannot_save(request, monkeypatch):
     def refuse(*_):
         raise OSError(request.param, os.strerror(request.param))
 
-    monkeypatch.setattr(index_file, "_allocate", refuse)
+    monkeypatch.setattr(index_file, "allocate", refuse)
 
 
 def test_indexes_that_cannot_be_saved_are_claimed_and_give_way(store, tmp_path, cannot_save):

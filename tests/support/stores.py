@@ -8,6 +8,7 @@ from unittest.mock import patch
 
 import numpy as np
 
+from tensorwire._core.upload.choosing import Choices
 from tensorwire._core.values import Column, as_value
 from tensorwire_service import Embedded
 from tensorwire_service.formats.contents import Contents, Entry
@@ -19,7 +20,6 @@ from tensorwire_service.runtime.service import Service
 from tensorwire_service.store.conditions import ALWAYS
 from tensorwire_service.store.folder import Folder
 from tensorwire_service.store.tables import Snapshot, TableStore
-from tensorwire_service.store.writing import Choices
 
 
 def open_store(root, **options):

@@ -35,11 +35,11 @@ def encoded_for(work: Work, column: StoredColumn, value: Value) -> tuple[Value, 
     def find(words: Words) -> Tensor:
         return CodeFinder(work, stored, column).find(work, Text.listing(words))
 
-    codes, added = coded(work, Text.of(entries(value)), stored.words, find)
+    codes, added = _coded(work, Text.of(entries(value)), stored.words, find)
     return map_entries(value, lambda _: codes), added
 
 
-def coded(
+def _coded(
     work: Work, text: Text, known: Words, find: Callable[[Words], Tensor]
 ) -> tuple[Tensor, Words]:
     """The text's codes, and the words to add to `known` for them. `find` looks among `known`."""
@@ -92,7 +92,7 @@ class Dictionary:
     def _add(self, text: Text) -> Tensor:
         budget, known = self._work.budget, Words(self._offsets.array(), self._data.array())
         held = budget.held
-        codes, added = coded(self._work, text, known, partial(self._find, known))
+        codes, added = _coded(self._work, text, known, partial(self._find, known))
         ends, data = appended(added, self._data.rows)
         self._offsets.append(ends)
         self._data.append(data)
