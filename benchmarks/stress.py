@@ -158,6 +158,7 @@ def main(seconds: int) -> None:
         replace_table()
         others = {"a": np.arange(2000), "b": np.zeros((2000, 256), np.int64)}
         admin.tables.put("rows", {"id": [f"row {n}" for n in range(2000)], **others}, key="id")
+        list(beside.map(time.sleep, [1] * 3))  # That starts them.
         idle = idle_bytes(server)
         started = time.monotonic()
         deadline = started + seconds
