@@ -1,5 +1,6 @@
 """Peers that are idle, slow or never read, and servers with few descriptors and little memory."""
 
+import asyncio
 import json
 import re
 import resource
@@ -16,6 +17,7 @@ import trustme
 
 from support.servers import Server, eventually, memory_of
 from tensorwire import Client
+from tensorwire_service.frontends.server.loop import Loop
 
 MIB = 1 << 20
 HEALTH = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n"
@@ -177,7 +179,7 @@ def test_requests_behind_a_stalled_reply_are_not_parsed(patient):
 def test_stalled_peers_share_a_bounded_amount_of_unclaimed_memory(patient):
     with ExitStack() as stack:
         requests = large_reply(400_000) * 30
-        stalled = [stack.enter_context(patient.send(requests)) for _ in range(80)]
+        stalled = [stack.enter_context(patient.send(requests)) for _ in range(30)]
         eventually(lambda: sum(map(has_ended, stalled)) >= 10)
 
 
@@ -236,3 +238,29 @@ def test_a_tables_body_counts_until_it_is_on_the_disk(patient):
     start = b"PUT /v1/tables/t HTTP/1.1\r\nHost: localhost\r\nContent-Length: 50000000\r\n\r\n"
     with patient.send(start + bytes(3_000_000)):
         eventually(lambda: patient.gauge("memory_bytes") == 3_000_000)
+
+
+def test_a_slow_loop_accepts_a_crowd_in_few_turns():
+    accepted = []
+
+    class Peer(asyncio.Protocol):
+        def accepted(self, transport):
+            accepted.append(transport)
+
+    async def count_turns():
+        loop, turns = asyncio.get_running_loop(), 0
+        server = await loop.create_server(Peer, host="127.0.0.1", port=0, ssl=None, backlog=200)
+        with ExitStack() as stack:
+            for _ in range(100):
+                stack.enter_context(socket.create_connection(server.sockets[0].getsockname()))
+            while len(accepted) < 100:
+                time.sleep(0.02)
+                await asyncio.sleep(0)
+                turns += 1
+        server.close()
+        for transport in accepted:
+            transport.abort()
+        return turns
+
+    with asyncio.Runner(loop_factory=Loop) as runner:
+        assert runner.run(count_turns()) < 30

@@ -55,7 +55,7 @@ class Connection(Protocol):
 
 class Connections:
     def __init__(self, runtime: Runtime) -> None:
-        self._lifecycle = runtime.lifecycle
+        self.lifecycle = runtime.lifecycle
         self._timeout = runtime.settings.upload_timeout
         self.min_rate = runtime.settings.min_upload_rate
         self._most = max((_descriptor_limit() - _SPARE_DESCRIPTORS) // 2, 16)
@@ -96,7 +96,7 @@ class Connections:
     def _sweep(self) -> None:
         self._sweep_later()
         timeout = self._timeout
-        if self._lifecycle.is_draining:
+        if self.lifecycle.is_draining:
             timeout = min(timeout, SILENCE_WHILE_DRAINING)
         # The request that reads a body times it, and can then say why it failed.
         timeouts = {Wait.NEXT_REQUEST: _KEEP_ALIVE_SECONDS, Wait.BODY: inf}

@@ -1,18 +1,27 @@
-"""uvloop, but a connection is known from its first moment also under TLS.
+"""uvloop, with two changes to how it accepts connections.
 
-uvloop tells a protocol nothing until the handshake is over. Peers that never finished theirs
-could then hold every descriptor.
+Under TLS, uvloop tells a protocol nothing until the handshake is over. Peers that never finished
+theirs could then hold every descriptor.
+
+It also accepts one connection in each turn of the loop, which shares them well among workers. But
+a busy loop turns slowly, and a health check would wait long behind a crowd of idle connections.
 """
 
 import asyncio
+import resource
 from collections.abc import Callable
+from contextlib import suppress
+from socket import socket
 from ssl import SSLContext
 from typing import Any
 
 import uvloop
 from uvloop.loop import SSLProtocol  # type: ignore[attr-defined]
 
+from ..http.stalls import SWEEP_SECONDS
 from .protocol import HttpProtocol
+
+_LARGEST_BATCH = 512
 
 
 class _Accepting(asyncio.Protocol):
@@ -31,8 +40,29 @@ class _Accepting(asyncio.Protocol):
 class Loop(uvloop.Loop):
     async def create_server(  # type: ignore[override]
         self, factory: Callable[[], HttpProtocol], *, ssl: SSLContext | None, **options: Any
-    ) -> asyncio.AbstractServer:
-        server: asyncio.AbstractServer = await super().create_server(
-            lambda: _Accepting(factory(), ssl), **options
-        )
+    ) -> asyncio.Server:
+        def accepting() -> _Accepting:
+            return _Accepting(factory(), ssl)
+
+        server: asyncio.Server = await super().create_server(accepting, **options)
+        self._catching_up = self.create_task(self._catch_up(server, accepting))
         return server
+
+    async def _catch_up(self, server: asyncio.Server, accepting: Callable[[], _Accepting]) -> None:
+        # Other connections make way for a batch only once it is open, so it must fit beside them.
+        most = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 8, _LARGEST_BATCH)
+        while server.sockets:
+            if batch := _backlog(server, most):
+                opening = [self.connect_accepted_socket(accepting, each) for each in batch]
+                await asyncio.gather(*opening, return_exceptions=True)
+            if len(batch) < most:
+                await asyncio.sleep(SWEEP_SECONDS)
+
+
+def _backlog(server: asyncio.Server, most: int) -> list[socket]:
+    accepted: list[socket] = []
+    for listener in server.sockets:
+        with suppress(OSError), listener.dup() as copy:  # Until no connection is waiting.
+            while len(accepted) < most:
+                accepted.append(copy.accept()[0])
+    return accepted

@@ -83,6 +83,8 @@ class HttpProtocol(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self.flow = _Flow(transport)
+        if self._all.lifecycle.is_draining:  # uvicorn may be past closing those that it knew.
+            self.deadline = 0
         if transport is not self._tcp:
             transport.set_write_buffer_limits(_TLS_WRITE_BYTES)
 
