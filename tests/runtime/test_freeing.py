@@ -2,16 +2,25 @@
 
 import asyncio
 import gc
+import io
+import json
 import threading
 import weakref
 from concurrent.futures import Future
 
+import httpx
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
+from support.checks import arrow_bytes, npy_bytes, npz_bytes
 from tensorwire._core.errors import TensorwireError, error
+from tensorwire_service.formats.contents import Contents, Entry
+from tensorwire_service.frontends.server.app import create_app
 from tensorwire_service.resources.lane import Lane, Weight
 from tensorwire_service.resources.pool import Pool
+from tensorwire_service.resources.work import Work
 from tensorwire_service.runtime.runtime import Runtime
 from tensorwire_service.runtime.settings import Settings
 
@@ -100,3 +109,51 @@ def test_a_served_wait_that_fails(arrays, tmp_path):
     assert loop.run_until_complete(request()) == "compute_timeout"
     assert arrays.alive() == 0
     loop.close()
+
+
+ROWS = np.arange(100_000)
+
+
+def parquet_bytes(columns):
+    pq.write_table(pa.table(columns), file := io.BytesIO())
+    return file.getvalue()
+
+
+BODIES = {
+    "npy": lambda: npy_bytes(ROWS),
+    "npz": lambda: npz_bytes(np.savez_compressed, id=ROWS),
+    "arrow": lambda: arrow_bytes({"id": ROWS}),
+    "parquet": lambda: parquet_bytes({"id": ROWS}),
+    "json": lambda: json.dumps({"id": ROWS.tolist()}).encode(),
+}
+
+
+@pytest.mark.parametrize("format", BODIES)
+def test_no_route_leaves_its_body_to_the_collector(tmp_path, format):
+    """Whatever a reader keeps of a body leads to the request's `Work`, so that is looked for."""
+    app, body = create_app(Settings(data_dir=tmp_path, device="cpu")), BODIES[format]()
+    source = "" if format == "npy" else "x=id&"
+    requests = [
+        ("POST", f"/v1/ops/reshape?{source}shape=-1", body, 200),
+        ("POST", f"/v1/ops/reshape?{source}shape=7", body, 422),
+        ("POST", f"/v1/ops/reshape?{source}shape=-1", body[:-20], 400),
+        ("PUT", "/v1/tables/t", body, 200),
+        ("PUT", "/v1/tables/t?columns=absent,too", body, 422),
+        ("PATCH", "/v1/tables/absent", body, 404),
+    ]
+
+    async def send_all():
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as http:
+            for method, target, content, status in requests:
+                reply = await http.request(method, f"http://localhost{target}", content=content)
+                assert reply.status_code == status, reply.text
+
+    gc.collect()
+    asyncio.run(send_all())
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        gc.collect()
+        assert not [each for each in gc.garbage if isinstance(each, Work | Contents | Entry)]
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
