@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from struct import error as StructError
 from typing import Any
@@ -103,19 +104,22 @@ def table_contents(
         else:
             found = Entry(partial(pieces, position, dtype is not None and is_float(dtype)))
         found.decoded_bytes = partial(decoded_bytes, position)
-        found.adapted = partial(entry, position)
         found.by_name_only = field.name in index_columns or field.name.startswith(UNNAMED_INDEX)
         found.is_text = is_text_type(field.type)
         is_noted = LISTS.items() <= (field.metadata or {}).items()
         found.noted_as_lists = is_noted or has_no_type(field.type)
         return found
 
+    def adaptable(position: int) -> Entry:
+        """A closure that named itself would keep the body in memory until a collection."""
+        return replace(entry(position), adapted=partial(entry, position))
+
     levels = index_levels(schema)
     index_columns = {name for name in levels if isinstance(name, str)}
     entries: dict[str, Entry] = {}
     for position, name in enumerate(schema.names):
         repeated = "two columns have this name; rename one"
-        entries[name] = Entry.unusable(repeated) if name in entries else entry(position)
+        entries[name] = Entry.unusable(repeated) if name in entries else adaptable(position)
     implied = range_index(levels, schema.names, rows)
     return Contents(entries, is_empty_table=not rows, implied=implied)
 
