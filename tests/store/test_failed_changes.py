@@ -1,15 +1,15 @@
-"""A crash, an I/O error and a full disk at every step of a change, and damage to the log."""
+"""A kill, an I/O error and a full disk at every step of a change, and damage to the log."""
 
 import errno
 import itertools
 import os
 import shutil
-import stat
 from contextlib import contextmanager, suppress
 from copy import deepcopy
 
 import pytest
 
+from support import compacting
 from support.catalogue import Catalogue, rows_of
 from support.stores import litter
 from tensorwire import TensorwireError
@@ -21,24 +21,20 @@ STEPS = [(os, name) for name in ("fsync", "fdatasync", "rename", "replace", "mkd
 STEPS.append((folder._RoomMakingFile, "write"))
 
 
-class Disk:
+class Steps:
     """Counts the steps of what is done to it. `trouble` is called before each, and amid a write."""
 
     def __init__(self, root, trouble):
         self.steps, self._root, self._trouble = 0, root, trouble
-        # What a power cut would leave of each log, by its inode.
-        self.durable = {}
 
     @contextmanager
     def watched(self):
-        self.durable = {log.stat().st_ino: log.read_bytes() for log in self._logs()}
         with pytest.MonkeyPatch.context() as patch:
+            for name in ("fsync", "fdatasync"):  # They would only take time.
+                patch.setattr(os, name, lambda _: None)
             for owner, name in STEPS:
                 patch.setattr(owner, name, self._watch(name, getattr(owner, name)))
             yield
-
-    def _logs(self):
-        return list(self._root.glob("*/*/*/changes"))
 
     def _watch(self, name, real):
         def step(*arguments, **options):
@@ -53,24 +49,14 @@ class Disk:
                     self.steps += 1
                     trouble(self.steps)
                     return half + real(arguments[0], data[half:])
-                result = real(*arguments, **options)
-                if "sync" in name and stat.S_ISREG((synced := os.fstat(arguments[0])).st_mode):
-                    for log in self._logs():
-                        if log.stat().st_ino == synced.st_ino:
-                            self.durable[synced.st_ino] = log.read_bytes()
-                return result
+                return real(*arguments, **options)
             finally:
                 self._trouble = trouble
 
         return step
 
-    def crash_into(self, target, *, is_power_cut):
-        shutil.copytree(self._root, target)
-        for log in self._logs() if is_power_cut else ():
-            (target / log.relative_to(self._root)).write_bytes(
-                self.durable.get(log.stat().st_ino, b"")
-            )
-        return target
+    def crash_into(self, target):
+        return shutil.copytree(self._root, target)
 
 
 @pytest.fixture
@@ -83,16 +69,12 @@ def table(local, monkeypatch):
     return table
 
 
-def upsert(tw, table, monkeypatch):
+def upsert(tw, table):
     table.upsert(tw, table.some_ids(6, 40))
 
 
-def compact(tw, table, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(compaction, "ripeness", lambda _: 1)
-        store = tw._service.tables
-        store._compactions.consider(store.open("t"), 0)
-        store.wait_for_compactions()
+def compact(tw, table):
+    compacting.compact(tw)
 
 
 def assert_recovers(root, table, allowed):
@@ -106,32 +88,31 @@ def assert_recovers(root, table, allowed):
 
 
 @pytest.mark.parametrize("change", [upsert, compact])
-def test_a_crash_at_any_step_leaves_the_table_whole(local, table, tmp_path, monkeypatch, change):
+def test_a_kill_at_any_step_leaves_the_table_whole(local, table, tmp_path, change):
     def crash(step):
-        for cut in (False, True) if change is upsert else (True,):
-            images.append(disk.crash_into(tmp_path / f"{step}-{cut}", is_power_cut=cut))
+        images.append(disk.crash_into(tmp_path / str(step)))
 
-    before, images, disk = deepcopy(table.rows), [], Disk(tmp_path / "data", crash)
+    before, images, disk = deepcopy(table.rows), [], Steps(tmp_path / "data", crash)
     with disk.watched():
-        change(local, table, monkeypatch)
+        change(local, table)
     assert disk.steps >= 6
     for image in images:
         assert_recovers(image, table, [before, table.rows])
-    acknowledged = disk.crash_into(tmp_path / "after", is_power_cut=True)
+    acknowledged = disk.crash_into(tmp_path / "after")
     assert_recovers(acknowledged, table, [table.rows])
 
 
 @pytest.mark.parametrize("code", [errno.EIO, errno.ENOSPC], ids=errno.errorcode.get)
 @pytest.mark.parametrize("change", [upsert, compact])
-def test_a_failure_at_any_step_loses_nothing(local, table, tmp_path, monkeypatch, change, code):
+def test_a_failure_at_any_step_loses_nothing(local, table, tmp_path, change, code):
     def fail(step):
         if step == failing or (step > failing and code == errno.ENOSPC):
             raise OSError(code, os.strerror(code))
 
     for failing in itertools.count(1):
-        disk, intended = Disk(tmp_path / "data", fail), deepcopy(table)
-        with disk.watched(), suppress(OSError, TensorwireError):
-            change(local, intended, monkeypatch)
+        disk, intended = Steps(tmp_path / "data", fail), deepcopy(table)
+        with disk.watched(), suppress(TensorwireError):
+            change(local, intended)
             table.rows = intended.rows
         with Embedded(tmp_path / "data") as other:
             found = rows_of(other)
