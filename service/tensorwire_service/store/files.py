@@ -24,6 +24,7 @@ def names_in(parent: Path) -> set[str]:
     return {entry.name for entry in entries_in(parent)}
 
 
+@retry_stale
 def folders_in(parent: Path) -> list[Path]:
     return [parent / entry.name for entry in entries_in(parent) if entry.is_dir()]
 
