@@ -142,3 +142,11 @@ def test_indices_are_checked(local):
         local.batch_take([[1], [2]], [0])
     with refused("invalid_input", "must have the rank of x"):
         local.take_along_axis([[1], [2]], [0])
+
+
+def test_lookup_refuses_a_float_that_may_be_a_rounded_id(local):
+    for dtype, first in ((np.float64, 2**53), (np.float32, 2**24)):
+        keys = [first - 1, first, first + 1]
+        assert local.lookup(keys, dtype([first - 1])).tolist() == [0]
+        with refused("invalid_input", "rounded"):
+            local.lookup(keys, dtype([first + 1]))

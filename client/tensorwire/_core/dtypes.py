@@ -44,6 +44,11 @@ def is_text(dtype: DType) -> bool:
     return dtype.kind == "T"
 
 
+def exact_below(dtype: DType) -> float:
+    """From this size on, a float of this dtype may be another integer that was rounded."""
+    return 2.0**8 if dtype == BFLOAT16 else 2 / float(np.finfo(dtype).eps)
+
+
 def is_float(dtype: DType) -> bool:
     return dtype.kind == "f" or dtype == BFLOAT16
 

@@ -2,7 +2,7 @@ from typing import Literal
 
 import numpy as np
 
-from tensorwire._core.dtypes import BOOL, INT64, Tensor, is_text
+from tensorwire._core.dtypes import BOOL, INT64, Tensor, exact_below, is_float, is_text
 from tensorwire._core.errors import invalid_input, shown
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value
@@ -67,7 +67,10 @@ def lookup(
         found = followed(work, *text_positions(work, keys, sought))
     else:
         index = Keys.of(work, keys, allows_fractions=False)
-        found = index.find(work, sought := whole_numbers(work, ids, "ids"))
+        sought = whole_numbers(work, ids, "ids")
+        if is_float(ids.dtype) and not is_float(keys.value.dtype):
+            _refuse_rounded(work, ids, sought.ravel())
+        found = index.find(work, sought)
     flat = found.ravel()
     if missing == "drop":
         return _without_missing(work, ids, flat)
@@ -78,6 +81,18 @@ def lookup(
             "is not among <keys>; missing=drop leaves such ids out"
         )
     return map_entries(ids, lambda _: found)
+
+
+def _refuse_rounded(work: Work, ids: Value, flat: Tensor) -> None:
+    def may_be_rounded(part: slice) -> Tensor:
+        size = abs(flat[part])
+        return np.asarray((size >= exact_below(ids.dtype)) & (size <= 2.0**64))
+
+    if (at := first_where(work, len(flat), may_be_rounded)) is not None:
+        raise invalid_input(
+            f"{flat[at]} {locate(ids, at)} <ids> may be another id that was rounded; "
+            "send integers, or decimal strings"
+        )
 
 
 def _without_missing(work: Work, ids: Value, found: Tensor) -> Value:

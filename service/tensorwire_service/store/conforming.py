@@ -5,13 +5,13 @@ from itertools import islice
 import numpy as np
 
 from tensorwire._core.dtypes import (
-    BFLOAT16,
     BOOL,
     DTYPES,
     FLOAT64,
     STRING,
     DType,
     Tensor,
+    exact_below,
     is_float,
     is_text,
 )
@@ -31,7 +31,6 @@ from .patches import with_words, without_words
 _BYTES_TO_CAST_A_NUMBER = 8 + 4
 # For the first that is no number, to name in a refusal.
 _STRINGS_LOOKED_AT = 1 << 16
-_BFLOAT16_DIGITS = 8
 
 
 def conformed(work: Work, value: Value, column: StoredColumn) -> Value:
@@ -53,9 +52,7 @@ def check_keys(keys: Value, first_row: int = 0) -> None:
     if not is_float(keys.dtype):
         return
     numbers = entries(keys).astype(FLOAT64)
-    # From here on a float may be another integer that was rounded.
-    digits = _BFLOAT16_DIGITS if keys.dtype == BFLOAT16 else np.finfo(keys.dtype).nmant + 1
-    is_exact = abs(numbers) < 2.0**digits
+    is_exact = abs(numbers) < exact_below(keys.dtype)
     if not (fits := is_exact & (numbers == np.trunc(numbers))).all():
         row, number = first_row + fits.argmin(), numbers[fits.argmin()]
         if np.isnan(number):
