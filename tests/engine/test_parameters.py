@@ -1,5 +1,6 @@
 """A parameter, and a number with no dtype, mean the same by every route."""
 
+import io
 import json
 
 import numpy as np
@@ -82,7 +83,9 @@ def by_every_route(embedded, remote, http, server, tmp_path, capsys):
                     tw.run(what, **given)["out"].ravel().tolist()
                 )
                 answers[f"dict {tw} {type(what)}"] = tw.run(what, given)["out"].ravel().tolist()
-        if None not in given.values() and given.get("tenant") != '["a"]':
+        tenant = given.get("tenant")
+        is_ambiguous = tenant == '["a"]' or (name == "of-tenants" and isinstance(tenant, list))
+        if None not in given.values() and not is_ambiguous:
             bare = {key: v if isinstance(v, str) else texts[key] for key, v in given.items()}
             words = [f"{key}={text}" for key, text in bare.items()]
             native = {"inputs": [], "parameters": given}
@@ -224,6 +227,25 @@ def test_a_files_column_is_no_parameter(http):
     body, accept = parquet_bytes({"x": [1], "by": [5]}), {"accept": "application/json"}
     reply = http.post("/v1/run", params={"plan": plan}, content=body, headers=accept)
     assert reply.json()["out"]["data"] == [2]
+
+
+@pytest.mark.usefixtures("embedded")
+def test_text_pasted_into_a_query_never_becomes_a_list(http):
+    reply = http.post("/v1/pipelines/of-tenants", params={"tenant": '["a","b"]'})
+    assert_problem(reply, 422, "invalid_attribute", "a list or one string")
+
+
+def test_an_archives_tensor_is_not_passed_over(http):
+    def post(path, params, **tensors):
+        np.savez(body := io.BytesIO(), x=[1, 2], **tensors)
+        accept = {"accept": "application/json"}
+        return http.post(path, params=params, content=body.getvalue(), headers=accept)
+
+    plan = json.dumps(plan_of(lambda p: p.multiply(p.input("x"), p.param("by", 2))))
+    assert post("/v1/run", {"plan": plan}, by=5, spare=[0]).json()["out"]["data"] == [5, 10]
+    assert_problem(post("/v1/ops/sort", {}, descending=True), 422, "invalid_input", "attribute")
+    reply = post("/v1/ops/topk", {"k": 1}, wher=[True, False])
+    assert_problem(reply, 422, "invalid_input", "did you mean where")
 
 
 def test_a_body_of_which_nothing_is_used_is_refused(http):

@@ -29,6 +29,9 @@ from .parameters import as_parameter
 from .plan import Plan
 from .program import Call, FromCaller, Program, column_named, single_op
 
+# Comparing names is slow, and a file with more spare tensors was not written for one call.
+_SPARE_CHECKED = 16
+
 
 class Given(NamedTuple):
     """A source that a front end has found itself, such as a file."""
@@ -86,8 +89,9 @@ def bind_plan(call: PlanCall, contents: Contents, work: Work) -> tuple[Call, dic
             with about(label(name)):
                 is_written = name == key
                 parameters[name] = Written(given) if is_written else _sourced(given, entries, work)
-    # In a file, a column with a parameter's name is a coincidence.
-    for name in [n for n in plan.parameters if n in entries] if contents.strict else ():
+    # In a table's file, a column with a parameter's name is a coincidence.
+    is_named = contents.strict or contents.is_archive
+    for name in [n for n in plan.parameters if n in entries] if is_named else ():
         if name not in sources.values():
             if name in parameters:
                 raise given_twice(name)
@@ -181,13 +185,17 @@ class _Binder:
                 bound[name] = self._source(name, sources[name])
             elif (key := name if name in self._entries else keys.get(name)) is not None:
                 bound[name] = self._read(key, name)
-        if self._contents.strict:
+        if self._contents.strict or self._contents.is_archive:
             self._refuse_attributes()
         for name, declared in program.inputs.items():
             if declared.required and name not in bound:
                 bound[name] = self._read(self._stand_in(name), name)
         if self._contents.strict or not self._claimed:
-            self._refuse_unused()
+            self._refuse_unused(self._entries)
+        elif self._contents.is_archive:  # It may hold more than this call needs, but no typo.
+            unbound = [*(program.inputs.keys() - bound.keys()), *self._call.parameters]
+            spare = [key for key in self._entries if key not in self._claimed][:_SPARE_CHECKED]
+            self._refuse_unused(key for key in spare if suggestion(key, unbound))
         return bound
 
     def _read(self, key: str, name: str = "") -> Any:
@@ -293,9 +301,9 @@ class _Binder:
             if key in self._call.attributes and key not in self._claimed:
                 raise invalid_input(f"{label(key)} is an attribute, so it goes in the query")
 
-    def _refuse_unused(self) -> None:
+    def _refuse_unused(self, keys: Iterable[str]) -> None:
         inputs = self._call.program.inputs
-        for key in self._entries:
+        for key in keys:
             if key not in self._claimed:
                 known = [*inputs, *self._call.parameters]
                 subject = f"{label(key)}{suggestion(key, known)}" if key else "the body's tensor"

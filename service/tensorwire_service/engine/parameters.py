@@ -6,7 +6,14 @@ from typing import Any, NoReturn
 
 from tensorwire._core.arguments import Written
 from tensorwire._core.dtypes import is_text, span
-from tensorwire._core.errors import TensorwireError, about, invalid_attribute, invalid_input, label
+from tensorwire._core.errors import (
+    TensorwireError,
+    about,
+    invalid_attribute,
+    invalid_input,
+    label,
+    shown,
+)
 from tensorwire._core.numbers import NON_FINITE, untyped_number
 from tensorwire._core.text import Text
 from tensorwire._core.values import Column, Value, entries, spelled_out
@@ -41,7 +48,14 @@ class Parameters(dict[str, Any]):
         """The string that it is if it meets text. A list of strings is text already."""
         value, written = self[name], self._written.get(name)
         if written is not None:
-            return None if isinstance(value, list) and (not value or '"' in written) else written
+            is_list = isinstance(value, list) and (not value or '"' in written)
+            # A caller may have pasted in its own user's text, which must not widen a filter.
+            if is_list and isinstance(self._defaults.get(name), str):
+                raise invalid_attribute(
+                    f"{label(name)}={shown(written)} could be a list or one string; "
+                    "put $ before its name and write it as JSON, or give it in the body"
+                )
+            return None if is_list else written
         if isinstance(value, int | float):
             return json.dumps(value)
         return value if isinstance(value, str) else None

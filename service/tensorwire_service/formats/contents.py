@@ -89,6 +89,8 @@ class Contents:
     entries: dict[str, Entry] = field(default_factory=dict)
     # Written for this call, so an entry that nothing uses is a mistake.
     strict: bool = False
+    # An archive of tensors, whose names the caller chose. A table's columns are named by chance.
+    is_archive: bool = False
     ordered: bool = True
     # A table without rows may not know its columns' types.
     is_empty_table: bool = False

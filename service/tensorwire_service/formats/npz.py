@@ -106,7 +106,7 @@ def read(data: memoryview, work: Work) -> Contents:
         work.deadline.check()
         work.budget.reserve(_MEMBER_BYTES + 2 * len(key), "the npz file's directory")
         entries[key] = _entry(_Member(archive, info, data, work))
-    return Contents(pair_ragged(entries))
+    return Contents(pair_ragged(entries), is_archive=True)
 
 
 def _check_directory(budget: Budget, nbytes: int) -> None:

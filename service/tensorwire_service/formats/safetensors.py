@@ -36,7 +36,7 @@ def read(data: memoryview, work: Work) -> Contents:
         with about(label(key)):
             entries[key] = _entry(fields, body)
     _check_coverage(sorted([fields["data_offsets"] for fields in header.values()]), len(body))
-    contents = Contents(pair_ragged(entries), ordered=False)
+    contents = Contents(pair_ragged(entries), is_archive=True, ordered=False)
     if isinstance(metadata, dict):
         contents.note_skipped(_skipped(metadata))
     return contents
