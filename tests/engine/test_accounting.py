@@ -7,6 +7,7 @@ import pytest
 
 from support.checks import refused
 from tensorwire import InvalidRequestError, Pipeline, Ragged, Tensor, column
+from tensorwire._core.values import Column
 from tensorwire_service.engine.bound_step import BoundStep
 from tensorwire_service.engine.executor import execute
 from tensorwire_service.engine.forecasting import ProgramForecast
@@ -118,7 +119,7 @@ def test_loose_bounds_views_and_tables_are_not_charged(local):
     skewed = Ragged.from_lengths(np.zeros(MIB), [MIB - 999] + [1] * 999)
     table = np.zeros((1000, 1000))
     local.tables.put("t", {"skewed": skewed, "table": table, "ids": np.arange(MIB, dtype=np.int32)})
-    skewed, table, ids = (column("t", name) for name in ("skewed", "table", "ids"))
+    skewed, table, ids = (Column("t", name) for name in ("skewed", "table", "ids"))
     for name, inputs, attributes in [
         ("gather", {"x": skewed, "indices": np.arange(1, 1000)}, {}),
         ("unpack", {"x": skewed}, {"length": 2}),
@@ -139,11 +140,11 @@ def test_one_row_of_a_huge_table_stays_on_its_lane(local):
     ids = np.arange(rows)
     ragged, even = (Ragged.from_lengths(ids, lengths) for lengths in (ids % 2 * 2, ids * 0 + 1))
     local.tables.put("t", {"ids": ids, "ragged": ragged, "even": even})
-    ids, one = column("t", "ids"), np.array([7])
+    ids, one = Column("t", "ids"), np.array([7])
     for name, inputs in [
         ("gather", {"x": ids, "indices": one}),
-        ("gather", {"x": column("t", "ragged"), "indices": one}),
-        ("gather", {"x": column("t", "even"), "indices": one[None]}),
+        ("gather", {"x": Column("t", "ragged"), "indices": one}),
+        ("gather", {"x": Column("t", "even"), "indices": one[None]}),
         ("lookup", {"keys": ids, "ids": one}),
     ]:
         want = run(local, name, inputs, work_on())["out"].tolist()  # It compiles, and indexes.
