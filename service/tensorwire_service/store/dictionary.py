@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from math import inf
 
 import numpy as np
 
@@ -24,6 +25,8 @@ from .scratch import scratch_bytes
 
 # Text is coded so many entries at a time, and so many bytes of their different strings.
 _ENTRIES_AT_ONCE, _BYTES_AT_ONCE = 1 << 16, 1 << 20
+# Larger runs need less hashing, so a request scales them by its room, in these units.
+_ROOM_A_RUN, _MOST_SCALE = 64 << 20, 32
 # A larger hash table lies in a scratch file.
 _MOST_SLOTS_IN_MEMORY = 1 << 18
 
@@ -64,6 +67,10 @@ class Dictionary:
         self._folder = folder
         self._data, self._offsets = data, offsets
         self._work = work
+        room = work.budget.room  # A compaction has no limit, and keeps to the smallest runs.
+        scale = 1 if room == inf else min(max(int(room / _ROOM_A_RUN), 1), _MOST_SCALE)
+        self._entries_at_once = scale * _ENTRIES_AT_ONCE
+        self._bytes_at_once = scale * _BYTES_AT_ONCE
         self._index = WordIndex(NO_WORDS, np.empty(0, CODE), np.empty(1, INT64))
         data.append(NO_WORDS.data)
         offsets.append(NO_WORDS.offsets)
@@ -73,7 +80,7 @@ class Dictionary:
         if not (text.ndim and text.size):
             yield self._codes(text)
             return
-        step = max(_ENTRIES_AT_ONCE * len(text) // text.size, 1)
+        step = max(self._entries_at_once * len(text) // text.size, 1)
         for start in range(0, len(text), step):
             yield self._codes(text[start : start + step])
 
@@ -81,11 +88,11 @@ class Dictionary:
         return StoredWords(data=self._data.finish(), offsets=self._offsets.finish())
 
     def _codes(self, text: Text) -> Tensor:
-        if text.words.nbytes <= _BYTES_AT_ONCE or not text.size:
+        if text.words.nbytes <= self._bytes_at_once or not text.size:
             return self._add(text)
         # Each string is taken once, since a long one may stand in every row.
         used, places = np.unique(text.codes, return_inverse=True)
-        runs = code_runs(text.words, used, _BYTES_AT_ONCE)
+        runs = code_runs(text.words, used, self._bytes_at_once)
         codes = np.concatenate([self._add(Text(run, text.words)) for run in runs])
         return np.asarray(codes[places]).reshape(text.shape)
 
