@@ -105,7 +105,7 @@ class HttpProtocol(HttpToolsProtocol):
         nothing: Any = None
         self.parser = self.app_state = self.scope = self.cycle = self._answering = nothing
 
-    # Reading
+    # Reading. The base class is named, since a tiny call would notice the cost of `super()`.
 
     def data_received(self, data: bytes) -> None:
         if self._is_refused:
@@ -114,9 +114,12 @@ class HttpProtocol(HttpToolsProtocol):
             self._credit(len(data))
         elif not self._framing_bytes:
             self.since = monotonic()
+            if len(data) <= _HEAD_SLICE and not self._answering:  # As for every tiny call.
+                self._framing_bytes = len(data)
+                return HttpToolsProtocol.data_received(self, data)
         if len(data) > self._longest_read:
             self._longest_read = len(data)
-        self._parse(self._unparsed + data)
+        return self._parse(self._unparsed + data)
 
     def _parse(self, data: bytes) -> None:
         at = 0
@@ -148,7 +151,7 @@ class HttpProtocol(HttpToolsProtocol):
         return self._framing_bytes + _FIELD_BYTES * len(self.headers or ())
 
     def on_headers_complete(self) -> None:
-        super().on_headers_complete()
+        HttpToolsProtocol.on_headers_complete(self)
         if not self.parser.should_upgrade():
             self._answering = self._answering or self.cycle
             self._head_bytes = self._framing_bytes + _FIELD_BYTES * len(self.headers)
@@ -158,11 +161,11 @@ class HttpProtocol(HttpToolsProtocol):
     def on_body(self, body: bytes) -> None:
         self._framing_bytes = 0
         self._body_bytes += len(body)
-        super().on_body(body)
+        HttpToolsProtocol.on_body(self, body)
 
     def on_message_complete(self) -> None:
         self._is_in_body, self._framing_bytes = False, 0
-        super().on_message_complete()
+        HttpToolsProtocol.on_message_complete(self)
 
     def on_response_complete(self) -> None:
         """As uvicorn's, but `Connections` ends an idle connection, so no timer is set."""
