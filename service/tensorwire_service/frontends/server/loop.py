@@ -13,7 +13,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from socket import socket
 from ssl import SSLContext
-from typing import Any
+from typing import Any, cast
 
 import uvloop
 from uvloop.loop import SSLProtocol  # type: ignore[attr-defined]
@@ -44,7 +44,7 @@ class Loop(uvloop.Loop):
         def accepting() -> _Accepting:
             return _Accepting(factory(), ssl)
 
-        server: asyncio.Server = await super().create_server(accepting, **options)
+        server = cast(asyncio.Server, await super().create_server(accepting, **options))
         self._catching_up = self.create_task(self._catch_up(server, accepting))
         return server
 
