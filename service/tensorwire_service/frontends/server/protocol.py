@@ -116,10 +116,11 @@ class HttpProtocol(HttpToolsProtocol):
             self.since = monotonic()
             if len(data) <= _HEAD_SLICE and not self._answering:  # As for every tiny call.
                 self._framing_bytes = len(data)
-                return HttpToolsProtocol.data_received(self, data)
+                HttpToolsProtocol.data_received(self, data)
+                return
         if len(data) > self._longest_read:
             self._longest_read = len(data)
-        return self._parse(self._unparsed + data)
+        self._parse(self._unparsed + data)
 
     def _parse(self, data: bytes) -> None:
         at = 0
