@@ -15,7 +15,7 @@ from support.checks import ROOT
 from tensorwire._core.errors import CODES
 from tensorwire_service.runtime.settings import Settings
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def project(folder):
