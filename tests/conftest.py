@@ -10,22 +10,18 @@ from tensorwire import Client
 from tensorwire_service import Embedded
 from tensorwire_service.engine.fusion import matmul_topk
 from tensorwire_service.kernels import layout
-from tensorwire_service.kernels.cpu import (
-    bags,
-    buckets,
-    chunks,
-    copying,
-    elementwise,
-    integers,
-    products,
-    reducing,
-    segments,
-    sorting,
-    tiles,
-    topk,
-)
-from tensorwire_service.kernels.cpu.pointwise import interpreter, lanes, turning
-from tensorwire_service.kernels.cpu.selection import masked
+from tensorwire_service.kernels.cpu.indexing import segments
+from tensorwire_service.kernels.cpu.matmul import integers, products, tiles
+from tensorwire_service.kernels.cpu.parallel import split as chunks
+from tensorwire_service.kernels.cpu.pointwise import copying, interpreter
+from tensorwire_service.kernels.cpu.pointwise import drivers as elementwise
+from tensorwire_service.kernels.cpu.reduction import bags
+from tensorwire_service.kernels.cpu.reduction import loops as reducing
+from tensorwire_service.kernels.cpu.softmax import drivers as lanes
+from tensorwire_service.kernels.cpu.softmax import transposed as turning
+from tensorwire_service.kernels.cpu.sort import buckets, sorting
+from tensorwire_service.kernels.cpu.topk import masked
+from tensorwire_service.kernels.cpu.topk import selection as topk
 from tensorwire_service.resources import work
 
 settings.register_profile(

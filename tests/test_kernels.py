@@ -14,8 +14,11 @@ from tensorwire import Pipeline, Ragged
 from tensorwire._core.dtypes import DTYPES
 from tensorwire_service.kernels import drivers
 from tensorwire_service.kernels.backend import DeviceWork
-from tensorwire_service.kernels.cpu import elementwise, gather, jit
-from tensorwire_service.kernels.cpu.pointwise import compiling, interpreter
+from tensorwire_service.kernels.cpu import jit
+from tensorwire_service.kernels.cpu.indexing import gather
+from tensorwire_service.kernels.cpu.pointwise import drivers as elementwise
+from tensorwire_service.kernels.cpu.pointwise import interpreter
+from tensorwire_service.kernels.cpu.simd import loops as compiling
 from tensorwire_service.resources import deadline
 from tensorwire_service.resources.lane import Lane, Postponed, TooHeavy, Weight
 from tensorwire_service.resources.limits import Limits
@@ -42,7 +45,7 @@ def test_the_reference_tests_pass_with_bounds_checks_on():
 
 OVERRUN = """
 import numpy as np
-from tensorwire_service.kernels.cpu.gather import take
+from tensorwire_service.kernels.cpu.indexing.gather import take
 from tensorwire_service.resources.work import Limits, Pool, Work
 take(Work(Pool(1), Limits()), np.zeros((2, 3)), np.array([2]))
 """

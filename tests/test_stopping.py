@@ -8,17 +8,16 @@ import pytest
 from tensorwire import Ragged
 from tensorwire._core.dtypes import FLOAT32, INT64
 from tensorwire_service.kernels import drivers, layout
-from tensorwire_service.kernels.cpu import (
-    bags,
-    buckets,
-    chunks,
-    reducing,
-    segments,
-    sorting,
-    tiles,
-    topk,
-)
-from tensorwire_service.kernels.cpu.pointwise import interpreter, lanes, turning
+from tensorwire_service.kernels.cpu.indexing import segments
+from tensorwire_service.kernels.cpu.matmul import tiles
+from tensorwire_service.kernels.cpu.parallel import split as chunks
+from tensorwire_service.kernels.cpu.pointwise import interpreter
+from tensorwire_service.kernels.cpu.reduction import bags
+from tensorwire_service.kernels.cpu.reduction import loops as reducing
+from tensorwire_service.kernels.cpu.softmax import drivers as lanes
+from tensorwire_service.kernels.cpu.softmax import transposed as turning
+from tensorwire_service.kernels.cpu.sort import buckets, sorting
+from tensorwire_service.kernels.cpu.topk import selection as topk
 from tensorwire_service.kernels.formula import one_operation
 from tensorwire_service.kernels.layout import Segments, Weights
 from tensorwire_service.kernels.ordering import order_of

@@ -14,7 +14,8 @@ import pytest
 from support.checks import assert_problem, npy_bytes, refused
 from tensorwire import Pipeline, column
 from tensorwire_service.frontends.server.app import create_app
-from tensorwire_service.kernels.cpu import jit, loops
+from tensorwire_service.kernels.cpu import jit
+from tensorwire_service.kernels.cpu.parallel import loops
 from tensorwire_service.resources.lane import Weight
 from tensorwire_service.resources.memory import Claim, Ledger
 from tensorwire_service.runtime.settings import Settings

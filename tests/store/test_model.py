@@ -8,7 +8,7 @@ import pytest
 from support.catalogue import Catalogue, rows_of
 from support.stores import embedded_with
 from tensorwire import column
-from tensorwire_service.kernels.cpu.changing import keys
+from tensorwire_service.kernels.cpu.keys import changing as keys
 from tensorwire_service.kernels.cpu.search import choosing
 from tensorwire_service.resources.memory import Ledger
 from tensorwire_service.store import carrying, compaction, copies, dictionary, following, replaying

@@ -7,7 +7,7 @@ import pytest
 from support.checks import assert_same, refused
 from tensorwire import Pipeline, column
 from tensorwire_service import Embedded
-from tensorwire_service.kernels.cpu.text.word_index import WordIndex
+from tensorwire_service.kernels.cpu.keys.word_index import WordIndex
 
 ROWS = 50_000
 IDS, KINDS, TAGS = (column("items", name) for name in ("id", "kind", "tags"))

@@ -15,12 +15,18 @@ from tensorwire._core.ragged import Ragged
 from ..resources.work import Work
 from .backend import Backend, DeviceWork
 from .cpu import backend as cpu
-from .cpu import elementwise, exclusions, marks, picking, segments
 from .cpu.changing import screen as changing_screen
-from .cpu.changing.keys import ChangingKeys as ChangingKeys
-from .cpu.hashing import ABSENT as ABSENT
-from .cpu.hashing import KeyIndex as KeyIndex  # Its methods take the host's tensors only.
-from .cpu.pointwise import interpreter, lanes
+from .cpu.indexing import flags, picking, segments
+from .cpu.keys import marks
+from .cpu.keys.changing import ChangingKeys as ChangingKeys
+from .cpu.keys.hashing import ABSENT as ABSENT
+from .cpu.keys.hashing import KeyIndex as KeyIndex
+from .cpu.matmul import interaction
+from .cpu.matmul import ranking as rescoring
+from .cpu.matmul.interaction import Sequences as Sequences
+from .cpu.matmul.ranking import Stage as Stage
+from .cpu.pointwise import drivers as elementwise
+from .cpu.pointwise import interpreter
 from .cpu.pointwise.interpreter import cost_of_an_entry as cost_of_an_entry
 from .cpu.search import choosing, screen
 from .cpu.search.choosing import Resident as Resident
@@ -32,10 +38,9 @@ from .cpu.search.parts import score_dtype as score_dtype
 from .cpu.search.passes import search_cost as search_cost
 from .cpu.search.screen import Screen as Screen
 from .cpu.search.screen import screen_layout as screen_layout
-from .cpu.selection import flags, interaction, masked, rescoring
-from .cpu.selection.interaction import Sequences as Sequences
-from .cpu.selection.masked import Mask as Mask
-from .cpu.selection.rescoring import Stage as Stage
+from .cpu.softmax import drivers as lanes
+from .cpu.topk import exclusions, masked
+from .cpu.topk.masked import Mask as Mask
 from .scanning import DelegatingWork, Lineage, Locator, identity_of
 from .scanning import Question as Question
 

@@ -9,7 +9,7 @@ from tensorwire._core.dtypes import BOOL, INT64, DType, Shape, Tensor
 from tensorwire._core.text import CODE, Text, Words, first_codes
 from tensorwire._core.values import Value
 
-from ..kernels.cpu.text.word_index import WordIndex
+from ..kernels.cpu.keys.word_index import WordIndex
 from ..kernels.drivers import contiguous
 from ..kernels.layout import stretches
 from ..resources.work import Work

@@ -14,7 +14,8 @@ from typing import Any
 
 from .. import formats
 from ..engine.gpu.worker import GpuWorker, NoGpu
-from ..kernels.cpu import blas, jit
+from ..kernels.cpu import jit
+from ..kernels.cpu.parallel import blas
 from ..ops._catalog import OPS
 from ..resources import allocator
 from .metrics import Metrics

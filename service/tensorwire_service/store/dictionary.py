@@ -11,7 +11,7 @@ from tensorwire._core.text import CODE, Text, Words, first_codes
 from tensorwire._core.values import Value
 
 from ..formats.slicing import code_runs
-from ..kernels.cpu.text.word_index import WordIndex
+from ..kernels.cpu.keys.word_index import WordIndex
 from ..kernels.drivers import ABSENT
 from ..ops._operands import entries, map_entries
 from ..ops._stored import StoredColumn

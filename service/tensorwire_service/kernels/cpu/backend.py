@@ -1,16 +1,16 @@
 """The CPU's drivers, which meet the `Backend` protocol."""
 
-from .bags import reduce_bags
-from .elementwise import apply_ufunc, contiguous, fill_rows, joined
-from .elementwise import copied as copied_as
-from .ends import canonical_bools, extent
-from .extremes import extremes
-from .gather import pick, take, take_runs
-from .products import best_products, multiplied
-from .sequences import pad, real_steps, reverse, time_major
-from .sorting import argsort, sort
-from .sums import sums
-from .topk import best_entries
+from .indexing.gather import pick, take, take_runs
+from .indexing.sequences import pad, real_steps, reverse, time_major
+from .matmul.products import best_products, multiplied
+from .pointwise.drivers import apply_ufunc, contiguous, fill_rows, joined
+from .pointwise.drivers import copied as copied_as
+from .reduction.bags import reduce_bags
+from .reduction.extent import canonical_bools, extent
+from .reduction.extremes import extremes
+from .reduction.sums import sums
+from .sort.sorting import argsort, sort
+from .topk.selection import best_entries
 
 __all__ = [
     "apply_ufunc",

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from ..cpu.blocks import BLOCK
 from ..cpu.search import tiles
 from ..cpu.search.bounds import GREATEST_NORM, LEAST_BIAS, LEAST_NORM
 from ..cpu.search.lanes import LANES
 from ..cpu.search.records import COSINE, SQEUCLIDEAN
+from ..cpu.simd.blocks import BLOCK
 from .counts import is_among
 from .runtime import THREADS, Array, Kernel, cuda, helper, kernel, sized, thread_number
 

@@ -10,13 +10,13 @@ from tensorwire._core.dtypes import BOOL, FLOAT32, INT64, DType, Tensor
 from tensorwire._core.ragged import Ragged, offsets_of
 
 from ...resources.work import Work
-from ..cpu.blocks import BLOCK
-from ..cpu.exclusions import sorted_exclusions
 from ..cpu.search.bounds import slack_for
 from ..cpu.search.lanes import LANES
 from ..cpu.search.records import METRICS
 from ..cpu.search.screen import Screen
 from ..cpu.search.survivors import Batch
+from ..cpu.simd.blocks import BLOCK
+from ..cpu.topk.exclusions import sorted_exclusions
 from ..layout import NO_ROWS
 from ..scanning import Ask, Found, Lineage, identity_of
 from . import screening

@@ -5,10 +5,10 @@ import numpy as np
 from tensorwire._core.dtypes import Tensor
 
 from ....resources.work import Work
-from ..blocks import BLOCK, aligned
 from ..search.lanes import LANES
 from ..search.screen import Screen, recode_blocks
 from ..search.tiles import HEAD_BYTES
+from ..simd.blocks import BLOCK, aligned
 
 # A few megabytes of rows.
 _ENTRIES_AT_ONCE = 1 << 20

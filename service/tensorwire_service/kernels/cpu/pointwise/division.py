@@ -4,7 +4,7 @@ from math import inf
 
 from tensorwire._core.dtypes import FLOAT64, INT64
 
-from ..vectors import Variable, Vector, unsigned, where
+from ..simd.vectors import Variable, Vector, unsigned, where
 
 _UINT64 = unsigned(8)
 # Scales an estimate down by more than its five roundings, of 2**-53 each, can have raised it.

@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import FLOAT32, FLOAT64
 
-from ..vectors import Vector, polynomial, where
+from ..simd.vectors import Vector, polynomial, where
 
 
 class _Precision(NamedTuple):

@@ -15,12 +15,12 @@ from tensorwire._core.dtypes import INT64, DType, Shape, Tensor
 from ....resources.work import Work
 from ...formula import Formula, PerSequence, Refused, Term
 from ...layout import NO_ROWS
-from ..intrinsics import CACHE_LINE
 from ..jit import Counts, CountsOut, helper, kernel
-from ..turns import FIELDS, end_of_arguments, end_turn, leave, next_turn, share_turns
-from ..turns import address_of as address_of_array
-from .addresses import copy_bytes, finish_streaming, start_of
-from .compiling import call_loop
+from ..parallel.regions import FIELDS, end_of_arguments, end_turn, leave, next_turn, share_turns
+from ..parallel.regions import address_of as address_of_array
+from ..simd.addresses import copy_bytes, finish_streaming, start_of
+from ..simd.intrinsics import CACHE_LINE
+from ..simd.loops import call_loop
 from .loops import GRAIN, MOST_OPERANDS, address_of
 from .moves import address_of_move
 from .operands import (

@@ -14,11 +14,11 @@ from numba.core import cgutils
 from tensorwire._core.dtypes import BOOL, DType
 
 from ....resources.work import Work
-from ..intrinsics import I64
-from ..storage import Memory, computed_as
-from ..vectors import VECTOR_BYTES, first_lanes, unsigned
-from .addresses import store_or_stream
-from .compiling import Group, Loop, for_steps
+from ..simd.addresses import store_or_stream
+from ..simd.intrinsics import I64
+from ..simd.loops import Group, Loop, for_steps
+from ..simd.memory import Memory, computed_as
+from ..simd.vectors import VECTOR_BYTES, first_lanes, unsigned
 from .operations import OPERATIONS, Checked, Operation
 
 MOST_OPERANDS = 3

@@ -9,10 +9,10 @@ from numba.core import cgutils
 from tensorwire._core.dtypes import DType
 
 from ....resources.work import Work
-from ..intrinsics import I32, I64, call_llvm
-from ..storage import Memory
-from ..vectors import VECTOR_BYTES, Vector, register_bytes, unsigned
-from .compiling import Group, Loop, for_steps
+from ..simd.intrinsics import I32, I64, call_llvm
+from ..simd.loops import Group, Loop, for_steps
+from ..simd.memory import Memory
+from ..simd.vectors import VECTOR_BYTES, Vector, register_bytes, unsigned
 
 # A shorter line is copied item by item, which is quicker than a call of memcpy.
 _SHORTEST_MEMCPY = 12

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from tensorwire._core.dtypes import Shape
 
-from ..chunks import segment_at
 from ..jit import Counts, CountsOut, helper
-from .compiling import call_loop
+from ..parallel.split import segment_at
+from ..simd.loops import call_loop
 
 # LENGTH is the walk's own. MOVE is the address of the loop that copies its items, and SOURCE that
 # of the next entry. PERIOD is 0 unless the operand repeats within a block. RAGGED is 0, or where

@@ -13,8 +13,8 @@ import numpy as np
 from tensorwire._core.dtypes import BOOL, DTYPES, FLOAT64, DType, is_float
 
 from ...formula import COMPARISONS
-from ..storage import computed_as
-from ..vectors import Vector, unsigned, where
+from ..simd.memory import computed_as
+from ..simd.vectors import Vector, unsigned, where
 from . import functions
 from .division import divided, integer_power
 

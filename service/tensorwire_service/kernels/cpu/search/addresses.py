@@ -19,7 +19,7 @@ from numba.core import cgutils
 
 from tensorwire._core.dtypes import FLOAT64, INT64, DType, Tensor
 
-from ..intrinsics import I32, I64, call_llvm, intrinsic
+from ..simd.intrinsics import I32, I64, call_llvm, intrinsic
 
 Address: TypeAlias = int
 # Inside a kernel: indexed as an array is, but with no length.

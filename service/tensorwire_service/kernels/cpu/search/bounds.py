@@ -54,8 +54,8 @@ from math import isnan, sqrt
 
 import numpy as np
 
-from ..blocks import BLOCK
 from ..jit import helper
+from ..simd.blocks import BLOCK
 from .addresses import ABSENT, Address, float32_at, float64_at, int8_at, int32_at
 from .compiling import keep_small, routine
 from .exact import products_of, squares_of

@@ -12,7 +12,7 @@ from tensorwire._core.ragged import Ragged
 from ....resources.work import Scan, Share, Versioned, Work
 from ...layout import even_offsets, running_offsets
 from ...scanning import Ask, DelegatingWork, Found, Locator, Question, Scanner
-from ..elementwise import contiguous
+from ..pointwise.drivers import contiguous
 from . import passes
 from .delegating import CANDIDATE_BYTES, DelegatedPart, asks_of
 from .parts import Part

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 import numba
 from numba import types
 
-from ..intrinsics import intrinsic
+from ..simd.intrinsics import intrinsic
 
 F = TypeVar("F", bound=Callable[..., Any])
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}

@@ -10,8 +10,8 @@ from tensorwire._core.ragged import Ragged, offsets_of
 from ....resources.work import Share, Work
 from ...layout import Segments
 from ...scanning import Ask, DelegatingWork, Found, Locator, Question, identity_of
-from ..gather import pick
-from ..topk import best_entries
+from ..indexing.gather import pick
+from ..topk.selection import best_entries
 from .parts import Part
 from .shortlists import NOWHERE
 

@@ -9,9 +9,9 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from ..blocks import load_first
-from ..intrinsics import I32, I64, intrinsic, trailing_zeros
 from ..jit import helper
+from ..simd.blocks import load_first
+from ..simd.intrinsics import I32, I64, intrinsic, trailing_zeros
 from .addresses import ABSENT, Address, float32_at, float64_at
 from .compiling import keep_small, routine, section
 from .emitting import variable

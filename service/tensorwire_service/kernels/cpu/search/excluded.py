@@ -8,8 +8,8 @@ from tensorwire._core.dtypes import INT64, Tensor
 
 from ....resources.work import Work
 from ...layout import stretches
-from ..chunks import segment_at
 from ..jit import Counts, helper, kernel
+from ..parallel.split import segment_at
 from .addresses import ABSENT, Address, Pointer, address_of, int64_at
 from .records import Query, request_at
 

@@ -11,9 +11,9 @@ from numba.core import cgutils
 
 from tensorwire._core.dtypes import BFLOAT16, BOOL, DTYPES, FLOAT16, FLOAT32, FLOAT64, DType
 
-from ..blocks import BLOCK
-from ..halves import as_numbers
-from ..intrinsics import I32, I64, call_llvm, intrinsic
+from ..simd.blocks import BLOCK
+from ..simd.halves import as_numbers
+from ..simd.intrinsics import I32, I64, call_llvm, intrinsic
 
 TABLE_DTYPES = tuple(
     DTYPES[e] for e in ("float32", "float64", "float16", "bfloat16", "int8", "uint8")

@@ -8,7 +8,7 @@ from tensorwire._core.ragged import Ragged
 from ....resources.work import Work
 from ...layout import Exclusions, running_offsets
 from ...scanning import Question
-from ..elementwise import contiguous
+from ..pointwise.drivers import contiguous
 from .addresses import ABSENT, address_of, record_dtype
 from .excluded import SEED, excluded_sets
 from .numbers import KINDS

@@ -7,9 +7,9 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from ..blocks import BLOCK
-from ..intrinsics import CACHE_LINE, I64, intrinsic
 from ..jit import helper
+from ..simd.blocks import BLOCK
+from ..simd.intrinsics import CACHE_LINE, I64, intrinsic
 from .addresses import ABSENT, Address, float32_at, float64_at, int8_at, int64_at, prefetch
 from .compiling import keep_small, routine
 from .exact import PARTIAL_SUMS, rescaling, squares_of

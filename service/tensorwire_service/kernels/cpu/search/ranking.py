@@ -8,9 +8,9 @@ from tensorwire._core.dtypes import FLOAT64, Tensor
 
 from ....resources.work import Work
 from ...layout import Segments, even_offsets
-from ..blocks import BLOCK
 from ..jit import Counts, kernel
-from ..topk import best_entries
+from ..simd.blocks import BLOCK
+from ..topk.selection import best_entries
 from .addresses import Address, address_of, float64_at, int64_at, record_dtype
 from .exact import PARTIAL_SUMS, score_rows
 from .excluded import is_excluded

@@ -4,8 +4,8 @@ from math import inf
 
 import numpy as np
 
-from ..blocks import BLOCK
 from ..jit import helper, kernel
+from ..simd.blocks import BLOCK
 from .addresses import ABSENT, Address, int64_at, take_turn
 from .bounds import code_query
 from .exact import PARTIAL_SUMS

@@ -7,10 +7,10 @@ import numpy as np
 from tensorwire._core.dtypes import FLOAT32, DType, Shape, Tensor
 
 from ....resources.work import Work
-from ..blocks import BLOCK, aligned
-from ..elementwise import contiguous
-from ..intrinsics import CACHE_LINE
 from ..jit import Counts, helper, kernel
+from ..pointwise.drivers import contiguous
+from ..simd.blocks import BLOCK, aligned
+from ..simd.intrinsics import CACHE_LINE
 from .addresses import ABSENT, Address, address_of, float32_at, float64_at, record_dtype
 from .bounds import GREATEST_NORM, LEAST_NORM
 from .compiling import keep_small, routine

@@ -9,9 +9,9 @@ from math import inf, isnan
 
 import numpy as np
 
-from ..blocks import BLOCK
-from ..intrinsics import CACHE_LINE
 from ..jit import helper
+from ..simd.blocks import BLOCK
+from ..simd.intrinsics import CACHE_LINE
 from .addresses import Address, float64_at, prefetch, record_dtype
 from .compiling import keep_small, routine
 from .exact import score_rows

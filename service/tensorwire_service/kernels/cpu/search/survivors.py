@@ -12,8 +12,8 @@ from tensorwire._core.dtypes import FLOAT32, FLOAT64, Tensor
 from ....resources.work import Work
 from ...layout import even_offsets
 from ...scanning import Ask, Found
-from ..blocks import BLOCK
 from ..jit import Counts, kernel
+from ..simd.blocks import BLOCK
 from .addresses import Address, address_of, record_dtype
 from .bounds import code_query
 from .delegating import best_of

@@ -16,10 +16,10 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from ..blocks import BLOCK, spread
-from ..intrinsics import I32, I64, call_llvm, intrinsic
 from ..jit import helper
-from ..vectors import features_of
+from ..simd.blocks import BLOCK, spread
+from ..simd.intrinsics import I32, I64, call_llvm, intrinsic
+from ..simd.vectors import features_of
 from .addresses import Address, Pointer, float32_at
 from .emitting import add_product, fetch_ahead, load_at, moved, store_at, variable
 from .lanes import LANES

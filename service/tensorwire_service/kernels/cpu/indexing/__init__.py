@@ -1,0 +1,1 @@
+"""Kernels that move entries by position. They are specialised by item size, not by dtype."""

@@ -1,0 +1,158 @@
+"""Copies rows by position.
+
+Each kernel fills rows `start` to `stop` of its result, in columns `left` to `right`. Those are
+all the columns, unless there is only one row.
+"""
+
+from functools import partial
+from math import prod
+
+import numpy as np
+
+from tensorwire._core.dtypes import Tensor
+
+from ....resources.work import Work
+from ...layout import Segments
+from ..jit import Counts, Items, ItemsOut, helper, kernel
+from ..parallel.split import ROW_COST, SEGMENT_COST, segment_at, split_rows
+from ..pointwise.drivers import flat_bits
+from ..simd.intrinsics import copy_items, fill_items, prefetch_items
+
+PREFETCH_AHEAD = 12
+
+
+@helper
+def copy_rows(
+    out: ItemsOut, at: int, source: Items, row: int, count: int, inner: int, left: int, right: int
+) -> None:
+    """Whole rows, or part of one."""
+    if count > 0:
+        items = (count - 1) * inner + right - left
+        copy_items(out, at * inner + left, source, row * inner + left, items)
+
+
+@helper
+def fill_tile(
+    out: ItemsOut, at: int, count: int, value: int, inner: int, left: int, right: int
+) -> None:
+    if count > 0:
+        fill_items(out, at * inner + left, (count - 1) * inner + right - left, value)
+
+
+def take(work: Work, x: Tensor, positions: Tensor, axis: int = 0) -> Tensor:
+    before, after = x.shape[:axis], x.shape[axis + 1 :]
+    out = work.budget.empty((*before, *positions.shape, *after), x.dtype)
+    if out.size:
+        source, target, inner = flat_bits(work, x), flat_bits(work, out), prod(after)
+        task = partial(_take, work, source, x.shape[axis], inner, positions.ravel(), target)
+        rows = out.size // inner
+        split_rows(work, task, rows, inner, 2 * out.nbytes + ROW_COST * rows)
+    return out
+
+
+@kernel()
+def _take(
+    source: Items,
+    size: int,
+    inner: int,
+    positions: Counts,
+    out: ItemsOut,
+    start: int,
+    stop: int,
+    left: int,
+    right: int,
+) -> None:
+    count = len(positions)
+    for block in range(start // count, (stop - 1) // count + 1):
+        first = max(start - block * count, 0)
+        wanted = positions[first : min(stop - block * count, count)]
+        rows = source[block * size * inner : (block + 1) * size * inner]
+        target = out[(block * count + first) * inner :]
+        if inner == 1:
+            for i in range(len(wanted)):
+                target[i] = rows[np.uint64(wanted[i])]
+            continue
+        for i in range(len(wanted)):
+            if i + PREFETCH_AHEAD < len(wanted):
+                prefetch_items(rows, wanted[i + PREFETCH_AHEAD] * inner, inner)
+            copy_rows(target, i, rows, wanted[i], 1, inner, left, right)
+
+
+def pick(work: Work, segments: Segments, places: Tensor, slots: Tensor) -> Tensor:
+    out = work.budget.empty((len(places), segments.inner), segments.matrix.dtype)
+    if out.size:
+        source, target = flat_bits(work, segments.matrix), flat_bits(work, out)
+        by_lane = places.shape[1] > 1
+        arguments = (source, segments.offsets, segments.inner, places.ravel(), slots, by_lane)
+        cost = 2 * out.nbytes + ROW_COST * places.size
+        task = partial(_pick, work, *arguments, target)
+        split_rows(work, task, len(places), segments.inner, cost)
+    return out
+
+
+@kernel()
+def _pick(
+    source: Items,
+    offsets: Counts,
+    inner: int,
+    places: Counts,
+    slots: Counts,
+    by_lane: bool,
+    out: ItemsOut,
+    start: int,
+    stop: int,
+    left: int,
+    right: int,
+) -> None:
+    segment = segment_at(slots, start)
+    while start < stop:
+        rows = source[offsets[segment] * inner : offsets[segment + 1] * inner]
+        count = min(slots[segment + 1], stop) - start
+        wanted, target = places[start * (inner if by_lane else 1) :], out[start * inner :]
+        if inner == 1:
+            for i in range(count):
+                target[i] = rows[np.uint64(wanted[i])]
+        elif by_lane:
+            for i in range(count):
+                for column in range(left, right):
+                    at = np.uint64(i * inner + column)
+                    target[at] = rows[np.uint64(wanted[at] * inner + column)]
+        else:
+            for i in range(count):
+                copy_rows(target, i, rows, wanted[i], 1, inner, left, right)
+        start, segment = start + count, segment + 1
+
+
+def take_runs(work: Work, x: Tensor, starts: Tensor, offsets: Tensor, stride: int = 1) -> Tensor:
+    out = work.budget.empty((int(offsets[-1]), *x.shape[1:]), x.dtype)
+    if out.size:
+        source, target, inner = flat_bits(work, x), flat_bits(work, out), prod(x.shape[1:])
+        task = partial(_take_runs, work, source, inner, starts, stride, offsets, target)
+        jumps = len(starts) * SEGMENT_COST if stride == 1 else len(out) * ROW_COST
+        split_rows(work, task, len(out), inner, 2 * out.nbytes + jumps)
+    return out
+
+
+@kernel()
+def _take_runs(
+    source: Items,
+    inner: int,
+    starts: Counts,
+    stride: int,
+    offsets: Counts,
+    out: ItemsOut,
+    start: int,
+    stop: int,
+    left: int,
+    right: int,
+) -> None:
+    for run in range(segment_at(offsets, start), segment_at(offsets, stop - 1) + 1):
+        # Unsigned, so that Numba does not test for an index from the end.
+        top, bottom = offsets[np.uint64(run)], offsets[np.uint64(run + 1)]
+        at, end = max(top, start), min(bottom, stop)
+        first = starts[np.uint64(run)] + (at - top) * stride
+        if stride == 1:
+            copy_rows(out, at, source, first, end - at, inner, left, right)
+            continue
+        for step in range(end - at):
+            copy_rows(out, at + step, source, first + step * stride, 1, inner, left, right)

@@ -1,0 +1,69 @@
+"""Picks entries from each row of a matrix, and checks their places as it goes.
+
+The places are often more bytes than the entries, so a pass of their own would be much of the time.
+"""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+from tensorwire._core.dtypes import INT64, DType, Tensor
+
+from ....resources.work import Work
+from ..parallel.loops import loop_over, run_loop
+from ..parallel.regions import address_of
+from ..parallel.split import WIDEST_TILE
+from ..pointwise.drivers import contiguous
+from ..simd.intrinsics import I64
+from ..simd.loops import Group, Loop, for_steps
+from ..simd.memory import Memory
+from ..simd.vectors import unsigned
+
+_PLACE_COST = 24
+
+
+class _Picking(NamedTuple):
+    """A loop's arguments."""
+
+    x: Any
+    width: Any
+    places: Any
+    count: Any
+    out: Any
+
+
+def pick_from_rows(work: Work, x: Tensor, places: Tensor) -> Tensor | None:
+    """None for other shapes and dtypes, or if a place is out of range. Negatives count back."""
+    if not (x.ndim == places.ndim == 2 and places.dtype == INT64 and len(x) == len(places)):
+        return None
+    if not (x.size and 0 < places.shape[1] <= WIDEST_TILE):
+        return None
+    loop, held = _PICKS.addresses(work, unsigned(1))[f"pick{x.itemsize}"], work.budget.held
+    x, places = contiguous(work, x), contiguous(work, places)
+    out = work.budget.empty(places.shape, x.dtype)
+    arguments = address_of(x), x.shape[1], address_of(places), places.shape[1], address_of(out)
+    if not run_loop(work, loop, len(x), places.size * _PLACE_COST, (x, places, out), arguments):
+        return out
+    work.budget.release_to(held)
+    return None
+
+
+def _emit(dtype: DType, context: Any, builder: Any, given: _Picking, row: Any) -> None:
+    memory = partial(Memory, context, builder, lanes=1)
+    x, out, places = memory(given.x, dtype), memory(given.out, dtype), memory(given.places, INT64)
+    start, first = builder.mul(row, given.width), builder.mul(row, given.count)
+
+    def pick(at: Any) -> None:
+        place = places.item(at)
+        place = builder.add(place, builder.and_(builder.ashr(place, I64(63)), given.width))
+        with builder.if_then(builder.icmp_unsigned(">=", place, given.width), likely=False):
+            builder.ret(I64(1))
+        out.store(x.load(builder.add(start, place)), at)
+
+    for_steps(builder, first, builder.add(first, given.count), 1, pick)
+
+
+def _loops_for(_: DType) -> dict[str, Loop]:
+    return {f"pick{n}": loop_over(_Picking, partial(_emit, unsigned(n))) for n in (1, 2, 4, 8)}
+
+
+_PICKS = Group("picks", _loops_for, warm=["uint8"])

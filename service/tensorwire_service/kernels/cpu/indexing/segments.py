@@ -1,0 +1,95 @@
+"""Transposes segments so that their lanes are contiguous, and back."""
+
+from functools import partial
+
+import numpy as np
+
+from tensorwire._core.dtypes import INT64, Tensor
+
+from ....resources.work import Work
+from ...layout import Segments, lengths_of, numbers_in, running_offsets, tabulated
+from ..jit import Counts, CountsOut, Items, ItemsOut, kernel
+from ..parallel.split import segment_at, split_rows, touch_pages
+from ..pointwise.drivers import flat_bits
+
+# A chunk has at least this many rows, so that it reads and writes whole cache lines.
+BAND_ROWS = 256
+_LINES_AT_ONCE = 32
+_ITEM_COST = 16
+
+
+def lane_offsets(work: Work, offsets: Tensor, inner: int) -> Tensor:
+    if inner == 1:
+        return offsets
+    lengths = lengths_of(work, offsets)
+    of_lanes = tabulated(
+        work, len(lengths) * inner, lambda part: lengths[numbers_in(part) // inner]
+    )
+    return running_offsets(work, of_lanes)
+
+
+def step_numbers(work: Work, offsets: Tensor) -> Tensor:
+    """Each row's position in its segment."""
+    out = work.budget.empty((offsets.item(-1),), INT64)
+    work.split(partial(_number_steps, work, offsets, out), len(out), out.nbytes + offsets.nbytes)
+    return out
+
+
+@kernel(warm=["int64"])
+def _number_steps(offsets: Counts, out: CountsOut, start: int, stop: int) -> None:
+    for segment in range(segment_at(offsets, start), segment_at(offsets, stop - 1) + 1):
+        first = offsets[segment]
+        for row in range(max(first, start), min(offsets[segment + 1], stop)):
+            out[np.uint64(row)] = row - first
+
+
+def to_lanes(work: Work, segments: Segments) -> Segments:
+    """The same data with each lane contiguous, as segments of one column."""
+    if segments.inner == 1:
+        return segments
+    lanes = _transposed(work, segments.matrix, segments.offsets, segments.inner, back=False)
+    return Segments(lanes.reshape(-1, 1), lane_offsets(work, segments.offsets, segments.inner))
+
+
+def from_lanes(work: Work, lanes: Tensor, offsets: Tensor, inner: int) -> Tensor:
+    """The inverse of `to_lanes`, as a matrix."""
+    rows = lanes if inner == 1 else _transposed(work, lanes, offsets, inner, back=True)
+    return rows.reshape(int(offsets[-1]), inner)
+
+
+def _transposed(work: Work, x: Tensor, offsets: Tensor, inner: int, back: bool) -> Tensor:
+    out = work.budget.empty((x.size,), x.dtype)
+    if out.size:
+        touch_pages(work, out)
+        source, target = flat_bits(work, x), flat_bits(work, out)
+        task = partial(_transpose, work, source, offsets, inner, back, target)
+        split_rows(work, task, offsets.item(-1), inner, out.size * _ITEM_COST, BAND_ROWS)
+    return out
+
+
+@kernel()
+def _transpose(
+    source: Items,
+    offsets: Counts,
+    inner: int,
+    back: bool,
+    out: ItemsOut,
+    start: int,
+    stop: int,
+    left: int,
+    right: int,
+) -> None:
+    for segment in range(segment_at(offsets, start), segment_at(offsets, stop - 1) + 1):
+        base, length = offsets[segment] * inner, offsets[segment + 1] - offsets[segment]
+        step, end = max(start - offsets[segment], 0), min(stop - offsets[segment], length)
+        # Lines of the source become columns of the output.
+        lines, width = (inner, length) if back else (length, inner)
+        first_line, last_line = (left, right) if back else (step, end)
+        first, last = (step, end) if back else (left, right)
+        for top in range(first_line, last_line, _LINES_AT_ONCE):
+            count = min(_LINES_AT_ONCE, last_line - top)
+            for column in range(first, last):
+                run = out[base + column * lines + top :]
+                at = base + top * width + column
+                for line in range(count):
+                    run[line] = source[np.uint64(at + line * width)]

@@ -1,0 +1,1 @@
+"""Finds integers and strings among others."""

@@ -1,0 +1,81 @@
+"""An open-addressing index from integer keys to their first positions."""
+
+import secrets
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorwire._core.dtypes import INT64, Tensor
+
+from ....resources.work import Work
+from ..jit import Counts, CountsOut, helper, kernel
+from ..simd.intrinsics import bit_length
+
+ABSENT = -1
+# Two cache misses: the slot, and its key.
+_PROBE_COST = 128
+# Few, since each may be the first to touch a page of a mapped file.
+_KEYS_AT_ONCE = 1 << 16
+
+
+class KeyIndex(NamedTuple):
+    """All three are contiguous int64."""
+
+    keys: Tensor
+    slots: Tensor
+    # One number. It is secret, so that nobody can choose keys that all collide.
+    seed: Tensor
+
+    @staticmethod
+    def slots_for(keys: int) -> int:
+        """A power of two, of which at most two thirds are used."""
+        return 1 << (keys * 3 // 2 + 1).bit_length()
+
+    def fill(self, work: Work) -> None:
+        """Set the slots and the seed from the keys."""
+        work.lane.spend(len(self.keys) * _PROBE_COST)
+        self.seed[0] = seed = secrets.randbits(63)
+        work.split(lambda a, b: self.slots[a:b].fill(ABSENT), len(self.slots), self.slots.nbytes)
+        for stop in range(len(self.keys), 0, -_KEYS_AT_ONCE):
+            work.deadline.check()
+            _insert(work, self.keys, seed, self.slots, max(stop - _KEYS_AT_ONCE, 0), stop)
+
+    def find(self, work: Work, ids: Tensor) -> Tensor:
+        """The position of each id, or ABSENT."""
+        out = work.budget.empty(ids.shape, INT64)
+        index = (self.keys, self.seed.item(), self.slots)
+        task = partial(_find, work, *index, ids.ravel(), out.ravel())
+        work.split(task, ids.size, ids.size * _PROBE_COST)
+        return out
+
+
+@helper
+def home_slot(seed: int, slots: int, key: int) -> int:
+    """Where the probe for a key starts."""
+    mixed = np.uint64(key ^ seed) * np.uint64(0x9E3779B97F4A7C15)
+    mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
+    return int(np.int64(mixed >> np.uint64(64 - bit_length(slots - 1))))
+
+
+@helper
+def _slot(keys: Counts, seed: int, slots: Counts, key: int) -> int:
+    """The slot that holds the key, or the free one where it belongs."""
+    slot = home_slot(seed, len(slots), key)
+    while slots[slot] != ABSENT and keys[slots[slot]] != key:
+        slot = (slot + 1) & (len(slots) - 1)
+    return slot
+
+
+@kernel(warm=["int64"])
+def _insert(keys: Counts, seed: int, slots: CountsOut, start: int, stop: int) -> None:
+    for position in range(stop - 1, start - 1, -1):  # Backwards, so that the first one stays.
+        slots[_slot(keys, seed, slots, keys[position])] = position
+
+
+@kernel(warm=["int64"])
+def _find(
+    keys: Counts, seed: int, slots: Counts, ids: Counts, out: CountsOut, start: int, stop: int
+) -> None:
+    for i in range(start, stop):
+        out[i] = slots[_slot(keys, seed, slots, ids[i])]

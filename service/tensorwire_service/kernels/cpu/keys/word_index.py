@@ -1,0 +1,158 @@
+"""An open-addressing index from strings to their first codes."""
+
+import secrets
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorwire._core.dtypes import INT64, Tensor
+from tensorwire._core.text import CODE, Words
+
+from ....resources.work import Work
+from ..jit import Counts, Items, ItemsOut, helper, kernel
+from .hashing import ABSENT, KeyIndex
+
+# Three cache misses: the slot, its word's offsets, and its bytes.
+WORD_COST = 256
+# Hashing a byte, and comparing it.
+BYTE_COST = 8
+# The work between two looks at the deadline.
+_COST_AT_ONCE = 1 << 24
+# A string is a polynomial with a secret argument, modulo this prime. Two strings of n bytes then
+# collide for at most n arguments, so nobody can choose strings that all do.
+_PRIME = (1 << 61) - 1
+
+
+class WordIndex(NamedTuple):
+    """It may hold codes beyond its words, from a later version of them, and passes over those."""
+
+    words: Words
+    # Contiguous int32, a power of two of them.
+    slots: Tensor
+    # One int64, which is secret.
+    seed: Tensor
+
+    @staticmethod
+    def slots_for(words: int) -> int:
+        return KeyIndex.slots_for(words)
+
+    @classmethod
+    def empty(cls, work: Work, words: Words, capacity: int) -> "WordIndex":
+        """With room for so many words, of which none is added yet."""
+        index = cls(words, work.budget.empty((cls.slots_for(capacity),), CODE), np.empty(1, INT64))
+        index.clear(work)
+        return index
+
+    def clear(self, work: Work) -> None:
+        self.seed[0] = secrets.randbelow(_PRIME)
+        work.split(lambda a, b: self.slots[a:b].fill(ABSENT), len(self.slots), self.slots.nbytes)
+
+    def add(self, work: Work, start: int = 0) -> Tensor:
+        """Add the words from this code on. Gives, for each, the first code of its string."""
+        assert len(self.words) < len(self.slots)
+        firsts = work.budget.empty((len(self.words) - start,), CODE)
+        for first, stop in runs(work, self.words, start):
+            self._probe(work, self.words, first, firsts[first - start : stop - start], adds=True)
+        return firsts
+
+    def fill(self, work: Work) -> None:
+        """Set the slots and the seed from the words."""
+        self.clear(work)
+        for first, stop in runs(work, self.words):
+            self._probe(work, self.words, first, np.empty(stop - first, CODE), adds=True)
+
+    def find(self, work: Work, sought: Words) -> Tensor:
+        """For each of these words, its code here, or ABSENT."""
+        found = work.budget.empty((len(sought),), CODE)
+        for first, stop in runs(work, sought):
+            self._probe(work, sought, first, found[first:stop], adds=False)
+        return found
+
+    def _probe(self, work: Work, sought: Words, first: int, out: Tensor, *, adds: bool) -> None:
+        index = (self.words.offsets, self.words.data, self.slots, self.seed.item())
+        # Compiled with the slots as an output, it cannot be handed those of a read-only file.
+        if adds:
+            _add(work, *index, first, out)
+        else:
+            _find(work, *index, sought.offsets[first:], sought.data, out)
+
+
+def runs(work: Work, words: Words, start: int = 0) -> Iterator[tuple[int, int]]:
+    """Ranges of codes that take a few milliseconds each. All of their cost is spent first."""
+    offsets, count = words.offsets, len(words)
+    cost = WORD_COST * (count - start) + BYTE_COST * int(offsets[-1] - offsets[start])
+    work.lane.spend(cost)
+    bounds = [start, count]
+    if cost > _COST_AT_ONCE:
+        by_bytes = offsets.searchsorted(
+            np.arange(offsets[start], offsets[-1], _COST_AT_ONCE // BYTE_COST), "right"
+        )
+        by_count = range(start, count, _COST_AT_ONCE // WORD_COST)
+        bounds = sorted({*by_bytes.tolist(), *by_count, count})
+    for run in pairwise(bounds):
+        work.deadline.check()
+        yield run
+
+
+@helper
+def _times(a: np.uint64, b: np.uint64) -> np.uint64:
+    """Congruent to a * b, and below 2**61 + 8, for a below 2**62 and b below 2**61."""
+    prime, low_31, low_30 = np.uint64(_PRIME), np.uint64(2**31 - 1), np.uint64(2**30 - 1)
+    a_high, a_low, b_high, b_low = a >> np.uint64(31), a & low_31, b >> np.uint64(31), b & low_31
+    middle = a_low * b_high + a_high * b_low
+    # 2**61 is congruent to 1, so the bits from there up wrap around.
+    total = np.uint64(2) * a_high * b_high + (middle >> np.uint64(30)) + a_low * b_low
+    total += (middle & low_30) << np.uint64(31)
+    return (total >> np.uint64(61)) + (total & prime)
+
+
+@helper
+def _slot(
+    offsets: Counts, data: Items, slots: Items, seed: int, text: Items, start: int, stop: int
+) -> int:
+    """The slot that holds the string `text[start:stop]`, or the free one where it belongs."""
+    mixed = np.uint64(stop - start)
+    for piece in range(start, stop, 7):  # Seven bytes are below the prime.
+        digit = np.uint64(0)
+        for at in range(piece, min(piece + 7, stop)):
+            digit = (digit << np.uint64(8)) | np.uint64(text[at])
+        mixed = _times(mixed + digit, np.uint64(seed))
+    mixed *= np.uint64(0x9E3779B97F4A7C15)
+    slot = np.int64(mixed >> np.uint64(32)) & (len(slots) - 1)
+    while slots[slot] != ABSENT:
+        code = slots[slot]
+        if code < len(offsets) - 1 and offsets[code + 1] - offsets[code] == stop - start:
+            at, shift = start, offsets[code] - start
+            while at < stop and data[at + shift] == text[at]:
+                at += 1
+            if at == stop:
+                break
+        slot = (slot + 1) & (len(slots) - 1)
+    return int(slot)
+
+
+@kernel(warm=["uint8 int32 int32"])
+def _add(
+    offsets: Counts, data: Items, slots: ItemsOut, seed: int, first: int, out: ItemsOut
+) -> None:
+    for code in range(first, first + len(out)):
+        slot = _slot(offsets, data, slots, seed, data, offsets[code], offsets[code + 1])
+        if slots[slot] == ABSENT:
+            slots[slot] = code
+        out[code - first] = slots[slot]
+
+
+@kernel(warm=["uint8 int32 uint8 int32"])
+def _find(
+    offsets: Counts,
+    data: Items,
+    slots: Items,
+    seed: int,
+    bounds: Counts,
+    text: Items,
+    out: ItemsOut,
+) -> None:
+    for i in range(len(out)):
+        out[i] = slots[_slot(offsets, data, slots, seed, text, bounds[i], bounds[i + 1])]

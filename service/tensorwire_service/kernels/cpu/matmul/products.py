@@ -1,0 +1,253 @@
+"""Matrix products, tile by tile, so that an operand is never converted whole."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from tensorwire._core.dtypes import BOOL, FLOAT32, DType, Tensor, is_float, is_half
+
+from ....resources.work import Work
+from ...layout import Exclusions, Segments, numbers_in, tabulated
+from ...ordering import Order, order_of, values_of
+from ...results import product_shape
+from ..indexing.gather import pick, take, take_runs
+from ..indexing.segments import lane_offsets
+from ..parallel import blas
+from ..parallel.split import COSTLIEST_CHUNK, split_slabs, touch_pages
+from ..pointwise.drivers import contiguous, converted, joined
+from ..sort.sorting import argsort
+from ..topk.exclusions import kept
+from ..topk.heaps import Heaps
+from ..topk.selection import merge
+from . import tiles
+from .integers import SCRATCH_BYTES, integer_product
+from .scores import DEEPEST, packed_queries, scores
+
+# With this many columns for each row, x is a few queries and y is a table.
+FLIP_RATIO = 16
+_NARROW_COLUMNS = 32
+_FLOAT_MULTIPLICATIONS_A_BYTE = 4
+_INTEGER_MULTIPLICATION_COST = 8
+
+
+class Product:
+    """x (M, K) times y (K, N)."""
+
+    def __init__(self, work: Work, x: Tensor, y: Tensor, dtype: DType) -> None:
+        self._work, self._x, self._y, self._dtype = work, x, y, dtype
+        self._computed_as = _computed_as(dtype)
+        # The dtype of the tiles that `_offer` hands to the heaps.
+        self._ranked_as = dtype
+        (rows, depth), columns = x.shape, y.shape[1]
+        self._tile = tiles.tile_for(rows, depth, columns, dtype, y.dtype != self._computed_as)
+        self._down, self._across = -(-rows // self._tile.height), -(-columns // self._tile.width)
+        self._cost = _cost(rows, depth, columns, dtype)
+        # A few queries against a table's rows have a kernel of their own, for the transpose.
+        self._is_flipped = (
+            1 < rows <= columns // FLIP_RATIO
+            and y.strides[0] < y.strides[1]
+            and self._computed_as == FLOAT32
+            and 0 < depth <= DEEPEST
+        )
+        # So have many rows against a few columns, which BLAS would first copy.
+        self._is_narrow = (
+            1 < columns <= min(rows // FLIP_RATIO, _NARROW_COLUMNS)
+            and x.strides[1] < x.strides[0]
+            and self._computed_as == FLOAT32
+            and 0 < depth <= DEEPEST
+            and not self._is_flipped
+        )
+        self._packed: dict[int, Tensor] = {}
+        work.budget.reserve(self._scratch_bytes())
+
+    def _scratch_bytes(self) -> int:
+        (height, width, depth), computed_as = self._tile, self._computed_as
+        # The result's tile, and a term to add to it.
+        items = height * width * (1 if depth >= len(self._y) else 2)
+        if is_float(self._dtype):
+            items += depth * height * (self._x.dtype != computed_as)
+            items += depth * width * (self._y.dtype != computed_as)
+            a_tile = items * computed_as.itemsize
+        else:
+            a_tile = (items + depth * (height + width)) * SCRATCH_BYTES
+        # The queries are copied twice as they are packed.
+        packed = 2 * self._x.size * FLOAT32.itemsize * self._is_flipped
+        packed += 2 * _NARROW_COLUMNS * len(self._y) * FLOAT32.itemsize * self._is_narrow
+        return min(self._work.pool.threads, self._down * self._across) * a_tile + packed
+
+    def _stripe(self, top: int) -> Tensor:
+        return self._x[top : top + self._tile.height]
+
+    def _multiply(self, top: int, left: int, out: Tensor | None = None) -> Tensor:
+        self._work.deadline.check()
+        x, y = self._stripe(top), self._y[:, left : left + self._tile.width]
+        with np.errstate(all="ignore"):
+            if self._is_flipped:
+                if top not in self._packed:
+                    self._packed[top] = packed_queries(x)
+                table = converted(self._work, y, FLOAT32).T
+                product = scores(self._work, table, self._packed[top], len(x)).T
+            elif self._is_narrow:
+                if left not in self._packed:
+                    self._packed[left] = packed_queries(y.T)
+                rows = converted(self._work, x, FLOAT32)
+                product = scores(self._work, rows, self._packed[left], y.shape[1])
+            elif len(y) > self._tile.depth:
+                product = self._add_terms(x, y)
+            else:
+                product = _product(self._work, x, y, self._computed_as, out)
+            if out is None:
+                return product.astype(self._dtype, copy=False)
+            if product is not out:
+                out[...] = product
+            return out
+
+    def _add_terms(self, x: Tensor, y: Tensor) -> Tensor:
+        work, step = self._work, self._tile.depth
+        total = _product(work, x[:, :step], y[:step], self._computed_as)
+        for at in range(step, len(y), step):
+            if total.dtype == BOOL and total.all():
+                break
+            work.deadline.check()
+            total += _product(work, x[:, at : at + step], y[at : at + step], self._computed_as)
+        return total
+
+    def write(self, out: Tensor) -> None:
+        height, width, _ = self._tile
+
+        def task(start: int, stop: int) -> None:
+            for down, along in (divmod(tile, self._across) for tile in range(start, stop)):
+                top, left = down * height, along * width
+                self._multiply(top, left, out[top : top + height, left : left + width])
+
+        touch_pages(self._work, out)
+        with blas.single_threaded():
+            self._work.split(task, self._down * self._across, self._cost)
+
+    def best(self, slots: Tensor, largest: bool) -> tuple[Tensor, Tensor]:
+        """The values and columns of each row's best entries, never holding a row whole.
+
+        Each thread keeps heaps for the tiles that it takes, and the heaps are merged.
+        """
+        work, order = self._work, order_of(self._ranked_as, reverse=not largest)
+        (height, width, _), takers = self._tile, min(work.pool.threads, self._across)
+        heaps = [Heaps(work, slots) for _ in range(takers)]
+        # Shared, so that a thread on a slow or busy core takes fewer tiles.
+        untaken = [iter(range(self._across)) for _ in range(self._down)]
+
+        def task(start: int, stop: int) -> None:
+            for stripe, taker in (divmod(part, takers) for part in range(start, stop)):
+                top = stripe * height
+                heaps[taker].clear(top, min(top + height, len(self._x)))
+                for along in untaken[stripe]:
+                    tile = self._multiply(top, left := along * width)
+                    self._offer(heaps[taker], tile, order, top, left)
+
+        with blas.single_threaded():
+            work.split(task, self._down * takers, self._cost)
+        keys, places = _best_of_all(work, heaps, slots)
+        dtype = self._ranked_as
+        values = tabulated(work, len(keys), lambda part: values_of(keys[part], dtype, order), dtype)
+        return values, places
+
+    def _offer(self, heaps: Heaps, tile: Tensor, order: Order, top: int, left: int) -> None:
+        bits = tile.view(f"i{tile.itemsize}")
+        if self._is_flipped:
+            heaps.offer_columns(np.ascontiguousarray(bits.T), order, top, left)
+        else:
+            heaps.offer(bits.ravel(), np.arange(0, bits.size + 1, bits.shape[1]), order, top, left)
+
+
+def _best_of_all(work: Work, heaps: list[Heaps], slots: Tensor) -> tuple[Tensor, Tensor]:
+    """The keys and places of the best among every thread's candidates for a row."""
+    takers, runs = len(heaps), lane_offsets(work, slots, len(heaps))
+
+    def starts_at(part: slice) -> Tensor:
+        row, taker = np.divmod(numbers_in(part), takers)
+        starts: Tensor = slots[row] + taker * slots[-1]
+        return starts
+
+    # Every thread's candidates for row 0, then for row 1, and so on.
+    starts, rows = tabulated(work, len(runs) - 1, starts_at), contiguous(work, runs[::takers])
+    keys, places = (
+        Segments(take_runs(work, joined(work, each, 0), starts, runs)[:, None], rows)
+        for each in ([heap.keys for heap in heaps], [heap.places for heap in heaps])
+    )
+    # Ties go to the first, so these go by place. That sends unfilled slots to the back too.
+    by_place = argsort(work, places, descending=False)
+    sorted_keys, sorted_places = (
+        pick(work, each, by_place, rows).ravel() for each in (keys, places)
+    )
+    chosen = merge(work, sorted_keys, rows, slots)
+    return take(work, sorted_keys, chosen), take(work, sorted_places, chosen)
+
+
+def best_products(
+    work: Work,
+    x: Tensor,
+    y: Tensor,
+    dtype: DType,
+    slots: Tensor,
+    largest: bool,
+    exclusions: Exclusions | None,
+) -> tuple[Tensor, Tensor]:
+    found = slots if exclusions is None else exclusions.widened(work, slots)
+    values, places = Product(work, x, y, dtype).best(found, largest)
+    if exclusions is None:
+        return values, places
+    chosen = kept(work, exclusions, places, found, slots)
+    return take(work, values, chosen), take(work, places, chosen)
+
+
+def multiplied(work: Work, x: Tensor, y: Tensor, dtype: DType) -> Tensor:
+    out = work.budget.empty(product_shape(x.shape, y.shape), dtype)
+    batch, (rows, columns), depth = out.shape[:-2], out.shape[-2:], x.shape[-1]
+    x, y = (np.broadcast_to(each, (*batch, *each.shape[-2:])) for each in (x, y))
+    if max(rows * columns, rows * depth, depth * columns) >= tiles.TILE_ITEMS or not batch:
+        held = work.budget.held
+        for index in np.ndindex(batch):
+            Product(work, x[index], y[index], out.dtype).write(out[index])
+            work.budget.release_to(held)
+        return out
+    computed_as = _computed_as(out.dtype)
+    if is_float(dtype):
+        items = sum(each.size for each in (x, y, out) if each.dtype != computed_as)
+        scratch = items * computed_as.itemsize
+    else:
+        scratch = (x.size + y.size + out.size) * SCRATCH_BYTES
+    # Each thread converts one slab at a time, and an item costs at least a quarter of its scratch.
+    work.budget.reserve(min(scratch, work.pool.threads * 4 * COSTLIEST_CHUNK))
+
+    def task(index: Any) -> None:
+        target = out[index]
+        with np.errstate(all="ignore"):
+            if (product := _product(work, x[index], y[index], computed_as, target)) is not target:
+                target[...] = product
+
+    with blas.single_threaded():
+        split_slabs(work, task, batch, prod(batch) * _cost(rows, depth, columns, out.dtype))
+    return out
+
+
+def _product(
+    work: Work, x: Tensor, y: Tensor, computed_as: DType, out: Tensor | None = None
+) -> Tensor:
+    """In one call of NumPy. Floats are written to `out`, if there is one."""
+    x, y = converted(work, x, computed_as), converted(work, y, computed_as)
+    if not is_float(computed_as):
+        return integer_product(x, y)
+    product: Tensor = np.matmul(x, y, out=out, casting="unsafe")
+    return product
+
+
+def _computed_as(dtype: DType) -> DType:
+    return FLOAT32 if is_half(dtype) else dtype
+
+
+def _cost(rows: int, depth: int, columns: int, dtype: DType) -> int:
+    multiplications = rows * depth * columns
+    moved = dtype.itemsize * (rows * depth + depth * columns + rows * columns)
+    if is_float(dtype):
+        return moved + multiplications // _FLOAT_MULTIPLICATIONS_A_BYTE
+    return moved + multiplications * _INTEGER_MULTIPLICATION_COST

@@ -1,0 +1,105 @@
+"""float32 products of a few queries with a table's rows, which are read once, where they lie.
+
+BLAS first copies both operands into its own layout, which here takes as long as multiplying.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import binding as llvm
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from tensorwire._core.dtypes import FLOAT32, Tensor
+
+from ....resources.work import Work
+from ..jit import Items, ItemsOut, kernel
+from ..simd.blocks import aligned, spread, store_first
+from ..simd.intrinsics import I64, address, call_llvm, intrinsic, prefetch_at
+
+# The totals of _ROWS rows by _LANES queries fill twelve vector registers.
+_ROWS = 6
+_LANES = 32 if llvm.get_host_cpu_features().get("avx512f") else 16
+# This many rows stay in the cache while every group of queries passes over them.
+_ROWS_KEPT = 8 * _ROWS
+# Each score is one running total, whose rounding error grows with the depth.
+DEEPEST = 4096
+
+
+class _Strip(NamedTuple):
+    rows: int
+    # The queries in this group.
+    lanes: int
+    depth: int
+    # From one row of the result to the next.
+    pitch: int
+
+
+def packed_queries(x: Tensor) -> Tensor:
+    """(M, K) as groups of (K, _LANES), the last filled up with zeros."""
+    groups, depth = -(-len(x) // _LANES), x.shape[1]
+    whole = np.zeros((groups * _LANES, depth), FLOAT32)
+    whole[: len(x)] = x
+    packed = aligned(whole.size, FLOAT32)
+    packed.reshape(groups, depth, _LANES)[...] = whole.reshape(groups, _LANES, depth).swapaxes(1, 2)
+    return packed
+
+
+def scores(work: Work, rows: Tensor, packed: Tensor, queries: int) -> Tensor:
+    """rows @ x.T, from `packed_queries(x)`. No size is zero."""
+    out = aligned(len(rows) * queries, FLOAT32)
+    _scores(work, np.require(rows, None, ["C", "A"]).ravel(), rows.shape[1], packed, queries, out)
+    return out.reshape(len(rows), queries)
+
+
+@intrinsic
+def _score_strip(_: Any, table_rows: Any, group: Any, out: Any, strip: Any) -> Any:
+    """Multiply the first rows of `table_rows` by one group of queries."""
+
+    def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+        rows, lanes, depth, pitch = cgutils.unpack_tuple(builder, arguments[3])
+        items = builder.mul(rows, depth)
+        table = address(context, builder, table_rows, arguments[0], I64(0), items)
+        size = builder.mul(depth, I64(_LANES))
+        queries = address(context, builder, group, arguments[1], I64(0), size)
+        # A short strip does its last row several times over.
+        last = builder.sub(rows, I64(1))
+        numbers = [call_llvm(builder, "llvm.smin.i64", I64, I64(i), last) for i in range(_ROWS)]
+        lines = [builder.gep(table, [builder.mul(number, depth)]) for number in numbers]
+
+        def multiply(width: int) -> None:
+            vector = ir.VectorType(ir.FloatType(), width)
+            totals = [cgutils.alloca_once_value(builder, vector(None)) for _ in lines]
+            later = builder.gep(table, [builder.mul(depth, I64(_ROWS_KEPT))])
+            with cgutils.for_range(builder, depth) as loop:
+                prefetch_at(builder, builder.gep(later, [builder.mul(loop.index, I64(_ROWS))]))
+                at = builder.gep(queries, [builder.mul(loop.index, I64(_LANES))])
+                column = builder.load(builder.bitcast(at, vector.as_pointer()), align=4)
+                for line, total in zip(lines, totals, strict=True):
+                    entry = spread(builder, builder.load(builder.gep(line, [loop.index])), vector)
+                    terms = (entry, column, builder.load(total))
+                    added = call_llvm(builder, f"llvm.fmuladd.v{width}f32", vector, *terms)
+                    builder.store(added, total)
+            for number, total in zip(numbers, totals, strict=True):
+                at = address(context, builder, out, arguments[2], builder.mul(number, pitch), lanes)
+                store_first(builder, builder.load(total), at, lanes)
+
+        with builder.if_else(builder.icmp_signed("<=", lanes, I64(_LANES // 2))) as branches:
+            for branch, width in zip(branches, (_LANES // 2, _LANES), strict=True):
+                with branch:
+                    multiply(width)
+
+    return types.void(table_rows, group, out, strip), emit
+
+
+@kernel(warm=["float32"])
+def _scores(rows: Items, depth: int, packed: Items, queries: int, out: ItemsOut) -> None:
+    count = len(rows) // depth
+    for top in range(0, count, _ROWS_KEPT):
+        for lane in range(0, queries, _LANES):
+            for row in range(top, min(top + _ROWS_KEPT, count), _ROWS):
+                rows_here, lanes = min(_ROWS, count - row), min(_LANES, queries - lane)
+                strip = _Strip(rows_here, lanes, depth, pitch=queries)
+                target = out[row * queries + lane :]
+                _score_strip(rows[row * depth :], packed[lane * depth :], target, strip)

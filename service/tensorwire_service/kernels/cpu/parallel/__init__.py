@@ -1,0 +1,1 @@
+"""Shares a loop among the pool's threads."""

@@ -1,0 +1,66 @@
+"""Loops over a range that are emitted for each dtype, and which threads share by turns.
+
+Their arguments are the int64 fields of a NamedTuple, with arrays as their addresses.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+from tensorwire._core.dtypes import INT64
+
+from ....resources.work import Work
+from ..jit import CountsOut, kernel
+from ..simd.addresses import start_of
+from ..simd.intrinsics import I64, call_llvm
+from ..simd.loops import Loop, call_loop, for_steps
+from ..simd.memory import Memory
+from .regions import FIELDS, end_turn, leave, next_turn, share_turns
+
+A = TypeVar("A", bound=tuple[Any, ...])
+
+
+def loop_over(fields: type[A], body: Callable[[Any, Any, A, Any], None]) -> Loop:
+    """A loop that emits body(context, builder, arguments, number) for each number of its turn."""
+
+    def emit(context: Any, builder: Any, address: Any, start: Any, stop: Any) -> None:
+        memory, names = Memory(context, builder, address, INT64, 1), fields._fields  # type: ignore[attr-defined]
+        arguments = fields(*(memory.item(I64(at)) for at in range(len(names))))
+        for_steps(builder, start, stop, 1, partial(body, context, builder, arguments))
+
+    return Loop(3, emit)
+
+
+def run_loop(
+    work: Work,
+    loop: int,
+    count: int,
+    cost: float,
+    arrays: Sequence[object],
+    arguments: Sequence[int],
+    cost_before: Callable[[int], float] | None = None,
+) -> bool:
+    """Gives whether the loop refused its entries, which it does by returning 1.
+
+    `arrays` are those whose addresses are among the arguments.
+    """
+    take = partial(_take_turns, work, loop)
+    return share_turns(work, take, count, cost, arrays, arguments, cost_before)
+
+
+@kernel(warm=["int64"])
+def _take_turns(loop: int, turns: CountsOut, seat: int) -> bool:
+    while True:
+        start, stop = next_turn(turns, seat)
+        if start >= stop:
+            return leave(turns, seat)
+        is_refused = call_loop(loop, (start_of(turns) + 8 * FIELDS, start, stop)) != 0
+        end_turn(turns, start, stop, is_refused)
+
+
+def least(builder: Any, a: Any, b: Any) -> Any:
+    return call_llvm(builder, "llvm.smin.i64", I64, a, b)
+
+
+def is_set(builder: Any, number: Any) -> Any:
+    return builder.icmp_signed("!=", number, I64(0))

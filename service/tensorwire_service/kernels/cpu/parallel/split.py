@@ -1,0 +1,154 @@
+"""Cuts a driver's work into chunks. A kernel cannot be stopped, so no call of one may be long.
+
+`Work.split` cuts a range evenly, and checks the deadline before each chunk. These build on it,
+for work that is uneven, or of which one row or one segment could be too much.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable
+from math import ceil
+from mmap import PAGESIZE
+from typing import Any, TypeAlias
+
+from tensorwire._core.dtypes import Shape, Tensor
+
+from ....resources.work import Task, Work
+from ..jit import Counts, helper
+
+# Called with the first row or segment, their end, the first column, and their end.
+TileTask: TypeAlias = Callable[[int, int, int, int], None]
+
+# A chunk that costs more is cut again. The slowest loops take a few tenths of a second over it.
+COSTLIEST_CHUNK = 32 << 20
+# A band of more items is cut across.
+WIDEST_TILE = 1 << 18
+# Threads share a segment's columns in groups of this many.
+COLUMN_GROUP = 256
+# Reading a segment's offsets, and entering its loop.
+SEGMENT_COST = 16
+# A cache miss, for a row that is found by its position.
+ROW_COST = 32
+# The system takes a few tenths of a second to supply this much fresh memory.
+FRESH_BYTES = 128 << 20
+_ENOUGH_SLABS = 16
+
+
+def split_slabs(work: Work, task: Callable[[Any], None], shape: Shape, cost: float) -> None:
+    """Call task(index) so as to cover an array: with `...`, or with a slice for each axis."""
+    if shape and work.is_worth_splitting(cost):
+        _cut_slab(work, task, (slice(None),) * len(shape), shape, cost)
+    else:
+        work.lane.spend(cost)
+        task(...)
+
+
+def _cut_slab(
+    work: Work, task: Callable[[Any], None], index: tuple[slice, ...], shape: Shape, cost: float
+) -> None:
+    long_enough = (axis for axis, size in enumerate(shape) if size >= _ENOUGH_SLABS)
+    axis = next(long_enough, shape.index(max(shape)))
+    thinnest, thinnest_cost = (*shape[:axis], 1, *shape[axis + 1 :]), cost / shape[axis]
+
+    def slab(start: int, stop: int) -> None:
+        task((*index[:axis], slice(start, stop), *index[axis + 1 :]))
+
+    def cut_further(start: int, stop: int) -> None:
+        for at in range(start, stop):
+            thin = (*index[:axis], slice(at, at + 1), *index[axis + 1 :])
+            _cut_slab(work, task, thin, thinnest, thinnest_cost)
+
+    is_too_thick = thinnest_cost > COSTLIEST_CHUNK and max(thinnest) > 1
+    work.split(cut_further if is_too_thick else slab, shape[axis], cost)
+
+
+def split_rows(
+    work: Work, task: TileTask, rows: int, inner: int, cost: float, band: int = 1
+) -> None:
+    """Cover a matrix with whole bands of `band` rows or, if those are wide, with parts of one."""
+    if rows and not work.is_worth_splitting(cost):
+        work.lane.spend(cost)
+        task(0, rows, 0, inner)
+        return
+    band = min(band, rows) or 1
+    width = max(WIDEST_TILE // band, 1)
+    if inner <= width:
+        bands = -(-rows // band)
+        work.split(lambda a, b: task(a * band, min(b * band, rows), 0, inner), bands, cost)
+        return
+    across = -(-inner // width)
+
+    def tiles(start: int, stop: int) -> None:
+        for down, along in (divmod(tile, across) for tile in range(start, stop)):
+            top, left = down * band, along * width
+            task(top, min(top + band, rows), left, min(left + width, inner))
+
+    work.split(tiles, -(-rows // band) * across, cost)
+
+
+def split_uneven(work: Work, task: Task, count: int, cost_before: Callable[[int], float]) -> None:
+    """As `Work.split`, where the first n of the `count` things cost `cost_before(n)` in all."""
+    cost = ceil(cost_before(count))
+    if count and not work.is_worth_splitting(cost):
+        work.lane.spend(cost)
+        task(0, count)
+        return
+
+    def chunk(least: float, most: float) -> None:
+        start, stop = (bisect_left(range(count), each, key=cost_before) for each in (least, most))
+        if most == cost:  # The last things may cost nothing.
+            stop = count
+        if start < stop:
+            task(start, stop)
+
+    work.split(chunk, cost, cost)
+
+
+def split_tiles(work: Work, task: TileTask, offsets: Tensor, inner: int, item_cost: float) -> None:
+    """Cover segments and their columns. A segment is never cut short, so `cut` long ones first."""
+    count, groups = len(offsets) - 1, inner // COLUMN_GROUP
+
+    def cost_before(segment: int) -> float:
+        # Each segment has a row of results, even an empty one.
+        rows: int = offsets.item(segment) + segment
+        return rows * inner * item_cost + segment * SEGMENT_COST
+
+    if not work.is_worth_splitting(cost := cost_before(count)):
+        split_rows(work, task, count, inner, cost)
+        return
+
+    def by_columns(start: int, stop: int) -> None:
+        def columns(first: int, end: int) -> None:
+            task(start, stop, first * COLUMN_GROUP, inner if end == groups else end * COLUMN_GROUP)
+
+        work.split(columns, groups, cost_before(stop) - cost_before(start))
+
+    def by_segments(start: int, stop: int) -> None:
+        if groups > 1 and cost_before(stop) - cost_before(start) > COSTLIEST_CHUNK:
+            by_columns(start, stop)
+        else:
+            task(start, stop, 0, inner)
+
+    if groups > count and cost <= groups * COSTLIEST_CHUNK:
+        by_columns(0, count)
+    else:
+        split_uneven(work, by_segments, count, cost_before)
+
+
+def touch_pages(work: Work, out: Tensor) -> None:
+    """For a fresh, contiguous result that each chunk writes all over.
+
+    A first write makes the system clear a page, of up to 2 MiB. One chunk could pay for them all.
+    """
+    if out.nbytes > FRESH_BYTES:
+        firsts = out.ravel()[:: PAGESIZE // out.itemsize]
+        work.split(lambda start, stop: firsts[start:stop].fill(0), len(firsts), out.nbytes)
+
+
+@helper
+def segment_at(offsets: Counts, row: int) -> int:
+    """The segment that holds a row, for a chunk that may start in the middle of one."""
+    segment, above = 0, len(offsets) - 1
+    while above - segment > 1:
+        middle = (segment + above) // 2
+        segment, above = (middle, above) if offsets[middle] <= row else (segment, middle)
+    return segment

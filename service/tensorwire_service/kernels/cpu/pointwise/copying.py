@@ -1,0 +1,124 @@
+"""Copies between layouts, a cache-sized tile at a time, for threads to share by turns."""
+
+from collections.abc import Sequence
+from functools import partial
+from math import prod
+
+from tensorwire._core.dtypes import Tensor
+
+from ....resources.work import Work
+from ..jit import CountsOut, kernel
+from ..parallel.regions import (
+    FIELDS,
+    address_of,
+    end_of_arguments,
+    end_turn,
+    leave,
+    next_turn,
+    share_turns,
+)
+from ..simd.loops import call_loop
+from .moves import address_of_move
+
+TILE_BYTES = 32 << 10
+# Of a tile that is transposed: its lines, and their length in bytes.
+TURNED_LINES, TURNED_BYTES = 64, 512
+# For an item that is not moved as part of a run.
+_ITEM_COST = 8
+_AXES = 3
+
+
+def copy_in_tiles(work: Work, out: Tensor, source: Tensor) -> bool:
+    """Between arrays of one shape and dtype. False, with nothing done, for too many axes."""
+    size = out.itemsize
+    axes = _merged([*zip(out.shape, out.strides, source.strides, strict=True)]) or [(1, size, size)]
+    if len(axes) > _AXES or not all(stride for _, _, stride in axes):
+        return False
+    *outer, along = [(1, 0, 0)] * (_AXES - len(axes)) + axes
+    length = min(along[0], max(TILE_BYTES // size, 1))
+    lines, is_run = max(TILE_BYTES // (length * size), 1), along[1:] == (size, size)
+    if not is_run and any(stride == size for _, _, stride in outer):
+        outer.sort(key=lambda axis: axis[2] == size)
+        lines = min(TURNED_LINES, outer[1][0])
+        length = max(TURNED_BYTES * TURNED_LINES // (size * lines), 1)
+    down, across = -(-outer[1][0] // lines), -(-along[0] // length)
+    start = address_of(out), address_of(source)
+    arguments = *start, *outer[0][1:], *outer[1], *along, lines, length, down, across
+    cost = 2 * out.nbytes + (0 if is_run else _ITEM_COST * out.size)
+    take = partial(_copy_tiles, work, address_of_move(work, size))
+    share_turns(work, take, outer[0][0] * down * across, cost, (out, source), arguments)
+    return True
+
+
+def _merged(axes: list[tuple[int, int, int]]) -> list[tuple[int, int, int]]:
+    """Each axis's size and two strides, with neighbours that step evenly in both made one."""
+    merged: list[tuple[int, int, int]] = []
+    for size, to, origin in axes:
+        if merged and merged[-1][1:] == (size * to, size * origin):
+            merged[-1] = merged[-1][0] * size, to, origin
+        elif size > 1:
+            merged.append((size, to, origin))
+    return merged
+
+
+@kernel(warm=["int64"])
+def _copy_tiles(move: int, turns: CountsOut, seat: int) -> bool:
+    given = turns[FIELDS : end_of_arguments(turns)]
+    rows, to_line, from_line = given[4], given[5], given[6]
+    columns, to_item, from_item = given[7], given[8], given[9]
+    lines, length, down, across = given[10], given[11], given[12], given[13]
+    while True:
+        start, stop = next_turn(turns, seat)
+        if start >= stop:
+            return leave(turns, seat)
+        for tile in range(start, stop):
+            plane, top, left = tile // (down * across), tile // across % down, tile % across
+            top, left = top * lines, left * length
+            to = given[0] + plane * given[2] + top * to_line + left * to_item
+            origin = given[1] + plane * given[3] + top * from_line + left * from_item
+            height, width = min(lines, rows - top), min(length, columns - left)
+            call_loop(move, (to, to_line, to_item, origin, from_line, from_item, height, width))
+        end_turn(turns, start, stop, False)
+
+
+def join_rows(work: Work, out: Tensor, xs: Sequence[Tensor], axis: int) -> bool:
+    """np.concatenate into a contiguous `out`, of which each cache line is then visited once.
+
+    False, with nothing done, unless the parts are contiguous, in its dtype, and its rows short.
+    """
+    rows, size = prod(out.shape[:axis]), out.itemsize
+    if out.nbytes > rows * TILE_BYTES:
+        return False
+    if not all(x.flags.c_contiguous and x.dtype == out.dtype for x in xs):
+        return False
+    parts = [each for x in xs if x.size for each in (address_of(x), x.size // rows)]
+    row_bytes = out.nbytes // rows
+    arguments = address_of(out), row_bytes, size, TILE_BYTES // row_bytes, *parts
+    take = partial(_join_rows, work, address_of_move(work, size))
+    share_turns(
+        work, take, rows, 2 * out.nbytes + _ITEM_COST * rows * len(xs), (out, xs), arguments
+    )
+    return True
+
+
+@kernel(warm=["int64"])
+def _join_rows(move: int, turns: CountsOut, seat: int) -> bool:
+    given = turns[FIELDS : end_of_arguments(turns)]
+    out, row_bytes, size, at_once, parts = given[0], given[1], given[2], given[3], given[4:]
+    while True:
+        start, stop = next_turn(turns, seat)
+        if start >= stop:
+            return leave(turns, seat)
+        for top in range(start, stop, at_once):
+            to, rows = out + top * row_bytes, min(at_once, stop - top)
+            for at in range(0, len(parts), 2):
+                length = parts[at + 1]
+                origin = parts[at] + top * length * size
+                if length == 1:  # One line down the rows is quicker than a line for each.
+                    call_loop(move, (to, 0, row_bytes, origin, 0, size, 1, rows))
+                else:
+                    call_loop(
+                        move, (to, row_bytes, size, origin, length * size, size, rows, length)
+                    )
+                to += length * size
+        end_turn(turns, start, stop, False)

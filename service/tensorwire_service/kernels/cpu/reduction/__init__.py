@@ -1,0 +1,1 @@
+"""Sums, means and extremes of segments, and of bags of a table's rows."""

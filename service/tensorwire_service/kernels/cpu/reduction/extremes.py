@@ -1,0 +1,283 @@
+"""Finds each lane's greatest or least entry and its first position. NaN wins both."""
+
+from collections.abc import Callable
+from functools import partial
+from math import inf
+from typing import Any, TypeAlias
+
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+
+from tensorwire._core.dtypes import BOOL, INT64, DType, Tensor, is_float
+
+from ....resources.work import Work
+from ...layout import NO_ROWS, EvenSegments, Segments
+from ..parallel.loops import is_set, least, loop_over
+from ..parallel.split import ROW_COST, split_rows
+from ..pointwise.drivers import contiguous
+from ..simd.blocks import BLOCK, spread
+from ..simd.intrinsics import I32, I64
+from ..simd.loops import Group, Loop, for_steps, for_vectors
+from ..simd.memory import Memory, computed_as, decoded, stored_as
+from ..simd.vectors import Variable, Vector, first_lanes, signed, unsigned, where, zeros
+from .loops import Columns, Reducing, Tile, fetch_ahead, pieces_of, reduce_by, rows_of
+
+# A lane's best is found a stretch at a time, so that only one has to be read again for its place.
+_STRETCH = 2048
+_SHORT_LANE = 16
+# Lanes of the vectors that go along a short lane.
+_NARROW = 8
+# Writes a lane's best and leaves, where its place is of no use.
+_Give: TypeAlias = Callable[[Vector], None]
+
+
+def extremes(
+    work: Work,
+    segments: Segments | EvenSegments,
+    largest: bool,
+    rows: Tensor = NO_ROWS,
+    *,
+    wants_places: bool = True,
+) -> tuple[Tensor, Tensor]:
+    """With `rows`, the segments are runs of that list of rows, and not of the matrix itself."""
+    if (pieces := pieces_of(work, segments)) is None:
+        return _extremes(work, segments, largest, rows, wants_places)
+    in_pieces = Segments(segments.matrix, pieces.offsets)
+    bests, places = _extremes(work, in_pieces, largest, rows, wants_places)
+    values, winners = _extremes(
+        work, Segments(bests, pieces.groups), largest, NO_ROWS, wants_places
+    )
+
+    def place_winners(start: int, stop: int, left: int, right: int) -> None:
+        tile = winners[start:stop, left:right]
+        # An empty segment's winner is unset.
+        piece = (tile + pieces.groups[start:stop, None]).clip(0, len(places) - 1)
+        tile[...] = places[piece, np.arange(left, right)] + pieces.shifts[piece]
+
+    if wants_places:
+        split_rows(work, place_winners, segments.batch, segments.inner, winners.size * ROW_COST)
+    return values, winners
+
+
+def _extremes(
+    work: Work, segments: Segments | EvenSegments, largest: bool, rows: Tensor, wants_places: bool
+) -> tuple[Tensor, Tensor]:
+    matrix, inner = contiguous(work, segments.matrix), segments.inner
+    values = work.budget.empty((segments.batch, inner), matrix.dtype)
+    places = work.budget.empty(values.shape, INT64) if wants_places else NO_ROWS
+    if values.size and matrix.size:
+        if matrix is not segments.matrix:
+            segments = segments._replace(matrix=matrix)
+        dtype = unsigned(1) if matrix.dtype == BOOL else matrix.dtype
+        loops = (_GREATEST if largest else _LEAST).addresses(work, dtype)
+        loop = loops["across" if inner > 1 or len(rows) else "along"]
+        reduce_by(work, loop, segments, rows, values, places)
+    return values, places
+
+
+class _Along:
+    """Emits the search of one lane."""
+
+    def __init__(self, dtype: DType, largest: bool, context: Any, builder: Any, given: Reducing):
+        self._largest, self._builder, self._given = largest, builder, given
+        self._x = Memory(context, builder, given.x, dtype, BLOCK)
+        self._worst = -inf if largest else inf
+        if not is_float(dtype):
+            self._worst = np.iinfo(dtype).min if largest else np.iinfo(dtype).max
+
+    def _beats(self, x: Vector, other: Vector) -> Vector:
+        return x > other if self._largest else x < other
+
+    def _better(self, other: Vector, x: Vector) -> Vector:
+        """It passes over a NaN in x."""
+        return where(self._beats(x, other), x, other)
+
+    def _load(self, at: Any, count: Any, lanes: int = BLOCK) -> Vector:
+        x = self._x._replace(lanes=lanes).load(at, count)
+        return (
+            x if count is None else where(first_lanes(self._builder, count, lanes), x, self._worst)
+        )
+
+    def _matches(self, x: Vector, best: Vector, has_nan: Any) -> Any:
+        """A mask of the entries that are the best. Padding may be too, but comes after one."""
+        builder = self._builder
+        item = builder.extract_element(best.value, I32(0))
+        flags = x.equals(x.holding(spread(builder, item, x.value.type)))
+        masks = (builder.bitcast(e.value, ir.IntType(x.lanes)) for e in (x.is_nan, flags))
+        return builder.zext(builder.select(has_nan, *masks), I64)
+
+    def _give_unless_placed(self, best: Vector, has_nan: Any, give: _Give) -> None:
+        builder = self._builder
+        needs_place = builder.or_(is_set(builder, self._given.places), has_nan)
+        if best.is_float:  # Of 0.0 and -0.0, the first wins.
+            needs_place = builder.or_(needs_place, best.equals(0).any())
+        with builder.if_then(builder.not_(needs_place)):
+            give(best)
+
+    def _tiny(self, first: Any, end: Any, place: Any, give: _Give) -> None:
+        builder = self._builder
+        x = self._load(first, builder.sub(end, first), _NARROW)
+        best, has_nan = x.folded(self._better), x.is_nan.any()
+        self._give_unless_placed(best, has_nan, give)
+        matches = self._matches(x, best, has_nan)
+        builder.store(builder.add(first, builder.cttz(matches, cgutils.false_bit)), place)
+
+    def _short(self, first: Any, end: Any, place: Any, give: _Give) -> None:
+        """Of fewer entries than a mask has bits. The last vector overlaps the one before."""
+        builder, last = self._builder, self._builder.sub(end, I64(_NARROW))
+        final = self._load(last, None, _NARROW)
+        tops, nans = Variable(final), Variable(abs(final))
+
+        def take(at: Any) -> None:
+            tops.set(self._better(tops.get(), x := self._load(at, None, _NARROW)))
+            nans.set(nans.get() + abs(x))
+
+        for_steps(builder, first, last, _NARROW, take)
+        best, has_nan = tops.get().folded(self._better), nans.get().is_nan.any()
+        self._give_unless_placed(best, has_nan, give)
+        matches = cgutils.alloca_once(builder, I64)
+        builder.store(I64(0), matches)
+
+        def seek(step: Any) -> None:
+            at = least(builder, step, last)
+            found = self._matches(self._load(at, None, _NARROW), best, has_nan)
+            found = builder.shl(found, builder.sub(at, first))
+            builder.store(builder.or_(builder.load(matches), found), matches)
+
+        for_steps(builder, first, end, _NARROW, seek)
+        skipped = builder.cttz(builder.load(matches), cgutils.false_bit)
+        builder.store(builder.add(first, skipped), place)
+
+    def _long(self, first: Any, end: Any, place: Any, give: _Give) -> None:
+        builder, dtype = self._builder, computed_as(self._x.dtype)
+        best = Variable(zeros(builder, dtype, 1).like(self._worst))
+        has_nan = cgutils.alloca_once(builder, ir.IntType(1))
+        builder.store(cgutils.false_bit, has_nan)
+        builder.store(first, place)
+        found = builder.append_basic_block()
+
+        def stretch(start: Any) -> None:
+            tops = Variable(zeros(builder, dtype, BLOCK).like(self._worst))
+            nans = Variable(zeros(builder, dtype, _SHORT_LANE))
+
+            def take(at: Any, count: Any) -> None:
+                fetch_ahead(self._x, at)
+                x = self._load(at, count)
+                tops.set(self._better(tops.get(), x))
+                if x.is_float:  # Magnitudes add up to NaN only if one of them is NaN.
+                    nans.set(nans.get() + abs(x).folded(Vector.__add__, _SHORT_LANE))
+
+            stop = least(builder, builder.add(start, I64(_STRETCH)), end)
+            for_vectors(builder, start, stop, BLOCK, take)
+            with builder.if_then(nans.get().is_nan.any(), likely=False):
+                builder.store(cgutils.true_bit, has_nan)
+                builder.store(start, place)
+                builder.branch(found)
+            top = tops.get().folded(self._better)
+            is_better = self._beats(top, best.get()).any()
+            builder.store(builder.select(is_better, start, builder.load(place)), place)
+            best.set(self._better(best.get(), top))
+
+        for_steps(builder, first, end, _STRETCH, stretch)
+        self._give_unless_placed(best.get(), cgutils.false_bit, give)
+        builder.branch(found)
+        builder.position_at_end(found)
+        placed = builder.append_basic_block()
+
+        def seek(at: Any, count: Any) -> None:
+            matches = self._matches(self._load(at, count), best.get(), builder.load(has_nan))
+            with builder.if_then(is_set(builder, matches)):
+                builder.store(builder.add(at, builder.cttz(matches, cgutils.false_bit)), place)
+                builder.branch(placed)
+
+        for_vectors(builder, builder.load(place), end, BLOCK, seek)
+        builder.branch(placed)
+        builder.position_at_end(placed)
+
+    def emit(self, segment: Any) -> None:
+        builder, given, x = self._builder, self._given, self._x
+        first, end = rows_of(x.context, builder, given, segment)
+        length, place = builder.sub(end, first), cgutils.alloca_once(builder, I64)
+        done = builder.append_basic_block()
+
+        def give(best: Vector) -> None:
+            x._replace(address=given.out, lanes=1).store(best, segment)
+            builder.branch(done)
+
+        with builder.if_then(is_set(builder, length)):
+            with builder.if_else(builder.icmp_signed("<", length, I64(BLOCK))) as (short, long):
+                with short:
+                    fetch_ahead(x._replace(lanes=_SHORT_LANE), first)
+                    is_tiny = builder.icmp_signed("<", length, I64(_NARROW))
+                    with builder.if_else(is_tiny) as branches:
+                        for branch, search in zip(branches, (self._tiny, self._short), strict=True):
+                            with branch:
+                                search(first, end, place, give)
+                with long:
+                    self._long(first, end, place, give)
+            bits = x._replace(dtype=stored_as(x.dtype), lanes=1)
+            bits._replace(address=given.out).store(bits.load(builder.load(place)), segment)
+            with builder.if_then(is_set(builder, given.places)):
+                places = Memory(x.context, builder, given.places, INT64, 1)
+                step = spread(
+                    builder, builder.sub(builder.load(place), first), ir.VectorType(I64, 1)
+                )
+                places.store(Vector(builder, step, INT64), segment)
+        builder.branch(done)
+        builder.position_at_end(done)
+
+
+def _along(
+    dtype: DType, largest: bool, context: Any, builder: Any, given: Reducing, segment: Any
+) -> None:
+    _Along(dtype, largest, context, builder, given).emit(segment)
+
+
+def _across(
+    dtype: DType, largest: bool, context: Any, builder: Any, given: Reducing, unit: Any
+) -> None:
+    """The best are kept as they are stored, so that a half's NaN keeps its bits."""
+    tile = Tile(context, builder, given, unit, stored_as(dtype))
+    bests, steps = tile.scratch(stored_as(dtype)), tile.scratch(signed(4))
+
+    def start(columns: Columns) -> None:
+        bests.store(first_row.load(columns.first, columns.width), columns.slot)
+        steps.store(zeros(builder, steps.dtype, steps.lanes), columns.slot)
+
+    def take(top: Any, rows: list[Vector], slot: Any) -> None:
+        best, step = bests.load(slot), steps.load(slot)
+        number = decoded(context, best, dtype)
+        top_step = builder.trunc(builder.sub(top, tile.first), I32)
+        here = step.holding(spread(builder, top_step, step.value.type))
+        for below, stored in enumerate(rows):
+            x = decoded(context, stored, dtype)
+            wins = ~(x <= number if largest else x >= number) & ~number.is_nan
+            number, best = where(wins, x, number), where(wins, stored, best)
+            step = where(wins, here + below, step)
+        bests.store(best, slot)
+        steps.store(step, slot)
+
+    def write(columns: Columns) -> None:
+        at = builder.add(tile.place, columns.first)
+        bests._replace(address=given.out).store(bests.load(columns.slot), at, columns.width)
+        with builder.if_then(is_set(builder, given.places)):
+            places = steps._replace(address=given.places, dtype=INT64)
+            places.store(steps.load(columns.slot), at, columns.width)
+
+    with builder.if_then(builder.icmp_signed("<", tile.first, tile.end)):
+        first_row = tile.row(tile.first)
+        tile.for_columns(start)
+        tile.for_bands(builder.add(tile.first, I64(1)), take)
+        tile.for_columns(write)
+
+
+def _loops_for(largest: bool, dtype: DType) -> dict[str, Loop]:
+    return {
+        name: loop_over(Reducing, partial(emit, dtype, largest))
+        for name, emit in (("along", _along), ("across", _across))
+    }
+
+
+_GREATEST = Group("greatest", partial(_loops_for, True), warm=["float32", "int64"])
+_LEAST = Group("least", partial(_loops_for, False), warm=["float32", "int64"])

@@ -1,0 +1,1 @@
+"""Vector code and raw memory access, which Numba lacks. LLVM lowers both for any CPU."""

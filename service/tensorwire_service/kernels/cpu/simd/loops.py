@@ -1,0 +1,132 @@
+"""Compiles loops that were emitted as LLVM functions, and gives their addresses.
+
+A kernel calls them by those, so it is compiled only once, whatever the operation and the dtype.
+Every loop takes int64 arguments and gives an int64.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+
+from tensorwire._core.dtypes import DTYPES, INT64, NAMES, DType
+
+from ....resources.work import Work
+from ..jit import CountsOut, Items, Kernel
+from .intrinsics import I64, intrinsic
+
+
+class Loop(NamedTuple):
+    arity: int
+    # Takes Numba's context, an LLVM builder and the arguments. Gives the result, if there is one.
+    emit: Callable[..., Any]
+
+
+LoopsFor: TypeAlias = Callable[[DType], Mapping[str, Loop]]
+
+
+class Group:
+    """Loops that are compiled together for a dtype, when the first of them is needed.
+
+    `warm` names the dtypes that float32 and int64 requests need.
+    """
+
+    def __init__(self, name: str, loops_for: LoopsFor, warm: Sequence[str] = ()) -> None:
+        self.name, self.loops_for, self.warm = name, loops_for, warm
+        self._addresses: dict[DType, dict[str, int]] = {}
+        GROUPS[name] = self
+
+    def addresses(self, work: Work, dtype: DType) -> dict[str, int]:
+        if dtype not in self._addresses:
+            names = list(self.loops_for(dtype))
+            found = np.empty(len(names), INT64)
+            _list_addresses(work, np.empty(0, _label(self.name, NAMES[dtype])), found)
+            self._addresses[dtype] = dict(zip(names, found.tolist(), strict=True))
+        return self._addresses[dtype]
+
+
+GROUPS: dict[str, Group] = {}
+
+
+def _label(group: str, dtype_name: str) -> DType:
+    """Kernels are specialised and cached by dtype, so a dtype's field names say what to build."""
+    return np.dtype([(group, np.uint8), (dtype_name, np.uint8)])
+
+
+def _signature(arity: int) -> Any:
+    return ir.FunctionType(I64, [I64] * arity)
+
+
+@intrinsic
+def _define_loops(_: Any, label: Any, addresses: Any) -> Any:
+    def emit(context: Any, builder: Any, _types: Any, arguments: Any) -> None:
+        group, dtype_name = label.dtype.fields
+        first = context.make_array(addresses)(context, builder, arguments[1]).data
+        for position, (name, loop) in enumerate(
+            GROUPS[group].loops_for(DTYPES[dtype_name]).items()
+        ):
+            function = ir.Function(builder.module, _signature(loop.arity), f"{name}.{dtype_name}")
+            function.linkage = "internal"
+            body = ir.IRBuilder(function.append_basic_block())
+            body.ret(loop.emit(context, body, *function.args) or I64(0))
+            builder.store(builder.ptrtoint(function, I64), builder.gep(first, [I64(position)]))
+
+    return types.void(label, addresses), emit
+
+
+def _loops_of_a_group(label: Items, addresses: CountsOut) -> None:
+    _define_loops(label, addresses)
+
+
+class _GroupKernel(Kernel):
+    def warm_dtypes(self) -> Iterator[tuple[DType, ...]]:
+        return ((_label(name, dtype),) for name, each in GROUPS.items() for dtype in each.warm)
+
+
+_list_addresses = _GroupKernel(_loops_of_a_group, warm=())
+
+
+@intrinsic
+def call_loop(_: Any, _address: Any, arguments: Any) -> Any:
+    """`arguments` is a tuple of int64."""
+
+    def emit(_context: Any, builder: Any, _types: Any, given: Any) -> Any:
+        function = builder.inttoptr(given[0], _signature(len(arguments)).as_pointer())
+        return builder.call(
+            function, [builder.extract_value(given[1], i) for i in range(len(arguments))]
+        )
+
+    return types.int64(types.int64, types.UniTuple(types.int64, len(arguments))), emit
+
+
+def for_steps(builder: Any, start: Any, stop: Any, step: int, body: Callable[[Any], None]) -> None:
+    """Emit body(i) for each i in range(start, stop, step)."""
+    before = builder.block
+    again, done = builder.append_basic_block(), builder.append_basic_block()
+    builder.cbranch(builder.icmp_signed("<", start, stop), again, done)
+    builder.position_at_end(again)
+    position = builder.phi(I64)
+    body(position)
+    following = builder.add(position, I64(step))
+    position.add_incoming(start, before)
+    position.add_incoming(following, builder.block)
+    branch = builder.cbranch(builder.icmp_signed("<", following, stop), again, done)
+    # Unrolling would multiply the time to compile, for nothing. A loop's metadata names itself.
+    module = builder.module
+    options = module.add_metadata([module.get_unique_name("loop")])
+    options.operands = (options, module.add_metadata(["llvm.loop.unroll.disable"]))
+    branch.set_metadata("llvm.loop", options)
+    builder.position_at_end(done)
+
+
+def for_vectors(
+    builder: Any, start: Any, stop: Any, lanes: int, body: Callable[[Any, Any], None]
+) -> None:
+    """Emit body(position, count). The count is None but for a last vector that is not whole."""
+    spare = builder.and_(builder.sub(stop, start), I64(lanes - 1))
+    last = builder.sub(stop, spare)
+    for_steps(builder, start, last, lanes, lambda at: body(at, None))
+    with builder.if_then(builder.icmp_signed("!=", spare, I64(0))):
+        body(last, spare)

@@ -1,0 +1,226 @@
+"""Runs a recipe over every lane: all its stages on one tile, while that is in the cache."""
+
+from collections.abc import Iterator
+from functools import partial
+from math import inf
+
+import numpy as np
+
+from tensorwire._core.dtypes import FLOAT64, INT64, DType, Tensor
+
+from ....resources.work import Work
+from ...formula import one_cast
+from ...layout import even_offsets, stretches
+from ..jit import Counts, Items, ItemsOut, helper, kernel
+from ..parallel.regions import address_of
+from ..parallel.split import split_tiles
+from ..pointwise.interpreter import evaluate, evaluate_into
+from ..simd.addresses import start_of
+from ..simd.loops import call_loop
+from ..simd.vectors import VECTOR_BYTES
+from . import transposed as turning
+from .recipes import Finish, Gives, recipes
+from .sweeps import SWEEP_COST, addresses_of
+
+# A tile has at most this many columns, and takes segments until it has this many entries.
+TILE_COLUMNS = 1024
+TILE_ITEMS = 4096
+# A segment that would make a tile of more entries is cut into pieces, for threads to share and for
+# the deadline to fall between. The cuts depend on the shape alone, and so the result does.
+LONGEST_TILE = 1 << 20
+_PIECES_IN_THE_LONGEST = 8
+_FEWEST_SHARED_COLUMNS = 64
+_NOT_KEPT = np.empty(0, FLOAT64)
+
+
+def along_lanes(work: Work, name: str, x: Tensor, offsets: Tensor | None, dtype: DType) -> Tensor:
+    """A recipe's result, in this dtype and x's shape.
+
+    x is contiguous, and (segments, length, inner). With offsets it is (1, total, inner), and they
+    cut it into segments.
+    """
+    entries = _in_dtype(work, x, dtype)
+    out = work.budget.empty(x.shape, dtype) if entries is x else entries
+    if out.size:
+        _run(work, name, entries, offsets, out, _NOT_KEPT)
+    return out
+
+
+def lane_totals(work: Work, name: str, x: Tensor, offsets: Tensor | None, dtype: DType) -> Tensor:
+    """(segments, inner), for a recipe that reduces each lane. x is as for `along_lanes`."""
+    count = len(x) if offsets is None else len(offsets) - 1
+    totals = work.budget.empty((count, x.shape[2]), FLOAT64)
+    if totals.size:
+        x = _in_dtype(work, x, dtype)
+        _run(work, name, x, offsets, x, totals)
+    return _in_dtype(work, totals, dtype)
+
+
+def _run(
+    work: Work, name: str, x: Tensor, offsets: Tensor | None, out: Tensor, totals: Tensor
+) -> None:
+    count, length, inner = x.shape
+    if x.dtype.kind == "u":  # They wrap around alike.
+        x, out = x.view(INT64), out.view(INT64)
+    if offsets is not None:
+        _Sweeper(work, name, x, out).run(offsets, totals)
+    elif not turning.is_worth_turning(recipes(x.dtype)[name], length, inner):
+        _Sweeper(work, name, x, out).run(even_offsets(work, count, length), totals)
+    elif length * inner <= turning.LARGEST_TILE:
+        turning.run_turned(work, name, x, out, totals)
+    else:  # A few long columns, which are transposed whole.
+        copy = one_cast(x.dtype, x.dtype)
+        turned = evaluate(work, copy, [x.swapaxes(1, 2)], (count, inner, length), x.dtype)
+        lanes = turned.reshape(-1, length, 1)
+        offsets = even_offsets(work, len(lanes), length)
+        _Sweeper(work, name, lanes, lanes).run(offsets, totals.reshape(-1, 1))
+        if not totals.size:
+            evaluate_into(work, copy, [turned.swapaxes(1, 2)], out)
+
+
+def _in_dtype(work: Work, x: Tensor, dtype: DType) -> Tensor:
+    return x if x.dtype == dtype else evaluate(work, one_cast(x.dtype, dtype), [x], x.shape, dtype)
+
+
+class _Sweeper:
+    def __init__(self, work: Work, name: str, x: Tensor, out: Tensor) -> None:
+        self._work, self._x, self._out, self._inner = work, x, out, x.shape[2]
+        self._recipe = recipes(x.dtype)[name]
+        self._loops = np.array(addresses_of(work, name, x.dtype, self._inner == 1), INT64)
+        # A row of a few columns takes as long as a whole vector.
+        width = 1 if self._inner == 1 else min(max(self._inner, VECTOR_BYTES // 4), TILE_COLUMNS)
+        self._longest = max(LONGEST_TILE // width, 1)
+
+    def run(self, offsets: Tensor, totals: Tensor) -> None:
+        """Fills `totals` too, unless it is empty."""
+        self._sweep(self._loops, offsets, _NOT_KEPT, totals, resumes=False)
+        for segment in self._long_segments(offsets):
+            total = self._run_in_pieces(offsets.item(segment), offsets.item(segment + 1))
+            if totals.size:
+                totals[segment] = total
+
+    def _long_segments(self, offsets: Tensor) -> Iterator[int]:
+        if offsets.item(-1) > self._longest:
+            for part in stretches(self._work, len(offsets) - 1):
+                lengths = offsets[1:][part] - offsets[:-1][part]
+                yield from (np.flatnonzero(lengths > self._longest) + part.start).tolist()
+
+    def _run_in_pieces(self, first: int, end: int) -> Tensor:
+        """One stage at a time, since the next needs the statistics of all the pieces."""
+        work, rows = self._work, max(self._longest // _PIECES_IN_THE_LONGEST, 1)
+        held, pieces = work.budget.held, np.append(np.arange(first, end, rows), end)
+        peaks, totals = work.budget.empty((2, len(pieces) - 1, self._inner), FLOAT64)
+        peaks[:], totals[:] = -inf, 0
+        for position, stage in enumerate(self._recipe):
+            loop = self._loops[position : position + 1]
+            if isinstance(stage, Finish):
+                self._sweep(loop, np.zeros_like(pieces), peaks, totals, resumes=True)
+            elif stage.gives is Gives.RUNNING_TOTALS:
+                self._run_on(loop, pieces, peaks[0], totals[0])
+            else:
+                self._sweep(loop, pieces, peaks, totals, resumes=True)
+                if stage.gives is Gives.PEAK:
+                    peaks[:] = peaks.max(axis=0)
+                elif stage.gives is not Gives.RESULT:
+                    with np.errstate(all="ignore"):
+                        totals[:] = totals.sum(axis=0)
+        work.budget.release_to(held)
+        total: Tensor = totals[0]
+        return total
+
+    def _run_on(self, loop: Tensor, pieces: Tensor, peaks: Tensor, totals: Tensor) -> None:
+        """Each piece starts from the totals of the one before, so threads share the columns."""
+        work, inner = self._work, self._inner
+        shares = max(min(work.pool.threads, inner // _FEWEST_SHARED_COLUMNS), 1)
+
+        def task(first: int, end: int) -> None:
+            stop = inner * end // shares
+            for left in range(inner * first // shares, stop, TILE_COLUMNS):
+                for at in range(len(pieces) - 1):
+                    work.deadline.check()
+                    tile = 0, 1, left, min(left + TILE_COLUMNS, stop)
+                    self._sweep_tile(loop, pieces[at : at + 2], peaks, totals, True, *tile)
+
+        work.split(task, shares, (pieces.item(-1) - pieces.item(0)) * inner * SWEEP_COST)
+
+    def _sweep(
+        self, loops: Tensor, offsets: Tensor, peaks: Tensor, totals: Tensor, resumes: bool
+    ) -> None:
+        task = partial(self._sweep_tile, loops, offsets, peaks, totals, resumes)
+        split_tiles(self._work, task, offsets, self._inner, SWEEP_COST * len(loops))
+
+    def _sweep_tile(
+        self,
+        loops: Tensor,
+        offsets: Tensor,
+        peaks: Tensor,
+        totals: Tensor,
+        resumes: bool,
+        *tile: int,
+    ) -> None:
+        scratch = np.empty(2 * (TILE_COLUMNS + VECTOR_BYTES), FLOAT64)
+        memory = address_of(self._x), address_of(self._out), self._x.itemsize, offsets, self._inner
+        kept = peaks.ravel(), totals.ravel(), resumes
+        limits = TILE_COLUMNS, TILE_ITEMS, self._longest
+        _sweep_tiles(self._work, loops, *memory, *kept, scratch, *limits, *tile)
+
+
+@helper
+def _copy_statistics(
+    target: ItemsOut, target_pitch: int, source: Items, source_pitch: int, rows: int, width: int
+) -> None:
+    for row in range(rows):
+        for column in range(width):
+            item = source[np.uint64(row * source_pitch + column)]
+            target[np.uint64(row * target_pitch + column)] = item
+
+
+@kernel(warm=["float64"])
+def _sweep_tiles(
+    loops: Counts,
+    x: int,
+    out: int,
+    itemsize: int,
+    offsets: Counts,
+    inner: int,
+    kept_peaks: ItemsOut,
+    kept_totals: ItemsOut,
+    resumes: bool,
+    scratch: ItemsOut,
+    most_lanes: int,
+    most_items: int,
+    longest: int,
+    start: int,
+    stop: int,
+    left: int,
+    right: int,
+) -> None:
+    """Passes over segments of more than `longest` rows. Kept statistics are (segments, inner)."""
+    peaks, totals = scratch, scratch[len(scratch) // 2 :]
+    statistics = start_of(peaks), start_of(totals)
+    for column in range(left, right, most_lanes):
+        width, first = min(most_lanes, right - column), start
+        while first < stop:
+            end, last = first, min(first + most_lanes // width, stop)
+            enough = offsets[first] + max(most_items // width, 1)
+            while (
+                end < last and offsets[end] < enough and offsets[end + 1] - offsets[end] <= longest
+            ):
+                end += 1
+            count, place = end - first, first * inner + column
+            if resumes:
+                _copy_statistics(peaks, width, kept_peaks[place:], inner, count, width)
+                _copy_statistics(totals, width, kept_totals[place:], inner, count, width)
+            else:
+                for lane in range(count * width):
+                    peaks[lane], totals[lane] = -inf, 0
+            entries = x + column * itemsize, out + column * itemsize
+            extent = start_of(offsets[first:]), count, inner, width
+            tile = entries + extent + statistics
+            for stage in range(len(loops)):
+                call_loop(loops[stage], tile)
+            if len(kept_peaks):
+                _copy_statistics(kept_peaks[place:], inner, peaks, width, count, width)
+            if len(kept_totals):
+                _copy_statistics(kept_totals[place:], inner, totals, width, count, width)
+            first = max(end, first + 1)

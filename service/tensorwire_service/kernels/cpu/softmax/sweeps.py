@@ -1,0 +1,204 @@
+"""Makes each stage of a recipe a loop over a tile: a few segments, and some of their columns.
+
+A lane is one column of one segment. Where there is only one column, vectors run along the lane.
+Otherwise they lie across neighbouring lanes, and go down the rows.
+"""
+
+from functools import cache, partial
+from math import inf
+from typing import Any, NamedTuple
+
+from tensorwire._core.dtypes import FLOAT64, INT64, DType, is_float, is_half
+
+from ....resources.work import Work
+from ..simd.intrinsics import CACHE_LINE, I32, I64, prefetch_at
+from ..simd.loops import Group, Loop, for_steps, for_vectors
+from ..simd.memory import Memory, computed_as
+from ..simd.vectors import VECTOR_BYTES, Variable, Vector, first_lanes, register_bytes, where
+from .recipes import Finish, Gives, Sweep, recipes
+
+# Going across, so many rows are read side by side. Prefetchers follow about that many streams.
+_BAND_ROWS = 8
+# Going along, entries this far ahead are fetched. That is the next tile, if lanes are short.
+_ITEMS_AHEAD = 4096
+# Of one sweep over an entry.
+SWEEP_COST = 8
+
+
+class _Tile(NamedTuple):
+    """A loop's arguments. The statistics are (segments, width), with room for a vector more."""
+
+    x: Any
+    out: Any
+    offsets: Any
+    segments: Any
+    inner: Any
+    width: Any
+    peaks: Any
+    totals: Any
+
+
+def _running_totals(before: Vector, terms: Vector) -> Vector:
+    """Each lane's term plus all the earlier ones, on top of the last lane of `before`."""
+    builder, totals = terms.builder, terms.value
+    add = builder.fadd if terms.is_float else builder.add
+    total = builder.extract_element(before.value, I32(terms.lanes - 1))
+    for lane in map(I32, range(terms.lanes)):
+        total = add(total, builder.extract_element(terms.value, lane))
+        totals = builder.insert_element(totals, total, lane)
+    return terms.holding(totals)
+
+
+def _later(_earlier: Vector, later: Vector) -> Vector:
+    return later
+
+
+class _Emitter:
+    def __init__(
+        self, sweep: Sweep, dtype: DType, is_along: bool, context: Any, builder: Any, tile: _Tile
+    ) -> None:
+        # Running totals are added in order, which keeps them rising if the entries are positive.
+        # Vectors then help only to convert halves.
+        self._is_serial = is_along and sweep.gives is Gives.RUNNING_TOTALS
+        lanes = register_bytes(context) // computed_as(dtype).itemsize
+        if self._is_serial:
+            lanes = lanes if is_half(dtype) else 1
+        elif is_along:  # Each step of a series waits for the last, so one vector leaves a CPU idle.
+            lanes *= 2
+        self._sweep, self._builder, self._tile, self._lanes = sweep, builder, tile, lanes
+        memory = partial(Memory, context, builder, lanes=lanes)
+        self._x = memory(tile.out if sweep.reads_result else tile.x, dtype)
+        self._out = memory(tile.out, dtype)
+        self._peaks = memory(tile.peaks, FLOAT64)
+        self._totals = memory(tile.totals, FLOAT64 if is_float(dtype) else dtype)
+        self._statistic = self._peaks if sweep.gives is Gives.PEAK else self._totals
+        self._offsets = memory(tile.offsets, INT64)
+
+    def _rows_of(self, segment: Any) -> tuple[Any, Any]:
+        return self._offsets.item(segment), self._offsets.item(self._builder.add(segment, I64(1)))
+
+    def _fetch(self, at: Any, ahead: Any) -> None:
+        """Sweeps that compute much, or write as they go, do so while later entries are fetched."""
+        gives, builder = self._sweep.gives, self._builder
+        if gives not in (Gives.PEAK, Gives.RESULT) and self._lanes > 1:
+            for item in range(0, self._lanes, CACHE_LINE // self._x.dtype.itemsize):
+                later = builder.add(at, builder.add(ahead, I64(item)))
+                prefetch_at(builder, self._x.pointer(later))
+                prefetch_at(builder, self._out.pointer(later))
+
+    def _combined(self, so_far: Vector, term: Vector) -> Vector:
+        if self._sweep.gives is Gives.PEAK:  # It passes over a NaN, which the total then meets.
+            return where(term > so_far, term, so_far)
+        term = term.astype(so_far.dtype)
+        return _running_totals(so_far, term) if self._is_serial else so_far + term
+
+    def _step(self, at: Any, count: Any, peak: Vector, total: Vector, so_far: Variable) -> None:
+        gives = self._sweep.gives
+        term = self._sweep.term(self._x.load(at, count), peak, total)
+        if gives is not Gives.RESULT:
+            if count is not None:
+                is_real = first_lanes(self._builder, count, self._lanes)
+                term = where(is_real, term, -inf if gives is Gives.PEAK else 0)
+            so_far.set(self._combined(so_far.get(), term))
+        if gives not in (Gives.PEAK, Gives.TOTAL):
+            self._out.store(so_far.get() if gives is Gives.RUNNING_TOTALS else term, at, count)
+
+    def along(self) -> None:
+        gives = self._sweep.gives
+
+        def lane(segment: Any) -> None:
+            peak = self._peaks.spread(segment).astype(computed_as(self._x.dtype))
+            total = self._totals.spread(segment)
+            starts = {Gives.PEAK: peak, Gives.RUNNING_TOTALS: total}
+            so_far = Variable(starts.get(gives, total.like(0)))
+
+            def step(at: Any, count: Any) -> None:
+                self._fetch(at, I64(_ITEMS_AHEAD))
+                self._step(at, count, peak, total, so_far)
+
+            for_vectors(self._builder, *self._rows_of(segment), self._lanes, step)
+            if gives is not Gives.RESULT:
+                one = self._statistic._replace(lanes=1)
+                one.store(
+                    so_far.get().folded(_later if self._is_serial else self._combined), segment
+                )
+
+        for_steps(self._builder, I64(0), self._tile.segments, 1, lane)
+
+    def across(self) -> None:
+        builder, tile = self._builder, self._tile
+
+        def columns(segment: Any, first: Any, end: Any, column: Any, count: Any) -> None:
+            place = builder.add(builder.mul(segment, tile.width), column)
+            peak = self._peaks.load(place).astype(computed_as(self._x.dtype))
+            total = self._totals.load(place)
+            so_far = Variable(peak if self._sweep.gives is Gives.PEAK else total)
+
+            def row(position: Any) -> None:
+                at = builder.add(builder.mul(position, tile.inner), column)
+                self._fetch(at, builder.mul(tile.inner, I64(_BAND_ROWS)))
+                self._step(at, count, peak, total, so_far)
+
+            for_steps(builder, first, end, 1, row)
+            if self._sweep.gives is not Gives.RESULT:
+                self._statistic.store(so_far.get(), place, count)
+
+        def lanes(segment: Any) -> None:
+            first, end = self._rows_of(segment)
+
+            def band(top: Any) -> None:
+                bottom = builder.add(top, I64(_BAND_ROWS))
+                bottom = builder.select(builder.icmp_signed("<", bottom, end), bottom, end)
+                across = partial(columns, segment, top, bottom)
+                for_vectors(builder, I64(0), tile.width, self._lanes, across)
+
+            for_steps(builder, first, end, _BAND_ROWS, band)
+
+        for_steps(builder, I64(0), tile.segments, 1, lanes)
+
+
+def _emit_sweep(
+    sweep: Sweep, dtype: DType, is_along: bool, context: Any, builder: Any, *arguments: Any
+) -> None:
+    emitter = _Emitter(sweep, dtype, is_along, context, builder, _Tile(*arguments))
+    (emitter.along if is_along else emitter.across)()
+
+
+def _emit_finish(finish: Finish, context: Any, builder: Any, *arguments: Any) -> None:
+    tile, lanes = _Tile(*arguments), VECTOR_BYTES // FLOAT64.itemsize
+    peaks, totals = (
+        Memory(context, builder, at, FLOAT64, lanes) for at in (tile.peaks, tile.totals)
+    )
+
+    def step(at: Any) -> None:
+        totals.store(finish.new_total(peaks.load(at), totals.load(at)), at)
+
+    for_steps(builder, I64(0), builder.mul(tile.segments, tile.width), lanes, step)
+
+
+@cache
+def _stages(dtype: DType) -> list[Sweep | Finish]:
+    return list(dict.fromkeys(stage for recipe in recipes(dtype).values() for stage in recipe))
+
+
+def _loops_for(is_along: bool, dtype: DType) -> dict[str, Loop]:
+    return {
+        f"stage{position}": Loop(
+            len(_Tile._fields),
+            partial(_emit_finish, stage)
+            if isinstance(stage, Finish)
+            else partial(_emit_sweep, stage, dtype, is_along),
+        )
+        for position, stage in enumerate(_stages(dtype))
+    }
+
+
+_WARM = ["float32", "float64", "int64"]
+_ALONG = Group("along", partial(_loops_for, True), _WARM)
+_ACROSS = Group("across", partial(_loops_for, False), _WARM)
+
+
+def addresses_of(work: Work, name: str, dtype: DType, is_along: bool) -> list[int]:
+    """The loops of a recipe's stages."""
+    addresses = (_ALONG if is_along else _ACROSS).addresses(work, dtype)
+    return [addresses[f"stage{_stages(dtype).index(stage)}"] for stage in recipes(dtype)[name]]

@@ -1,0 +1,102 @@
+"""Runs a recipe on lanes that are too short or too close to fill vectors, by transposing tiles.
+
+Short lanes are laid side by side, to be swept across. Longer ones, of which only a few lie side
+by side, are laid end to end, to be swept along.
+"""
+
+from math import inf
+
+import numpy as np
+
+from tensorwire._core.dtypes import FLOAT64, INT64, Tensor
+
+from ....resources.work import Work
+from ..jit import Counts, ItemsOut, helper, kernel
+from ..pointwise.moves import address_of_move
+from ..simd.addresses import start_of
+from ..simd.loops import call_loop
+from ..simd.vectors import VECTOR_BYTES
+from .recipes import Recipe, takes_exponentials
+from .sweeps import SWEEP_COST, addresses_of
+
+# From this length, or this many columns, the vectors are full enough as the lanes lie.
+SHORT_LANE, FEW_COLUMNS = 48, 8
+# Short lanes are turned so many at a time, which fills the widest vector.
+_SIDE_BY_SIDE = 16
+# A tile takes segments until it has this many entries. One segment may have up to LARGEST_TILE.
+TILE_ITEMS, LARGEST_TILE = 3000, 1 << 17
+
+
+def is_worth_turning(recipe: Recipe, length: int, inner: int) -> bool:
+    if not takes_exponentials(recipe):  # Then transposing costs more than the sweeps.
+        return 0 < length * inner < FEW_COLUMNS
+    return length > 0 and (length < SHORT_LANE if inner == 1 else inner < FEW_COLUMNS)
+
+
+def run_turned(work: Work, name: str, x: Tensor, out: Tensor, totals: Tensor) -> None:
+    """x is (segments, length, inner). Fills `totals` or, if that is empty, `out`."""
+    count, length, inner = x.shape
+    is_along = length >= SHORT_LANE
+    loops = np.array(addresses_of(work, name, x.dtype, is_along), INT64)
+    moves = address_of_move(work, x.itemsize), address_of_move(work, FLOAT64.itemsize)
+    at_once = TILE_ITEMS // (length * inner) + 1
+    at_once = min(at_once if is_along else at_once + -at_once % _SIDE_BY_SIDE, count)
+    offsets = np.arange(at_once * inner + 1, dtype=INT64) * length
+    words = at_once * inner * (length + 2) + 2 * VECTOR_BYTES
+
+    def task(start: int, stop: int) -> None:
+        scratch, kept = np.empty(words, FLOAT64), totals.ctypes.data if totals.size else 0
+        memory = x.ctypes.data, out.ctypes.data, x.itemsize, kept
+        _sweep_turned(
+            work, loops, *moves, *memory, offsets, inner, is_along, at_once, scratch, start, stop
+        )
+
+    work.split(task, count, x.size * SWEEP_COST * (len(loops) + 1))
+
+
+@helper
+def _transpose(move: int, target: int, source: int, rows: int, columns: int, size: int) -> None:
+    """Lines run along the longer side."""
+    if rows >= columns:
+        call_loop(move, (target, rows * size, size, source, size, columns * size, columns, rows))
+    else:
+        call_loop(move, (target, size, rows * size, source, columns * size, size, rows, columns))
+
+
+@kernel(warm=["float64"])
+def _sweep_turned(
+    loops: Counts,
+    move: int,
+    move_totals: int,
+    x: int,
+    out: int,
+    itemsize: int,
+    kept_totals: int,
+    offsets: Counts,
+    inner: int,
+    is_along: bool,
+    at_once: int,
+    scratch: ItemsOut,
+    start: int,
+    stop: int,
+) -> None:
+    length, room = offsets[1], at_once * inner + VECTOR_BYTES
+    peaks, totals, entries = scratch, scratch[room:], start_of(scratch[2 * room :])
+    in_place, statistics = (entries, entries), (start_of(peaks), start_of(totals))
+    for first in range(start, stop, at_once):
+        count, shift = min(at_once, stop - first), first * length * inner * itemsize
+        lanes = count * inner
+        rows, columns = (count * length, inner) if is_along else (count, length * inner)
+        _transpose(move, entries, x + shift, rows, columns, itemsize)
+        for lane in range(lanes):
+            peaks[lane], totals[lane] = -inf, 0
+        segments, width = (lanes, 1) if is_along else (1, lanes)
+        extent = start_of(offsets), segments, width, width
+        tile = in_place + extent + statistics
+        for stage in range(len(loops)):
+            call_loop(loops[stage], tile)
+        if kept_totals:
+            kept = kept_totals + first * inner * totals.itemsize
+            _transpose(move_totals, kept, start_of(totals), inner, count, totals.itemsize)
+        else:
+            _transpose(move, out + shift, entries, columns, rows, itemsize)

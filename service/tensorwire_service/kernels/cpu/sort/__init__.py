@@ -1,0 +1,1 @@
+"""Sorts by the total order, with NumPy's vectorised sort of packed integers."""

@@ -1,0 +1,193 @@
+"""Deals a very long lane into buckets of rising keys, each short enough for one call of a sort.
+
+One pass counts the keys in even bins, and neighbouring bins make a bucket. A second pass moves
+the entries, and keeps their order within a bucket. A bin that is too full is dealt again.
+"""
+
+from collections.abc import Callable
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorwire._core.dtypes import INT64, Tensor
+
+from ....resources.work import Work
+from ...layout import numbers_in, stretches
+from ...ordering import Order
+from ..jit import Counts, CountsOut, Items, ItemsOut, helper, kernel
+from ..parallel.split import touch_pages
+from ..pointwise.drivers import copied, copy_into
+from ..simd.order import key_of
+
+# NumPy's slowest sort, the stable one, takes about half a second over this many.
+LONGEST_BUCKET = 1 << 22
+# These fit the second-level cache.
+USUAL_BUCKET = 1 << 15
+BIN_BITS = 16
+# Writing to more places at once is slower than sorting longer buckets.
+_MOST_BUCKETS = 512
+_ITEM_COST = 32
+
+
+class Entries(NamedTuple):
+    bits: Tensor
+    # Where each stood in the lane. Empty if none has moved yet, or if nobody asks.
+    places: Tensor
+
+    def part(self, used: slice) -> "Entries":
+        return Entries(self.bits[used], self.places[used])
+
+
+class _Survey(NamedTuple):
+    lowest: int
+    highest: int
+    # How many keys are below the one before.
+    falls: int
+
+
+def deal(
+    work: Work, source: Entries, order: Order, wanted: int, room: Callable[[int], Entries]
+) -> tuple[Entries, list[slice]]:
+    """Move at least the `wanted` lowest into `room(count)`. Gives that, and the parts to sort."""
+    survey = _survey(work, source.bits, order)
+    if survey.falls in (0, len(source.bits) - 1):
+        return _copied_in_order(work, source, room(wanted), survey.falls > 0), []
+    target, bounds = _deal_once(work, source, order, survey, wanted, room)
+    unsorted = []
+    for start, stop in pairwise(bounds):
+        bucket = target.part(slice(start, stop))
+        if 1 < stop - start <= LONGEST_BUCKET:
+            unsorted.append(slice(start, stop))
+        elif stop - start > 1 and _survey(work, bucket.bits, order).falls:
+            parts = _deal_in_place(work, bucket, order, min(wanted, stop) - start)
+            unsorted += [slice(start + part.start, start + part.stop) for part in parts]
+    return target, unsorted
+
+
+def _deal_in_place(work: Work, bucket: Entries, order: Order, wanted: int) -> list[slice]:
+    held = work.budget.held
+    copy = Entries(copied(work, bucket.bits), copied(work, bucket.places))
+    _, unsorted = deal(work, copy, order, wanted, lambda count: bucket.part(slice(count)))
+    work.budget.release_to(held)
+    return unsorted
+
+
+def _survey(work: Work, bits: Tensor, order: Order) -> _Survey:
+    found: list[tuple[int, int, int]] = []
+
+    def task(start: int, stop: int) -> None:
+        found.append(_survey_keys(work, bits[start : stop + 1], order))
+
+    work.split(task, len(bits), bits.nbytes)
+    lows, highs, falls = zip(*found, strict=True)
+    return _Survey(min(lows), max(highs), sum(falls))
+
+
+def _copied_in_order(work: Work, source: Entries, target: Entries, backwards: bool) -> Entries:
+    step, count = -1 if backwards else 1, len(target.bits)
+    copy_into(work, target.bits, source.bits[::step][:count])
+    if len(source.places):
+        copy_into(work, target.places, source.places[::step][:count])
+        return target
+    for part in stretches(work, len(target.places)):
+        at = numbers_in(part)
+        target.places[part] = len(source.bits) - 1 - at if backwards else at
+    return target
+
+
+def _deal_once(
+    work: Work,
+    source: Entries,
+    order: Order,
+    survey: _Survey,
+    wanted: int,
+    room: Callable[[int], Entries],
+) -> tuple[Entries, list[int]]:
+    """Gives the entries, and the bounds of the buckets. Those past `wanted` are left out."""
+    size, spread = len(source.bits), survey.highest - survey.lowest
+    shift = max(spread.bit_length() - BIN_BITS, 0)
+    binning = (order, survey.lowest, shift)
+    # Each share has counts of its own, which tell it where in each bucket to write.
+    shares = max(work.pool.threads, -(-size // LONGEST_BUCKET))
+    ends = [size * share // shares for share in range(shares + 1)]
+    counts = work.budget.empty((shares, (spread >> shift) + 1), INT64)
+
+    def count(start: int, stop: int) -> None:
+        for share in range(start, stop):
+            counts[share] = 0
+            _count_bins(work, source.bits[ends[share] : ends[share + 1]], *binning, counts[share])
+
+    work.split(count, shares, size * _ITEM_COST)
+    opens_bucket = _bucket_openings(counts.sum(0), size)
+    bucket_of = opens_bucket.cumsum() - 1
+    sizes = np.add.reduceat(counts, np.flatnonzero(opens_bucket), axis=1)
+    cursors = np.ascontiguousarray(sizes.T.cumsum().reshape(-1, shares).T - sizes)
+    starts = [*cursors[0].tolist(), size]
+    buckets = int(cursors[0].searchsorted(wanted))
+    target = room(starts[buckets])
+    for array in target:
+        touch_pages(work, array)
+
+    def move(start: int, stop: int) -> None:
+        for share in range(start, stop):
+            to = (bucket_of, cursors[share, :buckets], *target)
+            _move(work, *source, *binning, *to, ends[share], ends[share + 1])
+
+    work.split(move, shares, size * _ITEM_COST)
+    return target, starts[: buckets + 1]
+
+
+def _bucket_openings(in_bin: Tensor, size: int) -> Tensor:
+    """Which bins start a bucket. One is at most twice the usual size, or else a single bin."""
+    usual = min(max(USUAL_BUCKET, size // _MOST_BUCKETS), LONGEST_BUCKET // 2)
+    turns = np.diff((in_bin.cumsum() - in_bin) // usual, prepend=-1)
+    openings: Tensor = (turns > 0) | (in_bin > usual)
+    return openings
+
+
+@kernel()
+def _survey_keys(bits: Items, order: Order) -> tuple[int, int, int]:
+    low = high = key_of(bits[0], order)
+    following, falls = bits[1:], 0
+    for i in range(len(following)):
+        key = key_of(following[i], order)
+        low, high = min(low, key), max(high, key)
+        falls += key < key_of(bits[i], order)
+    return low, high, falls
+
+
+@helper
+def _bin_of(item: int, order: Order, lowest: int, shift: int) -> np.uint64:
+    return (np.uint64(key_of(item, order)) - np.uint64(lowest)) >> np.uint64(shift)
+
+
+@kernel()
+def _count_bins(bits: Items, order: Order, lowest: int, shift: int, counts: CountsOut) -> None:
+    for i in range(len(bits)):
+        counts[_bin_of(bits[i], order, lowest, shift)] += 1
+
+
+@kernel()
+def _move(
+    bits: Items,
+    places: Counts,
+    order: Order,
+    lowest: int,
+    shift: int,
+    bucket_of: Counts,
+    cursors: CountsOut,
+    out_bits: ItemsOut,
+    out_places: CountsOut,
+    start: int,
+    stop: int,
+) -> None:
+    share = bits[start:stop]
+    for i in range(len(share)):
+        bucket = np.uint64(bucket_of[_bin_of(share[i], order, lowest, shift)])
+        if bucket < np.uint64(len(cursors)):
+            at = np.uint64(cursors[bucket])
+            cursors[bucket] += 1
+            out_bits[at] = share[i]
+            if len(out_places):
+                out_places[at] = places[start + i] if len(places) else start + i

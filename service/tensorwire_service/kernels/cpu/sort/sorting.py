@@ -1,0 +1,242 @@
+"""Sorts lanes: pack a cache-sized batch as integers, run NumPy's SIMD sort on it, unpack."""
+
+from collections.abc import Callable
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorwire._core.dtypes import INT64, DType, Tensor, is_float
+
+from ....resources.work import Task, Work
+from ...layout import NO_ROWS, Segments, stretches
+from ...ordering import Order, order_of
+from ..indexing.segments import from_lanes, to_lanes
+from ..parallel.split import split_uneven
+from ..pointwise.drivers import copy_into, flat_bits
+from . import buckets, packing
+from .buckets import Entries, deal
+
+BATCH_ITEMS = 1 << 16
+# Threads share a longer lane.
+SHARED_LANE = 1 << 18
+# NumPy sorts 64 bits far more slowly than 32, so dealing them pays on lanes this much shorter.
+_DEALT_SOONER = 8
+_ITEM_COST = 48
+# By item size: the longest lane whose positions leave enough of 32 bits for the keys.
+_LONGEST_IN_32_BITS = {1: 1 << 24, 2: 1 << 16, 4: 1 << 11, 8: 1 << 9}
+# Sorting a bucket holds up to three arrays of int64 at once.
+_BUCKET_ITEM_BYTES = 24
+_UINT32, _UINT64 = np.dtype(np.uint32), np.dtype(np.uint64)
+
+
+class _Batch(NamedTuple):
+    """Lanes of nearly one length."""
+
+    lanes: Tensor
+    # The longest's length.
+    width: int
+
+
+def sort(work: Work, segments: Segments, descending: bool, *, is_bucket: bool = False) -> Tensor:
+    lanes = to_lanes(work, segments)
+    dtype = lanes.matrix.dtype
+    out = work.budget.empty(lanes.matrix.shape, dtype)
+    bits, target = flat_bits(work, lanes.matrix), flat_bits(work, out)
+    order = order_of(dtype, descending)
+    magnitude = 2 ** (8 * dtype.itemsize - 1) - 1
+    twist = (magnitude, magnitude - order.infinity) if is_float(dtype) else (0, 0)
+    # NumPy's sort of 8 and 16 bits is not vectorised on most CPUs.
+    packed_as = np.promote_types(bits.dtype, np.int32)
+
+    def sort_batch(batch: Tensor, width: int) -> None:
+        if packing.copy_if_sorted(work, bits, lanes.offsets, batch, order, target):
+            return
+        packed = np.empty(len(batch) * width, packed_as)
+        packing.pack_values(work, bits, lanes.offsets, batch, *twist, order.flip, packed)
+        _sort_rows(work, packed.reshape(-1, width))
+        packing.unpack_values(work, packed, lanes.offsets, batch, *twist, order.flip, target)
+
+    def sort_long(lane: int) -> None:
+        used = slice(*lanes.offsets[lane : lane + 2])
+        result = Entries(target[used], NO_ROWS)
+        _, unsorted = deal(
+            work, Entries(bits[used], NO_ROWS), order, len(out[used]), lambda _: result
+        )
+
+        def sort_bucket(alone: Work, bucket: slice) -> None:
+            values = out[used][bucket]
+            values[...] = sort(alone, _one_lane(values), descending, is_bucket=True)
+
+        _in_buckets(work, unsorted, sort_bucket)
+
+    deals_sooner = packed_as.itemsize == 8 and not is_bucket
+    longest = buckets.LONGEST_BUCKET // (_DEALT_SOONER if deals_sooner else 1)
+    _in_batches(work, lanes.offsets, sort_batch, sort_long, longest, packed_as.itemsize)
+    return from_lanes(work, out, segments.offsets, segments.inner)
+
+
+def argsort(work: Work, segments: Segments, descending: bool) -> Tensor:
+    lanes = to_lanes(work, segments)
+    order = order_of(lanes.matrix.dtype, descending)
+    places = lowest_places(work, lanes, order, lanes.offsets)
+    return from_lanes(work, places, segments.offsets, segments.inner)
+
+
+def lowest_places(
+    work: Work, lanes: Segments, order: Order, slots: Tensor, *, is_bucket: bool = False
+) -> Tensor:
+    """Each lane's positions by rising key, stably, as many as `slots` has room for.
+
+    The key and the position share one integer. Where the key does not fit, its low bits are
+    dropped, and the few entries that then tie are put right afterwards.
+    """
+    out = work.budget.empty((int(slots[-1]),), INT64)
+    bits, offsets = flat_bits(work, lanes.matrix), lanes.offsets
+
+    def unfinished(batch: Tensor, width: int, packed_as: DType) -> Tensor:
+        packed, inexact = np.empty(len(batch) * width, packed_as), np.empty(len(batch), INT64)
+        packing.pack_places(work, bits, offsets, batch, order, packed, inexact)
+        _sort_rows(work, packed.reshape(-1, width))
+        packing.unpack_places(work, bits, offsets, batch, order, packed, inexact, slots, out)
+        return batch.compress(inexact)
+
+    def sort_batch(batch: Tensor, width: int) -> None:
+        state = np.empty(len(batch), INT64)
+        in_runs = batch[:0]
+        if packing.survey(work, bits, offsets, batch, order, slots, out, state):
+            batch, in_runs = batch[state == packing.DISORDERED], batch[state == packing.IN_RUNS]
+        # 32 bits sort twice as fast, which pays while they leave enough room for the key.
+        if len(batch) and width <= _LONGEST_IN_32_BITS[bits.itemsize]:
+            batch = unfinished(batch, width, _UINT32)
+        if len(batch):
+            batch = unfinished(batch, width, _UINT64)
+        for lane in (*batch.tolist(), *in_runs.tolist()):
+            work.deadline.check()
+            keys = np.empty(offsets[lane + 1] - offsets[lane], INT64)
+            packing.put_keys(work, bits[offsets[lane] :], order, keys)
+            target = out[slots[lane] : slots[lane + 1]]
+            target[:] = keys.argsort(kind="stable")[: len(target)]
+
+    def sort_long(lane: int) -> None:
+        source = bits[offsets[lane] : offsets[lane + 1]]
+        _lowest_of_long_lane(work, source, order, out[slots[lane] : slots[lane + 1]])
+
+    longest = buckets.LONGEST_BUCKET // (1 if is_bucket else _DEALT_SOONER)
+    _in_batches(work, offsets, sort_batch, sort_long, longest, _UINT64.itemsize)
+    return out
+
+
+def _lowest_of_long_lane(work: Work, bits: Tensor, order: Order, out: Tensor) -> None:
+    def room(count: int) -> Entries:
+        places = out if count == len(out) else work.budget.empty((count,), INT64)
+        return Entries(work.budget.empty((count,), bits.dtype), places)
+
+    dealt, unsorted = deal(work, Entries(bits, NO_ROWS), order, len(out), room)
+
+    def sort_bucket(alone: Work, bucket: slice) -> None:
+        own_bits, places = dealt.part(bucket)
+        lane = _one_lane(own_bits)
+        places[...] = places[lowest_places(alone, lane, order, lane.offsets, is_bucket=True)]
+
+    _in_buckets(work, unsorted, sort_bucket)
+    if dealt.places is not out:
+        copy_into(work, out, dealt.places[: len(out)])
+
+
+def _one_lane(entries: Tensor) -> Segments:
+    return Segments(entries.reshape(-1, 1), np.array([0, len(entries)]))
+
+
+def _in_buckets(work: Work, unsorted: list[slice], task: Callable[[Work, slice], None]) -> None:
+    def run(start: int, stop: int) -> None:
+        for bucket in unsorted[start:stop]:
+            task(work.for_tile(), bucket)
+
+    _share_out(work, run, [bucket.stop - bucket.start for bucket in unsorted], _BUCKET_ITEM_BYTES)
+
+
+def _share_out(work: Work, task: Task, sizes: list[int], item_bytes: int) -> None:
+    """Run sorts of these sizes, each with scratch of its own."""
+    if len(sizes) == 1:
+        work.budget.reserve(sizes[0] * item_bytes)
+        work.split(task, 1, sizes[0] * _ITEM_COST)
+        return
+    work.budget.reserve(sum(sorted(sizes)[-work.pool.threads :]) * item_bytes)
+    before = list(accumulate(sizes, initial=0))
+    split_uneven(work, task, len(sizes), lambda count: before[count] * _ITEM_COST)
+
+
+def _in_batches(
+    work: Work,
+    offsets: Tensor,
+    sort_batch: Callable[[Tensor, int], None],
+    sort_long: Callable[[int], None],
+    longest: int,
+    packed_bytes: int,
+) -> None:
+    """Call sort_batch(lanes, width) in parallel, and sort_long(lane) for each over `longest`."""
+    if not offsets.item(-1):
+        return
+    # Each lane's number, and while they are grouped, its length twice.
+    work.budget.reserve(3 * offsets.nbytes)
+    held = work.budget.held
+    batches: list[_Batch] = []
+    sizes: list[int] = []
+    for part in stretches(work, len(offsets) - 1):
+        for batch in _batches(offsets[part.start : part.stop + 1], part.start):
+            if batch.width <= longest:
+                batches.append(batch)
+                sizes.append(len(batch.lanes) * batch.width)
+                continue
+            for lane in batch.lanes:
+                sort_long(lane)
+                work.budget.release_to(held)
+
+    def run(start: int, stop: int) -> None:
+        for batch in batches[start:stop]:
+            sort_batch(*batch)
+
+    _share_out(work, run, sizes, packed_bytes)
+
+
+def _batches(offsets: Tensor, first_lane: int) -> list[_Batch]:
+    lengths = offsets[1:] - offsets[:-1]
+    longest = lengths.item(lengths.argmax())
+    if longest * len(lengths) == offsets.item(-1) - offsets.item(0):
+        lanes = np.arange(first_lane, first_lane + len(lengths))
+    else:
+        lanes = lengths.astype(np.min_scalar_type(longest)).argsort(kind="stable")
+        lanes, lengths = lanes + first_lane, lengths[lanes]
+    batches = []
+    stop = len(lanes)
+    while stop and (width := lengths.item(stop - 1)):
+        similar = int(lengths.searchsorted(width - width // 4)) if lengths.item(0) < width else 0
+        start = max(similar, stop - max(BATCH_ITEMS // width, 1))
+        batches.append(_Batch(lanes[start:stop], width))
+        stop = start
+    return batches
+
+
+def _sort_rows(work: Work, packed: Tensor) -> None:
+    if len(packed) == 1:
+        share = packed.size // work.pool.threads + 1
+        _sort_shared(work, packed[0], max(share, SHARED_LANE))
+    else:
+        packed.sort()
+
+
+def _sort_shared(work: Work, lane: Tensor, longest: int) -> None:
+    """Split a long lane at its median, so that threads can sort the halves."""
+    if len(lane) <= longest:
+        lane.sort()
+        return
+    middle = len(lane) // 2
+    lane.partition(middle)
+    halves = (lane[:middle], lane[middle:])
+
+    def sort_halves(start: int, stop: int) -> None:
+        for half in halves[start:stop]:
+            _sort_shared(work, half, longest)
+
+    work.split(sort_halves, 2, len(lane) * _ITEM_COST)

@@ -1,1 +1,0 @@
-"""The kernels for text. Every other op runs on its codes."""

@@ -1,0 +1,1 @@
+"""Finds the k best entries of each fiber: by heaps, by a threshold or by sorting."""
