@@ -18,7 +18,7 @@ from tensorwire_service.kernels.cpu.pointwise import drivers as elementwise
 from tensorwire_service.kernels.cpu.reduction import bags
 from tensorwire_service.kernels.cpu.reduction import loops as reducing
 from tensorwire_service.kernels.cpu.softmax import drivers as lanes
-from tensorwire_service.kernels.cpu.softmax import transposed as turning
+from tensorwire_service.kernels.cpu.softmax import transposed
 from tensorwire_service.kernels.cpu.sort import buckets, sorting
 from tensorwire_service.kernels.cpu.topk import masked
 from tensorwire_service.kernels.cpu.topk import selection as topk
@@ -41,14 +41,14 @@ settings.load_profile("seeded")
 TINY_THRESHOLDS = [
     (work, "SPLIT_COST", 8),
     (sorting, "BATCH_ITEMS", 8),
-    (sorting, "SHARED_LANE", 3),
+    (sorting, "SHARED_FIBER", 3),
     (topk, "HEAP_SHARE", 1),
     (topk, "LONGEST_PIECE", 3),
     (topk, "SMALL_MATRIX", 0),
     (elementwise, "SMALLEST_TILED", 1),
     (copying, "TILE_BYTES", 40),
-    (copying, "TURNED_LINES", 5),
-    (copying, "TURNED_BYTES", 24),
+    (copying, "TRANSPOSED_LINES", 5),
+    (copying, "TRANSPOSED_BYTES", 24),
     (reducing, "PIECE_ITEMS", 4),
     (reducing, "PIECE_ROWS", 2),
     (reducing, "TILE_COLUMNS", 2),
@@ -73,10 +73,10 @@ TINY_THRESHOLDS = [
     (lanes, "TILE_COLUMNS", 3),
     (lanes, "TILE_ITEMS", 8),
     (lanes, "LONGEST_TILE", 4),
-    (turning, "SHORT_LANE", 3),
-    (turning, "FEW_COLUMNS", 4),
-    (turning, "TILE_ITEMS", 12),
-    (turning, "LARGEST_TILE", 10),
+    (transposed, "SHORT_FIBER", 3),
+    (transposed, "FEW_COLUMNS", 4),
+    (transposed, "TILE_ITEMS", 12),
+    (transposed, "LARGEST_TILE", 10),
     (products, "FLIP_RATIO", 1),
     (matmul_topk, "LEAST_SAVING", 0),
 ]

@@ -211,7 +211,7 @@ def test_warm_up_covers_float32_and_int64(local, monkeypatch):
         monkeypatch.setattr(kernel, "_compiled", {})
     for group in compiling.GROUPS.values():
         monkeypatch.setattr(group, "_addresses", {})
-    monkeypatch.setattr(interpreter, "_routines", {})
+    monkeypatch.setattr(interpreter, "_cache", {})
     jit.warm_up(threading.Event())
     monkeypatch.setattr(jit.Kernel, "compile", lambda *given: pytest.fail(f"compiled {given}"))
     for dtype in (np.float32, np.int64):

@@ -15,7 +15,7 @@ from tensorwire_service.kernels.cpu.pointwise import interpreter
 from tensorwire_service.kernels.cpu.reduction import bags
 from tensorwire_service.kernels.cpu.reduction import loops as reducing
 from tensorwire_service.kernels.cpu.softmax import drivers as lanes
-from tensorwire_service.kernels.cpu.softmax import transposed as turning
+from tensorwire_service.kernels.cpu.softmax import transposed
 from tensorwire_service.kernels.cpu.sort import buckets, sorting
 from tensorwire_service.kernels.cpu.topk import selection as topk
 from tensorwire_service.kernels.formula import one_operation
@@ -49,7 +49,7 @@ SCALED_DOWN = [
     (interpreter, "LONE_BLOCK", 1 << 7),
     (lanes, "LONGEST_TILE", 1 << 9),
     (lanes, "TILE_COLUMNS", 16),
-    (turning, "LARGEST_TILE", 1 << 9),
+    (transposed, "LARGEST_TILE", 1 << 9),
     (bags, "TILE_ITEMS", 1 << 8),
     (bags, "TILE_ROWS", 2),
     (tiles, "FLOAT_MULTIPLICATIONS", 1 << 12),
@@ -117,7 +117,7 @@ def weighted_bag(w):
 
 
 def swept(name, x, inner):
-    return lambda w: drivers.along_lanes(w, name, x.reshape(1, -1, inner), None, FLOAT32)
+    return lambda w: drivers.along_fibers(w, name, x.reshape(1, -1, inner), None, FLOAT32)
 
 
 SUM = one_operation("add", (FLOAT32, FLOAT32), FLOAT32)
@@ -249,7 +249,7 @@ def test_no_one_chunk_is_the_first_to_write_every_page(scaled_down, monkeypatch)
 
     work = Work(Pool(1), Limits(), deadline=PageWatch())
     monkeypatch.setattr(chunks, "PAGESIZE", out.nbytes // 64)
-    buckets.deal(
+    buckets.partition(
         work,
         buckets.Entries(SPREAD.view(np.int32), layout.NO_ROWS),
         order_of(FLOAT32),

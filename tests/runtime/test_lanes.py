@@ -143,7 +143,7 @@ def test_compiling_holds_no_thread_and_does_not_count_as_computing(tmp_path, mon
                 monkeypatch.setattr(
                     jit.Kernel, "compile", lambda *given: may_compile.wait() and compile_now(*given)
                 )
-                monkeypatch.setattr(loops._take_turns, "_compiled", {})
+                monkeypatch.setattr(loops._run_chunks, "_compiled", {})
                 bodies = [npy_bytes(np.arange(size)) for size in (3, 3, 3, 3, 3_000_000, 3_000_000)]
                 calls = [http.post("/v1/ops/argmax", content=body) for body in bodies]
                 first_calls = asyncio.gather(*calls)

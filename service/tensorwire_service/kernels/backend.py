@@ -54,7 +54,7 @@ class Backend(Protocol[T]):
     def pick(self, work: Work, segments: Segments, places: Tensor | T, slots: Tensor) -> T:
         """Rows slots[s] to slots[s + 1] of `places` are positions within segment s.
 
-        `places` has one column, to pick whole rows, or one for each lane.
+        `places` has one column, to pick whole rows, or one for each fiber.
         """
 
     def take_runs(
@@ -102,10 +102,10 @@ class Backend(Protocol[T]):
         """The sum, mean, max or min of each bag: a run of `rows`, which index the matrix."""
 
     def sort(self, work: Work, segments: Segments, descending: bool) -> T:
-        """Each lane in the total order, in the matrix's shape."""
+        """Each fiber in the total order, in the matrix's shape."""
 
     def argsort(self, work: Work, segments: Segments, descending: bool) -> T:
-        """The positions that sort each lane, stably."""
+        """The positions that sort each fiber, stably."""
 
     def best_entries(
         self,

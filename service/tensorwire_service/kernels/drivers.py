@@ -38,7 +38,7 @@ from .cpu.search.parts import score_dtype as score_dtype
 from .cpu.search.passes import search_cost as search_cost
 from .cpu.search.screen import Screen as Screen
 from .cpu.search.screen import screen_layout as screen_layout
-from .cpu.softmax import drivers as lanes
+from .cpu.softmax import drivers as fibers
 from .cpu.topk import exclusions, masked
 from .cpu.topk.masked import Mask as Mask
 from .scanning import DelegatingWork, Lineage, Locator, identity_of
@@ -158,7 +158,7 @@ extent = _beside_its_data(lambda backend: backend.extent)
 fill_rows = _beside_its_data(lambda backend: backend.fill_rows)
 joined = _beside_its_data(lambda backend: backend.joined)
 
-along_lanes = _host_only(lanes.along_lanes)
+along_fibers = _host_only(fibers.along_fibers)
 among_close = _host_only(marks.among_close)
 apply_into = _host_only(elementwise.apply_into)
 best_rows = _host_only(choosing.best_rows)
@@ -168,7 +168,7 @@ copy_into = _host_only(elementwise.copy_into)
 extreme_products = _host_only(interaction.extreme_products)
 fill_screen = _host_only(screen.fill_screen)
 evaluate = _host_only(interpreter.evaluate)
-lane_totals = _host_only(lanes.lane_totals)
+fiber_totals = _host_only(fibers.fiber_totals)
 recode_rows = _host_only(changing_screen.recode_rows)
 sorted_exclusions = _host_only(exclusions.sorted_exclusions)
 step_numbers = _host_only(segments.step_numbers)

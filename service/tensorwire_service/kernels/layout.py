@@ -22,7 +22,7 @@ class Segments(NamedTuple):
     """The rows of a (total, inner) matrix, cut into runs by `offsets`.
 
     A tensor (outer, n, inner) is `outer` segments of n rows. An op along the axis works on each
-    column of each segment, which is called a lane.
+    column of each segment, which is called a fiber.
     """
 
     matrix: Tensor
@@ -66,16 +66,16 @@ class Weights(NamedTuple):
 
 
 class Exclusions(NamedTuple):
-    """Positions to skip in each lane. It is asked for that many more, and these are dropped."""
+    """Positions to skip in each fiber. It is asked for that many more, and these are dropped."""
 
-    # Sorted within each lane, with any repeats.
+    # Sorted within each fiber, with any repeats.
     positions: Tensor
     offsets: Tensor
-    # How many different positions each lane has.
+    # How many different positions each fiber has.
     counts: Tensor
 
     def widened(self, work: Work, slots: Tensor) -> Tensor:
-        """`slots`, with room in each lane for its excluded entries too."""
+        """`slots`, with room in each fiber for its excluded entries too."""
         room = running_offsets(work, self.counts)
         for part in stretches(work, len(room)):
             room[part] += slots[part]

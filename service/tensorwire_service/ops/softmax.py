@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from tensorwire._core.dtypes import DType, Tensor
 from tensorwire._core.values import Value
 
-from ..kernels.drivers import along_lanes, contiguous, lane_totals
+from ..kernels.drivers import along_fibers, contiguous, fiber_totals
 from ..kernels.results import sum_dtype
 from ..resources.work import Work
 from ._axis import Along
@@ -33,7 +33,7 @@ class _Sweeping(NamedTuple):
     along: Along
     out: Spec
 
-    def lanes(self, work: Work, x: Value) -> tuple[Tensor, Tensor | None]:
+    def fibers(self, work: Work, x: Value) -> tuple[Tensor, Tensor | None]:
         """As the drivers take them."""
         along, data = self.along, contiguous(work, entries(x))
         if along.size is None:
@@ -54,7 +54,7 @@ def _keeping_shape(name: str, dtype_for: Callable[[DType], DType], example: Any,
 
     def function(work: Work, sweeping: _Sweeping, /, x: Value, *, axis: int = -1) -> Value:
         out = sweeping.out
-        return out.holding(along_lanes(work, name, *sweeping.lanes(work, x), out.dtype))
+        return out.holding(along_fibers(work, name, *sweeping.fibers(work, x), out.dtype))
 
     function.__doc__ = f"{cleandoc(doc)}\n\n{_ARGUMENTS}"
     op(Example({"x": example}), rule, name=name)(function)
@@ -120,4 +120,4 @@ def logsumexp(
         keepdims: Keep the reduced axis, with size 1.
     """
     out = sweeping.out
-    return out.holding(lane_totals(work, "logsumexp", *sweeping.lanes(work, x), out.dtype))
+    return out.holding(fiber_totals(work, "logsumexp", *sweeping.fibers(work, x), out.dtype))

@@ -172,9 +172,9 @@ def topk(
     slots, exclusions = selection.slots(work, exclude)
     if where is not None:
         slots = along.even_offsets(work, 0) if slots is None else slots
-        lanes = along.segments(work, on_host(x))
-        mask = _mask(work, selection, on_host(where), lanes.offsets)
-        return selection.result(*best_wanted(work, lanes, mask, slots, largest, exclusions))
+        fibers = along.segments(work, on_host(x))
+        mask = _mask(work, selection, on_host(where), fibers.offsets)
+        return selection.result(*best_wanted(work, fibers, mask, slots, largest, exclusions))
     if slots is None:
         return TopK(*(along.resized(np.empty(0, dtype), k) for dtype in (x.dtype, INT64)))
     values, places = best_entries(work, along.segments(work, x), slots, largest, exclusions)

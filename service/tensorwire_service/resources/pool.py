@@ -8,8 +8,8 @@ from contextlib import suppress
 from typing import TypeVar
 from weakref import WeakSet
 
-from .crew import Crew
 from .machine import usable_cpus
+from .team import Team
 
 T = TypeVar("T")
 
@@ -37,7 +37,7 @@ class Pool:
         self._executor = ThreadPoolExecutor(self.threads, thread_name_prefix="tensorwire")
         self._queued: set[object] = set()
         self._unfinished: set[object] = set()
-        self.crew = Crew(self._executor.submit, self._queued.__len__)
+        self.team = Team(self._executor.submit, self._queued.__len__)
 
     @property
     def requests(self) -> int:
@@ -58,7 +58,7 @@ class Pool:
             self._queued.discard(ticket)
             self._unfinished.discard(ticket)
 
-        self.crew.dismiss()
+        self.team.stop_spinning()
         self._queued.add(ticket)
         self._unfinished.add(ticket)
         future = self._executor.submit(start)
@@ -70,7 +70,7 @@ class Pool:
 
         The caller never waits for a helper that has not started, so a pool thread may call this.
         """
-        self.crew.dismiss()
+        self.team.stop_spinning()
         job = _Job(self, task, count)
         for _ in range(min(self.threads, count) - 1):
             job.recruit()

@@ -140,7 +140,7 @@ def kernel(*, warm: Sequence[str] = ("int32", "int64")) -> Callable[[Callable[..
     return lambda function: Kernel(function, warm)
 
 
-def helper(function: F) -> F:
+def inline(function: F) -> F:
     """Declare a function that kernels call."""
     return cast(F, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
 

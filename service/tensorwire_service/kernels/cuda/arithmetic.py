@@ -10,7 +10,7 @@ from tensorwire._core.dtypes import BOOL, FLOAT32, INT64, DType, Shape, is_float
 from ...resources.work import Work
 from .casts import contiguous
 from .counts import Counts, count_at, counts
-from .runtime import Array, Kernel, helper, thread_number
+from .runtime import Array, Kernel, device_function, thread_number
 from .tensor import AnyTensor, DeviceTensor, empty
 
 # Each variant of the kernel binds its own.
@@ -71,6 +71,6 @@ _OPERATIONS: dict[np.ufunc, Callable[[Any, Any], Any]] = {
     np.true_divide: lambda x, y: x / y,
 }
 _KERNELS = {
-    ufunc: Kernel(_combine, variant=f"_{ufunc.__name__}", _operate=helper(operation))
+    ufunc: Kernel(_combine, variant=f"_{ufunc.__name__}", _operate=device_function(operation))
     for ufunc, operation in _OPERATIONS.items()
 }

@@ -9,7 +9,7 @@ from tensorwire._core.dtypes import BFLOAT16, BOOL, FLOAT32, FLOAT64, DType, is_
 
 from ...resources.work import Work
 from ..results import joined_layout
-from .runtime import Array, helper, kernel, thread_number, xp
+from .runtime import Array, device_function, kernel, thread_number, xp
 from .tensor import AnyTensor, DeviceTensor, empty, fetched
 
 # The bits of a float's fraction and of its exponent.
@@ -90,7 +90,7 @@ def _widen(halves: Array, is_bfloat16: bool, count: int, out: Array) -> None:
         out[at] = widened(halves[at], is_bfloat16)
 
 
-@helper
+@device_function
 def widened(half: Any, is_bfloat16: bool) -> Any:
     """A half's bits as a float32's, in an int64."""
     bits = np.int64(half)
@@ -110,7 +110,7 @@ def _refloat(bits: Array, source: Layout, target: Layout, count: int, out: Array
         out[at] = refloated(np.int64(bits[at]), source, target)
 
 
-@helper
+@device_function
 def refloated(bits: Any, source: Layout, target: Layout) -> Any:
     """A float's bits in a narrower layout, rounded to the nearest, and to even on a tie."""
     (places, width), (new_places, new_width) = source, target

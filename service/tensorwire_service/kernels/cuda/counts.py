@@ -11,7 +11,7 @@ import numpy as np
 from tensorwire._core.dtypes import INT64, Tensor
 
 from ..layout import STRETCH
-from .runtime import Array, helper, xp
+from .runtime import Array, device_function, xp
 from .tensor import AnyTensor, fetched
 
 # An array, and then a period, the first number, the step within a period and the leap to the
@@ -46,7 +46,7 @@ def _first_break(x: Tensor, distance: int, rise: int) -> int | None:
     return None
 
 
-@helper
+@device_function
 def count_at(numbers: Counts, at: int) -> Any:
     array, period, first, step, leap = numbers
     if period == 0:
@@ -56,14 +56,14 @@ def count_at(numbers: Counts, at: int) -> Any:
     return first + at // period * leap + at % period * step
 
 
-@helper
+@device_function
 def span_at(offsets: Counts, segment: int) -> Any:
     """Where a segment starts, and its length."""
     start = count_at(offsets, segment)
     return start, count_at(offsets, segment + 1) - start
 
 
-@helper
+@device_function
 def segment_at(offsets: Counts, batch: int, row: int) -> Any:
     _, period, first, _, leap = offsets
     if period == 1:
@@ -75,7 +75,7 @@ def segment_at(offsets: Counts, batch: int, row: int) -> Any:
     return segment
 
 
-@helper
+@device_function
 def is_among(rising: Array, start: int, stop: int, number: int) -> bool:
     low, high = start, stop
     while low < high:

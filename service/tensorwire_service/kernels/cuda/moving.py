@@ -13,7 +13,16 @@ from ..layout import Segments
 from ..ordering import bits_of
 from .casts import contiguous
 from .counts import Counts, count_at, counts, segment_at
-from .runtime import Array, Kernel, address_of, helper, kernel, power_of_two, sized, thread_number
+from .runtime import (
+    Array,
+    Kernel,
+    address_of,
+    device_function,
+    kernel,
+    power_of_two,
+    sized,
+    thread_number,
+)
 from .tensor import AnyTensor, DeviceTensor, empty, fetched
 
 PADDING = -1
@@ -37,7 +46,7 @@ def _move(
 
 def _mover(origin_of: Callable[..., Any]) -> Kernel:
     """Makes a kernel from `origin_of(row, *parameters)`, which gives a source row or PADDING."""
-    return Kernel(_move, variant=origin_of.__name__, _origin_of=helper(origin_of))
+    return Kernel(_move, variant=origin_of.__name__, _origin_of=device_function(origin_of))
 
 
 def _moved(
@@ -77,18 +86,18 @@ def _take(row: int, positions: Counts, count: int, size: int) -> Any:
 
 
 def pick(work: Work, segments: Segments, places: AnyTensor, slots: Tensor) -> DeviceTensor:
-    lanes, inner = places.shape[1], segments.inner
-    parameters = (segments.offsets, places, slots, len(slots) - 1, lanes)
+    fibers, inner = places.shape[1], segments.inner
+    parameters = (segments.offsets, places, slots, len(slots) - 1, fibers)
     shape = (len(places), inner)
-    return _moved(work, _pick, segments.matrix, shape, 1 if lanes > 1 else inner, *parameters)
+    return _moved(work, _pick, segments.matrix, shape, 1 if fibers > 1 else inner, *parameters)
 
 
 @_mover
-def _pick(row: int, offsets: Counts, places: Counts, slots: Counts, batch: int, lanes: int) -> Any:
-    slot = row // lanes
+def _pick(row: int, offsets: Counts, places: Counts, slots: Counts, batch: int, fibers: int) -> Any:
+    slot = row // fibers
     return (
         count_at(offsets, segment_at(slots, batch, slot)) + count_at(places, row) - slot
-    ) * lanes + row
+    ) * fibers + row
 
 
 def take_runs(
@@ -117,7 +126,7 @@ def pad(
     return _moved(work, _pad, rows, shape, prod(shape[2:]), starts, lengths, steps, left, fill=fill)
 
 
-@helper
+@device_function
 def _real_step(row: int, lengths: Counts, steps: int, left: bool) -> Any:
     """The sequence that a row of a padded batch belongs to, and its step there or PADDING."""
     sequence = row // steps

@@ -7,7 +7,7 @@ import numpy as np
 from tensorwire._core.dtypes import DType
 
 from .. import ordering
-from .runtime import helper
+from .runtime import device_function
 
 
 class Order(NamedTuple):
@@ -26,7 +26,7 @@ def order_of(dtype: DType, largest: bool, nan_wins: bool = False) -> Order:
     )
 
 
-@helper
+@device_function
 def key_of(item: Any, order: Order) -> Any:
     without_sign, negative_below, infinity, flip, nan_key = order
     bits = np.int64(item)
@@ -35,6 +35,6 @@ def key_of(item: Any, order: Order) -> Any:
     return nan_key if magnitude > infinity else signed ^ flip
 
 
-@helper
+@device_function
 def beats(key: int, place: int, other_key: int, other_place: int) -> bool:
     return key > other_key or (key == other_key and place < other_place)

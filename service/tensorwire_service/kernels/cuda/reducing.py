@@ -1,4 +1,4 @@
-"""Reduces lanes. A team of threads shares a tile of columns, and meets in shared memory."""
+"""Reduces fibers. A team of threads shares a tile of columns, and meets in shared memory."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -21,7 +21,7 @@ from .runtime import (
     Array,
     Kernel,
     cuda,
-    helper,
+    device_function,
     kernel,
     power_of_two,
     sized,
@@ -59,9 +59,9 @@ def _teams(segments: Segments) -> Teams:
     return Teams(batch, inner, down, across, -(-inner // across))
 
 
-@helper
+@device_function
 def _post(teams: Any) -> Any:
-    """This thread's segment and column, its row in the team, and whether that lane exists."""
+    """This thread's segment and column, its row in the team, and whether that fiber exists."""
     batch, inner, down, across, tiles = teams
     team, member = thread_number() // (down * across), cuda.threadIdx.x % (down * across)
     segment, column = team // tiles, team % tiles * across + member % across
@@ -130,16 +130,16 @@ def _extremes(
                 best, best_at = key, at
         cuda.syncthreads()
     if exists and depth == 0:
-        lane = segment * inner + column
-        places[lane] = 0
+        fiber = segment * inner + column
+        places[fiber] = 0
         if best_at != NOWHERE:
-            places[lane] = best_at - count_at(offsets, segment) + count_at(shifts, segment)
-            values[lane] = bits[count_at(rows, best_at) * inner + column]
+            places[fiber] = best_at - count_at(offsets, segment) + count_at(shifts, segment)
+            values[fiber] = bits[count_at(rows, best_at) * inner + column]
 
 
 def extent(work: Work, x: AnyTensor) -> tuple[Any, Any]:
-    lane = segments_of(contiguous(work, x).reshape(x.size, 1), np.array([0, x.size]))
-    low, high = (np.asarray(extremes(work, lane, largest)[0]).item() for largest in (False, True))
+    fiber = segments_of(contiguous(work, x).reshape(x.size, 1), np.array([0, x.size]))
+    low, high = (np.asarray(extremes(work, fiber, largest)[0]).item() for largest in (False, True))
     return low, high
 
 
@@ -204,7 +204,10 @@ def _add(
 
 def _adder(as_number: Callable[[Any, bool], Any]) -> Kernel:
     return Kernel(
-        _add, THREADS, as_number.__name__.removeprefix("_add"), _as_number=helper(as_number)
+        _add,
+        THREADS,
+        as_number.__name__.removeprefix("_add"),
+        _as_number=device_function(as_number),
     )
 
 

@@ -108,12 +108,12 @@ def kernel(shared_items: int = 0) -> Callable[[Callable[..., None]], Kernel]:
     return lambda function: Kernel(function, shared_items)
 
 
-def helper(function: F) -> F:
+def device_function(function: F) -> F:
     """Declare a function that kernels call."""
     return cast(F, cuda.jit(function, device=True))
 
 
-@helper
+@device_function
 def thread_number() -> Any:
     return np.int64(cuda.blockIdx.x) * THREADS + cuda.threadIdx.x
 

@@ -17,7 +17,7 @@ from ..cpu.search.lanes import LANES
 from ..cpu.search.records import COSINE, SQEUCLIDEAN
 from ..cpu.simd.blocks import BLOCK
 from .counts import is_among
-from .runtime import THREADS, Array, Kernel, cuda, helper, kernel, sized, thread_number
+from .runtime import THREADS, Array, Kernel, cuda, device_function, kernel, sized, thread_number
 
 # A query's int64 settings. A filter is at a place in its pool, or else NONE.
 METRIC, K, RANKS_NAN, IS_UNBOUNDED, WHERE, BIAS, BIAS_STEP, EXCLUDED, EXCLUDED_END = range(9)
@@ -46,18 +46,18 @@ _HUGE = np.float32(3e38)
 _INFINITY_BITS = int(_INFINITY.view(np.int32))
 
 
-@helper
+@device_function
 def _first_word(row: int, steps: int) -> Any:
     """Of the row's block."""
     return row // BLOCK * (HEAD_WORDS + steps * BLOCK)
 
 
-@helper
+@device_function
 def _code(word: Any, byte: int) -> Any:
     return np.float32(np.int32(((np.int64(word) >> 8 * byte) & 255) - _CODE_OFFSET))
 
 
-@helper
+@device_function
 def _inverse_root(x: Any) -> Any:
     """Within 4 u, by Newton's method from a guess within 4%. A root and a division take longer."""
     guess = np.int32(_ROOT_GUESS - (np.float32(x).view(np.int32) >> 1)).view(np.float32)
@@ -66,7 +66,7 @@ def _inverse_root(x: Any) -> Any:
     return guess
 
 
-@helper
+@device_function
 def _interval(screen: Any, queries: Any, filters: Any, query: int, row: int, product: Any) -> Any:
     """Whether `where` leaves the row and its score may be a number, and its key's two bounds."""
     (_, heads, _, steps), (_, settings, terms, _), (masks, biases, _) = screen, queries, filters
@@ -101,7 +101,7 @@ def _interval(screen: Any, queries: Any, filters: Any, query: int, row: int, pro
     return True, low, high + weight * terms[term + CENTRE_ABOVE]
 
 
-@helper
+@device_function
 def _is_excluded(queries: Any, filters: Any, query: int, row: int) -> Any:
     settings, at = queries[1], query * SETTINGS
     return is_among(filters[2], settings[at + EXCLUDED], settings[at + EXCLUDED_END], row)
@@ -165,7 +165,7 @@ BOUND_LANES = {
 }
 
 
-@helper
+@device_function
 def _rising(bits: Any) -> Any:
     """A float32's bits as an integer that rises with it, and back."""
     return np.int64(bits) ^ ((np.int64(bits) >> 31) & 0x7FFFFFFF)

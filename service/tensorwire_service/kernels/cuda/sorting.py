@@ -1,4 +1,4 @@
-"""Sorts lanes: in shared memory where they fit, and else by CuPy's stable sort of their keys."""
+"""Sorts fibers: in shared memory where they fit, and else by CuPy's stable sort of their keys."""
 
 from typing import Any
 
@@ -14,7 +14,17 @@ from .counts import count_at, counts, span_at
 from .memory import MEMORY
 from .moving import pick
 from .order import beats, key_of, order_of
-from .runtime import THREADS, Array, cuda, helper, kernel, power_of_two, sized, thread_number, xp
+from .runtime import (
+    THREADS,
+    Array,
+    cuda,
+    device_function,
+    kernel,
+    power_of_two,
+    sized,
+    thread_number,
+    xp,
+)
 from .tensor import DeviceTensor, empty, segments_of
 
 # The entries that one block sorts.
@@ -34,7 +44,7 @@ def sort(work: Work, segments: Segments, descending: bool) -> DeviceTensor:
 
 
 def sorted_places(work: Work, segments: Segments, slots: Tensor, largest: bool) -> DeviceTensor:
-    """Each lane's positions, best first, as many as `slots` has room for."""
+    """Each fiber's positions, best first, as many as `slots` has room for."""
     inner, lengths = segments.inner, lengths_of(work, segments.offsets)
     out = empty(work, (int(slots[-1]), inner), INT64)
     if not out.size:
@@ -42,21 +52,21 @@ def sorted_places(work: Work, segments: Segments, slots: Tensor, largest: bool) 
     matrix = contiguous(work, segments.matrix)
     source = (matrix.flat, counts(segments.offsets), order_of(matrix.dtype, largest))
     target = (counts(slots), out.flat)
-    # Lanes are padded to one width, so those within a factor of two go together.
+    # Fibers are padded to one width, so those within a factor of two go together.
     classes = np.frexp(lengths - 1)[1]
     for each in np.unique(classes[lengths > 0]):
         batch = np.flatnonzero((classes == each) & (lengths > 0))
-        lanes, width = (counts(batch), len(batch), inner), int(lengths[batch].max())
+        fibers, width = (counts(batch), len(batch), inner), int(lengths[batch].max())
         if width <= TILE:
             width = power_of_two(width)
             blocks = -(-len(batch) * inner * width // TILE)
-            _sort_in_blocks(work, blocks * THREADS, source, lanes, width, target)
+            _sort_in_blocks(work, blocks * THREADS, source, fibers, width, target)
             continue
         keys = empty(work, (len(batch) * inner, width), INT64)
         has_room = matrix.itemsize <= 4 and len(keys) < _LOW_WORD // 2
-        _rising_keys(work, keys.size, source, lanes, width, has_room, keys.flat)
-        # Only rank 1 gets CuPy's radix sort. So a key leads with its lane, if there is room for
-        # that, and otherwise a second sort brings each lane's entries together.
+        _rising_keys(work, keys.size, source, fibers, width, has_room, keys.flat)
+        # Only rank 1 gets CuPy's radix sort. So a key leads with its fiber, if there is room for
+        # that, and otherwise a second sort brings each fiber's entries together.
         scratch = MEMORY.set_aside(_SORTING_BYTES * keys.size)
         places = xp.argsort(keys.flat, kind="stable")
         if len(keys) > 1 and not has_room:
@@ -64,34 +74,34 @@ def sorted_places(work: Work, segments: Segments, slots: Tensor, largest: bool) 
             second = MEMORY.set_aside(places.nbytes)
             places = places[xp.argsort(keys.flat, kind="stable")]
             del second
-        _put_places(work, keys.size, places, lanes, width, target)
+        _put_places(work, keys.size, places, fibers, width, target)
         del scratch, places
     return out
 
 
-@helper
-def _entry(number: int, source: Any, lanes: Any, width: int) -> Any:
-    """The key and the place of an entry of the padded lanes."""
-    (bits, offsets, order), (batch, count, inner) = source, lanes
-    lane, at = number // width, number % width
-    if lane < count * inner:
-        first, length = span_at(offsets, count_at(batch, lane // inner))
+@device_function
+def _entry(number: int, source: Any, fibers: Any, width: int) -> Any:
+    """The key and the place of an entry of the padded fibers."""
+    (bits, offsets, order), (batch, count, inner) = source, fibers
+    fiber, at = number // width, number % width
+    if fiber < count * inner:
+        first, length = span_at(offsets, count_at(batch, fiber // inner))
         if at < length:
-            return key_of(bits[(first + at) * inner + lane % inner], order), at
+            return key_of(bits[(first + at) * inner + fiber % inner], order), at
     return LOWEST, NOWHERE
 
 
-@helper
-def _put(number: int, place: int, lanes: Any, width: int, target: Any) -> None:
-    (slots, out), (batch, count, inner) = target, lanes
-    lane, rank = number // width, number % width
-    if lane < count * inner:
-        first, room = span_at(slots, count_at(batch, lane // inner))
+@device_function
+def _put(number: int, place: int, fibers: Any, width: int, target: Any) -> None:
+    (slots, out), (batch, count, inner) = target, fibers
+    fiber, rank = number // width, number % width
+    if fiber < count * inner:
+        first, room = span_at(slots, count_at(batch, fiber // inner))
         if rank < room:
-            out[(first + rank) * inner + lane % inner] = place
+            out[(first + rank) * inner + fiber % inner] = place
 
 
-@helper
+@device_function
 def sort_shared(shared: Array, count: int, width: int) -> None:
     """A bitonic sort of each `width` of `count` entries. Keys are at 0, and places at TILE."""
     size = 2
@@ -112,26 +122,28 @@ def sort_shared(shared: Array, count: int, width: int) -> None:
 
 
 @kernel(shared_items=2 * TILE)
-def _sort_in_blocks(source: Any, lanes: Any, width: int, target: Any) -> None:
+def _sort_in_blocks(source: Any, fibers: Any, width: int, target: Any) -> None:
     shared = cuda.shared.array(0, target[1].dtype)
     first = thread_number() // THREADS * TILE
     for at in range(cuda.threadIdx.x, TILE, THREADS):
-        shared[at], shared[TILE + at] = _entry(first + at, source, lanes, width)
+        shared[at], shared[TILE + at] = _entry(first + at, source, fibers, width)
     sort_shared(shared, TILE, width)
     for at in range(cuda.threadIdx.x, TILE, THREADS):
-        _put(first + at, shared[TILE + at], lanes, width, target)
+        _put(first + at, shared[TILE + at], fibers, width, target)
 
 
 @kernel()
-def _rising_keys(source: Any, lanes: Any, width: int, leads_with_lane: bool, out: Array) -> None:
+def _rising_keys(source: Any, fibers: Any, width: int, leads_with_fiber: bool, out: Array) -> None:
     at = thread_number()
     if at < len(out):
-        key = ~_entry(at, source, lanes, width)[0]
-        out[at] = at // width * _LOW_WORD + min(key, _LOW_WORD // 2 - 1) if leads_with_lane else key
+        key = ~_entry(at, source, fibers, width)[0]
+        out[at] = (
+            at // width * _LOW_WORD + min(key, _LOW_WORD // 2 - 1) if leads_with_fiber else key
+        )
 
 
 @kernel()
-def _put_places(places: Array, lanes: Any, width: int, target: Any) -> None:
+def _put_places(places: Array, fibers: Any, width: int, target: Any) -> None:
     at = thread_number()
     if at < len(places):
-        _put(at, places[at] % width, lanes, width, target)
+        _put(at, places[at] % width, fibers, width, target)

@@ -1,4 +1,4 @@
-"""Finds the best entries of each lane. A block reads a piece once, and keeps what may count."""
+"""Finds the best entries of each fiber. A block reads a piece once, and keeps what may count."""
 
 from typing import Any
 
@@ -14,14 +14,14 @@ from .casts import contiguous
 from .counts import Counts, count_at, counts, is_among, segment_at, span_at
 from .moving import pick, take
 from .order import Order, beats, key_of, order_of
-from .runtime import THREADS, Array, cuda, helper, kernel, sized, thread_number, xp
+from .runtime import THREADS, Array, cuda, device_function, kernel, sized, thread_number, xp
 from .sorting import TILE, sort_shared, sorted_places
 from .tensor import DeviceTensor, empty, fetched, segments_of
 
 # Half of the tile holds the candidates so far, and the other half takes new ones.
 _ROUND = TILE // 2
 _LONGEST_PIECE = sized(16, 3) * TILE
-# One thread keeps up to so many entries of a short lane in order, by inserting each.
+# One thread keeps up to so many entries of a short fiber in order, by inserting each.
 _FEW = sized(32, 2)
 
 
@@ -60,22 +60,22 @@ def _best_places(work: Work, segments: Segments, slots: Tensor, largest: bool) -
 
 def _inserted(work: Work, segments: Segments, slots: Tensor, largest: bool) -> DeviceTensor:
     matrix, inner = contiguous(work, segments.matrix), segments.inner
-    out, lanes = empty(work, (int(slots[-1]), inner), INT64), segments.batch * inner
+    out, fibers = empty(work, (int(slots[-1]), inner), INT64), segments.batch * inner
     source = (matrix.flat, inner, order_of(matrix.dtype, largest))
-    _insert(work, lanes, *source, counts(segments.offsets), counts(slots), lanes, out.flat)
+    _insert(work, fibers, *source, counts(segments.offsets), counts(slots), fibers, out.flat)
     return out
 
 
 @kernel()
 def _insert(
-    bits: Array, inner: int, order: Order, offsets: Counts, slots: Counts, lanes: int, out: Array
+    bits: Array, inner: int, order: Order, offsets: Counts, slots: Counts, fibers: int, out: Array
 ) -> None:
     keys = cuda.local.array(_FEW, np.int64)
     places = cuda.local.array(_FEW, np.int32)
-    lane = thread_number()
-    if lane >= lanes:
+    fiber = thread_number()
+    if fiber >= fibers:
         return
-    segment, column = lane // inner, lane % inner
+    segment, column = fiber // inner, fiber % inner
     (first, length), (slot, wanted) = span_at(offsets, segment), span_at(slots, segment)
     floor = LOWEST
     for at in range(length if wanted else 0):
@@ -138,7 +138,7 @@ def _select(
         out[(first_slot + rank) * inner + column] = shared[TILE + rank] + count_at(shifts, segment)
 
 
-@helper
+@device_function
 def _sort_candidates(shared: Array, held: int) -> None:
     width = 1
     while width < held:
@@ -153,28 +153,28 @@ def kept(
 ) -> DeviceTensor:
     """As the CPU's `kept`: mark each candidate, count the marks before it, and move it up."""
     marks, out = empty(work, (places.size,), INT64), empty(work, (int(slots[-1]),), INT64)
-    lanes = (counts(found), len(found) - 1, marks.size)
+    fibers = (counts(found), len(found) - 1, marks.size)
     excluded = fetched(exclusions.positions).flat, counts(exclusions.offsets)
     if out.size:
-        _mark(work, marks.size, places.flat, lanes, *excluded, marks.flat)
-        _keep(work, marks.size, marks.flat, xp.cumsum(marks.flat), lanes, counts(slots), out.flat)
+        _mark(work, marks.size, places.flat, fibers, *excluded, marks.flat)
+        _keep(work, marks.size, marks.flat, xp.cumsum(marks.flat), fibers, counts(slots), out.flat)
     return out
 
 
 @kernel()
-def _mark(places: Array, lanes: Any, excluded: Array, bounds: Counts, marks: Array) -> None:
-    at, (found, batch, count) = thread_number(), lanes
+def _mark(places: Array, fibers: Any, excluded: Array, bounds: Counts, marks: Array) -> None:
+    at, (found, batch, count) = thread_number(), fibers
     if at < count:
         start, length = span_at(bounds, segment_at(found, batch, at))
         marks[at] = not is_among(excluded, start, start + length, places[at])
 
 
 @kernel()
-def _keep(marks: Array, totals: Array, lanes: Any, slots: Counts, out: Array) -> None:
-    at, (found, batch, count) = thread_number(), lanes
+def _keep(marks: Array, totals: Array, fibers: Any, slots: Counts, out: Array) -> None:
+    at, (found, batch, count) = thread_number(), fibers
     if at < count and marks[at]:
-        lane = segment_at(found, batch, at)
-        first, (slot, room) = count_at(found, lane), span_at(slots, lane)
+        fiber = segment_at(found, batch, at)
+        first, (slot, room) = count_at(found, fiber), span_at(slots, fiber)
         rank = totals[at] - totals[first] + marks[first] - 1
         if rank < room:
             out[slot + rank] = at

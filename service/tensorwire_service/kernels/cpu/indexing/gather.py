@@ -13,7 +13,7 @@ from tensorwire._core.dtypes import Tensor
 
 from ....resources.work import Work
 from ...layout import Segments
-from ..jit import Counts, Items, ItemsOut, helper, kernel
+from ..jit import Counts, Items, ItemsOut, inline, kernel
 from ..parallel.split import ROW_COST, SEGMENT_COST, segment_at, split_rows
 from ..pointwise.drivers import flat_bits
 from ..simd.intrinsics import copy_items, fill_items, prefetch_items
@@ -21,7 +21,7 @@ from ..simd.intrinsics import copy_items, fill_items, prefetch_items
 PREFETCH_AHEAD = 12
 
 
-@helper
+@inline
 def copy_rows(
     out: ItemsOut, at: int, source: Items, row: int, count: int, inner: int, left: int, right: int
 ) -> None:
@@ -31,7 +31,7 @@ def copy_rows(
         copy_items(out, at * inner + left, source, row * inner + left, items)
 
 
-@helper
+@inline
 def fill_tile(
     out: ItemsOut, at: int, count: int, value: int, inner: int, left: int, right: int
 ) -> None:
@@ -82,8 +82,8 @@ def pick(work: Work, segments: Segments, places: Tensor, slots: Tensor) -> Tenso
     out = work.budget.empty((len(places), segments.inner), segments.matrix.dtype)
     if out.size:
         source, target = flat_bits(work, segments.matrix), flat_bits(work, out)
-        by_lane = places.shape[1] > 1
-        arguments = (source, segments.offsets, segments.inner, places.ravel(), slots, by_lane)
+        by_fiber = places.shape[1] > 1
+        arguments = (source, segments.offsets, segments.inner, places.ravel(), slots, by_fiber)
         cost = 2 * out.nbytes + ROW_COST * places.size
         task = partial(_pick, work, *arguments, target)
         split_rows(work, task, len(places), segments.inner, cost)
@@ -97,7 +97,7 @@ def _pick(
     inner: int,
     places: Counts,
     slots: Counts,
-    by_lane: bool,
+    by_fiber: bool,
     out: ItemsOut,
     start: int,
     stop: int,
@@ -108,11 +108,11 @@ def _pick(
     while start < stop:
         rows = source[offsets[segment] * inner : offsets[segment + 1] * inner]
         count = min(slots[segment + 1], stop) - start
-        wanted, target = places[start * (inner if by_lane else 1) :], out[start * inner :]
+        wanted, target = places[start * (inner if by_fiber else 1) :], out[start * inner :]
         if inner == 1:
             for i in range(count):
                 target[i] = rows[np.uint64(wanted[i])]
-        elif by_lane:
+        elif by_fiber:
             for i in range(count):
                 for column in range(left, right):
                     at = np.uint64(i * inner + column)

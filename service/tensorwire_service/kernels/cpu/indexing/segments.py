@@ -1,4 +1,4 @@
-"""Transposes segments so that their lanes are contiguous, and back."""
+"""Transposes segments so that their fibers are contiguous, and back."""
 
 from functools import partial
 
@@ -18,14 +18,14 @@ _LINES_AT_ONCE = 32
 _ITEM_COST = 16
 
 
-def lane_offsets(work: Work, offsets: Tensor, inner: int) -> Tensor:
+def fiber_offsets(work: Work, offsets: Tensor, inner: int) -> Tensor:
     if inner == 1:
         return offsets
     lengths = lengths_of(work, offsets)
-    of_lanes = tabulated(
+    of_fibers = tabulated(
         work, len(lengths) * inner, lambda part: lengths[numbers_in(part) // inner]
     )
-    return running_offsets(work, of_lanes)
+    return running_offsets(work, of_fibers)
 
 
 def step_numbers(work: Work, offsets: Tensor) -> Tensor:
@@ -43,17 +43,17 @@ def _number_steps(offsets: Counts, out: CountsOut, start: int, stop: int) -> Non
             out[np.uint64(row)] = row - first
 
 
-def to_lanes(work: Work, segments: Segments) -> Segments:
-    """The same data with each lane contiguous, as segments of one column."""
+def to_fibers(work: Work, segments: Segments) -> Segments:
+    """The same data with each fiber contiguous, as segments of one column."""
     if segments.inner == 1:
         return segments
-    lanes = _transposed(work, segments.matrix, segments.offsets, segments.inner, back=False)
-    return Segments(lanes.reshape(-1, 1), lane_offsets(work, segments.offsets, segments.inner))
+    fibers = _transposed(work, segments.matrix, segments.offsets, segments.inner, back=False)
+    return Segments(fibers.reshape(-1, 1), fiber_offsets(work, segments.offsets, segments.inner))
 
 
-def from_lanes(work: Work, lanes: Tensor, offsets: Tensor, inner: int) -> Tensor:
-    """The inverse of `to_lanes`, as a matrix."""
-    rows = lanes if inner == 1 else _transposed(work, lanes, offsets, inner, back=True)
+def from_fibers(work: Work, fibers: Tensor, offsets: Tensor, inner: int) -> Tensor:
+    """The inverse of `to_fibers`, as a matrix."""
+    rows = fibers if inner == 1 else _transposed(work, fibers, offsets, inner, back=True)
     return rows.reshape(int(offsets[-1]), inner)
 
 

@@ -9,7 +9,7 @@ from tensorwire._core.dtypes import BOOL, Tensor
 
 from ....resources.work import Work
 from ...ordering import bits_of
-from ..jit import Counts, Items, ItemsOut, helper, kernel
+from ..jit import Counts, Items, ItemsOut, inline, kernel
 from ..parallel.split import SEGMENT_COST, segment_at, split_rows
 from ..pointwise.drivers import flat_bits
 from ..simd.intrinsics import copy_items, fill_items, prefetch_items
@@ -29,7 +29,7 @@ def pad(
     return out
 
 
-@helper
+@inline
 def _clipped(number: int, least: int, most: int) -> int:
     return min(max(number, least), most)
 
@@ -85,9 +85,9 @@ def _real_steps(
     for sequence in range(start // steps, (stop - 1) // steps + 1):
         base, length = sequence * steps, lengths[np.uint64(sequence)]
         first, end = max(base, start), min(base + steps, stop)
-        turn = _clipped(base + (steps - length if pads_first else length), first, end)
-        fill_items(out, first, turn - first, not pads_first)
-        fill_items(out, turn, end - turn, pads_first)
+        edge = _clipped(base + (steps - length if pads_first else length), first, end)
+        fill_items(out, first, edge - first, not pads_first)
+        fill_items(out, edge, end - edge, pads_first)
 
 
 def reverse(work: Work, rows: Tensor, offsets: Tensor, lengths: Tensor) -> Tensor:
@@ -137,7 +137,7 @@ def time_major(work: Work, x: Tensor, lengths: Tensor, fill: Tensor | None) -> T
     return out
 
 
-@helper
+@inline
 def _origin(lengths: Counts, step: int, sequence: int) -> int:
     """The row that reversing brings to this step of this sequence."""
     length: int = lengths[np.uint64(sequence)]

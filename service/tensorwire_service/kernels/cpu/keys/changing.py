@@ -8,7 +8,7 @@ import numpy as np
 from tensorwire._core.dtypes import Tensor
 
 from ....resources.work import Work
-from ..jit import Counts, CountsOut, helper, kernel
+from ..jit import Counts, CountsOut, inline, kernel
 from .hashing import ABSENT, home_slot
 
 # Comparing so many keys in a row takes as long as hashing one anew.
@@ -50,7 +50,7 @@ class ChangingKeys(NamedTuple):
         return bool(self.size[0] >= 0)
 
 
-@helper
+@inline
 def _slot(bits: CountsOut, seed: int, slots: CountsOut, key: int) -> int:
     slot = home_slot(seed, len(slots), key)
     while slots[slot] != ABSENT and bits[slots[slot]] != key:
@@ -58,7 +58,7 @@ def _slot(bits: CountsOut, seed: int, slots: CountsOut, key: int) -> int:
     return slot
 
 
-@helper
+@inline
 def _vacate(bits: CountsOut, seed: int, slots: CountsOut, hole: int) -> None:
     """Later keys move back into the hole, if their probe would otherwise stop at it."""
     mask = len(slots) - 1
@@ -71,7 +71,7 @@ def _vacate(bits: CountsOut, seed: int, slots: CountsOut, hole: int) -> None:
     slots[hole] = ABSENT
 
 
-@helper
+@inline
 def _remove(bits: CountsOut, seed: int, slots: CountsOut, tallies: CountsOut, place: int) -> int:
     """Gives how far it had to look for the key's next position."""
     slot = _slot(bits, seed, slots, bits[place])

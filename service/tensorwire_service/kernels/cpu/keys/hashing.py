@@ -9,7 +9,7 @@ import numpy as np
 from tensorwire._core.dtypes import INT64, Tensor
 
 from ....resources.work import Work
-from ..jit import Counts, CountsOut, helper, kernel
+from ..jit import Counts, CountsOut, inline, kernel
 from ..simd.intrinsics import bit_length
 
 ABSENT = -1
@@ -50,7 +50,7 @@ class KeyIndex(NamedTuple):
         return out
 
 
-@helper
+@inline
 def home_slot(seed: int, slots: int, key: int) -> int:
     """Where the probe for a key starts."""
     mixed = np.uint64(key ^ seed) * np.uint64(0x9E3779B97F4A7C15)
@@ -58,7 +58,7 @@ def home_slot(seed: int, slots: int, key: int) -> int:
     return int(np.int64(mixed >> np.uint64(64 - bit_length(slots - 1))))
 
 
-@helper
+@inline
 def _slot(keys: Counts, seed: int, slots: Counts, key: int) -> int:
     """The slot that holds the key, or the free one where it belongs."""
     slot = home_slot(seed, len(slots), key)

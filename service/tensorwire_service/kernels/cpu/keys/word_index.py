@@ -11,7 +11,7 @@ from tensorwire._core.dtypes import INT64, Tensor
 from tensorwire._core.text import CODE, Words
 
 from ....resources.work import Work
-from ..jit import Counts, Items, ItemsOut, helper, kernel
+from ..jit import Counts, Items, ItemsOut, inline, kernel
 from .hashing import ABSENT, KeyIndex
 
 # Three cache misses: the slot, its word's offsets, and its bytes.
@@ -96,7 +96,7 @@ def runs(work: Work, words: Words, start: int = 0) -> Iterator[tuple[int, int]]:
         yield run
 
 
-@helper
+@inline
 def _times(a: np.uint64, b: np.uint64) -> np.uint64:
     """Congruent to a * b, and below 2**61 + 8, for a below 2**62 and b below 2**61."""
     prime, low_31, low_30 = np.uint64(_PRIME), np.uint64(2**31 - 1), np.uint64(2**30 - 1)
@@ -108,7 +108,7 @@ def _times(a: np.uint64, b: np.uint64) -> np.uint64:
     return (total >> np.uint64(61)) + (total & prime)
 
 
-@helper
+@inline
 def _slot(
     offsets: Counts, data: Items, slots: Items, seed: int, text: Items, start: int, stop: int
 ) -> int:

@@ -12,7 +12,7 @@ from ...layout import Exclusions, Segments, numbers_in, tabulated
 from ...ordering import Order, order_of, values_of
 from ...results import product_shape
 from ..indexing.gather import pick, take, take_runs
-from ..indexing.segments import lane_offsets
+from ..indexing.segments import fiber_offsets
 from ..parallel import blas
 from ..parallel.split import COSTLIEST_CHUNK, split_slabs, touch_pages
 from ..pointwise.drivers import contiguous, converted, joined
@@ -131,21 +131,21 @@ class Product:
         Each thread keeps heaps for the tiles that it takes, and the heaps are merged.
         """
         work, order = self._work, order_of(self._ranked_as, reverse=not largest)
-        (height, width, _), takers = self._tile, min(work.pool.threads, self._across)
-        heaps = [Heaps(work, slots) for _ in range(takers)]
+        (height, width, _), threads = self._tile, min(work.pool.threads, self._across)
+        heaps = [Heaps(work, slots) for _ in range(threads)]
         # Shared, so that a thread on a slow or busy core takes fewer tiles.
         untaken = [iter(range(self._across)) for _ in range(self._down)]
 
         def task(start: int, stop: int) -> None:
-            for stripe, taker in (divmod(part, takers) for part in range(start, stop)):
+            for stripe, thread in (divmod(part, threads) for part in range(start, stop)):
                 top = stripe * height
-                heaps[taker].clear(top, min(top + height, len(self._x)))
+                heaps[thread].clear(top, min(top + height, len(self._x)))
                 for along in untaken[stripe]:
                     tile = self._multiply(top, left := along * width)
-                    self._offer(heaps[taker], tile, order, top, left)
+                    self._offer(heaps[thread], tile, order, top, left)
 
         with blas.single_threaded():
-            work.split(task, self._down * takers, self._cost)
+            work.split(task, self._down * threads, self._cost)
         keys, places = _best_of_all(work, heaps, slots)
         dtype = self._ranked_as
         values = tabulated(work, len(keys), lambda part: values_of(keys[part], dtype, order), dtype)
@@ -161,15 +161,15 @@ class Product:
 
 def _best_of_all(work: Work, heaps: list[Heaps], slots: Tensor) -> tuple[Tensor, Tensor]:
     """The keys and places of the best among every thread's candidates for a row."""
-    takers, runs = len(heaps), lane_offsets(work, slots, len(heaps))
+    threads, runs = len(heaps), fiber_offsets(work, slots, len(heaps))
 
     def starts_at(part: slice) -> Tensor:
-        row, taker = np.divmod(numbers_in(part), takers)
-        starts: Tensor = slots[row] + taker * slots[-1]
+        row, thread = np.divmod(numbers_in(part), threads)
+        starts: Tensor = slots[row] + thread * slots[-1]
         return starts
 
     # Every thread's candidates for row 0, then for row 1, and so on.
-    starts, rows = tabulated(work, len(runs) - 1, starts_at), contiguous(work, runs[::takers])
+    starts, rows = tabulated(work, len(runs) - 1, starts_at), contiguous(work, runs[::threads])
     keys, places = (
         Segments(take_runs(work, joined(work, each, 0), starts, runs)[:, None], rows)
         for each in ([heap.keys for heap in heaps], [heap.places for heap in heaps])

@@ -1,4 +1,4 @@
-"""Loops over a range that are emitted for each dtype, and which threads share by turns.
+"""Loops over a range that are emitted for each dtype, and which threads share by region.
 
 Their arguments are the int64 fields of a NamedTuple, with arrays as their addresses.
 """
@@ -15,7 +15,7 @@ from ..simd.addresses import start_of
 from ..simd.intrinsics import I64, call_llvm
 from ..simd.loops import Loop, call_loop, for_steps
 from ..simd.memory import Memory
-from .regions import FIELDS, end_turn, leave, next_turn, share_turns
+from .regions import FIELDS, end_chunk, leave_region, next_chunk, parallel_for
 
 A = TypeVar("A", bound=tuple[Any, ...])
 
@@ -44,18 +44,18 @@ def run_loop(
 
     `arrays` are those whose addresses are among the arguments.
     """
-    take = partial(_take_turns, work, loop)
-    return share_turns(work, take, count, cost, arrays, arguments, cost_before)
+    body = partial(_run_chunks, work, loop)
+    return parallel_for(work, body, count, cost, arrays, arguments, cost_before)
 
 
 @kernel(warm=["int64"])
-def _take_turns(loop: int, turns: CountsOut, seat: int) -> bool:
+def _run_chunks(loop: int, region: CountsOut, thread_id: int) -> bool:
     while True:
-        start, stop = next_turn(turns, seat)
+        start, stop = next_chunk(region, thread_id)
         if start >= stop:
-            return leave(turns, seat)
-        is_refused = call_loop(loop, (start_of(turns) + 8 * FIELDS, start, stop)) != 0
-        end_turn(turns, start, stop, is_refused)
+            return leave_region(region, thread_id)
+        is_refused = call_loop(loop, (start_of(region) + 8 * FIELDS, start, stop)) != 0
+        end_chunk(region, start, stop, is_refused)
 
 
 def least(builder: Any, a: Any, b: Any) -> Any:

@@ -1,11 +1,11 @@
-"""Threads that share a loop by taking turns at it inside one kernel, with no Python in between.
+"""`parallel_for`: threads claim chunks of a loop inside one kernel call, with no Python in between.
 
-`Work.split` pays for waking a helper, and for the GIL at each chunk's end, which is most of the
-time of a short op. Here the caller starts at once, a helper joins when it is awake, and the caller
-goes on when the last turn ends. So helpers get only addresses, and keep no array alive.
+`Work.split` pays for waking a worker, and for the GIL at each chunk's end, which is most of the
+time of a short op. Here the caller starts at once, a worker joins when it is awake, and the caller
+goes on when the last chunk ends. So workers get only addresses, and keep no array alive.
 
-Each thread has a seat, with its own stretch of the range, and helps with the others' after that.
-An op on what the last one read or wrote then finds much of it in the same core's cache.
+Each thread starts on its own partition of the range, and then steals from the others. An op on
+what the last op read or wrote then finds much of it in the same core's cache.
 """
 
 import ctypes
@@ -21,24 +21,24 @@ from numba import types
 from tensorwire._core.dtypes import INT64, Tensor
 
 from ....resources import work as splitting
-from ....resources.crew import Taker
+from ....resources.team import RegionBody
 from ....resources.work import Work
-from ..jit import CountsOut, helper
+from ..jit import CountsOut, inline
 from ..simd.intrinsics import I64, call_llvm, intrinsic
 
-# The fields of `turns`. A kernel's arguments follow, and then how much of each stretch is taken.
-# BELL is the address of the crew's, or 0 if helpers are not to linger.
-START, COUNT, UNFINISHED, SHORTEST, SEATS, BELL, RING, IS_REFUSED, FIELDS = range(9)
-# As fractions of `SPLIT_COST`: the least that is worth a helper, and a turn.
-_HELPED_SHARE, _TURN_SHARE = 4, 64
+# A region is an int64 array: these fields, the loop's arguments, and a cursor for each partition.
+# WAKE_FLAG is the address of the team's flag, or 0 if workers are not to spin.
+START, COUNT, UNFINISHED, SHORTEST, THREADS, WAKE_FLAG, EPOCH, IS_REFUSED, FIELDS = range(9)
+# The split cost over the first is worth a second thread, and over the second is the least chunk.
+_PARALLEL_SHARE, _CHUNK_SHARE = 4, 64
 # The deadline is checked after so many chunks' worth for each thread.
 _CHUNKS_A_ROUND = 2
-# A turn is this fraction of what is left of a stretch, so that all threads finish together.
-_TURNS_LEFT = 4
-# About 50 microseconds. A turn that takes longer to end may have lost its CPU to the caller.
-_PATIENCE = 1 << 17
-# A few tenths of a millisecond, in pauses: time for the Python between two ops.
-_LINGERING = 1 << 14
+# A chunk is this fraction of what is left of a partition, so that all threads finish together.
+_CHUNKS_LEFT = 4
+# The caller spins for about 50 microseconds. A slower worker may have lost its CPU to the caller.
+_CALLER_SPINS = 1 << 17
+# A worker spins for a few tenths of a millisecond, which covers the Python between two ops.
+_WORKER_SPINS = 1 << 14
 
 _pointer_at = ctypes.c_int64.from_address
 _HEADER_BYTES = object.__basicsize__
@@ -49,36 +49,37 @@ def address_of(array: Tensor) -> int:
     return _pointer_at(id(array) + _HEADER_BYTES).value
 
 
-def share_turns(
+def parallel_for(
     work: Work,
-    take: Taker,
+    body: RegionBody,
     count: int,
     cost: float,
     arrays: Sequence[object],
     arguments: Sequence[int] = (),
     cost_before: Callable[[int], float] | None = None,
 ) -> bool:
-    """Cover range(count). Gives whether any turn refused its entries.
+    """Cover range(count). Gives whether any chunk refused its entries.
 
-    `take` is a kernel that goes on with `next_turn` and gives `leave`. `arrays` are those that it
-    knows by address. If the work is uneven, the first n things cost `cost_before(n)`.
+    `body` is a kernel that loops over `next_chunk` and returns `leave_region`. It knows `arrays`
+    by their addresses. If the work is uneven, the first n items cost `cost_before(n)`.
     """
     work.lane.spend(cost)
-    if cost * _HELPED_SHARE < splitting.SPLIT_COST:
-        turns = np.array((0, count, count, count, 1, 0, 0, 0, *arguments, 0), INT64)
-        take(turns, 0)
-        return bool(turns.item(IS_REFUSED))
-    shortest = max(int(count * splitting.SPLIT_COST / (cost * _TURN_SHARE)), 1)
-    pool, crew = work.pool, work.pool.crew
+    if cost * _PARALLEL_SHARE < splitting.SPLIT_COST:
+        region = np.array((0, count, count, count, 1, 0, 0, 0, *arguments, 0), INT64)
+        body(region, 0)
+        return bool(region.item(IS_REFUSED))
+    shortest = max(int(count * splitting.SPLIT_COST / (cost * _CHUNK_SHARE)), 1)
+    pool, team = work.pool, work.pool.team
     # Beside a served request, the CPUs have other uses.
-    bell = crew.bell_address if work.lane.weight is None and pool.has_a_cpu_each else 0
+    wake_flag = team.wake_flag_address if work.lane.weight is None and pool.has_a_cpu_each else 0
     for start, stop in _rounds(count, cost, pool.threads, cost_before):
         work.deadline.check()
-        seats = min(pool.threads, (stop - start) // shortest) or 1
-        fields = start, stop - start, stop - start, shortest, seats, bell, next(crew.rings), 0
-        turns = np.array((*fields, *arguments, *(0,) * seats), INT64)
-        crew.race(take, turns, arrays, seats)
-        if turns.item(IS_REFUSED):
+        size = stop - start
+        team_size = min(pool.threads, size // shortest) or 1
+        fields = start, size, size, shortest, team_size, wake_flag, next(team.epochs), 0
+        region = np.array((*fields, *arguments, *(0,) * team_size), INT64)
+        team.run(body, region, arrays, team_size)
+        if region.item(IS_REFUSED):
             return True
     return False
 
@@ -96,87 +97,87 @@ def _rounds(
 
 
 @intrinsic
-def _add_atomically(_: Any, turns: Any, _field: Any, _term: Any) -> Any:
+def _add_atomically(_: Any, region: Any, _field: Any, _term: Any) -> Any:
     """Gives the field as it was."""
 
     def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        data = context.make_array(turns)(context, builder, arguments[0]).data
+        data = context.make_array(region)(context, builder, arguments[0]).data
         return builder.atomic_rmw("add", builder.gep(data, [arguments[1]]), arguments[2], "seq_cst")
 
-    return types.int64(turns, types.int64, types.int64), emit
+    return types.int64(region, types.int64, types.int64), emit
 
 
 @intrinsic
-def _read_atomically(_: Any, turns: Any, _field: Any) -> Any:
+def _read_atomically(_: Any, region: Any, _field: Any) -> Any:
     def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        data = context.make_array(turns)(context, builder, arguments[0]).data
+        data = context.make_array(region)(context, builder, arguments[0]).data
         return builder.load_atomic(builder.gep(data, [arguments[1]]), "acquire", 8, typ=I64)
 
-    return types.int64(turns, types.int64), emit
+    return types.int64(region, types.int64), emit
 
 
 @intrinsic
-def _ring(_: Any, _bell: Any, _ring: Any) -> Any:
+def _set_flag(_: Any, _flag: Any, _epoch: Any) -> Any:
     def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
-        bell = builder.inttoptr(arguments[0], I64.as_pointer())
-        builder.atomic_rmw("xchg", bell, arguments[1], "release")
+        wake_flag = builder.inttoptr(arguments[0], I64.as_pointer())
+        builder.atomic_rmw("xchg", wake_flag, arguments[1], "release")
 
     return types.void(types.int64, types.int64), emit
 
 
 @intrinsic
-def _listen(_: Any, _bell: Any) -> Any:
-    """The last ring, after a pause that leaves the core to its other hardware thread."""
+def _poll_flag(_: Any, _flag: Any) -> Any:
+    """Gives the last epoch, after a pause that leaves the core to its other hardware thread."""
 
     def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         if builder.module.triple.startswith("x86"):
             call_llvm(builder, "llvm.x86.sse2.pause", ir.VoidType())
-        bell = builder.inttoptr(arguments[0], I64.as_pointer())
-        return builder.load_atomic(bell, "acquire", 8, typ=I64)
+        wake_flag = builder.inttoptr(arguments[0], I64.as_pointer())
+        return builder.load_atomic(wake_flag, "acquire", 8, typ=I64)
 
     return types.int64(types.int64), emit
 
 
-@helper
-def end_of_arguments(turns: CountsOut) -> int:
-    return len(turns) - turns[SEATS]  # type: ignore[no-any-return]
+@inline
+def end_of_arguments(region: CountsOut) -> int:
+    return len(region) - region[THREADS]  # type: ignore[no-any-return]
 
 
-@helper
-def next_turn(turns: CountsOut, seat: int) -> tuple[int, int]:
-    """An empty range once none is left. Until it has one, a thread may touch no other memory."""
-    seats, count, cursors = turns[SEATS], turns[COUNT], end_of_arguments(turns)
-    if seat == 0 and turns[BELL] and _read_atomically(turns, cursors) == 0:
-        _ring(turns[BELL], turns[RING])
-    for step in range(seats):
-        stretch = (seat + step) % seats
-        first, field = count * stretch // seats, cursors + stretch
-        size = count * (stretch + 1) // seats - first
-        left = size - _read_atomically(turns, field)
+@inline
+def next_chunk(region: CountsOut, thread_id: int) -> tuple[int, int]:
+    """Gives an empty range once none is left. Without a chunk, a thread may touch only `region`."""
+    team_size, count, cursors = region[THREADS], region[COUNT], end_of_arguments(region)
+    if thread_id == 0 and region[WAKE_FLAG] and _read_atomically(region, cursors) == 0:
+        _set_flag(region[WAKE_FLAG], region[EPOCH])
+    for step in range(team_size):
+        partition = (thread_id + step) % team_size
+        first, field = count * partition // team_size, cursors + partition
+        size = count * (partition + 1) // team_size - first
+        left = size - _read_atomically(region, field)
         if left > 0:
-            length = max(left // _TURNS_LEFT, turns[SHORTEST])
-            taken = _add_atomically(turns, field, length)
+            length = max(left // _CHUNKS_LEFT, region[SHORTEST])
+            taken = _add_atomically(region, field, length)
             if taken < size:
-                return turns[START] + first + taken, turns[START] + first + min(
+                return region[START] + first + taken, region[START] + first + min(
                     taken + length, size
                 )
     return 0, 0
 
 
-@helper
-def end_turn(turns: CountsOut, start: int, stop: int, is_refused: bool) -> None:
+@inline
+def end_chunk(region: CountsOut, start: int, stop: int, is_refused: bool) -> None:
     if is_refused:
-        turns[IS_REFUSED] = 1
-    _add_atomically(turns, UNFINISHED, start - stop)
+        region[IS_REFUSED] = 1
+    _add_atomically(region, UNFINISHED, start - stop)
 
 
-@helper
-def leave(turns: CountsOut, seat: int) -> bool:
-    """The caller waits a little for the last turns, and says if they ended. A helper lingers."""
-    for _ in range(_LINGERING if seat and turns[BELL] else 0):
-        if _listen(turns[BELL]) != turns[RING]:
+@inline
+def leave_region(region: CountsOut, thread_id: int) -> bool:
+    """The caller waits a little for the last chunks, and says if they ended. A worker spins."""
+    for _ in range(_WORKER_SPINS if thread_id and region[WAKE_FLAG] else 0):
+        if _poll_flag(region[WAKE_FLAG]) != region[EPOCH]:
             break
-    for _ in range(0 if seat else _PATIENCE):  # noqa: SIM110
-        if _read_atomically(turns, UNFINISHED) == 0:
+    for _ in range(0 if thread_id else _CALLER_SPINS):
+        if _read_atomically(region, UNFINISHED) == 0:
             return True
     return False

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 from tensorwire._core.dtypes import Shape, Tensor
 
 from ....resources.work import Task, Work
-from ..jit import Counts, helper
+from ..jit import Counts, inline
 
 # Called with the first row or segment, their end, the first column, and their end.
 TileTask: TypeAlias = Callable[[int, int, int, int], None]
@@ -144,7 +144,7 @@ def touch_pages(work: Work, out: Tensor) -> None:
         work.split(lambda start, stop: firsts[start:stop].fill(0), len(firsts), out.nbytes)
 
 
-@helper
+@inline
 def segment_at(offsets: Counts, row: int) -> int:
     """The segment that holds a row, for a chunk that may start in the middle of one."""
     segment, above = 0, len(offsets) - 1

@@ -1,4 +1,4 @@
-"""Copies between layouts, a cache-sized tile at a time, for threads to share by turns."""
+"""Copies between layouts, a cache-sized tile at a time, for threads to share by region."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -11,18 +11,18 @@ from ..jit import CountsOut, kernel
 from ..parallel.regions import (
     FIELDS,
     address_of,
+    end_chunk,
     end_of_arguments,
-    end_turn,
-    leave,
-    next_turn,
-    share_turns,
+    leave_region,
+    next_chunk,
+    parallel_for,
 )
 from ..simd.loops import call_loop
 from .moves import address_of_move
 
 TILE_BYTES = 32 << 10
 # Of a tile that is transposed: its lines, and their length in bytes.
-TURNED_LINES, TURNED_BYTES = 64, 512
+TRANSPOSED_LINES, TRANSPOSED_BYTES = 64, 512
 # For an item that is not moved as part of a run.
 _ITEM_COST = 8
 _AXES = 3
@@ -39,14 +39,14 @@ def copy_in_tiles(work: Work, out: Tensor, source: Tensor) -> bool:
     lines, is_run = max(TILE_BYTES // (length * size), 1), along[1:] == (size, size)
     if not is_run and any(stride == size for _, _, stride in outer):
         outer.sort(key=lambda axis: axis[2] == size)
-        lines = min(TURNED_LINES, outer[1][0])
-        length = max(TURNED_BYTES * TURNED_LINES // (size * lines), 1)
+        lines = min(TRANSPOSED_LINES, outer[1][0])
+        length = max(TRANSPOSED_BYTES * TRANSPOSED_LINES // (size * lines), 1)
     down, across = -(-outer[1][0] // lines), -(-along[0] // length)
     start = address_of(out), address_of(source)
     arguments = *start, *outer[0][1:], *outer[1], *along, lines, length, down, across
     cost = 2 * out.nbytes + (0 if is_run else _ITEM_COST * out.size)
-    take = partial(_copy_tiles, work, address_of_move(work, size))
-    share_turns(work, take, outer[0][0] * down * across, cost, (out, source), arguments)
+    body = partial(_copy_tiles, work, address_of_move(work, size))
+    parallel_for(work, body, outer[0][0] * down * across, cost, (out, source), arguments)
     return True
 
 
@@ -62,15 +62,15 @@ def _merged(axes: list[tuple[int, int, int]]) -> list[tuple[int, int, int]]:
 
 
 @kernel(warm=["int64"])
-def _copy_tiles(move: int, turns: CountsOut, seat: int) -> bool:
-    given = turns[FIELDS : end_of_arguments(turns)]
+def _copy_tiles(move: int, region: CountsOut, thread_id: int) -> bool:
+    given = region[FIELDS : end_of_arguments(region)]
     rows, to_line, from_line = given[4], given[5], given[6]
     columns, to_item, from_item = given[7], given[8], given[9]
     lines, length, down, across = given[10], given[11], given[12], given[13]
     while True:
-        start, stop = next_turn(turns, seat)
+        start, stop = next_chunk(region, thread_id)
         if start >= stop:
-            return leave(turns, seat)
+            return leave_region(region, thread_id)
         for tile in range(start, stop):
             plane, top, left = tile // (down * across), tile // across % down, tile % across
             top, left = top * lines, left * length
@@ -78,7 +78,7 @@ def _copy_tiles(move: int, turns: CountsOut, seat: int) -> bool:
             origin = given[1] + plane * given[3] + top * from_line + left * from_item
             height, width = min(lines, rows - top), min(length, columns - left)
             call_loop(move, (to, to_line, to_item, origin, from_line, from_item, height, width))
-        end_turn(turns, start, stop, False)
+        end_chunk(region, start, stop, False)
 
 
 def join_rows(work: Work, out: Tensor, xs: Sequence[Tensor], axis: int) -> bool:
@@ -94,21 +94,21 @@ def join_rows(work: Work, out: Tensor, xs: Sequence[Tensor], axis: int) -> bool:
     parts = [each for x in xs if x.size for each in (address_of(x), x.size // rows)]
     row_bytes = out.nbytes // rows
     arguments = address_of(out), row_bytes, size, TILE_BYTES // row_bytes, *parts
-    take = partial(_join_rows, work, address_of_move(work, size))
-    share_turns(
-        work, take, rows, 2 * out.nbytes + _ITEM_COST * rows * len(xs), (out, xs), arguments
+    body = partial(_join_rows, work, address_of_move(work, size))
+    parallel_for(
+        work, body, rows, 2 * out.nbytes + _ITEM_COST * rows * len(xs), (out, xs), arguments
     )
     return True
 
 
 @kernel(warm=["int64"])
-def _join_rows(move: int, turns: CountsOut, seat: int) -> bool:
-    given = turns[FIELDS : end_of_arguments(turns)]
+def _join_rows(move: int, region: CountsOut, thread_id: int) -> bool:
+    given = region[FIELDS : end_of_arguments(region)]
     out, row_bytes, size, at_once, parts = given[0], given[1], given[2], given[3], given[4:]
     while True:
-        start, stop = next_turn(turns, seat)
+        start, stop = next_chunk(region, thread_id)
         if start >= stop:
-            return leave(turns, seat)
+            return leave_region(region, thread_id)
         for top in range(start, stop, at_once):
             to, rows = out + top * row_bytes, min(at_once, stop - top)
             for at in range(0, len(parts), 2):
@@ -121,4 +121,4 @@ def _join_rows(move: int, turns: CountsOut, seat: int) -> bool:
                         move, (to, row_bytes, size, origin, length * size, size, rows, length)
                     )
                 to += length * size
-        end_turn(turns, start, stop, False)
+        end_chunk(region, start, stop, False)

@@ -15,8 +15,15 @@ from tensorwire._core.dtypes import INT64, DType, Shape, Tensor
 from ....resources.work import Work
 from ...formula import Formula, PerSequence, Refused, Term
 from ...layout import NO_ROWS
-from ..jit import Counts, CountsOut, helper, kernel
-from ..parallel.regions import FIELDS, end_of_arguments, end_turn, leave, next_turn, share_turns
+from ..jit import Counts, CountsOut, inline, kernel
+from ..parallel.regions import (
+    FIELDS,
+    end_chunk,
+    end_of_arguments,
+    leave_region,
+    next_chunk,
+    parallel_for,
+)
 from ..parallel.regions import address_of as address_of_array
 from ..simd.addresses import copy_bytes, finish_streaming, start_of
 from ..simd.intrinsics import CACHE_LINE
@@ -28,7 +35,7 @@ from .operands import (
     ITEMSIZE,
     LENGTH,
     PERIOD,
-    Layout,
+    View,
     gather,
     seek,
     walk_for,
@@ -52,7 +59,7 @@ _INSTRUCTION_FIELDS = MOST_OPERANDS + 2
 _FORMULAS_KEPT = 256
 
 
-class _Routine(NamedTuple):
+class _Prepared(NamedTuple):
     """A formula made ready for operands of certain shapes and strides."""
 
     instructions: Tensor
@@ -64,7 +71,7 @@ class _Routine(NamedTuple):
     cost: int
 
 
-_routines: dict[tuple[object, ...], _Routine] = {}
+_cache: dict[tuple[object, ...], _Prepared] = {}
 
 
 def evaluate(
@@ -86,31 +93,31 @@ def evaluate_into(
     """`out` is contiguous."""
     if not (size := out.size):
         return
-    offsets, layouts, tensors, touched = NO_ROWS, [], [], out.nbytes
+    offsets, views, tensors, touched = NO_ROWS, [], [], out.nbytes
     for each in operands:
         if is_per_sequence := type(each) is PerSequence:
             each, offsets = each
         assert not isinstance(each, PerSequence)
-        layouts.append((each.shape, each.strides, each.itemsize, is_per_sequence))
+        views.append((each.shape, each.strides, each.itemsize, is_per_sequence))
         tensors.append(each)
         touched += each.nbytes
-    key = (formula, out.shape, BLOCK, LONE_BLOCK, *layouts)
-    routine = _routines.get(key)
-    if routine is None:
-        if len(_routines) >= _FORMULAS_KEPT:
-            _routines.clear()
-        routine = _prepared(work, formula, [Layout(*each) for each in layouts], out.shape, size)
-        _routines[key] = routine
-    instructions, walks, slots, block, buffer_bytes, scratch_words, cost = routine
+    key = (formula, out.shape, BLOCK, LONE_BLOCK, *views)
+    prepared = _cache.get(key)
+    if prepared is None:
+        if len(_cache) >= _FORMULAS_KEPT:
+            _cache.clear()
+        prepared = _prepare(work, formula, [View(*each) for each in views], out.shape, size)
+        _cache[key] = prepared
+    instructions, walks, slots, block, buffer_bytes, scratch_words, cost = prepared
     tensors.append(out)
     sizes = slots, block, buffer_bytes, out.itemsize, size, touched >= STREAMED_BYTES
 
-    def take(turns: Tensor, seat: int) -> bool:
+    def body(region: Tensor, thread_id: int) -> bool:
         scratch = np.empty(scratch_words, INT64)
-        return _take_turns(work, instructions, walks, offsets, scratch, *sizes, turns, seat)  # type: ignore[no-any-return]
+        return _run_chunks(work, instructions, walks, offsets, scratch, *sizes, region, thread_id)  # type: ignore[no-any-return]
 
     blocks, addresses = -(-size // block), [*map(address_of_array, tensors)]
-    if share_turns(work, take, blocks, cost + offsets.nbytes, tensors, addresses):
+    if parallel_for(work, body, blocks, cost + offsets.nbytes, tensors, addresses):
         raise Refused
 
 
@@ -119,10 +126,8 @@ def cost_of_an_entry(formula: Formula) -> int:
     return sum(OPERATIONS[name].cost(dtype, len(sources)) for name, dtype, sources in formula)
 
 
-def _prepared(
-    work: Work, formula: Formula, layouts: list[Layout], shape: Shape, size: int
-) -> _Routine:
-    places, slots = _assigned_slots(formula, len(layouts))
+def _prepare(work: Work, formula: Formula, views: list[View], shape: Shape, size: int) -> _Prepared:
+    places, slots = _assigned_slots(formula, len(views))
     instructions: list[int] = []
     for position, (operation, dtype, sources) in enumerate(formula):
         padded = (*sources, *sources[:1] * MOST_OPERANDS)[:MOST_OPERANDS]
@@ -130,12 +135,12 @@ def _prepared(
         instructions += (places[each] for each in (*padded, Term(False, position)))
     affordable = _BUFFER_BYTES // (slots * 2 * _WIDEST_ITEM * GRAIN) * GRAIN
     block = min(BLOCK if len(formula) > 1 else LONE_BLOCK, max(affordable, GRAIN), size)
-    walks = [walk_for(each, shape, block, address_of_move(work, each.itemsize)) for each in layouts]
+    walks = [walk_for(each, shape, block, address_of_move(work, each.itemsize)) for each in views]
     gathered = sum(not (walk[IS_CONTIGUOUS] or walk[PERIOD]) for walk in walks)
     # Room for a block after any start within a period, for whole vectors, and for a last line.
     buffer_bytes = 2 * -(-block // GRAIN) * GRAIN * _WIDEST_ITEM + CACHE_LINE
     fields = [field for walk in walks for field in walk]
-    return _Routine(
+    return _Prepared(
         np.array(instructions, INT64),
         np.array(fields, INT64),
         slots,
@@ -163,7 +168,7 @@ def _assigned_slots(formula: Formula, operands: int) -> tuple[dict[Term, int], i
     return places, count
 
 
-@helper
+@inline
 def _run(
     instructions: Counts,
     first_walks: Counts,
@@ -227,7 +232,7 @@ def _run(
 
 
 @kernel(warm=["int64"])
-def _take_turns(
+def _run_chunks(
     instructions: Counts,
     walks: Counts,
     offsets: Counts,
@@ -238,17 +243,17 @@ def _take_turns(
     itemsize: int,
     size: int,
     streams: bool,
-    turns: CountsOut,
-    seat: int,
+    region: CountsOut,
+    thread_id: int,
 ) -> bool:
     while True:
-        first, end = next_turn(turns, seat)
+        first, end = next_chunk(region, thread_id)
         if first >= end:
-            return leave(turns, seat)
+            return leave_region(region, thread_id)
         is_refused = _run(
             instructions,
             walks,
-            turns[FIELDS : end_of_arguments(turns)],
+            region[FIELDS : end_of_arguments(region)],
             offsets,
             scratch,
             slot_count,
@@ -259,4 +264,4 @@ def _take_turns(
             first * block,
             min(end * block, size),
         )
-        end_turn(turns, first, end, is_refused)
+        end_chunk(region, first, end, is_refused)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tensorwire._core.dtypes import Shape
 
-from ..jit import Counts, CountsOut, helper
+from ..jit import Counts, CountsOut, inline
 from ..parallel.split import segment_at
 from ..simd.loops import call_loop
 
@@ -22,25 +22,25 @@ _SECOND_AXIS = FIRST_AXIS + AXIS_FIELDS
 _ENDLESS = 1 << 62
 
 
-class Layout(NamedTuple):
+class View(NamedTuple):
     shape: Shape
     strides: Shape
     itemsize: int
     is_per_sequence: bool
 
 
-def walk_for(layout: Layout, shape: Shape, block: int, move: int) -> list[int]:
+def walk_for(view: View, shape: Shape, block: int, move: int) -> list[int]:
     """For an operand that broadcasts to a result of this shape."""
-    own = [0 if size == 1 else step for size, step in zip(*layout[:2], strict=True)]
+    own = [0 if size == 1 else step for size, step in zip(*view[:2], strict=True)]
     strides = [0] * (len(shape) - len(own)) + own
-    first = int(layout.is_per_sequence)
+    first = int(view.is_per_sequence)
     axes = _merged(shape[first:], strides[first:])
     is_contiguous, period, ragged = False, 0, 0
-    if layout.is_per_sequence:
+    if view.is_per_sequence:
         ragged = FIRST_AXIS + AXIS_FIELDS * len(axes)
         axes += [(0, 0), (_ENDLESS, strides[0])]
     else:
-        is_contiguous = [stride for _, stride in axes] == [layout.itemsize]
+        is_contiguous = [stride for _, stride in axes] == [view.itemsize]
         if axes and axes[-1][1] == 0:
             axes.pop()
         if not is_contiguous and (repeats_after := prod(size for size, _ in axes)) <= block:
@@ -48,7 +48,7 @@ def walk_for(layout: Layout, shape: Shape, block: int, move: int) -> list[int]:
         axes += [(_ENDLESS, 0)] * max(2 - len(axes), 1)
     fields = [field for size, stride in axes for field in (size, stride, 0)]
     length = FIRST_AXIS + len(fields)
-    return [length, layout.itemsize, move, 0, is_contiguous, period, ragged, *fields]
+    return [length, view.itemsize, move, 0, is_contiguous, period, ragged, *fields]
 
 
 def _merged(shape: Shape, strides: list[int]) -> list[tuple[int, int]]:
@@ -62,7 +62,7 @@ def _merged(shape: Shape, strides: list[int]) -> list[tuple[int, int]]:
     return axes
 
 
-@helper
+@inline
 def seek(walk: CountsOut, address: int, offsets: Counts, position: int) -> None:
     """Go to an entry of the result. `address` is that of the operand's first."""
     for axis in range(FIRST_AXIS, walk[LENGTH], AXIS_FIELDS):
@@ -77,7 +77,7 @@ def seek(walk: CountsOut, address: int, offsets: Counts, position: int) -> None:
     walk[SOURCE] = address
 
 
-@helper
+@inline
 def _carry(walk: CountsOut, offsets: Counts) -> None:
     """As an odometer does, from axes that have run out to the next."""
     axis = FIRST_AXIS
@@ -92,7 +92,7 @@ def _carry(walk: CountsOut, offsets: Counts) -> None:
             axis = outer
 
 
-@helper
+@inline
 def gather(walk: CountsOut, offsets: Counts, target: int, count: int) -> None:
     """Copy the next `count` entries. It may write a vector beyond them."""
     itemsize = walk[ITEMSIZE]

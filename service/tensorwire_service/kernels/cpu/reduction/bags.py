@@ -30,7 +30,7 @@ def reduce_bags(
         return _reduce_products(work, bags, rows, weights, how)
     if how in ("max", "min"):
         return extremes(work, bags, how == "max", rows, wants_places=False)[0]
-    if bags.inner == 1:  # A lane is added a block at a time, and it is no larger than `rows`.
+    if bags.inner == 1:  # A fiber is added a block at a time, and it is no larger than `rows`.
         return sums.sums(work, Segments(take(work, bags.matrix, rows), bags.offsets), how == "mean")
     return sums.sums(work, bags, how == "mean", rows)
 

@@ -1,4 +1,4 @@
-"""Finds each lane's greatest or least entry and its first position. NaN wins both."""
+"""Finds each fiber's greatest or least entry and its first position. NaN wins both."""
 
 from collections.abc import Callable
 from functools import partial
@@ -23,12 +23,12 @@ from ..simd.memory import Memory, computed_as, decoded, stored_as
 from ..simd.vectors import Variable, Vector, first_lanes, signed, unsigned, where, zeros
 from .loops import Columns, Reducing, Tile, fetch_ahead, pieces_of, reduce_by, rows_of
 
-# A lane's best is found a stretch at a time, so that only one has to be read again for its place.
+# A fiber's best is found a stretch at a time, so that only one has to be read again for its place.
 _STRETCH = 2048
-_SHORT_LANE = 16
-# Lanes of the vectors that go along a short lane.
+_NAN_LANES = 16
+# Lanes of the vectors that go along a short fiber.
 _NARROW = 8
-# Writes a lane's best and leaves, where its place is of no use.
+# Writes a fiber's best and leaves, where its place is of no use.
 _Give: TypeAlias = Callable[[Vector], None]
 
 
@@ -77,7 +77,7 @@ def _extremes(
 
 
 class _Along:
-    """Emits the search of one lane."""
+    """Emits the search of one fiber."""
 
     def __init__(self, dtype: DType, largest: bool, context: Any, builder: Any, given: Reducing):
         self._largest, self._builder, self._given = largest, builder, given
@@ -159,14 +159,14 @@ class _Along:
 
         def stretch(start: Any) -> None:
             tops = Variable(zeros(builder, dtype, BLOCK).like(self._worst))
-            nans = Variable(zeros(builder, dtype, _SHORT_LANE))
+            nans = Variable(zeros(builder, dtype, _NAN_LANES))
 
             def take(at: Any, count: Any) -> None:
                 fetch_ahead(self._x, at)
                 x = self._load(at, count)
                 tops.set(self._better(tops.get(), x))
                 if x.is_float:  # Magnitudes add up to NaN only if one of them is NaN.
-                    nans.set(nans.get() + abs(x).folded(Vector.__add__, _SHORT_LANE))
+                    nans.set(nans.get() + abs(x).folded(Vector.__add__, _NAN_LANES))
 
             stop = least(builder, builder.add(start, I64(_STRETCH)), end)
             for_vectors(builder, start, stop, BLOCK, take)
@@ -208,7 +208,7 @@ class _Along:
         with builder.if_then(is_set(builder, length)):
             with builder.if_else(builder.icmp_signed("<", length, I64(BLOCK))) as (short, long):
                 with short:
-                    fetch_ahead(x._replace(lanes=_SHORT_LANE), first)
+                    fetch_ahead(x._replace(lanes=_NAN_LANES), first)
                     is_tiny = builder.icmp_signed("<", length, I64(_NARROW))
                     with builder.if_else(is_tiny) as branches:
                         for branch, search in zip(branches, (self._tiny, self._short), strict=True):

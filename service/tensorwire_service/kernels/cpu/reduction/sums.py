@@ -1,4 +1,4 @@
-"""Sums and means of lanes. Floats accumulate in float64 and are rounded once."""
+"""Sums and means of fibers. Floats accumulate in float64 and are rounded once."""
 
 from functools import partial
 from typing import Any
@@ -19,7 +19,7 @@ from ..simd.memory import Memory
 from ..simd.vectors import Variable, Vector, zeros
 from .loops import Columns, Reducing, Tile, fetch_ahead, pieces_of, reduce_by, rows_of
 
-# A lane has so many partial sums, which is enough to keep a CPU's adders busy.
+# A fiber has so many partial sums, which is enough to keep a CPU's adders busy.
 _PARTIAL_SUMS = 32
 
 

@@ -54,7 +54,7 @@ from math import isnan, sqrt
 
 import numpy as np
 
-from ..jit import helper
+from ..jit import inline
 from ..simd.blocks import BLOCK
 from .addresses import ABSENT, Address, float32_at, float64_at, int8_at, int32_at
 from .compiling import keep_small, routine
@@ -76,7 +76,7 @@ def slack_for(width: int) -> float:
     return (2.1 * width + 64) * 2.0**-24
 
 
-_slack = helper(slack_for)
+_slack = inline(slack_for)
 
 
 @routine
@@ -124,7 +124,7 @@ def code_query(table: Table, query: Query, coded: Address, floats: Address) -> N
     query.shift_above, query.shift_below = shift + margin, shift - margin
 
 
-@helper
+@inline
 def classified(block: Address) -> tuple[int, int]:
     """Masks of the rows that have bounds, and of those that hold a NaN."""
     bounded = numbers = 0
@@ -136,7 +136,7 @@ def classified(block: Address) -> tuple[int, int]:
     return bounded, ~numbers
 
 
-@helper
+@inline
 def shares_terms(query: Query, other: Query) -> bool:
     """Two callers' biases may start at one address, and yet differ in their dtype or step."""
     if query.request == other.request:
@@ -185,7 +185,7 @@ def write_terms(
         store(terms, _BELOW + top, below)
 
 
-@helper
+@inline
 def interval(
     query: Query, is_coded: bool, products: Address, written: Address, top: int
 ) -> tuple[Lanes, Lanes]:

@@ -9,7 +9,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from ..jit import helper
+from ..jit import inline
 from ..simd.blocks import load_first
 from ..simd.intrinsics import I32, I64, intrinsic, trailing_zeros
 from .addresses import ABSENT, Address, float32_at, float64_at
@@ -81,7 +81,7 @@ _distances = _summing(_squared_difference)
 squares_of = _summing(lambda builder, _q, x, flags: builder.fmul(x, x, flags=flags))
 
 
-@helper
+@inline
 def rescaling(squares: float) -> float:
     """A power of two that brings a float64 vector into range. It does not change a cosine."""
     if squares < _FEWEST_SQUARES:
@@ -89,7 +89,7 @@ def rescaling(squares: float) -> float:
     return 1 / _RESCALING if squares > _MOST_SQUARES else 1.0
 
 
-@helper
+@inline
 def _cosine(product: float, norm: float, squares: float) -> float:
     """Rounding can take the quotient just past 1, where `arccos` has no value. NaN is kept."""
     norms = norm * sqrt(squares)
@@ -130,7 +130,7 @@ def _float64_score(row: Address, width: int, query: Query, metric: int, staging:
     return _cosine(product, query.norm, squares) if metric == COSINE else product
 
 
-@helper
+@inline
 def key_of_nan(request: Request) -> float:
     return request.sign * inf if request.ranks_nan else np.nan
 

@@ -8,7 +8,7 @@ from tensorwire._core.dtypes import INT64, Tensor
 
 from ....resources.work import Work
 from ...layout import stretches
-from ..jit import Counts, helper, kernel
+from ..jit import Counts, inline, kernel
 from ..parallel.split import segment_at
 from .addresses import ABSENT, Address, Pointer, address_of, int64_at
 from .records import Query, request_at
@@ -32,7 +32,7 @@ def excluded_sets(work: Work, positions: Tensor, offsets: Tensor) -> Tensor:
     return slots
 
 
-@helper
+@inline
 def _slot(slots: Pointer, start: int, stop: int, seed: int, row: int) -> int:
     """In the set of the positions from `start` to `stop`: the row's slot, or else a free one."""
     first, last = _SLOTS_A_POSITION * start, _SLOTS_A_POSITION * stop - 1
@@ -56,7 +56,7 @@ def _insert(
         slots[_slot(slots, offsets[query], offsets[query + 1], seed, positions[at])] = positions[at]
 
 
-@helper
+@inline
 def is_excluded(query: Query, row: int) -> bool:
     request = request_at(query.request, 0)
     if request.excluded == ABSENT:

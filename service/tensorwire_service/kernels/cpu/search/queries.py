@@ -7,7 +7,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from ..jit import helper
+from ..jit import inline
 from ..simd.blocks import BLOCK
 from ..simd.intrinsics import CACHE_LINE, I64, intrinsic
 from .addresses import ABSENT, Address, float32_at, float64_at, int8_at, int64_at, prefetch
@@ -40,7 +40,7 @@ def describe_query(table: Table, query: Query, vector: Address) -> None:
     query.norm = sqrt(squares_of((entries,), entries, width)[0])
 
 
-@helper
+@inline
 def write_result(table: Table, request: Request, slot: int, key: float, row: int) -> None:
     score = np.nan if request.ranks_nan and isinf(key) else request.sign * key
     int64_at(request.positions)[slot] = row
@@ -60,7 +60,7 @@ def _true_flags(_: Any, _address: Any) -> Any:
     return types.int64(types.int64), emit
 
 
-@helper
+@inline
 def wanted_rows(query: Query, first: int, rows: int) -> int:
     """A mask of those of up to BLOCK rows that `where` leaves."""
     if query.where == ABSENT:
@@ -74,7 +74,7 @@ def wanted_rows(query: Query, first: int, rows: int) -> int:
     return mask
 
 
-@helper
+@inline
 def prefetch_filters(query: Query, first: int) -> None:
     """With a row of them for each query, there are more streams than the hardware follows."""
     request = request_at(query.request, 0)

@@ -4,7 +4,7 @@ from math import inf
 
 import numpy as np
 
-from ..jit import helper, kernel
+from ..jit import inline, kernel
 from ..simd.blocks import BLOCK
 from .addresses import ABSENT, Address, int64_at, take_turn
 from .bounds import code_query
@@ -47,7 +47,7 @@ def prepare(record: Address, vectors: Address, spare: int) -> None:
             int64_at(taker.doubtful_counts)[i] = 0
 
 
-@helper
+@inline
 def _first_block(plan: Pass, turn: int) -> int:
     """Runs come in a scattered order, so that a table sorted by score raises the bar early too."""
     return (turn * plan.run_step + plan.runs - 1) % plan.runs * plan.run_blocks

@@ -7,7 +7,7 @@ import numpy as np
 from tensorwire._core.dtypes import FLOAT32, DType, Shape, Tensor
 
 from ....resources.work import Work
-from ..jit import Counts, helper, kernel
+from ..jit import Counts, inline, kernel
 from ..pointwise.drivers import contiguous
 from ..simd.blocks import BLOCK, aligned
 from ..simd.intrinsics import CACHE_LINE
@@ -131,12 +131,12 @@ def find_centre(record: Address, staging: Address) -> None:
         centre[i] = sums[i] / taken if is_centred and i < width else 0.0
 
 
-@helper
+@inline
 def coded_steps(width: int) -> int:
     return (width + 3) // 4
 
 
-@helper
+@inline
 def float_steps(width: int) -> int:
     return (width + 3) & -4
 
@@ -166,7 +166,7 @@ def read_block(
     return ahead
 
 
-@helper
+@inline
 def _nearest_code(scaled: Lanes) -> Lanes:
     """NaN gives a code too."""
     inside = lesser_of(greater_of(filled(-_GREATEST_CODE), scaled), _GREATEST_CODE)

@@ -9,7 +9,7 @@ from math import inf, isnan
 
 import numpy as np
 
-from ..jit import helper
+from ..jit import inline
 from ..simd.blocks import BLOCK
 from ..simd.intrinsics import CACHE_LINE
 from .addresses import Address, float64_at, prefetch, record_dtype
@@ -26,17 +26,17 @@ SETTLED = -inf
 _MOST_PREFETCHED = 2048
 
 
-@helper
+@inline
 def shortlist_of(taker: Taker, query: Query) -> Address:
     return taker.shortlists + query.shortlist * ENTRY_BYTES
 
 
-@helper
+@inline
 def beats(key: float, row: int, entry: Entry) -> bool:
     return (key > entry.low) | ((key == entry.low) & (row < entry.row))
 
 
-@helper
+@inline
 def _write(entry: Entry, low: float, high: float, row: int) -> None:
     entry.low, entry.high, entry.row = low, high, row
 
@@ -57,13 +57,13 @@ def sink(heap: Address, size: int, at: int, low: float, high: float, row: int) -
     _write(entry_at(heap, at), low, high, row)
 
 
-@helper
+@inline
 def clear(heap: Address, k: int) -> None:
     for at in range(k):
         _write(entry_at(heap, at), -inf, SETTLED, NOWHERE)
 
 
-@helper
+@inline
 def _prune(heap: Address, k: int, doubtful: int) -> int:
     """Drop the doubtful rows that the bar has passed; gives how many are left."""
     left = 0
@@ -102,7 +102,7 @@ def settle(table: Table, query: Query, taker: Taker, heap: Address, doubtful: in
             sink(heap, k, at if at < k else 0, key, SETTLED, row)
 
 
-@helper
+@inline
 def offer(
     table: Table,
     query: Query,

@@ -16,7 +16,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from ..jit import helper
+from ..jit import inline
 from ..simd.blocks import BLOCK, spread
 from ..simd.intrinsics import I32, I64, call_llvm, intrinsic
 from ..simd.vectors import features_of
@@ -86,13 +86,13 @@ def greatest_query_code(_: Any) -> Any:
     return types.int64(), emit
 
 
-@helper
+@inline
 def head_of(block: Address, top: int) -> Pointer:
     """Of the LANES rows from `top`."""
     return float32_at(block + HEAD_BYTES // BLOCK * top)
 
 
-@helper
+@inline
 def block_bytes(steps: int) -> int:
     return HEAD_BYTES + steps * STEP_BYTES
 

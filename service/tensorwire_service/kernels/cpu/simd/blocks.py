@@ -95,15 +95,15 @@ def block_at(
 
 
 def for_block(
-    context: Any, builder: Any, kind: Any, lane: Any, start: Any, body: Callable[[Any, Any], Any]
+    context: Any, builder: Any, kind: Any, fiber: Any, start: Any, body: Callable[[Any, Any], Any]
 ) -> Any:
-    """Emit body(items, present) for the block from lane[start], and give its int64 result.
+    """Emit body(items, present) for the block from fiber[start], and give its int64 result.
 
-    Past the end of the lane, items are zero and not `present`.
+    Past the end of the fiber, items are zero and not `present`.
     """
-    pointer = block_at(context, builder, kind, lane, start, 1)
+    pointer = block_at(context, builder, kind, fiber, start, 1)
     vector = ir.VectorType(context.get_data_type(kind.dtype), BLOCK)
-    left = builder.sub(context.make_array(kind)(context, builder, lane).nitems, start)
+    left = builder.sub(context.make_array(kind)(context, builder, fiber).nitems, start)
     results = []
     with builder.if_else(builder.icmp_signed(">=", left, I64(BLOCK)), likely=True) as (whole, part):
         with whole:

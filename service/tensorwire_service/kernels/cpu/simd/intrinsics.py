@@ -8,7 +8,7 @@ from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
 
-from ..jit import Items, ItemsOut, helper
+from ..jit import Items, ItemsOut, inline
 
 # Inside kernels an intrinsic is called without its first argument, the typing context.
 intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
@@ -83,7 +83,7 @@ def item_bytes(_: Any, array: Any) -> Any:
     return types.int64(array), lambda *_: I64(array.dtype.bitwidth // 8)
 
 
-@helper
+@inline
 def copy_items(target: ItemsOut, at: int, source: Items, start: int, count: int) -> None:
     if count == 1:
         target[at] = source[start]
@@ -91,20 +91,20 @@ def copy_items(target: ItemsOut, at: int, source: Items, start: int, count: int)
         _memcpy(target, at, source, start, count)
 
 
-@helper
+@inline
 def fill_items(target: ItemsOut, at: int, count: int, value: int) -> None:
     for i in range(count):  # Unsigned, so that Numba does not test for an index from the end.
         target[np.uint64(at + i)] = value
 
 
-@helper
-def prefetch_ahead(lane: Items, start: int, count: int) -> None:
+@inline
+def prefetch_ahead(fiber: Items, start: int, count: int) -> None:
     """While reading these items in a long scan. Hardware prefetchers stop at each page's end."""
-    for line in range(count * item_bytes(lane) // CACHE_LINE):
-        _prefetch(lane, start + (_SCAN_DISTANCE + line * CACHE_LINE) // item_bytes(lane))
+    for line in range(count * item_bytes(fiber) // CACHE_LINE):
+        _prefetch(fiber, start + (_SCAN_DISTANCE + line * CACHE_LINE) // item_bytes(fiber))
 
 
-@helper
+@inline
 def prefetch_items(source: Items, start: int, count: int) -> None:
     """Start loading items that are needed soon. Past the first few lines, hardware takes over."""
     stop = start + min(count, _MOST_PREFETCHED // item_bytes(source))

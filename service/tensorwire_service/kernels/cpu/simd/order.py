@@ -28,9 +28,9 @@ def key_of(_: Any, bits: Any, order: Any) -> Any:
 
 
 @intrinsic
-def highest_key(_: Any, lane: Any, _start: Any, order: Any) -> Any:
-    """The highest key in the block that starts at lane[start]."""
-    width = lane.dtype.bitwidth
+def highest_key(_: Any, fiber: Any, _start: Any, order: Any) -> Any:
+    """The highest key in the block that starts at fiber[start]."""
+    width = fiber.dtype.bitwidth
 
     def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         def body(bits: Any, present: Any) -> Any:
@@ -39,18 +39,18 @@ def highest_key(_: Any, lane: Any, _start: Any, order: Any) -> Any:
             name = f"llvm.vector.reduce.smax.v{BLOCK}i{width}"
             return builder.sext(call_llvm(builder, name, keys.type.element, keys), I64)
 
-        return for_block(context, builder, lane, arguments[0], arguments[1], body)
+        return for_block(context, builder, fiber, arguments[0], arguments[1], body)
 
-    return types.int64(lane, types.int64, order), emit
+    return types.int64(fiber, types.int64, order), emit
 
 
 @intrinsic
-def keys_reaching(_: Any, lane: Any, _start: Any, order: Any, floor: Any) -> Any:
-    """A mask whose bit i tells whether the key of lane[start + i] is at or above the floor.
+def keys_reaching(_: Any, fiber: Any, _start: Any, order: Any, floor: Any) -> Any:
+    """A mask whose bit i tells whether the key of fiber[start + i] is at or above the floor.
 
-    That is one number, or else a padded array with a floor for each item of the lane.
+    That is one number, or else a padded array with a floor for each item of the fiber.
     """
-    width, is_shared = lane.dtype.bitwidth, isinstance(floor, types.Integer)
+    width, is_shared = fiber.dtype.bitwidth, isinstance(floor, types.Integer)
 
     def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         array, start, masks, limit = arguments
@@ -64,6 +64,6 @@ def keys_reaching(_: Any, lane: Any, _start: Any, order: Any, floor: Any) -> Any
             reaches = builder.icmp_signed(">=", _keys(builder, bits, width, masks), floors)
             return builder.bitcast(builder.and_(reaches, present), I64)
 
-        return for_block(context, builder, lane, array, start, body)
+        return for_block(context, builder, fiber, array, start, body)
 
-    return types.int64(lane, types.int64, order, types.int64 if is_shared else floor), emit
+    return types.int64(fiber, types.int64, order, types.int64 if is_shared else floor), emit

@@ -1,4 +1,4 @@
-"""Runs a recipe over every lane: all its stages on one tile, while that is in the cache."""
+"""Runs a recipe over every fiber: all its stages on one tile, while that is in the cache."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -11,14 +11,14 @@ from tensorwire._core.dtypes import FLOAT64, INT64, DType, Tensor
 from ....resources.work import Work
 from ...formula import one_cast
 from ...layout import even_offsets, stretches
-from ..jit import Counts, Items, ItemsOut, helper, kernel
+from ..jit import Counts, Items, ItemsOut, inline, kernel
 from ..parallel.regions import address_of
 from ..parallel.split import split_tiles
 from ..pointwise.interpreter import evaluate, evaluate_into
 from ..simd.addresses import start_of
 from ..simd.loops import call_loop
 from ..simd.vectors import VECTOR_BYTES
-from . import transposed as turning
+from . import transposed
 from .recipes import Finish, Gives, recipes
 from .sweeps import SWEEP_COST, addresses_of
 
@@ -33,7 +33,7 @@ _FEWEST_SHARED_COLUMNS = 64
 _NOT_KEPT = np.empty(0, FLOAT64)
 
 
-def along_lanes(work: Work, name: str, x: Tensor, offsets: Tensor | None, dtype: DType) -> Tensor:
+def along_fibers(work: Work, name: str, x: Tensor, offsets: Tensor | None, dtype: DType) -> Tensor:
     """A recipe's result, in this dtype and x's shape.
 
     x is contiguous, and (segments, length, inner). With offsets it is (1, total, inner), and they
@@ -46,8 +46,8 @@ def along_lanes(work: Work, name: str, x: Tensor, offsets: Tensor | None, dtype:
     return out
 
 
-def lane_totals(work: Work, name: str, x: Tensor, offsets: Tensor | None, dtype: DType) -> Tensor:
-    """(segments, inner), for a recipe that reduces each lane. x is as for `along_lanes`."""
+def fiber_totals(work: Work, name: str, x: Tensor, offsets: Tensor | None, dtype: DType) -> Tensor:
+    """(segments, inner), for a recipe that reduces each fiber. x is as for `along_fibers`."""
     count = len(x) if offsets is None else len(offsets) - 1
     totals = work.budget.empty((count, x.shape[2]), FLOAT64)
     if totals.size:
@@ -64,18 +64,18 @@ def _run(
         x, out = x.view(INT64), out.view(INT64)
     if offsets is not None:
         _Sweeper(work, name, x, out).run(offsets, totals)
-    elif not turning.is_worth_turning(recipes(x.dtype)[name], length, inner):
+    elif not transposed.is_worth_transposing(recipes(x.dtype)[name], length, inner):
         _Sweeper(work, name, x, out).run(even_offsets(work, count, length), totals)
-    elif length * inner <= turning.LARGEST_TILE:
-        turning.run_turned(work, name, x, out, totals)
+    elif length * inner <= transposed.LARGEST_TILE:
+        transposed.run_transposed(work, name, x, out, totals)
     else:  # A few long columns, which are transposed whole.
         copy = one_cast(x.dtype, x.dtype)
-        turned = evaluate(work, copy, [x.swapaxes(1, 2)], (count, inner, length), x.dtype)
-        lanes = turned.reshape(-1, length, 1)
-        offsets = even_offsets(work, len(lanes), length)
-        _Sweeper(work, name, lanes, lanes).run(offsets, totals.reshape(-1, 1))
+        swapped = evaluate(work, copy, [x.swapaxes(1, 2)], (count, inner, length), x.dtype)
+        fibers = swapped.reshape(-1, length, 1)
+        offsets = even_offsets(work, len(fibers), length)
+        _Sweeper(work, name, fibers, fibers).run(offsets, totals.reshape(-1, 1))
         if not totals.size:
-            evaluate_into(work, copy, [turned.swapaxes(1, 2)], out)
+            evaluate_into(work, copy, [swapped.swapaxes(1, 2)], out)
 
 
 def _in_dtype(work: Work, x: Tensor, dtype: DType) -> Tensor:
@@ -165,7 +165,7 @@ class _Sweeper:
         _sweep_tiles(self._work, loops, *memory, *kept, scratch, *limits, *tile)
 
 
-@helper
+@inline
 def _copy_statistics(
     target: ItemsOut, target_pitch: int, source: Items, source_pitch: int, rows: int, width: int
 ) -> None:
@@ -187,7 +187,7 @@ def _sweep_tiles(
     kept_totals: ItemsOut,
     resumes: bool,
     scratch: ItemsOut,
-    most_lanes: int,
+    most_fibers: int,
     most_items: int,
     longest: int,
     start: int,
@@ -198,10 +198,10 @@ def _sweep_tiles(
     """Passes over segments of more than `longest` rows. Kept statistics are (segments, inner)."""
     peaks, totals = scratch, scratch[len(scratch) // 2 :]
     statistics = start_of(peaks), start_of(totals)
-    for column in range(left, right, most_lanes):
-        width, first = min(most_lanes, right - column), start
+    for column in range(left, right, most_fibers):
+        width, first = min(most_fibers, right - column), start
         while first < stop:
-            end, last = first, min(first + most_lanes // width, stop)
+            end, last = first, min(first + most_fibers // width, stop)
             enough = offsets[first] + max(most_items // width, 1)
             while (
                 end < last and offsets[end] < enough and offsets[end + 1] - offsets[end] <= longest
@@ -212,8 +212,8 @@ def _sweep_tiles(
                 _copy_statistics(peaks, width, kept_peaks[place:], inner, count, width)
                 _copy_statistics(totals, width, kept_totals[place:], inner, count, width)
             else:
-                for lane in range(count * width):
-                    peaks[lane], totals[lane] = -inf, 0
+                for fiber in range(count * width):
+                    peaks[fiber], totals[fiber] = -inf, 0
             entries = x + column * itemsize, out + column * itemsize
             extent = start_of(offsets[first:]), count, inner, width
             tile = entries + extent + statistics

@@ -1,6 +1,6 @@
-"""softmax and its kin, each as a few sweeps over a lane.
+"""softmax and its kin, each as a few sweeps over a fiber.
 
-A lane has two statistics, which are float64 between sweeps: its peak, which starts at -inf, and
+A fiber has two statistics, which are float64 between sweeps: its peak, which starts at -inf, and
 its total, which starts at 0.
 """
 
@@ -33,14 +33,14 @@ class Gives(Enum):
 
 class Sweep(NamedTuple):
     gives: Gives
-    # Of an entry, and the lane's peak and total. The peak has the entry's dtype.
+    # Of an entry, and the fiber's peak and total. The peak has the entry's dtype.
     term: Callable[[Vector, Vector, Vector], Vector]
     # Whether its entries are those that an earlier sweep wrote.
     reads_result: bool = False
 
 
 class Finish(NamedTuple):
-    """Replaces each lane's total, once it is complete."""
+    """Replaces each fiber's total, once it is complete."""
 
     new_total: Callable[[Vector, Vector], Vector]
 
@@ -49,7 +49,7 @@ Recipe: TypeAlias = tuple[Sweep | Finish, ...]
 
 
 def _below_peak(x: Vector, peak: Vector) -> Vector:
-    """-inf stays -inf, even in a lane that has nothing else."""
+    """-inf stays -inf, even in a fiber that has nothing else."""
     return x - where(peak.equals(-inf), 0, peak)
 
 
@@ -122,7 +122,7 @@ def takes_exponentials(recipe: Recipe) -> bool:
 
 
 def recipes(dtype: DType) -> dict[str, Recipe]:
-    """For entries and a result of this dtype. One that writes nothing gives the lane's total."""
+    """For entries and a result of this dtype. One that writes nothing gives the fiber's total."""
     if not is_float(dtype):
         return {"cumsum": _CUMSUM}
     return {

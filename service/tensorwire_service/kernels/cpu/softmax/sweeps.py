@@ -1,7 +1,7 @@
 """Makes each stage of a recipe a loop over a tile: a few segments, and some of their columns.
 
-A lane is one column of one segment. Where there is only one column, vectors run along the lane.
-Otherwise they lie across neighbouring lanes, and go down the rows.
+A fiber is one column of one segment. Where there is only one column, vectors run along the fiber.
+Otherwise they lie across neighbouring fibers, and go down the rows.
 """
 
 from functools import cache, partial
@@ -19,7 +19,7 @@ from .recipes import Finish, Gives, Sweep, recipes
 
 # Going across, so many rows are read side by side. Prefetchers follow about that many streams.
 _BAND_ROWS = 8
-# Going along, entries this far ahead are fetched. That is the next tile, if lanes are short.
+# Going along, entries this far ahead are fetched. That is the next tile, if fibers are short.
 _ITEMS_AHEAD = 4096
 # Of one sweep over an entry.
 SWEEP_COST = 8
@@ -106,7 +106,7 @@ class _Emitter:
     def along(self) -> None:
         gives = self._sweep.gives
 
-        def lane(segment: Any) -> None:
+        def fiber(segment: Any) -> None:
             peak = self._peaks.spread(segment).astype(computed_as(self._x.dtype))
             total = self._totals.spread(segment)
             starts = {Gives.PEAK: peak, Gives.RUNNING_TOTALS: total}
@@ -123,7 +123,7 @@ class _Emitter:
                     so_far.get().folded(_later if self._is_serial else self._combined), segment
                 )
 
-        for_steps(self._builder, I64(0), self._tile.segments, 1, lane)
+        for_steps(self._builder, I64(0), self._tile.segments, 1, fiber)
 
     def across(self) -> None:
         builder, tile = self._builder, self._tile
@@ -143,7 +143,7 @@ class _Emitter:
             if self._sweep.gives is not Gives.RESULT:
                 self._statistic.store(so_far.get(), place, count)
 
-        def lanes(segment: Any) -> None:
+        def fibers(segment: Any) -> None:
             first, end = self._rows_of(segment)
 
             def band(top: Any) -> None:
@@ -154,7 +154,7 @@ class _Emitter:
 
             for_steps(builder, first, end, _BAND_ROWS, band)
 
-        for_steps(builder, I64(0), tile.segments, 1, lanes)
+        for_steps(builder, I64(0), tile.segments, 1, fibers)
 
 
 def _emit_sweep(

@@ -1,6 +1,6 @@
-"""Runs a recipe on lanes that are too short or too close to fill vectors, by transposing tiles.
+"""Runs a recipe on fibers that are too short or too close to fill vectors, by transposing tiles.
 
-Short lanes are laid side by side, to be swept across. Longer ones, of which only a few lie side
+Short fibers are laid side by side, to be swept across. Longer ones, of which only a few lie side
 by side, are laid end to end, to be swept along.
 """
 
@@ -11,7 +11,7 @@ import numpy as np
 from tensorwire._core.dtypes import FLOAT64, INT64, Tensor
 
 from ....resources.work import Work
-from ..jit import Counts, ItemsOut, helper, kernel
+from ..jit import Counts, ItemsOut, inline, kernel
 from ..pointwise.moves import address_of_move
 from ..simd.addresses import start_of
 from ..simd.loops import call_loop
@@ -19,24 +19,24 @@ from ..simd.vectors import VECTOR_BYTES
 from .recipes import Recipe, takes_exponentials
 from .sweeps import SWEEP_COST, addresses_of
 
-# From this length, or this many columns, the vectors are full enough as the lanes lie.
-SHORT_LANE, FEW_COLUMNS = 48, 8
-# Short lanes are turned so many at a time, which fills the widest vector.
+# From this length, or this many columns, the vectors are full enough as the fibers lie.
+SHORT_FIBER, FEW_COLUMNS = 48, 8
+# Short fibers are swapped so many at a time, which fills the widest vector.
 _SIDE_BY_SIDE = 16
 # A tile takes segments until it has this many entries. One segment may have up to LARGEST_TILE.
 TILE_ITEMS, LARGEST_TILE = 3000, 1 << 17
 
 
-def is_worth_turning(recipe: Recipe, length: int, inner: int) -> bool:
+def is_worth_transposing(recipe: Recipe, length: int, inner: int) -> bool:
     if not takes_exponentials(recipe):  # Then transposing costs more than the sweeps.
         return 0 < length * inner < FEW_COLUMNS
-    return length > 0 and (length < SHORT_LANE if inner == 1 else inner < FEW_COLUMNS)
+    return length > 0 and (length < SHORT_FIBER if inner == 1 else inner < FEW_COLUMNS)
 
 
-def run_turned(work: Work, name: str, x: Tensor, out: Tensor, totals: Tensor) -> None:
+def run_transposed(work: Work, name: str, x: Tensor, out: Tensor, totals: Tensor) -> None:
     """x is (segments, length, inner). Fills `totals` or, if that is empty, `out`."""
     count, length, inner = x.shape
-    is_along = length >= SHORT_LANE
+    is_along = length >= SHORT_FIBER
     loops = np.array(addresses_of(work, name, x.dtype, is_along), INT64)
     moves = address_of_move(work, x.itemsize), address_of_move(work, FLOAT64.itemsize)
     at_once = TILE_ITEMS // (length * inner) + 1
@@ -47,14 +47,14 @@ def run_turned(work: Work, name: str, x: Tensor, out: Tensor, totals: Tensor) ->
     def task(start: int, stop: int) -> None:
         scratch, kept = np.empty(words, FLOAT64), totals.ctypes.data if totals.size else 0
         memory = x.ctypes.data, out.ctypes.data, x.itemsize, kept
-        _sweep_turned(
+        _sweep_transposed(
             work, loops, *moves, *memory, offsets, inner, is_along, at_once, scratch, start, stop
         )
 
     work.split(task, count, x.size * SWEEP_COST * (len(loops) + 1))
 
 
-@helper
+@inline
 def _transpose(move: int, target: int, source: int, rows: int, columns: int, size: int) -> None:
     """Lines run along the longer side."""
     if rows >= columns:
@@ -64,7 +64,7 @@ def _transpose(move: int, target: int, source: int, rows: int, columns: int, siz
 
 
 @kernel(warm=["float64"])
-def _sweep_turned(
+def _sweep_transposed(
     loops: Counts,
     move: int,
     move_totals: int,
@@ -85,12 +85,12 @@ def _sweep_turned(
     in_place, statistics = (entries, entries), (start_of(peaks), start_of(totals))
     for first in range(start, stop, at_once):
         count, shift = min(at_once, stop - first), first * length * inner * itemsize
-        lanes = count * inner
+        fibers = count * inner
         rows, columns = (count * length, inner) if is_along else (count, length * inner)
         _transpose(move, entries, x + shift, rows, columns, itemsize)
-        for lane in range(lanes):
-            peaks[lane], totals[lane] = -inf, 0
-        segments, width = (lanes, 1) if is_along else (1, lanes)
+        for fiber in range(fibers):
+            peaks[fiber], totals[fiber] = -inf, 0
+        segments, width = (fibers, 1) if is_along else (1, fibers)
         extent = start_of(offsets), segments, width, width
         tile = in_place + extent + statistics
         for stage in range(len(loops)):

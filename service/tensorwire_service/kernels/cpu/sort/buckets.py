@@ -1,7 +1,7 @@
-"""Deals a very long lane into buckets of rising keys, each short enough for one call of a sort.
+"""Deals a very long fiber into buckets of rising keys, each short enough for one call of a sort.
 
 One pass counts the keys in even bins, and neighbouring bins make a bucket. A second pass moves
-the entries, and keeps their order within a bucket. A bin that is too full is dealt again.
+the entries, and keeps their order within a bucket. A bin that is too full is partitioned again.
 """
 
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from tensorwire._core.dtypes import INT64, Tensor
 from ....resources.work import Work
 from ...layout import numbers_in, stretches
 from ...ordering import Order
-from ..jit import Counts, CountsOut, Items, ItemsOut, helper, kernel
+from ..jit import Counts, CountsOut, Items, ItemsOut, inline, kernel
 from ..parallel.split import touch_pages
 from ..pointwise.drivers import copied, copy_into
 from ..simd.order import key_of
@@ -32,10 +32,10 @@ _ITEM_COST = 32
 
 class Entries(NamedTuple):
     bits: Tensor
-    # Where each stood in the lane. Empty if none has moved yet, or if nobody asks.
+    # Where each stood in the fiber. Empty if none has moved yet, or if nobody asks.
     places: Tensor
 
-    def part(self, used: slice) -> "Entries":
+    def sliced(self, used: slice) -> "Entries":
         return Entries(self.bits[used], self.places[used])
 
 
@@ -46,29 +46,29 @@ class _Survey(NamedTuple):
     falls: int
 
 
-def deal(
+def partition(
     work: Work, source: Entries, order: Order, wanted: int, room: Callable[[int], Entries]
 ) -> tuple[Entries, list[slice]]:
     """Move at least the `wanted` lowest into `room(count)`. Gives that, and the parts to sort."""
     survey = _survey(work, source.bits, order)
     if survey.falls in (0, len(source.bits) - 1):
         return _copied_in_order(work, source, room(wanted), survey.falls > 0), []
-    target, bounds = _deal_once(work, source, order, survey, wanted, room)
+    target, bounds = _partition_once(work, source, order, survey, wanted, room)
     unsorted = []
     for start, stop in pairwise(bounds):
-        bucket = target.part(slice(start, stop))
+        bucket = target.sliced(slice(start, stop))
         if 1 < stop - start <= LONGEST_BUCKET:
             unsorted.append(slice(start, stop))
         elif stop - start > 1 and _survey(work, bucket.bits, order).falls:
-            parts = _deal_in_place(work, bucket, order, min(wanted, stop) - start)
+            parts = _partition_in_place(work, bucket, order, min(wanted, stop) - start)
             unsorted += [slice(start + part.start, start + part.stop) for part in parts]
     return target, unsorted
 
 
-def _deal_in_place(work: Work, bucket: Entries, order: Order, wanted: int) -> list[slice]:
+def _partition_in_place(work: Work, bucket: Entries, order: Order, wanted: int) -> list[slice]:
     held = work.budget.held
     copy = Entries(copied(work, bucket.bits), copied(work, bucket.places))
-    _, unsorted = deal(work, copy, order, wanted, lambda count: bucket.part(slice(count)))
+    _, unsorted = partition(work, copy, order, wanted, lambda count: bucket.sliced(slice(count)))
     work.budget.release_to(held)
     return unsorted
 
@@ -96,7 +96,7 @@ def _copied_in_order(work: Work, source: Entries, target: Entries, backwards: bo
     return target
 
 
-def _deal_once(
+def _partition_once(
     work: Work,
     source: Entries,
     order: Order,
@@ -141,8 +141,8 @@ def _deal_once(
 def _bucket_openings(in_bin: Tensor, size: int) -> Tensor:
     """Which bins start a bucket. One is at most twice the usual size, or else a single bin."""
     usual = min(max(USUAL_BUCKET, size // _MOST_BUCKETS), LONGEST_BUCKET // 2)
-    turns = np.diff((in_bin.cumsum() - in_bin) // usual, prepend=-1)
-    openings: Tensor = (turns > 0) | (in_bin > usual)
+    crossings = np.diff((in_bin.cumsum() - in_bin) // usual, prepend=-1)
+    openings: Tensor = (crossings > 0) | (in_bin > usual)
     return openings
 
 
@@ -157,7 +157,7 @@ def _survey_keys(bits: Items, order: Order) -> tuple[int, int, int]:
     return low, high, falls
 
 
-@helper
+@inline
 def _bin_of(item: int, order: Order, lowest: int, shift: int) -> np.uint64:
     return (np.uint64(key_of(item, order)) - np.uint64(lowest)) >> np.uint64(shift)
 

@@ -1,13 +1,13 @@
-"""Packs a batch of lanes as rows of plain integers, for NumPy to sort, and unpacks them."""
+"""Packs a batch of fibers as rows of plain integers, for NumPy to sort, and unpacks them."""
 
 import numpy as np
 
 from ...ordering import Order
-from ..jit import Counts, CountsOut, Items, ItemsOut, helper, kernel
+from ..jit import Counts, CountsOut, Items, ItemsOut, inline, kernel
 from ..simd.intrinsics import bit_length, copy_items, fill_items, item_bytes
 from ..simd.order import key_of
 
-# What `survey` says of a lane.
+# What `survey` says of a fiber.
 DONE, IN_RUNS, DISORDERED = range(3)
 # With runs of this usual length, merging them beats sorting anew.
 _LONG_RUN = 1 << 14
@@ -21,10 +21,10 @@ _MOVES_AN_ITEM = 4
 def copy_if_sorted(
     bits: Items, offsets: Counts, batch: Counts, order: Order, out: ItemsOut
 ) -> bool:
-    """Whether every lane was in order. It stops at the first stretch that is not."""
-    for lane in batch:
-        for start in range(offsets[lane], offsets[lane + 1], _STRETCH):
-            run, is_sorted = bits[start : min(start + _STRETCH + 1, offsets[lane + 1])], True
+    """Whether every fiber was in order. It stops at the first stretch that is not."""
+    for fiber in batch:
+        for start in range(offsets[fiber], offsets[fiber + 1], _STRETCH):
+            run, is_sorted = bits[start : min(start + _STRETCH + 1, offsets[fiber + 1])], True
             following = run[1:]
             for j in range(len(following)):
                 is_sorted &= key_of(run[j], order) <= key_of(following[j], order)
@@ -48,10 +48,12 @@ def pack_values(
     width = len(packed) // len(batch)
     last = ~(-1 << (8 * item_bytes(packed) - 1))
     for i in range(len(batch)):
-        lane, row = bits[offsets[batch[i]] : offsets[batch[i] + 1]], packed[i * width :]
-        for j in range(len(lane)):
-            row[j] = bits.dtype.type(((lane[j] ^ (magnitude if lane[j] < 0 else 0)) - nans) ^ flip)
-        fill_items(row, len(lane), width - len(lane), last)
+        fiber, row = bits[offsets[batch[i]] : offsets[batch[i] + 1]], packed[i * width :]
+        for j in range(len(fiber)):
+            row[j] = bits.dtype.type(
+                ((fiber[j] ^ (magnitude if fiber[j] < 0 else 0)) - nans) ^ flip
+            )
+        fill_items(row, len(fiber), width - len(fiber), last)
 
 
 @kernel()
@@ -66,10 +68,10 @@ def unpack_values(
 ) -> None:
     width = len(packed) // len(batch)
     for i in range(len(batch)):
-        lane, row = out[offsets[batch[i]] : offsets[batch[i] + 1]], packed[i * width :]
-        for j in range(len(lane)):
+        fiber, row = out[offsets[batch[i]] : offsets[batch[i] + 1]], packed[i * width :]
+        for j in range(len(fiber)):
             key = out.dtype.type((row[j] ^ flip) + nans)
-            lane[j] = key ^ (magnitude if key < 0 else 0)
+            fiber[j] = key ^ (magnitude if key < 0 else 0)
 
 
 @kernel()
@@ -82,24 +84,24 @@ def survey(
     out: CountsOut,
     state: CountsOut,
 ) -> int:
-    """Finish the lanes that only rise or only fall, and mark those that a merge sort suits.
+    """Finish the fibers that only rise or only fall, and mark those that a merge sort suits.
 
-    Gives the number of both. On other lanes it stops within a few entries.
+    Gives the number of both. On other fibers it stops within a few entries.
     """
     found = 0
     for i in range(len(batch)):
-        lane = bits[offsets[batch[i]] : offsets[batch[i] + 1]]
-        following, last = lane[1:], len(lane) - 1
+        fiber = bits[offsets[batch[i]] : offsets[batch[i] + 1]]
+        following, last = fiber[1:], len(fiber) - 1
         falls = seen = 0
         while seen < last and min(falls, seen - falls) <= last // _LONG_RUN:
-            left, right = lane[seen:], following[seen : seen + max(seen, 8)]
+            left, right = fiber[seen:], following[seen : seen + max(seen, 8)]
             for j in range(len(right)):
                 falls += key_of(right[j], order) < key_of(left[j], order)
             seen += len(right)
-        turns = min(falls, seen - falls)
-        state[i] = DONE if turns == 0 else IN_RUNS if turns <= last // _LONG_RUN else DISORDERED
+        breaks = min(falls, seen - falls)
+        state[i] = DONE if breaks == 0 else IN_RUNS if breaks <= last // _LONG_RUN else DISORDERED
         found += state[i] != DISORDERED
-        if turns == 0:
+        if breaks == 0:
             target = out[slots[batch[i]] : slots[batch[i] + 1]]
             for j in range(len(target)):
                 target[j] = last - j if falls else j
@@ -116,16 +118,16 @@ def pack_places(
     width = len(packed) // len(batch)
     place_bits = bit_length(width - 1)
     for i in range(len(batch)):
-        lane, row = bits[offsets[batch[i]] : offsets[batch[i] + 1]], packed[i * width :]
-        low = high = key_of(lane[0], order)
-        for j in range(len(lane)):
-            low, high = min(low, key_of(lane[j], order)), max(high, key_of(lane[j], order))
+        fiber, row = bits[offsets[batch[i]] : offsets[batch[i] + 1]], packed[i * width :]
+        low = high = key_of(fiber[0], order)
+        for j in range(len(fiber)):
+            low, high = min(low, key_of(fiber[j], order)), max(high, key_of(fiber[j], order))
         room = 8 * item_bytes(packed) - place_bits
         dropped = max(bit_length(np.uint64(high) - np.uint64(low)) - room, 0)
-        for j in range(len(lane)):
-            rank = np.uint64(key_of(lane[j], order)) - np.uint64(low)
+        for j in range(len(fiber)):
+            rank = np.uint64(key_of(fiber[j], order)) - np.uint64(low)
             row[j] = (rank >> np.uint64(dropped) << np.uint64(place_bits)) | np.uint64(j)
-        fill_items(row, len(lane), width - len(lane), -1)
+        fill_items(row, len(fiber), width - len(fiber), -1)
         inexact[i] = dropped
 
 
@@ -140,30 +142,30 @@ def unpack_places(
     slots: Counts,
     out: CountsOut,
 ) -> None:
-    """Clears `inexact` for each lane that it could finish."""
+    """Clears `inexact` for each fiber that it could finish."""
     width = len(packed) // len(batch)
     place_mask = np.uint64((1 << bit_length(width - 1)) - 1)
     for i in range(len(batch)):
-        lane, row = bits[offsets[batch[i]] : offsets[batch[i] + 1]], packed[i * width :]
-        if inexact[i] and _settle_ties(lane, order, row, place_mask):
+        fiber, row = bits[offsets[batch[i]] : offsets[batch[i] + 1]], packed[i * width :]
+        if inexact[i] and _settle_ties(fiber, order, row, place_mask):
             inexact[i] = 0
         target = out[slots[batch[i]] : slots[batch[i] + 1]]
         for j in range(len(target)):
             target[j] = row[j] & place_mask
 
 
-@helper
-def _settle_ties(lane: Items, order: Order, row: ItemsOut, place_mask: np.uint64) -> bool:
+@inline
+def _settle_ties(fiber: Items, order: Order, row: ItemsOut, place_mask: np.uint64) -> bool:
     """Insertion-sort entries whose shortened keys tie. Gives up if that is not cheap."""
-    moves_left = _MOVES_AN_ITEM * len(lane)
+    moves_left = _MOVES_AN_ITEM * len(fiber)
     following = row[1:]
-    for j in range(len(lane) - 1):
+    for j in range(len(fiber) - 1):
         entry = following[j]
         if entry ^ row[j] > place_mask:
             continue
-        key, at = key_of(lane[entry & place_mask], order), j + 1
+        key, at = key_of(fiber[entry & place_mask], order), j + 1
         while at and entry ^ row[at - 1] <= place_mask:
-            if key_of(lane[row[at - 1] & place_mask], order) <= key:
+            if key_of(fiber[row[at - 1] & place_mask], order) <= key:
                 break
             row[at] = row[at - 1]
             at -= 1

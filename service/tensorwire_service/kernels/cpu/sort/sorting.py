@@ -1,4 +1,4 @@
-"""Sorts lanes: pack a cache-sized batch as integers, run NumPy's SIMD sort on it, unpack."""
+"""Sorts fibers: pack a cache-sized batch as integers, run NumPy's SIMD sort on it, unpack."""
 
 from collections.abc import Callable
 from itertools import accumulate
@@ -11,19 +11,19 @@ from tensorwire._core.dtypes import INT64, DType, Tensor, is_float
 from ....resources.work import Task, Work
 from ...layout import NO_ROWS, Segments, stretches
 from ...ordering import Order, order_of
-from ..indexing.segments import from_lanes, to_lanes
+from ..indexing.segments import from_fibers, to_fibers
 from ..parallel.split import split_uneven
 from ..pointwise.drivers import copy_into, flat_bits
 from . import buckets, packing
-from .buckets import Entries, deal
+from .buckets import Entries, partition
 
 BATCH_ITEMS = 1 << 16
-# Threads share a longer lane.
-SHARED_LANE = 1 << 18
-# NumPy sorts 64 bits far more slowly than 32, so dealing them pays on lanes this much shorter.
-_DEALT_SOONER = 8
+# Threads share a longer fiber.
+SHARED_FIBER = 1 << 18
+# NumPy sorts 64 bits far more slowly than 32, so dealing them pays on fibers this much shorter.
+_PARTITIONED_SOONER = 8
 _ITEM_COST = 48
-# By item size: the longest lane whose positions leave enough of 32 bits for the keys.
+# By item size: the longest fiber whose positions leave enough of 32 bits for the keys.
 _LONGEST_IN_32_BITS = {1: 1 << 24, 2: 1 << 16, 4: 1 << 11, 8: 1 << 9}
 # Sorting a bucket holds up to three arrays of int64 at once.
 _BUCKET_ITEM_BYTES = 24
@@ -31,18 +31,18 @@ _UINT32, _UINT64 = np.dtype(np.uint32), np.dtype(np.uint64)
 
 
 class _Batch(NamedTuple):
-    """Lanes of nearly one length."""
+    """Fibers of nearly one length."""
 
-    lanes: Tensor
+    fibers: Tensor
     # The longest's length.
     width: int
 
 
 def sort(work: Work, segments: Segments, descending: bool, *, is_bucket: bool = False) -> Tensor:
-    lanes = to_lanes(work, segments)
-    dtype = lanes.matrix.dtype
-    out = work.budget.empty(lanes.matrix.shape, dtype)
-    bits, target = flat_bits(work, lanes.matrix), flat_bits(work, out)
+    fibers = to_fibers(work, segments)
+    dtype = fibers.matrix.dtype
+    out = work.budget.empty(fibers.matrix.shape, dtype)
+    bits, target = flat_bits(work, fibers.matrix), flat_bits(work, out)
     order = order_of(dtype, descending)
     magnitude = 2 ** (8 * dtype.itemsize - 1) - 1
     twist = (magnitude, magnitude - order.infinity) if is_float(dtype) else (0, 0)
@@ -50,49 +50,49 @@ def sort(work: Work, segments: Segments, descending: bool, *, is_bucket: bool = 
     packed_as = np.promote_types(bits.dtype, np.int32)
 
     def sort_batch(batch: Tensor, width: int) -> None:
-        if packing.copy_if_sorted(work, bits, lanes.offsets, batch, order, target):
+        if packing.copy_if_sorted(work, bits, fibers.offsets, batch, order, target):
             return
         packed = np.empty(len(batch) * width, packed_as)
-        packing.pack_values(work, bits, lanes.offsets, batch, *twist, order.flip, packed)
+        packing.pack_values(work, bits, fibers.offsets, batch, *twist, order.flip, packed)
         _sort_rows(work, packed.reshape(-1, width))
-        packing.unpack_values(work, packed, lanes.offsets, batch, *twist, order.flip, target)
+        packing.unpack_values(work, packed, fibers.offsets, batch, *twist, order.flip, target)
 
-    def sort_long(lane: int) -> None:
-        used = slice(*lanes.offsets[lane : lane + 2])
+    def sort_long(fiber: int) -> None:
+        used = slice(*fibers.offsets[fiber : fiber + 2])
         result = Entries(target[used], NO_ROWS)
-        _, unsorted = deal(
+        _, unsorted = partition(
             work, Entries(bits[used], NO_ROWS), order, len(out[used]), lambda _: result
         )
 
         def sort_bucket(alone: Work, bucket: slice) -> None:
             values = out[used][bucket]
-            values[...] = sort(alone, _one_lane(values), descending, is_bucket=True)
+            values[...] = sort(alone, _one_fiber(values), descending, is_bucket=True)
 
         _in_buckets(work, unsorted, sort_bucket)
 
-    deals_sooner = packed_as.itemsize == 8 and not is_bucket
-    longest = buckets.LONGEST_BUCKET // (_DEALT_SOONER if deals_sooner else 1)
-    _in_batches(work, lanes.offsets, sort_batch, sort_long, longest, packed_as.itemsize)
-    return from_lanes(work, out, segments.offsets, segments.inner)
+    partitions_sooner = packed_as.itemsize == 8 and not is_bucket
+    longest = buckets.LONGEST_BUCKET // (_PARTITIONED_SOONER if partitions_sooner else 1)
+    _in_batches(work, fibers.offsets, sort_batch, sort_long, longest, packed_as.itemsize)
+    return from_fibers(work, out, segments.offsets, segments.inner)
 
 
 def argsort(work: Work, segments: Segments, descending: bool) -> Tensor:
-    lanes = to_lanes(work, segments)
-    order = order_of(lanes.matrix.dtype, descending)
-    places = lowest_places(work, lanes, order, lanes.offsets)
-    return from_lanes(work, places, segments.offsets, segments.inner)
+    fibers = to_fibers(work, segments)
+    order = order_of(fibers.matrix.dtype, descending)
+    places = lowest_places(work, fibers, order, fibers.offsets)
+    return from_fibers(work, places, segments.offsets, segments.inner)
 
 
 def lowest_places(
-    work: Work, lanes: Segments, order: Order, slots: Tensor, *, is_bucket: bool = False
+    work: Work, fibers: Segments, order: Order, slots: Tensor, *, is_bucket: bool = False
 ) -> Tensor:
-    """Each lane's positions by rising key, stably, as many as `slots` has room for.
+    """Each fiber's positions by rising key, stably, as many as `slots` has room for.
 
     The key and the position share one integer. Where the key does not fit, its low bits are
     dropped, and the few entries that then tie are put right afterwards.
     """
     out = work.budget.empty((int(slots[-1]),), INT64)
-    bits, offsets = flat_bits(work, lanes.matrix), lanes.offsets
+    bits, offsets = flat_bits(work, fibers.matrix), fibers.offsets
 
     def unfinished(batch: Tensor, width: int, packed_as: DType) -> Tensor:
         packed, inexact = np.empty(len(batch) * width, packed_as), np.empty(len(batch), INT64)
@@ -111,40 +111,40 @@ def lowest_places(
             batch = unfinished(batch, width, _UINT32)
         if len(batch):
             batch = unfinished(batch, width, _UINT64)
-        for lane in (*batch.tolist(), *in_runs.tolist()):
+        for fiber in (*batch.tolist(), *in_runs.tolist()):
             work.deadline.check()
-            keys = np.empty(offsets[lane + 1] - offsets[lane], INT64)
-            packing.put_keys(work, bits[offsets[lane] :], order, keys)
-            target = out[slots[lane] : slots[lane + 1]]
+            keys = np.empty(offsets[fiber + 1] - offsets[fiber], INT64)
+            packing.put_keys(work, bits[offsets[fiber] :], order, keys)
+            target = out[slots[fiber] : slots[fiber + 1]]
             target[:] = keys.argsort(kind="stable")[: len(target)]
 
-    def sort_long(lane: int) -> None:
-        source = bits[offsets[lane] : offsets[lane + 1]]
-        _lowest_of_long_lane(work, source, order, out[slots[lane] : slots[lane + 1]])
+    def sort_long(fiber: int) -> None:
+        source = bits[offsets[fiber] : offsets[fiber + 1]]
+        _lowest_of_long_fiber(work, source, order, out[slots[fiber] : slots[fiber + 1]])
 
-    longest = buckets.LONGEST_BUCKET // (1 if is_bucket else _DEALT_SOONER)
+    longest = buckets.LONGEST_BUCKET // (1 if is_bucket else _PARTITIONED_SOONER)
     _in_batches(work, offsets, sort_batch, sort_long, longest, _UINT64.itemsize)
     return out
 
 
-def _lowest_of_long_lane(work: Work, bits: Tensor, order: Order, out: Tensor) -> None:
+def _lowest_of_long_fiber(work: Work, bits: Tensor, order: Order, out: Tensor) -> None:
     def room(count: int) -> Entries:
         places = out if count == len(out) else work.budget.empty((count,), INT64)
         return Entries(work.budget.empty((count,), bits.dtype), places)
 
-    dealt, unsorted = deal(work, Entries(bits, NO_ROWS), order, len(out), room)
+    partitioned, unsorted = partition(work, Entries(bits, NO_ROWS), order, len(out), room)
 
     def sort_bucket(alone: Work, bucket: slice) -> None:
-        own_bits, places = dealt.part(bucket)
-        lane = _one_lane(own_bits)
-        places[...] = places[lowest_places(alone, lane, order, lane.offsets, is_bucket=True)]
+        own_bits, places = partitioned.sliced(bucket)
+        fiber = _one_fiber(own_bits)
+        places[...] = places[lowest_places(alone, fiber, order, fiber.offsets, is_bucket=True)]
 
     _in_buckets(work, unsorted, sort_bucket)
-    if dealt.places is not out:
-        copy_into(work, out, dealt.places[: len(out)])
+    if partitioned.places is not out:
+        copy_into(work, out, partitioned.places[: len(out)])
 
 
-def _one_lane(entries: Tensor) -> Segments:
+def _one_fiber(entries: Tensor) -> Segments:
     return Segments(entries.reshape(-1, 1), np.array([0, len(entries)]))
 
 
@@ -175,10 +175,10 @@ def _in_batches(
     longest: int,
     packed_bytes: int,
 ) -> None:
-    """Call sort_batch(lanes, width) in parallel, and sort_long(lane) for each over `longest`."""
+    """Call sort_batch(fibers, width) in parallel, and sort_long(fiber) for each over `longest`."""
     if not offsets.item(-1):
         return
-    # Each lane's number, and while they are grouped, its length twice.
+    # Each fiber's number, and while they are grouped, its length twice.
     work.budget.reserve(3 * offsets.nbytes)
     held = work.budget.held
     batches: list[_Batch] = []
@@ -187,10 +187,10 @@ def _in_batches(
         for batch in _batches(offsets[part.start : part.stop + 1], part.start):
             if batch.width <= longest:
                 batches.append(batch)
-                sizes.append(len(batch.lanes) * batch.width)
+                sizes.append(len(batch.fibers) * batch.width)
                 continue
-            for lane in batch.lanes:
-                sort_long(lane)
+            for fiber in batch.fibers:
+                sort_long(fiber)
                 work.budget.release_to(held)
 
     def run(start: int, stop: int) -> None:
@@ -200,20 +200,20 @@ def _in_batches(
     _share_out(work, run, sizes, packed_bytes)
 
 
-def _batches(offsets: Tensor, first_lane: int) -> list[_Batch]:
+def _batches(offsets: Tensor, first_fiber: int) -> list[_Batch]:
     lengths = offsets[1:] - offsets[:-1]
     longest = lengths.item(lengths.argmax())
     if longest * len(lengths) == offsets.item(-1) - offsets.item(0):
-        lanes = np.arange(first_lane, first_lane + len(lengths))
+        fibers = np.arange(first_fiber, first_fiber + len(lengths))
     else:
-        lanes = lengths.astype(np.min_scalar_type(longest)).argsort(kind="stable")
-        lanes, lengths = lanes + first_lane, lengths[lanes]
+        fibers = lengths.astype(np.min_scalar_type(longest)).argsort(kind="stable")
+        fibers, lengths = fibers + first_fiber, lengths[fibers]
     batches = []
-    stop = len(lanes)
+    stop = len(fibers)
     while stop and (width := lengths.item(stop - 1)):
         similar = int(lengths.searchsorted(width - width // 4)) if lengths.item(0) < width else 0
         start = max(similar, stop - max(BATCH_ITEMS // width, 1))
-        batches.append(_Batch(lanes[start:stop], width))
+        batches.append(_Batch(fibers[start:stop], width))
         stop = start
     return batches
 
@@ -221,22 +221,22 @@ def _batches(offsets: Tensor, first_lane: int) -> list[_Batch]:
 def _sort_rows(work: Work, packed: Tensor) -> None:
     if len(packed) == 1:
         share = packed.size // work.pool.threads + 1
-        _sort_shared(work, packed[0], max(share, SHARED_LANE))
+        _sort_shared(work, packed[0], max(share, SHARED_FIBER))
     else:
         packed.sort()
 
 
-def _sort_shared(work: Work, lane: Tensor, longest: int) -> None:
-    """Split a long lane at its median, so that threads can sort the halves."""
-    if len(lane) <= longest:
-        lane.sort()
+def _sort_shared(work: Work, fiber: Tensor, longest: int) -> None:
+    """Split a long fiber at its median, so that threads can sort the halves."""
+    if len(fiber) <= longest:
+        fiber.sort()
         return
-    middle = len(lane) // 2
-    lane.partition(middle)
-    halves = (lane[:middle], lane[middle:])
+    middle = len(fiber) // 2
+    fiber.partition(middle)
+    halves = (fiber[:middle], fiber[middle:])
 
     def sort_halves(start: int, stop: int) -> None:
         for half in halves[start:stop]:
             _sort_shared(work, half, longest)
 
-    work.split(sort_halves, 2, len(lane) * _ITEM_COST)
+    work.split(sort_halves, 2, len(fiber) * _ITEM_COST)

@@ -1,4 +1,4 @@
-"""Drops the excluded positions from each lane's best entries."""
+"""Drops the excluded positions from each fiber's best entries."""
 
 from functools import partial
 
@@ -9,20 +9,20 @@ from tensorwire._core.ragged import Ragged
 
 from ....resources.work import Work
 from ...layout import Exclusions, Segments, lengths_of, running_offsets, stretches, tabulated
-from ..jit import Counts, CountsOut, Items, ItemsOut, helper, kernel
+from ..jit import Counts, CountsOut, Items, ItemsOut, inline, kernel
 from ..parallel.split import segment_at
 from ..sort.sorting import sort
 
-# A binary search of a lane's positions.
+# A binary search of a fiber's positions.
 _SEARCH_COST = 64
 _INT8 = np.dtype(np.int8)
 
 
 def sorted_exclusions(work: Work, positions: Ragged) -> Exclusions:
-    """From the int64 positions to skip in each lane, in any order."""
+    """From the int64 positions to skip in each fiber, in any order."""
     offsets = positions.offsets
     ordered = sort(work, Segments(positions.values[:, None], offsets), False).ravel()
-    # The spare entry is where the empty lanes at the end start.
+    # The spare entry is where the empty fibers at the end start.
     is_new = work.budget.empty((len(ordered) + 1,), BOOL)
     for part in stretches(work, len(ordered), 1):
         is_new[part] = ordered[part] != ordered[part.start - 1 : part.stop - 1]
@@ -47,7 +47,7 @@ def kept(
     return out
 
 
-@helper
+@inline
 def _contains(ordered: Counts, item: int) -> bool:
     low, high = 0, len(ordered)
     while low < high:
@@ -66,11 +66,11 @@ def _mark_allowed(
     start: int,
     stop: int,
 ) -> None:
-    lane = segment_at(found, start)
+    fiber = segment_at(found, start)
     for at in range(start, stop):
-        while at >= found[lane + 1]:
-            lane += 1
-        is_allowed[at] = not _contains(excluded[bounds[lane] : bounds[lane + 1]], places[at])
+        while at >= found[fiber + 1]:
+            fiber += 1
+        is_allowed[at] = not _contains(excluded[bounds[fiber] : bounds[fiber + 1]], places[at])
 
 
 @kernel(warm=["int8"])
@@ -83,12 +83,12 @@ def _keep(
     start: int,
     stop: int,
 ) -> int:
-    """Goes on from `filled` slots, and gives their new number. No lane leaves a slot empty."""
-    lane = segment_at(found, start)
+    """Goes on from `filled` slots, and gives their new number. No fiber leaves a slot empty."""
+    fiber = segment_at(found, start)
     for at in range(start, stop):
-        while at >= found[lane + 1]:
-            lane += 1
-        if is_allowed[at] and filled < slots[lane + 1]:
+        while at >= found[fiber + 1]:
+            fiber += 1
+        if is_allowed[at] and filled < slots[fiber + 1]:
             out[filled] = at
             filled += 1
     return filled

@@ -1,6 +1,6 @@
-"""Keeps the best entries of each lane in a heap, whose root is the worst of them.
+"""Keeps the best entries of each fiber in a heap, whose root is the worst of them.
 
-A lane is read once, for the highest key of each block. The best k entries all lie in the best
+A fiber is read once, for the highest key of each block. The best k entries all lie in the best
 k blocks, so only those are opened, and the time hardly depends on the order of the data.
 """
 
@@ -11,7 +11,7 @@ from tensorwire._core.dtypes import INT64, Tensor
 from ....resources.work import Work
 from ...layout import Segments, stretches
 from ...ordering import LOWEST, NOWHERE, Order, order_of
-from ..jit import Counts, CountsOut, Items, ItemsOut, helper, kernel
+from ..jit import Counts, CountsOut, Items, ItemsOut, inline, kernel
 from ..pointwise.drivers import flat_bits
 from ..simd.blocks import BLOCK, scratch
 from ..simd.intrinsics import bit_length, item_bytes, prefetch_ahead, trailing_zeros
@@ -40,13 +40,13 @@ class Heaps:
     def offer(
         self, bits: Tensor, offsets: Tensor, order: Order, start: int, first: int = 0
     ) -> None:
-        """Offer the lanes of `offsets` to the heaps from `start` on; places count from `first`."""
+        """Offer the fibers of `offsets` to the heaps from `start` on; places count from `first`."""
         blocks = np.empty((2, (offsets[1:] - offsets[:-1]).max() // BLOCK + 1), INT64)
         heaps = (self.slots[start:], self.keys, self.places)
         _offer(self._work, bits, offsets, order, first, *heaps, *blocks, _NO_VALUES[bits.itemsize])
 
     def offer_columns(self, bits: Tensor, order: Order, start: int, first: int) -> None:
-        """As `offer`, where the lanes are the columns of a contiguous matrix."""
+        """As `offer`, where the fibers are the columns of a contiguous matrix."""
         floors = scratch(bits.shape[1], bits.dtype)
         heaps = (self.slots[start : start + bits.shape[1] + 1], self.keys, self.places)
         _offer_columns(self._work, bits.ravel(), order, first, *heaps, floors)
@@ -57,32 +57,32 @@ class Heaps:
 
 
 def best_of_small(
-    work: Work, lanes: Segments, slots: Tensor, largest: bool
+    work: Work, fibers: Segments, slots: Tensor, largest: bool
 ) -> tuple[Tensor, Tensor]:
     """The values and the places, as columns, by one call of a kernel."""
-    matrix, count = lanes.matrix, slots.item(-1)
+    matrix, count = fibers.matrix, slots.item(-1)
     bits, empty = flat_bits(work, matrix), work.budget.empty
     work.lane.spend(matrix.nbytes + count * SLOT_COST)
     values, places = empty((count,), bits.dtype), empty((count,), INT64)
     room = np.empty((3, count + len(bits) // BLOCK + 1), INT64)
     order, heaps = order_of(matrix.dtype, not largest), (slots, room[0], places)
     if count:
-        _offer(work, bits, lanes.offsets, order, 0, *heaps, room[1], room[2], values)
+        _offer(work, bits, fibers.offsets, order, 0, *heaps, room[1], room[2], values)
     return values.view(matrix.dtype)[:, None], places[:, None]
 
 
-@helper
+@inline
 def beats(key: int, place: int, other_key: int, other_place: int) -> bool:
     return (key > other_key) | ((key == other_key) & (place < other_place))
 
 
-@helper
+@inline
 def without_lowest_bit(mask: int) -> int:
     lowest: int = 1 << trailing_zeros(mask)
     return mask ^ lowest
 
 
-@helper
+@inline
 def replace_root(keys: CountsOut, places: CountsOut, size: int, key: int, place: int) -> None:
     at, child = 0, 1
     while child < size:
@@ -96,7 +96,7 @@ def replace_root(keys: CountsOut, places: CountsOut, size: int, key: int, place:
     keys[at], places[at] = key, place
 
 
-@helper
+@inline
 def _sort_heap(keys: CountsOut, places: CountsOut) -> None:
     for size in range(len(keys) - 1, 0, -1):
         key, place = keys[size], places[size]
@@ -104,25 +104,25 @@ def _sort_heap(keys: CountsOut, places: CountsOut) -> None:
         replace_root(keys, places, size, key, place)
 
 
-@helper
-def scattered(turn: int, count: int) -> int:
-    """Turns 0 to `turns(count)` give each number below `count` once, and some above it.
+@inline
+def scattered(step: int, count: int) -> int:
+    """Turns 0 to `scatter_steps(count)` give each number below `count` once, and some above it.
 
     In this order any data is like random data; in its own, rising data would fill a heap anew
     with every entry.
     """
-    # The step is odd and the turns are a power of two, so no number comes twice.
-    step = turns(count) * _GOLDEN_SHARE >> 32 | 1
-    return turn * step & (turns(count) - 1)
+    # The step is odd and the scatter_steps are a power of two, so no number comes twice.
+    stride = scatter_steps(count) * _GOLDEN_SHARE >> 32 | 1
+    return step * stride & (scatter_steps(count) - 1)
 
 
-@helper
-def turns(count: int) -> int:
+@inline
+def scatter_steps(count: int) -> int:
     power_of_two: int = 1 << bit_length(max(count - 1, 0))
     return power_of_two
 
 
-@helper
+@inline
 def _floor_of_best(keys: Counts, count: int, low: int, high: int) -> int:
     """A key from `low` to `high` that `count` keys reach, and few more; else `low`."""
     while low < high:
@@ -150,16 +150,16 @@ def _offer(
 ) -> None:
     """If there are `values`, this is the only offer: it starts the heaps, and finishes them."""
     for i in range(len(offsets) - 1):
-        lane = bits[offsets[i] : offsets[i + 1]]
+        fiber = bits[offsets[i] : offsets[i + 1]]
         keys, places = all_keys[slots[i] : slots[i + 1]], all_places[slots[i] : slots[i + 1]]
         if len(keys) == 0:
             continue
         for slot in range(len(keys) if len(values) else 0):
             keys[slot], places[slot] = LOWEST, NOWHERE
-        blocks, low, high = (len(lane) + BLOCK - 1) // BLOCK, NOWHERE, LOWEST
+        blocks, low, high = (len(fiber) + BLOCK - 1) // BLOCK, NOWHERE, LOWEST
         for block in range(blocks):
-            prefetch_ahead(lane, block * BLOCK, BLOCK)
-            key = highest[block] = highest_key(lane, block * BLOCK, order)
+            prefetch_ahead(fiber, block * BLOCK, BLOCK)
+            key = highest[block] = highest_key(fiber, block * BLOCK, order)
             low, high = min(low, key), max(high, key)
         floor, count = keys[0], 0
         if blocks >= len(keys):
@@ -167,23 +167,23 @@ def _offer(
         for block in range(blocks):
             chosen[count] = block
             count += highest[block] >= floor
-        for turn in range(turns(count)):
-            if scattered(turn, count) >= count:
+        for step in range(scatter_steps(count)):
+            if scattered(step, count) >= count:
                 continue
-            block = chosen[scattered(turn, count)]
+            block = chosen[scattered(step, count)]
             if not beats(highest[block], first + block * BLOCK, keys[0], places[0]):
                 continue
-            candidates = keys_reaching(lane, block * BLOCK, order, max(floor, keys[0]))
+            candidates = keys_reaching(fiber, block * BLOCK, order, max(floor, keys[0]))
             while candidates:
                 at = block * BLOCK + trailing_zeros(candidates)
                 candidates = without_lowest_bit(candidates)
-                key = key_of(lane[at], order)
+                key = key_of(fiber[at], order)
                 if beats(key, first + at, keys[0], places[0]):
                     replace_root(keys, places, len(keys), key, first + at)
         if len(values):
             _sort_heap(keys, places)
             for slot in range(len(keys)):
-                values[slots[i] + slot] = lane[places[slot]]
+                values[slots[i] + slot] = fiber[places[slot]]
 
 
 @kernel()
@@ -197,17 +197,17 @@ def _offer_columns(
     floors: ItemsOut,
 ) -> None:
     """No heap is empty. `floors` mirrors their roots, so a row is tested against all at once."""
-    lanes = len(slots) - 1
-    rows = len(bits) // lanes
+    fibers = len(slots) - 1
+    rows = len(bits) // fibers
     lowest = -1 << (8 * item_bytes(bits) - 1)
-    for i in range(lanes):
+    for i in range(fibers):
         floors[i] = max(all_keys[slots[i]], lowest)
-    for turn in range(turns(rows)):
-        row = scattered(turn, rows)
+    for step in range(scatter_steps(rows)):
+        row = scattered(step, rows)
         if row >= rows:
             continue
-        line = bits[row * lanes : (row + 1) * lanes]
-        for block in range(0, lanes, BLOCK):
+        line = bits[row * fibers : (row + 1) * fibers]
+        for block in range(0, fibers, BLOCK):
             candidates = keys_reaching(line, block, order, floors)
             while candidates:
                 i = block + trailing_zeros(candidates)

@@ -1,4 +1,4 @@
-"""Finds the best entries of each lane among those that a mask leaves."""
+"""Finds the best entries of each fiber among those that a mask leaves."""
 
 from typing import NamedTuple
 
@@ -26,13 +26,13 @@ from ..pointwise.drivers import flat_bits
 from ..simd.blocks import BLOCK
 from ..simd.intrinsics import bit_length, prefetch_items, trailing_zeros
 from ..simd.order import highest_key, key_of, keys_reaching
-from . import selection as topk
+from . import selection
 from .exclusions import kept
-from .heaps import Heaps, beats, replace_root, scattered, turns
+from .heaps import Heaps, beats, replace_root, scatter_steps, scattered
 
-# A heap this small is quicker than sorting, however short the lane.
+# A heap this small is quicker than sorting, however short the fiber.
 SMALL_HEAP = 16
-# A lane is read in scattered runs of blocks: many, so that rising data soon raises the bar, but
+# A fiber is read in scattered runs of blocks: many, so that rising data soon raises the bar, but
 # long enough to be read as a stream. Each prefetches the next.
 _FEWEST_RUNS, _LONGEST_RUN = 32, 64
 # Filling a slot of a heap a few times, and sorting it.
@@ -42,7 +42,7 @@ _FLAG_ORDER, _LEAST_TRUE_KEY = order_of(np.dtype(np.uint8)), -127
 
 
 class Mask(NamedTuple):
-    """Lane i has a flag for each of its entries, from flags[starts[i]] on."""
+    """Fiber i has a flag for each of its entries, from flags[starts[i]] on."""
 
     # Flat and contiguous.
     flags: Tensor
@@ -51,42 +51,44 @@ class Mask(NamedTuple):
 
 def best_wanted(
     work: Work,
-    lanes: Segments,
+    fibers: Segments,
     mask: Mask,
     slots: Tensor,
     largest: bool,
     exclusions: Exclusions | None,
 ) -> tuple[Ragged, Ragged]:
-    """As `best_entries` for one column, except that a lane may fill fewer than its slots."""
+    """As `best_entries` for one column, except that a fiber may fill fewer than its slots."""
     found = slots if exclusions is None else exclusions.widened(work, slots)
     most = longest_of(work, found)
-    is_sparing = most <= topk.LARGEST_HEAP and found[-1] * topk.HEAP_SHARE <= len(lanes.matrix)
+    is_sparing = most <= selection.LARGEST_HEAP and found[-1] * selection.HEAP_SHARE <= len(
+        fibers.matrix
+    )
     if most > SMALL_HEAP and not is_sparing:
-        places = _by_compressing(work, lanes, mask, slots, largest, exclusions)
+        places = _by_compressing(work, fibers, mask, slots, largest, exclusions)
     else:
-        chosen = _by_heaps(work, lanes, mask, found, largest)
+        chosen = _by_heaps(work, fibers, mask, found, largest)
         if exclusions is not None:
             chosen = take(work, chosen, kept(work, exclusions, chosen, found, slots))
         filled, offsets = filled_slots(work, chosen, slots)
         places = Ragged._trusted(take(work, chosen, filled), offsets)
-    values = pick(work, lanes, places.values[:, None], places.offsets)
+    values = pick(work, fibers, places.values[:, None], places.offsets)
     return Ragged._trusted(values.ravel(), places.offsets), places
 
 
 def filled_slots(work: Work, places: Tensor, slots: Tensor) -> tuple[Tensor, Tensor]:
-    """Which slots hold an entry, and the offsets that cut those by lane."""
+    """Which slots hold an entry, and the offsets that cut those by fiber."""
     is_filled = tabulated(work, len(places), lambda part: places[part] != NOWHERE, BOOL)
-    return _true_by_lane(work, is_filled, slots)
+    return _true_by_fiber(work, is_filled, slots)
 
 
-def _true_by_lane(work: Work, flags: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
+def _true_by_fiber(work: Work, flags: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
     places = true_places(work, flags)
     return places, tabulated(work, len(offsets), lambda part: places.searchsorted(offsets[part]))
 
 
-def _by_heaps(work: Work, lanes: Segments, mask: Mask, slots: Tensor, largest: bool) -> Tensor:
-    heaps, offsets = Heaps(work, slots), lanes.offsets
-    bits, order = flat_bits(work, lanes.matrix), order_of(lanes.matrix.dtype, reverse=not largest)
+def _by_heaps(work: Work, fibers: Segments, mask: Mask, slots: Tensor, largest: bool) -> Tensor:
+    heaps, offsets = Heaps(work, slots), fibers.offsets
+    bits, order = flat_bits(work, fibers.matrix), order_of(fibers.matrix.dtype, reverse=not largest)
 
     def task(start: int, stop: int) -> None:
         heaps.clear(start, stop)
@@ -94,40 +96,43 @@ def _by_heaps(work: Work, lanes: Segments, mask: Mask, slots: Tensor, largest: b
         offer_wanted(work, heaps, bits, offsets[start : stop + 1], own, order, start)
         heaps.finish(start, stop)
 
-    def cost_before(lane: int) -> float:
-        read = offsets.item(lane) * (bits.itemsize + 1) + lane * SEGMENT_COST
-        return float(read + slots.item(lane) * _SLOT_COST)
+    def cost_before(fiber: int) -> float:
+        read = offsets.item(fiber) * (bits.itemsize + 1) + fiber * SEGMENT_COST
+        return float(read + slots.item(fiber) * _SLOT_COST)
 
-    split_uneven(work, task, lanes.batch, cost_before)
+    split_uneven(work, task, fibers.batch, cost_before)
     return heaps.places
 
 
 def _by_compressing(
     work: Work,
-    lanes: Segments,
+    fibers: Segments,
     mask: Mask,
     slots: Tensor,
     largest: bool,
     exclusions: Exclusions | None,
 ) -> Ragged:
     """Copies the wanted entries, and chooses among those."""
-    flags, lane_starts = take_runs(work, mask.flags, mask.starts, lanes.offsets), lanes.offsets[:-1]
+    flags, fiber_starts = (
+        take_runs(work, mask.flags, mask.starts, fibers.offsets),
+        fibers.offsets[:-1],
+    )
     if exclusions is not None:
-        firsts = repeated(work, lane_starts, exclusions.offsets)
+        firsts = repeated(work, fiber_starts, exclusions.offsets)
         for part in stretches(work, len(firsts)):
             flags[firsts[part] + exclusions.positions[part]] = False
-    wanted, offsets = _true_by_lane(work, flags, lanes.offsets)
+    wanted, offsets = _true_by_fiber(work, flags, fibers.offsets)
 
     def counts_at(part: slice) -> Tensor:
         room, left = (each[1:][part] - each[part] for each in (slots, offsets))
         counts: Tensor = np.minimum(room, left)
         return counts
 
-    used = running_offsets(work, tabulated(work, lanes.batch, counts_at))
-    candidates = Segments(take(work, lanes.matrix, wanted), offsets)
-    _, chosen = topk.best_entries(work, candidates, used, largest, None)
+    used = running_offsets(work, tabulated(work, fibers.batch, counts_at))
+    candidates = Segments(take(work, fibers.matrix, wanted), offsets)
+    _, chosen = selection.best_entries(work, candidates, used, largest, None)
     places = pick(work, Segments(wanted[:, None], offsets), chosen, used).ravel()
-    firsts = repeated(work, lane_starts, used)
+    firsts = repeated(work, fiber_starts, used)
     for part in stretches(work, len(places)):
         places[part] -= firsts[part]
     return Ragged._trusted(places, used)
@@ -163,19 +168,19 @@ def _offer_wanted(
     all_places: CountsOut,
 ) -> None:
     for i in range(len(offsets) - 1):
-        lane, size = bits[offsets[i] : offsets[i + 1]], slots[i + 1] - slots[i]
-        flags = all_flags[flag_starts[i] : flag_starts[i] + len(lane)]
+        fiber, size = bits[offsets[i] : offsets[i + 1]], slots[i + 1] - slots[i]
+        flags = all_flags[flag_starts[i] : flag_starts[i] + len(fiber)]
         keys, places = all_keys[slots[i] :], all_places[slots[i] :]
-        run = BLOCK * max(min(len(lane) // (BLOCK * _FEWEST_RUNS), _LONGEST_RUN), 1)
-        runs = (len(lane) + run - 1) // run
-        for turn in range(turns(runs) if size else 0):
-            start = scattered(turn, runs) * run
-            stop = min(start + run, len(lane))
+        run = BLOCK * max(min(len(fiber) // (BLOCK * _FEWEST_RUNS), _LONGEST_RUN), 1)
+        runs = (len(fiber) + run - 1) // run
+        for step in range(scatter_steps(runs) if size else 0):
+            start = scattered(step, runs) * run
+            stop = min(start + run, len(fiber))
             if start >= stop:
                 continue
             # From its better end, or a sorted run would pass through the heap entry by entry.
-            is_rising = key_of(lane[stop - 1], order) > key_of(lane[start], order)
-            following = turn + 1
+            is_rising = key_of(fiber[stop - 1], order) > key_of(fiber[start], order)
+            following = step + 1
             while scattered(following, runs) >= runs:
                 following += 1
             ahead = scattered(following, runs) * run
@@ -185,16 +190,16 @@ def _offer_wanted(
                 prefetch_items(flags, ahead + number * BLOCK, BLOCK)
                 candidates = keys_reaching(flags, block, flag_order, _LEAST_TRUE_KEY)
                 if candidates:
-                    prefetch_items(lane, ahead + number * BLOCK, BLOCK)
-                    candidates &= keys_reaching(lane, block, order, keys[0])
+                    prefetch_items(fiber, ahead + number * BLOCK, BLOCK)
+                    candidates &= keys_reaching(fiber, block, order, keys[0])
                 if not candidates:
                     continue
                 # Most of a block may tie with the bar, and yet come too late to pass it.
-                if not beats(highest_key(lane, block, order), first + block, keys[0], places[0]):
+                if not beats(highest_key(fiber, block, order), first + block, keys[0], places[0]):
                     continue
                 while candidates:
                     bit = bit_length(candidates) - 1 if is_rising else trailing_zeros(candidates)
                     candidates ^= 1 << bit
-                    key, place = key_of(lane[block + bit], order), first + block + bit
+                    key, place = key_of(fiber[block + bit], order), first + block + bit
                     if beats(key, place, keys[0], places[0]):
                         replace_root(keys, places, size, key, place)

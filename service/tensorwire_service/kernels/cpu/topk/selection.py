@@ -1,4 +1,4 @@
-"""Finds the best entries of each lane."""
+"""Finds the best entries of each fiber."""
 
 from functools import partial
 
@@ -20,7 +20,7 @@ from ...layout import (
 )
 from ...ordering import Order, order_of
 from ..indexing.gather import pick, take, take_runs
-from ..indexing.segments import from_lanes, lane_offsets, to_lanes
+from ..indexing.segments import fiber_offsets, from_fibers, to_fibers
 from ..jit import Counts, Items, ItemsOut, kernel
 from ..parallel.split import SEGMENT_COST, segment_at, split_uneven
 from ..pointwise.drivers import apply_into, apply_ufunc, flat_bits
@@ -34,7 +34,7 @@ from .threshold import best_by_threshold
 
 # Keeping more than one entry in this many is faster by a threshold,
 HEAP_SHARE = 128
-# and more than one in this many, or in lanes shorter than this, by sorting the lane.
+# and more than one in this many, or in fibers shorter than this, by sorting the fiber.
 THRESHOLD_SHARE, SHORTEST_THRESHOLDED = 2, 64
 # A larger heap leaves the cache, and one call that fills it could take seconds.
 LARGEST_HEAP = 1 << 15
@@ -62,27 +62,27 @@ def best_entries(
 
 
 def _best_places(work: Work, segments: Segments, slots: Tensor, largest: bool) -> Tensor:
-    lanes = to_lanes(work, segments)
-    places = _best_in_lanes(work, lanes, lane_offsets(work, slots, segments.inner), largest)
-    return from_lanes(work, places, slots, segments.inner)
+    fibers = to_fibers(work, segments)
+    places = _best_in_fibers(work, fibers, fiber_offsets(work, slots, segments.inner), largest)
+    return from_fibers(work, places, slots, segments.inner)
 
 
-def _best_in_lanes(work: Work, lanes: Segments, slots: Tensor, largest: bool) -> Tensor:
-    dtype = lanes.matrix.dtype
-    if not slots[-1] or slots[-1] * HEAP_SHARE > len(lanes.matrix):
-        keeps_few = 0 < slots[-1] * THRESHOLD_SHARE <= len(lanes.matrix)
-        is_long = len(lanes.matrix) >= SHORTEST_THRESHOLDED * lanes.batch
-        if keeps_few and is_long and longest_of(work, lanes.offsets) <= LONGEST_PIECE:
-            return best_by_threshold(work, lanes, slots, largest)
-        return lowest_places(work, lanes, order_of(dtype, reverse=largest), slots)
+def _best_in_fibers(work: Work, fibers: Segments, slots: Tensor, largest: bool) -> Tensor:
+    dtype = fibers.matrix.dtype
+    if not slots[-1] or slots[-1] * HEAP_SHARE > len(fibers.matrix):
+        keeps_few = 0 < slots[-1] * THRESHOLD_SHARE <= len(fibers.matrix)
+        is_long = len(fibers.matrix) >= SHORTEST_THRESHOLDED * fibers.batch
+        if keeps_few and is_long and longest_of(work, fibers.offsets) <= LONGEST_PIECE:
+            return best_by_threshold(work, fibers, slots, largest)
+        return lowest_places(work, fibers, order_of(dtype, reverse=largest), slots)
     if (most := longest_of(work, slots)) > LARGEST_HEAP:
-        return _by_blocks(work, lanes, slots, largest)
-    pieces = cut(work, lanes.offsets, max(LONGEST_PIECE, most * HEAP_SHARE**2))
+        return _by_blocks(work, fibers, slots, largest)
+    pieces = cut(work, fibers.offsets, max(LONGEST_PIECE, most * HEAP_SHARE**2))
     if pieces is None:
-        return _by_heaps(work, lanes, slots, largest).places
+        return _by_heaps(work, fibers, slots, largest).places
     wanted = repeated(work, lengths_of(work, slots), pieces.groups)
     piece_slots = _slots_within(work, wanted, pieces.offsets)
-    heaps = _by_heaps(work, Segments(lanes.matrix, pieces.offsets), piece_slots, largest)
+    heaps = _by_heaps(work, Segments(fibers.matrix, pieces.offsets), piece_slots, largest)
     _add_by_segment(work, heaps.places, pieces.shifts, piece_slots)
     candidates = take(work, piece_slots, pieces.groups)
     return take(work, heaps.places, merge(work, heaps.keys, candidates, slots))
@@ -99,27 +99,27 @@ def _add_by_segment(work: Work, numbers: Tensor, terms: Tensor, offsets: Tensor)
     apply_into(work, np.add, (numbers, repeated(work, terms, offsets)), numbers)
 
 
-def _by_heaps(work: Work, lanes: Segments, slots: Tensor, largest: bool) -> Heaps:
-    heaps, offsets = Heaps(work, slots), lanes.offsets
-    bits, order = flat_bits(work, lanes.matrix), order_of(lanes.matrix.dtype, reverse=not largest)
+def _by_heaps(work: Work, fibers: Segments, slots: Tensor, largest: bool) -> Heaps:
+    heaps, offsets = Heaps(work, slots), fibers.offsets
+    bits, order = flat_bits(work, fibers.matrix), order_of(fibers.matrix.dtype, reverse=not largest)
 
     def task(start: int, stop: int) -> None:
         heaps.clear(start, stop)
         heaps.offer(bits, offsets[start : stop + 1], order, start)
         heaps.finish(start, stop)
 
-    def cost_before(lane: int) -> float:
-        read = offsets.item(lane) * bits.itemsize + lane * SEGMENT_COST
-        return float(read + slots.item(lane) * SLOT_COST)
+    def cost_before(fiber: int) -> float:
+        read = offsets.item(fiber) * bits.itemsize + fiber * SEGMENT_COST
+        return float(read + slots.item(fiber) * SLOT_COST)
 
-    split_uneven(work, task, lanes.batch, cost_before)
+    split_uneven(work, task, fibers.batch, cost_before)
     return heaps
 
 
-def _by_blocks(work: Work, lanes: Segments, slots: Tensor, largest: bool) -> Tensor:
+def _by_blocks(work: Work, fibers: Segments, slots: Tensor, largest: bool) -> Tensor:
     """The best k entries all lie in the best k blocks, so only those are copied and sorted."""
-    matrix, offsets = lanes
-    blocks, block_slots = _best_blocks(work, lanes, slots, largest)
+    matrix, offsets = fibers
+    blocks, block_slots = _best_blocks(work, fibers, slots, largest)
     starts = apply_ufunc(work, np.multiply, (blocks, np.array(BLOCK)), blocks.shape, INT64)
     _add_by_segment(work, starts, offsets[:-1], block_slots)
     ends = repeated(work, offsets[1:], block_slots)
@@ -130,7 +130,7 @@ def _by_blocks(work: Work, lanes: Segments, slots: Tensor, largest: bool) -> Ten
     first_blocks = repeated(work, block_slots[:-1], slots)
 
     def places_at(part: slice) -> Tensor:
-        # Only a lane's last block can be short.
+        # Only a fiber's last block can be short.
         block, within = np.divmod(chosen[part], BLOCK)
         places: Tensor = blocks[first_blocks[part] + block] * BLOCK + within
         return places
@@ -139,13 +139,13 @@ def _by_blocks(work: Work, lanes: Segments, slots: Tensor, largest: bool) -> Ten
 
 
 def _best_blocks(
-    work: Work, lanes: Segments, slots: Tensor, largest: bool
+    work: Work, fibers: Segments, slots: Tensor, largest: bool
 ) -> tuple[Tensor, Tensor]:
-    """The numbers of each lane's best blocks, rising, and the offsets that cut them by lane."""
-    bits, order = flat_bits(work, lanes.matrix), order_of(lanes.matrix.dtype, reverse=not largest)
-    groups = piece_groups(work, lanes.offsets, BLOCK)
+    """The numbers of each fiber's best blocks, rising, and the offsets that cut them by fiber."""
+    bits, order = flat_bits(work, fibers.matrix), order_of(fibers.matrix.dtype, reverse=not largest)
+    groups = piece_groups(work, fibers.offsets, BLOCK)
     keys = work.budget.empty((groups.item(-1), 1), bits.dtype)
-    task = partial(_block_keys, work, bits, lanes.offsets, groups, order, keys.ravel())
+    task = partial(_block_keys, work, bits, fibers.offsets, groups, order, keys.ravel())
     work.split(task, len(keys), bits.nbytes + len(keys) * SEGMENT_COST)
     block_slots = _slots_within(work, lengths_of(work, slots), groups)
     best = lowest_places(work, Segments(keys, groups), order_of(keys.dtype, True), block_slots)
@@ -157,11 +157,11 @@ def _block_keys(
     bits: Items, offsets: Counts, groups: Counts, order: Order, out: ItemsOut, start: int, stop: int
 ) -> None:
     for i in range(segment_at(groups, start), segment_at(groups, stop - 1) + 1):
-        lane = bits[offsets[i] : offsets[i + 1]]
+        fiber = bits[offsets[i] : offsets[i + 1]]
         for block in range(max(groups[i], start), min(groups[i + 1], stop)):
             at = (block - groups[i]) * BLOCK
-            prefetch_ahead(lane, at, BLOCK)
-            out[block] = highest_key(lane, at, order)
+            prefetch_ahead(fiber, at, BLOCK)
+            out[block] = highest_key(fiber, at, order)
 
 
 def merge(work: Work, keys: Tensor, offsets: Tensor, slots: Tensor) -> Tensor:

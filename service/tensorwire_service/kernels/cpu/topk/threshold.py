@@ -1,4 +1,4 @@
-"""Keeps many of a lane's best entries: finds a key that just enough reach, and sorts only those."""
+"""Selects a large k: finds a key that just enough entries reach, and sorts only those."""
 
 from typing import Any
 
@@ -30,9 +30,9 @@ _BYTE_COST = 4
 _COUNTED_AT_ONCE = 32
 
 
-def best_by_threshold(work: Work, lanes: Segments, slots: Tensor, largest: bool) -> Tensor:
-    """Each lane's best positions, best first."""
-    offsets, bits = lanes.offsets, flat_bits(work, lanes.matrix)
+def best_by_threshold(work: Work, fibers: Segments, slots: Tensor, largest: bool) -> Tensor:
+    """Each fiber's best positions, best first."""
+    offsets, bits = fibers.offsets, flat_bits(work, fibers.matrix)
     room, lengths = lengths_of(work, slots), lengths_of(work, offsets)
     for part in stretches(work, len(room)):
         room[part] = np.minimum(
@@ -41,16 +41,16 @@ def best_by_threshold(work: Work, lanes: Segments, slots: Tensor, largest: bool)
     bounds, longest = running_offsets(work, room), longest_of(work, offsets)
     keys, places = (work.budget.empty((bounds.item(-1), 1), each) for each in (bits.dtype, INT64))
     work.budget.reserve(work.pool.threads * (longest + 2 * BLOCK) * bits.itemsize)
-    order = order_of(lanes.matrix.dtype, reverse=not largest)
+    order = order_of(fibers.matrix.dtype, reverse=not largest)
 
     def task(start: int, stop: int) -> None:
         outputs = scratch(longest, bits.dtype), keys.ravel(), places.ravel()
         _candidates(work, bits, offsets, order, slots, bounds, *outputs, start, stop)
 
-    def cost_before(lane: int) -> float:
-        return float(offsets.item(lane) * bits.itemsize * _BYTE_COST + lane * SEGMENT_COST)
+    def cost_before(fiber: int) -> float:
+        return float(offsets.item(fiber) * bits.itemsize * _BYTE_COST + fiber * SEGMENT_COST)
 
-    split_uneven(work, task, lanes.batch, cost_before)
+    split_uneven(work, task, fibers.batch, cost_before)
     chosen = lowest_places(work, Segments(keys, bounds), order_of(keys.dtype, reverse=True), slots)
     return pick(work, Segments(places, bounds), chosen[:, None], slots).ravel()
 
@@ -107,20 +107,20 @@ def _candidates(
 ) -> None:
     """In the order of their places. Room that is left over gets a key that loses every tie."""
     for i in range(start, stop):
-        lane, at, end = bits[offsets[i] : offsets[i + 1]], bounds[i], bounds[i + 1]
+        fiber, at, end = bits[offsets[i] : offsets[i + 1]], bounds[i], bounds[i + 1]
         if at == end:
             continue
-        keys, wanted = room[: len(lane)], slots[i + 1] - slots[i]
-        least = most = key_of(lane[0], order)
-        for j in range(len(lane)):
-            keys[j] = key = key_of(lane[j], order)
+        keys, wanted = room[: len(fiber)], slots[i + 1] - slots[i]
+        least = most = key_of(fiber[0], order)
+        for j in range(len(fiber)):
+            keys[j] = key = key_of(fiber[j], order)
             least, most = min(least, key), max(most, key)
         # No floor that is tried is as low as this padding.
-        padded = room[: -(-len(lane) // BLOCK) * BLOCK]
-        for j in range(len(lane), len(padded)):
+        padded = room[: -(-len(fiber) // BLOCK) * BLOCK]
+        for j in range(len(fiber), len(padded)):
             padded[j] = least
         # `reaching` keys are at or above `low`, and `above`, too few, are above `high`.
-        low, high, reaching, above = least + 0, most + 0, len(lane), 0
+        low, high, reaching, above = least + 0, most + 0, len(fiber), 0
         while reaching > end - at and low < high:
             middle = (low >> 1) + (high >> 1) + ((low | high) & 1)
             count = _count_reaching(padded, middle)

@@ -1,4 +1,4 @@
-"""Races: helpers that share a loop with its caller, and linger for the next."""
+"""Parallel regions: workers share a loop with its caller, and spin for the next."""
 
 import gc
 import threading
@@ -23,31 +23,31 @@ def pool():
     pool.close()
 
 
-def test_each_seat_is_taken_once_and_the_caller_waits_for_unfinished_helpers(pool):
+def test_each_thread_id_is_taken_once_and_the_caller_waits_for_unfinished_workers(pool):
     together, ended = threading.Barrier(3, timeout=60), []
 
-    def take(_turns, seat):
+    def body(_state, thread_id):
         together.wait()
-        if seat:
+        if thread_id:
             eventually(lambda: 0 in ended)
-        ended.append(seat)
+        ended.append(thread_id)
         return False
 
-    pool.crew.race(take, None, (), 3)
+    pool.team.run(body, None, (), 3)
     assert sorted(ended) == [0, 1, 2]
 
 
-def test_the_caller_raises_what_a_helper_did(pool):
+def test_the_caller_raises_what_a_worker_did(pool):
     together = threading.Barrier(2, timeout=60)
 
-    def take(_turns, seat):
+    def body(_state, thread_id):
         together.wait()
-        if seat:
+        if thread_id:
             raise MemoryError
         return False
 
     with pytest.raises(MemoryError):
-        pool.crew.race(take, None, (), 2)
+        pool.team.run(body, None, (), 2)
 
 
 @pytest.mark.parametrize("failing", [{0}, {1}, {0, 1}, "after the caller has left"], ids=str)
@@ -56,16 +56,16 @@ def test_a_failure_frees_the_arrays_without_a_garbage_collection(pool, failing):
     is_late = isinstance(failing, str)
 
     def run(array):
-        def take(_turns, seat):
+        def body(_state, thread_id):
             together.wait()
-            if is_late and seat:
+            if is_late and thread_id:
                 has_left.wait(60)
-            if seat in ({1} if is_late else failing):
+            if thread_id in ({1} if is_late else failing):
                 raise MemoryError(len(array))
             return is_late
 
         with suppress(MemoryError):
-            pool.crew.race(take, None, [array], 2)
+            pool.team.run(body, None, [array], 2)
         has_left.set()
         return weakref.ref(array)
 
@@ -78,19 +78,19 @@ def test_a_failure_frees_the_arrays_without_a_garbage_collection(pool, failing):
 
 
 def test_the_caller_does_it_all_if_no_thread_is_free_or_the_pool_is_closed(pool):
-    is_over, seats = threading.Event(), []
+    is_over, thread_ids = threading.Event(), []
     busy = [pool.submit(is_over.wait) for _ in range(3)]
-    pool.crew.race(lambda _turns, seat: seats.append(seat), None, (), 3)
+    pool.team.run(lambda _state, thread_id: thread_ids.append(thread_id), None, (), 3)
     is_over.set()
     assert all(each.result(60) for each in busy)
-    eventually(lambda: not pool.crew._helpers)
+    eventually(lambda: not pool.team._workers)
     pool.close()
-    pool.crew.race(lambda _turns, seat: seats.append(seat), None, (), 3)
-    assert seats == [0, 0]
+    pool.team.run(lambda _state, thread_id: thread_ids.append(thread_id), None, (), 3)
+    assert thread_ids == [0, 0]
 
 
 @pytest.mark.parametrize("threads", [2, 5])
-def test_lingering_helpers_serve_many_callers_and_then_rest(tmp_path, monkeypatch, threads):
+def test_spinning_workers_serve_many_callers_and_then_rest(tmp_path, monkeypatch, threads):
     monkeypatch.setattr(pools, "usable_cpus", lambda: threads)
     monkeypatch.setattr(work, "SPLIT_COST", 1 << 10)
 
@@ -104,4 +104,4 @@ def test_lingering_helpers_serve_many_callers_and_then_rest(tmp_path, monkeypatc
 
     with Embedded(tmp_path, threads=threads) as tw, ThreadPoolExecutor(3) as callers:
         list(callers.map(call, range(3)))
-        eventually(lambda: not tw._service.pool.crew._helpers)
+        eventually(lambda: not tw._service.pool.team._workers)
