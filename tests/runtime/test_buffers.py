@@ -9,7 +9,7 @@ import pytest
 
 from support.checks import assert_same
 from support.servers import eventually
-from tensorwire_service.kernels.cpu.parallel.regions import address_of
+from tensorwire_service.kernels.cpu.simd.addresses import address_of
 from tensorwire_service.resources.buffers import Buffers
 
 X = np.arange(600_000, dtype=np.float32)

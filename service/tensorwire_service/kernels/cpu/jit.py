@@ -141,8 +141,18 @@ def kernel(*, warm: Sequence[str] = ("int32", "int64")) -> Callable[[Callable[..
 
 
 def inline(function: F) -> F:
-    """Declare a function that kernels call."""
+    """Declare a short function that kernels call. Numba optimises it again in each caller."""
     return cast(F, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def noinline(function: F) -> F:
+    """Declare a long function with several callers. It should start with `keep_small()`."""
+    return cast(F, numba.njit(forceinline=False, no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def always_inline(function: F) -> F:
+    """Declare a long function that is compiled only as a part of its caller."""
+    return cast(F, numba.njit(inline="always", **_OPTIONS)(function))
 
 
 def warm_up(stop: threading.Event, report: Callable[[int, int], None] = lambda *_: None) -> None:

@@ -10,11 +10,11 @@ from tensorwire._core.dtypes import INT64, DType, Tensor
 
 from ....resources.work import Work
 from ..parallel.loops import loop_over, run_loop
-from ..parallel.regions import address_of
 from ..parallel.split import WIDEST_TILE
 from ..pointwise.drivers import contiguous
-from ..simd.intrinsics import I64
-from ..simd.loops import Group, Loop, for_steps
+from ..simd.addresses import address_of
+from ..simd.emitting import I64, for_steps
+from ..simd.loops import Group, Loop
 from ..simd.memory import Memory
 from ..simd.vectors import unsigned
 

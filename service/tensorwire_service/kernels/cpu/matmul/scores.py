@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import binding as llvm
-from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
@@ -15,8 +14,10 @@ from tensorwire._core.dtypes import FLOAT32, Tensor
 
 from ....resources.work import Work
 from ..jit import Items, ItemsOut, kernel
-from ..simd.blocks import aligned, spread, store_first
-from ..simd.intrinsics import I64, address, call_llvm, intrinsic, prefetch_at
+from ..simd.blocks import aligned, store_first
+from ..simd.emitting import I64, address, least, load_at, prefetch_at
+from ..simd.intrinsics import intrinsic
+from ..simd.vectors import Variable, zeros
 
 # The totals of _ROWS rows by _LANES queries fill twelve vector registers.
 _ROWS = 6
@@ -65,25 +66,23 @@ def _score_strip(_: Any, table_rows: Any, group: Any, out: Any, strip: Any) -> A
         queries = address(context, builder, group, arguments[1], I64(0), size)
         # A short strip does its last row several times over.
         last = builder.sub(rows, I64(1))
-        numbers = [call_llvm(builder, "llvm.smin.i64", I64, I64(i), last) for i in range(_ROWS)]
+        numbers = [least(builder, I64(i), last) for i in range(_ROWS)]
         lines = [builder.gep(table, [builder.mul(number, depth)]) for number in numbers]
 
         def multiply(width: int) -> None:
-            vector = ir.VectorType(ir.FloatType(), width)
-            totals = [cgutils.alloca_once_value(builder, vector(None)) for _ in lines]
+            zero = zeros(builder, FLOAT32, width)
+            totals = [Variable(zero) for _ in lines]
             later = builder.gep(table, [builder.mul(depth, I64(_ROWS_KEPT))])
             with cgutils.for_range(builder, depth) as loop:
                 prefetch_at(builder, builder.gep(later, [builder.mul(loop.index, I64(_ROWS))]))
                 at = builder.gep(queries, [builder.mul(loop.index, I64(_LANES))])
-                column = builder.load(builder.bitcast(at, vector.as_pointer()), align=4)
+                column = zero.holding(load_at(builder, at, zero.value.type))
                 for line, total in zip(lines, totals, strict=True):
-                    entry = spread(builder, builder.load(builder.gep(line, [loop.index])), vector)
-                    terms = (entry, column, builder.load(total))
-                    added = call_llvm(builder, f"llvm.fmuladd.v{width}f32", vector, *terms)
-                    builder.store(added, total)
+                    entry = zero.filled(builder.load(builder.gep(line, [loop.index])))
+                    total.set(entry.times_plus(column, total.get()))
             for number, total in zip(numbers, totals, strict=True):
                 at = address(context, builder, out, arguments[2], builder.mul(number, pitch), lanes)
-                store_first(builder, builder.load(total), at, lanes)
+                store_first(builder, total.get().value, at, lanes)
 
         with builder.if_else(builder.icmp_signed("<=", lanes, I64(_LANES // 2))) as branches:
             for branch, width in zip(branches, (_LANES // 2, _LANES), strict=True):

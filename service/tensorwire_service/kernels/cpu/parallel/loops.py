@@ -12,8 +12,8 @@ from tensorwire._core.dtypes import INT64
 from ....resources.work import Work
 from ..jit import CountsOut, kernel
 from ..simd.addresses import start_of
-from ..simd.intrinsics import I64, call_llvm
-from ..simd.loops import Loop, call_loop, for_steps
+from ..simd.emitting import I64, for_steps
+from ..simd.loops import Loop, call_loop
 from ..simd.memory import Memory
 from .regions import FIELDS, end_chunk, leave_region, next_chunk, parallel_for
 
@@ -56,11 +56,3 @@ def _run_chunks(loop: int, region: CountsOut, thread_id: int) -> bool:
             return leave_region(region, thread_id)
         is_refused = call_loop(loop, (start_of(region) + 8 * FIELDS, start, stop)) != 0
         end_chunk(region, start, stop, is_refused)
-
-
-def least(builder: Any, a: Any, b: Any) -> Any:
-    return call_llvm(builder, "llvm.smin.i64", I64, a, b)
-
-
-def is_set(builder: Any, number: Any) -> Any:
-    return builder.icmp_signed("!=", number, I64(0))

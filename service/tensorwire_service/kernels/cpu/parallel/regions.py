@@ -8,23 +8,19 @@ Each thread starts on its own partition of the range, and then steals from the o
 what the last op read or wrote then finds much of it in the same core's cache.
 """
 
-import ctypes
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
 
-from tensorwire._core.dtypes import INT64, Tensor
+from tensorwire._core.dtypes import INT64
 
 from ....resources import work as splitting
 from ....resources.team import RegionBody
 from ....resources.work import Work
 from ..jit import CountsOut, inline
-from ..simd.intrinsics import I64, call_llvm, intrinsic
+from ..simd.addresses import Address, atomic_add, atomic_load, atomic_store, pause, start_of
 
 # A region is an int64 array: these fields, the loop's arguments, and a cursor for each partition.
 # WAKE_FLAG is the address of the team's flag, or 0 if workers are not to spin.
@@ -39,14 +35,6 @@ _CHUNKS_LEFT = 4
 _CALLER_SPINS = 1 << 17
 # A worker spins for a few tenths of a millisecond, which covers the Python between two ops.
 _WORKER_SPINS = 1 << 14
-
-_pointer_at = ctypes.c_int64.from_address
-_HEADER_BYTES = object.__basicsize__
-
-
-def address_of(array: Tensor) -> int:
-    """`array.ctypes.data`, in a fifth of the time. NumPy's ABI has it first after the header."""
-    return _pointer_at(id(array) + _HEADER_BYTES).value
 
 
 def parallel_for(
@@ -96,46 +84,9 @@ def _rounds(
     return pairwise([0, *cuts, count])
 
 
-@intrinsic
-def _add_atomically(_: Any, region: Any, _field: Any, _term: Any) -> Any:
-    """Gives the field as it was."""
-
-    def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        data = context.make_array(region)(context, builder, arguments[0]).data
-        return builder.atomic_rmw("add", builder.gep(data, [arguments[1]]), arguments[2], "seq_cst")
-
-    return types.int64(region, types.int64, types.int64), emit
-
-
-@intrinsic
-def _read_atomically(_: Any, region: Any, _field: Any) -> Any:
-    def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        data = context.make_array(region)(context, builder, arguments[0]).data
-        return builder.load_atomic(builder.gep(data, [arguments[1]]), "acquire", 8, typ=I64)
-
-    return types.int64(region, types.int64), emit
-
-
-@intrinsic
-def _set_flag(_: Any, _flag: Any, _epoch: Any) -> Any:
-    def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
-        wake_flag = builder.inttoptr(arguments[0], I64.as_pointer())
-        builder.atomic_rmw("xchg", wake_flag, arguments[1], "release")
-
-    return types.void(types.int64, types.int64), emit
-
-
-@intrinsic
-def _poll_flag(_: Any, _flag: Any) -> Any:
-    """Gives the last epoch, after a pause that leaves the core to its other hardware thread."""
-
-    def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        if builder.module.triple.startswith("x86"):
-            call_llvm(builder, "llvm.x86.sse2.pause", ir.VoidType())
-        wake_flag = builder.inttoptr(arguments[0], I64.as_pointer())
-        return builder.load_atomic(wake_flag, "acquire", 8, typ=I64)
-
-    return types.int64(types.int64), emit
+@inline
+def _at(region: CountsOut, field: int) -> Address:
+    return start_of(region) + 8 * field  # type: ignore[no-any-return]
 
 
 @inline
@@ -147,20 +98,19 @@ def end_of_arguments(region: CountsOut) -> int:
 def next_chunk(region: CountsOut, thread_id: int) -> tuple[int, int]:
     """Gives an empty range once none is left. Without a chunk, a thread may touch only `region`."""
     team_size, count, cursors = region[THREADS], region[COUNT], end_of_arguments(region)
-    if thread_id == 0 and region[WAKE_FLAG] and _read_atomically(region, cursors) == 0:
-        _set_flag(region[WAKE_FLAG], region[EPOCH])
+    if thread_id == 0 and region[WAKE_FLAG] and atomic_load(_at(region, cursors)) == 0:
+        atomic_store(region[WAKE_FLAG], region[EPOCH])
     for step in range(team_size):
         partition = (thread_id + step) % team_size
-        first, field = count * partition // team_size, cursors + partition
+        first, cursor = count * partition // team_size, _at(region, cursors + partition)
         size = count * (partition + 1) // team_size - first
-        left = size - _read_atomically(region, field)
+        left = size - atomic_load(cursor)
         if left > 0:
             length = max(left // _CHUNKS_LEFT, region[SHORTEST])
-            taken = _add_atomically(region, field, length)
+            taken = atomic_add(cursor, length)
             if taken < size:
-                return region[START] + first + taken, region[START] + first + min(
-                    taken + length, size
-                )
+                start = region[START] + first
+                return start + taken, start + min(taken + length, size)
     return 0, 0
 
 
@@ -168,16 +118,17 @@ def next_chunk(region: CountsOut, thread_id: int) -> tuple[int, int]:
 def end_chunk(region: CountsOut, start: int, stop: int, is_refused: bool) -> None:
     if is_refused:
         region[IS_REFUSED] = 1
-    _add_atomically(region, UNFINISHED, start - stop)
+    atomic_add(_at(region, UNFINISHED), start - stop)
 
 
 @inline
 def leave_region(region: CountsOut, thread_id: int) -> bool:
     """The caller waits a little for the last chunks, and says if they ended. A worker spins."""
     for _ in range(_WORKER_SPINS if thread_id and region[WAKE_FLAG] else 0):
-        if _poll_flag(region[WAKE_FLAG]) != region[EPOCH]:
+        pause()
+        if atomic_load(region[WAKE_FLAG]) != region[EPOCH]:
             break
     for _ in range(0 if thread_id else _CALLER_SPINS):
-        if _read_atomically(region, UNFINISHED) == 0:
+        if atomic_load(_at(region, UNFINISHED)) == 0:
             return True
     return False

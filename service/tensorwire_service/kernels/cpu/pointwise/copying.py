@@ -10,13 +10,13 @@ from ....resources.work import Work
 from ..jit import CountsOut, kernel
 from ..parallel.regions import (
     FIELDS,
-    address_of,
     end_chunk,
     end_of_arguments,
     leave_region,
     next_chunk,
     parallel_for,
 )
+from ..simd.addresses import address_of
 from ..simd.loops import call_loop
 from .moves import address_of_move
 

@@ -24,11 +24,10 @@ from ..parallel.regions import (
     next_chunk,
     parallel_for,
 )
-from ..parallel.regions import address_of as address_of_array
-from ..simd.addresses import copy_bytes, finish_streaming, start_of
-from ..simd.intrinsics import CACHE_LINE
+from ..simd.addresses import address_of, copy_bytes, finish_streaming, start_of
+from ..simd.emitting import CACHE_LINE
 from ..simd.loops import call_loop
-from .loops import GRAIN, MOST_OPERANDS, address_of
+from .loops import GRAIN, MOST_OPERANDS, address_of_loop
 from .moves import address_of_move
 from .operands import (
     IS_CONTIGUOUS,
@@ -116,7 +115,7 @@ def evaluate_into(
         scratch = np.empty(scratch_words, INT64)
         return _run_chunks(work, instructions, walks, offsets, scratch, *sizes, region, thread_id)  # type: ignore[no-any-return]
 
-    blocks, addresses = -(-size // block), [*map(address_of_array, tensors)]
+    blocks, addresses = -(-size // block), [*map(address_of, tensors)]
     if parallel_for(work, body, blocks, cost + offsets.nbytes, tensors, addresses):
         raise Refused
 
@@ -131,7 +130,7 @@ def _prepare(work: Work, formula: Formula, views: list[View], shape: Shape, size
     instructions: list[int] = []
     for position, (operation, dtype, sources) in enumerate(formula):
         padded = (*sources, *sources[:1] * MOST_OPERANDS)[:MOST_OPERANDS]
-        instructions.append(address_of(work, operation, dtype))
+        instructions.append(address_of_loop(work, operation, dtype))
         instructions += (places[each] for each in (*padded, Term(False, position)))
     affordable = _BUFFER_BYTES // (slots * 2 * _WIDEST_ITEM * GRAIN) * GRAIN
     block = min(BLOCK if len(formula) > 1 else LONE_BLOCK, max(affordable, GRAIN), size)

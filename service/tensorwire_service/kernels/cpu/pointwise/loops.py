@@ -14,9 +14,8 @@ from numba.core import cgutils
 from tensorwire._core.dtypes import BOOL, DType
 
 from ....resources.work import Work
-from ..simd.addresses import store_or_stream
-from ..simd.intrinsics import I64
-from ..simd.loops import Group, Loop, for_steps
+from ..simd.emitting import I64, for_steps, store_or_stream
+from ..simd.loops import Group, Loop
 from ..simd.memory import Memory, computed_as
 from ..simd.vectors import VECTOR_BYTES, first_lanes, unsigned
 from .operations import OPERATIONS, Checked, Operation
@@ -26,7 +25,7 @@ MOST_OPERANDS = 3
 GRAIN = VECTOR_BYTES
 
 
-def address_of(work: Work, operation: str, dtype: DType) -> int:
+def address_of_loop(work: Work, operation: str, dtype: DType) -> int:
     return _GROUPS[OPERATIONS[operation].group].addresses(work, dtype)[operation]
 
 

@@ -3,14 +3,13 @@
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
-from llvmlite import ir
 from numba.core import cgutils
 
 from tensorwire._core.dtypes import DType
 
 from ....resources.work import Work
-from ..simd.intrinsics import I32, I64, call_llvm
-from ..simd.loops import Group, Loop, for_steps
+from ..simd.emitting import I64, for_steps, least
+from ..simd.loops import Group, Loop
 from ..simd.memory import Memory
 from ..simd.vectors import VECTOR_BYTES, Vector, register_bytes, unsigned
 
@@ -119,7 +118,7 @@ def _transpose_if_it_suits(builder: Any, memory: Any, move: _Move, side: int, si
 
     def square(top: Any, left: Any) -> None:
         top, left = (
-            call_llvm(builder, "llvm.smin.i64", I64, at, builder.sub(extent, I64(side)))
+            least(builder, at, builder.sub(extent, I64(side)))
             for at, extent in ((top, height), (left, width))
         )
         vectors = [each.load(top) for each in lines_from(move.source, source_pitch, left)]
@@ -141,8 +140,7 @@ def _interleaved(a: Vector, b: Vector) -> list[Vector]:
     """a0 b0 a1 b1 and so on, as two vectors."""
     lanes = a.lanes
     picks = [at + other for at in range(lanes) for other in (0, lanes)]
-    masks = (ir.VectorType(I32, lanes)(half) for half in (picks[:lanes], picks[lanes:]))
-    return [a.holding(a.builder.shuffle_vector(a.value, b.value, mask)) for mask in masks]
+    return [a.shuffled(b, half) for half in (picks[:lanes], picks[lanes:])]
 
 
 def _loops_for(_: DType) -> dict[str, Loop]:

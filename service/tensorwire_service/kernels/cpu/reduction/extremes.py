@@ -13,12 +13,12 @@ from tensorwire._core.dtypes import BOOL, INT64, DType, Tensor, is_float
 
 from ....resources.work import Work
 from ...layout import NO_ROWS, EvenSegments, Segments
-from ..parallel.loops import is_set, least, loop_over
+from ..parallel.loops import loop_over
 from ..parallel.split import ROW_COST, split_rows
 from ..pointwise.drivers import contiguous
-from ..simd.blocks import BLOCK, spread
-from ..simd.intrinsics import I32, I64
-from ..simd.loops import Group, Loop, for_steps, for_vectors
+from ..simd.blocks import BLOCK
+from ..simd.emitting import I32, I64, for_steps, for_vectors, is_set, least
+from ..simd.loops import Group, Loop
 from ..simd.memory import Memory, computed_as, decoded, stored_as
 from ..simd.vectors import Variable, Vector, first_lanes, signed, unsigned, where, zeros
 from .loops import Columns, Reducing, Tile, fetch_ahead, pieces_of, reduce_by, rows_of
@@ -101,9 +101,7 @@ class _Along:
 
     def _matches(self, x: Vector, best: Vector, has_nan: Any) -> Any:
         """A mask of the entries that are the best. Padding may be too, but comes after one."""
-        builder = self._builder
-        item = builder.extract_element(best.value, I32(0))
-        flags = x.equals(x.holding(spread(builder, item, x.value.type)))
+        builder, flags = self._builder, x.equals(x.filled(best.item()))
         masks = (builder.bitcast(e.value, ir.IntType(x.lanes)) for e in (x.is_nan, flags))
         return builder.zext(builder.select(has_nan, *masks), I64)
 
@@ -136,8 +134,7 @@ class _Along:
         for_steps(builder, first, last, _NARROW, take)
         best, has_nan = tops.get().folded(self._better), nans.get().is_nan.any()
         self._give_unless_placed(best, has_nan, give)
-        matches = cgutils.alloca_once(builder, I64)
-        builder.store(I64(0), matches)
+        matches = cgutils.alloca_once_value(builder, I64(0))
 
         def seek(step: Any) -> None:
             at = least(builder, step, last)
@@ -152,8 +149,7 @@ class _Along:
     def _long(self, first: Any, end: Any, place: Any, give: _Give) -> None:
         builder, dtype = self._builder, computed_as(self._x.dtype)
         best = Variable(zeros(builder, dtype, 1).like(self._worst))
-        has_nan = cgutils.alloca_once(builder, ir.IntType(1))
-        builder.store(cgutils.false_bit, has_nan)
+        has_nan = cgutils.alloca_once_value(builder, cgutils.false_bit)
         builder.store(first, place)
         found = builder.append_basic_block()
 
@@ -220,10 +216,8 @@ class _Along:
             bits._replace(address=given.out).store(bits.load(builder.load(place)), segment)
             with builder.if_then(is_set(builder, given.places)):
                 places = Memory(x.context, builder, given.places, INT64, 1)
-                step = spread(
-                    builder, builder.sub(builder.load(place), first), ir.VectorType(I64, 1)
-                )
-                places.store(Vector(builder, step, INT64), segment)
+                step = builder.sub(builder.load(place), first)
+                places.store(zeros(builder, INT64, 1).filled(step), segment)
         builder.branch(done)
         builder.position_at_end(done)
 
@@ -248,8 +242,7 @@ def _across(
     def take(top: Any, rows: list[Vector], slot: Any) -> None:
         best, step = bests.load(slot), steps.load(slot)
         number = decoded(context, best, dtype)
-        top_step = builder.trunc(builder.sub(top, tile.first), I32)
-        here = step.holding(spread(builder, top_step, step.value.type))
+        here = step.filled(builder.trunc(builder.sub(top, tile.first), I32))
         for below, stored in enumerate(rows):
             x = decoded(context, stored, dtype)
             wins = ~(x <= number if largest else x >= number) & ~number.is_nan

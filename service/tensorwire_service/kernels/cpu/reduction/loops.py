@@ -15,11 +15,10 @@ from tensorwire._core.dtypes import INT64, DType, Tensor
 
 from ....resources.work import Work
 from ...layout import NO_ROWS, EvenSegments, Pieces, Segments, cut
-from ..parallel.loops import is_set, least, run_loop
-from ..parallel.regions import address_of
+from ..parallel.loops import run_loop
 from ..parallel.split import ROW_COST, SEGMENT_COST
-from ..simd.intrinsics import CACHE_LINE, I64, prefetch_at
-from ..simd.loops import for_steps
+from ..simd.addresses import address_of
+from ..simd.emitting import CACHE_LINE, I64, for_steps, is_set, least, prefetch_at
 from ..simd.memory import Memory
 from ..simd.vectors import Vector
 

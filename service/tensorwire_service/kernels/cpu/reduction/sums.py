@@ -10,11 +10,10 @@ from tensorwire._core.dtypes import FLOAT64, DType, Tensor, is_float
 from ....resources.work import Work
 from ...layout import NO_ROWS, EvenSegments, Segments, lengths_of, with_offsets
 from ...results import sum_dtype
-from ..parallel.loops import is_set, loop_over
+from ..parallel.loops import loop_over
 from ..pointwise.drivers import apply_ufunc, contiguous
-from ..simd.blocks import spread
-from ..simd.intrinsics import I64
-from ..simd.loops import Group, Loop, for_vectors
+from ..simd.emitting import I64, for_vectors, is_set
+from ..simd.loops import Group, Loop
 from ..simd.memory import Memory
 from ..simd.vectors import Variable, Vector, zeros
 from .loops import Columns, Reducing, Tile, fetch_ahead, pieces_of, reduce_by, rows_of
@@ -77,9 +76,7 @@ def _write(x: Memory, given: Reducing, totals: Vector, length: Any, at: Any, cou
     if totals.is_float:
         result = Variable(totals)
         with builder.if_then(is_set(builder, given.divides)):
-            kind = totals.value.type
-            lengths = spread(builder, builder.sitofp(length, kind.element), kind)
-            result.set(totals / totals.holding(lengths))
+            result.set(totals / totals.filled(builder.sitofp(length, totals.value.type.element)))
         totals = result.get()
     if not is_float(x.dtype):
         out._replace(dtype=totals.dtype).store(totals, at, count)

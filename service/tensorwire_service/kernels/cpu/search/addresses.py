@@ -19,7 +19,8 @@ from numba.core import cgutils
 
 from tensorwire._core.dtypes import FLOAT64, INT64, DType, Tensor
 
-from ..simd.intrinsics import I32, I64, call_llvm, intrinsic
+from ..simd.emitting import I32, I64, call_llvm
+from ..simd.intrinsics import intrinsic
 
 Address: TypeAlias = int
 # Inside a kernel: indexed as an array is, but with no length.

@@ -4,7 +4,7 @@ from typing import Any
 
 from numba.core import cgutils
 
-from ..simd.intrinsics import I64, call_llvm
+from ..simd.emitting import I64, call_llvm
 from .addresses import emit_prefetch
 
 

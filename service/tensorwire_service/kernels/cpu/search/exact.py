@@ -11,7 +11,8 @@ from numba.core import cgutils
 
 from ..jit import inline
 from ..simd.blocks import load_first
-from ..simd.intrinsics import I32, I64, intrinsic, trailing_zeros
+from ..simd.emitting import I32, I64
+from ..simd.intrinsics import intrinsic, trailing_zeros
 from .addresses import ABSENT, Address, float32_at, float64_at
 from .compiling import keep_small, routine, section
 from .emitting import variable

@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 from llvmlite import ir
 from numba import extending, types
 
-from ..simd.blocks import spread
-from ..simd.intrinsics import I64, call_llvm, intrinsic
+from ..simd.emitting import I64, call_llvm, spread
+from ..simd.intrinsics import intrinsic
 
 Lanes: TypeAlias = Any
 LANES = 16

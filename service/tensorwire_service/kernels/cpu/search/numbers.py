@@ -12,8 +12,9 @@ from numba.core import cgutils
 from tensorwire._core.dtypes import BFLOAT16, BOOL, DTYPES, FLOAT16, FLOAT32, FLOAT64, DType
 
 from ..simd.blocks import BLOCK
-from ..simd.halves import as_numbers
-from ..simd.intrinsics import I32, I64, call_llvm, intrinsic
+from ..simd.emitting import I32, I64, call_llvm
+from ..simd.intrinsics import intrinsic
+from ..simd.memory import as_numbers
 
 TABLE_DTYPES = tuple(
     DTYPES[e] for e in ("float32", "float64", "float16", "bfloat16", "int8", "uint8")

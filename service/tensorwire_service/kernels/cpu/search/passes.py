@@ -10,7 +10,7 @@ from tensorwire._core.dtypes import Tensor
 
 from ....resources.work import Share, Work
 from ..simd.blocks import BLOCK
-from ..simd.intrinsics import CACHE_LINE
+from ..simd.emitting import CACHE_LINE
 from . import scan
 from .addresses import ABSENT, Address, address_of, record_dtype
 from .bounds import TERMS_BYTES

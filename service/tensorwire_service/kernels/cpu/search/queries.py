@@ -9,7 +9,8 @@ from numba import types
 
 from ..jit import inline
 from ..simd.blocks import BLOCK
-from ..simd.intrinsics import CACHE_LINE, I64, intrinsic
+from ..simd.emitting import CACHE_LINE, I64
+from ..simd.intrinsics import intrinsic
 from .addresses import ABSENT, Address, float32_at, float64_at, int8_at, int64_at, prefetch
 from .compiling import keep_small, routine
 from .exact import PARTIAL_SUMS, rescaling, squares_of

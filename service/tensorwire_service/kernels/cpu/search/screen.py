@@ -10,7 +10,7 @@ from ....resources.work import Work
 from ..jit import Counts, inline, kernel
 from ..pointwise.drivers import contiguous
 from ..simd.blocks import BLOCK, aligned
-from ..simd.intrinsics import CACHE_LINE
+from ..simd.emitting import CACHE_LINE
 from .addresses import ABSENT, Address, address_of, float32_at, float64_at, record_dtype
 from .bounds import GREATEST_NORM, LEAST_NORM
 from .compiling import keep_small, routine

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..jit import inline
 from ..simd.blocks import BLOCK
-from ..simd.intrinsics import CACHE_LINE
+from ..simd.emitting import CACHE_LINE
 from .addresses import Address, float64_at, prefetch, record_dtype
 from .compiling import keep_small, routine
 from .exact import score_rows

@@ -5,7 +5,8 @@ from math import inf, isnan
 import numpy as np
 
 from ..simd.blocks import BLOCK
-from ..simd.intrinsics import CACHE_LINE, trailing_zeros
+from ..simd.emitting import CACHE_LINE
+from ..simd.intrinsics import trailing_zeros
 from .addresses import Address, float32_at, float64_at, int64_at, prefetch
 from .bounds import classified, interval, shares_terms, write_terms
 from .compiling import section

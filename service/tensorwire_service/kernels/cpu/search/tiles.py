@@ -17,8 +17,9 @@ from numba import types
 from numba.core import cgutils
 
 from ..jit import inline
-from ..simd.blocks import BLOCK, spread
-from ..simd.intrinsics import I32, I64, call_llvm, intrinsic
+from ..simd.blocks import BLOCK
+from ..simd.emitting import I32, I64, call_llvm, spread
+from ..simd.intrinsics import intrinsic
 from ..simd.vectors import features_of
 from .addresses import Address, Pointer, float32_at
 from .emitting import add_product, fetch_ahead, load_at, moved, store_at, variable

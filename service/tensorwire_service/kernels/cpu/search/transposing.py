@@ -6,8 +6,8 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from ..simd.blocks import spread
-from ..simd.intrinsics import CACHE_LINE, I32, I64, call_llvm, intrinsic
+from ..simd.emitting import CACHE_LINE, I32, I64, call_llvm, spread
+from ..simd.intrinsics import intrinsic
 from .emitting import add_product, fetch_ahead, load_at, moved, store_at, variable
 from .lanes import LANES
 from .tiles import DISTANCE, SQUARES, STRIP_STEP_BYTES

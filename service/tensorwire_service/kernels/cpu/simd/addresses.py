@@ -1,50 +1,127 @@
-"""Memory by its address. One interpreter serves every dtype, so it has no typed arrays."""
+"""Lets a kernel reach memory by its address, so that one compiled kernel serves every dtype.
 
-from typing import Any
+Whoever passes an address keeps its array alive. Numba's bounds checks cannot see these accesses,
+so the tests put arrays against a page that cannot be read.
+"""
 
+import ctypes
+import inspect
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeAlias, TypeVar, cast
+
+import numba
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from .intrinsics import I32, I64, call_llvm, intrinsic
+from tensorwire._core.dtypes import FLOAT64, INT64, DType, Tensor
+
+from .emitting import I64, call_llvm, prefetch_at
+from .intrinsics import int64_intrinsic, intrinsic
+
+Address: TypeAlias = int
+# Inside a kernel, a pointer is indexed as an array is, but it has no length.
+Pointer: TypeAlias = Any
+NULL: Address = 0
+
+R = TypeVar("R")
+
+_pointer_at = ctypes.c_int64.from_address
+_HEADER_BYTES = object.__basicsize__
+
+
+def address_of(array: Tensor) -> Address:
+    """Gives `array.ctypes.data` in a fifth of the time. NumPy's ABI puts it after the header."""
+    return _pointer_at(id(array) + _HEADER_BYTES).value
 
 
 @intrinsic
 def start_of(_: Any, array: Any) -> Any:
+    """This is `address_of` inside a kernel."""
+
     def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         return builder.ptrtoint(context.make_array(array)(context, builder, arguments[0]).data, I64)
 
     return types.int64(array), emit
 
 
-@intrinsic
-def copy_bytes(_: Any, _target: Any, _source: Any, _count: Any) -> Any:
-    def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
-        target, source = (builder.inttoptr(each, cgutils.voidptr_t) for each in arguments[:2])
-        cgutils.raw_memcpy(builder, target, source, arguments[2], 1)
-
-    return types.void(types.int64, types.int64, types.int64), emit
-
-
-def store_or_stream(builder: Any, items: Any, target: Any, size: int, streams: Any) -> None:
-    """Streaming `size` aligned bytes past the cache saves reading their line first."""
-    with builder.if_else(streams) as (streaming, storing):
-        with streaming:
-            store = builder.store(items, target, align=size)
-            store.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
-            # Or LLVM would merge the two stores into a plain one.
-            builder.asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], side_effect=True)
-        with storing:
-            builder.store(items, target, align=1)
+@cache
+def record_dtype(record: type) -> DType:
+    """Lays out a class whose fields are numbers, at eight bytes each."""
+    fields = inspect.get_annotations(record).items()
+    kinds = [(name, FLOAT64 if kind is float else INT64) for name, kind in fields]
+    return np.dtype(kinds, align=True)
 
 
-@intrinsic
-def finish_streaming(_: Any) -> Any:
-    """Other threads may not see streamed lines until this."""
+def records(record: type[R]) -> Callable[[Address, int], R]:
+    """Makes `at(address, position)`, with which a kernel reads and writes an array of records."""
+    dtype = record_dtype(cast(type, record))
+    kind = numba.from_dtype(dtype)
 
-    def emit(_context: Any, builder: Any, _signature: Any, _arguments: Any) -> None:
-        if builder.module.triple.startswith("x86"):  # LLVM's fence leaves such stores out there.
-            call_llvm(builder, "llvm.x86.sse.sfence", ir.VoidType())
-        builder.fence("release")
+    @intrinsic
+    def at(_: Any, _address: Any, _position: Any) -> Any:
+        def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+            address = builder.add(arguments[0], builder.mul(arguments[1], I64(dtype.itemsize)))
+            return builder.inttoptr(address, context.get_value_type(kind))
 
-    return types.void(), emit
+        return kind(types.int64, types.int64), emit
+
+    return at
+
+
+def _pointers_to(item: Any) -> Callable[[Address], Pointer]:
+    kind = types.CPointer(item)
+
+    def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(kind))
+
+    return intrinsic(lambda _, _address: (kind(types.int64), emit))
+
+
+int8_at, int32_at, int64_at = map(_pointers_to, (types.int8, types.int32, types.int64))
+float32_at, float64_at = map(_pointers_to, (types.float32, types.float64))
+
+
+@int64_intrinsic
+def copy_bytes(builder: Any, target: Any, source: Any, count: Any) -> None:
+    pointers = (builder.inttoptr(each, cgutils.voidptr_t) for each in (target, source))
+    cgutils.raw_memcpy(builder, *pointers, count, 1)
+
+
+@int64_intrinsic
+def prefetch(builder: Any, address: Any) -> None:
+    """Loads a line into the second-level cache. An address that cannot be read is ignored."""
+    prefetch_at(builder, builder.inttoptr(address, cgutils.voidptr_t), level=2)
+
+
+@int64_intrinsic
+def atomic_add(builder: Any, address: Any, term: Any) -> Any:
+    """Gives the value before the addition."""
+    return builder.atomic_rmw("add", builder.inttoptr(address, I64.as_pointer()), term, "seq_cst")
+
+
+@int64_intrinsic
+def atomic_load(builder: Any, address: Any) -> Any:
+    return builder.load_atomic(builder.inttoptr(address, I64.as_pointer()), "acquire", 8, typ=I64)
+
+
+@int64_intrinsic
+def atomic_store(builder: Any, address: Any, value: Any) -> None:
+    builder.atomic_rmw("xchg", builder.inttoptr(address, I64.as_pointer()), value, "release")
+
+
+@int64_intrinsic
+def pause(builder: Any) -> None:
+    """In a spin loop, this leaves the core to its other hardware thread."""
+    if builder.module.triple.startswith("x86"):
+        call_llvm(builder, "llvm.x86.sse2.pause", ir.VoidType())
+
+
+@int64_intrinsic
+def finish_streaming(builder: Any) -> None:
+    """Other threads may not see streamed stores before this."""
+    if builder.module.triple.startswith("x86"):  # LLVM's fence does not cover such stores there.
+        call_llvm(builder, "llvm.x86.sse.sfence", ir.VoidType())
+    builder.fence("release")

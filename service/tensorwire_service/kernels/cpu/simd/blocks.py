@@ -3,7 +3,6 @@
 Numba widens integers to 64 bits, after which LLVM's own vectoriser gives slow or no vector code.
 """
 
-import ctypes
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -13,25 +12,14 @@ from llvmlite import ir
 
 from tensorwire._core.dtypes import DType, Tensor
 
-from .intrinsics import CACHE_LINE, I32, I64, address, call_llvm
+from .addresses import address_of
+from .emitting import CACHE_LINE, I32, I64, address, call_llvm
 
 BLOCK = 64
 _FLAGS = ir.VectorType(ir.IntType(1), BLOCK)
 # Without AVX-512, a masked load of narrower items takes a branch for each.
 _MASKABLE_BITS = 32
 _SMALLEST_PAGE = 4096
-
-
-def like(builder: Any, number: Any, kind: Any) -> Any:
-    """An int64 as `kind`, which is an integer type or a vector of one."""
-    if not isinstance(kind, ir.VectorType):
-        return builder.trunc(number, kind)
-    return spread(builder, builder.trunc(number, kind.element), kind)
-
-
-def spread(builder: Any, item: Any, vector: Any) -> Any:
-    first = builder.insert_element(vector(None), item, I32(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(I32, vector.count)(None))
 
 
 def load_first(builder: Any, pointer: Any, vector: Any, count: Any) -> Any:
@@ -118,9 +106,7 @@ def for_block(
 def aligned(count: int, dtype: DType) -> Tensor:
     """Starts on a cache line, since a vector that straddles two is far slower to store and load."""
     spare = np.empty(count + CACHE_LINE // dtype.itemsize, dtype)
-    skipped = (
-        -ctypes.addressof(ctypes.c_char.from_buffer(spare.data)) % CACHE_LINE // dtype.itemsize
-    )
+    skipped = -address_of(spare) % CACHE_LINE // dtype.itemsize
     return spare[skipped : skipped + count]
 
 

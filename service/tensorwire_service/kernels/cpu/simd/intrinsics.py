@@ -1,42 +1,61 @@
 """Machine operations that Numba has no word for. LLVM lowers them for whatever CPU runs."""
 
 from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
 
 from ..jit import Items, ItemsOut, inline
+from .emitting import CACHE_LINE, I64, address, prefetch_at
 
 # Inside kernels an intrinsic is called without its first argument, the typing context.
 intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
 
-I32, I64 = ir.IntType(32), ir.IntType(64)
-CACHE_LINE = 64
 _MOST_PREFETCHED = 512
 _SCAN_DISTANCE = 8192
 
 
-def address(context: Any, builder: Any, kind: Any, array: Any, start: Any, count: Any) -> Any:
-    """Where array[start] is. With Numba's bounds checks on, checks `count` items from there."""
-    fields = context.make_array(kind)(context, builder, array)
-    if context.enable_boundscheck:
-        for bound in (start, builder.add(start, count)):
-            cgutils.do_boundscheck(context, builder, bound, builder.add(fields.nitems, I64(1)))
-    return builder.gep(fields.data, [start])
+def int64_intrinsic(emit: Callable[..., Any]) -> Callable[..., int]:
+    """Declares emit(builder, *arguments) as an intrinsic that takes and gives int64."""
+
+    def lower(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return emit(builder, *arguments) or I64(0)
+
+    @wraps(emit)
+    def signature(_: Any, *given: Any) -> Any:
+        return types.int64(*[types.int64] * len(given)), lower
+
+    return intrinsic(signature)
 
 
-def call_llvm(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
-    signature = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+@int64_intrinsic
+def keep_small(builder: Any) -> None:
+    """Tells LLVM neither to inline the calling function nor to unroll its loops."""
+    builder.function.attributes.add("noinline")
+    builder.function.attributes.add("optsize")
 
 
-def prefetch_at(builder: Any, pointer: Any) -> None:
-    to_read, keep_near, as_data = I32(0), I32(3), I32(1)
-    pointer = builder.bitcast(pointer, cgutils.voidptr_t)
-    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, to_read, keep_near, as_data)
+@int64_intrinsic
+def trailing_zeros(builder: Any, mask: Any) -> Any:
+    return builder.cttz(mask, cgutils.false_bit)
+
+
+@int64_intrinsic
+def bit_length(builder: Any, number: Any) -> Any:
+    return builder.sub(I64(64), builder.ctlz(number, cgutils.false_bit))
+
+
+@int64_intrinsic
+def bit_count(builder: Any, mask: Any) -> Any:
+    return builder.ctpop(mask)
+
+
+@inline
+def without_lowest_bit(mask: int) -> int:
+    return mask ^ (1 << trailing_zeros(mask))
 
 
 @intrinsic
@@ -59,22 +78,6 @@ def _prefetch(_: Any, array: Any, _position: Any) -> Any:
         prefetch_at(builder, builder.gep(data, [arguments[1]]))
 
     return types.void(array, types.int64), emit
-
-
-@intrinsic
-def trailing_zeros(_: Any, _mask: Any) -> Any:
-    def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        return builder.cttz(arguments[0], cgutils.false_bit)
-
-    return types.int64(types.int64), emit
-
-
-@intrinsic
-def bit_length(_: Any, _number: Any) -> Any:
-    def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        return builder.sub(I64(64), builder.ctlz(arguments[0], cgutils.false_bit))
-
-    return types.int64(types.uint64), emit
 
 
 @intrinsic

@@ -15,7 +15,8 @@ from tensorwire._core.dtypes import DTYPES, INT64, NAMES, DType
 
 from ....resources.work import Work
 from ..jit import CountsOut, Items, Kernel
-from .intrinsics import I64, intrinsic
+from .emitting import I64
+from .intrinsics import intrinsic
 
 
 class Loop(NamedTuple):
@@ -99,34 +100,3 @@ def call_loop(_: Any, _address: Any, arguments: Any) -> Any:
         )
 
     return types.int64(types.int64, types.UniTuple(types.int64, len(arguments))), emit
-
-
-def for_steps(builder: Any, start: Any, stop: Any, step: int, body: Callable[[Any], None]) -> None:
-    """Emit body(i) for each i in range(start, stop, step)."""
-    before = builder.block
-    again, done = builder.append_basic_block(), builder.append_basic_block()
-    builder.cbranch(builder.icmp_signed("<", start, stop), again, done)
-    builder.position_at_end(again)
-    position = builder.phi(I64)
-    body(position)
-    following = builder.add(position, I64(step))
-    position.add_incoming(start, before)
-    position.add_incoming(following, builder.block)
-    branch = builder.cbranch(builder.icmp_signed("<", following, stop), again, done)
-    # Unrolling would multiply the time to compile, for nothing. A loop's metadata names itself.
-    module = builder.module
-    options = module.add_metadata([module.get_unique_name("loop")])
-    options.operands = (options, module.add_metadata(["llvm.loop.unroll.disable"]))
-    branch.set_metadata("llvm.loop", options)
-    builder.position_at_end(done)
-
-
-def for_vectors(
-    builder: Any, start: Any, stop: Any, lanes: int, body: Callable[[Any, Any], None]
-) -> None:
-    """Emit body(position, count). The count is None but for a last vector that is not whole."""
-    spare = builder.and_(builder.sub(stop, start), I64(lanes - 1))
-    last = builder.sub(stop, spare)
-    for_steps(builder, start, last, lanes, lambda at: body(at, None))
-    with builder.if_then(builder.icmp_signed("!=", spare, I64(0))):
-        body(last, spare)

@@ -7,8 +7,8 @@ from llvmlite import ir
 
 from tensorwire._core.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, DType, is_half
 
-from .blocks import load_first, spread, store_first
-from .intrinsics import I64
+from .blocks import load_first, store_first
+from .emitting import I64, load_at, spread
 from .vectors import Vector, has_feature, item_type, signed, unsigned, where
 
 _UINT16, _INT32 = unsigned(2), signed(4)
@@ -48,8 +48,7 @@ class Memory(NamedTuple):
 
     def item(self, position: Any) -> Any:
         """As an LLVM scalar, just as it is stored."""
-        pointer = self.builder.bitcast(self.pointer(position), self._type.element.as_pointer())
-        return self.builder.load(pointer, align=1)
+        return load_at(self.builder, self.pointer(position), self._type.element)
 
     def spread(self, position: Any) -> Vector:
         """One item in every lane."""
@@ -140,3 +139,16 @@ def _rounded_to_odd(x: Vector) -> Vector:
     dropped = x.bits & (last - 1)
     kept = x.bits ^ dropped
     return where(dropped.equals(0), kept, kept | last).viewed_as(FLOAT64).astype(FLOAT32)
+
+
+# A kernel that computes in floats reads the 16-bit integers as the halves that they stand for.
+_HALVES: dict[DType, DType] = {np.dtype(np.uint16): FLOAT16, np.dtype(np.int16): BFLOAT16}
+
+
+def as_numbers(context: Any, builder: Any, items: Any, source: Any, target: Any) -> Any:
+    """Emit a vector of items of the Numba type `source`, in a type at least as wide."""
+    numbers, wide = Vector(builder, items, np.dtype(source.name)), np.dtype(target.name)
+    if wide.kind == "f" and numbers.dtype in _HALVES:
+        half = _HALVES[numbers.dtype]
+        numbers = decoded(context, numbers.viewed_as(stored_as(half)), half)
+    return numbers.astype(wide).value

@@ -4,8 +4,9 @@ from typing import Any
 
 from numba import types
 
-from .blocks import BLOCK, block_at, for_block, like
-from .intrinsics import I64, call_llvm, intrinsic
+from .blocks import BLOCK, block_at, for_block
+from .emitting import I64, call_llvm, like
+from .intrinsics import intrinsic
 
 
 def _keys(builder: Any, bits: Any, width: int, order: Any) -> Any:

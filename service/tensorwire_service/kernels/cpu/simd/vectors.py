@@ -4,7 +4,7 @@ Operators take two vectors of one dtype, or a vector and a Python number. As in 
 wrap around, and only `!=` holds for a NaN. LLVM splits a vector to suit any CPU's registers.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -14,8 +14,7 @@ from numba.core import cgutils
 
 from tensorwire._core.dtypes import BOOL, DType
 
-from .blocks import spread
-from .intrinsics import I32, call_llvm
+from .emitting import I32, I64, call_llvm, spread
 
 Other: TypeAlias = "Vector | float"
 
@@ -141,6 +140,18 @@ class Vector:
         number = float(self.dtype.type(other)) if self.is_float else int(other)
         return self.holding(self.value.type([number] * self.lanes))
 
+    def filled(self, item: Any) -> "Vector":
+        """Puts an LLVM scalar of this dtype in every lane."""
+        return self.holding(spread(self.builder, item, self.value.type))
+
+    def item(self, lane: int = 0) -> Any:
+        return self.builder.extract_element(self.value, I32(lane))
+
+    def shuffled(self, other: "Vector", picks: Sequence[int]) -> "Vector":
+        """Picks lanes by number. Those of `other` follow this vector's."""
+        numbers = ir.VectorType(I32, len(picks))(list(picks))
+        return self.holding(self.builder.shuffle_vector(self.value, other.value, numbers))
+
     def viewed_as(self, dtype: DType) -> "Vector":
         kind = ir.VectorType(item_type(dtype), self.lanes)
         return self.holding(self.builder.bitcast(self.value, kind), dtype)
@@ -177,9 +188,12 @@ class Vector:
         """A vector of so many lanes, by combining halves."""
         if (half := self.lanes // 2) < lanes:
             return self
-        picks = (ir.VectorType(I32, half)(list(range(at, at + half))) for at in (0, half))
-        low, high = (self.builder.shuffle_vector(self.value, self.value, each) for each in picks)
-        return combine(self.holding(low), self.holding(high)).folded(combine, lanes)
+        low, high = (self.shuffled(self, range(at, at + half)) for at in (0, half))
+        return combine(low, high).folded(combine, lanes)
+
+    def mask(self) -> Any:
+        """Gives booleans as the bits of an LLVM int64."""
+        return self.builder.zext(self.builder.bitcast(self.value, ir.IntType(self.lanes)), I64)
 
     def any(self) -> Any:
         """For booleans, as an LLVM scalar."""
@@ -216,7 +230,7 @@ def first_lanes(builder: Any, count: Any, lanes: int) -> Vector:
     """True in the first `count` lanes. The count is an LLVM int64 that would fit an int32."""
     kind = ir.VectorType(I32, lanes)
     positions = Vector(builder, kind(list(range(lanes))), signed(4))
-    return positions < positions.holding(spread(builder, builder.trunc(count, I32), kind))
+    return positions < positions.filled(builder.trunc(count, I32))
 
 
 def polynomial(x: Vector, coefficients: list[float]) -> Vector:

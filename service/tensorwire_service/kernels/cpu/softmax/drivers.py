@@ -12,10 +12,9 @@ from ....resources.work import Work
 from ...formula import one_cast
 from ...layout import even_offsets, stretches
 from ..jit import Counts, Items, ItemsOut, inline, kernel
-from ..parallel.regions import address_of
 from ..parallel.split import split_tiles
 from ..pointwise.interpreter import evaluate, evaluate_into
-from ..simd.addresses import start_of
+from ..simd.addresses import address_of, start_of
 from ..simd.loops import call_loop
 from ..simd.vectors import VECTOR_BYTES
 from . import transposed

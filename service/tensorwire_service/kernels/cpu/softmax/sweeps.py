@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from tensorwire._core.dtypes import FLOAT64, INT64, DType, is_float, is_half
 
 from ....resources.work import Work
-from ..simd.intrinsics import CACHE_LINE, I32, I64, prefetch_at
-from ..simd.loops import Group, Loop, for_steps, for_vectors
+from ..simd.emitting import CACHE_LINE, I32, I64, for_steps, for_vectors, prefetch_at
+from ..simd.loops import Group, Loop
 from ..simd.memory import Memory, computed_as
 from ..simd.vectors import VECTOR_BYTES, Variable, Vector, first_lanes, register_bytes, where
 from .recipes import Finish, Gives, Sweep, recipes
@@ -42,10 +42,10 @@ def _running_totals(before: Vector, terms: Vector) -> Vector:
     """Each lane's term plus all the earlier ones, on top of the last lane of `before`."""
     builder, totals = terms.builder, terms.value
     add = builder.fadd if terms.is_float else builder.add
-    total = builder.extract_element(before.value, I32(terms.lanes - 1))
-    for lane in map(I32, range(terms.lanes)):
-        total = add(total, builder.extract_element(terms.value, lane))
-        totals = builder.insert_element(totals, total, lane)
+    total = before.item(terms.lanes - 1)
+    for lane in range(terms.lanes):
+        total = add(total, terms.item(lane))
+        totals = builder.insert_element(totals, total, I32(lane))
     return terms.holding(totals)
 
 

@@ -13,7 +13,7 @@ from tensorwire._core.dtypes import FLOAT64, INT64, Tensor
 from ....resources.work import Work
 from ..jit import Counts, ItemsOut, inline, kernel
 from ..pointwise.moves import address_of_move
-from ..simd.addresses import start_of
+from ..simd.addresses import address_of, start_of
 from ..simd.loops import call_loop
 from ..simd.vectors import VECTOR_BYTES
 from .recipes import Recipe, takes_exponentials
@@ -45,8 +45,8 @@ def run_transposed(work: Work, name: str, x: Tensor, out: Tensor, totals: Tensor
     words = at_once * inner * (length + 2) + 2 * VECTOR_BYTES
 
     def task(start: int, stop: int) -> None:
-        scratch, kept = np.empty(words, FLOAT64), totals.ctypes.data if totals.size else 0
-        memory = x.ctypes.data, out.ctypes.data, x.itemsize, kept
+        scratch, kept = np.empty(words, FLOAT64), address_of(totals) if totals.size else 0
+        memory = address_of(x), address_of(out), x.itemsize, kept
         _sweep_transposed(
             work, loops, *moves, *memory, offsets, inner, is_along, at_once, scratch, start, stop
         )

@@ -14,7 +14,13 @@ from ...ordering import LOWEST, NOWHERE, Order, order_of
 from ..jit import Counts, CountsOut, Items, ItemsOut, inline, kernel
 from ..pointwise.drivers import flat_bits
 from ..simd.blocks import BLOCK, scratch
-from ..simd.intrinsics import bit_length, item_bytes, prefetch_ahead, trailing_zeros
+from ..simd.intrinsics import (
+    bit_length,
+    item_bytes,
+    prefetch_ahead,
+    trailing_zeros,
+    without_lowest_bit,
+)
 from ..simd.order import highest_key, key_of, keys_reaching
 
 # 2**32 over the golden ratio. Steps of this share of a circle spread most evenly around it.
@@ -74,12 +80,6 @@ def best_of_small(
 @inline
 def beats(key: int, place: int, other_key: int, other_place: int) -> bool:
     return (key > other_key) | ((key == other_key) & (place < other_place))
-
-
-@inline
-def without_lowest_bit(mask: int) -> int:
-    lowest: int = 1 << trailing_zeros(mask)
-    return mask ^ lowest
 
 
 @inline

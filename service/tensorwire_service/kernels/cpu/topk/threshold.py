@@ -14,14 +14,13 @@ from ..indexing.gather import pick
 from ..jit import Counts, CountsOut, Items, ItemsOut, kernel
 from ..parallel.split import SEGMENT_COST, split_uneven
 from ..pointwise.drivers import flat_bits
-from ..simd.blocks import BLOCK, for_block, like, scratch
-from ..simd.intrinsics import I32, I64, intrinsic, trailing_zeros
-from ..simd.loops import for_steps
+from ..simd.blocks import BLOCK, for_block, scratch
+from ..simd.emitting import I64, for_steps, like
+from ..simd.intrinsics import intrinsic, trailing_zeros, without_lowest_bit
 from ..simd.memory import Memory
 from ..simd.order import key_of
 from ..simd.vectors import Variable, Vector, signed, zeros
 from ..sort.sorting import lowest_places
-from .heaps import without_lowest_bit
 
 # With room for this fraction more candidates than are wanted, and a few, the search ends sooner.
 _SPARE_SHARE, _LEAST_SPARE = 4, 4
@@ -86,8 +85,7 @@ def _count_reaching(_: Any, keys: Any, _floor: Any) -> Any:
             counts.set(counts.get() + (x.load(at) >= floor).astype(counted_as))
 
         for_steps(builder, I64(0), array.nitems, x.lanes, count)
-        total = counts.get().folded(Vector.__add__).astype(INT64)
-        return builder.extract_element(total.value, I32(0))
+        return counts.get().folded(Vector.__add__).astype(INT64).item()
 
     return types.int64(keys, types.int64), emit
 
