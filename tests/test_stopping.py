@@ -5,56 +5,24 @@ from itertools import count
 import numpy as np
 import pytest
 
+from support.tuning import SCALED_DOWN
 from tensorwire import Ragged
 from tensorwire._core.dtypes import FLOAT32, INT64
 from tensorwire_service.kernels import drivers, layout
-from tensorwire_service.kernels.cpu.indexing import segments
 from tensorwire_service.kernels.cpu.matmul import tiles
-from tensorwire_service.kernels.cpu.parallel import split as chunks
-from tensorwire_service.kernels.cpu.pointwise import interpreter
-from tensorwire_service.kernels.cpu.reduction import bags
-from tensorwire_service.kernels.cpu.reduction import loops as reducing
-from tensorwire_service.kernels.cpu.softmax import drivers as lanes
-from tensorwire_service.kernels.cpu.softmax import transposed
-from tensorwire_service.kernels.cpu.sort import buckets, sorting
-from tensorwire_service.kernels.cpu.topk import selection as topk
+from tensorwire_service.kernels.cpu.parallel import split
+from tensorwire_service.kernels.cpu.sort import buckets
 from tensorwire_service.kernels.formula import one_operation
 from tensorwire_service.kernels.layout import Segments, Weights
 from tensorwire_service.kernels.ordering import order_of
-from tensorwire_service.resources import work as splitting
 from tensorwire_service.resources.deadline import Deadline
 from tensorwire_service.resources.lane import Interruption, Lane, Weight
 from tensorwire_service.resources.limits import Limits
 from tensorwire_service.resources.pool import Pool
+from tensorwire_service.resources.tuning import TUNING
 from tensorwire_service.resources.work import Work
 
 N = 1 << 16
-SCALED_DOWN = [
-    (splitting, "SPLIT_COST", 1 << 11),
-    (splitting, "CHUNK_COST", 1 << 12),
-    (layout, "STRETCH", 1 << 9),
-    (chunks, "COSTLIEST_CHUNK", 1 << 13),
-    (chunks, "WIDEST_TILE", 1 << 9),
-    (chunks, "COLUMN_GROUP", 8),
-    (chunks, "FRESH_BYTES", 1 << 14),
-    (segments, "BAND_ROWS", 8),
-    (sorting, "BATCH_ITEMS", 1 << 8),
-    (buckets, "LONGEST_BUCKET", 1 << 10),
-    (buckets, "USUAL_BUCKET", 1 << 9),
-    (buckets, "BIN_BITS", 6),
-    (topk, "LARGEST_HEAP", 16),
-    (reducing, "PIECE_ITEMS", 1 << 9),
-    (reducing, "PIECE_ROWS", 16),
-    (reducing, "TILE_COLUMNS", 8),
-    (interpreter, "LONE_BLOCK", 1 << 7),
-    (lanes, "LONGEST_TILE", 1 << 9),
-    (lanes, "TILE_COLUMNS", 16),
-    (transposed, "LARGEST_TILE", 1 << 9),
-    (bags, "TILE_ITEMS", 1 << 8),
-    (bags, "TILE_ROWS", 2),
-    (tiles, "FLOAT_MULTIPLICATIONS", 1 << 12),
-    (tiles, "INTEGER_MULTIPLICATIONS", 1 << 12),
-]
 THREADS = Pool(3)
 rng = np.random.default_rng(0)
 
@@ -204,9 +172,8 @@ CASES = {
 
 
 @pytest.fixture
-def scaled_down(monkeypatch):
-    for module, name, value in SCALED_DOWN:
-        monkeypatch.setattr(module, name, value)
+def scaled_down(tune):
+    tune(**SCALED_DOWN)
 
 
 class Watch(Deadline):
@@ -248,7 +215,7 @@ def test_no_one_chunk_is_the_first_to_write_every_page(scaled_down, monkeypatch)
             written.append((~np.isnan(out)).reshape(64, -1).any(axis=1).sum())
 
     work = Work(Pool(1), Limits(), deadline=PageWatch())
-    monkeypatch.setattr(chunks, "PAGESIZE", out.nbytes // 64)
+    monkeypatch.setattr(split, "PAGESIZE", out.nbytes // 64)
     buckets.partition(
         work,
         buckets.Entries(SPREAD.view(np.int32), layout.NO_ROWS),
@@ -285,7 +252,7 @@ def test_an_interrupted_driver_can_run_again(case, scaled_down):
 @pytest.mark.parametrize("dtype", ["bool", "int8", "int32", "uint64", "float16", "float64"])
 def test_a_tile_of_a_product_is_bounded_at_any_size(dtype):
     sizes = [1, 3, 256, 4096, 1 << 16, 1 << 24, 1 << 34]
-    most = tiles.FLOAT_MULTIPLICATIONS if "float" in dtype else tiles.INTEGER_MULTIPLICATIONS
+    most = TUNING.float_multiplications if "float" in dtype else TUNING.integer_multiplications
     for rows, depth, columns in rng.choice(sizes, (500, 3)).tolist():
         tile = tiles.tile_for(rows, depth, columns, np.dtype(dtype), rows % 2 == 1)
         assert tile.height * tile.width * tile.depth <= most

@@ -13,7 +13,6 @@ from tensorwire_service.engine.executor import execute
 from tensorwire_service.engine.forecasting import ProgramForecast
 from tensorwire_service.engine.plan import Plan
 from tensorwire_service.engine.program import Call, single_op
-from tensorwire_service.kernels import layout
 from tensorwire_service.ops import _keys
 from tensorwire_service.ops._catalog import OPS
 from tensorwire_service.ops._declaration import Example, Op, op
@@ -197,8 +196,8 @@ UNEVEN = Ragged.from_lengths(ZEROS, [1] * 4998 + [0, 2])
         ("mxnet.true_divide", {"lhs": ZEROS, "rhs": ZEROS + 1}, {}),
     ],
 )
-def test_numpy_passes_over_indices_watch_the_deadline(local, monkeypatch, name, inputs, attributes):
-    monkeypatch.setattr(layout, "STRETCH", 100)
+def test_numpy_passes_over_indices_watch_the_deadline(local, tune, name, inputs, attributes):
+    tune(stretch=100)
     work = Work(Pool(1), Limits(), deadline=(deadline := CountedDeadline()))
     with suppress(InvalidRequestError):
         run(local, name, inputs, work, **attributes)

@@ -11,7 +11,6 @@ from tensorwire import Pipeline, Ragged, column
 from tensorwire._core.dtypes import DTYPES
 from tensorwire_service.engine.plan import Plan
 from tensorwire_service.engine.program import Fusion
-from tensorwire_service.resources import work
 from tensorwire_service.resources.limits import Limits
 
 
@@ -120,8 +119,8 @@ def test_matmul_then_topk_over_many_tiles(local, dtype, queries):
 
 
 @pytest.mark.parametrize("split_cost", [8, 2**62], ids=["shared", "one thread takes every tile"])
-def test_the_lowest_score_beats_a_slot_that_a_thread_left_empty(local, monkeypatch, split_cost):
-    monkeypatch.setattr(work, "SPLIT_COST", split_cost)
+def test_the_lowest_score_beats_a_slot_that_a_thread_left_empty(local, tune, split_cost):
+    tune(split_cost=split_cost)
     lowest = np.iinfo(np.int64).min
     table = np.full((20_000, 1), lowest)
     table[19_000] = 5

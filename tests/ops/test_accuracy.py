@@ -9,7 +9,6 @@ from support.elementwise import FLOORED, FUNCTIONS, by_numpy, precisely, ulps
 from support.strategies import filled
 from tensorwire import Ragged
 from tensorwire._core.dtypes import BFLOAT16, DTYPES, FLOAT16, is_float
-from tensorwire_service.kernels.cpu.pointwise import interpreter
 
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
 COUNT = 20_000
@@ -111,8 +110,8 @@ def test_casts_at_the_ends_of_each_range(local, source):
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "int64", "uint8"])
 @pytest.mark.parametrize("width", [1, 3, 12, 64, 513, 2047, 2049, 5000])
-def test_layouts_over_many_blocks(local, monkeypatch, dtype, width):
-    monkeypatch.setattr(interpreter, "STREAMED_BYTES", 0)
+def test_layouts_over_many_blocks(local, tune, dtype, width):
+    tune(streamed_bytes=0)
     rng, rows = np.random.default_rng(width), 60_000 // width
     x = filled(rng, (rows, 2, width), dtype, tame=True)
     backwards, turned = x[::-1, :, ::-1], np.asfortranarray(x)

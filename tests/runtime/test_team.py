@@ -12,7 +12,6 @@ import pytest
 from support.servers import eventually
 from tensorwire_service import Embedded
 from tensorwire_service.resources import pool as pools
-from tensorwire_service.resources import work
 from tensorwire_service.resources.pool import Pool
 
 
@@ -90,9 +89,9 @@ def test_the_caller_does_it_all_if_no_thread_is_free_or_the_pool_is_closed(pool)
 
 
 @pytest.mark.parametrize("threads", [2, 5])
-def test_spinning_workers_serve_many_callers_and_then_rest(tmp_path, monkeypatch, threads):
+def test_spinning_workers_serve_many_callers_and_then_rest(tmp_path, tune, monkeypatch, threads):
     monkeypatch.setattr(pools, "usable_cpus", lambda: threads)
-    monkeypatch.setattr(work, "SPLIT_COST", 1 << 10)
+    tune(split_cost=1 << 10)
 
     def call(seed):
         rng = np.random.default_rng(seed)

@@ -7,13 +7,14 @@ from tensorwire._core.dtypes import DTYPES
 from tensorwire_service.kernels import drivers
 from tensorwire_service.kernels.cpu.search import choosing, passes, ranking
 from tensorwire_service.resources import work as splitting
+from tensorwire_service.resources.tuning import TUNING
 
 METRICS = ["dot", "cosine", "sqeuclidean"]
 TABLE_DTYPES = [DTYPES[e] for e in ("float32", "float64", "float16", "bfloat16", "int8", "uint8")]
 
 # With these, a table of a few hundred rows takes every path that is meant for millions.
 TINY_THRESHOLDS = [
-    (splitting, "SPLIT_COST", 8),
+    (TUNING, "split_cost", 8),
     (choosing, "LARGE_COLUMN", 0),
     (choosing, "MANY_ROWS", 1),
     (choosing, "NARROWEST_SCREENED", 0),

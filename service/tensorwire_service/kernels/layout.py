@@ -11,11 +11,10 @@ import numpy as np
 from tensorwire._core.dtypes import INT64, DType, Shape, Tensor
 from tensorwire._core.ragged import offsets_of
 
+from ..resources.tuning import TUNING
 from ..resources.work import Work
 
 NO_ROWS = np.empty(0, INT64)
-# A megabyte of int64, so that NumPy's temporaries stay in the cache.
-STRETCH = 1 << 17
 
 
 class Segments(NamedTuple):
@@ -84,10 +83,10 @@ class Exclusions(NamedTuple):
 
 def stretches(work: Work, stop: int, start: int = 0) -> Iterator[slice]:
     """Slices that cover a range, for NumPy code. The deadline is checked between them."""
-    for first in range(start, stop, STRETCH):
+    for first in range(start, stop, TUNING.stretch):
         if first > start:
             work.deadline.check()
-        yield slice(first, min(first + STRETCH, stop))
+        yield slice(first, min(first + TUNING.stretch, stop))
 
 
 def tabulated(
@@ -95,7 +94,7 @@ def tabulated(
 ) -> Tensor:
     """An array of `count` entries, computed a stretch at a time and counted in the budget."""
     work.budget.reserve(count * dtype.itemsize)
-    if count <= STRETCH:
+    if count <= TUNING.stretch:
         return entries_at(slice(0, count))
     out = np.empty(count, dtype)
     for part in stretches(work, count):
@@ -111,9 +110,9 @@ def even_offsets(work: Work, count: int, length: int) -> Tensor:
     work.budget.reserve(8 * (count + 1), "an index of the rows")
     if not length:
         return np.zeros(count + 1, INT64)
-    if count <= STRETCH:
+    if count <= TUNING.stretch:
         return np.arange(0, count * length + 1, length, dtype=INT64)
-    offsets, first = np.empty(count + 1, INT64), np.arange(STRETCH) * length
+    offsets, first = np.empty(count + 1, INT64), np.arange(TUNING.stretch) * length
     for part in stretches(work, count + 1):
         np.add(first[: part.stop - part.start], part.start * length, out=offsets[part])
     return offsets
@@ -122,7 +121,7 @@ def even_offsets(work: Work, count: int, length: int) -> Tensor:
 def running_offsets(work: Work, lengths: Tensor) -> Tensor:
     """As `offsets_of`, for any number of lengths."""
     work.budget.reserve(8 * (len(lengths) + 1), "an index of the rows")
-    if len(lengths) <= STRETCH:
+    if len(lengths) <= TUNING.stretch:
         return offsets_of(lengths)
     offsets = np.zeros(len(lengths) + 1, INT64)
     for part in stretches(work, len(lengths)):
@@ -133,7 +132,7 @@ def running_offsets(work: Work, lengths: Tensor) -> Tensor:
 def lengths_of(work: Work, offsets: Tensor) -> Tensor:
     work.budget.reserve(offsets.nbytes)
     starts, ends = offsets[:-1], offsets[1:]
-    if len(starts) <= STRETCH:
+    if len(starts) <= TUNING.stretch:
         lengths: Tensor = ends - starts
         return lengths
     lengths = np.empty(len(starts), INT64)
@@ -156,7 +155,7 @@ def repeated(work: Work, per_segment: Tensor, offsets: Tensor) -> Tensor:
     """One entry a segment becomes one entry a row."""
     rows = int(offsets[-1])
     work.budget.reserve(rows * per_segment.itemsize)
-    if max(rows, len(per_segment)) <= STRETCH:
+    if max(rows, len(per_segment)) <= TUNING.stretch:
         return per_segment.repeat(lengths_of(work, offsets))
     out = np.empty(rows, per_segment.dtype)
     for segments in stretches(work, len(per_segment)):

@@ -3,6 +3,7 @@ from tensorwire._core.values import Value
 
 from ..kernels import layout
 from ..kernels.drivers import ABSENT, among_close, contiguous
+from ..resources.tuning import TUNING
 from ..resources.work import Work
 from ._declaration import Example, op
 from ._forecast import Forecast
@@ -40,7 +41,7 @@ def isin(work: Work, x: Value, values: Sourced) -> Value:
     if is_text(x.dtype):
         codes, positions = text_positions(work, values, entries(x))
         return map_entries(x, lambda _: followed(work, codes, positions != ABSENT))
-    flat, stretch = contiguous(work, entries(x)).reshape(-1), layout.STRETCH
+    flat, stretch = contiguous(work, entries(x)).reshape(-1), TUNING.stretch
     if not values.column and (marked := among_close(work, flat, entries(values.value))) is not None:
         return map_entries(x, lambda each: marked.reshape(each.shape))
     keys = Keys.of(work, values, allows_fractions=True)

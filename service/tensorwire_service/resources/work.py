@@ -10,10 +10,7 @@ from .lane import Lane, Weight
 from .limits import Limits
 from .memory import Claim
 from .pool import Pool
-
-# Costs are in bytes moved, or the equivalent in time.
-SPLIT_COST = 8 << 20
-CHUNK_COST = 16 << 20
+from .tuning import TUNING
 
 Task: TypeAlias = Callable[[int, int], None]
 P = TypeVar("P")
@@ -96,21 +93,22 @@ class Work:
     def split(self, task: Task, count: int, cost: float) -> None:
         """Cover range(count) with calls of task(start, stop), in parallel if the cost is high."""
         self.lane.spend(cost)
-        if cost >= SPLIT_COST and (parts := self._parts(count, cost)) > 1:
+        if cost >= TUNING.split_cost and (parts := self._parts(count, cost)) > 1:
             self._share(task, [count * part // parts for part in range(parts + 1)])
         elif count:
             task(0, count)
 
     @staticmethod
     def is_worth_splitting(cost: float) -> bool:
-        return cost >= SPLIT_COST
+        return cost >= TUNING.split_cost
 
     def _parts(self, count: int, cost: float) -> int:
         self.deadline.check()
         threads = self.pool.threads
         # A few chunks a thread even out the load; a cap on their size keeps the time-out near.
-        for_balance = threads * min(4, -(-cost // (threads * SPLIT_COST))) if threads > 1 else 1
-        return max(1, min(count, int(max(for_balance, cost // CHUNK_COST)), 1 << 16))
+        each = min(4, -(-cost // (threads * TUNING.split_cost)))
+        for_balance = threads * each if threads > 1 else 1
+        return max(1, min(count, int(max(for_balance, cost // TUNING.chunk_cost)), 1 << 16))
 
     def _share(self, task: Task, bounds: Sequence[int]) -> None:
         def chunk(index: int) -> None:

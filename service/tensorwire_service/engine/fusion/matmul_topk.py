@@ -23,6 +23,7 @@ from ...kernels.layout import Exclusions, repeated
 from ...ops._declaration import Role
 from ...ops._screen import resident
 from ...ops.topk import Selection, TopK
+from ...resources.tuning import TUNING
 from ...resources.work import Work
 from ..bound_step import BoundStep, held_to
 from ..forecasting import ProgramForecast
@@ -30,9 +31,6 @@ from ..program import Step
 from ._affine import folded, is_searchable
 from ._scoring import AFFINE_ROLES, Scoring
 from ._shared import LEFT_TO_THE_GPU, Producer, is_left_to_the_gpu
-
-# Keeping more than one column in this many costs more than the scores themselves.
-LEAST_SAVING = 64
 
 
 def chain_to(step: Step, producer: Producer) -> tuple[Step, ...] | None:
@@ -92,8 +90,9 @@ def attempt(work: Work, chain: list[BoundStep]) -> dict[str, Value] | str:
     with scoring.topk.named_in_errors():
         slots, exclusions = selection.slots(work, scoring.exclude)
         wanted = along.count * k + (0 if exclusions is None else int(exclusions.counts.sum()))
-        if slots is None or wanted * LEAST_SAVING > along.count * columns:
-            return f"topk keeps or excludes more than 1/{LEAST_SAVING} of the {columns:,} columns"
+        share = TUNING.fused_topk_share
+        if slots is None or wanted * share > along.count * columns:
+            return f"topk keeps or excludes more than 1/{share} of the {columns:,} columns"
 
         def compute() -> TopK:
             return selection.result(*_by_tiles(work, scoring, selection, slots, exclusions))

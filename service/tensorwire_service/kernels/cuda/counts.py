@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import INT64, Tensor
 
-from ..layout import STRETCH
+from ...resources.tuning import TUNING
 from .runtime import Array, device_function, xp
 from .tensor import AnyTensor, fetched
 
@@ -38,8 +38,8 @@ def _pattern_of(x: Tensor) -> tuple[int, int, int, int] | None:
 
 def _first_break(x: Tensor, distance: int, rise: int) -> int | None:
     """The first number that is not `rise` above the one `distance` before it."""
-    for start in range(distance, len(x), STRETCH):
-        later = x[start : start + STRETCH]
+    for start in range(distance, len(x), TUNING.stretch):
+        later = x[start : start + TUNING.stretch]
         breaks = later - x[start - distance :][: len(later)] != rise
         if breaks.any():
             return start + int(breaks.argmax())

@@ -3,13 +3,13 @@ import numpy as np
 from tensorwire._core.dtypes import INT64, Tensor
 from tensorwire._core.ragged import offsets_of
 
+from ....resources.tuning import TUNING
 from ....resources.work import Work
-from ... import layout
 
 
 def true_places(work: Work, mask: Tensor) -> Tensor:
     """As `np.flatnonzero`, but counted first, so that the result's size is known."""
-    firsts = range(0, len(mask), layout.STRETCH)
+    firsts = range(0, len(mask), TUNING.stretch)
     pieces = [mask[first : first + firsts.step] for first in firsts]
     counts = np.empty(len(pieces), INT64)
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from tensorwire._core.dtypes import INT64, DType, Tensor
 
+from ....resources.tuning import TUNING
 from ....resources.work import Work
 from ..parallel.loops import loop_over, run_loop
-from ..parallel.split import WIDEST_TILE
 from ..pointwise.drivers import contiguous
 from ..simd.addresses import address_of
 from ..simd.emitting import I64, for_steps
@@ -35,7 +35,7 @@ def pick_from_rows(work: Work, x: Tensor, places: Tensor) -> Tensor | None:
     """None for other shapes and dtypes, or if a place is out of range. Negatives count back."""
     if not (x.ndim == places.ndim == 2 and places.dtype == INT64 and len(x) == len(places)):
         return None
-    if not (x.size and 0 < places.shape[1] <= WIDEST_TILE):
+    if not (x.size and 0 < places.shape[1] <= TUNING.max_band_items):
         return None
     loop, held = _PICKS.addresses(work, unsigned(1))[f"pick{x.itemsize}"], work.budget.held
     x, places = contiguous(work, x), contiguous(work, places)

@@ -6,14 +6,13 @@ import numpy as np
 
 from tensorwire._core.dtypes import INT64, Tensor
 
+from ....resources.tuning import TUNING
 from ....resources.work import Work
 from ...layout import Segments, lengths_of, numbers_in, running_offsets, tabulated
 from ..jit import Counts, CountsOut, Items, ItemsOut, kernel
 from ..parallel.split import segment_at, split_rows, touch_pages
 from ..pointwise.drivers import flat_bits
 
-# A chunk has at least this many rows, so that it reads and writes whole cache lines.
-BAND_ROWS = 256
 _LINES_AT_ONCE = 32
 _ITEM_COST = 16
 
@@ -63,7 +62,9 @@ def _transposed(work: Work, x: Tensor, offsets: Tensor, inner: int, back: bool) 
         touch_pages(work, out)
         source, target = flat_bits(work, x), flat_bits(work, out)
         task = partial(_transpose, work, source, offsets, inner, back, target)
-        split_rows(work, task, offsets.item(-1), inner, out.size * _ITEM_COST, BAND_ROWS)
+        split_rows(
+            work, task, offsets.item(-1), inner, out.size * _ITEM_COST, TUNING.transposed_band_rows
+        )
     return out
 
 

@@ -4,10 +4,8 @@ import numpy as np
 
 from tensorwire._core.dtypes import BOOL, FLOAT32, FLOAT64, INT64, Tensor
 
-# Converting to floats pays once each entry is used this often.
-FLOAT_SIDE = 16
-# Below this, one more call of NumPy takes longer than the product.
-SMALLEST_ROUTED = 1 << 15
+from ....resources.tuning import TUNING
+
 # Each item of the operands and the result, as float64 and as int64.
 SCRATCH_BYTES = 16
 _EXACT_IN_FLOAT64 = 1 << 53
@@ -18,10 +16,10 @@ _SHORTEST_RUN = 32
 def integer_product(x: Tensor, y: Tensor) -> Tensor:
     """np.matmul for tiles of one dtype, by the fastest way that is exact."""
     depth, columns = y.shape[-2:]
-    if max(x.size * columns, y.size * x.shape[-2]) < SMALLEST_ROUTED:
+    if max(x.size * columns, y.size * x.shape[-2]) < TUNING.min_routed_multiplications:
         product: Tensor = np.matmul(x, y)
         return product
-    suits_floats = min(x.shape[-2], columns) >= FLOAT_SIDE
+    suits_floats = min(x.shape[-2], columns) >= TUNING.integer_blas_side
     # matmul goes down the columns of y, however they lie; einsum follows the memory.
     run = depth if columns == 1 or y.strides[-2] < y.strides[-1] else columns
     if suits_floats and x.dtype == BOOL:

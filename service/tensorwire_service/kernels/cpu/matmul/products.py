@@ -7,6 +7,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import BOOL, FLOAT32, DType, Tensor, is_float, is_half
 
+from ....resources.tuning import TUNING
 from ....resources.work import Work
 from ...layout import Exclusions, Segments, numbers_in, tabulated
 from ...ordering import Order, order_of, values_of
@@ -14,7 +15,7 @@ from ...results import product_shape
 from ..indexing.gather import pick, take, take_runs
 from ..indexing.segments import fiber_offsets
 from ..parallel import blas
-from ..parallel.split import COSTLIEST_CHUNK, split_slabs, touch_pages
+from ..parallel.split import split_slabs, touch_pages
 from ..pointwise.drivers import contiguous, converted, joined
 from ..sort.sorting import argsort
 from ..topk.exclusions import kept
@@ -24,8 +25,6 @@ from . import tiles
 from .integers import SCRATCH_BYTES, integer_product
 from .scores import DEEPEST, packed_queries, scores
 
-# With this many columns for each row, x is a few queries and y is a table.
-FLIP_RATIO = 16
 _NARROW_COLUMNS = 32
 _FLOAT_MULTIPLICATIONS_A_BYTE = 4
 _INTEGER_MULTIPLICATION_COST = 8
@@ -45,14 +44,14 @@ class Product:
         self._cost = _cost(rows, depth, columns, dtype)
         # A few queries against a table's rows have a kernel of their own, for the transpose.
         self._is_flipped = (
-            1 < rows <= columns // FLIP_RATIO
+            1 < rows <= columns // TUNING.flip_ratio
             and y.strides[0] < y.strides[1]
             and self._computed_as == FLOAT32
             and 0 < depth <= DEEPEST
         )
         # So have many rows against a few columns, which BLAS would first copy.
         self._is_narrow = (
-            1 < columns <= min(rows // FLIP_RATIO, _NARROW_COLUMNS)
+            1 < columns <= min(rows // TUNING.flip_ratio, _NARROW_COLUMNS)
             and x.strides[1] < x.strides[0]
             and self._computed_as == FLOAT32
             and 0 < depth <= DEEPEST
@@ -204,7 +203,7 @@ def multiplied(work: Work, x: Tensor, y: Tensor, dtype: DType) -> Tensor:
     out = work.budget.empty(product_shape(x.shape, y.shape), dtype)
     batch, (rows, columns), depth = out.shape[:-2], out.shape[-2:], x.shape[-1]
     x, y = (np.broadcast_to(each, (*batch, *each.shape[-2:])) for each in (x, y))
-    if max(rows * columns, rows * depth, depth * columns) >= tiles.TILE_ITEMS or not batch:
+    if max(rows * columns, rows * depth, depth * columns) >= TUNING.product_tile_items or not batch:
         held = work.budget.held
         for index in np.ndindex(batch):
             Product(work, x[index], y[index], out.dtype).write(out[index])
@@ -217,7 +216,7 @@ def multiplied(work: Work, x: Tensor, y: Tensor, dtype: DType) -> Tensor:
     else:
         scratch = (x.size + y.size + out.size) * SCRATCH_BYTES
     # Each thread converts one slab at a time, and an item costs at least a quarter of its scratch.
-    work.budget.reserve(min(scratch, work.pool.threads * 4 * COSTLIEST_CHUNK))
+    work.budget.reserve(min(scratch, work.pool.threads * 4 * TUNING.max_chunk_cost))
 
     def task(index: Any) -> None:
         target = out[index]

@@ -16,8 +16,8 @@ import numpy as np
 
 from tensorwire._core.dtypes import INT64
 
-from ....resources import work as splitting
 from ....resources.team import RegionBody
+from ....resources.tuning import TUNING
 from ....resources.work import Work
 from ..jit import CountsOut, inline
 from ..simd.addresses import Address, atomic_add, atomic_load, atomic_store, pause, start_of
@@ -52,11 +52,11 @@ def parallel_for(
     by their addresses. If the work is uneven, the first n items cost `cost_before(n)`.
     """
     work.lane.spend(cost)
-    if cost * _PARALLEL_SHARE < splitting.SPLIT_COST:
+    if cost * _PARALLEL_SHARE < TUNING.split_cost:
         region = np.array((0, count, count, count, 1, 0, 0, 0, *arguments, 0), INT64)
         body(region, 0)
         return bool(region.item(IS_REFUSED))
-    shortest = max(int(count * splitting.SPLIT_COST / (cost * _CHUNK_SHARE)), 1)
+    shortest = max(int(count * TUNING.split_cost / (cost * _CHUNK_SHARE)), 1)
     pool, team = work.pool, work.pool.team
     # Beside a served request, the CPUs have other uses.
     wake_flag = team.wake_flag_address if work.lane.weight is None and pool.has_a_cpu_each else 0
@@ -75,9 +75,7 @@ def parallel_for(
 def _rounds(
     count: int, cost: float, threads: int, cost_before: Callable[[int], float] | None
 ) -> Iterator[tuple[int, int]]:
-    rounds = (
-        min(int(cost // (threads * _CHUNKS_A_ROUND * splitting.CHUNK_COST)), count // threads) + 1
-    )
+    rounds = min(int(cost // (threads * _CHUNKS_A_ROUND * TUNING.chunk_cost)), count // threads) + 1
     if cost_before is None or rounds == 1:
         return pairwise([count * number // rounds for number in range(rounds + 1)])
     cuts = (bisect_left(range(count), cost * n / rounds, key=cost_before) for n in range(1, rounds))

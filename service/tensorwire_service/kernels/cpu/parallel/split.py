@@ -12,24 +12,17 @@ from typing import Any, TypeAlias
 
 from tensorwire._core.dtypes import Shape, Tensor
 
+from ....resources.tuning import TUNING
 from ....resources.work import Task, Work
 from ..jit import Counts, inline
 
 # Called with the first row or segment, their end, the first column, and their end.
 TileTask: TypeAlias = Callable[[int, int, int, int], None]
 
-# A chunk that costs more is cut again. The slowest loops take a few tenths of a second over it.
-COSTLIEST_CHUNK = 32 << 20
-# A band of more items is cut across.
-WIDEST_TILE = 1 << 18
-# Threads share a segment's columns in groups of this many.
-COLUMN_GROUP = 256
 # Reading a segment's offsets, and entering its loop.
 SEGMENT_COST = 16
 # A cache miss, for a row that is found by its position.
 ROW_COST = 32
-# The system takes a few tenths of a second to supply this much fresh memory.
-FRESH_BYTES = 128 << 20
 _ENOUGH_SLABS = 16
 
 
@@ -57,7 +50,7 @@ def _cut_slab(
             thin = (*index[:axis], slice(at, at + 1), *index[axis + 1 :])
             _cut_slab(work, task, thin, thinnest, thinnest_cost)
 
-    is_too_thick = thinnest_cost > COSTLIEST_CHUNK and max(thinnest) > 1
+    is_too_thick = thinnest_cost > TUNING.max_chunk_cost and max(thinnest) > 1
     work.split(cut_further if is_too_thick else slab, shape[axis], cost)
 
 
@@ -70,7 +63,7 @@ def split_rows(
         task(0, rows, 0, inner)
         return
     band = min(band, rows) or 1
-    width = max(WIDEST_TILE // band, 1)
+    width = max(TUNING.max_band_items // band, 1)
     if inner <= width:
         bands = -(-rows // band)
         work.split(lambda a, b: task(a * band, min(b * band, rows), 0, inner), bands, cost)
@@ -105,7 +98,7 @@ def split_uneven(work: Work, task: Task, count: int, cost_before: Callable[[int]
 
 def split_tiles(work: Work, task: TileTask, offsets: Tensor, inner: int, item_cost: float) -> None:
     """Cover segments and their columns. A segment is never cut short, so `cut` long ones first."""
-    count, groups = len(offsets) - 1, inner // COLUMN_GROUP
+    count, groups = len(offsets) - 1, inner // TUNING.column_group
 
     def cost_before(segment: int) -> float:
         # Each segment has a row of results, even an empty one.
@@ -118,17 +111,22 @@ def split_tiles(work: Work, task: TileTask, offsets: Tensor, inner: int, item_co
 
     def by_columns(start: int, stop: int) -> None:
         def columns(first: int, end: int) -> None:
-            task(start, stop, first * COLUMN_GROUP, inner if end == groups else end * COLUMN_GROUP)
+            task(
+                start,
+                stop,
+                first * TUNING.column_group,
+                inner if end == groups else end * TUNING.column_group,
+            )
 
         work.split(columns, groups, cost_before(stop) - cost_before(start))
 
     def by_segments(start: int, stop: int) -> None:
-        if groups > 1 and cost_before(stop) - cost_before(start) > COSTLIEST_CHUNK:
+        if groups > 1 and cost_before(stop) - cost_before(start) > TUNING.max_chunk_cost:
             by_columns(start, stop)
         else:
             task(start, stop, 0, inner)
 
-    if groups > count and cost <= groups * COSTLIEST_CHUNK:
+    if groups > count and cost <= groups * TUNING.max_chunk_cost:
         by_columns(0, count)
     else:
         split_uneven(work, by_segments, count, cost_before)
@@ -139,7 +137,7 @@ def touch_pages(work: Work, out: Tensor) -> None:
 
     A first write makes the system clear a page, of up to 2 MiB. One chunk could pay for them all.
     """
-    if out.nbytes > FRESH_BYTES:
+    if out.nbytes > TUNING.fresh_bytes:
         firsts = out.ravel()[:: PAGESIZE // out.itemsize]
         work.split(lambda start, stop: firsts[start:stop].fill(0), len(firsts), out.nbytes)
 

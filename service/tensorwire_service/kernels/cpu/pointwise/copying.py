@@ -6,6 +6,7 @@ from math import prod
 
 from tensorwire._core.dtypes import Tensor
 
+from ....resources.tuning import TUNING
 from ....resources.work import Work
 from ..jit import CountsOut, kernel
 from ..parallel.regions import (
@@ -20,9 +21,6 @@ from ..simd.addresses import address_of
 from ..simd.loops import call_loop
 from .moves import address_of_move
 
-TILE_BYTES = 32 << 10
-# Of a tile that is transposed: its lines, and their length in bytes.
-TRANSPOSED_LINES, TRANSPOSED_BYTES = 64, 512
 # For an item that is not moved as part of a run.
 _ITEM_COST = 8
 _AXES = 3
@@ -35,12 +33,12 @@ def copy_in_tiles(work: Work, out: Tensor, source: Tensor) -> bool:
     if len(axes) > _AXES or not all(stride for _, _, stride in axes):
         return False
     *outer, along = [(1, 0, 0)] * (_AXES - len(axes)) + axes
-    length = min(along[0], max(TILE_BYTES // size, 1))
-    lines, is_run = max(TILE_BYTES // (length * size), 1), along[1:] == (size, size)
+    length = min(along[0], max(TUNING.copy_tile_bytes // size, 1))
+    lines, is_run = max(TUNING.copy_tile_bytes // (length * size), 1), along[1:] == (size, size)
     if not is_run and any(stride == size for _, _, stride in outer):
         outer.sort(key=lambda axis: axis[2] == size)
-        lines = min(TRANSPOSED_LINES, outer[1][0])
-        length = max(TRANSPOSED_BYTES * TRANSPOSED_LINES // (size * lines), 1)
+        lines = min(TUNING.transposed_lines, outer[1][0])
+        length = max(TUNING.transposed_line_bytes * TUNING.transposed_lines // (size * lines), 1)
     down, across = -(-outer[1][0] // lines), -(-along[0] // length)
     start = address_of(out), address_of(source)
     arguments = *start, *outer[0][1:], *outer[1], *along, lines, length, down, across
@@ -87,13 +85,13 @@ def join_rows(work: Work, out: Tensor, xs: Sequence[Tensor], axis: int) -> bool:
     False, with nothing done, unless the parts are contiguous, in its dtype, and its rows short.
     """
     rows, size = prod(out.shape[:axis]), out.itemsize
-    if out.nbytes > rows * TILE_BYTES:
+    if out.nbytes > rows * TUNING.copy_tile_bytes:
         return False
     if not all(x.flags.c_contiguous and x.dtype == out.dtype for x in xs):
         return False
     parts = [each for x in xs if x.size for each in (address_of(x), x.size // rows)]
     row_bytes = out.nbytes // rows
-    arguments = address_of(out), row_bytes, size, TILE_BYTES // row_bytes, *parts
+    arguments = address_of(out), row_bytes, size, TUNING.copy_tile_bytes // row_bytes, *parts
     body = partial(_join_rows, work, address_of_move(work, size))
     parallel_for(
         work, body, rows, 2 * out.nbytes + _ITEM_COST * rows * len(xs), (out, xs), arguments

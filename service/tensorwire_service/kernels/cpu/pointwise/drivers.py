@@ -7,6 +7,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import DType, Shape, Tensor, is_float, is_half
 
+from ....resources.tuning import TUNING
 from ....resources.work import Work
 from ...formula import one_cast, one_operation
 from ...results import joined_layout
@@ -17,8 +18,6 @@ from .interpreter import evaluate
 _BITS = {size: np.dtype(f"i{size}") for size in (1, 2, 4, 8)}
 # An item that NumPy converts from or to a half, in software.
 _HALF_COST = 64
-# NumPy starts sooner on less.
-SMALLEST_TILED = 128 << 10
 # Threads share each of so many parts of a join, and share out more.
 _FEW_PARTS = 16
 
@@ -61,7 +60,11 @@ def copy_into(work: Work, out: Tensor, source: Tensor) -> None:
             np.copyto(out[index], source[index], casting="unsafe")
 
     moves_bits = out.dtype == source.dtype
-    if moves_bits and out.nbytes >= SMALLEST_TILED and copy_in_tiles(work, out, source):
+    if (
+        moves_bits
+        and out.nbytes >= TUNING.min_tiled_copy_bytes
+        and copy_in_tiles(work, out, source)
+    ):
         return
     if out.size:
         split_slabs(work, task, out.shape, _cost(out, source, moves_bits=moves_bits))
@@ -93,7 +96,7 @@ def contiguous(work: Work, x: Tensor, dtype: DType | None = None) -> Tensor:
 def joined(work: Work, xs: list[Tensor], axis: int) -> Tensor:
     shape, dtype, places = joined_layout(xs, axis)
     out = work.budget.empty(shape, dtype)
-    if out.nbytes >= SMALLEST_TILED and join_rows(work, out, xs, axis):
+    if out.nbytes >= TUNING.min_tiled_copy_bytes and join_rows(work, out, xs, axis):
         return out
 
     def task(start: int, stop: int) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import INT64, DType, Shape, Tensor
 
+from ....resources.tuning import TUNING
 from ....resources.work import Work
 from ...formula import Formula, PerSequence, Refused, Term
 from ...layout import NO_ROWS
@@ -41,14 +42,8 @@ from .operands import (
 )
 from .operations import OPERATIONS
 
-# Items in a block. The few blocks that an instruction touches fit in the first-level cache.
-BLOCK = 512
-# With one instruction nothing waits in the cache, so longer blocks save the calls between them.
-LONE_BLOCK = 2048
 # A formula with many slots gets shorter blocks, so that a thread's buffers stay near this size.
 _BUFFER_BYTES = 256 << 10
-# Operands and a result of this size do not stay in a CPU's caches, so the result goes past them.
-STREAMED_BYTES = 16 << 20
 _WIDEST_ITEM = 8
 # For an entry that is copied into a buffer first, at worst from a cache line of its own.
 _GATHER_COST = 16
@@ -100,7 +95,7 @@ def evaluate_into(
         views.append((each.shape, each.strides, each.itemsize, is_per_sequence))
         tensors.append(each)
         touched += each.nbytes
-    key = (formula, out.shape, BLOCK, LONE_BLOCK, *views)
+    key = (formula, out.shape, TUNING.formula_block, TUNING.instruction_block, *views)
     prepared = _cache.get(key)
     if prepared is None:
         if len(_cache) >= _FORMULAS_KEPT:
@@ -109,7 +104,7 @@ def evaluate_into(
         _cache[key] = prepared
     instructions, walks, slots, block, buffer_bytes, scratch_words, cost = prepared
     tensors.append(out)
-    sizes = slots, block, buffer_bytes, out.itemsize, size, touched >= STREAMED_BYTES
+    sizes = slots, block, buffer_bytes, out.itemsize, size, touched >= TUNING.streamed_bytes
 
     def body(region: Tensor, thread_id: int) -> bool:
         scratch = np.empty(scratch_words, INT64)
@@ -133,7 +128,11 @@ def _prepare(work: Work, formula: Formula, views: list[View], shape: Shape, size
         instructions.append(address_of_loop(work, operation, dtype))
         instructions += (places[each] for each in (*padded, Term(False, position)))
     affordable = _BUFFER_BYTES // (slots * 2 * _WIDEST_ITEM * GRAIN) * GRAIN
-    block = min(BLOCK if len(formula) > 1 else LONE_BLOCK, max(affordable, GRAIN), size)
+    block = min(
+        TUNING.formula_block if len(formula) > 1 else TUNING.instruction_block,
+        max(affordable, GRAIN),
+        size,
+    )
     walks = [walk_for(each, shape, block, address_of_move(work, each.itemsize)) for each in views]
     gathered = sum(not (walk[IS_CONTIGUOUS] or walk[PERIOD]) for walk in walks)
     # Room for a block after any start within a period, for whole vectors, and for a last line.

@@ -7,6 +7,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import Tensor
 
+from ....resources.tuning import TUNING
 from ....resources.work import Work
 from ...layout import Segments, Weights, cut, even_offsets
 from ...results import sum_dtype
@@ -16,8 +17,6 @@ from . import sums
 from .extremes import extremes
 from .loops import piece_rows
 
-TILE_ITEMS = 1 << 16
-TILE_ROWS = 64
 # An item of a tile is held twice, gathered and multiplied, in 8 bytes at most.
 _ITEM_BYTES = 16
 
@@ -45,10 +44,10 @@ def _reduce_products(
     offsets = bags.offsets if pieces is None else pieces.offsets
     partial = work.budget.empty((len(offsets) - 1, inner), wide)
     # A tile is the pieces that start within `tile_rows` rows, so its last one can be long.
-    tile_rows = max(TILE_ITEMS // inner, 1)
+    tile_rows = max(TUNING.bag_tile_items // inner, 1)
     cuts = offsets.searchsorted(np.arange(0, len(rows), tile_rows))
     bounds = np.unique([0, *cuts.tolist(), len(partial)]).tolist()
-    at_once = tile_rows + (piece_rows(1) if inner == 1 else max(tile_rows, TILE_ROWS))
+    at_once = tile_rows + (piece_rows(1) if inner == 1 else max(tile_rows, TUNING.bag_tile_rows))
     work.budget.reserve(min(len(rows), work.pool.threads * at_once) * inner * _ITEM_BYTES)
 
     def products(alone: Work, used: slice) -> Tensor:

@@ -13,6 +13,7 @@ from numba.core import cgutils
 
 from tensorwire._core.dtypes import INT64, DType, Tensor
 
+from ....resources.tuning import TUNING, Tuning
 from ....resources.work import Work
 from ...layout import NO_ROWS, EvenSegments, Pieces, Segments, cut
 from ..parallel.loops import run_loop
@@ -22,10 +23,7 @@ from ..simd.emitting import CACHE_LINE, I64, for_steps, is_set, least, prefetch_
 from ..simd.memory import Memory
 from ..simd.vectors import Vector
 
-PIECE_ITEMS = 1 << 18
-PIECE_ROWS = 1 << 10
-# At most `_WIDEST_TILE`, for which the loops have room.
-TILE_COLUMNS = _WIDEST_TILE = 1024
+_WIDEST_TILE = Tuning().reduce_tile_columns
 ACROSS_LANES = 16
 _ROWS_AT_ONCE = 4
 # How far ahead listed rows are fetched: at least so many, and for narrow ones so many bytes.
@@ -58,7 +56,7 @@ class Reducing(NamedTuple):
 
 def piece_rows(inner: int) -> int:
     """It follows from the shape alone, so that sums do not depend on the thread count."""
-    return max(PIECE_ROWS, PIECE_ITEMS // inner)
+    return max(TUNING.reduce_piece_rows, TUNING.reduce_piece_items // inner)
 
 
 def pieces_of(work: Work, segments: Segments | EvenSegments) -> Pieces | None:
@@ -88,7 +86,7 @@ def reduce_by(
 ) -> None:
     """The matrix is contiguous. `listed` is empty, unless the segments are runs of it."""
     matrix, inner = segments.matrix, segments.inner
-    tiles, row_bytes = -(-inner // TILE_COLUMNS), inner * matrix.itemsize
+    tiles, row_bytes = -(-inner // TUNING.reduce_tile_columns), inner * matrix.itemsize
     row_cost = 2 * row_bytes + ROW_COST if len(listed) else row_bytes
     segment_cost = out.itemsize * inner + SEGMENT_COST
     cost_before: Callable[[int], float] | None = None
@@ -107,7 +105,15 @@ def reduce_by(
     ahead = max(min(_BYTES_AHEAD // row_bytes, _MOST_ROWS_AHEAD), _ROWS_AHEAD)
     runs = len(listed) and address_of(listed), len(listed) - 1, ahead
     results = address_of(out), len(places) and address_of(places), divides, rounds
-    arguments = address_of(matrix), inner, *bounds, *runs, TILE_COLUMNS, tiles, *results
+    arguments = (
+        address_of(matrix),
+        inner,
+        *bounds,
+        *runs,
+        TUNING.reduce_tile_columns,
+        tiles,
+        *results,
+    )
     cost, arrays = rows * row_cost + len(out) * segment_cost, (segments, listed, out, places)
     run_loop(work, loop, len(out) * tiles, cost, arrays, arguments, cost_before)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import FLOAT64, INT64, DType, Tensor
 
+from ....resources.tuning import TUNING
 from ....resources.work import Work
 from ...formula import one_cast
 from ...layout import even_offsets, stretches
@@ -21,12 +22,6 @@ from . import transposed
 from .recipes import Finish, Gives, recipes
 from .sweeps import SWEEP_COST, addresses_of
 
-# A tile has at most this many columns, and takes segments until it has this many entries.
-TILE_COLUMNS = 1024
-TILE_ITEMS = 4096
-# A segment that would make a tile of more entries is cut into pieces, for threads to share and for
-# the deadline to fall between. The cuts depend on the shape alone, and so the result does.
-LONGEST_TILE = 1 << 20
 _PIECES_IN_THE_LONGEST = 8
 _FEWEST_SHARED_COLUMNS = 64
 _NOT_KEPT = np.empty(0, FLOAT64)
@@ -65,7 +60,7 @@ def _run(
         _Sweeper(work, name, x, out).run(offsets, totals)
     elif not transposed.is_worth_transposing(recipes(x.dtype)[name], length, inner):
         _Sweeper(work, name, x, out).run(even_offsets(work, count, length), totals)
-    elif length * inner <= transposed.LARGEST_TILE:
+    elif length * inner <= TUNING.max_transposed_sweep_items:
         transposed.run_transposed(work, name, x, out, totals)
     else:  # A few long columns, which are transposed whole.
         copy = one_cast(x.dtype, x.dtype)
@@ -87,8 +82,12 @@ class _Sweeper:
         self._recipe = recipes(x.dtype)[name]
         self._loops = np.array(addresses_of(work, name, x.dtype, self._inner == 1), INT64)
         # A row of a few columns takes as long as a whole vector.
-        width = 1 if self._inner == 1 else min(max(self._inner, VECTOR_BYTES // 4), TILE_COLUMNS)
-        self._longest = max(LONGEST_TILE // width, 1)
+        width = (
+            1
+            if self._inner == 1
+            else min(max(self._inner, VECTOR_BYTES // 4), TUNING.sweep_tile_columns)
+        )
+        self._longest = max(TUNING.max_sweep_items // width, 1)
 
     def run(self, offsets: Tensor, totals: Tensor) -> None:
         """Fills `totals` too, unless it is empty."""
@@ -134,10 +133,10 @@ class _Sweeper:
 
         def task(first: int, end: int) -> None:
             stop = inner * end // shares
-            for left in range(inner * first // shares, stop, TILE_COLUMNS):
+            for left in range(inner * first // shares, stop, TUNING.sweep_tile_columns):
                 for at in range(len(pieces) - 1):
                     work.deadline.check()
-                    tile = 0, 1, left, min(left + TILE_COLUMNS, stop)
+                    tile = 0, 1, left, min(left + TUNING.sweep_tile_columns, stop)
                     self._sweep_tile(loop, pieces[at : at + 2], peaks, totals, True, *tile)
 
         work.split(task, shares, (pieces.item(-1) - pieces.item(0)) * inner * SWEEP_COST)
@@ -157,10 +156,10 @@ class _Sweeper:
         resumes: bool,
         *tile: int,
     ) -> None:
-        scratch = np.empty(2 * (TILE_COLUMNS + VECTOR_BYTES), FLOAT64)
+        scratch = np.empty(2 * (TUNING.sweep_tile_columns + VECTOR_BYTES), FLOAT64)
         memory = address_of(self._x), address_of(self._out), self._x.itemsize, offsets, self._inner
         kept = peaks.ravel(), totals.ravel(), resumes
-        limits = TILE_COLUMNS, TILE_ITEMS, self._longest
+        limits = TUNING.sweep_tile_columns, TUNING.sweep_tile_items, self._longest
         _sweep_tiles(self._work, loops, *memory, *kept, scratch, *limits, *tile)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import FLOAT64, INT64, Tensor
 
+from ....resources.tuning import TUNING
 from ....resources.work import Work
 from ..jit import Counts, ItemsOut, inline, kernel
 from ..pointwise.moves import address_of_move
@@ -19,27 +20,25 @@ from ..simd.vectors import VECTOR_BYTES
 from .recipes import Recipe, takes_exponentials
 from .sweeps import SWEEP_COST, addresses_of
 
-# From this length, or this many columns, the vectors are full enough as the fibers lie.
-SHORT_FIBER, FEW_COLUMNS = 48, 8
 # Short fibers are swapped so many at a time, which fills the widest vector.
 _SIDE_BY_SIDE = 16
-# A tile takes segments until it has this many entries. One segment may have up to LARGEST_TILE.
-TILE_ITEMS, LARGEST_TILE = 3000, 1 << 17
 
 
 def is_worth_transposing(recipe: Recipe, length: int, inner: int) -> bool:
     if not takes_exponentials(recipe):  # Then transposing costs more than the sweeps.
-        return 0 < length * inner < FEW_COLUMNS
-    return length > 0 and (length < SHORT_FIBER if inner == 1 else inner < FEW_COLUMNS)
+        return 0 < length * inner < TUNING.min_swept_columns
+    return length > 0 and (
+        length < TUNING.min_swept_length if inner == 1 else inner < TUNING.min_swept_columns
+    )
 
 
 def run_transposed(work: Work, name: str, x: Tensor, out: Tensor, totals: Tensor) -> None:
     """x is (segments, length, inner). Fills `totals` or, if that is empty, `out`."""
     count, length, inner = x.shape
-    is_along = length >= SHORT_FIBER
+    is_along = length >= TUNING.min_swept_length
     loops = np.array(addresses_of(work, name, x.dtype, is_along), INT64)
     moves = address_of_move(work, x.itemsize), address_of_move(work, FLOAT64.itemsize)
-    at_once = TILE_ITEMS // (length * inner) + 1
+    at_once = TUNING.transposed_sweep_items // (length * inner) + 1
     at_once = min(at_once if is_along else at_once + -at_once % _SIDE_BY_SIDE, count)
     offsets = np.arange(at_once * inner + 1, dtype=INT64) * length
     words = at_once * inner * (length + 2) + 2 * VECTOR_BYTES

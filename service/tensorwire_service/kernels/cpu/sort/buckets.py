@@ -12,6 +12,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import INT64, Tensor
 
+from ....resources.tuning import TUNING
 from ....resources.work import Work
 from ...layout import numbers_in, stretches
 from ...ordering import Order
@@ -20,11 +21,6 @@ from ..parallel.split import touch_pages
 from ..pointwise.drivers import copied, copy_into
 from ..simd.order import key_of
 
-# NumPy's slowest sort, the stable one, takes about half a second over this many.
-LONGEST_BUCKET = 1 << 22
-# These fit the second-level cache.
-USUAL_BUCKET = 1 << 15
-BIN_BITS = 16
 # Writing to more places at once is slower than sorting longer buckets.
 _MOST_BUCKETS = 512
 _ITEM_COST = 32
@@ -57,7 +53,7 @@ def partition(
     unsorted = []
     for start, stop in pairwise(bounds):
         bucket = target.sliced(slice(start, stop))
-        if 1 < stop - start <= LONGEST_BUCKET:
+        if 1 < stop - start <= TUNING.max_bucket:
             unsorted.append(slice(start, stop))
         elif stop - start > 1 and _survey(work, bucket.bits, order).falls:
             parts = _partition_in_place(work, bucket, order, min(wanted, stop) - start)
@@ -106,10 +102,10 @@ def _partition_once(
 ) -> tuple[Entries, list[int]]:
     """Gives the entries, and the bounds of the buckets. Those past `wanted` are left out."""
     size, spread = len(source.bits), survey.highest - survey.lowest
-    shift = max(spread.bit_length() - BIN_BITS, 0)
+    shift = max(spread.bit_length() - TUNING.bucket_bin_bits, 0)
     binning = (order, survey.lowest, shift)
     # Each share has counts of its own, which tell it where in each bucket to write.
-    shares = max(work.pool.threads, -(-size // LONGEST_BUCKET))
+    shares = max(work.pool.threads, -(-size // TUNING.max_bucket))
     ends = [size * share // shares for share in range(shares + 1)]
     counts = work.budget.empty((shares, (spread >> shift) + 1), INT64)
 
@@ -140,7 +136,7 @@ def _partition_once(
 
 def _bucket_openings(in_bin: Tensor, size: int) -> Tensor:
     """Which bins start a bucket. One is at most twice the usual size, or else a single bin."""
-    usual = min(max(USUAL_BUCKET, size // _MOST_BUCKETS), LONGEST_BUCKET // 2)
+    usual = min(max(TUNING.usual_bucket, size // _MOST_BUCKETS), TUNING.max_bucket // 2)
     crossings = np.diff((in_bin.cumsum() - in_bin) // usual, prepend=-1)
     openings: Tensor = (crossings > 0) | (in_bin > usual)
     return openings

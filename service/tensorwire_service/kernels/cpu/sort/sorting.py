@@ -8,18 +8,16 @@ import numpy as np
 
 from tensorwire._core.dtypes import INT64, DType, Tensor, is_float
 
+from ....resources.tuning import TUNING
 from ....resources.work import Task, Work
 from ...layout import NO_ROWS, Segments, stretches
 from ...ordering import Order, order_of
 from ..indexing.segments import from_fibers, to_fibers
 from ..parallel.split import split_uneven
 from ..pointwise.drivers import copy_into, flat_bits
-from . import buckets, packing
+from . import packing
 from .buckets import Entries, partition
 
-BATCH_ITEMS = 1 << 16
-# Threads share a longer fiber.
-SHARED_FIBER = 1 << 18
 # NumPy sorts 64 bits far more slowly than 32, so dealing them pays on fibers this much shorter.
 _PARTITIONED_SOONER = 8
 _ITEM_COST = 48
@@ -71,7 +69,7 @@ def sort(work: Work, segments: Segments, descending: bool, *, is_bucket: bool = 
         _in_buckets(work, unsorted, sort_bucket)
 
     partitions_sooner = packed_as.itemsize == 8 and not is_bucket
-    longest = buckets.LONGEST_BUCKET // (_PARTITIONED_SOONER if partitions_sooner else 1)
+    longest = TUNING.max_bucket // (_PARTITIONED_SOONER if partitions_sooner else 1)
     _in_batches(work, fibers.offsets, sort_batch, sort_long, longest, packed_as.itemsize)
     return from_fibers(work, out, segments.offsets, segments.inner)
 
@@ -122,7 +120,7 @@ def lowest_places(
         source = bits[offsets[fiber] : offsets[fiber + 1]]
         _lowest_of_long_fiber(work, source, order, out[slots[fiber] : slots[fiber + 1]])
 
-    longest = buckets.LONGEST_BUCKET // (1 if is_bucket else _PARTITIONED_SOONER)
+    longest = TUNING.max_bucket // (1 if is_bucket else _PARTITIONED_SOONER)
     _in_batches(work, offsets, sort_batch, sort_long, longest, _UINT64.itemsize)
     return out
 
@@ -212,7 +210,7 @@ def _batches(offsets: Tensor, first_fiber: int) -> list[_Batch]:
     stop = len(fibers)
     while stop and (width := lengths.item(stop - 1)):
         similar = int(lengths.searchsorted(width - width // 4)) if lengths.item(0) < width else 0
-        start = max(similar, stop - max(BATCH_ITEMS // width, 1))
+        start = max(similar, stop - max(TUNING.sort_batch_items // width, 1))
         batches.append(_Batch(fibers[start:stop], width))
         stop = start
     return batches
@@ -221,7 +219,7 @@ def _batches(offsets: Tensor, first_fiber: int) -> list[_Batch]:
 def _sort_rows(work: Work, packed: Tensor) -> None:
     if len(packed) == 1:
         share = packed.size // work.pool.threads + 1
-        _sort_shared(work, packed[0], max(share, SHARED_FIBER))
+        _sort_shared(work, packed[0], max(share, TUNING.shared_sort_length))
     else:
         packed.sort()
 

@@ -7,6 +7,7 @@ import numpy as np
 from tensorwire._core.dtypes import BOOL, Tensor
 from tensorwire._core.ragged import Ragged
 
+from ....resources.tuning import TUNING
 from ....resources.work import Work
 from ...layout import (
     Exclusions,
@@ -30,8 +31,6 @@ from . import selection
 from .exclusions import kept
 from .heaps import Heaps, beats, replace_root, scatter_steps, scattered
 
-# A heap this small is quicker than sorting, however short the fiber.
-SMALL_HEAP = 16
 # A fiber is read in scattered runs of blocks: many, so that rising data soon raises the bar, but
 # long enough to be read as a stream. Each prefetches the next.
 _FEWEST_RUNS, _LONGEST_RUN = 32, 64
@@ -60,10 +59,8 @@ def best_wanted(
     """As `best_entries` for one column, except that a fiber may fill fewer than its slots."""
     found = slots if exclusions is None else exclusions.widened(work, slots)
     most = longest_of(work, found)
-    is_sparing = most <= selection.LARGEST_HEAP and found[-1] * selection.HEAP_SHARE <= len(
-        fibers.matrix
-    )
-    if most > SMALL_HEAP and not is_sparing:
+    is_sparing = most <= TUNING.max_heap and found[-1] * TUNING.heap_share <= len(fibers.matrix)
+    if most > TUNING.small_masked_heap and not is_sparing:
         places = _by_compressing(work, fibers, mask, slots, largest, exclusions)
     else:
         chosen = _by_heaps(work, fibers, mask, found, largest)

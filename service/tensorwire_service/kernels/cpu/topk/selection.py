@@ -6,6 +6,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import INT64, Tensor
 
+from ....resources.tuning import TUNING
 from ....resources.work import Work
 from ...layout import (
     Exclusions,
@@ -32,15 +33,8 @@ from .exclusions import kept
 from .heaps import SLOT_COST, Heaps, best_of_small
 from .threshold import best_by_threshold
 
-# Keeping more than one entry in this many is faster by a threshold,
-HEAP_SHARE = 128
-# and more than one in this many, or in fibers shorter than this, by sorting the fiber.
+# Sorting beats a threshold when more than one entry in this many is kept, or fibers are shorter.
 THRESHOLD_SHARE, SHORTEST_THRESHOLDED = 2, 64
-# A larger heap leaves the cache, and one call that fills it could take seconds.
-LARGEST_HEAP = 1 << 15
-LONGEST_PIECE = 1 << 20
-# Heaps are done with this many entries before any other way has got started.
-SMALL_MATRIX = 1 << 11
 
 
 def best_entries(
@@ -50,7 +44,11 @@ def best_entries(
     largest: bool,
     exclusions: Exclusions | None,
 ) -> tuple[Tensor, Tensor]:
-    if exclusions is None and segments.matrix.size <= SMALL_MATRIX and segments.inner == 1:
+    if (
+        exclusions is None
+        and segments.matrix.size <= TUNING.small_topk_items
+        and segments.inner == 1
+    ):
         return best_of_small(work, segments, slots, largest)
     if exclusions is None:
         places = _best_places(work, segments, slots, largest)
@@ -69,15 +67,15 @@ def _best_places(work: Work, segments: Segments, slots: Tensor, largest: bool) -
 
 def _best_in_fibers(work: Work, fibers: Segments, slots: Tensor, largest: bool) -> Tensor:
     dtype = fibers.matrix.dtype
-    if not slots[-1] or slots[-1] * HEAP_SHARE > len(fibers.matrix):
+    if not slots[-1] or slots[-1] * TUNING.heap_share > len(fibers.matrix):
         keeps_few = 0 < slots[-1] * THRESHOLD_SHARE <= len(fibers.matrix)
         is_long = len(fibers.matrix) >= SHORTEST_THRESHOLDED * fibers.batch
-        if keeps_few and is_long and longest_of(work, fibers.offsets) <= LONGEST_PIECE:
+        if keeps_few and is_long and longest_of(work, fibers.offsets) <= TUNING.topk_piece:
             return best_by_threshold(work, fibers, slots, largest)
         return lowest_places(work, fibers, order_of(dtype, reverse=largest), slots)
-    if (most := longest_of(work, slots)) > LARGEST_HEAP:
+    if (most := longest_of(work, slots)) > TUNING.max_heap:
         return _by_blocks(work, fibers, slots, largest)
-    pieces = cut(work, fibers.offsets, max(LONGEST_PIECE, most * HEAP_SHARE**2))
+    pieces = cut(work, fibers.offsets, max(TUNING.topk_piece, most * TUNING.heap_share**2))
     if pieces is None:
         return _by_heaps(work, fibers, slots, largest).places
     wanted = repeated(work, lengths_of(work, slots), pieces.groups)

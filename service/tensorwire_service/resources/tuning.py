@@ -1,0 +1,99 @@
+"""The sizes at which work is cut up, or goes another way. They were found by measurement.
+
+Code reads `TUNING` at each use. Tests lower its fields, so that small inputs take the paths of
+large ones. A cost is in bytes moved, or the equivalent in time.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(slots=True)
+class Tuning:
+    # Threads share work from this cost on, in chunks of about the second.
+    split_cost: int = 8 << 20
+    chunk_cost: int = 16 << 20
+    # A costlier chunk is cut again. The slowest loops take a few tenths of a second over this.
+    max_chunk_cost: int = 32 << 20
+    # A band of rows with more items is cut across.
+    max_band_items: int = 1 << 18
+    # Threads share a segment's columns in groups of this many.
+    column_group: int = 256
+    # The system takes a few tenths of a second to supply this much fresh memory.
+    fresh_bytes: int = 128 << 20
+    # NumPy passes take so many entries at a time, so that their temporaries stay in the cache.
+    stretch: int = 1 << 17
+
+    # The few blocks of this size that an instruction touches fit in the first-level cache.
+    formula_block: int = 512
+    # A single instruction leaves nothing in the cache, so longer blocks save calls.
+    instruction_block: int = 2048
+    # Operands and a result of this size do not stay in the caches, so the result bypasses them.
+    streamed_bytes: int = 16 << 20
+    # NumPy copies fewer bytes than this sooner than our loops start.
+    min_tiled_copy_bytes: int = 128 << 10
+    copy_tile_bytes: int = 32 << 10
+    # A tile that is transposed has so many lines, of so many bytes.
+    transposed_lines: int = 64
+    transposed_line_bytes: int = 512
+    # Segments are transposed in bands of so many rows, which fill whole cache lines.
+    transposed_band_rows: int = 256
+
+    # A softmax tile has at most so many columns, and takes segments until it has so many items.
+    sweep_tile_columns: int = 1024
+    sweep_tile_items: int = 4096
+    # A larger segment is cut into pieces. Only the shape decides the cuts, and so the result.
+    max_sweep_items: int = 1 << 20
+    # From this length, or this many columns, fibers fill vectors without being transposed.
+    min_swept_length: int = 48
+    min_swept_columns: int = 8
+    # A transposed tile takes segments until it has so many items. One segment may have the second.
+    transposed_sweep_items: int = 3000
+    max_transposed_sweep_items: int = 1 << 17
+
+    # A long segment is reduced in pieces of so many items, but of at least so many rows.
+    reduce_piece_items: int = 1 << 18
+    reduce_piece_rows: int = 1 << 10
+    # The loops have room for no more columns than this default.
+    reduce_tile_columns: int = 1024
+    # Weighted bags are gathered in tiles of so many items, but of at least so many rows.
+    bag_tile_items: int = 1 << 16
+    bag_tile_rows: int = 64
+
+    # Short fibers are sorted in batches of so many items, and threads share a longer fiber.
+    sort_batch_items: int = 1 << 16
+    shared_sort_length: int = 1 << 18
+    # NumPy's slowest sort, the stable one, takes about half a second over the largest bucket.
+    max_bucket: int = 1 << 22
+    # A usual bucket fits the second-level cache.
+    usual_bucket: int = 1 << 15
+    bucket_bin_bits: int = 16
+
+    # Heaps are fastest for top k while they keep at most one entry in this many.
+    heap_share: int = 128
+    # A larger heap leaves the cache, and one call that fills it could take seconds.
+    max_heap: int = 1 << 15
+    # Under a mask, a heap this small is faster than copying and sorting at any length.
+    small_masked_heap: int = 16
+    # Heaps finish this many entries before any other way has started.
+    small_topk_items: int = 1 << 11
+    # Threads share a longer fiber in pieces.
+    topk_piece: int = 1 << 20
+    # Fusing top k into a product pays while it keeps at most one column in this many.
+    fused_topk_share: int = 64
+
+    # A product's tile is a megabyte of float32, which stays in the second-level cache.
+    product_tile_items: int = 1 << 18
+    # BLAS is near its full speed on a square of this side.
+    product_tile_side: int = 256
+    # One call of NumPy does at most so many, which takes a few tenths of a second at the worst.
+    float_multiplications: int = 1 << 30
+    integer_multiplications: int = 1 << 26
+    # With this many columns for each row, a product is of a few queries with a table.
+    flip_ratio: int = 16
+    # Converting integers to floats for BLAS pays once each entry is used this often.
+    integer_blas_side: int = 16
+    # For fewer multiplications of integers, choosing a route takes longer than the product.
+    min_routed_multiplications: int = 1 << 15
+
+
+TUNING = Tuning()
