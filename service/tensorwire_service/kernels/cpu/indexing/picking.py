@@ -10,7 +10,7 @@ from tensorwire._core.dtypes import INT64, DType, Tensor
 
 from ....resources.tuning import TUNING
 from ....resources.work import Work
-from ..parallel.loops import loop_over, run_loop
+from ..parallel.regions import loop_over, run_loop
 from ..pointwise.drivers import contiguous
 from ..simd.addresses import address_of
 from ..simd.emitting import I64, for_steps

@@ -127,24 +127,25 @@ class Product:
     def best(self, slots: Tensor, largest: bool) -> tuple[Tensor, Tensor]:
         """The values and columns of each row's best entries, never holding a row whole.
 
-        Each thread keeps heaps for the tiles that it takes, and the heaps are merged.
+        Each tile borrows heaps that no other thread is using for its rows. They are then merged.
         """
         work, order = self._work, order_of(self._ranked_as, reverse=not largest)
         (height, width, _), threads = self._tile, min(work.pool.threads, self._across)
         heaps = [Heaps(work, slots) for _ in range(threads)]
-        # Shared, so that a thread on a slow or busy core takes fewer tiles.
-        untaken = [iter(range(self._across)) for _ in range(self._down)]
+        for each in heaps:
+            each.clear(0, len(self._x))
+        idle = [heaps.copy() for _ in range(self._down)]
 
         def task(start: int, stop: int) -> None:
-            for stripe, thread in (divmod(part, threads) for part in range(start, stop)):
-                top = stripe * height
-                heaps[thread].clear(top, min(top + height, len(self._x)))
-                for along in untaken[stripe]:
-                    tile = self._multiply(top, left := along * width)
-                    self._offer(heaps[thread], tile, order, top, left)
+            for stripe, along in (divmod(tile, self._across) for tile in range(start, stop)):
+                top, left, own = stripe * height, along * width, idle[stripe].pop()
+                try:
+                    self._offer(own, self._multiply(top, left), order, top, left)
+                finally:
+                    idle[stripe].append(own)
 
         with blas.single_threaded():
-            work.split(task, self._down * threads, self._cost)
+            work.split(task, self._down * self._across, self._cost)
         keys, places = _best_of_all(work, heaps, slots)
         dtype = self._ranked_as
         values = tabulated(work, len(keys), lambda part: values_of(keys[part], dtype, order), dtype)

@@ -10,7 +10,9 @@ what the last op read or wrote then finds much of it in the same core's cache.
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import pairwise
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -19,8 +21,11 @@ from tensorwire._core.dtypes import INT64
 from ....resources.team import RegionBody
 from ....resources.tuning import TUNING
 from ....resources.work import Work
-from ..jit import CountsOut, inline
+from ..jit import CountsOut, inline, kernel
 from ..simd.addresses import Address, atomic_add, atomic_load, atomic_store, pause, start_of
+from ..simd.emitting import I64, for_steps
+from ..simd.loops import Loop, call_loop
+from ..simd.memory import Memory
 
 # A region is an int64 array: these fields, the loop's arguments, and a cursor for each partition.
 # WAKE_FLAG is the address of the team's flag, or 0 if workers are not to spin.
@@ -35,6 +40,8 @@ _CHUNKS_LEFT = 4
 _CALLER_SPINS = 1 << 17
 # A worker spins for a few tenths of a millisecond, which covers the Python between two ops.
 _WORKER_SPINS = 1 << 14
+
+A = TypeVar("A", bound=tuple[Any, ...])
 
 
 def parallel_for(
@@ -130,3 +137,44 @@ def leave_region(region: CountsOut, thread_id: int) -> bool:
         if atomic_load(_at(region, UNFINISHED)) == 0:
             return True
     return False
+
+
+def loop_over(fields: type[A], body: Callable[[Any, Any, A, Any], None]) -> Loop:
+    """Makes a loop that emits body(context, builder, arguments, number) over a chunk's range.
+
+    Its arguments are the int64 fields of a NamedTuple, with arrays as their addresses.
+    """
+
+    def emit(context: Any, builder: Any, address: Any, start: Any, stop: Any) -> None:
+        memory, names = Memory(context, builder, address, INT64, 1), fields._fields  # type: ignore[attr-defined]
+        arguments = fields(*(memory.item(I64(at)) for at in range(len(names))))
+        for_steps(builder, start, stop, 1, partial(body, context, builder, arguments))
+
+    return Loop(3, emit)
+
+
+def run_loop(
+    work: Work,
+    loop: int,
+    count: int,
+    cost: float,
+    arrays: Sequence[object],
+    arguments: Sequence[int],
+    cost_before: Callable[[int], float] | None = None,
+) -> bool:
+    """Gives whether the loop refused its entries, which it does by returning 1.
+
+    `arrays` are those whose addresses are among the arguments.
+    """
+    body = partial(_run_chunks, work, loop)
+    return parallel_for(work, body, count, cost, arrays, arguments, cost_before)
+
+
+@kernel(warm=["int64"])
+def _run_chunks(loop: int, region: CountsOut, thread_id: int) -> bool:
+    while True:
+        start, stop = next_chunk(region, thread_id)
+        if start >= stop:
+            return leave_region(region, thread_id)
+        is_refused = call_loop(loop, (_at(region, FIELDS), start, stop)) != 0
+        end_chunk(region, start, stop, is_refused)

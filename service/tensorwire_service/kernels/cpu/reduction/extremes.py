@@ -13,7 +13,7 @@ from tensorwire._core.dtypes import BOOL, INT64, DType, Tensor, is_float
 
 from ....resources.work import Work
 from ...layout import NO_ROWS, EvenSegments, Segments
-from ..parallel.loops import loop_over
+from ..parallel.regions import loop_over
 from ..parallel.split import ROW_COST, split_rows
 from ..pointwise.drivers import contiguous
 from ..simd.blocks import BLOCK

@@ -16,7 +16,7 @@ from tensorwire._core.dtypes import INT64, DType, Tensor
 from ....resources.tuning import TUNING, Tuning
 from ....resources.work import Work
 from ...layout import NO_ROWS, EvenSegments, Pieces, Segments, cut
-from ..parallel.loops import run_loop
+from ..parallel.regions import run_loop
 from ..parallel.split import ROW_COST, SEGMENT_COST
 from ..simd.addresses import address_of
 from ..simd.emitting import CACHE_LINE, I64, for_steps, is_set, least, prefetch_at

@@ -10,7 +10,7 @@ from tensorwire._core.dtypes import FLOAT64, DType, Tensor, is_float
 from ....resources.work import Work
 from ...layout import NO_ROWS, EvenSegments, Segments, lengths_of, with_offsets
 from ...results import sum_dtype
-from ..parallel.loops import loop_over
+from ..parallel.regions import loop_over
 from ..pointwise.drivers import apply_ufunc, contiguous
 from ..simd.emitting import I64, for_vectors, is_set
 from ..simd.loops import Group, Loop
