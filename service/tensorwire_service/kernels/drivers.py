@@ -39,8 +39,8 @@ from .cpu.search.passes import search_cost as search_cost
 from .cpu.search.screen import Screen as Screen
 from .cpu.search.screen import screen_layout as screen_layout
 from .cpu.softmax import drivers as fibers
-from .cpu.topk import exclusions, masked
-from .cpu.topk.masked import Mask as Mask
+from .cpu.topk import exclusions, selection
+from .cpu.topk.heaps import Mask as Mask
 from .scanning import DelegatingWork, Lineage, Locator, identity_of
 from .scanning import Question as Question
 
@@ -163,7 +163,7 @@ among_close = _host_only(marks.among_close)
 apply_into = _host_only(elementwise.apply_into)
 best_rows = _host_only(choosing.best_rows)
 best_rescored = _host_only(rescoring.best_rescored)
-best_wanted = _host_only(masked.best_wanted)
+best_wanted = _host_only(selection.best_wanted)
 copy_into = _host_only(elementwise.copy_into)
 extreme_products = _host_only(interaction.extreme_products)
 fill_screen = _host_only(screen.fill_screen)

@@ -2,7 +2,8 @@
 
 from .indexing.gather import pick, take, take_runs
 from .indexing.sequences import pad, real_steps, reverse, time_major
-from .matmul.products import best_products, multiplied
+from .matmul.products import multiplied
+from .matmul.ranking import best_products
 from .pointwise.drivers import apply_ufunc, contiguous, fill_rows, joined
 from .pointwise.drivers import copied as copied_as
 from .reduction.bags import reduce_bags

@@ -9,18 +9,10 @@ from tensorwire._core.dtypes import BOOL, FLOAT32, DType, Tensor, is_float, is_h
 
 from ....resources.tuning import TUNING
 from ....resources.work import Work
-from ...layout import Exclusions, Segments, numbers_in, tabulated
-from ...ordering import Order, order_of, values_of
 from ...results import product_shape
-from ..indexing.gather import pick, take, take_runs
-from ..indexing.segments import fiber_offsets
 from ..parallel import blas
 from ..parallel.split import split_slabs, touch_pages
-from ..pointwise.drivers import contiguous, converted, joined
-from ..sort.sorting import argsort
-from ..topk.exclusions import kept
-from ..topk.heaps import Heaps
-from ..topk.selection import merge
+from ..pointwise.drivers import converted
 from . import tiles
 from .integers import SCRATCH_BYTES, integer_product
 from .scores import DEEPEST, packed_queries, scores
@@ -36,8 +28,6 @@ class Product:
     def __init__(self, work: Work, x: Tensor, y: Tensor, dtype: DType) -> None:
         self._work, self._x, self._y, self._dtype = work, x, y, dtype
         self._computed_as = _computed_as(dtype)
-        # The dtype of the tiles that `_offer` hands to the heaps.
-        self._ranked_as = dtype
         (rows, depth), columns = x.shape, y.shape[1]
         self._tile = tiles.tile_for(rows, depth, columns, dtype, y.dtype != self._computed_as)
         self._down, self._across = -(-rows // self._tile.height), -(-columns // self._tile.width)
@@ -123,81 +113,6 @@ class Product:
         touch_pages(self._work, out)
         with blas.single_threaded():
             self._work.split(task, self._down * self._across, self._cost)
-
-    def best(self, slots: Tensor, largest: bool) -> tuple[Tensor, Tensor]:
-        """The values and columns of each row's best entries, never holding a row whole.
-
-        Each tile borrows heaps that no other thread is using for its rows. They are then merged.
-        """
-        work, order = self._work, order_of(self._ranked_as, reverse=not largest)
-        (height, width, _), threads = self._tile, min(work.pool.threads, self._across)
-        heaps = [Heaps(work, slots) for _ in range(threads)]
-        for each in heaps:
-            each.clear(0, len(self._x))
-        idle = [heaps.copy() for _ in range(self._down)]
-
-        def task(start: int, stop: int) -> None:
-            for stripe, along in (divmod(tile, self._across) for tile in range(start, stop)):
-                top, left, own = stripe * height, along * width, idle[stripe].pop()
-                try:
-                    self._offer(own, self._multiply(top, left), order, top, left)
-                finally:
-                    idle[stripe].append(own)
-
-        with blas.single_threaded():
-            work.split(task, self._down * self._across, self._cost)
-        keys, places = _best_of_all(work, heaps, slots)
-        dtype = self._ranked_as
-        values = tabulated(work, len(keys), lambda part: values_of(keys[part], dtype, order), dtype)
-        return values, places
-
-    def _offer(self, heaps: Heaps, tile: Tensor, order: Order, top: int, left: int) -> None:
-        bits = tile.view(f"i{tile.itemsize}")
-        if self._is_flipped:
-            heaps.offer_columns(np.ascontiguousarray(bits.T), order, top, left)
-        else:
-            heaps.offer(bits.ravel(), np.arange(0, bits.size + 1, bits.shape[1]), order, top, left)
-
-
-def _best_of_all(work: Work, heaps: list[Heaps], slots: Tensor) -> tuple[Tensor, Tensor]:
-    """The keys and places of the best among every thread's candidates for a row."""
-    threads, runs = len(heaps), fiber_offsets(work, slots, len(heaps))
-
-    def starts_at(part: slice) -> Tensor:
-        row, thread = np.divmod(numbers_in(part), threads)
-        starts: Tensor = slots[row] + thread * slots[-1]
-        return starts
-
-    # Every thread's candidates for row 0, then for row 1, and so on.
-    starts, rows = tabulated(work, len(runs) - 1, starts_at), contiguous(work, runs[::threads])
-    keys, places = (
-        Segments(take_runs(work, joined(work, each, 0), starts, runs)[:, None], rows)
-        for each in ([heap.keys for heap in heaps], [heap.places for heap in heaps])
-    )
-    # Ties go to the first, so these go by place. That sends unfilled slots to the back too.
-    by_place = argsort(work, places, descending=False)
-    sorted_keys, sorted_places = (
-        pick(work, each, by_place, rows).ravel() for each in (keys, places)
-    )
-    chosen = merge(work, sorted_keys, rows, slots)
-    return take(work, sorted_keys, chosen), take(work, sorted_places, chosen)
-
-
-def best_products(
-    work: Work,
-    x: Tensor,
-    y: Tensor,
-    dtype: DType,
-    slots: Tensor,
-    largest: bool,
-    exclusions: Exclusions | None,
-) -> tuple[Tensor, Tensor]:
-    found = slots if exclusions is None else exclusions.widened(work, slots)
-    values, places = Product(work, x, y, dtype).best(found, largest)
-    if exclusions is None:
-        return values, places
-    chosen = kept(work, exclusions, places, found, slots)
-    return take(work, values, chosen), take(work, places, chosen)
 
 
 def multiplied(work: Work, x: Tensor, y: Tensor, dtype: DType) -> Tensor:

@@ -10,13 +10,13 @@ from tensorwire._core.ragged import Ragged
 
 from ....resources.work import Work
 from ...formula import Formula, FormulaBuilder, operand
-from ...layout import Exclusions
-from ...ordering import Order
+from ...layout import Exclusions, tabulated
+from ...ordering import Order, order_of, values_of
 from ..indexing.gather import take
+from ..parallel import blas
 from ..pointwise.interpreter import cost_of_an_entry, evaluate
-from ..topk.exclusions import kept
-from ..topk.heaps import Heaps
-from ..topk.masked import Mask, filled_slots, offer_wanted
+from ..topk.exclusions import kept, widened
+from ..topk.heaps import Heaps, Mask
 from .products import Product
 
 # Of an entry of a tile: its new score at the widest, a copy of that in row order, and its flag.
@@ -32,7 +32,7 @@ class Stage(NamedTuple):
     dtype: DType
 
 
-class _Rescored(Product):
+class _RankedProduct(Product):
     def __init__(
         self,
         work: Work,
@@ -45,6 +45,7 @@ class _Rescored(Product):
         super().__init__(work, x, y, dtype)
         shape, builder, scores = (len(x), y.shape[1]), FormulaBuilder(), operand(0)
         self._operands: list[Tensor] = []
+        self._ranked_as = dtype
         for stage in stages:
             terms = []
             for each in stage.operands:
@@ -55,29 +56,75 @@ class _Rescored(Product):
         self._formula = builder.formula
         self._where = None if where is None else np.broadcast_to(where, shape)
         self._cost += len(x) * y.shape[1] * cost_of_an_entry(self._formula)
-        at_once = min(work.pool.threads, self._down * self._across)
-        work.budget.reserve(at_once * self._tile.height * self._tile.width * _SCRATCH_AN_ENTRY)
+        if stages or where is not None:
+            at_once = min(work.pool.threads, self._down * self._across)
+            work.budget.reserve(at_once * self._tile.height * self._tile.width * _SCRATCH_AN_ENTRY)
 
-    def _offer(self, heaps: Heaps, tile: Tensor, order: Order, top: int, left: int) -> None:
+    def best(self, slots: Tensor, largest: bool) -> tuple[Tensor, Tensor]:
+        """Gives the values and columns of each row's best entries, and never holds a row whole.
+
+        Each tile borrows heaps that no other thread is using for its rows. They are then merged.
+        """
+        work, dtype, (height, width, _) = self._work, self._ranked_as, self._tile
+        order = order_of(dtype, reverse=not largest)
+        heaps = [Heaps(work, slots) for _ in range(min(work.pool.threads, self._across))]
+        for each in heaps:
+            each.clear(0, len(self._x))
+        idle = [heaps.copy() for _ in range(self._down)]
+
+        def task(start: int, stop: int) -> None:
+            for stripe, along in (divmod(tile, self._across) for tile in range(start, stop)):
+                top, left = stripe * height, along * width
+                tile, own = self._rescored(top, left), idle[stripe].pop()
+                try:
+                    self._offer(own, tile, order, top, left)
+                finally:
+                    idle[stripe].append(own)
+
+        with blas.single_threaded():
+            work.split(task, self._down * self._across, self._cost)
+        *others, merged = heaps
+        merged.merge(others, slots)
+        keys = merged.keys
+        values = tabulated(work, len(keys), lambda part: values_of(keys[part], dtype, order), dtype)
+        return values, merged.places
+
+    def _rescored(self, top: int, left: int) -> Tensor:
+        tile = self._multiply(top, left)
+        if not self._formula:
+            return tile
         work, (height, width) = self._work.for_tile(), tile.shape
         window = np.s_[top : top + height, left : left + width]
-        if self._formula:
-            operands = [tile, *(each[window] for each in self._operands)]
-            if self._is_flipped and self._where is None:  # In the order in which the tile lies.
-                flipped = [each.T for each in operands]
-                tile = evaluate(work, self._formula, flipped, (width, height), self._ranked_as).T
-            else:
-                tile = evaluate(work, self._formula, operands, tile.shape, self._ranked_as)
-        if self._where is None:
-            super()._offer(heaps, tile, order, top, left)
+        operands = [tile, *(each[window] for each in self._operands)]
+        if self._is_flipped and self._where is None:  # This keeps the tile's order in memory.
+            flipped = [each.T for each in operands]
+            return evaluate(work, self._formula, flipped, (width, height), self._ranked_as).T
+        return evaluate(work, self._formula, operands, tile.shape, self._ranked_as)
+
+    def _offer(self, heaps: Heaps, tile: Tensor, order: Order, top: int, left: int) -> None:
+        bits, (height, width) = tile.view(f"i{tile.itemsize}"), tile.shape
+        if self._is_flipped and self._where is None:
+            heaps.offer_columns(np.ascontiguousarray(bits.T), order, top, left)
             return
-        offsets, flags = np.arange(0, tile.size + 1, width), self._where[window]
-        if flags.strides[0]:
-            mask = Mask(flags.ravel(), offsets)
-        else:
-            mask = Mask(flags[0].ravel(), np.zeros_like(offsets))
-        bits = tile.ravel().view(f"i{tile.itemsize}")
-        offer_wanted(work, heaps, bits, offsets, mask, order, top, left)
+        offsets, mask = np.arange(0, tile.size + 1, width), None
+        if self._where is not None:
+            flags = self._where[top : top + height, left : left + width]
+            shared = not flags.strides[0]
+            mask = Mask(flags[0].ravel(), 0 * offsets) if shared else Mask(flags.ravel(), offsets)
+        heaps.offer(bits.ravel(), offsets, order, top, np.full(height, left), mask)
+
+
+def best_products(
+    work: Work,
+    x: Tensor,
+    y: Tensor,
+    dtype: DType,
+    slots: Tensor,
+    largest: bool,
+    exclusions: Exclusions | None,
+) -> tuple[Tensor, Tensor]:
+    values, places = best_rescored(work, x, y, dtype, (), None, slots, largest, exclusions)
+    return values.values, places.values
 
 
 def best_rescored(
@@ -92,12 +139,9 @@ def best_rescored(
     exclusions: Exclusions | None,
 ) -> tuple[Ragged, Ragged]:
     """As `best_products`, except that `where` may leave a row fewer entries than it has slots."""
-    found = slots if exclusions is None else exclusions.widened(work, slots)
-    values, places = _Rescored(work, x, y, dtype, stages, where).best(found, largest)
-    if exclusions is not None:
-        allowed = kept(work, exclusions, places, found, slots)
-        values, places = take(work, values, allowed), take(work, places, allowed)
-    if where is not None:
-        filled, slots = filled_slots(work, places, slots)
-        values, places = take(work, values, filled), take(work, places, filled)
+    found = widened(work, slots, exclusions)
+    values, places = _RankedProduct(work, x, y, dtype, stages, where).best(found, largest)
+    if exclusions is not None or where is not None:
+        chosen, slots = kept(work, exclusions, places, found, slots)
+        values, places = take(work, values, chosen), take(work, places, chosen)
     return Ragged._trusted(values, slots), Ragged._trusted(places, slots)

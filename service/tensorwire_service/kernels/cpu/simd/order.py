@@ -29,20 +29,21 @@ def key_of(_: Any, bits: Any, order: Any) -> Any:
 
 
 @intrinsic
-def highest_key(_: Any, fiber: Any, _start: Any, order: Any) -> Any:
-    """The highest key in the block that starts at fiber[start]."""
+def highest_key(_: Any, fiber: Any, _start: Any, order: Any, _wanted: Any) -> Any:
+    """Gives the highest key of the block at fiber[start], among the bits set in `wanted`."""
     width = fiber.dtype.bitwidth
 
     def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         def body(bits: Any, present: Any) -> Any:
             lowest = like(builder, I64(-(2 ** (width - 1))), bits.type)
+            present = builder.and_(present, builder.bitcast(arguments[3], present.type))
             keys = builder.select(present, _keys(builder, bits, width, arguments[2]), lowest)
             name = f"llvm.vector.reduce.smax.v{BLOCK}i{width}"
             return builder.sext(call_llvm(builder, name, keys.type.element, keys), I64)
 
         return for_block(context, builder, fiber, arguments[0], arguments[1], body)
 
-    return types.int64(fiber, types.int64, order), emit
+    return types.int64(fiber, types.int64, order, types.int64), emit
 
 
 @intrinsic
@@ -68,3 +69,22 @@ def keys_reaching(_: Any, fiber: Any, _start: Any, order: Any, floor: Any) -> An
         return for_block(context, builder, fiber, array, start, body)
 
     return types.int64(fiber, types.int64, order, types.int64 if is_shared else floor), emit
+
+
+@intrinsic
+def flags_at(_: Any, flags: Any, _start: Any) -> Any:
+    """Gives a bit for each true byte of the block at flags[start].
+
+    An array of any wider dtype stands for no mask. All bits are then set by a constant, so a
+    kernel's variant for it is compiled without the mask.
+    """
+
+    def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        def body(items: Any, _present: Any) -> Any:
+            return builder.bitcast(builder.icmp_signed("!=", items, items.type(None)), I64)
+
+        if flags.dtype.bitwidth > 8:
+            return I64(-1)
+        return for_block(context, builder, flags, arguments[0], arguments[1], body)
+
+    return types.int64(flags, types.int64), emit

@@ -1,4 +1,4 @@
-"""Drops the excluded positions from each fiber's best entries."""
+"""Top k excludes positions in one way: it selects that many more, and then drops them."""
 
 from functools import partial
 
@@ -8,7 +8,16 @@ from tensorwire._core.dtypes import BOOL, INT64, Tensor
 from tensorwire._core.ragged import Ragged
 
 from ....resources.work import Work
-from ...layout import Exclusions, Segments, lengths_of, running_offsets, stretches, tabulated
+from ...layout import (
+    NO_ROWS,
+    Exclusions,
+    Segments,
+    lengths_of,
+    running_offsets,
+    stretches,
+    tabulated,
+)
+from ...ordering import NOWHERE
 from ..jit import Counts, CountsOut, Items, ItemsOut, inline, kernel
 from ..parallel.split import segment_at
 from ..sort.sorting import sort
@@ -33,18 +42,28 @@ def sorted_exclusions(work: Work, positions: Ragged) -> Exclusions:
     return Exclusions(ordered, offsets, lengths_of(work, distinct))
 
 
+def widened(work: Work, slots: Tensor, exclusions: Exclusions | None) -> Tensor:
+    return slots if exclusions is None else exclusions.widened(work, slots)
+
+
 def kept(
-    work: Work, exclusions: Exclusions, places: Tensor, found: Tensor, slots: Tensor
-) -> Tensor:
-    """Which of `places`, cut by `found`, fill `slots` once the excluded ones are dropped."""
+    work: Work, exclusions: Exclusions | None, places: Tensor, found: Tensor, slots: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Chooses the first of `places`, cut by `found`, that are neither excluded nor NOWHERE.
+
+    Gives their positions in `places`, as many as `slots` has room for, and their offsets.
+    """
     is_allowed = work.budget.empty((places.size,), _INT8)
-    excluded = (exclusions.positions, exclusions.offsets)
+    excluded = (NO_ROWS, NO_ROWS) if exclusions is None else exclusions[:2]
     mark = partial(_mark_allowed, work, places.ravel(), found, *excluded, is_allowed)
     work.split(mark, places.size, places.size * _SEARCH_COST)
-    out, filled = work.budget.empty((int(slots[-1]),), INT64), 0
+    out = work.budget.empty((min(slots.item(-1), places.size),), INT64)
+    offsets, fiber = work.budget.empty(slots.shape, INT64), 0
+    offsets[:2] = 0
     for part in stretches(work, places.size):
-        filled = _keep(work, is_allowed, found, slots, out, filled, part.start, part.stop)
-    return out
+        fiber = _keep(work, is_allowed, found, slots, out, offsets, fiber, part.start, part.stop)
+    offsets[fiber + 2 :] = offsets[fiber + 1 : fiber + 2]
+    return out[: offsets.item(-1)], offsets
 
 
 @inline
@@ -70,7 +89,8 @@ def _mark_allowed(
     for at in range(start, stop):
         while at >= found[fiber + 1]:
             fiber += 1
-        is_allowed[at] = not _contains(excluded[bounds[fiber] : bounds[fiber + 1]], places[at])
+        own = excluded[bounds[fiber] : bounds[fiber + 1]] if len(bounds) else excluded
+        is_allowed[at] = places[at] != NOWHERE and not _contains(own, places[at])
 
 
 @kernel(warm=["int8"])
@@ -79,16 +99,17 @@ def _keep(
     found: Counts,
     slots: Counts,
     out: CountsOut,
-    filled: int,
+    offsets: CountsOut,
+    fiber: int,
     start: int,
     stop: int,
 ) -> int:
-    """Goes on from `filled` slots, and gives their new number. No fiber leaves a slot empty."""
-    fiber = segment_at(found, start)
+    """Goes on from `fiber`, which is filled up to offsets[fiber + 1]. Gives the last fiber."""
     for at in range(start, stop):
         while at >= found[fiber + 1]:
             fiber += 1
-        if is_allowed[at] and filled < slots[fiber + 1]:
-            out[filled] = at
-            filled += 1
-    return filled
+            offsets[fiber + 1] = offsets[fiber]
+        if is_allowed[at] and offsets[fiber + 1] - offsets[fiber] < slots[fiber + 1] - slots[fiber]:
+            out[offsets[fiber + 1]] = at
+            offsets[fiber + 1] += 1
+    return fiber

@@ -4,15 +4,30 @@ A fiber is read once, for the highest key of each block. The best k entries all 
 k blocks, so only those are opened, and the time hardly depends on the order of the data.
 """
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 
 from tensorwire._core.dtypes import INT64, Tensor
 
+from ....resources.tuning import TUNING
 from ....resources.work import Work
-from ...layout import Segments, stretches
+from ...layout import (
+    NO_ROWS,
+    Segments,
+    cut,
+    lengths_of,
+    longest_of,
+    repeated,
+    running_offsets,
+    stretches,
+)
 from ...ordering import LOWEST, NOWHERE, Order, order_of
+from ..indexing.gather import take
 from ..jit import Counts, CountsOut, Items, ItemsOut, inline, kernel
-from ..pointwise.drivers import flat_bits
+from ..parallel.split import SEGMENT_COST, split_uneven
+from ..pointwise.drivers import apply_into, flat_bits
 from ..simd.blocks import BLOCK, scratch
 from ..simd.intrinsics import (
     bit_length,
@@ -21,17 +36,25 @@ from ..simd.intrinsics import (
     trailing_zeros,
     without_lowest_bit,
 )
-from ..simd.order import highest_key, key_of, keys_reaching
+from ..simd.order import flags_at, highest_key, key_of, keys_reaching
 
 # 2**32 over the golden ratio. Steps of this share of a circle spread most evenly around it.
 _GOLDEN_SHARE = 0x9E3779B9
-# Filling a slot of a heap a few times, and sorting it.
-SLOT_COST = 1024
+# A slot of a heap is filled a few times and then sorted. In a merge it is filled about once.
+_SLOT_COST, _MERGE_COST = 1024, 256
 _NO_VALUES = {size: np.empty(0, f"i{size}") for size in (1, 2, 4, 8)}
 
 
+class Mask(NamedTuple):
+    """Fiber i has a flag for each of its entries, from flags[starts[i]] on."""
+
+    # The flags are flat and contiguous.
+    flags: Tensor
+    starts: Tensor
+
+
 class Heaps:
-    """Heap i has the slots slots[i] to slots[i + 1]. The caller keeps each call short."""
+    """Heap i has the slots slots[i] to slots[i + 1]. An empty slot has the place NOWHERE."""
 
     def __init__(self, work: Work, slots: Tensor) -> None:
         self._work = work
@@ -44,15 +67,27 @@ class Heaps:
             self.keys[used], self.places[used] = LOWEST, NOWHERE
 
     def offer(
-        self, bits: Tensor, offsets: Tensor, order: Order, start: int, first: int = 0
+        self,
+        bits: Tensor,
+        offsets: Tensor,
+        order: Order,
+        start: int,
+        firsts: Tensor,
+        mask: Mask | None,
     ) -> None:
-        """Offer the fibers of `offsets` to the heaps from `start` on; places count from `first`."""
-        blocks = np.empty((2, (offsets[1:] - offsets[:-1]).max() // BLOCK + 1), INT64)
-        heaps = (self.slots[start:], self.keys, self.places)
-        _offer(self._work, bits, offsets, order, first, *heaps, *blocks, _NO_VALUES[bits.itemsize])
+        """Offer fiber i to heap start + i. Its places count from firsts[i], or from 0 if none."""
+        blocks = np.empty(2 * ((offsets[1:] - offsets[:-1]).max() // BLOCK + 1), INT64)
+        flags = (NO_ROWS, offsets) if mask is None else (mask.flags.view(np.int8), mask.starts)
+        heaps = self.slots[start:], self.keys, self.places
+        no_values = _NO_VALUES[bits.itemsize]
+        _offer(self._work, bits, offsets, order, firsts, *flags, *heaps, blocks, no_values)
 
     def offer_columns(self, bits: Tensor, order: Order, start: int, first: int) -> None:
-        """As `offer`, where the fibers are the columns of a contiguous matrix."""
+        """As `offer`, where the fibers are the columns of a contiguous matrix.
+
+        This second scan stays because it measured faster. With the tile transposed for `offer`, a
+        fused top 10 took 1.06 times as long for 32 queries, and 1.5 times for 512.
+        """
         floors = scratch(bits.shape[1], bits.dtype)
         heaps = (self.slots[start : start + bits.shape[1] + 1], self.keys, self.places)
         _offer_columns(self._work, bits.ravel(), order, first, *heaps, floors)
@@ -61,6 +96,68 @@ class Heaps:
         """Put the entries of these heaps in order, best first."""
         _finish(self._work, self.slots, self.keys, self.places, start, stop)
 
+    def merge(self, others: Sequence["Heaps"], offsets: Tensor) -> None:
+        """Offer the slots offsets[i] to offsets[i + 1] of the others to heap i, and finish it."""
+        work, own = self._work, (self.slots, self.keys, self.places)
+
+        def task(start: int, stop: int) -> None:
+            for other in others:
+                _merge(work, other.keys, other.places, offsets, *own, start, stop)
+                work.deadline.check()
+            self.finish(start, stop)
+
+        cost = _MERGE_COST * (len(others) + 1)
+        split_uneven(work, task, len(offsets) - 1, lambda heap: offsets.item(heap) * cost)
+
+
+def best_by_heaps(
+    work: Work, fibers: Segments, slots: Tensor, largest: bool, mask: Mask | None = None
+) -> Tensor:
+    """Gives each fiber's best places, best first. Threads share a long fiber in pieces."""
+    longest = TUNING.topk_piece
+    if len(fibers.matrix) > longest:
+        longest = max(longest, longest_of(work, slots) * TUNING.heap_share**2)
+    if (pieces := cut(work, fibers.offsets, longest)) is None:
+        return _scan(work, fibers, slots, largest, NO_ROWS, mask).places
+    offsets, groups, shifts = pieces
+    if mask is not None:
+        starts = repeated(work, mask.starts, groups)
+        apply_into(work, np.add, (starts, shifts), starts)
+        mask = Mask(mask.flags, starts)
+    piece_slots = slots_within(work, repeated(work, lengths_of(work, slots), groups), offsets)
+    of_pieces = _scan(work, Segments(fibers.matrix, offsets), piece_slots, largest, shifts, mask)
+    heaps = Heaps(work, slots)
+    heaps.clear(0, fibers.batch)
+    heaps.merge([of_pieces], take(work, piece_slots, groups))
+    return heaps.places
+
+
+def slots_within(work: Work, wanted: Tensor, offsets: Tensor) -> Tensor:
+    """Gives each segment as many slots as are wanted, or as it has rows."""
+    room = lengths_of(work, offsets)
+    apply_into(work, np.minimum, (room, wanted), room)
+    return running_offsets(work, room)
+
+
+def _scan(
+    work: Work, fibers: Segments, slots: Tensor, largest: bool, firsts: Tensor, mask: Mask | None
+) -> Heaps:
+    heaps, (matrix, offsets) = Heaps(work, slots), fibers
+    bits, order = flat_bits(work, matrix), order_of(matrix.dtype, reverse=not largest)
+
+    def task(start: int, stop: int) -> None:
+        heaps.clear(start, stop)
+        own = mask and Mask(mask.flags, mask.starts[start:])
+        heaps.offer(bits, offsets[start : stop + 1], order, start, firsts[start:], own)
+        heaps.finish(start, stop)
+
+    def cost_before(fiber: int) -> float:
+        read = offsets.item(fiber) * (bits.itemsize + bool(mask)) + fiber * SEGMENT_COST
+        return float(read + slots.item(fiber) * _SLOT_COST)
+
+    split_uneven(work, task, fibers.batch, cost_before)
+    return heaps
+
 
 def best_of_small(
     work: Work, fibers: Segments, slots: Tensor, largest: bool
@@ -68,28 +165,28 @@ def best_of_small(
     """The values and the places, as columns, by one call of a kernel."""
     matrix, count = fibers.matrix, slots.item(-1)
     bits, empty = flat_bits(work, matrix), work.budget.empty
-    work.lane.spend(matrix.nbytes + count * SLOT_COST)
+    work.lane.spend(matrix.nbytes + count * _SLOT_COST)
     values, places = empty((count,), bits.dtype), empty((count,), INT64)
-    room = np.empty((3, count + len(bits) // BLOCK + 1), INT64)
-    order, heaps = order_of(matrix.dtype, not largest), (slots, room[0], places)
+    room, offsets = np.empty(count + 2 * (len(bits) // BLOCK + 1), INT64), fibers.offsets
+    order, heaps = order_of(matrix.dtype, not largest), (slots, room, places)
     if count:
-        _offer(work, bits, fibers.offsets, order, 0, *heaps, room[1], room[2], values)
+        _offer(work, bits, offsets, order, NO_ROWS, NO_ROWS, offsets, *heaps, room[count:], values)
     return values.view(matrix.dtype)[:, None], places[:, None]
 
 
 @inline
-def beats(key: int, place: int, other_key: int, other_place: int) -> bool:
+def _beats(key: int, place: int, other_key: int, other_place: int) -> bool:
     return (key > other_key) | ((key == other_key) & (place < other_place))
 
 
 @inline
-def replace_root(keys: CountsOut, places: CountsOut, size: int, key: int, place: int) -> None:
+def _replace_root(keys: CountsOut, places: CountsOut, size: int, key: int, place: int) -> None:
     at, child = 0, 1
     while child < size:
         left, right = np.uint64(child), np.uint64(min(child + 1, size - 1))
-        child += beats(keys[left], places[left], keys[right], places[right])
+        child += _beats(keys[left], places[left], keys[right], places[right])
         worse = np.uint64(child)
-        if not beats(key, place, keys[worse], places[worse]):
+        if not _beats(key, place, keys[worse], places[worse]):
             break
         keys[np.uint64(at)], places[np.uint64(at)] = keys[worse], places[worse]
         at, child = child, 2 * child + 1
@@ -101,23 +198,23 @@ def _sort_heap(keys: CountsOut, places: CountsOut) -> None:
     for size in range(len(keys) - 1, 0, -1):
         key, place = keys[size], places[size]
         keys[size], places[size] = keys[0], places[0]
-        replace_root(keys, places, size, key, place)
+        _replace_root(keys, places, size, key, place)
 
 
 @inline
-def scattered(step: int, count: int) -> int:
-    """Turns 0 to `scatter_steps(count)` give each number below `count` once, and some above it.
+def _scattered(step: int, count: int) -> int:
+    """Turns 0 to `_scatter_steps(count)` give each number below `count` once, and some above it.
 
     In this order any data is like random data; in its own, rising data would fill a heap anew
     with every entry.
     """
     # The step is odd and the scatter_steps are a power of two, so no number comes twice.
-    stride = scatter_steps(count) * _GOLDEN_SHARE >> 32 | 1
-    return step * stride & (scatter_steps(count) - 1)
+    stride = _scatter_steps(count) * _GOLDEN_SHARE >> 32 | 1
+    return step * stride & (_scatter_steps(count) - 1)
 
 
 @inline
-def scatter_steps(count: int) -> int:
+def _scatter_steps(count: int) -> int:
     power_of_two: int = 1 << bit_length(max(count - 1, 0))
     return power_of_two
 
@@ -135,51 +232,61 @@ def _floor_of_best(keys: Counts, count: int, low: int, high: int) -> int:
     return low
 
 
-@kernel()
+@kernel(warm=["int32 int64 int32", "int64", "int32 int8 int32", "int64 int8 int64"])
 def _offer(
     bits: Items,
     offsets: Counts,
     order: Order,
-    first: int,
+    firsts: Counts,
+    all_flags: Items,
+    flag_starts: Counts,
     slots: Counts,
     all_keys: CountsOut,
     all_places: CountsOut,
-    highest: CountsOut,
-    chosen: CountsOut,
+    room: CountsOut,
     values: ItemsOut,
 ) -> None:
     """If there are `values`, this is the only offer: it starts the heaps, and finishes them."""
+    highest, chosen = room, room[len(room) // 2 :]
     for i in range(len(offsets) - 1):
-        fiber = bits[offsets[i] : offsets[i + 1]]
+        fiber, first = bits[offsets[i] : offsets[i + 1]], firsts[i] if len(firsts) else 0
+        flags = all_flags[flag_starts[i] : flag_starts[i] + len(fiber)]
         keys, places = all_keys[slots[i] : slots[i + 1]], all_places[slots[i] : slots[i + 1]]
         if len(keys) == 0:
             continue
         for slot in range(len(keys) if len(values) else 0):
             keys[slot], places[slot] = LOWEST, NOWHERE
-        blocks, low, high = (len(fiber) + BLOCK - 1) // BLOCK, NOWHERE, LOWEST
+        blocks, blocks_read, low, high = (len(fiber) + BLOCK - 1) // BLOCK, 0, NOWHERE, LOWEST
         for block in range(blocks):
-            prefetch_ahead(fiber, block * BLOCK, BLOCK)
-            key = highest[block] = highest_key(fiber, block * BLOCK, order)
-            low, high = min(low, key), max(high, key)
+            key, wanted = LOWEST, flags_at(flags, block * BLOCK)
+            if item_bytes(flags) == 1:
+                prefetch_ahead(flags, block * BLOCK, BLOCK)
+            if wanted:
+                prefetch_ahead(fiber, block * BLOCK, BLOCK)
+                key = highest_key(fiber, block * BLOCK, order, wanted)
+                blocks_read, low, high = blocks_read + 1, min(low, key), max(high, key)
+            highest[block] = key
         floor, count = keys[0], 0
-        if blocks >= len(keys):
+        if blocks_read >= len(keys):
             floor = _floor_of_best(highest[:blocks], len(keys), max(low, floor), high)
         for block in range(blocks):
             chosen[count] = block
             count += highest[block] >= floor
-        for step in range(scatter_steps(count)):
-            if scattered(step, count) >= count:
+        for step in range(_scatter_steps(count)):
+            if _scattered(step, count) >= count:
                 continue
-            block = chosen[scattered(step, count)]
-            if not beats(highest[block], first + block * BLOCK, keys[0], places[0]):
+            block = chosen[_scattered(step, count)]
+            if not _beats(highest[block], first + block * BLOCK, keys[0], places[0]):
                 continue
-            candidates = keys_reaching(fiber, block * BLOCK, order, max(floor, keys[0]))
+            candidates = flags_at(flags, block * BLOCK)
+            if candidates:
+                candidates &= keys_reaching(fiber, block * BLOCK, order, max(floor, keys[0]))
             while candidates:
                 at = block * BLOCK + trailing_zeros(candidates)
                 candidates = without_lowest_bit(candidates)
                 key = key_of(fiber[at], order)
-                if beats(key, first + at, keys[0], places[0]):
-                    replace_root(keys, places, len(keys), key, first + at)
+                if _beats(key, first + at, keys[0], places[0]):
+                    _replace_root(keys, places, len(keys), key, first + at)
         if len(values):
             _sort_heap(keys, places)
             for slot in range(len(keys)):
@@ -202,8 +309,8 @@ def _offer_columns(
     lowest = -1 << (8 * item_bytes(bits) - 1)
     for i in range(fibers):
         floors[i] = max(all_keys[slots[i]], lowest)
-    for step in range(scatter_steps(rows)):
-        row = scattered(step, rows)
+    for step in range(_scatter_steps(rows)):
+        row = _scattered(step, rows)
         if row >= rows:
             continue
         line = bits[row * fibers : (row + 1) * fibers]
@@ -214,9 +321,27 @@ def _offer_columns(
                 candidates = without_lowest_bit(candidates)
                 keys, places = all_keys[slots[i] :], all_places[slots[i] :]
                 key = key_of(line[i], order)
-                if beats(key, first + row, keys[0], places[0]):
-                    replace_root(keys, places, slots[i + 1] - slots[i], key, first + row)
+                if _beats(key, first + row, keys[0], places[0]):
+                    _replace_root(keys, places, slots[i + 1] - slots[i], key, first + row)
                     floors[i] = max(keys[0], lowest)
+
+
+@kernel(warm=["int64"])
+def _merge(
+    keys: Counts,
+    places: Counts,
+    offsets: Counts,
+    slots: Counts,
+    all_keys: CountsOut,
+    all_places: CountsOut,
+    start: int,
+    stop: int,
+) -> None:
+    for i in range(start, stop):
+        own_keys, own_places = all_keys[slots[i] :], all_places[slots[i] :]
+        for at in range(offsets[i], offsets[i + 1]):
+            if _beats(keys[at], places[at], own_keys[0], own_places[0]):
+                _replace_root(own_keys, own_places, slots[i + 1] - slots[i], keys[at], places[at])
 
 
 @kernel(warm=["int64"])

@@ -5,13 +5,13 @@ from functools import partial
 import numpy as np
 
 from tensorwire._core.dtypes import INT64, Tensor
+from tensorwire._core.ragged import Ragged
 
 from ....resources.tuning import TUNING
 from ....resources.work import Work
 from ...layout import (
     Exclusions,
     Segments,
-    cut,
     lengths_of,
     longest_of,
     piece_groups,
@@ -20,17 +20,18 @@ from ...layout import (
     tabulated,
 )
 from ...ordering import Order, order_of
+from ..indexing.flags import true_places
 from ..indexing.gather import pick, take, take_runs
 from ..indexing.segments import fiber_offsets, from_fibers, to_fibers
 from ..jit import Counts, Items, ItemsOut, kernel
-from ..parallel.split import SEGMENT_COST, segment_at, split_uneven
+from ..parallel.split import SEGMENT_COST, segment_at
 from ..pointwise.drivers import apply_into, apply_ufunc, flat_bits
 from ..simd.blocks import BLOCK
 from ..simd.intrinsics import prefetch_ahead
 from ..simd.order import highest_key
 from ..sort.sorting import lowest_places, sort
-from .exclusions import kept
-from .heaps import SLOT_COST, Heaps, best_of_small
+from .exclusions import kept, widened
+from .heaps import Mask, best_by_heaps, best_of_small, slots_within
 from .threshold import best_by_threshold
 
 # Sorting beats a threshold when more than one entry in this many is kept, or fibers are shorter.
@@ -38,31 +39,40 @@ THRESHOLD_SHARE, SHORTEST_THRESHOLDED = 2, 64
 
 
 def best_entries(
-    work: Work,
-    segments: Segments,
-    slots: Tensor,
-    largest: bool,
-    exclusions: Exclusions | None,
+    work: Work, segments: Segments, slots: Tensor, largest: bool, exclusions: Exclusions | None
 ) -> tuple[Tensor, Tensor]:
-    if (
-        exclusions is None
-        and segments.matrix.size <= TUNING.small_topk_items
-        and segments.inner == 1
-    ):
+    inner = segments.inner
+    if exclusions is None and inner == 1 and segments.matrix.size <= TUNING.small_topk_items:
         return best_of_small(work, segments, slots, largest)
-    if exclusions is None:
-        places = _best_places(work, segments, slots, largest)
-    else:
-        found = exclusions.widened(work, slots)
-        places = _best_places(work, segments, found, largest)
-        places = take(work, places, kept(work, exclusions, places, found, slots))
+    fibers, found = to_fibers(work, segments), widened(work, slots, exclusions)
+    places = _best_in_fibers(work, fibers, fiber_offsets(work, found, inner), largest)
+    places = from_fibers(work, places, found, inner)
+    if exclusions is not None:
+        places = take(work, places, kept(work, exclusions, places, found, slots)[0])
     return pick(work, segments, places, slots), places
 
 
-def _best_places(work: Work, segments: Segments, slots: Tensor, largest: bool) -> Tensor:
-    fibers = to_fibers(work, segments)
-    places = _best_in_fibers(work, fibers, fiber_offsets(work, slots, segments.inner), largest)
-    return from_fibers(work, places, slots, segments.inner)
+def best_wanted(
+    work: Work,
+    fibers: Segments,
+    mask: Mask,
+    slots: Tensor,
+    largest: bool,
+    exclusions: Exclusions | None,
+) -> tuple[Ragged, Ragged]:
+    """As `best_entries` for one column, except that a fiber may fill fewer than its slots."""
+    found = widened(work, slots, exclusions)
+    most = longest_of(work, found)
+    keeps_few = most <= TUNING.max_heap and found[-1] * TUNING.heap_share <= len(fibers.matrix)
+    if uses_heaps := keeps_few or most <= TUNING.small_masked_heap:
+        places = best_by_heaps(work, fibers, found, largest, mask)
+    else:
+        places, found = _by_compressing(work, fibers, mask, found, largest)
+    if uses_heaps or exclusions is not None:
+        chosen, found = kept(work, exclusions, places, found, slots)
+        places = take(work, places, chosen)
+    values = pick(work, fibers, places[:, None], found).ravel()
+    return Ragged._trusted(values, found), Ragged._trusted(places, found)
 
 
 def _best_in_fibers(work: Work, fibers: Segments, slots: Tensor, largest: bool) -> Tensor:
@@ -73,45 +83,24 @@ def _best_in_fibers(work: Work, fibers: Segments, slots: Tensor, largest: bool) 
         if keeps_few and is_long and longest_of(work, fibers.offsets) <= TUNING.topk_piece:
             return best_by_threshold(work, fibers, slots, largest)
         return lowest_places(work, fibers, order_of(dtype, reverse=largest), slots)
-    if (most := longest_of(work, slots)) > TUNING.max_heap:
+    if longest_of(work, slots) > TUNING.max_heap:
         return _by_blocks(work, fibers, slots, largest)
-    pieces = cut(work, fibers.offsets, max(TUNING.topk_piece, most * TUNING.heap_share**2))
-    if pieces is None:
-        return _by_heaps(work, fibers, slots, largest).places
-    wanted = repeated(work, lengths_of(work, slots), pieces.groups)
-    piece_slots = _slots_within(work, wanted, pieces.offsets)
-    heaps = _by_heaps(work, Segments(fibers.matrix, pieces.offsets), piece_slots, largest)
-    _add_by_segment(work, heaps.places, pieces.shifts, piece_slots)
-    candidates = take(work, piece_slots, pieces.groups)
-    return take(work, heaps.places, merge(work, heaps.keys, candidates, slots))
+    return best_by_heaps(work, fibers, slots, largest)
 
 
-def _slots_within(work: Work, wanted: Tensor, offsets: Tensor) -> Tensor:
-    """Slots for as many as are wanted, or as a segment has."""
-    room = lengths_of(work, offsets)
-    apply_into(work, np.minimum, (room, wanted), room)
-    return running_offsets(work, room)
-
-
-def _add_by_segment(work: Work, numbers: Tensor, terms: Tensor, offsets: Tensor) -> None:
-    apply_into(work, np.add, (numbers, repeated(work, terms, offsets)), numbers)
-
-
-def _by_heaps(work: Work, fibers: Segments, slots: Tensor, largest: bool) -> Heaps:
-    heaps, offsets = Heaps(work, slots), fibers.offsets
-    bits, order = flat_bits(work, fibers.matrix), order_of(fibers.matrix.dtype, reverse=not largest)
-
-    def task(start: int, stop: int) -> None:
-        heaps.clear(start, stop)
-        heaps.offer(bits, offsets[start : stop + 1], order, start)
-        heaps.finish(start, stop)
-
-    def cost_before(fiber: int) -> float:
-        read = offsets.item(fiber) * bits.itemsize + fiber * SEGMENT_COST
-        return float(read + slots.item(fiber) * SLOT_COST)
-
-    split_uneven(work, task, fibers.batch, cost_before)
-    return heaps
+def _by_compressing(
+    work: Work, fibers: Segments, mask: Mask, slots: Tensor, largest: bool
+) -> tuple[Tensor, Tensor]:
+    """Copies the wanted entries and selects among those. Gives the places, and their offsets."""
+    bounds = fibers.offsets
+    wanted = true_places(work, take_runs(work, mask.flags, mask.starts, bounds))
+    offsets = tabulated(work, len(bounds), lambda part: wanted.searchsorted(bounds[part]))
+    found = slots_within(work, lengths_of(work, slots), offsets)
+    candidates = Segments(take(work, fibers.matrix, wanted), offsets)
+    chosen = _best_in_fibers(work, candidates, found, largest)
+    places = pick(work, Segments(wanted[:, None], offsets), chosen[:, None], found).ravel()
+    apply_into(work, np.subtract, (places, repeated(work, bounds[:-1], found)), places)
+    return places, found
 
 
 def _by_blocks(work: Work, fibers: Segments, slots: Tensor, largest: bool) -> Tensor:
@@ -119,7 +108,7 @@ def _by_blocks(work: Work, fibers: Segments, slots: Tensor, largest: bool) -> Te
     matrix, offsets = fibers
     blocks, block_slots = _best_blocks(work, fibers, slots, largest)
     starts = apply_ufunc(work, np.multiply, (blocks, np.array(BLOCK)), blocks.shape, INT64)
-    _add_by_segment(work, starts, offsets[:-1], block_slots)
+    apply_into(work, np.add, (starts, repeated(work, offsets[:-1], block_slots)), starts)
     ends = repeated(work, offsets[1:], block_slots)
     sizes = tabulated(work, len(starts), lambda part: np.minimum(ends[part] - starts[part], BLOCK))
     runs = running_offsets(work, sizes)
@@ -145,7 +134,7 @@ def _best_blocks(
     keys = work.budget.empty((groups.item(-1), 1), bits.dtype)
     task = partial(_block_keys, work, bits, fibers.offsets, groups, order, keys.ravel())
     work.split(task, len(keys), bits.nbytes + len(keys) * SEGMENT_COST)
-    block_slots = _slots_within(work, lengths_of(work, slots), groups)
+    block_slots = slots_within(work, lengths_of(work, slots), groups)
     best = lowest_places(work, Segments(keys, groups), order_of(keys.dtype, True), block_slots)
     return sort(work, Segments(best[:, None], block_slots), False).ravel(), block_slots
 
@@ -159,11 +148,4 @@ def _block_keys(
         for block in range(max(groups[i], start), min(groups[i + 1], stop)):
             at = (block - groups[i]) * BLOCK
             prefetch_ahead(fiber, at, BLOCK)
-            out[block] = highest_key(fiber, at, order)
-
-
-def merge(work: Work, keys: Tensor, offsets: Tensor, slots: Tensor) -> Tensor:
-    """Choose among candidates listed in the order of their pieces; gives positions in `keys`."""
-    chosen = lowest_places(work, Segments(keys[:, None], offsets), order_of(INT64, True), slots)
-    _add_by_segment(work, chosen, offsets[:-1], slots)
-    return chosen
+            out[block] = highest_key(fiber, at, order, -1)
