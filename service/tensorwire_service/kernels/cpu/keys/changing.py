@@ -9,7 +9,7 @@ from tensorwire._core.dtypes import Tensor
 
 from ....resources.work import Work
 from ..jit import Counts, CountsOut, inline, kernel
-from .hashing import ABSENT, home_slot
+from .hashing import ABSENT, home_slot, slot_of
 
 # Comparing so many keys in a row takes as long as hashing one anew.
 _SCANNED_FOR_A_PROBE = 32
@@ -51,14 +51,6 @@ class ChangingKeys(NamedTuple):
 
 
 @inline
-def _slot(bits: CountsOut, seed: int, slots: CountsOut, key: int) -> int:
-    slot = home_slot(seed, len(slots), key)
-    while slots[slot] != ABSENT and bits[slots[slot]] != key:
-        slot = (slot + 1) & (len(slots) - 1)
-    return slot
-
-
-@inline
 def _vacate(bits: CountsOut, seed: int, slots: CountsOut, hole: int) -> None:
     """Later keys move back into the hole, if their probe would otherwise stop at it."""
     mask = len(slots) - 1
@@ -74,7 +66,7 @@ def _vacate(bits: CountsOut, seed: int, slots: CountsOut, hole: int) -> None:
 @inline
 def _remove(bits: CountsOut, seed: int, slots: CountsOut, tallies: CountsOut, place: int) -> int:
     """Gives how far it had to look for the key's next position."""
-    slot = _slot(bits, seed, slots, bits[place])
+    slot = slot_of(bits, seed, slots, bits[place])
     first = slots[slot]
     tallies[first] -= 1
     if not tallies[first]:
@@ -115,7 +107,7 @@ def _assign(
                 size[0] = -1
                 return
         bits[place] = key
-        slot = _slot(bits, seed, slots, key)
+        slot = slot_of(bits, seed, slots, key)
         other = slots[slot]
         first = place if other == ABSENT else min(other, place)
         slots[slot], tallies[first] = first, 1 if other == ABSENT else tallies[other] + 1

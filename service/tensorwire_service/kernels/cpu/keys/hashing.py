@@ -59,7 +59,7 @@ def home_slot(seed: int, slots: int, key: int) -> int:
 
 
 @inline
-def _slot(keys: Counts, seed: int, slots: Counts, key: int) -> int:
+def slot_of(keys: Counts, seed: int, slots: Counts, key: int) -> int:
     """The slot that holds the key, or the free one where it belongs."""
     slot = home_slot(seed, len(slots), key)
     while slots[slot] != ABSENT and keys[slots[slot]] != key:
@@ -70,7 +70,7 @@ def _slot(keys: Counts, seed: int, slots: Counts, key: int) -> int:
 @kernel(warm=["int64"])
 def _insert(keys: Counts, seed: int, slots: CountsOut, start: int, stop: int) -> None:
     for position in range(stop - 1, start - 1, -1):  # Backwards, so that the first one stays.
-        slots[_slot(keys, seed, slots, keys[position])] = position
+        slots[slot_of(keys, seed, slots, keys[position])] = position
 
 
 @kernel(warm=["int64"])
@@ -78,4 +78,4 @@ def _find(
     keys: Counts, seed: int, slots: Counts, ids: Counts, out: CountsOut, start: int, stop: int
 ) -> None:
     for i in range(start, stop):
-        out[i] = slots[_slot(keys, seed, slots, ids[i])]
+        out[i] = slots[slot_of(keys, seed, slots, ids[i])]

@@ -19,7 +19,7 @@ from ..parallel.regions import (
 )
 from ..simd.addresses import address_of
 from ..simd.loops import call_loop
-from .moves import address_of_move
+from .moves import address_of_move, merged_axes
 
 # For an item that is not moved as part of a run.
 _ITEM_COST = 8
@@ -29,7 +29,8 @@ _AXES = 3
 def copy_in_tiles(work: Work, out: Tensor, source: Tensor) -> bool:
     """Between arrays of one shape and dtype. False, with nothing done, for too many axes."""
     size = out.itemsize
-    axes = _merged([*zip(out.shape, out.strides, source.strides, strict=True)]) or [(1, size, size)]
+    axes = merged_axes(zip(out.shape, out.strides, source.strides, strict=True))
+    axes = axes or [(1, size, size)]
     if len(axes) > _AXES or not all(stride for _, _, stride in axes):
         return False
     *outer, along = [(1, 0, 0)] * (_AXES - len(axes)) + axes
@@ -46,17 +47,6 @@ def copy_in_tiles(work: Work, out: Tensor, source: Tensor) -> bool:
     body = partial(_copy_tiles, work, address_of_move(work, size))
     parallel_for(work, body, outer[0][0] * down * across, cost, (out, source), arguments)
     return True
-
-
-def _merged(axes: list[tuple[int, int, int]]) -> list[tuple[int, int, int]]:
-    """Each axis's size and two strides, with neighbours that step evenly in both made one."""
-    merged: list[tuple[int, int, int]] = []
-    for size, to, origin in axes:
-        if merged and merged[-1][1:] == (size * to, size * origin):
-            merged[-1] = merged[-1][0] * size, to, origin
-        elif size > 1:
-            merged.append((size, to, origin))
-    return merged
 
 
 @kernel(warm=["int64"])

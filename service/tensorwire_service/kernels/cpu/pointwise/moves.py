@@ -1,11 +1,12 @@
 """A loop for each item size that copies lines of items from one layout to another."""
 
+from collections.abc import Iterable
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
 from numba.core import cgutils
 
-from tensorwire._core.dtypes import DType
+from tensorwire._core.dtypes import DType, Shape
 
 from ....resources.work import Work
 from ..simd.emitting import I64, for_steps, least
@@ -40,6 +41,17 @@ class _Move(NamedTuple):
 
 def address_of_move(work: Work, itemsize: int) -> int:
     return _MOVES.addresses(work, unsigned(1))[f"move{itemsize}"]
+
+
+def merged_axes(axes: Iterable[Shape]) -> list[Shape]:
+    """Joins neighbouring axes that step evenly. Each is a size and its strides, slowest first."""
+    merged: list[Shape] = []
+    for size, *strides in axes:
+        if merged and merged[-1][1:] == tuple(size * stride for stride in strides):
+            merged[-1] = merged[-1][0] * size, *strides
+        elif size > 1:
+            merged.append((size, *strides))
+    return merged
 
 
 def _emit(dtype: DType, context: Any, builder: Any, *arguments: Any) -> None:

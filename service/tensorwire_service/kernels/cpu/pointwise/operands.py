@@ -12,6 +12,7 @@ from tensorwire._core.dtypes import Shape
 from ..jit import Counts, CountsOut, inline
 from ..parallel.split import segment_at
 from ..simd.loops import call_loop
+from .moves import merged_axes
 
 # LENGTH is the walk's own. MOVE is the address of the loop that copies its items, and SOURCE that
 # of the next entry. PERIOD is 0 unless the operand repeats within a block. RAGGED is 0, or where
@@ -34,7 +35,7 @@ def walk_for(view: View, shape: Shape, block: int, move: int) -> list[int]:
     own = [0 if size == 1 else step for size, step in zip(*view[:2], strict=True)]
     strides = [0] * (len(shape) - len(own)) + own
     first = int(view.is_per_sequence)
-    axes = _merged(shape[first:], strides[first:])
+    axes = merged_axes(zip(shape[first:], strides[first:], strict=True))[::-1]
     is_contiguous, period, ragged = False, 0, 0
     if view.is_per_sequence:
         ragged = FIRST_AXIS + AXIS_FIELDS * len(axes)
@@ -49,17 +50,6 @@ def walk_for(view: View, shape: Shape, block: int, move: int) -> list[int]:
     fields = [field for size, stride in axes for field in (size, stride, 0)]
     length = FIRST_AXIS + len(fields)
     return [length, view.itemsize, move, 0, is_contiguous, period, ragged, *fields]
-
-
-def _merged(shape: Shape, strides: list[int]) -> list[tuple[int, int]]:
-    """Sizes and strides, fastest first, with neighbours that step evenly made one."""
-    axes: list[tuple[int, int]] = []
-    for size, stride in zip(shape[::-1], strides[::-1], strict=True):
-        if axes and stride == axes[-1][0] * axes[-1][1]:
-            axes[-1] = axes[-1][0] * size, axes[-1][1]
-        elif size != 1:
-            axes.append((size, stride))
-    return axes
 
 
 @inline
