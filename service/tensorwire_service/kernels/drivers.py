@@ -16,16 +16,15 @@ from ..resources.work import Work
 from .backend import Backend, DeviceWork
 from .cpu import backend as cpu
 from .cpu.changing import screen as changing_screen
-from .cpu.indexing import flags, picking, segments
+from .cpu.indexing import gather, picking, segments
 from .cpu.keys import marks
 from .cpu.keys.changing import ChangingKeys as ChangingKeys
 from .cpu.keys.hashing import ABSENT as ABSENT
-from .cpu.keys.hashing import KeyIndex as KeyIndex
-from .cpu.matmul import interaction
-from .cpu.matmul import ranking as rescoring
+from .cpu.keys.hashing import KeyIndex as KeyIndex  # Its methods take host tensors only.
+from .cpu.matmul import interaction, ranking
 from .cpu.matmul.interaction import Sequences as Sequences
 from .cpu.matmul.ranking import Stage as Stage
-from .cpu.pointwise import drivers as elementwise
+from .cpu.pointwise import drivers as pointwise
 from .cpu.pointwise import interpreter
 from .cpu.pointwise.interpreter import cost_of_an_entry as cost_of_an_entry
 from .cpu.search import choosing, screen
@@ -38,7 +37,7 @@ from .cpu.search.parts import score_dtype as score_dtype
 from .cpu.search.passes import search_cost as search_cost
 from .cpu.search.screen import Screen as Screen
 from .cpu.search.screen import screen_layout as screen_layout
-from .cpu.softmax import drivers as fibers
+from .cpu.softmax import drivers as softmax
 from .cpu.topk import exclusions, selection
 from .cpu.topk.heaps import Mask as Mask
 from .scanning import DelegatingWork, Lineage, Locator, identity_of
@@ -158,18 +157,18 @@ extent = _beside_its_data(lambda backend: backend.extent)
 fill_rows = _beside_its_data(lambda backend: backend.fill_rows)
 joined = _beside_its_data(lambda backend: backend.joined)
 
-along_fibers = _host_only(fibers.along_fibers)
+along_fibers = _host_only(softmax.along_fibers)
 among_close = _host_only(marks.among_close)
-apply_into = _host_only(elementwise.apply_into)
+apply_into = _host_only(pointwise.apply_into)
 best_rows = _host_only(choosing.best_rows)
-best_rescored = _host_only(rescoring.best_rescored)
+best_rescored = _host_only(ranking.best_rescored)
 best_wanted = _host_only(selection.best_wanted)
-copy_into = _host_only(elementwise.copy_into)
+copy_into = _host_only(pointwise.copy_into)
 extreme_products = _host_only(interaction.extreme_products)
 fill_screen = _host_only(screen.fill_screen)
 evaluate = _host_only(interpreter.evaluate)
-fiber_totals = _host_only(fibers.fiber_totals)
+fiber_totals = _host_only(softmax.fiber_totals)
 recode_rows = _host_only(changing_screen.recode_rows)
 sorted_exclusions = _host_only(exclusions.sorted_exclusions)
 step_numbers = _host_only(segments.step_numbers)
-true_places = _host_only(flags.true_places)
+true_places = _host_only(gather.true_places)

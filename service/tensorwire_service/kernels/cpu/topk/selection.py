@@ -20,8 +20,7 @@ from ...layout import (
     tabulated,
 )
 from ...ordering import Order, order_of
-from ..indexing.flags import true_places
-from ..indexing.gather import pick, take, take_runs
+from ..indexing.gather import pick, take, take_runs, true_places
 from ..indexing.segments import fiber_offsets, from_fibers, to_fibers
 from ..jit import Counts, Items, ItemsOut, kernel
 from ..parallel.split import SEGMENT_COST, segment_at
