@@ -16,9 +16,9 @@ from tensorwire_service.kernels import drivers
 from tensorwire_service.kernels.backend import DeviceWork
 from tensorwire_service.kernels.cpu import jit
 from tensorwire_service.kernels.cpu.indexing import gather
-from tensorwire_service.kernels.cpu.pointwise import drivers as elementwise
+from tensorwire_service.kernels.cpu.pointwise import drivers as pointwise
 from tensorwire_service.kernels.cpu.pointwise import interpreter
-from tensorwire_service.kernels.cpu.simd import loops as compiling
+from tensorwire_service.kernels.cpu.simd import loops
 from tensorwire_service.resources import deadline
 from tensorwire_service.resources.lane import Lane, Postponed, TooHeavy, Weight
 from tensorwire_service.resources.limits import Limits
@@ -134,9 +134,9 @@ def test_the_event_loop_neither_compiles_nor_runs_long(monkeypatch):
 @pytest.mark.parametrize("name", ["float16", "bfloat16"])
 def test_halves_leave_the_event_loop_for_numpy_to_convert_but_not_to_be_copied(name):
     x = np.ones(50_000, DTYPES[name])
-    assert (elementwise.copied(Work(Pool(1), Limits(), lane=Lane(Weight.INLINE)), x) == x).all()
+    assert (pointwise.copied(Work(Pool(1), Limits(), lane=Lane(Weight.INLINE)), x) == x).all()
     with pytest.raises(TooHeavy):
-        elementwise.copied(Work(Pool(1), Limits(), lane=Lane(Weight.INLINE)), x, DTYPES["int32"])
+        pointwise.copied(Work(Pool(1), Limits(), lane=Lane(Weight.INLINE)), x, DTYPES["int32"])
 
 
 def test_the_warm_up_gives_way_to_requests_and_one_that_leaves_harms_no_other(monkeypatch):
@@ -209,7 +209,7 @@ def test_a_driver_with_no_gpu_kernel_downloads_its_operands():
 def test_warm_up_covers_float32_and_int64(local, monkeypatch):
     for kernel in jit.KERNELS:
         monkeypatch.setattr(kernel, "_compiled", {})
-    for group in compiling.GROUPS.values():
+    for group in loops.GROUPS.values():
         monkeypatch.setattr(group, "_addresses", {})
     monkeypatch.setattr(interpreter, "_cache", {})
     jit.warm_up(threading.Event())

@@ -15,22 +15,22 @@ from ..resources.work import Work
 from .layout import EvenSegments, Exclusions, Segments, Weights
 from .scanning import Lineage
 
-# A tensor in the backend's own memory. Offsets, lengths and fills are always the host's.
+# T is a tensor in the backend's own memory. Offsets, lengths and fills stay on the host.
 T = TypeVar("T")
 
 
 class Backend(Protocol[T]):
     def contiguous(self, work: Work, x: Tensor | T, dtype: DType | None = None) -> T:
-        """x in C order and aligned, copied only if it is not."""
+        """Gives x in C order and aligned, and copies it only if it is not."""
 
     def copied_as(self, work: Work, x: Tensor | T, dtype: DType | None = None) -> T:
-        """A copy, cast without a check of the range."""
+        """Gives a copy, cast without a check of the range."""
 
     def canonical_bools(self, work: Work, x: Tensor | T) -> T:
-        """Booleans as 0 and 1, which kernels need. Pillow, for one, saves true as 255."""
+        """Gives booleans as 0 and 1, which kernels need. Pillow, for one, saves true as 255."""
 
     def joined(self, work: Work, xs: list[Tensor], axis: int) -> T:
-        """np.concatenate."""
+        """Joins the tensors as np.concatenate does."""
 
     def fill_rows(self, work: Work, rows: T, chosen: Tensor | None, value: Tensor) -> None:
         """Change the rows of a fresh result. `chosen` is a mask, or None for all."""
@@ -43,13 +43,13 @@ class Backend(Protocol[T]):
         shape: Shape,
         dtype: DType,
     ) -> T:
-        """Computed in `dtype`, for operands that broadcast to `shape`."""
+        """Computes in `dtype`, for operands that broadcast to `shape`."""
 
     def extent(self, work: Work, x: Tensor | T) -> tuple[Any, Any]:
-        """The least and greatest entry as Python numbers. x has some; NaN is the greatest."""
+        """Gives the least and greatest entry of a nonempty x as numbers. NaN is the greatest."""
 
     def take(self, work: Work, x: Tensor | T, positions: Tensor | T, axis: int = 0) -> T:
-        """np.take, for contiguous int64 positions that are known to be in range."""
+        """Does np.take, for contiguous int64 positions that are known to be in range."""
 
     def pick(self, work: Work, segments: Segments, places: Tensor | T, slots: Tensor) -> T:
         """Rows slots[s] to slots[s + 1] of `places` are positions within segment s.
@@ -72,10 +72,10 @@ class Backend(Protocol[T]):
         fill: Tensor,
         left: bool,
     ) -> T:
-        """(B, steps, *E): sequence b is lengths[b] rows from starts[b], and the rest is `fill`."""
+        """Gives (B, steps, *E). Sequence b is lengths[b] rows from starts[b], padded by `fill`."""
 
     def real_steps(self, work: Work, lengths: Tensor, steps: int, left: bool) -> T:
-        """The mask that goes with `pad`."""
+        """Gives the mask that goes with `pad`."""
 
     def reverse(self, work: Work, rows: Tensor | T, offsets: Tensor, lengths: Tensor) -> T:
         """Reverse the first lengths[s] rows of each segment."""
@@ -84,7 +84,7 @@ class Backend(Protocol[T]):
         """For (T, B, *E): mask the steps past each length with `fill`, or reverse the others."""
 
     def sums(self, work: Work, segments: Segments | EvenSegments, mean: bool) -> T:
-        """(segments, inner). The mean of an empty segment is NaN."""
+        """Gives (segments, inner). The mean of an empty segment is NaN."""
 
     def extremes(
         self,
@@ -94,18 +94,18 @@ class Backend(Protocol[T]):
         *,
         wants_places: bool = True,
     ) -> tuple[T, T]:
-        """Values and first positions, each (segments, inner); an empty segment's are unset."""
+        """Gives values and first positions as (segments, inner). An empty segment's are unset."""
 
     def reduce_bags(
         self, work: Work, bags: Segments, rows: Tensor | T, weights: Weights | None, how: str
     ) -> T:
-        """The sum, mean, max or min of each bag: a run of `rows`, which index the matrix."""
+        """Gives the sum, mean, max or min of each bag, which is a run of the listed `rows`."""
 
     def sort(self, work: Work, segments: Segments, descending: bool) -> T:
-        """Each fiber in the total order, in the matrix's shape."""
+        """Gives each fiber in the total order, in the matrix's shape."""
 
     def argsort(self, work: Work, segments: Segments, descending: bool) -> T:
-        """The positions that sort each fiber, stably."""
+        """Gives the positions that sort each fiber, stably."""
 
     def best_entries(
         self,
@@ -115,10 +115,10 @@ class Backend(Protocol[T]):
         largest: bool,
         exclusions: Exclusions | None,
     ) -> tuple[T, T]:
-        """Values and positions, best first: slots[s + 1] - slots[s] rows for segment s."""
+        """Gives values and positions, best first: slots[s + 1] - slots[s] rows for segment s."""
 
     def multiplied(self, work: Work, x: Tensor | T, y: Tensor | T, dtype: DType) -> Tensor | T:
-        """x @ y, not empty, for operands of rank 2 or more whose leading axes broadcast."""
+        """Gives a nonempty x @ y, for operands of rank 2 or more whose leading axes broadcast."""
 
     def best_products(
         self,
@@ -130,14 +130,14 @@ class Backend(Protocol[T]):
         largest: bool,
         exclusions: Exclusions | None,
     ) -> tuple[Tensor | T, Tensor | T]:
-        """As `best_entries`, for the rows of x @ y, which is never held whole."""
+        """Does `best_entries` on the rows of x @ y, which is never held whole."""
 
 
 class DeviceBackend(Backend[T], Protocol[T]):
-    """One whose memory is not the host's."""
+    """This backend's memory is not the host's."""
 
     def checked_positions(self, work: Work, indices: T, size: int | Tensor, mode: str) -> T | None:
-        """As int64 in [0, size); None if the host has to look, perhaps to refuse them."""
+        """Gives int64 in [0, size), or None if the host has to check them."""
 
     def follow(self, column: Tensor, lineage: Lineage) -> None:
         """If this request needs the column, bring the copy of another version up to date."""

@@ -85,13 +85,13 @@ def note_column(work: Work, value: object, locator: Locator, lineage: Lineage) -
 
 
 def checked_on_device(work: Work, indices: Tensor, size: int | Tensor, mode: str) -> Tensor | None:
-    """As int64 positions in [0, size); None if the host has to look, perhaps to refuse them."""
+    """Gives int64 positions in [0, size), or None if the host has to check them."""
     assert isinstance(work, DeviceWork)
     return work.backend.checked_positions(work, indices, size, mode)
 
 
 def pick_from_rows(work: Work, x: object, places: object) -> Tensor | None:
-    """x[i, places[i, j]] in one pass, on the CPU. None if `pick` has to do it, after a check."""
+    """Gives x[i, places[i, j]] in one pass on the CPU, or None if `pick` has to do it."""
     if type(work) is DeviceWork or type(x) is not np.ndarray or type(places) is not np.ndarray:
         return None
     return picking.pick_from_rows(work, x, places)
@@ -109,7 +109,7 @@ def _anywhere(driver_of: Callable[[Backend[Tensor]], Driver[P, T]]) -> Driver[P,
 
 
 def _beside_its_data(driver_of: Callable[[Backend[Tensor]], Driver[P, T]]) -> Driver[P, T]:
-    """Is not worth a transfer, so it runs where its first operand is."""
+    """The driver is not worth a transfer, so it runs where its first operand is."""
     on_cpu = driver_of(_CPU)
 
     def call(work: Work, /, *arguments: P.args, **options: P.kwargs) -> T:
@@ -123,7 +123,7 @@ def _beside_its_data(driver_of: Callable[[Backend[Tensor]], Driver[P, T]]) -> Dr
 
 
 def _host_only(driver: Driver[P, T]) -> Driver[P, T]:
-    """Has no GPU kernel, and no place in the protocol. Operands on the device are downloaded."""
+    """The driver has no GPU kernel, so operands on the device are downloaded."""
 
     def call(work: Work, /, *arguments: P.args, **options: P.kwargs) -> T:
         if type(work) is not DeviceWork:

@@ -69,7 +69,7 @@ class FormulaBuilder:
         return term if dtype == target else self.copy(term, dtype, target)
 
     def inline(self, formula: Formula, operands: Sequence[Term]) -> Term:
-        """The result of another formula, with these terms as its operands."""
+        """Gives the result of another formula, with these terms as its operands."""
         results: list[Term] = []
         for operation, dtype, sources in formula:
             terms = ((operands if each.is_operand else results)[each.position] for each in sources)
@@ -83,7 +83,7 @@ def operand(position: int) -> Term:
 
 @cache
 def one_operation(operation: str, given: tuple[DType, ...], dtype: DType) -> Formula:
-    """For operands of the `given` dtypes, which are first cast to `dtype`."""
+    """Makes the formula for operands of the `given` dtypes, which are first cast to `dtype`."""
     builder = FormulaBuilder()
     terms = [builder.cast(operand(i), each, dtype) for i, each in enumerate(given)]
     builder.apply(operation, dtype, *terms)

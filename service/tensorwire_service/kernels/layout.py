@@ -57,7 +57,7 @@ def with_offsets(work: Work, segments: Segments | EvenSegments) -> Segments:
 class Weights(NamedTuple):
     """What the rows of a bag are multiplied by."""
 
-    # One row for each gathered row, or one for all.
+    # There is one row for each gathered row, or one for all.
     factors: Tensor
     row_shape: Shape
     product_shape: Shape
@@ -65,16 +65,16 @@ class Weights(NamedTuple):
 
 
 class Exclusions(NamedTuple):
-    """Positions to skip in each fiber. It is asked for that many more, and these are dropped."""
+    """Positions to skip in each fiber. Top k selects that many more entries, and drops these."""
 
-    # Sorted within each fiber, with any repeats.
+    # They are sorted within each fiber, and may repeat.
     positions: Tensor
     offsets: Tensor
-    # How many different positions each fiber has.
+    # Each fiber has so many different positions.
     counts: Tensor
 
     def widened(self, work: Work, slots: Tensor) -> Tensor:
-        """`slots`, with room in each fiber for its excluded entries too."""
+        """Gives `slots`, with room in each fiber for its excluded entries too."""
         room = running_offsets(work, self.counts)
         for part in stretches(work, len(room)):
             room[part] += slots[part]
@@ -82,7 +82,7 @@ class Exclusions(NamedTuple):
 
 
 def stretches(work: Work, stop: int, start: int = 0) -> Iterator[slice]:
-    """Slices that cover a range, for NumPy code. The deadline is checked between them."""
+    """Gives slices that cover a range, for NumPy code, and checks the deadline between them."""
     for first in range(start, stop, TUNING.stretch):
         if first > start:
             work.deadline.check()
@@ -92,7 +92,7 @@ def stretches(work: Work, stop: int, start: int = 0) -> Iterator[slice]:
 def tabulated(
     work: Work, count: int, entries_at: Callable[[slice], Tensor], dtype: DType = INT64
 ) -> Tensor:
-    """An array of `count` entries, computed a stretch at a time and counted in the budget."""
+    """Computes an array of `count` entries a stretch at a time, and counts it in the budget."""
     work.budget.reserve(count * dtype.itemsize)
     if count <= TUNING.stretch:
         return entries_at(slice(0, count))
@@ -119,7 +119,7 @@ def even_offsets(work: Work, count: int, length: int) -> Tensor:
 
 
 def running_offsets(work: Work, lengths: Tensor) -> Tensor:
-    """As `offsets_of`, for any number of lengths."""
+    """Does `offsets_of` for any number of lengths."""
     work.budget.reserve(8 * (len(lengths) + 1), "an index of the rows")
     if len(lengths) <= TUNING.stretch:
         return offsets_of(lengths)
@@ -142,7 +142,7 @@ def lengths_of(work: Work, offsets: Tensor) -> Tensor:
 
 
 def longest_of(work: Work, offsets: Tensor) -> int:
-    """The length of the longest segment, or 0 if there is none."""
+    """Gives the length of the longest segment, or 0 if there is none."""
     work.lane.spend(offsets.nbytes)
     longest, starts, ends = 0, offsets[:-1], offsets[1:]
     for part in stretches(work, len(starts)):
@@ -171,12 +171,12 @@ class Pieces(NamedTuple):
     offsets: Tensor
     # Segment s became the pieces groups[s] to groups[s + 1].
     groups: Tensor
-    # How far into its segment each piece starts.
+    # Each piece starts this far into its segment.
     shifts: Tensor
 
 
 def piece_groups(work: Work, offsets: Tensor, longest: int) -> Tensor:
-    """The `groups` of `Pieces`."""
+    """Gives the `groups` of `Pieces`."""
     starts, ends = offsets[:-1], offsets[1:]
     counts = tabulated(work, len(starts), lambda part: -((starts[part] - ends[part]) // longest))
     return running_offsets(work, counts)

@@ -12,7 +12,7 @@ import numpy as np
 from tensorwire._core.dtypes import DType, Tensor, is_float
 
 LOWEST = -(2**63)
-# The place of a slot that is still empty, which any real entry beats.
+# An empty slot has this place, which any real entry beats.
 NOWHERE = 2**63 - 1
 
 
@@ -23,7 +23,7 @@ class Order(NamedTuple):
     negative_below: int
     # A magnitude above this is a NaN's.
     infinity: int
-    # The bits to invert: all of them to reverse the order, and the top one if unsigned.
+    # These bits are inverted: all of them to reverse the order, and the top one if unsigned.
     flip: int
     nan_key: int
 
@@ -47,7 +47,7 @@ def bits_of(scalar: Tensor) -> int:
 
 
 def values_of(keys: Tensor, dtype: DType, order: Order) -> Tensor:
-    """The inverse, except that a zero's sign and a NaN's payload are not restored."""
+    """Turns keys back into values. A zero's sign and a NaN's payload are not restored."""
     signed = np.dtype(f"i{dtype.itemsize}")
     bits = keys ^ order.flip
     if is_float(dtype):

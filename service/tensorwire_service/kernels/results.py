@@ -28,7 +28,7 @@ def product_shape(x: Shape, y: Shape) -> Shape:
 
 
 def joined_layout(xs: list[Tensor], axis: int) -> tuple[Shape, DType, list[tuple[slice, ...]]]:
-    """The shape and dtype of a concatenation, and where each tensor goes in it."""
+    """Gives the shape and dtype of a concatenation, and where each tensor goes in it."""
     bounds = list(accumulate((x.shape[axis] for x in xs), initial=0))
     shape = (*xs[0].shape[:axis], bounds[-1], *xs[0].shape[axis + 1 :])
     places = [(*[slice(None)] * axis, slice(*pair)) for pair in pairwise(bounds)]

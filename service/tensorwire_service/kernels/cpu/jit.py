@@ -49,7 +49,7 @@ KERNELS: list["Kernel"] = []
 
 
 class _Requests:
-    """Whether requests want the compiler. The warm-up starts no kernel while they do."""
+    """Tracks whether requests want the compiler. The warm-up starts no kernel while they do."""
 
     def __init__(self) -> None:
         self._waiting: set[object] = set()

@@ -13,7 +13,7 @@ from .counts import Counts, count_at, counts
 from .runtime import Array, Kernel, device_function, thread_number
 from .tensor import AnyTensor, DeviceTensor, empty
 
-# Each variant of the kernel binds its own.
+# Each variant of the kernel binds its own function here.
 _operate: Any = None
 
 
@@ -34,7 +34,7 @@ def apply_ufunc(
 
 
 def _axes(shape: Shape, *operands: Shape) -> list[list[int]]:
-    """Each axis's size and its stride in each operand, last first, merged where they can be."""
+    """Gives each axis's size and its stride in each operand, last first, merged if possible."""
     axes, strides = [[1, 0, 0]], [1, 1]
     for back, size in enumerate(reversed(shape), 1):
         sizes = [each[-back] if back <= len(each) else 1 for each in operands]

@@ -12,14 +12,14 @@ from ..results import joined_layout
 from .runtime import Array, device_function, kernel, thread_number, xp
 from .tensor import AnyTensor, DeviceTensor, empty, fetched
 
-# The bits of a float's fraction and of its exponent.
-Layout = tuple[int, int]
+# A format is the number of bits in a float's fraction and in its exponent.
+FloatFormat = tuple[int, int]
 
 _REBIAS = np.float32(2.0**112)
 _FLOAT16_INFINITY, _FLOAT32_INFINITY = 0x7C00, 0x7F800000
 
 
-def layout_of(dtype: DType) -> Layout:
+def format_of(dtype: DType) -> FloatFormat:
     limits: Any = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call,unused-ignore]
     return int(limits.nmant), int(limits.nexp)
 
@@ -47,7 +47,7 @@ def copied_as(work: Work, x: AnyTensor, dtype: DType | None = None) -> DeviceTen
     if is_half(x.dtype):
         _widen(work, x.size, x.flat, x.dtype == BFLOAT16, x.size, out.flat)
     elif is_half(dtype):
-        _refloat(work, x.size, x.flat, layout_of(x.dtype), layout_of(dtype), x.size, out.flat)
+        _refloat(work, x.size, x.flat, format_of(x.dtype), format_of(dtype), x.size, out.flat)
     else:
         _convert(work, x.size, x.numbers, x.size, out.numbers)
     return out
@@ -92,7 +92,7 @@ def _widen(halves: Array, is_bfloat16: bool, count: int, out: Array) -> None:
 
 @device_function
 def widened(half: Any, is_bfloat16: bool) -> Any:
-    """A half's bits as a float32's, in an int64."""
+    """Gives a half's bits as a float32's, in an int64."""
     bits = np.int64(half)
     if is_bfloat16:
         return bits << 16
@@ -104,15 +104,15 @@ def widened(half: Any, is_bfloat16: bool) -> Any:
 
 
 @kernel()
-def _refloat(bits: Array, source: Layout, target: Layout, count: int, out: Array) -> None:
+def _refloat(bits: Array, source: FloatFormat, target: FloatFormat, count: int, out: Array) -> None:
     at = thread_number()
     if at < count:
         out[at] = refloated(np.int64(bits[at]), source, target)
 
 
 @device_function
-def refloated(bits: Any, source: Layout, target: Layout) -> Any:
-    """A float's bits in a narrower layout, rounded to the nearest, and to even on a tie."""
+def refloated(bits: Any, source: FloatFormat, target: FloatFormat) -> Any:
+    """Gives a float's bits in a narrower format, rounded to the nearest, and to even on a tie."""
     (places, width), (new_places, new_width) = source, target
     one, top = 1 << places, (1 << width) - 1
     exponent, fraction = (bits >> places) & top, bits & (one - 1)

@@ -14,7 +14,7 @@ from ...resources.tuning import TUNING
 from .runtime import Array, device_function, xp
 from .tensor import AnyTensor, fetched
 
-# An array, and then a period, the first number, the step within a period and the leap to the
+# This is an array, a period, the first number, the step within a period and the leap to the
 # next. With a period of 0, the numbers are the array's.
 Counts: TypeAlias = tuple[Array, int, int, int, int]
 
@@ -37,7 +37,7 @@ def _pattern_of(x: Tensor) -> tuple[int, int, int, int] | None:
 
 
 def _first_break(x: Tensor, distance: int, rise: int) -> int | None:
-    """The first number that is not `rise` above the one `distance` before it."""
+    """Finds the first number that is not `rise` above the one `distance` before it."""
     for start in range(distance, len(x), TUNING.stretch):
         later = x[start : start + TUNING.stretch]
         breaks = later - x[start - distance :][: len(later)] != rise
@@ -58,7 +58,7 @@ def count_at(numbers: Counts, at: int) -> Any:
 
 @device_function
 def span_at(offsets: Counts, segment: int) -> Any:
-    """Where a segment starts, and its length."""
+    """Gives a segment's start and length."""
     start = count_at(offsets, segment)
     return start, count_at(offsets, segment + 1) - start
 

@@ -17,7 +17,7 @@ _MODES = {"raise": _RAISE, "clip": _CLIP, "wrap": _WRAP}
 def checked_positions(
     work: Work, indices: DeviceTensor, size: int | Tensor, mode: str
 ) -> DeviceTensor | None:
-    """None if the host has to look: at one that is out of range, or at a dtype beyond int64."""
+    """Gives None if the host has to check: an index is out of range, or beyond int64."""
     if indices.dtype.kind not in "iu" or not np.can_cast(indices.dtype, INT64):
         return None
     out, sizes = empty(work, indices.shape, INT64), np.asarray(size, INT64)

@@ -20,7 +20,7 @@ class OverLimit(Exception):
 
 
 class Lease:
-    """Shared by all the views of one allocation, whose bytes count for as long as it lives."""
+    """All the views of one allocation share this. Its bytes count for as long as it lives."""
 
     def __init__(self, memory: "Memory", nbytes: int) -> None:
         self._memory, self.nbytes = memory, nbytes
@@ -31,7 +31,7 @@ class Lease:
 
 
 class Allocation(NamedTuple):
-    # Flat signed integers. CuPy flushes subnormal floats to zero, so it is shown only bits.
+    # The bits are flat signed integers, since CuPy flushes subnormal floats to zero.
     bits: Array
     lease: Lease
 
@@ -39,9 +39,9 @@ class Allocation(NamedTuple):
 @dataclass
 class Resident:
     allocation: Allocation
-    # It goes when this does.
+    # The copy is freed when its owner is.
     owner: weakref.ref[Any]
-    # For a stored column: the version that it is a copy of.
+    # For a stored column, this names the version that was copied.
     patches: int = 0
     rows: int = 0
 
@@ -50,12 +50,12 @@ class Memory:
     def __init__(self) -> None:
         self.limit = inf
         self.taken = self.bytes_in = self.bytes_out = 0
-        # Least recently used first.
+        # The least recently used copy comes first.
         self._residents: OrderedDict[Hashable, Resident] = OrderedDict()
         self._in_use: set[Hashable] = set()
 
     def set_limit(self, limit: int) -> None:
-        """It also bounds CuPy's pool, and so what that has cached, and CuPy's own scratch."""
+        """The limit also bounds CuPy's pool, and so its cached blocks and its own scratch."""
         self.limit = limit
         if not IS_SIMULATED:
             return_freed_memory()
@@ -110,11 +110,11 @@ class Memory:
         self.bytes_out += target.nbytes
 
     def take(self, key: Hashable) -> Resident | None:
-        """It is no longer here, so one that a failure leaves half changed is never used."""
+        """Removes the copy, so that one that a failure leaves half changed is never used."""
         return self._residents.pop(key, None)
 
     def keep(self, key: Hashable, owner: object, allocation: Allocation, *version: int) -> None:
-        """Until its owner is gone, or another request needs its room."""
+        """Keeps the copy until its owner is gone, or another request needs its room."""
         watch = weakref.ref(owner, lambda _: self._residents.pop(key, None))
         self._residents[key] = Resident(allocation, watch, *version)
         self._in_use.add(key)

@@ -29,7 +29,7 @@ PADDING = -1
 _WORDS_A_THREAD = 4
 # This many neighbouring threads read neighbouring words, which the device joins in one access.
 _SMALLEST_TEAM = sized(8, 2)
-# Each variant of the kernel binds its own.
+# Each variant of the kernel binds its own function here.
 _origin_of: Any = None
 
 
@@ -68,8 +68,8 @@ def _moved(
     team = power_of_two(max(width // _WORDS_A_THREAD, min(width, _SMALLEST_TEAM)))
     padding = 0 if fill is None else int(fill.repeat(8).view(word)[0])
     arguments = tuple(each if isinstance(each, int) else counts(each) for each in parameters)
-    layout = (rows, width, team.bit_length() - 1, padding)
-    move(work, rows * team, x.flat.view(word), out.flat.view(word), *layout, arguments)
+    sizes = (rows, width, team.bit_length() - 1, padding)
+    move(work, rows * team, x.flat.view(word), out.flat.view(word), *sizes, arguments)
     return out
 
 
@@ -128,7 +128,7 @@ def pad(
 
 @device_function
 def _real_step(row: int, lengths: Counts, steps: int, left: bool) -> Any:
-    """The sequence that a row of a padded batch belongs to, and its step there or PADDING."""
+    """Gives the sequence that a row of a padded batch belongs to, and its step or PADDING."""
     sequence = row // steps
     step = row - sequence * steps - (steps - count_at(lengths, sequence) if left else 0)
     return sequence, step if 0 <= step < count_at(lengths, sequence) else PADDING

@@ -39,7 +39,7 @@ def _width(x: DeviceTensor) -> int:
 
 
 def _widened(work: Work, x: DeviceTensor, dtype: DType) -> DeviceTensor:
-    """In the dtype that a product of `dtype` is computed in. A transpose stays one."""
+    """Casts x to the dtype that a product of `dtype` is computed in. A transpose stays one."""
     computed_as = FLOAT32 if is_half(dtype) else dtype
     if x.dtype == computed_as:
         return x

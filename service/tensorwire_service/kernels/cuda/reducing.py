@@ -32,12 +32,12 @@ from .tensor import AnyTensor, DeviceTensor, empty, segments_of
 _WARP = sized(32, 2)
 _MOST_ROWS_A_THREAD = sized(32, 2)
 _FEWEST_ROWS_A_THREAD = sized(8, 1)
-# Each variant of the kernel that adds binds its own.
+# Each variant of the kernel that adds binds its own function here.
 _as_number: Any = None
 
 
 class Teams(NamedTuple):
-    """Each is `down` rows by `across` columns of threads. A segment is `tiles` teams wide."""
+    """A team is `down` rows by `across` columns of threads. A segment is `tiles` teams wide."""
 
     batch: int
     inner: int
@@ -61,7 +61,7 @@ def _teams(segments: Segments) -> Teams:
 
 @device_function
 def _post(teams: Any) -> Any:
-    """This thread's segment and column, its row in the team, and whether that fiber exists."""
+    """Gives this thread's segment and column, its row in the team, and whether the fiber exists."""
     batch, inner, down, across, tiles = teams
     team, member = thread_number() // (down * across), cuda.threadIdx.x % (down * across)
     segment, column = team // tiles, team % tiles * across + member % across
@@ -96,7 +96,7 @@ def extremes(
 
 
 def _listed(rows: AnyTensor) -> Counts:
-    """With none, every row in turn."""
+    """An empty list stands for every row in order."""
     return counts(rows if len(rows) else np.arange(2))
 
 
@@ -158,7 +158,7 @@ def accumulator(dtype: DType, mean: bool) -> DType:
 def finish(
     work: Work, totals: DeviceTensor, offsets: Tensor, dtype: DType, mean: bool
 ) -> DeviceTensor:
-    """The sums or the means, from the totals of the segments of `offsets`."""
+    """Gives the sums or the means, from the totals of the segments of `offsets`."""
     if mean:
         operands = (totals, lengths_of(work, offsets)[:, None])
         totals = apply_ufunc(work, np.true_divide, operands, totals.shape, FLOAT64)

@@ -12,16 +12,16 @@ from ..scanning import Lineage
 from .memory import MEMORY, Allocation, OverLimit
 from .runtime import return_freed_memory
 
-# For each part of some rows: the item at which each starts, and how far from there its items are.
+# For each part of some rows, this has each row's first item, and its items' offsets from there.
 Places: TypeAlias = Callable[[Tensor], list[tuple[Tensor, Tensor]]]
 
 # A copy that has to grow gets room for this fraction more.
 _SPARE_SHARE = 8
 _ITEMS_AT_ONCE = 1 << 20
-# Less than this pins no more of the pool than it is worth emptying the pool for.
+# A smaller copy pins too little of the pool to be worth emptying the pool for.
 _LARGE_BYTES = 1 << 20
 
-# For the request's stored columns, by the id of the array that holds each.
+# This holds the request's stored columns, by the id of the array behind each.
 _followed: dict[int, Callable[[], Allocation]] = {}
 
 
@@ -41,7 +41,7 @@ def follow(column: Tensor, lineage: Lineage) -> None:
 
 
 def resident(whole: Tensor) -> Allocation:
-    """A copy of an array that never changes."""
+    """Gives a copy of an array that never changes."""
     if followed := _followed.get(id(whole)):
         return followed()
     kept = MEMORY.take(id(whole))
@@ -53,7 +53,7 @@ def resident(whole: Tensor) -> Allocation:
 def up_to_date(
     kind: Hashable, items: Tensor, rows: int, lineage: Lineage, places: Places
 ) -> Allocation:
-    """A copy of flat items that derive from a column's rows. It may have room for more."""
+    """Gives a copy of flat items that derive from a column's rows. It may have spare room."""
     key, allocation = (id(lineage.origin), kind), None
     if kept := MEMORY.take(key):
         changed = lineage.changed_since(kept.patches, kept.rows)
@@ -71,7 +71,7 @@ def up_to_date(
 
 
 def _with_room(allocation: Allocation, count: int) -> Allocation | None:
-    """None if the old copy and a larger one do not fit side by side."""
+    """Gives None if the old copy and a larger one do not fit side by side."""
     old = allocation.bits
     if count <= len(old):
         return allocation

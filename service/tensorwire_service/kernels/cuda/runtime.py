@@ -40,7 +40,7 @@ if IS_SIMULATED:  # Its threads wait at a barrier for as long as another holds t
 
 
 class Kernel:
-    """Compiled at first use, for the dtypes that it is given, and cached on disk.
+    """A kernel is compiled at first use, for the dtypes that it is given, and cached on disk.
 
     One function can make several, each a `variant` in which some global names are `bound` to
     other values. A closure would do that too, but Numba could not find it in its cache again.
@@ -74,7 +74,7 @@ class Kernel:
             compiled[-(-threads // THREADS), THREADS, 0, self._shared_bytes](*given)
 
     def _compiled(self, arguments: Any, given: Any) -> Any:
-        """For just these types, since Numba takes far longer to work them out than to launch."""
+        """Compiles for just these types, since Numba takes longer to infer them than to launch."""
         if (kinds := _kinds(arguments)) not in self._by_kinds:
             signature = tuple(map(import_module("numba.cuda.typing.typeof").typeof, given))
             # As on the CPU, a name for each build keeps stale ones and other signatures apart.
@@ -89,7 +89,7 @@ class Kernel:
 
 @cache
 def _fingerprint() -> str:
-    """Of all the kernels' source, since those here take constants from the CPU's."""
+    """Hashes the source of all kernels, since those here take constants from the CPU's."""
     sources = sorted(Path(__file__).parent.parent.rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
@@ -123,7 +123,7 @@ def _argument(given: Any) -> Any:
         return tuple(map(_argument, given))
     if isinstance(given, int):
         return given
-    array = given if given.size else xp.empty(1, given.dtype)  # An empty one has no address.
+    array = given if given.size else xp.empty(1, given.dtype)  # An empty array has no address.
     if IS_SIMULATED:
         return cuda.cudadrv.devicearray.FakeCUDAArray(array)
     # Both libraries use the default stream, so neither has to wait for the other.

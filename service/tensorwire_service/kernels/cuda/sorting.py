@@ -27,7 +27,7 @@ from .runtime import (
 )
 from .tensor import DeviceTensor, empty, segments_of
 
-# The entries that one block sorts.
+# One block sorts this many entries.
 TILE = sized(2048, 8)
 # For an entry, CuPy's sort takes a copy of the key, its position, and a second buffer for both.
 _SORTING_BYTES = 32
@@ -44,7 +44,7 @@ def sort(work: Work, segments: Segments, descending: bool) -> DeviceTensor:
 
 
 def sorted_places(work: Work, segments: Segments, slots: Tensor, largest: bool) -> DeviceTensor:
-    """Each fiber's positions, best first, as many as `slots` has room for."""
+    """Gives each fiber's positions, best first, as many as `slots` has room for."""
     inner, lengths = segments.inner, lengths_of(work, segments.offsets)
     out = empty(work, (int(slots[-1]), inner), INT64)
     if not out.size:
@@ -81,7 +81,7 @@ def sorted_places(work: Work, segments: Segments, slots: Tensor, largest: bool) 
 
 @device_function
 def _entry(number: int, source: Any, fibers: Any, width: int) -> Any:
-    """The key and the place of an entry of the padded fibers."""
+    """Gives the key and the place of an entry of the padded fibers."""
     (bits, offsets, order), (batch, count, inner) = source, fibers
     fiber, at = number // width, number % width
     if fiber < count * inner:
@@ -103,7 +103,7 @@ def _put(number: int, place: int, fibers: Any, width: int, target: Any) -> None:
 
 @device_function
 def sort_shared(shared: Array, count: int, width: int) -> None:
-    """A bitonic sort of each `width` of `count` entries. Keys are at 0, and places at TILE."""
+    """Sorts each `width` of `count` entries bitonically. Keys are at 0, and places at TILE."""
     size = 2
     while size <= width:
         step = size >> 1

@@ -49,7 +49,7 @@ class DeviceTensor:
         return self._viewed(self.bits.T)
 
     def view(self, dtype: DType) -> "DeviceTensor":
-        """In another dtype of the same size."""
+        """Views the bits as another dtype of the same size."""
         return DeviceTensor(self.bits, dtype, self._lease)
 
     def __array_function__(self, function: Any, _kinds: Any, arguments: Any, options: Any) -> Any:
@@ -66,12 +66,12 @@ class DeviceTensor:
 
     @property
     def flat(self) -> Array:
-        """The bits, as a kernel takes them."""
+        """Gives the bits, as a kernel takes them."""
         return xp.ascontiguousarray(self.bits).reshape(self.size)
 
     @property
     def numbers(self) -> Array:
-        """As `flat`, in the dtype itself. Halves and booleans, which kernels lack, stay bits."""
+        """Gives `flat` in the dtype itself. Halves and booleans, which kernels lack, stay bits."""
         return (
             self.flat if is_half(self.dtype) or self.dtype == BOOL else self.flat.view(self.dtype)
         )
@@ -89,7 +89,7 @@ def empty(work: Work, shape: Shape, dtype: DType) -> DeviceTensor:
 
 
 def fetched(x: AnyTensor) -> DeviceTensor:
-    """x on the device. A mapped file, which is a table or an input, is uploaded only once."""
+    """Gives x on the device. A mapped file, which is a table or an input, is uploaded once."""
     if isinstance(x, DeviceTensor):
         return x
     whole = owner_of(x)

@@ -151,7 +151,7 @@ def _sort_candidates(shared: Array, held: int) -> None:
 def kept(
     work: Work, exclusions: Exclusions, places: DeviceTensor, found: Tensor, slots: Tensor
 ) -> DeviceTensor:
-    """As the CPU's `kept`: mark each candidate, count the marks before it, and move it up."""
+    """Does the CPU's `kept`: it marks each candidate, counts earlier marks, and moves it up."""
     marks, out = empty(work, (places.size,), INT64), empty(work, (int(slots[-1]),), INT64)
     fibers = (counts(found), len(found) - 1, marks.size)
     excluded = fetched(exclusions.positions).flat, counts(exclusions.offsets)

@@ -27,7 +27,7 @@ PREFETCH_AHEAD = 12
 def copy_rows(
     out: ItemsOut, at: int, source: Items, row: int, count: int, inner: int, left: int, right: int
 ) -> None:
-    """Whole rows, or part of one."""
+    """Copies whole rows, or part of one."""
     if count > 0:
         items = (count - 1) * inner + right - left
         copy_items(out, at * inner + left, source, row * inner + left, items)
@@ -149,7 +149,7 @@ def _take_runs(
     right: int,
 ) -> None:
     for run in range(segment_at(offsets, start), segment_at(offsets, stop - 1) + 1):
-        # Unsigned, so that Numba does not test for an index from the end.
+        # The index is unsigned, so that Numba does not test for one from the end.
         top, bottom = offsets[np.uint64(run)], offsets[np.uint64(run + 1)]
         at, end = max(top, start), min(bottom, stop)
         first = starts[np.uint64(run)] + (at - top) * stride
@@ -161,7 +161,7 @@ def _take_runs(
 
 
 def true_places(work: Work, mask: Tensor) -> Tensor:
-    """As `np.flatnonzero`, but counted first, so that the result's size is known."""
+    """Does `np.flatnonzero`, but counts first, so that the result's size is known."""
     firsts = range(0, len(mask), TUNING.stretch)
     pieces = [mask[first : first + firsts.step] for first in firsts]
     counts = np.empty(len(pieces), INT64)

@@ -32,7 +32,7 @@ class _Picking(NamedTuple):
 
 
 def pick_from_rows(work: Work, x: Tensor, places: Tensor) -> Tensor | None:
-    """None for other shapes and dtypes, or if a place is out of range. Negatives count back."""
+    """Gives None for other shapes and dtypes, or a place out of range. Negatives count back."""
     if not (x.ndim == places.ndim == 2 and places.dtype == INT64 and len(x) == len(places)):
         return None
     if not (x.size and 0 < places.shape[1] <= TUNING.max_band_items):

@@ -28,7 +28,7 @@ def fiber_offsets(work: Work, offsets: Tensor, inner: int) -> Tensor:
 
 
 def step_numbers(work: Work, offsets: Tensor) -> Tensor:
-    """Each row's position in its segment."""
+    """Gives each row's position in its segment."""
     out = work.budget.empty((offsets.item(-1),), INT64)
     work.split(partial(_number_steps, work, offsets, out), len(out), out.nbytes + offsets.nbytes)
     return out
@@ -43,7 +43,7 @@ def _number_steps(offsets: Counts, out: CountsOut, start: int, stop: int) -> Non
 
 
 def to_fibers(work: Work, segments: Segments) -> Segments:
-    """The same data with each fiber contiguous, as segments of one column."""
+    """Gives the same data with each fiber contiguous, as segments of one column."""
     if segments.inner == 1:
         return segments
     fibers = _transposed(work, segments.matrix, segments.offsets, segments.inner, back=False)
@@ -51,7 +51,7 @@ def to_fibers(work: Work, segments: Segments) -> Segments:
 
 
 def from_fibers(work: Work, fibers: Tensor, offsets: Tensor, inner: int) -> Tensor:
-    """The inverse of `to_fibers`, as a matrix."""
+    """Undoes `to_fibers`, and gives a matrix."""
     rows = fibers if inner == 1 else _transposed(work, fibers, offsets, inner, back=True)
     return rows.reshape(int(offsets[-1]), inner)
 

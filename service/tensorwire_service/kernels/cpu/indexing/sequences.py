@@ -52,9 +52,8 @@ def _pad(
     for sequence in range(start // steps, (stop - 1) // steps + 1):
         base, length = sequence * steps, lengths[np.uint64(sequence)]
         real = base + steps - length if pads_first else base
-        if (
-            start <= base and base + steps <= stop and right - left == inner
-        ):  # All of it, as a rule.
+        # As a rule, the tile holds the whole sequence.
+        if start <= base and base + steps <= stop and right - left == inner:
             copy_items(
                 out, real * inner, source, starts[np.uint64(sequence)] * inner, length * inner
             )
@@ -115,7 +114,7 @@ def _reverse(
         base, length = offsets[np.uint64(sequence)], lengths[np.uint64(sequence)]
         first, bottom = max(base, start), min(offsets[np.uint64(sequence + 1)], stop)
         end = _clipped(base + length, first, bottom)
-        # The row that `first` comes from. The next ones come from before it.
+        # Row `first` comes from this row, and the next ones from the rows before it.
         origin = 2 * base + length - 1 - first
         if inner == 1:
             for step in range(end - first):
@@ -139,7 +138,7 @@ def time_major(work: Work, x: Tensor, lengths: Tensor, fill: Tensor | None) -> T
 
 @inline
 def _origin(lengths: Counts, step: int, sequence: int) -> int:
-    """The row that reversing brings to this step of this sequence."""
+    """Gives the row that reversing brings to this step of this sequence."""
     length: int = lengths[np.uint64(sequence)]
     return (length - 1 - step if step < length else step) * len(lengths) + sequence
 

@@ -22,9 +22,9 @@ class ChangingKeys(NamedTuple):
     bits: Tensor
     slots: Tensor
     seed: Tensor
-    # At a key's first position, how often it occurs.
+    # The tally at a key's first position says how often it occurs.
     tallies: Tensor
-    # One number: how many of `bits` are in use.
+    # This holds one number, which says how many of `bits` are in use.
     size: Tensor
 
     def clear(self) -> None:

@@ -13,9 +13,9 @@ from ..jit import Counts, CountsOut, inline, kernel
 from ..simd.intrinsics import bit_length
 
 ABSENT = -1
-# Two cache misses: the slot, and its key.
+# A probe misses the cache twice, for the slot and for its key.
 _PROBE_COST = 128
-# Few, since each may be the first to touch a page of a mapped file.
+# A call inserts few keys, since each may be the first to touch a page of a mapped file.
 _KEYS_AT_ONCE = 1 << 16
 
 
@@ -24,12 +24,12 @@ class KeyIndex(NamedTuple):
 
     keys: Tensor
     slots: Tensor
-    # One number. It is secret, so that nobody can choose keys that all collide.
+    # The seed is one secret number, so that nobody can choose keys that all collide.
     seed: Tensor
 
     @staticmethod
     def slots_for(keys: int) -> int:
-        """A power of two, of which at most two thirds are used."""
+        """Gives a power of two, of which at most two thirds are used."""
         return 1 << (keys * 3 // 2 + 1).bit_length()
 
     def fill(self, work: Work) -> None:
@@ -42,7 +42,7 @@ class KeyIndex(NamedTuple):
             _insert(work, self.keys, seed, self.slots, max(stop - _KEYS_AT_ONCE, 0), stop)
 
     def find(self, work: Work, ids: Tensor) -> Tensor:
-        """The position of each id, or ABSENT."""
+        """Gives the position of each id, or ABSENT."""
         out = work.budget.empty(ids.shape, INT64)
         index = (self.keys, self.seed.item(), self.slots)
         task = partial(_find, work, *index, ids.ravel(), out.ravel())
@@ -52,7 +52,7 @@ class KeyIndex(NamedTuple):
 
 @inline
 def home_slot(seed: int, slots: int, key: int) -> int:
-    """Where the probe for a key starts."""
+    """Gives the slot at which the probe for a key starts."""
     mixed = np.uint64(key ^ seed) * np.uint64(0x9E3779B97F4A7C15)
     mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
     return int(np.int64(mixed >> np.uint64(64 - bit_length(slots - 1))))
@@ -60,7 +60,7 @@ def home_slot(seed: int, slots: int, key: int) -> int:
 
 @inline
 def slot_of(keys: Counts, seed: int, slots: Counts, key: int) -> int:
-    """The slot that holds the key, or the free one where it belongs."""
+    """Gives the slot that holds the key, or the free one where it belongs."""
     slot = home_slot(seed, len(slots), key)
     while slots[slot] != ABSENT and keys[slots[slot]] != key:
         slot = (slot + 1) & (len(slots) - 1)
@@ -69,7 +69,9 @@ def slot_of(keys: Counts, seed: int, slots: Counts, key: int) -> int:
 
 @kernel(warm=["int64"])
 def _insert(keys: Counts, seed: int, slots: CountsOut, start: int, stop: int) -> None:
-    for position in range(stop - 1, start - 1, -1):  # Backwards, so that the first one stays.
+    for position in range(
+        stop - 1, start - 1, -1
+    ):  # The first position is written last, and stays.
         slots[slot_of(keys, seed, slots, keys[position])] = position
 
 

@@ -20,13 +20,13 @@ _UINT8 = np.dtype(np.uint8)
 
 
 def among_close(work: Work, x: Tensor, values: Tensor) -> Tensor | None:
-    """Whether each entry of a flat x is among the values. None if marks would not suit them."""
+    """Tells which entries of a flat x are among the values. Gives None if marks do not suit."""
     if not (values.size and x.dtype.kind == "i" and values.dtype.kind == "i"):
         return None
     low, high = extent(work, values)
     if high - low >= min(_MARKS_A_NUMBER * (x.size + values.size), _MOST_MARKS):
         return None
-    # The last one stands for every number outside the range.
+    # The last mark stands for every number outside the range.
     marks = work.budget.empty((high - low + 2,), _UINT8)
     marks.fill(0)
     numbers = contiguous(work, values, INT64).reshape(-1)

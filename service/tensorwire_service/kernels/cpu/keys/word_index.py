@@ -14,11 +14,11 @@ from ....resources.work import Work
 from ..jit import Counts, Items, ItemsOut, inline, kernel
 from .hashing import ABSENT, KeyIndex
 
-# Three cache misses: the slot, its word's offsets, and its bytes.
+# A word misses the cache three times, for its slot, its offsets and its bytes.
 WORD_COST = 256
-# Hashing a byte, and comparing it.
+# Each byte is hashed and then compared.
 BYTE_COST = 8
-# The work between two looks at the deadline.
+# The deadline is checked after this much work.
 _COST_AT_ONCE = 1 << 24
 # A string is a polynomial with a secret argument, modulo this prime. Two strings of n bytes then
 # collide for at most n arguments, so nobody can choose strings that all do.
@@ -26,12 +26,12 @@ _PRIME = (1 << 61) - 1
 
 
 class WordIndex(NamedTuple):
-    """It may hold codes beyond its words, from a later version of them, and passes over those."""
+    """The index skips codes beyond its words, which a later version of them may have added."""
 
     words: Words
-    # Contiguous int32, a power of two of them.
+    # The slots are contiguous int32, and their number is a power of two.
     slots: Tensor
-    # One int64, which is secret.
+    # The seed is one secret int64.
     seed: Tensor
 
     @staticmethod
@@ -40,7 +40,7 @@ class WordIndex(NamedTuple):
 
     @classmethod
     def empty(cls, work: Work, words: Words, capacity: int) -> "WordIndex":
-        """With room for so many words, of which none is added yet."""
+        """Makes an index with room for `capacity` words, and adds none yet."""
         index = cls(words, work.budget.empty((cls.slots_for(capacity),), CODE), np.empty(1, INT64))
         index.clear(work)
         return index
@@ -64,7 +64,7 @@ class WordIndex(NamedTuple):
             self._probe(work, self.words, first, np.empty(stop - first, CODE), adds=True)
 
     def find(self, work: Work, sought: Words) -> Tensor:
-        """For each of these words, its code here, or ABSENT."""
+        """Gives the code here of each of these words, or ABSENT."""
         found = work.budget.empty((len(sought),), CODE)
         for first, stop in runs(work, sought):
             self._probe(work, sought, first, found[first:stop], adds=False)
@@ -72,7 +72,7 @@ class WordIndex(NamedTuple):
 
     def _probe(self, work: Work, sought: Words, first: int, out: Tensor, *, adds: bool) -> None:
         index = (self.words.offsets, self.words.data, self.slots, self.seed.item())
-        # Compiled with the slots as an output, it cannot be handed those of a read-only file.
+        # `_add` writes to the slots, so it cannot be handed those of a read-only file.
         if adds:
             _add(work, *index, first, out)
         else:
@@ -80,7 +80,7 @@ class WordIndex(NamedTuple):
 
 
 def runs(work: Work, words: Words, start: int = 0) -> Iterator[tuple[int, int]]:
-    """Ranges of codes that take a few milliseconds each. All of their cost is spent first."""
+    """Gives ranges of codes that take a few milliseconds each. It spends their cost first."""
     offsets, count = words.offsets, len(words)
     cost = WORD_COST * (count - start) + BYTE_COST * int(offsets[-1] - offsets[start])
     work.lane.spend(cost)
@@ -98,7 +98,7 @@ def runs(work: Work, words: Words, start: int = 0) -> Iterator[tuple[int, int]]:
 
 @inline
 def _times(a: np.uint64, b: np.uint64) -> np.uint64:
-    """Congruent to a * b, and below 2**61 + 8, for a below 2**62 and b below 2**61."""
+    """Gives a * b modulo the prime, below 2**61 + 8, for a below 2**62 and b below 2**61."""
     prime, low_31, low_30 = np.uint64(_PRIME), np.uint64(2**31 - 1), np.uint64(2**30 - 1)
     a_high, a_low, b_high, b_low = a >> np.uint64(31), a & low_31, b >> np.uint64(31), b & low_31
     middle = a_low * b_high + a_high * b_low
@@ -112,7 +112,7 @@ def _times(a: np.uint64, b: np.uint64) -> np.uint64:
 def _slot(
     offsets: Counts, data: Items, slots: Items, seed: int, text: Items, start: int, stop: int
 ) -> int:
-    """The slot that holds the string `text[start:stop]`, or the free one where it belongs."""
+    """Gives the slot that holds `text[start:stop]`, or the free one where it belongs."""
     mixed = np.uint64(stop - start)
     for piece in range(start, stop, 7):  # Seven bytes are below the prime.
         digit = np.uint64(0)

@@ -6,7 +6,7 @@ from tensorwire._core.dtypes import BOOL, FLOAT32, FLOAT64, INT64, Tensor
 
 from ....resources.tuning import TUNING
 
-# Each item of the operands and the result, as float64 and as int64.
+# Each item of the operands and the result is held as float64 and as int64.
 SCRATCH_BYTES = 16
 _EXACT_IN_FLOAT64 = 1 << 53
 # einsum's loops are vectorised, but slow to enter.
@@ -14,7 +14,7 @@ _SHORTEST_RUN = 32
 
 
 def integer_product(x: Tensor, y: Tensor) -> Tensor:
-    """np.matmul for tiles of one dtype, by the fastest way that is exact."""
+    """Does np.matmul for tiles of one dtype, by the fastest way that is exact."""
     depth, columns = y.shape[-2:]
     if max(x.size * columns, y.size * x.shape[-2]) < TUNING.min_routed_multiplications:
         product: Tensor = np.matmul(x, y)

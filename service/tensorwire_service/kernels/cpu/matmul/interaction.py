@@ -13,9 +13,9 @@ from ..parallel import blas
 from ..reduction.extremes import extremes
 from .products import Product
 
-# Of an entry of a tile, at the worst: a copy in row order, and an extreme with its int64 place.
+# A tile's entry needs at most a copy in row order, and an extreme with its int64 place.
 _SCRATCH_AN_ENTRY = 3 * 8
-# Of a sequence, while a stripe's bounds are worked out: three int64 temporaries.
+# A sequence needs three int64 temporaries while a stripe's bounds are worked out.
 _SCRATCH_A_SEQUENCE = 3 * 8
 
 
@@ -24,16 +24,16 @@ class Sequences(NamedTuple):
 
     rows: Tensor
     offsets: Tensor
-    # Where each starts in `rows`. None if they lie end to end already.
+    # Each run starts here in `rows`. This is None if they lie end to end already.
     starts: Tensor | None = None
 
 
 class _Interaction(Product):
-    """It has the tiles of the whole product, and so the same bits."""
+    """This product has the tiles of the whole one, and so the same bits."""
 
     def __init__(self, work: Work, x: Sequences, y: Tensor, dtype: DType) -> None:
         rows, offsets, starts = self._sequences = x
-        if starts is not None:  # For its shape and dtype alone.
+        if starts is not None:  # Only the shape and dtype of this are used.
             rows = np.broadcast_to(np.zeros((), rows.dtype), (offsets.item(-1), len(y)))
         super().__init__(work, rows, y, dtype)
         a_row = self._tile.width * _SCRATCH_AN_ENTRY + len(y) * rows.itemsize * (starts is not None)
@@ -43,7 +43,7 @@ class _Interaction(Product):
         )
 
     def _pieces(self, top: int) -> tuple[Tensor, Tensor]:
-        """The sequences that have rows in this stripe, and the offsets that cut it into them."""
+        """Gives the sequences that have rows in this stripe, and the offsets that cut it."""
         offsets, bottom = self._sequences.offsets, min(top + self._tile.height, len(self._x))
         first, end = offsets.searchsorted([top + 1, bottom]) - [1, 0]
         numbers = first + np.flatnonzero(offsets[first:end] != offsets[first + 1 : end + 1])
@@ -60,7 +60,7 @@ class _Interaction(Product):
     def extremes(self, largest: bool) -> Tensor:
         work, offsets, (height, width, _) = self._work, self._sequences.offsets, self._tile
         out = work.budget.empty((len(offsets) - 1, self._y.shape[1]), self._dtype)
-        # For a stripe that starts within a sequence: that sequence, and what the stripe found.
+        # A stripe that starts within a sequence notes that sequence, and what it found for it.
         continued: dict[int, int] = {}
         rests = work.budget.empty((self._down, out.shape[1]), self._dtype)
 
@@ -88,5 +88,5 @@ class _Interaction(Product):
 
 
 def extreme_products(work: Work, x: Sequences, y: Tensor, dtype: DType, largest: bool) -> Tensor:
-    """(sequences, columns of y), for a product that is not empty. An empty sequence's are unset."""
+    """Gives (sequences, columns of y) for a nonempty product. An empty sequence's are unset."""
     return _Interaction(work, x, y, dtype).extremes(largest)

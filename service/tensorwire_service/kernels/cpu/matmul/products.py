@@ -23,7 +23,7 @@ _INTEGER_MULTIPLICATION_COST = 8
 
 
 class Product:
-    """x (M, K) times y (K, N)."""
+    """Multiplies x (M, K) by y (K, N)."""
 
     def __init__(self, work: Work, x: Tensor, y: Tensor, dtype: DType) -> None:
         self._work, self._x, self._y, self._dtype = work, x, y, dtype
@@ -39,7 +39,7 @@ class Product:
             and self._computed_as == FLOAT32
             and 0 < depth <= DEEPEST
         )
-        # So have many rows against a few columns, which BLAS would first copy.
+        # The same kernel serves many rows against a few columns, which BLAS would first copy.
         self._is_narrow = (
             1 < columns <= min(rows // TUNING.flip_ratio, _NARROW_COLUMNS)
             and x.strides[1] < x.strides[0]
@@ -52,7 +52,7 @@ class Product:
 
     def _scratch_bytes(self) -> int:
         (height, width, depth), computed_as = self._tile, self._computed_as
-        # The result's tile, and a term to add to it.
+        # A thread holds the result's tile, and perhaps a term to add to it.
         items = height * width * (1 if depth >= len(self._y) else 2)
         if is_float(self._dtype):
             items += depth * height * (self._x.dtype != computed_as)
@@ -148,7 +148,7 @@ def multiplied(work: Work, x: Tensor, y: Tensor, dtype: DType) -> Tensor:
 def _product(
     work: Work, x: Tensor, y: Tensor, computed_as: DType, out: Tensor | None = None
 ) -> Tensor:
-    """In one call of NumPy. Floats are written to `out`, if there is one."""
+    """Multiplies in one call of NumPy. Floats are written to `out`, if there is one."""
     x, y = converted(work, x, computed_as), converted(work, y, computed_as)
     if not is_float(computed_as):
         return integer_product(x, y)

@@ -19,7 +19,7 @@ from ..topk.exclusions import kept, widened
 from ..topk.heaps import Heaps, Mask
 from .products import Product
 
-# Of an entry of a tile: its new score at the widest, a copy of that in row order, and its flag.
+# A tile's entry needs its new score at the widest, a copy of that in row order, and its flag.
 _SCRATCH_AN_ENTRY = 8 + 8 + 1
 
 
@@ -27,7 +27,7 @@ class Stage(NamedTuple):
     """An elementwise step that refuses no entry, and keeps the shape of the scores."""
 
     formula: Formula
-    # Each broadcasts to the scores. None stands for the scores so far.
+    # Each operand broadcasts to the scores. None stands for the scores so far.
     operands: Sequence[Tensor | None]
     dtype: DType
 
@@ -138,7 +138,7 @@ def best_rescored(
     largest: bool,
     exclusions: Exclusions | None,
 ) -> tuple[Ragged, Ragged]:
-    """As `best_products`, except that `where` may leave a row fewer entries than it has slots."""
+    """Adjusts the scores by the stages first. `where` may leave a row fewer entries than slots."""
     found = widened(work, slots, exclusions)
     values, places = _RankedProduct(work, x, y, dtype, stages, where).best(found, largest)
     if exclusions is not None or where is not None:

@@ -30,15 +30,15 @@ DEEPEST = 4096
 
 class _Strip(NamedTuple):
     rows: int
-    # The queries in this group.
+    # This group has so many queries.
     lanes: int
     depth: int
-    # From one row of the result to the next.
+    # The rows of the result are so many items apart.
     pitch: int
 
 
 def packed_queries(x: Tensor) -> Tensor:
-    """(M, K) as groups of (K, _LANES), the last filled up with zeros."""
+    """Lays (M, K) out as groups of (K, _LANES), and pads the last with zeros."""
     groups, depth = -(-len(x) // _LANES), x.shape[1]
     whole = np.zeros((groups * _LANES, depth), FLOAT32)
     whole[: len(x)] = x
@@ -48,7 +48,7 @@ def packed_queries(x: Tensor) -> Tensor:
 
 
 def scores(work: Work, rows: Tensor, packed: Tensor, queries: int) -> Tensor:
-    """rows @ x.T, from `packed_queries(x)`. No size is zero."""
+    """Gives rows @ x.T, from `packed_queries(x)`. No size is zero."""
     out = aligned(len(rows) * queries, FLOAT32)
     _scores(work, np.require(rows, None, ["C", "A"]).ravel(), rows.shape[1], packed, queries, out)
     return out.reshape(len(rows), queries)

@@ -30,7 +30,7 @@ from ..simd.memory import Memory
 # A region is an int64 array: these fields, the loop's arguments, and a cursor for each partition.
 # WAKE_FLAG is the address of the team's flag, or 0 if workers are not to spin.
 START, COUNT, UNFINISHED, SHORTEST, THREADS, WAKE_FLAG, EPOCH, IS_REFUSED, FIELDS = range(9)
-# The split cost over the first is worth a second thread, and over the second is the least chunk.
+# These fractions of the split cost are the least that is worth a worker, and the least chunk.
 _PARALLEL_SHARE, _CHUNK_SHARE = 4, 64
 # The deadline is checked after so many chunks' worth for each thread.
 _CHUNKS_A_ROUND = 2

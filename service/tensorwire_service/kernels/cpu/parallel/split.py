@@ -16,12 +16,12 @@ from ....resources.tuning import TUNING
 from ....resources.work import Task, Work
 from ..jit import Counts, inline
 
-# Called with the first row or segment, their end, the first column, and their end.
+# A task takes the first row or segment, their end, the first column, and their end.
 TileTask: TypeAlias = Callable[[int, int, int, int], None]
 
-# Reading a segment's offsets, and entering its loop.
+# Each segment costs a read of its offsets, and the start of its loop.
 SEGMENT_COST = 16
-# A cache miss, for a row that is found by its position.
+# A row that is found by its position costs a cache miss.
 ROW_COST = 32
 _ENOUGH_SLABS = 16
 
@@ -79,7 +79,7 @@ def split_rows(
 
 
 def split_uneven(work: Work, task: Task, count: int, cost_before: Callable[[int], float]) -> None:
-    """As `Work.split`, where the first n of the `count` things cost `cost_before(n)` in all."""
+    """Does `Work.split`, where the first n of the `count` items cost `cost_before(n)` in all."""
     cost = ceil(cost_before(count))
     if count and not work.is_worth_splitting(cost):
         work.lane.spend(cost)
@@ -133,7 +133,7 @@ def split_tiles(work: Work, task: TileTask, offsets: Tensor, inner: int, item_co
 
 
 def touch_pages(work: Work, out: Tensor) -> None:
-    """For a fresh, contiguous result that each chunk writes all over.
+    """Faults in a fresh, contiguous result that each chunk will write all over.
 
     A first write makes the system clear a page, of up to 2 MiB. One chunk could pay for them all.
     """
@@ -144,7 +144,7 @@ def touch_pages(work: Work, out: Tensor) -> None:
 
 @inline
 def segment_at(offsets: Counts, row: int) -> int:
-    """The segment that holds a row, for a chunk that may start in the middle of one."""
+    """Finds the segment that holds a row, for a chunk that may start in the middle of one."""
     segment, above = 0, len(offsets) - 1
     while above - segment > 1:
         middle = (segment + above) // 2

@@ -1,4 +1,4 @@
-"""Copies between layouts, a cache-sized tile at a time, for threads to share by region."""
+"""Copies between layouts, a cache-sized tile at a time, in a parallel region."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -21,13 +21,13 @@ from ..simd.addresses import address_of
 from ..simd.loops import call_loop
 from .moves import address_of_move, merged_axes
 
-# For an item that is not moved as part of a run.
+# An item costs this much more if it is not moved as part of a run.
 _ITEM_COST = 8
 _AXES = 3
 
 
 def copy_in_tiles(work: Work, out: Tensor, source: Tensor) -> bool:
-    """Between arrays of one shape and dtype. False, with nothing done, for too many axes."""
+    """Copies between arrays of one shape and dtype. Declines with False for too many axes."""
     size = out.itemsize
     axes = merged_axes(zip(out.shape, out.strides, source.strides, strict=True))
     axes = axes or [(1, size, size)]
@@ -70,9 +70,9 @@ def _copy_tiles(move: int, region: CountsOut, thread_id: int) -> bool:
 
 
 def join_rows(work: Work, out: Tensor, xs: Sequence[Tensor], axis: int) -> bool:
-    """np.concatenate into a contiguous `out`, of which each cache line is then visited once.
+    """Concatenates into a contiguous `out`, and visits each of its cache lines once.
 
-    False, with nothing done, unless the parts are contiguous, in its dtype, and its rows short.
+    Declines with False unless the parts are contiguous, in its dtype, and its rows short.
     """
     rows, size = prod(out.shape[:axis]), out.itemsize
     if out.nbytes > rows * TUNING.copy_tile_bytes:

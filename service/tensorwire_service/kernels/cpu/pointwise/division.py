@@ -7,7 +7,7 @@ from tensorwire._core.dtypes import FLOAT64, INT64
 from ..simd.vectors import Variable, Vector, unsigned, where
 
 _UINT64 = unsigned(8)
-# Scales an estimate down by more than its five roundings, of 2**-53 each, can have raised it.
+# This lowers an estimate by more than its five roundings, of 2**-53 each, can have raised it.
 _JUST_UNDER_ONE = 1 - 2.0**-50
 # Below this, a quotient of float32s is never rounded up to a whole number in float64, and its
 # product with the divisor is exact.
@@ -15,7 +15,7 @@ _LARGEST_EXACT_QUOTIENT = 2.0**28
 
 
 def divided(x: Vector, y: Vector) -> tuple[Vector, Vector]:
-    """The floor of x / y, and the remainder, which has y's sign. An integer y of 0 counts as 1."""
+    """Gives floor(x / y), and the remainder with y's sign. An integer y of 0 counts as 1."""
     return _floats_divided(x, y) if x.is_float else _integers_divided(x, y)
 
 
@@ -62,7 +62,7 @@ def _floats_divided(x: Vector, y: Vector) -> tuple[Vector, Vector]:
 
 
 def _fmod(x: Vector, y: Vector) -> Vector:
-    """Exact, but for the sign of a zero. The C library's is slow, so float32 seldom calls it."""
+    """The result is exact but for a zero's sign. float32 seldom calls the slow C function."""
     builder = x.builder
     if x.dtype == FLOAT64:
         return x.holding(builder.frem(x.value, y.value))
@@ -76,7 +76,7 @@ def _fmod(x: Vector, y: Vector) -> Vector:
 
 
 def integer_power(x: Vector, y: Vector) -> Vector:
-    """By squaring, for as long as any lane's exponent has bits left. A negative one counts as 0."""
+    """Squares while any lane's exponent has bits left. A negative exponent counts as 0."""
     builder = x.builder
     result, square, bits = Variable(x.like(1)), Variable(x), Variable(where(y < 0, 0, y))
     again, done = builder.append_basic_block(), builder.append_basic_block()

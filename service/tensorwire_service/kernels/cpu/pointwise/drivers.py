@@ -16,9 +16,9 @@ from .copying import copy_in_tiles, join_rows
 from .interpreter import evaluate
 
 _BITS = {size: np.dtype(f"i{size}") for size in (1, 2, 4, 8)}
-# An item that NumPy converts from or to a half, in software.
+# NumPy converts an item from or to a half in software.
 _HALF_COST = 64
-# Threads share each of so many parts of a join, and share out more.
+# Up to this many parts of a join are each shared among threads. More are handed out whole.
 _FEW_PARTS = 16
 
 
@@ -79,7 +79,7 @@ def copied(work: Work, x: Tensor, dtype: DType | None = None) -> Tensor:
 
 
 def converted(work: Work, x: Tensor, dtype: DType) -> Tensor:
-    """A tile in another dtype, on the calling thread. The caller has reserved its memory."""
+    """Casts a tile on the calling thread. The caller has reserved its memory."""
     if x.dtype == dtype:
         return x
     if x.flags.f_contiguous and not x.flags.c_contiguous:
@@ -122,5 +122,5 @@ def fill_rows(work: Work, rows: Tensor, chosen: Tensor | None, value: Tensor) ->
 
 
 def flat_bits(work: Work, x: Tensor) -> Tensor:
-    """x as the flat signed integers that kernels move and order."""
+    """Gives x as the flat signed integers that kernels move and order."""
     return contiguous(work, x).ravel().view(_BITS[x.itemsize])

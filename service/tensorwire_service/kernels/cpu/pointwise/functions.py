@@ -14,7 +14,7 @@ from ..simd.vectors import Vector, polynomial, where
 
 
 class _Precision(NamedTuple):
-    # log(2) in two parts. The first is short enough that its product with an exponent is exact.
+    # log(2) is split in two. The first part is so short that its product with an exponent is exact.
     log2_high: float
     log2_low: float
     # The first term left out is under a quarter of the last place.
@@ -42,7 +42,7 @@ def _shift(x: Vector) -> Vector:
 
 
 def _split(x: Vector) -> tuple[Vector, Vector]:
-    """The integer n and the m for which exp(x) = 2**n * (1 + m), with 1 + m near 1."""
+    """Gives the integer n and the m for which exp(x) = 2**n * (1 + m), with 1 + m near 1."""
     precision, shift = _PRECISIONS[x.dtype], _shift(x)
     shifted = x.times_plus(1 / log(2), shift)
     n = shifted - shift
@@ -57,7 +57,7 @@ def _power_of_two(n: Vector, like: Vector) -> Vector:
 
 
 def _vanishes(x: Vector) -> Vector:
-    """Where exp(x) rounds to 0. It is not computed there, since some CPUs underflow very slowly."""
+    """Tells where exp(x) rounds to 0. It is skipped there, since some CPUs underflow slowly."""
     limits = np.finfo(x.dtype)
     return x < (limits.minexp - limits.nmant - 1) * log(2)
 
@@ -72,7 +72,7 @@ def exp(x: Vector) -> Vector:
 
 
 def exp_of_nonpositive(x: Vector) -> Vector:
-    """Quicker than `exp`, since it cannot overflow."""
+    """This is quicker than `exp`, since it cannot overflow."""
     vanishes = _vanishes(x)
     n, m = _split(where(vanishes, 0, x))
     lifted = _power_of_two(n + _LIFT, x)
@@ -83,7 +83,7 @@ def tanh(x: Vector) -> Vector:
     bounded = where(abs(x) > _TANH_SATURATES, _TANH_SATURATES, abs(x))
     n, m = _split(bounded + bounded)
     scale = _power_of_two(n, x)
-    less_one = m.times_plus(scale, scale - 1)  # exp(2x) - 1, which does not cancel near 0.
+    less_one = m.times_plus(scale, scale - 1)  # This is exp(2x) - 1, without cancellation.
     return (less_one / (less_one + 2)).call("copysign", x)
 
 
@@ -93,7 +93,7 @@ def sigmoid(x: Vector) -> Vector:
 
 
 def _exponent_and_rest(x: Vector) -> tuple[Vector, Vector]:
-    """For x = 2**n * (1 + f), with 1 + f between the square roots of 1/2 and 2: n and f.
+    """Gives n and f of x = 2**n * (1 + f), with 1 + f between the square roots of 1/2 and 2.
 
     Unless x is positive and finite, n is its logarithm.
     """
@@ -123,7 +123,7 @@ def logarithm(x: Vector) -> Vector:
 
 
 def float_power(x: Vector, y: Vector) -> Vector:
-    """With C's special cases."""
+    """The special cases are C's."""
     if x.dtype == FLOAT64:
         return x.call("pow", y)
     magnitude = _power_in_float64(abs(x), y).astype(x.dtype)
@@ -135,7 +135,7 @@ def float_power(x: Vector, y: Vector) -> Vector:
 
 
 def _power_in_float64(x: Vector, y: Vector) -> Vector:
-    """Of float32s, as 2**(y * log2(x)), and close enough that 10**3 rounds to exactly 1000."""
+    """Computes 2**(y * log2(x)) for float32s, so closely that 10**3 rounds to exactly 1000."""
     n, f = (each.astype(FLOAT64) for each in _exponent_and_rest(x))
     s = f / (f + 2)
     series = polynomial(s * s, [each / log(2) for each in _log_series(_POWER_LOG_TERMS)])

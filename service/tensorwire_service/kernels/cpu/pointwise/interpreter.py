@@ -45,11 +45,11 @@ from .operations import OPERATIONS
 # A formula with many slots gets shorter blocks, so that a thread's buffers stay near this size.
 _BUFFER_BYTES = 256 << 10
 _WIDEST_ITEM = 8
-# For an entry that is copied into a buffer first, at worst from a cache line of its own.
+# An entry that is first copied into a buffer may come from a cache line of its own.
 _GATHER_COST = 16
 # An instruction is its loop's address, its operands' slots, and its result's.
 _INSTRUCTION_FIELDS = MOST_OPERANDS + 2
-# In each cache of what is worked out from a formula.
+# Each cache of what is derived from a formula holds this many.
 _FORMULAS_KEPT = 256
 
 
@@ -75,7 +75,7 @@ def evaluate(
     shape: Shape,
     dtype: DType,
 ) -> Tensor:
-    """The formula's result, which has this dtype, for operands that broadcast to `shape`."""
+    """Gives the formula's result, which has this dtype, for operands that broadcast to `shape`."""
     out = work.budget.empty(shape, dtype)
     evaluate_into(work, formula, operands, out)
     return out
@@ -135,7 +135,7 @@ def _prepare(work: Work, formula: Formula, views: list[View], shape: Shape, size
     )
     walks = [walk_for(each, shape, block, address_of_move(work, each.itemsize)) for each in views]
     gathered = sum(not (walk[IS_CONTIGUOUS] or walk[PERIOD]) for walk in walks)
-    # Room for a block after any start within a period, for whole vectors, and for a last line.
+    # A buffer has room for a block after any start within a period, whole vectors and a last line.
     buffer_bytes = 2 * -(-block // GRAIN) * GRAIN * _WIDEST_ITEM + CACHE_LINE
     fields = [field for walk in walks for field in walk]
     return _Prepared(
@@ -151,7 +151,7 @@ def _prepare(work: Work, formula: Formula, views: list[View], shape: Shape, size
 
 @lru_cache(_FORMULAS_KEPT)
 def _assigned_slots(formula: Formula, operands: int) -> tuple[dict[Term, int], int]:
-    """Each term's slot, and how many there are. One that is no longer read is used again."""
+    """Gives each term's slot, and their number. A slot is reused after its last read."""
     last_reads = {term: i for i, instruction in enumerate(formula) for term in instruction.sources}
     places = {Term(True, position): position for position in range(operands)}
     count = operands + 1
@@ -181,7 +181,7 @@ def _run(
     start: int,
     stop: int,
 ) -> bool:
-    """Whether an entry was refused. `addresses` are those of the operands, and then the result."""
+    """Gives whether an entry was refused. `addresses` are the operands', and then the result's."""
     result = len(addresses) - 1
     slots, walks = scratch, scratch[slot_count:]
     copy_bytes(start_of(walks), start_of(first_walks), 8 * len(first_walks))
@@ -192,7 +192,7 @@ def _run(
     position = start
     while position < stop:
         out, count = addresses[result] + position * itemsize, min(block, stop - position)
-        if out % CACHE_LINE and stop - position > block:  # A short block brings it into line.
+        if out % CACHE_LINE and stop - position > block:  # A short block aligns the result.
             count = min(count, -out % CACHE_LINE // itemsize)
         # Loops overrun a count that is not of whole vectors, which only a buffer has room for.
         is_whole = count % GRAIN == 0

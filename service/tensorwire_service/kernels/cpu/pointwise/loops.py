@@ -21,7 +21,7 @@ from ..simd.vectors import VECTOR_BYTES, first_lanes, unsigned
 from .operations import OPERATIONS, Checked, Operation
 
 MOST_OPERANDS = 3
-# The most items that a vector has.
+# A vector has at most this many items.
 GRAIN = VECTOR_BYTES
 
 

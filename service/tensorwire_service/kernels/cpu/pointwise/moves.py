@@ -16,9 +16,9 @@ from ..simd.vectors import VECTOR_BYTES, Vector, register_bytes, unsigned
 
 # A shorter line is copied item by item, which is quicker than a call of memcpy.
 _SHORTEST_MEMCPY = 12
-# For each branch of a loop that copies them one by one.
+# A loop that copies items one by one is unrolled this many times.
 _ITEMS_AT_ONCE = 4
-# The sides of the squares that are transposed in registers.
+# Squares of these sides are transposed in registers.
 _WIDEST_SQUARE, _NARROW_SQUARE = 16, 4
 
 
@@ -106,7 +106,7 @@ def _emit(dtype: DType, context: Any, builder: Any, *arguments: Any) -> None:
 
 
 def _transpose_if_it_suits(builder: Any, memory: Any, move: _Move, side: int, size: int) -> None:
-    """If one side runs along the lines and the other across, turn squares in registers, and return.
+    """Transposes squares in registers and returns, if only one side runs along the lines.
 
     The last square in each direction overlaps the one before it.
     """
@@ -149,7 +149,7 @@ def _transpose_if_it_suits(builder: Any, memory: Any, move: _Move, side: int, si
 
 
 def _interleaved(a: Vector, b: Vector) -> list[Vector]:
-    """a0 b0 a1 b1 and so on, as two vectors."""
+    """Gives a0 b0 a1 b1 and so on, as two vectors."""
     lanes = a.lanes
     picks = [at + other for at in range(lanes) for other in (0, lanes)]
     return [a.shuffled(b, half) for half in (picks[:lanes], picks[lanes:])]

@@ -31,7 +31,7 @@ class View(NamedTuple):
 
 
 def walk_for(view: View, shape: Shape, block: int, move: int) -> list[int]:
-    """For an operand that broadcasts to a result of this shape."""
+    """Makes the walk of an operand that broadcasts to a result of this shape."""
     own = [0 if size == 1 else step for size, step in zip(*view[:2], strict=True)]
     strides = [0] * (len(shape) - len(own)) + own
     first = int(view.is_per_sequence)
@@ -69,7 +69,7 @@ def seek(walk: CountsOut, address: int, offsets: Counts, position: int) -> None:
 
 @inline
 def _carry(walk: CountsOut, offsets: Counts) -> None:
-    """As an odometer does, from axes that have run out to the next."""
+    """Carries from axes that have run out to the next, as an odometer does."""
     axis = FIRST_AXIS
     while walk[axis + INDEX] == walk[axis + SIZE]:
         outer = axis + AXIS_FIELDS

@@ -31,19 +31,19 @@ Emitter: TypeAlias = Callable[..., Vector | Checked]
 
 class Operation(NamedTuple):
     emit: Emitter
-    # Those of one group and one dtype are compiled together, when the first is needed.
+    # The operations of one group and dtype are compiled together, when the first is needed.
     group: str
-    # The kinds of dtype that it takes, in NumPy's letters.
+    # It takes these kinds of dtype, in NumPy's letters.
     kinds: str
-    # For an entry, as a multiple of the cost of moving it.
+    # An entry costs this multiple of the cost of moving it.
     effort: int = 1
     float64_effort: int | None = None
-    # For a cast, the dtype of the result.
+    # A cast gives this dtype.
     target: DType | None = None
-    # Whether its first operand is a condition, and the others are passed on bit for bit.
+    # If set, the first operand is a condition, and the others are passed on bit for bit.
     selects: bool = False
-    # How many to work on at once. Each step of a series waits for the last, so one leaves the CPU
-    # idle; and one gives too few booleans to fill a cache line.
+    # A loop works on so many vectors at once. With one, a series would leave the CPU idle between
+    # its steps, and a comparison would give too few booleans to fill a cache line.
     vectors: int = 1
 
     @property
@@ -51,7 +51,7 @@ class Operation(NamedTuple):
         return len(inspect.signature(self.emit).parameters)
 
     def cost(self, dtype: DType, operands: int) -> int:
-        """Of an entry, in bytes moved. A half takes as long as a float32."""
+        """Gives an entry's cost in bytes moved. A half takes as long as a float32."""
         effort = self.float64_effort if dtype == FLOAT64 and self.float64_effort else self.effort
         return effort * computed_as(dtype).itemsize * (operands + 1)
 

@@ -26,9 +26,9 @@ from .loops import Columns, Reducing, Tile, fetch_ahead, pieces_of, reduce_by, r
 # A fiber's best is found a stretch at a time, so that only one has to be read again for its place.
 _STRETCH = 2048
 _NAN_LANES = 16
-# Lanes of the vectors that go along a short fiber.
+# The vectors that go along a short fiber have this many lanes.
 _NARROW = 8
-# Writes a fiber's best and leaves, where its place is of no use.
+# This writes a fiber's best and leaves, when nothing needs its place.
 _Give: TypeAlias = Callable[[Vector], None]
 
 
@@ -90,7 +90,7 @@ class _Along:
         return x > other if self._largest else x < other
 
     def _better(self, other: Vector, x: Vector) -> Vector:
-        """It passes over a NaN in x."""
+        """A NaN in x is ignored."""
         return where(self._beats(x, other), x, other)
 
     def _load(self, at: Any, count: Any, lanes: int = BLOCK) -> Vector:
@@ -100,7 +100,7 @@ class _Along:
         )
 
     def _matches(self, x: Vector, best: Vector, has_nan: Any) -> Any:
-        """A mask of the entries that are the best. Padding may be too, but comes after one."""
+        """Gives a mask of the entries that equal the best. Padding may too, but comes later."""
         builder, flags = self._builder, x.equals(x.filled(best.item()))
         masks = (builder.bitcast(e.value, ir.IntType(x.lanes)) for e in (x.is_nan, flags))
         return builder.zext(builder.select(has_nan, *masks), I64)
@@ -122,7 +122,7 @@ class _Along:
         builder.store(builder.add(first, builder.cttz(matches, cgutils.false_bit)), place)
 
     def _short(self, first: Any, end: Any, place: Any, give: _Give) -> None:
-        """Of fewer entries than a mask has bits. The last vector overlaps the one before."""
+        """Searches fewer entries than a mask has bits. The last vector overlaps the one before."""
         builder, last = self._builder, self._builder.sub(end, I64(_NARROW))
         final = self._load(last, None, _NARROW)
         tops, nans = Variable(final), Variable(abs(final))

@@ -26,7 +26,7 @@ from ..simd.vectors import Vector
 _WIDEST_TILE = Tuning().reduce_tile_columns
 ACROSS_LANES = 16
 _ROWS_AT_ONCE = 4
-# How far ahead listed rows are fetched: at least so many, and for narrow ones so many bytes.
+# Listed rows are prefetched at least so many rows ahead, and narrow ones so many bytes ahead.
 _ROWS_AHEAD, _BYTES_AHEAD, _MOST_ROWS_AHEAD = 8, 4096, 48
 # Hardware prefetchers stop at each page's end.
 _SCAN_DISTANCE = 4096
@@ -37,25 +37,25 @@ class Reducing(NamedTuple):
 
     x: Any
     inner: Any
-    # Or 0, if every segment has `length` rows.
+    # This is 0 if every segment has `length` rows.
     offsets: Any
     length: Any
-    # Or 0. With it, the segments are runs of this list of rows, which ends at `last_listed`.
+    # Unless this is 0, the segments are runs of this list of rows, which ends at `last_listed`.
     listed: Any
     last_listed: Any
     ahead: Any
     tile_width: Any
     tiles: Any
     out: Any
-    # For extremes: where their positions go, or 0.
+    # Extremes write their positions here, unless it is 0.
     places: Any
-    # For sums: whether to divide by the length, and whether to round to x's dtype.
+    # These tell sums whether to divide by the length, and whether to round to x's dtype.
     divides: Any
     rounds: Any
 
 
 def piece_rows(inner: int) -> int:
-    """It follows from the shape alone, so that sums do not depend on the thread count."""
+    """The size follows from the shape alone, so that sums do not depend on the thread count."""
     return max(TUNING.reduce_piece_rows, TUNING.reduce_piece_items // inner)
 
 
@@ -119,7 +119,7 @@ def reduce_by(
 
 
 def rows_of(context: Any, builder: Any, given: Reducing, segment: Any) -> tuple[Any, Any]:
-    """Where a segment starts and ends."""
+    """Gives the rows at which a segment starts and ends."""
     first = builder.mul(segment, given.length)
     cells = [cgutils.alloca_once(builder, I64) for _ in range(2)]
     for cell, bound in zip(cells, (first, builder.add(first, given.length)), strict=True):
@@ -132,7 +132,7 @@ def rows_of(context: Any, builder: Any, given: Reducing, segment: Any) -> tuple[
 
 
 def fetch_ahead(x: Memory, at: Any) -> None:
-    """While reading a vector in a long scan."""
+    """Prefetches for a long scan that is reading the vector at `at`."""
     builder = x.builder
     first = builder.bitcast(x.pointer(at), cgutils.voidptr_t)
     for line in range(0, x.lanes * x.dtype.itemsize, CACHE_LINE):
@@ -142,10 +142,10 @@ def fetch_ahead(x: Memory, at: Any) -> None:
 class Columns(NamedTuple):
     """A vector across a tile."""
 
-    # Where its running results are in the tile's scratch.
+    # Its running results start here in the tile's scratch.
     slot: Any
     first: Any
-    # None if it is whole.
+    # This is None for a whole vector.
     width: Any
 
 
@@ -161,11 +161,11 @@ class Tile:
         self._width = least(builder, given.tile_width, builder.sub(given.inner, self._column))
         self._x = Memory(context, builder, given.x, dtype, ACROSS_LANES)
         self.first, self.end = rows_of(context, builder, given, segment)
-        # Of its first result.
+        # The tile's first result has this position.
         self.place = builder.add(builder.mul(segment, given.inner), self._column)
 
     def scratch(self, dtype: DType) -> Memory:
-        """With an item for each column, and room for whole vectors."""
+        """Allocates an item for each column, with room for whole vectors."""
         size = _WIDEST_TILE * dtype.itemsize
         room = cgutils.alloca_once(self._builder, ir.IntType(8), size)
         room.align = CACHE_LINE

@@ -23,7 +23,7 @@ _SMALLEST_PAGE = 4096
 
 
 def load_first(builder: Any, pointer: Any, vector: Any, count: Any) -> Any:
-    """A vector of `count` items and then zeros. Only a constant count may be the vector's size."""
+    """Loads `count` items and then zeros. Only a constant count may be the vector's size."""
     pointer = builder.bitcast(pointer, vector.as_pointer())
     if isinstance(count, ir.Constant):
         return builder.load(pointer, align=1)
@@ -47,7 +47,7 @@ def load_first(builder: Any, pointer: Any, vector: Any, count: Any) -> Any:
 
 
 def _joined(builder: Any, results: list[tuple[Any, Any]]) -> Any:
-    """The value of whichever block was run."""
+    """Gives the value of whichever block was run."""
     joined = builder.phi(results[0][0].type)
     for result, block in results:
         joined.add_incoming(result, block)
@@ -75,7 +75,7 @@ def _first_flags(builder: Any, count: Any, size: int) -> Any:
 def block_at(
     context: Any, builder: Any, kind: Any, array: Any, start: Any, count: int = BLOCK
 ) -> Any:
-    """A vector pointer to array[start]; `count` items must be there."""
+    """Gives a vector pointer to array[start], where `count` items must be."""
     first = address(context, builder, kind, array, start, I64(count))
     return builder.bitcast(
         first, ir.VectorType(context.get_data_type(kind.dtype), BLOCK).as_pointer()
@@ -111,5 +111,5 @@ def aligned(count: int, dtype: DType) -> Tensor:
 
 
 def scratch(count: int, dtype: DType) -> Tensor:
-    """Room for `count` items that are read and written in whole blocks."""
+    """Gives room for `count` items that are read and written in whole blocks."""
     return aligned(-(-count // BLOCK) * BLOCK, dtype)

@@ -16,7 +16,7 @@ def call_llvm(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
 
 
 def address(context: Any, builder: Any, kind: Any, array: Any, start: Any, count: Any) -> Any:
-    """Where array[start] is. With Numba's bounds checks on, checks `count` items from there."""
+    """Gives a pointer to array[start]. Numba's bounds checks, if on, cover `count` items."""
     fields = context.make_array(kind)(context, builder, array)
     if context.enable_boundscheck:
         for bound in (start, builder.add(start, count)):
@@ -38,7 +38,7 @@ def spread(builder: Any, item: Any, vector: Any) -> Any:
 
 
 def like(builder: Any, number: Any, kind: Any) -> Any:
-    """An int64 as `kind`, which is an integer type or a vector of one."""
+    """Casts an int64 to `kind`, which is an integer type or a vector of one."""
     if not isinstance(kind, ir.VectorType):
         return builder.trunc(number, kind)
     return spread(builder, builder.trunc(number, kind.element), kind)
@@ -58,7 +58,7 @@ def store_or_stream(builder: Any, items: Any, target: Any, size: int, streams: A
         with streaming:
             store = builder.store(items, target, align=size)
             store.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
-            # Or LLVM would merge the two stores into a plain one.
+            # Without this barrier, LLVM would merge the two stores into a plain one.
             builder.asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], side_effect=True)
         with storing:
             builder.store(items, target, align=1)

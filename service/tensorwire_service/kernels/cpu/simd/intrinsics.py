@@ -82,7 +82,7 @@ def _prefetch(_: Any, array: Any, _position: Any) -> Any:
 
 @intrinsic
 def item_bytes(_: Any, array: Any) -> Any:
-    """An array's item size as a constant, which `array.itemsize` is not."""
+    """Gives an array's item size as a constant, which `array.itemsize` is not."""
     return types.int64(array), lambda *_: I64(array.dtype.bitwidth // 8)
 
 
@@ -96,13 +96,13 @@ def copy_items(target: ItemsOut, at: int, source: Items, start: int, count: int)
 
 @inline
 def fill_items(target: ItemsOut, at: int, count: int, value: int) -> None:
-    for i in range(count):  # Unsigned, so that Numba does not test for an index from the end.
+    for i in range(count):  # An unsigned index is not tested for being negative.
         target[np.uint64(at + i)] = value
 
 
 @inline
 def prefetch_ahead(fiber: Items, start: int, count: int) -> None:
-    """While reading these items in a long scan. Hardware prefetchers stop at each page's end."""
+    """Prefetches for a long scan, since hardware prefetchers stop at each page's end."""
     for line in range(count * item_bytes(fiber) // CACHE_LINE):
         _prefetch(fiber, start + (_SCAN_DISTANCE + line * CACHE_LINE) // item_bytes(fiber))
 

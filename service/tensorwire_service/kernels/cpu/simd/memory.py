@@ -47,11 +47,11 @@ class Memory(NamedTuple):
         return builder.bitcast(first, kind.as_pointer())
 
     def item(self, position: Any) -> Any:
-        """As an LLVM scalar, just as it is stored."""
+        """Loads an LLVM scalar, just as it is stored."""
         return load_at(self.builder, self.pointer(position), self._type.element)
 
     def spread(self, position: Any) -> Vector:
-        """One item in every lane."""
+        """Loads one item into every lane."""
         return self._decoded(spread(self.builder, self.item(position), self._type))
 
     def load(self, start: Any, count: Any = None) -> Vector:
@@ -78,7 +78,7 @@ def decoded(context: Any, stored: Vector, dtype: DType) -> Vector:
     if dtype == FLOAT16:
         if not _has_f16c(context):
             return _widened(stored)
-        # Or LLVM would do some of what follows in float16, an entry at a time.
+        # Without the fence, LLVM would do some of what follows in float16, an entry at a time.
         return stored.viewed_as(FLOAT16).astype(FLOAT32).call("arithmetic.fence")
     return stored.astype(dtype)  # Any byte but 0 is true.
 
@@ -94,7 +94,7 @@ def encoded(context: Any, x: Vector, dtype: DType) -> Vector:
 
 
 def _has_f16c(context: Any) -> bool:
-    """Without it, LLVM's own conversions call a library that may not be there."""
+    """Without F16C, LLVM's own conversions call a library that may not be there."""
     return has_feature(context, "f16c")
 
 
@@ -134,7 +134,7 @@ def _shifted_to_nearest(bits: Vector, count: int) -> Vector:
 
 
 def _rounded_to_odd(x: Vector) -> Vector:
-    """A float32 whose last bit says that more was dropped, so that it is no false tie later."""
+    """Gives a float32 whose last bit is set if bits were dropped, which prevents a false tie."""
     last = 1 << _BITS_THAT_FLOAT32_LACKS
     dropped = x.bits & (last - 1)
     kept = x.bits ^ dropped

@@ -48,7 +48,7 @@ def highest_key(_: Any, fiber: Any, _start: Any, order: Any, _wanted: Any) -> An
 
 @intrinsic
 def keys_reaching(_: Any, fiber: Any, _start: Any, order: Any, floor: Any) -> Any:
-    """A mask whose bit i tells whether the key of fiber[start + i] is at or above the floor.
+    """Gives a mask whose bit i tells whether the key of fiber[start + i] reaches the floor.
 
     That is one number, or else a padded array with a floor for each item of the fiber.
     """

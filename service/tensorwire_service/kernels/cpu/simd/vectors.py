@@ -18,13 +18,13 @@ from .emitting import I32, I64, call_llvm, spread
 
 Other: TypeAlias = "Vector | float"
 
-# The widest registers that CPUs have.
+# No CPU has wider registers than this.
 VECTOR_BYTES = 64
 _FLOATS = {2: ir.HalfType(), 4: ir.FloatType(), 8: ir.DoubleType()}
 
 
 def features_of(context: Any) -> str:
-    """Of the CPU that Numba compiles for, as in "+avx2,-avx512f"."""
+    """Gives the features of the CPU that Numba compiles for, as in "+avx2,-avx512f"."""
     return str(context.codegen().magic_tuple()[2])
 
 
@@ -33,7 +33,7 @@ def has_feature(context: Any, name: str) -> bool:
 
 
 def register_bytes(context: Any) -> int:
-    """For a loop that holds so many vectors that wider ones would not stay in registers."""
+    """Gives the real width, for a loop whose vectors would not stay in registers if wider."""
     return VECTOR_BYTES if has_feature(context, "avx512f") else VECTOR_BYTES // 2
 
 
@@ -127,14 +127,14 @@ class Vector:
 
     @property
     def bits(self) -> "Vector":
-        """As signed integers."""
+        """Views the vector as signed integers."""
         return self.viewed_as(signed(self.dtype.itemsize))
 
     def holding(self, value: Any, dtype: DType | None = None) -> "Vector":
         return Vector(self.builder, value, self.dtype if dtype is None else dtype)
 
     def like(self, other: Other) -> "Vector":
-        """A number in each lane, in this dtype. A vector is passed on."""
+        """Puts a number in each lane, in this dtype. A vector is passed on."""
         if isinstance(other, Vector):
             return other
         number = float(self.dtype.type(other)) if self.is_float else int(other)
@@ -157,7 +157,7 @@ class Vector:
         return self.holding(self.builder.bitcast(self.value, kind), dtype)
 
     def astype(self, dtype: DType) -> "Vector":
-        """As C casts. A float that the integer dtype cannot hold gives an undefined value."""
+        """Casts as C does. A float that the integer dtype cannot hold gives an undefined value."""
         if dtype == self.dtype:
             return self
         if dtype == BOOL:
@@ -175,17 +175,17 @@ class Vector:
         return self.holding(getattr(self.builder, name)(self.value, kind), dtype)
 
     def call(self, name: str, *others: Other) -> "Vector":
-        """One of LLVM's intrinsics that take and give vectors of one type."""
+        """Calls one of LLVM's intrinsics that take and give vectors of one type."""
         kind, arguments = self.value.type, (self.like(each).value for each in others)
         full_name = f"llvm.{name}.v{self.lanes}{kind.element.intrinsic_name}"
         return self.holding(call_llvm(self.builder, full_name, kind, self.value, *arguments))
 
     def times_plus(self, factor: Other, term: Other) -> "Vector":
-        """Rounded once where the CPU can do that, and otherwise twice."""
+        """The result is rounded once where the CPU can do that, and otherwise twice."""
         return self.call("fmuladd", factor, term)
 
     def folded(self, combine: Callable[["Vector", "Vector"], "Vector"], lanes: int = 1) -> "Vector":
-        """A vector of so many lanes, by combining halves."""
+        """Combines halves until `lanes` are left."""
         if (half := self.lanes // 2) < lanes:
             return self
         low, high = (self.shuffled(self, range(at, at + half)) for at in (0, half))
@@ -196,7 +196,7 @@ class Vector:
         return self.builder.zext(self.builder.bitcast(self.value, ir.IntType(self.lanes)), I64)
 
     def any(self) -> Any:
-        """For booleans, as an LLVM scalar."""
+        """Tells whether any boolean is true, as an LLVM scalar."""
         mask = self.builder.bitcast(self.value, ir.IntType(self.lanes))
         return self.builder.icmp_unsigned("!=", mask, mask.type(0))
 
@@ -227,7 +227,7 @@ def where(condition: Vector, x: Other, y: Other) -> Vector:
 
 
 def first_lanes(builder: Any, count: Any, lanes: int) -> Vector:
-    """True in the first `count` lanes. The count is an LLVM int64 that would fit an int32."""
+    """Gives true in the first `count` lanes. The count is an LLVM int64 that fits an int32."""
     kind = ir.VectorType(I32, lanes)
     positions = Vector(builder, kind(list(range(lanes))), signed(4))
     return positions < positions.filled(builder.trunc(count, I32))

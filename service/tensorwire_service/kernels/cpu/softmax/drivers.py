@@ -28,7 +28,7 @@ _NOT_KEPT = np.empty(0, FLOAT64)
 
 
 def along_fibers(work: Work, name: str, x: Tensor, offsets: Tensor | None, dtype: DType) -> Tensor:
-    """A recipe's result, in this dtype and x's shape.
+    """Gives a recipe's result, in this dtype and x's shape.
 
     x is contiguous, and (segments, length, inner). With offsets it is (1, total, inner), and they
     cut it into segments.
@@ -41,7 +41,7 @@ def along_fibers(work: Work, name: str, x: Tensor, offsets: Tensor | None, dtype
 
 
 def fiber_totals(work: Work, name: str, x: Tensor, offsets: Tensor | None, dtype: DType) -> Tensor:
-    """(segments, inner), for a recipe that reduces each fiber. x is as for `along_fibers`."""
+    """Gives (segments, inner) for a recipe that reduces each fiber. x is as in `along_fibers`."""
     count = len(x) if offsets is None else len(offsets) - 1
     totals = work.budget.empty((count, x.shape[2]), FLOAT64)
     if totals.size:
@@ -54,7 +54,7 @@ def _run(
     work: Work, name: str, x: Tensor, offsets: Tensor | None, out: Tensor, totals: Tensor
 ) -> None:
     count, length, inner = x.shape
-    if x.dtype.kind == "u":  # They wrap around alike.
+    if x.dtype.kind == "u":  # Signed and unsigned integers wrap around alike.
         x, out = x.view(INT64), out.view(INT64)
     if offsets is not None:
         _Sweeper(work, name, x, out).run(offsets, totals)
@@ -62,7 +62,7 @@ def _run(
         _Sweeper(work, name, x, out).run(even_offsets(work, count, length), totals)
     elif length * inner <= TUNING.max_transposed_sweep_items:
         transposed.run_transposed(work, name, x, out, totals)
-    else:  # A few long columns, which are transposed whole.
+    else:  # A few long columns are transposed whole.
         copy = one_cast(x.dtype, x.dtype)
         swapped = evaluate(work, copy, [x.swapaxes(1, 2)], (count, inner, length), x.dtype)
         fibers = swapped.reshape(-1, length, 1)
@@ -104,7 +104,7 @@ class _Sweeper:
                 yield from (np.flatnonzero(lengths > self._longest) + part.start).tolist()
 
     def _run_in_pieces(self, first: int, end: int) -> Tensor:
-        """One stage at a time, since the next needs the statistics of all the pieces."""
+        """Runs one stage at a time, since the next needs the statistics of all the pieces."""
         work, rows = self._work, max(self._longest // _PIECES_IN_THE_LONGEST, 1)
         held, pieces = work.budget.held, np.append(np.arange(first, end, rows), end)
         peaks, totals = work.budget.empty((2, len(pieces) - 1, self._inner), FLOAT64)
@@ -193,7 +193,7 @@ def _sweep_tiles(
     left: int,
     right: int,
 ) -> None:
-    """Passes over segments of more than `longest` rows. Kept statistics are (segments, inner)."""
+    """Skips segments of more than `longest` rows. Kept statistics are (segments, inner)."""
     peaks, totals = scratch, scratch[len(scratch) // 2 :]
     statistics = start_of(peaks), start_of(totals)
     for column in range(left, right, most_fibers):

@@ -16,7 +16,7 @@ from ..simd.vectors import Vector, where
 
 # Up to this, 2**60 squares add up without overflow, and down to its inverse none underflows.
 _SAFE_TO_SQUARE = 2.0**480
-# Brings any other float64 within those bounds.
+# This factor brings any other float64 within those bounds.
 _RESCALING = 2.0**600
 
 
@@ -25,7 +25,7 @@ class Gives(Enum):
 
     PEAK = auto()
     TOTAL = auto()
-    # They are added up, and written to the result as well.
+    # The terms are added up, and written to the result as well.
     TOTAL_AND_RESULT = auto()
     RUNNING_TOTALS = auto()
     RESULT = auto()
@@ -33,9 +33,9 @@ class Gives(Enum):
 
 class Sweep(NamedTuple):
     gives: Gives
-    # Of an entry, and the fiber's peak and total. The peak has the entry's dtype.
+    # This takes an entry, and the fiber's peak and total. The peak has the entry's dtype.
     term: Callable[[Vector, Vector, Vector], Vector]
-    # Whether its entries are those that an earlier sweep wrote.
+    # If set, its entries are those that an earlier sweep wrote.
     reads_result: bool = False
 
 
@@ -122,7 +122,7 @@ def takes_exponentials(recipe: Recipe) -> bool:
 
 
 def recipes(dtype: DType) -> dict[str, Recipe]:
-    """For entries and a result of this dtype. One that writes nothing gives the fiber's total."""
+    """Entries and results have this dtype. A recipe that writes nothing gives a fiber's total."""
     if not is_float(dtype):
         return {"cumsum": _CUMSUM}
     return {

@@ -21,7 +21,7 @@ from .recipes import Finish, Gives, Sweep, recipes
 _BAND_ROWS = 8
 # Going along, entries this far ahead are fetched. That is the next tile, if fibers are short.
 _ITEMS_AHEAD = 4096
-# Of one sweep over an entry.
+# One sweep over an entry costs this much.
 SWEEP_COST = 8
 
 
@@ -39,7 +39,7 @@ class _Tile(NamedTuple):
 
 
 def _running_totals(before: Vector, terms: Vector) -> Vector:
-    """Each lane's term plus all the earlier ones, on top of the last lane of `before`."""
+    """Adds to each lane's term all the earlier ones, and the last lane of `before`."""
     builder, totals = terms.builder, terms.value
     add = builder.fadd if terms.is_float else builder.add
     total = before.item(terms.lanes - 1)
@@ -87,7 +87,7 @@ class _Emitter:
                 prefetch_at(builder, self._out.pointer(later))
 
     def _combined(self, so_far: Vector, term: Vector) -> Vector:
-        if self._sweep.gives is Gives.PEAK:  # It passes over a NaN, which the total then meets.
+        if self._sweep.gives is Gives.PEAK:  # This ignores a NaN, which the total then meets.
             return where(term > so_far, term, so_far)
         term = term.astype(so_far.dtype)
         return _running_totals(so_far, term) if self._is_serial else so_far + term
@@ -199,6 +199,6 @@ _ACROSS = Group("across", partial(_loops_for, False), _WARM)
 
 
 def addresses_of(work: Work, name: str, dtype: DType, is_along: bool) -> list[int]:
-    """The loops of a recipe's stages."""
+    """Gives the loops of a recipe's stages."""
     addresses = (_ALONG if is_along else _ACROSS).addresses(work, dtype)
     return [addresses[f"stage{_stages(dtype).index(stage)}"] for stage in recipes(dtype)[name]]

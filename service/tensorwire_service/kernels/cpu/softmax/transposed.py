@@ -20,7 +20,7 @@ from ..simd.vectors import VECTOR_BYTES
 from .recipes import Recipe, takes_exponentials
 from .sweeps import SWEEP_COST, addresses_of
 
-# Short fibers are swapped so many at a time, which fills the widest vector.
+# Short fibers are transposed so many at a time, which fills the widest vector.
 _SIDE_BY_SIDE = 16
 
 

@@ -1,4 +1,4 @@
-"""Deals a very long fiber into buckets of rising keys, each short enough for one call of a sort.
+"""Partitions a very long fiber into buckets of rising keys, each short enough for one sort call.
 
 One pass counts the keys in even bins, and neighbouring bins make a bucket. A second pass moves
 the entries, and keeps their order within a bucket. A bin that is too full is partitioned again.
@@ -28,7 +28,7 @@ _ITEM_COST = 32
 
 class Entries(NamedTuple):
     bits: Tensor
-    # Where each stood in the fiber. Empty if none has moved yet, or if nobody asks.
+    # Each entry stood here in the fiber. This is empty if none has moved, or places are not needed.
     places: Tensor
 
     def sliced(self, used: slice) -> "Entries":
@@ -38,7 +38,7 @@ class Entries(NamedTuple):
 class _Survey(NamedTuple):
     lowest: int
     highest: int
-    # How many keys are below the one before.
+    # So many keys are below the one before.
     falls: int
 
 
@@ -135,7 +135,7 @@ def _partition_once(
 
 
 def _bucket_openings(in_bin: Tensor, size: int) -> Tensor:
-    """Which bins start a bucket. One is at most twice the usual size, or else a single bin."""
+    """Marks the bins that start a bucket. A bucket is one bin, or at most twice the usual size."""
     usual = min(max(TUNING.usual_bucket, size // _MOST_BUCKETS), TUNING.max_bucket // 2)
     crossings = np.diff((in_bin.cumsum() - in_bin) // usual, prepend=-1)
     openings: Tensor = (crossings > 0) | (in_bin > usual)

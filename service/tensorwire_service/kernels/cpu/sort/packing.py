@@ -7,11 +7,11 @@ from ..jit import Counts, CountsOut, Items, ItemsOut, inline, kernel
 from ..simd.intrinsics import bit_length, copy_items, fill_items, item_bytes
 from ..simd.order import key_of
 
-# What `survey` says of a fiber.
+# `survey` gives each fiber one of these states.
 DONE, IN_RUNS, DISORDERED = range(3)
 # With runs of this usual length, merging them beats sorting anew.
 _LONG_RUN = 1 << 14
-# Entries whose order is checked without a branch.
+# The order of so many entries is checked without a branch.
 _STRETCH = 512
 # Past this, an insertion sort of ties is slower than sorting again.
 _MOVES_AN_ITEM = 4
@@ -21,7 +21,7 @@ _MOVES_AN_ITEM = 4
 def copy_if_sorted(
     bits: Items, offsets: Counts, batch: Counts, order: Order, out: ItemsOut
 ) -> bool:
-    """Whether every fiber was in order. It stops at the first stretch that is not."""
+    """Gives whether every fiber was in order. It stops at the first stretch that is not."""
     for fiber in batch:
         for start in range(offsets[fiber], offsets[fiber + 1], _STRETCH):
             run, is_sorted = bits[start : min(start + _STRETCH + 1, offsets[fiber + 1])], True

@@ -18,10 +18,10 @@ from ..pointwise.drivers import copy_into, flat_bits
 from . import packing
 from .buckets import Entries, partition
 
-# NumPy sorts 64 bits far more slowly than 32, so dealing them pays on fibers this much shorter.
+# NumPy sorts 64 bits far more slowly than 32, so partitioning pays on fibers this much shorter.
 _PARTITIONED_SOONER = 8
 _ITEM_COST = 48
-# By item size: the longest fiber whose positions leave enough of 32 bits for the keys.
+# For each item size, positions in a longer fiber would leave too few of 32 bits for the keys.
 _LONGEST_IN_32_BITS = {1: 1 << 24, 2: 1 << 16, 4: 1 << 11, 8: 1 << 9}
 # Sorting a bucket holds up to three arrays of int64 at once.
 _BUCKET_ITEM_BYTES = 24
@@ -32,7 +32,7 @@ class _Batch(NamedTuple):
     """Fibers of nearly one length."""
 
     fibers: Tensor
-    # The longest's length.
+    # The longest fiber has this length.
     width: int
 
 
@@ -84,7 +84,7 @@ def argsort(work: Work, segments: Segments, descending: bool) -> Tensor:
 def lowest_places(
     work: Work, fibers: Segments, order: Order, slots: Tensor, *, is_bucket: bool = False
 ) -> Tensor:
-    """Each fiber's positions by rising key, stably, as many as `slots` has room for.
+    """Gives each fiber's positions by rising key, stably, as many as `slots` has room for.
 
     The key and the position share one integer. Where the key does not fit, its low bits are
     dropped, and the few entries that then tie are put right afterwards.
@@ -176,7 +176,7 @@ def _in_batches(
     """Call sort_batch(fibers, width) in parallel, and sort_long(fiber) for each over `longest`."""
     if not offsets.item(-1):
         return
-    # Each fiber's number, and while they are grouped, its length twice.
+    # This holds each fiber's number and, while they are grouped, its length twice.
     work.budget.reserve(3 * offsets.nbytes)
     held = work.budget.held
     batches: list[_Batch] = []

@@ -22,13 +22,13 @@ from ..jit import Counts, CountsOut, Items, ItemsOut, inline, kernel
 from ..parallel.split import segment_at
 from ..sort.sorting import sort
 
-# A binary search of a fiber's positions.
+# Each candidate costs a binary search of its fiber's excluded positions.
 _SEARCH_COST = 64
 _INT8 = np.dtype(np.int8)
 
 
 def sorted_exclusions(work: Work, positions: Ragged) -> Exclusions:
-    """From the int64 positions to skip in each fiber, in any order."""
+    """Sorts and counts the int64 positions to skip in each fiber."""
     offsets = positions.offsets
     ordered = sort(work, Segments(positions.values[:, None], offsets), False).ravel()
     # The spare entry is where the empty fibers at the end start.

@@ -38,7 +38,7 @@ from ..simd.intrinsics import (
 )
 from ..simd.order import flags_at, highest_key, key_of, keys_reaching
 
-# 2**32 over the golden ratio. Steps of this share of a circle spread most evenly around it.
+# This is 2**32 over the golden ratio. Steps of that share spread most evenly around a circle.
 _GOLDEN_SHARE = 0x9E3779B9
 # A slot of a heap is filled a few times and then sorted. In a merge it is filled about once.
 _SLOT_COST, _MERGE_COST = 1024, 256
@@ -83,7 +83,7 @@ class Heaps:
         _offer(self._work, bits, offsets, order, firsts, *flags, *heaps, blocks, no_values)
 
     def offer_columns(self, bits: Tensor, order: Order, start: int, first: int) -> None:
-        """As `offer`, where the fibers are the columns of a contiguous matrix.
+        """Offers the columns of a contiguous matrix, as `offer` does rows.
 
         This second scan stays because it measured faster. With the tile transposed for `offer`, a
         fused top 10 took 1.06 times as long for 32 queries, and 1.5 times for 512.
@@ -162,7 +162,7 @@ def _scan(
 def best_of_small(
     work: Work, fibers: Segments, slots: Tensor, largest: bool
 ) -> tuple[Tensor, Tensor]:
-    """The values and the places, as columns, by one call of a kernel."""
+    """Gives the values and the places, as columns, by one call of a kernel."""
     matrix, count = fibers.matrix, slots.item(-1)
     bits, empty = flat_bits(work, matrix), work.budget.empty
     work.lane.spend(matrix.nbytes + count * _SLOT_COST)
@@ -203,12 +203,12 @@ def _sort_heap(keys: CountsOut, places: CountsOut) -> None:
 
 @inline
 def _scattered(step: int, count: int) -> int:
-    """Turns 0 to `_scatter_steps(count)` give each number below `count` once, and some above it.
+    """Steps 0 to `_scatter_steps(count)` give each number below `count` once, and some above.
 
     In this order any data is like random data; in its own, rising data would fill a heap anew
     with every entry.
     """
-    # The step is odd and the scatter_steps are a power of two, so no number comes twice.
+    # The stride is odd and the number of steps is a power of two, so no number comes twice.
     stride = _scatter_steps(count) * _GOLDEN_SHARE >> 32 | 1
     return step * stride & (_scatter_steps(count) - 1)
 
@@ -221,7 +221,7 @@ def _scatter_steps(count: int) -> int:
 
 @inline
 def _floor_of_best(keys: Counts, count: int, low: int, high: int) -> int:
-    """A key from `low` to `high` that `count` keys reach, and few more; else `low`."""
+    """Finds a key from `low` to `high` that `count` keys reach, and few more, or gives `low`."""
     while low < high:
         middle, reaching = (low >> 1) + (high >> 1) + ((low | high) & 1), 0
         for i in range(len(keys)):

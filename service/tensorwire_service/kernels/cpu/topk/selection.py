@@ -59,7 +59,7 @@ def best_wanted(
     largest: bool,
     exclusions: Exclusions | None,
 ) -> tuple[Ragged, Ragged]:
-    """As `best_entries` for one column, except that a fiber may fill fewer than its slots."""
+    """Does `best_entries` for one column under a mask. A fiber may fill fewer than its slots."""
     found = widened(work, slots, exclusions)
     most = longest_of(work, found)
     keeps_few = most <= TUNING.max_heap and found[-1] * TUNING.heap_share <= len(fibers.matrix)
@@ -127,7 +127,7 @@ def _by_blocks(work: Work, fibers: Segments, slots: Tensor, largest: bool) -> Te
 def _best_blocks(
     work: Work, fibers: Segments, slots: Tensor, largest: bool
 ) -> tuple[Tensor, Tensor]:
-    """The numbers of each fiber's best blocks, rising, and the offsets that cut them by fiber."""
+    """Gives the numbers of each fiber's best blocks, rising, and the offsets that cut them."""
     bits, order = flat_bits(work, fibers.matrix), order_of(fibers.matrix.dtype, reverse=not largest)
     groups = piece_groups(work, fibers.offsets, BLOCK)
     keys = work.budget.empty((groups.item(-1), 1), bits.dtype)

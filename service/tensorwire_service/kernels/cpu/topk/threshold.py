@@ -24,13 +24,13 @@ from ..sort.sorting import lowest_places
 
 # With room for this fraction more candidates than are wanted, and a few, the search ends sooner.
 _SPARE_SHARE, _LEAST_SPARE = 4, 4
-# Of an entry's byte, which is read about a dozen times from the cache.
+# Each byte of an entry is read about a dozen times from the cache.
 _BYTE_COST = 4
 _COUNTED_AT_ONCE = 32
 
 
 def best_by_threshold(work: Work, fibers: Segments, slots: Tensor, largest: bool) -> Tensor:
-    """Each fiber's best positions, best first."""
+    """Gives each fiber's best positions, best first."""
     offsets, bits = fibers.offsets, flat_bits(work, fibers.matrix)
     room, lengths = lengths_of(work, slots), lengths_of(work, offsets)
     for part in stretches(work, len(room)):
@@ -56,7 +56,7 @@ def best_by_threshold(work: Work, fibers: Segments, slots: Tensor, largest: bool
 
 @intrinsic
 def _reaching(_: Any, keys: Any, _start: Any, _floor: Any) -> Any:
-    """A mask whose bit i tells whether keys[start + i] is at or above the floor."""
+    """Gives a mask whose bit i tells whether keys[start + i] is at or above the floor."""
 
     def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         def body(block: Any, present: Any) -> Any:
@@ -70,7 +70,7 @@ def _reaching(_: Any, keys: Any, _start: Any, _floor: Any) -> Any:
 
 @intrinsic
 def _count_reaching(_: Any, keys: Any, _floor: Any) -> Any:
-    """Of whole blocks. Adding up in vectors is quicker than counting the bits of masks."""
+    """Counts over whole blocks. Adding up in vectors is quicker than counting the bits of masks."""
     dtype = signed(keys.dtype.bitwidth // 8)
     counted_as = signed(max(dtype.itemsize, 4))
 
@@ -103,7 +103,7 @@ def _candidates(
     start: int,
     stop: int,
 ) -> None:
-    """In the order of their places. Room that is left over gets a key that loses every tie."""
+    """Lists candidates in the order of their places. Spare room gets a key that loses every tie."""
     for i in range(start, stop):
         fiber, at, end = bits[offsets[i] : offsets[i + 1]], bounds[i], bounds[i + 1]
         if at == end:
