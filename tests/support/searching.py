@@ -5,7 +5,7 @@ import numpy as np
 from tensorwire import Ragged, column
 from tensorwire._core.dtypes import DTYPES
 from tensorwire_service.kernels import drivers
-from tensorwire_service.kernels.cpu.search import choosing, passes, ranking
+from tensorwire_service.kernels.cpu.search import brute_force, choosing, passes
 from tensorwire_service.resources import work as splitting
 from tensorwire_service.resources.tuning import TUNING
 
@@ -23,7 +23,7 @@ TINY_THRESHOLDS = [
     (passes, "MOST_QUERIES", 7),
     (passes, "SHORTEST_RUN", 1),
     (passes, "SPARE_ENTRIES", 1),
-    (ranking, "MOST_KEYS", 600),
+    (brute_force, "MOST_KEYS", 600),
 ]
 
 

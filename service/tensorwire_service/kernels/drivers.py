@@ -27,16 +27,16 @@ from .cpu.matmul.ranking import Stage as Stage
 from .cpu.pointwise import drivers as pointwise
 from .cpu.pointwise import interpreter
 from .cpu.pointwise.interpreter import cost_of_an_entry as cost_of_an_entry
-from .cpu.search import choosing, screen
+from .cpu.search import choosing, quantizer
 from .cpu.search.choosing import Resident as Resident
 from .cpu.search.choosing import answer_asks as answer_asks
 from .cpu.search.choosing import is_large as is_large
+from .cpu.search.conversion import TABLE_DTYPES as TABLE_DTYPES
 from .cpu.search.delegating import merged as merged
-from .cpu.search.numbers import TABLE_DTYPES as TABLE_DTYPES
 from .cpu.search.parts import score_dtype as score_dtype
 from .cpu.search.passes import search_cost as search_cost
-from .cpu.search.screen import Screen as Screen
-from .cpu.search.screen import screen_layout as screen_layout
+from .cpu.search.quantizer import Screen as Screen
+from .cpu.search.quantizer import screen_layout as screen_layout
 from .cpu.softmax import drivers as softmax
 from .cpu.topk import exclusions, selection
 from .cpu.topk.heaps import Mask as Mask
@@ -165,7 +165,7 @@ best_rescored = _host_only(ranking.best_rescored)
 best_wanted = _host_only(selection.best_wanted)
 copy_into = _host_only(pointwise.copy_into)
 extreme_products = _host_only(interaction.extreme_products)
-fill_screen = _host_only(screen.fill_screen)
+fill_screen = _host_only(quantizer.fill_screen)
 evaluate = _host_only(interpreter.evaluate)
 fiber_totals = _host_only(softmax.fiber_totals)
 recode_rows = _host_only(changing_screen.recode_rows)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tensorwire._core.dtypes import Tensor
 
 from ...kernels.cpu.search.choosing import MOST_SHARED_RESULTS, is_large
-from ...kernels.cpu.search.screen import WIDEST
+from ...kernels.cpu.search.quantizer import WIDEST
 from ...kernels.scanning import Ask, Locator, Scanned
 from ...resources.work import Work
 from ..scan_messages import Message, pack_asks, unpack_found

@@ -12,18 +12,18 @@ from tensorwire._core.ragged import Ragged, offsets_of
 from ...resources.work import Work
 from ..cpu.search.bounds import slack_for
 from ..cpu.search.lanes import LANES
+from ..cpu.search.quantizer import Screen
 from ..cpu.search.records import METRICS
-from ..cpu.search.screen import Screen
-from ..cpu.search.survivors import Batch
+from ..cpu.search.rerank import Batch
 from ..cpu.simd.blocks import BLOCK
 from ..cpu.topk.exclusions import sorted_exclusions
 from ..layout import NO_ROWS
 from ..scanning import Ask, Found, Lineage, identity_of
-from . import screening
+from . import block_scan
+from .block_scan import BOUND_LANES, HEAD_WORDS, NONE, STRIP_WORDS, find_bars, list_survivors
 from .casts import contiguous, joined
 from .residents import up_to_date
 from .runtime import THREADS, Array, sized
-from .screening import BOUND_LANES, HEAD_WORDS, NONE, STRIP_WORDS, find_bars, list_survivors
 from .tensor import DeviceTensor, empty, fetched
 
 # About as many threads as a large GPU runs at once.
@@ -86,14 +86,17 @@ def _grouped(operands: Tensor, group: int) -> Tensor:
 
 
 def _terms(batch: Batch, asks: Sequence[Ask], width: int) -> Tensor:
-    queries, terms = batch.queries, np.empty((screening.TERMS, len(batch.queries)), FLOAT32)
+    queries, terms = batch.queries, np.empty((block_scan.TERMS, len(batch.queries)), FLOAT32)
     signs = [1 if ask.question.largest else -1 for ask in asks]
-    terms[screening.SIGN], terms[screening.SLACK] = np.repeat(signs, batch.sizes), slack_for(width)
+    terms[block_scan.SIGN], terms[block_scan.SLACK] = (
+        np.repeat(signs, batch.sizes),
+        slack_for(width),
+    )
     # |v| is at most |t p| + |f|.
-    terms[screening.NORM] = queries["coded_norm"] + queries["coded_error"]
-    terms[screening.ERROR] = queries["float_error"]
+    terms[block_scan.NORM] = queries["coded_norm"] + queries["coded_error"]
+    terms[block_scan.ERROR] = queries["float_error"]
     for name in ("centre_below", "centre_above", "shift_below", "shift_above"):
-        terms[getattr(screening, name.upper())] = queries[name]
+        terms[getattr(block_scan, name.upper())] = queries[name]
     return np.ascontiguousarray(terms.T)
 
 
@@ -124,22 +127,22 @@ class _Pool:
 def _settings_and_pools(
     work: Work, batch: Batch, asks: Sequence[Ask]
 ) -> tuple[Tensor, list[DeviceTensor]]:
-    settings = np.zeros((len(batch.queries), screening.SETTINGS), INT64)
-    settings[:, screening.IS_UNBOUNDED] = batch.queries["is_unbounded"]
+    settings = np.zeros((len(batch.queries), block_scan.SETTINGS), INT64)
+    settings[:, block_scan.IS_UNBOUNDED] = batch.queries["is_unbounded"]
     masks, biases, lists = _Pool(work, BOOL), _Pool(work, FLOAT32), [NO_ROWS]
     by_ask = np.split(settings, np.cumsum(batch.sizes[:-1], dtype=INT64))
     for (question, k, *_), own in zip(asks, by_ask, strict=True):
         fields, bias = own.T, question.bias
-        fields[screening.METRIC], fields[screening.K] = METRICS[question.metric], k
-        fields[screening.RANKS_NAN] = question.ranks_nan
-        fields[screening.WHERE] = masks.add(question.where, len(own))
+        fields[block_scan.METRIC], fields[block_scan.K] = METRICS[question.metric], k
+        fields[block_scan.RANKS_NAN] = question.ranks_nan
+        fields[block_scan.WHERE] = masks.add(question.where, len(own))
         if bias is not None:
-            fields[screening.BIAS_STEP] = differs_by_row = bool(bias.strides[-1])
+            fields[block_scan.BIAS_STEP] = differs_by_row = bool(bias.strides[-1])
             bias = bias if differs_by_row else bias[..., :1]
-        fields[screening.BIAS] = biases.add(bias, len(own))
+        fields[block_scan.BIAS] = biases.add(bias, len(own))
         if isinstance(question.excluded, Ragged):
             positions, offsets, _ = sorted_exclusions(work, question.excluded)
             bounds = offsets + sum(map(len, lists))
-            fields[screening.EXCLUDED], fields[screening.EXCLUDED_END] = bounds[:-1], bounds[1:]
+            fields[block_scan.EXCLUDED], fields[block_scan.EXCLUDED_END] = bounds[:-1], bounds[1:]
             lists.append(positions)
     return settings, [masks.whole(), biases.whole(), fetched(np.concatenate(lists))]

@@ -6,7 +6,7 @@ from tensorwire._core.dtypes import Tensor
 
 from ....resources.work import Work
 from ..search.lanes import LANES
-from ..search.screen import Screen, recode_blocks
+from ..search.quantizer import Screen, recode_blocks
 from ..search.tiles import HEAD_BYTES
 from ..simd.blocks import BLOCK, aligned
 

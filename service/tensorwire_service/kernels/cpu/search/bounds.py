@@ -58,9 +58,9 @@ from ..jit import inline
 from ..simd.blocks import BLOCK
 from .addresses import ABSENT, Address, float32_at, float64_at, int8_at, int32_at
 from .compiling import keep_small, routine
+from .conversion import FLOAT64_KIND, convert_any
 from .exact import products_of, squares_of
 from .lanes import LANES, Lanes, filled, greater_of, lesser_of, load, square_root, store
-from .numbers import FLOAT64_KIND, convert_any
 from .records import COSINE, DOT, SQEUCLIDEAN, Query, Table, request_at
 from .tiles import CODE_OFFSET, DISTANCE, ERROR, SCALE, SQUARES, greatest_query_code, head_of
 

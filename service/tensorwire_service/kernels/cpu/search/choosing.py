@@ -14,10 +14,10 @@ from ...layout import even_offsets, running_offsets
 from ...scanning import Ask, DelegatingWork, Found, Locator, Question, Scanner
 from ..pointwise.drivers import contiguous
 from . import passes
+from .brute_force import rank_all
 from .delegating import CANDIDATE_BYTES, DelegatedPart, asks_of
 from .parts import Part
-from .ranking import rank_all
-from .screen import WIDEST, Screen
+from .quantizer import WIDEST, Screen
 
 # A column with fewer entries or rows is scanned sooner than a request can change threads.
 LARGE_COLUMN, MANY_ROWS = 1 << 19, 1024

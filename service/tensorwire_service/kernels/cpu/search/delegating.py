@@ -12,8 +12,8 @@ from ...layout import Segments
 from ...scanning import Ask, DelegatingWork, Found, Locator, Question, identity_of
 from ..indexing.gather import pick
 from ..topk.selection import best_entries
+from .collector import NOWHERE
 from .parts import Part
-from .shortlists import NOWHERE
 
 # For each candidate as it arrives, is put beside its query's others, and is ranked.
 CANDIDATE_BYTES = 64

@@ -15,8 +15,8 @@ from ..simd.emitting import I32, I64
 from ..simd.intrinsics import intrinsic, trailing_zeros
 from .addresses import ABSENT, Address, float32_at, float64_at
 from .compiling import keep_small, routine, section
+from .conversion import FLOAT32_KIND, FLOAT64_KIND, convert_losslessly, number_at
 from .emitting import variable
-from .numbers import FLOAT32_KIND, FLOAT64_KIND, convert_losslessly, number_at
 from .records import COSINE, SQEUCLIDEAN, Query, Request, Table, request_at
 
 PARTIAL_SUMS = 16

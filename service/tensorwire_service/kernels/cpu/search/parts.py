@@ -10,10 +10,10 @@ from ...layout import Exclusions, running_offsets
 from ...scanning import Question
 from ..pointwise.drivers import contiguous
 from .addresses import ABSENT, address_of, record_dtype
-from .excluded import SEED, excluded_sets
-from .numbers import KINDS
+from .collector import NOWHERE
+from .conversion import KINDS
+from .filters import SEED, excluded_sets
 from .records import METRICS, Request
-from .shortlists import NOWHERE
 
 
 def score_dtype(table: DType) -> DType:

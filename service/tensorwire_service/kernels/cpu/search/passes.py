@@ -14,11 +14,11 @@ from ..simd.emitting import CACHE_LINE
 from . import scan
 from .addresses import ABSENT, Address, address_of, record_dtype
 from .bounds import TERMS_BYTES
+from .collector import ENTRY_BYTES
 from .exact import PARTIAL_SUMS
 from .parts import Part
+from .quantizer import Screen, described, find_centre, float_block_bytes, staging_bytes
 from .records import Pass, Query, Taker
-from .screen import Screen, described, find_centre, float_block_bytes, staging_bytes
-from .shortlists import ENTRY_BYTES
 from .tiles import GROUP
 
 # More queries in a pass would save no time on each, and keep the first of them waiting longer.

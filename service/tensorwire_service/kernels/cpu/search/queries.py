@@ -13,8 +13,8 @@ from ..simd.emitting import CACHE_LINE, I64
 from ..simd.intrinsics import intrinsic
 from .addresses import ABSENT, Address, float32_at, float64_at, int8_at, int64_at, prefetch
 from .compiling import keep_small, routine
+from .conversion import FLOAT64_KIND
 from .exact import PARTIAL_SUMS, rescaling, squares_of
-from .numbers import FLOAT64_KIND
 from .records import COSINE, Query, Request, Table, request_at
 
 

@@ -7,12 +7,12 @@ import numpy as np
 from ..jit import inline, kernel
 from ..simd.blocks import BLOCK
 from .addresses import ABSENT, Address, int64_at, take_turn
+from .block_scan import scan_block
 from .bounds import code_query
+from .collector import NOWHERE, SETTLED, clear, offer, settle, shortlist_of, sink
 from .exact import PARTIAL_SUMS
 from .queries import describe_query, write_result
 from .records import Pass, entry_at, pass_at, query_at, request_at, table_at, taker_at
-from .shortlists import NOWHERE, SETTLED, clear, offer, settle, shortlist_of, sink
-from .sifting import scan_block
 from .tiles import GROUP
 
 # A shortlist has k entries for its heap, and for doubtful rows this many times k, and some spare.

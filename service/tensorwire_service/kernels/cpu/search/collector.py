@@ -15,7 +15,7 @@ from ..simd.emitting import CACHE_LINE
 from .addresses import Address, float64_at, prefetch, record_dtype
 from .compiling import keep_small, routine
 from .exact import score_rows
-from .excluded import is_excluded
+from .filters import is_excluded
 from .records import Entry, Query, Table, Taker, entry_at
 
 ENTRY_BYTES = record_dtype(Entry).itemsize

@@ -12,13 +12,13 @@ from ..jit import Counts, kernel
 from ..simd.blocks import BLOCK
 from ..topk.selection import best_entries
 from .addresses import Address, address_of, float64_at, int64_at, record_dtype
+from .collector import NOWHERE
 from .exact import PARTIAL_SUMS, score_rows
-from .excluded import is_excluded
+from .filters import is_excluded
 from .parts import Part
+from .quantizer import described
 from .queries import describe_query, wanted_rows, write_result
 from .records import Query, query_at, request_at, table_at
-from .screen import described
-from .shortlists import NOWHERE
 
 # Several queries share a reading of the table while their keys and entries are no more than this.
 MOST_KEYS = 1 << 22

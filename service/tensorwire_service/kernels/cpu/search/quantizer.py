@@ -14,6 +14,7 @@ from ..simd.emitting import CACHE_LINE
 from .addresses import ABSENT, Address, address_of, float32_at, float64_at, record_dtype
 from .bounds import GREATEST_NORM, LEAST_NORM
 from .compiling import keep_small, routine
+from .conversion import FLOAT32_KIND, KINDS, convert_rows
 from .exact import squares_of
 from .lanes import (
     LANES,
@@ -27,7 +28,6 @@ from .lanes import (
     square_root,
     store,
 )
-from .numbers import FLOAT32_KIND, KINDS, convert_rows
 from .records import Table, table_at
 from .tiles import (
     CODE_OFFSET,
@@ -41,7 +41,7 @@ from .tiles import (
     block_bytes,
     head_of,
 )
-from .transposing import transpose
+from .transpose import transpose
 
 # Wider rows are not multiplied in blocks. The sums of 255 * 127 times this many fit in int32.
 WIDEST = 1 << 15

@@ -19,9 +19,9 @@ from .bounds import code_query
 from .delegating import best_of
 from .exact import PARTIAL_SUMS, score_rows
 from .parts import Part
+from .quantizer import described
 from .queries import describe_query
 from .records import Query, query_at, table_at
-from .screen import described
 
 # Of a row that has to be fetched from memory, beside its bytes.
 _ROW_COST = 512

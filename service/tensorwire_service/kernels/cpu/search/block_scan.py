@@ -9,14 +9,14 @@ from ..simd.emitting import CACHE_LINE
 from ..simd.intrinsics import trailing_zeros
 from .addresses import Address, float32_at, float64_at, int64_at, prefetch
 from .bounds import classified, interval, shares_terms, write_terms
+from .collector import NOWHERE, SETTLED, beats, offer, shortlist_of
 from .compiling import section
 from .exact import key_of_nan, score_rows
-from .excluded import is_excluded
+from .filters import is_excluded
 from .lanes import LANES, bit_count, store
+from .quantizer import coded_steps, float_steps, read_block
 from .queries import prefetch_filters, wanted_rows
 from .records import Pass, Query, Table, Taker, entry_at, query_at, request_at, table_at
-from .screen import coded_steps, float_steps, read_block
-from .shortlists import NOWHERE, SETTLED, beats, offer, shortlist_of
 from .tiles import GROUP, HEAD_BYTES, block_bytes, multiply
 
 # Making a float32 block takes about as long as multiplying it by this many groups of queries.
