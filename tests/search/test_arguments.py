@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from support.checks import assert_same, refused
-from support.searching import METRICS, TABLE_DTYPES, best_of, with_screen
+from support.searching import METRICS, TABLE_DTYPES, best_of, with_index
 from tensorwire import Pipeline, Ragged
 from tensorwire._core.dtypes import DTYPES
 from tensorwire_service.kernels import drivers
@@ -102,7 +102,7 @@ def test_memory_does_not_grow_with_queries_times_rows(local, k):
 
 
 def _best_rows(work, table, queries, k):
-    question = drivers.Question(queries, "dot", largest=True)
+    question = drivers.SearchParams(queries, "dot", largest=True)
     return drivers.best_rows(work, table, None, k, len(queries), lambda: question)
 
 
@@ -120,14 +120,14 @@ def test_all_that_is_allocated_is_reserved(count, k):
 
 def test_a_long_scan_stops_at_its_deadline(monkeypatch):
     """A table of no width can have any number of rows."""
-    deadline, calls, kernel = Deadline(), [], scan.scan
+    deadline, calls, kernel = Deadline(), [], scan.scan_runs
 
     def leaving(*arguments):
         deadline.is_abandoned = True
         calls.append(kernel(*arguments))
         return calls[-1]
 
-    monkeypatch.setattr(scan, "scan", leaving)
+    monkeypatch.setattr(scan, "scan_runs", leaving)
     work = Work(Pool(1), Limits(), deadline=deadline)
     with refused("compute_timeout"):
         _best_rows(work, np.empty((10**12, 0), np.float32), np.empty((4, 0), np.float32), 1)
@@ -160,7 +160,7 @@ def test_nothing_is_read_past_the_end_of_an_array(dtype):
         table = _fenced(rng.integers(0, 99, (rows, width)).astype(dtype))
         queries = _fenced(rng.normal(size=(3, width)).astype(drivers.score_dtype(dtype)))
         where, bias = _fenced(rng.random((3, rows)) < 0.9), _fenced(table[:, 0])
-        question = drivers.Question(queries, "cosine", True, where=where, bias=bias)
+        question = drivers.SearchParams(queries, "cosine", True, where=where, bias=bias)
         want = best_of(queries, table, where, bias, k=k, metric="cosine")
-        for column in (None, with_screen(work, table, _fenced)):
+        for column in (None, with_index(work, table, _fenced)):
             assert_same(drivers.best_rows(work, table, column, k, 3, lambda q=question: q), want)

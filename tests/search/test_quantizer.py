@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from support.checks import assert_same
-from support.searching import METRICS, best_of, scores_of, stored, with_screen
+from support.searching import METRICS, best_of, scores_of, stored, with_index
 from tensorwire import Ragged, column
 from tensorwire_service.kernels import drivers
 from tensorwire_service.resources.limits import Limits
@@ -38,16 +38,16 @@ def test_rows_far_from_the_best_are_never_read(metric, offset):
     """The column is spoiled after its copy is made, in all but the best twentieth of its rows."""
     work, table = Work(Pool(1), Limits()), TABLE + np.float32(offset)
     query, is_largest = table[:5].mean(0, keepdims=True), metric != "sqeuclidean"
-    resident, want = with_screen(work, table), best_of(query, table, k=10, metric=metric)
+    resident, want = with_index(work, table), best_of(query, table, k=10, metric=metric)
     ranked = np.argsort(scores_of(query, table, metric)[0] * (-1 if is_largest else 1))
     table[ranked[len(table) // 20 :]] = query * (2 if metric == "dot" else 1)
-    question = drivers.Question(query, metric, is_largest)
+    question = drivers.SearchParams(query, metric, is_largest)
     assert_same(drivers.best_rows(work, table, resident, 10, 1, lambda: question), want)
 
 
 def test_rows_are_coded_again_on_their_own():
     work, table = Work(Pool(1), Limits()), TABLE[:200].copy()
-    screen = with_screen(work, table).screen(work)
+    screen = with_index(work, table).screen(work)
     table[[70, 199]] *= -3
-    drivers.recode_rows(work, table, screen, np.array([70, 199]))
-    assert_same(screen, with_screen(work, table).screen(work))
+    drivers.encode_rows(work, table, screen, np.array([70, 199]))
+    assert_same(screen, with_index(work, table).screen(work))

@@ -17,12 +17,12 @@ TINY_THRESHOLDS = [
     (TUNING, "split_cost", 8),
     (choosing, "LARGE_COLUMN", 0),
     (choosing, "MANY_ROWS", 1),
-    (choosing, "NARROWEST_SCREENED", 0),
+    (choosing, "NARROWEST_QUANTIZED", 0),
     (choosing, "MOST_SHARED_RESULTS", 20),
-    (choosing, "ALWAYS_SHORTLISTED", 40),
+    (choosing, "ALWAYS_IN_A_HEAP", 40),
     (passes, "MOST_QUERIES", 7),
     (passes, "SHORTEST_RUN", 1),
-    (passes, "SPARE_ENTRIES", 1),
+    (passes, "SPARE_CANDIDATES", 1),
     (brute_force, "MOST_KEYS", 600),
 ]
 
@@ -36,11 +36,11 @@ def stored(tw, table, name="items"):
     return vectors
 
 
-def with_screen(work, table, place=np.asarray):
+def with_index(work, table, place=np.asarray):
     """What a driver is told of such a column. `place` may move the copy's arrays."""
-    layout = drivers.screen_layout(*table.shape).values()
-    screen = drivers.Screen(*(place(np.zeros(*each)) for each in layout))
-    drivers.fill_screen(work, table, screen)
+    layout = drivers.index_layout(*table.shape).values()
+    screen = drivers.QuantizedIndex(*(place(np.zeros(*each)) for each in layout))
+    drivers.build_index(work, table, screen)
     return drivers.Resident(splitting.Versioned("subject", 0), lambda _: screen)
 
 

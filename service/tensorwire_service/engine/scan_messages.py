@@ -11,7 +11,7 @@ import numpy as np
 from tensorwire._core.dtypes import BOOL, Tensor
 from tensorwire._core.ragged import Ragged
 
-from ..kernels.scanning import Ask, Found, Locator, Question
+from ..kernels.scanning import Ask, Locator, SearchParams, SearchResult
 
 
 class Message(NamedTuple):
@@ -62,11 +62,11 @@ def unpack_asks(message: Message, rows: range, read: Callable[[Locator], Tensor]
         )
         lists = None if excluded is None or offsets is None else Ragged._trusted(excluded, offsets)
         metric, largest, ranks_nan = options
-        asks.append(Ask(Question(queries, metric, largest, ranks_nan, where, bias, lists), k))
+        asks.append(Ask(SearchParams(queries, metric, largest, ranks_nan, where, bias, lists), k))
     return asks
 
 
-def pack_found(answers: Sequence[Found | None]) -> Message:
+def pack_results(answers: Sequence[SearchResult | None]) -> Message:
     tensors = {
         f"{number}.{field}": each
         for number, found in enumerate(answers)
@@ -75,8 +75,10 @@ def pack_found(answers: Sequence[Found | None]) -> Message:
     return Message([found is not None for found in answers], tensors)
 
 
-def unpack_found(message: Message) -> list[Found | None]:
+def unpack_results(message: Message) -> list[SearchResult | None]:
     return [
-        Found(*(message.tensors[f"{number}.{field}"] for field in Found._fields)) if has else None
+        SearchResult(*(message.tensors[f"{number}.{field}"] for field in SearchResult._fields))
+        if has
+        else None
         for number, has in enumerate(message.headings)
     ]

@@ -35,13 +35,13 @@ from .cpu.search.conversion import TABLE_DTYPES as TABLE_DTYPES
 from .cpu.search.delegating import merged as merged
 from .cpu.search.parts import score_dtype as score_dtype
 from .cpu.search.passes import search_cost as search_cost
-from .cpu.search.quantizer import Screen as Screen
-from .cpu.search.quantizer import screen_layout as screen_layout
+from .cpu.search.quantizer import QuantizedIndex as QuantizedIndex
+from .cpu.search.quantizer import index_layout as index_layout
 from .cpu.softmax import drivers as softmax
 from .cpu.topk import exclusions, selection
 from .cpu.topk.heaps import Mask as Mask
 from .scanning import DelegatingWork, Lineage, Locator, identity_of
-from .scanning import Question as Question
+from .scanning import SearchParams as SearchParams
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -165,10 +165,10 @@ best_rescored = _host_only(ranking.best_rescored)
 best_wanted = _host_only(selection.best_wanted)
 copy_into = _host_only(pointwise.copy_into)
 extreme_products = _host_only(interaction.extreme_products)
-fill_screen = _host_only(quantizer.fill_screen)
+build_index = _host_only(quantizer.build_index)
 evaluate = _host_only(interpreter.evaluate)
+encode_rows = _host_only(changing_screen.encode_rows)
 fiber_totals = _host_only(softmax.fiber_totals)
-recode_rows = _host_only(changing_screen.recode_rows)
 sorted_exclusions = _host_only(exclusions.sorted_exclusions)
 step_numbers = _host_only(segments.step_numbers)
 true_places = _host_only(gather.true_places)

@@ -10,7 +10,7 @@ from ..resources.work import Work
 from .layout import Exclusions
 
 
-class Question(NamedTuple):
+class SearchParams(NamedTuple):
     # (B, D), contiguous, in `score_dtype`.
     queries: Tensor
     metric: str
@@ -50,14 +50,14 @@ class Lineage(NamedTuple):
 class Ask(NamedTuple):
     """One caller's part in a scan. A filter that all its queries share has rank 1."""
 
-    question: Question
+    question: SearchParams
     k: int
     # Where those filters are stored, if they are.
     where_column: Locator | None = None
     bias_column: Locator | None = None
 
 
-class Found(NamedTuple):
+class SearchResult(NamedTuple):
     """Each query's results, best first, cut by `offsets`."""
 
     scores: Tensor
@@ -67,7 +67,7 @@ class Found(NamedTuple):
 
 class Scanned(NamedTuple):
     # None for an ask that is left to this process.
-    found: Sequence[Found | None]
+    found: Sequence[SearchResult | None]
     # What `explain` adds to the step.
     report: dict[str, Any]
 

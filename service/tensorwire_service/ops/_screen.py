@@ -8,7 +8,7 @@ from tensorwire._core.dtypes import DType, Shape, Tensor
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value, as_uniform
 
-from ..kernels.drivers import Resident, Screen, fill_screen, recode_rows, screen_layout
+from ..kernels.drivers import QuantizedIndex, Resident, build_index, encode_rows, index_layout
 from ..resources.work import Versioned, Work
 from ._operands import as_tensor
 from ._stored import Following, Index, IndexKind, StoredColumn
@@ -34,21 +34,21 @@ class RowRange(NamedTuple):
         )
         return IndexKind(f"screen-2{part}", self._layout, self._fill, following)
 
-    def screen(self, value: Value, arrays: Index) -> Screen:
+    def screen(self, value: Value, arrays: Index) -> QuantizedIndex:
         """Without its spare blocks."""
         shape, _ = self._layout(value)["blocks"]
-        return Screen(arrays["centre"], arrays["blocks"][: shape[0]])
+        return QuantizedIndex(arrays["centre"], arrays["blocks"][: shape[0]])
 
     def _layout(self, value: Value) -> dict[str, tuple[Shape, DType]]:
-        return screen_layout(*self.of(value).shape)
+        return index_layout(*self.of(value).shape)
 
     def _fill(self, work: Work, value: Value, arrays: Index) -> None:
-        fill_screen(work, self.of(value), self.screen(value, arrays))
+        build_index(work, self.of(value), self.screen(value, arrays))
 
     def _update(self, work: Work, value: Value, arrays: Index, changed: Tensor) -> None:
         rows = self.of(value)
         first, end = changed.searchsorted([self.start, self.start + len(rows)])
-        recode_rows(work, rows, self.screen(value, arrays), changed[first:end] - self.start)
+        encode_rows(work, rows, self.screen(value, arrays), changed[first:end] - self.start)
 
 
 def ranges_of(first_rows: int, count: int) -> list[RowRange]:
@@ -68,7 +68,7 @@ def range_after_compaction(index_name: str, old_rows: int, rows: int) -> RowRang
 
 
 def _with_room(rows: int, value: Value) -> dict[str, tuple[Shape, DType]]:
-    return screen_layout(rows, as_tensor(value).shape[1])
+    return index_layout(rows, as_tensor(value).shape[1])
 
 
 def _can_follow(first: Value, now: Value) -> bool:
@@ -82,7 +82,7 @@ SCREEN = ALL_ROWS.kind
 
 
 def resident(column: StoredColumn, rows: RowRange = ALL_ROWS) -> Resident:
-    def screen(work: Work) -> Screen | None:
+    def screen(work: Work) -> QuantizedIndex | None:
         index = column.index_if_ready(work, SCREEN if rows is ALL_ROWS else rows.kind)
         return None if index is None else rows.screen(column.value, index)
 

@@ -7,7 +7,7 @@ from tensorwire._core.values import Value
 
 from ..kernels.drivers import (
     TABLE_DTYPES,
-    Question,
+    SearchParams,
     best_rows,
     contiguous,
     is_large,
@@ -127,9 +127,9 @@ def search(
     matrix = as_tensor(table.value)
     count = len(queries) if queries.ndim == 2 else 1
 
-    def ask() -> Question:
+    def ask() -> SearchParams:
         rounded = contiguous(work, queries, score_dtype(matrix.dtype))
-        return Question(
+        return SearchParams(
             rounded.reshape(count, matrix.shape[1]),
             metric,
             largest=metric != "sqeuclidean",

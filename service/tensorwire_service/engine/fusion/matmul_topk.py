@@ -11,7 +11,7 @@ from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value, entries
 
 from ...kernels.drivers import (
-    Question,
+    SearchParams,
     Stage,
     best_products,
     best_rescored,
@@ -130,14 +130,14 @@ def _search(work: Work, scoring: Scoring, selection: Selection) -> TopK:
         assert slots is not None
         return _by_tiles(work, scoring, selection, slots, excluded)
 
-    def ask() -> Question:
+    def ask() -> SearchParams:
         where, added = (
             None if each is None else np.broadcast_to(each, (count, len(table)))
             for each in (scoring.where(work), bias)
         )
         _, excluded = selection.slots(work, scoring.exclude)
         largest = selection.largest
-        return Question(
+        return SearchParams(
             queries, "dot", largest, ranks_nan=True, where=where, bias=added, excluded=excluded
         )
 

@@ -8,7 +8,7 @@ from ...kernels.cpu.search.choosing import MOST_SHARED_RESULTS, is_large
 from ...kernels.cpu.search.quantizer import WIDEST
 from ...kernels.scanning import Ask, Locator, Scanned
 from ...resources.work import Work
-from ..scan_messages import Message, pack_asks, unpack_found
+from ..scan_messages import Message, pack_asks, unpack_results
 from .placement import REQUEST_COST, TRANSFER_COST
 from .worker import GpuWorker
 
@@ -44,4 +44,4 @@ class GpuScanner:
         if (answer := gpu.request(request, message.tensors, work)) is None:
             return left_here
         reply, tensors = answer
-        return Scanned(unpack_found(Message(reply["found"], tensors)), {"device": gpu.device})
+        return Scanned(unpack_results(Message(reply["found"], tensors)), {"device": gpu.device})

@@ -30,7 +30,7 @@ from ..executor import execute
 from ..explaining import ExplainedExecution
 from ..plan import program_from
 from ..program import Call
-from ..scan_messages import Message, pack_found, unpack_asks
+from ..scan_messages import Message, pack_results, unpack_asks
 from .channel import Channel
 from .warming import exercise
 
@@ -108,7 +108,7 @@ def _run_scan(
     table = as_tensor(column.value)
     asks = unpack_asks(Message(request["asks"], inputs), range(len(table)), read)
     screen = ALL_ROWS.screen(column.value, index)
-    found = pack_found(search(work, table, screen, column.lineage, asks))
+    found = pack_results(search(work, table, screen, column.lineage, asks))
     return {"found": found.headings}, found.tensors
 
 

@@ -9,9 +9,9 @@ from tensorwire import Pipeline, Ragged
 from tensorwire._core.dtypes import DTYPES
 
 from ...kernels.cuda.search import search
-from ...kernels.drivers import Screen, fill_screen, screen_layout
+from ...kernels.drivers import QuantizedIndex, build_index, index_layout
 from ...kernels.layout import NO_ROWS
-from ...kernels.scanning import Ask, Lineage, Question
+from ...kernels.scanning import Ask, Lineage, SearchParams
 from ...resources.limits import Limits
 from ...resources.work import Work
 from ...store.tables import TableStore
@@ -34,9 +34,9 @@ def exercise(tables: TableStore, new_work: Callable[[], Work], dtypes: Iterable[
 
 def _search(work: Work, count: int) -> None:
     table = np.eye(4, dtype=np.float32)
-    screen = Screen(*(np.zeros(*each) for each in screen_layout(*table.shape).values()))
-    fill_screen(work, table, screen)
-    ask = Ask(Question(table[:count], "dot", largest=True), k=1)
+    screen = QuantizedIndex(*(np.zeros(*each) for each in index_layout(*table.shape).values()))
+    build_index(work, table, screen)
+    ask = Ask(SearchParams(table[:count], "dot", largest=True), k=1)
     search(work, table, screen, Lineage(table, 0, lambda *_: NO_ROWS), [ask])
 
 

@@ -14,7 +14,7 @@ from ...kernels.drivers import merged
 from ...kernels.scanning import Ask, Locator, Scanned
 from ...ops._screen import RowRange, ranges_of
 from ...resources.work import Work
-from ..scan_messages import pack_asks, unpack_found
+from ..scan_messages import pack_asks, unpack_results
 from .shard import Errand, Reply
 
 # A column with fewer entries is scanned here in less time than a call to the shards takes.
@@ -67,7 +67,7 @@ class ShardedScanner:
         for rows, span in spans.items():
             shard, reply = replies[rows]
             assert reply.found
-            by_range.append(unpack_found(reply.found))
+            by_range.append(unpack_results(reply.found))
             where = {"shard": shard, "node": reply.node, "rows": [span.start, span.stop]}
             report.append(where | {"ms": round(1000 * reply.seconds, 4)})
         each_ask: Any = zip(asks, zip(*by_range, strict=True), strict=True)

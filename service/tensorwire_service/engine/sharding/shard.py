@@ -17,7 +17,7 @@ from ...resources.pool import Pool
 from ...resources.work import Work
 from ...store.folder import Folder
 from ...store.tables import TableStore
-from ..scan_messages import Message, pack_found, unpack_asks
+from ..scan_messages import Message, pack_results, unpack_asks
 
 
 class Errand(NamedTuple):
@@ -68,7 +68,7 @@ class Shard:
 
         asks = unpack_asks(errand.asks, range(first, first + len(table)), read)
         answers = answer_asks(work, table, resident(column, errand.rows), asks)
-        return pack_found([each._replace(positions=each.positions + first) for each in answers])
+        return pack_results([each._replace(positions=each.positions + first) for each in answers])
 
     def close(self) -> None:
         self.tables.close()

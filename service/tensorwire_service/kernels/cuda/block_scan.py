@@ -1,6 +1,6 @@
 """The kernels that find which rows of a table's int8 copy could be among a query's best.
 
-The rows are dealt out to lanes, one each in turn. The first kernel finds each lane's highest lower
+The rows are dealt out to lanes, in turn. The first kernel finds each stripe's highest lower
 and upper bound. The k-th highest of those lower bounds is a bar that k rows surely reach. The last
 kernel goes back to the few lanes whose upper bound reaches it, and lists the rows that do.
 
@@ -26,8 +26,8 @@ SETTINGS, NONE = 9, -1
 SIGN, SLACK, NORM, ERROR, CENTRE_BELOW, CENTRE_ABOVE, SHIFT_BELOW, SHIFT_ABOVE = range(8)
 TERMS = 8
 
-HEAD_WORDS = tiles.HEAD_BYTES // 4
-STRIP_WORDS = HEAD_WORDS * LANES // BLOCK
+HEADER_WORDS = tiles.HEADER_BYTES // 4
+STRIP_WORDS = HEADER_WORDS * LANES // BLOCK
 _SQUARES, _DISTANCE, _SCALE, _ERROR = tiles.SQUARES, tiles.DISTANCE, tiles.SCALE, tiles.ERROR
 _CODE_OFFSET = tiles.CODE_OFFSET
 # A thread multiplies so many rows with a group of queries, so that a load serves several sums.
@@ -49,7 +49,7 @@ _INFINITY_BITS = int(_INFINITY.view(np.int32))
 @device_function
 def _first_word(row: int, steps: int) -> Any:
     """Of the row's block."""
-    return row // BLOCK * (HEAD_WORDS + steps * BLOCK)
+    return row // BLOCK * (HEADER_WORDS + steps * BLOCK)
 
 
 @device_function
@@ -67,14 +67,14 @@ def _inverse_root(x: Any) -> Any:
 
 
 @device_function
-def _interval(screen: Any, queries: Any, filters: Any, query: int, row: int, product: Any) -> Any:
+def _interval(index: Any, queries: Any, filters: Any, query: int, row: int, product: Any) -> Any:
     """Whether `where` leaves the row and its score may be a number, and its key's two bounds."""
-    (_, heads, _, steps), (_, settings, terms, _), (masks, biases, _) = screen, queries, filters
+    (_, headers, _, steps), (_, settings, terms, _), (masks, biases, _) = index, queries, filters
     setting, term = query * SETTINGS, query * TERMS
     if settings[setting + WHERE] != NONE and masks[settings[setting + WHERE] + row] == 0:
         return False, -_INFINITY, _INFINITY
-    head = _first_word(row, steps) + row % BLOCK // LANES * STRIP_WORDS + row % LANES
-    squares, slack = heads[head + _SQUARES], terms[term + SLACK]
+    header = _first_word(row, steps) + row % BLOCK // LANES * STRIP_WORDS + row % LANES
+    squares, slack = headers[header + _SQUARES], terms[term + SLACK]
     below = above = bias = _ZERO
     if settings[setting + BIAS] != NONE:
         place = settings[setting + BIAS] + row * settings[setting + BIAS_STEP]
@@ -92,9 +92,9 @@ def _interval(screen: Any, queries: Any, filters: Any, query: int, row: int, pro
         weight = _inverse_root(squares) if squares > _ZERO else _ZERO
     elif settings[setting + METRIC] == SQEUCLIDEAN:
         below, above = below - squares * (_ONE + slack), above - squares * (_ONE - slack)
-    radius = heads[head + _ERROR] * weight * terms[term + NORM]
-    radius += heads[head + _DISTANCE] * weight * terms[term + ERROR]
-    estimate = product * (heads[head + _SCALE] * weight)
+    radius = headers[header + _ERROR] * weight * terms[term + NORM]
+    radius += headers[header + _DISTANCE] * weight * terms[term + ERROR]
+    estimate = product * (headers[header + _SCALE] * weight)
     low = below + terms[term + SHIFT_BELOW] - radius + estimate
     high = above + terms[term + SHIFT_ABOVE] + radius + estimate
     low += weight * terms[term + CENTRE_BELOW]
@@ -107,13 +107,13 @@ def _is_excluded(queries: Any, filters: Any, query: int, row: int) -> Any:
     return is_among(filters[2], settings[at + EXCLUDED], settings[at + EXCLUDED_END], row)
 
 
-def _bound_lanes(
-    screen: Any, queries: Any, filters: Any, lanes: int, lows: Array, highs: Array
+def _bound_stripes(
+    index: Any, queries: Any, filters: Any, stripes: int, lows: Array, highs: Array
 ) -> None:
-    (words, _, rows, steps), (operands, _, _, count) = screen, queries
+    (words, _, rows, steps), (operands, _, _, count) = index, queries
     # Blocks that run side by side take the same rows for other queries, so the cache serves them.
     groups = (count + _GROUP - 1) // _GROUP
-    group, lane = cuda.blockIdx.x % groups, cuda.blockIdx.x // groups * THREADS + cuda.threadIdx.x
+    group, stripe = cuda.blockIdx.x % groups, cuda.blockIdx.x // groups * THREADS + cuda.threadIdx.x
     starts = cuda.local.array(_ROWS, np.int64)
     packed = cuda.local.array(_ROWS, np.int32)
     codes = cuda.local.array(_ROWS, np.float32)
@@ -125,10 +125,10 @@ def _bound_lanes(
     members = min(_GROUP, count - group * _GROUP)
     for member in range(_GROUP):
         lowest[member] = highest[member] = -_INFINITY
-    for first in range(lane, rows, _ROWS * lanes):
+    for first in range(stripe, rows, _ROWS * stripes):
         for i in range(_ROWS):
-            row = min(first + i * lanes, rows - 1)
-            starts[i] = _first_word(row, steps) + HEAD_WORDS + row % BLOCK
+            row = min(first + i * stripes, rows - 1)
+            starts[i] = _first_word(row, steps) + HEADER_WORDS + row % BLOCK
         for i in range(_SUMS):
             sums[i] = _ZERO
         for step in range(steps):
@@ -143,24 +143,24 @@ def _bound_lanes(
                         sums[i * _GROUP + member] += own[byte * _GROUP + member] * codes[i]
         for i in range(_SUMS):
             products[i] = sums[i]
-        for i in range(min(_ROWS, (rows - first + lanes - 1) // lanes)):
+        for i in range(min(_ROWS, (rows - first + stripes - 1) // stripes)):
             for member in range(members):
-                query, row = group * _GROUP + member, first + i * lanes
+                query, row = group * _GROUP + member, first + i * stripes
                 product = products[i * _GROUP + member]
-                qualifies, low, high = _interval(screen, queries, filters, query, row, product)
+                qualifies, low, high = _interval(index, queries, filters, query, row, product)
                 if qualifies:
                     if high > highest[member]:
                         highest[member] = high
                     if low > lowest[member] and not _is_excluded(queries, filters, query, row):
                         lowest[member] = low
     for member in range(members):
-        at = (group * _GROUP + member) * lanes + lane
+        at = (group * _GROUP + member) * stripes + stripe
         lows[at], highs[at] = lowest[member], highest[member]
 
 
 # By the number of queries in a group.
-BOUND_LANES = {
-    size: Kernel(_bound_lanes, variant=str(size), _GROUP=size, _SUMS=size * _ROWS)
+BOUND_STRIPES = {
+    size: Kernel(_bound_stripes, variant=str(size), _GROUP=size, _SUMS=size * _ROWS)
     for size in (1, sized(8, 2))
 }
 
@@ -172,15 +172,15 @@ def _rising(bits: Any) -> Any:
 
 
 @kernel(shared_items=1)
-def find_bars(settings: Array, lanes: int, lows: Array, bars: Array) -> None:
+def find_thresholds(settings: Array, stripes: int, lows: Array, thresholds: Array) -> None:
     """A block for each query. Both arrays are bits, and `lows` is overwritten."""
     tally = cuda.shared.array(0, settings.dtype)
-    own, first = cuda.threadIdx.x, cuda.blockIdx.x * lanes
+    own, first = cuda.threadIdx.x, cuda.blockIdx.x * stripes
     k = settings[cuda.blockIdx.x * SETTINGS + K]
-    sets = min(lanes, max(_FEWEST_SETS, _SETS_A_RESULT * k))
+    sets = min(stripes, max(_FEWEST_SETS, _SETS_A_RESULT * k))
     for at in range(first + own, first + sets, THREADS):
         best = _rising(lows[at])
-        for other in range(at + sets, first + lanes, sets):
+        for other in range(at + sets, first + stripes, sets):
             best = max(best, _rising(lows[other]))
         lows[at] = best
     low, high = ~_INFINITY_BITS, _INFINITY_BITS
@@ -197,36 +197,40 @@ def find_bars(settings: Array, lanes: int, lows: Array, bars: Array) -> None:
         low, high = (middle, high) if tally[0] >= k else (low, middle - 1)
         cuda.syncthreads()
     if own == 0:
-        bars[cuda.blockIdx.x] = _rising(low)
+        thresholds[cuda.blockIdx.x] = _rising(low)
 
 
 @kernel()
-def list_survivors(
-    screen: Any,
+def list_candidates(
+    index: Any,
     queries: Any,
     filters: Any,
     layout: Any,
     highs: Array,
-    bars: Array,
+    thresholds: Array,
     tallies: Array,
     listed: Array,
 ) -> None:
     """Lists query * rows + row. The last tally is the list's, and the others the queries'."""
-    (words, _, rows, steps), (operands, _, _, count), (lanes, group, room) = screen, queries, layout
-    query, lane = thread_number() // lanes, thread_number() % lanes
-    if highs[query * lanes + lane] < bars[query]:
+    (words, _, rows, steps), (operands, _, _, count), (stripes, group, room) = (
+        index,
+        queries,
+        layout,
+    )
+    query, stripe = thread_number() // stripes, thread_number() % stripes
+    if highs[query * stripes + stripe] < thresholds[query]:
         return
     own = operands[query // group * steps * 4 * group + query % group :]
-    for row in range(lane, rows, lanes):
+    for row in range(stripe, rows, stripes):
         if tallies[query] > room:
             return
-        start, product = _first_word(row, steps) + HEAD_WORDS + row % BLOCK, _ZERO
+        start, product = _first_word(row, steps) + HEADER_WORDS + row % BLOCK, _ZERO
         for step in range(steps):
             word = words[start + step * BLOCK]
             for byte in range(4):
                 product += own[(4 * step + byte) * group] * _code(word, byte)
-        qualifies, _, high = _interval(screen, queries, filters, query, row, product)
-        survives = qualifies and high >= bars[query]
-        is_wanted = survives and not _is_excluded(queries, filters, query, row)
+        qualifies, _, high = _interval(index, queries, filters, query, row, product)
+        reaches = qualifies and high >= thresholds[query]
+        is_wanted = reaches and not _is_excluded(queries, filters, query, row)
         if is_wanted and cuda.atomic.add(tallies, query, 1) < room:
             listed[cuda.atomic.add(tallies, count, 1)] = query * rows + row

@@ -12,71 +12,78 @@ from tensorwire._core.ragged import Ragged, offsets_of
 from ...resources.work import Work
 from ..cpu.search.bounds import slack_for
 from ..cpu.search.lanes import LANES
-from ..cpu.search.quantizer import Screen
+from ..cpu.search.quantizer import QuantizedIndex
 from ..cpu.search.records import METRICS
 from ..cpu.search.rerank import Batch
 from ..cpu.simd.blocks import BLOCK
 from ..cpu.topk.exclusions import sorted_exclusions
 from ..layout import NO_ROWS
-from ..scanning import Ask, Found, Lineage, identity_of
+from ..scanning import Ask, Lineage, SearchResult, identity_of
 from . import block_scan
-from .block_scan import BOUND_LANES, HEAD_WORDS, NONE, STRIP_WORDS, find_bars, list_survivors
+from .block_scan import (
+    BOUND_STRIPES,
+    HEADER_WORDS,
+    NONE,
+    STRIP_WORDS,
+    find_thresholds,
+    list_candidates,
+)
 from .casts import contiguous, joined
 from .residents import up_to_date
 from .runtime import THREADS, Array, sized
 from .tensor import DeviceTensor, empty, fetched
 
 # About as many threads as a large GPU runs at once.
-_MOST_LANES = sized(1 << 17, 16)
+_MOST_STRIPES = sized(1 << 17, 16)
 # With more survivors than this, and so many for each result, a query is left to the CPU's scan.
 _ROOM, _ROOM_A_RESULT = sized(8192, 1000), 8
 
 
 def search(
-    work: Work, table: Tensor, screen: Screen, lineage: Lineage, asks: Sequence[Ask]
-) -> list[Found | None]:
+    work: Work, table: Tensor, index: QuantizedIndex, lineage: Lineage, asks: Sequence[Ask]
+) -> list[SearchResult | None]:
     """None for an ask whose data defeats the bounds."""
     rows, steps, batch = (
         len(table),
-        len(screen.centre) // 4,
-        Batch(work, table, screen.centre, asks),
+        len(index.centre) // 4,
+        Batch(work, table, index.centre, asks),
     )
-    items, places = screen.blocks.reshape(-1).view(np.int32), partial(_places_of_rows, steps)
-    copy = up_to_date(screen.centre.tobytes(), items, rows, lineage, places)
+    items, places = index.blocks.reshape(-1).view(np.int32), partial(_places_of_rows, steps)
+    copy = up_to_date(index.centre.tobytes(), items, rows, lineage, places)
     on_device = copy.bits, copy.bits.view(FLOAT32), rows, steps
 
     count = len(batch.queries)
-    group = min(BOUND_LANES) if count == 1 else max(BOUND_LANES)
+    group = min(BOUND_STRIPES) if count == 1 else max(BOUND_STRIPES)
     settings, pools = _settings_and_pools(work, batch, asks)
     given = _grouped(batch.operands, group), settings, _terms(batch, asks, table.shape[1])
     uploads = [fetched(each) for each in given]
     queries = (*(each.numbers for each in uploads), count)
     inputs = on_device, queries, tuple(each.numbers for each in pools)
 
-    lanes = min(rows + -rows % THREADS, _MOST_LANES)
+    stripes = min(rows + -rows % THREADS, _MOST_STRIPES)
     room = min(_ROOM + _ROOM_A_RESULT * max(ask.k for ask in asks), rows)
-    lows, highs = (empty(work, (count, lanes), FLOAT32) for _ in range(2))
-    bars, listed = empty(work, (count,), FLOAT32), empty(work, (count * room,), INT64)
+    lows, highs = (empty(work, (count, stripes), FLOAT32) for _ in range(2))
+    thresholds, listed = empty(work, (count,), FLOAT32), empty(work, (count * room,), INT64)
     tallies = fetched(np.zeros(count + 1, INT64))
-    threads = -(-count // group) * lanes
-    BOUND_LANES[group](work, threads, *inputs, lanes, lows.numbers, highs.numbers)
-    find_bars(work, count * THREADS, uploads[1].flat, lanes, lows.flat, bars.flat)
-    outputs: tuple[Array, ...] = highs.numbers, bars.numbers, tallies.flat, listed.flat
-    list_survivors(work, count * lanes, *inputs, (lanes, group, room), *outputs)
+    threads = -(-count // group) * stripes
+    BOUND_STRIPES[group](work, threads, *inputs, stripes, lows.numbers, highs.numbers)
+    find_thresholds(work, count * THREADS, uploads[1].flat, stripes, lows.flat, thresholds.flat)
+    outputs: tuple[Array, ...] = highs.numbers, thresholds.numbers, tallies.flat, listed.flat
+    list_candidates(work, count * stripes, *inputs, (stripes, group, room), *outputs)
 
     found = np.asarray(tallies)
-    survivors = np.sort(np.asarray(listed[: found[-1]]))
-    answers = batch.best(survivors % rows, survivors.searchsorted(np.arange(count + 1) * rows))
+    candidates = np.sort(np.asarray(listed[: found[-1]]))
+    answers = batch.best(candidates % rows, candidates.searchsorted(np.arange(count + 1) * rows))
     is_cut_short = np.logical_or.reduceat(found[:-1] > room, offsets_of(np.array(batch.sizes))[:-1])
     return [None if cut else each for each, cut in zip(answers, is_cut_short, strict=True)]
 
 
 def _places_of_rows(steps: int, rows: Tensor) -> list[tuple[Tensor, Tensor]]:
     """A row's numbers in its block's head, and its codes."""
-    block, lane = np.divmod(rows, BLOCK)
-    first = block * (HEAD_WORDS + steps * BLOCK)
-    heads = first + lane // LANES * STRIP_WORDS + lane % LANES, np.arange(0, STRIP_WORDS, LANES)
-    return [heads, (first + HEAD_WORDS + lane, np.arange(steps) * BLOCK)]
+    block, row = np.divmod(rows, BLOCK)
+    first = block * (HEADER_WORDS + steps * BLOCK)
+    headers = first + row // LANES * STRIP_WORDS + row % LANES, np.arange(0, STRIP_WORDS, LANES)
+    return [headers, (first + HEADER_WORDS + row, np.arange(steps) * BLOCK)]
 
 
 def _grouped(operands: Tensor, group: int) -> Tensor:
@@ -100,7 +107,7 @@ def _terms(batch: Batch, asks: Sequence[Ask], width: int) -> Tensor:
     return np.ascontiguousarray(terms.T)
 
 
-class _Pool:
+class _Concatenated:
     """Filters end to end, since a kernel takes only so many arrays. A shared one stands once."""
 
     def __init__(self, work: Work, dtype: DType) -> None:
@@ -129,7 +136,7 @@ def _settings_and_pools(
 ) -> tuple[Tensor, list[DeviceTensor]]:
     settings = np.zeros((len(batch.queries), block_scan.SETTINGS), INT64)
     settings[:, block_scan.IS_UNBOUNDED] = batch.queries["is_unbounded"]
-    masks, biases, lists = _Pool(work, BOOL), _Pool(work, FLOAT32), [NO_ROWS]
+    masks, biases, lists = _Concatenated(work, BOOL), _Concatenated(work, FLOAT32), [NO_ROWS]
     by_ask = np.split(settings, np.cumsum(batch.sizes[:-1], dtype=INT64))
     for (question, k, *_), own in zip(asks, by_ask, strict=True):
         fields, bias = own.T, question.bias

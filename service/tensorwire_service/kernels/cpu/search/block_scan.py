@@ -8,16 +8,16 @@ from ..simd.blocks import BLOCK
 from ..simd.emitting import CACHE_LINE
 from ..simd.intrinsics import trailing_zeros
 from .addresses import Address, float32_at, float64_at, int64_at, prefetch
-from .bounds import classified, interval, shares_terms, write_terms
-from .collector import NOWHERE, SETTLED, beats, offer, shortlist_of
+from .bounds import classify_rows, interval, shares_terms, write_terms
+from .collector import EXACT, NO_ROW, add_candidate, beats, heap_of
 from .compiling import section
 from .exact import key_of_nan, score_rows
 from .filters import is_excluded
 from .lanes import LANES, bit_count, store
 from .quantizer import coded_steps, float_steps, read_block
-from .queries import prefetch_filters, wanted_rows
-from .records import Pass, Query, Table, Taker, entry_at, query_at, request_at, table_at
-from .tiles import GROUP, HEAD_BYTES, block_bytes, multiply
+from .queries import prefetch_filters, where_mask
+from .records import Query, Scan, Table, Thread, candidate_at, params_at, query_at, table_at
+from .tiles import GROUP, HEADER_BYTES, block_bytes, multiply
 
 # Making a float32 block takes about as long as multiplying it by this many groups of queries.
 _READING_GROUPS = 2
@@ -28,114 +28,116 @@ _MANY_CANDIDATES = 16
 
 
 @section
-def scan_block(plan: Pass, taker: Taker, is_coded: bool, position: int, following: int) -> None:
+def scan_block(
+    scan: Scan, thread: Thread, is_quantized: bool, position: int, following: int
+) -> None:
     """Between them, the loops over this block prefetch all of the following one."""
-    table, count, first = table_at(plan.table, 0), plan.query_count, position * BLOCK
-    groups, pitch = (count + GROUP - 1) // GROUP, plan.operand_bytes
-    if is_coded:
-        steps, queries = coded_steps(table.width), plan.coded_queries
+    table, count, first = table_at(scan.table, 0), scan.query_count, position * BLOCK
+    groups, pitch = (count + GROUP - 1) // GROUP, scan.operand_bytes
+    if is_quantized:
+        steps, queries = coded_steps(table.width), scan.coded_queries
         size = block_bytes(steps)
-        block, ahead = plan.screen + position * size, plan.screen + following * size
+        block, ahead = scan.blocks + position * size, scan.blocks + following * size
         stride = -(-size // max(4 * steps * groups, 1))
         if groups == 1:  # The wait for memory is all that counts, and it is least for one stream.
-            for line in range(0, HEAD_BYTES, CACHE_LINE):
+            for line in range(0, HEADER_BYTES, CACHE_LINE):
                 prefetch(block + _STREAM_AHEAD + line)
-            ahead, stride = block + _STREAM_AHEAD + HEAD_BYTES, CACHE_LINE
+            ahead, stride = block + _STREAM_AHEAD + HEADER_BYTES, CACHE_LINE
     else:
-        steps, queries, block = float_steps(table.width), plan.float_queries, taker.float_block
+        steps, queries, block = float_steps(table.width), scan.float_queries, thread.float_block
         size = BLOCK * table.width * table.item_bytes
         stride = -(-size // max(4 * steps * (groups + _READING_GROUPS), 1))
         ahead = table.entries + following * size
-        ahead = read_block(table, first, block, taker.staging, ahead, _READING_GROUPS * stride)
+        ahead = read_block(table, first, block, thread.staging, ahead, _READING_GROUPS * stride)
 
-    rows, terms_of = min(BLOCK, table.rows - first), query_at(plan.queries, 0)
-    write_terms(terms_of, block, table.width, first, rows, taker.terms, taker.staging)
-    bounded, with_nan = classified(block)
+    rows, terms_of = min(BLOCK, table.rows - first), query_at(scan.queries, 0)
+    write_terms(terms_of, block, table.width, first, rows, thread.terms, thread.staging)
+    bounded, with_nan = classify_rows(block)
     for i in range(count):
         if i % GROUP == 0:
             tile = (
                 steps,
                 pitch,
                 stride,
-                block + HEAD_BYTES,
+                block + HEADER_BYTES,
                 queries + i * pitch,
-                taker.products,
+                thread.products,
                 ahead,
             )
-            multiply(is_coded, i + 1 < count, tile)
+            multiply(is_quantized, i + 1 < count, tile)
             ahead += 4 * steps * stride
-        query = query_at(plan.queries, i)
+        query = query_at(scan.queries, i)
         prefetch_filters(query, following * BLOCK)
-        wanted = wanted_rows(query, first, rows)
-        if wanted == 0 or query.k == 0:
+        allowed = where_mask(query, first, rows)
+        if allowed == 0 or query.k == 0:
             continue
         if not shares_terms(query, terms_of):
             terms_of = query
-            write_terms(query, block, table.width, first, rows, taker.terms, taker.staging)
-        products = taker.products + i % GROUP * 4 * BLOCK
+            write_terms(query, block, table.width, first, rows, thread.terms, thread.staging)
+        products = thread.products + i % GROUP * 4 * BLOCK
         reaching = 0
         for top in range(0, BLOCK, LANES):
             reaching |= (
-                interval(query, is_coded, products, taker.terms, top)[1] >= query.bar
+                interval(query, is_quantized, products, thread.terms, top)[1] >= query.threshold
             ) << top
         known = 0 if query.is_unbounded else bounded
-        wanted &= reaching | ~known
-        if wanted:
-            masks = wanted, known, -1 if isnan(query.norm) else with_nan
-            _shortlist_rows(table, taker, query, i, is_coded, products, first, masks)
+        allowed &= reaching | ~known
+        if allowed:
+            masks = allowed, known, -1 if isnan(query.norm) else with_nan
+            _collect_rows(table, thread, query, i, is_quantized, products, first, masks)
 
 
 @section
-def _shortlist_rows(
+def _collect_rows(
     table: Table,
-    taker: Taker,
+    thread: Thread,
     query: Query,
     place: int,
-    is_coded: bool,
+    is_quantized: bool,
     products: Address,
     first: int,
     masks: tuple[int, int, int],
 ) -> None:
     """`masks` are the rows to consider, those that have bounds, and those whose score is NaN."""
-    wanted, known, with_nan = masks
-    heap, bounds = shortlist_of(taker, query), float32_at(taker.bounds)
-    root, nan_key, passing = entry_at(heap, 0), key_of_nan(request_at(query.request, 0)), 0
+    allowed, known, with_nan = masks
+    heap, bounds = heap_of(thread, query), float32_at(thread.bounds)
+    root, nan_key, passing = candidate_at(heap, 0), key_of_nan(params_at(query.params, 0)), 0
     if not beats(nan_key, first, root):
-        wanted &= ~with_nan
-    if not wanted:
+        allowed &= ~with_nan
+    if not allowed:
         return
     for top in range(0, BLOCK, LANES):
-        lows, highs = interval(query, is_coded, products, taker.terms, top)
+        lows, highs = interval(query, is_quantized, products, thread.terms, top)
         store(bounds, top, lows)
         store(bounds, BLOCK + top, highs)
         passing |= (highs > root.low) << top
     # A later row loses a tie. The bar was compared as float32, so it must be one.
     if first > root.row and np.float32(root.low) == root.low:
-        wanted &= passing | ~known
+        allowed &= passing | ~known
     # Where the bounds tell little, the rows are best scored now, while they are in the cache.
-    scored = wanted & ~with_nan
+    scored = allowed & ~with_nan
     count = bit_count(scored)
-    if is_coded or count < _MANY_CANDIDATES or root.row == NOWHERE:
+    if is_quantized or count < _MANY_CANDIDATES or root.row == NO_ROW:
         scored = 0
     else:
-        score_rows(table, query, first, scored, taker.keys, taker.staging)
-        taker.rows_scored += count
-    doubtful = int64_at(taker.doubtful_counts)[place]
-    while wanted:
-        lane = trailing_zeros(wanted)
-        wanted ^= 1 << lane
-        low, high = float(np.float64(bounds[lane])), float(np.float64(bounds[BLOCK + lane]))
-        if scored >> lane & 1:
-            low, high = float64_at(taker.keys)[lane], SETTLED
+        score_rows(table, query, first, scored, thread.keys, thread.staging)
+        thread.rows_scored += count
+    pending = int64_at(thread.pending_counts)[place]
+    while allowed:
+        bit = trailing_zeros(allowed)
+        allowed ^= 1 << bit
+        low, high = float(np.float64(bounds[bit])), float(np.float64(bounds[BLOCK + bit]))
+        if scored >> bit & 1:
+            low, high = float64_at(thread.keys)[bit], EXACT
             if not low >= root.low:
                 continue
-        elif with_nan >> lane & 1:
-            low, high = nan_key, SETTLED
-        elif not known >> lane & 1:
+        elif with_nan >> bit & 1:
+            low, high = nan_key, EXACT
+        elif not known >> bit & 1:
             low, high = np.nan, inf
         # A doubtful row is looked up only if it comes to be scored.
-        if not (beats(low, first + lane, root) and is_excluded(query, first + lane)):
-            doubtful = offer(table, query, taker, heap, doubtful, low, high, first + lane)
-    int64_at(taker.doubtful_counts)[place] = doubtful
-    if root.low > query.bar:
-        query.bar = root.low
+        if not (beats(low, first + bit, root) and is_excluded(query, first + bit)):
+            pending = add_candidate(table, query, thread, heap, pending, low, high, first + bit)
+    int64_at(thread.pending_counts)[place] = pending
+    if root.low > query.threshold:
+        query.threshold = root.low

@@ -58,11 +58,11 @@ from ..jit import inline
 from ..simd.blocks import BLOCK
 from .addresses import ABSENT, Address, float32_at, float64_at, int8_at, int32_at
 from .compiling import keep_small, routine
-from .conversion import FLOAT64_KIND, convert_any
+from .conversion import FLOAT64_CODE, convert_any
 from .exact import products_of, squares_of
 from .lanes import LANES, Lanes, filled, greater_of, lesser_of, load, square_root, store
-from .records import COSINE, DOT, SQEUCLIDEAN, Query, Table, request_at
-from .tiles import CODE_OFFSET, DISTANCE, ERROR, SCALE, SQUARES, greatest_query_code, head_of
+from .records import COSINE, DOT, SQEUCLIDEAN, Query, Table, params_at
+from .tiles import CODE_OFFSET, DISTANCE, ERROR, SCALE, SQUARES, greatest_query_code, header_of
 
 LEAST_NORM, GREATEST_NORM = 2.0**-50, 2.0**50
 LEAST_BIAS = 2.0**-120
@@ -80,17 +80,17 @@ _slack = inline(slack_for)
 
 
 @routine
-def code_query(table: Table, query: Query, coded: Address, floats: Address) -> None:
+def quantize_query(table: Table, query: Query, coded: Address, floats: Address) -> None:
     """Write p and v for `tiles`, over zeros, and the query's own numbers in (1)."""
     keep_small()
-    request, vector, width = request_at(query.request, 0), float64_at(query.vector), table.width
+    params, vector, width = params_at(query.params, 0), float64_at(query.vector), table.width
     peak, slack = 0.0, _slack(width)
     for i in range(width):
         peak = max(peak, abs(vector[i]))
-    factor, shift = request.sign, 0.0
-    if request.metric == COSINE and peak > 0:
+    factor, shift = params.sign, 0.0
+    if params.metric == COSINE and peak > 0:
         factor = 1 / query.norm
-    elif request.metric == SQEUCLIDEAN:
+    elif params.metric == SQEUCLIDEAN:
         factor, shift = 2.0, -query.norm * query.norm
     norm = abs(factor) * query.norm
     query.is_unbounded = isnan(norm) or not (peak == 0 or LEAST_NORM <= norm <= GREATEST_NORM)
@@ -114,7 +114,7 @@ def code_query(table: Table, query: Query, coded: Address, floats: Address) -> N
     centre = float32_at(table.centre)
     middle = factor * products_of((centre,), vector, width)[0]
     reach = norm * sqrt(squares_of((centre,), vector, width)[0])
-    if request.metric == DOT and table.kind != FLOAT64_KIND:
+    if params.metric == DOT and table.dtype_code != FLOAT64_CODE:
         query.centre_above = query.centre_below = float(np.float32(middle))
         shift = middle - query.centre_above
         margin = (width + 16) * 2.0**-52 * reach + slack * abs(shift)
@@ -125,11 +125,11 @@ def code_query(table: Table, query: Query, coded: Address, floats: Address) -> N
 
 
 @inline
-def classified(block: Address) -> tuple[int, int]:
+def classify_rows(block: Address) -> tuple[int, int]:
     """Masks of the rows that have bounds, and of those that hold a NaN."""
     bounded = numbers = 0
     for top in range(0, BLOCK, LANES):
-        squares = load(head_of(block, top), SQUARES)
+        squares = load(header_of(block, top), SQUARES)
         is_zero, is_large_enough = filled(0.0) >= squares, squares >= LEAST_NORM**2
         bounded |= (is_zero | is_large_enough & (filled(GREATEST_NORM**2) >= squares)) << top
         numbers |= (squares >= 0.0) << top
@@ -139,12 +139,10 @@ def classified(block: Address) -> tuple[int, int]:
 @inline
 def shares_terms(query: Query, other: Query) -> bool:
     """Two callers' biases may start at one address, and yet differ in their dtype or step."""
-    if query.request == other.request:
+    if query.params == other.params:
         return query.bias == other.bias
     is_unbiased = query.bias == ABSENT and other.bias == ABSENT
-    return (
-        is_unbiased and request_at(query.request, 0).metric == request_at(other.request, 0).metric
-    )
+    return is_unbiased and params_at(query.params, 0).metric == params_at(other.params, 0).metric
 
 
 @routine
@@ -153,45 +151,45 @@ def write_terms(
 ) -> None:
     """The terms of a block's rows. It reads the head in order, as memory is read fastest."""
     keep_small()
-    request, slack = request_at(query.request, 0), _slack(width)
+    params, slack = params_at(query.params, 0), _slack(width)
     terms = float32_at(out)
     if query.bias != ABSENT:
-        size, step = request.bias_item_bytes, request.bias_row_step
+        size, step = params.bias_item_bytes, params.bias_row_step
         source = query.bias + first * step
         if step != size:
             for row in range(rows):
                 for byte in range(size):
                     int8_at(staging)[row * size + byte] = int8_at(source)[row * step + byte]
             source = staging
-        convert_any(source, request.bias_kind, size, rows, out + 4 * _ABOVE)
+        convert_any(source, params.bias_dtype_code, size, rows, out + 4 * _ABOVE)
     for top in range(0, BLOCK, LANES):
-        head = head_of(block, top)
-        squares, weight = load(head, SQUARES), filled(1.0)
+        header = header_of(block, top)
+        squares, weight = load(header, SQUARES), filled(1.0)
         above = below = filled(0.0)
         if query.bias != ABSENT:
-            bias = load(terms, _ABOVE + top) * request.sign
+            bias = load(terms, _ABOVE + top) * params.sign
             larger, smaller = bias * (1 + slack), bias * (1 - slack)
             above = greater_of(larger, smaller) + LEAST_BIAS
             below = lesser_of(larger, smaller) - LEAST_BIAS
-        if request.metric == COSINE:
+        if params.metric == COSINE:
             weight = square_root(squares) / greater_of(squares, LEAST_NORM**2)
-        elif request.metric == SQEUCLIDEAN:
+        elif params.metric == SQEUCLIDEAN:
             above, below = above - squares * (1 - slack), below - squares * (1 + slack)
         store(terms, _WEIGHT + top, weight)
-        store(terms, _DISTANCE + top, load(head, DISTANCE) * weight)
-        store(terms, _SCALE + top, load(head, SCALE) * weight)
-        store(terms, _ERROR + top, load(head, ERROR) * weight)
+        store(terms, _DISTANCE + top, load(header, DISTANCE) * weight)
+        store(terms, _SCALE + top, load(header, SCALE) * weight)
+        store(terms, _ERROR + top, load(header, ERROR) * weight)
         store(terms, _ABOVE + top, above)
         store(terms, _BELOW + top, below)
 
 
 @inline
 def interval(
-    query: Query, is_coded: bool, products: Address, written: Address, top: int
+    query: Query, is_quantized: bool, products: Address, written: Address, top: int
 ) -> tuple[Lanes, Lanes]:
     """The lower and upper bounds on the keys of LANES rows."""
-    terms, scale = float32_at(written), query.scale if is_coded else 1.0
-    error = query.coded_error if is_coded else query.float_error
+    terms, scale = float32_at(written), query.scale if is_quantized else 1.0
+    error = query.coded_error if is_quantized else query.float_error
     errors, distances = load(terms, _ERROR + top), load(terms, _DISTANCE + top)
     estimate = load(float32_at(products), top) * load(terms, _SCALE + top)
     below = load(terms, _BELOW + top) + query.shift_below

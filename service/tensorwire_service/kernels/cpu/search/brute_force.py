@@ -12,13 +12,13 @@ from ..jit import Counts, kernel
 from ..simd.blocks import BLOCK
 from ..topk.selection import best_entries
 from .addresses import Address, address_of, float64_at, int64_at, record_dtype
-from .collector import NOWHERE
+from .collector import NO_ROW
 from .exact import PARTIAL_SUMS, score_rows
 from .filters import is_excluded
-from .parts import Part
-from .quantizer import described
-from .queries import describe_query, wanted_rows, write_result
-from .records import Query, query_at, request_at, table_at
+from .parts import SearchTask
+from .quantizer import table_record
+from .queries import load_query, where_mask, write_result
+from .records import Query, params_at, query_at, table_at
 
 # Several queries share a reading of the table while their keys and entries are no more than this.
 MOST_KEYS = 1 << 22
@@ -26,7 +26,7 @@ MOST_KEYS = 1 << 22
 _ENTRY_COST, _ROW_COST = 1, 256
 
 
-def rank_all(work: Work, table: Tensor, part: Part) -> None:
+def search_by_sorting(work: Work, table: Tensor, part: SearchTask) -> None:
     total, held = len(part.counts), work.budget.held
     group = max(MOST_KEYS // sum(table.shape), 1)
     for start in range(0, total, group):
@@ -34,14 +34,14 @@ def rank_all(work: Work, table: Tensor, part: Part) -> None:
         work.budget.release_to(held)
 
 
-def _rank_group(work: Work, table: Tensor, part: Part, start: int, stop: int) -> None:
-    (rows, width), count, record = table.shape, stop - start, described(table)
+def _rank_group(work: Work, table: Tensor, part: SearchTask, start: int, stop: int) -> None:
+    (rows, width), count, record = table.shape, stop - start, table_record(table)
     padded = width + BLOCK + -width % PARTIAL_SUMS
     # Keys are negated here, so that the NaN of a row that does not qualify sorts last.
     negated, vectors = (work.budget.empty((count, n), FLOAT64) for n in (rows, padded))
     work.budget.reserve(count * record_dtype(Query).itemsize + work.pool.threads * 8 * padded)
     queries = np.zeros(count, record_dtype(Query))
-    queries["request"], queries["number"] = part.request, range(start, stop)
+    queries["params"], queries["number"] = part.params, range(start, stop)
     shared = address_of(record), address_of(queries), count
     _describe(work, *shared, address_of(vectors), 8 * padded)
 
@@ -50,9 +50,9 @@ def _rank_group(work: Work, table: Tensor, part: Part, start: int, stop: int) ->
         _score_all(work, *shared, address_of(staging), address_of(negated), first, last)
 
     work.split(task, rows, table.nbytes + negated.size * (_ENTRY_COST * width + _ROW_COST))
-    lanes = Segments(negated.reshape(-1, 1), even_offsets(work, count, rows))
+    by_query = Segments(negated.reshape(-1, 1), even_offsets(work, count, rows))
     slots = part.slots[start : stop + 1] - part.slots[start]
-    best, positions = best_entries(work, lanes, slots, False, None)
+    best, positions = best_entries(work, by_query, slots, False, None)
     best = best.ravel()
     _write(work, *shared, address_of(best), positions.ravel())
 
@@ -60,7 +60,7 @@ def _rank_group(work: Work, table: Tensor, part: Part, start: int, stop: int) ->
 @kernel(warm=["int64"])
 def _describe(record: Address, queries: Address, count: int, vectors: Address, step: int) -> None:
     for i in range(count):
-        describe_query(table_at(record, 0), query_at(queries, i), vectors + i * step)
+        load_query(table_at(record, 0), query_at(queries, i), vectors + i * step)
 
 
 @kernel(warm=["int64"])
@@ -78,11 +78,11 @@ def _score_all(
         rows = min(BLOCK, stop - first)
         for i in range(count):
             query, keys = query_at(queries, i), out + 8 * (i * table.rows + first)
-            wanted = wanted_rows(query, first, rows)
-            score_rows(table, query, first, wanted, keys, staging)
-            for lane in range(rows):
-                is_in = wanted >> lane & 1 and not is_excluded(query, first + lane)
-                float64_at(keys)[lane] = -float64_at(keys)[lane] if is_in else np.nan
+            allowed = where_mask(query, first, rows)
+            score_rows(table, query, first, allowed, keys, staging)
+            for bit in range(rows):
+                is_in = allowed >> bit & 1 and not is_excluded(query, first + bit)
+                float64_at(keys)[bit] = -float64_at(keys)[bit] if is_in else np.nan
 
 
 @kernel(warm=["int64"])
@@ -90,10 +90,10 @@ def _write(record: Address, queries: Address, count: int, negated: Address, rows
     at, keys = 0, float64_at(negated)
     for i in range(count):
         query = query_at(queries, i)
-        request, found = request_at(query.request, 0), 0
-        first = int64_at(request.slots)[query.number]
+        params, found = params_at(query.params, 0), 0
+        first = int64_at(params.slots)[query.number]
         for slot in range(first, first + query.k):
-            row = NOWHERE if isnan(keys[at]) else rows[at]
-            write_result(table_at(record, 0), request, slot, -keys[at], row)
-            at, found = at + 1, found + (row != NOWHERE)
-        int64_at(request.counts)[query.number] = found
+            row = NO_ROW if isnan(keys[at]) else rows[at]
+            write_result(table_at(record, 0), params, slot, -keys[at], row)
+            at, found = at + 1, found + (row != NO_ROW)
+        int64_at(params.counts)[query.number] = found

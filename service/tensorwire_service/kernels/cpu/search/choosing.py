@@ -11,22 +11,22 @@ from tensorwire._core.ragged import Ragged
 
 from ....resources.work import Scan, Share, Versioned, Work
 from ...layout import even_offsets, running_offsets
-from ...scanning import Ask, DelegatingWork, Found, Locator, Question, Scanner
+from ...scanning import Ask, DelegatingWork, Locator, Scanner, SearchParams, SearchResult
 from ..pointwise.drivers import contiguous
 from . import passes
-from .brute_force import rank_all
-from .delegating import CANDIDATE_BYTES, DelegatedPart, asks_of
-from .parts import Part
-from .quantizer import WIDEST, Screen
+from .brute_force import search_by_sorting
+from .delegating import MERGE_BYTES, DelegatedPart, asks_of
+from .parts import SearchTask
+from .quantizer import WIDEST, QuantizedIndex
 
 # A column with fewer entries or rows is scanned sooner than a request can change threads.
 LARGE_COLUMN, MANY_ROWS = 1 << 19, 1024
 # The int8 copy of narrower rows would be no smaller than they are.
-NARROWEST_SCREENED = 8
+NARROWEST_QUANTIZED = 8
 # A search for more results than this runs alone, since it would hold up its company.
 MOST_SHARED_RESULTS = 4096
 # Between these two values of k, to want more than one row in so many is faster by sorting.
-ALWAYS_SHORTLISTED, MOST_SHORTLISTED, SORTED_SHARE = 256, 1 << 16, 16
+ALWAYS_IN_A_HEAP, MOST_IN_A_HEAP, SORTED_SHARE = 256, 1 << 16, 16
 # With few rows and enough queries, threads share out the queries, and so keep one shortlist each.
 _FEW_ROWS, _QUERIES_A_THREAD = 1 << 14, 16
 
@@ -37,7 +37,7 @@ class Resident(NamedTuple):
     # Searches with equal keys share their scans.
     key: Versioned
     # Gives the int8 copy, if that is ready.
-    screen: Callable[[Work], Screen | None]
+    screen: Callable[[Work], QuantizedIndex | None]
     # For a `Scanner`.
     locator: Locator | None = None
 
@@ -48,7 +48,7 @@ def best_rows(
     column: Resident | None,
     k: int,
     count: int,
-    ask: Callable[[], Question],
+    ask: Callable[[], SearchParams],
 ) -> tuple[Ragged, Ragged]:
     """The scores and positions of the best k rows for each of `count` queries.
 
@@ -60,27 +60,27 @@ def best_rows(
         return _delegate(work, table, column, k, count, ask)
     column = column if is_large(rows, width) and count * k else None
 
-    def prepare() -> Part:
-        part = Part(work, ask(), even_offsets(work, count, k), k)
+    def prepare() -> SearchTask:
+        part = SearchTask(work, ask(), even_offsets(work, count, k), k)
         work.budget.reserve(passes.scratch_bytes(width, count, k, work.pool.threads))
         return part
 
     if column and _can_share(table, k):
         run = partial(_run, table, column)
-        scan: Scan[Part] = Scan(column.key, run, passes.MOST_QUERIES)
+        scan: Scan[SearchTask] = Scan(column.key, run, passes.MOST_QUERIES)
         return work.shared_scan(scan, count, prepare).results(work)
     work.lane.foresee(passes.search_cost(rows, width, table.itemsize, count, k))
     question = ask()
-    part = Part(work, question, *_slots(work, question, k))
+    part = SearchTask(work, question, *_slots(work, question, k))
     _answer_alone(work, table, column, part)
     return part.results(work)
 
 
-def _answer_alone(work: Work, table: Tensor, column: Resident | None, part: Part) -> None:
+def _answer_alone(work: Work, table: Tensor, column: Resident | None, part: SearchTask) -> None:
     if not part.k:
         part.counts[:] = 0
     elif _is_sorted_whole(table, part.k):
-        rank_all(work, contiguous(work, table), part)
+        search_by_sorting(work, contiguous(work, table), part)
     else:
         _run_alone(work, contiguous(work, table), column, part)
 
@@ -91,7 +91,7 @@ def _delegate(
     column: Resident,
     k: int,
     count: int,
-    ask: Callable[[], Question],
+    ask: Callable[[], SearchParams],
 ) -> tuple[Ragged, Ragged]:
     # Those who want many results have a line of their own, and go a query at a time.
     capacity = passes.MOST_QUERIES if k <= MOST_SHARED_RESULTS else 1
@@ -100,7 +100,7 @@ def _delegate(
     def prepare() -> DelegatedPart:
         question, at_once = ask(), min(count, capacity)
         part = DelegatedPart(work, question, *_slots(work, question, k))
-        work.budget.reserve(at_once * part.k * CANDIDATE_BYTES)
+        work.budget.reserve(at_once * part.k * MERGE_BYTES)
         if capacity > 1:  # It may be scanned here after all.
             work.budget.reserve(passes.scratch_bytes(table.shape[1], count, k, work.pool.threads))
         return part
@@ -122,7 +122,7 @@ def _run_elsewhere(
 ) -> None:
     assert column.locator
     answers, report = scanner.scan(work, column.locator, table, asks_of(shares))
-    left: list[Share[Part]] = []
+    left: list[Share[SearchTask]] = []
     for (part, start, stop), found in zip(shares, answers, strict=True):
         if found is None:
             left.append(Share(part, start, stop))
@@ -133,10 +133,12 @@ def _run_elsewhere(
         _run(table, column, work, left)
 
 
-def answer_asks(work: Work, table: Tensor, column: Resident, asks: Sequence[Ask]) -> list[Found]:
+def answer_asks(
+    work: Work, table: Tensor, column: Resident, asks: Sequence[Ask]
+) -> list[SearchResult]:
     """For a scan that another process has handed over. All that can, share one pass."""
     parts = [
-        Part(work, question, *_slots(work, question, min(k, len(table))))
+        SearchTask(work, question, *_slots(work, question, min(k, len(table))))
         for question, k, *_ in asks
     ]
     shared = [part for part in parts if part.k and _can_share(table, part.k)]
@@ -145,7 +147,7 @@ def answer_asks(work: Work, table: Tensor, column: Resident, asks: Sequence[Ask]
         if part not in shared:
             _answer_alone(work, table, column, part)
     results = (part.results(work) for part in parts)
-    return [Found(scores.values, rows.values, rows.offsets) for scores, rows in results]
+    return [SearchResult(scores.values, rows.values, rows.offsets) for scores, rows in results]
 
 
 def is_large(rows: int, width: int) -> bool:
@@ -159,11 +161,11 @@ def _can_share(table: Tensor, k: int) -> bool:
 
 def _is_sorted_whole(table: Tensor, k: int) -> bool:
     rows, width = table.shape
-    most = min(max(rows // SORTED_SHARE, ALWAYS_SHORTLISTED), MOST_SHORTLISTED)
+    most = min(max(rows // SORTED_SHARE, ALWAYS_IN_A_HEAP), MOST_IN_A_HEAP)
     return k > most or width > WIDEST or k * width > passes.MOST_SCORED
 
 
-def _slots(work: Work, question: Question, k: int) -> tuple[Tensor, int]:
+def _slots(work: Work, question: SearchParams, k: int) -> tuple[Tensor, int]:
     """Where each query's results go, and the most that one has. A huge k may mean all rows."""
     count, where = len(question.queries), question.where
     if where is None or k <= MOST_SHARED_RESULTS or not count:
@@ -178,26 +180,26 @@ def _slots(work: Work, question: Question, k: int) -> tuple[Tensor, int]:
     return running_offsets(work, room), int(room.max())
 
 
-def _run(table: Tensor, column: Resident, work: Work, shares: list[Share[Part]]) -> None:
+def _run(table: Tensor, column: Resident, work: Work, shares: list[Share[SearchTask]]) -> None:
     passes.answer(work, table, _screen(work, table, column), shares)
 
 
-def _run_alone(work: Work, table: Tensor, column: Resident | None, part: Part) -> None:
-    (rows, width), count, screen = table.shape, len(part.counts), _screen(work, table, column)
+def _run_alone(work: Work, table: Tensor, column: Resident | None, part: SearchTask) -> None:
+    (rows, width), count, index = table.shape, len(part.counts), _screen(work, table, column)
     work.budget.reserve(passes.scratch_bytes(width, count, part.k, work.pool.threads))
     if rows > _FEW_ROWS or count < _QUERIES_A_THREAD * work.pool.threads:
-        passes.answer(work, table, screen, [Share(part, 0, count)])
+        passes.answer(work, table, index, [Share(part, 0, count)])
         return
     cost = passes.search_cost(rows, width, table.itemsize, count, part.k)
     size = min(-(-count // work.pool.threads), passes.MOST_QUERIES)
 
     def task(start: int, stop: int) -> None:
         share = Share(part, start * size, min(stop * size, count))
-        passes.answer(work.for_tile(), table, screen, [share])
+        passes.answer(work.for_tile(), table, index, [share])
 
     work.split(task, -(-count // size), cost)
 
 
-def _screen(work: Work, table: Tensor, column: Resident | None) -> Screen | None:
-    has_copy = is_large(*table.shape) and table.shape[1] >= NARROWEST_SCREENED
+def _screen(work: Work, table: Tensor, column: Resident | None) -> QuantizedIndex | None:
+    has_copy = is_large(*table.shape) and table.shape[1] >= NARROWEST_QUANTIZED
     return column.screen(work) if column and has_copy else None

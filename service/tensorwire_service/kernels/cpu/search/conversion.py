@@ -1,4 +1,4 @@
-"""Reads numbers whose dtype is known only as the kernel runs, by its place in `KINDS`."""
+"""Reads numbers whose dtype is known only as the kernel runs, by its place in `DTYPE_CODES`."""
 
 from collections.abc import Callable
 from typing import Any
@@ -21,9 +21,9 @@ TABLE_DTYPES = tuple(
 )
 _WIDE_INTEGERS = [DTYPES[f"{sign}int{bits}"] for bits in (16, 32, 64) for sign in ("", "u")]
 _DTYPES = (*TABLE_DTYPES, *_WIDE_INTEGERS)
-KINDS = {dtype: kind for kind, dtype in enumerate(_DTYPES)}
-KINDS[BOOL] = KINDS[DTYPES["uint8"]]
-FLOAT32_KIND, FLOAT64_KIND = KINDS[FLOAT32], KINDS[FLOAT64]
+DTYPE_CODES = {dtype: code for code, dtype in enumerate(_DTYPES)}
+DTYPE_CODES[BOOL] = DTYPE_CODES[DTYPES["uint8"]]
+FLOAT32_CODE, FLOAT64_CODE = DTYPE_CODES[FLOAT32], DTYPE_CODES[FLOAT64]
 
 _HALF_BITS = {FLOAT16: types.uint16, BFLOAT16: types.int16}
 _LEAST_NORMAL, _GREATEST = float(np.finfo(FLOAT32).tiny), float(np.finfo(FLOAT32).max)
@@ -57,13 +57,13 @@ def _narrowed(builder: Any, wide: Any, floats: Any) -> Any:
     return builder.fptrunc(signed, floats)
 
 
-def _for_kind(
-    builder: Any, kind: Any, dtypes: tuple[DType, ...], body: Callable[[DType], None]
+def _for_dtype(
+    builder: Any, code: Any, dtypes: tuple[DType, ...], body: Callable[[DType], None]
 ) -> None:
     after = builder.append_basic_block()
-    switch = builder.switch(kind, after)
+    switch = builder.switch(code, after)
     for dtype in dtypes:
-        switch.add_case(KINDS[dtype], case := builder.append_basic_block())
+        switch.add_case(DTYPE_CODES[dtype], case := builder.append_basic_block())
         builder.position_at_end(case)
         body(dtype)
         builder.branch(after)
@@ -72,11 +72,11 @@ def _for_kind(
 
 def _converter(dtypes: tuple[DType, ...]) -> Callable[..., None]:
     @intrinsic
-    def convert(_: Any, _source: Any, _kind: Any, _item_bytes: Any, _count: Any, _out: Any) -> Any:
+    def convert(_: Any, _source: Any, _code: Any, _item_bytes: Any, _count: Any, _out: Any) -> Any:
         """Write `count` numbers as float32, and then zeros up to a multiple of BLOCK."""
 
         def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
-            source, kind, item_bytes, count, out = arguments
+            source, code, item_bytes, count, out = arguments
             last_items = cgutils.alloca_once(builder, ir.ArrayType(I64, BLOCK))
             last_items = builder.bitcast(last_items, cgutils.voidptr_t)
             with cgutils.for_range_slice(builder, I64(0), count, I64(BLOCK)) as (start, _):
@@ -95,7 +95,7 @@ def _converter(dtypes: tuple[DType, ...]) -> Callable[..., None]:
                     floats = _converted(context, builder, items, dtype, types.float32)
                     builder.store(floats, builder.inttoptr(target, floats.type.as_pointer()), 1)
 
-                _for_kind(builder, kind, dtypes, body)
+                _for_dtype(builder, code, dtypes, body)
 
         return types.void(*[types.int64] * 5), emit
 
@@ -109,7 +109,7 @@ convert_any = _converter(_DTYPES)
 
 
 @intrinsic
-def number_at(_: Any, _address: Any, _kind: Any) -> Any:
+def number_at(_: Any, _address: Any, _code: Any) -> Any:
     """One number, as float64."""
 
     def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
@@ -122,7 +122,7 @@ def number_at(_: Any, _address: Any, _kind: Any) -> Any:
             wide = _converted(context, builder, items, dtype, types.float64)
             builder.store(builder.extract_element(wide, I32(0)), number)
 
-        _for_kind(builder, arguments[1], _DTYPES, body)
+        _for_dtype(builder, arguments[1], _DTYPES, body)
         return builder.load(number)
 
     return types.float64(types.int64, types.int64), emit

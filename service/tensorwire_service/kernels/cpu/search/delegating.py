@@ -9,18 +9,18 @@ from tensorwire._core.ragged import Ragged, offsets_of
 
 from ....resources.work import Share, Work
 from ...layout import Segments
-from ...scanning import Ask, DelegatingWork, Found, Locator, Question, identity_of
+from ...scanning import Ask, DelegatingWork, Locator, SearchParams, SearchResult, identity_of
 from ..indexing.gather import pick
 from ..topk.selection import best_entries
-from .collector import NOWHERE
-from .parts import Part
+from .collector import NO_ROW
+from .parts import SearchTask
 
 # For each candidate as it arrives, is put beside its query's others, and is ranked.
-CANDIDATE_BYTES = 64
+MERGE_BYTES = 64
 
 
-class DelegatedPart(Part):
-    def __init__(self, work: DelegatingWork, question: Question, slots: Tensor, k: int) -> None:
+class DelegatedPart(SearchTask):
+    def __init__(self, work: DelegatingWork, question: SearchParams, slots: Tensor, k: int) -> None:
         super().__init__(work, question, slots, k)
         self._locators = work.locators
         self.report: dict[str, object] = {}
@@ -42,12 +42,12 @@ class DelegatedPart(Part):
     def _locator(self, given: Tensor | None) -> Locator | None:
         return None if given is None else self._locators.get(identity_of(given))
 
-    def take(self, start: int, found: Found) -> None:
+    def take(self, start: int, found: SearchResult) -> None:
         """The results of the queries from `start` on."""
         counts = np.diff(found.offsets)
         slots = self.slots[start : start + len(counts) + 1]
         targets = np.arange(len(found.scores)) + (slots[:-1] - found.offsets[:-1]).repeat(counts)
-        self.positions[slots[0] : slots[-1]] = NOWHERE
+        self.positions[slots[0] : slots[-1]] = NO_ROW
         self.scores[targets], self.positions[targets] = found.scores, found.positions
         self.counts[start : start + len(counts)] = counts
 
@@ -63,22 +63,22 @@ def asks_of(shares: Sequence[Share[DelegatedPart]]) -> list[Ask]:
     return [part.ask(start, stop) for part, start, stop in shares]
 
 
-def best_of(work: Work, candidates: Found, k: int, largest: bool) -> Found:
+def best_of(work: Work, candidates: SearchResult, k: int, largest: bool) -> SearchResult:
     """The first of equal scores wins, so those must stand in the order of their positions."""
     slots = offsets_of(np.minimum(np.diff(candidates.offsets), k))
     scores = Segments(candidates.scores[:, None], candidates.offsets)
     best, places = best_entries(work, scores, slots, largest, None)
     positions = pick(work, scores._replace(matrix=candidates.positions[:, None]), places, slots)
-    return Found(best.ravel(), positions.ravel(), slots)
+    return SearchResult(best.ravel(), positions.ravel(), slots)
 
 
-def merged(work: Work, ask: Ask, by_range: Sequence[Found]) -> Found:
+def merged(work: Work, ask: Ask, by_range: Sequence[SearchResult]) -> SearchResult:
     """From what was found in ranges of rows that follow one another."""
     numbers = np.arange(len(ask.question.queries), dtype=INT64)
     queries = np.concatenate([numbers.repeat(np.diff(each.offsets)) for each in by_range])
     by_query = queries.argsort(kind="stable")
     scores, positions, offsets = zip(*by_range, strict=True)
-    candidates = Found(
+    candidates = SearchResult(
         np.concatenate(scores)[by_query], np.concatenate(positions)[by_query], np.sum(offsets, 0)
     )
     return best_of(work, candidates, ask.k, ask.question.largest)

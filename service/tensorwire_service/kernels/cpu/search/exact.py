@@ -15,9 +15,9 @@ from ..simd.emitting import I32, I64
 from ..simd.intrinsics import intrinsic, trailing_zeros
 from .addresses import ABSENT, Address, float32_at, float64_at
 from .compiling import keep_small, routine, section
-from .conversion import FLOAT32_KIND, FLOAT64_KIND, convert_losslessly, number_at
+from .conversion import FLOAT32_CODE, FLOAT64_CODE, convert_losslessly, number_at
 from .emitting import variable
-from .records import COSINE, SQEUCLIDEAN, Query, Request, Table, request_at
+from .records import COSINE, SQEUCLIDEAN, Params, Query, Table, params_at
 
 PARTIAL_SUMS = 16
 # Squares of float64 numbers outside this range have overflowed, or may have lost digits.
@@ -132,8 +132,8 @@ def _float64_score(row: Address, width: int, query: Query, metric: int, staging:
 
 
 @inline
-def key_of_nan(request: Request) -> float:
-    return request.sign * inf if request.ranks_nan else np.nan
+def key_of_nan(params: Params) -> float:
+    return params.sign * inf if params.ranks_nan else np.nan
 
 
 @routine
@@ -145,32 +145,32 @@ def score_rows(
     It is NaN if the row does not qualify. `staging` has room for a row as float64.
     """
     keep_small()
-    request, width, keys = request_at(query.request, 0), table.width, float64_at(out)
+    params, width, keys = params_at(query.params, 0), table.width, float64_at(out)
     row_bytes, left = width * table.item_bytes, mask
     while left:
-        lane = other = trailing_zeros(left)
-        left ^= 1 << lane
-        row = table.entries + (first + lane) * row_bytes
-        if table.kind == FLOAT64_KIND:
-            keys[lane] = _float64_score(row, width, query, request.metric, staging)
+        bit = other = trailing_zeros(left)
+        left ^= 1 << bit
+        row = table.entries + (first + bit) * row_bytes
+        if table.dtype_code == FLOAT64_CODE:
+            keys[bit] = _float64_score(row, width, query, params.metric, staging)
             continue
-        if table.kind != FLOAT32_KIND:
-            convert_losslessly(row, table.kind, table.item_bytes, width, staging)
+        if table.dtype_code != FLOAT32_CODE:
+            convert_losslessly(row, table.dtype_code, table.item_bytes, width, staging)
             row = staging
         elif left:
             other = trailing_zeros(left)
             left ^= 1 << other
-        second = row + (other - lane) * row_bytes
-        keys[lane], keys[other] = _float32_scores(row, second, width, query, request.metric)
+        second = row + (other - bit) * row_bytes
+        keys[bit], keys[other] = _float32_scores(row, second, width, query, params.metric)
     while mask:
-        lane = trailing_zeros(mask)
-        mask ^= 1 << lane
-        score = keys[lane]
+        bit = trailing_zeros(mask)
+        mask ^= 1 << bit
+        score = keys[bit]
         if query.bias != ABSENT:
-            bias = query.bias + (first + lane) * request.bias_row_step
-            score += number_at(bias, request.bias_kind)
-        if table.kind != FLOAT64_KIND:
+            bias = query.bias + (first + bit) * params.bias_row_step
+            score += number_at(bias, params.bias_dtype_code)
+        if table.dtype_code != FLOAT64_CODE:
             score = np.float64(np.float32(score))
-        if request.ranks_nan and isinf(score):
+        if params.ranks_nan and isinf(score):
             score = BEYOND_FLOAT32 if score > 0 else -BEYOND_FLOAT32
-        keys[lane] = key_of_nan(request) if isnan(score) else request.sign * score
+        keys[bit] = key_of_nan(params) if isnan(score) else params.sign * score

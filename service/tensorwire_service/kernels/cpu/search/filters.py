@@ -11,7 +11,7 @@ from ...layout import stretches
 from ..jit import Counts, inline, kernel
 from ..parallel.split import segment_at
 from .addresses import ABSENT, Address, Pointer, address_of, int64_at
-from .records import Query, request_at
+from .records import Query, params_at
 
 # The set of the positions from offsets[i] on has the slots from _SLOTS_A_POSITION * offsets[i] on.
 _SLOTS_A_POSITION = 2
@@ -58,9 +58,9 @@ def _insert(
 
 @inline
 def is_excluded(query: Query, row: int) -> bool:
-    request = request_at(query.request, 0)
-    if request.excluded == ABSENT:
+    params = params_at(query.params, 0)
+    if params.excluded == ABSENT:
         return False
-    slots, offsets = int64_at(request.excluded), int64_at(request.excluded_offsets)
+    slots, offsets = int64_at(params.excluded), int64_at(params.excluded_offsets)
     start, stop = offsets[query.number], offsets[query.number + 1]
-    return bool(start < stop and slots[_slot(slots, start, stop, request.seed, row)] == row)
+    return bool(start < stop and slots[_slot(slots, start, stop, params.seed, row)] == row)

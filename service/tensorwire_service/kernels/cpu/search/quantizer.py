@@ -14,7 +14,7 @@ from ..simd.emitting import CACHE_LINE
 from .addresses import ABSENT, Address, address_of, float32_at, float64_at, record_dtype
 from .bounds import GREATEST_NORM, LEAST_NORM
 from .compiling import keep_small, routine
-from .conversion import FLOAT32_KIND, KINDS, convert_rows
+from .conversion import DTYPE_CODES, FLOAT32_CODE, convert_rows
 from .exact import squares_of
 from .lanes import (
     LANES,
@@ -33,13 +33,13 @@ from .tiles import (
     CODE_OFFSET,
     DISTANCE,
     ERROR,
-    HEAD_BYTES,
+    HEADER_BYTES,
     SCALE,
     SQUARES,
     STEP_BYTES,
     STRIP_STEP_BYTES,
     block_bytes,
-    head_of,
+    header_of,
 )
 from .transpose import transpose
 
@@ -51,12 +51,12 @@ _ROUNDER = 1.5 * 2**23
 # Keeps the scale finite for a row at the centre.
 _LEAST_PEAK = 2.0**-100
 # Coding an entry takes about as long as moving this many bytes.
-_CODING_COST = 8
+_ENCODING_COST = 8
 # The centre is the mean of so many rows, if that holds this share of their squares; else zero.
 _SAMPLED_ROWS, _CENTRED_SHARE = 32, 1 / 3
 
 
-class Screen(NamedTuple):
+class QuantizedIndex(NamedTuple):
     """A table's int8 copy. Each row's part depends on that row and the centre alone."""
 
     centre: Tensor
@@ -64,21 +64,21 @@ class Screen(NamedTuple):
     blocks: Tensor
 
 
-def described(table: Tensor, centre: Address = ABSENT) -> Tensor:
+def table_record(table: Tensor, centre: Address = ABSENT) -> Tensor:
     """The record of a contiguous table."""
     rows, width = table.shape
-    record = Table(address_of(table), rows, width, KINDS[table.dtype], table.itemsize, centre)
+    record = Table(address_of(table), rows, width, DTYPE_CODES[table.dtype], table.itemsize, centre)
     return np.array([record], record_dtype(Table))
 
 
-def screen_layout(rows: int, width: int) -> dict[str, tuple[Shape, DType]]:
+def index_layout(rows: int, width: int) -> dict[str, tuple[Shape, DType]]:
     steps = -(-width // 4)
-    blocks = -(-rows // BLOCK), HEAD_BYTES + steps * STEP_BYTES
+    blocks = -(-rows // BLOCK), HEADER_BYTES + steps * STEP_BYTES
     return {"centre": ((4 * steps,), FLOAT32), "blocks": (blocks, np.dtype(np.uint8))}
 
 
 def float_block_bytes(width: int) -> int:
-    return HEAD_BYTES + (width + -width % 4) * STEP_BYTES
+    return HEADER_BYTES + (width + -width % 4) * STEP_BYTES
 
 
 def staging_bytes(width: int) -> int:
@@ -86,27 +86,25 @@ def staging_bytes(width: int) -> int:
     return 4 * LANES * width + 16 * BLOCK
 
 
-def fill_screen(work: Work, table: Tensor, screen: Screen) -> None:
-    record = described(table, address_of(screen.centre))
+def build_index(work: Work, table: Tensor, index: QuantizedIndex) -> None:
+    record = table_record(table, address_of(index.centre))
     staging = work.budget.empty((staging_bytes(table.shape[1]),), np.dtype(np.uint8))
     find_centre(work, address_of(record), address_of(staging))
-    work.budget.reserve(8 * len(screen.blocks))
-    recode_blocks(work, table, screen, np.arange(len(screen.blocks)))
+    work.budget.reserve(8 * len(index.blocks))
+    encode_blocks(work, table, index, np.arange(len(index.blocks)))
 
 
-def recode_blocks(work: Work, table: Tensor, screen: Screen, numbers: Tensor) -> None:
+def encode_blocks(work: Work, table: Tensor, index: QuantizedIndex, numbers: Tensor) -> None:
     """Write the blocks with these int64 numbers from the table's rows, and keep the centre."""
-    width, record = table.shape[1], described(table, address_of(screen.centre))
+    width, record = table.shape[1], table_record(table, address_of(index.centre))
     sizes, numbers = (float_block_bytes(width), staging_bytes(width)), contiguous(work, numbers)
     work.budget.reserve(work.pool.threads * sum(sizes))
 
     def task(start: int, stop: int) -> None:
         block, staging = (aligned(size // 4, FLOAT32) for size in sizes)
-        _encode(
-            work, *map(address_of, (record, screen.blocks, block, staging)), numbers[start:stop]
-        )
+        _encode(work, *map(address_of, (record, index.blocks, block, staging)), numbers[start:stop])
 
-    work.split(task, len(numbers), _CODING_COST * len(numbers) * screen.blocks.shape[1])
+    work.split(task, len(numbers), _ENCODING_COST * len(numbers) * index.blocks.shape[1])
 
 
 @kernel(warm=["int64"])
@@ -120,7 +118,7 @@ def find_centre(record: Address, staging: Address) -> None:
     taken, all_squares = 0, 0.0
     for number in range(0, table.rows, table.rows // _SAMPLED_ROWS + 1):
         source = table.entries + number * width * table.item_bytes
-        convert_rows(source, table.kind, table.item_bytes, width, staging + 8 * width)
+        convert_rows(source, table.dtype_code, table.item_bytes, width, staging + 8 * width)
         squares = squares_of((row,), sums, width)[0]
         if _CENTRED_SHARE * squares >= LEAST_NORM**2 and squares <= GREATEST_NORM**2:
             taken, all_squares = taken + 1, all_squares + squares
@@ -151,18 +149,18 @@ def read_block(
     for top in range(0, BLOCK, LANES):
         left = max(table.rows - first - top, 0) * width
         source = table.entries + (first + top) * width * table.item_bytes
-        if table.kind != FLOAT32_KIND or left < LANES * width + 3:
+        if table.dtype_code != FLOAT32_CODE or left < LANES * width + 3:
             count = min(left, LANES * width)
-            convert_rows(source, table.kind, table.item_bytes, count, staging)
+            convert_rows(source, table.dtype_code, table.item_bytes, count, staging)
             for start in range(count, LANES * width, LANES):
                 store(float32_at(staging), start, filled(0.0))
             source = staging
-        strip = block + HEAD_BYTES + top // LANES * steps * STRIP_STEP_BYTES
-        head = block + HEAD_BYTES // BLOCK * top
-        transpose((width, stride, source, table.centre, strip, head, ahead))
+        strip = block + HEADER_BYTES + top // LANES * steps * STRIP_STEP_BYTES
+        header = block + HEADER_BYTES // BLOCK * top
+        transpose((width, stride, source, table.centre, strip, header, ahead))
         ahead += stride * (steps * STRIP_STEP_BYTES // CACHE_LINE)
-        store(float32_at(head), SCALE, filled(1.0))
-        store(float32_at(head), ERROR, filled(0.0))
+        store(float32_at(header), SCALE, filled(1.0))
+        store(float32_at(header), ERROR, filled(0.0))
     return ahead
 
 
@@ -175,17 +173,17 @@ def _nearest_code(scaled: Lanes) -> Lanes:
 
 @kernel(warm=["int64"])
 def _encode(
-    record: Address, screen: Address, block: Address, staging: Address, numbers: Counts
+    record: Address, index: Address, block: Address, staging: Address, numbers: Counts
 ) -> None:
     table = table_at(record, 0)
     steps = coded_steps(table.width)
     for number in numbers:
         ahead = table.entries + (number + 1) * BLOCK * table.width * table.item_bytes
         read_block(table, number * BLOCK, block, staging, ahead, LANES * table.item_bytes)
-        coded = screen + number * block_bytes(steps)
+        coded = index + number * block_bytes(steps)
         for top in range(0, BLOCK, LANES):
-            entries = float32_at(block + HEAD_BYTES + top * steps * 16)
-            codes, head = float32_at(coded + HEAD_BYTES + 4 * top), head_of(coded, top)
+            entries = float32_at(block + HEADER_BYTES + top * steps * 16)
+            codes, header = float32_at(coded + HEADER_BYTES + 4 * top), header_of(coded, top)
             peak, errors = filled(_LEAST_PEAK), filled(0.0)
             for at in range(0, 4 * steps * LANES, LANES):
                 peak = greater_of(peak, magnitude(load(entries, at)))
@@ -199,7 +197,7 @@ def _encode(
                 errors = errors + (w * w + x * x + y * y + z * z)
                 a, b, c, d = a + CODE_OFFSET, b + CODE_OFFSET, c + CODE_OFFSET, d + CODE_OFFSET
                 store(codes, at // LANES * BLOCK, packed_bytes(a, b, c, d))
-            store(head, SQUARES, load(head_of(block, top), SQUARES))
-            store(head, DISTANCE, load(head_of(block, top), DISTANCE))
-            store(head, SCALE, filled(1.0) / factor)
-            store(head, ERROR, square_root(errors) / factor)
+            store(header, SQUARES, load(header_of(block, top), SQUARES))
+            store(header, DISTANCE, load(header_of(block, top), DISTANCE))
+            store(header, SCALE, filled(1.0) / factor)
+            store(header, ERROR, square_root(errors) / factor)

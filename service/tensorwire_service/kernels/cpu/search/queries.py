@@ -13,28 +13,28 @@ from ..simd.emitting import CACHE_LINE, I64
 from ..simd.intrinsics import intrinsic
 from .addresses import ABSENT, Address, float32_at, float64_at, int8_at, int64_at, prefetch
 from .compiling import keep_small, routine
-from .conversion import FLOAT64_KIND
+from .conversion import FLOAT64_CODE
 from .exact import PARTIAL_SUMS, rescaling, squares_of
-from .records import COSINE, Query, Request, Table, request_at
+from .records import COSINE, Params, Query, Table, params_at
 
 
 @routine
-def describe_query(table: Table, query: Query, vector: Address) -> None:
+def load_query(table: Table, query: Query, vector: Address) -> None:
     """All that `score_rows` needs. It writes the query at `vector`."""
     keep_small()
-    request, number, width = request_at(query.request, 0), query.number, table.width
-    query.k = int64_at(request.slots)[number + 1] - int64_at(request.slots)[number]
-    query.where = request.where + number * request.where_query_step
-    query.bias = request.bias + number * request.bias_query_step
+    params, number, width = params_at(query.params, 0), query.number, table.width
+    query.k = int64_at(params.slots)[number + 1] - int64_at(params.slots)[number]
+    query.where = params.where + number * params.where_query_step
+    query.bias = params.bias + number * params.bias_query_step
     query.vector, entries = vector, float64_at(vector)
     for i in range(width):
-        if table.kind == FLOAT64_KIND:
-            entries[i] = float64_at(request.queries)[number * width + i]
+        if table.dtype_code == FLOAT64_CODE:
+            entries[i] = float64_at(params.queries)[number * width + i]
         else:
-            entries[i] = float32_at(request.queries)[number * width + i]
+            entries[i] = float32_at(params.queries)[number * width + i]
     for i in range(width, width + -width % PARTIAL_SUMS):
         entries[i] = 0.0
-    if request.metric == COSINE:
+    if params.metric == COSINE:
         factor = rescaling(squares_of((entries,), entries, width)[0])
         for i in range(width):
             entries[i] *= factor
@@ -42,13 +42,13 @@ def describe_query(table: Table, query: Query, vector: Address) -> None:
 
 
 @inline
-def write_result(table: Table, request: Request, slot: int, key: float, row: int) -> None:
-    score = np.nan if request.ranks_nan and isinf(key) else request.sign * key
-    int64_at(request.positions)[slot] = row
-    if table.kind == FLOAT64_KIND:
-        float64_at(request.scores)[slot] = score
+def write_result(table: Table, params: Params, slot: int, key: float, row: int) -> None:
+    score = np.nan if params.ranks_nan and isinf(key) else params.sign * key
+    int64_at(params.positions)[slot] = row
+    if table.dtype_code == FLOAT64_CODE:
+        float64_at(params.scores)[slot] = score
     else:
-        float32_at(request.scores)[slot] = score
+        float32_at(params.scores)[slot] = score
 
 
 @intrinsic
@@ -62,11 +62,11 @@ def _true_flags(_: Any, _address: Any) -> Any:
 
 
 @inline
-def wanted_rows(query: Query, first: int, rows: int) -> int:
+def where_mask(query: Query, first: int, rows: int) -> int:
     """A mask of those of up to BLOCK rows that `where` leaves."""
     if query.where == ABSENT:
         return -1 if rows == BLOCK else (1 << rows) - 1
-    step = request_at(query.request, 0).where_row_step
+    step = params_at(query.params, 0).where_row_step
     if step == 1 and rows == BLOCK:
         return int(_true_flags(query.where + first))
     mask = 0
@@ -78,10 +78,10 @@ def wanted_rows(query: Query, first: int, rows: int) -> int:
 @inline
 def prefetch_filters(query: Query, first: int) -> None:
     """With a row of them for each query, there are more streams than the hardware follows."""
-    request = request_at(query.request, 0)
+    params = params_at(query.params, 0)
     if query.where != ABSENT:
-        prefetch(query.where + first * request.where_row_step)
-        prefetch(query.where + (first + BLOCK - 1) * request.where_row_step)
+        prefetch(query.where + first * params.where_row_step)
+        prefetch(query.where + (first + BLOCK - 1) * params.where_row_step)
     if query.bias != ABSENT:
-        for byte in range(0, BLOCK * request.bias_item_bytes + 1, CACHE_LINE):
-            prefetch(query.bias + first * request.bias_row_step + byte)
+        for byte in range(0, BLOCK * params.bias_item_bytes + 1, CACHE_LINE):
+            prefetch(query.bias + first * params.bias_row_step + byte)

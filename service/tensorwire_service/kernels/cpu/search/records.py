@@ -12,13 +12,13 @@ class Table(NamedTuple):
     entries: Address
     rows: int
     width: int
-    kind: int
+    dtype_code: int
     item_bytes: int
     # What is taken from each row before it is multiplied: float32, and zeros to a multiple of four.
     centre: Address
 
 
-class Request(NamedTuple):
+class Params(NamedTuple):
     """One caller's search. Steps are in bytes, and an input that was left out is ABSENT."""
 
     # Contiguous, and float64 if the table is, else float32.
@@ -34,7 +34,7 @@ class Request(NamedTuple):
     bias: Address
     bias_query_step: int
     bias_row_step: int
-    bias_kind: int
+    bias_dtype_code: int
     bias_item_bytes: int
     # Each query's set, as `excluded` makes it.
     excluded: Address
@@ -50,7 +50,7 @@ class Request(NamedTuple):
 class Query:
     """One query of a pass. The driver gives the first two fields, and kernels derive the rest."""
 
-    request: Address
+    params: Address
     number: int
     k: int
     where: Address
@@ -59,10 +59,10 @@ class Query:
     vector: Address
     norm: float
     # In entries: where its shortlist starts among a thread's, and its room for doubtful rows.
-    shortlist: int
+    heap_start: int
     room: int
     # The highest of the threads' bars. They write it without a lock, since any of them is true.
-    bar: float
+    threshold: float
     # Whether it is too large or too small for `bounds`, which then say nothing of its scores.
     is_unbounded: bool
     # In the terms of `bounds`, with their slack: t, |t p|, |f|, |f| for a float32 block, v . m, and
@@ -77,10 +77,10 @@ class Query:
     shift_below: float
 
 
-class Pass(NamedTuple):
+class Scan(NamedTuple):
     table: Address
     # The table's int8 copy, or ABSENT.
-    screen: Address
+    blocks: Address
     queries: Address
     query_count: int
     # For `tiles`: the queries as int8 and as float32, each `operand_bytes` after the last.
@@ -91,39 +91,39 @@ class Pass(NamedTuple):
     run_blocks: int
     runs: int
     run_step: int
-    next_turn: Address
-    takers: Address
-    taker_count: int
+    next_run: Address
+    threads: Address
+    thread_count: int
 
 
-class Taker:
+class Thread:
     """One thread's part in a pass."""
 
     # The turn that it has taken and not yet scanned, or -1 before the first.
-    turn: int
+    run: int
     # How many more rows it may score before it gives up on the int8 copy for a while.
     credit: float
     rows_scored: int
-    shortlists: Address
+    heaps: Address
     # For each query, how many of its shortlist's doubtful entries are in use.
-    doubtful_counts: Address
+    pending_counts: Address
     # Scratch.
     float_block: Address
     staging: Address
     products: Address
     terms: Address
     bounds: Address
-    # The keys of a block, and then one more for `settle`.
+    # The keys of a block, and then one more for `rerank`.
     keys: Address
 
 
-class Entry:
-    """A row whose key is from `low` to `high`. Once it is scored, `high` is SETTLED."""
+class Candidate:
+    """A row whose key is from `low` to `high`. Once it is scored, `high` is EXACT."""
 
     low: float
     high: float
     row: int
 
 
-table_at, request_at, query_at = records(Table), records(Request), records(Query)
-pass_at, taker_at, entry_at = records(Pass), records(Taker), records(Entry)
+table_at, params_at, query_at = records(Table), records(Params), records(Query)
+scan_at, thread_at, candidate_at = records(Scan), records(Thread), records(Candidate)

@@ -11,16 +11,16 @@ from tensorwire._core.dtypes import FLOAT32, FLOAT64, Tensor
 
 from ....resources.work import Work
 from ...layout import even_offsets
-from ...scanning import Ask, Found
+from ...scanning import Ask, SearchResult
 from ..jit import Counts, kernel
 from ..simd.blocks import BLOCK
 from .addresses import Address, address_of, record_dtype
-from .bounds import code_query
+from .bounds import quantize_query
 from .delegating import best_of
 from .exact import PARTIAL_SUMS, score_rows
-from .parts import Part
-from .quantizer import described
-from .queries import describe_query
+from .parts import SearchTask
+from .quantizer import table_record
+from .queries import load_query
 from .records import Query, query_at, table_at
 
 # Of a row that has to be fetched from memory, beside its bytes.
@@ -32,15 +32,15 @@ class Batch:
 
     def __init__(self, work: Work, table: Tensor, centre: Tensor, asks: Sequence[Ask]) -> None:
         self._work, self._table, self._asks = work, table, asks
-        self._record = described(table, address_of(centre))
+        self._record = table_record(table, address_of(centre))
         # Kernels know the parts by their addresses. The device applies the other two filters.
         self._parts = [
-            Part(work, q._replace(where=None, excluded=None), even_offsets(work, n, 0), 0)
+            SearchTask(work, q._replace(where=None, excluded=None), even_offsets(work, n, 0), 0)
             for q, n in ((ask.question, len(ask.question.queries)) for ask in asks)
         ]
         self.sizes = [len(part.counts) for part in self._parts]
         self.queries = np.zeros(count := sum(self.sizes), record_dtype(Query))
-        self.queries["request"] = np.repeat([part.request for part in self._parts], self.sizes)
+        self.queries["params"] = np.repeat([part.params for part in self._parts], self.sizes)
         self.queries["number"] = np.concatenate([np.arange(size) for size in self.sizes])
         padded = table.shape[1] + BLOCK + -table.shape[1] % PARTIAL_SUMS
         self._vectors = work.budget.empty((count, padded), FLOAT64)
@@ -50,7 +50,7 @@ class Batch:
         # v, in the terms of `bounds`, with zeros up to a multiple of four.
         self.operands = floats[:, 1 : 1 + len(centre)]
 
-    def best(self, rows: Tensor, offsets: Tensor) -> list[Found]:
+    def best(self, rows: Tensor, offsets: Tensor) -> list[SearchResult]:
         """For each ask, from each query's rising rows, which `offsets` cuts."""
         work, table = self._work, self._table
         keys = work.budget.empty(rows.shape, FLOAT64)
@@ -67,7 +67,9 @@ class Batch:
         for (question, k, *_), size in zip(self._asks, self.sizes, strict=True):
             own, first = offsets[first : first + size + 1], first + size
             used = slice(own[0], own[-1])
-            found = best_of(work, Found(keys[used], rows[used], own - own[0]), k, largest=True)
+            found = best_of(
+                work, SearchResult(keys[used], rows[used], own - own[0]), k, largest=True
+            )
             scores = found.scores if question.largest else -found.scores
             if question.ranks_nan:
                 scores[np.isinf(scores)] = np.nan
@@ -88,8 +90,8 @@ def _describe_and_code(
 ) -> None:
     table = table_at(record, 0)
     for i in range(count):
-        describe_query(table, query_at(queries, i), vectors + 8 * i * pitch)
-        code_query(table, query_at(queries, i), codes + 4 * i * pitch, floats + 4 * i * pitch)
+        load_query(table, query_at(queries, i), vectors + 8 * i * pitch)
+        quantize_query(table, query_at(queries, i), codes + 4 * i * pitch, floats + 4 * i * pitch)
 
 
 @kernel(warm=[])

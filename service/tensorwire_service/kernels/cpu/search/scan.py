@@ -8,15 +8,15 @@ from ..jit import inline, kernel
 from ..simd.blocks import BLOCK
 from .addresses import ABSENT, Address, int64_at, take_turn
 from .block_scan import scan_block
-from .bounds import code_query
-from .collector import NOWHERE, SETTLED, clear, offer, settle, shortlist_of, sink
+from .bounds import quantize_query
+from .collector import EXACT, NO_ROW, add_candidate, clear, heap_of, rerank, sift_down
 from .exact import PARTIAL_SUMS
-from .queries import describe_query, write_result
-from .records import Pass, entry_at, pass_at, query_at, request_at, table_at, taker_at
+from .queries import load_query, write_result
+from .records import Scan, candidate_at, params_at, query_at, scan_at, table_at, thread_at
 from .tiles import GROUP
 
 # A shortlist has k entries for its heap, and for doubtful rows this many times k, and some spare.
-DOUBTFUL_A_RESULT = 2
+PENDING_A_RESULT = 2
 # A call returns after about this many multiplications: a fraction of a second, even from a disk.
 _MULTIPLICATIONS_A_CALL = 1 << 32
 # In those terms: reading an entry from memory, and scoring an entry exactly.
@@ -27,77 +27,79 @@ _ROWS_A_FLOAT_BLOCK, _ROWS_A_FLOAT_QUERY, _RETRY_SHARE = 20, 3, 1 / 16
 
 
 @kernel(warm=["int64"])
-def prepare(record: Address, vectors: Address, spare: int) -> None:
+def begin_scan(record: Address, vectors: Address, spare: int) -> None:
     """Derive all that the scan needs of each query, and empty its shortlists."""
-    plan = pass_at(record, 0)
-    table, entries = table_at(plan.table, 0), 0
-    int64_at(plan.next_turn)[0] = 0
-    for word in range((plan.query_count + GROUP) * plan.operand_bytes // 8):
-        int64_at(plan.coded_queries)[word] = int64_at(plan.float_queries)[word] = 0
-    for i in range(plan.query_count):
-        query, operand = query_at(plan.queries, i), i * plan.operand_bytes
-        describe_query(table, query, vectors + 8 * i * (table.width + -table.width % PARTIAL_SUMS))
-        code_query(table, query, plan.coded_queries + operand, plan.float_queries + operand)
-        query.shortlist, query.room = entries, DOUBTFUL_A_RESULT * query.k + spare
-        query.bar = -inf
-        entries += query.k + query.room
-        for number in range(plan.taker_count):
-            taker = taker_at(plan.takers, number)
-            clear(shortlist_of(taker, query), query.k)
-            int64_at(taker.doubtful_counts)[i] = 0
+    scan = scan_at(record, 0)
+    table, candidates = table_at(scan.table, 0), 0
+    int64_at(scan.next_run)[0] = 0
+    for word in range((scan.query_count + GROUP) * scan.operand_bytes // 8):
+        int64_at(scan.coded_queries)[word] = int64_at(scan.float_queries)[word] = 0
+    for i in range(scan.query_count):
+        query, operand = query_at(scan.queries, i), i * scan.operand_bytes
+        load_query(table, query, vectors + 8 * i * (table.width + -table.width % PARTIAL_SUMS))
+        quantize_query(table, query, scan.coded_queries + operand, scan.float_queries + operand)
+        query.heap_start, query.room = candidates, PENDING_A_RESULT * query.k + spare
+        query.threshold = -inf
+        candidates += query.k + query.room
+        for number in range(scan.thread_count):
+            thread = thread_at(scan.threads, number)
+            clear(heap_of(thread, query), query.k)
+            int64_at(thread.pending_counts)[i] = 0
 
 
 @inline
-def _first_block(plan: Pass, turn: int) -> int:
+def _first_block(scan: Scan, run: int) -> int:
     """Runs come in a scattered order, so that a table sorted by score raises the bar early too."""
-    return (turn * plan.run_step + plan.runs - 1) % plan.runs * plan.run_blocks
+    return (run * scan.run_step + scan.runs - 1) % scan.runs * scan.run_blocks
 
 
 @kernel(warm=["int64"])
-def scan(record: Address, number: int) -> bool:
+def scan_runs(record: Address, number: int) -> bool:
     """Take runs of blocks for a while, as one of the threads. Gives whether to call again."""
-    plan = pass_at(record, 0)
-    table, taker = table_at(plan.table, 0), taker_at(plan.takers, number)
-    blocks, count, spent = (table.rows + BLOCK - 1) // BLOCK, plan.query_count, 0
-    if taker.turn < 0:
-        taker.turn = take_turn(plan.next_turn)
-    while taker.turn < plan.runs and spent < _MULTIPLICATIONS_A_CALL:
-        start, scored = _first_block(plan, taker.turn), taker.rows_scored
-        stop = min(start + plan.run_blocks, blocks)
-        taker.turn = take_turn(plan.next_turn)
-        is_coded = plan.screen != ABSENT and taker.credit > 0
+    scan = scan_at(record, 0)
+    table, thread = table_at(scan.table, 0), thread_at(scan.threads, number)
+    blocks, count, spent = (table.rows + BLOCK - 1) // BLOCK, scan.query_count, 0
+    if thread.run < 0:
+        thread.run = take_turn(scan.next_run)
+    while thread.run < scan.runs and spent < _MULTIPLICATIONS_A_CALL:
+        start, scored = _first_block(scan, thread.run), thread.rows_scored
+        stop = min(start + scan.run_blocks, blocks)
+        thread.run = take_turn(scan.next_run)
+        is_quantized = scan.blocks != ABSENT and thread.credit > 0
         for position in range(start, stop):
-            following = position + 1 if position + 1 < stop else _first_block(plan, taker.turn)
-            scan_block(plan, taker, is_coded, position, following)
-        scored = taker.rows_scored - scored
+            following = position + 1 if position + 1 < stop else _first_block(scan, thread.run)
+            scan_block(scan, thread, is_quantized, position, following)
+        scored = thread.rows_scored - scored
         saving = (stop - start) * (_ROWS_A_FLOAT_BLOCK + _ROWS_A_FLOAT_QUERY * count)
-        taker.credit += saving - scored if is_coded else saving * _RETRY_SHARE
+        thread.credit += saving - scored if is_quantized else saving * _RETRY_SHARE
         products = (stop - start) * BLOCK * (count + _READING) + scored * _SCORING
         spent += products * (table.width + BLOCK)
-    return taker.turn < plan.runs
+    return thread.run < scan.runs
 
 
 @kernel(warm=["int64"])
-def finish(record: Address, number: int, start: int, stop: int) -> None:
+def end_scan(record: Address, number: int, start: int, stop: int) -> None:
     """Write the results of these queries, with the scratch of one of the threads."""
-    plan = pass_at(record, 0)
-    table, taker = table_at(plan.table, 0), taker_at(plan.takers, number)
+    scan = scan_at(record, 0)
+    table, thread = table_at(scan.table, 0), thread_at(scan.threads, number)
     for i in range(start, stop):
-        query, joined = query_at(plan.queries, i), taker_at(plan.takers, 0)
-        request, heap, k = request_at(query.request, 0), shortlist_of(joined, query), query.k
-        doubtful = int64_at(joined.doubtful_counts)[i]
-        for other in range(1, plan.taker_count):
-            theirs = taker_at(plan.takers, other)
-            for at in range(k + int64_at(theirs.doubtful_counts)[i]):
-                entry = entry_at(shortlist_of(theirs, query), at)
+        query, joined = query_at(scan.queries, i), thread_at(scan.threads, 0)
+        params, heap, k = params_at(query.params, 0), heap_of(joined, query), query.k
+        pending = int64_at(joined.pending_counts)[i]
+        for other in range(1, scan.thread_count):
+            theirs = thread_at(scan.threads, other)
+            for at in range(k + int64_at(theirs.pending_counts)[i]):
+                candidate = candidate_at(heap_of(theirs, query), at)
                 # A doubtful row may yet turn out to be excluded.
-                low = entry.low if at < k else np.nan
-                doubtful = offer(table, query, taker, heap, doubtful, low, entry.high, entry.row)
-        settle(table, query, taker, heap, doubtful)
-        slot, found = int64_at(request.slots)[query.number], 0
+                low = candidate.low if at < k else np.nan
+                pending = add_candidate(
+                    table, query, thread, heap, pending, low, candidate.high, candidate.row
+                )
+        rerank(table, query, thread, heap, pending)
+        slot, found = int64_at(params.slots)[query.number], 0
         for size in range(k - 1, -1, -1):
-            worst, last = entry_at(heap, 0), entry_at(heap, size)
-            write_result(table, request, slot + size, worst.low, worst.row)
-            found += worst.row != NOWHERE
-            sink(heap, size, 0, last.low, SETTLED, last.row)
-        int64_at(request.counts)[query.number] = found
+            worst, last = candidate_at(heap, 0), candidate_at(heap, size)
+            write_result(table, params, slot + size, worst.low, worst.row)
+            found += worst.row != NO_ROW
+            sift_down(heap, size, 0, last.low, EXACT, last.row)
+        int64_at(params.counts)[query.number] = found

@@ -27,7 +27,7 @@ from .lanes import LANES
 
 # Where each number is in the head of a strip of LANES rows. `bounds` says what they mean.
 SQUARES, DISTANCE, SCALE, ERROR = range(0, 4 * LANES, LANES)
-HEAD_BYTES = 4 * 4 * BLOCK
+HEADER_BYTES = 4 * 4 * BLOCK
 STEP_BYTES, STRIP_STEP_BYTES = 4 * BLOCK, 4 * LANES
 CODE_OFFSET = 128
 # Each vector of rows that is loaded serves this many queries.
@@ -88,17 +88,17 @@ def greatest_query_code(_: Any) -> Any:
 
 
 @inline
-def head_of(block: Address, top: int) -> Pointer:
+def header_of(block: Address, top: int) -> Pointer:
     """Of the LANES rows from `top`."""
-    return float32_at(block + HEAD_BYTES // BLOCK * top)
+    return float32_at(block + HEADER_BYTES // BLOCK * top)
 
 
 @inline
 def block_bytes(steps: int) -> int:
-    return HEAD_BYTES + steps * STEP_BYTES
+    return HEADER_BYTES + steps * STEP_BYTES
 
 
-def emit_tile(builder: Any, features: str, is_coded: bool, count: int, *arguments: Any) -> None:
+def emit_tile(builder: Any, features: str, is_quantized: bool, count: int, *arguments: Any) -> None:
     """Write the float32 products of `count` queries, `pitch` bytes apart, with a block's body.
 
     Meanwhile it prefetches four times a step, from `ahead` on, every `stride` bytes. That spreads
@@ -107,9 +107,9 @@ def emit_tile(builder: Any, features: str, is_coded: bool, count: int, *argument
     steps, pitch, stride = arguments[:3]
     body, queries, out, ahead = (builder.inttoptr(e, cgutils.voidptr_t) for e in arguments[3:])
     lanes, registers, add_products, _ = instructions_for(features)
-    if not is_coded and "+avx512f" in features.split(","):
+    if not is_quantized and "+avx512f" in features.split(","):
         lanes, registers = 16, 16
-    add, item = (add_products, I32) if is_coded else (add_product, _F32)
+    add, item = (add_products, I32) if is_quantized else (add_product, _F32)
     vector, height = ir.VectorType(item, lanes), min(registers // count * lanes, BLOCK)
     firsts, cursor = range(0, height, lanes), variable(builder, ahead)
 
@@ -118,12 +118,12 @@ def emit_tile(builder: Any, features: str, is_coded: bool, count: int, *argument
         return spread(builder, load_at(builder, pointer, item), vector)
 
     def line(row: Any) -> Any:
-        if is_coded:
+        if is_quantized:
             return moved(builder, body, (row, 4))
-        strip, lane = builder.udiv(row, I64(LANES)), builder.urem(row, I64(LANES))
-        return moved(builder, body, (builder.mul(strip, steps), STRIP_STEP_BYTES), (lane, 4))
+        strip, offset = builder.udiv(row, I64(LANES)), builder.urem(row, I64(LANES))
+        return moved(builder, body, (builder.mul(strip, steps), STRIP_STEP_BYTES), (offset, 4))
 
-    step_bytes = STEP_BYTES if is_coded else STRIP_STEP_BYTES
+    step_bytes = STEP_BYTES if is_quantized else STRIP_STEP_BYTES
     with cgutils.for_range(builder, I64(BLOCK // height)) as outer:
         top = builder.mul(outer.index, I64(height))
         lines = [line(builder.add(top, I64(first))) for first in firsts]
@@ -139,7 +139,7 @@ def emit_tile(builder: Any, features: str, is_coded: bool, count: int, *argument
                     builder.store(add(builder, builder.load(total), each, entry), total)
         for query, (place, first) in product(range(count), enumerate(firsts)):
             total = builder.load(sums[query][place])
-            total = builder.sitofp(total, ir.VectorType(_F32, lanes)) if is_coded else total
+            total = builder.sitofp(total, ir.VectorType(_F32, lanes)) if is_quantized else total
             store_at(builder, total, moved(builder, out, (top, 4), (I64(query * BLOCK + first), 4)))
 
 
@@ -150,10 +150,10 @@ def multiply(_: Any, _is_coded: Any, _is_group: Any, _arguments: Any) -> Any:
     def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
         numbers = cgutils.unpack_tuple(builder, arguments[2])
         with builder.if_else(arguments[0]) as by_dtype:
-            for is_coded, dtype_case in zip((True, False), by_dtype, strict=True):
+            for is_quantized, dtype_case in zip((True, False), by_dtype, strict=True):
                 with dtype_case, builder.if_else(arguments[1]) as by_count:
                     for count, count_case in zip((GROUP, 1), by_count, strict=True):
                         with count_case:
-                            emit_tile(builder, features_of(context), is_coded, count, *numbers)
+                            emit_tile(builder, features_of(context), is_quantized, count, *numbers)
 
     return types.void(types.boolean, types.boolean, types.UniTuple(types.int64, 7)), emit

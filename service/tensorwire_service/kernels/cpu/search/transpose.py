@@ -36,7 +36,7 @@ def emit_transpose(builder: Any, *arguments: Any) -> None:
     to three numbers past the last row. It prefetches once for every LANES numbers.
     """
     width, stride = arguments[:2]
-    source, centre, strip, head, ahead = (
+    source, centre, strip, header, ahead = (
         builder.inttoptr(e, cgutils.voidptr_t) for e in arguments[2:]
     )
     cursor, zeros = variable(builder, ahead), _EIGHT_FLOATS(None)
@@ -79,7 +79,7 @@ def emit_transpose(builder: Any, *arguments: Any) -> None:
         )
         distance = call_llvm(builder, f"llvm.sqrt.v{_HALF}f32", _EIGHT_FLOATS, distance)
         for field, numbers in ((SQUARES, square), (DISTANCE, distance)):
-            store_at(builder, numbers, moved(builder, head, (I64(field), 4), (top, 4)))
+            store_at(builder, numbers, moved(builder, header, (I64(field), 4), (top, 4)))
 
 
 @intrinsic
