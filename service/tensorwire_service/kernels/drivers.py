@@ -15,7 +15,6 @@ from tensorwire._core.ragged import Ragged
 from ..resources.work import Work
 from .backend import Backend, DeviceWork
 from .cpu import backend as cpu
-from .cpu.changing import screen as changing_screen
 from .cpu.indexing import gather, picking, segments
 from .cpu.keys import marks
 from .cpu.keys.changing import ChangingKeys as ChangingKeys
@@ -167,7 +166,7 @@ copy_into = _host_only(pointwise.copy_into)
 extreme_products = _host_only(interaction.extreme_products)
 build_index = _host_only(quantizer.build_index)
 evaluate = _host_only(interpreter.evaluate)
-encode_rows = _host_only(changing_screen.encode_rows)
+encode_rows = _host_only(quantizer.encode_rows)
 fiber_totals = _host_only(softmax.fiber_totals)
 sorted_exclusions = _host_only(exclusions.sorted_exclusions)
 step_numbers = _host_only(segments.step_numbers)

@@ -12,12 +12,11 @@ from ..jit import Counts, kernel
 from ..simd.blocks import BLOCK
 from ..topk.selection import best_entries
 from .addresses import Address, address_of, float64_at, int64_at, record_dtype
-from .collector import NO_ROW
-from .exact import PARTIAL_SUMS, score_rows
-from .filters import is_excluded
+from .collector import NO_ROW, write_result
+from .exact import PARTIAL_SUMS, load_query, score_rows
+from .filters import is_excluded, where_mask
 from .parts import SearchTask
 from .quantizer import table_record
-from .queries import load_query, where_mask, write_result
 from .records import Query, params_at, query_at, table_at
 
 # Several queries share a reading of the table while their keys and entries are no more than this.

@@ -5,18 +5,19 @@ is the bar: k rows surely do as well. After the heap come the doubtful rows, who
 the bar. Most of those have fallen behind it by the end, and so are never read from the table.
 """
 
-from math import inf, isnan
+from math import inf, isinf, isnan
 
 import numpy as np
 
 from ..jit import inline
 from ..simd.blocks import BLOCK
 from ..simd.emitting import CACHE_LINE
-from .addresses import Address, float64_at, prefetch, record_dtype
+from .addresses import Address, float32_at, float64_at, int64_at, prefetch, record_dtype
 from .compiling import keep_small, routine
+from .conversion import FLOAT64_CODE
 from .exact import score_rows
 from .filters import is_excluded
-from .records import Candidate, Query, Table, Thread, candidate_at
+from .records import Candidate, Params, Query, Table, Thread, candidate_at
 
 CANDIDATE_BYTES = record_dtype(Candidate).itemsize
 # The row of an entry that is still empty, which any real one beats.
@@ -127,3 +128,13 @@ def add_candidate(
             rerank(table, query, thread, heap, pending)
             return 0
     return pending
+
+
+@inline
+def write_result(table: Table, params: Params, slot: int, key: float, row: int) -> None:
+    score = np.nan if params.ranks_nan and isinf(key) else params.sign * key
+    int64_at(params.positions)[slot] = row
+    if table.dtype_code == FLOAT64_CODE:
+        float64_at(params.scores)[slot] = score
+    else:
+        float32_at(params.scores)[slot] = score

@@ -13,7 +13,7 @@ from ..jit import inline
 from ..simd.blocks import load_first
 from ..simd.emitting import I32, I64
 from ..simd.intrinsics import intrinsic, trailing_zeros
-from .addresses import ABSENT, Address, float32_at, float64_at
+from .addresses import ABSENT, Address, float32_at, float64_at, int64_at
 from .compiling import keep_small, routine, section
 from .conversion import FLOAT32_CODE, FLOAT64_CODE, convert_losslessly, number_at
 from .emitting import variable
@@ -174,3 +174,26 @@ def score_rows(
         if params.ranks_nan and isinf(score):
             score = BEYOND_FLOAT32 if score > 0 else -BEYOND_FLOAT32
         keys[bit] = key_of_nan(params) if isnan(score) else params.sign * score
+
+
+@routine
+def load_query(table: Table, query: Query, vector: Address) -> None:
+    """All that `score_rows` needs. It writes the query at `vector`."""
+    keep_small()
+    params, number, width = params_at(query.params, 0), query.number, table.width
+    query.k = int64_at(params.slots)[number + 1] - int64_at(params.slots)[number]
+    query.where = params.where + number * params.where_query_step
+    query.bias = params.bias + number * params.bias_query_step
+    query.vector, entries = vector, float64_at(vector)
+    for i in range(width):
+        if table.dtype_code == FLOAT64_CODE:
+            entries[i] = float64_at(params.queries)[number * width + i]
+        else:
+            entries[i] = float32_at(params.queries)[number * width + i]
+    for i in range(width, width + -width % PARTIAL_SUMS):
+        entries[i] = 0.0
+    if params.metric == COSINE:
+        factor = rescaling(squares_of((entries,), entries, width)[0])
+        for i in range(width):
+            entries[i] *= factor
+    query.norm = sqrt(squares_of((entries,), entries, width)[0])

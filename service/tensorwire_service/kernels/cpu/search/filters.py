@@ -1,8 +1,11 @@
 """Each query's excluded positions as a hash set, several times faster to make than a sort."""
 
 import secrets
+from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba import types
 
 from tensorwire._core.dtypes import INT64, Tensor
 
@@ -10,7 +13,10 @@ from ....resources.work import Work
 from ...layout import stretches
 from ..jit import Counts, inline, kernel
 from ..parallel.split import segment_at
-from .addresses import ABSENT, Address, Pointer, address_of, int64_at
+from ..simd.blocks import BLOCK
+from ..simd.emitting import CACHE_LINE, I64
+from ..simd.intrinsics import intrinsic
+from .addresses import ABSENT, Address, Pointer, address_of, int8_at, int64_at, prefetch
 from .records import Query, params_at
 
 # The set of the positions from offsets[i] on has the slots from _SLOTS_A_POSITION * offsets[i] on.
@@ -64,3 +70,39 @@ def is_excluded(query: Query, row: int) -> bool:
     slots, offsets = int64_at(params.excluded), int64_at(params.excluded_offsets)
     start, stop = offsets[query.number], offsets[query.number + 1]
     return bool(start < stop and slots[_slot(slots, start, stop, params.seed, row)] == row)
+
+
+@intrinsic
+def _true_flags(_: Any, _address: Any) -> Any:
+    def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        vector = ir.VectorType(ir.IntType(8), BLOCK)
+        flags = builder.load(builder.inttoptr(arguments[0], vector.as_pointer()), align=1)
+        return builder.bitcast(builder.icmp_signed("!=", flags, vector(None)), I64)
+
+    return types.int64(types.int64), emit
+
+
+@inline
+def where_mask(query: Query, first: int, rows: int) -> int:
+    """A mask of those of up to BLOCK rows that `where` leaves."""
+    if query.where == ABSENT:
+        return -1 if rows == BLOCK else (1 << rows) - 1
+    step = params_at(query.params, 0).where_row_step
+    if step == 1 and rows == BLOCK:
+        return int(_true_flags(query.where + first))
+    mask = 0
+    for row in range(rows):
+        mask |= int(int8_at(query.where)[(first + row) * step] != 0) << row
+    return mask
+
+
+@inline
+def prefetch_filters(query: Query, first: int) -> None:
+    """With a row of them for each query, there are more streams than the hardware follows."""
+    params = params_at(query.params, 0)
+    if query.where != ABSENT:
+        prefetch(query.where + first * params.where_row_step)
+        prefetch(query.where + (first + BLOCK - 1) * params.where_row_step)
+    if query.bias != ABSENT:
+        for byte in range(0, BLOCK * params.bias_item_bytes + 1, CACHE_LINE):
+            prefetch(query.bias + first * params.bias_row_step + byte)

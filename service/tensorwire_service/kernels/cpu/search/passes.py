@@ -11,7 +11,7 @@ from tensorwire._core.dtypes import Tensor
 from ....resources.work import Share, Work
 from ..simd.blocks import BLOCK
 from ..simd.emitting import CACHE_LINE
-from . import scan
+from . import block_scan
 from .addresses import ABSENT, Address, address_of, record_dtype
 from .bounds import TERMS_BYTES
 from .collector import CANDIDATE_BYTES
@@ -49,7 +49,7 @@ def search_cost(rows: int, width: int, item_bytes: int, queries: int, k: int) ->
 
 
 def _candidates(k: int) -> int:
-    return (1 + scan.PENDING_A_RESULT) * k + SPARE_CANDIDATES
+    return (1 + block_scan.PENDING_A_RESULT) * k + SPARE_CANDIDATES
 
 
 def _operand_bytes(width: int) -> int:
@@ -198,17 +198,17 @@ def _one_pass(
 
     def scan_on_threads(start: int, stop: int) -> None:
         for thread in range(start, stop):
-            while scan.scan_runs(work, memory.record, thread):
+            while block_scan.scan_runs(work, memory.record, thread):
                 work.deadline.check()
 
     def finish(start: int, stop: int) -> None:
-        scan.end_scan(
+        block_scan.end_scan(
             work, memory.record, start, count * start // thread_count, count * stop // thread_count
         )
 
     work.deadline.check()
     if index is None:
         find_centre(work, memory.table, memory.threads["staging"].item(0))
-    scan.begin_scan(work, memory.record, memory.vectors, SPARE_CANDIDATES)
+    block_scan.begin_scan(work, memory.record, memory.vectors, SPARE_CANDIDATES)
     work.split(scan_on_threads, thread_count, cost)
     work.split(finish, thread_count, _SCORED_A_RESULT * scoring_cost)

@@ -17,10 +17,9 @@ from ..simd.blocks import BLOCK
 from .addresses import Address, address_of, record_dtype
 from .bounds import quantize_query
 from .delegating import best_of
-from .exact import PARTIAL_SUMS, score_rows
+from .exact import PARTIAL_SUMS, load_query, score_rows
 from .parts import SearchTask
 from .quantizer import table_record
-from .queries import load_query
 from .records import Query, query_at, table_at
 
 # Of a row that has to be fetched from memory, beside its bytes.
