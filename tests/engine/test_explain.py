@@ -122,7 +122,7 @@ def test_it_can_be_awaited(server, tmp_path):
 def test_an_interrupted_step_has_only_the_time_of_its_work(
     local, monkeypatch, interruption, seconds
 ):
-    now, future, run = [0], Future(), BoundStep.run
+    now, future, run = [0], Future(), BoundStep.start
     interruptions = [interruption(future)]
 
     def run_for_a_second(step, work):
@@ -132,7 +132,7 @@ def test_an_interrupted_step_has_only_the_time_of_its_work(
         return run(step, work)
 
     monkeypatch.setattr(explaining, "perf_counter", lambda: now[0])
-    monkeypatch.setattr(BoundStep, "run", run_for_a_second)
+    monkeypatch.setattr(BoundStep, "start", run_for_a_second)
     p, explanation, service = Pipeline(), {}, local._service
     p.output(out=p.sum(p.sort(p.input("x"))))
     call = Call(Plan(p.to_dict(), Limits()).program({}), {"x": np.ones(3)}, explanation)

@@ -36,13 +36,13 @@ def best_of(p, scores, **options):
 @pytest.fixture
 def searches(monkeypatch):
     """The tables that fused plans have searched."""
-    calls, best_rows = [], matmul_topk.best_rows
+    calls, request = [], matmul_topk.SearchRequest
 
-    def counted(work, table, *rest):
+    def counted(table, *rest):
         calls.append(table.shape)
-        return best_rows(work, table, *rest)
+        return request(table, *rest)
 
-    monkeypatch.setattr(matmul_topk, "best_rows", counted)
+    monkeypatch.setattr(matmul_topk, "SearchRequest", counted)
     return calls
 
 

@@ -11,7 +11,7 @@ from support.gpus import DEVICE, ON_HARDWARE, with_gpu
 from support.searching import MAKERS, METRICS, TABLE_DTYPES, best_of, hard_case, hard_filters
 from support.servers import eventually
 from tensorwire import Pipeline, Ragged, column
-from tensorwire_service.kernels.cpu.search import choosing
+from tensorwire_service.search import planner
 
 VECTORS = column("catalogue", "vectors")
 
@@ -119,10 +119,10 @@ def test_callers_share_a_scan_and_keep_their_own_arguments(gpu, monkeypatch):
     rng, sizes, may_go = np.random.default_rng(1), [], threading.Event()
     scan = scanner.scan
 
-    def held_back(work, locator, table, asks):
-        sizes.append(len(asks))
+    def held_back(work, locator, table, searches):
+        sizes.append(len(searches))
         may_go.wait(60)
-        return scan(work, locator, table, asks)
+        return scan(work, locator, table, searches)
 
     monkeypatch.setattr(scanner, "scan", held_back)
     calls = [
@@ -133,8 +133,8 @@ def test_callers_share_a_scan_and_keep_their_own_arguments(gpu, monkeypatch):
         answers = [pool.submit(gpu.search, calls[0][0], VECTORS, **calls[0][1])]
         eventually(lambda: sizes)
         answers += [pool.submit(gpu.search, q, VECTORS, **options) for q, options in calls[1:]]
-        lines = gpu._service._scans._lines.values()
-        eventually(lambda: sum(len(line.callers) for line in lines) == 4)
+        queues = gpu._service._batcher._queues.values()
+        eventually(lambda: sum(len(queue.callers) for queue in queues) == 4)
         may_go.set()
     assert sizes == [1, 3]
     for answer, (queries, options) in zip(answers, calls, strict=True):
@@ -143,8 +143,8 @@ def test_callers_share_a_scan_and_keep_their_own_arguments(gpu, monkeypatch):
 
 @pytest.mark.parametrize("largest", [True, False])
 def test_matmul_and_topk_of_a_large_column_scan_there_too(gpu, local, monkeypatch, largest):
-    monkeypatch.setattr(choosing, "LARGE_COLUMN", 0)
-    monkeypatch.setattr(choosing, "MANY_ROWS", 1)
+    monkeypatch.setattr(planner, "LARGE_COLUMN", 0)
+    monkeypatch.setattr(planner, "MANY_ROWS", 1)
     items, p = catalogue(80), Pipeline()
     items["vectors"][[3, 70], 0] = np.nan, np.inf
     for tw in (gpu, local):

@@ -19,6 +19,8 @@ from tensorwire_service.ops._specs import RaggedAxis, Spec
 from tensorwire_service.resources.limits import Limits
 from tensorwire_service.resources.pool import Pool
 from tensorwire_service.resources.work import Work
+from tensorwire_service.search.params import SearchRequest
+from tensorwire_service.search.planner import search_alone
 
 POOL = Pool(1)
 each_op = pytest.mark.parametrize(
@@ -48,6 +50,8 @@ def check_rule(op, inputs, attributes):
     work = new_work()
     try:
         result = op.call(work, forecast, inputs, step.attributes, {})
+        if isinstance(result, SearchRequest):
+            result = result.finish(search_alone(work, result.table, None, result.params))
     except TensorwireError:  # For its entries.
         return False
     if isinstance(result, list):

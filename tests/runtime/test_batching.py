@@ -6,15 +6,32 @@ import threading
 import weakref
 from concurrent.futures import Future
 from queue import SimpleQueue
+from types import SimpleNamespace
 
 import pytest
 
 from support.checks import refused
 from support.servers import eventually
 from tensorwire_service.resources.deadline import Deadline
+from tensorwire_service.resources.lane import Lane, Weight
+from tensorwire_service.resources.limits import Limits
 from tensorwire_service.resources.pool import Pool
-from tensorwire_service.resources.work import Scan, Versioned
+from tensorwire_service.resources.work import Work
 from tensorwire_service.runtime.batching import Batcher
+
+
+class Task:
+    def __init__(self, name="", query_count=1):
+        self.name, self.query_count = name, query_count
+
+
+def scan_of(run, capacity=8, queue="column", version=0):
+    column = SimpleNamespace(version=version)
+    return SimpleNamespace(run=run, capacity=capacity, queue=queue, column=column, remote=None)
+
+
+def served(deadline=None):
+    return Work(None, Limits(), lane=Lane(Weight.LIGHT), deadline=deadline)
 
 
 class Table:
@@ -24,15 +41,15 @@ class Table:
         self._capacity = capacity
         self._passes, self._turns = SimpleQueue(), threading.Semaphore(0)
 
-    def join(self, part, queries=1, deadline=None, key="column"):
-        scan = Scan(key, self._run, self._capacity)
-        return self.batcher.join(scan, part, queries, deadline or Deadline())
+    def join(self, name, queries=1, deadline=None, **column):
+        scan = scan_of(self._run, self._capacity, **column)
+        return self.batcher.submit(scan, Task(name, queries), served(deadline))
 
-    def _run(self, work, shares):
-        self._passes.put([tuple(share) for share in shares])
+    def _run(self, work, batch):
+        self._passes.put([(task.name, each.start, each.stop) for task, each in batch.items()])
         assert self._turns.acquire(timeout=60)
         work.deadline.check()
-        if any(share.part == "bad" for share in shares):
+        if any(task.name == "bad" for task in batch):
             raise ZeroDivisionError
 
     def begun(self):
@@ -52,26 +69,26 @@ def test_a_lone_caller_starts_at_once_and_later_ones_share_the_next_pass():
     assert table.begun() == [("a", 0, 1)]
     later = [table.join("b", 2), table.join("c", 3)]
     assert table.next_pass() == [("b", 0, 2), ("c", 0, 3)]
-    assert first.result(60) == "a"
+    assert first.result(60) is None
     table.end_pass()
-    assert [each.result(60) for each in later] == ["b", "c"]
+    assert [each.result(60) for each in later] == [None, None]
     assert table.counted == [1, 5]
 
 
 def test_other_columns_neither_share_nor_wait():
     table = Table()
     table.join("a")
-    table.join("b", key="other")
+    table.join("b", queue="other")
     assert sorted([table.begun(), table.begun()]) == [[("a", 0, 1)], [("b", 0, 1)]]
     table.end_pass(), table.end_pass()
 
 
 def test_versions_of_one_column_take_turns_and_share_no_pass():
-    table, (old, new) = Table(), (Versioned("column", number) for number in (1, 2))
-    table.join("a", key=old)
+    table, (old, new) = Table(), (1, 2)
+    table.join("a", version=old)
     assert table.begun() == [("a", 0, 1)]
-    for part, key in (("b", new), ("c", old), ("d", new)):
-        table.join(part, key=key)
+    for name, version in (("b", new), ("c", old), ("d", new)):
+        table.join(name, version=version)
     assert table.next_pass() == [("b", 0, 1), ("d", 0, 1)]
     assert table.next_pass() == [("c", 0, 1)]
     table.end_pass()
@@ -87,7 +104,7 @@ def test_a_caller_with_many_queries_cannot_keep_others_waiting():
     assert small.done()
     assert table.next_pass() == [("large", 136, 140)]
     table.end_pass()
-    assert large.result(60) == "large"
+    assert large.result(60) is None
 
 
 def test_more_callers_than_fit_take_turns():
@@ -113,7 +130,7 @@ def test_one_callers_error_time_out_or_departure_leaves_the_others_alone():
     leaving.is_abandoned = True
     assert [table.next_pass(), table.next_pass()] == [[("bad", 0, 1)], [("good", 0, 1)]]
     table.end_pass()
-    assert good.result(60) == "good"
+    assert good.result(60) is None
     assert isinstance(bad.exception(), ZeroDivisionError)
     with refused("compute_timeout"):
         late.result()
@@ -130,10 +147,6 @@ def test_a_pass_stops_when_its_last_caller_leaves():
     assert table.counted == []
 
 
-class Arrays:
-    pass
-
-
 @pytest.fixture
 def no_collector():
     gc.disable()
@@ -143,34 +156,54 @@ def no_collector():
 
 @pytest.mark.usefixtures("no_collector")
 @pytest.mark.parametrize("seconds", [-1, 60], ids=["times out", "fails"])
-def test_a_failed_callers_arrays_are_freed_without_the_collector(seconds):
-    freed = weakref.ref(part := Arrays())
-    scan = Scan("column", lambda *_: 1 / 0, 8)
-    assert Batcher(Pool(1)).join(scan, part, 1, Deadline(seconds)).exception(60)
-    del part
+@pytest.mark.parametrize("weight", [Weight.LIGHT, None], ids=["served", "embedded"])
+def test_a_failed_callers_arrays_are_freed_without_the_collector(seconds, weight):
+    freed, work = weakref.ref(task := Task()), served(Deadline(seconds))
+    work.lane.enter(weight)
+    assert Batcher(Pool(1)).submit(scan_of(lambda *_: 1 / 0), task, work).exception(60)
+    del task
     eventually(lambda: freed() is None, 5)
 
 
 @pytest.mark.usefixtures("no_collector")
 def test_a_caller_that_leaves_the_queue_is_freed_during_the_pass_ahead():
-    table, freed = Table(), weakref.ref(part := Arrays())
+    table, freed = Table(), weakref.ref(task := Task())
     table.join("first")
     table.begun()
-    assert table.join(part).cancel()
-    del part
+    assert table.batcher.submit(scan_of(None), task, served()).cancel()
+    del task
     assert freed() is None
     table.end_pass()
+
+
+def test_a_caller_that_may_block_scans_on_its_own_thread():
+    threads = []
+    scan = scan_of(lambda *_: threads.append(threading.current_thread()))
+    assert Batcher(Pool(1)).submit(scan, Task(), Work(None, Limits())).done()
+    assert threads == [threading.current_thread()]
+
+
+def test_after_ctrl_c_the_pool_serves_the_other_callers():
+    batcher, others = Batcher(Pool(1)), []
+
+    def interrupted(*_):
+        others.append(batcher.submit(scan_of(lambda *_: None), Task(), served()))
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        batcher.submit(scan_of(interrupted), Task(), Work(None, Limits()))
+    assert [each.result(60) for each in others] == [None]
 
 
 @pytest.mark.parametrize("compiles", [True, False])
 def test_a_pass_waits_for_its_kernel_without_a_thread(compiles):
     pool, kernel = Pool(1), Future()
-    scan = Scan("column", lambda work, _: work.lane.wait_for("kernel", lambda: kernel), 8)
-    caller = Batcher(pool).join(scan, "part", 1, Deadline())
+    scan = scan_of(lambda work, _: work.lane.wait_for("kernel", lambda: kernel))
+    caller = Batcher(pool).submit(scan, Task(), served())
     assert pool.submit(caller.done).result(60) is False
     if compiles:
         kernel.set_result(None)
-        assert caller.result(60) == "part"
+        assert caller.result(60) is None
     else:
         kernel.set_exception(OSError())
         assert isinstance(caller.exception(60), OSError)
@@ -183,7 +216,7 @@ def test_a_forked_child_scans_on_threads_of_its_own():
     table.begun()
     if not (child := os.fork()):
         try:
-            table.batcher.join(Scan("column", lambda *_: None, 8), "x", 1, Deadline()).result(30)
+            table.batcher.submit(scan_of(lambda *_: None), Task(), served()).result(30)
             os._exit(0)
         finally:
             os._exit(1)

@@ -8,15 +8,15 @@ import numpy as np
 import pytest
 
 from support.checks import assert_same, refused
-from support.searching import METRICS, TABLE_DTYPES, best_of, with_index
+from support.searching import METRICS, TABLE_DTYPES, best_of, index_of, searched
 from tensorwire import Pipeline, Ragged
 from tensorwire._core.dtypes import DTYPES
-from tensorwire_service.kernels import drivers
 from tensorwire_service.kernels.cpu.search import block_scan
 from tensorwire_service.resources.deadline import Deadline
 from tensorwire_service.resources.limits import Limits
 from tensorwire_service.resources.pool import Pool
 from tensorwire_service.resources.work import Work
+from tensorwire_service.search.params import score_dtype
 
 TABLE = np.float32([[0, 1], [0.5, 0.5], [2, 0]])
 QUERIES = np.float32([[1, 0], [0, 1]])
@@ -101,21 +101,16 @@ def test_memory_does_not_grow_with_queries_times_rows(local, k):
     assert peak < count * rows / 4
 
 
-def _best_rows(work, table, queries, k):
-    question = drivers.SearchParams(queries, "dot", largest=True)
-    return drivers.best_rows(work, table, None, k, len(queries), lambda: question)
-
-
 @pytest.mark.parametrize(("count", "k"), [(1, 10), (300, 10), (20, 1000), (3, 20_000)])
 def test_all_that_is_allocated_is_reserved(count, k):
     table, queries = (np.random.default_rng(0).random((n, 40), np.float32) for n in (30_000, count))
-    _best_rows(Work(pool := Pool(2), Limits()), table, queries, k)
+    searched(Work(pool := Pool(2), Limits()), table, None, queries, k)
     tracemalloc.start()
-    _best_rows(Work(pool, Limits()), table, queries, k)
+    searched(Work(pool, Limits()), table, None, queries, k)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     with refused("limit_exceeded", "max_request_bytes"):
-        _best_rows(Work(pool, Limits(max_request_bytes=0.8 * peak)), table, queries, k)
+        searched(Work(pool, Limits(max_request_bytes=0.8 * peak)), table, None, queries, k)
 
 
 def test_a_long_scan_stops_at_its_deadline(monkeypatch):
@@ -130,7 +125,7 @@ def test_a_long_scan_stops_at_its_deadline(monkeypatch):
     monkeypatch.setattr(block_scan, "scan_runs", leaving)
     work = Work(Pool(1), Limits(), deadline=deadline)
     with refused("compute_timeout"):
-        _best_rows(work, np.empty((10**12, 0), np.float32), np.empty((4, 0), np.float32), 1)
+        searched(work, np.empty((10**12, 0), np.float32), None, np.empty((4, 0), np.float32), 1)
     assert calls == [True]
 
 
@@ -158,9 +153,9 @@ def test_nothing_is_read_past_the_end_of_an_array(dtype):
         (300, 5, 300),
     ]:
         table = _fenced(rng.integers(0, 99, (rows, width)).astype(dtype))
-        queries = _fenced(rng.normal(size=(3, width)).astype(drivers.score_dtype(dtype)))
+        queries = _fenced(rng.normal(size=(3, width)).astype(score_dtype(dtype)))
         where, bias = _fenced(rng.random((3, rows)) < 0.9), _fenced(table[:, 0])
-        question = drivers.SearchParams(queries, "cosine", True, where=where, bias=bias)
         want = best_of(queries, table, where, bias, k=k, metric="cosine")
-        for column in (None, with_index(work, table, _fenced)):
-            assert_same(drivers.best_rows(work, table, column, k, 3, lambda q=question: q), want)
+        for index in (None, index_of(work, table, _fenced)):
+            found = searched(work, table, index, queries, k, "cosine", where=where, bias=bias)
+            assert_same(found, want)

@@ -88,6 +88,7 @@ import numpy as np
 from support import searching
 from support.checks import assert_same
 from tensorwire_service.kernels import drivers
+from tensorwire_service.search.params import score_dtype
 from tensorwire_service.resources.work import Limits, Pool, Work
 for module, name, value in searching.TINY_THRESHOLDS:
     setattr(module, name, value)
@@ -95,13 +96,12 @@ rng, work = np.random.default_rng(0), Work(Pool(2), Limits())
 for maker in searching.MAKERS:
     for dtype in searching.TABLE_DTYPES[:3]:
         table, queries = searching.hard_case(rng, maker, dtype, 300, 67, 5)
-        column = searching.with_screen(work, table)
+        index = searching.index_of(work, table)
         for metric in searching.METRICS:
-            rounded = drivers.contiguous(work, queries, drivers.score_dtype(dtype))
-            question = drivers.Question(rounded, metric, metric != "sqeuclidean")
+            rounded = drivers.contiguous(work, queries, score_dtype(dtype))
             want = searching.best_of(queries, table, k=9, metric=metric)
-            for each in (column, None):
-                assert_same(drivers.best_rows(work, table, each, 9, 5, lambda: question), want)
+            for each in (index, None):
+                assert_same(searching.searched(work, table, each, rounded, 9, metric), want)
 """
 
 

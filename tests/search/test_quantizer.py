@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from support.checks import assert_same
-from support.searching import METRICS, best_of, scores_of, stored, with_index
+from support.searching import METRICS, best_of, index_of, scores_of, searched, stored
 from tensorwire import Ragged, column
-from tensorwire_service.kernels import drivers
 from tensorwire_service.resources.limits import Limits
 from tensorwire_service.resources.pool import Pool
 from tensorwire_service.resources.work import Work
+from tensorwire_service.search.quantizers import INT8
 
 rng = np.random.default_rng(0)
 TABLE = rng.standard_normal((6000, 128), np.float32)
@@ -38,16 +38,15 @@ def test_rows_far_from_the_best_are_never_read(metric, offset):
     """The column is spoiled after its copy is made, in all but the best twentieth of its rows."""
     work, table = Work(Pool(1), Limits()), TABLE + np.float32(offset)
     query, is_largest = table[:5].mean(0, keepdims=True), metric != "sqeuclidean"
-    resident, want = with_index(work, table), best_of(query, table, k=10, metric=metric)
+    index, want = index_of(work, table), best_of(query, table, k=10, metric=metric)
     ranked = np.argsort(scores_of(query, table, metric)[0] * (-1 if is_largest else 1))
     table[ranked[len(table) // 20 :]] = query * (2 if metric == "dot" else 1)
-    question = drivers.SearchParams(query, metric, is_largest)
-    assert_same(drivers.best_rows(work, table, resident, 10, 1, lambda: question), want)
+    assert_same(searched(work, table, index, query, 10, metric), want)
 
 
 def test_rows_are_coded_again_on_their_own():
     work, table = Work(Pool(1), Limits()), TABLE[:200].copy()
-    screen = with_index(work, table).screen(work)
+    index = index_of(work, table)
     table[[70, 199]] *= -3
-    drivers.encode_rows(work, table, screen, np.array([70, 199]))
-    assert_same(screen, with_index(work, table).screen(work))
+    INT8.encode_rows(work, table, index, np.array([70, 199]))
+    assert_same(index, index_of(work, table))

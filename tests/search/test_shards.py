@@ -112,15 +112,15 @@ def test_matmul_and_topk_keep_their_order_for_nan(tiny, shards, tmp_path, larges
     queries = np.float32([np.ones(9), -np.ones(9)])
     with Embedded(tmp_path / "data") as alone:
         assert_same(tiny.run(p, q=queries), alone.run(p, q=queries))
-    assert shards.errands[0].asks.headings[0][2] is not None
+    assert shards.errands[0].searches.headings[0]["where_column"] is not None
 
 
 def test_stored_filters_go_by_name_and_a_computed_mask_as_bits(tiny, shards):
     tiny.tables.put("items", items := catalogue(range(2400)))
     assert_right(tiny, items)
-    assert {tuple(each.asks.tensors) for each in shards.errands} == {("0.queries",)}
+    assert {tuple(each.searches.tensors) for each in shards.errands} == {("0.queries",)}
     tiny.search(np.ones(9), VECTORS, BOOST > 0.5, k=1)
-    assert [each.asks.tensors["0.where"].nbytes for each in shards.errands[-3:]] == [100] * 3
+    assert [each.searches.tensors["0.where"].nbytes for each in shards.errands[-3:]] == [100] * 3
 
 
 def test_each_shard_indexes_its_own_rows_and_follows_their_changes(tiny, shards, tmp_path):
@@ -205,7 +205,7 @@ def test_a_shard_that_hangs_is_left_out_until_it_answers(tiny, shards, monkeypat
     shards.hung |= hung
     assert_right(tiny, items)
     left = [(number, errand) for number, errand, reply in shards.unanswered if not reply.done()]
-    assert sorted((number, errand.asks.headings) for number, errand in left) == [
+    assert sorted((number, errand.searches.headings) for number, errand in left) == [
         (number, []) for number in sorted(hung)
     ]
     calls = len(shards.unanswered)
@@ -228,7 +228,7 @@ def test_a_cancelled_scan_stops_and_holds_up_no_other(tiny, shards, monkeypatch)
     tiny.tables.put("items", items := catalogue(range(300)))
     assert_right(tiny, items)
     shard, errand = shards.shards[0], shards.errands[0]
-    answer, has_begun, scans = passes.answer, threading.Event(), []
+    answer, has_begun, scans = passes.scan, threading.Event(), []
 
     def endless_at_first(work, *arguments):
         scans.append(work)
@@ -245,8 +245,8 @@ def test_a_cancelled_scan_stops_and_holds_up_no_other(tiny, shards, monkeypatch)
         running.cancel()
         return await asyncio.wait_for(last, 20)
 
-    monkeypatch.setattr(passes, "answer", endless_at_first)
-    assert asyncio.run(cancel_two_of_three()).found
+    monkeypatch.setattr(passes, "scan", endless_at_first)
+    assert asyncio.run(cancel_two_of_three()).results
     assert len(scans) == 2
 
 

@@ -36,14 +36,14 @@ def test_unlike_callers_share_one_pass(local, monkeypatch):
     bits = rng.integers(0, 50, 4500, np.int16)
     calls += [(queries, {"k": 3, "bias": each}) for each in (bits, bits.view(np.int8)[:4500])]
 
-    answer, all_waiting, sizes = passes.answer, threading.Event(), []
+    answer, all_waiting, sizes = passes.scan, threading.Event(), []
 
-    def held(work, table, screen, shares):
-        sizes.append(len(shares))
+    def held(work, table, index, batch):
+        sizes.append(len(batch))
         assert all_waiting.wait(60)
-        answer(work, table, screen, shares)
+        answer(work, table, index, batch)
 
-    monkeypatch.setattr(passes, "answer", held)
+    monkeypatch.setattr(passes, "scan", held)
     with ThreadPoolExecutor(len(calls) + 2) as threads:
         threads.submit(local.search, table[0], vectors, k=1)
         eventually(lambda: sizes)
@@ -51,8 +51,8 @@ def test_unlike_callers_share_one_pass(local, monkeypatch):
         fused = threads.submit(local.run, _nearest(vectors), queries=table[:2])
         with refused("index_out_of_range"):
             local.search(table[0], vectors, exclude=[4500], k=1)
-        (line,) = local._service._scans._lines.values()
-        eventually(lambda: len(line.callers) == len(calls) + 2)
+        (queue,) = local._service._batcher._queues.values()
+        eventually(lambda: len(queue.callers) == len(calls) + 2)
         all_waiting.set()
     assert sizes == [1, len(calls) + 1]
     for (queries, options), each in zip(calls, found, strict=True):

@@ -4,10 +4,11 @@ import numpy as np
 
 from tensorwire import Ragged, column
 from tensorwire._core.dtypes import DTYPES
-from tensorwire_service.kernels import drivers
-from tensorwire_service.kernels.cpu.search import brute_force, choosing, passes
-from tensorwire_service.resources import work as splitting
+from tensorwire_service.kernels.cpu.search import brute_force, passes
 from tensorwire_service.resources.tuning import TUNING
+from tensorwire_service.search import collectors, planner
+from tensorwire_service.search.params import SearchColumn, SearchParams
+from tensorwire_service.search.quantizers import INT8, QuantizedIndex
 
 METRICS = ["dot", "cosine", "sqeuclidean"]
 TABLE_DTYPES = [DTYPES[e] for e in ("float32", "float64", "float16", "bfloat16", "int8", "uint8")]
@@ -15,11 +16,12 @@ TABLE_DTYPES = [DTYPES[e] for e in ("float32", "float64", "float16", "bfloat16",
 # With these, a table of a few hundred rows takes every path that is meant for millions.
 TINY_THRESHOLDS = [
     (TUNING, "split_cost", 8),
-    (choosing, "LARGE_COLUMN", 0),
-    (choosing, "MANY_ROWS", 1),
-    (choosing, "NARROWEST_QUANTIZED", 0),
-    (choosing, "MOST_SHARED_RESULTS", 20),
-    (choosing, "ALWAYS_IN_A_HEAP", 40),
+    (planner, "LARGE_COLUMN", 0),
+    (planner, "MANY_ROWS", 1),
+    (planner, "NARROWEST_QUANTIZED", 0),
+    (planner, "MOST_SHARED_RESULTS", 20),
+    (planner, "ALWAYS_IN_A_HEAP", 40),
+    (collectors, "LARGE_K", 20),
     (passes, "MOST_QUERIES", 7),
     (passes, "SHORTEST_RUN", 1),
     (passes, "SPARE_CANDIDATES", 1),
@@ -36,12 +38,19 @@ def stored(tw, table, name="items"):
     return vectors
 
 
-def with_index(work, table, place=np.asarray):
-    """What a driver is told of such a column. `place` may move the copy's arrays."""
-    layout = drivers.index_layout(*table.shape).values()
-    screen = drivers.QuantizedIndex(*(place(np.zeros(*each)) for each in layout))
-    drivers.build_index(work, table, screen)
-    return drivers.Resident(splitting.Versioned("subject", 0), lambda _: screen)
+def index_of(work, table, place=np.asarray):
+    """`place` may move the index's arrays."""
+    index = QuantizedIndex(*(place(np.zeros(*e)) for e in INT8.layout(*table.shape).values()))
+    INT8.train(work, table, index)
+    INT8.encode(work, table, index)
+    return index
+
+
+def searched(work, table, index, queries, k, metric="dot", **filters):
+    """A search with no op or store around it."""
+    column = index and SearchColumn("subject", 0, None, lambda _: index)
+    params = SearchParams(queries, k, metric, metric != "sqeuclidean", **filters)
+    return planner.search_alone(work, table, column, params).as_ragged()
 
 
 def _total(terms):

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeVarTuple
+from functools import partial
+from typing import Any, TypeVarTuple, cast
 
 import numpy as np
 
@@ -16,8 +17,9 @@ from ..ops._stored import StoredColumn
 from ..ops._text import Treatment, holds_text
 from ..resources.lane import Weight
 from ..resources.work import Work
+from ..search.params import SearchRequest
 from . import text
-from .program import Step
+from .program import Outcome, Step
 from .untyped import lacks_the_other_side, needs_settling, settled, still_untyped
 
 Ts = TypeVarTuple("Ts")
@@ -46,6 +48,10 @@ class BoundStep:
             raise self._named(failure) from None
 
     def run(self, work: Work) -> dict[str, Value]:
+        """For a step that is not a search."""
+        return cast(dict[str, Value], self.start(work))
+
+    def start(self, work: Work) -> Outcome:
         op, attributes, inputs = self.step.op, self.step.attributes, self.inputs
         if (op.cuda is None or op.needs_host_inputs) and is_in_gpu_worker(work):
             inputs = {name: on_host(value) for name, value in inputs.items()}
@@ -53,21 +59,23 @@ class BoundStep:
             return self._run_on_codes(work, inputs)
         try:
             forecast = op.forecast(inputs, attributes, work, self.columns)
-            return held_to(
+            return started(
                 forecast, work, op.call, work, forecast, inputs, attributes, self.columns
             )
         except TensorwireError as failure:
             raise self._named(failure) from None
 
-    def _run_on_codes(self, work: Work, inputs: Mapping[str, Any]) -> dict[str, Value]:
+    def _run_on_codes(self, work: Work, inputs: Mapping[str, Any]) -> Outcome:
         op = self.step.op
         try:
             inputs = settled(work, self.step, inputs)
             coded = text.coded(work, self.step, inputs, self.columns)
             forecast = op.forecast(coded.inputs, coded.attributes, work, coded.columns)
             arguments = (work, forecast, coded.inputs, coded.attributes, coded.columns)
-            outputs = coded.decoded(work, held_to(forecast, work, op.call, *arguments))
-            return still_untyped(self.step, self.inputs, outputs)
+            outcome = started(forecast, work, op.call, *arguments)
+            if not isinstance(outcome, dict):  # A search gives no text.
+                return outcome
+            return still_untyped(self.step, self.inputs, coded.decoded(work, outcome))
         except TensorwireError as failure:
             raise step_error(self.step, inputs, failure) from None
 
@@ -106,6 +114,13 @@ def step_error(step: Step, inputs: Mapping[str, Any], failure: TensorwireError) 
 def held_to(
     forecast: Forecast[Any], work: Work, compute: Callable[[*Ts], Any], *arguments: *Ts
 ) -> dict[str, Value]:
+    """As `started`, for work that is not a search."""
+    return cast(dict[str, Value], started(forecast, work, compute, *arguments))
+
+
+def started(
+    forecast: Forecast[Any], work: Work, compute: Callable[[*Ts], Any], *arguments: *Ts
+) -> Outcome:
     """What `compute` returns, by name. It starts only if the budget and the lane have room."""
     budget, lane, cost = work.budget, work.lane, forecast.cost
     output_bytes = forecast.output_bytes or 0
@@ -120,7 +135,10 @@ def held_to(
         lane.foresee(cost)
     least_held, most_left = budget.held + output_bytes, lane.allowance - (cost or 0)
 
-    outputs = _checked(compute(*arguments), forecast)
+    result = compute(*arguments)
+    if type(result) is SearchRequest:  # The search counts its own memory and cost.
+        return result.then(partial(_checked, forecast=forecast))
+    outputs = _checked(result, forecast)
 
     # Drivers count as they go. This is for whatever was done without them.
     if budget.held < least_held and not is_in_gpu_worker(work):

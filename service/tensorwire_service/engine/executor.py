@@ -1,6 +1,6 @@
 """Runs a program's steps, keeping only the values that are still needed."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,11 +15,24 @@ from tensorwire._core.values import Column, Value, as_value, is_weak, typed
 from ..kernels.drivers import is_in_gpu_worker, note_column
 from ..ops._stored import StoredColumn
 from ..ops._text import holds_text
+from ..resources.lane import Weight
 from ..resources.work import Work
 from ..store.tables import Snapshot, TableStore
 from .bound_step import BoundStep
 from .intermediates import refusal_for_memory, why_built
-from .program import Call, Constant, FromCaller, FromStep, Fusion, Source, Step, flattened, steps_of
+from .program import (
+    Call,
+    Constant,
+    FromCaller,
+    FromStep,
+    Fusion,
+    Outcome,
+    Source,
+    Step,
+    flattened,
+    steps_of,
+)
+from .searching import PendingSearch, Scans
 
 # Fetching a step's inputs and freeing what it leaves, in Python.
 _NODE_COST = 1 << 15
@@ -35,10 +48,16 @@ def execute(call: Call, tables: TableStore, work: Work) -> dict[str, Value]:
 class Execution:
     """One call on its way through its steps."""
 
-    def __init__(self, call: Call, tables: TableStore, work: Work) -> None:
+    def __init__(
+        self, call: Call, tables: TableStore, work: Work, scans: Scans | None = None
+    ) -> None:
         self._program, self._inputs = call.program, call.inputs
         self._tables = tables
-        self._work = work
+        self._work, self._scans = work, scans
+        # The current step's search, from when its op returns until the step has its outputs.
+        self._search: PendingSearch | None = None
+        # What a remote scanner said of the last search.
+        self.scan_report: Mapping[str, Any] = {}
         self._results: dict[FromStep, Value] = {}
         self._columns: dict[Column, StoredColumn] | None = None
         self._position = 0
@@ -48,7 +67,11 @@ class Execution:
 
     def advance(self) -> dict[str, Value]:
         """The outputs. After an `Interruption`, call again to go on from the step it came in."""
-        if self._work.budget.held != self._held_at_start:
+        if self._search:
+            self._work.budget.release_to(self._search.held)
+            if self._may_read_columns():  # A request may resume on the event loop after a scan.
+                self._work.lane.require(Weight.LIGHT)
+        elif self._work.budget.held != self._held_at_start:
             self._recount()
         try:
             return self._run()
@@ -57,15 +80,23 @@ class Execution:
                 raise
             raise error("limit_exceeded", "the work does not fit in memory") from None
 
+    def _may_read_columns(self) -> bool:
+        """Whether anything is left to do but finish the current search, and reply with that."""
+        if (outputs := self._program.outputs) is None:
+            return False
+        current = steps_of(self._program.schedule[self._position])[-1].id
+        return not all(type(each) is FromStep and each.step == current for each in outputs.values())
+
     def _run(self) -> dict[str, Value]:
         program, inputs = self._program, self._inputs
         if program.outputs is None and _TO_FETCH.isdisjoint(map(type, inputs.values())):
             # There is nothing to fetch or to free.
-            return BoundStep(program.steps[0], inputs).run(self._work)
+            outcome = self._search or BoundStep(program.steps[0], inputs).start(self._work)
+            return outcome if type(outcome) is dict else self._completed(program.steps[0], outcome)
         if self._columns is None:
             self._columns = self._read_columns()
             for column in self._columns.values() if type(self._work) is not Work else ():
-                note_column(self._work, column.value, column.locator, column.lineage)
+                note_column(self._work, column.value, column.lineage)
         if program.outputs is None:
             return self.step(program.steps[0])
         while self._position < len(program.schedule):
@@ -112,7 +143,7 @@ class Execution:
 
     def step(self, step: Step) -> dict[str, Value]:
         try:
-            return self._bound(step).run(self._work)
+            return self._completed(step, self._search or self._bound(step).start(self._work))
         except LimitExceededError as failure:
             raise self._with_intermediates(failure, step) from None
 
@@ -122,19 +153,30 @@ class Execution:
 
     def attempt(self, fusion: Fusion) -> dict[str, Value] | str:
         try:
-            chain = [each for bound in self.chain(fusion) if (each := bound.on_codes(self._work))]
-            is_whole = len(chain) == len(fusion.steps)
-            more = map(self.fetch, fusion.also_reads)
-            outcome = (
-                fusion.attempt(self._work, chain, *more)
-                if is_whole
-                else "its chain holds text, or compares a list that has no dtype"
-            )
+            outcome = self._search or self._start(fusion)
+            if not isinstance(outcome, str):
+                return self._completed(fusion.steps[-1], outcome)
         except LimitExceededError as failure:
             raise self._with_intermediates(failure, fusion.steps[-1]) from None
-        if isinstance(outcome, str):
-            self.declined |= {step.id: outcome for step in fusion.steps[:-1]}
+        self.declined |= {step.id: outcome for step in fusion.steps[:-1]}
         return outcome
+
+    def _start(self, fusion: Fusion) -> Outcome | str:
+        chain = [each for bound in self.chain(fusion) if (each := bound.on_codes(self._work))]
+        if len(chain) < len(fusion.steps):
+            return "its chain holds text, or compares a list that has no dtype"
+        return fusion.attempt(self._work, chain, *map(self.fetch, fusion.also_reads))
+
+    def _completed(self, step: Step, outcome: Outcome | PendingSearch) -> dict[str, Value]:
+        """Runs the search that a step has asked for, or goes on with it after an interruption."""
+        if isinstance(outcome, dict):
+            return outcome
+        if not isinstance(outcome, PendingSearch):
+            outcome = self._search = PendingSearch(outcome, self._work)
+        with about(step.title):
+            outputs = outcome.advance(self._scans, (self._columns or {}).values())
+        self._search, self.scan_report = None, outcome.report
+        return outputs
 
     def _with_intermediates(self, failure: TensorwireError, step: Step) -> TensorwireError:
         if failure.code != "limit_exceeded":

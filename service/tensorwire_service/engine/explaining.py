@@ -10,7 +10,6 @@ from tensorwire._core.dtypes import NAMES
 from tensorwire._core.values import Value
 
 from ..kernels.drivers import is_in_gpu_worker
-from ..kernels.scanning import DelegatingWork
 from ..ops._specs import Spec
 from ..resources.lane import Postponed
 from ..resources.work import Work
@@ -18,6 +17,7 @@ from ..store.tables import TableStore
 from .executor import Execution
 from .intermediates import LARGE_BYTES, why_built
 from .program import Call, FromStep, Fusion, Step
+from .searching import Scans
 
 T = TypeVar("T")
 
@@ -56,9 +56,10 @@ class ExplainedExecution(Execution):
         call: Call,
         tables: TableStore,
         work: Work,
+        scans: Scans | None = None,
         device_bytes: Callable[[], int] = lambda: 0,
     ) -> None:
-        super().__init__(call, tables, work)
+        super().__init__(call, tables, work, scans)
         assert call.explanation is not None
         self._explanation = call.explanation
         self._device_bytes = device_bytes
@@ -148,9 +149,9 @@ class ExplainedExecution(Execution):
             "device": self._work.device if is_on_device else "cpu",
             "fused_with": [each.id for each in chain if each is not step],
         }
-        if usage and type(self._work) is DelegatingWork:
-            row |= self._work.report
-            self._work.report = {}
+        if usage:
+            row |= self.scan_report
+            self.scan_report = {}
         # A view is as large as what it shows, but takes no memory.
         built = min(row["bytes"], sum(value.nbytes for value in outputs.values()))
         if built >= LARGE_BYTES and (reason := why_built(self._program, step, self.declined)):

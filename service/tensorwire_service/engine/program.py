@@ -14,6 +14,7 @@ from tensorwire._core.values import Column, Value
 
 from ..ops._declaration import Op
 from ..ops._inputs import InputSlot, Operand
+from ..search.params import SearchRequest
 
 
 class FromCaller(NamedTuple):
@@ -56,6 +57,10 @@ class Step:
         return FromStep(self.id, "out")
 
 
+# A step gives its outputs by name, or asks for a search from whose result it will make them.
+Outcome: TypeAlias = dict[str, Value] | SearchRequest[dict[str, Value]]
+
+
 class Fusion(NamedTuple):
     """A chain of steps, of which only the last one's outputs are needed.
 
@@ -64,7 +69,7 @@ class Fusion(NamedTuple):
     """
 
     steps: tuple[Step, ...]
-    attempt: Callable[..., dict[str, Value] | str]
+    attempt: Callable[..., Outcome | str]
     # If it declines, what runs in place of all its steps but the last; by default, just those.
     otherwise: "Sequence[Step | Fusion]" = ()
     # Further sources, whose values `attempt` is given after the chain.

@@ -26,21 +26,10 @@ from .cpu.matmul.ranking import Stage as Stage
 from .cpu.pointwise import drivers as pointwise
 from .cpu.pointwise import interpreter
 from .cpu.pointwise.interpreter import cost_of_an_entry as cost_of_an_entry
-from .cpu.search import choosing, quantizer
-from .cpu.search.choosing import Resident as Resident
-from .cpu.search.choosing import answer_asks as answer_asks
-from .cpu.search.choosing import is_large as is_large
-from .cpu.search.conversion import TABLE_DTYPES as TABLE_DTYPES
-from .cpu.search.delegating import merged as merged
-from .cpu.search.parts import score_dtype as score_dtype
-from .cpu.search.passes import search_cost as search_cost
-from .cpu.search.quantizer import QuantizedIndex as QuantizedIndex
-from .cpu.search.quantizer import index_layout as index_layout
 from .cpu.softmax import drivers as softmax
 from .cpu.topk import exclusions, selection
 from .cpu.topk.heaps import Mask as Mask
-from .scanning import DelegatingWork, Lineage, Locator, identity_of
-from .scanning import SearchParams as SearchParams
+from .scanning import Lineage
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -74,13 +63,10 @@ def is_in_gpu_worker(work: Work) -> bool:
     return type(work) is DeviceWork
 
 
-def note_column(work: Work, value: object, locator: Locator, lineage: Lineage) -> None:
-    """Tells a GPU, or whoever scans for this request, that a tensor is a stored column."""
-    if type(value) is np.ndarray and value.ndim:
-        if type(work) is DeviceWork:
-            work.backend.follow(value, lineage)
-        elif type(work) is DelegatingWork and value.ndim == 1:
-            work.locators[identity_of(value)] = locator
+def note_column(work: Work, value: object, lineage: Lineage) -> None:
+    """Tells a GPU that a tensor is a stored column."""
+    if type(work) is DeviceWork and type(value) is np.ndarray and value.ndim:
+        work.backend.follow(value, lineage)
 
 
 def checked_on_device(work: Work, indices: Tensor, size: int | Tensor, mode: str) -> Tensor | None:
@@ -159,14 +145,11 @@ joined = _beside_its_data(lambda backend: backend.joined)
 along_fibers = _host_only(softmax.along_fibers)
 among_close = _host_only(marks.among_close)
 apply_into = _host_only(pointwise.apply_into)
-best_rows = _host_only(choosing.best_rows)
 best_rescored = _host_only(ranking.best_rescored)
 best_wanted = _host_only(selection.best_wanted)
 copy_into = _host_only(pointwise.copy_into)
 extreme_products = _host_only(interaction.extreme_products)
-build_index = _host_only(quantizer.build_index)
 evaluate = _host_only(interpreter.evaluate)
-encode_rows = _host_only(quantizer.encode_rows)
 fiber_totals = _host_only(softmax.fiber_totals)
 sorted_exclusions = _host_only(exclusions.sorted_exclusions)
 step_numbers = _host_only(segments.step_numbers)

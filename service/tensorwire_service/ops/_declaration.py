@@ -12,7 +12,8 @@ An input's annotation says what it arrives as:
 
 Its rule takes, by name, those of the inputs and attributes that it needs, with a `Spec` for each
 value. It refuses whatever shapes, dtypes and attributes show to be wrong, and gives a `Forecast`.
-The function runs only after that, so it checks nothing but entries.
+The function runs only after that, so it checks nothing but entries. It returns its result, or a
+`SearchRequest` from which the engine makes the result.
 
 In the detail of an error, `<x>` becomes the input's name, dtype and shape.
 """
@@ -33,6 +34,7 @@ from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import describe
 
 from ..resources.work import Work
+from ..search.params import SearchRequest
 from ._attributes import Attributes
 from ._forecast import UNDECLARED_SCRATCH_AN_ENTRY, Forecast
 from ._inputs import InputSlot, signature_of
@@ -164,7 +166,8 @@ class Op:
 
     @property
     def returns(self) -> Any:
-        return self.variants.bundle if self.variants else self._signature.return_annotation
+        returned = self.variants.bundle if self.variants else self._signature.return_annotation
+        return get_args(returned)[0] if get_origin(returned) is SearchRequest else returned
 
     @property
     def output_kind(self) -> Literal["Tensor", "Ragged", "Value"]:

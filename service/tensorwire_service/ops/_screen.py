@@ -8,12 +8,13 @@ from tensorwire._core.dtypes import DType, Shape, Tensor
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value, as_uniform
 
-from ..kernels.drivers import QuantizedIndex, Resident, build_index, encode_rows, index_layout
-from ..resources.work import Versioned, Work
+from ..resources.work import Work
+from ..search.params import SearchColumn
+from ..search.quantizers import INT8, QuantizedIndex
 from ._operands import as_tensor
 from ._stored import Following, Index, IndexKind, StoredColumn
 
-_RANGE_IN_NAME = re.compile(r"screen-2-rows-(\d+)-to-(\d+|last)")
+_RANGE_IN_NAME = re.compile(rf"{INT8.NAME}-rows-(\d+)-to-(\d+|last)")
 _MOST_SHARDS = 256
 
 
@@ -32,7 +33,7 @@ class RowRange(NamedTuple):
         following = Following(
             lambda value: len(self.of(value)), _with_room, self._fill, self._update, _can_follow
         )
-        return IndexKind(f"screen-2{part}", self._layout, self._fill, following)
+        return IndexKind(INT8.NAME + part, self._layout, self._fill, following)
 
     def screen(self, value: Value, arrays: Index) -> QuantizedIndex:
         """Without its spare blocks."""
@@ -40,15 +41,17 @@ class RowRange(NamedTuple):
         return QuantizedIndex(arrays["centre"], arrays["blocks"][: shape[0]])
 
     def _layout(self, value: Value) -> dict[str, tuple[Shape, DType]]:
-        return index_layout(*self.of(value).shape)
+        return INT8.layout(*self.of(value).shape)
 
     def _fill(self, work: Work, value: Value, arrays: Index) -> None:
-        build_index(work, self.of(value), self.screen(value, arrays))
+        table, index = self.of(value), self.screen(value, arrays)
+        INT8.train(work, table, index)
+        INT8.encode(work, table, index)
 
     def _update(self, work: Work, value: Value, arrays: Index, changed: Tensor) -> None:
         rows = self.of(value)
         first, end = changed.searchsorted([self.start, self.start + len(rows)])
-        encode_rows(work, rows, self.screen(value, arrays), changed[first:end] - self.start)
+        INT8.encode_rows(work, rows, self.screen(value, arrays), changed[first:end] - self.start)
 
 
 def ranges_of(first_rows: int, count: int) -> list[RowRange]:
@@ -68,7 +71,7 @@ def range_after_compaction(index_name: str, old_rows: int, rows: int) -> RowRang
 
 
 def _with_room(rows: int, value: Value) -> dict[str, tuple[Shape, DType]]:
-    return index_layout(rows, as_tensor(value).shape[1])
+    return INT8.layout(rows, as_tensor(value).shape[1])
 
 
 def _can_follow(first: Value, now: Value) -> bool:
@@ -81,10 +84,10 @@ ALL_ROWS = RowRange()
 SCREEN = ALL_ROWS.kind
 
 
-def resident(column: StoredColumn, rows: RowRange = ALL_ROWS) -> Resident:
+def search_column(column: StoredColumn, rows: RowRange = ALL_ROWS) -> SearchColumn:
     def screen(work: Work) -> QuantizedIndex | None:
         index = column.index_if_ready(work, SCREEN if rows is ALL_ROWS else rows.kind)
         return None if index is None else rows.screen(column.value, index)
 
     # A scan holds the column through `screen`, so no other can get its identity meanwhile.
-    return Resident(Versioned(("search", column.subject), id(column)), screen, column.locator)
+    return SearchColumn(column.subject, id(column), column.locator, screen)

@@ -5,23 +5,17 @@ from tensorwire._core.errors import invalid_input
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value
 
-from ..kernels.drivers import (
-    TABLE_DTYPES,
-    SearchParams,
-    best_rows,
-    contiguous,
-    is_large,
-    score_dtype,
-    search_cost,
-)
+from ..kernels.drivers import contiguous
 from ..resources.work import Work
+from ..search.params import SearchParams, SearchRequest, SearchResult, score_dtype
+from ..search.planner import TABLE_DTYPES, is_large, search_cost
 from ._attributes import Count
 from ._declaration import Example, Role, op
 from ._forecast import Forecast
 from ._indices import positions
 from ._operands import as_ragged, as_tensor, map_entries
 from ._purposes import Purpose
-from ._screen import resident
+from ._screen import search_column
 from ._specs import Spec, check_integers
 from ._stored import Sourced
 from .topk import TopK
@@ -104,7 +98,7 @@ def search(
     *,
     k: Count,
     metric: Literal["dot", "cosine", "sqeuclidean"] = "dot",
-) -> TopK:
+) -> SearchRequest[TopK]:
     """The k rows of a table that score best for each query, exactly, and their positions.
 
     Best first, with ties to the lower position. The result is ragged, since fewer than k rows
@@ -126,21 +120,23 @@ def search(
     """
     matrix = as_tensor(table.value)
     count = len(queries) if queries.ndim == 2 else 1
+    rounded = contiguous(work, queries, score_dtype(matrix.dtype))
+    params = SearchParams(
+        rounded.reshape(count, matrix.shape[1]),
+        min(k, len(matrix)),
+        metric,
+        largest=metric != "sqeuclidean",
+        where=where,
+        bias=bias,
+        exclude=None if exclude is None else _lists(work, exclude, len(matrix)),
+    )
 
-    def ask() -> SearchParams:
-        rounded = contiguous(work, queries, score_dtype(matrix.dtype))
-        return SearchParams(
-            rounded.reshape(count, matrix.shape[1]),
-            metric,
-            largest=metric != "sqeuclidean",
-            where=where,
-            bias=bias,
-            excluded=None if exclude is None else _lists(work, exclude, len(matrix)),
-        )
+    def finish(result: SearchResult) -> TopK:
+        is_batch = queries.ndim == 2
+        return TopK(*result.as_ragged()) if is_batch else TopK(result.scores, result.positions)
 
-    column = resident(table.column) if table.column else None
-    values, indices = best_rows(work, matrix, column, k, count, ask)
-    return TopK(values, indices) if queries.ndim == 2 else TopK(values.values, indices.values)
+    column = search_column(table.column) if table.column else None
+    return SearchRequest(matrix, column, params, finish)
 
 
 def _lists(work: Work, exclude: Value, rows: int) -> Ragged:

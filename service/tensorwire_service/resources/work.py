@@ -1,52 +1,19 @@
 """What one request has to work with. Every reader, op and driver is handed it."""
 
-from collections.abc import Callable, Hashable, Sequence
-from concurrent.futures import Future
-from typing import Generic, NamedTuple, Protocol, TypeAlias, TypeVar
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 from .budget import RequestBudget
 from .deadline import Deadline
-from .lane import Lane, Weight
+from .lane import Lane
 from .limits import Limits
 from .memory import Claim
 from .pool import Pool
 from .tuning import TUNING
 
 Task: TypeAlias = Callable[[int, int], None]
-P = TypeVar("P")
 
 _ALONE, _NO_LIMITS = Pool(1), Limits()
-
-
-class Share(NamedTuple, Generic[P]):
-    """The queries `start` to `stop` of one caller's part."""
-
-    part: P
-    start: int
-    stop: int
-
-
-class Versioned(NamedTuple):
-    """A scan's key. Those of one subject take turns, or each write would split their company."""
-
-    subject: Hashable
-    version: Hashable
-
-
-class Scan(NamedTuple, Generic[P]):
-    # Scans with equal keys can be run as one, by the `run` of any of them.
-    key: Hashable
-    # Answers the shares in one pass, into their parts. It may be called again for the same ones.
-    run: Callable[["Work", list[Share[P]]], None]
-    # The most queries that one pass should take.
-    capacity: int
-    # Whether a pass only waits for another process, and so needs none of the pool's threads.
-    is_remote: bool = False
-
-
-class Scans(Protocol):
-    def join(self, scan: Scan[P], part: P, queries: int, deadline: Deadline) -> Future[P]:
-        """Gives the part back once all its queries are answered."""
 
 
 class Work:
@@ -59,36 +26,18 @@ class Work:
         claim: Claim | None = None,
         lane: Lane | None = None,
         deadline: Deadline | None = None,
-        scans: Scans | None = None,
     ) -> None:
         self.pool = pool
         self.limits = limits
         self.lane = lane or Lane()
         self.deadline = deadline or Deadline(limits.compute_timeout)
         self.budget = RequestBudget(limits, self.lane, claim)
-        self.scans = scans
         self.device = "cpu"
 
     def for_tile(self) -> "Work":
         """For a chunk that calls whole drivers: its memory is reserved, and it must not split."""
         self.deadline.check()
         return Work(_ALONE, _NO_LIMITS, None, self.lane, self.deadline)
-
-    def shared_scan(self, scan: Scan[P], queries: int, prepare: Callable[[], P]) -> P:
-        """Answer the queries in passes that other requests may join; gives the part, filled.
-
-        `prepare` is called once. It makes the caller's part, and reserves all that its passes need.
-        """
-        if scans := self.scans:
-            return self.lane.wait_for(
-                scan.key, lambda: scans.join(scan, prepare(), queries, self.deadline)
-            )
-        self.lane.require(Weight.HEAVY)
-        part = prepare()
-        for start in range(0, queries, scan.capacity):
-            alone = Work(self.pool, _NO_LIMITS, None, self.lane, self.deadline)
-            scan.run(alone, [Share(part, start, min(start + scan.capacity, queries))])
-        return part
 
     def split(self, task: Task, count: int, cost: float) -> None:
         """Cover range(count) with calls of task(start, stop), in parallel if the cost is high."""

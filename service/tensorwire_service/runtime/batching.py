@@ -1,7 +1,7 @@
-"""Runs the scans that wait on one column as one pass.
+"""Runs the searches that wait on one column as one pass.
 
-There is no timer. The first caller's pass starts at once, and those who come while it runs share
-the next. Each pass is a job of its own on the pool, so other work gets its turn between two.
+There is no timer. The first caller's pass starts at once, and callers that arrive during it share
+the next. Each pass is a separate job on the pool, so other work can run between two passes.
 """
 
 import os
@@ -11,7 +11,7 @@ from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 from weakref import ref
 
 from tensorwire._core.errors import TensorwireError, error
@@ -20,52 +20,46 @@ from ..resources.deadline import Deadline
 from ..resources.lane import Lane, Postponed, Weight
 from ..resources.limits import Limits
 from ..resources.pool import Pool
-from ..resources.work import Scan, Share, Versioned, Work
+from ..resources.work import Work
+from ..search.planner import SharedScan
+from ..search.tasks import SearchTask
 
-P = TypeVar("P")
-
-# In company, a caller gets at most one part in this many of a pass, so that one with thousands
-# of queries does not keep the others waiting for long.
+# While others wait, a caller gets at most 1 / FAIR_PARTS of a pass, so that a caller with
+# thousands of queries does not delay them for long.
 FAIR_PARTS = 8
-# So many columns at once can wait for scans that run in other processes.
+# This many columns at once can wait for passes that run in other processes.
 _REMOTE_PASSES = 8
 
 
 @dataclass(eq=False)
 class _Caller:
-    scan: Scan[Any]
-    part: Any
-    queries: int
+    scan: SharedScan
+    task: SearchTask
     deadline: Deadline
+    # This is None once it is done. A failure's traceback holds the caller, and the future holds
+    # the failure, so keeping the future would leave the caller's arrays in a cycle.
+    future: Future[None] | None
     answered: int = 0
-    # None once it is done. A failure's traceback holds this caller, which must not hold it in turn.
-    future: Future[Any] | None = None
 
     def is_waiting(self) -> bool:
         try:
             self.deadline.check()
         except TensorwireError as failure:
-            self.fail(failure)
+            self.finish(failure)
         return self.future is not None
 
-    def fail(self, failure: BaseException) -> None:
+    def finish(self, failure: BaseException | None = None) -> None:
         if future := self.future:
-            with suppress(InvalidStateError):  # It has left.
-                future.set_exception(failure)
-
-    def advance_to(self, stop: int) -> None:
-        self.answered = stop
-        if stop == self.queries and (future := self.future):
-            with suppress(InvalidStateError):
-                future.set_result(self.part)
+            with suppress(InvalidStateError):  # The caller has just left.
+                future.set_exception(failure) if failure else future.set_result(None)
 
 
 @dataclass
-class _Line:
-    subject: Hashable
-    callers: list[_Caller]
+class _Queue:
+    key: Hashable
     pool: Pool
-    # It remembers what a pass waited for, so that one which failed is not waited for again.
+    callers: list[_Caller] = field(default_factory=list)
+    # The lane remembers which kernels a pass waited for, so a failed build is not tried again.
     lane: Lane = field(default_factory=lambda: Lane(Weight.HEAVY))
 
 
@@ -89,108 +83,116 @@ class Batcher:
     def _reset(self) -> None:
         self._process = os.getpid()
         self._lock = threading.Lock()
-        self._lines: dict[Hashable, _Line] = {}
+        self._queues: dict[Hashable, _Queue] = {}
 
-    def join(self, scan: Scan[P], part: P, queries: int, deadline: Deadline) -> Future[P]:
+    def submit(self, scan: SharedScan, task: SearchTask, work: Work) -> Future[None]:
+        """The future is done when all of the task's queries are answered. Cancel it to leave."""
         if self._process != os.getpid():  # No pass that was running has survived the fork.
             self._reset()
-        future: Future[P] = Future()
-        if not queries:
-            future.set_result(part)
-            return future
-        caller = _Caller(scan, part, queries, deadline, future=future)
-        subject = scan.key.subject if isinstance(scan.key, Versioned) else scan.key
+        future: Future[None] = Future()
+        caller = _Caller(scan, task, work.deadline, future)
         with self._lock:
-            is_first = subject not in self._lines
-            if is_first:
-                pool = self._waiting_pool if scan.is_remote else self._pool
-                self._lines[subject] = _Line(subject, [], pool)
-            line = self._lines[subject]
-            line.callers.append(caller)
-        future.add_done_callback(partial(self._leave, line, ref(caller)))
-        if is_first:
-            self._schedule(line)
-        return future
-
-    def _leave(self, line: _Line, reference: "ref[_Caller]", _: object) -> None:
-        """A caller's arrays go at once, however long the pass ahead of it takes."""
-        if caller := reference():
-            caller.future = None
-            with self._lock:
-                line.callers = [each for each in line.callers if each is not caller]
+            if is_idle := (key := scan.queue) not in self._queues:
+                self._queues[key] = _Queue(key, self._waiting_pool if scan.remote else self._pool)
+            queue = self._queues[key]
+            queue.callers.append(caller)
+        future.add_done_callback(partial(self._remove, queue, ref(caller)))
+        if not is_idle:
+            return future
+        if work.lane.weight is not None or scan.remote:
+            self._schedule(queue)
+            return future
+        try:
+            self._pass(queue)  # This thread would only block on the future.
+            return future
+        except BaseException:  # After Ctrl-C, the pool takes over for the other callers.
+            future.cancel()
+            self._schedule(queue)
+            raise
+        finally:
+            del future  # The traceback of a failed pass holds this frame.
 
     def close(self) -> None:
         self._waiting_pool.close()
 
-    def _schedule(self, line: _Line) -> None:
+    def _remove(self, queue: _Queue, reference: "ref[_Caller]", _: object) -> None:
+        """A caller's arrays are freed at once, however long the pass ahead of it takes."""
+        if caller := reference():
+            caller.future = None
+            with self._lock:
+                queue.callers = [each for each in queue.callers if each is not caller]
+
+    def _schedule(self, queue: _Queue) -> None:
         try:
-            line.pool.submit(partial(self._pass, line))
+            queue.pool.submit(partial(self._pass, queue))
         except RuntimeError:
             with self._lock:
-                del self._lines[line.subject]
-            for caller in line.callers:
-                caller.fail(error("not_ready", "the service has been closed"))
+                del self._queues[queue.key]
+            for caller in queue.callers:
+                caller.finish(error("not_ready", "the service has been closed"))
 
-    def _pass(self, line: _Line) -> None:
-        stops = _fair_stops([each for each in [*line.callers] if each.is_waiting()])
+    def _pass(self, queue: _Queue) -> None:
+        batch = _fair_batch([each for each in [*queue.callers] if each.is_waiting()])
         try:
-            self._answer(line, stops)
+            self._answer(queue, batch)
         except Postponed as interruption:
-            self._resume_after(line, interruption.future)
+            self._resume_after(queue, interruption.future)
             return
-        line.lane.end_step()
+        queue.lane.end_step()
         with self._lock:
-            line.callers = sorted(line.callers, key=stops.__contains__)  # The served go last.
-            if not line.callers:
-                del self._lines[line.subject]
+            # The callers that were just served go to the back.
+            queue.callers = sorted(queue.callers, key=batch.__contains__)
+            if not queue.callers:
+                del self._queues[queue.key]
                 return
-        self._schedule(line)
+        self._schedule(queue)
 
-    def _resume_after(self, line: _Line, compiled: Future[Any]) -> None:
-        deadlines = [caller.deadline for caller in line.callers]
+    def _resume_after(self, queue: _Queue, compiled: Future[Any]) -> None:
+        deadlines = [caller.deadline for caller in queue.callers]
         for deadline in deadlines:
             deadline.pause()
 
         def resume(_: object) -> None:
             for deadline in deadlines:
                 deadline.resume()
-            self._schedule(line)
+            self._schedule(queue)
 
         compiled.add_done_callback(resume)
 
-    def _answer(self, line: _Line, stops: dict[_Caller, int]) -> None:
-        if not stops:
+    def _answer(self, queue: _Queue, batch: dict[_Caller, range]) -> None:
+        if not batch:
             return
-        shares = [Share(caller.part, caller.answered, stop) for caller, stop in stops.items()]
-        work = Work(self._pool, Limits(), None, line.lane, _WhileAnyoneWaits([*stops]))
+        work = Work(self._pool, Limits(), None, queue.lane, _WhileAnyoneWaits([*batch]))
         try:
-            next(iter(stops)).scan.run(work, shares)
+            next(iter(batch)).scan.run(work, {each.task: batch[each] for each in batch})
         except Postponed:
             raise
         except Exception as failure:
-            for caller, stop in stops.items():
-                if len(stops) == 1:
-                    caller.fail(failure)
-                elif caller.is_waiting():  # Alone, it shows whether the fault was its own.
-                    self._answer(line, {caller: stop})
+            for caller, numbers in batch.items():
+                if len(batch) == 1:
+                    caller.finish(failure)
+                elif caller.is_waiting():  # A pass of its own shows whether the fault was its own.
+                    self._answer(queue, {caller: numbers})
             return
         if self._count_pass:
             with self._lock:
-                self._count_pass(sum(share.stop - share.start for share in shares))
-        for caller, stop in stops.items():
-            caller.advance_to(stop)
+                self._count_pass(sum(map(len, batch.values())))
+        for caller, numbers in batch.items():
+            caller.answered = numbers.stop
+            if caller.answered == caller.task.query_count:
+                caller.finish()
 
 
-def _fair_stops(waiting: list[_Caller]) -> dict[_Caller, int]:
-    """How far the next pass takes each caller's queries. It is of the first one's version."""
+def _fair_batch(waiting: list[_Caller]) -> dict[_Caller, range]:
+    """The queries of each caller that the next pass takes. It scans the first caller's version."""
     if not waiting:
         return {}
-    callers = [each for each in waiting if each.scan.key == waiting[0].scan.key]
-    capacity = waiting[0].scan.capacity
-    most = capacity if len(waiting) == 1 else max(capacity // FAIR_PARTS, 1)
-    stops, room = {}, capacity
-    for caller in callers:
-        if taken := min(caller.queries - caller.answered, most, room):
-            stops[caller] = caller.answered + taken
+    scan, batch = waiting[0].scan, {}
+    room = scan.capacity
+    most = room if len(waiting) == 1 else max(room // FAIR_PARTS, 1)
+    for caller in waiting:
+        taken = min(caller.task.query_count - caller.answered, most, room)
+        if taken and caller.scan.column.version == scan.column.version:
+            batch[caller] = range(caller.answered, caller.answered + taken)
             room -= taken
-    return stops
+    return batch

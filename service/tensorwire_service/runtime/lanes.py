@@ -59,7 +59,7 @@ class Lanes:
 
     async def run(self, ticket: Ticket, job: Callable[[Work], T], weight: Weight) -> T:
         """`job` is called again after each interruption. `weight` is the lane to try first."""
-        work = self._service.new_work(ticket.claim)
+        work, first = self._service.new_work(ticket.claim), weight
         try:
             while True:
                 work.lane.enter(weight)
@@ -73,6 +73,7 @@ class Lanes:
                     continue
                 except Postponed as interruption:
                     awaited, is_computing = interruption.future, interruption.is_computing
+                    weight = first if is_computing else weight
                 await self._wait_out(ticket, awaited, is_computing, work)
                 del awaited
                 weight = min(weight, Weight.LIGHT)  # What is left to do may be little.

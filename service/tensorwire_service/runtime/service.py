@@ -16,12 +16,13 @@ from ..engine.gpu.scanner import GpuScanner
 from ..engine.gpu.worker import GpuWorker
 from ..engine.plan import Plan, packed, plan_from
 from ..engine.program import Call
-from ..kernels.scanning import DelegatingWork, Scanner
+from ..engine.searching import Scans
 from ..resources.lane import Weight
 from ..resources.limits import Limits
 from ..resources.memory import Claim, Ledger
 from ..resources.pool import Pool
 from ..resources.work import Work
+from ..search.planner import RemoteScanner
 from ..store.conditions import ALWAYS, Condition
 from ..store.folder import Folder
 from ..store.pipelines import PipelineStore, plan_in, version_of
@@ -61,8 +62,8 @@ class Service:
         self.pipelines = PipelineStore(self.folder)
         self.gpu: GpuWorker | None = None
         # Where large columns are scanned, if not here.
-        self.scanner: Scanner | None = None
-        self._scans = Batcher(self.pool, count_scan)
+        self.scanner: RemoteScanner | None = None
+        self._batcher = Batcher(self.pool, count_scan)
         share = ledger.capacity // _PLAN_CACHE_SHARE if ledger else _PLAN_CACHE_BYTES
         self._plans = PlanCache(min(share, _PLAN_CACHE_BYTES))
 
@@ -70,11 +71,7 @@ class Service:
         self.gpu, self.scanner = gpu, self.scanner or GpuScanner(gpu, self.pool.threads)
 
     def new_work(self, claim: Claim | None = None) -> Work:
-        if self.scanner is None:
-            return Work(self.pool, self.limits, claim, scans=self._scans)
-        work = DelegatingWork(self.pool, self.limits, claim, scans=self._scans)
-        work.delegate_to(self.scanner)
-        return work
+        return Work(self.pool, self.limits, claim)
 
     def execute(self, call: Call, work: Work) -> dict[str, Value]:
         """For a thread that is never interrupted."""
@@ -87,7 +84,7 @@ class Service:
             if (outputs := self.gpu.run(call, work)) is not None:
                 return lambda: outputs
         kind = Execution if call.explanation is None else ExplainedExecution
-        return kind(call, self.tables, work).advance
+        return kind(call, self.tables, work, Scans(self._batcher.submit, self.scanner)).advance
 
     def put_pipeline(self, name: str, document: Any, condition: Condition = ALWAYS) -> StoredPlan:
         plan = Plan(document, self.limits)
@@ -132,7 +129,7 @@ class Service:
 
     def close(self) -> None:
         self.tables.close()
-        self._scans.close()
+        self._batcher.close()
         self.pool.close()
         if self.gpu:
             self.gpu.close()

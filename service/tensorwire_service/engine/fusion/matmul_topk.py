@@ -8,26 +8,25 @@ import numpy as np
 
 from tensorwire._core.dtypes import FLOAT32, Tensor
 from tensorwire._core.ragged import Ragged
-from tensorwire._core.values import Value, entries
+from tensorwire._core.values import entries
 
 from ...kernels.drivers import (
-    SearchParams,
     Stage,
     best_products,
     best_rescored,
-    best_rows,
     contiguous,
-    is_large,
 )
 from ...kernels.layout import Exclusions, repeated
 from ...ops._declaration import Role
-from ...ops._screen import resident
+from ...ops._screen import search_column
 from ...ops.topk import Selection, TopK
 from ...resources.tuning import TUNING
 from ...resources.work import Work
-from ..bound_step import BoundStep, held_to
+from ...search.params import SearchParams, SearchRequest, SearchResult
+from ...search.planner import is_large
+from ..bound_step import BoundStep, held_to, started
 from ..forecasting import ProgramForecast
-from ..program import Step
+from ..program import Outcome, Step
 from ._affine import folded, is_searchable
 from ._scoring import AFFINE_ROLES, Scoring
 from ._shared import LEFT_TO_THE_GPU, Producer, is_left_to_the_gpu
@@ -71,7 +70,7 @@ def is_a_shared_scan(chain: Sequence[Step], forecast: ProgramForecast) -> bool:
     return is_affine and table.dtype == FLOAT32 and is_large(len(table), width)
 
 
-def attempt(work: Work, chain: list[BoundStep]) -> dict[str, Value] | str:
+def attempt(work: Work, chain: list[BoundStep]) -> Outcome | str:
     scoring = Scoring(work, chain)
     if misfit := scoring.misfit():
         return misfit
@@ -83,7 +82,7 @@ def attempt(work: Work, chain: list[BoundStep]) -> dict[str, Value] | str:
     if k * along.count and is_searchable(work, scoring):
         with scoring.topk.named_in_errors():
             search = partial(_search, work, scoring, selection)
-            return held_to(replace(selecting, cost=0, output_bytes=0), work, search)
+            return started(replace(selecting, cost=0, output_bytes=0), work, search)
     if not _is_plain(scoring, selection) and is_left_to_the_gpu(work, scoring.built_bytes):
         return LEFT_TO_THE_GPU
 
@@ -120,7 +119,7 @@ def _by_tiles(
     return best_rescored(work, queries, y, dtype, stages, where, slots, largest, excluded)
 
 
-def _search(work: Work, scoring: Scoring, selection: Selection) -> TopK:
+def _search(work: Work, scoring: Scoring, selection: Selection) -> TopK | SearchRequest[TopK]:
     assert scoring.column
     table, count = scoring.factors()[1].T, selection.along.count
     queries, bias, is_unsafe = folded(work, scoring, count)
@@ -130,26 +129,32 @@ def _search(work: Work, scoring: Scoring, selection: Selection) -> TopK:
         assert slots is not None
         return _by_tiles(work, scoring, selection, slots, excluded)
 
-    def ask() -> SearchParams:
-        where, added = (
-            None if each is None else np.broadcast_to(each, (count, len(table)))
-            for each in (scoring.where(work), bias)
-        )
-        _, excluded = selection.slots(work, scoring.exclude)
-        largest = selection.largest
-        return SearchParams(
-            queries, "dot", largest, ranks_nan=True, where=where, bias=added, excluded=excluded
-        )
+    def finish(result: SearchResult) -> TopK:
+        found = result.as_ragged()
+        if is_unsafe is None:
+            return selection.result(*found)
+        values, places = by_tiles()
+        # A safe query has as many results either way, but an unsafe one may have lost some.
+        targets, sources = (repeated(work, ~is_unsafe, each.offsets) for each in (places, result))
+        for tiled, searched in zip((values, places), found, strict=True):
+            work.budget.reserve(searched.values.nbytes)
+            tiled.values[targets] = searched.values[sources]
+        return selection.result(values, places)
 
     if is_unsafe is not None and is_unsafe.all():
         return selection.result(*by_tiles())
-    found = best_rows(work, table, resident(scoring.column), selection.k, count, ask)
-    if is_unsafe is None:
-        return selection.result(*found)
-    values, places = by_tiles()
-    # A safe query has as many results either way, but an unsafe one may have lost some.
-    targets, sources = (repeated(work, ~is_unsafe, each.offsets) for each in (places, found[1]))
-    for tiled, searched in zip((values, places), found, strict=True):
-        work.budget.reserve(searched.values.nbytes)
-        tiled.values[targets] = searched.values[sources]
-    return selection.result(values, places)
+    where, bias = (
+        None if each is None else np.broadcast_to(each, (count, len(table)))
+        for each in (scoring.where(work), bias)
+    )
+    _, excluded = selection.slots(work, scoring.exclude)
+    params = SearchParams(
+        queries,
+        min(selection.k, len(table)),
+        largest=selection.largest,
+        ranks_nan=True,
+        where=where,
+        bias=bias,
+        exclude=None if excluded is None else Ragged._trusted(excluded.positions, excluded.offsets),
+    )
+    return SearchRequest(table, search_column(scoring.column), params, finish)

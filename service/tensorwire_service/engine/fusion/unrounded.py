@@ -18,7 +18,7 @@ from ...ops._operands import map_entries
 from ...ops._text import Treatment
 from ...resources.work import Work
 from ..bound_step import BoundStep
-from ..program import FromStep, Fusion, Source, Step, flattened, steps_of
+from ..program import FromStep, Fusion, Outcome, Source, Step, flattened, steps_of
 from ._scoring import Scoring
 
 
@@ -68,7 +68,7 @@ def _attempt(
     work: Work,
     chain: list[BoundStep],
     *fetched: Any,
-) -> dict[str, Value] | str:
+) -> Outcome | str:
     values: dict[Source, Any] = dict(zip(sources, fetched, strict=True))
     if steps[0].op.role is Role.TRANSPOSITION:
         values[steps[0].only_output()] = chain[0].run(work)["out"]

@@ -4,16 +4,15 @@ from collections.abc import Sequence
 
 from tensorwire._core.dtypes import Tensor
 
-from ...kernels.cpu.search.choosing import MOST_SHARED_RESULTS, is_large
-from ...kernels.cpu.search.quantizer import WIDEST
-from ...kernels.scanning import Ask, Locator, Scanned
+from ...kernels.scanning import Locator
 from ...resources.work import Work
-from ..scan_messages import Message, pack_asks, unpack_results
+from ...search.params import SearchParams
+from ...search.planner import MOST_SHARED_RESULTS, WIDEST, RemoteResults, is_large
+from ...search.quantizers import INT8
+from ..scan_messages import Message, pack_searches, unpack_results
 from .placement import REQUEST_COST, TRANSFER_COST
 from .worker import GpuWorker
 
-# The int8 copy has so many bytes a row beside its codes.
-_HEAD_BYTES = 16
 # The CPU multiplies so many codes in the time that one byte moves.
 _CODES_A_BYTE = 16
 # Under --device cuda, a search waits for the int8 copy if that takes no more than a few seconds.
@@ -28,20 +27,23 @@ class GpuScanner:
         rows, width = table.shape
         if k > MOST_SHARED_RESULTS or width > WIDEST:
             return False
-        fits = rows * (width + _HEAD_BYTES) < self._gpu.memory_limit
+        fits = rows * INT8.code_size(width) < self._gpu.memory_limit
         return self._gpu.always or (fits and is_large(rows, width))
 
-    def scan(self, work: Work, column: Locator, table: Tensor, asks: Sequence[Ask]) -> Scanned:
-        gpu, left_here = self._gpu, Scanned([None] * len(asks), {})
-        cost = table.size * (1 + sum(len(ask.question.queries) for ask in asks) / _CODES_A_BYTE)
+    def scan(
+        self, work: Work, column: Locator, table: Tensor, searches: Sequence[SearchParams]
+    ) -> RemoteResults:
+        gpu = self._gpu
+        declined: RemoteResults = [None] * len(searches), {}
+        cost = table.size * (1 + sum(len(each.queries) for each in searches) / _CODES_A_BYTE)
         if not gpu.always and cost / self._threads <= REQUEST_COST:
-            return left_here
-        message = pack_asks(asks, range(len(table)))
+            return declined
+        message = pack_searches(searches, range(len(table)))
         if not gpu.always and cost / self._threads <= REQUEST_COST + TRANSFER_COST * message.nbytes:
-            return left_here
+            return declined
         waits = gpu.always and table.nbytes <= _AWAITED_BYTES
-        request = {"column": column, "asks": message.headings, "waits": waits}
+        request = {"column": column, "searches": message.headings, "waits": waits}
         if (answer := gpu.request(request, message.tensors, work)) is None:
-            return left_here
+            return declined
         reply, tensors = answer
-        return Scanned(unpack_results(Message(reply["found"], tensors)), {"device": gpu.device})
+        return unpack_results(Message(reply["results"], tensors)), {"device": gpu.device}

@@ -15,7 +15,6 @@ from ...kernels.backend import DeviceBackend, DeviceWork
 from ...kernels.cpu import jit
 from ...kernels.cuda import residents, runtime
 from ...kernels.cuda.memory import MEMORY, OverLimit
-from ...kernels.cuda.search import search
 from ...kernels.cuda.tensor import DeviceTensor
 from ...kernels.scanning import Locator
 from ...ops._operands import as_tensor
@@ -24,13 +23,14 @@ from ...resources.deadline import Deadline
 from ...resources.limits import Limits
 from ...resources.pool import Pool
 from ...resources.work import Work
+from ...search.device import search_on_device
 from ...store.folder import Folder
 from ...store.tables import TableStore
 from ..executor import execute
 from ..explaining import ExplainedExecution
 from ..plan import program_from
 from ..program import Call
-from ..scan_messages import Message, pack_results, unpack_asks
+from ..scan_messages import Message, pack_results, unpack_searches
 from .channel import Channel
 from .warming import exercise
 
@@ -87,7 +87,7 @@ def _run_plan(
     call = Call(program_from(request["program"]), inputs, request["explanation"])
     if call.explanation is None:
         return {}, execute(call, tables, work)
-    outputs = ExplainedExecution(call, tables, work, _bytes_once_idle).advance()
+    outputs = ExplainedExecution(call, tables, work, device_bytes=_bytes_once_idle).advance()
     return {"explanation": call.explanation}, outputs
 
 
@@ -97,7 +97,7 @@ def _run_scan(
     column = tables.located(Locator(*request["column"]), work)
     index = (column.index if request["waits"] else column.index_if_ready)(work, SCREEN)
     if index is None:
-        return {"found": [False] * len(request["asks"])}, {}
+        return {"results": [False] * len(request["searches"])}, {}
 
     @cache
     def read(locator: Locator) -> Tensor:
@@ -106,10 +106,10 @@ def _run_scan(
         return entries
 
     table = as_tensor(column.value)
-    asks = unpack_asks(Message(request["asks"], inputs), range(len(table)), read)
-    screen = ALL_ROWS.screen(column.value, index)
-    found = pack_results(search(work, table, screen, column.lineage, asks))
-    return {"found": found.headings}, found.tensors
+    searches = unpack_searches(Message(request["searches"], inputs), range(len(table)), read)
+    quantized = ALL_ROWS.screen(column.value, index)
+    results = pack_results(search_on_device(work, table, quantized, column.lineage, searches))
+    return {"results": results.headings}, results.tensors
 
 
 def _answer(tables: TableStore, channel: Channel) -> None:

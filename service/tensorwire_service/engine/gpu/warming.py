@@ -8,12 +8,13 @@ import numpy as np
 from tensorwire import Pipeline, Ragged
 from tensorwire._core.dtypes import DTYPES
 
-from ...kernels.cuda.search import search
-from ...kernels.drivers import QuantizedIndex, build_index, index_layout
 from ...kernels.layout import NO_ROWS
-from ...kernels.scanning import Ask, Lineage, SearchParams
+from ...kernels.scanning import Lineage
 from ...resources.limits import Limits
 from ...resources.work import Work
+from ...search.device import search_on_device
+from ...search.params import SearchParams
+from ...search.quantizers import INT8, QuantizedIndex
 from ...store.tables import TableStore
 from ..executor import execute
 from ..plan import Plan
@@ -34,10 +35,10 @@ def exercise(tables: TableStore, new_work: Callable[[], Work], dtypes: Iterable[
 
 def _search(work: Work, count: int) -> None:
     table = np.eye(4, dtype=np.float32)
-    screen = QuantizedIndex(*(np.zeros(*each) for each in index_layout(*table.shape).values()))
-    build_index(work, table, screen)
-    ask = Ask(SearchParams(table[:count], "dot", largest=True), k=1)
-    search(work, table, screen, Lineage(table, 0, lambda *_: NO_ROWS), [ask])
+    index = QuantizedIndex(*(np.zeros(*each) for each in INT8.layout(*table.shape).values()))
+    INT8.encode(work, table, index)
+    lineage = Lineage(table, 0, lambda *_: NO_ROWS)
+    search_on_device(work, table, index, lineage, [SearchParams(table[:count], k=1)])
 
 
 def _plan(steps: int) -> Pipeline:

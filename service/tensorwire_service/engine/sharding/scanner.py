@@ -10,11 +10,13 @@ from typing import Any, NamedTuple, Protocol
 from tensorwire._core.dtypes import Tensor
 from tensorwire._core.errors import error
 
-from ...kernels.drivers import merged
-from ...kernels.scanning import Ask, Locator, Scanned
+from ...kernels.scanning import Locator
 from ...ops._screen import RowRange, ranges_of
 from ...resources.work import Work
-from ..scan_messages import pack_asks, unpack_results
+from ...search.merge import merge
+from ...search.params import SearchParams
+from ...search.planner import RemoteResults
+from ..scan_messages import pack_searches, unpack_results
 from .shard import Errand, Reply
 
 # A column with fewer entries is scanned here in less time than a call to the shards takes.
@@ -57,21 +59,26 @@ class ShardedScanner:
     def takes(self, table: Tensor, k: int) -> bool:
         return table.size >= SHARDED_ENTRIES
 
-    def scan(self, work: Work, column: Locator, table: Tensor, asks: Sequence[Ask]) -> Scanned:
+    def scan(
+        self, work: Work, column: Locator, table: Tensor, searches: Sequence[SearchParams]
+    ) -> RemoteResults:
         spans, errands = {}, {}
         for number, rows in enumerate(ranges_of(column.first_rows, self._shards.count)):
             if span := range(len(table))[rows.start : rows.stop]:
-                spans[rows], errands[number] = span, Errand(column, rows, pack_asks(asks, span))
+                spans[rows], errands[number] = (
+                    span,
+                    Errand(column, rows, pack_searches(searches, span)),
+                )
         replies = self._replies(work, errands)
         by_range, report = [], []
         for rows, span in spans.items():
             shard, reply = replies[rows]
-            assert reply.found
-            by_range.append(unpack_results(reply.found))
+            assert reply.results
+            by_range.append(unpack_results(reply.results))
             where = {"shard": shard, "node": reply.node, "rows": [span.start, span.stop]}
             report.append(where | {"ms": round(1000 * reply.seconds, 4)})
-        each_ask: Any = zip(asks, zip(*by_range, strict=True), strict=True)
-        return Scanned([merged(work, ask, found) for ask, found in each_ask], {"shards": report})
+        by_search: Any = zip(searches, zip(*by_range, strict=True), strict=True)
+        return [merge(work, params, found) for params, found in by_search], {"shards": report}
 
     def _is_shunned(self, shard: int) -> bool:
         is_silent = shard in self._probes and not self._probes[shard].done()
@@ -135,7 +142,7 @@ class ShardedScanner:
         errand, shard, _ = overdue
         logger.warning("shard %d is overdue, so its rows go to another", shard)
         if not self._is_shunned(shard):
-            empty = errand._replace(asks=pack_asks([], range(0)))
+            empty = errand._replace(searches=pack_searches([], range(0)))
             self._probes[shard] = self._shards.call(shard, empty, work)
 
     def _refusal(self, shard: int, future: Future[Reply]) -> tuple[str, str] | None:

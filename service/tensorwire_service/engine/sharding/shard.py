@@ -8,27 +8,27 @@ from typing import NamedTuple
 from tensorwire._core.dtypes import Tensor
 from tensorwire._core.errors import TensorwireError
 
-from ...kernels.drivers import answer_asks
 from ...kernels.scanning import Locator
 from ...ops._operands import as_tensor
-from ...ops._screen import RowRange, resident
+from ...ops._screen import RowRange, search_column
 from ...resources.limits import Limits
 from ...resources.pool import Pool
 from ...resources.work import Work
+from ...search.planner import search_together
 from ...store.folder import Folder
 from ...store.tables import TableStore
-from ..scan_messages import Message, pack_results, unpack_asks
+from ..scan_messages import Message, pack_results, unpack_searches
 
 
 class Errand(NamedTuple):
     column: Locator
     rows: RowRange
-    asks: Message
+    searches: Message
 
 
 class Reply(NamedTuple):
     # The results, with positions in the whole column; or else an error's code and detail.
-    found: Message | None
+    results: Message | None
     error: tuple[str, str] | None
     node: str
     seconds: float
@@ -51,24 +51,24 @@ class Shard:
             work.deadline.is_abandoned = True
 
     def _reply(self, errand: Errand, work: Work) -> Reply:
-        started, found, failure = perf_counter(), None, None
+        started, results, failure = perf_counter(), None, None
         work.deadline.resume()
         try:
-            found = self._found(errand, work)
+            results = self._search(errand, work)
         except TensorwireError as cause:
             failure = cause.code, cause.detail
-        return Reply(found, failure, self._node, perf_counter() - started)
+        return Reply(results, failure, self._node, perf_counter() - started)
 
-    def _found(self, errand: Errand, work: Work) -> Message:
+    def _search(self, errand: Errand, work: Work) -> Message:
         column = self.tables.located(errand.column, work)
         table, first = errand.rows.of(column.value), errand.rows.start
 
         def read(locator: Locator) -> Tensor:
             return as_tensor(self.tables.located(locator, work).value)
 
-        asks = unpack_asks(errand.asks, range(first, first + len(table)), read)
-        answers = answer_asks(work, table, resident(column, errand.rows), asks)
-        return pack_results([each._replace(positions=each.positions + first) for each in answers])
+        searches = unpack_searches(errand.searches, range(first, first + len(table)), read)
+        results = search_together(work, table, search_column(column, errand.rows), searches)
+        return pack_results([each._replace(positions=each.positions + first) for each in results])
 
     def close(self) -> None:
         self.tables.close()

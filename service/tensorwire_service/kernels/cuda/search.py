@@ -2,23 +2,22 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from tensorwire._core.dtypes import BOOL, FLOAT32, INT64, DType, Tensor
-from tensorwire._core.ragged import Ragged, offsets_of
+from tensorwire._core.ragged import Ragged
 
 from ...resources.work import Work
 from ..cpu.search.bounds import slack_for
+from ..cpu.search.brute_force import QueryBatch
 from ..cpu.search.lanes import LANES
 from ..cpu.search.quantizer import QuantizedIndex
-from ..cpu.search.records import METRICS
-from ..cpu.search.rerank import Batch
 from ..cpu.simd.blocks import BLOCK
 from ..cpu.topk.exclusions import sorted_exclusions
 from ..layout import NO_ROWS
-from ..scanning import Ask, Lineage, SearchResult, identity_of
+from ..scanning import Lineage, identity_of
 from . import block_scan
 from .block_scan import (
     BOUND_STRIPES,
@@ -33,35 +32,41 @@ from .residents import up_to_date
 from .runtime import THREADS, Array, sized
 from .tensor import DeviceTensor, empty, fetched
 
+# One search's `where`, `bias` and `exclude`.
+Filters: TypeAlias = tuple[Tensor | None, Tensor | None, Ragged | None]
+
 # About as many threads as a large GPU runs at once.
 _MOST_STRIPES = sized(1 << 17, 16)
 # With more survivors than this, and so many for each result, a query is left to the CPU's scan.
 _ROOM, _ROOM_A_RESULT = sized(8192, 1000), 8
 
 
-def search(
-    work: Work, table: Tensor, index: QuantizedIndex, lineage: Lineage, asks: Sequence[Ask]
-) -> list[SearchResult | None]:
-    """None for an ask whose data defeats the bounds."""
-    rows, steps, batch = (
-        len(table),
-        len(index.centre) // 4,
-        Batch(work, table, index.centre, asks),
-    )
+def find_candidates(
+    work: Work,
+    index: QuantizedIndex,
+    lineage: Lineage,
+    batch: QueryBatch,
+    filters: Sequence[Filters],
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The rows that may be among each query's best, in rising order, and their offsets.
+
+    The third array is true for a query that had too many, of which only some are listed.
+    """
+    rows, steps = len(batch.table), len(index.centre) // 4
     items, places = index.blocks.reshape(-1).view(np.int32), partial(_places_of_rows, steps)
     copy = up_to_date(index.centre.tobytes(), items, rows, lineage, places)
     on_device = copy.bits, copy.bits.view(FLOAT32), rows, steps
 
     count = len(batch.queries)
     group = min(BOUND_STRIPES) if count == 1 else max(BOUND_STRIPES)
-    settings, pools = _settings_and_pools(work, batch, asks)
-    given = _grouped(batch.operands, group), settings, _terms(batch, asks, table.shape[1])
+    settings, pools = _settings_and_pools(work, batch, filters)
+    given = _grouped(batch.operands, group), settings, _terms(batch)
     uploads = [fetched(each) for each in given]
     queries = (*(each.numbers for each in uploads), count)
     inputs = on_device, queries, tuple(each.numbers for each in pools)
 
     stripes = min(rows + -rows % THREADS, _MOST_STRIPES)
-    room = min(_ROOM + _ROOM_A_RESULT * max(ask.k for ask in asks), rows)
+    room = min(_ROOM + _ROOM_A_RESULT * max(each.k for each in batch.searches), rows)
     lows, highs = (empty(work, (count, stripes), FLOAT32) for _ in range(2))
     thresholds, listed = empty(work, (count,), FLOAT32), empty(work, (count * room,), INT64)
     tallies = fetched(np.zeros(count + 1, INT64))
@@ -73,9 +78,8 @@ def search(
 
     found = np.asarray(tallies)
     candidates = np.sort(np.asarray(listed[: found[-1]]))
-    answers = batch.best(candidates % rows, candidates.searchsorted(np.arange(count + 1) * rows))
-    is_cut_short = np.logical_or.reduceat(found[:-1] > room, offsets_of(np.array(batch.sizes))[:-1])
-    return [None if cut else each for each, cut in zip(answers, is_cut_short, strict=True)]
+    offsets = candidates.searchsorted(np.arange(count + 1) * rows)
+    return candidates % rows, offsets, found[:-1] > room
 
 
 def _places_of_rows(steps: int, rows: Tensor) -> list[tuple[Tensor, Tensor]]:
@@ -92,13 +96,11 @@ def _grouped(operands: Tensor, group: int) -> Tensor:
     return np.ascontiguousarray(padded.reshape(-1, group, operands.shape[1]).swapaxes(1, 2))
 
 
-def _terms(batch: Batch, asks: Sequence[Ask], width: int) -> Tensor:
+def _terms(batch: QueryBatch) -> Tensor:
     queries, terms = batch.queries, np.empty((block_scan.TERMS, len(batch.queries)), FLOAT32)
-    signs = [1 if ask.question.largest else -1 for ask in asks]
-    terms[block_scan.SIGN], terms[block_scan.SLACK] = (
-        np.repeat(signs, batch.sizes),
-        slack_for(width),
-    )
+    signs = [each.params["sign"].item() for each in batch.searches]
+    terms[block_scan.SIGN] = np.repeat(signs, np.diff(batch.starts))
+    terms[block_scan.SLACK] = slack_for(batch.table.shape[1])
     # |v| is at most |t p| + |f|.
     terms[block_scan.NORM] = queries["coded_norm"] + queries["coded_error"]
     terms[block_scan.ERROR] = queries["float_error"]
@@ -132,23 +134,23 @@ class _Concatenated:
 
 
 def _settings_and_pools(
-    work: Work, batch: Batch, asks: Sequence[Ask]
+    work: Work, batch: QueryBatch, filters: Sequence[Filters]
 ) -> tuple[Tensor, list[DeviceTensor]]:
     settings = np.zeros((len(batch.queries), block_scan.SETTINGS), INT64)
     settings[:, block_scan.IS_UNBOUNDED] = batch.queries["is_unbounded"]
     masks, biases, lists = _Concatenated(work, BOOL), _Concatenated(work, FLOAT32), [NO_ROWS]
-    by_ask = np.split(settings, np.cumsum(batch.sizes[:-1], dtype=INT64))
-    for (question, k, *_), own in zip(asks, by_ask, strict=True):
-        fields, bias = own.T, question.bias
-        fields[block_scan.METRIC], fields[block_scan.K] = METRICS[question.metric], k
-        fields[block_scan.RANKS_NAN] = question.ranks_nan
-        fields[block_scan.WHERE] = masks.add(question.where, len(own))
+    by_search = zip(batch.searches, filters, np.split(settings, batch.starts[1:-1]), strict=True)
+    for (params, k, _), (where, bias, exclude), own in by_search:
+        fields = own.T
+        fields[block_scan.METRIC], fields[block_scan.K] = params["metric"], k
+        fields[block_scan.RANKS_NAN] = params["ranks_nan"]
+        fields[block_scan.WHERE] = masks.add(where, len(own))
         if bias is not None:
             fields[block_scan.BIAS_STEP] = differs_by_row = bool(bias.strides[-1])
             bias = bias if differs_by_row else bias[..., :1]
         fields[block_scan.BIAS] = biases.add(bias, len(own))
-        if isinstance(question.excluded, Ragged):
-            positions, offsets, _ = sorted_exclusions(work, question.excluded)
+        if exclude is not None:
+            positions, offsets, _ = sorted_exclusions(work, exclude)
             bounds = offsets + sum(map(len, lists))
             fields[block_scan.EXCLUDED], fields[block_scan.EXCLUDED_END] = bounds[:-1], bounds[1:]
             lists.append(positions)

@@ -1,65 +1,133 @@
-"""Scores every row and sorts, for so many results, or such wide rows, that bounds would not pay."""
+"""Scores rows without bounds: all of a table's, or the candidates that a GPU has found."""
 
+from collections.abc import Sequence
+from itertools import accumulate
 from math import isnan
 
 import numpy as np
 
-from tensorwire._core.dtypes import FLOAT64, Tensor
+from tensorwire._core.dtypes import FLOAT32, FLOAT64, Tensor
 
 from ....resources.work import Work
 from ...layout import Segments, even_offsets
 from ..jit import Counts, kernel
 from ..simd.blocks import BLOCK
 from ..topk.selection import best_entries
-from .addresses import Address, address_of, float64_at, int64_at, record_dtype
+from .addresses import ABSENT, Address, address_of, float64_at, int64_at, record_dtype
+from .bounds import quantize_query
 from .collector import NO_ROW, write_result
 from .exact import PARTIAL_SUMS, load_query, score_rows
 from .filters import is_excluded, where_mask
-from .parts import SearchTask
 from .quantizer import table_record
-from .records import Query, params_at, query_at, table_at
+from .records import Queries, Query, params_at, query_at, query_records, table_at
 
 # Several queries share a reading of the table while their keys and entries are no more than this.
 MOST_KEYS = 1 << 22
 # Scoring a row, in bytes moved: so much for each entry, and so much more.
 _ENTRY_COST, _ROW_COST = 1, 256
+# Fetching a candidate from memory costs this much, beside its bytes.
+_FETCH_COST = 512
 
 
-def search_by_sorting(work: Work, table: Tensor, part: SearchTask) -> None:
-    total, held = len(part.counts), work.budget.held
-    group = max(MOST_KEYS // sum(table.shape), 1)
-    for start in range(0, total, group):
-        _rank_group(work, table, part, start, min(start + group, total))
+class QueryBatch:
+    """The queries of some searches, numbered in order and ready to be scored."""
+
+    def __init__(
+        self, work: Work, table: Tensor, searches: Sequence[Queries], centre: Tensor | None = None
+    ) -> None:
+        """With an index's centre, it also works out the queries' terms in `bounds`."""
+        self.table, self.searches = table, searches
+        # The queries of search i are from starts[i] to starts[i + 1].
+        self.starts = list(accumulate((len(each.numbers) for each in searches), initial=0))
+        count, width = self.starts[-1], table.shape[1]
+        self.pitch = pitch = width + BLOCK + -width % PARTIAL_SUMS
+        work.budget.reserve(count * record_dtype(Query).itemsize + work.pool.threads * 8 * pitch)
+        self.queries = query_records(searches)
+        self._table = table_record(table, ABSENT if centre is None else address_of(centre))
+        self._vectors = work.budget.empty((count, pitch), FLOAT64)
+        self.addresses = address_of(self._table), address_of(self.queries)
+        _load(work, *self.addresses, count, address_of(self._vectors), 8 * pitch)
+        if centre is not None:
+            codes, floats = np.zeros((2, count, pitch), FLOAT32)
+            _quantize(
+                work, *self.addresses, count, address_of(codes), address_of(floats), 4 * pitch
+            )
+            # This is v in the terms of `bounds`, with zeros up to a multiple of four.
+            self.operands = floats[:, 1 : 1 + len(centre)]
+
+    def keys_of(self, work: Work, rows: Tensor, offsets: Tensor) -> Tensor:
+        """The exact keys of each query's rows, which are from offsets[i] to offsets[i + 1]."""
+        keys = work.budget.empty(rows.shape, FLOAT64)
+
+        def score(start: int, stop: int) -> None:
+            staging = np.empty(self.pitch, FLOAT64)
+            addresses = *self.addresses, address_of(staging), address_of(keys)
+            _score_listed(work, *addresses, rows, offsets, start, stop)
+
+        work.split(score, len(self.queries), len(rows) * (_FETCH_COST + self.table[0].nbytes))
+        return keys
+
+
+def search_by_sorting(work: Work, table: Tensor, queries: Queries, slots: Tensor) -> None:
+    """For so many results, or such wide rows, that bounds would not pay."""
+    held, group = work.budget.held, max(MOST_KEYS // sum(table.shape), 1)
+    for start in queries.numbers[::group]:
+        some = queries._replace(numbers=range(start, min(start + group, queries.numbers.stop)))
+        own_slots = slots[start : some.numbers.stop + 1] - slots[start]
+        _sort_group(work, QueryBatch(work, table, [some]), own_slots)
         work.budget.release_to(held)
 
 
-def _rank_group(work: Work, table: Tensor, part: SearchTask, start: int, stop: int) -> None:
-    (rows, width), count, record = table.shape, stop - start, table_record(table)
-    padded = width + BLOCK + -width % PARTIAL_SUMS
+def _sort_group(work: Work, batch: QueryBatch, slots: Tensor) -> None:
+    (rows, width), count = batch.table.shape, len(batch.queries)
     # Keys are negated here, so that the NaN of a row that does not qualify sorts last.
-    negated, vectors = (work.budget.empty((count, n), FLOAT64) for n in (rows, padded))
-    work.budget.reserve(count * record_dtype(Query).itemsize + work.pool.threads * 8 * padded)
-    queries = np.zeros(count, record_dtype(Query))
-    queries["params"], queries["number"] = part.params, range(start, stop)
-    shared = address_of(record), address_of(queries), count
-    _describe(work, *shared, address_of(vectors), 8 * padded)
+    negated = work.budget.empty((count, rows), FLOAT64)
 
-    def task(first: int, last: int) -> None:
-        staging = np.empty(padded, FLOAT64)
-        _score_all(work, *shared, address_of(staging), address_of(negated), first, last)
+    def score(start: int, stop: int) -> None:
+        staging = np.empty(batch.pitch, FLOAT64)
+        addresses = address_of(staging), address_of(negated)
+        _score_all(work, *batch.addresses, count, *addresses, start, stop)
 
-    work.split(task, rows, table.nbytes + negated.size * (_ENTRY_COST * width + _ROW_COST))
+    work.split(score, rows, batch.table.nbytes + negated.size * (_ENTRY_COST * width + _ROW_COST))
     by_query = Segments(negated.reshape(-1, 1), even_offsets(work, count, rows))
-    slots = part.slots[start : stop + 1] - part.slots[start]
     best, positions = best_entries(work, by_query, slots, False, None)
     best = best.ravel()
-    _write(work, *shared, address_of(best), positions.ravel())
+    _write(work, *batch.addresses, count, address_of(best), positions.ravel())
 
 
 @kernel(warm=["int64"])
-def _describe(record: Address, queries: Address, count: int, vectors: Address, step: int) -> None:
+def _load(record: Address, queries: Address, count: int, vectors: Address, step: int) -> None:
     for i in range(count):
         load_query(table_at(record, 0), query_at(queries, i), vectors + i * step)
+
+
+@kernel(warm=[])
+def _quantize(
+    record: Address, queries: Address, count: int, codes: Address, floats: Address, step: int
+) -> None:
+    for i in range(count):
+        quantize_query(
+            table_at(record, 0), query_at(queries, i), codes + i * step, floats + i * step
+        )
+
+
+@kernel(warm=[])
+def _score_listed(
+    record: Address,
+    queries: Address,
+    staging: Address,
+    keys: Address,
+    rows: Counts,
+    offsets: Counts,
+    start: int,
+    stop: int,
+) -> None:
+    table = table_at(record, 0)
+    for i in range(start, stop):
+        for at in range(offsets[i], offsets[i + 1]):
+            score_rows(
+                table, query_at(queries, i), rows[at], int(np.int64(1)), keys + 8 * at, staging
+            )
 
 
 @kernel(warm=["int64"])

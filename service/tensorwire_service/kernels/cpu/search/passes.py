@@ -1,6 +1,7 @@
 """Runs passes over a table: lays out their memory, and shares them among the threads."""
 
-from collections.abc import Iterator, Sequence
+import ctypes
+from collections.abc import Sequence
 from itertools import accumulate
 from math import gcd
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import Tensor
 
-from ....resources.work import Share, Work
+from ....resources.work import Work
 from ..simd.blocks import BLOCK
 from ..simd.emitting import CACHE_LINE
 from . import block_scan
@@ -16,9 +17,8 @@ from .addresses import ABSENT, Address, address_of, record_dtype
 from .bounds import TERMS_BYTES
 from .collector import CANDIDATE_BYTES
 from .exact import PARTIAL_SUMS
-from .parts import SearchTask
 from .quantizer import QuantizedIndex, find_centre, float_block_bytes, staging_bytes, table_record
-from .records import Query, Scan, Thread
+from .records import Queries, Query, Scan, Thread, as_array, query_records
 from .tiles import GROUP
 
 # More queries in a pass would save no time on each, and keep the first of them waiting longer.
@@ -86,27 +86,21 @@ def scratch_bytes(width: int, queries: int, k: int, thread_count: int) -> int:
     return thread_count * (for_queries + sum(_thread_scratch(width)))
 
 
-def answer(
-    work: Work, table: Tensor, index: QuantizedIndex | None, shares: list[Share[SearchTask]]
-) -> None:
+def scan(work: Work, table: Tensor, index: QuantizedIndex | None, batch: Sequence[Queries]) -> None:
     """Answer these queries, in one pass unless they are too many or want too many results."""
-    for queries in _batches(table.shape[1], shares):
-        _one_pass(work, table, index, queries)
-
-
-def _batches(width: int, shares: list[Share[SearchTask]]) -> Iterator[list[tuple[SearchTask, int]]]:
-    batch: list[tuple[SearchTask, int]] = []
+    fitting: list[Queries] = []
     filled = 0.0
-    for part, start, stop in shares:
-        weight = 1 / (_capacity(width, part.k) + 0.5)
-        for number in range(start, stop):
-            if filled + weight > 1:
-                yield batch
-                batch, filled = [], 0.0
-            batch.append((part, number))
-            filled += weight
-    if batch:
-        yield batch
+    for params, k, numbers in batch:
+        weight = 1 / (_capacity(table.shape[1], k) + 0.5)
+        while numbers:
+            if taken := numbers[: int((1 - filled) / weight)]:
+                fitting.append(Queries(params, k, taken))
+                filled += weight * len(taken)
+            if numbers := numbers[len(taken) :]:
+                _one_pass(work, table, index, fitting)
+                fitting, filled = [], 0.0
+    if fitting:
+        _one_pass(work, table, index, fitting)
 
 
 def _allocate(sizes: Sequence[int]) -> tuple[Tensor, list[Address]]:
@@ -137,16 +131,14 @@ class _ScanMemory:
         self,
         table: Tensor,
         index: QuantizedIndex | None,
-        queries: list[tuple[SearchTask, int]],
+        batch: list[Queries],
         run_blocks: int,
         thread_count: int,
     ) -> None:
-        (rows, width), count = table.shape, len(queries)
-        self._queries = np.zeros(count, record_dtype(Query))
-        self._queries["params"] = [part.params for part, _ in queries]
-        self._queries["number"] = [number for _, number in queries]
-
-        candidates, pitch = sum(_candidates(part.k) for part, _ in queries), _operand_bytes(width)
+        self._queries = query_records(batch)
+        (rows, width), count = table.shape, len(self._queries)
+        candidates = sum(_candidates(each.k) * len(each.numbers) for each in batch)
+        pitch = _operand_bytes(width)
         own = [candidates * CANDIDATE_BYTES, 8 * count, *_thread_scratch(width)]
         # A last group that is short reads on past the last query.
         operands, vectors = (count + GROUP) * pitch, count * _vector_bytes(width)
@@ -176,17 +168,23 @@ class _ScanMemory:
             threads=address_of(self.threads),
             thread_count=thread_count,
         )
-        self._record = np.array([record], record_dtype(Scan))
+        self._record = as_array(record)
         self.record = address_of(self._record)
+
+    def skip_the_rest(self) -> None:
+        """Makes the other threads stop after the runs that they have taken."""
+        scan = self._record[0]
+        ctypes.c_int64.from_address(int(scan["next_run"])).value = int(scan["runs"])
 
 
 def _one_pass(
-    work: Work, table: Tensor, index: QuantizedIndex | None, queries: list[tuple[SearchTask, int]]
+    work: Work, table: Tensor, index: QuantizedIndex | None, batch: list[Queries]
 ) -> None:
-    (rows, width), count = table.shape, len(queries)
+    (rows, width), count = table.shape, sum(len(each.numbers) for each in batch)
     even = rows // (BLOCK * _RUNS_A_THREAD * work.pool.threads)
     run_blocks = max(min(_LONGEST_RUN // -(-count // GROUP), even), SHORTEST_RUN)
-    scoring_cost = sum(part.k for part, _ in queries) * (_RESULT_COST + width * table.itemsize)
+    results = sum(each.k * len(each.numbers) for each in batch)
+    scoring_cost = results * (_RESULT_COST + width * table.itemsize)
     if index is None:
         cost = scoring_cost + search_cost(rows, width, table.itemsize, count, 0)
     else:
@@ -194,12 +192,16 @@ def _one_pass(
     thread_count = (
         min(work.pool.threads, _runs(rows, run_blocks)) if work.is_worth_splitting(cost) else 1
     )
-    memory = _ScanMemory(table, index, queries, run_blocks, thread_count)
+    memory = _ScanMemory(table, index, batch, run_blocks, thread_count)
 
     def scan_on_threads(start: int, stop: int) -> None:
-        for thread in range(start, stop):
-            while block_scan.scan_runs(work, memory.record, thread):
-                work.deadline.check()
+        try:
+            for thread in range(start, stop):
+                while block_scan.scan_runs(work, memory.record, thread):
+                    work.deadline.check()
+        except KeyboardInterrupt:
+            memory.skip_the_rest()
+            raise
 
     def finish(start: int, stop: int) -> None:
         block_scan.end_scan(

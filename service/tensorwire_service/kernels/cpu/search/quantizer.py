@@ -11,7 +11,7 @@ from ..jit import Counts, inline, kernel
 from ..pointwise.drivers import contiguous
 from ..simd.blocks import BLOCK, aligned
 from ..simd.emitting import CACHE_LINE
-from .addresses import ABSENT, Address, address_of, float32_at, float64_at, record_dtype
+from .addresses import ABSENT, Address, address_of, float32_at, float64_at
 from .bounds import GREATEST_NORM, LEAST_NORM
 from .compiling import keep_small, routine
 from .conversion import DTYPE_CODES, FLOAT32_CODE, convert_rows
@@ -28,7 +28,7 @@ from .lanes import (
     square_root,
     store,
 )
-from .records import Table, table_at
+from .records import Table, as_array, table_at
 from .tiles import (
     CODE_OFFSET,
     DISTANCE,
@@ -43,6 +43,7 @@ from .tiles import (
 )
 from .transpose import transpose
 
+NAME = "screen-2"
 # Wider rows are not multiplied in blocks. The sums of 255 * 127 times this many fit in int32.
 WIDEST = 1 << 15
 _GREATEST_CODE = 127.0
@@ -69,14 +70,18 @@ class QuantizedIndex(NamedTuple):
 def table_record(table: Tensor, centre: Address = ABSENT) -> Tensor:
     """The record of a contiguous table."""
     rows, width = table.shape
-    record = Table(address_of(table), rows, width, DTYPE_CODES[table.dtype], table.itemsize, centre)
-    return np.array([record], record_dtype(Table))
+    return as_array(
+        Table(address_of(table), rows, width, DTYPE_CODES[table.dtype], table.itemsize, centre)
+    )
 
 
-def index_layout(rows: int, width: int) -> dict[str, tuple[Shape, DType]]:
-    steps = -(-width // 4)
-    blocks = -(-rows // BLOCK), HEADER_BYTES + steps * STEP_BYTES
-    return {"centre": ((4 * steps,), FLOAT32), "blocks": (blocks, np.dtype(np.uint8))}
+def code_size(width: int) -> int:
+    return HEADER_BYTES // BLOCK + width + -width % 4
+
+
+def layout(rows: int, width: int) -> dict[str, tuple[Shape, DType]]:
+    blocks = -(-rows // BLOCK), BLOCK * code_size(width)
+    return {"centre": ((width + -width % 4,), FLOAT32), "blocks": (blocks, np.dtype(np.uint8))}
 
 
 def float_block_bytes(width: int) -> int:
@@ -88,15 +93,18 @@ def staging_bytes(width: int) -> int:
     return 4 * LANES * width + 16 * BLOCK
 
 
-def build_index(work: Work, table: Tensor, index: QuantizedIndex) -> None:
+def train(work: Work, table: Tensor, index: QuantizedIndex) -> None:
     record = table_record(table, address_of(index.centre))
     staging = work.budget.empty((staging_bytes(table.shape[1]),), np.dtype(np.uint8))
     find_centre(work, address_of(record), address_of(staging))
+
+
+def encode(work: Work, table: Tensor, index: QuantizedIndex) -> None:
     work.budget.reserve(8 * len(index.blocks))
-    encode_blocks(work, table, index, np.arange(len(index.blocks)))
+    _encode_blocks(work, table, index, np.arange(len(index.blocks)))
 
 
-def encode_blocks(work: Work, table: Tensor, index: QuantizedIndex, numbers: Tensor) -> None:
+def _encode_blocks(work: Work, table: Tensor, index: QuantizedIndex, numbers: Tensor) -> None:
     """Write the blocks with these int64 numbers from the table's rows, and keep the centre."""
     width, record = table.shape[1], table_record(table, address_of(index.centre))
     sizes, numbers = (float_block_bytes(width), staging_bytes(width)), contiguous(work, numbers)
@@ -213,7 +221,7 @@ def encode_rows(work: Work, table: Tensor, index: QuantizedIndex, rows: Tensor) 
         chosen = rows[start : start + count]
         numbers = np.arange(-(-len(chosen) // BLOCK))
         coded = aligned(len(numbers) * block_bytes, index.blocks.dtype).reshape(-1, block_bytes)
-        encode_blocks(work, table[chosen], QuantizedIndex(index.centre, coded), numbers)
+        _encode_blocks(work, table[chosen], QuantizedIndex(index.centre, coded), numbers)
         (block, row), (source, place) = divmod(chosen, BLOCK), divmod(np.arange(len(chosen)), BLOCK)
         new_headers, new_steps = _by_row(coded)
         headers[block, row // LANES, :, row % LANES] = new_headers[

@@ -1,8 +1,13 @@
 """What the kernels of one pass over a table are told, and what they keep as they go."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, cast
 
-from .addresses import Address, records
+import numpy as np
+
+from tensorwire._core.dtypes import Tensor
+
+from .addresses import Address, address_of, record_dtype, records
 
 DOT, COSINE, SQEUCLIDEAN = range(3)
 METRICS = {"dot": DOT, "cosine": COSINE, "sqeuclidean": SQEUCLIDEAN}
@@ -127,3 +132,25 @@ class Candidate:
 
 table_at, params_at, query_at = records(Table), records(Params), records(Query)
 scan_at, thread_at, candidate_at = records(Scan), records(Thread), records(Candidate)
+
+
+class Queries(NamedTuple):
+    """Some queries of one search, as a driver takes them."""
+
+    # One `Params` record.
+    params: Tensor
+    # No query has more results than this.
+    k: int
+    numbers: range
+
+
+def as_array(record: object) -> Tensor:
+    """A record in memory, where a kernel can read it."""
+    return np.array([record], record_dtype(cast(type, type(record))))
+
+
+def query_records(batch: Sequence[Queries]) -> Tensor:
+    queries = np.zeros(sum(len(each.numbers) for each in batch), record_dtype(Query))
+    queries["params"] = [at for e in batch for at in [address_of(e.params)] * len(e.numbers)]
+    queries["number"] = [number for each in batch for number in each.numbers]
+    return queries

@@ -1,0 +1,69 @@
+"""Runs the search that a step has asked for, and then finishes that step."""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorwire._core.values import Value
+
+from ..kernels.scanning import Locator, identity_of
+from ..ops._stored import StoredColumn
+from ..resources.work import Work
+from ..search import planner
+from ..search.params import SearchRequest, SearchResult
+from ..search.planner import RemoteScanner, SharedScan
+from ..search.tasks import SearchTask
+
+
+class Scans(NamedTuple):
+    """Where a request's scans go. Without this, each of its searches runs alone."""
+
+    # The future is done when all of the task's queries are answered.
+    submit: Callable[[SharedScan, SearchTask, Work], Future[None]]
+    remote: RemoteScanner | None
+
+
+class PendingSearch:
+    """Remembers how far a step has come, so that an interruption never runs its op again."""
+
+    def __init__(self, request: SearchRequest[dict[str, Value]], work: Work) -> None:
+        self._request, self._work = request, work
+        self._task: SearchTask | None = None
+        self._result: SearchResult | None = None
+        # The bytes that stay in use across an interruption.
+        self.held = work.budget.held
+
+    @property
+    def report(self) -> dict[str, Any]:
+        return self._task.report if self._task else {}
+
+    def advance(self, scans: Scans | None, columns: Iterable[StoredColumn]) -> dict[str, Value]:
+        """The step's outputs. `columns` are those that the request has read."""
+        if self._result is None:
+            self._result = self._search(scans, columns)
+            self.held = self._work.budget.held
+        return self._request.finish(self._result)
+
+    def _search(self, scans: Scans | None, columns: Iterable[StoredColumn]) -> SearchResult:
+        work, (table, column, params, _) = self._work, self._request
+        if not scans or (scan := planner.shared_scan(self._request, scans.remote)) is None:
+            return planner.search_alone(work, table, column, params)
+        if (task := self._task) is None:
+            if scan.remote:
+                params = params.with_columns(_locators(columns))
+            task = self._task = planner.shared_task(work, scan, params)
+            self.held = work.budget.held
+        work.lane.wait_for(task, lambda: scans.submit(scan, task, work))
+        work.device = task.report.get("device", work.device)
+        return task.collector.result(work)
+
+
+def _locators(columns: Iterable[StoredColumn]) -> dict[object, Locator]:
+    """Of the columns that could be a search's filter."""
+    return {
+        identity_of(each.value): each.locator
+        for each in columns
+        if type(each.value) is np.ndarray and each.value.ndim == 1
+    }

@@ -1,0 +1,71 @@
+"""A collector decides which rows a search keeps, and holds them.
+
+Its other half is in kernels/cpu/search/collector.py, which gives the scan its threshold.
+"""
+
+import numpy as np
+
+from tensorwire._core.dtypes import INT64, Tensor
+from tensorwire._core.ragged import offsets_of
+
+from ..kernels.cpu.indexing.gather import pick
+from ..kernels.cpu.search.collector import NO_ROW
+from ..kernels.cpu.topk.selection import best_entries
+from ..kernels.layout import Segments, even_offsets, running_offsets
+from ..resources.work import Work
+from .params import SearchParams, SearchResult
+
+# Above this k, each query gets room only for the rows that `where` leaves it, since a huge k
+# usually means all of them.
+LARGE_K = 4096
+
+
+class TopKCollector:
+    """Keeps each query's best k rows. Query i has the places from slots[i] to slots[i + 1]."""
+
+    def __init__(self, work: Work, params: SearchParams) -> None:
+        # No query has more than `self.k` results.
+        self.slots, self.k = _slots(work, params)
+        self.scores = work.budget.empty((self.slots.item(-1),), params.queries.dtype)
+        self.positions = work.budget.empty(self.scores.shape, INT64)
+        self.counts = work.budget.empty((len(params.queries),), INT64)
+
+    @staticmethod
+    def select(work: Work, params: SearchParams, candidates: SearchResult) -> SearchResult:
+        """Choose among scored rows. Of those with equal scores, the first wins."""
+        slots = offsets_of(np.minimum(np.diff(candidates.offsets), params.k))
+        scores = Segments(candidates.scores[:, None], candidates.offsets)
+        best, places = best_entries(work, scores, slots, params.largest, None)
+        positions = pick(work, scores._replace(matrix=candidates.positions[:, None]), places, slots)
+        return SearchResult(best.ravel(), positions.ravel(), slots)
+
+    def store(self, numbers: range, result: SearchResult) -> None:
+        """Keep what another process found for these queries."""
+        counts, slots = np.diff(result.offsets), self.slots[numbers.start : numbers.stop + 1]
+        targets = np.arange(len(result.scores)) + (slots[:-1] - result.offsets[:-1]).repeat(counts)
+        self.positions[slots[0] : slots[-1]] = NO_ROW
+        self.scores[targets], self.positions[targets] = result.scores, result.positions
+        self.counts[numbers.start : numbers.stop] = counts
+
+    def result(self, work: Work) -> SearchResult:
+        """Call this once every query is answered. It drops the places that were left empty."""
+        scores, positions = self.scores, self.positions
+        if (found := int(self.counts.sum())) == len(scores):
+            return SearchResult(scores, positions, self.slots)
+        work.budget.reserve(len(scores) + found * (scores.itemsize + 8))
+        is_filled, offsets = positions != NO_ROW, running_offsets(work, self.counts)
+        return SearchResult(scores[is_filled], positions[is_filled], offsets)
+
+
+def _slots(work: Work, params: SearchParams) -> tuple[Tensor, int]:
+    count, k = len(params.queries), params.k
+    if params.where is None or k <= LARGE_K or not count:
+        return even_offsets(work, count, k), k * bool(count)
+    flags, room = np.atleast_2d(params.where), work.budget.empty((count,), INT64)
+
+    def count_rows(start: int, stop: int) -> None:
+        room[start:stop] = [min(np.count_nonzero(each), k) for each in flags[start:stop]]
+
+    work.split(count_rows, len(flags), flags.size)
+    room[len(flags) :] = room[0]
+    return running_offsets(work, room), int(room.max())

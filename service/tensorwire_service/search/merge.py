@@ -1,0 +1,24 @@
+"""Joins what was found in ranges of a table's rows into the result for the whole table."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..resources.work import Work
+from .collectors import TopKCollector
+from .params import SearchParams, SearchResult
+
+# The bytes of a result as it arrives, is put beside its query's others, and is ranked.
+MERGE_BYTES = 64
+
+
+def merge(work: Work, params: SearchParams, by_range: Sequence[SearchResult]) -> SearchResult:
+    """The ranges must be in order, so that a tie goes to the lower position."""
+    numbers = np.arange(len(params.queries))
+    queries = np.concatenate([numbers.repeat(np.diff(each.offsets)) for each in by_range])
+    by_query = queries.argsort(kind="stable")
+    scores, positions, offsets = zip(*by_range, strict=True)
+    candidates = SearchResult(
+        np.concatenate(scores)[by_query], np.concatenate(positions)[by_query], np.sum(offsets, 0)
+    )
+    return TopKCollector.select(work, params, candidates)
