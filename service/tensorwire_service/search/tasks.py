@@ -5,10 +5,10 @@ from typing import Any
 from tensorwire._core.dtypes import INT64, Tensor
 
 from ..kernels.cpu.pointwise.drivers import contiguous
-from ..kernels.cpu.search.addresses import ABSENT, address_of
 from ..kernels.cpu.search.conversion import DTYPE_CODES
 from ..kernels.cpu.search.filters import SEED, excluded_sets
 from ..kernels.cpu.search.records import METRICS, Params, Queries, as_array
+from ..kernels.cpu.simd.addresses import NULL, address_of
 from ..resources.work import Work
 from .collectors import TopKCollector
 from .params import SearchParams
@@ -27,7 +27,7 @@ class SearchTask:
         if (exclude := params.exclude) is not None:
             rows, offsets = (contiguous(work, e, INT64) for e in (exclude.values, exclude.offsets))
             self._excluded = excluded_sets(work, rows, offsets), offsets
-        excluded, excluded_offsets = [*map(address_of, self._excluded)] or (ABSENT, ABSENT)
+        excluded, excluded_offsets = [*map(address_of, self._excluded)] or (NULL, NULL)
         bias = params.bias
         record = Params(
             address_of(params.queries),
@@ -56,5 +56,5 @@ class SearchTask:
 def _address_and_steps(array: Tensor | None) -> tuple[int, int, int]:
     """The steps lead to the next query's entries, and to the next row's."""
     if array is None:
-        return ABSENT, 0, 0
+        return NULL, 0, 0
     return address_of(array), array.strides[0] if array.ndim == 2 else 0, array.strides[-1]

@@ -13,9 +13,9 @@ import numpy as np
 
 from ..cpu.search import tiles
 from ..cpu.search.bounds import GREATEST_NORM, LEAST_BIAS, LEAST_NORM
-from ..cpu.search.lanes import LANES
 from ..cpu.search.records import COSINE, SQEUCLIDEAN
 from ..cpu.simd.blocks import BLOCK
+from ..cpu.simd.floats import LANES
 from .counts import is_among
 from .runtime import THREADS, Array, Kernel, cuda, device_function, kernel, sized, thread_number
 

@@ -12,9 +12,9 @@ from tensorwire._core.ragged import Ragged
 from ...resources.work import Work
 from ..cpu.search.bounds import slack_for
 from ..cpu.search.brute_force import QueryBatch
-from ..cpu.search.lanes import LANES
 from ..cpu.search.quantizer import QuantizedIndex
 from ..cpu.simd.blocks import BLOCK
+from ..cpu.simd.floats import LANES
 from ..cpu.topk.exclusions import sorted_exclusions
 from ..layout import NO_ROWS
 from ..scanning import Lineage, identity_of

@@ -4,11 +4,12 @@ from math import inf, isnan
 
 import numpy as np
 
-from ..jit import inline, kernel
+from ..jit import always_inline, inline, kernel
+from ..simd.addresses import NULL, Address, atomic_add, float32_at, float64_at, int64_at, prefetch
 from ..simd.blocks import BLOCK
 from ..simd.emitting import CACHE_LINE
-from ..simd.intrinsics import trailing_zeros
-from .addresses import ABSENT, Address, float32_at, float64_at, int64_at, prefetch, take_turn
+from ..simd.floats import LANES, store
+from ..simd.intrinsics import bit_count, trailing_zeros
 from .bounds import classify_rows, interval, quantize_query, shares_terms, write_terms
 from .collector import (
     EXACT,
@@ -21,10 +22,8 @@ from .collector import (
     sift_down,
     write_result,
 )
-from .compiling import section
 from .exact import PARTIAL_SUMS, key_of_nan, load_query, score_rows
 from .filters import is_excluded, prefetch_filters, where_mask
-from .lanes import LANES, bit_count, store
 from .quantizer import coded_steps, float_steps, read_block
 from .records import (
     Query,
@@ -57,7 +56,7 @@ _READING, _SCORING = 16, 8
 _ROWS_A_FLOAT_BLOCK, _ROWS_A_FLOAT_QUERY, _RETRY_SHARE = 20, 3, 1 / 16
 
 
-@section
+@always_inline
 def scan_block(
     scan: Scan, thread: Thread, is_quantized: bool, position: int, following: int
 ) -> None:
@@ -117,7 +116,7 @@ def scan_block(
             _collect_rows(table, thread, query, i, is_quantized, products, first, masks)
 
 
-@section
+@always_inline
 def _collect_rows(
     table: Table,
     thread: Thread,
@@ -207,12 +206,12 @@ def scan_runs(record: Address, number: int) -> bool:
     table, thread = table_at(scan.table, 0), thread_at(scan.threads, number)
     blocks, count, spent = (table.rows + BLOCK - 1) // BLOCK, scan.query_count, 0
     if thread.run < 0:
-        thread.run = take_turn(scan.next_run)
+        thread.run = atomic_add(scan.next_run, 1)
     while thread.run < scan.runs and spent < _MULTIPLICATIONS_A_CALL:
         start, scored = _first_block(scan, thread.run), thread.rows_scored
         stop = min(start + scan.run_blocks, blocks)
-        thread.run = take_turn(scan.next_run)
-        is_quantized = scan.blocks != ABSENT and thread.credit > 0
+        thread.run = atomic_add(scan.next_run, 1)
+        is_quantized = scan.blocks != NULL and thread.credit > 0
         for position in range(start, stop):
             following = position + 1 if position + 1 < stop else _first_block(scan, thread.run)
             scan_block(scan, thread, is_quantized, position, following)

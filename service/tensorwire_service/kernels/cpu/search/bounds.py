@@ -54,13 +54,13 @@ from math import isnan, sqrt
 
 import numpy as np
 
-from ..jit import inline
+from ..jit import inline, noinline
+from ..simd.addresses import NULL, Address, float32_at, float64_at, int8_at, int32_at
 from ..simd.blocks import BLOCK
-from .addresses import ABSENT, Address, float32_at, float64_at, int8_at, int32_at
-from .compiling import keep_small, routine
+from ..simd.floats import LANES, Lanes, filled, greater_of, lesser_of, load, square_root, store
+from ..simd.intrinsics import keep_small
 from .conversion import FLOAT64_CODE, convert_any
 from .exact import products_of, squares_of
-from .lanes import LANES, Lanes, filled, greater_of, lesser_of, load, square_root, store
 from .records import COSINE, DOT, SQEUCLIDEAN, Query, Table, params_at
 from .tiles import CODE_OFFSET, DISTANCE, ERROR, SCALE, SQUARES, greatest_query_code, header_of
 
@@ -79,7 +79,7 @@ def slack_for(width: int) -> float:
 _slack = inline(slack_for)
 
 
-@routine
+@noinline
 def quantize_query(table: Table, query: Query, coded: Address, floats: Address) -> None:
     """Write p and v for `tiles`, over zeros, and the query's own numbers in (1)."""
     keep_small()
@@ -141,11 +141,11 @@ def shares_terms(query: Query, other: Query) -> bool:
     """Two callers' biases may start at one address, and yet differ in their dtype or step."""
     if query.params == other.params:
         return query.bias == other.bias
-    is_unbiased = query.bias == ABSENT and other.bias == ABSENT
+    is_unbiased = query.bias == NULL and other.bias == NULL
     return is_unbiased and params_at(query.params, 0).metric == params_at(other.params, 0).metric
 
 
-@routine
+@noinline
 def write_terms(
     query: Query, block: Address, width: int, first: int, rows: int, out: Address, staging: Address
 ) -> None:
@@ -153,7 +153,7 @@ def write_terms(
     keep_small()
     params, slack = params_at(query.params, 0), _slack(width)
     terms = float32_at(out)
-    if query.bias != ABSENT:
+    if query.bias != NULL:
         size, step = params.bias_item_bytes, params.bias_row_step
         source = query.bias + first * step
         if step != size:
@@ -166,7 +166,7 @@ def write_terms(
         header = header_of(block, top)
         squares, weight = load(header, SQUARES), filled(1.0)
         above = below = filled(0.0)
-        if query.bias != ABSENT:
+        if query.bias != NULL:
             bias = load(terms, _ABOVE + top) * params.sign
             larger, smaller = bias * (1 + slack), bias * (1 - slack)
             above = greater_of(larger, smaller) + LEAST_BIAS

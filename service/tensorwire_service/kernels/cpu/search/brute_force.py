@@ -11,9 +11,9 @@ from tensorwire._core.dtypes import FLOAT32, FLOAT64, Tensor
 from ....resources.work import Work
 from ...layout import Segments, even_offsets
 from ..jit import Counts, kernel
+from ..simd.addresses import NULL, Address, address_of, float64_at, int64_at, record_dtype
 from ..simd.blocks import BLOCK
 from ..topk.selection import best_entries
-from .addresses import ABSENT, Address, address_of, float64_at, int64_at, record_dtype
 from .bounds import quantize_query
 from .collector import NO_ROW, write_result
 from .exact import PARTIAL_SUMS, load_query, score_rows
@@ -43,7 +43,7 @@ class QueryBatch:
         self.pitch = pitch = width + BLOCK + -width % PARTIAL_SUMS
         work.budget.reserve(count * record_dtype(Query).itemsize + work.pool.threads * 8 * pitch)
         self.queries = query_records(searches)
-        self._table = table_record(table, ABSENT if centre is None else address_of(centre))
+        self._table = table_record(table, NULL if centre is None else address_of(centre))
         self._vectors = work.budget.empty((count, pitch), FLOAT64)
         self.addresses = address_of(self._table), address_of(self.queries)
         _load(work, *self.addresses, count, address_of(self._vectors), 8 * pitch)

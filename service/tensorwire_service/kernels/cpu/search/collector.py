@@ -9,11 +9,11 @@ from math import inf, isinf, isnan
 
 import numpy as np
 
-from ..jit import inline
+from ..jit import inline, noinline
+from ..simd.addresses import Address, float32_at, float64_at, int64_at, prefetch, record_dtype
 from ..simd.blocks import BLOCK
 from ..simd.emitting import CACHE_LINE
-from .addresses import Address, float32_at, float64_at, int64_at, prefetch, record_dtype
-from .compiling import keep_small, routine
+from ..simd.intrinsics import keep_small
 from .conversion import FLOAT64_CODE
 from .exact import score_rows
 from .filters import is_excluded
@@ -42,7 +42,7 @@ def _write(candidate: Candidate, low: float, high: float, row: int) -> None:
     candidate.low, candidate.high, candidate.row = low, high, row
 
 
-@routine
+@noinline
 def sift_down(heap: Address, size: int, at: int, low: float, high: float, row: int) -> None:
     """Put a row in place of entry `at`, and move it down to where it belongs."""
     keep_small()
@@ -75,7 +75,7 @@ def _prune(heap: Address, k: int, pending: int) -> int:
     return left
 
 
-@routine
+@noinline
 def rerank(table: Table, query: Query, thread: Thread, heap: Address, pending: int) -> None:
     """Score what is unsettled. The heap then has the best k so far, and no row is doubtful."""
     keep_small()

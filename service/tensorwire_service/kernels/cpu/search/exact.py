@@ -9,14 +9,12 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from ..jit import inline
+from ..jit import always_inline, inline, noinline
+from ..simd.addresses import NULL, Address, float32_at, float64_at, int64_at
 from ..simd.blocks import load_first
 from ..simd.emitting import I32, I64
-from ..simd.intrinsics import intrinsic, trailing_zeros
-from .addresses import ABSENT, Address, float32_at, float64_at, int64_at
-from .compiling import keep_small, routine, section
+from ..simd.intrinsics import intrinsic, keep_small, trailing_zeros
 from .conversion import FLOAT32_CODE, FLOAT64_CODE, convert_losslessly, number_at
-from .emitting import variable
 from .records import COSINE, SQEUCLIDEAN, Params, Query, Table, params_at
 
 PARTIAL_SUMS = 16
@@ -43,7 +41,7 @@ def _summing(term: Callable[[Any, Any, Any, list[str]], Any]) -> Callable[..., A
             # A product of two float32 numbers is exact, so fusing it with a sum changes no bit.
             may_fuse = item == types.float32 and term is not _squared_difference
             flags = ["contract"] if may_fuse else []
-            sums = [variable(builder, _SUMS(None)) for _ in firsts]
+            sums = [cgutils.alloca_once_value(builder, _SUMS(None)) for _ in firsts]
 
             def add(start: Any, count: Any) -> None:
                 q = load_first(builder, builder.gep(vector, [start]), _SUMS, I64(PARTIAL_SUMS))
@@ -98,7 +96,7 @@ def _cosine(product: float, norm: float, squares: float) -> float:
     return 1.0 if cosine > 1 else -1.0 if cosine < -1 else cosine
 
 
-@section
+@always_inline
 def _float32_scores(
     row: Address, other: Address, width: int, query: Query, metric: int
 ) -> tuple[float, float]:
@@ -114,7 +112,7 @@ def _float32_scores(
     return first, second
 
 
-@section
+@always_inline
 def _float64_score(row: Address, width: int, query: Query, metric: int, staging: Address) -> float:
     x, q, squares = float64_at(row), float64_at(query.vector), 0.0
     if metric == SQEUCLIDEAN:
@@ -136,7 +134,7 @@ def key_of_nan(params: Params) -> float:
     return params.sign * inf if params.ranks_nan else np.nan
 
 
-@routine
+@noinline
 def score_rows(
     table: Table, query: Query, first: int, mask: int, out: Address, staging: Address
 ) -> None:
@@ -166,7 +164,7 @@ def score_rows(
         bit = trailing_zeros(mask)
         mask ^= 1 << bit
         score = keys[bit]
-        if query.bias != ABSENT:
+        if query.bias != NULL:
             bias = query.bias + (first + bit) * params.bias_row_step
             score += number_at(bias, params.bias_dtype_code)
         if table.dtype_code != FLOAT64_CODE:
@@ -176,7 +174,7 @@ def score_rows(
         keys[bit] = key_of_nan(params) if isnan(score) else params.sign * score
 
 
-@routine
+@noinline
 def load_query(table: Table, query: Query, vector: Address) -> None:
     """All that `score_rows` needs. It writes the query at `vector`."""
     keep_small()

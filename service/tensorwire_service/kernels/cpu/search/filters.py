@@ -13,10 +13,10 @@ from ....resources.work import Work
 from ...layout import stretches
 from ..jit import Counts, inline, kernel
 from ..parallel.split import segment_at
+from ..simd.addresses import NULL, Address, Pointer, address_of, int8_at, int64_at, prefetch
 from ..simd.blocks import BLOCK
 from ..simd.emitting import CACHE_LINE, I64
 from ..simd.intrinsics import intrinsic
-from .addresses import ABSENT, Address, Pointer, address_of, int8_at, int64_at, prefetch
 from .records import Query, params_at
 
 # The set of the positions from offsets[i] on has the slots from _SLOTS_A_POSITION * offsets[i] on.
@@ -65,7 +65,7 @@ def _insert(
 @inline
 def is_excluded(query: Query, row: int) -> bool:
     params = params_at(query.params, 0)
-    if params.excluded == ABSENT:
+    if params.excluded == NULL:
         return False
     slots, offsets = int64_at(params.excluded), int64_at(params.excluded_offsets)
     start, stop = offsets[query.number], offsets[query.number + 1]
@@ -85,7 +85,7 @@ def _true_flags(_: Any, _address: Any) -> Any:
 @inline
 def where_mask(query: Query, first: int, rows: int) -> int:
     """A mask of those of up to BLOCK rows that `where` leaves."""
-    if query.where == ABSENT:
+    if query.where == NULL:
         return -1 if rows == BLOCK else (1 << rows) - 1
     step = params_at(query.params, 0).where_row_step
     if step == 1 and rows == BLOCK:
@@ -100,9 +100,9 @@ def where_mask(query: Query, first: int, rows: int) -> int:
 def prefetch_filters(query: Query, first: int) -> None:
     """With a row of them for each query, there are more streams than the hardware follows."""
     params = params_at(query.params, 0)
-    if query.where != ABSENT:
+    if query.where != NULL:
         prefetch(query.where + first * params.where_row_step)
         prefetch(query.where + (first + BLOCK - 1) * params.where_row_step)
-    if query.bias != ABSENT:
+    if query.bias != NULL:
         for byte in range(0, BLOCK * params.bias_item_bytes + 1, CACHE_LINE):
             prefetch(query.bias + first * params.bias_row_step + byte)

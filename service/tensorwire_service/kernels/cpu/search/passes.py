@@ -10,10 +10,10 @@ import numpy as np
 from tensorwire._core.dtypes import Tensor
 
 from ....resources.work import Work
+from ..simd.addresses import NULL, Address, address_of, record_dtype
 from ..simd.blocks import BLOCK
 from ..simd.emitting import CACHE_LINE
 from . import block_scan
-from .addresses import ABSENT, Address, address_of, record_dtype
 from .bounds import TERMS_BYTES
 from .collector import CANDIDATE_BYTES
 from .exact import PARTIAL_SUMS
@@ -155,7 +155,7 @@ class _ScanMemory:
         self.table, runs = address_of(self._table), _runs(rows, run_blocks)
         record = Scan(
             table=self.table,
-            blocks=ABSENT if index is None else address_of(index.blocks),
+            blocks=NULL if index is None else address_of(index.blocks),
             queries=address_of(self._queries),
             query_count=count,
             coded_queries=coded_queries,

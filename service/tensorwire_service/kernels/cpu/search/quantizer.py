@@ -7,16 +7,12 @@ import numpy as np
 from tensorwire._core.dtypes import FLOAT32, DType, Shape, Tensor
 
 from ....resources.work import Work
-from ..jit import Counts, inline, kernel
+from ..jit import Counts, inline, kernel, noinline
 from ..pointwise.drivers import contiguous
+from ..simd.addresses import NULL, Address, address_of, float32_at, float64_at
 from ..simd.blocks import BLOCK, aligned
 from ..simd.emitting import CACHE_LINE
-from .addresses import ABSENT, Address, address_of, float32_at, float64_at
-from .bounds import GREATEST_NORM, LEAST_NORM
-from .compiling import keep_small, routine
-from .conversion import DTYPE_CODES, FLOAT32_CODE, convert_rows
-from .exact import squares_of
-from .lanes import (
+from ..simd.floats import (
     LANES,
     Lanes,
     filled,
@@ -28,6 +24,10 @@ from .lanes import (
     square_root,
     store,
 )
+from ..simd.intrinsics import keep_small
+from .bounds import GREATEST_NORM, LEAST_NORM
+from .conversion import DTYPE_CODES, FLOAT32_CODE, convert_rows
+from .exact import squares_of
 from .records import Table, as_array, table_at
 from .tiles import (
     CODE_OFFSET,
@@ -67,7 +67,7 @@ class QuantizedIndex(NamedTuple):
     blocks: Tensor
 
 
-def table_record(table: Tensor, centre: Address = ABSENT) -> Tensor:
+def table_record(table: Tensor, centre: Address = NULL) -> Tensor:
     """The record of a contiguous table."""
     rows, width = table.shape
     return as_array(
@@ -149,7 +149,7 @@ def float_steps(width: int) -> int:
     return (width + 3) & -4
 
 
-@routine
+@noinline
 def read_block(
     table: Table, first: int, block: Address, staging: Address, ahead: Address, stride: int
 ) -> Address:

@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import Tensor
 
-from .addresses import Address, address_of, record_dtype, records
+from ..simd.addresses import Address, address_of, record_dtype, records
 
 DOT, COSINE, SQEUCLIDEAN = range(3)
 METRICS = {"dot": DOT, "cosine": COSINE, "sqeuclidean": SQEUCLIDEAN}
@@ -24,7 +24,7 @@ class Table(NamedTuple):
 
 
 class Params(NamedTuple):
-    """One caller's search. Steps are in bytes, and an input that was left out is ABSENT."""
+    """One caller's search. Steps are in bytes, and an input that was left out is NULL."""
 
     # Contiguous, and float64 if the table is, else float32.
     queries: Address
@@ -84,7 +84,7 @@ class Query:
 
 class Scan(NamedTuple):
     table: Address
-    # The table's int8 copy, or ABSENT.
+    # The table's int8 copy, or NULL.
     blocks: Address
     queries: Address
     query_count: int

@@ -17,13 +17,12 @@ from numba import types
 from numba.core import cgutils
 
 from ..jit import inline
+from ..simd.addresses import Address, Pointer, float32_at
 from ..simd.blocks import BLOCK
-from ..simd.emitting import I32, I64, call_llvm, spread
+from ..simd.emitting import I32, I64, call_llvm, load_at, prefetch_at, spread, store_at
+from ..simd.floats import LANES
 from ..simd.intrinsics import intrinsic
 from ..simd.vectors import features_of
-from .addresses import Address, Pointer, float32_at
-from .emitting import add_product, fetch_ahead, load_at, moved, store_at, variable
-from .lanes import LANES
 
 # Where each number is in the head of a strip of LANES rows. `bounds` says what they mean.
 SQUARES, DISTANCE, SCALE, ERROR = range(0, 4 * LANES, LANES)
@@ -98,6 +97,26 @@ def block_bytes(steps: int) -> int:
     return HEADER_BYTES + steps * STEP_BYTES
 
 
+def moved(builder: Any, base: Any, *terms: tuple[Any, int]) -> Any:
+    """Moves a byte pointer on by each number times its factor."""
+    for number, factor in terms:
+        base = builder.gep(base, [builder.mul(number, I64(factor))])
+    return base
+
+
+def fetch_ahead(builder: Any, cursor: Any, stride: Any, times: int) -> None:
+    """Prefetches into the second-level cache, since the block at hand needs the first."""
+    ahead = builder.load(cursor)
+    for _ in range(times):
+        prefetch_at(builder, ahead, level=2)
+        ahead = builder.gep(ahead, [stride])
+    builder.store(ahead, cursor)
+
+
+def add_product(builder: Any, sums: Any, rows: Any, query: Any) -> Any:
+    return call_llvm(builder, f"llvm.fmuladd.v{sums.type.count}f32", sums.type, rows, query, sums)
+
+
 def emit_tile(builder: Any, features: str, is_quantized: bool, count: int, *arguments: Any) -> None:
     """Write the float32 products of `count` queries, `pitch` bytes apart, with a block's body.
 
@@ -111,7 +130,7 @@ def emit_tile(builder: Any, features: str, is_quantized: bool, count: int, *argu
         lanes, registers = 16, 16
     add, item = (add_products, I32) if is_quantized else (add_product, _F32)
     vector, height = ir.VectorType(item, lanes), min(registers // count * lanes, BLOCK)
-    firsts, cursor = range(0, height, lanes), variable(builder, ahead)
+    firsts, cursor = range(0, height, lanes), cgutils.alloca_once_value(builder, ahead)
 
     def factor(query: int, place: Any) -> Any:
         pointer = moved(builder, queries, (pitch, query), (place, 4))
@@ -127,7 +146,10 @@ def emit_tile(builder: Any, features: str, is_quantized: bool, count: int, *argu
     with cgutils.for_range(builder, I64(BLOCK // height)) as outer:
         top = builder.mul(outer.index, I64(height))
         lines = [line(builder.add(top, I64(first))) for first in firsts]
-        sums = [[variable(builder, factor(q, I64(0))) for _ in firsts] for q in range(count)]
+        sums = [
+            [cgutils.alloca_once_value(builder, factor(q, I64(0))) for _ in firsts]
+            for q in range(count)
+        ]
         with cgutils.for_range(builder, steps) as loop:
             fetch_ahead(builder, cursor, stride, max(height // LANES, 1))
             rows = [

@@ -6,11 +6,10 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from ..simd.emitting import CACHE_LINE, I32, I64, call_llvm, spread
+from ..simd.emitting import CACHE_LINE, I32, I64, call_llvm, load_at, spread, store_at
+from ..simd.floats import LANES
 from ..simd.intrinsics import intrinsic
-from .emitting import add_product, fetch_ahead, load_at, moved, store_at, variable
-from .lanes import LANES
-from .tiles import DISTANCE, SQUARES, STRIP_STEP_BYTES
+from .tiles import DISTANCE, SQUARES, STRIP_STEP_BYTES, add_product, fetch_ahead, moved
 
 _F32 = ir.FloatType()
 _LEAST_NORMAL = 2.0**-126
@@ -39,12 +38,14 @@ def emit_transpose(builder: Any, *arguments: Any) -> None:
     source, centre, strip, header, ahead = (
         builder.inttoptr(e, cgutils.voidptr_t) for e in arguments[2:]
     )
-    cursor, zeros = variable(builder, ahead), _EIGHT_FLOATS(None)
+    cursor, zeros = cgutils.alloca_once_value(builder, ahead), _EIGHT_FLOATS(None)
     with cgutils.for_range_slice(builder, I64(0), I64(LANES), I64(_HALF)) as (top, _):
         corner = moved(builder, source, (builder.mul(top, width), 4))
         # Two of each, so that one addition need not wait for the last.
-        squares, distances = ([variable(builder, zeros) for _ in range(2)] for _ in range(2))
-        bits = variable(builder, _EIGHT_WORDS(None))
+        squares, distances = (
+            [cgutils.alloca_once_value(builder, zeros) for _ in range(2)] for _ in range(2)
+        )
+        bits = cgutils.alloca_once_value(builder, _EIGHT_WORDS(None))
 
         def move(start: Any, is_last: bool) -> None:
             fetch_ahead(builder, cursor, stride, _HALF * 16 // CACHE_LINE)
