@@ -11,7 +11,6 @@ from support.gpus import DEVICE, ON_HARDWARE, with_gpu
 from support.searching import MAKERS, METRICS, TABLE_DTYPES, best_of, hard_case, hard_filters
 from support.servers import eventually
 from tensorwire import Pipeline, Ragged, column
-from tensorwire_service.search import planner
 
 VECTORS = column("catalogue", "vectors")
 
@@ -142,9 +141,8 @@ def test_callers_share_a_scan_and_keep_their_own_arguments(gpu, monkeypatch):
 
 
 @pytest.mark.parametrize("largest", [True, False])
-def test_matmul_and_topk_of_a_large_column_scan_there_too(gpu, local, monkeypatch, largest):
-    monkeypatch.setattr(planner, "LARGE_COLUMN", 0)
-    monkeypatch.setattr(planner, "MANY_ROWS", 1)
+def test_matmul_and_topk_of_a_large_column_scan_there_too(gpu, local, tune, largest):
+    tune(min_shared_entries=0, min_shared_rows=1)
     items, p = catalogue(80), Pipeline()
     items["vectors"][[3, 70], 0] = np.nan, np.inf
     for tw in (gpu, local):

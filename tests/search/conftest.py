@@ -4,7 +4,6 @@ from support.searching import TINY_THRESHOLDS
 
 
 @pytest.fixture
-def tiny(local, monkeypatch):
-    for module, name, value in TINY_THRESHOLDS:
-        monkeypatch.setattr(module, name, value)
+def tiny(local, tune):
+    tune(**TINY_THRESHOLDS)
     return local

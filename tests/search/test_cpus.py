@@ -90,8 +90,9 @@ from support.checks import assert_same
 from tensorwire_service.kernels import drivers
 from tensorwire_service.search.params import score_dtype
 from tensorwire_service.resources.work import Limits, Pool, Work
-for module, name, value in searching.TINY_THRESHOLDS:
-    setattr(module, name, value)
+from tensorwire_service.resources.tuning import TUNING
+for name, value in searching.TINY_THRESHOLDS.items():
+    setattr(TUNING, name, value)
 rng, work = np.random.default_rng(0), Work(Pool(2), Limits())
 for maker in searching.MAKERS:
     for dtype in searching.TABLE_DTYPES[:3]:

@@ -56,8 +56,8 @@ class LocalShards:
 
 
 @pytest.fixture
-def shards(tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr(scanner, "SHARDED_ENTRIES", 1)
+def shards(tiny, tmp_path, tune):
+    tune(min_sharded_entries=1)
     shards = LocalShards(tmp_path / "data")
     tiny._service.scanner = scanner.ShardedScanner(shards)
     yield shards
@@ -250,8 +250,8 @@ def test_a_cancelled_scan_stops_and_holds_up_no_other(tiny, shards, monkeypatch)
     assert len(scans) == 2
 
 
-def test_a_small_table_stays_here(tiny, shards, monkeypatch):
-    monkeypatch.setattr(scanner, "SHARDED_ENTRIES", 301 * 9)
+def test_a_small_table_stays_here(tiny, shards, tune):
+    tune(min_sharded_entries=301 * 9)
     tiny.tables.put("items", items := catalogue(range(300)))
     assert_right(tiny, items)
     assert not shards.errands

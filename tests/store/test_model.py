@@ -10,7 +10,7 @@ from support.stores import embedded_with
 from tensorwire import column
 from tensorwire_service.kernels.cpu.keys import changing as keys
 from tensorwire_service.resources.memory import Ledger
-from tensorwire_service.search import planner
+from tensorwire_service.resources.tuning import TUNING
 from tensorwire_service.store import carrying, compaction, copies, dictionary, following, replaying
 
 SPAN = 300
@@ -47,8 +47,8 @@ def test_a_table_holds_what_a_dict_does(tmp_path, monkeypatch, caplog, seed, as_
         return stack.enter_context(embedded_with(tmp_path, memory and Ledger(memory)))
 
     for module, name, value in [
-        (planner, "LARGE_COLUMN", 1),
-        (planner, "MANY_ROWS", 1),
+        (TUNING, "min_shared_entries", 1),
+        (TUNING, "min_shared_rows", 1),
         (copies, "_SMALLEST_MAPPED", 64),
         (following, "_LEAST_SPARE", 2),
         (following, "_REPLAYED_AT_ONCE", 500),

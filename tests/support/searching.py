@@ -4,9 +4,7 @@ import numpy as np
 
 from tensorwire import Ragged, column
 from tensorwire._core.dtypes import DTYPES
-from tensorwire_service.kernels.cpu.search import brute_force, passes
-from tensorwire_service.resources.tuning import TUNING
-from tensorwire_service.search import collectors, planner
+from tensorwire_service.search import planner
 from tensorwire_service.search.params import SearchColumn, SearchParams
 from tensorwire_service.search.quantizers import INT8, QuantizedIndex
 
@@ -14,19 +12,18 @@ METRICS = ["dot", "cosine", "sqeuclidean"]
 TABLE_DTYPES = [DTYPES[e] for e in ("float32", "float64", "float16", "bfloat16", "int8", "uint8")]
 
 # With these, a table of a few hundred rows takes every path that is meant for millions.
-TINY_THRESHOLDS = [
-    (TUNING, "split_cost", 8),
-    (planner, "LARGE_COLUMN", 0),
-    (planner, "MANY_ROWS", 1),
-    (planner, "NARROWEST_QUANTIZED", 0),
-    (planner, "MOST_SHARED_RESULTS", 20),
-    (planner, "ALWAYS_IN_A_HEAP", 40),
-    (collectors, "LARGE_K", 20),
-    (passes, "MOST_QUERIES", 7),
-    (passes, "SHORTEST_RUN", 1),
-    (passes, "SPARE_CANDIDATES", 1),
-    (brute_force, "MOST_KEYS", 600),
-]
+TINY_THRESHOLDS = {
+    "split_cost": 8,
+    "min_shared_entries": 0,
+    "min_shared_rows": 1,
+    "min_quantized_width": 0,
+    "max_shared_k": 20,
+    "small_search_k": 40,
+    "max_pass_queries": 7,
+    "min_run_blocks": 1,
+    "spare_candidates": 1,
+    "max_sorted_keys": 600,
+}
 
 
 def stored(tw, table, name="items"):

@@ -95,5 +95,25 @@ class Tuning:
     # For fewer multiplications of integers, choosing a route takes longer than the product.
     min_routed_multiplications: int = 1 << 15
 
+    # A column with fewer entries or rows is scanned sooner than a request can change threads.
+    min_shared_entries: int = 1 << 19
+    min_shared_rows: int = 1024
+    # A column with fewer entries is scanned in less time than a call to the shards takes.
+    min_sharded_entries: int = 1 << 25
+    # The quantized index of narrower rows would be no smaller than the rows.
+    min_quantized_width: int = 8
+    # A search for more results runs alone, since it would delay the others in a shared scan.
+    max_shared_k: int = 4096
+    # A search for this many results or fewer never sorts all rows.
+    small_search_k: int = 256
+    # More queries in a pass would save no time on each, and keep the first of them waiting longer.
+    max_pass_queries: int = 256
+    # A thread takes at least this many blocks at a time.
+    min_run_blocks: int = 8
+    # Each query has room for this many more pending rows. With less, rows are scored needlessly.
+    spare_candidates: int = 256
+    # In a search by sorting, queries share a reading of the table up to this many keys.
+    max_sorted_keys: int = 1 << 22
+
 
 TUNING = Tuning()

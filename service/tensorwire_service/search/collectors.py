@@ -12,12 +12,9 @@ from ..kernels.cpu.indexing.gather import pick
 from ..kernels.cpu.search.collector import NO_ROW
 from ..kernels.cpu.topk.selection import best_entries
 from ..kernels.layout import Segments, even_offsets, running_offsets
+from ..resources.tuning import TUNING
 from ..resources.work import Work
 from .params import SearchParams, SearchResult
-
-# Above this k, each query gets room only for the rows that `where` leaves it, since a huge k
-# usually means all of them.
-LARGE_K = 4096
 
 
 class TopKCollector:
@@ -58,8 +55,9 @@ class TopKCollector:
 
 
 def _slots(work: Work, params: SearchParams) -> tuple[Tensor, int]:
+    """A huge k usually means all rows, so each query then gets room for those that it can have."""
     count, k = len(params.queries), params.k
-    if params.where is None or k <= LARGE_K or not count:
+    if params.where is None or k <= TUNING.max_shared_k or not count:
         return even_offsets(work, count, k), k * bool(count)
     flags, room = np.atleast_2d(params.where), work.budget.empty((count,), INT64)
 

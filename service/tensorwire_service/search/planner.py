@@ -12,19 +12,14 @@ from ..kernels.cpu.search.passes import search_cost as search_cost
 from ..kernels.cpu.search.quantizer import WIDEST as WIDEST
 from ..kernels.cpu.search.quantizer import QuantizedIndex
 from ..kernels.scanning import Locator
+from ..resources.tuning import TUNING
 from ..resources.work import Work
 from .merge import MERGE_BYTES
 from .params import SearchColumn, SearchParams, SearchRequest, SearchResult
 from .tasks import SearchTask
 
-# A column with fewer entries or rows is scanned sooner than a request can change threads.
-LARGE_COLUMN, MANY_ROWS = 1 << 19, 1024
-# The quantized index of narrower rows would be no smaller than the rows.
-NARROWEST_QUANTIZED = 8
-# A search for more results than this runs alone, since it would delay the others in a scan.
-MOST_SHARED_RESULTS = 4096
-# Between these two values of k, sorting beats a heap if k is over 1 / SORTED_SHARE of the rows.
-ALWAYS_IN_A_HEAP, MOST_IN_A_HEAP, SORTED_SHARE = 256, 1 << 16, 16
+# Sorting all rows beats a heap if k is over the first of these, or over one row in the second.
+_MOST_IN_A_HEAP, _SORTED_SHARE = 1 << 16, 16
 # With few rows and many queries, threads divide the queries, so that each query has only one heap.
 _FEW_ROWS, _QUERIES_A_THREAD = 1 << 14, 16
 
@@ -74,7 +69,11 @@ class SharedScan(NamedTuple):
 
 def is_large(rows: int, width: int) -> bool:
     """Whether a stored column of this shape shares its scans."""
-    return rows * width >= LARGE_COLUMN and rows >= MANY_ROWS and width <= WIDEST
+    return (
+        rows * width >= TUNING.min_shared_entries
+        and rows >= TUNING.min_shared_rows
+        and width <= WIDEST
+    )
 
 
 def shared_scan(request: SearchRequest[Any], remote: RemoteScanner | None) -> SharedScan | None:
@@ -84,10 +83,10 @@ def shared_scan(request: SearchRequest[Any], remote: RemoteScanner | None) -> Sh
         return None
     if remote and remote.takes(table, params.k):
         # Searches for many results have their own queue, and go one query at a time.
-        capacity = passes.MOST_QUERIES if params.k <= MOST_SHARED_RESULTS else 1
+        capacity = TUNING.max_pass_queries if params.k <= TUNING.max_shared_k else 1
         return SharedScan(table, column, capacity, remote)
     if is_large(*table.shape) and _can_share(table, params.k):
-        return SharedScan(table, column, passes.MOST_QUERIES)
+        return SharedScan(table, column, TUNING.max_pass_queries)
     return None
 
 
@@ -139,7 +138,7 @@ def _run_alone(work: Work, table: Tensor, column: SearchColumn | None, task: Sea
     if rows > _FEW_ROWS or count < _QUERIES_A_THREAD * work.pool.threads:
         passes.scan(work, table, index, [task.queries()])
         return
-    size = min(-(-count // work.pool.threads), passes.MOST_QUERIES)
+    size = min(-(-count // work.pool.threads), TUNING.max_pass_queries)
 
     def scan_groups(start: int, stop: int) -> None:
         numbers = range(start * size, min(stop * size, count))
@@ -154,15 +153,15 @@ def _reserve_scratch(work: Work, table: Tensor, task: SearchTask) -> None:
 
 
 def _can_share(table: Tensor, k: int) -> bool:
-    return k <= MOST_SHARED_RESULTS and not _is_sorted_whole(table, k)
+    return k <= TUNING.max_shared_k and not _is_sorted_whole(table, k)
 
 
 def _is_sorted_whole(table: Tensor, k: int) -> bool:
     rows, width = table.shape
-    most = min(max(rows // SORTED_SHARE, ALWAYS_IN_A_HEAP), MOST_IN_A_HEAP)
+    most = min(max(rows // _SORTED_SHARE, TUNING.small_search_k), _MOST_IN_A_HEAP)
     return k > most or width > WIDEST or k * width > passes.MOST_SCORED
 
 
 def _index(work: Work, table: Tensor, column: SearchColumn | None) -> QuantizedIndex | None:
-    is_indexed = is_large(*table.shape) and table.shape[1] >= NARROWEST_QUANTIZED
+    is_indexed = is_large(*table.shape) and table.shape[1] >= TUNING.min_quantized_width
     return column.get_index(work) if column and is_indexed else None

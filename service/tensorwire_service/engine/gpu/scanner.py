@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from tensorwire._core.dtypes import Tensor
 
 from ...kernels.scanning import Locator
+from ...resources.tuning import TUNING
 from ...resources.work import Work
 from ...search.params import SearchParams
-from ...search.planner import MOST_SHARED_RESULTS, WIDEST, RemoteResults, is_large
+from ...search.planner import WIDEST, RemoteResults, is_large
 from ...search.quantizers import INT8
 from ..scan_messages import Message, pack_searches, unpack_results
 from .placement import REQUEST_COST, TRANSFER_COST
@@ -25,7 +26,7 @@ class GpuScanner:
 
     def takes(self, table: Tensor, k: int) -> bool:
         rows, width = table.shape
-        if k > MOST_SHARED_RESULTS or width > WIDEST:
+        if k > TUNING.max_shared_k or width > WIDEST:
             return False
         fits = rows * INT8.code_size(width) < self._gpu.memory_limit
         return self._gpu.always or (fits and is_large(rows, width))

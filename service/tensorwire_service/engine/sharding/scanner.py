@@ -12,6 +12,7 @@ from tensorwire._core.errors import error
 
 from ...kernels.scanning import Locator
 from ...ops._screen import RowRange, ranges_of
+from ...resources.tuning import TUNING
 from ...resources.work import Work
 from ...search.merge import merge
 from ...search.params import SearchParams
@@ -19,8 +20,6 @@ from ...search.planner import RemoteResults
 from ..scan_messages import pack_searches, unpack_results
 from .shard import Errand, Reply
 
-# A column with fewer entries is scanned here in less time than a call to the shards takes.
-SHARDED_ENTRIES = 1 << 25
 # A shard that has failed is asked last for this long, since each failure takes time.
 _SHUNNED_SECONDS = 5
 # A call is overdue after this long, and this many times as long as the slowest that was answered.
@@ -57,7 +56,7 @@ class ShardedScanner:
         self._probes: dict[int, Future[Reply]] = {}
 
     def takes(self, table: Tensor, k: int) -> bool:
-        return table.size >= SHARDED_ENTRIES
+        return table.size >= TUNING.min_sharded_entries
 
     def scan(
         self, work: Work, column: Locator, table: Tensor, searches: Sequence[SearchParams]

@@ -8,6 +8,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import FLOAT32, FLOAT64, Tensor
 
+from ....resources.tuning import TUNING
 from ....resources.work import Work
 from ...layout import Segments, even_offsets
 from ..jit import Counts, kernel
@@ -21,8 +22,6 @@ from .filters import is_excluded, where_mask
 from .quantizer import table_record
 from .records import Queries, Query, params_at, query_at, query_records, table_at
 
-# Several queries share a reading of the table while their keys and entries are no more than this.
-MOST_KEYS = 1 << 22
 # Scoring a row, in bytes moved: so much for each entry, and so much more.
 _ENTRY_COST, _ROW_COST = 1, 256
 # Fetching a candidate from memory costs this much, beside its bytes.
@@ -70,7 +69,7 @@ class QueryBatch:
 
 def search_by_sorting(work: Work, table: Tensor, queries: Queries, slots: Tensor) -> None:
     """For so many results, or such wide rows, that bounds would not pay."""
-    held, group = work.budget.held, max(MOST_KEYS // sum(table.shape), 1)
+    held, group = work.budget.held, max(TUNING.max_sorted_keys // sum(table.shape), 1)
     for start in queries.numbers[::group]:
         some = queries._replace(numbers=range(start, min(start + group, queries.numbers.stop)))
         own_slots = slots[start : some.numbers.stop + 1] - slots[start]

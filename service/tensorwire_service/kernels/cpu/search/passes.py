@@ -9,6 +9,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import Tensor
 
+from ....resources.tuning import TUNING
 from ....resources.work import Work
 from ..simd.addresses import NULL, Address, address_of, record_dtype
 from ..simd.blocks import BLOCK
@@ -21,13 +22,9 @@ from .quantizer import QuantizedIndex, find_centre, float_block_bytes, staging_b
 from .records import Queries, Query, Scan, Thread, as_array, query_records
 from .tiles import GROUP
 
-# More queries in a pass would save no time on each, and keep the first of them waiting longer.
-MOST_QUERIES = 256
 # A thread takes so many blocks at a time. Long runs are read faster, which counts with few queries.
 # Short ones share out evenly, and raise the bar sooner in a table that is sorted by score.
-SHORTEST_RUN, _LONGEST_RUN, _RUNS_A_THREAD = 8, 64, 16
-# Room for doubtful rows that any shortlist has. With less, rows are scored that need not be.
-SPARE_CANDIDATES = 256
+_LONGEST_RUN, _RUNS_A_THREAD = 64, 16
 # Unless one query needs more, a pass has no more scratch than this for each thread,
 _MOST_SCRATCH = 8 << 20
 # and its shortlists name no more table entries than can be scored in a fraction of a second.
@@ -49,7 +46,7 @@ def search_cost(rows: int, width: int, item_bytes: int, queries: int, k: int) ->
 
 
 def _candidates(k: int) -> int:
-    return (1 + block_scan.PENDING_A_RESULT) * k + SPARE_CANDIDATES
+    return (1 + block_scan.PENDING_A_RESULT) * k + TUNING.spare_candidates
 
 
 def _operand_bytes(width: int) -> int:
@@ -74,7 +71,9 @@ def _thread_scratch(width: int) -> list[int]:
 def _capacity(width: int, k: int) -> int:
     """How many such queries one pass takes."""
     by_memory = _MOST_SCRATCH // (_query_bytes(width) + _candidates(k) * CANDIDATE_BYTES)
-    return max(min(MOST_QUERIES, by_memory, MOST_SCORED // (_candidates(k) * (width + 1))), 1)
+    return max(
+        min(TUNING.max_pass_queries, by_memory, MOST_SCORED // (_candidates(k) * (width + 1))), 1
+    )
 
 
 def scratch_bytes(width: int, queries: int, k: int, thread_count: int) -> int:
@@ -182,7 +181,7 @@ def _one_pass(
 ) -> None:
     (rows, width), count = table.shape, sum(len(each.numbers) for each in batch)
     even = rows // (BLOCK * _RUNS_A_THREAD * work.pool.threads)
-    run_blocks = max(min(_LONGEST_RUN // -(-count // GROUP), even), SHORTEST_RUN)
+    run_blocks = max(min(_LONGEST_RUN // -(-count // GROUP), even), TUNING.min_run_blocks)
     results = sum(each.k * len(each.numbers) for each in batch)
     scoring_cost = results * (_RESULT_COST + width * table.itemsize)
     if index is None:
@@ -211,6 +210,6 @@ def _one_pass(
     work.deadline.check()
     if index is None:
         find_centre(work, memory.table, memory.threads["staging"].item(0))
-    block_scan.begin_scan(work, memory.record, memory.vectors, SPARE_CANDIDATES)
+    block_scan.begin_scan(work, memory.record, memory.vectors, TUNING.spare_candidates)
     work.split(scan_on_threads, thread_count, cost)
     work.split(finish, thread_count, _SCORED_A_RESULT * scoring_cost)
