@@ -16,11 +16,9 @@ from .collector import (
     NO_ROW,
     add_candidate,
     beats,
-    clear,
+    begin,
+    end,
     heap_of,
-    rerank,
-    sift_down,
-    write_result,
 )
 from .exact import PARTIAL_SUMS, key_of_nan, load_query, score_rows
 from .filters import is_excluded, prefetch_filters, where_mask
@@ -45,8 +43,6 @@ _READING_GROUPS = 2
 _STREAM_AHEAD = 3072
 # With so many of a float32 block's rows left for a query, they are scored at once.
 _MANY_CANDIDATES = 16
-# A shortlist has k entries for its heap, and for doubtful rows this many times k, and some spare.
-PENDING_A_RESULT = 2
 # A call returns after about this many multiplications: a fraction of a second, even from a disk.
 _MULTIPLICATIONS_A_CALL = 1 << 32
 # In those terms: reading an entry from memory, and scoring an entry exactly.
@@ -184,13 +180,7 @@ def begin_scan(record: Address, vectors: Address, spare: int) -> None:
         query, operand = query_at(scan.queries, i), i * scan.operand_bytes
         load_query(table, query, vectors + 8 * i * (table.width + -table.width % PARTIAL_SUMS))
         quantize_query(table, query, scan.coded_queries + operand, scan.float_queries + operand)
-        query.heap_start, query.room = candidates, PENDING_A_RESULT * query.k + spare
-        query.threshold = -inf
-        candidates += query.k + query.room
-        for number in range(scan.thread_count):
-            thread = thread_at(scan.threads, number)
-            clear(heap_of(thread, query), query.k)
-            int64_at(thread.pending_counts)[i] = 0
+        candidates += begin(scan, i, candidates, spare)
 
 
 @inline
@@ -227,25 +217,5 @@ def scan_runs(record: Address, number: int) -> bool:
 def end_scan(record: Address, number: int, start: int, stop: int) -> None:
     """Write the results of these queries, with the scratch of one of the threads."""
     scan = scan_at(record, 0)
-    table, thread = table_at(scan.table, 0), thread_at(scan.threads, number)
     for i in range(start, stop):
-        query, joined = query_at(scan.queries, i), thread_at(scan.threads, 0)
-        params, heap, k = params_at(query.params, 0), heap_of(joined, query), query.k
-        pending = int64_at(joined.pending_counts)[i]
-        for other in range(1, scan.thread_count):
-            theirs = thread_at(scan.threads, other)
-            for at in range(k + int64_at(theirs.pending_counts)[i]):
-                candidate = candidate_at(heap_of(theirs, query), at)
-                # A doubtful row may yet turn out to be excluded.
-                low = candidate.low if at < k else np.nan
-                pending = add_candidate(
-                    table, query, thread, heap, pending, low, candidate.high, candidate.row
-                )
-        rerank(table, query, thread, heap, pending)
-        slot, found = int64_at(params.slots)[query.number], 0
-        for size in range(k - 1, -1, -1):
-            worst, last = candidate_at(heap, 0), candidate_at(heap, size)
-            write_result(table, params, slot + size, worst.low, worst.row)
-            found += worst.row != NO_ROW
-            sift_down(heap, size, 0, last.low, EXACT, last.row)
-        int64_at(params.counts)[query.number] = found
+        end(scan, i, thread_at(scan.threads, number))

@@ -9,7 +9,8 @@ from math import inf, isinf, isnan
 
 import numpy as np
 
-from ..jit import inline, noinline
+from ....resources.tuning import TUNING
+from ..jit import always_inline, inline, noinline
 from ..simd.addresses import Address, float32_at, float64_at, int64_at, prefetch, record_dtype
 from ..simd.blocks import BLOCK
 from ..simd.emitting import CACHE_LINE
@@ -17,14 +18,47 @@ from ..simd.intrinsics import keep_small
 from .conversion import FLOAT64_CODE
 from .exact import score_rows
 from .filters import is_excluded
-from .records import Candidate, Params, Query, Table, Thread, candidate_at
+from .records import (
+    Candidate,
+    Params,
+    Query,
+    Scan,
+    Table,
+    Thread,
+    candidate_at,
+    params_at,
+    query_at,
+    table_at,
+    thread_at,
+)
 
 CANDIDATE_BYTES = record_dtype(Candidate).itemsize
 # The row of an entry that is still empty, which any real one beats.
 NO_ROW = 2**63 - 1
 # The upper bound of a row that has been scored. Pushed out of the heap, it is then not doubtful.
 EXACT = -inf
+# Beside its heap, a query has room for this many pending rows a result, and some spare.
+_PENDING_A_RESULT = 2
 _MOST_PREFETCHED = 2048
+
+
+def candidates_for(k: int) -> int:
+    """The room that one query needs on each thread."""
+    return (1 + _PENDING_A_RESULT) * k + TUNING.spare_candidates
+
+
+@always_inline
+def begin(scan: Scan, place: int, start: int, spare: int) -> int:
+    """Empty a query's heaps, which start at this candidate. Gives the room that they take."""
+    query = query_at(scan.queries, place)
+    query.heap_start, query.room = start, _PENDING_A_RESULT * query.k + spare
+    query.threshold = -inf
+    for number in range(scan.thread_count):
+        thread = thread_at(scan.threads, number)
+        for at in range(query.k):
+            _write(candidate_at(heap_of(thread, query), at), -inf, EXACT, NO_ROW)
+        int64_at(thread.pending_counts)[place] = 0
+    return query.k + query.room
 
 
 @inline
@@ -43,7 +77,7 @@ def _write(candidate: Candidate, low: float, high: float, row: int) -> None:
 
 
 @noinline
-def sift_down(heap: Address, size: int, at: int, low: float, high: float, row: int) -> None:
+def _sift_down(heap: Address, size: int, at: int, low: float, high: float, row: int) -> None:
     """Put a row in place of entry `at`, and move it down to where it belongs."""
     keep_small()
     child = 2 * at + 1
@@ -59,12 +93,6 @@ def sift_down(heap: Address, size: int, at: int, low: float, high: float, row: i
 
 
 @inline
-def clear(heap: Address, k: int) -> None:
-    for at in range(k):
-        _write(candidate_at(heap, at), -inf, EXACT, NO_ROW)
-
-
-@inline
 def _prune(heap: Address, k: int, pending: int) -> int:
     """Drop the doubtful rows that the bar has passed; gives how many are left."""
     left = 0
@@ -76,7 +104,7 @@ def _prune(heap: Address, k: int, pending: int) -> int:
 
 
 @noinline
-def rerank(table: Table, query: Query, thread: Thread, heap: Address, pending: int) -> None:
+def _rerank(table: Table, query: Query, thread: Thread, heap: Address, pending: int) -> None:
     """Score what is unsettled. The heap then has the best k so far, and no row is doubtful."""
     keep_small()
     k, row_bytes = query.k, table.width * table.item_bytes
@@ -100,7 +128,7 @@ def rerank(table: Table, query: Query, thread: Thread, heap: Address, pending: i
             key = float64_at(thread.keys)[BLOCK]
             thread.rows_scored += 1
         if at < k or (not isnan(key) and beats(key, row, candidate_at(heap, 0))):
-            sift_down(heap, k, at if at < k else 0, key, EXACT, row)
+            _sift_down(heap, k, at if at < k else 0, key, EXACT, row)
 
 
 @inline
@@ -118,16 +146,39 @@ def add_candidate(
     root, k = candidate_at(heap, 0), query.k
     if beats(low, row, root):
         pushed_out = root.low, root.high, root.row
-        sift_down(heap, k, 0, low, high, row)
+        _sift_down(heap, k, 0, low, high, row)
         low, high, row = pushed_out
     _write(candidate_at(heap, k + pending), low, high, row)
     pending += beats(high, row, root)
     if pending == query.room:
         pending = _prune(heap, k, pending)
         if 2 * pending > query.room:
-            rerank(table, query, thread, heap, pending)
+            _rerank(table, query, thread, heap, pending)
             return 0
     return pending
+
+
+@always_inline
+def end(scan: Scan, place: int, thread: Thread) -> None:
+    """Merge a query's heaps into the first thread's, rerank, and write the results in order."""
+    table, query = table_at(scan.table, 0), query_at(scan.queries, place)
+    params, first = params_at(query.params, 0), thread_at(scan.threads, 0)
+    heap, k, pending = heap_of(first, query), query.k, int64_at(first.pending_counts)[place]
+    for number in range(1, scan.thread_count):
+        other = thread_at(scan.threads, number)
+        for at in range(k + int64_at(other.pending_counts)[place]):
+            each = candidate_at(heap_of(other, query), at)
+            # A pending row may yet turn out to be excluded, so it has no lower bound.
+            low = each.low if at < k else np.nan
+            pending = add_candidate(table, query, thread, heap, pending, low, each.high, each.row)
+    _rerank(table, query, thread, heap, pending)
+    slot, found = int64_at(params.slots)[query.number], 0
+    for size in range(k - 1, -1, -1):
+        worst, last = candidate_at(heap, 0), candidate_at(heap, size)
+        write_result(table, params, slot + size, worst.low, worst.row)
+        found += worst.row != NO_ROW
+        _sift_down(heap, size, 0, last.low, EXACT, last.row)
+    int64_at(params.counts)[query.number] = found
 
 
 @inline

@@ -16,7 +16,7 @@ from ..simd.blocks import BLOCK
 from ..simd.emitting import CACHE_LINE
 from . import block_scan
 from .bounds import TERMS_BYTES
-from .collector import CANDIDATE_BYTES
+from .collector import CANDIDATE_BYTES, candidates_for
 from .exact import PARTIAL_SUMS
 from .quantizer import QuantizedIndex, find_centre, float_block_bytes, staging_bytes, table_record
 from .records import Queries, Query, Scan, Thread, as_array, query_records
@@ -45,10 +45,6 @@ def search_cost(rows: int, width: int, item_bytes: int, queries: int, k: int) ->
     return rows * width * item_bytes + queries * each
 
 
-def _candidates(k: int) -> int:
-    return (1 + block_scan.PENDING_A_RESULT) * k + TUNING.spare_candidates
-
-
 def _operand_bytes(width: int) -> int:
     """An odd number of lines, so that a group's queries do not compete for a place in the cache."""
     return (4 * (width + 4) // CACHE_LINE + 1 | 1) * CACHE_LINE
@@ -70,18 +66,17 @@ def _thread_scratch(width: int) -> list[int]:
 
 def _capacity(width: int, k: int) -> int:
     """How many such queries one pass takes."""
-    by_memory = _MOST_SCRATCH // (_query_bytes(width) + _candidates(k) * CANDIDATE_BYTES)
+    by_memory = _MOST_SCRATCH // (_query_bytes(width) + candidates_for(k) * CANDIDATE_BYTES)
     return max(
-        min(TUNING.max_pass_queries, by_memory, MOST_SCORED // (_candidates(k) * (width + 1))), 1
+        min(TUNING.max_pass_queries, by_memory, MOST_SCORED // (candidates_for(k) * (width + 1))), 1
     )
 
 
 def scratch_bytes(width: int, queries: int, k: int, thread_count: int) -> int:
     """The most that passes for these queries hold at once."""
     queries = min(queries, _capacity(width, k))
-    for_queries = (queries + GROUP + 1) * _query_bytes(width) + queries * _candidates(
-        k
-    ) * CANDIDATE_BYTES
+    heaps = queries * candidates_for(k) * CANDIDATE_BYTES
+    for_queries = (queries + GROUP + 1) * _query_bytes(width) + heaps
     return thread_count * (for_queries + sum(_thread_scratch(width)))
 
 
@@ -136,7 +131,7 @@ class _ScanMemory:
     ) -> None:
         self._queries = query_records(batch)
         (rows, width), count = table.shape, len(self._queries)
-        candidates = sum(_candidates(each.k) * len(each.numbers) for each in batch)
+        candidates = sum(candidates_for(each.k) * len(each.numbers) for each in batch)
         pitch = _operand_bytes(width)
         own = [candidates * CANDIDATE_BYTES, 8 * count, *_thread_scratch(width)]
         # A last group that is short reads on past the last query.
