@@ -26,29 +26,29 @@ class LocalShards:
 
     def __init__(self, folder):
         self.shards = [Shard(folder, 2, Limits(), f"node{n}") for n in range(self.count)]
-        self.lost, self.errands, self.before_each = set(), [], lambda: None
+        self.lost, self.requests, self.before_each = set(), [], lambda: None
         self.hung, self.unanswered = set(), []
 
-    def call(self, number, errand, _work):
+    def call(self, number, request, _work):
         self.before_each()
-        self.errands.append(errand := pickle.loads(pickle.dumps(errand)))
+        self.requests.append(request := pickle.loads(pickle.dumps(request)))
         reply = Future()
         if number in self.lost:
             reply.set_exception(ConnectionError("its node has gone"))
         elif number in self.hung:
-            self.unanswered.append((number, errand, reply))
+            self.unanswered.append((number, request, reply))
         else:
-            reply.set_result(asyncio.run(self.shards[number].scan(errand)))
+            reply.set_result(asyncio.run(self.shards[number].scan(request)))
         return reply
 
     def wake(self):
         self.hung.clear()
-        for number, errand, reply in self.unanswered:
+        for number, request, reply in self.unanswered:
             if not reply.cancelled():
-                reply.set_result(asyncio.run(self.shards[number].scan(errand)))
+                reply.set_result(asyncio.run(self.shards[number].scan(request)))
 
     def find_again(self):
-        self.errands.append("found again")
+        self.requests.append("found again")
 
     def wait_for_indexes(self):
         for shard in self.shards:
@@ -93,13 +93,13 @@ def test_the_answer_is_that_of_one_machine(tiny, shards, maker):
             got = tiny.search(queries, VECTORS, **filters, k=k, metric=metric)
             assert_same(got, best_of(queries, table, **filters, k=k, metric=metric))
             shards.wait_for_indexes()
-    assert shards.errands
+    assert shards.requests
 
 
 def test_a_cosine_is_at_most_one(tiny, shards):
     tiny.tables.put("items", {"vectors": np.ones((3, 3))})
     assert tiny.search(np.ones(3), VECTORS, k=3, metric="cosine").values.tolist() == [1] * 3
-    assert shards.errands
+    assert shards.requests
 
 
 @pytest.mark.parametrize("largest", [True, False])
@@ -112,15 +112,15 @@ def test_matmul_and_topk_keep_their_order_for_nan(tiny, shards, tmp_path, larges
     queries = np.float32([np.ones(9), -np.ones(9)])
     with Embedded(tmp_path / "data") as alone:
         assert_same(tiny.run(p, q=queries), alone.run(p, q=queries))
-    assert shards.errands[0].searches.headings[0]["where_column"] is not None
+    assert shards.requests[0].searches.headings[0]["where_column"] is not None
 
 
 def test_stored_filters_go_by_name_and_a_computed_mask_as_bits(tiny, shards):
     tiny.tables.put("items", items := catalogue(range(2400)))
     assert_right(tiny, items)
-    assert {tuple(each.searches.tensors) for each in shards.errands} == {("0.queries",)}
+    assert {tuple(each.searches.tensors) for each in shards.requests} == {("0.queries",)}
     tiny.search(np.ones(9), VECTORS, BOOST > 0.5, k=1)
-    assert [each.searches.tensors["0.where"].nbytes for each in shards.errands[-3:]] == [100] * 3
+    assert [each.searches.tensors["0.where"].nbytes for each in shards.requests[-3:]] == [100] * 3
 
 
 def test_each_shard_indexes_its_own_rows_and_follows_their_changes(tiny, shards, tmp_path):
@@ -147,7 +147,7 @@ def test_a_table_that_shrinks_leaves_a_shard_without_rows(tiny, shards, monkeypa
     tiny.tables.put("items", catalogue(range(300)), key="id")
     tiny.tables.delete_rows("items", np.arange(0, 300, 2))
     assert_right(tiny, tiny.tables.download("items"), k=200)
-    assert {errand.rows.start for errand in shards.errands} == {0, 100}
+    assert {request.rows.start for request in shards.requests} == {0, 100}
 
 
 @pytest.mark.parametrize("key", [None, "id"])
@@ -188,7 +188,7 @@ def test_the_rows_of_a_lost_shard_are_scanned_by_another(tiny, shards):
     shards.lost = {0, 1, 2}
     with refused("not_ready", "no shard"):
         tiny.search(np.ones(9), VECTORS, k=1)
-    assert "found again" in shards.errands
+    assert "found again" in shards.requests
 
 
 def _scanning_shards(tw):
@@ -204,8 +204,8 @@ def test_a_shard_that_hangs_is_left_out_until_it_answers(tiny, shards, monkeypat
     tiny.tables.put("items", items := catalogue(range(300)))
     shards.hung |= hung
     assert_right(tiny, items)
-    left = [(number, errand) for number, errand, reply in shards.unanswered if not reply.done()]
-    assert sorted((number, errand.searches.headings) for number, errand in left) == [
+    left = [(number, request) for number, request, reply in shards.unanswered if not reply.done()]
+    assert sorted((number, request.searches.headings) for number, request in left) == [
         (number, []) for number in sorted(hung)
     ]
     calls = len(shards.unanswered)
@@ -227,7 +227,7 @@ def test_an_overdue_shard_still_answers_if_no_other_can(tiny, shards, monkeypatc
 def test_a_cancelled_scan_stops_and_holds_up_no_other(tiny, shards, monkeypatch):
     tiny.tables.put("items", items := catalogue(range(300)))
     assert_right(tiny, items)
-    shard, errand = shards.shards[0], shards.errands[0]
+    shard, request = shards.shards[0], shards.requests[0]
     answer, has_begun, scans = passes.scan, threading.Event(), []
 
     def endless_at_first(work, *arguments):
@@ -238,7 +238,7 @@ def test_a_cancelled_scan_stops_and_holds_up_no_other(tiny, shards, monkeypatch)
         answer(work, *arguments)
 
     async def cancel_two_of_three():
-        running, queued, last = (asyncio.create_task(shard.scan(errand)) for _ in range(3))
+        running, queued, last = (asyncio.create_task(shard.scan(request)) for _ in range(3))
         await asyncio.to_thread(has_begun.wait, 60)
         queued.cancel()
         await asyncio.wait([queued])
@@ -254,11 +254,11 @@ def test_a_small_table_stays_here(tiny, shards, tune):
     tune(min_sharded_entries=301 * 9)
     tiny.tables.put("items", items := catalogue(range(300)))
     assert_right(tiny, items)
-    assert not shards.errands
+    assert not shards.requests
 
 
 def test_a_ragged_column_of_one_length_is_sharded_too(tiny, shards):
     table = catalogue(range(90))["vectors"]
     tiny.tables.put("items", {"vectors": Ragged.from_lengths(table.ravel(), [9] * 90)})
     assert_same(tiny.search(table[:2], VECTORS, k=3), best_of(table[:2], table, k=3))
-    assert {errand.rows.start for errand in shards.errands} == {0, 30, 60}
+    assert {request.rows.start for request in shards.requests} == {0, 30, 60}

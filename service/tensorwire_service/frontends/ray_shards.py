@@ -16,7 +16,7 @@ from ..resources.work import Work
 from ..runtime.settings import Settings
 
 if TYPE_CHECKING:  # Proxies import this module too, and have no use for Numba.
-    from ..engine.sharding.shard import Errand, Reply
+    from ..engine.sharding.shard import ShardReply, ShardRequest
 
 _POLL_SECONDS = 0.1
 _UPKEEP_SECONDS = 2
@@ -44,9 +44,9 @@ class ShardActor:
     def is_ready(self) -> bool:
         return True
 
-    async def scan(self, errand: "Errand") -> "Reply":
+    async def scan(self, request: "ShardRequest") -> "ShardReply":
         """Ray cancels a running call only if it is a coroutine."""
-        return await self._shard.scan(errand)
+        return await self._shard.scan(request)
 
 
 class ShardKeeper:
@@ -76,8 +76,8 @@ class RayShards:
     def find_again(self) -> None:
         self._actors = []
 
-    def call(self, number: int, errand: "Errand", work: Work) -> "Future[Reply]":
-        reply: Future[Reply] = Future()
+    def call(self, number: int, request: "ShardRequest", work: Work) -> "Future[ShardReply]":
+        reply: Future[ShardReply] = Future()
         try:
             actors = self._actors = self._actors or self._found(work)
         except (ray.exceptions.RayError, RayServeException) as cause:
@@ -85,9 +85,9 @@ class RayShards:
             reply.set_exception(ConnectionError(f"the shards cannot be found: {cause}"))
             return reply
         # While a new number of shards is rolled out, there may be fewer than this replica knows.
-        call = actors[number % len(actors)].scan.remote(errand)
+        call = actors[number % len(actors)].scan.remote(request)
 
-        def pass_on(done: "Future[Reply]") -> None:
+        def pass_on(done: "Future[ShardReply]") -> None:
             with suppress(InvalidStateError):  # Nobody waits for it any longer.
                 if cause := done.exception():
                     reply.set_exception(cause)

@@ -20,13 +20,13 @@ from ...store.tables import TableStore
 from ..scan_messages import Message, pack_results, unpack_searches
 
 
-class Errand(NamedTuple):
+class ShardRequest(NamedTuple):
     column: Locator
     rows: RowRange
     searches: Message
 
 
-class Reply(NamedTuple):
+class ShardReply(NamedTuple):
     # The results, with positions in the whole column; or else an error's code and detail.
     results: Message | None
     error: tuple[str, str] | None
@@ -41,33 +41,33 @@ class Shard:
         # Scans run one at a time, since each uses all of the pool.
         self._queue = Pool(1)
 
-    async def scan(self, errand: Errand) -> Reply:
+    async def scan(self, request: ShardRequest) -> ShardReply:
         """If this is cancelled, the scan leaves the queue or stops."""
         work = Work(self._pool, self._limits)
         work.deadline.pause()
         try:
-            return await asyncio.wrap_future(self._queue.submit(lambda: self._reply(errand, work)))
+            return await asyncio.wrap_future(self._queue.submit(lambda: self._reply(request, work)))
         finally:
             work.deadline.is_abandoned = True
 
-    def _reply(self, errand: Errand, work: Work) -> Reply:
+    def _reply(self, request: ShardRequest, work: Work) -> ShardReply:
         started, results, failure = perf_counter(), None, None
         work.deadline.resume()
         try:
-            results = self._search(errand, work)
+            results = self._search(request, work)
         except TensorwireError as cause:
             failure = cause.code, cause.detail
-        return Reply(results, failure, self._node, perf_counter() - started)
+        return ShardReply(results, failure, self._node, perf_counter() - started)
 
-    def _search(self, errand: Errand, work: Work) -> Message:
-        column = self.tables.located(errand.column, work)
-        table, first = errand.rows.of(column.value), errand.rows.start
+    def _search(self, request: ShardRequest, work: Work) -> Message:
+        column = self.tables.located(request.column, work)
+        table, first = request.rows.of(column.value), request.rows.start
 
         def read(locator: Locator) -> Tensor:
             return as_tensor(self.tables.located(locator, work).value)
 
-        searches = unpack_searches(errand.searches, range(first, first + len(table)), read)
-        results = search_together(work, table, search_column(column, errand.rows), searches)
+        searches = unpack_searches(request.searches, range(first, first + len(table)), read)
+        results = search_together(work, table, search_column(column, request.rows), searches)
         return pack_results([each._replace(positions=each.positions + first) for each in results])
 
     def close(self) -> None:
