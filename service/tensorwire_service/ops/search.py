@@ -5,9 +5,8 @@ from tensorwire._core.errors import invalid_input
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value
 
-from ..kernels.drivers import contiguous
 from ..resources.work import Work
-from ..search.params import SearchParams, SearchRequest, SearchResult, score_dtype
+from ..search.params import SearchParams, SearchRequest, SearchResult, rounded_queries, score_dtype
 from ..search.planner import TABLE_DTYPES, is_large, search_cost
 from ._attributes import Count
 from ._declaration import Example, Role, op
@@ -120,9 +119,8 @@ def search(
     """
     matrix = as_tensor(table.value)
     count = len(queries) if queries.ndim == 2 else 1
-    rounded = contiguous(work, queries, score_dtype(matrix.dtype))
     params = SearchParams(
-        rounded.reshape(count, matrix.shape[1]),
+        rounded_queries(work, queries, matrix.dtype).reshape(count, matrix.shape[1]),
         min(k, len(matrix)),
         metric,
         largest=metric != "sqeuclidean",

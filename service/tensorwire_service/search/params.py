@@ -8,6 +8,8 @@ import numpy as np
 from tensorwire._core.dtypes import FLOAT32, FLOAT64, DType, Tensor
 from tensorwire._core.ragged import Ragged
 
+from ..kernels.cpu.pointwise.drivers import contiguous
+from ..kernels.cpu.search.underflow import with_gradual_underflow
 from ..kernels.scanning import Locator, identity_of
 from ..resources.work import Work
 from .quantizers import QuantizedIndex
@@ -18,6 +20,14 @@ U = TypeVar("U")
 
 def score_dtype(table: DType) -> DType:
     return FLOAT64 if table == FLOAT64 else FLOAT32
+
+
+def rounded_queries(work: Work, queries: Tensor, table: DType) -> Tensor:
+    """A cast stays on this thread, since another might flush subnormal entries to zero."""
+    if queries.dtype == (dtype := score_dtype(table)):
+        return contiguous(work, queries)
+    work.budget.reserve_tensor(queries.shape, dtype)
+    return with_gradual_underflow(contiguous)(work.for_tile(), queries, dtype)
 
 
 class SearchParams(NamedTuple):

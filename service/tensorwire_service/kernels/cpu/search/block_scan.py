@@ -36,6 +36,7 @@ from .records import (
     thread_at,
 )
 from .tiles import GROUP, HEADER_BYTES, block_bytes, multiply
+from .underflow import with_gradual_underflow
 
 # Making a float32 block takes about as long as multiplying it by this many groups of queries.
 _READING_GROUPS = 2
@@ -168,6 +169,7 @@ def _collect_rows(
         query.threshold = root.low
 
 
+@with_gradual_underflow
 @kernel(warm=["int64"])
 def begin_scan(record: Address, vectors: Address, spare: int) -> None:
     """Derive all that the scan needs of each query, and empty its shortlists."""
@@ -189,6 +191,7 @@ def _first_block(scan: Scan, run: int) -> int:
     return (run * scan.run_step + scan.runs - 1) % scan.runs * scan.run_blocks
 
 
+@with_gradual_underflow
 @kernel(warm=["int64"])
 def scan_runs(record: Address, number: int) -> bool:
     """Take runs of blocks for a while, as one of the threads. Gives whether to call again."""
@@ -213,6 +216,7 @@ def scan_runs(record: Address, number: int) -> bool:
     return thread.run < scan.runs
 
 
+@with_gradual_underflow
 @kernel(warm=["int64"])
 def end_scan(record: Address, number: int, start: int, stop: int) -> None:
     """Write the results of these queries, with the scratch of one of the threads."""

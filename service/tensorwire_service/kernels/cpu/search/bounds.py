@@ -40,7 +40,10 @@ There v . m is split into a float32 number and a rest. The rest joins h, moved o
 and by SLACK of itself, and the number is added last. That one rounding is the score's own rounding
 to float32, applied to a true bound, and rounding keeps order.
 
-Range. All this holds if nothing overflows or underflows. So rows and queries have bounds only if
+Range. The proof assumes gradual underflow, which means that subnormal numbers are neither
+flushed to zero nor read as zero. `underflow` makes sure of that on every thread.
+
+All the above holds if nothing overflows or underflows. So rows and queries have bounds only if
 their norms are zero or from 2^-50 to 2^50, as the centre's is, and others are always scored. Then
 no term but a bias passes 2^104. Unless the row or the query is zero, and so has nothing to round,
 |y| is taken to be at least 2^-63. SLACK M then leaves over (D + 64) 2^-143 unused, and an operation

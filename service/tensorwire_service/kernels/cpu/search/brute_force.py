@@ -21,6 +21,7 @@ from .exact import PARTIAL_SUMS, load_query, score_rows
 from .filters import is_excluded, where_mask
 from .quantizer import table_record
 from .records import Queries, Query, params_at, query_at, query_records, table_at
+from .underflow import with_gradual_underflow
 
 # Scoring a row, in bytes moved: so much for each entry, and so much more.
 _ENTRY_COST, _ROW_COST = 1, 256
@@ -94,12 +95,14 @@ def _sort_group(work: Work, batch: QueryBatch, slots: Tensor) -> None:
     _write(work, *batch.addresses, count, address_of(best), positions.ravel())
 
 
+@with_gradual_underflow
 @kernel(warm=["int64"])
 def _load(record: Address, queries: Address, count: int, vectors: Address, step: int) -> None:
     for i in range(count):
         load_query(table_at(record, 0), query_at(queries, i), vectors + i * step)
 
 
+@with_gradual_underflow
 @kernel(warm=[])
 def _quantize(
     record: Address, queries: Address, count: int, codes: Address, floats: Address, step: int
@@ -110,6 +113,7 @@ def _quantize(
         )
 
 
+@with_gradual_underflow
 @kernel(warm=[])
 def _score_listed(
     record: Address,
@@ -129,6 +133,7 @@ def _score_listed(
             )
 
 
+@with_gradual_underflow
 @kernel(warm=["int64"])
 def _score_all(
     record: Address,
@@ -151,6 +156,7 @@ def _score_all(
                 float64_at(keys)[bit] = -float64_at(keys)[bit] if is_in else np.nan
 
 
+@with_gradual_underflow
 @kernel(warm=["int64"])
 def _write(record: Address, queries: Address, count: int, negated: Address, rows: Counts) -> None:
     at, keys = 0, float64_at(negated)

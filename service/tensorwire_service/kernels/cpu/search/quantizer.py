@@ -42,6 +42,7 @@ from .tiles import (
     header_of,
 )
 from .transpose import transpose
+from .underflow import with_gradual_underflow
 
 NAME = "screen-2"
 # Wider rows are not multiplied in blocks. The sums of 255 * 127 times this many fit in int32.
@@ -117,6 +118,7 @@ def _encode_blocks(work: Work, table: Tensor, index: QuantizedIndex, numbers: Te
     work.split(task, len(numbers), _ENCODING_COST * len(numbers) * index.blocks.shape[1])
 
 
+@with_gradual_underflow
 @kernel(warm=["int64"])
 def find_centre(record: Address, staging: Address) -> None:
     """Any centre gives true bounds. One amid rows that are all alike gives far closer ones."""
@@ -181,6 +183,7 @@ def _nearest_code(scaled: Lanes) -> Lanes:
     return inside + _ROUNDER - _ROUNDER
 
 
+@with_gradual_underflow
 @kernel(warm=["int64"])
 def _encode(
     record: Address, index: Address, block: Address, staging: Address, numbers: Counts
