@@ -139,16 +139,16 @@ class _ScanMemory:
         self._memory, places = _allocate(
             [8, operands, operands, pitch, vectors, *own * thread_count]
         )
-        next_run, coded_queries, float_queries, centre, self.vectors, *owns = places
+        next_run, coded_queries, float_queries, centre, self._vectors, *owns = places
 
         credit = candidates + _RUNS_ON_CREDIT * run_blocks * BLOCK * count
         starts = range(0, len(owns), len(own))
         threads = [(_NO_RUN, credit, 0, *owns[at : at + len(own)]) for at in starts]
         self.threads = np.array(threads, record_dtype(Thread))
         self._table = table_record(table, centre if index is None else address_of(index.centre))
-        self.table, runs = address_of(self._table), _runs(rows, run_blocks)
+        runs = _runs(rows, run_blocks)
         record = Scan(
-            table=self.table,
+            table=address_of(self._table),
             blocks=NULL if index is None else address_of(index.blocks),
             queries=address_of(self._queries),
             query_count=count,
@@ -164,6 +164,11 @@ class _ScanMemory:
         )
         self._record = as_array(record)
         self.record = address_of(self._record)
+
+    def prepare(self, work: Work) -> None:
+        if self._record["blocks"][0] == NULL:
+            find_centre(work, address_of(self._table), self.threads["staging"].item(0))
+        block_scan.begin_scan(work, self.record, self._vectors, TUNING.spare_candidates)
 
     def skip_the_rest(self) -> None:
         """Makes the other threads stop after the runs that they have taken."""
@@ -203,8 +208,6 @@ def _one_pass(
         )
 
     work.deadline.check()
-    if index is None:
-        find_centre(work, memory.table, memory.threads["staging"].item(0))
-    block_scan.begin_scan(work, memory.record, memory.vectors, TUNING.spare_candidates)
+    memory.prepare(work)
     work.split(scan_on_threads, thread_count, cost)
     work.split(finish, thread_count, _SCORED_A_RESULT * scoring_cost)
