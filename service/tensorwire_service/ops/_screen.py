@@ -1,4 +1,4 @@
-"""The int8 copy of a stored column, as an index. `search` and the fused `topk` both use it."""
+"""A stored column's quantized index, which `search` and the fused `topk` both use."""
 
 import re
 from itertools import pairwise
@@ -19,7 +19,7 @@ _MOST_SHARDS = 256
 
 
 class RowRange(NamedTuple):
-    """The rows that one copy is of. With no `stop`, it grows with the column."""
+    """The rows that one index covers. With no `stop`, it grows with the column."""
 
     start: int = 0
     stop: int | None = None
@@ -36,7 +36,7 @@ class RowRange(NamedTuple):
         return IndexKind(INT8.NAME + part, self._layout, self._fill, following)
 
     def screen(self, value: Value, arrays: Index) -> QuantizedIndex:
-        """Without its spare blocks."""
+        """Views the arrays without their spare blocks."""
         shape, _ = self._layout(value)["blocks"]
         return QuantizedIndex(arrays["centre"], arrays["blocks"][: shape[0]])
 
@@ -55,7 +55,7 @@ class RowRange(NamedTuple):
 
 
 def ranges_of(first_rows: int, count: int) -> list[RowRange]:
-    """They stay put as rows come and go, so that each shard's index can follow the changes."""
+    """The ranges stay put as rows come and go, so that each index can follow the changes."""
     starts = [first_rows * number // count for number in range(count)]
     return [RowRange(*pair) for pair in pairwise([*starts, None])]  # type: ignore[arg-type]
 
@@ -89,5 +89,5 @@ def search_column(column: StoredColumn, rows: RowRange = ALL_ROWS) -> SearchColu
         index = column.index_if_ready(work, SCREEN if rows is ALL_ROWS else rows.kind)
         return None if index is None else rows.screen(column.value, index)
 
-    # A scan holds the column through `screen`, so no other can get its identity meanwhile.
+    # A scan holds the column through `screen`, so no other column can get its id.
     return SearchColumn(column.subject, id(column), column.locator, screen)

@@ -58,7 +58,7 @@ def _rule(
     if queries.ndim == 1:
         values = Spec(dtype, (k,), is_bound=True)
     scanning = search_cost(rows, width, table.dtype.itemsize, count, k)
-    # Then the scan is paid for on another thread.
+    # A shared scan runs on another thread, so its cost is not this step's.
     is_shared = table.is_stored and is_large(rows, width)
     return Forecast(
         {"values": values, "indices": values.with_dtype(INT64)},

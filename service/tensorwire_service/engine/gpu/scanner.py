@@ -16,7 +16,7 @@ from .worker import GpuWorker
 
 # The CPU multiplies so many codes in the time that one byte moves.
 _CODES_A_BYTE = 16
-# Under --device cuda, a search waits for the int8 copy if that takes no more than a few seconds.
+# Under --device cuda, a search waits for the index if that takes no more than a few seconds.
 _AWAITED_BYTES = 2 << 30
 
 

@@ -84,7 +84,7 @@ class ShardedScanner:
         return is_silent or self._failed_at[shard] > monotonic() - _SUSPECT_SECONDS
 
     def _shards_to_ask(self, own: int) -> Iterator[int]:
-        """The shards to ask for these rows. Their own has them in its memory."""
+        """The shards to ask for these rows. Their own shard has them in its memory."""
         count = self._shards.count
         yield from sorted(((own + step) % count for step in range(count)), key=self._is_suspect)
         self._shards.find_again()

@@ -1,8 +1,9 @@
-"""The kernels that find which rows of a table's int8 copy could be among a query's best.
+"""The kernels that find which rows of a quantized index could be among a query's best.
 
-The rows are dealt out to lanes, in turn. The first kernel finds each stripe's highest lower
-and upper bound. The k-th highest of those lower bounds is a bar that k rows surely reach. The last
-kernel goes back to the few lanes whose upper bound reaches it, and lists the rows that do.
+Row i belongs to stripe i modulo the number of stripes. The first kernel finds each stripe's highest
+lower and upper bound. The k-th highest of those lower bounds is a threshold that k rows surely
+reach. The last kernel revisits the few stripes whose upper bound reaches it, and lists their rows
+that do.
 
 The bounds are those of cpu/search/bounds.py for a query that is not rounded: p = v, t = 1, f = 0.
 """
@@ -19,10 +20,10 @@ from ..cpu.simd.floats import LANES
 from .counts import is_among
 from .runtime import THREADS, Array, Kernel, cuda, device_function, kernel, sized, thread_number
 
-# A query's int64 settings. A filter is at a place in its pool, or else NONE.
+# A query's int64 settings. A filter is at a place in the concatenated ones, or else NONE.
 METRIC, K, RANKS_NAN, IS_UNBOUNDED, WHERE, BIAS, BIAS_STEP, EXCLUDED, EXCLUDED_END = range(9)
 SETTINGS, NONE = 9, -1
-# And its float32 terms: the key's sign, SLACK, |v| with its slack, and that slack alone.
+# A query's float32 terms are the key's sign, SLACK, |v| with its slack, and that slack alone.
 SIGN, SLACK, NORM, ERROR, CENTRE_BELOW, CENTRE_ABOVE, SHIFT_BELOW, SHIFT_ABOVE = range(8)
 TERMS = 8
 
@@ -33,7 +34,7 @@ _CODE_OFFSET = tiles.CODE_OFFSET
 # A thread multiplies so many rows with a group of queries, so that a load serves several sums.
 _ROWS = sized(4, 2)
 _GROUP = _SUMS = 0
-# The bar is sought among the maxima of at least so many sets of lanes, and so many a result.
+# The threshold is sought among the maxima of this many sets of stripes, or so many a result.
 _FEWEST_SETS, _SETS_A_RESULT = sized(1024, 2), 8
 
 _ZERO, _HALF, _ONE, _INFINITY = map(np.float32, (0, 0.5, 1, np.inf))
@@ -48,7 +49,7 @@ _INFINITY_BITS = int(_INFINITY.view(np.int32))
 
 @device_function
 def _first_word(row: int, steps: int) -> Any:
-    """Of the row's block."""
+    """Gives where the row's block starts."""
     return row // BLOCK * (HEADER_WORDS + steps * BLOCK)
 
 

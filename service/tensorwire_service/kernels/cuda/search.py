@@ -1,4 +1,4 @@
-"""A search on the device, which holds only the table's int8 copy. The host scores what is left."""
+"""Finds a search's candidates on the device, which holds only the table's quantized index."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -35,9 +35,9 @@ from .tensor import DeviceTensor, empty, fetched
 # One search's `where`, `bias` and `exclude`.
 Filters: TypeAlias = tuple[Tensor | None, Tensor | None, Ragged | None]
 
-# About as many threads as a large GPU runs at once.
+# A large GPU runs about this many threads at once.
 _MOST_STRIPES = sized(1 << 17, 16)
-# With more survivors than this, and so many for each result, a query is left to the CPU's scan.
+# With more candidates than this, and so many for each result, a query is left to the CPU's scan.
 _ROOM, _ROOM_A_RESULT = sized(8192, 1000), 8
 
 
@@ -59,11 +59,11 @@ def find_candidates(
 
     count = len(batch.queries)
     group = min(BOUND_STRIPES) if count == 1 else max(BOUND_STRIPES)
-    settings, pools = _settings_and_pools(work, batch, filters)
+    settings, joined_filters = _settings_and_filters(work, batch, filters)
     given = _grouped(batch.operands, group), settings, _terms(batch)
     uploads = [fetched(each) for each in given]
     queries = (*(each.numbers for each in uploads), count)
-    inputs = on_device, queries, tuple(each.numbers for each in pools)
+    inputs = on_device, queries, tuple(each.numbers for each in joined_filters)
 
     stripes = min(rows + -rows % THREADS, _MOST_STRIPES)
     room = min(_ROOM + _ROOM_A_RESULT * max(each.k for each in batch.searches), rows)
@@ -83,7 +83,7 @@ def find_candidates(
 
 
 def _places_of_rows(steps: int, rows: Tensor) -> list[tuple[Tensor, Tensor]]:
-    """A row's numbers in its block's head, and its codes."""
+    """A row's numbers in its block's header, and its codes."""
     block, row = np.divmod(rows, BLOCK)
     first = block * (HEADER_WORDS + steps * BLOCK)
     headers = first + row // LANES * STRIP_WORDS + row % LANES, np.arange(0, STRIP_WORDS, LANES)
@@ -110,7 +110,7 @@ def _terms(batch: QueryBatch) -> Tensor:
 
 
 class _Concatenated:
-    """Filters end to end, since a kernel takes only so many arrays. A shared one stands once."""
+    """Joins filters, since a kernel takes only so many arrays. A shared one is added once."""
 
     def __init__(self, work: Work, dtype: DType) -> None:
         self._work, self._dtype = work, dtype
@@ -133,7 +133,7 @@ class _Concatenated:
         return self._parts[0] if self._parts else empty(self._work, (1,), self._dtype)
 
 
-def _settings_and_pools(
+def _settings_and_filters(
     work: Work, batch: QueryBatch, filters: Sequence[Filters]
 ) -> tuple[Tensor, list[DeviceTensor]]:
     settings = np.zeros((len(batch.queries), block_scan.SETTINGS), INT64)

@@ -1,4 +1,4 @@
-"""Sifts one block of rows for every query of a pass."""
+"""The kernels of a pass: prepare the queries, and scan blocks on each thread."""
 
 from math import inf, isnan
 
@@ -40,16 +40,16 @@ from .underflow import with_gradual_underflow
 
 # Making a float32 block takes about as long as multiplying it by this many groups of queries.
 _READING_GROUPS = 2
-# How many bytes ahead a single stream is prefetched.
+# A single stream is prefetched this many bytes ahead.
 _STREAM_AHEAD = 3072
-# With so many of a float32 block's rows left for a query, they are scored at once.
+# If a float32 block has this many candidates for a query, they are scored at once.
 _MANY_CANDIDATES = 16
 # A call returns after about this many multiplications: a fraction of a second, even from a disk.
 _MULTIPLICATIONS_A_CALL = 1 << 32
-# In those terms: reading an entry from memory, and scoring an entry exactly.
+# Reading an entry from memory, and scoring it exactly, each cost so many multiplications.
 _READING, _SCORING = 16, 8
 # A float32 block takes longer than an int8 one by the time to score this many rows, and so many
-# more for each query. While the int8 copy is not used, a thread earns a share of that to try again.
+# more for each query. A thread that reads float32 blocks earns a share of that as credit.
 _ROWS_A_FLOAT_BLOCK, _ROWS_A_FLOAT_QUERY, _RETRY_SHARE = 20, 3, 1 / 16
 
 
@@ -57,7 +57,7 @@ _ROWS_A_FLOAT_BLOCK, _ROWS_A_FLOAT_QUERY, _RETRY_SHARE = 20, 3, 1 / 16
 def scan_block(
     scan: Scan, thread: Thread, is_quantized: bool, position: int, following: int
 ) -> None:
-    """Between them, the loops over this block prefetch all of the following one."""
+    """Scan one block for every query. Its loops also prefetch all of the following block."""
     table, count, first = table_at(scan.table, 0), scan.query_count, position * BLOCK
     groups, pitch = (count + GROUP - 1) // GROUP, scan.operand_bytes
     if is_quantized:
@@ -65,7 +65,7 @@ def scan_block(
         size = block_bytes(steps)
         block, ahead = scan.blocks + position * size, scan.blocks + following * size
         stride = -(-size // max(4 * steps * groups, 1))
-        if groups == 1:  # The wait for memory is all that counts, and it is least for one stream.
+        if groups == 1:  # Memory is then the limit, and it is fastest as one stream.
             for line in range(0, HEADER_BYTES, CACHE_LINE):
                 prefetch(block + _STREAM_AHEAD + line)
             ahead, stride = block + _STREAM_AHEAD + HEADER_BYTES, CACHE_LINE
@@ -137,7 +137,7 @@ def _collect_rows(
         store(bounds, top, lows)
         store(bounds, BLOCK + top, highs)
         passing |= (highs > root.low) << top
-    # A later row loses a tie. The bar was compared as float32, so it must be one.
+    # A later row loses a tie. This is exact only if the threshold is a float32 number.
     if first > root.row and np.float32(root.low) == root.low:
         allowed &= passing | ~known
     # Where the bounds tell little, the rows are best scored now, while they are in the cache.
@@ -161,7 +161,7 @@ def _collect_rows(
             low, high = nan_key, EXACT
         elif not known >> bit & 1:
             low, high = np.nan, inf
-        # A doubtful row is looked up only if it comes to be scored.
+        # A pending row is checked against `exclude` only if it comes to be reranked.
         if not (beats(low, first + bit, root) and is_excluded(query, first + bit)):
             pending = add_candidate(table, query, thread, heap, pending, low, high, first + bit)
     int64_at(thread.pending_counts)[place] = pending
@@ -172,7 +172,7 @@ def _collect_rows(
 @with_gradual_underflow
 @kernel(warm=["int64"])
 def begin_scan(record: Address, vectors: Address, spare: int) -> None:
-    """Derive all that the scan needs of each query, and empty its shortlists."""
+    """Derive all that the scan needs of each query, and empty its heaps."""
     scan = scan_at(record, 0)
     table, candidates = table_at(scan.table, 0), 0
     int64_at(scan.next_run)[0] = 0
@@ -187,7 +187,7 @@ def begin_scan(record: Address, vectors: Address, spare: int) -> None:
 
 @inline
 def _first_block(scan: Scan, run: int) -> int:
-    """Runs come in a scattered order, so that a table sorted by score raises the bar early too."""
+    """Runs come in a scattered order, so that the threshold rises early in a sorted table too."""
     return (run * scan.run_step + scan.runs - 1) % scan.runs * scan.run_blocks
 
 
@@ -219,7 +219,7 @@ def scan_runs(record: Address, number: int) -> bool:
 @with_gradual_underflow
 @kernel(warm=["int64"])
 def end_scan(record: Address, number: int, start: int, stop: int) -> None:
-    """Write the results of these queries, with the scratch of one of the threads."""
+    """Write the results of these queries, using the scratch of one of the threads."""
     scan = scan_at(record, 0)
     for i in range(start, stop):
         end(scan, i, thread_at(scan.threads, number))

@@ -6,13 +6,13 @@ Let x be a row, and v the query times the metric's factor, so that before roundi
                              cosine       v = q / |q|  w = 1 / |x|, or 0    h = bias
                              sqeuclidean  v = 2 q      w = 1                h = -bias - |x|² - |q|²
 
-Let m be the table's centre, and y = x - m. The int8 copy has y = s c + e, and the query is
+Let m be the table's centre, and y = x - m. The index has y = s c + e, and the query is
 v = t p + f, where c and p are whole numbers. Then v . y = s t (p . c) + t p . e + f . y, so by
 Cauchy-Schwarz the key is within
 
     |t p| (w |e|) + |f| (w |y|)     of     t (w s) (p . c) + h + w (v . m).                  (1)
 
-A block's head has |x|², |y|, s and |e|. `tiles` gives p . c exactly: no sum overflows int32, as a
+A block's header has |x|², |y|, s and |e|. `tiles` gives p . c exactly: no sum overflows int32, as a
 row has at most 2^15 entries. A float32 block is the same with c = y, p = v, s = t = 1, e = f = 0.
 
 Rounding. Let u = 2^-24, D be the width, and M = (|t p| + |f|) w (|y| + |e|). By Cauchy-Schwarz
@@ -152,7 +152,7 @@ def shares_terms(query: Query, other: Query) -> bool:
 def write_terms(
     query: Query, block: Address, width: int, first: int, rows: int, out: Address, staging: Address
 ) -> None:
-    """The terms of a block's rows. It reads the head in order, as memory is read fastest."""
+    """The terms of a block's rows. It reads the header in order, which is fastest."""
     keep_small()
     params, slack = params_at(query.params, 0), _slack(width)
     terms = float32_at(out)

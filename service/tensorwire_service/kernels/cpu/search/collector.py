@@ -1,8 +1,9 @@
-"""The rows that may still be among a query's best, kept by their bounds and scored last.
+"""Collects a query's top k on one thread: `begin`, `add_candidate` for each row, and `end`.
 
-The first k entries are a heap of the rows with the best lower bounds. Its root, the worst of them,
-is the bar: k rows surely do as well. After the heap come the doubtful rows, whose upper bounds beat
-the bar. Most of those have fallen behind it by the end, and so are never read from the table.
+Candidates are kept by their bounds, and scored last. The first k are a heap of the rows with the
+best lower bounds. Its root, the worst of them, is the threshold, which k rows surely reach. After
+the heap come the pending rows, whose upper bounds beat the threshold. It passes most of those by
+the end of the scan, and so they are never read from the table.
 """
 
 from math import inf, isinf, isnan
@@ -33,9 +34,9 @@ from .records import (
 )
 
 CANDIDATE_BYTES = record_dtype(Candidate).itemsize
-# The row of an entry that is still empty, which any real one beats.
+# An empty place in a heap has this row, which any real row beats.
 NO_ROW = 2**63 - 1
-# The upper bound of a row that has been scored. Pushed out of the heap, it is then not doubtful.
+# A row that has been scored has this upper bound, so it is dropped when it leaves the heap.
 EXACT = -inf
 # Beside its heap, a query has room for this many pending rows a result, and some spare.
 _PENDING_A_RESULT = 2
@@ -78,7 +79,7 @@ def _write(candidate: Candidate, low: float, high: float, row: int) -> None:
 
 @noinline
 def _sift_down(heap: Address, size: int, at: int, low: float, high: float, row: int) -> None:
-    """Put a row in place of entry `at`, and move it down to where it belongs."""
+    """Put a row in place of candidate `at`, and move it down to where it belongs."""
     keep_small()
     child = 2 * at + 1
     while child < size:
@@ -94,7 +95,7 @@ def _sift_down(heap: Address, size: int, at: int, low: float, high: float, row: 
 
 @inline
 def _prune(heap: Address, k: int, pending: int) -> int:
-    """Drop the doubtful rows that the bar has passed; gives how many are left."""
+    """Drop the pending rows that the threshold has passed. Gives how many are left."""
     left = 0
     for at in range(k, k + pending):
         candidate = candidate_at(heap, at)
@@ -105,10 +106,10 @@ def _prune(heap: Address, k: int, pending: int) -> int:
 
 @noinline
 def _rerank(table: Table, query: Query, thread: Thread, heap: Address, pending: int) -> None:
-    """Score what is unsettled. The heap then has the best k so far, and no row is doubtful."""
+    """Score the candidates exactly. The heap then has the best k so far, and none is pending."""
     keep_small()
     k, row_bytes = query.k, table.width * table.item_bytes
-    # The heap first and from its leaves, so that it is in order again before the doubtful rows.
+    # The heap is scored first, from its leaves, so that it is in order for the pending rows.
     for number in range(k + pending):
         at = k - 1 - number if number < k else number
         candidate = candidate_at(heap, at)
@@ -142,7 +143,7 @@ def add_candidate(
     high: float,
     row: int,
 ) -> int:
-    """Gives the new number of doubtful rows. A row that may not even qualify has a `low` of NaN."""
+    """Gives the new number of pending rows. A row that may not qualify has a `low` of NaN."""
     root, k = candidate_at(heap, 0), query.k
     if beats(low, row, root):
         pushed_out = root.low, root.high, root.row

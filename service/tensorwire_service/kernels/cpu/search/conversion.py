@@ -1,4 +1,4 @@
-"""Reads numbers whose dtype is known only as the kernel runs, by its place in `DTYPE_CODES`."""
+"""Reads numbers whose dtype is known only as the kernel runs, by its code in `DTYPE_CODES`."""
 
 from collections.abc import Callable
 from typing import Any

@@ -176,7 +176,7 @@ def score_rows(
 
 @noinline
 def load_query(table: Table, query: Query, vector: Address) -> None:
-    """All that `score_rows` needs. It writes the query at `vector`."""
+    """Fill in all that `score_rows` needs of a query, and write its entries at `vector`."""
     keep_small()
     params, number, width = params_at(query.params, 0), query.number, table.width
     query.k = int64_at(params.slots)[number + 1] - int64_at(params.slots)[number]

@@ -1,4 +1,7 @@
-"""Each query's excluded positions as a hash set, several times faster to make than a sort."""
+"""Tells which rows `where` and `exclude` leave.
+
+Each query's excluded positions are a hash set, which is several times faster to make than a sort.
+"""
 
 import secrets
 from typing import Any
@@ -23,12 +26,12 @@ from .records import Query, params_at
 _SLOTS_A_POSITION = 2
 _FREE = -1
 _INSERTING_COST = 32
-# So that no list of positions is slow in every process.
+# The seed is random, so that no list of positions is slow in every process.
 SEED = secrets.randbits(63)
 
 
 def excluded_sets(work: Work, positions: Tensor, offsets: Tensor) -> Tensor:
-    """From contiguous int64 arrays, with the positions in range, in any order and repeated."""
+    """Takes contiguous int64 arrays. Positions must be in range, and may be in any order."""
     work.lane.spend(_INSERTING_COST * len(positions))
     slots = work.budget.empty((_SLOTS_A_POSITION * len(positions),), INT64)
     for part in stretches(work, len(slots)):
@@ -40,7 +43,7 @@ def excluded_sets(work: Work, positions: Tensor, offsets: Tensor) -> Tensor:
 
 @inline
 def _slot(slots: Pointer, start: int, stop: int, seed: int, row: int) -> int:
-    """In the set of the positions from `start` to `stop`: the row's slot, or else a free one."""
+    """Finds the row's slot, or a free one, in the set of the positions from `start` to `stop`."""
     first, last = _SLOTS_A_POSITION * start, _SLOTS_A_POSITION * stop - 1
     mixed = np.uint64(row ^ seed) * np.uint64(0x9E3779B97F4A7C15)
     mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
@@ -84,7 +87,7 @@ def _true_flags(_: Any, _address: Any) -> Any:
 
 @inline
 def where_mask(query: Query, first: int, rows: int) -> int:
-    """A mask of those of up to BLOCK rows that `where` leaves."""
+    """Gives a bit for each of up to BLOCK rows, which is set if `where` leaves the row."""
     if query.where == NULL:
         return -1 if rows == BLOCK else (1 << rows) - 1
     step = params_at(query.params, 0).where_row_step
@@ -98,7 +101,7 @@ def where_mask(query: Query, first: int, rows: int) -> int:
 
 @inline
 def prefetch_filters(query: Query, first: int) -> None:
-    """With a row of them for each query, there are more streams than the hardware follows."""
+    """If each query has its own filters, there are more streams than the hardware follows."""
     params = params_at(query.params, 0)
     if query.where != NULL:
         prefetch(query.where + first * params.where_row_step)

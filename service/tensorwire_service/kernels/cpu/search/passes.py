@@ -23,30 +23,30 @@ from .records import Queries, Query, Scan, Thread, as_array, query_records
 from .tiles import GROUP
 
 # A thread takes so many blocks at a time. Long runs are read faster, which counts with few queries.
-# Short ones share out evenly, and raise the bar sooner in a table that is sorted by score.
+# Short ones share out evenly, and raise the threshold sooner in a table sorted by score.
 _LONGEST_RUN, _RUNS_A_THREAD = 64, 16
-# Unless one query needs more, a pass has no more scratch than this for each thread,
+# A pass has no more scratch than this for each thread, unless one query needs more.
 _MOST_SCRATCH = 8 << 20
-# and its shortlists name no more table entries than can be scored in a fraction of a second.
+# A pass's candidates have at most this many entries, which take a fraction of a second to score.
 MOST_SCORED = 1 << 28
-# In bytes moved: what one does in the time of this many multiplications, and what a result costs.
+# So many int8 or float32 multiplications cost as much as a byte moved. A result costs the third.
 _CODES_A_BYTE, _FLOATS_A_BYTE, _RESULT_COST = 16, 4, 4096
-# At first the bar is low, and in a sorted table it stays so for about this many whole runs.
+# The threshold starts low, and in a sorted table it stays low for about this many runs.
 _RUNS_ON_CREDIT = 2
 _NO_RUN = -1
 _GOLDEN_SECTION = 0.618
-# About how many rows are scored at the end for each that is wanted.
+# About this many rows are reranked for each result.
 _SCORED_A_RESULT = 4
 
 
 def search_cost(rows: int, width: int, item_bytes: int, queries: int, k: int) -> float:
-    """Of searching without the int8 copy."""
+    """The cost of a search without a quantized index."""
     each = rows * (width + BLOCK) / _FLOATS_A_BYTE + k * (_RESULT_COST + width * item_bytes)
     return rows * width * item_bytes + queries * each
 
 
 def _operand_bytes(width: int) -> int:
-    """An odd number of lines, so that a group's queries do not compete for a place in the cache."""
+    """An odd number of cache lines keeps a group's queries from competing for one set."""
     return (4 * (width + 4) // CACHE_LINE + 1 | 1) * CACHE_LINE
 
 
@@ -119,7 +119,7 @@ def _scattering_step(runs: int) -> int:
 
 
 class _ScanMemory:
-    """The records and scratch of one pass. Kernels know them by address, so this must be held."""
+    """The records and scratch of one pass. Kernels know them only by address."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""A table's rows as the blocks that `tiles` multiply: in float32, or as the int8 copy to keep."""
+"""Turns a table's rows into the blocks that `tiles` multiplies: as int8 codes, or as float32."""
 
 from typing import NamedTuple
 
@@ -44,27 +44,28 @@ from .tiles import (
 from .transpose import transpose
 from .underflow import with_gradual_underflow
 
+# Data folders already have index files with this name.
 NAME = "screen-2"
 # Wider rows are not multiplied in blocks. The sums of 255 * 127 times this many fit in int32.
 WIDEST = 1 << 15
 _GREATEST_CODE = 127.0
 # Adding this and taking it away rounds a small float32 number to a whole one.
 _ROUNDER = 1.5 * 2**23
-# Keeps the scale finite for a row at the centre.
+# This keeps the scale finite for a row at the centre.
 _LEAST_PEAK = 2.0**-100
-# Coding an entry takes about as long as moving this many bytes.
+# Encoding an entry takes about as long as moving this many bytes.
 _ENCODING_COST = 8
 # The centre is the mean of so many rows, if that holds this share of their squares; else zero.
 _SAMPLED_ROWS, _CENTRED_SHARE = 32, 1 / 3
-# A few megabytes of rows.
+# Changed rows are encoded a few megabytes at a time.
 _ENTRIES_AT_ONCE = 1 << 20
 
 
 class QuantizedIndex(NamedTuple):
-    """A table's int8 copy. Each row's part depends on that row and the centre alone."""
+    """A table as int8 codes. A row's codes depend on that row and the centre alone."""
 
     centre: Tensor
-    # Bytes, a block to a line.
+    # Each row of this has the bytes of one block.
     blocks: Tensor
 
 
@@ -90,7 +91,7 @@ def float_block_bytes(width: int) -> int:
 
 
 def staging_bytes(width: int) -> int:
-    """For a strip's rows as float32, one row as float64, or a block's biases of any dtype."""
+    """Room for a strip's rows as float32, one row as float64, or a block's biases."""
     return 4 * LANES * width + 16 * BLOCK
 
 
@@ -121,7 +122,7 @@ def _encode_blocks(work: Work, table: Tensor, index: QuantizedIndex, numbers: Te
 @with_gradual_underflow
 @kernel(warm=["int64"])
 def find_centre(record: Address, staging: Address) -> None:
-    """Any centre gives true bounds. One amid rows that are all alike gives far closer ones."""
+    """Any centre gives true bounds. If the rows are all alike, their mean gives far closer ones."""
     table = table_at(record, 0)
     width, centre = table.width, float32_at(table.centre)
     sums, row = float64_at(staging), float32_at(staging + 8 * width)
@@ -217,7 +218,7 @@ def _encode(
 
 
 def encode_rows(work: Work, table: Tensor, index: QuantizedIndex, rows: Tensor) -> None:
-    """A row's part depends on no other row, so they are coded side by side and then moved."""
+    """A row's codes depend on no other row, so they are encoded side by side and then moved."""
     count, block_bytes = max(_ENTRIES_AT_ONCE // table.shape[1], BLOCK), index.blocks.shape[1]
     headers, steps = _by_row(index.blocks)
     for start in range(0, len(rows), count):

@@ -1,4 +1,8 @@
-"""What the kernels of one pass over a table are told, and what they keep as they go."""
+"""The records through which the search's drivers and kernels share their state.
+
+One scan serves many callers, each with arrays of its own dtypes and strides, which no fixed list of
+arguments could describe. So a kernel is given addresses, and is compiled once for all dtypes.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple, cast
@@ -19,20 +23,21 @@ class Table(NamedTuple):
     width: int
     dtype_code: int
     item_bytes: int
-    # What is taken from each row before it is multiplied: float32, and zeros to a multiple of four.
+    # This is subtracted from each row. It is float32, with zeros up to a multiple of four.
     centre: Address
 
 
 class Params(NamedTuple):
-    """One caller's search. Steps are in bytes, and an input that was left out is NULL."""
+    """A `SearchParams` and its collector, by address. Steps are in bytes."""
 
-    # Contiguous, and float64 if the table is, else float32.
+    # The queries are contiguous, and float32 unless the table is float64.
     queries: Address
     metric: int
     # A row's key is its score times this, 1 or -1. The greatest key is always the best.
     sign: float
     # Whether a NaN score is the greatest, as in `topk`. If not, its row does not qualify.
     ranks_nan: bool
+    # A filter that was left out is NULL.
     where: Address
     where_query_step: int
     where_row_step: int
@@ -41,7 +46,7 @@ class Params(NamedTuple):
     bias_row_step: int
     bias_dtype_code: int
     bias_item_bytes: int
-    # Each query's set, as `excluded` makes it.
+    # Each query has a hash set here, which `excluded_sets` made.
     excluded: Address
     excluded_offsets: Address
     seed: int
@@ -60,18 +65,18 @@ class Query:
     k: int
     where: Address
     bias: Address
-    # As float64, with zeros up to a multiple of PARTIAL_SUMS.
+    # The query is here as float64, with zeros up to a multiple of PARTIAL_SUMS.
     vector: Address
     norm: float
-    # In entries: where its shortlist starts among a thread's, and its room for doubtful rows.
+    # Its heap starts at this one of a thread's candidates, and has room for so many pending rows.
     heap_start: int
     room: int
-    # The highest of the threads' bars. They write it without a lock, since any of them is true.
+    # This is the highest of the threads' thresholds. Any of them is valid, so it needs no lock.
     threshold: float
     # Whether it is too large or too small for `bounds`, which then say nothing of its scores.
     is_unbounded: bool
-    # In the terms of `bounds`, with their slack: t, |t p|, |f|, |f| for a float32 block, v . m, and
-    # the query's own part of h.
+    # In the terms of `bounds`, these are t, |t p|, |f|, |f| for a float32 block, v . m, and the
+    # query's own part of h. They include their slack.
     scale: float
     coded_norm: float
     coded_error: float
@@ -84,15 +89,15 @@ class Query:
 
 class Scan(NamedTuple):
     table: Address
-    # The table's int8 copy, or NULL.
+    # These are the quantized index's blocks, or NULL.
     blocks: Address
     queries: Address
     query_count: int
-    # For `tiles`: the queries as int8 and as float32, each `operand_bytes` after the last.
+    # `tiles` reads the queries here, as int8 and as float32, `operand_bytes` apart.
     coded_queries: Address
     float_queries: Address
     operand_bytes: int
-    # The table is cut into runs of blocks. Each turn takes the run `run_step` after the last.
+    # The table is cut into runs of blocks. Each is taken `run_step` runs after the last.
     run_blocks: int
     runs: int
     run_step: int
@@ -102,23 +107,23 @@ class Scan(NamedTuple):
 
 
 class Thread:
-    """One thread's part in a pass."""
+    """One thread's state in a pass."""
 
-    # The turn that it has taken and not yet scanned, or -1 before the first.
+    # It has taken this run and not yet scanned it. Before the first, this is -1.
     run: int
-    # How many more rows it may score before it gives up on the int8 copy for a while.
+    # It may score this many more rows before it gives up on the quantized index for a while.
     credit: float
     rows_scored: int
     heaps: Address
-    # For each query, how many of its shortlist's doubtful entries are in use.
+    # Each query has so many pending rows.
     pending_counts: Address
-    # Scratch.
+    # The rest is scratch.
     float_block: Address
     staging: Address
     products: Address
     terms: Address
     bounds: Address
-    # The keys of a block, and then one more for `rerank`.
+    # This holds the keys of a block, and one more for the rerank.
     keys: Address
 
 

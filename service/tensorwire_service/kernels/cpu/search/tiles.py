@@ -1,9 +1,10 @@
 """The inner loops: a block of rows times a few queries, in int8 or in float32.
 
-A block starts with a head, which has four float32 numbers for each of its BLOCK rows. Then come its
-steps, which have four bytes of each row: one float32 entry, or four int8 codes with 128 added. The
-int8 copy has whole steps in turn, on every CPU, since memory is read fastest in order. A float32
-block is written LANES rows at a time, so it has all the steps of such a strip, then the next strip.
+A block starts with a header, which has four float32 numbers for each of its BLOCK rows. Then come
+its steps, which have four bytes of each row: one float32 entry, or four int8 codes with 128 added.
+A quantized block has whole steps in order, on every CPU, since memory is read fastest that way. A
+float32 block is written LANES rows at a time, so it has all the steps of one such strip, then the
+next strip.
 
 A query is four bytes with which its sums start, and then four bytes for each step.
 """
@@ -24,7 +25,7 @@ from ..simd.floats import LANES
 from ..simd.intrinsics import intrinsic
 from ..simd.vectors import features_of
 
-# Where each number is in the head of a strip of LANES rows. `bounds` says what they mean.
+# The numbers start here in the header of a strip of LANES rows. `bounds` says what they mean.
 SQUARES, DISTANCE, SCALE, ERROR = range(0, 4 * LANES, LANES)
 HEADER_BYTES = 4 * 4 * BLOCK
 STEP_BYTES, STRIP_STEP_BYTES = 4 * BLOCK, 4 * LANES
@@ -36,7 +37,7 @@ _I8, _I16, _F32 = ir.IntType(8), ir.IntType(16), ir.FloatType()
 
 
 class Instructions(NamedTuple):
-    # 32-bit numbers in a register, and how many registers may hold sums.
+    # A register has so many 32-bit lanes, and so many registers may hold sums.
     lanes: int
     registers: int
     # Adds to each 32-bit sum four products of an unsigned and a signed byte.
@@ -88,7 +89,7 @@ def greatest_query_code(_: Any) -> Any:
 
 @inline
 def header_of(block: Address, top: int) -> Pointer:
-    """Of the LANES rows from `top`."""
+    """The header of the LANES rows from `top`."""
     return float32_at(block + HEADER_BYTES // BLOCK * top)
 
 

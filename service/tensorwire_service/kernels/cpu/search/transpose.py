@@ -29,9 +29,9 @@ def _four_columns(builder: Any, rows: list[Any]) -> list[Any]:
 
 
 def emit_transpose(builder: Any, *arguments: Any) -> None:
-    """Write LANES contiguous float32 rows, less the centre, as a strip, and their norms in a head.
+    """Write LANES contiguous float32 rows, less the centre, as a strip, and their norms.
 
-    Those are zero only for a row of zeros. The strip has a multiple of four steps, so this reads up
+    A norm is zero only for a row of zeros. The strip has a multiple of four steps, so this reads up
     to three numbers past the last row. It prefetches once for every LANES numbers.
     """
     width, stride = arguments[:2]
@@ -41,7 +41,7 @@ def emit_transpose(builder: Any, *arguments: Any) -> None:
     cursor, zeros = cgutils.alloca_once_value(builder, ahead), _EIGHT_FLOATS(None)
     with cgutils.for_range_slice(builder, I64(0), I64(LANES), I64(_HALF)) as (top, _):
         corner = moved(builder, source, (builder.mul(top, width), 4))
-        # Two of each, so that one addition need not wait for the last.
+        # Each has two sums, so that one addition need not wait for the last.
         squares, distances = (
             [cgutils.alloca_once_value(builder, zeros) for _ in range(2)] for _ in range(2)
         )
@@ -72,7 +72,7 @@ def emit_transpose(builder: Any, *arguments: Any) -> None:
             move(whole, True)
         unsigned = builder.shl(builder.load(bits), _EIGHT_WORDS([1] * _HALF))
         is_zero = builder.icmp_signed("==", unsigned, _EIGHT_WORDS(None))
-        # More than all that the squares can have lost by underflow.
+        # This is more than all that the squares can have lost by underflow.
         least = builder.select(is_zero, zeros, _EIGHT_FLOATS([_LEAST_NORMAL] * _HALF))
         square, distance = (
             builder.fadd(least, builder.fadd(*map(builder.load, pair)))
@@ -85,7 +85,7 @@ def emit_transpose(builder: Any, *arguments: Any) -> None:
 
 @intrinsic
 def transpose(_: Any, _arguments: Any) -> Any:
-    """Takes the tuple (width, stride, source, centre, strip, head, ahead)."""
+    """Takes the tuple (width, stride, source, centre, strip, header, ahead)."""
 
     def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
         emit_transpose(builder, *cgutils.unpack_tuple(builder, arguments[0]))
