@@ -9,7 +9,7 @@ from llvmlite import binding as llvm
 from llvmlite import ir
 
 from support.checks import python
-from tensorwire_service.kernels.cpu.search import tiles, transpose
+from tensorwire_service.kernels.cpu.search import tiles
 
 X86, ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
 # The triple, the features, and an instruction that the int8 loop should come to.
@@ -33,7 +33,7 @@ def _compiled(triple, features):
         if loop:
             tiles.emit_tile(builder, features, *loop, *function.args)
         else:
-            transpose.emit_transpose(builder, *function.args)
+            tiles.emit_transpose(builder, *function.args)
         builder.ret_void()
     module.triple = triple
     machine = llvm.Target.from_triple(triple).create_target_machine(features=features, jit=True)

@@ -19,7 +19,8 @@ from ..resources.lane import Weight
 from ..resources.work import Work
 from ..search.params import SearchRequest
 from . import text
-from .program import Outcome, Step
+from .program import Step
+from .searching import Outcome
 from .untyped import lacks_the_other_side, needs_settling, settled, still_untyped
 
 Ts = TypeVarTuple("Ts")

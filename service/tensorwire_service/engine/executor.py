@@ -20,19 +20,8 @@ from ..resources.work import Work
 from ..store.tables import Snapshot, TableStore
 from .bound_step import BoundStep
 from .intermediates import refusal_for_memory, why_built
-from .program import (
-    Call,
-    Constant,
-    FromCaller,
-    FromStep,
-    Fusion,
-    Outcome,
-    Source,
-    Step,
-    flattened,
-    steps_of,
-)
-from .searching import PendingSearch, Scans
+from .program import Call, Constant, FromCaller, FromStep, Fusion, Source, Step, flattened, steps_of
+from .searching import Outcome, PendingSearch, Scans
 
 # Fetching a step's inputs and freeing what it leaves, in Python.
 _NODE_COST = 1 << 15

@@ -10,11 +10,11 @@ from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 from tensorwire._core.errors import label
-from tensorwire._core.values import Column, Value
+from tensorwire._core.values import Column
 
 from ..ops._declaration import Op
 from ..ops._inputs import InputSlot, Operand
-from ..search.params import SearchRequest
+from .searching import Outcome
 
 
 class FromCaller(NamedTuple):
@@ -55,10 +55,6 @@ class Step:
 
     def only_output(self) -> FromStep:
         return FromStep(self.id, "out")
-
-
-# A step gives its outputs by name, or asks for a search from whose result it will make them.
-Outcome: TypeAlias = dict[str, Value] | SearchRequest[dict[str, Value]]
 
 
 class Fusion(NamedTuple):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from ..search import planner
 from ..search.params import SearchRequest, SearchResult
 from ..search.planner import RemoteScanner, SharedScan
 from ..search.tasks import SearchTask
+
+# A step gives its outputs by name, or asks for a search from whose result it will make them.
+Outcome: TypeAlias = dict[str, Value] | SearchRequest[dict[str, Value]]
 
 
 class Scans(NamedTuple):

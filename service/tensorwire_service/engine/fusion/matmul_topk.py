@@ -26,7 +26,8 @@ from ...search.params import SearchParams, SearchRequest, SearchResult
 from ...search.planner import is_large
 from ..bound_step import BoundStep, held_to, started
 from ..forecasting import ProgramForecast
-from ..program import Outcome, Step
+from ..program import Step
+from ..searching import Outcome
 from ._affine import folded, is_searchable
 from ._scoring import AFFINE_ROLES, Scoring
 from ._shared import LEFT_TO_THE_GPU, Producer, is_left_to_the_gpu

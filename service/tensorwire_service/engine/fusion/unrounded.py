@@ -18,7 +18,8 @@ from ...ops._operands import map_entries
 from ...ops._text import Treatment
 from ...resources.work import Work
 from ..bound_step import BoundStep
-from ..program import FromStep, Fusion, Outcome, Source, Step, flattened, steps_of
+from ..program import FromStep, Fusion, Source, Step, flattened, steps_of
+from ..searching import Outcome
 from ._scoring import Scoring
 
 

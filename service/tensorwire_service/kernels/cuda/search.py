@@ -19,14 +19,7 @@ from ..cpu.topk.exclusions import sorted_exclusions
 from ..layout import NO_ROWS
 from ..scanning import Lineage, identity_of
 from . import block_scan
-from .block_scan import (
-    BOUND_STRIPES,
-    HEADER_WORDS,
-    NONE,
-    STRIP_WORDS,
-    find_thresholds,
-    list_candidates,
-)
+from .block_scan import BOUND_STRIPES, HEADER_WORDS, NONE, STRIP_WORDS
 from .casts import contiguous, joined
 from .residents import up_to_date
 from .runtime import THREADS, Array, sized
@@ -72,9 +65,11 @@ def find_candidates(
     tallies = fetched(np.zeros(count + 1, INT64))
     threads = -(-count // group) * stripes
     BOUND_STRIPES[group](work, threads, *inputs, stripes, lows.numbers, highs.numbers)
-    find_thresholds(work, count * THREADS, uploads[1].flat, stripes, lows.flat, thresholds.flat)
+    block_scan.find_thresholds(
+        work, count * THREADS, uploads[1].flat, stripes, lows.flat, thresholds.flat
+    )
     outputs: tuple[Array, ...] = highs.numbers, thresholds.numbers, tallies.flat, listed.flat
-    list_candidates(work, count * stripes, *inputs, (stripes, group, room), *outputs)
+    block_scan.list_candidates(work, count * stripes, *inputs, (stripes, group, room), *outputs)
 
     found = np.asarray(tallies)
     candidates = np.sort(np.asarray(listed[: found[-1]]))

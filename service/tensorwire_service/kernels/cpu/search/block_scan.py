@@ -10,31 +10,13 @@ from ..simd.blocks import BLOCK
 from ..simd.emitting import CACHE_LINE
 from ..simd.floats import LANES, store
 from ..simd.intrinsics import bit_count, trailing_zeros
+from . import collector, records
 from .bounds import classify_rows, interval, quantize_query, shares_terms, write_terms
-from .collector import (
-    EXACT,
-    NO_ROW,
-    add_candidate,
-    beats,
-    begin,
-    end,
-    heap_of,
-)
+from .collector import EXACT, NO_ROW, beats, heap_of
 from .exact import PARTIAL_SUMS, key_of_nan, load_query, score_rows
 from .filters import is_excluded, prefetch_filters, where_mask
 from .quantizer import coded_steps, float_steps, read_block
-from .records import (
-    Query,
-    Scan,
-    Table,
-    Thread,
-    candidate_at,
-    params_at,
-    query_at,
-    scan_at,
-    table_at,
-    thread_at,
-)
+from .records import Query, Scan, Table, Thread, query_at, scan_at, table_at, thread_at
 from .tiles import GROUP, HEADER_BYTES, block_bytes, multiply
 from .underflow import with_gradual_underflow
 
@@ -127,7 +109,11 @@ def _collect_rows(
     """`masks` are the rows to consider, those that have bounds, and those whose score is NaN."""
     allowed, known, with_nan = masks
     heap, bounds = heap_of(thread, query), float32_at(thread.bounds)
-    root, nan_key, passing = candidate_at(heap, 0), key_of_nan(params_at(query.params, 0)), 0
+    root, nan_key, passing = (
+        records.candidate_at(heap, 0),
+        key_of_nan(records.params_at(query.params, 0)),
+        0,
+    )
     if not beats(nan_key, first, root):
         allowed &= ~with_nan
     if not allowed:
@@ -163,7 +149,9 @@ def _collect_rows(
             low, high = np.nan, inf
         # A pending row is checked against `exclude` only if it comes to be reranked.
         if not (beats(low, first + bit, root) and is_excluded(query, first + bit)):
-            pending = add_candidate(table, query, thread, heap, pending, low, high, first + bit)
+            pending = collector.add_candidate(
+                table, query, thread, heap, pending, low, high, first + bit
+            )
     int64_at(thread.pending_counts)[place] = pending
     if root.low > query.threshold:
         query.threshold = root.low
@@ -182,7 +170,7 @@ def begin_scan(record: Address, vectors: Address, spare: int) -> None:
         query, operand = query_at(scan.queries, i), i * scan.operand_bytes
         load_query(table, query, vectors + 8 * i * (table.width + -table.width % PARTIAL_SUMS))
         quantize_query(table, query, scan.coded_queries + operand, scan.float_queries + operand)
-        candidates += begin(scan, i, candidates, spare)
+        candidates += collector.begin(scan, i, candidates, spare)
 
 
 @inline
@@ -222,4 +210,4 @@ def end_scan(record: Address, number: int, start: int, stop: int) -> None:
     """Write the results of these queries, using the scratch of one of the threads."""
     scan = scan_at(record, 0)
     for i in range(start, stop):
-        end(scan, i, thread_at(scan.threads, number))
+        collector.end(scan, i, thread_at(scan.threads, number))

@@ -16,22 +16,11 @@ from ..simd.addresses import Address, float32_at, float64_at, int64_at, prefetch
 from ..simd.blocks import BLOCK
 from ..simd.emitting import CACHE_LINE
 from ..simd.intrinsics import keep_small
+from . import records
 from .conversion import FLOAT64_CODE
 from .exact import score_rows
 from .filters import is_excluded
-from .records import (
-    Candidate,
-    Params,
-    Query,
-    Scan,
-    Table,
-    Thread,
-    candidate_at,
-    params_at,
-    query_at,
-    table_at,
-    thread_at,
-)
+from .records import Candidate, Query, Scan, Table, Thread, candidate_at, query_at, thread_at
 
 CANDIDATE_BYTES = record_dtype(Candidate).itemsize
 # An empty place in a heap has this row, which any real row beats.
@@ -162,8 +151,8 @@ def add_candidate(
 @always_inline
 def end(scan: Scan, place: int, thread: Thread) -> None:
     """Merge a query's heaps into the first thread's, rerank, and write the results in order."""
-    table, query = table_at(scan.table, 0), query_at(scan.queries, place)
-    params, first = params_at(query.params, 0), thread_at(scan.threads, 0)
+    table, query = records.table_at(scan.table, 0), query_at(scan.queries, place)
+    params, first = records.params_at(query.params, 0), thread_at(scan.threads, 0)
     heap, k, pending = heap_of(first, query), query.k, int64_at(first.pending_counts)[place]
     for number in range(1, scan.thread_count):
         other = thread_at(scan.threads, number)
@@ -183,7 +172,7 @@ def end(scan: Scan, place: int, thread: Thread) -> None:
 
 
 @inline
-def write_result(table: Table, params: Params, slot: int, key: float, row: int) -> None:
+def write_result(table: Table, params: records.Params, slot: int, key: float, row: int) -> None:
     score = np.nan if params.ranks_nan and isinf(key) else params.sign * key
     int64_at(params.positions)[slot] = row
     if table.dtype_code == FLOAT64_CODE:

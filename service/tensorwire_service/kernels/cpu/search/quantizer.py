@@ -9,39 +9,18 @@ from tensorwire._core.dtypes import FLOAT32, DType, Shape, Tensor
 from ....resources.work import Work
 from ..jit import Counts, inline, kernel, noinline
 from ..pointwise.drivers import contiguous
+from ..simd import floats
 from ..simd.addresses import NULL, Address, address_of, float32_at, float64_at
 from ..simd.blocks import BLOCK, aligned
 from ..simd.emitting import CACHE_LINE
-from ..simd.floats import (
-    LANES,
-    Lanes,
-    filled,
-    greater_of,
-    lesser_of,
-    load,
-    magnitude,
-    packed_bytes,
-    square_root,
-    store,
-)
+from ..simd.floats import LANES, filled, greater_of, lesser_of, load, store
 from ..simd.intrinsics import keep_small
+from . import tiles
 from .bounds import GREATEST_NORM, LEAST_NORM
 from .conversion import DTYPE_CODES, FLOAT32_CODE, convert_rows
 from .exact import squares_of
 from .records import Table, as_array, table_at
-from .tiles import (
-    CODE_OFFSET,
-    DISTANCE,
-    ERROR,
-    HEADER_BYTES,
-    SCALE,
-    SQUARES,
-    STEP_BYTES,
-    STRIP_STEP_BYTES,
-    block_bytes,
-    header_of,
-)
-from .transpose import transpose
+from .tiles import CODE_OFFSET, HEADER_BYTES, STRIP_STEP_BYTES, block_bytes, header_of
 from .underflow import with_gradual_underflow
 
 # Data folders already have index files with this name.
@@ -87,7 +66,7 @@ def layout(rows: int, width: int) -> dict[str, tuple[Shape, DType]]:
 
 
 def float_block_bytes(width: int) -> int:
-    return HEADER_BYTES + (width + -width % 4) * STEP_BYTES
+    return HEADER_BYTES + (width + -width % 4) * tiles.STEP_BYTES
 
 
 def staging_bytes(width: int) -> int:
@@ -170,15 +149,15 @@ def read_block(
             source = staging
         strip = block + HEADER_BYTES + top // LANES * steps * STRIP_STEP_BYTES
         header = block + HEADER_BYTES // BLOCK * top
-        transpose((width, stride, source, table.centre, strip, header, ahead))
+        tiles.transpose((width, stride, source, table.centre, strip, header, ahead))
         ahead += stride * (steps * STRIP_STEP_BYTES // CACHE_LINE)
-        store(float32_at(header), SCALE, filled(1.0))
-        store(float32_at(header), ERROR, filled(0.0))
+        store(float32_at(header), tiles.SCALE, filled(1.0))
+        store(float32_at(header), tiles.ERROR, filled(0.0))
     return ahead
 
 
 @inline
-def _nearest_code(scaled: Lanes) -> Lanes:
+def _nearest_code(scaled: floats.Lanes) -> floats.Lanes:
     """NaN gives a code too."""
     inside = lesser_of(greater_of(filled(-_GREATEST_CODE), scaled), _GREATEST_CODE)
     return inside + _ROUNDER - _ROUNDER
@@ -200,7 +179,7 @@ def _encode(
             codes, header = float32_at(coded + HEADER_BYTES + 4 * top), header_of(coded, top)
             peak, errors = filled(_LEAST_PEAK), filled(0.0)
             for at in range(0, 4 * steps * LANES, LANES):
-                peak = greater_of(peak, magnitude(load(entries, at)))
+                peak = greater_of(peak, floats.magnitude(load(entries, at)))
             factor = filled(_GREATEST_CODE) / peak
             for at in range(0, steps * LANES, LANES):
                 w, x = load(entries, 4 * at) * factor, load(entries, 4 * at + LANES) * factor
@@ -210,11 +189,11 @@ def _encode(
                 w, x, y, z = w - a, x - b, y - c, z - d
                 errors = errors + (w * w + x * x + y * y + z * z)
                 a, b, c, d = a + CODE_OFFSET, b + CODE_OFFSET, c + CODE_OFFSET, d + CODE_OFFSET
-                store(codes, at // LANES * BLOCK, packed_bytes(a, b, c, d))
-            store(header, SQUARES, load(header_of(block, top), SQUARES))
-            store(header, DISTANCE, load(header_of(block, top), DISTANCE))
-            store(header, SCALE, filled(1.0) / factor)
-            store(header, ERROR, square_root(errors) / factor)
+                store(codes, at // LANES * BLOCK, floats.packed_bytes(a, b, c, d))
+            store(header, tiles.SQUARES, load(header_of(block, top), tiles.SQUARES))
+            store(header, tiles.DISTANCE, load(header_of(block, top), tiles.DISTANCE))
+            store(header, tiles.SCALE, filled(1.0) / factor)
+            store(header, tiles.ERROR, floats.square_root(errors) / factor)
 
 
 def encode_rows(work: Work, table: Tensor, index: QuantizedIndex, rows: Tensor) -> None:

@@ -1,4 +1,4 @@
-"""The inner loops: a block of rows times a few queries, in int8 or in float32.
+"""The inner loops: a block of rows times a few queries, and the transposition into a block.
 
 A block starts with a header, which has four float32 numbers for each of its BLOCK rows. Then come
 its steps, which have four bytes of each row: one float32 entry, or four int8 codes with 128 added.
@@ -20,7 +20,7 @@ from numba.core import cgutils
 from ..jit import inline
 from ..simd.addresses import Address, Pointer, float32_at
 from ..simd.blocks import BLOCK
-from ..simd.emitting import I32, I64, call_llvm, load_at, prefetch_at, spread, store_at
+from ..simd.emitting import CACHE_LINE, I32, I64, call_llvm, load_at, prefetch_at, spread, store_at
 from ..simd.floats import LANES
 from ..simd.intrinsics import intrinsic
 from ..simd.vectors import features_of
@@ -34,6 +34,9 @@ CODE_OFFSET = 128
 GROUP = 4
 
 _I8, _I16, _F32 = ir.IntType(8), ir.IntType(16), ir.FloatType()
+_LEAST_NORMAL = 2.0**-126
+_HALF = LANES // 2
+_EIGHT_FLOATS, _EIGHT_WORDS = ir.VectorType(_F32, _HALF), ir.VectorType(I32, _HALF)
 
 
 class Instructions(NamedTuple):
@@ -98,14 +101,14 @@ def block_bytes(steps: int) -> int:
     return HEADER_BYTES + steps * STEP_BYTES
 
 
-def moved(builder: Any, base: Any, *terms: tuple[Any, int]) -> Any:
+def _moved(builder: Any, base: Any, *terms: tuple[Any, int]) -> Any:
     """Moves a byte pointer on by each number times its factor."""
     for number, factor in terms:
         base = builder.gep(base, [builder.mul(number, I64(factor))])
     return base
 
 
-def fetch_ahead(builder: Any, cursor: Any, stride: Any, times: int) -> None:
+def _fetch_ahead(builder: Any, cursor: Any, stride: Any, times: int) -> None:
     """Prefetches into the second-level cache, since the block at hand needs the first."""
     ahead = builder.load(cursor)
     for _ in range(times):
@@ -114,7 +117,7 @@ def fetch_ahead(builder: Any, cursor: Any, stride: Any, times: int) -> None:
     builder.store(ahead, cursor)
 
 
-def add_product(builder: Any, sums: Any, rows: Any, query: Any) -> Any:
+def _add_product(builder: Any, sums: Any, rows: Any, query: Any) -> Any:
     return call_llvm(builder, f"llvm.fmuladd.v{sums.type.count}f32", sums.type, rows, query, sums)
 
 
@@ -129,19 +132,19 @@ def emit_tile(builder: Any, features: str, is_quantized: bool, count: int, *argu
     lanes, registers, add_products, _ = instructions_for(features)
     if not is_quantized and "+avx512f" in features.split(","):
         lanes, registers = 16, 16
-    add, item = (add_products, I32) if is_quantized else (add_product, _F32)
+    add, item = (add_products, I32) if is_quantized else (_add_product, _F32)
     vector, height = ir.VectorType(item, lanes), min(registers // count * lanes, BLOCK)
     firsts, cursor = range(0, height, lanes), cgutils.alloca_once_value(builder, ahead)
 
     def factor(query: int, place: Any) -> Any:
-        pointer = moved(builder, queries, (pitch, query), (place, 4))
+        pointer = _moved(builder, queries, (pitch, query), (place, 4))
         return spread(builder, load_at(builder, pointer, item), vector)
 
     def line(row: Any) -> Any:
         if is_quantized:
-            return moved(builder, body, (row, 4))
+            return _moved(builder, body, (row, 4))
         strip, offset = builder.udiv(row, I64(LANES)), builder.urem(row, I64(LANES))
-        return moved(builder, body, (builder.mul(strip, steps), STRIP_STEP_BYTES), (offset, 4))
+        return _moved(builder, body, (builder.mul(strip, steps), STRIP_STEP_BYTES), (offset, 4))
 
     step_bytes = STEP_BYTES if is_quantized else STRIP_STEP_BYTES
     with cgutils.for_range(builder, I64(BLOCK // height)) as outer:
@@ -152,9 +155,10 @@ def emit_tile(builder: Any, features: str, is_quantized: bool, count: int, *argu
             for q in range(count)
         ]
         with cgutils.for_range(builder, steps) as loop:
-            fetch_ahead(builder, cursor, stride, max(height // LANES, 1))
+            _fetch_ahead(builder, cursor, stride, max(height // LANES, 1))
             rows = [
-                load_at(builder, moved(builder, e, (loop.index, step_bytes)), vector) for e in lines
+                load_at(builder, _moved(builder, e, (loop.index, step_bytes)), vector)
+                for e in lines
             ]
             for query in range(count):
                 entry = factor(query, builder.add(loop.index, I64(1)))
@@ -163,7 +167,9 @@ def emit_tile(builder: Any, features: str, is_quantized: bool, count: int, *argu
         for query, (place, first) in product(range(count), enumerate(firsts)):
             total = builder.load(sums[query][place])
             total = builder.sitofp(total, ir.VectorType(_F32, lanes)) if is_quantized else total
-            store_at(builder, total, moved(builder, out, (top, 4), (I64(query * BLOCK + first), 4)))
+            store_at(
+                builder, total, _moved(builder, out, (top, 4), (I64(query * BLOCK + first), 4))
+            )
 
 
 @intrinsic
@@ -180,3 +186,79 @@ def multiply(_: Any, _is_coded: Any, _is_group: Any, _arguments: Any) -> Any:
                             emit_tile(builder, features_of(context), is_quantized, count, *numbers)
 
     return types.void(types.boolean, types.boolean, types.UniTuple(types.int64, 7)), emit
+
+
+def _four_columns(builder: Any, rows: list[Any]) -> list[Any]:
+    """Four entries of eight rows become four columns, by shuffles that stay within 128 bits."""
+
+    def mixed(x: Any, y: Any, places: list[int]) -> Any:
+        return builder.shuffle_vector(x, y, _EIGHT_WORDS([*places, *(at + 4 for at in places)]))
+
+    a, b, c, d = (mixed(rows[i], rows[i + 4], [0, 1, 2, 3]) for i in range(4))
+    pairs = [(mixed(a, b, at), mixed(c, d, at)) for at in ([0, 8, 1, 9], [2, 10, 3, 11])]
+    return [mixed(*pair, at) for pair in pairs for at in ([0, 1, 8, 9], [2, 3, 10, 11])]
+
+
+def emit_transpose(builder: Any, *arguments: Any) -> None:
+    """Write LANES contiguous float32 rows, less the centre, as a strip, and their norms.
+
+    A norm is zero only for a row of zeros. The strip has a multiple of four steps, so this reads up
+    to three numbers past the last row. It prefetches once for every LANES numbers.
+    """
+    width, stride = arguments[:2]
+    source, centre, strip, header, ahead = (
+        builder.inttoptr(e, cgutils.voidptr_t) for e in arguments[2:]
+    )
+    cursor, zeros = cgutils.alloca_once_value(builder, ahead), _EIGHT_FLOATS(None)
+    with cgutils.for_range_slice(builder, I64(0), I64(LANES), I64(_HALF)) as (top, _):
+        corner = _moved(builder, source, (builder.mul(top, width), 4))
+        # Each has two sums, so that one addition need not wait for the last.
+        squares, distances = (
+            [cgutils.alloca_once_value(builder, zeros) for _ in range(2)] for _ in range(2)
+        )
+        bits = cgutils.alloca_once_value(builder, _EIGHT_WORDS(None))
+
+        def move(start: Any, is_last: bool) -> None:
+            _fetch_ahead(builder, cursor, stride, _HALF * 16 // CACHE_LINE)
+            places = [_moved(builder, corner, (width, 4 * row), (start, 4)) for row in range(_HALF)]
+            rows = [load_at(builder, place, ir.VectorType(_F32, 4)) for place in places]
+            for i, column in enumerate(_four_columns(builder, rows)):
+                step = builder.add(start, I64(i))
+                if is_last:
+                    column = builder.select(builder.icmp_signed("<", step, width), column, zeros)
+                middle = load_at(builder, _moved(builder, centre, (step, 4)), _F32)
+                centred = builder.fsub(column, spread(builder, middle, _EIGHT_FLOATS))
+                store_at(
+                    builder, centred, _moved(builder, strip, (step, STRIP_STEP_BYTES), (top, 4))
+                )
+                for total, each in ((squares[i % 2], column), (distances[i % 2], centred)):
+                    builder.store(_add_product(builder, builder.load(total), each, each), total)
+                seen = builder.or_(builder.load(bits), builder.bitcast(column, _EIGHT_WORDS))
+                builder.store(seen, bits)
+
+        whole = builder.and_(width, I64(-4))
+        with cgutils.for_range_slice(builder, I64(0), whole, I64(4)) as (start, _):
+            move(start, False)
+        with builder.if_then(builder.icmp_signed("<", whole, width)):
+            move(whole, True)
+        unsigned = builder.shl(builder.load(bits), _EIGHT_WORDS([1] * _HALF))
+        is_zero = builder.icmp_signed("==", unsigned, _EIGHT_WORDS(None))
+        # This is more than all that the squares can have lost by underflow.
+        least = builder.select(is_zero, zeros, _EIGHT_FLOATS([_LEAST_NORMAL] * _HALF))
+        square, distance = (
+            builder.fadd(least, builder.fadd(*map(builder.load, pair)))
+            for pair in (squares, distances)
+        )
+        distance = call_llvm(builder, f"llvm.sqrt.v{_HALF}f32", _EIGHT_FLOATS, distance)
+        for field, numbers in ((SQUARES, square), (DISTANCE, distance)):
+            store_at(builder, numbers, _moved(builder, header, (I64(field), 4), (top, 4)))
+
+
+@intrinsic
+def transpose(_: Any, _arguments: Any) -> Any:
+    """Takes the tuple (width, stride, source, centre, strip, header, ahead)."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+        emit_transpose(builder, *cgutils.unpack_tuple(builder, arguments[0]))
+
+    return types.void(types.UniTuple(types.int64, 7)), emit
