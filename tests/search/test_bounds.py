@@ -14,7 +14,7 @@ from support.searching import (
     index_of,
     scores_of,
 )
-from tensorwire_service.kernels.cpu.search import block_scan, passes
+from tensorwire_service.kernels.cpu.search import passes
 from tensorwire_service.kernels.cpu.search.collector import NO_ROW, candidates_for
 from tensorwire_service.kernels.cpu.search.records import Candidate
 from tensorwire_service.kernels.cpu.simd.addresses import record_dtype
@@ -30,12 +30,11 @@ ROWS = 200
 def candidates_of(work, table, index, params):
     """Stops the real scan before its rerank. A heap with room for all rows has all their bounds."""
     task, dtype = SearchTask(work, params), record_dtype(Candidate)
-    memory = passes._ScanMemory(table, index, [task.queries()], run_blocks=8, thread_count=1)
-    memory.prepare(work)
-    assert not block_scan.scan_runs(work, memory.record, 0)
+    scan = passes.Pass(work, table, index, [task.queries()])
+    scan.scan_on_threads(0, 1)
     size = candidates_for(params.k) * dtype.itemsize
-    heaps = ctypes.string_at(int(memory.threads["heaps"][0]), task.query_count * size)
-    pending = ctypes.string_at(int(memory.threads["pending_counts"][0]), task.query_count * 8)
+    heaps = ctypes.string_at(int(scan.threads["heaps"][0]), task.query_count * size)
+    pending = ctypes.string_at(int(scan.threads["pending_counts"][0]), task.query_count * 8)
     by_query = np.frombuffer(heaps, dtype).reshape(task.query_count, -1)
     counts = params.k + np.frombuffer(pending, np.int64)
     used = [each[:count] for each, count in zip(by_query, counts, strict=True)]

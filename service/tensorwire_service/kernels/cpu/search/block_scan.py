@@ -63,15 +63,8 @@ def scan_block(
     bounded, with_nan = classify_rows(block)
     for i in range(count):
         if i % GROUP == 0:
-            tile = (
-                steps,
-                pitch,
-                stride,
-                block + HEADER_BYTES,
-                queries + i * pitch,
-                thread.products,
-                ahead,
-            )
+            body, operands = block + HEADER_BYTES, queries + i * pitch
+            tile = steps, pitch, stride, body, operands, thread.products, ahead
             multiply(is_quantized, i + 1 < count, tile)
             ahead += 4 * steps * stride
         query = query_at(scan.queries, i)
@@ -85,9 +78,8 @@ def scan_block(
         products = thread.products + i % GROUP * 4 * BLOCK
         reaching = 0
         for top in range(0, BLOCK, LANES):
-            reaching |= (
-                interval(query, is_quantized, products, thread.terms, top)[1] >= query.threshold
-            ) << top
+            _, highs = interval(query, is_quantized, products, thread.terms, top)
+            reaching |= (highs >= query.threshold) << top
         known = 0 if query.is_unbounded else bounded
         allowed &= reaching | ~known
         if allowed:

@@ -46,14 +46,13 @@ class QueryBatch:
         self._table = table_record(table, NULL if centre is None else address_of(centre))
         self._vectors = work.budget.empty((count, pitch), FLOAT64)
         self.addresses = address_of(self._table), address_of(self.queries)
-        _load(work, *self.addresses, count, address_of(self._vectors), 8 * pitch)
-        if centre is not None:
-            codes, floats = np.zeros((2, count, pitch), FLOAT32)
-            _quantize(
-                work, *self.addresses, count, address_of(codes), address_of(floats), 4 * pitch
-            )
-            # This is v in the terms of `bounds`, with zeros up to a multiple of four.
-            self.operands = floats[:, 1 : 1 + len(centre)]
+        if centre is None:
+            _load(work, *self.addresses, count, pitch, address_of(self._vectors), NULL)
+            return
+        operands = np.zeros((count, 2, pitch), FLOAT32)
+        _load(work, *self.addresses, count, pitch, address_of(self._vectors), address_of(operands))
+        # This is v in the terms of `bounds`, with zeros up to a multiple of four.
+        self.operands = operands[:, 1, 1 : 1 + len(centre)]
 
     def keys_of(self, work: Work, rows: Tensor, offsets: Tensor) -> Tensor:
         """The exact keys of each query's rows, which are from offsets[i] to offsets[i + 1]."""
@@ -97,20 +96,14 @@ def _sort_group(work: Work, batch: QueryBatch, slots: Tensor) -> None:
 
 @with_gradual_underflow
 @kernel(warm=["int64"])
-def _load(record: Address, queries: Address, count: int, vectors: Address, step: int) -> None:
-    for i in range(count):
-        load_query(table_at(record, 0), query_at(queries, i), vectors + i * step)
-
-
-@with_gradual_underflow
-@kernel(warm=[])
-def _quantize(
-    record: Address, queries: Address, count: int, codes: Address, floats: Address, step: int
+def _load(
+    record: Address, queries: Address, count: int, pitch: int, vectors: Address, operands: Address
 ) -> None:
     for i in range(count):
-        quantize_query(
-            table_at(record, 0), query_at(queries, i), codes + i * step, floats + i * step
-        )
+        table, query, own = table_at(record, 0), query_at(queries, i), operands + 8 * i * pitch
+        load_query(table, query, vectors + 8 * i * pitch)
+        if operands != NULL:
+            quantize_query(table, query, own, own + 4 * pitch)
 
 
 @with_gradual_underflow

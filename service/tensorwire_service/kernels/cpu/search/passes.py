@@ -33,7 +33,6 @@ MOST_SCORED = 1 << 28
 _CODES_A_BYTE, _FLOATS_A_BYTE, _RESULT_COST = 16, 4, 4096
 # The threshold starts low, and in a sorted table it stays low for about this many runs.
 _RUNS_ON_CREDIT = 2
-_NO_RUN = -1
 _GOLDEN_SECTION = 0.618
 # About this many rows are reranked for each result.
 _SCORED_A_RESULT = 4
@@ -67,9 +66,8 @@ def _thread_scratch(width: int) -> list[int]:
 def _capacity(width: int, k: int) -> int:
     """How many such queries one pass takes."""
     by_memory = _MOST_SCRATCH // (_query_bytes(width) + candidates_for(k) * CANDIDATE_BYTES)
-    return max(
-        min(TUNING.max_pass_queries, by_memory, MOST_SCORED // (candidates_for(k) * (width + 1))), 1
-    )
+    by_time = MOST_SCORED // (candidates_for(k) * (width + 1))
+    return max(min(TUNING.max_pass_queries, by_memory, by_time), 1)
 
 
 def scratch_bytes(width: int, queries: int, k: int, thread_count: int) -> int:
@@ -91,23 +89,10 @@ def scan(work: Work, table: Tensor, index: QuantizedIndex | None, batch: Sequenc
                 fitting.append(Queries(params, k, taken))
                 filled += weight * len(taken)
             if numbers := numbers[len(taken) :]:
-                _one_pass(work, table, index, fitting)
+                Pass(work, table, index, fitting).run()
                 fitting, filled = [], 0.0
     if fitting:
-        _one_pass(work, table, index, fitting)
-
-
-def _allocate(sizes: Sequence[int]) -> tuple[Tensor, list[Address]]:
-    """One allocation, and where pieces of these sizes start in it, each on a line of its own."""
-    starts = list(accumulate((size + -size % CACHE_LINE for size in sizes), initial=0))
-    memory = np.empty(starts.pop() + CACHE_LINE, np.uint8)
-    first = address_of(memory)
-    first += -first % CACHE_LINE
-    return memory, [first + start for start in starts]
-
-
-def _runs(rows: int, run_blocks: int) -> int:
-    return -(-rows // (run_blocks * BLOCK))
+        Pass(work, table, index, fitting).run()
 
 
 def _scattering_step(runs: int) -> int:
@@ -118,36 +103,37 @@ def _scattering_step(runs: int) -> int:
     return step
 
 
-class _ScanMemory:
-    """The records and scratch of one pass. Kernels know them only by address."""
+class Pass:
+    """One reading of the table. It owns the records and scratch that kernels know by address."""
 
     def __init__(
-        self,
-        table: Tensor,
-        index: QuantizedIndex | None,
-        batch: list[Queries],
-        run_blocks: int,
-        thread_count: int,
+        self, work: Work, table: Tensor, index: QuantizedIndex | None, batch: list[Queries]
     ) -> None:
-        self._queries = query_records(batch)
+        self._work, self._queries = work, query_records(batch)
         (rows, width), count = table.shape, len(self._queries)
+        even = rows // (BLOCK * _RUNS_A_THREAD * work.pool.threads)
+        run_blocks = max(min(_LONGEST_RUN // -(-count // GROUP), even), TUNING.min_run_blocks)
+        runs = -(-rows // (run_blocks * BLOCK))
+        results = sum(each.k * len(each.numbers) for each in batch)
+        self._scoring_cost = results * (_RESULT_COST + width * table.itemsize)
+        if index is None:
+            self._cost = self._scoring_cost + search_cost(rows, width, table.itemsize, count, 0)
+        else:
+            self._cost = self._scoring_cost + index.blocks.size * (1 + count / _CODES_A_BYTE)
+        thread_count = min(work.pool.threads, runs) if work.is_worth_splitting(self._cost) else 1
+
         candidates = sum(candidates_for(each.k) * len(each.numbers) for each in batch)
-        pitch = _operand_bytes(width)
         own = [candidates * CANDIDATE_BYTES, 8 * count, *_thread_scratch(width)]
         # A last group that is short reads on past the last query.
+        pitch = _operand_bytes(width)
         operands, vectors = (count + GROUP) * pitch, count * _vector_bytes(width)
-        self._memory, places = _allocate(
-            [8, operands, operands, pitch, vectors, *own * thread_count]
-        )
-        next_run, coded_queries, float_queries, centre, self._vectors, *owns = places
-
+        places = self._allocate([8, operands, operands, pitch, vectors, *own * thread_count])
+        next_run, coded_queries, float_queries, centre, vectors, *owns = places
         credit = candidates + _RUNS_ON_CREDIT * run_blocks * BLOCK * count
-        starts = range(0, len(owns), len(own))
-        threads = [(_NO_RUN, credit, 0, *owns[at : at + len(own)]) for at in starts]
+        threads = [(-1, credit, 0, *owns[i : i + len(own)]) for i in range(0, len(owns), len(own))]
         self.threads = np.array(threads, record_dtype(Thread))
         self._table = table_record(table, centre if index is None else address_of(index.centre))
-        runs = _runs(rows, run_blocks)
-        record = Scan(
+        self._scan = Scan(
             table=address_of(self._table),
             blocks=NULL if index is None else address_of(index.blocks),
             queries=address_of(self._queries),
@@ -162,52 +148,32 @@ class _ScanMemory:
             threads=address_of(self.threads),
             thread_count=thread_count,
         )
-        self._record = as_array(record)
-        self.record = address_of(self._record)
+        self._record = as_array(self._scan)
+        work.deadline.check()
+        if index is None:
+            find_centre(work, self._scan.table, self.threads["staging"].item(0))
+        block_scan.begin_scan(work, address_of(self._record), vectors, TUNING.spare_candidates)
 
-    def prepare(self, work: Work) -> None:
-        if self._record["blocks"][0] == NULL:
-            find_centre(work, address_of(self._table), self.threads["staging"].item(0))
-        block_scan.begin_scan(work, self.record, self._vectors, TUNING.spare_candidates)
+    def _allocate(self, sizes: Sequence[int]) -> list[Address]:
+        """Gives the addresses of pieces of these sizes, each on a cache line of its own."""
+        starts = list(accumulate((size + -size % CACHE_LINE for size in sizes), initial=0))
+        self._memory = np.empty(starts.pop() + CACHE_LINE, np.uint8)
+        first = address_of(self._memory)
+        return [first + -first % CACHE_LINE + start for start in starts]
 
-    def skip_the_rest(self) -> None:
-        """Makes the other threads stop after the runs that they have taken."""
-        scan = self._record[0]
-        ctypes.c_int64.from_address(int(scan["next_run"])).value = int(scan["runs"])
+    def run(self) -> None:
+        self._work.split(self.scan_on_threads, len(self.threads), self._cost)
+        self._work.split(self._end, len(self.threads), _SCORED_A_RESULT * self._scoring_cost)
 
-
-def _one_pass(
-    work: Work, table: Tensor, index: QuantizedIndex | None, batch: list[Queries]
-) -> None:
-    (rows, width), count = table.shape, sum(len(each.numbers) for each in batch)
-    even = rows // (BLOCK * _RUNS_A_THREAD * work.pool.threads)
-    run_blocks = max(min(_LONGEST_RUN // -(-count // GROUP), even), TUNING.min_run_blocks)
-    results = sum(each.k * len(each.numbers) for each in batch)
-    scoring_cost = results * (_RESULT_COST + width * table.itemsize)
-    if index is None:
-        cost = scoring_cost + search_cost(rows, width, table.itemsize, count, 0)
-    else:
-        cost = scoring_cost + index.blocks.size * (1 + count / _CODES_A_BYTE)
-    thread_count = (
-        min(work.pool.threads, _runs(rows, run_blocks)) if work.is_worth_splitting(cost) else 1
-    )
-    memory = _ScanMemory(table, index, batch, run_blocks, thread_count)
-
-    def scan_on_threads(start: int, stop: int) -> None:
+    def scan_on_threads(self, start: int, stop: int) -> None:
         try:
             for thread in range(start, stop):
-                while block_scan.scan_runs(work, memory.record, thread):
-                    work.deadline.check()
-        except KeyboardInterrupt:
-            memory.skip_the_rest()
+                while block_scan.scan_runs(self._work, address_of(self._record), thread):
+                    self._work.deadline.check()
+        except KeyboardInterrupt:  # The other threads then find no more runs to take.
+            ctypes.c_int64.from_address(self._scan.next_run).value = self._scan.runs
             raise
 
-    def finish(start: int, stop: int) -> None:
-        block_scan.end_scan(
-            work, memory.record, start, count * start // thread_count, count * stop // thread_count
-        )
-
-    work.deadline.check()
-    memory.prepare(work)
-    work.split(scan_on_threads, thread_count, cost)
-    work.split(finish, thread_count, _SCORED_A_RESULT * scoring_cost)
+    def _end(self, start: int, stop: int) -> None:
+        first, last = (len(self._queries) * each // len(self.threads) for each in (start, stop))
+        block_scan.end_scan(self._work, address_of(self._record), start, first, last)
