@@ -15,7 +15,7 @@ from tensorwire._core.values import Column, Value, as_value, is_weak, typed
 from ..kernels.drivers import is_in_gpu_worker, note_column
 from ..ops._stored import StoredColumn
 from ..ops._text import holds_text
-from ..resources.lane import Weight
+from ..resources.lane import Postponed
 from ..resources.work import Work
 from ..store.tables import Snapshot, TableStore
 from .bound_step import BoundStep
@@ -58,23 +58,24 @@ class Execution:
         """The outputs. After an `Interruption`, call again to go on from the step it came in."""
         if self._search:
             self._work.budget.release_to(self._search.held)
-            if self._may_read_columns():  # A request may resume on the event loop after a scan.
-                self._work.lane.require(Weight.LIGHT)
         elif self._work.budget.held != self._held_at_start:
             self._recount()
         try:
             return self._run()
+        except Postponed as wait:
+            wait.may_resume_inline = wait.is_computing and self._is_at_its_last_search()
+            raise
         except MemoryError:
             if is_in_gpu_worker(self._work):  # The CPU may still have room.
                 raise
             raise error("limit_exceeded", "the work does not fit in memory") from None
 
-    def _may_read_columns(self) -> bool:
-        """Whether anything is left to do but finish the current search, and reply with that."""
-        if (outputs := self._program.outputs) is None:
-            return False
+    def _is_at_its_last_search(self) -> bool:
+        """Whether all outputs come from the search under way, so that no column is left to read."""
+        if not self._search or (outputs := self._program.outputs) is None:
+            return bool(self._search)
         current = steps_of(self._program.schedule[self._position])[-1].id
-        return not all(type(each) is FromStep and each.step == current for each in outputs.values())
+        return all(type(each) is FromStep and each.step == current for each in outputs.values())
 
     def _run(self) -> dict[str, Value]:
         program, inputs = self._program, self._inputs

@@ -40,6 +40,8 @@ class Postponed(Interruption):
     def __init__(self, future: Future[Any], is_computing: bool) -> None:
         self.future = future
         self.is_computing = is_computing
+        # Whether what is left after the wait reads no file, and so may run on the event loop.
+        self.may_resume_inline = False
 
 
 class Lane:

@@ -73,7 +73,7 @@ class Lanes:
                     continue
                 except Postponed as interruption:
                     awaited, is_computing = interruption.future, interruption.is_computing
-                    weight = first if is_computing else weight
+                    weight = first if interruption.may_resume_inline else weight
                 await self._wait_out(ticket, awaited, is_computing, work)
                 del awaited
                 weight = min(weight, Weight.LIGHT)  # What is left to do may be little.

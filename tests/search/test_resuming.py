@@ -1,0 +1,54 @@
+"""A served search waits for its scan with no thread, and goes on after its op."""
+
+import threading
+
+import numpy as np
+import pytest
+
+from support.checks import assert_same
+from support.searching import best_of, stored
+from tensorwire import Pipeline
+from tensorwire_service.engine.plan import Plan
+from tensorwire_service.engine.program import Call
+from tensorwire_service.kernels.cpu.search import passes
+from tensorwire_service.ops._declaration import Op
+from tensorwire_service.resources.lane import Postponed, Weight
+from tensorwire_service.resources.limits import Limits
+
+TABLE = np.random.default_rng(0).standard_normal((300, 9), np.float32)
+QUERIES = TABLE[:2]
+WANT = best_of(QUERIES, TABLE, k=3)[1]
+
+
+@pytest.mark.parametrize(
+    ("build", "want", "is_last"),
+    [
+        (lambda p, q, t: p.search(q, t, k=3).indices, WANT, True),
+        (
+            lambda p, q, t: p.topk(p.matmul(q, t, transpose_y=True) * 2, k=3).indices,
+            WANT.values.reshape(2, 3),
+            True,
+        ),
+        (lambda p, q, t: t[p.search(q[0], t, k=3).indices], TABLE[WANT[0]], False),
+    ],
+    ids=["search", "matmul and topk", "a column is read afterwards"],
+)
+def test_no_op_runs_twice(tiny, monkeypatch, build, want, is_last):
+    p, service = Pipeline(), tiny._service
+    p.output(out=build(p, p.input("q"), stored(tiny, TABLE)))
+    called, call, scan, may_scan = [], Op.call, passes.scan, threading.Event()
+    monkeypatch.setattr(Op, "call", lambda op, *rest: called.append(op.name) or call(op, *rest))
+    tiny.run(p, q=QUERIES)
+    uninterrupted, called[:] = [*called], []
+    monkeypatch.setattr(passes, "scan", lambda *given: may_scan.wait(60) and scan(*given))
+
+    work = service.new_work()
+    work.lane.enter(Weight.LIGHT)
+    advance = service.begin(Call(Plan(p.to_dict(), Limits()).program({}), {"q": QUERIES}), work)
+    with pytest.raises(Postponed) as wait:
+        advance()
+    may_scan.set()
+    wait.value.future.result(60)
+    assert wait.value.may_resume_inline == is_last
+    assert_same(advance()["out"], want)
+    assert called == uninterrupted != []
