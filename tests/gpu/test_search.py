@@ -68,7 +68,7 @@ def test_only_a_few_rows_come_back_to_be_scored(gpu):
     assert 0 < moved["out"] < 8 * 100
 
 
-def test_a_query_with_too_many_survivors_is_left_to_the_cpu(gpu):
+def test_a_query_with_too_many_candidates_is_left_to_the_cpu(gpu):
     gpu.tables.put(
         "catalogue", {"vectors": np.ones((9000 if ON_HARDWARE else 1030, 1), np.float32)}, key=""
     )
@@ -108,7 +108,7 @@ def test_a_change_uploads_only_its_rows(gpu, local):
         upsert(7, rows + 9),
     ):
         assert uploaded_after(change) < 1500
-    # Past the end of the int8 copy's last block.
+    # Past the end of the quantized index's last block.
     assert uploaded_after(upsert(*range(2 * rows, 2 * rows + 70))) < 70 * 150
 
 

@@ -1,4 +1,4 @@
-"""The int8 copy: when it is made, how large it is, and that it spares the column."""
+"""The quantized index: when it is made, how large it is, and that it spares the column."""
 
 import numpy as np
 import pytest

@@ -27,7 +27,7 @@ TINY_THRESHOLDS = {
 
 
 def stored(tw, table, name="items"):
-    """A column whose int8 copy is ready."""
+    """A column whose quantized index is ready."""
     tw.tables.put(name, {"vectors": table})
     vectors = column(name, "vectors")
     tw.search(np.zeros(table[0].shape), vectors, k=1)

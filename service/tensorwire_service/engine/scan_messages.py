@@ -11,8 +11,7 @@ import numpy as np
 from tensorwire._core.dtypes import BOOL, Tensor
 from tensorwire._core.ragged import Ragged
 
-from ..kernels.scanning import Locator
-from ..search.params import SearchParams, SearchResult
+from ..search.params import Locator, SearchParams, SearchResult
 
 _ARRAYS = ("queries", "where", "bias", "exclude")
 

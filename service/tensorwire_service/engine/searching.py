@@ -8,11 +8,11 @@ import numpy as np
 
 from tensorwire._core.values import Value
 
-from ..kernels.scanning import Locator, identity_of
+from ..kernels.layout import identity_of
 from ..ops._stored import StoredColumn
 from ..resources.work import Work
 from ..search import planner
-from ..search.params import SearchRequest, SearchResult
+from ..search.params import Locator, SearchRequest, SearchResult
 from ..search.planner import RemoteScanner, SharedScan
 from ..search.tasks import SearchTask
 

@@ -4,8 +4,8 @@ A driver allocates its result within `work.budget`, and stops within about a sec
 `work.deadline`. It changes nothing that it was given, unless it says so, so it can run again.
 """
 
-from collections.abc import Sequence
-from typing import Any, Protocol, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -13,10 +13,19 @@ from tensorwire._core.dtypes import DType, Shape, Tensor
 
 from ..resources.work import Work
 from .layout import EvenSegments, Exclusions, Segments, Weights
-from .scanning import Lineage
 
 # T is a tensor in the backend's own memory. Offsets, lengths and fills stay on the host.
 T = TypeVar("T")
+
+
+class Lineage(NamedTuple):
+    """Lets a copy of one version of a column become a copy of another."""
+
+    # The same object for all the versions that can be compared. It goes when they do.
+    origin: object
+    patches: int
+    # At least the rows that differ from the version that had so many patches and rows, rising.
+    changed_since: Callable[[int, int], Tensor]
 
 
 class Backend(Protocol[T]):

@@ -13,7 +13,7 @@ from tensorwire._core.dtypes import Tensor
 from tensorwire._core.ragged import Ragged
 
 from ..resources.work import Work
-from .backend import Backend, DeviceWork
+from .backend import Backend, DeviceWork, Lineage
 from .cpu import backend as cpu
 from .cpu.indexing import gather, picking, segments
 from .cpu.keys import marks
@@ -29,7 +29,6 @@ from .cpu.pointwise.interpreter import cost_of_an_entry as cost_of_an_entry
 from .cpu.softmax import drivers as softmax
 from .cpu.topk import exclusions, selection
 from .cpu.topk.heaps import Mask as Mask
-from .scanning import Lineage
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -194,3 +194,8 @@ def cut(work: Work, offsets: Tensor, longest: int) -> Pieces | None:
         bounds[part] = starts[part] + shifts[part]
     bounds[-1] = offsets[-1]
     return Pieces(bounds, groups, shifts)
+
+
+def identity_of(x: Tensor) -> object:
+    """The same for views that show the same memory in the same way."""
+    return x.ctypes.data, x.dtype, x.shape, x.strides

@@ -7,8 +7,9 @@ from typing import NamedTuple, Protocol, TypeAlias
 from tensorwire._core.dtypes import DType, Shape, Tensor
 from tensorwire._core.values import Value
 
-from ..kernels.scanning import Lineage, Locator
+from ..kernels.backend import Lineage
 from ..resources.work import Work
+from ..search.params import Locator
 
 Index: TypeAlias = Mapping[str, Tensor]
 

@@ -14,7 +14,7 @@ from ._forecast import Forecast
 from ._indices import positions
 from ._operands import as_ragged, as_tensor, map_entries
 from ._purposes import Purpose
-from ._screen import search_column
+from ._quantized import search_column
 from ._specs import Spec, check_integers
 from ._stored import Sourced
 from .topk import TopK

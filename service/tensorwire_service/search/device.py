@@ -11,9 +11,9 @@ import numpy as np
 
 from tensorwire._core.dtypes import Tensor
 
+from ..kernels.backend import Lineage
 from ..kernels.cpu.search.brute_force import QueryBatch
 from ..kernels.cuda.search import find_candidates
-from ..kernels.scanning import Lineage
 from ..resources.work import Work
 from .params import SearchParams, SearchResult
 from .quantizers import QuantizedIndex

@@ -10,12 +10,25 @@ from tensorwire._core.ragged import Ragged
 
 from ..kernels.cpu.pointwise.drivers import contiguous
 from ..kernels.cpu.search.underflow import with_gradual_underflow
-from ..kernels.scanning import Locator, identity_of
+from ..kernels.layout import identity_of
 from ..resources.work import Work
 from .quantizers import QuantizedIndex
 
 T = TypeVar("T")
 U = TypeVar("U")
+
+
+class Locator(NamedTuple):
+    """Names one version of a stored column to another process."""
+
+    table: str
+    folder: str
+    column: str
+    # How many rows the folder's own files have.
+    first_rows: int
+    # In a keyed table: how often it has been changed since, and the checksum of the last change.
+    patches: int = 0
+    checksum: int = 0
 
 
 def score_dtype(table: DType) -> DType:

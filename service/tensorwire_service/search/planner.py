@@ -11,11 +11,10 @@ from ..kernels.cpu.search.conversion import TABLE_DTYPES as TABLE_DTYPES
 from ..kernels.cpu.search.passes import search_cost as search_cost
 from ..kernels.cpu.search.quantizer import WIDEST as WIDEST
 from ..kernels.cpu.search.quantizer import QuantizedIndex
-from ..kernels.scanning import Locator
 from ..resources.tuning import TUNING
 from ..resources.work import Work
 from .merge import MERGE_BYTES
-from .params import SearchColumn, SearchParams, SearchRequest, SearchResult
+from .params import Locator, SearchColumn, SearchParams, SearchRequest, SearchResult
 from .tasks import SearchTask
 
 # Sorting all rows beats a heap if k is over the first of these, or over one row in the second.

@@ -17,7 +17,7 @@ from tensorwire._core.values import Value
 from ..formats.slicing import slices_within
 from ..ops._keys import KEY_INDEXES
 from ..ops._operands import entries
-from ..ops._screen import SCREEN, range_after_compaction
+from ..ops._quantized import QUANTIZED_INDEX, range_after_compaction
 from ..ops._stored import IndexKind, StoredColumn
 from ..ops._words import WORD_CODES, words_of
 from ..resources.work import Work
@@ -30,7 +30,7 @@ from .log_file import Totals
 from .patches import Patch, with_words
 from .version import Version
 
-_INDEXES = {kind.name: kind for kind in (*KEY_INDEXES, WORD_CODES, SCREEN)}
+_INDEXES = {kind.name: kind for kind in (*KEY_INDEXES, WORD_CODES, QUANTIZED_INDEX)}
 # Changes are carried in batches of about this size.
 _BYTES_AT_ONCE = 2 << 20
 # What recoding holds for an entry of text, besides its string.

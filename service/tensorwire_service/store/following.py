@@ -16,10 +16,11 @@ from tensorwire._core.errors import InvalidRequestError
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value
 
-from ..kernels.scanning import Lineage, Locator
+from ..kernels.backend import Lineage
 from ..ops._stored import Following, Index, IndexKind
 from ..resources.limits import Limits
 from ..resources.work import Work
+from ..search.params import Locator
 from .bookkeeping import ProcessLock
 from .copies import Copies, Copy, Growing, Lease
 from .failures import read_errors

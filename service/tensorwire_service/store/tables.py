@@ -23,11 +23,11 @@ from tensorwire._core.upload.choosing import Choices
 from tensorwire._core.values import Column, Value
 
 from ..formats.contents import Contents
-from ..kernels.scanning import Locator
 from ..ops._stored import StoredColumn
 from ..resources.lane import Lane, Weight
 from ..resources.memory import Ledger
 from ..resources.work import Work
+from ..search.params import Locator
 from . import retirement
 from .changes import Change, KeyedTable, refuse_repeats
 from .columns import OpenTables

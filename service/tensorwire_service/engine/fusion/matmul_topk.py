@@ -18,7 +18,7 @@ from ...kernels.drivers import (
 )
 from ...kernels.layout import Exclusions, repeated
 from ...ops._declaration import Role
-from ...ops._screen import search_column
+from ...ops._quantized import search_column
 from ...ops.topk import Selection, TopK
 from ...resources.tuning import TUNING
 from ...resources.work import Work

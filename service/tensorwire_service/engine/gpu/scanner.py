@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 from tensorwire._core.dtypes import Tensor
 
-from ...kernels.scanning import Locator
 from ...resources.tuning import TUNING
 from ...resources.work import Work
-from ...search.params import SearchParams
+from ...search.params import Locator, SearchParams
 from ...search.planner import WIDEST, RemoteResults, is_large
 from ...search.quantizers import INT8
 from ..scan_messages import Message, pack_searches, unpack_results

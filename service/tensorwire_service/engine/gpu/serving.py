@@ -16,14 +16,14 @@ from ...kernels.cpu import jit
 from ...kernels.cuda import residents, runtime
 from ...kernels.cuda.memory import MEMORY, OverLimit
 from ...kernels.cuda.tensor import DeviceTensor
-from ...kernels.scanning import Locator
 from ...ops._operands import as_tensor
-from ...ops._screen import ALL_ROWS, SCREEN
+from ...ops._quantized import ALL_ROWS, QUANTIZED_INDEX
 from ...resources.deadline import Deadline
 from ...resources.limits import Limits
 from ...resources.pool import Pool
 from ...resources.work import Work
 from ...search.device import search_on_device
+from ...search.params import Locator
 from ...store.folder import Folder
 from ...store.tables import TableStore
 from ..executor import execute
@@ -95,7 +95,7 @@ def _run_scan(
     request: dict[str, Any], inputs: dict[str, Any], tables: TableStore, work: Work
 ) -> tuple[dict[str, Any], Mapping[str, Any]]:
     column = tables.located(Locator(*request["column"]), work)
-    index = (column.index if request["waits"] else column.index_if_ready)(work, SCREEN)
+    index = (column.index if request["waits"] else column.index_if_ready)(work, QUANTIZED_INDEX)
     if index is None:
         return {"results": [False] * len(request["searches"])}, {}
 
@@ -107,7 +107,7 @@ def _run_scan(
 
     table = as_tensor(column.value)
     searches = unpack_searches(Message(request["searches"], inputs), range(len(table)), read)
-    quantized = ALL_ROWS.screen(column.value, index)
+    quantized = ALL_ROWS.view(column.value, index)
     results = pack_results(search_on_device(work, table, quantized, column.lineage, searches))
     return {"results": results.headings}, results.tensors
 

@@ -8,8 +8,8 @@ import numpy as np
 from tensorwire import Pipeline, Ragged
 from tensorwire._core.dtypes import DTYPES
 
+from ...kernels.backend import Lineage
 from ...kernels.layout import NO_ROWS
-from ...kernels.scanning import Lineage
 from ...resources.limits import Limits
 from ...resources.work import Work
 from ...search.device import search_on_device

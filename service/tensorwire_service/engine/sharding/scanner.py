@@ -10,12 +10,11 @@ from typing import Any, NamedTuple, Protocol
 from tensorwire._core.dtypes import Tensor
 from tensorwire._core.errors import error
 
-from ...kernels.scanning import Locator
-from ...ops._screen import RowRange, ranges_of
+from ...ops._quantized import RowRange, ranges_of
 from ...resources.tuning import TUNING
 from ...resources.work import Work
 from ...search.merge import merge
-from ...search.params import SearchParams
+from ...search.params import Locator, SearchParams
 from ...search.planner import RemoteResults
 from ..scan_messages import pack_searches, unpack_results
 from .shard import ShardReply, ShardRequest

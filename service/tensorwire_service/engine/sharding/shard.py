@@ -8,12 +8,12 @@ from typing import NamedTuple
 from tensorwire._core.dtypes import Tensor
 from tensorwire._core.errors import TensorwireError
 
-from ...kernels.scanning import Locator
 from ...ops._operands import as_tensor
-from ...ops._screen import RowRange, search_column
+from ...ops._quantized import RowRange, search_column
 from ...resources.limits import Limits
 from ...resources.pool import Pool
 from ...resources.work import Work
+from ...search.params import Locator
 from ...search.planner import search_together
 from ...store.folder import Folder
 from ...store.tables import TableStore

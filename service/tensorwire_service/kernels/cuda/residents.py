@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import Tensor
 
-from ..scanning import Lineage
+from ..backend import Lineage
 from .memory import MEMORY, Allocation, OverLimit
 from .runtime import return_freed_memory
 

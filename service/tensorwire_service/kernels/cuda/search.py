@@ -10,14 +10,14 @@ from tensorwire._core.dtypes import BOOL, FLOAT32, INT64, DType, Tensor
 from tensorwire._core.ragged import Ragged
 
 from ...resources.work import Work
+from ..backend import Lineage
 from ..cpu.search.bounds import slack_for
 from ..cpu.search.brute_force import QueryBatch
 from ..cpu.search.quantizer import QuantizedIndex
 from ..cpu.simd.blocks import BLOCK
 from ..cpu.simd.floats import LANES
 from ..cpu.topk.exclusions import sorted_exclusions
-from ..layout import NO_ROWS
-from ..scanning import Lineage, identity_of
+from ..layout import NO_ROWS, identity_of
 from . import block_scan
 from .block_scan import BOUND_STRIPES, HEADER_WORDS, NONE, STRIP_WORDS
 from .casts import contiguous, joined

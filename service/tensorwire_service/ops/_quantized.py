@@ -35,7 +35,7 @@ class RowRange(NamedTuple):
         )
         return IndexKind(INT8.NAME + part, self._layout, self._fill, following)
 
-    def screen(self, value: Value, arrays: Index) -> QuantizedIndex:
+    def view(self, value: Value, arrays: Index) -> QuantizedIndex:
         """Views the arrays without their spare blocks."""
         shape, _ = self._layout(value)["blocks"]
         return QuantizedIndex(arrays["centre"], arrays["blocks"][: shape[0]])
@@ -44,14 +44,14 @@ class RowRange(NamedTuple):
         return INT8.layout(*self.of(value).shape)
 
     def _fill(self, work: Work, value: Value, arrays: Index) -> None:
-        table, index = self.of(value), self.screen(value, arrays)
+        table, index = self.of(value), self.view(value, arrays)
         INT8.train(work, table, index)
         INT8.encode(work, table, index)
 
     def _update(self, work: Work, value: Value, arrays: Index, changed: Tensor) -> None:
         rows = self.of(value)
         first, end = changed.searchsorted([self.start, self.start + len(rows)])
-        INT8.encode_rows(work, rows, self.screen(value, arrays), changed[first:end] - self.start)
+        INT8.encode_rows(work, rows, self.view(value, arrays), changed[first:end] - self.start)
 
 
 def ranges_of(first_rows: int, count: int) -> list[RowRange]:
@@ -81,13 +81,13 @@ def _can_follow(first: Value, now: Value) -> bool:
 
 
 ALL_ROWS = RowRange()
-SCREEN = ALL_ROWS.kind
+QUANTIZED_INDEX = ALL_ROWS.kind
 
 
 def search_column(column: StoredColumn, rows: RowRange = ALL_ROWS) -> SearchColumn:
-    def screen(work: Work) -> QuantizedIndex | None:
-        index = column.index_if_ready(work, SCREEN if rows is ALL_ROWS else rows.kind)
-        return None if index is None else rows.screen(column.value, index)
+    def get_index(work: Work) -> QuantizedIndex | None:
+        index = column.index_if_ready(work, QUANTIZED_INDEX if rows is ALL_ROWS else rows.kind)
+        return None if index is None else rows.view(column.value, index)
 
-    # A scan holds the column through `screen`, so no other column can get its id.
-    return SearchColumn(column.subject, id(column), column.locator, screen)
+    # A scan holds the column through `get_index`, so no other column can get its id.
+    return SearchColumn(column.subject, id(column), column.locator, get_index)
