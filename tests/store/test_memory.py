@@ -9,8 +9,8 @@ import pytest
 from support.checks import refused
 from support.stores import embedded_with, open_column, private_bytes
 from tensorwire import Ragged, column
-from tensorwire_service.kernels.cpu.search import choosing
 from tensorwire_service.resources.memory import Claim, Ledger
+from tensorwire_service.resources.tuning import TUNING
 from tensorwire_service.store import private_memory
 
 # A row of 1 KiB, so 16 MiB in all.
@@ -59,8 +59,8 @@ def test_changed_pages_are_claimed_once_and_until_nothing_views_them(opened, tmp
 
 
 def test_the_changed_pages_of_indexes_are_claimed(opened, tmp_path, monkeypatch):
-    monkeypatch.setattr(choosing, "LARGE_COLUMN", 1)
-    monkeypatch.setattr(choosing, "MANY_ROWS", 1)
+    monkeypatch.setattr(TUNING, "min_shared_entries", 1)
+    monkeypatch.setattr(TUNING, "min_shared_rows", 1)
     tw, store, ledger = opened(1 << 30)
     for step in range(4):
         ids = np.arange(step, COUNT + 999, 999)
