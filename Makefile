@@ -19,7 +19,7 @@ bench: .venv/.bench
 	$(BIN)/python benchmarks/run.py $(ARGS)
 
 test-gpu: .venv/.gpu
-	$(BIN)/python -c 'from tensorwire_service.engine.gpu.worker import check_for_gpu; check_for_gpu()'
+	$(BIN)/python -c 'from tensorwire_service.engine.remote.gpu.worker import check_for_gpu; check_for_gpu()'
 	ON_GPU=hardware $(BIN)/pytest tests/gpu tests/ops tests/engine $(ARGS)
 
 bench-gpu: .venv/.gpu .venv/.bench

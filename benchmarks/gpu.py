@@ -17,7 +17,7 @@ from tensorwire import Client, Pipeline, Ragged, column
 from tensorwire_service import Embedded
 from tensorwire_service.engine.program import Call, single_op
 from tensorwire_service.kernels.backend import DeviceWork
-from tensorwire_service.ops._catalog import OPS
+from tensorwire_service.ops.catalog import OPS
 from tensorwire_service.resources.limits import Limits
 from tensorwire_service.runtime.service import Service
 

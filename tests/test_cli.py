@@ -6,7 +6,7 @@ import pytest
 
 from support.checks import assert_same
 from tensorwire_service.frontends.cli import main
-from tensorwire_service.ops._catalog import OPS
+from tensorwire_service.ops.catalog import OPS
 
 
 @pytest.fixture

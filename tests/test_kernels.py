@@ -20,10 +20,10 @@ from tensorwire_service.kernels.cpu.pointwise import drivers as pointwise
 from tensorwire_service.kernels.cpu.pointwise import interpreter
 from tensorwire_service.kernels.cpu.simd import loops
 from tensorwire_service.resources import deadline
-from tensorwire_service.resources.lane import Lane, Postponed, TooHeavy, Weight
+from tensorwire_service.resources.context import Work
 from tensorwire_service.resources.limits import Limits
 from tensorwire_service.resources.pool import Pool
-from tensorwire_service.resources.work import Work
+from tensorwire_service.resources.time_slice import Lane, Postponed, TooHeavy, Weight
 
 
 def test_the_reference_tests_pass_with_bounds_checks_on():
@@ -46,7 +46,7 @@ def test_the_reference_tests_pass_with_bounds_checks_on():
 OVERRUN = """
 import numpy as np
 from tensorwire_service.kernels.cpu.indexing.gather import take
-from tensorwire_service.resources.work import Limits, Pool, Work
+from tensorwire_service.resources.context import Limits, Pool, Work
 take(Work(Pool(1), Limits()), np.zeros((2, 3)), np.array([2]))
 """
 

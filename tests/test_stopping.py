@@ -15,12 +15,12 @@ from tensorwire_service.kernels.cpu.sort import buckets
 from tensorwire_service.kernels.formula import one_operation
 from tensorwire_service.kernels.layout import Segments, Weights
 from tensorwire_service.kernels.ordering import order_of
+from tensorwire_service.resources.context import Work
 from tensorwire_service.resources.deadline import Deadline
-from tensorwire_service.resources.lane import Interruption, Lane, Weight
 from tensorwire_service.resources.limits import Limits
 from tensorwire_service.resources.pool import Pool
+from tensorwire_service.resources.time_slice import Interruption, Lane, Weight
 from tensorwire_service.resources.tuning import TUNING
-from tensorwire_service.resources.work import Work
 
 N = 1 << 16
 THREADS = Pool(3)

@@ -7,9 +7,9 @@ from tensorwire._core.arguments import Several
 from tensorwire._core.values import describe
 from tensorwire_service import Embedded
 from tensorwire_service.formats.json import to_value
-from tensorwire_service.ops._catalog import OPS
-from tensorwire_service.ops._declaration import Op
-from tensorwire_service.ops._reference import argument_rows, example_query, signature
+from tensorwire_service.ops.catalog import OPS
+from tensorwire_service.ops.framework.declaration import Op
+from tensorwire_service.ops.framework.reference import argument_rows, example_query, signature
 
 _INTRODUCTION = """\
 <!-- Written by `make generate`. Do not edit. -->

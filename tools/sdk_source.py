@@ -8,9 +8,9 @@ from itertools import takewhile
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from tensorwire_service.ops._attributes import DTypeName
-from tensorwire_service.ops._catalog import OPS
-from tensorwire_service.ops._declaration import Op
+from tensorwire_service.ops.catalog import OPS
+from tensorwire_service.ops.framework.attributes import DTypeName
+from tensorwire_service.ops.framework.declaration import Op
 
 # Left as text, annotations keep their short names in `help`.
 _IMPORTS = """

@@ -10,19 +10,19 @@ from tensorwire import InvalidRequestError, Pipeline, Ragged, Tensor, column
 from tensorwire._core.values import Column
 from tensorwire_service.engine.bound_step import BoundStep
 from tensorwire_service.engine.executor import execute
-from tensorwire_service.engine.forecasting import ProgramForecast
 from tensorwire_service.engine.plan import Plan
 from tensorwire_service.engine.program import Call, single_op
-from tensorwire_service.ops import _keys
-from tensorwire_service.ops._catalog import OPS
-from tensorwire_service.ops._declaration import Example, Op, op
-from tensorwire_service.ops._forecast import Forecast
-from tensorwire_service.ops._specs import Spec
+from tensorwire_service.engine.shape_inference import ProgramForecast
+from tensorwire_service.ops.catalog import OPS
+from tensorwire_service.ops.framework import keys as _keys
+from tensorwire_service.ops.framework.declaration import Example, Op, op
+from tensorwire_service.ops.framework.inference import Forecast
+from tensorwire_service.ops.framework.tensor_type import Spec
+from tensorwire_service.resources.context import Work
 from tensorwire_service.resources.deadline import Deadline
-from tensorwire_service.resources.lane import INLINE_COST, LIGHT_COST, Lane, TooHeavy, Weight
 from tensorwire_service.resources.limits import Limits
 from tensorwire_service.resources.pool import Pool
-from tensorwire_service.resources.work import Work
+from tensorwire_service.resources.time_slice import INLINE_COST, LIGHT_COST, Lane, TooHeavy, Weight
 
 MIB = 1 << 20
 

@@ -14,8 +14,8 @@ from tensorwire_service.engine import explaining
 from tensorwire_service.engine.bound_step import BoundStep
 from tensorwire_service.engine.plan import Plan
 from tensorwire_service.engine.program import Call
-from tensorwire_service.resources.lane import Interruption, Postponed, TooHeavy, Weight
 from tensorwire_service.resources.limits import Limits
+from tensorwire_service.resources.time_slice import Interruption, Postponed, TooHeavy, Weight
 from tensorwire_service.runtime.service import Service
 
 TABLE = np.random.default_rng(0).normal(size=(4000, 8))

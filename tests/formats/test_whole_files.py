@@ -19,7 +19,7 @@ from tensorwire_service import formats
 from tensorwire_service.formats import arrow_layout, parquet
 from tensorwire_service.formats.inflating import inflated
 from tensorwire_service.resources.budget import Budget
-from tensorwire_service.resources.lane import Lane, TooHeavy, Weight
+from tensorwire_service.resources.time_slice import Lane, TooHeavy, Weight
 
 
 def tensor_message(x):

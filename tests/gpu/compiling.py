@@ -16,7 +16,7 @@ sys.modules["cupy"] = np  # Host arrays stand in for the device's; no kernel run
 np.empty = np.zeros
 dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=(9, 0))
 
-from tensorwire_service.engine.gpu.warming import exercise  # noqa: E402
+from tensorwire_service.engine.remote.gpu.warming import exercise  # noqa: E402
 from tensorwire_service.kernels import cuda  # noqa: E402
 from tensorwire_service.kernels.backend import DeviceWork  # noqa: E402
 from tensorwire_service.kernels.cuda import memory, runtime  # noqa: E402

@@ -5,14 +5,14 @@ import pytest
 
 from tensorwire import Pipeline, Ragged, column
 from tensorwire._core.values import Column
-from tensorwire_service.engine.forecasting import ProgramForecast
-from tensorwire_service.engine.gpu.placement import is_worth_it, stays_here
 from tensorwire_service.engine.plan import Plan
 from tensorwire_service.engine.program import Call, single_op
-from tensorwire_service.ops._catalog import OPS
+from tensorwire_service.engine.remote.gpu.placement import is_worth_it, stays_here
+from tensorwire_service.engine.shape_inference import ProgramForecast
+from tensorwire_service.ops.catalog import OPS
+from tensorwire_service.resources.context import Work
 from tensorwire_service.resources.limits import Limits
 from tensorwire_service.resources.pool import Pool
-from tensorwire_service.resources.work import Work
 
 TABLE = column("items")
 WORK = Work(Pool(4), Limits())

@@ -11,7 +11,7 @@ from tensorwire import Pipeline, Ragged, column
 from tensorwire._core.dtypes import BFLOAT16, DTYPES
 from tensorwire_service.formats import json
 from tensorwire_service.kernels.drivers import Mask, on_host
-from tensorwire_service.ops._catalog import OPS
+from tensorwire_service.ops.catalog import OPS
 from tensorwire_service.resources.limits import Limits
 
 rng = np.random.default_rng(0)

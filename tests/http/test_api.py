@@ -9,7 +9,7 @@ import safetensors.numpy
 
 from support.checks import arrow_bytes, assert_problem, assert_same, npy_bytes, npz_bytes
 from tensorwire_service.formats import ARROW_STREAM, JSON, NPY, NPZ, SAFETENSORS
-from tensorwire_service.ops._catalog import OPS
+from tensorwire_service.ops.catalog import OPS
 
 X = np.float32([[3, 1, 2], [4, 6, 5]])
 AS_JSON = {"accept": "application/json"}

@@ -3,7 +3,7 @@
 import pytest
 
 from support.checks import assert_problem
-from tensorwire_service.ops._catalog import OPS
+from tensorwire_service.ops.catalog import OPS
 
 
 @pytest.fixture(scope="module")

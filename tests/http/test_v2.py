@@ -7,7 +7,7 @@ from support.checks import assert_same
 from tensorwire import Pipeline, Ragged, column
 from tensorwire._core.dtypes import DTYPES
 from tensorwire_service.formats.json import to_value
-from tensorwire_service.ops._catalog import OPS
+from tensorwire_service.ops.catalog import OPS
 
 X = np.float32([[3, 1, 2], [4, 6, 5]])
 

@@ -8,8 +8,8 @@ from tensorwire import Ragged, TensorwireError
 from tensorwire._core.arguments import Several
 from tensorwire._core.values import entries, map_entries
 from tensorwire_service.formats.json import to_value
-from tensorwire_service.ops._catalog import OPS
-from tensorwire_service.ops._text import Treatment
+from tensorwire_service.ops.catalog import OPS
+from tensorwire_service.ops.framework.text import Treatment
 
 CALLS = 150
 

@@ -9,8 +9,8 @@ import pytest
 
 from support.checks import ROOT, assert_same
 from tensorwire import Pipeline, Ragged
-from tensorwire_service.ops._catalog import OPS
-from tensorwire_service.ops._declaration import Op
+from tensorwire_service.ops.catalog import OPS
+from tensorwire_service.ops.framework.declaration import Op
 
 
 def test_each_group_is_listed_once_and_holds_its_files_ops():

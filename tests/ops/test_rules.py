@@ -13,12 +13,12 @@ from tensorwire import Ragged, TensorwireError
 from tensorwire_service.engine.bound_step import BoundStep
 from tensorwire_service.engine.program import single_op
 from tensorwire_service.formats.json import to_value
-from tensorwire_service.ops._catalog import OPS
-from tensorwire_service.ops._reference import attribute_schemas
-from tensorwire_service.ops._specs import RaggedAxis, Spec
+from tensorwire_service.ops.catalog import OPS
+from tensorwire_service.ops.framework.reference import attribute_schemas
+from tensorwire_service.ops.framework.tensor_type import RaggedAxis, Spec
+from tensorwire_service.resources.context import Work
 from tensorwire_service.resources.limits import Limits
 from tensorwire_service.resources.pool import Pool
-from tensorwire_service.resources.work import Work
 from tensorwire_service.search.params import SearchRequest
 from tensorwire_service.search.planner import search_alone
 

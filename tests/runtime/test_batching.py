@@ -12,12 +12,12 @@ import pytest
 
 from support.checks import refused
 from support.servers import eventually
+from tensorwire_service.resources.context import Work
 from tensorwire_service.resources.deadline import Deadline
-from tensorwire_service.resources.lane import Lane, Weight
 from tensorwire_service.resources.limits import Limits
 from tensorwire_service.resources.pool import Pool
-from tensorwire_service.resources.work import Work
-from tensorwire_service.runtime.batching import Batcher
+from tensorwire_service.resources.time_slice import Lane, Weight
+from tensorwire_service.runtime.scan_batcher import Batcher
 
 
 class Task:

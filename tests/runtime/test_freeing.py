@@ -18,9 +18,9 @@ from support.checks import arrow_bytes, npy_bytes, npz_bytes
 from tensorwire._core.errors import TensorwireError, error
 from tensorwire_service.formats.contents import Contents, Entry
 from tensorwire_service.frontends.server.app import create_app
-from tensorwire_service.resources.lane import Lane, Weight
+from tensorwire_service.resources.context import Work
 from tensorwire_service.resources.pool import Pool
-from tensorwire_service.resources.work import Work
+from tensorwire_service.resources.time_slice import Lane, Weight
 from tensorwire_service.runtime.runtime import Runtime
 from tensorwire_service.runtime.settings import Settings
 

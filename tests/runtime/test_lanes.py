@@ -16,8 +16,8 @@ from tensorwire import Pipeline, column
 from tensorwire_service.frontends.server.app import create_app
 from tensorwire_service.kernels.cpu import jit
 from tensorwire_service.kernels.cpu.parallel import regions
-from tensorwire_service.resources.lane import Weight
 from tensorwire_service.resources.memory import Claim, Ledger
+from tensorwire_service.resources.time_slice import Weight
 from tensorwire_service.runtime.settings import Settings
 
 PATIENCE = 120

@@ -15,7 +15,7 @@ from support.strategies import values
 from tensorwire import AsyncClient, Pipeline, Ragged, column
 from tensorwire_service import AsyncEmbedded, Embedded
 from tensorwire_service.formats.json import to_value
-from tensorwire_service.ops._catalog import OPS
+from tensorwire_service.ops.catalog import OPS
 
 
 def call_example(tw, op):

@@ -7,7 +7,7 @@ import pytest
 
 from support.checks import assert_same, refused
 from tensorwire_service.formats import json
-from tensorwire_service.ops._catalog import OPS
+from tensorwire_service.ops.catalog import OPS
 
 
 @pytest.mark.parametrize("op", OPS.values(), ids=list(OPS))

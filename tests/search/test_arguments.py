@@ -12,10 +12,10 @@ from support.searching import METRICS, TABLE_DTYPES, best_of, index_of, searched
 from tensorwire import Pipeline, Ragged
 from tensorwire._core.dtypes import DTYPES
 from tensorwire_service.kernels.cpu.search import block_scan
+from tensorwire_service.resources.context import Work
 from tensorwire_service.resources.deadline import Deadline
 from tensorwire_service.resources.limits import Limits
 from tensorwire_service.resources.pool import Pool
-from tensorwire_service.resources.work import Work
 from tensorwire_service.search.params import score_dtype
 
 TABLE = np.float32([[0, 1], [0.5, 0.5], [2, 0]])

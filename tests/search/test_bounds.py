@@ -18,9 +18,9 @@ from tensorwire_service.kernels.cpu.search import passes
 from tensorwire_service.kernels.cpu.search.collector import NO_ROW, candidates_for
 from tensorwire_service.kernels.cpu.search.records import Candidate
 from tensorwire_service.kernels.cpu.simd.addresses import record_dtype
+from tensorwire_service.resources.context import Work
 from tensorwire_service.resources.limits import Limits
 from tensorwire_service.resources.pool import Pool
-from tensorwire_service.resources.work import Work
 from tensorwire_service.search.params import SearchParams, rounded_queries
 from tensorwire_service.search.tasks import SearchTask
 

@@ -89,7 +89,7 @@ from support import searching
 from support.checks import assert_same
 from tensorwire_service.kernels import drivers
 from tensorwire_service.search.params import score_dtype
-from tensorwire_service.resources.work import Limits, Pool, Work
+from tensorwire_service.resources.context import Limits, Pool, Work
 from tensorwire_service.resources.tuning import TUNING
 for name, value in searching.TINY_THRESHOLDS.items():
     setattr(TUNING, name, value)

@@ -6,9 +6,9 @@ import pytest
 from support.checks import assert_same
 from support.searching import METRICS, best_of, index_of, scores_of, searched, stored
 from tensorwire import Ragged, column
+from tensorwire_service.resources.context import Work
 from tensorwire_service.resources.limits import Limits
 from tensorwire_service.resources.pool import Pool
-from tensorwire_service.resources.work import Work
 from tensorwire_service.search.quantizers import INT8
 
 rng = np.random.default_rng(0)

@@ -11,9 +11,9 @@ from tensorwire import Pipeline
 from tensorwire_service.engine.plan import Plan
 from tensorwire_service.engine.program import Call
 from tensorwire_service.kernels.cpu.search import passes
-from tensorwire_service.ops._declaration import Op
-from tensorwire_service.resources.lane import Postponed, Weight
+from tensorwire_service.ops.framework.declaration import Op
 from tensorwire_service.resources.limits import Limits
+from tensorwire_service.resources.time_slice import Postponed, Weight
 
 TABLE = np.random.default_rng(0).standard_normal((300, 9), np.float32)
 QUERIES = TABLE[:2]

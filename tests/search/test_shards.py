@@ -13,8 +13,8 @@ from support.searching import MAKERS, METRICS, TABLE_DTYPES, best_of, hard_case,
 from support.servers import eventually
 from tensorwire import Pipeline, Ragged, column
 from tensorwire_service import Embedded
-from tensorwire_service.engine.sharding import scanner
-from tensorwire_service.engine.sharding.shard import Shard
+from tensorwire_service.engine.remote.shards import scanner
+from tensorwire_service.engine.remote.shards.shard import Shard
 from tensorwire_service.kernels.cpu.search import passes
 from tensorwire_service.resources.limits import Limits
 

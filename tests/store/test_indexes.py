@@ -14,8 +14,8 @@ from support.stores import Doubling, litter, new_work, open_column, open_store, 
 from tensorwire import column
 from tensorwire._core.errors import invalid_input
 from tensorwire_service import Embedded
-from tensorwire_service.resources.lane import Lane, Postponed, Weight
 from tensorwire_service.resources.memory import Claim, Ledger
+from tensorwire_service.resources.time_slice import Lane, Postponed, Weight
 from tensorwire_service.store import index_file, indexes
 
 NUMBERS = np.arange(5000)

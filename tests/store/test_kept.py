@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from support.stores import new_work, open_column
-from tensorwire_service.ops._quantized import ranges_of
+from tensorwire_service.ops.framework.quantized import ranges_of
 from tensorwire_service.store import columns, compaction, indexes, log, mapping, version
 
 

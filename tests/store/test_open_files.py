@@ -10,7 +10,7 @@ import pytest
 from support.checks import refused
 from support.stores import new_work, open_column, open_store, put
 from tensorwire import Ragged
-from tensorwire_service.resources.lane import Lane, Postponed, TooHeavy, Weight
+from tensorwire_service.resources.time_slice import Lane, Postponed, TooHeavy, Weight
 from tensorwire_service.store import columns, mapping, version
 
 # More than a page, so that it is mapped.

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from support.checks import DATA, npy_bytes, npz_bytes
-from tensorwire_service.ops._catalog import OPS
+from tensorwire_service.ops.catalog import OPS
 
 _NUMBERS = [0, 1, -1, 2, 3, 255, 2**31 - 1, 2**31, 2**40, 2**63 - 1, -(2**63), 2**64, 10**400]
 _VALUES = [

@@ -4,7 +4,7 @@ import os
 from unittest import mock
 
 from tensorwire_service import Embedded
-from tensorwire_service.engine.gpu.worker import GpuWorker
+from tensorwire_service.engine.remote.gpu.worker import GpuWorker
 
 # With ON_GPU=simulator or ON_GPU=hardware, the reference tests run in the GPU worker.
 ON_GPU = os.environ.get("ON_GPU")

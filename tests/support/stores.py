@@ -12,10 +12,10 @@ from tensorwire._core.upload.choosing import Choices
 from tensorwire._core.values import Column, as_value
 from tensorwire_service import Embedded
 from tensorwire_service.formats.contents import Contents, Entry
-from tensorwire_service.ops._stored import IndexKind
+from tensorwire_service.ops.framework.stored import IndexKind
+from tensorwire_service.resources.context import Work
 from tensorwire_service.resources.limits import Limits
 from tensorwire_service.resources.pool import Pool
-from tensorwire_service.resources.work import Work
 from tensorwire_service.runtime.service import Service
 from tensorwire_service.store.conditions import ALWAYS
 from tensorwire_service.store.folder import Folder

@@ -10,8 +10,8 @@ from tensorwire import Pipeline, Ragged
 from tensorwire._core.values import entries, map_entries
 from tensorwire._requests import _FILLS
 from tensorwire_service.formats.json import to_value
-from tensorwire_service.ops._catalog import OPS
-from tensorwire_service.ops._text import Treatment
+from tensorwire_service.ops.catalog import OPS
+from tensorwire_service.ops.framework.text import Treatment
 
 # Alike but for a NUL, a case, a normal form, or one byte beyond those that are hashed at once.
 AWKWARD = ["", "a", "a\0", "a\0b", "A", "é", "e\u0301", "7", "07", "𝄞", "x" * 15, "x" * 14 + "y"]

@@ -21,10 +21,10 @@ from tensorwire._core.values import untyped
 from ..formats import json
 from ..formats.contents import UNNAMED, Contents, Entry
 from ..formats.json_text import expanded
-from ..ops._attributes import from_text
-from ..ops._declaration import Op
-from ..ops._text import takers
-from ..resources.work import Work
+from ..ops.framework.attributes import from_text
+from ..ops.framework.declaration import Op
+from ..ops.framework.text import takers
+from ..resources.context import Work
 from .parameters import as_parameter
 from .plan import Plan
 from .program import Call, FromCaller, Program, column_named, single_op

@@ -11,12 +11,12 @@ from tensorwire._core.errors import TensorwireError, error
 from tensorwire._core.values import Value, describe
 
 from ..kernels.drivers import is_in_gpu_worker, on_host
-from ..ops._forecast import Forecast, Slices
-from ..ops._specs import Spec
-from ..ops._stored import StoredColumn
-from ..ops._text import Treatment, holds_text
-from ..resources.lane import Weight
-from ..resources.work import Work
+from ..ops.framework.inference import Forecast, Slices
+from ..ops.framework.stored import StoredColumn
+from ..ops.framework.tensor_type import Spec
+from ..ops.framework.text import Treatment, holds_text
+from ..resources.context import Work
+from ..resources.time_slice import Weight
 from ..search.params import SearchRequest
 from . import text
 from .program import Step

@@ -13,10 +13,10 @@ from tensorwire._core.text import Text
 from tensorwire._core.values import Column, Value, as_value, is_weak, typed
 
 from ..kernels.drivers import is_in_gpu_worker, note_column
-from ..ops._stored import StoredColumn
-from ..ops._text import holds_text
-from ..resources.lane import Postponed
-from ..resources.work import Work
+from ..ops.framework.stored import StoredColumn
+from ..ops.framework.text import holds_text
+from ..resources.context import Work
+from ..resources.time_slice import Postponed
 from ..store.tables import Snapshot, TableStore
 from .bound_step import BoundStep
 from .intermediates import refusal_for_memory, why_built

@@ -10,9 +10,9 @@ from tensorwire._core.dtypes import NAMES
 from tensorwire._core.values import Value
 
 from ..kernels.drivers import is_in_gpu_worker
-from ..ops._specs import Spec
-from ..resources.lane import Postponed
-from ..resources.work import Work
+from ..ops.framework.tensor_type import Spec
+from ..resources.context import Work
+from ..resources.time_slice import Postponed
 from ..store.tables import TableStore
 from .executor import Execution
 from .intermediates import LARGE_BYTES, why_built

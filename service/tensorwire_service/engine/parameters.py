@@ -18,8 +18,8 @@ from tensorwire._core.numbers import NON_FINITE, untyped_number
 from tensorwire._core.text import Text
 from tensorwire._core.values import Column, Value, entries, spelled_out
 
-from ..ops._attributes import from_text
-from ..resources.work import Work
+from ..ops.framework.attributes import from_text
+from ..resources.context import Work
 from .literals import literal, untyped_string
 from .program import Constant
 

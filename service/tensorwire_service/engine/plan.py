@@ -19,9 +19,9 @@ from tensorwire._core.info import checked_name
 from tensorwire._core.values import Column
 
 from ..formats.json_text import parse
-from ..ops._catalog import find_op
-from ..ops._declaration import Op
-from ..ops._inputs import InputSlot
+from ..ops.catalog import find_op
+from ..ops.framework.declaration import Op
+from ..ops.framework.inputs import InputSlot
 from ..resources.limits import Limits
 from .fusion import fused
 from .literals import FromParameter, written_input

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, TypeAlias
 from tensorwire._core.errors import label
 from tensorwire._core.values import Column
 
-from ..ops._declaration import Op
-from ..ops._inputs import InputSlot, Operand
+from ..ops.framework.declaration import Op
+from ..ops.framework.inputs import InputSlot, Operand
 from .searching import Outcome
 
 

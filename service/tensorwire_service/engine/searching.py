@@ -9,8 +9,8 @@ import numpy as np
 from tensorwire._core.values import Value
 
 from ..kernels.layout import identity_of
-from ..ops._stored import StoredColumn
-from ..resources.work import Work
+from ..ops.framework.stored import StoredColumn
+from ..resources.context import Work
 from ..search import planner
 from ..search.params import Locator, SearchRequest, SearchResult
 from ..search.planner import RemoteScanner, SharedScan

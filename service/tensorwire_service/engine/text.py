@@ -12,10 +12,10 @@ from tensorwire._core.values import Value, entries, map_entries
 
 from ..kernels.drivers import contiguous
 from ..kernels.layout import stretches
-from ..ops._stored import StoredColumn
-from ..ops._text import Treatment, check_text, holds_text, titled
-from ..ops._words import CodeFinder, with_used_words
-from ..resources.work import Work
+from ..ops.framework.dictionary import CodeFinder, with_used_words
+from ..ops.framework.stored import StoredColumn
+from ..ops.framework.text import Treatment, check_text, holds_text, titled
+from ..resources.context import Work
 from .program import Step
 
 

@@ -19,9 +19,9 @@ from tensorwire._core.values import (
 
 from ..kernels.drivers import copied
 from ..kernels.formula import COMPARISONS
-from ..ops._text import Treatment, holds_text
-from ..ops._untyped import strings_as_numbers
-from ..resources.work import Work
+from ..ops.framework.text import Treatment, holds_text
+from ..ops.framework.untyped import strings_as_numbers
+from ..resources.context import Work
 from .program import Constant, Step, flattened
 
 # float64's 0.1 equals no float32, so these round floats that have no dtype to the other side's.

@@ -10,7 +10,7 @@ from tensorwire._core.formats import Chunks
 from tensorwire._core.formats.safetensors import MEDIA_TYPE as SAFETENSORS_TYPE
 
 from ..resources.budget import Budget
-from ..resources.work import Work
+from ..resources.context import Work
 from . import json, npy, npz, safetensors
 from .advice import CONVERSIONS, FORMATS_READ, stranger, table_in_text
 from .contents import Contents, Outputs

@@ -15,7 +15,7 @@ from tensorwire._core.formats import Chunks
 from tensorwire._core.formats import arrow as codec
 
 from ..resources.budget import Budget
-from ..resources.work import Work
+from ..resources.context import Work
 from .arrow_columns import arrow_errors, table_contents
 from .arrow_layout import FILE_SIGNATURE, Layout, file_messages, stream_messages
 from .arrow_metadata import TENSOR, message_at

@@ -27,7 +27,7 @@ from tensorwire._core.upload.choosing import UNNAMED_INDEX
 from tensorwire._core.values import Value
 
 from ..resources.budget import Budget
-from ..resources.work import Work
+from ..resources.context import Work
 from .contents import Contents, Entry, skip_reason
 from .pandas_index import index_levels, range_index
 

@@ -11,7 +11,7 @@ from tensorwire._core.arrow_arrays import storage_type
 from tensorwire._core.dtypes import Tensor
 from tensorwire._core.errors import error, unreadable
 
-from ..resources.work import Work
+from ..resources.context import Work
 from .arrow_metadata import (
     DICTIONARY,
     RECORD_BATCH,

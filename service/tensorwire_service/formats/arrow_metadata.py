@@ -13,7 +13,7 @@ import numpy as np
 from tensorwire._core.dtypes import Tensor
 from tensorwire._core.errors import error
 
-from ..resources.work import Work
+from ..resources.context import Work
 
 MAX_FIELDS = 65_536
 MAX_METADATA_BYTES = 16 << 20

@@ -16,7 +16,7 @@ from tensorwire._core.dtypes import INT64, Tensor
 from tensorwire._core.errors import error
 from tensorwire._core.text import Text, Words
 
-from ..resources.work import Work
+from ..resources.context import Work
 from . import arrow
 from .contents import Outputs
 from .deferred import Deferred, LazyChunks

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from tensorwire._core.errors import error, unreadable
 
-from ..resources.lane import Weight
-from ..resources.work import Work
+from ..resources.context import Work
+from ..resources.time_slice import Weight
 
 _PIECE_BYTES = 1 << 20
 # zlib copies what it has not used of its input whenever a member ends, so that is kept short.

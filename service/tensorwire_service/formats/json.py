@@ -35,7 +35,7 @@ from tensorwire._core.text import Text
 from tensorwire._core.values import Value, untyped
 
 from ..resources.budget import Budget
-from ..resources.work import Work
+from ..resources.context import Work
 from .contents import UNNAMED, Contents, Entry, Outputs
 from .json_arrays import long_tensor
 from .json_text import JsonParser, LongArray, expanded

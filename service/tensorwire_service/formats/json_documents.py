@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from ..resources.context import Work
 from ..resources.limits import Limits
 from ..resources.pool import Pool
-from ..resources.work import Work
 from .json_text import JsonParser, expanded
 
 _ITEMS_AT_ONCE = 8192

@@ -18,7 +18,7 @@ import numpy as np
 from tensorwire._core.errors import TensorwireError, error, label, unreadable
 from tensorwire._core.numbers import exact_number
 
-from ..resources.work import Work
+from ..resources.context import Work
 from .advice import table_in_text
 
 # How much of a request's JSON is parsed at once, and how long a run of items is.

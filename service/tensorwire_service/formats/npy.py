@@ -15,7 +15,7 @@ from tensorwire._core.formats import Chunks
 from tensorwire._core.ragged import Ragged
 
 from ..resources.budget import Budget
-from ..resources.work import Work
+from ..resources.context import Work
 from .contents import UNNAMED, Contents, Entry, Outputs, raw_bytes
 
 SIGNATURE = b"\x93NUMPY"

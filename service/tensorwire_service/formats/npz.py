@@ -20,8 +20,8 @@ from tensorwire._core.formats import Chunks
 from tensorwire._core.formats.keys import flat_keys
 
 from ..resources.budget import Budget
-from ..resources.lane import Weight
-from ..resources.work import Work
+from ..resources.context import Work
+from ..resources.time_slice import Weight
 from . import npy
 from .contents import JOINED_FILES, Contents, Entry, Outputs, pair_ragged, raw_bytes
 

@@ -12,8 +12,8 @@ from tensorwire._core.arrow_arrays import is_text_type, storage_type
 from tensorwire._core.arrow_text import leaf_array, longest_string
 
 from ..resources.budget import Budget
-from ..resources.lane import Weight
-from ..resources.work import Work
+from ..resources.context import Work
+from ..resources.time_slice import Weight
 from .arrow_columns import arrow_errors, table_contents
 from .contents import Contents
 from .parquet_footer import Footer

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 from tensorwire._core.errors import error, unreadable
 
-from ..resources.work import Work
+from ..resources.context import Work
 from .arrow_metadata import MAX_FIELDS, SCHEMA, admit_schema, message_at
 from .contents import JOINED_FILES
 

@@ -15,7 +15,7 @@ from tensorwire._core.ragged import Ragged, value_of
 from tensorwire._core.values import Value
 
 from ..resources.budget import Budget
-from ..resources.work import Work
+from ..resources.context import Work
 from .contents import Contents, Entry, join
 from .table_columns import for_column
 

@@ -7,7 +7,7 @@ from tensorwire._core.formats import SKIPPED, Chunks, safetensors
 from tensorwire._core.ragged import Ragged
 
 from ..resources.budget import Budget
-from ..resources.work import Work
+from ..resources.context import Work
 from .contents import Contents, Entry, Outputs, left_over, pair_ragged
 
 MAX_HEADER_BYTES = 8 << 20

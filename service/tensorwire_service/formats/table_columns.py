@@ -22,7 +22,7 @@ from tensorwire._core.upload.choosing import UNNAMED_INDEX, Choices, refuse_reco
 from tensorwire._core.values import Value
 
 from ..resources.budget import Budget
-from ..resources.work import Work
+from ..resources.context import Work
 from .contents import UNNAMED, Contents, Entry
 from .json import JsonEntry
 from .json_text import LongArray

@@ -24,7 +24,7 @@ from tensorwire._pipeline import PlanLike, origins_of, plan_text, with_origin
 from ..engine.binding import canonical, missing_input
 from ..engine.parameters import as_parameter
 from ..engine.program import Call, Program, single_op
-from ..ops._catalog import find_op
+from ..ops.catalog import find_op
 from ..resources.limits import Limits
 from ..resources.machine import default_data_dir
 from ..runtime.service import Service

@@ -19,7 +19,7 @@ from tensorwire._core.upload.parts import table_parts
 from tensorwire._core.values import Value, spelled_out
 
 from ..formats.contents import Contents
-from ..resources.work import Work
+from ..resources.context import Work
 from ..runtime.service import Service
 from ..store.conditions import Condition
 from ..store.upserting import upsert

@@ -14,7 +14,7 @@ from .. import formats
 from ..formats import parts
 from ..formats.contents import Contents, Entry
 from ..formats.json_text import JsonParser
-from ..resources.work import Work
+from ..resources.context import Work
 from ..store.mapping import mapped
 
 

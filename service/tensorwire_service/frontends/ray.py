@@ -25,7 +25,7 @@ class Replica:
 
     def __serve_build_asgi_app__(self) -> ASGIApp:
         # Proxies import this module too, and have no use for Numba.
-        from ..engine.sharding.scanner import ShardedScanner
+        from ..engine.remote.shards.scanner import ShardedScanner
         from .server.app import create_app
 
         if not os.environ.get(_PROXY_HOOK):

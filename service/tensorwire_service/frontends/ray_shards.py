@@ -11,12 +11,12 @@ from ray.serve.exceptions import RayServeException
 from ray.util.placement_group import placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
+from ..resources.context import Work
 from ..resources.limits import Limits
-from ..resources.work import Work
 from ..runtime.settings import Settings
 
 if TYPE_CHECKING:  # Proxies import this module too, and have no use for Numba.
-    from ..engine.sharding.shard import ShardReply, ShardRequest
+    from ..engine.remote.shards.shard import ShardReply, ShardRequest
 
 _POLL_SECONDS = 0.1
 _UPKEEP_SECONDS = 2
@@ -25,7 +25,7 @@ _NODE_ID_SHOWN = 8
 
 class ShardActor:
     def __init__(self) -> None:
-        from ..engine.sharding.shard import Shard
+        from ..engine.remote.shards.shard import Shard
         from ..kernels.cpu import jit
 
         # The proxy does the listening, and a replica has checked the settings against that.

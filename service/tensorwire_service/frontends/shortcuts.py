@@ -17,9 +17,9 @@ from ..engine.bound_step import by_name
 from ..engine.program import Program
 from ..resources.budget import RequestBudget
 from ..resources.buffers import SMALLEST_KEPT
+from ..resources.context import Work
 from ..resources.limits import Limits
 from ..resources.pool import Pool
-from ..resources.work import Work
 
 SIMPLE_KINDS = frozenset({bool, int, str, type(None)})
 _KEPT = 256

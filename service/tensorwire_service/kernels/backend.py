@@ -11,7 +11,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import DType, Shape, Tensor
 
-from ..resources.work import Work
+from ..resources.context import Work
 from .layout import EvenSegments, Exclusions, Segments, Weights
 
 # T is a tensor in the backend's own memory. Offsets, lengths and fills stay on the host.

@@ -12,7 +12,7 @@ import numpy as np
 from tensorwire._core.dtypes import Tensor
 from tensorwire._core.ragged import Ragged
 
-from ..resources.work import Work
+from ..resources.context import Work
 from .backend import Backend, DeviceWork, Lineage
 from .cpu import backend as cpu
 from .cpu.indexing import gather, picking, segments

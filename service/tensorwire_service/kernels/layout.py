@@ -11,8 +11,8 @@ import numpy as np
 from tensorwire._core.dtypes import INT64, DType, Shape, Tensor
 from tensorwire._core.ragged import offsets_of
 
+from ..resources.context import Work
 from ..resources.tuning import TUNING
-from ..resources.work import Work
 
 NO_ROWS = np.empty(0, INT64)
 

@@ -8,12 +8,12 @@ from tensorwire._core.dtypes import BOOL, DTYPES, DType
 from tensorwire._core.errors import invalid_input
 from tensorwire._core.numbers import Scalar
 
-from ._declaration import Role
-from ._elementwise import Elementwise, applying, floating, result_dtype
-from ._families import Refusal, binary
-from ._forecast import Forecast
-from ._purposes import Purpose
-from ._specs import Spec
+from .framework.declaration import Role
+from .framework.declaring_elementwise import Refusal, binary
+from .framework.elementwise import Elementwise, applying, floating, result_dtype
+from .framework.inference import Forecast
+from .framework.purposes import Purpose
+from .framework.tensor_type import Spec
 
 PURPOSE = Purpose.MATHS
 

@@ -9,16 +9,16 @@ from tensorwire._core.values import Value
 
 from ..kernels.drivers import copied, extent, is_on_device, on_host
 from ..kernels.formula import Refused, one_cast
-from ..resources.work import Work
-from ._attributes import DTypeName
-from ._declaration import Example, op
-from ._elementwise import Elementwise, evaluating
-from ._forecast import Forecast
-from ._indices import locate
-from ._operands import entries, map_entries
-from ._purposes import Purpose
-from ._specs import Spec
-from ._stretches import first_entry
+from ..resources.context import Work
+from .framework.attributes import DTypeName
+from .framework.declaration import Example, op
+from .framework.elementwise import Elementwise, evaluating
+from .framework.indices import locate
+from .framework.inference import Forecast
+from .framework.operands import entries, map_entries
+from .framework.purposes import Purpose
+from .framework.stretches import first_entry
+from .framework.tensor_type import Spec
 
 PURPOSE = Purpose.SHAPES
 

@@ -5,14 +5,14 @@ from tensorwire._core.values import Value
 
 from ..kernels.drivers import pick, pick_from_rows
 from ..kernels.layout import Segments, even_offsets
-from ..resources.work import Work
-from ._declaration import Example, op
-from ._forecast import Forecast, copying
-from ._indices import Mode, row_positions
-from ._operands import as_ragged, row_lengths
-from ._purposes import Purpose
-from ._specs import Spec, check_integers, check_same_batch
-from ._text import moved
+from ..resources.context import Work
+from .framework.declaration import Example, op
+from .framework.indices import Mode, row_positions
+from .framework.inference import Forecast, copying
+from .framework.operands import as_ragged, row_lengths
+from .framework.purposes import Purpose
+from .framework.tensor_type import Spec, check_integers, check_same_batch
+from .framework.text import moved
 
 PURPOSE = Purpose.INDEXING
 

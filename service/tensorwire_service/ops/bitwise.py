@@ -6,11 +6,11 @@ from tensorwire._core.dtypes import BOOL
 from tensorwire._core.errors import invalid_input
 from tensorwire._core.numbers import Scalar
 
-from ._elementwise import Elementwise, applying, result_dtype
-from ._families import binary, unary
-from ._forecast import Forecast
-from ._purposes import Purpose
-from ._specs import Spec
+from .framework.declaring_elementwise import binary, unary
+from .framework.elementwise import Elementwise, applying, result_dtype
+from .framework.inference import Forecast
+from .framework.purposes import Purpose
+from .framework.tensor_type import Spec
 
 PURPOSE = Purpose.LOGIC
 

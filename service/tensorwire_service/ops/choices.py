@@ -7,15 +7,15 @@ from tensorwire._core.numbers import Scalar
 from tensorwire._core.values import Value
 
 from ..kernels.formula import FormulaBuilder, one_cast, operand
-from ..resources.work import Work
-from ._declaration import Example, op
-from ._elementwise import Elementwise, applying, evaluating, result_dtype, typed
-from ._forecast import Forecast
-from ._inputs import Operand
-from ._purposes import Purpose
-from ._specs import Spec
-from ._text import moved
+from ..resources.context import Work
 from .comparisons import as_truth
+from .framework.declaration import Example, op
+from .framework.elementwise import Elementwise, applying, evaluating, result_dtype, typed
+from .framework.inference import Forecast
+from .framework.inputs import Operand
+from .framework.purposes import Purpose
+from .framework.tensor_type import Spec
+from .framework.text import moved
 
 PURPOSE = Purpose.LOGIC
 

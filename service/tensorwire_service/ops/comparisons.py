@@ -8,12 +8,12 @@ from tensorwire._core.dtypes import BOOL, INT64, is_float
 from tensorwire._core.numbers import Scalar
 
 from ..kernels.formula import COMPARISONS, FormulaBuilder, operand
-from ._elementwise import Elementwise, applying, evaluating, result_dtype
-from ._families import binary, unary
-from ._forecast import Forecast
-from ._purposes import Purpose
-from ._specs import Spec
-from ._text import compared
+from .framework.declaring_elementwise import binary, unary
+from .framework.elementwise import Elementwise, applying, evaluating, result_dtype
+from .framework.inference import Forecast
+from .framework.purposes import Purpose
+from .framework.tensor_type import Spec
+from .framework.text import compared
 
 PURPOSE = Purpose.LOGIC
 

@@ -5,13 +5,13 @@ from tensorwire._core.values import Value
 
 from ..kernels.drivers import contiguous, on_host, take, take_runs, true_places
 from ..kernels.layout import running_offsets, tabulated
-from ..resources.work import Work
-from ._declaration import Example, op
-from ._forecast import Forecast
-from ._operands import as_ragged, entries
-from ._purposes import Purpose
-from ._specs import Spec, check_same_batch
-from ._text import moved
+from ..resources.context import Work
+from .framework.declaration import Example, op
+from .framework.inference import Forecast
+from .framework.operands import as_ragged, entries
+from .framework.purposes import Purpose
+from .framework.tensor_type import Spec, check_same_batch
+from .framework.text import moved
 
 PURPOSE = Purpose.INDEXING
 

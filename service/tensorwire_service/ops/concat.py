@@ -7,14 +7,14 @@ from tensorwire._core.values import Value
 
 from ..kernels.drivers import contiguous, joined, take_runs
 from ..kernels.layout import lengths_of, running_offsets
-from ..resources.work import Work
-from ._axis import checked_axis
-from ._declaration import Example, op
-from ._forecast import Forecast, copying
-from ._operands import as_ragged, as_tensor, entries
-from ._purposes import Purpose
-from ._specs import Spec
-from ._text import moved
+from ..resources.context import Work
+from .framework.axis import checked_axis
+from .framework.declaration import Example, op
+from .framework.inference import Forecast, copying
+from .framework.operands import as_ragged, as_tensor, entries
+from .framework.purposes import Purpose
+from .framework.tensor_type import Spec
+from .framework.text import moved
 
 PURPOSE = Purpose.SHAPES
 

@@ -1,13 +1,13 @@
 from tensorwire._core.values import Value
 
-from ..resources.work import Work
-from ._axis import checked_axis
-from ._declaration import Example, op
-from ._forecast import Forecast, view
-from ._operands import entries
-from ._purposes import Purpose
-from ._specs import Spec
-from ._text import moved
+from ..resources.context import Work
+from .framework.axis import checked_axis
+from .framework.declaration import Example, op
+from .framework.inference import Forecast, view
+from .framework.operands import entries
+from .framework.purposes import Purpose
+from .framework.tensor_type import Spec
+from .framework.text import moved
 
 PURPOSE = Purpose.SHAPES
 

@@ -8,14 +8,14 @@ from tensorwire._core.numbers import Scalar
 from tensorwire._core.values import Value
 
 from ..kernels.drivers import extremes
-from ..resources.work import Work
-from ._attributes import Number
-from ._declaration import Example, Role, op
-from ._forecast import Forecast
-from ._operands import entries
-from ._purposes import Purpose
-from ._reductions import How, Reduction, reducing
-from ._specs import Spec
+from ..resources.context import Work
+from .framework.attributes import Number
+from .framework.declaration import Example, Role, op
+from .framework.inference import Forecast
+from .framework.operands import entries
+from .framework.purposes import Purpose
+from .framework.reductions import How, Reduction, reducing
+from .framework.tensor_type import Spec
 
 PURPOSE = Purpose.REDUCING
 

@@ -10,17 +10,17 @@ from tensorwire._core.values import Value
 
 from ..kernels.drivers import contiguous, copied, on_host, take, take_runs
 from ..kernels.layout import running_offsets, tabulated
-from ..resources.work import Work
-from ._axis import checked_axis
-from ._declaration import Example, Role, op
-from ._forecast import ROW_COST, Forecast, copying
-from ._indices import Mode, positions
-from ._operands import as_tensor, entries
-from ._purposes import Purpose
-from ._specs import Spec, check_integers
-from ._text import moved
+from ..resources.context import Work
 from .batch_take import from_each_row
 from .compress import compress, compress_rule
+from .framework.axis import checked_axis
+from .framework.declaration import Example, Role, op
+from .framework.indices import Mode, positions
+from .framework.inference import ROW_COST, Forecast, copying
+from .framework.operands import as_tensor, entries
+from .framework.purposes import Purpose
+from .framework.tensor_type import Spec, check_integers
+from .framework.text import moved
 
 PURPOSE = Purpose.INDEXING
 

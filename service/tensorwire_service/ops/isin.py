@@ -3,17 +3,17 @@ from tensorwire._core.values import Value
 
 from ..kernels import layout
 from ..kernels.drivers import ABSENT, among_close, contiguous
+from ..resources.context import Work
 from ..resources.tuning import TUNING
-from ..resources.work import Work
-from ._declaration import Example, op
-from ._forecast import Forecast
-from ._keys import PROBE_COST, Keys, text_positions
-from ._operands import entries, map_entries
-from ._purposes import Purpose
-from ._specs import Spec
-from ._stored import Sourced
-from ._text import read
-from ._words import followed
+from .framework.declaration import Example, op
+from .framework.dictionary import followed
+from .framework.inference import Forecast
+from .framework.keys import PROBE_COST, Keys, text_positions
+from .framework.operands import entries, map_entries
+from .framework.purposes import Purpose
+from .framework.stored import Sourced
+from .framework.tensor_type import Spec
+from .framework.text import read
 
 PURPOSE = Purpose.INDEXING
 

@@ -3,12 +3,12 @@ from tensorwire._core.ragged import Ragged
 
 from ..kernels.drivers import evaluate
 from ..kernels.formula import one_operation
-from ..resources.work import Work
-from ._declaration import Example, op
-from ._forecast import Forecast, copying
-from ._purposes import Purpose
-from ._specs import Spec
-from ._text import ignored
+from ..resources.context import Work
+from .framework.declaration import Example, op
+from .framework.inference import Forecast, copying
+from .framework.purposes import Purpose
+from .framework.tensor_type import Spec
+from .framework.text import ignored
 
 PURPOSE = Purpose.SEQUENCES
 

@@ -9,18 +9,18 @@ from tensorwire._core.values import Value
 
 from ..kernels.drivers import ABSENT
 from ..kernels.layout import even_offsets, running_offsets, stretches, tabulated
-from ..resources.work import Work
-from ._declaration import Example, op
-from ._forecast import Forecast
-from ._indices import locate, whole_numbers
-from ._keys import PROBE_COST, Keys, text_positions
-from ._operands import entries, map_entries
-from ._purposes import Purpose
-from ._specs import Spec, check_integers
-from ._stored import Sourced
-from ._stretches import first_where
-from ._text import read
-from ._words import followed
+from ..resources.context import Work
+from .framework.declaration import Example, op
+from .framework.dictionary import followed
+from .framework.indices import locate, whole_numbers
+from .framework.inference import Forecast
+from .framework.keys import PROBE_COST, Keys, text_positions
+from .framework.operands import entries, map_entries
+from .framework.purposes import Purpose
+from .framework.stored import Sourced
+from .framework.stretches import first_where
+from .framework.tensor_type import Spec, check_integers
+from .framework.text import read
 
 PURPOSE = Purpose.INDEXING
 

@@ -9,13 +9,13 @@ from tensorwire._core.values import Value
 
 from ..kernels.drivers import contiguous, multiplied
 from ..kernels.results import product_dtype
-from ..resources.work import Work
-from ._broadcast import broadcast_shape
-from ._declaration import Example, Role, op
-from ._forecast import Forecast
-from ._operands import as_tensor, entries
-from ._purposes import Purpose
-from ._specs import Spec
+from ..resources.context import Work
+from .framework.broadcast import broadcast_shape
+from .framework.declaration import Example, Role, op
+from .framework.inference import Forecast
+from .framework.operands import as_tensor, entries
+from .framework.purposes import Purpose
+from .framework.tensor_type import Spec
 
 PURPOSE = Purpose.MATHS
 

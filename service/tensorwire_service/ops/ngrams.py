@@ -12,13 +12,13 @@ from ..kernels.layout import (
     stretches,
     tabulated,
 )
-from ..resources.work import Work
-from ._attributes import PositiveCount
-from ._declaration import Example, op
-from ._forecast import Forecast
-from ._purposes import Purpose
-from ._specs import Spec
-from ._text import moved
+from ..resources.context import Work
+from .framework.attributes import PositiveCount
+from .framework.declaration import Example, op
+from .framework.inference import Forecast
+from .framework.purposes import Purpose
+from .framework.tensor_type import Spec
+from .framework.text import moved
 
 PURPOSE = Purpose.SEQUENCES
 

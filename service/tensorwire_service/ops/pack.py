@@ -3,14 +3,14 @@ from tensorwire._core.ragged import Ragged, merge_batch
 
 from ..kernels.drivers import contiguous, take_runs
 from ..kernels.layout import running_offsets
-from ..resources.work import Work
-from ._attributes import TimeAxis
-from ._declaration import Example, op
-from ._forecast import Forecast
-from ._purposes import Purpose
-from ._specs import Spec
-from ._steps import batch_and_steps, checked_lengths, first_steps
-from ._text import moved
+from ..resources.context import Work
+from .framework.attributes import TimeAxis
+from .framework.declaration import Example, op
+from .framework.inference import Forecast
+from .framework.padding import batch_and_steps, checked_lengths, first_steps
+from .framework.purposes import Purpose
+from .framework.tensor_type import Spec
+from .framework.text import moved
 
 PURPOSE = Purpose.SEQUENCES
 

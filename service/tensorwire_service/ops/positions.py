@@ -2,12 +2,12 @@ from tensorwire._core.dtypes import INT64
 from tensorwire._core.ragged import Ragged
 
 from ..kernels.drivers import step_numbers
-from ..resources.work import Work
-from ._declaration import Example, op
-from ._forecast import Forecast, copying
-from ._purposes import Purpose
-from ._specs import Spec
-from ._text import ignored
+from ..resources.context import Work
+from .framework.declaration import Example, op
+from .framework.inference import Forecast, copying
+from .framework.purposes import Purpose
+from .framework.tensor_type import Spec
+from .framework.text import ignored
 
 PURPOSE = Purpose.SEQUENCES
 

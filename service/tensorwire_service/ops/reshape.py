@@ -4,13 +4,13 @@ from tensorwire._core.dtypes import Shape, Tensor, checked_shape
 from tensorwire._core.errors import invalid_attribute
 
 from ..kernels.drivers import contiguous
-from ..resources.work import Work
-from ._attributes import Sizes
-from ._declaration import Example, op
-from ._forecast import Forecast, view
-from ._purposes import Purpose
-from ._specs import Spec
-from ._text import moved
+from ..resources.context import Work
+from .framework.attributes import Sizes
+from .framework.declaration import Example, op
+from .framework.inference import Forecast, view
+from .framework.purposes import Purpose
+from .framework.tensor_type import Spec
+from .framework.text import moved
 
 PURPOSE = Purpose.SHAPES
 

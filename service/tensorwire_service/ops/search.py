@@ -5,18 +5,18 @@ from tensorwire._core.errors import invalid_input
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value
 
-from ..resources.work import Work
+from ..resources.context import Work
 from ..search.params import SearchParams, SearchRequest, SearchResult, rounded_queries, score_dtype
 from ..search.planner import TABLE_DTYPES, is_large, search_cost
-from ._attributes import Count
-from ._declaration import Example, Role, op
-from ._forecast import Forecast
-from ._indices import positions
-from ._operands import as_ragged, as_tensor, map_entries
-from ._purposes import Purpose
-from ._quantized import search_column
-from ._specs import Spec, check_integers
-from ._stored import Sourced
+from .framework.attributes import Count
+from .framework.declaration import Example, Role, op
+from .framework.indices import positions
+from .framework.inference import Forecast
+from .framework.operands import as_ragged, as_tensor, map_entries
+from .framework.purposes import Purpose
+from .framework.quantized import search_column
+from .framework.stored import Sourced
+from .framework.tensor_type import Spec, check_integers
 from .topk import TopK
 
 PURPOSE = Purpose.RANKING

@@ -7,16 +7,16 @@ from tensorwire._core.values import Value
 
 from ..kernels.drivers import contiguous, take
 from ..kernels.layout import running_offsets, stretches, tabulated
-from ..resources.work import Work
-from ._attributes import Fill, TimeAxis
-from ._declaration import Example, op
-from ._forecast import Forecast, copying
-from ._operands import as_tensor, scalar_as
-from ._purposes import Purpose
-from ._reductions import fill_empty_rows
-from ._specs import Spec
-from ._steps import batch_and_steps, checked_lengths, first_steps
-from ._text import moved
+from ..resources.context import Work
+from .framework.attributes import Fill, TimeAxis
+from .framework.declaration import Example, op
+from .framework.inference import Forecast, copying
+from .framework.operands import as_tensor, scalar_as
+from .framework.padding import batch_and_steps, checked_lengths, first_steps
+from .framework.purposes import Purpose
+from .framework.reductions import fill_empty_rows
+from .framework.tensor_type import Spec
+from .framework.text import moved
 
 PURPOSE = Purpose.SEQUENCES
 

@@ -4,15 +4,15 @@ from tensorwire._core.values import Value
 
 from ..kernels.drivers import reverse, time_major
 from ..kernels.layout import lengths_of
-from ..resources.work import Work
-from ._attributes import TimeAxis
-from ._declaration import Example, op
-from ._forecast import Forecast, copying
-from ._operands import as_ragged, as_tensor
-from ._purposes import Purpose
-from ._specs import Spec
-from ._steps import batch_and_steps, checked_lengths
-from ._text import moved
+from ..resources.context import Work
+from .framework.attributes import TimeAxis
+from .framework.declaration import Example, op
+from .framework.inference import Forecast, copying
+from .framework.operands import as_ragged, as_tensor
+from .framework.padding import batch_and_steps, checked_lengths
+from .framework.purposes import Purpose
+from .framework.tensor_type import Spec
+from .framework.text import moved
 
 PURPOSE = Purpose.SEQUENCES
 

@@ -1,12 +1,12 @@
 from tensorwire._core.dtypes import Tensor
 from tensorwire._core.ragged import Ragged
 
-from ..resources.work import Work
-from ._declaration import Example, op
-from ._forecast import Forecast, view
-from ._purposes import Purpose
-from ._specs import Spec
-from ._text import moved
+from ..resources.context import Work
+from .framework.declaration import Example, op
+from .framework.inference import Forecast, view
+from .framework.purposes import Purpose
+from .framework.tensor_type import Spec
+from .framework.text import moved
 
 PURPOSE = Purpose.SEQUENCES
 

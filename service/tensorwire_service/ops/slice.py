@@ -5,14 +5,14 @@ from tensorwire._core.values import Value
 
 from ..kernels.drivers import take_runs
 from ..kernels.layout import running_offsets, tabulated
-from ..resources.work import Work
-from ._axis import checked_axis
-from ._declaration import Example, op
-from ._forecast import ROW_COST, Forecast, view
-from ._operands import map_entries
-from ._purposes import Purpose
-from ._specs import Spec
-from ._text import moved
+from ..resources.context import Work
+from .framework.axis import checked_axis
+from .framework.declaration import Example, op
+from .framework.inference import ROW_COST, Forecast, view
+from .framework.operands import map_entries
+from .framework.purposes import Purpose
+from .framework.tensor_type import Spec
+from .framework.text import moved
 
 PURPOSE = Purpose.INDEXING
 

@@ -10,14 +10,14 @@ from tensorwire._core.values import Value
 
 from ..kernels.drivers import along_fibers, contiguous, fiber_totals
 from ..kernels.results import sum_dtype
-from ..resources.work import Work
-from ._axis import Along
-from ._declaration import Example, op
-from ._elementwise import floating
-from ._forecast import Forecast
-from ._operands import entries
-from ._purposes import Purpose
-from ._specs import Spec
+from ..resources.context import Work
+from .framework.axis import Along
+from .framework.declaration import Example, op
+from .framework.elementwise import floating
+from .framework.inference import Forecast
+from .framework.operands import entries
+from .framework.purposes import Purpose
+from .framework.tensor_type import Spec
 
 PURPOSE = Purpose.ALONG_AN_AXIS
 

@@ -4,12 +4,12 @@ from tensorwire._core.dtypes import INT64, DType
 from tensorwire._core.values import Value
 
 from ..kernels import drivers
-from ..resources.work import Work
-from ._axis import Along
-from ._declaration import Example, Role, op
-from ._forecast import Forecast
-from ._purposes import Purpose
-from ._specs import Spec
+from ..resources.context import Work
+from .framework.axis import Along
+from .framework.declaration import Example, Role, op
+from .framework.inference import Forecast
+from .framework.purposes import Purpose
+from .framework.tensor_type import Spec
 
 PURPOSE = Purpose.RANKING
 

@@ -4,13 +4,13 @@ from tensorwire._core.dtypes import Tensor, promote
 from tensorwire._core.errors import invalid_input
 
 from ..kernels.drivers import joined
-from ..resources.work import Work
-from ._axis import checked_axis
-from ._declaration import Example, op
-from ._forecast import Forecast, copying
-from ._purposes import Purpose
-from ._specs import Spec
-from ._text import moved
+from ..resources.context import Work
+from .framework.axis import checked_axis
+from .framework.declaration import Example, op
+from .framework.inference import Forecast, copying
+from .framework.purposes import Purpose
+from .framework.tensor_type import Spec
+from .framework.text import moved
 
 PURPOSE = Purpose.SHAPES
 

@@ -5,13 +5,13 @@ from tensorwire._core.values import Value
 
 from ..kernels.drivers import sums
 from ..kernels.results import sum_dtype
-from ..resources.work import Work
-from ._attributes import Number
-from ._declaration import Example, Role, op
-from ._forecast import Forecast
-from ._purposes import Purpose
-from ._reductions import Reduction, reducing
-from ._specs import Spec
+from ..resources.context import Work
+from .framework.attributes import Number
+from .framework.declaration import Example, Role, op
+from .framework.inference import Forecast
+from .framework.purposes import Purpose
+from .framework.reductions import Reduction, reducing
+from .framework.tensor_type import Spec
 
 PURPOSE = Purpose.REDUCING
 

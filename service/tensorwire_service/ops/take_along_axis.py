@@ -10,16 +10,16 @@ from tensorwire._core.values import Value
 
 from ..kernels.drivers import apply_into, contiguous, on_host, pick, pick_from_rows, take
 from ..kernels.layout import even_offsets, repeated
-from ..resources.work import Work
-from ._axis import Along, checked_axis
-from ._broadcast import Alignment, aligned, broadcast_shape
-from ._declaration import Example, op
-from ._forecast import Forecast, copying
-from ._indices import positions, row_positions
-from ._operands import as_ragged, as_tensor, entries, map_entries, row_lengths
-from ._purposes import Purpose
-from ._specs import Spec, check_integers, check_same_batch
-from ._text import moved
+from ..resources.context import Work
+from .framework.axis import Along, checked_axis
+from .framework.broadcast import Alignment, aligned, broadcast_shape
+from .framework.declaration import Example, op
+from .framework.indices import positions, row_positions
+from .framework.inference import Forecast, copying
+from .framework.operands import as_ragged, as_tensor, entries, map_entries, row_lengths
+from .framework.purposes import Purpose
+from .framework.tensor_type import Spec, check_integers, check_same_batch
+from .framework.text import moved
 
 PURPOSE = Purpose.INDEXING
 

@@ -16,17 +16,17 @@ from ..kernels.drivers import (
     sorted_exclusions,
 )
 from ..kernels.layout import Exclusions, lengths_of, running_offsets, stretches
-from ..resources.work import Work
-from ._attributes import Count
-from ._axis import Along
-from ._broadcast import Beside, beside
-from ._declaration import Example, Role, op
-from ._forecast import Forecast
-from ._indices import row_positions
-from ._operands import as_ragged, as_tensor, map_entries
-from ._purposes import Purpose
-from ._specs import Spec, check_integers, check_same_batch
-from ._stretches import first_where
+from ..resources.context import Work
+from .framework.attributes import Count
+from .framework.axis import Along
+from .framework.broadcast import Beside, beside
+from .framework.declaration import Example, Role, op
+from .framework.indices import row_positions
+from .framework.inference import Forecast
+from .framework.operands import as_ragged, as_tensor, map_entries
+from .framework.purposes import Purpose
+from .framework.stretches import first_where
+from .framework.tensor_type import Spec, check_integers, check_same_batch
 
 PURPOSE = Purpose.RANKING
 

@@ -3,14 +3,14 @@ import numpy as np
 from tensorwire._core.errors import invalid_attribute
 from tensorwire._core.values import Value
 
-from ..resources.work import Work
-from ._attributes import Axes
-from ._declaration import Example, Role, op
-from ._forecast import Forecast, view
-from ._operands import as_tensor, map_entries
-from ._purposes import Purpose
-from ._specs import Spec
-from ._text import moved
+from ..resources.context import Work
+from .framework.attributes import Axes
+from .framework.declaration import Example, Role, op
+from .framework.inference import Forecast, view
+from .framework.operands import as_tensor, map_entries
+from .framework.purposes import Purpose
+from .framework.tensor_type import Spec
+from .framework.text import moved
 
 PURPOSE = Purpose.SHAPES
 

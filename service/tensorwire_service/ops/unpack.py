@@ -8,14 +8,14 @@ from tensorwire._core.ragged import Ragged
 
 from ..kernels.drivers import pad, real_steps
 from ..kernels.layout import tabulated
-from ..resources.work import Work
-from ._attributes import Count, Fill
-from ._declaration import Example, op
-from ._forecast import Forecast
-from ._operands import scalar_as
-from ._purposes import Purpose
-from ._specs import Spec
-from ._text import moved
+from ..resources.context import Work
+from .framework.attributes import Count, Fill
+from .framework.declaration import Example, op
+from .framework.inference import Forecast
+from .framework.operands import scalar_as
+from .framework.purposes import Purpose
+from .framework.tensor_type import Spec
+from .framework.text import moved
 
 PURPOSE = Purpose.SEQUENCES
 

@@ -6,14 +6,14 @@ from tensorwire._core.dtypes import Tensor
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value
 
-from ..resources.work import Work
-from ._axis import checked_axis
-from ._declaration import Example, op
-from ._forecast import TENSOR_COST, Forecast, Slices
-from ._operands import as_tensor
-from ._purposes import Purpose
-from ._specs import Spec
-from ._text import moved
+from ..resources.context import Work
+from .framework.axis import checked_axis
+from .framework.declaration import Example, op
+from .framework.inference import TENSOR_COST, Forecast, Slices
+from .framework.operands import as_tensor
+from .framework.purposes import Purpose
+from .framework.tensor_type import Spec
+from .framework.text import moved
 
 PURPOSE = Purpose.SHAPES
 

@@ -9,9 +9,9 @@ from tensorwire._core.errors import error
 from tensorwire._core.text import Words
 
 from .buffers import BUFFERS, SMALLEST_KEPT
-from .lane import INLINE_COST, Lane, Weight
 from .limits import Limits
 from .memory import Claim
+from .time_slice import INLINE_COST, Lane, Weight
 
 
 class Budget:

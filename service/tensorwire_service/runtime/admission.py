@@ -11,7 +11,7 @@ from time import perf_counter
 
 from ..resources.memory import Claim, Ledger
 from .queues import Queue
-from .ticket import QUEUE, Ticket
+from .request_context import QUEUE, Ticket
 
 # A connection's own buffers hold more than this, so a body's first bytes need no claim.
 UNCLAIMED_BYTES = 1 << 16

@@ -13,10 +13,10 @@ from time import monotonic
 from typing import Any
 
 from .. import formats
-from ..engine.gpu.worker import GpuWorker, NoGpu
+from ..engine.remote.gpu.worker import GpuWorker, NoGpu
 from ..kernels.cpu import jit
 from ..kernels.cpu.parallel import blas
-from ..ops._catalog import OPS
+from ..ops.catalog import OPS
 from ..resources import allocator
 from .metrics import Metrics
 from .service import Service

@@ -14,9 +14,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from tensorwire._core.dtypes import Tensor
 from tensorwire._core.errors import CODES
 
-from ..engine.gpu.worker import FALLBACKS, GpuWorker
-from ..ops._catalog import OPS
-from .ticket import GONE, PHASES, Ticket
+from ..engine.remote.gpu.worker import FALLBACKS, GpuWorker
+from ..ops.catalog import OPS
+from .request_context import GONE, PHASES, Ticket
 
 GAUGES = {
     "requests_in_flight": "Requests being received, computed or answered.",

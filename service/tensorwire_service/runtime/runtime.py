@@ -11,20 +11,20 @@ from tensorwire._core.values import Value
 
 from ..engine.program import Call
 from ..resources import allocator
-from ..resources.lane import Weight
+from ..resources.context import Work
 from ..resources.limits import Limits
 from ..resources.memory import Claim, Ledger
-from ..resources.work import Work
+from ..resources.time_slice import Weight
 from .access import Access
 from .admission import Admission
-from .lanes import Lanes
 from .lifecycle import Lifecycle
 from .metrics import Metrics
 from .queues import Queue
+from .request_context import Ticket
+from .scheduler import Lanes
 from .service import Service
 from .settings import Settings
 from .stages import Stages
-from .ticket import Ticket
 
 T = TypeVar("T")
 

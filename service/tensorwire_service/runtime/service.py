@@ -11,25 +11,25 @@ from tensorwire._core.values import Value
 
 from ..engine.executor import Execution
 from ..engine.explaining import ExplainedExecution
-from ..engine.gpu.placement import goes_to_gpu
-from ..engine.gpu.scanner import GpuScanner
-from ..engine.gpu.worker import GpuWorker
 from ..engine.plan import Plan, packed, plan_from
 from ..engine.program import Call
+from ..engine.remote.gpu.placement import goes_to_gpu
+from ..engine.remote.gpu.scanner import GpuScanner
+from ..engine.remote.gpu.worker import GpuWorker
 from ..engine.searching import Scans
-from ..resources.lane import Weight
+from ..resources.context import Work
 from ..resources.limits import Limits
 from ..resources.memory import Claim, Ledger
 from ..resources.pool import Pool
-from ..resources.work import Work
+from ..resources.time_slice import Weight
 from ..search.planner import RemoteScanner
 from ..store.conditions import ALWAYS, Condition
 from ..store.folder import Folder
 from ..store.pipelines import PipelineStore, plan_in, version_of
 from ..store.retirement import GRACE_SECONDS
 from ..store.tables import TableStore
-from .batching import Batcher
 from .plan_cache import PlanCache
+from .scan_batcher import Batcher
 
 _PLAN_CACHE_BYTES = 64 << 20
 # With little memory, plans get this fraction of it.

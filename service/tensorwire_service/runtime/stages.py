@@ -10,10 +10,10 @@ from tensorwire._core.values import Value
 
 from ..engine.program import Call
 from ..kernels.drivers import contiguous
-from ..resources.lane import INLINE_COST
-from ..resources.work import Work
+from ..resources.context import Work
+from ..resources.time_slice import INLINE_COST
+from .request_context import COMPUTE, DECODE, ENCODE, Ticket
 from .service import Service
-from .ticket import COMPUTE, DECODE, ENCODE, Ticket
 
 T = TypeVar("T")
 

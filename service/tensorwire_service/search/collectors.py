@@ -12,8 +12,8 @@ from ..kernels.cpu.indexing.gather import pick
 from ..kernels.cpu.search.collector import NO_ROW
 from ..kernels.cpu.topk.selection import best_entries
 from ..kernels.layout import Segments, even_offsets, running_offsets
+from ..resources.context import Work
 from ..resources.tuning import TUNING
-from ..resources.work import Work
 from .params import SearchParams, SearchResult
 
 

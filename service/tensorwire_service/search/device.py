@@ -14,7 +14,7 @@ from tensorwire._core.dtypes import Tensor
 from ..kernels.backend import Lineage
 from ..kernels.cpu.search.brute_force import QueryBatch
 from ..kernels.cuda.search import find_candidates
-from ..resources.work import Work
+from ..resources.context import Work
 from .params import SearchParams, SearchResult
 from .quantizers import QuantizedIndex
 from .tasks import SearchTask

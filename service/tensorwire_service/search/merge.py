@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..resources.work import Work
+from ..resources.context import Work
 from .collectors import TopKCollector
 from .params import SearchParams, SearchResult
 

@@ -11,7 +11,7 @@ from tensorwire._core.ragged import Ragged
 from ..kernels.cpu.pointwise.drivers import contiguous
 from ..kernels.cpu.search.underflow import with_gradual_underflow
 from ..kernels.layout import identity_of
-from ..resources.work import Work
+from ..resources.context import Work
 from .quantizers import QuantizedIndex
 
 T = TypeVar("T")

@@ -11,8 +11,8 @@ from ..kernels.cpu.search.conversion import TABLE_DTYPES as TABLE_DTYPES
 from ..kernels.cpu.search.passes import search_cost as search_cost
 from ..kernels.cpu.search.quantizer import WIDEST as WIDEST
 from ..kernels.cpu.search.quantizer import QuantizedIndex
+from ..resources.context import Work
 from ..resources.tuning import TUNING
-from ..resources.work import Work
 from .merge import MERGE_BYTES
 from .params import Locator, SearchColumn, SearchParams, SearchRequest, SearchResult
 from .tasks import SearchTask

@@ -6,7 +6,7 @@ from tensorwire._core.dtypes import DType, Shape, Tensor
 
 from ..kernels.cpu.search import quantizer as int8
 from ..kernels.cpu.search.quantizer import QuantizedIndex as QuantizedIndex
-from ..resources.work import Work
+from ..resources.context import Work
 
 
 class Quantizer(Protocol):

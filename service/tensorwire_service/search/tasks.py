@@ -9,7 +9,7 @@ from ..kernels.cpu.search.conversion import DTYPE_CODES
 from ..kernels.cpu.search.filters import SEED, excluded_sets
 from ..kernels.cpu.search.records import METRICS, Params, Queries, as_array
 from ..kernels.cpu.simd.addresses import NULL, address_of
-from ..resources.work import Work
+from ..resources.context import Work
 from .collectors import TopKCollector
 from .params import SearchParams
 

@@ -23,7 +23,7 @@ from tensorwire._core.errors import error
 
 from ..formats import npy
 from ..resources.budget import Budget
-from ..resources.work import Work
+from ..resources.context import Work
 from . import fs
 from .files import write_all
 from .folder import Folder

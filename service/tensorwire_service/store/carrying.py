@@ -15,12 +15,12 @@ from tensorwire._core.text import Words
 from tensorwire._core.values import Value
 
 from ..formats.slicing import slices_within
-from ..ops._keys import KEY_INDEXES
-from ..ops._operands import entries
-from ..ops._quantized import QUANTIZED_INDEX, range_after_compaction
-from ..ops._stored import IndexKind, StoredColumn
-from ..ops._words import WORD_CODES, words_of
-from ..resources.work import Work
+from ..ops.framework.dictionary import WORD_CODES, words_of
+from ..ops.framework.keys import KEY_INDEXES
+from ..ops.framework.operands import entries
+from ..ops.framework.quantized import QUANTIZED_INDEX, range_after_compaction
+from ..ops.framework.stored import IndexKind, StoredColumn
+from ..resources.context import Work
 from . import log_file
 from .columns import OpenTables
 from .dictionary import encoded_for

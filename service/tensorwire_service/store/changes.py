@@ -25,11 +25,11 @@ from ..formats.contents import UNNAMED, Contents, Entry
 from ..formats.json import JsonEntry
 from ..formats.table_columns import for_column, named_columns
 from ..kernels.drivers import ABSENT
-from ..ops._keys import Keys
-from ..ops._operands import entries
-from ..ops._stored import Sourced, StoredColumn
-from ..ops._untyped import strings_as_numbers
-from ..resources.work import Work
+from ..ops.framework.keys import Keys
+from ..ops.framework.operands import entries
+from ..ops.framework.stored import Sourced, StoredColumn
+from ..ops.framework.untyped import strings_as_numbers
+from ..resources.context import Work
 from .conforming import check_keys, conformed, dtype_of, refuse_text, required_text
 from .dictionary import encoded_for
 from .manifest import Manifest

@@ -14,8 +14,8 @@ from tensorwire._core.ragged import Ragged
 from tensorwire._core.text import Text
 from tensorwire._core.values import Value
 
-from ..ops._operands import entries
-from ..resources.work import Work
+from ..ops.framework.operands import entries
+from ..resources.context import Work
 from .array_file import ArrayFile, Quota
 from .dictionary import Dictionary
 from .folder import Folder

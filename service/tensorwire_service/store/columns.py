@@ -11,11 +11,11 @@ from cachetools import LRUCache
 
 from tensorwire._core.errors import ServerError, label
 
-from ..ops._stored import StoredColumn
+from ..ops.framework.stored import StoredColumn
+from ..resources.context import Work
 from ..resources.deadline import Deadline
-from ..resources.lane import Lane
 from ..resources.machine import usable_memory
-from ..resources.work import Work
+from ..resources.time_slice import Lane
 from .bookkeeping import BOOKKEEPING
 from .failures import READ_FAILURES
 from .following import History

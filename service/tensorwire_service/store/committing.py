@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from tensorwire._core.errors import ServerError, TensorwireError, error, invalid_input
 
-from ..ops._stored import StoredColumn
-from ..resources.work import Work
+from ..ops.framework.stored import StoredColumn
+from ..resources.context import Work
 from . import fs, log_file, retirement
 from .changes import Change, KeyedTable
 from .failures import READ_FAILURES, SHORT_OF_SPACE, unreadable_table

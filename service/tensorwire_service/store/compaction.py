@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from mmap import PAGESIZE
 from time import monotonic, sleep
 
+from ..resources.context import Work
 from ..resources.deadline import Deadline
 from ..resources.limits import Limits
 from ..resources.memory import Claim
-from ..resources.work import Work
 from .bookkeeping import BOOKKEEPING
 from .columns import OpenTables
 from .folder import Folder, Taken

@@ -21,9 +21,9 @@ from tensorwire._core.ragged import Ragged
 from tensorwire._core.text import Text
 from tensorwire._core.values import Value, as_text, describe
 
-from ..ops._operands import as_ragged, entries, map_entries
-from ..ops._untyped import strings_as_numbers
-from ..resources.work import Work
+from ..ops.framework.operands import as_ragged, entries, map_entries
+from ..ops.framework.untyped import strings_as_numbers
+from ..resources.context import Work
 from .manifest import StoredColumn
 from .patches import with_words, without_words
 

@@ -13,10 +13,10 @@ from tensorwire._core.values import Value
 from ..formats.slicing import code_runs
 from ..kernels.cpu.keys.word_index import WordIndex
 from ..kernels.drivers import ABSENT
-from ..ops._operands import entries, map_entries
-from ..ops._stored import StoredColumn
-from ..ops._words import CodeFinder, distinct, followed
-from ..resources.work import Work
+from ..ops.framework.dictionary import CodeFinder, distinct, followed
+from ..ops.framework.operands import entries, map_entries
+from ..ops.framework.stored import StoredColumn
+from ..resources.context import Work
 from .array_file import ArrayFile
 from .folder import Folder
 from .manifest import StoredWords

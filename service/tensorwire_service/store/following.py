@@ -17,9 +17,9 @@ from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value
 
 from ..kernels.backend import Lineage
-from ..ops._stored import Following, Index, IndexKind
+from ..ops.framework.stored import Following, Index, IndexKind
+from ..resources.context import Work
 from ..resources.limits import Limits
-from ..resources.work import Work
 from ..search.params import Locator
 from .bookkeeping import ProcessLock
 from .copies import Copies, Copy, Growing, Lease

@@ -15,7 +15,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import DType, Shape, Tensor
 
-from ..ops._stored import Index
+from ..ops.framework.stored import Index
 from ..resources.deadline import Deadline
 from . import fs
 from .failures import SHORT_OF_RESOURCES

@@ -14,12 +14,12 @@ from tensorwire._core.values import Value
 
 from ..kernels.backend import Lineage
 from ..kernels.layout import NO_ROWS
-from ..ops._stored import Index, IndexKind
+from ..ops.framework.stored import Index, IndexKind
+from ..resources.context import Work
 from ..resources.limits import Limits
 from ..resources.machine import usable_memory
 from ..resources.memory import Claim, Ledger
 from ..resources.pool import Pool
-from ..resources.work import Work
 from ..search.params import Locator
 from . import index_file
 from .failures import SHORT_OF_RESOURCES, read_errors

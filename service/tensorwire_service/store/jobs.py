@@ -14,7 +14,7 @@ from weakref import WeakSet
 from tensorwire._core.errors import TensorwireError, error
 
 from ..resources.deadline import Deadline
-from ..resources.lane import Lane
+from ..resources.time_slice import Lane
 from .bookkeeping import BOOKKEEPING
 
 T = TypeVar("T")

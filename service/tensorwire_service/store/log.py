@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tensorwire._core.dtypes import Tensor
 
-from ..resources.lane import Lane, Weight
+from ..resources.time_slice import Lane, Weight
 from .bookkeeping import ProcessLock
 from .log_file import LOG_NAME, START, Head, Place, Totals, read_batch, read_head, read_patch
 from .manifest import Keyed, Manifest

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field, NonNegativeInt, model_validator
 
 from tensorwire._core.dtypes import BFLOAT16, DType
 
-from ..ops._attributes import DTypeName
+from ..ops.framework.attributes import DTypeName
 
 # Format 1, which has no keys and no text, is still read.
 FORMAT = 2

@@ -12,7 +12,7 @@ from tensorwire._core.ragged import Ragged, offsets_of
 from tensorwire._core.text import Text, Words
 from tensorwire._core.values import Value
 
-from ..ops._operands import entries, map_entries
+from ..ops.framework.operands import entries, map_entries
 from .manifest import StoredColumn
 
 NO_WORDS = Words.of([])

@@ -12,8 +12,8 @@ from weakref import WeakSet
 
 from tensorwire._core.dtypes import Tensor
 
-from ..resources.lane import INLINE_COST
 from ..resources.memory import Claim, Ledger
+from ..resources.time_slice import INLINE_COST
 from .bookkeeping import BOOKKEEPING
 from .folder import Folder
 from .scratch import scratch_bytes

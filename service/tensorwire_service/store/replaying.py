@@ -10,7 +10,7 @@ from tensorwire._core.text import Words
 from tensorwire._core.values import Value
 
 from ..formats.slicing import slices_within
-from ..ops._operands import entries
+from ..ops.framework.operands import entries
 from .copies import Growing, Lease
 from .mapping import Source
 from .patches import Patch, appended, spread, with_words, without_words

@@ -6,7 +6,7 @@ Writers go on meanwhile. They wait only while what they have written is carried 
 import secrets
 from pathlib import Path
 
-from ..resources.work import Work
+from ..resources.context import Work
 from . import log_file, retirement
 from .carrying import Carrier, build_indexes
 from .column_files import Quota, write_column

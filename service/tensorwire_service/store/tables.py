@@ -23,10 +23,10 @@ from tensorwire._core.upload.choosing import Choices
 from tensorwire._core.values import Column, Value
 
 from ..formats.contents import Contents
-from ..ops._stored import StoredColumn
-from ..resources.lane import Lane, Weight
+from ..ops.framework.stored import StoredColumn
+from ..resources.context import Work
 from ..resources.memory import Ledger
-from ..resources.work import Work
+from ..resources.time_slice import Lane, Weight
 from ..search.params import Locator
 from . import retirement
 from .changes import Change, KeyedTable, refuse_repeats

@@ -9,9 +9,9 @@ from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value
 
 from ..kernels.layout import stretches
-from ..ops._operands import entries
-from ..ops._stored import StoredColumn
-from ..resources.work import Work
+from ..ops.framework.operands import entries
+from ..ops.framework.stored import StoredColumn
+from ..resources.context import Work
 from .changes import Change
 from .manifest import Manifest
 from .patches import Patch, without_words

@@ -11,7 +11,7 @@ from tensorwire._core.values import entries
 
 from ..formats.contents import Contents, Entry
 from ..formats.table_columns import chosen
-from ..resources.work import Work
+from ..resources.context import Work
 from .changes import FirstValues
 from .conditions import Condition
 from .tables import TableStore

@@ -14,7 +14,7 @@ from tensorwire._core.values import Value
 
 from ..formats import npy
 from ..resources.deadline import Deadline
-from ..resources.lane import Lane
+from ..resources.time_slice import Lane
 from .failures import READ_FAILURES, is_stale, unreadable_table
 from .log import Log, State
 from .manifest import FILE_NAME, FORMAT, Manifest, StoredArray, on_disk

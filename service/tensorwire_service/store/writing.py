@@ -13,8 +13,8 @@ from tensorwire._core.values import Value, as_uniform, describe
 
 from ..formats.contents import Contents, Entry
 from ..formats.table_columns import check_known, chosen, for_column, why_absent
-from ..ops._operands import entries as entries_of
-from ..resources.work import Work
+from ..ops.framework.operands import entries as entries_of
+from ..resources.context import Work
 from .column_files import Quota, write_column
 from .conforming import as_sequences, cast, check_keys
 from .folder import Folder

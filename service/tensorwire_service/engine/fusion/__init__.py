@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from ...ops._declaration import Role
+from ...ops.framework.declaration import Role
 from ..program import FromStep, Fusion, Source, Step
 from . import gather_reduce, matmul_extreme, matmul_topk, pointwise
 from .unrounded import with_float32_scores

@@ -12,9 +12,9 @@ from tensorwire._core.dtypes import BOOL, FLOAT32, Tensor
 
 from ...kernels.drivers import contiguous, extent, is_in_gpu_worker
 from ...kernels.layout import tabulated
-from ...ops._declaration import Role
-from ...ops._operands import as_tensor
-from ...resources.work import Work
+from ...ops.framework.declaration import Role
+from ...ops.framework.operands import as_tensor
+from ...resources.context import Work
 from ._scoring import AFFINE_ROLES, Adjustment, Scoring
 
 _SCALING = (Role.PRODUCT, Role.QUOTIENT, Role.NEGATION)

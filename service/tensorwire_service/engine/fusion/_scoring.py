@@ -6,13 +6,13 @@ from tensorwire._core.dtypes import Tensor
 from tensorwire._core.values import Value
 
 from ...kernels.drivers import on_host
-from ...ops._declaration import Role
-from ...ops._elementwise import Elementwise
-from ...ops._operands import as_tensor
-from ...ops._specs import Spec
-from ...ops._stored import StoredColumn
+from ...ops.framework.declaration import Role
+from ...ops.framework.elementwise import Elementwise
+from ...ops.framework.operands import as_tensor
+from ...ops.framework.stored import StoredColumn
+from ...ops.framework.tensor_type import Spec
 from ...ops.matmul import MatrixProduct
-from ...resources.work import Work
+from ...resources.context import Work
 from ..bound_step import BoundStep
 
 # These never refuse an entry, whatever the dtype, and keep a score affine in its query.

@@ -1,8 +1,8 @@
 from typing import Protocol
 
 from ...kernels.drivers import is_in_gpu_worker
-from ...ops._declaration import Role
-from ...resources.work import Work
+from ...ops.framework.declaration import Role
+from ...resources.context import Work
 from ..program import Step
 
 LEFT_TO_THE_GPU = "the GPU has no kernel for the whole chain, and its steps fit in memory"

@@ -8,15 +8,15 @@ from tensorwire._core.values import Value
 
 from ...kernels.drivers import contiguous, reduce_bags
 from ...kernels.layout import Segments, Weights
-from ...ops._broadcast import beside
-from ...ops._declaration import Role
-from ...ops._elementwise import Elementwise
-from ...ops._indices import positions
-from ...ops._operands import as_ragged, as_tensor, map_entries
-from ...ops._reductions import Reduction
-from ...ops._specs import Spec
+from ...ops.framework.broadcast import beside
+from ...ops.framework.declaration import Role
+from ...ops.framework.elementwise import Elementwise
+from ...ops.framework.indices import positions
+from ...ops.framework.operands import as_ragged, as_tensor, map_entries
+from ...ops.framework.reductions import Reduction
+from ...ops.framework.tensor_type import Spec
 from ...ops.gather import out_of_range_mode
-from ...resources.work import Work
+from ...resources.context import Work
 from ..bound_step import BoundStep, held_to
 from ..program import Step
 from ._shared import Producer

@@ -5,14 +5,14 @@ from dataclasses import replace
 from tensorwire._core.values import Value
 
 from ...kernels.drivers import Sequences, extreme_products, on_host
-from ...ops._declaration import Role
-from ...ops._indices import positions
-from ...ops._operands import as_ragged
-from ...ops._reductions import Reduction
-from ...ops._specs import RaggedAxis, Spec
+from ...ops.framework.declaration import Role
+from ...ops.framework.indices import positions
+from ...ops.framework.operands import as_ragged
+from ...ops.framework.reductions import Reduction
+from ...ops.framework.tensor_type import RaggedAxis, Spec
 from ...ops.gather import chosen_runs, out_of_range_mode
 from ...ops.matmul import MatrixProduct
-from ...resources.work import Work
+from ...resources.context import Work
 from ..bound_step import BoundStep, held_to
 from ..program import Step
 from ._shared import LEFT_TO_THE_GPU, Producer, is_left_to_the_gpu

@@ -17,17 +17,17 @@ from ...kernels.drivers import (
     contiguous,
 )
 from ...kernels.layout import Exclusions, repeated
-from ...ops._declaration import Role
-from ...ops._quantized import search_column
+from ...ops.framework.declaration import Role
+from ...ops.framework.quantized import search_column
 from ...ops.topk import Selection, TopK
+from ...resources.context import Work
 from ...resources.tuning import TUNING
-from ...resources.work import Work
 from ...search.params import SearchParams, SearchRequest, SearchResult
 from ...search.planner import is_large
 from ..bound_step import BoundStep, held_to, started
-from ..forecasting import ProgramForecast
 from ..program import Step
 from ..searching import Outcome
+from ..shape_inference import ProgramForecast
 from ._affine import folded, is_searchable
 from ._scoring import AFFINE_ROLES, Scoring
 from ._shared import LEFT_TO_THE_GPU, Producer, is_left_to_the_gpu

@@ -11,9 +11,9 @@ from tensorwire._core.values import Value
 
 from ...kernels.drivers import evaluate, is_in_gpu_worker
 from ...kernels.formula import FormulaBuilder, PerSequence, Refused, Term, operand
-from ...ops._elementwise import Elementwise
-from ...ops._forecast import Forecast
-from ...resources.work import Work
+from ...ops.framework.elementwise import Elementwise
+from ...ops.framework.inference import Forecast
+from ...resources.context import Work
 from ..bound_step import BoundStep, held_to
 from ..program import FromStep, Fusion, Source, Step, steps_of
 

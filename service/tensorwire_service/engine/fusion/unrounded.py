@@ -13,10 +13,10 @@ from tensorwire._core.dtypes import FLOAT32, DType, is_float, is_half, promote
 from tensorwire._core.values import Value
 
 from ...kernels.drivers import contiguous
-from ...ops._declaration import Role
-from ...ops._operands import map_entries
-from ...ops._text import Treatment
-from ...resources.work import Work
+from ...ops.framework.declaration import Role
+from ...ops.framework.operands import map_entries
+from ...ops.framework.text import Treatment
+from ...resources.context import Work
 from ..bound_step import BoundStep
 from ..program import FromStep, Fusion, Source, Step, flattened, steps_of
 from ..searching import Outcome

@@ -26,12 +26,12 @@ from ...engine.binding import (
 from ...engine.plan import Plan
 from ...formats.contents import Contents, Entry
 from ...formats.json_text import parse
-from ...ops._attributes import from_text
-from ...ops._catalog import OPS, find_op
-from ...ops._declaration import Op
+from ...ops.catalog import OPS, find_op
+from ...ops.framework.attributes import from_text
+from ...ops.framework.declaration import Op
+from ...resources.context import Work
 from ...resources.limits import Limits
 from ...resources.pool import Pool
-from ...resources.work import Work
 from ..files import read_file
 from .common import UsageError, connect
 

@@ -16,8 +16,8 @@ def add_parser(commands: Any) -> None:
 
 
 def _ops(options: argparse.Namespace) -> None:
-    from ...ops._catalog import OPS, find_op
-    from ...ops._reference import argument_rows, as_text, signature
+    from ...ops.catalog import OPS, find_op
+    from ...ops.framework.reference import argument_rows, as_text, signature
 
     if options.op is None:
         width, group_width = max(map(len, OPS)), max(len(op.group) for op in OPS.values())

@@ -79,7 +79,7 @@ def _serve(options: argparse.Namespace) -> None:
 
 
 def _check_gpu() -> None:
-    from ...engine.gpu.worker import NoGpu, check_for_gpu
+    from ...engine.remote.gpu.worker import NoGpu, check_for_gpu
 
     try:
         check_for_gpu()

@@ -25,7 +25,7 @@ from ...formats.json_text import JsonParser, expanded
 from ...formats.parts import joined
 from ...formats.table_columns import check_whole
 from ...resources.budget import Budget
-from ...resources.work import Work
+from ...resources.context import Work
 from . import multipart
 from .exchange import Exchange
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from ...engine.program import Call
 from ...formats import JSON, NPY, SAFETENSORS
 from ...formats.contents import Outputs
-from ...resources.lane import Weight
-from ...resources.work import Work
+from ...resources.context import Work
+from ...resources.time_slice import Weight
 from ...runtime.runtime import Runtime
 from .body import Body
 from .exchange import Exchange, Reply

@@ -15,7 +15,7 @@ from starlette.types import Message, Receive, Scope, Send
 from tensorwire._core.errors import TensorwireError, error, shown, unreadable
 
 from ...formats.deferred import LazyChunks, produced
-from ...runtime.ticket import CallerGone, Ticket
+from ...runtime.request_context import CallerGone, Ticket
 from .stalls import StallWatch
 
 Headers = list[tuple[bytes, bytes]]

@@ -9,8 +9,8 @@ from tensorwire._core.errors import TensorwireError, error, unreadable
 from tensorwire._core.upload import PARTS_TYPE
 from tensorwire._core.upload.parts import MAX_PARTS as MAX_TABLE_PARTS
 
-from ...resources.lane import Weight
-from ...resources.work import Work
+from ...resources.context import Work
+from ...resources.time_slice import Weight
 from .exchange import not_utf8
 
 MEDIA_TYPE = "multipart/form-data"

@@ -17,7 +17,7 @@ from ...formats import (
 )
 from ...formats.contents import Outputs
 from ...formats.deferred import LazyChunks
-from ...resources.work import Work
+from ...resources.context import Work
 from .exchange import Reply
 
 _BY_TYPE = {each.media_type: each for each in WRITABLE}

@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorwire._core.errors import error
 
-from ...resources.lane import LIGHT_COST
+from ...resources.time_slice import LIGHT_COST
 from ...runtime.admission import UNCLAIMED_BYTES
 from ...runtime.runtime import Runtime
 from ...store.failures import storage_errors

@@ -13,10 +13,10 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tensorwire._core.errors import TensorwireError, error, label, listed, shown
 
-from ...ops._catalog import find_op
+from ...ops.catalog import find_op
+from ...runtime.request_context import GONE, CallerGone
 from ...runtime.runtime import Runtime
 from ...runtime.settings import Role
-from ...runtime.ticket import GONE, CallerGone
 from . import declared
 from .declared import Route
 from .exchange import Exchange, Reply, path_in

@@ -9,8 +9,8 @@ from tensorwire._core.errors import CODES
 
 from ...engine.plan_model import PlanModel
 from ...formats import JSON, READABLE, WRITABLE
-from ...ops._declaration import Op
-from ...ops._reference import attribute_schemas
+from ...ops.framework.declaration import Op
+from ...ops.framework.reference import attribute_schemas
 from . import multipart, problems
 
 Json = dict[str, Any]

@@ -27,9 +27,9 @@ from uvicorn.protocols.http.httptools_impl import (
 
 from tensorwire._core.errors import error
 
-from ...resources.lane import INLINE_COST
+from ...resources.time_slice import INLINE_COST
 from ...runtime.admission import UNCLAIMED_BYTES
-from ...runtime.ticket import CallerGone
+from ...runtime.request_context import CallerGone
 from ..http import problems
 from ..http.exchange import PEER
 from .connections import Connections, Wait

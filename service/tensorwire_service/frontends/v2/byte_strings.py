@@ -7,7 +7,7 @@ from tensorwire._core.errors import invalid_input, unreadable
 from tensorwire._core.formats import Chunks
 from tensorwire._core.text import CODE, Text, Words
 
-from ...resources.work import Work
+from ...resources.context import Work
 
 _PREFIX_BYTES = 4
 # Each string passes through Python, which holds the GIL, so they go a few milliseconds at a time.

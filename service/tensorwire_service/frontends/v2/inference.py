@@ -16,8 +16,8 @@ from tensorwire._core.text import Text
 from ...formats import json
 from ...formats.contents import Contents, Entry, Outputs, pair_ragged, raw_bytes
 from ...formats.json_text import JsonParser, expanded
-from ...ops._reference import as_text
-from ...resources.work import Work
+from ...ops.framework.reference import as_text
+from ...resources.context import Work
 from ..http.exchange import Reply
 from . import byte_strings
 

@@ -17,11 +17,11 @@ from ...engine.parameters import Parameters
 from ...engine.plan import Plan
 from ...engine.program import Constant, FromCaller, FromStep, Source, Step, flattened
 from ...formats.json import to_value
-from ...ops._declaration import Op
-from ...ops._forecast import Slices
-from ...ops._specs import Spec
-from ...ops._text import Treatment
-from ...resources.work import Work
+from ...ops.framework.declaration import Op
+from ...ops.framework.inference import Slices
+from ...ops.framework.tensor_type import Spec
+from ...ops.framework.text import Treatment
+from ...resources.context import Work
 from .inference import DATATYPES
 
 Metadata: TypeAlias = dict[str, list[dict[str, Any]]]

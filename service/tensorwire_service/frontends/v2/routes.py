@@ -9,9 +9,9 @@ from tensorwire._core.errors import error, label, shown, suggestion
 from ...engine.binding import PlanCall, bind, op_call
 from ...engine.plan import Plan
 from ...engine.program import Call
-from ...ops._catalog import OPS
-from ...ops._declaration import Op
-from ...resources.work import Work
+from ...ops.catalog import OPS
+from ...ops.framework.declaration import Op
+from ...resources.context import Work
 from ...runtime.runtime import Runtime
 from ..http import declared, schema
 from ..http.body import Body

@@ -21,7 +21,7 @@ from numba import types
 
 from tensorwire._core.dtypes import INT64, DType, Tensor
 
-from ...resources.work import Work
+from ...resources.context import Work
 from ..ordering import Order
 
 # A kernel's annotations are its Numba signature. Every array is flat, contiguous and aligned.

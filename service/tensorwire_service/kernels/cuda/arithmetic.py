@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import BOOL, FLOAT32, INT64, DType, Shape, is_float, is_half
 
-from ...resources.work import Work
+from ...resources.context import Work
 from .casts import contiguous
 from .counts import Counts, count_at, counts
 from .runtime import Array, Kernel, device_function, thread_number

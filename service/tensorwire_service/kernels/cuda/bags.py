@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 
-from ...resources.work import Work
+from ...resources.context import Work
 from ..layout import Segments, Weights, cut
 from .arithmetic import apply_ufunc
 from .moving import take

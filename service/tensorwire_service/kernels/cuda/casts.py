@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import BFLOAT16, BOOL, FLOAT32, FLOAT64, DType, is_float, is_half
 
-from ...resources.work import Work
+from ...resources.context import Work
 from ..results import joined_layout
 from .runtime import Array, device_function, kernel, thread_number, xp
 from .tensor import AnyTensor, DeviceTensor, empty, fetched

@@ -4,7 +4,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import INT64, Tensor
 
-from ...resources.work import Work
+from ...resources.context import Work
 from .casts import contiguous
 from .counts import Counts, count_at, counts
 from .runtime import Array, kernel, thread_number

@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import BOOL, Shape, Tensor
 
-from ...resources.work import Work
+from ...resources.context import Work
 from ..layout import Segments
 from ..ordering import bits_of
 from .casts import contiguous

@@ -4,7 +4,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import FLOAT32, INT64, DType, Tensor, is_float, is_half
 
-from ...resources.work import Work
+from ...resources.context import Work
 from ..cpu import backend as on_cpu
 from ..layout import Exclusions, even_offsets, lengths_of
 from ..results import product_shape

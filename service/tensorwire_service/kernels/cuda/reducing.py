@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import BFLOAT16, FLOAT64, INT64, DType, Tensor, is_float, is_half
 
-from ...resources.work import Work
+from ...resources.context import Work
 from ..layout import NO_ROWS, EvenSegments, Segments, cut, lengths_of, with_offsets
 from ..ordering import LOWEST, NOWHERE
 from ..results import sum_dtype

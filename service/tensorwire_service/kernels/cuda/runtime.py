@@ -18,7 +18,7 @@ from numba import cuda as cuda
 
 from tensorwire._core.dtypes import Tensor
 
-from ...resources.work import Work
+from ...resources.context import Work
 
 Array: TypeAlias = Any
 F = TypeVar("F", bound=Callable[..., Any])

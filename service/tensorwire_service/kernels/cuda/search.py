@@ -9,7 +9,7 @@ import numpy as np
 from tensorwire._core.dtypes import BOOL, FLOAT32, INT64, DType, Tensor
 from tensorwire._core.ragged import Ragged
 
-from ...resources.work import Work
+from ...resources.context import Work
 from ..backend import Lineage
 from ..cpu.search.bounds import slack_for
 from ..cpu.search.brute_force import QueryBatch

@@ -6,7 +6,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import INT64, Tensor
 
-from ...resources.work import Work
+from ...resources.context import Work
 from ..layout import Segments, lengths_of
 from ..ordering import LOWEST, NOWHERE
 from .casts import contiguous

@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import BOOL, DType, Shape, Tensor, is_half
 
-from ...resources.work import Work
+from ...resources.context import Work
 from ..layout import Segments
 from .memory import MEMORY, Lease
 from .residents import owner_of, resident

@@ -7,7 +7,7 @@ import numpy as np
 from tensorwire._core.dtypes import INT64, Tensor
 from tensorwire._core.ragged import offsets_of
 
-from ...resources.work import Work
+from ...resources.context import Work
 from ..layout import Exclusions, Segments, cut, lengths_of, longest_of, repeated
 from ..ordering import LOWEST, NOWHERE
 from .casts import contiguous

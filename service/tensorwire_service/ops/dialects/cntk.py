@@ -5,12 +5,12 @@ from tensorwire._core.numbers import Scalar
 from tensorwire._core.ragged import Ragged
 
 from ...kernels.drivers import copied
-from ...resources.work import Work
+from ...resources.context import Work
 from .. import unpack as core
-from .._attributes import Number
-from .._declaration import Example, Variants, op
-from .._forecast import Forecast
-from .._specs import Spec
+from ..framework.attributes import Number
+from ..framework.declaration import Example, Variants, op
+from ..framework.inference import Forecast
+from ..framework.tensor_type import Spec
 
 
 def _rule(x: Spec, *, padding_value: Scalar, no_mask_output: bool) -> Forecast[core.Padding]:

@@ -2,12 +2,12 @@ from typing import cast
 
 from tensorwire._core.dtypes import Tensor
 
-from ...resources.work import Work
+from ...resources.context import Work
 from .. import unstack as core
-from .._declaration import Example, op
-from .._forecast import Forecast
-from .._specs import Spec
-from .._text import moved
+from ..framework.declaration import Example, op
+from ..framework.inference import Forecast
+from ..framework.tensor_type import Spec
+from ..framework.text import moved
 
 
 def _rule(value: Spec, *, axis: int) -> Forecast[None]:

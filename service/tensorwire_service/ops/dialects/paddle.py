@@ -3,12 +3,12 @@ import numpy as np
 from tensorwire._core.dtypes import Tensor
 from tensorwire._core.errors import invalid_input
 
-from ...resources.work import Work
+from ...resources.context import Work
 from .. import gather as core
-from .._declaration import Example, op
-from .._forecast import Forecast
-from .._specs import Spec
-from .._text import moved
+from ..framework.declaration import Example, op
+from ..framework.inference import Forecast
+from ..framework.tensor_type import Spec
+from ..framework.text import moved
 
 
 def _rule(x: Spec, index: Spec, *, axis: int | None) -> Forecast[core.Gathering]:

@@ -10,9 +10,9 @@ from tensorwire._core.info import checked_name
 from ....engine.binding import PlanCall, UnboundCall, bind, by_name, op_call
 from ....engine.program import Call
 from ....formats.contents import Contents, Outputs
-from ....ops._catalog import OPS
-from ....ops._declaration import Op
-from ....resources.work import Work
+from ....ops.catalog import OPS
+from ....ops.framework.declaration import Op
+from ....resources.context import Work
 from ....runtime.runtime import Runtime
 from ....runtime.service import PLAN_TEXT_COST
 from .. import declared, schema

@@ -7,7 +7,7 @@ from tensorwire._core.errors import error
 from tensorwire._core.info import checked_name
 
 from ....formats import JSON, json_documents
-from ....resources.work import Work
+from ....resources.context import Work
 from ....runtime.runtime import Runtime
 from ....store.pipelines import plan_in, version_of
 from .. import declared, schema

@@ -6,8 +6,8 @@ from typing import Any
 
 from tensorwire._core.errors import error
 
-from ....ops._catalog import OPS
-from ....ops._reference import summary
+from ....ops.catalog import OPS
+from ....ops.framework.reference import summary
 from ....runtime.runtime import Runtime
 from .. import declared, schema
 from ..exchange import Exchange, Reply

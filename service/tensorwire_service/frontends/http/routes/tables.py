@@ -11,8 +11,8 @@ from tensorwire._core.upload.choosing import Choices, chosen_columns, dtypes_in,
 
 from ....formats import JSON
 from ....formats.contents import Contents
-from ....ops._attributes import from_text
-from ....resources.work import Work
+from ....ops.framework.attributes import from_text
+from ....resources.context import Work
 from ....runtime.runtime import Runtime
 from ....store.conditions import Condition
 from ....store.failures import storage_errors

@@ -12,8 +12,8 @@ import numpy as np
 from tensorwire._core.dtypes import INT64, Tensor
 from tensorwire._core.ragged import offsets_of
 
+from ....resources.context import Work
 from ....resources.tuning import TUNING
-from ....resources.work import Work
 from ...layout import Segments
 from ..jit import Counts, Items, ItemsOut, inline, kernel
 from ..parallel.split import ROW_COST, SEGMENT_COST, segment_at, split_rows

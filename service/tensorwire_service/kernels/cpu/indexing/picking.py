@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from tensorwire._core.dtypes import INT64, DType, Tensor
 
+from ....resources.context import Work
 from ....resources.tuning import TUNING
-from ....resources.work import Work
 from ..parallel.regions import loop_over, run_loop
 from ..pointwise.drivers import contiguous
 from ..simd.addresses import address_of

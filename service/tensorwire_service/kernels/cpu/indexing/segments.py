@@ -6,8 +6,8 @@ import numpy as np
 
 from tensorwire._core.dtypes import INT64, Tensor
 
+from ....resources.context import Work
 from ....resources.tuning import TUNING
-from ....resources.work import Work
 from ...layout import Segments, lengths_of, numbers_in, running_offsets, tabulated
 from ..jit import Counts, CountsOut, Items, ItemsOut, kernel
 from ..parallel.split import segment_at, split_rows, touch_pages

@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import BOOL, Tensor
 
-from ....resources.work import Work
+from ....resources.context import Work
 from ...ordering import bits_of
 from ..jit import Counts, Items, ItemsOut, inline, kernel
 from ..parallel.split import SEGMENT_COST, segment_at, split_rows

@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import Tensor
 
-from ....resources.work import Work
+from ....resources.context import Work
 from ..jit import Counts, CountsOut, inline, kernel
 from .hashing import ABSENT, home_slot, slot_of
 

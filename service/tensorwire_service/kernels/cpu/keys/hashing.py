@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import INT64, Tensor
 
-from ....resources.work import Work
+from ....resources.context import Work
 from ..jit import Counts, CountsOut, inline, kernel
 from ..simd.intrinsics import bit_length
 

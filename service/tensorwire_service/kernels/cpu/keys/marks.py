@@ -6,7 +6,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import BOOL, INT64, Tensor
 
-from ....resources.work import Work
+from ....resources.context import Work
 from ..jit import Counts, Items, ItemsOut, kernel
 from ..pointwise.drivers import contiguous
 from ..reduction.extent import extent

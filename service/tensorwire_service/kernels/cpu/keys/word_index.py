@@ -10,7 +10,7 @@ import numpy as np
 from tensorwire._core.dtypes import INT64, Tensor
 from tensorwire._core.text import CODE, Words
 
-from ....resources.work import Work
+from ....resources.context import Work
 from ..jit import Counts, Items, ItemsOut, inline, kernel
 from .hashing import ABSENT, KeyIndex
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import DType, Tensor
 
-from ....resources.work import Work
+from ....resources.context import Work
 from ...layout import Segments
 from ..indexing.gather import take_runs
 from ..parallel import blas

@@ -7,8 +7,8 @@ import numpy as np
 
 from tensorwire._core.dtypes import BOOL, FLOAT32, DType, Tensor, is_float, is_half
 
+from ....resources.context import Work
 from ....resources.tuning import TUNING
-from ....resources.work import Work
 from ...results import product_shape
 from ..parallel import blas
 from ..parallel.split import split_slabs, touch_pages

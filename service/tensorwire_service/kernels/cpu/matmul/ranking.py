@@ -8,7 +8,7 @@ import numpy as np
 from tensorwire._core.dtypes import DType, Tensor
 from tensorwire._core.ragged import Ragged
 
-from ....resources.work import Work
+from ....resources.context import Work
 from ...formula import Formula, FormulaBuilder, operand
 from ...layout import Exclusions, tabulated
 from ...ordering import Order, order_of, values_of

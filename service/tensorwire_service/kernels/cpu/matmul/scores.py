@@ -12,7 +12,7 @@ from numba.core import cgutils
 
 from tensorwire._core.dtypes import FLOAT32, Tensor
 
-from ....resources.work import Work
+from ....resources.context import Work
 from ..jit import Items, ItemsOut, kernel
 from ..simd.blocks import aligned, store_first
 from ..simd.emitting import I64, address, least, load_at, prefetch_at

@@ -18,9 +18,9 @@ import numpy as np
 
 from tensorwire._core.dtypes import INT64
 
+from ....resources.context import Work
 from ....resources.team import RegionBody
 from ....resources.tuning import TUNING
-from ....resources.work import Work
 from ..jit import CountsOut, inline, kernel
 from ..simd.addresses import Address, atomic_add, atomic_load, atomic_store, pause, start_of
 from ..simd.emitting import I64, for_steps

@@ -12,8 +12,8 @@ from typing import Any, TypeAlias
 
 from tensorwire._core.dtypes import Shape, Tensor
 
+from ....resources.context import Task, Work
 from ....resources.tuning import TUNING
-from ....resources.work import Task, Work
 from ..jit import Counts, inline
 
 # A task takes the first row or segment, their end, the first column, and their end.

@@ -6,8 +6,8 @@ from math import prod
 
 from tensorwire._core.dtypes import Tensor
 
+from ....resources.context import Work
 from ....resources.tuning import TUNING
-from ....resources.work import Work
 from ..jit import CountsOut, kernel
 from ..parallel.regions import (
     FIELDS,

@@ -7,8 +7,8 @@ import numpy as np
 
 from tensorwire._core.dtypes import DType, Shape, Tensor, is_float, is_half
 
+from ....resources.context import Work
 from ....resources.tuning import TUNING
-from ....resources.work import Work
 from ...formula import one_cast, one_operation
 from ...results import joined_layout
 from ..parallel.split import split_slabs

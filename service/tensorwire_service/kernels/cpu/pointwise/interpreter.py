@@ -12,8 +12,8 @@ import numpy as np
 
 from tensorwire._core.dtypes import INT64, DType, Shape, Tensor
 
+from ....resources.context import Work
 from ....resources.tuning import TUNING
-from ....resources.work import Work
 from ...formula import Formula, PerSequence, Refused, Term
 from ...layout import NO_ROWS
 from ..jit import Counts, CountsOut, inline, kernel

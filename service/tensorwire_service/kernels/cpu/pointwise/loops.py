@@ -13,7 +13,7 @@ from numba.core import cgutils
 
 from tensorwire._core.dtypes import BOOL, DType
 
-from ....resources.work import Work
+from ....resources.context import Work
 from ..simd.emitting import I64, for_steps, store_or_stream
 from ..simd.loops import Group, Loop
 from ..simd.memory import Memory, computed_as

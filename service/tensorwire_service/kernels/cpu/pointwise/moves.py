@@ -8,7 +8,7 @@ from numba.core import cgutils
 
 from tensorwire._core.dtypes import DType, Shape
 
-from ....resources.work import Work
+from ....resources.context import Work
 from ..simd.emitting import I64, for_steps, least
 from ..simd.loops import Group, Loop
 from ..simd.memory import Memory

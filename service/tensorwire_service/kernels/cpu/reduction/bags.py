@@ -7,8 +7,8 @@ import numpy as np
 
 from tensorwire._core.dtypes import Tensor
 
+from ....resources.context import Work
 from ....resources.tuning import TUNING
-from ....resources.work import Work
 from ...layout import Segments, Weights, cut, even_offsets
 from ...results import sum_dtype
 from ..indexing.gather import take

@@ -6,7 +6,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import BOOL, Tensor
 
-from ....resources.work import Work
+from ....resources.context import Work
 from ...ordering import Order, order_of, values_of
 from ..jit import Items, kernel
 from ..pointwise.drivers import copied, flat_bits

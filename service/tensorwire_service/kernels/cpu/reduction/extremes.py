@@ -11,7 +11,7 @@ from numba.core import cgutils
 
 from tensorwire._core.dtypes import BOOL, INT64, DType, Tensor, is_float
 
-from ....resources.work import Work
+from ....resources.context import Work
 from ...layout import NO_ROWS, EvenSegments, Segments
 from ..parallel.regions import loop_over
 from ..parallel.split import ROW_COST, split_rows

@@ -13,8 +13,8 @@ from numba.core import cgutils
 
 from tensorwire._core.dtypes import INT64, DType, Tensor
 
+from ....resources.context import Work
 from ....resources.tuning import TUNING, Tuning
-from ....resources.work import Work
 from ...layout import NO_ROWS, EvenSegments, Pieces, Segments, cut
 from ..parallel.regions import run_loop
 from ..parallel.split import ROW_COST, SEGMENT_COST

@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import FLOAT64, DType, Tensor, is_float
 
-from ....resources.work import Work
+from ....resources.context import Work
 from ...layout import NO_ROWS, EvenSegments, Segments, lengths_of, with_offsets
 from ...results import sum_dtype
 from ..parallel.regions import loop_over

@@ -8,8 +8,8 @@ import numpy as np
 
 from tensorwire._core.dtypes import FLOAT32, FLOAT64, Tensor
 
+from ....resources.context import Work
 from ....resources.tuning import TUNING
-from ....resources.work import Work
 from ...layout import Segments, even_offsets
 from ..jit import Counts, kernel
 from ..simd.addresses import NULL, Address, address_of, float64_at, int64_at, record_dtype

@@ -12,7 +12,7 @@ from numba import types
 
 from tensorwire._core.dtypes import INT64, Tensor
 
-from ....resources.work import Work
+from ....resources.context import Work
 from ...layout import stretches
 from ..jit import Counts, inline, kernel
 from ..parallel.split import segment_at

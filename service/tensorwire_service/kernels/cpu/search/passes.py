@@ -9,8 +9,8 @@ import numpy as np
 
 from tensorwire._core.dtypes import Tensor
 
+from ....resources.context import Work
 from ....resources.tuning import TUNING
-from ....resources.work import Work
 from ..simd.addresses import NULL, Address, address_of, record_dtype
 from ..simd.blocks import BLOCK
 from ..simd.emitting import CACHE_LINE

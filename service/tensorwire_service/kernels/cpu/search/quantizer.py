@@ -6,7 +6,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import FLOAT32, DType, Shape, Tensor
 
-from ....resources.work import Work
+from ....resources.context import Work
 from ..jit import Counts, inline, kernel, noinline
 from ..pointwise.drivers import contiguous
 from ..simd import floats

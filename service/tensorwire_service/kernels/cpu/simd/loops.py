@@ -13,7 +13,7 @@ from numba import types
 
 from tensorwire._core.dtypes import DTYPES, INT64, NAMES, DType
 
-from ....resources.work import Work
+from ....resources.context import Work
 from ..jit import CountsOut, Items, Kernel
 from .emitting import I64
 from .intrinsics import intrinsic

@@ -8,8 +8,8 @@ import numpy as np
 
 from tensorwire._core.dtypes import FLOAT64, INT64, DType, Tensor
 
+from ....resources.context import Work
 from ....resources.tuning import TUNING
-from ....resources.work import Work
 from ...formula import one_cast
 from ...layout import even_offsets, stretches
 from ..jit import Counts, Items, ItemsOut, inline, kernel

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from tensorwire._core.dtypes import FLOAT64, INT64, DType, is_float, is_half
 
-from ....resources.work import Work
+from ....resources.context import Work
 from ..simd.emitting import CACHE_LINE, I32, I64, for_steps, for_vectors, prefetch_at
 from ..simd.loops import Group, Loop
 from ..simd.memory import Memory, computed_as

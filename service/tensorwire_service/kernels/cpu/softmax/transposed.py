@@ -10,8 +10,8 @@ import numpy as np
 
 from tensorwire._core.dtypes import FLOAT64, INT64, Tensor
 
+from ....resources.context import Work
 from ....resources.tuning import TUNING
-from ....resources.work import Work
 from ..jit import Counts, ItemsOut, inline, kernel
 from ..pointwise.moves import address_of_move
 from ..simd.addresses import address_of, start_of

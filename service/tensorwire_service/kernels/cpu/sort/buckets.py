@@ -12,8 +12,8 @@ import numpy as np
 
 from tensorwire._core.dtypes import INT64, Tensor
 
+from ....resources.context import Work
 from ....resources.tuning import TUNING
-from ....resources.work import Work
 from ...layout import numbers_in, stretches
 from ...ordering import Order
 from ..jit import Counts, CountsOut, Items, ItemsOut, inline, kernel

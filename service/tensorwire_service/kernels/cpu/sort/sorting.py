@@ -8,8 +8,8 @@ import numpy as np
 
 from tensorwire._core.dtypes import INT64, DType, Tensor, is_float
 
+from ....resources.context import Task, Work
 from ....resources.tuning import TUNING
-from ....resources.work import Task, Work
 from ...layout import NO_ROWS, Segments, stretches
 from ...ordering import Order, order_of
 from ..indexing.segments import from_fibers, to_fibers

@@ -7,7 +7,7 @@ import numpy as np
 from tensorwire._core.dtypes import BOOL, INT64, Tensor
 from tensorwire._core.ragged import Ragged
 
-from ....resources.work import Work
+from ....resources.context import Work
 from ...layout import (
     NO_ROWS,
     Exclusions,

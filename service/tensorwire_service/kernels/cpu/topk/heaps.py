@@ -11,8 +11,8 @@ import numpy as np
 
 from tensorwire._core.dtypes import INT64, Tensor
 
+from ....resources.context import Work
 from ....resources.tuning import TUNING
-from ....resources.work import Work
 from ...layout import (
     NO_ROWS,
     Segments,

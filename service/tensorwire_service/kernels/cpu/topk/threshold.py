@@ -7,7 +7,7 @@ from numba import types
 
 from tensorwire._core.dtypes import INT64, Tensor
 
-from ....resources.work import Work
+from ....resources.context import Work
 from ...layout import Segments, lengths_of, longest_of, running_offsets, stretches
 from ...ordering import Order, order_of
 from ..indexing.gather import pick

@@ -8,7 +8,7 @@ from tensorwire._core.dtypes import FLOAT64, DType, Tensor, is_float
 from tensorwire._core.numbers import Scalar
 
 from ....kernels.drivers import apply_into
-from ....resources.work import Work
+from ....resources.context import Work
 
 
 def truncated(work: Work, x: Tensor) -> Tensor:

@@ -5,14 +5,14 @@ from tensorwire._core.errors import invalid_input
 from tensorwire._core.numbers import Scalar
 
 from ....kernels.drivers import apply_into, contiguous, extent
-from ....resources.work import Work
-from ..._declaration import Example, op
-from ..._elementwise import Elementwise, applying, floating, result_dtype, typed
-from ..._forecast import Forecast
-from ..._indices import locate
-from ..._inputs import Operand
-from ..._specs import Spec
-from ..._stretches import first_where
+from ....resources.context import Work
+from ...framework.declaration import Example, op
+from ...framework.elementwise import Elementwise, applying, floating, result_dtype, typed
+from ...framework.indices import locate
+from ...framework.inference import Forecast
+from ...framework.inputs import Operand
+from ...framework.stretches import first_where
+from ...framework.tensor_type import Spec
 from ._casts import number_for
 
 # NumPy divides integers one at a time, and this op does so twice.

@@ -6,14 +6,14 @@ from tensorwire._core.dtypes import FLOAT64, Tensor, is_float
 from tensorwire._core.errors import error, invalid_input
 
 from ....kernels.drivers import contiguous
-from ....resources.work import Work
-from ..._declaration import Example, op
-from ..._forecast import Forecast
-from ..._indices import Mode, locate
-from ..._specs import Spec
-from ..._stretches import first_where
-from ..._text import moved
+from ....resources.context import Work
 from ...batch_take import batch_take_rule, from_each_row
+from ...framework.declaration import Example, op
+from ...framework.indices import Mode, locate
+from ...framework.inference import Forecast
+from ...framework.stretches import first_where
+from ...framework.tensor_type import Spec
+from ...framework.text import moved
 from ...gather import Gathering, gather, gather_rule
 from ._casts import truncated
 

@@ -9,16 +9,16 @@ from tensorwire._core.errors import invalid_attribute, invalid_input
 from tensorwire._core.values import Value
 
 from ....kernels.drivers import contiguous, copied, extent
-from ....resources.work import Work
+from ....resources.context import Work
 from ... import extremes
 from ... import sort as core_sort
 from ... import topk as core_topk
-from ..._axis import Along
-from ..._declaration import Example, Variants, op
-from ..._forecast import Forecast
-from ..._reductions import How, Reduction
-from ..._specs import Spec
-from ..._stretches import first_where
+from ...framework.axis import Along
+from ...framework.declaration import Example, Variants, op
+from ...framework.inference import Forecast
+from ...framework.reductions import How, Reduction
+from ...framework.stretches import first_where
+from ...framework.tensor_type import Spec
 
 IndexDType: TypeAlias = Literal["float16", "float32", "float64", "int32", "int64", "uint8"]
 

@@ -8,13 +8,13 @@ from tensorwire._core.numbers import Scalar
 
 from ....kernels.drivers import copied
 from ....kernels.layout import tabulated
-from ....resources.work import Work
-from ..._attributes import Fill, TimeAxis
-from ..._declaration import Example, op
-from ..._forecast import Forecast, copying
-from ..._specs import Spec
-from ..._steps import batch_and_steps, checked_lengths
-from ..._text import moved
+from ....resources.context import Work
+from ...framework.attributes import Fill, TimeAxis
+from ...framework.declaration import Example, op
+from ...framework.inference import Forecast, copying
+from ...framework.padding import batch_and_steps, checked_lengths
+from ...framework.tensor_type import Spec
+from ...framework.text import moved
 from ...sequence_last import sequence_last, sequence_last_rule
 from ...sequence_mask import sequence_mask, sequence_mask_rule
 from ...sequence_reverse import sequence_reverse, sequence_reverse_rule

@@ -1,0 +1,1 @@
+"""Work that runs in another process: the GPU worker and the shards."""

@@ -1,0 +1,104 @@
+"""Which plans go to the GPU. Costs are those of `Work`: bytes that one CPU thread would move."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from tensorwire._core.errors import TensorwireError
+from tensorwire._core.values import Column, is_untyped_floats
+
+from ....ops.framework.declaration import Role
+from ....ops.framework.text import holds_text
+from ....resources.context import Work
+from ....store.tables import Snapshot, TableStore
+from ...fusion.matmul_topk import is_a_shared_scan
+from ...program import Call, FromCaller, FromStep, Fusion, Program, Step, flattened
+from ...shape_inference import ProgramForecast
+from ...untyped import COMPARING, moved_inputs
+from .worker import GpuWorker
+
+# Of a byte: into shared memory, over the bus, and the page faults of both.
+TRANSFER_COST = 4
+# The round trip to the worker and its launches: about a millisecond.
+REQUEST_COST = 8 << 20
+
+
+def goes_to_gpu(gpu: GpuWorker, call: Call, tables: TableStore, work: Work) -> bool:
+    program = call.program
+    if not any(step.op.cuda == "kernel" for step in program.steps):
+        return False
+    snapshot = Snapshot(tables, work)
+    try:
+        if _has_text(call, snapshot) or _compares_untyped_floats(call):
+            return False
+        forecast = ProgramForecast(program, call.inputs, lambda c: snapshot.column(c).value, work)
+    except TensorwireError:  # An earlier step may fail first, which only running it shows.
+        return False
+    if stays_here(program, forecast):
+        return False
+    return gpu.always or is_worth_it(call, forecast, gpu.memory_limit, work.pool.threads)
+
+
+def _has_text(call: Call, snapshot: Snapshot) -> bool:
+    """The worker is sent only numbers, so a plan with text stays on the host."""
+    sources = [*flattened(call.inputs.values()), *call.program.last_uses]
+    sources = [snapshot.column(each) if isinstance(each, Column) else each for each in sources]
+    return any(holds_text(getattr(each, "value", each)) for each in sources)
+
+
+def _compares_untyped_floats(call: Call) -> bool:
+    """The worker would take them for float64."""
+    reached = {FromCaller(name) for name, x in call.inputs.items() if is_untyped_floats(x)}
+    steps: set[str] = set()
+    for step in call.program.steps if reached else ():
+        if any(s.step in steps if isinstance(s, FromStep) else s in reached for s in step.sources):
+            if step.op.name in COMPARING:
+                return True
+            if moved_inputs(step):
+                steps.add(step.id)
+    return False
+
+
+def stays_here(program: Program, forecast: ProgramForecast) -> bool:
+    """A search shares its scans here, and sends only those. The worker has one CPU thread."""
+    searches = any(
+        step.op.role is Role.SEARCH and forecast.column_of(step, "table") is not None
+        for step in program.steps
+    )
+    fusions = (node for node in program.schedule if isinstance(node, Fusion))
+    return (
+        searches
+        or any(is_a_shared_scan(fusion.steps, forecast) for fusion in fusions)
+        or any(each.needs_cpu for each in forecast.steps.values())
+    )
+
+
+def is_worth_it(call: Call, forecast: ProgramForecast, memory_limit: float, threads: int) -> bool:
+    """Whether the CPU would take longer than the worker. A table counts as resident."""
+    if not forecast.is_complete:
+        return False
+    on_device = on_host = 0.0
+    for step in call.program.steps:
+        cost = forecast.steps[step.id].cost or 0
+        on_device += cost * (step.op.cuda == "kernel")
+        on_host += cost * (step.op.cuda is None)
+    sent = sum(getattr(each, "nbytes", 0) for each in flattened(call.inputs.values()))
+    moved = sent + forecast.output_bytes + sum(_crossings(call.program, forecast))
+    fits = moved + sum(each.nbytes for each in forecast.columns.values()) <= memory_limit
+    return fits and (on_device + on_host) / threads > REQUEST_COST + TRANSFER_COST * moved + on_host
+
+
+def _crossings(program: Program, forecast: ProgramForecast) -> Iterator[int]:
+    """The bytes of each result that one step leaves on the host or the device, for the other."""
+    is_on_device: dict[str, bool] = {}
+
+    def results_read(step: Step) -> list[Any]:
+        return [source for source in step.sources if isinstance(source, FromStep)]
+
+    for step in program.steps:
+        places = [is_on_device[source.step] for source in results_read(step)]
+        is_on_device[step.id] = step.op.cuda == "kernel" or (
+            step.op.cuda == "views" and any(places)
+        )
+        for source, place in zip(results_read(step), places, strict=True):
+            if place != is_on_device[step.id]:
+                yield forecast.steps[source.step].named[source.output].nbytes

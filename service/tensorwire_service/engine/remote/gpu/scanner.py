@@ -1,0 +1,49 @@
+"""The server's side of a search on the GPU. The plan stays here, so callers share their scans."""
+
+from collections.abc import Sequence
+
+from tensorwire._core.dtypes import Tensor
+
+from ....resources.context import Work
+from ....resources.tuning import TUNING
+from ....search.params import Locator, SearchParams
+from ....search.planner import WIDEST, RemoteResults, is_large
+from ....search.quantizers import INT8
+from ..messages import Message, pack_searches, unpack_results
+from .placement import REQUEST_COST, TRANSFER_COST
+from .worker import GpuWorker
+
+# The CPU multiplies so many codes in the time that one byte moves.
+_CODES_A_BYTE = 16
+# Under --device cuda, a search waits for the index if that takes no more than a few seconds.
+_AWAITED_BYTES = 2 << 30
+
+
+class GpuScanner:
+    def __init__(self, gpu: GpuWorker, threads: int) -> None:
+        self._gpu, self._threads = gpu, threads
+
+    def takes(self, table: Tensor, k: int) -> bool:
+        rows, width = table.shape
+        if k > TUNING.max_shared_k or width > WIDEST:
+            return False
+        fits = rows * INT8.code_size(width) < self._gpu.memory_limit
+        return self._gpu.always or (fits and is_large(rows, width))
+
+    def scan(
+        self, work: Work, column: Locator, table: Tensor, searches: Sequence[SearchParams]
+    ) -> RemoteResults:
+        gpu = self._gpu
+        declined: RemoteResults = [None] * len(searches), {}
+        cost = table.size * (1 + sum(len(each.queries) for each in searches) / _CODES_A_BYTE)
+        if not gpu.always and cost / self._threads <= REQUEST_COST:
+            return declined
+        message = pack_searches(searches, range(len(table)))
+        if not gpu.always and cost / self._threads <= REQUEST_COST + TRANSFER_COST * message.nbytes:
+            return declined
+        waits = gpu.always and table.nbytes <= _AWAITED_BYTES
+        request = {"column": column, "searches": message.headings, "waits": waits}
+        if (answer := gpu.request(request, message.tensors, work)) is None:
+            return declined
+        reply, tensors = answer
+        return unpack_results(Message(reply["results"], tensors)), {"device": gpu.device}

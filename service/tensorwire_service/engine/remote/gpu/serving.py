@@ -1,0 +1,140 @@
+"""Inside the GPU worker: runs each plan or scan that the server sends, with the CUDA drivers."""
+
+import threading
+import traceback
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from tensorwire._core.dtypes import Tensor
+from tensorwire._core.errors import TensorwireError
+
+from ....kernels import cuda
+from ....kernels.backend import DeviceBackend, DeviceWork
+from ....kernels.cpu import jit
+from ....kernels.cuda import residents, runtime
+from ....kernels.cuda.memory import MEMORY, OverLimit
+from ....kernels.cuda.tensor import DeviceTensor
+from ....ops.framework.operands import as_tensor
+from ....ops.framework.quantized import ALL_ROWS, QUANTIZED_INDEX
+from ....resources.context import Work
+from ....resources.deadline import Deadline
+from ....resources.limits import Limits
+from ....resources.pool import Pool
+from ....search.device import search_on_device
+from ....search.params import Locator
+from ....store.folder import Folder
+from ....store.tables import TableStore
+from ...executor import execute
+from ...explaining import ExplainedExecution
+from ...plan import program_from
+from ...program import Call
+from ..messages import Message, pack_results, unpack_searches
+from .channel import Channel
+from .warming import exercise
+
+# The rest is left for the libraries' own scratch.
+_USUAL_SHARE = 0.8
+_IDLE_SECONDS = 30
+_ONE_THREAD = Pool(1)
+_CUDA: DeviceBackend[DeviceTensor] = cuda
+
+
+class _UntilToldToStop(Deadline):
+    def __init__(self, channel: Channel) -> None:
+        super().__init__()
+        self._channel = channel
+
+    def check(self) -> None:
+        # While a plan runs, the only message is to stop it.
+        self.is_abandoned = self._channel.has_message()
+        super().check()
+
+
+def _device_work(limits: Limits, channel: Channel) -> Work:
+    work = DeviceWork(_ONE_THREAD, limits, deadline=_UntilToldToStop(channel))
+    work.backend = _CUDA
+    return work
+
+
+def serve(channel: Channel, data_dir: str, memory_limit: int | None) -> None:
+    tables = TableStore(Folder(Path(data_dir)))
+    if not runtime.IS_SIMULATED:
+        jit.warm_up(threading.Event())
+        exercise(tables, lambda: _device_work(Limits(), channel), ["float32", "int64"])
+    residents.end_request()
+    runtime.return_freed_memory()
+    MEMORY.set_limit(memory_limit or int(_USUAL_SHARE * runtime.free_bytes()))
+    MEMORY.bytes_in = MEMORY.bytes_out = 0
+    channel.send({"memory_limit": MEMORY.limit})
+    while True:
+        if channel.has_message(_IDLE_SECONDS):
+            _answer(tables, channel)
+        else:
+            tables.forget_retired()
+            runtime.return_freed_memory()
+
+
+def _bytes_once_idle() -> int:
+    runtime.wait_for_kernels()
+    return MEMORY.taken
+
+
+def _run_plan(
+    request: dict[str, Any], inputs: dict[str, Any], tables: TableStore, work: Work
+) -> tuple[dict[str, Any], Mapping[str, Any]]:
+    call = Call(program_from(request["program"]), inputs, request["explanation"])
+    if call.explanation is None:
+        return {}, execute(call, tables, work)
+    outputs = ExplainedExecution(call, tables, work, device_bytes=_bytes_once_idle).advance()
+    return {"explanation": call.explanation}, outputs
+
+
+def _run_scan(
+    request: dict[str, Any], inputs: dict[str, Any], tables: TableStore, work: Work
+) -> tuple[dict[str, Any], Mapping[str, Any]]:
+    column = tables.located(Locator(*request["column"]), work)
+    index = (column.index if request["waits"] else column.index_if_ready)(work, QUANTIZED_INDEX)
+    if index is None:
+        return {"results": [False] * len(request["searches"])}, {}
+
+    @cache
+    def read(locator: Locator) -> Tensor:
+        stored = tables.located(locator, work)
+        residents.follow(entries := as_tensor(stored.value), stored.lineage)
+        return entries
+
+    table = as_tensor(column.value)
+    searches = unpack_searches(Message(request["searches"], inputs), range(len(table)), read)
+    quantized = ALL_ROWS.view(column.value, index)
+    results = pack_results(search_on_device(work, table, quantized, column.lineage, searches))
+    return {"results": results.headings}, results.tensors
+
+
+def _answer(tables: TableStore, channel: Channel) -> None:
+    request, inputs = channel.receive()
+    if "stop" in request:  # It came after the answer had gone.
+        return
+    work = _device_work(Limits(**request["limits"]), channel)
+    work.device = request["device"]
+    reply: dict[str, Any] = {}
+    try:
+        run = _run_plan if "program" in request else _run_scan
+        heading, outputs = run(request, inputs, tables, work)
+        work.budget.release_to(0)
+        work.budget.reserve(sum(each.nbytes for each in outputs.values()), "the result")
+        channel.send(heading, outputs)
+    except TensorwireError as failure:
+        reply = {"error": [failure.code, failure.detail]}
+    except OverLimit as failure:
+        reply = {"fallback": "out_of_memory", "reason": str(failure)}
+    except Exception as failure:
+        kind = "out_of_memory" if isinstance(failure, MemoryError) else "failed"
+        reply = {"fallback": kind, "reason": traceback.format_exc(), "restart": True}
+    if reply:
+        channel.send(reply)
+    inputs = outputs = {}
+    residents.end_request()
+    channel.send({"memory": MEMORY.taken, "in": MEMORY.bytes_in, "out": MEMORY.bytes_out})
+    MEMORY.bytes_in = MEMORY.bytes_out = 0

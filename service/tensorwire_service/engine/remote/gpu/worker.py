@@ -1,0 +1,210 @@
+"""The server's handle on the GPU worker: starts it, sends it plans, and replaces it."""
+
+import logging
+import os
+import socket
+import subprocess
+import sys
+import threading
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+from tensorwire._core.errors import TensorwireError, error
+from tensorwire._core.values import Value
+
+from ....resources.context import Work
+from ...program import Call, flattened
+from .channel import Channel
+
+FALLBACKS = ("died", "out_of_memory", "failed", "starting")
+_POLL_SECONDS = 0.02
+_SECONDS_TO_STOP = 5
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 60.0
+
+logger = logging.getLogger("tensorwire")
+
+
+class NoGpu(Exception):
+    """Says what is missing."""
+
+
+class _WorkerProcess(subprocess.Popen[bytes]):
+    """One run of the worker's process, which has found its device."""
+
+    def __init__(self, environment: Mapping[str, str] = os.environ) -> None:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            command = [sys.executable, "-P", "-Wignore", "-m", f"{__package__}.child_process"]
+            # In a session of its own, so that Ctrl-C leaves it to finish the server's requests.
+            super().__init__(
+                [*command, str(theirs.fileno())],
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+        self.channel = Channel(ours.detach())
+        found = {"missing": "the GPU worker ended while it looked for a GPU"}
+        with suppress(EOFError, OSError):
+            found, _ = self.channel.receive()
+        if "missing" in found:
+            self.end()
+            raise NoGpu(found["missing"])
+        self.device = found["device"]
+
+    def end(self) -> None:
+        self.kill()
+        self.wait()
+
+
+def check_for_gpu() -> None:
+    """Raises `NoGpu` unless a worker could start."""
+    _WorkerProcess().end()
+
+
+class GpuWorker:
+    """Outlives its processes: when one ends, a thread starts the next."""
+
+    def __init__(self, data_dir: Path, memory_limit: int | None, *, always: bool) -> None:
+        """`always` is --device cuda. Without it, the simulator does not count as a GPU."""
+        self._environment = dict(os.environ)
+        self._process = _WorkerProcess(self._environment)
+        self.device, self.always = self._process.device, always
+        if self.device != "cuda" and not always:
+            self._process.end()
+            raise NoGpu("the simulator is used only with --device cuda")
+        self._setup = {"data_dir": str(data_dir), "memory_limit": memory_limit}
+        self.memory_limit = self.memory = self.requests = self.restarts = 0
+        self.transferred: Counter[str] = Counter()
+        self.fallbacks: Counter[str] = Counter()
+        self.has_started, self._is_up, self._closing = (threading.Event() for _ in range(3))
+        # Why the first process never became ready, if it did not.
+        self.start_failure: str | None = None
+        self._turn = threading.Lock()
+        threading.Thread(target=self._supervise, name="tensorwire-gpu", daemon=True).start()
+
+    @property
+    def is_up(self) -> bool:
+        return self._is_up.is_set()
+
+    def _supervise(self) -> None:
+        pause = _FIRST_PAUSE
+        while True:
+            started = monotonic()
+            self._attend(self._process)
+            if not self.has_started.is_set():  # The next would only fail in the same way.
+                status = self._process.returncode
+                self.start_failure = f"the GPU worker ended with status {status} as it started"
+                self.has_started.set()
+                return
+            pause = _FIRST_PAUSE if monotonic() - started > _LONGEST_PAUSE else pause
+            while True:
+                if self._closing.wait(pause):
+                    return
+                pause = min(2 * pause, _LONGEST_PAUSE)
+                try:
+                    process = _WorkerProcess(self._environment)
+                    break
+                except (NoGpu, OSError) as cause:
+                    logger.error("the GPU worker cannot start: %s", cause)
+            with self._turn:
+                self._process = process
+            self.restarts += 1
+
+    def _attend(self, process: _WorkerProcess) -> None:
+        """Until the process ends."""
+        with suppress(EOFError, OSError):
+            if self._closing.is_set():
+                process.end()
+            process.channel.send(self._setup)
+            self.memory_limit = process.channel.receive()[0]["memory_limit"]
+            self._is_up.set()
+            self.has_started.set()
+            logger.info("the GPU worker is ready on %s, as process %d", self.device, process.pid)
+        status = process.wait()
+        self._is_up.clear()
+        self.memory = 0
+        if self.has_started.is_set() and not self._closing.is_set():
+            logger.warning("the GPU worker ended with status %d, and is started again", status)
+
+    def run(self, call: Call, work: Work) -> dict[str, Value] | None:
+        """None if the CPU has to do it instead."""
+        request = {"program": call.program.definition(), "explanation": call.explanation}
+        if (answer := self.request(request, call.inputs, work)) is None:
+            return None
+        reply, outputs = answer
+        work.device = self.device
+        if call.explanation is not None:
+            call.explanation.update(reply["explanation"])
+        return outputs
+
+    def request(
+        self, request: Mapping[str, Any], inputs: Mapping[str, Any], work: Work
+    ) -> tuple[dict[str, Any], dict[str, Any]] | None:
+        """The reply to a plan or a scan, and its values. None if the CPU has to do it instead."""
+        while not self._turn.acquire(timeout=_POLL_SECONDS):
+            work.deadline.check()
+        try:
+            if not self.is_up:
+                self.fallbacks["starting"] += 1
+                return None
+            reply, outputs = self._exchange(request, inputs, work)
+        except (EOFError, OSError):
+            self._replace()
+            self.fallbacks["died"] += 1
+            return None
+        finally:
+            self._turn.release()
+        if "fallback" in reply:
+            logger.warning("a plan left the GPU for the CPU: %s", reply["reason"])
+            self.fallbacks[reply["fallback"]] += 1
+            return None
+        if "error" in reply:
+            # The server knows which limit, if any, applies, and holds the version that it needs.
+            if reply["error"][0] in ("limit_exceeded", "not_ready"):
+                return None
+            raise error(*reply["error"])
+        work.budget.reserve(sum(each.nbytes for each in outputs.values()), "the result")
+        self.requests += bool(outputs) or "program" in request
+        return reply, outputs
+
+    def _exchange(
+        self, request: Mapping[str, Any], inputs: Mapping[str, Any], work: Work
+    ) -> tuple[dict[str, Any], dict[str, Value]]:
+        channel = self._process.channel
+        work.budget.borrow(sum(getattr(each, "nbytes", 0) for each in flattened(inputs.values())))
+        limits = {"max_request_bytes": work.budget.room, "max_outputs": work.limits.max_outputs}
+        channel.send({**request, "limits": limits, "device": self.device}, inputs)
+        try:
+            while not channel.has_message(_POLL_SECONDS):
+                work.deadline.check()
+        except TensorwireError:
+            with suppress(EOFError, OSError):
+                channel.send({"stop": True})
+                if channel.has_message(_SECONDS_TO_STOP):
+                    self._reply()
+                else:
+                    self._replace()
+            raise
+        return self._reply()
+
+    def _reply(self) -> tuple[dict[str, Any], dict[str, Value]]:
+        reply, outputs = self._process.channel.receive(writable=True)
+        usage, _ = self._process.channel.receive()
+        self.memory = usage.pop("memory")
+        self.transferred.update(usage)
+        if reply.get("restart"):  # After an error, a CUDA context cannot be trusted.
+            self._replace()
+        return reply, outputs
+
+    def _replace(self) -> None:
+        self._is_up.clear()
+        self._process.kill()
+
+    def close(self) -> None:
+        self._closing.set()
+        self._process.end()

@@ -1,0 +1,76 @@
+"""One shard: scans the rows that it is asked to, straight from the shared data folder."""
+
+import asyncio
+from pathlib import Path
+from time import perf_counter
+from typing import NamedTuple
+
+from tensorwire._core.dtypes import Tensor
+from tensorwire._core.errors import TensorwireError
+
+from ....ops.framework.operands import as_tensor
+from ....ops.framework.quantized import RowRange, search_column
+from ....resources.context import Work
+from ....resources.limits import Limits
+from ....resources.pool import Pool
+from ....search.params import Locator
+from ....search.planner import search_together
+from ....store.folder import Folder
+from ....store.tables import TableStore
+from ..messages import Message, pack_results, unpack_searches
+
+
+class ShardRequest(NamedTuple):
+    column: Locator
+    rows: RowRange
+    searches: Message
+
+
+class ShardReply(NamedTuple):
+    # The results, with positions in the whole column; or else an error's code and detail.
+    results: Message | None
+    error: tuple[str, str] | None
+    node: str
+    seconds: float
+
+
+class Shard:
+    def __init__(self, data_dir: Path, threads: int | None, limits: Limits, node: str) -> None:
+        self.tables = TableStore(Folder(data_dir))
+        self._pool, self._limits, self._node = Pool(threads), limits, node
+        # Scans run one at a time, since each uses all of the pool.
+        self._queue = Pool(1)
+
+    async def scan(self, request: ShardRequest) -> ShardReply:
+        """If this is cancelled, the scan leaves the queue or stops."""
+        work = Work(self._pool, self._limits)
+        work.deadline.pause()
+        try:
+            return await asyncio.wrap_future(self._queue.submit(lambda: self._reply(request, work)))
+        finally:
+            work.deadline.is_abandoned = True
+
+    def _reply(self, request: ShardRequest, work: Work) -> ShardReply:
+        started, results, failure = perf_counter(), None, None
+        work.deadline.resume()
+        try:
+            results = self._search(request, work)
+        except TensorwireError as cause:
+            failure = cause.code, cause.detail
+        return ShardReply(results, failure, self._node, perf_counter() - started)
+
+    def _search(self, request: ShardRequest, work: Work) -> Message:
+        column = self.tables.located(request.column, work)
+        table, first = request.rows.of(column.value), request.rows.start
+
+        def read(locator: Locator) -> Tensor:
+            return as_tensor(self.tables.located(locator, work).value)
+
+        searches = unpack_searches(request.searches, range(first, first + len(table)), read)
+        results = search_together(work, table, search_column(column, request.rows), searches)
+        return pack_results([each._replace(positions=each.positions + first) for each in results])
+
+    def close(self) -> None:
+        self.tables.close()
+        self._queue.close()
+        self._pool.close()

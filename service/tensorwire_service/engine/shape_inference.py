@@ -1,0 +1,98 @@
+"""Runs the rules over a whole program, with no data."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tensorwire._core.errors import TensorwireError
+from tensorwire._core.values import Column, Value, typed
+
+from ..ops.framework.inference import Forecast
+from ..resources.context import Work
+from .bound_step import step_error
+from .program import Constant, FromCaller, FromStep, Program, Source, Step
+
+
+class _NotForeseeable(Exception):
+    pass
+
+
+class ProgramForecast:
+    """Each step's forecast, from the shapes of the inputs and the columns.
+
+    After a step whose sizes depend on entries, all sizes are bounds. A rule may refuse those and
+    yet accept the real ones, so that step and the ones that read it have no forecast. Any other
+    refusal is certain, and is raised as running the step would raise it.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        inputs: Mapping[str, Any],
+        read_column: Callable[[Column], Value],
+        work: Work,
+    ) -> None:
+        self.steps: dict[str, Forecast[Any]] = {}
+        self.columns: dict[Column, Value] = {}
+        # The steps whose forecast is only a bound.
+        self.bounded: set[str] = set()
+        self._program, self._inputs, self._read_column = program, inputs, read_column
+        self._work = work
+        for step in program.steps:
+            try:
+                self._add(step)
+            except _NotForeseeable:
+                self.bounded.add(step.id)
+
+    @property
+    def is_complete(self) -> bool:
+        return len(self.steps) == len(self._program.steps)
+
+    @property
+    def output_bytes(self) -> int:
+        """The most that the program returns, for one that `is_complete`."""
+        if self._program.outputs is None:
+            return self.steps[self._program.steps[-1].id].most_output_bytes
+        return sum(getattr(self._fetch(s), "nbytes", 0) for s in self._program.outputs.values())
+
+    def column_of(self, step: Step, name: str) -> Value | None:
+        """The stored column that is this input, if one is."""
+        given = self._given(step.inputs[name]) if name in step.inputs else None
+        return self._fetch(given) if isinstance(given, Column) else None
+
+    def _add(self, step: Step) -> None:
+        fetched = {name: self._fetch(source) for name, source in step.inputs.items()}
+        inputs = {name: each for name, each in fetched.items() if each is not None}
+        stored = [
+            name for name, each in step.inputs.items() if isinstance(self._given(each), Column)
+        ]
+        is_certain = all(
+            source.step not in self.bounded for source in step.sources if type(source) is FromStep
+        )
+        try:
+            forecast = step.op.forecast(inputs, step.attributes, self._work, stored)
+        except TensorwireError as failure:
+            if not is_certain:
+                raise _NotForeseeable from None
+            raise step_error(step, inputs, failure) from None
+        self.steps[step.id] = forecast
+        if not is_certain or any(spec.is_bound for spec in forecast.distinct_outputs):
+            self.bounded.add(step.id)
+
+    def _given(self, source: Source | list[Source]) -> Any:
+        return self._inputs.get(source.name) if isinstance(source, FromCaller) else source
+
+    def _fetch(self, source: Source | list[Source]) -> Any:
+        given = self._given(source)
+        if isinstance(given, list):
+            return [self._fetch(each) for each in given]
+        if isinstance(given, FromStep):
+            forecast = self.steps.get(given.step)
+            if forecast is None or given.output not in forecast.named:
+                raise _NotForeseeable
+            return forecast.named[given.output]
+        if isinstance(given, Column):
+            if given not in self.columns:
+                self.columns[given] = self._read_column(given)
+            return self.columns[given]
+        operand: Any = given.value if isinstance(given, Constant) else given
+        return typed(operand)

@@ -1,0 +1,112 @@
+"""Axes: their range, and a value seen along one."""
+
+from math import prod
+
+import numpy as np
+
+from tensorwire._core.dtypes import BOOL, DType, Shape, Tensor
+from tensorwire._core.errors import invalid_attribute
+from tensorwire._core.ragged import Ragged
+from tensorwire._core.values import Value
+
+from ...kernels.drivers import canonical_bools, contiguous
+from ...kernels.layout import EvenSegments, Segments, even_offsets
+from ...resources.context import Work
+from .operands import entries
+from .tensor_type import Spec
+
+# The offsets of so few segments are kept with a forecast, and counted in no budget.
+_MOST_OFFSETS_KEPT = 128
+
+
+def checked_axis(axis: int, rank: int, name: str = "x") -> int:
+    if not -rank <= axis < rank:
+        valid = f"use {-rank} to {rank - 1}" if rank else "it has no axes"
+        raise invalid_attribute(f"axis={axis} is out of range for <{name}>: {valid}")
+    return axis % rank
+
+
+class Along:
+    """A value as segments along one axis, and the way back to its shape. A rule makes it.
+
+    `size` is the length of the axis, or None for the ragged axis. An axis of None takes all
+    entries as one lane.
+    """
+
+    def __init__(self, x: Spec, axis: int | None) -> None:
+        self.axis = None if axis is None else checked_axis(axis, x.ndim)
+        self._rank, self._is_boolean = x.ndim, x.dtype == BOOL
+        if self.axis == 0:
+            x = x.as_tensor("x", "for axis 0")
+        self._ragged = None if axis is None else x.ragged
+        self.offsets = self._ragged.offsets if self._ragged else None
+        shape = x.flat_shape
+        self.size: int | None
+        self.before: Shape
+        self.after: Shape
+        if self.axis is None:
+            self.before, self.size, self.after = (), x.size, ()
+        elif self._ragged and self.axis == 1:
+            self.before, self.size, self.after = (x.batch,), None, shape[1:]
+        else:
+            at = self.axis - (self._ragged is not None)
+            self.before, self.size, self.after = shape[:at], shape[at], shape[at + 1 :]
+        self.inner = prod(self.after)
+        # How many segments there are.
+        self.count = prod(self.before) if self.inner or self.size is None else 0
+        self._kept_offsets: dict[int, Tensor] = {}
+
+    @property
+    def place(self) -> str:
+        return "in <x>" if self.axis is None else f"on axis {self.axis} of <x>"
+
+    def resized_spec(self, dtype: DType, size: int) -> Spec:
+        """With the axis at a new size, which for the ragged axis is the most of each sequence."""
+        if self.size is not None:
+            return Spec(dtype, (*self.before, size, *self.after), self._ragged)
+        assert self._ragged
+        most_steps = min(self._ragged.total, self.count * size)
+        return Spec.sequences(dtype, self.count, most_steps, self.after)
+
+    def reduced_spec(self, dtype: DType, keepdims: bool) -> Spec:
+        if self.axis is None:
+            return Spec(dtype, (1,) * self._rank * keepdims)
+        shape = (*self.before, *(1,) * keepdims, *self.after)
+        return Spec(dtype, shape, None if self.size is None else self._ragged)
+
+    def even_offsets(self, work: Work, length: int) -> Tensor:
+        """With this many rows in each segment. A tiny call would notice making them anew."""
+        offsets = self._kept_offsets.get(length)
+        if offsets is None:
+            offsets = even_offsets(work, self.count, length)
+            if self.count <= _MOST_OFFSETS_KEPT:
+                offsets.flags.writeable = False
+                self._kept_offsets[length] = offsets
+        return offsets
+
+    def segments(self, work: Work, x: Value) -> Segments:
+        """This may copy the value, so call it once."""
+        data = contiguous(work, entries(x))
+        if self._is_boolean:
+            data = canonical_bools(work, data)
+        if self.size is None:
+            assert self.offsets is not None
+            return Segments(data.reshape(len(data), self.inner), self.offsets)
+        offsets = self.even_offsets(work, self.size)
+        return Segments(data.reshape(self.count * self.size, self.inner), offsets)
+
+    def to_reduce(self, work: Work, x: Value) -> Segments | EvenSegments:
+        """As `segments`, but with no offsets where all have one length."""
+        if self.size is None or self._is_boolean:
+            return self.segments(work, x)
+        matrix = contiguous(work, entries(x)).reshape(self.count * self.size, self.inner)
+        return EvenSegments(matrix, self.count, self.size)
+
+    def resized(self, rows: Tensor, size: int | Tensor | None = None) -> Value:
+        """A result with the axis at a new size, which for the ragged axis is new offsets."""
+        if self.size is None:
+            offsets = self.offsets if size is None else size
+            assert isinstance(offsets, np.ndarray)
+            return Ragged._trusted(rows.reshape(len(rows), *self.after), offsets)
+        tensor = rows.reshape((*self.before, self.size if size is None else int(size), *self.after))
+        return tensor if self.offsets is None else Ragged._trusted(tensor, self.offsets)

@@ -1,0 +1,331 @@
+"""`@op` turns a typed function into an op. Routes, SDK methods and docs all derive from it.
+
+The function takes a `Work`, then its inputs, then its attributes as keyword-only parameters.
+An input's annotation says what it arrives as:
+
+    Tensor        dense; a ragged value whose sequences have one length is viewed as one
+    Ragged        ragged; a tensor of rank 2 or more is viewed as one
+    Value         either, as it came
+    Sourced       either, with the stored column that it came from, for its indexes
+    Operand       either, or a weakly typed Python number
+    list[Tensor]  any number of tensors; or list[Value], of either
+
+Its rule takes, by name, those of the inputs and attributes that it needs, with a `Spec` for each
+value. It refuses whatever shapes, dtypes and attributes show to be wrong, and gives a `Forecast`.
+The function runs only after that, so it checks nothing but entries. It returns its result, or a
+`SearchRequest` from which the engine makes the result.
+
+In the detail of an error, `<x>` becomes the input's name, dtype and shape.
+"""
+
+import inspect
+import re
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import cached_property, partial
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, get_args, get_origin
+
+import numpy as np
+
+from tensorwire._core.dtypes import MAX_RANK, Tensor
+from tensorwire._core.errors import invalid_input
+from tensorwire._core.ragged import Ragged
+from tensorwire._core.values import describe
+
+from ...resources.context import Work
+from ...search.params import SearchRequest
+from .attributes import Attributes
+from .inference import UNDECLARED_SCRATCH_AN_ENTRY, Forecast
+from .inputs import InputSlot, signature_of
+from .purposes import Purpose, declared_purpose
+from .stored import StoredColumn
+from .tensor_type import Spec
+from .text import TextUse, Treatment, as_codes, check_text, holds_text, with_text_outputs
+
+Rule: TypeAlias = Callable[..., Forecast[Any]]
+F = TypeVar("F", bound=Callable[..., Any])
+
+DECLARED: dict[str, "Op"] = {}
+_FORECASTS_KEPT = 64
+
+
+class Role(Enum):
+    """What the engine may take an op for. It then relies on the inputs and `details` named here."""
+
+    # Entries of `x` at `indices`, with the attribute `mode`; a `Gathering`.
+    GATHER = auto()
+    # `x` times `y`, entry by entry; an `Elementwise`.
+    PRODUCT = auto()
+    # Likewise `x` over `y`, `x` plus `y`, `x` less `y`, and `x` with its sign changed.
+    QUOTIENT = auto()
+    SUM = auto()
+    DIFFERENCE = auto()
+    NEGATION = auto()
+    # A view of `x` with its axes in another order.
+    TRANSPOSITION = auto()
+    # Of `x`, to values that do not depend on where a row stands in its segment; a `Reduction`.
+    REDUCTION = auto()
+    # `x` times `y`; a `MatrixProduct`.
+    MATRIX_PRODUCT = auto()
+    # The best entries of `x`, less those in `exclude` or not in `where`; a `Selection`.
+    SELECTION = auto()
+    # Positions that depend only on the order of the entries of `x`.
+    RANKING = auto()
+    # The best rows of `table`, by a scan that others may share if that is stored.
+    SEARCH = auto()
+
+
+class Example(NamedTuple):
+    inputs: dict[str, Any]
+    attributes: Mapping[str, Any] = {}
+
+
+class Variants(NamedTuple):
+    """For an op whose outputs depend on one attribute, and which returns them as a dict."""
+
+    attribute: str
+    outputs: Mapping[Any, tuple[str, ...]]
+    # The NamedTuple of the variant that has several.
+    bundle: type
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    name: str
+    function: Callable[..., Any]
+    example: Example
+    rule: Rule
+    purpose: Purpose = field(default_factory=declared_purpose)
+    role: Role | None = None
+    # Whether its `details` are an `Elementwise`, whose formula can be joined to its neighbours'.
+    is_elementwise: bool = False
+    variants: Variants | None = None
+    # In a dialect: its own word for each name that a core op's errors use.
+    wording: Mapping[str, str] = field(default_factory=dict)
+    # Other names that an input answers to.
+    input_aliases: Mapping[str, str] = field(default_factory=dict)
+    # Whether tensors alone can give a ragged result, which the SDK's types must then allow.
+    ragged_from_dense: bool = False
+    # The optional inputs with which they can, if they cannot without.
+    ragged_if_given: tuple[str, ...] = ()
+    # `kernel` if a GPU speeds it up, and `views` if it can pass on a tensor that is there
+    # already. With neither, its inputs are first brought to the host.
+    cuda: Literal["kernel", "views"] | None = None
+    # Whether it reads entries with NumPy even so, and needs them on the host.
+    needs_host_inputs: bool = False
+    # For a protocol that has to name a dtype: the inputs that are positions, lengths or ids, and
+    # those that are masks.
+    integer_inputs: tuple[str, ...] = ()
+    boolean_inputs: tuple[str, ...] = ()
+    # Which inputs may be text, and what becomes of it. Without this, text is refused.
+    text: TextUse | None = None
+    alias_of: str | None = None
+    # By the identity of a step's attributes, which are kept so that it stays theirs.
+    _forecasts: dict[Hashable, tuple[object, Forecast[Any]]] = field(default_factory=dict)
+
+    @cached_property
+    def _signature(self) -> inspect.Signature:
+        return inspect.signature(self.function)
+
+    @cached_property
+    def inputs(self) -> dict[str, InputSlot]:
+        _work, *parameters = self._signature.parameters.values()
+        named = (each for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD)
+        return {each.name: InputSlot.of(each) for each in named}
+
+    @cached_property
+    def _takes_details(self) -> bool:
+        _work, second, *_ = self._signature.parameters.values()
+        return second.kind is second.POSITIONAL_ONLY
+
+    @cached_property
+    def _wrapped_inputs(self) -> set[str]:
+        """Those that the function does not take as a plain array."""
+        return {n for n, slot in self.inputs.items() if slot.is_sourced or slot.kind == "ragged"}
+
+    @cached_property
+    def _rule_parameters(self) -> list[str]:
+        names = inspect.signature(self.rule).parameters
+        return [name for name in names if name in self.inputs or name in self.attributes]
+
+    @property
+    def dialect(self) -> str:
+        """The framework whose names it has; empty for a core op."""
+        return self.name.rpartition(".")[0]
+
+    @property
+    def group(self) -> str:
+        """The heading under which it is listed."""
+        return f"Dialect: {self.dialect}" if self.dialect else self.purpose.value
+
+    @cached_property
+    def attributes(self) -> Attributes:
+        parameters = self._signature.parameters.values()
+        return Attributes(each for each in parameters if each.kind is each.KEYWORD_ONLY)
+
+    @property
+    def returns(self) -> Any:
+        returned = self.variants.bundle if self.variants else self._signature.return_annotation
+        return get_args(returned)[0] if get_origin(returned) is SearchRequest else returned
+
+    @property
+    def output_kind(self) -> Literal["Tensor", "Ragged", "Value"]:
+        """What each of its outputs is, whatever the inputs."""
+        part = self.returns
+        if self.variants:
+            return "Tensor"
+        if get_origin(part) is list:
+            [part] = get_args(part)
+        elif hasattr(part, "_fields"):
+            part = part.__annotations__[part._fields[0]]
+        return "Tensor" if part == Tensor else "Ragged" if part is Ragged else "Value"
+
+    @property
+    def doc(self) -> str:
+        return inspect.getdoc(self.function) or ""
+
+    @property
+    def summary(self) -> str:
+        return self.doc.partition("\n")[0]
+
+    @property
+    def description(self) -> str:
+        return self.doc.partition("\n\nArgs:\n")[0]
+
+    @cached_property
+    def argument_docs(self) -> dict[str, str]:
+        entries = re.findall(r"^    (\w+): (.*(?:\n     .*)*)", self.doc, re.MULTILINE)
+        return {name: " ".join(text.split()) for name, text in entries}
+
+    def outputs(self, attributes: Mapping[str, Any]) -> tuple[str, ...] | None:
+        """The names of the outputs; None when they are out0, out1 and so on."""
+        if self.variants:
+            chosen = self.variants.outputs.get(attributes.get(self.variants.attribute))
+            possible = (name for names in self.variants.outputs.values() for name in names)
+            return chosen or tuple(dict.fromkeys(possible))
+        return (
+            None if get_origin(self.returns) is list else getattr(self.returns, "_fields", ("out",))
+        )
+
+    def forecast(
+        self,
+        inputs: Mapping[str, Any],
+        attributes: Mapping[str, Any],
+        work: Work,
+        stored: Container[str] = (),
+    ) -> Forecast[Any]:
+        """The rule's answer for values or their specs, with all of its memory filled in.
+
+        A tiny call would spend much of its time here, so answers are kept for shapes that recur.
+        """
+        key: list[Hashable] = [id(attributes)]
+        for name, given in inputs.items():
+            if (signature := signature_of(given)) is None:
+                return self._run_rule(inputs, attributes, work, stored)
+            key += name, signature, name in stored
+        kept = self._forecasts.get(whole_key := tuple(key))
+        if kept is None:
+            if len(self._forecasts) >= _FORECASTS_KEPT:
+                self._forecasts.clear()
+            kept = attributes, self._run_rule(inputs, attributes, work, stored)
+            self._forecasts[whole_key] = kept
+        return kept[1]
+
+    def _run_rule(
+        self,
+        inputs: Mapping[str, Any],
+        attributes: Mapping[str, Any],
+        work: Work,
+        stored: Container[str],
+    ) -> Forecast[Any]:
+        known = dict(attributes)
+        for name, given in inputs.items():
+            known[name] = self.inputs[name].for_rule(given, work, name in stored)
+        if has_text := any(holds_text(known[name]) for name in inputs):
+            check_text(self.text, {name: known[name] for name in inputs})
+            known |= {name: as_codes(known[name]) for name in inputs}
+            if self.text and known.get(self.text.fill or "") is not None:
+                known[str(self.text.fill)] = 0  # Any code will do.
+        forecast = self.rule(**{name: known.get(name) for name in self._rule_parameters})
+        outputs = forecast.distinct_outputs
+        for spec in outputs:
+            if spec.ndim > MAX_RANK:
+                detail = f"the result's rank {spec.ndim} is above the highest, {MAX_RANK}"
+                raise invalid_input(detail)
+        if forecast.output_bytes is None:
+            forecast.output_bytes = forecast.most_output_bytes
+        if forecast.scratch is None:
+            entries = _entries([outputs, *(known[name] for name in inputs)])
+            forecast.scratch = UNDECLARED_SCRATCH_AN_ENTRY * entries
+        gives_text = has_text and self.text and self.text.treatment is Treatment.MOVED
+        return with_text_outputs(forecast) if gives_text else forecast
+
+    def call(
+        self,
+        work: Work,
+        forecast: Forecast[Any],
+        inputs: Mapping[str, Any],
+        attributes: Mapping[str, Any],
+        columns: Mapping[str, StoredColumn],
+    ) -> Any:
+        """What the function returns. `columns` names the inputs that are stored columns."""
+        for name, given in inputs.items():
+            if type(given) is not np.ndarray or name in self._wrapped_inputs:
+                inputs = {**inputs, name: self.inputs[name].for_op(given, work, columns.get(name))}
+        if self._takes_details:
+            return self.function(work, forecast.details, **inputs, **attributes)
+        return self.function(work, **inputs, **attributes)
+
+    def direct_call(
+        self, work: Work, inputs: Mapping[str, Any], attributes: Mapping[str, Any]
+    ) -> Callable[..., Any] | None:
+        """The function, for other inputs just like these. None if it takes them in another form."""
+        for name, given in inputs.items():
+            slot = self.inputs.get(name)
+            is_plain = type(given) is np.ndarray and name not in self._wrapped_inputs
+            if slot is None or slot.variadic or not (is_plain or slot.kind == "operand"):
+                return None
+        details = [self.forecast(inputs, attributes, work).details] * self._takes_details
+        return partial(self.function, work, *details, **attributes)
+
+    def explained(self, detail: str, inputs: Mapping[str, Any]) -> str:
+        """An error's detail, with each `<x>` filled in."""
+
+        def expand(match: re.Match[str]) -> str:
+            name, position, after = self.wording.get(match[1], match[1]), match[2], match[3]
+            if name not in inputs:
+                return match[0]
+            value = inputs[name][int(position[1:-1])] if position else inputs[name]
+            described = repr(value) if isinstance(value, Spec) else describe(value)
+            return f"{name}{position}, {described}{',' if after else ''}{after}"
+
+        return re.sub(r"<(\w+)(\[\d+\]|)>( ?)", expand, detail)
+
+
+def _entries(specs: object) -> int:
+    if isinstance(specs, list):
+        return sum(map(_entries, specs))
+    if not isinstance(specs, Spec):
+        return 0
+    return specs.size + (specs.ragged.count if specs.ragged else 0)
+
+
+def op(
+    example: Example,
+    rule: Rule,
+    *,
+    name: str | None = None,
+    aliases: Iterable[str] = (),
+    **options: Any,
+) -> Callable[[F], F]:
+    """Declare an op. `options` are further fields of `Op`."""
+
+    def declare(function: F) -> F:
+        main = name or function.__name__
+        DECLARED[main] = Op(main, function, example, rule, **options)
+        for alias in aliases:
+            DECLARED[alias] = Op(alias, function, example, rule, alias_of=main, **options)
+        return function
+
+    return declare

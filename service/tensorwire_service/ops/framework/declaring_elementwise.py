@@ -1,0 +1,66 @@
+"""Declares an elementwise op of one or two operands from its name, its rule and its summary."""
+
+from collections.abc import Callable
+from inspect import cleandoc
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorwire._core.dtypes import Tensor
+from tensorwire._core.errors import invalid_input
+from tensorwire._core.values import Value
+
+from ...kernels.formula import Refused
+from ...resources.context import Work
+from .declaration import Example, Rule, op
+from .elementwise import Elementwise
+from .indices import locate
+from .inputs import Operand
+from .operands import entries
+from .stretches import first_entry
+
+_ONE_OPERAND = "    x: A value or a number."
+_TWO_OPERANDS = f"{_ONE_OPERAND} A ragged axis matches equal lengths or size 1.\n    y: Likewise."
+
+
+class Refusal(NamedTuple):
+    """The entries of `y` for which a kernel gives no result, and the words for one."""
+
+    test: Callable[[Tensor], Tensor]
+    reason: str
+
+
+def unary(name: str, rule: Rule, example: Any, doc: str, **options: Any) -> None:
+    def function(work: Work, elementwise: Elementwise, /, x: Operand) -> Value:
+        return elementwise.result(work, x=x)
+
+    function.__doc__ = f"{cleandoc(doc)}\n\nArgs:\n{_ONE_OPERAND}"
+    op(Example({"x": example}), rule, name=name, is_elementwise=True, **options)(function)
+
+
+def binary(
+    name: str,
+    rule: Rule,
+    example: tuple[Any, Any],
+    doc: str,
+    *,
+    refusal: Refusal | None = None,
+    on_gpu: np.ufunc | None = None,
+    **options: Any,
+) -> None:
+    """`on_gpu` names the CUDA kernel, if there is one. `options` are further fields of `Op`."""
+
+    def function(work: Work, elementwise: Elementwise, /, x: Operand, y: Operand) -> Value:
+        if on_gpu:
+            return elementwise.result_on_any_device(work, on_gpu, x, y)
+        try:
+            return elementwise.result(work, x=x, y=y)
+        except Refused:
+            assert refusal
+            culprit = elementwise.operand("y", y)
+            place = locate(culprit, first_entry(work, entries(culprit), refusal.test))
+            raise invalid_input(f"{refusal.reason}, {place} <y>") from None
+
+    function.__doc__ = f"{cleandoc(doc)}\n\nArgs:\n{_TWO_OPERANDS}"
+    inputs, cuda = dict(zip("xy", example, strict=True)), on_gpu and "kernel"
+    op(Example(inputs), rule, name=name, is_elementwise=True, cuda=cuda, **options)(function)

@@ -1,0 +1,124 @@
+"""The rule that elementwise ops share. It gives a formula, which chains of steps can join."""
+
+from collections.abc import Mapping
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorwire._core.dtypes import FLOAT64, DType, Shape, Tensor, is_float, promote
+from tensorwire._core.errors import TensorwireError, invalid_input
+from tensorwire._core.numbers import Scalar, flat_tensor
+from tensorwire._core.values import Value, from_nested
+
+from ...kernels.drivers import apply_ufunc, cost_of_an_entry, evaluate, is_in_gpu_worker
+from ...kernels.formula import Formula, PerSequence, one_operation
+from ...resources.context import Work
+from .broadcast import Alignment, aligned, broadcast_shape
+from .inference import Forecast
+from .inputs import Operand
+from .tensor_type import Spec
+
+
+class Elementwise(NamedTuple):
+    out: Spec
+    formula: Formula
+    # The inputs that are the formula's operands, in its order.
+    names: tuple[str, ...]
+    alignment: Alignment
+    # By name, the operands that are plain numbers, as tensors.
+    numbers: dict[str, Tensor]
+
+    def operand(self, name: str, given: Operand) -> Value:
+        if not isinstance(given, int | float):
+            return given
+        return self.numbers[name] if name in self.numbers else from_nested(given)
+
+    def tensors(self, work: Work, *given: Operand) -> list[Tensor]:
+        return self.alignment.tensors(work, *map(self.operand, self.names, given))
+
+    def for_formula(self, work: Work, position: int, given: Operand) -> Tensor | PerSequence:
+        if type(given) is np.ndarray and self.out.ragged is None:
+            return given
+        return self.alignment.for_formula(work, position, self.operand(self.names[position], given))
+
+    def result(self, work: Work, **inputs: Operand | None) -> Value:
+        """Raises the interpreter's `Refused` if some entry has none."""
+        operands, out = [], self.out
+        for position, name in enumerate(self.names):
+            given = inputs[name]
+            assert given is not None
+            operands.append(self.for_formula(work, position, given))
+        return out.holding(evaluate(work, self.formula, operands, out.flat_shape, out.dtype))
+
+    def result_on_any_device(self, work: Work, ufunc: np.ufunc, x: Operand, y: Operand) -> Value:
+        """For the ops that have a CUDA kernel too."""
+        if not is_in_gpu_worker(work):
+            return self.result(work, x=x, y=y)
+        out, operands = self.out, self.tensors(work, x, y)
+        return out.holding(apply_ufunc(work, ufunc, operands, out.flat_shape, out.dtype))
+
+
+def result_dtype(*operands: Spec | Scalar) -> DType:
+    first, last = operands[0], operands[-1]
+    if (
+        len(operands) <= 2
+        and type(first) is Spec
+        and type(last) is Spec
+        and first.dtype == last.dtype
+    ):
+        return first.dtype  # The usual case, in which promoting is much of a tiny call.
+    return promote(each.dtype if isinstance(each, Spec) else each for each in operands)
+
+
+def floating(dtype: DType) -> DType:
+    return dtype if is_float(dtype) else FLOAT64
+
+
+def typed(operand: Spec | Tensor | Scalar, dtype: DType, name: str) -> Spec | Tensor:
+    """A plain number becomes a tensor of this dtype. As in NumPy, a float may overflow."""
+    if not isinstance(operand, int | float):
+        return operand
+    try:
+        exact = flat_tensor([operand], FLOAT64 if is_float(dtype) else dtype)
+    except TensorwireError:
+        raise invalid_input(f"{dtype} cannot hold <{name}>") from None
+    with np.errstate(over="ignore"):
+        return exact.astype(dtype).reshape(())
+
+
+def applying(
+    operation: str,
+    operands: Mapping[str, Spec | Tensor | Scalar],
+    dtype: DType,
+    result: DType | None = None,
+) -> Forecast[Elementwise]:
+    """For one operation on operands that are cast to `dtype`. By default, the result has it too."""
+    known = {name: typed(each, dtype, name) for name, each in operands.items()}
+    formula = one_operation(operation, tuple(each.dtype for each in known.values()), dtype)
+    return evaluating(formula, known, dtype if result is None else result)
+
+
+def evaluating(
+    formula: Formula, operands: Mapping[str, Spec | Tensor], dtype: DType
+) -> Forecast[Elementwise]:
+    """For any formula whose result has this dtype. A tensor among the operands is `typed`'s."""
+    specs, numbers = {}, {}
+    for name, each in operands.items():
+        if not isinstance(each, Spec):
+            numbers[name], each = each, Spec(each.dtype, ())
+        specs[name] = each
+    names, alignment = tuple(specs), aligned(specs)
+    out = Spec(dtype, _common_shape(names, alignment.shapes), alignment.ragged)
+    details = Elementwise(out, formula, names, alignment, numbers)
+    return Forecast(out, out.size * cost_of_an_entry(formula), scratch=0, details=details)
+
+
+def _common_shape(names: tuple[str, ...], shapes: list[Shape]) -> Shape:
+    if len(shapes) > 2:  # So that an error names two that clash.
+        for i, j in combinations(range(len(shapes)), 2):
+            broadcast_shape(shapes[i], shapes[j], (names[i], names[j]))
+    shape = shapes[0]
+    for name, other in zip(names[1:], shapes[1:], strict=True):
+        shape = broadcast_shape(shape, other, (names[0], name))
+    return shape

@@ -1,0 +1,100 @@
+"""An op's declared inputs: what each looks like to the rule, and to the op itself."""
+
+from collections.abc import Hashable
+from inspect import Parameter
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from tensorwire._core.dtypes import Tensor
+from tensorwire._core.errors import invalid_input
+from tensorwire._core.numbers import Scalar
+from tensorwire._core.ragged import Ragged
+from tensorwire._core.values import Value, from_nested
+
+from ...resources.context import Work
+from .inference import TENSOR_COST
+from .operands import as_ragged, as_tensor
+from .stored import Sourced, StoredColumn
+from .tensor_type import Spec
+
+Operand: TypeAlias = Value | Scalar
+
+_KINDS: dict[Any, str] = {
+    Tensor: "tensor",
+    Ragged: "ragged",
+    Value: "value",
+    Sourced: "value",
+    Operand: "operand",
+    list[Tensor]: "tensors",
+    list[Value]: "values",
+}
+_KIND_OF_EACH = {"tensors": "tensor", "values": "value"}
+_MOST_TENSORS_IN_A_SIGNATURE = 16
+
+
+class InputSlot(NamedTuple):
+    """An input of an op or a plan, before it has a value."""
+
+    name: str
+    kind: str
+    required: bool = True
+    is_sourced: bool = False
+
+    @classmethod
+    def of(cls, parameter: Parameter) -> "InputSlot":
+        annotation = next(each for each in _KINDS if parameter.annotation in (each, each | None))
+        required = parameter.default is parameter.empty
+        return cls(parameter.name, _KINDS[annotation], required, annotation is Sourced)
+
+    @property
+    def variadic(self) -> bool:
+        return self.kind in _KIND_OF_EACH
+
+    def for_rule(self, given: Any, work: Work, is_stored: bool = False) -> Any:
+        """From a value or its `Spec`. Refuses one that is not of this kind."""
+        name, kind = self.name, self.kind
+        if kind in _KIND_OF_EACH:
+            if not given:
+                raise invalid_input(f"{name} needs at least one tensor")
+            work.lane.spend(len(given) * TENSOR_COST)
+            slots = (InputSlot(f"{name}[{i}]", _KIND_OF_EACH[kind]) for i in range(len(given)))
+            return [slot.for_rule(x, work) for slot, x in zip(slots, given, strict=True)]
+        if isinstance(given, int | float):
+            if kind == "operand":
+                return given
+            given = from_nested(given)
+        if not isinstance(given, Spec):
+            given = Spec.of(given, work, is_stored)
+        if kind == "ragged":
+            return given.as_ragged(name)
+        return given.as_tensor(name) if kind == "tensor" else given
+
+    def for_op(self, given: Any, work: Work, column: StoredColumn | None = None) -> Any:
+        """From a value that has passed `for_rule`."""
+        kind = self.kind
+        if kind in _KIND_OF_EACH:
+            each = InputSlot(self.name, _KIND_OF_EACH[kind])
+            return [each.for_op(x, work) for x in given]
+        if kind != "operand" and isinstance(given, int | float):
+            given = from_nested(given)
+        if self.is_sourced:
+            return Sourced(given, column)
+        if kind == "ragged":
+            return as_ragged(work, given)
+        return as_tensor(given) if kind == "tensor" else given
+
+
+def signature_of(given: Any) -> Hashable | None:
+    """All that a rule can tell about an input, or None if that is too much to keep."""
+    if type(given) is np.ndarray:
+        return given.dtype, given.shape
+    if type(given) is Spec and not (given.ragged or given.is_bound or given.is_stored):
+        return given.dtype, given.shape
+    if isinstance(given, int | float):
+        # 1, 1.0 and True are equal, and so are 0.0 and -0.0.
+        return type(given).__name__, given.hex() if isinstance(given, float) else given
+    if isinstance(given, list) and len(given) <= _MOST_TENSORS_IN_A_SIGNATURE:
+        each = tuple(map(signature_of, given))
+        return None if None in each else each
+    return None

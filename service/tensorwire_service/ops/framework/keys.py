@@ -1,0 +1,148 @@
+"""Finds numbers among keys, exactly, whatever the dtypes of the two; or text among text."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from tensorwire._core.dtypes import FLOAT64, INT64, DType, Shape, Tensor, is_float, is_text
+from tensorwire._core.errors import invalid_input
+from tensorwire._core.text import Text
+from tensorwire._core.values import Value
+
+from ...kernels import layout
+from ...kernels.drivers import ABSENT, KeyIndex, contiguous, copy_into
+from ...resources.context import Work
+from .changing_keys import following_keys
+from .dictionary import CodeFinder, trimmed
+from .indices import locate, whole_numbers
+from .operands import entries, map_entries
+from .stored import Index, IndexKind, Sourced
+
+# Hashing one key, and reading a slot that is not in the cache.
+PROBE_COST = 128
+# Converting so many takes a few megabytes, however long the column is.
+KEYS_CONVERTED_AT_ONCE = 1 << 18
+# The numbers converted back, and the masks of the comparisons.
+_BYTES_TO_CHECK_A_NUMBER = 8 + 8 + 4
+_UINT64 = np.dtype(np.uint64)
+
+
+@dataclass(frozen=True)
+class Keys:
+    """An index of a value's entries, as the bits that they have in `dtype`."""
+
+    table: KeyIndex
+    dtype: DType
+
+    @classmethod
+    def of(cls, work: Work, keys: Sourced, *, allows_fractions: bool) -> "Keys":
+        if keys.column is None:
+            keys = Sourced(map_entries(keys.value, lambda values: contiguous(work, values)))
+        as_floats = allows_fractions and is_float(keys.value.dtype)
+        arrays = keys.index(work, _FLOAT_POSITIONS if as_floats else _POSITIONS)
+        return cls(_table(keys.value, arrays), FLOAT64 if as_floats else _whole_dtype(keys.value))
+
+    def find(self, work: Work, numbers: Tensor) -> Tensor:
+        """The first position of each number among the keys' entries, or ABSENT."""
+        if self.dtype != FLOAT64 and np.can_cast(numbers.dtype, self.dtype):
+            return self.table.find(work, contiguous(work, numbers, self.dtype).view(INT64))
+        flat = contiguous(work, numbers).reshape(-1)
+        found = work.budget.empty(flat.shape, INT64)
+        work.lane.foresee(PROBE_COST * len(flat))
+        held = work.budget.held
+        for part in layout.stretches(work, len(flat)):
+            bits, is_exact = _as_bits(work, flat[part], self.dtype)
+            found[part] = self.table.find(work, bits)
+            if is_exact is not None:
+                found[part][~is_exact] = ABSENT
+            work.budget.release_to(held)
+        return found.reshape(numbers.shape)
+
+
+def text_positions(work: Work, keys: Sourced, text: Tensor) -> tuple[Tensor, Tensor]:
+    """Codes in the shape of `text`, and each code's first position among the keys, or ABSENT."""
+    sought = trimmed(work, Text.of(text))
+    finder = CodeFinder(work, Text.of(entries(keys.value)), keys.column)
+    index = Keys.of(work, keys if keys.column else Sourced(finder.codes), allows_fractions=False)
+    return sought.codes, index.find(work, finder.find(work, Text.listing(sought.words)))
+
+
+def _whole_dtype(keys: Value) -> DType:
+    return _UINT64 if keys.dtype == _UINT64 else INT64
+
+
+def _are_bits(keys: Value) -> bool:
+    """Whether the index can use the keys where they lie."""
+    return keys.dtype in (INT64, _UINT64)
+
+
+def _numbers(keys: Value) -> Tensor:
+    """In one run. Text is indexed by its codes."""
+    flat = entries(keys).reshape(-1)
+    return Text.of(flat).codes if is_text(keys.dtype) else flat
+
+
+def _table(keys: Value, arrays: Index) -> KeyIndex:
+    bits = arrays["bits"] if "bits" in arrays else _numbers(keys).view(INT64)
+    return KeyIndex(bits, arrays["slots"], arrays["seed"])
+
+
+def _layout(keys: Value) -> dict[str, tuple[Shape, DType]]:
+    count = entries(keys).size
+    sizes = {"slots": KeyIndex.slots_for(count), "seed": 1}
+    sizes |= {} if _are_bits(keys) else {"bits": count}
+    return {name: ((size,), INT64) for name, size in sizes.items()}
+
+
+def _fill(work: Work, keys: Value, arrays: Index, *, as_floats: bool) -> None:
+    flat, held = _numbers(keys), work.budget.held
+    for start in range(0, 0 if _are_bits(keys) else len(flat), KEYS_CONVERTED_AT_ONCE):
+        work.deadline.check()
+        piece = slice(start, start + KEYS_CONVERTED_AT_ONCE)
+        bits = _as_bits(work, flat[piece], FLOAT64)[0] if as_floats else _whole(work, flat, piece)
+        copy_into(work, arrays["bits"][piece], bits)
+        work.budget.release_to(held)
+    _table(keys, arrays).fill(work)
+
+
+def _whole(work: Work, keys: Tensor, piece: slice) -> Tensor:
+    bits, is_exact = _as_bits(work, whole_numbers(work, keys, "keys", piece), INT64)
+    if is_exact is not None and not is_exact.all():
+        place = locate(keys, piece.start + int(is_exact.argmin()))
+        raise invalid_input(f"int64 cannot hold the key {place} <keys>")
+    return bits
+
+
+def _kind(name: str, *, as_floats: bool) -> IndexKind:
+    def bits_at(work: Work, keys: Value, places: Tensor) -> Tensor:
+        numbers = _numbers(keys)[places]
+        if as_floats or _are_bits(keys):
+            return _as_bits(work, numbers, FLOAT64 if as_floats else keys.dtype)[0]
+        return _whole(work, numbers, slice(0, len(numbers)))
+
+    return IndexKind(name, _layout, partial(_fill, as_floats=as_floats), following_keys(bits_at))
+
+
+_POSITIONS = _kind("positions-1", as_floats=False)
+_FLOAT_POSITIONS = _kind("float-positions-1", as_floats=True)
+KEY_INDEXES = _POSITIONS, _FLOAT_POSITIONS
+
+
+def _as_bits(work: Work, numbers: Tensor, dtype: DType) -> tuple[Tensor, Tensor | None]:
+    """The numbers' bits in `dtype`, and which numbers kept their value, if some may not have."""
+    if is_float(numbers.dtype):
+        numbers = contiguous(work, numbers, FLOAT64)
+    elif dtype != FLOAT64 and np.can_cast(numbers.dtype, dtype):
+        return contiguous(work, numbers, dtype).view(INT64), None
+    work.budget.reserve(_BYTES_TO_CHECK_A_NUMBER * numbers.size)
+    with np.errstate(invalid="ignore"):
+        converted = np.array(numbers, dtype, order="C")
+        if dtype == FLOAT64:
+            converted += 0.0  # -0.0 becomes 0.0.
+        # A round trip alone would pass a number that wrapped around or saturated.
+        is_exact = converted.astype(numbers.dtype) == numbers
+        for side, other in ((numbers, dtype), (converted, numbers.dtype)):
+            if other.kind in "iu":
+                is_exact &= (side >= np.iinfo(other).min) & (side < np.iinfo(other).max + 1)
+    return converted.view(INT64), np.asarray(is_exact)

@@ -1,0 +1,43 @@
+"""Sees a value as the kind that an op needs, and a scalar attribute in a tensor's dtype."""
+
+import numpy as np
+
+from tensorwire._core.dtypes import DType, Tensor
+from tensorwire._core.errors import TensorwireError, invalid_attribute, shown
+from tensorwire._core.numbers import Scalar, flat_tensor
+from tensorwire._core.ragged import Ragged, merge_batch
+from tensorwire._core.values import Value
+from tensorwire._core.values import entries as entries
+from tensorwire._core.values import map_entries as map_entries
+
+from ...kernels.drivers import contiguous
+from ...kernels.layout import even_offsets, lengths_of
+from ...resources.context import Work
+
+
+def as_tensor(x: Value) -> Tensor:
+    """For a value that has passed `Spec.as_tensor`."""
+    if not isinstance(x, Ragged):
+        return x
+    return x.values.reshape(len(x), len(x.values) // (len(x) or 1), *x.values.shape[1:])
+
+
+def as_ragged(work: Work, x: Value) -> Ragged:
+    """For a value that has passed `Spec.as_ragged`."""
+    if isinstance(x, Ragged):
+        return x
+    offsets = even_offsets(work, len(x), x.shape[1])
+    return Ragged._trusted(merge_batch(contiguous(work, x)), offsets)
+
+
+def scalar_as(dtype: DType, number: Scalar | str, name: str) -> Tensor:
+    try:
+        if type(number) is int and not number:  # The usual fill, which every dtype holds.
+            return np.zeros((), dtype)
+        return flat_tensor([number], dtype).reshape(())
+    except TensorwireError:
+        raise invalid_attribute(f"{dtype} cannot hold {name}={shown(number)}") from None
+
+
+def row_lengths(work: Work, x: Value) -> int | Tensor:
+    return lengths_of(work, x.offsets) if isinstance(x, Ragged) else x.shape[1]

@@ -1,0 +1,63 @@
+"""The rule that the ops which reduce an axis share, and what they do about empty segments."""
+
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from tensorwire._core.dtypes import BOOL, DType, Tensor
+from tensorwire._core.errors import invalid_input
+from tensorwire._core.numbers import Scalar
+from tensorwire._core.values import Value
+
+from ...kernels.drivers import fill_rows
+from ...kernels.layout import tabulated
+from ...resources.context import Work
+from .axis import Along
+from .inference import Forecast
+from .operands import scalar_as
+from .stretches import first_where
+from .tensor_type import Spec
+
+How: TypeAlias = Literal["sum", "mean", "max", "min", "argmax", "argmin"]
+
+
+class Reduction(NamedTuple):
+    how: How
+    along: Along
+    out: Spec
+    # What an empty segment gives. Without it, only a sum may have one.
+    fill: Tensor | None
+
+    def result(self, work: Work, rows: Tensor) -> Value:
+        """From a kernel's row for each segment."""
+        along = self.along
+        if along.size is None and self.how != "sum":
+            assert along.offsets is not None
+            fill_empty_rows(work, rows, along.offsets, self.fill)
+        elif along.size == 0 and self.fill is not None:
+            fill_rows(work, rows, None, self.fill)
+        return self.out.holding(rows)
+
+
+def reducing(
+    how: How, x: Spec, dtype: DType, axis: int | None, keepdims: bool, fill: Scalar | None
+) -> Forecast[Reduction]:
+    along = Along(x, axis)
+    if fill is None and along.size == 0 and how != "sum":
+        raise invalid_input(f"there are no entries {along.place}, so row 0 is empty; give fill")
+    out = along.reduced_spec(dtype, keepdims)
+    reduction = Reduction(how, along, out, None if fill is None else scalar_as(dtype, fill, "fill"))
+    return Forecast(out, cost=x.nbytes + out.nbytes, scratch=0, details=reduction)
+
+
+def fill_empty_rows(work: Work, rows: Tensor, offsets: Tensor, fill: Tensor | None) -> None:
+    starts, ends = offsets[:-1], offsets[1:]
+
+    def is_empty(part: slice) -> Tensor:
+        return np.asarray(starts[part] == ends[part])
+
+    if (row := first_where(work, len(starts), is_empty)) is None:
+        return
+    if fill is None:
+        raise invalid_input(f"row {row} of <x> is empty; give fill")
+    fill_rows(work, rows, tabulated(work, len(starts), is_empty, BOOL), fill)

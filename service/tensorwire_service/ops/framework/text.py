@@ -1,0 +1,117 @@
+"""How an op declares that it takes text. One that declares nothing refuses it.
+
+The engine hands such an op int32 codes in place of the text, so its rule and its function are
+those that it has for numbers.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+from tensorwire._core.dtypes import STRING, is_text
+from tensorwire._core.errors import invalid_input
+from tensorwire._core.text import CODE
+
+from .inference import Forecast, Slices
+from .tensor_type import Spec
+
+
+class Treatment(Enum):
+    # Its int32 outputs are made of these entries, so they are text again.
+    MOVED = auto()
+    # Equal strings have equal codes, and only they.
+    COMPARED = auto()
+    # It looks only at shapes.
+    IGNORED = auto()
+    # Its function is handed the `Text` itself.
+    READ = auto()
+
+
+class TextUse(NamedTuple):
+    treatment: Treatment
+    # These meet: either all of them are text, or none is.
+    inputs: tuple[str, ...]
+    # The attribute, of the type `Fill`, whose value may become an entry of the result.
+    fill: str | None = None
+
+
+def moved(*inputs: str, fill: str | None = None) -> TextUse:
+    return TextUse(Treatment.MOVED, inputs, fill)
+
+
+def compared(*inputs: str) -> TextUse:
+    return TextUse(Treatment.COMPARED, inputs)
+
+
+def ignored(*inputs: str) -> TextUse:
+    return TextUse(Treatment.IGNORED, inputs)
+
+
+def read(*inputs: str) -> TextUse:
+    return TextUse(Treatment.READ, inputs)
+
+
+def titled(inputs: Mapping[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
+    """Each operand of these inputs, by what an error calls it: `x`, or `xs[0]`."""
+    operands: dict[str, Any] = {}
+    for name in filter(inputs.__contains__, names):
+        given = inputs[name]
+        if isinstance(given, list):
+            operands |= {f"{name}[{position}]": each for position, each in enumerate(given)}
+        else:
+            operands[name] = given
+    return operands
+
+
+def holds_text(given: Any) -> bool:
+    """Of a value, a `Spec`, a number, or a list of these."""
+    if isinstance(given, list):
+        return any(map(holds_text, given))
+    return hasattr(given, "dtype") and is_text(given.dtype)
+
+
+def check_text(use: TextUse | None, inputs: Mapping[str, Any]) -> None:
+    """For inputs of which some are text."""
+    allowed = use.inputs if use else ()
+    for name, given in inputs.items():
+        if name not in allowed and holds_text(given):
+            title = next(t for t, each in titled(inputs, (name,)).items() if holds_text(each))
+            raise invalid_input(
+                f"<{title}> is text, not numbers; {takers(use)}. To send numbers as strings, "
+                "state their dtype"
+            )
+    meeting = titled(inputs, allowed)
+    if numbers := [title for title, given in meeting.items() if not holds_text(given)]:
+        text = next(title for title in meeting if title not in numbers)
+        raise invalid_input(
+            f"<{text}> is text, but <{numbers[0]}> is not; give both as numbers, or both with the "
+            "dtype string"
+        )
+
+
+def takers(use: TextUse | None) -> str:
+    return f"only {' and '.join(use.inputs)} may be text" if use else "this op takes no text"
+
+
+def as_codes(given: Any) -> Any:
+    """What a rule is shown of a `Spec`, or a list of them."""
+    if isinstance(given, list):
+        return list(map(as_codes, given))
+    if not holds_text(given):
+        return given
+    spec: Spec = given.with_dtype(CODE)
+    spec.is_stored = given.is_stored
+    return spec
+
+
+def with_text_outputs(forecast: Forecast[Any]) -> Forecast[Any]:
+    def as_text(spec: Spec) -> Spec:
+        return spec.with_dtype(STRING) if spec.dtype == CODE else spec
+
+    outputs = forecast.outputs
+    if isinstance(outputs, Spec):
+        return replace(forecast, outputs=as_text(outputs))
+    if isinstance(outputs, Slices):
+        return replace(forecast, outputs=Slices(as_text(outputs.each), outputs.count))
+    return replace(forecast, outputs={name: as_text(spec) for name, spec in outputs.items()})

@@ -1,0 +1,67 @@
+"""What one request has to work with. Every reader, op and driver is handed it."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from .budget import RequestBudget
+from .deadline import Deadline
+from .limits import Limits
+from .memory import Claim
+from .pool import Pool
+from .time_slice import Lane
+from .tuning import TUNING
+
+Task: TypeAlias = Callable[[int, int], None]
+
+_ALONE, _NO_LIMITS = Pool(1), Limits()
+
+
+class Work:
+    """`budget` counts memory, `lane` cost and `deadline` time. `split` shares out a kernel."""
+
+    def __init__(
+        self,
+        pool: Pool,
+        limits: Limits,
+        claim: Claim | None = None,
+        lane: Lane | None = None,
+        deadline: Deadline | None = None,
+    ) -> None:
+        self.pool = pool
+        self.limits = limits
+        self.lane = lane or Lane()
+        self.deadline = deadline or Deadline(limits.compute_timeout)
+        self.budget = RequestBudget(limits, self.lane, claim)
+        self.device = "cpu"
+
+    def for_tile(self) -> "Work":
+        """For a chunk that calls whole drivers: its memory is reserved, and it must not split."""
+        self.deadline.check()
+        return Work(_ALONE, _NO_LIMITS, None, self.lane, self.deadline)
+
+    def split(self, task: Task, count: int, cost: float) -> None:
+        """Cover range(count) with calls of task(start, stop), in parallel if the cost is high."""
+        self.lane.spend(cost)
+        if cost >= TUNING.split_cost and (parts := self._parts(count, cost)) > 1:
+            self._share(task, [count * part // parts for part in range(parts + 1)])
+        elif count:
+            task(0, count)
+
+    @staticmethod
+    def is_worth_splitting(cost: float) -> bool:
+        return cost >= TUNING.split_cost
+
+    def _parts(self, count: int, cost: float) -> int:
+        self.deadline.check()
+        threads = self.pool.threads
+        # A few chunks a thread even out the load; a cap on their size keeps the time-out near.
+        each = min(4, -(-cost // (threads * TUNING.split_cost)))
+        for_balance = threads * each if threads > 1 else 1
+        return max(1, min(count, int(max(for_balance, cost // TUNING.chunk_cost)), 1 << 16))
+
+    def _share(self, task: Task, bounds: Sequence[int]) -> None:
+        def chunk(index: int) -> None:
+            self.deadline.check()
+            task(bounds[index], bounds[index + 1])
+
+        self.pool.share(chunk, len(bounds) - 1)

@@ -1,0 +1,198 @@
+"""Runs the searches that wait on one column as one pass.
+
+There is no timer. The first caller's pass starts at once, and callers that arrive during it share
+the next. Each pass is a separate job on the pool, so other work can run between two passes.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+from weakref import ref
+
+from tensorwire._core.errors import TensorwireError, error
+
+from ..resources.context import Work
+from ..resources.deadline import Deadline
+from ..resources.limits import Limits
+from ..resources.pool import Pool
+from ..resources.time_slice import Lane, Postponed, Weight
+from ..search.planner import SharedScan
+from ..search.tasks import SearchTask
+
+# While others wait, a caller gets at most 1 / FAIR_PARTS of a pass, so that a caller with
+# thousands of queries does not delay them for long.
+FAIR_PARTS = 8
+# This many columns at once can wait for passes that run in other processes.
+_REMOTE_PASSES = 8
+
+
+@dataclass(eq=False)
+class _Caller:
+    scan: SharedScan
+    task: SearchTask
+    deadline: Deadline
+    # This is None once it is done. A failure's traceback holds the caller, and the future holds
+    # the failure, so keeping the future would leave the caller's arrays in a cycle.
+    future: Future[None] | None
+    answered: int = 0
+
+    def is_waiting(self) -> bool:
+        try:
+            self.deadline.check()
+        except TensorwireError as failure:
+            self.finish(failure)
+        return self.future is not None
+
+    def finish(self, failure: BaseException | None = None) -> None:
+        if future := self.future:
+            with suppress(InvalidStateError):  # The caller has just left.
+                future.set_exception(failure) if failure else future.set_result(None)
+
+
+@dataclass
+class _Queue:
+    key: Hashable
+    pool: Pool
+    callers: list[_Caller] = field(default_factory=list)
+    # The lane remembers which kernels a pass waited for, so a failed build is not tried again.
+    lane: Lane = field(default_factory=lambda: Lane(Weight.HEAVY))
+
+
+class _WhileAnyoneWaits(Deadline):
+    def __init__(self, callers: list[_Caller]) -> None:
+        super().__init__()
+        self._callers = callers
+
+    def check(self) -> None:
+        if not any(caller.is_waiting() for caller in self._callers):
+            raise error("compute_timeout", "every caller of the scan has left")
+
+
+class Batcher:
+    def __init__(self, pool: Pool, count_pass: Callable[[int], None] | None = None) -> None:
+        """`count_pass` is told each pass's number of queries."""
+        self._pool, self._waiting_pool = pool, Pool(_REMOTE_PASSES)
+        self._count_pass = count_pass
+        self._reset()
+
+    def _reset(self) -> None:
+        self._process = os.getpid()
+        self._lock = threading.Lock()
+        self._queues: dict[Hashable, _Queue] = {}
+
+    def submit(self, scan: SharedScan, task: SearchTask, work: Work) -> Future[None]:
+        """The future is done when all of the task's queries are answered. Cancel it to leave."""
+        if self._process != os.getpid():  # No pass that was running has survived the fork.
+            self._reset()
+        future: Future[None] = Future()
+        caller = _Caller(scan, task, work.deadline, future)
+        with self._lock:
+            if is_idle := (key := scan.queue) not in self._queues:
+                self._queues[key] = _Queue(key, self._waiting_pool if scan.remote else self._pool)
+            queue = self._queues[key]
+            queue.callers.append(caller)
+        future.add_done_callback(partial(self._remove, queue, ref(caller)))
+        if not is_idle:
+            return future
+        if work.lane.weight is not None or scan.remote:
+            self._schedule(queue)
+            return future
+        try:
+            self._pass(queue)  # This thread would only block on the future.
+            return future
+        except BaseException:  # After Ctrl-C, the pool takes over for the other callers.
+            future.cancel()
+            self._schedule(queue)
+            raise
+        finally:
+            del future  # The traceback of a failed pass holds this frame.
+
+    def close(self) -> None:
+        self._waiting_pool.close()
+
+    def _remove(self, queue: _Queue, reference: "ref[_Caller]", _: object) -> None:
+        """A caller's arrays are freed at once, however long the pass ahead of it takes."""
+        if caller := reference():
+            caller.future = None
+            with self._lock:
+                queue.callers = [each for each in queue.callers if each is not caller]
+
+    def _schedule(self, queue: _Queue) -> None:
+        try:
+            queue.pool.submit(partial(self._pass, queue))
+        except RuntimeError:
+            with self._lock:
+                del self._queues[queue.key]
+            for caller in queue.callers:
+                caller.finish(error("not_ready", "the service has been closed"))
+
+    def _pass(self, queue: _Queue) -> None:
+        batch = _fair_batch([each for each in [*queue.callers] if each.is_waiting()])
+        try:
+            self._answer(queue, batch)
+        except Postponed as interruption:
+            self._resume_after(queue, interruption.future)
+            return
+        queue.lane.end_step()
+        with self._lock:
+            # The callers that were just served go to the back.
+            queue.callers = sorted(queue.callers, key=batch.__contains__)
+            if not queue.callers:
+                del self._queues[queue.key]
+                return
+        self._schedule(queue)
+
+    def _resume_after(self, queue: _Queue, compiled: Future[Any]) -> None:
+        deadlines = [caller.deadline for caller in queue.callers]
+        for deadline in deadlines:
+            deadline.pause()
+
+        def resume(_: object) -> None:
+            for deadline in deadlines:
+                deadline.resume()
+            self._schedule(queue)
+
+        compiled.add_done_callback(resume)
+
+    def _answer(self, queue: _Queue, batch: dict[_Caller, range]) -> None:
+        if not batch:
+            return
+        work = Work(self._pool, Limits(), None, queue.lane, _WhileAnyoneWaits([*batch]))
+        try:
+            next(iter(batch)).scan.run(work, {each.task: batch[each] for each in batch})
+        except Postponed:
+            raise
+        except Exception as failure:
+            for caller, numbers in batch.items():
+                if len(batch) == 1:
+                    caller.finish(failure)
+                elif caller.is_waiting():  # A pass of its own shows whether the fault was its own.
+                    self._answer(queue, {caller: numbers})
+            return
+        if self._count_pass:
+            with self._lock:
+                self._count_pass(sum(map(len, batch.values())))
+        for caller, numbers in batch.items():
+            caller.answered = numbers.stop
+            if caller.answered == caller.task.query_count:
+                caller.finish()
+
+
+def _fair_batch(waiting: list[_Caller]) -> dict[_Caller, range]:
+    """The queries of each caller that the next pass takes. It scans the first caller's version."""
+    if not waiting:
+        return {}
+    scan, batch = waiting[0].scan, {}
+    room = scan.capacity
+    most = room if len(waiting) == 1 else max(room // FAIR_PARTS, 1)
+    for caller in waiting:
+        taken = min(caller.task.query_count - caller.answered, most, room)
+        if taken and caller.scan.column.version == scan.column.version:
+            batch[caller] = range(caller.answered, caller.answered + taken)
+            room -= taken
+    return batch
