@@ -16,7 +16,7 @@ from measuring import US, Case, measure
 from tensorwire import Client, Pipeline, Ragged, column
 from tensorwire_service import Embedded
 from tensorwire_service.engine.program import Call, single_op
-from tensorwire_service.kernels.backend import DeviceWork
+from tensorwire_service.kernels.backend import DeviceContext
 from tensorwire_service.ops.catalog import OPS
 from tensorwire_service.resources.limits import Limits
 from tensorwire_service.runtime.service import Service
@@ -47,9 +47,9 @@ def kernel_cases() -> Iterator[Case]:
         program = single_op(OPS[op], attributes)
 
         def ours():
-            work = DeviceWork(service.pool, service.limits)
-            work.backend = cuda
-            return next(iter(service.execute(Call(program, inputs), work).values()))
+            ctx = DeviceContext(service.pool, service.limits)
+            ctx.backend = cuda
+            return next(iter(service.execute(Call(program, inputs), ctx).values()))
 
         calls = {US: finished(ours), peer: finished(theirs)}
         # A plain copy gives another result; the tests check these ops.

@@ -13,17 +13,22 @@ from support.servers import eventually
 from tensorwire import Pipeline, Ragged
 from tensorwire._core.dtypes import DTYPES
 from tensorwire_service.kernels import drivers
-from tensorwire_service.kernels.backend import DeviceWork
+from tensorwire_service.kernels.backend import DeviceContext
 from tensorwire_service.kernels.cpu import jit
 from tensorwire_service.kernels.cpu.indexing import gather
 from tensorwire_service.kernels.cpu.pointwise import drivers as pointwise
 from tensorwire_service.kernels.cpu.pointwise import interpreter
 from tensorwire_service.kernels.cpu.simd import loops
 from tensorwire_service.resources import deadline
-from tensorwire_service.resources.context import Work
+from tensorwire_service.resources.context import ExecContext
 from tensorwire_service.resources.limits import Limits
 from tensorwire_service.resources.pool import Pool
-from tensorwire_service.resources.time_slice import Lane, Postponed, TooHeavy, Weight
+from tensorwire_service.resources.time_slice import (
+    Reschedule,
+    SchedulingClass,
+    TimeSlice,
+    WouldBlock,
+)
 
 
 def test_the_reference_tests_pass_with_bounds_checks_on():
@@ -118,25 +123,34 @@ def test_a_change_to_any_kernel_file_renames_the_cache(tmp_path, monkeypatch):
 
 def test_the_event_loop_neither_compiles_nor_runs_long(monkeypatch):
     def take(rows):
-        work = Work(Pool(1), Limits(), lane=Lane(Weight.INLINE))
-        return gather.take(work, np.zeros((2, 3)), np.zeros(rows, np.int64))
+        ctx = ExecContext(Pool(1), Limits(), time_slice=TimeSlice(SchedulingClass.INLINE))
+        return gather.take(ctx, np.zeros((2, 3)), np.zeros(rows, np.int64))
 
     gather._take.compile((np.dtype(np.int64),) * 2)
     assert take(2).shape == (2, 3)
-    with pytest.raises(TooHeavy):
+    with pytest.raises(Reschedule):
         take(100_000)
     monkeypatch.setattr(gather._take, "_compiled", {})
     monkeypatch.setattr(jit._compiler, "submit", lambda *_: Future())
-    with pytest.raises(Postponed):
+    with pytest.raises(WouldBlock):
         take(2)
 
 
 @pytest.mark.parametrize("name", ["float16", "bfloat16"])
 def test_halves_leave_the_event_loop_for_numpy_to_convert_but_not_to_be_copied(name):
     x = np.ones(50_000, DTYPES[name])
-    assert (pointwise.copied(Work(Pool(1), Limits(), lane=Lane(Weight.INLINE)), x) == x).all()
-    with pytest.raises(TooHeavy):
-        pointwise.copied(Work(Pool(1), Limits(), lane=Lane(Weight.INLINE)), x, DTYPES["int32"])
+    assert (
+        pointwise.copied(
+            ExecContext(Pool(1), Limits(), time_slice=TimeSlice(SchedulingClass.INLINE)), x
+        )
+        == x
+    ).all()
+    with pytest.raises(Reschedule):
+        pointwise.copied(
+            ExecContext(Pool(1), Limits(), time_slice=TimeSlice(SchedulingClass.INLINE)),
+            x,
+            DTYPES["int32"],
+        )
 
 
 def test_the_warm_up_gives_way_to_requests_and_one_that_leaves_harms_no_other(monkeypatch):
@@ -151,11 +165,11 @@ def test_the_warm_up_gives_way_to_requests_and_one_that_leaves_harms_no_other(mo
     def copy(_x: jit.Items) -> None: ...
 
     def postponed(dtype):
-        work = Work(Pool(1), Limits(), lane=Lane(Weight.INLINE))
-        with pytest.raises(Postponed) as raised:
-            kernel(work, np.zeros(1, dtype))
+        ctx = ExecContext(Pool(1), Limits(), time_slice=TimeSlice(SchedulingClass.INLINE))
+        with pytest.raises(WouldBlock) as raised:
+            kernel(ctx, np.zeros(1, dtype))
         assert not raised.value.is_computing
-        return work, raised.value.future
+        return ctx, raised.value.future
 
     monkeypatch.setattr(jit, "KERNELS", [])
     monkeypatch.setattr(jit, "_RIGHT_OF_WAY_SECONDS", 60)
@@ -165,12 +179,12 @@ def test_the_warm_up_gives_way_to_requests_and_one_that_leaves_harms_no_other(mo
     warming = threading.Thread(target=jit.warm_up, args=[stop])
     warming.start()
     assert has_begun.acquire(timeout=60)
-    (_, first), (_, leaving), (work, staying) = map(postponed, ["int8", "int16", "int16"])
+    (_, first), (_, leaving), (ctx, staying) = map(postponed, ["int8", "int16", "int16"])
     eventually(jit._requests.have_right_of_way)
     assert leaving.cancel()
     may_finish.release(4)
     first.result(60), staying.result(60)
-    assert kernel(work, np.zeros(1, "int16")) == "ran"
+    assert kernel(ctx, np.zeros(1, "int16")) == "ran"
     stop.set()
     warming.join()
     assert built[1:] == ["int8", "int16"]
@@ -186,9 +200,9 @@ def test_compiling_on_the_callers_thread_does_not_count_toward_the_time_out(monk
     monkeypatch.setattr(deadline, "monotonic", lambda: now[0])
     monkeypatch.setattr(gather._take, "_compiled", {})
     monkeypatch.setattr(jit.Kernel, "_build", build)
-    work = Work(Pool(1), Limits(compute_timeout=1))
-    gather.take(work, np.zeros(2), np.zeros(1, np.int64))
-    work.deadline.check()
+    ctx = ExecContext(Pool(1), Limits(compute_timeout=1))
+    gather.take(ctx, np.zeros(2), np.zeros(1, np.int64))
+    ctx.deadline.check()
     assert now == [5]
 
 
@@ -199,10 +213,10 @@ def test_a_driver_with_no_gpu_kernel_downloads_its_operands():
         def __array__(self, dtype=None, copy=None):
             return np.array([1.5, 2.5], np.float32)
 
-    work, out = DeviceWork(Pool(1), Limits()), np.empty(2)
-    drivers.apply_into(work, np.add, (OnDevice(), np.array(1)), out)
+    ctx, out = DeviceContext(Pool(1), Limits()), np.empty(2)
+    drivers.apply_into(ctx, np.add, (OnDevice(), np.array(1)), out)
     assert out.tolist() == [2.5, 3.5]
-    drivers.copy_into(work, out, source=OnDevice())
+    drivers.copy_into(ctx, out, source=OnDevice())
     assert out.tolist() == [1.5, 2.5]
 
 

@@ -15,11 +15,11 @@ from tensorwire_service.kernels.cpu.sort import buckets
 from tensorwire_service.kernels.formula import one_operation
 from tensorwire_service.kernels.layout import Segments, Weights
 from tensorwire_service.kernels.ordering import order_of
-from tensorwire_service.resources.context import Work
+from tensorwire_service.resources.context import ExecContext
 from tensorwire_service.resources.deadline import Deadline
 from tensorwire_service.resources.limits import Limits
 from tensorwire_service.resources.pool import Pool
-from tensorwire_service.resources.time_slice import Interruption, Lane, Weight
+from tensorwire_service.resources.time_slice import Interruption, SchedulingClass, TimeSlice
 from tensorwire_service.resources.tuning import TUNING
 
 N = 1 << 16
@@ -199,9 +199,9 @@ class Watch(Deadline):
 @pytest.mark.parametrize("case", CASES)
 def test_the_deadline_is_checked_all_along(case, scaled_down, monkeypatch):
     (call, expected), watch = CASES[case], Watch()
-    work = Work(Pool(1), Limits(), deadline=watch)
-    monkeypatch.setattr(type(work.budget), "empty", lambda _, *given: watch.allocate(*given))
-    assert np.array_equal(call(work).ravel(), np.ravel(expected))
+    ctx = ExecContext(Pool(1), Limits(), deadline=watch)
+    monkeypatch.setattr(type(ctx.budget), "empty", lambda _, *given: watch.allocate(*given))
+    assert np.array_equal(call(ctx).ravel(), np.ravel(expected))
     watch.check()
     assert watch.checks >= 32
     assert watch.largest_share <= 1 / 8
@@ -214,10 +214,10 @@ def test_no_one_chunk_is_the_first_to_write_every_page(scaled_down, monkeypatch)
         def check(self):
             written.append((~np.isnan(out)).reshape(64, -1).any(axis=1).sum())
 
-    work = Work(Pool(1), Limits(), deadline=PageWatch())
+    ctx = ExecContext(Pool(1), Limits(), deadline=PageWatch())
     monkeypatch.setattr(split, "PAGESIZE", out.nbytes // 64)
     buckets.partition(
-        work,
+        ctx,
         buckets.Entries(SPREAD.view(np.int32), layout.NO_ROWS),
         order_of(FLOAT32),
         N,
@@ -239,13 +239,16 @@ class Interrupting(Deadline):
 
 @pytest.mark.parametrize("case", CASES)
 def test_an_interrupted_driver_can_run_again(case, scaled_down):
-    (call, expected), work = CASES[case], Work(THREADS, Limits(), deadline=Interrupting(3, 20))
+    (call, expected), ctx = (
+        CASES[case],
+        ExecContext(THREADS, Limits(), deadline=Interrupting(3, 20)),
+    )
     with pytest.raises(Interruption):
-        call(work)
+        call(ctx)
     try:
-        result = call(work)
+        result = call(ctx)
     except Interruption:
-        result = call(work)
+        result = call(ctx)
     assert np.array_equal(result.ravel(), np.ravel(expected))
 
 
@@ -285,8 +288,8 @@ def test_a_few_rows_of_a_huge_table_are_light_work():
         lambda w: drivers.reduce_bags(w, Segments(table, ints(0, 50)), rows, None, "max"),
         lambda w: drivers.reduce_bags(w, Segments(table, ints(0, 50)), rows, weights, "mean"),
     ):
-        call(Work(THREADS, Limits()))  # It may have to compile.
-        lane = Lane(Weight.INLINE)
+        call(ExecContext(THREADS, Limits()))  # It may have to compile.
+        lane = TimeSlice(SchedulingClass.INLINE)
         before = lane.allowance
-        call(Work(Pool(64), Limits(), lane=lane))
+        call(ExecContext(Pool(64), Limits(), lane=lane))
         assert before - lane.allowance < 32 * table[:50].nbytes

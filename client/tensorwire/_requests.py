@@ -23,7 +23,7 @@ from ._core.errors import about, error, invalid_input, label
 from ._core.formats import Chunks, messages
 from ._core.info import checked_name
 from ._core.upload import Upload
-from ._core.values import Column, Value, as_value, is_untyped_floats
+from ._core.values import ColumnName, Value, as_value, is_untyped_floats
 from ._explanation import Explanation
 from ._op_as_plan import as_plan, has_expression
 from ._pipeline import PlanLike, origins_of, plan_text
@@ -110,7 +110,7 @@ def _sources(inputs: Mapping[str, Any]) -> tuple[Query, dict[str, Value]]:
     tensors: dict[str, Value] = {}
 
     def source(operand: Any, key: str, *, weak: bool) -> str:
-        if isinstance(operand, Column):
+        if isinstance(operand, ColumnName):
             return str(operand)
         if weak and isinstance(operand, int | float):
             return json.dumps(operand)

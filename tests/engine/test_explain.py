@@ -15,7 +15,12 @@ from tensorwire_service.engine.bound_step import BoundStep
 from tensorwire_service.engine.plan import Plan
 from tensorwire_service.engine.program import Call
 from tensorwire_service.resources.limits import Limits
-from tensorwire_service.resources.time_slice import Interruption, Postponed, TooHeavy, Weight
+from tensorwire_service.resources.time_slice import (
+    Interruption,
+    Reschedule,
+    SchedulingClass,
+    WouldBlock,
+)
 from tensorwire_service.runtime.service import Service
 
 TABLE = np.random.default_rng(0).normal(size=(4000, 8))
@@ -113,9 +118,9 @@ def test_it_can_be_awaited(server, tmp_path):
 @pytest.mark.parametrize(
     ("interruption", "seconds"),
     [
-        (lambda _: TooHeavy(Weight.HEAVY), 1),
-        (lambda future: Postponed(future, is_computing=False), 1 + 1),
-        (lambda future: Postponed(future, is_computing=True), 1 + 10 + 1),
+        (lambda _: Reschedule(SchedulingClass.HEAVY), 1),
+        (lambda future: WouldBlock(future, is_computing=False), 1 + 1),
+        (lambda future: WouldBlock(future, is_computing=True), 1 + 10 + 1),
     ],
     ids=["dropped", "waiting for an index", "sharing a scan"],
 )
@@ -125,18 +130,18 @@ def test_an_interrupted_step_has_only_the_time_of_its_work(
     now, future, run = [0], Future(), BoundStep.start
     interruptions = [interruption(future)]
 
-    def run_for_a_second(step, work):
+    def run_for_a_second(step, ctx):
         now[0] += 1
         if step.step.op.name == "sum" and interruptions:
             raise interruptions.pop()
-        return run(step, work)
+        return run(step, ctx)
 
     monkeypatch.setattr(explaining, "perf_counter", lambda: now[0])
     monkeypatch.setattr(BoundStep, "start", run_for_a_second)
     p, explanation, service = Pipeline(), {}, local._service
     p.output(out=p.sum(p.sort(p.input("x"))))
     call = Call(Plan(p.to_dict(), Limits()).program({}), {"x": np.ones(3)}, explanation)
-    advance = service.begin(call, service.new_work())
+    advance = service.begin(call, service.new_context())
     with pytest.raises(Interruption):
         advance()
     now[0] += 10
@@ -150,7 +155,7 @@ def test_a_refusal_for_memory_names_the_intermediate(tmp_path):
     def run(p, limit, **parameters):
         service = Service(tmp_path, 1, Limits(max_request_bytes=limit))
         program = Plan(p.to_dict(), service.limits).program(parameters)
-        service.execute(Call(program, INPUTS), service.new_work())
+        service.execute(Call(program, INPUTS), service.new_context())
 
     with refused("limit_exceeded", "float64 (8, 4000)", "intermediate matmul_3", "topk keeps"):
         run(recommender()[0], SCORES_BYTES / 2, k=100)

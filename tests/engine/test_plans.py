@@ -129,7 +129,7 @@ def test_intermediates_count_against_the_budget_until_their_last_use(tmp_path):
 
     def run(document):
         program = Plan(document, service.limits).program({})
-        return service.execute(Call(program, {"s0": x}), service.new_work())
+        return service.execute(Call(program, {"s0": x}), service.new_context())
 
     # With a cumsum between them, the additions are no chain, so each result is built.
     steps = [

@@ -9,7 +9,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from support.checks import assert_same, refused
-from support.files import read, work_within
+from support.files import context_within, read
 from tensorwire import Ragged, TensorwireError
 from tensorwire._core.values import is_untyped
 from tensorwire_service.formats import json_documents, json_text
@@ -46,7 +46,7 @@ def test_any_text_sound_or_not(document, indent, changes, run_bytes):
     text = memoryview("".join(letters).encode())
 
     def parsed():
-        return expanded(JsonParser(work_within()).parse(text))
+        return expanded(JsonParser(context_within()).parse(text))
 
     got, want = outcome(parsed, run_bytes), outcome(parsed)
     if isinstance(want, TensorwireError):
@@ -107,7 +107,7 @@ def test_what_would_become_too_many_objects_is_refused():
     with refused("limit_exceeded", "keys", "max_json_bytes"):
         read(keys)
     with refused("limit_exceeded", "max_json_bytes"):
-        expanded(JsonParser(work_within()).parse(memoryview(b"[%b1]" % (b"[[[]]]," * 50_000))))
+        expanded(JsonParser(context_within()).parse(memoryview(b"[%b1]" % (b"[[[]]]," * 50_000))))
     with refused("limit_exceeded", "max_request_bytes"):
         read(b"[%b1]" % (b"1," * 500_000), limit=4 << 20)
     with refused("unreadable_body", "too deeply"):
@@ -115,7 +115,7 @@ def test_what_would_become_too_many_objects_is_refused():
 
 
 def test_the_texts_of_one_request_share_the_allowance_for_parsing_at_once():
-    parser, text = JsonParser(work_within()), memoryview(b"[%b[]]" % (b"[]," * 50_000))
+    parser, text = JsonParser(context_within()), memoryview(b"[%b[]]" % (b"[]," * 50_000))
     assert [isinstance(parser.parse(text), list) for _ in range(2)] == [True, False]
 
 

@@ -12,14 +12,14 @@ import pytest
 import safetensors.numpy
 
 from support.checks import arrow_bytes, assert_problem, assert_same, npy_bytes, npz_bytes, refused
-from support.files import contents, parquet_bytes, read, work_within
+from support.files import contents, context_within, parquet_bytes, read
 from tensorwire import Ragged
 from tensorwire._core.ragged import join_rows
 from tensorwire_service import formats
 from tensorwire_service.formats import arrow_layout, parquet
 from tensorwire_service.formats.inflating import inflated
 from tensorwire_service.resources.budget import Budget
-from tensorwire_service.resources.time_slice import Lane, TooHeavy, Weight
+from tensorwire_service.resources.time_slice import Reschedule, SchedulingClass, TimeSlice
 
 
 def tensor_message(x):
@@ -63,10 +63,10 @@ def test_every_member_of_a_compressed_body_is_read():
     pieces = [b"a", bytes(1 << 20), b"", np.random.default_rng(0).bytes(70_000), bytes(3 << 20)]
     for compress in (gzip.compress, zlib.compress):
         body = b"".join(map(compress, pieces))
-        assert inflated(memoryview(body), 1 << 30, work_within()) == b"".join(pieces)
+        assert inflated(memoryview(body), 1 << 30, context_within()) == b"".join(pieces)
         for damaged in (body + b"more", body[:-1], body + body[:5]):
             with refused("unreadable_body"):
-                inflated(memoryview(damaged), 1 << 30, work_within())
+                inflated(memoryview(damaged), 1 << 30, context_within())
 
 
 def test_a_gzip_member_for_each_batch(http):
@@ -140,16 +140,16 @@ def test_a_parquet_footer_is_refused_before_it_is_parsed(monkeypatch):
     paths = b"\x15\x02\x19\xfc\x80\x01\x48\x80\x80\x01" + b"g" * 16_384 + b"\x15\xfe\x01\0"
     for data in (many_groups, file(chunks + b"\0\0"), file(paths + b"\x48\x01a\0" * 127 + b"\0")):
         with refused("limit_exceeded", "Parquet", "max_request_bytes"):
-            contents(data, work_within(3 << 19))
+            contents(data, context_within(3 << 19))
 
 
 def test_an_arrow_schema_and_its_batches_are_counted(monkeypatch):
     wide = arrow_bytes({f"c{i}": [1] for i in range(1000)})
     with refused("limit_exceeded", "Arrow schema", "max_request_bytes"):
-        contents(wide, work_within(1 << 20))
+        contents(wide, context_within(1 << 20))
     for data in (wide, arrow_bytes({"x": np.arange(500)}, rows=1)):
-        with pytest.raises(TooHeavy):
-            contents(data, work_within(lane=Lane(Weight.INLINE)))
+        with pytest.raises(Reschedule):
+            contents(data, context_within(time_slice=TimeSlice(SchedulingClass.INLINE)))
     monkeypatch.setattr(arrow_layout, "MAX_BATCHES", 3)
     for new in (pa.ipc.new_stream, pa.ipc.new_file):
         with refused("limit_exceeded", "3 batches"):
@@ -165,9 +165,9 @@ def test_a_wide_table_is_not_opened_for_each_column(compression, monkeypatch):
     monkeypatch.setattr(
         pa.ipc, "open_stream", lambda *a, **k: opened.append(1) or open_stream(*a, **k)
     )
-    table, work = contents(data), work_within()
+    table, ctx = contents(data), context_within()
     columns["c150"] = np.array(list("abab"), "T")
-    assert_same({name: table.entries[name].read(work.budget) for name in table.usable()}, columns)
+    assert_same({name: table.entries[name].read(ctx.budget) for name in table.usable()}, columns)
     assert len(opened) <= 10
 
 
@@ -176,13 +176,13 @@ def test_an_npz_comes_in_pieces(save):
     x = (np.arange(18 << 20, dtype=np.uint32) % 251).astype(np.uint8).reshape(-1, 3)
     rows = Ragged(x, np.r_[0, 0, np.arange(5, len(x), 100_003), len(x), len(x)])
     arrays = {"x": np.asfortranarray(x), "rows.values": x, "rows.offsets": rows.offsets}
-    work = work_within(14 << 20)
-    entries, held = contents(npz_bytes(save, **arrays), work).entries, work.budget.held
+    ctx = context_within(14 << 20)
+    entries, held = contents(npz_bytes(save, **arrays), ctx).entries, ctx.budget.held
     for name, want in (("x", x), ("rows", rows)):
         pieces = []
-        for piece in entries[name].pieces(work.budget):
+        for piece in entries[name].pieces(ctx.budget):
             pieces.append(piece)
-            work.budget.release_to(held)
+            ctx.budget.release_to(held)
         assert_same(join_rows(pieces), want)
 
 

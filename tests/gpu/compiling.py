@@ -18,7 +18,7 @@ dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=(9, 0
 
 from tensorwire_service.engine.remote.gpu.warming import exercise  # noqa: E402
 from tensorwire_service.kernels import cuda  # noqa: E402
-from tensorwire_service.kernels.backend import DeviceWork  # noqa: E402
+from tensorwire_service.kernels.backend import DeviceContext  # noqa: E402
 from tensorwire_service.kernels.cuda import memory, runtime  # noqa: E402
 from tensorwire_service.resources.limits import Limits  # noqa: E402
 from tensorwire_service.runtime.service import Service  # noqa: E402
@@ -30,7 +30,7 @@ def plain(given):
     return tuple(map(plain, given)) if isinstance(given, tuple) else given
 
 
-def compile_instead(kernel, _work, _threads, *arguments):
+def compile_instead(kernel, _ctx, _threads, *arguments):
     signature = tuple(typeof(plain(each)) for each in arguments)
     if (kernel, signature) not in compiled:
         ptx, _ = numba_cuda.compile_ptx(kernel.function(), signature, cc=(9, 0))
@@ -38,16 +38,16 @@ def compile_instead(kernel, _work, _threads, *arguments):
         compiled[kernel, signature] = ptx
 
 
-def new_work():
-    work = DeviceWork(service.pool, Limits())
-    work.backend = cuda
-    return work
+def new_context():
+    ctx = DeviceContext(service.pool, Limits())
+    ctx.backend = cuda
+    return ctx
 
 
 runtime.Kernel.__call__ = compile_instead
 memory.copy_to_device = memory.copy_to_host = np.copyto
 service = Service(Path("unused"), 1, Limits())
-exercise(service.tables, new_work, sys.argv[1:])
+exercise(service.tables, new_context, sys.argv[1:])
 report = {
     "missed": [each.name for each in runtime.KERNELS if each not in dict(list(compiled))],
     "stray doubles": [

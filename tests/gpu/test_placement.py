@@ -4,18 +4,18 @@ import numpy as np
 import pytest
 
 from tensorwire import Pipeline, Ragged, column
-from tensorwire._core.values import Column
+from tensorwire._core.values import ColumnName
 from tensorwire_service.engine.plan import Plan
 from tensorwire_service.engine.program import Call, single_op
 from tensorwire_service.engine.remote.gpu.placement import is_worth_it, stays_here
-from tensorwire_service.engine.shape_inference import ProgramForecast
+from tensorwire_service.engine.shape_inference import InferredProgram
 from tensorwire_service.ops.catalog import OPS
-from tensorwire_service.resources.context import Work
+from tensorwire_service.resources.context import ExecContext
 from tensorwire_service.resources.limits import Limits
 from tensorwire_service.resources.pool import Pool
 
 TABLE = column("items")
-WORK = Work(Pool(4), Limits())
+WORK = ExecContext(Pool(4), Limits())
 
 
 def floats(*shape):
@@ -23,9 +23,9 @@ def floats(*shape):
 
 
 def goes(program, inputs, table):
-    forecast = ProgramForecast(program, inputs, lambda _: table, WORK)
-    is_worth = is_worth_it(Call(program, inputs), forecast, 8 << 30, WORK.pool.threads)
-    return is_worth and not stays_here(program, forecast)
+    inferred = InferredProgram(program, inputs, lambda _: table, WORK)
+    is_worth = is_worth_it(Call(program, inputs), inferred, 8 << 30, WORK.pool.threads)
+    return is_worth and not stays_here(program, inferred)
 
 
 def program_of(build):
@@ -82,7 +82,9 @@ def test_a_product_goes_only_if_the_device_can_multiply_its_dtype(dtype, is_sent
 
 def test_a_dialect_and_a_single_op_are_weighed_by_their_rules():
     def is_sent(name, **attributes):
-        return goes(single_op(OPS[name], attributes), {"data": Column("items")}, floats(10**6, 128))
+        return goes(
+            single_op(OPS[name], attributes), {"data": ColumnName("items")}, floats(10**6, 128)
+        )
 
     assert is_sent("mxnet.argmax", axis=0)
     assert not is_sent("mxnet.topk", axis=0, ret_typ="mask")  # The mask has to come back.

@@ -118,10 +118,10 @@ def test_callers_share_a_scan_and_keep_their_own_arguments(gpu, monkeypatch):
     rng, sizes, may_go = np.random.default_rng(1), [], threading.Event()
     scan = scanner.scan
 
-    def held_back(work, locator, table, searches):
+    def held_back(ctx, locator, table, searches):
         sizes.append(len(searches))
         may_go.wait(60)
-        return scan(work, locator, table, searches)
+        return scan(ctx, locator, table, searches)
 
     monkeypatch.setattr(scanner, "scan", held_back)
     calls = [

@@ -15,8 +15,8 @@ from tensorwire_service.engine.program import single_op
 from tensorwire_service.formats.json import to_value
 from tensorwire_service.ops.catalog import OPS
 from tensorwire_service.ops.framework.reference import attribute_schemas
-from tensorwire_service.ops.framework.tensor_type import RaggedAxis, Spec
-from tensorwire_service.resources.context import Work
+from tensorwire_service.ops.framework.tensor_type import RaggedAxis, TensorType
+from tensorwire_service.resources.context import ExecContext
 from tensorwire_service.resources.limits import Limits
 from tensorwire_service.resources.pool import Pool
 from tensorwire_service.search.params import SearchRequest
@@ -28,30 +28,30 @@ each_op = pytest.mark.parametrize(
 )
 
 
-def new_work():
-    return Work(POOL, Limits())
+def new_context():
+    return ExecContext(POOL, Limits())
 
 
 def without_offsets(given):
     if isinstance(given, list):
         return list(map(without_offsets, given))
     if isinstance(given, Ragged):
-        return Spec.sequences(given.dtype, len(given), len(given.values), given.shape[2:])
-    return given if isinstance(given, int | float) else Spec.of(given)
+        return TensorType.sequences(given.dtype, len(given), len(given.values), given.shape[2:])
+    return given if isinstance(given, int | float) else TensorType.of(given)
 
 
 def check_rule(op, inputs, attributes):
     """Gives whether the call was accepted."""
     try:
         [step] = single_op(op, attributes).steps
-        forecast = BoundStep(step, inputs).forecast(new_work())
+        inferred = BoundStep(step, inputs).infer(new_context())
     except TensorwireError:
         return False
-    work = new_work()
+    ctx = new_context()
     try:
-        result = op.call(work, forecast, inputs, step.attributes, {})
+        result = op.call(ctx, inferred, inputs, step.attributes, {})
         if isinstance(result, SearchRequest):
-            result = result.finish(search_alone(work, result.table, None, result.params))
+            result = result.finish(search_alone(ctx, result.table, None, result.params))
     except TensorwireError:  # For its entries.
         return False
     if isinstance(result, list):
@@ -59,30 +59,36 @@ def check_rule(op, inputs, attributes):
     results = getattr(result, "_asdict", lambda: result)()
     results = results if isinstance(results, dict) else {"out": results}
 
-    assert list(results) == list(forecast.named)
+    assert list(results) == list(inferred.named)
     for name, value in results.items():
-        spec = forecast.named[name]
-        assert (value.dtype, isinstance(value, Ragged)) == (spec.dtype, spec.ragged is not None)
-        assert op.output_kind in ("Value", "Ragged" if spec.ragged else "Tensor")
-        flat = value.values if spec.ragged else value
-        if spec.ragged:
-            assert len(value) == spec.ragged.count or spec.ragged.may_be_fewer
-            assert len(value) <= spec.ragged.count
-            assert spec.is_bound or np.array_equal(value.offsets, spec.ragged.offsets)
-        if spec.is_bound:
-            assert flat.shape[1:] == spec.flat_shape[1:] and len(flat) <= spec.flat_shape[0]
+        tensor_type = inferred.named[name]
+        assert (value.dtype, isinstance(value, Ragged)) == (
+            tensor_type.dtype,
+            tensor_type.ragged is not None,
+        )
+        assert op.output_kind in ("Value", "Ragged" if tensor_type.ragged else "Tensor")
+        flat = value.values if tensor_type.ragged else value
+        if tensor_type.ragged:
+            assert len(value) == tensor_type.ragged.count or tensor_type.ragged.may_be_fewer
+            assert len(value) <= tensor_type.ragged.count
+            assert tensor_type.is_bound or np.array_equal(value.offsets, tensor_type.ragged.offsets)
+        if tensor_type.is_bound:
+            assert (
+                flat.shape[1:] == tensor_type.flat_shape[1:]
+                and len(flat) <= tensor_type.flat_shape[0]
+            )
         else:
-            assert flat.shape == spec.flat_shape
+            assert flat.shape == tensor_type.flat_shape
     # So a rule refuses nothing that the op's own reservations would have let through.
-    assert forecast.output_bytes <= work.budget.held
+    assert inferred.output_bytes <= ctx.budget.held
 
     # With no offsets at hand, a rule may not know; but what it does say still holds.
     with suppress(TensorwireError):
         vague = {name: without_offsets(each) for name, each in inputs.items()}
-        bounds = BoundStep(step, vague).forecast(new_work()).named
+        bounds = BoundStep(step, vague).infer(new_context()).named
         for name, value in results.items():
             assert value.dtype == bounds[name].dtype
-            assert Spec.of(value).size <= bounds[name].size
+            assert TensorType.of(value).size <= bounds[name].size
     return True
 
 
@@ -120,17 +126,17 @@ def test_a_kept_forecast_serves_only_the_same_call(local):
 
 def test_a_spec_describes_only_values_within_it():
     int64, rows = np.dtype(np.int64), Ragged.from_rows([[1, 2], [3]])
-    assert Spec.sequences(int64, 2, 3).describes(rows) and Spec.sequences(int64, 2, 9).describes(
-        rows
-    )
-    assert Spec(int64, (9,), is_bound=True).describes(rows.values)
+    assert TensorType.sequences(int64, 2, 3).describes(rows) and TensorType.sequences(
+        int64, 2, 9
+    ).describes(rows)
+    assert TensorType(int64, (9,), is_bound=True).describes(rows.values)
     for wrong in (
-        Spec.sequences(int64, 2, 2),
-        Spec.sequences(int64, 3, 3),
-        Spec.sequences(np.dtype(np.int32), 2, 3),
-        Spec.sequences(int64, 2, 3, (1,)),
-        Spec(int64, (4,), RaggedAxis(2, 4)),
-        Spec(int64, (3,)),
+        TensorType.sequences(int64, 2, 2),
+        TensorType.sequences(int64, 3, 3),
+        TensorType.sequences(np.dtype(np.int32), 2, 3),
+        TensorType.sequences(int64, 2, 3, (1,)),
+        TensorType(int64, (4,), RaggedAxis(2, 4)),
+        TensorType(int64, (3,)),
     ):
         assert not wrong.describes(rows)
-    assert not Spec.of(rows).describes(rows.values)
+    assert not TensorType.of(rows).describes(rows.values)

@@ -12,11 +12,11 @@ import pytest
 
 from support.checks import refused
 from support.servers import eventually
-from tensorwire_service.resources.context import Work
+from tensorwire_service.resources.context import ExecContext
 from tensorwire_service.resources.deadline import Deadline
 from tensorwire_service.resources.limits import Limits
 from tensorwire_service.resources.pool import Pool
-from tensorwire_service.resources.time_slice import Lane, Weight
+from tensorwire_service.resources.time_slice import SchedulingClass, TimeSlice
 from tensorwire_service.runtime.scan_batcher import Batcher
 
 
@@ -31,7 +31,9 @@ def scan_of(run, capacity=8, queue="column", version=0):
 
 
 def served(deadline=None):
-    return Work(None, Limits(), lane=Lane(Weight.LIGHT), deadline=deadline)
+    return ExecContext(
+        None, Limits(), time_slice=TimeSlice(SchedulingClass.LIGHT), deadline=deadline
+    )
 
 
 class Table:
@@ -45,10 +47,10 @@ class Table:
         scan = scan_of(self._run, self._capacity, **column)
         return self.batcher.submit(scan, Task(name, queries), served(deadline))
 
-    def _run(self, work, batch):
+    def _run(self, ctx, batch):
         self._passes.put([(task.name, each.start, each.stop) for task, each in batch.items()])
         assert self._turns.acquire(timeout=60)
-        work.deadline.check()
+        ctx.deadline.check()
         if any(task.name == "bad" for task in batch):
             raise ZeroDivisionError
 
@@ -156,11 +158,11 @@ def no_collector():
 
 @pytest.mark.usefixtures("no_collector")
 @pytest.mark.parametrize("seconds", [-1, 60], ids=["times out", "fails"])
-@pytest.mark.parametrize("weight", [Weight.LIGHT, None], ids=["served", "embedded"])
+@pytest.mark.parametrize("weight", [SchedulingClass.LIGHT, None], ids=["served", "embedded"])
 def test_a_failed_callers_arrays_are_freed_without_the_collector(seconds, weight):
-    freed, work = weakref.ref(task := Task()), served(Deadline(seconds))
-    work.lane.enter(weight)
-    assert Batcher(Pool(1)).submit(scan_of(lambda *_: 1 / 0), task, work).exception(60)
+    freed, ctx = weakref.ref(task := Task()), served(Deadline(seconds))
+    ctx.time_slice.enter(weight)
+    assert Batcher(Pool(1)).submit(scan_of(lambda *_: 1 / 0), task, ctx).exception(60)
     del task
     eventually(lambda: freed() is None, 5)
 
@@ -179,7 +181,7 @@ def test_a_caller_that_leaves_the_queue_is_freed_during_the_pass_ahead():
 def test_a_caller_that_may_block_scans_on_its_own_thread():
     threads = []
     scan = scan_of(lambda *_: threads.append(threading.current_thread()))
-    assert Batcher(Pool(1)).submit(scan, Task(), Work(None, Limits())).done()
+    assert Batcher(Pool(1)).submit(scan, Task(), ExecContext(None, Limits())).done()
     assert threads == [threading.current_thread()]
 
 
@@ -191,14 +193,14 @@ def test_after_ctrl_c_the_pool_serves_the_other_callers():
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        batcher.submit(scan_of(interrupted), Task(), Work(None, Limits()))
+        batcher.submit(scan_of(interrupted), Task(), ExecContext(None, Limits()))
     assert [each.result(60) for each in others] == [None]
 
 
 @pytest.mark.parametrize("compiles", [True, False])
 def test_a_pass_waits_for_its_kernel_without_a_thread(compiles):
     pool, kernel = Pool(1), Future()
-    scan = scan_of(lambda work, _: work.lane.wait_for("kernel", lambda: kernel))
+    scan = scan_of(lambda ctx, _: ctx.time_slice.wait_for("kernel", lambda: kernel))
     caller = Batcher(pool).submit(scan, Task(), served())
     assert pool.submit(caller.done).result(60) is False
     if compiles:

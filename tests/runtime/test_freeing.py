@@ -18,9 +18,9 @@ from support.checks import arrow_bytes, npy_bytes, npz_bytes
 from tensorwire._core.errors import TensorwireError, error
 from tensorwire_service.formats.contents import Contents, Entry
 from tensorwire_service.frontends.server.app import create_app
-from tensorwire_service.resources.context import Work
+from tensorwire_service.resources.context import ExecContext
 from tensorwire_service.resources.pool import Pool
-from tensorwire_service.resources.time_slice import Lane, Weight
+from tensorwire_service.resources.time_slice import SchedulingClass, TimeSlice
 from tensorwire_service.runtime.runtime import Runtime
 from tensorwire_service.runtime.settings import Settings
 
@@ -80,7 +80,7 @@ def failed():
 def test_a_blocking_wait_that_fails(arrays):
     def request():
         array = arrays()
-        Lane().wait_for(len(array), failed)
+        TimeSlice().wait_for(len(array), failed)
 
     assert fails(request) == "compute_timeout"
     assert arrays.alive() == 0
@@ -95,14 +95,14 @@ def test_a_served_wait_that_fails(arrays, tmp_path):
         loop.call_soon_threadsafe(future.set_exception, failure)
         return future
 
-    def job(work):
-        work.lane.wait_for(len(array := arrays()), start)
+    def job(ctx):
+        ctx.time_slice.wait_for(len(array := arrays()), start)
         return array
 
     async def request():
         ticket = runtime.open(asyncio.Event().wait, is_counted=True)
         try:
-            await runtime.lanes.run(ticket, job, Weight.INLINE)
+            await runtime.scheduler.run(ticket, job, SchedulingClass.INLINE)
         except TensorwireError as failure:
             return failure.code
 
@@ -130,7 +130,7 @@ BODIES = {
 
 @pytest.mark.parametrize("format", BODIES)
 def test_no_route_leaves_its_body_to_the_collector(tmp_path, format):
-    """Whatever a reader keeps of a body leads to the request's `Work`, so that is looked for."""
+    """Whatever a reader keeps of a body leads to its `ExecContext`, so that is looked for."""
     app, body = create_app(Settings(data_dir=tmp_path, device="cpu")), BODIES[format]()
     source = "" if format == "npy" else "x=id&"
     requests = [
@@ -153,7 +153,7 @@ def test_no_route_leaves_its_body_to_the_collector(tmp_path, format):
     gc.set_debug(gc.DEBUG_SAVEALL)
     try:
         gc.collect()
-        assert not [each for each in gc.garbage if isinstance(each, Work | Contents | Entry)]
+        assert not [each for each in gc.garbage if isinstance(each, ExecContext | Contents | Entry)]
     finally:
         gc.set_debug(0)
         gc.garbage.clear()

@@ -16,8 +16,8 @@ from tensorwire import Pipeline, column
 from tensorwire_service.frontends.server.app import create_app
 from tensorwire_service.kernels.cpu import jit
 from tensorwire_service.kernels.cpu.parallel import regions
-from tensorwire_service.resources.memory import Claim, Ledger
-from tensorwire_service.resources.time_slice import Weight
+from tensorwire_service.resources.memory import MemoryPool, Reservation
+from tensorwire_service.resources.time_slice import SchedulingClass
 from tensorwire_service.runtime.settings import Settings
 
 PATIENCE = 120
@@ -50,18 +50,18 @@ def gate():
 async def heavy_request(runtime, job):
     ticket = runtime.open(asyncio.Event().wait, is_counted=True)
     try:
-        return await runtime.lanes.run(ticket, job, Weight.HEAVY)
+        return await runtime.scheduler.run(ticket, job, SchedulingClass.HEAVY)
     finally:
         runtime.close(ticket)
 
 
 def test_a_closed_claim_cannot_grow():
-    claim = Claim(ledger := Ledger(100))
+    claim = Reservation(memory_pool := MemoryPool(100))
     claim.cover(10)
     claim.close()
     with refused("overloaded"):
         claim.cover(20)
-    assert ledger.taken == 0
+    assert memory_pool.taken == 0
 
 
 def test_a_cancelled_request_gives_back_what_its_job_takes_later(tmp_path):
@@ -70,18 +70,18 @@ def test_a_cancelled_request_gives_back_what_its_job_takes_later(tmp_path):
             with gate() as may_go_on:
                 told = []
 
-                def job(work):
-                    work.budget.reserve(10 << 20)
+                def job(ctx):
+                    ctx.budget.reserve(10 << 20)
                     may_go_on.wait()
-                    work.budget.reserve(20 << 20)
-                    told.append(work.deadline.is_abandoned)
+                    ctx.budget.reserve(20 << 20)
+                    told.append(ctx.deadline.is_abandoned)
 
                 request = asyncio.create_task(heavy_request(runtime, job))
-                await until(lambda: runtime.ledger.taken)
+                await until(lambda: runtime.memory_pool.taken)
                 request.cancel()
                 await asyncio.wait([request])
-                assert runtime.ledger.taken == 10 << 20  # The job still has it.
-            await until(lambda: told and not runtime.ledger.taken)
+                assert runtime.memory_pool.taken == 10 << 20  # The job still has it.
+            await until(lambda: told and not runtime.memory_pool.taken)
             assert told == [True]
 
     asyncio.run(scenario())
@@ -119,13 +119,13 @@ def test_light_work_passes_heavy_work_that_has_every_thread_and_byte(tmp_path):
             await store_items(http)
             with gate() as may_end:
 
-                def job(work):
-                    work.budget.reserve(64 << 20)
+                def job(ctx):
+                    ctx.budget.reserve(64 << 20)
                     may_end.wait()
 
                 held = [asyncio.create_task(heavy_request(runtime, job)) for _ in range(2)]
                 held.append(asyncio.create_task(heavy_request(runtime, lambda _: None)))
-                await until(lambda: runtime.ledger.taken == 128 << 20)
+                await until(lambda: runtime.memory_pool.taken == 128 << 20)
                 await assert_light_calls_answer(http)
                 reply = await http.post("/v1/ops/sum?x=@items.vector")
                 assert_problem(reply, 429, "overloaded", "max_queue")
@@ -147,7 +147,7 @@ def test_compiling_holds_no_thread_and_does_not_count_as_computing(tmp_path, mon
                 bodies = [npy_bytes(np.arange(size)) for size in (3, 3, 3, 3, 3_000_000, 3_000_000)]
                 calls = [http.post("/v1/ops/argmax", content=body) for body in bodies]
                 first_calls = asyncio.gather(*calls)
-                await until(lambda: runtime.lanes._postponed.depth == len(bodies) - 2)
+                await until(lambda: runtime.scheduler._postponed.depth == len(bodies) - 2)
                 await assert_light_calls_answer(http)
                 await asyncio.sleep(1.1)
             assert [reply.status_code for reply in await first_calls] == [200] * len(bodies)

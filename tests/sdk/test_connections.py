@@ -166,21 +166,21 @@ def test_threads_and_event_loops_share_a_client(route):
     async def several(numbers):
         return await asyncio.gather(*(awaiting.sort([each]) for each in numbers))
 
-    def work(start):
+    def ctx(start):
         numbers = range(start, start + 3)
         for run in (asyncio.run, uvloop.run):
             assert np.ravel(run(several(numbers))).tolist() == list(numbers)
             assert [blocking.sort([each]) for each in numbers] == list(numbers)
 
     with ThreadPoolExecutor(3) as pool:
-        list(pool.map(work, [10, 20, 30]))
+        list(pool.map(ctx, [10, 20, 30]))
     blocking.close()
     asyncio.run(awaiting.aclose())
     eventually(lambda: not server.open, 10)
 
 
-def in_a_forked_process(work):
-    child = multiprocessing.get_context("fork").Process(target=work)
+def in_a_forked_process(ctx):
+    child = multiprocessing.get_context("fork").Process(target=ctx)
     child.start()
     child.join(60)
     assert child.exitcode == 0
@@ -190,13 +190,13 @@ def test_a_forked_process_has_its_own_connections(route):
     url, server = route(echo)
     blocking, awaiting = Client(url, retries=0), AsyncClient(url, retries=0)
 
-    def work(run=asyncio.run):
+    def ctx(run=asyncio.run):
         assert (blocking.sort([1]), run(awaiting.sort([2]))) == (1, 2)
 
     with asyncio.Runner() as runner:
-        work(runner.run)
-        in_a_forked_process(lambda: (work(), blocking.close()))
-        work(runner.run)
+        ctx(runner.run)
+        in_a_forked_process(lambda: (ctx(), blocking.close()))
+        ctx(runner.run)
     before, child, after = ([r.connection for r in server.requests[i : i + 2]] for i in (0, 2, 4))
     assert before == after
     assert not set(before) & set(child)
@@ -209,7 +209,7 @@ def test_a_callers_own_client_is_refused_after_a_fork(serve):
         AsyncClient(url, http_client=httpx.AsyncClient()),
     )
 
-    def work():
+    def ctx():
         for info in (
             blocking.info,
             Client(url, http_client=own).info,
@@ -220,7 +220,7 @@ def test_a_callers_own_client_is_refused_after_a_fork(serve):
         assert Client(url, http_client=httpx.Client()).info()
 
     assert blocking.info()
-    in_a_forked_process(work)
+    in_a_forked_process(ctx)
     assert blocking.info()
 
 

@@ -12,7 +12,7 @@ from support.searching import METRICS, TABLE_DTYPES, best_of, index_of, searched
 from tensorwire import Pipeline, Ragged
 from tensorwire._core.dtypes import DTYPES
 from tensorwire_service.kernels.cpu.search import block_scan
-from tensorwire_service.resources.context import Work
+from tensorwire_service.resources.context import ExecContext
 from tensorwire_service.resources.deadline import Deadline
 from tensorwire_service.resources.limits import Limits
 from tensorwire_service.resources.pool import Pool
@@ -104,13 +104,13 @@ def test_memory_does_not_grow_with_queries_times_rows(local, k):
 @pytest.mark.parametrize(("count", "k"), [(1, 10), (300, 10), (20, 1000), (3, 20_000)])
 def test_all_that_is_allocated_is_reserved(count, k):
     table, queries = (np.random.default_rng(0).random((n, 40), np.float32) for n in (30_000, count))
-    searched(Work(pool := Pool(2), Limits()), table, None, queries, k)
+    searched(ExecContext(pool := Pool(2), Limits()), table, None, queries, k)
     tracemalloc.start()
-    searched(Work(pool, Limits()), table, None, queries, k)
+    searched(ExecContext(pool, Limits()), table, None, queries, k)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     with refused("limit_exceeded", "max_request_bytes"):
-        searched(Work(pool, Limits(max_request_bytes=0.8 * peak)), table, None, queries, k)
+        searched(ExecContext(pool, Limits(max_request_bytes=0.8 * peak)), table, None, queries, k)
 
 
 def test_a_long_scan_stops_at_its_deadline(monkeypatch):
@@ -123,9 +123,9 @@ def test_a_long_scan_stops_at_its_deadline(monkeypatch):
         return calls[-1]
 
     monkeypatch.setattr(block_scan, "scan_runs", leaving)
-    work = Work(Pool(1), Limits(), deadline=deadline)
+    ctx = ExecContext(Pool(1), Limits(), deadline=deadline)
     with refused("compute_timeout"):
-        searched(work, np.empty((10**12, 0), np.float32), None, np.empty((4, 0), np.float32), 1)
+        searched(ctx, np.empty((10**12, 0), np.float32), None, np.empty((4, 0), np.float32), 1)
     assert calls == [True]
 
 
@@ -143,7 +143,7 @@ def _fenced(array):
 @pytest.mark.parametrize("dtype", TABLE_DTYPES, ids=str)
 @pytest.mark.usefixtures("tiny")
 def test_nothing_is_read_past_the_end_of_an_array(dtype):
-    rng, work = np.random.default_rng(0), Work(Pool(1), Limits())
+    rng, ctx = np.random.default_rng(0), ExecContext(Pool(1), Limits())
     for rows, width, k in [
         (1, 1, 1),
         (16, 3, 2),
@@ -156,6 +156,6 @@ def test_nothing_is_read_past_the_end_of_an_array(dtype):
         queries = _fenced(rng.normal(size=(3, width)).astype(score_dtype(dtype)))
         where, bias = _fenced(rng.random((3, rows)) < 0.9), _fenced(table[:, 0])
         want = best_of(queries, table, where, bias, k=k, metric="cosine")
-        for index in (None, index_of(work, table, _fenced)):
-            found = searched(work, table, index, queries, k, "cosine", where=where, bias=bias)
+        for index in (None, index_of(ctx, table, _fenced)):
+            found = searched(ctx, table, index, queries, k, "cosine", where=where, bias=bias)
             assert_same(found, want)

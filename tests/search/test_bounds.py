@@ -18,7 +18,7 @@ from tensorwire_service.kernels.cpu.search import passes
 from tensorwire_service.kernels.cpu.search.collector import NO_ROW, candidates_for
 from tensorwire_service.kernels.cpu.search.records import Candidate
 from tensorwire_service.kernels.cpu.simd.addresses import record_dtype
-from tensorwire_service.resources.context import Work
+from tensorwire_service.resources.context import ExecContext
 from tensorwire_service.resources.limits import Limits
 from tensorwire_service.resources.pool import Pool
 from tensorwire_service.search.params import SearchParams, rounded_queries
@@ -27,10 +27,10 @@ from tensorwire_service.search.tasks import SearchTask
 ROWS = 200
 
 
-def candidates_of(work, table, index, params):
+def candidates_of(ctx, table, index, params):
     """Stops the real scan before its rerank. A heap with room for all rows has all their bounds."""
-    task, dtype = SearchTask(work, params), record_dtype(Candidate)
-    scan = passes.Pass(work, table, index, [task.queries()])
+    task, dtype = SearchTask(ctx, params), record_dtype(Candidate)
+    scan = passes.Pass(ctx, table, index, [task.queries()])
     scan.scan_on_threads(0, 1)
     size = candidates_for(params.k) * dtype.itemsize
     heaps = ctypes.string_at(int(scan.threads["heaps"][0]), task.query_count * size)
@@ -43,20 +43,20 @@ def candidates_of(work, table, index, params):
 
 @pytest.mark.parametrize("maker", MAKERS, ids=lambda maker: maker.__name__.strip("_"))
 def test_every_score_is_within_its_bounds(maker):
-    work, finite = Work(Pool(1), Limits()), 0
+    ctx, finite = ExecContext(Pool(1), Limits()), 0
     for seed, dtype in enumerate([*TABLE_DTYPES, *TABLE_DTYPES[:2] * 3]):
         rng = np.random.default_rng([MAKERS.index(maker), seed])
         table, queries = hard_case(rng, maker, dtype, ROWS, rng.choice([1, 3, 17, 67, 400]), 5)
         queries, bias = (
-            rounded_queries(work, queries, dtype),
+            rounded_queries(ctx, queries, dtype),
             hard_filters(rng, ROWS, 5).get("bias"),
         )
         for metric in METRICS:
             largest = metric != "sqeuclidean"
             params = SearchParams(queries, ROWS + 1, metric, largest, bias=bias)
             keys = scores_of(queries, table, metric, bias) * (1 if largest else -1)
-            for index in (None, index_of(work, table)):
-                for own, found in zip(keys, candidates_of(work, table, index, params), strict=True):
+            for index in (None, index_of(ctx, table)):
+                for own, found in zip(keys, candidates_of(ctx, table, index, params), strict=True):
                     assert {*np.flatnonzero(~np.isnan(own))} <= {*found["row"]}
                     low, key, high = found["low"], own[found["row"]], found["high"]
                     # A row with a lower bound surely qualifies. NaN stands for no lower bound.

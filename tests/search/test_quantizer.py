@@ -6,7 +6,7 @@ import pytest
 from support.checks import assert_same
 from support.searching import METRICS, best_of, index_of, scores_of, searched, stored
 from tensorwire import Ragged, column
-from tensorwire_service.resources.context import Work
+from tensorwire_service.resources.context import ExecContext
 from tensorwire_service.resources.limits import Limits
 from tensorwire_service.resources.pool import Pool
 from tensorwire_service.search.quantizers import INT8
@@ -36,17 +36,17 @@ def test_a_small_column_gets_none(local):
 @pytest.mark.parametrize("offset", [0, 1.5], ids=["scattered", "all alike"])
 def test_rows_far_from_the_best_are_never_read(metric, offset):
     """The column is spoiled after its copy is made, in all but the best twentieth of its rows."""
-    work, table = Work(Pool(1), Limits()), TABLE + np.float32(offset)
+    ctx, table = ExecContext(Pool(1), Limits()), TABLE + np.float32(offset)
     query, is_largest = table[:5].mean(0, keepdims=True), metric != "sqeuclidean"
-    index, want = index_of(work, table), best_of(query, table, k=10, metric=metric)
+    index, want = index_of(ctx, table), best_of(query, table, k=10, metric=metric)
     ranked = np.argsort(scores_of(query, table, metric)[0] * (-1 if is_largest else 1))
     table[ranked[len(table) // 20 :]] = query * (2 if metric == "dot" else 1)
-    assert_same(searched(work, table, index, query, 10, metric), want)
+    assert_same(searched(ctx, table, index, query, 10, metric), want)
 
 
 def test_rows_are_coded_again_on_their_own():
-    work, table = Work(Pool(1), Limits()), TABLE[:200].copy()
-    index = index_of(work, table)
+    ctx, table = ExecContext(Pool(1), Limits()), TABLE[:200].copy()
+    index = index_of(ctx, table)
     table[[70, 199]] *= -3
-    INT8.encode_rows(work, table, index, np.array([70, 199]))
-    assert_same(index, index_of(work, table))
+    INT8.encode_rows(ctx, table, index, np.array([70, 199]))
+    assert_same(index, index_of(ctx, table))

@@ -13,7 +13,7 @@ from tensorwire_service.engine.program import Call
 from tensorwire_service.kernels.cpu.search import passes
 from tensorwire_service.ops.framework.declaration import Op
 from tensorwire_service.resources.limits import Limits
-from tensorwire_service.resources.time_slice import Postponed, Weight
+from tensorwire_service.resources.time_slice import SchedulingClass, WouldBlock
 
 TABLE = np.random.default_rng(0).standard_normal((300, 9), np.float32)
 QUERIES = TABLE[:2]
@@ -42,10 +42,10 @@ def test_no_op_runs_twice(tiny, monkeypatch, build, want, is_last):
     uninterrupted, called[:] = [*called], []
     monkeypatch.setattr(passes, "scan", lambda *given: may_scan.wait(60) and scan(*given))
 
-    work = service.new_work()
-    work.lane.enter(Weight.LIGHT)
-    advance = service.begin(Call(Plan(p.to_dict(), Limits()).program({}), {"q": QUERIES}), work)
-    with pytest.raises(Postponed) as wait:
+    ctx = service.new_context()
+    ctx.time_slice.enter(SchedulingClass.LIGHT)
+    advance = service.begin(Call(Plan(p.to_dict(), Limits()).program({}), {"q": QUERIES}), ctx)
+    with pytest.raises(WouldBlock) as wait:
         advance()
     may_scan.set()
     wait.value.future.result(60)

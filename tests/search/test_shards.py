@@ -29,7 +29,7 @@ class LocalShards:
         self.lost, self.requests, self.before_each = set(), [], lambda: None
         self.hung, self.unanswered = set(), []
 
-    def call(self, number, request, _work):
+    def call(self, number, request, _ctx):
         self.before_each()
         self.requests.append(request := pickle.loads(pickle.dumps(request)))
         reply = Future()
@@ -230,12 +230,12 @@ def test_a_cancelled_scan_stops_and_holds_up_no_other(tiny, shards, monkeypatch)
     shard, request = shards.shards[0], shards.requests[0]
     answer, has_begun, scans = passes.scan, threading.Event(), []
 
-    def endless_at_first(work, *arguments):
-        scans.append(work)
+    def endless_at_first(ctx, *arguments):
+        scans.append(ctx)
         if len(scans) == 1:
             has_begun.set()
-            eventually(work.deadline.check)
-        answer(work, *arguments)
+            eventually(ctx.deadline.check)
+        answer(ctx, *arguments)
 
     async def cancel_two_of_three():
         running, queued, last = (asyncio.create_task(shard.scan(request)) for _ in range(3))

@@ -38,10 +38,10 @@ def test_unlike_callers_share_one_pass(local, monkeypatch):
 
     answer, all_waiting, sizes = passes.scan, threading.Event(), []
 
-    def held(work, table, index, batch):
+    def held(ctx, table, index, batch):
         sizes.append(len(batch))
         assert all_waiting.wait(60)
-        answer(work, table, index, batch)
+        answer(ctx, table, index, batch)
 
     monkeypatch.setattr(passes, "scan", held)
     with ThreadPoolExecutor(len(calls) + 2) as threads:

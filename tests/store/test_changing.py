@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from support.catalogue import Catalogue, rows_of
-from support.stores import Doubling, new_work, open_column
+from support.stores import Doubling, new_context, open_column
 from tensorwire import Client, Ragged, TensorwireError, column
 from tensorwire_service import Embedded
 from tensorwire_service.store import compaction, indexes, rewriting
@@ -98,7 +98,7 @@ def test_a_request_keeps_its_version_and_may_index_it_late(local):
         held.append((open_column(store, "t", "x"), open_column(store, "t", "id")))
     assert len({id(key) for _, key in held}) == 1  # So searches of it still share their scans.
     for step, (x, _) in enumerate(held):
-        assert x.index(new_work(), doubling.kind)["twice"].tolist() == [20, 2 * step, 60]
+        assert x.index(new_context(), doubling.kind)["twice"].tolist() == [20, 2 * step, 60]
         assert not x.value.flags.writeable
 
 

@@ -10,12 +10,12 @@ import pytest
 
 from support.checks import refused
 from support.servers import eventually
-from support.stores import Doubling, litter, new_work, open_column, open_store, put
+from support.stores import Doubling, litter, new_context, open_column, open_store, put
 from tensorwire import column
 from tensorwire._core.errors import invalid_input
 from tensorwire_service import Embedded
-from tensorwire_service.resources.memory import Claim, Ledger
-from tensorwire_service.resources.time_slice import Lane, Postponed, Weight
+from tensorwire_service.resources.memory import MemoryPool, Reservation
+from tensorwire_service.resources.time_slice import SchedulingClass, TimeSlice, WouldBlock
 from tensorwire_service.store import index_file, indexes
 
 NUMBERS = np.arange(5000)
@@ -29,16 +29,16 @@ def store(tmp_path):
 
 
 def index_of(store, doubling, table="t"):
-    return open_column(store, table).index(new_work(), doubling.kind)["twice"]
+    return open_column(store, table).index(new_context(), doubling.kind)["twice"]
 
 
 def if_ready(store, doubling, table="t"):
-    return open_column(store, table).index_if_ready(new_work(), doubling.kind)
+    return open_column(store, table).index_if_ready(new_context(), doubling.kind)
 
 
-def postponed(store, doubling, work):
-    with pytest.raises(Postponed) as raised:
-        open_column(store, "t").index(work, doubling.kind)
+def postponed(store, doubling, ctx):
+    with pytest.raises(WouldBlock) as raised:
+        open_column(store, "t").index(ctx, doubling.kind)
     return raised.value.future
 
 
@@ -101,8 +101,10 @@ def test_a_damaged_index_is_built_again(store, tmp_path, damage, is_mapped):
 
 def test_a_waiting_request_holds_no_thread_and_may_leave(store):
     doubling = Doubling(is_held=True)
-    leaves, stays = (new_work(Lane(Weight.LIGHT), max_request_bytes=100) for _ in range(2))
-    futures = [postponed(store, doubling, work) for work in (leaves, stays)]
+    leaves, stays = (
+        new_context(TimeSlice(SchedulingClass.LIGHT), max_request_bytes=100) for _ in range(2)
+    )
+    futures = [postponed(store, doubling, ctx) for ctx in (leaves, stays)]
     futures[0].cancel()
     doubling.may_go_on.set()
     futures[1].result()
@@ -112,7 +114,9 @@ def test_a_waiting_request_holds_no_thread_and_may_leave(store):
 
 def test_a_failure_reaches_each_waiter_and_then_passes(store, tmp_path):
     doubling = Doubling(is_held=True, failure=invalid_input("no good"))
-    futures = [postponed(store, doubling, new_work(Lane(Weight.LIGHT))) for _ in range(3)]
+    futures = [
+        postponed(store, doubling, new_context(TimeSlice(SchedulingClass.LIGHT))) for _ in range(3)
+    ]
     doubling.may_go_on.set()
     for future in futures:
         with refused("invalid_input", "no good"):
@@ -140,9 +144,9 @@ def test_a_small_index_waits_for_no_long_build(store):
     endless = Doubling(is_held=True)
     put(store, "large", np.zeros(1 << 20, np.int64))
     put(store, "queued", NUMBERS)
-    work = new_work(Lane(Weight.LIGHT))
-    with pytest.raises(Postponed):
-        open_column(store, "large").index(work, endless.kind)
+    ctx = new_context(TimeSlice(SchedulingClass.LIGHT))
+    with pytest.raises(WouldBlock):
+        open_column(store, "large").index(ctx, endless.kind)
     assert if_ready(store, endless) is None
     quick = Doubling(name="other-1")
     assert if_ready(store, quick, "queued") is None
@@ -152,7 +156,7 @@ def test_a_small_index_waits_for_no_long_build(store):
 def test_a_build_stops_when_its_version_goes_unless_somebody_waits(store, tmp_path):
     unwanted, wanted = Doubling(is_held=True), Doubling(is_held=True, name="other-1")
     if_ready(store, unwanted)
-    future = postponed(store, wanted, new_work(Lane(Weight.LIGHT)))
+    future = postponed(store, wanted, new_context(TimeSlice(SchedulingClass.LIGHT)))
     unwanted.has_started.wait(), wanted.has_started.wait()
     with open_store(tmp_path, grace=0) as other:
         put(other, "t", [1])
@@ -165,7 +169,7 @@ def test_a_build_stops_when_its_version_goes_unless_somebody_waits(store, tmp_pa
 
 def test_closing_stops_builds(store, tmp_path):
     doubling = Doubling(is_held=True)
-    future = postponed(store, doubling, new_work(Lane(Weight.LIGHT)))
+    future = postponed(store, doubling, new_context(TimeSlice(SchedulingClass.LIGHT)))
     doubling.has_started.wait()
     store.close()
     with refused("not_ready", "indexing column data of table t"):
@@ -176,9 +180,9 @@ def test_closing_stops_builds(store, tmp_path):
 
 
 def test_a_saved_index_may_exceed_the_memory_of_requests(store, tmp_path):
-    ledger = Ledger(1000)
-    with open_store(tmp_path, ledger=ledger) as small:
-        assert (index_of(small, Doubling())[7], ledger.taken) == (14, 0)
+    memory_pool = MemoryPool(1000)
+    with open_store(tmp_path, memory_pool=memory_pool) as small:
+        assert (index_of(small, Doubling())[7], memory_pool.taken) == (14, 0)
 
 
 @pytest.fixture(params=[errno.ENOSPC, errno.EROFS])
@@ -190,35 +194,37 @@ def cannot_save(request, monkeypatch):
 
 
 def test_indexes_that_cannot_be_saved_are_claimed_and_give_way(store, tmp_path, cannot_save):
-    doubling, ledger = Doubling(), Ledger(5 * NUMBERS.nbytes)
-    with open_store(tmp_path, ledger=ledger) as store:
+    doubling, memory_pool = Doubling(), MemoryPool(5 * NUMBERS.nbytes)
+    with open_store(tmp_path, memory_pool=memory_pool) as store:
         for name in "abcdd":
             if name not in [table["name"] for table in store.described()]:
                 put(store, name, NUMBERS)
             assert index_of(store, doubling, name)[7] == 14
             store.wait_for_indexes()
-            assert NUMBERS.nbytes < ledger.taken == store.index_bytes <= ledger.capacity / 2
+            assert (
+                NUMBERS.nbytes < memory_pool.taken == store.index_bytes <= memory_pool.capacity / 2
+            )
         assert doubling.builds == 4
         assert if_ready(store, doubling) is None
         store.wait_for_indexes()
         assert doubling.builds == 4, "a build that nobody waits for displaces none in demand"
 
         in_use = index_of(store, doubling, "d")
-        request = Claim(ledger)
-        assert not request.try_cover(ledger.capacity)
-        assert NUMBERS.nbytes < ledger.taken < 2 * NUMBERS.nbytes
+        request = Reservation(memory_pool)
+        assert not request.try_cover(memory_pool.capacity)
+        assert NUMBERS.nbytes < memory_pool.taken < 2 * NUMBERS.nbytes
         del in_use
-        request.cover(ledger.capacity)
+        request.cover(memory_pool.capacity)
         request.close()
-        assert ledger.taken == 0
+        assert memory_pool.taken == 0
 
-        put(store, "large", np.zeros(ledger.capacity // 8, np.int64))
+        put(store, "large", np.zeros(memory_pool.capacity // 8, np.int64))
         with refused("limit_exceeded", "cannot be saved", "max_memory_bytes"):
             index_of(store, doubling, "large")
         index_of(store, doubling)
         put(store, "t", [1])
         store.sweep()
-        assert ledger.taken == 0
+        assert memory_pool.taken == 0
     assert not litter(tmp_path)
 
 
@@ -230,10 +236,10 @@ from support.stores import *
 store = TableStore(Folder(Path(sys.argv[1])))
 put(store, "u", [4])
 endless = Doubling(is_held=True)
-open_column(store, "t").index_if_ready(new_work(), endless.kind)
+open_column(store, "t").index_if_ready(new_context(), endless.kind)
 endless.has_started.wait()
 if not os.fork():
-    found = open_column(store, "u").index(new_work(), Doubling().kind)["twice"][0]
+    found = open_column(store, "u").index(new_context(), Doubling().kind)["twice"][0]
     store.close()
     os._exit(found)
 assert os.waitstatus_to_exitcode(os.wait()[1]) == 8

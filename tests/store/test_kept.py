@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support.stores import new_work, open_column
+from support.stores import new_context, open_column
 from tensorwire_service.ops.framework.quantized import ranges_of
 from tensorwire_service.store import columns, compaction, indexes, log, mapping, version
 
@@ -54,7 +54,7 @@ def test_a_compaction_builds_the_indexes_of_shards(local, monkeypatch, added):
     def index_each_range():
         vectors = open_column(store, "t", "vector")
         for each in ranges_of(vectors.locator.first_rows, 3):
-            vectors.index(new_work(), each.kind)
+            vectors.index(new_context(), each.kind)
         return vectors.locator.folder
 
     def rows(ids):

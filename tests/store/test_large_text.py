@@ -12,7 +12,7 @@ import pytest
 
 from support.checks import refused
 from support.servers import Server
-from support.stores import new_work
+from support.stores import new_context
 from tensorwire import Client
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.text import Text, Words
@@ -60,8 +60,8 @@ def test_text_that_is_made_as_it_is_sent_has_the_same_bytes(is_a_table):
     values |= {"pairs": Text(np.stack([codes, codes], 1), text.words)}
     values |= {"lists": Ragged._trusted(text.tensor, np.arange(len(codes) + 1) // 2 * 2)}
     values |= {} if is_a_table else {"one": text[1], "none": text[:0]}
-    chunks = deferred_text.write(values, new_work())
-    expected = b"".join(arrow.write(values, new_work().budget))
+    chunks = deferred_text.write(values, new_context())
+    expected = b"".join(arrow.write(values, new_context().budget))
     assert (b"".join(produced(chunks)), sum(map(len, chunks))) == (expected, len(expected))
     assert sum(isinstance(each, Deferred) for each in chunks) >= 7
 

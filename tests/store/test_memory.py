@@ -9,7 +9,7 @@ import pytest
 from support.checks import refused
 from support.stores import embedded_with, open_column, private_bytes
 from tensorwire import Ragged, column
-from tensorwire_service.resources.memory import Claim, Ledger
+from tensorwire_service.resources.memory import MemoryPool, Reservation
 from tensorwire_service.resources.tuning import TUNING
 from tensorwire_service.store import private_memory
 
@@ -29,12 +29,12 @@ def scattered(pages):
 @pytest.fixture
 def opened(tmp_path, request):
     def open_table(capacity, compacts=True):
-        tw = embedded_with(tmp_path, ledger := Ledger(capacity))
+        tw = embedded_with(tmp_path, memory_pool := MemoryPool(capacity))
         request.addfinalizer(tw.close)
         tw.tables.put("t", rows(np.arange(COUNT), 0), key="id")
         if not compacts:
             tw._service.tables._compactions.stop()
-        return tw, tw._service.tables, ledger
+        return tw, tw._service.tables, memory_pool
 
     return open_table
 
@@ -44,48 +44,48 @@ def folder_of(root, table="t"):
 
 
 def test_changed_pages_are_claimed_once_and_until_nothing_views_them(opened, tmp_path):
-    tw, store, ledger = opened(1 << 30)
+    tw, store, memory_pool = opened(1 << 30)
     for fill in (1, 2, 3):
         tw.tables.upsert("t", rows(scattered(200), fill))
         held = open_column(store, "t", "vector").value[8]
-        assert 200 * PAGE <= private_bytes(tmp_path) <= ledger.taken < 220 * PAGE
+        assert 200 * PAGE <= private_bytes(tmp_path) <= memory_pool.taken < 220 * PAGE
         assert held[0] == fill
         if fill < 3:
             del held
     tw.tables.delete("t")
-    assert ledger.taken >= 200 * PAGE
+    assert memory_pool.taken >= 200 * PAGE
     del held
-    assert (ledger.taken, private_bytes(tmp_path)) == (0, 0)
+    assert (memory_pool.taken, private_bytes(tmp_path)) == (0, 0)
 
 
 def test_the_changed_pages_of_indexes_are_claimed(opened, tmp_path, monkeypatch):
     monkeypatch.setattr(TUNING, "min_shared_entries", 1)
     monkeypatch.setattr(TUNING, "min_shared_rows", 1)
-    tw, store, ledger = opened(1 << 30)
+    tw, store, memory_pool = opened(1 << 30)
     for step in range(4):
         ids = np.arange(step, COUNT + 999, 999)
         tw.tables.upsert("t", rows(ids, step + 1))
         assert tw.search(np.ones(WIDTH), column("t", "vector"), k=1).indices == step
         assert tw.lookup(column("t", "id"), step) == step
         store.wait_for_indexes()
-        assert private_bytes(tmp_path) <= ledger.taken
+        assert private_bytes(tmp_path) <= memory_pool.taken
     assert private_bytes(tmp_path) > 4 * len(ids) * PAGE
 
 
 def test_idle_copies_give_way_to_a_request(opened, tmp_path):
-    tw, store, ledger = opened(16 * MIB, compacts=False)
+    tw, store, memory_pool = opened(16 * MIB, compacts=False)
     tw.tables.upsert("t", rows(scattered(512), 1))
-    held, request = open_column(store, "t", "vector"), Claim(ledger)
+    held, request = open_column(store, "t", "vector"), Reservation(memory_pool)
     assert not request.try_cover(15 * MIB)
     del held
     assert request.try_cover(15 * MIB)
     assert private_bytes(tmp_path) == 0
     assert tw.sum(column("t", "vector")) == 512 * WIDTH
-    assert ledger.taken <= ledger.capacity
+    assert memory_pool.taken <= memory_pool.capacity
 
 
 def test_the_table_that_holds_the_most_is_compacted_when_memory_is_pressed(opened, tmp_path):
-    tw, store, ledger = opened(8 * MIB)
+    tw, store, memory_pool = opened(8 * MIB)
     tw.tables.put("other", rows(np.arange(COUNT), 0), key="id")
     before = folder_of(tmp_path), folder_of(tmp_path, "other")
     for table, pages in [("t", 400), ("other", 200)]:
@@ -95,7 +95,7 @@ def test_the_table_that_holds_the_most_is_compacted_when_memory_is_pressed(opene
         store.wait_for_compactions()
     assert folder_of(tmp_path) != before[0]
     assert folder_of(tmp_path, "other") == before[1]
-    assert ledger.taken < MIB
+    assert memory_pool.taken < MIB
     assert tw.sum(column("t", "vector")) == 400 * WIDTH
 
 
@@ -107,21 +107,21 @@ def test_a_writer_compacts_before_the_changes_outgrow_a_readers_memory(opened, t
 
 
 def test_changes_larger_than_the_memory_take_none(opened, tmp_path):
-    tw, store, ledger = opened(4 * MIB, compacts=False)
+    tw, store, memory_pool = opened(4 * MIB, compacts=False)
     tw.tables.upsert("t", rows(scattered(2000), 1))
     tw.tables.upsert("t", rows(np.arange(COUNT, 3 * COUNT // 2), 2))
     tracemalloc.start()
     vectors = open_column(store, "t", "vector").value
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak + private_bytes(tmp_path) < 2 * MIB > ledger.taken
+    assert peak + private_bytes(tmp_path) < 2 * MIB > memory_pool.taken
     assert vectors[:, 0].sum() == 2000 + COUNT
 
 
 @pytest.mark.parametrize("growth", [-1, 1])
 def test_a_ragged_column_moves_in_bounded_memory(tmp_path, growth):
     values = np.arange(COUNT * WIDTH, dtype=np.int32)
-    with embedded_with(tmp_path, Ledger(4 * MIB)) as tw:
+    with embedded_with(tmp_path, MemoryPool(4 * MIB)) as tw:
         lists = Ragged.from_lengths(values, [WIDTH] * COUNT)
         tw.tables.put("t", {"id": np.arange(COUNT), "x": lists}, key="id", ragged="x")
         before, store = folder_of(tmp_path), tw._service.tables
@@ -141,11 +141,11 @@ def test_with_no_room_for_a_scratch_file_the_limit_holds(opened, monkeypatch):
     def read_only(*_):
         raise OSError(errno.EROFS, "Read-only file system")
 
-    tw, store, ledger = opened(4 * MIB, compacts=False)
+    tw, store, memory_pool = opened(4 * MIB, compacts=False)
     monkeypatch.setattr(private_memory, "scratch_bytes", read_only)
     tw.tables.upsert("t", rows(scattered(700), 1))
     assert open_column(store, "t", "vector").value[:, 0].sum() == 700
-    assert ledger.taken > 700 * PAGE
+    assert memory_pool.taken > 700 * PAGE
     tw.tables.upsert("t", rows(scattered(1500), 1))
     with refused("overloaded", "max_memory_bytes", "Read-only"):
         open_column(store, "t", "vector")

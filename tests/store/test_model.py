@@ -9,7 +9,7 @@ from support.catalogue import Catalogue, rows_of
 from support.stores import embedded_with
 from tensorwire import column
 from tensorwire_service.kernels.cpu.keys import changing as keys
-from tensorwire_service.resources.memory import Ledger
+from tensorwire_service.resources.memory import MemoryPool
 from tensorwire_service.resources.tuning import TUNING
 from tensorwire_service.store import carrying, compaction, copies, dictionary, following, replaying
 
@@ -44,7 +44,7 @@ def check(tw, table):
 )
 def test_a_table_holds_what_a_dict_does(tmp_path, monkeypatch, caplog, seed, as_text, memory):
     def worker():
-        return stack.enter_context(embedded_with(tmp_path, memory and Ledger(memory)))
+        return stack.enter_context(embedded_with(tmp_path, memory and MemoryPool(memory)))
 
     for module, name, value in [
         (TUNING, "min_shared_entries", 1),

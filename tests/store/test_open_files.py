@@ -8,9 +8,14 @@ import numpy as np
 import pytest
 
 from support.checks import refused
-from support.stores import new_work, open_column, open_store, put
+from support.stores import new_context, open_column, open_store, put
 from tensorwire import Ragged
-from tensorwire_service.resources.time_slice import Lane, Postponed, TooHeavy, Weight
+from tensorwire_service.resources.time_slice import (
+    Reschedule,
+    SchedulingClass,
+    TimeSlice,
+    WouldBlock,
+)
 from tensorwire_service.store import columns, mapping, version
 
 # More than a page, so that it is mapped.
@@ -37,7 +42,7 @@ def test_columns_take_no_descriptors_and_only_so_many_mappings(tmp_path, monkeyp
         put(store, "t", {f"c{number}": NUMBERS for number in range(40)})
         before = descriptors()
         held = open_column(store, "t", "c0")
-        values = store.download("t", None, new_work()).values
+        values = store.download("t", None, new_context()).values
         assert (files_mapped(tmp_path), descriptors() <= before) == (40, True)
         del values
         assert files_mapped(tmp_path) == 1
@@ -104,10 +109,10 @@ def test_a_long_check_holds_up_neither_a_light_thread_nor_other_columns(tmp_path
 
     monkeypatch.setattr(version, "checksum", held_checksum)
     with open_store(tmp_path / "restored") as store:
-        works, futures = [new_work(Lane(Weight.LIGHT)) for _ in range(3)], []
-        for work in works[:2]:
-            with pytest.raises(Postponed) as raised:
-                open_column(store, "t", "large", work)
+        works, futures = [new_context(TimeSlice(SchedulingClass.LIGHT)) for _ in range(3)], []
+        for ctx in works[:2]:
+            with pytest.raises(WouldBlock) as raised:
+                open_column(store, "t", "large", ctx)
             futures.append(raised.value.future)
         assert open_column(store, "t", "small", works[2]).value.tolist() == [1]
         may_go_on.set()
@@ -115,10 +120,10 @@ def test_a_long_check_holds_up_neither_a_light_thread_nor_other_columns(tmp_path
     assert sorted(checked) == [8, large.nbytes]
 
     with open_store(tmp_path / "restored") as store:
-        with pytest.raises(TooHeavy):
-            store.download("t", None, new_work(Lane(Weight.LIGHT)))
+        with pytest.raises(Reschedule):
+            store.download("t", None, new_context(TimeSlice(SchedulingClass.LIGHT)))
         for _ in range(2):
-            store.download("t", None, new_work(Lane(Weight.HEAVY)))
+            store.download("t", None, new_context(TimeSlice(SchedulingClass.HEAVY)))
     assert checked.count(large.nbytes) == 2
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from support.checks import refused
-from support.stores import new_work
+from support.stores import new_context
 from tensorwire_service.store.conditions import Condition
 
 
@@ -80,6 +80,6 @@ def test_a_stored_plan_is_read_once_for_each_change(local, monkeypatch):
         version = service.put_pipeline("p", body_for("pipelines", number)).version
         assert [local.run("p")["out"] for _ in range(3)] == [number] * 3
     assert len(reads) == 5
-    assert list(service.pipeline("p", new_work(), Condition([version])).outputs) == ["out"]
+    assert list(service.pipeline("p", new_context(), Condition([version])).outputs) == ["out"]
     with refused("version_conflict", version, "not run"):
-        service.pipeline("p", new_work(), Condition(["other"]))
+        service.pipeline("p", new_context(), Condition(["other"]))

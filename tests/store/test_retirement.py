@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from support.checks import refused
-from support.stores import litter, new_work, open_column, open_store, put
+from support.stores import litter, new_context, open_column, open_store, put
 from tensorwire import column
 from tensorwire_service.store import folder, fs, retirement
 from tensorwire_service.store.conditions import ALWAYS
@@ -170,7 +170,7 @@ def test_a_reader_starts_again_if_its_version_is_deleted_midway(store):
             put(store, "t", replacements.pop())
         return [*first, *snapshot.column(column("t", "b")).value]
 
-    assert store.read(new_work(), reader) == [2, 2]
+    assert store.read(new_context(), reader) == [2, 2]
 
 
 def test_a_write_looks_at_no_more_tables_as_they_grow_in_number(store, table, monkeypatch):

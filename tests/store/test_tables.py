@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 
 from support.checks import DATA, arrow_bytes, assert_same, refused
-from support.stores import new_work, open_store
+from support.stores import new_context, open_store
 from support.strategies import values
 from tensorwire import ColumnInfo, Pipeline, Ragged, TensorwireError, column
 from tensorwire._core.dtypes import BFLOAT16
@@ -89,7 +89,7 @@ def test_a_column_that_proves_unusable_midway_refuses_the_table(tmp_path):
     entries = {"kept": Entry.of(np.arange(90)), "n": Entry(pieces)}
     with open_store(tmp_path) as store:
         with refused("invalid_input", "column n: row 1 has a date", "drop=n"):
-            store.put("t", Contents(entries), Choices(), ALWAYS, new_work())
+            store.put("t", Contents(entries), Choices(), ALWAYS, new_context())
         assert not list(tmp_path.rglob("*.npy"))
 
 

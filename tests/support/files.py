@@ -7,24 +7,24 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tensorwire_service import formats
-from tensorwire_service.resources.context import Work
+from tensorwire_service.resources.context import ExecContext
 from tensorwire_service.resources.limits import Limits
 from tensorwire_service.resources.pool import Pool
 
 
-def work_within(limit=inf, lane=None):
-    return Work(Pool(1), Limits(max_request_bytes=limit, max_json_bytes=32 << 20), lane=lane)
+def context_within(limit=inf, lane=None):
+    return ExecContext(Pool(1), Limits(max_request_bytes=limit, max_json_bytes=32 << 20), lane=lane)
 
 
-def contents(data, work=None):
+def contents(data, ctx=None):
     view = memoryview(data)
-    return formats.read(formats.detect(view), view, work or work_within())
+    return formats.read(formats.detect(view), view, ctx or context_within())
 
 
 def read(data, name="x", limit=inf):
-    work = work_within(limit)
-    entries = contents(data, work).entries
-    return entries[name if name in entries else ""].read(work.budget)
+    ctx = context_within(limit)
+    entries = contents(data, ctx).entries
+    return entries[name if name in entries else ""].read(ctx.budget)
 
 
 def parquet_bytes(columns, **options):

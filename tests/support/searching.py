@@ -35,19 +35,19 @@ def stored(tw, table, name="items"):
     return vectors
 
 
-def index_of(work, table, place=np.asarray):
+def index_of(ctx, table, place=np.asarray):
     """`place` may move the index's arrays."""
     index = QuantizedIndex(*(place(np.zeros(*e)) for e in INT8.layout(*table.shape).values()))
-    INT8.train(work, table, index)
-    INT8.encode(work, table, index)
+    INT8.train(ctx, table, index)
+    INT8.encode(ctx, table, index)
     return index
 
 
-def searched(work, table, index, queries, k, metric="dot", **filters):
+def searched(ctx, table, index, queries, k, metric="dot", **filters):
     """A search with no op or store around it."""
     column = index and SearchColumn("subject", 0, None, lambda _: index)
     params = SearchParams(queries, k, metric, metric != "sqeuclidean", **filters)
-    return planner.search_alone(work, table, column, params).as_ragged()
+    return planner.search_alone(ctx, table, column, params).as_ragged()
 
 
 def _total(terms):

@@ -9,11 +9,11 @@ from unittest.mock import patch
 import numpy as np
 
 from tensorwire._core.upload.choosing import Choices
-from tensorwire._core.values import Column, as_value
+from tensorwire._core.values import ColumnName, as_value
 from tensorwire_service import Embedded
 from tensorwire_service.formats.contents import Contents, Entry
 from tensorwire_service.ops.framework.stored import IndexKind
-from tensorwire_service.resources.context import Work
+from tensorwire_service.resources.context import ExecContext
 from tensorwire_service.resources.limits import Limits
 from tensorwire_service.resources.pool import Pool
 from tensorwire_service.runtime.service import Service
@@ -26,9 +26,11 @@ def open_store(root, **options):
     return closing(TableStore(Folder(root), **options))
 
 
-def embedded_with(root, ledger):
+def embedded_with(root, memory_pool):
     """Its store claims memory as a server's does."""
-    with patch("tensorwire_service.frontends.embedded.Service", partial(Service, ledger=ledger)):
+    with patch(
+        "tensorwire_service.frontends.embedded.Service", partial(Service, memory_pool=memory_pool)
+    ):
         return Embedded(root, threads=1)
 
 
@@ -43,19 +45,19 @@ def private_bytes(folder):
     return total
 
 
-def new_work(lane=None, **limits):
-    return Work(Pool(1), Limits(**limits), lane=lane)
+def new_context(lane=None, **limits):
+    return ExecContext(Pool(1), Limits(**limits), lane=lane)
 
 
 def put(store, name, data):
     """Gives the version."""
     columns = data if isinstance(data, dict) else {"data": data}
     contents = Contents({key: Entry.of(as_value(value)) for key, value in columns.items()})
-    return store.put(name, contents, Choices(), ALWAYS, new_work())["version"]
+    return store.put(name, contents, Choices(), ALWAYS, new_context())["version"]
 
 
-def open_column(store, table, name=None, work=None):
-    return Snapshot(store, work or new_work()).column(Column(table, name))
+def open_column(store, table, name=None, ctx=None):
+    return Snapshot(store, ctx or new_context()).column(ColumnName(table, name))
 
 
 def litter(root):
@@ -71,11 +73,11 @@ class Doubling:
         if not is_held:
             self.may_go_on.set()
 
-    def _fill(self, work, x, arrays):
+    def _fill(self, ctx, x, arrays):
         self.builds += 1
         self.has_started.set()
         while not self.may_go_on.wait(0.005):
-            work.deadline.check()
+            ctx.deadline.check()
         if self.failure:
             raise self.failure
         np.multiply(x, 2, out=arrays["twice"])

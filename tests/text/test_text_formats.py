@@ -15,7 +15,7 @@ import pytest
 import tritonclient.http as triton
 
 from support.checks import arrow_bytes, assert_same, refused
-from support.files import parquet_bytes, read, work_within
+from support.files import context_within, parquet_bytes, read
 from tensorwire import Pipeline, Ragged
 from tensorwire._core.formats import arrow
 from tensorwire._core.text import Text, Words
@@ -236,11 +236,11 @@ def test_small_files_that_spell_out_much_text():
 @pytest.mark.parametrize("format", [formats.JSON, formats.ARROW_STREAM])
 def test_a_reply_touches_only_the_words_that_it_uses(format):
     words = Words(np.arange(4_000_001), np.full(4_000_000, ord("a"), np.uint8))
-    work = work_within(10_000)
-    formats.write(format, {"x": Text.scalar("a")}, work.budget)  # Loads pyarrow's modules.
+    ctx = context_within(10_000)
+    formats.write(format, {"x": Text.scalar("a")}, ctx.budget)  # Loads pyarrow's modules.
     tracemalloc.start()
     try:
-        chunks = formats.write(format, {"x": Text(np.int32([7, 3_000_000]), words)}, work.budget)
+        chunks = formats.write(format, {"x": Text(np.int32([7, 3_000_000]), words)}, ctx.budget)
         assert tracemalloc.get_traced_memory()[1] < 100_000
     finally:
         tracemalloc.stop()

@@ -51,9 +51,9 @@ def test_a_constant_is_looked_up_once(items, monkeypatch):
     assert items.sum(KINDS == "7") == items.sum(KINDS == "") == ROWS // 4
     hashed, probe = [], WordIndex._probe
 
-    def counting(self, work, sought, first, out, *, adds):
+    def counting(self, ctx, sought, first, out, *, adds):
         hashed.append(len(out))
-        probe(self, work, sought, first, out, adds=adds)
+        probe(self, ctx, sought, first, out, adds=adds)
 
     monkeypatch.setattr(WordIndex, "_probe", counting)
     assert items.sum((IDS != "b-7") & (KINDS != "absent")) == ROWS - 1

@@ -11,9 +11,9 @@ from .errors import TensorwireError, about, invalid_attribute, invalid_input, la
 from .lazy import Lazy
 from .numbers import Scalar
 from .ragged import holds_arrays
-from .values import Column, Value, as_value, is_weak, untyped
+from .values import ColumnName, Value, as_value, is_weak, untyped
 
-Operand: TypeAlias = Value | Scalar | Column
+Operand: TypeAlias = Value | Scalar | ColumnName
 Progress: TypeAlias = Callable[[int], None]
 
 # The column that an upload of one unnamed tensor makes.
@@ -70,12 +70,12 @@ def operands(inputs: Mapping[str, Any]) -> dict[str, Any]:
 
 def _operand(given: Any) -> Operand:
     if isinstance(given, expressions.Column):
-        return Column(given.table, given.name)
+        return ColumnName(given.table, given.name)
     if isinstance(given, Lazy):
         raise invalid_input(f"{given!r} has no value yet; use it in a step of its Pipeline")
     if type(given) in (list, tuple) and not holds_arrays(given):
         return untyped(as_value(given))
-    return given if is_weak(given) or isinstance(given, Column) else as_value(given)
+    return given if is_weak(given) or isinstance(given, ColumnName) else as_value(given)
 
 
 def plain(attribute: Any) -> Any:

@@ -171,7 +171,7 @@ class Column(OnColumns):
     name: str | None = None
 
     def __str__(self) -> str:
-        return str(values.Column(self.table, self.name))
+        return str(values.ColumnName(self.table, self.name))
 
 
 def column(table: str, name: str | None = None) -> Column:

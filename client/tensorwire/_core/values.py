@@ -18,8 +18,8 @@ Value: TypeAlias = Tensor | Ragged
 
 
 @dataclass(frozen=True)
-class Column:
-    """Names a table's column. Unlike the SDK's, it has no operators, so it can be a key."""
+class ColumnName:
+    """Names a table's column. Unlike the SDK's `Column`, it has no operators, so it is hashable."""
 
     table: str
     name: str | None = None

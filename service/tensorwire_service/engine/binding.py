@@ -24,7 +24,7 @@ from ..formats.json_text import expanded
 from ..ops.framework.attributes import from_text
 from ..ops.framework.declaration import Op
 from ..ops.framework.text import takers
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from .parameters import as_parameter
 from .plan import Plan
 from .program import Call, FromCaller, Program, column_named, single_op
@@ -71,7 +71,7 @@ class PlanCall(NamedTuple):
     stored: bool
 
 
-def bind_plan(call: PlanCall, contents: Contents, work: Work) -> tuple[Call, dict[str, Any]]:
+def bind_plan(call: PlanCall, contents: Contents, ctx: ExecContext) -> tuple[Call, dict[str, Any]]:
     """The call, and its parameters."""
     plan, entries = call.plan, dict(contents.entries)
     sources: dict[str, Any] = {}
@@ -88,7 +88,7 @@ def bind_plan(call: PlanCall, contents: Contents, work: Work) -> tuple[Call, dic
         else:
             with about(label(name)):
                 is_written = name == key
-                parameters[name] = Written(given) if is_written else _sourced(given, entries, work)
+                parameters[name] = Written(given) if is_written else _sourced(given, entries, ctx)
     # In a table's file, a column with a parameter's name is a coincidence.
     is_named = contents.strict or contents.is_archive
     for name in [n for n in plan.parameters if n in entries] if is_named else ():
@@ -96,20 +96,20 @@ def bind_plan(call: PlanCall, contents: Contents, work: Work) -> tuple[Call, dic
             if name in parameters:
                 raise given_twice(name)
             with about(label(name)):
-                parameters[name] = _sourced(name, entries, work)
+                parameters[name] = _sourced(name, entries, ctx)
     # In a plan sent with its data, a reference that matches nothing is more likely a typo.
     unbound = UnboundCall(plan.program(parameters), sources, (), call.stored, plan.parameters)
-    return bind(unbound, replace(contents, entries=entries), work), parameters
+    return bind(unbound, replace(contents, entries=entries), ctx), parameters
 
 
-def _sourced(source: str, entries: dict[str, Entry], work: Work) -> Any:
+def _sourced(source: str, entries: dict[str, Entry], ctx: ExecContext) -> Any:
     """A parameter's value. An entry that holds it is taken out, so that no input claims it."""
     if (entry := entries.pop(source.removeprefix(UNTYPED_SOURCE), None)) is not None:
         if isinstance(entry, json.JsonEntry) and not isinstance(entry.item, dict):
             return expanded(entry.item)
-        return as_parameter(entry.read(work.budget), work)
+        return as_parameter(entry.read(ctx.budget), ctx)
     if source.startswith("@"):
-        return as_parameter(column_named(source), work)
+        return as_parameter(column_named(source), ctx)
     if isinstance(value := from_text(source), str) and not source.startswith('"'):
         raise invalid_attribute(
             f"{shown(source)} is not a JSON literal (text needs its quotes) or in the body"
@@ -149,12 +149,12 @@ def missing_input(program: Program, name: str, hint: str = "") -> TensorwireErro
     )
 
 
-def bind(call: UnboundCall | PlanCall, contents: Contents, work: Work) -> Call:
+def bind(call: UnboundCall | PlanCall, contents: Contents, ctx: ExecContext) -> Call:
     """Decode the entries that the program needs, and no others."""
     if isinstance(call, PlanCall):
-        return bind_plan(call, contents, work)[0]
+        return bind_plan(call, contents, ctx)[0]
     with about(call.program.title):
-        return Call(call.program, _Binder(call, contents, work).inputs())
+        return Call(call.program, _Binder(call, contents, ctx).inputs())
 
 
 def _is_made_up(key: str) -> bool:
@@ -163,11 +163,11 @@ def _is_made_up(key: str) -> bool:
 
 
 class _Binder:
-    def __init__(self, call: UnboundCall, contents: Contents, work: Work) -> None:
+    def __init__(self, call: UnboundCall, contents: Contents, ctx: ExecContext) -> None:
         self._call = call
         self._contents = contents
         self._entries = contents.entries
-        self._work = work
+        self._ctx = ctx
         self._claimed: dict[str, Any] = {}
 
     def inputs(self) -> dict[str, Any]:
@@ -218,12 +218,12 @@ class _Binder:
                 )
 
     def _decoded(self, entry: Entry, name: str) -> Any:
-        self._work.deadline.check()
+        self._ctx.deadline.check()
         with about(label(name)):
             if not isinstance(entry, json.JsonEntry) or json.has_dtype(entry.item):
-                return entry.read(self._work.budget)
+                return entry.read(self._ctx.budget)
             is_number = isinstance(entry.item, int | float)
-            return entry.item if is_number else untyped(entry.read(self._work.budget))
+            return entry.item if is_number else untyped(entry.read(self._ctx.budget))
 
     def _source(self, name: str, given: Any) -> Any:
         if isinstance(given, Given):
@@ -245,7 +245,7 @@ class _Binder:
                 f"body{self._has()}"
             )
         with about(label(name)):
-            return json.to_operand(literal, self._work.budget)
+            return json.to_operand(literal, self._ctx.budget)
 
     def _several(self, name: str) -> list[Any]:
         if name in self._call.sources:

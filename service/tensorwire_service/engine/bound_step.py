@@ -11,12 +11,12 @@ from tensorwire._core.errors import TensorwireError, error
 from tensorwire._core.values import Value, describe
 
 from ..kernels.drivers import is_in_gpu_worker, on_host
-from ..ops.framework.inference import Forecast, Slices
+from ..ops.framework.inference import Inferred, Slices
 from ..ops.framework.stored import StoredColumn
-from ..ops.framework.tensor_type import Spec
+from ..ops.framework.tensor_type import TensorType
 from ..ops.framework.text import Treatment, holds_text
-from ..resources.context import Work
-from ..resources.time_slice import Weight
+from ..resources.context import ExecContext
+from ..resources.time_slice import SchedulingClass
 from ..search.params import SearchRequest
 from . import text
 from .program import Step
@@ -27,7 +27,7 @@ Ts = TypeVarTuple("Ts")
 
 
 class BoundStep:
-    """A step with its inputs at hand. In a fused chain, a `Spec` stands for one that is skipped."""
+    """A step with its inputs at hand. A `TensorType` stands for one that a fusion skips."""
 
     __slots__ = ("columns", "inputs", "step")
 
@@ -42,45 +42,43 @@ class BoundStep:
     def with_inputs(self, **more: Any) -> "BoundStep":
         return BoundStep(self.step, {**more, **self.inputs}, self.columns)
 
-    def forecast(self, work: Work) -> Forecast[Any]:
+    def infer(self, ctx: ExecContext) -> Inferred[Any]:
         try:
-            return self.step.op.forecast(self.inputs, self.step.attributes, work, self.columns)
+            return self.step.op.infer(self.inputs, self.step.attributes, ctx, self.columns)
         except TensorwireError as failure:
             raise self._named(failure) from None
 
-    def run(self, work: Work) -> dict[str, Value]:
+    def run(self, ctx: ExecContext) -> dict[str, Value]:
         """For a step that is not a search."""
-        return cast(dict[str, Value], self.start(work))
+        return cast(dict[str, Value], self.start(ctx))
 
-    def start(self, work: Work) -> Outcome:
+    def start(self, ctx: ExecContext) -> Outcome:
         op, attributes, inputs = self.step.op, self.step.attributes, self.inputs
-        if (op.cuda is None or op.needs_host_inputs) and is_in_gpu_worker(work):
+        if (op.cuda is None or op.needs_host_inputs) and is_in_gpu_worker(ctx):
             inputs = {name: on_host(value) for name, value in inputs.items()}
         if needs_settling(self.step, inputs.values()):
-            return self._run_on_codes(work, inputs)
+            return self._run_on_codes(ctx, inputs)
         try:
-            forecast = op.forecast(inputs, attributes, work, self.columns)
-            return started(
-                forecast, work, op.call, work, forecast, inputs, attributes, self.columns
-            )
+            inferred = op.infer(inputs, attributes, ctx, self.columns)
+            return started(inferred, ctx, op.call, ctx, inferred, inputs, attributes, self.columns)
         except TensorwireError as failure:
             raise self._named(failure) from None
 
-    def _run_on_codes(self, work: Work, inputs: Mapping[str, Any]) -> Outcome:
+    def _run_on_codes(self, ctx: ExecContext, inputs: Mapping[str, Any]) -> Outcome:
         op = self.step.op
         try:
-            inputs = settled(work, self.step, inputs)
-            coded = text.coded(work, self.step, inputs, self.columns)
-            forecast = op.forecast(coded.inputs, coded.attributes, work, coded.columns)
-            arguments = (work, forecast, coded.inputs, coded.attributes, coded.columns)
-            outcome = started(forecast, work, op.call, *arguments)
+            inputs = settled(ctx, self.step, inputs)
+            coded = text.coded(ctx, self.step, inputs, self.columns)
+            inferred = op.infer(coded.inputs, coded.attributes, ctx, coded.columns)
+            arguments = (ctx, inferred, coded.inputs, coded.attributes, coded.columns)
+            outcome = started(inferred, ctx, op.call, *arguments)
             if not isinstance(outcome, dict):  # A search gives no text.
                 return outcome
-            return still_untyped(self.step, self.inputs, coded.decoded(work, outcome))
+            return still_untyped(self.step, self.inputs, coded.decoded(ctx, outcome))
         except TensorwireError as failure:
             raise step_error(self.step, inputs, failure) from None
 
-    def on_codes(self, work: Work) -> "BoundStep | None":
+    def on_codes(self, ctx: ExecContext) -> "BoundStep | None":
         """For a fused chain, with numbers alone for inputs. None if it has to run by itself."""
         if not needs_settling(self.step, self.inputs.values()):
             return self
@@ -88,12 +86,12 @@ class BoundStep:
             return None
         use = self.step.op.text
         with self.named_in_errors():
-            inputs = settled(work, self.step, self.inputs)
+            inputs = settled(ctx, self.step, self.inputs)
             if not any(map(holds_text, inputs.values())):
                 return BoundStep(self.step, inputs, self.columns)
             if not (use and use.treatment is Treatment.COMPARED and set(use.inputs) <= set(inputs)):
                 return None
-            coded = text.coded(work, self.step, inputs, self.columns)
+            coded = text.coded(ctx, self.step, inputs, self.columns)
         return BoundStep(self.step, coded.inputs, coded.columns)
 
     @contextmanager
@@ -113,60 +111,62 @@ def step_error(step: Step, inputs: Mapping[str, Any], failure: TensorwireError) 
 
 
 def held_to(
-    forecast: Forecast[Any], work: Work, compute: Callable[[*Ts], Any], *arguments: *Ts
+    inferred: Inferred[Any], ctx: ExecContext, compute: Callable[[*Ts], Any], *arguments: *Ts
 ) -> dict[str, Value]:
     """As `started`, for work that is not a search."""
-    return cast(dict[str, Value], started(forecast, work, compute, *arguments))
+    return cast(dict[str, Value], started(inferred, ctx, compute, *arguments))
 
 
 def started(
-    forecast: Forecast[Any], work: Work, compute: Callable[[*Ts], Any], *arguments: *Ts
+    inferred: Inferred[Any], ctx: ExecContext, compute: Callable[[*Ts], Any], *arguments: *Ts
 ) -> Outcome:
     """What `compute` returns, by name. It starts only if the budget and the lane have room."""
-    budget, lane, cost = work.budget, work.lane, forecast.cost
-    output_bytes = forecast.output_bytes or 0
-    if type(forecast.outputs) is Slices:
-        work.limits.check_outputs(len(forecast.outputs))
-    if needed := output_bytes + (forecast.scratch or 0):
+    budget, time_slice, cost = ctx.budget, ctx.time_slice, inferred.cost
+    output_bytes = inferred.output_bytes or 0
+    if type(inferred.outputs) is Slices:
+        ctx.limits.check_outputs(len(inferred.outputs))
+    if needed := output_bytes + (inferred.scratch or 0):
         # Naming a dtype is slow, so that is left to refusals.
-        budget.foresee(needed, _purpose(forecast) if budget.held + needed > budget.limit else "")
+        budget.foresee(needed, _purpose(inferred) if budget.held + needed > budget.limit else "")
     if cost is None:
-        lane.require(Weight.HEAVY)
-    elif cost > lane.allowance:
-        lane.foresee(cost)
-    least_held, most_left = budget.held + output_bytes, lane.allowance - (cost or 0)
+        time_slice.require(SchedulingClass.HEAVY)
+    elif cost > time_slice.allowance:
+        time_slice.foresee(cost)
+    least_held, most_left = budget.held + output_bytes, time_slice.allowance - (cost or 0)
 
     result = compute(*arguments)
     if type(result) is SearchRequest:  # The search counts its own memory and cost.
-        return result.then(partial(_checked, forecast=forecast))
-    outputs = _checked(result, forecast)
+        return result.then(partial(_checked, inferred=inferred))
+    outputs = _checked(result, inferred)
 
     # Drivers count as they go. This is for whatever was done without them.
-    if budget.held < least_held and not is_in_gpu_worker(work):
+    if budget.held < least_held and not is_in_gpu_worker(ctx):
         budget.hold(least_held - budget.held, "the result")
-    if lane.allowance > most_left:
-        lane.spend(lane.allowance - most_left)
+    if time_slice.allowance > most_left:
+        time_slice.spend(time_slice.allowance - most_left)
     return outputs
 
 
-def _purpose(forecast: Forecast[Any]) -> str:
-    tensors = " and ".join(f"a tensor of {spec}" for spec in forecast.distinct_outputs)
-    return f"{tensors}, with working memory," if forecast.scratch else tensors
+def _purpose(inferred: Inferred[Any]) -> str:
+    tensors = " and ".join(
+        f"a tensor of {tensor_type}" for tensor_type in inferred.distinct_outputs
+    )
+    return f"{tensors}, with working memory," if inferred.scratch else tensors
 
 
-def _checked(result: Any, forecast: Forecast[Any]) -> dict[str, Value]:
-    specs: Any = forecast.outputs
-    if type(specs) is Spec:
-        if isinstance(result, np.ndarray) and specs.describes(result):
+def _checked(result: Any, inferred: Inferred[Any]) -> dict[str, Value]:
+    tensor_types: Any = inferred.outputs
+    if type(tensor_types) is TensorType:
+        if isinstance(result, np.ndarray) and tensor_types.describes(result):
             return {"out": result}
-        specs = forecast.named
+        tensor_types = inferred.named
     outputs = by_name(result)
-    if len(outputs) != len(specs):
-        raise _broken_rule(f"{len(outputs)} outputs", len(specs))
+    if len(outputs) != len(tensor_types):
+        raise _broken_rule(f"{len(outputs)} outputs", len(tensor_types))
     for name, value in outputs.items():
-        spec: Spec | None = specs.get(name)
-        if spec is None or not spec.describes(value):
-            raise _broken_rule(f"{describe(value)} as {name}", spec or "no such output")
+        tensor_type: TensorType | None = tensor_types.get(name)
+        if tensor_type is None or not tensor_type.describes(value):
+            raise _broken_rule(f"{describe(value)} as {name}", tensor_type or "no such output")
     return outputs
 
 

@@ -10,13 +10,13 @@ from tensorwire._core.dtypes import Tensor
 from tensorwire._core.errors import LimitExceededError, TensorwireError, about, error, invalid_plan
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.text import Text
-from tensorwire._core.values import Column, Value, as_value, is_weak, typed
+from tensorwire._core.values import ColumnName, Value, as_value, is_weak, typed
 
 from ..kernels.drivers import is_in_gpu_worker, note_column
 from ..ops.framework.stored import StoredColumn
 from ..ops.framework.text import holds_text
-from ..resources.context import Work
-from ..resources.time_slice import Postponed
+from ..resources.context import ExecContext
+from ..resources.time_slice import WouldBlock
 from ..store.tables import Snapshot, TableStore
 from .bound_step import BoundStep
 from .intermediates import refusal_for_memory, why_built
@@ -26,47 +26,47 @@ from .searching import Outcome, PendingSearch, Scans
 # Fetching a step's inputs and freeing what it leaves, in Python.
 _NODE_COST = 1 << 15
 # The kinds of input that are a column, or may hold one.
-_TO_FETCH = frozenset({Column, list, Several})
+_TO_FETCH = frozenset({ColumnName, list, Several})
 
 
-def execute(call: Call, tables: TableStore, work: Work) -> dict[str, Value]:
+def execute(call: Call, tables: TableStore, ctx: ExecContext) -> dict[str, Value]:
     """For a thread that is never interrupted."""
-    return Execution(call, tables, work).advance()
+    return Execution(call, tables, ctx).advance()
 
 
 class Execution:
     """One call on its way through its steps."""
 
     def __init__(
-        self, call: Call, tables: TableStore, work: Work, scans: Scans | None = None
+        self, call: Call, tables: TableStore, ctx: ExecContext, scans: Scans | None = None
     ) -> None:
         self._program, self._inputs = call.program, call.inputs
         self._tables = tables
-        self._work, self._scans = work, scans
+        self._ctx, self._scans = ctx, scans
         # The current step's search, from when its op returns until the step has its outputs.
         self._search: PendingSearch | None = None
         # What a remote scanner said of the last search.
         self.scan_report: Mapping[str, Any] = {}
         self._results: dict[FromStep, Value] = {}
-        self._columns: dict[Column, StoredColumn] | None = None
+        self._columns: dict[ColumnName, StoredColumn] | None = None
         self._position = 0
         # For each step of a chain that turned out not to suit its fusion, why.
         self.declined: dict[str, str] = {}
-        self._held_at_start = work.budget.held
+        self._held_at_start = ctx.budget.held
 
     def advance(self) -> dict[str, Value]:
         """The outputs. After an `Interruption`, call again to go on from the step it came in."""
         if self._search:
-            self._work.budget.release_to(self._search.held)
-        elif self._work.budget.held != self._held_at_start:
+            self._ctx.budget.release_to(self._search.held)
+        elif self._ctx.budget.held != self._held_at_start:
             self._recount()
         try:
             return self._run()
-        except Postponed as wait:
+        except WouldBlock as wait:
             wait.may_resume_inline = wait.is_computing and self._is_at_its_last_search()
             raise
         except MemoryError:
-            if is_in_gpu_worker(self._work):  # The CPU may still have room.
+            if is_in_gpu_worker(self._ctx):  # The CPU may still have room.
                 raise
             raise error("limit_exceeded", "the work does not fit in memory") from None
 
@@ -81,34 +81,34 @@ class Execution:
         program, inputs = self._program, self._inputs
         if program.outputs is None and _TO_FETCH.isdisjoint(map(type, inputs.values())):
             # There is nothing to fetch or to free.
-            outcome = self._search or BoundStep(program.steps[0], inputs).start(self._work)
+            outcome = self._search or BoundStep(program.steps[0], inputs).start(self._ctx)
             return outcome if type(outcome) is dict else self._completed(program.steps[0], outcome)
         if self._columns is None:
             self._columns = self._read_columns()
-            for column in self._columns.values() if type(self._work) is not Work else ():
-                note_column(self._work, column.value, column.lineage)
+            for column in self._columns.values() if type(self._ctx) is not ExecContext else ():
+                note_column(self._ctx, column.value, column.lineage)
         if program.outputs is None:
             return self.step(program.steps[0])
         while self._position < len(program.schedule):
             self.node(program.schedule[self._position], self._position)
-            self._work.lane.end_step()
+            self._ctx.time_slice.end_step()
             self._position += 1
         with about("outputs"):
             fetched = {name: self.fetch(source) for name, source in program.outputs.items()}
             return {name: as_value(v) if is_weak(v) else typed(v) for name, v in fetched.items()}
 
-    def _read_columns(self) -> dict[Column, StoredColumn]:
+    def _read_columns(self) -> dict[ColumnName, StoredColumn]:
         program = self._program
-        given = [each for each in flattened(self._inputs.values()) if isinstance(each, Column)]
+        given = [each for each in flattened(self._inputs.values()) if isinstance(each, ColumnName)]
 
-        def read(snapshot: Snapshot) -> dict[Column, StoredColumn]:
+        def read(snapshot: Snapshot) -> dict[ColumnName, StoredColumn]:
             columns = {}
             for column in (*program.columns, *given):
                 with about(program.title if column in given else program.user_of(column)):
                     columns[column] = snapshot.column(column)
             return columns
 
-        return self._tables.read(self._work, read) if given or program.columns else {}
+        return self._tables.read(self._ctx, read) if given or program.columns else {}
 
     def fetch(self, source: Source | list[Source]) -> Any:
         if isinstance(source, FromCaller):
@@ -119,21 +119,21 @@ class Execution:
             if source not in self._results:
                 raise invalid_plan(f"step {source.step[:80]} gave no output {source.output[:80]}")
             return self._results[source]
-        if isinstance(source, Column):
+        if isinstance(source, ColumnName):
             assert self._columns
             return self._columns[source].value
         return source.value if isinstance(source, Constant) else source
 
     def _bound(self, step: Step, without: Container[object] = ()) -> BoundStep:
         with about(step.title):
-            self._work.deadline.check()
+            self._ctx.deadline.check()
             fetched = {n: self.fetch(s) for n, s in step.inputs.items() if s not in without}
         inputs = {name: value for name, value in fetched.items() if value is not None}
         return BoundStep(step, inputs, self._stored(step) if self._columns else {})
 
     def step(self, step: Step) -> dict[str, Value]:
         try:
-            return self._completed(step, self._search or self._bound(step).start(self._work))
+            return self._completed(step, self._search or self._bound(step).start(self._ctx))
         except LimitExceededError as failure:
             raise self._with_intermediates(failure, step) from None
 
@@ -152,17 +152,17 @@ class Execution:
         return outcome
 
     def _start(self, fusion: Fusion) -> Outcome | str:
-        chain = [each for bound in self.chain(fusion) if (each := bound.on_codes(self._work))]
+        chain = [each for bound in self.chain(fusion) if (each := bound.on_codes(self._ctx))]
         if len(chain) < len(fusion.steps):
             return "its chain holds text, or compares a list that has no dtype"
-        return fusion.attempt(self._work, chain, *map(self.fetch, fusion.also_reads))
+        return fusion.attempt(self._ctx, chain, *map(self.fetch, fusion.also_reads))
 
     def _completed(self, step: Step, outcome: Outcome | PendingSearch) -> dict[str, Value]:
         """Runs the search that a step has asked for, or goes on with it after an interruption."""
         if isinstance(outcome, dict):
             return outcome
         if not isinstance(outcome, PendingSearch):
-            outcome = self._search = PendingSearch(outcome, self._work)
+            outcome = self._search = PendingSearch(outcome, self._ctx)
         with about(step.title):
             outputs = outcome.advance(self._scans, (self._columns or {}).values())
         self._search, self.scan_report = None, outcome.report
@@ -180,10 +180,12 @@ class Execution:
             for name, source in step.inputs.items()
         }
         columns = self._columns or {}
-        return {name: columns[each] for name, each in sources.items() if isinstance(each, Column)}
+        return {
+            name: columns[each] for name, each in sources.items() if isinstance(each, ColumnName)
+        }
 
     def node(self, node: Step | Fusion, position: int) -> None:
-        self._work.lane.spend(_NODE_COST)
+        self._ctx.time_slice.spend(_NODE_COST)
         outputs, last = self._outputs_of(node), steps_of(node)[-1]
         self._results |= {FromStep(last.id, name): value for name, value in outputs.items()}
         last_uses = self._program.last_uses
@@ -205,13 +207,13 @@ class Execution:
 
     def _recount(self) -> None:
         """Scratch is gone now. A view keeps all of its owner alive, and two views count once."""
-        if self._work.budget.is_unlimited:
+        if self._ctx.budget.is_unlimited:
             return
         owners = _owners(self._results.values())
         stored = (column.value for column in (self._columns or {}).values())
         for counted in _owners([*flattened(self._inputs.values()), *filter(holds_text, stored)]):
             owners.pop(counted, None)
-        self._work.budget.release_to(self._held_at_start + sum(owners.values()))
+        self._ctx.budget.release_to(self._held_at_start + sum(owners.values()))
 
 
 def _owners(values: Iterable[Any]) -> dict[int, int]:

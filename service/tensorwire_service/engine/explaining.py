@@ -10,9 +10,9 @@ from tensorwire._core.dtypes import NAMES
 from tensorwire._core.values import Value
 
 from ..kernels.drivers import is_in_gpu_worker
-from ..ops.framework.tensor_type import Spec
-from ..resources.context import Work
-from ..resources.time_slice import Postponed
+from ..ops.framework.tensor_type import TensorType
+from ..resources.context import ExecContext
+from ..resources.time_slice import WouldBlock
 from ..store.tables import TableStore
 from .executor import Execution
 from .intermediates import LARGE_BYTES, why_built
@@ -55,11 +55,11 @@ class ExplainedExecution(Execution):
         self,
         call: Call,
         tables: TableStore,
-        work: Work,
+        ctx: ExecContext,
         scans: Scans | None = None,
         device_bytes: Callable[[], int] = lambda: 0,
     ) -> None:
-        super().__init__(call, tables, work, scans)
+        super().__init__(call, tables, ctx, scans)
         assert call.explanation is not None
         self._explanation = call.explanation
         self._device_bytes = device_bytes
@@ -84,8 +84,8 @@ class ExplainedExecution(Execution):
         usage = self._usages[fusion.steps]
         outputs = self._measured(usage, super().attempt, fusion)
         if isinstance(outputs, dict):
-            for step, spec in self._skipped(fusion):
-                self._note(step, {"out": spec}, None, fusion.steps)
+            for step, tensor_type in self._skipped(fusion):
+                self._note(step, {"out": tensor_type}, None, fusion.steps)
             self._note(fusion.steps[-1], outputs, usage, fusion.steps)
         return outputs
 
@@ -93,7 +93,7 @@ class ExplainedExecution(Execution):
         """What is dropped to move to a heavier lane is done again there, so it does not count."""
 
         def held() -> int:
-            return self._work.budget.held + self._device_bytes()
+            return self._ctx.budget.held + self._device_bytes()
 
         def count() -> None:
             taken = held() - held_before
@@ -102,7 +102,7 @@ class ExplainedExecution(Execution):
         held_before, started = held(), perf_counter()
         try:
             result = run(node)
-        except Postponed as wait:
+        except WouldBlock as wait:
             count()
             if wait.is_computing:
                 usage.wait_for(wait.future)
@@ -110,33 +110,31 @@ class ExplainedExecution(Execution):
         count()
         return result
 
-    def _skipped(self, fusion: Fusion) -> list[tuple[Step, Spec]]:
+    def _skipped(self, fusion: Fusion) -> list[tuple[Step, TensorType]]:
         """What the rules say of the results that were never built."""
-        specs: dict[FromStep, Spec] = {}
+        tensor_types: dict[FromStep, TensorType] = {}
         # On a lane of its own, since an interruption now would repeat the finished chain.
-        work = Work(self._work.pool, self._work.limits)
+        ctx = ExecContext(self._ctx.pool, self._ctx.limits)
         for given in self.chain(fusion)[:-1]:
-            step, bound = given.step, given.on_codes(work) or given
+            step, bound = given.step, given.on_codes(ctx) or given
             inner = {
-                n: specs[s]
+                n: tensor_types[s]
                 for n, s in step.inputs.items()
-                if isinstance(s, FromStep) and s in specs
+                if isinstance(s, FromStep) and s in tensor_types
             }
-            forecast = step.op.forecast(
-                {**bound.inputs, **inner}, step.attributes, work, bound.columns
-            )
-            specs[step.only_output()] = forecast.out
-        return list(zip(fusion.steps, specs.values(), strict=False))
+            inferred = step.op.infer({**bound.inputs, **inner}, step.attributes, ctx, bound.columns)
+            tensor_types[step.only_output()] = inferred.out
+        return list(zip(fusion.steps, tensor_types.values(), strict=False))
 
     def _note(
         self,
         step: Step,
-        outputs: Mapping[str, Value | Spec],
+        outputs: Mapping[str, Value | TensorType],
         usage: _Usage | None,
         chain: Sequence[Step],
     ) -> None:
         """A chain's time and memory stand with its last step."""
-        is_on_device = is_in_gpu_worker(self._work) and all(each.op.cuda for each in chain)
+        is_on_device = is_in_gpu_worker(self._ctx) and all(each.op.cuda for each in chain)
         row = self._rows[step.id] = {
             "id": step.id,
             "op": step.op.name,
@@ -146,7 +144,7 @@ class ExplainedExecution(Execution):
             },
             "ms": round(1000 * usage.seconds, 4) if usage else 0.0,
             "bytes": usage.nbytes if usage else 0,
-            "device": self._work.device if is_on_device else "cpu",
+            "device": self._ctx.device if is_on_device else "cpu",
             "fused_with": [each.id for each in chain if each is not step],
         }
         if usage:

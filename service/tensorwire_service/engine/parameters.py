@@ -16,10 +16,10 @@ from tensorwire._core.errors import (
 )
 from tensorwire._core.numbers import NON_FINITE, untyped_number
 from tensorwire._core.text import Text
-from tensorwire._core.values import Column, Value, entries, spelled_out
+from tensorwire._core.values import ColumnName, Value, entries, spelled_out
 
 from ..ops.framework.attributes import from_text
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from .literals import literal, untyped_string
 from .program import Constant
 
@@ -83,13 +83,13 @@ class Parameters(dict[str, Any]):
                 return untyped_string(characters)
 
 
-def as_parameter(given: Value | Column, work: Work) -> Any:
+def as_parameter(given: Value | ColumnName, ctx: ExecContext) -> Any:
     """A tensor's entries as a JSON value, which has no dtype."""
-    if isinstance(given, Column):
+    if isinstance(given, ColumnName):
         raise invalid_attribute("a parameter cannot be a column; use an input of the plan")
     tensor = entries(given)
     count = span(tensor.shape) * max(tensor.ndim, 1) + (len(given) if given.ndim else 0)
-    work.lane.spend(_ENTRY_COST * count)
+    ctx.time_slice.spend(_ENTRY_COST * count)
     text_bytes = Text.of(tensor).spelled_bytes() if is_text(tensor.dtype) else 0
-    work.budget.reserve(_ENTRY_BYTES * count + 4 * text_bytes, "a parameter's list")
+    ctx.budget.reserve(_ENTRY_BYTES * count + 4 * text_bytes, "a parameter's list")
     return spelled_out(given).tolist()

@@ -16,7 +16,7 @@ from tensorwire._core.errors import (
     suggestion,
 )
 from tensorwire._core.info import checked_name
-from tensorwire._core.values import Column
+from tensorwire._core.values import ColumnName
 
 from ..formats.json_text import parse
 from ..ops.catalog import find_op
@@ -63,7 +63,7 @@ class Plan:
         self.defaults = model.params
         self._ids = {step.id for step in model.steps}
         self.steps: dict[str, Step] = {}
-        self._columns: dict[str, Column] = {}
+        self._columns: dict[str, ColumnName] = {}
         # Steps that no parameter bears on. Shared by all programs, they keep their forecasts.
         self._invariant: dict[str, Step] = {}
         self._latest: tuple[str, Program] | None = None

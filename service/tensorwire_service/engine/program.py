@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 from tensorwire._core.errors import label
-from tensorwire._core.values import Column
+from tensorwire._core.values import ColumnName
 
 from ..ops.framework.declaration import Op
 from ..ops.framework.inputs import InputSlot, Operand
@@ -33,7 +33,7 @@ class Constant:
     text: str | None = None
 
 
-Source: TypeAlias = FromCaller | FromStep | Column | Constant
+Source: TypeAlias = FromCaller | FromStep | ColumnName | Constant
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,9 +102,9 @@ class Program:
         return uses | dict.fromkeys((self.outputs or {}).values(), len(self.schedule))
 
     @cached_property
-    def columns(self) -> list[Column]:
+    def columns(self) -> list[ColumnName]:
         sources = [*self.last_uses, *(source for step in self.unneeded for source in step.sources)]
-        return list(dict.fromkeys(source for source in sources if isinstance(source, Column)))
+        return list(dict.fromkeys(source for source in sources if isinstance(source, ColumnName)))
 
     def user_of(self, source: Source) -> str:
         """The first step that reads a source, for a message."""
@@ -116,7 +116,7 @@ class Call(NamedTuple):
     """What every front end hands over."""
 
     program: Program
-    # Values, weak numbers, `Column`s, or lists of these.
+    # Values, weak numbers, `ColumnName`s, or lists of these.
     inputs: Mapping[str, Any]
     # If there is one, running the call fills it in with what each step did.
     explanation: dict[str, Any] | None = None
@@ -156,7 +156,7 @@ def single_op(op: Op, attributes: Mapping[str, Any]) -> Program:
     return Program([step], op.inputs, None, definition, op.name, op.input_aliases)
 
 
-def column_named(reference: str) -> Column:
+def column_named(reference: str) -> ColumnName:
     """`@items.embedding`, or `@items`."""
     table, dot, name = reference[1:].partition(".")
-    return Column(table, name if dot else None)
+    return ColumnName(table, name if dot else None)

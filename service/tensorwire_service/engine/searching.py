@@ -10,7 +10,7 @@ from tensorwire._core.values import Value
 
 from ..kernels.layout import identity_of
 from ..ops.framework.stored import StoredColumn
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from ..search import planner
 from ..search.params import Locator, SearchRequest, SearchResult
 from ..search.planner import RemoteScanner, SharedScan
@@ -24,19 +24,19 @@ class Scans(NamedTuple):
     """Where a request's scans go. Without this, each of its searches runs alone."""
 
     # The future is done when all of the task's queries are answered.
-    submit: Callable[[SharedScan, SearchTask, Work], Future[None]]
+    submit: Callable[[SharedScan, SearchTask, ExecContext], Future[None]]
     remote: RemoteScanner | None
 
 
 class PendingSearch:
     """Remembers how far a step has come, so that an interruption never runs its op again."""
 
-    def __init__(self, request: SearchRequest[dict[str, Value]], work: Work) -> None:
-        self._request, self._work = request, work
+    def __init__(self, request: SearchRequest[dict[str, Value]], ctx: ExecContext) -> None:
+        self._request, self._ctx = request, ctx
         self._task: SearchTask | None = None
         self._result: SearchResult | None = None
         # The bytes that stay in use across an interruption.
-        self.held = work.budget.held
+        self.held = ctx.budget.held
 
     @property
     def report(self) -> dict[str, Any]:
@@ -46,21 +46,21 @@ class PendingSearch:
         """The step's outputs. `columns` are those that the request has read."""
         if self._result is None:
             self._result = self._search(scans, columns)
-            self.held = self._work.budget.held
+            self.held = self._ctx.budget.held
         return self._request.finish(self._result)
 
     def _search(self, scans: Scans | None, columns: Iterable[StoredColumn]) -> SearchResult:
-        work, (table, column, params, _) = self._work, self._request
+        ctx, (table, column, params, _) = self._ctx, self._request
         if not scans or (scan := planner.shared_scan(self._request, scans.remote)) is None:
-            return planner.search_alone(work, table, column, params)
+            return planner.search_alone(ctx, table, column, params)
         if (task := self._task) is None:
             if scan.remote:
                 params = params.with_columns(_locators(columns))
-            task = self._task = planner.shared_task(work, scan, params)
-            self.held = work.budget.held
-        work.lane.wait_for(task, lambda: scans.submit(scan, task, work))
-        work.device = task.report.get("device", work.device)
-        return task.collector.result(work)
+            task = self._task = planner.shared_task(ctx, scan, params)
+            self.held = ctx.budget.held
+        ctx.time_slice.wait_for(task, lambda: scans.submit(scan, task, ctx))
+        ctx.device = task.report.get("device", ctx.device)
+        return task.collector.result(ctx)
 
 
 def _locators(columns: Iterable[StoredColumn]) -> dict[object, Locator]:

@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from tensorwire._core.errors import TensorwireError
-from tensorwire._core.values import Column, Value, typed
+from tensorwire._core.values import ColumnName, Value, typed
 
-from ..ops.framework.inference import Forecast
-from ..resources.context import Work
+from ..ops.framework.inference import Inferred
+from ..resources.context import ExecContext
 from .bound_step import step_error
 from .program import Constant, FromCaller, FromStep, Program, Source, Step
 
@@ -16,7 +16,7 @@ class _NotForeseeable(Exception):
     pass
 
 
-class ProgramForecast:
+class InferredProgram:
     """Each step's forecast, from the shapes of the inputs and the columns.
 
     After a step whose sizes depend on entries, all sizes are bounds. A rule may refuse those and
@@ -28,15 +28,15 @@ class ProgramForecast:
         self,
         program: Program,
         inputs: Mapping[str, Any],
-        read_column: Callable[[Column], Value],
-        work: Work,
+        read_column: Callable[[ColumnName], Value],
+        ctx: ExecContext,
     ) -> None:
-        self.steps: dict[str, Forecast[Any]] = {}
-        self.columns: dict[Column, Value] = {}
+        self.steps: dict[str, Inferred[Any]] = {}
+        self.columns: dict[ColumnName, Value] = {}
         # The steps whose forecast is only a bound.
         self.bounded: set[str] = set()
         self._program, self._inputs, self._read_column = program, inputs, read_column
-        self._work = work
+        self._ctx = ctx
         for step in program.steps:
             try:
                 self._add(step)
@@ -57,25 +57,25 @@ class ProgramForecast:
     def column_of(self, step: Step, name: str) -> Value | None:
         """The stored column that is this input, if one is."""
         given = self._given(step.inputs[name]) if name in step.inputs else None
-        return self._fetch(given) if isinstance(given, Column) else None
+        return self._fetch(given) if isinstance(given, ColumnName) else None
 
     def _add(self, step: Step) -> None:
         fetched = {name: self._fetch(source) for name, source in step.inputs.items()}
         inputs = {name: each for name, each in fetched.items() if each is not None}
         stored = [
-            name for name, each in step.inputs.items() if isinstance(self._given(each), Column)
+            name for name, each in step.inputs.items() if isinstance(self._given(each), ColumnName)
         ]
         is_certain = all(
             source.step not in self.bounded for source in step.sources if type(source) is FromStep
         )
         try:
-            forecast = step.op.forecast(inputs, step.attributes, self._work, stored)
+            inferred = step.op.infer(inputs, step.attributes, self._ctx, stored)
         except TensorwireError as failure:
             if not is_certain:
                 raise _NotForeseeable from None
             raise step_error(step, inputs, failure) from None
-        self.steps[step.id] = forecast
-        if not is_certain or any(spec.is_bound for spec in forecast.distinct_outputs):
+        self.steps[step.id] = inferred
+        if not is_certain or any(tensor_type.is_bound for tensor_type in inferred.distinct_outputs):
             self.bounded.add(step.id)
 
     def _given(self, source: Source | list[Source]) -> Any:
@@ -86,11 +86,11 @@ class ProgramForecast:
         if isinstance(given, list):
             return [self._fetch(each) for each in given]
         if isinstance(given, FromStep):
-            forecast = self.steps.get(given.step)
-            if forecast is None or given.output not in forecast.named:
+            inferred = self.steps.get(given.step)
+            if inferred is None or given.output not in inferred.named:
                 raise _NotForeseeable
-            return forecast.named[given.output]
-        if isinstance(given, Column):
+            return inferred.named[given.output]
+        if isinstance(given, ColumnName):
             if given not in self.columns:
                 self.columns[given] = self._read_column(given)
             return self.columns[given]

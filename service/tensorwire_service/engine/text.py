@@ -15,7 +15,7 @@ from ..kernels.layout import stretches
 from ..ops.framework.dictionary import CodeFinder, with_used_words
 from ..ops.framework.stored import StoredColumn
 from ..ops.framework.text import Treatment, check_text, holds_text, titled
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from .program import Step
 
 
@@ -30,11 +30,11 @@ class Coded(NamedTuple):
     # Whether they are untyped strings, which moving does not change.
     is_untyped: bool = False
 
-    def decoded(self, work: Work, outputs: dict[str, Value]) -> dict[str, Value]:
+    def decoded(self, ctx: ExecContext, outputs: dict[str, Value]) -> dict[str, Value]:
         names = [name for name, value in outputs.items() if self.words and value.dtype == CODE]
         codes = [entries(outputs[name]) for name in names]
         if len(self.words) > 1 and codes:
-            texts = with_used_words(work, codes, self.words)
+            texts = with_used_words(ctx, codes, self.words)
         else:
             texts = [Text(each, self.words[0]) for each in codes]
         for name, text in zip(names, texts, strict=True):
@@ -44,7 +44,7 @@ class Coded(NamedTuple):
 
 
 def coded(
-    work: Work, step: Step, inputs: Mapping[str, Any], columns: Mapping[str, StoredColumn]
+    ctx: ExecContext, step: Step, inputs: Mapping[str, Any], columns: Mapping[str, StoredColumn]
 ) -> Coded:
     """For inputs that are `settled`."""
     use = step.op.text
@@ -58,13 +58,13 @@ def coded(
     attributes, is_untyped = step.attributes, all(text.is_untyped for text in texts)
     words: list[Words] = []
     if use.treatment is Treatment.COMPARED:
-        codes = _comparable(work, texts, [columns.get(name) for name in use.inputs])
+        codes = _comparable(ctx, texts, [columns.get(name) for name in use.inputs])
     elif use.treatment is Treatment.IGNORED:
         codes = [text.codes for text in texts]
     else:
         if use.fill and attributes[use.fill] is not None:
-            texts.append(_fill(work, use.fill, attributes[use.fill]))
-        codes, words = _side_by_side(work, texts)
+            texts.append(_fill(ctx, use.fill, attributes[use.fill]))
+        codes, words = _side_by_side(ctx, texts)
         if use.fill and attributes[use.fill] is not None:
             attributes = {**attributes, use.fill: codes.pop().item()}
     remaining = iter(codes)
@@ -85,7 +85,7 @@ def _holding(value: Value, tensor: Tensor) -> Value:
     return map_entries(value, lambda _: tensor)
 
 
-def _fill(work: Work, name: str, given: object) -> Text:
+def _fill(ctx: ExecContext, name: str, given: object) -> Text:
     if type(given) is int and not given:  # The default, which for text is the empty string.
         given = ""
     if not isinstance(given, str):
@@ -93,29 +93,31 @@ def _fill(work: Work, name: str, given: object) -> Text:
             f"{name}={shown(given)} is a number, but the entries are text; write it in quotes"
         )
     fill = Text.scalar(given)
-    work.budget.check_words(fill.words)
+    ctx.budget.check_words(fill.words)
     return fill
 
 
-def _comparable(work: Work, texts: list[Text], columns: list[StoredColumn | None]) -> list[Tensor]:
+def _comparable(
+    ctx: ExecContext, texts: list[Text], columns: list[StoredColumn | None]
+) -> list[Tensor]:
     """The largest keeps its codes, so that a constant is looked up once and a column not read."""
     home = max(range(len(texts)), key=lambda i: (texts[i].size, columns[i] is not None))
-    finder = CodeFinder(work, texts[home], columns[home])
-    return [finder.codes if i == home else finder.find(work, x) for i, x in enumerate(texts)]
+    finder = CodeFinder(ctx, texts[home], columns[home])
+    return [finder.codes if i == home else finder.find(ctx, x) for i, x in enumerate(texts)]
 
 
-def _side_by_side(work: Work, texts: list[Text]) -> tuple[list[Tensor], list[Words]]:
+def _side_by_side(ctx: ExecContext, texts: list[Text]) -> tuple[list[Tensor], list[Words]]:
     """Each one's codes, counted through all of their words. Those of the largest do not change."""
     largest_first = sorted(texts, key=lambda text: -text.size)
     parts = list(dict.fromkeys(text.words for text in largest_first))
     starts = dict(zip(parts, first_codes(parts), strict=False))
-    return [_shifted(work, text.codes, starts[text.words]) for text in texts], parts
+    return [_shifted(ctx, text.codes, starts[text.words]) for text in texts], parts
 
 
-def _shifted(work: Work, codes: Tensor, shift: int) -> Tensor:
+def _shifted(ctx: ExecContext, codes: Tensor, shift: int) -> Tensor:
     if not shift:
         return codes
-    flat, out = contiguous(work, codes).reshape(-1), work.budget.empty(codes.shape, CODE)
-    for part in stretches(work, len(flat)):
+    flat, out = contiguous(ctx, codes).reshape(-1), ctx.budget.empty(codes.shape, CODE)
+    for part in stretches(ctx, len(flat)):
         np.add(flat[part], shift, out=out.reshape(-1)[part])
     return out

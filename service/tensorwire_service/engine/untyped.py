@@ -21,7 +21,7 @@ from ..kernels.drivers import copied
 from ..kernels.formula import COMPARISONS
 from ..ops.framework.text import Treatment, holds_text
 from ..ops.framework.untyped import strings_as_numbers
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from .program import Constant, Step, flattened
 
 # float64's 0.1 equals no float32, so these round floats that have no dtype to the other side's.
@@ -42,18 +42,18 @@ def needs_settling(step: Step, inputs: Iterable[Any]) -> bool:
     return False
 
 
-def settled(work: Work, step: Step, inputs: Mapping[str, Any]) -> dict[str, Any]:
+def settled(ctx: ExecContext, step: Step, inputs: Mapping[str, Any]) -> dict[str, Any]:
     """The inputs as text or numbers. Strings that meet no number stay untyped."""
     known = dict(inputs)
     if any(map(holds_text, inputs.values())):
-        known = {name: _strings_read(work, step, name, inputs) for name in inputs}
+        known = {name: _strings_read(ctx, step, name, inputs) for name in inputs}
         meeting = [name for name in known if step.op.text and name in step.op.text.inputs]
         if any(holds_text(known[name]) for name in meeting):
-            known |= {name: _beside_text(work, known[name], step.inputs[name]) for name in meeting}
+            known |= {name: _beside_text(ctx, known[name], step.inputs[name]) for name in meeting}
     if step.op.name in COMPARING and len(known) == 2:
         first, second = known
         for name, other in ((first, second), (second, first)):
-            known[name] = _rounded(work, known[name], getattr(known[other], "dtype", FLOAT64))
+            known[name] = _rounded(ctx, known[name], getattr(known[other], "dtype", FLOAT64))
     return {name: _floats_typed(given) for name, given in known.items()}
 
 
@@ -80,7 +80,7 @@ def lacks_the_other_side(step: Step, inputs: Mapping[str, Any]) -> bool:
     return is_alone and any(map(is_untyped_floats, inputs.values()))
 
 
-def _strings_read(work: Work, step: Step, name: str, inputs: Mapping[str, Any]) -> Any:
+def _strings_read(ctx: ExecContext, step: Step, name: str, inputs: Mapping[str, Any]) -> Any:
     """The input, with numbers for its untyped strings if it meets numbers."""
     op = step.op
     if op.text and name in op.text.inputs:
@@ -97,7 +97,7 @@ def _strings_read(work: Work, step: Step, name: str, inputs: Mapping[str, Any]) 
     def read(given: Any) -> Any:
         if not holds_text(given):
             return given
-        numbers = strings_as_numbers(work, given)
+        numbers = strings_as_numbers(ctx, given)
         # JSON has no other way to write NaN, so an op that takes no text reads that in any case.
         if holds_text(numbers) or not (meets_numbers or is_float(numbers.dtype)):
             return given
@@ -115,28 +115,28 @@ def _has_numbers(given: Any) -> bool:
     return _is_number(given) or (not holds_text(given) and entries(given).size > 0)
 
 
-def _beside_text(work: Work, given: Any, source: object) -> Any:
+def _beside_text(ctx: ExecContext, given: Any, source: object) -> Any:
     """An empty list is text here, and so is a parameter that was written as a number."""
     if isinstance(given, list):
         sources = source if isinstance(source, list) else [None] * len(given)
-        return [_beside_text(work, *each) for each in zip(given, sources, strict=True)]
+        return [_beside_text(ctx, *each) for each in zip(given, sources, strict=True)]
     text = None if _is_number(given) else as_text(given)
     if isinstance(source, Constant):
         if text is None and source.text is not None:
             text = Text.scalar(source.text).tensor
         if text is not None:
-            work.budget.check_words(Text.of(entries(text)).words)
+            ctx.budget.check_words(Text.of(entries(text)).words)
     return given if text is None else text
 
 
-def _rounded(work: Work, given: Any, dtype: DType) -> Any:
+def _rounded(ctx: ExecContext, given: Any, dtype: DType) -> Any:
     if not is_float(dtype) or dtype == FLOAT64:
         return given
     if isinstance(given, float):
         with np.errstate(over="ignore"):
             return np.array(given).astype(dtype)
     if is_untyped_floats(given):
-        return map_entries(typed(given), lambda floats: copied(work, floats, dtype))
+        return map_entries(typed(given), lambda floats: copied(ctx, floats, dtype))
     return given
 
 

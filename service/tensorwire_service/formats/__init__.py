@@ -10,7 +10,7 @@ from tensorwire._core.formats import Chunks
 from tensorwire._core.formats.safetensors import MEDIA_TYPE as SAFETENSORS_TYPE
 
 from ..resources.budget import Budget
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from . import json, npy, npz, safetensors
 from .advice import CONVERSIONS, FORMATS_READ, stranger, table_in_text
 from .contents import Contents, Outputs
@@ -21,17 +21,17 @@ from .parts import Part
 @dataclass(frozen=True, eq=False)
 class Format:
     media_type: str
-    read: Callable[[memoryview, Work], Contents]
+    read: Callable[[memoryview, ExecContext], Contents]
     write: Callable[[Outputs, Budget], Chunks] | None = None
     # Whether its values are the columns of one table.
     is_tabular: bool = False
 
 
 # pyarrow is slow to load, so these three import it at their first use.
-def _read_arrow(data: memoryview, work: Work) -> Contents:
+def _read_arrow(data: memoryview, ctx: ExecContext) -> Contents:
     from . import arrow
 
-    return arrow.read(data, work)
+    return arrow.read(data, ctx)
 
 
 def _write_arrow(outputs: Outputs, budget: Budget) -> Chunks:
@@ -40,10 +40,10 @@ def _write_arrow(outputs: Outputs, budget: Budget) -> Chunks:
     return arrow.write(outputs, budget)
 
 
-def _read_parquet(data: memoryview, work: Work) -> Contents:
+def _read_parquet(data: memoryview, ctx: ExecContext) -> Contents:
     from . import parquet
 
-    return parquet.read(data, work)
+    return parquet.read(data, ctx)
 
 
 JSON = Format(json.MEDIA_TYPE, json.read, json.write)
@@ -110,25 +110,25 @@ def detect(data: memoryview) -> Format:
 
 
 def read(
-    format: Format, data: memoryview, work: Work, parser: JsonParser | None = None
+    format: Format, data: memoryview, ctx: ExecContext, parser: JsonParser | None = None
 ) -> Contents:
     """The files of one request share a `parser`, so that its limits hold for them together."""
     if parser and format is JSON:
         return json.contents_of(parser.parse(data))
-    return format.read(data, work)
+    return format.read(data, ctx)
 
 
-def read_table(format: Format, data: memoryview, work: Work, parser: JsonParser) -> Contents:
+def read_table(format: Format, data: memoryview, ctx: ExecContext, parser: JsonParser) -> Contents:
     """As `read`, though some entries may never be decoded."""
     if format is not JSON:
-        return format.read(data, work)
+        return format.read(data, ctx)
     check_syntax(document := parser.parse(data))
     return json.contents_of(document)
 
 
-def read_part(title: str, data: memoryview, work: Work, parser: JsonParser) -> Part:
+def read_part(title: str, data: memoryview, ctx: ExecContext, parser: JsonParser) -> Part:
     with about(shown(title)):
-        return Part(title, read_table(detect(data), data, work, parser))
+        return Part(title, read_table(detect(data), data, ctx, parser))
 
 
 def write(format: Format, outputs: Outputs, budget: Budget, max_json_bytes: float = inf) -> Chunks:

@@ -15,7 +15,7 @@ from tensorwire._core.formats import Chunks
 from tensorwire._core.formats import arrow as codec
 
 from ..resources.budget import Budget
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from .arrow_columns import arrow_errors, table_contents
 from .arrow_layout import FILE_SIGNATURE, Layout, file_messages, stream_messages
 from .arrow_metadata import TENSOR, message_at
@@ -28,11 +28,11 @@ _READ_AHEAD_BYTES = 16 << 20
 _CHUNK_BYTES, _CHUNK_COST = 1024, 1 << 17
 
 
-def read(data: memoryview, work: Work) -> Contents:
+def read(data: memoryview, ctx: ExecContext) -> Contents:
     buffer, schema_end = pa.py_buffer(data), 0
     with arrow_errors("Arrow"):
         if data[: len(FILE_SIGNATURE)] == FILE_SIGNATURE:
-            messages = file_messages(data, work)
+            messages = file_messages(data, ctx)
             schema, open_batches = pa.ipc.open_file(buffer).schema, _file_batches
         elif isinstance(first := message_at(data, 0), int):
             raise EOFError("the stream ends before its schema")
@@ -41,24 +41,22 @@ def read(data: memoryview, work: Work) -> Contents:
                 raise left_over(len(data) - first.end, "the Arrow tensor")
             return Contents({UNNAMED: _tensor_message(buffer)})
         else:
-            messages, schema_end = stream_messages(data, first, work), first.end
+            messages, schema_end = stream_messages(data, first, ctx), first.end
             schema, open_batches = pa.ipc.open_stream(buffer).schema, pa.ipc.open_stream
-        layout = Layout(schema, messages, work)
-        columns = _Columns(partial(open_batches, buffer), schema, layout, work)
-        contents = table_contents(
-            "Arrow", schema, layout.rows, columns.chunks, columns.nbytes, work
-        )
+        layout = Layout(schema, messages, ctx)
+        columns = _Columns(partial(open_batches, buffer), schema, layout, ctx)
+        contents = table_contents("Arrow", schema, layout.rows, columns.chunks, columns.nbytes, ctx)
     contents.lacks_end = max(layout.end, schema_end) == len(data)
     return contents
 
 
-def from_table(table: Any, work: Work) -> Contents:
+def from_table(table: Any, ctx: ExecContext) -> Contents:
     """For a pyarrow Table of the caller's own."""
 
     def chunks(position: int, _: Budget) -> Any:
         return table.column(position).chunks
 
-    return table_contents("Arrow", table.schema, len(table), chunks, lambda _: 0, work)
+    return table_contents("Arrow", table.schema, len(table), chunks, lambda _: 0, ctx)
 
 
 def _file_batches(buffer: Any, options: Any) -> Iterator[Any]:
@@ -68,12 +66,12 @@ def _file_batches(buffer: Any, options: Any) -> Iterator[Any]:
 
 class _Columns:
     def __init__(
-        self, open_batches: Callable[..., Any], schema: Any, layout: Layout, work: Work
+        self, open_batches: Callable[..., Any], schema: Any, layout: Layout, ctx: ExecContext
     ) -> None:
         self._open_batches = open_batches
         self._schema = schema
         self._layout = layout
-        self._work = work
+        self._ctx = ctx
         self._reads = 0
         # Columns that were read with an earlier one, and the position that this has reached.
         self._ahead: dict[int, list[Any]] = {}
@@ -84,7 +82,7 @@ class _Columns:
 
     def chunks(self, position: int, budget: Budget) -> Iterator[Any]:
         layout = self._layout
-        self._work.lane.spend(layout.batch_count * _CHUNK_COST)
+        self._ctx.time_slice.spend(layout.batch_count * _CHUNK_COST)
         budget.reserve(layout.dictionary_bytes, "inflating the dictionaries")
         self._reads += 1
         if self._reads > _READS_ALONE and position >= self._reached:
@@ -96,7 +94,7 @@ class _Columns:
         else:
             arrays = (batch.column(0) for batch in self._batches([position]))
         for number in range(layout.batch_count):
-            self._work.deadline.check()
+            self._ctx.deadline.check()
             nbytes = layout.inflated_bytes(number, position) + _CHUNK_BYTES * bool(number)
             budget.reserve(nbytes, "reading its batches")
             if (array := next(arrays, None)) is None:
@@ -104,7 +102,7 @@ class _Columns:
             yield array
 
     def _read_ahead(self, first: int, budget: Budget) -> None:
-        room = min(_READ_AHEAD_BYTES, self._work.budget.room / 4)
+        room = min(_READ_AHEAD_BYTES, self._ctx.budget.room / 4)
         positions, total = [], 0
         for position in range(first, len(self._schema)):
             if type_problem(self._schema.field(position).type):

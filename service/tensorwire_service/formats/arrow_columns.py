@@ -27,7 +27,7 @@ from tensorwire._core.upload.choosing import UNNAMED_INDEX
 from tensorwire._core.values import Value
 
 from ..resources.budget import Budget
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from .contents import Contents, Entry, skip_reason
 from .pandas_index import index_levels, range_index
 
@@ -62,25 +62,25 @@ def table_contents(
     rows: int,
     chunks_of: Callable[[int, Budget], Iterable[Any]],
     bytes_of: Callable[[int], int],
-    work: Work,
+    ctx: ExecContext,
 ) -> Contents:
     """`chunks_of` reads the column at a position, and `bytes_of` foretells its memory."""
     in_cells = is_in_cells(schema)
 
     def passing_chunks(position: int) -> Iterator[Any]:
         """For a look at a column that keeps nothing of it."""
-        held = work.budget.held
-        for chunk in chunks_of(position, work.budget):
-            yield _validated(chunk, work.budget)
-            work.budget.held = held
+        held = ctx.budget.held
+        for chunk in chunks_of(position, ctx.budget):
+            yield _validated(chunk, ctx.budget)
+            ctx.budget.held = held
 
     def pieces(position: int, as_floats: bool, budget: Budget) -> Iterator[Value]:
         with arrow_errors(format_name):
-            field, held = schema.field(position), work.budget.held
-            as_integers = needs_integers(passing_chunks(position), field.type, work.budget.reserve)
-            work.budget.held = held
+            field, held = schema.field(position), ctx.budget.held
+            as_integers = needs_integers(passing_chunks(position), field.type, ctx.budget.reserve)
+            ctx.budget.held = held
             whole = chunks_of(position, budget)
-            parts = whole if in_cells else (part for chunk in whole for part in _parts(chunk, work))
+            parts = whole if in_cells else (part for chunk in whole for part in _parts(chunk, ctx))
             chunks = (_validated(part, budget) for part in parts)
             # The bits of bfloat16 are floats already.
             widens = as_floats and b"tensorwire.dtype" not in (field.metadata or ())
@@ -133,13 +133,13 @@ def _problem(field: Any, has_dtype: bool) -> str | None:
     return type_problem(field.type)
 
 
-def _parts(array: Any, work: Work) -> Iterable[Any]:
+def _parts(array: Any, ctx: ExecContext) -> Iterable[Any]:
     """A batch of strings whose decoding would take much of the memory is decoded in slices."""
     if array.type not in TEXT_TYPES:
         return [array]
     array.validate()
     viewed = viewed_bytes(array)
-    nbytes, most = viewed + _BYTES_A_STRING * len(array), max(work.budget.room / 4, _SMALLEST_PART)
+    nbytes, most = viewed + _BYTES_A_STRING * len(array), max(ctx.budget.room / 4, _SMALLEST_PART)
     # Views that overlap could spell out without end, so those are judged as a whole.
     if nbytes <= most or viewed > array.get_total_buffer_size():
         return [array]

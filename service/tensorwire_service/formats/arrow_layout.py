@@ -11,7 +11,7 @@ from tensorwire._core.arrow_arrays import storage_type
 from tensorwire._core.dtypes import Tensor
 from tensorwire._core.errors import error, unreadable
 
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from .arrow_metadata import (
     DICTIONARY,
     RECORD_BATCH,
@@ -45,11 +45,11 @@ _LARGEST_CLAIM = 1 << 42
 _MESSAGE_COST = 1 << 17
 
 
-def stream_messages(data: memoryview, first: Message, work: Work) -> Iterator[Message]:
+def stream_messages(data: memoryview, first: Message, ctx: ExecContext) -> Iterator[Message]:
     """Admits the schema at once, and then gives the messages after it."""
     if first.kind != SCHEMA:
         raise ValueError("it does not begin with a schema")
-    admit_schema(first.header, work)
+    admit_schema(first.header, ctx)
     return _following(data, first.end)
 
 
@@ -65,17 +65,17 @@ def _following(data: memoryview, start: int) -> Iterator[Message]:
         start = message.end
 
 
-def file_messages(data: memoryview, work: Work) -> Iterator[Message]:
+def file_messages(data: memoryview, ctx: ExecContext) -> Iterator[Message]:
     """Admits the schema at once, and then gives the messages that the footer points at."""
     footer_end = len(data) - _TRAILER_BYTES
     footer_start = footer_end - unpack_from("<I", data, footer_end)[0]
     if data[-len(FILE_SIGNATURE) :] != FILE_SIGNATURE or footer_start < 0:
         raise EOFError("it does not end with a footer")
     footer = checked_root(data[footer_start:footer_end], _FOOTER_PAIRS)
-    admit_schema(footer.table(_FOOTER_SCHEMA), work)
+    admit_schema(footer.table(_FOOTER_SCHEMA), ctx)
     fields = (_FOOTER_DICTIONARIES, _FOOTER_BATCHES)
     _check_count(count := sum(map(footer.length, fields)))
-    work.lane.foresee(count * _MESSAGE_COST)
+    ctx.time_slice.foresee(count * _MESSAGE_COST)
     blocks = np.concatenate([footer.structs(field, _BLOCK) for field in fields])
     _check_coverage(data, blocks, footer_start, footer_end - footer_start)
     return (_message_in(data, start) for start in blocks["start"].tolist())
@@ -108,7 +108,7 @@ def _check_count(messages: int) -> None:
 
 
 class Layout:
-    def __init__(self, schema: Any, messages: Iterable[Message], work: Work) -> None:
+    def __init__(self, schema: Any, messages: Iterable[Message], ctx: ExecContext) -> None:
         self.batch_count = 0
         self.rows = 0
         # Where the last message ends.
@@ -122,23 +122,23 @@ class Layout:
         self.column_bytes = np.zeros(len(counts))
         for count, message in enumerate(messages, 1):
             _check_count(count)
-            work.deadline.check()
-            work.lane.spend(_MESSAGE_COST + 16 * len(message.metadata))
+            ctx.deadline.check()
+            ctx.time_slice.spend(_MESSAGE_COST + 16 * len(message.metadata))
             self.end = message.end
             if message.kind == DICTIONARY:
                 claims = _claims(message.header.table(_DICTIONARY_DATA), message)
                 self.dictionary_bytes += 0 if claims is None else int(claims.sum())
             elif message.kind == RECORD_BATCH:
-                self._add(message, work)
+                self._add(message, ctx)
             else:
                 raise ValueError("it has a message that is neither a batch nor a dictionary")
 
-    def _add(self, message: Message, work: Work) -> None:
+    def _add(self, message: Message, ctx: ExecContext) -> None:
         batch, columns = message.header, len(self.column_bytes)
         if len(batch.structs(_BATCH_NODES, _BUFFER)) < columns:
             raise ValueError("a batch has fewer columns than the schema")
         if (claims := _claims(batch, message)) is not None:
-            work.budget.reserve(8 * columns + 256, "the Arrow batches' sizes")
+            ctx.budget.reserve(8 * columns + 256, "the Arrow batches' sizes")
             self._inflated[self.batch_count] = sizes = self._by_column(batch, claims)
             self.column_bytes += sizes
         self.batch_count += 1

@@ -13,7 +13,7 @@ import numpy as np
 from tensorwire._core.dtypes import Tensor
 from tensorwire._core.errors import error
 
-from ..resources.context import Work
+from ..resources.context import ExecContext
 
 MAX_FIELDS = 65_536
 MAX_METADATA_BYTES = 16 << 20
@@ -118,7 +118,7 @@ def checked_root(metadata: memoryview, pairs: int) -> Table:
     return root
 
 
-def admit_schema(schema: Table, work: Work) -> None:
+def admit_schema(schema: Table, ctx: ExecContext) -> None:
     """Tables and strings may be shared, so a short schema can unfold into a vast one."""
     count = text_bytes = 0
     pending = [(schema, _SCHEMA_FIELDS, _SCHEMA_PAIRS)]
@@ -128,7 +128,7 @@ def admit_schema(schema: Table, work: Work) -> None:
         if (count := count + more) > MAX_FIELDS:
             detail = f"an Arrow schema has at most {MAX_FIELDS:,} fields and metadata keys"
             raise error("limit_exceeded", detail)
-        work.lane.spend(more * _FIELD_COST)
+        ctx.time_slice.spend(more * _FIELD_COST)
         text_bytes += _text_bytes(parent, pairs)
         for field in parent.tables(children):
             text_bytes += field.length(_FIELD_NAME)
@@ -137,7 +137,7 @@ def admit_schema(schema: Table, work: Work) -> None:
             pending.append((field, _FIELD_CHILDREN, _FIELD_PAIRS))
     if text_bytes > MAX_METADATA_BYTES:
         raise ValueError("the schema's names repeat themselves")
-    work.budget.reserve(count * _FIELD_BYTES + text_bytes * _TEXT_COPIES, "the Arrow schema")
+    ctx.budget.reserve(count * _FIELD_BYTES + text_bytes * _TEXT_COPIES, "the Arrow schema")
 
 
 def _text_bytes(table: Table, pairs: int) -> int:

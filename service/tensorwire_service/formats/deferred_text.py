@@ -16,7 +16,7 @@ from tensorwire._core.dtypes import INT64, Tensor
 from tensorwire._core.errors import error
 from tensorwire._core.text import Text, Words
 
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from . import arrow
 from .contents import Outputs
 from .deferred import Deferred, LazyChunks
@@ -29,29 +29,29 @@ _PIECES_HELD = 6
 _LENGTH_COST = 64
 
 
-def write(outputs: Outputs, work: Work) -> LazyChunks:
+def write(outputs: Outputs, ctx: ExecContext) -> LazyChunks:
     """For stored text, which has no nulls."""
-    stand_ins = _StandIns(work)
-    chunks = arrow.write(outputs, work.budget, stand_ins.array)
+    stand_ins = _StandIns(ctx)
+    chunks = arrow.write(outputs, ctx.budget, stand_ins.array)
     if not (deferred := stand_ins.deferred):
         return chunks
-    work.budget.reserve(_PIECES_HELD * _PIECE_BYTES + 2 * stand_ins.longest, "the Arrow reply")
+    ctx.budget.reserve(_PIECES_HELD * _PIECE_BYTES + 2 * stand_ins.longest, "the Arrow reply")
     replaced = [deferred.pop(_place(chunk), chunk) for chunk in chunks]
     assert not deferred
     return replaced
 
 
 class _StandIns:
-    def __init__(self, work: Work) -> None:
-        self._work = work
+    def __init__(self, ctx: ExecContext) -> None:
+        self._ctx = ctx
         self._total = 0
         self.deferred: dict[tuple[int, int], Deferred] = {}
         self.longest = 0
 
     def array(self, text: Text, reserve: Reserve) -> Any:
         """As `text_array`, which the first few strings are left to."""
-        self._work.lane.spend(_LENGTH_COST * (len(text) + len(text.words)))
-        self._work.deadline.check()
+        self._ctx.time_slice.spend(_LENGTH_COST * (len(text) + len(text.words)))
+        self._ctx.deadline.check()
         nbytes, offset_bytes = text.spelled_bytes(), INT64.itemsize * (len(text) + 1)
         self._total += nbytes + offset_bytes
         if self._total <= _PIECE_BYTES or not len(text):

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from tensorwire._core.errors import error, unreadable
 
-from ..resources.context import Work
-from ..resources.time_slice import Weight
+from ..resources.context import ExecContext
+from ..resources.time_slice import SchedulingClass
 
 _PIECE_BYTES = 1 << 20
 # zlib copies what it has not used of its input whenever a member ends, so that is kept short.
@@ -14,22 +14,22 @@ _FEED_BYTES = 1 << 15
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 
 
-def inflated(data: memoryview, limit: int, work: Work) -> memoryview:
-    work.lane.require(Weight.HEAVY)
+def inflated(data: memoryview, limit: int, ctx: ExecContext) -> memoryview:
+    ctx.time_slice.require(SchedulingClass.HEAVY)
     # The first pass only measures, so that a body that is too large takes no memory.
     size = 0
-    for piece in _pieces(data, work):
+    for piece in _pieces(data, ctx):
         size += len(piece)
         if size > limit:
             raise error("limit_exceeded", f"inflated, the body exceeds max_body_bytes, {limit:,}")
-    work.budget.foresee(size, "the inflated body")
+    ctx.budget.foresee(size, "the inflated body")
     whole = bytearray()
-    for piece in _pieces(data, work):
+    for piece in _pieces(data, ctx):
         whole += piece
     return memoryview(whole)
 
 
-def _pieces(data: memoryview, work: Work) -> Iterator[bytes]:
+def _pieces(data: memoryview, ctx: ExecContext) -> Iterator[bytes]:
     """gzip is any number of members, one after the other, as pigz and streaming clients write."""
     inflater, members = zlib.decompressobj(_GZIP_OR_ZLIB), 0
     for start in range(0, len(data), _FEED_BYTES):
@@ -37,7 +37,7 @@ def _pieces(data: memoryview, work: Work) -> Iterator[bytes]:
         piece = b""
         # After a full piece, zlib may hold more output though it has used all of its input.
         while pending or (len(piece) == _PIECE_BYTES and not inflater.eof):
-            work.deadline.check()
+            ctx.deadline.check()
             if inflater.eof:
                 inflater, members = zlib.decompressobj(_GZIP_OR_ZLIB), members + 1
             try:

@@ -35,7 +35,7 @@ from tensorwire._core.text import Text
 from tensorwire._core.values import Value, untyped
 
 from ..resources.budget import Budget
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from .contents import UNNAMED, Contents, Entry, Outputs
 from .json_arrays import long_tensor
 from .json_text import JsonParser, LongArray, expanded
@@ -53,8 +53,8 @@ def has_signature(head: bytes) -> bool:
     return text.startswith(("{", "[")) or _ONE_SCALAR.fullmatch(text) is not None
 
 
-def read(data: memoryview, work: Work) -> Contents:
-    return contents_of(JsonParser(work).parse(data))
+def read(data: memoryview, ctx: ExecContext) -> Contents:
+    return contents_of(JsonParser(ctx).parse(data))
 
 
 def contents_of(document: Any) -> Contents:

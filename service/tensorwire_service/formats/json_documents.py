@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from ..resources.limits import Limits
 from ..resources.pool import Pool
 from .json_text import JsonParser, expanded
@@ -15,7 +15,7 @@ _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 def loads(text: bytes) -> Any:
     """With no limits: the text was admitted when it was stored."""
-    return expanded(JsonParser(Work(Pool(1), Limits())).parse(memoryview(text)))
+    return expanded(JsonParser(ExecContext(Pool(1), Limits())).parse(memoryview(text)))
 
 
 def dumps(document: Any) -> bytes:

@@ -18,7 +18,7 @@ import numpy as np
 from tensorwire._core.errors import TensorwireError, error, label, unreadable
 from tensorwire._core.numbers import exact_number
 
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from .advice import table_in_text
 
 # How much of a request's JSON is parsed at once, and how long a run of items is.
@@ -100,22 +100,22 @@ def parse(text: bytes | str) -> Any:
 class JsonParser:
     """Parses the JSON of one request, which may come as several texts."""
 
-    def __init__(self, work: Work) -> None:
-        self.work = work
+    def __init__(self, ctx: ExecContext) -> None:
+        self.ctx = ctx
         self._parsed_bytes = self._items = 0
 
     def parse(self, data: memoryview) -> Any:
         """A document in which any array may be a `LongArray`."""
         self._parsed_bytes += len(data)
-        if len(data) > (limit := self.work.limits.max_json_bytes):
+        if len(data) > (limit := self.ctx.limits.max_json_bytes):
             advice = table_in_text(bytes(data[:SHORT_BYTES])) or "send a binary format"
             raise error("limit_exceeded", f"the JSON exceeds max_json_bytes, {limit:,}; {advice}")
-        self.work.lane.spend(_BYTE_COST * len(data))
+        self.ctx.time_slice.spend(_BYTE_COST * len(data))
         if self._parsed_bytes <= SHORT_BYTES:
-            self.work.budget.borrow(_MOST_GROWTH * self._parsed_bytes)
+            self.ctx.budget.borrow(_MOST_GROWTH * self._parsed_bytes)
             return parse(bytes(data))
         # A copy of the text, and as many bytes for its commas.
-        self.work.budget.reserve(2 * len(data), "parsing the JSON")
+        self.ctx.budget.reserve(2 * len(data), "parsing the JSON")
         with _syntax_errors(b""):
             text = _as_utf8(data)
         return _LongText(text, self).value(0, len(text), 0)
@@ -123,14 +123,14 @@ class JsonParser:
     def count(self, items: int) -> None:
         """Admit keys or values that will each be Python objects."""
         self._items += items
-        limit = max(self.work.limits.max_json_bytes / _TEXT_BYTES_AN_ITEM, _LEAST_ITEM_LIMIT)
+        limit = max(self.ctx.limits.max_json_bytes / _TEXT_BYTES_AN_ITEM, _LEAST_ITEM_LIMIT)
         if self._items > limit:
             raise error(
                 "limit_exceeded",
                 f"the JSON has more keys and separate values than max_json_bytes allows, "
                 f"{int(limit):,}; send the numbers as one array",
             )
-        self.work.budget.reserve(items * _ITEM_BYTES, "parsing the JSON")
+        self.ctx.budget.reserve(items * _ITEM_BYTES, "parsing the JSON")
 
 
 def expanded(node: Any, but_for: Container[str] = ()) -> Any:
@@ -153,7 +153,7 @@ class _LongText:
     def _find_commas(self) -> None:
         depth, in_string, is_escaped = 0, False, False
         for start in range(0, len(self.text), RUN_BYTES):
-            self.parser.work.deadline.check()
+            self.parser.ctx.deadline.check()
             run = self.text[start : start + RUN_BYTES]
             run = b"_" + run[1:] if is_escaped else run
             run = run.replace(b"\\\\", b"__").replace(b'\\"', b"__")
@@ -182,7 +182,7 @@ class _LongText:
             return self._object(start + 1, end - 1, depth + 1)
         if self.text.startswith((b"[", b"{"), start, end):
             raise _invalid(self.text, f"what opens at byte {start:,} does not close at {end:,}")
-        self.parser.work.budget.reserve(end - start, "parsing the JSON")
+        self.parser.ctx.budget.reserve(end - start, "parsing the JSON")
         with _syntax_errors(self.text, start):
             return _loads(self.text[start:end])
 
@@ -210,7 +210,7 @@ class _LongText:
     def each_item(self, start: int, end: int, depth: int) -> Iterator[tuple[int, int]]:
         self.parser.count(length := self.length(start, end, depth))
         for _ in range(length):
-            self.parser.work.deadline.check()
+            self.parser.ctx.deadline.check()
             comma = self._commas.find(depth, start, end)
             yield start, end if comma < 0 else comma
             start = comma + 1
@@ -228,7 +228,7 @@ class _LongText:
         yield start, end
 
     def run(self, start: int, end: int, depth: int) -> list[Any]:
-        self.parser.work.deadline.check()
+        self.parser.ctx.deadline.check()
         if end - start > RUN_BYTES:
             return [self.value(start, end, depth)]
         with _syntax_errors(self.text, start - 1):
@@ -271,9 +271,7 @@ class LongArray:
             if not is_long:
                 parser.count(text.count(b"[", start, end) + text.count(b"{", start, end))
                 scalars = text.count(b",", start, end) + 1
-                parser.work.budget.reserve(
-                    scalars * _SCALAR_BYTES + end - start, "parsing the JSON"
-                )
+                parser.ctx.budget.reserve(scalars * _SCALAR_BYTES + end - start, "parsing the JSON")
             run = self.source.run(start, end, self.depth)
             items += [expanded(run[0])] if is_long else run
         return items

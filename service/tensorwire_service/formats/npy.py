@@ -15,7 +15,7 @@ from tensorwire._core.formats import Chunks
 from tensorwire._core.ragged import Ragged
 
 from ..resources.budget import Budget
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from .contents import UNNAMED, Contents, Entry, Outputs, raw_bytes
 
 SIGNATURE = b"\x93NUMPY"
@@ -82,7 +82,7 @@ def read_tensor(data: memoryview) -> Tensor:
     return header.view(data[start:])
 
 
-def read(data: memoryview, _: Work) -> Contents:
+def read(data: memoryview, _: ExecContext) -> Contents:
     return Contents({UNNAMED: Entry.of(read_tensor(data))})
 
 

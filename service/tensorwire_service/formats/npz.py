@@ -20,8 +20,8 @@ from tensorwire._core.formats import Chunks
 from tensorwire._core.formats.keys import flat_keys
 
 from ..resources.budget import Budget
-from ..resources.context import Work
-from ..resources.time_slice import Weight
+from ..resources.context import ExecContext
+from ..resources.time_slice import SchedulingClass
 from . import npy
 from .contents import JOINED_FILES, Contents, Entry, Outputs, pair_ragged, raw_bytes
 
@@ -87,9 +87,9 @@ def _zip_errors() -> Iterator[None]:
         raise unreadable(f"the npz file is damaged or cut short: {str(cause)[:200]}") from None
 
 
-def read(data: memoryview, work: Work) -> Contents:
-    work.lane.require(Weight.HEAVY)  # A small one can still take long to inflate.
-    file: Any = _MemoryFile(data, partial(_check_directory, work.budget))
+def read(data: memoryview, ctx: ExecContext) -> Contents:
+    ctx.time_slice.require(SchedulingClass.HEAVY)  # A small one can still take long to inflate.
+    file: Any = _MemoryFile(data, partial(_check_directory, ctx.budget))
     with _zip_errors():
         archive = zipfile.ZipFile(file)
     file.before_read = None
@@ -103,9 +103,9 @@ def read(data: memoryview, work: Work) -> Contents:
         key = info.filename.removesuffix(".npy")
         if key in entries:
             raise unreadable(f"the npz file has the key {label(key)} twice")
-        work.deadline.check()
-        work.budget.reserve(_MEMBER_BYTES + 2 * len(key), "the npz file's directory")
-        entries[key] = _entry(_Member(archive, info, data, work))
+        ctx.deadline.check()
+        ctx.budget.reserve(_MEMBER_BYTES + 2 * len(key), "the npz file's directory")
+        entries[key] = _entry(_Member(archive, info, data, ctx))
     return Contents(pair_ragged(entries), is_archive=True)
 
 
@@ -164,7 +164,7 @@ class _Member(NamedTuple):
     archive: zipfile.ZipFile
     info: zipfile.ZipInfo
     file: memoryview
-    work: Work
+    ctx: ExecContext
 
     @contextmanager
     def opened(self) -> Iterator[tuple[npy.Header, IO[bytes]]]:
@@ -198,7 +198,7 @@ class _Member(NamedTuple):
         """Every run of rows is spread over the whole member, so each inflates it once."""
         width = header.dtype.itemsize
         # The previous run is still alive while the next is filled.
-        for run, first in _runs(header, min(self.work.budget.room / 3, header.nbytes)):
+        for run, first in _runs(header, min(self.ctx.budget.room / 3, header.nbytes)):
             columns = budget.empty((prod(run.shape[1:]), run.shape[0] * width), np.dtype(np.uint8))
             with self.opened() as (_, stream):
                 for column in columns:
@@ -222,7 +222,7 @@ class _Member(NamedTuple):
 
     def _chunks(self, stream: IO[bytes], nbytes: int) -> Iterator[tuple[int, bytes]]:
         for start in range(0, nbytes, _READ_BYTES):
-            self.work.deadline.check()
+            self.ctx.deadline.check()
             chunk = stream.read(size := min(_READ_BYTES, nbytes - start))
             if len(chunk) < size:
                 raise EOFError("a member is shorter than it claims")

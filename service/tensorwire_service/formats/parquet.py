@@ -12,8 +12,8 @@ from tensorwire._core.arrow_arrays import is_text_type, storage_type
 from tensorwire._core.arrow_text import leaf_array, longest_string
 
 from ..resources.budget import Budget
-from ..resources.context import Work
-from ..resources.time_slice import Weight
+from ..resources.context import ExecContext
+from ..resources.time_slice import SchedulingClass
 from .arrow_columns import arrow_errors, table_contents
 from .contents import Contents
 from .parquet_footer import Footer
@@ -24,11 +24,11 @@ _DELTA_STRINGS = 1024
 _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "BYTE_ARRAY": 4}
 
 
-def read(data: memoryview, work: Work) -> Contents:
-    work.lane.require(Weight.HEAVY)  # A small one can still take long to inflate.
+def read(data: memoryview, ctx: ExecContext) -> Contents:
+    ctx.time_slice.require(SchedulingClass.HEAVY)  # A small one can still take long to inflate.
     with arrow_errors("Parquet"):
         footer = Footer(data)
-        footer.admit(work)
+        footer.admit(ctx)
         open_file = partial(
             pq.ParquetFile,
             pa.BufferReader(pa.py_buffer(data)),
@@ -40,13 +40,13 @@ def read(data: memoryview, work: Work) -> Contents:
         schema, metadata = file.schema_arrow, file.metadata
         buffering = open_file(metadata=metadata, pre_buffer=True)
         _check_chunks(buffering, range(metadata.num_columns)[-1:])
-        footer.check_coverage(_data_end(metadata), work)
+        footer.check_coverage(_data_end(metadata), ctx)
         # Most usable columns have one leaf, but a Spark vector or a struct before it has several.
         leaves = list(accumulate((_leaf_count(field.type) for field in schema), initial=0))
 
         @cache
         def group_bytes(position: int) -> list[int]:
-            work.deadline.check()
+            ctx.deadline.check()
             groups = map(metadata.row_group, range(metadata.num_row_groups))
             own = range(leaves[position], leaves[position + 1])
             _check_chunks(buffering, own)
@@ -74,13 +74,13 @@ def read(data: memoryview, work: Work) -> Contents:
                         reader = file_of_dictionaries().reader
                         # Plain pages may follow, all of which pyarrow would add to the dictionary.
                         if chunk.total_uncompressed_size > _BATCH_BYTES:
-                            most = _BATCH_BYTES // _longest_word(reader, group, own, work)
+                            most = _BATCH_BYTES // _longest_word(reader, group, own, ctx)
                             batch_rows = min(
                                 batch_rows, most * rows // (chunk.num_values or 1) or 1
                             )
                             reader = file.reader
                 for batch in reader.iter_batches(batch_rows, [group], own, use_threads=False):
-                    work.deadline.check()
+                    ctx.deadline.check()
                     # The footer was only a forecast, so count what really came.
                     budget.reserve(batch.get_total_buffer_size(), "decoding it")
                     rows -= len(batch)
@@ -90,14 +90,14 @@ def read(data: memoryview, work: Work) -> Contents:
 
         total = sum(metadata.row_group(group).num_rows for group in range(metadata.num_row_groups))
         return table_contents(
-            "Parquet", schema, total, chunks_of, lambda at: sum(group_bytes(at)), work
+            "Parquet", schema, total, chunks_of, lambda at: sum(group_bytes(at)), ctx
         )
 
 
-def _longest_word(reader: Any, group: int, leaves: list[int], work: Work) -> int:
+def _longest_word(reader: Any, group: int, leaves: list[int], ctx: ExecContext) -> int:
     """In a chunk's dictionary, all of which comes with the first string that is read."""
     for batch in reader.iter_batches(1, [group], leaves, use_threads=False):
-        work.deadline.check()
+        ctx.deadline.check()
         if len(leaf_array(batch.column(0))):
             return max(longest_string(batch.column(0)), 1)
     return 1

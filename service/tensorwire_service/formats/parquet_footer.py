@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 from tensorwire._core.errors import error, unreadable
 
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from .arrow_metadata import MAX_FIELDS, SCHEMA, admit_schema, message_at
 from .contents import JOINED_FILES
 
@@ -51,24 +51,24 @@ class Footer:
         # Thrift makes room for a list before it reads one item. Items in long lists take bytes.
         self.longest_list = size // 4 + 1024
 
-    def admit(self, work: Work) -> None:
-        size, budget = len(self._data), work.budget
+    def admit(self, ctx: ExecContext) -> None:
+        size, budget = len(self._data), ctx.budget
         if size > MAX_FOOTER_BYTES:
             detail = (
                 f"a Parquet footer is at most {MAX_FOOTER_BYTES:,} bytes; write larger row groups"
             )
             raise error("limit_exceeded", detail)
         budget.reserve(_USUAL_GROWTH * size, "the Parquet footer")
-        budget.reserve(self._schema_bytes(work), "the Parquet schema")
-        self._admit_arrow_schema(work)
+        budget.reserve(self._schema_bytes(ctx), "the Parquet schema")
+        self._admit_arrow_schema(ctx)
         # Reading all of it in Python is slow, so that is left to one that could do harm.
         if _MOST_GROWTH * size > min(budget.room / 4, MAX_FOOTER_BYTES * _USUAL_GROWTH):
-            parsed = _Cursor(self._data, 0, work).skip(_STRUCT)
+            parsed = _Cursor(self._data, 0, ctx).skip(_STRUCT)
             budget.reserve(max(parsed - _USUAL_GROWTH * size, 0), "the Parquet footer")
 
-    def _schema_bytes(self, work: Work) -> int:
+    def _schema_bytes(self, ctx: ExecContext) -> int:
         """The memory of the paths from the root to each field, whose names may be long."""
-        cursor = _Cursor(self._data, 0, work)
+        cursor = _Cursor(self._data, 0, ctx)
         for field, kind in cursor.fields():
             if (field, kind) == (_FILE_SCHEMA, _LIST):
                 break
@@ -95,12 +95,12 @@ class Footer:
             total += _PATH_COPIES * path + _STRUCT_BYTES
         return total
 
-    def _admit_arrow_schema(self, work: Work) -> None:
+    def _admit_arrow_schema(self, ctx: ExecContext) -> None:
         """pyarrow also unfolds the Arrow schema that a writer may have left in the footer."""
         left = len(self._data)
         for match in _ARROW_SCHEMA.finditer(self._data):
-            work.deadline.check()
-            encoded = _Cursor(self._data, match.end(), work).binary()
+            ctx.deadline.check()
+            encoded = _Cursor(self._data, match.end(), ctx).binary()
             if (left := left - len(encoded)) < 0:
                 raise ValueError("the footer's metadata overlaps")
             try:
@@ -108,9 +108,9 @@ class Footer:
             except (binascii.Error, struct.error, EOFError):  # It was a text column's statistics.
                 continue
             if not isinstance(message, int) and message.kind == SCHEMA:
-                admit_schema(message.header, work)
+                admit_schema(message.header, ctx)
 
-    def check_coverage(self, data_end: int, work: Work) -> None:
+    def check_coverage(self, data_end: int, ctx: ExecContext) -> None:
         """Of two files that were joined, the second's footer would point into the first.
 
         Then more lies between the data and the footer than the whole first file, so its end is
@@ -118,7 +118,7 @@ class Footer:
         """
         limit = min(self._start - max(data_end, 0) + _TRAILER_BYTES, self._start)
         for start in range(0, limit, _SEARCH_BYTES):
-            work.deadline.check()
+            ctx.deadline.check()
             run = bytes(self._file[start : min(start + _SEARCH_BYTES + 3, limit)])
             for match in re.finditer(_SIGNATURE, run):
                 if self._ends_a_footer(start + match.start() - 4):
@@ -132,10 +132,10 @@ class Footer:
 
 
 class _Cursor:
-    def __init__(self, data: memoryview, place: int, work: Work) -> None:
+    def __init__(self, data: memoryview, place: int, ctx: ExecContext) -> None:
         self._data = data
         self._place = place
-        self._work = work
+        self._ctx = ctx
 
     def _byte(self) -> int:
         self._place += 1
@@ -178,12 +178,12 @@ class _Cursor:
         elif kind == _STRUCT:
             return sum(self.skip(each, depth + 1) for _, each in self.fields())
         elif kind in (_LIST, _SET):
-            self._work.deadline.check()
+            self._ctx.deadline.check()
             count, item = self.list_header()
             item = _BYTE if item in (_TRUE, _FALSE) else item  # Only in a field do they take none.
             is_large = item == _STRUCT and depth <= _CHUNK_DEPTH
             nbytes = count * (_STRUCT_BYTES if is_large else _STRING_BYTES)
-            self._work.budget.foresee(nbytes, "the Parquet footer")
+            self._ctx.budget.foresee(nbytes, "the Parquet footer")
             return nbytes + sum(self.skip(item, depth) for _ in range(count))
         elif kind in (_BYTE, _DOUBLE):
             self._place += 1 if kind == _BYTE else 8

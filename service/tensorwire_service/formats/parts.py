@@ -15,7 +15,7 @@ from tensorwire._core.ragged import Ragged, value_of
 from tensorwire._core.values import Value
 
 from ..resources.budget import Budget
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from .contents import Contents, Entry, join
 from .table_columns import for_column
 
@@ -32,11 +32,11 @@ class Part(NamedTuple):
     contents: Contents
 
 
-def joined(parts: Iterable[Part], work: Work) -> Contents:
+def joined(parts: Iterable[Part], ctx: ExecContext) -> Contents:
     read = []
     for part in parts:
-        work.deadline.check()
-        work.budget.reserve(_ENTRY_BYTES * len(part.contents.entries), "the parts' columns")
+        ctx.deadline.check()
+        ctx.budget.reserve(_ENTRY_BYTES * len(part.contents.entries), "the parts' columns")
         read.append(part)
     if not read:
         return Contents()

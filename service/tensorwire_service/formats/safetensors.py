@@ -7,7 +7,7 @@ from tensorwire._core.formats import SKIPPED, Chunks, safetensors
 from tensorwire._core.ragged import Ragged
 
 from ..resources.budget import Budget
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from .contents import Contents, Entry, Outputs, left_over, pair_ragged
 
 MAX_HEADER_BYTES = 8 << 20
@@ -24,9 +24,9 @@ def has_signature(head: bytes) -> bool:
     return head[4:9] == b"\0\0\0\0{"
 
 
-def read(data: memoryview, work: Work) -> Contents:
+def read(data: memoryview, ctx: ExecContext) -> Contents:
     text, body = safetensors.split(data)
-    _check_header(text, work)
+    _check_header(text, ctx)
     header = safetensors.header(text)
     metadata = header.pop(safetensors.METADATA, None)
     if len(header) > MAX_TENSORS:
@@ -42,16 +42,16 @@ def read(data: memoryview, work: Work) -> Contents:
     return contents
 
 
-def _check_header(text: memoryview, work: Work) -> None:
+def _check_header(text: memoryview, ctx: ExecContext) -> None:
     if len(text) > MAX_HEADER_BYTES:
         raise error("limit_exceeded", f"a safetensors header is at most {MAX_HEADER_BYTES:,} bytes")
-    work.lane.spend(_HEADER_COST * len(text))
+    ctx.time_slice.spend(_HEADER_COST * len(text))
     copy = bytes(text)
     containers = copy.count(b"[") + copy.count(b"{")
     if containers > 4 * MAX_TENSORS:  # A tensor has three, and the metadata may seem to have some.
         raise _too_many_tensors()
     nbytes = _HEADER_GROWTH * len(text) + _CONTAINER_BYTES * containers
-    work.budget.foresee(nbytes, "the safetensors header")
+    ctx.budget.foresee(nbytes, "the safetensors header")
 
 
 def _too_many_tensors() -> TensorwireError:

@@ -22,7 +22,7 @@ from tensorwire._core.upload.choosing import UNNAMED_INDEX, Choices, refuse_reco
 from tensorwire._core.values import Value
 
 from ..resources.budget import Budget
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from .contents import UNNAMED, Contents, Entry
 from .json import JsonEntry
 from .json_text import LongArray
@@ -31,9 +31,9 @@ _ROW_NUMBERS = "it is a pandas index of integers with no name, so row numbers; n
 _MOST_ROWS_COUNTED = 1 << 28
 
 
-def chosen(contents: Contents, choices: Choices, work: Work) -> Contents:
+def chosen(contents: Contents, choices: Choices, ctx: ExecContext) -> Contents:
     """The columns to write. Its `skipped` has those that were left out."""
-    entries, skipped = named_columns(contents, work)
+    entries, skipped = named_columns(contents, ctx)
     if UNNAMED in entries and ONLY_COLUMN not in entries:
         entries = {name or ONLY_COLUMN: entry for name, entry in entries.items()}
     check_known(choices.columns or (), "columns", entries, skipped)
@@ -97,7 +97,7 @@ def why_absent(name: str, entries: Mapping[str, Entry], skipped: Mapping[str, st
     return skipped.get(name, lack)
 
 
-def named_columns(contents: Contents, work: Work) -> tuple[dict[str, Entry], dict[str, str]]:
+def named_columns(contents: Contents, ctx: ExecContext) -> tuple[dict[str, Entry], dict[str, str]]:
     """Every column, a pandas index among them; and the row numbers that were left out."""
     check_whole(contents)
     if isinstance(body := contents.entries.get(UNNAMED), JsonEntry):
@@ -110,7 +110,7 @@ def named_columns(contents: Contents, work: Work) -> tuple[dict[str, Entry], dic
         is_alone = levels == [f"{UNNAMED_INDEX}0__"] and "index" not in entries
         name = "index" if is_alone else level.removeprefix("__index_").removesuffix("__")
         entry, name = entries.pop(level), level if name in entries else name
-        match _counts_rows(entry, work):
+        match _counts_rows(entry, ctx):
             case None:
                 entries[name] = entry
             case False:
@@ -126,25 +126,25 @@ def check_whole(contents: Contents) -> None:
         )
 
 
-def _counts_rows(index: Entry, work: Work) -> bool | None:
+def _counts_rows(index: Entry, ctx: ExecContext) -> bool | None:
     """Whether it goes 0, 1, 2 and so on, if only within each part. None if it is not integers."""
-    held, count, has_pieces = work.budget.held, 0, False
+    held, count, has_pieces = ctx.budget.held, 0, False
     try:
-        for piece in index.pieces(work.budget):
+        for piece in index.pieces(ctx.budget):
             if piece.ndim != 1 or piece.dtype.kind not in "iu":
                 return None
-            work.deadline.check()
+            ctx.deadline.check()
             first, has_pieces = 0 if len(piece) and not piece[0] else count, True
             count = first + len(piece)
             # Metadata may claim a range of any length, so only the first rows are looked at.
             if count > _MOST_ROWS_COUNTED:
                 break
-            work.budget.reserve(9 * len(piece), "reading the index")
+            ctx.budget.reserve(9 * len(piece), "reading the index")
             if not np.array_equal(np.asarray(piece), np.arange(first, count)):
                 return False
-            work.budget.release_to(held)
+            ctx.budget.release_to(held)
     except InvalidRequestError:  # It is refused by its name if it is to be kept.
         return None
     finally:
-        work.budget.release_to(held)
+        ctx.budget.release_to(held)
     return has_pieces or None

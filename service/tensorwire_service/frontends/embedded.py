@@ -88,17 +88,17 @@ class Embedded(Ops):
     def _plan_call(
         self, plan: PlanLike | str, arguments: dict[str, Any], explanation: dict[str, Any] | None
     ) -> Call:
-        work = self._service.new_work()
+        ctx = self._service.new_context()
         if isinstance(plan, str):
-            checked = self._service.pipeline(plan, work)
+            checked = self._service.pipeline(plan, ctx)
         else:
-            checked = self._service.plan_in_text(plan_text(plan), work)
+            checked = self._service.plan_in_text(plan_text(plan), ctx)
         inputs = {name: arguments.pop(name) for name in checked.inputs if name in arguments}
         for name, given in arguments.items():
             if given is None or isinstance(given, int | float | str | list | tuple):
                 arguments[name] = given if type(given) is Written else plain(given)
             elif name in checked.parameters:
-                arguments[name] = as_parameter(operands({name: given})[name], work)
+                arguments[name] = as_parameter(operands({name: given})[name], ctx)
         return Call(checked.program(arguments), operands(inputs), explanation)
 
     def info(self) -> dict[str, Any]:
@@ -155,7 +155,7 @@ class Embedded(Ops):
             if declared.required and name not in inputs:
                 with about(program.title):
                     raise missing_input(program, name)
-        outputs = self._service.execute(call, self._service.new_work())
+        outputs = self._service.execute(call, self._service.new_context())
         return {name: spelled_out(value) for name, value in outputs.items()}
 
 

@@ -19,7 +19,7 @@ from tensorwire._core.upload.parts import table_parts
 from tensorwire._core.values import Value, spelled_out
 
 from ..formats.contents import Contents
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from ..runtime.service import Service
 from ..store.conditions import Condition
 from ..store.upserting import upsert
@@ -30,9 +30,9 @@ def _condition(if_match: str | None, overwrite: bool = True) -> Condition:
     return Condition(None if if_match is None else [if_match.strip('"')], () if overwrite else "*")
 
 
-def _read(name: str, data: TableData, choices: Choices, work: Work) -> Contents:
+def _read(name: str, data: TableData, choices: Choices, ctx: ExecContext) -> Contents:
     with about(f"table {label(name)}"):
-        return read_parts(table_parts(data, choices), work)
+        return read_parts(table_parts(data, choices), ctx)
 
 
 class Tables:
@@ -56,10 +56,10 @@ class Tables:
         progress: Progress | None = None,
     ) -> TableInfo:
         """Store a table, or replace it as a whole. `progress` is told the bytes written so far."""
-        work = self._service.new_work()
+        ctx = self._service.new_context()
         choices = Choices(columns, drop, dtypes, key, ragged)
-        contents, condition = _read(name, data, choices, work), _condition(if_match, overwrite)
-        stored = self._service.tables.put(name, contents, choices, condition, work, progress)
+        contents, condition = _read(name, data, choices, ctx), _condition(if_match, overwrite)
+        stored = self._service.tables.put(name, contents, choices, condition, ctx, progress)
         return TableInfo._from_json(stored)
 
     def upsert(
@@ -72,16 +72,16 @@ class Tables:
         if_match: str | None = None,
     ) -> TableInfo:
         """Change the rows with these keys, and add those whose keys are new: all of it or none."""
-        work, tables = self._service.new_work(), self._service.tables
+        ctx, tables = self._service.new_context(), self._service.tables
         choices, condition = Choices(columns, drop, is_put=False), _condition(if_match)
-        contents = _read(name, data, choices, work)
-        return TableInfo._from_json(upsert(tables, name, contents, condition, work, choices))
+        contents = _read(name, data, choices, ctx)
+        return TableInfo._from_json(upsert(tables, name, contents, condition, ctx, choices))
 
     def delete_rows(self, name: str, keys: Keys, *, if_match: str | None = None) -> TableInfo:
         """Remove the rows with these keys. Unknown ones are ignored; `deleted` counts the rest."""
-        work, tables = self._service.new_work(), self._service.tables
-        contents = _read(name, keys_as_table(keys), ROWS_AS_GIVEN, work)
-        return TableInfo._from_json(tables.delete_rows(name, contents, _condition(if_match), work))
+        ctx, tables = self._service.new_context(), self._service.tables
+        contents = _read(name, keys_as_table(keys), ROWS_AS_GIVEN, ctx)
+        return TableInfo._from_json(tables.delete_rows(name, contents, _condition(if_match), ctx))
 
     def get(self, name: str) -> TableInfo:
         """Describe a table."""
@@ -91,8 +91,8 @@ class Tables:
         self, name: str, columns: Sequence[str] | None = None, *, limit: int | None = None
     ) -> dict[str, Value]:
         """A table's columns, or those named, as read-only views that no later write changes."""
-        work, rows = self._service.new_work(), None if limit is None else checked_limit(limit)
-        table = self._service.tables.download(name, list(chosen_columns(columns) or ()), work, rows)
+        ctx, rows = self._service.new_context(), None if limit is None else checked_limit(limit)
+        table = self._service.tables.download(name, list(chosen_columns(columns) or ()), ctx, rows)
         return {name: spelled_out(value) for name, value in table.values.items()}
 
     def delete(self, name: str, *, if_match: str | None = None) -> None:

@@ -14,26 +14,26 @@ from .. import formats
 from ..formats import parts
 from ..formats.contents import Contents, Entry
 from ..formats.json_text import JsonParser
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from ..store.mapping import mapped
 
 
-def read_file(path: Path, work: Work) -> Contents:
+def read_file(path: Path, ctx: ExecContext) -> Contents:
     data = _bytes_of(path)
     with about(str(path)):
-        return formats.read_table(formats.detect(data), data, work, JsonParser(work))
+        return formats.read_table(formats.detect(data), data, ctx, JsonParser(ctx))
 
 
-def read_parts(given: Sequence[Part], work: Work) -> Contents:
+def read_parts(given: Sequence[Part], ctx: ExecContext) -> Contents:
     def read(title: str, data: Any) -> parts.Part:
         if isinstance(data, Path):
-            return formats.read_part(title, _bytes_of(data), work, JsonParser(work))
-        return parts.Part(title, _in_memory(data, work))
+            return formats.read_part(title, _bytes_of(data), ctx, JsonParser(ctx))
+        return parts.Part(title, _in_memory(data, ctx))
 
     title, data = given[0]
     if title:
-        return parts.joined((read(*part) for part in given), work)
-    return read_file(data, work) if isinstance(data, Path) else _in_memory(data, work)
+        return parts.joined((read(*part) for part in given), ctx)
+    return read_file(data, ctx) if isinstance(data, Path) else _in_memory(data, ctx)
 
 
 def _bytes_of(path: Path) -> memoryview:
@@ -42,11 +42,11 @@ def _bytes_of(path: Path) -> memoryview:
         return mapped(file) if can_map else memoryview(file.read())
 
 
-def _in_memory(data: Any, work: Work) -> Contents:
+def _in_memory(data: Any, ctx: ExecContext) -> Contents:
     if not isinstance(data, Columns):
         from ..formats import arrow  # pyarrow is slow to load.
 
-        return arrow.from_table(data, work)
+        return arrow.from_table(data, ctx)
     contents = Contents({name: Entry.of(value) for name, value in data.values.items()})
     contents.note_skipped(data.skipped)
     return contents

@@ -11,7 +11,7 @@ from ray.serve.exceptions import RayServeException
 from ray.util.placement_group import placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from ..resources.limits import Limits
 from ..runtime.settings import Settings
 
@@ -76,10 +76,10 @@ class RayShards:
     def find_again(self) -> None:
         self._actors = []
 
-    def call(self, number: int, request: "ShardRequest", work: Work) -> "Future[ShardReply]":
+    def call(self, number: int, request: "ShardRequest", ctx: ExecContext) -> "Future[ShardReply]":
         reply: Future[ShardReply] = Future()
         try:
-            actors = self._actors = self._actors or self._found(work)
+            actors = self._actors = self._actors or self._found(ctx)
         except (ray.exceptions.RayError, RayServeException) as cause:
             # The cause's traceback holds this frame, and through the future would hold itself.
             reply.set_exception(ConnectionError(f"the shards cannot be found: {cause}"))
@@ -98,9 +98,9 @@ class RayShards:
         reply.add_done_callback(lambda done: done.cancelled() and ray.cancel(call))
         return reply
 
-    def _found(self, work: Work) -> list[Any]:
+    def _found(self, ctx: ExecContext) -> list[Any]:
         response = self._keeper.actors.remote()
         while True:
             with suppress(TimeoutError):
                 return list(response.result(timeout_s=_POLL_SECONDS))
-            work.deadline.check()
+            ctx.deadline.check()

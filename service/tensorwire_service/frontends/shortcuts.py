@@ -17,7 +17,7 @@ from ..engine.bound_step import by_name
 from ..engine.program import Program
 from ..resources.budget import RequestBudget
 from ..resources.buffers import SMALLEST_KEPT
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from ..resources.limits import Limits
 from ..resources.pool import Pool
 
@@ -56,8 +56,8 @@ def key_of(op: str, inputs: Mapping[str, Any], attributes: Mapping[str, Any]) ->
 
 class Shortcuts:
     def __init__(self, pool: Pool) -> None:
-        self._work = work = Work(pool, Limits())
-        work.budget = _Uncounted(work.limits, work.lane, None)
+        self._ctx = ctx = ExecContext(pool, Limits())
+        ctx.budget = _Uncounted(ctx.limits, ctx.time_slice, None)
         self._calls: dict[Hashable, Callable[..., Any]] = {}
 
     def learn(self, key: Hashable, program: Program, inputs: Mapping[str, Any]) -> None:
@@ -69,7 +69,7 @@ class Shortcuts:
             given = {name: each for name, each in inputs.items() if each is not None}
             if len(self._calls) >= _KEPT:
                 self._calls.clear()
-            if call := step.op.direct_call(self._work, given, step.attributes):
+            if call := step.op.direct_call(self._ctx, given, step.attributes):
                 self._calls[key] = call
 
     def take(self, key: Hashable, inputs: Mapping[str, Any], bundle: Any) -> Any:

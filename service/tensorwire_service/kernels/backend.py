@@ -1,7 +1,7 @@
 """What the drivers of every device do. A module of functions meets it, and mypy checks that.
 
-A driver allocates its result within `work.budget`, and stops within about a second of
-`work.deadline`. It changes nothing that it was given, unless it says so, so it can run again.
+A driver allocates its result within `ctx.budget`, and stops within about a second of
+`ctx.deadline`. It changes nothing that it was given, unless it says so, so it can run again.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,7 +11,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import DType, Shape, Tensor
 
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from .layout import EvenSegments, Exclusions, Segments, Weights
 
 # T is a tensor in the backend's own memory. Offsets, lengths and fills stay on the host.
@@ -29,24 +29,24 @@ class Lineage(NamedTuple):
 
 
 class Backend(Protocol[T]):
-    def contiguous(self, work: Work, x: Tensor | T, dtype: DType | None = None) -> T:
+    def contiguous(self, ctx: ExecContext, x: Tensor | T, dtype: DType | None = None) -> T:
         """Gives x in C order and aligned, and copies it only if it is not."""
 
-    def copied_as(self, work: Work, x: Tensor | T, dtype: DType | None = None) -> T:
+    def copied_as(self, ctx: ExecContext, x: Tensor | T, dtype: DType | None = None) -> T:
         """Gives a copy, cast without a check of the range."""
 
-    def canonical_bools(self, work: Work, x: Tensor | T) -> T:
+    def canonical_bools(self, ctx: ExecContext, x: Tensor | T) -> T:
         """Gives booleans as 0 and 1, which kernels need. Pillow, for one, saves true as 255."""
 
-    def joined(self, work: Work, xs: list[Tensor], axis: int) -> T:
+    def joined(self, ctx: ExecContext, xs: list[Tensor], axis: int) -> T:
         """Joins the tensors as np.concatenate does."""
 
-    def fill_rows(self, work: Work, rows: T, chosen: Tensor | None, value: Tensor) -> None:
+    def fill_rows(self, ctx: ExecContext, rows: T, chosen: Tensor | None, value: Tensor) -> None:
         """Change the rows of a fresh result. `chosen` is a mask, or None for all."""
 
     def apply_ufunc(
         self,
-        work: Work,
+        ctx: ExecContext,
         ufunc: np.ufunc,
         operands: Sequence[Tensor | T],
         shape: Shape,
@@ -54,26 +54,26 @@ class Backend(Protocol[T]):
     ) -> T:
         """Computes in `dtype`, for operands that broadcast to `shape`."""
 
-    def extent(self, work: Work, x: Tensor | T) -> tuple[Any, Any]:
+    def extent(self, ctx: ExecContext, x: Tensor | T) -> tuple[Any, Any]:
         """Gives the least and greatest entry of a nonempty x as numbers. NaN is the greatest."""
 
-    def take(self, work: Work, x: Tensor | T, positions: Tensor | T, axis: int = 0) -> T:
+    def take(self, ctx: ExecContext, x: Tensor | T, positions: Tensor | T, axis: int = 0) -> T:
         """Does np.take, for contiguous int64 positions that are known to be in range."""
 
-    def pick(self, work: Work, segments: Segments, places: Tensor | T, slots: Tensor) -> T:
+    def pick(self, ctx: ExecContext, segments: Segments, places: Tensor | T, slots: Tensor) -> T:
         """Rows slots[s] to slots[s + 1] of `places` are positions within segment s.
 
         `places` has one column, to pick whole rows, or one for each fiber.
         """
 
     def take_runs(
-        self, work: Work, x: Tensor | T, starts: Tensor, offsets: Tensor, stride: int = 1
+        self, ctx: ExecContext, x: Tensor | T, starts: Tensor, offsets: Tensor, stride: int = 1
     ) -> T:
         """Segment s of the result is the rows of x from starts[s], `stride` apart."""
 
     def pad(
         self,
-        work: Work,
+        ctx: ExecContext,
         rows: Tensor | T,
         starts: Tensor,
         lengths: Tensor,
@@ -83,21 +83,23 @@ class Backend(Protocol[T]):
     ) -> T:
         """Gives (B, steps, *E). Sequence b is lengths[b] rows from starts[b], padded by `fill`."""
 
-    def real_steps(self, work: Work, lengths: Tensor, steps: int, left: bool) -> T:
+    def real_steps(self, ctx: ExecContext, lengths: Tensor, steps: int, left: bool) -> T:
         """Gives the mask that goes with `pad`."""
 
-    def reverse(self, work: Work, rows: Tensor | T, offsets: Tensor, lengths: Tensor) -> T:
+    def reverse(self, ctx: ExecContext, rows: Tensor | T, offsets: Tensor, lengths: Tensor) -> T:
         """Reverse the first lengths[s] rows of each segment."""
 
-    def time_major(self, work: Work, x: Tensor | T, lengths: Tensor, fill: Tensor | None) -> T:
+    def time_major(
+        self, ctx: ExecContext, x: Tensor | T, lengths: Tensor, fill: Tensor | None
+    ) -> T:
         """For (T, B, *E): mask the steps past each length with `fill`, or reverse the others."""
 
-    def sums(self, work: Work, segments: Segments | EvenSegments, mean: bool) -> T:
+    def sums(self, ctx: ExecContext, segments: Segments | EvenSegments, mean: bool) -> T:
         """Gives (segments, inner). The mean of an empty segment is NaN."""
 
     def extremes(
         self,
-        work: Work,
+        ctx: ExecContext,
         segments: Segments | EvenSegments,
         largest: bool,
         *,
@@ -106,19 +108,19 @@ class Backend(Protocol[T]):
         """Gives values and first positions as (segments, inner). An empty segment's are unset."""
 
     def reduce_bags(
-        self, work: Work, bags: Segments, rows: Tensor | T, weights: Weights | None, how: str
+        self, ctx: ExecContext, bags: Segments, rows: Tensor | T, weights: Weights | None, how: str
     ) -> T:
         """Gives the sum, mean, max or min of each bag, which is a run of the listed `rows`."""
 
-    def sort(self, work: Work, segments: Segments, descending: bool) -> T:
+    def sort(self, ctx: ExecContext, segments: Segments, descending: bool) -> T:
         """Gives each fiber in the total order, in the matrix's shape."""
 
-    def argsort(self, work: Work, segments: Segments, descending: bool) -> T:
+    def argsort(self, ctx: ExecContext, segments: Segments, descending: bool) -> T:
         """Gives the positions that sort each fiber, stably."""
 
     def best_entries(
         self,
-        work: Work,
+        ctx: ExecContext,
         segments: Segments,
         slots: Tensor,
         largest: bool,
@@ -126,12 +128,14 @@ class Backend(Protocol[T]):
     ) -> tuple[T, T]:
         """Gives values and positions, best first: slots[s + 1] - slots[s] rows for segment s."""
 
-    def multiplied(self, work: Work, x: Tensor | T, y: Tensor | T, dtype: DType) -> Tensor | T:
+    def multiplied(
+        self, ctx: ExecContext, x: Tensor | T, y: Tensor | T, dtype: DType
+    ) -> Tensor | T:
         """Gives a nonempty x @ y, for operands of rank 2 or more whose leading axes broadcast."""
 
     def best_products(
         self,
-        work: Work,
+        ctx: ExecContext,
         x: Tensor | T,
         y: Tensor | T,
         dtype: DType,
@@ -145,14 +149,16 @@ class Backend(Protocol[T]):
 class DeviceBackend(Backend[T], Protocol[T]):
     """This backend's memory is not the host's."""
 
-    def checked_positions(self, work: Work, indices: T, size: int | Tensor, mode: str) -> T | None:
+    def checked_positions(
+        self, ctx: ExecContext, indices: T, size: int | Tensor, mode: str
+    ) -> T | None:
         """Gives int64 in [0, size), or None if the host has to check them."""
 
     def follow(self, column: Tensor, lineage: Lineage) -> None:
         """If this request needs the column, bring the copy of another version up to date."""
 
 
-class DeviceWork(Work):
+class DeviceContext(ExecContext):
     """A request in the GPU worker. Its drivers are this backend's; any other's are the CPU's."""
 
     backend: DeviceBackend[Any]

@@ -12,8 +12,8 @@ import numpy as np
 from tensorwire._core.dtypes import Tensor
 from tensorwire._core.ragged import Ragged
 
-from ..resources.context import Work
-from .backend import Backend, DeviceWork, Lineage
+from ..resources.context import ExecContext
+from .backend import Backend, DeviceContext, Lineage
 from .cpu import backend as cpu
 from .cpu.indexing import gather, picking, segments
 from .cpu.keys import marks
@@ -32,7 +32,7 @@ from .cpu.topk.heaps import Mask as Mask
 
 P = ParamSpec("P")
 T = TypeVar("T")
-Driver: TypeAlias = Callable[Concatenate[Work, P], T]
+Driver: TypeAlias = Callable[Concatenate[ExecContext, P], T]
 
 _CPU: Backend[Tensor] = cpu
 
@@ -58,36 +58,38 @@ def on_host(given: T) -> T:
     return cast(T, np.asarray(given))
 
 
-def is_in_gpu_worker(work: Work) -> bool:
-    return type(work) is DeviceWork
+def is_in_gpu_worker(ctx: ExecContext) -> bool:
+    return type(ctx) is DeviceContext
 
 
-def note_column(work: Work, value: object, lineage: Lineage) -> None:
+def note_column(ctx: ExecContext, value: object, lineage: Lineage) -> None:
     """Tells a GPU that a tensor is a stored column."""
-    if type(work) is DeviceWork and type(value) is np.ndarray and value.ndim:
-        work.backend.follow(value, lineage)
+    if type(ctx) is DeviceContext and type(value) is np.ndarray and value.ndim:
+        ctx.backend.follow(value, lineage)
 
 
-def checked_on_device(work: Work, indices: Tensor, size: int | Tensor, mode: str) -> Tensor | None:
+def checked_on_device(
+    ctx: ExecContext, indices: Tensor, size: int | Tensor, mode: str
+) -> Tensor | None:
     """Gives int64 positions in [0, size), or None if the host has to check them."""
-    assert isinstance(work, DeviceWork)
-    return work.backend.checked_positions(work, indices, size, mode)
+    assert isinstance(ctx, DeviceContext)
+    return ctx.backend.checked_positions(ctx, indices, size, mode)
 
 
-def pick_from_rows(work: Work, x: object, places: object) -> Tensor | None:
+def pick_from_rows(ctx: ExecContext, x: object, places: object) -> Tensor | None:
     """Gives x[i, places[i, j]] in one pass on the CPU, or None if `pick` has to do it."""
-    if type(work) is DeviceWork or type(x) is not np.ndarray or type(places) is not np.ndarray:
+    if type(ctx) is DeviceContext or type(x) is not np.ndarray or type(places) is not np.ndarray:
         return None
-    return picking.pick_from_rows(work, x, places)
+    return picking.pick_from_rows(ctx, x, places)
 
 
 def _anywhere(driver_of: Callable[[Backend[Tensor]], Driver[P, T]]) -> Driver[P, T]:
     """Runs on the request's device."""
     on_cpu = driver_of(_CPU)
 
-    def call(work: Work, /, *arguments: P.args, **options: P.kwargs) -> T:
-        driver = driver_of(work.backend) if type(work) is DeviceWork else on_cpu
-        return driver(work, *arguments, **options)
+    def call(ctx: ExecContext, /, *arguments: P.args, **options: P.kwargs) -> T:
+        driver = driver_of(ctx.backend) if type(ctx) is DeviceContext else on_cpu
+        return driver(ctx, *arguments, **options)
 
     return call
 
@@ -96,12 +98,12 @@ def _beside_its_data(driver_of: Callable[[Backend[Tensor]], Driver[P, T]]) -> Dr
     """The driver is not worth a transfer, so it runs where its first operand is."""
     on_cpu = driver_of(_CPU)
 
-    def call(work: Work, /, *arguments: P.args, **options: P.kwargs) -> T:
-        if type(work) is not DeviceWork:
-            return on_cpu(work, *arguments, **options)
+    def call(ctx: ExecContext, /, *arguments: P.args, **options: P.kwargs) -> T:
+        if type(ctx) is not DeviceContext:
+            return on_cpu(ctx, *arguments, **options)
         if is_on_device(arguments[0]):
-            return driver_of(work.backend)(work, *arguments, **options)
-        return on_cpu(work, *on_host(arguments), **on_host(options))
+            return driver_of(ctx.backend)(ctx, *arguments, **options)
+        return on_cpu(ctx, *on_host(arguments), **on_host(options))
 
     return call
 
@@ -109,10 +111,10 @@ def _beside_its_data(driver_of: Callable[[Backend[Tensor]], Driver[P, T]]) -> Dr
 def _host_only(driver: Driver[P, T]) -> Driver[P, T]:
     """The driver has no GPU kernel, so operands on the device are downloaded."""
 
-    def call(work: Work, /, *arguments: P.args, **options: P.kwargs) -> T:
-        if type(work) is not DeviceWork:
-            return driver(work, *arguments, **options)
-        return driver(work, *on_host(arguments), **on_host(options))
+    def call(ctx: ExecContext, /, *arguments: P.args, **options: P.kwargs) -> T:
+        if type(ctx) is not DeviceContext:
+            return driver(ctx, *arguments, **options)
+        return driver(ctx, *on_host(arguments), **on_host(options))
 
     return call
 

@@ -11,9 +11,9 @@ from tensorwire._core.numbers import Scalar
 from .framework.declaration import Role
 from .framework.declaring_elementwise import Refusal, binary
 from .framework.elementwise import Elementwise, applying, floating, result_dtype
-from .framework.inference import Forecast
+from .framework.inference import Inferred
 from .framework.purposes import Purpose
-from .framework.tensor_type import Spec
+from .framework.tensor_type import TensorType
 
 PURPOSE = Purpose.MATHS
 
@@ -24,32 +24,34 @@ _NEGATIVE_POWER = Refusal(lambda y: y < 0, "integers cannot be raised to a negat
 _USUAL_POWERS = {2: "square", 3: "cube", 0.5: "sqrt"}
 
 
-def _rule(operation: str, x: Spec | Scalar, y: Spec | Scalar) -> Forecast[Elementwise]:
+def _rule(operation: str, x: TensorType | Scalar, y: TensorType | Scalar) -> Inferred[Elementwise]:
     return applying(operation, {"x": x, "y": y}, result_dtype(x, y))
 
 
-def _subtract_rule(x: Spec | Scalar, y: Spec | Scalar) -> Forecast[Elementwise]:
+def _subtract_rule(x: TensorType | Scalar, y: TensorType | Scalar) -> Inferred[Elementwise]:
     if result_dtype(x, y) == BOOL:
         raise invalid_input("<x> and <y> are both boolean; cast one with astype to subtract")
     return _rule("subtract", x, y)
 
 
-def _true_divide_rule(x: Spec | Scalar, y: Spec | Scalar) -> Forecast[Elementwise]:
+def _true_divide_rule(x: TensorType | Scalar, y: TensorType | Scalar) -> Inferred[Elementwise]:
     return applying("true_divide", {"x": x, "y": y}, floating(result_dtype(x, y)))
 
 
-def _numeric_dtype(x: Spec | Scalar, y: Spec | Scalar) -> DType:
+def _numeric_dtype(x: TensorType | Scalar, y: TensorType | Scalar) -> DType:
     dtype = result_dtype(x, y)
     return DTYPES["int8"] if dtype == BOOL else dtype
 
 
-def _floored_rule(operation: str, x: Spec | Scalar, y: Spec | Scalar) -> Forecast[Elementwise]:
+def _floored_rule(
+    operation: str, x: TensorType | Scalar, y: TensorType | Scalar
+) -> Inferred[Elementwise]:
     return applying(operation, {"x": x, "y": y}, _numeric_dtype(x, y))
 
 
-def _power_rule(x: Spec | Scalar, y: Spec | Scalar) -> Forecast[Elementwise]:
+def _power_rule(x: TensorType | Scalar, y: TensorType | Scalar) -> Inferred[Elementwise]:
     dtype = _numeric_dtype(x, y)
-    if not isinstance(y, Spec) and y in _USUAL_POWERS:
+    if not isinstance(y, TensorType) and y in _USUAL_POWERS:
         return applying(_USUAL_POWERS[y], {"x": x}, dtype)
     return applying("power", {"x": x, "y": y}, dtype)
 

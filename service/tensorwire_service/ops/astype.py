@@ -9,26 +9,26 @@ from tensorwire._core.values import Value
 
 from ..kernels.drivers import copied, extent, is_on_device, on_host
 from ..kernels.formula import Refused, one_cast
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from .framework.attributes import DTypeName
 from .framework.declaration import Example, op
 from .framework.elementwise import Elementwise, evaluating
 from .framework.indices import locate
-from .framework.inference import Forecast
+from .framework.inference import Inferred
 from .framework.operands import entries, map_entries
 from .framework.purposes import Purpose
 from .framework.stretches import first_entry
-from .framework.tensor_type import Spec
+from .framework.tensor_type import TensorType
 
 PURPOSE = Purpose.SHAPES
 
 
-def _rule(x: Spec, *, dtype: DTypeName) -> Forecast[Elementwise]:
+def _rule(x: TensorType, *, dtype: DTypeName) -> Inferred[Elementwise]:
     return evaluating(one_cast(x.dtype, DTYPES[dtype]), {"x": x}, DTYPES[dtype])
 
 
 @op(Example({"x": [1.9, -2.5]}, {"dtype": "int32"}), _rule, is_elementwise=True, cuda="views")
-def astype(work: Work, elementwise: Elementwise, /, x: Value, *, dtype: DTypeName) -> Value:
+def astype(ctx: ExecContext, elementwise: Elementwise, /, x: Value, *, dtype: DTypeName) -> Value:
     """Cast to another dtype.
 
     A cast to an integer truncates toward zero, and refuses NaN and values out of range. A cast
@@ -40,24 +40,24 @@ def astype(work: Work, elementwise: Elementwise, /, x: Value, *, dtype: DTypeNam
     """
     target = DTYPES[dtype]
     if is_on_device(x):
-        return _cast_on_device(work, x, target)
+        return _cast_on_device(ctx, x, target)
     try:
-        return elementwise.result(work, x=x)
+        return elementwise.result(ctx, x=x)
     except Refused:
-        raise _refusal(work, x, target) from None
+        raise _refusal(ctx, x, target) from None
 
 
-def _cast_on_device(work: Work, x: Value, target: DType) -> Value:
+def _cast_on_device(ctx: ExecContext, x: Value, target: DType) -> Value:
     numbers = entries(x)
     if target.kind in "iu" and numbers.size and not np.can_cast(x.dtype, target):
-        limits, ends = np.iinfo(target), extent(work, numbers)
+        limits, ends = np.iinfo(target), extent(ctx, numbers)
         if not all(isfinite(end) and limits.min <= int(end) <= limits.max for end in ends):
-            raise _refusal(work, on_host(x), target)
-    return map_entries(x, lambda values: copied(work, values, target))
+            raise _refusal(ctx, on_host(x), target)
+    return map_entries(x, lambda values: copied(ctx, values, target))
 
 
-def _refusal(work: Work, x: Value, target: DType) -> TensorwireError:
-    at = first_entry(work, entries(x), partial(_does_not_fit, target))
+def _refusal(ctx: ExecContext, x: Value, target: DType) -> TensorwireError:
+    at = first_entry(ctx, entries(x), partial(_does_not_fit, target))
     return invalid_input(f"{target} cannot hold {entries(x).flat[at].item()} {locate(x, at)} <x>")
 
 

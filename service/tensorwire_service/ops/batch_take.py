@@ -5,23 +5,25 @@ from tensorwire._core.values import Value
 
 from ..kernels.drivers import pick, pick_from_rows
 from ..kernels.layout import Segments, even_offsets
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from .framework.declaration import Example, op
 from .framework.indices import Mode, row_positions
-from .framework.inference import Forecast, copying
+from .framework.inference import Inferred, copying
 from .framework.operands import as_ragged, row_lengths
 from .framework.purposes import Purpose
-from .framework.tensor_type import Spec, check_integers, check_same_batch
+from .framework.tensor_type import TensorType, check_integers, check_same_batch
 from .framework.text import moved
 
 PURPOSE = Purpose.INDEXING
 
 
-def batch_take_rule(x: Spec, indices: Spec) -> Forecast[None]:
+def batch_take_rule(x: TensorType, indices: TensorType) -> Inferred[None]:
     element = x.as_ragged("x").flat_shape[1:]
     check_same_batch(x, indices, "indices")
     check_integers(indices, "indices")
-    return copying(Spec(x.dtype, (*indices.flat_shape, *element), indices.ragged), indices.size)
+    return copying(
+        TensorType(x.dtype, (*indices.flat_shape, *element), indices.ragged), indices.size
+    )
 
 
 @op(
@@ -31,7 +33,7 @@ def batch_take_rule(x: Spec, indices: Spec) -> Forecast[None]:
     cuda="kernel",
     text=moved("x"),
 )
-def batch_take(work: Work, x: Value, indices: Value) -> Value:
+def batch_take(ctx: ExecContext, x: Value, indices: Value) -> Value:
     """Take from each row its own positions: `out[i] = x[i][indices[i]]`.
 
     The result is ragged if `indices` is.
@@ -40,19 +42,19 @@ def batch_take(work: Work, x: Value, indices: Value) -> Value:
         x: B rows, ragged or of rank 2 or more.
         indices: (B,), (B, K) or ragged. A negative one counts from the end of its row.
     """
-    return from_each_row(work, x, indices, "raise")
+    return from_each_row(ctx, x, indices, "raise")
 
 
-def from_each_row(work: Work, x: Value, indices: Value, mode: Mode) -> Value:
-    if mode == "raise" and (picked := pick_from_rows(work, x, indices)) is not None:
+def from_each_row(ctx: ExecContext, x: Value, indices: Value, mode: Mode) -> Value:
+    if mode == "raise" and (picked := pick_from_rows(ctx, x, indices)) is not None:
         return picked
-    rows = as_ragged(work, x)
-    places = row_positions(work, indices, row_lengths(work, x), mode)
+    rows = as_ragged(ctx, x)
+    places = row_positions(ctx, indices, row_lengths(ctx, x), mode)
     if isinstance(indices, Ragged):
         slots = indices.offsets * prod(places.shape[1:])
     else:
-        slots = even_offsets(work, len(x), prod(places.shape[1:]))
+        slots = even_offsets(ctx, len(x), prod(places.shape[1:]))
     element = rows.values.shape[1:]
     segments = Segments(rows.values.reshape(len(rows.values), prod(element)), rows.offsets)
-    out = pick(work, segments, places.reshape(-1, 1), slots).reshape(*places.shape, *element)
+    out = pick(ctx, segments, places.reshape(-1, 1), slots).reshape(*places.shape, *element)
     return Ragged._trusted(out, indices.offsets) if isinstance(indices, Ragged) else out

@@ -8,9 +8,9 @@ from tensorwire._core.numbers import Scalar
 
 from .framework.declaring_elementwise import binary, unary
 from .framework.elementwise import Elementwise, applying, result_dtype
-from .framework.inference import Forecast
+from .framework.inference import Inferred
 from .framework.purposes import Purpose
-from .framework.tensor_type import Spec
+from .framework.tensor_type import TensorType
 
 PURPOSE = Purpose.LOGIC
 
@@ -22,15 +22,15 @@ _ON_BOOLEANS = {
 }
 
 
-def _binary_rule(op: str, x: Spec | Scalar, y: Spec | Scalar) -> Forecast[Elementwise]:
+def _binary_rule(op: str, x: TensorType | Scalar, y: TensorType | Scalar) -> Inferred[Elementwise]:
     return _rule(op, x=x, y=y)
 
 
-def _invert_rule(x: Spec | Scalar) -> Forecast[Elementwise]:
+def _invert_rule(x: TensorType | Scalar) -> Inferred[Elementwise]:
     return _rule("invert", x=x)
 
 
-def _rule(op: str, **operands: Spec | Scalar) -> Forecast[Elementwise]:
+def _rule(op: str, **operands: TensorType | Scalar) -> Inferred[Elementwise]:
     kinds = {name: result_dtype(each).kind for name, each in operands.items()}
     for name, kind in kinds.items():
         if kind not in "biu":

@@ -7,22 +7,22 @@ from tensorwire._core.numbers import Scalar
 from tensorwire._core.values import Value
 
 from ..kernels.formula import FormulaBuilder, one_cast, operand
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from .comparisons import as_truth
 from .framework.declaration import Example, op
 from .framework.elementwise import Elementwise, applying, evaluating, result_dtype, typed
-from .framework.inference import Forecast
+from .framework.inference import Inferred
 from .framework.inputs import Operand
 from .framework.purposes import Purpose
-from .framework.tensor_type import Spec
+from .framework.tensor_type import TensorType
 from .framework.text import moved
 
 PURPOSE = Purpose.LOGIC
 
 
 def _where_rule(
-    condition: Spec | Scalar, x: Spec | Scalar, y: Spec | Scalar
-) -> Forecast[Elementwise]:
+    condition: TensorType | Scalar, x: TensorType | Scalar, y: TensorType | Scalar
+) -> Inferred[Elementwise]:
     dtype, builder = result_dtype(x, y), FormulaBuilder()
     known = {
         "condition": typed(as_truth(condition), BOOL, "condition"),
@@ -36,8 +36,8 @@ def _where_rule(
 
 
 def _clip_rule(
-    x: Spec | Scalar, min: Spec | Scalar | None, max: Spec | Scalar | None
-) -> Forecast[Elementwise]:
+    x: TensorType | Scalar, min: TensorType | Scalar | None, max: TensorType | Scalar | None
+) -> Inferred[Elementwise]:
     given = {"x": x, "min": min, "max": max}
     operands = {name: each for name, each in given.items() if each is not None}
     dtype = result_dtype(*operands.values())
@@ -61,7 +61,7 @@ def _clip_rule(
     text=moved("x", "y"),
 )
 def where(
-    work: Work, elementwise: Elementwise, /, condition: Operand, x: Operand, y: Operand
+    ctx: ExecContext, elementwise: Elementwise, /, condition: Operand, x: Operand, y: Operand
 ) -> Value:
     """`x` where the condition is true, and `y` elsewhere. The three broadcast.
 
@@ -70,12 +70,12 @@ def where(
         x: A value or a number. A ragged axis matches equal lengths or size 1.
         y: Likewise. The result has the dtype that `add` would give the two.
     """
-    return elementwise.result(work, condition=condition, x=x, y=y)
+    return elementwise.result(ctx, condition=condition, x=x, y=y)
 
 
 @op(Example({"x": [[1, 5], [9]], "min": 2, "max": 6}), _clip_rule, is_elementwise=True)
 def clip(
-    work: Work,
+    ctx: ExecContext,
     elementwise: Elementwise,
     /,
     x: Operand,
@@ -89,4 +89,4 @@ def clip(
         min: The least result, if there is one. A NaN here or in `max` gives NaN.
         max: The greatest result, if there is one. It wins where the two cross.
     """
-    return elementwise.result(work, x=x, min=min, max=max)
+    return elementwise.result(ctx, x=x, min=min, max=max)

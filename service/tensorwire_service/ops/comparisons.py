@@ -10,9 +10,9 @@ from tensorwire._core.numbers import Scalar
 from ..kernels.formula import COMPARISONS, FormulaBuilder, operand
 from .framework.declaring_elementwise import binary, unary
 from .framework.elementwise import Elementwise, applying, evaluating, result_dtype
-from .framework.inference import Forecast
+from .framework.inference import Inferred
 from .framework.purposes import Purpose
-from .framework.tensor_type import Spec
+from .framework.tensor_type import TensorType
 from .framework.text import compared
 
 PURPOSE = Purpose.LOGIC
@@ -25,16 +25,18 @@ _HOW_THEY_COMPARE = (
 )
 
 
-def _comparison_rule(name: str, x: Spec | Scalar, y: Spec | Scalar) -> Forecast[Elementwise]:
+def _comparison_rule(
+    name: str, x: TensorType | Scalar, y: TensorType | Scalar
+) -> Inferred[Elementwise]:
     dtype, operands = result_dtype(x, y), {"x": x, "y": y}
-    if not isinstance(x, Spec) and not isinstance(y, Spec):
+    if not isinstance(x, TensorType) and not isinstance(y, TensorType):
         return applying("equal", {"x": COMPARISONS[name](x, y), "y": True}, BOOL)
-    if isinstance(x, Spec) and isinstance(y, Spec):
+    if isinstance(x, TensorType) and isinstance(y, TensorType):
         if is_float(dtype) and {x.dtype.kind, y.dtype.kind} == {"i", "u"}:
             return _signed_against_uint64(name, x, y)
     elif dtype.kind in "iu":
         limits = np.iinfo(dtype)
-        tensor, number = ("x", "y") if isinstance(x, Spec) else ("y", "x")
+        tensor, number = ("x", "y") if isinstance(x, TensorType) else ("y", "x")
         if not limits.min <= (given := _number(operands[number])) <= limits.max:
             # Then every entry has the answer that 0 has, and so does one of these comparisons.
             holds = COMPARISONS[name](*((0, given) if tensor == "x" else (given, 0)))
@@ -43,12 +45,12 @@ def _comparison_rule(name: str, x: Spec | Scalar, y: Spec | Scalar) -> Forecast[
     return applying(name, operands, dtype, BOOL)
 
 
-def _number(operand: Spec | Scalar) -> Scalar:
-    assert not isinstance(operand, Spec)
+def _number(operand: TensorType | Scalar) -> Scalar:
+    assert not isinstance(operand, TensorType)
     return operand
 
 
-def _signed_against_uint64(name: str, x: Spec, y: Spec) -> Forecast[Elementwise]:
+def _signed_against_uint64(name: str, x: TensorType, y: TensorType) -> Inferred[Elementwise]:
     builder, signed = FormulaBuilder(), int(y.dtype.kind == "i")
     if signed:  # The operation takes the signed one first.
         name = name.replace(*(("less", "greater") if "less" in name else ("greater", "less")))
@@ -57,19 +59,21 @@ def _signed_against_uint64(name: str, x: Spec, y: Spec) -> Forecast[Elementwise]
     return evaluating(builder.formula, {"x": x, "y": y}, BOOL)
 
 
-def as_truth(operand: Spec | Scalar) -> Spec | bool:
-    return operand if isinstance(operand, Spec) else bool(operand)
+def as_truth(operand: TensorType | Scalar) -> TensorType | bool:
+    return operand if isinstance(operand, TensorType) else bool(operand)
 
 
-def _logical_rule(name: str, x: Spec | Scalar, y: Spec | Scalar) -> Forecast[Elementwise]:
+def _logical_rule(
+    name: str, x: TensorType | Scalar, y: TensorType | Scalar
+) -> Inferred[Elementwise]:
     return applying(name, {"x": as_truth(x), "y": as_truth(y)}, BOOL)
 
 
-def _not_rule(x: Spec | Scalar) -> Forecast[Elementwise]:
+def _not_rule(x: TensorType | Scalar) -> Inferred[Elementwise]:
     return applying("logical_not", {"x": as_truth(x)}, BOOL)
 
 
-def _isnan_rule(x: Spec | Scalar) -> Forecast[Elementwise]:
+def _isnan_rule(x: TensorType | Scalar) -> Inferred[Elementwise]:
     return applying("isnan", {"x": x}, result_dtype(x), BOOL)
 
 

@@ -5,12 +5,12 @@ from tensorwire._core.values import Value
 
 from ..kernels.drivers import contiguous, on_host, take, take_runs, true_places
 from ..kernels.layout import running_offsets, tabulated
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from .framework.declaration import Example, op
-from .framework.inference import Forecast
+from .framework.inference import Inferred
 from .framework.operands import as_ragged, entries
 from .framework.purposes import Purpose
-from .framework.tensor_type import Spec, check_same_batch
+from .framework.tensor_type import TensorType, check_same_batch
 from .framework.text import moved
 
 PURPOSE = Purpose.INDEXING
@@ -19,7 +19,7 @@ PURPOSE = Purpose.INDEXING
 _MASK_COST = 4
 
 
-def compress_rule(x: Spec, mask: Spec, name: str = "mask") -> Forecast[None]:
+def compress_rule(x: TensorType, mask: TensorType, name: str = "mask") -> Inferred[None]:
     """`name` is what the caller calls the mask."""
     if mask.dtype != BOOL:
         raise invalid_input(f"<{name}> must be boolean; compare it first, or use gather")
@@ -30,15 +30,15 @@ def compress_rule(x: Spec, mask: Spec, name: str = "mask") -> Forecast[None]:
         _check_lengths(x, mask, name)
         x = x.as_ragged("x")
     if x.ragged:
-        out = Spec.sequences(x.dtype, x.batch, x.flat_shape[0], x.shape[2:])
+        out = TensorType.sequences(x.dtype, x.batch, x.flat_shape[0], x.shape[2:])
         assert out.ragged
         out.ragged.may_be_fewer = mask.ndim == 1
     else:
-        out = Spec(x.dtype, x.flat_shape, is_bound=True)
-    return Forecast(out, cost=_MASK_COST * mask.size, scratch=0, output_bytes=0)
+        out = TensorType(x.dtype, x.flat_shape, is_bound=True)
+    return Inferred(out, cost=_MASK_COST * mask.size, scratch=0, output_bytes=0)
 
 
-def _check_lengths(x: Spec, mask: Spec, name: str) -> None:
+def _check_lengths(x: TensorType, mask: TensorType, name: str) -> None:
     if x.ragged and mask.ragged:
         fits = x.ragged.matches(mask.ragged)
     elif axis := x.ragged or mask.ragged:
@@ -56,7 +56,7 @@ def _check_lengths(x: Spec, mask: Spec, name: str) -> None:
     ragged_from_dense=True,
     text=moved("x"),
 )
-def compress(work: Work, x: Value, mask: Value) -> Value:
+def compress(ctx: ExecContext, x: Value, mask: Value) -> Value:
     """Keep the rows, or the steps, where a mask is true.
 
     Args:
@@ -64,16 +64,16 @@ def compress(work: Work, x: Value, mask: Value) -> Value:
         mask: Booleans. One of rank 1 has an entry for each row, and keeps rows. One that is
             (B, T) or ragged has one for each step; it keeps steps, and the result is ragged.
     """
-    kept = true_places(work, contiguous(work, on_host(entries(mask))).ravel())
+    kept = true_places(ctx, contiguous(ctx, on_host(entries(mask))).ravel())
     if mask.ndim == 2:
-        steps = as_ragged(work, x)
+        steps = as_ragged(ctx, x)
         bounds = steps.offsets
-        offsets = tabulated(work, len(bounds), lambda part: kept.searchsorted(bounds[part]))
-        return Ragged._trusted(take(work, steps.values, kept), offsets)
+        offsets = tabulated(ctx, len(bounds), lambda part: kept.searchsorted(bounds[part]))
+        return Ragged._trusted(take(ctx, steps.values, kept), offsets)
     if not isinstance(x, Ragged):
-        return take(work, x, kept)
-    starts = take(work, x.offsets, kept)
+        return take(ctx, x, kept)
+    starts = take(ctx, x.offsets, kept)
     ends = x.offsets[1:]
-    lengths = tabulated(work, len(kept), lambda part: ends[kept[part]] - starts[part])
-    offsets = running_offsets(work, lengths)
-    return Ragged._trusted(take_runs(work, x.values, starts, offsets), offsets)
+    lengths = tabulated(ctx, len(kept), lambda part: ends[kept[part]] - starts[part])
+    offsets = running_offsets(ctx, lengths)
+    return Ragged._trusted(take_runs(ctx, x.values, starts, offsets), offsets)

@@ -1,28 +1,28 @@
 from tensorwire._core.values import Value
 
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from .framework.axis import checked_axis
 from .framework.declaration import Example, op
-from .framework.inference import Forecast, view
+from .framework.inference import Inferred, view
 from .framework.operands import entries
 from .framework.purposes import Purpose
-from .framework.tensor_type import Spec
+from .framework.tensor_type import TensorType
 from .framework.text import moved
 
 PURPOSE = Purpose.SHAPES
 
 
-def _rule(x: Spec, *, axis: int) -> Forecast[Spec]:
+def _rule(x: TensorType, *, axis: int) -> Inferred[TensorType]:
     at = checked_axis(axis, x.ndim + 1)
     if at < 2:
         x = x.as_tensor("x", f"for a new axis {at}")
     at -= x.ragged is not None
-    out = Spec(x.dtype, (*x.flat_shape[:at], 1, *x.flat_shape[at:]), x.ragged)
+    out = TensorType(x.dtype, (*x.flat_shape[:at], 1, *x.flat_shape[at:]), x.ragged)
     return view(out, details=out)
 
 
 @op(Example({"x": [[1, 2], [3]]}, {"axis": -1}), _rule, cuda="views", text=moved("x"))
-def expand_dims(work: Work, out: Spec, /, x: Value, *, axis: int) -> Value:
+def expand_dims(ctx: ExecContext, out: TensorType, /, x: Value, *, axis: int) -> Value:
     """Insert an axis of size 1.
 
     Args:

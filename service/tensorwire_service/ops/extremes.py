@@ -8,14 +8,14 @@ from tensorwire._core.numbers import Scalar
 from tensorwire._core.values import Value
 
 from ..kernels.drivers import extremes
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from .framework.attributes import Number
 from .framework.declaration import Example, Role, op
-from .framework.inference import Forecast
+from .framework.inference import Inferred
 from .framework.operands import entries
 from .framework.purposes import Purpose
 from .framework.reductions import How, Reduction, reducing
-from .framework.tensor_type import Spec
+from .framework.tensor_type import TensorType
 
 PURPOSE = Purpose.REDUCING
 
@@ -24,12 +24,12 @@ _SEQUENCES = {"x": [[-3, -1], [], [4]]}
 
 
 def extreme_rule(
-    how: How, x: Spec, *, axis: int | None, keepdims: bool = False, fill: Scalar | None = None
-) -> Forecast[Reduction]:
+    how: How, x: TensorType, *, axis: int | None, keepdims: bool = False, fill: Scalar | None = None
+) -> Inferred[Reduction]:
     return reducing(how, x, x.dtype if how in ("max", "min") else INT64, axis, keepdims, fill)
 
 
-def argmax_channel_rule(x: Spec) -> Forecast[Reduction]:
+def argmax_channel_rule(x: TensorType) -> Inferred[Reduction]:
     if x.ndim < 2 or not x.shape[1]:
         raise invalid_input("<x> needs rank 2 or more, and at least one channel on axis 1")
     return extreme_rule("argmax", x, axis=1)
@@ -39,7 +39,7 @@ def argmax_channel_rule(x: Spec) -> Forecast[Reduction]:
     Example(_SCORES, {"axis": 1}), partial(extreme_rule, "argmax"), role=Role.RANKING, cuda="kernel"
 )
 def argmax(
-    work: Work,
+    ctx: ExecContext,
     reduction: Reduction,
     /,
     x: Value,
@@ -56,14 +56,14 @@ def argmax(
         keepdims: Keep the reduced axis, with size 1.
         fill: The result for an empty sequence or axis, which is refused without it.
     """
-    return _extreme(work, reduction, x)
+    return _extreme(ctx, reduction, x)
 
 
 @op(
     Example(_SCORES, {"axis": 1}), partial(extreme_rule, "argmin"), role=Role.RANKING, cuda="kernel"
 )
 def argmin(
-    work: Work,
+    ctx: ExecContext,
     reduction: Reduction,
     /,
     x: Value,
@@ -80,17 +80,17 @@ def argmin(
         keepdims: Keep the reduced axis, with size 1.
         fill: The result for an empty sequence or axis, which is refused without it.
     """
-    return _extreme(work, reduction, x)
+    return _extreme(ctx, reduction, x)
 
 
 @op(Example(_SCORES), argmax_channel_rule, role=Role.RANKING, cuda="kernel")
-def argmax_channel(work: Work, reduction: Reduction, /, x: Tensor) -> Tensor:
+def argmax_channel(ctx: ExecContext, reduction: Reduction, /, x: Tensor) -> Tensor:
     """`argmax` over axis 1.
 
     Args:
         x: A tensor of rank 2 or more.
     """
-    return entries(_extreme(work, reduction, x))
+    return entries(_extreme(ctx, reduction, x))
 
 
 @op(
@@ -101,7 +101,7 @@ def argmax_channel(work: Work, reduction: Reduction, /, x: Tensor) -> Tensor:
     cuda="kernel",
 )
 def max_(
-    work: Work,
+    ctx: ExecContext,
     reduction: Reduction,
     /,
     x: Value,
@@ -118,7 +118,7 @@ def max_(
         keepdims: Keep the reduced axis, with size 1.
         fill: The result for an empty sequence or axis, which is refused without it.
     """
-    return _extreme(work, reduction, x)
+    return _extreme(ctx, reduction, x)
 
 
 @op(
@@ -129,7 +129,7 @@ def max_(
     cuda="kernel",
 )
 def min_(
-    work: Work,
+    ctx: ExecContext,
     reduction: Reduction,
     /,
     x: Value,
@@ -146,11 +146,11 @@ def min_(
         keepdims: Keep the reduced axis, with size 1.
         fill: The result for an empty sequence or axis, which is refused without it.
     """
-    return _extreme(work, reduction, x)
+    return _extreme(ctx, reduction, x)
 
 
-def _extreme(work: Work, reduction: Reduction, x: Value) -> Value:
+def _extreme(ctx: ExecContext, reduction: Reduction, x: Value) -> Value:
     how = reduction.how
-    segments, wants_places = reduction.along.to_reduce(work, x), how in ("argmax", "argmin")
-    values, places = extremes(work, segments, how in ("max", "argmax"), wants_places=wants_places)
-    return reduction.result(work, places if wants_places else values)
+    segments, wants_places = reduction.along.to_reduce(ctx, x), how in ("argmax", "argmin")
+    values, places = extremes(ctx, segments, how in ("max", "argmax"), wants_places=wants_places)
+    return reduction.result(ctx, places if wants_places else values)

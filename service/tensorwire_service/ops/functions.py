@@ -9,24 +9,24 @@ from tensorwire._core.numbers import Scalar
 from .framework.declaration import Role
 from .framework.declaring_elementwise import unary
 from .framework.elementwise import Elementwise, applying, floating, result_dtype
-from .framework.inference import Forecast
+from .framework.inference import Inferred
 from .framework.purposes import Purpose
-from .framework.tensor_type import Spec
+from .framework.tensor_type import TensorType
 
 PURPOSE = Purpose.MATHS
 
 
-def _rule(operation: str, x: Spec | Scalar) -> Forecast[Elementwise]:
+def _rule(operation: str, x: TensorType | Scalar) -> Inferred[Elementwise]:
     return applying(operation, {"x": x}, result_dtype(x))
 
 
-def _negative_rule(x: Spec | Scalar) -> Forecast[Elementwise]:
+def _negative_rule(x: TensorType | Scalar) -> Inferred[Elementwise]:
     if result_dtype(x) == BOOL:
         raise invalid_input("<x> is boolean; use logical_not, or cast it with astype")
     return _rule("negative", x)
 
 
-def _floating_rule(operation: str, x: Spec | Scalar) -> Forecast[Elementwise]:
+def _floating_rule(operation: str, x: TensorType | Scalar) -> Inferred[Elementwise]:
     return applying(operation, {"x": x}, floating(result_dtype(x)))
 
 

@@ -10,16 +10,16 @@ from tensorwire._core.values import Value
 
 from ..kernels.drivers import contiguous, copied, on_host, take, take_runs
 from ..kernels.layout import running_offsets, tabulated
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from .batch_take import from_each_row
 from .compress import compress, compress_rule
 from .framework.axis import checked_axis
 from .framework.declaration import Example, Role, op
 from .framework.indices import Mode, positions
-from .framework.inference import ROW_COST, Forecast, copying
+from .framework.inference import ROW_COST, Inferred, copying
 from .framework.operands import as_tensor, entries
 from .framework.purposes import Purpose
-from .framework.tensor_type import Spec, check_integers
+from .framework.tensor_type import TensorType, check_integers
 from .framework.text import moved
 
 PURPOSE = Purpose.INDEXING
@@ -32,18 +32,18 @@ class Gathering(NamedTuple):
     is_masking: bool = False
 
 
-def _rule(x: Spec, indices: Spec, *, axis: int | None, mode: str) -> Forecast[Any]:
+def _rule(x: TensorType, indices: TensorType, *, axis: int | None, mode: str) -> Inferred[Any]:
     if not _is_mask(indices, axis, mode):
         return gather_rule(x, indices, axis=axis)
-    masking: Forecast[Any] = compress_rule(x, indices, "indices")
+    masking: Inferred[Any] = compress_rule(x, indices, "indices")
     return replace(masking, details=Gathering(0, is_masking=True))
 
 
-def _is_mask(indices: Spec | Value, axis: int | None, mode: str) -> bool:
+def _is_mask(indices: TensorType | Value, axis: int | None, mode: str) -> bool:
     return mode == "index" and axis == 0 and indices.dtype == BOOL
 
 
-def gather_rule(x: Spec, indices: Spec, *, axis: int | None) -> Forecast[Gathering]:
+def gather_rule(x: TensorType, indices: TensorType, *, axis: int | None) -> Inferred[Gathering]:
     if axis is None:
         x = x.flattened()
     at = checked_axis(axis or 0, x.ndim)
@@ -64,18 +64,22 @@ def gather_rule(x: Spec, indices: Spec, *, axis: int | None) -> Forecast[Gatheri
             x.flat_shape[at + 1 :],
             x.ragged or indices.ragged,
         )
-    out = Spec(x.dtype, (*before, *indices.flat_shape, *after), ragged)
+    out = TensorType(x.dtype, (*before, *indices.flat_shape, *after), ragged)
     return copying(out, prod(before) * indices.size if out.size else 0, gathering)
 
 
-def _sequences_rule(x: Spec, indices: Spec, gathering: Gathering) -> Forecast[Gathering]:
+def _sequences_rule(
+    x: TensorType, indices: TensorType, gathering: Gathering
+) -> Inferred[Gathering]:
     """Finding the longest sequence would read a whole table, so the bound is a loose one."""
     if indices.ndim:
-        out = Spec.sequences(x.dtype, indices.size, indices.size * x.flat_shape[0], x.shape[2:])
+        out = TensorType.sequences(
+            x.dtype, indices.size, indices.size * x.flat_shape[0], x.shape[2:]
+        )
     else:
-        out = Spec(x.dtype, x.flat_shape, is_bound=True)
+        out = TensorType(x.dtype, x.flat_shape, is_bound=True)
     cost = indices.size * (ROW_COST + 2 * x.nbytes / (x.batch or 1))
-    return Forecast(out, cost, scratch=0, output_bytes=0, details=gathering)
+    return Inferred(out, cost, scratch=0, output_bytes=0, details=gathering)
 
 
 @op(
@@ -88,7 +92,7 @@ def _sequences_rule(x: Spec, indices: Spec, gathering: Gathering) -> Forecast[Ga
     text=moved("x"),
 )
 def gather(
-    work: Work,
+    ctx: ExecContext,
     x: Value,
     indices: Value,
     *,
@@ -111,42 +115,42 @@ def gather(
             mask of `compress`.
     """
     if _is_mask(indices, axis, mode):
-        return compress(work, on_host(x), on_host(indices))
+        return compress(ctx, on_host(x), on_host(indices))
     mode = out_of_range_mode(mode)
     if axis is None:
-        x, axis = contiguous(work, entries(x)).ravel(), 0
+        x, axis = contiguous(ctx, entries(x)).ravel(), 0
     at = axis % x.ndim
     where = f"on axis {at} of <x>"
     if at == 0 and isinstance(x, Ragged) and indices.ndim < 2:
-        return _sequences(work, x, positions(work, indices, len(x), where, mode))
+        return _sequences(ctx, x, positions(ctx, indices, len(x), where, mode))
     if at == 0:
         table = as_tensor(x)
-        rows = take(work, table, positions(work, indices, len(table), where, mode))
+        rows = take(ctx, table, positions(ctx, indices, len(table), where, mode))
         return Ragged._trusted(rows, indices.offsets) if isinstance(indices, Ragged) else rows
     wanted = as_tensor(indices)
     if not isinstance(x, Ragged):
-        return take(work, x, positions(work, wanted, x.shape[at], where, mode), at)
+        return take(ctx, x, positions(ctx, wanted, x.shape[at], where, mode), at)
     if at == 1:
-        work.budget.reserve_tensor((len(x), *wanted.shape), wanted.dtype)
-        return from_each_row(work, x, np.broadcast_to(wanted, (len(x), *wanted.shape)), mode)
-    found = positions(work, wanted, x.values.shape[at - 1], where, mode)
-    return Ragged._trusted(take(work, x.values, found, at - 1), x.offsets)
+        ctx.budget.reserve_tensor((len(x), *wanted.shape), wanted.dtype)
+        return from_each_row(ctx, x, np.broadcast_to(wanted, (len(x), *wanted.shape)), mode)
+    found = positions(ctx, wanted, x.values.shape[at - 1], where, mode)
+    return Ragged._trusted(take(ctx, x.values, found, at - 1), x.offsets)
 
 
 def out_of_range_mode(mode: Literal[Mode, "index"]) -> Mode:
     return "raise" if mode == "index" else mode
 
 
-def _sequences(work: Work, x: Ragged, rows: Tensor) -> Value:
+def _sequences(ctx: ExecContext, x: Ragged, rows: Tensor) -> Value:
     rows = on_host(rows)  # They decide the result's offsets.
     if rows.ndim == 0:
-        return copied(work, x[int(rows)])
-    starts, offsets = chosen_runs(work, x.offsets, rows)
-    return Ragged._trusted(take_runs(work, x.values, starts, offsets), offsets)
+        return copied(ctx, x[int(rows)])
+    starts, offsets = chosen_runs(ctx, x.offsets, rows)
+    return Ragged._trusted(take_runs(ctx, x.values, starts, offsets), offsets)
 
 
-def chosen_runs(work: Work, bounds: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+def chosen_runs(ctx: ExecContext, bounds: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
     """Where these sequences start, and their offsets once they are put end to end."""
-    starts = tabulated(work, len(rows), lambda part: bounds[rows[part]])
-    lengths = tabulated(work, len(rows), lambda part: bounds[1:][rows[part]] - starts[part])
-    return starts, running_offsets(work, lengths)
+    starts = tabulated(ctx, len(rows), lambda part: bounds[rows[part]])
+    lengths = tabulated(ctx, len(rows), lambda part: bounds[1:][rows[part]] - starts[part])
+    return starts, running_offsets(ctx, lengths)

@@ -3,16 +3,16 @@ from tensorwire._core.values import Value
 
 from ..kernels import layout
 from ..kernels.drivers import ABSENT, among_close, contiguous
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from ..resources.tuning import TUNING
 from .framework.declaration import Example, op
 from .framework.dictionary import followed
-from .framework.inference import Forecast
+from .framework.inference import Inferred
 from .framework.keys import PROBE_COST, Keys, text_positions
 from .framework.operands import entries, map_entries
 from .framework.purposes import Purpose
 from .framework.stored import Sourced
-from .framework.tensor_type import Spec
+from .framework.tensor_type import TensorType
 from .framework.text import read
 
 PURPOSE = Purpose.INDEXING
@@ -21,13 +21,13 @@ PURPOSE = Purpose.INDEXING
 _SCRATCH_AN_ENTRY = 48
 
 
-def _rule(x: Spec, values: Spec) -> Forecast[None]:
+def _rule(x: TensorType, values: TensorType) -> Inferred[None]:
     probes = x.size + (0 if values.is_stored else values.size)
-    return Forecast(x.with_dtype(BOOL), cost=PROBE_COST * probes, scratch=0)
+    return Inferred(x.with_dtype(BOOL), cost=PROBE_COST * probes, scratch=0)
 
 
 @op(Example({"x": [[5, 8], [700]], "values": [700, 30, 5]}), _rule, text=read("x", "values"))
-def isin(work: Work, x: Value, values: Sourced) -> Value:
+def isin(ctx: ExecContext, x: Value, values: Sourced) -> Value:
     """Whether each entry of `x` equals one of `values`, as bool.
 
     Numbers are compared exactly, whatever their dtypes, and NaN equals nothing. Floats with
@@ -39,18 +39,18 @@ def isin(work: Work, x: Value, values: Sourced) -> Value:
         values: Likewise, in any shape, or ragged.
     """
     if is_text(x.dtype):
-        codes, positions = text_positions(work, values, entries(x))
-        return map_entries(x, lambda _: followed(work, codes, positions != ABSENT))
-    flat, stretch = contiguous(work, entries(x)).reshape(-1), TUNING.stretch
-    if not values.column and (marked := among_close(work, flat, entries(values.value))) is not None:
+        codes, positions = text_positions(ctx, values, entries(x))
+        return map_entries(x, lambda _: followed(ctx, codes, positions != ABSENT))
+    flat, stretch = contiguous(ctx, entries(x)).reshape(-1), TUNING.stretch
+    if not values.column and (marked := among_close(ctx, flat, entries(values.value))) is not None:
         return map_entries(x, lambda each: marked.reshape(each.shape))
-    keys = Keys.of(work, values, allows_fractions=True)
-    out = work.budget.empty(flat.shape, BOOL)
-    work.budget.reserve(_SCRATCH_AN_ENTRY * min(len(flat), work.pool.threads * stretch))
+    keys = Keys.of(ctx, values, allows_fractions=True)
+    out = ctx.budget.empty(flat.shape, BOOL)
+    ctx.budget.reserve(_SCRATCH_AN_ENTRY * min(len(flat), ctx.pool.threads * stretch))
 
     def task(start: int, stop: int) -> None:
-        for part in layout.stretches(work, stop, start):
-            out[part] = keys.find(work.for_tile(), flat[part]) != ABSENT
+        for part in layout.stretches(ctx, stop, start):
+            out[part] = keys.find(ctx.for_tile(), flat[part]) != ABSENT
 
-    work.split(task, len(flat), PROBE_COST * len(flat))
+    ctx.split(task, len(flat), PROBE_COST * len(flat))
     return map_entries(x, lambda each: out.reshape(each.shape))

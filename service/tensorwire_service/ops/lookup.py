@@ -9,23 +9,23 @@ from tensorwire._core.values import Value
 
 from ..kernels.drivers import ABSENT
 from ..kernels.layout import even_offsets, running_offsets, stretches, tabulated
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from .framework.declaration import Example, op
 from .framework.dictionary import followed
 from .framework.indices import locate, whole_numbers
-from .framework.inference import Forecast
+from .framework.inference import Inferred
 from .framework.keys import PROBE_COST, Keys, text_positions
 from .framework.operands import entries, map_entries
 from .framework.purposes import Purpose
 from .framework.stored import Sourced
 from .framework.stretches import first_where
-from .framework.tensor_type import Spec, check_integers
+from .framework.tensor_type import TensorType, check_integers
 from .framework.text import read
 
 PURPOSE = Purpose.INDEXING
 
 
-def _rule(keys: Spec, ids: Spec, *, missing: str) -> Forecast[None]:
+def _rule(keys: TensorType, ids: TensorType, *, missing: str) -> Inferred[None]:
     if keys.ndim != 1:
         raise invalid_input("<keys> must have rank 1")
     if missing == "drop" and ids.ndim not in (1, 2):
@@ -35,11 +35,11 @@ def _rule(keys: Spec, ids: Spec, *, missing: str) -> Forecast[None]:
     if missing == "raise":
         out = ids.with_dtype(INT64)
     elif ids.ndim == 1:
-        out = Spec(INT64, ids.flat_shape, is_bound=True)
+        out = TensorType(INT64, ids.flat_shape, is_bound=True)
     else:
-        out = Spec.sequences(INT64, ids.batch, ids.size)
+        out = TensorType.sequences(INT64, ids.batch, ids.size)
     probes = ids.size + (0 if keys.is_stored else keys.size)
-    return Forecast(out, cost=PROBE_COST * probes, scratch=0)
+    return Inferred(out, cost=PROBE_COST * probes, scratch=0)
 
 
 @op(
@@ -50,7 +50,7 @@ def _rule(keys: Spec, ids: Spec, *, missing: str) -> Forecast[None]:
     text=read("keys", "ids"),
 )
 def lookup(
-    work: Work, keys: Sourced, ids: Value, *, missing: Literal["raise", "drop"] = "raise"
+    ctx: ExecContext, keys: Sourced, ids: Value, *, missing: Literal["raise", "drop"] = "raise"
 ) -> Value:
     """The position of each id among `keys`, as int64; the first, if a key is repeated.
 
@@ -64,17 +64,17 @@ def lookup(
     """
     if is_text(ids.dtype):
         sought = entries(ids)
-        found = followed(work, *text_positions(work, keys, sought))
+        found = followed(ctx, *text_positions(ctx, keys, sought))
     else:
-        index = Keys.of(work, keys, allows_fractions=False)
-        sought = whole_numbers(work, ids, "ids")
+        index = Keys.of(ctx, keys, allows_fractions=False)
+        sought = whole_numbers(ctx, ids, "ids")
         if is_float(ids.dtype) and not is_float(keys.value.dtype):
-            _refuse_rounded(work, ids, sought.ravel())
-        found = index.find(work, sought)
+            _refuse_rounded(ctx, ids, sought.ravel())
+        found = index.find(ctx, sought)
     flat = found.ravel()
     if missing == "drop":
-        return _without_missing(work, ids, flat)
-    if (at := first_where(work, len(flat), lambda part: flat[part] == ABSENT)) is not None:
+        return _without_missing(ctx, ids, flat)
+    if (at := first_where(ctx, len(flat), lambda part: flat[part] == ABSENT)) is not None:
         id = np.asarray(sought[np.unravel_index(at, sought.shape)]).item()
         raise invalid_input(
             f"id {shown(id) if isinstance(id, str) else int(id)} {locate(ids, at)} <ids> "
@@ -83,25 +83,25 @@ def lookup(
     return map_entries(ids, lambda _: found)
 
 
-def _refuse_rounded(work: Work, ids: Value, flat: Tensor) -> None:
+def _refuse_rounded(ctx: ExecContext, ids: Value, flat: Tensor) -> None:
     def may_be_rounded(part: slice) -> Tensor:
         size = abs(flat[part])
         return np.asarray((size >= exact_below(ids.dtype)) & (size <= 2.0**64))
 
-    if (at := first_where(work, len(flat), may_be_rounded)) is not None:
+    if (at := first_where(ctx, len(flat), may_be_rounded)) is not None:
         raise invalid_input(
             f"{flat[at]} {locate(ids, at)} <ids> may be another id that was rounded; "
             "send integers, or decimal strings"
         )
 
 
-def _without_missing(work: Work, ids: Value, found: Tensor) -> Value:
-    is_known = tabulated(work, len(found), lambda part: found[part] != ABSENT, BOOL)
-    known_before = running_offsets(work, is_known)
-    kept = work.budget.empty((known_before.item(-1),), INT64)
-    for part in stretches(work, len(found)):
+def _without_missing(ctx: ExecContext, ids: Value, found: Tensor) -> Value:
+    is_known = tabulated(ctx, len(found), lambda part: found[part] != ABSENT, BOOL)
+    known_before = running_offsets(ctx, is_known)
+    kept = ctx.budget.empty((known_before.item(-1),), INT64)
+    for part in stretches(ctx, len(found)):
         kept[known_before[part.start] : known_before[part.stop]] = found[part][is_known[part]]
     if ids.ndim == 1:
         return kept
-    rows = ids.offsets if isinstance(ids, Ragged) else even_offsets(work, *ids.shape)
-    return Ragged._trusted(kept, tabulated(work, len(rows), lambda part: known_before[rows[part]]))
+    rows = ids.offsets if isinstance(ids, Ragged) else even_offsets(ctx, *ids.shape)
+    return Ragged._trusted(kept, tabulated(ctx, len(rows), lambda part: known_before[rows[part]]))

@@ -9,13 +9,13 @@ from tensorwire._core.values import Value
 
 from ..kernels.drivers import contiguous, multiplied
 from ..kernels.results import product_dtype
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from .framework.broadcast import broadcast_shape
 from .framework.declaration import Example, Role, op
-from .framework.inference import Forecast
+from .framework.inference import Inferred
 from .framework.operands import as_tensor, entries
 from .framework.purposes import Purpose
-from .framework.tensor_type import Spec
+from .framework.tensor_type import TensorType
 
 PURPOSE = Purpose.MATHS
 
@@ -26,7 +26,7 @@ Transposing: TypeAlias = bool | Literal["all"]
 
 
 class MatrixProduct(NamedTuple):
-    out: Spec
+    out: TensorType
     transposes_y: Transposing
     # Of y as it is multiplied, so after any transposing.
     y_shape: Shape
@@ -42,7 +42,7 @@ class MatrixProduct(NamedTuple):
         return right.T if self.transposes_y == "all" else right.swapaxes(-1, -2)
 
 
-def _rule(x: Spec, y: Spec, *, transpose_y: Transposing) -> Forecast[MatrixProduct]:
+def _rule(x: TensorType, y: TensorType, *, transpose_y: Transposing) -> Inferred[MatrixProduct]:
     if not (x.ndim > 2 and y.ndim <= 2):
         x = x.as_tensor("x", "here")
     if not (x.ndim and y.ndim):
@@ -56,12 +56,12 @@ def _rule(x: Spec, y: Spec, *, transpose_y: Transposing) -> Forecast[MatrixProdu
         hint = "; check transpose_y" if columns == left[-1:] else ""
         raise invalid_input(f"the rows of <x> have {left[-1]} entries, but <y> needs {depth}{hint}")
     batch = broadcast_shape(left[:-2], right[:-2], ("x", "y"))
-    out = Spec(product_dtype(x.dtype, y.dtype), (*batch, *left[-2:-1], *columns), x.ragged)
+    out = TensorType(product_dtype(x.dtype, y.dtype), (*batch, *left[-2:-1], *columns), x.ragged)
     multiplying = out.size * depth * (_FLOAT_COST if is_float(out.dtype) else _INTEGER_COST)
     cost = x.nbytes + y.nbytes + out.nbytes + multiplying
     product = MatrixProduct(out, transposes, right)
     # cuBLAS has no exact product of integers.
-    return Forecast(out, cost, scratch=0, needs_cpu=not is_float(out.dtype), details=product)
+    return Inferred(out, cost, scratch=0, needs_cpu=not is_float(out.dtype), details=product)
 
 
 @op(
@@ -71,7 +71,13 @@ def _rule(x: Spec, y: Spec, *, transpose_y: Transposing) -> Forecast[MatrixProdu
     cuda="kernel",
 )
 def matmul(
-    work: Work, product: MatrixProduct, /, x: Value, y: Tensor, *, transpose_y: Transposing = False
+    ctx: ExecContext,
+    product: MatrixProduct,
+    /,
+    x: Value,
+    y: Tensor,
+    *,
+    transpose_y: Transposing = False,
 ) -> Value:
     """The matrix product, as `np.matmul`.
 
@@ -87,10 +93,10 @@ def matmul(
     """
     out = product.out
     if not out.size:
-        return out.holding(work.budget.empty(out.flat_shape, out.dtype))
+        return out.holding(ctx.budget.empty(out.flat_shape, out.dtype))
     left, right = product.tensors(x, y)
     if right.ndim == 1:
         right = right[:, np.newaxis]
     if right.ndim == 2 and left.ndim > 2:  # One tall product is faster than many short ones.
-        left = contiguous(work, left).reshape(prod(left.shape[:-1]), left.shape[-1])
-    return out.holding(multiplied(work, np.atleast_2d(left), right, out.dtype))
+        left = contiguous(ctx, left).reshape(prod(left.shape[:-1]), left.shape[-1])
+    return out.holding(multiplied(ctx, np.atleast_2d(left), right, out.dtype))

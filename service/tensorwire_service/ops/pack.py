@@ -3,23 +3,23 @@ from tensorwire._core.ragged import Ragged, merge_batch
 
 from ..kernels.drivers import contiguous, take_runs
 from ..kernels.layout import running_offsets
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from .framework.attributes import TimeAxis
 from .framework.declaration import Example, op
-from .framework.inference import Forecast
+from .framework.inference import Inferred
 from .framework.padding import batch_and_steps, checked_lengths, first_steps
 from .framework.purposes import Purpose
-from .framework.tensor_type import Spec
+from .framework.tensor_type import TensorType
 from .framework.text import moved
 
 PURPOSE = Purpose.SEQUENCES
 
 
-def _rule(x: Spec, lengths: Spec, *, axis: int) -> Forecast[None]:
+def _rule(x: TensorType, lengths: TensorType, *, axis: int) -> Inferred[None]:
     batch, steps = batch_and_steps(x, lengths, axis)
-    out = Spec.sequences(x.dtype, batch, batch * steps, x.shape[2:])
+    out = TensorType.sequences(x.dtype, batch, batch * steps, x.shape[2:])
     # As if half of it were padding. All of it may be, so no memory is certain.
-    return Forecast(out, cost=x.nbytes, scratch=0, output_bytes=0)
+    return Inferred(out, cost=x.nbytes, scratch=0, output_bytes=0)
 
 
 @op(
@@ -29,7 +29,7 @@ def _rule(x: Spec, lengths: Spec, *, axis: int) -> Forecast[None]:
     cuda="kernel",
     text=moved("x"),
 )
-def pack(work: Work, x: Tensor, lengths: Tensor, *, axis: TimeAxis = 1) -> Ragged:
+def pack(ctx: ExecContext, x: Tensor, lengths: Tensor, *, axis: TimeAxis = 1) -> Ragged:
     """Drop the padding of a batch: the inverse of `unpack`.
 
     Args:
@@ -37,7 +37,7 @@ def pack(work: Work, x: Tensor, lengths: Tensor, *, axis: TimeAxis = 1) -> Ragge
         lengths: (B,), each from 0 to T.
         axis: The time axis: 1 is batch-major, 0 time-major.
     """
-    offsets = running_offsets(work, checked_lengths(work, x, lengths, axis))
-    starts, stride = first_steps(work, x, axis)
-    rows = merge_batch(contiguous(work, x))
-    return Ragged._trusted(take_runs(work, rows, starts, offsets, stride), offsets)
+    offsets = running_offsets(ctx, checked_lengths(ctx, x, lengths, axis))
+    starts, stride = first_steps(ctx, x, axis)
+    rows = merge_batch(contiguous(ctx, x))
+    return Ragged._trusted(take_runs(ctx, rows, starts, offsets, stride), offsets)

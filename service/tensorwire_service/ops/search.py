@@ -5,32 +5,32 @@ from tensorwire._core.errors import invalid_input
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value
 
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from ..search.params import SearchParams, SearchRequest, SearchResult, rounded_queries, score_dtype
 from ..search.planner import TABLE_DTYPES, is_large, search_cost
 from .framework.attributes import Count
 from .framework.declaration import Example, Role, op
 from .framework.indices import positions
-from .framework.inference import Forecast
+from .framework.inference import Inferred
 from .framework.operands import as_ragged, as_tensor, map_entries
 from .framework.purposes import Purpose
 from .framework.quantized import search_column
 from .framework.stored import Sourced
-from .framework.tensor_type import Spec, check_integers
+from .framework.tensor_type import TensorType, check_integers
 from .topk import TopK
 
 PURPOSE = Purpose.RANKING
 
 
 def _rule(
-    queries: Spec,
-    table: Spec,
-    where: Spec | None,
-    bias: Spec | None,
-    exclude: Spec | None,
+    queries: TensorType,
+    table: TensorType,
+    where: TensorType | None,
+    bias: TensorType | None,
+    exclude: TensorType | None,
     *,
     k: int,
-) -> Forecast[None]:
+) -> Inferred[None]:
     table = table.as_tensor("table")
     if table.ndim != 2:
         raise invalid_input("<table> must have rank 2, with a row for each item")
@@ -54,13 +54,13 @@ def _rule(
         _check_exclude(queries, exclude)
 
     k, dtype = min(k, rows), score_dtype(table.dtype)
-    values = Spec.sequences(dtype, count, count * k)
+    values = TensorType.sequences(dtype, count, count * k)
     if queries.ndim == 1:
-        values = Spec(dtype, (k,), is_bound=True)
+        values = TensorType(dtype, (k,), is_bound=True)
     scanning = search_cost(rows, width, table.dtype.itemsize, count, k)
     # A shared scan runs on another thread, so its cost is not this step's.
     is_shared = table.is_stored and is_large(rows, width)
-    return Forecast(
+    return Inferred(
         {"values": values, "indices": values.with_dtype(INT64)},
         cost=queries.nbytes + (0 if is_shared else scanning),
         scratch=0,
@@ -68,7 +68,7 @@ def _rule(
     )
 
 
-def _check_exclude(queries: Spec, exclude: Spec) -> None:
+def _check_exclude(queries: TensorType, exclude: TensorType) -> None:
     if queries.ndim == 1 and exclude.ndim != 1:
         raise invalid_input("<exclude> must have rank 1, as <queries> has")
     if queries.ndim == 2 and (exclude.ndim != 2 or exclude.batch != queries.batch):
@@ -88,7 +88,7 @@ def _check_exclude(queries: Spec, exclude: Spec) -> None:
     ragged_from_dense=True,
 )
 def search(
-    work: Work,
+    ctx: ExecContext,
     queries: Tensor,
     table: Sourced,
     where: Tensor | None = None,
@@ -120,13 +120,13 @@ def search(
     matrix = as_tensor(table.value)
     count = len(queries) if queries.ndim == 2 else 1
     params = SearchParams(
-        rounded_queries(work, queries, matrix.dtype).reshape(count, matrix.shape[1]),
+        rounded_queries(ctx, queries, matrix.dtype).reshape(count, matrix.shape[1]),
         min(k, len(matrix)),
         metric,
         largest=metric != "sqeuclidean",
         where=where,
         bias=bias,
-        exclude=None if exclude is None else _lists(work, exclude, len(matrix)),
+        exclude=None if exclude is None else _lists(ctx, exclude, len(matrix)),
     )
 
     def finish(result: SearchResult) -> TopK:
@@ -137,8 +137,8 @@ def search(
     return SearchRequest(matrix, column, params, finish)
 
 
-def _lists(work: Work, exclude: Value, rows: int) -> Ragged:
-    checked = positions(work, exclude, rows, "on axis 0 of <table>", name="exclude")
+def _lists(ctx: ExecContext, exclude: Value, rows: int) -> Ragged:
+    checked = positions(ctx, exclude, rows, "on axis 0 of <table>", name="exclude")
     return as_ragged(
-        work, checked[None] if exclude.ndim == 1 else map_entries(exclude, lambda _: checked)
+        ctx, checked[None] if exclude.ndim == 1 else map_entries(exclude, lambda _: checked)
     )

@@ -7,28 +7,28 @@ from tensorwire._core.values import Value
 
 from ..kernels.drivers import contiguous, take
 from ..kernels.layout import running_offsets, stretches, tabulated
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from .framework.attributes import Fill, TimeAxis
 from .framework.declaration import Example, op
-from .framework.inference import Forecast, copying
+from .framework.inference import Inferred, copying
 from .framework.operands import as_tensor, scalar_as
 from .framework.padding import batch_and_steps, checked_lengths, first_steps
 from .framework.purposes import Purpose
 from .framework.reductions import fill_empty_rows
-from .framework.tensor_type import Spec
+from .framework.tensor_type import TensorType
 from .framework.text import moved
 
 PURPOSE = Purpose.SEQUENCES
 
 
 def sequence_last_rule(
-    x: Spec, lengths: Spec | None, *, axis: int, fill: Scalar | None
-) -> Forecast[Tensor | None]:
+    x: TensorType, lengths: TensorType | None, *, axis: int, fill: Scalar | None
+) -> Inferred[Tensor | None]:
     if lengths is not None or axis == 0:
         x = x.as_tensor("x", "to take lengths or axis=0")
     batch, _ = batch_and_steps(x, lengths, axis)
     filler = None if fill is None else scalar_as(x.dtype, fill, "fill")
-    return copying(Spec(x.dtype, (batch, *x.shape[2:])), batch, details=filler)
+    return copying(TensorType(x.dtype, (batch, *x.shape[2:])), batch, details=filler)
 
 
 @op(
@@ -39,7 +39,7 @@ def sequence_last_rule(
     text=moved("x", fill="fill"),
 )
 def sequence_last(
-    work: Work,
+    ctx: ExecContext,
     filler: Tensor | None,
     /,
     x: Value,
@@ -59,22 +59,22 @@ def sequence_last(
     offsets: Tensor | None  # Needed only to find the empty sequences.
     if isinstance(x, Ragged) and lengths is None and axis == 1:
         rows, offsets = x.values, x.offsets
-        last = tabulated(work, len(x), lambda part: np.maximum(x.offsets[1:][part] - 1, 0))
+        last = tabulated(ctx, len(x), lambda part: np.maximum(x.offsets[1:][part] - 1, 0))
     else:
         padded = as_tensor(x)
-        counts = checked_lengths(work, padded, lengths, axis)
-        last, stride = first_steps(work, padded, axis)
-        rows, has_empty = merge_batch(contiguous(work, padded)), False
-        for part in stretches(work, len(counts)):
+        counts = checked_lengths(ctx, padded, lengths, axis)
+        last, stride = first_steps(ctx, padded, axis)
+        rows, has_empty = merge_batch(contiguous(ctx, padded)), False
+        for part in stretches(ctx, len(counts)):
             steps = counts[part] - 1
             if steps.min() < 0:
                 steps, has_empty = np.maximum(steps, 0), True
             last[part] += steps if stride == 1 else steps * stride
-        offsets = running_offsets(work, counts) if has_empty else None
+        offsets = running_offsets(ctx, counts) if has_empty else None
     if len(rows):
-        out = take(work, rows, last)
+        out = take(ctx, rows, last)
     else:
-        out = work.budget.empty((len(last), *rows.shape[1:]), rows.dtype)
+        out = ctx.budget.empty((len(last), *rows.shape[1:]), rows.dtype)
     if offsets is not None:
-        fill_empty_rows(work, out, offsets, filler)
+        fill_empty_rows(ctx, out, offsets, filler)
     return out

@@ -3,20 +3,22 @@ from tensorwire._core.numbers import Scalar
 from tensorwire._core.ragged import merge_batch
 
 from ..kernels.drivers import contiguous, pad, time_major
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from .framework.attributes import Fill, TimeAxis
 from .framework.declaration import Example, op
-from .framework.inference import Forecast, copying
+from .framework.inference import Inferred, copying
 from .framework.operands import scalar_as
 from .framework.padding import batch_and_steps, checked_lengths, first_steps
 from .framework.purposes import Purpose
-from .framework.tensor_type import Spec
+from .framework.tensor_type import TensorType
 from .framework.text import moved
 
 PURPOSE = Purpose.SEQUENCES
 
 
-def sequence_mask_rule(x: Spec, lengths: Spec, *, value: Scalar, axis: int) -> Forecast[Tensor]:
+def sequence_mask_rule(
+    x: TensorType, lengths: TensorType, *, value: Scalar, axis: int
+) -> Inferred[Tensor]:
     batch, _ = batch_and_steps(x, lengths, axis)
     return copying(x, batch, details=scalar_as(x.dtype, value, "value"))
 
@@ -29,7 +31,7 @@ def sequence_mask_rule(x: Spec, lengths: Spec, *, value: Scalar, axis: int) -> F
     text=moved("x", fill="value"),
 )
 def sequence_mask(
-    work: Work,
+    ctx: ExecContext,
     fill: Tensor,
     /,
     x: Tensor,
@@ -47,8 +49,8 @@ def sequence_mask(
             the empty string.
         axis: The time axis: 1 is batch-major, 0 time-major.
     """
-    counts = checked_lengths(work, x, lengths, axis)
+    counts = checked_lengths(ctx, x, lengths, axis)
     if axis == 0:
-        return time_major(work, x, counts, fill)
-    starts, _ = first_steps(work, x, axis)
-    return pad(work, merge_batch(contiguous(work, x)), starts, counts, x.shape[1], fill, left=False)
+        return time_major(ctx, x, counts, fill)
+    starts, _ = first_steps(ctx, x, axis)
+    return pad(ctx, merge_batch(contiguous(ctx, x)), starts, counts, x.shape[1], fill, left=False)

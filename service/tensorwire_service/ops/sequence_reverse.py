@@ -4,20 +4,22 @@ from tensorwire._core.values import Value
 
 from ..kernels.drivers import reverse, time_major
 from ..kernels.layout import lengths_of
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from .framework.attributes import TimeAxis
 from .framework.declaration import Example, op
-from .framework.inference import Forecast, copying
+from .framework.inference import Inferred, copying
 from .framework.operands import as_ragged, as_tensor
 from .framework.padding import batch_and_steps, checked_lengths
 from .framework.purposes import Purpose
-from .framework.tensor_type import Spec
+from .framework.tensor_type import TensorType
 from .framework.text import moved
 
 PURPOSE = Purpose.SEQUENCES
 
 
-def sequence_reverse_rule(x: Spec, lengths: Spec | None, *, axis: int) -> Forecast[None]:
+def sequence_reverse_rule(
+    x: TensorType, lengths: TensorType | None, *, axis: int
+) -> Inferred[None]:
     if lengths is not None or axis == 0:
         x = x.as_tensor("x", "to take lengths or axis=0")
     batch, _ = batch_and_steps(x, lengths, axis)
@@ -32,7 +34,7 @@ def sequence_reverse_rule(x: Spec, lengths: Spec | None, *, axis: int) -> Foreca
     text=moved("x"),
 )
 def sequence_reverse(
-    work: Work, x: Value, lengths: Tensor | None = None, *, axis: TimeAxis = 1
+    ctx: ExecContext, x: Value, lengths: Tensor | None = None, *, axis: TimeAxis = 1
 ) -> Value:
     """Reverse the real steps of each sequence. Padding stays where it is.
 
@@ -42,11 +44,11 @@ def sequence_reverse(
         axis: The time axis: 1 is batch-major, 0 time-major.
     """
     if isinstance(x, Ragged) and lengths is None and axis == 1:
-        rows = reverse(work, x.values, x.offsets, lengths_of(work, x.offsets))
+        rows = reverse(ctx, x.values, x.offsets, lengths_of(ctx, x.offsets))
         return Ragged._trusted(rows, x.offsets)
     padded = as_tensor(x)
-    counts = checked_lengths(work, padded, lengths, axis)
+    counts = checked_lengths(ctx, padded, lengths, axis)
     if axis == 0:
-        return time_major(work, padded, counts, None)
-    batch = as_ragged(work, padded)
-    return reverse(work, batch.values, batch.offsets, counts).reshape(padded.shape)
+        return time_major(ctx, padded, counts, None)
+    batch = as_ragged(ctx, padded)
+    return reverse(ctx, batch.values, batch.offsets, counts).reshape(padded.shape)

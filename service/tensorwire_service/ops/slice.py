@@ -5,13 +5,13 @@ from tensorwire._core.values import Value
 
 from ..kernels.drivers import take_runs
 from ..kernels.layout import running_offsets, tabulated
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from .framework.axis import checked_axis
 from .framework.declaration import Example, op
-from .framework.inference import ROW_COST, Forecast, view
+from .framework.inference import ROW_COST, Inferred, view
 from .framework.operands import map_entries
 from .framework.purposes import Purpose
-from .framework.tensor_type import Spec
+from .framework.tensor_type import TensorType
 from .framework.text import moved
 
 PURPOSE = Purpose.INDEXING
@@ -28,19 +28,21 @@ def _is_whole(cut: slice) -> bool:
     return not cut.start and cut.stop is None and cut.step == 1
 
 
-def _rule(x: Spec, *, start: int | None, stop: int | None, step: int, axis: int) -> Forecast[None]:
+def _rule(
+    x: TensorType, *, start: int | None, stop: int | None, step: int, axis: int
+) -> Inferred[None]:
     at, cut = checked_axis(axis, x.ndim), _python_slice(start, stop, step)
     if not step:
         raise invalid_attribute("step=0 is invalid: it may be negative, but not zero")
     if _is_whole(cut):
-        return view(Spec(x.dtype, x.flat_shape, x.ragged, is_bound=x.is_bound))
+        return view(TensorType(x.dtype, x.flat_shape, x.ragged, is_bound=x.is_bound))
     if x.ragged and at < 2:
         count = len(range(x.batch)[cut]) if at == 0 else x.batch
-        out = Spec.sequences(x.dtype, count, x.flat_shape[0], x.shape[2:])
-        return Forecast(out, cost=ROW_COST * count, scratch=0, output_bytes=0)
+        out = TensorType.sequences(x.dtype, count, x.flat_shape[0], x.shape[2:])
+        return Inferred(out, cost=ROW_COST * count, scratch=0, output_bytes=0)
     at, shape = at - (x.ragged is not None), x.flat_shape
     size = len(range(shape[at])[cut])
-    return view(Spec(x.dtype, (*shape[:at], size, *shape[at + 1 :]), x.ragged))
+    return view(TensorType(x.dtype, (*shape[:at], size, *shape[at + 1 :]), x.ragged))
 
 
 @op(
@@ -51,7 +53,7 @@ def _rule(x: Spec, *, start: int | None, stop: int | None, step: int, axis: int)
     text=moved("x"),
 )
 def slice_(
-    work: Work,
+    ctx: ExecContext,
     x: Value,
     *,
     start: int | None = None,
@@ -74,22 +76,22 @@ def slice_(
     if _is_whole(cut):
         return x
     if isinstance(x, Ragged) and at < 2:
-        return _steps(work, x, cut) if at else _sequences(work, x, cut)
+        return _steps(ctx, x, cut) if at else _sequences(ctx, x, cut)
     before = (slice(None),) * (at - isinstance(x, Ragged))
     return map_entries(x, lambda values: values[(*before, cut)])
 
 
-def _sequences(work: Work, x: Ragged, cut: slice) -> Ragged:
+def _sequences(ctx: ExecContext, x: Ragged, cut: slice) -> Ragged:
     starts, ends = x.offsets[:-1][cut], x.offsets[1:][cut]
-    lengths = tabulated(work, len(starts), lambda part: ends[part] - starts[part])
-    offsets = running_offsets(work, lengths)
+    lengths = tabulated(ctx, len(starts), lambda part: ends[part] - starts[part])
+    offsets = running_offsets(ctx, lengths)
     if cut.step == 1 and len(starts):
         return Ragged._trusted(x.values[starts[0] : ends[-1]], offsets)
-    starts = tabulated(work, len(starts), lambda part: starts[part].copy())
-    return Ragged._trusted(take_runs(work, x.values, starts, offsets), offsets)
+    starts = tabulated(ctx, len(starts), lambda part: starts[part].copy())
+    return Ragged._trusted(take_runs(ctx, x.values, starts, offsets), offsets)
 
 
-def _steps(work: Work, x: Ragged, cut: slice) -> Ragged:
+def _steps(ctx: ExecContext, x: Ragged, cut: slice) -> Ragged:
     starts, ends = x.offsets[:-1], x.offsets[1:]
     is_backward = cut.step < 0
 
@@ -102,11 +104,11 @@ def _steps(work: Work, x: Ragged, cut: slice) -> Ragged:
         unclipped: Tensor = (ends if index < 0 else starts)[part] + index
         return unclipped.clip(low, high)
 
-    firsts = tabulated(work, len(x), lambda part: place(part, cut.start, False))
+    firsts = tabulated(ctx, len(x), lambda part: place(part, cut.start, False))
 
     def kept(part: slice) -> Tensor:
         rounded_up: Tensor = -((firsts[part] - place(part, cut.stop, True)) // cut.step)
         return rounded_up.clip(0)
 
-    offsets = running_offsets(work, tabulated(work, len(x), kept))
-    return Ragged._trusted(take_runs(work, x.values, firsts, offsets, cut.step), offsets)
+    offsets = running_offsets(ctx, tabulated(ctx, len(x), kept))
+    return Ragged._trusted(take_runs(ctx, x.values, firsts, offsets, cut.step), offsets)

@@ -10,14 +10,14 @@ from tensorwire._core.values import Value
 
 from ..kernels.drivers import along_fibers, contiguous, fiber_totals
 from ..kernels.results import sum_dtype
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from .framework.axis import Along
 from .framework.declaration import Example, op
 from .framework.elementwise import floating
-from .framework.inference import Forecast
+from .framework.inference import Inferred
 from .framework.operands import entries
 from .framework.purposes import Purpose
-from .framework.tensor_type import Spec
+from .framework.tensor_type import TensorType
 
 PURPOSE = Purpose.ALONG_AN_AXIS
 
@@ -31,30 +31,30 @@ _ENTRY_COST = 24
 
 class _Sweeping(NamedTuple):
     along: Along
-    out: Spec
+    out: TensorType
 
-    def fibers(self, work: Work, x: Value) -> tuple[Tensor, Tensor | None]:
+    def fibers(self, ctx: ExecContext, x: Value) -> tuple[Tensor, Tensor | None]:
         """As the drivers take them."""
-        along, data = self.along, contiguous(work, entries(x))
+        along, data = self.along, contiguous(ctx, entries(x))
         if along.size is None:
             return data.reshape(1, len(data), along.inner), along.offsets
         return data.reshape(along.count, along.size, along.inner), None
 
 
-def _forecast(x: Spec, along: Along, out: Spec) -> Forecast[_Sweeping]:
+def _forecast(x: TensorType, along: Along, out: TensorType) -> Inferred[_Sweeping]:
     cost = _ENTRY_COST * (x.size + out.size)
-    return Forecast(out, cost, scratch=0, details=_Sweeping(along, out))
+    return Inferred(out, cost, scratch=0, details=_Sweeping(along, out))
 
 
 def _keeping_shape(name: str, dtype_for: Callable[[DType], DType], example: Any, doc: str) -> None:
-    def rule(x: Spec, *, axis: int) -> Forecast[_Sweeping]:
+    def rule(x: TensorType, *, axis: int) -> Inferred[_Sweeping]:
         along = Along(x, axis)
         like = x.as_tensor("x") if along.axis == 0 else x
         return _forecast(x, along, like.with_dtype(dtype_for(x.dtype)))
 
-    def function(work: Work, sweeping: _Sweeping, /, x: Value, *, axis: int = -1) -> Value:
+    def function(ctx: ExecContext, sweeping: _Sweeping, /, x: Value, *, axis: int = -1) -> Value:
         out = sweeping.out
-        return out.holding(along_fibers(work, name, *sweeping.fibers(work, x), out.dtype))
+        return out.holding(along_fibers(ctx, name, *sweeping.fibers(ctx, x), out.dtype))
 
     function.__doc__ = f"{cleandoc(doc)}\n\n{_ARGUMENTS}"
     op(Example({"x": example}), rule, name=name)(function)
@@ -101,14 +101,14 @@ _keeping_shape(
 )
 
 
-def _logsumexp_rule(x: Spec, *, axis: int, keepdims: bool) -> Forecast[_Sweeping]:
+def _logsumexp_rule(x: TensorType, *, axis: int, keepdims: bool) -> Inferred[_Sweeping]:
     along = Along(x, axis)
-    return _forecast(x, along, along.reduced_spec(floating(x.dtype), keepdims))
+    return _forecast(x, along, along.reduced_type(floating(x.dtype), keepdims))
 
 
 @op(Example({"x": [[0.0, 0.0], [1000.0]]}), _logsumexp_rule)
 def logsumexp(
-    work: Work, sweeping: _Sweeping, /, x: Value, *, axis: int = -1, keepdims: bool = False
+    ctx: ExecContext, sweeping: _Sweeping, /, x: Value, *, axis: int = -1, keepdims: bool = False
 ) -> Value:
     """`log(sum(exp(x)))` along an axis, without overflow; -inf where there are no entries.
 
@@ -120,4 +120,4 @@ def logsumexp(
         keepdims: Keep the reduced axis, with size 1.
     """
     out = sweeping.out
-    return out.holding(fiber_totals(work, "logsumexp", *sweeping.fibers(work, x), out.dtype))
+    return out.holding(fiber_totals(ctx, "logsumexp", *sweeping.fibers(ctx, x), out.dtype))

@@ -4,12 +4,12 @@ from tensorwire._core.dtypes import INT64, DType
 from tensorwire._core.values import Value
 
 from ..kernels import drivers
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from .framework.axis import Along
 from .framework.declaration import Example, Role, op
-from .framework.inference import Forecast
+from .framework.inference import Inferred
 from .framework.purposes import Purpose
-from .framework.tensor_type import Spec
+from .framework.tensor_type import TensorType
 
 PURPOSE = Purpose.RANKING
 
@@ -17,23 +17,23 @@ PURPOSE = Purpose.RANKING
 _ENTRY_COST = 48
 
 
-def _sorting(x: Spec, axis: int | None, dtype: DType) -> Forecast[Along]:
+def _sorting(x: TensorType, axis: int | None, dtype: DType) -> Inferred[Along]:
     along = Along(x, axis)
-    out = x.with_dtype(dtype) if along.size is None else along.resized_spec(dtype, along.size)
-    return Forecast(out, cost=_ENTRY_COST * x.size, scratch=0, details=along)
+    out = x.with_dtype(dtype) if along.size is None else along.resized_type(dtype, along.size)
+    return Inferred(out, cost=_ENTRY_COST * x.size, scratch=0, details=along)
 
 
-def sort_rule(x: Spec, *, axis: int | None) -> Forecast[Along]:
+def sort_rule(x: TensorType, *, axis: int | None) -> Inferred[Along]:
     return _sorting(x, axis, x.dtype)
 
 
-def argsort_rule(x: Spec, *, axis: int | None) -> Forecast[Along]:
+def argsort_rule(x: TensorType, *, axis: int | None) -> Inferred[Along]:
     return _sorting(x, axis, INT64)
 
 
 @op(Example({"x": [[3.0, "NaN", 1.0], [2.0, 0.5, 7.0]]}), sort_rule, cuda="kernel")
 def sort(
-    work: Work, along: Along, /, x: Value, *, axis: int | None = -1, descending: bool = False
+    ctx: ExecContext, along: Along, /, x: Value, *, axis: int | None = -1, descending: bool = False
 ) -> Value:
     """Sort along an axis.
 
@@ -46,8 +46,8 @@ def sort(
         descending: Put the greatest first.
     """
     if along.size == 0:
-        return along.resized(work.budget.empty((0,), x.dtype))
-    return along.resized(drivers.sort(work, along.segments(work, x), descending))
+        return along.resized(ctx.budget.empty((0,), x.dtype))
+    return along.resized(drivers.sort(ctx, along.segments(ctx, x), descending))
 
 
 @op(
@@ -57,7 +57,7 @@ def sort(
     cuda="kernel",
 )
 def argsort(
-    work: Work, along: Along, /, x: Value, *, axis: int | None = -1, descending: bool = False
+    ctx: ExecContext, along: Along, /, x: Value, *, axis: int | None = -1, descending: bool = False
 ) -> Value:
     """The int64 positions that sort along an axis.
 
@@ -70,5 +70,5 @@ def argsort(
         descending: Put the greatest first.
     """
     if along.size == 0:
-        return along.resized(work.budget.empty((0,), INT64))
-    return along.resized(drivers.argsort(work, along.segments(work, x), descending))
+        return along.resized(ctx.budget.empty((0,), INT64))
+    return along.resized(drivers.argsort(ctx, along.segments(ctx, x), descending))

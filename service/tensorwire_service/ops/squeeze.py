@@ -1,31 +1,31 @@
 from tensorwire._core.errors import invalid_attribute
 from tensorwire._core.values import Value
 
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from .framework.axis import checked_axis
 from .framework.declaration import Example, op
-from .framework.inference import Forecast, view
+from .framework.inference import Inferred, view
 from .framework.operands import entries
 from .framework.purposes import Purpose
-from .framework.tensor_type import Spec
+from .framework.tensor_type import TensorType
 from .framework.text import moved
 
 PURPOSE = Purpose.SHAPES
 
 
-def _rule(x: Spec, *, axis: int) -> Forecast[Spec]:
+def _rule(x: TensorType, *, axis: int) -> Inferred[TensorType]:
     at = checked_axis(axis, x.ndim)
     if at < 2:
         x = x.as_tensor("x", f"to drop axis {at}")
     if x.shape[at] != 1:
         raise invalid_attribute(f"axis {at} of <x> has size {x.shape[at]}, not 1")
     at -= x.ragged is not None
-    out = Spec(x.dtype, (*x.flat_shape[:at], *x.flat_shape[at + 1 :]), x.ragged)
+    out = TensorType(x.dtype, (*x.flat_shape[:at], *x.flat_shape[at + 1 :]), x.ragged)
     return view(out, details=out)
 
 
 @op(Example({"x": [[1], [2]]}, {"axis": 1}), _rule, cuda="views", text=moved("x"))
-def squeeze(work: Work, out: Spec, /, x: Value, *, axis: int) -> Value:
+def squeeze(ctx: ExecContext, out: TensorType, /, x: Value, *, axis: int) -> Value:
     """Drop an axis of size 1.
 
     Args:

@@ -5,32 +5,32 @@ from tensorwire._core.values import Value
 
 from ..kernels.drivers import sums
 from ..kernels.results import sum_dtype
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from .framework.attributes import Number
 from .framework.declaration import Example, Role, op
-from .framework.inference import Forecast
+from .framework.inference import Inferred
 from .framework.purposes import Purpose
 from .framework.reductions import Reduction, reducing
-from .framework.tensor_type import Spec
+from .framework.tensor_type import TensorType
 
 PURPOSE = Purpose.REDUCING
 
 _EXAMPLE = Example({"x": [[1, 2], [], [4]]}, {"axis": 1})
 
 
-def _sum_rule(x: Spec, *, axis: int | None, keepdims: bool) -> Forecast[Reduction]:
+def _sum_rule(x: TensorType, *, axis: int | None, keepdims: bool) -> Inferred[Reduction]:
     return reducing("sum", x, sum_dtype(x.dtype, mean=False), axis, keepdims, None)
 
 
 def _mean_rule(
-    x: Spec, *, axis: int | None, keepdims: bool, fill: Scalar | None
-) -> Forecast[Reduction]:
+    x: TensorType, *, axis: int | None, keepdims: bool, fill: Scalar | None
+) -> Inferred[Reduction]:
     return reducing("mean", x, sum_dtype(x.dtype, mean=True), axis, keepdims, fill)
 
 
 @op(_EXAMPLE, _sum_rule, name="sum", role=Role.REDUCTION, cuda="kernel")
 def sum_(
-    work: Work,
+    ctx: ExecContext,
     reduction: Reduction,
     /,
     x: Value,
@@ -48,12 +48,12 @@ def sum_(
         axis: The axis to reduce. Null reduces all.
         keepdims: Keep the reduced axis, with size 1.
     """
-    return reduction.result(work, sums(work, reduction.along.to_reduce(work, x), mean=False))
+    return reduction.result(ctx, sums(ctx, reduction.along.to_reduce(ctx, x), mean=False))
 
 
 @op(_EXAMPLE, _mean_rule, role=Role.REDUCTION, cuda="kernel")
 def mean(
-    work: Work,
+    ctx: ExecContext,
     reduction: Reduction,
     /,
     x: Value,
@@ -70,4 +70,4 @@ def mean(
         keepdims: Keep the reduced axis, with size 1.
         fill: The result for an empty sequence or axis. Null refuses one.
     """
-    return reduction.result(work, sums(work, reduction.along.to_reduce(work, x), mean=True))
+    return reduction.result(ctx, sums(ctx, reduction.along.to_reduce(ctx, x), mean=True))

@@ -16,17 +16,17 @@ from ..kernels.drivers import (
     sorted_exclusions,
 )
 from ..kernels.layout import Exclusions, lengths_of, running_offsets, stretches
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from .framework.attributes import Count
 from .framework.axis import Along
 from .framework.broadcast import Beside, beside
 from .framework.declaration import Example, Role, op
 from .framework.indices import row_positions
-from .framework.inference import Forecast
+from .framework.inference import Inferred
 from .framework.operands import as_ragged, as_tensor, map_entries
 from .framework.purposes import Purpose
 from .framework.stretches import first_where
-from .framework.tensor_type import Spec, check_integers, check_same_batch
+from .framework.tensor_type import TensorType, check_integers, check_same_batch
 
 PURPOSE = Purpose.RANKING
 
@@ -50,23 +50,25 @@ class Selection(NamedTuple):
     # How `where` follows a ragged x.
     following: Beside | None = None
 
-    def slots(self, work: Work, exclude: Value | None) -> tuple[Tensor | None, Exclusions | None]:
+    def slots(
+        self, ctx: ExecContext, exclude: Value | None
+    ) -> tuple[Tensor | None, Exclusions | None]:
         """The offsets of each segment's results, None if a tensor gives none, and what to skip."""
         along, k = self.along, self.k
         if along.size is None:
             assert along.offsets is not None
-            lengths = lengths_of(work, along.offsets)
-            exclusions = None if exclude is None else _exclusions(work, exclude, lengths)
-            for part in stretches(work, len(lengths)):
+            lengths = lengths_of(ctx, along.offsets)
+            exclusions = None if exclude is None else _exclusions(ctx, exclude, lengths)
+            for part in stretches(ctx, len(lengths)):
                 skipped = 0 if exclusions is None else exclusions.counts[part]
                 lengths[part] = np.minimum(lengths[part] - skipped, k)
-            return running_offsets(work, lengths), exclusions
-        exclusions = None if exclude is None else _exclusions(work, exclude, along.size)
+            return running_offsets(ctx, lengths), exclusions
+        exclusions = None if exclude is None else _exclusions(ctx, exclude, along.size)
         if exclusions is not None and not self.is_filtered:
-            _check_enough_left(work, along.size, exclusions.counts, k)
+            _check_enough_left(ctx, along.size, exclusions.counts, k)
         if not (k and along.count):
             return None, None
-        return along.even_offsets(work, k), exclusions
+        return along.even_offsets(ctx, k), exclusions
 
     def result(self, values: Ragged, places: Ragged) -> TopK:
         """From a sequence for each row of a tensor, or for each sequence of a filtered x."""
@@ -76,22 +78,28 @@ class Selection(NamedTuple):
 
 
 def topk_rule(
-    x: Spec, exclude: Spec | None, where: Spec | None = None, *, k: int, axis: int, largest: bool
-) -> Forecast[Selection]:
+    x: TensorType,
+    exclude: TensorType | None,
+    where: TensorType | None = None,
+    *,
+    k: int,
+    axis: int,
+    largest: bool,
+) -> Inferred[Selection]:
     along = Along(x, axis)
     if where is None and along.size is not None and k > along.size:
         raise invalid_attribute(f"k={k} exceeds the {along.size} entries {along.place}")
     if exclude is not None:
         _check_exclude(x, along, exclude)
     if where is None:
-        selection, values = Selection(along, k, largest), along.resized_spec(x.dtype, k)
+        selection, values = Selection(along, k, largest), along.resized_type(x.dtype, k)
     else:
         k = min(k, x.size if along.size is None else along.size)
         selection = Selection(along, k, largest, True, _checked_where(x, along, where))
-        values = Spec.sequences(x.dtype, along.count, min(along.count * k, x.size))
+        values = TensorType.sequences(x.dtype, along.count, min(along.count * k, x.size))
         if x.ndim == 1:
-            values = Spec(x.dtype, (k,), is_bound=True)
-    return Forecast(
+            values = TensorType(x.dtype, (k,), is_bound=True)
+    return Inferred(
         {"values": values, "indices": values.with_dtype(INT64)},
         cost=x.nbytes + _KEPT_ENTRY_COST * (values.size + (exclude.size if exclude else 0)),
         scratch=0,
@@ -100,7 +108,7 @@ def topk_rule(
     )
 
 
-def _checked_where(x: Spec, along: Along, where: Spec) -> Beside | None:
+def _checked_where(x: TensorType, along: Along, where: TensorType) -> Beside | None:
     if x.ndim > 2 or along.axis != x.ndim - 1:
         raise invalid_input(
             f"where needs the last axis of an x of rank 1 or 2, not axis {along.axis} of <x>"
@@ -119,7 +127,7 @@ def _checked_where(x: Spec, along: Along, where: Spec) -> Beside | None:
     raise invalid_input("<where> does not broadcast to <x>")
 
 
-def _check_exclude(x: Spec, along: Along, exclude: Spec) -> None:
+def _check_exclude(x: TensorType, along: Along, exclude: TensorType) -> None:
     if x.ndim != 2 or along.axis != 1:
         raise invalid_input(
             f"exclude needs the last axis of a rank-2 x, not axis {along.axis} of <x>"
@@ -140,7 +148,7 @@ def _check_exclude(x: Spec, along: Along, exclude: Spec) -> None:
     cuda="kernel",
 )
 def topk(
-    work: Work,
+    ctx: ExecContext,
     selection: Selection,
     /,
     x: Value,
@@ -169,40 +177,40 @@ def topk(
         largest: Whether the greatest is best, or the least.
     """
     along = selection.along
-    slots, exclusions = selection.slots(work, exclude)
+    slots, exclusions = selection.slots(ctx, exclude)
     if where is not None:
-        slots = along.even_offsets(work, 0) if slots is None else slots
-        fibers = along.segments(work, on_host(x))
-        mask = _mask(work, selection, on_host(where), fibers.offsets)
-        return selection.result(*best_wanted(work, fibers, mask, slots, largest, exclusions))
+        slots = along.even_offsets(ctx, 0) if slots is None else slots
+        fibers = along.segments(ctx, on_host(x))
+        mask = _mask(ctx, selection, on_host(where), fibers.offsets)
+        return selection.result(*best_wanted(ctx, fibers, mask, slots, largest, exclusions))
     if slots is None:
         return TopK(*(along.resized(np.empty(0, dtype), k) for dtype in (x.dtype, INT64)))
-    values, places = best_entries(work, along.segments(work, x), slots, largest, exclusions)
+    values, places = best_entries(ctx, along.segments(ctx, x), slots, largest, exclusions)
     size = slots if along.size is None else k
     return TopK(along.resized(values, size), along.resized(places, size))
 
 
-def _mask(work: Work, selection: Selection, where: Value, offsets: Tensor) -> Mask:
+def _mask(ctx: ExecContext, selection: Selection, where: Value, offsets: Tensor) -> Mask:
     along, starts = selection.along, offsets[:-1]
     if selection.following:
-        flags = np.broadcast_to(selection.following.rows(work, where, offsets), offsets.item(-1))
+        flags = np.broadcast_to(selection.following.rows(ctx, where, offsets), offsets.item(-1))
     else:
         assert along.size is not None
         flags = np.atleast_2d(as_tensor(where))
         if len(flags) == 1:  # All rows read the same flags.
-            starts = along.even_offsets(work, 0)[:-1]
+            starts = along.even_offsets(ctx, 0)[:-1]
         if len(flags):
             flags = np.broadcast_to(flags, (len(flags), along.size))
-    return Mask(contiguous(work, flags, BOOL).ravel(), starts)
+    return Mask(contiguous(ctx, flags, BOOL).ravel(), starts)
 
 
-def _exclusions(work: Work, exclude: Value, lengths: int | Tensor) -> Exclusions:
-    checked = on_host(row_positions(work, exclude, lengths, name="exclude"))
-    return sorted_exclusions(work, as_ragged(work, map_entries(exclude, lambda _: checked)))
+def _exclusions(ctx: ExecContext, exclude: Value, lengths: int | Tensor) -> Exclusions:
+    checked = on_host(row_positions(ctx, exclude, lengths, name="exclude"))
+    return sorted_exclusions(ctx, as_ragged(ctx, map_entries(exclude, lambda _: checked)))
 
 
-def _check_enough_left(work: Work, size: int, skipped: Tensor, k: int) -> None:
-    if (row := first_where(work, len(skipped), lambda part: size - skipped[part] < k)) is not None:
+def _check_enough_left(ctx: ExecContext, size: int, skipped: Tensor, k: int) -> None:
+    if (row := first_where(ctx, len(skipped), lambda part: size - skipped[part] < k)) is not None:
         raise invalid_attribute(
             f"k={k} exceeds the {size - skipped[row]} entries that exclude leaves "
             f"in row {row} of <x>"

@@ -3,13 +3,13 @@ import numpy as np
 from tensorwire._core.errors import invalid_attribute
 from tensorwire._core.values import Value
 
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from .framework.attributes import Axes
 from .framework.declaration import Example, Role, op
-from .framework.inference import Forecast, view
+from .framework.inference import Inferred, view
 from .framework.operands import as_tensor, map_entries
 from .framework.purposes import Purpose
-from .framework.tensor_type import Spec
+from .framework.tensor_type import TensorType
 from .framework.text import moved
 
 PURPOSE = Purpose.SHAPES
@@ -19,14 +19,14 @@ def _order(rank: int, axes: list[int] | None) -> list[int]:
     return [*range(rank)][::-1] if axes is None else [axis + rank * (axis < 0) for axis in axes]
 
 
-def _rule(x: Spec, *, axes: list[int] | None) -> Forecast[Spec]:
+def _rule(x: TensorType, *, axes: list[int] | None) -> Inferred[TensorType]:
     order = _order(x.ndim, axes)
     if sorted(order) != [*range(x.ndim)]:
         raise invalid_attribute(f"axes={axes} must name each of the {x.ndim} axes of <x> once")
     if order[:2] != [0, 1]:
         x = x.as_tensor("x", "to move axis 0 or 1")
     shape = [x.shape[axis] for axis in order]
-    out = Spec(x.dtype, (x.flat_shape[0], *shape[2:]) if x.ragged else tuple(shape), x.ragged)
+    out = TensorType(x.dtype, (x.flat_shape[0], *shape[2:]) if x.ragged else tuple(shape), x.ragged)
     return view(out, details=out)
 
 
@@ -37,7 +37,7 @@ def _rule(x: Spec, *, axes: list[int] | None) -> Forecast[Spec]:
     cuda="views",
     text=moved("x"),
 )
-def transpose(work: Work, out: Spec, /, x: Value, *, axes: Axes | None = None) -> Value:
+def transpose(ctx: ExecContext, out: TensorType, /, x: Value, *, axes: Axes | None = None) -> Value:
     """Put the axes in another order, as `np.transpose`. Nothing is copied.
 
     Args:

@@ -8,13 +8,13 @@ from tensorwire._core.ragged import Ragged
 
 from ..kernels.drivers import pad, real_steps
 from ..kernels.layout import tabulated
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from .framework.attributes import Count, Fill
 from .framework.declaration import Example, op
-from .framework.inference import Forecast
+from .framework.inference import Inferred
 from .framework.operands import scalar_as
 from .framework.purposes import Purpose
-from .framework.tensor_type import Spec
+from .framework.tensor_type import TensorType
 from .framework.text import moved
 
 PURPOSE = Purpose.SEQUENCES
@@ -32,13 +32,16 @@ class Padding(NamedTuple):
     fill: Tensor
 
 
-def unpack_rule(x: Spec, *, padding_value: Scalar, length: int | None) -> Forecast[Padding]:
+def unpack_rule(x: TensorType, *, padding_value: Scalar, length: int | None) -> Inferred[Padding]:
     assert x.ragged
     fill = scalar_as(x.dtype, padding_value, "padding_value")
     steps = x.ragged.longest if length is None else length
-    data, mask = Spec(x.dtype, (x.batch, steps, *x.shape[2:])), Spec(BOOL, (x.batch, steps))
+    data, mask = (
+        TensorType(x.dtype, (x.batch, steps, *x.shape[2:])),
+        TensorType(BOOL, (x.batch, steps)),
+    )
     cost = 2 * data.nbytes + mask.nbytes
-    return Forecast({"data": data, "mask": mask}, cost, scratch=0, details=Padding(steps, fill))
+    return Inferred({"data": data, "mask": mask}, cost, scratch=0, details=Padding(steps, fill))
 
 
 @op(
@@ -48,7 +51,7 @@ def unpack_rule(x: Spec, *, padding_value: Scalar, length: int | None) -> Foreca
     text=moved("x", fill="padding_value"),
 )
 def unpack(
-    work: Work,
+    ctx: ExecContext,
     padding: Padding,
     /,
     x: Ragged,
@@ -72,9 +75,9 @@ def unpack(
     """
     steps, fill = padding
     starts, ends = x.offsets[:-1], x.offsets[1:]
-    kept = tabulated(work, len(x), lambda part: np.minimum(ends[part] - starts[part], steps))
+    kept = tabulated(ctx, len(x), lambda part: np.minimum(ends[part] - starts[part], steps))
     if keep == "last":
-        starts = tabulated(work, len(x), lambda part: ends[part] - kept[part])
+        starts = tabulated(ctx, len(x), lambda part: ends[part] - kept[part])
     left = side == "left"
-    data = pad(work, x.values, starts, kept, steps, fill, left)
-    return Unpacked(data, real_steps(work, kept, steps, left))
+    data = pad(ctx, x.values, starts, kept, steps, fill, left)
+    return Unpacked(data, real_steps(ctx, kept, steps, left))

@@ -6,33 +6,33 @@ from tensorwire._core.dtypes import Tensor
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value
 
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from .framework.axis import checked_axis
 from .framework.declaration import Example, op
-from .framework.inference import TENSOR_COST, Forecast, Slices
+from .framework.inference import TENSOR_COST, Inferred, Slices
 from .framework.operands import as_tensor
 from .framework.purposes import Purpose
-from .framework.tensor_type import Spec
+from .framework.tensor_type import TensorType
 from .framework.text import moved
 
 PURPOSE = Purpose.SHAPES
 
 
-def unstack_rule(x: Spec, *, axis: int) -> Forecast[None]:
+def unstack_rule(x: TensorType, *, axis: int) -> Inferred[None]:
     at = checked_axis(axis, x.ndim)
     if at == 1:
         x = x.as_tensor("x", "for axis 1")
     count, shape = x.shape[at], x.flat_shape
     if x.ragged and at == 0:
-        each = Spec(x.dtype, shape, is_bound=True)
+        each = TensorType(x.dtype, shape, is_bound=True)
     else:
         at -= x.ragged is not None
-        each = Spec(x.dtype, (*shape[:at], *shape[at + 1 :]), x.ragged)
-    return Forecast(Slices(each, count), cost=count * TENSOR_COST, scratch=0, output_bytes=0)
+        each = TensorType(x.dtype, (*shape[:at], *shape[at + 1 :]), x.ragged)
+    return Inferred(Slices(each, count), cost=count * TENSOR_COST, scratch=0, output_bytes=0)
 
 
 @op(Example({"x": [[1, 2], [3, 4]]}, {"axis": 1}), unstack_rule, cuda="views", text=moved("x"))
-def unstack(work: Work, x: Value, *, axis: int = 0) -> list[Value]:
+def unstack(ctx: ExecContext, x: Value, *, axis: int = 0) -> list[Value]:
     """Split into the slices along an axis: `out0`, `out1` and so on, or none if it is empty.
 
     On axis 0 a ragged value gives its sequences; within its elements, ragged slices.
@@ -45,7 +45,7 @@ def unstack(work: Work, x: Value, *, axis: int = 0) -> list[Value]:
     if isinstance(x, Ragged) and at == 0:
         return list(x)
     if isinstance(x, Ragged) and at > 1:
-        slices = unstack(work, x.values, axis=at - 1)
+        slices = unstack(ctx, x.values, axis=at - 1)
         return [Ragged._trusted(cast(Tensor, each), x.offsets) for each in slices]
     moved = np.moveaxis(as_tensor(x), at, 0)
     return [moved[position, ...] for position in range(len(moved))]

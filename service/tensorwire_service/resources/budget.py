@@ -10,8 +10,8 @@ from tensorwire._core.text import Words
 
 from .buffers import BUFFERS, SMALLEST_KEPT
 from .limits import Limits
-from .memory import Claim
-from .time_slice import INLINE_COST, Lane, Weight
+from .memory import Reservation
+from .time_slice import INLINE_COST, SchedulingClass, TimeSlice
 
 
 class Budget:
@@ -74,60 +74,64 @@ class Budget:
 
 
 class RequestBudget(Budget):
-    def __init__(self, limits: Limits, lane: Lane, claim: Claim | None) -> None:
+    def __init__(
+        self, limits: Limits, time_slice: TimeSlice, reservation: Reservation | None
+    ) -> None:
         super().__init__(limits.max_request_bytes, limits.max_text_bytes)
-        self._lane = lane
-        self._claim = claim
-        self.is_unlimited = claim is None and self.limit == inf
+        self._time_slice = time_slice
+        self._reservation = reservation
+        self.is_unlimited = reservation is None and self.limit == inf
 
     def foresee(self, nbytes: int, purpose: str) -> None:
         if self.held + nbytes > self.limit:
             super().foresee(nbytes, purpose)
-        if nbytes > self._lane.allowance:  # Filling memory takes time too.
-            self._lane.foresee(nbytes)
-        if self._claim:
+        if nbytes > self._time_slice.allowance:  # Filling memory takes time too.
+            self._time_slice.foresee(nbytes)
+        if self._reservation:
             self._cover(self.held + nbytes)
 
     def _cover(self, nbytes: int) -> None:
         # So that heavy requests which hold all the memory cannot turn a small one away.
-        if self._claim and (nbytes > INLINE_COST or self._lane.weight is Weight.HEAVY):
-            self._claim.cover(nbytes)
+        if self._reservation and (
+            nbytes > INLINE_COST or self._time_slice.scheduling_class is SchedulingClass.HEAVY
+        ):
+            self._reservation.cover(nbytes)
 
     def reserve(self, nbytes: int, purpose: str = "working memory") -> None:
         self.foresee(nbytes, purpose)
         self.held += nbytes
-        self._lane.allowance -= nbytes
+        self._time_slice.allowance -= nbytes
 
     def empty(self, shape: Shape, dtype: DType) -> Tensor:
-        nbytes, lane = prod(shape) * dtype.itemsize, self._lane
-        is_small = 0 < nbytes <= INLINE_COST and nbytes <= lane.allowance
+        nbytes, time_slice = prod(shape) * dtype.itemsize, self._time_slice
+        is_small = 0 < nbytes <= INLINE_COST and nbytes <= time_slice.allowance
         if not is_small or self.held + nbytes > self.limit:
             return super().empty(shape, dtype)
         # The same as `reserve` does, in fewer calls: a tiny op allocates several times.
-        if self._claim:
+        if self._reservation:
             self._cover(self.held + nbytes)
         self.held += nbytes
-        lane.allowance -= nbytes
+        time_slice.allowance -= nbytes
         return np.empty(shape, dtype)
 
     def hold(self, nbytes: int, purpose: str) -> None:
         """As `reserve`, for memory that is filled already, and so takes no time."""
-        self._lane.allowance += nbytes
+        self._time_slice.allowance += nbytes
         self.reserve(nbytes, purpose)
 
     @property
     def room(self) -> float:
         """The most bytes that could still be reserved."""
-        return min(self.limit, self._claim.capacity if self._claim else inf) - self.held
+        return min(self.limit, self._reservation.capacity if self._reservation else inf) - self.held
 
     def borrow(self, nbytes: int) -> None:
         """Claim memory that a parser needs for a while, and that is no part of the values."""
-        self._lane.spend(nbytes)
-        if self._claim:
-            self._cover(min(self.held + nbytes, self._claim.capacity))
+        self._time_slice.spend(nbytes)
+        if self._reservation:
+            self._cover(min(self.held + nbytes, self._reservation.capacity))
 
     def release_to(self, nbytes: int) -> None:
         """Everything beyond this many bytes has been freed."""
         self.held = nbytes
-        if self._claim:
-            self._claim.shrink_to(nbytes)
+        if self._reservation:
+            self._reservation.shrink_to(nbytes)

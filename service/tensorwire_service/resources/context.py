@@ -6,9 +6,9 @@ from typing import TypeAlias
 from .budget import RequestBudget
 from .deadline import Deadline
 from .limits import Limits
-from .memory import Claim
+from .memory import Reservation
 from .pool import Pool
-from .time_slice import Lane
+from .time_slice import TimeSlice
 from .tuning import TUNING
 
 Task: TypeAlias = Callable[[int, int], None]
@@ -16,32 +16,32 @@ Task: TypeAlias = Callable[[int, int], None]
 _ALONE, _NO_LIMITS = Pool(1), Limits()
 
 
-class Work:
-    """`budget` counts memory, `lane` cost and `deadline` time. `split` shares out a kernel."""
+class ExecContext:
+    """`budget` counts memory, `time_slice` cost and `deadline` time. `split` shares a loop."""
 
     def __init__(
         self,
         pool: Pool,
         limits: Limits,
-        claim: Claim | None = None,
-        lane: Lane | None = None,
+        reservation: Reservation | None = None,
+        time_slice: TimeSlice | None = None,
         deadline: Deadline | None = None,
     ) -> None:
         self.pool = pool
         self.limits = limits
-        self.lane = lane or Lane()
+        self.time_slice = time_slice or TimeSlice()
         self.deadline = deadline or Deadline(limits.compute_timeout)
-        self.budget = RequestBudget(limits, self.lane, claim)
+        self.budget = RequestBudget(limits, self.time_slice, reservation)
         self.device = "cpu"
 
-    def for_tile(self) -> "Work":
+    def for_tile(self) -> "ExecContext":
         """For a chunk that calls whole drivers: its memory is reserved, and it must not split."""
         self.deadline.check()
-        return Work(_ALONE, _NO_LIMITS, None, self.lane, self.deadline)
+        return ExecContext(_ALONE, _NO_LIMITS, None, self.time_slice, self.deadline)
 
     def split(self, task: Task, count: int, cost: float) -> None:
         """Cover range(count) with calls of task(start, stop), in parallel if the cost is high."""
-        self.lane.spend(cost)
+        self.time_slice.spend(cost)
         if cost >= TUNING.split_cost and (parts := self._parts(count, cost)) > 1:
             self._share(task, [count * part // parts for part in range(parts + 1)])
         elif count:

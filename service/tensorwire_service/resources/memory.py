@@ -9,7 +9,7 @@ from tensorwire._core.errors import error
 _CHECKED_SHARE = 16
 
 
-class Ledger:
+class MemoryPool:
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
         self.taken = 0
@@ -36,13 +36,13 @@ class Ledger:
             )
 
 
-class Claim:
+class Reservation:
     """One holder's share of a ledger."""
 
-    __slots__ = ("_is_closed", "_ledger", "floor", "size")
+    __slots__ = ("_is_closed", "_memory_pool", "floor", "size")
 
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    def __init__(self, memory_pool: MemoryPool) -> None:
+        self._memory_pool = memory_pool
         self._is_closed = False
         self.size = 0
         # What it keeps until it is closed, such as the body.
@@ -50,23 +50,23 @@ class Claim:
 
     @property
     def capacity(self) -> int:
-        return self._ledger.capacity
+        return self._memory_pool.capacity
 
     def try_cover(self, nbytes: int) -> bool:
         """Grow to `nbytes` if there is room now. Refuses what there could never be room for."""
-        ledger = self._ledger
+        memory_pool = self._memory_pool
         if nbytes <= self.size:
             return True
-        ledger.check_possible(nbytes)
-        if (missing := ledger.taken + nbytes - self.size - ledger.capacity) > 0:
-            ledger.give_way(missing)
-        with ledger.lock:
+        memory_pool.check_possible(nbytes)
+        if (missing := memory_pool.taken + nbytes - self.size - memory_pool.capacity) > 0:
+            memory_pool.give_way(missing)
+        with memory_pool.lock:
             more = max(nbytes - self.size, 0)
-            if self._is_closed or ledger.taken + more > ledger.capacity:
+            if self._is_closed or memory_pool.taken + more > memory_pool.capacity:
                 return False
-            ledger.taken += more
+            memory_pool.taken += more
             self.size += more
-        ledger.note_growth(more)
+        memory_pool.note_growth(more)
         return True
 
     def cover(self, nbytes: int) -> None:
@@ -75,13 +75,13 @@ class Claim:
             raise error("overloaded", "other requests hold all of max_memory_bytes; retry")
 
     def shrink_to(self, nbytes: int) -> None:
-        with self._ledger.lock:
+        with self._memory_pool.lock:
             less = max(self.size - max(nbytes, self.floor), 0)
-            self._ledger.taken -= less
+            self._memory_pool.taken -= less
             self.size -= less
 
     def close(self) -> None:
         """Give everything back. Nobody would give back what it took later, so it cannot grow."""
-        with self._ledger.lock:
-            self._ledger.taken -= self.size
+        with self._memory_pool.lock:
+            self._memory_pool.taken -= self.size
             self._is_closed, self.floor, self.size = True, 0, 0

@@ -21,7 +21,7 @@ INLINE_COST = 1 << 20
 LIGHT_COST = 16 << 20
 
 
-class Weight(IntEnum):
+class SchedulingClass(IntEnum):
     INLINE = 0
     LIGHT = 1
     HEAVY = 2
@@ -31,12 +31,12 @@ class Interruption(Exception):
     """The work cannot go on here and now. Whoever drives it arranges that, and calls again."""
 
 
-class TooHeavy(Interruption):
-    def __init__(self, needed: Weight) -> None:
+class Reschedule(Interruption):
+    def __init__(self, needed: SchedulingClass) -> None:
         self.needed = needed
 
 
-class Postponed(Interruption):
+class WouldBlock(Interruption):
     def __init__(self, future: Future[Any], is_computing: bool) -> None:
         self.future = future
         self.is_computing = is_computing
@@ -44,34 +44,36 @@ class Postponed(Interruption):
         self.may_resume_inline = False
 
 
-class Lane:
+class TimeSlice:
     """With no weight, it is the caller's own thread, which may do any work and may block."""
 
-    __slots__ = ("_awaited", "allowance", "weight")
+    __slots__ = ("_awaited", "allowance", "scheduling_class")
 
-    def __init__(self, weight: Weight | None = None) -> None:
+    def __init__(self, scheduling_class: SchedulingClass | None = None) -> None:
         self._awaited: dict[Hashable, Future[Any]] = {}
-        self.enter(weight)
+        self.enter(scheduling_class)
 
-    def enter(self, weight: Weight | None) -> None:
-        self.weight = weight
-        self.allowance: float = inf if weight is None else (INLINE_COST, LIGHT_COST, inf)[weight]
+    def enter(self, scheduling_class: SchedulingClass | None) -> None:
+        self.scheduling_class = scheduling_class
+        self.allowance: float = (
+            inf if scheduling_class is None else (INLINE_COST, LIGHT_COST, inf)[scheduling_class]
+        )
 
     def foresee(self, cost: float) -> None:
         """Move now, if work of this cost would not fit."""
         if cost > self.allowance:
-            fits = self.weight is Weight.INLINE and cost <= LIGHT_COST
-            raise TooHeavy(Weight.LIGHT if fits else Weight.HEAVY)
+            fits = self.scheduling_class is SchedulingClass.INLINE and cost <= LIGHT_COST
+            raise Reschedule(SchedulingClass.LIGHT if fits else SchedulingClass.HEAVY)
 
     def spend(self, cost: float) -> None:
         if cost > self.allowance:
             self.foresee(cost)
         self.allowance -= cost
 
-    def require(self, weight: Weight) -> None:
+    def require(self, scheduling_class: SchedulingClass) -> None:
         """LIGHT for a short wait, such as for the disk. HEAVY for work of unknown cost."""
-        if self.weight is not None and self.weight < weight:
-            raise TooHeavy(weight)
+        if self.scheduling_class is not None and self.scheduling_class < scheduling_class:
+            raise Reschedule(scheduling_class)
 
     def wait_for(
         self, key: Hashable, start: Callable[[], Future[T]], *, is_computing: bool = True
@@ -82,14 +84,14 @@ class Lane:
         that ends first cancels it, so mark one that several share as running. Only a wait that
         `is_computing` counts toward the time-out.
         """
-        if self.weight is None:
+        if self.scheduling_class is None:
             future = start()
         elif key in self._awaited:
             future = self._awaited[key]
         else:
             future = self._awaited[key] = start()
-        if self.weight is not None and not future.done():
-            raise Postponed(future, is_computing)
+        if self.scheduling_class is not None and not future.done():
+            raise WouldBlock(future, is_computing)
         try:
             return future.result()
         finally:

@@ -16,7 +16,7 @@ from tensorwire._core.errors import CODES
 
 from ..engine.remote.gpu.worker import FALLBACKS, GpuWorker
 from ..ops.catalog import OPS
-from .request_context import GONE, PHASES, Ticket
+from .request_context import GONE, PHASES, RequestContext
 
 GAUGES = {
     "requests_in_flight": "Requests being received, computed or answered.",
@@ -57,12 +57,12 @@ class Metrics:
             self._cells = memoryview(mmap.mmap(file.fileno(), 0)).cast("d")
         path.rename(f"{path}.counts")
 
-    def count(self, ticket: Ticket, seconds: float) -> None:
-        cells, row = self._cells, _ROW[ticket.label]
-        cells[row + _OUTCOME[ticket.outcome]] += 1
-        cells[row + _BYTES] += ticket.bytes_in
-        cells[row + _BYTES + 1] += ticket.bytes_out
-        durations = (*ticket.seconds, seconds) if ticket.device else (seconds,)
+    def count(self, request: RequestContext, seconds: float) -> None:
+        cells, row = self._cells, _ROW[request.label]
+        cells[row + _OUTCOME[request.outcome]] += 1
+        cells[row + _BYTES] += request.bytes_in
+        cells[row + _BYTES + 1] += request.bytes_out
+        durations = (*request.seconds, seconds) if request.device else (seconds,)
         timer = row + _ROW_WIDTH - _TIMER_WIDTH * len(durations)
         for duration in durations:
             cells[timer + bisect_left(_BOUNDS, duration)] += 1

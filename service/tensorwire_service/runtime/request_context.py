@@ -5,7 +5,7 @@ from concurrent.futures import Future
 from time import perf_counter
 from typing import Any
 
-from ..resources.memory import Claim
+from ..resources.memory import Reservation
 
 PHASES = ("decode", "queue", "compute", "encode")
 DECODE, QUEUE, COMPUTE, ENCODE = range(len(PHASES))
@@ -17,13 +17,16 @@ class CallerGone(Exception):
     """There is nobody to answer."""
 
 
-class Ticket:
+class RequestContext:
     def __init__(
-        self, claim: Claim, until_gone: Callable[[], Awaitable[object]], is_counted: bool
+        self,
+        reservation: Reservation,
+        until_gone: Callable[[], Awaitable[object]],
+        is_counted: bool,
     ) -> None:
         """`until_gone` returns when the caller leaves. It is awaited only after the body."""
         self.started = perf_counter()
-        self.claim = claim
+        self.reservation = reservation
         self.is_counted = is_counted
         self.until_gone = until_gone
         # What the metrics count this request under; one of a fixed few.
@@ -37,9 +40,9 @@ class Ticket:
         self.job: Future[Any] | None = None
 
     def close(self) -> None:
-        claim = self.claim
+        reservation = self.reservation
         if self.job is None:
-            claim.close()
+            reservation.close()
         else:
-            self.job.add_done_callback(lambda _: claim.close())
+            self.job.add_done_callback(lambda _: reservation.close())
             self.job = None

@@ -11,17 +11,17 @@ from tensorwire._core.values import Value
 
 from ..engine.program import Call
 from ..resources import allocator
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from ..resources.limits import Limits
-from ..resources.memory import Claim, Ledger
-from ..resources.time_slice import Weight
+from ..resources.memory import MemoryPool, Reservation
+from ..resources.time_slice import SchedulingClass
 from .access import Access
 from .admission import Admission
 from .lifecycle import Lifecycle
 from .metrics import Metrics
 from .queues import Queue
-from .request_context import Ticket
-from .scheduler import Lanes
+from .request_context import RequestContext
+from .scheduler import Scheduler
 from .service import Service
 from .settings import Settings
 from .stages import Stages
@@ -34,70 +34,74 @@ class Runtime:
         """The workers of one server add up their metrics in one folder."""
         self.settings = settings
         self.metrics = Metrics(metrics_folder)
-        self.ledger = Ledger(settings.max_memory_bytes // settings.workers)
-        self.ledger.make_room = allocator.make_room
+        self.memory_pool = MemoryPool(settings.max_memory_bytes // settings.workers)
+        self.memory_pool.make_room = allocator.make_room
         limits = Limits(**{each.name: getattr(settings, each.name) + 0 for each in fields(Limits)})
         self.service = Service(
             settings.data_dir,
             settings.threads_per_worker,
             limits,
-            ledger=self.ledger,
+            memory_pool=self.memory_pool,
             count_scan=self.metrics.count_scan,
             table_grace=settings.table_grace,
         )
         self.access = Access(settings)
         for_memory = Queue(0, settings.max_queue, settings.queue_timeout)
-        self.admission = Admission(self.ledger, for_memory)
-        self.lanes = Lanes(self.service, settings)
+        self.admission = Admission(self.memory_pool, for_memory)
+        self.scheduler = Scheduler(self.service, settings)
         self.lifecycle = Lifecycle(settings, self.service, self.metrics, self.publish)
 
-    def open(self, until_gone: Callable[[], Awaitable[object]], *, is_counted: bool) -> Ticket:
+    def open(
+        self, until_gone: Callable[[], Awaitable[object]], *, is_counted: bool
+    ) -> RequestContext:
         """A health check or a scrape is not counted, so it leaves the server idle."""
         self.lifecycle.requests += is_counted
         self.lifecycle.in_flight += is_counted
-        return Ticket(Claim(self.ledger), until_gone, is_counted)
+        return RequestContext(Reservation(self.memory_pool), until_gone, is_counted)
 
-    def close(self, ticket: Ticket) -> float:
+    def close(self, request: RequestContext) -> float:
         """Gives the seconds that the request took."""
-        ticket.close()
-        seconds = perf_counter() - ticket.started
-        if ticket.is_counted:
+        request.close()
+        seconds = perf_counter() - request.started
+        if request.is_counted:
             self.lifecycle.in_flight -= 1
-            self.metrics.count(ticket, seconds)
+            self.metrics.count(request, seconds)
         return seconds
 
     async def compute(
         self,
-        ticket: Ticket,
-        decode: Callable[[Work], Call],
-        encode: Callable[[dict[str, Value], Work], T],
-        weight: Weight,
+        request: RequestContext,
+        decode: Callable[[ExecContext], Call],
+        encode: Callable[[dict[str, Value], ExecContext], T],
+        scheduling_class: SchedulingClass,
     ) -> T:
-        """Run a call. `weight` is the lightest lane on which `decode` may begin."""
+        """Run a call. `scheduling_class` is the lightest lane on which `decode` may begin."""
         if not self.lifecycle.is_warm:  # Until then, anything may first have to be imported.
-            weight = max(weight, Weight.LIGHT)
-        stages = Stages(self.service, ticket, decode, encode)
-        return await self.lanes.run(ticket, stages.advance, weight)
+            scheduling_class = max(scheduling_class, SchedulingClass.LIGHT)
+        stages = Stages(self.service, request, decode, encode)
+        return await self.scheduler.run(request, stages.advance, scheduling_class)
 
-    async def read(self, ticket: Ticket, job: Callable[[Work], T]) -> T:
+    async def read(self, request: RequestContext, job: Callable[[ExecContext], T]) -> T:
         """Run something other than a call that reads the store. It may be run more than once."""
 
-        def from_the_start(work: Work) -> T:
-            work.budget.release_to(0)
-            return job(work)
+        def from_the_start(ctx: ExecContext) -> T:
+            ctx.budget.release_to(0)
+            return job(ctx)
 
-        return await self.lanes.run(ticket, from_the_start, Weight.LIGHT)
+        return await self.scheduler.run(request, from_the_start, SchedulingClass.LIGHT)
 
-    async def write(self, ticket: Ticket, subject: str, job: Callable[[Work], T]) -> T:
-        return await self.lanes.write(ticket, subject, job)
+    async def write(
+        self, request: RequestContext, subject: str, job: Callable[[ExecContext], T]
+    ) -> T:
+        return await self.scheduler.write(request, subject, job)
 
     def publish(self) -> None:
         self.metrics.set_gauges(
             {
                 "requests_in_flight": self.lifecycle.in_flight,
-                "queue_depth": self.admission.queue.depth + self.lanes.queue_depth,
-                "memory_bytes": self.ledger.taken,
-                "memory_limit_bytes": self.ledger.capacity,
+                "queue_depth": self.admission.queue.depth + self.scheduler.queue_depth,
+                "memory_bytes": self.memory_pool.taken,
+                "memory_limit_bytes": self.memory_pool.capacity,
                 "index_bytes": self.service.tables.index_bytes,
                 "ready_workers": self.lifecycle.is_warm,
             }
@@ -109,5 +113,5 @@ class Runtime:
             async with self.lifecycle.running():
                 yield
         finally:
-            self.lanes.close()
+            self.scheduler.close()
             self.service.close()

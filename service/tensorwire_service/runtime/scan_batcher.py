@@ -16,11 +16,11 @@ from weakref import ref
 
 from tensorwire._core.errors import TensorwireError, error
 
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from ..resources.deadline import Deadline
 from ..resources.limits import Limits
 from ..resources.pool import Pool
-from ..resources.time_slice import Lane, Postponed, Weight
+from ..resources.time_slice import SchedulingClass, TimeSlice, WouldBlock
 from ..search.planner import SharedScan
 from ..search.tasks import SearchTask
 
@@ -60,7 +60,7 @@ class _Queue:
     pool: Pool
     callers: list[_Caller] = field(default_factory=list)
     # The lane remembers which kernels a pass waited for, so a failed build is not tried again.
-    lane: Lane = field(default_factory=lambda: Lane(Weight.HEAVY))
+    time_slice: TimeSlice = field(default_factory=lambda: TimeSlice(SchedulingClass.HEAVY))
 
 
 class _WhileAnyoneWaits(Deadline):
@@ -85,12 +85,12 @@ class Batcher:
         self._lock = threading.Lock()
         self._queues: dict[Hashable, _Queue] = {}
 
-    def submit(self, scan: SharedScan, task: SearchTask, work: Work) -> Future[None]:
+    def submit(self, scan: SharedScan, task: SearchTask, ctx: ExecContext) -> Future[None]:
         """The future is done when all of the task's queries are answered. Cancel it to leave."""
         if self._process != os.getpid():  # No pass that was running has survived the fork.
             self._reset()
         future: Future[None] = Future()
-        caller = _Caller(scan, task, work.deadline, future)
+        caller = _Caller(scan, task, ctx.deadline, future)
         with self._lock:
             if is_idle := (key := scan.queue) not in self._queues:
                 self._queues[key] = _Queue(key, self._waiting_pool if scan.remote else self._pool)
@@ -99,7 +99,7 @@ class Batcher:
         future.add_done_callback(partial(self._remove, queue, ref(caller)))
         if not is_idle:
             return future
-        if work.lane.weight is not None or scan.remote:
+        if ctx.time_slice.scheduling_class is not None or scan.remote:
             self._schedule(queue)
             return future
         try:
@@ -135,10 +135,10 @@ class Batcher:
         batch = _fair_batch([each for each in [*queue.callers] if each.is_waiting()])
         try:
             self._answer(queue, batch)
-        except Postponed as interruption:
+        except WouldBlock as interruption:
             self._resume_after(queue, interruption.future)
             return
-        queue.lane.end_step()
+        queue.time_slice.end_step()
         with self._lock:
             # The callers that were just served go to the back.
             queue.callers = sorted(queue.callers, key=batch.__contains__)
@@ -162,10 +162,10 @@ class Batcher:
     def _answer(self, queue: _Queue, batch: dict[_Caller, range]) -> None:
         if not batch:
             return
-        work = Work(self._pool, Limits(), None, queue.lane, _WhileAnyoneWaits([*batch]))
+        ctx = ExecContext(self._pool, Limits(), None, queue.time_slice, _WhileAnyoneWaits([*batch]))
         try:
-            next(iter(batch)).scan.run(work, {each.task: batch[each] for each in batch})
-        except Postponed:
+            next(iter(batch)).scan.run(ctx, {each.task: batch[each] for each in batch})
+        except WouldBlock:
             raise
         except Exception as failure:
             for caller, numbers in batch.items():

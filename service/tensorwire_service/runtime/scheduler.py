@@ -9,11 +9,11 @@ from time import perf_counter
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from ..resources.pool import Pool
-from ..resources.time_slice import Lane, Postponed, TooHeavy, Weight
+from ..resources.time_slice import Reschedule, SchedulingClass, TimeSlice, WouldBlock
 from .queues import Queue
-from .request_context import COMPUTE, QUEUE, CallerGone, Ticket
+from .request_context import COMPUTE, QUEUE, CallerGone, RequestContext
 from .service import Service
 from .settings import Settings
 
@@ -39,7 +39,7 @@ class _Turns:
         self.queue = Queue(_WRITERS_OF_ONE, max_queue, inf)
 
 
-class Lanes:
+class Scheduler:
     def __init__(self, service: Service, settings: Settings) -> None:
         self._service = service
         threads, timeout = service.pool.threads, settings.queue_timeout
@@ -53,68 +53,83 @@ class Lanes:
 
     @property
     def queue_depth(self) -> int:
-        lanes = (self.heavy, self._light, self._writers)
-        queues = [each.queue for each in lanes] + [each.queue for each in self._turns.values()]
+        scheduler = (self.heavy, self._light, self._writers)
+        queues = [each.queue for each in scheduler] + [each.queue for each in self._turns.values()]
         return self._postponed.depth + sum(each.depth for each in queues)
 
-    async def run(self, ticket: Ticket, job: Callable[[Work], T], weight: Weight) -> T:
-        """`job` is called again after each interruption. `weight` is the lane to try first."""
-        work, first = self._service.new_work(ticket.claim), weight
+    async def run(
+        self,
+        request: RequestContext,
+        job: Callable[[ExecContext], T],
+        scheduling_class: SchedulingClass,
+    ) -> T:
+        """`job` is called again after each interruption. It starts in `scheduling_class`."""
+        ctx, first = self._service.new_context(request.reservation), scheduling_class
         try:
             while True:
-                work.lane.enter(weight)
+                ctx.time_slice.enter(scheduling_class)
                 try:
-                    if weight is Weight.INLINE:
-                        return job(work)
-                    threads = self._light if weight is Weight.LIGHT else self.heavy
-                    return await self._on_thread(ticket, threads, job, work)
-                except TooHeavy as interruption:
-                    weight = interruption.needed
+                    if scheduling_class is SchedulingClass.INLINE:
+                        return job(ctx)
+                    threads = (
+                        self._light if scheduling_class is SchedulingClass.LIGHT else self.heavy
+                    )
+                    return await self._on_thread(request, threads, job, ctx)
+                except Reschedule as interruption:
+                    scheduling_class = interruption.needed
                     continue
-                except Postponed as interruption:
+                except WouldBlock as interruption:
                     awaited, is_computing = interruption.future, interruption.is_computing
-                    weight = first if interruption.may_resume_inline else weight
-                await self._wait_out(ticket, awaited, is_computing, work)
+                    scheduling_class = first if interruption.may_resume_inline else scheduling_class
+                await self._wait_out(request, awaited, is_computing, ctx)
                 del awaited
-                weight = min(weight, Weight.LIGHT)  # What is left to do may be little.
+                scheduling_class = min(
+                    scheduling_class, SchedulingClass.LIGHT
+                )  # What is left to do may be little.
         except BaseException:
             # A future that failed holds the traceback, whose frames hold the lane and the arrays.
-            work.lane.end_step()
+            ctx.time_slice.end_step()
             raise
 
-    async def write(self, ticket: Ticket, subject: str, job: Callable[[Work], T]) -> T:
+    async def write(
+        self, request: RequestContext, subject: str, job: Callable[[ExecContext], T]
+    ) -> T:
         """`job` is called once, on a thread that it may block. `subject` is what it writes to."""
         limits = replace(self._service.limits, compute_timeout=inf)
-        work = Work(self._service.pool, limits, ticket.claim, Lane())
+        ctx = ExecContext(self._service.pool, limits, request.reservation, TimeSlice())
         turns, arrived = self._turns.setdefault(subject, _Turns(self._max_queue)), perf_counter()
         with turns.queue:
             async with turns.places:
-                ticket.seconds[QUEUE] += perf_counter() - arrived
-                return await self._on_thread(ticket, self._writers, job, work)
+                request.seconds[QUEUE] += perf_counter() - arrived
+                return await self._on_thread(request, self._writers, job, ctx)
 
     async def _on_thread(
-        self, ticket: Ticket, threads: _Threads, job: Callable[[Work], T], work: Work
+        self,
+        request: RequestContext,
+        threads: _Threads,
+        job: Callable[[ExecContext], T],
+        ctx: ExecContext,
     ) -> T:
         submitted = perf_counter()
-        work.deadline.pause()
+        ctx.deadline.pause()
 
         def start() -> T:
-            ticket.seconds[QUEUE] += perf_counter() - submitted
-            work.deadline.resume()
-            return job(work)
+            request.seconds[QUEUE] += perf_counter() - submitted
+            ctx.deadline.resume()
+            return job(ctx)
 
         def give_up_if_still_queued() -> None:
             is_late = perf_counter() - submitted > threads.queue.timeout
-            if is_late and ticket.job and ticket.job.cancel():
+            if is_late and request.job and request.job.cancel():
                 raise threads.queue.timed_out()
 
         with threads.queue:
             future = threads.pool.submit(start)
-            ticket.job = future
+            request.job = future
             # A light job ends sooner than a watch on its caller could be set up.
             is_brief = threads is self._light
-            await _finished(ticket, future, work, give_up_if_still_queued, is_brief)
-        ticket.job = None
+            await _finished(request, future, ctx, give_up_if_still_queued, is_brief)
+        request.job = None
         try:
             return future.result()
         finally:
@@ -122,18 +137,18 @@ class Lanes:
             del future
 
     async def _wait_out(
-        self, ticket: Ticket, awaited: Future[Any], is_computing: bool, work: Work
+        self, request: RequestContext, awaited: Future[Any], is_computing: bool, ctx: ExecContext
     ) -> None:
         started = perf_counter()
         if not is_computing:
-            work.deadline.pause()
+            ctx.deadline.pause()
         try:
             with self._postponed:
-                await _finished(ticket, awaited, work, work.deadline.check, is_brief=False)
+                await _finished(request, awaited, ctx, ctx.deadline.check, is_brief=False)
         finally:
             awaited.cancel()
-            work.deadline.resume()
-            ticket.seconds[COMPUTE if is_computing else QUEUE] += perf_counter() - started
+            ctx.deadline.resume()
+            request.seconds[COMPUTE if is_computing else QUEUE] += perf_counter() - started
 
     def close(self) -> None:
         self._light.pool.close()
@@ -141,7 +156,11 @@ class Lanes:
 
 
 async def _finished(
-    ticket: Ticket, future: Future[Any], work: Work, check: Callable[[], None], is_brief: bool
+    request: RequestContext,
+    future: Future[Any],
+    ctx: ExecContext,
+    check: Callable[[], None],
+    is_brief: bool,
 ) -> None:
     """Return once the future is done. `check` is called now and then, and may raise."""
     loop = asyncio.get_running_loop()
@@ -156,7 +175,7 @@ async def _finished(
             loop.call_soon_threadsafe(wake)
 
     future.add_done_callback(wake_from_thread)
-    gone = None if is_brief else asyncio.ensure_future(ticket.until_gone())
+    gone = None if is_brief else asyncio.ensure_future(request.until_gone())
     if gone:
         gone.add_done_callback(wake)
     try:
@@ -173,7 +192,7 @@ async def _finished(
             check()
             woken = loop.create_future()
     except BaseException:  # Ray Serve tells that the caller has gone by cancelling this task.
-        work.deadline.is_abandoned = True
+        ctx.deadline.is_abandoned = True
         future.cancel()
         raise
     finally:

@@ -14,14 +14,14 @@ from tensorwire._core.dtypes import Tensor
 from ..kernels.backend import Lineage
 from ..kernels.cpu.search.brute_force import QueryBatch
 from ..kernels.cuda.search import find_candidates
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from .params import SearchParams, SearchResult
 from .quantizers import QuantizedIndex
 from .tasks import SearchTask
 
 
 def search_on_device(
-    work: Work,
+    ctx: ExecContext,
     table: Tensor,
     index: QuantizedIndex,
     lineage: Lineage,
@@ -29,25 +29,25 @@ def search_on_device(
 ) -> list[SearchResult | None]:
     """Gives None for a search that has too many candidates, as when its data defeats the bounds."""
     # The device applies `where` and `exclude`, so the host needs only the bias.
-    tasks = [SearchTask(work, each._replace(where=None, exclude=None)) for each in searches]
-    batch = QueryBatch(work, table, [task.queries() for task in tasks], index.centre)
+    tasks = [SearchTask(ctx, each._replace(where=None, exclude=None)) for each in searches]
+    batch = QueryBatch(ctx, table, [task.queries() for task in tasks], index.centre)
     filters = [(each.where, each.bias, each.exclude) for each in searches]
-    rows, offsets, has_too_many = find_candidates(work, index, lineage, batch, filters)
-    keys = batch.keys_of(work, rows, offsets)
+    rows, offsets, has_too_many = find_candidates(ctx, index, lineage, batch, filters)
+    keys = batch.keys_of(ctx, rows, offsets)
     qualifying = np.flatnonzero(~np.isnan(keys))
     keys, rows, offsets = keys[qualifying], rows[qualifying], qualifying.searchsorted(offsets)
     results: list[SearchResult | None] = []
     for task, (first, end) in zip(tasks, pairwise(batch.starts), strict=True):
         own, used = offsets[first : end + 1], slice(offsets[first], offsets[end])
         candidates = SearchResult(keys[used], rows[used], own - own[0])
-        results.append(None if has_too_many[first:end].any() else _best(work, task, candidates))
+        results.append(None if has_too_many[first:end].any() else _best(ctx, task, candidates))
     return results
 
 
-def _best(work: Work, task: SearchTask, candidates: SearchResult) -> SearchResult:
+def _best(ctx: ExecContext, task: SearchTask, candidates: SearchResult) -> SearchResult:
     """The candidates have keys, of which the greatest is always best. The result has scores."""
     params = task.params
-    best = task.collector.select(work, params._replace(largest=True), candidates)
+    best = task.collector.select(ctx, params._replace(largest=True), candidates)
     scores = best.scores if params.largest else -best.scores
     if params.ranks_nan:
         scores[np.isinf(scores)] = np.nan

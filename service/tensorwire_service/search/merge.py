@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from .collectors import TopKCollector
 from .params import SearchParams, SearchResult
 
@@ -12,7 +12,7 @@ from .params import SearchParams, SearchResult
 MERGE_BYTES = 64
 
 
-def merge(work: Work, params: SearchParams, by_range: Sequence[SearchResult]) -> SearchResult:
+def merge(ctx: ExecContext, params: SearchParams, by_range: Sequence[SearchResult]) -> SearchResult:
     """The ranges must be in order, so that a tie goes to the lower position."""
     numbers = np.arange(len(params.queries))
     queries = np.concatenate([numbers.repeat(np.diff(each.offsets)) for each in by_range])
@@ -21,4 +21,4 @@ def merge(work: Work, params: SearchParams, by_range: Sequence[SearchResult]) ->
     candidates = SearchResult(
         np.concatenate(scores)[by_query], np.concatenate(positions)[by_query], np.sum(offsets, 0)
     )
-    return TopKCollector.select(work, params, candidates)
+    return TopKCollector.select(ctx, params, candidates)

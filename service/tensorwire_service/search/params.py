@@ -11,7 +11,7 @@ from tensorwire._core.ragged import Ragged
 from ..kernels.cpu.pointwise.drivers import contiguous
 from ..kernels.cpu.search.underflow import with_gradual_underflow
 from ..kernels.layout import identity_of
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from .quantizers import QuantizedIndex
 
 T = TypeVar("T")
@@ -35,12 +35,12 @@ def score_dtype(table: DType) -> DType:
     return FLOAT64 if table == FLOAT64 else FLOAT32
 
 
-def rounded_queries(work: Work, queries: Tensor, table: DType) -> Tensor:
+def rounded_queries(ctx: ExecContext, queries: Tensor, table: DType) -> Tensor:
     """A cast stays on this thread, since another might flush subnormal entries to zero."""
     if queries.dtype == (dtype := score_dtype(table)):
-        return contiguous(work, queries)
-    work.budget.reserve_tensor(queries.shape, dtype)
-    return with_gradual_underflow(contiguous)(work.for_tile(), queries, dtype)
+        return contiguous(ctx, queries)
+    ctx.budget.reserve_tensor(queries.shape, dtype)
+    return with_gradual_underflow(contiguous)(ctx.for_tile(), queries, dtype)
 
 
 class SearchParams(NamedTuple):
@@ -111,7 +111,7 @@ class SearchColumn(NamedTuple):
     version: Hashable
     locator: Locator
     # Gives the quantized index if it is ready, and otherwise starts to build it.
-    get_index: Callable[[Work], QuantizedIndex | None]
+    get_index: Callable[[ExecContext], QuantizedIndex | None]
 
 
 class SearchRequest(NamedTuple, Generic[T]):

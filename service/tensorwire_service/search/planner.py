@@ -11,7 +11,7 @@ from ..kernels.cpu.search.conversion import TABLE_DTYPES as TABLE_DTYPES
 from ..kernels.cpu.search.passes import search_cost as search_cost
 from ..kernels.cpu.search.quantizer import WIDEST as WIDEST
 from ..kernels.cpu.search.quantizer import QuantizedIndex
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from ..resources.tuning import TUNING
 from .merge import MERGE_BYTES
 from .params import Locator, SearchColumn, SearchParams, SearchRequest, SearchResult
@@ -33,7 +33,7 @@ class RemoteScanner(Protocol):
     def takes(self, table: Tensor, k: int) -> bool: ...
 
     def scan(
-        self, work: Work, column: Locator, table: Tensor, searches: Sequence[SearchParams]
+        self, ctx: ExecContext, column: Locator, table: Tensor, searches: Sequence[SearchParams]
     ) -> RemoteResults: ...
 
 
@@ -51,19 +51,19 @@ class SharedScan(NamedTuple):
         """All versions of a column wait in one queue, or else each write would split a batch."""
         return self.column.subject, self.capacity, self.remote is None
 
-    def run(self, work: Work, batch: Mapping[SearchTask, range]) -> None:
+    def run(self, ctx: ExecContext, batch: Mapping[SearchTask, range]) -> None:
         """Answer these queries of each task in one pass. The same batch may be run again."""
         left = dict(batch)
         if self.remote:
             searches = [task.params.for_queries(numbers) for task, numbers in batch.items()]
-            results, report = self.remote.scan(work, self.column.locator, self.table, searches)
+            results, report = self.remote.scan(ctx, self.column.locator, self.table, searches)
             for task, result in zip(batch, results, strict=True):
                 if result is not None:
                     task.collector.store(left.pop(task), result)
                     task.report = report
         if left:
             queries = [task.queries(numbers) for task, numbers in left.items()]
-            passes.scan(work, self.table, _index(work, self.table, self.column), queries)
+            passes.scan(ctx, self.table, _index(ctx, self.table, self.column), queries)
 
 
 def is_large(rows: int, width: int) -> bool:
@@ -89,66 +89,68 @@ def shared_scan(request: SearchRequest[Any], remote: RemoteScanner | None) -> Sh
     return None
 
 
-def shared_task(work: Work, scan: SharedScan, params: SearchParams) -> SearchTask:
+def shared_task(ctx: ExecContext, scan: SharedScan, params: SearchParams) -> SearchTask:
     """A pass belongs to no request, so each caller reserves the memory for its own queries."""
-    task = SearchTask(work, params)
+    task = SearchTask(ctx, params)
     if scan.remote:
-        work.budget.reserve(min(task.query_count, scan.capacity) * task.params.k * MERGE_BYTES)
+        ctx.budget.reserve(min(task.query_count, scan.capacity) * task.params.k * MERGE_BYTES)
     if scan.capacity > 1:  # A remote scanner may decline, and then the scan runs here.
-        _reserve_scratch(work, scan.table, task)
+        _reserve_scratch(ctx, scan.table, task)
     return task
 
 
 def search_alone(
-    work: Work, table: Tensor, column: SearchColumn | None, params: SearchParams
+    ctx: ExecContext, table: Tensor, column: SearchColumn | None, params: SearchParams
 ) -> SearchResult:
     """Runs on the request's own thread, and on any idle ones."""
     (rows, width), count = table.shape, len(params.queries)
-    work.lane.foresee(search_cost(rows, width, table.itemsize, count, params.k))
-    task = SearchTask(work, params)
-    _run_alone(work, table, column, task)
-    return task.collector.result(work)
+    ctx.time_slice.foresee(search_cost(rows, width, table.itemsize, count, params.k))
+    task = SearchTask(ctx, params)
+    _run_alone(ctx, table, column, task)
+    return task.collector.result(ctx)
 
 
 def search_together(
-    work: Work, table: Tensor, column: SearchColumn, searches: Sequence[SearchParams]
+    ctx: ExecContext, table: Tensor, column: SearchColumn, searches: Sequence[SearchParams]
 ) -> list[SearchResult]:
     """Runs a batch that another process has sent. All the searches that can do so share a pass."""
-    tasks = [SearchTask(work, each._replace(k=min(each.k, len(table)))) for each in searches]
+    tasks = [SearchTask(ctx, each._replace(k=min(each.k, len(table)))) for each in searches]
     shared = [task for task in tasks if task.params.k and _can_share(table, task.params.k)]
-    passes.scan(work, table, _index(work, table, column), [task.queries() for task in shared])
+    passes.scan(ctx, table, _index(ctx, table, column), [task.queries() for task in shared])
     for task in tasks:
         if task not in shared:
-            _run_alone(work, table, column, task)
-    return [task.collector.result(work) for task in tasks]
+            _run_alone(ctx, table, column, task)
+    return [task.collector.result(ctx) for task in tasks]
 
 
-def _run_alone(work: Work, table: Tensor, column: SearchColumn | None, task: SearchTask) -> None:
+def _run_alone(
+    ctx: ExecContext, table: Tensor, column: SearchColumn | None, task: SearchTask
+) -> None:
     (rows, width), count, k = table.shape, task.query_count, task.params.k
     if not k:
         task.collector.counts[:] = 0
         return
-    table = contiguous(work, table)
+    table = contiguous(ctx, table)
     if _is_sorted_whole(table, k):
-        brute_force.search_by_sorting(work, table, task.queries(), task.collector.slots)
+        brute_force.search_by_sorting(ctx, table, task.queries(), task.collector.slots)
         return
-    index = _index(work, table, column)
-    _reserve_scratch(work, table, task)
-    if rows > _FEW_ROWS or count < _QUERIES_A_THREAD * work.pool.threads:
-        passes.scan(work, table, index, [task.queries()])
+    index = _index(ctx, table, column)
+    _reserve_scratch(ctx, table, task)
+    if rows > _FEW_ROWS or count < _QUERIES_A_THREAD * ctx.pool.threads:
+        passes.scan(ctx, table, index, [task.queries()])
         return
-    size = min(-(-count // work.pool.threads), TUNING.max_pass_queries)
+    size = min(-(-count // ctx.pool.threads), TUNING.max_pass_queries)
 
     def scan_groups(start: int, stop: int) -> None:
         numbers = range(start * size, min(stop * size, count))
-        passes.scan(work.for_tile(), table, index, [task.queries(numbers)])
+        passes.scan(ctx.for_tile(), table, index, [task.queries(numbers)])
 
-    work.split(scan_groups, -(-count // size), search_cost(rows, width, table.itemsize, count, k))
+    ctx.split(scan_groups, -(-count // size), search_cost(rows, width, table.itemsize, count, k))
 
 
-def _reserve_scratch(work: Work, table: Tensor, task: SearchTask) -> None:
+def _reserve_scratch(ctx: ExecContext, table: Tensor, task: SearchTask) -> None:
     sizes = table.shape[1], task.query_count, task.params.k
-    work.budget.reserve(passes.scratch_bytes(*sizes, work.pool.threads))
+    ctx.budget.reserve(passes.scratch_bytes(*sizes, ctx.pool.threads))
 
 
 def _can_share(table: Tensor, k: int) -> bool:
@@ -161,6 +163,6 @@ def _is_sorted_whole(table: Tensor, k: int) -> bool:
     return k > most or width > WIDEST or k * width > passes.MOST_SCORED
 
 
-def _index(work: Work, table: Tensor, column: SearchColumn | None) -> QuantizedIndex | None:
+def _index(ctx: ExecContext, table: Tensor, column: SearchColumn | None) -> QuantizedIndex | None:
     is_indexed = is_large(*table.shape) and table.shape[1] >= TUNING.min_quantized_width
-    return column.get_index(work) if column and is_indexed else None
+    return column.get_index(ctx) if column and is_indexed else None

@@ -6,7 +6,7 @@ from tensorwire._core.dtypes import DType, Shape, Tensor
 
 from ..kernels.cpu.search import quantizer as int8
 from ..kernels.cpu.search.quantizer import QuantizedIndex as QuantizedIndex
-from ..resources.context import Work
+from ..resources.context import ExecContext
 
 
 class Quantizer(Protocol):
@@ -21,13 +21,15 @@ class Quantizer(Protocol):
     def layout(self, rows: int, width: int) -> dict[str, tuple[Shape, DType]]:
         """The arrays of an index, by the names of its fields."""
 
-    def train(self, work: Work, table: Tensor, index: QuantizedIndex) -> None:
+    def train(self, ctx: ExecContext, table: Tensor, index: QuantizedIndex) -> None:
         """Choose what all rows' codes depend on. Later changes to the table leave that alone."""
 
-    def encode(self, work: Work, table: Tensor, index: QuantizedIndex) -> None:
+    def encode(self, ctx: ExecContext, table: Tensor, index: QuantizedIndex) -> None:
         """Write the codes of all rows."""
 
-    def encode_rows(self, work: Work, table: Tensor, index: QuantizedIndex, rows: Tensor) -> None:
+    def encode_rows(
+        self, ctx: ExecContext, table: Tensor, index: QuantizedIndex, rows: Tensor
+    ) -> None:
         """Write the codes of the rows at these positions."""
 
 

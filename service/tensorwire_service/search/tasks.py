@@ -9,7 +9,7 @@ from ..kernels.cpu.search.conversion import DTYPE_CODES
 from ..kernels.cpu.search.filters import SEED, excluded_sets
 from ..kernels.cpu.search.records import METRICS, Params, Queries, as_array
 from ..kernels.cpu.simd.addresses import NULL, address_of
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from .collectors import TopKCollector
 from .params import SearchParams
 
@@ -17,16 +17,16 @@ from .params import SearchParams
 class SearchTask:
     """Kernels know a task's arrays by their addresses, so it must be held while they run."""
 
-    def __init__(self, work: Work, params: SearchParams) -> None:
-        self.collector = collector = TopKCollector(work, params)
+    def __init__(self, ctx: ExecContext, params: SearchParams) -> None:
+        self.collector = collector = TopKCollector(ctx, params)
         self.params = params._replace(k=collector.k)
         self.query_count = len(params.queries)
         # What a remote scanner says of its scan, for `explain`.
         self.report: dict[str, Any] = {}
         self._excluded: tuple[Tensor, ...] = ()
         if (exclude := params.exclude) is not None:
-            rows, offsets = (contiguous(work, e, INT64) for e in (exclude.values, exclude.offsets))
-            self._excluded = excluded_sets(work, rows, offsets), offsets
+            rows, offsets = (contiguous(ctx, e, INT64) for e in (exclude.values, exclude.offsets))
+            self._excluded = excluded_sets(ctx, rows, offsets), offsets
         excluded, excluded_offsets = [*map(address_of, self._excluded)] or (NULL, NULL)
         bias = params.bias
         record = Params(

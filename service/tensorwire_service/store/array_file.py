@@ -23,7 +23,7 @@ from tensorwire._core.errors import error
 
 from ..formats import npy
 from ..resources.budget import Budget
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from . import fs
 from .files import write_all
 from .folder import Folder
@@ -42,14 +42,14 @@ _IN_C_ORDER: dict[str, Any] = {
 
 
 class Quota(Budget):
-    def __init__(self, work: Work, progress: Progress | None) -> None:
-        super().__init__(work.limits.max_table_bytes)
-        self._work = work
+    def __init__(self, ctx: ExecContext, progress: Progress | None) -> None:
+        super().__init__(ctx.limits.max_table_bytes)
+        self._ctx = ctx
         self._progress = progress
         self._written = 0
 
     def wrote(self, nbytes: int) -> None:
-        self._work.deadline.check()
+        self._ctx.deadline.check()
         self._written += nbytes
         if self._progress:
             self._progress(self._written)

@@ -20,7 +20,7 @@ from ..ops.framework.keys import KEY_INDEXES
 from ..ops.framework.operands import entries
 from ..ops.framework.quantized import QUANTIZED_INDEX, range_after_compaction
 from ..ops.framework.stored import IndexKind, StoredColumn
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from . import log_file
 from .columns import OpenTables
 from .dictionary import encoded_for
@@ -37,17 +37,17 @@ _BYTES_AT_ONCE = 2 << 20
 _BYTES_AN_ENTRY = 32
 
 
-def build_indexes(tables: OpenTables, old: Version, path: Path, work: Work) -> None:
+def build_indexes(tables: OpenTables, old: Version, path: Path, ctx: ExecContext) -> None:
     """Those that any process saved in the old folder, so that no reader waits for them."""
     names = saved_index_names(old.folder)
-    with tables.staged(old.table, path, work) as open_column:
+    with tables.staged(old.table, path, ctx) as open_column:
         for name, stored in old.manifest.columns.items():
             for index_name in names.get(stored.values.file.partition(".")[0], ()):
-                work.deadline.check()
+                ctx.deadline.check()
                 with suppress(TensorwireError):  # A reader who needs it will be told why.
                     column = open_column(name)
                     if kind := _kind(index_name, old.manifest.rows or 0, len(column.value)):
-                        column.index(work, kind)
+                        column.index(ctx, kind)
 
 
 def _kind(name: str, old_rows: int, rows: int) -> IndexKind | None:
@@ -66,25 +66,25 @@ class Carrier:
         path: Path,
         carried: Version,
         totals: Totals,
-        work: Work,
+        ctx: ExecContext,
     ) -> None:
         self._folder = folder
         self._tables = tables
         self._path = path
         self._carried = carried
         self._totals = totals
-        self._work = work
+        self._ctx = ctx
         # The next batch, by the columns' numbers, and its size.
         self._patches: dict[int, Patch] = {}
         self._nbytes = 0
 
     def catch_up(self) -> None:
-        latest = self._carried.latest(self._work.lane)
+        latest = self._carried.latest(self._ctx.time_slice)
         log, before, now = latest.log, self._carried.state, latest.state
         if not (log and before and now) or now == before:
             return
         nbytes = self._totals.nbytes + now.totals.nbytes - before.totals.nbytes
-        with self._tables.staged(latest.table, self._path, self._work) as open_column:
+        with self._tables.staged(latest.table, self._path, self._ctx) as open_column:
             for name, number in log.numbers.items():
                 rows, start, stop = before.totals.rows, before.patches[number], now.patches[number]
                 for run in log.runs(number, start, stop, _BYTES_AT_ONCE):
@@ -103,17 +103,17 @@ class Carrier:
         open_column: Callable[[str], StoredColumn],
     ) -> int:
         """The column had `rows` before the patch. Gives how many more bytes its words now add."""
-        work, words, growth = self._work, None, 0
+        ctx, words, growth = self._ctx, None, 0
         if latest.manifest.columns[name].words:
-            words = words_of(self._tables.column(latest, name, work).value)
+            words = words_of(self._tables.column(latest, name, ctx).value)
             growth = -patch.added_bytes
         for piece in _pieces(patch, rows, words):
-            work.deadline.check()
+            ctx.deadline.check()
             if number in self._patches or self._nbytes >= _BYTES_AT_ONCE:
                 # No reader sees this version, in which only some of the columns have changed.
                 self._append(self._totals._replace(version=secrets.token_hex(8)))
             if words is not None:  # The new folder has only the words in use, and so other codes.
-                codes, added = encoded_for(work, open_column(name), with_words(piece.values, words))
+                codes, added = encoded_for(ctx, open_column(name), with_words(piece.values, words))
                 piece = piece._replace(values=codes, words=added)
             self._patches[number] = piece
             self._nbytes += piece.positions.nbytes + piece.values.nbytes + piece.added_bytes

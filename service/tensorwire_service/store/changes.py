@@ -29,7 +29,7 @@ from ..ops.framework.keys import Keys
 from ..ops.framework.operands import entries
 from ..ops.framework.stored import Sourced, StoredColumn
 from ..ops.framework.untyped import strings_as_numbers
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from .conforming import check_keys, conformed, dtype_of, refuse_text, required_text
 from .dictionary import encoded_for
 from .manifest import Manifest
@@ -70,20 +70,20 @@ class KeyedTable:
         key: str,
         rows: int,
         open: Callable[[str], StoredColumn],
-        work: Work,
+        ctx: ExecContext,
     ) -> None:
         self._manifest = manifest
         self._key = key
         self._rows = rows
         self._column = cache(open)
-        self._work = work
+        self._ctx = ctx
         self._first_values: dict[str, Tensor] = {}
 
     def upsert(self, contents: Contents) -> Change:
         given, key = self._read(contents), self._key
         if not given:
             return Change(self._rows, {})
-        self._work.budget.reserve(_BYTES_TO_PLACE_A_ROW * len(given[key]))
+        self._ctx.budget.reserve(_BYTES_TO_PLACE_A_ROW * len(given[key]))
         keys, added_keys = self._encoded(key, given[key])
         numbers = entries(keys)
         chosen = np.sort(last_of_each(numbers))
@@ -105,7 +105,7 @@ class KeyedTable:
         order = positions.argsort()
         for name, value in given.items():
             if name != key:
-                self._work.budget.reserve(_COPIES_OF_A_PATCH * value.nbytes, "the change")
+                self._ctx.budget.reserve(_COPIES_OF_A_PATCH * value.nbytes, "the change")
                 values, words = self._encoded(name, taken(value, chosen[order]))
                 patches[name] = Patch(rows, positions[order], values, words)
         inserted = rows - self._rows
@@ -116,7 +116,7 @@ class KeyedTable:
         """The last rows move into the holes."""
         with about(f"column {label(self._key)}"):
             keys = self._as_keys(self._value(self._key, self._keys_among(contents)))
-        self._work.budget.reserve(_BYTES_TO_PLACE_A_ROW * len(keys))
+        self._ctx.budget.reserve(_BYTES_TO_PLACE_A_ROW * len(keys))
         found = np.unique(self._positions(keys))
         gone = found[found != ABSENT]
         rows = self._rows - len(gone)
@@ -125,7 +125,7 @@ class KeyedTable:
         for name in self._manifest.columns if len(gone) else ():
             codes, _ = without_words(self._column(name).value)
             nbytes = self._bytes_of_rows(name, moved)
-            self._work.budget.reserve(_COPIES_OF_A_PATCH * nbytes, "moving the last rows")
+            self._ctx.budget.reserve(_COPIES_OF_A_PATCH * nbytes, "moving the last rows")
             patches[name] = Patch(rows, holes, taken(codes, moved))
         return Change(rows, patches, deleted=len(gone))
 
@@ -179,7 +179,7 @@ class KeyedTable:
     def _value(self, name: str, entry: Entry) -> Value:
         if not self._is_untyped(name):
             entry = for_column(entry, dtype_of(self._manifest.columns[name]))
-        return entry.read(self._work.budget)
+        return entry.read(self._ctx.budget)
 
     def _is_untyped(self, name: str) -> bool:
         keyed = self._manifest.keyed
@@ -192,10 +192,10 @@ class KeyedTable:
             if (model.dtype, model.shape) != (dtype_of(stored), (0, *stored.values.shape[1:])):
                 self._first_values[name] = model
                 return value
-        return conformed(self._work, value, stored)
+        return conformed(self._ctx, value, stored)
 
     def _keys_among(self, contents: Contents) -> Entry:
-        given, columns = named_columns(contents, self._work)[0], self._manifest.columns
+        given, columns = named_columns(contents, self._ctx)[0], self._manifest.columns
         if self._key in given:
             for name, entry in given.items():
                 # A field such as "limit" or "dry_run" would be ignored.
@@ -219,11 +219,11 @@ class KeyedTable:
         if isinstance(value, Ragged) or value.ndim > 1:
             raise invalid_input(f"the keys must be one list, not {describe(value)}")
         stored, keys = self._manifest.columns[self._key], value.reshape(-1)
-        keys = keys if stored.words else entries(strings_as_numbers(self._work, keys))
+        keys = keys if stored.words else entries(strings_as_numbers(self._ctx, keys))
         check_keys(keys)
         if stored.words:
             return entries(self._encoded(self._key, required_text(keys))[0])
-        keys = entries(strings_as_numbers(self._work, keys))
+        keys = entries(strings_as_numbers(self._ctx, keys))
         refuse_text(keys, DTYPES[stored.values.dtype])
         return keys if len(keys) else np.empty(0, INT64)
 
@@ -231,10 +231,10 @@ class KeyedTable:
         """Text as codes, with the words that its column lacks."""
         if not is_text(value.dtype):
             return value, NO_WORDS
-        return encoded_for(self._work, self._column(name), value)
+        return encoded_for(self._ctx, self._column(name), value)
 
     def _positions(self, keys: Tensor) -> Tensor:
-        return _key_index(self._work, self._column(self._key)).find(self._work, keys)
+        return _key_index(self._ctx, self._column(self._key)).find(self._ctx, keys)
 
 
 def _is_bare(entry: Entry) -> bool:
@@ -242,23 +242,23 @@ def _is_bare(entry: Entry) -> bool:
     return isinstance(entry, JsonEntry) and isinstance(entry.item, int | float | str | None)
 
 
-def _key_index(work: Work, column: StoredColumn) -> Keys:
+def _key_index(ctx: ExecContext, column: StoredColumn) -> Keys:
     """It finds numbers, or the codes of text."""
-    return Keys.of(work, Sourced(without_words(column.value)[0], column), allows_fractions=False)
+    return Keys.of(ctx, Sourced(without_words(column.value)[0], column), allows_fractions=False)
 
 
-def refuse_repeats(work: Work, key: StoredColumn) -> None:
+def refuse_repeats(ctx: ExecContext, key: StoredColumn) -> None:
     """It builds the index that the first change will need."""
-    index, held = _key_index(work, key), work.budget.held
+    index, held = _key_index(ctx, key), ctx.budget.held
     numbers = entries(without_words(key.value)[0])
     for start in range(0, len(numbers), _KEYS_CHECKED_AT_ONCE):
-        work.deadline.check()
-        firsts = index.find(work, numbers[start : start + _KEYS_CHECKED_AT_ONCE])
+        ctx.deadline.check()
+        firsts = index.find(ctx, numbers[start : start + _KEYS_CHECKED_AT_ONCE])
         if (is_repeat := firsts != np.arange(start, start + len(firsts))).any():
             row, first = start + int(is_repeat.argmax()), firsts[is_repeat][0]
             found = _shown_entry(key.value, row)
             raise invalid_input(f"row {row} repeats the key {found} of row {first}")
-        work.budget.release_to(held)
+        ctx.budget.release_to(held)
 
 
 def _shown_entry(keys: Value, row: int) -> str:

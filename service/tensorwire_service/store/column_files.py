@@ -15,7 +15,7 @@ from tensorwire._core.text import Text
 from tensorwire._core.values import Value
 
 from ..ops.framework.operands import entries
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from .array_file import ArrayFile, Quota
 from .dictionary import Dictionary
 from .folder import Folder
@@ -28,28 +28,28 @@ _WORDS, _WORD_OFFSETS = ".words.npy", ".words.offsets.npy"
 
 
 def write_column(
-    folder: Folder, stem: Path, pieces: Iterable[Value], quota: Quota, work: Work
+    folder: Folder, stem: Path, pieces: Iterable[Value], quota: Quota, ctx: ExecContext
 ) -> StoredColumn:
     """If it fails, it leaves no file and gives back its quota."""
-    held, stored = work.budget.held, quota.held
+    held, stored = ctx.budget.held, quota.held
     try:
-        column = _write(folder, stem, pieces, quota, work)
+        column = _write(folder, stem, pieces, quota, ctx)
     except Exception:
         for suffix in (_VALUES, _OFFSETS, _WORDS, _WORD_OFFSETS):
             stem.with_suffix(suffix).unlink(missing_ok=True)
         quota.held = stored
         raise
     finally:
-        work.budget.release_to(held)
+        ctx.budget.release_to(held)
     if not column.values.nbytes:
-        work.budget.check_empty(column.values.shape)
+        ctx.budget.check_empty(column.values.shape)
     return column
 
 
 def _write(
-    folder: Folder, stem: Path, pieces: Iterable[Value], quota: Quota, work: Work
+    folder: Folder, stem: Path, pieces: Iterable[Value], quota: Quota, ctx: ExecContext
 ) -> StoredColumn:
-    held, offsets, dictionary = work.budget.held, None, None
+    held, offsets, dictionary = ctx.budget.held, None, None
     with ExitStack() as files:
 
         def create(suffix: str) -> ArrayFile:
@@ -65,12 +65,12 @@ def _write(
                 offsets.append(ends + values.rows if values.rows else ends)
             if is_text(piece.dtype):
                 if dictionary is None:
-                    dictionary = Dictionary(folder, create(_WORDS), create(_WORD_OFFSETS), work)
+                    dictionary = Dictionary(folder, create(_WORDS), create(_WORD_OFFSETS), ctx)
                 for codes in dictionary.encode(Text.of(entries(piece))):
                     values.append(codes)
             else:
                 values.append(entries(piece))
-            work.budget.release_to(held)
+            ctx.budget.release_to(held)
         return StoredColumn(
             values=values.finish(),
             offsets=offsets.finish() if offsets else None,

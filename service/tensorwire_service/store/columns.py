@@ -12,10 +12,10 @@ from cachetools import LRUCache
 from tensorwire._core.errors import ServerError, label
 
 from ..ops.framework.stored import StoredColumn
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from ..resources.deadline import Deadline
 from ..resources.machine import usable_memory
-from ..resources.time_slice import Lane
+from ..resources.time_slice import TimeSlice
 from .bookkeeping import BOOKKEEPING
 from .failures import READ_FAILURES
 from .following import History
@@ -41,10 +41,10 @@ class OpenTables:
     def __init__(self, tables: Path, indexes: Indexes) -> None:
         self._tables = tables
         self._indexes = indexes
-        self.memory = PrivateMemory(indexes.folder, indexes.ledger, self._compact)
+        self.memory = PrivateMemory(indexes.folder, indexes.memory_pool, self._compact)
         # Starts a compaction, when a table's changes press on the memory.
         self.compact: Callable[[Version], object] = lambda _: None
-        capacity = indexes.ledger.capacity if indexes.ledger else usable_memory()
+        capacity = indexes.memory_pool.capacity if indexes.memory_pool else usable_memory()
         most = max(_LEAST_MANIFEST_BYTES, int(capacity * _MANIFEST_SHARE))
         self._versions: LRUCache[str, Version] = LRUCache(
             most, lambda version: min(version.manifest_bytes, most)
@@ -64,21 +64,21 @@ class OpenTables:
         """Free memory for a request. Copies go first, since indexes take longer to make again."""
         self._indexes.memory.give_way(nbytes - self.memory.give_way(nbytes))
 
-    def version(self, table: str, id: str, lane: Lane) -> Version:
+    def version(self, table: str, id: str, time_slice: TimeSlice) -> Version:
         """The latest of the folder with this id."""
         with suppress(ServerError):
-            return self.as_written(table, id, lane).latest(lane)
+            return self.as_written(table, id, time_slice).latest(time_slice)
         self.forget_table(table)  # A backup may have been restored over the log that was read.
-        return self.as_written(table, id, lane).latest(lane)
+        return self.as_written(table, id, time_slice).latest(time_slice)
 
-    def as_written(self, table: str, id: str, lane: Lane) -> Version:
+    def as_written(self, table: str, id: str, time_slice: TimeSlice) -> Version:
         """Its log is not read."""
         with BOOKKEEPING:
             version = self._versions.get(table)
         if version is None or version.id != id:
-            if version and lane.weight is None:  # A server unmaps it in its upkeep.
+            if version and time_slice.scheduling_class is None:  # A server unmaps it in its upkeep.
                 self.forget(lambda name, other: name == table and other != id)
-            opened = Version(table, self._tables / table / id, lane, self.memory)
+            opened = Version(table, self._tables / table / id, time_slice, self.memory)
             with BOOKKEEPING:
                 if (version := self._versions.get(table)) is None or version.id != id:
                     version = self._versions[table] = opened
@@ -86,14 +86,14 @@ class OpenTables:
 
     @contextmanager
     def staged(
-        self, table: str, folder: Path, work: Work
+        self, table: str, folder: Path, ctx: ExecContext
     ) -> Iterator[Callable[[str], StoredColumn]]:
         """Opens the columns of a folder that is not published yet, to build their indexes in it."""
-        as_written = cache(partial(Version, table, folder, work.lane, self.memory))
+        as_written = cache(partial(Version, table, folder, ctx.time_slice, self.memory))
 
         def open_column(name: str) -> StoredColumn:
             try:
-                return self.column(as_written().latest(work.lane), name, work)
+                return self.column(as_written().latest(ctx.time_slice), name, ctx)
             except Superseded:
                 raise OSError(errno.EIO, "what was written cannot be read back") from None
 
@@ -106,7 +106,7 @@ class OpenTables:
         self,
         version: Version,
         name: str | None,
-        work: Work,
+        ctx: ExecContext,
         is_download: bool = False,
         patches: int | None = None,
     ) -> StoredColumn:
@@ -116,7 +116,7 @@ class OpenTables:
         displace those that ops use. With `patches`, it is the column as it was after that many,
         or after all if there are fewer.
         """
-        base = self._base(version, name, work, is_download)
+        base = self._base(version, name, ctx, is_download)
         log, state, id = version.log, version.state, base.id
         if log is None or state is None:
             return base
@@ -132,19 +132,19 @@ class OpenTables:
             self.memory.drop_idle_copies(lambda: not is_short_of_mappings())
         try:
             latest = state.patches[log.numbers[id.name]]
-            return history.after(latest if patches is None else min(patches, latest), work)
+            return history.after(latest if patches is None else min(patches, latest), ctx)
         except READ_FAILURES as cause:
             raise version.failure(f"the changes to column {label(id.name)}", cause) from None
 
     def _base(
-        self, version: Version, name: str | None, work: Work, is_download: bool
+        self, version: Version, name: str | None, ctx: ExecContext, is_download: bool
     ) -> OpenColumn:
         id = ColumnId(version.table, version.folder.name, version.column_name(name))
         stamps = version.stamps(id.name)
         with BOOKKEEPING:
             column = self._columns.get(id)
         if column is None or column.stamps != stamps:
-            column = self._open_anew(version, id, stamps, work, is_download)
+            column = self._open_anew(version, id, stamps, ctx, is_download)
         if not is_download:
             self._keep(column)
         return column
@@ -157,7 +157,12 @@ class OpenTables:
         del oldest  # Unmapping takes time, so it happens outside the lock.
 
     def _open_anew(
-        self, version: Version, id: ColumnId, stamps: list[Stamp], work: Work, is_download: bool
+        self,
+        version: Version,
+        id: ColumnId,
+        stamps: list[Stamp],
+        ctx: ExecContext,
+        is_download: bool,
     ) -> OpenColumn:
         def read(deadline: Deadline) -> OpenColumn:
             value = version.read(id.name, deadline)
@@ -178,11 +183,11 @@ class OpenTables:
         is_quick = size <= CHECKED_IN_PLACE
         # A download that waited for each of its columns would start again as often.
         if is_quick or is_download:
-            work.lane.spend(_OPEN_COST + _CHECK_COST * size)
-            return (read if is_quick else read_and_keep)(work.deadline)
+            ctx.time_slice.spend(_OPEN_COST + _CHECK_COST * size)
+            return (read if is_quick else read_and_keep)(ctx.deadline)
         title = f"checking column {label(id.name)} of table {id.table}"
         task = Task((id, *stamps), title, size, read_and_keep, version.is_current)
-        return self._indexes.jobs.result(task, work.lane)
+        return self._indexes.jobs.result(task, ctx.time_slice)
 
     def forget(self, is_unwanted: Callable[[str, str], bool]) -> None:
         """By table and version. A file that is mapped keeps its space on the disk."""

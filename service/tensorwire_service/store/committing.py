@@ -13,7 +13,7 @@ from typing import NamedTuple
 from tensorwire._core.errors import ServerError, TensorwireError, error, invalid_input
 
 from ..ops.framework.stored import StoredColumn
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from . import fs, log_file, retirement
 from .changes import Change, KeyedTable
 from .failures import READ_FAILURES, SHORT_OF_SPACE, unreadable_table
@@ -121,19 +121,19 @@ def commit(
     version: Version,
     plan: Callable[[KeyedTable], Change],
     open_column: Callable[[str], StoredColumn],
-    work: Work,
+    ctx: ExecContext,
 ) -> Commit:
     """If nothing changes, neither does the version."""
     keyed, log, state = version.manifest.keyed, version.log, version.state
     if not (keyed and log and state):
         raise invalid_input("it has no key, so it can only be replaced; store it with one first")
-    table = KeyedTable(version.manifest, keyed.key, state.totals.rows, open_column, work)
+    table = KeyedTable(version.manifest, keyed.key, state.totals.rows, open_column, ctx)
     change = plan(table)
-    nbytes, limit = state.totals.nbytes + table.growth(change), work.limits.max_table_bytes
+    nbytes, limit = state.totals.nbytes + table.growth(change), ctx.limits.max_table_bytes
     is_over = nbytes > max(limit, state.totals.nbytes)
-    if is_over and nbytes - unused_text_bytes(version.manifest, change, open_column, work) > limit:
+    if is_over and nbytes - unused_text_bytes(version.manifest, change, open_column, ctx) > limit:
         raise error("limit_exceeded", f"the table exceeds max_table_bytes, {limit:,}")
-    work.deadline.check()
+    ctx.deadline.check()
     if not log.is_pointer_durable:
         retirement.sync_pointer(version.folder.parent)
         log.is_pointer_durable = True

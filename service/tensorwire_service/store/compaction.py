@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from mmap import PAGESIZE
 from time import monotonic, sleep
 
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from ..resources.deadline import Deadline
 from ..resources.limits import Limits
-from ..resources.memory import Claim
+from ..resources.memory import Reservation
 from .bookkeeping import BOOKKEEPING
 from .columns import OpenTables
 from .folder import Folder, Taken
@@ -114,7 +114,7 @@ class Compactions:
         try:
             self._next_try.pop(name, None)
             with self._scratch_claimed(deadline):
-                if self._compact(version, Work(ONE_THREAD, Limits(), deadline=deadline)):
+                if self._compact(version, ExecContext(ONE_THREAD, Limits(), deadline=deadline)):
                     self._on_retired(name)
         except Exception as failure:
             if not (isinstance(failure, Superseded) or deadline.is_abandoned):
@@ -127,23 +127,25 @@ class Compactions:
     @contextmanager
     def _scratch_claimed(self, deadline: Deadline) -> Iterator[None]:
         """It waits for its working memory first, so that it is not turned away halfway."""
-        if (ledger := self._tables.memory.ledger) is None:
+        if (memory_pool := self._tables.memory.memory_pool) is None:
             yield
             return
-        with closing(Claim(ledger)) as claim:
-            while not claim.try_cover(min(_SCRATCH_BYTES, int(ledger.capacity * _SCRATCH_SHARE))):
+        with closing(Reservation(memory_pool)) as claim:
+            while not claim.try_cover(
+                min(_SCRATCH_BYTES, int(memory_pool.capacity * _SCRATCH_SHARE))
+            ):
                 deadline.check()
                 sleep(_POLL_SECONDS)
             yield
 
-    def _compact(self, version: Version, work: Work) -> bool:
+    def _compact(self, version: Version, ctx: ExecContext) -> bool:
         for _ in range(_POLLS):
-            work.deadline.check()
+            ctx.deadline.check()
             if not is_current(version.folder):
                 break
             try:
                 with self._folder.staging(f"{version.table}.compaction") as staging:
-                    return rewrite(self._folder, self._tables, version, staging, work)
+                    return rewrite(self._folder, self._tables, version, staging, ctx)
             except Taken:  # By another process. This thread is what its own writers pause for.
                 sleep(_POLL_SECONDS)
         return False

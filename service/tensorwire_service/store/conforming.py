@@ -23,7 +23,7 @@ from tensorwire._core.values import Value, as_text, describe
 
 from ..ops.framework.operands import as_ragged, entries, map_entries
 from ..ops.framework.untyped import strings_as_numbers
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from .manifest import StoredColumn
 from .patches import with_words, without_words
 
@@ -33,10 +33,10 @@ _BYTES_TO_CAST_A_NUMBER = 8 + 4
 _STRINGS_LOOKED_AT = 1 << 16
 
 
-def conformed(work: Work, value: Value, column: StoredColumn) -> Value:
+def conformed(ctx: ExecContext, value: Value, column: StoredColumn) -> Value:
     # Shaping would make plain text of untyped strings.
-    value = value if column.words else strings_as_numbers(work, value)
-    return cast(work, _shaped(work, value, column), dtype_of(column))
+    value = value if column.words else strings_as_numbers(ctx, value)
+    return cast(ctx, _shaped(ctx, value, column), dtype_of(column))
 
 
 def dtype_of(column: StoredColumn) -> DType:
@@ -69,7 +69,7 @@ def required_text(value: Value) -> Value:
     return text
 
 
-def _shaped(work: Work, value: Value, column: StoredColumn) -> Value:
+def _shaped(ctx: ExecContext, value: Value, column: StoredColumn) -> Value:
     element = column.values.shape[1:]
     if column.offsets is None:
         if isinstance(value, Ragged) and element:
@@ -87,7 +87,7 @@ def _shaped(work: Work, value: Value, column: StoredColumn) -> Value:
         return value
     if value.ndim < 2:
         raise _wrong_shape(value, column)
-    sequences = as_sequences(work, value)
+    sequences = as_sequences(ctx, value)
     if not len(sequences.values):  # Empty lists say nothing of their elements.
         return map_entries(sequences, lambda values: values.reshape(0, *element))
     if sequences.shape[2:] != element:
@@ -95,10 +95,10 @@ def _shaped(work: Work, value: Value, column: StoredColumn) -> Value:
     return sequences
 
 
-def as_sequences(work: Work, value: Value) -> Ragged:
+def as_sequences(ctx: ExecContext, value: Value) -> Ragged:
     """For a value of rank 2 or more."""
     codes, words = without_words(value)
-    sequences = as_ragged(work, codes)
+    sequences = as_ragged(ctx, codes)
     return Ragged._trusted(entries(with_words(sequences.values, words)), sequences.offsets)
 
 
@@ -112,18 +112,18 @@ def _wrong_shape(value: Value, column: StoredColumn) -> TensorwireError:
     return invalid_input(f"row 0 has {found}, but the column's rows have {wanted}")
 
 
-def cast(work: Work, value: Value, dtype: DType, first_row: int = 0) -> Value:
+def cast(ctx: ExecContext, value: Value, dtype: DType, first_row: int = 0) -> Value:
     """Floats round, and any other change of value is refused."""
     if is_text(dtype):
         return required_text(value)
-    value = strings_as_numbers(work, value)
+    value = strings_as_numbers(ctx, value)
     refuse_text(value, dtype, first_row)
     given = entries(value)
     if not given.size:
         return map_entries(value, lambda _: np.empty(given.shape, dtype))
     if given.dtype == dtype:
         return value
-    work.budget.reserve(given.size * (_BYTES_TO_CAST_A_NUMBER + dtype.itemsize))
+    ctx.budget.reserve(given.size * (_BYTES_TO_CAST_A_NUMBER + dtype.itemsize))
     if is_float(dtype):
         wide = given.astype(FLOAT64)
         with np.errstate(all="ignore"):

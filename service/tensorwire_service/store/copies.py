@@ -62,7 +62,7 @@ class Growing:
             self._move(array.nbytes + spare)
         else:
             self._use(memory)
-            if account.memory.ledger:
+            if account.memory.memory_pool:
                 self._is_claimed = np.zeros(len(memory) // PAGESIZE + 2, bool)
 
     def resize(self, length: int) -> None:

@@ -16,7 +16,7 @@ from ..kernels.drivers import ABSENT
 from ..ops.framework.dictionary import CodeFinder, distinct, followed
 from ..ops.framework.operands import entries, map_entries
 from ..ops.framework.stored import StoredColumn
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from .array_file import ArrayFile
 from .folder import Folder
 from .manifest import StoredWords
@@ -31,22 +31,22 @@ _ROOM_A_RUN, _MOST_SCALE = 64 << 20, 32
 _MOST_SLOTS_IN_MEMORY = 1 << 18
 
 
-def encoded_for(work: Work, column: StoredColumn, value: Value) -> tuple[Value, Words]:
+def encoded_for(ctx: ExecContext, column: StoredColumn, value: Value) -> tuple[Value, Words]:
     """Text as the codes of a stored column, with the words that the column lacks."""
     stored = Text.of(entries(column.value))
 
     def find(words: Words) -> Tensor:
-        return CodeFinder(work, stored, column).find(work, Text.listing(words))
+        return CodeFinder(ctx, stored, column).find(ctx, Text.listing(words))
 
-    codes, added = _coded(work, Text.of(entries(value)), stored.words, find)
+    codes, added = _coded(ctx, Text.of(entries(value)), stored.words, find)
     return map_entries(value, lambda _: codes), added
 
 
 def _coded(
-    work: Work, text: Text, known: Words, find: Callable[[Words], Tensor]
+    ctx: ExecContext, text: Text, known: Words, find: Callable[[Words], Tensor]
 ) -> tuple[Tensor, Words]:
     """The text's codes, and the words to add to `known` for them. `find` looks among `known`."""
-    text = distinct(work, text)
+    text = distinct(ctx, text)
     first_codes([known, text.words])  # It refuses more words than there are codes.
     if not len(known):
         return text.codes, text.words
@@ -57,17 +57,19 @@ def _coded(
         added = text.words
     else:
         added = text.words.take(unknown) if len(unknown) else NO_WORDS
-    return followed(work, text.codes, codes), added
+    return followed(ctx, text.codes, codes), added
 
 
 class Dictionary:
     """The words of a column that is being written. They are kept only in its files."""
 
-    def __init__(self, folder: Folder, data: ArrayFile, offsets: ArrayFile, work: Work) -> None:
+    def __init__(
+        self, folder: Folder, data: ArrayFile, offsets: ArrayFile, ctx: ExecContext
+    ) -> None:
         self._folder = folder
         self._data, self._offsets = data, offsets
-        self._work = work
-        room = work.budget.room  # A compaction has no limit, and keeps to the smallest runs.
+        self._ctx = ctx
+        room = ctx.budget.room  # A compaction has no limit, and keeps to the smallest runs.
         scale = 1 if room == inf else min(max(int(room / _ROOM_A_RUN), 1), _MOST_SCALE)
         self._entries_at_once = scale * _ENTRIES_AT_ONCE
         self._bytes_at_once = scale * _BYTES_AT_ONCE
@@ -97,9 +99,9 @@ class Dictionary:
         return np.asarray(codes[places]).reshape(text.shape)
 
     def _add(self, text: Text) -> Tensor:
-        budget, known = self._work.budget, Words(self._offsets.array(), self._data.array())
+        budget, known = self._ctx.budget, Words(self._offsets.array(), self._data.array())
         held = budget.held
-        codes, added = _coded(self._work, text, known, partial(self._find, known))
+        codes, added = _coded(self._ctx, text, known, partial(self._find, known))
         ends, data = appended(added, self._data.rows)
         self._offsets.append(ends)
         self._data.append(data)
@@ -107,15 +109,15 @@ class Dictionary:
         return codes
 
     def _find(self, known: Words, sought: Words) -> Tensor:
-        work, indexed = self._work, len(self._index.words)
+        ctx, indexed = self._ctx, len(self._index.words)
         if (count := WordIndex.slots_for(len(known))) > len(self._index.slots):
             self._index = WordIndex(known, self._slots(count), self._index.seed)
-            self._index.fill(work)
+            self._index.fill(ctx)
         else:
             self._index = self._index._replace(words=known)
-            self._index.add(work, indexed)
-        work.budget.reserve(CODE.itemsize * min(count, _MOST_SLOTS_IN_MEMORY))
-        return self._index.find(work, sought)
+            self._index.add(ctx, indexed)
+        ctx.budget.reserve(CODE.itemsize * min(count, _MOST_SLOTS_IN_MEMORY))
+        return self._index.find(ctx, sought)
 
     def _slots(self, count: int) -> Tensor:
         if count <= _MOST_SLOTS_IN_MEMORY:

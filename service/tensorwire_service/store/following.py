@@ -18,7 +18,7 @@ from tensorwire._core.values import Value
 
 from ..kernels.backend import Lineage
 from ..ops.framework.stored import Following, Index, IndexKind
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from ..resources.limits import Limits
 from ..search.params import Locator
 from .bookkeeping import ProcessLock
@@ -84,20 +84,22 @@ class History:
         self._copies.drop_idle()
         self._indexes.drop_idle_copies()
 
-    def after(self, patches: int, work: Work) -> "ColumnVersion":
+    def after(self, patches: int, ctx: ExecContext) -> "ColumnVersion":
         self.used_at = monotonic()
         if found := self._versions.get(patches):
             return found
         nearest = self._copies.nearest(patches, may_be_later=False)
         latest = getattr(self._latest, "patches", 0)
         start = nearest.patches if nearest else min(latest, patches)
-        work.lane.spend(self._cost(start, patches))  # Also if it only waits for another thread.
+        ctx.time_slice.spend(
+            self._cost(start, patches)
+        )  # Also if it only waits for another thread.
         with self._lock:
             if found := self._versions.get(patches):
                 return found
             if patches >= latest:
                 self._latest = None  # Its copy is free now, unless a request holds it.
-            value = self._replayed(patches, start, work) if patches else self.base.value
+            value = self._replayed(patches, start, ctx) if patches else self.base.value
             checksum = self.log.checksum(self._number, patches)
             locator = self.base.locator._replace(patches=patches, checksum=checksum)
             found = self._versions[patches] = ColumnVersion(value, locator, self._indexes)
@@ -108,15 +110,15 @@ class History:
         moved = self.base.value.nbytes if isinstance(self.base.value, Ragged) else 0
         return self.log.cost(self._number, start, stop, _ROW_COST) + moved * (start < stop)
 
-    def _replayed(self, patches: int, paid_from: int, work: Work) -> Value:
+    def _replayed(self, patches: int, paid_from: int, ctx: ExecContext) -> Value:
         base, copy = self.base.value, self._copies.nearest(patches, may_be_later=False)
-        work.lane.spend(self._cost(copy.patches if copy else 0, paid_from))
+        ctx.time_slice.spend(self._cost(copy.patches if copy else 0, paid_from))
         most: float = _REPLAYED_AT_ONCE
         if isinstance(base, Ragged):
             most = max(most, self._account.memory.capacity * _RAGGED_RUN_SHARE)
             pending = self.log.cost(self._number, copy.patches if copy else 0, patches, 0)
             if most > _REPLAYED_AT_ONCE < pending:
-                work.budget.borrow(int(_MERGING_GROWTH * min(most, pending)))
+                ctx.budget.borrow(int(_MERGING_GROWTH * min(most, pending)))
         copy = copy or Copy(ColumnCopy(base, self._sources, self._account), 0, len(base))
         self._copies.take(copy)
         for run in self.log.runs(self._number, copy.patches, patches, most):
@@ -172,7 +174,7 @@ class FollowingIndexes:
 
     def updated(
         self,
-        work: Work,
+        ctx: ExecContext,
         kind: IndexKind,
         following: Following,
         wanted: "ColumnVersion",
@@ -188,7 +190,7 @@ class FollowingIndexes:
         copy = copies.nearest(wanted.patches, may_be_later=True)
         since = (copy.patches, copy.rows) if copy else (0, len(self.base.value))
         changed = self.changed(wanted, *since)
-        work.lane.spend(_ROW_COST * len(changed))
+        ctx.time_slice.spend(_ROW_COST * len(changed))
         with read_errors():
             copy = copy or Copy(
                 _IndexCopy(Growing(first.data, source, self._account, spare=0), first.layout),
@@ -196,12 +198,12 @@ class FollowingIndexes:
             )
         copies.take(copy)
         if copy.patches != wanted.patches:
-            if self._account.memory.ledger:
+            if self._account.memory.memory_pool:
                 nbytes = _bytes_to_update(first.arrays, following, wanted.value, changed)
                 copy.contents.data.for_writing_anywhere(nbytes)
             # Others wait for it, so neither this request's lane nor its end may interrupt it.
             following.update(
-                Work(ONE_THREAD, Limits()), wanted.value, copy.contents.arrays, changed
+                ExecContext(ONE_THREAD, Limits()), wanted.value, copy.contents.arrays, changed
             )
         copy.patches, copy.rows = wanted.patches, len(wanted.value)
         return _viewed(copy, copies.lend(copy))
@@ -239,30 +241,33 @@ class ColumnVersion:
     def lineage(self) -> Lineage:
         return Lineage(self._shared, self.patches, partial(self._shared.changed, self))
 
-    def index(self, work: Work, kind: IndexKind) -> Index:
+    def index(self, ctx: ExecContext, kind: IndexKind) -> Index:
         # Building the index may refuse an entry that only another version has.
         with suppress(InvalidRequestError):
-            if index := self._followed(work, kind, self._shared.base.stored_index):
+            if index := self._followed(ctx, kind, self._shared.base.stored_index):
                 return index
-        return self._alone().index(work, kind)
+        return self._alone().index(ctx, kind)
 
-    def index_if_ready(self, work: Work, kind: IndexKind) -> Index | None:
+    def index_if_ready(self, ctx: ExecContext, kind: IndexKind) -> Index | None:
         if kind.following is None:
-            return self._alone().index_if_ready(work, kind)
-        return self._followed(work, kind, self._shared.base.stored_index_if_ready)
+            return self._alone().index_if_ready(ctx, kind)
+        return self._followed(ctx, kind, self._shared.base.stored_index_if_ready)
 
     def _followed(
-        self, work: Work, kind: IndexKind, obtain: Callable[[Work, IndexKind], StoredIndex | None]
+        self,
+        ctx: ExecContext,
+        kind: IndexKind,
+        obtain: Callable[[ExecContext, IndexKind], StoredIndex | None],
     ) -> Index | None:
         """It is not kept here, so its copy can move on to the next version the sooner."""
         if not (kind.following and kind.following.can_follow(self._shared.base.value, self.value)):
             return None
         roomy = with_room(kind, kind.following, self._shared.base.value, self.value)
-        first = obtain(work, roomy)
+        first = obtain(ctx, roomy)
         if first is None or not self.patches:
             return first.arrays if first else None
         with self._shared.lock:
-            return self._shared.updated(work, roomy, kind.following, self, first)
+            return self._shared.updated(ctx, roomy, kind.following, self, first)
 
     def _alone(self) -> OpenColumn:
         """For an index of this version only."""

@@ -11,7 +11,7 @@ import numpy as np
 from tensorwire._core.dtypes import Tensor
 from tensorwire._core.errors import error
 
-from ..resources.memory import Claim, Ledger
+from ..resources.memory import MemoryPool, Reservation
 from .bookkeeping import BOOKKEEPING
 from .index_file import ALIGNMENT
 
@@ -26,7 +26,7 @@ _IN_DEMAND_SECONDS = 60
 @dataclass(slots=True)
 class _Held:
     memory: Tensor | None
-    claim: Claim
+    reservation: Reservation
     nbytes: int
     used_at: float
 
@@ -34,8 +34,8 @@ class _Held:
 class IndexMemory(Generic[K]):
     """An index stays claimed for as long as anything views it, and is dropped only after that."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    def __init__(self, memory_pool: MemoryPool) -> None:
+        self._memory_pool = memory_pool
         self._held: dict[K, _Held] = {}
 
     @property
@@ -54,7 +54,7 @@ class IndexMemory(Generic[K]):
     def build(
         self, key: K, nbytes: int, is_awaited: bool, fill: Callable[[Tensor], None]
     ) -> Tensor:
-        capacity, needed = self._ledger.capacity, nbytes + ALIGNMENT
+        capacity, needed = self._memory_pool.capacity, nbytes + ALIGNMENT
         if needed > capacity:
             raise error(
                 "limit_exceeded",
@@ -65,17 +65,17 @@ class IndexMemory(Generic[K]):
         self.give_way(self.nbytes + needed - share, 0 if is_awaited else _IN_DEMAND_SECONDS)
         if not is_awaited and self.nbytes + needed > share:
             raise error("overloaded", "its index cannot be saved, and does not fit in memory")
-        claim = Claim(self._ledger)
-        claim.cover(needed)
+        reservation = Reservation(self._memory_pool)
+        reservation.cover(needed)
         try:
             memory = np.zeros(needed, np.uint8)
             fill(_aligned(memory))
         except BaseException:
-            claim.close()
+            reservation.close()
             raise
         memory.flags.writeable = False
         with BOOKKEEPING:
-            self._held[key] = _Held(memory, claim, needed, monotonic())
+            self._held[key] = _Held(memory, reservation, needed, monotonic())
         return _aligned(memory)
 
     def give_way(self, nbytes: int, unused_seconds: float = 0) -> None:
@@ -99,7 +99,7 @@ class IndexMemory(Generic[K]):
                 if held.memory is not None:
                     return False
                 del self._held[key]
-                held.claim.close()
+                held.reservation.close()
             return True
 
 

@@ -15,10 +15,10 @@ from tensorwire._core.values import Value
 from ..kernels.backend import Lineage
 from ..kernels.layout import NO_ROWS
 from ..ops.framework.stored import Index, IndexKind
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from ..resources.limits import Limits
 from ..resources.machine import usable_memory
-from ..resources.memory import Claim, Ledger
+from ..resources.memory import MemoryPool, Reservation
 from ..resources.pool import Pool
 from ..search.params import Locator
 from . import index_file
@@ -50,11 +50,11 @@ class ColumnId(NamedTuple):
 class Indexes:
     """What the open columns of one store share."""
 
-    def __init__(self, folder: Folder, jobs: Jobs, ledger: Ledger | None) -> None:
+    def __init__(self, folder: Folder, jobs: Jobs, memory_pool: MemoryPool | None) -> None:
         self.folder = folder
         self.jobs = jobs
-        self.ledger = ledger
-        self.memory = IndexMemory[tuple[ColumnId, str]](ledger or Ledger(usable_memory()))
+        self.memory_pool = memory_pool
+        self.memory = IndexMemory[tuple[ColumnId, str]](memory_pool or MemoryPool(usable_memory()))
         self._mapped_bytes: dict[int, int] = {}
 
     @property
@@ -119,18 +119,20 @@ class OpenColumn:
     def lineage(self) -> Lineage:
         return Lineage(self, 0, lambda *_: NO_ROWS)
 
-    def index(self, work: Work, kind: IndexKind) -> Index:
-        return self.stored_index(work, kind).arrays
+    def index(self, ctx: ExecContext, kind: IndexKind) -> Index:
+        return self.stored_index(ctx, kind).arrays
 
-    def index_if_ready(self, work: Work, kind: IndexKind) -> Index | None:
-        ready = self.stored_index_if_ready(work, kind)
+    def index_if_ready(self, ctx: ExecContext, kind: IndexKind) -> Index | None:
+        ready = self.stored_index_if_ready(ctx, kind)
         return ready.arrays if ready else None
 
-    def stored_index(self, work: Work, kind: IndexKind) -> StoredIndex:
+    def stored_index(self, ctx: ExecContext, kind: IndexKind) -> StoredIndex:
         ready = self._ready(kind)
-        return self._shared.jobs.result(self._task(kind), work.lane) if ready is None else ready
+        return (
+            self._shared.jobs.result(self._task(kind), ctx.time_slice) if ready is None else ready
+        )
 
-    def stored_index_if_ready(self, work: Work, kind: IndexKind) -> StoredIndex | None:
+    def stored_index_if_ready(self, ctx: ExecContext, kind: IndexKind) -> StoredIndex | None:
         ready, jobs = self._ready(kind), self._shared.jobs
         is_due = ready is None and monotonic() >= self._state(kind).next_try
         if is_due and (self.id, kind.name) not in jobs:
@@ -221,10 +223,10 @@ class OpenColumn:
         return _stored(data, layout)
 
     def _fill(self, kind: IndexKind, job: Job, arrays: Index) -> None:
-        ledger = self._shared.ledger
-        scratch = Claim(ledger) if ledger else None
+        memory_pool = self._shared.memory_pool
+        scratch = Reservation(memory_pool) if memory_pool else None
         try:
-            kind.fill(Work(ONE_THREAD, Limits(), scratch, deadline=job), self.value, arrays)
+            kind.fill(ExecContext(ONE_THREAD, Limits(), scratch, deadline=job), self.value, arrays)
         finally:
             if scratch:
                 scratch.close()

@@ -14,7 +14,7 @@ from weakref import WeakSet
 from tensorwire._core.errors import TensorwireError, error
 
 from ..resources.deadline import Deadline
-from ..resources.time_slice import Lane
+from ..resources.time_slice import TimeSlice
 from .bookkeeping import BOOKKEEPING
 
 T = TypeVar("T")
@@ -79,7 +79,7 @@ class Jobs:
         self._is_closed = False
         _everyones.add(self)
 
-    def result(self, task: Task[T], lane: Lane) -> T:
+    def result(self, task: Task[T], time_slice: TimeSlice) -> T:
         """A served request holds no thread while it waits, and its time-out stands still."""
         waiter: Future[T] = Future()
 
@@ -91,9 +91,11 @@ class Jobs:
             return waiter
 
         try:
-            return lane.wait_for(task.key, join, is_computing=False)
+            return time_slice.wait_for(task.key, join, is_computing=False)
         finally:
-            if lane.weight is None:  # As after Ctrl-C. A served request cancels it when it ends.
+            if (
+                time_slice.scheduling_class is None
+            ):  # As after Ctrl-C. A served request cancels it when it ends.
                 waiter.cancel()
 
     def start(self, task: Task[Any]) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tensorwire._core.dtypes import Tensor
 
-from ..resources.time_slice import Lane, Weight
+from ..resources.time_slice import SchedulingClass, TimeSlice
 from .bookkeeping import ProcessLock
 from .log_file import LOG_NAME, START, Head, Place, Totals, read_batch, read_head, read_patch
 from .manifest import Keyed, Manifest
@@ -52,23 +52,23 @@ class Log:
         # Whether this process knows that the pointer to the folder would outlast a power cut.
         self.is_pointer_durable = False
 
-    def latest(self, lane: Lane) -> State:
+    def latest(self, time_slice: TimeSlice) -> State:
         """The head is read every time, so no worker lags behind."""
         state = self._state
         head = read_head(self._folder, known := (state.end, state.totals.version))
         if head == known:
             return state
         if head.end - state.end > _LONG_READ:
-            lane.require(Weight.HEAVY)
+            time_slice.require(SchedulingClass.HEAVY)
         with self._lock:  # Another thread may have read further meanwhile.
-            self._read_to(read_head(self._folder), lane)
+            self._read_to(read_head(self._folder), time_slice)
             return self._state
 
-    def _read_to(self, head: Head, lane: Lane) -> None:
+    def _read_to(self, head: Head, time_slice: TimeSlice) -> None:
         totals, end, batches = self._state.totals, self._state.end, []
         with (self._folder / LOG_NAME).open("rb") as file:
             while end < head.end:
-                lane.spend(_RECORD_COST)
+                time_slice.spend(_RECORD_COST)
                 batches.append(batch := read_batch(file, end, len(self._columns)))
                 if batch.previous != totals.version:
                     raise ValueError(f"the batch at byte {end:,} follows another version")

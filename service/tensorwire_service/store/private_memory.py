@@ -12,7 +12,7 @@ from weakref import WeakSet
 
 from tensorwire._core.dtypes import Tensor
 
-from ..resources.memory import Claim, Ledger
+from ..resources.memory import MemoryPool, Reservation
 from ..resources.time_slice import INLINE_COST
 from .bookkeeping import BOOKKEEPING
 from .folder import Folder
@@ -33,14 +33,14 @@ class PrivateMemory:
     """With no ledger, nothing is counted. `compact` is told a table and the name of its folder."""
 
     def __init__(
-        self, folder: Folder, ledger: Ledger | None, compact: Callable[[str, str], None]
+        self, folder: Folder, memory_pool: MemoryPool | None, compact: Callable[[str, str], None]
     ) -> None:
         self.folder = folder
-        self.ledger = ledger
-        self.capacity = ledger.capacity if ledger else inf
+        self.memory_pool = memory_pool
+        self.capacity = memory_pool.capacity if memory_pool else inf
         self.limit = self.capacity * _SHARE
         self.nbytes = 0
-        self._claim = Claim(ledger) if ledger else None
+        self._reservation = Reservation(memory_pool) if memory_pool else None
         self._compact = compact
         self._accounts: WeakSet[Account] = WeakSet()
         self._holders: WeakSet[Holder] = WeakSet()
@@ -78,25 +78,28 @@ class PrivateMemory:
         self._compact(largest.table, largest.folder_name)
 
     def try_claim(self, nbytes: int, limit: float) -> bool:
-        assert self.ledger
-        assert self._claim
+        assert self.memory_pool
+        assert self._reservation
         if nbytes <= limit < self.nbytes + nbytes:
             self.drop_idle_copies(lambda: self.nbytes + nbytes <= limit)
-        with self.ledger.lock:
+        with self.memory_pool.lock:
             if (total := self.nbytes + nbytes) > limit:
                 return False
             self.nbytes = total
         # As with a small request, heavy ones that hold all the memory do not turn a few pages away.
-        is_claimed = self._claim.try_cover(total) or self.nbytes - self._claim.size <= INLINE_COST
+        is_claimed = (
+            self._reservation.try_cover(total)
+            or self.nbytes - self._reservation.size <= INLINE_COST
+        )
         self.release(0 if is_claimed else nbytes)
         return is_claimed
 
     def release(self, nbytes: int) -> None:
-        assert self.ledger
-        assert self._claim
-        with self.ledger.lock:
+        assert self.memory_pool
+        assert self._reservation
+        with self.memory_pool.lock:
             self.nbytes -= nbytes
-            self._claim.shrink_to(self.nbytes)
+            self._reservation.shrink_to(self.nbytes)
 
 
 class Account:
@@ -119,11 +122,11 @@ class Charge:
 
     def try_claim(self, nbytes: int, *, is_last_resort: bool = False) -> bool:
         memory = self._memory
-        if not (memory.ledger and nbytes > 0):
+        if not (memory.memory_pool and nbytes > 0):
             return True
         limit = memory.capacity if is_last_resort else memory.limit
         if is_claimed := memory.try_claim(nbytes, limit):
-            with memory.ledger.lock:
+            with memory.memory_pool.lock:
                 self.claimed += nbytes
                 self._account.nbytes += nbytes
         if memory.nbytes > memory.capacity * _SHARE_BEFORE_COMPACTION:
@@ -133,16 +136,16 @@ class Charge:
     def scratch(self, nbytes: int) -> Tensor:
         """In place of memory that could not be claimed."""
         memory = self._memory
-        assert memory.ledger
+        assert memory.memory_pool
         scratch = scratch_bytes(memory.folder, nbytes)
-        with memory.ledger.lock:
+        with memory.memory_pool.lock:
             self._in_files += nbytes
             self._account.nbytes += nbytes
         memory.compact_largest()
         return scratch
 
     def __del__(self) -> None:
-        if ledger := self._memory.ledger:
-            with ledger.lock:
+        if memory_pool := self._memory.memory_pool:
+            with memory_pool.lock:
                 self._account.nbytes -= self.claimed + self._in_files
                 self._memory.release(self.claimed)

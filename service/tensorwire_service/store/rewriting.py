@@ -6,7 +6,7 @@ Writers go on meanwhile. They wait only while what they have written is carried 
 import secrets
 from pathlib import Path
 
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from . import log_file, retirement
 from .carrying import Carrier, build_indexes
 from .column_files import Quota, write_column
@@ -19,7 +19,9 @@ from .version import Version
 from .writing import write_manifest
 
 
-def rewrite(folder: Folder, tables: OpenTables, old: Version, staging: Path, work: Work) -> bool:
+def rewrite(
+    folder: Folder, tables: OpenTables, old: Version, staging: Path, ctx: ExecContext
+) -> bool:
     """False if the table has been replaced or deleted meanwhile."""
     name, table, path = old.table, old.folder.parent, staging / secrets.token_hex(8)
     if not old.is_current():
@@ -27,18 +29,18 @@ def rewrite(folder: Folder, tables: OpenTables, old: Version, staging: Path, wor
     # Only one retired folder is kept, so publishing would end this one's grace.
     with folder.lock():
         retirement.delete_litter(table, grace=0)
-    copied = old.latest(work.lane)
+    copied = old.latest(ctx.time_slice)
     folder.with_room(path.mkdir)
-    manifest = _write_folder(folder, tables, copied, path, work)
-    build_indexes(tables, old, path, work)
+    manifest = _write_folder(folder, tables, copied, path, ctx)
+    build_indexes(tables, old, path, ctx)
     retirement.prepare(folder, path)
     totals = Totals(copied.id, manifest.rows or 0, manifest.nbytes)
-    carrier = Carrier(folder, tables, path, copied, totals, work)
+    carrier = Carrier(folder, tables, path, copied, totals, ctx)
     carrier.catch_up()  # So that little is left to do while the writers wait.
     with sole_writer(folder, name) as current:
         if current != old.folder.name:
             return False
-        work.deadline.check()
+        ctx.deadline.check()
         carrier.catch_up()
         retirement.seal(folder, old.folder, path.name)
         with folder.lock():
@@ -47,14 +49,14 @@ def rewrite(folder: Folder, tables: OpenTables, old: Version, staging: Path, wor
 
 
 def _write_folder(
-    folder: Folder, tables: OpenTables, copied: Version, path: Path, work: Work
+    folder: Folder, tables: OpenTables, copied: Version, path: Path, ctx: ExecContext
 ) -> Manifest:
-    quota, old, columns = Quota(work, None), copied.manifest, {}
+    quota, old, columns = Quota(ctx, None), copied.manifest, {}
     # All at once, while they are the latest: an earlier version takes longer to make.
-    values = {name: tables.column(copied, name, work).value for name in old.columns}
+    values = {name: tables.column(copied, name, ctx).value for name in old.columns}
     for number, name in enumerate(old.columns):
         pieces, stem = [values.pop(name)], path / str(number)
-        columns[name] = write_column(folder, stem, pieces, quota, work)
+        columns[name] = write_column(folder, stem, pieces, quota, ctx)
     folder.write_durably(path / LOG_NAME, log_file.head_bytes(Head(START, copied.id)))
     keyed = old.keyed and old.keyed.model_copy(update={"version": copied.id})
     return write_manifest(folder, path, columns, old.skipped, keyed)

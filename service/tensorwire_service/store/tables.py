@@ -20,13 +20,13 @@ from tensorwire._core.errors import (
 from tensorwire._core.info import checked_name, is_name
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.upload.choosing import Choices
-from tensorwire._core.values import Column, Value
+from tensorwire._core.values import ColumnName, Value
 
 from ..formats.contents import Contents
 from ..ops.framework.stored import StoredColumn
-from ..resources.context import Work
-from ..resources.memory import Ledger
-from ..resources.time_slice import Lane, Weight
+from ..resources.context import ExecContext
+from ..resources.memory import MemoryPool
+from ..resources.time_slice import SchedulingClass, TimeSlice
 from ..search.params import Locator
 from . import retirement
 from .changes import Change, KeyedTable, refuse_repeats
@@ -61,66 +61,68 @@ class Download(NamedTuple):
 
 
 class TableStore:
-    """Changed pages, indexes that cannot be saved, and working memory are claimed from `ledger`."""
+    """Changed pages, indexes that cannot be saved and scratch are reserved in `memory_pool`."""
 
     def __init__(
-        self, folder: Folder, ledger: Ledger | None = None, grace: float = GRACE_SECONDS
+        self, folder: Folder, memory_pool: MemoryPool | None = None, grace: float = GRACE_SECONDS
     ) -> None:
         self.grace = grace
         self._folder = folder
         self._root = folder.tables
         self._jobs = Jobs()
-        self._indexes = Indexes(folder, self._jobs, ledger)
+        self._indexes = Indexes(folder, self._jobs, memory_pool)
         self._open = OpenTables(self._root, self._indexes)
         retired = partial(self._after_write, has_retired=True)
         self._compactions = Compactions(folder, self._open, retired)
         self._unswept: list[str] = []
         self._seen: Stamp | None = None
         folder.make_room = partial(self.sweep, grace=0)
-        if ledger:
-            ledger.give_way = self._open.give_way
+        if memory_pool:
+            memory_pool.give_way = self._open.give_way
 
-    def open(self, name: str, lane: Lane | None = None) -> Version:
+    def open(self, name: str, time_slice: TimeSlice | None = None) -> Version:
         """The current version. The pointer is read every time, so no worker lags behind."""
-        return self._version(name, lane or Lane(), self._open.version)
+        return self._version(name, time_slice or TimeSlice(), self._open.version)
 
-    def _version(self, name: str, lane: Lane, open: Callable[[str, str, Lane], Version]) -> Version:
+    def _version(
+        self, name: str, time_slice: TimeSlice, open: Callable[[str, str, TimeSlice], Version]
+    ) -> Version:
         for _ in range(_ATTEMPTS):
             current = read_pointer(self._root, checked_name(name, "table"))
             if current is None:
-                raise self._absent(name, lane)
+                raise self._absent(name, time_slice)
             with suppress(Superseded):
-                return open(name, current, lane)
+                return open(name, current, time_slice)
         raise _replaced_meanwhile(name)
 
-    def _absent(self, name: str, lane: Lane) -> TensorwireError:
+    def _absent(self, name: str, time_slice: TimeSlice) -> TensorwireError:
         with read_errors():
-            hint = suggestion(name, self._names(lane))
+            hint = suggestion(name, self._names(time_slice))
         return error("not_found", f"there is no table {name}{hint}")
 
-    def read(self, work: Work, reader: Callable[["Snapshot"], T]) -> T:
+    def read(self, ctx: ExecContext, reader: Callable[["Snapshot"], T]) -> T:
         """Starts again if a version is deleted before the reader has all its columns."""
         for _ in range(_ATTEMPTS - 1):
-            snapshot = Snapshot(self, work)
+            snapshot = Snapshot(self, ctx)
             try:
                 return reader(snapshot)
             except TensorwireError:
                 if not snapshot.is_superseded:
                     raise
-        return reader(Snapshot(self, work))
+        return reader(Snapshot(self, ctx))
 
-    def located(self, locator: Locator, work: Work) -> StoredColumn:
+    def located(self, locator: Locator, ctx: ExecContext) -> StoredColumn:
         """The very version that another process holds, whether or not it is still current."""
         with suppress(Superseded):
-            version = self._open.version(locator.table, locator.folder, work.lane)
-            column = self._open.column(version, locator.column, work, patches=locator.patches)
+            version = self._open.version(locator.table, locator.folder, ctx.time_slice)
+            column = self._open.column(version, locator.column, ctx, patches=locator.patches)
             if column.locator == locator:
                 return column
         detail = f"the request's version of table {locator.table} cannot be opened for its scan"
         raise error("not_ready", f"{detail}; retry")
 
     def download(
-        self, name: str, columns: Sequence[str] | None, work: Work, limit: int | None = None
+        self, name: str, columns: Sequence[str] | None, ctx: ExecContext, limit: int | None = None
     ) -> Download:
         """With a limit, only that many of the first rows."""
 
@@ -131,17 +133,17 @@ class TableStore:
             values = {each: _first_rows(column.value, limit) for each, column in opened.items()}
             return Download(version.id, values)
 
-        return self.read(work, reader)
+        return self.read(ctx, reader)
 
-    def _names(self, lane: Lane) -> Iterator[str]:
+    def _names(self, time_slice: TimeSlice) -> Iterator[str]:
         for entry in entries_in(self._root):
-            lane.spend(_SUGGESTION_COST)
+            time_slice.spend(_SUGGESTION_COST)
             if is_name(entry.name) and (self._root / entry.name / POINTER).exists():
                 yield entry.name
 
     def described(self) -> list[dict[str, Any]]:
         with read_errors():
-            names = retry_stale(lambda: sorted(self._names(Lane())))()
+            names = retry_stale(lambda: sorted(self._names(TimeSlice())))()
         tables = []
         for name in names:
             try:
@@ -165,22 +167,22 @@ class TableStore:
         contents: Contents,
         choices: Choices,
         condition: Condition,
-        work: Work,
+        ctx: ExecContext,
         progress: Progress | None = None,
     ) -> dict[str, Any]:
         self.check(name, condition)
         folder, kept = self._folder, self._key_of(name) if choices.key is None else None
         with about(f"table {name}"), storage_errors(), folder.staging() as staging:
             path = staging / secrets.token_hex(8)
-            manifest = write_version(folder, path, contents, choices, kept, work, progress)
+            manifest = write_version(folder, path, contents, choices, kept, ctx, progress)
             if manifest.keyed:
-                with self._open.staged(name, path, work) as open_column:
-                    refuse_repeats(work, open_column(manifest.keyed.key))
+                with self._open.staged(name, path, ctx) as open_column:
+                    refuse_repeats(ctx, open_column(manifest.keyed.key))
             retirement.prepare(folder, path)
-            work.deadline.check()
+            ctx.deadline.check()
             folder.with_room(partial((self._root / name).mkdir, parents=True, exist_ok=True))
             with swapping(folder, name, path.name) as replaced:
-                work.deadline.check()
+                ctx.deadline.check()
                 self.check(name, condition)
                 retirement.publish(folder, path, self._root / name, replaced)
         self._after_write(name, has_retired=replaced is not None)
@@ -188,22 +190,26 @@ class TableStore:
 
     def _key_of(self, name: str) -> Keyed | None:
         try:
-            return self._version(name, Lane(), self._open.as_written).manifest.keyed
+            return self._version(name, TimeSlice(), self._open.as_written).manifest.keyed
         except (NotFoundError, ServerError):
             return None
 
     def upsert(
-        self, name: str, contents: Contents, condition: Condition, work: Work
+        self, name: str, contents: Contents, condition: Condition, ctx: ExecContext
     ) -> dict[str, Any]:
-        return self._change(name, lambda table: table.upsert(contents), condition, work)
+        return self._change(name, lambda table: table.upsert(contents), condition, ctx)
 
     def delete_rows(
-        self, name: str, contents: Contents, condition: Condition, work: Work
+        self, name: str, contents: Contents, condition: Condition, ctx: ExecContext
     ) -> dict[str, Any]:
-        return self._change(name, lambda table: table.delete(contents), condition, work)
+        return self._change(name, lambda table: table.delete(contents), condition, ctx)
 
     def _change(
-        self, name: str, plan: Callable[[KeyedTable], Change], condition: Condition, work: Work
+        self,
+        name: str,
+        plan: Callable[[KeyedTable], Change],
+        condition: Condition,
+        ctx: ExecContext,
     ) -> dict[str, Any]:
         checked_name(name, "table")
         for _ in range(_ATTEMPTS):
@@ -213,16 +219,16 @@ class TableStore:
                     raise stale_pointer(name)
                 self.check(name, condition)
                 if current is None:
-                    raise self._absent(name, Lane())
-                before = self._open.version(name, current, Lane())
-                open_column = partial(self._open.column, before, work=work)
+                    raise self._absent(name, TimeSlice())
+                before = self._open.version(name, current, TimeSlice())
+                open_column = partial(self._open.column, before, ctx=ctx)
                 with about(f"table {name}"):
-                    totals, counts, written = commit(self._folder, before, plan, open_column, work)
+                    totals, counts, written = commit(self._folder, before, plan, open_column, ctx)
                 break
         else:
             raise _replaced_meanwhile(name)
         with suppress(TensorwireError, Superseded):  # It is done, so nothing may ask for a retry.
-            self._compactions.consider(before.latest(work.lane), written)
+            self._compactions.consider(before.latest(ctx.time_slice), written)
         return before.manifest.described(name, *totals) | counts
 
     def delete(self, name: str, condition: Condition) -> None:
@@ -311,24 +317,24 @@ def _replaced_meanwhile(name: str) -> TensorwireError:
 class Snapshot:
     """One request's view, in which each table has one version from start to end."""
 
-    def __init__(self, tables: TableStore, work: Work) -> None:
-        work.lane.require(Weight.LIGHT)
+    def __init__(self, tables: TableStore, ctx: ExecContext) -> None:
+        ctx.time_slice.require(SchedulingClass.LIGHT)
         self.is_superseded = False
         self._tables = tables
-        self._work = work
+        self._ctx = ctx
         self._versions: dict[str, Version] = {}
 
     def version(self, table: str) -> Version:
         if table not in self._versions:
-            self._versions[table] = self._tables.open(table, self._work.lane)
+            self._versions[table] = self._tables.open(table, self._ctx.time_slice)
         return self._versions[table]
 
-    def column(self, column: Column) -> StoredColumn:
+    def column(self, column: ColumnName) -> StoredColumn:
         return self._column(self.version(column.table), column.name, is_download=False)
 
     def _column(self, version: Version, name: str | None, is_download: bool) -> StoredColumn:
         try:
-            return self._tables._open.column(version, name, self._work, is_download)
+            return self._tables._open.column(version, name, self._ctx, is_download)
         except Superseded:
             self.is_superseded = True
             raise _replaced_meanwhile(version.table) from None

@@ -11,39 +11,39 @@ from tensorwire._core.values import Value
 from ..kernels.layout import stretches
 from ..ops.framework.operands import entries
 from ..ops.framework.stored import StoredColumn
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from .changes import Change
 from .manifest import Manifest
 from .patches import Patch, without_words
 
 
 def unused_text_bytes(
-    manifest: Manifest, change: Change, open_column: Callable[[str], StoredColumn], work: Work
+    manifest: Manifest, change: Change, open_column: Callable[[str], StoredColumn], ctx: ExecContext
 ) -> int:
     """Of the strings that no row has once the change is made. It reads all the columns' codes."""
-    total, held = 0, work.budget.held
+    total, held = 0, ctx.budget.held
     for name in (name for name, column in manifest.columns.items() if column.words):
         codes, words = without_words(open_column(name).value)
         assert words is not None
-        is_used = _used_words(work, codes, len(words), change.patches.get(name))
-        for part in stretches(work, len(words)):
+        is_used = _used_words(ctx, codes, len(words), change.patches.get(name))
+        for part in stretches(ctx, len(words)):
             unused = part.start + np.flatnonzero(~is_used[part])
             total += int(words.lengths(unused).sum()) + INT64.itemsize * len(unused)
-        work.budget.release_to(held)
+        ctx.budget.release_to(held)
     return total
 
 
-def _used_words(work: Work, codes: Value, count: int, patch: Patch | None) -> Tensor:
-    is_used = work.budget.empty((count + (len(patch.words) if patch else 0),), BOOL)
-    is_kept = work.budget.empty((len(codes),), BOOL)
+def _used_words(ctx: ExecContext, codes: Value, count: int, patch: Patch | None) -> Tensor:
+    is_used = ctx.budget.empty((count + (len(patch.words) if patch else 0),), BOOL)
+    is_kept = ctx.budget.empty((len(codes),), BOOL)
     is_used.fill(False)
     is_kept.fill(True)
     if patch:
         is_used[entries(patch.values)] = True
         is_kept[patch.rows :] = is_kept[patch.positions[patch.positions < len(codes)]] = False
     if isinstance(codes, Ragged):
-        work.budget.reserve(len(codes.values) + INT64.itemsize * len(codes))
+        ctx.budget.reserve(len(codes.values) + INT64.itemsize * len(codes))
         is_kept = is_kept.repeat(codes.lengths)
-    for part in stretches(work, len(is_kept)):
+    for part in stretches(ctx, len(is_kept)):
         is_used[entries(codes)[part][is_kept[part]]] = True
     return is_used

@@ -11,7 +11,7 @@ from tensorwire._core.values import entries
 
 from ..formats.contents import Contents, Entry
 from ..formats.table_columns import chosen
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from .changes import FirstValues
 from .conditions import Condition
 from .tables import TableStore
@@ -24,29 +24,33 @@ def upsert(
     name: str,
     contents: Contents,
     condition: Condition,
-    work: Work,
+    ctx: ExecContext,
     choices: Choices,
 ) -> dict[str, Any]:
     with about(f"table {name}"):
-        rows = chosen(contents, choices, work)
-    held = work.budget.held
+        rows = chosen(contents, choices, ctx)
+    held = ctx.budget.held
     for _ in range(_ATTEMPTS):
         try:
-            return tables.upsert(name, rows, condition, work)
+            return tables.upsert(name, rows, condition, ctx)
         except FirstValues as first:
             models = first.models
-        work.budget.release_to(held)
-        if version := _retyped(tables, name, models, condition, work):
+        ctx.budget.release_to(held)
+        if version := _retyped(tables, name, models, condition, ctx):
             condition = Condition([version]) if condition.one_of else condition
     raise error("overloaded", f"table {name} kept changing as a column was given its type; retry")
 
 
 def _retyped(
-    tables: TableStore, name: str, models: Mapping[str, Tensor], condition: Condition, work: Work
+    tables: TableStore,
+    name: str,
+    models: Mapping[str, Tensor],
+    condition: Condition,
+    ctx: ExecContext,
 ) -> str | None:
     """Stores the same rows again. Gives the new version, or None if another writer came first."""
     current = tables.open(name)
-    keyed, (version, values) = current.manifest.keyed, tables.download(name, None, work)
+    keyed, (version, values) = current.manifest.keyed, tables.download(name, None, ctx)
     condition.check(f"table {name}", version)
     untyped = [] if keyed is None else [n for n in keyed.untyped if n in values]
     empty = {n for n in untyped if not entries(values[n]).size}
@@ -62,6 +66,6 @@ def _retyped(
     contents = Contents(columns, skipped=current.manifest.skipped)
     try:
         choices = Choices(key=keyed.key, ragged=ragged)
-        return str(tables.put(name, contents, choices, Condition([version]), work)["version"])
+        return str(tables.put(name, contents, choices, Condition([version]), ctx)["version"])
     except VersionConflictError:
         return None

@@ -14,7 +14,7 @@ from tensorwire._core.values import Value
 
 from ..formats import npy
 from ..resources.deadline import Deadline
-from ..resources.time_slice import Lane
+from ..resources.time_slice import TimeSlice
 from .failures import READ_FAILURES, is_stale, unreadable_table
 from .log import Log, State
 from .manifest import FILE_NAME, FORMAT, Manifest, StoredArray, on_disk
@@ -36,13 +36,15 @@ class Superseded(Exception):
 class Version:
     """A folder's files never change. A keyed table's also has a log, which leads to later ones."""
 
-    def __init__(self, table: str, folder: Path, lane: Lane, memory: PrivateMemory) -> None:
+    def __init__(
+        self, table: str, folder: Path, time_slice: TimeSlice, memory: PrivateMemory
+    ) -> None:
         self.table = table
         self.id = folder.name
         self.folder = folder
         try:
             self.manifest_bytes = (folder / FILE_NAME).stat().st_size
-            lane.spend(self.manifest_bytes * _PARSE_COST)
+            time_slice.spend(self.manifest_bytes * _PARSE_COST)
             fields = json.loads((folder / FILE_NAME).read_bytes())
             if fields["format"] > FORMAT:
                 detail = f"table {table} has format {fields['format']}, which needs a newer release"
@@ -56,11 +58,11 @@ class Version:
         self.account = memory.account(table, folder.name)
         self._log_charge = Charge(self.account)
 
-    def latest(self, lane: Lane) -> "Version":
+    def latest(self, time_slice: TimeSlice) -> "Version":
         if self.log is None:
             return self
         try:
-            state = self.log.latest(lane)
+            state = self.log.latest(time_slice)
         except READ_FAILURES as cause:
             raise self.failure("its log of changes", cause) from None
         # The log is read whether or not this is granted. A refusal leads to a compaction.

@@ -14,7 +14,7 @@ from tensorwire._core.values import Value, as_uniform, describe
 from ..formats.contents import Contents, Entry
 from ..formats.table_columns import check_known, chosen, for_column, why_absent
 from ..ops.framework.operands import entries as entries_of
-from ..resources.context import Work
+from ..resources.context import ExecContext
 from .column_files import Quota, write_column
 from .conforming import as_sequences, cast, check_keys
 from .folder import Folder
@@ -35,24 +35,24 @@ def write_version(
     contents: Contents,
     choices: Choices,
     kept: Keyed | None,
-    work: Work,
+    ctx: ExecContext,
     progress: Progress | None,
 ) -> Manifest:
     """`kept` is of the table that this replaces, if its key is to stay."""
-    contents = chosen(contents, choices, work)
+    contents = chosen(contents, choices, ctx)
     choices = _settled(choices, kept, contents)
     entries = _usable(contents.entries, choices)
-    work.limits.check_outputs(len(entries))
-    quota = Quota(work, progress)
+    ctx.limits.check_outputs(len(entries))
+    quota = Quota(ctx, progress)
     quota.foresee(sum(e.decoded_bytes() for e in entries.values() if e.decoded_bytes), "")
     folder.with_room(path.mkdir)
     columns = {}
     for number, (name, entry) in enumerate(entries.items()):
         try:
             stem = path / str(number)
-            columns[name] = _write_column(folder, stem, name, entry, choices, quota, work)
+            columns[name] = _write_column(folder, stem, name, entry, choices, quota, ctx)
         except TensorwireError as failure:
-            raise _refusal(name, entry, failure, choices, work) from None
+            raise _refusal(name, entry, failure, choices, ctx) from None
     keyed = None
     if choices.key:
         _check_rows(columns, choices.key)
@@ -116,61 +116,67 @@ def _usable(given: Mapping[str, Entry], choices: Choices) -> dict[str, Entry]:
 
 
 def _refusal(
-    name: str, entry: Entry, failure: TensorwireError, choices: Choices, work: Work
+    name: str, entry: Entry, failure: TensorwireError, choices: Choices, ctx: ExecContext
 ) -> TensorwireError:
     detail = failure.detail
     if failure.code != "invalid_input" and "max_text_bytes" not in detail:
         return error(failure.code, f"column {label(name)}: {detail}")
     may_be_floats = "null" in detail and name != choices.key and name not in choices.dtypes
-    if may_be_floats and _reads_as_floats(entry, work):
+    if may_be_floats and _reads_as_floats(entry, ctx):
         detail += f", or store them as NaN with dtypes={label(name)}:float64"
     return choices.refusal(name, error(failure.code, detail))
 
 
-def _reads_as_floats(entry: Entry, work: Work) -> bool:
-    held = work.budget.held
+def _reads_as_floats(entry: Entry, ctx: ExecContext) -> bool:
+    held = ctx.budget.held
     try:
-        for piece in for_column(entry, FLOAT64).pieces(work.budget):
-            cast(work, piece, FLOAT64)
-            work.budget.release_to(held)
+        for piece in for_column(entry, FLOAT64).pieces(ctx.budget):
+            cast(ctx, piece, FLOAT64)
+            ctx.budget.release_to(held)
     except TensorwireError:
         return False
     return True
 
 
 def _write_column(
-    folder: Folder, stem: Path, name: str, entry: Entry, choices: Choices, quota: Quota, work: Work
+    folder: Folder,
+    stem: Path,
+    name: str,
+    entry: Entry,
+    choices: Choices,
+    quota: Quota,
+    ctx: ExecContext,
 ) -> StoredColumn:
     def pieces() -> Iterator[Value]:
         row = 0
-        for piece in entry.pieces(work.budget):
+        for piece in entry.pieces(ctx.budget):
             if choices.key and not piece.ndim:
                 raise invalid_input("it is one value, but a table with a key has one in each row")
             if name == choices.key and piece.ndim == 1:
                 check_keys(piece, row)
             if name in choices.dtypes:
-                yield cast(work, piece, choices.dtypes[name], row)
+                yield cast(ctx, piece, choices.dtypes[name], row)
             else:
                 yield piece
             row += len(piece) if piece.ndim else 0
 
     if name == choices.key:
-        return write_column(folder, stem, _as_key(pieces()), quota, work)
+        return write_column(folder, stem, _as_key(pieces()), quota, ctx)
     if name in (choices.ragged or ()):
-        return write_column(folder, stem, _as_ragged(pieces(), work), quota, work)
+        return write_column(folder, stem, _as_ragged(pieces(), ctx), quota, ctx)
     if not choices.key:
-        return write_column(folder, stem, pieces(), quota, work)
+        return write_column(folder, stem, pieces(), quota, ctx)
 
     def shaped() -> Iterator[Value]:
         """Lists that are not vectors may get any length later, whatever they have now."""
         for piece in pieces():
             is_lists = entry.came_as_lists and piece.ndim > 1
-            yield as_sequences(work, piece) if is_lists else piece
+            yield as_sequences(ctx, piece) if is_lists else piece
 
     try:
-        return write_column(folder, stem, _as_dense(shaped()), quota, work)
+        return write_column(folder, stem, _as_dense(shaped()), quota, ctx)
     except _NotUniform:
-        return write_column(folder, stem, shaped(), quota, work)
+        return write_column(folder, stem, shaped(), quota, ctx)
 
 
 def _as_key(pieces: Iterable[Value]) -> Iterator[Value]:
@@ -180,13 +186,13 @@ def _as_key(pieces: Iterable[Value]) -> Iterator[Value]:
         yield piece
 
 
-def _as_ragged(pieces: Iterable[Value], work: Work) -> Iterator[Value]:
+def _as_ragged(pieces: Iterable[Value], ctx: ExecContext) -> Iterator[Value]:
     for piece in pieces:
         if piece.shape == (0,):  # With no rows, nothing shows that it is lists.
             piece = entries_of(piece).reshape(0, 0)
         if piece.ndim < 2:
             raise invalid_input(f"it is to be ragged, but {describe(piece)} has no lists")
-        yield as_sequences(work, piece)
+        yield as_sequences(ctx, piece)
 
 
 def _as_dense(pieces: Iterable[Value]) -> Iterator[Value]:

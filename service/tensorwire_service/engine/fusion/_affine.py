@@ -14,7 +14,7 @@ from ...kernels.drivers import contiguous, extent, is_in_gpu_worker
 from ...kernels.layout import tabulated
 from ...ops.framework.declaration import Role
 from ...ops.framework.operands import as_tensor
-from ...resources.context import Work
+from ...resources.context import ExecContext
 from ._scoring import AFFINE_ROLES, Adjustment, Scoring
 
 _SCALING = (Role.PRODUCT, Role.QUOTIENT, Role.NEGATION)
@@ -31,9 +31,9 @@ class Folded(NamedTuple):
     is_unsafe: Tensor | None
 
 
-def is_searchable(work: Work, scoring: Scoring) -> bool:
+def is_searchable(ctx: ExecContext, scoring: Scoring) -> bool:
     column = scoring.column
-    if column is None or is_in_gpu_worker(work):
+    if column is None or is_in_gpu_worker(ctx):
         return False
     dtypes = [column.value.dtype, scoring.product.out.dtype]
     dtypes += (each.elementwise.out.dtype for each in scoring.adjustments)
@@ -71,14 +71,14 @@ def _subtracts_the_scores(adjustment: Adjustment) -> bool:
     return adjustment.bound.step.op.role is Role.DIFFERENCE and adjustment.name == "y"
 
 
-def folded(work: Work, scoring: Scoring, count: int) -> Folded:
+def folded(ctx: ExecContext, scoring: Scoring, count: int) -> Folded:
     """For a chain that `is_searchable`, with `count` queries."""
     x, y = scoring.factors()
-    queries = given = contiguous(work, x, FLOAT32).reshape(count, len(y))
+    queries = given = contiguous(ctx, x, FLOAT32).reshape(count, len(y))
     bias: Tensor | None = None
 
     def applied(adjustment: Adjustment, tensor: Tensor) -> Tensor:
-        return as_tensor(adjustment.bound.with_inputs(**{adjustment.name: tensor}).run(work)["out"])
+        return as_tensor(adjustment.bound.with_inputs(**{adjustment.name: tensor}).run(ctx)["out"])
 
     for adjustment in scoring.adjustments:
         if adjustment.bound.step.op.role in _SCALING:
@@ -86,17 +86,17 @@ def folded(work: Work, scoring: Scoring, count: int) -> Folded:
             bias = None if bias is None else applied(adjustment, bias)
             continue
         if _subtracts_the_scores(adjustment):
-            work.budget.reserve(queries.nbytes)
+            ctx.budget.reserve(queries.nbytes)
             queries = -queries
         [term] = (each for each in adjustment.operands() if each is not None)
         if bias is None and _is_bias_already(adjustment, term):
             bias = term
         else:
             bias = applied(adjustment, _ZERO if bias is None else bias)
-    return Folded(queries, bias, _unsafe(work, given, queries, bias))
+    return Folded(queries, bias, _unsafe(ctx, given, queries, bias))
 
 
-def _unsafe(work: Work, given: Tensor, queries: Tensor, bias: Tensor | None) -> Tensor | None:
+def _unsafe(ctx: ExecContext, given: Tensor, queries: Tensor, bias: Tensor | None) -> Tensor | None:
     if queries is given and bias is None:
         return None
 
@@ -107,9 +107,9 @@ def _unsafe(work: Work, given: Tensor, queries: Tensor, bias: Tensor | None) -> 
         )
         return is_lost
 
-    is_unsafe = tabulated(work, len(queries), is_out_of_range, BOOL)
-    if bias is not None and not np.isfinite(extent(work, bias)).all():
-        work.lane.spend(2 * bias.nbytes)
+    is_unsafe = tabulated(ctx, len(queries), is_out_of_range, BOOL)
+    if bias is not None and not np.isfinite(extent(ctx, bias)).all():
+        ctx.time_slice.spend(2 * bias.nbytes)
         is_unsafe |= ~np.isfinite(_peaks(np.atleast_2d(bias)))
     return is_unsafe if is_unsafe.any() else None
 

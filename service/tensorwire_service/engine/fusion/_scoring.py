@@ -10,9 +10,9 @@ from ...ops.framework.declaration import Role
 from ...ops.framework.elementwise import Elementwise
 from ...ops.framework.operands import as_tensor
 from ...ops.framework.stored import StoredColumn
-from ...ops.framework.tensor_type import Spec
+from ...ops.framework.tensor_type import TensorType
 from ...ops.matmul import MatrixProduct
-from ...resources.context import Work
+from ...resources.context import ExecContext
 from ..bound_step import BoundStep
 
 # These never refuse an entry, whatever the dtype, and keep a score affine in its query.
@@ -39,15 +39,15 @@ class Adjustment(NamedTuple):
 class Scoring:
     """Making one runs each step's rule in turn, so it raises what the separate steps would."""
 
-    def __init__(self, work: Work, chain: list[BoundStep]) -> None:
+    def __init__(self, ctx: ExecContext, chain: list[BoundStep]) -> None:
         first, *later, topk = chain
         matmul = first
         # The column that matmul's y shows, if any.
         self.column: StoredColumn | None = first.columns.get("y")
         if first.step.op.role is Role.TRANSPOSITION:
-            matmul = later.pop(0).with_inputs(y=first.run(work)["out"])
+            matmul = later.pop(0).with_inputs(y=first.run(ctx)["out"])
             self.column = first.columns.get("x")
-        self.matmul, self.multiplying = matmul, matmul.forecast(work)
+        self.matmul, self.multiplying = matmul, matmul.infer(ctx)
         self.product: MatrixProduct = self.multiplying.details
 
         self.adjustments: list[Adjustment] = []
@@ -56,11 +56,11 @@ class Scoring:
         self.built_bytes = scores.nbytes
         for bound in later:
             name = next(name for name, each in bound.step.inputs.items() if each == source)
-            forecast = bound.with_inputs(**{name: scores}).forecast(work)
-            self.adjustments.append(Adjustment(bound, forecast.details, name))
-            scores, source = forecast.out, bound.step.only_output()
+            inferred = bound.with_inputs(**{name: scores}).infer(ctx)
+            self.adjustments.append(Adjustment(bound, inferred.details, name))
+            scores, source = inferred.out, bound.step.only_output()
             self.built_bytes += scores.nbytes
-        self.scores: Spec = scores
+        self.scores: TensorType = scores
         self.topk = topk.with_inputs(x=scores)
 
     def misfit(self) -> str | None:
@@ -88,8 +88,8 @@ class Scoring:
     def exclude(self) -> Value | None:
         return self.topk.inputs.get("exclude")
 
-    def where(self, work: Work) -> Tensor | None:
+    def where(self, ctx: ExecContext) -> Tensor | None:
         """It broadcasts to the scores."""
         if (given := self.topk.inputs.get("where")) is None:
             return None
-        return as_tensor(on_host(self.topk.step.op.inputs["where"].for_op(given, work)))
+        return as_tensor(on_host(self.topk.step.op.inputs["where"].for_op(given, ctx)))

@@ -2,7 +2,7 @@ from typing import Protocol
 
 from ...kernels.drivers import is_in_gpu_worker
 from ...ops.framework.declaration import Role
-from ...resources.context import Work
+from ...resources.context import ExecContext
 from ..program import Step
 
 LEFT_TO_THE_GPU = "the GPU has no kernel for the whole chain, and its steps fit in memory"
@@ -13,6 +13,6 @@ class Producer(Protocol):
         """The step behind this input, if it runs for this step alone, and has any role given."""
 
 
-def is_left_to_the_gpu(work: Work, built_bytes: int) -> bool:
+def is_left_to_the_gpu(ctx: ExecContext, built_bytes: int) -> bool:
     """For a chain that fuses only on the host: the GPU is faster even so, if it has the room."""
-    return is_in_gpu_worker(work) and 2 * built_bytes <= work.budget.room
+    return is_in_gpu_worker(ctx) and 2 * built_bytes <= ctx.budget.room

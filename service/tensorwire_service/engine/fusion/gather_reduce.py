@@ -14,9 +14,9 @@ from ...ops.framework.elementwise import Elementwise
 from ...ops.framework.indices import positions
 from ...ops.framework.operands import as_ragged, as_tensor, map_entries
 from ...ops.framework.reductions import Reduction
-from ...ops.framework.tensor_type import Spec
+from ...ops.framework.tensor_type import TensorType
 from ...ops.gather import out_of_range_mode
-from ...resources.context import Work
+from ...resources.context import ExecContext
 from ..bound_step import BoundStep, held_to
 from ..program import Step
 from ._shared import Producer
@@ -34,11 +34,11 @@ def chain_to(step: Step, producer: Producer) -> tuple[Step, ...] | None:
     return None
 
 
-def attempt(work: Work, chain: list[BoundStep]) -> dict[str, Value] | str:
+def attempt(ctx: ExecContext, chain: list[BoundStep]) -> dict[str, Value] | str:
     if len(chain) == 4:
-        chain = _with_weights_gathered(work, chain)
+        chain = _with_weights_gathered(ctx, chain)
     gather, reduce = chain[0], chain[-1]
-    gathering, indices = gather.forecast(work), gather.inputs["indices"]
+    gathering, indices = gather.infer(ctx), gather.inputs["indices"]
     terms = gathering.out
     if gathering.details.is_masking:
         return "its indices are a mask"
@@ -52,48 +52,50 @@ def attempt(work: Work, chain: list[BoundStep]) -> dict[str, Value] | str:
     table, weights = as_tensor(gather.inputs["x"]), None
     with gather.named_in_errors():
         mode = out_of_range_mode(gather.step.attributes["mode"])
-        rows = positions(work, indices, len(table), "on axis 0 of <x>", mode)
-        bags = as_ragged(work, map_entries(indices, lambda _: rows))
+        rows = positions(ctx, indices, len(table), "on axis 0 of <x>", mode)
+        bags = as_ragged(ctx, map_entries(indices, lambda _: rows))
     if len(chain) == 3:
-        if (weighted := _weighted(work, chain[1], terms, bags)) is None:
+        if (weighted := _weighted(ctx, chain[1], terms, bags)) is None:
             return "the weights have neither a row for each gathered row nor one for all"
         terms, weights = weighted
     if not prod(terms.shape[2:]):
         return "the gathered rows are empty"
 
     reduce = reduce.with_inputs(x=terms)
-    reducing = reduce.forecast(work)
+    reducing = reduce.infer(ctx)
     reduction: Reduction = reducing.details
 
     def compute() -> Value:
-        matrix = contiguous(work, table).reshape(len(table), prod(table.shape[1:]))
-        out = reduce_bags(work, Segments(matrix, bags.offsets), bags.values, weights, reduction.how)
-        return reduction.result(work, out)
+        matrix = contiguous(ctx, table).reshape(len(table), prod(table.shape[1:]))
+        out = reduce_bags(ctx, Segments(matrix, bags.offsets), bags.values, weights, reduction.how)
+        return reduction.result(ctx, out)
 
     with reduce.named_in_errors():
-        return held_to(replace(reducing, cost=gathering.cost), work, compute)
+        return held_to(replace(reducing, cost=gathering.cost), ctx, compute)
 
 
 def _weighted(
-    work: Work, multiply: BoundStep, gathered: Spec, bags: Ragged
-) -> tuple[Spec, Weights] | None:
+    ctx: ExecContext, multiply: BoundStep, gathered: TensorType, bags: Ragged
+) -> tuple[TensorType, Weights] | None:
     """The product and its other factor, if that has a row for each gathered row, or one for all."""
     [(name, given)] = multiply.inputs.items()
     multiply = multiply.with_inputs(**{"y" if name == "x" else "x": gathered})
-    product: Elementwise = multiply.forecast(work).details
+    product: Elementwise = multiply.infer(ctx).details
     factors, element = product.operand(name, given), gathered.shape[2:]
-    in_bags = Spec(gathered.dtype, (len(bags.values), *element), Spec.of(bags, work).ragged)
-    if (following := beside(in_bags, Spec.of(factors, work))) is None:
+    in_bags = TensorType(
+        gathered.dtype, (len(bags.values), *element), TensorType.of(bags, ctx).ragged
+    )
+    if (following := beside(in_bags, TensorType.of(factors, ctx))) is None:
         return None
     with multiply.named_in_errors():
-        rows = following.rows(work, factors, bags.offsets)
+        rows = following.rows(ctx, factors, bags.offsets)
     return product.out, Weights(rows, element, product.out.shape[2:], product.out.dtype)
 
 
-def _with_weights_gathered(work: Work, chain: list[BoundStep]) -> list[BoundStep]:
+def _with_weights_gathered(ctx: ExecContext, chain: list[BoundStep]) -> list[BoundStep]:
     """Both factors come from a gather. Run the one with the smaller rows, and fuse the other."""
     *gathers, multiply, reduce = chain
     widths = [prod(filter(None, getattr(each.inputs["x"], "shape", ())[1:])) for each in gathers]
     small = int(widths[1] <= widths[0])
-    weights = gathers[small].run(work)["out"]
+    weights = gathers[small].run(ctx)["out"]
     return [gathers[1 - small], multiply.with_inputs(**{"xy"[small]: weights}), reduce]

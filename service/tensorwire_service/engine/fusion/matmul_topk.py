@@ -20,14 +20,14 @@ from ...kernels.layout import Exclusions, repeated
 from ...ops.framework.declaration import Role
 from ...ops.framework.quantized import search_column
 from ...ops.topk import Selection, TopK
-from ...resources.context import Work
+from ...resources.context import ExecContext
 from ...resources.tuning import TUNING
 from ...search.params import SearchParams, SearchRequest, SearchResult
 from ...search.planner import is_large
 from ..bound_step import BoundStep, held_to, started
 from ..program import Step
 from ..searching import Outcome
-from ..shape_inference import ProgramForecast
+from ..shape_inference import InferredProgram
 from ._affine import folded, is_searchable
 from ._scoring import AFFINE_ROLES, Scoring
 from ._shared import LEFT_TO_THE_GPU, Producer, is_left_to_the_gpu
@@ -57,13 +57,13 @@ def chain_to(step: Step, producer: Producer) -> tuple[Step, ...] | None:
     return tuple(chain)
 
 
-def is_a_shared_scan(chain: Sequence[Step], forecast: ProgramForecast) -> bool:
+def is_a_shared_scan(chain: Sequence[Step], inferred: InferredProgram) -> bool:
     """As far as can be told before it runs."""
     first, *later, last = chain
     if first.op.role is Role.TRANSPOSITION:
-        table, later = forecast.column_of(first, "x"), later[1:]
+        table, later = inferred.column_of(first, "x"), later[1:]
     else:
-        table = forecast.column_of(first, "y") if first.attributes.get("transpose_y") else None
+        table = inferred.column_of(first, "y") if first.attributes.get("transpose_y") else None
     if last.op.role is not Role.SELECTION or table is None or table.ndim != 2 or not len(table):
         return False
     is_affine = all(step.op.role in AFFINE_ROLES for step in later)
@@ -71,33 +71,33 @@ def is_a_shared_scan(chain: Sequence[Step], forecast: ProgramForecast) -> bool:
     return is_affine and table.dtype == FLOAT32 and is_large(len(table), width)
 
 
-def attempt(work: Work, chain: list[BoundStep]) -> Outcome | str:
-    scoring = Scoring(work, chain)
+def attempt(ctx: ExecContext, chain: list[BoundStep]) -> Outcome | str:
+    scoring = Scoring(ctx, chain)
     if misfit := scoring.misfit():
         return misfit
-    selecting = scoring.topk.forecast(work)
+    selecting = scoring.topk.infer(ctx)
     selection: Selection = selecting.details
     along, k, columns = selection.along, selection.k, scoring.product.y_shape[1]
     if along.axis != scoring.scores.ndim - 1:
         return "topk is not on the last axis"
-    if k * along.count and is_searchable(work, scoring):
+    if k * along.count and is_searchable(ctx, scoring):
         with scoring.topk.named_in_errors():
-            search = partial(_search, work, scoring, selection)
-            return started(replace(selecting, cost=0, output_bytes=0), work, search)
-    if not _is_plain(scoring, selection) and is_left_to_the_gpu(work, scoring.built_bytes):
+            search = partial(_search, ctx, scoring, selection)
+            return started(replace(selecting, cost=0, output_bytes=0), ctx, search)
+    if not _is_plain(scoring, selection) and is_left_to_the_gpu(ctx, scoring.built_bytes):
         return LEFT_TO_THE_GPU
 
     with scoring.topk.named_in_errors():
-        slots, exclusions = selection.slots(work, scoring.exclude)
+        slots, exclusions = selection.slots(ctx, scoring.exclude)
         wanted = along.count * k + (0 if exclusions is None else int(exclusions.counts.sum()))
         share = TUNING.fused_topk_share
         if slots is None or wanted * share > along.count * columns:
             return f"topk keeps or excludes more than 1/{share} of the {columns:,} columns"
 
         def compute() -> TopK:
-            return selection.result(*_by_tiles(work, scoring, selection, slots, exclusions))
+            return selection.result(*_by_tiles(ctx, scoring, selection, slots, exclusions))
 
-        return held_to(replace(selecting, cost=scoring.multiplying.cost), work, compute)
+        return held_to(replace(selecting, cost=scoring.multiplying.cost), ctx, compute)
 
 
 def _is_plain(scoring: Scoring, selection: Selection) -> bool:
@@ -105,30 +105,34 @@ def _is_plain(scoring: Scoring, selection: Selection) -> bool:
 
 
 def _by_tiles(
-    work: Work, scoring: Scoring, selection: Selection, slots: Tensor, excluded: Exclusions | None
+    ctx: ExecContext,
+    scoring: Scoring,
+    selection: Selection,
+    slots: Tensor,
+    excluded: Exclusions | None,
 ) -> tuple[Ragged, Ragged]:
     (x, y), dtype, largest = scoring.factors(), scoring.product.out.dtype, selection.largest
-    queries = contiguous(work, x).reshape(selection.along.count, len(y))
+    queries = contiguous(ctx, x).reshape(selection.along.count, len(y))
     if _is_plain(scoring, selection):
-        values, places = best_products(work, queries, y, dtype, slots, largest, excluded)
+        values, places = best_products(ctx, queries, y, dtype, slots, largest, excluded)
         return Ragged._trusted(values, slots), Ragged._trusted(places, slots)
     stages = [
         Stage(each.elementwise.formula, each.operands(), each.elementwise.out.dtype)
         for each in scoring.adjustments
     ]
-    where = scoring.where(work)
-    return best_rescored(work, queries, y, dtype, stages, where, slots, largest, excluded)
+    where = scoring.where(ctx)
+    return best_rescored(ctx, queries, y, dtype, stages, where, slots, largest, excluded)
 
 
-def _search(work: Work, scoring: Scoring, selection: Selection) -> TopK | SearchRequest[TopK]:
+def _search(ctx: ExecContext, scoring: Scoring, selection: Selection) -> TopK | SearchRequest[TopK]:
     assert scoring.column
     table, count = scoring.factors()[1].T, selection.along.count
-    queries, bias, is_unsafe = folded(work, scoring, count)
+    queries, bias, is_unsafe = folded(ctx, scoring, count)
 
     def by_tiles() -> tuple[Ragged, Ragged]:
-        slots, excluded = selection.slots(work, scoring.exclude)
+        slots, excluded = selection.slots(ctx, scoring.exclude)
         assert slots is not None
-        return _by_tiles(work, scoring, selection, slots, excluded)
+        return _by_tiles(ctx, scoring, selection, slots, excluded)
 
     def finish(result: SearchResult) -> TopK:
         found = result.as_ragged()
@@ -136,9 +140,9 @@ def _search(work: Work, scoring: Scoring, selection: Selection) -> TopK | Search
             return selection.result(*found)
         values, places = by_tiles()
         # A safe query has as many results either way, but an unsafe one may have lost some.
-        targets, sources = (repeated(work, ~is_unsafe, each.offsets) for each in (places, result))
+        targets, sources = (repeated(ctx, ~is_unsafe, each.offsets) for each in (places, result))
         for tiled, searched in zip((values, places), found, strict=True):
-            work.budget.reserve(searched.values.nbytes)
+            ctx.budget.reserve(searched.values.nbytes)
             tiled.values[targets] = searched.values[sources]
         return selection.result(values, places)
 
@@ -146,9 +150,9 @@ def _search(work: Work, scoring: Scoring, selection: Selection) -> TopK | Search
         return selection.result(*by_tiles())
     where, bias = (
         None if each is None else np.broadcast_to(each, (count, len(table)))
-        for each in (scoring.where(work), bias)
+        for each in (scoring.where(ctx), bias)
     )
-    _, excluded = selection.slots(work, scoring.exclude)
+    _, excluded = selection.slots(ctx, scoring.exclude)
     params = SearchParams(
         queries,
         min(selection.k, len(table)),

@@ -12,8 +12,8 @@ from tensorwire._core.values import Value
 from ...kernels.drivers import evaluate, is_in_gpu_worker
 from ...kernels.formula import FormulaBuilder, PerSequence, Refused, Term, operand
 from ...ops.framework.elementwise import Elementwise
-from ...ops.framework.inference import Forecast
-from ...resources.context import Work
+from ...ops.framework.inference import Inferred
+from ...resources.context import ExecContext
 from ..bound_step import BoundStep, held_to
 from ..program import FromStep, Fusion, Source, Step, steps_of
 
@@ -75,29 +75,29 @@ def _results_held(
     return held
 
 
-def attempt(work: Work, chain: list[BoundStep]) -> dict[str, Value] | str:
-    if is_in_gpu_worker(work):
+def attempt(ctx: ExecContext, chain: list[BoundStep]) -> dict[str, Value] | str:
+    if is_in_gpu_worker(ctx):
         return "the GPU worker runs elementwise steps one by one"
-    held = work.budget.held
+    held = ctx.budget.held
     try:
-        return _Chain(work, chain).run()
+        return _Chain(ctx, chain).run()
     except Refused:
         pass
     except TensorwireError as failure:
         if failure.code != "invalid_input":
             raise
     # An earlier step may refuse an entry too. Running them one by one shows which is first.
-    work.budget.release_to(held)
+    ctx.budget.release_to(held)
     return "a step of its chain is refused"
 
 
 class _Chain:
     """Only shapes show which steps to build after all: one that is broadcast is computed once."""
 
-    def __init__(self, work: Work, chain: list[BoundStep]) -> None:
-        self._work = work
+    def __init__(self, ctx: ExecContext, chain: list[BoundStep]) -> None:
+        self._ctx = ctx
         self._steps = {bound.step.only_output(): bound for bound in chain}
-        self._forecasts: dict[FromStep, Forecast[Any]] = {}
+        self._forecasts: dict[FromStep, Inferred[Any]] = {}
         # For each step, the earlier steps behind its inputs, by name.
         self._inner: dict[FromStep, dict[str, FromStep]] = {}
         self._built: dict[FromStep, Value] = {}
@@ -107,9 +107,9 @@ class _Chain:
                 for name, source in bound.step.inputs.items()
                 if isinstance(source, FromStep) and source in self._steps
             }
-            specs = {name: self._forecasts[source].out for name, source in inner.items()}
-            self._steps[result] = bound = bound.with_inputs(**specs)
-            self._forecasts[result] = bound.forecast(work)
+            tensor_types = {name: self._forecasts[source].out for name, source in inner.items()}
+            self._steps[result] = bound = bound.with_inputs(**tensor_types)
+            self._forecasts[result] = bound.infer(ctx)
 
     def run(self) -> dict[str, Value]:
         for *skipped, result in self._passes():
@@ -119,7 +119,7 @@ class _Chain:
                 bound = self._steps[result]
                 inputs = {name: self._built[source] for name, source in self._inner[result].items()}
                 alone = BoundStep(bound.step, {**bound.inputs, **inputs}, bound.columns)
-                self._built[result] = alone.run(self._work)["out"]
+                self._built[result] = alone.run(self._ctx)["out"]
         return {"out": self._built[result]}
 
     def _passes(self) -> list[list[FromStep]]:
@@ -146,7 +146,7 @@ class _Chain:
         return follows.padded_shape is None and own.out.size == theirs.out.size
 
     def _in_one_pass(self, results: list[FromStep]) -> Value:
-        work, builder = self._work, FormulaBuilder()
+        ctx, builder = self._ctx, FormulaBuilder()
         terms: dict[FromStep, Term] = {}
         # By identity, so that a value that is used twice is fetched once.
         operands: dict[int, tuple[Term, Tensor | PerSequence]] = {}
@@ -156,7 +156,7 @@ class _Chain:
             if source in terms:
                 return terms[source]
             given = self._built[source] if source else self._steps[result].inputs[name]
-            tensor = self._forecasts[result].details.for_formula(work, position, given)
+            tensor = self._forecasts[result].details.for_formula(ctx, position, given)
             return operands.setdefault(id(tensor), (operand(len(operands)), tensor))[0]
 
         for result in results:
@@ -165,11 +165,11 @@ class _Chain:
                 sources = [term_for(result, *each) for each in enumerate(details.names)]
             terms[result] = builder.inline(details.formula, sources)
 
-        forecast, tensors = self._forecasts[result], [each for _, each in operands.values()]
-        out, cost = forecast.out, sum(self._forecasts[each].cost or 0 for each in results)
+        inferred, tensors = self._forecasts[result], [each for _, each in operands.values()]
+        out, cost = inferred.out, sum(self._forecasts[each].cost or 0 for each in results)
 
         def compute() -> Value:
-            return out.holding(evaluate(work, builder.formula, tensors, out.flat_shape, out.dtype))
+            return out.holding(evaluate(ctx, builder.formula, tensors, out.flat_shape, out.dtype))
 
         with self._steps[result].named_in_errors():
-            return held_to(replace(forecast, cost=cost), work, compute)["out"]
+            return held_to(replace(inferred, cost=cost), ctx, compute)["out"]

@@ -16,7 +16,7 @@ from ...kernels.drivers import contiguous
 from ...ops.framework.declaration import Role
 from ...ops.framework.operands import map_entries
 from ...ops.framework.text import Treatment
-from ...resources.context import Work
+from ...resources.context import ExecContext
 from ..bound_step import BoundStep
 from ..program import FromStep, Fusion, Source, Step, flattened, steps_of
 from ..searching import Outcome
@@ -66,35 +66,35 @@ def _attempt(
     fusion: Fusion,
     steps: tuple[Step, ...],
     sources: tuple[Source, ...],
-    work: Work,
+    ctx: ExecContext,
     chain: list[BoundStep],
     *fetched: Any,
 ) -> Outcome | str:
     values: dict[Source, Any] = dict(zip(sources, fetched, strict=True))
     if steps[0].op.role is Role.TRANSPOSITION:
-        values[steps[0].only_output()] = chain[0].run(work)["out"]
+        values[steps[0].only_output()] = chain[0].run(ctx)["out"]
         steps = steps[1:]
     if not any(_gives_halves(step, values) for step in steps):
-        return fusion.attempt(work, chain)
+        return fusion.attempt(ctx, chain)
 
     # The rules raise first, so that errors name the dtypes that the caller sees.
-    ranking = Scoring(work, chain).topk if len(chain) > 1 else chain[0]
-    ranking.forecast(work)
+    ranking = Scoring(ctx, chain).topk if len(chain) > 1 else chain[0]
+    ranking.infer(ctx)
     if not is_float(dtype := ranking.inputs["x"].dtype):
-        return fusion.attempt(work, chain)
+        return fusion.attempt(ctx, chain)
 
     if len(chain) > 1:
         for step in steps:
             if step not in fusion.steps:
-                values[step.only_output()] = _bound(work, step, values).run(work)["out"]
+                values[step.only_output()] = _bound(ctx, step, values).run(ctx)["out"]
         steps = tuple(step for step in steps if step in fusion.steps)
-        widened = [*(_bound(work, step, values) for step in steps[:-1]), chain[-1]]
-        if isinstance(outputs := fusion.attempt(work, widened), dict):
-            return _rounded(work, outputs, dtype)
+        widened = [*(_bound(ctx, step, values) for step in steps[:-1]), chain[-1]]
+        if isinstance(outputs := fusion.attempt(ctx, widened), dict):
+            return _rounded(ctx, outputs, dtype)
     for step in steps[:-1]:
-        values[step.only_output()] = _bound(work, step, values).run(work)["out"]
+        values[step.only_output()] = _bound(ctx, step, values).run(ctx)["out"]
     inputs = {**chain[-1].inputs, "x": values[steps[-2].only_output()]}
-    return _rounded(work, BoundStep(steps[-1], inputs).run(work), dtype)
+    return _rounded(ctx, BoundStep(steps[-1], inputs).run(ctx), dtype)
 
 
 def _gives_halves(step: Step, values: Mapping[Source, Any]) -> bool:
@@ -104,7 +104,7 @@ def _gives_halves(step: Step, values: Mapping[Source, Any]) -> bool:
     return any(map(is_half, dtypes)) and is_half(promote(dtypes))
 
 
-def _bound(work: Work, step: Step, values: Mapping[Source, Any]) -> BoundStep:
+def _bound(ctx: ExecContext, step: Step, values: Mapping[Source, Any]) -> BoundStep:
     """Binds the inputs at hand. A product of halves gets its smaller operand as float32."""
     inputs: dict[str, Any] = {}
     for name, source in step.inputs.items():
@@ -114,15 +114,15 @@ def _bound(work: Work, step: Step, values: Mapping[Source, Any]) -> BoundStep:
             inputs[name] = values[source]
     if _gives_halves(step, values):
         name = min(inputs, key=lambda name: inputs[name].nbytes)
-        inputs[name] = _cast(work, inputs[name], FLOAT32)
+        inputs[name] = _cast(ctx, inputs[name], FLOAT32)
     return BoundStep(step, inputs)
 
 
-def _rounded(work: Work, outputs: dict[str, Value], dtype: DType) -> dict[str, Value]:
+def _rounded(ctx: ExecContext, outputs: dict[str, Value], dtype: DType) -> dict[str, Value]:
     if "values" in outputs:
-        outputs["values"] = _cast(work, outputs["values"], dtype)
+        outputs["values"] = _cast(ctx, outputs["values"], dtype)
     return outputs
 
 
-def _cast(work: Work, x: Value, dtype: DType) -> Value:
-    return map_entries(x, lambda entries: contiguous(work, entries, dtype))
+def _cast(ctx: ExecContext, x: Value, dtype: DType) -> Value:
+    return map_entries(x, lambda entries: contiguous(ctx, entries, dtype))

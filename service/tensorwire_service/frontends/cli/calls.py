@@ -29,7 +29,7 @@ from ...formats.json_text import parse
 from ...ops.catalog import OPS, find_op
 from ...ops.framework.attributes import from_text
 from ...ops.framework.declaration import Op
-from ...resources.context import Work
+from ...resources.context import ExecContext
 from ...resources.limits import Limits
 from ...resources.pool import Pool
 from ..files import read_file
@@ -59,22 +59,22 @@ def explain(options: argparse.Namespace) -> None:
 
 def _for_op(op: Op, words: list[str]) -> tuple[dict[str, Any], Mapping[str, Any]]:
     """Its inputs and its attributes."""
-    work = Work(Pool(1), Limits())
+    ctx = ExecContext(Pool(1), Limits())
     variadic = [name for name, each in op.inputs.items() if each.variadic]
-    arguments, contents = _arguments(words, {*op.inputs, *op.input_aliases}, work, variadic)
+    arguments, contents = _arguments(words, {*op.inputs, *op.input_aliases}, ctx, variadic)
     call = op_call(op, arguments)
-    return _inputs(call, contents, work), call.program.steps[0].attributes
+    return _inputs(call, contents, ctx), call.program.steps[0].attributes
 
 
 def _for_plan(
     tw: Client | Embedded, what: str, words: list[str]
 ) -> tuple[Any, dict[str, Any], dict[str, Any]]:
     """The plan or its stored name, its parameters and its inputs."""
-    work = Work(Pool(1), Limits())
+    ctx = ExecContext(Pool(1), Limits())
     document, is_stored = _plan(tw, what)
     plan = Plan(document, Limits())
-    arguments, contents = _arguments(words, set(plan.inputs), work)
-    call, parameters = bind_plan(PlanCall(plan, arguments, stored=True), contents, work)
+    arguments, contents = _arguments(words, set(plan.inputs), ctx)
+    call, parameters = bind_plan(PlanCall(plan, arguments, stored=True), contents, ctx)
     return what if is_stored else document, parameters, dict(call.inputs)
 
 
@@ -103,13 +103,13 @@ def _plan(tw: Client | Embedded, what: str) -> tuple[Any, bool]:
     return tw.pipelines.get(what), True
 
 
-def _inputs(call: UnboundCall, contents: Contents, work: Work) -> dict[str, Any]:
-    bound = bind(call, contents, work).inputs
+def _inputs(call: UnboundCall, contents: Contents, ctx: ExecContext) -> dict[str, Any]:
+    bound = bind(call, contents, ctx).inputs
     return {name: Several(v) if isinstance(v, list) else v for name, v in bound.items()}
 
 
 def _arguments(
-    words: list[str], inputs: set[str], work: Work, variadic: Container[str] = ()
+    words: list[str], inputs: set[str], ctx: ExecContext, variadic: Container[str] = ()
 ) -> tuple[dict[str, Any], Contents]:
     """The arguments by name, and the file that stands for a request's body."""
     pairs = [word.split("=", 1) for word in words if "=" in word and not _is_file(word)]
@@ -118,13 +118,13 @@ def _arguments(
         raise UsageError(
             f"name each file after its input, as in {min(inputs, default='x')}={files[0]}"
         )
-    contents = read_file(Path(files[0]), work) if files else Contents()
+    contents = read_file(Path(files[0]), ctx) if files else Contents()
 
     def source(name: str, text: str) -> str | Given:
         is_literal = not isinstance(from_text(text), str) or text.startswith(("[", "{", "@", '"'))
         if text in contents.entries or (is_literal and not _is_file(text)):
             return text
-        return Given(text, _entry_in(text, name, work))
+        return Given(text, _entry_in(text, name, ctx))
 
     single: list[tuple[str, Any]] = []
     several: dict[str, tuple[str | Given, ...]] = {}
@@ -137,12 +137,12 @@ def _arguments(
     return by_name([*single, *several.items()]), contents
 
 
-def _entry_in(text: str, name: str, work: Work) -> Entry:
+def _entry_in(text: str, name: str, ctx: ExecContext) -> Entry:
     """The tensor that FILE or FILE:COLUMN means for the input `name`."""
     path, _, column = (text, "", "") if _is_file(text) else text.rpartition(":")
     if not _is_file(path):
         path, column = text, ""
-    contents = read_file(Path(path).expanduser(), work)
+    contents = read_file(Path(path).expanduser(), ctx)
     entries, usable = contents.entries, contents.numbers_first(contents.usable())
     if (column or name) in entries:
         return entries[column or name]

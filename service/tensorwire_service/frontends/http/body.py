@@ -25,7 +25,7 @@ from ...formats.json_text import JsonParser, expanded
 from ...formats.parts import joined
 from ...formats.table_columns import check_whole
 from ...resources.budget import Budget
-from ...resources.context import Work
+from ...resources.context import ExecContext
 from . import multipart
 from .exchange import Exchange
 
@@ -51,51 +51,51 @@ class Body:
         self.data = memoryview(b"")
         self._split = None
 
-    def inflate(self, work: Work, limit: int) -> None:
+    def inflate(self, ctx: ExecContext, limit: int) -> None:
         if self.is_compressed:
-            self.data, self.is_compressed = inflated(self.data, limit, work), False
+            self.data, self.is_compressed = inflated(self.data, limit, ctx), False
 
-    def _parts(self, work: Work) -> list[multipart.Part]:
+    def _parts(self, ctx: ExecContext) -> list[multipart.Part]:
         """Split once, since splitting moves the data."""
         if self._split is None:
-            self._split = multipart.split(self._content_type, self.data, work)
+            self._split = multipart.split(self._content_type, self.data, ctx)
         return self._split
 
-    def contents(self, work: Work) -> Contents:
+    def contents(self, ctx: ExecContext) -> Contents:
         if not self.data:
             return Contents()
         if self.is_multipart:
-            return self._multipart_contents(self._parts(work), JsonParser(work), _only)
+            return self._multipart_contents(self._parts(ctx), JsonParser(ctx), _only)
         self.format = self.format or formats.detect(self.data)
-        return formats.read(self.format, self.data, work)
+        return formats.read(self.format, self.data, ctx)
 
-    def table(self, work: Work) -> Contents:
+    def table(self, ctx: ExecContext) -> Contents:
         if not self.data:
             return Contents()
         if self.is_multipart:
-            return self._multipart_contents(self._parts(work), JsonParser(work), _only_column)
+            return self._multipart_contents(self._parts(ctx), JsonParser(ctx), _only_column)
         format = self.format or formats.detect(self.data)
-        return formats.read_table(format, self.data, work, JsonParser(work))
+        return formats.read_table(format, self.data, ctx, JsonParser(ctx))
 
     def _multipart_contents(
         self, parts: list[multipart.Part], parser: JsonParser, only: _Only
     ) -> Contents:
-        work = parser.work
+        ctx = parser.ctx
         if multipart.has_rows_in_parts(self._content_type):
-            return joined((formats.read_part(*part, work, parser) for part in parts), work)
+            return joined((formats.read_part(*part, ctx, parser) for part in parts), ctx)
         by_name: dict[str, list[multipart.Part]] = {}
         for part in parts:
             by_name.setdefault(part.name, []).append(part)
         entries = {name: _entry_of(name, each, parser, only) for name, each in by_name.items()}
         return Contents(pair_ragged(entries), strict=True)
 
-    def document(self, work: Work) -> Any:
-        return expanded(JsonParser(work).parse(self.data))
+    def document(self, ctx: ExecContext) -> Any:
+        return expanded(JsonParser(ctx).parse(self.data))
 
-    def plan_and_contents(self, work: Work) -> tuple[Any, Contents]:
+    def plan_and_contents(self, ctx: ExecContext) -> tuple[Any, Contents]:
         """For a body that carries its plan."""
-        parser = JsonParser(work)
-        parts = self._parts(work) if self.is_multipart else []
+        parser = JsonParser(ctx)
+        parts = self._parts(ctx) if self.is_multipart else []
         if len(plans := [part for part in parts if part.name == "plan"]) == 1:
             with about("plan"):
                 plan = expanded(parser.parse(plans[0].data))
@@ -132,11 +132,11 @@ def _entry_of(name: str, parts: list[multipart.Part], parser: JsonParser, only: 
         return Entry(
             refuse, items=lambda: [_entry_of(name, [part], parser, only) for part in parts]
         )
-    [(_, data)], work = parts, parser.work
-    work.deadline.check()
+    [(_, data)], ctx = parts, parser.ctx
+    ctx.deadline.check()
     try:
         # Clients guess a part's type from its file name, often wrongly; the signature knows.
-        return only(name, formats.read(formats.detect(data), data, work, parser))
+        return only(name, formats.read(formats.detect(data), data, ctx, parser))
     except InvalidRequestError as failure:
         code, detail = failure.code, failure.detail
 

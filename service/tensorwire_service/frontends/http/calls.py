@@ -5,8 +5,8 @@ from collections.abc import Callable
 from ...engine.program import Call
 from ...formats import JSON, NPY, SAFETENSORS
 from ...formats.contents import Outputs
-from ...resources.context import Work
-from ...resources.time_slice import Weight
+from ...resources.context import ExecContext
+from ...resources.time_slice import SchedulingClass
 from ...runtime.runtime import Runtime
 from .body import Body
 from .exchange import Exchange, Reply
@@ -21,27 +21,27 @@ async def answer_call(
     runtime: Runtime,
     exchange: Exchange,
     body: Body,
-    decode: Callable[[Work], Call],
-    encode: Callable[[Outputs, Work], Reply],
+    decode: Callable[[ExecContext], Call],
+    encode: Callable[[Outputs, ExecContext], Reply],
 ) -> Reply:
     body.data = await receive(runtime, exchange, is_json=body.format is JSON)
 
-    def decode_body(work: Work) -> Call:
-        body.inflate(work, runtime.settings.max_body_bytes)
+    def decode_body(ctx: ExecContext) -> Call:
+        body.inflate(ctx, runtime.settings.max_body_bytes)
         if body.format is not JSON:  # Binary inputs are views of the body.
-            work.budget.hold(len(body.data), "the body")
-        return decode(work)
+            ctx.budget.hold(len(body.data), "the body")
+        return decode(ctx)
 
-    ticket = exchange.ticket
-    reply = await runtime.compute(ticket, decode_body, encode, _first_lane(body))
-    decoding, queueing, computing, encoding = ticket.seconds
+    request = exchange.request
+    reply = await runtime.compute(request, decode_body, encode, _first_class(body))
+    decoding, queueing, computing, encoding = request.seconds
     timing = _TIMING % (1000 * decoding, 1000 * queueing, 1000 * computing, 1000 * encoding)
-    reply.headers += [(b"server-timing", timing), (b"tensorwire-device", ticket.device.encode())]
+    reply.headers += [(b"server-timing", timing), (b"tensorwire-device", request.device.encode())]
     return reply
 
 
-def _first_lane(body: Body) -> Weight:
+def _first_class(body: Body) -> SchedulingClass:
     # These formats are viewed where they lie, so their size costs nothing.
     if len(body.data) <= _INLINE_BYTES or body.format in (NPY, SAFETENSORS):
-        return Weight.INLINE
-    return Weight.LIGHT if len(body.data) <= _LIGHT_BYTES else Weight.HEAVY
+        return SchedulingClass.INLINE
+    return SchedulingClass.LIGHT if len(body.data) <= _LIGHT_BYTES else SchedulingClass.HEAVY

@@ -15,7 +15,7 @@ from starlette.types import Message, Receive, Scope, Send
 from tensorwire._core.errors import TensorwireError, error, shown, unreadable
 
 from ...formats.deferred import LazyChunks, produced
-from ...runtime.request_context import CallerGone, Ticket
+from ...runtime.request_context import CallerGone, RequestContext
 from .stalls import StallWatch
 
 Headers = list[tuple[bytes, bytes]]
@@ -59,7 +59,7 @@ class Exchange:
         receive: Receive,
         send: Send,
         watch: StallWatch,
-        ticket: Ticket,
+        request: RequestContext,
     ) -> None:
         self.scope = scope
         self.path = path
@@ -67,7 +67,7 @@ class Exchange:
         self._send = send
         self._watch = watch
         self._patience = watch.timeout
-        self.ticket = ticket
+        self.request = request
         self._headers: dict[bytes, bytes] = dict(scope["headers"])
         given = self._headers.get(b"x-request-id")
         is_usable = given and _REQUEST_ID.fullmatch(given)
@@ -121,7 +121,7 @@ class Exchange:
         if message["type"] != "http.request":
             raise CallerGone
         piece, more = message.get("body", b""), message.get("more_body", False)
-        self.ticket.bytes_in += len(piece)
+        self.request.bytes_in += len(piece)
         if more and is_paced:
             self._patience = watch.patience_after(self._patience, monotonic() - since, len(piece))
         return piece, more
@@ -129,7 +129,7 @@ class Exchange:
     def read_into(self, rest: memoryview) -> int:
         """Fill the start of the rest of a sized body, with no wait. With 0, use `next_piece`."""
         count = self._peer.read_into(self.scope, rest, _PIECE_BYTES) if self._peer else 0
-        self.ticket.bytes_in += count
+        self.request.bytes_in += count
         self._patience = self._watch.patience_after(self._patience, 0, count)
         return count
 
@@ -138,7 +138,7 @@ class Exchange:
             self.status = message["status"]
             message["headers"] = [*message["headers"], (b"x-request-id", self.id)]
         else:
-            self.ticket.bytes_out += len(message.get("body", b""))
+            self.request.bytes_out += len(message.get("body", b""))
         await self._send(message)
 
     async def reply(self, reply: Reply) -> None:
@@ -149,7 +149,7 @@ class Exchange:
             headers = [(b"content-type", kind), (b"content-length", b"%d" % size), *headers]
         await self.send({"type": "http.response.start", "status": reply.status, "headers": headers})
         if size < _JOIN_BELOW:
-            self.ticket.bytes_out = size
+            self.request.bytes_out = size
             whole = b"".join(produced(reply.chunks))
             await self._send({"type": "http.response.body", "body": whole})
             return

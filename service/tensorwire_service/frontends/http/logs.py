@@ -60,12 +60,12 @@ class AccessLog:
             "request_id": exchange.id.decode(),
             "method": exchange.scope["method"],
             "path": exchange.path[:200],
-            "op": exchange.ticket.label,
+            "op": exchange.request.label,
             "status": exchange.status,
-            "code": exchange.ticket.outcome or None,
+            "code": exchange.request.outcome or None,
             "ms": round(seconds * 1000, 3),
-            "bytes_in": exchange.ticket.bytes_in,
-            "bytes_out": exchange.ticket.bytes_out,
+            "bytes_in": exchange.request.bytes_in,
+            "bytes_out": exchange.request.bytes_out,
         }
         line = orjson.dumps(fields, option=orjson.OPT_APPEND_NEWLINE)
         if not self._lines:

@@ -9,8 +9,8 @@ from tensorwire._core.errors import TensorwireError, error, unreadable
 from tensorwire._core.upload import PARTS_TYPE
 from tensorwire._core.upload.parts import MAX_PARTS as MAX_TABLE_PARTS
 
-from ...resources.context import Work
-from ...resources.time_slice import Weight
+from ...resources.context import ExecContext
+from ...resources.time_slice import SchedulingClass
 from .exchange import not_utf8
 
 MEDIA_TYPE = "multipart/form-data"
@@ -32,15 +32,15 @@ def has_rows_in_parts(content_type: str) -> bool:
     return content_type.lower().startswith(PARTS_TYPE)
 
 
-def split(content_type: str, body: memoryview, work: Work) -> list[Part]:
+def split(content_type: str, body: memoryview, ctx: ExecContext) -> list[Part]:
     """Each part's data is moved down to an aligned place in `body`, over the headers before it."""
     boundary = parse_options_header(content_type)[1].get(b"boundary")
     if not boundary:
         raise unreadable("the multipart Content-Type has no boundary; let your client set it")
     # Paid in advance: once data has moved, the body cannot be split again on another thread.
-    work.lane.spend(_BYTE_COST * len(body))
-    if work.lane.weight in (Weight.INLINE, Weight.LIGHT):
-        work.lane.spend(_LINE_COST * bytes(body).count(b"\r\n"))
+    ctx.time_slice.spend(_BYTE_COST * len(body))
+    if ctx.time_slice.scheduling_class in (SchedulingClass.INLINE, SchedulingClass.LIGHT):
+        ctx.time_slice.spend(_LINE_COST * bytes(body).count(b"\r\n"))
     collector = _Collector(body, has_rows_in_parts(content_type))
     callbacks: Any = {
         name: getattr(collector, name) for name in vars(_Collector) if name[:3] == "on_"
@@ -49,7 +49,7 @@ def split(content_type: str, body: memoryview, work: Work) -> list[Part]:
     try:
         parser = MultipartParser(boundary, callbacks)
         while fed < len(body) and not collector.is_complete:
-            work.deadline.check()
+            ctx.deadline.check()
             chunk = bytes(body[fed : fed + _FEED_BYTES])
             # Only up to where a closing boundary ends, to see what is left after the real one.
             overlap = latest[-len(closing) + 1 :]

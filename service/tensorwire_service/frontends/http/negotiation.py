@@ -17,7 +17,7 @@ from ...formats import (
 )
 from ...formats.contents import Outputs
 from ...formats.deferred import LazyChunks
-from ...resources.context import Work
+from ...resources.context import ExecContext
 from .exchange import Reply
 
 _BY_TYPE = {each.media_type: each for each in WRITABLE}
@@ -60,13 +60,13 @@ def _usual(sent: Format | None) -> tuple[Format, ...]:
 
 
 def encoded(
-    outputs: Outputs, choices: tuple[Format, ...], work: Work, *, is_stored: bool = False
+    outputs: Outputs, choices: tuple[Format, ...], ctx: ExecContext, *, is_stored: bool = False
 ) -> Reply:
     """The reply in the first of these formats that can hold it. Stored values may have any size."""
     reasons = []
     for format in choices:
         try:
-            chunks = _written(format, outputs, work, is_stored)
+            chunks = _written(format, outputs, ctx, is_stored)
         except TensorwireError as failure:
             if failure.code != "not_acceptable":
                 raise
@@ -76,9 +76,9 @@ def encoded(
     raise error("not_acceptable", reasons[0])
 
 
-def _written(format: Format, outputs: Outputs, work: Work, is_stored: bool) -> LazyChunks:
+def _written(format: Format, outputs: Outputs, ctx: ExecContext, is_stored: bool) -> LazyChunks:
     if is_stored and format is ARROW_STREAM:
         from ...formats import deferred_text  # pyarrow is slow to load.
 
-        return deferred_text.write(outputs, work)
-    return formats.write(format, outputs, work.budget, work.limits.max_json_bytes)
+        return deferred_text.write(outputs, ctx)
+    return formats.write(format, outputs, ctx.budget, ctx.limits.max_json_bytes)

@@ -19,7 +19,7 @@ _LONGEST_DETAIL = 2000
 
 def problem(exchange: Exchange, failure: TensorwireError) -> Reply:
     status, detail = failure.status or 500, failure.detail[:_LONGEST_DETAIL]
-    exchange.ticket.outcome = failure.code
+    exchange.request.outcome = failure.code
     headers = [*_HEADERS.get(status, ())]
     if exchange.path == "/v2" or exchange.path.startswith("/v2/"):
         return Reply(status, "application/json", [json.dumps({"error": detail}).encode()], headers)

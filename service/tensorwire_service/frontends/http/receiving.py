@@ -26,7 +26,7 @@ def _check_size(nbytes: int, limit: int, setting: str) -> None:
 
 
 async def receive(runtime: Runtime, exchange: Exchange, *, is_json: bool) -> memoryview:
-    settings, ticket, length = runtime.settings, exchange.ticket, exchange.content_length
+    settings, request, length = runtime.settings, exchange.request, exchange.content_length
     if is_json and settings.max_json_bytes < settings.max_body_bytes:
         limit = (settings.max_json_bytes, "max_json_bytes")
     else:
@@ -37,35 +37,37 @@ async def receive(runtime: Runtime, exchange: Exchange, *, is_json: bool) -> mem
     grown, more = bytearray(), True
     while more:
         piece, more = await exchange.next_piece(is_paced=True)
-        _check_size(ticket.bytes_in, *limit)
-        if ticket.bytes_in > UNCLAIMED_BYTES:
+        _check_size(request.bytes_in, *limit)
+        if request.bytes_in > UNCLAIMED_BYTES:
             # With no length, nothing shows that waiting for memory would be safe.
-            ticket.claim.cover(ticket.bytes_in)
-            ticket.claim.floor = ticket.bytes_in
+            request.reservation.cover(request.bytes_in)
+            request.reservation.floor = request.bytes_in
         grown += piece
     return memoryview(grown)
 
 
 async def _receive_sized(runtime: Runtime, exchange: Exchange, length: int) -> memoryview:
-    ticket, admission = exchange.ticket, runtime.admission
-    with admission.receiving(ticket, length) as need:
+    request, admission = exchange.request, runtime.admission
+    with admission.receiving(request, length) as need:
         if length > LIGHT_COST:  # It would be sent only to be refused.
-            runtime.lanes.heavy.queue.check_room()
+            runtime.scheduler.heavy.queue.check_room()
         piece, more = await _first_piece(exchange)
         # A page is taken whole when its first byte is written.
         page = _HUGE_PAGE if length >= _SMALLEST_IN_HUGE_PAGES else 0
         data = np.empty(length, np.uint8).data
         while True:
-            await admission.claim(ticket, min(ticket.bytes_in + page, length) if more else need)
-            data[ticket.bytes_in - len(piece) : ticket.bytes_in] = piece
+            await admission.reservation(
+                request, min(request.bytes_in + page, length) if more else need
+            )
+            data[request.bytes_in - len(piece) : request.bytes_in] = piece
             if not more:
                 break
-            while exchange.read_into(data[ticket.bytes_in :]):
-                await admission.claim(ticket, min(ticket.bytes_in + page, length))
+            while exchange.read_into(data[request.bytes_in :]):
+                await admission.reservation(request, min(request.bytes_in + page, length))
                 await asyncio.sleep(0)  # Other requests need their turn.
             piece, more = await exchange.next_piece(is_paced=True)
-    ticket.claim.floor = length
-    return data[: ticket.bytes_in]
+    request.reservation.floor = length
+    return data[: request.bytes_in]
 
 
 async def _first_piece(exchange: Exchange) -> tuple[bytes, bool]:
@@ -79,19 +81,21 @@ async def _first_piece(exchange: Exchange) -> tuple[bytes, bool]:
 
 async def spool(exchange: Exchange, file: IO[bytes], limit: int) -> None:
     """Pieces are written in batches, for as long as there is memory to hold one."""
-    claim, batch, more = exchange.ticket.claim, bytearray(), True
-    batch_bytes = min(_SPOOL_BYTES, claim.capacity)
+    reservation, batch, more = exchange.request.reservation, bytearray(), True
+    batch_bytes = min(_SPOOL_BYTES, reservation.capacity)
     with storage_errors():
         while more:
             piece, more = await exchange.next_piece(is_paced=False)
-            check_table_size(exchange.ticket.bytes_in, limit)
+            check_table_size(exchange.request.bytes_in, limit)
             batch += piece
             del piece
             may_wait = more and len(batch) < batch_bytes
-            if not (may_wait and (len(batch) <= UNCLAIMED_BYTES or claim.try_cover(len(batch)))):
+            if not (
+                may_wait and (len(batch) <= UNCLAIMED_BYTES or reservation.try_cover(len(batch)))
+            ):
                 await asyncio.to_thread(write_all, file, batch)
                 batch = bytearray()
-                claim.shrink_to(0)
+                reservation.shrink_to(0)
 
 
 def check_table_size(nbytes: int, limit: int) -> None:

@@ -110,7 +110,7 @@ class Router:
     async def _admit(self, exchange: Exchange, route: Route | None) -> None:
         """Without a route, check what every one asks for."""
         if route:
-            exchange.ticket.label = route.label
+            exchange.request.label = route.label
         access = self._runtime.access
         if access.needs_key and exchange.path not in _OPEN_PATHS:
             access.check(exchange.key, _least_role(route))
@@ -122,20 +122,20 @@ class Router:
     async def serve(self, scope: Scope, receive: Receive, send: Send, app: ASGIApp) -> None:
         """Access, errors, metrics and logs."""
         runtime, path = self._runtime, path_in(scope)
-        ticket = runtime.open(
+        request = runtime.open(
             partial(_until_gone, receive), is_counted=path not in _UNCOUNTED_PATHS
         )
-        exchange = Exchange(scope, path, receive, send, self._watch, ticket)
+        exchange = Exchange(scope, path, receive, send, self._watch, request)
         try:
             failure = await self._attempt(exchange, app)
             if failure and not exchange.status:
                 await exchange.reply(problem(exchange, failure))
             elif failure:  # Part of the reply has gone out, so only closing can tell the caller.
-                ticket.outcome = failure.code
+                request.outcome = failure.code
         finally:
             scope.pop(_EXCHANGE, None)
-            seconds = runtime.close(ticket)
-            if ticket.is_counted and runtime.settings.access_log:
+            seconds = runtime.close(request)
+            if request.is_counted and runtime.settings.access_log:
                 self._log.add(exchange, seconds)
 
     async def _attempt(self, exchange: Exchange, app: ASGIApp) -> TensorwireError | None:
@@ -154,9 +154,9 @@ class Router:
         except TensorwireError as failure:
             return error(failure.code, failure.detail)  # A copy, without the frames and their data.
         except CallerGone:
-            exchange.status, exchange.ticket.outcome = 499, GONE
+            exchange.status, exchange.request.outcome = 499, GONE
         except asyncio.CancelledError:  # How Ray Serve tells that the caller has gone.
-            exchange.status, exchange.ticket.outcome = 499, GONE
+            exchange.status, exchange.request.outcome = 499, GONE
             raise
         except MemoryError:
             return error("limit_exceeded", "the request does not fit in memory")

@@ -59,7 +59,7 @@ class Connections:
         self._timeout = runtime.settings.upload_timeout
         self.min_rate = runtime.settings.min_upload_rate
         self._most = max((_descriptor_limit() - _SPARE_DESCRIPTORS) // 2, 16)
-        self._most_bytes = max(runtime.ledger.capacity // _MEMORY_SHARE, _LEAST_BYTES)
+        self._most_bytes = max(runtime.memory_pool.capacity // _MEMORY_SHARE, _LEAST_BYTES)
         self._open: set[Connection] = set()
         self._is_sweeping = False
 

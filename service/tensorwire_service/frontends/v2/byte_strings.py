@@ -7,7 +7,7 @@ from tensorwire._core.errors import invalid_input, unreadable
 from tensorwire._core.formats import Chunks
 from tensorwire._core.text import CODE, Text, Words
 
-from ...resources.context import Work
+from ...resources.context import ExecContext
 
 _PREFIX_BYTES = 4
 # Each string passes through Python, which holds the GIL, so they go a few milliseconds at a time.
@@ -15,22 +15,22 @@ _STRINGS_AT_ONCE = 8192
 _STRING_COST = 4096
 
 
-def read(data: memoryview, shape: Shape, work: Work) -> Text:
+def read(data: memoryview, shape: Shape, ctx: ExecContext) -> Text:
     count, start, runs = prod(shape), 0, [Words.of([])]
     if count * _PREFIX_BYTES > len(data):
         raise _misfit(data, shape)
-    work.lane.spend(count * _STRING_COST)
+    ctx.time_slice.spend(count * _STRING_COST)
     # The runs, and then all of them joined.
-    work.budget.reserve(2 * (len(data) + count * (INT64.itemsize + CODE.itemsize)), "decoding it")
+    ctx.budget.reserve(2 * (len(data) + count * (INT64.itemsize + CODE.itemsize)), "decoding it")
     for first in range(0, count, _STRINGS_AT_ONCE):
-        work.deadline.check()
+        ctx.deadline.check()
         strings = []
         for position in range(first, min(first + _STRINGS_AT_ONCE, count)):
             body = start + _PREFIX_BYTES
             start = body + int.from_bytes(data[start:body], "little")
             if start > len(data):
                 raise _misfit(data, shape)
-            work.budget.check_string(start - body)
+            ctx.budget.check_string(start - body)
             try:
                 str(string := data[body:start], "utf-8")
             except UnicodeDecodeError:
@@ -49,12 +49,12 @@ def _misfit(data: memoryview, shape: Shape) -> Exception:
     )
 
 
-def write(text: Text, work: Work) -> Chunks:
-    work.lane.spend(text.size * _STRING_COST)
-    work.budget.reserve(text.size * _PREFIX_BYTES + text.spelled_bytes(), "the text of the reply")
+def write(text: Text, ctx: ExecContext) -> Chunks:
+    ctx.time_slice.spend(text.size * _STRING_COST)
+    ctx.budget.reserve(text.size * _PREFIX_BYTES + text.spelled_bytes(), "the text of the reply")
     codes, chunks = text.codes.reshape(-1), Chunks()
     for first in range(0, len(codes), _STRINGS_AT_ONCE):
-        work.deadline.check()
+        ctx.deadline.check()
         parts: Chunks = []
         for string in text.words.views(codes[first : first + _STRINGS_AT_ONCE]):
             parts += len(string).to_bytes(_PREFIX_BYTES, "little"), string

@@ -17,7 +17,7 @@ from ...formats import json
 from ...formats.contents import Contents, Entry, Outputs, pair_ragged, raw_bytes
 from ...formats.json_text import JsonParser, expanded
 from ...ops.framework.reference import as_text
-from ...resources.context import Work
+from ...resources.context import ExecContext
 from ..http.exchange import Reply
 from . import byte_strings
 
@@ -62,7 +62,7 @@ class Inference:
         self._header_length = header_length
         self._request: _Request
 
-    def decode(self, data: memoryview, work: Work) -> tuple[dict[str, Any], Contents]:
+    def decode(self, data: memoryview, ctx: ExecContext) -> tuple[dict[str, Any], Contents]:
         """The parameters that are the call's arguments, and the inputs."""
         length = self._header_length or str(len(data))
         if not (length.isascii() and length.isdigit() and len(length) < 20):
@@ -70,7 +70,7 @@ class Inference:
         if int(length) > len(data):
             raise unreadable(f"Inference-Header-Content-Length {length} exceeds the body's length")
         try:
-            document = JsonParser(work).parse(data[: int(length)])
+            document = JsonParser(ctx).parse(data[: int(length)])
             self._request = _Request.model_validate(expanded(document, but_for=["data"]))
         except ValidationError as failure:
             fault = failure.errors()[0]
@@ -79,11 +79,11 @@ class Inference:
         entries: dict[str, Entry] = {}
         binary = data[int(length) :]
         for tensor in self._request.inputs:
-            work.deadline.check()
+            ctx.deadline.check()
             with about(label(tensor.name)):
                 if tensor.name in entries:
                     raise invalid_input("two inputs have this name")
-                entries[tensor.name], used = _entry(tensor, binary, work)
+                entries[tensor.name], used = _entry(tensor, binary, ctx)
             binary = binary[used:]
         if binary:
             raise unreadable(f"{len(binary):,} bytes are left after the last binary_data_size")
@@ -94,17 +94,17 @@ class Inference:
         }
         return arguments, Contents(pair_ragged(entries), strict=True)
 
-    def encode(self, outputs: Outputs, work: Work) -> Reply:
+    def encode(self, outputs: Outputs, ctx: ExecContext) -> Reply:
         head = {"model_name": self._model, "model_version": "1"}
         head |= {} if self._request.id is None else {"id": self._request.id}
-        text = json.Writer(work.budget, work.limits.max_json_bytes)
+        text = json.Writer(ctx.budget, ctx.limits.max_json_bytes)
         text.text(as_text(head).encode()[:-1] + b',"outputs":[')
         binary: Chunks = []
         for position, (name, tensor, is_binary) in enumerate(self._chosen(outputs)):
             fields = {"name": name, "datatype": DATATYPES[tensor.dtype], "shape": tensor.shape}
             text.text(b"," * bool(position) + orjson.dumps(fields)[:-1])
             if is_binary:
-                binary += (chunks := _binary(tensor, work))
+                binary += (chunks := _binary(tensor, ctx))
                 text.text(b',"parameters":{"binary_data_size":%d}}' % sum(map(len, chunks)))
             else:
                 text.text(b',"data":[')
@@ -137,13 +137,13 @@ class Inference:
         return list(chosen.values())
 
 
-def _binary(tensor: Tensor, work: Work) -> Chunks:
+def _binary(tensor: Tensor, ctx: ExecContext) -> Chunks:
     if is_text(tensor.dtype):
-        return byte_strings.write(Text.of(tensor), work) or [b""]
-    return [raw_bytes(tensor, work.budget)]
+        return byte_strings.write(Text.of(tensor), ctx) or [b""]
+    return [raw_bytes(tensor, ctx.budget)]
 
 
-def _entry(tensor: _Input, binary: memoryview, work: Work) -> tuple[Entry, int]:
+def _entry(tensor: _Input, binary: memoryview, ctx: ExecContext) -> tuple[Entry, int]:
     """An input, and how many bytes of the binary data are its own."""
     if tensor.datatype not in _DTYPES:
         raise invalid_input(f"datatype {shown(tensor.datatype)} is not one of {', '.join(_DTYPES)}")
@@ -158,7 +158,7 @@ def _entry(tensor: _Input, binary: memoryview, work: Work) -> tuple[Entry, int]:
             raise unreadable(
                 f"binary_data_size is {shown(size)}, and {len(binary):,} bytes are left"
             )
-        return Entry.of(byte_strings.read(binary[:size], shape, work).tensor), size
+        return Entry.of(byte_strings.read(binary[:size], shape, ctx).tensor), size
     needed = prod(shape) * dtype.itemsize
     if size != needed or needed > len(binary):
         raise unreadable(

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from tensorwire._core.dtypes import BOOL, FLOAT32, INT64, STRING, DType
 from tensorwire._core.errors import NotFoundError, TensorwireError
-from tensorwire._core.values import Column, Value, from_nested
+from tensorwire._core.values import ColumnName, Value, from_nested
 
 from ...engine.literals import FromParameter
 from ...engine.parameters import Parameters
@@ -19,9 +19,9 @@ from ...engine.program import Constant, FromCaller, FromStep, Source, Step, flat
 from ...formats.json import to_value
 from ...ops.framework.declaration import Op
 from ...ops.framework.inference import Slices
-from ...ops.framework.tensor_type import Spec
+from ...ops.framework.tensor_type import TensorType
 from ...ops.framework.text import Treatment
-from ...resources.context import Work
+from ...resources.context import ExecContext
 from .inference import DATATYPES
 
 Metadata: TypeAlias = dict[str, list[dict[str, Any]]]
@@ -32,25 +32,29 @@ Kinds: TypeAlias = Mapping[str, Any]
 _SOURCE_COST = 1 << 18
 
 
-def op_metadata(op: Op, work: Work) -> Metadata:
+def op_metadata(op: Op, ctx: ExecContext) -> Metadata:
     inputs = [
         tensor
         for name, slot in op.inputs.items()
         for tensor in _tensors(name, _usual_dtype(op, name), slot.kind == "ragged")
     ]
-    specs: dict[str, Spec] = {}
+    tensor_types: dict[str, TensorType] = {}
     variants = [{op.variants.attribute: c} for c in op.variants.outputs] if op.variants else [{}]
     for choices in variants:
-        specs |= _outputs(work, op, {}, choices)
-    outputs = [t for name, x in specs.items() for t in _tensors(name, x.dtype, bool(x.ragged))]
+        tensor_types |= _outputs(ctx, op, {}, choices)
+    outputs = [
+        t for name, x in tensor_types.items() for t in _tensors(name, x.dtype, bool(x.ragged))
+    ]
     return {"inputs": inputs, "outputs": outputs}
 
 
-def plan_metadata(plan: Plan, read_column: Callable[[Column], Value], work: Work) -> Metadata:
+def plan_metadata(
+    plan: Plan, read_column: Callable[[ColumnName], Value], ctx: ExecContext
+) -> Metadata:
     """Whether a value is ragged depends on what is sent, so each is listed by its plain name."""
-    work.lane.spend(_SOURCE_COST * sum(len(step.sources) for step in plan.steps.values()))
-    inputs = _input_dtypes(work, plan)
-    results: dict[str, Mapping[str, Spec]] = {}
+    ctx.time_slice.spend(_SOURCE_COST * sum(len(step.sources) for step in plan.steps.values()))
+    inputs = _input_dtypes(ctx, plan)
+    results: dict[str, Mapping[str, TensorType]] = {}
 
     def kind_of(source: Source | FromParameter | list[Source]) -> Any:
         if isinstance(source, list):
@@ -82,7 +86,7 @@ def plan_metadata(plan: Plan, read_column: Callable[[Column], Value], work: Work
                     sources = list(flattened([step.inputs[name]]))
                     meeting_text |= _callers_behind(plan, sources)
                     kinds[name] = [STRING] * len(sources) if type(kinds[name]) is list else STRING
-            results[step.id] = _step_outputs(work, plan, step, kinds)
+            results[step.id] = _step_outputs(ctx, plan, step, kinds)
         return meeting_text
 
     if meeting_text := follow_steps():
@@ -109,13 +113,13 @@ def _callers_behind(plan: Plan, sources: list[Source]) -> set[str]:
     return names
 
 
-def _input_dtypes(work: Work, plan: Plan) -> dict[str, DType]:
+def _input_dtypes(ctx: ExecContext, plan: Plan) -> dict[str, DType]:
     """An input that ends up as indices holds integers, even if it is reshaped on the way."""
     wanted: dict[Source, DType] = {}
     for step in reversed(plan.steps.values()):
         is_wanted = wanted.get(step.only_output(), FLOAT32) == INT64
         passes_on = (
-            is_wanted and _output_dtype(_step_outputs(work, plan, step, {}), "out") == FLOAT32
+            is_wanted and _output_dtype(_step_outputs(ctx, plan, step, {}), "out") == FLOAT32
         )
         for name, sources in step.inputs.items():
             dtype = _usual_dtype(step.op, name)
@@ -124,7 +128,9 @@ def _input_dtypes(work: Work, plan: Plan) -> dict[str, DType]:
     return {name: wanted.get(FromCaller(name), FLOAT32) for name in plan.inputs}
 
 
-def _step_outputs(work: Work, plan: Plan, step: Step, kinds: Kinds) -> Mapping[str, Spec]:
+def _step_outputs(
+    ctx: ExecContext, plan: Plan, step: Step, kinds: Kinds
+) -> Mapping[str, TensorType]:
     """Of a step's attributes, only words and the choice of outputs bear on dtypes."""
     op, choices = step.op, {}
     for name, given in step.attributes.items():
@@ -135,22 +141,24 @@ def _step_outputs(work: Work, plan: Plan, step: Step, kinds: Kinds) -> Mapping[s
             choices[name] = given
     # With the usual dtypes, the plan may be refused; then nothing follows from them.
     with suppress(TensorwireError):
-        return _outputs(work, op, kinds, choices)
+        return _outputs(ctx, op, kinds, choices)
     # A mask does not fit the example's shape, say. What the op only moves still keeps its dtype.
     moved = op.text.inputs if op.text and op.text.treatment is Treatment.MOVED else ()
     with suppress(TensorwireError):
-        return _outputs(work, op, {name: kinds[name] for name in moved if name in kinds}, {})
-    return _outputs(work, op, {}, {})
+        return _outputs(ctx, op, {name: kinds[name] for name in moved if name in kinds}, {})
+    return _outputs(ctx, op, {}, {})
 
 
-def _output_dtype(outputs: Mapping[str, Spec], name: str) -> DType:
+def _output_dtype(outputs: Mapping[str, TensorType], name: str) -> DType:
     """The first output stands for any slice, and for whichever one a parameter chooses."""
     return outputs.get(name, next(iter(outputs.values()))).dtype
 
 
-def _outputs(work: Work, op: Op, kinds: Kinds, choices: Mapping[str, Any]) -> Mapping[str, Spec]:
+def _outputs(
+    ctx: ExecContext, op: Op, kinds: Kinds, choices: Mapping[str, Any]
+) -> Mapping[str, TensorType]:
     """What the rule gives for tensors with the shapes of the op's example."""
-    example = {name: Spec.of(to_value(given)) for name, given in op.example.inputs.items()}
+    example = {name: TensorType.of(to_value(given)) for name, given in op.example.inputs.items()}
     inputs: dict[str, Any] = {}
     for name, slot in op.inputs.items():
         kind = kinds.get(name, _usual_dtype(op, name))
@@ -168,13 +176,13 @@ def _outputs(work: Work, op: Op, kinds: Kinds, choices: Mapping[str, Any]) -> Ma
         for name, given in op.example.attributes.items()
         if not isinstance(parameters[name].default, str)
     }
-    forecast = op.forecast(inputs, op.attributes.checked({**fitting, **choices}), work)
-    return {"out0": forecast.outputs.each} if type(forecast.outputs) is Slices else forecast.named
+    inferred = op.infer(inputs, op.attributes.checked({**fitting, **choices}), ctx)
+    return {"out0": inferred.outputs.each} if type(inferred.outputs) is Slices else inferred.named
 
 
-def _stand_in(example: Spec, kind: Any) -> Spec:
+def _stand_in(example: TensorType, kind: Any) -> TensorType:
     dtype = from_nested(kind).dtype if isinstance(kind, int | float) else kind
-    return Spec(dtype, tuple(1 if size is None else size for size in example.shape))
+    return TensorType(dtype, tuple(1 if size is None else size for size in example.shape))
 
 
 def _usual_dtype(op: Op, name: str) -> DType:

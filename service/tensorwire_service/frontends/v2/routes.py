@@ -11,7 +11,7 @@ from ...engine.plan import Plan
 from ...engine.program import Call
 from ...ops.catalog import OPS
 from ...ops.framework.declaration import Op
-from ...resources.context import Work
+from ...resources.context import ExecContext
 from ...runtime.runtime import Runtime
 from ..http import declared, schema
 from ..http.body import Body
@@ -52,17 +52,17 @@ def add_routes(router: Router) -> None:
     add(declared.V2_INFER, _infer, "v2_infer", "Run.", name, body=body, result=result)
 
 
-def _model(runtime: Runtime, exchange: Exchange, work: Work) -> Op | Plan:
+def _model(runtime: Runtime, exchange: Exchange, ctx: ExecContext) -> Op | Plan:
     """A pipeline comes first, so that an op added in a later release cannot take its place."""
     name, version = exchange.name, exchange.scope["path_params"].get("version", _VERSION)
     if version != _VERSION:
         raise error("not_found", f"a model has only version {_VERSION}, not {shown(version)}")
     if runtime.service.pipelines.has(name):
-        exchange.ticket.label = "pipeline"
-        return runtime.service.pipeline(name, work)
+        exchange.request.label = "pipeline"
+        return runtime.service.pipeline(name, ctx)
     if name not in OPS:
         raise error("not_found", f"there is no op or pipeline {label(name)}{suggestion(name, OPS)}")
-    exchange.ticket.label = name
+    exchange.request.label = name
     return OPS[name]
 
 
@@ -73,36 +73,36 @@ async def _server(_: Runtime, __: Exchange) -> Reply:
 
 
 async def _ready(runtime: Runtime, exchange: Exchange) -> Reply:
-    await runtime.read(exchange.ticket, partial(_model, runtime, exchange))
-    exchange.ticket.label = "other"
+    await runtime.read(exchange.request, partial(_model, runtime, exchange))
+    exchange.request.label = "other"
     await status.ready(runtime, exchange)
     return json_reply({"name": exchange.name, "ready": True})
 
 
 async def _metadata(runtime: Runtime, exchange: Exchange) -> Reply:
-    def describe(work: Work) -> Metadata:
-        model = _model(runtime, exchange, work)
-        exchange.ticket.label = "other"
+    def describe(ctx: ExecContext) -> Metadata:
+        model = _model(runtime, exchange, ctx)
+        exchange.request.label = "other"
         if isinstance(model, Op):
-            return op_metadata(model, work)
+            return op_metadata(model, ctx)
         return runtime.service.tables.read(
-            work,
-            lambda snapshot: plan_metadata(model, lambda each: snapshot.column(each).value, work),
+            ctx,
+            lambda snapshot: plan_metadata(model, lambda each: snapshot.column(each).value, ctx),
         )
 
     fields = {"name": exchange.name, "versions": [_VERSION], "platform": "tensorwire"}
-    return json_reply(fields | await runtime.read(exchange.ticket, describe))
+    return json_reply(fields | await runtime.read(exchange.request, describe))
 
 
 async def _infer(runtime: Runtime, exchange: Exchange) -> Reply:
     body = Body(exchange, typed=False)
     request = inference.Inference(exchange.name, exchange.header(inference.HEADER_LENGTH))
 
-    def decode(work: Work) -> Call:
-        model = _model(runtime, exchange, work)
-        arguments, contents = request.decode(body.data, work)
+    def decode(ctx: ExecContext) -> Call:
+        model = _model(runtime, exchange, ctx)
+        arguments, contents = request.decode(body.data, ctx)
         if isinstance(model, Op):
-            return bind(op_call(model, arguments), contents, work)
-        return bind(PlanCall(model, arguments, stored=True), contents, work)
+            return bind(op_call(model, arguments), contents, ctx)
+        return bind(PlanCall(model, arguments, stored=True), contents, ctx)
 
     return await answer_call(runtime, exchange, body, decode, request.encode)

@@ -21,7 +21,7 @@ from numba import types
 
 from tensorwire._core.dtypes import INT64, DType, Tensor
 
-from ...resources.context import Work
+from ...resources.context import ExecContext
 from ..ordering import Order
 
 # A kernel's annotations are its Numba signature. Every array is flat, contiguous and aligned.
@@ -79,26 +79,26 @@ class Kernel:
         self._compiled: dict[tuple[DType, ...], Callable[..., Any]] = {}
         KERNELS.append(self)
 
-    def __call__(self, work: Work, *arguments: Any) -> Any:
+    def __call__(self, ctx: ExecContext, *arguments: Any) -> Any:
         dtypes: tuple[DType, ...] = ()
         for position in self._generic:
             dtypes += (arguments[position].dtype,)
         compiled = self._compiled.get(dtypes)
         if compiled is None:
-            compiled = self._first_use(work, dtypes)
+            compiled = self._first_use(ctx, dtypes)
         return compiled(*arguments)
 
-    def _first_use(self, work: Work, dtypes: tuple[DType, ...]) -> Callable[..., Any]:
+    def _first_use(self, ctx: ExecContext, dtypes: tuple[DType, ...]) -> Callable[..., Any]:
         build = partial(_requests.compile, self, dtypes)
-        if work.lane.weight is not None:
+        if ctx.time_slice.scheduling_class is not None:
             # Each request has a future of its own, so one that leaves cancels only that.
             start = partial(_compiler.submit, build)
-            return work.lane.wait_for((self, dtypes), start, is_computing=False)
-        work.deadline.pause()
+            return ctx.time_slice.wait_for((self, dtypes), start, is_computing=False)
+        ctx.deadline.pause()
         try:
             return build()
         finally:
-            work.deadline.resume()
+            ctx.deadline.resume()
 
     def warm_dtypes(self) -> Iterator[tuple[DType, ...]]:
         for names in map(str.split, self._warm):
@@ -132,7 +132,7 @@ class Kernel:
 
 
 def kernel(*, warm: Sequence[str] = ("int32", "int64")) -> Callable[[Callable[..., Any]], Kernel]:
-    """Declare a kernel, to be called as `kernel(work, *arguments)`.
+    """Declare a kernel, to be called as `kernel(ctx, *arguments)`.
 
     `warm` lists the specialisations that float32 and int64 requests need, each as the dtypes of
     the `Items` arguments, or as one dtype for all of them.

@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import BOOL, FLOAT32, INT64, DType, Shape, is_float, is_half
 
-from ...resources.context import Work
+from ...resources.context import ExecContext
 from .casts import contiguous
 from .counts import Counts, count_at, counts
 from .runtime import Array, Kernel, device_function, thread_number
@@ -18,19 +18,19 @@ _operate: Any = None
 
 
 def apply_ufunc(
-    work: Work, ufunc: np.ufunc, operands: Sequence[AnyTensor], shape: Shape, dtype: DType
+    ctx: ExecContext, ufunc: np.ufunc, operands: Sequence[AnyTensor], shape: Shape, dtype: DType
 ) -> DeviceTensor:
     # As in NumPy, halves are computed in float32 and rounded once.
     computed_as = FLOAT32 if is_half(dtype) else np.dtype(np.int8) if dtype == BOOL else dtype
-    out = empty(work, shape, computed_as)
+    out = empty(ctx, shape, computed_as)
     if out.size:
-        x, y = (contiguous(work, each, computed_as) for each in operands)
+        x, y = (contiguous(ctx, each, computed_as) for each in operands)
         # Unsigned integers wrap around just as signed ones do.
         arrays = [each.numbers if is_float(dtype) else each.flat for each in (x, y, out)]
         axes = _axes(shape, x.shape, y.shape)
         table = counts(np.array(axes, INT64))
-        _KERNELS[ufunc](work, out.size, *arrays, table, len(axes), out.size)
-    return contiguous(work, out, dtype)
+        _KERNELS[ufunc](ctx, out.size, *arrays, table, len(axes), out.size)
+    return contiguous(ctx, out, dtype)
 
 
 def _axes(shape: Shape, *operands: Shape) -> list[list[int]]:

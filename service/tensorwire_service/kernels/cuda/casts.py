@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import BFLOAT16, BOOL, FLOAT32, FLOAT64, DType, is_float, is_half
 
-from ...resources.context import Work
+from ...resources.context import ExecContext
 from ..results import joined_layout
 from .runtime import Array, device_function, kernel, thread_number, xp
 from .tensor import AnyTensor, DeviceTensor, empty, fetched
@@ -24,48 +24,48 @@ def format_of(dtype: DType) -> FloatFormat:
     return int(limits.nmant), int(limits.nexp)
 
 
-def contiguous(work: Work, x: AnyTensor, dtype: DType | None = None) -> DeviceTensor:
+def contiguous(ctx: ExecContext, x: AnyTensor, dtype: DType | None = None) -> DeviceTensor:
     x = fetched(x)
     is_ready = x.bits.flags.c_contiguous and (dtype is None or dtype == x.dtype)
-    return x if is_ready else copied_as(work, x, dtype)
+    return x if is_ready else copied_as(ctx, x, dtype)
 
 
-def copied_as(work: Work, x: AnyTensor, dtype: DType | None = None) -> DeviceTensor:
+def copied_as(ctx: ExecContext, x: AnyTensor, dtype: DType | None = None) -> DeviceTensor:
     x = fetched(x)
     if dtype is None or dtype == x.dtype:
-        out = empty(work, x.shape, x.dtype)
+        out = empty(ctx, x.shape, x.dtype)
         xp.copyto(out.bits, x.bits)
         return out
     if dtype == BOOL:
-        return canonical_bools(work, x)
+        return canonical_bools(ctx, x)
     if x.dtype == BOOL:
-        x = canonical_bools(work, x)
+        x = canonical_bools(ctx, x)
     is_direct = x.dtype == FLOAT32 or (x.dtype == FLOAT64 and dtype != BFLOAT16)
     if (is_half(x.dtype) and dtype != FLOAT32) or (is_half(dtype) and not is_direct):
-        return copied_as(work, copied_as(work, x, FLOAT32), dtype)
-    x, out = contiguous(work, x), empty(work, x.shape, dtype)
+        return copied_as(ctx, copied_as(ctx, x, FLOAT32), dtype)
+    x, out = contiguous(ctx, x), empty(ctx, x.shape, dtype)
     if is_half(x.dtype):
-        _widen(work, x.size, x.flat, x.dtype == BFLOAT16, x.size, out.flat)
+        _widen(ctx, x.size, x.flat, x.dtype == BFLOAT16, x.size, out.flat)
     elif is_half(dtype):
-        _refloat(work, x.size, x.flat, format_of(x.dtype), format_of(dtype), x.size, out.flat)
+        _refloat(ctx, x.size, x.flat, format_of(x.dtype), format_of(dtype), x.size, out.flat)
     else:
-        _convert(work, x.size, x.numbers, x.size, out.numbers)
+        _convert(ctx, x.size, x.numbers, x.size, out.numbers)
     return out
 
 
-def canonical_bools(work: Work, x: AnyTensor) -> DeviceTensor:
-    x, out = contiguous(work, x), empty(work, x.shape, BOOL)
+def canonical_bools(ctx: ExecContext, x: AnyTensor) -> DeviceTensor:
+    x, out = contiguous(ctx, x), empty(ctx, x.shape, BOOL)
     telling_bits = 2 ** (8 * x.itemsize - 1) - 1 if is_float(x.dtype) else -1
-    _is_nonzero(work, x.size, x.flat, telling_bits, x.size, out.flat)
+    _is_nonzero(ctx, x.size, x.flat, telling_bits, x.size, out.flat)
     return out
 
 
-def joined(work: Work, xs: list[Any], axis: int) -> DeviceTensor:
+def joined(ctx: ExecContext, xs: list[Any], axis: int) -> DeviceTensor:
     shape, dtype, places = joined_layout(xs, axis)
-    out = empty(work, shape, dtype)
+    out = empty(ctx, shape, dtype)
     for x, place in zip(xs, places, strict=True):
-        work.deadline.check()
-        out.bits[place] = (fetched(x) if x.dtype == dtype else copied_as(work, x, dtype)).bits
+        ctx.deadline.check()
+        out.bits[place] = (fetched(x) if x.dtype == dtype else copied_as(ctx, x, dtype)).bits
     return out
 
 

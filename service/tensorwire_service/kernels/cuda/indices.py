@@ -4,7 +4,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import INT64, Tensor
 
-from ...resources.context import Work
+from ...resources.context import ExecContext
 from .casts import contiguous
 from .counts import Counts, count_at, counts
 from .runtime import Array, kernel, thread_number
@@ -15,19 +15,17 @@ _MODES = {"raise": _RAISE, "clip": _CLIP, "wrap": _WRAP}
 
 
 def checked_positions(
-    work: Work, indices: DeviceTensor, size: int | Tensor, mode: str
+    ctx: ExecContext, indices: DeviceTensor, size: int | Tensor, mode: str
 ) -> DeviceTensor | None:
     """Gives None if the host has to check: an index is out of range, or beyond int64."""
     if indices.dtype.kind not in "iu" or not np.can_cast(indices.dtype, INT64):
         return None
-    out, sizes = empty(work, indices.shape, INT64), np.asarray(size, INT64)
+    out, sizes = empty(ctx, indices.shape, INT64), np.asarray(size, INT64)
     if not out.size:
         return out
     flag = fetched(np.zeros(1, INT64))
     limits = (counts(sizes), out.size // sizes.size, _MODES[mode])
-    _check(
-        work, out.size, contiguous(work, indices).numbers, *limits, out.size, out.flat, flag.flat
-    )
+    _check(ctx, out.size, contiguous(ctx, indices).numbers, *limits, out.size, out.flat, flag.flat)
     return None if np.asarray(flag).any() else out
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import BOOL, Shape, Tensor
 
-from ...resources.context import Work
+from ...resources.context import ExecContext
 from ..layout import Segments
 from ..ordering import bits_of
 from .casts import contiguous
@@ -50,7 +50,7 @@ def _mover(origin_of: Callable[..., Any]) -> Kernel:
 
 
 def _moved(
-    work: Work,
+    ctx: ExecContext,
     move: Kernel,
     x: AnyTensor,
     shape: Shape,
@@ -59,24 +59,24 @@ def _moved(
     fill: Tensor | None = None,
 ) -> DeviceTensor:
     """Rows have `inner` items, and are copied in the widest words that their addresses allow."""
-    out = empty(work, shape, x.dtype)
+    out = empty(ctx, shape, x.dtype)
     if not out.size:
         return out
-    x = contiguous(work, x)
+    x = contiguous(ctx, x)
     word = np.dtype(f"i{gcd(8, inner * x.itemsize, address_of(x.bits))}")
     rows, width = out.size // inner, inner * x.itemsize // word.itemsize
     team = power_of_two(max(width // _WORDS_A_THREAD, min(width, _SMALLEST_TEAM)))
     padding = 0 if fill is None else int(fill.repeat(8).view(word)[0])
     arguments = tuple(each if isinstance(each, int) else counts(each) for each in parameters)
     sizes = (rows, width, team.bit_length() - 1, padding)
-    move(work, rows * team, x.flat.view(word), out.flat.view(word), *sizes, arguments)
+    move(ctx, rows * team, x.flat.view(word), out.flat.view(word), *sizes, arguments)
     return out
 
 
-def take(work: Work, x: AnyTensor, positions: AnyTensor, axis: int = 0) -> DeviceTensor:
+def take(ctx: ExecContext, x: AnyTensor, positions: AnyTensor, axis: int = 0) -> DeviceTensor:
     before, after = x.shape[:axis], x.shape[axis + 1 :]
     shape = (*before, *positions.shape, *after)
-    return _moved(work, _take, x, shape, prod(after), positions, positions.size, x.shape[axis])
+    return _moved(ctx, _take, x, shape, prod(after), positions, positions.size, x.shape[axis])
 
 
 @_mover
@@ -85,11 +85,11 @@ def _take(row: int, positions: Counts, count: int, size: int) -> Any:
     return block * size + count_at(positions, row - block * count)
 
 
-def pick(work: Work, segments: Segments, places: AnyTensor, slots: Tensor) -> DeviceTensor:
+def pick(ctx: ExecContext, segments: Segments, places: AnyTensor, slots: Tensor) -> DeviceTensor:
     fibers, inner = places.shape[1], segments.inner
     parameters = (segments.offsets, places, slots, len(slots) - 1, fibers)
     shape = (len(places), inner)
-    return _moved(work, _pick, segments.matrix, shape, 1 if fibers > 1 else inner, *parameters)
+    return _moved(ctx, _pick, segments.matrix, shape, 1 if fibers > 1 else inner, *parameters)
 
 
 @_mover
@@ -101,10 +101,10 @@ def _pick(row: int, offsets: Counts, places: Counts, slots: Counts, batch: int, 
 
 
 def take_runs(
-    work: Work, x: AnyTensor, starts: Tensor, offsets: Tensor, stride: int = 1
+    ctx: ExecContext, x: AnyTensor, starts: Tensor, offsets: Tensor, stride: int = 1
 ) -> DeviceTensor:
     shape = (int(offsets[-1]), *x.shape[1:])
-    return _moved(work, _take_runs, x, shape, prod(shape[1:]), starts, stride, offsets, len(starts))
+    return _moved(ctx, _take_runs, x, shape, prod(shape[1:]), starts, stride, offsets, len(starts))
 
 
 @_mover
@@ -114,7 +114,7 @@ def _take_runs(row: int, starts: Counts, stride: int, offsets: Counts, batch: in
 
 
 def pad(
-    work: Work,
+    ctx: ExecContext,
     rows: AnyTensor,
     starts: Tensor,
     lengths: Tensor,
@@ -123,7 +123,7 @@ def pad(
     left: bool,
 ) -> DeviceTensor:
     shape = (len(starts), steps, *rows.shape[1:])
-    return _moved(work, _pad, rows, shape, prod(shape[2:]), starts, lengths, steps, left, fill=fill)
+    return _moved(ctx, _pad, rows, shape, prod(shape[2:]), starts, lengths, steps, left, fill=fill)
 
 
 @device_function
@@ -140,9 +140,9 @@ def _pad(row: int, starts: Counts, lengths: Counts, steps: int, left: bool) -> A
     return PADDING if step == PADDING else count_at(starts, sequence) + step
 
 
-def real_steps(work: Work, lengths: Tensor, steps: int, left: bool) -> DeviceTensor:
-    out = empty(work, (len(lengths), steps), BOOL)
-    _real_steps(work, out.size, counts(lengths), steps, left, out.size, out.flat)
+def real_steps(ctx: ExecContext, lengths: Tensor, steps: int, left: bool) -> DeviceTensor:
+    out = empty(ctx, (len(lengths), steps), BOOL)
+    _real_steps(ctx, out.size, counts(lengths), steps, left, out.size, out.flat)
     return out
 
 
@@ -153,9 +153,9 @@ def _real_steps(lengths: Counts, steps: int, left: bool, count: int, out: Array)
         out[at] = _real_step(at, lengths, steps, left)[1] != PADDING
 
 
-def reverse(work: Work, rows: AnyTensor, offsets: Tensor, lengths: Tensor) -> DeviceTensor:
+def reverse(ctx: ExecContext, rows: AnyTensor, offsets: Tensor, lengths: Tensor) -> DeviceTensor:
     inner = prod(rows.shape[1:])
-    return _moved(work, _reverse, rows, rows.shape, inner, offsets, lengths, len(lengths))
+    return _moved(ctx, _reverse, rows, rows.shape, inner, offsets, lengths, len(lengths))
 
 
 @_mover
@@ -169,9 +169,11 @@ def _reverse(row: int, offsets: Counts, lengths: Counts, batch: int) -> Any:
     )
 
 
-def time_major(work: Work, x: AnyTensor, lengths: Tensor, fill: Tensor | None) -> DeviceTensor:
+def time_major(
+    ctx: ExecContext, x: AnyTensor, lengths: Tensor, fill: Tensor | None
+) -> DeviceTensor:
     parameters = (lengths, len(lengths), fill is None)
-    return _moved(work, _time_major, x, x.shape, prod(x.shape[2:]), *parameters, fill=fill)
+    return _moved(ctx, _time_major, x, x.shape, prod(x.shape[2:]), *parameters, fill=fill)
 
 
 @_mover
@@ -183,7 +185,7 @@ def _time_major(row: int, lengths: Counts, batch: int, reverse: bool) -> Any:
     return row if step < length else PADDING
 
 
-def fill_rows(work: Work, rows: DeviceTensor, chosen: Tensor | None, value: Tensor) -> None:
+def fill_rows(ctx: ExecContext, rows: DeviceTensor, chosen: Tensor | None, value: Tensor) -> None:
     if chosen is None:
         rows.bits.fill(bits_of(value))
     elif chosen.any():

@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import BFLOAT16, FLOAT64, INT64, DType, Tensor, is_float, is_half
 
-from ...resources.context import Work
+from ...resources.context import ExecContext
 from ..layout import NO_ROWS, EvenSegments, Segments, cut, lengths_of, with_offsets
 from ..ordering import LOWEST, NOWHERE
 from ..results import sum_dtype
@@ -69,30 +69,30 @@ def _post(teams: Any) -> Any:
 
 
 def extremes(
-    work: Work,
+    ctx: ExecContext,
     segments: Segments | EvenSegments,
     largest: bool,
     rows: AnyTensor = NO_ROWS,
     *,
     wants_places: bool = True,
 ) -> tuple[DeviceTensor, DeviceTensor]:
-    segments = with_offsets(work, segments)
+    segments = with_offsets(ctx, segments)
     teams, offsets = _teams(segments), segments.offsets
-    pieces = cut(work, offsets, teams.down * _MOST_ROWS_A_THREAD) if teams.inner else None
+    pieces = cut(ctx, offsets, teams.down * _MOST_ROWS_A_THREAD) if teams.inner else None
     shifts = np.zeros(teams.batch, INT64) if pieces is None else pieces.shifts
-    teams, matrix = teams._replace(batch=len(shifts)), contiguous(work, segments.matrix)
-    values, places = (empty(work, teams[:2], dtype) for dtype in (matrix.dtype, INT64))
+    teams, matrix = teams._replace(batch=len(shifts)), contiguous(ctx, segments.matrix)
+    values, places = (empty(ctx, teams[:2], dtype) for dtype in (matrix.dtype, INT64))
     source = (matrix.flat, _listed(rows), order_of(matrix.dtype, largest, True))
     bounds = counts(offsets if pieces is None else pieces.offsets), counts(shifts)
-    _extremes(work, teams.threads, *source, *bounds, tuple(teams), values.flat, places.flat)
+    _extremes(ctx, teams.threads, *source, *bounds, tuple(teams), values.flat, places.flat)
     if pieces is None:
         return values, places
-    values, winners = extremes(work, segments_of(values, pieces.groups), largest)
+    values, winners = extremes(ctx, segments_of(values, pieces.groups), largest)
     if not wants_places:
         return values, winners
     # An empty segment has no pieces, and its result is overwritten, so any place will do.
     starts = np.minimum(pieces.groups, len(places) - 1)
-    return values, pick(work, segments_of(places, starts), winners, np.arange(len(starts)))
+    return values, pick(ctx, segments_of(places, starts), winners, np.arange(len(starts)))
 
 
 def _listed(rows: AnyTensor) -> Counts:
@@ -137,18 +137,18 @@ def _extremes(
             values[fiber] = bits[count_at(rows, best_at) * inner + column]
 
 
-def extent(work: Work, x: AnyTensor) -> tuple[Any, Any]:
-    fiber = segments_of(contiguous(work, x).reshape(x.size, 1), np.array([0, x.size]))
-    low, high = (np.asarray(extremes(work, fiber, largest)[0]).item() for largest in (False, True))
+def extent(ctx: ExecContext, x: AnyTensor) -> tuple[Any, Any]:
+    fiber = segments_of(contiguous(ctx, x).reshape(x.size, 1), np.array([0, x.size]))
+    low, high = (np.asarray(extremes(ctx, fiber, largest)[0]).item() for largest in (False, True))
     return low, high
 
 
 def sums(
-    work: Work, segments: Segments | EvenSegments, mean: bool, rows: AnyTensor = NO_ROWS
+    ctx: ExecContext, segments: Segments | EvenSegments, mean: bool, rows: AnyTensor = NO_ROWS
 ) -> DeviceTensor:
-    segments = with_offsets(work, segments)
-    totals = add_up(work, segments, accumulator(segments.matrix.dtype, mean), rows)
-    return finish(work, totals, segments.offsets, segments.matrix.dtype, mean)
+    segments = with_offsets(ctx, segments)
+    totals = add_up(ctx, segments, accumulator(segments.matrix.dtype, mean), rows)
+    return finish(ctx, totals, segments.offsets, segments.matrix.dtype, mean)
 
 
 def accumulator(dtype: DType, mean: bool) -> DType:
@@ -156,28 +156,30 @@ def accumulator(dtype: DType, mean: bool) -> DType:
 
 
 def finish(
-    work: Work, totals: DeviceTensor, offsets: Tensor, dtype: DType, mean: bool
+    ctx: ExecContext, totals: DeviceTensor, offsets: Tensor, dtype: DType, mean: bool
 ) -> DeviceTensor:
     """Gives the sums or the means, from the totals of the segments of `offsets`."""
     if mean:
-        operands = (totals, lengths_of(work, offsets)[:, None])
-        totals = apply_ufunc(work, np.true_divide, operands, totals.shape, FLOAT64)
+        operands = (totals, lengths_of(ctx, offsets)[:, None])
+        totals = apply_ufunc(ctx, np.true_divide, operands, totals.shape, FLOAT64)
     result = sum_dtype(dtype, mean)
-    return contiguous(work, totals, result) if is_float(result) else totals.view(result)
+    return contiguous(ctx, totals, result) if is_float(result) else totals.view(result)
 
 
-def add_up(work: Work, segments: Segments, wide: DType, rows: AnyTensor = NO_ROWS) -> DeviceTensor:
-    teams, matrix = _teams(segments), contiguous(work, segments.matrix)
-    pieces = cut(work, segments.offsets, teams.down * _MOST_ROWS_A_THREAD) if teams.inner else None
+def add_up(
+    ctx: ExecContext, segments: Segments, wide: DType, rows: AnyTensor = NO_ROWS
+) -> DeviceTensor:
+    teams, matrix = _teams(segments), contiguous(ctx, segments.matrix)
+    pieces = cut(ctx, segments.offsets, teams.down * _MOST_ROWS_A_THREAD) if teams.inner else None
     offsets = segments.offsets if pieces is None else pieces.offsets
     teams = teams._replace(batch=len(offsets) - 1)
-    out = empty(work, teams[:2], wide)
+    out = empty(ctx, teams[:2], wide)
     # uint64 wraps around as int64 does, and Numba would add the two as floats.
     numbers = matrix.flat if wide == INT64 and matrix.itemsize == 8 else matrix.numbers
     add = _add_halves if is_half(matrix.dtype) else _add_numbers
     source = (numbers, matrix.dtype == BFLOAT16, _listed(rows))
-    add(work, teams.threads, *source, counts(offsets), tuple(teams), out.numbers)
-    return out if pieces is None else add_up(work, segments_of(out, pieces.groups), wide)
+    add(ctx, teams.threads, *source, counts(offsets), tuple(teams), out.numbers)
+    return out if pieces is None else add_up(ctx, segments_of(out, pieces.groups), wide)
 
 
 def _add(

@@ -18,7 +18,7 @@ from numba import cuda as cuda
 
 from tensorwire._core.dtypes import Tensor
 
-from ...resources.context import Work
+from ...resources.context import ExecContext
 
 Array: TypeAlias = Any
 F = TypeVar("F", bound=Callable[..., Any])
@@ -65,9 +65,9 @@ class Kernel:
     def _simulated(self) -> Any:
         return cuda.jit(self.function())
 
-    def __call__(self, work: Work, threads: int, *arguments: Any) -> None:
+    def __call__(self, ctx: ExecContext, threads: int, *arguments: Any) -> None:
         """Arrays are flat and contiguous. Spare threads fill up the last block."""
-        work.deadline.check()
+        ctx.deadline.check()
         if threads:
             given = _argument(arguments)
             compiled = self._simulated if IS_SIMULATED else self._compiled(arguments, given)

@@ -9,7 +9,7 @@ import numpy as np
 from tensorwire._core.dtypes import BOOL, FLOAT32, INT64, DType, Tensor
 from tensorwire._core.ragged import Ragged
 
-from ...resources.context import Work
+from ...resources.context import ExecContext
 from ..backend import Lineage
 from ..cpu.search.bounds import slack_for
 from ..cpu.search.brute_force import QueryBatch
@@ -35,7 +35,7 @@ _ROOM, _ROOM_A_RESULT = sized(8192, 1000), 8
 
 
 def find_candidates(
-    work: Work,
+    ctx: ExecContext,
     index: QuantizedIndex,
     lineage: Lineage,
     batch: QueryBatch,
@@ -52,7 +52,7 @@ def find_candidates(
 
     count = len(batch.queries)
     group = min(BOUND_STRIPES) if count == 1 else max(BOUND_STRIPES)
-    settings, joined_filters = _settings_and_filters(work, batch, filters)
+    settings, joined_filters = _settings_and_filters(ctx, batch, filters)
     given = _grouped(batch.operands, group), settings, _terms(batch)
     uploads = [fetched(each) for each in given]
     queries = (*(each.numbers for each in uploads), count)
@@ -60,16 +60,16 @@ def find_candidates(
 
     stripes = min(rows + -rows % THREADS, _MOST_STRIPES)
     room = min(_ROOM + _ROOM_A_RESULT * max(each.k for each in batch.searches), rows)
-    lows, highs = (empty(work, (count, stripes), FLOAT32) for _ in range(2))
-    thresholds, listed = empty(work, (count,), FLOAT32), empty(work, (count * room,), INT64)
+    lows, highs = (empty(ctx, (count, stripes), FLOAT32) for _ in range(2))
+    thresholds, listed = empty(ctx, (count,), FLOAT32), empty(ctx, (count * room,), INT64)
     tallies = fetched(np.zeros(count + 1, INT64))
     threads = -(-count // group) * stripes
-    BOUND_STRIPES[group](work, threads, *inputs, stripes, lows.numbers, highs.numbers)
+    BOUND_STRIPES[group](ctx, threads, *inputs, stripes, lows.numbers, highs.numbers)
     block_scan.find_thresholds(
-        work, count * THREADS, uploads[1].flat, stripes, lows.flat, thresholds.flat
+        ctx, count * THREADS, uploads[1].flat, stripes, lows.flat, thresholds.flat
     )
     outputs: tuple[Array, ...] = highs.numbers, thresholds.numbers, tallies.flat, listed.flat
-    block_scan.list_candidates(work, count * stripes, *inputs, (stripes, group, room), *outputs)
+    block_scan.list_candidates(ctx, count * stripes, *inputs, (stripes, group, room), *outputs)
 
     found = np.asarray(tallies)
     candidates = np.sort(np.asarray(listed[: found[-1]]))
@@ -107,8 +107,8 @@ def _terms(batch: QueryBatch) -> Tensor:
 class _Concatenated:
     """Joins filters, since a kernel takes only so many arrays. A shared one is added once."""
 
-    def __init__(self, work: Work, dtype: DType) -> None:
-        self._work, self._dtype = work, dtype
+    def __init__(self, ctx: ExecContext, dtype: DType) -> None:
+        self._ctx, self._dtype = ctx, dtype
         self._parts: list[DeviceTensor] = []
         self._starts: dict[object, int] = {}
 
@@ -118,22 +118,22 @@ class _Concatenated:
             return NONE
         if identity_of(given) not in self._starts:
             self._starts[identity_of(given)] = sum(part.size for part in self._parts)
-            self._parts.append(contiguous(self._work, given, self._dtype).ravel())
+            self._parts.append(contiguous(self._ctx, given, self._dtype).ravel())
         step = given.shape[1] if given.ndim == 2 else 0
         return self._starts[identity_of(given)] + step * np.arange(count)
 
     def whole(self) -> DeviceTensor:
         if len(self._parts) > 1:
-            return joined(self._work, self._parts, 0)
-        return self._parts[0] if self._parts else empty(self._work, (1,), self._dtype)
+            return joined(self._ctx, self._parts, 0)
+        return self._parts[0] if self._parts else empty(self._ctx, (1,), self._dtype)
 
 
 def _settings_and_filters(
-    work: Work, batch: QueryBatch, filters: Sequence[Filters]
+    ctx: ExecContext, batch: QueryBatch, filters: Sequence[Filters]
 ) -> tuple[Tensor, list[DeviceTensor]]:
     settings = np.zeros((len(batch.queries), block_scan.SETTINGS), INT64)
     settings[:, block_scan.IS_UNBOUNDED] = batch.queries["is_unbounded"]
-    masks, biases, lists = _Concatenated(work, BOOL), _Concatenated(work, FLOAT32), [NO_ROWS]
+    masks, biases, lists = _Concatenated(ctx, BOOL), _Concatenated(ctx, FLOAT32), [NO_ROWS]
     by_search = zip(batch.searches, filters, np.split(settings, batch.starts[1:-1]), strict=True)
     for (params, k, _), (where, bias, exclude), own in by_search:
         fields = own.T
@@ -145,7 +145,7 @@ def _settings_and_filters(
             bias = bias if differs_by_row else bias[..., :1]
         fields[block_scan.BIAS] = biases.add(bias, len(own))
         if exclude is not None:
-            positions, offsets, _ = sorted_exclusions(work, exclude)
+            positions, offsets, _ = sorted_exclusions(ctx, exclude)
             bounds = offsets + sum(map(len, lists))
             fields[block_scan.EXCLUDED], fields[block_scan.EXCLUDED_END] = bounds[:-1], bounds[1:]
             lists.append(positions)

@@ -6,7 +6,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import INT64, Tensor
 
-from ...resources.context import Work
+from ...resources.context import ExecContext
 from ..layout import Segments, lengths_of
 from ..ordering import LOWEST, NOWHERE
 from .casts import contiguous
@@ -34,22 +34,24 @@ _SORTING_BYTES = 32
 _LOW_WORD = 2**32
 
 
-def argsort(work: Work, segments: Segments, descending: bool) -> DeviceTensor:
-    return sorted_places(work, segments, segments.offsets, descending)
+def argsort(ctx: ExecContext, segments: Segments, descending: bool) -> DeviceTensor:
+    return sorted_places(ctx, segments, segments.offsets, descending)
 
 
-def sort(work: Work, segments: Segments, descending: bool) -> DeviceTensor:
-    segments = segments_of(contiguous(work, segments.matrix), segments.offsets)
-    return pick(work, segments, argsort(work, segments, descending), segments.offsets)
+def sort(ctx: ExecContext, segments: Segments, descending: bool) -> DeviceTensor:
+    segments = segments_of(contiguous(ctx, segments.matrix), segments.offsets)
+    return pick(ctx, segments, argsort(ctx, segments, descending), segments.offsets)
 
 
-def sorted_places(work: Work, segments: Segments, slots: Tensor, largest: bool) -> DeviceTensor:
+def sorted_places(
+    ctx: ExecContext, segments: Segments, slots: Tensor, largest: bool
+) -> DeviceTensor:
     """Gives each fiber's positions, best first, as many as `slots` has room for."""
-    inner, lengths = segments.inner, lengths_of(work, segments.offsets)
-    out = empty(work, (int(slots[-1]), inner), INT64)
+    inner, lengths = segments.inner, lengths_of(ctx, segments.offsets)
+    out = empty(ctx, (int(slots[-1]), inner), INT64)
     if not out.size:
         return out
-    matrix = contiguous(work, segments.matrix)
+    matrix = contiguous(ctx, segments.matrix)
     source = (matrix.flat, counts(segments.offsets), order_of(matrix.dtype, largest))
     target = (counts(slots), out.flat)
     # Fibers are padded to one width, so those within a factor of two go together.
@@ -60,11 +62,11 @@ def sorted_places(work: Work, segments: Segments, slots: Tensor, largest: bool) 
         if width <= TILE:
             width = power_of_two(width)
             blocks = -(-len(batch) * inner * width // TILE)
-            _sort_in_blocks(work, blocks * THREADS, source, fibers, width, target)
+            _sort_in_blocks(ctx, blocks * THREADS, source, fibers, width, target)
             continue
-        keys = empty(work, (len(batch) * inner, width), INT64)
+        keys = empty(ctx, (len(batch) * inner, width), INT64)
         has_room = matrix.itemsize <= 4 and len(keys) < _LOW_WORD // 2
-        _rising_keys(work, keys.size, source, fibers, width, has_room, keys.flat)
+        _rising_keys(ctx, keys.size, source, fibers, width, has_room, keys.flat)
         # Only rank 1 gets CuPy's radix sort. So a key leads with its fiber, if there is room for
         # that, and otherwise a second sort brings each fiber's entries together.
         scratch = MEMORY.set_aside(_SORTING_BYTES * keys.size)
@@ -74,7 +76,7 @@ def sorted_places(work: Work, segments: Segments, slots: Tensor, largest: bool) 
             second = MEMORY.set_aside(places.nbytes)
             places = places[xp.argsort(keys.flat, kind="stable")]
             del second
-        _put_places(work, keys.size, places, fibers, width, target)
+        _put_places(ctx, keys.size, places, fibers, width, target)
         del scratch, places
     return out
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import BOOL, DType, Shape, Tensor, is_half
 
-from ...resources.context import Work
+from ...resources.context import ExecContext
 from ..layout import Segments
 from .memory import MEMORY, Lease
 from .residents import owner_of, resident
@@ -80,10 +80,10 @@ class DeviceTensor:
 AnyTensor: TypeAlias = Tensor | DeviceTensor
 
 
-def empty(work: Work, shape: Shape, dtype: DType) -> DeviceTensor:
+def empty(ctx: ExecContext, shape: Shape, dtype: DType) -> DeviceTensor:
     if not (size := prod(shape)):
-        work.budget.check_empty(shape)
-    work.budget.foresee(size * dtype.itemsize, "a tensor")
+        ctx.budget.check_empty(shape)
+    ctx.budget.foresee(size * dtype.itemsize, "a tensor")
     bits, lease = MEMORY.allocate(size, dtype.itemsize)
     return DeviceTensor(bits.reshape(shape), dtype, lease)
 

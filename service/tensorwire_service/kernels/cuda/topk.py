@@ -7,7 +7,7 @@ import numpy as np
 from tensorwire._core.dtypes import INT64, Tensor
 from tensorwire._core.ragged import offsets_of
 
-from ...resources.context import Work
+from ...resources.context import ExecContext
 from ..layout import Exclusions, Segments, cut, lengths_of, longest_of, repeated
 from ..ordering import LOWEST, NOWHERE
 from .casts import contiguous
@@ -26,43 +26,49 @@ _FEW = sized(32, 2)
 
 
 def best_entries(
-    work: Work, segments: Segments, slots: Tensor, largest: bool, exclusions: Exclusions | None
+    ctx: ExecContext,
+    segments: Segments,
+    slots: Tensor,
+    largest: bool,
+    exclusions: Exclusions | None,
 ) -> tuple[DeviceTensor, DeviceTensor]:
-    segments = segments_of(contiguous(work, segments.matrix), segments.offsets)
+    segments = segments_of(contiguous(ctx, segments.matrix), segments.offsets)
     if exclusions is None:
-        places = _best_places(work, segments, slots, largest)
+        places = _best_places(ctx, segments, slots, largest)
     else:
-        found = exclusions.widened(work, slots)
-        places = _best_places(work, segments, found, largest)
-        places = take(work, places, kept(work, exclusions, places, found, slots))
-    return pick(work, segments, places, slots), places
+        found = exclusions.widened(ctx, slots)
+        places = _best_places(ctx, segments, found, largest)
+        places = take(ctx, places, kept(ctx, exclusions, places, found, slots))
+    return pick(ctx, segments, places, slots), places
 
 
-def _best_places(work: Work, segments: Segments, slots: Tensor, largest: bool) -> DeviceTensor:
-    (matrix, offsets), most = segments, longest_of(work, slots)
-    is_short = longest_of(work, offsets) <= TILE
+def _best_places(
+    ctx: ExecContext, segments: Segments, slots: Tensor, largest: bool
+) -> DeviceTensor:
+    (matrix, offsets), most = segments, longest_of(ctx, slots)
+    is_short = longest_of(ctx, offsets) <= TILE
     if most > (_FEW if is_short else _ROUND) or not (most and segments.inner):
-        return sorted_places(work, segments, slots, largest)
+        return sorted_places(ctx, segments, slots, largest)
     if is_short:
-        return _inserted(work, segments, slots, largest)
-    wanted, pieces = lengths_of(work, slots), cut(work, offsets, _LONGEST_PIECE)
+        return _inserted(ctx, segments, slots, largest)
+    wanted, pieces = lengths_of(ctx, slots), cut(ctx, offsets, _LONGEST_PIECE)
     if pieces is None:
-        return _selected(work, segments, np.zeros(len(wanted), INT64), slots, largest)
-    room = np.minimum(repeated(work, wanted, pieces.groups), lengths_of(work, pieces.offsets))
+        return _selected(ctx, segments, np.zeros(len(wanted), INT64), slots, largest)
+    room = np.minimum(repeated(ctx, wanted, pieces.groups), lengths_of(ctx, pieces.offsets))
     piece_slots = offsets_of(room)
-    places = _selected(work, Segments(matrix, pieces.offsets), pieces.shifts, piece_slots, largest)
-    values = pick(work, Segments(matrix, pieces.offsets[:-1] - pieces.shifts), places, piece_slots)
+    places = _selected(ctx, Segments(matrix, pieces.offsets), pieces.shifts, piece_slots, largest)
+    values = pick(ctx, Segments(matrix, pieces.offsets[:-1] - pieces.shifts), places, piece_slots)
     # Candidates stand in the order of their pieces, so a tie still goes to the lower position.
     groups = piece_slots[pieces.groups]
-    chosen = _best_places(work, segments_of(values, groups), slots, largest)
-    return pick(work, segments_of(places, groups), chosen, slots)
+    chosen = _best_places(ctx, segments_of(values, groups), slots, largest)
+    return pick(ctx, segments_of(places, groups), chosen, slots)
 
 
-def _inserted(work: Work, segments: Segments, slots: Tensor, largest: bool) -> DeviceTensor:
-    matrix, inner = contiguous(work, segments.matrix), segments.inner
-    out, fibers = empty(work, (int(slots[-1]), inner), INT64), segments.batch * inner
+def _inserted(ctx: ExecContext, segments: Segments, slots: Tensor, largest: bool) -> DeviceTensor:
+    matrix, inner = contiguous(ctx, segments.matrix), segments.inner
+    out, fibers = empty(ctx, (int(slots[-1]), inner), INT64), segments.batch * inner
     source = (matrix.flat, inner, order_of(matrix.dtype, largest))
-    _insert(work, fibers, *source, counts(segments.offsets), counts(slots), fibers, out.flat)
+    _insert(ctx, fibers, *source, counts(segments.offsets), counts(slots), fibers, out.flat)
     return out
 
 
@@ -93,13 +99,13 @@ def _insert(
 
 
 def _selected(
-    work: Work, segments: Segments, shifts: Tensor, slots: Tensor, largest: bool
+    ctx: ExecContext, segments: Segments, shifts: Tensor, slots: Tensor, largest: bool
 ) -> DeviceTensor:
-    matrix, inner = contiguous(work, segments.matrix), segments.inner
-    out = empty(work, (int(slots[-1]), inner), INT64)
+    matrix, inner = contiguous(ctx, segments.matrix), segments.inner
+    out = empty(ctx, (int(slots[-1]), inner), INT64)
     source = (matrix.flat, inner, order_of(matrix.dtype, largest))
     bounds = map(counts, (segments.offsets, shifts, slots))
-    _select(work, segments.batch * inner * THREADS, *source, *bounds, out.flat)
+    _select(ctx, segments.batch * inner * THREADS, *source, *bounds, out.flat)
     return out
 
 
@@ -149,15 +155,15 @@ def _sort_candidates(shared: Array, held: int) -> None:
 
 
 def kept(
-    work: Work, exclusions: Exclusions, places: DeviceTensor, found: Tensor, slots: Tensor
+    ctx: ExecContext, exclusions: Exclusions, places: DeviceTensor, found: Tensor, slots: Tensor
 ) -> DeviceTensor:
     """Does the CPU's `kept`: it marks each candidate, counts earlier marks, and moves it up."""
-    marks, out = empty(work, (places.size,), INT64), empty(work, (int(slots[-1]),), INT64)
+    marks, out = empty(ctx, (places.size,), INT64), empty(ctx, (int(slots[-1]),), INT64)
     fibers = (counts(found), len(found) - 1, marks.size)
     excluded = fetched(exclusions.positions).flat, counts(exclusions.offsets)
     if out.size:
-        _mark(work, marks.size, places.flat, fibers, *excluded, marks.flat)
-        _keep(work, marks.size, marks.flat, xp.cumsum(marks.flat), fibers, counts(slots), out.flat)
+        _mark(ctx, marks.size, places.flat, fibers, *excluded, marks.flat)
+        _keep(ctx, marks.size, marks.flat, xp.cumsum(marks.flat), fibers, counts(slots), out.flat)
     return out
 
 

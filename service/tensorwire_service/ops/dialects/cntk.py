@@ -5,15 +5,15 @@ from tensorwire._core.numbers import Scalar
 from tensorwire._core.ragged import Ragged
 
 from ...kernels.drivers import copied
-from ...resources.context import Work
+from ...resources.context import ExecContext
 from .. import unpack as core
 from ..framework.attributes import Number
 from ..framework.declaration import Example, Variants, op
-from ..framework.inference import Forecast
-from ..framework.tensor_type import Spec
+from ..framework.inference import Inferred
+from ..framework.tensor_type import TensorType
 
 
-def _rule(x: Spec, *, padding_value: Scalar, no_mask_output: bool) -> Forecast[core.Padding]:
+def _rule(x: TensorType, *, padding_value: Scalar, no_mask_output: bool) -> Inferred[core.Padding]:
     unpacked = core.unpack_rule(x, padding_value=padding_value, length=None)
     outputs = {"data": unpacked.named["data"]}
     if not no_mask_output:
@@ -30,7 +30,7 @@ def _rule(x: Spec, *, padding_value: Scalar, no_mask_output: bool) -> Forecast[c
     needs_host_inputs=True,
 )
 def unpack(
-    work: Work,
+    ctx: ExecContext,
     padding: core.Padding,
     /,
     x: Ragged,
@@ -47,5 +47,5 @@ def unpack(
         padding_value: What the padding holds, rounded to the dtype of `x`.
         no_mask_output: Give `data` alone.
     """
-    data, mask = core.unpack(work, padding, x)
-    return {"data": data} if no_mask_output else {"data": data, "mask": copied(work, mask, x.dtype)}
+    data, mask = core.unpack(ctx, padding, x)
+    return {"data": data} if no_mask_output else {"data": data, "mask": copied(ctx, mask, x.dtype)}

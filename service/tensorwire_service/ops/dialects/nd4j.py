@@ -2,15 +2,15 @@ from typing import cast
 
 from tensorwire._core.dtypes import Tensor
 
-from ...resources.context import Work
+from ...resources.context import ExecContext
 from .. import unstack as core
 from ..framework.declaration import Example, op
-from ..framework.inference import Forecast
-from ..framework.tensor_type import Spec
+from ..framework.inference import Inferred
+from ..framework.tensor_type import TensorType
 from ..framework.text import moved
 
 
-def _rule(value: Spec, *, axis: int) -> Forecast[None]:
+def _rule(value: TensorType, *, axis: int) -> Inferred[None]:
     return core.unstack_rule(value, axis=axis)
 
 
@@ -22,11 +22,11 @@ def _rule(value: Spec, *, axis: int) -> Forecast[None]:
     wording={"x": "value"},
     text=moved("value"),
 )
-def unstack(work: Work, value: Tensor, *, axis: int) -> list[Tensor]:
+def unstack(ctx: ExecContext, value: Tensor, *, axis: int) -> list[Tensor]:
     """ND4J's `unstack`: the slices along an axis, never squeezed, or none if it is empty.
 
     Args:
         value: A tensor of rank 1 or more.
         axis: The axis that the slices no longer have.
     """
-    return cast(list[Tensor], core.unstack(work, value, axis=axis))
+    return cast(list[Tensor], core.unstack(ctx, value, axis=axis))

@@ -3,20 +3,20 @@ import numpy as np
 from tensorwire._core.dtypes import Tensor
 from tensorwire._core.errors import invalid_input
 
-from ...resources.context import Work
+from ...resources.context import ExecContext
 from .. import gather as core
 from ..framework.declaration import Example, op
-from ..framework.inference import Forecast
-from ..framework.tensor_type import Spec
+from ..framework.inference import Inferred
+from ..framework.tensor_type import TensorType
 from ..framework.text import moved
 
 
-def _rule(x: Spec, index: Spec, *, axis: int | None) -> Forecast[core.Gathering]:
+def _rule(x: TensorType, index: TensorType, *, axis: int | None) -> Inferred[core.Gathering]:
     if index.dtype not in (np.int32, np.int64):
         raise invalid_input("<index> must be int32 or int64")
     if index.shape[1:] not in ((), (1,)):
         raise invalid_input("<index> must have shape (), (K,) or (K, 1)")
-    return core.gather_rule(x, Spec(index.dtype, index.shape[:1]), axis=axis or 0)
+    return core.gather_rule(x, TensorType(index.dtype, index.shape[:1]), axis=axis or 0)
 
 
 @op(
@@ -30,7 +30,7 @@ def _rule(x: Spec, index: Spec, *, axis: int | None) -> Forecast[core.Gathering]
     needs_host_inputs=True,
     text=moved("x"),
 )
-def gather(work: Work, x: Tensor, index: Tensor, *, axis: int | None = None) -> Tensor:
+def gather(ctx: ExecContext, x: Tensor, index: Tensor, *, axis: int | None = None) -> Tensor:
     """Paddle's `gather`: take entries along an axis. Negative indices count from the end.
 
     Args:
@@ -39,5 +39,5 @@ def gather(work: Work, x: Tensor, index: Tensor, *, axis: int | None = None) -> 
         axis: The axis that the indices point along. Null means 0.
     """
     return np.asarray(
-        core.gather(work, x, index[:, 0] if index.ndim == 2 else index, axis=axis or 0)
+        core.gather(ctx, x, index[:, 0] if index.ndim == 2 else index, axis=axis or 0)
     )

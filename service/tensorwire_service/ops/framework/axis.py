@@ -11,9 +11,9 @@ from tensorwire._core.values import Value
 
 from ...kernels.drivers import canonical_bools, contiguous
 from ...kernels.layout import EvenSegments, Segments, even_offsets
-from ...resources.context import Work
+from ...resources.context import ExecContext
 from .operands import entries
-from .tensor_type import Spec
+from .tensor_type import TensorType
 
 # The offsets of so few segments are kept with a forecast, and counted in no budget.
 _MOST_OFFSETS_KEPT = 128
@@ -33,7 +33,7 @@ class Along:
     entries as one lane.
     """
 
-    def __init__(self, x: Spec, axis: int | None) -> None:
+    def __init__(self, x: TensorType, axis: int | None) -> None:
         self.axis = None if axis is None else checked_axis(axis, x.ndim)
         self._rank, self._is_boolean = x.ndim, x.dtype == BOOL
         if self.axis == 0:
@@ -60,46 +60,46 @@ class Along:
     def place(self) -> str:
         return "in <x>" if self.axis is None else f"on axis {self.axis} of <x>"
 
-    def resized_spec(self, dtype: DType, size: int) -> Spec:
+    def resized_type(self, dtype: DType, size: int) -> TensorType:
         """With the axis at a new size, which for the ragged axis is the most of each sequence."""
         if self.size is not None:
-            return Spec(dtype, (*self.before, size, *self.after), self._ragged)
+            return TensorType(dtype, (*self.before, size, *self.after), self._ragged)
         assert self._ragged
         most_steps = min(self._ragged.total, self.count * size)
-        return Spec.sequences(dtype, self.count, most_steps, self.after)
+        return TensorType.sequences(dtype, self.count, most_steps, self.after)
 
-    def reduced_spec(self, dtype: DType, keepdims: bool) -> Spec:
+    def reduced_type(self, dtype: DType, keepdims: bool) -> TensorType:
         if self.axis is None:
-            return Spec(dtype, (1,) * self._rank * keepdims)
+            return TensorType(dtype, (1,) * self._rank * keepdims)
         shape = (*self.before, *(1,) * keepdims, *self.after)
-        return Spec(dtype, shape, None if self.size is None else self._ragged)
+        return TensorType(dtype, shape, None if self.size is None else self._ragged)
 
-    def even_offsets(self, work: Work, length: int) -> Tensor:
+    def even_offsets(self, ctx: ExecContext, length: int) -> Tensor:
         """With this many rows in each segment. A tiny call would notice making them anew."""
         offsets = self._kept_offsets.get(length)
         if offsets is None:
-            offsets = even_offsets(work, self.count, length)
+            offsets = even_offsets(ctx, self.count, length)
             if self.count <= _MOST_OFFSETS_KEPT:
                 offsets.flags.writeable = False
                 self._kept_offsets[length] = offsets
         return offsets
 
-    def segments(self, work: Work, x: Value) -> Segments:
+    def segments(self, ctx: ExecContext, x: Value) -> Segments:
         """This may copy the value, so call it once."""
-        data = contiguous(work, entries(x))
+        data = contiguous(ctx, entries(x))
         if self._is_boolean:
-            data = canonical_bools(work, data)
+            data = canonical_bools(ctx, data)
         if self.size is None:
             assert self.offsets is not None
             return Segments(data.reshape(len(data), self.inner), self.offsets)
-        offsets = self.even_offsets(work, self.size)
+        offsets = self.even_offsets(ctx, self.size)
         return Segments(data.reshape(self.count * self.size, self.inner), offsets)
 
-    def to_reduce(self, work: Work, x: Value) -> Segments | EvenSegments:
+    def to_reduce(self, ctx: ExecContext, x: Value) -> Segments | EvenSegments:
         """As `segments`, but with no offsets where all have one length."""
         if self.size is None or self._is_boolean:
-            return self.segments(work, x)
-        matrix = contiguous(work, entries(x)).reshape(self.count * self.size, self.inner)
+            return self.segments(ctx, x)
+        matrix = contiguous(ctx, entries(x)).reshape(self.count * self.size, self.inner)
         return EvenSegments(matrix, self.count, self.size)
 
     def resized(self, rows: Tensor, size: int | Tensor | None = None) -> Value:

@@ -12,9 +12,9 @@ from tensorwire._core.values import Value
 from ...kernels.drivers import take
 from ...kernels.formula import PerSequence
 from ...kernels.layout import even_offsets, repeated
-from ...resources.context import Work
+from ...resources.context import ExecContext
 from .operands import as_ragged, as_tensor, entries
-from .tensor_type import RaggedAxis, Spec
+from .tensor_type import RaggedAxis, TensorType
 
 
 def broadcast_shape(first: Shape, second: Shape, names: tuple[str, str]) -> Shape:
@@ -35,7 +35,7 @@ class Beside(NamedTuple):
     # The operand as a (batch, steps, ...) tensor; None if it is ragged in the same way.
     padded_shape: Shape | None
 
-    def rows(self, work: Work, operand: Value, offsets: Tensor) -> Tensor:
+    def rows(self, ctx: ExecContext, operand: Value, offsets: Tensor) -> Tensor:
         if self.padded_shape is None:
             return entries(operand)
         tensor = entries(operand).reshape(self.padded_shape)
@@ -43,15 +43,11 @@ class Beside(NamedTuple):
         if steps == 1 and batch == 1:
             return tensor[:, 0]
         if steps == 1:
-            return take(
-                work, tensor[:, 0], repeated(work, even_offsets(work, batch, 1)[:-1], offsets)
-            )
-        return as_ragged(
-            work, np.broadcast_to(tensor, (len(offsets) - 1, *tensor.shape[1:]))
-        ).values
+            return take(ctx, tensor[:, 0], repeated(ctx, even_offsets(ctx, batch, 1)[:-1], offsets))
+        return as_ragged(ctx, np.broadcast_to(tensor, (len(offsets) - 1, *tensor.shape[1:]))).values
 
 
-def beside(lead: Spec, other: Spec) -> Beside | None:
+def beside(lead: TensorType, other: TensorType) -> Beside | None:
     """None if `lead` is not ragged, or `other` cannot follow its sequences."""
     axis = lead.ragged
     if axis is None or other.ndim > lead.ndim:
@@ -76,14 +72,14 @@ class Alignment(NamedTuple):
     ragged: RaggedAxis | None = None
     following: Sequence[Beside] = ()
 
-    def tensors(self, work: Work, *operands: Value) -> list[Tensor]:
+    def tensors(self, ctx: ExecContext, *operands: Value) -> list[Tensor]:
         if self.ragged is None:
             return list(map(as_tensor, operands))
         offsets, pairs = self.ragged.offsets, zip(self.following, operands, strict=True)
         assert offsets is not None
-        return [follows.rows(work, operand, offsets) for follows, operand in pairs]
+        return [follows.rows(ctx, operand, offsets) for follows, operand in pairs]
 
-    def for_formula(self, work: Work, position: int, operand: Value) -> Tensor | PerSequence:
+    def for_formula(self, ctx: ExecContext, position: int, operand: Value) -> Tensor | PerSequence:
         """One of `tensors`, except that a row for each sequence is not repeated."""
         if self.ragged is None:
             return as_tensor(operand)
@@ -91,10 +87,10 @@ class Alignment(NamedTuple):
         assert offsets is not None
         if (padded := follows.padded_shape) and padded[0] != 1 and padded[1] == 1:
             return PerSequence(entries(operand).reshape(padded)[:, 0], offsets)
-        return follows.rows(work, operand, offsets)
+        return follows.rows(ctx, operand, offsets)
 
 
-def aligned(operands: Mapping[str, Spec]) -> Alignment:
+def aligned(operands: Mapping[str, TensorType]) -> Alignment:
     """The result is ragged if there is a ragged operand that all the others can follow."""
     for lead in operands.values():
         if lead.ragged:
@@ -103,18 +99,22 @@ def aligned(operands: Mapping[str, Spec]) -> Alignment:
                 return Alignment([each.shape for each in following], lead.ragged, following)
     for name, lead in operands.items():
         if not _is_even(lead):
-            misfit = next(other for other, spec in operands.items() if not beside(lead, spec))
+            misfit = next(
+                other for other, tensor_type in operands.items() if not beside(lead, tensor_type)
+            )
             x, y = (each for each in operands if each in (name, misfit))
             reason = _mismatch(operands[x], operands[y])
             raise invalid_input(f"<{x}> and <{y}> do not broadcast: {reason}")
-    return Alignment([spec.as_tensor(name).flat_shape for name, spec in operands.items()])
+    return Alignment(
+        [tensor_type.as_tensor(name).flat_shape for name, tensor_type in operands.items()]
+    )
 
 
-def _is_even(x: Spec) -> bool:
+def _is_even(x: TensorType) -> bool:
     return x.ragged is None or x.ragged.common_length is not None
 
 
-def _mismatch(x: Spec, y: Spec) -> str:
+def _mismatch(x: TensorType, y: TensorType) -> str:
     if not (x.ragged and y.ragged):
         return (
             "aligned from the right, the tensor needs the same batch or 1, and 1 on the ragged axis"

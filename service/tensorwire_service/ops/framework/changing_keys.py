@@ -10,7 +10,7 @@ from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value
 
 from ...kernels.drivers import ChangingKeys, KeyIndex
-from ...resources.context import Work
+from ...resources.context import ExecContext
 from .operands import entries
 from .stored import Following, Index
 
@@ -27,28 +27,28 @@ def _layout(room: int, _: Value) -> dict[str, tuple[Shape, DType]]:
     return {name: ((size,), INT64) for name, size in zip(*sizes, strict=True)}
 
 
-def following_keys(bits_at: Callable[[Work, Value, Tensor], Tensor]) -> Following:
+def following_keys(bits_at: Callable[[ExecContext, Value, Tensor], Tensor]) -> Following:
     """`bits_at` gives the bits of a value's entries at some flat positions."""
 
-    def assign_all(work: Work, value: Value, index: ChangingKeys) -> None:
-        size, held = _size(value), work.budget.held
+    def assign_all(ctx: ExecContext, value: Value, index: ChangingKeys) -> None:
+        size, held = _size(value), ctx.budget.held
         for start in range(0, size or 1, _KEYS_AT_ONCE):
             places = np.arange(start, min(start + _KEYS_AT_ONCE, size))
-            index.assign(work, size, places, bits_at(work, value, places))
-            work.budget.release_to(held)
+            index.assign(ctx, size, places, bits_at(ctx, value, places))
+            ctx.budget.release_to(held)
 
-    def fill(work: Work, value: Value, arrays: Index) -> None:
+    def fill(ctx: ExecContext, value: Value, arrays: Index) -> None:
         index = ChangingKeys(**arrays)
         index.clear()
-        assign_all(work, value, index)
+        assign_all(ctx, value, index)
 
-    def update(work: Work, value: Value, arrays: Index, rows: Tensor) -> None:
+    def update(ctx: ExecContext, value: Value, arrays: Index, rows: Tensor) -> None:
         index = ChangingKeys(**arrays)
         if isinstance(value, Ragged):  # Its entries may have moved. Only those are hashed again.
-            assign_all(work, value, index)
+            assign_all(ctx, value, index)
             return
         width = prod(value.shape[1:])
         places = (rows[:, None] * width + np.arange(width)).reshape(-1)
-        index.assign(work, value.size, places, bits_at(work, value, places))
+        index.assign(ctx, value.size, places, bits_at(ctx, value, places))
 
     return Following(_size, _layout, fill, update)

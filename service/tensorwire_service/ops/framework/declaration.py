@@ -1,6 +1,6 @@
 """`@op` turns a typed function into an op. Routes, SDK methods and docs all derive from it.
 
-The function takes a `Work`, then its inputs, then its attributes as keyword-only parameters.
+The function takes a `ExecContext`, then its inputs, then its attributes as keyword-only parameters.
 An input's annotation says what it arrives as:
 
     Tensor        dense; a ragged value whose sequences have one length is viewed as one
@@ -10,8 +10,8 @@ An input's annotation says what it arrives as:
     Operand       either, or a weakly typed Python number
     list[Tensor]  any number of tensors; or list[Value], of either
 
-Its rule takes, by name, those of the inputs and attributes that it needs, with a `Spec` for each
-value. It refuses whatever shapes, dtypes and attributes show to be wrong, and gives a `Forecast`.
+Its rule takes, by name, those of the inputs and attributes that it needs, with a `TensorType` for
+each value. It refuses what shapes, dtypes and attributes show to be wrong, and gives an `Inferred`.
 The function runs only after that, so it checks nothing but entries. It returns its result, or a
 `SearchRequest` from which the engine makes the result.
 
@@ -33,17 +33,17 @@ from tensorwire._core.errors import invalid_input
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import describe
 
-from ...resources.context import Work
+from ...resources.context import ExecContext
 from ...search.params import SearchRequest
 from .attributes import Attributes
-from .inference import UNDECLARED_SCRATCH_AN_ENTRY, Forecast
+from .inference import UNDECLARED_SCRATCH_AN_ENTRY, Inferred
 from .inputs import InputSlot, signature_of
 from .purposes import Purpose, declared_purpose
 from .stored import StoredColumn
-from .tensor_type import Spec
+from .tensor_type import TensorType
 from .text import TextUse, Treatment, as_codes, check_text, holds_text, with_text_outputs
 
-Rule: TypeAlias = Callable[..., Forecast[Any]]
+Rule: TypeAlias = Callable[..., Inferred[Any]]
 F = TypeVar("F", bound=Callable[..., Any])
 
 DECLARED: dict[str, "Op"] = {}
@@ -122,7 +122,7 @@ class Op:
     text: TextUse | None = None
     alias_of: str | None = None
     # By the identity of a step's attributes, which are kept so that it stays theirs.
-    _forecasts: dict[Hashable, tuple[object, Forecast[Any]]] = field(default_factory=dict)
+    _forecasts: dict[Hashable, tuple[object, Inferred[Any]]] = field(default_factory=dict)
 
     @cached_property
     def _signature(self) -> inspect.Signature:
@@ -130,13 +130,13 @@ class Op:
 
     @cached_property
     def inputs(self) -> dict[str, InputSlot]:
-        _work, *parameters = self._signature.parameters.values()
+        _ctx, *parameters = self._signature.parameters.values()
         named = (each for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD)
         return {each.name: InputSlot.of(each) for each in named}
 
     @cached_property
     def _takes_details(self) -> bool:
-        _work, second, *_ = self._signature.parameters.values()
+        _ctx, second, *_ = self._signature.parameters.values()
         return second.kind is second.POSITIONAL_ONLY
 
     @cached_property
@@ -208,13 +208,13 @@ class Op:
             None if get_origin(self.returns) is list else getattr(self.returns, "_fields", ("out",))
         )
 
-    def forecast(
+    def infer(
         self,
         inputs: Mapping[str, Any],
         attributes: Mapping[str, Any],
-        work: Work,
+        ctx: ExecContext,
         stored: Container[str] = (),
-    ) -> Forecast[Any]:
+    ) -> Inferred[Any]:
         """The rule's answer for values or their specs, with all of its memory filled in.
 
         A tiny call would spend much of its time here, so answers are kept for shapes that recur.
@@ -222,13 +222,13 @@ class Op:
         key: list[Hashable] = [id(attributes)]
         for name, given in inputs.items():
             if (signature := signature_of(given)) is None:
-                return self._run_rule(inputs, attributes, work, stored)
+                return self._run_rule(inputs, attributes, ctx, stored)
             key += name, signature, name in stored
         kept = self._forecasts.get(whole_key := tuple(key))
         if kept is None:
             if len(self._forecasts) >= _FORECASTS_KEPT:
                 self._forecasts.clear()
-            kept = attributes, self._run_rule(inputs, attributes, work, stored)
+            kept = attributes, self._run_rule(inputs, attributes, ctx, stored)
             self._forecasts[whole_key] = kept
         return kept[1]
 
@@ -236,35 +236,35 @@ class Op:
         self,
         inputs: Mapping[str, Any],
         attributes: Mapping[str, Any],
-        work: Work,
+        ctx: ExecContext,
         stored: Container[str],
-    ) -> Forecast[Any]:
+    ) -> Inferred[Any]:
         known = dict(attributes)
         for name, given in inputs.items():
-            known[name] = self.inputs[name].for_rule(given, work, name in stored)
+            known[name] = self.inputs[name].for_rule(given, ctx, name in stored)
         if has_text := any(holds_text(known[name]) for name in inputs):
             check_text(self.text, {name: known[name] for name in inputs})
             known |= {name: as_codes(known[name]) for name in inputs}
             if self.text and known.get(self.text.fill or "") is not None:
                 known[str(self.text.fill)] = 0  # Any code will do.
-        forecast = self.rule(**{name: known.get(name) for name in self._rule_parameters})
-        outputs = forecast.distinct_outputs
-        for spec in outputs:
-            if spec.ndim > MAX_RANK:
-                detail = f"the result's rank {spec.ndim} is above the highest, {MAX_RANK}"
+        inferred = self.rule(**{name: known.get(name) for name in self._rule_parameters})
+        outputs = inferred.distinct_outputs
+        for tensor_type in outputs:
+            if tensor_type.ndim > MAX_RANK:
+                detail = f"the result's rank {tensor_type.ndim} is above the highest, {MAX_RANK}"
                 raise invalid_input(detail)
-        if forecast.output_bytes is None:
-            forecast.output_bytes = forecast.most_output_bytes
-        if forecast.scratch is None:
+        if inferred.output_bytes is None:
+            inferred.output_bytes = inferred.most_output_bytes
+        if inferred.scratch is None:
             entries = _entries([outputs, *(known[name] for name in inputs)])
-            forecast.scratch = UNDECLARED_SCRATCH_AN_ENTRY * entries
+            inferred.scratch = UNDECLARED_SCRATCH_AN_ENTRY * entries
         gives_text = has_text and self.text and self.text.treatment is Treatment.MOVED
-        return with_text_outputs(forecast) if gives_text else forecast
+        return with_text_outputs(inferred) if gives_text else inferred
 
     def call(
         self,
-        work: Work,
-        forecast: Forecast[Any],
+        ctx: ExecContext,
+        inferred: Inferred[Any],
         inputs: Mapping[str, Any],
         attributes: Mapping[str, Any],
         columns: Mapping[str, StoredColumn],
@@ -272,13 +272,13 @@ class Op:
         """What the function returns. `columns` names the inputs that are stored columns."""
         for name, given in inputs.items():
             if type(given) is not np.ndarray or name in self._wrapped_inputs:
-                inputs = {**inputs, name: self.inputs[name].for_op(given, work, columns.get(name))}
+                inputs = {**inputs, name: self.inputs[name].for_op(given, ctx, columns.get(name))}
         if self._takes_details:
-            return self.function(work, forecast.details, **inputs, **attributes)
-        return self.function(work, **inputs, **attributes)
+            return self.function(ctx, inferred.details, **inputs, **attributes)
+        return self.function(ctx, **inputs, **attributes)
 
     def direct_call(
-        self, work: Work, inputs: Mapping[str, Any], attributes: Mapping[str, Any]
+        self, ctx: ExecContext, inputs: Mapping[str, Any], attributes: Mapping[str, Any]
     ) -> Callable[..., Any] | None:
         """The function, for other inputs just like these. None if it takes them in another form."""
         for name, given in inputs.items():
@@ -286,8 +286,8 @@ class Op:
             is_plain = type(given) is np.ndarray and name not in self._wrapped_inputs
             if slot is None or slot.variadic or not (is_plain or slot.kind == "operand"):
                 return None
-        details = [self.forecast(inputs, attributes, work).details] * self._takes_details
-        return partial(self.function, work, *details, **attributes)
+        details = [self.infer(inputs, attributes, ctx).details] * self._takes_details
+        return partial(self.function, ctx, *details, **attributes)
 
     def explained(self, detail: str, inputs: Mapping[str, Any]) -> str:
         """An error's detail, with each `<x>` filled in."""
@@ -297,18 +297,18 @@ class Op:
             if name not in inputs:
                 return match[0]
             value = inputs[name][int(position[1:-1])] if position else inputs[name]
-            described = repr(value) if isinstance(value, Spec) else describe(value)
+            described = repr(value) if isinstance(value, TensorType) else describe(value)
             return f"{name}{position}, {described}{',' if after else ''}{after}"
 
         return re.sub(r"<(\w+)(\[\d+\]|)>( ?)", expand, detail)
 
 
-def _entries(specs: object) -> int:
-    if isinstance(specs, list):
-        return sum(map(_entries, specs))
-    if not isinstance(specs, Spec):
+def _entries(tensor_types: object) -> int:
+    if isinstance(tensor_types, list):
+        return sum(map(_entries, tensor_types))
+    if not isinstance(tensor_types, TensorType):
         return 0
-    return specs.size + (specs.ragged.count if specs.ragged else 0)
+    return tensor_types.size + (tensor_types.ragged.count if tensor_types.ragged else 0)
 
 
 def op(

@@ -11,7 +11,7 @@ from tensorwire._core.errors import invalid_input
 from tensorwire._core.values import Value
 
 from ...kernels.formula import Refused
-from ...resources.context import Work
+from ...resources.context import ExecContext
 from .declaration import Example, Rule, op
 from .elementwise import Elementwise
 from .indices import locate
@@ -31,8 +31,8 @@ class Refusal(NamedTuple):
 
 
 def unary(name: str, rule: Rule, example: Any, doc: str, **options: Any) -> None:
-    def function(work: Work, elementwise: Elementwise, /, x: Operand) -> Value:
-        return elementwise.result(work, x=x)
+    def function(ctx: ExecContext, elementwise: Elementwise, /, x: Operand) -> Value:
+        return elementwise.result(ctx, x=x)
 
     function.__doc__ = f"{cleandoc(doc)}\n\nArgs:\n{_ONE_OPERAND}"
     op(Example({"x": example}), rule, name=name, is_elementwise=True, **options)(function)
@@ -50,15 +50,15 @@ def binary(
 ) -> None:
     """`on_gpu` names the CUDA kernel, if there is one. `options` are further fields of `Op`."""
 
-    def function(work: Work, elementwise: Elementwise, /, x: Operand, y: Operand) -> Value:
+    def function(ctx: ExecContext, elementwise: Elementwise, /, x: Operand, y: Operand) -> Value:
         if on_gpu:
-            return elementwise.result_on_any_device(work, on_gpu, x, y)
+            return elementwise.result_on_any_device(ctx, on_gpu, x, y)
         try:
-            return elementwise.result(work, x=x, y=y)
+            return elementwise.result(ctx, x=x, y=y)
         except Refused:
             assert refusal
             culprit = elementwise.operand("y", y)
-            place = locate(culprit, first_entry(work, entries(culprit), refusal.test))
+            place = locate(culprit, first_entry(ctx, entries(culprit), refusal.test))
             raise invalid_input(f"{refusal.reason}, {place} <y>") from None
 
     function.__doc__ = f"{cleandoc(doc)}\n\nArgs:\n{_TWO_OPERANDS}"

@@ -12,7 +12,7 @@ from tensorwire._core.values import Value
 from ...kernels.cpu.keys.word_index import WordIndex
 from ...kernels.drivers import contiguous
 from ...kernels.layout import stretches
-from ...resources.context import Work
+from ...resources.context import ExecContext
 from .operands import entries
 from .stored import Following, Index, IndexKind, StoredColumn
 
@@ -37,15 +37,15 @@ def _layout(words: int, _: Value) -> dict[str, tuple[Shape, DType]]:
     return {"slots": ((slots,), CODE), "seed": ((1,), INT64), "count": ((1,), INT64)}
 
 
-def _fill(work: Work, value: Value, arrays: Index) -> None:
-    _index(value, arrays).fill(work)
+def _fill(ctx: ExecContext, value: Value, arrays: Index) -> None:
+    _index(value, arrays).fill(ctx)
     arrays["count"][0] = _count(value)
 
 
-def _update(work: Work, value: Value, arrays: Index, _: Tensor) -> None:
+def _update(ctx: ExecContext, value: Value, arrays: Index, _: Tensor) -> None:
     """A stored column's words only grow."""
     if (known := arrays["count"].item()) < _count(value):
-        _index(value, arrays).add(work, known)
+        _index(value, arrays).add(ctx, known)
         arrays["count"][0] = _count(value)
 
 
@@ -61,95 +61,97 @@ WORD_CODES = IndexKind(
 class CodeFinder:
     """Finds other text in the codes of `home`."""
 
-    def __init__(self, work: Work, home: Text, column: StoredColumn | None = None) -> None:
+    def __init__(self, ctx: ExecContext, home: Text, column: StoredColumn | None = None) -> None:
         self._words = home.words
         if column and home.words.is_distinct:
-            self._index = _index(home.tensor, column.index(work, WORD_CODES))
+            self._index = _index(home.tensor, column.index(ctx, WORD_CODES))
             self.codes = home.codes
             return
-        home = trimmed(work, home)
+        home = trimmed(ctx, home)
         self._words = home.words
-        self._index = WordIndex.empty(work, home.words, len(home.words))
-        firsts = self._index.add(work)
+        self._index = WordIndex.empty(ctx, home.words, len(home.words))
+        firsts = self._index.add(ctx)
         # Those of `home`, where equal strings have equal codes.
-        self.codes = home.codes if home.words.is_distinct else followed(work, home.codes, firsts)
+        self.codes = home.codes if home.words.is_distinct else followed(ctx, home.codes, firsts)
 
-    def find(self, work: Work, text: Text) -> Tensor:
+    def find(self, ctx: ExecContext, text: Text) -> Tensor:
         """Each entry's code, or ABSENT."""
         if text.words is self._words and text.words.is_distinct:
             return text.codes
         if text.size == len(text.words) == 1:  # A constant.
-            return self._index.find(work, text.words).reshape(text.shape)
-        text = trimmed(work, text)
-        return followed(work, text.codes, self._index.find(work, text.words))
+            return self._index.find(ctx, text.words).reshape(text.shape)
+        text = trimmed(ctx, text)
+        return followed(ctx, text.codes, self._index.find(ctx, text.words))
 
 
-def distinct(work: Work, text: Text) -> Text:
+def distinct(ctx: ExecContext, text: Text) -> Text:
     """The same entries, whose words are the strings that they use, each once."""
-    [text] = with_used_words(work, [text.codes], [text.words])
-    firsts = WordIndex.empty(work, text.words, len(text.words)).add(work)
-    [text] = with_used_words(work, [followed(work, text.codes, firsts)], [text.words])
+    [text] = with_used_words(ctx, [text.codes], [text.words])
+    firsts = WordIndex.empty(ctx, text.words, len(text.words)).add(ctx)
+    [text] = with_used_words(ctx, [followed(ctx, text.codes, firsts)], [text.words])
     return Text(text.codes, replace(text.words, is_distinct=True))
 
 
-def trimmed(work: Work, text: Text) -> Text:
+def trimmed(ctx: ExecContext, text: Text) -> Text:
     """The same entries, with no more words than they are."""
     if len(text.words) <= text.size:
         return text
-    [fewer] = with_used_words(work, [text.codes], [text.words])
+    [fewer] = with_used_words(ctx, [text.codes], [text.words])
     return Text(fewer.codes, replace(fewer.words, is_distinct=text.words.is_distinct))
 
 
-def with_used_words(work: Work, codes: Sequence[Tensor], parts: Sequence[Words]) -> list[Text]:
+def with_used_words(
+    ctx: ExecContext, codes: Sequence[Tensor], parts: Sequence[Words]
+) -> list[Text]:
     """Codes count through all of `parts` in turn. The results share a copy of the words in use."""
     starts = first_codes(parts)
-    used, renumbered = _used(work, codes, starts[-1])
+    used, renumbered = _used(ctx, codes, starts[-1])
     bounds, kept = used.searchsorted(starts), []
     for i, part in enumerate(parts):
-        kept.append(_taken(work, part, used[bounds[i] : bounds[i + 1]] - starts[i]))
+        kept.append(_taken(ctx, part, used[bounds[i] : bounds[i + 1]] - starts[i]))
     if len(kept) > 1:
-        work.budget.reserve(sum(each.nbytes for each in kept), "the text")
+        ctx.budget.reserve(sum(each.nbytes for each in kept), "the text")
     words = Words.joined(kept)
     return [Text(each, words) for each in renumbered]
 
 
-def _taken(work: Work, words: Words, codes: Tensor) -> Words:
+def _taken(ctx: ExecContext, words: Words, codes: Tensor) -> Words:
     """For codes that rise."""
     if len(codes) == len(words):
         return words
-    work.lane.spend(_FOLLOW_COST * len(codes))
-    work.budget.reserve(3 * INT64.itemsize * len(codes))
-    work.budget.reserve(int(words.lengths(codes).sum()), "the text")
+    ctx.time_slice.spend(_FOLLOW_COST * len(codes))
+    ctx.budget.reserve(3 * INT64.itemsize * len(codes))
+    ctx.budget.reserve(int(words.lengths(codes).sum()), "the text")
     return words.take(codes)
 
 
-def _used(work: Work, codes: Sequence[Tensor], count: int) -> tuple[Tensor, list[Tensor]]:
+def _used(ctx: ExecContext, codes: Sequence[Tensor], count: int) -> tuple[Tensor, list[Tensor]]:
     """The codes that occur, rising, and each tensor with its codes' places among those."""
-    flats = [contiguous(work, each).reshape(-1) for each in codes]
+    flats = [contiguous(ctx, each).reshape(-1) for each in codes]
     total = sum(map(len, flats))
     if count > _WORDS_WORTH_MARKING * total:
-        work.lane.spend(_UNIQUE_COST * total)
-        work.budget.reserve(_UNIQUE_BYTES * total)
+        ctx.time_slice.spend(_UNIQUE_COST * total)
+        ctx.budget.reserve(_UNIQUE_BYTES * total)
         used = np.unique(np.concatenate(flats))
         return used, [np.asarray(used.searchsorted(each), CODE) for each in codes]
-    work.lane.spend(_FOLLOW_COST * total)
-    is_used, places = work.budget.empty((count,), BOOL), work.budget.empty((count,), CODE)
+    ctx.time_slice.spend(_FOLLOW_COST * total)
+    is_used, places = ctx.budget.empty((count,), BOOL), ctx.budget.empty((count,), CODE)
     is_used.fill(False)
     for flat in flats:
-        for part in stretches(work, len(flat)):
+        for part in stretches(ctx, len(flat)):
             is_used[flat[part]] = True
-    work.budget.reserve(2 * INT64.itemsize * min(count, total))
+    ctx.budget.reserve(2 * INT64.itemsize * min(count, total))
     used = np.flatnonzero(is_used)
     if len(used) == count:
         return used, list(codes)
     places[used] = np.arange(len(used))
-    return used, [followed(work, each, places) for each in codes]
+    return used, [followed(ctx, each, places) for each in codes]
 
 
-def followed(work: Work, codes: Tensor, table: Tensor) -> Tensor:
+def followed(ctx: ExecContext, codes: Tensor, table: Tensor) -> Tensor:
     """`table[codes]`, a stretch at a time."""
-    flat, out = contiguous(work, codes).reshape(-1), work.budget.empty(codes.shape, table.dtype)
-    work.lane.spend(_FOLLOW_COST * len(flat))
-    for part in stretches(work, len(flat)):
+    flat, out = contiguous(ctx, codes).reshape(-1), ctx.budget.empty(codes.shape, table.dtype)
+    ctx.time_slice.spend(_FOLLOW_COST * len(flat))
+    for part in stretches(ctx, len(flat)):
         table.take(flat[part], out=out.reshape(-1)[part], mode="clip")
     return out

@@ -13,15 +13,15 @@ from tensorwire._core.values import Value, from_nested
 
 from ...kernels.drivers import apply_ufunc, cost_of_an_entry, evaluate, is_in_gpu_worker
 from ...kernels.formula import Formula, PerSequence, one_operation
-from ...resources.context import Work
+from ...resources.context import ExecContext
 from .broadcast import Alignment, aligned, broadcast_shape
-from .inference import Forecast
+from .inference import Inferred
 from .inputs import Operand
-from .tensor_type import Spec
+from .tensor_type import TensorType
 
 
 class Elementwise(NamedTuple):
-    out: Spec
+    out: TensorType
     formula: Formula
     # The inputs that are the formula's operands, in its order.
     names: tuple[str, ...]
@@ -34,48 +34,50 @@ class Elementwise(NamedTuple):
             return given
         return self.numbers[name] if name in self.numbers else from_nested(given)
 
-    def tensors(self, work: Work, *given: Operand) -> list[Tensor]:
-        return self.alignment.tensors(work, *map(self.operand, self.names, given))
+    def tensors(self, ctx: ExecContext, *given: Operand) -> list[Tensor]:
+        return self.alignment.tensors(ctx, *map(self.operand, self.names, given))
 
-    def for_formula(self, work: Work, position: int, given: Operand) -> Tensor | PerSequence:
+    def for_formula(self, ctx: ExecContext, position: int, given: Operand) -> Tensor | PerSequence:
         if type(given) is np.ndarray and self.out.ragged is None:
             return given
-        return self.alignment.for_formula(work, position, self.operand(self.names[position], given))
+        return self.alignment.for_formula(ctx, position, self.operand(self.names[position], given))
 
-    def result(self, work: Work, **inputs: Operand | None) -> Value:
+    def result(self, ctx: ExecContext, **inputs: Operand | None) -> Value:
         """Raises the interpreter's `Refused` if some entry has none."""
         operands, out = [], self.out
         for position, name in enumerate(self.names):
             given = inputs[name]
             assert given is not None
-            operands.append(self.for_formula(work, position, given))
-        return out.holding(evaluate(work, self.formula, operands, out.flat_shape, out.dtype))
+            operands.append(self.for_formula(ctx, position, given))
+        return out.holding(evaluate(ctx, self.formula, operands, out.flat_shape, out.dtype))
 
-    def result_on_any_device(self, work: Work, ufunc: np.ufunc, x: Operand, y: Operand) -> Value:
+    def result_on_any_device(
+        self, ctx: ExecContext, ufunc: np.ufunc, x: Operand, y: Operand
+    ) -> Value:
         """For the ops that have a CUDA kernel too."""
-        if not is_in_gpu_worker(work):
-            return self.result(work, x=x, y=y)
-        out, operands = self.out, self.tensors(work, x, y)
-        return out.holding(apply_ufunc(work, ufunc, operands, out.flat_shape, out.dtype))
+        if not is_in_gpu_worker(ctx):
+            return self.result(ctx, x=x, y=y)
+        out, operands = self.out, self.tensors(ctx, x, y)
+        return out.holding(apply_ufunc(ctx, ufunc, operands, out.flat_shape, out.dtype))
 
 
-def result_dtype(*operands: Spec | Scalar) -> DType:
+def result_dtype(*operands: TensorType | Scalar) -> DType:
     first, last = operands[0], operands[-1]
     if (
         len(operands) <= 2
-        and type(first) is Spec
-        and type(last) is Spec
+        and type(first) is TensorType
+        and type(last) is TensorType
         and first.dtype == last.dtype
     ):
         return first.dtype  # The usual case, in which promoting is much of a tiny call.
-    return promote(each.dtype if isinstance(each, Spec) else each for each in operands)
+    return promote(each.dtype if isinstance(each, TensorType) else each for each in operands)
 
 
 def floating(dtype: DType) -> DType:
     return dtype if is_float(dtype) else FLOAT64
 
 
-def typed(operand: Spec | Tensor | Scalar, dtype: DType, name: str) -> Spec | Tensor:
+def typed(operand: TensorType | Tensor | Scalar, dtype: DType, name: str) -> TensorType | Tensor:
     """A plain number becomes a tensor of this dtype. As in NumPy, a float may overflow."""
     if not isinstance(operand, int | float):
         return operand
@@ -89,10 +91,10 @@ def typed(operand: Spec | Tensor | Scalar, dtype: DType, name: str) -> Spec | Te
 
 def applying(
     operation: str,
-    operands: Mapping[str, Spec | Tensor | Scalar],
+    operands: Mapping[str, TensorType | Tensor | Scalar],
     dtype: DType,
     result: DType | None = None,
-) -> Forecast[Elementwise]:
+) -> Inferred[Elementwise]:
     """For one operation on operands that are cast to `dtype`. By default, the result has it too."""
     known = {name: typed(each, dtype, name) for name, each in operands.items()}
     formula = one_operation(operation, tuple(each.dtype for each in known.values()), dtype)
@@ -100,18 +102,18 @@ def applying(
 
 
 def evaluating(
-    formula: Formula, operands: Mapping[str, Spec | Tensor], dtype: DType
-) -> Forecast[Elementwise]:
+    formula: Formula, operands: Mapping[str, TensorType | Tensor], dtype: DType
+) -> Inferred[Elementwise]:
     """For any formula whose result has this dtype. A tensor among the operands is `typed`'s."""
-    specs, numbers = {}, {}
+    tensor_types, numbers = {}, {}
     for name, each in operands.items():
-        if not isinstance(each, Spec):
-            numbers[name], each = each, Spec(each.dtype, ())
-        specs[name] = each
-    names, alignment = tuple(specs), aligned(specs)
-    out = Spec(dtype, _common_shape(names, alignment.shapes), alignment.ragged)
+        if not isinstance(each, TensorType):
+            numbers[name], each = each, TensorType(each.dtype, ())
+        tensor_types[name] = each
+    names, alignment = tuple(tensor_types), aligned(tensor_types)
+    out = TensorType(dtype, _common_shape(names, alignment.shapes), alignment.ragged)
     details = Elementwise(out, formula, names, alignment, numbers)
-    return Forecast(out, out.size * cost_of_an_entry(formula), scratch=0, details=details)
+    return Inferred(out, out.size * cost_of_an_entry(formula), scratch=0, details=details)
 
 
 def _common_shape(names: tuple[str, ...], shapes: list[Shape]) -> Shape:

@@ -11,7 +11,7 @@ from tensorwire._core.values import Value
 
 from ...kernels.drivers import checked_on_device, contiguous, extent, is_on_device, on_host
 from ...kernels.layout import numbers_in, repeated, tabulated
-from ...resources.context import Work
+from ...resources.context import ExecContext
 from .operands import entries
 from .stretches import first_where
 
@@ -32,15 +32,15 @@ def locate(x: Value, flat: int) -> str:
     return f"at row {place[0]}, entry {', '.join(map(str, place[1:]))} of"
 
 
-def whole_numbers(work: Work, x: Value, name: str, piece: slice | None = None) -> Tensor:
+def whole_numbers(ctx: ExecContext, x: Value, name: str, piece: slice | None = None) -> Tensor:
     """The entries of x, or a piece of a rank-1 x: integers as they are, whole floats as float64."""
     numbers = entries(x) if piece is None else entries(x)[piece]
     if not is_float(numbers.dtype):
         return numbers
-    numbers = contiguous(work, numbers, FLOAT64)
+    numbers = contiguous(ctx, numbers, FLOAT64)
     flat = numbers.ravel()
     with np.errstate(invalid="ignore"):  # The fraction of an infinity or a NaN is NaN.
-        at = first_where(work, len(flat), lambda part: flat[part] - np.trunc(flat[part]) != 0)
+        at = first_where(ctx, len(flat), lambda part: flat[part] - np.trunc(flat[part]) != 0)
     if at is not None:
         place = locate(x, at if piece is None else piece.start + at)
         raise invalid_input(f"{numbers.flat[at]} {place} <{name}> is not a whole number")
@@ -48,7 +48,7 @@ def whole_numbers(work: Work, x: Value, name: str, piece: slice | None = None) -
 
 
 def positions(
-    work: Work,
+    ctx: ExecContext,
     indices: Value,
     size: int | Tensor,
     where: str,
@@ -62,16 +62,16 @@ def positions(
     if is_on_device(indices):
         ones = (1,) * (entries(indices).ndim - 1)
         by_row = size if isinstance(size, int) else size.reshape(-1, *ones)
-        if (checked := checked_on_device(work, entries(indices), by_row, mode)) is not None:
+        if (checked := checked_on_device(ctx, entries(indices), by_row, mode)) is not None:
             return checked
         indices = on_host(indices)
-    numbers = whole_numbers(work, indices, name)
+    numbers = whole_numbers(ctx, indices, name)
     if not numbers.size:
         return np.empty(numbers.shape, INT64)
-    low, high = extent(work, numbers)
+    low, high = extent(ctx, numbers)
     if low >= 0 and high < (size if isinstance(size, int) else size.min()):
-        return contiguous(work, numbers, INT64)
-    flat = contiguous(work, numbers).ravel()
+        return contiguous(ctx, numbers, INT64)
+    flat = contiguous(ctx, numbers).ravel()
 
     def sizes_at(part: slice) -> Any:
         return size if isinstance(size, int) else size[numbers_in(part) // (len(flat) // len(size))]
@@ -94,13 +94,13 @@ def positions(
             found = flat[part] % np.asarray(sizes).astype(flat.dtype)
         return np.asarray(found, INT64)
 
-    if (at := first_where(work, len(flat), is_outside)) is not None:
+    if (at := first_where(ctx, len(flat), is_outside)) is not None:
         raise error(
             "index_out_of_range",
             f"index {int(flat[at])} {locate(indices, at)} <{name}> is out of range "
             f"for the {np.ravel(sizes_at(slice(at, at + 1)))[0]} entries {where}",
         )
-    return tabulated(work, len(flat), moved).reshape(numbers.shape)
+    return tabulated(ctx, len(flat), moved).reshape(numbers.shape)
 
 
 def saturated(numbers: Tensor) -> Tensor:
@@ -111,11 +111,15 @@ def saturated(numbers: Tensor) -> Tensor:
 
 
 def row_positions(
-    work: Work, indices: Value, lengths: int | Tensor, mode: Mode = "raise", name: str = "indices"
+    ctx: ExecContext,
+    indices: Value,
+    lengths: int | Tensor,
+    mode: Mode = "raise",
+    name: str = "indices",
 ) -> Tensor:
     """As `positions`, where row i of `indices` points into a row of x with lengths[i] entries."""
     if isinstance(lengths, int):
-        return positions(work, indices, lengths, "on axis 1 of <x>", mode, name)
+        return positions(ctx, indices, lengths, "on axis 1 of <x>", mode, name)
     if isinstance(indices, Ragged):
-        lengths = repeated(work, lengths, indices.offsets)
-    return positions(work, indices, lengths, "in that row of <x>", mode, name)
+        lengths = repeated(ctx, lengths, indices.offsets)
+    return positions(ctx, indices, lengths, "in that row of <x>", mode, name)

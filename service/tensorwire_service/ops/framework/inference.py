@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from .tensor_type import Spec
+from .tensor_type import TensorType
 
 D = TypeVar("D")
 
@@ -22,13 +22,13 @@ ROW_COST = 32
 
 
 @dataclass(frozen=True)
-class Slices(Mapping[str, Spec]):
+class Slices(Mapping[str, TensorType]):
     """The outputs out0, out1 and so on, which may be too many to list."""
 
-    each: Spec
+    each: TensorType
     count: int
 
-    def __getitem__(self, name: str) -> Spec:
+    def __getitem__(self, name: str) -> TensorType:
         number = name.removeprefix("out")
         if not (number.isdecimal() and len(number) < 20 and int(number) < self.count):
             raise KeyError(name)
@@ -42,11 +42,11 @@ class Slices(Mapping[str, Spec]):
 
 
 @dataclass(slots=True)
-class Forecast(Generic[D]):
+class Inferred(Generic[D]):
     """What a rule leaves out is assumed to be bad, so the op is slow or refused, but bounded."""
 
-    # One `Spec`, or one for each name.
-    outputs: Spec | Mapping[str, Spec]
+    # One `TensorType`, or one for each name.
+    outputs: TensorType | Mapping[str, TensorType]
     # If it is not given, the op always runs on a heavy thread.
     cost: float | None = None
     # The working memory that the op does not reserve itself: 0 if it only calls drivers.
@@ -61,34 +61,34 @@ class Forecast(Generic[D]):
     details: D = None  # type: ignore[assignment]
 
     @property
-    def out(self) -> Spec:
-        assert isinstance(self.outputs, Spec)
+    def out(self) -> TensorType:
+        assert isinstance(self.outputs, TensorType)
         return self.outputs
 
     @property
-    def named(self) -> Mapping[str, Spec]:
-        return {"out": self.outputs} if isinstance(self.outputs, Spec) else self.outputs
+    def named(self) -> Mapping[str, TensorType]:
+        return {"out": self.outputs} if isinstance(self.outputs, TensorType) else self.outputs
 
     @property
-    def distinct_outputs(self) -> list[Spec]:
+    def distinct_outputs(self) -> list[TensorType]:
         if isinstance(self.outputs, Slices):
             return [self.outputs.each] * bool(self.outputs.count)
         return list(self.named.values())
 
     @property
     def most_output_bytes(self) -> int:
-        if isinstance(self.outputs, Spec):
+        if isinstance(self.outputs, TensorType):
             return self.outputs.nbytes
         if isinstance(self.outputs, Slices):
             return self.outputs.count * self.outputs.each.nbytes
         return sum(each.nbytes for each in self.outputs.values())
 
 
-def view(out: Spec, details: D = None) -> Forecast[D]:  # type: ignore[assignment]
+def view(out: TensorType, details: D = None) -> Inferred[D]:  # type: ignore[assignment]
     """For an op that only changes a shape. If it has to copy after all, a driver counts that."""
-    return Forecast(out, cost=0, scratch=0, output_bytes=0, details=details)
+    return Inferred(out, cost=0, scratch=0, output_bytes=0, details=details)
 
 
-def copying(out: Spec, rows: int = 0, details: D = None) -> Forecast[D]:  # type: ignore[assignment]
+def copying(out: TensorType, rows: int = 0, details: D = None) -> Inferred[D]:  # type: ignore[assignment]
     """For a driver that reads each entry of the result once, from so many scattered places."""
-    return Forecast(out, cost=2 * out.nbytes + ROW_COST * rows, scratch=0, details=details)
+    return Inferred(out, cost=2 * out.nbytes + ROW_COST * rows, scratch=0, details=details)

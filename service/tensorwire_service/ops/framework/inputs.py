@@ -12,11 +12,11 @@ from tensorwire._core.numbers import Scalar
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value, from_nested
 
-from ...resources.context import Work
+from ...resources.context import ExecContext
 from .inference import TENSOR_COST
 from .operands import as_ragged, as_tensor
 from .stored import Sourced, StoredColumn
-from .tensor_type import Spec
+from .tensor_type import TensorType
 
 Operand: TypeAlias = Value | Scalar
 
@@ -51,37 +51,37 @@ class InputSlot(NamedTuple):
     def variadic(self) -> bool:
         return self.kind in _KIND_OF_EACH
 
-    def for_rule(self, given: Any, work: Work, is_stored: bool = False) -> Any:
-        """From a value or its `Spec`. Refuses one that is not of this kind."""
+    def for_rule(self, given: Any, ctx: ExecContext, is_stored: bool = False) -> Any:
+        """From a value or its `TensorType`. Refuses one that is not of this kind."""
         name, kind = self.name, self.kind
         if kind in _KIND_OF_EACH:
             if not given:
                 raise invalid_input(f"{name} needs at least one tensor")
-            work.lane.spend(len(given) * TENSOR_COST)
+            ctx.time_slice.spend(len(given) * TENSOR_COST)
             slots = (InputSlot(f"{name}[{i}]", _KIND_OF_EACH[kind]) for i in range(len(given)))
-            return [slot.for_rule(x, work) for slot, x in zip(slots, given, strict=True)]
+            return [slot.for_rule(x, ctx) for slot, x in zip(slots, given, strict=True)]
         if isinstance(given, int | float):
             if kind == "operand":
                 return given
             given = from_nested(given)
-        if not isinstance(given, Spec):
-            given = Spec.of(given, work, is_stored)
+        if not isinstance(given, TensorType):
+            given = TensorType.of(given, ctx, is_stored)
         if kind == "ragged":
             return given.as_ragged(name)
         return given.as_tensor(name) if kind == "tensor" else given
 
-    def for_op(self, given: Any, work: Work, column: StoredColumn | None = None) -> Any:
+    def for_op(self, given: Any, ctx: ExecContext, column: StoredColumn | None = None) -> Any:
         """From a value that has passed `for_rule`."""
         kind = self.kind
         if kind in _KIND_OF_EACH:
             each = InputSlot(self.name, _KIND_OF_EACH[kind])
-            return [each.for_op(x, work) for x in given]
+            return [each.for_op(x, ctx) for x in given]
         if kind != "operand" and isinstance(given, int | float):
             given = from_nested(given)
         if self.is_sourced:
             return Sourced(given, column)
         if kind == "ragged":
-            return as_ragged(work, given)
+            return as_ragged(ctx, given)
         return as_tensor(given) if kind == "tensor" else given
 
 
@@ -89,7 +89,7 @@ def signature_of(given: Any) -> Hashable | None:
     """All that a rule can tell about an input, or None if that is too much to keep."""
     if type(given) is np.ndarray:
         return given.dtype, given.shape
-    if type(given) is Spec and not (given.ragged or given.is_bound or given.is_stored):
+    if type(given) is TensorType and not (given.ragged or given.is_bound or given.is_stored):
         return given.dtype, given.shape
     if isinstance(given, int | float):
         # 1, 1.0 and True are equal, and so are 0.0 and -0.0.

@@ -12,7 +12,7 @@ from tensorwire._core.values import Value
 
 from ...kernels import layout
 from ...kernels.drivers import ABSENT, KeyIndex, contiguous, copy_into
-from ...resources.context import Work
+from ...resources.context import ExecContext
 from .changing_keys import following_keys
 from .dictionary import CodeFinder, trimmed
 from .indices import locate, whole_numbers
@@ -36,36 +36,36 @@ class Keys:
     dtype: DType
 
     @classmethod
-    def of(cls, work: Work, keys: Sourced, *, allows_fractions: bool) -> "Keys":
+    def of(cls, ctx: ExecContext, keys: Sourced, *, allows_fractions: bool) -> "Keys":
         if keys.column is None:
-            keys = Sourced(map_entries(keys.value, lambda values: contiguous(work, values)))
+            keys = Sourced(map_entries(keys.value, lambda values: contiguous(ctx, values)))
         as_floats = allows_fractions and is_float(keys.value.dtype)
-        arrays = keys.index(work, _FLOAT_POSITIONS if as_floats else _POSITIONS)
+        arrays = keys.index(ctx, _FLOAT_POSITIONS if as_floats else _POSITIONS)
         return cls(_table(keys.value, arrays), FLOAT64 if as_floats else _whole_dtype(keys.value))
 
-    def find(self, work: Work, numbers: Tensor) -> Tensor:
+    def find(self, ctx: ExecContext, numbers: Tensor) -> Tensor:
         """The first position of each number among the keys' entries, or ABSENT."""
         if self.dtype != FLOAT64 and np.can_cast(numbers.dtype, self.dtype):
-            return self.table.find(work, contiguous(work, numbers, self.dtype).view(INT64))
-        flat = contiguous(work, numbers).reshape(-1)
-        found = work.budget.empty(flat.shape, INT64)
-        work.lane.foresee(PROBE_COST * len(flat))
-        held = work.budget.held
-        for part in layout.stretches(work, len(flat)):
-            bits, is_exact = _as_bits(work, flat[part], self.dtype)
-            found[part] = self.table.find(work, bits)
+            return self.table.find(ctx, contiguous(ctx, numbers, self.dtype).view(INT64))
+        flat = contiguous(ctx, numbers).reshape(-1)
+        found = ctx.budget.empty(flat.shape, INT64)
+        ctx.time_slice.foresee(PROBE_COST * len(flat))
+        held = ctx.budget.held
+        for part in layout.stretches(ctx, len(flat)):
+            bits, is_exact = _as_bits(ctx, flat[part], self.dtype)
+            found[part] = self.table.find(ctx, bits)
             if is_exact is not None:
                 found[part][~is_exact] = ABSENT
-            work.budget.release_to(held)
+            ctx.budget.release_to(held)
         return found.reshape(numbers.shape)
 
 
-def text_positions(work: Work, keys: Sourced, text: Tensor) -> tuple[Tensor, Tensor]:
+def text_positions(ctx: ExecContext, keys: Sourced, text: Tensor) -> tuple[Tensor, Tensor]:
     """Codes in the shape of `text`, and each code's first position among the keys, or ABSENT."""
-    sought = trimmed(work, Text.of(text))
-    finder = CodeFinder(work, Text.of(entries(keys.value)), keys.column)
-    index = Keys.of(work, keys if keys.column else Sourced(finder.codes), allows_fractions=False)
-    return sought.codes, index.find(work, finder.find(work, Text.listing(sought.words)))
+    sought = trimmed(ctx, Text.of(text))
+    finder = CodeFinder(ctx, Text.of(entries(keys.value)), keys.column)
+    index = Keys.of(ctx, keys if keys.column else Sourced(finder.codes), allows_fractions=False)
+    return sought.codes, index.find(ctx, finder.find(ctx, Text.listing(sought.words)))
 
 
 def _whole_dtype(keys: Value) -> DType:
@@ -95,19 +95,19 @@ def _layout(keys: Value) -> dict[str, tuple[Shape, DType]]:
     return {name: ((size,), INT64) for name, size in sizes.items()}
 
 
-def _fill(work: Work, keys: Value, arrays: Index, *, as_floats: bool) -> None:
-    flat, held = _numbers(keys), work.budget.held
+def _fill(ctx: ExecContext, keys: Value, arrays: Index, *, as_floats: bool) -> None:
+    flat, held = _numbers(keys), ctx.budget.held
     for start in range(0, 0 if _are_bits(keys) else len(flat), KEYS_CONVERTED_AT_ONCE):
-        work.deadline.check()
+        ctx.deadline.check()
         piece = slice(start, start + KEYS_CONVERTED_AT_ONCE)
-        bits = _as_bits(work, flat[piece], FLOAT64)[0] if as_floats else _whole(work, flat, piece)
-        copy_into(work, arrays["bits"][piece], bits)
-        work.budget.release_to(held)
-    _table(keys, arrays).fill(work)
+        bits = _as_bits(ctx, flat[piece], FLOAT64)[0] if as_floats else _whole(ctx, flat, piece)
+        copy_into(ctx, arrays["bits"][piece], bits)
+        ctx.budget.release_to(held)
+    _table(keys, arrays).fill(ctx)
 
 
-def _whole(work: Work, keys: Tensor, piece: slice) -> Tensor:
-    bits, is_exact = _as_bits(work, whole_numbers(work, keys, "keys", piece), INT64)
+def _whole(ctx: ExecContext, keys: Tensor, piece: slice) -> Tensor:
+    bits, is_exact = _as_bits(ctx, whole_numbers(ctx, keys, "keys", piece), INT64)
     if is_exact is not None and not is_exact.all():
         place = locate(keys, piece.start + int(is_exact.argmin()))
         raise invalid_input(f"int64 cannot hold the key {place} <keys>")
@@ -115,11 +115,11 @@ def _whole(work: Work, keys: Tensor, piece: slice) -> Tensor:
 
 
 def _kind(name: str, *, as_floats: bool) -> IndexKind:
-    def bits_at(work: Work, keys: Value, places: Tensor) -> Tensor:
+    def bits_at(ctx: ExecContext, keys: Value, places: Tensor) -> Tensor:
         numbers = _numbers(keys)[places]
         if as_floats or _are_bits(keys):
-            return _as_bits(work, numbers, FLOAT64 if as_floats else keys.dtype)[0]
-        return _whole(work, numbers, slice(0, len(numbers)))
+            return _as_bits(ctx, numbers, FLOAT64 if as_floats else keys.dtype)[0]
+        return _whole(ctx, numbers, slice(0, len(numbers)))
 
     return IndexKind(name, _layout, partial(_fill, as_floats=as_floats), following_keys(bits_at))
 
@@ -129,13 +129,13 @@ _FLOAT_POSITIONS = _kind("float-positions-1", as_floats=True)
 KEY_INDEXES = _POSITIONS, _FLOAT_POSITIONS
 
 
-def _as_bits(work: Work, numbers: Tensor, dtype: DType) -> tuple[Tensor, Tensor | None]:
+def _as_bits(ctx: ExecContext, numbers: Tensor, dtype: DType) -> tuple[Tensor, Tensor | None]:
     """The numbers' bits in `dtype`, and which numbers kept their value, if some may not have."""
     if is_float(numbers.dtype):
-        numbers = contiguous(work, numbers, FLOAT64)
+        numbers = contiguous(ctx, numbers, FLOAT64)
     elif dtype != FLOAT64 and np.can_cast(numbers.dtype, dtype):
-        return contiguous(work, numbers, dtype).view(INT64), None
-    work.budget.reserve(_BYTES_TO_CHECK_A_NUMBER * numbers.size)
+        return contiguous(ctx, numbers, dtype).view(INT64), None
+    ctx.budget.reserve(_BYTES_TO_CHECK_A_NUMBER * numbers.size)
     with np.errstate(invalid="ignore"):
         converted = np.array(numbers, dtype, order="C")
         if dtype == FLOAT64:

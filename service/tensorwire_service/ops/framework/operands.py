@@ -12,22 +12,22 @@ from tensorwire._core.values import map_entries as map_entries
 
 from ...kernels.drivers import contiguous
 from ...kernels.layout import even_offsets, lengths_of
-from ...resources.context import Work
+from ...resources.context import ExecContext
 
 
 def as_tensor(x: Value) -> Tensor:
-    """For a value that has passed `Spec.as_tensor`."""
+    """For a value that has passed `TensorType.as_tensor`."""
     if not isinstance(x, Ragged):
         return x
     return x.values.reshape(len(x), len(x.values) // (len(x) or 1), *x.values.shape[1:])
 
 
-def as_ragged(work: Work, x: Value) -> Ragged:
-    """For a value that has passed `Spec.as_ragged`."""
+def as_ragged(ctx: ExecContext, x: Value) -> Ragged:
+    """For a value that has passed `TensorType.as_ragged`."""
     if isinstance(x, Ragged):
         return x
-    offsets = even_offsets(work, len(x), x.shape[1])
-    return Ragged._trusted(merge_batch(contiguous(work, x)), offsets)
+    offsets = even_offsets(ctx, len(x), x.shape[1])
+    return Ragged._trusted(merge_batch(contiguous(ctx, x)), offsets)
 
 
 def scalar_as(dtype: DType, number: Scalar | str, name: str) -> Tensor:
@@ -39,5 +39,5 @@ def scalar_as(dtype: DType, number: Scalar | str, name: str) -> Tensor:
         raise invalid_attribute(f"{dtype} cannot hold {name}={shown(number)}") from None
 
 
-def row_lengths(work: Work, x: Value) -> int | Tensor:
-    return lengths_of(work, x.offsets) if isinstance(x, Ragged) else x.shape[1]
+def row_lengths(ctx: ExecContext, x: Value) -> int | Tensor:
+    return lengths_of(ctx, x.offsets) if isinstance(x, Ragged) else x.shape[1]

@@ -7,13 +7,13 @@ from tensorwire._core.errors import invalid_input
 
 from ...kernels.drivers import contiguous, on_host
 from ...kernels.layout import even_offsets
-from ...resources.context import Work
+from ...resources.context import ExecContext
 from .indices import whole_numbers
 from .stretches import first_where
-from .tensor_type import Spec, check_integers
+from .tensor_type import TensorType, check_integers
 
 
-def batch_and_steps(x: Spec, lengths: Spec | None, axis: int) -> tuple[int, int]:
+def batch_and_steps(x: TensorType, lengths: TensorType | None, axis: int) -> tuple[int, int]:
     """For a rule: checks a padded x, whose time axis is `axis`, and the shape of its lengths."""
     if x.ndim < 2:
         raise invalid_input("<x> needs a batch axis and a time axis, so rank 2 or more")
@@ -28,25 +28,25 @@ def batch_and_steps(x: Spec, lengths: Spec | None, axis: int) -> tuple[int, int]
     return batch, steps
 
 
-def checked_lengths(work: Work, x: Tensor, lengths: Tensor | None, axis: int) -> Tensor:
+def checked_lengths(ctx: ExecContext, x: Tensor, lengths: Tensor | None, axis: int) -> Tensor:
     """One length in [0, T] for each sequence of x. None means T."""
     batch, steps = x.shape[1 - axis], x.shape[axis]
     if lengths is None:
-        work.budget.reserve(INT64.itemsize * batch, "an index of the rows")
+        ctx.budget.reserve(INT64.itemsize * batch, "an index of the rows")
         return np.full(batch, steps, INT64)
-    numbers = whole_numbers(work, on_host(lengths), "lengths")
-    row = first_where(work, batch, lambda part: (numbers[part] < 0) | (numbers[part] > steps))
+    numbers = whole_numbers(ctx, on_host(lengths), "lengths")
+    row = first_where(ctx, batch, lambda part: (numbers[part] < 0) | (numbers[part] > steps))
     if row is not None:
         raise invalid_input(
             f"length {int(numbers[row])} in row {row} of <lengths> is outside 0 to {steps}, "
             f"the steps on axis {axis} of <x>"
         )
-    return contiguous(work, numbers, INT64)
+    return contiguous(ctx, numbers, INT64)
 
 
-def first_steps(work: Work, x: Tensor, axis: int) -> tuple[Tensor, int]:
+def first_steps(ctx: ExecContext, x: Tensor, axis: int) -> tuple[Tensor, int]:
     """With its first two axes merged: the row where each sequence starts, and a step's stride."""
     batch, steps = x.shape[1 - axis], x.shape[axis]
     if axis == 0:
-        return even_offsets(work, batch, 1)[:-1], batch
-    return even_offsets(work, batch, steps)[:-1], 1
+        return even_offsets(ctx, batch, 1)[:-1], batch
+    return even_offsets(ctx, batch, steps)[:-1], 1

@@ -8,7 +8,7 @@ from tensorwire._core.dtypes import DType, Shape, Tensor
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value, as_uniform
 
-from ...resources.context import Work
+from ...resources.context import ExecContext
 from ...search.params import SearchColumn
 from ...search.quantizers import INT8, QuantizedIndex
 from .operands import as_tensor
@@ -43,15 +43,15 @@ class RowRange(NamedTuple):
     def _layout(self, value: Value) -> dict[str, tuple[Shape, DType]]:
         return INT8.layout(*self.of(value).shape)
 
-    def _fill(self, work: Work, value: Value, arrays: Index) -> None:
+    def _fill(self, ctx: ExecContext, value: Value, arrays: Index) -> None:
         table, index = self.of(value), self.view(value, arrays)
-        INT8.train(work, table, index)
-        INT8.encode(work, table, index)
+        INT8.train(ctx, table, index)
+        INT8.encode(ctx, table, index)
 
-    def _update(self, work: Work, value: Value, arrays: Index, changed: Tensor) -> None:
+    def _update(self, ctx: ExecContext, value: Value, arrays: Index, changed: Tensor) -> None:
         rows = self.of(value)
         first, end = changed.searchsorted([self.start, self.start + len(rows)])
-        INT8.encode_rows(work, rows, self.view(value, arrays), changed[first:end] - self.start)
+        INT8.encode_rows(ctx, rows, self.view(value, arrays), changed[first:end] - self.start)
 
 
 def ranges_of(first_rows: int, count: int) -> list[RowRange]:
@@ -85,8 +85,8 @@ QUANTIZED_INDEX = ALL_ROWS.kind
 
 
 def search_column(column: StoredColumn, rows: RowRange = ALL_ROWS) -> SearchColumn:
-    def get_index(work: Work) -> QuantizedIndex | None:
-        index = column.index_if_ready(work, QUANTIZED_INDEX if rows is ALL_ROWS else rows.kind)
+    def get_index(ctx: ExecContext) -> QuantizedIndex | None:
+        index = column.index_if_ready(ctx, QUANTIZED_INDEX if rows is ALL_ROWS else rows.kind)
         return None if index is None else rows.view(column.value, index)
 
     # A scan holds the column through `get_index`, so no other column can get its id.

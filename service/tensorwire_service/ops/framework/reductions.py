@@ -11,12 +11,12 @@ from tensorwire._core.values import Value
 
 from ...kernels.drivers import fill_rows
 from ...kernels.layout import tabulated
-from ...resources.context import Work
+from ...resources.context import ExecContext
 from .axis import Along
-from .inference import Forecast
+from .inference import Inferred
 from .operands import scalar_as
 from .stretches import first_where
-from .tensor_type import Spec
+from .tensor_type import TensorType
 
 How: TypeAlias = Literal["sum", "mean", "max", "min", "argmax", "argmin"]
 
@@ -24,40 +24,40 @@ How: TypeAlias = Literal["sum", "mean", "max", "min", "argmax", "argmin"]
 class Reduction(NamedTuple):
     how: How
     along: Along
-    out: Spec
+    out: TensorType
     # What an empty segment gives. Without it, only a sum may have one.
     fill: Tensor | None
 
-    def result(self, work: Work, rows: Tensor) -> Value:
+    def result(self, ctx: ExecContext, rows: Tensor) -> Value:
         """From a kernel's row for each segment."""
         along = self.along
         if along.size is None and self.how != "sum":
             assert along.offsets is not None
-            fill_empty_rows(work, rows, along.offsets, self.fill)
+            fill_empty_rows(ctx, rows, along.offsets, self.fill)
         elif along.size == 0 and self.fill is not None:
-            fill_rows(work, rows, None, self.fill)
+            fill_rows(ctx, rows, None, self.fill)
         return self.out.holding(rows)
 
 
 def reducing(
-    how: How, x: Spec, dtype: DType, axis: int | None, keepdims: bool, fill: Scalar | None
-) -> Forecast[Reduction]:
+    how: How, x: TensorType, dtype: DType, axis: int | None, keepdims: bool, fill: Scalar | None
+) -> Inferred[Reduction]:
     along = Along(x, axis)
     if fill is None and along.size == 0 and how != "sum":
         raise invalid_input(f"there are no entries {along.place}, so row 0 is empty; give fill")
-    out = along.reduced_spec(dtype, keepdims)
+    out = along.reduced_type(dtype, keepdims)
     reduction = Reduction(how, along, out, None if fill is None else scalar_as(dtype, fill, "fill"))
-    return Forecast(out, cost=x.nbytes + out.nbytes, scratch=0, details=reduction)
+    return Inferred(out, cost=x.nbytes + out.nbytes, scratch=0, details=reduction)
 
 
-def fill_empty_rows(work: Work, rows: Tensor, offsets: Tensor, fill: Tensor | None) -> None:
+def fill_empty_rows(ctx: ExecContext, rows: Tensor, offsets: Tensor, fill: Tensor | None) -> None:
     starts, ends = offsets[:-1], offsets[1:]
 
     def is_empty(part: slice) -> Tensor:
         return np.asarray(starts[part] == ends[part])
 
-    if (row := first_where(work, len(starts), is_empty)) is None:
+    if (row := first_where(ctx, len(starts), is_empty)) is None:
         return
     if fill is None:
         raise invalid_input(f"row {row} of <x> is empty; give fill")
-    fill_rows(work, rows, tabulated(work, len(starts), is_empty, BOOL), fill)
+    fill_rows(ctx, rows, tabulated(ctx, len(starts), is_empty, BOOL), fill)

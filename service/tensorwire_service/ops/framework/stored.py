@@ -8,7 +8,7 @@ from tensorwire._core.dtypes import DType, Shape, Tensor
 from tensorwire._core.values import Value
 
 from ...kernels.backend import Lineage
-from ...resources.context import Work
+from ...resources.context import ExecContext
 from ...search.params import Locator
 
 Index: TypeAlias = Mapping[str, Tensor]
@@ -21,10 +21,10 @@ class Following(NamedTuple):
     size: Callable[[Value], int]
     # As `IndexKind`'s two, with room for so many things.
     layout: Callable[[int, Value], Mapping[str, tuple[Shape, DType]]]
-    fill: Callable[[Work, Value, Index], None]
+    fill: Callable[[ExecContext, Value, Index], None]
     # Makes the index of another version, earlier or later, into this value's. It is given the
     # rows that differ or are new, rising. The other version may have had more rows.
-    update: Callable[[Work, Value, Index, Tensor], None]
+    update: Callable[[ExecContext, Value, Index, Tensor], None]
     # Whether the index of the first value can become that of the second.
     can_follow: Callable[[Value, Value], bool] = lambda _, __: True
 
@@ -36,7 +36,7 @@ class IndexKind(NamedTuple):
     name: str
     layout: Callable[[Value], Mapping[str, tuple[Shape, DType]]]
     # Fills arrays of that layout a piece at a time, and checks the deadline as it goes.
-    fill: Callable[[Work, Value, Index], None]
+    fill: Callable[[ExecContext, Value, Index], None]
     # Without it, each version of a keyed table's column is indexed anew.
     following: Following | None = None
 
@@ -57,10 +57,10 @@ class StoredColumn(Protocol):
     @property
     def lineage(self) -> Lineage: ...
 
-    def index(self, work: Work, kind: IndexKind) -> Index:
+    def index(self, ctx: ExecContext, kind: IndexKind) -> Index:
         """Waits until it is built, which happens once and outside the request's budget."""
 
-    def index_if_ready(self, work: Work, kind: IndexKind) -> Index | None:
+    def index_if_ready(self, ctx: ExecContext, kind: IndexKind) -> Index | None:
         """Never waits. If there is none yet, it is built in the background."""
 
 
@@ -71,9 +71,9 @@ class Sourced:
     value: Value
     column: StoredColumn | None = None
 
-    def index(self, work: Work, kind: IndexKind) -> Index:
+    def index(self, ctx: ExecContext, kind: IndexKind) -> Index:
         if self.column:
-            return self.column.index(work, kind)
-        arrays = {name: work.budget.empty(*each) for name, each in kind.layout(self.value).items()}
-        kind.fill(work, self.value, arrays)
+            return self.column.index(ctx, kind)
+        arrays = {name: ctx.budget.empty(*each) for name, each in kind.layout(self.value).items()}
+        kind.fill(ctx, self.value, arrays)
         return arrays

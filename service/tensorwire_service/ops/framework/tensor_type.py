@@ -10,7 +10,7 @@ from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value
 
 from ...kernels.layout import longest_of
-from ...resources.context import Work
+from ...resources.context import ExecContext
 from .stretches import first_where
 
 # By the identity of a stored column's offsets, which never change, and for as long as they live.
@@ -22,23 +22,23 @@ class RaggedAxis:
 
     Only a value that exists has `offsets`, or one that will share them. Without them, the lengths
     are taken to be whatever the op needs, and the sizes that follow from them are bounds. A table
-    can have so many that reading them is real work, which is counted in `work`.
+    can have so many that reading them is real work, which is counted in `ctx`.
     """
 
-    __slots__ = ("_is_stored", "_longest", "_work", "count", "may_be_fewer", "offsets", "total")
+    __slots__ = ("_ctx", "_is_stored", "_longest", "count", "may_be_fewer", "offsets", "total")
 
     def __init__(
         self,
         count: int,
         total: int,
         offsets: Tensor | None = None,
-        work: Work | None = None,
+        ctx: ExecContext | None = None,
         is_stored: bool = False,
     ) -> None:
         self.count, self.total, self.offsets = count, total, offsets
         # Whether entries decide the number of sequences too, so that `count` is a bound.
         self.may_be_fewer = False
-        self._work, self._is_stored = work, is_stored
+        self._ctx, self._is_stored = ctx, is_stored
         self._longest = _LONGEST_STORED.get(id(offsets))
 
     @classmethod
@@ -52,8 +52,8 @@ class RaggedAxis:
         if self._longest is None:
             if self.offsets is None:
                 return self.total
-            assert self._work
-            self._longest = longest_of(self._work, self.offsets)
+            assert self._ctx
+            self._longest = longest_of(self._ctx, self.offsets)
             if self._is_stored:  # Embeddings that pandas saved are ragged, and asked on every call.
                 _LONGEST_STORED[id(self.offsets)] = self._longest
                 weakref.finalize(self.offsets, _LONGEST_STORED.pop, id(self.offsets), None)
@@ -81,18 +81,18 @@ class RaggedAxis:
 
     def first_difference(self, other: "RaggedAxis") -> int | None:
         """The first row whose length is not the other's, of as many rows."""
-        assert self._work and self.offsets is not None and other.offsets is not None
+        assert self._ctx and self.offsets is not None and other.offsets is not None
         ours, theirs = self.offsets[1:], other.offsets[1:]
-        return first_where(self._work, self.count, lambda part: ours[part] != theirs[part])
+        return first_where(self._ctx, self.count, lambda part: ours[part] != theirs[part])
 
     def first_uneven(self) -> int | None:
         """The first row whose length is not that of row 0."""
-        assert self._work and self.offsets is not None
+        assert self._ctx and self.offsets is not None
         starts, ends, first = self.offsets[:-1], self.offsets[1:], self.length_of(0)
-        return first_where(self._work, self.count, lambda part: ends[part] - starts[part] != first)
+        return first_where(self._ctx, self.count, lambda part: ends[part] - starts[part] != first)
 
 
-class Spec:
+class TensorType:
     """A tensor of shape `flat_shape`, or a ragged value whose `values` have that shape.
 
     With `is_bound`, entries decide the sizes, and these are the most that they can be.
@@ -121,15 +121,19 @@ class Spec:
         self.size = prod(flat_shape)
 
     @classmethod
-    def of(cls, value: Value, work: Work | None = None, is_stored: bool = False) -> "Spec":
+    def of(
+        cls, value: Value, ctx: ExecContext | None = None, is_stored: bool = False
+    ) -> "TensorType":
         if not isinstance(value, Ragged):
             return cls(value.dtype, value.shape, is_stored=is_stored)
         values, offsets = value.values, value.offsets
-        axis = RaggedAxis(len(offsets) - 1, len(values), offsets, work, is_stored)
+        axis = RaggedAxis(len(offsets) - 1, len(values), offsets, ctx, is_stored)
         return cls(values.dtype, values.shape, axis, is_stored=is_stored)
 
     @classmethod
-    def sequences(cls, dtype: DType, count: int, most_steps: int, element: Shape = ()) -> "Spec":
+    def sequences(
+        cls, dtype: DType, count: int, most_steps: int, element: Shape = ()
+    ) -> "TensorType":
         """A ragged result whose lengths the entries decide, with at most so many steps in all."""
         return cls(dtype, (most_steps, *element), RaggedAxis(count, most_steps), is_bound=True)
 
@@ -143,13 +147,13 @@ class Spec:
         size: int = self.shape[0]
         return size
 
-    def with_dtype(self, dtype: DType) -> "Spec":
-        return Spec(dtype, self.flat_shape, self.ragged, is_bound=self.is_bound)
+    def with_dtype(self, dtype: DType) -> "TensorType":
+        return TensorType(dtype, self.flat_shape, self.ragged, is_bound=self.is_bound)
 
-    def flattened(self) -> "Spec":
-        return Spec(self.dtype, (self.size,))
+    def flattened(self) -> "TensorType":
+        return TensorType(self.dtype, (self.size,))
 
-    def as_tensor(self, name: str, purpose: str = "") -> "Spec":
+    def as_tensor(self, name: str, purpose: str = "") -> "TensorType":
         """Refuses a ragged value, unless its sequences have one length."""
         if self.ragged is None:
             return self
@@ -161,9 +165,9 @@ class Spec:
                 f"{length_of(0)} and row {row} has {length_of(row)}; pad it with unpack"
             )
         shape = (self.ragged.count, length, *self.flat_shape[1:])
-        return Spec(self.dtype, shape, is_stored=self.is_stored)
+        return TensorType(self.dtype, shape, is_stored=self.is_stored)
 
-    def as_ragged(self, name: str) -> "Spec":
+    def as_ragged(self, name: str) -> "TensorType":
         if self.ragged is not None:
             return self
         if self.ndim < 2:
@@ -171,7 +175,7 @@ class Spec:
                 f"<{name}> must be a batch of sequences: ragged, or of rank 2 or more"
             )
         axis = RaggedAxis.even(*self.flat_shape[:2])
-        return Spec(self.dtype, (axis.total, *self.flat_shape[2:]), axis)
+        return TensorType(self.dtype, (axis.total, *self.flat_shape[2:]), axis)
 
     def holding(self, entries: Tensor) -> Value:
         """The value with these entries, for an exact spec whose offsets are at hand."""
@@ -202,12 +206,12 @@ class Spec:
         return f"{NAMES.get(self.dtype, self.dtype)} {self.shape}".replace("None", "ragged")
 
 
-def check_same_batch(x: Spec, other: Spec, name: str) -> None:
+def check_same_batch(x: TensorType, other: TensorType, name: str) -> None:
     if other.ndim == 0 or other.batch != x.batch:
         raise invalid_input(f"<{name}> needs a row for each of the {x.batch} of <x>")
 
 
-def check_integers(x: Spec, name: str) -> None:
+def check_integers(x: TensorType, name: str) -> None:
     """Floats pass, since only their entries tell whether they are whole."""
     if x.dtype.kind == "b":
         raise invalid_input(f"<{name}> must hold integers, not booleans")

@@ -13,8 +13,8 @@ from tensorwire._core.dtypes import STRING, is_text
 from tensorwire._core.errors import invalid_input
 from tensorwire._core.text import CODE
 
-from .inference import Forecast, Slices
-from .tensor_type import Spec
+from .inference import Inferred, Slices
+from .tensor_type import TensorType
 
 
 class Treatment(Enum):
@@ -65,7 +65,7 @@ def titled(inputs: Mapping[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
 
 
 def holds_text(given: Any) -> bool:
-    """Of a value, a `Spec`, a number, or a list of these."""
+    """Of a value, a `TensorType`, a number, or a list of these."""
     if isinstance(given, list):
         return any(map(holds_text, given))
     return hasattr(given, "dtype") and is_text(given.dtype)
@@ -95,23 +95,25 @@ def takers(use: TextUse | None) -> str:
 
 
 def as_codes(given: Any) -> Any:
-    """What a rule is shown of a `Spec`, or a list of them."""
+    """What a rule is shown of a `TensorType`, or a list of them."""
     if isinstance(given, list):
         return list(map(as_codes, given))
     if not holds_text(given):
         return given
-    spec: Spec = given.with_dtype(CODE)
-    spec.is_stored = given.is_stored
-    return spec
+    tensor_type: TensorType = given.with_dtype(CODE)
+    tensor_type.is_stored = given.is_stored
+    return tensor_type
 
 
-def with_text_outputs(forecast: Forecast[Any]) -> Forecast[Any]:
-    def as_text(spec: Spec) -> Spec:
-        return spec.with_dtype(STRING) if spec.dtype == CODE else spec
+def with_text_outputs(inferred: Inferred[Any]) -> Inferred[Any]:
+    def as_text(tensor_type: TensorType) -> TensorType:
+        return tensor_type.with_dtype(STRING) if tensor_type.dtype == CODE else tensor_type
 
-    outputs = forecast.outputs
-    if isinstance(outputs, Spec):
-        return replace(forecast, outputs=as_text(outputs))
+    outputs = inferred.outputs
+    if isinstance(outputs, TensorType):
+        return replace(inferred, outputs=as_text(outputs))
     if isinstance(outputs, Slices):
-        return replace(forecast, outputs=Slices(as_text(outputs.each), outputs.count))
-    return replace(forecast, outputs={name: as_text(spec) for name, spec in outputs.items()})
+        return replace(inferred, outputs=Slices(as_text(outputs.each), outputs.count))
+    return replace(
+        inferred, outputs={name: as_text(tensor_type) for name, tensor_type in outputs.items()}
+    )

@@ -11,31 +11,31 @@ from tensorwire._core.text import Text, Words
 from tensorwire._core.values import Value, entries, map_entries
 
 from ...kernels.layout import stretches
-from ...resources.context import Work
+from ...resources.context import ExecContext
 from .dictionary import followed, with_used_words
 
 # The time to read one string in Python.
 _PARSING_COST = 2048
 
 
-def strings_as_numbers(work: Work, value: Value) -> Value:
+def strings_as_numbers(ctx: ExecContext, value: Value) -> Value:
     """Numbers, if the value is untyped strings that one dtype holds exactly; else the value."""
     text: object = entries(value)
     if not (isinstance(text, Text) and text.is_untyped):
         return value
-    [used] = with_used_words(work, [text.codes], [text.words])
-    work.lane.spend(_PARSING_COST * len(used.words))
+    [used] = with_used_words(ctx, [text.codes], [text.words])
+    ctx.time_slice.spend(_PARSING_COST * len(used.words))
     for dtype in (INT64, DTYPES["uint64"], FLOAT64):
-        if (numbers := _parsed(work, used.words, dtype)) is not None:
+        if (numbers := _parsed(ctx, used.words, dtype)) is not None:
             break
     else:
         return value
-    return map_entries(value, lambda _: followed(work, used.codes, numbers))
+    return map_entries(value, lambda _: followed(ctx, used.codes, numbers))
 
 
-def _parsed(work: Work, words: Words, dtype: DType) -> Tensor | None:
-    out = work.budget.empty((len(words),), dtype)
-    for part in stretches(work, len(words)):
+def _parsed(ctx: ExecContext, words: Words, dtype: DType) -> Tensor | None:
+    out = ctx.budget.empty((len(words),), dtype)
+    for part in stretches(ctx, len(words)):
         # One string at a time, since text that is no number may be long.
         views = words.views(np.arange(part.start, part.stop))
         numbers: list[Any] = [untyped_number(str(view, "utf-8")) for view in views]

@@ -19,7 +19,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import DTYPES, NAMES, Tensor
 from tensorwire._core.ragged import Ragged
-from tensorwire._core.values import Column
+from tensorwire._core.values import ColumnName
 
 _ALIGNMENT = 64
 _CLOSE_ON_EXEC = 1
@@ -81,7 +81,7 @@ class _Packing:
             return value
         if isinstance(value, list):
             return list(map(self.add, value))
-        if isinstance(value, Column):
+        if isinstance(value, ColumnName):
             return {"column": [value.table, value.name]}
         if isinstance(value, Ragged):
             return {"ragged": self.add([value.values, value.offsets])}
@@ -103,7 +103,7 @@ def _value(described: Any, data: memoryview) -> Any:
         case list():
             return [_value(each, data) for each in described]
         case {"column": names}:
-            return Column(*names)
+            return ColumnName(*names)
         case {"ragged": parts}:
             return Ragged._trusted(*_value(parts, data))
         case {"tensor": [name, shape, at]}:

@@ -1,18 +1,18 @@
-"""Which plans go to the GPU. Costs are those of `Work`: bytes that one CPU thread would move."""
+"""Which plans go to the GPU. A cost is the bytes that one CPU thread would move."""
 
 from collections.abc import Iterator
 from typing import Any
 
 from tensorwire._core.errors import TensorwireError
-from tensorwire._core.values import Column, is_untyped_floats
+from tensorwire._core.values import ColumnName, is_untyped_floats
 
 from ....ops.framework.declaration import Role
 from ....ops.framework.text import holds_text
-from ....resources.context import Work
+from ....resources.context import ExecContext
 from ....store.tables import Snapshot, TableStore
 from ...fusion.matmul_topk import is_a_shared_scan
 from ...program import Call, FromCaller, FromStep, Fusion, Program, Step, flattened
-from ...shape_inference import ProgramForecast
+from ...shape_inference import InferredProgram
 from ...untyped import COMPARING, moved_inputs
 from .worker import GpuWorker
 
@@ -22,26 +22,26 @@ TRANSFER_COST = 4
 REQUEST_COST = 8 << 20
 
 
-def goes_to_gpu(gpu: GpuWorker, call: Call, tables: TableStore, work: Work) -> bool:
+def goes_to_gpu(gpu: GpuWorker, call: Call, tables: TableStore, ctx: ExecContext) -> bool:
     program = call.program
     if not any(step.op.cuda == "kernel" for step in program.steps):
         return False
-    snapshot = Snapshot(tables, work)
+    snapshot = Snapshot(tables, ctx)
     try:
         if _has_text(call, snapshot) or _compares_untyped_floats(call):
             return False
-        forecast = ProgramForecast(program, call.inputs, lambda c: snapshot.column(c).value, work)
+        inferred = InferredProgram(program, call.inputs, lambda c: snapshot.column(c).value, ctx)
     except TensorwireError:  # An earlier step may fail first, which only running it shows.
         return False
-    if stays_here(program, forecast):
+    if stays_here(program, inferred):
         return False
-    return gpu.always or is_worth_it(call, forecast, gpu.memory_limit, work.pool.threads)
+    return gpu.always or is_worth_it(call, inferred, gpu.memory_limit, ctx.pool.threads)
 
 
 def _has_text(call: Call, snapshot: Snapshot) -> bool:
     """The worker is sent only numbers, so a plan with text stays on the host."""
     sources = [*flattened(call.inputs.values()), *call.program.last_uses]
-    sources = [snapshot.column(each) if isinstance(each, Column) else each for each in sources]
+    sources = [snapshot.column(each) if isinstance(each, ColumnName) else each for each in sources]
     return any(holds_text(getattr(each, "value", each)) for each in sources)
 
 
@@ -58,36 +58,36 @@ def _compares_untyped_floats(call: Call) -> bool:
     return False
 
 
-def stays_here(program: Program, forecast: ProgramForecast) -> bool:
+def stays_here(program: Program, inferred: InferredProgram) -> bool:
     """A search shares its scans here, and sends only those. The worker has one CPU thread."""
     searches = any(
-        step.op.role is Role.SEARCH and forecast.column_of(step, "table") is not None
+        step.op.role is Role.SEARCH and inferred.column_of(step, "table") is not None
         for step in program.steps
     )
     fusions = (node for node in program.schedule if isinstance(node, Fusion))
     return (
         searches
-        or any(is_a_shared_scan(fusion.steps, forecast) for fusion in fusions)
-        or any(each.needs_cpu for each in forecast.steps.values())
+        or any(is_a_shared_scan(fusion.steps, inferred) for fusion in fusions)
+        or any(each.needs_cpu for each in inferred.steps.values())
     )
 
 
-def is_worth_it(call: Call, forecast: ProgramForecast, memory_limit: float, threads: int) -> bool:
+def is_worth_it(call: Call, inferred: InferredProgram, memory_limit: float, threads: int) -> bool:
     """Whether the CPU would take longer than the worker. A table counts as resident."""
-    if not forecast.is_complete:
+    if not inferred.is_complete:
         return False
     on_device = on_host = 0.0
     for step in call.program.steps:
-        cost = forecast.steps[step.id].cost or 0
+        cost = inferred.steps[step.id].cost or 0
         on_device += cost * (step.op.cuda == "kernel")
         on_host += cost * (step.op.cuda is None)
     sent = sum(getattr(each, "nbytes", 0) for each in flattened(call.inputs.values()))
-    moved = sent + forecast.output_bytes + sum(_crossings(call.program, forecast))
-    fits = moved + sum(each.nbytes for each in forecast.columns.values()) <= memory_limit
+    moved = sent + inferred.output_bytes + sum(_crossings(call.program, inferred))
+    fits = moved + sum(each.nbytes for each in inferred.columns.values()) <= memory_limit
     return fits and (on_device + on_host) / threads > REQUEST_COST + TRANSFER_COST * moved + on_host
 
 
-def _crossings(program: Program, forecast: ProgramForecast) -> Iterator[int]:
+def _crossings(program: Program, inferred: InferredProgram) -> Iterator[int]:
     """The bytes of each result that one step leaves on the host or the device, for the other."""
     is_on_device: dict[str, bool] = {}
 
@@ -101,4 +101,4 @@ def _crossings(program: Program, forecast: ProgramForecast) -> Iterator[int]:
         )
         for source, place in zip(results_read(step), places, strict=True):
             if place != is_on_device[step.id]:
-                yield forecast.steps[source.step].named[source.output].nbytes
+                yield inferred.steps[source.step].named[source.output].nbytes

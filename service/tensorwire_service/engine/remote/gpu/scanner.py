@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tensorwire._core.dtypes import Tensor
 
-from ....resources.context import Work
+from ....resources.context import ExecContext
 from ....resources.tuning import TUNING
 from ....search.params import Locator, SearchParams
 from ....search.planner import WIDEST, RemoteResults, is_large
@@ -31,7 +31,7 @@ class GpuScanner:
         return self._gpu.always or (fits and is_large(rows, width))
 
     def scan(
-        self, work: Work, column: Locator, table: Tensor, searches: Sequence[SearchParams]
+        self, ctx: ExecContext, column: Locator, table: Tensor, searches: Sequence[SearchParams]
     ) -> RemoteResults:
         gpu = self._gpu
         declined: RemoteResults = [None] * len(searches), {}
@@ -43,7 +43,7 @@ class GpuScanner:
             return declined
         waits = gpu.always and table.nbytes <= _AWAITED_BYTES
         request = {"column": column, "searches": message.headings, "waits": waits}
-        if (answer := gpu.request(request, message.tensors, work)) is None:
+        if (answer := gpu.request(request, message.tensors, ctx)) is None:
             return declined
         reply, tensors = answer
         return unpack_results(Message(reply["results"], tensors)), {"device": gpu.device}

@@ -11,14 +11,14 @@ from tensorwire._core.dtypes import Tensor
 from tensorwire._core.errors import TensorwireError
 
 from ....kernels import cuda
-from ....kernels.backend import DeviceBackend, DeviceWork
+from ....kernels.backend import DeviceBackend, DeviceContext
 from ....kernels.cpu import jit
 from ....kernels.cuda import residents, runtime
 from ....kernels.cuda.memory import MEMORY, OverLimit
 from ....kernels.cuda.tensor import DeviceTensor
 from ....ops.framework.operands import as_tensor
 from ....ops.framework.quantized import ALL_ROWS, QUANTIZED_INDEX
-from ....resources.context import Work
+from ....resources.context import ExecContext
 from ....resources.deadline import Deadline
 from ....resources.limits import Limits
 from ....resources.pool import Pool
@@ -52,17 +52,17 @@ class _UntilToldToStop(Deadline):
         super().check()
 
 
-def _device_work(limits: Limits, channel: Channel) -> Work:
-    work = DeviceWork(_ONE_THREAD, limits, deadline=_UntilToldToStop(channel))
-    work.backend = _CUDA
-    return work
+def _device_context(limits: Limits, channel: Channel) -> ExecContext:
+    ctx = DeviceContext(_ONE_THREAD, limits, deadline=_UntilToldToStop(channel))
+    ctx.backend = _CUDA
+    return ctx
 
 
 def serve(channel: Channel, data_dir: str, memory_limit: int | None) -> None:
     tables = TableStore(Folder(Path(data_dir)))
     if not runtime.IS_SIMULATED:
         jit.warm_up(threading.Event())
-        exercise(tables, lambda: _device_work(Limits(), channel), ["float32", "int64"])
+        exercise(tables, lambda: _device_context(Limits(), channel), ["float32", "int64"])
     residents.end_request()
     runtime.return_freed_memory()
     MEMORY.set_limit(memory_limit or int(_USUAL_SHARE * runtime.free_bytes()))
@@ -82,33 +82,33 @@ def _bytes_once_idle() -> int:
 
 
 def _run_plan(
-    request: dict[str, Any], inputs: dict[str, Any], tables: TableStore, work: Work
+    request: dict[str, Any], inputs: dict[str, Any], tables: TableStore, ctx: ExecContext
 ) -> tuple[dict[str, Any], Mapping[str, Any]]:
     call = Call(program_from(request["program"]), inputs, request["explanation"])
     if call.explanation is None:
-        return {}, execute(call, tables, work)
-    outputs = ExplainedExecution(call, tables, work, device_bytes=_bytes_once_idle).advance()
+        return {}, execute(call, tables, ctx)
+    outputs = ExplainedExecution(call, tables, ctx, device_bytes=_bytes_once_idle).advance()
     return {"explanation": call.explanation}, outputs
 
 
 def _run_scan(
-    request: dict[str, Any], inputs: dict[str, Any], tables: TableStore, work: Work
+    request: dict[str, Any], inputs: dict[str, Any], tables: TableStore, ctx: ExecContext
 ) -> tuple[dict[str, Any], Mapping[str, Any]]:
-    column = tables.located(Locator(*request["column"]), work)
-    index = (column.index if request["waits"] else column.index_if_ready)(work, QUANTIZED_INDEX)
+    column = tables.located(Locator(*request["column"]), ctx)
+    index = (column.index if request["waits"] else column.index_if_ready)(ctx, QUANTIZED_INDEX)
     if index is None:
         return {"results": [False] * len(request["searches"])}, {}
 
     @cache
     def read(locator: Locator) -> Tensor:
-        stored = tables.located(locator, work)
+        stored = tables.located(locator, ctx)
         residents.follow(entries := as_tensor(stored.value), stored.lineage)
         return entries
 
     table = as_tensor(column.value)
     searches = unpack_searches(Message(request["searches"], inputs), range(len(table)), read)
     quantized = ALL_ROWS.view(column.value, index)
-    results = pack_results(search_on_device(work, table, quantized, column.lineage, searches))
+    results = pack_results(search_on_device(ctx, table, quantized, column.lineage, searches))
     return {"results": results.headings}, results.tensors
 
 
@@ -116,14 +116,14 @@ def _answer(tables: TableStore, channel: Channel) -> None:
     request, inputs = channel.receive()
     if "stop" in request:  # It came after the answer had gone.
         return
-    work = _device_work(Limits(**request["limits"]), channel)
-    work.device = request["device"]
+    ctx = _device_context(Limits(**request["limits"]), channel)
+    ctx.device = request["device"]
     reply: dict[str, Any] = {}
     try:
         run = _run_plan if "program" in request else _run_scan
-        heading, outputs = run(request, inputs, tables, work)
-        work.budget.release_to(0)
-        work.budget.reserve(sum(each.nbytes for each in outputs.values()), "the result")
+        heading, outputs = run(request, inputs, tables, ctx)
+        ctx.budget.release_to(0)
+        ctx.budget.reserve(sum(each.nbytes for each in outputs.values()), "the result")
         channel.send(heading, outputs)
     except TensorwireError as failure:
         reply = {"error": [failure.code, failure.detail]}

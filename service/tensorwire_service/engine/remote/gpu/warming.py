@@ -10,7 +10,7 @@ from tensorwire._core.dtypes import DTYPES
 
 from ....kernels.backend import Lineage
 from ....kernels.layout import NO_ROWS
-from ....resources.context import Work
+from ....resources.context import ExecContext
 from ....resources.limits import Limits
 from ....search.device import search_on_device
 from ....search.params import SearchParams
@@ -21,24 +21,26 @@ from ...plan import Plan
 from ...program import Call
 
 
-def exercise(tables: TableStore, new_work: Callable[[], Work], dtypes: Iterable[str]) -> None:
+def exercise(
+    tables: TableStore, new_context: Callable[[], ExecContext], dtypes: Iterable[str]
+) -> None:
     for dtype in dtypes:
         # Rows move in the widest words that fit them, and long lanes have kernels of their own.
         for steps, inner in ((3, 1), (3, 2), (40_000, 1)):
             x = np.ones((2, steps, inner), DTYPES[dtype])
             inputs: dict[str, Any] = {"x": x, "rows": x[..., 0], "ids": Ragged.from_rows([[0], []])}
             program = Plan(_plan(steps).to_dict(), Limits()).program({})
-            execute(Call(program, inputs), tables, new_work())
+            execute(Call(program, inputs), tables, new_context())
     for count in (1, 2):
-        _search(new_work(), count)
+        _search(new_context(), count)
 
 
-def _search(work: Work, count: int) -> None:
+def _search(ctx: ExecContext, count: int) -> None:
     table = np.eye(4, dtype=np.float32)
     index = QuantizedIndex(*(np.zeros(*each) for each in INT8.layout(*table.shape).values()))
-    INT8.encode(work, table, index)
+    INT8.encode(ctx, table, index)
     lineage = Lineage(table, 0, lambda *_: NO_ROWS)
-    search_on_device(work, table, index, lineage, [SearchParams(table[:count], k=1)])
+    search_on_device(ctx, table, index, lineage, [SearchParams(table[:count], k=1)])
 
 
 def _plan(steps: int) -> Pipeline:

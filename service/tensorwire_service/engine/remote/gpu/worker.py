@@ -16,7 +16,7 @@ from typing import Any
 from tensorwire._core.errors import TensorwireError, error
 from tensorwire._core.values import Value
 
-from ....resources.context import Work
+from ....resources.context import ExecContext
 from ...program import Call, flattened
 from .channel import Channel
 
@@ -131,28 +131,28 @@ class GpuWorker:
         if self.has_started.is_set() and not self._closing.is_set():
             logger.warning("the GPU worker ended with status %d, and is started again", status)
 
-    def run(self, call: Call, work: Work) -> dict[str, Value] | None:
+    def run(self, call: Call, ctx: ExecContext) -> dict[str, Value] | None:
         """None if the CPU has to do it instead."""
         request = {"program": call.program.definition(), "explanation": call.explanation}
-        if (answer := self.request(request, call.inputs, work)) is None:
+        if (answer := self.request(request, call.inputs, ctx)) is None:
             return None
         reply, outputs = answer
-        work.device = self.device
+        ctx.device = self.device
         if call.explanation is not None:
             call.explanation.update(reply["explanation"])
         return outputs
 
     def request(
-        self, request: Mapping[str, Any], inputs: Mapping[str, Any], work: Work
+        self, request: Mapping[str, Any], inputs: Mapping[str, Any], ctx: ExecContext
     ) -> tuple[dict[str, Any], dict[str, Any]] | None:
         """The reply to a plan or a scan, and its values. None if the CPU has to do it instead."""
         while not self._turn.acquire(timeout=_POLL_SECONDS):
-            work.deadline.check()
+            ctx.deadline.check()
         try:
             if not self.is_up:
                 self.fallbacks["starting"] += 1
                 return None
-            reply, outputs = self._exchange(request, inputs, work)
+            reply, outputs = self._exchange(request, inputs, ctx)
         except (EOFError, OSError):
             self._replace()
             self.fallbacks["died"] += 1
@@ -168,20 +168,20 @@ class GpuWorker:
             if reply["error"][0] in ("limit_exceeded", "not_ready"):
                 return None
             raise error(*reply["error"])
-        work.budget.reserve(sum(each.nbytes for each in outputs.values()), "the result")
+        ctx.budget.reserve(sum(each.nbytes for each in outputs.values()), "the result")
         self.requests += bool(outputs) or "program" in request
         return reply, outputs
 
     def _exchange(
-        self, request: Mapping[str, Any], inputs: Mapping[str, Any], work: Work
+        self, request: Mapping[str, Any], inputs: Mapping[str, Any], ctx: ExecContext
     ) -> tuple[dict[str, Any], dict[str, Value]]:
         channel = self._process.channel
-        work.budget.borrow(sum(getattr(each, "nbytes", 0) for each in flattened(inputs.values())))
-        limits = {"max_request_bytes": work.budget.room, "max_outputs": work.limits.max_outputs}
+        ctx.budget.borrow(sum(getattr(each, "nbytes", 0) for each in flattened(inputs.values())))
+        limits = {"max_request_bytes": ctx.budget.room, "max_outputs": ctx.limits.max_outputs}
         channel.send({**request, "limits": limits, "device": self.device}, inputs)
         try:
             while not channel.has_message(_POLL_SECONDS):
-                work.deadline.check()
+                ctx.deadline.check()
         except TensorwireError:
             with suppress(EOFError, OSError):
                 channel.send({"stop": True})

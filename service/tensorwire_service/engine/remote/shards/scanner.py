@@ -11,7 +11,7 @@ from tensorwire._core.dtypes import Tensor
 from tensorwire._core.errors import error
 
 from ....ops.framework.quantized import RowRange, ranges_of
-from ....resources.context import Work
+from ....resources.context import ExecContext
 from ....resources.tuning import TUNING
 from ....search.merge import merge
 from ....search.params import Locator, SearchParams
@@ -34,7 +34,7 @@ class Shards(Protocol):
 
     count: int
 
-    def call(self, number: int, request: ShardRequest, work: Work) -> Future[ShardReply]:
+    def call(self, number: int, request: ShardRequest, ctx: ExecContext) -> Future[ShardReply]:
         """The future fails if that shard is lost. Cancelling it stops the scan."""
 
     def find_again(self) -> None:
@@ -58,7 +58,7 @@ class ShardedScanner:
         return table.size >= TUNING.min_sharded_entries
 
     def scan(
-        self, work: Work, column: Locator, table: Tensor, searches: Sequence[SearchParams]
+        self, ctx: ExecContext, column: Locator, table: Tensor, searches: Sequence[SearchParams]
     ) -> RemoteResults:
         spans, requests = {}, {}
         for number, rows in enumerate(ranges_of(column.first_rows, self._shards.count)):
@@ -67,7 +67,7 @@ class ShardedScanner:
                     span,
                     ShardRequest(column, rows, pack_searches(searches, span)),
                 )
-        replies = self._replies(work, requests)
+        replies = self._replies(ctx, requests)
         by_range, report = [], []
         for rows, span in spans.items():
             shard, reply = replies[rows]
@@ -76,7 +76,7 @@ class ShardedScanner:
             where = {"shard": shard, "node": reply.node, "rows": [span.start, span.stop]}
             report.append(where | {"ms": round(1000 * reply.seconds, 4)})
         by_search: Any = zip(searches, zip(*by_range, strict=True), strict=True)
-        return [merge(work, params, found) for params, found in by_search], {"shards": report}
+        return [merge(ctx, params, found) for params, found in by_search], {"shards": report}
 
     def _is_suspect(self, shard: int) -> bool:
         is_silent = shard in self._probes and not self._probes[shard].done()
@@ -90,7 +90,7 @@ class ShardedScanner:
         yield own
 
     def _replies(
-        self, work: Work, requests: Mapping[int, ShardRequest]
+        self, ctx: ExecContext, requests: Mapping[int, ShardRequest]
     ) -> dict[RowRange, tuple[int, ShardReply]]:
         """The first answer for each range. An overdue call may only be slow, so it goes on."""
         candidates = {request.rows: self._shards_to_ask(own) for own, request in requests.items()}
@@ -100,7 +100,7 @@ class ShardedScanner:
 
         def ask_next(request: ShardRequest) -> None:
             if (shard := next(candidates[request.rows], None)) is not None:
-                future = self._shards.call(shard, request, work)
+                future = self._shards.call(shard, request, ctx)
                 running[future] = _Attempt(request, shard, monotonic())
 
         def calls_for(request: ShardRequest) -> list[Future[ShardReply]]:
@@ -110,7 +110,7 @@ class ShardedScanner:
             for request in requests.values():
                 ask_next(request)
             while running:
-                work.deadline.check()
+                ctx.deadline.check()
                 for future in wait(running, _POLL_SECONDS, FIRST_COMPLETED).done:
                     if future not in running:  # Another shard has just answered for its rows.
                         continue
@@ -129,19 +129,19 @@ class ShardedScanner:
                 for future, attempt in [*running.items()]:
                     if replies and monotonic() - attempt.started > patience:
                         running[future] = attempt._replace(started=inf)  # It is overdue only once.
-                        self._probe(work, attempt)
+                        self._probe(ctx, attempt)
                         ask_next(attempt.request)
         finally:
             for future in running:
                 future.cancel()
         return replies
 
-    def _probe(self, work: Work, overdue: _Attempt) -> None:
+    def _probe(self, ctx: ExecContext, overdue: _Attempt) -> None:
         request, shard, _ = overdue
         logger.warning("shard %d is overdue, so its rows go to another", shard)
         if not self._is_suspect(shard):
             empty = request._replace(searches=pack_searches([], range(0)))
-            self._probes[shard] = self._shards.call(shard, empty, work)
+            self._probes[shard] = self._shards.call(shard, empty, ctx)
 
     def _refusal(self, shard: int, future: Future[ShardReply]) -> tuple[str, str] | None:
         """The code and detail of an error that another shard might not have. Others are raised."""

@@ -10,7 +10,7 @@ from tensorwire._core.errors import TensorwireError
 
 from ....ops.framework.operands import as_tensor
 from ....ops.framework.quantized import RowRange, search_column
-from ....resources.context import Work
+from ....resources.context import ExecContext
 from ....resources.limits import Limits
 from ....resources.pool import Pool
 from ....search.params import Locator
@@ -43,31 +43,31 @@ class Shard:
 
     async def scan(self, request: ShardRequest) -> ShardReply:
         """If this is cancelled, the scan leaves the queue or stops."""
-        work = Work(self._pool, self._limits)
-        work.deadline.pause()
+        ctx = ExecContext(self._pool, self._limits)
+        ctx.deadline.pause()
         try:
-            return await asyncio.wrap_future(self._queue.submit(lambda: self._reply(request, work)))
+            return await asyncio.wrap_future(self._queue.submit(lambda: self._reply(request, ctx)))
         finally:
-            work.deadline.is_abandoned = True
+            ctx.deadline.is_abandoned = True
 
-    def _reply(self, request: ShardRequest, work: Work) -> ShardReply:
+    def _reply(self, request: ShardRequest, ctx: ExecContext) -> ShardReply:
         started, results, failure = perf_counter(), None, None
-        work.deadline.resume()
+        ctx.deadline.resume()
         try:
-            results = self._search(request, work)
+            results = self._search(request, ctx)
         except TensorwireError as cause:
             failure = cause.code, cause.detail
         return ShardReply(results, failure, self._node, perf_counter() - started)
 
-    def _search(self, request: ShardRequest, work: Work) -> Message:
-        column = self.tables.located(request.column, work)
+    def _search(self, request: ShardRequest, ctx: ExecContext) -> Message:
+        column = self.tables.located(request.column, ctx)
         table, first = request.rows.of(column.value), request.rows.start
 
         def read(locator: Locator) -> Tensor:
-            return as_tensor(self.tables.located(locator, work).value)
+            return as_tensor(self.tables.located(locator, ctx).value)
 
         searches = unpack_searches(request.searches, range(first, first + len(table)), read)
-        results = search_together(work, table, search_column(column, request.rows), searches)
+        results = search_together(ctx, table, search_column(column, request.rows), searches)
         return pack_results([each._replace(positions=each.positions + first) for each in results])
 
     def close(self) -> None:

@@ -12,7 +12,7 @@ from ....engine.program import Call
 from ....formats.contents import Contents, Outputs
 from ....ops.catalog import OPS
 from ....ops.framework.declaration import Op
-from ....resources.context import Work
+from ....resources.context import ExecContext
 from ....runtime.runtime import Runtime
 from ....runtime.service import PLAN_TEXT_COST
 from .. import declared, schema
@@ -24,7 +24,7 @@ from ..preconditions import condition_of
 from ..routing import Router, json_reply
 
 # Reads a request into the call that it asks for, and the tensors that it brings.
-Find: TypeAlias = Callable[[Body, Work], tuple[UnboundCall | PlanCall, Contents]]
+Find: TypeAlias = Callable[[Body, ExecContext], tuple[UnboundCall | PlanCall, Contents]]
 Answer: TypeAlias = Callable[[Runtime, Exchange, Find], Awaitable[Reply]]
 
 _LONGEST_CACHED_QUERY = 256
@@ -67,11 +67,11 @@ async def _run(runtime: Runtime, exchange: Exchange, find: Find) -> Reply:
     body, accept = Body(exchange), exchange.header(b"accept")
     acceptable(accept, body.format)
 
-    def decode(work: Work) -> Call:
-        return bind(*find(body, work), work)
+    def decode(ctx: ExecContext) -> Call:
+        return bind(*find(body, ctx), ctx)
 
-    def encode(outputs: Outputs, work: Work) -> Reply:
-        return encoded(outputs, acceptable(accept, body.format if body.data else None), work)
+    def encode(outputs: Outputs, ctx: ExecContext) -> Reply:
+        return encoded(outputs, acceptable(accept, body.format if body.data else None), ctx)
 
     return await answer_call(runtime, exchange, body, decode, encode)
 
@@ -80,8 +80,8 @@ async def _explain(runtime: Runtime, exchange: Exchange, find: Find) -> Reply:
     body = Body(exchange)
     explanation: dict[str, Any] = {}
 
-    def decode(work: Work) -> Call:
-        return bind(*find(body, work), work)._replace(explanation=explanation)
+    def decode(ctx: ExecContext) -> Call:
+        return bind(*find(body, ctx), ctx)._replace(explanation=explanation)
 
     return await answer_call(runtime, exchange, body, decode, lambda *_: json_reply(explanation))
 
@@ -100,10 +100,10 @@ async def _run_op(op: Op, runtime: Runtime, exchange: Exchange) -> Reply:
     is_short = len(query) <= _LONGEST_CACHED_QUERY
     call = (_cached_op_call if is_short else _op_call)(op, query)
 
-    def find(body: Body, work: Work) -> tuple[UnboundCall, Contents]:
-        work.lane.spend(len(query) * PLAN_TEXT_COST)
+    def find(body: Body, ctx: ExecContext) -> tuple[UnboundCall, Contents]:
+        ctx.time_slice.spend(len(query) * PLAN_TEXT_COST)
         with about(op.name):
-            return call, body.contents(work)
+            return call, body.contents(ctx)
 
     return await _run(runtime, exchange, find)
 
@@ -114,13 +114,15 @@ async def _with_plan(answer: Answer, runtime: Runtime, exchange: Exchange) -> Re
     if len(texts) > 1:
         raise invalid_plan("plan is given twice")
 
-    def find(body: Body, work: Work) -> tuple[PlanCall, Contents]:
-        work.lane.spend(sum(len(text) for name, text in query if name != "plan") * PLAN_TEXT_COST)
+    def find(body: Body, ctx: ExecContext) -> tuple[PlanCall, Contents]:
+        ctx.time_slice.spend(
+            sum(len(text) for name, text in query if name != "plan") * PLAN_TEXT_COST
+        )
         if texts:
-            plan, contents = runtime.service.plan_in_text(texts[0], work), body.contents(work)
+            plan, contents = runtime.service.plan_in_text(texts[0], ctx), body.contents(ctx)
         else:
-            document, contents = body.plan_and_contents(work)
-            plan = runtime.service.plan_in_document(document, work)
+            document, contents = body.plan_and_contents(ctx)
+            plan = runtime.service.plan_in_document(document, ctx)
         others = by_name(pair for pair in query if pair[0] != "plan")
         return PlanCall(plan, others, stored=False), contents
 
@@ -130,9 +132,9 @@ async def _with_plan(answer: Answer, runtime: Runtime, exchange: Exchange) -> Re
 async def _with_stored(answer: Answer, runtime: Runtime, exchange: Exchange) -> Reply:
     name = checked_name(exchange.name, "pipeline")
 
-    def find(body: Body, work: Work) -> tuple[PlanCall, Contents]:
-        plan = runtime.service.pipeline(name, work, condition_of(exchange))
-        work.lane.spend(len(exchange.scope["query_string"]) * PLAN_TEXT_COST)
-        return PlanCall(plan, by_name(exchange.query), stored=True), body.contents(work)
+    def find(body: Body, ctx: ExecContext) -> tuple[PlanCall, Contents]:
+        plan = runtime.service.pipeline(name, ctx, condition_of(exchange))
+        ctx.time_slice.spend(len(exchange.scope["query_string"]) * PLAN_TEXT_COST)
+        return PlanCall(plan, by_name(exchange.query), stored=True), body.contents(ctx)
 
     return await answer(runtime, exchange, find)

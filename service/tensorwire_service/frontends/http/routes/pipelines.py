@@ -7,7 +7,7 @@ from tensorwire._core.errors import error
 from tensorwire._core.info import checked_name
 
 from ....formats import JSON, json_documents
-from ....resources.context import Work
+from ....resources.context import ExecContext
 from ....runtime.runtime import Runtime
 from ....store.pipelines import plan_in, version_of
 from .. import declared, schema
@@ -55,16 +55,16 @@ async def _put(runtime: Runtime, exchange: Exchange) -> Reply:
     await asyncio.to_thread(runtime.service.pipelines.check, name, condition)
     body.data = await receive(runtime, exchange, is_json=True)
 
-    def job(work: Work) -> Reply:
-        body.inflate(work, runtime.settings.max_body_bytes)
-        document = body.document(work)
+    def job(ctx: ExecContext) -> Reply:
+        body.inflate(ctx, runtime.settings.max_body_bytes)
+        document = body.document(ctx)
         if isinstance(document, dict) and document.keys() == {"plan"}:  # As /v1/run takes it.
             document = document["plan"]
         plan, version = runtime.service.put_pipeline(name, document, condition)
         names = {"inputs": [*plan.inputs], "params": [*plan.parameters], "outputs": [*plan.outputs]}
         return with_version(json_reply({"name": name, **names}), version)
 
-    return await runtime.write(exchange.ticket, f"pipeline {name}", job)
+    return await runtime.write(exchange.request, f"pipeline {name}", job)
 
 
 async def _get(runtime: Runtime, exchange: Exchange) -> Reply:

@@ -12,7 +12,7 @@ from tensorwire._core.upload.choosing import Choices, chosen_columns, dtypes_in,
 from ....formats import JSON
 from ....formats.contents import Contents
 from ....ops.framework.attributes import from_text
-from ....resources.context import Work
+from ....resources.context import ExecContext
 from ....runtime.runtime import Runtime
 from ....store.conditions import Condition
 from ....store.failures import storage_errors
@@ -34,7 +34,7 @@ from ..preconditions import (
 from ..receiving import check_table_size, receive, spool
 from ..routing import Handler, Router, json_reply
 
-_Change: TypeAlias = Callable[[TableStore, str, Contents, Condition, Work], dict[str, Any]]
+_Change: TypeAlias = Callable[[TableStore, str, Contents, Condition, ExecContext], dict[str, Any]]
 
 
 def add_routes(router: Router) -> None:
@@ -109,12 +109,12 @@ async def _download(runtime: Runtime, exchange: Exchange) -> Reply:
     columns = list(chosen_columns(names_in("columns", given.get("columns"))) or ())
     limit = checked_limit(from_text(given["limit"])) if "limit" in given else None
 
-    def job(work: Work) -> Reply:
-        version, values = runtime.service.tables.download(exchange.name, columns, work, limit)
-        encode = partial(encoded, values, formats, work, is_stored=True)
+    def job(ctx: ExecContext) -> Reply:
+        version, values = runtime.service.tables.download(exchange.name, columns, ctx, limit)
+        encode = partial(encoded, values, formats, ctx, is_stored=True)
         return if_modified(exchange, f"table {exchange.name}", version, encode)
 
-    reply = await runtime.read(exchange.ticket, job)
+    reply = await runtime.read(exchange.request, job)
     # Every format has the version as its ETag, so a cache could give one for another.
     reply.headers.append((b"cache-control", b"no-store"))
     return reply
@@ -132,19 +132,19 @@ async def _put(runtime: Runtime, exchange: Exchange) -> Reply:
     with storage_errors():
         file = await asyncio.to_thread(service.folder.spool)
 
-    def job(work: Work) -> dict[str, Any]:
+    def job(ctx: ExecContext) -> dict[str, Any]:
         # Dropping a large file takes a while, so that too happens off the event loop.
         try:
             with file, about(f"table {name}"):
                 body.data = mapped(file, writable=body.is_multipart)
-                contents = body.table(work)
-            return service.tables.put(name, contents, choices, condition, work)
+                contents = body.table(ctx)
+            return service.tables.put(name, contents, choices, condition, ctx)
         finally:
             body.close()
 
     with file:
         await spool(exchange, file, limit)
-        described = await runtime.write(exchange.ticket, f"table {name}", job)
+        described = await runtime.write(exchange.request, f"table {name}", job)
     return with_version(json_reply(described), described["version"])
 
 
@@ -158,11 +158,11 @@ async def _change(change: _Change, runtime: Runtime, exchange: Exchange) -> Repl
     condition = condition_of(exchange)
     body.data = await receive(runtime, exchange, is_json=body.format is JSON)
 
-    def job(work: Work) -> Reply:
+    def job(ctx: ExecContext) -> Reply:
         with about(f"table {name}"):
-            body.inflate(work, runtime.settings.max_body_bytes)
-            contents = body.table(work)
-        described = change(runtime.service.tables, name, contents, condition, work)
+            body.inflate(ctx, runtime.settings.max_body_bytes)
+            contents = body.table(ctx)
+        described = change(runtime.service.tables, name, contents, condition, ctx)
         return with_version(json_reply(described), described["version"])
 
-    return await runtime.write(exchange.ticket, f"table {name}", job)
+    return await runtime.write(exchange.request, f"table {name}", job)

@@ -12,7 +12,7 @@ import numpy as np
 from tensorwire._core.dtypes import INT64, Tensor
 from tensorwire._core.ragged import offsets_of
 
-from ....resources.context import Work
+from ....resources.context import ExecContext
 from ....resources.tuning import TUNING
 from ...layout import Segments
 from ..jit import Counts, Items, ItemsOut, inline, kernel
@@ -41,14 +41,14 @@ def fill_tile(
         fill_items(out, at * inner + left, (count - 1) * inner + right - left, value)
 
 
-def take(work: Work, x: Tensor, positions: Tensor, axis: int = 0) -> Tensor:
+def take(ctx: ExecContext, x: Tensor, positions: Tensor, axis: int = 0) -> Tensor:
     before, after = x.shape[:axis], x.shape[axis + 1 :]
-    out = work.budget.empty((*before, *positions.shape, *after), x.dtype)
+    out = ctx.budget.empty((*before, *positions.shape, *after), x.dtype)
     if out.size:
-        source, target, inner = flat_bits(work, x), flat_bits(work, out), prod(after)
-        task = partial(_take, work, source, x.shape[axis], inner, positions.ravel(), target)
+        source, target, inner = flat_bits(ctx, x), flat_bits(ctx, out), prod(after)
+        task = partial(_take, ctx, source, x.shape[axis], inner, positions.ravel(), target)
         rows = out.size // inner
-        split_rows(work, task, rows, inner, 2 * out.nbytes + ROW_COST * rows)
+        split_rows(ctx, task, rows, inner, 2 * out.nbytes + ROW_COST * rows)
     return out
 
 
@@ -80,15 +80,15 @@ def _take(
             copy_rows(target, i, rows, wanted[i], 1, inner, left, right)
 
 
-def pick(work: Work, segments: Segments, places: Tensor, slots: Tensor) -> Tensor:
-    out = work.budget.empty((len(places), segments.inner), segments.matrix.dtype)
+def pick(ctx: ExecContext, segments: Segments, places: Tensor, slots: Tensor) -> Tensor:
+    out = ctx.budget.empty((len(places), segments.inner), segments.matrix.dtype)
     if out.size:
-        source, target = flat_bits(work, segments.matrix), flat_bits(work, out)
+        source, target = flat_bits(ctx, segments.matrix), flat_bits(ctx, out)
         by_fiber = places.shape[1] > 1
         arguments = (source, segments.offsets, segments.inner, places.ravel(), slots, by_fiber)
         cost = 2 * out.nbytes + ROW_COST * places.size
-        task = partial(_pick, work, *arguments, target)
-        split_rows(work, task, len(places), segments.inner, cost)
+        task = partial(_pick, ctx, *arguments, target)
+        split_rows(ctx, task, len(places), segments.inner, cost)
     return out
 
 
@@ -125,13 +125,15 @@ def _pick(
         start, segment = start + count, segment + 1
 
 
-def take_runs(work: Work, x: Tensor, starts: Tensor, offsets: Tensor, stride: int = 1) -> Tensor:
-    out = work.budget.empty((int(offsets[-1]), *x.shape[1:]), x.dtype)
+def take_runs(
+    ctx: ExecContext, x: Tensor, starts: Tensor, offsets: Tensor, stride: int = 1
+) -> Tensor:
+    out = ctx.budget.empty((int(offsets[-1]), *x.shape[1:]), x.dtype)
     if out.size:
-        source, target, inner = flat_bits(work, x), flat_bits(work, out), prod(x.shape[1:])
-        task = partial(_take_runs, work, source, inner, starts, stride, offsets, target)
+        source, target, inner = flat_bits(ctx, x), flat_bits(ctx, out), prod(x.shape[1:])
+        task = partial(_take_runs, ctx, source, inner, starts, stride, offsets, target)
         jumps = len(starts) * SEGMENT_COST if stride == 1 else len(out) * ROW_COST
-        split_rows(work, task, len(out), inner, 2 * out.nbytes + jumps)
+        split_rows(ctx, task, len(out), inner, 2 * out.nbytes + jumps)
     return out
 
 
@@ -160,7 +162,7 @@ def _take_runs(
             copy_rows(out, at + step, source, first + step * stride, 1, inner, left, right)
 
 
-def true_places(work: Work, mask: Tensor) -> Tensor:
+def true_places(ctx: ExecContext, mask: Tensor) -> Tensor:
     """Does `np.flatnonzero`, but counts first, so that the result's size is known."""
     firsts = range(0, len(mask), TUNING.stretch)
     pieces = [mask[first : first + firsts.step] for first in firsts]
@@ -173,8 +175,8 @@ def true_places(work: Work, mask: Tensor) -> Tensor:
         for i in range(start, stop):
             np.add(pieces[i].nonzero()[0], firsts[i], out=places[offsets[i] : offsets[i + 1]])
 
-    work.split(count, len(pieces), len(mask))
+    ctx.split(count, len(pieces), len(mask))
     offsets = offsets_of(counts)
-    places = work.budget.empty((offsets.item(-1),), INT64)
-    work.split(find, len(pieces), len(mask) + 2 * places.nbytes)
+    places = ctx.budget.empty((offsets.item(-1),), INT64)
+    ctx.split(find, len(pieces), len(mask) + 2 * places.nbytes)
     return places

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from tensorwire._core.dtypes import INT64, DType, Tensor
 
-from ....resources.context import Work
+from ....resources.context import ExecContext
 from ....resources.tuning import TUNING
 from ..parallel.regions import loop_over, run_loop
 from ..pointwise.drivers import contiguous
@@ -31,19 +31,19 @@ class _Picking(NamedTuple):
     out: Any
 
 
-def pick_from_rows(work: Work, x: Tensor, places: Tensor) -> Tensor | None:
+def pick_from_rows(ctx: ExecContext, x: Tensor, places: Tensor) -> Tensor | None:
     """Gives None for other shapes and dtypes, or a place out of range. Negatives count back."""
     if not (x.ndim == places.ndim == 2 and places.dtype == INT64 and len(x) == len(places)):
         return None
     if not (x.size and 0 < places.shape[1] <= TUNING.max_band_items):
         return None
-    loop, held = _PICKS.addresses(work, unsigned(1))[f"pick{x.itemsize}"], work.budget.held
-    x, places = contiguous(work, x), contiguous(work, places)
-    out = work.budget.empty(places.shape, x.dtype)
+    loop, held = _PICKS.addresses(ctx, unsigned(1))[f"pick{x.itemsize}"], ctx.budget.held
+    x, places = contiguous(ctx, x), contiguous(ctx, places)
+    out = ctx.budget.empty(places.shape, x.dtype)
     arguments = address_of(x), x.shape[1], address_of(places), places.shape[1], address_of(out)
-    if not run_loop(work, loop, len(x), places.size * _PLACE_COST, (x, places, out), arguments):
+    if not run_loop(ctx, loop, len(x), places.size * _PLACE_COST, (x, places, out), arguments):
         return out
-    work.budget.release_to(held)
+    ctx.budget.release_to(held)
     return None
 
 

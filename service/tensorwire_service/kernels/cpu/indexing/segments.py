@@ -6,7 +6,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import INT64, Tensor
 
-from ....resources.context import Work
+from ....resources.context import ExecContext
 from ....resources.tuning import TUNING
 from ...layout import Segments, lengths_of, numbers_in, running_offsets, tabulated
 from ..jit import Counts, CountsOut, Items, ItemsOut, kernel
@@ -17,20 +17,20 @@ _LINES_AT_ONCE = 32
 _ITEM_COST = 16
 
 
-def fiber_offsets(work: Work, offsets: Tensor, inner: int) -> Tensor:
+def fiber_offsets(ctx: ExecContext, offsets: Tensor, inner: int) -> Tensor:
     if inner == 1:
         return offsets
-    lengths = lengths_of(work, offsets)
+    lengths = lengths_of(ctx, offsets)
     of_fibers = tabulated(
-        work, len(lengths) * inner, lambda part: lengths[numbers_in(part) // inner]
+        ctx, len(lengths) * inner, lambda part: lengths[numbers_in(part) // inner]
     )
-    return running_offsets(work, of_fibers)
+    return running_offsets(ctx, of_fibers)
 
 
-def step_numbers(work: Work, offsets: Tensor) -> Tensor:
+def step_numbers(ctx: ExecContext, offsets: Tensor) -> Tensor:
     """Gives each row's position in its segment."""
-    out = work.budget.empty((offsets.item(-1),), INT64)
-    work.split(partial(_number_steps, work, offsets, out), len(out), out.nbytes + offsets.nbytes)
+    out = ctx.budget.empty((offsets.item(-1),), INT64)
+    ctx.split(partial(_number_steps, ctx, offsets, out), len(out), out.nbytes + offsets.nbytes)
     return out
 
 
@@ -42,28 +42,28 @@ def _number_steps(offsets: Counts, out: CountsOut, start: int, stop: int) -> Non
             out[np.uint64(row)] = row - first
 
 
-def to_fibers(work: Work, segments: Segments) -> Segments:
+def to_fibers(ctx: ExecContext, segments: Segments) -> Segments:
     """Gives the same data with each fiber contiguous, as segments of one column."""
     if segments.inner == 1:
         return segments
-    fibers = _transposed(work, segments.matrix, segments.offsets, segments.inner, back=False)
-    return Segments(fibers.reshape(-1, 1), fiber_offsets(work, segments.offsets, segments.inner))
+    fibers = _transposed(ctx, segments.matrix, segments.offsets, segments.inner, back=False)
+    return Segments(fibers.reshape(-1, 1), fiber_offsets(ctx, segments.offsets, segments.inner))
 
 
-def from_fibers(work: Work, fibers: Tensor, offsets: Tensor, inner: int) -> Tensor:
+def from_fibers(ctx: ExecContext, fibers: Tensor, offsets: Tensor, inner: int) -> Tensor:
     """Undoes `to_fibers`, and gives a matrix."""
-    rows = fibers if inner == 1 else _transposed(work, fibers, offsets, inner, back=True)
+    rows = fibers if inner == 1 else _transposed(ctx, fibers, offsets, inner, back=True)
     return rows.reshape(int(offsets[-1]), inner)
 
 
-def _transposed(work: Work, x: Tensor, offsets: Tensor, inner: int, back: bool) -> Tensor:
-    out = work.budget.empty((x.size,), x.dtype)
+def _transposed(ctx: ExecContext, x: Tensor, offsets: Tensor, inner: int, back: bool) -> Tensor:
+    out = ctx.budget.empty((x.size,), x.dtype)
     if out.size:
-        touch_pages(work, out)
-        source, target = flat_bits(work, x), flat_bits(work, out)
-        task = partial(_transpose, work, source, offsets, inner, back, target)
+        touch_pages(ctx, out)
+        source, target = flat_bits(ctx, x), flat_bits(ctx, out)
+        task = partial(_transpose, ctx, source, offsets, inner, back, target)
         split_rows(
-            work, task, offsets.item(-1), inner, out.size * _ITEM_COST, TUNING.transposed_band_rows
+            ctx, task, offsets.item(-1), inner, out.size * _ITEM_COST, TUNING.transposed_band_rows
         )
     return out
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import BOOL, Tensor
 
-from ....resources.context import Work
+from ....resources.context import ExecContext
 from ...ordering import bits_of
 from ..jit import Counts, Items, ItemsOut, inline, kernel
 from ..parallel.split import SEGMENT_COST, segment_at, split_rows
@@ -17,15 +17,21 @@ from .gather import PREFETCH_AHEAD, copy_rows, fill_tile
 
 
 def pad(
-    work: Work, rows: Tensor, starts: Tensor, lengths: Tensor, steps: int, fill: Tensor, left: bool
+    ctx: ExecContext,
+    rows: Tensor,
+    starts: Tensor,
+    lengths: Tensor,
+    steps: int,
+    fill: Tensor,
+    left: bool,
 ) -> Tensor:
-    out = work.budget.empty((len(starts), steps, *rows.shape[1:]), rows.dtype)
+    out = ctx.budget.empty((len(starts), steps, *rows.shape[1:]), rows.dtype)
     if out.size:
         inner = prod(rows.shape[1:])
-        arguments = (flat_bits(work, rows), inner, starts, lengths, steps)
-        task = partial(_pad, work, *arguments, bits_of(fill), left, flat_bits(work, out))
+        arguments = (flat_bits(ctx, rows), inner, starts, lengths, steps)
+        task = partial(_pad, ctx, *arguments, bits_of(fill), left, flat_bits(ctx, out))
         cost = 2 * out.nbytes + SEGMENT_COST * len(starts)
-        split_rows(work, task, len(starts) * steps, inner, cost)
+        split_rows(ctx, task, len(starts) * steps, inner, cost)
     return out
 
 
@@ -70,10 +76,10 @@ def _pad(
             fill_tile(out, end, bottom - end, fill, inner, left, right)
 
 
-def real_steps(work: Work, lengths: Tensor, steps: int, left: bool) -> Tensor:
-    out = work.budget.empty((len(lengths), steps), BOOL)
-    task = partial(_real_steps, work, lengths, steps, left, flat_bits(work, out))
-    work.split(task, out.size, out.nbytes + SEGMENT_COST * len(lengths))
+def real_steps(ctx: ExecContext, lengths: Tensor, steps: int, left: bool) -> Tensor:
+    out = ctx.budget.empty((len(lengths), steps), BOOL)
+    task = partial(_real_steps, ctx, lengths, steps, left, flat_bits(ctx, out))
+    ctx.split(task, out.size, out.nbytes + SEGMENT_COST * len(lengths))
     return out
 
 
@@ -89,12 +95,12 @@ def _real_steps(
         fill_items(out, edge, end - edge, pads_first)
 
 
-def reverse(work: Work, rows: Tensor, offsets: Tensor, lengths: Tensor) -> Tensor:
-    out = work.budget.empty(rows.shape, rows.dtype)
+def reverse(ctx: ExecContext, rows: Tensor, offsets: Tensor, lengths: Tensor) -> Tensor:
+    out = ctx.budget.empty(rows.shape, rows.dtype)
     if out.size:
-        source, target, inner = flat_bits(work, rows), flat_bits(work, out), prod(rows.shape[1:])
-        task = partial(_reverse, work, source, inner, offsets, lengths, target)
-        split_rows(work, task, len(rows), inner, 2 * out.nbytes + SEGMENT_COST * len(lengths))
+        source, target, inner = flat_bits(ctx, rows), flat_bits(ctx, out), prod(rows.shape[1:])
+        task = partial(_reverse, ctx, source, inner, offsets, lengths, target)
+        split_rows(ctx, task, len(rows), inner, 2 * out.nbytes + SEGMENT_COST * len(lengths))
     return out
 
 
@@ -125,14 +131,14 @@ def _reverse(
         copy_rows(out, end, source, end, bottom - end, inner, left, right)
 
 
-def time_major(work: Work, x: Tensor, lengths: Tensor, fill: Tensor | None) -> Tensor:
-    out = work.budget.empty(x.shape, x.dtype)
+def time_major(ctx: ExecContext, x: Tensor, lengths: Tensor, fill: Tensor | None) -> Tensor:
+    out = ctx.budget.empty(x.shape, x.dtype)
     if out.size:
-        source, target, inner = flat_bits(work, x), flat_bits(work, out), prod(x.shape[2:])
+        source, target, inner = flat_bits(ctx, x), flat_bits(ctx, out), prod(x.shape[2:])
         how = (fill is None, 0 if fill is None else bits_of(fill))
-        task = partial(_time_major, work, source, inner, lengths, *how, target)
+        task = partial(_time_major, ctx, source, inner, lengths, *how, target)
         rows = out.size // inner
-        split_rows(work, task, rows, inner, 2 * out.nbytes + rows * lengths.itemsize)
+        split_rows(ctx, task, rows, inner, 2 * out.nbytes + rows * lengths.itemsize)
     return out
 
 

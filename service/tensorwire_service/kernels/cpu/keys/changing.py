@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import Tensor
 
-from ....resources.context import Work
+from ....resources.context import ExecContext
 from ..jit import Counts, CountsOut, inline, kernel
 from .hashing import ABSENT, home_slot, slot_of
 
@@ -31,22 +31,24 @@ class ChangingKeys(NamedTuple):
         self.seed[0], self.size[0] = secrets.randbits(63), 0
         self.slots.fill(ABSENT)
 
-    def assign(self, work: Work, size: int, places: Tensor, keys: Tensor) -> None:
+    def assign(self, ctx: ExecContext, size: int, places: Tensor, keys: Tensor) -> None:
         """Keep at most `size` keys, and put these at `places`, which rise and leave no gap."""
         known = self.size.item()
         now = max(min(known, size), int(places[-1]) + 1 if len(places) else 0)
         assert now <= len(self.bits)
-        if not self._assign(work, size, places, keys, _SCANNED_FOR_A_PROBE * known):
+        if not self._assign(ctx, size, places, keys, _SCANNED_FOR_A_PROBE * known):
             self.bits[places] = keys
             self.clear()
             for start in range(0, now, _KEYS_AT_ONCE):
                 run = np.arange(start, min(start + _KEYS_AT_ONCE, now))
-                self._assign(work, now, run, self.bits[run], 0)
+                self._assign(ctx, now, run, self.bits[run], 0)
 
-    def _assign(self, work: Work, size: int, places: Tensor, keys: Tensor, patience: int) -> bool:
-        work.deadline.check()
+    def _assign(
+        self, ctx: ExecContext, size: int, places: Tensor, keys: Tensor, patience: int
+    ) -> bool:
+        ctx.deadline.check()
         index = self.bits, self.seed.item(), self.slots, self.tallies, self.size
-        _assign(work, *index, size, places, keys, patience)
+        _assign(ctx, *index, size, places, keys, patience)
         return bool(self.size[0] >= 0)
 
 

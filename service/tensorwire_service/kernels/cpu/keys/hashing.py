@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import INT64, Tensor
 
-from ....resources.context import Work
+from ....resources.context import ExecContext
 from ..jit import Counts, CountsOut, inline, kernel
 from ..simd.intrinsics import bit_length
 
@@ -32,21 +32,21 @@ class KeyIndex(NamedTuple):
         """Gives a power of two, of which at most two thirds are used."""
         return 1 << (keys * 3 // 2 + 1).bit_length()
 
-    def fill(self, work: Work) -> None:
+    def fill(self, ctx: ExecContext) -> None:
         """Set the slots and the seed from the keys."""
-        work.lane.spend(len(self.keys) * _PROBE_COST)
+        ctx.time_slice.spend(len(self.keys) * _PROBE_COST)
         self.seed[0] = seed = secrets.randbits(63)
-        work.split(lambda a, b: self.slots[a:b].fill(ABSENT), len(self.slots), self.slots.nbytes)
+        ctx.split(lambda a, b: self.slots[a:b].fill(ABSENT), len(self.slots), self.slots.nbytes)
         for stop in range(len(self.keys), 0, -_KEYS_AT_ONCE):
-            work.deadline.check()
-            _insert(work, self.keys, seed, self.slots, max(stop - _KEYS_AT_ONCE, 0), stop)
+            ctx.deadline.check()
+            _insert(ctx, self.keys, seed, self.slots, max(stop - _KEYS_AT_ONCE, 0), stop)
 
-    def find(self, work: Work, ids: Tensor) -> Tensor:
+    def find(self, ctx: ExecContext, ids: Tensor) -> Tensor:
         """Gives the position of each id, or ABSENT."""
-        out = work.budget.empty(ids.shape, INT64)
+        out = ctx.budget.empty(ids.shape, INT64)
         index = (self.keys, self.seed.item(), self.slots)
-        task = partial(_find, work, *index, ids.ravel(), out.ravel())
-        work.split(task, ids.size, ids.size * _PROBE_COST)
+        task = partial(_find, ctx, *index, ids.ravel(), out.ravel())
+        ctx.split(task, ids.size, ids.size * _PROBE_COST)
         return out
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import BOOL, INT64, Tensor
 
-from ....resources.context import Work
+from ....resources.context import ExecContext
 from ..jit import Counts, Items, ItemsOut, kernel
 from ..pointwise.drivers import contiguous
 from ..reduction.extent import extent
@@ -19,20 +19,20 @@ _LOOK_COST = 16
 _UINT8 = np.dtype(np.uint8)
 
 
-def among_close(work: Work, x: Tensor, values: Tensor) -> Tensor | None:
+def among_close(ctx: ExecContext, x: Tensor, values: Tensor) -> Tensor | None:
     """Tells which entries of a flat x are among the values. Gives None if marks do not suit."""
     if not (values.size and x.dtype.kind == "i" and values.dtype.kind == "i"):
         return None
-    low, high = extent(work, values)
+    low, high = extent(ctx, values)
     if high - low >= min(_MARKS_A_NUMBER * (x.size + values.size), _MOST_MARKS):
         return None
     # The last mark stands for every number outside the range.
-    marks = work.budget.empty((high - low + 2,), _UINT8)
+    marks = ctx.budget.empty((high - low + 2,), _UINT8)
     marks.fill(0)
-    numbers = contiguous(work, values, INT64).reshape(-1)
-    work.split(partial(_mark, work, numbers, low, marks), len(numbers), _LOOK_COST * len(numbers))
-    out = work.budget.empty(x.shape, _UINT8)
-    work.split(partial(_look_up, work, x, low, marks, out), len(x), _LOOK_COST * len(x))
+    numbers = contiguous(ctx, values, INT64).reshape(-1)
+    ctx.split(partial(_mark, ctx, numbers, low, marks), len(numbers), _LOOK_COST * len(numbers))
+    out = ctx.budget.empty(x.shape, _UINT8)
+    ctx.split(partial(_look_up, ctx, x, low, marks, out), len(x), _LOOK_COST * len(x))
     return out.view(BOOL)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from tensorwire._core.dtypes import INT64, Tensor
 from tensorwire._core.text import CODE, Words
 
-from ....resources.context import Work
+from ....resources.context import ExecContext
 from ..jit import Counts, Items, ItemsOut, inline, kernel
 from .hashing import ABSENT, KeyIndex
 
@@ -39,51 +39,53 @@ class WordIndex(NamedTuple):
         return KeyIndex.slots_for(words)
 
     @classmethod
-    def empty(cls, work: Work, words: Words, capacity: int) -> "WordIndex":
+    def empty(cls, ctx: ExecContext, words: Words, capacity: int) -> "WordIndex":
         """Makes an index with room for `capacity` words, and adds none yet."""
-        index = cls(words, work.budget.empty((cls.slots_for(capacity),), CODE), np.empty(1, INT64))
-        index.clear(work)
+        index = cls(words, ctx.budget.empty((cls.slots_for(capacity),), CODE), np.empty(1, INT64))
+        index.clear(ctx)
         return index
 
-    def clear(self, work: Work) -> None:
+    def clear(self, ctx: ExecContext) -> None:
         self.seed[0] = secrets.randbelow(_PRIME)
-        work.split(lambda a, b: self.slots[a:b].fill(ABSENT), len(self.slots), self.slots.nbytes)
+        ctx.split(lambda a, b: self.slots[a:b].fill(ABSENT), len(self.slots), self.slots.nbytes)
 
-    def add(self, work: Work, start: int = 0) -> Tensor:
+    def add(self, ctx: ExecContext, start: int = 0) -> Tensor:
         """Add the words from this code on. Gives, for each, the first code of its string."""
         assert len(self.words) < len(self.slots)
-        firsts = work.budget.empty((len(self.words) - start,), CODE)
-        for first, stop in runs(work, self.words, start):
-            self._probe(work, self.words, first, firsts[first - start : stop - start], adds=True)
+        firsts = ctx.budget.empty((len(self.words) - start,), CODE)
+        for first, stop in runs(ctx, self.words, start):
+            self._probe(ctx, self.words, first, firsts[first - start : stop - start], adds=True)
         return firsts
 
-    def fill(self, work: Work) -> None:
+    def fill(self, ctx: ExecContext) -> None:
         """Set the slots and the seed from the words."""
-        self.clear(work)
-        for first, stop in runs(work, self.words):
-            self._probe(work, self.words, first, np.empty(stop - first, CODE), adds=True)
+        self.clear(ctx)
+        for first, stop in runs(ctx, self.words):
+            self._probe(ctx, self.words, first, np.empty(stop - first, CODE), adds=True)
 
-    def find(self, work: Work, sought: Words) -> Tensor:
+    def find(self, ctx: ExecContext, sought: Words) -> Tensor:
         """Gives the code here of each of these words, or ABSENT."""
-        found = work.budget.empty((len(sought),), CODE)
-        for first, stop in runs(work, sought):
-            self._probe(work, sought, first, found[first:stop], adds=False)
+        found = ctx.budget.empty((len(sought),), CODE)
+        for first, stop in runs(ctx, sought):
+            self._probe(ctx, sought, first, found[first:stop], adds=False)
         return found
 
-    def _probe(self, work: Work, sought: Words, first: int, out: Tensor, *, adds: bool) -> None:
+    def _probe(
+        self, ctx: ExecContext, sought: Words, first: int, out: Tensor, *, adds: bool
+    ) -> None:
         index = (self.words.offsets, self.words.data, self.slots, self.seed.item())
         # `_add` writes to the slots, so it cannot be handed those of a read-only file.
         if adds:
-            _add(work, *index, first, out)
+            _add(ctx, *index, first, out)
         else:
-            _find(work, *index, sought.offsets[first:], sought.data, out)
+            _find(ctx, *index, sought.offsets[first:], sought.data, out)
 
 
-def runs(work: Work, words: Words, start: int = 0) -> Iterator[tuple[int, int]]:
+def runs(ctx: ExecContext, words: Words, start: int = 0) -> Iterator[tuple[int, int]]:
     """Gives ranges of codes that take a few milliseconds each. It spends their cost first."""
     offsets, count = words.offsets, len(words)
     cost = WORD_COST * (count - start) + BYTE_COST * int(offsets[-1] - offsets[start])
-    work.lane.spend(cost)
+    ctx.time_slice.spend(cost)
     bounds = [start, count]
     if cost > _COST_AT_ONCE:
         by_bytes = offsets.searchsorted(
@@ -92,7 +94,7 @@ def runs(work: Work, words: Words, start: int = 0) -> Iterator[tuple[int, int]]:
         by_count = range(start, count, _COST_AT_ONCE // WORD_COST)
         bounds = sorted({*by_bytes.tolist(), *by_count, count})
     for run in pairwise(bounds):
-        work.deadline.check()
+        ctx.deadline.check()
         yield run
 
 

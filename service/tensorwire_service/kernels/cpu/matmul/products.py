@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import BOOL, FLOAT32, DType, Tensor, is_float, is_half
 
-from ....resources.context import Work
+from ....resources.context import ExecContext
 from ....resources.tuning import TUNING
 from ...results import product_shape
 from ..parallel import blas
@@ -25,8 +25,8 @@ _INTEGER_MULTIPLICATION_COST = 8
 class Product:
     """Multiplies x (M, K) by y (K, N)."""
 
-    def __init__(self, work: Work, x: Tensor, y: Tensor, dtype: DType) -> None:
-        self._work, self._x, self._y, self._dtype = work, x, y, dtype
+    def __init__(self, ctx: ExecContext, x: Tensor, y: Tensor, dtype: DType) -> None:
+        self._ctx, self._x, self._y, self._dtype = ctx, x, y, dtype
         self._computed_as = _computed_as(dtype)
         (rows, depth), columns = x.shape, y.shape[1]
         self._tile = tiles.tile_for(rows, depth, columns, dtype, y.dtype != self._computed_as)
@@ -48,7 +48,7 @@ class Product:
             and not self._is_flipped
         )
         self._packed: dict[int, Tensor] = {}
-        work.budget.reserve(self._scratch_bytes())
+        ctx.budget.reserve(self._scratch_bytes())
 
     def _scratch_bytes(self) -> int:
         (height, width, depth), computed_as = self._tile, self._computed_as
@@ -63,29 +63,29 @@ class Product:
         # The queries are copied twice as they are packed.
         packed = 2 * self._x.size * FLOAT32.itemsize * self._is_flipped
         packed += 2 * _NARROW_COLUMNS * len(self._y) * FLOAT32.itemsize * self._is_narrow
-        return min(self._work.pool.threads, self._down * self._across) * a_tile + packed
+        return min(self._ctx.pool.threads, self._down * self._across) * a_tile + packed
 
     def _stripe(self, top: int) -> Tensor:
         return self._x[top : top + self._tile.height]
 
     def _multiply(self, top: int, left: int, out: Tensor | None = None) -> Tensor:
-        self._work.deadline.check()
+        self._ctx.deadline.check()
         x, y = self._stripe(top), self._y[:, left : left + self._tile.width]
         with np.errstate(all="ignore"):
             if self._is_flipped:
                 if top not in self._packed:
                     self._packed[top] = packed_queries(x)
-                table = converted(self._work, y, FLOAT32).T
-                product = scores(self._work, table, self._packed[top], len(x)).T
+                table = converted(self._ctx, y, FLOAT32).T
+                product = scores(self._ctx, table, self._packed[top], len(x)).T
             elif self._is_narrow:
                 if left not in self._packed:
                     self._packed[left] = packed_queries(y.T)
-                rows = converted(self._work, x, FLOAT32)
-                product = scores(self._work, rows, self._packed[left], y.shape[1])
+                rows = converted(self._ctx, x, FLOAT32)
+                product = scores(self._ctx, rows, self._packed[left], y.shape[1])
             elif len(y) > self._tile.depth:
                 product = self._add_terms(x, y)
             else:
-                product = _product(self._work, x, y, self._computed_as, out)
+                product = _product(self._ctx, x, y, self._computed_as, out)
             if out is None:
                 return product.astype(self._dtype, copy=False)
             if product is not out:
@@ -93,13 +93,13 @@ class Product:
             return out
 
     def _add_terms(self, x: Tensor, y: Tensor) -> Tensor:
-        work, step = self._work, self._tile.depth
-        total = _product(work, x[:, :step], y[:step], self._computed_as)
+        ctx, step = self._ctx, self._tile.depth
+        total = _product(ctx, x[:, :step], y[:step], self._computed_as)
         for at in range(step, len(y), step):
             if total.dtype == BOOL and total.all():
                 break
-            work.deadline.check()
-            total += _product(work, x[:, at : at + step], y[at : at + step], self._computed_as)
+            ctx.deadline.check()
+            total += _product(ctx, x[:, at : at + step], y[at : at + step], self._computed_as)
         return total
 
     def write(self, out: Tensor) -> None:
@@ -110,20 +110,20 @@ class Product:
                 top, left = down * height, along * width
                 self._multiply(top, left, out[top : top + height, left : left + width])
 
-        touch_pages(self._work, out)
+        touch_pages(self._ctx, out)
         with blas.single_threaded():
-            self._work.split(task, self._down * self._across, self._cost)
+            self._ctx.split(task, self._down * self._across, self._cost)
 
 
-def multiplied(work: Work, x: Tensor, y: Tensor, dtype: DType) -> Tensor:
-    out = work.budget.empty(product_shape(x.shape, y.shape), dtype)
+def multiplied(ctx: ExecContext, x: Tensor, y: Tensor, dtype: DType) -> Tensor:
+    out = ctx.budget.empty(product_shape(x.shape, y.shape), dtype)
     batch, (rows, columns), depth = out.shape[:-2], out.shape[-2:], x.shape[-1]
     x, y = (np.broadcast_to(each, (*batch, *each.shape[-2:])) for each in (x, y))
     if max(rows * columns, rows * depth, depth * columns) >= TUNING.product_tile_items or not batch:
-        held = work.budget.held
+        held = ctx.budget.held
         for index in np.ndindex(batch):
-            Product(work, x[index], y[index], out.dtype).write(out[index])
-            work.budget.release_to(held)
+            Product(ctx, x[index], y[index], out.dtype).write(out[index])
+            ctx.budget.release_to(held)
         return out
     computed_as = _computed_as(out.dtype)
     if is_float(dtype):
@@ -132,24 +132,24 @@ def multiplied(work: Work, x: Tensor, y: Tensor, dtype: DType) -> Tensor:
     else:
         scratch = (x.size + y.size + out.size) * SCRATCH_BYTES
     # Each thread converts one slab at a time, and an item costs at least a quarter of its scratch.
-    work.budget.reserve(min(scratch, work.pool.threads * 4 * TUNING.max_chunk_cost))
+    ctx.budget.reserve(min(scratch, ctx.pool.threads * 4 * TUNING.max_chunk_cost))
 
     def task(index: Any) -> None:
         target = out[index]
         with np.errstate(all="ignore"):
-            if (product := _product(work, x[index], y[index], computed_as, target)) is not target:
+            if (product := _product(ctx, x[index], y[index], computed_as, target)) is not target:
                 target[...] = product
 
     with blas.single_threaded():
-        split_slabs(work, task, batch, prod(batch) * _cost(rows, depth, columns, out.dtype))
+        split_slabs(ctx, task, batch, prod(batch) * _cost(rows, depth, columns, out.dtype))
     return out
 
 
 def _product(
-    work: Work, x: Tensor, y: Tensor, computed_as: DType, out: Tensor | None = None
+    ctx: ExecContext, x: Tensor, y: Tensor, computed_as: DType, out: Tensor | None = None
 ) -> Tensor:
     """Multiplies in one call of NumPy. Floats are written to `out`, if there is one."""
-    x, y = converted(work, x, computed_as), converted(work, y, computed_as)
+    x, y = converted(ctx, x, computed_as), converted(ctx, y, computed_as)
     if not is_float(computed_as):
         return integer_product(x, y)
     product: Tensor = np.matmul(x, y, out=out, casting="unsafe")

@@ -8,7 +8,7 @@ import numpy as np
 from tensorwire._core.dtypes import DType, Tensor
 from tensorwire._core.ragged import Ragged
 
-from ....resources.context import Work
+from ....resources.context import ExecContext
 from ...formula import Formula, FormulaBuilder, operand
 from ...layout import Exclusions, tabulated
 from ...ordering import Order, order_of, values_of
@@ -35,14 +35,14 @@ class Stage(NamedTuple):
 class _RankedProduct(Product):
     def __init__(
         self,
-        work: Work,
+        ctx: ExecContext,
         x: Tensor,
         y: Tensor,
         dtype: DType,
         stages: Sequence[Stage],
         where: Tensor | None,
     ) -> None:
-        super().__init__(work, x, y, dtype)
+        super().__init__(ctx, x, y, dtype)
         shape, builder, scores = (len(x), y.shape[1]), FormulaBuilder(), operand(0)
         self._operands: list[Tensor] = []
         self._ranked_as = dtype
@@ -57,17 +57,17 @@ class _RankedProduct(Product):
         self._where = None if where is None else np.broadcast_to(where, shape)
         self._cost += len(x) * y.shape[1] * cost_of_an_entry(self._formula)
         if stages or where is not None:
-            at_once = min(work.pool.threads, self._down * self._across)
-            work.budget.reserve(at_once * self._tile.height * self._tile.width * _SCRATCH_AN_ENTRY)
+            at_once = min(ctx.pool.threads, self._down * self._across)
+            ctx.budget.reserve(at_once * self._tile.height * self._tile.width * _SCRATCH_AN_ENTRY)
 
     def best(self, slots: Tensor, largest: bool) -> tuple[Tensor, Tensor]:
         """Gives the values and columns of each row's best entries, and never holds a row whole.
 
         Each tile borrows heaps that no other thread is using for its rows. They are then merged.
         """
-        work, dtype, (height, width, _) = self._work, self._ranked_as, self._tile
+        ctx, dtype, (height, width, _) = self._ctx, self._ranked_as, self._tile
         order = order_of(dtype, reverse=not largest)
-        heaps = [Heaps(work, slots) for _ in range(min(work.pool.threads, self._across))]
+        heaps = [Heaps(ctx, slots) for _ in range(min(ctx.pool.threads, self._across))]
         for each in heaps:
             each.clear(0, len(self._x))
         idle = [heaps.copy() for _ in range(self._down)]
@@ -82,24 +82,24 @@ class _RankedProduct(Product):
                     idle[stripe].append(own)
 
         with blas.single_threaded():
-            work.split(task, self._down * self._across, self._cost)
+            ctx.split(task, self._down * self._across, self._cost)
         *others, merged = heaps
         merged.merge(others, slots)
         keys = merged.keys
-        values = tabulated(work, len(keys), lambda part: values_of(keys[part], dtype, order), dtype)
+        values = tabulated(ctx, len(keys), lambda part: values_of(keys[part], dtype, order), dtype)
         return values, merged.places
 
     def _rescored(self, top: int, left: int) -> Tensor:
         tile = self._multiply(top, left)
         if not self._formula:
             return tile
-        work, (height, width) = self._work.for_tile(), tile.shape
+        ctx, (height, width) = self._ctx.for_tile(), tile.shape
         window = np.s_[top : top + height, left : left + width]
         operands = [tile, *(each[window] for each in self._operands)]
         if self._is_flipped and self._where is None:  # This keeps the tile's order in memory.
             flipped = [each.T for each in operands]
-            return evaluate(work, self._formula, flipped, (width, height), self._ranked_as).T
-        return evaluate(work, self._formula, operands, tile.shape, self._ranked_as)
+            return evaluate(ctx, self._formula, flipped, (width, height), self._ranked_as).T
+        return evaluate(ctx, self._formula, operands, tile.shape, self._ranked_as)
 
     def _offer(self, heaps: Heaps, tile: Tensor, order: Order, top: int, left: int) -> None:
         bits, (height, width) = tile.view(f"i{tile.itemsize}"), tile.shape
@@ -115,7 +115,7 @@ class _RankedProduct(Product):
 
 
 def best_products(
-    work: Work,
+    ctx: ExecContext,
     x: Tensor,
     y: Tensor,
     dtype: DType,
@@ -123,12 +123,12 @@ def best_products(
     largest: bool,
     exclusions: Exclusions | None,
 ) -> tuple[Tensor, Tensor]:
-    values, places = best_rescored(work, x, y, dtype, (), None, slots, largest, exclusions)
+    values, places = best_rescored(ctx, x, y, dtype, (), None, slots, largest, exclusions)
     return values.values, places.values
 
 
 def best_rescored(
-    work: Work,
+    ctx: ExecContext,
     x: Tensor,
     y: Tensor,
     dtype: DType,
@@ -139,9 +139,9 @@ def best_rescored(
     exclusions: Exclusions | None,
 ) -> tuple[Ragged, Ragged]:
     """Adjusts the scores by the stages first. `where` may leave a row fewer entries than slots."""
-    found = widened(work, slots, exclusions)
-    values, places = _RankedProduct(work, x, y, dtype, stages, where).best(found, largest)
+    found = widened(ctx, slots, exclusions)
+    values, places = _RankedProduct(ctx, x, y, dtype, stages, where).best(found, largest)
     if exclusions is not None or where is not None:
-        chosen, slots = kept(work, exclusions, places, found, slots)
-        values, places = take(work, values, chosen), take(work, places, chosen)
+        chosen, slots = kept(ctx, exclusions, places, found, slots)
+        values, places = take(ctx, values, chosen), take(ctx, places, chosen)
     return Ragged._trusted(values, slots), Ragged._trusted(places, slots)

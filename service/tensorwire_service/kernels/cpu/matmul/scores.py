@@ -12,7 +12,7 @@ from numba.core import cgutils
 
 from tensorwire._core.dtypes import FLOAT32, Tensor
 
-from ....resources.context import Work
+from ....resources.context import ExecContext
 from ..jit import Items, ItemsOut, kernel
 from ..simd.blocks import aligned, store_first
 from ..simd.emitting import I64, address, least, load_at, prefetch_at
@@ -47,10 +47,10 @@ def packed_queries(x: Tensor) -> Tensor:
     return packed
 
 
-def scores(work: Work, rows: Tensor, packed: Tensor, queries: int) -> Tensor:
+def scores(ctx: ExecContext, rows: Tensor, packed: Tensor, queries: int) -> Tensor:
     """Gives rows @ x.T, from `packed_queries(x)`. No size is zero."""
     out = aligned(len(rows) * queries, FLOAT32)
-    _scores(work, np.require(rows, None, ["C", "A"]).ravel(), rows.shape[1], packed, queries, out)
+    _scores(ctx, np.require(rows, None, ["C", "A"]).ravel(), rows.shape[1], packed, queries, out)
     return out.reshape(len(rows), queries)
 
 

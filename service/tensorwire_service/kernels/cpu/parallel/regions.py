@@ -1,6 +1,6 @@
 """`parallel_for`: threads claim chunks of a loop inside one kernel call, with no Python in between.
 
-`Work.split` pays for waking a worker, and for the GIL at each chunk's end, which is most of the
+`ctx.split` pays for waking a worker, and for the GIL at each chunk's end, which is most of the
 time of a short op. Here the caller starts at once, a worker joins when it is awake, and the caller
 goes on when the last chunk ends. So workers get only addresses, and keep no array alive.
 
@@ -18,7 +18,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import INT64
 
-from ....resources.context import Work
+from ....resources.context import ExecContext
 from ....resources.team import RegionBody
 from ....resources.tuning import TUNING
 from ..jit import CountsOut, inline, kernel
@@ -45,7 +45,7 @@ A = TypeVar("A", bound=tuple[Any, ...])
 
 
 def parallel_for(
-    work: Work,
+    ctx: ExecContext,
     body: RegionBody,
     count: int,
     cost: float,
@@ -58,17 +58,21 @@ def parallel_for(
     `body` is a kernel that loops over `next_chunk` and returns `leave_region`. It knows `arrays`
     by their addresses. If the work is uneven, the first n items cost `cost_before(n)`.
     """
-    work.lane.spend(cost)
+    ctx.time_slice.spend(cost)
     if cost * _PARALLEL_SHARE < TUNING.split_cost:
         region = np.array((0, count, count, count, 1, 0, 0, 0, *arguments, 0), INT64)
         body(region, 0)
         return bool(region.item(IS_REFUSED))
     shortest = max(int(count * TUNING.split_cost / (cost * _CHUNK_SHARE)), 1)
-    pool, team = work.pool, work.pool.team
+    pool, team = ctx.pool, ctx.pool.team
     # Beside a served request, the CPUs have other uses.
-    wake_flag = team.wake_flag_address if work.lane.weight is None and pool.has_a_cpu_each else 0
+    wake_flag = (
+        team.wake_flag_address
+        if ctx.time_slice.scheduling_class is None and pool.has_a_cpu_each
+        else 0
+    )
     for start, stop in _rounds(count, cost, pool.threads, cost_before):
-        work.deadline.check()
+        ctx.deadline.check()
         size = stop - start
         team_size = min(pool.threads, size // shortest) or 1
         fields = start, size, size, shortest, team_size, wake_flag, next(team.epochs), 0
@@ -154,7 +158,7 @@ def loop_over(fields: type[A], body: Callable[[Any, Any, A, Any], None]) -> Loop
 
 
 def run_loop(
-    work: Work,
+    ctx: ExecContext,
     loop: int,
     count: int,
     cost: float,
@@ -166,8 +170,8 @@ def run_loop(
 
     `arrays` are those whose addresses are among the arguments.
     """
-    body = partial(_run_chunks, work, loop)
-    return parallel_for(work, body, count, cost, arrays, arguments, cost_before)
+    body = partial(_run_chunks, ctx, loop)
+    return parallel_for(ctx, body, count, cost, arrays, arguments, cost_before)
 
 
 @kernel(warm=["int64"])

@@ -1,6 +1,6 @@
 """Cuts a driver's work into chunks. A kernel cannot be stopped, so no call of one may be long.
 
-`Work.split` cuts a range evenly, and checks the deadline before each chunk. These build on it,
+`ctx.split` cuts a range evenly, and checks the deadline before each chunk. These build on it,
 for work that is uneven, or of which one row or one segment could be too much.
 """
 
@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 from tensorwire._core.dtypes import Shape, Tensor
 
-from ....resources.context import Task, Work
+from ....resources.context import ExecContext, Task
 from ....resources.tuning import TUNING
 from ..jit import Counts, inline
 
@@ -26,17 +26,21 @@ ROW_COST = 32
 _ENOUGH_SLABS = 16
 
 
-def split_slabs(work: Work, task: Callable[[Any], None], shape: Shape, cost: float) -> None:
+def split_slabs(ctx: ExecContext, task: Callable[[Any], None], shape: Shape, cost: float) -> None:
     """Call task(index) so as to cover an array: with `...`, or with a slice for each axis."""
-    if shape and work.is_worth_splitting(cost):
-        _cut_slab(work, task, (slice(None),) * len(shape), shape, cost)
+    if shape and ctx.is_worth_splitting(cost):
+        _cut_slab(ctx, task, (slice(None),) * len(shape), shape, cost)
     else:
-        work.lane.spend(cost)
+        ctx.time_slice.spend(cost)
         task(...)
 
 
 def _cut_slab(
-    work: Work, task: Callable[[Any], None], index: tuple[slice, ...], shape: Shape, cost: float
+    ctx: ExecContext,
+    task: Callable[[Any], None],
+    index: tuple[slice, ...],
+    shape: Shape,
+    cost: float,
 ) -> None:
     long_enough = (axis for axis, size in enumerate(shape) if size >= _ENOUGH_SLABS)
     axis = next(long_enough, shape.index(max(shape)))
@@ -48,25 +52,25 @@ def _cut_slab(
     def cut_further(start: int, stop: int) -> None:
         for at in range(start, stop):
             thin = (*index[:axis], slice(at, at + 1), *index[axis + 1 :])
-            _cut_slab(work, task, thin, thinnest, thinnest_cost)
+            _cut_slab(ctx, task, thin, thinnest, thinnest_cost)
 
     is_too_thick = thinnest_cost > TUNING.max_chunk_cost and max(thinnest) > 1
-    work.split(cut_further if is_too_thick else slab, shape[axis], cost)
+    ctx.split(cut_further if is_too_thick else slab, shape[axis], cost)
 
 
 def split_rows(
-    work: Work, task: TileTask, rows: int, inner: int, cost: float, band: int = 1
+    ctx: ExecContext, task: TileTask, rows: int, inner: int, cost: float, band: int = 1
 ) -> None:
     """Cover a matrix with whole bands of `band` rows or, if those are wide, with parts of one."""
-    if rows and not work.is_worth_splitting(cost):
-        work.lane.spend(cost)
+    if rows and not ctx.is_worth_splitting(cost):
+        ctx.time_slice.spend(cost)
         task(0, rows, 0, inner)
         return
     band = min(band, rows) or 1
     width = max(TUNING.max_band_items // band, 1)
     if inner <= width:
         bands = -(-rows // band)
-        work.split(lambda a, b: task(a * band, min(b * band, rows), 0, inner), bands, cost)
+        ctx.split(lambda a, b: task(a * band, min(b * band, rows), 0, inner), bands, cost)
         return
     across = -(-inner // width)
 
@@ -75,14 +79,16 @@ def split_rows(
             top, left = down * band, along * width
             task(top, min(top + band, rows), left, min(left + width, inner))
 
-    work.split(tiles, -(-rows // band) * across, cost)
+    ctx.split(tiles, -(-rows // band) * across, cost)
 
 
-def split_uneven(work: Work, task: Task, count: int, cost_before: Callable[[int], float]) -> None:
-    """Does `Work.split`, where the first n of the `count` items cost `cost_before(n)` in all."""
+def split_uneven(
+    ctx: ExecContext, task: Task, count: int, cost_before: Callable[[int], float]
+) -> None:
+    """Does `ctx.split`, where the first n of the `count` items cost `cost_before(n)` in all."""
     cost = ceil(cost_before(count))
-    if count and not work.is_worth_splitting(cost):
-        work.lane.spend(cost)
+    if count and not ctx.is_worth_splitting(cost):
+        ctx.time_slice.spend(cost)
         task(0, count)
         return
 
@@ -93,10 +99,12 @@ def split_uneven(work: Work, task: Task, count: int, cost_before: Callable[[int]
         if start < stop:
             task(start, stop)
 
-    work.split(chunk, cost, cost)
+    ctx.split(chunk, cost, cost)
 
 
-def split_tiles(work: Work, task: TileTask, offsets: Tensor, inner: int, item_cost: float) -> None:
+def split_tiles(
+    ctx: ExecContext, task: TileTask, offsets: Tensor, inner: int, item_cost: float
+) -> None:
     """Cover segments and their columns. A segment is never cut short, so `cut` long ones first."""
     count, groups = len(offsets) - 1, inner // TUNING.column_group
 
@@ -105,8 +113,8 @@ def split_tiles(work: Work, task: TileTask, offsets: Tensor, inner: int, item_co
         rows: int = offsets.item(segment) + segment
         return rows * inner * item_cost + segment * SEGMENT_COST
 
-    if not work.is_worth_splitting(cost := cost_before(count)):
-        split_rows(work, task, count, inner, cost)
+    if not ctx.is_worth_splitting(cost := cost_before(count)):
+        split_rows(ctx, task, count, inner, cost)
         return
 
     def by_columns(start: int, stop: int) -> None:
@@ -118,7 +126,7 @@ def split_tiles(work: Work, task: TileTask, offsets: Tensor, inner: int, item_co
                 inner if end == groups else end * TUNING.column_group,
             )
 
-        work.split(columns, groups, cost_before(stop) - cost_before(start))
+        ctx.split(columns, groups, cost_before(stop) - cost_before(start))
 
     def by_segments(start: int, stop: int) -> None:
         if groups > 1 and cost_before(stop) - cost_before(start) > TUNING.max_chunk_cost:
@@ -129,17 +137,17 @@ def split_tiles(work: Work, task: TileTask, offsets: Tensor, inner: int, item_co
     if groups > count and cost <= groups * TUNING.max_chunk_cost:
         by_columns(0, count)
     else:
-        split_uneven(work, by_segments, count, cost_before)
+        split_uneven(ctx, by_segments, count, cost_before)
 
 
-def touch_pages(work: Work, out: Tensor) -> None:
+def touch_pages(ctx: ExecContext, out: Tensor) -> None:
     """Faults in a fresh, contiguous result that each chunk will write all over.
 
     A first write makes the system clear a page, of up to 2 MiB. One chunk could pay for them all.
     """
     if out.nbytes > TUNING.fresh_bytes:
         firsts = out.ravel()[:: PAGESIZE // out.itemsize]
-        work.split(lambda start, stop: firsts[start:stop].fill(0), len(firsts), out.nbytes)
+        ctx.split(lambda start, stop: firsts[start:stop].fill(0), len(firsts), out.nbytes)
 
 
 @inline

@@ -6,7 +6,7 @@ from math import prod
 
 from tensorwire._core.dtypes import Tensor
 
-from ....resources.context import Work
+from ....resources.context import ExecContext
 from ....resources.tuning import TUNING
 from ..jit import CountsOut, kernel
 from ..parallel.regions import (
@@ -26,7 +26,7 @@ _ITEM_COST = 8
 _AXES = 3
 
 
-def copy_in_tiles(work: Work, out: Tensor, source: Tensor) -> bool:
+def copy_in_tiles(ctx: ExecContext, out: Tensor, source: Tensor) -> bool:
     """Copies between arrays of one shape and dtype. Declines with False for too many axes."""
     size = out.itemsize
     axes = merged_axes(zip(out.shape, out.strides, source.strides, strict=True))
@@ -44,8 +44,8 @@ def copy_in_tiles(work: Work, out: Tensor, source: Tensor) -> bool:
     start = address_of(out), address_of(source)
     arguments = *start, *outer[0][1:], *outer[1], *along, lines, length, down, across
     cost = 2 * out.nbytes + (0 if is_run else _ITEM_COST * out.size)
-    body = partial(_copy_tiles, work, address_of_move(work, size))
-    parallel_for(work, body, outer[0][0] * down * across, cost, (out, source), arguments)
+    body = partial(_copy_tiles, ctx, address_of_move(ctx, size))
+    parallel_for(ctx, body, outer[0][0] * down * across, cost, (out, source), arguments)
     return True
 
 
@@ -69,7 +69,7 @@ def _copy_tiles(move: int, region: CountsOut, thread_id: int) -> bool:
         end_chunk(region, start, stop, False)
 
 
-def join_rows(work: Work, out: Tensor, xs: Sequence[Tensor], axis: int) -> bool:
+def join_rows(ctx: ExecContext, out: Tensor, xs: Sequence[Tensor], axis: int) -> bool:
     """Concatenates into a contiguous `out`, and visits each of its cache lines once.
 
     Declines with False unless the parts are contiguous, in its dtype, and its rows short.
@@ -82,9 +82,9 @@ def join_rows(work: Work, out: Tensor, xs: Sequence[Tensor], axis: int) -> bool:
     parts = [each for x in xs if x.size for each in (address_of(x), x.size // rows)]
     row_bytes = out.nbytes // rows
     arguments = address_of(out), row_bytes, size, TUNING.copy_tile_bytes // row_bytes, *parts
-    body = partial(_join_rows, work, address_of_move(work, size))
+    body = partial(_join_rows, ctx, address_of_move(ctx, size))
     parallel_for(
-        work, body, rows, 2 * out.nbytes + _ITEM_COST * rows * len(xs), (out, xs), arguments
+        ctx, body, rows, 2 * out.nbytes + _ITEM_COST * rows * len(xs), (out, xs), arguments
     )
     return True
 

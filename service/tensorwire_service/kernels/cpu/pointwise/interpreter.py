@@ -12,7 +12,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import INT64, DType, Shape, Tensor
 
-from ....resources.context import Work
+from ....resources.context import ExecContext
 from ....resources.tuning import TUNING
 from ...formula import Formula, PerSequence, Refused, Term
 from ...layout import NO_ROWS
@@ -69,20 +69,20 @@ _cache: dict[tuple[object, ...], _Prepared] = {}
 
 
 def evaluate(
-    work: Work,
+    ctx: ExecContext,
     formula: Formula,
     operands: Sequence[Tensor | PerSequence],
     shape: Shape,
     dtype: DType,
 ) -> Tensor:
     """Gives the formula's result, which has this dtype, for operands that broadcast to `shape`."""
-    out = work.budget.empty(shape, dtype)
-    evaluate_into(work, formula, operands, out)
+    out = ctx.budget.empty(shape, dtype)
+    evaluate_into(ctx, formula, operands, out)
     return out
 
 
 def evaluate_into(
-    work: Work, formula: Formula, operands: Sequence[Tensor | PerSequence], out: Tensor
+    ctx: ExecContext, formula: Formula, operands: Sequence[Tensor | PerSequence], out: Tensor
 ) -> None:
     """`out` is contiguous."""
     if not (size := out.size):
@@ -100,7 +100,7 @@ def evaluate_into(
     if prepared is None:
         if len(_cache) >= _FORMULAS_KEPT:
             _cache.clear()
-        prepared = _prepare(work, formula, [View(*each) for each in views], out.shape, size)
+        prepared = _prepare(ctx, formula, [View(*each) for each in views], out.shape, size)
         _cache[key] = prepared
     instructions, walks, slots, block, buffer_bytes, scratch_words, cost = prepared
     tensors.append(out)
@@ -108,10 +108,10 @@ def evaluate_into(
 
     def body(region: Tensor, thread_id: int) -> bool:
         scratch = np.empty(scratch_words, INT64)
-        return _run_chunks(work, instructions, walks, offsets, scratch, *sizes, region, thread_id)  # type: ignore[no-any-return]
+        return _run_chunks(ctx, instructions, walks, offsets, scratch, *sizes, region, thread_id)  # type: ignore[no-any-return]
 
     blocks, addresses = -(-size // block), [*map(address_of, tensors)]
-    if parallel_for(work, body, blocks, cost + offsets.nbytes, tensors, addresses):
+    if parallel_for(ctx, body, blocks, cost + offsets.nbytes, tensors, addresses):
         raise Refused
 
 
@@ -120,12 +120,14 @@ def cost_of_an_entry(formula: Formula) -> int:
     return sum(OPERATIONS[name].cost(dtype, len(sources)) for name, dtype, sources in formula)
 
 
-def _prepare(work: Work, formula: Formula, views: list[View], shape: Shape, size: int) -> _Prepared:
+def _prepare(
+    ctx: ExecContext, formula: Formula, views: list[View], shape: Shape, size: int
+) -> _Prepared:
     places, slots = _assigned_slots(formula, len(views))
     instructions: list[int] = []
     for position, (operation, dtype, sources) in enumerate(formula):
         padded = (*sources, *sources[:1] * MOST_OPERANDS)[:MOST_OPERANDS]
-        instructions.append(address_of_loop(work, operation, dtype))
+        instructions.append(address_of_loop(ctx, operation, dtype))
         instructions += (places[each] for each in (*padded, Term(False, position)))
     affordable = _BUFFER_BYTES // (slots * 2 * _WIDEST_ITEM * GRAIN) * GRAIN
     block = min(
@@ -133,7 +135,7 @@ def _prepare(work: Work, formula: Formula, views: list[View], shape: Shape, size
         max(affordable, GRAIN),
         size,
     )
-    walks = [walk_for(each, shape, block, address_of_move(work, each.itemsize)) for each in views]
+    walks = [walk_for(each, shape, block, address_of_move(ctx, each.itemsize)) for each in views]
     gathered = sum(not (walk[IS_CONTIGUOUS] or walk[PERIOD]) for walk in walks)
     # A buffer has room for a block after any start within a period, whole vectors and a last line.
     buffer_bytes = 2 * -(-block // GRAIN) * GRAIN * _WIDEST_ITEM + CACHE_LINE

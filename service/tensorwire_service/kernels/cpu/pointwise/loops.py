@@ -13,7 +13,7 @@ from numba.core import cgutils
 
 from tensorwire._core.dtypes import BOOL, DType
 
-from ....resources.context import Work
+from ....resources.context import ExecContext
 from ..simd.emitting import I64, for_steps, store_or_stream
 from ..simd.loops import Group, Loop
 from ..simd.memory import Memory, computed_as
@@ -25,8 +25,8 @@ MOST_OPERANDS = 3
 GRAIN = VECTOR_BYTES
 
 
-def address_of_loop(work: Work, operation: str, dtype: DType) -> int:
-    return _GROUPS[OPERATIONS[operation].group].addresses(work, dtype)[operation]
+def address_of_loop(ctx: ExecContext, operation: str, dtype: DType) -> int:
+    return _GROUPS[OPERATIONS[operation].group].addresses(ctx, dtype)[operation]
 
 
 def _loops_for(group: str, dtype: DType) -> dict[str, Loop]:

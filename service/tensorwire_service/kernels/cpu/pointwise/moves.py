@@ -8,7 +8,7 @@ from numba.core import cgutils
 
 from tensorwire._core.dtypes import DType, Shape
 
-from ....resources.context import Work
+from ....resources.context import ExecContext
 from ..simd.emitting import I64, for_steps, least
 from ..simd.loops import Group, Loop
 from ..simd.memory import Memory
@@ -39,8 +39,8 @@ class _Move(NamedTuple):
     length: Any
 
 
-def address_of_move(work: Work, itemsize: int) -> int:
-    return _MOVES.addresses(work, unsigned(1))[f"move{itemsize}"]
+def address_of_move(ctx: ExecContext, itemsize: int) -> int:
+    return _MOVES.addresses(ctx, unsigned(1))[f"move{itemsize}"]
 
 
 def merged_axes(axes: Iterable[Shape]) -> list[Shape]:

@@ -11,7 +11,7 @@ from numba.core import cgutils
 
 from tensorwire._core.dtypes import BOOL, INT64, DType, Tensor, is_float
 
-from ....resources.context import Work
+from ....resources.context import ExecContext
 from ...layout import NO_ROWS, EvenSegments, Segments
 from ..parallel.regions import loop_over
 from ..parallel.split import ROW_COST, split_rows
@@ -33,7 +33,7 @@ _Give: TypeAlias = Callable[[Vector], None]
 
 
 def extremes(
-    work: Work,
+    ctx: ExecContext,
     segments: Segments | EvenSegments,
     largest: bool,
     rows: Tensor = NO_ROWS,
@@ -41,13 +41,11 @@ def extremes(
     wants_places: bool = True,
 ) -> tuple[Tensor, Tensor]:
     """With `rows`, the segments are runs of that list of rows, and not of the matrix itself."""
-    if (pieces := pieces_of(work, segments)) is None:
-        return _extremes(work, segments, largest, rows, wants_places)
+    if (pieces := pieces_of(ctx, segments)) is None:
+        return _extremes(ctx, segments, largest, rows, wants_places)
     in_pieces = Segments(segments.matrix, pieces.offsets)
-    bests, places = _extremes(work, in_pieces, largest, rows, wants_places)
-    values, winners = _extremes(
-        work, Segments(bests, pieces.groups), largest, NO_ROWS, wants_places
-    )
+    bests, places = _extremes(ctx, in_pieces, largest, rows, wants_places)
+    values, winners = _extremes(ctx, Segments(bests, pieces.groups), largest, NO_ROWS, wants_places)
 
     def place_winners(start: int, stop: int, left: int, right: int) -> None:
         tile = winners[start:stop, left:right]
@@ -56,23 +54,27 @@ def extremes(
         tile[...] = places[piece, np.arange(left, right)] + pieces.shifts[piece]
 
     if wants_places:
-        split_rows(work, place_winners, segments.batch, segments.inner, winners.size * ROW_COST)
+        split_rows(ctx, place_winners, segments.batch, segments.inner, winners.size * ROW_COST)
     return values, winners
 
 
 def _extremes(
-    work: Work, segments: Segments | EvenSegments, largest: bool, rows: Tensor, wants_places: bool
+    ctx: ExecContext,
+    segments: Segments | EvenSegments,
+    largest: bool,
+    rows: Tensor,
+    wants_places: bool,
 ) -> tuple[Tensor, Tensor]:
-    matrix, inner = contiguous(work, segments.matrix), segments.inner
-    values = work.budget.empty((segments.batch, inner), matrix.dtype)
-    places = work.budget.empty(values.shape, INT64) if wants_places else NO_ROWS
+    matrix, inner = contiguous(ctx, segments.matrix), segments.inner
+    values = ctx.budget.empty((segments.batch, inner), matrix.dtype)
+    places = ctx.budget.empty(values.shape, INT64) if wants_places else NO_ROWS
     if values.size and matrix.size:
         if matrix is not segments.matrix:
             segments = segments._replace(matrix=matrix)
         dtype = unsigned(1) if matrix.dtype == BOOL else matrix.dtype
-        loops = (_GREATEST if largest else _LEAST).addresses(work, dtype)
+        loops = (_GREATEST if largest else _LEAST).addresses(ctx, dtype)
         loop = loops["across" if inner > 1 or len(rows) else "along"]
-        reduce_by(work, loop, segments, rows, values, places)
+        reduce_by(ctx, loop, segments, rows, values, places)
     return values, places
 
 

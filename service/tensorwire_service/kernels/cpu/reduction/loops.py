@@ -13,7 +13,7 @@ from numba.core import cgutils
 
 from tensorwire._core.dtypes import INT64, DType, Tensor
 
-from ....resources.context import Work
+from ....resources.context import ExecContext
 from ....resources.tuning import TUNING, Tuning
 from ...layout import NO_ROWS, EvenSegments, Pieces, Segments, cut
 from ..parallel.regions import run_loop
@@ -59,14 +59,14 @@ def piece_rows(inner: int) -> int:
     return max(TUNING.reduce_piece_rows, TUNING.reduce_piece_items // inner)
 
 
-def pieces_of(work: Work, segments: Segments | EvenSegments) -> Pieces | None:
+def pieces_of(ctx: ExecContext, segments: Segments | EvenSegments) -> Pieces | None:
     longest = piece_rows(segments.inner or 1)
     if isinstance(segments, Segments):
-        return cut(work, segments.offsets, longest)
+        return cut(ctx, segments.offsets, longest)
     if segments.length <= longest or not segments.batch:
         return None
     shifts = np.arange(0, segments.length, longest)
-    work.budget.reserve(3 * shifts.nbytes * segments.batch)
+    ctx.budget.reserve(3 * shifts.nbytes * segments.batch)
     starts = np.arange(segments.batch + 1)[:, None] * segments.length + shifts
     count = segments.batch * len(shifts)
     all_shifts = (starts - starts[:, :1]).ravel()[:count]
@@ -74,7 +74,7 @@ def pieces_of(work: Work, segments: Segments | EvenSegments) -> Pieces | None:
 
 
 def reduce_by(
-    work: Work,
+    ctx: ExecContext,
     loop: int,
     segments: Segments | EvenSegments,
     listed: Tensor,
@@ -115,7 +115,7 @@ def reduce_by(
         *results,
     )
     cost, arrays = rows * row_cost + len(out) * segment_cost, (segments, listed, out, places)
-    run_loop(work, loop, len(out) * tiles, cost, arrays, arguments, cost_before)
+    run_loop(ctx, loop, len(out) * tiles, cost, arrays, arguments, cost_before)
 
 
 def rows_of(context: Any, builder: Any, given: Reducing, segment: Any) -> tuple[Any, Any]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import FLOAT64, DType, Tensor, is_float
 
-from ....resources.context import Work
+from ....resources.context import ExecContext
 from ...layout import NO_ROWS, EvenSegments, Segments, lengths_of, with_offsets
 from ...results import sum_dtype
 from ..parallel.regions import loop_over
@@ -27,32 +27,34 @@ def accumulator(dtype: DType, mean: bool) -> DType:
 
 
 def sums(
-    work: Work, segments: Segments | EvenSegments, mean: bool, rows: Tensor = NO_ROWS
+    ctx: ExecContext, segments: Segments | EvenSegments, mean: bool, rows: Tensor = NO_ROWS
 ) -> Tensor:
     """`rows` is as for `extremes`."""
     dtype = segments.matrix.dtype
     result, wide = sum_dtype(dtype, mean), accumulator(dtype, mean)
-    if (pieces := pieces_of(work, segments)) is None:
-        return add_up(work, segments, wide, result, mean, rows)
-    partial = add_up(work, Segments(segments.matrix, pieces.offsets), wide, wide, False, rows)
+    if (pieces := pieces_of(ctx, segments)) is None:
+        return add_up(ctx, segments, wide, result, mean, rows)
+    partial = add_up(ctx, Segments(segments.matrix, pieces.offsets), wide, wide, False, rows)
     if not mean and len(partial) and isinstance(segments, EvenSegments):
         in_pieces = EvenSegments(partial, segments.batch, len(partial) // segments.batch)
-        return contiguous(work, add_up(work, in_pieces, wide, wide, False), result)
-    offsets = with_offsets(work, segments).offsets
-    return finish(work, Segments(partial, pieces.groups), offsets, result, mean)
+        return contiguous(ctx, add_up(ctx, in_pieces, wide, wide, False), result)
+    offsets = with_offsets(ctx, segments).offsets
+    return finish(ctx, Segments(partial, pieces.groups), offsets, result, mean)
 
 
-def finish(work: Work, partial: Segments, offsets: Tensor, result: DType, mean: bool) -> Tensor:
+def finish(
+    ctx: ExecContext, partial: Segments, offsets: Tensor, result: DType, mean: bool
+) -> Tensor:
     """Add the sums of pieces into the results for the segments of `offsets`."""
-    totals = add_up(work, partial, partial.matrix.dtype, partial.matrix.dtype, False)
+    totals = add_up(ctx, partial, partial.matrix.dtype, partial.matrix.dtype, False)
     if mean:
-        operands = (totals, lengths_of(work, offsets)[:, None])
-        totals = apply_ufunc(work, np.true_divide, operands, totals.shape, FLOAT64)
-    return contiguous(work, totals, result)
+        operands = (totals, lengths_of(ctx, offsets)[:, None])
+        totals = apply_ufunc(ctx, np.true_divide, operands, totals.shape, FLOAT64)
+    return contiguous(ctx, totals, result)
 
 
 def add_up(
-    work: Work,
+    ctx: ExecContext,
     segments: Segments | EvenSegments,
     wide: DType,
     result: DType,
@@ -60,14 +62,14 @@ def add_up(
     rows: Tensor = NO_ROWS,
 ) -> Tensor:
     """`result` is `wide`, or for floats their own dtype."""
-    matrix, inner = contiguous(work, segments.matrix), segments.inner
-    out = work.budget.empty((segments.batch, inner), result)
+    matrix, inner = contiguous(ctx, segments.matrix), segments.inner
+    out = ctx.budget.empty((segments.batch, inner), result)
     if out.size:
         group = _SUMS if wide == accumulator(matrix.dtype, False) else _SUMS_AS_FLOATS
-        loop = group.addresses(work, matrix.dtype)["across" if inner > 1 or len(rows) else "along"]
+        loop = group.addresses(ctx, matrix.dtype)["across" if inner > 1 or len(rows) else "along"]
         if matrix is not segments.matrix:
             segments = segments._replace(matrix=matrix)
-        reduce_by(work, loop, segments, rows, out, divides=mean, rounds=result != wide)
+        reduce_by(ctx, loop, segments, rows, out, divides=mean, rounds=result != wide)
     return out
 
 

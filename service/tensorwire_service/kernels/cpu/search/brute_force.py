@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import FLOAT32, FLOAT64, Tensor
 
-from ....resources.context import Work
+from ....resources.context import ExecContext
 from ....resources.tuning import TUNING
 from ...layout import Segments, even_offsets
 from ..jit import Counts, kernel
@@ -33,7 +33,11 @@ class QueryBatch:
     """The queries of some searches, numbered in order and ready to be scored."""
 
     def __init__(
-        self, work: Work, table: Tensor, searches: Sequence[Queries], centre: Tensor | None = None
+        self,
+        ctx: ExecContext,
+        table: Tensor,
+        searches: Sequence[Queries],
+        centre: Tensor | None = None,
     ) -> None:
         """With an index's centre, it also works out the queries' terms in `bounds`."""
         self.table, self.searches = table, searches
@@ -41,57 +45,57 @@ class QueryBatch:
         self.starts = list(accumulate((len(each.numbers) for each in searches), initial=0))
         count, width = self.starts[-1], table.shape[1]
         self.pitch = pitch = width + BLOCK + -width % PARTIAL_SUMS
-        work.budget.reserve(count * record_dtype(Query).itemsize + work.pool.threads * 8 * pitch)
+        ctx.budget.reserve(count * record_dtype(Query).itemsize + ctx.pool.threads * 8 * pitch)
         self.queries = query_records(searches)
         self._table = table_record(table, NULL if centre is None else address_of(centre))
-        self._vectors = work.budget.empty((count, pitch), FLOAT64)
+        self._vectors = ctx.budget.empty((count, pitch), FLOAT64)
         self.addresses = address_of(self._table), address_of(self.queries)
         if centre is None:
-            _load(work, *self.addresses, count, pitch, address_of(self._vectors), NULL)
+            _load(ctx, *self.addresses, count, pitch, address_of(self._vectors), NULL)
             return
         operands = np.zeros((count, 2, pitch), FLOAT32)
-        _load(work, *self.addresses, count, pitch, address_of(self._vectors), address_of(operands))
+        _load(ctx, *self.addresses, count, pitch, address_of(self._vectors), address_of(operands))
         # This is v in the terms of `bounds`, with zeros up to a multiple of four.
         self.operands = operands[:, 1, 1 : 1 + len(centre)]
 
-    def keys_of(self, work: Work, rows: Tensor, offsets: Tensor) -> Tensor:
+    def keys_of(self, ctx: ExecContext, rows: Tensor, offsets: Tensor) -> Tensor:
         """The exact keys of each query's rows, which are from offsets[i] to offsets[i + 1]."""
-        keys = work.budget.empty(rows.shape, FLOAT64)
+        keys = ctx.budget.empty(rows.shape, FLOAT64)
 
         def score(start: int, stop: int) -> None:
             staging = np.empty(self.pitch, FLOAT64)
             addresses = *self.addresses, address_of(staging), address_of(keys)
-            _score_listed(work, *addresses, rows, offsets, start, stop)
+            _score_listed(ctx, *addresses, rows, offsets, start, stop)
 
-        work.split(score, len(self.queries), len(rows) * (_FETCH_COST + self.table[0].nbytes))
+        ctx.split(score, len(self.queries), len(rows) * (_FETCH_COST + self.table[0].nbytes))
         return keys
 
 
-def search_by_sorting(work: Work, table: Tensor, queries: Queries, slots: Tensor) -> None:
+def search_by_sorting(ctx: ExecContext, table: Tensor, queries: Queries, slots: Tensor) -> None:
     """For so many results, or such wide rows, that bounds would not pay."""
-    held, group = work.budget.held, max(TUNING.max_sorted_keys // sum(table.shape), 1)
+    held, group = ctx.budget.held, max(TUNING.max_sorted_keys // sum(table.shape), 1)
     for start in queries.numbers[::group]:
         some = queries._replace(numbers=range(start, min(start + group, queries.numbers.stop)))
         own_slots = slots[start : some.numbers.stop + 1] - slots[start]
-        _sort_group(work, QueryBatch(work, table, [some]), own_slots)
-        work.budget.release_to(held)
+        _sort_group(ctx, QueryBatch(ctx, table, [some]), own_slots)
+        ctx.budget.release_to(held)
 
 
-def _sort_group(work: Work, batch: QueryBatch, slots: Tensor) -> None:
+def _sort_group(ctx: ExecContext, batch: QueryBatch, slots: Tensor) -> None:
     (rows, width), count = batch.table.shape, len(batch.queries)
     # Keys are negated here, so that the NaN of a row that does not qualify sorts last.
-    negated = work.budget.empty((count, rows), FLOAT64)
+    negated = ctx.budget.empty((count, rows), FLOAT64)
 
     def score(start: int, stop: int) -> None:
         staging = np.empty(batch.pitch, FLOAT64)
         addresses = address_of(staging), address_of(negated)
-        _score_all(work, *batch.addresses, count, *addresses, start, stop)
+        _score_all(ctx, *batch.addresses, count, *addresses, start, stop)
 
-    work.split(score, rows, batch.table.nbytes + negated.size * (_ENTRY_COST * width + _ROW_COST))
-    by_query = Segments(negated.reshape(-1, 1), even_offsets(work, count, rows))
-    best, positions = best_entries(work, by_query, slots, False, None)
+    ctx.split(score, rows, batch.table.nbytes + negated.size * (_ENTRY_COST * width + _ROW_COST))
+    by_query = Segments(negated.reshape(-1, 1), even_offsets(ctx, count, rows))
+    best, positions = best_entries(ctx, by_query, slots, False, None)
     best = best.ravel()
-    _write(work, *batch.addresses, count, address_of(best), positions.ravel())
+    _write(ctx, *batch.addresses, count, address_of(best), positions.ravel())
 
 
 @with_gradual_underflow

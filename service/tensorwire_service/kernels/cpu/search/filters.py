@@ -12,7 +12,7 @@ from numba import types
 
 from tensorwire._core.dtypes import INT64, Tensor
 
-from ....resources.context import Work
+from ....resources.context import ExecContext
 from ...layout import stretches
 from ..jit import Counts, inline, kernel
 from ..parallel.split import segment_at
@@ -30,14 +30,14 @@ _INSERTING_COST = 32
 SEED = secrets.randbits(63)
 
 
-def excluded_sets(work: Work, positions: Tensor, offsets: Tensor) -> Tensor:
+def excluded_sets(ctx: ExecContext, positions: Tensor, offsets: Tensor) -> Tensor:
     """Takes contiguous int64 arrays. Positions must be in range, and may be in any order."""
-    work.lane.spend(_INSERTING_COST * len(positions))
-    slots = work.budget.empty((_SLOTS_A_POSITION * len(positions),), INT64)
-    for part in stretches(work, len(slots)):
+    ctx.time_slice.spend(_INSERTING_COST * len(positions))
+    slots = ctx.budget.empty((_SLOTS_A_POSITION * len(positions),), INT64)
+    for part in stretches(ctx, len(slots)):
         slots[part] = _FREE
-    for part in stretches(work, len(positions)):
-        _insert(work, positions, offsets, address_of(slots), SEED, part.start, part.stop)
+    for part in stretches(ctx, len(positions)):
+        _insert(ctx, positions, offsets, address_of(slots), SEED, part.start, part.stop)
     return slots
 
 

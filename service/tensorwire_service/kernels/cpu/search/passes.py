@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import Tensor
 
-from ....resources.context import Work
+from ....resources.context import ExecContext
 from ....resources.tuning import TUNING
 from ..simd.addresses import NULL, Address, address_of, record_dtype
 from ..simd.blocks import BLOCK
@@ -78,7 +78,9 @@ def scratch_bytes(width: int, queries: int, k: int, thread_count: int) -> int:
     return thread_count * (for_queries + sum(_thread_scratch(width)))
 
 
-def scan(work: Work, table: Tensor, index: QuantizedIndex | None, batch: Sequence[Queries]) -> None:
+def scan(
+    ctx: ExecContext, table: Tensor, index: QuantizedIndex | None, batch: Sequence[Queries]
+) -> None:
     """Answer these queries, in one pass unless they are too many or want too many results."""
     fitting: list[Queries] = []
     filled = 0.0
@@ -89,10 +91,10 @@ def scan(work: Work, table: Tensor, index: QuantizedIndex | None, batch: Sequenc
                 fitting.append(Queries(params, k, taken))
                 filled += weight * len(taken)
             if numbers := numbers[len(taken) :]:
-                Pass(work, table, index, fitting).run()
+                Pass(ctx, table, index, fitting).run()
                 fitting, filled = [], 0.0
     if fitting:
-        Pass(work, table, index, fitting).run()
+        Pass(ctx, table, index, fitting).run()
 
 
 def _scattering_step(runs: int) -> int:
@@ -107,11 +109,11 @@ class Pass:
     """One reading of the table. It owns the records and scratch that kernels know by address."""
 
     def __init__(
-        self, work: Work, table: Tensor, index: QuantizedIndex | None, batch: list[Queries]
+        self, ctx: ExecContext, table: Tensor, index: QuantizedIndex | None, batch: list[Queries]
     ) -> None:
-        self._work, self._queries = work, query_records(batch)
+        self._ctx, self._queries = ctx, query_records(batch)
         (rows, width), count = table.shape, len(self._queries)
-        even = rows // (BLOCK * _RUNS_A_THREAD * work.pool.threads)
+        even = rows // (BLOCK * _RUNS_A_THREAD * ctx.pool.threads)
         run_blocks = max(min(_LONGEST_RUN // -(-count // GROUP), even), TUNING.min_run_blocks)
         runs = -(-rows // (run_blocks * BLOCK))
         results = sum(each.k * len(each.numbers) for each in batch)
@@ -120,7 +122,7 @@ class Pass:
             self._cost = self._scoring_cost + search_cost(rows, width, table.itemsize, count, 0)
         else:
             self._cost = self._scoring_cost + index.blocks.size * (1 + count / _CODES_A_BYTE)
-        thread_count = min(work.pool.threads, runs) if work.is_worth_splitting(self._cost) else 1
+        thread_count = min(ctx.pool.threads, runs) if ctx.is_worth_splitting(self._cost) else 1
 
         candidates = sum(candidates_for(each.k) * len(each.numbers) for each in batch)
         own = [candidates * CANDIDATE_BYTES, 8 * count, *_thread_scratch(width)]
@@ -149,10 +151,10 @@ class Pass:
             thread_count=thread_count,
         )
         self._record = as_array(self._scan)
-        work.deadline.check()
+        ctx.deadline.check()
         if index is None:
-            find_centre(work, self._scan.table, self.threads["staging"].item(0))
-        block_scan.begin_scan(work, address_of(self._record), vectors, TUNING.spare_candidates)
+            find_centre(ctx, self._scan.table, self.threads["staging"].item(0))
+        block_scan.begin_scan(ctx, address_of(self._record), vectors, TUNING.spare_candidates)
 
     def _allocate(self, sizes: Sequence[int]) -> list[Address]:
         """Gives the addresses of pieces of these sizes, each on a cache line of its own."""
@@ -162,18 +164,18 @@ class Pass:
         return [first + -first % CACHE_LINE + start for start in starts]
 
     def run(self) -> None:
-        self._work.split(self.scan_on_threads, len(self.threads), self._cost)
-        self._work.split(self._end, len(self.threads), _SCORED_A_RESULT * self._scoring_cost)
+        self._ctx.split(self.scan_on_threads, len(self.threads), self._cost)
+        self._ctx.split(self._end, len(self.threads), _SCORED_A_RESULT * self._scoring_cost)
 
     def scan_on_threads(self, start: int, stop: int) -> None:
         try:
             for thread in range(start, stop):
-                while block_scan.scan_runs(self._work, address_of(self._record), thread):
-                    self._work.deadline.check()
+                while block_scan.scan_runs(self._ctx, address_of(self._record), thread):
+                    self._ctx.deadline.check()
         except KeyboardInterrupt:  # The other threads then find no more runs to take.
             ctypes.c_int64.from_address(self._scan.next_run).value = self._scan.runs
             raise
 
     def _end(self, start: int, stop: int) -> None:
         first, last = (len(self._queries) * each // len(self.threads) for each in (start, stop))
-        block_scan.end_scan(self._work, address_of(self._record), start, first, last)
+        block_scan.end_scan(self._ctx, address_of(self._record), start, first, last)

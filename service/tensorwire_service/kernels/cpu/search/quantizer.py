@@ -6,7 +6,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import FLOAT32, DType, Shape, Tensor
 
-from ....resources.context import Work
+from ....resources.context import ExecContext
 from ..jit import Counts, inline, kernel, noinline
 from ..pointwise.drivers import contiguous
 from ..simd import floats
@@ -74,28 +74,28 @@ def staging_bytes(width: int) -> int:
     return 4 * LANES * width + 16 * BLOCK
 
 
-def train(work: Work, table: Tensor, index: QuantizedIndex) -> None:
+def train(ctx: ExecContext, table: Tensor, index: QuantizedIndex) -> None:
     record = table_record(table, address_of(index.centre))
-    staging = work.budget.empty((staging_bytes(table.shape[1]),), np.dtype(np.uint8))
-    find_centre(work, address_of(record), address_of(staging))
+    staging = ctx.budget.empty((staging_bytes(table.shape[1]),), np.dtype(np.uint8))
+    find_centre(ctx, address_of(record), address_of(staging))
 
 
-def encode(work: Work, table: Tensor, index: QuantizedIndex) -> None:
-    work.budget.reserve(8 * len(index.blocks))
-    _encode_blocks(work, table, index, np.arange(len(index.blocks)))
+def encode(ctx: ExecContext, table: Tensor, index: QuantizedIndex) -> None:
+    ctx.budget.reserve(8 * len(index.blocks))
+    _encode_blocks(ctx, table, index, np.arange(len(index.blocks)))
 
 
-def _encode_blocks(work: Work, table: Tensor, index: QuantizedIndex, numbers: Tensor) -> None:
+def _encode_blocks(ctx: ExecContext, table: Tensor, index: QuantizedIndex, numbers: Tensor) -> None:
     """Write the blocks with these int64 numbers from the table's rows, and keep the centre."""
     width, record = table.shape[1], table_record(table, address_of(index.centre))
-    sizes, numbers = (float_block_bytes(width), staging_bytes(width)), contiguous(work, numbers)
-    work.budget.reserve(work.pool.threads * sum(sizes))
+    sizes, numbers = (float_block_bytes(width), staging_bytes(width)), contiguous(ctx, numbers)
+    ctx.budget.reserve(ctx.pool.threads * sum(sizes))
 
     def task(start: int, stop: int) -> None:
         block, staging = (aligned(size // 4, FLOAT32) for size in sizes)
-        _encode(work, *map(address_of, (record, index.blocks, block, staging)), numbers[start:stop])
+        _encode(ctx, *map(address_of, (record, index.blocks, block, staging)), numbers[start:stop])
 
-    work.split(task, len(numbers), _ENCODING_COST * len(numbers) * index.blocks.shape[1])
+    ctx.split(task, len(numbers), _ENCODING_COST * len(numbers) * index.blocks.shape[1])
 
 
 @with_gradual_underflow
@@ -196,7 +196,7 @@ def _encode(
             store(header, tiles.ERROR, floats.square_root(errors) / factor)
 
 
-def encode_rows(work: Work, table: Tensor, index: QuantizedIndex, rows: Tensor) -> None:
+def encode_rows(ctx: ExecContext, table: Tensor, index: QuantizedIndex, rows: Tensor) -> None:
     """A row's codes depend on no other row, so they are encoded side by side and then moved."""
     count, block_bytes = max(_ENTRIES_AT_ONCE // table.shape[1], BLOCK), index.blocks.shape[1]
     headers, steps = _by_row(index.blocks)
@@ -204,7 +204,7 @@ def encode_rows(work: Work, table: Tensor, index: QuantizedIndex, rows: Tensor) 
         chosen = rows[start : start + count]
         numbers = np.arange(-(-len(chosen) // BLOCK))
         coded = aligned(len(numbers) * block_bytes, index.blocks.dtype).reshape(-1, block_bytes)
-        _encode_blocks(work, table[chosen], QuantizedIndex(index.centre, coded), numbers)
+        _encode_blocks(ctx, table[chosen], QuantizedIndex(index.centre, coded), numbers)
         (block, row), (source, place) = divmod(chosen, BLOCK), divmod(np.arange(len(chosen)), BLOCK)
         new_headers, new_steps = _by_row(coded)
         headers[block, row // LANES, :, row % LANES] = new_headers[

@@ -13,7 +13,7 @@ from numba import types
 
 from tensorwire._core.dtypes import DTYPES, INT64, NAMES, DType
 
-from ....resources.context import Work
+from ....resources.context import ExecContext
 from ..jit import CountsOut, Items, Kernel
 from .emitting import I64
 from .intrinsics import intrinsic
@@ -39,11 +39,11 @@ class Group:
         self._addresses: dict[DType, dict[str, int]] = {}
         GROUPS[name] = self
 
-    def addresses(self, work: Work, dtype: DType) -> dict[str, int]:
+    def addresses(self, ctx: ExecContext, dtype: DType) -> dict[str, int]:
         if dtype not in self._addresses:
             names = list(self.loops_for(dtype))
             found = np.empty(len(names), INT64)
-            _list_addresses(work, np.empty(0, _label(self.name, NAMES[dtype])), found)
+            _list_addresses(ctx, np.empty(0, _label(self.name, NAMES[dtype])), found)
             self._addresses[dtype] = dict(zip(names, found.tolist(), strict=True))
         return self._addresses[dtype]
 

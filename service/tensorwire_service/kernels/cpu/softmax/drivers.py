@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import FLOAT64, INT64, DType, Tensor
 
-from ....resources.context import Work
+from ....resources.context import ExecContext
 from ....resources.tuning import TUNING
 from ...formula import one_cast
 from ...layout import even_offsets, stretches
@@ -27,60 +27,64 @@ _FEWEST_SHARED_COLUMNS = 64
 _NOT_KEPT = np.empty(0, FLOAT64)
 
 
-def along_fibers(work: Work, name: str, x: Tensor, offsets: Tensor | None, dtype: DType) -> Tensor:
+def along_fibers(
+    ctx: ExecContext, name: str, x: Tensor, offsets: Tensor | None, dtype: DType
+) -> Tensor:
     """Gives a recipe's result, in this dtype and x's shape.
 
     x is contiguous, and (segments, length, inner). With offsets it is (1, total, inner), and they
     cut it into segments.
     """
-    entries = _in_dtype(work, x, dtype)
-    out = work.budget.empty(x.shape, dtype) if entries is x else entries
+    entries = _in_dtype(ctx, x, dtype)
+    out = ctx.budget.empty(x.shape, dtype) if entries is x else entries
     if out.size:
-        _run(work, name, entries, offsets, out, _NOT_KEPT)
+        _run(ctx, name, entries, offsets, out, _NOT_KEPT)
     return out
 
 
-def fiber_totals(work: Work, name: str, x: Tensor, offsets: Tensor | None, dtype: DType) -> Tensor:
+def fiber_totals(
+    ctx: ExecContext, name: str, x: Tensor, offsets: Tensor | None, dtype: DType
+) -> Tensor:
     """Gives (segments, inner) for a recipe that reduces each fiber. x is as in `along_fibers`."""
     count = len(x) if offsets is None else len(offsets) - 1
-    totals = work.budget.empty((count, x.shape[2]), FLOAT64)
+    totals = ctx.budget.empty((count, x.shape[2]), FLOAT64)
     if totals.size:
-        x = _in_dtype(work, x, dtype)
-        _run(work, name, x, offsets, x, totals)
-    return _in_dtype(work, totals, dtype)
+        x = _in_dtype(ctx, x, dtype)
+        _run(ctx, name, x, offsets, x, totals)
+    return _in_dtype(ctx, totals, dtype)
 
 
 def _run(
-    work: Work, name: str, x: Tensor, offsets: Tensor | None, out: Tensor, totals: Tensor
+    ctx: ExecContext, name: str, x: Tensor, offsets: Tensor | None, out: Tensor, totals: Tensor
 ) -> None:
     count, length, inner = x.shape
     if x.dtype.kind == "u":  # Signed and unsigned integers wrap around alike.
         x, out = x.view(INT64), out.view(INT64)
     if offsets is not None:
-        _Sweeper(work, name, x, out).run(offsets, totals)
+        _Sweeper(ctx, name, x, out).run(offsets, totals)
     elif not transposed.is_worth_transposing(recipes(x.dtype)[name], length, inner):
-        _Sweeper(work, name, x, out).run(even_offsets(work, count, length), totals)
+        _Sweeper(ctx, name, x, out).run(even_offsets(ctx, count, length), totals)
     elif length * inner <= TUNING.max_transposed_sweep_items:
-        transposed.run_transposed(work, name, x, out, totals)
+        transposed.run_transposed(ctx, name, x, out, totals)
     else:  # A few long columns are transposed whole.
         copy = one_cast(x.dtype, x.dtype)
-        swapped = evaluate(work, copy, [x.swapaxes(1, 2)], (count, inner, length), x.dtype)
+        swapped = evaluate(ctx, copy, [x.swapaxes(1, 2)], (count, inner, length), x.dtype)
         fibers = swapped.reshape(-1, length, 1)
-        offsets = even_offsets(work, len(fibers), length)
-        _Sweeper(work, name, fibers, fibers).run(offsets, totals.reshape(-1, 1))
+        offsets = even_offsets(ctx, len(fibers), length)
+        _Sweeper(ctx, name, fibers, fibers).run(offsets, totals.reshape(-1, 1))
         if not totals.size:
-            evaluate_into(work, copy, [swapped.swapaxes(1, 2)], out)
+            evaluate_into(ctx, copy, [swapped.swapaxes(1, 2)], out)
 
 
-def _in_dtype(work: Work, x: Tensor, dtype: DType) -> Tensor:
-    return x if x.dtype == dtype else evaluate(work, one_cast(x.dtype, dtype), [x], x.shape, dtype)
+def _in_dtype(ctx: ExecContext, x: Tensor, dtype: DType) -> Tensor:
+    return x if x.dtype == dtype else evaluate(ctx, one_cast(x.dtype, dtype), [x], x.shape, dtype)
 
 
 class _Sweeper:
-    def __init__(self, work: Work, name: str, x: Tensor, out: Tensor) -> None:
-        self._work, self._x, self._out, self._inner = work, x, out, x.shape[2]
+    def __init__(self, ctx: ExecContext, name: str, x: Tensor, out: Tensor) -> None:
+        self._ctx, self._x, self._out, self._inner = ctx, x, out, x.shape[2]
         self._recipe = recipes(x.dtype)[name]
-        self._loops = np.array(addresses_of(work, name, x.dtype, self._inner == 1), INT64)
+        self._loops = np.array(addresses_of(ctx, name, x.dtype, self._inner == 1), INT64)
         # A row of a few columns takes as long as a whole vector.
         width = (
             1
@@ -99,15 +103,15 @@ class _Sweeper:
 
     def _long_segments(self, offsets: Tensor) -> Iterator[int]:
         if offsets.item(-1) > self._longest:
-            for part in stretches(self._work, len(offsets) - 1):
+            for part in stretches(self._ctx, len(offsets) - 1):
                 lengths = offsets[1:][part] - offsets[:-1][part]
                 yield from (np.flatnonzero(lengths > self._longest) + part.start).tolist()
 
     def _run_in_pieces(self, first: int, end: int) -> Tensor:
         """Runs one stage at a time, since the next needs the statistics of all the pieces."""
-        work, rows = self._work, max(self._longest // _PIECES_IN_THE_LONGEST, 1)
-        held, pieces = work.budget.held, np.append(np.arange(first, end, rows), end)
-        peaks, totals = work.budget.empty((2, len(pieces) - 1, self._inner), FLOAT64)
+        ctx, rows = self._ctx, max(self._longest // _PIECES_IN_THE_LONGEST, 1)
+        held, pieces = ctx.budget.held, np.append(np.arange(first, end, rows), end)
+        peaks, totals = ctx.budget.empty((2, len(pieces) - 1, self._inner), FLOAT64)
         peaks[:], totals[:] = -inf, 0
         for position, stage in enumerate(self._recipe):
             loop = self._loops[position : position + 1]
@@ -122,30 +126,30 @@ class _Sweeper:
                 elif stage.gives is not Gives.RESULT:
                     with np.errstate(all="ignore"):
                         totals[:] = totals.sum(axis=0)
-        work.budget.release_to(held)
+        ctx.budget.release_to(held)
         total: Tensor = totals[0]
         return total
 
     def _run_on(self, loop: Tensor, pieces: Tensor, peaks: Tensor, totals: Tensor) -> None:
         """Each piece starts from the totals of the one before, so threads share the columns."""
-        work, inner = self._work, self._inner
-        shares = max(min(work.pool.threads, inner // _FEWEST_SHARED_COLUMNS), 1)
+        ctx, inner = self._ctx, self._inner
+        shares = max(min(ctx.pool.threads, inner // _FEWEST_SHARED_COLUMNS), 1)
 
         def task(first: int, end: int) -> None:
             stop = inner * end // shares
             for left in range(inner * first // shares, stop, TUNING.sweep_tile_columns):
                 for at in range(len(pieces) - 1):
-                    work.deadline.check()
+                    ctx.deadline.check()
                     tile = 0, 1, left, min(left + TUNING.sweep_tile_columns, stop)
                     self._sweep_tile(loop, pieces[at : at + 2], peaks, totals, True, *tile)
 
-        work.split(task, shares, (pieces.item(-1) - pieces.item(0)) * inner * SWEEP_COST)
+        ctx.split(task, shares, (pieces.item(-1) - pieces.item(0)) * inner * SWEEP_COST)
 
     def _sweep(
         self, loops: Tensor, offsets: Tensor, peaks: Tensor, totals: Tensor, resumes: bool
     ) -> None:
         task = partial(self._sweep_tile, loops, offsets, peaks, totals, resumes)
-        split_tiles(self._work, task, offsets, self._inner, SWEEP_COST * len(loops))
+        split_tiles(self._ctx, task, offsets, self._inner, SWEEP_COST * len(loops))
 
     def _sweep_tile(
         self,
@@ -160,7 +164,7 @@ class _Sweeper:
         memory = address_of(self._x), address_of(self._out), self._x.itemsize, offsets, self._inner
         kept = peaks.ravel(), totals.ravel(), resumes
         limits = TUNING.sweep_tile_columns, TUNING.sweep_tile_items, self._longest
-        _sweep_tiles(self._work, loops, *memory, *kept, scratch, *limits, *tile)
+        _sweep_tiles(self._ctx, loops, *memory, *kept, scratch, *limits, *tile)
 
 
 @inline

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from tensorwire._core.dtypes import FLOAT64, INT64, DType, is_float, is_half
 
-from ....resources.context import Work
+from ....resources.context import ExecContext
 from ..simd.emitting import CACHE_LINE, I32, I64, for_steps, for_vectors, prefetch_at
 from ..simd.loops import Group, Loop
 from ..simd.memory import Memory, computed_as
@@ -198,7 +198,7 @@ _ALONG = Group("along", partial(_loops_for, True), _WARM)
 _ACROSS = Group("across", partial(_loops_for, False), _WARM)
 
 
-def addresses_of(work: Work, name: str, dtype: DType, is_along: bool) -> list[int]:
+def addresses_of(ctx: ExecContext, name: str, dtype: DType, is_along: bool) -> list[int]:
     """Gives the loops of a recipe's stages."""
-    addresses = (_ALONG if is_along else _ACROSS).addresses(work, dtype)
+    addresses = (_ALONG if is_along else _ACROSS).addresses(ctx, dtype)
     return [addresses[f"stage{_stages(dtype).index(stage)}"] for stage in recipes(dtype)[name]]

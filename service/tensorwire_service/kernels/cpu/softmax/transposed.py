@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import FLOAT64, INT64, Tensor
 
-from ....resources.context import Work
+from ....resources.context import ExecContext
 from ....resources.tuning import TUNING
 from ..jit import Counts, ItemsOut, inline, kernel
 from ..pointwise.moves import address_of_move
@@ -32,12 +32,12 @@ def is_worth_transposing(recipe: Recipe, length: int, inner: int) -> bool:
     )
 
 
-def run_transposed(work: Work, name: str, x: Tensor, out: Tensor, totals: Tensor) -> None:
+def run_transposed(ctx: ExecContext, name: str, x: Tensor, out: Tensor, totals: Tensor) -> None:
     """x is (segments, length, inner). Fills `totals` or, if that is empty, `out`."""
     count, length, inner = x.shape
     is_along = length >= TUNING.min_swept_length
-    loops = np.array(addresses_of(work, name, x.dtype, is_along), INT64)
-    moves = address_of_move(work, x.itemsize), address_of_move(work, FLOAT64.itemsize)
+    loops = np.array(addresses_of(ctx, name, x.dtype, is_along), INT64)
+    moves = address_of_move(ctx, x.itemsize), address_of_move(ctx, FLOAT64.itemsize)
     at_once = TUNING.transposed_sweep_items // (length * inner) + 1
     at_once = min(at_once if is_along else at_once + -at_once % _SIDE_BY_SIDE, count)
     offsets = np.arange(at_once * inner + 1, dtype=INT64) * length
@@ -47,10 +47,10 @@ def run_transposed(work: Work, name: str, x: Tensor, out: Tensor, totals: Tensor
         scratch, kept = np.empty(words, FLOAT64), address_of(totals) if totals.size else 0
         memory = address_of(x), address_of(out), x.itemsize, kept
         _sweep_transposed(
-            work, loops, *moves, *memory, offsets, inner, is_along, at_once, scratch, start, stop
+            ctx, loops, *moves, *memory, offsets, inner, is_along, at_once, scratch, start, stop
         )
 
-    work.split(task, count, x.size * SWEEP_COST * (len(loops) + 1))
+    ctx.split(task, count, x.size * SWEEP_COST * (len(loops) + 1))
 
 
 @inline

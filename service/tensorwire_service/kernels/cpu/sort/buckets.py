@@ -12,7 +12,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import INT64, Tensor
 
-from ....resources.context import Work
+from ....resources.context import ExecContext
 from ....resources.tuning import TUNING
 from ...layout import numbers_in, stretches
 from ...ordering import Order
@@ -43,57 +43,61 @@ class _Survey(NamedTuple):
 
 
 def partition(
-    work: Work, source: Entries, order: Order, wanted: int, room: Callable[[int], Entries]
+    ctx: ExecContext, source: Entries, order: Order, wanted: int, room: Callable[[int], Entries]
 ) -> tuple[Entries, list[slice]]:
     """Move at least the `wanted` lowest into `room(count)`. Gives that, and the parts to sort."""
-    survey = _survey(work, source.bits, order)
+    survey = _survey(ctx, source.bits, order)
     if survey.falls in (0, len(source.bits) - 1):
-        return _copied_in_order(work, source, room(wanted), survey.falls > 0), []
-    target, bounds = _partition_once(work, source, order, survey, wanted, room)
+        return _copied_in_order(ctx, source, room(wanted), survey.falls > 0), []
+    target, bounds = _partition_once(ctx, source, order, survey, wanted, room)
     unsorted = []
     for start, stop in pairwise(bounds):
         bucket = target.sliced(slice(start, stop))
         if 1 < stop - start <= TUNING.max_bucket:
             unsorted.append(slice(start, stop))
-        elif stop - start > 1 and _survey(work, bucket.bits, order).falls:
-            parts = _partition_in_place(work, bucket, order, min(wanted, stop) - start)
+        elif stop - start > 1 and _survey(ctx, bucket.bits, order).falls:
+            parts = _partition_in_place(ctx, bucket, order, min(wanted, stop) - start)
             unsorted += [slice(start + part.start, start + part.stop) for part in parts]
     return target, unsorted
 
 
-def _partition_in_place(work: Work, bucket: Entries, order: Order, wanted: int) -> list[slice]:
-    held = work.budget.held
-    copy = Entries(copied(work, bucket.bits), copied(work, bucket.places))
-    _, unsorted = partition(work, copy, order, wanted, lambda count: bucket.sliced(slice(count)))
-    work.budget.release_to(held)
+def _partition_in_place(
+    ctx: ExecContext, bucket: Entries, order: Order, wanted: int
+) -> list[slice]:
+    held = ctx.budget.held
+    copy = Entries(copied(ctx, bucket.bits), copied(ctx, bucket.places))
+    _, unsorted = partition(ctx, copy, order, wanted, lambda count: bucket.sliced(slice(count)))
+    ctx.budget.release_to(held)
     return unsorted
 
 
-def _survey(work: Work, bits: Tensor, order: Order) -> _Survey:
+def _survey(ctx: ExecContext, bits: Tensor, order: Order) -> _Survey:
     found: list[tuple[int, int, int]] = []
 
     def task(start: int, stop: int) -> None:
-        found.append(_survey_keys(work, bits[start : stop + 1], order))
+        found.append(_survey_keys(ctx, bits[start : stop + 1], order))
 
-    work.split(task, len(bits), bits.nbytes)
+    ctx.split(task, len(bits), bits.nbytes)
     lows, highs, falls = zip(*found, strict=True)
     return _Survey(min(lows), max(highs), sum(falls))
 
 
-def _copied_in_order(work: Work, source: Entries, target: Entries, backwards: bool) -> Entries:
+def _copied_in_order(
+    ctx: ExecContext, source: Entries, target: Entries, backwards: bool
+) -> Entries:
     step, count = -1 if backwards else 1, len(target.bits)
-    copy_into(work, target.bits, source.bits[::step][:count])
+    copy_into(ctx, target.bits, source.bits[::step][:count])
     if len(source.places):
-        copy_into(work, target.places, source.places[::step][:count])
+        copy_into(ctx, target.places, source.places[::step][:count])
         return target
-    for part in stretches(work, len(target.places)):
+    for part in stretches(ctx, len(target.places)):
         at = numbers_in(part)
         target.places[part] = len(source.bits) - 1 - at if backwards else at
     return target
 
 
 def _partition_once(
-    work: Work,
+    ctx: ExecContext,
     source: Entries,
     order: Order,
     survey: _Survey,
@@ -105,16 +109,16 @@ def _partition_once(
     shift = max(spread.bit_length() - TUNING.bucket_bin_bits, 0)
     binning = (order, survey.lowest, shift)
     # Each share has counts of its own, which tell it where in each bucket to write.
-    shares = max(work.pool.threads, -(-size // TUNING.max_bucket))
+    shares = max(ctx.pool.threads, -(-size // TUNING.max_bucket))
     ends = [size * share // shares for share in range(shares + 1)]
-    counts = work.budget.empty((shares, (spread >> shift) + 1), INT64)
+    counts = ctx.budget.empty((shares, (spread >> shift) + 1), INT64)
 
     def count(start: int, stop: int) -> None:
         for share in range(start, stop):
             counts[share] = 0
-            _count_bins(work, source.bits[ends[share] : ends[share + 1]], *binning, counts[share])
+            _count_bins(ctx, source.bits[ends[share] : ends[share + 1]], *binning, counts[share])
 
-    work.split(count, shares, size * _ITEM_COST)
+    ctx.split(count, shares, size * _ITEM_COST)
     opens_bucket = _bucket_openings(counts.sum(0), size)
     bucket_of = opens_bucket.cumsum() - 1
     sizes = np.add.reduceat(counts, np.flatnonzero(opens_bucket), axis=1)
@@ -123,14 +127,14 @@ def _partition_once(
     buckets = int(cursors[0].searchsorted(wanted))
     target = room(starts[buckets])
     for array in target:
-        touch_pages(work, array)
+        touch_pages(ctx, array)
 
     def move(start: int, stop: int) -> None:
         for share in range(start, stop):
             to = (bucket_of, cursors[share, :buckets], *target)
-            _move(work, *source, *binning, *to, ends[share], ends[share + 1])
+            _move(ctx, *source, *binning, *to, ends[share], ends[share + 1])
 
-    work.split(move, shares, size * _ITEM_COST)
+    ctx.split(move, shares, size * _ITEM_COST)
     return target, starts[: buckets + 1]
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import INT64, DType, Tensor, is_float
 
-from ....resources.context import Task, Work
+from ....resources.context import ExecContext, Task
 from ....resources.tuning import TUNING
 from ...layout import NO_ROWS, Segments, stretches
 from ...ordering import Order, order_of
@@ -36,11 +36,13 @@ class _Batch(NamedTuple):
     width: int
 
 
-def sort(work: Work, segments: Segments, descending: bool, *, is_bucket: bool = False) -> Tensor:
-    fibers = to_fibers(work, segments)
+def sort(
+    ctx: ExecContext, segments: Segments, descending: bool, *, is_bucket: bool = False
+) -> Tensor:
+    fibers = to_fibers(ctx, segments)
     dtype = fibers.matrix.dtype
-    out = work.budget.empty(fibers.matrix.shape, dtype)
-    bits, target = flat_bits(work, fibers.matrix), flat_bits(work, out)
+    out = ctx.budget.empty(fibers.matrix.shape, dtype)
+    bits, target = flat_bits(ctx, fibers.matrix), flat_bits(ctx, out)
     order = order_of(dtype, descending)
     magnitude = 2 ** (8 * dtype.itemsize - 1) - 1
     twist = (magnitude, magnitude - order.infinity) if is_float(dtype) else (0, 0)
@@ -48,61 +50,61 @@ def sort(work: Work, segments: Segments, descending: bool, *, is_bucket: bool = 
     packed_as = np.promote_types(bits.dtype, np.int32)
 
     def sort_batch(batch: Tensor, width: int) -> None:
-        if packing.copy_if_sorted(work, bits, fibers.offsets, batch, order, target):
+        if packing.copy_if_sorted(ctx, bits, fibers.offsets, batch, order, target):
             return
         packed = np.empty(len(batch) * width, packed_as)
-        packing.pack_values(work, bits, fibers.offsets, batch, *twist, order.flip, packed)
-        _sort_rows(work, packed.reshape(-1, width))
-        packing.unpack_values(work, packed, fibers.offsets, batch, *twist, order.flip, target)
+        packing.pack_values(ctx, bits, fibers.offsets, batch, *twist, order.flip, packed)
+        _sort_rows(ctx, packed.reshape(-1, width))
+        packing.unpack_values(ctx, packed, fibers.offsets, batch, *twist, order.flip, target)
 
     def sort_long(fiber: int) -> None:
         used = slice(*fibers.offsets[fiber : fiber + 2])
         result = Entries(target[used], NO_ROWS)
         _, unsorted = partition(
-            work, Entries(bits[used], NO_ROWS), order, len(out[used]), lambda _: result
+            ctx, Entries(bits[used], NO_ROWS), order, len(out[used]), lambda _: result
         )
 
-        def sort_bucket(alone: Work, bucket: slice) -> None:
+        def sort_bucket(alone: ExecContext, bucket: slice) -> None:
             values = out[used][bucket]
             values[...] = sort(alone, _one_fiber(values), descending, is_bucket=True)
 
-        _in_buckets(work, unsorted, sort_bucket)
+        _in_buckets(ctx, unsorted, sort_bucket)
 
     partitions_sooner = packed_as.itemsize == 8 and not is_bucket
     longest = TUNING.max_bucket // (_PARTITIONED_SOONER if partitions_sooner else 1)
-    _in_batches(work, fibers.offsets, sort_batch, sort_long, longest, packed_as.itemsize)
-    return from_fibers(work, out, segments.offsets, segments.inner)
+    _in_batches(ctx, fibers.offsets, sort_batch, sort_long, longest, packed_as.itemsize)
+    return from_fibers(ctx, out, segments.offsets, segments.inner)
 
 
-def argsort(work: Work, segments: Segments, descending: bool) -> Tensor:
-    fibers = to_fibers(work, segments)
+def argsort(ctx: ExecContext, segments: Segments, descending: bool) -> Tensor:
+    fibers = to_fibers(ctx, segments)
     order = order_of(fibers.matrix.dtype, descending)
-    places = lowest_places(work, fibers, order, fibers.offsets)
-    return from_fibers(work, places, segments.offsets, segments.inner)
+    places = lowest_places(ctx, fibers, order, fibers.offsets)
+    return from_fibers(ctx, places, segments.offsets, segments.inner)
 
 
 def lowest_places(
-    work: Work, fibers: Segments, order: Order, slots: Tensor, *, is_bucket: bool = False
+    ctx: ExecContext, fibers: Segments, order: Order, slots: Tensor, *, is_bucket: bool = False
 ) -> Tensor:
     """Gives each fiber's positions by rising key, stably, as many as `slots` has room for.
 
     The key and the position share one integer. Where the key does not fit, its low bits are
     dropped, and the few entries that then tie are put right afterwards.
     """
-    out = work.budget.empty((int(slots[-1]),), INT64)
-    bits, offsets = flat_bits(work, fibers.matrix), fibers.offsets
+    out = ctx.budget.empty((int(slots[-1]),), INT64)
+    bits, offsets = flat_bits(ctx, fibers.matrix), fibers.offsets
 
     def unfinished(batch: Tensor, width: int, packed_as: DType) -> Tensor:
         packed, inexact = np.empty(len(batch) * width, packed_as), np.empty(len(batch), INT64)
-        packing.pack_places(work, bits, offsets, batch, order, packed, inexact)
-        _sort_rows(work, packed.reshape(-1, width))
-        packing.unpack_places(work, bits, offsets, batch, order, packed, inexact, slots, out)
+        packing.pack_places(ctx, bits, offsets, batch, order, packed, inexact)
+        _sort_rows(ctx, packed.reshape(-1, width))
+        packing.unpack_places(ctx, bits, offsets, batch, order, packed, inexact, slots, out)
         return batch.compress(inexact)
 
     def sort_batch(batch: Tensor, width: int) -> None:
         state = np.empty(len(batch), INT64)
         in_runs = batch[:0]
-        if packing.survey(work, bits, offsets, batch, order, slots, out, state):
+        if packing.survey(ctx, bits, offsets, batch, order, slots, out, state):
             batch, in_runs = batch[state == packing.DISORDERED], batch[state == packing.IN_RUNS]
         # 32 bits sort twice as fast, which pays while they leave enough room for the key.
         if len(batch) and width <= _LONGEST_IN_32_BITS[bits.itemsize]:
@@ -110,63 +112,65 @@ def lowest_places(
         if len(batch):
             batch = unfinished(batch, width, _UINT64)
         for fiber in (*batch.tolist(), *in_runs.tolist()):
-            work.deadline.check()
+            ctx.deadline.check()
             keys = np.empty(offsets[fiber + 1] - offsets[fiber], INT64)
-            packing.put_keys(work, bits[offsets[fiber] :], order, keys)
+            packing.put_keys(ctx, bits[offsets[fiber] :], order, keys)
             target = out[slots[fiber] : slots[fiber + 1]]
             target[:] = keys.argsort(kind="stable")[: len(target)]
 
     def sort_long(fiber: int) -> None:
         source = bits[offsets[fiber] : offsets[fiber + 1]]
-        _lowest_of_long_fiber(work, source, order, out[slots[fiber] : slots[fiber + 1]])
+        _lowest_of_long_fiber(ctx, source, order, out[slots[fiber] : slots[fiber + 1]])
 
     longest = TUNING.max_bucket // (1 if is_bucket else _PARTITIONED_SOONER)
-    _in_batches(work, offsets, sort_batch, sort_long, longest, _UINT64.itemsize)
+    _in_batches(ctx, offsets, sort_batch, sort_long, longest, _UINT64.itemsize)
     return out
 
 
-def _lowest_of_long_fiber(work: Work, bits: Tensor, order: Order, out: Tensor) -> None:
+def _lowest_of_long_fiber(ctx: ExecContext, bits: Tensor, order: Order, out: Tensor) -> None:
     def room(count: int) -> Entries:
-        places = out if count == len(out) else work.budget.empty((count,), INT64)
-        return Entries(work.budget.empty((count,), bits.dtype), places)
+        places = out if count == len(out) else ctx.budget.empty((count,), INT64)
+        return Entries(ctx.budget.empty((count,), bits.dtype), places)
 
-    partitioned, unsorted = partition(work, Entries(bits, NO_ROWS), order, len(out), room)
+    partitioned, unsorted = partition(ctx, Entries(bits, NO_ROWS), order, len(out), room)
 
-    def sort_bucket(alone: Work, bucket: slice) -> None:
+    def sort_bucket(alone: ExecContext, bucket: slice) -> None:
         own_bits, places = partitioned.sliced(bucket)
         fiber = _one_fiber(own_bits)
         places[...] = places[lowest_places(alone, fiber, order, fiber.offsets, is_bucket=True)]
 
-    _in_buckets(work, unsorted, sort_bucket)
+    _in_buckets(ctx, unsorted, sort_bucket)
     if partitioned.places is not out:
-        copy_into(work, out, partitioned.places[: len(out)])
+        copy_into(ctx, out, partitioned.places[: len(out)])
 
 
 def _one_fiber(entries: Tensor) -> Segments:
     return Segments(entries.reshape(-1, 1), np.array([0, len(entries)]))
 
 
-def _in_buckets(work: Work, unsorted: list[slice], task: Callable[[Work, slice], None]) -> None:
+def _in_buckets(
+    ctx: ExecContext, unsorted: list[slice], task: Callable[[ExecContext, slice], None]
+) -> None:
     def run(start: int, stop: int) -> None:
         for bucket in unsorted[start:stop]:
-            task(work.for_tile(), bucket)
+            task(ctx.for_tile(), bucket)
 
-    _share_out(work, run, [bucket.stop - bucket.start for bucket in unsorted], _BUCKET_ITEM_BYTES)
+    _share_out(ctx, run, [bucket.stop - bucket.start for bucket in unsorted], _BUCKET_ITEM_BYTES)
 
 
-def _share_out(work: Work, task: Task, sizes: list[int], item_bytes: int) -> None:
+def _share_out(ctx: ExecContext, task: Task, sizes: list[int], item_bytes: int) -> None:
     """Run sorts of these sizes, each with scratch of its own."""
     if len(sizes) == 1:
-        work.budget.reserve(sizes[0] * item_bytes)
-        work.split(task, 1, sizes[0] * _ITEM_COST)
+        ctx.budget.reserve(sizes[0] * item_bytes)
+        ctx.split(task, 1, sizes[0] * _ITEM_COST)
         return
-    work.budget.reserve(sum(sorted(sizes)[-work.pool.threads :]) * item_bytes)
+    ctx.budget.reserve(sum(sorted(sizes)[-ctx.pool.threads :]) * item_bytes)
     before = list(accumulate(sizes, initial=0))
-    split_uneven(work, task, len(sizes), lambda count: before[count] * _ITEM_COST)
+    split_uneven(ctx, task, len(sizes), lambda count: before[count] * _ITEM_COST)
 
 
 def _in_batches(
-    work: Work,
+    ctx: ExecContext,
     offsets: Tensor,
     sort_batch: Callable[[Tensor, int], None],
     sort_long: Callable[[int], None],
@@ -177,11 +181,11 @@ def _in_batches(
     if not offsets.item(-1):
         return
     # This holds each fiber's number and, while they are grouped, its length twice.
-    work.budget.reserve(3 * offsets.nbytes)
-    held = work.budget.held
+    ctx.budget.reserve(3 * offsets.nbytes)
+    held = ctx.budget.held
     batches: list[_Batch] = []
     sizes: list[int] = []
-    for part in stretches(work, len(offsets) - 1):
+    for part in stretches(ctx, len(offsets) - 1):
         for batch in _batches(offsets[part.start : part.stop + 1], part.start):
             if batch.width <= longest:
                 batches.append(batch)
@@ -189,13 +193,13 @@ def _in_batches(
                 continue
             for fiber in batch.fibers:
                 sort_long(fiber)
-                work.budget.release_to(held)
+                ctx.budget.release_to(held)
 
     def run(start: int, stop: int) -> None:
         for batch in batches[start:stop]:
             sort_batch(*batch)
 
-    _share_out(work, run, sizes, packed_bytes)
+    _share_out(ctx, run, sizes, packed_bytes)
 
 
 def _batches(offsets: Tensor, first_fiber: int) -> list[_Batch]:
@@ -216,15 +220,15 @@ def _batches(offsets: Tensor, first_fiber: int) -> list[_Batch]:
     return batches
 
 
-def _sort_rows(work: Work, packed: Tensor) -> None:
+def _sort_rows(ctx: ExecContext, packed: Tensor) -> None:
     if len(packed) == 1:
-        share = packed.size // work.pool.threads + 1
-        _sort_shared(work, packed[0], max(share, TUNING.shared_sort_length))
+        share = packed.size // ctx.pool.threads + 1
+        _sort_shared(ctx, packed[0], max(share, TUNING.shared_sort_length))
     else:
         packed.sort()
 
 
-def _sort_shared(work: Work, fiber: Tensor, longest: int) -> None:
+def _sort_shared(ctx: ExecContext, fiber: Tensor, longest: int) -> None:
     """Split a long fiber at its median, so that threads can sort the halves."""
     if len(fiber) <= longest:
         fiber.sort()
@@ -235,6 +239,6 @@ def _sort_shared(work: Work, fiber: Tensor, longest: int) -> None:
 
     def sort_halves(start: int, stop: int) -> None:
         for half in halves[start:stop]:
-            _sort_shared(work, half, longest)
+            _sort_shared(ctx, half, longest)
 
-    work.split(sort_halves, 2, len(fiber) * _ITEM_COST)
+    ctx.split(sort_halves, 2, len(fiber) * _ITEM_COST)

@@ -7,7 +7,7 @@ import numpy as np
 from tensorwire._core.dtypes import BOOL, INT64, Tensor
 from tensorwire._core.ragged import Ragged
 
-from ....resources.context import Work
+from ....resources.context import ExecContext
 from ...layout import (
     NO_ROWS,
     Exclusions,
@@ -27,41 +27,41 @@ _SEARCH_COST = 64
 _INT8 = np.dtype(np.int8)
 
 
-def sorted_exclusions(work: Work, positions: Ragged) -> Exclusions:
+def sorted_exclusions(ctx: ExecContext, positions: Ragged) -> Exclusions:
     """Sorts and counts the int64 positions to skip in each fiber."""
     offsets = positions.offsets
-    ordered = sort(work, Segments(positions.values[:, None], offsets), False).ravel()
+    ordered = sort(ctx, Segments(positions.values[:, None], offsets), False).ravel()
     # The spare entry is where the empty fibers at the end start.
-    is_new = work.budget.empty((len(ordered) + 1,), BOOL)
-    for part in stretches(work, len(ordered), 1):
+    is_new = ctx.budget.empty((len(ordered) + 1,), BOOL)
+    for part in stretches(ctx, len(ordered), 1):
         is_new[part] = ordered[part] != ordered[part.start - 1 : part.stop - 1]
-    for part in stretches(work, len(offsets)):
+    for part in stretches(ctx, len(offsets)):
         is_new[offsets[part]] = True
-    seen = running_offsets(work, is_new[:-1])
-    distinct = tabulated(work, len(offsets), lambda part: seen[offsets[part]])
-    return Exclusions(ordered, offsets, lengths_of(work, distinct))
+    seen = running_offsets(ctx, is_new[:-1])
+    distinct = tabulated(ctx, len(offsets), lambda part: seen[offsets[part]])
+    return Exclusions(ordered, offsets, lengths_of(ctx, distinct))
 
 
-def widened(work: Work, slots: Tensor, exclusions: Exclusions | None) -> Tensor:
-    return slots if exclusions is None else exclusions.widened(work, slots)
+def widened(ctx: ExecContext, slots: Tensor, exclusions: Exclusions | None) -> Tensor:
+    return slots if exclusions is None else exclusions.widened(ctx, slots)
 
 
 def kept(
-    work: Work, exclusions: Exclusions | None, places: Tensor, found: Tensor, slots: Tensor
+    ctx: ExecContext, exclusions: Exclusions | None, places: Tensor, found: Tensor, slots: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Chooses the first of `places`, cut by `found`, that are neither excluded nor NOWHERE.
 
     Gives their positions in `places`, as many as `slots` has room for, and their offsets.
     """
-    is_allowed = work.budget.empty((places.size,), _INT8)
+    is_allowed = ctx.budget.empty((places.size,), _INT8)
     excluded = (NO_ROWS, NO_ROWS) if exclusions is None else exclusions[:2]
-    mark = partial(_mark_allowed, work, places.ravel(), found, *excluded, is_allowed)
-    work.split(mark, places.size, places.size * _SEARCH_COST)
-    out = work.budget.empty((min(slots.item(-1), places.size),), INT64)
-    offsets, fiber = work.budget.empty(slots.shape, INT64), 0
+    mark = partial(_mark_allowed, ctx, places.ravel(), found, *excluded, is_allowed)
+    ctx.split(mark, places.size, places.size * _SEARCH_COST)
+    out = ctx.budget.empty((min(slots.item(-1), places.size),), INT64)
+    offsets, fiber = ctx.budget.empty(slots.shape, INT64), 0
     offsets[:2] = 0
-    for part in stretches(work, places.size):
-        fiber = _keep(work, is_allowed, found, slots, out, offsets, fiber, part.start, part.stop)
+    for part in stretches(ctx, places.size):
+        fiber = _keep(ctx, is_allowed, found, slots, out, offsets, fiber, part.start, part.stop)
     offsets[fiber + 2 :] = offsets[fiber + 1 : fiber + 2]
     return out[: offsets.item(-1)], offsets
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import INT64, Tensor
 
-from ....resources.context import Work
+from ....resources.context import ExecContext
 from ....resources.tuning import TUNING
 from ...layout import (
     NO_ROWS,
@@ -56,14 +56,14 @@ class Mask(NamedTuple):
 class Heaps:
     """Heap i has the slots slots[i] to slots[i + 1]. An empty slot has the place NOWHERE."""
 
-    def __init__(self, work: Work, slots: Tensor) -> None:
-        self._work = work
+    def __init__(self, ctx: ExecContext, slots: Tensor) -> None:
+        self._ctx = ctx
         self.slots = slots
-        self.keys = work.budget.empty((int(slots[-1]),), INT64)
-        self.places = work.budget.empty(self.keys.shape, INT64)
+        self.keys = ctx.budget.empty((int(slots[-1]),), INT64)
+        self.places = ctx.budget.empty(self.keys.shape, INT64)
 
     def clear(self, start: int, stop: int) -> None:
-        for used in stretches(self._work, self.slots.item(stop), self.slots.item(start)):
+        for used in stretches(self._ctx, self.slots.item(stop), self.slots.item(start)):
             self.keys[used], self.places[used] = LOWEST, NOWHERE
 
     def offer(
@@ -80,7 +80,7 @@ class Heaps:
         flags = (NO_ROWS, offsets) if mask is None else (mask.flags.view(np.int8), mask.starts)
         heaps = self.slots[start:], self.keys, self.places
         no_values = _NO_VALUES[bits.itemsize]
-        _offer(self._work, bits, offsets, order, firsts, *flags, *heaps, blocks, no_values)
+        _offer(self._ctx, bits, offsets, order, firsts, *flags, *heaps, blocks, no_values)
 
     def offer_columns(self, bits: Tensor, order: Order, start: int, first: int) -> None:
         """Offers the columns of a contiguous matrix, as `offer` does rows.
@@ -90,60 +90,65 @@ class Heaps:
         """
         floors = scratch(bits.shape[1], bits.dtype)
         heaps = (self.slots[start : start + bits.shape[1] + 1], self.keys, self.places)
-        _offer_columns(self._work, bits.ravel(), order, first, *heaps, floors)
+        _offer_columns(self._ctx, bits.ravel(), order, first, *heaps, floors)
 
     def finish(self, start: int, stop: int) -> None:
         """Put the entries of these heaps in order, best first."""
-        _finish(self._work, self.slots, self.keys, self.places, start, stop)
+        _finish(self._ctx, self.slots, self.keys, self.places, start, stop)
 
     def merge(self, others: Sequence["Heaps"], offsets: Tensor) -> None:
         """Offer the slots offsets[i] to offsets[i + 1] of the others to heap i, and finish it."""
-        work, own = self._work, (self.slots, self.keys, self.places)
+        ctx, own = self._ctx, (self.slots, self.keys, self.places)
 
         def task(start: int, stop: int) -> None:
             for other in others:
-                _merge(work, other.keys, other.places, offsets, *own, start, stop)
-                work.deadline.check()
+                _merge(ctx, other.keys, other.places, offsets, *own, start, stop)
+                ctx.deadline.check()
             self.finish(start, stop)
 
         cost = _MERGE_COST * (len(others) + 1)
-        split_uneven(work, task, len(offsets) - 1, lambda heap: offsets.item(heap) * cost)
+        split_uneven(ctx, task, len(offsets) - 1, lambda heap: offsets.item(heap) * cost)
 
 
 def best_by_heaps(
-    work: Work, fibers: Segments, slots: Tensor, largest: bool, mask: Mask | None = None
+    ctx: ExecContext, fibers: Segments, slots: Tensor, largest: bool, mask: Mask | None = None
 ) -> Tensor:
     """Gives each fiber's best places, best first. Threads share a long fiber in pieces."""
     longest = TUNING.topk_piece
     if len(fibers.matrix) > longest:
-        longest = max(longest, longest_of(work, slots) * TUNING.heap_share**2)
-    if (pieces := cut(work, fibers.offsets, longest)) is None:
-        return _scan(work, fibers, slots, largest, NO_ROWS, mask).places
+        longest = max(longest, longest_of(ctx, slots) * TUNING.heap_share**2)
+    if (pieces := cut(ctx, fibers.offsets, longest)) is None:
+        return _scan(ctx, fibers, slots, largest, NO_ROWS, mask).places
     offsets, groups, shifts = pieces
     if mask is not None:
-        starts = repeated(work, mask.starts, groups)
-        apply_into(work, np.add, (starts, shifts), starts)
+        starts = repeated(ctx, mask.starts, groups)
+        apply_into(ctx, np.add, (starts, shifts), starts)
         mask = Mask(mask.flags, starts)
-    piece_slots = slots_within(work, repeated(work, lengths_of(work, slots), groups), offsets)
-    of_pieces = _scan(work, Segments(fibers.matrix, offsets), piece_slots, largest, shifts, mask)
-    heaps = Heaps(work, slots)
+    piece_slots = slots_within(ctx, repeated(ctx, lengths_of(ctx, slots), groups), offsets)
+    of_pieces = _scan(ctx, Segments(fibers.matrix, offsets), piece_slots, largest, shifts, mask)
+    heaps = Heaps(ctx, slots)
     heaps.clear(0, fibers.batch)
-    heaps.merge([of_pieces], take(work, piece_slots, groups))
+    heaps.merge([of_pieces], take(ctx, piece_slots, groups))
     return heaps.places
 
 
-def slots_within(work: Work, wanted: Tensor, offsets: Tensor) -> Tensor:
+def slots_within(ctx: ExecContext, wanted: Tensor, offsets: Tensor) -> Tensor:
     """Gives each segment as many slots as are wanted, or as it has rows."""
-    room = lengths_of(work, offsets)
-    apply_into(work, np.minimum, (room, wanted), room)
-    return running_offsets(work, room)
+    room = lengths_of(ctx, offsets)
+    apply_into(ctx, np.minimum, (room, wanted), room)
+    return running_offsets(ctx, room)
 
 
 def _scan(
-    work: Work, fibers: Segments, slots: Tensor, largest: bool, firsts: Tensor, mask: Mask | None
+    ctx: ExecContext,
+    fibers: Segments,
+    slots: Tensor,
+    largest: bool,
+    firsts: Tensor,
+    mask: Mask | None,
 ) -> Heaps:
-    heaps, (matrix, offsets) = Heaps(work, slots), fibers
-    bits, order = flat_bits(work, matrix), order_of(matrix.dtype, reverse=not largest)
+    heaps, (matrix, offsets) = Heaps(ctx, slots), fibers
+    bits, order = flat_bits(ctx, matrix), order_of(matrix.dtype, reverse=not largest)
 
     def task(start: int, stop: int) -> None:
         heaps.clear(start, stop)
@@ -155,22 +160,22 @@ def _scan(
         read = offsets.item(fiber) * (bits.itemsize + bool(mask)) + fiber * SEGMENT_COST
         return float(read + slots.item(fiber) * _SLOT_COST)
 
-    split_uneven(work, task, fibers.batch, cost_before)
+    split_uneven(ctx, task, fibers.batch, cost_before)
     return heaps
 
 
 def best_of_small(
-    work: Work, fibers: Segments, slots: Tensor, largest: bool
+    ctx: ExecContext, fibers: Segments, slots: Tensor, largest: bool
 ) -> tuple[Tensor, Tensor]:
     """Gives the values and the places, as columns, by one call of a kernel."""
     matrix, count = fibers.matrix, slots.item(-1)
-    bits, empty = flat_bits(work, matrix), work.budget.empty
-    work.lane.spend(matrix.nbytes + count * _SLOT_COST)
+    bits, empty = flat_bits(ctx, matrix), ctx.budget.empty
+    ctx.time_slice.spend(matrix.nbytes + count * _SLOT_COST)
     values, places = empty((count,), bits.dtype), empty((count,), INT64)
     room, offsets = np.empty(count + 2 * (len(bits) // BLOCK + 1), INT64), fibers.offsets
     order, heaps = order_of(matrix.dtype, not largest), (slots, room, places)
     if count:
-        _offer(work, bits, offsets, order, NO_ROWS, NO_ROWS, offsets, *heaps, room[count:], values)
+        _offer(ctx, bits, offsets, order, NO_ROWS, NO_ROWS, offsets, *heaps, room[count:], values)
     return values.view(matrix.dtype)[:, None], places[:, None]
 
 

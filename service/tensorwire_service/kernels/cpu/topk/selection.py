@@ -7,7 +7,7 @@ import numpy as np
 from tensorwire._core.dtypes import INT64, Tensor
 from tensorwire._core.ragged import Ragged
 
-from ....resources.context import Work
+from ....resources.context import ExecContext
 from ....resources.tuning import TUNING
 from ...layout import (
     Exclusions,
@@ -38,21 +38,25 @@ THRESHOLD_SHARE, SHORTEST_THRESHOLDED = 2, 64
 
 
 def best_entries(
-    work: Work, segments: Segments, slots: Tensor, largest: bool, exclusions: Exclusions | None
+    ctx: ExecContext,
+    segments: Segments,
+    slots: Tensor,
+    largest: bool,
+    exclusions: Exclusions | None,
 ) -> tuple[Tensor, Tensor]:
     inner = segments.inner
     if exclusions is None and inner == 1 and segments.matrix.size <= TUNING.small_topk_items:
-        return best_of_small(work, segments, slots, largest)
-    fibers, found = to_fibers(work, segments), widened(work, slots, exclusions)
-    places = _best_in_fibers(work, fibers, fiber_offsets(work, found, inner), largest)
-    places = from_fibers(work, places, found, inner)
+        return best_of_small(ctx, segments, slots, largest)
+    fibers, found = to_fibers(ctx, segments), widened(ctx, slots, exclusions)
+    places = _best_in_fibers(ctx, fibers, fiber_offsets(ctx, found, inner), largest)
+    places = from_fibers(ctx, places, found, inner)
     if exclusions is not None:
-        places = take(work, places, kept(work, exclusions, places, found, slots)[0])
-    return pick(work, segments, places, slots), places
+        places = take(ctx, places, kept(ctx, exclusions, places, found, slots)[0])
+    return pick(ctx, segments, places, slots), places
 
 
 def best_wanted(
-    work: Work,
+    ctx: ExecContext,
     fibers: Segments,
     mask: Mask,
     slots: Tensor,
@@ -60,60 +64,60 @@ def best_wanted(
     exclusions: Exclusions | None,
 ) -> tuple[Ragged, Ragged]:
     """Does `best_entries` for one column under a mask. A fiber may fill fewer than its slots."""
-    found = widened(work, slots, exclusions)
-    most = longest_of(work, found)
+    found = widened(ctx, slots, exclusions)
+    most = longest_of(ctx, found)
     keeps_few = most <= TUNING.max_heap and found[-1] * TUNING.heap_share <= len(fibers.matrix)
     if uses_heaps := keeps_few or most <= TUNING.small_masked_heap:
-        places = best_by_heaps(work, fibers, found, largest, mask)
+        places = best_by_heaps(ctx, fibers, found, largest, mask)
     else:
-        places, found = _by_compressing(work, fibers, mask, found, largest)
+        places, found = _by_compressing(ctx, fibers, mask, found, largest)
     if uses_heaps or exclusions is not None:
-        chosen, found = kept(work, exclusions, places, found, slots)
-        places = take(work, places, chosen)
-    values = pick(work, fibers, places[:, None], found).ravel()
+        chosen, found = kept(ctx, exclusions, places, found, slots)
+        places = take(ctx, places, chosen)
+    values = pick(ctx, fibers, places[:, None], found).ravel()
     return Ragged._trusted(values, found), Ragged._trusted(places, found)
 
 
-def _best_in_fibers(work: Work, fibers: Segments, slots: Tensor, largest: bool) -> Tensor:
+def _best_in_fibers(ctx: ExecContext, fibers: Segments, slots: Tensor, largest: bool) -> Tensor:
     dtype = fibers.matrix.dtype
     if not slots[-1] or slots[-1] * TUNING.heap_share > len(fibers.matrix):
         keeps_few = 0 < slots[-1] * THRESHOLD_SHARE <= len(fibers.matrix)
         is_long = len(fibers.matrix) >= SHORTEST_THRESHOLDED * fibers.batch
-        if keeps_few and is_long and longest_of(work, fibers.offsets) <= TUNING.topk_piece:
-            return best_by_threshold(work, fibers, slots, largest)
-        return lowest_places(work, fibers, order_of(dtype, reverse=largest), slots)
-    if longest_of(work, slots) > TUNING.max_heap:
-        return _by_blocks(work, fibers, slots, largest)
-    return best_by_heaps(work, fibers, slots, largest)
+        if keeps_few and is_long and longest_of(ctx, fibers.offsets) <= TUNING.topk_piece:
+            return best_by_threshold(ctx, fibers, slots, largest)
+        return lowest_places(ctx, fibers, order_of(dtype, reverse=largest), slots)
+    if longest_of(ctx, slots) > TUNING.max_heap:
+        return _by_blocks(ctx, fibers, slots, largest)
+    return best_by_heaps(ctx, fibers, slots, largest)
 
 
 def _by_compressing(
-    work: Work, fibers: Segments, mask: Mask, slots: Tensor, largest: bool
+    ctx: ExecContext, fibers: Segments, mask: Mask, slots: Tensor, largest: bool
 ) -> tuple[Tensor, Tensor]:
     """Copies the wanted entries and selects among those. Gives the places, and their offsets."""
     bounds = fibers.offsets
-    wanted = true_places(work, take_runs(work, mask.flags, mask.starts, bounds))
-    offsets = tabulated(work, len(bounds), lambda part: wanted.searchsorted(bounds[part]))
-    found = slots_within(work, lengths_of(work, slots), offsets)
-    candidates = Segments(take(work, fibers.matrix, wanted), offsets)
-    chosen = _best_in_fibers(work, candidates, found, largest)
-    places = pick(work, Segments(wanted[:, None], offsets), chosen[:, None], found).ravel()
-    apply_into(work, np.subtract, (places, repeated(work, bounds[:-1], found)), places)
+    wanted = true_places(ctx, take_runs(ctx, mask.flags, mask.starts, bounds))
+    offsets = tabulated(ctx, len(bounds), lambda part: wanted.searchsorted(bounds[part]))
+    found = slots_within(ctx, lengths_of(ctx, slots), offsets)
+    candidates = Segments(take(ctx, fibers.matrix, wanted), offsets)
+    chosen = _best_in_fibers(ctx, candidates, found, largest)
+    places = pick(ctx, Segments(wanted[:, None], offsets), chosen[:, None], found).ravel()
+    apply_into(ctx, np.subtract, (places, repeated(ctx, bounds[:-1], found)), places)
     return places, found
 
 
-def _by_blocks(work: Work, fibers: Segments, slots: Tensor, largest: bool) -> Tensor:
+def _by_blocks(ctx: ExecContext, fibers: Segments, slots: Tensor, largest: bool) -> Tensor:
     """The best k entries all lie in the best k blocks, so only those are copied and sorted."""
     matrix, offsets = fibers
-    blocks, block_slots = _best_blocks(work, fibers, slots, largest)
-    starts = apply_ufunc(work, np.multiply, (blocks, np.array(BLOCK)), blocks.shape, INT64)
-    apply_into(work, np.add, (starts, repeated(work, offsets[:-1], block_slots)), starts)
-    ends = repeated(work, offsets[1:], block_slots)
-    sizes = tabulated(work, len(starts), lambda part: np.minimum(ends[part] - starts[part], BLOCK))
-    runs = running_offsets(work, sizes)
-    candidates = Segments(take_runs(work, matrix, starts, runs), take(work, runs, block_slots))
-    chosen = lowest_places(work, candidates, order_of(matrix.dtype, reverse=largest), slots)
-    first_blocks = repeated(work, block_slots[:-1], slots)
+    blocks, block_slots = _best_blocks(ctx, fibers, slots, largest)
+    starts = apply_ufunc(ctx, np.multiply, (blocks, np.array(BLOCK)), blocks.shape, INT64)
+    apply_into(ctx, np.add, (starts, repeated(ctx, offsets[:-1], block_slots)), starts)
+    ends = repeated(ctx, offsets[1:], block_slots)
+    sizes = tabulated(ctx, len(starts), lambda part: np.minimum(ends[part] - starts[part], BLOCK))
+    runs = running_offsets(ctx, sizes)
+    candidates = Segments(take_runs(ctx, matrix, starts, runs), take(ctx, runs, block_slots))
+    chosen = lowest_places(ctx, candidates, order_of(matrix.dtype, reverse=largest), slots)
+    first_blocks = repeated(ctx, block_slots[:-1], slots)
 
     def places_at(part: slice) -> Tensor:
         # Only a fiber's last block can be short.
@@ -121,21 +125,21 @@ def _by_blocks(work: Work, fibers: Segments, slots: Tensor, largest: bool) -> Te
         places: Tensor = blocks[first_blocks[part] + block] * BLOCK + within
         return places
 
-    return tabulated(work, len(chosen), places_at)
+    return tabulated(ctx, len(chosen), places_at)
 
 
 def _best_blocks(
-    work: Work, fibers: Segments, slots: Tensor, largest: bool
+    ctx: ExecContext, fibers: Segments, slots: Tensor, largest: bool
 ) -> tuple[Tensor, Tensor]:
     """Gives the numbers of each fiber's best blocks, rising, and the offsets that cut them."""
-    bits, order = flat_bits(work, fibers.matrix), order_of(fibers.matrix.dtype, reverse=not largest)
-    groups = piece_groups(work, fibers.offsets, BLOCK)
-    keys = work.budget.empty((groups.item(-1), 1), bits.dtype)
-    task = partial(_block_keys, work, bits, fibers.offsets, groups, order, keys.ravel())
-    work.split(task, len(keys), bits.nbytes + len(keys) * SEGMENT_COST)
-    block_slots = slots_within(work, lengths_of(work, slots), groups)
-    best = lowest_places(work, Segments(keys, groups), order_of(keys.dtype, True), block_slots)
-    return sort(work, Segments(best[:, None], block_slots), False).ravel(), block_slots
+    bits, order = flat_bits(ctx, fibers.matrix), order_of(fibers.matrix.dtype, reverse=not largest)
+    groups = piece_groups(ctx, fibers.offsets, BLOCK)
+    keys = ctx.budget.empty((groups.item(-1), 1), bits.dtype)
+    task = partial(_block_keys, ctx, bits, fibers.offsets, groups, order, keys.ravel())
+    ctx.split(task, len(keys), bits.nbytes + len(keys) * SEGMENT_COST)
+    block_slots = slots_within(ctx, lengths_of(ctx, slots), groups)
+    best = lowest_places(ctx, Segments(keys, groups), order_of(keys.dtype, True), block_slots)
+    return sort(ctx, Segments(best[:, None], block_slots), False).ravel(), block_slots
 
 
 @kernel()

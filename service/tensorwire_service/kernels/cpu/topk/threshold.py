@@ -7,7 +7,7 @@ from numba import types
 
 from tensorwire._core.dtypes import INT64, Tensor
 
-from ....resources.context import Work
+from ....resources.context import ExecContext
 from ...layout import Segments, lengths_of, longest_of, running_offsets, stretches
 from ...ordering import Order, order_of
 from ..indexing.gather import pick
@@ -29,29 +29,29 @@ _BYTE_COST = 4
 _COUNTED_AT_ONCE = 32
 
 
-def best_by_threshold(work: Work, fibers: Segments, slots: Tensor, largest: bool) -> Tensor:
+def best_by_threshold(ctx: ExecContext, fibers: Segments, slots: Tensor, largest: bool) -> Tensor:
     """Gives each fiber's best positions, best first."""
-    offsets, bits = fibers.offsets, flat_bits(work, fibers.matrix)
-    room, lengths = lengths_of(work, slots), lengths_of(work, offsets)
-    for part in stretches(work, len(room)):
+    offsets, bits = fibers.offsets, flat_bits(ctx, fibers.matrix)
+    room, lengths = lengths_of(ctx, slots), lengths_of(ctx, offsets)
+    for part in stretches(ctx, len(room)):
         room[part] = np.minimum(
             room[part] + room[part] // _SPARE_SHARE + _LEAST_SPARE, lengths[part]
         )
-    bounds, longest = running_offsets(work, room), longest_of(work, offsets)
-    keys, places = (work.budget.empty((bounds.item(-1), 1), each) for each in (bits.dtype, INT64))
-    work.budget.reserve(work.pool.threads * (longest + 2 * BLOCK) * bits.itemsize)
+    bounds, longest = running_offsets(ctx, room), longest_of(ctx, offsets)
+    keys, places = (ctx.budget.empty((bounds.item(-1), 1), each) for each in (bits.dtype, INT64))
+    ctx.budget.reserve(ctx.pool.threads * (longest + 2 * BLOCK) * bits.itemsize)
     order = order_of(fibers.matrix.dtype, reverse=not largest)
 
     def task(start: int, stop: int) -> None:
         outputs = scratch(longest, bits.dtype), keys.ravel(), places.ravel()
-        _candidates(work, bits, offsets, order, slots, bounds, *outputs, start, stop)
+        _candidates(ctx, bits, offsets, order, slots, bounds, *outputs, start, stop)
 
     def cost_before(fiber: int) -> float:
         return float(offsets.item(fiber) * bits.itemsize * _BYTE_COST + fiber * SEGMENT_COST)
 
-    split_uneven(work, task, fibers.batch, cost_before)
-    chosen = lowest_places(work, Segments(keys, bounds), order_of(keys.dtype, reverse=True), slots)
-    return pick(work, Segments(places, bounds), chosen[:, None], slots).ravel()
+    split_uneven(ctx, task, fibers.batch, cost_before)
+    chosen = lowest_places(ctx, Segments(keys, bounds), order_of(keys.dtype, reverse=True), slots)
+    return pick(ctx, Segments(places, bounds), chosen[:, None], slots).ravel()
 
 
 @intrinsic

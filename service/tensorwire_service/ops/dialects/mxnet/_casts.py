@@ -8,14 +8,14 @@ from tensorwire._core.dtypes import FLOAT64, DType, Tensor, is_float
 from tensorwire._core.numbers import Scalar
 
 from ....kernels.drivers import apply_into
-from ....resources.context import Work
+from ....resources.context import ExecContext
 
 
-def truncated(work: Work, x: Tensor) -> Tensor:
+def truncated(ctx: ExecContext, x: Tensor) -> Tensor:
     if not is_float(x.dtype):
         return x
-    out = work.budget.empty(x.shape, FLOAT64)
-    apply_into(work, np.trunc, [x], out)
+    out = ctx.budget.empty(x.shape, FLOAT64)
+    apply_into(ctx, np.trunc, [x], out)
     return out
 
 

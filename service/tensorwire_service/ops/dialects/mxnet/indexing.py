@@ -6,13 +6,13 @@ from tensorwire._core.dtypes import FLOAT64, Tensor, is_float
 from tensorwire._core.errors import error, invalid_input
 
 from ....kernels.drivers import contiguous
-from ....resources.context import Work
+from ....resources.context import ExecContext
 from ...batch_take import batch_take_rule, from_each_row
 from ...framework.declaration import Example, op
 from ...framework.indices import Mode, locate
-from ...framework.inference import Forecast
+from ...framework.inference import Inferred
 from ...framework.stretches import first_where
-from ...framework.tensor_type import Spec
+from ...framework.tensor_type import TensorType
 from ...framework.text import moved
 from ...gather import Gathering, gather, gather_rule
 from ._casts import truncated
@@ -21,11 +21,11 @@ _MATRIX = [[1, 2], [3, 4], [5, 6]]
 _WORDING = {"x": "a"}
 
 
-def _take_rule(a: Spec, indices: Spec, *, axis: int) -> Forecast[Gathering]:
+def _take_rule(a: TensorType, indices: TensorType, *, axis: int) -> Inferred[Gathering]:
     return gather_rule(a, indices, axis=axis)
 
 
-def _batch_take_rule(a: Spec, indices: Spec) -> Forecast[None]:
+def _batch_take_rule(a: TensorType, indices: TensorType) -> Inferred[None]:
     if a.ndim != 2:
         raise invalid_input("<a> must have rank 2")
     if indices.size != a.batch:
@@ -43,7 +43,9 @@ def _batch_take_rule(a: Spec, indices: Spec) -> Forecast[None]:
     needs_host_inputs=True,
     text=moved("a"),
 )
-def take(work: Work, a: Tensor, indices: Tensor, *, axis: int = 0, mode: Mode = "clip") -> Tensor:
+def take(
+    ctx: ExecContext, a: Tensor, indices: Tensor, *, axis: int = 0, mode: Mode = "clip"
+) -> Tensor:
     """MXNet's `take`: entries along an axis, which is replaced by the shape of `indices`.
 
     Args:
@@ -55,16 +57,16 @@ def take(work: Work, a: Tensor, indices: Tensor, *, axis: int = 0, mode: Mode = 
     """
     at = axis % a.ndim
     if mode == "raise":
-        exact = contiguous(work, indices, FLOAT64 if is_float(indices.dtype) else None).ravel()
+        exact = contiguous(ctx, indices, FLOAT64 if is_float(indices.dtype) else None).ravel()
         last = a.shape[at] - 1
-        first = first_where(work, len(exact), lambda part: (exact[part] < 0) | (exact[part] > last))
+        first = first_where(ctx, len(exact), lambda part: (exact[part] < 0) | (exact[part] > last))
         if first is not None:
             raise error(
                 "index_out_of_range",
                 f"index {exact[first]} {locate(indices, first)} <indices> is out of range "
                 f"for the {a.shape[at]} entries on axis {at} of <a>",
             )
-    return np.asarray(gather(work, a, truncated(work, indices), axis=at, mode=mode))
+    return np.asarray(gather(ctx, a, truncated(ctx, indices), axis=at, mode=mode))
 
 
 @op(
@@ -77,12 +79,12 @@ def take(work: Work, a: Tensor, indices: Tensor, *, axis: int = 0, mode: Mode = 
     needs_host_inputs=True,
     text=moved("a"),
 )
-def batch_take(work: Work, a: Tensor, indices: Tensor) -> Tensor:
+def batch_take(ctx: ExecContext, a: Tensor, indices: Tensor) -> Tensor:
     """MXNet's `batch_take`: `a[i, indices[i]]`, with each index clipped to the row.
 
     Args:
         a: (N, M).
         indices: N integers, in any shape, which is the shape of the result.
     """
-    taken = from_each_row(work, a, contiguous(work, indices).ravel(), "clip")
+    taken = from_each_row(ctx, a, contiguous(ctx, indices).ravel(), "clip")
     return np.asarray(taken).reshape(indices.shape)

@@ -9,16 +9,16 @@ from tensorwire._core.errors import invalid_attribute, invalid_input
 from tensorwire._core.values import Value
 
 from ....kernels.drivers import contiguous, copied, extent
-from ....resources.context import Work
+from ....resources.context import ExecContext
 from ... import extremes
 from ... import sort as core_sort
 from ... import topk as core_topk
 from ...framework.axis import Along
 from ...framework.declaration import Example, Variants, op
-from ...framework.inference import Forecast
+from ...framework.inference import Inferred
 from ...framework.reductions import How, Reduction
 from ...framework.stretches import first_where
-from ...framework.tensor_type import Spec
+from ...framework.tensor_type import TensorType
 
 IndexDType: TypeAlias = Literal["float16", "float32", "float64", "int32", "int64", "uint8"]
 
@@ -32,18 +32,18 @@ _RETURNS = {
 }
 
 
-def _sort_rule(data: Spec, *, axis: int | None) -> Forecast[Along]:
+def _sort_rule(data: TensorType, *, axis: int | None) -> Inferred[Along]:
     return core_sort.sort_rule(data, axis=axis)
 
 
-def _argsort_rule(data: Spec, *, axis: int | None, dtype: str) -> Forecast[Along]:
+def _argsort_rule(data: TensorType, *, axis: int | None, dtype: str) -> Inferred[Along]:
     places = core_sort.argsort_rule(data, axis=axis)
     return replace(places, outputs=places.out.with_dtype(DTYPES[dtype]))
 
 
 def _topk_rule(
-    data: Spec, *, axis: int | None, k: int, ret_typ: str, is_ascend: bool, dtype: str
-) -> Forecast[core_topk.Selection]:
+    data: TensorType, *, axis: int | None, k: int, ret_typ: str, is_ascend: bool, dtype: str
+) -> Inferred[core_topk.Selection]:
     scores, at = (data.flattened(), 0) if axis is None else (data, axis)
     count = k if k > 0 else Along(scores, at).size or 0
     best = core_topk.topk_rule(scores, None, k=count, axis=at, largest=not is_ascend)
@@ -53,23 +53,29 @@ def _topk_rule(
 
 
 def _position_rule(
-    how: How, data: Spec, *, axis: int | None, keepdims: bool
-) -> Forecast[Reduction]:
+    how: How, data: TensorType, *, axis: int | None, keepdims: bool
+) -> Inferred[Reduction]:
     along = Along(data, axis)
     if not along.size:  # The core op's message would ask for a fill, which MXNet's lacks.
         raise invalid_input(f"there are no entries {along.place}: it is empty")
     places = extremes.extreme_rule(how, data, axis=axis, keepdims=keepdims)
-    return replace(places, outputs=Spec(data.dtype, places.out.shape or (1,)))
+    return replace(places, outputs=TensorType(data.dtype, places.out.shape or (1,)))
 
 
-def _channel_rule(data: Spec) -> Forecast[Reduction]:
+def _channel_rule(data: TensorType) -> Inferred[Reduction]:
     places = extremes.argmax_channel_rule(data)
     return replace(places, outputs=places.out.with_dtype(data.dtype))
 
 
 @op(Example(_DATA), _sort_rule, name="mxnet.sort", **_OPTIONS)
 def sort(
-    work: Work, along: Along, /, data: Tensor, *, axis: int | None = -1, is_ascend: bool = True
+    ctx: ExecContext,
+    along: Along,
+    /,
+    data: Tensor,
+    *,
+    axis: int | None = -1,
+    is_ascend: bool = True,
 ) -> Tensor:
     """MXNet's `sort`.
 
@@ -78,12 +84,12 @@ def sort(
         axis: The axis. Null flattens `data` first.
         is_ascend: Put the least first.
     """
-    return np.asarray(core_sort.sort(work, along, data, descending=not is_ascend))
+    return np.asarray(core_sort.sort(ctx, along, data, descending=not is_ascend))
 
 
 @op(Example(_DATA), _argsort_rule, name="mxnet.argsort", **_OPTIONS)
 def argsort(
-    work: Work,
+    ctx: ExecContext,
     along: Along,
     /,
     data: Tensor,
@@ -100,8 +106,8 @@ def argsort(
         is_ascend: Put the least first.
         dtype: The dtype of the positions. One that it cannot hold exactly is refused.
     """
-    places = core_sort.argsort(work, along, data, descending=not is_ascend)
-    return _in_chosen_dtype(work, places, dtype)
+    places = core_sort.argsort(ctx, along, data, descending=not is_ascend)
+    return _in_chosen_dtype(ctx, places, dtype)
 
 
 @op(
@@ -112,7 +118,7 @@ def argsort(
     **_OPTIONS,
 )
 def topk(
-    work: Work,
+    ctx: ExecContext,
     selection: core_topk.Selection,
     /,
     data: Tensor,
@@ -134,22 +140,22 @@ def topk(
         is_ascend: Choose the least instead.
         dtype: The dtype of the positions. One that it cannot hold exactly is refused.
     """
-    scores, at = (contiguous(work, data).ravel(), 0) if axis is None else (data, axis)
-    values, places = core_topk.topk(work, selection, scores, k=selection.k, largest=not is_ascend)
+    scores, at = (contiguous(ctx, data).ravel(), 0) if axis is None else (data, axis)
+    values, places = core_topk.topk(ctx, selection, scores, k=selection.k, largest=not is_ascend)
     if ret_typ == "value":
         return {"values": values}
     if ret_typ == "mask":
-        mask = copied(work, np.broadcast_to(False, scores.shape), data.dtype)
+        mask = copied(ctx, np.broadcast_to(False, scores.shape), data.dtype)
         if mask.size:
             np.put_along_axis(mask, np.asarray(places), 1, at)
         return {"mask": mask.reshape(data.shape)}
-    indices = _in_chosen_dtype(work, places, dtype)
+    indices = _in_chosen_dtype(ctx, places, dtype)
     return {"values": values, "indices": indices} if ret_typ == "both" else {"indices": indices}
 
 
 @op(Example(_DATA, {"axis": 1}), partial(_position_rule, "argmax"), name="mxnet.argmax", **_OPTIONS)
 def argmax(
-    work: Work,
+    ctx: ExecContext,
     reduction: Reduction,
     /,
     data: Tensor,
@@ -164,12 +170,12 @@ def argmax(
         axis: The axis to reduce. Null gives the position among all entries.
         keepdims: Keep the reduced axis, with size 1.
     """
-    return _in_own_dtype(work, extremes.argmax(work, reduction, data), data)
+    return _in_own_dtype(ctx, extremes.argmax(ctx, reduction, data), data)
 
 
 @op(Example(_DATA, {"axis": 1}), partial(_position_rule, "argmin"), name="mxnet.argmin", **_OPTIONS)
 def argmin(
-    work: Work,
+    ctx: ExecContext,
     reduction: Reduction,
     /,
     data: Tensor,
@@ -184,28 +190,28 @@ def argmin(
         axis: The axis to reduce. Null gives the position among all entries.
         keepdims: Keep the reduced axis, with size 1.
     """
-    return _in_own_dtype(work, extremes.argmin(work, reduction, data), data)
+    return _in_own_dtype(ctx, extremes.argmin(ctx, reduction, data), data)
 
 
 @op(Example(_DATA), _channel_rule, name="mxnet.argmax_channel", **_OPTIONS)
-def argmax_channel(work: Work, reduction: Reduction, /, data: Tensor) -> Tensor:
+def argmax_channel(ctx: ExecContext, reduction: Reduction, /, data: Tensor) -> Tensor:
     """MXNet's `argmax_channel`: `argmax` over axis 1, in the dtype of `data`.
 
     Args:
         data: A tensor of rank 2 or more.
     """
-    return _in_own_dtype(work, extremes.argmax_channel(work, reduction, data), data)
+    return _in_own_dtype(ctx, extremes.argmax_channel(ctx, reduction, data), data)
 
 
-def _in_chosen_dtype(work: Work, places: Value, name: str) -> Tensor:
-    indices, lost = _narrowed(work, np.asarray(places), DTYPES[name])
+def _in_chosen_dtype(ctx: ExecContext, places: Value, name: str) -> Tensor:
+    indices, lost = _narrowed(ctx, np.asarray(places), DTYPES[name])
     if lost is not None:
         raise invalid_attribute(f"dtype={name} cannot hold index {lost} of <data>; use int64")
     return indices
 
 
-def _in_own_dtype(work: Work, places: Value, data: Tensor) -> Tensor:
-    indices, lost = _narrowed(work, np.atleast_1d(np.asarray(places)), data.dtype)
+def _in_own_dtype(ctx: ExecContext, places: Value, data: Tensor) -> Tensor:
+    indices, lost = _narrowed(ctx, np.atleast_1d(np.asarray(places)), data.dtype)
     if lost is not None:
         raise invalid_input(
             f"the result has the dtype of <data> which cannot hold index {lost}; "
@@ -214,16 +220,16 @@ def _in_own_dtype(work: Work, places: Value, data: Tensor) -> Tensor:
     return indices
 
 
-def _narrowed(work: Work, places: Tensor, dtype: DType) -> tuple[Tensor, int | None]:
+def _narrowed(ctx: ExecContext, places: Tensor, dtype: DType) -> tuple[Tensor, int | None]:
     """The positions in `dtype`, and the first that it changed, if any."""
-    indices = contiguous(work, places, dtype)
+    indices = contiguous(ctx, places, dtype)
     if is_float(dtype):
         fraction_bits = 7 if dtype == BFLOAT16 else int(np.finfo(dtype).nmant)
         exact_up_to = 2 ** (fraction_bits + 1)
     else:
         exact_up_to = 1 if dtype == BOOL else np.iinfo(dtype).max
-    if not places.size or extent(work, places)[1] <= exact_up_to:
+    if not places.size or extent(ctx, places)[1] <= exact_up_to:
         return indices, None
-    wanted, got = places.ravel(), copied(work, indices, INT64).ravel()
-    lost = first_where(work, len(wanted), lambda part: got[part] != wanted[part])
+    wanted, got = places.ravel(), copied(ctx, indices, INT64).ravel()
+    lost = first_where(ctx, len(wanted), lambda part: got[part] != wanted[part])
     return indices, None if lost is None else int(wanted[lost])

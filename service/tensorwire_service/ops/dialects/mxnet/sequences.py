@@ -8,12 +8,12 @@ from tensorwire._core.numbers import Scalar
 
 from ....kernels.drivers import copied
 from ....kernels.layout import tabulated
-from ....resources.context import Work
+from ....resources.context import ExecContext
 from ...framework.attributes import Fill, TimeAxis
 from ...framework.declaration import Example, op
-from ...framework.inference import Forecast, copying
+from ...framework.inference import Inferred, copying
 from ...framework.padding import batch_and_steps, checked_lengths
-from ...framework.tensor_type import Spec
+from ...framework.tensor_type import TensorType
 from ...framework.text import moved
 from ...sequence_last import sequence_last, sequence_last_rule
 from ...sequence_mask import sequence_mask, sequence_mask_rule
@@ -31,7 +31,7 @@ _OPTIONS: dict[str, Any] = {
 }
 
 
-def _check_use(lengths: Spec | None, is_used: bool) -> None:
+def _check_use(lengths: TensorType | None, is_used: bool) -> None:
     if is_used and lengths is None:
         raise invalid_input("use_sequence_length=true needs the input sequence_length")
     if lengths is not None and not is_used:
@@ -39,15 +39,20 @@ def _check_use(lengths: Spec | None, is_used: bool) -> None:
 
 
 def _last_rule(
-    data: Spec, sequence_length: Spec | None, *, use_sequence_length: bool, axis: int
-) -> Forecast[Tensor | None]:
+    data: TensorType, sequence_length: TensorType | None, *, use_sequence_length: bool, axis: int
+) -> Inferred[Tensor | None]:
     _check_use(sequence_length, use_sequence_length)
     return sequence_last_rule(data, sequence_length, axis=axis, fill=None)
 
 
 def _mask_rule(
-    data: Spec, sequence_length: Spec | None, *, use_sequence_length: bool, value: Scalar, axis: int
-) -> Forecast[Tensor]:
+    data: TensorType,
+    sequence_length: TensorType | None,
+    *,
+    use_sequence_length: bool,
+    value: Scalar,
+    axis: int,
+) -> Inferred[Tensor]:
     batch_and_steps(data, None, axis)
     _check_use(sequence_length, use_sequence_length)
     if sequence_length is None:
@@ -56,15 +61,15 @@ def _mask_rule(
 
 
 def _reverse_rule(
-    data: Spec, sequence_length: Spec | None, *, use_sequence_length: bool, axis: int
-) -> Forecast[None]:
+    data: TensorType, sequence_length: TensorType | None, *, use_sequence_length: bool, axis: int
+) -> Inferred[None]:
     _check_use(sequence_length, use_sequence_length)
     return sequence_reverse_rule(data, sequence_length, axis=axis)
 
 
 @op(_EXAMPLE, _last_rule, name="mxnet.SequenceLast", text=moved("data"), **_OPTIONS)
 def last(
-    work: Work,
+    ctx: ExecContext,
     data: Tensor,
     sequence_length: Tensor | None = None,
     *,
@@ -79,11 +84,11 @@ def last(
         use_sequence_length: Must be true exactly when `sequence_length` is given.
         axis: The time axis.
     """
-    lengths = checked_lengths(work, data, _lengths(work, sequence_length), axis)
+    lengths = checked_lengths(ctx, data, _lengths(ctx, sequence_length), axis)
     if not lengths.all():
         source = "<data>" if sequence_length is None else "<sequence_length>"
         raise invalid_input(f"row {lengths.argmin()} of {source} has length 0, so no last step")
-    return sequence_last(work, None, data, lengths, axis=axis)
+    return sequence_last(ctx, None, data, lengths, axis=axis)
 
 
 @op(
@@ -94,7 +99,7 @@ def last(
     **_OPTIONS,
 )
 def mask(
-    work: Work,
+    ctx: ExecContext,
     fill: Tensor,
     /,
     data: Tensor,
@@ -114,9 +119,9 @@ def mask(
         axis: The time axis.
     """
     steps = data.shape[axis]
-    lengths = _lengths(work, sequence_length)
+    lengths = _lengths(ctx, sequence_length)
     if lengths is None:
-        return copied(work, data)
+        return copied(ctx, data)
     given = lengths
 
     def clipped(part: slice) -> Tensor:
@@ -124,13 +129,13 @@ def mask(
         is_over = (given[part] > steps) & np.isfinite(given[part])
         return np.where(is_over, steps, given[part]) if is_over.any() else given[part]
 
-    lengths = tabulated(work, len(given), clipped, given.dtype)
-    return sequence_mask(work, fill, data, lengths, axis=axis)
+    lengths = tabulated(ctx, len(given), clipped, given.dtype)
+    return sequence_mask(ctx, fill, data, lengths, axis=axis)
 
 
 @op(_EXAMPLE, _reverse_rule, name="mxnet.SequenceReverse", text=moved("data"), **_OPTIONS)
 def reverse(
-    work: Work,
+    ctx: ExecContext,
     data: Tensor,
     sequence_length: Tensor | None = None,
     *,
@@ -145,9 +150,9 @@ def reverse(
         use_sequence_length: Must be true exactly when `sequence_length` is given.
         axis: The time axis, which can only be 0.
     """
-    lengths = _lengths(work, sequence_length)
-    return np.asarray(sequence_reverse(work, data, lengths, axis=axis))
+    lengths = _lengths(ctx, sequence_length)
+    return np.asarray(sequence_reverse(ctx, data, lengths, axis=axis))
 
 
-def _lengths(work: Work, lengths: Tensor | None) -> Tensor | None:
-    return None if lengths is None else truncated(work, lengths)
+def _lengths(ctx: ExecContext, lengths: Tensor | None) -> Tensor | None:
+    return None if lengths is None else truncated(ctx, lengths)
