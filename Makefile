@@ -20,13 +20,13 @@ bench: .venv/.bench
 
 test-gpu: .venv/.gpu
 	$(BIN)/python -c 'from tensorwire_service.engine.remote.gpu.worker import check_for_gpu; check_for_gpu()'
-	ON_GPU=hardware $(BIN)/pytest tests/gpu tests/ops tests/engine $(ARGS)
+	ON_GPU=hardware $(BIN)/pytest tests/kernels/test_cuda.py tests/ops tests/engine $(ARGS)
 
 bench-gpu: .venv/.gpu .venv/.bench
 	$(BIN)/python benchmarks/gpu.py
 
 stress: .venv/.dev
-	FUZZ_SCALE=25 $(BIN)/pytest tests/http/test_fuzzing.py
+	FUZZ_SCALE=25 $(BIN)/pytest tests/frontends/http/test_fuzzing.py
 	$(BIN)/python benchmarks/stress.py $(ARGS)
 
 check-deploy: .venv/.dev
@@ -41,7 +41,7 @@ test-lowest:
 	$(LOWEST)/bin/pip install --quiet --constraint $(LOWEST)/constraints.txt --editable . \
 		hypothesis pandas polars pytest safetensors 'tritonclient[http]' trustme
 	NUMBA_CACHE_DIR=$(LOWEST)/kernels $(LOWEST)/bin/pytest -k 'not (fuzzing or gpu or typing)' \
-		$(or $(ARGS),tests/formats tests/http tests/sdk tests/store tests/text tests/test_cli.py)
+		$(or $(ARGS),tests/formats tests/frontends tests/sdk tests/store)
 
 generate: .venv/.dev
 	$(BIN)/python tools/generate.py

@@ -195,6 +195,6 @@ def test_prometheus_scrapes_every_metric_that_an_alert_uses(container, port, tmp
     with running(program("prometheus"), *options, log=tmp_path / "log"):
         wait_until(lambda: "up" in scraped(), "a scrape")
         names = scraped()
-    used = set(re.findall(r"tensorwire_\w+", rules)) - {"tensorwire_gpu_up"}  # tests/gpu has it.
+    used = set(re.findall(r"tensorwire_\w+", rules)) - {"tensorwire_gpu_up"}  # It needs a GPU.
     assert used
     assert used <= set(names)

@@ -240,6 +240,6 @@ def test_an_empty_tensor_with_a_huge_axis_costs_nothing(local, shape):
 
 
 def test_an_empty_tensor_whose_sum_is_huge_is_refused():
-    """A GPU would leave it to the CPU, which tests/gpu/test_plans.py shows."""
+    """A GPU would leave it to the CPU, which test_gpu_plans.py shows."""
     with Embedded() as tw, refused("limit_exceeded", "memory"):
         tw.sum(np.empty((0, 2**58), np.int8), axis=0)

@@ -9,7 +9,7 @@ from support.gpus import ON_HARDWARE
 
 @pytest.mark.skipif(ON_HARDWARE, reason="they run on the hardware")
 def test_the_reference_tests_pass_in_the_simulator():
-    tests = ["tests/ops", "tests/engine", "-k", "gpu"]
+    tests = ["tests/ops", "tests/engine", "--ignore=tests/engine/remote", "-k", "gpu"]
     status, output = python("-m", "pytest", "-q", *tests, ON_GPU="simulator", EXAMPLES="12")
     assert status == 0, output[-4000:]
 
