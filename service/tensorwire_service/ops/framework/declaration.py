@@ -120,6 +120,8 @@ class Op:
     boolean_inputs: tuple[str, ...] = ()
     # Which inputs may be text, and what becomes of it. Without this, text is refused.
     text: TextUse | None = None
+    # When its result within a plan is a weak number, which takes the dtype of what it meets.
+    weak_result: Literal["always", "of_weak_inputs"] | None = None
     alias_of: str | None = None
     # By the identity of a step's attributes, which are kept so that it stays theirs.
     _forecasts: dict[Hashable, tuple[object, Inferred[Any]]] = field(default_factory=dict)
