@@ -12,7 +12,7 @@ from ._core.arguments import Several, bundled, operands, plain
 from ._core.errors import TensorwireError, about, invalid_plan, label, listed
 from ._core.expressions import Column, Expression, Ref, with_transposing_folded
 from ._core.formats.json import from_value
-from ._core.numbers import spelled
+from ._core.numbers import json_number
 from ._core.origins import Origin, caller
 from ._core.parameters import Param
 from ._core.values import as_value
@@ -152,7 +152,7 @@ class Pipeline(Ops):
         if not isinstance(operand, int | float):
             return from_value(as_value(operand))
         # A string would be a reference, so a number that JSON lacks is wrapped.
-        return {"number": text} if isinstance(text := spelled(operand), str) else operand
+        return {"number": text} if isinstance(text := json_number(operand), str) else operand
 
 
 PlanLike: TypeAlias = Pipeline | Mapping[str, Any]
@@ -164,7 +164,7 @@ def _attribute(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_attribute(each) for each in value]
     value = plain(value)
-    return spelled(value) if isinstance(value, float) else value
+    return json_number(value) if isinstance(value, float) else value
 
 
 def plan_text(plan: PlanLike) -> str:

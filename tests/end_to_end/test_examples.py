@@ -18,7 +18,7 @@ from rerank import rerank
 from stack_then_pipe import stack_then_pipe
 from support.checks import ROOT
 from tensorwire import Ragged
-from tensorwire._core.values import spelled_out
+from tensorwire._core.values import with_decoded_text
 from tensorwire_service.formats.json import to_value
 
 rng = np.random.default_rng(0)
@@ -133,7 +133,7 @@ class PlainJson:
     def _post(self, path, body, query=None):
         reply = self._http.post(path, content=json.dumps(body, default=as_lists), params=query)
         assert reply.is_success, reply.text
-        return {name: spelled_out(to_value(each)) for name, each in reply.json().items()}
+        return {name: with_decoded_text(to_value(each)) for name, each in reply.json().items()}
 
     def run(self, plan, params=None, **inputs):
         if isinstance(plan, str):

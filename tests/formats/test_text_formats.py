@@ -18,7 +18,7 @@ from support.checks import arrow_bytes, assert_same, refused
 from support.files import context_within, parquet_bytes, read
 from tensorwire import Pipeline, Ragged
 from tensorwire._core.formats import arrow
-from tensorwire._core.text import Text, Words
+from tensorwire._core.text import Dictionary, Text
 from tensorwire_service import formats
 from tensorwire_service.frontends.cli import main
 
@@ -235,7 +235,7 @@ def test_small_files_that_spell_out_much_text():
 
 @pytest.mark.parametrize("format", [formats.JSON, formats.ARROW_STREAM])
 def test_a_reply_touches_only_the_words_that_it_uses(format):
-    words = Words(np.arange(4_000_001), np.full(4_000_000, ord("a"), np.uint8))
+    words = Dictionary(np.arange(4_000_001), np.full(4_000_000, ord("a"), np.uint8))
     ctx = context_within(10_000)
     formats.write(format, {"x": Text.scalar("a")}, ctx.budget)  # Loads pyarrow's modules.
     tracemalloc.start()

@@ -15,7 +15,7 @@ from support.servers import Server
 from support.stores import new_context
 from tensorwire import Client
 from tensorwire._core.ragged import Ragged
-from tensorwire._core.text import Text, Words
+from tensorwire._core.text import Dictionary, Text
 from tensorwire_service.formats import arrow, deferred_text
 from tensorwire_service.formats.deferred import Deferred, produced
 from tensorwire_service.store import compaction, rewriting
@@ -25,7 +25,7 @@ MIB = 1 << 20
 
 def texts(count, width=1000, seed=0):
     data = np.random.default_rng(seed).integers(97, 123, count * width, np.uint8)
-    return Words(np.arange(count + 1) * width, data).to_arrow()
+    return Dictionary(np.arange(count + 1) * width, data).to_arrow()
 
 
 def as_arrow_file(table):
@@ -55,9 +55,9 @@ def test_a_server_takes_and_sends_more_text_than_it_has_memory(tmp_path):
 @pytest.mark.parametrize("is_a_table", [True, False])
 def test_text_that_is_made_as_it_is_sent_has_the_same_bytes(is_a_table):
     codes = np.random.default_rng(0).integers(3, size=150_000, dtype=np.int32)
-    text = Text(codes, Words.of(["", "ééééé", "abc"]))
-    values = {"plain": text, "empty": Text(0 * codes, text.words), "n": codes}
-    values |= {"pairs": Text(np.stack([codes, codes], 1), text.words)}
+    text = Text(codes, Dictionary.of(["", "ééééé", "abc"]))
+    values = {"plain": text, "empty": Text(0 * codes, text.dictionary), "n": codes}
+    values |= {"pairs": Text(np.stack([codes, codes], 1), text.dictionary)}
     values |= {"lists": Ragged._trusted(text.tensor, np.arange(len(codes) + 1) // 2 * 2)}
     values |= {} if is_a_table else {"one": text[1], "none": text[:0]}
     chunks = deferred_text.write(values, new_context())

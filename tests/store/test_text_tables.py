@@ -7,7 +7,7 @@ import pytest
 from support.checks import assert_same, refused
 from tensorwire import Pipeline, column
 from tensorwire_service import Embedded
-from tensorwire_service.kernels.cpu.keys.word_index import WordIndex
+from tensorwire_service.kernels.cpu.keys.dictionary_index import DictionaryIndex
 
 ROWS = 50_000
 IDS, KINDS, TAGS = (column("items", name) for name in ("id", "kind", "tags"))
@@ -49,13 +49,13 @@ def test_a_few_rows_take_little_memory(items):
 def test_a_constant_is_looked_up_once(items, monkeypatch):
     assert items.equal(IDS, "b-7").argmax() == 7
     assert items.sum(KINDS == "7") == items.sum(KINDS == "") == ROWS // 4
-    hashed, probe = [], WordIndex._probe
+    hashed, probe = [], DictionaryIndex._probe
 
     def counting(self, ctx, sought, first, out, *, adds):
         hashed.append(len(out))
         probe(self, ctx, sought, first, out, adds=adds)
 
-    monkeypatch.setattr(WordIndex, "_probe", counting)
+    monkeypatch.setattr(DictionaryIndex, "_probe", counting)
     assert items.sum((IDS != "b-7") & (KINDS != "absent")) == ROWS - 1
     assert hashed == [1, 1]
 

@@ -12,7 +12,7 @@ import pytest
 
 from tensorwire import Ragged, TensorwireError
 from tensorwire._core.dtypes import is_float, is_text
-from tensorwire._core.values import spelled_out
+from tensorwire._core.values import with_decoded_text
 
 ROOT = Path(__file__).parents[2]
 DATA = ROOT / "tests/data"
@@ -29,7 +29,7 @@ def assert_same(got, want, match="bits"):
         for pair in zip(got, want, strict=True):
             assert_same(*pair, match)
         return
-    got, want = (spelled_out(x) if hasattr(x, "dtype") else x for x in (got, want))
+    got, want = (with_decoded_text(x) if hasattr(x, "dtype") else x for x in (got, want))
     assert isinstance(got, Ragged if isinstance(want, Ragged) else np.ndarray)
     if isinstance(want, Ragged):
         assert got.offsets.tolist() == want.offsets.tolist()

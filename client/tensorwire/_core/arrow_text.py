@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from .dtypes import INT64, Tensor
-from .text import CODE, Text, Words
+from .text import CODE, Dictionary, Text
 
 # Is told of memory before it is taken, and of what it is for.
 Reserve: TypeAlias = Callable[[int, str], None]
@@ -40,12 +40,12 @@ class TextReader:
             data, start = indices.buffers()[1], indices.offset * dtype.itemsize
             places = np.frombuffer(data, dtype, len(array), start)
             dictionary.codes.take(places.astype(CODE, copy=False), out=codes, mode="clip")
-        return Text(codes, dictionary.words)
+        return Text(codes, dictionary.dictionary)
 
     def _plain(self, array: Any) -> Text:
         nbytes = len(array) * (CODE.itemsize + INT64.itemsize) + viewed_bytes(array)
         self._reserve(nbytes, "decoding it")
-        words = Words.from_arrow(array.cast(pa.large_string()))
+        words = Dictionary.from_arrow(array.cast(pa.large_string()))
         return Text.listing(words)
 
 
@@ -80,11 +80,11 @@ def longest_string(array: Any) -> int:
     leaf = leaf_array(array)
     if leaf.type not in (pa.string(), pa.large_string()):
         return 0
-    return Words.from_arrow(leaf.cast(pa.large_string())).longest
+    return Dictionary.from_arrow(leaf.cast(pa.large_string())).longest
 
 
 def text_array(text: Text, reserve: Reserve) -> Any:
     """For rank 1. It copies the strings that the entries use, and no others."""
     reserve(len(text) * (CODE.itemsize + INT64.itemsize), "the Arrow reply")
-    reserve(text.spelled_bytes(), "the text of the Arrow reply")
-    return text.words.take(text.codes).to_arrow()
+    reserve(text.decoded_bytes(), "the text of the Arrow reply")
+    return text.dictionary.take(text.codes).to_arrow()

@@ -27,7 +27,7 @@ from .dtypes import (
     time_refusal,
 )
 from .errors import TensorwireError, invalid_input, shown, unusable
-from .text import Text, Words
+from .text import Dictionary, Text
 
 Scalar: TypeAlias = int | float
 
@@ -59,7 +59,7 @@ def untyped_number(text: str) -> Scalar | None:
     return int(text) if _CANONICAL.fullmatch(text) else NON_FINITE.get(text)
 
 
-def spelled(number: Scalar) -> Scalar | str:
+def json_number(number: Scalar) -> Scalar | str:
     """A number as strict JSON can hold it."""
     if isinstance(number, int) or isfinite(number):
         return number
@@ -113,7 +113,7 @@ def _text(items: Sequence[Any], kinds: set[type], first: int) -> Text:
     if not are_strings(kinds):
         at = next(at for at, item in enumerate(items) if not isinstance(item, str))
         raise unusable(f"entry {first + at} is {shown(items[at])}, but text has only strings")
-    return Text.listing(Words.of(items, first))
+    return Text.listing(Dictionary.of(items, first))
 
 
 def mixed_booleans() -> TensorwireError:

@@ -16,7 +16,7 @@ _ENTRIES_AT_ONCE = 1 << 16
 
 
 @dataclass(frozen=True, eq=False)
-class Words:
+class Dictionary:
     """The string with code i is `data[offsets[i]:offsets[i + 1]]`, which is valid UTF-8.
 
     Both are contiguous: int64 and uint8. A value need not use all of its words.
@@ -28,7 +28,7 @@ class Words:
     is_distinct: bool = False
 
     @classmethod
-    def of(cls, strings: Sequence[str], first: int = 0) -> "Words":
+    def of(cls, strings: Sequence[str], first: int = 0) -> "Dictionary":
         """`first` is the place of the first string in a longer list, for messages."""
         try:
             return cls.of_bytes(list(map(str.encode, strings)))
@@ -39,7 +39,7 @@ class Words:
             ) from None
 
     @classmethod
-    def of_bytes(cls, encoded: Sequence[bytes | memoryview]) -> "Words":
+    def of_bytes(cls, encoded: Sequence[bytes | memoryview]) -> "Dictionary":
         lengths = np.fromiter(map(len, encoded), INT64, len(encoded))
         offsets = np.cumulative_sum(lengths, include_initial=True)
         return cls(offsets, np.frombuffer(b"".join(encoded), np.uint8), len(encoded) < 2)
@@ -82,7 +82,7 @@ class Words:
         return pa.Array.from_buffers(pa.large_string(), len(self), buffers)
 
     @classmethod
-    def from_arrow(cls, array: Any) -> "Words":
+    def from_arrow(cls, array: Any) -> "Dictionary":
         """A view of a LargeStringArray. A null's bytes mean nothing."""
         if not len(array):
             return cls.of([])
@@ -91,16 +91,16 @@ class Words:
         aligned = np.require(bounds, requirements="A")
         return cls(aligned, np.frombuffer(data or b"", np.uint8))
 
-    def take(self, codes: Tensor) -> "Words":
+    def take(self, codes: Tensor) -> "Dictionary":
         """A copy of the strings with these codes, of rank 1."""
         import pyarrow as pa
 
         buffer = pa.py_buffer(np.ascontiguousarray(codes, CODE))
         indices = pa.Array.from_buffers(pa.int32(), len(codes), [None, buffer])
-        return Words.from_arrow(self.to_arrow().take(indices))
+        return Dictionary.from_arrow(self.to_arrow().take(indices))
 
     @classmethod
-    def joined(cls, parts: Sequence["Words"]) -> "Words":
+    def joined(cls, parts: Sequence["Dictionary"]) -> "Dictionary":
         """The words of each, after those of the one before."""
         if len(parts) == 1:
             return parts[0]
@@ -112,7 +112,7 @@ class Words:
         return cls(offsets, data)
 
 
-def first_codes(parts: Sequence[Words]) -> list[int]:
+def first_codes(parts: Sequence[Dictionary]) -> list[int]:
     """Where each would begin if they were joined, and where the last would end."""
     starts: list[int] = np.cumsum([0, *map(len, parts)]).tolist()
     if starts[-1] > np.iinfo(CODE).max:
@@ -129,42 +129,42 @@ class Text:
     except that "7" and "NaN" become numbers where they meet numbers.
     """
 
-    __slots__ = ("codes", "is_untyped", "words")
+    __slots__ = ("codes", "dictionary", "is_untyped")
     dtype = STRING
 
-    def __init__(self, codes: Tensor, words: Words, is_untyped: bool = False) -> None:
-        self.codes, self.words, self.is_untyped = codes, words, is_untyped
+    def __init__(self, codes: Tensor, dictionary: Dictionary, is_untyped: bool = False) -> None:
+        self.codes, self.dictionary, self.is_untyped = codes, dictionary, is_untyped
 
     @classmethod
-    def listing(cls, words: Words) -> "Text":
+    def listing(cls, dictionary: Dictionary) -> "Text":
         """Each of the words once, in order."""
-        return cls(np.arange(first_codes([words])[-1], dtype=CODE), words)
+        return cls(np.arange(first_codes([dictionary])[-1], dtype=CODE), dictionary)
 
     @classmethod
     def scalar(cls, string: str) -> "Text":
         if not string.isascii():
-            return cls(np.zeros((), CODE), Words.of([string]))
+            return cls(np.zeros((), CODE), Dictionary.of([string]))
         # The same, in fewer calls: a constant is made anew for each comparison.
         data = np.frombuffer(string.encode(), np.uint8)
-        return cls(np.zeros((), CODE), Words(np.array([0, len(data)], INT64), data, True))
+        return cls(np.zeros((), CODE), Dictionary(np.array([0, len(data)], INT64), data, True))
 
     @classmethod
     def of(cls, tensor: "Tensor | Text") -> "Text":
         """From a tensor of the dtype `string`, in either form."""
         if isinstance(tensor, Text):
             return tensor
-        return cls.listing(Words.of(tensor.ravel().tolist())).reshape(tensor.shape)
+        return cls.listing(Dictionary.of(tensor.ravel().tolist())).reshape(tensor.shape)
 
     @classmethod
     def joined(cls, pieces: Sequence["Text"]) -> "Text":
         """End to end on axis 0. It copies all of their words, and shared ones once."""
-        parts = list(dict.fromkeys(piece.words for piece in pieces))
+        parts = list(dict.fromkeys(piece.dictionary for piece in pieces))
         shifts = dict(zip(parts, first_codes(parts), strict=False))
         codes, row = np.concatenate([piece.codes for piece in pieces]), 0
         for piece in pieces:
-            codes[row : row + len(piece)] += shifts[piece.words]
+            codes[row : row + len(piece)] += shifts[piece.dictionary]
             row += len(piece)
-        return cls(codes, Words.joined(parts), all(piece.is_untyped for piece in pieces))
+        return cls(codes, Dictionary.joined(parts), all(piece.is_untyped for piece in pieces))
 
     @property
     def tensor(self) -> Tensor:
@@ -185,39 +185,39 @@ class Text:
 
     @property
     def nbytes(self) -> int:
-        return self.codes.nbytes + self.words.nbytes
+        return self.codes.nbytes + self.dictionary.nbytes
 
     def __len__(self) -> int:
         return len(self.codes)
 
     def __getitem__(self, index: Any) -> "Text":
-        return Text(np.asarray(self.codes[index]), self.words, self.is_untyped)
+        return Text(np.asarray(self.codes[index]), self.dictionary, self.is_untyped)
 
     def reshape(self, *shape: Any) -> "Text":
-        return Text(self.codes.reshape(*shape), self.words, self.is_untyped)
+        return Text(self.codes.reshape(*shape), self.dictionary, self.is_untyped)
 
     def transpose(self, *axes: Any) -> "Text":
-        return Text(self.codes.transpose(*axes), self.words, self.is_untyped)
+        return Text(self.codes.transpose(*axes), self.dictionary, self.is_untyped)
 
     def copy(self) -> "Text":
-        return Text(self.codes.copy(), self.words, self.is_untyped)
+        return Text(self.codes.copy(), self.dictionary, self.is_untyped)
 
     def untyped(self) -> "Text":
-        return Text(self.codes, self.words, is_untyped=True)
+        return Text(self.codes, self.dictionary, is_untyped=True)
 
-    def spelled_bytes(self) -> int:
+    def decoded_bytes(self) -> int:
         """What the entries take, with a copy of its string for each."""
         flat = self.codes.reshape(-1)
         runs = (flat[at : at + _ENTRIES_AT_ONCE] for at in range(0, len(flat), _ENTRIES_AT_ONCE))
-        return sum(int(self.words.lengths(run).sum()) for run in runs)
+        return sum(int(self.dictionary.lengths(run).sum()) for run in runs)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Tensor:
-        codes, words = self.codes.ravel(), self.words
-        if 2 * len(words) < len(codes):  # Categories: each is decoded once.
-            strings = np.array(words.strings(np.arange(len(words))), STRING)[codes]
+        codes, dictionary = self.codes.ravel(), self.dictionary
+        if 2 * len(dictionary) < len(codes):  # Categories: each is decoded once.
+            strings = np.array(dictionary.strings(np.arange(len(dictionary))), STRING)[codes]
         else:
-            strings = np.array(words.strings(codes), STRING)
+            strings = np.array(dictionary.strings(codes), STRING)
         return strings.reshape(self.shape)
 
     def __repr__(self) -> str:
-        return f"Text(shape={self.shape}, words={len(self.words)})"
+        return f"Text(shape={self.shape}, dictionary={len(self.dictionary)})"

@@ -125,11 +125,11 @@ def typed(value: Value) -> Value:
     if not is_untyped(value):
         return value
     if isinstance(text := entries(value), Text):
-        return map_entries(value, lambda _: Text(text.codes, text.words).tensor)
+        return map_entries(value, lambda _: Text(text.codes, text.dictionary).tensor)
     return map_entries(value, lambda floats: floats.view(np.float64))
 
 
-def spelled_out(value: Value) -> Value:
+def with_decoded_text(value: Value) -> Value:
     """As a user is given it: with NumPy's strings for `Text`."""
     return map_entries(value, np.asarray) if is_text(value.dtype) else value
 

@@ -23,7 +23,7 @@ from ..formats.contents import UNNAMED, Contents, Entry
 from ..formats.json_text import expanded
 from ..ops.framework.attributes import from_text
 from ..ops.framework.declaration import Op
-from ..ops.framework.text import takers
+from ..ops.framework.text import which_take_text
 from ..resources.context import ExecContext
 from .parameters import as_parameter
 from .plan import Plan
@@ -214,7 +214,7 @@ class _Binder:
             use = program.steps[0].op.text
             if not (use and name in use.inputs):
                 raise invalid_input(
-                    f"{name}={label(key)} is text (string), not numbers; {takers(use)}"
+                    f"{name}={label(key)} is text (string), not numbers; {which_take_text(use)}"
                 )
 
     def _decoded(self, entry: Entry, name: str) -> Any:

@@ -127,11 +127,13 @@ def started(
         ctx.limits.check_outputs(len(inferred.outputs))
     if needed := output_bytes + (inferred.scratch or 0):
         # Naming a dtype is slow, so that is left to refusals.
-        budget.foresee(needed, _purpose(inferred) if budget.held + needed > budget.limit else "")
+        budget.ensure_room(
+            needed, _purpose(inferred) if budget.held + needed > budget.limit else ""
+        )
     if cost is None:
         time_slice.require(SchedulingClass.HEAVY)
     elif cost > time_slice.allowance:
-        time_slice.foresee(cost)
+        time_slice.ensure_room(cost)
     least_held, most_left = budget.held + output_bytes, time_slice.allowance - (cost or 0)
 
     result = compute(*arguments)

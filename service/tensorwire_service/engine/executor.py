@@ -226,4 +226,4 @@ def _owners(values: Iterable[Any]) -> dict[int, int]:
     arrays = [array for array in arrays if isinstance(array, np.ndarray)]
     owners = (array.base if isinstance(array.base, np.ndarray) else array for array in arrays)
     sizes = {id(owner): owner.nbytes for owner in owners if owner.flags.owndata}
-    return sizes | {id(text.words): text.words.nbytes for text in texts}
+    return sizes | {id(text.dictionary): text.dictionary.nbytes for text in texts}

@@ -16,7 +16,7 @@ from tensorwire._core.errors import (
 )
 from tensorwire._core.numbers import NON_FINITE, untyped_number
 from tensorwire._core.text import Text
-from tensorwire._core.values import ColumnName, Value, entries, spelled_out
+from tensorwire._core.values import ColumnName, Value, entries, with_decoded_text
 
 from ..ops.framework.attributes import from_text
 from ..resources.context import ExecContext
@@ -90,6 +90,6 @@ def as_parameter(given: Value | ColumnName, ctx: ExecContext) -> Any:
     tensor = entries(given)
     count = span(tensor.shape) * max(tensor.ndim, 1) + (len(given) if given.ndim else 0)
     ctx.time_slice.spend(_ENTRY_COST * count)
-    text_bytes = Text.of(tensor).spelled_bytes() if is_text(tensor.dtype) else 0
+    text_bytes = Text.of(tensor).decoded_bytes() if is_text(tensor.dtype) else 0
     ctx.budget.reserve(_ENTRY_BYTES * count + 4 * text_bytes, "a parameter's list")
-    return spelled_out(given).tolist()
+    return with_decoded_text(given).tolist()

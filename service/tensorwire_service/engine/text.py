@@ -7,14 +7,14 @@ import numpy as np
 
 from tensorwire._core.dtypes import Tensor
 from tensorwire._core.errors import invalid_attribute, shown
-from tensorwire._core.text import CODE, Text, Words, first_codes
+from tensorwire._core.text import CODE, Dictionary, Text, first_codes
 from tensorwire._core.values import Value, entries, map_entries
 
 from ..kernels.drivers import contiguous
 from ..kernels.layout import stretches
-from ..ops.framework.dictionary import CodeFinder, with_used_words
+from ..ops.framework.dictionary import CodeFinder, with_compact_dictionary
 from ..ops.framework.stored import StoredColumn
-from ..ops.framework.text import Treatment, check_text, holds_text, titled
+from ..ops.framework.text import Treatment, check_text, holds_text, operands_by_title
 from ..resources.context import ExecContext
 from .program import Step
 
@@ -26,17 +26,19 @@ class Coded(NamedTuple):
     attributes: Mapping[str, Any]
     columns: Mapping[str, StoredColumn]
     # If its results are text, their codes count through these in turn.
-    words: list[Words]
+    dictionaries: list[Dictionary]
     # Whether they are untyped strings, which moving does not change.
     is_untyped: bool = False
 
     def decoded(self, ctx: ExecContext, outputs: dict[str, Value]) -> dict[str, Value]:
-        names = [name for name, value in outputs.items() if self.words and value.dtype == CODE]
+        names = [
+            name for name, value in outputs.items() if self.dictionaries and value.dtype == CODE
+        ]
         codes = [entries(outputs[name]) for name in names]
-        if len(self.words) > 1 and codes:
-            texts = with_used_words(ctx, codes, self.words)
+        if len(self.dictionaries) > 1 and codes:
+            texts = with_compact_dictionary(ctx, codes, self.dictionaries)
         else:
-            texts = [Text(each, self.words[0]) for each in codes]
+            texts = [Text(each, self.dictionaries[0]) for each in codes]
         for name, text in zip(names, texts, strict=True):
             kept = text.untyped() if self.is_untyped else text
             outputs[name] = _holding(outputs[name], kept.tensor)
@@ -54,9 +56,9 @@ def coded(
     assert use
     if use.treatment is Treatment.READ:
         return Coded(inputs, step.attributes, columns, [])
-    texts = [Text.of(entries(each)) for each in titled(inputs, use.inputs).values()]
+    texts = [Text.of(entries(each)) for each in operands_by_title(inputs, use.inputs).values()]
     attributes, is_untyped = step.attributes, all(text.is_untyped for text in texts)
-    words: list[Words] = []
+    dictionaries: list[Dictionary] = []
     if use.treatment is Treatment.COMPARED:
         codes = _comparable(ctx, texts, [columns.get(name) for name in use.inputs])
     elif use.treatment is Treatment.IGNORED:
@@ -64,7 +66,7 @@ def coded(
     else:
         if use.fill and attributes[use.fill] is not None:
             texts.append(_fill(ctx, use.fill, attributes[use.fill]))
-        codes, words = _side_by_side(ctx, texts)
+        codes, dictionaries = _side_by_side(ctx, texts)
         if use.fill and attributes[use.fill] is not None:
             attributes = {**attributes, use.fill: codes.pop().item()}
     remaining = iter(codes)
@@ -74,7 +76,7 @@ def coded(
         if name in inputs
     }
     others = {name: column for name, column in columns.items() if name not in use.inputs}
-    return Coded({**inputs, **replaced}, attributes, others, words, is_untyped)
+    return Coded({**inputs, **replaced}, attributes, others, dictionaries, is_untyped)
 
 
 def _each(given: Any, function: Callable[[Value], Value]) -> Any:
@@ -93,7 +95,7 @@ def _fill(ctx: ExecContext, name: str, given: object) -> Text:
             f"{name}={shown(given)} is a number, but the entries are text; write it in quotes"
         )
     fill = Text.scalar(given)
-    ctx.budget.check_words(fill.words)
+    ctx.budget.check_dictionary(fill.dictionary)
     return fill
 
 
@@ -106,12 +108,12 @@ def _comparable(
     return [finder.codes if i == home else finder.find(ctx, x) for i, x in enumerate(texts)]
 
 
-def _side_by_side(ctx: ExecContext, texts: list[Text]) -> tuple[list[Tensor], list[Words]]:
+def _side_by_side(ctx: ExecContext, texts: list[Text]) -> tuple[list[Tensor], list[Dictionary]]:
     """Each one's codes, counted through all of their words. Those of the largest do not change."""
     largest_first = sorted(texts, key=lambda text: -text.size)
-    parts = list(dict.fromkeys(text.words for text in largest_first))
+    parts = list(dict.fromkeys(text.dictionary for text in largest_first))
     starts = dict(zip(parts, first_codes(parts), strict=False))
-    return [_shifted(ctx, text.codes, starts[text.words]) for text in texts], parts
+    return [_shifted(ctx, text.codes, starts[text.dictionary]) for text in texts], parts
 
 
 def _shifted(ctx: ExecContext, codes: Tensor, shift: int) -> Tensor:

@@ -125,7 +125,7 @@ def _beside_text(ctx: ExecContext, given: Any, source: object) -> Any:
         if text is None and source.text is not None:
             text = Text.scalar(source.text).tensor
         if text is not None:
-            ctx.budget.check_words(Text.of(entries(text)).words)
+            ctx.budget.check_dictionary(Text.of(entries(text)).dictionary)
     return given if text is None else text
 
 

@@ -12,7 +12,7 @@ from tensorwire._core.formats.safetensors import MEDIA_TYPE as SAFETENSORS_TYPE
 from ..resources.budget import Budget
 from ..resources.context import ExecContext
 from . import json, npy, npz, safetensors
-from .advice import CONVERSIONS, FORMATS_READ, stranger, table_in_text
+from .advice import CONVERSIONS, FORMATS_READ, foreign_format, table_in_text
 from .contents import Contents, Outputs
 from .json_text import JsonParser, check_syntax
 from .parts import Part
@@ -105,7 +105,9 @@ def detect(data: memoryview) -> Format:
     if json.has_signature(head):
         return JSON
     found_text = f"starts with {shown(head[:16])}" if head else "is empty"
-    advice = stranger(head) or table_in_text(head) or f"the data {found_text}; send {FORMATS_READ}"
+    advice = (
+        foreign_format(head) or table_in_text(head) or f"the data {found_text}; send {FORMATS_READ}"
+    )
     raise error("unsupported_format", advice)
 
 

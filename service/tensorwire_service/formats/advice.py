@@ -43,7 +43,7 @@ _TABLES = [
 ]
 
 
-def stranger(head: bytes) -> str | None:
+def foreign_format(head: bytes) -> str | None:
     """For data with the signature of another binary format."""
     kinds = (kind for signatures, kind in _STRANGERS.items() if head.startswith(signatures))
     return next((f"the data is {kind}; send {FORMATS_READ}" for kind in kinds), None)

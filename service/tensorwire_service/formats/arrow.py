@@ -113,7 +113,7 @@ class _Columns:
             positions.append(position)
             total += nbytes
         if len(positions) > 1:
-            budget.foresee(total, "reading its batches")
+            budget.ensure_room(total, "reading its batches")
             batches = [batch.columns for batch in self._batches(positions)]
             self._ahead = {at: [batch[i] for batch in batches] for i, at in enumerate(positions)}
             self._reached = positions[-1] + 1

@@ -89,8 +89,8 @@ def table_contents(
                 field, chunks, in_cells, budget.reserve, as_integers, widens
             ):
                 text = piece.values if isinstance(piece, Ragged) else piece
-                if isinstance(text, Text) and text.words is not checked:
-                    budget.check_words(checked := text.words)
+                if isinstance(text, Text) and text.dictionary is not checked:
+                    budget.check_dictionary(checked := text.dictionary)
                 yield piece
 
     def decoded_bytes(position: int) -> int:
@@ -150,6 +150,6 @@ def _parts(array: Any, ctx: ExecContext) -> Iterable[Any]:
 def _validated(array: Any, budget: Budget) -> Any:
     if is_text_type(array.type):  # The full check reads every view, however much they overlap.
         array.validate()
-        budget.foresee(viewed_bytes(leaf_array(array)), "the text of its string views")
+        budget.ensure_room(viewed_bytes(leaf_array(array)), "the text of its string views")
     array.validate(full=True)  # Only the full check looks at offsets in the middle.
     return array

@@ -75,7 +75,7 @@ def file_messages(data: memoryview, ctx: ExecContext) -> Iterator[Message]:
     admit_schema(footer.table(_FOOTER_SCHEMA), ctx)
     fields = (_FOOTER_DICTIONARIES, _FOOTER_BATCHES)
     _check_count(count := sum(map(footer.length, fields)))
-    ctx.time_slice.foresee(count * _MESSAGE_COST)
+    ctx.time_slice.ensure_room(count * _MESSAGE_COST)
     blocks = np.concatenate([footer.structs(field, _BLOCK) for field in fields])
     _check_coverage(data, blocks, footer_start, footer_end - footer_start)
     return (_message_in(data, start) for start in blocks["start"].tolist())

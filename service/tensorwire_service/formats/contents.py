@@ -80,7 +80,7 @@ class Entry:
         if self.problem:
             raise invalid_input(self.problem)
         if self.decoded_bytes:
-            budget.foresee(self.decoded_bytes(), "decoding it")
+            budget.ensure_room(self.decoded_bytes(), "decoding it")
         return join([self.whole(budget)] if self.whole else list(self.pieces(budget)), budget)
 
 
@@ -150,7 +150,7 @@ def join(pieces: Sequence[Value], budget: Budget) -> Value:
 
 def _bytes_of(pieces: Sequence[Value]) -> int:
     """Words that pieces share count once."""
-    words = [Text.of(each).words for each in map(entries, pieces) if is_text(each.dtype)]
+    words = [Text.of(each).dictionary for each in map(entries, pieces) if is_text(each.dtype)]
     repeated = sum(each.nbytes for each in words) - sum(each.nbytes for each in set(words))
     return sum(piece.nbytes for piece in pieces) - repeated
 
@@ -198,7 +198,7 @@ def _whole_sequences(runs: Iterable[Value], offsets: Tensor, budget: Budget) -> 
             yield Ragged(values[: bounds[-1]], bounds)
             waiting, row = [values[bounds[-1] :]], stop
         else:  # Whoever takes the pieces may have freed what was reserved for the earlier runs.
-            budget.foresee(2 * run[:1].nbytes * (total - int(offsets[row])), "a long sequence")
+            budget.ensure_room(2 * run[:1].nbytes * (total - int(offsets[row])), "a long sequence")
     check_offsets(offsets, total)
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from tensorwire._core.arrow_text import Reserve, text_array
 from tensorwire._core.dtypes import INT64, Tensor
 from tensorwire._core.errors import error
-from tensorwire._core.text import Text, Words
+from tensorwire._core.text import Dictionary, Text
 
 from ..resources.context import ExecContext
 from . import arrow
@@ -50,20 +50,20 @@ class _StandIns:
 
     def array(self, text: Text, reserve: Reserve) -> Any:
         """As `text_array`, which the first few strings are left to."""
-        self._ctx.time_slice.spend(_LENGTH_COST * (len(text) + len(text.words)))
+        self._ctx.time_slice.spend(_LENGTH_COST * (len(text) + len(text.dictionary)))
         self._ctx.deadline.check()
-        nbytes, offset_bytes = text.spelled_bytes(), INT64.itemsize * (len(text) + 1)
+        nbytes, offset_bytes = text.decoded_bytes(), INT64.itemsize * (len(text) + 1)
         self._total += nbytes + offset_bytes
         if self._total <= _PIECE_BYTES or not len(text):
             return text_array(text, reserve)
-        self.longest = max(self.longest, text.words.longest)
+        self.longest = max(self.longest, text.dictionary.longest)
         offsets = _untouched(offset_bytes, mmap.PROT_READ | mmap.PROT_WRITE).view(INT64)
         offsets[-1] = nbytes  # pyarrow reads only the first and the last.
         self.deferred[_place(offsets.data)] = Deferred(offset_bytes, partial(_offsets, text))
         data = _untouched(nbytes, mmap.PROT_READ)
         if nbytes:
             self.deferred[_place(data.data)] = Deferred(nbytes, partial(_strings, text))
-        return Words(offsets, data).to_arrow()
+        return Dictionary(offsets, data).to_arrow()
 
 
 def _untouched(nbytes: int, protection: int) -> Tensor:
@@ -83,11 +83,11 @@ def _offsets(text: Text) -> Iterator[memoryview]:
     ends, step = np.zeros(1, INT64), _PIECE_BYTES // INT64.itemsize
     yield ends.data.cast("B")
     for start in range(0, len(text), step):
-        ends = ends[-1] + text.words.lengths(text.codes[start : start + step]).cumsum()
+        ends = ends[-1] + text.dictionary.lengths(text.codes[start : start + step]).cumsum()
         yield ends.data.cast("B")
 
 
 def _strings(text: Text) -> Iterator[memoryview]:
-    for codes in code_runs(text.words, text.codes, _PIECE_BYTES):
-        words = text.words.take(codes)
-        yield words.data[: words.offsets[-1]].data
+    for codes in code_runs(text.dictionary, text.codes, _PIECE_BYTES):
+        dictionary = text.dictionary.take(codes)
+        yield dictionary.data[: dictionary.offsets[-1]].data

@@ -22,7 +22,7 @@ def inflated(data: memoryview, limit: int, ctx: ExecContext) -> memoryview:
         size += len(piece)
         if size > limit:
             raise error("limit_exceeded", f"inflated, the body exceeds max_body_bytes, {limit:,}")
-    ctx.budget.foresee(size, "the inflated body")
+    ctx.budget.ensure_room(size, "the inflated body")
     whole = bytearray()
     for piece in _pieces(data, ctx):
         whole += piece

@@ -112,7 +112,9 @@ def to_value(item: Any, budget: Budget | None = None) -> Value:
             with about("offsets"):
                 halves[1] = _tensor(item["offsets"], budget, INT64)
         if budget:
-            budget.foresee(halves[1].nbytes, "decoding it")  # Ragged keeps a copy of its offsets.
+            budget.ensure_room(
+                halves[1].nbytes, "decoding it"
+            )  # Ragged keeps a copy of its offsets.
         return checked_ragged(*halves)
     if keys - {"dtype"} == {"rows"}:
         return _rows(item["rows"], _dtype_named(item["dtype"]) if "dtype" in keys else None, budget)
@@ -140,7 +142,7 @@ def _rows(rows: Any, dtype: DType | None, budget: Budget | None) -> Ragged:
     if values.ndim == 1 and len(values):
         raise invalid_input("rows must be a list of lists")
     if budget:
-        budget.foresee(8 * len(values), "decoding it")
+        budget.ensure_room(8 * len(values), "decoding it")
     count, length, *element = (*values.shape, 0) if values.ndim == 1 else values.shape
     offsets = np.arange(count + 1, dtype=INT64)
     offsets *= length
@@ -177,7 +179,7 @@ def _nested(data: Any, dtype: DType | None, budget: Budget | None) -> tuple[Tens
         return long_tensor(data, dtype, budget or Budget())
     tensor, lengths = nested_tensor(data, dtype)
     if budget and isinstance(tensor, Text):
-        budget.check_words(tensor.words)
+        budget.check_dictionary(tensor.dictionary)
     return tensor, None if lengths is None else offsets_of(np.array(lengths, INT64))
 
 
@@ -215,9 +217,9 @@ class Writer:
         if is_text(tensor.dtype):
             text = Text.of(tensor)
             self._foresee(3 * text.size)  # Two quotes and a comma.
-            self._foresee(nbytes := 3 * text.size + text.spelled_bytes())
-            self._budget.foresee(2 * nbytes, "the JSON reply")  # As strings, and encoded.
-            self._listed(text.codes, text.words.strings)
+            self._foresee(nbytes := 3 * text.size + text.decoded_bytes())
+            self._budget.ensure_room(2 * nbytes, "the JSON reply")  # As strings, and encoded.
+            self._listed(text.codes, text.dictionary.strings)
         elif self._int64_as_strings and tensor.dtype.kind in "iu" and tensor.itemsize == 8:
             self._listed(tensor, lambda run: list(map(str, run.tolist())))
         else:

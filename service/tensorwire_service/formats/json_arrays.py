@@ -20,7 +20,7 @@ from tensorwire._core.numbers import (
     mixed_booleans,
     untyped_number,
 )
-from tensorwire._core.text import Text, Words
+from tensorwire._core.text import Dictionary, Text
 
 from ..resources.budget import Budget
 from .json_text import LongArray
@@ -66,7 +66,7 @@ class _Builder:
         self._nesting = Nesting()
         # These grow in place, where joining pieces would take their memory twice.
         self._values, self._lengths = bytearray(), bytearray(INT64.itemsize)
-        self._texts = [Text.listing(Words.of([]))]
+        self._texts = [Text.listing(Dictionary.of([]))]
         self._count = 0
 
     def add_array(self, array: LongArray, depth: int) -> None:
@@ -93,7 +93,7 @@ class _Builder:
             raise mixed_booleans()
         self._dtype, self._count = numbers.dtype, self._count + len(numbers)
         if isinstance(numbers, Text):
-            self._budget.check_words(numbers.words)
+            self._budget.check_dictionary(numbers.dictionary)
             self._budget.reserve(2 * numbers.nbytes, "decoding it")  # Now, and once it is joined.
             self._texts.append(numbers)
         else:

@@ -113,7 +113,7 @@ def _check_directory(budget: Budget, nbytes: int) -> None:
     """zipfile takes the whole directory in one read, and makes an object of every member in it."""
     if nbytes > _MAX_DIRECTORY_BYTES:
         raise _too_many_members()
-    budget.foresee(_DIRECTORY_GROWTH * nbytes, "the npz file's directory")
+    budget.ensure_room(_DIRECTORY_GROWTH * nbytes, "the npz file's directory")
 
 
 def _too_many_members() -> TensorwireError:

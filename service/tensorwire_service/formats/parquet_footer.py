@@ -183,7 +183,7 @@ class _Cursor:
             item = _BYTE if item in (_TRUE, _FALSE) else item  # Only in a field do they take none.
             is_large = item == _STRUCT and depth <= _CHUNK_DEPTH
             nbytes = count * (_STRUCT_BYTES if is_large else _STRING_BYTES)
-            self._ctx.budget.foresee(nbytes, "the Parquet footer")
+            self._ctx.budget.ensure_room(nbytes, "the Parquet footer")
             return nbytes + sum(self.skip(item, depth) for _ in range(count))
         elif kind in (_BYTE, _DOUBLE):
             self._place += 1 if kind == _BYTE else 8

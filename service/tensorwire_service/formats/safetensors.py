@@ -51,7 +51,7 @@ def _check_header(text: memoryview, ctx: ExecContext) -> None:
     if containers > 4 * MAX_TENSORS:  # A tensor has three, and the metadata may seem to have some.
         raise _too_many_tensors()
     nbytes = _HEADER_GROWTH * len(text) + _CONTAINER_BYTES * containers
-    ctx.budget.foresee(nbytes, "the safetensors header")
+    ctx.budget.ensure_room(nbytes, "the safetensors header")
 
 
 def _too_many_tensors() -> TensorwireError:

@@ -6,7 +6,7 @@ from itertools import pairwise, starmap
 import numpy as np
 
 from tensorwire._core.dtypes import Tensor
-from tensorwire._core.text import Words
+from tensorwire._core.text import Dictionary
 
 _STRINGS_AT_ONCE = 1 << 16
 
@@ -17,9 +17,9 @@ def slices_within(offsets: Tensor, most: int) -> Iterator[slice]:
     return starmap(slice, pairwise(sorted({0, *cuts.tolist(), len(offsets) - 1})))
 
 
-def code_runs(words: Words, codes: Tensor, most_bytes: int) -> Iterator[Tensor]:
+def code_runs(dictionary: Dictionary, codes: Tensor, most_bytes: int) -> Iterator[Tensor]:
     """Codes of rank 1, in runs whose strings take about so many bytes."""
     for start in range(0, len(codes), _STRINGS_AT_ONCE):
         run = codes[start : start + _STRINGS_AT_ONCE]
-        offsets = np.cumulative_sum(words.lengths(run), include_initial=True)
+        offsets = np.cumulative_sum(dictionary.lengths(run), include_initial=True)
         yield from (run[part] for part in slices_within(offsets, most_bytes))

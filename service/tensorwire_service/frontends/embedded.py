@@ -15,7 +15,7 @@ from tensorwire._core.errors import (
     about,
 )
 from tensorwire._core.expressions import Input
-from tensorwire._core.values import Value, spelled_out
+from tensorwire._core.values import Value, with_decoded_text
 from tensorwire._explanation import Explanation
 from tensorwire._generated.sync_ops import Ops
 from tensorwire._op_as_plan import as_plan, has_expression
@@ -156,7 +156,7 @@ class Embedded(Ops):
                 with about(program.title):
                     raise missing_input(program, name)
         outputs = self._service.execute(call, self._service.new_context())
-        return {name: spelled_out(value) for name, value in outputs.items()}
+        return {name: with_decoded_text(value) for name, value in outputs.items()}
 
 
 def _document(plan: PlanLike) -> Any:

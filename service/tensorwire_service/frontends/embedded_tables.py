@@ -16,7 +16,7 @@ from tensorwire._core.upload import TableData
 from tensorwire._core.upload.choosing import ROWS_AS_GIVEN, Choices, chosen_columns
 from tensorwire._core.upload.keys import Keys, keys_as_table
 from tensorwire._core.upload.parts import table_parts
-from tensorwire._core.values import Value, spelled_out
+from tensorwire._core.values import Value, with_decoded_text
 
 from ..formats.contents import Contents
 from ..resources.context import ExecContext
@@ -93,7 +93,7 @@ class Tables:
         """A table's columns, or those named, as read-only views that no later write changes."""
         ctx, rows = self._service.new_context(), None if limit is None else checked_limit(limit)
         table = self._service.tables.download(name, list(chosen_columns(columns) or ()), ctx, rows)
-        return {name: spelled_out(value) for name, value in table.values.items()}
+        return {name: with_decoded_text(value) for name, value in table.values.items()}
 
     def delete(self, name: str, *, if_match: str | None = None) -> None:
         """Remove a table; with `if_match`, only if it still has that version."""

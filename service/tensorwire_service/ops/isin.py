@@ -6,7 +6,7 @@ from ..kernels.drivers import ABSENT, among_close, contiguous
 from ..resources.context import ExecContext
 from ..resources.tuning import TUNING
 from .framework.declaration import Example, op
-from .framework.dictionary import followed
+from .framework.dictionary import remap_codes
 from .framework.inference import Inferred
 from .framework.keys import PROBE_COST, Keys, text_positions
 from .framework.operands import entries, map_entries
@@ -40,7 +40,7 @@ def isin(ctx: ExecContext, x: Value, values: Sourced) -> Value:
     """
     if is_text(x.dtype):
         codes, positions = text_positions(ctx, values, entries(x))
-        return map_entries(x, lambda _: followed(ctx, codes, positions != ABSENT))
+        return map_entries(x, lambda _: remap_codes(ctx, codes, positions != ABSENT))
     flat, stretch = contiguous(ctx, entries(x)).reshape(-1), TUNING.stretch
     if not values.column and (marked := among_close(ctx, flat, entries(values.value))) is not None:
         return map_entries(x, lambda each: marked.reshape(each.shape))

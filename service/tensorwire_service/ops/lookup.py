@@ -11,7 +11,7 @@ from ..kernels.drivers import ABSENT
 from ..kernels.layout import even_offsets, running_offsets, stretches, tabulated
 from ..resources.context import ExecContext
 from .framework.declaration import Example, op
-from .framework.dictionary import followed
+from .framework.dictionary import remap_codes
 from .framework.indices import locate, whole_numbers
 from .framework.inference import Inferred
 from .framework.keys import PROBE_COST, Keys, text_positions
@@ -64,7 +64,7 @@ def lookup(
     """
     if is_text(ids.dtype):
         sought = entries(ids)
-        found = followed(ctx, *text_positions(ctx, keys, sought))
+        found = remap_codes(ctx, *text_positions(ctx, keys, sought))
     else:
         index = Keys.of(ctx, keys, allows_fractions=False)
         sought = whole_numbers(ctx, ids, "ids")

@@ -34,7 +34,7 @@ def return_freed_memory() -> None:
     _idle_bytes = _private_bytes()
 
 
-def make_room(free_bytes: int) -> None:
+def trim_if_crowded(free_bytes: int) -> None:
     """Return what is freed, if it may be more than the memory that nobody has claimed."""
     if _private_bytes() - _idle_bytes > free_bytes:
         _trim()

@@ -6,7 +6,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import DType, Shape, Tensor, checked_shape, span
 from tensorwire._core.errors import error
-from tensorwire._core.text import Words
+from tensorwire._core.text import Dictionary
 
 from .buffers import BUFFERS, SMALLEST_KEPT
 from .limits import Limits
@@ -22,7 +22,7 @@ class Budget:
         self.max_text_bytes = max_text_bytes
         self.held = 0
 
-    def foresee(self, nbytes: int, purpose: str) -> None:
+    def ensure_room(self, nbytes: int, purpose: str) -> None:
         """Refuse now what would be refused later."""
         if self.held + nbytes > self.limit:
             raise error(
@@ -32,7 +32,7 @@ class Budget:
             )
 
     def reserve(self, nbytes: int, purpose: str = "working memory") -> None:
-        self.foresee(nbytes, purpose)
+        self.ensure_room(nbytes, purpose)
         self.held += nbytes
 
     def reserve_tensor(self, shape: Shape, dtype: DType) -> None:
@@ -51,9 +51,9 @@ class Budget:
                 f"the empty shape {shape} spans more than max_request_bytes, {self.limit:,}",
             )
 
-    def check_words(self, words: Words) -> None:
-        if words.nbytes > self.max_text_bytes:
-            self.check_string(words.longest)
+    def check_dictionary(self, dictionary: Dictionary) -> None:
+        if dictionary.nbytes > self.max_text_bytes:
+            self.check_string(dictionary.longest)
 
     def check_string(self, nbytes: int) -> None:
         if nbytes > self.max_text_bytes:
@@ -82,11 +82,11 @@ class RequestBudget(Budget):
         self._reservation = reservation
         self.is_unlimited = reservation is None and self.limit == inf
 
-    def foresee(self, nbytes: int, purpose: str) -> None:
+    def ensure_room(self, nbytes: int, purpose: str) -> None:
         if self.held + nbytes > self.limit:
-            super().foresee(nbytes, purpose)
+            super().ensure_room(nbytes, purpose)
         if nbytes > self._time_slice.allowance:  # Filling memory takes time too.
-            self._time_slice.foresee(nbytes)
+            self._time_slice.ensure_room(nbytes)
         if self._reservation:
             self._cover(self.held + nbytes)
 
@@ -98,7 +98,7 @@ class RequestBudget(Budget):
             self._reservation.cover(nbytes)
 
     def reserve(self, nbytes: int, purpose: str = "working memory") -> None:
-        self.foresee(nbytes, purpose)
+        self.ensure_room(nbytes, purpose)
         self.held += nbytes
         self._time_slice.allowance -= nbytes
 

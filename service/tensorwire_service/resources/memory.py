@@ -16,16 +16,16 @@ class MemoryPool:
         # Reentrant, since a finalizer may close a claim wherever the collector runs.
         self.lock = threading.RLock()
         # Asks a cache to give back that many bytes. It never waits.
-        self.give_way: Callable[[int], None] = lambda _: None
+        self.evict: Callable[[int], None] = lambda _: None
         # Told now and then how many bytes are unclaimed, before what was just claimed is filled.
-        self.make_room: Callable[[int], None] = lambda _: None
+        self.on_growth: Callable[[int], None] = lambda _: None
         self._growth = 0
 
     def note_growth(self, nbytes: int) -> None:
         self._growth += nbytes
         if self._growth >= self.capacity // _CHECKED_SHARE:
             self._growth = 0
-            self.make_room(self.capacity - self.taken)
+            self.on_growth(self.capacity - self.taken)
 
     def check_possible(self, nbytes: int) -> None:
         if nbytes > self.capacity:
@@ -59,7 +59,7 @@ class Reservation:
             return True
         memory_pool.check_possible(nbytes)
         if (missing := memory_pool.taken + nbytes - self.size - memory_pool.capacity) > 0:
-            memory_pool.give_way(missing)
+            memory_pool.evict(missing)
         with memory_pool.lock:
             more = max(nbytes - self.size, 0)
             if self._is_closed or memory_pool.taken + more > memory_pool.capacity:

@@ -59,7 +59,7 @@ class TimeSlice:
             inf if scheduling_class is None else (INLINE_COST, LIGHT_COST, inf)[scheduling_class]
         )
 
-    def foresee(self, cost: float) -> None:
+    def ensure_room(self, cost: float) -> None:
         """Move now, if work of this cost would not fit."""
         if cost > self.allowance:
             fits = self.scheduling_class is SchedulingClass.INLINE and cost <= LIGHT_COST
@@ -67,7 +67,7 @@ class TimeSlice:
 
     def spend(self, cost: float) -> None:
         if cost > self.allowance:
-            self.foresee(cost)
+            self.ensure_room(cost)
         self.allowance -= cost
 
     def require(self, scheduling_class: SchedulingClass) -> None:

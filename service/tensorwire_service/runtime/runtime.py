@@ -35,7 +35,7 @@ class Runtime:
         self.settings = settings
         self.metrics = Metrics(metrics_folder)
         self.memory_pool = MemoryPool(settings.max_memory_bytes // settings.workers)
-        self.memory_pool.make_room = allocator.make_room
+        self.memory_pool.on_growth = allocator.trim_if_crowded
         limits = Limits(**{each.name: getattr(settings, each.name) + 0 for each in fields(Limits)})
         self.service = Service(
             settings.data_dir,

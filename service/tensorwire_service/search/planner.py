@@ -104,7 +104,7 @@ def search_alone(
 ) -> SearchResult:
     """Runs on the request's own thread, and on any idle ones."""
     (rows, width), count = table.shape, len(params.queries)
-    ctx.time_slice.foresee(search_cost(rows, width, table.itemsize, count, params.k))
+    ctx.time_slice.ensure_room(search_cost(rows, width, table.itemsize, count, params.k))
     task = SearchTask(ctx, params)
     _run_alone(ctx, table, column, task)
     return task.collector.result(ctx)

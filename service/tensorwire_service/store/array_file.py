@@ -54,7 +54,7 @@ class Quota(Budget):
         if self._progress:
             self._progress(self._written)
 
-    def foresee(self, nbytes: int, purpose: str) -> None:
+    def ensure_room(self, nbytes: int, purpose: str) -> None:
         if self.held + nbytes > self.limit:
             raise error("limit_exceeded", f"the table exceeds max_table_bytes, {self.limit:,}")
 

@@ -11,11 +11,11 @@ import numpy as np
 from tensorwire._core.dtypes import Tensor
 from tensorwire._core.errors import TensorwireError
 from tensorwire._core.ragged import Ragged, offsets_of
-from tensorwire._core.text import Words
+from tensorwire._core.text import Dictionary
 from tensorwire._core.values import Value
 
 from ..formats.slicing import slices_within
-from ..ops.framework.dictionary import WORD_CODES, words_of
+from ..ops.framework.dictionary import DICTIONARY_INDEX, dictionary_of
 from ..ops.framework.keys import KEY_INDEXES
 from ..ops.framework.operands import entries
 from ..ops.framework.quantized import QUANTIZED_INDEX, range_after_compaction
@@ -30,7 +30,7 @@ from .log_file import Totals
 from .patches import Patch, with_words
 from .version import Version
 
-_INDEXES = {kind.name: kind for kind in (*KEY_INDEXES, WORD_CODES, QUANTIZED_INDEX)}
+_INDEXES = {kind.name: kind for kind in (*KEY_INDEXES, DICTIONARY_INDEX, QUANTIZED_INDEX)}
 # Changes are carried in batches of about this size.
 _BYTES_AT_ONCE = 2 << 20
 # What recoding holds for an entry of text, besides its string.
@@ -105,7 +105,7 @@ class Carrier:
         """The column had `rows` before the patch. Gives how many more bytes its words now add."""
         ctx, words, growth = self._ctx, None, 0
         if latest.manifest.columns[name].words:
-            words = words_of(self._tables.column(latest, name, ctx).value)
+            words = dictionary_of(self._tables.column(latest, name, ctx).value)
             growth = -patch.added_bytes
         for piece in _pieces(patch, rows, words):
             ctx.deadline.check()
@@ -127,7 +127,7 @@ class Carrier:
         self._totals, self._patches, self._nbytes = totals, {}, 0
 
 
-def _pieces(patch: Patch, rows: int, words: Words | None) -> Iterator[Patch]:
+def _pieces(patch: Patch, rows: int, words: Dictionary | None) -> Iterator[Patch]:
     """Small patches that together do the same to a column of so many rows, but for its words."""
     if not len(patch.positions):
         yield Patch(patch.rows, patch.positions, patch.values)
@@ -137,7 +137,7 @@ def _pieces(patch: Patch, rows: int, words: Words | None) -> Iterator[Patch]:
         yield Patch(rows, positions, _rows(patch.values, part))
 
 
-def _row_offsets(value: Value, words: Words | None) -> Tensor:
+def _row_offsets(value: Value, words: Dictionary | None) -> Tensor:
     """The bytes before each row and after the last, with the strings of its codes."""
     tensor, width = entries(value), prod(entries(value).shape[1:])
     bounds = width * (value.offsets if isinstance(value, Ragged) else np.arange(len(value) + 1))

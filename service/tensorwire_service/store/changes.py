@@ -18,7 +18,7 @@ from tensorwire._core.errors import (
     suggestion,
 )
 from tensorwire._core.ragged import Ragged
-from tensorwire._core.text import Words
+from tensorwire._core.text import Dictionary
 from tensorwire._core.values import Value, describe
 
 from ..formats.contents import UNNAMED, Contents, Entry
@@ -227,7 +227,7 @@ class KeyedTable:
         refuse_text(keys, DTYPES[stored.values.dtype])
         return keys if len(keys) else np.empty(0, INT64)
 
-    def _encoded(self, name: str, value: Value) -> tuple[Value, Words]:
+    def _encoded(self, name: str, value: Value) -> tuple[Value, Dictionary]:
         """Text as codes, with the words that its column lacks."""
         if not is_text(value.dtype):
             return value, NO_WORDS

@@ -17,7 +17,7 @@ from tensorwire._core.values import Value
 from ..ops.framework.operands import entries
 from ..resources.context import ExecContext
 from .array_file import ArrayFile, Quota
-from .dictionary import Dictionary
+from .dictionary import DictionaryWriter
 from .folder import Folder
 from .manifest import StoredColumn
 
@@ -65,7 +65,9 @@ def _write(
                 offsets.append(ends + values.rows if values.rows else ends)
             if is_text(piece.dtype):
                 if dictionary is None:
-                    dictionary = Dictionary(folder, create(_WORDS), create(_WORD_OFFSETS), ctx)
+                    dictionary = DictionaryWriter(
+                        folder, create(_WORDS), create(_WORD_OFFSETS), ctx
+                    )
                 for codes in dictionary.encode(Text.of(entries(piece))):
                     values.append(codes)
             else:

@@ -60,9 +60,9 @@ class OpenTables:
         if version and version.id == id:
             self.compact(version)
 
-    def give_way(self, nbytes: int) -> None:
+    def evict(self, nbytes: int) -> None:
         """Free memory for a request. Copies go first, since indexes take longer to make again."""
-        self._indexes.memory.give_way(nbytes - self.memory.give_way(nbytes))
+        self._indexes.memory.evict(nbytes - self.memory.evict(nbytes))
 
     def version(self, table: str, id: str, time_slice: TimeSlice) -> Version:
         """The latest of the folder with this id."""

@@ -143,9 +143,9 @@ def cast(ctx: ExecContext, value: Value, dtype: DType, first_row: int = 0) -> Va
 def refuse_text(value: Value, dtype: DType, first_row: int = 0) -> None:
     """Strings that all stand for numbers have been read as such, so text here is a mistake."""
     if is_text(value.dtype) and (text := Text.of(entries(value))).size:
-        strings = map(text.words.__getitem__, islice(text.codes.flat, _STRINGS_LOOKED_AT))
+        strings = map(text.dictionary.__getitem__, islice(text.codes.flat, _STRINGS_LOOKED_AT))
         at = next((i for i, each in enumerate(strings) if untyped_number(each) is None), 0)
-        found, row = shown(text.words[text.codes.flat[at]]), first_row + _row_of(value, at)
+        found, row = shown(text.dictionary[text.codes.flat[at]]), first_row + _row_of(value, at)
         raise invalid_input(f"it holds {dtype}, but row {row} has the text {found}")
 
 

@@ -7,13 +7,13 @@ from math import inf
 import numpy as np
 
 from tensorwire._core.dtypes import INT64, Tensor
-from tensorwire._core.text import CODE, Text, Words, first_codes
+from tensorwire._core.text import CODE, Dictionary, Text, first_codes
 from tensorwire._core.values import Value
 
 from ..formats.slicing import code_runs
-from ..kernels.cpu.keys.word_index import WordIndex
+from ..kernels.cpu.keys.dictionary_index import DictionaryIndex
 from ..kernels.drivers import ABSENT
-from ..ops.framework.dictionary import CodeFinder, distinct, followed
+from ..ops.framework.dictionary import CodeFinder, distinct, remap_codes
 from ..ops.framework.operands import entries, map_entries
 from ..ops.framework.stored import StoredColumn
 from ..resources.context import ExecContext
@@ -31,36 +31,36 @@ _ROOM_A_RUN, _MOST_SCALE = 64 << 20, 32
 _MOST_SLOTS_IN_MEMORY = 1 << 18
 
 
-def encoded_for(ctx: ExecContext, column: StoredColumn, value: Value) -> tuple[Value, Words]:
+def encoded_for(ctx: ExecContext, column: StoredColumn, value: Value) -> tuple[Value, Dictionary]:
     """Text as the codes of a stored column, with the words that the column lacks."""
     stored = Text.of(entries(column.value))
 
-    def find(words: Words) -> Tensor:
+    def find(words: Dictionary) -> Tensor:
         return CodeFinder(ctx, stored, column).find(ctx, Text.listing(words))
 
-    codes, added = _coded(ctx, Text.of(entries(value)), stored.words, find)
+    codes, added = _coded(ctx, Text.of(entries(value)), stored.dictionary, find)
     return map_entries(value, lambda _: codes), added
 
 
 def _coded(
-    ctx: ExecContext, text: Text, known: Words, find: Callable[[Words], Tensor]
-) -> tuple[Tensor, Words]:
+    ctx: ExecContext, text: Text, known: Dictionary, find: Callable[[Dictionary], Tensor]
+) -> tuple[Tensor, Dictionary]:
     """The text's codes, and the words to add to `known` for them. `find` looks among `known`."""
     text = distinct(ctx, text)
-    first_codes([known, text.words])  # It refuses more words than there are codes.
+    first_codes([known, text.dictionary])  # It refuses more words than there are codes.
     if not len(known):
-        return text.codes, text.words
-    codes = np.array(find(text.words), CODE)
+        return text.codes, text.dictionary
+    codes = np.array(find(text.dictionary), CODE)
     unknown = np.flatnonzero(codes == ABSENT)
     codes[unknown] = np.arange(len(known), len(known) + len(unknown))
     if len(unknown) == len(codes):
-        added = text.words
+        added = text.dictionary
     else:
-        added = text.words.take(unknown) if len(unknown) else NO_WORDS
-    return followed(ctx, text.codes, codes), added
+        added = text.dictionary.take(unknown) if len(unknown) else NO_WORDS
+    return remap_codes(ctx, text.codes, codes), added
 
 
-class Dictionary:
+class DictionaryWriter:
     """The words of a column that is being written. They are kept only in its files."""
 
     def __init__(
@@ -73,7 +73,7 @@ class Dictionary:
         scale = 1 if room == inf else min(max(int(room / _ROOM_A_RUN), 1), _MOST_SCALE)
         self._entries_at_once = scale * _ENTRIES_AT_ONCE
         self._bytes_at_once = scale * _BYTES_AT_ONCE
-        self._index = WordIndex(NO_WORDS, np.empty(0, CODE), np.empty(1, INT64))
+        self._index = DictionaryIndex(NO_WORDS, np.empty(0, CODE), np.empty(1, INT64))
         data.append(NO_WORDS.data)
         offsets.append(NO_WORDS.offsets)
 
@@ -90,16 +90,16 @@ class Dictionary:
         return StoredWords(data=self._data.finish(), offsets=self._offsets.finish())
 
     def _codes(self, text: Text) -> Tensor:
-        if text.words.nbytes <= self._bytes_at_once or not text.size:
+        if text.dictionary.nbytes <= self._bytes_at_once or not text.size:
             return self._add(text)
         # Each string is taken once, since a long one may stand in every row.
         used, places = np.unique(text.codes, return_inverse=True)
-        runs = code_runs(text.words, used, self._bytes_at_once)
-        codes = np.concatenate([self._add(Text(run, text.words)) for run in runs])
+        runs = code_runs(text.dictionary, used, self._bytes_at_once)
+        codes = np.concatenate([self._add(Text(run, text.dictionary)) for run in runs])
         return np.asarray(codes[places]).reshape(text.shape)
 
     def _add(self, text: Text) -> Tensor:
-        budget, known = self._ctx.budget, Words(self._offsets.array(), self._data.array())
+        budget, known = self._ctx.budget, Dictionary(self._offsets.array(), self._data.array())
         held = budget.held
         codes, added = _coded(self._ctx, text, known, partial(self._find, known))
         ends, data = appended(added, self._data.rows)
@@ -108,13 +108,13 @@ class Dictionary:
         budget.release_to(held)
         return codes
 
-    def _find(self, known: Words, sought: Words) -> Tensor:
-        ctx, indexed = self._ctx, len(self._index.words)
-        if (count := WordIndex.slots_for(len(known))) > len(self._index.slots):
-            self._index = WordIndex(known, self._slots(count), self._index.seed)
+    def _find(self, known: Dictionary, sought: Dictionary) -> Tensor:
+        ctx, indexed = self._ctx, len(self._index.dictionary)
+        if (count := DictionaryIndex.slots_for(len(known))) > len(self._index.slots):
+            self._index = DictionaryIndex(known, self._slots(count), self._index.seed)
             self._index.fill(ctx)
         else:
-            self._index = self._index._replace(words=known)
+            self._index = self._index._replace(dictionary=known)
             self._index.add(ctx, indexed)
         ctx.budget.reserve(CODE.itemsize * min(count, _MOST_SLOTS_IN_MEMORY))
         return self._index.find(ctx, sought)

@@ -62,7 +62,7 @@ class IndexMemory(Generic[K]):
                 f"a worker's share of max_memory_bytes, {capacity:,}",
             )
         share = int(capacity * _SHARE)
-        self.give_way(self.nbytes + needed - share, 0 if is_awaited else _IN_DEMAND_SECONDS)
+        self.evict(self.nbytes + needed - share, 0 if is_awaited else _IN_DEMAND_SECONDS)
         if not is_awaited and self.nbytes + needed > share:
             raise error("overloaded", "its index cannot be saved, and does not fit in memory")
         reservation = Reservation(self._memory_pool)
@@ -78,7 +78,7 @@ class IndexMemory(Generic[K]):
             self._held[key] = _Held(memory, reservation, needed, monotonic())
         return _aligned(memory)
 
-    def give_way(self, nbytes: int, unused_seconds: float = 0) -> None:
+    def evict(self, nbytes: int, unused_seconds: float = 0) -> None:
         """Free that many bytes if possible, starting with the index that was used longest ago."""
         with BOOKKEEPING:
             for key, held in sorted(self._held.items(), key=lambda item: item[1].used_at):

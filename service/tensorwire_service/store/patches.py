@@ -9,13 +9,13 @@ import numpy as np
 
 from tensorwire._core.dtypes import DTYPES, INT64, Tensor
 from tensorwire._core.ragged import Ragged, offsets_of
-from tensorwire._core.text import Text, Words
+from tensorwire._core.text import Dictionary, Text
 from tensorwire._core.values import Value
 
 from ..ops.framework.operands import entries, map_entries
 from .manifest import StoredColumn
 
-NO_WORDS = Words.of([])
+NO_WORDS = Dictionary.of([])
 
 
 class Patch(NamedTuple):
@@ -27,7 +27,7 @@ class Patch(NamedTuple):
     rows: int
     positions: Tensor
     values: Value
-    words: Words = NO_WORDS
+    words: Dictionary = NO_WORDS
 
     @property
     def added_bytes(self) -> int:
@@ -51,19 +51,19 @@ class Sizes(NamedTuple):
         return [*(INT64.itemsize * n for n in counts), self.entries * entry, self.word_bytes]
 
 
-def without_words(value: Value) -> tuple[Value, Words | None]:
+def without_words(value: Value) -> tuple[Value, Dictionary | None]:
     """Numbers as they are, and text as its codes."""
     text: object = entries(value)
     if not isinstance(text, Text):
         return value, None
-    return map_entries(value, lambda _: text.codes), text.words
+    return map_entries(value, lambda _: text.codes), text.dictionary
 
 
-def with_words(codes: Value, words: Words | None) -> Value:
+def with_words(codes: Value, words: Dictionary | None) -> Value:
     return codes if words is None else map_entries(codes, lambda each: Text(each, words).tensor)
 
 
-def appended(words: Words, known_bytes: int) -> tuple[Tensor, Tensor]:
+def appended(words: Dictionary, known_bytes: int) -> tuple[Tensor, Tensor]:
     """What these words add to the offsets and to the data of others that take so many bytes."""
     first, last = words.offsets[[0, -1]]
     return words.offsets[1:] + (known_bytes - first), words.data[first:last]
@@ -116,7 +116,7 @@ def merged(
     shape = sum(sizes.entries for sizes, _ in patches), *column.values.shape[1:]
     tensor = np.frombuffer(parts[3], DTYPES[column.values.dtype]).reshape(shape)
     values = Ragged._trusted(tensor, offsets_of(lengths)) if column.offsets else tensor
-    words = Words(offsets_of(word_lengths), np.frombuffer(parts[4], np.uint8))
+    words = Dictionary(offsets_of(word_lengths), np.frombuffer(parts[4], np.uint8))
     rows = patches[-1][0].rows
     if len(patches) == 1:
         return Patch(rows, positions, values, words), positions

@@ -63,7 +63,7 @@ class PrivateMemory:
                 return
             holder.drop_idle_copies()
 
-    def give_way(self, nbytes: int) -> int:
+    def evict(self, nbytes: int) -> int:
         """Try to free so many bytes for a request. Gives the bytes that were freed."""
         before = self.nbytes
         if nbytes <= before:

@@ -6,7 +6,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import Tensor
 from tensorwire._core.ragged import Ragged
-from tensorwire._core.text import Words
+from tensorwire._core.text import Dictionary
 from tensorwire._core.values import Value
 
 from ..formats.slicing import slices_within
@@ -39,7 +39,7 @@ class ColumnCopy:
         )
         if self._words:
             data, offsets = (lease.view(each.array) for each in self._words)
-            words = Words(offsets, data, is_distinct=True)
+            words = Dictionary(offsets, data, is_distinct=True)
         return with_words(codes, words)
 
     def apply(self, patch: Patch) -> None:

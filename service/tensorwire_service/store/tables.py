@@ -78,7 +78,7 @@ class TableStore:
         self._seen: Stamp | None = None
         folder.make_room = partial(self.sweep, grace=0)
         if memory_pool:
-            memory_pool.give_way = self._open.give_way
+            memory_pool.evict = self._open.evict
 
     def open(self, name: str, time_slice: TimeSlice | None = None) -> Version:
         """The current version. The pointer is read every time, so no worker lags behind."""

@@ -9,7 +9,7 @@ from typing import Any
 from tensorwire._core.dtypes import DTYPES, INT64, Tensor
 from tensorwire._core.errors import ServerError, TensorwireError, error, label, listed, suggestion
 from tensorwire._core.ragged import Ragged
-from tensorwire._core.text import Text, Words
+from tensorwire._core.text import Dictionary, Text
 from tensorwire._core.values import Value
 
 from ..formats import npy
@@ -122,7 +122,7 @@ class Version:
             if column.words:
                 data = self._tensor(column.words.data, deadline)
                 offsets = self._offsets(column.words.offsets, len(data), deadline)
-                values = Text(values, Words(offsets, data, is_distinct=True)).tensor
+                values = Text(values, Dictionary(offsets, data, is_distinct=True)).tensor
             if column.offsets is None:
                 return values
             return Ragged._trusted(values, self._offsets(column.offsets, len(values), deadline))

@@ -44,7 +44,7 @@ def write_version(
     entries = _usable(contents.entries, choices)
     ctx.limits.check_outputs(len(entries))
     quota = Quota(ctx, progress)
-    quota.foresee(sum(e.decoded_bytes() for e in entries.values() if e.decoded_bytes), "")
+    quota.ensure_room(sum(e.decoded_bytes() for e in entries.values() if e.decoded_bytes), "")
     folder.with_room(path.mkdir)
     columns = {}
     for number, (name, entry) in enumerate(entries.items()):

@@ -12,7 +12,7 @@ from ..dtypes import BFLOAT16, DType, is_text
 from ..errors import about, invalid_input, label, unreadable
 from ..ragged import Ragged, join_rows, value_of
 from ..text import Text
-from ..values import Value, is_untyped, map_entries, spelled_out
+from ..values import Value, is_untyped, map_entries, with_decoded_text
 from . import SKIPPED, Chunks
 
 # Each column has one row, which is its whole value.
@@ -115,7 +115,9 @@ def read(data: memoryview) -> dict[str, Value]:
     values, in_cells = {}, is_in_cells(table.schema)
     for field, column in zip(table.schema, table.columns, strict=True):
         with about(label(field.name)):
-            value = spelled_out(join_rows(list(column_values(field, column.chunks, in_cells))))
+            value = with_decoded_text(
+                join_rows(list(column_values(field, column.chunks, in_cells)))
+            )
         # The caller may write to a result, whichever format it came in.
         values[field.name] = map_entries(value, lambda x: np.require(x, requirements="W"))
     return values

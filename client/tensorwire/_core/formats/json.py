@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..dtypes import FLOAT64, NAMES, Tensor, is_float, is_text
-from ..numbers import spelled
+from ..numbers import json_number
 from ..ragged import Ragged
 from ..values import Value, is_untyped
 
@@ -26,4 +26,4 @@ def plain_numbers(flat: Tensor) -> list[Any]:
         return list(flat.tolist())
     with np.errstate(invalid="ignore"):
         exact = flat.astype(FLOAT64)
-    return list(exact.tolist() if np.isfinite(exact).all() else map(spelled, exact.tolist()))
+    return list(exact.tolist() if np.isfinite(exact).all() else map(json_number, exact.tolist()))

@@ -5,7 +5,7 @@ from math import prod
 from tensorwire._core.dtypes import INT64, Shape
 from tensorwire._core.errors import invalid_input, unreadable
 from tensorwire._core.formats import Chunks
-from tensorwire._core.text import CODE, Text, Words
+from tensorwire._core.text import CODE, Dictionary, Text
 
 from ...resources.context import ExecContext
 
@@ -16,7 +16,7 @@ _STRING_COST = 4096
 
 
 def read(data: memoryview, shape: Shape, ctx: ExecContext) -> Text:
-    count, start, runs = prod(shape), 0, [Words.of([])]
+    count, start, runs = prod(shape), 0, [Dictionary.of([])]
     if count * _PREFIX_BYTES > len(data):
         raise _misfit(data, shape)
     ctx.time_slice.spend(count * _STRING_COST)
@@ -36,10 +36,10 @@ def read(data: memoryview, shape: Shape, ctx: ExecContext) -> Text:
             except UnicodeDecodeError:
                 raise invalid_input(f"entry {position} is not UTF-8, which text must be") from None
             strings.append(string)
-        runs.append(Words.of_bytes(strings))
+        runs.append(Dictionary.of_bytes(strings))
     if start != len(data):
         raise _misfit(data, shape)
-    return Text.listing(Words.joined(runs)).reshape(shape)
+    return Text.listing(Dictionary.joined(runs)).reshape(shape)
 
 
 def _misfit(data: memoryview, shape: Shape) -> Exception:
@@ -51,12 +51,12 @@ def _misfit(data: memoryview, shape: Shape) -> Exception:
 
 def write(text: Text, ctx: ExecContext) -> Chunks:
     ctx.time_slice.spend(text.size * _STRING_COST)
-    ctx.budget.reserve(text.size * _PREFIX_BYTES + text.spelled_bytes(), "the text of the reply")
+    ctx.budget.reserve(text.size * _PREFIX_BYTES + text.decoded_bytes(), "the text of the reply")
     codes, chunks = text.codes.reshape(-1), Chunks()
     for first in range(0, len(codes), _STRINGS_AT_ONCE):
         ctx.deadline.check()
         parts: Chunks = []
-        for string in text.words.views(codes[first : first + _STRINGS_AT_ONCE]):
+        for string in text.dictionary.views(codes[first : first + _STRINGS_AT_ONCE]):
             parts += len(string).to_bytes(_PREFIX_BYTES, "little"), string
         chunks.append(b"".join(parts))
     return chunks

@@ -83,7 +83,7 @@ AnyTensor: TypeAlias = Tensor | DeviceTensor
 def empty(ctx: ExecContext, shape: Shape, dtype: DType) -> DeviceTensor:
     if not (size := prod(shape)):
         ctx.budget.check_empty(shape)
-    ctx.budget.foresee(size * dtype.itemsize, "a tensor")
+    ctx.budget.ensure_room(size * dtype.itemsize, "a tensor")
     bits, lease = MEMORY.allocate(size, dtype.itemsize)
     return DeviceTensor(bits.reshape(shape), dtype, lease)
 

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from tensorwire._core.dtypes import BOOL, INT64, DType, Shape, Tensor
-from tensorwire._core.text import CODE, Text, Words, first_codes
+from tensorwire._core.text import CODE, Dictionary, Text, first_codes
 from tensorwire._core.values import Value
 
-from ...kernels.cpu.keys.word_index import WordIndex
+from ...kernels.cpu.keys.dictionary_index import DictionaryIndex
 from ...kernels.drivers import contiguous
 from ...kernels.layout import stretches
 from ...resources.context import ExecContext
@@ -24,16 +24,16 @@ _UNIQUE_BYTES, _UNIQUE_COST = 40, 512
 _FOLLOW_COST = 32
 
 
-def words_of(value: Value) -> Words:
-    return Text.of(entries(value)).words
+def dictionary_of(value: Value) -> Dictionary:
+    return Text.of(entries(value)).dictionary
 
 
-def _index(value: Value, arrays: Index) -> WordIndex:
-    return WordIndex(words_of(value), arrays["slots"], arrays["seed"])
+def _index(value: Value, arrays: Index) -> DictionaryIndex:
+    return DictionaryIndex(dictionary_of(value), arrays["slots"], arrays["seed"])
 
 
-def _layout(words: int, _: Value) -> dict[str, tuple[Shape, DType]]:
-    slots = WordIndex.slots_for(words)
+def _layout(count: int, _: Value) -> dict[str, tuple[Shape, DType]]:
+    slots = DictionaryIndex.slots_for(count)
     return {"slots": ((slots,), CODE), "seed": ((1,), INT64), "count": ((1,), INT64)}
 
 
@@ -50,10 +50,10 @@ def _update(ctx: ExecContext, value: Value, arrays: Index, _: Tensor) -> None:
 
 
 def _count(value: Value) -> int:
-    return len(words_of(value))
+    return len(dictionary_of(value))
 
 
-WORD_CODES = IndexKind(
+DICTIONARY_INDEX = IndexKind(
     "words-1", lambda x: _layout(_count(x), x), _fill, Following(_count, _layout, _fill, _update)
 )
 
@@ -62,46 +62,48 @@ class CodeFinder:
     """Finds other text in the codes of `home`."""
 
     def __init__(self, ctx: ExecContext, home: Text, column: StoredColumn | None = None) -> None:
-        self._words = home.words
-        if column and home.words.is_distinct:
-            self._index = _index(home.tensor, column.index(ctx, WORD_CODES))
+        self._words = home.dictionary
+        if column and home.dictionary.is_distinct:
+            self._index = _index(home.tensor, column.index(ctx, DICTIONARY_INDEX))
             self.codes = home.codes
             return
         home = trimmed(ctx, home)
-        self._words = home.words
-        self._index = WordIndex.empty(ctx, home.words, len(home.words))
+        self._words = home.dictionary
+        self._index = DictionaryIndex.empty(ctx, home.dictionary, len(home.dictionary))
         firsts = self._index.add(ctx)
         # Those of `home`, where equal strings have equal codes.
-        self.codes = home.codes if home.words.is_distinct else followed(ctx, home.codes, firsts)
+        self.codes = (
+            home.codes if home.dictionary.is_distinct else remap_codes(ctx, home.codes, firsts)
+        )
 
     def find(self, ctx: ExecContext, text: Text) -> Tensor:
         """Each entry's code, or ABSENT."""
-        if text.words is self._words and text.words.is_distinct:
+        if text.dictionary is self._words and text.dictionary.is_distinct:
             return text.codes
-        if text.size == len(text.words) == 1:  # A constant.
-            return self._index.find(ctx, text.words).reshape(text.shape)
+        if text.size == len(text.dictionary) == 1:  # A constant.
+            return self._index.find(ctx, text.dictionary).reshape(text.shape)
         text = trimmed(ctx, text)
-        return followed(ctx, text.codes, self._index.find(ctx, text.words))
+        return remap_codes(ctx, text.codes, self._index.find(ctx, text.dictionary))
 
 
 def distinct(ctx: ExecContext, text: Text) -> Text:
     """The same entries, whose words are the strings that they use, each once."""
-    [text] = with_used_words(ctx, [text.codes], [text.words])
-    firsts = WordIndex.empty(ctx, text.words, len(text.words)).add(ctx)
-    [text] = with_used_words(ctx, [followed(ctx, text.codes, firsts)], [text.words])
-    return Text(text.codes, replace(text.words, is_distinct=True))
+    [text] = with_compact_dictionary(ctx, [text.codes], [text.dictionary])
+    firsts = DictionaryIndex.empty(ctx, text.dictionary, len(text.dictionary)).add(ctx)
+    [text] = with_compact_dictionary(ctx, [remap_codes(ctx, text.codes, firsts)], [text.dictionary])
+    return Text(text.codes, replace(text.dictionary, is_distinct=True))
 
 
 def trimmed(ctx: ExecContext, text: Text) -> Text:
     """The same entries, with no more words than they are."""
-    if len(text.words) <= text.size:
+    if len(text.dictionary) <= text.size:
         return text
-    [fewer] = with_used_words(ctx, [text.codes], [text.words])
-    return Text(fewer.codes, replace(fewer.words, is_distinct=text.words.is_distinct))
+    [fewer] = with_compact_dictionary(ctx, [text.codes], [text.dictionary])
+    return Text(fewer.codes, replace(fewer.dictionary, is_distinct=text.dictionary.is_distinct))
 
 
-def with_used_words(
-    ctx: ExecContext, codes: Sequence[Tensor], parts: Sequence[Words]
+def with_compact_dictionary(
+    ctx: ExecContext, codes: Sequence[Tensor], parts: Sequence[Dictionary]
 ) -> list[Text]:
     """Codes count through all of `parts` in turn. The results share a copy of the words in use."""
     starts = first_codes(parts)
@@ -111,18 +113,18 @@ def with_used_words(
         kept.append(_taken(ctx, part, used[bounds[i] : bounds[i + 1]] - starts[i]))
     if len(kept) > 1:
         ctx.budget.reserve(sum(each.nbytes for each in kept), "the text")
-    words = Words.joined(kept)
-    return [Text(each, words) for each in renumbered]
+    dictionary = Dictionary.joined(kept)
+    return [Text(each, dictionary) for each in renumbered]
 
 
-def _taken(ctx: ExecContext, words: Words, codes: Tensor) -> Words:
+def _taken(ctx: ExecContext, dictionary: Dictionary, codes: Tensor) -> Dictionary:
     """For codes that rise."""
-    if len(codes) == len(words):
-        return words
+    if len(codes) == len(dictionary):
+        return dictionary
     ctx.time_slice.spend(_FOLLOW_COST * len(codes))
     ctx.budget.reserve(3 * INT64.itemsize * len(codes))
-    ctx.budget.reserve(int(words.lengths(codes).sum()), "the text")
-    return words.take(codes)
+    ctx.budget.reserve(int(dictionary.lengths(codes).sum()), "the text")
+    return dictionary.take(codes)
 
 
 def _used(ctx: ExecContext, codes: Sequence[Tensor], count: int) -> tuple[Tensor, list[Tensor]]:
@@ -145,10 +147,10 @@ def _used(ctx: ExecContext, codes: Sequence[Tensor], count: int) -> tuple[Tensor
     if len(used) == count:
         return used, list(codes)
     places[used] = np.arange(len(used))
-    return used, [followed(ctx, each, places) for each in codes]
+    return used, [remap_codes(ctx, each, places) for each in codes]
 
 
-def followed(ctx: ExecContext, codes: Tensor, table: Tensor) -> Tensor:
+def remap_codes(ctx: ExecContext, codes: Tensor, table: Tensor) -> Tensor:
     """`table[codes]`, a stretch at a time."""
     flat, out = contiguous(ctx, codes).reshape(-1), ctx.budget.empty(codes.shape, table.dtype)
     ctx.time_slice.spend(_FOLLOW_COST * len(flat))

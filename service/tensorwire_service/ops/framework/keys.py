@@ -49,7 +49,7 @@ class Keys:
             return self.table.find(ctx, contiguous(ctx, numbers, self.dtype).view(INT64))
         flat = contiguous(ctx, numbers).reshape(-1)
         found = ctx.budget.empty(flat.shape, INT64)
-        ctx.time_slice.foresee(PROBE_COST * len(flat))
+        ctx.time_slice.ensure_room(PROBE_COST * len(flat))
         held = ctx.budget.held
         for part in layout.stretches(ctx, len(flat)):
             bits, is_exact = _as_bits(ctx, flat[part], self.dtype)
@@ -65,7 +65,7 @@ def text_positions(ctx: ExecContext, keys: Sourced, text: Tensor) -> tuple[Tenso
     sought = trimmed(ctx, Text.of(text))
     finder = CodeFinder(ctx, Text.of(entries(keys.value)), keys.column)
     index = Keys.of(ctx, keys if keys.column else Sourced(finder.codes), allows_fractions=False)
-    return sought.codes, index.find(ctx, finder.find(ctx, Text.listing(sought.words)))
+    return sought.codes, index.find(ctx, finder.find(ctx, Text.listing(sought.dictionary)))
 
 
 def _whole_dtype(keys: Value) -> DType:

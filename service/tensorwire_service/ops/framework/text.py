@@ -52,7 +52,7 @@ def read(*inputs: str) -> TextUse:
     return TextUse(Treatment.READ, inputs)
 
 
-def titled(inputs: Mapping[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
+def operands_by_title(inputs: Mapping[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
     """Each operand of these inputs, by what an error calls it: `x`, or `xs[0]`."""
     operands: dict[str, Any] = {}
     for name in filter(inputs.__contains__, names):
@@ -76,12 +76,14 @@ def check_text(use: TextUse | None, inputs: Mapping[str, Any]) -> None:
     allowed = use.inputs if use else ()
     for name, given in inputs.items():
         if name not in allowed and holds_text(given):
-            title = next(t for t, each in titled(inputs, (name,)).items() if holds_text(each))
-            raise invalid_input(
-                f"<{title}> is text, not numbers; {takers(use)}. To send numbers as strings, "
-                "state their dtype"
+            title = next(
+                t for t, each in operands_by_title(inputs, (name,)).items() if holds_text(each)
             )
-    meeting = titled(inputs, allowed)
+            raise invalid_input(
+                f"<{title}> is text, not numbers; {which_take_text(use)}. To send numbers as "
+                "strings, state their dtype"
+            )
+    meeting = operands_by_title(inputs, allowed)
     if numbers := [title for title, given in meeting.items() if not holds_text(given)]:
         text = next(title for title in meeting if title not in numbers)
         raise invalid_input(
@@ -90,7 +92,7 @@ def check_text(use: TextUse | None, inputs: Mapping[str, Any]) -> None:
         )
 
 
-def takers(use: TextUse | None) -> str:
+def which_take_text(use: TextUse | None) -> str:
     return f"only {' and '.join(use.inputs)} may be text" if use else "this op takes no text"
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorwire._core.dtypes import INT64, Tensor
-from tensorwire._core.text import CODE, Words
+from tensorwire._core.text import CODE, Dictionary
 
 from ....resources.context import ExecContext
 from ..jit import Counts, Items, ItemsOut, inline, kernel
@@ -25,23 +25,25 @@ _COST_AT_ONCE = 1 << 24
 _PRIME = (1 << 61) - 1
 
 
-class WordIndex(NamedTuple):
+class DictionaryIndex(NamedTuple):
     """The index skips codes beyond its words, which a later version of them may have added."""
 
-    words: Words
+    dictionary: Dictionary
     # The slots are contiguous int32, and their number is a power of two.
     slots: Tensor
     # The seed is one secret int64.
     seed: Tensor
 
     @staticmethod
-    def slots_for(words: int) -> int:
-        return KeyIndex.slots_for(words)
+    def slots_for(count: int) -> int:
+        return KeyIndex.slots_for(count)
 
     @classmethod
-    def empty(cls, ctx: ExecContext, words: Words, capacity: int) -> "WordIndex":
+    def empty(cls, ctx: ExecContext, dictionary: Dictionary, capacity: int) -> "DictionaryIndex":
         """Makes an index with room for `capacity` words, and adds none yet."""
-        index = cls(words, ctx.budget.empty((cls.slots_for(capacity),), CODE), np.empty(1, INT64))
+        index = cls(
+            dictionary, ctx.budget.empty((cls.slots_for(capacity),), CODE), np.empty(1, INT64)
+        )
         index.clear(ctx)
         return index
 
@@ -51,19 +53,21 @@ class WordIndex(NamedTuple):
 
     def add(self, ctx: ExecContext, start: int = 0) -> Tensor:
         """Add the words from this code on. Gives, for each, the first code of its string."""
-        assert len(self.words) < len(self.slots)
-        firsts = ctx.budget.empty((len(self.words) - start,), CODE)
-        for first, stop in runs(ctx, self.words, start):
-            self._probe(ctx, self.words, first, firsts[first - start : stop - start], adds=True)
+        assert len(self.dictionary) < len(self.slots)
+        firsts = ctx.budget.empty((len(self.dictionary) - start,), CODE)
+        for first, stop in runs(ctx, self.dictionary, start):
+            self._probe(
+                ctx, self.dictionary, first, firsts[first - start : stop - start], adds=True
+            )
         return firsts
 
     def fill(self, ctx: ExecContext) -> None:
         """Set the slots and the seed from the words."""
         self.clear(ctx)
-        for first, stop in runs(ctx, self.words):
-            self._probe(ctx, self.words, first, np.empty(stop - first, CODE), adds=True)
+        for first, stop in runs(ctx, self.dictionary):
+            self._probe(ctx, self.dictionary, first, np.empty(stop - first, CODE), adds=True)
 
-    def find(self, ctx: ExecContext, sought: Words) -> Tensor:
+    def find(self, ctx: ExecContext, sought: Dictionary) -> Tensor:
         """Gives the code here of each of these words, or ABSENT."""
         found = ctx.budget.empty((len(sought),), CODE)
         for first, stop in runs(ctx, sought):
@@ -71,9 +75,9 @@ class WordIndex(NamedTuple):
         return found
 
     def _probe(
-        self, ctx: ExecContext, sought: Words, first: int, out: Tensor, *, adds: bool
+        self, ctx: ExecContext, sought: Dictionary, first: int, out: Tensor, *, adds: bool
     ) -> None:
-        index = (self.words.offsets, self.words.data, self.slots, self.seed.item())
+        index = (self.dictionary.offsets, self.dictionary.data, self.slots, self.seed.item())
         # `_add` writes to the slots, so it cannot be handed those of a read-only file.
         if adds:
             _add(ctx, *index, first, out)
@@ -81,9 +85,9 @@ class WordIndex(NamedTuple):
             _find(ctx, *index, sought.offsets[first:], sought.data, out)
 
 
-def runs(ctx: ExecContext, words: Words, start: int = 0) -> Iterator[tuple[int, int]]:
+def runs(ctx: ExecContext, dictionary: Dictionary, start: int = 0) -> Iterator[tuple[int, int]]:
     """Gives ranges of codes that take a few milliseconds each. It spends their cost first."""
-    offsets, count = words.offsets, len(words)
+    offsets, count = dictionary.offsets, len(dictionary)
     cost = WORD_COST * (count - start) + BYTE_COST * int(offsets[-1] - offsets[start])
     ctx.time_slice.spend(cost)
     bounds = [start, count]
