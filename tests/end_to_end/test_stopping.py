@@ -46,7 +46,7 @@ def ints(*numbers):
     return np.array(numbers, INT64)
 
 
-def lane(x, inner=1):
+def time_slice(x, inner=1):
     return Segments(x.reshape(-1, inner), ints(0, x.size // inner))
 
 
@@ -55,11 +55,11 @@ def product(x, y):
 
 
 def sorts(x):
-    return (lambda w: drivers.sort(w, lane(x), False)), np.sort(x)
+    return (lambda w: drivers.sort(w, time_slice(x), False)), np.sort(x)
 
 
 def argsorts(x):
-    return (lambda w: drivers.argsort(w, lane(x), False)), x.argsort(kind="stable")
+    return (lambda w: drivers.argsort(w, time_slice(x), False)), x.argsort(kind="stable")
 
 
 def best(x, k, skipped=0):
@@ -68,7 +68,7 @@ def best(x, k, skipped=0):
     def call(w):
         skip = Ragged.from_rows([ranked[:skipped]])
         exclusions = drivers.sorted_exclusions(w, skip) if skipped else None
-        return drivers.best_entries(w, lane(x), ints(0, k), True, exclusions)[1]
+        return drivers.best_entries(w, time_slice(x), ints(0, k), True, exclusions)[1]
 
     return call, ranked[skipped : skipped + k]
 
@@ -81,7 +81,7 @@ def filled(w):
 
 def weighted_bag(w):
     weights = Weights(np.full((1, 1), 2, FLOAT32), (N // 16,), (N // 16,), FLOAT32)
-    return drivers.reduce_bags(w, lane(X, N // 16), np.arange(16), weights, "sum")
+    return drivers.reduce_bags(w, time_slice(X, N // 16), np.arange(16), weights, "sum")
 
 
 def swept(name, x, inner):
@@ -102,7 +102,10 @@ CASES = {
     "a softmax of many lanes": (swept("softmax", 0 * X, N // 16), np.full(N, 1 / 16)),
     "a fill of one row": (filled, np.ones(N)),
     "a take of one row": (lambda w: drivers.take(w, X[None], ints(0)), X),
-    "a pick of one row": (lambda w: drivers.pick(w, lane(X, N), ints(0)[None], ints(0, 1)), X),
+    "a pick of one row": (
+        lambda w: drivers.pick(w, time_slice(X, N), ints(0)[None], ints(0, 1)),
+        X,
+    ),
     "one run": (lambda w: drivers.take_runs(w, X, ints(0), ints(0, N)), X),
     "a run of one row": (lambda w: drivers.take_runs(w, X[None], ints(0), ints(0, 1)), X),
     "one sequence padded": (
@@ -127,7 +130,7 @@ CASES = {
         X,
     ),
     "one step of one sequence": (lambda w: drivers.time_major(w, X[None, None], ints(1), ONE), X),
-    "a sum of one lane": (lambda w: drivers.sums(w, lane(X), False), X.sum()),
+    "a sum of one lane": (lambda w: drivers.sums(w, time_slice(X), False), X.sum()),
     "sums of nothing": (
         lambda w: drivers.sums(w, Segments(X[:0, None], np.zeros(N + 1, INT64)), False),
         np.zeros(N),
@@ -137,7 +140,7 @@ CASES = {
         np.append(np.zeros(15 * 128), X.reshape(-1, 128).sum(0)),
     ),
     "an argmax of two lanes": (
-        lambda w: drivers.extremes(w, lane(SPREAD, 2), True)[1],
+        lambda w: drivers.extremes(w, time_slice(SPREAD, 2), True)[1],
         SPREAD.reshape(-1, 2).argmax(0),
     ),
     "one weighted bag": (weighted_bag, 2 * X.reshape(16, -1).sum(0)),
@@ -145,7 +148,7 @@ CASES = {
     "a sort of few values": sorts(X),
     "a sort of a sorted lane": sorts(RISING),
     "a sort of two columns": (
-        lambda w: drivers.sort(w, lane(SPREAD, 2), True),
+        lambda w: drivers.sort(w, time_slice(SPREAD, 2), True),
         np.sort(SPREAD.reshape(-1, 2), axis=0)[::-1],
     ),
     "an argsort of one lane": argsorts(SPREAD),
@@ -289,7 +292,7 @@ def test_a_few_rows_of_a_huge_table_are_light_work():
         lambda w: drivers.reduce_bags(w, Segments(table, ints(0, 50)), rows, weights, "mean"),
     ):
         call(ExecContext(THREADS, Limits()))  # It may have to compile.
-        lane = TimeSlice(SchedulingClass.INLINE)
-        before = lane.allowance
-        call(ExecContext(Pool(64), Limits(), lane=lane))
-        assert before - lane.allowance < 32 * table[:50].nbytes
+        time_slice = TimeSlice(SchedulingClass.INLINE)
+        before = time_slice.allowance
+        call(ExecContext(Pool(64), Limits(), time_slice=time_slice))
+        assert before - time_slice.allowance < 32 * table[:50].nbytes

@@ -12,8 +12,10 @@ from tensorwire_service.resources.limits import Limits
 from tensorwire_service.resources.pool import Pool
 
 
-def context_within(limit=inf, lane=None):
-    return ExecContext(Pool(1), Limits(max_request_bytes=limit, max_json_bytes=32 << 20), lane=lane)
+def context_within(limit=inf, time_slice=None):
+    return ExecContext(
+        Pool(1), Limits(max_request_bytes=limit, max_json_bytes=32 << 20), time_slice=time_slice
+    )
 
 
 def contents(data, ctx=None):

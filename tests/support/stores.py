@@ -45,8 +45,8 @@ def private_bytes(folder):
     return total
 
 
-def new_context(lane=None, **limits):
-    return ExecContext(Pool(1), Limits(**limits), lane=lane)
+def new_context(time_slice=None, **limits):
+    return ExecContext(Pool(1), Limits(**limits), time_slice=time_slice)
 
 
 def put(store, name, data):
