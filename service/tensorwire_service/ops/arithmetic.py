@@ -63,6 +63,7 @@ binary(
     "`x + y`, with NumPy's broadcasting and result dtype. Integers wrap around.",
     on_gpu=np.add,
     role=Role.SUM,
+    weak_result="of_weak_inputs",
 )
 binary(
     "subtract",
@@ -71,6 +72,7 @@ binary(
     "`x - y`, with NumPy's broadcasting and result dtype. Integers wrap around.",
     on_gpu=np.subtract,
     role=Role.DIFFERENCE,
+    weak_result="of_weak_inputs",
 )
 binary(
     "multiply",
@@ -79,6 +81,7 @@ binary(
     "`x * y`, with NumPy's broadcasting and result dtype. Integers wrap around.",
     on_gpu=np.multiply,
     role=Role.PRODUCT,
+    weak_result="of_weak_inputs",
 )
 binary(
     "true_divide",
@@ -90,6 +93,7 @@ binary(
     """,
     on_gpu=np.true_divide,
     role=Role.QUOTIENT,
+    weak_result="of_weak_inputs",
 )
 binary(
     "floor_divide",
@@ -100,6 +104,7 @@ binary(
     An integer zero divisor is refused. Floats give an infinity or NaN.
     """,
     refusal=_ZERO_DIVISOR,
+    weak_result="of_weak_inputs",
 )
 binary(
     "remainder",
@@ -110,6 +115,7 @@ binary(
     An integer zero divisor is refused. Floats give NaN.
     """,
     refusal=_ZERO_DIVISOR,
+    weak_result="of_weak_inputs",
 )
 binary(
     "power",
@@ -120,6 +126,7 @@ binary(
     A negative power of an integer is refused: make either operand a float.
     """,
     refusal=_NEGATIVE_POWER,
+    weak_result="of_weak_inputs",
 )
 binary(
     "maximum",

@@ -55,6 +55,7 @@ for _name, _symbol in (("bitwise_and", "&"), ("bitwise_or", "|"), ("bitwise_xor"
         ([5, 6], 3),
         f"`x {_symbol} y`, of two booleans or, bit by bit, of two integers.",
         boolean_inputs=("x", "y"),
+        weak_result="of_weak_inputs",
     )
 unary(
     "invert",
@@ -62,4 +63,5 @@ unary(
     [True, False],
     "`~x`: the opposite of a boolean, or an integer with every bit flipped.",
     boolean_inputs=("x",),
+    weak_result="of_weak_inputs",
 )

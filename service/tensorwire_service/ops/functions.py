@@ -35,8 +35,21 @@ def _of_floats(name: str, example: list[float], summary: str) -> None:
     unary(name, partial(_floating_rule, name), example, doc)
 
 
-unary("negative", _negative_rule, [1, -2], "`-x`. Integers wrap around.", role=Role.NEGATION)
-unary("abs", partial(_rule, "abs"), [1, -2], "The magnitude. The least integer stays as it is.")
+unary(
+    "negative",
+    _negative_rule,
+    [1, -2],
+    "`-x`. Integers wrap around.",
+    role=Role.NEGATION,
+    weak_result="of_weak_inputs",
+)
+unary(
+    "abs",
+    partial(_rule, "abs"),
+    [1, -2],
+    "The magnitude. The least integer stays as it is.",
+    weak_result="of_weak_inputs",
+)
 unary("floor", partial(_rule, "floor"), [1.5, -1.5], "Round down, and keep the dtype.")
 _of_floats("sqrt", [4.0, 2.25], "The square root; NaN below zero.")
 _of_floats("exp", [0.0, 1.0], "e to the power of `x`.")
