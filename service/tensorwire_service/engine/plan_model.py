@@ -1,13 +1,45 @@
 """The JSON form of a plan, and errors for a document that is not in it."""
 
 import re
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from tensorwire._core.errors import error, invalid_plan, label, shown
 
+from ..ops.framework.declaration import Op
 from ..resources.limits import Limits
+
+
+class Origin(NamedTuple):
+    """Where in an `expr` something was written."""
+
+    # The id of the step that has the text.
+    step: str
+    line: int
+    column: int
+    # The text there, cut short if it is long.
+    fragment: str
+
+    def title(self, op: str = "") -> str:
+        place = f"line {self.line}, column {self.column}: {shown(self.fragment)}"
+        return f"step {label(self.step)} ({op}{op and ' '}at {place})"
+
+
+class OpStep(NamedTuple):
+    """A step of one op, with its inputs and attributes still in their JSON form."""
+
+    id: str
+    op: Op
+    inputs: dict[str, Any]
+    attrs: Mapping[str, Any]
+    origin: Origin | None = None
+
+    @property
+    def title(self) -> str:
+        name = self.op.name
+        return self.origin.title(name) if self.origin else f"step {label(self.id)} ({name})"
 
 
 class StepModel(BaseModel):

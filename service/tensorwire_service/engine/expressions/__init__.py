@@ -1,0 +1,1 @@
+"""Expressions written as text: read by `ast`, never run, and turned into steps."""
