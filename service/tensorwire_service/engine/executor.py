@@ -12,12 +12,14 @@ from tensorwire._core.ragged import Ragged
 from tensorwire._core.text import Text
 from tensorwire._core.values import ColumnName, Value, as_value, is_weak, typed
 
-from ..kernels.drivers import is_in_gpu_worker, note_column
+from ..kernels.drivers import is_in_gpu_worker, note_column, on_host
 from ..ops.framework.stored import StoredColumn
 from ..ops.framework.text import holds_text
 from ..resources.context import ExecContext
 from ..resources.time_slice import WouldBlock
 from ..store.tables import Snapshot, TableStore
+from . import weak_numbers
+from .attribute_references import resolved
 from .bound_step import BoundStep
 from .intermediates import refusal_for_memory, why_built
 from .program import Call, Constant, FromCaller, FromStep, Fusion, Source, Step, flattened, steps_of
@@ -129,17 +131,37 @@ class Execution:
             self._ctx.deadline.check()
             fetched = {n: self.fetch(s) for n, s in step.inputs.items() if s not in without}
         inputs = {name: value for name, value in fetched.items() if value is not None}
+        if step.references:
+            step = resolved(step, self.fetch)
         return BoundStep(step, inputs, self._stored(step) if self._columns else {})
 
-    def step(self, step: Step) -> dict[str, Value]:
+    def step(self, step: Step) -> dict[str, Any]:
         try:
-            return self._completed(step, self._search or self._bound(step).start(self._ctx))
+            if self._search:
+                return self._completed(step, self._search)
+            bound = self._bound(step)
+            if step.id and weak_numbers.is_arithmetic(step.op, bound.inputs):
+                with bound.named_in_errors():
+                    return {"out": weak_numbers.evaluate(step.op, bound.inputs)}
+            outputs = self._completed(step, bound.start(self._ctx))
         except LimitExceededError as failure:
             raise self._with_intermediates(failure, step) from None
+        if step.id and step.op.weak_result == "always":
+            return {"out": on_host(outputs["out"]).item()}
+        return outputs
 
     def chain(self, fusion: Fusion) -> list[BoundStep]:
-        inner = [step.only_output() for step in fusion.steps[:-1]]
-        return [self._bound(step, without=inner) for step in fusion.steps]
+        """The fusion's steps. Those that work on weak numbers alone run now, and are left out."""
+        chain: list[BoundStep] = []
+        inner: list[FromStep] = []
+        for step in fusion.steps:
+            bound, result = self._bound(step, without=inner), step.only_output()
+            if not weak_numbers.is_arithmetic(step.op, bound.inputs):
+                chain.append(bound)
+                inner.append(result)
+            elif step is not fusion.steps[-1] and result not in self._results:
+                self._results[result] = self.step(step)["out"]
+        return chain
 
     def attempt(self, fusion: Fusion) -> dict[str, Value] | str:
         try:
@@ -152,8 +174,10 @@ class Execution:
         return outcome
 
     def _start(self, fusion: Fusion) -> Outcome | str:
-        chain = [each for bound in self.chain(fusion) if (each := bound.on_codes(self._ctx))]
-        if len(chain) < len(fusion.steps):
+        if not (steps := self.chain(fusion)):
+            return "its steps work on numbers alone"
+        chain = [each for bound in steps if (each := bound.on_codes(self._ctx))]
+        if len(chain) < len(steps):
             return "its chain holds text, or compares a list that has no dtype"
         return fusion.attempt(self._ctx, chain, *map(self.fetch, fusion.also_reads))
 

@@ -14,10 +14,12 @@ from ..ops.framework.tensor_type import TensorType
 from ..resources.context import ExecContext
 from ..resources.time_slice import WouldBlock
 from ..store.tables import TableStore
+from .bound_step import BoundStep
 from .executor import Execution
 from .intermediates import LARGE_BYTES, why_built
 from .program import Call, FromStep, Fusion, Step
 from .searching import Scans
+from .weak_numbers import type_of
 
 T = TypeVar("T")
 
@@ -74,19 +76,25 @@ class ExplainedExecution(Execution):
             self._explanation["not_run"] = [step.id for step in unneeded]
         return outputs
 
-    def step(self, step: Step) -> dict[str, Value]:
+    def step(self, step: Step) -> dict[str, Any]:
         usage = self._usages[step]
         outputs = self._measured(usage, super().step, step)
-        self._note(step, outputs, usage, [step])
+        if isinstance(number := outputs.get("out"), int | float):
+            self._note(step, {"out": type_of(number)}, usage, [step])
+            self._rows[step.id]["device"] = "cpu"
+        else:
+            self._note(step, outputs, usage, [step])
         return outputs
 
     def attempt(self, fusion: Fusion) -> dict[str, Value] | str:
         usage = self._usages[fusion.steps]
         outputs = self._measured(usage, super().attempt, fusion)
         if isinstance(outputs, dict):
-            for step, tensor_type in self._skipped(fusion):
-                self._note(step, {"out": tensor_type}, None, fusion.steps)
-            self._note(fusion.steps[-1], outputs, usage, fusion.steps)
+            chain = self.chain(fusion)
+            steps = [bound.step for bound in chain]
+            for step, tensor_type in zip(steps, self._skipped(chain[:-1]), strict=False):
+                self._note(step, {"out": tensor_type}, None, steps)
+            self._note(steps[-1], outputs, usage, steps)
         return outputs
 
     def _measured(self, usage: _Usage, run: Callable[[Any], T], node: Step | Fusion) -> T:
@@ -110,12 +118,12 @@ class ExplainedExecution(Execution):
         count()
         return result
 
-    def _skipped(self, fusion: Fusion) -> list[tuple[Step, TensorType]]:
+    def _skipped(self, chain: list[BoundStep]) -> list[TensorType]:
         """What the rules say of the results that were never built."""
         tensor_types: dict[FromStep, TensorType] = {}
         # On a lane of its own, since an interruption now would repeat the finished chain.
         ctx = ExecContext(self._ctx.pool, self._ctx.limits)
-        for given in self.chain(fusion)[:-1]:
+        for given in chain:
             step, bound = given.step, given.on_codes(ctx) or given
             inner = {
                 n: tensor_types[s]
@@ -124,7 +132,7 @@ class ExplainedExecution(Execution):
             }
             inferred = step.op.infer({**bound.inputs, **inner}, step.attributes, ctx, bound.columns)
             tensor_types[step.only_output()] = inferred.out
-        return list(zip(fusion.steps, tensor_types.values(), strict=False))
+        return list(tensor_types.values())
 
     def _note(
         self,

@@ -34,7 +34,7 @@ def refusal_for_memory(
     parts = [failure.detail]
     if reason:
         parts.append(f"the intermediate {label(step.id)} was not fused away, since {reason}")
-    large = [source for source, value in held.items() if value.nbytes >= LARGE_BYTES]
+    large = [source for source, value in held.items() if getattr(value, "nbytes", 0) >= LARGE_BYTES]
     if largest := sorted(large, key=lambda source: -held[source].nbytes)[:_MOST_HOLDERS_NAMED]:
         sizes = (f"{label(source.step)} ({held[source].nbytes:,} bytes)" for source in largest)
         parts.append(f"still held are the results of {', '.join(sizes)}")

@@ -2,7 +2,7 @@
 
 import marshal
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from functools import lru_cache, partial
 from typing import Any
 
@@ -13,6 +13,7 @@ from tensorwire._core.errors import (
     invalid_plan,
     label,
     listed,
+    shown,
     suggestion,
 )
 from tensorwire._core.info import checked_name
@@ -28,13 +29,16 @@ from .literals import FromParameter, written_input
 from .parameters import Parameters
 from .plan_model import StepModel, parsed
 from .program import (
+    MAX_ATTRIBUTE_ITEMS,
     Constant,
     FromCaller,
     FromStep,
     Program,
+    Reference,
     Source,
     Step,
     column_named,
+    flattened,
     needed_and_not,
     single_op,
 )
@@ -84,16 +88,36 @@ class Plan:
             op = find_op(model.op, "invalid_plan")
         with about(f"step {label(model.id)} ({op.name})"):
             inputs = self._inputs_of(op, model.inputs)
-            used = (name for value in model.attrs.values() for name in _parameters_in(value))
+            attributes = {n: self._attribute(op, n, given) for n, given in model.attrs.items()}
+            used = (name for value in attributes.values() for name in _parameters_in(value))
             self.parameters |= dict.fromkeys(used)
             known = {
                 name: _substituted(value, self.defaults)
-                for name, value in model.attrs.items()
+                for name, value in attributes.items()
                 if all(each in self.defaults for each in _parameters_in(value))
             }
-            op.attributes.checked(known, later=model.attrs.keys() - known.keys())
-        self.steps[model.id] = added = Step(model.id, op, inputs, model.attrs)
+            _checked_attributes(op, known, later=attributes.keys() - known.keys())
+        self.steps[model.id] = added = Step(model.id, op, inputs, attributes)
         self.nbytes += _STEP_BYTES + sum(map(_kept_bytes, added.sources))
+
+    def _attribute(self, op: Op, name: str, given: Any) -> Any:
+        """The attribute with a `Reference` for each {"ref": ...}."""
+        items = given if isinstance(given, list) else [given]
+        if not any(isinstance(item, dict) and "ref" in item for item in items):
+            return given
+        with about(label(name)):
+            if op.variants and name == op.variants.attribute:
+                raise invalid_plan("it chooses the step's outputs, so it cannot be a reference")
+            if len(items) > MAX_ATTRIBUTE_ITEMS:
+                raise invalid_plan(f"a list with references has at most {MAX_ATTRIBUTE_ITEMS:,}")
+            self._count_listed(len(items))
+            items = [self._attribute_reference(x) if isinstance(x, dict) else x for x in items]
+        return items if isinstance(given, list) else items[0]
+
+    def _attribute_reference(self, item: dict[str, Any]) -> Reference:
+        if len(item) > 1 or not isinstance(text := item.get("ref"), str):
+            raise invalid_plan(f'{shown(item)} is not {{"ref": REFERENCE}}')
+        return Reference(self._reference(text))
 
     def _inputs_of(self, op: Op, given: dict[str, Any]) -> dict[str, Any]:
         inputs: dict[str, Any] = {}
@@ -194,7 +218,9 @@ class Plan:
                     given[use.fill] = (
                         values[name] if (text := values.as_text(name)) is None else text
                     )
-            attributes = step.op.attributes.checked(given)
+            attributes = _checked_attributes(step.op, given)
+            for name in attributes if step.references else ():
+                attributes[name] = _settled_references(attributes[name], earlier, values)
             settled = Step(step.id, step.op, _settled_inputs(step, earlier, values), attributes)
         # A parameter may also choose which outputs an earlier step has.
         is_open = any(map(_parameters_in, step.attributes.values())) or any(
@@ -281,6 +307,20 @@ def _settled(source: Any, steps: Mapping[str, Step], values: Parameters) -> Any:
         return source
     step = steps[source.step]
     return _checked_output(step, step.attributes, source.output)
+
+
+def _settled_references(attribute: Any, steps: Mapping[str, Step], values: Parameters) -> Any:
+    def settled(item: Any) -> Any:
+        return Reference(_settled(item.source, steps, values)) if type(item) is Reference else item
+
+    return list(map(settled, attribute)) if isinstance(attribute, list) else settled(attribute)
+
+
+def _checked_attributes(op: Op, given: dict[str, Any], later: Set[str] = frozenset()) -> Any:
+    """An attribute that holds a reference stays as it is, and is checked when its step runs."""
+    late = {n: each for n, each in given.items() if Reference in map(type, flattened([each]))}
+    known = {name: each for name, each in given.items() if name not in late}
+    return op.attributes.checked(known, later={*later, *late}) | late
 
 
 def _parameters_in(attribute: Any) -> list[str]:

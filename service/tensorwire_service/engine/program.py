@@ -16,6 +16,9 @@ from ..ops.framework.declaration import Op
 from ..ops.framework.inputs import InputSlot, Operand
 from .searching import Outcome
 
+# The most numbers that one attribute can take from references.
+MAX_ATTRIBUTE_ITEMS = 4096
+
 
 class FromCaller(NamedTuple):
     name: str
@@ -36,6 +39,13 @@ class Constant:
 Source: TypeAlias = FromCaller | FromStep | ColumnName | Constant
 
 
+@dataclass(frozen=True)
+class Reference:
+    """Stands for an attribute, or for an item of one, until its step runs."""
+
+    source: Source
+
+
 @dataclass(frozen=True, eq=False)
 class Step:
     id: str
@@ -50,8 +60,14 @@ class Step:
         return f"step {label(self.id)} ({self.op.name})" if self.id else self.op.name
 
     @cached_property
+    def references(self) -> list[Source]:
+        """The sources that its attributes refer to."""
+        items = flattened(self.attributes.values())
+        return [item.source for item in items if type(item) is Reference]
+
+    @cached_property
     def sources(self) -> list[Source]:
-        return list(flattened(self.inputs.values()))
+        return [*flattened(self.inputs.values()), *self.references]
 
     def only_output(self) -> FromStep:
         return FromStep(self.id, "out")

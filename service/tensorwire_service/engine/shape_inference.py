@@ -4,10 +4,13 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from tensorwire._core.errors import TensorwireError
+from tensorwire._core.numbers import Scalar
 from tensorwire._core.values import ColumnName, Value, typed
 
-from ..ops.framework.inference import Inferred
+from ..ops.framework.inference import Inferred, view
 from ..resources.context import ExecContext
+from . import weak_numbers
+from .attribute_references import resolved
 from .bound_step import step_error
 from .program import Constant, FromCaller, FromStep, Program, Source, Step
 
@@ -35,6 +38,8 @@ class InferredProgram:
         self.columns: dict[ColumnName, Value] = {}
         # The steps whose forecast is only a bound.
         self.bounded: set[str] = set()
+        # The results that are weak numbers. For a bounded step, only the number's kind is right.
+        self._numbers: dict[str, Scalar] = {}
         self._program, self._inputs, self._read_column = program, inputs, read_column
         self._ctx = ctx
         for step in program.steps:
@@ -68,15 +73,31 @@ class InferredProgram:
         is_certain = all(
             source.step not in self.bounded for source in step.sources if type(source) is FromStep
         )
+        if step.references:
+            step = resolved(step, self._known_value)
         try:
-            inferred = step.op.infer(inputs, step.attributes, self._ctx, stored)
+            if step.id and weak_numbers.is_arithmetic(step.op, inputs):
+                number = self._numbers[step.id] = weak_numbers.evaluate(step.op, inputs)
+                inferred: Inferred[Any] = view(weak_numbers.type_of(number))
+            else:
+                inferred = step.op.infer(inputs, step.attributes, self._ctx, stored)
         except TensorwireError as failure:
             if not is_certain:
                 raise _NotForeseeable from None
             raise step_error(step, inputs, failure) from None
         self.steps[step.id] = inferred
+        if step.id and step.op.weak_result == "always":
+            is_certain &= type(inferred.details) is int
+            self._numbers[step.id] = inferred.details if is_certain else 1
         if not is_certain or any(tensor_type.is_bound for tensor_type in inferred.distinct_outputs):
             self.bounded.add(step.id)
+
+    def _known_value(self, source: Source) -> Any:
+        if type(source) is FromStep and (
+            source.step in self.bounded or source.step not in self._numbers
+        ):
+            raise _NotForeseeable
+        return self._fetch(source)
 
     def _given(self, source: Source | list[Source]) -> Any:
         return self._inputs.get(source.name) if isinstance(source, FromCaller) else source
@@ -86,6 +107,8 @@ class InferredProgram:
         if isinstance(given, list):
             return [self._fetch(each) for each in given]
         if isinstance(given, FromStep):
+            if given.step in self._numbers:
+                return self._numbers[given.step]
             inferred = self.steps.get(given.step)
             if inferred is None or given.output not in inferred.named:
                 raise _NotForeseeable

@@ -31,7 +31,7 @@ def joined(schedule: list[Step | Fusion], outputs: Iterable[Source]) -> list[Ste
             readers[source].append(None)
     for step in (step for node in schedule for step in steps_of(node)):
         for source in step.sources:
-            readers[source].append(step)
+            readers[source].append(None if source in step.references else step)
     candidates = [node for node in schedule if isinstance(node, Step) and node.op.is_elementwise]
     held = _results_held(candidates, readers)
 

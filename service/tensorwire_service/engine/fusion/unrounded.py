@@ -17,6 +17,7 @@ from ...ops.framework.declaration import Role
 from ...ops.framework.operands import map_entries
 from ...ops.framework.text import Treatment
 from ...resources.context import ExecContext
+from ..attribute_references import resolved
 from ..bound_step import BoundStep
 from ..program import FromStep, Fusion, Source, Step, flattened, steps_of
 from ..searching import Outcome
@@ -94,13 +95,14 @@ def _attempt(
     for step in steps[:-1]:
         values[step.only_output()] = _bound(ctx, step, values).run(ctx)["out"]
     inputs = {**chain[-1].inputs, "x": values[steps[-2].only_output()]}
-    return _rounded(ctx, BoundStep(steps[-1], inputs).run(ctx), dtype)
+    return _rounded(ctx, BoundStep(chain[-1].step, inputs).run(ctx), dtype)
 
 
 def _gives_halves(step: Step, values: Mapping[Source, Any]) -> bool:
     if step.op.role is not Role.MATRIX_PRODUCT:
         return False
-    dtypes = [getattr(values.get(source), "dtype", FLOAT32) for source in step.sources]
+    operands = flattened(step.inputs.values())
+    dtypes = [getattr(values.get(source), "dtype", FLOAT32) for source in operands]
     return any(map(is_half, dtypes)) and is_half(promote(dtypes))
 
 
@@ -115,7 +117,7 @@ def _bound(ctx: ExecContext, step: Step, values: Mapping[Source, Any]) -> BoundS
     if _gives_halves(step, values):
         name = min(inputs, key=lambda name: inputs[name].nbytes)
         inputs[name] = _cast(ctx, inputs[name], FLOAT32)
-    return BoundStep(step, inputs)
+    return BoundStep(resolved(step, values.__getitem__) if step.references else step, inputs)
 
 
 def _rounded(ctx: ExecContext, outputs: dict[str, Value], dtype: DType) -> dict[str, Value]:

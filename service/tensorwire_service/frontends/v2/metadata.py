@@ -10,8 +10,10 @@ from typing import Any, TypeAlias
 
 from tensorwire._core.dtypes import BOOL, FLOAT32, INT64, STRING, DType
 from tensorwire._core.errors import NotFoundError, TensorwireError
-from tensorwire._core.values import ColumnName, Value, from_nested
+from tensorwire._core.numbers import Scalar
+from tensorwire._core.values import ColumnName, Value
 
+from ...engine import weak_numbers
 from ...engine.literals import FromParameter
 from ...engine.parameters import Parameters
 from ...engine.plan import Plan
@@ -55,6 +57,7 @@ def plan_metadata(
     ctx.time_slice.spend(_SOURCE_COST * sum(len(step.sources) for step in plan.steps.values()))
     inputs = _input_dtypes(ctx, plan)
     results: dict[str, Mapping[str, TensorType]] = {}
+    numbers: dict[str, Scalar] = {}
 
     def kind_of(source: Source | FromParameter | list[Source]) -> Any:
         if isinstance(source, list):
@@ -62,7 +65,7 @@ def plan_metadata(
         if isinstance(source, FromCaller):
             return inputs[source.name]
         if isinstance(source, FromStep):
-            return _output_dtype(results[source.step], source.output)
+            return numbers.get(source.step, _output_dtype(results[source.step], source.output))
         if isinstance(source, FromParameter):
             default = plan.defaults.get(source.name)
             return (
@@ -87,16 +90,32 @@ def plan_metadata(
                     meeting_text |= _callers_behind(plan, sources)
                     kinds[name] = [STRING] * len(sources) if type(kinds[name]) is list else STRING
             results[step.id] = _step_outputs(ctx, plan, step, kinds)
+            if step.op.weak_result == "always":
+                numbers[step.id] = 1
+            elif weak_numbers.is_arithmetic(step.op, kinds):
+                numbers[step.id] = _weak_result(step.op, kinds)
         return meeting_text
 
     if meeting_text := follow_steps():
         inputs |= dict.fromkeys(meeting_text, STRING)
         follow_steps()
-    outputs = {name: kind_of(source) for name, source in plan.outputs.items()}
+    outputs = {name: _dtype_of(kind_of(source)) for name, source in plan.outputs.items()}
     return {
         "inputs": [t for name, dtype in inputs.items() for t in _tensors(name, dtype)],
         "outputs": [t for name, dtype in outputs.items() for t in _tensors(name, dtype)],
     }
+
+
+def _weak_result(op: Op, kinds: Kinds) -> Scalar:
+    """Only its kind counts, and a large stand-in could be refused by the steps that read it."""
+    try:
+        return type(weak_numbers.evaluate(op, kinds))(1)
+    except TensorwireError:
+        return 1.0
+
+
+def _dtype_of(kind: Any) -> DType:
+    return weak_numbers.type_of(kind).dtype if isinstance(kind, int | float) else kind
 
 
 def _callers_behind(plan: Plan, sources: list[Source]) -> set[str]:
@@ -181,8 +200,7 @@ def _outputs(
 
 
 def _stand_in(example: TensorType, kind: Any) -> TensorType:
-    dtype = from_nested(kind).dtype if isinstance(kind, int | float) else kind
-    return TensorType(dtype, tuple(1 if size is None else size for size in example.shape))
+    return TensorType(_dtype_of(kind), tuple(1 if size is None else size for size in example.shape))
 
 
 def _usual_dtype(op: Op, name: str) -> DType:

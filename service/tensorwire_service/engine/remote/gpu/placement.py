@@ -68,6 +68,7 @@ def stays_here(program: Program, inferred: InferredProgram) -> bool:
     return (
         searches
         or any(is_a_shared_scan(fusion.steps, inferred) for fusion in fusions)
+        or any(step.references and step.id not in inferred.steps for step in program.steps)
         or any(each.needs_cpu for each in inferred.steps.values())
     )
 
