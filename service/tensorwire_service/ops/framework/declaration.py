@@ -260,7 +260,8 @@ class Op:
         if inferred.scratch is None:
             entries = _entries([outputs, *(known[name] for name in inputs)])
             inferred.scratch = UNDECLARED_SCRATCH_AN_ENTRY * entries
-        gives_text = has_text and self.text and self.text.treatment is Treatment.MOVED
+        treatment = self.text.treatment if has_text and self.text else None
+        gives_text = treatment in (Treatment.MOVED, Treatment.READ)
         return with_text_outputs(inferred) if gives_text else inferred
 
     def call(
