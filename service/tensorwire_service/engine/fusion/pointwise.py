@@ -155,7 +155,7 @@ class _Chain:
             source = self._inner[result].get(name)
             if source in terms:
                 return terms[source]
-            given = self._built[source] if source else self._steps[result].inputs[name]
+            given = self._built[source] if source else self._steps[result].inputs.get(name)
             tensor = self._forecasts[result].details.for_formula(ctx, position, given)
             return operands.setdefault(id(tensor), (operand(len(operands)), tensor))[0]
 
