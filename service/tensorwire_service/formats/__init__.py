@@ -11,7 +11,7 @@ from tensorwire._core.formats.safetensors import MEDIA_TYPE as SAFETENSORS_TYPE
 
 from ..resources.budget import Budget
 from ..resources.context import ExecContext
-from . import json, npy, npz, safetensors
+from . import json, json_writer, npy, npz, safetensors
 from .advice import CONVERSIONS, FORMATS_READ, foreign_format, table_in_text
 from .contents import Contents, Outputs
 from .json_text import JsonParser, check_syntax
@@ -46,9 +46,9 @@ def _read_parquet(data: memoryview, ctx: ExecContext) -> Contents:
     return parquet.read(data, ctx)
 
 
-JSON = Format(json.MEDIA_TYPE, json.read, json.write)
+JSON = Format(json.MEDIA_TYPE, json.read, json_writer.write)
 # For JavaScript, whose numbers cannot hold every 64-bit integer.
-JSON_WITH_INT64_STRINGS = Format(json.MEDIA_TYPE, json.read, json.write)
+JSON_WITH_INT64_STRINGS = Format(json.MEDIA_TYPE, json.read, json_writer.write)
 NPY = Format("application/x-npy", npy.read, npy.write)
 NPZ = Format("application/x-npz", npz.read, npz.write)
 SAFETENSORS = Format(SAFETENSORS_TYPE, safetensors.read, safetensors.write)
@@ -135,8 +135,8 @@ def read_part(title: str, data: memoryview, ctx: ExecContext, parser: JsonParser
 
 def write(format: Format, outputs: Outputs, budget: Budget, max_json_bytes: float = inf) -> Chunks:
     """Encode a result, or raise `not_acceptable` if the format cannot hold it."""
-    if format.write is json.write:
-        return json.write(outputs, budget, max_json_bytes, format is JSON_WITH_INT64_STRINGS)
+    if format.write is json_writer.write:
+        return json_writer.write(outputs, budget, max_json_bytes, format is JSON_WITH_INT64_STRINGS)
     for name, value in outputs.items():
         if is_text(value.dtype) and format is not ARROW_STREAM:
             raise error(

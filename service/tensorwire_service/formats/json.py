@@ -1,15 +1,13 @@
-"""JSON: nested lists, or objects that state a dtype and a shape."""
+"""Reads JSON: nested lists, or objects that state a dtype and a shape."""
 
 import json
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from math import inf, prod
+from math import prod
 from typing import Any
 
 import numpy as np
-import orjson
 
 from tensorwire._core.dtypes import (
     INT64,
@@ -22,13 +20,10 @@ from tensorwire._core.dtypes import (
 )
 from tensorwire._core.errors import (
     about,
-    error,
     invalid_input,
     listed,
     shown,
 )
-from tensorwire._core.formats import Chunks
-from tensorwire._core.formats.json import plain_numbers
 from tensorwire._core.numbers import Scalar, nested_tensor
 from tensorwire._core.ragged import Ragged, checked_ragged, offsets_of, value_of
 from tensorwire._core.text import Text
@@ -36,14 +31,12 @@ from tensorwire._core.values import Value, untyped
 
 from ..resources.budget import Budget
 from ..resources.context import ExecContext
-from .contents import UNNAMED, Contents, Entry, Outputs
+from .contents import UNNAMED, Contents, Entry
 from .json_arrays import long_tensor
 from .json_text import JsonParser, LongArray, expanded
 
 MEDIA_TYPE = "application/json"
 _DTYPES = {name: dtype for dtype, name in NAMES.items()}
-# Encoding holds the GIL, so it goes a little at a time.
-_NUMBERS_AT_ONCE = 8192
 # Only alone: a CSV file too may begin with a number or a string. A string may outrun the head.
 _ONE_SCALAR = re.compile(r'"(?:[^"\\]|\\.?)*+"?|-?[0-9][-+.eE0-9]*|true|false|null|NaN|-?Infinity')
 
@@ -187,71 +180,3 @@ def _dtype_named(name: object) -> DType:
     if not isinstance(name, str) or name not in _DTYPES:
         raise invalid_input(f"dtype {shown(name)} is not one of {', '.join(_DTYPES)}")
     return _DTYPES[name]
-
-
-class Writer:
-    """Builds JSON text in chunks, within a size limit."""
-
-    def __init__(self, budget: Budget, max_bytes: float, int64_as_strings: bool = False) -> None:
-        self.chunks: Chunks = []
-        self._budget = budget
-        self._max_bytes = max_bytes
-        self._int64_as_strings = int64_as_strings
-        self._size = 0
-
-    def _foresee(self, nbytes: int) -> None:
-        if self._size + nbytes > self._max_bytes:
-            raise error(
-                "limit_exceeded",
-                f"as JSON the reply exceeds max_json_bytes, {self._max_bytes:,}; "
-                "accept a binary format, such as application/x-npz or, for text, Arrow",
-            )
-
-    def text(self, text: bytes) -> None:
-        self._foresee(len(text))
-        self._budget.reserve(len(text), "the JSON reply")
-        self._size += len(text)
-        self.chunks.append(text)
-
-    def entries(self, tensor: Tensor) -> None:
-        if is_text(tensor.dtype):
-            text = Text.of(tensor)
-            self._foresee(3 * text.size)  # Two quotes and a comma.
-            self._foresee(nbytes := 3 * text.size + text.decoded_bytes())
-            self._budget.ensure_room(2 * nbytes, "the JSON reply")  # As strings, and encoded.
-            self._listed(text.codes, text.dictionary.strings)
-        elif self._int64_as_strings and tensor.dtype.kind in "iu" and tensor.itemsize == 8:
-            self._listed(tensor, lambda run: list(map(str, run.tolist())))
-        else:
-            self._listed(tensor, plain_numbers)
-
-    def _listed(self, tensor: Tensor, items_of: Callable[[Tensor], list[Any]]) -> None:
-        self._foresee(2 * tensor.size)
-        flat = tensor.reshape(-1)
-        for start in range(0, len(flat), _NUMBERS_AT_ONCE):
-            text = orjson.dumps(items_of(flat[start : start + _NUMBERS_AT_ONCE]))[1:-1]
-            self.text(b"," + text if start else text)
-
-    def value(self, value: Value) -> None:
-        if isinstance(value, Ragged):
-            self.text(b'{"values":')
-            self.value(value.values)
-            self.text(b',"offsets":[')
-            self._listed(value.offsets, plain_numbers)
-        else:
-            fields = orjson.dumps({"dtype": NAMES[value.dtype], "shape": value.shape})
-            self.text(fields[:-1] + b',"data":[')
-            self.entries(value)
-        self.text(b"]}")
-
-
-def write(
-    outputs: Outputs, budget: Budget, max_bytes: float = inf, int64_as_strings: bool = False
-) -> Chunks:
-    writer = Writer(budget, max_bytes, int64_as_strings)
-    writer.text(b"{")
-    for position, (name, value) in enumerate(outputs.items()):
-        writer.text((b"," if position else b"") + orjson.dumps(name) + b":")
-        writer.value(value)
-    writer.text(b"}")
-    return writer.chunks

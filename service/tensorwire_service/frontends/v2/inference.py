@@ -13,7 +13,7 @@ from tensorwire._core.formats import Chunks
 from tensorwire._core.formats.keys import flat_keys
 from tensorwire._core.text import Text
 
-from ...formats import json
+from ...formats import json, json_writer
 from ...formats.contents import Contents, Entry, Outputs, pair_ragged, raw_bytes
 from ...formats.json_text import JsonParser, expanded
 from ...ops.framework.reference import as_text
@@ -97,7 +97,7 @@ class Inference:
     def encode(self, outputs: Outputs, ctx: ExecContext) -> Reply:
         head = {"model_name": self._model, "model_version": "1"}
         head |= {} if self._request.id is None else {"id": self._request.id}
-        text = json.Writer(ctx.budget, ctx.limits.max_json_bytes)
+        text = json_writer.Writer(ctx.budget, ctx.limits.max_json_bytes)
         text.text(as_text(head).encode()[:-1] + b',"outputs":[')
         binary: Chunks = []
         for position, (name, tensor, is_binary) in enumerate(self._chosen(outputs)):
