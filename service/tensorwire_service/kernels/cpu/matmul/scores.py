@@ -3,6 +3,7 @@
 BLAS first copies both operands into its own layout, which here takes as long as multiplying.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,20 +11,21 @@ from llvmlite import binding as llvm
 from numba import types
 from numba.core import cgutils
 
-from tensorwire._core.dtypes import FLOAT32, Tensor
+from tensorwire._core.dtypes import FLOAT32, DType, Tensor
 
 from ....resources.context import ExecContext
 from ..jit import Items, ItemsOut, kernel
 from ..simd.blocks import aligned, store_first
 from ..simd.emitting import I64, address, least, load_at, prefetch_at
 from ..simd.intrinsics import intrinsic
-from ..simd.vectors import Variable, zeros
+from ..simd.vectors import Variable, Vector, zeros
 
-# The totals of _ROWS rows by _LANES queries fill twelve vector registers.
-_ROWS = 6
+# The totals of STRIP_ROWS rows by _LANES queries fill twelve vector registers.
+STRIP_ROWS = 6
 _LANES = 32 if llvm.get_host_cpu_features().get("avx512f") else 16
+GROUP_BYTES = _LANES * FLOAT32.itemsize
 # This many rows stay in the cache while every group of queries passes over them.
-_ROWS_KEPT = 8 * _ROWS
+_ROWS_KEPT = 8 * STRIP_ROWS
 # Each score is one running total, whose rounding error grows with the depth.
 DEEPEST = 4096
 
@@ -54,6 +56,49 @@ def scores(ctx: ExecContext, rows: Tensor, packed: Tensor, queries: int) -> Tens
     return out.reshape(len(rows), queries)
 
 
+class StripOperands(NamedTuple):
+    """Up to STRIP_ROWS rows and one packed group of queries, as LLVM pointers and int64."""
+
+    dtype: DType
+    table: Any
+    rows: Any
+    queries: Any
+    lanes: Any
+    depth: Any
+    # What is needed next is prefetched from this pointer on, so many items for each column.
+    later: Any
+    later_step: Any
+
+
+def _row_numbers(builder: Any, rows: Any) -> list[Any]:
+    """A short strip does its last row several times over."""
+    return [least(builder, I64(i), builder.sub(rows, I64(1))) for i in range(STRIP_ROWS)]
+
+
+def multiply_strip(builder: Any, strip: StripOperands, use: Callable[[list[Vector]], None]) -> None:
+    """Emits use(totals), with a vector for each row and a lane for each query."""
+    dtype, table, rows, queries, lanes, depth, later, later_step = strip
+    lines = [builder.gep(table, [builder.mul(n, depth)]) for n in _row_numbers(builder, rows)]
+    group = GROUP_BYTES // dtype.itemsize
+
+    def multiply(width: int) -> None:
+        zero = zeros(builder, dtype, width)
+        totals = [Variable(zero) for _ in lines]
+        with cgutils.for_range(builder, depth) as loop:
+            prefetch_at(builder, builder.gep(later, [builder.mul(loop.index, later_step)]))
+            at = builder.gep(queries, [builder.mul(loop.index, I64(group))])
+            column = zero.holding(load_at(builder, at, zero.value.type))
+            for line, total in zip(lines, totals, strict=True):
+                entry = zero.filled(builder.load(builder.gep(line, [loop.index])))
+                total.set(entry.times_plus(column, total.get()))
+        use([total.get() for total in totals])
+
+    with builder.if_else(builder.icmp_signed("<=", lanes, I64(group // 2))) as branches:
+        for branch, width in zip(branches, (group // 2, group), strict=True):
+            with branch:
+                multiply(width)
+
+
 @intrinsic
 def _score_strip(_: Any, table_rows: Any, group: Any, out: Any, strip: Any) -> Any:
     """Multiply the first rows of `table_rows` by one group of queries."""
@@ -64,30 +109,15 @@ def _score_strip(_: Any, table_rows: Any, group: Any, out: Any, strip: Any) -> A
         table = address(context, builder, table_rows, arguments[0], I64(0), items)
         size = builder.mul(depth, I64(_LANES))
         queries = address(context, builder, group, arguments[1], I64(0), size)
-        # A short strip does its last row several times over.
-        last = builder.sub(rows, I64(1))
-        numbers = [least(builder, I64(i), last) for i in range(_ROWS)]
-        lines = [builder.gep(table, [builder.mul(number, depth)]) for number in numbers]
+        later = builder.gep(table, [builder.mul(depth, I64(_ROWS_KEPT))])
 
-        def multiply(width: int) -> None:
-            zero = zeros(builder, FLOAT32, width)
-            totals = [Variable(zero) for _ in lines]
-            later = builder.gep(table, [builder.mul(depth, I64(_ROWS_KEPT))])
-            with cgutils.for_range(builder, depth) as loop:
-                prefetch_at(builder, builder.gep(later, [builder.mul(loop.index, I64(_ROWS))]))
-                at = builder.gep(queries, [builder.mul(loop.index, I64(_LANES))])
-                column = zero.holding(load_at(builder, at, zero.value.type))
-                for line, total in zip(lines, totals, strict=True):
-                    entry = zero.filled(builder.load(builder.gep(line, [loop.index])))
-                    total.set(entry.times_plus(column, total.get()))
-            for number, total in zip(numbers, totals, strict=True):
+        def store(totals: list[Vector]) -> None:
+            for number, total in zip(_row_numbers(builder, rows), totals, strict=True):
                 at = address(context, builder, out, arguments[2], builder.mul(number, pitch), lanes)
-                store_first(builder, total.get().value, at, lanes)
+                store_first(builder, total.value, at, lanes)
 
-        with builder.if_else(builder.icmp_signed("<=", lanes, I64(_LANES // 2))) as branches:
-            for branch, width in zip(branches, (_LANES // 2, _LANES), strict=True):
-                with branch:
-                    multiply(width)
+        strip = StripOperands(FLOAT32, table, rows, queries, lanes, depth, later, I64(STRIP_ROWS))
+        multiply_strip(builder, strip, store)
 
     return types.void(table_rows, group, out, strip), emit
 
@@ -97,8 +127,8 @@ def _scores(rows: Items, depth: int, packed: Items, queries: int, out: ItemsOut)
     count = len(rows) // depth
     for top in range(0, count, _ROWS_KEPT):
         for lane in range(0, queries, _LANES):
-            for row in range(top, min(top + _ROWS_KEPT, count), _ROWS):
-                rows_here, lanes = min(_ROWS, count - row), min(_LANES, queries - lane)
+            for row in range(top, min(top + _ROWS_KEPT, count), STRIP_ROWS):
+                rows_here, lanes = min(STRIP_ROWS, count - row), min(_LANES, queries - lane)
                 strip = _Strip(rows_here, lanes, depth, pitch=queries)
                 target = out[row * queries + lane :]
                 _score_strip(rows[row * depth :], packed[lane * depth :], target, strip)
