@@ -1,0 +1,1 @@
+"""Scores and orders each query's own few candidates."""
