@@ -115,5 +115,43 @@ class Tuning:
     # In a search by sorting, queries share a reading of the table up to this many keys.
     max_sorted_keys: int = 1 << 22
 
+    # A worker keeps this many stored columns open. Their files stay well within `max_mappings`.
+    open_columns: int = 4096
+    # This is three quarters of Linux's default vm.max_map_count. Past that limit, malloc fails too.
+    max_mappings: int = 49_152
+    # Manifests of this size describe some 20,000 columns, and take eight times as much once parsed.
+    min_manifest_cache_bytes: int = 4 << 20
+    # A smaller array is copied sooner than it is mapped copy-on-write.
+    min_mapped_copy_bytes: int = 64 << 10
+    # An index that can be updated has room for at least this many more entries.
+    min_spare_index_entries: int = 1024
+    # Replay reads about so many bytes of patches at a time, and places so many ragged entries.
+    replay_bytes: int = 1 << 20
+    replay_entries: int = 1 << 16
+    # Text is encoded in runs of at least so many entries, or so many bytes of distinct strings.
+    dictionary_run_entries: int = 1 << 16
+    dictionary_run_bytes: int = 1 << 20
+    # A larger hash table for a dictionary lies in a scratch file.
+    max_dictionary_slots: int = 1 << 18
+    # A table is compacted once its score reaches this.
+    compaction_score: float = 1
+    # Less waste than this is not worth a compaction's dozen syncs.
+    min_compaction_waste: int = 16 << 10
+    # A compaction copies concurrent writes in batches of about this size.
+    catch_up_bytes: int = 2 << 20
+    # A failed compaction or index build is retried after this long. The index's pause then doubles.
+    compaction_retry_seconds: float = 5
+    index_retry_seconds: float = 1
+    # A retired generation is spared for this long after a restore has written to it.
+    restore_seconds: float = 300
+    # Comparing so many keys in a row takes as long as hashing one anew.
+    keys_scanned_per_probe: int = 32
+
+    # JSON is parsed at once up to this size. Longer text is parsed in runs of the second.
+    short_json_bytes: int = 1 << 18
+    json_run_bytes: int = 1 << 16
+    # A key index converts so many keys at a time, which takes a few megabytes.
+    converted_keys: int = 1 << 18
+
 
 TUNING = Tuning()

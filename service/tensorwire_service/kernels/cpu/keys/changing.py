@@ -8,11 +8,10 @@ import numpy as np
 from tensorwire._core.dtypes import Tensor
 
 from ....resources.context import ExecContext
+from ....resources.tuning import TUNING
 from ..jit import Counts, CountsOut, inline, kernel
 from .hashing import ABSENT, home_slot, slot_of
 
-# Comparing so many keys in a row takes as long as hashing one anew.
-_SCANNED_FOR_A_PROBE = 32
 _KEYS_AT_ONCE = 1 << 16
 
 
@@ -36,7 +35,7 @@ class ChangingKeys(NamedTuple):
         known = self.size.item()
         now = max(min(known, size), int(places[-1]) + 1 if len(places) else 0)
         assert now <= len(self.bits)
-        if not self._assign(ctx, size, places, keys, _SCANNED_FOR_A_PROBE * known):
+        if not self._assign(ctx, size, places, keys, TUNING.keys_scanned_per_probe * known):
             self.bits[places] = keys
             self.clear()
             for start in range(0, now, _KEYS_AT_ONCE):
