@@ -84,7 +84,7 @@ class Attempts(Generic[T]):
         if problem := _problem_in(reply):
             code, detail = problem
         else:  # A proxy's own page, say.
-            code, detail = usual_code, f"{heading} from {self._endpoint}{_words_of(reply.body)}"
+            code, detail = usual_code, f"{heading} from {self._endpoint}{_page_text(reply.body)}"
         _, kind = CODES.get(code) or CODES[usual_code]
         return with_origin(kind(code, detail + ending, status), self._request.plan)
 
@@ -104,8 +104,8 @@ def _did_nothing(reply: Reply) -> bool:
     return problem is not None and problem[0] in _NOTHING_DONE
 
 
-def _words_of(page: memoryview) -> str:
+def _page_text(page: memoryview) -> str:
     """A page's text without its markup, to end a message with."""
     text = re.sub(r"<[^<>]*>", " ", bytes(page).decode(errors="replace"))
-    words = " ".join(text.split())[:_QUOTED_CHARACTERS]
-    return f": {words!r}" if words else ""
+    brief = " ".join(text.split())[:_QUOTED_CHARACTERS]
+    return f": {brief!r}" if brief else ""

@@ -46,7 +46,7 @@ def ints(*numbers):
     return np.array(numbers, INT64)
 
 
-def time_slice(x, inner=1):
+def fiber(x, inner=1):
     return Segments(x.reshape(-1, inner), ints(0, x.size // inner))
 
 
@@ -55,11 +55,11 @@ def product(x, y):
 
 
 def sorts(x):
-    return (lambda w: drivers.sort(w, time_slice(x), False)), np.sort(x)
+    return (lambda w: drivers.sort(w, fiber(x), False)), np.sort(x)
 
 
 def argsorts(x):
-    return (lambda w: drivers.argsort(w, time_slice(x), False)), x.argsort(kind="stable")
+    return (lambda w: drivers.argsort(w, fiber(x), False)), x.argsort(kind="stable")
 
 
 def best(x, k, skipped=0):
@@ -68,7 +68,7 @@ def best(x, k, skipped=0):
     def call(w):
         skip = Ragged.from_rows([ranked[:skipped]])
         exclusions = drivers.sorted_exclusions(w, skip) if skipped else None
-        return drivers.best_entries(w, time_slice(x), ints(0, k), True, exclusions)[1]
+        return drivers.best_entries(w, fiber(x), ints(0, k), True, exclusions)[1]
 
     return call, ranked[skipped : skipped + k]
 
@@ -81,7 +81,7 @@ def filled(w):
 
 def weighted_bag(w):
     weights = Weights(np.full((1, 1), 2, FLOAT32), (N // 16,), (N // 16,), FLOAT32)
-    return drivers.reduce_bags(w, time_slice(X, N // 16), np.arange(16), weights, "sum")
+    return drivers.reduce_bags(w, fiber(X, N // 16), np.arange(16), weights, "sum")
 
 
 def swept(name, x, inner):
@@ -96,16 +96,13 @@ CASES = {
         lambda w: drivers.evaluate(w, SUM, [CUBE.T, ONE], CUBE.shape, FLOAT32),
         CUBE.T + 1,
     ),
-    "a cumsum of one lane": (swept("cumsum", X, 1), X.cumsum()),
-    "a softmax of one lane": (swept("softmax", 0 * X, 1), np.full(N, 1 / N)),
-    "a softmax of two lanes": (swept("softmax", 0 * X, 2), np.full(N, 2 / N)),
-    "a softmax of many lanes": (swept("softmax", 0 * X, N // 16), np.full(N, 1 / 16)),
+    "a cumsum of one fiber": (swept("cumsum", X, 1), X.cumsum()),
+    "a softmax of one fiber": (swept("softmax", 0 * X, 1), np.full(N, 1 / N)),
+    "a softmax of two fibers": (swept("softmax", 0 * X, 2), np.full(N, 2 / N)),
+    "a softmax of many fibers": (swept("softmax", 0 * X, N // 16), np.full(N, 1 / 16)),
     "a fill of one row": (filled, np.ones(N)),
     "a take of one row": (lambda w: drivers.take(w, X[None], ints(0)), X),
-    "a pick of one row": (
-        lambda w: drivers.pick(w, time_slice(X, N), ints(0)[None], ints(0, 1)),
-        X,
-    ),
+    "a pick of one row": (lambda w: drivers.pick(w, fiber(X, N), ints(0)[None], ints(0, 1)), X),
     "one run": (lambda w: drivers.take_runs(w, X, ints(0), ints(0, N)), X),
     "a run of one row": (lambda w: drivers.take_runs(w, X[None], ints(0), ints(0, 1)), X),
     "one sequence padded": (
@@ -130,7 +127,7 @@ CASES = {
         X,
     ),
     "one step of one sequence": (lambda w: drivers.time_major(w, X[None, None], ints(1), ONE), X),
-    "a sum of one lane": (lambda w: drivers.sums(w, time_slice(X), False), X.sum()),
+    "a sum of one fiber": (lambda w: drivers.sums(w, fiber(X), False), X.sum()),
     "sums of nothing": (
         lambda w: drivers.sums(w, Segments(X[:0, None], np.zeros(N + 1, INT64)), False),
         np.zeros(N),
@@ -139,28 +136,28 @@ CASES = {
         lambda w: drivers.sums(w, Segments(X.reshape(-1, 128), ints(*[0] * 16, N // 128)), False),
         np.append(np.zeros(15 * 128), X.reshape(-1, 128).sum(0)),
     ),
-    "an argmax of two lanes": (
-        lambda w: drivers.extremes(w, time_slice(SPREAD, 2), True)[1],
+    "an argmax of two fibers": (
+        lambda w: drivers.extremes(w, fiber(SPREAD, 2), True)[1],
         SPREAD.reshape(-1, 2).argmax(0),
     ),
     "one weighted bag": (weighted_bag, 2 * X.reshape(16, -1).sum(0)),
-    "a sort of one lane": sorts(SPREAD),
+    "a sort of one fiber": sorts(SPREAD),
     "a sort of few values": sorts(X),
-    "a sort of a sorted lane": sorts(RISING),
+    "a sort of a sorted fiber": sorts(RISING),
     "a sort of two columns": (
-        lambda w: drivers.sort(w, time_slice(SPREAD, 2), True),
+        lambda w: drivers.sort(w, fiber(SPREAD, 2), True),
         np.sort(SPREAD.reshape(-1, 2), axis=0)[::-1],
     ),
-    "an argsort of one lane": argsorts(SPREAD),
+    "an argsort of one fiber": argsorts(SPREAD),
     "an argsort of few values": argsorts(X),
     "an argsort of clusters": argsorts(CLUSTERED),
     "an argsort of runs": argsorts(frozen(RISING % (N // 2))),
-    "an argsort of a falling lane": argsorts(frozen(-RISING)),
+    "an argsort of a falling fiber": argsorts(frozen(-RISING)),
     "a top third": best(SPREAD, N // 3),
     "a large k": best(SPREAD[:-7], N // 100),
     "a large k among ties": best(X, N // 100),
-    "a large k of a rising lane": best(RISING[:-7], N // 100),
-    "most of a lane excluded": best(SPREAD, 5, N - 9),
+    "a large k of a rising fiber": best(RISING[:-7], N // 100),
+    "most of a fiber excluded": best(SPREAD, 5, N - 9),
     "a deep float product": product(X.reshape(4, -1), X.reshape(-1, 4)),
     "a deep integer product": product(WIDE.reshape(4, -1), WIDE.reshape(-1, 4)),
     "a deep boolean product": product(X.reshape(4, -1) < 0, X.reshape(-1, 4) > 0),
@@ -231,12 +228,12 @@ def test_no_one_chunk_is_the_first_to_write_every_page(scaled_down, monkeypatch)
 
 
 class Interrupting(Deadline):
-    def __init__(self, *turns):
+    def __init__(self, *checks_failing):
         super().__init__()
-        self._turns, self._checks = turns, count()
+        self._checks_failing, self._checks = checks_failing, count()
 
     def check(self):
-        if next(self._checks) in self._turns:
+        if next(self._checks) in self._checks_failing:
             raise Interruption
 
 

@@ -204,7 +204,7 @@ def test_bad_utf8_is_refused():
         read(arrow_bytes({"x": ["abcd"]}).replace(b"abcd", b"a\xffcd"))
 
 
-def test_a_long_string_that_repeats_is_not_spelled_out_past_the_limit(remote, http):
+def test_a_long_string_that_repeats_is_not_decoded_past_the_limit(remote, http):
     long, repeats = "x" * 60_000, np.zeros(1_000_000, np.int32)
     with refused("limit_exceeded", "60,000,000,000 bytes", "max_request_bytes"):
         remote.gather([long], repeats)
@@ -217,7 +217,7 @@ def test_a_long_string_that_repeats_is_not_spelled_out_past_the_limit(remote, ht
     assert list(remote.run(p, x=[long], repeats=repeats).values()) == [len(repeats)] * 2
 
 
-def test_small_files_that_spell_out_much_text():
+def test_small_files_that_decode_to_much_text():
     long, rows = "x" * 60_000, 100_000
     coded = pa.DictionaryArray.from_arrays(np.zeros(rows, np.int32), [long])
     file = io.BytesIO()
@@ -234,7 +234,7 @@ def test_small_files_that_spell_out_much_text():
 
 
 @pytest.mark.parametrize("format", [formats.JSON, formats.ARROW_STREAM])
-def test_a_reply_touches_only_the_words_that_it_uses(format):
+def test_a_reply_touches_only_the_strings_that_it_uses(format):
     words = Dictionary(np.arange(4_000_001), np.full(4_000_000, ord("a"), np.uint8))
     ctx = context_within(10_000)
     formats.write(format, {"x": Text.scalar("a")}, ctx.budget)  # Loads pyarrow's modules.

@@ -100,9 +100,9 @@ def test_a_served_wait_that_fails(arrays, tmp_path):
         return array
 
     async def request():
-        ticket = runtime.open(asyncio.Event().wait, is_counted=True)
+        request = runtime.open(asyncio.Event().wait, is_counted=True)
         try:
-            await runtime.scheduler.run(ticket, job, SchedulingClass.INLINE)
+            await runtime.scheduler.run(request, job, SchedulingClass.INLINE)
         except TensorwireError as failure:
             return failure.code
 

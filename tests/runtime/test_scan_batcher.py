@@ -41,7 +41,7 @@ class Table:
         self.counted = []
         self.batcher = Batcher(Pool(2), self.counted.append)
         self._capacity = capacity
-        self._passes, self._turns = SimpleQueue(), threading.Semaphore(0)
+        self._passes, self._permits = SimpleQueue(), threading.Semaphore(0)
 
     def join(self, name, queries=1, deadline=None, **column):
         scan = scan_of(self._run, self._capacity, **column)
@@ -49,7 +49,7 @@ class Table:
 
     def _run(self, ctx, batch):
         self._passes.put([(task.name, each.start, each.stop) for task, each in batch.items()])
-        assert self._turns.acquire(timeout=60)
+        assert self._permits.acquire(timeout=60)
         ctx.deadline.check()
         if any(task.name == "bad" for task in batch):
             raise ZeroDivisionError
@@ -58,7 +58,7 @@ class Table:
         return self._passes.get(timeout=60)
 
     def end_pass(self):
-        self._turns.release()
+        self._permits.release()
 
     def next_pass(self):
         self.end_pass()
@@ -158,10 +158,12 @@ def no_collector():
 
 @pytest.mark.usefixtures("no_collector")
 @pytest.mark.parametrize("seconds", [-1, 60], ids=["times out", "fails"])
-@pytest.mark.parametrize("weight", [SchedulingClass.LIGHT, None], ids=["served", "embedded"])
-def test_a_failed_callers_arrays_are_freed_without_the_collector(seconds, weight):
+@pytest.mark.parametrize(
+    "scheduling_class", [SchedulingClass.LIGHT, None], ids=["served", "embedded"]
+)
+def test_a_failed_callers_arrays_are_freed_without_the_collector(seconds, scheduling_class):
     freed, ctx = weakref.ref(task := Task()), served(Deadline(seconds))
-    ctx.time_slice.enter(weight)
+    ctx.time_slice.enter(scheduling_class)
     assert Batcher(Pool(1)).submit(scan_of(lambda *_: 1 / 0), task, ctx).exception(60)
     del task
     eventually(lambda: freed() is None, 5)

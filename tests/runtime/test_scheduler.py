@@ -48,19 +48,19 @@ def gate():
 
 
 async def heavy_request(runtime, job):
-    ticket = runtime.open(asyncio.Event().wait, is_counted=True)
+    request = runtime.open(asyncio.Event().wait, is_counted=True)
     try:
-        return await runtime.scheduler.run(ticket, job, SchedulingClass.HEAVY)
+        return await runtime.scheduler.run(request, job, SchedulingClass.HEAVY)
     finally:
-        runtime.close(ticket)
+        runtime.close(request)
 
 
-def test_a_closed_claim_cannot_grow():
-    claim = Reservation(memory_pool := MemoryPool(100))
-    claim.cover(10)
-    claim.close()
+def test_a_closed_reservation_cannot_grow():
+    reservation = Reservation(memory_pool := MemoryPool(100))
+    reservation.cover(10)
+    reservation.close()
     with refused("overloaded"):
-        claim.cover(20)
+        reservation.cover(20)
     assert memory_pool.taken == 0
 
 
@@ -147,7 +147,7 @@ def test_compiling_holds_no_thread_and_does_not_count_as_computing(tmp_path, mon
                 bodies = [npy_bytes(np.arange(size)) for size in (3, 3, 3, 3, 3_000_000, 3_000_000)]
                 calls = [http.post("/v1/ops/argmax", content=body) for body in bodies]
                 first_calls = asyncio.gather(*calls)
-                await until(lambda: runtime.scheduler._postponed.depth == len(bodies) - 2)
+                await until(lambda: runtime.scheduler._blocked.depth == len(bodies) - 2)
                 await assert_light_calls_answer(http)
                 await asyncio.sleep(1.1)
             assert [reply.status_code for reply in await first_calls] == [200] * len(bodies)

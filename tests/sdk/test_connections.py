@@ -144,14 +144,14 @@ def test_calls_cancelled_at_any_point(serve, tls, run):
 
     async def cancel_each_later():
         async with AsyncClient(server.url, retries=0) as tw:
-            for turns in (*range(8), 12, 20, 40):
+            for iterations in (*range(8), 12, 20, 40):
                 tasks = [asyncio.create_task(tw.sort(x)) for x in (MEDIUM, [-1])]
-                for _ in range(turns):
+                for _ in range(iterations):
                     await asyncio.sleep(0)
                 for task in tasks:
                     task.cancel()
                 await asyncio.wait(tasks)
-                assert await tw.sort([turns]) == turns
+                assert await tw.sort([iterations]) == iterations
             return tasks
 
     held = run(cancel_each_later())
@@ -235,7 +235,7 @@ def test_many_more_calls_at_once_than_the_server_would_queue(server):
 
 
 def test_a_line_of_calls_times_out_only_behind_a_silent_server(serve, monkeypatch):
-    monkeypatch.setattr("tensorwire._transport.turns.CALLS_AT_ONCE", 1)
+    monkeypatch.setattr("tensorwire._transport.iterations.CALLS_AT_ONCE", 1)
 
     async def run(server, timeout):
         async with AsyncClient(server.url, timeout=timeout) as tw:

@@ -43,9 +43,9 @@ def reduced(function, x, axis, keepdims):
 
 def argsort(x, axis, descending=False):
     out = np.empty(x.shape, np.int64)
-    lanes, targets = np.moveaxis(x, axis, -1), np.moveaxis(out, axis, -1)
-    for index in np.ndindex(lanes.shape[:-1]):
-        keys = [(True, 0) if v != v else (False, v) for v in lanes[index].tolist()]
+    fibers, targets = np.moveaxis(x, axis, -1), np.moveaxis(out, axis, -1)
+    for index in np.ndindex(fibers.shape[:-1]):
+        keys = [(True, 0) if v != v else (False, v) for v in fibers[index].tolist()]
         # Python's sort is stable, also in reverse.
         targets[index] = sorted(range(len(keys)), key=keys.__getitem__, reverse=descending)
     return out

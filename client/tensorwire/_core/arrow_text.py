@@ -32,21 +32,20 @@ class TextReader:
             return self._plain(array)
         if self._latest is None or _place(self._latest[0]) != _place(array.dictionary):
             self._latest = array.dictionary, self._plain(array.dictionary)
-        dictionary, indices = self._latest[1], array.indices
+        strings, indices = self._latest[1], array.indices
         self._reserve(len(array) * 2 * CODE.itemsize, "decoding it")
         codes = np.zeros(len(array), CODE)
-        if len(array) and len(dictionary):
+        if len(array) and len(strings):
             dtype = np.dtype(str(indices.type))
             data, start = indices.buffers()[1], indices.offset * dtype.itemsize
             places = np.frombuffer(data, dtype, len(array), start)
-            dictionary.codes.take(places.astype(CODE, copy=False), out=codes, mode="clip")
-        return Text(codes, dictionary.dictionary)
+            strings.codes.take(places.astype(CODE, copy=False), out=codes, mode="clip")
+        return Text(codes, strings.dictionary)
 
     def _plain(self, array: Any) -> Text:
         nbytes = len(array) * (CODE.itemsize + INT64.itemsize) + viewed_bytes(array)
         self._reserve(nbytes, "decoding it")
-        words = Dictionary.from_arrow(array.cast(pa.large_string()))
-        return Text.listing(words)
+        return Text.listing(Dictionary.from_arrow(array.cast(pa.large_string())))
 
 
 def _place(array: Any) -> tuple[object, ...]:

@@ -71,9 +71,9 @@ def is_array(source: Any) -> bool:
 def refusal(source: Any, cause: str = "") -> TensorwireError:
     kind = type(source)
     method = next((name for name in _CONVERSIONS if hasattr(kind, name)), None)
-    way = f"with its {method}()" if method else "to a NumPy array or a list"
+    remedy = f"with its {method}()" if method else "to a NumPy array or a list"
     reason = f" ({cause})" if cause else ""
-    detail = f"this {kind.__name__} cannot be read as a tensor{reason}; convert it {way}"
+    detail = f"this {kind.__name__} cannot be read as a tensor{reason}; convert it {remedy}"
     return invalid_input(detail)
 
 

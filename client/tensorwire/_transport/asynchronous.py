@@ -9,11 +9,11 @@ from math import inf
 from time import monotonic
 from typing import Any
 
+from .concurrency import CALLS_AT_ONCE
 from .connections import Connections
 from .endpoint import Endpoint
 from .messages import Outgoing, Reply
 from .steps import Wait, block_until_ready
-from .turns import CALLS_AT_ONCE
 
 # A thread cannot be cancelled, so it waits only this long at a time.
 _SECONDS_IN_A_THREAD = 0.2

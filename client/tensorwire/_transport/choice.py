@@ -4,10 +4,10 @@ import httpx
 
 from .asynchronous import AsyncSocketTransport
 from .blocking import SocketTransport
+from .concurrency import ConcurrencyLimit
 from .endpoint import Endpoint
 from .messages import AsyncTransport, Transport
 from .through_httpx import AsyncHttpxTransport, HttpxTransport
-from .turns import InTurns
 
 
 def transport_for(endpoint: Endpoint, http_client: httpx.Client | None) -> Transport:
@@ -20,5 +20,5 @@ def async_transport_for(
     endpoint: Endpoint, http_client: httpx.AsyncClient | None
 ) -> AsyncTransport:
     if http_client is not None or endpoint.needs_httpx:
-        return InTurns(AsyncHttpxTransport(endpoint, http_client), endpoint.timeout)
-    return InTurns(AsyncSocketTransport(endpoint), endpoint.timeout)
+        return ConcurrencyLimit(AsyncHttpxTransport(endpoint, http_client), endpoint.timeout)
+    return ConcurrencyLimit(AsyncSocketTransport(endpoint), endpoint.timeout)

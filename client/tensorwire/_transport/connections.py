@@ -93,14 +93,14 @@ class Connections:
 
     def _open(self) -> Steps[socket.socket]:
         url, proxy = self._endpoint.url, self._endpoint.proxy
-        by_way = f"the proxy {proxy.netloc.decode()}: " if proxy else ""
+        prefix = f"the proxy {proxy.netloc.decode()}: " if proxy else ""
         connection = None
         try:
             connection = yield from _connect(proxy or url, self._endpoint.timeout)
             if self._tls:
                 if proxy:
                     yield from self._tunnel(connection, proxy)
-                by_way = ""
+                prefix = ""
                 connection = self._tls.wrap_socket(
                     connection, server_hostname=url.raw_host.decode(), do_handshake_on_connect=False
                 )
@@ -110,9 +110,9 @@ class Connections:
             if connection:
                 connection.close()
             if isinstance(cause, ssl.SSLCertVerificationError | Unusable):
-                raise Unusable(f"{by_way}{cause}") from cause
+                raise Unusable(f"{prefix}{cause}") from cause
             if isinstance(cause, OSError | NoReply):
-                raise NeverSent(f"{by_way}{str(cause) or 'timed out'}") from cause
+                raise NeverSent(f"{prefix}{str(cause) or 'timed out'}") from cause
             raise
 
     def _tunnel(self, connection: socket.socket, proxy: httpx.URL) -> Steps[None]:

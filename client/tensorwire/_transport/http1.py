@@ -64,7 +64,7 @@ class ReplyParser:
         for piece in self._pieces:
             self.reply.add(piece)
         self._pieces.clear()
-        if self.reply.has_said_enough and not self.is_complete:
+        if self.reply.is_overlong_refusal and not self.is_complete:
             self.is_complete, self.keeps_alive = True, False
         return None
 
@@ -91,8 +91,8 @@ class ReplyParser:
         """Where the reply stopped, to end a message with."""
         if self.reply is None:
             return ""
-        claim = f", whose Content-Length is {self.reply.size:,}" if self.reply.size else ""
-        return f" after {self.reply.received:,} bytes of its reply{claim}"
+        expected = f", whose Content-Length is {self.reply.size:,}" if self.reply.size else ""
+        return f" after {self.reply.received:,} bytes of its reply{expected}"
 
     def close(self) -> None:
         self._parser = None  # It refers back to this, which would keep the body alive.

@@ -89,7 +89,7 @@ class Reply:
         return memoryview(self._buffer)[self.received :]
 
     @property
-    def has_said_enough(self) -> bool:
+    def is_overlong_refusal(self) -> bool:
         return not self.is_success and self.received > _LONGEST_REFUSAL
 
     def add(self, piece: bytes) -> None:

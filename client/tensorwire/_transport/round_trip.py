@@ -16,7 +16,7 @@ _JOIN_BELOW = 1 << 16
 # Bytes that are received before the body's size is known are copied, so take few at a time.
 _PARSED_BYTES = 1 << 14
 # A transfer that never has to wait still stops this often, for other tasks and to hear a refusal.
-_BYTES_A_TURN = 2 << 20
+_BYTES_BETWEEN_YIELDS = 2 << 20
 # Once its status is known, a refusal's words are not worth a long wait.
 _SECONDS_FOR_A_REFUSAL = 2.0
 
@@ -30,7 +30,7 @@ class RoundTrip:
         self._socket = connection
         self._timeout = timeout
         self._parser = http1.ReplyParser()
-        self._bytes_this_turn = 0
+        self._bytes_since_yield = 0
         self.leaves_connection_usable = False
 
     def run(self, head: bytes, body: Body | None) -> Steps[Reply]:
@@ -95,8 +95,8 @@ class RoundTrip:
     def _write(self, data: Piece) -> Steps[None]:
         rest = memoryview(data)
         while rest:
-            if self._bytes_this_turn >= _BYTES_A_TURN:
-                self._bytes_this_turn = 0
+            if self._bytes_since_yield >= _BYTES_BETWEEN_YIELDS:
+                self._bytes_since_yield = 0
                 yield None
                 self._listen()
             try:
@@ -108,7 +108,7 @@ class RoundTrip:
                 raise _Answered from None  # It may have said why first.
             else:
                 rest = rest[count:]
-                self._bytes_this_turn += count
+                self._bytes_since_yield += count
 
     def _listen(self) -> None:
         """Stop sending if the server has made up its mind."""
@@ -117,15 +117,15 @@ class RoundTrip:
                 raise _Answered
 
     def _receive(self) -> Steps[None]:
-        self._bytes_this_turn = 0
+        self._bytes_since_yield = 0
         if self._parser.reply is None:
             yield from self._wait(to_write=False)
         while not self._parser.is_complete:
             if not self._read():
                 yield from self._wait(to_write=False)
-                self._bytes_this_turn = 0
-            elif self._bytes_this_turn >= _BYTES_A_TURN:
-                self._bytes_this_turn = 0
+                self._bytes_since_yield = 0
+            elif self._bytes_since_yield >= _BYTES_BETWEEN_YIELDS:
+                self._bytes_since_yield = 0
                 yield None
 
     def _read(self) -> bool:
@@ -142,7 +142,7 @@ class RoundTrip:
             return False
         except OSError as cause:
             raise Broken(f"{cause}{self._parser.how_far()}") from cause
-        self._bytes_this_turn += count
+        self._bytes_since_yield += count
         return True
 
     def _wait(self, *, to_write: bool) -> Steps[None]:

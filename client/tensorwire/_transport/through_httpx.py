@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 import httpx
 
 from . import http1
+from .concurrency import PerLoop
 from .endpoint import Endpoint
 from .messages import (
     Body,
@@ -23,14 +24,13 @@ from .messages import (
     cut_off,
     whole_number,
 )
-from .turns import PerLoop
 
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
 # httpx hears no reply until it has sent the whole body. Before this many bytes, it is worth a
 # small request to learn whether the server, or something on the way, turns this client away.
-_KNOCK_BEFORE_BYTES = 16 << 20
-_KNOCK = Outgoing("GET", "/v1/info", {})
-_TURNED_AWAY = (401, 407)
+_PREFLIGHT_BYTES = 16 << 20
+_PREFLIGHT = Outgoing("GET", "/v1/info", {})
+_ACCESS_DENIED = (401, 407)
 
 # The process in which each caller's client was first handed to us.
 _process_of: WeakKeyDictionary[httpx.Client | httpx.AsyncClient, int] = WeakKeyDictionary()
@@ -73,7 +73,7 @@ class _Adapter:
     def __init__(self, endpoint: Endpoint, borrowed: Any) -> None:
         self._endpoint = endpoint
         self._borrowed = borrowed
-        self._is_closed = self._was_let_in = False
+        self._is_closed = self._has_access = False
         self._own_options: dict[str, Any] = {}
         if borrowed is None:
             self._own_options = {"proxy": endpoint.proxy, "verify": httpx.create_ssl_context()}
@@ -94,10 +94,10 @@ class _Adapter:
                 "process's; make a new one after the fork"
             )
 
-    def _should_knock(self, outgoing: Outgoing) -> bool:
-        if self._was_let_in or outgoing.body is None:
+    def _needs_preflight(self, outgoing: Outgoing) -> bool:
+        if self._has_access or outgoing.body is None:
             return False
-        return outgoing.body.size is None or outgoing.body.size >= _KNOCK_BEFORE_BYTES
+        return outgoing.body.size is None or outgoing.body.size >= _PREFLIGHT_BYTES
 
     @contextmanager
     def _request(self, outgoing: Outgoing) -> Iterator[httpx.Request]:
@@ -126,7 +126,7 @@ class _Adapter:
         is_plain = "content-encoding" not in response.headers
         size = whole_number(response.headers.get("content-length")) if is_plain else None
         reply = Reply(response.status_code, response.headers, size)
-        self._was_let_in |= reply.is_success
+        self._has_access |= reply.is_success
         try:
             yield reply
         except httpx.RequestError:
@@ -137,11 +137,11 @@ class _Adapter:
 def _should_hang_up(reply: Reply) -> bool:
     """httpx closes a connection whose reply is left unfinished, so the retry will not reuse it."""
     is_whole = reply.received == whole_number(reply.headers.get("content-length"))
-    return reply.has_said_enough or (reply.is_transient and is_whole)
+    return reply.is_overlong_refusal or (reply.is_transient and is_whole)
 
 
-def _turns_away(reply: Reply) -> bool:
-    return reply.status in _TURNED_AWAY or 300 <= reply.status < 400
+def _denies_access(reply: Reply) -> bool:
+    return reply.status in _ACCESS_DENIED or 300 <= reply.status < 400
 
 
 class HttpxTransport(_Adapter):
@@ -151,7 +151,7 @@ class HttpxTransport(_Adapter):
 
     def send(self, outgoing: Outgoing) -> Reply:
         self._check_usable()
-        if self._should_knock(outgoing) and _turns_away(reply := self.send(_KNOCK)):
+        if self._needs_preflight(outgoing) and _denies_access(reply := self.send(_PREFLIGHT)):
             return reply
         with (
             self._request(outgoing) as request,
@@ -197,7 +197,7 @@ class AsyncHttpxTransport(_Adapter):
 
     async def send(self, outgoing: Outgoing) -> Reply:
         self._check_usable()
-        if self._should_knock(outgoing) and _turns_away(reply := await self.send(_KNOCK)):
+        if self._needs_preflight(outgoing) and _denies_access(reply := await self.send(_PREFLIGHT)):
             return reply
         client = await self._client()
         with self._request(outgoing) as request:

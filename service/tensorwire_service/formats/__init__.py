@@ -15,7 +15,7 @@ from . import json, json_writer, npy, npz, safetensors
 from .advice import CONVERSIONS, FORMATS_READ, foreign_format, table_in_text
 from .contents import Contents, Outputs
 from .json_text import JsonParser, check_syntax
-from .parts import Part
+from .parts import DecodedPart
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,9 +128,9 @@ def read_table(format: Format, data: memoryview, ctx: ExecContext, parser: JsonP
     return json.contents_of(document)
 
 
-def read_part(title: str, data: memoryview, ctx: ExecContext, parser: JsonParser) -> Part:
+def read_part(title: str, data: memoryview, ctx: ExecContext, parser: JsonParser) -> DecodedPart:
     with about(shown(title)):
-        return Part(title, read_table(detect(data), data, ctx, parser))
+        return DecodedPart(title, read_table(detect(data), data, ctx, parser))
 
 
 def write(format: Format, outputs: Outputs, budget: Budget, max_json_bytes: float = inf) -> Chunks:

@@ -13,7 +13,7 @@ CONVERSIONS = {
     **dict.fromkeys(["ndjson", "jsonl", "json-lines"], _CONVERT_LINES),
 }
 
-_STRANGERS = {
+_FOREIGN_SIGNATURES = {
     (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): "a pickle, which is never loaded",
     (b"\x1f\x8b",): "gzip-compressed",
     (b"FEA1",): "Feather version 1",
@@ -45,7 +45,9 @@ _TABLES = [
 
 def foreign_format(head: bytes) -> str | None:
     """For data with the signature of another binary format."""
-    kinds = (kind for signatures, kind in _STRANGERS.items() if head.startswith(signatures))
+    kinds = (
+        kind for signatures, kind in _FOREIGN_SIGNATURES.items() if head.startswith(signatures)
+    )
     return next((f"the data is {kind}; send {FORMATS_READ}" for kind in kinds), None)
 
 
@@ -54,8 +56,10 @@ def table_in_text(data: bytes) -> str | None:
     head = data[:_HEAD_BYTES]
     is_utf16 = head.startswith((b"\xff\xfe", b"\xfe\xff"))
     text = head.decode("utf-16" if is_utf16 else "utf-8-sig", "replace")
-    for pattern, kind, way in _TABLES:
+    for pattern, kind, remedy in _TABLES:
         if "\0" not in text and pattern.match(text):
             start = shown(text[:16])
-            return f"the data starts with {start} and looks like {kind}; send {FORMATS_READ}: {way}"
+            return (
+                f"the data starts with {start} and looks like {kind}; send {FORMATS_READ}: {remedy}"
+            )
     return None

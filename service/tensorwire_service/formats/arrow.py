@@ -17,7 +17,7 @@ from tensorwire._core.formats import arrow as codec
 from ..resources.budget import Budget
 from ..resources.context import ExecContext
 from .arrow_columns import arrow_errors, table_contents
-from .arrow_layout import FILE_SIGNATURE, Layout, file_messages, stream_messages
+from .arrow_layout import FILE_SIGNATURE, BatchSizes, file_messages, stream_messages
 from .arrow_metadata import TENSOR, message_at
 from .contents import UNNAMED, Contents, Entry, Outputs, left_over
 
@@ -43,10 +43,10 @@ def read(data: memoryview, ctx: ExecContext) -> Contents:
         else:
             messages, schema_end = stream_messages(data, first, ctx), first.end
             schema, open_batches = pa.ipc.open_stream(buffer).schema, pa.ipc.open_stream
-        layout = Layout(schema, messages, ctx)
-        columns = _Columns(partial(open_batches, buffer), schema, layout, ctx)
-        contents = table_contents("Arrow", schema, layout.rows, columns.chunks, columns.nbytes, ctx)
-    contents.lacks_end = max(layout.end, schema_end) == len(data)
+        sizes = BatchSizes(schema, messages, ctx)
+        columns = _Columns(partial(open_batches, buffer), schema, sizes, ctx)
+        contents = table_contents("Arrow", schema, sizes.rows, columns.chunks, columns.nbytes, ctx)
+    contents.lacks_end = max(sizes.end, schema_end) == len(data)
     return contents
 
 
@@ -66,11 +66,11 @@ def _file_batches(buffer: Any, options: Any) -> Iterator[Any]:
 
 class _Columns:
     def __init__(
-        self, open_batches: Callable[..., Any], schema: Any, layout: Layout, ctx: ExecContext
+        self, open_batches: Callable[..., Any], schema: Any, sizes: BatchSizes, ctx: ExecContext
     ) -> None:
         self._open_batches = open_batches
         self._schema = schema
-        self._layout = layout
+        self._sizes = sizes
         self._ctx = ctx
         self._reads = 0
         # Columns that were read with an earlier one, and the position that this has reached.
@@ -78,24 +78,24 @@ class _Columns:
         self._reached = 0
 
     def nbytes(self, position: int) -> int:
-        return int(self._layout.column_bytes[position])
+        return int(self._sizes.column_bytes[position])
 
     def chunks(self, position: int, budget: Budget) -> Iterator[Any]:
-        layout = self._layout
-        self._ctx.time_slice.spend(layout.batch_count * _CHUNK_COST)
-        budget.reserve(layout.dictionary_bytes, "inflating the dictionaries")
+        sizes = self._sizes
+        self._ctx.time_slice.spend(sizes.batch_count * _CHUNK_COST)
+        budget.reserve(sizes.dictionary_bytes, "inflating the dictionaries")
         self._reads += 1
         if self._reads > _READS_ALONE and position >= self._reached:
             self._read_ahead(position, budget)
         if position in self._ahead:
             arrays = iter(self._ahead.pop(position))
-        elif layout.has_large_plain_batches:  # To choose a file's columns, pyarrow copies them.
+        elif sizes.has_large_plain_batches:  # To choose a file's columns, pyarrow copies them.
             arrays = (batch.column(position) for batch in self._batches([]))
         else:
             arrays = (batch.column(0) for batch in self._batches([position]))
-        for number in range(layout.batch_count):
+        for number in range(sizes.batch_count):
             self._ctx.deadline.check()
-            nbytes = layout.inflated_bytes(number, position) + _CHUNK_BYTES * bool(number)
+            nbytes = sizes.inflated_bytes(number, position) + _CHUNK_BYTES * bool(number)
             budget.reserve(nbytes, "reading its batches")
             if (array := next(arrays, None)) is None:
                 raise EOFError("a batch is missing")
@@ -107,7 +107,7 @@ class _Columns:
         for position in range(first, len(self._schema)):
             if type_problem(self._schema.field(position).type):
                 continue
-            nbytes = self.nbytes(position) + self._layout.batch_count * _CHUNK_BYTES
+            nbytes = self.nbytes(position) + self._sizes.batch_count * _CHUNK_BYTES
             if total + nbytes > room:
                 break
             positions.append(position)

@@ -16,8 +16,8 @@ from .arrow_metadata import (
     DICTIONARY,
     RECORD_BATCH,
     SCHEMA,
+    FlatTable,
     Message,
-    Table,
     admit_schema,
     checked_root,
     message_at,
@@ -40,7 +40,7 @@ _MOST_PADDING = 64 + 8
 # Version 5 came with Arrow 1.0; the numbering starts at 0.
 _VERSION_5 = 4
 # Larger claims are refused alike, and sums of these cannot overflow.
-_LARGEST_CLAIM = 1 << 42
+_LARGEST_INFLATED = 1 << 42
 # The time to check and read one message, in bytes moved.
 _MESSAGE_COST = 1 << 17
 
@@ -50,10 +50,10 @@ def stream_messages(data: memoryview, first: Message, ctx: ExecContext) -> Itera
     if first.kind != SCHEMA:
         raise ValueError("it does not begin with a schema")
     admit_schema(first.header, ctx)
-    return _following(data, first.end)
+    return _messages_from(data, first.end)
 
 
-def _following(data: memoryview, start: int) -> Iterator[Message]:
+def _messages_from(data: memoryview, start: int) -> Iterator[Message]:
     while start < len(data):
         message = message_at(data, start)
         if isinstance(message, int) or message.kind == SCHEMA:
@@ -107,7 +107,7 @@ def _check_count(messages: int) -> None:
         raise error("limit_exceeded", detail)
 
 
-class Layout:
+class BatchSizes:
     def __init__(self, schema: Any, messages: Iterable[Message], ctx: ExecContext) -> None:
         self.batch_count = 0
         self.rows = 0
@@ -126,8 +126,8 @@ class Layout:
             ctx.time_slice.spend(_MESSAGE_COST + 16 * len(message.metadata))
             self.end = message.end
             if message.kind == DICTIONARY:
-                claims = _claims(message.header.table(_DICTIONARY_DATA), message)
-                self.dictionary_bytes += 0 if claims is None else int(claims.sum())
+                inflated = _inflated_sizes(message.header.table(_DICTIONARY_DATA), message)
+                self.dictionary_bytes += 0 if inflated is None else int(inflated.sum())
             elif message.kind == RECORD_BATCH:
                 self._add(message, ctx)
             else:
@@ -137,22 +137,24 @@ class Layout:
         batch, columns = message.header, len(self.column_bytes)
         if len(batch.structs(_BATCH_NODES, _BUFFER)) < columns:
             raise ValueError("a batch has fewer columns than the schema")
-        if (claims := _claims(batch, message)) is not None:
+        if (inflated := _inflated_sizes(batch, message)) is not None:
             ctx.budget.reserve(8 * columns + 256, "the Arrow batches' sizes")
-            self._inflated[self.batch_count] = sizes = self._by_column(batch, claims)
+            self._inflated[self.batch_count] = sizes = self._by_column(batch, inflated)
             self.column_bytes += sizes
         self.batch_count += 1
         self._body_bytes += len(message.body)
         self.rows += batch.number(_BATCH_ROWS, "<Q")
 
-    def _by_column(self, batch: Table, claims: Tensor) -> Tensor:
-        extra = batch.structs(_BATCH_VARIADIC_COUNTS, "<u8").clip(max=len(claims)).astype(np.int64)
+    def _by_column(self, batch: FlatTable, inflated: Tensor) -> Tensor:
+        extra = (
+            batch.structs(_BATCH_VARIADIC_COUNTS, "<u8").clip(max=len(inflated)).astype(np.int64)
+        )
         if len(extra) == self._views[-1]:
             bounds = self._buffers + np.cumulative_sum(extra, include_initial=True)[self._views]
-            if bounds[-1] == len(claims):
-                ends: Tensor = np.cumulative_sum(claims, include_initial=True)[bounds]
+            if bounds[-1] == len(inflated):
+                ends: Tensor = np.cumulative_sum(inflated, include_initial=True)[bounds]
                 return np.diff(ends)
-        return np.full(len(self.column_bytes), claims.sum())  # Any column may own any buffer.
+        return np.full(len(self.column_bytes), inflated.sum())  # Any column may own any buffer.
 
     @property
     def has_large_plain_batches(self) -> bool:
@@ -164,7 +166,7 @@ class Layout:
         return int(self._inflated[batch][position]) if batch in self._inflated else 0
 
 
-def _claims(batch: Table, message: Message) -> Tensor | None:
+def _inflated_sizes(batch: FlatTable, message: Message) -> Tensor | None:
     """A compressed buffer starts with its inflated size, or -1 if it was left as it is."""
     if batch.place(_BATCH_COMPRESSION) is None:
         if message.version < _VERSION_5 and b"experimental_compression" in bytes(message.metadata):
@@ -174,9 +176,9 @@ def _claims(batch: Table, message: Message) -> Tensor | None:
     is_filled = buffers["nbytes"] > 0
     starts = buffers["start"][is_filled].clip(max=len(message.body))
     prefixes = np.frombuffer(message.body, np.uint8)[starts[:, None] + np.arange(8, dtype="u8")]
-    claims = np.zeros(len(buffers), np.int64)
-    claims[is_filled] = prefixes.view("<i8")[:, 0].clip(0, _LARGEST_CLAIM)
-    return claims
+    inflated = np.zeros(len(buffers), np.int64)
+    inflated[is_filled] = prefixes.view("<i8")[:, 0].clip(0, _LARGEST_INFLATED)
+    return inflated
 
 
 def _buffer_counts(kind: Any) -> tuple[int, int]:

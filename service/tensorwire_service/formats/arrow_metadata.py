@@ -31,7 +31,7 @@ _FIELD_BYTES, _FIELD_COST = 2048, 1 << 17
 _TEXT_COPIES = 6
 
 
-class Table:
+class FlatTable:
     """A flatbuffer table, given the place of the pointer to it."""
 
     __slots__ = ("_data", "_start", "_vtable")
@@ -51,10 +51,10 @@ class Table:
         place = self.place(field)
         return 0 if place is None else int(unpack_from(layout, self._data, place)[0])
 
-    def table(self, field: int) -> "Table":
+    def table(self, field: int) -> "FlatTable":
         if (place := self.place(field)) is None:
             raise ValueError("a message lacks a part that it needs")
-        return Table(self._data, place)
+        return FlatTable(self._data, place)
 
     def _vector(self, field: int) -> tuple[int, int]:
         """Where its items start, and how many they are."""
@@ -66,9 +66,9 @@ class Table:
     def length(self, field: int) -> int:
         return self._vector(field)[1]
 
-    def tables(self, field: int) -> Iterator["Table"]:
+    def tables(self, field: int) -> Iterator["FlatTable"]:
         start, count = self._vector(field)
-        return (Table(self._data, start + 4 * index) for index in range(count))
+        return (FlatTable(self._data, start + 4 * index) for index in range(count))
 
     def structs(self, field: int, dtype: Any) -> Tensor:
         start, count = self._vector(field)
@@ -78,7 +78,7 @@ class Table:
 class Message(NamedTuple):
     kind: int
     version: int
-    header: Table
+    header: FlatTable
     metadata: memoryview
     body: memoryview
     end: int
@@ -105,20 +105,20 @@ def message_at(data: memoryview, start: int) -> Message | int:
     return Message(kind, version, root.table(_MESSAGE_HEADER), metadata, body, end)
 
 
-def checked_root(metadata: memoryview, pairs: int) -> Table:
+def checked_root(metadata: memoryview, pairs: int) -> FlatTable:
     """`pairs` is the field that has its keys and values."""
     if len(metadata) > MAX_METADATA_BYTES:
         detail = (
             f"an Arrow schema, footer or batch's metadata is at most {MAX_METADATA_BYTES:,} bytes"
         )
         raise error("limit_exceeded", detail)
-    root = Table(metadata)
+    root = FlatTable(metadata)
     if _text_bytes(root, pairs) > len(metadata):
         raise ValueError("its metadata repeats itself")
     return root
 
 
-def admit_schema(schema: Table, ctx: ExecContext) -> None:
+def admit_schema(schema: FlatTable, ctx: ExecContext) -> None:
     """Tables and strings may be shared, so a short schema can unfold into a vast one."""
     count = text_bytes = 0
     pending = [(schema, _SCHEMA_FIELDS, _SCHEMA_PAIRS)]
@@ -140,7 +140,7 @@ def admit_schema(schema: Table, ctx: ExecContext) -> None:
     ctx.budget.reserve(count * _FIELD_BYTES + text_bytes * _TEXT_COPIES, "the Arrow schema")
 
 
-def _text_bytes(table: Table, pairs: int) -> int:
+def _text_bytes(table: FlatTable, pairs: int) -> int:
     if table.length(pairs) > MAX_FIELDS:
         raise error("limit_exceeded", f"Arrow metadata has at most {MAX_FIELDS:,} keys")
     return sum(pair.length(0) + pair.length(1) for pair in table.tables(pairs))

@@ -150,8 +150,12 @@ def join(pieces: Sequence[Value], budget: Budget) -> Value:
 
 def _bytes_of(pieces: Sequence[Value]) -> int:
     """Words that pieces share count once."""
-    words = [Text.of(each).dictionary for each in map(entries, pieces) if is_text(each.dtype)]
-    repeated = sum(each.nbytes for each in words) - sum(each.nbytes for each in set(words))
+    dictionaries = [
+        Text.of(each).dictionary for each in map(entries, pieces) if is_text(each.dtype)
+    ]
+    repeated = sum(each.nbytes for each in dictionaries) - sum(
+        each.nbytes for each in set(dictionaries)
+    )
     return sum(piece.nbytes for piece in pieces) - repeated
 
 

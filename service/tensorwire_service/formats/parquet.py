@@ -74,7 +74,7 @@ def read(data: memoryview, ctx: ExecContext) -> Contents:
                         reader = file_of_dictionaries().reader
                         # Plain pages may follow, all of which pyarrow would add to the dictionary.
                         if chunk.total_uncompressed_size > _BATCH_BYTES:
-                            most = _BATCH_BYTES // _longest_word(reader, group, own, ctx)
+                            most = _BATCH_BYTES // _longest_in_dictionary(reader, group, own, ctx)
                             batch_rows = min(
                                 batch_rows, most * rows // (chunk.num_values or 1) or 1
                             )
@@ -94,7 +94,7 @@ def read(data: memoryview, ctx: ExecContext) -> Contents:
         )
 
 
-def _longest_word(reader: Any, group: int, leaves: list[int], ctx: ExecContext) -> int:
+def _longest_in_dictionary(reader: Any, group: int, leaves: list[int], ctx: ExecContext) -> int:
     """In a chunk's dictionary, all of which comes with the first string that is read."""
     for batch in reader.iter_batches(1, [group], leaves, use_threads=False):
         ctx.deadline.check()

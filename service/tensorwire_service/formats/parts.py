@@ -27,12 +27,12 @@ _IN_FOLDER_NAMES = (
 )
 
 
-class Part(NamedTuple):
+class DecodedPart(NamedTuple):
     title: str
     contents: Contents
 
 
-def joined(parts: Iterable[Part], ctx: ExecContext) -> Contents:
+def joined(parts: Iterable[DecodedPart], ctx: ExecContext) -> Contents:
     read = []
     for part in parts:
         ctx.deadline.check()
@@ -52,7 +52,7 @@ def joined(parts: Iterable[Part], ctx: ExecContext) -> Contents:
     return table
 
 
-def _column(name: str, parts: list[Part]) -> Entry:
+def _column(name: str, parts: list[DecodedPart]) -> Entry:
     entries = [(title, each.entries[name]) for title, each in parts if name in each.entries]
     column = _joined_entries(entries)
     if len(entries) < len(parts):

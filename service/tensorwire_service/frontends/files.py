@@ -8,7 +8,7 @@ from typing import Any
 
 from tensorwire._core.errors import about
 from tensorwire._core.upload.named_columns import Columns
-from tensorwire._core.upload.parts import Part
+from tensorwire._core.upload.parts import UploadPart
 
 from .. import formats
 from ..formats import parts
@@ -24,11 +24,11 @@ def read_file(path: Path, ctx: ExecContext) -> Contents:
         return formats.read_table(formats.detect(data), data, ctx, JsonParser(ctx))
 
 
-def read_parts(given: Sequence[Part], ctx: ExecContext) -> Contents:
-    def read(title: str, data: Any) -> parts.Part:
+def read_parts(given: Sequence[UploadPart], ctx: ExecContext) -> Contents:
+    def read(title: str, data: Any) -> parts.DecodedPart:
         if isinstance(data, Path):
             return formats.read_part(title, _bytes_of(data), ctx, JsonParser(ctx))
-        return parts.Part(title, _in_memory(data, ctx))
+        return parts.DecodedPart(title, _in_memory(data, ctx))
 
     title, data = given[0]
     if title:

@@ -40,19 +40,19 @@ def _rule(x: TensorType, indices: TensorType, *, axis: int | None) -> Inferred[_
     if indices.ndim != x.ndim:
         raise invalid_input("<indices> must have the rank of <x>")
     if at == 1 and (x.ragged or indices.ragged):
-        out, alignment = _along_rows_spec(x, indices), None
+        out, alignment = _type_along_rows(x, indices), None
     else:
         if at == 0:
             x, indices = x.as_tensor("x", "for axis 0"), indices.as_tensor("indices", "for axis 0")
         check_integers(indices, "indices")
         alignment = aligned({"x": x, "indices": indices})
         data_shape, places_shape = alignment.shapes
-        lanes = _resized(data_shape, at - (alignment.ragged is not None), 1)
-        out = TensorType(x.dtype, broadcast_shape(lanes, places_shape, _NAMES), alignment.ragged)
+        fibers = _resized(data_shape, at - (alignment.ragged is not None), 1)
+        out = TensorType(x.dtype, broadcast_shape(fibers, places_shape, _NAMES), alignment.ragged)
     return copying(out, out.size, _Taking(out, at, alignment))
 
 
-def _along_rows_spec(x: TensorType, indices: TensorType) -> TensorType:
+def _type_along_rows(x: TensorType, indices: TensorType) -> TensorType:
     if indices.batch == 1 and x.batch != 1:
         indices = TensorType(indices.dtype, (x.batch, *indices.as_tensor("indices").shape[1:]))
     if x.batch != 1:

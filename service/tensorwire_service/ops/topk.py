@@ -48,7 +48,7 @@ class Selection(NamedTuple):
     # With `where`, a row may fill fewer than its slots.
     is_filtered: bool = False
     # How `where` follows a ragged x.
-    following: Beside | None = None
+    ragged_where: Beside | None = None
 
     def slots(
         self, ctx: ExecContext, exclude: Value | None
@@ -116,8 +116,8 @@ def _checked_where(x: TensorType, along: Along, where: TensorType) -> Beside | N
     if where.dtype != BOOL and where.size:
         raise invalid_input("<where> must hold booleans; compare it first, or use exclude")
     if x.ragged:
-        if following := beside(x, where):
-            return following
+        if ragged_where := beside(x, where):
+            return ragged_where
     elif where.ragged and where.ndim == x.ndim and not (where.batch or x.batch):
         return None  # With no sequences, it has every length.
     elif where.ndim <= x.ndim:
@@ -192,8 +192,8 @@ def topk(
 
 def _mask(ctx: ExecContext, selection: Selection, where: Value, offsets: Tensor) -> Mask:
     along, starts = selection.along, offsets[:-1]
-    if selection.following:
-        flags = np.broadcast_to(selection.following.rows(ctx, where, offsets), offsets.item(-1))
+    if selection.ragged_where:
+        flags = np.broadcast_to(selection.ragged_where.rows(ctx, where, offsets), offsets.item(-1))
     else:
         assert along.size is not None
         flags = np.atleast_2d(as_tensor(where))

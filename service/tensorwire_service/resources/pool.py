@@ -45,22 +45,22 @@ class Pool:
         return len(self._unfinished)
 
     def submit(self, request: Callable[[], T]) -> Future[T]:
-        ticket = object()
+        token = object()
 
         def start() -> T:
-            self._queued.discard(ticket)
+            self._queued.discard(token)
             try:
                 return request()
             finally:
                 forget()
 
         def forget(_: object = None) -> None:
-            self._queued.discard(ticket)
-            self._unfinished.discard(ticket)
+            self._queued.discard(token)
+            self._unfinished.discard(token)
 
         self.team.stop_spinning()
-        self._queued.add(ticket)
-        self._unfinished.add(ticket)
+        self._queued.add(token)
+        self._unfinished.add(token)
         future = self._executor.submit(start)
         future.add_done_callback(forget)
         return future

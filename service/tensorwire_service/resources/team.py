@@ -37,7 +37,7 @@ class _Region:
                 return 0
         return preferred
 
-    def ctx(self, thread_id: int) -> None:
+    def run(self, thread_id: int) -> None:
         try:
             self.body(self.state, thread_id)
         except BaseException as failure:
@@ -93,9 +93,9 @@ class Team:
     def _recruit(self) -> None:
         self._workers.add(worker := object())
         with suppress(RuntimeError):  # The pool is shut down, so callers do it all.
-            self._submit(self._ctx, worker)
+            self._submit(self._work, worker)
 
-    def _ctx(self, worker: object) -> None:
+    def _work(self, worker: object) -> None:
         """A worker keeps its id if it can, and with it the partition that its cache holds."""
         thread_id = 1
         try:
@@ -108,6 +108,6 @@ class Team:
     def _work_once(self, preferred: int) -> int:
         for region in self._regions.copy():
             if thread_id := region.take_id(preferred):
-                region.ctx(thread_id)
+                region.run(thread_id)
                 return thread_id
         return 0

@@ -14,7 +14,7 @@ from .queues import Queue
 from .request_context import QUEUE, RequestContext
 
 # A connection's own buffers hold more than this, so a body's first bytes need no claim.
-UNCLAIMED_BYTES = 1 << 16
+UNRESERVED_BYTES = 1 << 16
 _POLL_SECONDS = 0.005
 
 
@@ -37,21 +37,21 @@ class Admission:
         finally:
             self._total_need -= self._needs.pop(request.reservation)
 
-    async def reservation(self, request: RequestContext, nbytes: int) -> None:
+    async def reserve(self, request: RequestContext, nbytes: int) -> None:
         """Grow the claim of a body that is being received, after a bounded wait if need be."""
-        if nbytes <= UNCLAIMED_BYTES or self._try_claim(request.reservation, nbytes):
+        if nbytes <= UNRESERVED_BYTES or self._try_reserve(request.reservation, nbytes):
             return
         started = perf_counter()
         try:
             with self.queue:
-                while not self._try_claim(request.reservation, nbytes):
+                while not self._try_reserve(request.reservation, nbytes):
                     if request.seconds[QUEUE] + perf_counter() - started > self.queue.timeout:
                         raise self.queue.timed_out()
                     await asyncio.sleep(_POLL_SECONDS)
         finally:
             request.seconds[QUEUE] += perf_counter() - started
 
-    def _try_claim(self, reservation: Reservation, nbytes: int) -> bool:
+    def _try_reserve(self, reservation: Reservation, nbytes: int) -> bool:
         return self._could_all_finish(reservation, nbytes) and reservation.try_cover(nbytes)
 
     def _could_all_finish(self, growing: Reservation, nbytes: int) -> bool:
@@ -60,7 +60,7 @@ class Admission:
             return True
         held = {reservation: reservation.size for reservation in self._needs} | {growing: nbytes}
         free = self._memory_pool.capacity - sum(held.values())
-        for lacking, size in sorted((self._needs[c] - size, size) for c, size in held.items()):
+        for lacking, size in sorted((self._needs[r] - size, size) for r, size in held.items()):
             if lacking > free:
                 return False
             free += size

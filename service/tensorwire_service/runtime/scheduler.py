@@ -33,7 +33,7 @@ class _Threads:
         self.queue = Queue(pool.threads, settings.max_queue, timeout)
 
 
-class _Turns:
+class _WriteSlots:
     def __init__(self, max_queue: int) -> None:
         self.places = asyncio.Semaphore(_WRITERS_OF_ONE)
         self.queue = Queue(_WRITERS_OF_ONE, max_queue, inf)
@@ -47,15 +47,17 @@ class Scheduler:
         self._light = _Threads(Pool(max(threads, _FEWEST_LIGHT_THREADS)), settings, timeout)
         # Writing waits on the disk, and an upload has cost too much to be sent again for a wait.
         self._writers = _Threads(Pool(_WRITERS), settings, inf)
-        self._turns: WeakValueDictionary[str, _Turns] = WeakValueDictionary()
+        self._write_slots: WeakValueDictionary[str, _WriteSlots] = WeakValueDictionary()
         self._max_queue = settings.max_queue
-        self._postponed = Queue(threads, settings.max_queue, inf)
+        self._blocked = Queue(threads, settings.max_queue, inf)
 
     @property
     def queue_depth(self) -> int:
-        scheduler = (self.heavy, self._light, self._writers)
-        queues = [each.queue for each in scheduler] + [each.queue for each in self._turns.values()]
-        return self._postponed.depth + sum(each.depth for each in queues)
+        threads = (self.heavy, self._light, self._writers)
+        queues = [each.queue for each in threads] + [
+            each.queue for each in self._write_slots.values()
+        ]
+        return self._blocked.depth + sum(each.depth for each in queues)
 
     async def run(
         self,
@@ -81,7 +83,7 @@ class Scheduler:
                 except WouldBlock as interruption:
                     awaited, is_computing = interruption.future, interruption.is_computing
                     scheduling_class = first if interruption.may_resume_inline else scheduling_class
-                await self._wait_out(request, awaited, is_computing, ctx)
+                await self._wait_for(request, awaited, is_computing, ctx)
                 del awaited
                 scheduling_class = min(
                     scheduling_class, SchedulingClass.LIGHT
@@ -97,9 +99,12 @@ class Scheduler:
         """`job` is called once, on a thread that it may block. `subject` is what it writes to."""
         limits = replace(self._service.limits, compute_timeout=inf)
         ctx = ExecContext(self._service.pool, limits, request.reservation, TimeSlice())
-        turns, arrived = self._turns.setdefault(subject, _Turns(self._max_queue)), perf_counter()
-        with turns.queue:
-            async with turns.places:
+        slots, arrived = (
+            self._write_slots.setdefault(subject, _WriteSlots(self._max_queue)),
+            perf_counter(),
+        )
+        with slots.queue:
+            async with slots.places:
                 request.seconds[QUEUE] += perf_counter() - arrived
                 return await self._on_thread(request, self._writers, job, ctx)
 
@@ -136,14 +141,14 @@ class Scheduler:
             # A failure's traceback holds this frame, and through the future would hold itself.
             del future
 
-    async def _wait_out(
+    async def _wait_for(
         self, request: RequestContext, awaited: Future[Any], is_computing: bool, ctx: ExecContext
     ) -> None:
         started = perf_counter()
         if not is_computing:
             ctx.deadline.pause()
         try:
-            with self._postponed:
+            with self._blocked:
                 await _finished(request, awaited, ctx, ctx.deadline.check, is_brief=False)
         finally:
             awaited.cancel()

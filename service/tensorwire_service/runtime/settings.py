@@ -22,7 +22,7 @@ from pydantic import (
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from ..resources.machine import default_data_dir, usable_cpus, usable_memory
-from .keys import keys_in
+from .api_keys import parse_api_keys
 
 PREFIX = "TENSORWIRE_"
 DEFAULT_PORT = 8000
@@ -143,7 +143,7 @@ class Settings(BaseSettings):
     @field_validator("allowed_origins")
     @classmethod
     def _check_origins(cls, text: str) -> str:
-        for origin in words(text):
+        for origin in split_list(text):
             if origin not in ("*", "null") and not re.fullmatch(r"[\w+.-]+://[^/*]+/?", origin):
                 raise ValueError(f"{origin} is no origin; write it as https://app.example.com")
         return text
@@ -157,10 +157,12 @@ class Settings(BaseSettings):
     def keys(self, role: Role) -> list[str]:
         name, keys = f"{role}_keys", []
         if secret := getattr(self, name):
-            keys += keys_in(secret.get_secret_value(), name)
+            keys += parse_api_keys(secret.get_secret_value(), name)
         if path := getattr(self, f"{name}_file"):
             # Bytes that are not UTF-8 do no harm in a comment, and are refused in a key.
-            keys += keys_in(path.read_text("utf-8", "surrogateescape"), f"{name}_file ({path})")
+            keys += parse_api_keys(
+                path.read_text("utf-8", "surrogateescape"), f"{name}_file ({path})"
+            )
         return keys
 
     @property
@@ -174,7 +176,7 @@ class Settings(BaseSettings):
         return {name: getattr(self, name) + 0 for name in names}
 
 
-def words(text: str) -> list[str]:
+def split_list(text: str) -> list[str]:
     """The items of a setting that lists several."""
     return re.findall(r"[^,\s]+", text)
 

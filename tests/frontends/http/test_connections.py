@@ -176,7 +176,7 @@ def test_requests_behind_a_stalled_reply_are_not_parsed(patient):
         assert patient.private_bytes() - before < 8 * MIB
 
 
-def test_stalled_peers_share_a_bounded_amount_of_unclaimed_memory(patient):
+def test_stalled_peers_share_a_bounded_amount_of_unreserved_memory(patient):
     with ExitStack() as stack:
         requests = large_reply(400_000) * 30
         stalled = [stack.enter_context(patient.send(requests)) for _ in range(30)]
@@ -224,7 +224,7 @@ def test_a_slow_reader_gets_its_whole_reply(impatient):
         assert len(reply.read()) > 8 * MIB - 40 * (32 << 10)
 
 
-def test_a_body_claims_the_huge_page_that_it_has_begun(patient):
+def test_a_body_reserves_the_huge_page_that_it_has_begun(patient):
     start = SUM + b"Content-Length: 50000000\r\n\r\n"
     before = patient.private_bytes()
     with ExitStack() as stack:
@@ -240,15 +240,15 @@ def test_a_tables_body_counts_until_it_is_on_the_disk(patient):
         eventually(lambda: patient.gauge("memory_bytes") == 3_000_000)
 
 
-def test_a_slow_loop_accepts_a_crowd_in_few_turns():
+def test_a_slow_loop_accepts_a_crowd_in_few_iterations():
     accepted = []
 
     class Peer(asyncio.Protocol):
         def accepted(self, transport):
             accepted.append(transport)
 
-    async def count_turns():
-        loop, turns = asyncio.get_running_loop(), 0
+    async def count_iterations():
+        loop, iterations = asyncio.get_running_loop(), 0
         server = await loop.create_server(Peer, host="127.0.0.1", port=0, ssl=None, backlog=200)
         with ExitStack() as stack:
             for _ in range(100):
@@ -256,11 +256,11 @@ def test_a_slow_loop_accepts_a_crowd_in_few_turns():
             while len(accepted) < 100:
                 time.sleep(0.02)
                 await asyncio.sleep(0)
-                turns += 1
+                iterations += 1
         server.close()
         for transport in accepted:
             transport.abort()
-        return turns
+        return iterations
 
     with asyncio.Runner(loop_factory=Loop) as runner:
-        assert runner.run(count_turns()) < 30
+        assert runner.run(count_iterations()) < 30

@@ -9,7 +9,7 @@ from urllib.parse import quote
 from ..formats import Chunks, messages
 from .choosing import Choices
 from .named_columns import Columns
-from .parts import Part, TableData, table_parts
+from .parts import TableData, UploadPart, table_parts
 
 __all__ = ["TableData", "Upload", "table_upload"]
 
@@ -56,7 +56,7 @@ def table_upload(data: TableData, choices: Choices) -> Upload:
     return Upload(f"{PARTS_TYPE}; boundary={boundary}", [*sources, f"--{boundary}--\r\n".encode()])
 
 
-def _encoded(part: Part) -> Chunks | list[Path]:
+def _encoded(part: UploadPart) -> Chunks | list[Path]:
     if isinstance(part.data, Path):
         return [part.data]
     if isinstance(part.data, Columns):

@@ -50,10 +50,10 @@ class Choices:
 
     def refusal(self, name: str, failure: TensorwireError) -> TensorwireError:
         """For a column that cannot be kept."""
-        way_out = f"mend the column, or leave it out with drop={label(name)}"
+        remedy = f"mend the column, or leave it out with drop={label(name)}"
         if name == self.key:
-            way_out = "as the key, it needs its own integer or string in each row"
-        return error(failure.code, f"column {label(name)}: {failure.detail}; {way_out}")
+            remedy = "as the key, it needs its own integer or string in each row"
+        return error(failure.code, f"column {label(name)}: {failure.detail}; {remedy}")
 
 
 def refuse_records(data: object) -> None:

@@ -40,7 +40,7 @@ def converted(named: Iterable[tuple[Any, Any]], choices: Choices) -> Any:
     """`Columns`, or a pyarrow Table where only Arrow can say all that there is to say."""
     columns = Columns({}, {})
     with_nulls: dict[str, Any] = {}
-    plain = []
+    from_lists = []
     for name, given in named:
         if not isinstance(name, str):
             raise invalid_input(
@@ -67,12 +67,12 @@ def converted(named: Iterable[tuple[Any, Any]], choices: Choices) -> Any:
         if array is not None:
             with_nulls[name] = array
         elif choices.is_put and _came_as_lists(given, value):
-            plain.append(name)
-    if not (with_nulls or plain):
+            from_lists.append(name)
+    if not (with_nulls or from_lists):
         return columns
     from .arrow_tables import noted_table  # pyarrow is slow to load.
 
-    return noted_table(columns.values, columns.skipped, with_nulls, plain)
+    return noted_table(columns.values, columns.skipped, with_nulls, from_lists)
 
 
 def _column(given: Any) -> tuple[Value, Any]:

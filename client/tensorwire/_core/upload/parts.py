@@ -31,39 +31,39 @@ TableData: TypeAlias = (
 )
 
 
-class Part(NamedTuple):
+class UploadPart(NamedTuple):
     # What messages call it. Empty for a table that is given whole.
     title: str
     # A Path, `Columns`, or a pyarrow Table.
     data: Any
 
 
-def table_parts(data: Any, choices: Choices) -> list[Part]:
+def table_parts(data: Any, choices: Choices) -> list[UploadPart]:
     """At least one part. Their rows follow one another."""
     if isinstance(data, str | PathLike):
         path = Path(data)
-        return _counted(files_in(path)) if path.is_dir() else [Part("", path)]
+        return _counted(files_in(path)) if path.is_dir() else [UploadPart("", path)]
     if _is_arrow_table(data) or not isinstance(data, list | tuple | Iterator):
-        return [Part("", _in_memory(data, choices))]
+        return [UploadPart("", _in_memory(data, choices))]
     items: Iterator[Any] = iter(data)
     head = list(islice(items, 1))
     arrow = sys.modules.get("pyarrow")
     if head and arrow and isinstance(head[0], arrow.RecordBatch):
         from .arrow_tables import joined_batches
 
-        return [Part("", joined_batches(head[0].schema, chain(head, items), choices))]
+        return [UploadPart("", joined_batches(head[0].schema, chain(head, items), choices))]
     if head and (_is_path(head[0]) or is_frame(head[0])):
         return _listed_parts([*head, *items], choices)
     if isinstance(data, Iterator):
         raise refusal(data, "it gives no files, frames or record batches")
-    return [Part("", _in_memory(data, choices))]
+    return [UploadPart("", _in_memory(data, choices))]
 
 
 def _is_path(item: Any) -> bool:
     return isinstance(item, PathLike) or (isinstance(item, str) and number_from_text(item) is None)
 
 
-def _listed_parts(items: list[Any], choices: Choices) -> list[Part]:
+def _listed_parts(items: list[Any], choices: Choices) -> list[UploadPart]:
     if all(map(is_frame, items)):
         frames = []
         for title, frame in ((f"part {number}", item) for number, item in enumerate(items)):
@@ -92,12 +92,12 @@ def _exists(text: str) -> bool:
         return False
 
 
-def _counted(parts: Sequence[tuple[str, Any]]) -> list[Part]:
+def _counted(parts: Sequence[tuple[str, Any]]) -> list[UploadPart]:
     if len(parts) > MAX_PARTS:
         raise error(
             "limit_exceeded", f"a table has at most {MAX_PARTS:,} parts, not {len(parts):,}"
         )
-    return [Part(*part) for part in parts]
+    return [UploadPart(*part) for part in parts]
 
 
 def _is_arrow_table(data: Any) -> bool:

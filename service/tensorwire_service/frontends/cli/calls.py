@@ -57,23 +57,23 @@ def explain(options: argparse.Namespace) -> None:
             tw.explain(plan, parameters, **inputs)
 
 
-def _for_op(op: Op, words: list[str]) -> tuple[dict[str, Any], Mapping[str, Any]]:
+def _for_op(op: Op, argv: list[str]) -> tuple[dict[str, Any], Mapping[str, Any]]:
     """Its inputs and its attributes."""
     ctx = ExecContext(Pool(1), Limits())
     variadic = [name for name, each in op.inputs.items() if each.variadic]
-    arguments, contents = _arguments(words, {*op.inputs, *op.input_aliases}, ctx, variadic)
+    arguments, contents = _arguments(argv, {*op.inputs, *op.input_aliases}, ctx, variadic)
     call = op_call(op, arguments)
     return _inputs(call, contents, ctx), call.program.steps[0].attributes
 
 
 def _for_plan(
-    tw: Client | Embedded, what: str, words: list[str]
+    tw: Client | Embedded, what: str, argv: list[str]
 ) -> tuple[Any, dict[str, Any], dict[str, Any]]:
     """The plan or its stored name, its parameters and its inputs."""
     ctx = ExecContext(Pool(1), Limits())
     document, is_stored = _plan(tw, what)
     plan = Plan(document, Limits())
-    arguments, contents = _arguments(words, set(plan.inputs), ctx)
+    arguments, contents = _arguments(argv, set(plan.inputs), ctx)
     call, parameters = bind_plan(PlanCall(plan, arguments, stored=True), contents, ctx)
     return what if is_stored else document, parameters, dict(call.inputs)
 
@@ -109,11 +109,11 @@ def _inputs(call: UnboundCall, contents: Contents, ctx: ExecContext) -> dict[str
 
 
 def _arguments(
-    words: list[str], inputs: set[str], ctx: ExecContext, variadic: Container[str] = ()
+    argv: list[str], inputs: set[str], ctx: ExecContext, variadic: Container[str] = ()
 ) -> tuple[dict[str, Any], Contents]:
     """The arguments by name, and the file that stands for a request's body."""
-    pairs = [word.split("=", 1) for word in words if "=" in word and not _is_file(word)]
-    files = [word for word in words if "=" not in word or _is_file(word)]
+    pairs = [word.split("=", 1) for word in argv if "=" in word and not _is_file(word)]
+    files = [word for word in argv if "=" not in word or _is_file(word)]
     if len(files) > 1:
         raise UsageError(
             f"name each file after its input, as in {min(inputs, default='x')}={files[0]}"

@@ -18,7 +18,7 @@ _INTEGER = re.compile(r"-?[0-9]+")
 
 
 @contextmanager
-def keys_in(path: Path) -> Iterator[Path | list[str]]:
+def row_keys_in(path: Path) -> Iterator[Path | list[str]]:
     if path.is_dir():
         yield path
         return

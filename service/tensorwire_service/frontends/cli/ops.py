@@ -33,7 +33,7 @@ def _ops(options: argparse.Namespace) -> None:
     inputs = op.example.inputs
     if variadic := next((name for name, each in op.inputs.items() if each.variadic), None):
         inputs = {variadic: list(inputs.values())}
-    words = [
+    argv = [
         f"'{name}={as_text(value)}'" for name, value in {**inputs, **op.example.attributes}.items()
     ]
-    print(f"\nExample:\n  tensorwire run {op.name} {' '.join(words)}")
+    print(f"\nExample:\n  tensorwire run {op.name} {' '.join(argv)}")

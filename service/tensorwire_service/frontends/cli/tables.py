@@ -73,7 +73,7 @@ def _status(doing: str) -> Iterator[Callable[[str], None]]:
         print(f"{doing}...", file=sys.stderr)
     with Progress(*parts, console=console, transient=True, disable=not console.is_terminal) as line:
         task = line.add_task(doing, total=None)
-        yield lambda words: line.update(task, description=words)
+        yield lambda text: line.update(task, description=text)
 
 
 def _put_status(name: str, done: int, upload_bytes: int | None) -> str:
@@ -117,11 +117,11 @@ def _upsert(options: argparse.Namespace) -> None:
 
 
 def _delete_rows(options: argparse.Namespace) -> None:
-    from .key_files import keys_in
+    from .key_files import row_keys_in
 
     if bool(options.keys) == bool(options.file):
         raise invalid_input("give either the keys or --file")
-    given = keys_in(options.file) if options.file else nullcontext(options.keys)
+    given = row_keys_in(options.file) if options.file else nullcontext(options.keys)
     with given as keys, connect(options) as tw:
         table = tw.tables.delete_rows(options.name, keys, if_match=options.if_match)
     print(f"Deleted {_rows(table.deleted)}.")

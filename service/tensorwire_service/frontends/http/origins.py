@@ -9,7 +9,7 @@ from starlette.middleware.cors import CORSMiddleware
 
 from tensorwire._core.errors import error, shown
 
-from ...runtime.settings import Settings, is_loopback, words
+from ...runtime.settings import Settings, is_loopback, split_list
 from . import declared
 
 _EXPOSED = ["ETag", "Retry-After", "Server-Timing", "Tensorwire-Device", "X-Request-Id"]
@@ -21,8 +21,10 @@ class Origins:
     """A page cannot guess a key, but it can reach a keyless server from its visitor's browser."""
 
     def __init__(self, settings: Settings, needs_key: bool) -> None:
-        self._allowed = [each.lower().rstrip("/") for each in words(settings.allowed_origins)]
-        self._hosts = {_name_in(each) or each.lower() for each in words(settings.allowed_hosts)}
+        self._allowed = [each.lower().rstrip("/") for each in split_list(settings.allowed_origins)]
+        self._hosts = {
+            _name_in(each) or each.lower() for each in split_list(settings.allowed_hosts)
+        }
         self._checks_origin = not (needs_key or "*" in self._allowed)
         is_local = not (needs_key or settings.no_auth)
         self._checks_host = is_local or bool(self._hosts)

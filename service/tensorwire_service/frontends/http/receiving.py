@@ -8,7 +8,7 @@ import numpy as np
 from tensorwire._core.errors import error
 
 from ...resources.time_slice import LIGHT_COST
-from ...runtime.admission import UNCLAIMED_BYTES
+from ...runtime.admission import UNRESERVED_BYTES
 from ...runtime.runtime import Runtime
 from ...store.failures import storage_errors
 from ...store.files import write_all
@@ -32,13 +32,13 @@ async def receive(runtime: Runtime, exchange: Exchange, *, is_json: bool) -> mem
     else:
         limit = (settings.max_body_bytes, "max_body_bytes")
     _check_size(length or 0, *limit)
-    if length is not None and length > UNCLAIMED_BYTES:
+    if length is not None and length > UNRESERVED_BYTES:
         return await _receive_sized(runtime, exchange, length)
     grown, more = bytearray(), True
     while more:
         piece, more = await exchange.next_piece(is_paced=True)
         _check_size(request.bytes_in, *limit)
-        if request.bytes_in > UNCLAIMED_BYTES:
+        if request.bytes_in > UNRESERVED_BYTES:
             # With no length, nothing shows that waiting for memory would be safe.
             request.reservation.cover(request.bytes_in)
             request.reservation.floor = request.bytes_in
@@ -56,14 +56,12 @@ async def _receive_sized(runtime: Runtime, exchange: Exchange, length: int) -> m
         page = _HUGE_PAGE if length >= _SMALLEST_IN_HUGE_PAGES else 0
         data = np.empty(length, np.uint8).data
         while True:
-            await admission.reservation(
-                request, min(request.bytes_in + page, length) if more else need
-            )
+            await admission.reserve(request, min(request.bytes_in + page, length) if more else need)
             data[request.bytes_in - len(piece) : request.bytes_in] = piece
             if not more:
                 break
             while exchange.read_into(data[request.bytes_in :]):
-                await admission.reservation(request, min(request.bytes_in + page, length))
+                await admission.reserve(request, min(request.bytes_in + page, length))
                 await asyncio.sleep(0)  # Other requests need their turn.
             piece, more = await exchange.next_piece(is_paced=True)
     request.reservation.floor = length
@@ -73,7 +71,7 @@ async def _receive_sized(runtime: Runtime, exchange: Exchange, length: int) -> m
 async def _first_piece(exchange: Exchange) -> tuple[bytes, bool]:
     """Enough of the body to need a claim. Until then, nothing is allocated for the rest."""
     first, more = bytearray(), True
-    while more and len(first) <= UNCLAIMED_BYTES:
+    while more and len(first) <= UNRESERVED_BYTES:
         piece, more = await exchange.next_piece(is_paced=True)
         first += piece
     return bytes(first), more
@@ -91,7 +89,7 @@ async def spool(exchange: Exchange, file: IO[bytes], limit: int) -> None:
             del piece
             may_wait = more and len(batch) < batch_bytes
             if not (
-                may_wait and (len(batch) <= UNCLAIMED_BYTES or reservation.try_cover(len(batch)))
+                may_wait and (len(batch) <= UNRESERVED_BYTES or reservation.try_cover(len(batch)))
             ):
                 await asyncio.to_thread(write_all, file, batch)
                 batch = bytearray()

@@ -47,7 +47,7 @@ class Connection(Protocol):
     def poll(self) -> Wait | None:
         """Bring `since` up to date. None means that the server has the next move."""
 
-    def unclaimed_bytes(self) -> int: ...
+    def unreserved_bytes(self) -> int: ...
 
     def drop(self) -> None:
         """End the connection now, and remove it from its `Connections`."""
@@ -65,7 +65,7 @@ class Connections:
 
     def add(self, connection: Connection) -> None:
         if len(self._open) >= self._most:
-            self._make_way()
+            self._drop_longest_waiting()
         self._open.add(connection)
         if not self._is_sweeping:
             self._sweep_later()
@@ -76,15 +76,15 @@ class Connections:
     def _waits(self) -> dict[Connection, Wait]:
         return {each: wait for each in [*self._open] if (wait := each.poll())}
 
-    def _make_way(self) -> None:
+    def _drop_longest_waiting(self) -> None:
         """Drop those that have waited longest. It takes several, so that a flood sorts seldom."""
         waits = self._waits()
 
-        def turn(connection: Connection) -> float:
+        def drop_order(connection: Connection) -> float:
             is_under_way = waits[connection] in (Wait.BODY, Wait.READING)
             return connection.since + 2 * _STALLED_SECONDS * is_under_way
 
-        for connection in sorted(waits, key=turn)[: len(self._open) - self._most * 31 // 32]:
+        for connection in sorted(waits, key=drop_order)[: len(self._open) - self._most * 31 // 32]:
             connection.drop()
 
     def _sweep_later(self) -> None:
@@ -112,7 +112,7 @@ class Connections:
 
 def _shed(connections: Iterable[Connection], most_bytes: int) -> None:
     """Drop those that hold the most, until the rest are within the limit."""
-    held = {each: each.unclaimed_bytes() for each in connections}
+    held = {each: each.unreserved_bytes() for each in connections}
     if (excess := sum(held.values()) - most_bytes) <= 0:
         return
     for connection in sorted(held, key=lambda each: (-held[each], each.since)):

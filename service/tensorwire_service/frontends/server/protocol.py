@@ -28,7 +28,7 @@ from uvicorn.protocols.http.httptools_impl import (
 from tensorwire._core.errors import error
 
 from ...resources.time_slice import INLINE_COST
-from ...runtime.admission import UNCLAIMED_BYTES
+from ...runtime.admission import UNRESERVED_BYTES
 from ...runtime.request_context import CallerGone
 from ..http import problems
 from ..http.exchange import PEER
@@ -272,13 +272,13 @@ class HttpProtocol(HttpToolsProtocol):
             return int(struct.unpack("i", fcntl.ioctl(self._socket, termios.TIOCOUTQ, bytes(4)))[0])
         return 0
 
-    def unclaimed_bytes(self) -> int:
+    def unreserved_bytes(self) -> int:
         held = _CONNECTION_BYTES + self._head_bytes + self._head_size() + len(self._unparsed)
         held += _REQUEST_BYTES * len(self.pipeline)
         if self.transport is not self._tcp:  # TLS keeps its buffers at their greatest size.
             held += _TLS_BYTES + 2 * self._longest_read
         if self._answering:
-            held += min(self._body_bytes, UNCLAIMED_BYTES)
+            held += min(self._body_bytes, UNRESERVED_BYTES)
         reply = self._reply_bytes or self._tcp.get_write_buffer_size()
         return held + (reply if reply <= INLINE_COST else 0)  # A larger reply has its claim.
 

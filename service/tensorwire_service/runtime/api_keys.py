@@ -11,7 +11,7 @@ _NO_KEY = re.compile(r"(;|//|/\*|--|[\[{(<]|\$[{(]).*|\W+")
 _QUOTED_PHRASE = re.compile(r"""(?<![^\s,])["'][^"',]*[^"',\s]\s+[^"',\s]""")
 
 
-def keys_in(text: str, source: str) -> list[str]:
+def parse_api_keys(text: str, source: str) -> list[str]:
     """Commas or white space separate keys, and a word that starts with # begins a comment."""
     keys = []
     # Files that were joined have a byte order mark in the middle.

@@ -31,19 +31,19 @@ class PerLoop(Generic[T]):
         return self._made[loop]
 
 
-class InTurns:
+class ConcurrencyLimit:
     def __init__(self, transport: AsyncTransport, timeout: float | None) -> None:
         self._transport = transport
         self._timeout = inf if timeout is None else timeout
-        self._turns = PerLoop(lambda: asyncio.Semaphore(CALLS_AT_ONCE))
+        self._slots = PerLoop(lambda: asyncio.Semaphore(CALLS_AT_ONCE))
         self._last_reply = -inf
 
     async def send(self, outgoing: Outgoing) -> Reply:
-        turns = self._turns.get()
-        in_line_since = monotonic() if turns.locked() else inf
-        async with turns:
+        slots = self._slots.get()
+        queued_since = monotonic() if slots.locked() else inf
+        async with slots:
             # A long line is no fault while it moves. Behind a silent server it would only grow.
-            if monotonic() - max(in_line_since, self._last_reply) > self._timeout:
+            if monotonic() - max(queued_since, self._last_reply) > self._timeout:
                 raise Silent
             reply = await self._transport.send(outgoing)
             self._last_reply = monotonic()
