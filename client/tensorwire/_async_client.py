@@ -22,7 +22,7 @@ from ._core.values import Value
 from ._explanation import Explanation
 from ._generated.async_ops import Ops
 from ._pipeline import PlanLike
-from ._transport.choice import async_transport_for
+from ._transport import async_transport_for
 from ._transport.endpoint import DEFAULT_URL, Endpoint
 from ._transport.messages import NoReply
 

@@ -21,7 +21,7 @@ from ._core.values import Value
 from ._explanation import Explanation
 from ._generated.sync_ops import Ops
 from ._pipeline import PlanLike
-from ._transport.choice import transport_for
+from ._transport import transport_for
 from ._transport.endpoint import DEFAULT_URL, Endpoint
 from ._transport.messages import NoReply
 

@@ -6,7 +6,7 @@ from tensorwire._core.ragged import Ragged
 
 from ...kernels.drivers import copied
 from ...resources.context import ExecContext
-from .. import unpack as core
+from .. import pack as core
 from ..framework.attributes import Number
 from ..framework.declaration import Example, Variants, op
 from ..framework.inference import Inferred

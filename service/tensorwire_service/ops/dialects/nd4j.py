@@ -3,7 +3,7 @@ from typing import cast
 from tensorwire._core.dtypes import Tensor
 
 from ...resources.context import ExecContext
-from .. import unstack as core
+from .. import stack as core
 from ..framework.declaration import Example, op
 from ..framework.inference import Inferred
 from ..framework.tensor_type import TensorType

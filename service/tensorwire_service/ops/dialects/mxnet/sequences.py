@@ -15,9 +15,14 @@ from ...framework.inference import Inferred, copying
 from ...framework.padding import batch_and_steps, checked_lengths
 from ...framework.tensor_type import TensorType
 from ...framework.text import moved
-from ...sequence_last import sequence_last, sequence_last_rule
-from ...sequence_mask import sequence_mask, sequence_mask_rule
-from ...sequence_reverse import sequence_reverse, sequence_reverse_rule
+from ...sequences import (
+    sequence_last,
+    sequence_last_rule,
+    sequence_mask,
+    sequence_mask_rule,
+    sequence_reverse,
+    sequence_reverse_rule,
+)
 from ._casts import number_for, truncated
 
 _EXAMPLE = Example(

@@ -1,3 +1,5 @@
+"""sequence_last, sequence_mask and sequence_reverse, which take a padded batch and its lengths."""
+
 import numpy as np
 
 from tensorwire._core.dtypes import Tensor
@@ -5,13 +7,13 @@ from tensorwire._core.numbers import Scalar
 from tensorwire._core.ragged import Ragged, merge_batch
 from tensorwire._core.values import Value
 
-from ..kernels.drivers import contiguous, take
-from ..kernels.layout import running_offsets, stretches, tabulated
+from ..kernels.drivers import contiguous, pad, reverse, take, time_major
+from ..kernels.layout import lengths_of, running_offsets, stretches, tabulated
 from ..resources.context import ExecContext
 from .framework.attributes import Fill, TimeAxis
 from .framework.declaration import Example, op
 from .framework.inference import Inferred, copying
-from .framework.operands import as_tensor, scalar_as
+from .framework.operands import as_ragged, as_tensor, scalar_as
 from .framework.padding import batch_and_steps, checked_lengths, first_steps
 from .framework.purposes import Purpose
 from .framework.reductions import fill_empty_rows
@@ -78,3 +80,80 @@ def sequence_last(
     if offsets is not None:
         fill_empty_rows(ctx, out, offsets, filler)
     return out
+
+
+def sequence_mask_rule(
+    x: TensorType, lengths: TensorType, *, value: Scalar, axis: int
+) -> Inferred[Tensor]:
+    batch, _ = batch_and_steps(x, lengths, axis)
+    return copying(x, batch, details=scalar_as(x.dtype, value, "value"))
+
+
+@op(
+    Example({"x": [[1, 2, 3], [4, 5, 6]], "lengths": [2, 0]}, {"value": -1}),
+    sequence_mask_rule,
+    integer_inputs=("lengths",),
+    cuda="kernel",
+    text=moved("x", fill="value"),
+)
+def sequence_mask(
+    ctx: ExecContext,
+    fill: Tensor,
+    /,
+    x: Tensor,
+    lengths: Tensor,
+    *,
+    value: Fill = 0,
+    axis: TimeAxis = 1,
+) -> Tensor:
+    """Set the steps past each sequence's length to `value`.
+
+    Args:
+        x: (B, T, *E), or (T, B, *E) if time-major.
+        lengths: (B,), each from 0 to T.
+        value: What those steps become. The dtype of `x` must be able to hold it. In text, 0 is
+            the empty string.
+        axis: The time axis: 1 is batch-major, 0 time-major.
+    """
+    counts = checked_lengths(ctx, x, lengths, axis)
+    if axis == 0:
+        return time_major(ctx, x, counts, fill)
+    starts, _ = first_steps(ctx, x, axis)
+    return pad(ctx, merge_batch(contiguous(ctx, x)), starts, counts, x.shape[1], fill, left=False)
+
+
+def sequence_reverse_rule(
+    x: TensorType, lengths: TensorType | None, *, axis: int
+) -> Inferred[None]:
+    if lengths is not None or axis == 0:
+        x = x.as_tensor("x", "to take lengths or axis=0")
+    batch, _ = batch_and_steps(x, lengths, axis)
+    return copying(x, batch)
+
+
+@op(
+    Example({"x": [[1, 2, 3], [4, 5, 6]], "lengths": [2, 3]}),
+    sequence_reverse_rule,
+    integer_inputs=("lengths",),
+    cuda="kernel",
+    text=moved("x"),
+)
+def sequence_reverse(
+    ctx: ExecContext, x: Value, lengths: Tensor | None = None, *, axis: TimeAxis = 1
+) -> Value:
+    """Reverse the real steps of each sequence. Padding stays where it is.
+
+    Args:
+        x: Ragged, or padded: (B, T, *E), or (T, B, *E) if time-major.
+        lengths: For a padded `x`: (B,), each from 0 to T. By default, all are T.
+        axis: The time axis: 1 is batch-major, 0 time-major.
+    """
+    if isinstance(x, Ragged) and lengths is None and axis == 1:
+        rows = reverse(ctx, x.values, x.offsets, lengths_of(ctx, x.offsets))
+        return Ragged._trusted(rows, x.offsets)
+    padded = as_tensor(x)
+    counts = checked_lengths(ctx, padded, lengths, axis)
+    if axis == 0:
+        return time_major(ctx, padded, counts, None)
+    batch = as_ragged(ctx, padded)
+    return reverse(ctx, batch.values, batch.offsets, counts).reshape(padded.shape)

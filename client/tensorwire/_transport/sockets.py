@@ -1,4 +1,4 @@
-"""Carries out a round trip's steps on the running event loop.
+"""The two transports that run a round trip's steps: on the caller's thread, or on its event loop.
 
 asyncio's own transports would copy each byte, twice with TLS, and tie a connection to one loop.
 """
@@ -17,6 +17,28 @@ from .steps import Wait, block_until_ready
 
 # A thread cannot be cancelled, so it waits only this long at a time.
 _SECONDS_IN_A_THREAD = 0.2
+
+
+class SocketTransport:
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._connections = Connections(endpoint)
+
+    def send(self, outgoing: Outgoing) -> Reply:
+        steps = self._connections.round_trip(outgoing)
+        answer: Any = None
+        try:
+            while True:
+                try:
+                    step = steps.send(answer)
+                except StopIteration as finished:
+                    reply: Reply = finished.value
+                    return reply
+                answer = block_until_ready(step) if isinstance(step, Wait) else step and step()
+        finally:
+            steps.close()
+
+    def close(self) -> None:
+        self._connections.close()
 
 
 class AsyncSocketTransport:
