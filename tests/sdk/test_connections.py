@@ -235,7 +235,7 @@ def test_many_more_calls_at_once_than_the_server_would_queue(server):
 
 
 def test_a_line_of_calls_times_out_only_behind_a_silent_server(serve, monkeypatch):
-    monkeypatch.setattr("tensorwire._transport.iterations.CALLS_AT_ONCE", 1)
+    monkeypatch.setattr("tensorwire._transport.concurrency.CALLS_AT_ONCE", 1)
 
     async def run(server, timeout):
         async with AsyncClient(server.url, timeout=timeout) as tw:
