@@ -143,7 +143,7 @@ def test_each_shard_indexes_its_own_rows_and_follows_their_changes(tiny, shards,
 
 
 def test_a_table_that_shrinks_leaves_a_shard_without_rows(tiny, shards, monkeypatch):
-    monkeypatch.setattr(tiny._service.tables._compactions, "consider", lambda *_: None)
+    monkeypatch.setattr(tiny._service.tables._compactor, "consider", lambda *_: None)
     tiny.tables.put("items", catalogue(range(300)), key="id")
     tiny.tables.delete_rows("items", np.arange(0, 300, 2))
     assert_right(tiny, tiny.tables.download("items"), k=200)

@@ -68,7 +68,7 @@ def test_a_write_costs_what_it_changes(local, tmp_path, monkeypatch):
     assert 0 < private_bytes(tmp_path) < size / 4
 
     # Compaction builds both again before anybody can need them.
-    monkeypatch.setattr(compaction, "ripeness", lambda _: 1)
+    monkeypatch.setattr(compaction, "compaction_score", lambda _: 1)
     local.tables.upsert("t", wide([0], 99))
     store.wait_for_compactions()
     assert len(builds) == 4
@@ -79,7 +79,7 @@ def test_a_write_costs_what_it_changes(local, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("lengths", [[], [8] * 9000, [WIDTH] * 8999 + [1], [WIDTH] * 9000])
 def test_a_ragged_column_is_searched_whatever_its_first_lengths(local, monkeypatch, lengths):
-    monkeypatch.setattr(compaction, "ripeness", lambda _: 0)
+    monkeypatch.setattr(compaction, "compaction_score", lambda _: 0)
     first = Ragged.from_lengths(np.zeros(sum(lengths), np.float32), lengths)
     local.tables.put("t", {"id": np.arange(len(first)), "vector": first}, key="id", ragged="vector")
     local.tables.upsert("t", wide(np.arange(9000), 0))
@@ -133,7 +133,7 @@ def test_writers_go_on_during_a_compaction(local, tmp_path, monkeypatch, caplog,
     table.delete(local, table.some_ids(20, 50))  # Their words are dropped, and some come back.
     monkeypatch.setattr(rewriting, "build_indexes", held_up)
     with monkeypatch.context() as patch:
-        patch.setattr(compaction, "ripeness", lambda _: 1)
+        patch.setattr(compaction, "compaction_score", lambda _: 1)
         table.upsert(local, table.some_ids(5, 50))
     assert is_copied.wait(60)
     try:

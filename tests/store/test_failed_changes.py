@@ -11,14 +11,14 @@ import pytest
 
 from support import compacting
 from support.catalogue import Catalogue, rows_of
-from support.stores import litter
+from support.stores import staged_files
 from tensorwire import TensorwireError
 from tensorwire_service import Embedded
 from tensorwire_service.store import compaction, folder
 from tensorwire_service.store.log_file import START
 
 STEPS = [(os, name) for name in ("fsync", "fdatasync", "rename", "replace", "mkdir")]
-STEPS.append((folder._RoomMakingFile, "write"))
+STEPS.append((folder._RetryingFile, "write"))
 
 
 class Steps:
@@ -84,7 +84,7 @@ def assert_recovers(root, table, allowed):
         assert table.rows in allowed
         table.upsert(tw, table.some_ids(3, 40))
         tw._service.sweep()
-        assert (rows_of(tw), litter(root)) == (table.rows, [])
+        assert (rows_of(tw), staged_files(root)) == (table.rows, [])
 
 
 @pytest.mark.parametrize("change", [upsert, compact])

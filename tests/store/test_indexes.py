@@ -10,7 +10,7 @@ import pytest
 
 from support.checks import refused
 from support.servers import eventually
-from support.stores import Doubling, litter, new_context, open_column, open_store, put
+from support.stores import Doubling, new_context, open_column, open_store, put, staged_files
 from tensorwire import column
 from tensorwire._core.errors import invalid_input
 from tensorwire_service import Embedded
@@ -53,7 +53,7 @@ def test_callers_of_two_stores_share_one_build(store, tmp_path):
             assert not result.result().flags.writeable
         assert other.index_bytes == store.index_bytes > NUMBERS.nbytes
     assert doubling.builds == 1
-    assert not litter(tmp_path)
+    assert not staged_files(tmp_path)
 
 
 def test_lookup_saves_an_index_for_each_version(tmp_path):
@@ -121,7 +121,7 @@ def test_a_failure_reaches_each_waiter_and_then_passes(store, tmp_path):
     for future in futures:
         with refused("invalid_input", "no good"):
             future.result()
-    assert not litter(tmp_path) and not list(tmp_path.rglob("*.index"))
+    assert not staged_files(tmp_path) and not list(tmp_path.rglob("*.index"))
     doubling.failure = None
     assert index_of(store, doubling)[7] == 14
 
@@ -160,11 +160,11 @@ def test_a_build_stops_when_its_version_goes_unless_somebody_waits(store, tmp_pa
     unwanted.has_started.wait(), wanted.has_started.wait()
     with open_store(tmp_path, grace=0) as other:
         put(other, "t", [1])
-    eventually(lambda: len(litter(tmp_path)) == 1)
+    eventually(lambda: len(staged_files(tmp_path)) == 1)
     wanted.may_go_on.set()
     assert future.result().arrays["twice"][7] == 14
     store.wait_for_indexes()
-    assert not litter(tmp_path) and len(list(tmp_path.glob("tables/t/*/"))) == 1
+    assert not staged_files(tmp_path) and len(list(tmp_path.glob("tables/t/*/"))) == 1
 
 
 def test_closing_stops_builds(store, tmp_path):
@@ -175,7 +175,7 @@ def test_closing_stops_builds(store, tmp_path):
     with refused("not_ready", "indexing column data of table t"):
         future.result()
     assert if_ready(store, doubling) is None
-    assert not litter(tmp_path)
+    assert not staged_files(tmp_path)
     assert not [each for each in threading.enumerate() if each.name == "tensorwire-store"]
 
 
@@ -225,7 +225,7 @@ def test_indexes_that_cannot_be_saved_are_claimed_and_give_way(store, tmp_path, 
         put(store, "t", [1])
         store.sweep()
         assert memory_pool.taken == 0
-    assert not litter(tmp_path)
+    assert not staged_files(tmp_path)
 
 
 SHORT_PROGRAM = """
@@ -233,7 +233,7 @@ import os, sys
 from pathlib import Path
 from support.stores import *
 
-store = TableStore(Folder(Path(sys.argv[1])))
+store = TableStore(DataFolder(Path(sys.argv[1])))
 put(store, "u", [4])
 endless = Doubling(is_held=True)
 open_column(store, "t").index_if_ready(new_context(), endless.kind)
@@ -254,7 +254,7 @@ def test_a_program_forks_and_ends_during_a_build(store, tmp_path, end):
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     command = [sys.executable, "-c", SHORT_PROGRAM, tmp_path, end]
     subprocess.run(command, env=environment, check=True, timeout=120)
-    assert len(litter(tmp_path)) == (end == "killed")
+    assert len(staged_files(tmp_path)) == (end == "killed")
     assert not list(tmp_path.glob("tables/t/*/*.index"))
     assert index_of(store, Doubling())[7] == 14
-    assert not litter(tmp_path)
+    assert not staged_files(tmp_path)

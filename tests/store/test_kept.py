@@ -15,7 +15,7 @@ def test_every_column_that_stays_open_keeps_its_changes(local, monkeypatch):
 
     reads, real, store = [], log.read_patch, local._service.tables
     names = [f"c{number}" for number in range(1100)]
-    monkeypatch.setattr(compaction, "ripeness", lambda _: 0)
+    monkeypatch.setattr(compaction, "compaction_score", lambda _: 0)
     monkeypatch.setattr("os.fsync", lambda _: None)
     local.tables.put("t", {"id": [1]} | {name: np.zeros(1) for name in names}, key="id")
     local.tables.upsert("t", {"id": [1]} | {name: np.ones(1) for name in names})
@@ -63,7 +63,7 @@ def test_a_compaction_builds_the_indexes_of_shards(local, monkeypatch, added):
     store, builds = local._service.tables, []
     local.tables.put("t", rows(np.arange(1000)), key="id")
     before = index_each_range()
-    monkeypatch.setattr(compaction, "ripeness", lambda _: 1)
+    monkeypatch.setattr(compaction, "compaction_score", lambda _: 1)
     local.tables.upsert("t", rows(np.arange(999, 1000 + added)))
     store.wait_for_compactions()
     monkeypatch.setattr(indexes.OpenColumn, "_fill", lambda _, kind, *__: builds.append(kind.name))

@@ -81,10 +81,10 @@ def test_a_compaction_holds_little_of_the_text_or_of_what_comes_meanwhile(local,
     local.tables.put("t", pa.table({"id": np.arange(40_000), "body": bodies}), key="id")
     real = rewriting.build_indexes
     monkeypatch.setattr(rewriting, "build_indexes", write_meanwhile)
-    monkeypatch.setattr(store._compactions, "consider", consider)
+    monkeypatch.setattr(store._compactor, "consider", consider)
     local.tables.upsert("t", {"id": [0], "body": ["new"]})
     tracemalloc.start()
-    store._compactions._ensure_running(versions[0]).thread.join()
+    store._compactor._ensure_running(versions[0]).thread.join()
     peaks.append(tracemalloc.get_traced_memory()[1])
     tracemalloc.stop()
     assert store.open("t").folder != versions[0].folder
@@ -98,7 +98,7 @@ def test_only_the_text_that_rows_have_counts_toward_max_table_bytes(local, monke
         bodies = texts(len(ids), seed=seed).to_pylist()
         return {"id": list(ids), "body": [[each] for each in bodies] if as_lists else bodies}
 
-    monkeypatch.setattr(compaction, "ripeness", lambda _: 0)
+    monkeypatch.setattr(compaction, "compaction_score", lambda _: 0)
     size = local.tables.put("t", rows(range(50), 0), key="id").nbytes
     local._service.limits = replace(local._service.limits, max_table_bytes=size)
     for seed in range(1, 4):

@@ -33,7 +33,7 @@ def opened(tmp_path, request):
         request.addfinalizer(tw.close)
         tw.tables.put("t", rows(np.arange(COUNT), 0), key="id")
         if not compacts:
-            tw._service.tables._compactions.stop()
+            tw._service.tables._compactor.stop()
         return tw, tw._service.tables, memory_pool
 
     return open_table
@@ -126,7 +126,7 @@ def test_a_ragged_column_moves_in_bounded_memory(tmp_path, growth):
         tw.tables.put("t", {"id": np.arange(COUNT), "x": lists}, key="id", ragged="x")
         before, store = folder_of(tmp_path), tw._service.tables
         tw.tables.upsert("t", {"id": [0], "x": [[7] * (WIDTH + growth)]})
-        store._compactions.stop()
+        store._compactor.stop()
         tracemalloc.start()
         found = open_column(store, "t", "x").value
         peak = tracemalloc.get_traced_memory()[1]

@@ -219,7 +219,7 @@ def test_a_table_is_deleted_from_a_disk_with_no_room_for_any_file(local, table, 
 
     real = os.open
     monkeypatch.setattr(os, "open", open_existing)
-    monkeypatch.setattr(folder._RoomMakingFile, "__init__", full)
+    monkeypatch.setattr(folder._RetryingFile, "__init__", full)
     delete(local)
     local._service.tables.sweep(grace=0)
     assert not table.exists()

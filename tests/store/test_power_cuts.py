@@ -12,7 +12,7 @@ import pytest
 from support.checks import refused
 from support.compacting import compact
 from support.power_cuts import Disk
-from support.stores import litter
+from support.stores import staged_files
 from tensorwire_service import Embedded
 from tensorwire_service.store import folder, fs, log_file, retirement
 
@@ -102,7 +102,7 @@ def assert_goes_on(tw, root, is_acknowledged, may_leak):
         pointer.rename(aside)
         tw._service.tables.sweep(grace=0)
         aside.rename(pointer)
-    assert (state_of(tw), litter(root)) == (found, [])
+    assert (state_of(tw), staged_files(root)) == (found, [])
     assert may_leak or {version.name for version in root.glob("tables/t/*/")} == current
     if current and tw.tables.get("t").key:
         tw.tables.upsert("t", {"id": [99], "price": [0.5]})
@@ -261,7 +261,7 @@ def test_a_retry_that_changes_nothing_trusts_no_failed_sync(tw, volume, recover,
 
     def fail(_):
         if has_moved_its_head(volume):
-            patch.setattr(folder._RoomMakingFile, "write", refuse)  # The old head cannot go back.
+            patch.setattr(folder._RetryingFile, "write", refuse)  # The old head cannot go back.
             refuse()
         return True
 

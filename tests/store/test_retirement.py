@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from support.checks import refused
-from support.stores import litter, new_context, open_column, open_store, put
+from support.stores import new_context, open_column, open_store, put, staged_files
 from tensorwire import column
 from tensorwire_service.store import folder, fs, retirement
 from tensorwire_service.store.conditions import ALWAYS
@@ -133,7 +133,7 @@ def test_a_writer_that_stops_at_any_step_leaves_a_whole_table(
         assert open_column(after, "t").value.tolist() == [2 if moves == 3 else 1]
         assert versions(root / "tables/t") == {after.open("t").id}
         assert (after.open("t").id == old) == (moves < 3)
-    assert not litter(root)
+    assert not staged_files(root)
 
 
 def test_retired_versions_go_first_when_space_is_short(store, tmp_path, monkeypatch):
@@ -146,10 +146,10 @@ def test_retired_versions_go_first_when_space_is_short(store, tmp_path, monkeypa
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             return super().write(data)
 
-    class OnSmallDisk(folder._RoomMakingFile, SmallDisk):
+    class OnSmallDisk(folder._RetryingFile, SmallDisk):
         pass
 
-    monkeypatch.setattr(folder, "_RoomMakingFile", OnSmallDisk)
+    monkeypatch.setattr(folder, "_RetryingFile", OnSmallDisk)
     for _ in range(5):
         put(store, "t", numbers)
     store.delete("t", ALWAYS)

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from tensorwire_service.store.folder import _RoomMakingFile
+from tensorwire_service.store.folder import _RetryingFile
 
 _RANDOM_CUTS = 4
 
@@ -55,11 +55,11 @@ class Disk(ExitStack):
         for change in self._changes:
             change.unsynced.clear()
         patch = self.enter_context(pytest.MonkeyPatch.context())
-        write, rename = _RoomMakingFile.write, os.replace
+        write, rename = _RetryingFile.write, os.replace
         patch.setattr(os, "fsync", self._sync)
         patch.setattr(os, "fdatasync", self._sync, raising=False)
         patch.setattr(os, "replace", lambda *paths: self._rename(rename, *paths))
-        patch.setattr(_RoomMakingFile, "write", lambda file, data: self._write(write, file, data))
+        patch.setattr(_RetryingFile, "write", lambda file, data: self._write(write, file, data))
         return self
 
     def __exit__(self, *raised):

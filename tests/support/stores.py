@@ -18,12 +18,12 @@ from tensorwire_service.resources.limits import Limits
 from tensorwire_service.resources.pool import Pool
 from tensorwire_service.runtime.service import Service
 from tensorwire_service.store.conditions import ALWAYS
-from tensorwire_service.store.folder import Folder
+from tensorwire_service.store.folder import DataFolder
 from tensorwire_service.store.tables import Snapshot, TableStore
 
 
 def open_store(root, **options):
-    return closing(TableStore(Folder(root), **options))
+    return closing(TableStore(DataFolder(root), **options))
 
 
 def embedded_with(root, memory_pool):
@@ -60,7 +60,7 @@ def open_column(store, table, name=None, ctx=None):
     return Snapshot(store, ctx or new_context()).column(ColumnName(table, name))
 
 
-def litter(root):
+def staged_files(root):
     return list(root.glob("staging/*"))
 
 

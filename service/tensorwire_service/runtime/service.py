@@ -24,7 +24,7 @@ from ..resources.pool import Pool
 from ..resources.time_slice import SchedulingClass
 from ..search.planner import RemoteScanner
 from ..store.conditions import ALWAYS, Condition
-from ..store.folder import Folder
+from ..store.folder import DataFolder
 from ..store.pipelines import PipelineStore, plan_in, version_of
 from ..store.retirement import GRACE_SECONDS
 from ..store.tables import TableStore
@@ -57,7 +57,7 @@ class Service:
     ) -> None:
         self.pool = Pool(threads)
         self.limits = limits
-        self.folder = Folder(data_dir)
+        self.folder = DataFolder(data_dir)
         self.tables = TableStore(self.folder, memory_pool, table_grace)
         self.pipelines = PipelineStore(self.folder)
         self.gpu: GpuWorker | None = None

@@ -26,8 +26,8 @@ from ..resources.budget import Budget
 from ..resources.context import ExecContext
 from . import fs
 from .files import write_all
-from .folder import Folder
-from .manifest import StoredArray, on_disk
+from .folder import DataFolder
+from .manifest import ArrayMeta, on_disk
 from .mapping import mapped
 
 # Less than this is read sooner than mapped.
@@ -59,8 +59,8 @@ class Quota(Budget):
             raise error("limit_exceeded", f"the table exceeds max_table_bytes, {self.limit:,}")
 
 
-class ArrayFile(ExitStack):
-    def __init__(self, folder: Folder, path: Path, quota: Quota) -> None:
+class ArrayWriter(ExitStack):
+    def __init__(self, folder: DataFolder, path: Path, quota: Quota) -> None:
         super().__init__()
         self._path = path
         self._quota = quota
@@ -107,10 +107,10 @@ class ArrayFile(ExitStack):
         self._file.seek(0)
         write_all(self._file, npy.header_bytes(on_disk(self._dtype), self._shape))
 
-    def finish(self) -> StoredArray:
+    def finish(self) -> ArrayMeta:
         self._write_header()
         fs.sync_file(self._file)
-        return StoredArray.model_validate(
+        return ArrayMeta.model_validate(
             {
                 "file": self._path.name,
                 "dtype": NAMES[self._dtype],

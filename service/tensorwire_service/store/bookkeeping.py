@@ -4,13 +4,13 @@ import os
 import threading
 
 # Never held across a wait or a read of the disk. A fork waits for it.
-BOOKKEEPING = threading.RLock()
+STATE_LOCK = threading.RLock()
 if hasattr(os, "register_at_fork"):
     # A forked child has only the thread that forked, which is the one that holds the lock.
     os.register_at_fork(
-        before=BOOKKEEPING.acquire,
-        after_in_parent=BOOKKEEPING.release,
-        after_in_child=BOOKKEEPING.release,
+        before=STATE_LOCK.acquire,
+        after_in_parent=STATE_LOCK.release,
+        after_in_child=STATE_LOCK.release,
     )
 
 

@@ -22,12 +22,12 @@ from ..ops.framework.quantized import QUANTIZED_INDEX, range_after_compaction
 from ..ops.framework.stored import IndexKind, StoredColumn
 from ..resources.context import ExecContext
 from . import log_file
-from .columns import OpenTables
+from .columns import TableCache
 from .dictionary import encoded_for
-from .folder import Folder
+from .folder import DataFolder
 from .following import saved_index_names
 from .log_file import Totals
-from .patches import Patch, with_words
+from .patches import Patch, with_dictionary
 from .version import Version
 
 _INDEXES = {kind.name: kind for kind in (*KEY_INDEXES, DICTIONARY_INDEX, QUANTIZED_INDEX)}
@@ -37,7 +37,7 @@ _BYTES_AT_ONCE = 2 << 20
 _BYTES_AN_ENTRY = 32
 
 
-def build_indexes(tables: OpenTables, old: Version, path: Path, ctx: ExecContext) -> None:
+def build_indexes(tables: TableCache, old: Version, path: Path, ctx: ExecContext) -> None:
     """Those that any process saved in the old folder, so that no reader waits for them."""
     names = saved_index_names(old.folder)
     with tables.staged(old.table, path, ctx) as open_column:
@@ -56,13 +56,13 @@ def _kind(name: str, old_rows: int, rows: int) -> IndexKind | None:
     return _INDEXES.get(name)
 
 
-class Carrier:
+class CatchUp:
     """Adds to the new folder's log what has been written to the old one's since it was copied."""
 
     def __init__(
         self,
-        folder: Folder,
-        tables: OpenTables,
+        folder: DataFolder,
+        tables: TableCache,
         path: Path,
         carried: Version,
         totals: Totals,
@@ -113,7 +113,9 @@ class Carrier:
                 # No reader sees this version, in which only some of the columns have changed.
                 self._append(self._totals._replace(version=secrets.token_hex(8)))
             if words is not None:  # The new folder has only the words in use, and so other codes.
-                codes, added = encoded_for(ctx, open_column(name), with_words(piece.values, words))
+                codes, added = encoded_for(
+                    ctx, open_column(name), with_dictionary(piece.values, words)
+                )
                 piece = piece._replace(values=codes, words=added)
             self._patches[number] = piece
             self._nbytes += piece.positions.nbytes + piece.values.nbytes + piece.added_bytes

@@ -33,7 +33,7 @@ from ..resources.context import ExecContext
 from .conforming import check_keys, conformed, dtype_of, refuse_text, required_text
 from .dictionary import encoded_for
 from .manifest import Manifest
-from .patches import NO_WORDS, Patch, last_of_each, taken, without_words
+from .patches import EMPTY_DICTIONARY, Patch, last_of_each, split_dictionary, taken
 
 # Finding a row's place takes some eight arrays of int64.
 _BYTES_TO_PLACE_A_ROW = 64
@@ -42,7 +42,7 @@ _COPIES_OF_A_PATCH = 2
 _KEYS_CHECKED_AT_ONCE = 1 << 16
 
 
-class Change(NamedTuple):
+class Mutation(NamedTuple):
     rows: int
     patches: dict[str, Patch]
     inserted: int = 0
@@ -54,14 +54,14 @@ class Change(NamedTuple):
         return {"inserted": self.inserted, "updated": self.updated, "deleted": self.deleted}
 
 
-class FirstValues(Exception):
+class UntypedColumns(Exception):
     """Columns of empty lists must first be stored with the type of these empty tensors."""
 
     def __init__(self, models: dict[str, Tensor]) -> None:
         self.models = models
 
 
-class KeyedTable:
+class MutationPlanner:
     """The version that a change starts from. Only the columns that it needs are opened."""
 
     def __init__(
@@ -79,10 +79,10 @@ class KeyedTable:
         self._ctx = ctx
         self._first_values: dict[str, Tensor] = {}
 
-    def upsert(self, contents: Contents) -> Change:
+    def upsert(self, contents: Contents) -> Mutation:
         given, key = self._read(contents), self._key
         if not given:
-            return Change(self._rows, {})
+            return Mutation(self._rows, {})
         self._ctx.budget.reserve(_BYTES_TO_PLACE_A_ROW * len(given[key]))
         keys, added_keys = self._encoded(key, given[key])
         numbers = entries(keys)
@@ -97,7 +97,7 @@ class KeyedTable:
                 f"column; the body lacks {listed(lacking)}"
             )
         if self._first_values:
-            raise FirstValues(self._first_values)
+            raise UntypedColumns(self._first_values)
         positions[is_new] = np.arange(self._rows, rows)
         patches = {}
         if rows > self._rows:
@@ -110,9 +110,9 @@ class KeyedTable:
                 patches[name] = Patch(rows, positions[order], values, words)
         inserted = rows - self._rows
         updated = len(chosen) - inserted if len(given) > 1 else 0
-        return Change(rows, patches, inserted, updated)
+        return Mutation(rows, patches, inserted, updated)
 
-    def delete(self, contents: Contents) -> Change:
+    def delete(self, contents: Contents) -> Mutation:
         """The last rows move into the holes."""
         with about(f"column {label(self._key)}"):
             keys = self._as_keys(self._value(self._key, self._keys_among(contents)))
@@ -123,13 +123,13 @@ class KeyedTable:
         holes, moved = gone[gone < rows], np.setdiff1d(np.arange(rows, self._rows), gone)
         patches = {}
         for name in self._manifest.columns if len(gone) else ():
-            codes, _ = without_words(self._column(name).value)
+            codes, _ = split_dictionary(self._column(name).value)
             nbytes = self._bytes_of_rows(name, moved)
             self._ctx.budget.reserve(_COPIES_OF_A_PATCH * nbytes, "moving the last rows")
             patches[name] = Patch(rows, holes, taken(codes, moved))
-        return Change(rows, patches, deleted=len(gone))
+        return Mutation(rows, patches, deleted=len(gone))
 
-    def growth(self, change: Change) -> int:
+    def growth(self, change: Mutation) -> int:
         """In the table's bytes."""
         total = 0
         for name, patch in change.patches.items():
@@ -230,7 +230,7 @@ class KeyedTable:
     def _encoded(self, name: str, value: Value) -> tuple[Value, Dictionary]:
         """Text as codes, with the words that its column lacks."""
         if not is_text(value.dtype):
-            return value, NO_WORDS
+            return value, EMPTY_DICTIONARY
         return encoded_for(self._ctx, self._column(name), value)
 
     def _positions(self, keys: Tensor) -> Tensor:
@@ -244,13 +244,13 @@ def _is_bare(entry: Entry) -> bool:
 
 def _key_index(ctx: ExecContext, column: StoredColumn) -> Keys:
     """It finds numbers, or the codes of text."""
-    return Keys.of(ctx, Sourced(without_words(column.value)[0], column), allows_fractions=False)
+    return Keys.of(ctx, Sourced(split_dictionary(column.value)[0], column), allows_fractions=False)
 
 
 def refuse_repeats(ctx: ExecContext, key: StoredColumn) -> None:
     """It builds the index that the first change will need."""
     index, held = _key_index(ctx, key), ctx.budget.held
-    numbers = entries(without_words(key.value)[0])
+    numbers = entries(split_dictionary(key.value)[0])
     for start in range(0, len(numbers), _KEYS_CHECKED_AT_ONCE):
         ctx.deadline.check()
         firsts = index.find(ctx, numbers[start : start + _KEYS_CHECKED_AT_ONCE])

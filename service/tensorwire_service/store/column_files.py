@@ -16,10 +16,10 @@ from tensorwire._core.values import Value
 
 from ..ops.framework.operands import entries
 from ..resources.context import ExecContext
-from .array_file import ArrayFile, Quota
+from .array_file import ArrayWriter, Quota
 from .dictionary import DictionaryWriter
-from .folder import Folder
-from .manifest import StoredColumn
+from .folder import DataFolder
+from .manifest import ColumnMeta
 
 __all__ = ["Quota", "write_column"]
 
@@ -28,8 +28,8 @@ _WORDS, _WORD_OFFSETS = ".words.npy", ".words.offsets.npy"
 
 
 def write_column(
-    folder: Folder, stem: Path, pieces: Iterable[Value], quota: Quota, ctx: ExecContext
-) -> StoredColumn:
+    folder: DataFolder, stem: Path, pieces: Iterable[Value], quota: Quota, ctx: ExecContext
+) -> ColumnMeta:
     """If it fails, it leaves no file and gives back its quota."""
     held, stored = ctx.budget.held, quota.held
     try:
@@ -47,13 +47,13 @@ def write_column(
 
 
 def _write(
-    folder: Folder, stem: Path, pieces: Iterable[Value], quota: Quota, ctx: ExecContext
-) -> StoredColumn:
+    folder: DataFolder, stem: Path, pieces: Iterable[Value], quota: Quota, ctx: ExecContext
+) -> ColumnMeta:
     held, offsets, dictionary = ctx.budget.held, None, None
     with ExitStack() as files:
 
-        def create(suffix: str) -> ArrayFile:
-            return files.enter_context(ArrayFile(folder, stem.with_suffix(suffix), quota))
+        def create(suffix: str) -> ArrayWriter:
+            return files.enter_context(ArrayWriter(folder, stem.with_suffix(suffix), quota))
 
         values = create(_VALUES)
         for piece in pieces:
@@ -73,7 +73,7 @@ def _write(
             else:
                 values.append(entries(piece))
             ctx.budget.release_to(held)
-        return StoredColumn(
+        return ColumnMeta(
             values=values.finish(),
             offsets=offsets.finish() if offsets else None,
             words=dictionary.finish() if dictionary else None,

@@ -16,12 +16,12 @@ from ..resources.context import ExecContext
 from ..resources.deadline import Deadline
 from ..resources.machine import usable_memory
 from ..resources.time_slice import TimeSlice
-from .bookkeeping import BOOKKEEPING
+from .bookkeeping import STATE_LOCK
 from .failures import READ_FAILURES
 from .following import History
 from .indexes import ColumnId, Indexes, OpenColumn
 from .jobs import Task
-from .mapping import Source, Stamp, is_short_of_mappings
+from .mapping import SourceFile, Stamp, is_short_of_mappings
 from .private_memory import PrivateMemory
 from .version import Superseded, Version, is_current
 
@@ -37,7 +37,7 @@ _OPEN_COST = 512 << 10
 _CHECK_COST = 4
 
 
-class OpenTables:
+class TableCache:
     def __init__(self, tables: Path, indexes: Indexes) -> None:
         self._tables = tables
         self._indexes = indexes
@@ -55,7 +55,7 @@ class OpenTables:
         self._columns: WeakValueDictionary[ColumnId, OpenColumn] = WeakValueDictionary()
 
     def _compact(self, table: str, id: str) -> None:
-        with BOOKKEEPING:
+        with STATE_LOCK:
             version = self._versions.get(table)
         if version and version.id == id:
             self.compact(version)
@@ -73,13 +73,13 @@ class OpenTables:
 
     def as_written(self, table: str, id: str, time_slice: TimeSlice) -> Version:
         """Its log is not read."""
-        with BOOKKEEPING:
+        with STATE_LOCK:
             version = self._versions.get(table)
         if version is None or version.id != id:
             if version and time_slice.scheduling_class is None:  # A server unmaps it in its upkeep.
                 self.forget(lambda name, other: name == table and other != id)
             opened = Version(table, self._tables / table / id, time_slice, self.memory)
-            with BOOKKEEPING:
+            with STATE_LOCK:
                 if (version := self._versions.get(table)) is None or version.id != id:
                     version = self._versions[table] = opened
         return version
@@ -120,12 +120,12 @@ class OpenTables:
         log, state, id = version.log, version.state, base.id
         if log is None or state is None:
             return base
-        with BOOKKEEPING:
+        with STATE_LOCK:
             history = replaced = self._histories.get(id)
             if history is None or history.base is not base or history.log is not log:
                 paths = (version.folder / a.file for a in version.manifest.columns[id.name].arrays)
                 history = self._histories[id] = History(
-                    base, [*map(Source, paths, base.stamps)], log, version.account
+                    base, [*map(SourceFile, paths, base.stamps)], log, version.account
                 )
         del replaced  # Unmapping takes time, so it happens outside the lock.
         if is_short_of_mappings():
@@ -141,7 +141,7 @@ class OpenTables:
     ) -> OpenColumn:
         id = ColumnId(version.table, version.folder.name, version.column_name(name))
         stamps = version.stamps(id.name)
-        with BOOKKEEPING:
+        with STATE_LOCK:
             column = self._columns.get(id)
         if column is None or column.stamps != stamps:
             column = self._open_anew(version, id, stamps, ctx, is_download)
@@ -150,7 +150,7 @@ class OpenTables:
         return column
 
     def _keep(self, column: OpenColumn) -> None:
-        with BOOKKEEPING:
+        with STATE_LOCK:
             is_in_the_way = len(self._recent) >= COLUMNS_KEPT and column.id not in self._recent
             oldest = self._recent.popitem() if is_in_the_way else None
             self._recent[column.id] = column
@@ -169,7 +169,7 @@ class OpenTables:
             file = version.folder / version.manifest.columns[id.name].values.file
             is_wanted = partial(is_current, version.folder)
             fresh = OpenColumn(id, value, file, stamps, is_wanted, self._indexes)
-            with BOOKKEEPING:
+            with STATE_LOCK:
                 column = self._columns.get(id)
                 if column is None or column.stamps != stamps:
                     column = self._columns[id] = fresh
@@ -191,11 +191,11 @@ class OpenTables:
 
     def forget(self, is_unwanted: Callable[[str, str], bool]) -> None:
         """By table and version. A file that is mapped keeps its space on the disk."""
-        with BOOKKEEPING:
+        with STATE_LOCK:
             kept = [*self._recent, *self._histories]
         for id in kept:
             if is_unwanted(id.table, id.version):
-                with BOOKKEEPING:
+                with STATE_LOCK:
                     column = self._recent.pop(id, None), self._histories.pop(id, None)
                 del column
         for id, kind in self._indexes.memory:
@@ -203,6 +203,6 @@ class OpenTables:
                 self._indexes.memory.drop((id, kind))
 
     def forget_table(self, table: str) -> None:
-        with BOOKKEEPING:
+        with STATE_LOCK:
             self._versions.pop(table, None)
         self.forget(lambda name, _: name == table)

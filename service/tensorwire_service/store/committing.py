@@ -15,12 +15,12 @@ from tensorwire._core.errors import ServerError, TensorwireError, error, invalid
 from ..ops.framework.stored import StoredColumn
 from ..resources.context import ExecContext
 from . import fs, log_file, retirement
-from .changes import Change, KeyedTable
+from .changes import Mutation, MutationPlanner
 from .failures import READ_FAILURES, SHORT_OF_SPACE, unreadable_table
 from .files import names_in
-from .folder import Folder
+from .folder import DataFolder
 from .log_file import Head, Totals
-from .manifest import FILE_NAME
+from .manifest import MANIFEST_NAME
 from .pointer import DAMAGED, POINTER, pointed_to
 from .unused_text import unused_text_bytes
 from .version import Version
@@ -44,7 +44,7 @@ def current_version(tables: Path, name: str) -> str | None:
         try:
             return log_file.read_head(version).version
         except READ_FAILURES as cause:
-            has_no_log = isinstance(cause, FileNotFoundError) and (version / FILE_NAME).exists()
+            has_no_log = isinstance(cause, FileNotFoundError) and (version / MANIFEST_NAME).exists()
             if not isinstance(failure := unreadable_table(name, "its log", cause), ServerError):
                 raise failure from None
         if pointed_to(tables, name) == current:  # Otherwise its log went with the folder.
@@ -53,7 +53,9 @@ def current_version(tables: Path, name: str) -> str | None:
 
 
 @contextmanager
-def sole_writer(folder: Folder, name: str, *, is_deleting: bool = False) -> Iterator[str | None]:
+def writer_lock(
+    folder: DataFolder, name: str, *, is_deleting: bool = False
+) -> Iterator[str | None]:
     """Gives what the pointer names, or DAMAGED if that folder is gone. The pointer stays put."""
     table, pauses = folder.tables / name, list(_PAUSES)
     while True:
@@ -94,10 +96,10 @@ def stale_pointer(name: str) -> TensorwireError:
 
 
 @contextmanager
-def swapping(folder: Folder, name: str, successor: str | None) -> Iterator[str | None]:
+def pointer_lock(folder: DataFolder, name: str, successor: str | None) -> Iterator[str | None]:
     """Seals the current version and holds both locks, which is what moving a pointer takes."""
     while True:
-        with sole_writer(folder, name, is_deleting=successor is None) as current:
+        with writer_lock(folder, name, is_deleting=successor is None) as current:
             if current and current != DAMAGED:
                 try:
                     retirement.seal(folder, folder.tables / name / current, successor or current)
@@ -117,9 +119,9 @@ def _existing(tables: Path, name: str) -> str | None:
 
 
 def commit(
-    folder: Folder,
+    folder: DataFolder,
     version: Version,
-    plan: Callable[[KeyedTable], Change],
+    plan: Callable[[MutationPlanner], Mutation],
     open_column: Callable[[str], StoredColumn],
     ctx: ExecContext,
 ) -> Commit:
@@ -127,7 +129,7 @@ def commit(
     keyed, log, state = version.manifest.keyed, version.log, version.state
     if not (keyed and log and state):
         raise invalid_input("it has no key, so it can only be replaced; store it with one first")
-    table = KeyedTable(version.manifest, keyed.key, state.totals.rows, open_column, ctx)
+    table = MutationPlanner(version.manifest, keyed.key, state.totals.rows, open_column, ctx)
     change = plan(table)
     nbytes, limit = state.totals.nbytes + table.growth(change), ctx.limits.max_table_bytes
     is_over = nbytes > max(limit, state.totals.nbytes)

@@ -13,9 +13,9 @@ from ..resources.context import ExecContext
 from ..resources.deadline import Deadline
 from ..resources.limits import Limits
 from ..resources.memory import Reservation
-from .bookkeeping import BOOKKEEPING
-from .columns import OpenTables
-from .folder import Folder, Taken
+from .bookkeeping import STATE_LOCK
+from .columns import TableCache
+from .folder import DataFolder, StagingBusy
 from .indexes import ONE_THREAD
 from .rewriting import rewrite
 from .version import Superseded, Version, is_current, log_bytes
@@ -38,7 +38,7 @@ _POLL_SECONDS, _POLLS = 0.02, 50
 _SCRATCH_BYTES, _SCRATCH_SHARE = 8 << 20, 1 / 8
 
 
-def ripeness(version: Version) -> float:
+def compaction_score(version: Version) -> float:
     """At 1, compaction is due."""
     manifest, state = version.manifest, version.state
     if state is None:
@@ -66,11 +66,11 @@ class _Compaction:
     process: int = field(default_factory=os.getpid)
 
 
-class Compactions:
+class Compactor:
     """`on_retired` is told each table whose folder has been replaced."""
 
     def __init__(
-        self, folder: Folder, tables: OpenTables, on_retired: Callable[[str], None]
+        self, folder: DataFolder, tables: TableCache, on_retired: Callable[[str], None]
     ) -> None:
         self._folder = folder
         self._tables = tables
@@ -82,7 +82,7 @@ class Compactions:
 
     def consider(self, version: Version, written: int) -> None:
         """After a write of so many bytes."""
-        ripe = ripeness(version)
+        ripe = compaction_score(version)
         running = self._ensure_running(version) if ripe >= 1 else None
         if running and ripe >= _OVERDUE:
             running.thread.join(_PAUSE_SECONDS + written / _PAUSED_BYTES_A_SECOND)
@@ -90,7 +90,7 @@ class Compactions:
     def _ensure_running(self, version: Version) -> _Compaction | None:
         if monotonic() < self._next_try.get(version.table, 0):
             return None
-        with BOOKKEEPING:
+        with STATE_LOCK:
             running = self._running.get(version.table)
             if not self._is_stopped and (running is None or running.process != os.getpid()):
                 running = self._start(version)
@@ -121,7 +121,7 @@ class Compactions:
                 logger.warning("compacting table %s failed: %s", name, failure)
                 self._next_try[name] = monotonic() + _SECONDS_AFTER_FAILURE
         finally:
-            with BOOKKEEPING:
+            with STATE_LOCK:
                 del self._running[name]
 
     @contextmanager
@@ -146,18 +146,20 @@ class Compactions:
             try:
                 with self._folder.staging(f"{version.table}.compaction") as staging:
                     return rewrite(self._folder, self._tables, version, staging, ctx)
-            except Taken:  # By another process. This thread is what its own writers pause for.
+            except (
+                StagingBusy
+            ):  # By another process. This thread is what its own writers pause for.
                 sleep(_POLL_SECONDS)
         return False
 
     def stop(self) -> None:
-        with BOOKKEEPING:
+        with STATE_LOCK:
             self._is_stopped = True
             for each in self._running.values():
                 each.deadline.is_abandoned = True
 
     def wait(self) -> None:
-        with BOOKKEEPING:
+        with STATE_LOCK:
             threads = [each.thread for each in self._running.values()]
         for thread in threads:
             thread.join()

@@ -24,8 +24,8 @@ from tensorwire._core.values import Value, as_text, describe
 from ..ops.framework.operands import as_ragged, entries, map_entries
 from ..ops.framework.untyped import strings_as_numbers
 from ..resources.context import ExecContext
-from .manifest import StoredColumn
-from .patches import with_words, without_words
+from .manifest import ColumnMeta
+from .patches import split_dictionary, with_dictionary
 
 # A number as float64, and the masks that compare it with what it became.
 _BYTES_TO_CAST_A_NUMBER = 8 + 4
@@ -33,13 +33,13 @@ _BYTES_TO_CAST_A_NUMBER = 8 + 4
 _STRINGS_LOOKED_AT = 1 << 16
 
 
-def conformed(ctx: ExecContext, value: Value, column: StoredColumn) -> Value:
+def conformed(ctx: ExecContext, value: Value, column: ColumnMeta) -> Value:
     # Shaping would make plain text of untyped strings.
     value = value if column.words else strings_as_numbers(ctx, value)
     return cast(ctx, _shaped(ctx, value, column), dtype_of(column))
 
 
-def dtype_of(column: StoredColumn) -> DType:
+def dtype_of(column: ColumnMeta) -> DType:
     return STRING if column.words else DTYPES[column.values.dtype]
 
 
@@ -69,7 +69,7 @@ def required_text(value: Value) -> Value:
     return text
 
 
-def _shaped(ctx: ExecContext, value: Value, column: StoredColumn) -> Value:
+def _shaped(ctx: ExecContext, value: Value, column: ColumnMeta) -> Value:
     element = column.values.shape[1:]
     if column.offsets is None:
         if isinstance(value, Ragged) and element:
@@ -97,12 +97,12 @@ def _shaped(ctx: ExecContext, value: Value, column: StoredColumn) -> Value:
 
 def as_sequences(ctx: ExecContext, value: Value) -> Ragged:
     """For a value of rank 2 or more."""
-    codes, words = without_words(value)
+    codes, words = split_dictionary(value)
     sequences = as_ragged(ctx, codes)
-    return Ragged._trusted(entries(with_words(sequences.values, words)), sequences.offsets)
+    return Ragged._trusted(entries(with_dictionary(sequences.values, words)), sequences.offsets)
 
 
-def _wrong_shape(value: Value, column: StoredColumn) -> TensorwireError:
+def _wrong_shape(value: Value, column: ColumnMeta) -> TensorwireError:
     given, wanted = (
         str(tuple(shape[1:])).replace("None", "ragged")
         for shape in (value.shape, column.described()["shape"])

@@ -16,9 +16,9 @@ import numpy as np
 from tensorwire._core.dtypes import Tensor
 from tensorwire._core.errors import error
 
-from .bookkeeping import BOOKKEEPING
+from .bookkeeping import STATE_LOCK
 from .index_file import ALIGNMENT
-from .mapping import Source, Stamp, mapped_privately
+from .mapping import SourceFile, Stamp, mapped_privately
 from .patches import spread
 from .private_memory import Account, Charge
 
@@ -32,7 +32,7 @@ _ALWAYS_KEPT, _MOST_KEPT, _IDLE_SECONDS = 2, 16, 10
 _SPILLED_SPARE_SHARE = 4
 
 
-def _mapped_copy(array: Tensor, source: Source | None, spare: int) -> Tensor | None:
+def _mapped_copy(array: Tensor, source: SourceFile | None, spare: int) -> Tensor | None:
     """The contiguous array's bytes, and then so many more."""
     if source and array.nbytes >= _SMALLEST_MAPPED:
         # A file goes with its version, which a request may outlast.
@@ -43,14 +43,14 @@ def _mapped_copy(array: Tensor, source: Source | None, spare: int) -> Tensor | N
     return None
 
 
-class Growing:
+class CowArray:
     """A private copy of an array, whose first axis can change. Pages are claimed as they change.
 
     The methods may move the array, so they give it anew.
     """
 
     def __init__(
-        self, array: Tensor, source: Source | None, account: Account, spare: int | None = None
+        self, array: Tensor, source: SourceFile | None, account: Account, spare: int | None = None
     ) -> None:
         self.array = array
         self._account = account
@@ -96,7 +96,7 @@ class Growing:
         return self.array
 
     def _claim(self, nbytes: int) -> None:
-        if not self._charge.try_claim(nbytes):
+        if not self._charge.try_reserve(nbytes):
             try:
                 self._spill(self.array.nbytes)
             except OSError as cause:
@@ -104,7 +104,7 @@ class Growing:
 
     def _move(self, nbytes: int, least: int = 0) -> None:
         charge = Charge(self._account)
-        if not charge.try_claim(nbytes):
+        if not charge.try_reserve(nbytes):
             try:
                 return self._spill(max(least, self.array.nbytes))
             except OSError as cause:
@@ -128,7 +128,7 @@ class Growing:
 
 def _claim_instead(charge: Charge, nbytes: int, cause: OSError) -> None:
     """For when the data folder is read-only or full."""
-    if not charge.try_claim(nbytes, is_last_resort=True):
+    if not charge.try_reserve(nbytes, is_last_resort=True):
         raise error(
             "overloaded",
             "the table's changes since its last compaction fit neither in max_memory_bytes nor in "
@@ -136,7 +136,7 @@ def _claim_instead(charge: Charge, nbytes: int, cause: OSError) -> None:
         )
 
 
-class Lease:
+class Pin:
     """Lives for as long as any view that it has given, or any view of such a view."""
 
     def __init__(self, contents: object) -> None:
@@ -149,7 +149,7 @@ class Lease:
 
 
 class _Lent:
-    def __init__(self, array: Tensor, lease: Lease) -> None:
+    def __init__(self, array: Tensor, lease: Pin) -> None:
         self._kept = array, lease
         self.__array_interface__ = {
             "version": 3,
@@ -160,12 +160,12 @@ class _Lent:
 
 
 @dataclass(eq=False)
-class Copy(Generic[T]):
+class Buffer(Generic[T]):
     contents: T
     # How many of its column's patches it has had, and the rows that the column then had.
     patches: int
     rows: int
-    lease: weakref.ref[Lease] | None = None
+    lease: weakref.ref[Pin] | None = None
     lent_at: float = field(default_factory=monotonic)
 
     @property
@@ -173,37 +173,37 @@ class Copy(Generic[T]):
         return self.lease is None or self.lease() is None
 
 
-class Copies(Generic[T]):
+class BufferSet(Generic[T]):
     """A copy is taken out while it changes, so a change that fails halfway is never seen."""
 
     def __init__(self) -> None:
-        self._copies: list[Copy[T]] = []
+        self._copies: list[Buffer[T]] = []
 
-    def nearest(self, patches: int, *, may_be_later: bool) -> Copy[T] | None:
+    def nearest(self, patches: int, *, may_be_later: bool) -> Buffer[T] | None:
         free = [c for c in self._copies if c.is_free and (may_be_later or c.patches <= patches)]
         return min(free, key=lambda copy: abs(copy.patches - patches), default=None)
 
-    def lent(self, patches: int) -> tuple[Copy[T], Lease] | None:
+    def lent(self, patches: int) -> tuple[Buffer[T], Pin] | None:
         """One that is in use after just so many patches, and so can be shared."""
         for copy in self._copies:
             if copy.patches == patches and copy.lease and (lease := copy.lease()):
                 return copy, lease
         return None
 
-    def take(self, copy: Copy[T]) -> None:
-        with BOOKKEEPING:
+    def take(self, copy: Buffer[T]) -> None:
+        with STATE_LOCK:
             self._copies = [each for each in self._copies if each is not copy]
 
     def drop_idle(self) -> None:
-        with BOOKKEEPING:
+        with STATE_LOCK:
             before = self._copies
             self._copies = [each for each in before if not each.is_free]
         del before  # Unmapping takes time, so it happens outside the lock.
 
-    def lend(self, copy: Copy[T]) -> Lease:
-        lease, now = Lease(copy.contents), monotonic()
+    def lend(self, copy: Buffer[T]) -> Pin:
+        lease, now = Pin(copy.contents), monotonic()
         copy.lease, copy.lent_at = weakref.ref(lease), now
-        with BOOKKEEPING:
+        with STATE_LOCK:
             before = self._copies
             self._copies = [
                 each

@@ -17,10 +17,10 @@ from ..ops.framework.dictionary import CodeFinder, distinct, remap_codes
 from ..ops.framework.operands import entries, map_entries
 from ..ops.framework.stored import StoredColumn
 from ..resources.context import ExecContext
-from .array_file import ArrayFile
-from .folder import Folder
-from .manifest import StoredWords
-from .patches import NO_WORDS, appended
+from .array_file import ArrayWriter
+from .folder import DataFolder
+from .manifest import DictionaryMeta
+from .patches import EMPTY_DICTIONARY, appended
 from .scratch import scratch_bytes
 
 # Text is coded so many entries at a time, and so many bytes of their different strings.
@@ -56,7 +56,7 @@ def _coded(
     if len(unknown) == len(codes):
         added = text.dictionary
     else:
-        added = text.dictionary.take(unknown) if len(unknown) else NO_WORDS
+        added = text.dictionary.take(unknown) if len(unknown) else EMPTY_DICTIONARY
     return remap_codes(ctx, text.codes, codes), added
 
 
@@ -64,7 +64,7 @@ class DictionaryWriter:
     """The words of a column that is being written. They are kept only in its files."""
 
     def __init__(
-        self, folder: Folder, data: ArrayFile, offsets: ArrayFile, ctx: ExecContext
+        self, folder: DataFolder, data: ArrayWriter, offsets: ArrayWriter, ctx: ExecContext
     ) -> None:
         self._folder = folder
         self._data, self._offsets = data, offsets
@@ -73,9 +73,9 @@ class DictionaryWriter:
         scale = 1 if room == inf else min(max(int(room / _ROOM_A_RUN), 1), _MOST_SCALE)
         self._entries_at_once = scale * _ENTRIES_AT_ONCE
         self._bytes_at_once = scale * _BYTES_AT_ONCE
-        self._index = DictionaryIndex(NO_WORDS, np.empty(0, CODE), np.empty(1, INT64))
-        data.append(NO_WORDS.data)
-        offsets.append(NO_WORDS.offsets)
+        self._index = DictionaryIndex(EMPTY_DICTIONARY, np.empty(0, CODE), np.empty(1, INT64))
+        data.append(EMPTY_DICTIONARY.data)
+        offsets.append(EMPTY_DICTIONARY.offsets)
 
     def encode(self, text: Text) -> Iterator[Tensor]:
         """The text's codes, in at least one run of rows."""
@@ -86,8 +86,8 @@ class DictionaryWriter:
         for start in range(0, len(text), step):
             yield self._codes(text[start : start + step])
 
-    def finish(self) -> StoredWords:
-        return StoredWords(data=self._data.finish(), offsets=self._offsets.finish())
+    def finish(self) -> DictionaryMeta:
+        return DictionaryMeta(data=self._data.finish(), offsets=self._offsets.finish())
 
     def _codes(self, text: Text) -> Tensor:
         if text.dictionary.nbytes <= self._bytes_at_once or not text.size:

@@ -18,11 +18,11 @@ from .files import folders_in, write_all
 T = TypeVar("T")
 
 
-class Taken(Exception):
+class StagingBusy(Exception):
     """Another process or thread has a staging folder of that name."""
 
 
-class Folder:
+class DataFolder:
     """Nothing is created until something is stored."""
 
     def __init__(self, root: Path) -> None:
@@ -30,7 +30,7 @@ class Folder:
         self.tables = self.root / "tables"
         self._staging = self.root / "staging"
         # Deletes what can be spared. It takes the lock.
-        self.make_room: Callable[[], None] = lambda: None
+        self.free_space: Callable[[], None] = lambda: None
 
     def lock(self) -> fs.FileLock:
         """Held, across processes, for the short while that names change."""
@@ -44,23 +44,23 @@ class Folder:
             path.mkdir(exist_ok=True)
             fs.sync_folder(path.parent)
 
-    def with_room(self, write: Callable[[], T]) -> T:
+    def retry_if_full(self, write: Callable[[], T]) -> T:
         """If the disk is full, make room and write again. The caller must not hold the lock."""
         try:
             return write()
         except OSError as cause:
             if cause.errno not in SHORT_OF_SPACE:
                 raise
-        self.make_room()
+        self.free_space()
         return write()
 
     def create(self, path: Path) -> IO[bytes]:
         """An unbuffered file, for `write_all`."""
-        return self.with_room(partial(_RoomMakingFile, self, path))
+        return self.retry_if_full(partial(_RetryingFile, self, path))
 
     def reopen(self, path: Path) -> IO[bytes]:
         """As `create`, for a file that exists."""
-        return retry_stale(_RoomMakingFile)(self, path, "r+")
+        return retry_stale(_RetryingFile)(self, path, "r+")
 
     def write_durably(self, path: Path, data: bytes) -> None:
         with self.create(path) as file:
@@ -74,23 +74,23 @@ class Folder:
             fs.make_folder(self.root)
             self._staging.mkdir(exist_ok=True)
             with tempfile.TemporaryFile(dir=self._staging, buffering=0) as file:
-                return _RoomMakingFile(self, os.dup(file.fileno()))
+                return _RetryingFile(self, os.dup(file.fileno()))
 
-        return self.with_room(nameless)
+        return self.retry_if_full(nameless)
 
     @contextmanager
     def staging(self, name: str | None = None) -> Iterator[Path]:
         """A folder for files in the making. Its own lock tells `sweep` that they have an owner.
 
-        Of all who give the same name at once, one gets it and the others `Taken`.
+        Of all who give the same name at once, one gets it and the others `StagingBusy`.
         """
         path = self._staging / (name or secrets.token_hex(8))
-        owner = self.with_room(partial(self._claim, path))
+        owner = self.retry_if_full(partial(self._claim, path))
         try:
             yield path
         except OSError as cause:
             if cause.errno in SHORT_OF_SPACE:  # Some volumes tell only at fsync. A retry may fit.
-                self.make_room()
+                self.free_space()
             raise
         finally:
             if name:  # Its next owner must not find this one still tidying up.
@@ -103,7 +103,7 @@ class Folder:
         with self.lock():
             self._staging.mkdir(exist_ok=True)
             if path in self._sweep():
-                raise Taken
+                raise StagingBusy
             path.mkdir()
             owner = fs.FileLock(path / "lock")
             owner.acquire()
@@ -130,10 +130,10 @@ class Folder:
         return owned
 
 
-class _RoomMakingFile(io.FileIO):
-    def __init__(self, folder: Folder, file: Path | int, mode: str = "w+") -> None:
+class _RetryingFile(io.FileIO):
+    def __init__(self, folder: DataFolder, file: Path | int, mode: str = "w+") -> None:
         super().__init__(file, mode)
         self._folder = folder
 
     def write(self, data: Any, /) -> int:
-        return self._folder.with_room(partial(super().write, data))
+        return self._folder.retry_if_full(partial(super().write, data))

@@ -22,13 +22,13 @@ from ..resources.context import ExecContext
 from ..resources.limits import Limits
 from ..search.params import Locator
 from .bookkeeping import ProcessLock
-from .copies import Copies, Copy, Growing, Lease
+from .copies import Buffer, BufferSet, CowArray, Pin
 from .failures import read_errors
-from .index_file import Layout
+from .index_file import IndexLayout
 from .indexes import ONE_THREAD, OpenColumn, StoredIndex
-from .log import Log, Run
+from .log import MergedPatch, Wal
 from .manifest import INDEX_SUFFIX
-from .mapping import Source
+from .mapping import SourceFile
 from .private_memory import Account
 from .replaying import ColumnCopy
 
@@ -65,7 +65,9 @@ def saved_index_names(folder: Path) -> dict[str, set[str]]:
 class History:
     """One column's versions. Those that do not differ in it share one `ColumnVersion`."""
 
-    def __init__(self, base: OpenColumn, sources: list[Source], log: Log, account: Account) -> None:
+    def __init__(
+        self, base: OpenColumn, sources: list[SourceFile], log: Wal, account: Account
+    ) -> None:
         self.base = base
         self.used_at = monotonic()
         self._account = account
@@ -73,7 +75,7 @@ class History:
         self._number = log.numbers[base.id.name]
         self._sources = sources
         self._lock = ProcessLock()
-        self._copies = Copies[ColumnCopy]()
+        self._copies = BufferSet[ColumnCopy]()
         self._indexes = FollowingIndexes(base, account)
         self._versions: WeakValueDictionary[int, ColumnVersion] = WeakValueDictionary()
         self._latest: ColumnVersion | None = None
@@ -119,7 +121,7 @@ class History:
             pending = self.log.cost(self._number, copy.patches if copy else 0, patches, 0)
             if most > _REPLAYED_AT_ONCE < pending:
                 ctx.budget.borrow(int(_MERGING_GROWTH * min(most, pending)))
-        copy = copy or Copy(ColumnCopy(base, self._sources, self._account), 0, len(base))
+        copy = copy or Buffer(ColumnCopy(base, self._sources, self._account), 0, len(base))
         self._copies.take(copy)
         for run in self.log.runs(self._number, copy.patches, patches, most):
             copy.contents.apply(run.patch)
@@ -129,8 +131,8 @@ class History:
 
 
 class _IndexCopy(NamedTuple):
-    data: Growing
-    layout: Layout
+    data: CowArray
+    layout: IndexLayout
 
     @property
     def arrays(self) -> Index:
@@ -145,7 +147,7 @@ class FollowingIndexes:
         self._account = account
         self.lock = ProcessLock()
         # By kind, for as long as the file that they map stays the same.
-        self._copies: dict[str, tuple[Source | None, Copies[_IndexCopy]]] = {}
+        self._copies: dict[str, tuple[SourceFile | None, BufferSet[_IndexCopy]]] = {}
         # The rows that each run of patches changed, with the run's start and end. The ends rise.
         self._changes: list[tuple[int, int, Tensor]] = []
 
@@ -153,7 +155,7 @@ class FollowingIndexes:
         for _, copies in list(self._copies.values()):
             copies.drop_idle()
 
-    def note(self, run: Run) -> None:
+    def note(self, run: MergedPatch) -> None:
         known = self._changes[-1][1] if self._changes else 0
         if run.stop > known:
             self._changes.append((known, run.stop, run.touched))
@@ -183,7 +185,7 @@ class FollowingIndexes:
         """`first` is the index of the column's files. The caller holds the lock."""
         source = first.source
         if kind.name not in self._copies or self._copies[kind.name][0] != source:
-            self._copies[kind.name] = source, Copies()
+            self._copies[kind.name] = source, BufferSet()
         copies = self._copies[kind.name][1]
         if shared := copies.lent(wanted.patches):
             return _viewed(*shared)
@@ -192,8 +194,8 @@ class FollowingIndexes:
         changed = self.changed(wanted, *since)
         ctx.time_slice.spend(_ROW_COST * len(changed))
         with read_errors():
-            copy = copy or Copy(
-                _IndexCopy(Growing(first.data, source, self._account, spare=0), first.layout),
+            copy = copy or Buffer(
+                _IndexCopy(CowArray(first.data, source, self._account, spare=0), first.layout),
                 *since,
             )
         copies.take(copy)
@@ -223,7 +225,7 @@ def _bytes_to_update(index: Index, following: Following, value: Value, changed: 
     return nbytes
 
 
-def _viewed(copy: Copy[_IndexCopy], lease: Lease) -> Index:
+def _viewed(copy: Buffer[_IndexCopy], lease: Pin) -> Index:
     return {name: lease.view(array) for name, array in copy.contents.arrays.items()}
 
 

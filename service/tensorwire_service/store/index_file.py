@@ -19,7 +19,7 @@ from ..ops.framework.stored import Index
 from ..resources.deadline import Deadline
 from . import fs
 from .failures import SHORT_OF_RESOURCES
-from .folder import Folder
+from .folder import DataFolder
 from .mapping import Stamp, checksum, mapped
 
 # A cache line, which is also the widest vector.
@@ -27,7 +27,7 @@ ALIGNMENT = 64
 _CHECKSUM_BYTES = 4
 
 
-class Layout:
+class IndexLayout:
     """The file has no header: its reader works out the same layout, and checks size and sum."""
 
     def __init__(self, arrays: Mapping[str, tuple[Shape, DType]], source: str) -> None:
@@ -60,7 +60,7 @@ class MappedIndex(NamedTuple):
     stamp: Stamp | None
 
 
-def load(path: Path, layout: Layout, deadline: Deadline) -> MappedIndex | None:
+def load(path: Path, layout: IndexLayout, deadline: Deadline) -> MappedIndex | None:
     """None if it is missing or damaged. Kernels trust an index, so every byte is checked."""
     try:
         with path.open("rb", buffering=0) as file:
@@ -75,16 +75,16 @@ def load(path: Path, layout: Layout, deadline: Deadline) -> MappedIndex | None:
 
 
 def save(
-    folder: Folder,
+    folder: DataFolder,
     staged: Path,
     path: Path,
-    layout: Layout,
+    layout: IndexLayout,
     fill: Callable[[Index], None],
     deadline: Deadline,
 ) -> MappedIndex:
     """There is no fsync: what a crash leaves fails its checksum, and is built again."""
     with folder.create(staged) as file:
-        folder.with_room(partial(allocate, file, staged.parent, layout.nbytes))
+        folder.retry_if_full(partial(allocate, file, staged.parent, layout.nbytes))
         writable, data = mapped(file, writable=True), mapped(file)
         fill(layout.view(np.frombuffer(writable, np.uint8)))
         writable[-_CHECKSUM_BYTES:] = layout.checksum(writable, deadline)

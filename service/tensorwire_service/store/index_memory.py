@@ -12,7 +12,7 @@ from tensorwire._core.dtypes import Tensor
 from tensorwire._core.errors import error
 
 from ..resources.memory import MemoryPool, Reservation
-from .bookkeeping import BOOKKEEPING
+from .bookkeeping import STATE_LOCK
 from .index_file import ALIGNMENT
 
 K = TypeVar("K", bound=Hashable)
@@ -40,11 +40,11 @@ class IndexMemory(Generic[K]):
 
     @property
     def nbytes(self) -> int:
-        with BOOKKEEPING:
+        with STATE_LOCK:
             return sum(held.nbytes for held in self._held.values())
 
     def get(self, key: K) -> Tensor | None:
-        with BOOKKEEPING:
+        with STATE_LOCK:
             held = self._held.get(key)
             if held is None or held.memory is None:
                 return None
@@ -74,24 +74,24 @@ class IndexMemory(Generic[K]):
             reservation.close()
             raise
         memory.flags.writeable = False
-        with BOOKKEEPING:
+        with STATE_LOCK:
             self._held[key] = _Held(memory, reservation, needed, monotonic())
         return _aligned(memory)
 
     def evict(self, nbytes: int, unused_seconds: float = 0) -> None:
         """Free that many bytes if possible, starting with the index that was used longest ago."""
-        with BOOKKEEPING:
+        with STATE_LOCK:
             for key, held in sorted(self._held.items(), key=lambda item: item[1].used_at):
                 if nbytes > 0 and monotonic() - held.used_at >= unused_seconds and self.drop(key):
                     nbytes -= held.nbytes
 
     def __iter__(self) -> Iterator[K]:
-        with BOOKKEEPING:
+        with STATE_LOCK:
             return iter(list(self._held))
 
     def drop(self, key: K) -> bool:
         """False if a request is using it."""
-        with BOOKKEEPING:
+        with STATE_LOCK:
             if held := self._held.get(key):
                 survivor = weakref.ref(held.memory)
                 held.memory = None

@@ -23,12 +23,12 @@ from ..resources.pool import Pool
 from ..search.params import Locator
 from . import index_file
 from .failures import SHORT_OF_RESOURCES, read_errors
-from .folder import Folder, Taken
-from .index_file import Layout, MappedIndex
+from .folder import DataFolder, StagingBusy
+from .index_file import IndexLayout, MappedIndex
 from .index_memory import IndexMemory
-from .jobs import Job, Jobs, Task
+from .jobs import Task, TaskRun, TaskRunner
 from .manifest import INDEX_SUFFIX
-from .mapping import Source, Stamp
+from .mapping import SourceFile, Stamp
 
 # After a build in the background, the next waits this long, doubled for each that came before.
 FIRST_PAUSE_SECONDS = 1.0
@@ -50,7 +50,9 @@ class ColumnId(NamedTuple):
 class Indexes:
     """What the open columns of one store share."""
 
-    def __init__(self, folder: Folder, jobs: Jobs, memory_pool: MemoryPool | None) -> None:
+    def __init__(
+        self, folder: DataFolder, jobs: TaskRunner, memory_pool: MemoryPool | None
+    ) -> None:
         self.folder = folder
         self.jobs = jobs
         self.memory_pool = memory_pool
@@ -70,12 +72,12 @@ class Indexes:
 class StoredIndex(NamedTuple):
     arrays: Index
     data: Tensor
-    layout: Layout
+    layout: IndexLayout
     # None if it is held in memory, or its file could not be given its name.
-    source: Source | None
+    source: SourceFile | None
 
 
-def _stored(data: Tensor, layout: Layout, source: Source | None = None) -> StoredIndex:
+def _stored(data: Tensor, layout: IndexLayout, source: SourceFile | None = None) -> StoredIndex:
     return StoredIndex(layout.view(data), data, layout, source)
 
 
@@ -84,7 +86,7 @@ class _State:
     """Of one kind of index on one column."""
 
     path: Path
-    layout: Layout
+    layout: IndexLayout
     mapped: StoredIndex | None = None
     pause: float = 0
     next_try: float = 0
@@ -147,7 +149,7 @@ class OpenColumn:
     def _state(self, kind: IndexKind) -> _State:
         if kind.name not in self._states:
             path = self._file.with_suffix(f".{kind.name}{INDEX_SUFFIX}")
-            layout = Layout(kind.layout(self.value), f"{self.id.version}/{path.name}")
+            layout = IndexLayout(kind.layout(self.value), f"{self.id.version}/{path.name}")
             self._states.setdefault(kind.name, _State(path, layout))
         return self._states[kind.name]
 
@@ -171,7 +173,7 @@ class OpenColumn:
         run = partial(self._obtain, kind)
         return Task((self.id, kind.name), title, self.value.nbytes, run, self._is_current)
 
-    def _obtain(self, kind: IndexKind, job: Job) -> StoredIndex:
+    def _obtain(self, kind: IndexKind, job: TaskRun) -> StoredIndex:
         state = self._state(kind)
         if (ready := self._ready(kind)) is not None:  # Another job ended as this one was made.
             return ready
@@ -186,12 +188,12 @@ class OpenColumn:
             state.pause = min(2 * state.pause or FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
             state.next_try = monotonic() + state.pause
         self._shared.count(saved)
-        source = Source(state.path, saved.stamp) if saved.stamp else None
+        source = SourceFile(state.path, saved.stamp) if saved.stamp else None
         mapped = state.mapped = _stored(saved.data, state.layout, source)
         state.pause = state.next_try = 0
         return mapped
 
-    def _load_or_save(self, kind: IndexKind, job: Job) -> MappedIndex | None:
+    def _load_or_save(self, kind: IndexKind, job: TaskRun) -> MappedIndex | None:
         """None if the data folder is read-only or full."""
         state, folder = self._state(kind), self._shared.folder
         path, layout, fill = state.path, state.layout, partial(self._fill, kind, job)
@@ -204,7 +206,7 @@ class OpenColumn:
                     return found or index_file.save(
                         folder, staging / "index", path, layout, fill, job
                     )
-            except Taken:  # Another process is building it.
+            except StagingBusy:  # Another process is building it.
                 sleep(_POLL_SECONDS)
                 job.check()
             except OSError as cause:
@@ -212,7 +214,7 @@ class OpenColumn:
                     raise
                 return None
 
-    def _hold_in_memory(self, kind: IndexKind, job: Job) -> StoredIndex:
+    def _hold_in_memory(self, kind: IndexKind, job: TaskRun) -> StoredIndex:
         layout = self._state(kind).layout
         data = self._shared.memory.build(
             (self.id, kind.name),
@@ -222,7 +224,7 @@ class OpenColumn:
         )
         return _stored(data, layout)
 
-    def _fill(self, kind: IndexKind, job: Job, arrays: Index) -> None:
+    def _fill(self, kind: IndexKind, job: TaskRun, arrays: Index) -> None:
         memory_pool = self._shared.memory_pool
         scratch = Reservation(memory_pool) if memory_pool else None
         try:

@@ -15,7 +15,7 @@ from tensorwire._core.errors import TensorwireError, error
 
 from ..resources.deadline import Deadline
 from ..resources.time_slice import TimeSlice
-from .bookkeeping import BOOKKEEPING
+from .bookkeeping import STATE_LOCK
 
 T = TypeVar("T")
 
@@ -31,7 +31,7 @@ class Task(NamedTuple, Generic[T]):
     title: str
     # The bytes that it reads.
     size: int
-    run: Callable[["Job"], T]
+    run: Callable[["TaskRun"], T]
     # Whether it is still of use with nobody waiting. This may read the disk.
     is_wanted: Callable[[], bool]
 
@@ -40,7 +40,7 @@ class _Stopped(Exception):
     pass
 
 
-class Job(Deadline):
+class TaskRun(Deadline):
     """A task on its way. It has no time limit, but `check` ends it when it is of no more use."""
 
     def __init__(self, task: Task[Any]) -> None:
@@ -71,11 +71,11 @@ class Job(Deadline):
                 raise _Stopped
 
 
-class Jobs:
+class TaskRunner:
     """Runs each job on a thread of its own, so that none takes a thread from the requests."""
 
     def __init__(self) -> None:
-        self._jobs: dict[Hashable, Job] = {}
+        self._jobs: dict[Hashable, TaskRun] = {}
         self._is_closed = False
         _everyones.add(self)
 
@@ -84,7 +84,7 @@ class Jobs:
         waiter: Future[T] = Future()
 
         def join() -> Future[T]:
-            with BOOKKEEPING:
+            with STATE_LOCK:
                 job = self._job(task)
                 job.waiters = [*(each for each in job.waiters if not each.cancelled()), waiter]
                 self._start_next()
@@ -99,7 +99,7 @@ class Jobs:
                 waiter.cancel()
 
     def start(self, task: Task[Any]) -> None:
-        with BOOKKEEPING:
+        with STATE_LOCK:
             if not self._is_closed and task.key not in self._jobs:
                 self._job(task)
                 self._start_next()
@@ -114,18 +114,18 @@ class Jobs:
 
     def close(self) -> None:
         """Stops every job. From then on, only one that a caller waits for is run."""
-        with BOOKKEEPING:
+        with STATE_LOCK:
             self._is_closed = True
             for job in self._jobs.values():
                 job.is_closed = True
         self.wait_until_idle()
 
     def _threads(self) -> list[threading.Thread]:
-        with BOOKKEEPING:
+        with STATE_LOCK:
             return [job.thread for job in self._jobs.values() if job.thread]
 
-    def _job(self, task: Task[Any]) -> Job:
-        return self._jobs.setdefault(task.key, Job(task))
+    def _job(self, task: Task[Any]) -> TaskRun:
+        return self._jobs.setdefault(task.key, TaskRun(task))
 
     def _start_next(self) -> None:
         busy = {job.queue for job in self._jobs.values() if job.thread}
@@ -141,7 +141,7 @@ class Jobs:
                     del self._jobs[job.task.key]
                     _answer(job, None, error("overloaded", f"{job.task.title}: {cause}"))
 
-    def _run(self, job: Job) -> None:
+    def _run(self, job: TaskRun) -> None:
         result, failure = None, None
         try:
             job.check()
@@ -154,7 +154,7 @@ class Jobs:
         elif failure and not (isinstance(failure, _Stopped) or job.is_awaited):
             level = logging.INFO if isinstance(failure, TensorwireError) else logging.WARNING
             logger.log(level, "%s failed: %s", job.task.title, failure)
-        with BOOKKEEPING:
+        with STATE_LOCK:
             if isinstance(failure, _Stopped) and job.is_awaited:  # Somebody came as it stopped.
                 job.thread = None
             else:
@@ -164,7 +164,7 @@ class Jobs:
         del job, failure  # The failure's traceback leads back to this frame.
 
 
-def _answer(job: Job, result: object, failure: BaseException | None) -> None:
+def _answer(job: TaskRun, result: object, failure: BaseException | None) -> None:
     waiters, job.waiters = job.waiters, []
     for waiter in waiters:
         with suppress(InvalidStateError):  # Its caller has left.
@@ -174,7 +174,7 @@ def _answer(job: Job, result: object, failure: BaseException | None) -> None:
                 waiter.set_result(result)
 
 
-_everyones: WeakSet[Jobs] = WeakSet()
+_everyones: WeakSet[TaskRunner] = WeakSet()
 
 
 def _forget_the_parents_jobs() -> None:

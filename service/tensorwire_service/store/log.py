@@ -8,9 +8,18 @@ from tensorwire._core.dtypes import Tensor
 
 from ..resources.time_slice import SchedulingClass, TimeSlice
 from .bookkeeping import ProcessLock
-from .log_file import LOG_NAME, START, Head, Place, Totals, read_batch, read_head, read_patch
-from .manifest import Keyed, Manifest
-from .patches import Patch, Sizes, merged
+from .log_file import (
+    START,
+    WAL_NAME,
+    Head,
+    PatchLocation,
+    Totals,
+    read_batch,
+    read_head,
+    read_patch,
+)
+from .manifest import KeyMeta, Manifest
+from .patches import Patch, PatchSizes, merged
 
 # Reading a batch's heading or one patch takes as long as moving this many bytes.
 _RECORD_COST = 64 << 10
@@ -18,7 +27,7 @@ _RECORD_COST = 64 << 10
 _LONG_READ = 1 << 20
 
 
-class State(NamedTuple):
+class WalState(NamedTuple):
     """The table at one point of its log."""
 
     totals: Totals
@@ -28,7 +37,7 @@ class State(NamedTuple):
     patched_rows: tuple[int, ...]
 
 
-class Run(NamedTuple):
+class MergedPatch(NamedTuple):
     """Some consecutive patches of a column, as one."""
 
     stop: int
@@ -37,22 +46,22 @@ class Run(NamedTuple):
     touched: Tensor
 
 
-class Log:
+class Wal:
     """It raises what reading a file can, and ValueError for damage."""
 
-    def __init__(self, folder: Path, manifest: Manifest, keyed: Keyed) -> None:
+    def __init__(self, folder: Path, manifest: Manifest, keyed: KeyMeta) -> None:
         self._folder = folder
         self._columns = list(manifest.columns.values())
         self.numbers = {name: number for number, name in enumerate(manifest.columns)}
         # For each column. They only grow, so an earlier state finds its own at their start.
-        self._places: list[list[Place]] = [[] for _ in self._columns]
+        self._places: list[list[PatchLocation]] = [[] for _ in self._columns]
         totals, none = Totals(keyed.version, manifest.rows or 0, manifest.nbytes), (0,)
-        self._state = State(totals, START, none * len(self._columns), none * len(self._columns))
+        self._state = WalState(totals, START, none * len(self._columns), none * len(self._columns))
         self._lock = ProcessLock()
         # Whether this process knows that the pointer to the folder would outlast a power cut.
         self.is_pointer_durable = False
 
-    def latest(self, time_slice: TimeSlice) -> State:
+    def latest(self, time_slice: TimeSlice) -> WalState:
         """The head is read every time, so no worker lags behind."""
         state = self._state
         head = read_head(self._folder, known := (state.end, state.totals.version))
@@ -66,7 +75,7 @@ class Log:
 
     def _read_to(self, head: Head, time_slice: TimeSlice) -> None:
         totals, end, batches = self._state.totals, self._state.end, []
-        with (self._folder / LOG_NAME).open("rb") as file:
+        with (self._folder / WAL_NAME).open("rb") as file:
             while end < head.end:
                 time_slice.spend(_RECORD_COST)
                 batches.append(batch := read_batch(file, end, len(self._columns)))
@@ -82,7 +91,7 @@ class Log:
             for column, place in batch.places.items():
                 self._places[column].append(place)
                 patched_rows[column] += place.sizes.positions
-        self._state = State(totals, end, tuple(map(len, self._places)), tuple(patched_rows))
+        self._state = WalState(totals, end, tuple(map(len, self._places)), tuple(patched_rows))
 
     def checksum(self, column: int, patches: int) -> int:
         """Of the last of a column's first so many patches."""
@@ -95,14 +104,14 @@ class Log:
             for place in self._places[column][start:stop]
         )
 
-    def runs(self, column: int, start: int, stop: int, most: float) -> Iterator[Run]:
+    def runs(self, column: int, start: int, stop: int, most: float) -> Iterator[MergedPatch]:
         """These of a column's patches, merged while they take at most `most` bytes."""
-        run: list[tuple[Sizes, bytes | memoryview]] = []
+        run: list[tuple[PatchSizes, bytes | memoryview]] = []
         nbytes, places = 0, self._places[column]
-        with (self._folder / LOG_NAME).open("rb") as file:
+        with (self._folder / WAL_NAME).open("rb") as file:
             for end, place in enumerate(places[start:stop], start + 1):
                 run.append((place.sizes, read_patch(file, place)))
                 nbytes += place.nbytes
                 if end == stop or nbytes + places[end].nbytes > most:
-                    yield Run(end, *merged(self._columns[column], run))
+                    yield MergedPatch(end, *merged(self._columns[column], run))
                     run, nbytes = [], 0

@@ -19,11 +19,11 @@ from typing import IO, NamedTuple
 from . import fs
 from .failures import retry_stale
 from .files import write_all
-from .folder import Folder
+from .folder import DataFolder
 from .mapping import mapped
-from .patches import Patch, Sizes, encoded
+from .patches import Patch, PatchSizes, encoded
 
-LOG_NAME = "changes"
+WAL_NAME = "changes"
 _HEAD_LOCK = f"head{fs.LOCK_SUFFIX}"
 _CRC = struct.Struct("<I")
 _HEAD = struct.Struct("<Q8s")
@@ -31,7 +31,7 @@ _HEAD_BYTES = _HEAD.size + _CRC.size
 _FIRST, _SECOND, START = 0, _HEAD_BYTES, 2 * _HEAD_BYTES
 # The versions before and after, the table's rows and bytes, and how many columns it patches.
 _BATCH = struct.Struct("<8s8sQQI")
-# For each of those: its number, its patch's bytes and CRC, and then the `Sizes`.
+# For each of those: its number, its patch's bytes and CRC, and then the `PatchSizes`.
 _LISTING = struct.Struct("<IQI5Q")
 # A read that meets a write of the head may find neither copy whole.
 _READS_OF_HEAD = 3
@@ -52,20 +52,20 @@ class Totals(NamedTuple):
     nbytes: int
 
 
-class Place(NamedTuple):
+class PatchLocation(NamedTuple):
     """Of one patch in the file."""
 
     start: int
     nbytes: int
     crc: int
-    sizes: Sizes
+    sizes: PatchSizes
 
 
 class Batch(NamedTuple):
     previous: str
     totals: Totals
     # By the column's number.
-    places: dict[int, Place]
+    places: dict[int, PatchLocation]
     end: int
 
 
@@ -94,7 +94,7 @@ def read_head(folder: Path, known: tuple[int, str] | None = None) -> Head:
         if not is_free:
             return _read_copies(folder)[0]
         # Its writer may have been killed before the sync. A read-only volume may refuse one.
-        with suppress(OSError), (folder / LOG_NAME).open("rb") as file:
+        with suppress(OSError), (folder / WAL_NAME).open("rb") as file:
             fs.sync_data(file)
         return max(_read_copies(folder))
 
@@ -102,7 +102,7 @@ def read_head(folder: Path, known: tuple[int, str] | None = None) -> Head:
 @retry_stale
 def _read_copies(folder: Path) -> tuple[Head, Head]:
     """If only one copy is whole, it stands for both."""
-    descriptor = os.open(f"{folder}/{LOG_NAME}", os.O_RDONLY)
+    descriptor = os.open(f"{folder}/{WAL_NAME}", os.O_RDONLY)
     try:
         for _ in range(_READS_OF_HEAD):
             both, heads = os.pread(descriptor, START, 0), []
@@ -130,12 +130,12 @@ def read_batch(file: IO[bytes], start: int, columns: int) -> Batch:
         raise ValueError(f"the batch at byte {start:,} fails its checksum")
     places, end = {}, start + size
     for column, length, crc, *sizes in _LISTING.iter_unpack(data[_BATCH.size : -_CRC.size]):
-        places[column] = Place(end, length, crc, Sizes(*sizes))
+        places[column] = PatchLocation(end, length, crc, PatchSizes(*sizes))
         end += length
     return Batch(previous.hex(), Totals(version.hex(), rows, nbytes), places, end)
 
 
-def read_patch(file: IO[bytes], place: Place) -> bytes | memoryview:
+def read_patch(file: IO[bytes], place: PatchLocation) -> bytes | memoryview:
     data: bytes | memoryview
     if place.nbytes > _LARGEST_READ:
         data = mapped(file)[place.start : place.start + place.nbytes]
@@ -160,13 +160,13 @@ def batch_bytes(previous: str, totals: Totals, patches: Mapping[int, Patch]) -> 
     return b"".join([_with_crc(b"".join(heading)), *body])
 
 
-def append(folder: Folder, path: Path, head: Head, batch: bytes, version: str) -> None:
+def append(folder: DataFolder, path: Path, head: Head, batch: bytes, version: str) -> None:
     """For the table's only writer.
 
     If it fails, the log is as it was, unless the disk also fails to take the old head back.
     """
     moved = Head(head.end + len(batch), version)
-    with folder.reopen(path / LOG_NAME) as file:
+    with folder.reopen(path / WAL_NAME) as file:
         try:
             _write_at(file, _FIRST, _copy_bytes(head))  # A crash may have left it behind.
             _write_at(file, head.end, batch)
@@ -186,9 +186,9 @@ def append(folder: Folder, path: Path, head: Head, batch: bytes, version: str) -
                 _write_at(file, _FIRST, _copy_bytes(moved))
 
 
-def confirm(folder: Folder, path: Path, head: Head) -> None:
+def confirm(folder: DataFolder, path: Path, head: Head) -> None:
     """Make sure of a head whose sync may have failed. Syncing again would write nothing."""
-    with folder.reopen(path / LOG_NAME) as file:
+    with folder.reopen(path / WAL_NAME) as file:
         _sync_head(file, head)
 
 

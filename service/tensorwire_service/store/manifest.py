@@ -11,7 +11,7 @@ from ..ops.framework.attributes import DTypeName
 
 # Format 1, which has no keys and no text, is still read.
 FORMAT = 2
-FILE_NAME = "manifest.json"
+MANIFEST_NAME = "manifest.json"
 # Indexes lie beside the columns. The manifest does not list them, so they need no new FORMAT.
 INDEX_SUFFIX = ".index"
 
@@ -21,7 +21,7 @@ def on_disk(dtype: DType) -> DType:
     return np.dtype(np.uint16) if dtype == BFLOAT16 else dtype
 
 
-class StoredArray(BaseModel):
+class ArrayMeta(BaseModel):
     file: str = Field(pattern=r"^[0-9a-z.]+\.npy$")
     dtype: DTypeName
     shape: tuple[NonNegativeInt, ...]
@@ -32,21 +32,21 @@ class StoredArray(BaseModel):
     mtime_ns: int
 
 
-class StoredWords(BaseModel):
+class DictionaryMeta(BaseModel):
     """The distinct strings of a text column, as UTF-8."""
 
-    data: StoredArray
-    offsets: StoredArray
+    data: ArrayMeta
+    offsets: ArrayMeta
 
 
-class StoredColumn(BaseModel):
+class ColumnMeta(BaseModel):
     # In a text column, the codes of its words.
-    values: StoredArray
-    offsets: StoredArray | None = None
-    words: StoredWords | None = None
+    values: ArrayMeta
+    offsets: ArrayMeta | None = None
+    words: DictionaryMeta | None = None
 
     @property
-    def arrays(self) -> list[StoredArray]:
+    def arrays(self) -> list[ArrayMeta]:
         words = (self.words.data, self.words.offsets) if self.words else ()
         return [array for array in (self.values, self.offsets, *words) if array]
 
@@ -68,7 +68,7 @@ class StoredColumn(BaseModel):
         return {"dtype": "string" if self.words else self.values.dtype, "shape": shape}
 
 
-class Keyed(BaseModel):
+class KeyMeta(BaseModel):
     key: str
     # The columns that were asked to stay ragged.
     ragged: list[str]
@@ -80,9 +80,9 @@ class Keyed(BaseModel):
 
 class Manifest(BaseModel):
     format: int
-    columns: dict[str, StoredColumn]
+    columns: dict[str, ColumnMeta]
     skipped: dict[str, str]
-    keyed: Keyed | None = None
+    keyed: KeyMeta | None = None
 
     @model_validator(mode="after")
     def _has_its_key(self) -> Self:

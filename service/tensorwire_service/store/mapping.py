@@ -37,7 +37,7 @@ class Stamp(NamedTuple):
         return cls(found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
 
 
-class Source(NamedTuple):
+class SourceFile(NamedTuple):
     """A file that ends with some array's bytes, as it was when they were checked."""
 
     path: Path

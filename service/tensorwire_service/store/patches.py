@@ -13,9 +13,9 @@ from tensorwire._core.text import Dictionary, Text
 from tensorwire._core.values import Value
 
 from ..ops.framework.operands import entries, map_entries
-from .manifest import StoredColumn
+from .manifest import ColumnMeta
 
-NO_WORDS = Dictionary.of([])
+EMPTY_DICTIONARY = Dictionary.of([])
 
 
 class Patch(NamedTuple):
@@ -27,15 +27,15 @@ class Patch(NamedTuple):
     rows: int
     positions: Tensor
     values: Value
-    words: Dictionary = NO_WORDS
+    words: Dictionary = EMPTY_DICTIONARY
 
     @property
     def added_bytes(self) -> int:
         """What its words add to the column's."""
-        return self.words.nbytes - NO_WORDS.nbytes
+        return self.words.nbytes - EMPTY_DICTIONARY.nbytes
 
 
-class Sizes(NamedTuple):
+class PatchSizes(NamedTuple):
     """With the column's type, they tell where each array lies among a patch's bytes."""
 
     rows: int
@@ -44,14 +44,14 @@ class Sizes(NamedTuple):
     words: int
     word_bytes: int
 
-    def spans(self, column: StoredColumn) -> list[int]:
+    def spans(self, column: ColumnMeta) -> list[int]:
         """The bytes of each array, in the order of `encoded`."""
         entry = prod(column.values.shape[1:]) * DTYPES[column.values.dtype].itemsize
         counts = self.positions, self.positions if column.offsets else 0, self.words
         return [*(INT64.itemsize * n for n in counts), self.entries * entry, self.word_bytes]
 
 
-def without_words(value: Value) -> tuple[Value, Dictionary | None]:
+def split_dictionary(value: Value) -> tuple[Value, Dictionary | None]:
     """Numbers as they are, and text as its codes."""
     text: object = entries(value)
     if not isinstance(text, Text):
@@ -59,7 +59,7 @@ def without_words(value: Value) -> tuple[Value, Dictionary | None]:
     return map_entries(value, lambda _: text.codes), text.dictionary
 
 
-def with_words(codes: Value, words: Dictionary | None) -> Value:
+def with_dictionary(codes: Value, words: Dictionary | None) -> Value:
     return codes if words is None else map_entries(codes, lambda each: Text(each, words).tensor)
 
 
@@ -90,12 +90,14 @@ def last_of_each(numbers: Tensor) -> Tensor:
     return places
 
 
-def encoded(patch: Patch) -> tuple[Sizes, list[memoryview]]:
+def encoded(patch: Patch) -> tuple[PatchSizes, list[memoryview]]:
     values, words = patch.values, patch.words
     lengths = values.lengths if isinstance(values, Ragged) else np.empty(0, INT64)
     text = words.data[words.offsets[0] : words.offsets[-1]]
     arrays = patch.positions, lengths, np.diff(words.offsets), entries(values), text
-    sizes = Sizes(patch.rows, len(patch.positions), len(entries(values)), len(words), len(text))
+    sizes = PatchSizes(
+        patch.rows, len(patch.positions), len(entries(values)), len(words), len(text)
+    )
     return sizes, [np.ascontiguousarray(each).reshape(-1).view(np.uint8).data for each in arrays]
 
 
@@ -104,7 +106,7 @@ def _arrays(data: memoryview, spans: list[int]) -> list[memoryview]:
 
 
 def merged(
-    column: StoredColumn, patches: Sequence[tuple[Sizes, bytes | memoryview]]
+    column: ColumnMeta, patches: Sequence[tuple[PatchSizes, bytes | memoryview]]
 ) -> tuple[Patch, Tensor]:
     """One patch that does what these do in turn, and all of their positions."""
     arrays = zip(

@@ -16,7 +16,7 @@ from . import fs
 from .conditions import ALWAYS, Condition
 from .failures import read_errors, retry_stale, storage_errors
 from .files import names_in
-from .folder import Folder
+from .folder import DataFolder
 from .mapping import Stamp
 
 FORMAT = 1
@@ -24,7 +24,7 @@ _stamp_of = retry_stale(Stamp.of)
 
 
 class PipelineStore:
-    def __init__(self, folder: Folder) -> None:
+    def __init__(self, folder: DataFolder) -> None:
         self._folder = folder
         self._root = folder.root / "pipelines"
 

@@ -14,8 +14,8 @@ from tensorwire._core.dtypes import Tensor
 
 from ..resources.memory import MemoryPool, Reservation
 from ..resources.time_slice import INLINE_COST
-from .bookkeeping import BOOKKEEPING
-from .folder import Folder
+from .bookkeeping import STATE_LOCK
+from .folder import DataFolder
 from .scratch import scratch_bytes
 
 _SHARE, _SHARE_BEFORE_COMPACTION = 1 / 2, 1 / 4
@@ -33,7 +33,10 @@ class PrivateMemory:
     """With no ledger, nothing is counted. `compact` is told a table and the name of its folder."""
 
     def __init__(
-        self, folder: Folder, memory_pool: MemoryPool | None, compact: Callable[[str, str], None]
+        self,
+        folder: DataFolder,
+        memory_pool: MemoryPool | None,
+        compact: Callable[[str, str], None],
     ) -> None:
         self.folder = folder
         self.memory_pool = memory_pool
@@ -46,17 +49,17 @@ class PrivateMemory:
         self._holders: WeakSet[Holder] = WeakSet()
 
     def account(self, table: str, folder_name: str) -> "Account":
-        with BOOKKEEPING:
+        with STATE_LOCK:
             self._accounts.add(account := Account(self, table, folder_name))
         return account
 
     def watch(self, holder: Holder) -> None:
-        with BOOKKEEPING:
+        with STATE_LOCK:
             self._holders.add(holder)
 
     def drop_idle_copies(self, is_enough: Callable[[], bool]) -> None:
         """Those that were used longest ago go first."""
-        with BOOKKEEPING:
+        with STATE_LOCK:
             holders = list(self._holders)
         for holder in sorted(holders, key=lambda each: each.used_at):
             if is_enough():
@@ -73,11 +76,11 @@ class PrivateMemory:
         return before - self.nbytes
 
     def compact_largest(self) -> None:
-        with BOOKKEEPING:
+        with STATE_LOCK:
             largest = max(self._accounts, key=lambda account: account.nbytes)
         self._compact(largest.table, largest.folder_name)
 
-    def try_claim(self, nbytes: int, limit: float) -> bool:
+    def try_reserve(self, nbytes: int, limit: float) -> bool:
         assert self.memory_pool
         assert self._reservation
         if nbytes <= limit < self.nbytes + nbytes:
@@ -120,12 +123,12 @@ class Charge:
         self._account = account
         self._memory = account.memory
 
-    def try_claim(self, nbytes: int, *, is_last_resort: bool = False) -> bool:
+    def try_reserve(self, nbytes: int, *, is_last_resort: bool = False) -> bool:
         memory = self._memory
         if not (memory.memory_pool and nbytes > 0):
             return True
         limit = memory.capacity if is_last_resort else memory.limit
-        if is_claimed := memory.try_claim(nbytes, limit):
+        if is_claimed := memory.try_reserve(nbytes, limit):
             with memory.memory_pool.lock:
                 self.claimed += nbytes
                 self._account.nbytes += nbytes

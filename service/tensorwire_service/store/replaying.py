@@ -11,9 +11,9 @@ from tensorwire._core.values import Value
 
 from ..formats.slicing import slices_within
 from ..ops.framework.operands import entries
-from .copies import Growing, Lease
-from .mapping import Source
-from .patches import Patch, appended, spread, with_words, without_words
+from .copies import CowArray, Pin
+from .mapping import SourceFile
+from .patches import Patch, appended, split_dictionary, spread, with_dictionary
 from .private_memory import Account
 
 # Finding the places of so many entries or offsets takes a megabyte or two.
@@ -21,18 +21,18 @@ _ENTRIES_AT_ONCE = 1 << 16
 
 
 class ColumnCopy:
-    def __init__(self, base: Value, sources: Sequence[Source], account: Account) -> None:
+    def __init__(self, base: Value, sources: Sequence[SourceFile], account: Account) -> None:
         """`sources` are in the order of the manifest's `arrays`."""
-        (codes, words), files = without_words(base), iter(sources)
+        (codes, words), files = split_dictionary(base), iter(sources)
 
-        def copy(array: Tensor) -> Growing:
-            return Growing(array, next(files), account)
+        def copy(array: Tensor) -> CowArray:
+            return CowArray(array, next(files), account)
 
         self._values = copy(entries(codes))
         self._offsets = copy(codes.offsets) if isinstance(codes, Ragged) else None
         self._words = None if words is None else (copy(words.data), copy(words.offsets))
 
-    def value(self, lease: Lease) -> Value:
+    def value(self, lease: Pin) -> Value:
         tensor, words = lease.view(self._values.array), None
         codes = (
             Ragged._trusted(tensor, lease.view(self._offsets.array)) if self._offsets else tensor
@@ -40,7 +40,7 @@ class ColumnCopy:
         if self._words:
             data, offsets = (lease.view(each.array) for each in self._words)
             words = Dictionary(offsets, data, is_distinct=True)
-        return with_words(codes, words)
+        return with_dictionary(codes, words)
 
     def apply(self, patch: Patch) -> None:
         if self._words:
@@ -55,7 +55,9 @@ class ColumnCopy:
             self._values.resize(patch.rows)
             self._values.for_writing(positions, positions + 1)[positions] = patch.values
 
-    def _apply_sequences(self, offsets: Growing, rows: int, positions: Tensor, new: Ragged) -> None:
+    def _apply_sequences(
+        self, offsets: CowArray, rows: int, positions: Tensor, new: Ragged
+    ) -> None:
         """The rows after the first whose length changes have to move. The others stay."""
         bounds, lengths = offsets.array, new.lengths
         staying = min(len(bounds) - 1, rows)
@@ -73,7 +75,7 @@ class ColumnCopy:
             given = slice(new.offsets[part.start], new.offsets[part.stop])
             values[spread(starts[part], lengths[part])] = new.values[given]
 
-    def _shift(self, offsets: Growing, resized: Tensor, shifts: Tensor) -> None:
+    def _shift(self, offsets: CowArray, resized: Tensor, shifts: Tensor) -> None:
         """Move in place the rows between each resized row and the next, by so many entries."""
         rows, end = len(offsets.array) - 1, len(self._values.array)
         starts, stops = offsets.array[resized + 1], offsets.array[np.append(resized[1:], rows)]

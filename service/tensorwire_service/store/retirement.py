@@ -17,8 +17,8 @@ from typing import NamedTuple
 from . import fs
 from .failures import SHORT_OF_SPACE, retry_stale
 from .files import entries_in, folders_in, names_in, remove
-from .folder import Folder
-from .manifest import FILE_NAME, INDEX_SUFFIX
+from .folder import DataFolder
+from .manifest import INDEX_SUFFIX, MANIFEST_NAME
 from .pointer import DAMAGED, POINTER, VERSION_ID, read_pointer
 
 # A replica on a network volume may go on reading a version for a while after it is replaced.
@@ -49,14 +49,14 @@ class _Retired(NamedTuple):
         return self.marker.strip() == self.folder.name.encode()
 
 
-def prepare(folder: Folder, staged: Path) -> None:
+def prepare(folder: DataFolder, staged: Path) -> None:
     """Write all that `publish` needs, and make the names in a staged version durable."""
     folder.write_durably(staged / _UNPUBLISHED, f"{staged.name}\n".encode())
     folder.write_durably(staged.parent / MARKER, REPLACED)
     fs.sync_folder(staged)
 
 
-def seal(folder: Folder, version: Path, successor: str) -> None:
+def seal(folder: DataFolder, version: Path, successor: str) -> None:
     """The caller holds the table's lock, but not yet the data folder's."""
     folder.write_durably(version / SEAL, successor.encode())
 
@@ -78,7 +78,7 @@ def is_sealed(version: Path) -> bool:
         if not VERSION_ID.fullmatch(successor):
             return False
         with suppress(FileNotFoundError):
-            if (version / FILE_NAME).stat().st_ctime_ns > os.fstat(descriptor).st_ctime_ns:
+            if (version / MANIFEST_NAME).stat().st_ctime_ns > os.fstat(descriptor).st_ctime_ns:
                 return False
     if successor == version.name:
         retired = _retired(version) if MARKER in names_in(version) else None
@@ -87,7 +87,7 @@ def is_sealed(version: Path) -> bool:
     return bool(names) and names.isdisjoint((_UNPUBLISHED, _WITHDRAWN))
 
 
-def publish(folder: Folder, staged: Path, table: Path, replaced: str | None) -> None:
+def publish(folder: DataFolder, staged: Path, table: Path, replaced: str | None) -> None:
     """Make a prepared version the current one."""
     version = table / staged.name
     marker = table / replaced / MARKER if replaced and replaced != DAMAGED else None
@@ -136,7 +136,7 @@ def sync_pointer(table: Path) -> None:
             fs.sync_folder(each)
 
 
-def litter(table: Path, grace: float) -> list[Path]:
+def find_garbage(table: Path, grace: float) -> list[Path]:
     """The versions and markers that may be deleted now. Looking needs no lock."""
     versions = _versions(table)
     retired = sorted(filter(None, map(_retired, versions)))
@@ -173,8 +173,8 @@ def litter(table: Path, grace: float) -> list[Path]:
     return expired + put_back + [each for each in unpublished if each not in expired]
 
 
-def delete_litter(table: Path, grace: float) -> None:
-    if found := litter(table, grace):
+def delete_garbage(table: Path, grace: float) -> None:
+    if found := find_garbage(table, grace):
         sync_pointer(table)
     for path in found:
         if path.parent == table:

@@ -29,17 +29,17 @@ from ..resources.memory import MemoryPool
 from ..resources.time_slice import SchedulingClass, TimeSlice
 from ..search.params import Locator
 from . import retirement
-from .changes import Change, KeyedTable, refuse_repeats
-from .columns import OpenTables
-from .committing import commit, current_version, sole_writer, stale_pointer, swapping
-from .compaction import Compactions
+from .changes import Mutation, MutationPlanner, refuse_repeats
+from .columns import TableCache
+from .committing import commit, current_version, pointer_lock, stale_pointer, writer_lock
+from .compaction import Compactor
 from .conditions import ALWAYS, Condition
 from .failures import read_errors, retry_stale, storage_errors
 from .files import entries_in
-from .folder import Folder
+from .folder import DataFolder
 from .indexes import Indexes
-from .jobs import Jobs
-from .manifest import Keyed
+from .jobs import TaskRunner
+from .manifest import KeyMeta
 from .mapping import Stamp
 from .pointer import DAMAGED, POINTER, pointed_to, read_pointer
 from .retirement import GRACE_SECONDS
@@ -64,19 +64,22 @@ class TableStore:
     """Changed pages, indexes that cannot be saved and scratch are reserved in `memory_pool`."""
 
     def __init__(
-        self, folder: Folder, memory_pool: MemoryPool | None = None, grace: float = GRACE_SECONDS
+        self,
+        folder: DataFolder,
+        memory_pool: MemoryPool | None = None,
+        grace: float = GRACE_SECONDS,
     ) -> None:
         self.grace = grace
         self._folder = folder
         self._root = folder.tables
-        self._jobs = Jobs()
+        self._jobs = TaskRunner()
         self._indexes = Indexes(folder, self._jobs, memory_pool)
-        self._open = OpenTables(self._root, self._indexes)
+        self._open = TableCache(self._root, self._indexes)
         retired = partial(self._after_write, has_retired=True)
-        self._compactions = Compactions(folder, self._open, retired)
+        self._compactor = Compactor(folder, self._open, retired)
         self._unswept: list[str] = []
         self._seen: Stamp | None = None
-        folder.make_room = partial(self.sweep, grace=0)
+        folder.free_space = partial(self.sweep, grace=0)
         if memory_pool:
             memory_pool.evict = self._open.evict
 
@@ -180,15 +183,15 @@ class TableStore:
                     refuse_repeats(ctx, open_column(manifest.keyed.key))
             retirement.prepare(folder, path)
             ctx.deadline.check()
-            folder.with_room(partial((self._root / name).mkdir, parents=True, exist_ok=True))
-            with swapping(folder, name, path.name) as replaced:
+            folder.retry_if_full(partial((self._root / name).mkdir, parents=True, exist_ok=True))
+            with pointer_lock(folder, name, path.name) as replaced:
                 ctx.deadline.check()
                 self.check(name, condition)
                 retirement.publish(folder, path, self._root / name, replaced)
         self._after_write(name, has_retired=replaced is not None)
         return manifest.described(name, path.name)
 
-    def _key_of(self, name: str) -> Keyed | None:
+    def _key_of(self, name: str) -> KeyMeta | None:
         try:
             return self._version(name, TimeSlice(), self._open.as_written).manifest.keyed
         except (NotFoundError, ServerError):
@@ -207,13 +210,13 @@ class TableStore:
     def _change(
         self,
         name: str,
-        plan: Callable[[KeyedTable], Change],
+        plan: Callable[[MutationPlanner], Mutation],
         condition: Condition,
         ctx: ExecContext,
     ) -> dict[str, Any]:
         checked_name(name, "table")
         for _ in range(_ATTEMPTS):
-            with suppress(Superseded), storage_errors(), sole_writer(self._folder, name) as current:
+            with suppress(Superseded), storage_errors(), writer_lock(self._folder, name) as current:
                 if current == DAMAGED:
                     read_pointer(self._root, name)  # This raises if it is the pointer's own fault.
                     raise stale_pointer(name)
@@ -228,7 +231,7 @@ class TableStore:
         else:
             raise _replaced_meanwhile(name)
         with suppress(TensorwireError, Superseded):  # It is done, so nothing may ask for a retry.
-            self._compactions.consider(before.latest(ctx.time_slice), written)
+            self._compactor.consider(before.latest(ctx.time_slice), written)
         return before.manifest.described(name, *totals) | counts
 
     def delete(self, name: str, condition: Condition) -> None:
@@ -236,7 +239,7 @@ class TableStore:
         self.check(name, condition)
         if pointed_to(self._root, name) is None:
             raise absent
-        with storage_errors(), swapping(self._folder, name, None) as current:
+        with storage_errors(), pointer_lock(self._folder, name, None) as current:
             self.check(name, condition)
             if current is None:
                 raise absent
@@ -278,9 +281,9 @@ class TableStore:
     def _sweep(self, name: str, grace: float) -> None:
         table = self._root / name
         with suppress(OSError, TensorwireError):
-            if is_name(name) and retirement.litter(table, grace):
+            if is_name(name) and retirement.find_garbage(table, grace):
                 with self._folder.lock():
-                    retirement.delete_litter(table, grace)
+                    retirement.delete_garbage(table, grace)
 
     @property
     def index_bytes(self) -> int:
@@ -292,13 +295,13 @@ class TableStore:
         self._jobs.wait_until_idle()
 
     def wait_for_compactions(self) -> None:
-        self._compactions.wait()
+        self._compactor.wait()
 
     def close(self) -> None:
         """Stop the builds and compactions, and wait until they have tidied up."""
-        self._compactions.stop()
+        self._compactor.stop()
         self._jobs.close()
-        self._compactions.wait()
+        self._compactor.wait()
         self._open.forget(lambda *_: True)
 
 

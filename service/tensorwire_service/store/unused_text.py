@@ -12,18 +12,21 @@ from ..kernels.layout import stretches
 from ..ops.framework.operands import entries
 from ..ops.framework.stored import StoredColumn
 from ..resources.context import ExecContext
-from .changes import Change
+from .changes import Mutation
 from .manifest import Manifest
-from .patches import Patch, without_words
+from .patches import Patch, split_dictionary
 
 
 def unused_text_bytes(
-    manifest: Manifest, change: Change, open_column: Callable[[str], StoredColumn], ctx: ExecContext
+    manifest: Manifest,
+    change: Mutation,
+    open_column: Callable[[str], StoredColumn],
+    ctx: ExecContext,
 ) -> int:
     """Of the strings that no row has once the change is made. It reads all the columns' codes."""
     total, held = 0, ctx.budget.held
     for name in (name for name, column in manifest.columns.items() if column.words):
-        codes, words = without_words(open_column(name).value)
+        codes, words = split_dictionary(open_column(name).value)
         assert words is not None
         is_used = _used_words(ctx, codes, len(words), change.patches.get(name))
         for part in stretches(ctx, len(words)):

@@ -12,7 +12,7 @@ from tensorwire._core.values import entries
 from ..formats.contents import Contents, Entry
 from ..formats.table_columns import chosen
 from ..resources.context import ExecContext
-from .changes import FirstValues
+from .changes import UntypedColumns
 from .conditions import Condition
 from .tables import TableStore
 
@@ -33,7 +33,7 @@ def upsert(
     for _ in range(_ATTEMPTS):
         try:
             return tables.upsert(name, rows, condition, ctx)
-        except FirstValues as first:
+        except UntypedColumns as first:
             models = first.models
         ctx.budget.release_to(held)
         if version := _retyped(tables, name, models, condition, ctx):

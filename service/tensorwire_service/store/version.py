@@ -16,8 +16,8 @@ from ..formats import npy
 from ..resources.deadline import Deadline
 from ..resources.time_slice import TimeSlice
 from .failures import READ_FAILURES, is_stale, unreadable_table
-from .log import Log, State
-from .manifest import FILE_NAME, FORMAT, Manifest, StoredArray, on_disk
+from .log import Wal, WalState
+from .manifest import FORMAT, MANIFEST_NAME, ArrayMeta, Manifest, on_disk
 from .mapping import Stamp, checksum, mapped
 from .pointer import read_pointer
 from .private_memory import Charge, PrivateMemory
@@ -43,9 +43,9 @@ class Version:
         self.id = folder.name
         self.folder = folder
         try:
-            self.manifest_bytes = (folder / FILE_NAME).stat().st_size
+            self.manifest_bytes = (folder / MANIFEST_NAME).stat().st_size
             time_slice.spend(self.manifest_bytes * _PARSE_COST)
-            fields = json.loads((folder / FILE_NAME).read_bytes())
+            fields = json.loads((folder / MANIFEST_NAME).read_bytes())
             if fields["format"] > FORMAT:
                 detail = f"table {table} has format {fields['format']}, which needs a newer release"
                 raise error("damaged_table", detail)
@@ -53,8 +53,8 @@ class Version:
         except READ_FAILURES as cause:
             raise self.failure("its manifest", cause) from None
         keyed = self.manifest.keyed
-        self.log = Log(folder, self.manifest, keyed) if keyed else None
-        self.state: State | None = None
+        self.log = Wal(folder, self.manifest, keyed) if keyed else None
+        self.state: WalState | None = None
         self.account = memory.account(table, folder.name)
         self._log_charge = Charge(self.account)
 
@@ -66,7 +66,7 @@ class Version:
         except READ_FAILURES as cause:
             raise self.failure("its log of changes", cause) from None
         # The log is read whether or not this is granted. A refusal leads to a compaction.
-        self._log_charge.try_claim(log_bytes(state) - self._log_charge.claimed)
+        self._log_charge.try_reserve(log_bytes(state) - self._log_charge.claimed)
         version = copy(self)
         version.state, version.id = state, state.totals.version
         return version
@@ -129,11 +129,11 @@ class Version:
         except READ_FAILURES as cause:
             raise self.failure(f"column {label(name)}", cause) from None
 
-    def _offsets(self, stored: StoredArray, total: int, deadline: Deadline) -> Tensor:
+    def _offsets(self, stored: ArrayMeta, total: int, deadline: Deadline) -> Tensor:
         _check_offsets(offsets := self._tensor(stored, deadline), total, deadline)
         return offsets
 
-    def _tensor(self, stored: StoredArray, deadline: Deadline) -> Tensor:
+    def _tensor(self, stored: ArrayMeta, deadline: Deadline) -> Tensor:
         with (self.folder / stored.file).open("rb") as file:
             stamp = Stamp.of(file.fileno())
             # A process may have only so many mappings, and the smallest takes a page.
@@ -148,7 +148,7 @@ class Version:
         return tensor.view(dtype)
 
 
-def log_bytes(state: State) -> int:
+def log_bytes(state: WalState) -> int:
     """What a worker keeps in memory of the log up to there, with the rows that it changed."""
     return _BYTES_A_PATCH * sum(state.patches) + INT64.itemsize * sum(state.patched_rows)
 

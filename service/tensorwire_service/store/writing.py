@@ -17,9 +17,9 @@ from ..ops.framework.operands import entries as entries_of
 from ..resources.context import ExecContext
 from .column_files import Quota, write_column
 from .conforming import as_sequences, cast, check_keys
-from .folder import Folder
-from .log_file import LOG_NAME, START, Head, head_bytes
-from .manifest import FILE_NAME, FORMAT, Keyed, Manifest, StoredColumn
+from .folder import DataFolder
+from .log_file import START, WAL_NAME, Head, head_bytes
+from .manifest import FORMAT, MANIFEST_NAME, ColumnMeta, KeyMeta, Manifest
 
 # Control characters, and the surrogates that UTF-8 cannot hold.
 _UNFIT_FOR_A_NAME = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -30,11 +30,11 @@ class _NotUniform(Exception):
 
 
 def write_version(
-    folder: Folder,
+    folder: DataFolder,
     path: Path,
     contents: Contents,
     choices: Choices,
-    kept: Keyed | None,
+    kept: KeyMeta | None,
     ctx: ExecContext,
     progress: Progress | None,
 ) -> Manifest:
@@ -45,7 +45,7 @@ def write_version(
     ctx.limits.check_outputs(len(entries))
     quota = Quota(ctx, progress)
     quota.ensure_room(sum(e.decoded_bytes() for e in entries.values() if e.decoded_bytes), "")
-    folder.with_room(path.mkdir)
+    folder.retry_if_full(path.mkdir)
     columns = {}
     for number, (name, entry) in enumerate(entries.items()):
         try:
@@ -63,8 +63,8 @@ def write_version(
             if entries[name].came_as_lists and name not in choices.dtypes
         ]
         ragged = list(choices.ragged or ())
-        keyed = Keyed(key=choices.key, ragged=ragged, untyped=untyped, version=path.name)
-        folder.write_durably(path / LOG_NAME, head_bytes(Head(START, keyed.version)))
+        keyed = KeyMeta(key=choices.key, ragged=ragged, untyped=untyped, version=path.name)
+        folder.write_durably(path / WAL_NAME, head_bytes(Head(START, keyed.version)))
     skipped = {
         shown(name) if _UNFIT_FOR_A_NAME.search(name) else name: reason
         for name, reason in contents.skipped.items()
@@ -73,18 +73,18 @@ def write_version(
 
 
 def write_manifest(
-    folder: Folder,
+    folder: DataFolder,
     path: Path,
-    columns: dict[str, StoredColumn],
+    columns: dict[str, ColumnMeta],
     skipped: dict[str, str],
-    keyed: Keyed | None,
+    keyed: KeyMeta | None,
 ) -> Manifest:
     manifest = Manifest(format=FORMAT, columns=columns, skipped=skipped, keyed=keyed)
-    folder.write_durably(path / FILE_NAME, manifest.model_dump_json(indent=1).encode())
+    folder.write_durably(path / MANIFEST_NAME, manifest.model_dump_json(indent=1).encode())
     return manifest
 
 
-def _settled(choices: Choices, kept: Keyed | None, contents: Contents) -> Choices:
+def _settled(choices: Choices, kept: KeyMeta | None, contents: Contents) -> Choices:
     """With the key and the ragged columns that hold, all of which the upload has."""
     entries, skipped = contents.entries, contents.skipped
     key, ragged = kept.key if kept else choices.key, list(choices.ragged or ())
@@ -139,14 +139,14 @@ def _reads_as_floats(entry: Entry, ctx: ExecContext) -> bool:
 
 
 def _write_column(
-    folder: Folder,
+    folder: DataFolder,
     stem: Path,
     name: str,
     entry: Entry,
     choices: Choices,
     quota: Quota,
     ctx: ExecContext,
-) -> StoredColumn:
+) -> ColumnMeta:
     def pieces() -> Iterator[Value]:
         row = 0
         for piece in entry.pieces(ctx.budget):
@@ -211,7 +211,7 @@ def _as_dense(pieces: Iterable[Value]) -> Iterator[Value]:
         raise _NotUniform
 
 
-def _check_rows(columns: Mapping[str, StoredColumn], key: str) -> None:
+def _check_rows(columns: Mapping[str, ColumnMeta], key: str) -> None:
     for name, column in columns.items():
         if column.rows != columns[key].rows:
             raise invalid_input(

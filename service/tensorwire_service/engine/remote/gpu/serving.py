@@ -24,7 +24,7 @@ from ....resources.limits import Limits
 from ....resources.pool import Pool
 from ....search.device import search_on_device
 from ....search.params import Locator
-from ....store.folder import Folder
+from ....store.folder import DataFolder
 from ....store.tables import TableStore
 from ...executor import execute
 from ...explaining import ExplainedExecution
@@ -59,7 +59,7 @@ def _device_context(limits: Limits, channel: Channel) -> ExecContext:
 
 
 def serve(channel: Channel, data_dir: str, memory_limit: int | None) -> None:
-    tables = TableStore(Folder(Path(data_dir)))
+    tables = TableStore(DataFolder(Path(data_dir)))
     if not runtime.IS_SIMULATED:
         jit.warm_up(threading.Event())
         exercise(tables, lambda: _device_context(Limits(), channel), ["float32", "int64"])

@@ -15,7 +15,7 @@ from ....resources.limits import Limits
 from ....resources.pool import Pool
 from ....search.params import Locator
 from ....search.planner import search_together
-from ....store.folder import Folder
+from ....store.folder import DataFolder
 from ....store.tables import TableStore
 from ..messages import Message, pack_results, unpack_searches
 
@@ -36,7 +36,7 @@ class ShardReply(NamedTuple):
 
 class Shard:
     def __init__(self, data_dir: Path, threads: int | None, limits: Limits, node: str) -> None:
-        self.tables = TableStore(Folder(data_dir))
+        self.tables = TableStore(DataFolder(data_dir))
         self._pool, self._limits, self._node = Pool(threads), limits, node
         # Scans run one at a time, since each uses all of the pool.
         self._queue = Pool(1)
