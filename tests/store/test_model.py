@@ -11,7 +11,11 @@ from tensorwire import column
 from tensorwire_service.kernels.cpu.keys import changing as keys
 from tensorwire_service.resources.memory import MemoryPool
 from tensorwire_service.resources.tuning import TUNING
-from tensorwire_service.store import carrying, compaction, copies, dictionary, following, replaying
+from tensorwire_service.store.format import writer
+from tensorwire_service.store.maintenance import compaction, compactor
+from tensorwire_service.store.memory import buffers
+from tensorwire_service.store.versions import column as following
+from tensorwire_service.store.versions import replay
 
 SPAN = 300
 
@@ -49,16 +53,16 @@ def test_a_table_holds_what_a_dict_does(tmp_path, monkeypatch, caplog, seed, as_
     for module, name, value in [
         (TUNING, "min_shared_entries", 1),
         (TUNING, "min_shared_rows", 1),
-        (copies, "_SMALLEST_MAPPED", 64),
+        (buffers, "_SMALLEST_MAPPED", 64),
         (following, "_LEAST_SPARE", 2),
         (following, "_REPLAYED_AT_ONCE", 500),
-        (dictionary, "_ENTRIES_AT_ONCE", 40),
-        (dictionary, "_BYTES_AT_ONCE", 100),
-        (dictionary, "_MOST_SLOTS_IN_MEMORY", 64),
-        (carrying, "_BYTES_AT_ONCE", 300),
-        (replaying, "_ENTRIES_AT_ONCE", 16),
+        (writer, "_ENTRIES_AT_ONCE", 40),
+        (writer, "_BYTES_AT_ONCE", 100),
+        (writer, "_MOST_SLOTS_IN_MEMORY", 64),
+        (compaction, "_BYTES_AT_ONCE", 300),
+        (replay, "_ENTRIES_AT_ONCE", 16),
         (keys, "_SCANNED_FOR_A_PROBE", seed % 2),
-        (compaction, "LEAST_WASTE", 6000),
+        (compactor, "LEAST_WASTE", 6000),
     ]:
         monkeypatch.setattr(module, name, value)
     table, held, folders = Catalogue(seed, as_text), [], set()

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from tensorwire_service.store.folder import _RetryingFile
+from tensorwire_service.store.fs.folder import _RetryingFile
 
 _RANDOM_CUTS = 4
 

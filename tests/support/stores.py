@@ -18,7 +18,7 @@ from tensorwire_service.resources.limits import Limits
 from tensorwire_service.resources.pool import Pool
 from tensorwire_service.runtime.service import Service
 from tensorwire_service.store.conditions import ALWAYS
-from tensorwire_service.store.folder import DataFolder
+from tensorwire_service.store.fs.folder import DataFolder
 from tensorwire_service.store.tables import Snapshot, TableStore
 
 

@@ -15,7 +15,7 @@ from ..formats import parts
 from ..formats.contents import Contents, Entry
 from ..formats.json_text import JsonParser
 from ..resources.context import ExecContext
-from ..store.mapping import mapped
+from ..store.fs.mapping import mapped
 
 
 def read_file(path: Path, ctx: ExecContext) -> Contents:

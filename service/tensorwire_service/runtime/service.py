@@ -24,9 +24,9 @@ from ..resources.pool import Pool
 from ..resources.time_slice import SchedulingClass
 from ..search.planner import RemoteScanner
 from ..store.conditions import ALWAYS, Condition
-from ..store.folder import DataFolder
+from ..store.fs.folder import DataFolder
+from ..store.maintenance.garbage import GRACE_SECONDS
 from ..store.pipelines import PipelineStore, plan_in, version_of
-from ..store.retirement import GRACE_SECONDS
 from ..store.tables import TableStore
 from .plan_cache import PlanCache
 from .scan_batcher import Batcher

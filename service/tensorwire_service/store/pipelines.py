@@ -12,12 +12,12 @@ from tensorwire._core.errors import TensorwireError, error, suggestion
 from tensorwire._core.info import checked_name, is_name
 
 from ..formats import json_documents
-from . import fs
 from .conditions import ALWAYS, Condition
-from .failures import read_errors, retry_stale, storage_errors
-from .files import names_in
-from .folder import DataFolder
-from .mapping import Stamp
+from .fs import files
+from .fs.errors import read_errors, retry_stale, storage_errors
+from .fs.files import names_in
+from .fs.folder import DataFolder
+from .fs.mapping import Stamp
 
 FORMAT = 1
 _stamp_of = retry_stale(Stamp.of)
@@ -90,7 +90,7 @@ class PipelineStore:
             with self._folder.lock():
                 self.check(name, condition)
                 self._folder.make_subfolder(self._root)
-                fs.move_durably(staging / path.name, path)
+                files.move_durably(staging / path.name, path)
         return version_of(text)
 
     def delete(self, name: str, condition: Condition = ALWAYS) -> None:
@@ -99,7 +99,7 @@ class PipelineStore:
         with storage_errors(), self._folder.lock():
             self.check(name, condition)
             try:
-                fs.unlink_durably(self._path(name))
+                files.unlink_durably(self._path(name))
             except FileNotFoundError:
                 raise self._absent(name) from None
 

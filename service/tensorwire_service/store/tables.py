@@ -28,23 +28,25 @@ from ..resources.context import ExecContext
 from ..resources.memory import MemoryPool
 from ..resources.time_slice import SchedulingClass, TimeSlice
 from ..search.params import Locator
-from . import retirement
-from .changes import Mutation, MutationPlanner, refuse_repeats
-from .columns import TableCache
-from .committing import commit, current_version, pointer_lock, stale_pointer, writer_lock
-from .compaction import Compactor
 from .conditions import ALWAYS, Condition
-from .failures import read_errors, retry_stale, storage_errors
-from .files import entries_in
-from .folder import DataFolder
-from .indexes import Indexes
-from .jobs import TaskRunner
-from .manifest import KeyMeta
-from .mapping import Stamp
-from .pointer import DAMAGED, POINTER, pointed_to, read_pointer
-from .retirement import GRACE_SECONDS
-from .version import Superseded, Version, is_current
-from .writing import write_version
+from .format.manifest import KeyMeta
+from .format.pointer import DAMAGED, POINTER, pointed_to, read_pointer
+from .fs.errors import read_errors, retry_stale, storage_errors
+from .fs.files import entries_in
+from .fs.folder import DataFolder
+from .fs.mapping import Stamp
+from .indexes.building import Indexes
+from .maintenance import garbage
+from .maintenance.compactor import Compactor
+from .maintenance.garbage import GRACE_SECONDS
+from .mutation.commit import commit, current_version
+from .mutation.planner import Mutation, MutationPlanner, refuse_repeats
+from .mutation.upload import write_version
+from .tasks import TaskRunner
+from .versions import publishing
+from .versions.cache import TableCache
+from .versions.generation import Superseded, Version, is_current
+from .versions.publishing import pointer_lock, stale_pointer, writer_lock
 
 T = TypeVar("T")
 
@@ -181,13 +183,13 @@ class TableStore:
             if manifest.keyed:
                 with self._open.staged(name, path, ctx) as open_column:
                     refuse_repeats(ctx, open_column(manifest.keyed.key))
-            retirement.prepare(folder, path)
+            publishing.prepare(folder, path)
             ctx.deadline.check()
             folder.retry_if_full(partial((self._root / name).mkdir, parents=True, exist_ok=True))
             with pointer_lock(folder, name, path.name) as replaced:
                 ctx.deadline.check()
                 self.check(name, condition)
-                retirement.publish(folder, path, self._root / name, replaced)
+                publishing.publish(folder, path, self._root / name, replaced)
         self._after_write(name, has_retired=replaced is not None)
         return manifest.described(name, path.name)
 
@@ -243,7 +245,7 @@ class TableStore:
             self.check(name, condition)
             if current is None:
                 raise absent
-            retirement.unpublish(self._root / name, current)
+            publishing.unpublish(self._root / name, current)
         self._after_write(name, has_retired=True)
 
     def _after_write(self, name: str, has_retired: bool) -> None:
@@ -281,9 +283,9 @@ class TableStore:
     def _sweep(self, name: str, grace: float) -> None:
         table = self._root / name
         with suppress(OSError, TensorwireError):
-            if is_name(name) and retirement.find_garbage(table, grace):
+            if is_name(name) and garbage.find_garbage(table, grace):
                 with self._folder.lock():
-                    retirement.delete_garbage(table, grace)
+                    garbage.delete_garbage(table, grace)
 
     @property
     def index_bytes(self) -> int:

@@ -12,8 +12,8 @@ from tensorwire._core.values import entries
 from ..formats.contents import Contents, Entry
 from ..formats.table_columns import chosen
 from ..resources.context import ExecContext
-from .changes import UntypedColumns
 from .conditions import Condition
+from .mutation.planner import UntypedColumns
 from .tables import TableStore
 
 _ATTEMPTS = 4

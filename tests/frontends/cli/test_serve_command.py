@@ -8,7 +8,7 @@ from pydantic import ByteSize
 from tensorwire_service.frontends.cli import main
 from tensorwire_service.runtime import lifecycle
 from tensorwire_service.runtime.settings import Settings
-from tensorwire_service.store.retirement import GRACE_SECONDS
+from tensorwire_service.store.maintenance.garbage import GRACE_SECONDS
 
 
 def test_the_help_gives_each_sizes_true_default(capsys, monkeypatch):

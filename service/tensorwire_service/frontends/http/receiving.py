@@ -10,8 +10,8 @@ from tensorwire._core.errors import error
 from ...resources.time_slice import LIGHT_COST
 from ...runtime.admission import UNRESERVED_BYTES
 from ...runtime.runtime import Runtime
-from ...store.failures import storage_errors
-from ...store.files import write_all
+from ...store.fs.errors import storage_errors
+from ...store.fs.files import write_all
 from .exchange import Exchange
 
 _SPOOL_BYTES = 4 << 20

@@ -24,7 +24,7 @@ from ....resources.limits import Limits
 from ....resources.pool import Pool
 from ....search.device import search_on_device
 from ....search.params import Locator
-from ....store.folder import DataFolder
+from ....store.fs.folder import DataFolder
 from ....store.tables import TableStore
 from ...executor import execute
 from ...explaining import ExplainedExecution

@@ -15,7 +15,7 @@ from ....resources.limits import Limits
 from ....resources.pool import Pool
 from ....search.params import Locator
 from ....search.planner import search_together
-from ....store.folder import DataFolder
+from ....store.fs.folder import DataFolder
 from ....store.tables import TableStore
 from ..messages import Message, pack_results, unpack_searches
 

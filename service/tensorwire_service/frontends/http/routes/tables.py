@@ -15,8 +15,8 @@ from ....ops.framework.attributes import from_text
 from ....resources.context import ExecContext
 from ....runtime.runtime import Runtime
 from ....store.conditions import Condition
-from ....store.failures import storage_errors
-from ....store.mapping import mapped
+from ....store.fs.errors import storage_errors
+from ....store.fs.mapping import mapped
 from ....store.tables import TableStore
 from ....store.upserting import upsert
 from .. import declared, schema

@@ -1,0 +1,1 @@
+"""The files of a generation: its manifest, its schema and its columns."""

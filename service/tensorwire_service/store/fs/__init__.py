@@ -1,0 +1,1 @@
+"""The file system: syncs, renames, locks and mappings, and what their failures mean."""

@@ -1,0 +1,119 @@
+"""Maps files into memory, and keeps no descriptor of them as Python's mmap does before 3.13."""
+
+import ctypes
+import errno
+import mmap
+import os
+import sys
+import zlib
+from functools import cache
+from pathlib import Path
+from typing import IO, NamedTuple
+
+import numpy as np
+
+from ...resources.deadline import Deadline
+
+# Three quarters of Linux's default vm.max_map_count. Past that limit, malloc fails too.
+MOST_MAPPINGS = 49_152
+_CHECKSUM_BYTES = 16 << 20
+_MAP_FAILED = ctypes.c_void_p(-1).value
+# Python names neither. Without the second, Linux refuses a private mapping larger than its memory.
+_MAP_FIXED, _MAP_NORESERVE = 0x10, 0x4000 if sys.platform == "linux" else 0
+_addresses: set[int] = set()
+
+
+class Stamp(NamedTuple):
+    """Changes when a file is replaced or written to."""
+
+    inode: int
+    size: int
+    mtime_ns: int
+    ctime_ns: int
+
+    @classmethod
+    def of(cls, path_or_descriptor: str | os.PathLike[str] | int) -> "Stamp":
+        found = os.stat(path_or_descriptor)  # noqa: PTH116
+        return cls(found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+
+
+class SourceFile(NamedTuple):
+    """A file that ends with some array's bytes, as it was when they were checked."""
+
+    path: Path
+    stamp: Stamp
+
+
+@cache
+def _libc() -> ctypes.CDLL:
+    libc = ctypes.CDLL(None, use_errno=True)
+    libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
+    libc.mmap.restype = ctypes.c_void_p
+    libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+    return libc
+
+
+class _Mapping:
+    """Unmaps its pages once the last array that views them is gone."""
+
+    def __init__(self, address: int, size: int, writable: bool) -> None:
+        self.__array_interface__ = {
+            "version": 3,
+            "typestr": "|u1",
+            "shape": (size,),
+            "data": (address, not writable),
+        }
+        self._address, self._size = address, size
+        # Kept here, since the module's names may be gone by the time that Python exits.
+        self._unmap, self._addresses = _libc().munmap, _addresses
+        _addresses.add(address)
+
+    def __del__(self) -> None:
+        self._addresses.discard(self._address)
+        self._unmap(self._address, self._size)
+
+
+def mapped(file: IO[bytes], writable: bool = False, spare: int = 0) -> memoryview:
+    """The whole file, which may be closed at once. `spare` bytes more are there once it grows."""
+    size = os.fstat(file.fileno()).st_size + spare
+    if not size:
+        return memoryview(b"")
+    protection = mmap.PROT_READ | (mmap.PROT_WRITE if writable else 0)
+    address = _map(None, size, protection, mmap.MAP_SHARED, file.fileno())
+    return np.asarray(_Mapping(address, size, writable)).data
+
+
+def mapped_privately(file: IO[bytes], spare: int) -> memoryview:
+    """The whole file, and then so many zeros. Only the pages written to take memory."""
+    size, protection = os.fstat(file.fileno()).st_size, mmap.PROT_READ | mmap.PROT_WRITE
+    flags = mmap.MAP_PRIVATE | _MAP_NORESERVE
+    address = _map(None, size + spare, protection, flags | mmap.MAP_ANONYMOUS, -1)
+    whole = _Mapping(address, size + spare, writable=True)
+    _map(address, size, protection, flags | _MAP_FIXED, file.fileno())
+    return np.asarray(whole).data
+
+
+def is_short_of_mappings() -> bool:
+    """Early, since the system counts a private mapping as two."""
+    return 3 * len(_addresses) > 2 * MOST_MAPPINGS
+
+
+def _map(at: int | None, size: int, protection: int, flags: int, descriptor: int) -> int:
+    if len(_addresses) >= MOST_MAPPINGS:
+        raise OSError(errno.ENOMEM, f"{MOST_MAPPINGS:,} files are mapped already")
+    address: int = _libc().mmap(at, size, protection, flags, descriptor, 0)
+    if address == _MAP_FAILED:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return address
+
+
+def checksum(data: memoryview, deadline: Deadline, initial: int = 0) -> int:
+    """The CRC-32 of some bytes, which may be many."""
+    for start in range(0, len(data), _CHECKSUM_BYTES):
+        deadline.check()
+        initial = zlib.crc32(data[start : start + _CHECKSUM_BYTES], initial)
+    return initial
+
+
+# A cache line, which is also the widest vector.
+ALIGNMENT = 64

@@ -1,0 +1,1 @@
+"""Builds, saves and updates the indexes of stored columns."""

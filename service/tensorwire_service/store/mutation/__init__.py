@@ -1,0 +1,1 @@
+"""Turns a put, an upsert or a delete of rows into files or patches."""

@@ -1,0 +1,1 @@
+"""Opens a table's versions and their columns, and publishes new generations."""

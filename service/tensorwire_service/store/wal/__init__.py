@@ -1,0 +1,1 @@
+"""The write-ahead log (WAL) of a table with a key."""
