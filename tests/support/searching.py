@@ -51,7 +51,7 @@ def searched(ctx, table, index, queries, k, metric="dot", **filters):
 
 
 def _total(terms):
-    """Over the last axis, in the order of docs/search.md."""
+    """Over the last axis, in the order of docs/internals.md."""
     sums = np.zeros((*terms.shape[:-1], 16))
     for start in range(0, terms.shape[-1], 16):
         some = terms[..., start : start + 16]
