@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from math import inf
 
 from tensorwire._core.dtypes import is_text
@@ -22,7 +23,8 @@ from .parts import DecodedPart
 class Format:
     media_type: str
     read: Callable[[memoryview, ExecContext], Contents]
-    write: Callable[[Outputs, Budget], Chunks] | None = None
+    # Takes the outputs and a budget. That of JSON also takes the most bytes that it may give.
+    write: Callable[..., Chunks] | None = None
     # Whether its values are the columns of one table.
     is_tabular: bool = False
 
@@ -46,9 +48,12 @@ def _read_parquet(data: memoryview, ctx: ExecContext) -> Contents:
     return parquet.read(data, ctx)
 
 
-JSON = Format(json.MEDIA_TYPE, json.read, json_writer.write)
-# For JavaScript, whose numbers cannot hold every 64-bit integer.
-JSON_WITH_INT64_STRINGS = Format(json.MEDIA_TYPE, json.read, json_writer.write)
+def json_format(*, is_nested: bool, int64_as_strings: bool) -> Format:
+    write = partial(json_writer.write, is_nested=is_nested, int64_as_strings=int64_as_strings)
+    return Format(json.MEDIA_TYPE, json.read, write)
+
+
+JSON = json_format(is_nested=False, int64_as_strings=False)
 NPY = Format("application/x-npy", npy.read, npy.write)
 NPZ = Format("application/x-npz", npz.read, npz.write)
 SAFETENSORS = Format(SAFETENSORS_TYPE, safetensors.read, safetensors.write)
@@ -135,8 +140,9 @@ def read_part(title: str, data: memoryview, ctx: ExecContext, parser: JsonParser
 
 def write(format: Format, outputs: Outputs, budget: Budget, max_json_bytes: float = inf) -> Chunks:
     """Encode a result, or raise `not_acceptable` if the format cannot hold it."""
-    if format.write is json_writer.write:
-        return json_writer.write(outputs, budget, max_json_bytes, format is JSON_WITH_INT64_STRINGS)
+    assert format.write
+    if format.media_type == JSON.media_type:
+        return format.write(outputs, budget, max_json_bytes)
     for name, value in outputs.items():
         if is_text(value.dtype) and format is not ARROW_STREAM:
             raise error(
@@ -144,5 +150,4 @@ def write(format: Format, outputs: Outputs, budget: Budget, max_json_bytes: floa
                 f"{label(name)} is text, which {format.media_type} cannot hold; accept JSON or "
                 f"Arrow{FOR_AN_OLD_SDK}",
             )
-    assert format.write
     return format.write(outputs, budget)

@@ -6,15 +6,7 @@ from functools import lru_cache
 from tensorwire._core.errors import TensorwireError, error, shown
 
 from ... import formats
-from ...formats import (
-    ARROW_STREAM,
-    JSON,
-    JSON_WITH_INT64_STRINGS,
-    NPZ,
-    SAFETENSORS,
-    WRITABLE,
-    Format,
-)
+from ...formats import ARROW_STREAM, JSON, NPZ, SAFETENSORS, WRITABLE, Format, json_format
 from ...formats.contents import Outputs
 from ...formats.deferred import LazyChunks
 from ...resources.context import ExecContext
@@ -23,7 +15,6 @@ from .exchange import Reply
 _BY_TYPE = {each.media_type: each for each in WRITABLE}
 _ANY = ("*/*", "application/*")
 _BINARY = "application/octet-stream"
-_INT64_AS_STRINGS = re.compile(r'\s*application/json\s*(;.*)?;\s*int64\s*=\s*"?string\b')
 
 
 @lru_cache(maxsize=256)
@@ -32,10 +23,13 @@ def acceptable(accept: str, sent: Format | None) -> tuple[Format, ...]:
     weights: dict[str, float] = {}
     json = JSON
     for item in (accept.lower() if accept.strip() else _ANY[0]).split(","):
-        weight = re.search(r";\s*q\s*=\s*(\d(\.\d*)?|\.\d+)", item)
-        weights[item.partition(";")[0].strip()] = float(weight[1]) if weight else 1.0
-        if _INT64_AS_STRINGS.match(item):
-            json = JSON_WITH_INT64_STRINGS
+        stated = re.search(r";\s*q\s*=\s*(\d(\.\d*)?|\.\d+)", item)
+        kind, weight = item.partition(";")[0].strip(), float(stated[1]) if stated else 1.0
+        options = dict(re.findall(r';\s*(shape|int64)\s*=\s*"?(\w*)', item))
+        # Of two items of one type and weight, that with options is the more specific.
+        if (weight, bool(options)) > (weights.get(kind, -1), False):
+            weights[kind] = weight
+            json = _json_with(options) if kind == JSON.media_type else json
     chosen: list[Format] = []
     for kind in sorted(weights, key=lambda each: (-weights[each], each in _ANY)):
         if weights[kind] and kind in _BY_TYPE:
@@ -49,6 +43,14 @@ def acceptable(accept: str, sent: Format | None) -> tuple[Format, ...]:
         detail = f"Accept {shown(accept)} has none of {', '.join(_BY_TYPE)}"
         raise error("not_acceptable", detail)
     return tuple(dict.fromkeys(json if each is JSON else each for each in chosen))
+
+
+def _json_with(options: dict[str, str]) -> Format:
+    if (shape := options.get("shape", "flat")) not in ("flat", "nested"):
+        raise error("not_acceptable", f"in Accept, shape is flat or nested, not {shown(shape)}")
+    return json_format(
+        is_nested=shape == "nested", int64_as_strings=options.get("int64") == "string"
+    )
 
 
 def _usual(sent: Format | None) -> tuple[Format, ...]:

@@ -42,7 +42,10 @@ _EXPLAINED_STEP = record(
     device=_TEXT,
     fused_with=_IDS,
 )
-_REASON = {"reason": _TEXT | {"description": "Why its large result was not fused away."}}
+_NOTES = {
+    "reason": _TEXT | {"description": "Why its large result was not fused away."},
+    "expr": _TEXT | {"description": "The part of an expression's text that it stands for."},
+}
 _COMPONENTS = {
     "Tensor": record(dtype={"enum": list(NAMES.values())}, shape=_INTEGERS, data=_ENTRIES),
     "Ragged": record(values=ref("Tensor"), offsets=_INTEGERS),
@@ -58,7 +61,12 @@ _COMPONENTS = {
     "Values": {"type": "object", "additionalProperties": ref("Value")},
     "Result": {"anyOf": [ref("Tensor"), ref("Ragged")]},
     "Results": {"type": "object", "additionalProperties": ref("Result")},
-    "ExplainedStep": _EXPLAINED_STEP | {"properties": _EXPLAINED_STEP["properties"] | _REASON},
+    "NestedResult": {
+        "description": "Nested lists, or one entry for rank 0. NaN and the infinities are strings.",
+        "anyOf": [{"type": "array", "items": ref("NestedResult")}, _ENTRIES["items"]],
+    },
+    "NestedResults": {"type": "object", "additionalProperties": ref("NestedResult")},
+    "ExplainedStep": _EXPLAINED_STEP | {"properties": _EXPLAINED_STEP["properties"] | _NOTES},
     "Explanation": {
         "type": "object",
         "required": ["steps"],
@@ -71,6 +79,11 @@ _COMPONENTS = {
         detail=_TEXT,
     ),
 }
+# As a media type of its own, it would join the union that a typed client has for every reply.
+_JSON_OPTIONS = (
+    "With `Accept: application/json; shape=nested`, each output is plain nested lists: see the "
+    "schema NestedResults. `; int64=string` gives 64-bit integers as strings, in either shape."
+)
 _PROBLEM = {
     "description": "What went wrong, and how to fix it.",
     "content": {problems.MEDIA_TYPE: {"schema": ref("Problem")}},
@@ -131,7 +144,8 @@ def operation(
     result: Json | None = None,
 ) -> Json:
     """`body` and `result` map media types to their content; a result is JSON by default."""
-    success = {"description": "Done.", "content": result or {JSON.media_type: {"schema": {}}}}
+    content = result or {JSON.media_type: {"schema": {}}}
+    success = {"description": _JSON_OPTIONS if len(content) > 1 else "Done.", "content": content}
     return {
         "tags": [tag],
         "operationId": name,
