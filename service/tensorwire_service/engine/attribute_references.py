@@ -1,6 +1,7 @@
 """Reads attributes such as `k={"ref": "size_1"}` when their step is about to run."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ def resolved(step: Step, fetch: Callable[[Source], Any]) -> Step:
 
     with about(step.title):
         given = {name: read(name, each) for name, each in step.attributes.items()}
-        return Step(step.id, step.op, step.inputs, step.op.attributes.checked(given))
+        return replace(step, attributes=step.op.attributes.checked(given))
 
 
 def _as_json(name: str, value: Any, max_rank: int) -> Any:

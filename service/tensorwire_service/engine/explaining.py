@@ -155,6 +155,8 @@ class ExplainedExecution(Execution):
             "device": self._ctx.device if is_on_device else "cpu",
             "fused_with": [each.id for each in chain if each is not step],
         }
+        if step.origin:
+            row["expr"] = step.origin.fragment
         if usage:
             row |= self.scan_report
             self.scan_report = {}

@@ -3,6 +3,7 @@
 import marshal
 import re
 from collections.abc import Mapping, Set
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -23,11 +24,13 @@ from ..formats.json_text import parse
 from ..ops.catalog import find_op
 from ..ops.framework.declaration import Op
 from ..ops.framework.inputs import InputSlot
+from ..resources.context import ExecContext
 from ..resources.limits import Limits
+from .expressions.expansion import expand_steps
 from .fusion import fused
 from .literals import FromParameter, written_input
 from .parameters import Parameters
-from .plan_model import StepModel, parsed
+from .plan_model import OpStep, parsed
 from .program import (
     MAX_ATTRIBUTE_ITEMS,
     Constant,
@@ -56,11 +59,12 @@ _LONGEST_KEPT_PARAMETERS = 4096
 class Plan:
     """A checked plan. Only the values of its parameters are still open."""
 
-    def __init__(self, document: Any, limits: Limits) -> None:
+    def __init__(self, document: Any, limits: Limits, ctx: ExecContext | None = None) -> None:
         model = parsed(document, limits)
+        steps, outputs = expand_steps(model, limits, ctx)
         self._packed = packed(document)
         # About what it keeps in memory: its bytes, a cache's key, and the objects made of them.
-        kept = [model.params, model.outputs, [step.attrs for step in model.steps]]
+        kept = [model.params, model.outputs, [step.attrs for step in steps]]
         self.nbytes = 2 * len(self._packed) + _OBJECT_GROWTH * len(packed(kept))
         self.parameters = dict.fromkeys(model.params)
         self.inputs: dict[str, InputSlot] = {}
@@ -72,21 +76,16 @@ class Plan:
         self._invariant: dict[str, Step] = {}
         self._latest: tuple[str, Program] | None = None
         self._listed = 0
-        for step in model.steps:
+        for step in steps:
             self._add(step)
-        self.outputs = {name: self._output(name, text) for name, text in model.outputs.items()}
+        self.outputs = {name: self._output(name, text) for name, text in outputs.items()}
         for name in self.parameters:
             if name in self.inputs or name in ("", "plan"):
                 raise invalid_plan(f"{label(name)} cannot be a parameter: the name is taken")
 
-    def _add(self, model: StepModel) -> None:
-        if not model.id or "." in model.id or model.id.startswith("@"):
-            raise invalid_plan(f"step {label(model.id)}: an id has no dot, and no @ in front")
-        if model.id in self.steps:
-            raise invalid_plan(f"two steps have the id {label(model.id)}")
-        with about(f"step {label(model.id)}"):
-            op = find_op(model.op, "invalid_plan")
-        with about(f"step {label(model.id)} ({op.name})"):
+    def _add(self, model: OpStep) -> None:
+        op = model.op
+        with about(model.title):
             inputs = self._inputs_of(op, model.inputs)
             attributes = {n: self._attribute(op, n, given) for n, given in model.attrs.items()}
             used = (name for value in attributes.values() for name in _parameters_in(value))
@@ -97,7 +96,7 @@ class Plan:
                 if all(each in self.defaults for each in _parameters_in(value))
             }
             _checked_attributes(op, known, later=attributes.keys() - known.keys())
-        self.steps[model.id] = added = Step(model.id, op, inputs, attributes)
+        self.steps[model.id] = added = Step(model.id, op, inputs, attributes, origin=model.origin)
         self.nbytes += _STEP_BYTES + sum(map(_kept_bytes, added.sources))
 
     def _attribute(self, op: Op, name: str, given: Any) -> Any:
@@ -221,7 +220,9 @@ class Plan:
             attributes = _checked_attributes(step.op, given)
             for name in attributes if step.references else ():
                 attributes[name] = _settled_references(attributes[name], earlier, values)
-            settled = Step(step.id, step.op, _settled_inputs(step, earlier, values), attributes)
+            settled = replace(
+                step, inputs=_settled_inputs(step, earlier, values), attributes=attributes
+            )
         # A parameter may also choose which outputs an earlier step has.
         is_open = any(map(_parameters_in, step.attributes.values())) or any(
             isinstance(source, FromParameter)
@@ -233,10 +234,10 @@ class Plan:
         return settled
 
 
-def plan_from(text: str, limits: Limits) -> Plan:
+def plan_from(text: str, limits: Limits, ctx: ExecContext | None = None) -> Plan:
     with about("plan"):
         document = parse(text)
-    return Plan(document, limits)
+    return Plan(document, limits, ctx)
 
 
 def program_from(definition: Mapping[str, Any]) -> Program:

@@ -14,6 +14,7 @@ from tensorwire._core.values import ColumnName
 
 from ..ops.framework.declaration import Op
 from ..ops.framework.inputs import InputSlot, Operand
+from .plan_model import Origin
 from .searching import Outcome
 
 # The most numbers that one attribute can take from references.
@@ -54,9 +55,13 @@ class Step:
     attributes: Mapping[str, Any]
     # Another way to run this one step, which is tried first.
     rewrite: "Fusion | None" = None
+    # Where it was written, if it comes from an `expr`.
+    origin: Origin | None = None
 
     @cached_property
     def title(self) -> str:
+        if self.origin:
+            return self.origin.title(self.op.name)
         return f"step {label(self.id)} ({self.op.name})" if self.id else self.op.name
 
     @cached_property

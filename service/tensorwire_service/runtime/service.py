@@ -96,13 +96,13 @@ class Service:
         stamp = self.pipelines.stamp(name)
         if condition == ALWAYS:
             read, key = partial(self.pipelines.get, name), (name, stamp)
-            return self._plan(key, stamp.size, lambda limits: Plan(read(), limits), ctx)
+            return self._plan(key, stamp.size, lambda *rest: Plan(read(), *rest), ctx)
         # The plan that runs must be the one whose version was checked.
         ctx.time_slice.spend(stamp.size * _HASH_COST)
         version = version_of(text := self.pipelines.text(name))
         condition.check(f"pipeline {name}", version, "so it was not run")
         return self._plan(
-            (name, version), len(text), lambda limits: Plan(plan_in(name, text), limits), ctx
+            (name, version), len(text), lambda *rest: Plan(plan_in(name, text), *rest), ctx
         )
 
     def plan_in_text(self, text: str, ctx: ExecContext) -> Plan:
@@ -113,11 +113,15 @@ class Service:
         return self._plan(key, len(key), partial(Plan, document), ctx)
 
     def _plan(
-        self, key: Hashable, size: int, check: Callable[[Limits], Plan], ctx: ExecContext
+        self,
+        key: Hashable,
+        size: int,
+        check: Callable[[Limits, ExecContext], Plan],
+        ctx: ExecContext,
     ) -> Plan:
         if (plan := self._plans.get(key)) is None:
             ctx.time_slice.spend(size * PLAN_TEXT_COST)
-            self._plans.keep(key, plan := check(self.limits))
+            self._plans.keep(key, plan := check(self.limits, ctx))
         return plan
 
     def sweep(self) -> None:
