@@ -54,6 +54,8 @@ def test_text_of_any_shape_gives_what_numbers_give(local, op):
         want = outcome(local, op, numbers, attributes)
         if want and op.text.treatment is Treatment.MOVED:
             want = {name: x if x.dtype == bool else as_words(x) for name, x in want.items()}
+        elif want and op.name == "unique":
+            want["values"] = as_words(want["values"])
         assert as_lists(outcome(local, op, words, attributes)) == as_lists(want)
         answered += bool(want)
     assert answered

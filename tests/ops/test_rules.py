@@ -73,10 +73,10 @@ def check_rule(op, inputs, attributes):
             assert len(value) <= tensor_type.ragged.count
             assert tensor_type.is_bound or np.array_equal(value.offsets, tensor_type.ragged.offsets)
         if tensor_type.is_bound:
-            assert (
-                flat.shape[1:] == tensor_type.flat_shape[1:]
-                and len(flat) <= tensor_type.flat_shape[0]
-            )
+            spare = np.subtract(tensor_type.flat_shape, flat.shape)
+            # Only `repeat` can grow an axis other than the first.
+            loose = spare.argmax() if op.name == "repeat" else 0
+            assert (spare >= 0).all() and not np.delete(spare, loose).any()
         else:
             assert flat.shape == tensor_type.flat_shape
     # So a rule refuses nothing that the op's own reservations would have let through.

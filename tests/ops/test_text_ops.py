@@ -50,6 +50,8 @@ def test_an_op_that_takes_text_agrees_with_itself_on_numbers(tw, op):
     want = run(tw, op, inputs, several, attributes)
     if op.text.treatment is Treatment.MOVED:
         want = {name: x if x.dtype == bool else spelled(x) for name, x in want.items()}
+    elif op.name == "unique":
+        want["values"] = spelled(want["values"])
     inputs = {n: spelled(x) if several or n in op.text.inputs else x for n, x in inputs.items()}
     if op.text.fill in attributes:
         attributes[op.text.fill] = spelled(np.array(attributes[op.text.fill])).item()

@@ -42,6 +42,11 @@ TINY = {
     "max_transposed_sweep_items": 10,
     "flip_ratio": 1,
     "fused_topk_share": 0,
+    "group_piece_items": 2,
+    "group_state_bytes": 64,
+    "min_hashed_entries": 1,
+    "entries_per_hashed_key": 1,
+    "min_hashed_keys": 1,
 }
 
 # With these, 65,536 entries are cut into as many chunks as billions would be.

@@ -15,7 +15,7 @@ from .._core.expressions import Input
 from .._core.lazy import checked_condition
 from .._core.ragged import Ragged
 from .._core.values import DenseLike, Value
-from .results import TopK, Unpacked
+from .results import TopK, Unique, Unpacked
 
 
 class Ops:
@@ -173,6 +173,14 @@ class Ops:
             descending: Put the greatest first.
         """
         return await self._call("argsort", {"x": x}, {"axis": axis, "descending": descending})
+
+    async def argwhere(self, x: Input) -> Tensor:
+        """The coordinates of the entries that are true, or not zero, as int64 (count, rank).
+
+        Args:
+            x: The value. For a ragged one, the first two coordinates are the row and the step.
+        """
+        return await self._call("argwhere", {"x": x}, {})
 
     @overload
     async def astype(self, x: DenseLike, dtype: DTypeLike) -> Tensor: ...
@@ -351,6 +359,17 @@ class Ops:
             axis: Where the new axis stands in the result; for a ragged `x`, within its elements.
         """
         return await self._call("expand_dims", {"x": x}, {"axis": axis})
+
+    async def flatten(self, x: Input) -> Tensor:
+        """Join the sequences end to end, as one (total, *E) tensor.
+
+        So `tags[flatten(best.indices)]` has each hit's tags. Unlike an array's `flatten()`, it
+        keeps the axes of the elements.
+
+        Args:
+            x: (B, ragged, *E) or (B, T, *E). One sequence of rank 1 stays as it is.
+        """
+        return await self._call("flatten", {"x": x}, {})
 
     @overload
     async def floor(self, x: DenseLike) -> Tensor: ...
@@ -838,6 +857,14 @@ class Ops:
         """
         return await self._call("ngrams", {"x": x}, {"n": n})
 
+    async def nonzero(self, x: Input) -> Value:
+        """The int64 positions of the entries that are true, or not zero. NaN is not zero.
+
+        Args:
+            x: Of rank 1. Or (B, T) or ragged, which gives the positions within each row, as ragged.
+        """
+        return await self._call("nonzero", {"x": x}, {})
+
     @overload
     async def normalize(self, x: DenseLike, *, axis: int = -1) -> Tensor: ...
     @overload
@@ -919,6 +946,17 @@ class Ops:
         """
         return await self._call("remainder", {"x": x, "y": y}, {})
 
+    async def repeat(self, x: Input, repeats: Input, *, axis: int | None = None) -> Value:
+        """Repeat each entry along an axis, as `np.repeat`.
+
+        Args:
+            x: The value.
+            repeats: One count for all, or one for each entry along the axis. For axis 1, it may be
+                (B, T) or ragged, with a count for each step of each row; the result is then ragged.
+            axis: The axis. Null flattens `x` first.
+        """
+        return await self._call("repeat", {"x": x, "repeats": repeats}, {"axis": axis})
+
     async def reshape(self, x: Input, shape: Sequence[int]) -> Tensor:
         """The same entries, in row-major order, in another shape.
 
@@ -970,6 +1008,108 @@ class Ops:
             {"k": k, "metric": metric},
             TopK,
         )
+
+    @overload
+    async def searchsorted(
+        self, x: DenseLike, values: DenseLike, *, side: Literal["left", "right"] = "left"
+    ) -> Tensor: ...
+    @overload
+    async def searchsorted(
+        self, x: Input, values: Input, *, side: Literal["left", "right"] = "left"
+    ) -> Value: ...
+    async def searchsorted(
+        self, x: Input, values: Input, *, side: Literal["left", "right"] = "left"
+    ) -> Value:
+        """The int64 position in a sorted `x` at which each value would keep it sorted.
+
+        Numbers are compared exactly, whatever their dtypes. As in NumPy, the order of `x` is not
+        checked.
+
+        Args:
+            x: Of rank 1, and rising, with NaN last, as `sort` leaves it. Or (B, T) or ragged, and
+                then row i of `values` is sought in row i.
+            values: In any shape, or ragged. The result has that shape.
+            side: Whether a value goes before the entries that equal it, or after them.
+        """
+        return await self._call("searchsorted", {"x": x, "values": values}, {"side": side})
+
+    async def segment_max(
+        self, x: Input, ids: Input, *, count: int | None = None, fill: int | float | None = None
+    ) -> Value:
+        """The greatest entries of each group.
+
+        Row i of `x` goes to group `ids[i]`, in any order. To group by text or by sparse numbers,
+        use the `inverse` of `unique`.
+        NaN wins.
+
+        Args:
+            x: (N, *E), which gives (count, *E). One number stands for every row.
+            ids: (N,), each from 0 and below `count`. Or (B, T) or ragged, as the first two axes
+                of `x` are; each sequence then has groups of its own, which gives (B, count, *E).
+            count: How many groups there are. Null is the greatest id plus 1. With sequences,
+                that is each one's own, and the result is ragged.
+            fill: The result for an empty group. Null refuses one.
+        """
+        return await self._call("segment_max", {"x": x, "ids": ids}, {"count": count, "fill": fill})
+
+    async def segment_mean(
+        self, x: Input, ids: Input, *, count: int | None = None, fill: int | float | None = 0
+    ) -> Value:
+        """The mean of the rows of each group.
+
+        Row i of `x` goes to group `ids[i]`, in any order. To group by text or by sparse numbers,
+        use the `inverse` of `unique`.
+        Dtypes are those of `mean`, and floats are added in float64.
+
+        Args:
+            x: (N, *E), which gives (count, *E). One number stands for every row.
+            ids: (N,), each from 0 and below `count`. Or (B, T) or ragged, as the first two axes
+                of `x` are; each sequence then has groups of its own, which gives (B, count, *E).
+            count: How many groups there are. Null is the greatest id plus 1. With sequences,
+                that is each one's own, and the result is ragged.
+            fill: The result for an empty group. Null refuses one.
+        """
+        return await self._call(
+            "segment_mean", {"x": x, "ids": ids}, {"count": count, "fill": fill}
+        )
+
+    async def segment_min(
+        self, x: Input, ids: Input, *, count: int | None = None, fill: int | float | None = None
+    ) -> Value:
+        """The least entries of each group.
+
+        Row i of `x` goes to group `ids[i]`, in any order. To group by text or by sparse numbers,
+        use the `inverse` of `unique`.
+        NaN wins.
+
+        Args:
+            x: (N, *E), which gives (count, *E). One number stands for every row.
+            ids: (N,), each from 0 and below `count`. Or (B, T) or ragged, as the first two axes
+                of `x` are; each sequence then has groups of its own, which gives (B, count, *E).
+            count: How many groups there are. Null is the greatest id plus 1. With sequences,
+                that is each one's own, and the result is ragged.
+            fill: The result for an empty group. Null refuses one.
+        """
+        return await self._call("segment_min", {"x": x, "ids": ids}, {"count": count, "fill": fill})
+
+    async def segment_sum(
+        self, x: Input, ids: Input, *, count: int | None = None, fill: int | float | None = 0
+    ) -> Value:
+        """Add up the rows of each group.
+
+        Row i of `x` goes to group `ids[i]`, in any order. To group by text or by sparse numbers,
+        use the `inverse` of `unique`.
+        Dtypes are those of `sum`, and floats are added in float64.
+
+        Args:
+            x: (N, *E), which gives (count, *E). One number stands for every row.
+            ids: (N,), each from 0 and below `count`. Or (B, T) or ragged, as the first two axes
+                of `x` are; each sequence then has groups of its own, which gives (B, count, *E).
+            count: How many groups there are. Null is the greatest id plus 1. With sequences,
+                that is each one's own, and the result is ragged.
+            fill: The result for an empty group. Null refuses one.
+        """
+        return await self._call("segment_sum", {"x": x, "ids": ids}, {"count": count, "fill": fill})
 
     async def sequence_last(
         self,
@@ -1359,6 +1499,27 @@ class Ops:
             y: Likewise.
         """
         return await self._call("true_divide", {"x": x, "y": y}, {})
+
+    async def unflatten(self, values: Input, lengths: Input) -> Ragged:
+        """Cut rows into sequences of the given lengths: the inverse of `flatten`.
+
+        Args:
+            values: (total, *E).
+            lengths: (B,), which add up to total.
+        """
+        return await self._call("unflatten", {"values": values, "lengths": lengths}, {})
+
+    async def unique(self, x: Input) -> Unique[Value]:
+        """The distinct entries in order, where each entry stands among them, and their counts.
+
+        `inverse` numbers the groups of equal entries from 0, as the `segment` ops need. All
+        NaNs are one value, the last, and -0.0 equals 0.0. Text is sorted by its UTF-8 bytes.
+
+        Args:
+            x: Numbers or text, of rank 1. Or (B, T) or ragged, and then all three results are
+                ragged, with those of each row.
+        """
+        return await self._call("unique", {"x": x}, {}, Unique)
 
     async def unpack(
         self,

@@ -14,7 +14,7 @@ from .._core.expressions import Ref
 from .._core.lazy import checked_condition
 from .._core.parameters import Param
 from .._references import Slices, StepInput
-from .results import TopK, Unpacked
+from .results import TopK, Unique, Unpacked
 
 
 class Ops:
@@ -123,6 +123,14 @@ class Ops:
             descending: Put the greatest first.
         """
         return self._call("argsort", {"x": x}, {"axis": axis, "descending": descending})
+
+    def argwhere(self, x: StepInput) -> Ref:
+        """The coordinates of the entries that are true, or not zero, as int64 (count, rank).
+
+        Args:
+            x: The value. For a ragged one, the first two coordinates are the row and the step.
+        """
+        return self._call("argwhere", {"x": x}, {})
 
     def astype(self, x: StepInput, dtype: DTypeLike | Param) -> Ref:
         """Cast to another dtype.
@@ -251,6 +259,17 @@ class Ops:
             axis: Where the new axis stands in the result; for a ragged `x`, within its elements.
         """
         return self._call("expand_dims", {"x": x}, {"axis": axis})
+
+    def flatten(self, x: StepInput) -> Ref:
+        """Join the sequences end to end, as one (total, *E) tensor.
+
+        So `tags[flatten(best.indices)]` has each hit's tags. Unlike an array's `flatten()`, it
+        keeps the axes of the elements.
+
+        Args:
+            x: (B, ragged, *E) or (B, T, *E). One sequence of rank 1 stays as it is.
+        """
+        return self._call("flatten", {"x": x}, {})
 
     def floor(self, x: StepInput) -> Ref:
         """Round down, and keep the dtype.
@@ -582,6 +601,14 @@ class Ops:
         """
         return self._call("ngrams", {"x": x}, {"n": n})
 
+    def nonzero(self, x: StepInput) -> Ref:
+        """The int64 positions of the entries that are true, or not zero. NaN is not zero.
+
+        Args:
+            x: Of rank 1. Or (B, T) or ragged, which gives the positions within each row, as ragged.
+        """
+        return self._call("nonzero", {"x": x}, {})
+
     def normalize(self, x: StepInput, *, axis: int | Param = -1) -> Ref:
         """Divide by the L2 norm along an axis. A vector of zeros stays as it is.
 
@@ -647,6 +674,17 @@ class Ops:
         """
         return self._call("remainder", {"x": x, "y": y}, {})
 
+    def repeat(self, x: StepInput, repeats: StepInput, *, axis: int | Param | None = None) -> Ref:
+        """Repeat each entry along an axis, as `np.repeat`.
+
+        Args:
+            x: The value.
+            repeats: One count for all, or one for each entry along the axis. For axis 1, it may be
+                (B, T) or ragged, with a count for each step of each row; the result is then ragged.
+            axis: The axis. Null flattens `x` first.
+        """
+        return self._call("repeat", {"x": x, "repeats": repeats}, {"axis": axis})
+
     def reshape(self, x: StepInput, shape: Sequence[int | Param] | Param) -> Ref:
         """The same entries, in row-major order, in another shape.
 
@@ -699,6 +737,118 @@ class Ops:
             TopK,
             ("values", "indices"),
         )
+
+    def searchsorted(
+        self, x: StepInput, values: StepInput, *, side: Literal["left", "right"] | Param = "left"
+    ) -> Ref:
+        """The int64 position in a sorted `x` at which each value would keep it sorted.
+
+        Numbers are compared exactly, whatever their dtypes. As in NumPy, the order of `x` is not
+        checked.
+
+        Args:
+            x: Of rank 1, and rising, with NaN last, as `sort` leaves it. Or (B, T) or ragged, and
+                then row i of `values` is sought in row i.
+            values: In any shape, or ragged. The result has that shape.
+            side: Whether a value goes before the entries that equal it, or after them.
+        """
+        return self._call("searchsorted", {"x": x, "values": values}, {"side": side})
+
+    def segment_max(
+        self,
+        x: StepInput,
+        ids: StepInput,
+        *,
+        count: int | Param | None = None,
+        fill: int | float | Param | None = None,
+    ) -> Ref:
+        """The greatest entries of each group.
+
+        Row i of `x` goes to group `ids[i]`, in any order. To group by text or by sparse numbers,
+        use the `inverse` of `unique`.
+        NaN wins.
+
+        Args:
+            x: (N, *E), which gives (count, *E). One number stands for every row.
+            ids: (N,), each from 0 and below `count`. Or (B, T) or ragged, as the first two axes
+                of `x` are; each sequence then has groups of its own, which gives (B, count, *E).
+            count: How many groups there are. Null is the greatest id plus 1. With sequences,
+                that is each one's own, and the result is ragged.
+            fill: The result for an empty group. Null refuses one.
+        """
+        return self._call("segment_max", {"x": x, "ids": ids}, {"count": count, "fill": fill})
+
+    def segment_mean(
+        self,
+        x: StepInput,
+        ids: StepInput,
+        *,
+        count: int | Param | None = None,
+        fill: int | float | Param | None = 0,
+    ) -> Ref:
+        """The mean of the rows of each group.
+
+        Row i of `x` goes to group `ids[i]`, in any order. To group by text or by sparse numbers,
+        use the `inverse` of `unique`.
+        Dtypes are those of `mean`, and floats are added in float64.
+
+        Args:
+            x: (N, *E), which gives (count, *E). One number stands for every row.
+            ids: (N,), each from 0 and below `count`. Or (B, T) or ragged, as the first two axes
+                of `x` are; each sequence then has groups of its own, which gives (B, count, *E).
+            count: How many groups there are. Null is the greatest id plus 1. With sequences,
+                that is each one's own, and the result is ragged.
+            fill: The result for an empty group. Null refuses one.
+        """
+        return self._call("segment_mean", {"x": x, "ids": ids}, {"count": count, "fill": fill})
+
+    def segment_min(
+        self,
+        x: StepInput,
+        ids: StepInput,
+        *,
+        count: int | Param | None = None,
+        fill: int | float | Param | None = None,
+    ) -> Ref:
+        """The least entries of each group.
+
+        Row i of `x` goes to group `ids[i]`, in any order. To group by text or by sparse numbers,
+        use the `inverse` of `unique`.
+        NaN wins.
+
+        Args:
+            x: (N, *E), which gives (count, *E). One number stands for every row.
+            ids: (N,), each from 0 and below `count`. Or (B, T) or ragged, as the first two axes
+                of `x` are; each sequence then has groups of its own, which gives (B, count, *E).
+            count: How many groups there are. Null is the greatest id plus 1. With sequences,
+                that is each one's own, and the result is ragged.
+            fill: The result for an empty group. Null refuses one.
+        """
+        return self._call("segment_min", {"x": x, "ids": ids}, {"count": count, "fill": fill})
+
+    def segment_sum(
+        self,
+        x: StepInput,
+        ids: StepInput,
+        *,
+        count: int | Param | None = None,
+        fill: int | float | Param | None = 0,
+    ) -> Ref:
+        """Add up the rows of each group.
+
+        Row i of `x` goes to group `ids[i]`, in any order. To group by text or by sparse numbers,
+        use the `inverse` of `unique`.
+        Dtypes are those of `sum`, and floats are added in float64.
+
+        Args:
+            x: (N, *E), which gives (count, *E). One number stands for every row.
+            ids: (N,), each from 0 and below `count`. Or (B, T) or ragged, as the first two axes
+                of `x` are; each sequence then has groups of its own, which gives (B, count, *E).
+            count: How many groups there are. Null is the greatest id plus 1. With sequences,
+                that is each one's own, and the result is ragged.
+            fill: The result for an empty group. Null refuses one.
+        """
+        return self._call("segment_sum", {"x": x, "ids": ids}, {"count": count, "fill": fill})
 
     def sequence_last(
         self,
@@ -982,6 +1132,27 @@ class Ops:
             y: Likewise.
         """
         return self._call("true_divide", {"x": x, "y": y}, {})
+
+    def unflatten(self, values: StepInput, lengths: StepInput) -> Ref:
+        """Cut rows into sequences of the given lengths: the inverse of `flatten`.
+
+        Args:
+            values: (total, *E).
+            lengths: (B,), which add up to total.
+        """
+        return self._call("unflatten", {"values": values, "lengths": lengths}, {})
+
+    def unique(self, x: StepInput) -> Unique[Ref]:
+        """The distinct entries in order, where each entry stands among them, and their counts.
+
+        `inverse` numbers the groups of equal entries from 0, as the `segment` ops need. All
+        NaNs are one value, the last, and -0.0 equals 0.0. Text is sorted by its UTF-8 bytes.
+
+        Args:
+            x: Numbers or text, of rank 1. Or (B, T) or ragged, and then all three results are
+                ragged, with those of each row.
+        """
+        return self._call("unique", {"x": x}, {}, Unique, ("values", "inverse", "counts"))
 
     def unpack(
         self,

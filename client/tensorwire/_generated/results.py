@@ -18,3 +18,11 @@ class TopK(NamedTuple, Generic[V]):
 
     values: V
     indices: V
+
+
+class Unique(NamedTuple, Generic[V]):
+    """The distinct entries, each entry's position among them, and how often each occurs."""
+
+    values: V
+    inverse: V
+    counts: V

@@ -15,6 +15,11 @@ from tensorwire._core.ragged import Ragged
 from ..resources.context import ExecContext
 from .backend import Backend, DeviceContext, Lineage
 from .cpu import backend as cpu
+from .cpu.grouping import bisection, distinct, reducing, repeating, string_order
+from .cpu.grouping.bisection import bisection_cost as bisection_cost
+from .cpu.grouping.distinct import Distinct as Distinct
+from .cpu.grouping.reducing import GroupReduction as GroupReduction
+from .cpu.grouping.reducing import group_dtype as group_dtype
 from .cpu.indexing import gather, picking, segments
 from .cpu.keys import marks
 from .cpu.keys.changing import ChangingKeys as ChangingKeys
@@ -26,6 +31,10 @@ from .cpu.matmul.ranking import Stage as Stage
 from .cpu.pointwise import drivers as pointwise
 from .cpu.pointwise import interpreter
 from .cpu.pointwise.interpreter import cost_of_an_entry as cost_of_an_entry
+from .cpu.rerank import maxsim, mmr
+from .cpu.rerank.maxsim import Candidates as Candidates
+from .cpu.rerank.maxsim import maxsim_cost as maxsim_cost
+from .cpu.rerank.mmr import mmr_cost as mmr_cost
 from .cpu.softmax import drivers as softmax
 from .cpu.topk import exclusions, selection
 from .cpu.topk.heaps import Mask as Mask
@@ -148,10 +157,17 @@ among_close = _host_only(marks.among_close)
 apply_into = _host_only(pointwise.apply_into)
 best_rescored = _host_only(ranking.best_rescored)
 best_wanted = _host_only(selection.best_wanted)
+byte_order = _host_only(string_order.byte_order)
 copy_into = _host_only(pointwise.copy_into)
+distinct_entries = _host_only(distinct.distinct_entries)
 extreme_products = _host_only(interaction.extreme_products)
 evaluate = _host_only(interpreter.evaluate)
 fiber_totals = _host_only(softmax.fiber_totals)
+insertion_places = _host_only(bisection.insertion_places)
+maxsim_scores = _host_only(maxsim.maxsim_scores)
+mmr_choices = _host_only(mmr.mmr_choices)
+reduce_groups = _host_only(reducing.reduce_groups)
+repeat_rows = _host_only(repeating.repeat_rows)
 sorted_exclusions = _host_only(exclusions.sorted_exclusions)
 step_numbers = _host_only(segments.step_numbers)
 true_places = _host_only(gather.true_places)

@@ -59,6 +59,18 @@ class Tuning:
     bag_tile_items: int = 1 << 16
     bag_tile_rows: int = 64
 
+    # Rows are reduced by group in pieces of so many items, if the running results fit the second.
+    group_piece_items: int = 1 << 18
+    group_pieces_bytes: int = 4 << 20
+    # Groups are reduced a range at a time if their running results would take more than this.
+    group_state_bytes: int = 16 << 20
+    # `unique` hashes from so many entries on, while it finds at most one key in the second.
+    min_hashed_entries: int = 256
+    entries_per_hashed_key: int = 8
+    # Its hash table starts with room for the first, a power of two, and ends with the second.
+    min_hashed_keys: int = 1 << 9
+    max_hashed_keys: int = 1 << 21
+
     # Short fibers are sorted in batches of so many items, and threads share a longer fiber.
     sort_batch_items: int = 1 << 16
     shared_sort_length: int = 1 << 18

@@ -14,7 +14,7 @@ from ...kernels.formula import PerSequence
 from ...kernels.layout import even_offsets, repeated
 from ...resources.context import ExecContext
 from .operands import as_ragged, as_tensor, entries
-from .tensor_type import RaggedAxis, TensorType
+from .tensor_type import RaggedAxis, TensorType, check_same_batch
 
 
 def broadcast_shape(first: Shape, second: Shape, names: tuple[str, str]) -> Shape:
@@ -108,6 +108,19 @@ def aligned(operands: Mapping[str, TensorType]) -> Alignment:
     return Alignment(
         [tensor_type.as_tensor(name).flat_shape for name, tensor_type in operands.items()]
     )
+
+
+def check_steps(x: TensorType, other: TensorType, name: str) -> None:
+    """Refuses an input of rank 2 unless it has the first two axes of x, with no broadcasting."""
+    check_same_batch(x, other, name)
+    if x.ragged and other.ragged:
+        fits = x.ragged.matches(other.ragged)
+    elif axis := x.ragged or other.ragged:
+        fits = axis.all_have_length(x.shape[1] if other.ragged else other.shape[1])
+    else:
+        fits = x.shape[1] == other.shape[1]
+    if not fits:
+        raise invalid_input(f"<{name}> needs an entry for each step of <x>, row by row")
 
 
 def _is_even(x: TensorType) -> bool:

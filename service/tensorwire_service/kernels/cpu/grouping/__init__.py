@@ -1,0 +1,1 @@
+"""Puts rows into groups, runs and bins, and reduces groups."""

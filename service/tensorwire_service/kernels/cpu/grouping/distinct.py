@@ -1,0 +1,161 @@
+"""Finds each segment's distinct entries: by hashing if they are few, and otherwise by sorting."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorwire._core.dtypes import BOOL, INT64, Tensor
+
+from ....resources.context import ExecContext
+from ....resources.tuning import TUNING
+from ...layout import Segments, lengths_of, stretches, tabulated
+from ...ordering import Order, order_of
+from ..indexing.gather import pick, take, true_places
+from ..jit import Counts, CountsOut, Items, ItemsOut, kernel
+from ..keys.hashing import ABSENT, KeyIndex, slot_of
+from ..parallel.split import ROW_COST, segment_at
+from ..pointwise.drivers import flat_bits
+from ..simd.order import key_of
+from ..sort.sorting import argsort
+
+# The hash table is at most a quarter full, so that most probes end at their first slot.
+_SLOTS_A_KEY = 4
+_GROWTH = 8
+
+
+class Distinct(NamedTuple):
+    # Those of segment s are values[offsets[s] : offsets[s + 1]], rising.
+    values: Tensor
+    offsets: Tensor
+    # Each entry's position among its segment's values.
+    inverse: Tensor
+    counts: Tensor
+
+
+def distinct_entries(ctx: ExecContext, x: Tensor, offsets: Tensor) -> Distinct:
+    """For a flat, contiguous x. Entries that tie in the total order are one value: the first."""
+    if len(offsets) == 2 and len(x) >= TUNING.min_hashed_entries:
+        held = ctx.budget.held
+        if found := _by_hashing(ctx, x):
+            return found
+        ctx.budget.release_to(held)
+    return _by_sorting(ctx, x, offsets)
+
+
+def _by_hashing(ctx: ExecContext, x: Tensor) -> Distinct | None:
+    """Gives up once so many entries differ that sorting them all is faster."""
+    most = min(len(x) // TUNING.entries_per_hashed_key, TUNING.max_hashed_keys)
+    ctx.time_slice.spend(ROW_COST * len(x))
+    inverse, (keys, firsts, counts) = (
+        ctx.budget.empty(x.shape, INT64),
+        ctx.budget.empty((3, most), INT64),
+    )
+    bits, order, seed = flat_bits(ctx, x), order_of(x.dtype), np.empty(1, INT64)
+    done = found = room = 0
+    while done < len(x):
+        ctx.deadline.check()
+        if found == most:
+            return None
+        if found == room:
+            room = max(room * _GROWTH, TUNING.min_hashed_keys)
+            slots = ctx.budget.empty((room * _SLOTS_A_KEY,), INT64)
+            KeyIndex(keys[:found], slots, seed).fill(ctx)
+        table = (seed.item(), slots, keys[:room], firsts, counts, found)
+        stop = min(done + TUNING.stretch, len(x))
+        done, found = _number(ctx, bits, order, *table, inverse, done, stop)
+    values = take(ctx, x, firsts[:found])
+    places = argsort(ctx, Segments(values[:, None], np.array([0, found])), False).reshape(-1)
+    ranks = keys[:found]
+    ranks[places] = np.arange(found)
+    ctx.split(partial(_renumber, ctx, ranks, inverse), len(x), 2 * inverse.nbytes)
+    offsets = np.array([0, found], INT64)
+    return Distinct(take(ctx, values, places), offsets, inverse, take(ctx, counts, places))
+
+
+@kernel()
+def _number(
+    bits: Items,
+    order: Order,
+    seed: int,
+    slots: CountsOut,
+    keys: CountsOut,
+    firsts: CountsOut,
+    counts: CountsOut,
+    found: int,
+    numbers: CountsOut,
+    start: int,
+    stop: int,
+) -> tuple[int, int]:
+    """Numbers keys as they first come, until `keys` is full. Gives how far it got, and `found`."""
+    for i in range(start, stop):
+        key = np.int64(key_of(bits[np.uint64(i)], order))
+        slot = np.uint64(slot_of(keys, seed, slots, key))
+        number = slots[slot]
+        if number == ABSENT:
+            if found == len(keys):
+                return i, found
+            slots[slot] = number = found
+            keys[found], firsts[found], counts[found] = key, i, 0
+            found += 1
+        counts[np.uint64(number)] += 1
+        numbers[np.uint64(i)] = number
+    return stop, found
+
+
+@kernel(warm=["int64"])
+def _renumber(ranks: Counts, numbers: CountsOut, start: int, stop: int) -> None:
+    for i in range(start, stop):
+        numbers[np.uint64(i)] = ranks[np.uint64(numbers[np.uint64(i)])]
+
+
+def _by_sorting(ctx: ExecContext, x: Tensor, offsets: Tensor) -> Distinct:
+    places, ordered, is_first = sorted_runs(ctx, x, offsets)
+    starts = true_places(ctx, is_first)
+    bounds = tabulated(ctx, len(offsets), lambda part: starts.searchsorted(offsets[part]))
+    inverse = ctx.budget.empty(x.shape, INT64)
+    task = partial(_scatter_runs, ctx, places, offsets, starts, bounds, inverse)
+    ctx.split(task, len(x), ROW_COST * len(x))
+    return Distinct(take(ctx, ordered, starts[:-1]), bounds, inverse, lengths_of(ctx, starts))
+
+
+def sorted_runs(ctx: ExecContext, x: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Sorts each segment of a flat x, stably, into runs of equal entries.
+
+    Gives the positions within the segments, the sorted entries, and a mask of those that start a
+    run. The mask ends with one more true entry.
+    """
+    segments, is_first = Segments(x[:, None], offsets), ctx.budget.empty((len(x) + 1,), BOOL)
+    places = argsort(ctx, segments, False)
+    ordered = pick(ctx, segments, places, offsets).reshape(-1)
+    arguments = (flat_bits(ctx, ordered), order_of(x.dtype), is_first.view(np.int8))
+    ctx.split(partial(_mark_changes, ctx, *arguments), len(x), 2 * x.nbytes)
+    for part in stretches(ctx, len(offsets)):
+        is_first[offsets[part]] = True
+    return places.reshape(-1), ordered, is_first
+
+
+@kernel(warm=["int32 int8", "int64 int8"])
+def _mark_changes(bits: Items, order: Order, out: ItemsOut, start: int, stop: int) -> None:
+    for i in range(max(start, 1), stop):
+        key, before = key_of(bits[np.uint64(i)], order), key_of(bits[np.uint64(i - 1)], order)
+        out[np.uint64(i)] = key != before
+
+
+@kernel(warm=["int64"])
+def _scatter_runs(
+    places: Counts,
+    offsets: Counts,
+    starts: Counts,
+    bounds: Counts,
+    inverse: CountsOut,
+    start: int,
+    stop: int,
+) -> None:
+    """Writes each sorted entry's run number within its segment to where the entry came from."""
+    run = segment_at(starts, start)
+    for segment in range(segment_at(offsets, start), segment_at(offsets, stop - 1) + 1):
+        base, first_run = offsets[segment], bounds[segment]
+        for i in range(max(base, start), min(offsets[segment + 1], stop)):
+            run += starts[np.uint64(run + 1)] == i
+            inverse[np.uint64(base + places[np.uint64(i)])] = run - first_run
