@@ -528,6 +528,27 @@ class Ops:
         """
         return self._call("maximum", {"x": x, "y": y}, {})
 
+    def maxsim(self, queries: StepInput, documents: StepInput, candidates: StepInput) -> Ref:
+        """Late interaction: for each candidate, `(query @ document.T).max(axis=1).sum()`.
+
+        The result has the shape of `candidates`. Documents are read where they lie, and never
+        gathered. An empty query scores 0; for any other, an empty document scores -inf. A NaN among
+        a pair's products makes its score NaN, which `topk` ranks first. Every vector counts, so
+        give documents of different lengths as a ragged value, not padded with zeros.
+
+        Scores are float32, or float64 if either input is that or has integers of 32 bits or more.
+        A score depends on its query and its document alone.
+
+        Args:
+            queries: (B, T or ragged, D), or (T, D) for one.
+            documents: (N, T or ragged, D).
+            candidates: Positions in `documents`: (B, K or ragged), or (K,) for one query. Negatives
+                count from the end, and repeats are allowed.
+        """
+        return self._call(
+            "maxsim", {"queries": queries, "documents": documents, "candidates": candidates}, {}
+        )
+
     def mean(
         self,
         x: StepInput,
@@ -572,6 +593,35 @@ class Ops:
             y: Likewise.
         """
         return self._call("minimum", {"x": x, "y": y}, {})
+
+    def mmr(
+        self,
+        scores: StepInput,
+        vectors: StepInput,
+        k: int | Param,
+        *,
+        diversity: float | Param = 0.5,
+    ) -> Ref:
+        """Maximal marginal relevance: the positions of k candidates that score well and differ.
+
+        The best score comes first. Each next one has the greatest
+        `(1 - diversity) * score - diversity * c`, where c is its greatest cosine with those chosen.
+        That is computed in float64, and ties go to the lower position. A zero vector's cosine is 0.
+
+        The result is ragged, since a list may have fewer than k candidates; rank 1 gives rank 1.
+        A candidate is never chosen if its score is NaN, or its vector holds a NaN or an infinity.
+
+        Args:
+            scores: (B, K or ragged), or (K,) for one list. Greater is better. They are weighed
+                against cosines, so scale them to a like range.
+            vectors: The shape of `scores`, and then D, as `table[best.indices]` gives them.
+            k: How many to choose.
+            diversity: From 0, for the order of the scores, to 1, where only the first choice
+                depends on them.
+        """
+        return self._call(
+            "mmr", {"scores": scores, "vectors": vectors}, {"k": k, "diversity": diversity}
+        )
 
     def multiply(self, x: StepInput, y: StepInput) -> Ref:
         """`x * y`, with NumPy's broadcasting and result dtype. Integers wrap around.
