@@ -21,7 +21,7 @@ from ..search.params import SearchRequest
 from . import text
 from .program import Step
 from .searching import Outcome
-from .untyped import lacks_the_other_side, needs_settling, settled, still_untyped
+from .untyped import lacks_the_other_side, needs_typing, settled, still_untyped
 
 Ts = TypeVarTuple("Ts")
 
@@ -56,7 +56,7 @@ class BoundStep:
         op, attributes, inputs = self.step.op, self.step.attributes, self.inputs
         if (op.cuda is None or op.needs_host_inputs) and is_in_gpu_worker(ctx):
             inputs = {name: on_host(value) for name, value in inputs.items()}
-        if needs_settling(self.step, inputs.values()):
+        if needs_typing(self.step, inputs.values()):
             return self._run_on_codes(ctx, inputs)
         try:
             inferred = op.infer(inputs, attributes, ctx, self.columns)
@@ -80,7 +80,7 @@ class BoundStep:
 
     def on_codes(self, ctx: ExecContext) -> "BoundStep | None":
         """For a fused chain, with numbers alone for inputs. None if it has to run by itself."""
-        if not needs_settling(self.step, self.inputs.values()):
+        if not needs_typing(self.step, self.inputs.values()):
             return self
         if lacks_the_other_side(self.step, self.inputs):
             return None

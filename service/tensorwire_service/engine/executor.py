@@ -155,7 +155,7 @@ class Execution:
         chain: list[BoundStep] = []
         inner: list[FromStep] = []
         for step in fusion.steps:
-            bound, result = self._bound(step, without=inner), step.only_output()
+            bound, result = self._bound(step, without=inner), step.result
             if not weak_numbers.is_arithmetic(step.op, bound.inputs):
                 chain.append(bound)
                 inner.append(result)
@@ -224,7 +224,7 @@ class Execution:
         if isinstance(outputs := self.attempt(node), dict):
             return outputs
         for earlier in node.otherwise or node.steps[:-1]:
-            if (result := steps_of(earlier)[-1].only_output()) not in self._results:
+            if (result := steps_of(earlier)[-1].result) not in self._results:
                 self._results[result] = self._outputs_of(earlier)["out"]
                 self._recount()
         return self.step(node.steps[-1])

@@ -131,7 +131,7 @@ class ExplainedExecution(Execution):
                 if isinstance(s, FromStep) and s in tensor_types
             }
             inferred = step.op.infer({**bound.inputs, **inner}, step.attributes, ctx, bound.columns)
-            tensor_types[step.only_output()] = inferred.out
+            tensor_types[step.result] = inferred.out
         return list(tensor_types.values())
 
     def _note(

@@ -16,7 +16,7 @@ def why_built(program: Program, step: Step, declined: Mapping[str, str]) -> str 
     """Why no fusion skipped the step's result. None if that is no intermediate."""
     if step.id in declined:
         return declined[step.id]
-    result = step.only_output()
+    result = step.result
     readers = [each for each in program.steps if result in each.sources]
     if not readers:
         return None

@@ -74,7 +74,9 @@ class Step:
     def sources(self) -> list[Source]:
         return [*flattened(self.inputs.values()), *self.references]
 
-    def only_output(self) -> FromStep:
+    @cached_property
+    def result(self) -> FromStep:
+        """For a step with one output."""
         return FromStep(self.id, "out")
 
 

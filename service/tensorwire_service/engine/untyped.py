@@ -28,11 +28,11 @@ from .program import Constant, Step, flattened
 COMPARING = frozenset({*COMPARISONS, "isin"})
 
 
-def needs_settling(step: Step, inputs: Iterable[Any]) -> bool:
+def needs_typing(step: Step, inputs: Iterable[Any]) -> bool:
     """Whether any input is text or untyped. Every step asks."""
     for given in inputs:
         if isinstance(given, list):
-            if needs_settling(step, given):
+            if needs_typing(step, given):
                 return True
         elif isinstance(given, int | float):
             if step.op.name == "isin":  # The elementwise ops take plain numbers as they are.

@@ -15,7 +15,7 @@ def fused(steps: list[Step], outputs: Iterable[Source]) -> list[Step | Fusion]:
     outputs = list(outputs)
     uses = Counter([*(source for step in steps for source in step.sources), *outputs])
     # An intermediate can be skipped only if nothing else reads it.
-    producers: dict[Source, Step] = {step.only_output(): step for step in steps}
+    producers: dict[Source, Step] = {step.result: step for step in steps}
     private = {result: step for result, step in producers.items() if uses[result] == 1}
 
     def producer(step: Step, name: str, role: Role | None = None) -> Step | None:

@@ -51,14 +51,14 @@ class Scoring:
         self.product: MatrixProduct = self.multiplying.details
 
         self.adjustments: list[Adjustment] = []
-        scores, source = self.product.out, matmul.step.only_output()
+        scores, source = self.product.out, matmul.step.result
         # Of all that the separate steps would build.
         self.built_bytes = scores.nbytes
         for bound in later:
             name = next(name for name, each in bound.step.inputs.items() if each == source)
             inferred = bound.with_inputs(**{name: scores}).infer(ctx)
             self.adjustments.append(Adjustment(bound, inferred.details, name))
-            scores, source = inferred.out, bound.step.only_output()
+            scores, source = inferred.out, bound.step.result
             self.built_bytes += scores.nbytes
         self.scores: TensorType = scores
         self.topk = topk.with_inputs(x=scores)

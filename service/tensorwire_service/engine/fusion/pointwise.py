@@ -43,7 +43,7 @@ def joined(schedule: list[Step | Fusion], outputs: Iterable[Source]) -> list[Ste
             others += 1
             continue
         others_after[node], last_of[node] = others, node
-        last, *rivals = {last_of.get(each) for each in readers[node.only_output()]} or [None]
+        last, *rivals = {last_of.get(each) for each in readers[node.result]} or [None]
         # Putting off a step that frees several results would hold more memory in the meantime.
         if last and not rivals and (len(held[node]) <= 1 or others_after[last] == others):
             last_of[node] = last
@@ -70,8 +70,8 @@ def _results_held(
     for step in candidates:
         results = (source for source in step.sources if isinstance(source, FromStep))
         held[step] = {each for source in results for each in behind.get(source, [source])}
-        if members.issuperset(readers[step.only_output()]):
-            behind[step.only_output()] = held[step]
+        if members.issuperset(readers[step.result]):
+            behind[step.result] = held[step]
     return held
 
 
@@ -96,7 +96,7 @@ class _Chain:
 
     def __init__(self, ctx: ExecContext, chain: list[BoundStep]) -> None:
         self._ctx = ctx
-        self._steps = {bound.step.only_output(): bound for bound in chain}
+        self._steps = {bound.step.result: bound for bound in chain}
         self._forecasts: dict[FromStep, Inferred[Any]] = {}
         # For each step, the earlier steps behind its inputs, by name.
         self._inner: dict[FromStep, dict[str, FromStep]] = {}

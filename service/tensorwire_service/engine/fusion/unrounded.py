@@ -34,7 +34,7 @@ def with_float32_scores(node: Step | Fusion, producers: Mapping[Source, Step]) -
     fusion = node if isinstance(node, Fusion) else Fusion(own, lambda *_: "its scores are wide")
     # A fused chain may start with the transposition of the product's operand.
     steps = (*(each for each in own[:1] if each.op.role is Role.TRANSPOSITION), *scoring, own[-1])
-    results = {step.only_output() for step in steps}
+    results = {step.result for step in steps}
     sources = tuple({s: None for step in steps[:-1] for s in step.sources if s not in results})
     wrapped = fusion._replace(attempt=partial(_attempt, fusion, steps, sources), also_reads=sources)
     return wrapped if isinstance(node, Fusion) else replace(node, rewrite=wrapped)
@@ -73,7 +73,7 @@ def _attempt(
 ) -> Outcome | str:
     values: dict[Source, Any] = dict(zip(sources, fetched, strict=True))
     if steps[0].op.role is Role.TRANSPOSITION:
-        values[steps[0].only_output()] = chain[0].run(ctx)["out"]
+        values[steps[0].result] = chain[0].run(ctx)["out"]
         steps = steps[1:]
     if not any(_gives_halves(step, values) for step in steps):
         return fusion.attempt(ctx, chain)
@@ -87,14 +87,14 @@ def _attempt(
     if len(chain) > 1:
         for step in steps:
             if step not in fusion.steps:
-                values[step.only_output()] = _bound(ctx, step, values).run(ctx)["out"]
+                values[step.result] = _bound(ctx, step, values).run(ctx)["out"]
         steps = tuple(step for step in steps if step in fusion.steps)
         widened = [*(_bound(ctx, step, values) for step in steps[:-1]), chain[-1]]
         if isinstance(outputs := fusion.attempt(ctx, widened), dict):
             return _rounded(ctx, outputs, dtype)
     for step in steps[:-1]:
-        values[step.only_output()] = _bound(ctx, step, values).run(ctx)["out"]
-    inputs = {**chain[-1].inputs, "x": values[steps[-2].only_output()]}
+        values[step.result] = _bound(ctx, step, values).run(ctx)["out"]
+    inputs = {**chain[-1].inputs, "x": values[steps[-2].result]}
     return _rounded(ctx, BoundStep(chain[-1].step, inputs).run(ctx), dtype)
 
 

@@ -136,7 +136,7 @@ def _input_dtypes(ctx: ExecContext, plan: Plan) -> dict[str, DType]:
     """An input that ends up as indices holds integers, even if it is reshaped on the way."""
     wanted: dict[Source, DType] = {}
     for step in reversed(plan.steps.values()):
-        is_wanted = wanted.get(step.only_output(), FLOAT32) == INT64
+        is_wanted = wanted.get(step.result, FLOAT32) == INT64
         passes_on = (
             is_wanted and _output_dtype(_step_outputs(ctx, plan, step, {}), "out") == FLOAT32
         )
