@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVarTuple, cast
 
@@ -19,6 +20,7 @@ from ..resources.context import ExecContext
 from ..resources.time_slice import SchedulingClass
 from ..search.params import SearchRequest
 from . import text
+from .prepared import CACHE, key_of, prepare
 from .program import Step
 from .searching import Outcome
 from .untyped import lacks_the_other_side, needs_typing, settled, still_untyped
@@ -44,39 +46,42 @@ class BoundStep:
 
     def infer(self, ctx: ExecContext) -> Inferred[Any]:
         try:
-            return self.step.op.infer(self.inputs, self.step.attributes, ctx, self.columns)
+            return prepare(self.step, self.inputs, self.columns, ctx).inferred
         except TensorwireError as failure:
-            raise self._named(failure) from None
+            raise self.named(failure) from None
 
     def run(self, ctx: ExecContext) -> dict[str, Value]:
         """For a step that is not a search."""
         return cast(dict[str, Value], self.start(ctx))
 
     def start(self, ctx: ExecContext) -> Outcome:
-        op, attributes, inputs = self.step.op, self.step.attributes, self.inputs
-        if (op.cuda is None or op.needs_host_inputs) and is_in_gpu_worker(ctx):
+        step, inputs, columns = self.step, self.inputs, self.columns
+        if (step.op.cuda is None or step.op.needs_host_inputs) and is_in_gpu_worker(ctx):
             inputs = {name: on_host(value) for name, value in inputs.items()}
-        if needs_typing(self.step, inputs.values()):
+        prepared = CACHE.get(key_of(step, inputs, columns))
+        if prepared is None and needs_typing(step, inputs.values()):
             return self._run_on_codes(ctx, inputs)
         try:
-            inferred = op.infer(inputs, attributes, ctx, self.columns)
-            return started(inferred, ctx, op.call, ctx, inferred, inputs, attributes, self.columns)
+            prepared = prepared or prepare(step, inputs, columns, ctx)
+            return started(prepared.inferred, ctx, prepared.call, ctx, inputs, columns)
         except TensorwireError as failure:
-            raise self._named(failure) from None
+            raise self.named(failure) from None
 
     def _run_on_codes(self, ctx: ExecContext, inputs: Mapping[str, Any]) -> Outcome:
-        op = self.step.op
+        step = self.step
         try:
-            inputs = settled(ctx, self.step, inputs)
-            coded = text.coded(ctx, self.step, inputs, self.columns)
-            inferred = op.infer(coded.inputs, coded.attributes, ctx, coded.columns)
-            arguments = (ctx, inferred, coded.inputs, coded.attributes, coded.columns)
-            outcome = started(inferred, ctx, op.call, *arguments)
+            inputs = settled(ctx, step, inputs)
+            coded = text.coded(ctx, step, inputs, self.columns)
+            if coded.attributes is not step.attributes:
+                step = replace(step, attributes=coded.attributes)
+            prepared = prepare(step, coded.inputs, coded.columns, ctx)
+            arguments = ctx, coded.inputs, coded.columns
+            outcome = started(prepared.inferred, ctx, prepared.call, *arguments)
             if not isinstance(outcome, dict):  # A search gives no text.
                 return outcome
-            return still_untyped(self.step, self.inputs, coded.decoded(ctx, outcome))
+            return still_untyped(step, self.inputs, coded.decoded(ctx, outcome))
         except TensorwireError as failure:
-            raise step_error(self.step, inputs, failure) from None
+            raise step_error(step, inputs, failure) from None
 
     def on_codes(self, ctx: ExecContext) -> "BoundStep | None":
         """For a fused chain, with numbers alone for inputs. None if it has to run by itself."""
@@ -100,9 +105,9 @@ class BoundStep:
         try:
             yield
         except TensorwireError as failure:
-            raise self._named(failure) from None
+            raise self.named(failure) from None
 
-    def _named(self, failure: TensorwireError) -> TensorwireError:
+    def named(self, failure: TensorwireError) -> TensorwireError:
         return step_error(self.step, self.inputs, failure)
 
 

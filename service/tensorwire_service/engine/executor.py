@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from tensorwire._core.arguments import Several
-from tensorwire._core.dtypes import Tensor
 from tensorwire._core.errors import LimitExceededError, TensorwireError, about, error, invalid_plan
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.text import Text
@@ -22,7 +21,7 @@ from . import weak_numbers
 from .attribute_references import resolved
 from .bound_step import BoundStep
 from .intermediates import refusal_for_memory, why_built
-from .program import Call, Constant, FromCaller, FromStep, Fusion, Source, Step, flattened, steps_of
+from .program import Call, Constant, FromCaller, FromStep, Fusion, Step, flattened, steps_of
 from .searching import Outcome, PendingSearch, Scans
 
 # Fetching a step's inputs and freeing what it leaves, in Python.
@@ -55,6 +54,8 @@ class Execution:
         # For each step of a chain that turned out not to suit its fusion, why.
         self.declined: dict[str, str] = {}
         self._held_at_start = ctx.budget.held
+        # The allocations behind the inputs and the stored text, which a step's view may share.
+        self._counted: Container[int] | None = None
 
     def advance(self) -> dict[str, Value]:
         """The outputs. After an `Interruption`, call again to go on from the step it came in."""
@@ -80,24 +81,29 @@ class Execution:
         return all(type(each) is FromStep and each.step == current for each in outputs.values())
 
     def _run(self) -> dict[str, Value]:
-        program, inputs = self._program, self._inputs
-        if program.outputs is None and _TO_FETCH.isdisjoint(map(type, inputs.values())):
-            # There is nothing to fetch or to free.
-            outcome = self._search or BoundStep(program.steps[0], inputs).start(self._ctx)
-            return outcome if type(outcome) is dict else self._completed(program.steps[0], outcome)
+        program, ctx = self._program, self._ctx
         if self._columns is None:
-            self._columns = self._read_columns()
-            for column in self._columns.values() if type(self._ctx) is not ExecContext else ():
-                note_column(self._ctx, column.value, column.lineage)
+            has_none = not program.columns and _TO_FETCH.isdisjoint(
+                map(type, self._inputs.values())
+            )
+            self._columns = {} if has_none else self._read_columns()
         if program.outputs is None:
             return self.step(program.steps[0])
         while self._position < len(program.schedule):
-            self.node(program.schedule[self._position], self._position)
-            self._ctx.time_slice.end_step()
+            ctx.time_slice.spend(_NODE_COST)
+            outputs = self._outputs_of(program.schedule[self._position])
+            kept, freed = program.lifetimes[self._position]
+            for source in kept:
+                if source.output in outputs:
+                    self._results[source] = outputs[source.output]
+            del outputs
+            for source in freed:
+                self._results.pop(source, None)
+            self._recount()
+            ctx.time_slice.end_step()
             self._position += 1
         with about("outputs"):
-            fetched = {name: self.fetch(source) for name, source in program.outputs.items()}
-            return {name: as_value(v) if is_weak(v) else typed(v) for name, v in fetched.items()}
+            return {name: _as_output(self.fetch(each)) for name, each in program.outputs.items()}
 
     def _read_columns(self) -> dict[ColumnName, StoredColumn]:
         program = self._program
@@ -110,27 +116,35 @@ class Execution:
                     columns[column] = snapshot.column(column)
             return columns
 
-        return self._tables.read(self._ctx, read) if given or program.columns else {}
+        columns = self._tables.read(self._ctx, read) if given or program.columns else {}
+        for column in columns.values():
+            note_column(self._ctx, column.value, column.lineage)
+        return columns
 
-    def fetch(self, source: Source | list[Source]) -> Any:
-        if isinstance(source, FromCaller):
-            source = self._inputs.get(source.name)  # type: ignore[assignment]
-        if isinstance(source, list):
-            return [self.fetch(each) for each in source]
-        if isinstance(source, FromStep):
+    def fetch(self, source: Any) -> Any:
+        """The value of a source, or of a list of them. None for an input that was not given."""
+        if type(source) is FromStep:
             if source not in self._results:
                 raise invalid_plan(f"step {source.step[:80]} gave no output {source.output[:80]}")
             return self._results[source]
-        if isinstance(source, ColumnName):
+        if type(source) is Constant:
+            return source.value
+        if type(source) is FromCaller:
+            source = self._inputs.get(source.name)
+        if type(source) is ColumnName:
             assert self._columns
             return self._columns[source].value
-        return source.value if isinstance(source, Constant) else source
+        return list(map(self.fetch, source)) if isinstance(source, list) else source
 
     def _bound(self, step: Step, without: Container[object] = ()) -> BoundStep:
-        with about(step.title):
+        inputs = {}
+        try:
             self._ctx.deadline.check()
-            fetched = {n: self.fetch(s) for n, s in step.inputs.items() if s not in without}
-        inputs = {name: value for name, value in fetched.items() if value is not None}
+            for name, source in step.inputs.items():
+                if source not in without and (value := self.fetch(source)) is not None:
+                    inputs[name] = value
+        except TensorwireError as failure:
+            raise error(failure.code, f"{step.title}: {failure.detail}") from None
         if step.references:
             step = resolved(step, self.fetch)
         return BoundStep(step, inputs, self._stored(step) if self._columns else {})
@@ -143,7 +157,8 @@ class Execution:
             if step.id and weak_numbers.is_arithmetic(step.op, bound.inputs):
                 with bound.named_in_errors():
                     return {"out": weak_numbers.evaluate(step.op, bound.inputs)}
-            outputs = self._completed(step, bound.start(self._ctx))
+            outcome = bound.start(self._ctx)
+            outputs = outcome if type(outcome) is dict else self._completed(step, outcome)
         except LimitExceededError as failure:
             raise self._with_intermediates(failure, step) from None
         if step.id and step.op.weak_result == "always":
@@ -208,14 +223,6 @@ class Execution:
             name: columns[each] for name, each in sources.items() if isinstance(each, ColumnName)
         }
 
-    def node(self, node: Step | Fusion, position: int) -> None:
-        self._ctx.time_slice.spend(_NODE_COST)
-        outputs, last = self._outputs_of(node), steps_of(node)[-1]
-        self._results |= {FromStep(last.id, name): value for name, value in outputs.items()}
-        last_uses = self._program.last_uses
-        self._results = {s: v for s, v in self._results.items() if last_uses.get(s, 0) > position}
-        self._recount()
-
     def _outputs_of(self, node: Step | Fusion) -> dict[str, Value]:
         if isinstance(node, Step) and node.rewrite:
             node = node.rewrite
@@ -233,21 +240,30 @@ class Execution:
         """Scratch is gone now. A view keeps all of its owner alive, and two views count once."""
         if self._ctx.budget.is_unlimited:
             return
-        owners = _owners(self._results.values())
-        stored = (column.value for column in (self._columns or {}).values())
-        for counted in _owners([*flattened(self._inputs.values()), *filter(holds_text, stored)]):
-            owners.pop(counted, None)
-        self._ctx.budget.release_to(self._held_at_start + sum(owners.values()))
+        held = self._held_at_start
+        if self._results:
+            if self._counted is None:
+                stored = (column.value for column in (self._columns or {}).values())
+                given = [*flattened(self._inputs.values()), *filter(holds_text, stored)]
+                self._counted = _allocations(given)
+            for allocation, nbytes in _allocations(self._results.values()).items():
+                held += 0 if allocation in self._counted else nbytes
+        self._ctx.budget.release_to(held)
 
 
-def _owners(values: Iterable[Any]) -> dict[int, int]:
-    """The size of each allocation behind these values. Mapped and device memory has none."""
-    arrays: list[Tensor] = []
+def _as_output(result: Any) -> Value:
+    return as_value(result) if is_weak(result) else typed(result)
+
+
+def _allocations(values: Iterable[Any]) -> dict[int, int]:
+    """The size of each allocation behind these values, by id. Mapped and device memory has none."""
+    sizes: dict[int, int] = {}
     for value in values:
-        arrays += (value.values, value.offsets) if isinstance(value, Ragged) else (value,)
-    texts = [Text.of(each) for each in arrays if isinstance(each, Text)]
-    arrays += (text.codes for text in texts)
-    arrays = [array for array in arrays if isinstance(array, np.ndarray)]
-    owners = (array.base if isinstance(array.base, np.ndarray) else array for array in arrays)
-    sizes = {id(owner): owner.nbytes for owner in owners if owner.flags.owndata}
-    return sizes | {id(text.dictionary): text.dictionary.nbytes for text in texts}
+        for array in (value.values, value.offsets) if isinstance(value, Ragged) else (value,):
+            if isinstance(array, Text):
+                sizes[id(array.dictionary)], array = array.dictionary.nbytes, array.codes
+            if isinstance(array, np.ndarray):
+                owner = array.base if isinstance(array.base, np.ndarray) else array
+                if owner.flags.owndata:
+                    sizes[id(owner)] = owner.nbytes
+    return sizes

@@ -72,7 +72,7 @@ class Plan:
         self._ids = {step.id for step in model.steps}
         self.steps: dict[str, Step] = {}
         self._columns: dict[str, ColumnName] = {}
-        # Steps that no parameter bears on. Shared by all programs, they keep their forecasts.
+        # Steps that no parameter bears on. All programs share them, so they are checked once.
         self._invariant: dict[str, Step] = {}
         self._latest: tuple[str, Program] | None = None
         self._listed = 0

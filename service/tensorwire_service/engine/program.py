@@ -19,6 +19,7 @@ from .searching import Outcome
 
 # The most numbers that one attribute can take from references.
 MAX_ATTRIBUTE_ITEMS = 4096
+_MAX_KEY_LENGTH = 1024
 
 
 class FromCaller(NamedTuple):
@@ -75,6 +76,13 @@ class Step:
         return [*flattened(self.inputs.values()), *self.references]
 
     @cached_property
+    def key(self) -> str:
+        """Its id, attributes and links to other steps, for a cache. Empty if that is too long."""
+        links = [(n, source.step) for n, source in self.inputs.items() if type(source) is FromStep]
+        key = repr((self.id, links, self.attributes))
+        return key if len(key) <= _MAX_KEY_LENGTH else ""
+
+    @cached_property
     def result(self) -> FromStep:
         """For a step with one output."""
         return FromStep(self.id, "out")
@@ -123,6 +131,19 @@ class Program:
             for source in sources_of(node)
         }
         return uses | dict.fromkeys((self.outputs or {}).values(), len(self.schedule))
+
+    @cached_property
+    def lifetimes(self) -> list[tuple[list[FromStep], list[FromStep]]]:
+        """For each node, its results that are read later, and the results that it reads last."""
+        positions = {steps_of(node)[-1].id: at for at, node in enumerate(self.schedule)}
+        kept: list[list[FromStep]] = [[] for _ in self.schedule]
+        freed: list[list[FromStep]] = [[] for _ in range(len(self.schedule) + 1)]
+        for source, position in self.last_uses.items():
+            if type(source) is FromStep:
+                freed[position].append(source)
+                if source.step in positions:
+                    kept[positions[source.step]].append(source)
+        return list(zip(kept, freed, strict=False))
 
     @cached_property
     def columns(self) -> list[ColumnName]:

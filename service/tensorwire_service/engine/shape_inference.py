@@ -12,6 +12,7 @@ from ..resources.context import ExecContext
 from . import weak_numbers
 from .attribute_references import resolved
 from .bound_step import step_error
+from .prepared import prepare
 from .program import Constant, FromCaller, FromStep, Program, Source, Step
 
 
@@ -80,7 +81,7 @@ class InferredProgram:
                 number = self._numbers[step.id] = weak_numbers.evaluate(step.op, inputs)
                 inferred: Inferred[Any] = view(weak_numbers.type_of(number))
             else:
-                inferred = step.op.infer(inputs, step.attributes, self._ctx, stored)
+                inferred = prepare(step, inputs, stored, self._ctx).inferred
         except TensorwireError as failure:
             if not is_certain:
                 raise _NotForeseeable from None

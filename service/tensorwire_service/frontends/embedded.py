@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import json
 from collections.abc import Hashable, Mapping
+from math import prod
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from tensorwire._core.arguments import Written, bundled, operands, plain, plan_arguments
-from tensorwire._core.dtypes import is_text
+from tensorwire._core.dtypes import DType, Shape, Tensor
 from tensorwire._core.errors import (
     TensorwireError,
     about,
@@ -22,16 +25,29 @@ from tensorwire._op_as_plan import as_plan, has_expression
 from tensorwire._pipeline import PlanLike, origins_of, plan_text, with_origin
 
 from ..engine.binding import canonical, missing_input
+from ..engine.bound_step import by_name
 from ..engine.parameters import as_parameter
-from ..engine.program import Call, Program, single_op
+from ..engine.prepared import CACHE, key_of
+from ..engine.program import Call, single_op
 from ..ops.catalog import find_op
+from ..resources.budget import RequestBudget
+from ..resources.buffers import SMALLEST_KEPT
 from ..resources.limits import Limits
 from ..resources.machine import default_data_dir
 from ..runtime.service import Service
 from .embedded_tables import Tables
-from .shortcuts import SIMPLE_KINDS, Shortcuts, key_of
 
-_PROGRAMS_KEPT = 256
+# Floats are left out, since 0.0 and -0.0 are equal.
+_HASHED_KINDS = frozenset({bool, int, str, type(None)})
+
+
+class _UncountedBudget(RequestBudget):
+    def reserve(self, nbytes: int, purpose: str = "") -> None:
+        pass
+
+    def empty(self, shape: Shape, dtype: DType) -> Tensor:
+        is_small = prod(shape) * dtype.itemsize <= SMALLEST_KEPT
+        return np.empty(shape, dtype) if is_small else super().empty(shape, dtype)
 
 
 class Embedded(Ops):
@@ -49,8 +65,8 @@ class Embedded(Ops):
     ) -> None:
         folder = default_data_dir() if data_dir is None else Path(data_dir)
         self._service = Service(folder, threads, Limits())
-        self._programs: dict[object, Program] = {}
-        self._shortcuts = Shortcuts(self._service.pool)
+        self._uncounted = ctx = self._service.new_context()
+        ctx.budget = _UncountedBudget(ctx.limits, ctx.time_slice, None)
         self.tables = Tables(self._service)
         self.pipelines = Pipelines(self._service)
 
@@ -118,9 +134,19 @@ class Embedded(Ops):
     def _call(
         self, op: str, inputs: Mapping[str, Any], attributes: Mapping[str, Any], bundle: Any = None
     ) -> Any:
-        key = None if self._service.scanner else key_of(op, inputs, attributes)
-        if key and (result := self._shortcuts.take(key, inputs, bundle)) is not None:
-            return result
+        # A method names its attributes in one order. Their types count, since 1 and True are equal.
+        kinds = [*map(type, values := attributes.values())]
+        key = (op, *values, *kinds) if _HASHED_KINDS.issuperset(kinds) else None
+        # With no limits and no tables, the executor would add only time to a prepared step: it
+        # would double that of a tiny call. A call that fails goes there for its full message.
+        program = CACHE.get(key)
+        prepared = program and CACHE.get(key_of(program.steps[0], inputs))
+        if prepared and prepared.is_plain and not self._service.scanner:
+            try:
+                result = prepared.call(self._uncounted, inputs)
+                return result if type(result) is np.ndarray else bundled(by_name(result), bundle)
+            except (TensorwireError, MemoryError):
+                pass
         return bundled(self._run_op(op, inputs, attributes, key), bundle)
 
     def _run_op(
@@ -128,26 +154,19 @@ class Embedded(Ops):
         name: str,
         inputs: Mapping[str, Any],
         attributes: Mapping[str, Any],
-        shortcut: Hashable | None = None,
+        key: Hashable = None,
     ) -> dict[str, Value]:
         if has_expression(inputs):
             plan, supplied = as_plan(name, inputs, attributes)
             return self._run_plan(plan, None, supplied)
-        # With their types, since 1 and True are equal. So are 0.0 and -0.0, which text tells apart.
-        kinds = tuple(map(type, values := attributes.values()))
         with about(name):
-            is_simple = SIMPLE_KINDS.issuperset(kinds)
-            given = attributes if is_simple else {n: plain(v) for n, v in attributes.items()}
-            key = (name, kinds, *attributes, *values) if is_simple else f"{name}{given}"
-            if (program := self._programs.get(key)) is None:
-                if len(self._programs) >= _PROGRAMS_KEPT:
-                    self._programs.clear()
-                program = self._programs[key] = single_op(find_op(name), given)
+            if key is None:
+                attributes = {each: plain(value) for each, value in attributes.items()}
+                key = f"{name}{attributes}"
+            if (program := CACHE.get(key)) is None:
+                CACHE.keep(key, program := single_op(find_op(name), attributes))
             converted = canonical(operands(inputs), program.aliases)
-        outputs = self._execute(Call(program, converted))
-        if shortcut and not any(is_text(each.dtype) for each in outputs.values()):
-            self._shortcuts.learn(shortcut, program, inputs)
-        return outputs
+        return self._execute(Call(program, converted))
 
     def _execute(self, call: Call) -> dict[str, Value]:
         program, inputs = call.program, call.inputs

@@ -10,11 +10,13 @@ from tensorwire._core.errors import TensorwireError
 from tensorwire._core.values import Value
 
 from ...kernels.drivers import evaluate, is_in_gpu_worker
-from ...kernels.formula import FormulaBuilder, PerSequence, Refused, Term, operand
+from ...kernels.formula import Formula, FormulaBuilder, PerSequence, Refused, Term, operand
 from ...ops.framework.elementwise import Elementwise
 from ...ops.framework.inference import Inferred
+from ...ops.framework.tensor_type import TensorType
 from ...resources.context import ExecContext
 from ..bound_step import BoundStep, held_to
+from ..prepared import CACHE, key_of
 from ..program import FromStep, Fusion, Source, Step, steps_of
 
 
@@ -80,7 +82,7 @@ def attempt(ctx: ExecContext, chain: list[BoundStep]) -> dict[str, Value] | str:
         return "the GPU worker runs elementwise steps one by one"
     held = ctx.budget.held
     try:
-        return _Chain(ctx, chain).run()
+        return _prepared(ctx, chain).run(ctx, chain)
     except Refused:
         pass
     except TensorwireError as failure:
@@ -91,53 +93,54 @@ def attempt(ctx: ExecContext, chain: list[BoundStep]) -> dict[str, Value] | str:
     return "a step of its chain is refused"
 
 
-class _Chain:
-    """Only shapes show which steps to build after all: one that is broadcast is computed once."""
+def _prepared(ctx: ExecContext, chain: list[BoundStep]) -> "_PreparedChain":
+    key = tuple([key_of(bound.step, bound.inputs, bound.columns) for bound in chain])
+    prepared: _PreparedChain | None = CACHE.get(key)
+    if prepared is None:
+        prepared = _PreparedChain(ctx, chain)
+        CACHE.keep(None if None in key else key, prepared, len(chain))
+    return prepared
+
+
+class _PreparedChain:
+    """The passes over a chain, whose steps it knows by their positions.
+
+    A step whose result is broadcast ends a pass, so that each of its entries is computed once.
+    """
 
     def __init__(self, ctx: ExecContext, chain: list[BoundStep]) -> None:
-        self._ctx = ctx
-        self._steps = {bound.step.result: bound for bound in chain}
-        self._forecasts: dict[FromStep, Inferred[Any]] = {}
+        positions = {bound.step.result: at for at, bound in enumerate(chain)}
         # For each step, the earlier steps behind its inputs, by name.
-        self._inner: dict[FromStep, dict[str, FromStep]] = {}
-        self._built: dict[FromStep, Value] = {}
-        for result, bound in self._steps.items():
-            inner = self._inner[result] = {
-                name: source
-                for name, source in bound.step.inputs.items()
-                if isinstance(source, FromStep) and source in self._steps
-            }
-            tensor_types = {name: self._forecasts[source].out for name, source in inner.items()}
-            self._steps[result] = bound = bound.with_inputs(**tensor_types)
-            self._forecasts[result] = bound.infer(ctx)
+        self._inner: list[dict[str, int]] = []
+        self._inferred: list[Inferred[Any]] = []
+        for at, bound in enumerate(chain):
+            results = ((n, s) for n, s in bound.step.inputs.items() if isinstance(s, FromStep))
+            self._inner.append({n: positions[s] for n, s in results if s in positions})
+            self._inferred.append(self._with_types(chain, at).infer(ctx))
+        self._passes = self._cut_into_passes()
+        # By a pass's last step: the operands that it had last time, and what followed from them.
+        self._formulas: dict[int, tuple[list[int], Formula, Inferred[Any]]] = {}
 
-    def run(self) -> dict[str, Value]:
-        for *skipped, result in self._passes():
-            if skipped:
-                self._built[result] = self._in_one_pass([*skipped, result])
-            else:
-                bound = self._steps[result]
-                inputs = {name: self._built[source] for name, source in self._inner[result].items()}
-                alone = BoundStep(bound.step, {**bound.inputs, **inputs}, bound.columns)
-                self._built[result] = alone.run(self._ctx)["out"]
-        return {"out": self._built[result]}
+    def _with_types(self, chain: list[BoundStep], at: int) -> BoundStep:
+        types = {name: self._inferred[each].out for name, each in self._inner[at].items()}
+        return chain[at].with_inputs(**types)
 
-    def _passes(self) -> list[list[FromStep]]:
-        """The steps of each pass, in order. Only the last of each is built."""
-        # The passes that read each step; None for one that cannot take it in.
-        wanted_by: dict[FromStep, set[FromStep | None]] = defaultdict(set)
-        passes: dict[FromStep, list[FromStep]] = defaultdict(list)
-        for result in reversed(self._steps):
-            last, *rivals = wanted_by[result] or [None]
-            last = result if last is None or rivals else last
-            passes[last].append(result)
-            for name, source in self._inner[result].items():
-                wanted_by[source].add(last if self._fills(source, result, name) else None)
+    def _cut_into_passes(self) -> list[list[int]]:
+        """The steps of each pass, in order. Only the last of each builds its result."""
+        # The passes that read each step. None stands for one that cannot take the step in.
+        readers: dict[int, set[int | None]] = defaultdict(set)
+        passes: dict[int, list[int]] = defaultdict(list)
+        for at in reversed(range(len(self._inner))):
+            last, *rivals = readers[at] or [None]
+            last = at if last is None or rivals else last
+            passes[last].append(at)
+            for name, source in self._inner[at].items():
+                readers[source].add(last if self._fills(source, at, name) else None)
         return [steps[::-1] for steps in reversed(passes.values())]
 
-    def _fills(self, source: FromStep, reader: FromStep, name: str) -> bool:
+    def _fills(self, source: int, reader: int, name: str) -> bool:
         """Whether each entry of the source is read just once, for the same entry of the reader."""
-        own, theirs = self._forecasts[source].details, self._forecasts[reader].details
+        own, theirs = self._inferred[source].details, self._inferred[reader].details
         if not (isinstance(own, Elementwise) and isinstance(theirs, Elementwise)):
             return False
         if theirs.out.ragged is None:
@@ -145,31 +148,55 @@ class _Chain:
         follows = theirs.alignment.following[theirs.names.index(name)]
         return follows.padded_shape is None and own.out.size == theirs.out.size
 
-    def _in_one_pass(self, results: list[FromStep]) -> Value:
-        ctx, builder = self._ctx, FormulaBuilder()
-        terms: dict[FromStep, Term] = {}
-        # By identity, so that a value that is used twice is fetched once.
-        operands: dict[int, tuple[Term, Tensor | PerSequence]] = {}
+    def run(self, ctx: ExecContext, chain: list[BoundStep]) -> dict[str, Value]:
+        built: dict[int, Value] = {}
+        for steps in self._passes:
+            if len(steps) > 1:
+                outputs = self._run_pass(ctx, chain, steps, built)
+            else:
+                inputs = {name: built[each] for name, each in self._inner[steps[0]].items()}
+                outputs = chain[steps[0]].with_inputs(**inputs).run(ctx)
+            built[steps[-1]] = outputs["out"]
+        return outputs
 
-        def term_for(result: FromStep, position: int, name: str) -> Term:
-            source = self._inner[result].get(name)
-            if source in terms:
-                return terms[source]
-            given = self._built[source] if source else self._steps[result].inputs.get(name)
-            tensor = self._forecasts[result].details.for_formula(ctx, position, given)
-            return operands.setdefault(id(tensor), (operand(len(operands)), tensor))[0]
+    def _run_pass(
+        self, ctx: ExecContext, chain: list[BoundStep], steps: list[int], built: dict[int, Value]
+    ) -> dict[str, Value]:
+        # Tensors are numbered by identity, so that one which is used twice is read once.
+        numbers: dict[int, int] = {}
+        tensors: dict[int, Tensor | PerSequence] = {}
+        operands: list[int] = []
+        try:
+            for at in steps:
+                details, inner = self._inferred[at].details, self._inner[at]
+                for position, name in enumerate(details.names):
+                    if name not in inner or inner[name] in built:
+                        given = built[inner[name]] if name in inner else chain[at].inputs.get(name)
+                        tensor = details.for_formula(ctx, position, given)
+                        tensors[id(tensor)] = tensor
+                        operands.append(numbers.setdefault(id(tensor), len(numbers)))
+            if (known := self._formulas.get(at)) is None or known[0] != operands:
+                known = self._formulas[at] = operands, *self._joined(steps, operands)
+            _, formula, inferred = known
+            return held_to(
+                inferred, ctx, _evaluate, ctx, formula, [*tensors.values()], inferred.out
+            )
+        except TensorwireError as failure:
+            raise self._with_types(chain, at).named(failure) from None
 
-        for result in results:
-            details: Elementwise = self._forecasts[result].details
-            with self._steps[result].named_in_errors():
-                sources = [term_for(result, *each) for each in enumerate(details.names)]
-            terms[result] = builder.inline(details.formula, sources)
+    def _joined(self, steps: list[int], operands: list[int]) -> tuple[Formula, Inferred[Any]]:
+        builder, outer = FormulaBuilder(), map(operand, operands)
+        terms: dict[int | None, Term] = {}
+        for at in steps:
+            details: Elementwise = self._inferred[at].details
+            sources = map(self._inner[at].get, details.names)
+            arguments = [terms[each] if each in terms else next(outer) for each in sources]
+            terms[at] = builder.inline(details.formula, arguments)
+        cost = sum(self._inferred[each].cost or 0 for each in steps)
+        return builder.formula, replace(self._inferred[at], cost=cost)
 
-        inferred, tensors = self._forecasts[result], [each for _, each in operands.values()]
-        out, cost = inferred.out, sum(self._forecasts[each].cost or 0 for each in results)
 
-        def compute() -> Value:
-            return out.holding(evaluate(ctx, builder.formula, tensors, out.flat_shape, out.dtype))
-
-        with self._steps[result].named_in_errors():
-            return held_to(replace(inferred, cost=cost), ctx, compute)["out"]
+def _evaluate(
+    ctx: ExecContext, formula: Formula, operands: list[Tensor | PerSequence], out: TensorType
+) -> Value:
+    return out.holding(evaluate(ctx, formula, operands, out.flat_shape, out.dtype))

@@ -20,13 +20,11 @@ In the detail of an error, `<x>` becomes the input's name, dtype and shape.
 
 import inspect
 import re
-from collections.abc import Callable, Container, Hashable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, get_args, get_origin
-
-import numpy as np
 
 from tensorwire._core.dtypes import MAX_RANK, Tensor
 from tensorwire._core.errors import invalid_input
@@ -37,9 +35,8 @@ from ...resources.context import ExecContext
 from ...search.params import SearchRequest
 from .attributes import Attributes
 from .inference import UNDECLARED_SCRATCH_AN_ENTRY, Inferred
-from .inputs import InputSlot, signature_of
+from .inputs import InputSlot
 from .purposes import Purpose, declared_purpose
-from .stored import StoredColumn
 from .tensor_type import TensorType
 from .text import TextUse, Treatment, as_codes, check_text, holds_text, with_text_outputs
 
@@ -47,7 +44,6 @@ Rule: TypeAlias = Callable[..., Inferred[Any]]
 F = TypeVar("F", bound=Callable[..., Any])
 
 DECLARED: dict[str, "Op"] = {}
-_FORECASTS_KEPT = 64
 
 
 class Role(Enum):
@@ -123,8 +119,6 @@ class Op:
     # When its result within a plan is a weak number, which takes the dtype of what it meets.
     weak_result: Literal["always", "of_weak_inputs"] | None = None
     alias_of: str | None = None
-    # By the identity of a step's attributes, which are kept so that it stays theirs.
-    _forecasts: dict[Hashable, tuple[object, Inferred[Any]]] = field(default_factory=dict)
 
     @cached_property
     def _signature(self) -> inspect.Signature:
@@ -137,14 +131,10 @@ class Op:
         return {each.name: InputSlot.of(each) for each in named}
 
     @cached_property
-    def _takes_details(self) -> bool:
+    def takes_details(self) -> bool:
+        """Whether the function wants the rule's `details`."""
         _ctx, second, *_ = self._signature.parameters.values()
         return second.kind is second.POSITIONAL_ONLY
-
-    @cached_property
-    def _wrapped_inputs(self) -> set[str]:
-        """Those that the function does not take as a plain array."""
-        return {n for n, slot in self.inputs.items() if slot.is_sourced or slot.kind == "ragged"}
 
     @cached_property
     def _rule_parameters(self) -> list[str]:
@@ -217,30 +207,7 @@ class Op:
         ctx: ExecContext,
         stored: Container[str] = (),
     ) -> Inferred[Any]:
-        """The rule's answer for values or their specs, with all of its memory filled in.
-
-        A tiny call would spend much of its time here, so answers are kept for shapes that recur.
-        """
-        key: list[Hashable] = [id(attributes)]
-        for name, given in inputs.items():
-            if (signature := signature_of(given)) is None:
-                return self._run_rule(inputs, attributes, ctx, stored)
-            key += name, signature, name in stored
-        kept = self._forecasts.get(whole_key := tuple(key))
-        if kept is None:
-            if len(self._forecasts) >= _FORECASTS_KEPT:
-                self._forecasts.clear()
-            kept = attributes, self._run_rule(inputs, attributes, ctx, stored)
-            self._forecasts[whole_key] = kept
-        return kept[1]
-
-    def _run_rule(
-        self,
-        inputs: Mapping[str, Any],
-        attributes: Mapping[str, Any],
-        ctx: ExecContext,
-        stored: Container[str],
-    ) -> Inferred[Any]:
+        """The rule's answer for values or their types, with all of its memory filled in."""
         known = dict(attributes)
         for name, given in inputs.items():
             known[name] = self.inputs[name].for_rule(given, ctx, name in stored)
@@ -270,27 +237,11 @@ class Op:
         inferred: Inferred[Any],
         inputs: Mapping[str, Any],
         attributes: Mapping[str, Any],
-        columns: Mapping[str, StoredColumn],
+        _columns: object,
     ) -> Any:
-        """What the function returns. `columns` names the inputs that are stored columns."""
-        for name, given in inputs.items():
-            if type(given) is not np.ndarray or name in self._wrapped_inputs:
-                inputs = {**inputs, name: self.inputs[name].for_op(given, ctx, columns.get(name))}
-        if self._takes_details:
-            return self.function(ctx, inferred.details, **inputs, **attributes)
-        return self.function(ctx, **inputs, **attributes)
-
-    def direct_call(
-        self, ctx: ExecContext, inputs: Mapping[str, Any], attributes: Mapping[str, Any]
-    ) -> Callable[..., Any] | None:
-        """The function, for other inputs just like these. None if it takes them in another form."""
-        for name, given in inputs.items():
-            slot = self.inputs.get(name)
-            is_plain = type(given) is np.ndarray and name not in self._wrapped_inputs
-            if slot is None or slot.variadic or not (is_plain or slot.kind == "operand"):
-                return None
-        details = [self.infer(inputs, attributes, ctx).details] * self._takes_details
-        return partial(self.function, ctx, *details, **attributes)
+        """What the function returns, outside the engine."""
+        given = {name: self.inputs[name].for_op(each, ctx) for name, each in inputs.items()}
+        return self.function(ctx, *[inferred.details] * self.takes_details, **given, **attributes)
 
     def explained(self, detail: str, inputs: Mapping[str, Any]) -> str:
         """An error's detail, with each `<x>` filled in."""

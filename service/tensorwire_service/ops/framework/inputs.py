@@ -1,6 +1,5 @@
 """An op's declared inputs: what each looks like to the rule, and to the op itself."""
 
-from collections.abc import Hashable
 from inspect import Parameter
 from typing import Any, NamedTuple, TypeAlias
 
@@ -30,7 +29,6 @@ _KINDS: dict[Any, str] = {
     list[Value]: "values",
 }
 _KIND_OF_EACH = {"tensors": "tensor", "values": "value"}
-_MOST_TENSORS_IN_A_SIGNATURE = 16
 
 
 class InputSlot(NamedTuple):
@@ -70,6 +68,12 @@ class InputSlot(NamedTuple):
             return given.as_ragged(name)
         return given.as_tensor(name) if kind == "tensor" else given
 
+    def converts(self, given: Any) -> bool:
+        """Whether `for_op` may change this value, or a value of this `TensorType`."""
+        is_dense = type(given) is np.ndarray or (type(given) is TensorType and not given.ragged)
+        is_as_declared = self.kind == "operand" or (is_dense and self.kind != "ragged")
+        return self.is_sourced or not is_as_declared
+
     def for_op(self, given: Any, ctx: ExecContext, column: StoredColumn | None = None) -> Any:
         """From a value that has passed `for_rule`."""
         kind = self.kind
@@ -83,18 +87,3 @@ class InputSlot(NamedTuple):
         if kind == "ragged":
             return as_ragged(ctx, given)
         return as_tensor(given) if kind == "tensor" else given
-
-
-def signature_of(given: Any) -> Hashable | None:
-    """All that a rule can tell about an input, or None if that is too much to keep."""
-    if type(given) is np.ndarray:
-        return given.dtype, given.shape
-    if type(given) is TensorType and not (given.ragged or given.is_bound or given.is_stored):
-        return given.dtype, given.shape
-    if isinstance(given, int | float):
-        # 1, 1.0 and True are equal, and so are 0.0 and -0.0.
-        return type(given).__name__, given.hex() if isinstance(given, float) else given
-    if isinstance(given, list) and len(given) <= _MOST_TENSORS_IN_A_SIGNATURE:
-        each = tuple(map(signature_of, given))
-        return None if None in each else each
-    return None

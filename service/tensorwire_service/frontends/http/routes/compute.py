@@ -1,13 +1,14 @@
 """Routes that run an op, a plan or a stored pipeline, and that explain the last two."""
 
 from collections.abc import Awaitable, Callable
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, TypeAlias
 
 from tensorwire._core.errors import about, invalid_plan
 from tensorwire._core.info import checked_name
 
 from ....engine.binding import PlanCall, UnboundCall, bind, by_name, op_call
+from ....engine.prepared import CACHE
 from ....engine.program import Call
 from ....formats.contents import Contents, Outputs
 from ....ops.catalog import OPS
@@ -89,16 +90,15 @@ async def _explain(runtime: Runtime, exchange: Exchange, find: Find) -> Reply:
 def _op_call(op: Op, query: bytes) -> UnboundCall:
     with about(op.name):
         arguments = by_name(op.attributes.with_lists_joined(parse_query(query)))
-    return op_call(op, arguments)
-
-
-_cached_op_call = lru_cache(maxsize=1024)(_op_call)
+    call = op_call(op, arguments)
+    if len(query) <= _LONGEST_CACHED_QUERY:
+        CACHE.keep((op, query), call)
+    return call
 
 
 async def _run_op(op: Op, runtime: Runtime, exchange: Exchange) -> Reply:
     query: bytes = exchange.scope["query_string"]
-    is_short = len(query) <= _LONGEST_CACHED_QUERY
-    call = (_cached_op_call if is_short else _op_call)(op, query)
+    call = CACHE.get((op, query)) or _op_call(op, query)
 
     def find(body: Body, ctx: ExecContext) -> tuple[UnboundCall, Contents]:
         ctx.time_slice.spend(len(query) * PLAN_TEXT_COST)

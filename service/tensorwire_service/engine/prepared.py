@@ -1,0 +1,113 @@
+"""Prepared steps: what is settled once a step's attributes and its inputs' types are known.
+
+A tiny call would spend most of its time in its op's rule, so the answers are kept. Single ops,
+plans and fused chains share one cache, whether they are served or embedded.
+"""
+
+from collections.abc import Hashable, Iterable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tensorwire._core.dtypes import is_text
+
+from ..ops.framework.declaration import Role
+from ..ops.framework.stored import StoredColumn
+from ..ops.framework.tensor_type import TensorType
+from ..resources.context import ExecContext
+from .program import Step
+from .untyped import needs_typing
+
+_MAX_CACHED_STEPS = 4096
+_MAX_KEYED_TENSORS = 16
+
+
+class _Cache(dict[Hashable, Any]):
+    """Emptied when it is full. A hit is then one lookup, with no lock and no order to update."""
+
+    _steps = 0
+
+    def keep(self, key: Hashable | None, prepared: object, steps: int = 1) -> None:
+        """An entry must not hold a value or a plan's literals, since no budget counts it."""
+        if key is None:
+            return
+        self._steps += steps
+        if self._steps > _MAX_CACHED_STEPS:
+            self.clear()
+            self._steps = steps
+        self[key] = prepared
+
+
+CACHE = _Cache()
+
+
+class PreparedStep:
+    """The rule's answer, and the op's function with its attributes filled in."""
+
+    __slots__ = ("_converted", "_details", "_function", "inferred", "is_plain")
+
+    def __init__(
+        self, step: Step, inputs: Mapping[str, Any], stored: Iterable[str], ctx: ExecContext
+    ) -> None:
+        op = step.op
+        self.inferred = inferred = op.infer(inputs, step.attributes, ctx, [*stored])
+        self._function = partial(op.function, **step.attributes)
+        self._details = (inferred.details,) * op.takes_details
+        slots = (op.inputs[name] for name in inputs)
+        self._converted = [slot for slot in slots if slot.converts(inputs[slot.name])]
+        # Whether a caller can use `call` alone: there is no search, text or alias to see to.
+        gives_text = any(is_text(each.dtype) for each in inferred.distinct_outputs)
+        self.is_plain = not (gives_text or op.role is Role.SEARCH or op.input_aliases)
+
+    def call(
+        self, ctx: ExecContext, inputs: Mapping[str, Any], columns: Mapping[str, StoredColumn] = {}
+    ) -> Any:
+        """What the op's function returns. `columns` names the inputs that are stored columns."""
+        for slot in self._converted:
+            name = slot.name
+            inputs = {**inputs, name: slot.for_op(inputs[name], ctx, columns.get(name))}
+        return self._function(ctx, *self._details, **inputs)
+
+
+def prepare(
+    step: Step, inputs: Mapping[str, Any], stored: Iterable[str], ctx: ExecContext
+) -> PreparedStep:
+    """Inputs may be values or their types. Raises what the op's rule refuses."""
+    key = key_of(step, inputs, stored)
+    prepared: PreparedStep | None = CACHE.get(key)
+    if prepared is None:
+        prepared = PreparedStep(step, inputs, stored, ctx)
+        # A hit then also shows that the inputs can go to the op as they are.
+        if key and not needs_typing(step, inputs.values()):
+            CACHE.keep(key, prepared)
+    return prepared
+
+
+def key_of(step: Step, inputs: Mapping[str, Any], stored: Iterable[str] = ()) -> Hashable | None:
+    """All that the step's rule can tell of these inputs, or None if that is too much to keep."""
+    key: list[Hashable] = [step.op, step.key, *stored]
+    for name, given in inputs.items():
+        if type(given) is np.ndarray and not (dtype := given.dtype).metadata:
+            key += name, dtype, given.shape
+        elif given is not None:
+            if (signature := _signature(given)) is None:
+                return None
+            key += name, signature
+    return tuple(key) if step.key else None
+
+
+def _signature(given: Any) -> Hashable | None:
+    kind = type(given)
+    if kind is int or kind is bool:  # 1 and True are equal.
+        return kind, given
+    if kind is float:  # So are 0.0 and -0.0.
+        return kind, given.hex()
+    if kind is TensorType and (given.ragged or given.is_bound or given.is_stored):
+        return None
+    if kind is TensorType or kind is np.ndarray:
+        return None if given.dtype.metadata else (given.dtype, given.shape)
+    if isinstance(given, list) and len(given) <= _MAX_KEYED_TENSORS:
+        signatures = tuple(map(_signature, given))
+        return None if None in signatures else signatures
+    return None

@@ -1,0 +1,60 @@
+"""A prepared step is reused only for calls that its rule could not tell apart."""
+
+import numpy as np
+
+from support.checks import assert_same, refused
+from tensorwire import Pipeline
+from tensorwire_service.engine import prepared
+from tensorwire_service.ops.framework.declaration import Op
+
+X = np.arange(6, dtype=np.float32).reshape(2, 3)
+
+
+def chain():
+    p = Pipeline()
+    x, y = p.input("x"), p.input("y")
+    p.output(out=p.sum((x - y) * x + y, axis=-1))
+    return p
+
+
+def test_repeated_calls_and_plans_run_no_rule(local, monkeypatch):
+    def call():
+        return local.concat(X, X), local.run(chain(), x=X, y=2)["out"]
+
+    prepared.CACHE.clear()
+    first = call()
+    monkeypatch.delattr(Op, "infer")
+    for got, expected in zip(call(), first, strict=True):
+        assert_same(got, expected)
+
+
+def test_equal_numbers_of_other_kinds_are_told_apart(local):
+    flags = np.array([True, False])
+    for number in 2 * [1, True, 1.0]:
+        assert_same(local.add(flags, number), flags + number)
+    for zero in 2 * [0.0, -0.0]:
+        assert np.signbit(local.multiply(X, zero)).all() == np.signbit(zero)
+    local.topk(X, k=1)
+    with refused("invalid_attribute", "k=True"):
+        local.topk(X, k=True)
+
+
+def test_a_chain_follows_which_of_its_inputs_are_one_array(local):
+    p = chain()
+    for y in (X, X + 1, X, X[:1], 3):
+        assert_same(local.run(p, x=X, y=y)["out"], ((X - y) * X + y).sum(axis=-1))
+
+
+def test_a_repeated_call_keeps_its_errors_and_aliases(local):
+    for _ in range(2):
+        assert_same(local.paddle.gather(X, np.array([1])), X[[1]])
+        assert_same(local.gather(X, np.array([1])), X[[1]])
+    with refused("index_out_of_range", "gather", "float32 (2, 3)"):
+        local.gather(X, np.array([2]))
+
+
+def test_the_cache_is_bounded():
+    cache = type(prepared.CACHE)()
+    for key in range(10_000):
+        cache.keep(key, object(), steps=10)
+    assert 0 < len(cache) <= 410
