@@ -1,14 +1,20 @@
-"""Registers handlers as FastAPI operations, and wraps every request in what all of them need."""
+"""Finds each request's handler, and wraps it in what every request needs.
+
+FastAPI only describes the routes and runs a host's middleware. Its own router scans them in
+order, which a tiny request would notice.
+"""
 
 import asyncio
 import json
+import re
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 from urllib.parse import quote
 
 from fastapi import FastAPI, Request, Response
-from starlette.exceptions import HTTPException
+from starlette.routing import Route as PageRoute
+from starlette.routing import compile_path
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tensorwire._core.errors import TensorwireError, error, label, listed, shown
@@ -28,40 +34,27 @@ from .stalls import StallWatch
 
 Handler: TypeAlias = Callable[[Runtime, Exchange], Awaitable[Reply]]
 
-_EXCHANGE = "tensorwire.exchange"
 _OPEN_PATHS = frozenset(route.path for route in declared.ROUTES if route.is_open)
 _UNCOUNTED_PATHS = frozenset(route.path for route in declared.ROUTES if not route.is_counted)
-_FASTAPI_ROUTES = {route.path: route for route in (declared.DOCS, declared.OPENAPI)}
 
 
 def json_reply(document: Any, status: int = 200) -> Reply:
     return Reply(status, "application/json", [json.dumps(document).encode()])
 
 
-class _Replying(Response):
-    def __init__(self, reply: Reply) -> None:
-        self._reply = reply
-        self.background = None
-
-    async def __call__(self, scope: Scope, _receive: Receive, _send: Send) -> None:
-        await scope[_EXCHANGE].reply(self._reply)
-
-
-class _Served(NamedTuple):
+class _Endpoint(NamedTuple):
     route: Route
     handler: Handler
 
 
 class Application(FastAPI):
-    """A fixed path needs none of FastAPI's own middleware, which a tiny request would notice."""
+    """Skips FastAPI's own middleware, unless CORS or Ray has added some that must see requests."""
 
     routing: "Router"
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        # CORS and Ray each add middleware beside the gate, and no request may pass that by.
-        is_plain = scope["type"] == "http" and len(self.user_middleware) == 1
-        if is_plain and (scope["method"], path_in(scope)) in self.routing.fixed:
-            await self.routing.serve(scope, receive, send, self.router)
+        if scope["type"] == "http" and len(self.user_middleware) == 1:
+            await self.routing.serve(scope, receive, send)
         else:
             await super().__call__(scope, receive, send)
 
@@ -73,39 +66,42 @@ class Router:
         self._watch = watch
         self._log = AccessLog()
         self._origins = Origins(runtime.settings, runtime.access.needs_key)
-        self.fixed: dict[tuple[str, str], _Served] = {}
-        self._patterns: list[tuple[Any, str]] = []
+        # By path and then by method. A path that holds a name is matched by its pattern.
+        self._endpoints: dict[str, dict[str, _Endpoint]] = {}
+        self._patterns: dict[re.Pattern[str], dict[str, _Endpoint]] = {}
         app.add_middleware(_Gate, router=self)
         self._origins.allow_cors(app)  # Outside the gate, so that a page can read its errors.
-        app.add_exception_handler(HTTPException, self._unrouted)
+        pages = {page.path: page.endpoint for page in app.routes if isinstance(page, PageRoute)}
+        for route in (declared.DOCS, declared.OPENAPI):
+            self.add(route, partial(_page, pages[route.path]))
 
     def add(self, route: Route, handler: Handler, operation: dict[str, Any] | None = None) -> None:
         """`operation` is the OpenAPI operation; without it the route is not listed."""
-
-        async def endpoint(request: Request) -> Response:
-            exchange: Exchange = request.scope[_EXCHANGE]
-            await self._admit(exchange, route)
-            return _Replying(await handler(self._runtime, exchange))
+        if "{" in route.path:
+            by_method = self._patterns.setdefault(compile_path(route.path)[0], {})
+        else:
+            by_method = self._endpoints.setdefault(route.path, {})
+        by_method[route.method] = _Endpoint(route, handler)
+        if route.method == "GET" and route.is_open:  # Some load balancers probe with HEAD.
+            by_method["HEAD"] = _Endpoint(route._replace(method="HEAD"), handler)
 
         described = for_method(route.method, operation) if operation else {}
         self._app.add_api_route(
             route.path,
-            endpoint,
+            lambda: None,
             methods=[route.method],
             response_class=Response,
             status_code=204 if route.method == "DELETE" else 200,
             include_in_schema=bool(operation),
             openapi_extra=described | ({"security": []} if route.is_open else {}),
         )
-        self._patterns.append((self._app.routes[-1], route.method))
-        if "{" not in route.path:
-            self.fixed[route.method, route.path] = _Served(route, handler)
-        if route.method == "GET" and route.is_open:  # Some load balancers probe with HEAD.
-            self.add(route._replace(method="HEAD"), handler)
 
-    def put_patterns_first(self) -> None:
-        """FastAPI tries the routes in order, and is asked only for paths that hold a name."""
-        self._app.routes.sort(key=lambda route: "{" not in getattr(route, "path", ""))
+    def _by_method(self, exchange: Exchange) -> dict[str, _Endpoint]:
+        for pattern, by_method in self._patterns.items():
+            if match := pattern.match(exchange.path):
+                exchange.scope["path_params"] = match.groupdict()
+                return by_method
+        return {}
 
     async def _admit(self, exchange: Exchange, route: Route | None) -> None:
         """Without a route, check what every one asks for."""
@@ -119,7 +115,7 @@ class Router:
         if route and not route.reads_body and await _has_body(exchange):
             raise _unread("invalid_input", exchange, route, "takes no body")
 
-    async def serve(self, scope: Scope, receive: Receive, send: Send, app: ASGIApp) -> None:
+    async def serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         """Access, errors, metrics and logs."""
         runtime, path = self._runtime, path_in(scope)
         request = runtime.open(
@@ -127,30 +123,26 @@ class Router:
         )
         exchange = Exchange(scope, path, receive, send, self._watch, request)
         try:
-            failure = await self._attempt(exchange, app)
+            failure = await self._attempt(exchange)
             if failure and not exchange.status:
                 await exchange.reply(problem(exchange, failure))
             elif failure:  # Part of the reply has gone out, so only closing can tell the caller.
                 request.outcome = failure.code
         finally:
-            scope.pop(_EXCHANGE, None)
             seconds = runtime.close(request)
             if request.is_counted and runtime.settings.access_log:
                 self._log.add(exchange, seconds)
 
-    async def _attempt(self, exchange: Exchange, app: ASGIApp) -> TensorwireError | None:
-        scope = exchange.scope
+    async def _attempt(self, exchange: Exchange) -> TensorwireError | None:
         try:
             self._origins.check(exchange.path, exchange.header(b"host"), exchange.header(b"origin"))
-            # A fixed path is found by one lookup, not by FastAPI's scan.
-            if served := self.fixed.get((scope["method"], exchange.path)):
-                await self._admit(exchange, served.route)
-                await exchange.reply(await served.handler(self._runtime, exchange))
+            by_method = self._endpoints.get(exchange.path) or self._by_method(exchange)
+            if endpoint := by_method.get(exchange.scope["method"]):
+                await self._admit(exchange, endpoint.route)
+                await exchange.reply(await endpoint.handler(self._runtime, exchange))
             else:
-                is_get = scope["method"] in ("GET", "HEAD")
-                await self._admit(exchange, _FASTAPI_ROUTES.get(exchange.path) if is_get else None)
-                scope[_EXCHANGE] = exchange
-                await app(scope, exchange.receive, exchange.send)
+                await self._admit(exchange, None)
+                await exchange.reply(_unrouted(exchange, ", ".join(by_method)))
         except TensorwireError as failure:
             return error(failure.code, failure.detail)  # A copy, without the frames and their data.
         except CallerGone:
@@ -166,21 +158,10 @@ class Router:
             return error("internal", f"the server failed; its log has more under {request_id}")
         return None
 
-    async def _unrouted(self, request: Request, _: Exception) -> Response:
-        exchange: Exchange = request.scope[_EXCHANGE]
-        path = exchange.path
-        methods = [method for route, method in self._patterns if route.path_regex.match(path)]
-        allowed = ", ".join(methods or ["GET", "HEAD"] * (path in _OPEN_PATHS))
-        if not allowed:
-            if path.startswith("/v1/ops/"):
-                find_op(path.removeprefix("/v1/ops/"))
-            raise error("not_found", f"there is no route {shown(path)}; /docs lists them")
-        reply = problem(exchange, error("method_not_allowed", f"{shown(path)} takes {allowed}"))
-        reply.headers.append((b"allow", allowed.encode()))
-        return _Replying(reply)
-
 
 class _Gate:
+    """The innermost middleware. It hands HTTP requests to the router."""
+
     def __init__(self, app: ASGIApp, router: Router) -> None:
         self._app = app
         self._router = router
@@ -188,7 +169,24 @@ class _Gate:
     def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
         if scope["type"] != "http":
             return self._app(scope, receive, send)
-        return self._router.serve(scope, receive, send, self._app)
+        return self._router.serve(scope, receive, send)
+
+
+async def _page(render: Callable[..., Any], _: Runtime, exchange: Exchange) -> Reply:
+    """One of the two pages that FastAPI makes."""
+    response: Response = await render(Request(exchange.scope))
+    return Reply(200, response.headers["content-type"], [response.body])
+
+
+def _unrouted(exchange: Exchange, allowed: str) -> Reply:
+    path = exchange.path
+    if not allowed:
+        if path.startswith("/v1/ops/"):
+            find_op(path.removeprefix("/v1/ops/"))
+        raise error("not_found", f"there is no route {shown(path)}; /docs lists them")
+    reply = problem(exchange, error("method_not_allowed", f"{shown(path)} takes {allowed}"))
+    reply.headers.append((b"allow", allowed.encode()))
+    return reply
 
 
 def _least_role(route: Route | None) -> Role:

@@ -51,6 +51,5 @@ def create_app(settings: Settings | None = None, metrics_folder: Path | None = N
     router = Router(app, runtime, watch)
     for routes in (compute, pipelines, tables, status, v2):
         routes.add_routes(router)
-    router.put_patterns_first()
     add_components(app)
     return app
