@@ -10,7 +10,7 @@ import pytest
 from support.checks import assert_problem, refused
 from tensorwire import AsyncClient, Pipeline, Ragged
 from tensorwire_service import AsyncEmbedded
-from tensorwire_service.engine import explaining
+from tensorwire_service.engine import explain
 from tensorwire_service.engine.bound_step import BoundStep
 from tensorwire_service.engine.plan import Plan
 from tensorwire_service.engine.program import Call
@@ -136,7 +136,7 @@ def test_an_interrupted_step_has_only_the_time_of_its_work(
             raise interruptions.pop()
         return run(step, ctx)
 
-    monkeypatch.setattr(explaining, "perf_counter", lambda: now[0])
+    monkeypatch.setattr(explain, "perf_counter", lambda: now[0])
     monkeypatch.setattr(BoundStep, "start", run_for_a_second)
     p, explanation, service = Pipeline(), {}, local._service
     p.output(out=p.sum(p.sort(p.input("x"))))

@@ -16,7 +16,7 @@ sys.modules["cupy"] = np  # Host arrays stand in for the device's; no kernel run
 np.empty = np.zeros
 dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=(9, 0))
 
-from tensorwire_service.engine.remote.gpu.warming import exercise  # noqa: E402
+from tensorwire_service.engine.remote.gpu.warmup import compile_kernels  # noqa: E402
 from tensorwire_service.kernels import cuda  # noqa: E402
 from tensorwire_service.kernels.backend import DeviceContext  # noqa: E402
 from tensorwire_service.kernels.cuda import memory, runtime  # noqa: E402
@@ -47,7 +47,7 @@ def new_context():
 runtime.Kernel.__call__ = compile_instead
 memory.copy_to_device = memory.copy_to_host = np.copyto
 service = Service(Path("unused"), 1, Limits())
-exercise(service.tables, new_context, sys.argv[1:])
+compile_kernels(service.tables, new_context, sys.argv[1:])
 report = {
     "missed": [each.name for each in runtime.KERNELS if each not in dict(list(compiled))],
     "stray doubles": [

@@ -112,7 +112,7 @@ def test_matmul_and_topk_keep_their_order_for_nan(tiny, shards, tmp_path, larges
     queries = np.float32([np.ones(9), -np.ones(9)])
     with Embedded(tmp_path / "data") as alone:
         assert_same(tiny.run(p, q=queries), alone.run(p, q=queries))
-    assert shards.requests[0].searches.headings[0]["where_column"] is not None
+    assert shards.requests[0].searches.headers[0]["where_column"] is not None
 
 
 def test_stored_filters_go_by_name_and_a_computed_mask_as_bits(tiny, shards):
@@ -205,7 +205,7 @@ def test_a_shard_that_hangs_is_left_out_until_it_answers(tiny, shards, monkeypat
     shards.hung |= hung
     assert_right(tiny, items)
     left = [(number, request) for number, request, reply in shards.unanswered if not reply.done()]
-    assert sorted((number, request.searches.headings) for number, request in left) == [
+    assert sorted((number, request.searches.headers) for number, request in left) == [
         (number, []) for number in sorted(hung)
     ]
     calls = len(shards.unanswered)

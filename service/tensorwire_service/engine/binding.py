@@ -168,7 +168,7 @@ class _Binder:
         self._contents = contents
         self._entries = contents.entries
         self._ctx = ctx
-        self._claimed: dict[str, Any] = {}
+        self._used: dict[str, Any] = {}
 
     def inputs(self) -> dict[str, Any]:
         program, sources = self._call.program, self._call.sources
@@ -190,22 +190,20 @@ class _Binder:
         for name, declared in program.inputs.items():
             if declared.required and name not in bound:
                 bound[name] = self._read(self._stand_in(name), name)
-        if self._contents.strict or not self._claimed:
+        if self._contents.strict or not self._used:
             self._refuse_unused(self._entries)
         elif self._contents.is_archive:  # It may hold more than this call needs, but no typo.
             unbound = [*(program.inputs.keys() - bound.keys()), *self._call.parameters]
-            spare = [key for key in self._entries if key not in self._claimed][:_SPARE_CHECKED]
+            spare = [key for key in self._entries if key not in self._used][:_SPARE_CHECKED]
             self._refuse_unused(key for key in spare if suggestion(key, unbound))
         return bound
 
     def _read(self, key: str, name: str = "") -> Any:
-        if key not in self._claimed:
+        if key not in self._used:
             if self._entries[key].is_text and key != name:
                 self._check_takes_text(key, name)
-            self._claimed[key] = self._decoded(
-                self._entries[key], name if _is_made_up(key) else key
-            )
-        return self._claimed[key]
+            self._used[key] = self._decoded(self._entries[key], name if _is_made_up(key) else key)
+        return self._used[key]
 
     def _check_takes_text(self, key: str, name: str) -> None:
         """An op would refuse it too, but only once it is decoded, and not by the column's name."""
@@ -258,9 +256,9 @@ class _Binder:
             sources = given if isinstance(given, tuple) else (given,)
             return [self._source(name, each) for each in sources]
         if name in self._entries and self._entries[name].items:
-            self._claimed[name] = None
+            self._used[name] = None
             return self._items(self._entries[name], name)
-        keys = self._unclaimed()
+        keys = self._unused()
         if not keys:
             raise missing_input(self._call.program, name, self._has())
         if len(keys) > 1 and not self._contents.ordered:
@@ -271,15 +269,15 @@ class _Binder:
         assert entry.items
         return [self._decoded(item, name) for item in entry.items()]
 
-    def _unclaimed(self) -> list[str]:
+    def _unused(self) -> list[str]:
         keys, is_strict = self._contents.usable(), self._contents.strict
-        if self._claimed or is_strict:
+        if self._used or is_strict:
             misplaced = self._call.attributes if is_strict else ()
-            keys = [key for key in keys if key not in self._claimed and key not in misplaced]
+            keys = [key for key in keys if key not in self._used and key not in misplaced]
         return keys if is_strict or len(keys) == 1 else self._contents.numbers_first(keys)
 
     def _stand_in(self, name: str) -> str:
-        keys = self._unclaimed()
+        keys = self._unused()
         if keys == [UNNAMED] or (len(keys) == 1 and self._call.lenient):
             return keys[0]
         hint = f"; choose one with {label(name)}={label(keys[0])}" if keys else ""
@@ -298,13 +296,13 @@ class _Binder:
 
     def _refuse_attributes(self) -> None:
         for key in self._entries:
-            if key in self._call.attributes and key not in self._claimed:
+            if key in self._call.attributes and key not in self._used:
                 raise invalid_input(f"{label(key)} is an attribute, so it goes in the query")
 
     def _refuse_unused(self, keys: Iterable[str]) -> None:
         inputs = self._call.program.inputs
         for key in keys:
-            if key not in self._claimed:
+            if key not in self._used:
                 known = [*inputs, *self._call.parameters]
                 subject = f"{label(key)}{suggestion(key, known)}" if key else "the body's tensor"
                 raise invalid_input(f"{subject} is not used; the inputs are: {listed(inputs)}")

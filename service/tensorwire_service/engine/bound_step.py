@@ -19,11 +19,11 @@ from ..ops.framework.text import Treatment, holds_text
 from ..resources.context import ExecContext
 from ..resources.time_slice import SchedulingClass
 from ..search.params import SearchRequest
-from . import text
+from . import text_codes
+from .pending_search import Outcome
 from .prepared import CACHE, key_of, prepare
 from .program import Step
-from .searching import Outcome
-from .untyped import lacks_the_other_side, needs_typing, settled, still_untyped
+from .untyped import lacks_the_other_side, needs_typing, still_untyped, with_dtypes
 
 Ts = TypeVarTuple("Ts")
 
@@ -63,20 +63,20 @@ class BoundStep:
             return self._run_on_codes(ctx, inputs)
         try:
             prepared = prepared or prepare(step, inputs, columns, ctx)
-            return started(prepared.inferred, ctx, prepared.call, ctx, inputs, columns)
+            return run_checked(prepared.inferred, ctx, prepared.call, ctx, inputs, columns)
         except TensorwireError as failure:
             raise self.named(failure) from None
 
     def _run_on_codes(self, ctx: ExecContext, inputs: Mapping[str, Any]) -> Outcome:
         step = self.step
         try:
-            inputs = settled(ctx, step, inputs)
-            coded = text.coded(ctx, step, inputs, self.columns)
+            inputs = with_dtypes(ctx, step, inputs)
+            coded = text_codes.coded(ctx, step, inputs, self.columns)
             if coded.attributes is not step.attributes:
                 step = replace(step, attributes=coded.attributes)
             prepared = prepare(step, coded.inputs, coded.columns, ctx)
             arguments = ctx, coded.inputs, coded.columns
-            outcome = started(prepared.inferred, ctx, prepared.call, *arguments)
+            outcome = run_checked(prepared.inferred, ctx, prepared.call, *arguments)
             if not isinstance(outcome, dict):  # A search gives no text.
                 return outcome
             return still_untyped(step, self.inputs, coded.decoded(ctx, outcome))
@@ -91,12 +91,12 @@ class BoundStep:
             return None
         use = self.step.op.text
         with self.named_in_errors():
-            inputs = settled(ctx, self.step, self.inputs)
+            inputs = with_dtypes(ctx, self.step, self.inputs)
             if not any(map(holds_text, inputs.values())):
                 return BoundStep(self.step, inputs, self.columns)
             if not (use and use.treatment is Treatment.COMPARED and set(use.inputs) <= set(inputs)):
                 return None
-            coded = text.coded(ctx, self.step, inputs, self.columns)
+            coded = text_codes.coded(ctx, self.step, inputs, self.columns)
         return BoundStep(self.step, coded.inputs, coded.columns)
 
     @contextmanager
@@ -118,11 +118,11 @@ def step_error(step: Step, inputs: Mapping[str, Any], failure: TensorwireError) 
 def held_to(
     inferred: Inferred[Any], ctx: ExecContext, compute: Callable[[*Ts], Any], *arguments: *Ts
 ) -> dict[str, Value]:
-    """As `started`, for work that is not a search."""
-    return cast(dict[str, Value], started(inferred, ctx, compute, *arguments))
+    """As `run_checked`, for work that is not a search."""
+    return cast(dict[str, Value], run_checked(inferred, ctx, compute, *arguments))
 
 
-def started(
+def run_checked(
     inferred: Inferred[Any], ctx: ExecContext, compute: Callable[[*Ts], Any], *arguments: *Ts
 ) -> Outcome:
     """What `compute` returns, by name. It starts only if the budget and the lane have room."""
@@ -185,5 +185,5 @@ def by_name(result: Any) -> dict[str, Value]:
     return result if isinstance(result, dict) else {"out": result}
 
 
-def _broken_rule(given: str, foreseen: object) -> TensorwireError:
-    return error("internal", f"the op gave {given}, but its rule says {foreseen}; this is a bug")
+def _broken_rule(given: str, expected: object) -> TensorwireError:
+    return error("internal", f"the op gave {given}, but its rule says {expected}; this is a bug")

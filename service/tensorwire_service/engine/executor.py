@@ -21,8 +21,8 @@ from . import weak_numbers
 from .attribute_references import resolved
 from .bound_step import BoundStep
 from .intermediates import refusal_for_memory, why_built
+from .pending_search import Outcome, PendingSearch, Scans
 from .program import Call, Constant, FromCaller, FromStep, Fusion, Step, flattened, steps_of
-from .searching import Outcome, PendingSearch, Scans
 
 # Fetching a step's inputs and freeing what it leaves, in Python.
 _NODE_COST = 1 << 15

@@ -1,7 +1,8 @@
-"""A run's parameters: their values, and what a step is given for each."""
+"""Turns a plan's literals and a run's parameters into the constants that steps are given."""
 
 import json
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from tensorwire._core.arguments import Written
@@ -18,13 +19,47 @@ from tensorwire._core.numbers import NON_FINITE, untyped_number
 from tensorwire._core.text import Text
 from tensorwire._core.values import ColumnName, Value, entries, with_decoded_text
 
+from ..formats.json import to_operand
 from ..ops.framework.attributes import from_text
 from ..resources.context import ExecContext
-from .literals import literal, untyped_string
 from .program import Constant
 
 # For an entry of a list: its Python objects, and the time to make them and a tensor of them.
 _ENTRY_BYTES, _ENTRY_COST = 128, 2048
+
+
+@dataclass(frozen=True)
+class FromParameter:
+    """Only in a `Plan`. Its `Program` has a `Constant` instead."""
+
+    name: str
+
+
+def written_input(item: Any) -> Constant | FromParameter:
+    """Any input of a step but a reference."""
+    match item:
+        case {"param": str(name), **others} if not others:
+            return FromParameter(name)
+        case {"text": str(text), **others} if not others:
+            return untyped_string(text)
+        case {"param": _} | {"text": _}:
+            raise invalid_input(f'{shown(item)} is not {{"param": NAME}} or {{"text": TEXT}}')
+    return literal(item)
+
+
+def untyped_string(text: str) -> Constant:
+    return Constant(Text.scalar(text).untyped().tensor)
+
+
+def literal(item: Any) -> Constant:
+    match item:
+        case {"number": str(text)} if len(item) == 1 and text in NON_FINITE:
+            return Constant(NON_FINITE[text])
+    if not isinstance(operand := to_operand(item), int | float):
+        # The plan is kept, and a result may be a view of its literal.
+        tensor = entries(operand)
+        (tensor.codes if isinstance(tensor, Text) else tensor).flags.writeable = False
+    return Constant(operand)
 
 
 class Parameters(dict[str, Any]):

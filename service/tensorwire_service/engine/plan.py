@@ -28,8 +28,7 @@ from ..resources.context import ExecContext
 from ..resources.limits import Limits
 from .expressions.expansion import expand_steps
 from .fusion import fused
-from .literals import FromParameter, written_input
-from .parameters import Parameters
+from .parameters import FromParameter, Parameters, written_input
 from .plan_model import OpStep, parsed
 from .program import (
     MAX_ATTRIBUTE_ITEMS,
@@ -201,15 +200,17 @@ class Plan:
         values = Parameters(self.defaults, parameters)
         steps: dict[str, Step] = {}
         for step in self.steps.values():
-            steps[step.id] = self._invariant.get(step.id) or self._settle(step, steps, values)
+            steps[step.id] = self._invariant.get(step.id) or self._specialized(step, steps, values)
         with about("outputs"):
-            outputs = {name: _settled(each, steps, values) for name, each in self.outputs.items()}
+            outputs = {
+                name: _final_source(each, steps, values) for name, each in self.outputs.items()
+            }
         definition = partial(_definition, self._packed, {name: values[name] for name in parameters})
         needed, unneeded = needed_and_not(list(steps.values()), outputs.values())
         schedule = fused(needed, outputs.values())
         return Program(schedule, self.inputs, outputs, definition, unneeded=unneeded)
 
-    def _settle(self, step: Step, earlier: Mapping[str, Step], values: Parameters) -> Step:
+    def _specialized(self, step: Step, earlier: Mapping[str, Step], values: Parameters) -> Step:
         with about(step.title):
             given = {n: _substituted(value, values) for n, value in step.attributes.items()}
             if (use := step.op.text) and use.fill:
@@ -219,9 +220,9 @@ class Plan:
                     )
             attributes = _checked_attributes(step.op, given)
             for name in attributes if step.references else ():
-                attributes[name] = _settled_references(attributes[name], earlier, values)
+                attributes[name] = _final_references(attributes[name], earlier, values)
             settled = replace(
-                step, inputs=_settled_inputs(step, earlier, values), attributes=attributes
+                step, inputs=_final_inputs(step, earlier, values), attributes=attributes
             )
         # A parameter may also choose which outputs an earlier step has.
         is_open = any(map(_parameters_in, step.attributes.values())) or any(
@@ -267,7 +268,7 @@ def _kept_bytes(source: Source) -> int:
 
 
 def _output_of(step: Step, output: str | None) -> FromStep:
-    """Which outputs exist may depend on a parameter, so `_settled` has the last word."""
+    """Which outputs exist may depend on a parameter, so `_final_source` has the last word."""
     variants = step.op.variants
     if variants and _parameters_in(step.attributes.get(variants.attribute)):
         return FromStep(step.id, "out" if output is None else output)
@@ -288,7 +289,7 @@ def _checked_output(step: Step, attributes: Mapping[str, Any], output: str | Non
     raise invalid_plan(f"{step.title} {fault}; use one of: {choices}")
 
 
-def _settled_inputs(step: Step, steps: Mapping[str, Step], values: Parameters) -> dict[str, Any]:
+def _final_inputs(step: Step, steps: Mapping[str, Step], values: Parameters) -> dict[str, Any]:
     """A parameter that is null leaves out an optional input."""
 
     def is_left_out(name: str, source: object) -> bool:
@@ -296,12 +297,12 @@ def _settled_inputs(step: Step, steps: Mapping[str, Step], values: Parameters) -
         return is_null and not step.op.inputs[name].required
 
     given = step.inputs.items()
-    return {n: _settled(each, steps, values) for n, each in given if not is_left_out(n, each)}
+    return {n: _final_source(each, steps, values) for n, each in given if not is_left_out(n, each)}
 
 
-def _settled(source: Any, steps: Mapping[str, Step], values: Parameters) -> Any:
+def _final_source(source: Any, steps: Mapping[str, Step], values: Parameters) -> Any:
     if isinstance(source, list):
-        return [_settled(each, steps, values) for each in source]
+        return [_final_source(each, steps, values) for each in source]
     if isinstance(source, FromParameter):
         return values.as_input(source.name)
     if not isinstance(source, FromStep):
@@ -310,9 +311,13 @@ def _settled(source: Any, steps: Mapping[str, Step], values: Parameters) -> Any:
     return _checked_output(step, step.attributes, source.output)
 
 
-def _settled_references(attribute: Any, steps: Mapping[str, Step], values: Parameters) -> Any:
+def _final_references(attribute: Any, steps: Mapping[str, Step], values: Parameters) -> Any:
     def settled(item: Any) -> Any:
-        return Reference(_settled(item.source, steps, values)) if type(item) is Reference else item
+        return (
+            Reference(_final_source(item.source, steps, values))
+            if type(item) is Reference
+            else item
+        )
 
     return list(map(settled, attribute)) if isinstance(attribute, list) else settled(attribute)
 

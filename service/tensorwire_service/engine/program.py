@@ -7,15 +7,15 @@ its steps fused; a single op is a program of one step. A `Call` is a program wit
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from tensorwire._core.errors import label
 from tensorwire._core.values import ColumnName
 
-from ..ops.framework.declaration import Op
+from ..ops.framework.declaration import Op, Role
 from ..ops.framework.inputs import InputSlot, Operand
+from .pending_search import Outcome
 from .plan_model import Origin
-from .searching import Outcome
 
 # The most numbers that one attribute can take from references.
 MAX_ATTRIBUTE_ITEMS = 4096
@@ -86,6 +86,11 @@ class Step:
     def result(self) -> FromStep:
         """For a step with one output."""
         return FromStep(self.id, "out")
+
+
+class Producer(Protocol):
+    def __call__(self, step: Step, name: str, role: Role | None = None) -> Step | None:
+        """The step behind this input, if it runs for this step alone, and has any role given."""
 
 
 class Fusion(NamedTuple):

@@ -16,7 +16,7 @@ from .prepared import prepare
 from .program import Constant, FromCaller, FromStep, Program, Source, Step
 
 
-class _NotForeseeable(Exception):
+class _CannotInfer(Exception):
     pass
 
 
@@ -46,7 +46,7 @@ class InferredProgram:
         for step in program.steps:
             try:
                 self._add(step)
-            except _NotForeseeable:
+            except _CannotInfer:
                 self.bounded.add(step.id)
 
     @property
@@ -84,7 +84,7 @@ class InferredProgram:
                 inferred = prepare(step, inputs, stored, self._ctx).inferred
         except TensorwireError as failure:
             if not is_certain:
-                raise _NotForeseeable from None
+                raise _CannotInfer from None
             raise step_error(step, inputs, failure) from None
         self.steps[step.id] = inferred
         if step.id and step.op.weak_result == "always":
@@ -97,7 +97,7 @@ class InferredProgram:
         if type(source) is FromStep and (
             source.step in self.bounded or source.step not in self._numbers
         ):
-            raise _NotForeseeable
+            raise _CannotInfer
         return self._fetch(source)
 
     def _given(self, source: Source | list[Source]) -> Any:
@@ -112,7 +112,7 @@ class InferredProgram:
                 return self._numbers[given.step]
             inferred = self.steps.get(given.step)
             if inferred is None or given.output not in inferred.named:
-                raise _NotForeseeable
+                raise _CannotInfer
             return inferred.named[given.output]
         if isinstance(given, ColumnName):
             if given not in self.columns:

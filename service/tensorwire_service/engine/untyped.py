@@ -42,7 +42,7 @@ def needs_typing(step: Step, inputs: Iterable[Any]) -> bool:
     return False
 
 
-def settled(ctx: ExecContext, step: Step, inputs: Mapping[str, Any]) -> dict[str, Any]:
+def with_dtypes(ctx: ExecContext, step: Step, inputs: Mapping[str, Any]) -> dict[str, Any]:
     """The inputs as text or numbers. Strings that meet no number stay untyped."""
     known = dict(inputs)
     if any(map(holds_text, inputs.values())):

@@ -10,13 +10,13 @@ from tensorwire import __version__
 from tensorwire._core.values import Value
 
 from ..engine.executor import Execution
-from ..engine.explaining import ExplainedExecution
+from ..engine.explain import ExplainedExecution
+from ..engine.pending_search import Scans
 from ..engine.plan import Plan, packed, plan_from
 from ..engine.program import Call
 from ..engine.remote.gpu.placement import goes_to_gpu
 from ..engine.remote.gpu.scanner import GpuScanner
 from ..engine.remote.gpu.worker import GpuWorker
-from ..engine.searching import Scans
 from ..resources.context import ExecContext
 from ..resources.limits import Limits
 from ..resources.memory import MemoryPool, Reservation

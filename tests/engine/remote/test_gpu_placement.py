@@ -7,7 +7,7 @@ from tensorwire import Pipeline, Ragged, column
 from tensorwire._core.values import ColumnName
 from tensorwire_service.engine.plan import Plan
 from tensorwire_service.engine.program import Call, single_op
-from tensorwire_service.engine.remote.gpu.placement import is_worth_it, stays_here
+from tensorwire_service.engine.remote.gpu.placement import is_worth_it, stays_on_host
 from tensorwire_service.engine.shape_inference import InferredProgram
 from tensorwire_service.ops.catalog import OPS
 from tensorwire_service.resources.context import ExecContext
@@ -25,7 +25,7 @@ def floats(*shape):
 def goes(program, inputs, table):
     inferred = InferredProgram(program, inputs, lambda _: table, WORK)
     is_worth = is_worth_it(Call(program, inputs), inferred, 8 << 30, WORK.pool.threads)
-    return is_worth and not stays_here(program, inferred)
+    return is_worth and not stays_on_host(program, inferred)
 
 
 def program_of(build):

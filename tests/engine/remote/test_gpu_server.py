@@ -131,7 +131,7 @@ def test_device_cuda_fails_at_the_start_with_the_reason(flags, message):
 
 @simulated
 def test_a_worker_that_fails_as_it_starts_ends_the_server(tmp_path):
-    breaks = "import sys; sys.modules['tensorwire_service.engine.remote.gpu.serving'] = None"
+    breaks = "import sys; sys.modules['tensorwire_service.engine.remote.gpu.worker_loop'] = None"
     (tmp_path / "sitecustomize.py").write_text(breaks)
     path = os.pathsep.join([str(tmp_path), os.environ.get("PYTHONPATH", "")])
     flags = ["--port=0", "--device=cuda", f"--data-dir={tmp_path}/data"]

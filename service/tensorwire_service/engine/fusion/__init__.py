@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from ...ops.framework.declaration import Role
 from ..program import FromStep, Fusion, Source, Step
 from . import gather_reduce, matmul_extreme, matmul_topk, pointwise
-from .unrounded import with_float32_scores
+from .float32_scores import with_float32_scores
 
 _REWRITES = (gather_reduce, matmul_extreme, matmul_topk)
 

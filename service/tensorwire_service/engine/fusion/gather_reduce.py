@@ -18,8 +18,7 @@ from ...ops.framework.tensor_type import TensorType
 from ...ops.gather import out_of_range_mode
 from ...resources.context import ExecContext
 from ..bound_step import BoundStep, held_to
-from ..program import Step
-from ._shared import Producer
+from ..program import Producer, Step
 
 
 def chain_to(step: Step, producer: Producer) -> tuple[Step, ...] | None:

@@ -14,8 +14,8 @@ from ...ops.gather import chosen_runs, out_of_range_mode
 from ...ops.matmul import MatrixProduct
 from ...resources.context import ExecContext
 from ..bound_step import BoundStep, held_to
-from ..program import Step
-from ._shared import LEFT_TO_THE_GPU, Producer, is_left_to_the_gpu
+from ..program import Producer, Step
+from .scores import LEFT_TO_THE_GPU, is_left_to_the_gpu
 
 
 def chain_to(step: Step, producer: Producer) -> tuple[Step, ...] | None:

@@ -24,13 +24,12 @@ from ...resources.context import ExecContext
 from ...resources.tuning import TUNING
 from ...search.params import SearchParams, SearchRequest, SearchResult
 from ...search.planner import is_large
-from ..bound_step import BoundStep, held_to, started
-from ..program import Step
-from ..searching import Outcome
+from ..bound_step import BoundStep, held_to, run_checked
+from ..pending_search import Outcome
+from ..program import Producer, Step
 from ..shape_inference import InferredProgram
-from ._affine import folded, is_searchable
-from ._scoring import AFFINE_ROLES, Scoring
-from ._shared import LEFT_TO_THE_GPU, Producer, is_left_to_the_gpu
+from .affine import folded, is_searchable
+from .scores import AFFINE_ROLES, LEFT_TO_THE_GPU, Scoring, is_left_to_the_gpu
 
 
 def chain_to(step: Step, producer: Producer) -> tuple[Step, ...] | None:
@@ -83,7 +82,7 @@ def attempt(ctx: ExecContext, chain: list[BoundStep]) -> Outcome | str:
     if k * along.count and is_searchable(ctx, scoring):
         with scoring.topk.named_in_errors():
             search = partial(_search, ctx, scoring, selection)
-            return started(replace(selecting, cost=0, output_bytes=0), ctx, search)
+            return run_checked(replace(selecting, cost=0, output_bytes=0), ctx, search)
     if not _is_plain(scoring, selection) and is_left_to_the_gpu(ctx, scoring.built_bytes):
         return LEFT_TO_THE_GPU
 

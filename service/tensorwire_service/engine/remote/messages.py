@@ -18,7 +18,7 @@ _ARRAYS = ("queries", "where", "bias", "exclude")
 
 class Message(NamedTuple):
     # Each search has one heading. Its tensors are named by its number and their field.
-    headings: list[Any]
+    headers: list[Any]
     tensors: Mapping[str, Tensor]
 
     @property
@@ -28,7 +28,7 @@ class Message(NamedTuple):
 
 def pack_searches(searches: Sequence[SearchParams], rows: range) -> Message:
     """For a scan of these rows. Positions in the message count from the first of them."""
-    headings, used = [], slice(rows.start, rows.stop)
+    headers, used = [], slice(rows.start, rows.stop)
     tensors: dict[str, Tensor] = {}
     for number, params in enumerate(searches):
         own = {"queries": params.queries}
@@ -42,15 +42,15 @@ def pack_searches(searches: Sequence[SearchParams], rows: range) -> Message:
             own["exclude"] = positions[inside]
             own["offsets"] = inside.searchsorted(params.exclude.offsets)
         tensors |= {f"{number}.{field}": each for field, each in own.items()}
-        headings.append({n: each for n, each in params._asdict().items() if n not in _ARRAYS})
-    return Message(headings, tensors)
+        headers.append({n: each for n, each in params._asdict().items() if n not in _ARRAYS})
+    return Message(headers, tensors)
 
 
 def unpack_searches(
     message: Message, rows: range, read: Callable[[Locator], Tensor]
 ) -> list[SearchParams]:
     searches = []
-    for number, heading in enumerate(message.headings):
+    for number, header in enumerate(message.headers):
         own: dict[str, Any] = {name: message.tensors.get(f"{number}.{name}") for name in _ARRAYS}
         if (bits := own["where"]) is not None:
             own["where"] = np.unpackbits(bits, axis=-1, count=len(rows)).view(BOOL)
@@ -59,9 +59,9 @@ def unpack_searches(
         if (positions := own["exclude"]) is not None:
             own["exclude"] = Ragged._trusted(positions, message.tensors[f"{number}.offsets"])
         for name in ("where", "bias"):
-            if column := heading[f"{name}_column"]:
+            if column := header[f"{name}_column"]:
                 own[name] = read(Locator(*column))[rows.start : rows.stop]
-        searches.append(SearchParams(**heading, **own))
+        searches.append(SearchParams(**header, **own))
     return searches
 
 
@@ -78,4 +78,4 @@ def unpack_results(message: Message) -> list[SearchResult | None]:
     def result(number: int) -> SearchResult:
         return SearchResult(*(message.tensors[f"{number}.{each}"] for each in SearchResult._fields))
 
-    return [result(number) if has else None for number, has in enumerate(message.headings)]
+    return [result(number) if has else None for number, has in enumerate(message.headers)]

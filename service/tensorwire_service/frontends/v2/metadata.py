@@ -14,8 +14,7 @@ from tensorwire._core.numbers import Scalar
 from tensorwire._core.values import ColumnName, Value
 
 from ...engine import weak_numbers
-from ...engine.literals import FromParameter
-from ...engine.parameters import Parameters
+from ...engine.parameters import FromParameter, Parameters
 from ...engine.plan import Plan
 from ...engine.program import Constant, FromCaller, FromStep, Source, Step, flattened
 from ...formats.json import to_value

@@ -41,9 +41,9 @@ class Channel:
     def send(self, message: Mapping[str, Any], values: Mapping[str, Any] | None = None) -> None:
         """`values` holds tensors, on either device, ragged values, numbers, columns and lists."""
         packing = _Packing()
-        layout = {name: packing.add(value) for name, value in (values or {}).items()}
+        descriptions = {name: packing.add(value) for name, value in (values or {}).items()}
         size = packing.size
-        text = json.dumps([message, layout, size]).encode()
+        text = json.dumps([message, descriptions, size]).encode()
         if not size:
             self._connection.send_bytes(text)
             return
@@ -55,13 +55,13 @@ class Channel:
 
     def receive(self, *, writable: bool = False) -> tuple[dict[str, Any], dict[str, Any]]:
         """Raises EOFError or OSError if the other side has gone."""
-        message, layout, size = json.loads(self._connection.recv_bytes())
+        message, descriptions, size = json.loads(self._connection.recv_bytes())
         data = memoryview(bytearray())
         if size:
             access = mmap.ACCESS_WRITE if writable else mmap.ACCESS_READ
             with os.fdopen(recv_handle(self._connection), "rb", buffering=0) as file:
                 data = memoryview(mmap.mmap(file.fileno(), size, access=access))
-        return message, {name: _value(each, data) for name, each in layout.items()}
+        return message, {name: _value(each, data) for name, each in descriptions.items()}
 
     def has_message(self, within: float = 0) -> bool:
         return self._connection.poll(within)

@@ -29,7 +29,7 @@ def main(descriptor: int) -> None:
         channel.send(_device())
         setup, _ = channel.receive()
 
-        from .serving import serve
+        from .worker_loop import serve
 
         serve(channel, **setup)
 

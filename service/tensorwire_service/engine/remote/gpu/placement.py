@@ -33,7 +33,7 @@ def goes_to_gpu(gpu: GpuWorker, call: Call, tables: TableStore, ctx: ExecContext
         inferred = InferredProgram(program, call.inputs, lambda c: snapshot.column(c).value, ctx)
     except TensorwireError:  # An earlier step may fail first, which only running it shows.
         return False
-    if stays_here(program, inferred):
+    if stays_on_host(program, inferred):
         return False
     return gpu.always or is_worth_it(call, inferred, gpu.memory_limit, ctx.pool.threads)
 
@@ -58,7 +58,7 @@ def _compares_untyped_floats(call: Call) -> bool:
     return False
 
 
-def stays_here(program: Program, inferred: InferredProgram) -> bool:
+def stays_on_host(program: Program, inferred: InferredProgram) -> bool:
     """A search shares its scans here, and sends only those. The worker has one CPU thread."""
     searches = any(
         step.op.role is Role.SEARCH and inferred.column_of(step, "table") is not None

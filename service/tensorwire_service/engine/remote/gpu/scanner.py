@@ -42,7 +42,7 @@ class GpuScanner:
         if not gpu.always and cost / self._threads <= REQUEST_COST + TRANSFER_COST * message.nbytes:
             return declined
         waits = gpu.always and table.nbytes <= _AWAITED_BYTES
-        request = {"column": column, "searches": message.headings, "waits": waits}
+        request = {"column": column, "searches": message.headers, "waits": waits}
         if (answer := gpu.request(request, message.tensors, ctx)) is None:
             return declined
         reply, tensors = answer

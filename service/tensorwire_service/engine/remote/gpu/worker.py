@@ -84,7 +84,7 @@ class GpuWorker:
         self.has_started, self._is_up, self._closing = (threading.Event() for _ in range(3))
         # Why the first process never became ready, if it did not.
         self.start_failure: str | None = None
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
         threading.Thread(target=self._supervise, name="tensorwire-gpu", daemon=True).start()
 
     @property
@@ -95,7 +95,7 @@ class GpuWorker:
         pause = _FIRST_PAUSE
         while True:
             started = monotonic()
-            self._attend(self._process)
+            self._watch(self._process)
             if not self.has_started.is_set():  # The next would only fail in the same way.
                 status = self._process.returncode
                 self.start_failure = f"the GPU worker ended with status {status} as it started"
@@ -111,11 +111,11 @@ class GpuWorker:
                     break
                 except (NoGpu, OSError) as cause:
                     logger.error("the GPU worker cannot start: %s", cause)
-            with self._turn:
+            with self._lock:
                 self._process = process
             self.restarts += 1
 
-    def _attend(self, process: _WorkerProcess) -> None:
+    def _watch(self, process: _WorkerProcess) -> None:
         """Until the process ends."""
         with suppress(EOFError, OSError):
             if self._closing.is_set():
@@ -146,7 +146,7 @@ class GpuWorker:
         self, request: Mapping[str, Any], inputs: Mapping[str, Any], ctx: ExecContext
     ) -> tuple[dict[str, Any], dict[str, Any]] | None:
         """The reply to a plan or a scan, and its values. None if the CPU has to do it instead."""
-        while not self._turn.acquire(timeout=_POLL_SECONDS):
+        while not self._lock.acquire(timeout=_POLL_SECONDS):
             ctx.deadline.check()
         try:
             if not self.is_up:
@@ -158,7 +158,7 @@ class GpuWorker:
             self.fallbacks["died"] += 1
             return None
         finally:
-            self._turn.release()
+            self._lock.release()
         if "fallback" in reply:
             logger.warning("a plan left the GPU for the CPU: %s", reply["reason"])
             self.fallbacks[reply["fallback"]] += 1

@@ -21,7 +21,7 @@ from ...plan import Plan
 from ...program import Call
 
 
-def exercise(
+def compile_kernels(
     tables: TableStore, new_context: Callable[[], ExecContext], dtypes: Iterable[str]
 ) -> None:
     for dtype in dtypes:

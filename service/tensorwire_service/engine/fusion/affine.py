@@ -15,7 +15,7 @@ from ...kernels.layout import tabulated
 from ...ops.framework.declaration import Role
 from ...ops.framework.operands import as_tensor
 from ...resources.context import ExecContext
-from ._scoring import AFFINE_ROLES, Adjustment, Scoring
+from .scores import AFFINE_ROLES, Adjustment, Scoring
 
 _SCALING = (Role.PRODUCT, Role.QUOTIENT, Role.NEGATION)
 # If a scaled query's peak is below this, underflow may have taken digits that count.

@@ -27,12 +27,12 @@ from ....search.params import Locator
 from ....store.fs.folder import DataFolder
 from ....store.tables import TableStore
 from ...executor import execute
-from ...explaining import ExplainedExecution
+from ...explain import ExplainedExecution
 from ...plan import program_from
 from ...program import Call
 from ..messages import Message, pack_results, unpack_searches
 from .channel import Channel
-from .warming import exercise
+from .warmup import compile_kernels
 
 # The rest is left for the libraries' own scratch.
 _USUAL_SHARE = 0.8
@@ -62,7 +62,7 @@ def serve(channel: Channel, data_dir: str, memory_limit: int | None) -> None:
     tables = TableStore(DataFolder(Path(data_dir)))
     if not runtime.IS_SIMULATED:
         jit.warm_up(threading.Event())
-        exercise(tables, lambda: _device_context(Limits(), channel), ["float32", "int64"])
+        compile_kernels(tables, lambda: _device_context(Limits(), channel), ["float32", "int64"])
     residents.end_request()
     runtime.return_freed_memory()
     MEMORY.set_limit(memory_limit or int(_USUAL_SHARE * runtime.free_bytes()))
@@ -109,7 +109,7 @@ def _run_scan(
     searches = unpack_searches(Message(request["searches"], inputs), range(len(table)), read)
     quantized = ALL_ROWS.view(column.value, index)
     results = pack_results(search_on_device(ctx, table, quantized, column.lineage, searches))
-    return {"results": results.headings}, results.tensors
+    return {"results": results.headers}, results.tensors
 
 
 def _answer(tables: TableStore, channel: Channel) -> None:
@@ -121,10 +121,10 @@ def _answer(tables: TableStore, channel: Channel) -> None:
     reply: dict[str, Any] = {}
     try:
         run = _run_plan if "program" in request else _run_scan
-        heading, outputs = run(request, inputs, tables, ctx)
+        header, outputs = run(request, inputs, tables, ctx)
         ctx.budget.release_to(0)
         ctx.budget.reserve(sum(each.nbytes for each in outputs.values()), "the result")
-        channel.send(heading, outputs)
+        channel.send(header, outputs)
     except TensorwireError as failure:
         reply = {"error": [failure.code, failure.detail]}
     except OverLimit as failure:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from tensorwire._core.dtypes import Tensor
 from tensorwire._core.values import Value
 
-from ...kernels.drivers import on_host
+from ...kernels.drivers import is_in_gpu_worker, on_host
 from ...ops.framework.declaration import Role
 from ...ops.framework.elementwise import Elementwise
 from ...ops.framework.operands import as_tensor
@@ -17,6 +17,12 @@ from ..bound_step import BoundStep
 
 # These never refuse an entry, whatever the dtype, and keep a score affine in its query.
 AFFINE_ROLES = (Role.PRODUCT, Role.QUOTIENT, Role.SUM, Role.DIFFERENCE, Role.NEGATION)
+LEFT_TO_THE_GPU = "the GPU has no kernel for the whole chain, and its steps fit in memory"
+
+
+def is_left_to_the_gpu(ctx: ExecContext, built_bytes: int) -> bool:
+    """For a chain that fuses only on the host: the GPU is faster even so, if it has the room."""
+    return is_in_gpu_worker(ctx) and 2 * built_bytes <= ctx.budget.room
 
 
 class Adjustment(NamedTuple):

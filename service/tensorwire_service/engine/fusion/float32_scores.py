@@ -19,9 +19,9 @@ from ...ops.framework.text import Treatment
 from ...resources.context import ExecContext
 from ..attribute_references import resolved
 from ..bound_step import BoundStep
+from ..pending_search import Outcome
 from ..program import FromStep, Fusion, Source, Step, flattened, steps_of
-from ..searching import Outcome
-from ._scoring import Scoring
+from .scores import Scoring
 
 
 def with_float32_scores(node: Step | Fusion, producers: Mapping[Source, Step]) -> Step | Fusion:

@@ -17,8 +17,8 @@ from ..store.tables import TableStore
 from .bound_step import BoundStep
 from .executor import Execution
 from .intermediates import LARGE_BYTES, why_built
+from .pending_search import Scans
 from .program import Call, FromStep, Fusion, Step
-from .searching import Scans
 from .weak_numbers import type_of
 
 T = TypeVar("T")
