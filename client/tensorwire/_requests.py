@@ -2,7 +2,6 @@
 
 import json
 import re
-import secrets
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -22,7 +21,7 @@ from ._core.arguments import (
 from ._core.errors import about, error, invalid_input, label
 from ._core.formats import Chunks, messages
 from ._core.info import checked_name
-from ._core.upload import Upload
+from ._core.upload import Upload, multipart
 from ._core.values import ColumnName, Value, as_value, is_untyped_floats
 from ._explanation import Explanation
 from ._op_as_plan import as_plan, has_expression
@@ -186,9 +185,9 @@ def run_plan(
     else:
         request = _compute("/v1/run", query, {})
         parts = {name: messages.write({name: value})[1] for name, value in tensors.items()}
-        request.headers["content-type"], request.body = _multipart(
-            {"plan": [text.encode()], **parts}
-        )
+        fields = {"plan": [text.encode()], **parts}.items()
+        form = multipart("multipart/form-data", ((f'form-data; name="{n}"', x) for n, x in fields))
+        request.headers["content-type"], request.body = form.content_type, upload_body(form)
     request.plan = plan
     return request
 
@@ -203,17 +202,6 @@ def explain_plan(
     path = f"{run.path}/explain" if isinstance(plan, str) else "/v1/explain"
     headers = run.headers | {"accept": "application/json"}
     return Request("POST", path, read, run.query, headers, run.body, plan=plan)
-
-
-def _multipart(parts: Mapping[str, Chunks]) -> tuple[str, Body]:
-    """httpx's own encoder would copy each tensor."""
-    boundary = secrets.token_hex(16)
-    body: Chunks = []
-    for name, chunks in parts.items():
-        head = f'--{boundary}\r\nContent-Disposition: form-data; name="{name}"\r\n\r\n'
-        body += [head.encode(), *chunks, b"\r\n"]
-    body.append(f"--{boundary}--\r\n".encode())
-    return f"multipart/form-data; boundary={boundary}", _in_memory(body)
 
 
 def info() -> Request[dict[str, Any]]:

@@ -13,17 +13,10 @@ from .arrow_text import (
     TextReader,
     leaf_array,
     longest_string,
+    primitive_view,
     text_array,
 )
-from .dtypes import (
-    FLOAT64,
-    INT64,
-    MAX_EXACT_FLOAT,
-    MAX_RANK,
-    Tensor,
-    checked_shape,
-    is_text,
-)
+from .dtypes import FLOAT64, INT64, MAX_EXACT_FLOAT, MAX_RANK, Tensor, checked_shape, is_text
 from .errors import UnusableColumn, error, invalid_input, shown, unusable
 from .text import Text
 
@@ -59,12 +52,8 @@ def is_list(kind: Any) -> bool:
 
 
 def is_spark_vector(kind: Any) -> bool:
-    return isinstance(kind, pa.StructType) and list(kind.names) == [
-        "type",
-        "size",
-        "indices",
-        "values",
-    ]
+    fields = ["type", "size", "indices", "values"]
+    return isinstance(kind, pa.StructType) and list(kind.names) == fields
 
 
 def _leaf_type(kind: Any) -> tuple[Any, int]:
@@ -202,9 +191,9 @@ class _Converter(NamedTuple):
         _refuse_null_lists(array, row_of)
         self.reserve(16 * len(array), "decoding it")  # Its lengths and its offsets, as int64.
         if not isinstance(array.type, _VIEWS):
-            bounds = _view(array.offsets) if len(array) else np.zeros(1, INT64)
+            bounds = primitive_view(array.offsets) if len(array) else np.zeros(1, INT64)
             return array.flatten(), np.diff(bounds).astype(INT64)
-        lengths = _view(array.sizes).astype(INT64)
+        lengths = primitive_view(array.sizes).astype(INT64)
         # Views may overlap, so flattening them can multiply the data.
         item_bytes = array.values.get_total_buffer_size() / (len(array.values) or 1)
         nested_views = is_list(storage_type(array.type.value_type))
@@ -250,12 +239,12 @@ class _Converter(NamedTuple):
             )
         if pa.types.is_boolean(array.type):
             self.reserve(len(array), "decoding it")
-            return _view(array.cast(pa.uint8())).view(np.bool_)
-        numbers = _view(array)
+            return primitive_view(array.cast(pa.uint8())).view(np.bool_)
+        numbers = primitive_view(array)
         if not array.null_count:
             return numbers
         self.reserve(numbers.nbytes + len(array), "decoding it")
-        return np.where(_view(array.is_null().cast(pa.uint8())), np.nan, numbers)
+        return np.where(primitive_view(array.is_null().cast(pa.uint8())), np.nan, numbers)
 
 
 def _dense_vectors(vectors: Any, row_of: _RowOf) -> Any:
@@ -264,7 +253,7 @@ def _dense_vectors(vectors: Any, row_of: _RowOf) -> Any:
     kinds = vectors.field("type")
     if not pa.types.is_integer(kinds.type) or kinds.null_count:
         raise unusable("it has the fields of a Spark vector, but its types are not 0 or 1")
-    if (is_sparse := _view(kinds) != 1).any():
+    if (is_sparse := primitive_view(kinds) != 1).any():
         raise unusable(
             f"row {row_of(int(is_sparse.argmax()))} is a sparse Spark vector; "
             "save the column after pyspark.ml.functions.vector_to_array"
@@ -282,7 +271,7 @@ def _as_integers(decimals: Any) -> Any:
 def _as_floats(decimals: Any, row_of: _RowOf) -> Any:
     # Arrow's direct cast can miss the nearest double; its text parser does not.
     floats = decimals.cast(pa.large_string()).cast(pa.float64())
-    for position in map(int, np.flatnonzero(abs(_view(floats)) >= MAX_EXACT_FLOAT)):
+    for position in map(int, np.flatnonzero(abs(primitive_view(floats)) >= MAX_EXACT_FLOAT)):
         number = decimals[position].as_py()
         if number and number == int(number) != float(number):
             raise unusable(
@@ -295,7 +284,7 @@ def _as_floats(decimals: Any, row_of: _RowOf) -> Any:
 
 def _widened(integers: Any, row_of: _RowOf) -> Any:
     floats = integers.cast(pa.float64(), safe=False)
-    for position in map(int, np.flatnonzero(abs(_view(floats)) >= MAX_EXACT_FLOAT)):
+    for position in map(int, np.flatnonzero(abs(primitive_view(floats)) >= MAX_EXACT_FLOAT)):
         if (number := integers[position].as_py()) and number != float(number):
             raise unusable(f"row {row_of(position)} has {number}, which a float would change")
     return floats
@@ -316,15 +305,6 @@ def _refuse_null_lists(array: Any, row_of: _RowOf) -> None:
 
 def _first_null(array: Any) -> int:
     return int(array.is_null().index(True).as_py())
-
-
-def _view(array: Any) -> Tensor:
-    """A primitive array's data. Not to_numpy, which imports pandas and copies around nulls."""
-    family = "f" if pa.types.is_floating(array.type) else str(array.type)[0]
-    dtype = np.dtype(f"{family}{array.type.byte_width}")
-    if not len(array):
-        return np.empty(0, dtype)
-    return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
 
 
 def ragged_array(

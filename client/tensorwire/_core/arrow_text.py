@@ -32,14 +32,12 @@ class TextReader:
             return self._plain(array)
         if self._latest is None or _place(self._latest[0]) != _place(array.dictionary):
             self._latest = array.dictionary, self._plain(array.dictionary)
-        strings, indices = self._latest[1], array.indices
+        strings = self._latest[1]
         self._reserve(len(array) * 2 * CODE.itemsize, "decoding it")
         codes = np.zeros(len(array), CODE)
         if len(array) and len(strings):
-            dtype = np.dtype(str(indices.type))
-            data, start = indices.buffers()[1], indices.offset * dtype.itemsize
-            places = np.frombuffer(data, dtype, len(array), start)
-            strings.codes.take(places.astype(CODE, copy=False), out=codes, mode="clip")
+            places = primitive_view(array.indices).astype(CODE, copy=False)
+            strings.codes.take(places, out=codes, mode="clip")
         return Text(codes, strings.dictionary)
 
     def _plain(self, array: Any) -> Text:
@@ -50,6 +48,15 @@ class TextReader:
 
 def _place(array: Any) -> tuple[object, ...]:
     return array.offset, len(array), *(buffer and buffer.address for buffer in array.buffers())
+
+
+def primitive_view(array: Any) -> Tensor:
+    """Views a primitive array's data. `to_numpy` would import pandas, and copy around nulls."""
+    family = "f" if pa.types.is_floating(array.type) else str(array.type)[0]
+    dtype = np.dtype(f"{family}{array.type.byte_width}")
+    if not len(array):
+        return np.empty(0, dtype)
+    return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
 
 
 def _view_lengths(array: Any) -> Tensor:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any, Self
 
-from .errors import error, invalid_attribute, shown
+from .errors import invalid_attribute, invalid_input, shown
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
 
@@ -43,8 +43,7 @@ class TableInfo:
             for name, each in fields["columns"].items()
         }
         known = {name: fields[name] for name in cls.__dataclass_fields__ if name in fields}
-        known["columns"] = columns
-        return cls(**known)
+        return cls(**known | {"columns": columns})
 
 
 def is_name(name: object) -> bool:
@@ -54,10 +53,9 @@ def is_name(name: object) -> bool:
 def checked_name(name: str, kind: str) -> str:
     """A table's or pipeline's name, which is then safe in a URL and as a file name."""
     if not is_name(name):
-        raise error(
-            "invalid_input",
+        raise invalid_input(
             f"{shown(name)} is no {kind} name: use up to 64 letters, digits, - and _, "
-            "starting with a letter or a digit",
+            "starting with a letter or a digit"
         )
     return name
 

@@ -28,7 +28,7 @@ from .dtypes import (
 from .errors import TensorwireError, about, invalid_input, label, shown, unusable
 from .lazy import Lazy
 from .numbers import flat_tensor, joined_exactly
-from .text import Dictionary, Text
+from .text import Text
 
 _BUFFERS = (array, bytearray, memoryview)
 _ARRAY_PROTOCOLS = ("__dlpack__", "__array__", "__array_interface__", "__array_struct__")
@@ -86,9 +86,7 @@ def _from_numpy(source: Tensor | np.generic | Text) -> Tensor | Sequence[Any] | 
     if tensor.dtype in NAMES:
         return tensor
     if tensor.dtype.kind == "U":
-        return np.asarray(Text.listing(Dictionary.of(tensor.ravel().tolist()))).reshape(
-            tensor.shape
-        )
+        return np.asarray(Text.of(tensor))
     # As pandas keeps a column of arrays, of text or of decimals; or text that may have nulls.
     if tensor.dtype.kind in "OT":
         items = np.atleast_1d(tensor).tolist()

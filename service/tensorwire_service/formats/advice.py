@@ -45,10 +45,10 @@ _TABLES = [
 
 def foreign_format(head: bytes) -> str | None:
     """For data with the signature of another binary format."""
-    kinds = (
-        kind for signatures, kind in _FOREIGN_SIGNATURES.items() if head.startswith(signatures)
-    )
-    return next((f"the data is {kind}; send {FORMATS_READ}" for kind in kinds), None)
+    for signatures, kind in _FOREIGN_SIGNATURES.items():
+        if head.startswith(signatures):
+            return f"the data is {kind}; send {FORMATS_READ}"
+    return None
 
 
 def table_in_text(data: bytes) -> str | None:
@@ -58,8 +58,6 @@ def table_in_text(data: bytes) -> str | None:
     text = head.decode("utf-16" if is_utf16 else "utf-8-sig", "replace")
     for pattern, kind, remedy in _TABLES:
         if "\0" not in text and pattern.match(text):
-            start = shown(text[:16])
-            return (
-                f"the data starts with {start} and looks like {kind}; send {FORMATS_READ}: {remedy}"
-            )
+            start = f"the data starts with {shown(text[:16])}"
+            return f"{start} and looks like {kind}; send {FORMATS_READ}: {remedy}"
     return None

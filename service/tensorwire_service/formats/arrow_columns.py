@@ -9,12 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from tensorwire._core.arrow_arrays import (
-    has_no_type,
-    is_text_type,
-    needs_integers,
-    type_problem,
-)
+from tensorwire._core.arrow_arrays import has_no_type, is_text_type, needs_integers, type_problem
 from tensorwire._core.arrow_text import TEXT_TYPES, leaf_array, viewed_bytes
 from tensorwire._core.dtypes import DType, is_float
 from tensorwire._core.errors import TensorwireError, unreadable

@@ -146,9 +146,7 @@ class BatchSizes:
         self.rows += batch.number(_BATCH_ROWS, "<Q")
 
     def _by_column(self, batch: FlatTable, inflated: Tensor) -> Tensor:
-        extra = (
-            batch.structs(_BATCH_VARIADIC_COUNTS, "<u8").clip(max=len(inflated)).astype(np.int64)
-        )
+        extra = batch.structs(_BATCH_VARIADIC_COUNTS, "<u8").clip(max=len(inflated)).astype(int)
         if len(extra) == self._views[-1]:
             bounds = self._buffers + np.cumulative_sum(extra, include_initial=True)[self._views]
             if bounds[-1] == len(inflated):

@@ -7,13 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from tensorwire._core.dtypes import DType, Tensor, is_text, native
-from tensorwire._core.errors import (
-    TensorwireError,
-    invalid_input,
-    label,
-    shown,
-    unreadable,
-)
+from tensorwire._core.errors import TensorwireError, invalid_input, label, shown, unreadable
 from tensorwire._core.formats.keys import paired
 from tensorwire._core.ragged import (
     Ragged,

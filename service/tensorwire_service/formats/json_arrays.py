@@ -5,14 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorwire._core.dtypes import (
-    INT64,
-    MAX_RANK,
-    STRING,
-    DType,
-    Tensor,
-    is_text,
-)
+from tensorwire._core.dtypes import INT64, MAX_RANK, STRING, DType, Tensor, is_text
 from tensorwire._core.numbers import (
     Nesting,
     are_strings,

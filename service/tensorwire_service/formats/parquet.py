@@ -67,17 +67,13 @@ def read(data: memoryview, ctx: ExecContext) -> Contents:
                 if is_text_type(schema.field(position).type):
                     chunk = metadata.row_group(group).column(own[0])
                     if any("DELTA" in each for each in chunk.encodings):
-                        batch_rows = min(
-                            batch_rows, _DELTA_STRINGS * rows // (chunk.num_values or 1) or 1
-                        )
+                        batch_rows = min(batch_rows, _rows_holding(_DELTA_STRINGS, rows, chunk))
                     elif chunk.has_dictionary_page:
                         reader = file_of_dictionaries().reader
                         # Plain pages may follow, all of which pyarrow would add to the dictionary.
                         if chunk.total_uncompressed_size > _BATCH_BYTES:
                             most = _BATCH_BYTES // _longest_in_dictionary(reader, group, own, ctx)
-                            batch_rows = min(
-                                batch_rows, most * rows // (chunk.num_values or 1) or 1
-                            )
+                            batch_rows = min(batch_rows, _rows_holding(most, rows, chunk))
                             reader = file.reader
                 for batch in reader.iter_batches(batch_rows, [group], own, use_threads=False):
                     ctx.deadline.check()
@@ -92,6 +88,10 @@ def read(data: memoryview, ctx: ExecContext) -> Contents:
         return table_contents(
             "Parquet", schema, total, chunks_of, lambda at: sum(group_bytes(at)), ctx
         )
+
+
+def _rows_holding(strings: int, rows: int, chunk: Any) -> int:
+    return int(strings * rows // (chunk.num_values or 1)) or 1
 
 
 def _longest_in_dictionary(reader: Any, group: int, leaves: list[int], ctx: ExecContext) -> int:
@@ -117,9 +117,8 @@ def _data_end(metadata: Any) -> int:
     if not (metadata.num_row_groups and metadata.num_columns):
         return 0
     chunk = metadata.row_group(metadata.num_row_groups - 1).column(metadata.num_columns - 1)
-    return int(
-        (chunk.dictionary_page_offset or chunk.data_page_offset) + chunk.total_compressed_size
-    )
+    start = chunk.dictionary_page_offset or chunk.data_page_offset
+    return int(start + chunk.total_compressed_size)
 
 
 def _decoded_bytes(chunk: Any) -> int:

@@ -5,12 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from tensorwire._core.dtypes import NAMES, DType, Tensor
-from tensorwire._core.errors import (
-    TensorwireError,
-    error,
-    invalid_input,
-    shown,
-)
+from tensorwire._core.errors import TensorwireError, error, invalid_input, shown
 from tensorwire._core.ragged import Ragged, value_of
 from tensorwire._core.values import Value
 

@@ -67,10 +67,8 @@ def unpack_rule(x: TensorType, *, padding_value: Scalar, length: int | None) -> 
     assert x.ragged
     fill = scalar_as(x.dtype, padding_value, "padding_value")
     steps = x.ragged.longest if length is None else length
-    data, mask = (
-        TensorType(x.dtype, (x.batch, steps, *x.shape[2:])),
-        TensorType(BOOL, (x.batch, steps)),
-    )
+    data = TensorType(x.dtype, (x.batch, steps, *x.shape[2:]))
+    mask = TensorType(BOOL, (x.batch, steps))
     cost = 2 * data.nbytes + mask.nbytes
     return Inferred({"data": data, "mask": mask}, cost, scratch=0, details=Padding(steps, fill))
 

@@ -79,10 +79,9 @@ class Buffers:
         while sum(each.nbytes for each in kept) > _MOST_BYTES:
             del kept[0]
         if not self._is_expiring:
+            thread = threading.Thread(target=self._expire, name="tensorwire-buffers", daemon=True)
             try:
-                threading.Thread(
-                    target=self._expire, name="tensorwire-buffers", daemon=True
-                ).start()
+                thread.start()
                 self._is_expiring = True
             except RuntimeError:  # Python is exiting, or has no thread to spare.
                 kept.clear()

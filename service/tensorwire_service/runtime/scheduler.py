@@ -53,11 +53,9 @@ class Scheduler:
 
     @property
     def queue_depth(self) -> int:
-        threads = (self.heavy, self._light, self._writers)
-        queues = [each.queue for each in threads] + [
-            each.queue for each in self._write_slots.values()
-        ]
-        return self._blocked.depth + sum(each.depth for each in queues)
+        waiting: list[_Threads | _WriteSlots] = [self.heavy, self._light, self._writers]
+        waiting += self._write_slots.values()
+        return self._blocked.depth + sum(each.queue.depth for each in waiting)
 
     async def run(
         self,
@@ -73,9 +71,8 @@ class Scheduler:
                 try:
                     if scheduling_class is SchedulingClass.INLINE:
                         return job(ctx)
-                    threads = (
-                        self._light if scheduling_class is SchedulingClass.LIGHT else self.heavy
-                    )
+                    is_light = scheduling_class is SchedulingClass.LIGHT
+                    threads = self._light if is_light else self.heavy
                     return await self._on_thread(request, threads, job, ctx)
                 except Reschedule as interruption:
                     scheduling_class = interruption.needed
@@ -85,9 +82,8 @@ class Scheduler:
                     scheduling_class = first if interruption.may_resume_inline else scheduling_class
                 await self._wait_for(request, awaited, is_computing, ctx)
                 del awaited
-                scheduling_class = min(
-                    scheduling_class, SchedulingClass.LIGHT
-                )  # What is left to do may be little.
+                # Little work may be left after the wait, so a heavy job starts light again.
+                scheduling_class = min(scheduling_class, SchedulingClass.LIGHT)
         except BaseException:
             # A future that failed holds the traceback, whose frames hold the lane and the arrays.
             ctx.time_slice.end_step()
@@ -99,10 +95,8 @@ class Scheduler:
         """`job` is called once, on a thread that it may block. `subject` is what it writes to."""
         limits = replace(self._service.limits, compute_timeout=inf)
         ctx = ExecContext(self._service.pool, limits, request.reservation, TimeSlice())
-        slots, arrived = (
-            self._write_slots.setdefault(subject, _WriteSlots(self._max_queue)),
-            perf_counter(),
-        )
+        slots = self._write_slots.setdefault(subject, _WriteSlots(self._max_queue))
+        arrived = perf_counter()
         with slots.queue:
             async with slots.places:
                 request.seconds[QUEUE] += perf_counter() - arrived

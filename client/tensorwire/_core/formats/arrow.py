@@ -115,9 +115,8 @@ def read(data: memoryview) -> dict[str, Value]:
     values, in_cells = {}, is_in_cells(table.schema)
     for field, column in zip(table.schema, table.columns, strict=True):
         with about(label(field.name)):
-            value = with_decoded_text(
-                join_rows(list(column_values(field, column.chunks, in_cells)))
-            )
+            pieces = list(column_values(field, column.chunks, in_cells))
+            value = with_decoded_text(join_rows(pieces))
         # The caller may write to a result, whichever format it came in.
         values[field.name] = map_entries(value, lambda x: np.require(x, requirements="W"))
     return values
@@ -145,9 +144,8 @@ def column_values(
         pieces = column_pieces(arrays, kind, reserve, decimals_as_integers, as_floats)
         return (value_of(*rows) for rows in pieces)
 
-    for piece in (
-        _from_cell(chunks, field.type, convert) if in_cells else convert(chunks, field.type)
-    ):
+    pieces = _from_cell(chunks, field.type, convert) if in_cells else convert(chunks, field.type)
+    for piece in pieces:
         yield _as_noted(piece, field) if field.metadata else piece
 
 

@@ -1,17 +1,19 @@
 """What `tables.put` takes, as the body of a request."""
 
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 from urllib.parse import quote
 
-from ..formats import Chunks, messages
+from ..formats import messages
 from .choosing import Choices
 from .named_columns import Columns
 from .parts import TableData, UploadPart, table_parts
 
 __all__ = ["TableData", "Upload", "table_upload"]
+
+Sources: TypeAlias = Sequence[bytes | memoryview | Path]
 
 PARTS_TYPE = "multipart/mixed"
 # Sent in larger pieces, a body is copied over and over by the layers below.
@@ -21,7 +23,7 @@ _PIECE_BYTES = 1 << 20
 class Upload(NamedTuple):
     # Empty where the data's signature is to decide.
     content_type: str
-    sources: Sequence[bytes | memoryview | Path]
+    sources: Sources
 
     @property
     def size(self) -> int:
@@ -47,16 +49,22 @@ def table_upload(data: TableData, choices: Choices) -> Upload:
     parts = table_parts(data, choices)
     if not parts[0].title:
         return Upload("", _encoded(parts[0]))
+    names = (quote(part.title, safe="/= ", errors="replace") for part in parts)
+    dispositions = (f'attachment; filename="{name}"' for name in names)
+    return multipart(PARTS_TYPE, zip(dispositions, map(_encoded, parts), strict=True))
+
+
+def multipart(media_type: str, parts: Iterable[tuple[str, Sources]]) -> Upload:
+    """Each part is a Content-Disposition and its data. httpx's encoder would copy each tensor."""
     boundary = secrets.token_hex(16)
     sources: list[bytes | memoryview | Path] = []
-    for part in parts:
-        name = quote(part.title, safe="/= ", errors="replace")
-        head = f'--{boundary}\r\nContent-Disposition: attachment; filename="{name}"\r\n\r\n'
-        sources += [head.encode(), *_encoded(part), b"\r\n"]
-    return Upload(f"{PARTS_TYPE}; boundary={boundary}", [*sources, f"--{boundary}--\r\n".encode()])
+    for disposition, data in parts:
+        head = f"--{boundary}\r\nContent-Disposition: {disposition}\r\n\r\n"
+        sources += [head.encode(), *data, b"\r\n"]
+    return Upload(f"{media_type}; boundary={boundary}", [*sources, f"--{boundary}--\r\n".encode()])
 
 
-def _encoded(part: UploadPart) -> Chunks | list[Path]:
+def _encoded(part: UploadPart) -> Sources:
     if isinstance(part.data, Path):
         return [part.data]
     if isinstance(part.data, Columns):

@@ -66,8 +66,8 @@ def _is_path(item: Any) -> bool:
 def _listed_parts(items: list[Any], choices: Choices) -> list[UploadPart]:
     if all(map(is_frame, items)):
         frames = []
-        for title, frame in ((f"part {number}", item) for number, item in enumerate(items)):
-            with about(title):
+        for number, frame in enumerate(items):
+            with about(title := f"part {number}"):
                 frames.append((title, _in_memory(frame, choices, is_whole=False)))
         return _counted(frames)
     if not all(isinstance(item, str | PathLike) for item in items):

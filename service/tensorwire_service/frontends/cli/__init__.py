@@ -33,9 +33,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (TensorwireError, UsageError) as failure:
         return _failed(str(failure))
     except OSError as failure:
-        return _failed(
-            f"{failure.filename}: {failure.strerror}" if failure.filename else str(failure)
-        )
+        path = failure.filename
+        return _failed(f"{path}: {failure.strerror}" if path else str(failure))
     except KeyboardInterrupt:
         return 130
     return 0

@@ -14,15 +14,7 @@ from tensorwire._core.errors import about, invalid_plan, listed, shown, suggesti
 from tensorwire._core.values import Value
 from tensorwire._op_as_plan import as_plan
 
-from ...engine.binding import (
-    Given,
-    PlanCall,
-    UnboundCall,
-    bind,
-    bind_plan,
-    by_name,
-    op_call,
-)
+from ...engine.binding import Given, PlanCall, UnboundCall, bind, bind_plan, by_name, op_call
 from ...engine.plan import Plan
 from ...formats.contents import Contents, Entry
 from ...formats.json_text import parse

@@ -99,9 +99,8 @@ class Body:
         if len(plans := [part for part in parts if part.name == "plan"]) == 1:
             with about("plan"):
                 plan = expanded(parser.parse(plans[0].data))
-            return plan, self._multipart_contents(
-                [p for p in parts if p.name != "plan"], parser, _only
-            )
+            others = [part for part in parts if part.name != "plan"]
+            return plan, self._multipart_contents(others, parser, _only)
         if self.data and not self.is_multipart:
             self.format = self.format or formats.detect(self.data)
         document = parser.parse(self.data) if self.data and self.format is JSON else None
@@ -125,25 +124,24 @@ class Body:
 
 def _entry_of(name: str, parts: list[multipart.Part], parser: JsonParser, only: _Only) -> Entry:
     if len(parts) > 1:
-
-        def refuse(_: Budget) -> list[Value]:
-            raise invalid_input(f"{len(parts)} parts have this name; send one")
-
-        return Entry(
-            refuse, items=lambda: [_entry_of(name, [part], parser, only) for part in parts]
-        )
+        repeated = _failing("invalid_input", f"{len(parts)} parts have this name; send one")
+        repeated.items = lambda: [_entry_of(name, [part], parser, only) for part in parts]
+        return repeated
     [(_, data)], ctx = parts, parser.ctx
     ctx.deadline.check()
     try:
         # Clients guess a part's type from its file name, often wrongly; the signature knows.
         return only(name, formats.read(formats.detect(data), data, ctx, parser))
     except InvalidRequestError as failure:
-        code, detail = failure.code, failure.detail
+        return _failing(failure.code, failure.detail)
+
+
+def _failing(code: str, detail: str) -> Entry:
+    """The entry raises only if it is used: a stray text field is better reported as unused."""
 
     def fail(_: Budget) -> list[Value]:
         raise error(code, detail)
 
-    # Raised only if the part is used: a stray text field is better reported as unused.
     return Entry(fail)
 
 

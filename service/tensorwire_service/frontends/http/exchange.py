@@ -69,9 +69,9 @@ class Exchange:
         self._patience = watch.timeout
         self.request = request
         self._headers: dict[bytes, bytes] = dict(scope["headers"])
-        given = self._headers.get(b"x-request-id")
+        given = self._headers.get(b"x-request-id", b"")
         is_usable = given and _REQUEST_ID.fullmatch(given)
-        self.id = given if given and is_usable else b"%s-%x" % (_ID_PREFIX, next(_ID_NUMBERS))
+        self.id = given if is_usable else b"%s-%x" % (_ID_PREFIX, next(_ID_NUMBERS))
         self.status = 0
 
     def header(self, name: bytes) -> str:
@@ -81,9 +81,8 @@ class Exchange:
         """All the lines of that name as one list. It may be empty, and is None only if absent."""
         if name not in self._headers:
             return None
-        return b",".join(line for key, line in self.scope["headers"] if key == name).decode(
-            "latin-1"
-        )
+        lines = (line for key, line in self.scope["headers"] if key == name)
+        return b",".join(lines).decode("latin-1")
 
     @property
     def key(self) -> bytes:

@@ -88,12 +88,11 @@ async def spool(exchange: Exchange, file: IO[bytes], limit: int) -> None:
             batch += piece
             del piece
             may_wait = more and len(batch) < batch_bytes
-            if not (
-                may_wait and (len(batch) <= UNRESERVED_BYTES or reservation.try_cover(len(batch)))
-            ):
-                await asyncio.to_thread(write_all, file, batch)
-                batch = bytearray()
-                reservation.shrink_to(0)
+            if may_wait and (len(batch) <= UNRESERVED_BYTES or reservation.try_cover(len(batch))):
+                continue
+            await asyncio.to_thread(write_all, file, batch)
+            batch = bytearray()
+            reservation.shrink_to(0)
 
 
 def check_table_size(nbytes: int, limit: int) -> None:

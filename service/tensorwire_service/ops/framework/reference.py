@@ -48,7 +48,9 @@ def _type_of(schema: dict[str, Any]) -> str:
         return " or ".join(_type_of(each) for each in schema["anyOf"] if "enum" not in each)
     if "enum" in schema or "const" in schema:
         return ", ".join(map(as_text, schema.get("enum", [schema.get("const")])))
-    return "list of integers" if schema["type"] == "array" else str(schema["type"])
+    return (
+        f"list of {schema['items']['type']}s" if schema["type"] == "array" else str(schema["type"])
+    )
 
 
 def example_query(op: Op) -> str:

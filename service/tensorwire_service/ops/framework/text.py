@@ -24,7 +24,7 @@ class Treatment(Enum):
     COMPARED = auto()
     # It looks only at shapes.
     IGNORED = auto()
-    # Its function is handed the `Text` itself.
+    # Its function is handed the `Text` itself, and gives text where its rule says int32.
     READ = auto()
 
 
@@ -76,9 +76,8 @@ def check_text(use: TextUse | None, inputs: Mapping[str, Any]) -> None:
     allowed = use.inputs if use else ()
     for name, given in inputs.items():
         if name not in allowed and holds_text(given):
-            title = next(
-                t for t, each in operands_by_title(inputs, (name,)).items() if holds_text(each)
-            )
+            operands = operands_by_title(inputs, (name,))
+            title = next(each for each in operands if holds_text(operands[each]))
             raise invalid_input(
                 f"<{title}> is text, not numbers; {which_take_text(use)}. To send numbers as "
                 "strings, state their dtype"
@@ -116,6 +115,4 @@ def with_text_outputs(inferred: Inferred[Any]) -> Inferred[Any]:
         return replace(inferred, outputs=as_text(outputs))
     if isinstance(outputs, Slices):
         return replace(inferred, outputs=Slices(as_text(outputs.each), outputs.count))
-    return replace(
-        inferred, outputs={name: as_text(tensor_type) for name, tensor_type in outputs.items()}
-    )
+    return replace(inferred, outputs={name: as_text(each) for name, each in outputs.items()})

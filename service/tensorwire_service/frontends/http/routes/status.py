@@ -23,12 +23,8 @@ def add_routes(router: Router) -> None:
     add(declared.LIST_OPS, _ops, "list_ops", "Every op, with its inputs and attributes.")
     add(declared.INFO, _info, "info", "The version, the devices and the limits in force.")
     add(declared.LIVE, live, "healthz", "Whether the process answers.")
-    add(
-        declared.READY,
-        ready,
-        "readyz",
-        "Whether kernels are compiled and the server is not stopping.",
-    )
+    readiness = "Whether kernels are compiled and the server is not stopping."
+    add(declared.READY, ready, "readyz", readiness)
     add(declared.METRICS, _metrics, "metrics", "Prometheus metrics.", result={"text/plain": {}})
     router.add(declared.HOME, _to_docs)
 

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +19,13 @@ from ...gather import Gathering, gather, gather_rule
 from ._casts import truncated
 
 _MATRIX = [[1, 2], [3, 4], [5, 6]]
-_WORDING = {"x": "a"}
+_OPTIONS: dict[str, Any] = {
+    "wording": {"x": "a"},
+    "integer_inputs": ("indices",),
+    "cuda": "kernel",
+    "needs_host_inputs": True,
+    "text": moved("a"),
+}
 
 
 def _take_rule(a: TensorType, indices: TensorType, *, axis: int) -> Inferred[Gathering]:
@@ -33,16 +40,7 @@ def _batch_take_rule(a: TensorType, indices: TensorType) -> Inferred[None]:
     return replace(batch_take_rule(a, indices.flattened()), outputs=indices.with_dtype(a.dtype))
 
 
-@op(
-    Example({"a": _MATRIX, "indices": [-1, 7]}),
-    _take_rule,
-    name="mxnet.take",
-    wording=_WORDING,
-    integer_inputs=("indices",),
-    cuda="kernel",
-    needs_host_inputs=True,
-    text=moved("a"),
-)
+@op(Example({"a": _MATRIX, "indices": [-1, 7]}), _take_rule, name="mxnet.take", **_OPTIONS)
 def take(
     ctx: ExecContext, a: Tensor, indices: Tensor, *, axis: int = 0, mode: Mode = "clip"
 ) -> Tensor:
@@ -73,11 +71,7 @@ def take(
     Example({"a": _MATRIX, "indices": [0, 1, 0]}),
     _batch_take_rule,
     name="mxnet.batch_take",
-    wording=_WORDING,
-    integer_inputs=("indices",),
-    cuda="kernel",
-    needs_host_inputs=True,
-    text=moved("a"),
+    **_OPTIONS,
 )
 def batch_take(ctx: ExecContext, a: Tensor, indices: Tensor) -> Tensor:
     """MXNet's `batch_take`: `a[i, indices[i]]`, with each index clipped to the row.

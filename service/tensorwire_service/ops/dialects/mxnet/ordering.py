@@ -4,7 +4,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from tensorwire._core.dtypes import BFLOAT16, BOOL, DTYPES, INT64, DType, Tensor, is_float
+from tensorwire._core.dtypes import BOOL, DTYPES, INT64, DType, Tensor, exact_below, is_float
 from tensorwire._core.errors import invalid_attribute, invalid_input
 from tensorwire._core.values import Value
 
@@ -224,8 +224,7 @@ def _narrowed(ctx: ExecContext, places: Tensor, dtype: DType) -> tuple[Tensor, i
     """The positions in `dtype`, and the first that it changed, if any."""
     indices = contiguous(ctx, places, dtype)
     if is_float(dtype):
-        fraction_bits = 7 if dtype == BFLOAT16 else int(np.finfo(dtype).nmant)
-        exact_up_to = 2 ** (fraction_bits + 1)
+        exact_up_to = exact_below(dtype)
     else:
         exact_up_to = 1 if dtype == BOOL else np.iinfo(dtype).max
     if not places.size or extent(ctx, places)[1] <= exact_up_to:

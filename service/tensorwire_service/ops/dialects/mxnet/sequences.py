@@ -96,13 +96,7 @@ def last(
     return sequence_last(ctx, None, data, lengths, axis=axis)
 
 
-@op(
-    _EXAMPLE,
-    _mask_rule,
-    name="mxnet.SequenceMask",
-    text=moved("data", fill="value"),
-    **_OPTIONS,
-)
+@op(_EXAMPLE, _mask_rule, name="mxnet.SequenceMask", text=moved("data", fill="value"), **_OPTIONS)
 def mask(
     ctx: ExecContext,
     fill: Tensor,
@@ -124,10 +118,9 @@ def mask(
         axis: The time axis.
     """
     steps = data.shape[axis]
-    lengths = _lengths(ctx, sequence_length)
-    if lengths is None:
+    if sequence_length is None:
         return copied(ctx, data)
-    given = lengths
+    given = truncated(ctx, sequence_length)
 
     def clipped(part: slice) -> Tensor:
         # An infinity stays, to be refused.
