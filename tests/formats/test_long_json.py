@@ -12,15 +12,16 @@ from support.checks import assert_same, refused
 from support.files import context_within, read
 from tensorwire import Ragged, TensorwireError
 from tensorwire._core.values import is_untyped
-from tensorwire_service.formats import json_documents, json_text
+from tensorwire_service.formats import json_documents
 from tensorwire_service.formats.json_text import JsonParser, expanded
+from tensorwire_service.resources.tuning import TUNING
 
 
 def outcome(action, run_bytes=None):
     with pytest.MonkeyPatch.context() as patch:
         if run_bytes:
-            patch.setattr(json_text, "SHORT_BYTES", 0)
-            patch.setattr(json_text, "RUN_BYTES", run_bytes)
+            patch.setattr(TUNING, "short_json_bytes", 0)
+            patch.setattr(TUNING, "json_run_bytes", run_bytes)
         try:
             return action()
         except TensorwireError as failure:

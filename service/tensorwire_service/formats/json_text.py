@@ -19,10 +19,9 @@ from tensorwire._core.errors import TensorwireError, error, label, unreadable
 from tensorwire._core.numbers import exact_number
 
 from ..resources.context import ExecContext
+from ..resources.tuning import TUNING
 from .advice import table_in_text
 
-# How much of a request's JSON is parsed at once, and how long a run of items is.
-SHORT_BYTES, RUN_BYTES = 1 << 18, 1 << 16
 # Keys, and values that each become Python objects. Past this, garbage collection stalls everyone.
 _LEAST_ITEM_LIMIT, _TEXT_BYTES_AN_ITEM = 1 << 17, 256
 # Lists nested in lists take 88 bytes for 2 of text.
@@ -108,10 +107,11 @@ class JsonParser:
         """A document in which any array may be a `LongArray`."""
         self._parsed_bytes += len(data)
         if len(data) > (limit := self.ctx.limits.max_json_bytes):
-            advice = table_in_text(bytes(data[:SHORT_BYTES])) or "send a binary format"
+            head = bytes(data[: TUNING.short_json_bytes])
+            advice = table_in_text(head) or "send a binary format"
             raise error("limit_exceeded", f"the JSON exceeds max_json_bytes, {limit:,}; {advice}")
         self.ctx.time_slice.spend(_BYTE_COST * len(data))
-        if self._parsed_bytes <= SHORT_BYTES:
+        if self._parsed_bytes <= TUNING.short_json_bytes:
             self.ctx.budget.borrow(_MOST_GROWTH * self._parsed_bytes)
             return parse(bytes(data))
         # A copy of the text, and as many bytes for its commas.
@@ -152,9 +152,9 @@ class _LongText:
 
     def _find_commas(self) -> None:
         depth, in_string, is_escaped = 0, False, False
-        for start in range(0, len(self.text), RUN_BYTES):
+        for start in range(0, len(self.text), TUNING.json_run_bytes):
             self.parser.ctx.deadline.check()
-            run = self.text[start : start + RUN_BYTES]
+            run = self.text[start : start + TUNING.json_run_bytes]
             run = b"_" + run[1:] if is_escaped else run
             run = run.replace(b"\\\\", b"__").replace(b'\\"', b"__")
             is_escaped = run.endswith(b"\\")
@@ -219,8 +219,8 @@ class _LongText:
         """Spans of whole items. Only a span of one item is longer than a run."""
         if not self.length(start, end, depth):
             return
-        while end - start > RUN_BYTES:
-            comma = self._commas.rfind(depth, start, start + RUN_BYTES)
+        while end - start > TUNING.json_run_bytes:
+            comma = self._commas.rfind(depth, start, start + TUNING.json_run_bytes)
             if comma < 0 and (comma := self._commas.find(depth, start, end)) < 0:
                 break
             yield start, comma
@@ -229,7 +229,7 @@ class _LongText:
 
     def run(self, start: int, end: int, depth: int) -> list[Any]:
         self.parser.ctx.deadline.check()
-        if end - start > RUN_BYTES:
+        if end - start > TUNING.json_run_bytes:
             return [self.value(start, end, depth)]
         with _syntax_errors(self.text, start - 1):
             items: list[Any] = _loads(b"[%b]" % self.text[start:end])
@@ -267,7 +267,7 @@ class LongArray:
         text, parser = self.source.text, self.source.parser
         items = []
         for start, end in self.source.runs(self.start, self.end, self.depth):
-            is_long = end - start > RUN_BYTES
+            is_long = end - start > TUNING.json_run_bytes
             if not is_long:
                 parser.count(text.count(b"[", start, end) + text.count(b"{", start, end))
                 scalars = text.count(b",", start, end) + 1
