@@ -1,4 +1,4 @@
-"""What both clients decide about one request: what its reply means, and whether to try again."""
+"""Decides, for both clients, what a reply means and whether to try the request again."""
 
 import json
 import random
@@ -14,12 +14,12 @@ from ._transport.messages import Broken, NoReply, Reply, Silent, Unusable, whole
 
 T = TypeVar("T")
 
-# The server gives these only when it has changed nothing.
+# The server gives these codes only when it has changed nothing.
 _NOTHING_DONE = ("overloaded", "not_ready")
 _IN_DOUBT = "; the write may have been done, so it was not sent again"
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 30.0
 _CODE_OF_STATUS = {status: code for code, (status, _) in reversed(CODES.items())}
-# What reading another program's reply as if it were ours may raise.
+# Reading another program's reply as tensorwire's may raise these.
 _MISREAD = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 _QUOTED_CHARACTERS = 200
 
@@ -43,7 +43,7 @@ class Attempts(Generic[T]):
             raise ServerError("internal", detail, reply.status) from None
 
     def pause_after_refusal(self, reply: Reply) -> float:
-        """How long to wait before the next attempt; raises if there is to be none."""
+        """Give the seconds to wait before the next attempt, or raise if there will be none."""
         retries_left = self._retries - self._pauses
         if reply.is_transient and not (self._request.repeatable or _did_nothing(reply)):
             raise self._refusal(reply, _IN_DOUBT)
@@ -55,7 +55,7 @@ class Attempts(Generic[T]):
         return min(asked + self._back_off(), _LONGEST_PAUSE)
 
     def pause_after_failure(self, cause: NoReply) -> float:
-        """As `pause_after_refusal`, when no whole reply came."""
+        """Do as `pause_after_refusal` does, when no whole reply came."""
         is_in_doubt = isinstance(cause, Broken | Silent) and not self._request.repeatable
         ending = _IN_DOUBT if is_in_doubt else ""
         if isinstance(cause, Silent):
@@ -83,7 +83,7 @@ class Attempts(Generic[T]):
         usual_code = _CODE_OF_STATUS.get(status, "internal")
         if problem := _problem_in(reply):
             code, detail = problem
-        else:  # A proxy's own page, say.
+        else:  # The reply may be a proxy's own page.
             code, detail = usual_code, f"{heading} from {self._endpoint}{_page_text(reply.body)}"
         _, kind = CODES.get(code) or CODES[usual_code]
         return with_origin(kind(code, detail + ending, status), self._request.plan)
@@ -105,7 +105,7 @@ def _did_nothing(reply: Reply) -> bool:
 
 
 def _page_text(page: memoryview) -> str:
-    """A page's text without its markup, to end a message with."""
+    """Give a page's text without its markup, as the end of a message."""
     text = re.sub(r"<[^<>]*>", " ", bytes(page).decode(errors="replace"))
     brief = " ".join(text.split())[:_QUOTED_CHARACTERS]
     return f": {brief!r}" if brief else ""

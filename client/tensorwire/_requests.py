@@ -35,9 +35,9 @@ _JOIN_BELOW = 1 << 16
 _LONGEST_QUERY_PLAN = 2000
 _LONGEST_QUERY_LITERAL = 1000
 _LONGEST_TARGET = 60_000
-# JSON literals, the multipart name of a plan, and safetensors' own key.
+# These are JSON literals, the multipart name of a plan, and safetensors' own key.
 _RESERVED_KEYS = {"NaN", "Infinity", "true", "false", "null", "plan", "__metadata__"}
-# The attributes that may be any text.
+# These attributes may be any text.
 _FILLS = frozenset({"fill", "padding_value", "value"})
 
 
@@ -49,9 +49,9 @@ class Request(Generic[T]):
     query: Query = field(default_factory=list)
     headers: dict[str, str] = field(default_factory=dict)
     body: Body | None = None
-    # Whether it is harmless to send again when the server may already have acted on it.
+    # A repeatable request is harmless to send again, even if the server has acted on it.
     repeatable: bool = True
-    # The plan that it carries, if any, whose steps an error may name.
+    # An error may name the steps of this plan.
     plan: PlanLike | str | None = None
 
     def outgoing(self) -> Outgoing:
@@ -146,10 +146,10 @@ def _plan_sources(
 
 
 def _key_in_body(name: str, place: int) -> str:
-    """The server's errors show it, so it is the input's own name where that is unmistakable."""
+    """Errors show an input's key, so the key is the input's name unless that is ambiguous."""
     if name.isidentifier() and name not in _RESERVED_KEYS:
         return name
-    # Without dots, commas, quotes or @, which mean something in a source or a part's header.
+    # Dots, commas, quotes and @ have a meaning in a source or a part's header.
     tamed = re.sub(r"[^\w -]", "_", name)
     return f"{tamed}#{place}"
 
@@ -215,7 +215,7 @@ def _pipeline_path(name: str) -> str:
 def put_pipeline(name: str, plan: PlanLike) -> Request[None]:
     headers, body = {"content-type": "application/json"}, plan_text(plan).encode()
     path, whole = _pipeline_path(name), _in_memory([body])
-    # Sent again, it could undo another writer's put or delete.
+    # A repeat could undo another writer's put or delete.
     return Request("PUT", path, read_nothing, [], headers, whole, repeatable=False, plan=plan)
 
 

@@ -69,7 +69,7 @@ def _table_write(
         upload = table_upload(data, choices)
     headers = conditions | ({"content-type": upload.content_type} if upload.content_type else {})
     body = upload_body(upload, progress)
-    # Sent again, any of these could undo what somebody else has written since.
+    # Repeating any of these writes could undo what somebody else has written since.
     return Request(method, path, _table, _query(choices), headers, body, repeatable=False)
 
 

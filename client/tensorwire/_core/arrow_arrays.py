@@ -24,11 +24,11 @@ _VIEWS = (pa.ListViewType, pa.LargeListViewType)
 _VARIABLE_LISTS = (pa.ListType, pa.LargeListType, *_VIEWS)
 _LISTS = (pa.FixedSizeListType, *_VARIABLE_LISTS)
 _NUMERIC = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal)
-# Those of decimal256. A scale may claim billions, and no number that long should be built.
+# decimal256 has this many digits. A declared scale of billions would build a huge number.
 _MAX_DECIMAL_DIGITS = 76
 _MAX_FIXED_SIZE = 2**31 - 1
 
-# Maps a position in a nested array to the row of the column that holds it.
+# This maps a position in a nested array to the row of the column that holds it.
 _RowOf: TypeAlias = Callable[[int], int]
 
 
@@ -57,7 +57,7 @@ def is_spark_vector(kind: Any) -> bool:
 
 
 def _leaf_type(kind: Any) -> tuple[Any, int]:
-    """What a column holds inside all its lists, and how many those are."""
+    """Give the type inside all of a column's lists, and the depth of those lists."""
     leaf, depth = storage_type(kind), 0
     if is_spark_vector(leaf) and is_list(leaf.field("values").type):
         leaf = leaf.field("values").type
@@ -76,7 +76,7 @@ def is_text_type(kind: Any) -> bool:
 
 
 def type_problem(kind: Any) -> str | None:
-    """Why a column of this type is no tensor."""
+    """Say why a column of this type cannot be a tensor, if it cannot."""
     leaf, depth = _leaf_type(kind)
     if depth >= MAX_RANK:
         return f"its lists nest deeper than the highest rank, {MAX_RANK}"
@@ -189,7 +189,7 @@ class _Converter(NamedTuple):
 
     def _flatten(self, array: Any, row_of: _RowOf) -> tuple[Any, Tensor]:
         _refuse_null_lists(array, row_of)
-        self.reserve(16 * len(array), "decoding it")  # Its lengths and its offsets, as int64.
+        self.reserve(16 * len(array), "decoding it")  # Lengths and offsets are int64.
         if not isinstance(array.type, _VIEWS):
             bounds = primitive_view(array.offsets) if len(array) else np.zeros(1, INT64)
             return array.flatten(), np.diff(bounds).astype(INT64)

@@ -9,9 +9,9 @@ import pyarrow as pa
 from .dtypes import INT64, Tensor
 from .text import CODE, Dictionary, Text
 
-# Is told of memory before it is taken, and of what it is for.
+# A reader calls this with the bytes and the purpose of each allocation, before it allocates.
 Reserve: TypeAlias = Callable[[int, str], None]
-# Makes the Arrow array of text of rank 1, as `text_array` does.
+# An encoder turns text of rank 1 into an Arrow array, as `text_array` does.
 TextEncoder: TypeAlias = Callable[[Text, Reserve], Any]
 
 TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
@@ -20,11 +20,11 @@ _VIEW_FIELDS = 4
 
 
 class TextReader:
-    """For the validated chunks of one column, which have no nulls and may share a dictionary."""
+    """Reads one column's validated chunks, which have no nulls and may share a dictionary."""
 
     def __init__(self, reserve: Reserve) -> None:
         self._reserve = reserve
-        # The array is kept, so that no other can come to lie where it does.
+        # The array is kept alive, so that no other array can reuse its addresses.
         self._latest: tuple[Any, Text] | None = None
 
     def read(self, array: Any) -> Text:
@@ -66,7 +66,7 @@ def _view_lengths(array: Any) -> Tensor:
 
 
 def viewed_bytes(array: Any) -> int:
-    """What string views spell out. They may overlap, so it can be far more than they take."""
+    """Give the total length of string views. They may overlap, so it can exceed their buffers."""
     if not (pa.types.is_string_view(array.type) and len(array)):
         return 0
     lengths = _view_lengths(array)
@@ -82,7 +82,7 @@ def leaf_array(array: Any) -> Any:
 
 
 def longest_string(array: Any) -> int:
-    """The bytes that copying one of an array's strings can take. Views and codes take none."""
+    """Give the length of the longest string, or 0 for views, whose strings are not copied."""
     leaf = leaf_array(array)
     if leaf.type not in (pa.string(), pa.large_string()):
         return 0
@@ -90,7 +90,7 @@ def longest_string(array: Any) -> int:
 
 
 def text_array(text: Text, reserve: Reserve) -> Any:
-    """For rank 1. It copies the strings that the entries use, and no others."""
+    """Encode text of rank 1, copying only the strings that its entries use."""
     reserve(len(text) * (CODE.itemsize + INT64.itemsize), "the Arrow reply")
     reserve(text.decoded_bytes(), "the text of the Arrow reply")
     return text.dictionary.take(text.codes).to_arrow()

@@ -16,7 +16,7 @@ DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
 
 MAX_RANK = 16
-# Up to here, float64 holds every integer.
+# float64 holds every integer up to this one.
 MAX_EXACT_FLOAT = 2**53
 BOOL = np.dtype(np.bool_)
 INT64 = np.dtype(np.int64)
@@ -26,7 +26,7 @@ FLOAT64 = np.dtype(np.float64)
 BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 STRING: DType = np.dtypes.StringDType()
 
-# The dtypes of numbers. Every format holds them, and every op takes them.
+# These are the numeric dtypes. Every format holds them, and every op takes them.
 DTYPES: dict[str, DType] = {
     "bool": BOOL,
     **{f"{sign}int{n}": np.dtype(f"{sign}int{n}") for sign in ("", "u") for n in (8, 16, 32, 64)},
@@ -36,7 +36,7 @@ DTYPES: dict[str, DType] = {
     "float64": FLOAT64,
 }
 NAMES = {dtype: name for name, dtype in DTYPES.items()} | {STRING: "string"}
-# Of a list of floats that came with no dtype. It is float64 to all but a comparison.
+# A list of floats with no dtype gets this one. Only a comparison tells it from float64.
 UNTYPED_FLOAT = np.dtype(FLOAT64, metadata={"tensorwire": "untyped"})
 
 
@@ -45,7 +45,7 @@ def is_text(dtype: DType) -> bool:
 
 
 def exact_below(dtype: DType) -> float:
-    """From this size on, a float of this dtype may be another integer that was rounded."""
+    """Give the magnitude from which a float of this dtype may be a rounded integer."""
     return 2.0**8 if dtype == BFLOAT16 else 2 / float(np.finfo(dtype).eps)
 
 
@@ -73,7 +73,7 @@ def time_refusal(given: object) -> str:
 
 
 def native(dtype: DType) -> DType:
-    """The dtype in this machine's byte order; refuses one that no op takes."""
+    """Give the dtype in this machine's byte order, or refuse it if no op takes it."""
     if dtype in NAMES:
         return dtype
     if dtype.kind in "biuf" and dtype.name in DTYPES:
@@ -97,7 +97,7 @@ def promote(operands: Iterable[DType | int | float]) -> DType:
 
 
 def checked_shape(sizes: object) -> Shape:
-    """A shape from a file or a caller, once NumPy is sure to accept it."""
+    """Check that NumPy will accept a shape from a file or a caller."""
     if not isinstance(sizes, (list, tuple)) or [n for n in sizes if type(n) is not int or n < 0]:
         raise invalid_input(f"shape {shown(sizes)} is not a list of sizes, each 0 or more")
     if len(sizes) > MAX_RANK:

@@ -29,7 +29,7 @@ class InvalidRequestError(TensorwireError, ValueError):
 
 
 class UnusableColumn(InvalidRequestError):
-    """Sound data that is no tensor, such as text. A table leaves it out unless it was asked for."""
+    """The data is valid, but no tensor can hold it."""
 
 
 class AccessDeniedError(TensorwireError):
@@ -133,7 +133,7 @@ def shown(anything: Any) -> str:
 
 
 def label(name: str) -> str:
-    """A user's name for something: bare when that is unmistakable, else quoted."""
+    """Show a user's name for something: bare if it is an identifier, and otherwise quoted."""
     return name if name.isidentifier() and len(name) <= 80 else shown(name)
 
 
@@ -143,7 +143,7 @@ def listed(names: Iterable[str], most: int = 12) -> str:
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    """A hint, if a slip of the keys or of case would turn a known name into this one."""
+    """Suggest a known name that differs from this one only by a typo or by case."""
     by_lower_case = {each[:80].lower(): each for each in islice(known, 1000)}
     typed = name[:80].lower()
     # At a lower ratio, softmax resembles max; a swap in a short name, as in smu, scores as low.

@@ -24,14 +24,14 @@ class TableInfo:
     version: str = ""
     nbytes: int = 0
     columns: dict[str, ColumnInfo] = field(default_factory=dict)
-    # What `columns` or `drop` left out of the upload, and a pandas index of row numbers.
+    # This names what `columns` or `drop` left out, and any pandas index of row numbers.
     skipped: dict[str, str] = field(default_factory=dict)
-    # Only in a list of tables: why this one cannot be opened.
+    # In a list of tables, this says why the table cannot be opened.
     error: str | None = None
-    # The column of unique ids, and how many there are. Without a key, both are None.
+    # These are the column of unique ids and the number of rows. Without a key, both are None.
     key: str | None = None
     rows: int | None = None
-    # Only in the reply to `upsert` or `delete_rows`: how many rows it added, changed and removed.
+    # The reply to `upsert` or `delete_rows` counts the rows that it added, changed and removed.
     inserted: int | None = field(default=None, compare=False)
     updated: int | None = field(default=None, compare=False)
     deleted: int | None = field(default=None, compare=False)
@@ -51,7 +51,7 @@ def is_name(name: object) -> bool:
 
 
 def checked_name(name: str, kind: str) -> str:
-    """A table's or pipeline's name, which is then safe in a URL and as a file name."""
+    """Check a table's or pipeline's name, which is then safe in a URL and as a file name."""
     if not is_name(name):
         raise invalid_input(
             f"{shown(name)} is no {kind} name: use up to 64 letters, digits, - and _, "
@@ -61,7 +61,7 @@ def checked_name(name: str, kind: str) -> str:
 
 
 def checked_limit(limit: Any) -> int:
-    """How many rows to download."""
+    """Check the number of rows to download."""
     if isinstance(limit, bool) or not isinstance(limit, Integral) or limit < 0:
         raise invalid_attribute(f"limit={shown(limit)} is not a number of rows, 0 or more")
     return int(limit)

@@ -32,7 +32,7 @@ from .text import Text
 
 _BUFFERS = (array, bytearray, memoryview)
 _ARRAY_PROTOCOLS = ("__dlpack__", "__array__", "__array_interface__", "__array_struct__")
-# A method that gives something accepted, in the order in which to advise them.
+# A refusal suggests the first of these conversion methods that the object has.
 _CONVERSIONS = ("collect", "to_table", "toarray", "to_tensor", "to_dense", "to_numpy", "numpy")
 
 
@@ -43,7 +43,7 @@ class ArrowColumn(NamedTuple):
 
 
 def accepted(source: Any) -> Tensor | Sequence[Any] | ArrowColumn:
-    """A tensor, viewed if it can be; a list or a tuple; or a column that may have nulls."""
+    """Give a tensor (a view if possible), a list or tuple, or a column that may have nulls."""
     if type(source) in (list, tuple):
         return _from_items(source)
     if isinstance(source, np.ndarray | np.generic | Text):
@@ -87,7 +87,7 @@ def _from_numpy(source: Tensor | np.generic | Text) -> Tensor | Sequence[Any] | 
         return tensor
     if tensor.dtype.kind == "U":
         return np.asarray(Text.of(tensor))
-    # As pandas keeps a column of arrays, of text or of decimals; or text that may have nulls.
+    # pandas keeps arrays, text and decimals as objects, and StringDType may hold nulls.
     if tensor.dtype.kind in "OT":
         items = np.atleast_1d(tensor).tolist()
         return _text_column(tensor) if _has_text(items) else _from_items(items)
@@ -193,7 +193,7 @@ def is_frame(source: Any) -> bool:
 
 
 def _matrix(frame: Any) -> Tensor:
-    """A frame as one operand: (rows, columns)."""
+    """Read a frame as one operand of shape (rows, columns)."""
     if hasattr(frame, "items"):
         named = list(frame.items())
     else:
@@ -209,7 +209,7 @@ def _matrix(frame: Any) -> Tensor:
                 raise unusable("it is text, so its frame is no matrix; pass the column alone")
     if not columns:
         return np.empty((len(frame), 0))
-    # Joined along the first axis, each column is one contiguous copy.
+    # Joining along the first axis makes each column one contiguous copy.
     return joined_exactly([column[np.newaxis] for column in columns]).T
 
 

@@ -55,12 +55,12 @@ def exact_number(text: str) -> Scalar:
 
 
 def untyped_number(text: str) -> Scalar | None:
-    """What an untyped string is where it meets numbers. "007" is an id, and not 7."""
+    """Give the number that an untyped string stands for, if any. "007" is an id, and not 7."""
     return int(text) if _CANONICAL.fullmatch(text) else NON_FINITE.get(text)
 
 
 def json_number(number: Scalar) -> Scalar | str:
-    """A number as strict JSON can hold it."""
+    """Give the number as strict JSON holds it: NaN and the infinities become strings."""
     if isinstance(number, int) or isfinite(number):
         return number
     return "NaN" if number != number else "Infinity" if number > 0 else "-Infinity"
@@ -103,7 +103,7 @@ def flat_tensor(items: Sequence[Any], dtype: DType | None = None, first: int = 0
 
 
 def are_strings(kinds: set[type]) -> bool:
-    """Nulls may stand among them."""
+    """Say whether all these types are strings or None."""
     return all(issubclass(kind, str | NoneType) for kind in kinds)
 
 
@@ -206,7 +206,7 @@ class Nesting:
     __slots__ = ("_leaf_depth", "_sizes", "is_ragged")
 
     def __init__(self) -> None:
-        # For each depth, how long its first list is.
+        # This maps each depth to the length of its first list.
         self._sizes: dict[int, int] = {}
         self._leaf_depth: int | None = None
         self.is_ragged = False
@@ -240,7 +240,7 @@ class Nesting:
 
     @property
     def shape(self) -> list[int]:
-        """Where the lists are ragged, only the sizes after axis 1 mean anything."""
+        """If the lists are ragged, only the sizes after axis 1 are meaningful."""
         return [self._sizes[depth] for depth in range(len(self._sizes))]
 
 

@@ -23,7 +23,7 @@ class Origin(NamedTuple):
 
 
 def caller() -> Origin:
-    """The innermost line that is not tensorwire's own. No file is read until it is shown."""
+    """Give the innermost line outside tensorwire. Its file is read only when it is shown."""
     frame = sys._getframe(1)
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _OWN_PACKAGES:
         frame = frame.f_back

@@ -30,7 +30,7 @@ class Ragged:
             raise invalid_input(
                 f"values need rank 1 to {MAX_RANK - 1}, not shape {self._values.shape}"
             )
-        # A private, frozen copy: kernels rely on offsets staying as they were checked.
+        # The offsets are copied and frozen, since kernels rely on them staying as checked.
         self._offsets = checked_offsets(offsets, len(self._values))
         self._offsets.flags.writeable = False
 
@@ -153,14 +153,14 @@ def _dtype_of(given: DTypeLike) -> DType:
 
 
 def checked_ragged(values: Tensor, offsets: ArrayLike) -> Ragged:
-    """As `Ragged(values, offsets)`, but `Text` stays as it is."""
+    """Do as `Ragged(values, offsets)` does, but keep `Text` encoded."""
     if not isinstance(values, Text):
         return Ragged(values, offsets)
     return Ragged._trusted(values, Ragged(values.codes, offsets).offsets)
 
 
 def value_of(values: Tensor, offsets: Tensor | None) -> Tensor | Ragged:
-    """For offsets that are known to be sound."""
+    """Give a tensor, or a ragged value whose offsets are trusted without a check."""
     return values if offsets is None else Ragged._trusted(values, offsets)
 
 
@@ -171,7 +171,7 @@ def arrow_value(array: Any) -> Tensor | Ragged:
 
 
 def join_rows(pieces: Sequence[Tensor | Ragged]) -> Tensor | Ragged:
-    """One value from consecutive runs of its rows."""
+    """Join consecutive runs of rows into one value."""
     if len(pieces) == 1:
         return pieces[0]
     tensors = [piece.values if isinstance(piece, Ragged) else piece for piece in pieces]
@@ -192,7 +192,7 @@ def offsets_of(lengths: Tensor) -> Tensor:
 
 
 def merge_batch(x: Tensor) -> Tensor:
-    """(B, T, *E) as (B * T, *E)."""
+    """Reshape (B, T, *E) to (B * T, *E)."""
     return x.reshape(x.shape[0] * x.shape[1], *x.shape[2:])
 
 
@@ -202,7 +202,7 @@ def _dense(source: Any, dtype: DType | None = None) -> Tensor:
         tensor = arrow_value(given.array) if isinstance(given, ArrowColumn) else given
         if isinstance(tensor, Ragged):
             raise invalid_input("its elements are lists of any length; use Ragged.from_arrow")
-        tensor = np.asarray(tensor)  # A user's text is NumPy's.
+        tensor = np.asarray(tensor)  # Users get text as NumPy's strings.
         if dtype is None or dtype == tensor.dtype:
             return tensor
         return np.asarray(flat_tensor(tensor.ravel().tolist(), dtype)).reshape(tensor.shape)
@@ -250,7 +250,7 @@ def _counts(source: ArrayLike, name: str) -> Tensor:
 
 
 def checked_offsets(source: ArrayLike, total: int | None) -> Tensor:
-    """A copy as int64. `total` is the number of values, if that is known yet."""
+    """Give a checked copy as int64. `total` is the number of values, if that is known yet."""
     offsets = _counts(source, "offsets")
     check_offsets(offsets, total)
     return offsets

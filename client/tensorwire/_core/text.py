@@ -1,4 +1,4 @@
-"""Text as it travels and as the service holds it: integer codes into a list of UTF-8 strings."""
+"""Dictionary-encoded text: integer codes into a dictionary of UTF-8 strings."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from .dtypes import INT64, STRING, Shape, Tensor
 from .errors import invalid_input, shown, unusable
 
 CODE = np.dtype(np.int32)
-# So that the temporaries of a pass over codes or offsets stay in the cache.
+# A pass over codes or offsets takes this many at a time, so its temporaries stay in the cache.
 _ENTRIES_AT_ONCE = 1 << 16
 
 
@@ -19,12 +19,12 @@ _ENTRIES_AT_ONCE = 1 << 16
 class Dictionary:
     """The string with code i is `data[offsets[i]:offsets[i + 1]]`, which is valid UTF-8.
 
-    Both are contiguous: int64 and uint8. A value need not use all of its words.
+    Both arrays are contiguous, of int64 and uint8. A value need not use every string.
     """
 
     offsets: Tensor
     data: Tensor
-    # Whether no string has two codes, as in a stored column. Reading a body does not find out.
+    # This is true if every string is known to be unique, as in a stored column.
     is_distinct: bool = False
 
     @classmethod
@@ -67,7 +67,7 @@ class Dictionary:
         return max((int(np.diff(run).max()) for run in runs), default=0)
 
     def views(self, codes: Tensor) -> Iterator[memoryview]:
-        """The bytes of each, for codes of rank 1."""
+        """View the bytes of each string, for codes of rank 1."""
         bounds = map(slice, self.offsets[codes].tolist(), self.offsets[1:][codes].tolist())
         return map(self.data.data.__getitem__, bounds)
 
@@ -75,7 +75,7 @@ class Dictionary:
         return [str(view, "utf-8") for view in self.views(codes)]
 
     def to_arrow(self) -> Any:
-        """A pyarrow LargeStringArray that shares this memory."""
+        """Give a pyarrow LargeStringArray that shares this memory."""
         import pyarrow as pa  # It is slow to load.
 
         buffers = [None, pa.py_buffer(self.offsets), pa.py_buffer(self.data)]
@@ -83,7 +83,7 @@ class Dictionary:
 
     @classmethod
     def from_arrow(cls, array: Any) -> "Dictionary":
-        """A view of a LargeStringArray. A null's bytes mean nothing."""
+        """View a LargeStringArray. The bytes of a null are undefined."""
         if not len(array):
             return cls.of([])
         _, offsets, data = array.buffers()
@@ -92,7 +92,7 @@ class Dictionary:
         return cls(aligned, np.frombuffer(data or b"", np.uint8))
 
     def take(self, codes: Tensor) -> "Dictionary":
-        """A copy of the strings with these codes, of rank 1."""
+        """Copy the strings with these codes, which have rank 1."""
         import pyarrow as pa
 
         buffer = pa.py_buffer(np.ascontiguousarray(codes, CODE))
@@ -101,7 +101,7 @@ class Dictionary:
 
     @classmethod
     def joined(cls, parts: Sequence["Dictionary"]) -> "Dictionary":
-        """The words of each, after those of the one before."""
+        """Concatenate the dictionaries, without removing repeats."""
         if len(parts) == 1:
             return parts[0]
         offsets = np.zeros(sum(map(len, parts)) + 1, INT64)
@@ -113,7 +113,7 @@ class Dictionary:
 
 
 def first_codes(parts: Sequence[Dictionary]) -> list[int]:
-    """Where each would begin if they were joined, and where the last would end."""
+    """Give each dictionary's first code after concatenation, and then the total length."""
     starts: list[int] = np.cumsum([0, *map(len, parts)]).tolist()
     if starts[-1] > np.iinfo(CODE).max:
         raise invalid_input(f"a value has at most {np.iinfo(CODE).max:,} different strings")
@@ -123,7 +123,7 @@ def first_codes(parts: Sequence[Dictionary]) -> list[int]:
 class Text:
     """A tensor of the dtype `string`. Ragged text is a `Ragged` whose `values` are one of these.
 
-    It has a tensor's shape and views. `np.asarray` spells it out, as NumPy's StringDType.
+    It has a tensor's shape and views. `np.asarray` decodes it to NumPy's StringDType.
 
     Untyped strings are those that came with no dtype, in JSON or a Python list. They are text too,
     except that "7" and "NaN" become numbers where they meet numbers.
@@ -137,27 +137,27 @@ class Text:
 
     @classmethod
     def listing(cls, dictionary: Dictionary) -> "Text":
-        """Each of the words once, in order."""
+        """Give text that has each string of the dictionary once, in order."""
         return cls(np.arange(first_codes([dictionary])[-1], dtype=CODE), dictionary)
 
     @classmethod
     def scalar(cls, string: str) -> "Text":
         if not string.isascii():
             return cls(np.zeros((), CODE), Dictionary.of([string]))
-        # The same, in fewer calls: a constant is made anew for each comparison.
+        # This path has fewer calls, since each comparison makes its constant anew.
         data = np.frombuffer(string.encode(), np.uint8)
         return cls(np.zeros((), CODE), Dictionary(np.array([0, len(data)], INT64), data, True))
 
     @classmethod
     def of(cls, tensor: "Tensor | Text") -> "Text":
-        """From a tensor of the dtype `string`, in either form."""
+        """Encode NumPy's strings, or pass `Text` through."""
         if isinstance(tensor, Text):
             return tensor
         return cls.listing(Dictionary.of(tensor.ravel().tolist())).reshape(tensor.shape)
 
     @classmethod
     def joined(cls, pieces: Sequence["Text"]) -> "Text":
-        """End to end on axis 0. It copies all of their words, and shared ones once."""
+        """Concatenate on axis 0. Each dictionary is copied whole, and a shared one only once."""
         parts = list(dict.fromkeys(piece.dictionary for piece in pieces))
         shifts = dict(zip(parts, first_codes(parts), strict=False))
         codes, row = np.concatenate([piece.codes for piece in pieces]), 0
@@ -168,7 +168,7 @@ class Text:
 
     @property
     def tensor(self) -> Tensor:
-        """Itself, for code that takes any tensor."""
+        """Give this same object, typed for code that takes any tensor."""
         return cast(Tensor, self)
 
     @property
@@ -206,14 +206,14 @@ class Text:
         return Text(self.codes, self.dictionary, is_untyped=True)
 
     def decoded_bytes(self) -> int:
-        """What the entries take, with a copy of its string for each."""
+        """Give the size of the entries if each had its own copy of its string."""
         flat = self.codes.reshape(-1)
         runs = (flat[at : at + _ENTRIES_AT_ONCE] for at in range(0, len(flat), _ENTRIES_AT_ONCE))
         return sum(int(self.dictionary.lengths(run).sum()) for run in runs)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Tensor:
         codes, dictionary = self.codes.ravel(), self.dictionary
-        if 2 * len(dictionary) < len(codes):  # Categories: each is decoded once.
+        if 2 * len(dictionary) < len(codes):  # Strings repeat, so each is decoded once.
             strings = np.array(dictionary.strings(np.arange(len(dictionary))), STRING)[codes]
         else:
             strings = np.array(dictionary.strings(codes), STRING)

@@ -1439,7 +1439,7 @@ class Ops:
         self, x: Input, indices: Input, *, axis: int | None = -1
     ) -> Value: ...
     async def take_along_axis(self, x: Input, indices: Input, *, axis: int | None = -1) -> Value:
-        """Take entries lane by lane, as `np.take_along_axis`; it applies `argsort` and `topk`.
+        """Take entries along an axis, as `np.take_along_axis`; it applies `argsort` and `topk`.
 
         Along the ragged axis, the result is ragged if `indices` is.
 

@@ -1106,7 +1106,7 @@ class Ops:
     def take_along_axis(
         self, x: StepInput, indices: StepInput, *, axis: int | Param | None = -1
     ) -> Ref:
-        """Take entries lane by lane, as `np.take_along_axis`; it applies `argsort` and `topk`.
+        """Take entries along an axis, as `np.take_along_axis`; it applies `argsort` and `topk`.
 
         Along the ragged axis, the result is ragged if `indices` is.
 

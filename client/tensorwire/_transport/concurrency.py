@@ -1,4 +1,4 @@
-"""Makes an asyncio client's calls take turns, however many are started at once."""
+"""Limits how many of an asyncio client's calls run at once, and queues the rest."""
 
 import asyncio
 from collections.abc import Callable
@@ -10,12 +10,12 @@ from .messages import AsyncTransport, Outgoing, Reply, Silent
 
 T = TypeVar("T")
 
-# As httpx's default, and below a server's default max_queue, so that none is refused as overload.
+# This is httpx's default. It is below a server's default max_queue, so no call is refused.
 CALLS_AT_ONCE = 100
 
 
 class PerLoop(Generic[T]):
-    """One of something for each event loop, since asyncio's objects serve only their first."""
+    """Keeps one object for each event loop, since an asyncio object works on only one loop."""
 
     def __init__(self, make: Callable[[], T]) -> None:
         self._make = make
@@ -42,7 +42,7 @@ class ConcurrencyLimit:
         slots = self._slots.get()
         queued_since = monotonic() if slots.locked() else inf
         async with slots:
-            # A long line is no fault while it moves. Behind a silent server it would only grow.
+            # A queued call times out only if no reply at all has come for that long.
             if monotonic() - max(queued_since, self._last_reply) > self._timeout:
                 raise Silent
             reply = await self._transport.send(outgoing)

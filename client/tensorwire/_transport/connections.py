@@ -18,8 +18,8 @@ from .round_trip import WOULD_BLOCK, RoundTrip
 from .steps import Steps, Wait
 
 _PORTS = {"http": 80, "https": 443}
-# Load balancers commonly forget a connection after a minute, and some tell neither end. One that
-# balances by connection also sends a new replica nothing until its callers connect anew.
+# Load balancers commonly drop a connection after a minute, and some tell neither end. Those that
+# balance by connection also send a new replica nothing until callers reconnect.
 _GREATEST_AGE_SECONDS = 55.0
 # While a name has other addresses to try, a silent one does not get the whole time-out.
 _SECONDS_AN_ADDRESS = 3.0
@@ -38,7 +38,7 @@ class _Connection(NamedTuple):
 class Connections:
     """A connection is held by one call, or is idle and watched by no event loop.
 
-    So any thread or loop may take it next. It is kept only after a whole request and a whole reply.
+    So any thread or loop may take it next. It is kept only after a whole request and reply.
     """
 
     def __init__(self, endpoint: Endpoint) -> None:
@@ -127,7 +127,7 @@ class Connections:
 
 
 def _has_input(connection: socket.socket) -> bool:
-    """An idle connection with something to read, if only its end, is of no more use."""
+    """An idle connection that has anything to read, even end of file, cannot be reused."""
     try:
         connection.recv(1)
     except OSError as cause:

@@ -27,12 +27,12 @@ class Endpoint:
 
     @cached_property
     def proxy(self) -> httpx.URL | None:
-        """Never asked for with a caller's httpx client, which has its own say."""
+        """This is not used with a caller's httpx client, which has its own proxy settings."""
         return _proxy_in_environment(self.url)
 
     @property
     def needs_httpx(self) -> bool:
-        """Whether the way leads through a SOCKS proxy, or one that is itself reached by TLS."""
+        """Only httpx speaks to a SOCKS proxy, or to a proxy that is itself reached by TLS."""
         return self.proxy is not None and self.proxy.scheme != "http"
 
     def __str__(self) -> str:

@@ -44,7 +44,7 @@ class ReplyParser:
         self._parser: Any = httptools.HttpResponseParser(self)
 
     def feed(self, data: bytes) -> None:
-        """Take the next bytes. None at all means that the server has closed the connection."""
+        """Take the next bytes. Empty data means that the server has closed the connection."""
         if not data:
             return self._end()
         try:
@@ -69,11 +69,11 @@ class ReplyParser:
         return None
 
     def room(self) -> memoryview | None:
-        """Where the next bytes may be received without being fed, if the body's size is known."""
+        """Give a buffer to receive into directly, if the body's size is known."""
         return self.reply.room if self.reply and self.reply.size else None
 
     def filled(self, count: int) -> None:
-        """As `feed`, for bytes that were received in `room`."""
+        """Do as `feed` does, for bytes that were received into `room`."""
         assert self.reply
         if not count:
             self._end()
@@ -85,17 +85,17 @@ class ReplyParser:
             raise Broken("the server closed the connection")
         if self._headers.keys() & {"content-length", "transfer-encoding"}:
             raise Broken(f"the server closed the connection{self.how_far()}")
-        self.is_complete = True  # With neither, the body ends with the connection.
+        self.is_complete = True  # With neither header, the body ends here.
 
     def how_far(self) -> str:
-        """Where the reply stopped, to end a message with."""
+        """Say where the reply stopped, as the end of a message."""
         if self.reply is None:
             return ""
         expected = f", whose Content-Length is {self.reply.size:,}" if self.reply.size else ""
         return f" after {self.reply.received:,} bytes of its reply{expected}"
 
     def close(self) -> None:
-        self._parser = None  # It refers back to this, which would keep the body alive.
+        self._parser = None  # The parser's cycle with this object would keep the body alive.
 
     def on_message_begin(self) -> None:
         # Bytes that nobody asked for must not become the next call's answer.

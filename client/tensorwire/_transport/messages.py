@@ -1,4 +1,4 @@
-"""What a client and a transport say to each other."""
+"""The requests, replies and failures that pass between a client and its transport."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -11,24 +11,24 @@ from .._core.errors import LimitExceededError, invalid_input
 
 Piece: TypeAlias = bytes | memoryview
 
-# Far more than any error's detail. The rest of a longer page is left unread.
+# This is far more than any error's detail. The rest of a longer page is left unread.
 _LONGEST_REFUSAL = 1 << 16
-# Another attempt may fare better, above all if it reaches another replica.
+# Another attempt may succeed after these, above all if it reaches another replica.
 _TRANSIENT_STATUSES = (429, 502, 503, 504)
 
 
 @dataclass(slots=True)
 class Body:
-    # Starts again from the first byte, for each attempt.
+    # Each call starts from the first byte, so that the request can be retried.
     pieces: Callable[[], Iterator[Piece]]
-    # None if it is known only at the end, so that the body must be sent in chunks.
+    # The size is None if it is unknown, and the body is then sent in chunks.
     size: int | None
-    # Whether the next piece may take a while, which an event loop must not wait for.
+    # This is true if getting a piece may block, which must not happen on an event loop.
     blocks: bool = False
     progress: Progress | None = None
 
     def checked_pieces(self) -> Iterator[Piece]:
-        """A file that grew would be stored cut short, and its end be read as another request."""
+        """Check the size: a grown file would be cut short, and its end read as another request."""
         pieces = self.pieces()
         if self.size is None or not self.blocks:
             yield from pieces
@@ -49,11 +49,11 @@ class Body:
 @dataclass(slots=True)
 class Outgoing:
     method: str
-    # The path and query, already escaped.
+    # The target is the escaped path and query.
     target: str
     headers: Mapping[str, str]
     body: Body | None = None
-    # A transport sets it, to know a retry when it is given this again.
+    # A transport sets this, so that it recognizes a retry.
     was_tried: bool = False
 
 
@@ -85,7 +85,7 @@ class Reply:
 
     @property
     def room(self) -> memoryview:
-        """Where the rest of a body of known size belongs. Who fills it adds to `received`."""
+        """Give the unfilled part of a sized body. The caller adds what it fills to `received`."""
         return memoryview(self._buffer)[self.received :]
 
     @property
@@ -101,13 +101,13 @@ class Reply:
 
 
 def whole_number(header: str | None) -> int | None:
-    """None unless it is ASCII digits, and no more of them than 64 bits can have."""
+    """Parse up to 20 ASCII digits, and give None for anything else."""
     text = (header or "").strip()
     return int(text) if text.isascii() and text.isdigit() and len(text) <= 20 else None
 
 
 class NoReply(Exception):
-    """Why a transport has no reply to give."""
+    """A transport got no whole reply."""
 
 
 class NeverSent(NoReply):

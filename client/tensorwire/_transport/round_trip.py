@@ -13,11 +13,11 @@ WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 # Copying this much costs less than another system call, and another packet.
 _JOIN_BELOW = 1 << 16
-# Bytes that are received before the body's size is known are copied, so take few at a time.
+# Bytes received before the body's size is known get copied, so few are read at a time.
 _PARSED_BYTES = 1 << 14
-# A transfer that never has to wait still stops this often, for other tasks and to hear a refusal.
+# A transfer that never blocks still yields this often, for other tasks and to check for a refusal.
 _BYTES_BETWEEN_YIELDS = 2 << 20
-# Once its status is known, a refusal's words are not worth a long wait.
+# A refusal's body is not worth a long wait, once its status is known.
 _SECONDS_FOR_A_REFUSAL = 2.0
 
 
@@ -105,13 +105,13 @@ class RoundTrip:
                 yield from self._wait(to_write=not isinstance(blocked, ssl.SSLWantReadError))
                 self._listen()
             except OSError:
-                raise _Answered from None  # It may have said why first.
+                raise _Answered from None  # The server may have sent its reason before it closed.
             else:
                 rest = rest[count:]
                 self._bytes_since_yield += count
 
     def _listen(self) -> None:
-        """Stop sending if the server has made up its mind."""
+        """Stop sending if the server has already answered."""
         while self._read():
             if self._parser.is_complete or self._is_refused():
                 raise _Answered
@@ -129,7 +129,7 @@ class RoundTrip:
                 yield None
 
     def _read(self) -> bool:
-        """Take some of what has arrived. False if nothing has."""
+        """Read some of what has arrived, and say whether anything had."""
         try:
             if (room := self._parser.room()) is not None:
                 count = self._socket.recv_into(room)

@@ -44,7 +44,7 @@ class SocketTransport:
 class AsyncSocketTransport:
     def __init__(self, endpoint: Endpoint) -> None:
         self._connections = Connections(endpoint)
-        # It starts no thread unless it is used, which it is only on Windows.
+        # This pool starts threads only when it is used, which happens only on Windows.
         self._watchers = ThreadPoolExecutor(CALLS_AT_ONCE, "tensorwire-watcher")
 
     async def send(self, outgoing: Outgoing) -> Reply:
@@ -89,7 +89,7 @@ async def _wait_on_the_loop(wait: Wait) -> bool:
         loop.add_writer(descriptor, _wake, woken, True)
     timer = None if wait.seconds is None else loop.call_later(wait.seconds, _wake, woken, False)
     try:
-        # If the application held up the loop, the timer may ring though the server has answered.
+        # If the loop was blocked, the timer may fire although the server has answered.
         return await woken or block_until_ready(wait._replace(seconds=0))
     finally:
         if timer:

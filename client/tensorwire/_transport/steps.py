@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 class Wait(NamedTuple):
-    """Is answered with whether the socket became ready in time."""
+    """A step that waits for a socket. Its answer is whether the socket became ready in time."""
 
     socket: socket
     to_read: bool
@@ -20,9 +20,9 @@ class Wait(NamedTuple):
     seconds: float | None
 
 
-# Work that may block, such as reading a file. It is answered with its result.
+# This step may block, as reading a file does. Its answer is its result.
 Blocking: TypeAlias = Callable[[], Any]
-# None waits for nothing: within a long transfer, it gives an event loop's other tasks their turn.
+# The step None only lets an event loop's other tasks run during a long transfer.
 Steps: TypeAlias = Generator[Wait | Blocking | None, Any, T]
 
 

@@ -26,13 +26,13 @@ from .messages import (
 )
 
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
-# httpx hears no reply until it has sent the whole body. Before this many bytes, it is worth a
-# small request to learn whether the server, or something on the way, turns this client away.
+# httpx reads no reply until it has sent the whole body. So before a body of this size, a small
+# preflight request finds out whether the server or a proxy denies this client access.
 _PREFLIGHT_BYTES = 16 << 20
 _PREFLIGHT = Outgoing("GET", "/v1/info", {})
 _ACCESS_DENIED = (401, 407)
 
-# The process in which each caller's client was first handed to us.
+# This maps each caller's client to the process that first passed it in.
 _process_of: WeakKeyDictionary[httpx.Client | httpx.AsyncClient, int] = WeakKeyDictionary()
 
 
@@ -68,7 +68,7 @@ class _Stream(httpx.SyncByteStream, httpx.AsyncByteStream):
 
 
 class _Adapter:
-    """What the two transports decide alike."""
+    """The logic that the blocking and the asyncio transport share."""
 
     def __init__(self, endpoint: Endpoint, borrowed: Any) -> None:
         self._endpoint = endpoint
@@ -101,7 +101,7 @@ class _Adapter:
 
     @contextmanager
     def _request(self, outgoing: Outgoing) -> Iterator[httpx.Request]:
-        """Inside, httpx's failures become a transport's."""
+        """Build the request, and turn httpx's failures inside the block into `NoReply`."""
         defaults = {} if self._borrowed is None else self._borrowed.headers
         headers = {**defaults, **self._endpoint.headers, **outgoing.headers}
         stream = _Stream(outgoing.body)

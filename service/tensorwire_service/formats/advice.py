@@ -7,7 +7,7 @@ from tensorwire._core.errors import shown
 FORMATS_READ = "JSON, npy, npz, safetensors, Arrow IPC or Parquet"
 _CONVERT_CSV = "convert it, as with pandas.read_csv(FILE).to_parquet(PATH)"
 _CONVERT_LINES = "convert it, as with pandas.read_json(FILE, lines=True).to_parquet(PATH)"
-# By a word in the media type.
+# Each key is a word in the media type.
 CONVERSIONS = {
     **dict.fromkeys(["csv", "tab-separated"], _CONVERT_CSV),
     **dict.fromkeys(["ndjson", "jsonl", "json-lines"], _CONVERT_LINES),
@@ -21,7 +21,7 @@ _FOREIGN_SIGNATURES = {
 }
 _HEAD_BYTES = 1 << 18
 _FIELD = r'(?:"(?:[^"\\\n]|\\.)*+"|[^"\s,;{\[][^\s,;]*+)'
-# Tried in order, on text that is not JSON.
+# These are tried in order on text that is not JSON.
 _TABLES = [
     (
         # One value ends a line and another begins the next, with no comma between them.
@@ -44,7 +44,7 @@ _TABLES = [
 
 
 def foreign_format(head: bytes) -> str | None:
-    """For data with the signature of another binary format."""
+    """Give advice if the data has the signature of an unsupported binary format."""
     for signatures, kind in _FOREIGN_SIGNATURES.items():
         if head.startswith(signatures):
             return f"the data is {kind}; send {FORMATS_READ}"
@@ -52,7 +52,7 @@ def foreign_format(head: bytes) -> str | None:
 
 
 def table_in_text(data: bytes) -> str | None:
-    """For data that could not be read as JSON."""
+    """Give advice if data that is not JSON looks like a table in another text format."""
     head = data[:_HEAD_BYTES]
     is_utf16 = head.startswith((b"\xff\xfe", b"\xfe\xff"))
     text = head.decode("utf-16" if is_utf16 else "utf-8-sig", "replace")

@@ -24,7 +24,7 @@ from .contents import UNNAMED, Contents, Entry, Outputs, left_over
 # Opening the data passes over every column's metadata, so a wide table is not opened for each.
 _READS_ALONE = 8
 _READ_AHEAD_BYTES = 16 << 20
-# One batch of a column, as an array of pyarrow and as a piece; and the time that takes.
+# These are the memory and the cost of one batch of a column, as a pyarrow array and a piece.
 _CHUNK_BYTES, _CHUNK_COST = 1024, 1 << 17
 
 
@@ -51,7 +51,7 @@ def read(data: memoryview, ctx: ExecContext) -> Contents:
 
 
 def from_table(table: Any, ctx: ExecContext) -> Contents:
-    """For a pyarrow Table of the caller's own."""
+    """Read a pyarrow Table that is already in the caller's memory."""
 
     def chunks(position: int, _: Budget) -> Any:
         return table.column(position).chunks
@@ -73,7 +73,7 @@ class _Columns:
         self._sizes = sizes
         self._ctx = ctx
         self._reads = 0
-        # Columns that were read with an earlier one, and the position that this has reached.
+        # These columns were read ahead, up to the position `_reached`.
         self._ahead: dict[int, list[Any]] = {}
         self._reached = 0
 
@@ -136,6 +136,7 @@ def _tensor_message(buffer: Any) -> Entry:
 
 def write(outputs: Outputs, budget: Budget, encode: TextEncoder = text_array) -> Chunks:
     dtypes = {value.dtype for value in outputs.values()}
-    if BFLOAT16 in dtypes and STRING not in dtypes:  # Then a format that names it will do.
+    if BFLOAT16 in dtypes and STRING not in dtypes:
+        # Without text, safetensors can hold the result.
         raise error("not_acceptable", "Arrow has no bfloat16; accept safetensors or JSON")
     return codec.write(outputs, reserve=budget.reserve, encode=encode)

@@ -26,7 +26,7 @@ from ..resources.context import ExecContext
 from .contents import Contents, Entry, skip_reason
 from .pandas_index import index_levels, range_index
 
-# A string's code and offset.
+# Each string takes a code and an offset.
 _BYTES_A_STRING = 12
 _SMALLEST_PART = 4 << 20
 
@@ -59,11 +59,11 @@ def table_contents(
     bytes_of: Callable[[int], int],
     ctx: ExecContext,
 ) -> Contents:
-    """`chunks_of` reads the column at a position, and `bytes_of` foretells its memory."""
+    """`chunks_of` reads the column at a position, and `bytes_of` estimates its memory."""
     in_cells = is_in_cells(schema)
 
     def passing_chunks(position: int) -> Iterator[Any]:
-        """For a look at a column that keeps nothing of it."""
+        """Give the chunks to a reader that keeps none, so each one's bytes are released."""
         held = ctx.budget.held
         for chunk in chunks_of(position, ctx.budget):
             yield _validated(chunk, ctx.budget)
@@ -106,7 +106,7 @@ def table_contents(
         return found
 
     def adaptable(position: int) -> Entry:
-        """A closure that named itself would keep the body in memory until a collection."""
+        """This is apart from `entry`, since a closure in a cycle would keep the body in memory."""
         return replace(entry(position), adapted=partial(entry, position))
 
     levels = index_levels(schema)
@@ -135,7 +135,7 @@ def _parts(array: Any, ctx: ExecContext) -> Iterable[Any]:
     array.validate()
     viewed = viewed_bytes(array)
     nbytes, most = viewed + _BYTES_A_STRING * len(array), max(ctx.budget.room / 4, _SMALLEST_PART)
-    # Views that overlap could spell out without end, so those are judged as a whole.
+    # Overlapping views can decode to any size, so they are checked as a whole.
     if nbytes <= most or viewed > array.get_total_buffer_size():
         return [array]
     rows = max(int(len(array) * _SMALLEST_PART / nbytes), 1)

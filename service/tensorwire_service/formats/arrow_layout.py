@@ -39,9 +39,9 @@ _TRAILER_BYTES = 4 + len(FILE_SIGNATURE)
 _MOST_PADDING = 64 + 8
 # Version 5 came with Arrow 1.0; the numbering starts at 0.
 _VERSION_5 = 4
-# Larger claims are refused alike, and sums of these cannot overflow.
+# Declared sizes are clipped to this, which is refused anyway, so that their sums cannot overflow.
 _LARGEST_INFLATED = 1 << 42
-# The time to check and read one message, in bytes moved.
+# Checking and reading one message costs this much.
 _MESSAGE_COST = 1 << 17
 
 
@@ -82,7 +82,7 @@ def file_messages(data: memoryview, ctx: ExecContext) -> Iterator[Message]:
 
 
 def _check_coverage(data: memoryview, blocks: Tensor, footer_start: int, footer_bytes: int) -> None:
-    """Of two files that were joined, the second's footer would point into the first."""
+    """Refuse two files joined end to end, where the second's footer points into the first."""
     blocks = blocks[np.argsort(blocks["start"])]
     starts = np.append(blocks["start"], footer_start)
     gaps = starts[1:] - (blocks["start"] + blocks["metadata_bytes"] + blocks["body_bytes"])
@@ -111,13 +111,13 @@ class BatchSizes:
     def __init__(self, schema: Any, messages: Iterable[Message], ctx: ExecContext) -> None:
         self.batch_count = 0
         self.rows = 0
-        # Where the last message ends.
+        # The last message ends here.
         self.end = 0
         self.dictionary_bytes = self._body_bytes = 0
-        # For each column, how many buffers it has, and how many of its types add to those.
+        # These are running totals over the columns: their fixed buffers, and their view types.
         counts = [_buffer_counts(kind) for kind in schema.types]
         self._buffers, self._views = np.cumsum([(0, 0), *counts], axis=0).T
-        # For each compressed batch, by its number, the bytes of each column.
+        # This maps a compressed batch's number to the inflated bytes of each column.
         self._inflated: dict[int, Tensor] = {}
         self.column_bytes = np.zeros(len(counts))
         for count, message in enumerate(messages, 1):
@@ -156,7 +156,7 @@ class BatchSizes:
 
     @property
     def has_large_plain_batches(self) -> bool:
-        """So large that a pass over every column's metadata costs little beside them."""
+        """Say whether batches are uncompressed, and so large that their metadata costs little."""
         least = _LARGE_COLUMN_BYTES * self.batch_count * len(self.column_bytes)
         return self._body_bytes > least and not (self._inflated or self.dictionary_bytes)
 
@@ -180,7 +180,7 @@ def _inflated_sizes(batch: FlatTable, message: Message) -> Tensor | None:
 
 
 def _buffer_counts(kind: Any) -> tuple[int, int]:
-    """Its fixed buffers, and its types that have a varying number more."""
+    """Count a type's fixed buffers, and its view types, which have a varying number more."""
     kind = storage_type(kind)
     buffers: int = kind.num_buffers
     if pa.types.is_null(kind) or pa.types.is_union(kind) or pa.types.is_run_end_encoded(kind):

@@ -1,7 +1,7 @@
-"""The flatbuffers that describe Arrow IPC data, read before pyarrow is let near them.
+"""Checks the flatbuffers that describe Arrow IPC data, before pyarrow reads them.
 
-pyarrow allocates whatever they claim, and shows neither the claims nor where a message ends.
-Field numbers are those of Schema.fbs, Message.fbs and File.fbs.
+pyarrow allocates whatever sizes they declare, and exposes neither those nor a message's end. Field
+numbers are those of Schema.fbs, Message.fbs and File.fbs.
 """
 
 from collections.abc import Iterator
@@ -23,9 +23,9 @@ _CONTINUATION = -1
 _MESSAGE_VERSION, _MESSAGE_KIND, _MESSAGE_HEADER, _MESSAGE_BODY_BYTES, _MESSAGE_PAIRS = range(5)
 _SCHEMA_FIELDS, _SCHEMA_PAIRS = 1, 2
 _FIELD_NAME, _FIELD_KIND, _FIELD_TYPE, _FIELD_CHILDREN, _FIELD_PAIRS = 0, 2, 3, 5, 6
-# Types whose field 1 is a vector: a timestamp's zone, and a union's codes.
+# Field 1 of these types is a vector: a timestamp's zone, or a union's codes.
 _TYPES_WITH_A_VECTOR = (10, 14)
-# A field in pyarrow, with its entry here; and the time to make those, in bytes moved.
+# These are the memory and the cost of one field in pyarrow, with its entry here.
 _FIELD_BYTES, _FIELD_COST = 2048, 1 << 17
 # pyarrow keeps a schema's text in the schema, in an index of its names, and in each reader.
 _TEXT_COPIES = 6
@@ -85,7 +85,7 @@ class Message(NamedTuple):
 
 
 def message_at(data: memoryview, start: int) -> Message | int:
-    """The message, or where the stream ends if its end marker stands there."""
+    """Give the message at `start`, or the stream's end if an end marker is there."""
     (size,) = unpack_from("<i", data, start)
     start += 4
     if size == _CONTINUATION:  # Before Arrow 0.15, the size came first.
@@ -106,7 +106,7 @@ def message_at(data: memoryview, start: int) -> Message | int:
 
 
 def checked_root(metadata: memoryview, pairs: int) -> FlatTable:
-    """`pairs` is the field that has its keys and values."""
+    """Give the root table. `pairs` is the number of the field with its key-value metadata."""
     if len(metadata) > MAX_METADATA_BYTES:
         detail = (
             f"an Arrow schema, footer or batch's metadata is at most {MAX_METADATA_BYTES:,} bytes"
@@ -119,7 +119,7 @@ def checked_root(metadata: memoryview, pairs: int) -> FlatTable:
 
 
 def admit_schema(schema: FlatTable, ctx: ExecContext) -> None:
-    """Tables and strings may be shared, so a short schema can unfold into a vast one."""
+    """Reserve for a schema. Flatbuffers can share parts, so a short one may expand hugely."""
     count = text_bytes = 0
     pending = [(schema, _SCHEMA_FIELDS, _SCHEMA_PAIRS)]
     while pending:

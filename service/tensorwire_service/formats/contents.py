@@ -31,28 +31,28 @@ JOINED_FILES = "files cannot be joined end to end, but a table takes a list of t
 class Entry:
     """One value of a file.
 
-    `pieces` gives it as consecutive runs of rows, at least one, in any layout and byte order,
-    so that a large one need never be whole in memory. The budget is told of a piece's memory
-    before it is taken; bytes that stay in the file's own buffer cost nothing.
+    `pieces` gives it as one or more consecutive runs of rows, in any memory order and byte order,
+    so that a large value is never whole in memory. Each piece is reserved before it is allocated.
+    Bytes that stay in the file's own buffer cost nothing.
     """
 
     pieces: Callable[[Budget], Iterable[Value]]
-    # Why this is no tensor, where the file's header already tells.
+    # This says why it is not a tensor, if the file's header shows that.
     problem: str | None = None
     by_name_only: bool = False
-    # The same data as several values, for an input that takes any number.
+    # This gives the data as several values, for a variadic input.
     items: Callable[[], list["Entry"]] | None = None
-    # The memory that all pieces will take, where the header tells.
+    # This gives the memory of all pieces, if the header shows it.
     decoded_bytes: Callable[[], int] | None = None
-    # Reads it at once, where that takes less memory than joining the pieces.
+    # This reads it at once, if that takes less memory than joining the pieces.
     whole: Callable[[Budget], Value] | None = None
-    # Whether the header says that it is text. JSON has none, so there only its pieces tell.
+    # This is true if the header declares text. JSON has no header, so only its pieces tell.
     is_text: bool = False
-    # For numbers that came with no dtype: the same, read as this one.
+    # This reads numbers that came with no dtype as a given dtype.
     as_dtype: Callable[[DType], "Entry"] | None = None
-    # The same, for a table's column of this dtype. See `table_columns.for_column`.
+    # This reads it for a table's column of a given dtype. See `table_columns.for_column`.
     adapted: Callable[[DType], "Entry"] | None = None
-    # Whether the header says that its rows came as lists, with no width or dtype of their own.
+    # This is true if the header says that the rows were lists, with no declared width or dtype.
     noted_as_lists: bool = False
 
     @classmethod
@@ -67,7 +67,7 @@ class Entry:
 
     @property
     def came_as_lists(self) -> bool:
-        """Whether any width that its rows share is chance, as is its dtype if they are empty."""
+        """Rows that came as lists share a width only by chance, and have no dtype if empty."""
         return self.noted_as_lists or self.as_dtype is not None
 
     def read(self, budget: Budget) -> Value:
@@ -81,18 +81,18 @@ class Entry:
 @dataclass(slots=True)
 class Contents:
     entries: dict[str, Entry] = field(default_factory=dict)
-    # Written for this call, so an entry that nothing uses is a mistake.
+    # Strict contents were written for this call, so an unused entry is a mistake.
     strict: bool = False
-    # An archive of tensors, whose names the caller chose. A table's columns are named by chance.
+    # The caller chose an archive's names for this call, unlike the names of a table's columns.
     is_archive: bool = False
     ordered: bool = True
     # A table without rows may not know its columns' types.
     is_empty_table: bool = False
-    # A table's columns that only its metadata holds, as it does a pandas RangeIndex.
+    # These columns exist only in the metadata, as a pandas RangeIndex does.
     implied: dict[str, Entry] = field(default_factory=dict)
-    # Whether it has an Arrow stream with no end marker, which may have lost its last batches.
+    # An Arrow stream with no end marker may have lost its last batches.
     lacks_end: bool = False
-    # The columns that have been left out on purpose, and why.
+    # This maps each column that was left out on purpose to the reason.
     skipped: dict[str, str] = field(default_factory=dict)
 
     def usable(self) -> list[str]:
@@ -100,16 +100,16 @@ class Contents:
         return [n for n, entry in self.entries.items() if not (entry.problem or entry.by_name_only)]
 
     def numbers_first(self, names: Sequence[str]) -> list[str]:
-        """Text is taken without being asked for by name only where there are no numbers."""
+        """Give the numeric entries among these, or all of them if all are text."""
         return [name for name in names if not self.entries[name].is_text] or list(names)
 
     def note_skipped(self, reasons: Mapping[str, str]) -> None:
-        """Columns that were left out before the data came here."""
+        """Record the columns that the sender left out."""
         for name, reason in reasons.items():
             self.entries.setdefault(name, Entry.unusable(skip_reason(reason)))
 
     def problems(self) -> str:
-        """Why entries are unusable, to end a message with."""
+        """Say why entries are unusable, as the end of a message."""
         reasons = [f"{label(n)}: {e.problem}" for n, e in self.entries.items() if e.problem]
         return "".join(f"; {reason}" for reason in reasons[:4])
 
@@ -143,7 +143,7 @@ def join(pieces: Sequence[Value], budget: Budget) -> Value:
 
 
 def _bytes_of(pieces: Sequence[Value]) -> int:
-    """Words that pieces share count once."""
+    """A dictionary that pieces share is counted once."""
     dictionaries = [
         Text.of(each).dictionary for each in map(entries, pieces) if is_text(each.dtype)
     ]
@@ -172,7 +172,7 @@ def _ragged_entry(values: Entry, offsets: Entry) -> Entry:
         return checked_ragged(steps if isinstance(steps, Text) else np.asarray(steps), bounds)
 
     def pieces(budget: Budget) -> Iterable[Value]:
-        if not values.whole:  # Then it lies in memory as it is.
+        if not values.whole:  # The values are a view of the file, so they cost nothing.
             return [whole(budget)]
         return _whole_sequences(values.pieces(budget), read_offsets(budget), budget)
 
@@ -195,7 +195,7 @@ def _whole_sequences(runs: Iterable[Value], offsets: Tensor, budget: Budget) -> 
             bounds = offsets[row : stop + 1] - offsets[row]
             yield Ragged(values[: bounds[-1]], bounds)
             waiting, row = [values[bounds[-1] :]], stop
-        else:  # Whoever takes the pieces may have freed what was reserved for the earlier runs.
+        else:  # The consumer may have released the earlier runs' reservation.
             budget.ensure_room(2 * run[:1].nbytes * (total - int(offsets[row])), "a long sequence")
     check_offsets(offsets, total)
 

@@ -1,7 +1,7 @@
 """An Arrow reply whose strings are copied out of their dictionary only as they are sent.
 
-A reply is one batch, which pyarrow writes only from whole buffers. It passes them on unread, so it
-is given untouched address space for the text, and those chunks are then replaced.
+A reply is one batch, which pyarrow writes only from whole buffers. pyarrow does not read them, so
+it is given untouched address space for the text, and those chunks are replaced afterwards.
 """
 
 import mmap
@@ -23,14 +23,14 @@ from .deferred import Deferred, LazyChunks
 from .slicing import code_runs
 
 _PIECE_BYTES = 1 << 19
-# A piece as it is made, its temporaries, and the one before it in the connection's buffer.
+# Memory is held for a piece, its temporaries, and the previous piece in the connection's buffer.
 _PIECES_HELD = 6
 # Looking up one string's length takes as long as moving this many bytes.
 _LENGTH_COST = 64
 
 
 def write(outputs: Outputs, ctx: ExecContext) -> LazyChunks:
-    """For stored text, which has no nulls."""
+    """The text must be stored text, which has no nulls."""
     stand_ins = _StandIns(ctx)
     chunks = arrow.write(outputs, ctx.budget, stand_ins.array)
     if not (deferred := stand_ins.deferred):
@@ -49,7 +49,7 @@ class _StandIns:
         self.longest = 0
 
     def array(self, text: Text, reserve: Reserve) -> Any:
-        """As `text_array`, which the first few strings are left to."""
+        """Give a stand-in array, or a real one while the reply's text is still small."""
         self._ctx.time_slice.spend(_LENGTH_COST * (len(text) + len(text.dictionary)))
         self._ctx.deadline.check()
         nbytes, offset_bytes = text.decoded_bytes(), INT64.itemsize * (len(text) + 1)

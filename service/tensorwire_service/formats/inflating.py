@@ -9,7 +9,7 @@ from ..resources.context import ExecContext
 from ..resources.time_slice import SchedulingClass
 
 _PIECE_BYTES = 1 << 20
-# zlib copies what it has not used of its input whenever a member ends, so that is kept short.
+# zlib copies its unused input whenever a member ends, so it is fed little at a time.
 _FEED_BYTES = 1 << 15
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 

@@ -1,4 +1,4 @@
-"""A long JSON array as a tensor, without ever being whole as Python objects."""
+"""Reads a long JSON array into a tensor, with only a run of it as Python objects at a time."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -32,7 +32,7 @@ def long_tensor(
 
 
 def _holds_only_strings(array: LongArray) -> bool:
-    """A string that is no number settles it, since no number may stand beside one."""
+    """The first non-numeric string decides, since numbers may not be mixed with text."""
     has_strings = False
     for leaves in _leaves(array):
         if not are_strings(kinds := set(map(type, leaves))):
@@ -78,7 +78,7 @@ class _Builder:
             self._append(self._lengths, np.fromiter(map(len, items), INT64, len(items)))
         if not leaves:
             return
-        if self._has_floats:  # So that a run of integers is read as it would be among the floats.
+        if self._has_floats:  # The extra 0.0 makes a run of integers read as floats.
             numbers = flat_tensor([*leaves, 0.0], None, self._count)[:-1]
         else:
             numbers = flat_tensor(leaves, self._stated, self._count)
@@ -87,7 +87,7 @@ class _Builder:
         self._dtype, self._count = numbers.dtype, self._count + len(numbers)
         if isinstance(numbers, Text):
             self._budget.check_dictionary(numbers.dictionary)
-            self._budget.reserve(2 * numbers.nbytes, "decoding it")  # Now, and once it is joined.
+            self._budget.reserve(2 * numbers.nbytes, "decoding it")  # Joining copies it again.
             self._texts.append(numbers)
         else:
             self._append(self._values, numbers)

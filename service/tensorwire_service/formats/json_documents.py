@@ -14,7 +14,7 @@ _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def loads(text: bytes) -> Any:
-    """With no limits: the text was admitted when it was stored."""
+    """No limit applies, since the text was checked when it was stored."""
     return expanded(JsonParser(ExecContext(Pool(1), Limits())).parse(memoryview(text)))
 
 

@@ -22,13 +22,13 @@ from ..resources.context import ExecContext
 from ..resources.tuning import TUNING
 from .advice import table_in_text
 
-# Keys, and values that each become Python objects. Past this, garbage collection stalls everyone.
+# These limit the keys and values that become Python objects, since collecting more stalls everyone.
 _LEAST_ITEM_LIMIT, _TEXT_BYTES_AN_ITEM = 1 << 17, 256
 # Lists nested in lists take 88 bytes for 2 of text.
 _MOST_GROWTH = 44
-# A key or a value with its entry; and a number or a short string, with its place in a list.
+# These are the bytes of a key or value with its entry, and of a scalar with its list slot.
 _ITEM_BYTES, _SCALAR_BYTES = 512, 64
-# The time to parse and convert a byte, in bytes moved.
+# Parsing and converting one byte costs this much.
 _BYTE_COST = 128
 _MAX_DEPTH = 200
 
@@ -59,7 +59,7 @@ def _loads(text: bytes) -> Any:
 
 @contextmanager
 def _syntax_errors(text: bytes, offset: int | None = None) -> Iterator[None]:
-    """`offset` is where in the text the parsed part begins, unless that is all of it."""
+    """Report JSON errors. `offset` is where the parsed part begins, if it is not the whole text."""
     try:
         yield
     except TensorwireError:
@@ -89,7 +89,7 @@ def _as_utf8(data: bytes | memoryview) -> bytes:
 
 
 def parse(text: bytes | str) -> Any:
-    """At once, for a text that is short or the caller's own."""
+    """Parse a whole text at once. It must be short, or the caller's own."""
     with _syntax_errors(b""):
         utf8 = text.encode(errors="surrogatepass") if isinstance(text, str) else _as_utf8(text)
     with _syntax_errors(utf8):
@@ -114,7 +114,7 @@ class JsonParser:
         if self._parsed_bytes <= TUNING.short_json_bytes:
             self.ctx.budget.borrow(_MOST_GROWTH * self._parsed_bytes)
             return parse(bytes(data))
-        # A copy of the text, and as many bytes for its commas.
+        # This covers a copy of the text, and the depth at each of its bytes.
         self.ctx.budget.reserve(2 * len(data), "parsing the JSON")
         with _syntax_errors(b""):
             text = _as_utf8(data)
@@ -146,7 +146,7 @@ class _LongText:
     def __init__(self, text: bytes, parser: JsonParser) -> None:
         self.text = text
         self.parser = parser
-        # At each comma, how many arrays and objects are open; elsewhere 0.
+        # This holds the nesting depth at each comma, and 0 at every other byte.
         self._commas = bytearray(len(text))
         self._find_commas()
 
@@ -172,7 +172,7 @@ class _LongText:
     def value(self, start: int, end: int, depth: int) -> Any:
         """`depth` counts the arrays and objects around it.
 
-        Each run is parsed in the end, so brackets that do not match cannot pass.
+        Every run is parsed sooner or later, which catches mismatched brackets.
         """
         start, end = self._stripped(start, end)
         ends = self.text[start : start + 1] + self.text[end - 1 : end] if end - start > 1 else b""
@@ -216,7 +216,7 @@ class _LongText:
             start = comma + 1
 
     def runs(self, start: int, end: int, depth: int) -> Iterator[tuple[int, int]]:
-        """Spans of whole items. Only a span of one item is longer than a run."""
+        """Give spans of whole items. A span is longer than a run only if it has one item."""
         if not self.length(start, end, depth):
             return
         while end - start > TUNING.json_run_bytes:
@@ -254,12 +254,12 @@ class LongArray:
         return "[...]"
 
     def runs(self) -> Iterator[list[Any]]:
-        """Its items, some at a time. A `LongArray` among them is alone in its run."""
+        """Give its items a run at a time. A nested `LongArray` is alone in its run."""
         for span in self.source.runs(self.start, self.end, self.depth):
             yield self.source.run(*span, self.depth)
 
     def items(self) -> list[Any]:
-        """With every array among them left as text."""
+        """Give its items, with each nested array left as text."""
         spans = self.source.each_item(self.start, self.end, self.depth)
         return [self.source.value(*span, self.depth) for span in spans]
 
@@ -278,7 +278,7 @@ class LongArray:
 
     def may_hold_floats(self) -> bool:
         text, span = self.source.text, (self.start, self.end)
-        # A point, NaN, Infinity, or an e that is not that of true or false.
+        # A float shows as a point, NaN, Infinity, or an e that is not in true or false.
         return any(text.find(mark, *span) >= 0 for mark in b".NIE") or (
             text.count(b"e", *span) > text.count(b"true", *span) + text.count(b"false", *span)
         )

@@ -1,4 +1,4 @@
-"""NumPy's .npy: one unnamed tensor. Not np.load, which allocates whatever a header claims."""
+"""NumPy's .npy, which holds one unnamed tensor. np.load would allocate whatever a header says."""
 
 import io
 import warnings

@@ -30,12 +30,12 @@ MAX_MEMBERS = 16_384
 _MAX_DIRECTORY_BYTES = 256 * MAX_MEMBERS
 # A member takes 46 bytes or more of the directory, and about 600 as a ZipInfo.
 _DIRECTORY_GROWTH = 14
-# A member's ZipInfo, its entry and their functions.
+# A member's ZipInfo, entry and closures take about this much.
 _MEMBER_BYTES = 2048
 _READ_BYTES = 1 << 20
 _PIECE_BYTES = 4 << 20
 
-# From the zip specification. A local header ends with the sizes of a name and of extra fields.
+# These follow the zip specification. A local header ends with the sizes of its name and extras.
 _LOCAL_HEADER = struct.Struct("<26xHH")
 _DESCRIPTOR_BYTES = (12, 16, 20, 24)
 _END_RECORD_BYTES = 22
@@ -168,7 +168,7 @@ class _Member(NamedTuple):
 
     @contextmanager
     def opened(self) -> Iterator[tuple[npy.Header, IO[bytes]]]:
-        """The stream stands at the tensor's first byte. Its last read tests the checksum."""
+        """Give the header, and a stream at the tensor's first byte. Its last read tests the CRC."""
         with _zip_errors(), self.archive.open(self.info) as stream:
             prefix = stream.read(npy.PREFIX_BYTES)
             size = npy.header_size(prefix)
@@ -238,7 +238,7 @@ def _runs(header: npy.Header, nbytes: float) -> Iterator[tuple[npy.Header, int]]
 
 
 def _leaves_folder(name: str) -> bool:
-    """Once it is unzipped, on any system. Windows ignores the spaces that end a part."""
+    """Say whether unzipping would leave the folder on any system. Windows drops trailing spaces."""
     path = PureWindowsPath(f"{name}.npy")
     climbs = any(part.rstrip(" ") == ".." for part in path.parts)
     # A zip file ends a name at its first NUL.

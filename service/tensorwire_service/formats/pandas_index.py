@@ -18,7 +18,7 @@ _ROWS_AT_ONCE = 1 << 18
 
 
 def index_levels(schema: Any) -> list[Any]:
-    """A column's name for each level, or a range. Of all pandas' JSON, only this list is parsed."""
+    """Give a column name or a range for each level. The rest of pandas' JSON is not parsed."""
     rest = (schema.metadata or {}).get(b"pandas", b"").partition(b'"index_columns":')[2]
     try:
         levels, _ = json.JSONDecoder().raw_decode(

@@ -19,7 +19,7 @@ from .contents import Contents
 from .parquet_footer import Footer
 
 _BATCH_BYTES = 16 << 20
-# pyarrow reads no delta encoding as a dictionary, so those strings come only so many at a time.
+# pyarrow cannot read a delta encoding as a dictionary, so a batch has only this many such strings.
 _DELTA_STRINGS = 1024
 _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "BYTE_ARRAY": 4}
 
@@ -63,7 +63,7 @@ def read(data: memoryview, ctx: ExecContext) -> Contents:
                 rows = metadata.row_group(group).num_rows
                 batch_rows = min(max(rows * _BATCH_BYTES // max(nbytes, 1), 1), 1 << 20)
                 reader = file.reader
-                # A long string may stand once for many rows, so none is spelled out for each.
+                # Many rows may share a long string, so it must not be copied for each.
                 if is_text_type(schema.field(position).type):
                     chunk = metadata.row_group(group).column(own[0])
                     if any("DELTA" in each for each in chunk.encodings):
@@ -77,7 +77,7 @@ def read(data: memoryview, ctx: ExecContext) -> Contents:
                             reader = file.reader
                 for batch in reader.iter_batches(batch_rows, [group], own, use_threads=False):
                     ctx.deadline.check()
-                    # The footer was only a forecast, so count what really came.
+                    # The footer gave only an estimate, so the real size is reserved.
                     budget.reserve(batch.get_total_buffer_size(), "decoding it")
                     rows -= len(batch)
                     yield batch.column(0)
@@ -95,7 +95,7 @@ def _rows_holding(strings: int, rows: int, chunk: Any) -> int:
 
 
 def _longest_in_dictionary(reader: Any, group: int, leaves: list[int], ctx: ExecContext) -> int:
-    """In a chunk's dictionary, all of which comes with the first string that is read."""
+    """Give the length of the longest string. The first string read brings the whole dictionary."""
     for batch in reader.iter_batches(1, [group], leaves, use_threads=False):
         ctx.deadline.check()
         if len(leaf_array(batch.column(0))):
@@ -113,7 +113,7 @@ def _check_chunks(buffering: Any, leaves: range) -> None:
 
 
 def _data_end(metadata: Any) -> int:
-    """About where the last row group ends."""
+    """Estimate where the last row group ends."""
     if not (metadata.num_row_groups and metadata.num_columns):
         return 0
     chunk = metadata.row_group(metadata.num_row_groups - 1).column(metadata.num_columns - 1)

@@ -1,4 +1,4 @@
-"""Sizes up a Parquet footer before pyarrow parses it, which it does whole and at any price.
+"""Bounds the memory of a Parquet footer before pyarrow parses it, which it does with no limit.
 
 The footer is in Thrift's compact protocol. Field numbers are those of parquet.thrift.
 """
@@ -19,14 +19,14 @@ MAX_FOOTER_BYTES = 64 << 20
 
 _SIGNATURE = b"PAR1"
 _TRAILER_BYTES = 4 + len(_SIGNATURE)
-# Parsed, the footers that writers make take up to this many times their bytes.
+# An ordinary footer takes up to this many times its size once it is parsed.
 _USUAL_GROWTH = 20
 # The largest struct in a list, a column chunk, takes about this much; it can be written in 3 bytes.
 _STRUCT_BYTES = 768
 _MOST_GROWTH = _STRUCT_BYTES // 3
 # The chunks are listed in a row group, in the footer. Structs further in are small.
 _CHUNK_DEPTH = 2
-# A string in C++ besides its letters, or any other small item.
+# This is the overhead of a C++ string, or the size of any other small item.
 _STRING_BYTES = 32
 # Each leaf keeps its whole path, in several forms.
 _PATH_COPIES = 4
@@ -35,7 +35,7 @@ _SEARCH_BYTES = 4 << 20
 _TRUE, _FALSE, _BYTE, _I16, _I32, _I64, _DOUBLE, _BINARY, _LIST, _SET, _MAP, _STRUCT = range(1, 13)
 _FILE_SCHEMA = 2
 _ELEMENT_NAME, _ELEMENT_CHILDREN = 4, 5
-# The key, and then the header of the value that follows it.
+# This matches the key, and the header of the value that follows it.
 _ARROW_SCHEMA = re.compile(rb"\x0cARROW:schema\x18")
 
 
@@ -48,7 +48,7 @@ class Footer:
         self._file = file
         self._start = end - size
         self._data = file[self._start : end]
-        # Thrift makes room for a list before it reads one item. Items in long lists take bytes.
+        # Thrift allocates a list before reading it, so its length is bounded by the footer's size.
         self.longest_list = size // 4 + 1024
 
     def admit(self, ctx: ExecContext) -> None:
@@ -61,7 +61,7 @@ class Footer:
         budget.reserve(_USUAL_GROWTH * size, "the Parquet footer")
         budget.reserve(self._schema_bytes(ctx), "the Parquet schema")
         self._admit_arrow_schema(ctx)
-        # Reading all of it in Python is slow, so that is left to one that could do harm.
+        # Walking a footer in Python is slow, so it is done only if the worst case is too large.
         if _MOST_GROWTH * size > min(budget.room / 4, MAX_FOOTER_BYTES * _USUAL_GROWTH):
             parsed = _Cursor(self._data, 0, ctx).skip(_STRUCT)
             budget.reserve(max(parsed - _USUAL_GROWTH * size, 0), "the Parquet footer")
@@ -78,7 +78,7 @@ class Footer:
         count, _ = cursor.list_header()
         if count > MAX_FIELDS:
             raise error("limit_exceeded", f"a Parquet schema has at most {MAX_FIELDS:,} fields")
-        # For each field still to come, the bytes of its parent's path.
+        # `parents` holds, for each field still to come, the bytes of its parent's path.
         total, parents = 0, [0]
         for _ in range(count):
             path, children = parents.pop(), 0
@@ -111,10 +111,10 @@ class Footer:
                 admit_schema(message.header, ctx)
 
     def check_coverage(self, data_end: int, ctx: ExecContext) -> None:
-        """Of two files that were joined, the second's footer would point into the first.
+        """Refuse two files joined end to end, where the second's footer points into the first.
 
-        Then more lies between the data and the footer than the whole first file, so its end is
-        looked for within that distance from the start. Page indexes make a small gap as well.
+        The gap between the data and the footer is then longer than the first file, so that file's
+        end is sought within the gap's length of the start. Page indexes also leave a small gap.
         """
         limit = min(self._start - max(data_end, 0) + _TRAILER_BYTES, self._start)
         for start in range(0, limit, _SEARCH_BYTES):
@@ -180,7 +180,7 @@ class _Cursor:
         elif kind in (_LIST, _SET):
             self._ctx.deadline.check()
             count, item = self.list_header()
-            item = _BYTE if item in (_TRUE, _FALSE) else item  # Only in a field do they take none.
+            item = _BYTE if item in (_TRUE, _FALSE) else item  # A boolean takes a byte in a list.
             is_large = item == _STRUCT and depth <= _CHUNK_DEPTH
             nbytes = count * (_STRUCT_BYTES if is_large else _STRING_BYTES)
             self._ctx.budget.ensure_room(nbytes, "the Parquet footer")

@@ -14,7 +14,7 @@ from ..resources.context import ExecContext
 from .contents import Contents, Entry, join
 from .table_columns import for_column
 
-# An entry and the functions that it holds.
+# An entry takes about this much memory, with its closures.
 _ENTRY_BYTES = 1024
 _IN_FOLDER_NAMES = (
     "it is in the folders' names, not in the files; to keep it, store what "
@@ -96,13 +96,13 @@ def _pieces(
 
 
 class _Conformer:
-    """Holds every piece of a column to the type of the first that has values."""
+    """Checks that every piece of a column has the type of its first piece with values."""
 
     def __init__(self, will_be_cast: bool) -> None:
         self._will_be_cast = will_be_cast
         self._title = self._kind = ""
         self._is_ragged = False
-        # No values, in the column's dtype and with the shape of its elements.
+        # This empty tensor has the column's dtype and the shape of its elements.
         self._model: Tensor | None = None
 
     def conformed(self, piece: Value, title: str) -> Value:

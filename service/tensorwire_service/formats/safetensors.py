@@ -1,4 +1,4 @@
-"""safetensors from anybody: the SDK's codec, with a request's checks and its budget."""
+"""Reads untrusted safetensors with the SDK's codec, within a request's limits and budget."""
 
 from typing import Any
 
@@ -12,11 +12,11 @@ from .contents import Contents, Entry, Outputs, left_over, pair_ragged
 
 MAX_HEADER_BYTES = 8 << 20
 MAX_TENSORS = 65_536
-# Parsed, a header is Python objects, which can be this many times the size of its text...
+# As Python objects, a header takes up to this many times the size of its text.
 _HEADER_GROWTH = 24
-# ...but for lists and objects, which take up to this many bytes however short their text.
+# Each list or object takes up to this many bytes more, however short its text is.
 _CONTAINER_BYTES = 96
-# The time to parse a byte of the header and make its entry, in bytes moved.
+# Parsing one byte of the header and making its entry costs this much.
 _HEADER_COST = 256
 
 
@@ -48,7 +48,7 @@ def _check_header(text: memoryview, ctx: ExecContext) -> None:
     ctx.time_slice.spend(_HEADER_COST * len(text))
     copy = bytes(text)
     containers = copy.count(b"[") + copy.count(b"{")
-    if containers > 4 * MAX_TENSORS:  # A tensor has three, and the metadata may seem to have some.
+    if containers > 4 * MAX_TENSORS:  # Each tensor has three; metadata text may add brackets.
         raise _too_many_tensors()
     nbytes = _HEADER_GROWTH * len(text) + _CONTAINER_BYTES * containers
     ctx.budget.ensure_room(nbytes, "the safetensors header")
@@ -66,7 +66,7 @@ def _entry(fields: Any, body: memoryview) -> Entry:
 
 
 def _check_coverage(spans: list[list[int]], size: int) -> None:
-    """Shared bytes would let a small file stand for a huge one, and spare bytes are lost data."""
+    """Overlaps would let a small file stand for a huge one, and unused bytes mean lost data."""
     covered = 0
     for start, end in spans:
         if start < end:

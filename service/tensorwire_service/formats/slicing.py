@@ -12,13 +12,13 @@ _STRINGS_AT_ONCE = 1 << 16
 
 
 def slices_within(offsets: Tensor, most: int) -> Iterator[slice]:
-    """Covers the items between these offsets. A slice spans `most`, and its last item, at most."""
+    """Cut the items into slices that each span at most `most`, plus their last item."""
     cuts = offsets.searchsorted(np.arange(offsets[0], offsets[-1], most)[1:])
     return starmap(slice, pairwise(sorted({0, *cuts.tolist(), len(offsets) - 1})))
 
 
 def code_runs(dictionary: Dictionary, codes: Tensor, most_bytes: int) -> Iterator[Tensor]:
-    """Codes of rank 1, in runs whose strings take about so many bytes."""
+    """Cut codes of rank 1 into runs whose strings take about `most_bytes`."""
     for start in range(0, len(codes), _STRINGS_AT_ONCE):
         run = codes[start : start + _STRINGS_AT_ONCE]
         offsets = np.cumulative_sum(dictionary.lengths(run), include_initial=True)

@@ -32,7 +32,7 @@ _MOST_ROWS_COUNTED = 1 << 28
 
 
 def chosen(contents: Contents, choices: Choices, ctx: ExecContext) -> Contents:
-    """The columns to write. Its `skipped` has those that were left out."""
+    """Give the columns to write, with those that were left out in `skipped`."""
     entries, skipped = named_columns(contents, ctx)
     if UNNAMED in entries and ONLY_COLUMN not in entries:
         entries = {name or ONLY_COLUMN: entry for name, entry in entries.items()}
@@ -44,7 +44,7 @@ def chosen(contents: Contents, choices: Choices, ctx: ExecContext) -> Contents:
 
 
 def for_column(entry: Entry, dtype: DType) -> Entry:
-    """The entry as a column of this dtype reads it, which decides what a null means.
+    """Adapt the entry to a column of this dtype, which decides what a null means.
 
     Its pieces still have to be cast.
     """
@@ -56,14 +56,14 @@ def for_column(entry: Entry, dtype: DType) -> Entry:
 
 
 def _json_numbers(untyped: JsonEntry, typed: Entry, budget: Budget) -> Iterable[Value]:
-    """Only a dtype gives a meaning to a null among integers, or to one that int64 cannot hold."""
+    """Read with the column's dtype only if needed: for nulls among integers, or beyond int64."""
     held = budget.held
     try:
         return untyped.pieces(budget)
     except InvalidRequestError:
         budget.held = held
         numbers = typed.read(budget)
-        # A stated dtype also makes 1 of true and 7 of "007", and rounds an id. A table must not.
+        # A dtype also turns true into 1 and "007" into 7, and rounds ids. A table refuses those.
         rounds = is_float(numbers.dtype)
         for at, leaf in enumerate(_leaves(untyped.item)):
             number = untyped_number(leaf) if isinstance(leaf, str) else leaf
@@ -98,7 +98,7 @@ def why_absent(name: str, entries: Mapping[str, Entry], skipped: Mapping[str, st
 
 
 def named_columns(contents: Contents, ctx: ExecContext) -> tuple[dict[str, Entry], dict[str, str]]:
-    """Every column, a pandas index among them; and the row numbers that were left out."""
+    """Give every column, including a pandas index, and any index left out as row numbers."""
     check_whole(contents)
     if isinstance(body := contents.entries.get(UNNAMED), JsonEntry):
         item = body.item
@@ -127,7 +127,7 @@ def check_whole(contents: Contents) -> None:
 
 
 def _counts_rows(index: Entry, ctx: ExecContext) -> bool | None:
-    """Whether it goes 0, 1, 2 and so on, if only within each part. None if it is not integers."""
+    """Say whether the index counts 0, 1, 2, at least within each part, or None if not integers."""
     held, count, has_pieces = ctx.budget.held, 0, False
     try:
         for piece in index.pieces(ctx.budget):
@@ -143,7 +143,7 @@ def _counts_rows(index: Entry, ctx: ExecContext) -> bool | None:
             if not np.array_equal(np.asarray(piece), np.arange(first, count)):
                 return False
             ctx.budget.release_to(held)
-    except InvalidRequestError:  # It is refused by its name if it is to be kept.
+    except InvalidRequestError:  # A later read refuses it by name, if it is kept.
         return None
     finally:
         ctx.budget.release_to(held)

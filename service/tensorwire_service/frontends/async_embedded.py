@@ -39,7 +39,7 @@ class AsyncEmbedded(Ops):
         self, data_dir: str | PathLike[str] | None = None, threads: int | None = None
     ) -> None:
         self._embedded = Embedded(data_dir, threads)
-        # Not the loop's own, where long calls would hold up the application's name look-ups.
+        # In the loop's own executor, long calls would delay the application's DNS look-ups.
         self._threads = ThreadPoolExecutor(thread_name_prefix="tensorwire-embedded")
         self._run_op = _awaitable(self._embedded._run_op, self._threads)
         self.run = _awaitable(self._embedded.run, self._threads)

@@ -52,7 +52,7 @@ def _replica_settings() -> Settings:
         raise ValueError(f"{PREFIX}SSL_* has no effect under Ray: set TLS in http_options")
     if settings.root_path:
         raise ValueError(f"{PREFIX}ROOT_PATH has no effect under Ray: set it in http_options")
-    if not ray.get_gpu_ids():  # It can still see the node's GPUs, and all would take the first.
+    if not ray.get_gpu_ids():  # It still sees the node's GPUs, and every replica would take GPU 0.
         if settings.device == "cuda":
             raise ValueError(f"{PREFIX}DEVICE=cuda needs num_gpus in ray_actor_options")
         settings.device = "cpu"

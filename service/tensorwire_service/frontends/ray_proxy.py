@@ -10,19 +10,18 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from .http.declared import ROUTES
 
-# Matched at the end of a path, since the application's prefix comes first.
+# These match the end of a path, since the application's prefix comes first.
 _WRITES = [
     (route.method, re.compile(re.sub(r"{\w+}", "[^/]+", route.path) + "$"))
     for route in ROUTES
     if route.writes
 ]
-# How Serve words the refusal of a request that it has given to no replica.
+# Serve's refusal starts with this when no replica has received the request.
 _QUEUE_IS_FULL = b"Request dropped due to backpressure"
 
 
 class _AnswerForServe:
-    """Serve refuses in words that clients cannot tell from another proxy's, and it sends nothing
-    when a replica dies."""
+    """Rewrites Serve's refusals, which look like any proxy's, and replies when a replica dies."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -84,5 +83,5 @@ def _problem(scope: Scope, status: int, code: str, detail: str) -> Response:
 
 
 def proxy_middleware() -> list[Middleware]:
-    """What RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH should name."""
+    """RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH should name this function."""
     return [Middleware(_AnswerForServe)]

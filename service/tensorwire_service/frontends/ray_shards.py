@@ -28,7 +28,7 @@ class ShardActor:
         from ..engine.remote.shards.shard import Shard
         from ..kernels.cpu import jit
 
-        # The proxy does the listening, and a replica has checked the settings against that.
+        # The proxy listens, and a replica has already checked the settings against its address.
         settings = Settings(host="localhost")
         node = ray.get_runtime_context().get_node_id()[:_NODE_ID_SHOWN]
         limits = Limits(compute_timeout=settings.compute_timeout)
@@ -54,7 +54,7 @@ class ShardKeeper:
 
     async def __init__(self, count: int) -> None:  # type: ignore[misc]
         group = placement_group([{"CPU": 1}] * count, strategy="SPREAD")
-        # With no retries, a call to one that is restarting fails at once, and goes to another.
+        # Without retries, a call to a restarting actor fails at once, and goes to another.
         actor = ray.remote(num_cpus=1, max_restarts=-1, max_task_retries=0)(ShardActor)
         places = (PlacementGroupSchedulingStrategy(group, number) for number in range(count))
         self._actors = [actor.options(scheduling_strategy=each).remote() for each in places]
@@ -81,7 +81,7 @@ class RayShards:
         try:
             actors = self._actors = self._actors or self._found(ctx)
         except (ray.exceptions.RayError, RayServeException) as cause:
-            # The cause's traceback holds this frame, and through the future would hold itself.
+            # The cause's traceback holds this frame, which would form a cycle through the future.
             reply.set_exception(ConnectionError(f"the shards cannot be found: {cause}"))
             return reply
         # While a new number of shards is rolled out, there may be fewer than this replica knows.

@@ -41,7 +41,7 @@ def _clip_rule(
     given = {"x": x, "min": min, "max": max}
     operands = {name: each for name, each in given.items() if each is not None}
     dtype = result_dtype(*operands.values())
-    if dtype.kind in "iu":  # As in NumPy, a bound may be beyond the range, and then does nothing.
+    if dtype.kind in "iu":  # As in NumPy, a bound beyond the dtype's range does nothing.
         if isinstance(min, int) and min < np.iinfo(dtype).min:
             del operands["min"]
         if isinstance(max, int) and max > np.iinfo(dtype).max:

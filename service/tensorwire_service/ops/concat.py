@@ -31,7 +31,7 @@ def _rule(xs: list[TensorType], *, axis: int | None) -> Inferred[TensorType]:
 
 
 def _misfit(shapes: Sequence[tuple[int | None, ...]], at: int) -> int | None:
-    """The first shape that differs from the first on another axis."""
+    """Give the position of the first shape that differs from shapes[0] on an axis but `at`."""
     others = [(len(shape), shape[:at], shape[at + 1 :]) for shape in shapes]
     return next((position for position, each in enumerate(others) if each != others[0]), None)
 
@@ -97,7 +97,7 @@ def concat(ctx: ExecContext, out: TensorType, /, xs: list[Value], *, axis: int |
 
 
 def _row_by_row(ctx: ExecContext, runs: Ragged, lengths: Tensor, batches: int) -> Ragged:
-    """From the sequences of one batch after another, to row 0 of each, then row 1, and so on."""
+    """Interleave the batches: row 0 of each, then row 1 of each, and so on."""
 
     def by_row(per_run: Tensor) -> Tensor:
         return contiguous(ctx, per_run.reshape(batches, len(per_run) // batches).T).ravel()

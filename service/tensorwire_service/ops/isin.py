@@ -17,7 +17,7 @@ from .framework.text import read
 
 PURPOSE = Purpose.INDEXING
 
-# A stretch as bits, its positions, and the checks of both.
+# Each entry of a stretch needs its bits, its position, and the checks of both.
 _SCRATCH_AN_ENTRY = 48
 
 

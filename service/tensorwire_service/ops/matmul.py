@@ -19,7 +19,7 @@ from .framework.tensor_type import TensorType
 
 PURPOSE = Purpose.MATHS
 
-# Of one multiplication. BLAS does four in the time that a byte moves; integers have no BLAS.
+# BLAS does four multiplications in the time that a byte moves. Integers have no BLAS.
 _FLOAT_COST, _INTEGER_COST = 1 / 4, 8
 
 Transposing: TypeAlias = bool | Literal["all"]
@@ -28,7 +28,7 @@ Transposing: TypeAlias = bool | Literal["all"]
 class MatrixProduct(NamedTuple):
     out: TensorType
     transposes_y: Transposing
-    # Of y as it is multiplied, so after any transposing.
+    # This is the shape of y after any transposing.
     y_shape: Shape
 
     def tensors(self, x: Value, y: Value) -> tuple[Tensor, Tensor]:

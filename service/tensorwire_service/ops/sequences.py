@@ -58,7 +58,7 @@ def sequence_last(
         axis: The time axis: 1 is batch-major, 0 time-major.
         fill: The result for an empty sequence, which is refused without it.
     """
-    offsets: Tensor | None  # Needed only to find the empty sequences.
+    offsets: Tensor | None  # The offsets serve only to find the empty sequences.
     if isinstance(x, Ragged) and lengths is None and axis == 1:
         rows, offsets = x.values, x.offsets
         last = tabulated(ctx, len(x), lambda part: np.maximum(x.offsets[1:][part] - 1, 0))

@@ -96,7 +96,7 @@ def _steps(ctx: ExecContext, x: Ragged, cut: slice) -> Ragged:
     is_backward = cut.step < 0
 
     def place(part: slice, index: int | None, is_stop: bool) -> Tensor:
-        """As `slice.indices`, for each of these sequences, among all the steps."""
+        """Do as `slice.indices` does for each sequence, as positions among all the steps."""
         low: Tensor = starts[part] - is_backward
         high: Tensor = ends[part] - is_backward
         if index is None:

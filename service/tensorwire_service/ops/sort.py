@@ -13,7 +13,7 @@ from .framework.tensor_type import TensorType
 
 PURPOSE = Purpose.RANKING
 
-# Sorting one entry, against moving one byte.
+# Sorting one entry costs as much as moving this many bytes.
 _ENTRY_COST = 48
 
 

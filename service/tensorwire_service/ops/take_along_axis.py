@@ -29,7 +29,7 @@ _NAMES = ("x", "indices")
 class _Taking(NamedTuple):
     out: TensorType
     axis: int
-    # None along a ragged axis, where the two need not have the same lengths.
+    # This is None along a ragged axis, where the two need not have the same lengths.
     alignment: Alignment | None
 
 
@@ -77,7 +77,7 @@ def _resized(shape: Shape, axis: int, size: int) -> Shape:
 def take_along_axis(
     ctx: ExecContext, taking: _Taking, /, x: Value, indices: Value, *, axis: int | None = -1
 ) -> Value:
-    """Take entries lane by lane, as `np.take_along_axis`; it applies `argsort` and `topk`.
+    """Take entries along an axis, as `np.take_along_axis`; it applies `argsort` and `topk`.
 
     Along the ragged axis, the result is ragged if `indices` is.
 
@@ -140,7 +140,7 @@ def _along_rows(ctx: ExecContext, x: Value, indices: Value, element: Shape) -> T
 
 
 def _places_among_all(ctx: ExecContext, rows: Ragged, wanted: Ragged) -> Tensor:
-    """From positions within a row to positions in all the rows' values."""
+    """Turn positions within each row into positions among all the rows' values."""
     within = on_host(wanted.values)
     starts = repeated(ctx, rows.offsets[:-1], wanted.offsets)
     places = ctx.budget.empty(within.shape, INT64)

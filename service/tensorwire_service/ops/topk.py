@@ -30,7 +30,7 @@ from .framework.tensor_type import TensorType, check_integers, check_same_batch
 
 PURPOSE = Purpose.RANKING
 
-# Keeping one entry in order among the best, against reading one byte.
+# Keeping one entry among the best costs as much as reading this many bytes.
 _KEPT_ENTRY_COST = 64
 
 
@@ -47,13 +47,13 @@ class Selection(NamedTuple):
     largest: bool
     # With `where`, a row may fill fewer than its slots.
     is_filtered: bool = False
-    # How `where` follows a ragged x.
+    # This aligns `where` with a ragged x.
     ragged_where: Beside | None = None
 
     def slots(
         self, ctx: ExecContext, exclude: Value | None
     ) -> tuple[Tensor | None, Exclusions | None]:
-        """The offsets of each segment's results, None if a tensor gives none, and what to skip."""
+        """Give each segment's result offsets (None for an empty tensor) and the exclusions."""
         along, k = self.along, self.k
         if along.size is None:
             assert along.offsets is not None
@@ -71,7 +71,7 @@ class Selection(NamedTuple):
         return along.even_offsets(ctx, k), exclusions
 
     def result(self, values: Ragged, places: Ragged) -> TopK:
-        """From a sequence for each row of a tensor, or for each sequence of a filtered x."""
+        """Shape the result from one sequence for each row of x."""
         if not self.is_filtered:
             return TopK(*(self.along.resized(each.values, self.k) for each in (values, places)))
         return TopK(values, places) if self.along.before else TopK(values.values, places.values)

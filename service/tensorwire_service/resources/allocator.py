@@ -22,20 +22,20 @@ def keep_freed_memory() -> None:
     if _glibc:
         _glibc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         _glibc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
-        # A thread's own arena would keep up to that threshold for good, whatever is trimmed.
+        # A thread's own arena would keep up to the trim threshold, even after a trim.
         _glibc.mallopt(_M_ARENA_MAX, 1)
     return_freed_memory()
 
 
 def return_freed_memory() -> None:
-    """For a process that is idle."""
+    """Call this when the process is idle. What it then holds becomes the baseline."""
     global _idle_bytes
     _trim()
     _idle_bytes = _private_bytes()
 
 
 def trim_if_crowded(free_bytes: int) -> None:
-    """Return what is freed, if it may be more than the memory that nobody has claimed."""
+    """Return freed memory to the system, if there may be more of it than is unreserved."""
     if _private_bytes() - _idle_bytes > free_bytes:
         _trim()
 

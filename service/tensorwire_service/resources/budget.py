@@ -1,4 +1,4 @@
-"""One request's bytes: within its own limit, and claimed from the memory that all share."""
+"""Counts one request's bytes against its own limit, and reserves them from the memory pool."""
 
 from math import inf, prod
 
@@ -23,7 +23,7 @@ class Budget:
         self.held = 0
 
     def ensure_room(self, nbytes: int, purpose: str) -> None:
-        """Refuse now what would be refused later."""
+        """Raise now if reserving these bytes would fail, but count nothing as held."""
         if self.held + nbytes > self.limit:
             raise error(
                 "limit_exceeded",
@@ -38,7 +38,7 @@ class Budget:
     def reserve_tensor(self, shape: Shape, dtype: DType) -> None:
         nbytes = prod(shape) * dtype.itemsize
         fits = self.held + nbytes <= self.limit
-        # Naming a dtype is slow, so that is left to refusals.
+        # Formatting a dtype is slow, so only a refusal does it.
         self.reserve(nbytes, "" if fits else f"a tensor of {dtype} {shape}")
         if not nbytes:
             self.check_empty(shape)
@@ -91,7 +91,7 @@ class RequestBudget(Budget):
             self._cover(self.held + nbytes)
 
     def _cover(self, nbytes: int) -> None:
-        # So that heavy requests which hold all the memory cannot turn a small one away.
+        # Small requests reserve nothing, so they run even while heavy ones hold all the memory.
         if self._reservation and (
             nbytes > INLINE_COST or self._time_slice.scheduling_class is SchedulingClass.HEAVY
         ):
@@ -107,7 +107,7 @@ class RequestBudget(Budget):
         is_small = 0 < nbytes <= INLINE_COST and nbytes <= time_slice.allowance
         if not is_small or self.held + nbytes > self.limit:
             return super().empty(shape, dtype)
-        # The same as `reserve` does, in fewer calls: a tiny op allocates several times.
+        # This does what `reserve` does in fewer calls, since a tiny op allocates several times.
         if self._reservation:
             self._cover(self.held + nbytes)
         self.held += nbytes
@@ -115,7 +115,7 @@ class RequestBudget(Budget):
         return np.empty(shape, dtype)
 
     def hold(self, nbytes: int, purpose: str) -> None:
-        """As `reserve`, for memory that is filled already, and so takes no time."""
+        """Reserve memory that is already filled, and so costs no time."""
         self._time_slice.allowance += nbytes
         self.reserve(nbytes, purpose)
 
@@ -125,13 +125,13 @@ class RequestBudget(Budget):
         return min(self.limit, self._reservation.capacity if self._reservation else inf) - self.held
 
     def borrow(self, nbytes: int) -> None:
-        """Claim memory that a parser needs for a while, and that is no part of the values."""
+        """Reserve a parser's temporary memory, which does not count toward the request's limit."""
         self._time_slice.spend(nbytes)
         if self._reservation:
             self._cover(min(self.held + nbytes, self._reservation.capacity))
 
     def release_to(self, nbytes: int) -> None:
-        """Everything beyond this many bytes has been freed."""
+        """Record that all but this many bytes have been freed."""
         self.held = nbytes
         if self._reservation:
             self._reservation.shrink_to(nbytes)

@@ -1,4 +1,4 @@
-"""Large arrays whose memory is used again, once nothing views it.
+"""Reuses the memory of large arrays once nothing views it.
 
 The system clears each fresh page as it is first written, which can double the time of an op.
 """
@@ -30,7 +30,7 @@ class _Buffer:
 
     @property
     def is_free(self) -> bool:
-        """Every view, of whatever view, refers to the array that owns the memory."""
+        """Every view, even a view of a view, refers to the array that owns the memory."""
         return sys.getrefcount(self.memory) == self._own_references
 
     def lend(self, nbytes: int) -> Tensor:
@@ -39,7 +39,7 @@ class _Buffer:
 
 
 class Buffers:
-    """Those that are free go before a new one is made, so they never raise the peak."""
+    """This cache drops free buffers before it allocates, so it never raises the peak."""
 
     def __init__(self) -> None:
         self._reset()
@@ -52,7 +52,7 @@ class Buffers:
         self._is_expiring = False
 
     def empty(self, nbytes: int) -> Tensor:
-        """Bytes that start on a cache line."""
+        """Give uninitialized bytes that start on a cache line."""
         with self._lock:
             for each in reversed(self._kept):
                 if 0 <= each.nbytes - nbytes <= nbytes // _SLACK_SHARE and each.is_free:
@@ -68,7 +68,7 @@ class Buffers:
             self._kept = []
 
     def _drop_free(self, nbytes: int) -> None:
-        """At least so many bytes, if there are, from the oldest on."""
+        """Drop free buffers, oldest first, until this many bytes are freed or none is left."""
         for each in [each for each in self._kept if each.is_free]:
             if nbytes > 0:
                 self._kept.remove(each)
@@ -87,7 +87,7 @@ class Buffers:
                 kept.clear()
 
     def _expire(self) -> None:
-        """One that is still viewed is only forgotten, and then freed as any array is."""
+        """Forget idle buffers. A buffer that is still viewed is freed with its last view."""
         while True:
             sleep(_KEPT_SECONDS)
             with self._lock:

@@ -1,4 +1,4 @@
-"""What one request has to work with. Every reader, op and driver is handed it."""
+"""The execution context of one request, which every reader, op and driver is given."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
@@ -35,7 +35,7 @@ class ExecContext:
         self.device = "cpu"
 
     def for_tile(self) -> "ExecContext":
-        """For a chunk that calls whole drivers: its memory is reserved, and it must not split."""
+        """Give a chunk a context with one thread and no limits: its caller has reserved for it."""
         self.deadline.check()
         return ExecContext(_ALONE, _NO_LIMITS, None, self.time_slice, self.deadline)
 
@@ -54,7 +54,8 @@ class ExecContext:
     def _parts(self, count: int, cost: float) -> int:
         self.deadline.check()
         threads = self.pool.threads
-        # A few chunks a thread even out the load; a cap on their size keeps the time-out near.
+        # A few chunks for each thread even out the load. Their size is capped, since the deadline
+        # is checked only between them.
         each = min(4, -(-cost // (threads * TUNING.split_cost)))
         for_balance = threads * each if threads > 1 else 1
         return max(1, min(count, int(max(for_balance, cost // TUNING.chunk_cost)), 1 << 16))

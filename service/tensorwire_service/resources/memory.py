@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from tensorwire._core.errors import error
 
-# Freed memory is looked at whenever claims have grown by this part of the capacity.
+# `on_growth` is called each time reservations have grown by 1 / this of the capacity.
 _CHECKED_SHARE = 16
 
 
@@ -13,11 +13,11 @@ class MemoryPool:
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
         self.taken = 0
-        # Reentrant, since a finalizer may close a claim wherever the collector runs.
+        # The lock is reentrant, since a finalizer may close a reservation while it is held.
         self.lock = threading.RLock()
-        # Asks a cache to give back that many bytes. It never waits.
+        # This asks a cache to free that many bytes. It never waits.
         self.evict: Callable[[int], None] = lambda _: None
-        # Told now and then how many bytes are unclaimed, before what was just claimed is filled.
+        # This is told the unreserved bytes now and then, before newly reserved memory is filled.
         self.on_growth: Callable[[int], None] = lambda _: None
         self._growth = 0
 
@@ -37,7 +37,7 @@ class MemoryPool:
 
 
 class Reservation:
-    """One holder's share of a ledger."""
+    """The bytes that one holder has taken from a memory pool."""
 
     __slots__ = ("_is_closed", "_memory_pool", "floor", "size")
 
@@ -45,7 +45,7 @@ class Reservation:
         self._memory_pool = memory_pool
         self._is_closed = False
         self.size = 0
-        # What it keeps until it is closed, such as the body.
+        # It keeps this many bytes, such as those of the body, until it is closed.
         self.floor = 0
 
     @property
@@ -53,7 +53,7 @@ class Reservation:
         return self._memory_pool.capacity
 
     def try_cover(self, nbytes: int) -> bool:
-        """Grow to `nbytes` if there is room now. Refuses what there could never be room for."""
+        """Grow to `nbytes` if there is room now. A size above the pool's capacity raises."""
         memory_pool = self._memory_pool
         if nbytes <= self.size:
             return True
@@ -70,7 +70,7 @@ class Reservation:
         return True
 
     def cover(self, nbytes: int) -> None:
-        """Never waits: two requests that each held some memory could wait for each other."""
+        """Grow or raise. If it waited, two requests that each hold memory could deadlock."""
         if nbytes > self.size and not self.try_cover(nbytes):
             raise error("overloaded", "other requests hold all of max_memory_bytes; retry")
 
@@ -81,7 +81,7 @@ class Reservation:
             self.size -= less
 
     def close(self) -> None:
-        """Give everything back. Nobody would give back what it took later, so it cannot grow."""
+        """Release everything. It cannot grow afterwards, since nobody would release that."""
         with self._memory_pool.lock:
             self._memory_pool.taken -= self.size
             self._is_closed, self.floor, self.size = True, 0, 0

@@ -17,7 +17,7 @@ _POOLS: WeakSet["Pool"] = WeakSet()
 
 
 def _restart_pools() -> None:
-    """A forked child has none of the threads that its executors count on."""
+    """A forked child inherits its executors, but none of their threads."""
     for pool in _POOLS:
         pool._start()
 
@@ -89,12 +89,13 @@ class _Job:
         self._failures: list[BaseException] = []
 
     def recruit(self) -> None:
-        with suppress(RuntimeError):  # The pool is shut down, so the caller does it all.
+        with suppress(RuntimeError):  # The pool is shut down, so the caller runs every task.
             self._helpers.append(self._pool._executor.submit(self._help))
 
     def _help(self) -> None:
         while self._step():
-            if self._pool._queued:  # Let a request through, and come back after it.
+            if self._pool._queued:
+                # A waiting request goes first, and this helper queues again behind it.
                 self.recruit()
                 return
 
@@ -124,5 +125,5 @@ class _Job:
             if self._failures:
                 raise self._failures[0]
         finally:
-            # Their tracebacks hold this job. That cycle would keep the arrays until a collection.
+            # A failure's traceback holds this job, and that cycle would keep the arrays alive.
             self._failures.clear()

@@ -13,7 +13,8 @@ from itertools import count
 from queue import SimpleQueue
 from typing import Any, TypeAlias
 
-# A body takes the region's state and a thread id, 0 for the caller. It gives whether all is done.
+# A body takes the region's state and a thread id, which is 0 for the caller. It returns whether the
+# whole region is done.
 RegionBody: TypeAlias = Callable[[Any, int], bool]
 
 

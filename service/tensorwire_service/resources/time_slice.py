@@ -1,8 +1,8 @@
 """How much work a request may do on the thread that it is on.
 
 A served request starts on the event loop, and moves to a light or a heavy thread when its work
-outgrows that. It moves by raising an `Interruption`: the stage or step under way is dropped, and
-runs again from its start. Decoding, ops and encoding are pure, so that is safe.
+outgrows the loop. It moves by raising an `Interruption`: the current stage or step is dropped, and
+runs again from its start. That is safe because decoding, ops and encoding have no side effects.
 
 A cost is in bytes moved, or the equivalent in time.
 """
@@ -15,9 +15,9 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-# About what the hand-over to a thread and back takes.
+# Handing a request to a thread and back costs about this much.
 INLINE_COST = 1 << 20
-# A millisecond or two, which is how long one light request can keep another waiting.
+# This takes a millisecond or two, which is how long one light request can delay another.
 LIGHT_COST = 16 << 20
 
 
@@ -28,7 +28,7 @@ class SchedulingClass(IntEnum):
 
 
 class Interruption(Exception):
-    """The work cannot go on here and now. Whoever drives it arranges that, and calls again."""
+    """The work must wait or change threads. The scheduler arranges that, and calls it again."""
 
 
 class Reschedule(Interruption):
@@ -40,12 +40,12 @@ class WouldBlock(Interruption):
     def __init__(self, future: Future[Any], is_computing: bool) -> None:
         self.future = future
         self.is_computing = is_computing
-        # Whether what is left after the wait reads no file, and so may run on the event loop.
+        # This is true if the rest of the work reads no file, and so may run on the event loop.
         self.may_resume_inline = False
 
 
 class TimeSlice:
-    """With no weight, it is the caller's own thread, which may do any work and may block."""
+    """With no scheduling class, work runs on the caller's own thread, and may block it."""
 
     __slots__ = ("_awaited", "allowance", "scheduling_class")
 
@@ -60,7 +60,7 @@ class TimeSlice:
         )
 
     def ensure_room(self, cost: float) -> None:
-        """Move now, if work of this cost would not fit."""
+        """Reschedule now if work of this cost would not fit, but spend nothing."""
         if cost > self.allowance:
             fits = self.scheduling_class is SchedulingClass.INLINE and cost <= LIGHT_COST
             raise Reschedule(SchedulingClass.LIGHT if fits else SchedulingClass.HEAVY)
@@ -71,18 +71,18 @@ class TimeSlice:
         self.allowance -= cost
 
     def require(self, scheduling_class: SchedulingClass) -> None:
-        """LIGHT for a short wait, such as for the disk. HEAVY for work of unknown cost."""
+        """A short wait, as for the disk, requires LIGHT. Work of unknown cost requires HEAVY."""
         if self.scheduling_class is not None and self.scheduling_class < scheduling_class:
             raise Reschedule(scheduling_class)
 
     def wait_for(
         self, key: Hashable, start: Callable[[], Future[T]], *, is_computing: bool = True
     ) -> T:
-        """The result of work that runs elsewhere. A served request holds no thread meanwhile.
+        """Give the result of work that runs elsewhere. A served request holds no thread meanwhile.
 
         `start` is called once: when the step runs again, `key` finds the same future. A request
-        that ends first cancels it, so mark one that several share as running. Only a wait that
-        `is_computing` counts toward the time-out.
+        that ends early cancels the future, so a shared future must be marked as running. A wait
+        counts toward the time-out only if it `is_computing`.
         """
         if self.scheduling_class is None:
             future = start()
@@ -95,10 +95,10 @@ class TimeSlice:
         try:
             return future.result()
         finally:
-            future.cancel()  # After Ctrl-C.
-            # A failure's traceback holds this frame, and through the future would hold itself.
+            future.cancel()  # Ctrl-C may have ended the wait.
+            # A failure's traceback holds this frame, which would form a cycle through the future.
             del future
 
     def end_step(self) -> None:
-        """The next step's keys mean other work."""
+        """Forget the awaited futures, since the next step may use the same keys for other work."""
         self._awaited.clear()

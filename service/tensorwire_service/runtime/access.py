@@ -1,4 +1,4 @@
-"""Who may do what."""
+"""Checks an API key against the role that a route needs."""
 
 from hashlib import blake2s
 from hmac import compare_digest
@@ -15,7 +15,7 @@ _REFUSALS = {
 
 class Access:
     def __init__(self, settings: Settings) -> None:
-        # Digests have one length, so a comparison's time tells nothing about a key's.
+        # All digests have the same length, so a comparison's time does not reveal a key's length.
         self._roles = {
             blake2s(key.encode()).digest(): role for role in ROLES for key in settings.keys(role)
         }

@@ -1,7 +1,7 @@
-"""Claims memory for bodies as their bytes arrive, so that a slow sender holds only what it sent.
+"""Reserves memory for a body as it arrives, so that a slow sender holds only what it has sent.
 
-Bodies that were half received could then all wait for each other. So one grows only while there
-is still an order in which all can finish: Dijkstra's banker's algorithm.
+Half-received bodies could then deadlock. So a reservation grows only while there is still an order
+in which all bodies can finish, as in Dijkstra's banker's algorithm.
 """
 
 import asyncio
@@ -13,7 +13,7 @@ from ..resources.memory import MemoryPool, Reservation
 from .queues import Queue
 from .request_context import QUEUE, RequestContext
 
-# A connection's own buffers hold more than this, so a body's first bytes need no claim.
+# A connection's own buffers hold more than this, so a body's first bytes need no reservation.
 UNRESERVED_BYTES = 1 << 16
 _POLL_SECONDS = 0.005
 
@@ -22,13 +22,13 @@ class Admission:
     def __init__(self, memory_pool: MemoryPool, queue: Queue) -> None:
         self._memory_pool = memory_pool
         self.queue = queue
-        # For each body on its way in, the most that it will claim before it runs.
+        # This maps each arriving body to the most that it will reserve before it runs.
         self._needs: dict[Reservation, int] = {}
         self._total_need = 0
 
     @contextmanager
     def receiving(self, request: RequestContext, body_bytes: int) -> Iterator[int]:
-        """Gives what to claim once the body is whole: as much again is kept for its result."""
+        """Give the bytes to reserve for the whole body: its size, and as much for its result."""
         self._memory_pool.check_possible(body_bytes)
         need = self._needs[request.reservation] = min(2 * body_bytes, self._memory_pool.capacity)
         self._total_need += need
@@ -38,7 +38,7 @@ class Admission:
             self._total_need -= self._needs.pop(request.reservation)
 
     async def reserve(self, request: RequestContext, nbytes: int) -> None:
-        """Grow the claim of a body that is being received, after a bounded wait if need be."""
+        """Grow the reservation of an arriving body, waiting up to the queue's time-out for room."""
         if nbytes <= UNRESERVED_BYTES or self._try_reserve(request.reservation, nbytes):
             return
         started = perf_counter()
@@ -55,7 +55,7 @@ class Admission:
         return self._could_all_finish(reservation, nbytes) and reservation.try_cover(nbytes)
 
     def _could_all_finish(self, growing: Reservation, nbytes: int) -> bool:
-        """Other holders of memory never wait for more, so theirs will come free."""
+        """Only bodies count: other holders never wait for more memory, so theirs will come free."""
         if self._total_need <= self._memory_pool.capacity:
             return True
         held = {reservation: reservation.size for reservation in self._needs} | {growing: nbytes}

@@ -1,12 +1,12 @@
-"""Reads the keys in a variable or a file. Whatever may be a remark rather than a key is refused."""
+"""Parses the API keys in a variable or a file, and refuses anything that may be a comment."""
 
 import re
 
 _COMMENT = re.compile(r"(?<![^\s,])#.*")
 _QUOTES = "\"'"
-# A bearer token of RFC 6750.
+# This matches a bearer token of RFC 6750.
 _PLAIN_KEY = re.compile(r"[A-Za-z0-9._~+/-]+=*")
-# Another language's comment, a heading or list, or a variable that nothing has expanded.
+# This matches another language's comment, a heading, a list or an unexpanded variable.
 _NO_KEY = re.compile(r"(;|//|/\*|--|[\[{(<]|\$[{(]).*|\W+")
 _QUOTED_PHRASE = re.compile(r"""(?<![^\s,])["'][^"',]*[^"',\s]\s+[^"',\s]""")
 
@@ -19,13 +19,13 @@ def parse_api_keys(text: str, source: str) -> list[str]:
         line = _COMMENT.sub("", line)
         words = [word.strip(_QUOTES) for word in line.replace(",", " ").split()]
         words = [word for word in words if word]
-        if _is_unclear(line, words):  # The message has none of the line, which may be secret.
+        if _is_unclear(line, words):  # The message omits the line, which may be secret.
             raise ValueError(
                 f"line {number} of {source} is not just keys in UTF-8: give each its own line, "
                 "start it with a letter or a digit, and put a space and # before a comment"
             )
         keys += words
-    if not keys:  # Running open because a secret came out empty would be a trap.
+    if not keys:  # An empty secret must not leave the server open.
         raise ValueError(f"{source} is set, but holds no key; give it one, or unset it")
     return keys
 

@@ -26,8 +26,8 @@ _TICK_SECONDS = 0.1
 _IDLE_SECONDS = 0.5
 _SWEEP_SECONDS = 30
 _PROGRESS_SECONDS = 5
-# A light request gives up the GIL at each system call. Beside a thread that is busy in Python,
-# such as the compiler, it would wait Python's usual 5 ms to get it back, every time.
+# A light request releases the GIL at each system call. Beside a thread that is busy in Python, such
+# as the compiler, it would wait Python's default 5 ms each time to get it back.
 _SWITCH_SECONDS = 0.0003
 
 logger = logging.getLogger("tensorwire")
@@ -89,7 +89,7 @@ class Lifecycle:
         )
 
     def _notice_signals(self) -> None:
-        """The front end stops the server; this only adds to its handlers."""
+        """Mark the server as draining on a signal. The front end's own handlers then stop it."""
         if threading.current_thread() is not threading.main_thread():
             return
         for number in (signal.SIGINT, signal.SIGTERM):
@@ -149,7 +149,7 @@ class Lifecycle:
         for op in OPS.values():
             op.attributes.model.model_rebuild()
         blas.libraries()
-        # There are so many lasting objects that each full collection would stall every request.
+        # Full collections would stall every request if they visited all these long-lived objects.
         gc.freeze()
         jit.warm_up(self._stopping, _progress_log())
         gc.collect()

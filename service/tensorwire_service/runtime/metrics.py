@@ -32,13 +32,13 @@ _STATUSES = {"": 200, GONE: 499} | {code: status for code, (status, _) in CODES.
 _TIMERS = (*PHASES, "total")
 _BOUNDS = [step * 10.0**power for power in range(-5, 2) for step in (1, 2.5, 5)]
 
-# A row for each label: outcomes, bytes in and out, then each timer's buckets, +Inf and sum.
+# Each label has a row: outcomes, bytes in and out, then each timer's buckets, +Inf and sum.
 _OUTCOME = {code: column for column, code in enumerate(_STATUSES)}
 _BYTES = len(_OUTCOME)
 _FIRST_TIMER, _TIMER_WIDTH = _BYTES + 2, len(_BOUNDS) + 2
 _ROW_WIDTH = _FIRST_TIMER + len(_TIMERS) * _TIMER_WIDTH
 _ROW = {label: len(GAUGES) + row * _ROW_WIDTH for row, label in enumerate(_LABELS)}
-# After the rows: the scans' buckets, +Inf and sum.
+# The scans' buckets, +Inf and sum follow the rows.
 _SCAN_BOUNDS = [2**power for power in range(9)]
 _SCANS = len(GAUGES) + len(_LABELS) * _ROW_WIDTH
 _CELLS = _SCANS + len(_SCAN_BOUNDS) + 2
@@ -83,7 +83,7 @@ class Metrics:
         totals = np.zeros(_CELLS)
         for path in self._folder.glob("*.counts"):
             cells = np.fromfile(path)
-            # A dead worker's requests still happened, but it holds nothing any more.
+            # A dead worker's counters still count, but its gauges do not.
             cells[: len(GAUGES)] *= _is_alive(int(path.name.partition(".")[0]))
             totals += cells
         return totals
@@ -129,7 +129,7 @@ class Metrics:
 
 
 def _histogram(bounds: Sequence[float], cells: Tensor) -> tuple[list[tuple[str, float]], float]:
-    """The buckets and the sum, from a count for each bound, one for the rest, and the sum."""
+    """Give cumulative buckets and the sum. `cells` has each bound's count, +Inf's, and the sum."""
     names = [*(f"{bound:g}" for bound in bounds), "+Inf"]
     return list(zip(names, cells[:-1].cumsum(), strict=True)), cells[-1]
 

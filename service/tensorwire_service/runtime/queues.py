@@ -4,8 +4,10 @@ from tensorwire._core.errors import TensorwireError, error
 
 
 class Queue:
-    """Requests that want one of a few places. Each kind of wait has a queue of its own, so that
-    callers who fill one cannot turn away those of another. Only the event loop uses it."""
+    """Counts the requests that hold or wait for a few places. Only the event loop uses it.
+
+    Each kind of wait has its own queue, so that a full one cannot cause refusals in another.
+    """
 
     __slots__ = ("_longest", "_members", "_places", "timeout")
 

@@ -9,12 +9,12 @@ from ..resources.memory import Reservation
 
 PHASES = ("decode", "queue", "compute", "encode")
 DECODE, QUEUE, COMPUTE, ENCODE = range(len(PHASES))
-# The outcome of a request whose caller left. Other outcomes are "" or an error's code.
+# This is the outcome of a request whose caller left. The others are "" or an error's code.
 GONE = "disconnected"
 
 
 class CallerGone(Exception):
-    """There is nobody to answer."""
+    """The caller has disconnected, so no reply can be sent."""
 
 
 class RequestContext:
@@ -29,14 +29,14 @@ class RequestContext:
         self.reservation = reservation
         self.is_counted = is_counted
         self.until_gone = until_gone
-        # What the metrics count this request under; one of a fixed few.
+        # The metrics count the request under this label, which is one of a fixed few.
         self.label = "other"
         self.outcome = ""
         self.bytes_in = self.bytes_out = 0
         self.seconds = [0.0] * len(PHASES)
-        # Where its call ran; empty unless it ran to the end.
+        # This names the device that ran the call. It is empty unless the call finished.
         self.device = ""
-        # Its job on a thread, which can outlast a request that is cancelled.
+        # A job on a thread can outlast a cancelled request, and keeps the reservation meanwhile.
         self.job: Future[Any] | None = None
 
     def close(self) -> None:

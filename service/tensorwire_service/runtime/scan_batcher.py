@@ -59,7 +59,7 @@ class _Queue:
     key: Hashable
     pool: Pool
     callers: list[_Caller] = field(default_factory=list)
-    # The lane remembers which kernels a pass waited for, so a failed build is not tried again.
+    # The time slice remembers the kernels that a pass awaited, so a failed build is not retried.
     time_slice: TimeSlice = field(default_factory=lambda: TimeSlice(SchedulingClass.HEAVY))
 
 
@@ -171,7 +171,7 @@ class Batcher:
             for caller, numbers in batch.items():
                 if len(batch) == 1:
                     caller.finish(failure)
-                elif caller.is_waiting():  # A pass of its own shows whether the fault was its own.
+                elif caller.is_waiting():  # A separate pass shows whose fault it was.
                     self._answer(queue, {caller: numbers})
             return
         if self._count_pass:

@@ -1,4 +1,4 @@
-"""Runs a request's job on the lightest lane that can bear it, and waits for it off the threads."""
+"""Runs a request's job in the lightest scheduling class that fits, and awaits it on the loop."""
 
 import asyncio
 from collections.abc import Callable
@@ -19,10 +19,10 @@ from .settings import Settings
 
 T = TypeVar("T")
 
-# They mostly wait on the disk, and start only when needed. One table or pipeline gets just a few,
-# so that its writers cannot keep those of another waiting.
+# Writer threads mostly wait on the disk, and start only when needed. One table or pipeline gets
+# only a few, so that its writers cannot starve those of another.
 _WRITERS, _WRITERS_OF_ONE = 64, 2
-# With one compute thread too, a light job that waits on the disk must not hold up the next.
+# Even with one compute thread, a light job that waits on the disk must not block the next.
 _FEWEST_LIGHT_THREADS = 2
 _SECONDS_BETWEEN_CHECKS = 0.25
 
@@ -45,7 +45,7 @@ class Scheduler:
         threads, timeout = service.pool.threads, settings.queue_timeout
         self.heavy = _Threads(service.pool, settings, timeout)
         self._light = _Threads(Pool(max(threads, _FEWEST_LIGHT_THREADS)), settings, timeout)
-        # Writing waits on the disk, and an upload has cost too much to be sent again for a wait.
+        # Writes have no queue time-out, since an upload is too costly to send again after a wait.
         self._writers = _Threads(Pool(_WRITERS), settings, inf)
         self._write_slots: WeakValueDictionary[str, _WriteSlots] = WeakValueDictionary()
         self._max_queue = settings.max_queue
@@ -85,7 +85,7 @@ class Scheduler:
                 # Little work may be left after the wait, so a heavy job starts light again.
                 scheduling_class = min(scheduling_class, SchedulingClass.LIGHT)
         except BaseException:
-            # A future that failed holds the traceback, whose frames hold the lane and the arrays.
+            # A failed future holds its traceback, whose frames hold the time slice and the arrays.
             ctx.time_slice.end_step()
             raise
 
@@ -125,14 +125,14 @@ class Scheduler:
         with threads.queue:
             future = threads.pool.submit(start)
             request.job = future
-            # A light job ends sooner than a watch on its caller could be set up.
+            # A light job ends in less time than it takes to watch for a disconnect.
             is_brief = threads is self._light
             await _finished(request, future, ctx, give_up_if_still_queued, is_brief)
         request.job = None
         try:
             return future.result()
         finally:
-            # A failure's traceback holds this frame, and through the future would hold itself.
+            # A failure's traceback holds this frame, which would form a cycle through the future.
             del future
 
     async def _wait_for(
@@ -190,7 +190,7 @@ async def _finished(
                 raise CallerGone
             check()
             woken = loop.create_future()
-    except BaseException:  # Ray Serve tells that the caller has gone by cancelling this task.
+    except BaseException:  # Ray Serve signals a disconnect by cancelling this task.
         ctx.deadline.is_abandoned = True
         future.cancel()
         raise

@@ -31,7 +31,7 @@ _MIB, _GIB = 1 << 20, 1 << 30
 # Each role may do all that those before it may.
 Role = Literal["metrics", "api", "admin"]
 ROLES: tuple[Role, ...] = get_args(Role)
-# These say who may call, so an empty one is a secret that went missing.
+# These settings control access, so an empty one probably means a missing secret.
 _NEVER_EMPTY = {f"{role}_keys{end}" for role in ROLES for end in ("", "_file")} | {"ssl_ca_certs"}
 
 
@@ -177,7 +177,7 @@ class Settings(BaseSettings):
 
 
 def split_list(text: str) -> list[str]:
-    """The items of a setting that lists several."""
+    """Split a setting at commas and white space."""
     return re.findall(r"[^,\s]+", text)
 
 

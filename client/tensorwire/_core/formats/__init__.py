@@ -2,7 +2,7 @@
 
 from typing import TypeAlias
 
-# An encoded message, in pieces that are often views of the tensors themselves.
+# An encoded message comes in pieces, which are often views of the tensors themselves.
 Chunks: TypeAlias = list[bytes | memoryview]
-# The metadata with which an upload says why the SDK has left a column out.
+# Under this metadata key, an upload says why the SDK left a column out.
 SKIPPED = "tensorwire.skipped"

@@ -15,12 +15,12 @@ from ..text import Text
 from ..values import Value, is_untyped, map_entries, with_decoded_text
 from . import SKIPPED, Chunks
 
-# Each column has one row, which is its whole value.
+# In this layout each column has one row, which is its whole value.
 _CELL_LAYOUT = {b"tensorwire.layout": b"cell"}
 # An empty axis travels as a variable list, which on axis 1 would read back as ragged.
 _DENSE = {b"tensorwire.dense": b"true"}
 _BFLOAT16 = {b"tensorwire.dtype": b"bfloat16"}
-# Strings that came with no dtype, and so may stand for numbers.
+# This marks strings that came with no dtype, and so may stand for numbers.
 _UNTYPED = {b"tensorwire.untyped": b"true"}
 _BITS = np.dtype(np.uint16)
 
@@ -158,7 +158,7 @@ def _as_noted(piece: Value, field: Any) -> Value:
         if piece.dtype != _BITS:
             raise invalid_input("tensorwire.dtype=bfloat16 marks only a column of uint16")
         return _viewed(piece, BFLOAT16)
-    if b"tensorwire.spelled" in field.metadata:  # Read as numbers, ids would change their type.
+    if b"tensorwire.spelled" in field.metadata:  # Reading these as numbers would change ids' type.
         raise invalid_input("strings are no longer sent as tensorwire.spelled; upgrade the SDK")
     if _is_noted(field, _UNTYPED) and is_text(piece.dtype):
         return map_entries(piece, lambda text: Text.of(text).untyped().tensor)

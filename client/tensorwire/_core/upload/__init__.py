@@ -16,12 +16,12 @@ __all__ = ["TableData", "Upload", "table_upload"]
 Sources: TypeAlias = Sequence[bytes | memoryview | Path]
 
 PARTS_TYPE = "multipart/mixed"
-# Sent in larger pieces, a body is copied over and over by the layers below.
+# The layers below would copy larger pieces over and over.
 _PIECE_BYTES = 1 << 20
 
 
 class Upload(NamedTuple):
-    # Empty where the data's signature is to decide.
+    # The type is empty if the server should go by the data's signature.
     content_type: str
     sources: Sources
 
@@ -34,7 +34,7 @@ class Upload(NamedTuple):
         return any(isinstance(source, Path) for source in self.sources)
 
     def pieces(self) -> Iterator[bytes | memoryview]:
-        """From the first byte, each time that it is called."""
+        """Each call starts again from the first byte."""
         for source in self.sources:
             if isinstance(source, Path):
                 with source.open("rb") as file:

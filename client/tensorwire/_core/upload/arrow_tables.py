@@ -1,4 +1,4 @@
-"""Anything that speaks Arrow, as a pyarrow Table with only the data that is worth sending."""
+"""Turns any Arrow source into a pyarrow Table that has only the columns to send."""
 
 import mmap
 import tempfile
@@ -17,7 +17,7 @@ from .choosing import UNNAMED_INDEX, Choices
 
 # The server decodes a batch at a time, so this bounds the memory that storing a table takes.
 _BATCH_BYTES = 16 << 20
-# On a field: these rows came as lists, so neither their one length nor their dtype was chosen.
+# This marks a field whose rows came as lists, so the user chose neither its width nor its dtype.
 LISTS = {b"tensorwire.lists": b"true"}
 
 
@@ -39,7 +39,7 @@ def arrow_table(data: Any, choices: Choices) -> Any:
 
 
 def joined_batches(given: Any, batches: Iterable[Any], choices: Choices) -> Any:
-    """They may come only once, and outgrow the memory, so they wait in a temporary file."""
+    """Spool the batches to a temporary file: they may come only once, and exceed the memory."""
     schema = _sent_schema(given, choices)
     with tempfile.TemporaryFile() as file:
         arrow.write_stream(file, schema, _sent_batches(given, batches, schema))
@@ -97,7 +97,7 @@ def noted_table(
     arrays: Mapping[str, Any],
     lists: Sequence[str],
 ) -> Any:
-    """`arrays` take the place of the values of their names, and `lists` get the note LISTS."""
+    """`arrays` replace the values of the same names, and `lists` are marked with LISTS."""
     batch = arrow.as_batch(values, skipped)
     fields, columns = list(batch.schema), batch.columns
     for name, array in arrays.items():

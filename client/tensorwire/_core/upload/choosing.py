@@ -16,7 +16,7 @@ _DTYPES = {name: dtype for dtype, name in NAMES.items()}
 
 
 class Choices:
-    """None leaves each as it usually is. An empty `key` removes the table's key."""
+    """None means the default for each option. An empty `key` removes the table's key."""
 
     def __init__(
         self,
@@ -38,7 +38,7 @@ class Choices:
             raise invalid_attribute(f"key={shown(key)} is not the name of a column")
         self.key = key
         self.ragged = _names("ragged", ragged)
-        # In a change of rows only the store can judge a column, since it knows the table.
+        # In an upsert or a delete, only the store can check a column, since it knows the table.
         self.is_put = is_put
 
     def why_left_out(self, name: str) -> str | None:
@@ -49,7 +49,7 @@ class Choices:
         return None
 
     def refusal(self, name: str, failure: TensorwireError) -> TensorwireError:
-        """For a column that cannot be kept."""
+        """Give the error for a column that cannot be kept."""
         remedy = f"mend the column, or leave it out with drop={label(name)}"
         if name == self.key:
             remedy = "as the key, it needs its own integer or string in each row"
@@ -92,7 +92,7 @@ def _dtype(given: Any) -> DType:
 
 
 def names_in(parameter: str, text: str | None) -> list[str] | None:
-    """As a query or a command line has them: a,b or a JSON list."""
+    """Parse names from a query or a command line: a,b or a JSON list."""
     if text is None:
         return None
     names = _json(parameter, text) if text.startswith("[") else text.split(",") if text else []
@@ -100,7 +100,7 @@ def names_in(parameter: str, text: str | None) -> list[str] | None:
 
 
 def dtypes_in(text: str | None) -> dict[str, Any] | None:
-    """As a query or a command line has them: a:float32,b:string or a JSON object."""
+    """Parse dtypes from a query or a command line: a:float32,b:string or a JSON object."""
     if text is None:
         return None
     if text.startswith("{"):

@@ -26,7 +26,7 @@ def _walk(folder: Path) -> Iterator[Path]:
                 f"{folder} is a {_LOGS[path.name]} table, whose files may hold deleted rows; "
                 "read it with its own library, and pass that table"
             )
-        # Such as _SUCCESS, _metadata and .part-0.crc. A name with = is a partition.
+        # This skips _SUCCESS, _metadata, .part-0.crc and the like. A name with = is a partition.
         if not path.name.startswith(("_", ".")) or (path.is_dir() and "=" in path.name):
             yield from _walk(path) if path.is_dir() else [path]
 

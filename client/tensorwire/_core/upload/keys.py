@@ -13,7 +13,7 @@ Keys: TypeAlias = TableData | Iterable[int] | Iterable[str]
 
 
 def keys_as_table(keys: Any) -> Any:
-    """A string is a key here, and only a `Path` is a file. A list of keys goes with no name."""
+    """A string is a key here, and only a `Path` is a file. Plain keys become an unnamed column."""
     if has_columns(keys) or isinstance(keys, PathLike):
         return keys
     if isinstance(keys, str | int | float | np.generic):

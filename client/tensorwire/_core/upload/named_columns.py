@@ -15,7 +15,7 @@ from .choosing import UNNAMED_INDEX, Choices
 
 class Columns(NamedTuple):
     values: dict[str, Value]
-    # The columns that are not sent, and why.
+    # This maps each column that is not sent to the reason.
     skipped: dict[str, str]
 
 
@@ -37,7 +37,7 @@ def _counts_rows(level: Any) -> bool:
 
 
 def converted(named: Iterable[tuple[Any, Any]], choices: Choices) -> Any:
-    """`Columns`, or a pyarrow Table where only Arrow can say all that there is to say."""
+    """Give `Columns`, or a pyarrow Table if there are nulls or lists to mark."""
     columns = Columns({}, {})
     with_nulls: dict[str, Any] = {}
     from_lists = []
@@ -76,7 +76,7 @@ def converted(named: Iterable[tuple[Any, Any]], choices: Choices) -> Any:
 
 
 def _column(given: Any) -> tuple[Value, Any]:
-    """Its value. Numbers with nulls give a stand-in of as many rows, and their Arrow array."""
+    """Give the value and None; or for numbers with nulls, a stand-in and their Arrow array."""
     try:
         return _value(given), None
     except InvalidRequestError:
@@ -90,7 +90,7 @@ def _column(given: Any) -> tuple[Value, Any]:
 
 def _value(given: Any) -> Value:
     kinds = set(map(type, given)) if type(given) in (list, tuple) else set()
-    # Hashed ids often pass the greatest int64, and have no dtype while they are in a list.
+    # Hashed ids often exceed int64, and a list has no dtype to say that they are unsigned.
     if kinds == {int} and max(given) >= 2**63:
         return flat_tensor(given, np.dtype(np.uint64))
     value = as_value(given)

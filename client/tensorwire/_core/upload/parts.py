@@ -32,14 +32,14 @@ TableData: TypeAlias = (
 
 
 class UploadPart(NamedTuple):
-    # What messages call it. Empty for a table that is given whole.
+    # Messages call the part by this title, which is empty for a table that is given whole.
     title: str
-    # A Path, `Columns`, or a pyarrow Table.
+    # The data is a Path, `Columns` or a pyarrow Table.
     data: Any
 
 
 def table_parts(data: Any, choices: Choices) -> list[UploadPart]:
-    """At least one part. Their rows follow one another."""
+    """Give one or more parts, whose rows follow one another."""
     if isinstance(data, str | PathLike):
         path = Path(data)
         return _counted(files_in(path)) if path.is_dir() else [UploadPart("", path)]

@@ -1,4 +1,4 @@
-"""Turns the words of `tensorwire run` into a call."""
+"""Turns the arguments of `tensorwire run` into a call."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def explain(options: argparse.Namespace) -> None:
 
 
 def _for_op(op: Op, argv: list[str]) -> tuple[dict[str, Any], Mapping[str, Any]]:
-    """Its inputs and its attributes."""
+    """Give the op's inputs and its attributes."""
     ctx = ExecContext(Pool(1), Limits())
     variadic = [name for name, each in op.inputs.items() if each.variadic]
     arguments, contents = _arguments(argv, {*op.inputs, *op.input_aliases}, ctx, variadic)
@@ -149,5 +149,5 @@ def _entry_in(text: str, name: str, ctx: ExecContext) -> Entry:
 
 def _is_file(text: str) -> bool:
     path = os.path.expanduser(text)  # noqa: PTH111
-    # Unlike Path's, these take a literal that is too long to be a name.
+    # Unlike Path's methods, these accept a literal that is too long for a file name.
     return os.path.exists(path) and not os.path.isdir(path)  # noqa: PTH110, PTH112

@@ -35,7 +35,7 @@ def row_keys_in(path: Path) -> Iterator[Path | list[str]]:
 
 
 def _is_table(head: bytes) -> bool:
-    """A lone number is JSON too, but it is one line first."""
+    """A lone number is valid JSON, but is read as a file with one key."""
     with suppress(TensorwireError):
         text = head.decode(json.detect_encoding(head), "replace").lstrip()
         return formats.detect(memoryview(head)) is not formats.JSON or text.startswith(("[", "{"))
@@ -50,7 +50,7 @@ def _lines(path: Path, data: bytes) -> list[str]:
     keys = []
     for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
         key = line.strip()
-        # Guessing whether these belong to the key could remove another row, or none.
+        # A wrong guess about quotes or spaces could remove another row, or none.
         is_padded = key and key != line and not _INTEGER.fullmatch(key)
         if is_padded or key.startswith('"') or re.search("[,;\t]", key):
             raise UsageError(

@@ -27,7 +27,7 @@ _ROWS_SHOWN = 20
 
 
 def writer_for(path: Path | None) -> Callable[[Outputs], None]:
-    """Chosen before the work is done, so that a wrong suffix wastes none."""
+    """The writer is chosen before the call runs, so that a wrong suffix wastes no work."""
     if path is None:
         return _show
     if str(path) == "-":
@@ -43,7 +43,7 @@ def _print_json(outputs: Outputs) -> None:
 
 def _save(path: Path, outputs: Outputs) -> None:
     suffix = path.suffix.lower()
-    if suffix == ".npy":  # It holds only a tensor, so sequences of one length serve as one.
+    if suffix == ".npy":  # npy holds only a tensor, so equal sequences become one.
         outputs = {name: dense_if_uniform(value) for name, value in outputs.items()}
     try:
         chunks = formats.write(_BY_SUFFIX[suffix], outputs, Budget())

@@ -66,7 +66,7 @@ def _data(files: list[Path]) -> Path | list[Path]:
 
 @contextmanager
 def _status(doing: str) -> Iterator[Callable[[str], None]]:
-    """Shows what is being done, and for how long. Gives a function that changes the words."""
+    """Show what is being done, and for how long. This gives a function that changes the text."""
     console = Console(file=sys.stderr)
     parts = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
     if not console.is_terminal:
@@ -77,7 +77,7 @@ def _status(doing: str) -> Iterator[Callable[[str], None]]:
 
 
 def _put_status(name: str, done: int, upload_bytes: int | None) -> str:
-    """A file's size does not tell how much it holds, so only sending has a known end."""
+    """A file's size does not tell the table's, so only an upload can show a total."""
     if upload_bytes is None:
         return f"Storing {name}: {decimal(done)} written"
     if done < upload_bytes:

@@ -29,12 +29,12 @@ from ...resources.context import ExecContext
 from . import multipart
 from .exchange import Exchange
 
-# Finds the one value that a part of a form stands for, by its name and its file.
+# This finds the one value that a part of a form stands for, given its name and its contents.
 _Only: TypeAlias = Callable[[str, Contents], Entry]
 
 
 class Body:
-    """Made before the data is received, so that a wrong type is refused without waiting for it."""
+    """A body is made before its data arrives, so that a wrong type is refused at once."""
 
     def __init__(self, exchange: Exchange, *, typed: bool = True) -> None:
         self._content_type = exchange.header(b"content-type") if typed else ""
@@ -56,7 +56,7 @@ class Body:
             self.data, self.is_compressed = inflated(self.data, limit, ctx), False
 
     def _parts(self, ctx: ExecContext) -> list[multipart.Part]:
-        """Split once, since splitting moves the data."""
+        """The body is split only once, since splitting moves its data."""
         if self._split is None:
             self._split = multipart.split(self._content_type, self.data, ctx)
         return self._split
@@ -93,7 +93,7 @@ class Body:
         return expanded(JsonParser(ctx).parse(self.data))
 
     def plan_and_contents(self, ctx: ExecContext) -> tuple[Any, Contents]:
-        """For a body that carries its plan."""
+        """Read a body that carries its plan."""
         parser = JsonParser(ctx)
         parts = self._parts(ctx) if self.is_multipart else []
         if len(plans := [part for part in parts if part.name == "plan"]) == 1:
@@ -130,7 +130,7 @@ def _entry_of(name: str, parts: list[multipart.Part], parser: JsonParser, only: 
     [(_, data)], ctx = parts, parser.ctx
     ctx.deadline.check()
     try:
-        # Clients guess a part's type from its file name, often wrongly; the signature knows.
+        # Clients often guess a part's type wrongly from its name, so the signature decides.
         return only(name, formats.read(formats.detect(data), data, ctx, parser))
     except InvalidRequestError as failure:
         return _failing(failure.code, failure.detail)
@@ -156,7 +156,7 @@ def _only(name: str, contents: Contents) -> Entry:
 
 
 def _only_column(name: str, contents: Contents) -> Entry:
-    """Unless the part's name chooses, the file's other columns would be lost."""
+    """A file with several columns is refused unless the part's name chooses one."""
     check_whole(contents)
     entries = contents.entries | contents.implied
     columns = [each for each in entries if not each.startswith(UNNAMED_INDEX)]

@@ -12,7 +12,7 @@ from .body import Body
 from .exchange import Exchange, Reply
 from .receiving import receive
 
-# The longest bodies whose parsing begins on the event loop, and on a light thread.
+# Parsing begins on the event loop up to the first size, and on a light thread up to the second.
 _INLINE_BYTES, _LIGHT_BYTES = 1 << 16, 1 << 22
 _TIMING = b"decode;dur=%.3f, queue;dur=%.3f, compute;dur=%.3f, encode;dur=%.3f"
 

@@ -1,6 +1,6 @@
 """Every route: what it reads of a request, and whether it writes.
 
-That does not follow from the method: a POST that runs an op writes nothing. Ray's proxies read this
+The method does not tell: a POST that runs an op writes nothing. Ray's proxies import this module
 too, so it imports nothing of the service.
 """
 
@@ -10,18 +10,18 @@ from typing import Any, NamedTuple
 class Route(NamedTuple):
     method: str
     path: str
-    # What the metrics count it under.
+    # The metrics count its requests under this label.
     label: str = "other"
     writes: bool = False
-    # The query parameters that it reads. The router refuses others, unless this is None.
+    # The router refuses any other query parameter, unless this is None.
     parameters: tuple[str, ...] | None = ()
-    # Unless it reads a body, the router refuses one.
+    # The router refuses a body unless this is true.
     reads_body: bool = False
-    # What a caller who sends something that it does not read may have meant.
+    # This is added to the refusal of a parameter or a body that the route does not read.
     advice: str = ""
-    # Whether it answers without a key.
+    # An open route needs no key.
     is_open: bool = False
-    # Whether the metrics and the log take note of it.
+    # Only counted routes appear in the metrics and the access log.
     is_counted: bool = True
 
 
@@ -35,7 +35,7 @@ def _storing(method: str, path: str, label: str, **options: Any) -> Route:
 
 
 def _polled(path: str, *, is_open: bool = True) -> Route:
-    """Monitors add a query to get past caches. A refusal would have a healthy server restarted."""
+    """Monitors add a query to bypass caches, and would restart a server that refused it."""
     return Route("GET", path, parameters=None, is_open=is_open, is_counted=False)
 
 
@@ -95,7 +95,7 @@ V2_INFER = Route(
 
 
 def with_version(route: Route) -> Route:
-    """A v2 route as it names one version of its model."""
+    """Give the form of a v2 route whose path names a version of the model."""
     return route._replace(path=route.path.replace("{name}", "{name}/versions/{version}"))
 
 

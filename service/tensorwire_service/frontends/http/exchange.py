@@ -20,7 +20,7 @@ from .stalls import StallWatch
 
 Headers = list[tuple[bytes, bytes]]
 
-# The key of a `Peer` in the scope's state. Under Ray there is none.
+# The scope's state holds a `Peer` under this key, except under Ray.
 PEER = "tensorwire.peer"
 
 # TLS copies each piece, and keeps a buffer of that size for as long as the connection.
@@ -36,7 +36,7 @@ class Peer(Protocol):
     def read_into(self, scope: Scope, rest: memoryview, most: int) -> int: ...
 
     def keep_sending(self, reply_bytes: int) -> None:
-        """Called before each piece of a reply of that size. Raises if the connection has ended."""
+        """Call this before each piece of a reply of that size. It raises after a disconnect."""
 
 
 @dataclass(slots=True)
@@ -78,7 +78,7 @@ class Exchange:
         return self._headers.get(name, b"").decode("latin-1")
 
     def list_header(self, name: bytes) -> str | None:
-        """All the lines of that name as one list. It may be empty, and is None only if absent."""
+        """Join all header lines of that name. The result is None only if there is no such line."""
         if name not in self._headers:
             return None
         lines = (line for key, line in self.scope["headers"] if key == name)
@@ -102,7 +102,7 @@ class Exchange:
 
     @property
     def content_length(self) -> int | None:
-        """None if the body is chunked."""
+        """The length is None if the body is chunked."""
         if length := self._headers.get(b"content-length"):
             return int(length)
         is_chunked = b"transfer-encoding" in self._headers or self.scope["http_version"] == "2"
@@ -114,7 +114,7 @@ class Exchange:
         return peer
 
     async def next_piece(self, *, is_paced: bool) -> tuple[bytes, bool]:
-        """Some of the body, and whether more follows. A paced one must keep the least rate."""
+        """Give some of the body, and whether more follows. A paced body has a minimum rate."""
         watch, since = self._watch, monotonic()
         message = await watch.watched(self.receive(), self._patience)
         if message["type"] != "http.request":
@@ -126,7 +126,7 @@ class Exchange:
         return piece, more
 
     def read_into(self, rest: memoryview) -> int:
-        """Fill the start of the rest of a sized body, with no wait. With 0, use `next_piece`."""
+        """Read what has arrived of a sized body into `rest`. If this gives 0, use `next_piece`."""
         count = self._peer.read_into(self.scope, rest, _PIECE_BYTES) if self._peer else 0
         self.request.bytes_in += count
         self._patience = self._watch.patience_after(self._patience, 0, count)
@@ -157,7 +157,7 @@ class Exchange:
             if peer:
                 peer.keep_sending(size)
             await self.send({"type": "http.response.body", "body": piece, "more_body": True})
-            # Sending to a quick reader never blocks, and other requests need their turn.
+            # Sending to a quick reader never blocks, so this lets other requests run.
             await asyncio.sleep(0)
         await self.send({"type": "http.response.body", "body": b""})
 
@@ -170,7 +170,7 @@ def parse_query(raw: bytes) -> list[tuple[str, str]]:
 
 
 def not_utf8(subject: str, cause: UnicodeDecodeError) -> TensorwireError:
-    """To replace such bytes would make different strings equal."""
+    """Such bytes are refused, since replacing them would make different strings equal."""
     fault = shown(cause.object[max(cause.start - 16, 0) : cause.end + 16])
     return unreadable(f"{subject} is not UTF-8 at {fault}; send text as UTF-8")
 

@@ -46,8 +46,11 @@ class JsonFormatter(logging.Formatter):
 
 
 class AccessLog:
-    """Written directly, once for each turn of the event loop: `logging`, or a system call for
-    each line, would take a good part of a tiny request's time. It has no query and no key."""
+    """Logs each request, without its query or its key.
+
+    Lines are written directly, once in each iteration of the event loop. `logging`, or a system
+    call for each line, would take much of a tiny request's time.
+    """
 
     def __init__(self) -> None:
         self._lines = bytearray()
@@ -70,7 +73,7 @@ class AccessLog:
         line = orjson.dumps(fields, option=orjson.OPT_APPEND_NEWLINE)
         if not self._lines:
             asyncio.get_running_loop().call_soon(self._flush)
-        elif len(self._lines) + len(line) > select.PIPE_BUF:  # Or workers' lines could mingle.
+        elif len(self._lines) + len(line) > select.PIPE_BUF:  # A longer write is not atomic.
             self._flush()
         self._lines += line
 

@@ -18,7 +18,7 @@ MEDIA_TYPES = (MEDIA_TYPE, PARTS_TYPE)
 MAX_PARTS = 4096
 _FEED_BYTES = 1 << 18
 _ALIGNMENT = 16
-# The time to search and move a byte, and to parse a line that may be a header, in bytes moved.
+# These are the costs of searching and moving a byte, and of parsing a possible header line.
 _BYTE_COST, _LINE_COST = 8, 1 << 14
 
 
@@ -37,7 +37,7 @@ def split(content_type: str, body: memoryview, ctx: ExecContext) -> list[Part]:
     boundary = parse_options_header(content_type)[1].get(b"boundary")
     if not boundary:
         raise unreadable("the multipart Content-Type has no boundary; let your client set it")
-    # Paid in advance: once data has moved, the body cannot be split again on another thread.
+    # The cost is spent first, since a body cannot be split again once its data has moved.
     ctx.time_slice.spend(_BYTE_COST * len(body))
     if ctx.time_slice.scheduling_class in (SchedulingClass.INLINE, SchedulingClass.LIGHT):
         ctx.time_slice.spend(_LINE_COST * bytes(body).count(b"\r\n"))
@@ -51,7 +51,7 @@ def split(content_type: str, body: memoryview, ctx: ExecContext) -> list[Part]:
         while fed < len(body) and not collector.is_complete:
             ctx.deadline.check()
             chunk = bytes(body[fed : fed + _FEED_BYTES])
-            # Only up to where a closing boundary ends, to see what is left after the real one.
+            # Feeding stops after each closing boundary, to find any bytes after the real one.
             overlap = latest[-len(closing) + 1 :]
             if (found := (overlap + chunk).find(closing)) >= 0:
                 chunk = chunk[: found + len(closing) - len(overlap)]

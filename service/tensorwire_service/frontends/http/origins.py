@@ -28,7 +28,8 @@ class Origins:
         self._checks_origin = not (needs_key or "*" in self._allowed)
         is_local = not (needs_key or settings.no_auth)
         self._checks_host = is_local or bool(self._hosts)
-        # Probes and scrapers go by address, which allowed_hosts cannot list. Probes learn nothing.
+        # Probes and scrapers call by IP address, which allowed_hosts cannot list. A probe's reply
+        # reveals nothing.
         polled = (route for route in declared.ROUTES if not route.is_counted)
         self._for_any_host = {route.path for route in polled if route.is_open or not is_local}
 
@@ -45,7 +46,7 @@ class Origins:
         authority = origin.partition("://")[2]
         if origin in self._allowed or _is_loopback_host(authority):
             return True
-        # Our own /docs may call. But a page that has rebound its name to us has our origin too.
+        # The server's own /docs may call, but a DNS-rebinding page also has this origin.
         name = _name_in(host)
         return authority == host and (name in self._hosts or _is_address(name))
 

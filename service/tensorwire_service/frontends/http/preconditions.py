@@ -11,7 +11,7 @@ from .exchange import Exchange, Reply
 
 # An ETag without its quotes is taken too, since that is how a reply's JSON shows a version.
 _TAG = re.compile(r'(?P<weak>W/)?"(?P<quoted>[^"]*)"|(?P<bare>[^\s",]+)')
-# What a list of tables or pipelines has in place of a version. Only `*` matches it.
+# A list of tables or pipelines has this in place of a version. Only `*` matches it.
 NO_VERSION = '"none"'
 
 HEADERS = (
@@ -37,7 +37,7 @@ def _versions(header: str, takes_weak: bool) -> tuple[str, ...]:
 
 
 def refuse_partial_put(exchange: Exchange) -> None:
-    """Otherwise the part would be stored as the whole."""
+    """A PUT with Content-Range would otherwise store that range as the whole."""
     if exchange.list_header(b"content-range") is not None:
         raise unreadable("a PUT replaces the whole, so it cannot have Content-Range")
 

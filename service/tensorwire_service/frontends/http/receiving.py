@@ -39,7 +39,7 @@ async def receive(runtime: Runtime, exchange: Exchange, *, is_json: bool) -> mem
         piece, more = await exchange.next_piece(is_paced=True)
         _check_size(request.bytes_in, *limit)
         if request.bytes_in > UNRESERVED_BYTES:
-            # With no length, nothing shows that waiting for memory would be safe.
+            # A body of unknown length cannot wait for memory, since that might deadlock.
             request.reservation.cover(request.bytes_in)
             request.reservation.floor = request.bytes_in
         grown += piece
@@ -49,7 +49,7 @@ async def receive(runtime: Runtime, exchange: Exchange, *, is_json: bool) -> mem
 async def _receive_sized(runtime: Runtime, exchange: Exchange, length: int) -> memoryview:
     request, admission = exchange.request, runtime.admission
     with admission.receiving(request, length) as need:
-        if length > LIGHT_COST:  # It would be sent only to be refused.
+        if length > LIGHT_COST:  # A full queue is reported before the body is sent.
             runtime.scheduler.heavy.queue.check_room()
         piece, more = await _first_piece(exchange)
         # A page is taken whole when its first byte is written.
@@ -62,14 +62,14 @@ async def _receive_sized(runtime: Runtime, exchange: Exchange, length: int) -> m
                 break
             while exchange.read_into(data[request.bytes_in :]):
                 await admission.reserve(request, min(request.bytes_in + page, length))
-                await asyncio.sleep(0)  # Other requests need their turn.
+                await asyncio.sleep(0)  # This lets other requests run.
             piece, more = await exchange.next_piece(is_paced=True)
     request.reservation.floor = length
     return data[: request.bytes_in]
 
 
 async def _first_piece(exchange: Exchange) -> tuple[bytes, bool]:
-    """Enough of the body to need a claim. Until then, nothing is allocated for the rest."""
+    """Receive enough of the body to need a reservation. Nothing is allocated before that."""
     first, more = bytearray(), True
     while more and len(first) <= UNRESERVED_BYTES:
         piece, more = await exchange.next_piece(is_paced=True)
@@ -78,7 +78,7 @@ async def _first_piece(exchange: Exchange) -> tuple[bytes, bool]:
 
 
 async def spool(exchange: Exchange, file: IO[bytes], limit: int) -> None:
-    """Pieces are written in batches, for as long as there is memory to hold one."""
+    """Write the body to the file, in batches if there is memory to hold them."""
     reservation, batch, more = exchange.request.reservation, bytearray(), True
     batch_bytes = min(_SPOOL_BYTES, reservation.capacity)
     with storage_errors():

@@ -22,7 +22,7 @@ class StallWatch:
         self._lifecycle = runtime.lifecycle
         self.timeout = self._longest_silence = runtime.settings.upload_timeout
         self.min_rate = runtime.settings.min_upload_rate
-        # For each task that waits: since when, and its patience.
+        # This maps each waiting task to when it began, and how many seconds it may wait.
         self._waits: dict[Any, tuple[float, float]] = {}
         self._stalled: set[Any] = set()
 
@@ -53,7 +53,7 @@ class StallWatch:
             self._stalled.discard(task)
 
     def patience_after(self, patience: float, waited: float, nbytes: int) -> float:
-        """Waiting uses it up, and bytes earn it back. It is capped, so none can be saved up."""
+        """Waiting uses patience up, and received bytes earn it back, up to the time-out."""
         earned = nbytes / self.min_rate if self.min_rate else self.timeout
         return min(patience - waited + earned, self.timeout)
 

@@ -18,9 +18,9 @@ from ..http.stalls import SILENCE_WHILE_DRAINING, SWEEP_SECONDS
 _KEEP_ALIVE_SECONDS = 75
 # A peer that has kept the server waiting for this long is stalled, and not merely between packets.
 _STALLED_SECONDS = 1.0
-# The process's own descriptors. A connection may need two, since a table's body goes to a file.
+# The process keeps these for itself. A connection may need two, as a table's body goes to a file.
 _SPARE_DESCRIPTORS = 64
-# Stalled peers may hold this part of a worker's memory in buffers that no request has claimed.
+# Stalled peers may hold 1 / this of a worker's memory in buffers that no request has reserved.
 _MEMORY_SHARE, _LEAST_BYTES = 16, 4 << 20
 # Peers that may only be between packets may hold this many times as much.
 _BURST = 8
@@ -31,17 +31,17 @@ class Wait(Enum):
     """What a connection needs from its peer."""
 
     NEXT_REQUEST = auto()
-    # The TLS handshake too.
+    # This includes the TLS handshake.
     HEAD = auto()
     BODY = auto()
-    # The rest of a request that has been answered.
+    # The request has been answered, but the rest of it is still to come.
     DISCARDED = auto()
     # The peer has yet to take a reply, or to close.
     READING = auto()
 
 
 class Connection(Protocol):
-    # When the wait began, moved on by what the peer has done since.
+    # This is when the wait began, moved later by the peer's progress.
     since: float
 
     def poll(self) -> Wait | None:
@@ -77,7 +77,7 @@ class Connections:
         return {each: wait for each in [*self._open] if (wait := each.poll())}
 
     def _drop_longest_waiting(self) -> None:
-        """Drop those that have waited longest. It takes several, so that a flood sorts seldom."""
+        """Drop several connections at once, so that a flood of new ones seldom causes a sort."""
         waits = self._waits()
 
         def drop_order(connection: Connection) -> float:
@@ -98,7 +98,7 @@ class Connections:
         timeout = self._timeout
         if self.lifecycle.is_draining:
             timeout = min(timeout, SILENCE_WHILE_DRAINING)
-        # The request that reads a body times it, and can then say why it failed.
+        # A request times its own body, so that it can reply with the reason.
         timeouts = {Wait.NEXT_REQUEST: _KEEP_ALIVE_SECONDS, Wait.BODY: inf}
         now, waiting = monotonic(), []
         for connection, wait in self._waits().items():
@@ -111,7 +111,7 @@ class Connections:
 
 
 def _shed(connections: Iterable[Connection], most_bytes: int) -> None:
-    """Drop those that hold the most, until the rest are within the limit."""
+    """Drop the connections that hold the most memory, until the rest are within the limit."""
     held = {each: each.unreserved_bytes() for each in connections}
     if (excess := sum(held.values()) - most_bytes) <= 0:
         return

@@ -32,7 +32,7 @@ def serve(settings: Settings) -> None:
     else:
         with tempfile.TemporaryDirectory(prefix="tensorwire-") as folder:
             os.environ[_METRICS_FOLDER] = folder
-            # As `allocator` sets it, but in time for the thread that a worker starts first.
+            # `allocator` sets this too, but only after a worker has started its first thread.
             os.environ.setdefault("MALLOC_ARENA_MAX", "1")
             supervisor = Supervisor(config, [config.bind_socket()])
             supervisor.run()

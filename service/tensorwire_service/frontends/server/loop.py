@@ -3,8 +3,8 @@
 Under TLS, uvloop tells a protocol nothing until the handshake is over. Peers that never finished
 theirs could then hold every descriptor.
 
-It also accepts one connection in each turn of the loop, which shares them well among workers. But
-a busy loop turns slowly, and a health check would wait long behind a crowd of idle connections.
+uvloop also accepts one connection in each iteration of the loop, which spreads them well among
+workers. But a busy loop iterates slowly, and a health check would wait behind many connections.
 """
 
 import asyncio
@@ -49,7 +49,7 @@ class Loop(uvloop.Loop):
         return server
 
     async def _catch_up(self, server: asyncio.Server, accepting: Callable[[], _Accepting]) -> None:
-        # Other connections make way for a batch only once it is open, so it must fit beside them.
+        # Old connections are dropped only after a batch is open, so it must fit beside them.
         most = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 8, _LARGEST_BATCH)
         while server.sockets:
             if batch := _backlog(server, most):
@@ -62,7 +62,7 @@ class Loop(uvloop.Loop):
 def _backlog(server: asyncio.Server, most: int) -> list[socket]:
     accepted: list[socket] = []
     for listener in server.sockets:
-        with suppress(OSError), listener.dup() as copy:  # Until no connection is waiting.
+        with suppress(OSError), listener.dup() as copy:  # accept raises once the backlog is empty.
             while len(accepted) < most:
                 accepted.append(copy.accept()[0])
     return accepted

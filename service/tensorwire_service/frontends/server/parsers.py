@@ -1,4 +1,4 @@
-"""What a connection's bytes are fed to.
+"""The HTTP parsers of a connection.
 
 An offer to upgrade is ignored, as RFC 9110 allows. Java's default client and `curl --http2` offer
 `Upgrade: h2c`. The parser takes whatever follows such a request's headers for the other protocol,
@@ -13,7 +13,7 @@ import httptools
 class Parser(httptools.HttpRequestParser):
     def __init__(self, protocol: Any) -> None:
         super().__init__(protocol)
-        self.set_dangerous_leniencies(lenient_data_after_close=True)  # As uvicorn sets it.
+        self.set_dangerous_leniencies(lenient_data_after_close=True)  # uvicorn sets this too.
         self._protocol = protocol
 
     def feed_data(self, data: Any) -> None:
@@ -27,7 +27,7 @@ class Parser(httptools.HttpRequestParser):
 
     def _head_without_offer(self) -> bytes:
         method, version = self.get_method(), self.get_http_version().encode()
-        if method == b"CONNECT":  # That is an upgrade whatever its headers say.
+        if method == b"CONNECT":  # CONNECT is an upgrade whatever its headers say.
             raise httptools.HttpParserError("CONNECT is not served")
         headers = [b"%s: %s" % pair for pair in self._protocol.headers if pair[0] != b"upgrade"]
         first = b"%s %s HTTP/%s" % (method, self._protocol.url, version)
@@ -35,7 +35,7 @@ class Parser(httptools.HttpRequestParser):
 
 
 class RestOfBody:
-    """Stands in for a parser that has not seen all of a body, and so cannot tell where it ends."""
+    """Replaces the parser once some of a body has bypassed it, and finds where the body ends."""
 
     def __init__(self, protocol: Any, left: int) -> None:
         self._protocol, self._left = protocol, left

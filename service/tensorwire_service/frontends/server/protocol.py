@@ -35,18 +35,18 @@ from ..http.exchange import PEER
 from .connections import Connections, Wait
 from .parsers import Parser, RestOfBody
 
-# A request's line and headers, or a chunked body's trailers. Each field counts as somewhat more.
+# This limits a request's line and headers, or its trailers. Each field also has a fixed cost.
 MAX_HEAD_BYTES, _FIELD_BYTES = 64 << 10, 64
-# Requests that end within one slice are parsed ahead, and each takes memory.
+# Slices are small, since each request that ends within one is parsed ahead and takes memory.
 _HEAD_SLICE, _CHUNKED_SLICE = 2 << 10, 16 << 10
-# Estimates of what these objects take, without their data.
+# These estimate the objects' memory, without their data.
 _CONNECTION_BYTES, _TLS_BYTES, _REQUEST_BYTES = 8 << 10, 128 << 10, 3 << 10
 _TLS_WRITE_BYTES = 64 << 10
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 
 
 class _Flow(FlowControl):
-    # Bytes that have come are still to be parsed, so no more are wanted.
+    # Reading stays paused while received bytes are still unparsed.
     is_behind = False
 
     def resume_reading(self) -> None:
@@ -64,11 +64,11 @@ class HttpProtocol(HttpToolsProtocol):
         self.app_state = {**self.app_state, PEER: self}
         self.since = monotonic()
         self._all: Connections = self.app.state.connections
-        # The request being answered. `cycle` is the last that was parsed, which may be a later one.
+        # This is the request being answered. `cycle` is the last one parsed, which may be later.
         self._answering: RequestResponseCycle | None = None
         self._unparsed = b""
         self._is_in_body = self._is_refused = self._is_dropped = False
-        # Bytes fed since the last head, piece of a body or request ended.
+        # This counts the bytes fed since the last head, piece of a body or request ended.
         self._framing_bytes = 0
         self._head_bytes = self._body_bytes = self._reply_bytes = 0
         self._longest_read = self._backlog = 0
@@ -83,7 +83,7 @@ class HttpProtocol(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self.flow = _Flow(transport)
-        if self._all.lifecycle.is_draining:  # uvicorn may be past closing those that it knew.
+        if self._all.lifecycle.is_draining:  # uvicorn may already have closed the others.
             self.deadline = 0
         if transport is not self._tcp:
             transport.set_write_buffer_limits(_TLS_WRITE_BYTES)
@@ -99,7 +99,7 @@ class HttpProtocol(HttpToolsProtocol):
             self._answering.message_event.set()
 
     def _release(self) -> None:
-        """Each of these refers back to this object, which would then wait for the collector."""
+        """Break the reference cycles, so that this object is freed at once."""
         self._all.discard(self)
         self.pipeline.clear()
         nothing: Any = None
@@ -114,7 +114,7 @@ class HttpProtocol(HttpToolsProtocol):
             self._credit(len(data))
         elif not self._framing_bytes:
             self.since = monotonic()
-            if len(data) <= _HEAD_SLICE and not self._answering:  # As for every tiny call.
+            if len(data) <= _HEAD_SLICE and not self._answering:  # Every tiny call goes this way.
                 self._framing_bytes = len(data)
                 HttpToolsProtocol.data_received(self, data)
                 return
@@ -142,7 +142,7 @@ class HttpProtocol(HttpToolsProtocol):
             self.flow.pause_reading()
 
     def _body_left(self) -> int:
-        """0 if the body is chunked."""
+        """Give the bytes still to come, or 0 if the body is chunked."""
         for name, value in self.scope["headers"]:
             if name == b"content-length":
                 return int(value) - self._body_bytes
@@ -157,7 +157,7 @@ class HttpProtocol(HttpToolsProtocol):
             self._answering = self._answering or self.cycle
             self._head_bytes = self._framing_bytes + _FIELD_BYTES * len(self.headers)
             self._is_in_body, self._framing_bytes, self._body_bytes = True, 0, 0
-            self.headers = []  # Or trailers would pass for headers.
+            self.headers = []  # Otherwise trailers would be added to the headers.
 
     def on_body(self, body: bytes) -> None:
         self._framing_bytes = 0
@@ -169,7 +169,7 @@ class HttpProtocol(HttpToolsProtocol):
         HttpToolsProtocol.on_message_complete(self)
 
     def on_response_complete(self) -> None:
-        """As uvicorn's, but `Connections` ends an idle connection, so no timer is set."""
+        """This is uvicorn's method without its timer, since `Connections` ends idle connections."""
         assert self._answering
         self._answering.body.clear()  # A refusal leaves it unread.
         self._answering, self._reply_bytes, self.since = None, 0, monotonic()
@@ -183,7 +183,7 @@ class HttpProtocol(HttpToolsProtocol):
         self.flow.resume_reading()
 
     def _should_upgrade(self) -> bool:
-        """So that uvicorn leaves such a request alone, until it is fed again without its offer."""
+        """This makes uvicorn skip an upgrade request, which `Parser` feeds again as a plain one."""
         return True
 
     def send_400_response(self, msg: str) -> None:
@@ -191,7 +191,7 @@ class HttpProtocol(HttpToolsProtocol):
         super().send_400_response(msg)
 
     def _refuse_head(self) -> None:
-        """The peer is left to close: to close while it still sends could destroy the reply."""
+        """The peer must close, since closing while it still sends could destroy the reply."""
         is_answered = self._is_in_body and self.cycle.response_started
         self._abandon_request()
         self._answering, self._is_refused = None, True
@@ -209,7 +209,7 @@ class HttpProtocol(HttpToolsProtocol):
     # What an exchange uses
 
     def read_into(self, scope: Scope, rest: memoryview, most: int) -> int:
-        """The last byte is left, so that the body ends in uvicorn's usual way."""
+        """Read into `rest`, but not its last byte, so that uvicorn ends the body as usual."""
         if self.transport is not self._tcp or self.transport.is_closing() or len(rest) < 2:
             return 0
         if self.cycle.scope is not scope or self.cycle.body or self._unparsed:
@@ -219,7 +219,7 @@ class HttpProtocol(HttpToolsProtocol):
         except OSError:  # Nothing has come, or the connection broke, which uvicorn will find too.
             return 0
         if count:
-            self.flow.pause_reading()  # Until the application waits for a piece.
+            self.flow.pause_reading()  # Reading resumes when the application awaits a piece.
             self.parser = RestOfBody(self, len(rest) - count)
             self._body_bytes += count
             self._credit(count)
@@ -242,7 +242,7 @@ class HttpProtocol(HttpToolsProtocol):
             self._backlog = backlog
             return Wait.READING
         if self.transport is None:
-            if self._tcp.is_closing():  # The handshake failed, and nothing else tells of that.
+            if self._tcp.is_closing():  # No callback reports a failed handshake.
                 self._release()
                 return None
             return Wait.HEAD
@@ -262,13 +262,13 @@ class HttpProtocol(HttpToolsProtocol):
         super().resume_writing()
 
     def _credit(self, nbytes: int) -> None:
-        """Bytes make up for waiting, at `min_upload_rate`. None of that can be saved up."""
+        """Move `since` on by the time that these bytes earn at `min_upload_rate`, up to now."""
         if nbytes:
             earned = nbytes / self._all.min_rate if self._all.min_rate else inf
             self.since = min(self.since + earned, monotonic())
 
     def _bytes_in_kernel(self) -> int:
-        with suppress(OSError, ValueError):  # Only Linux tells, and only of an open socket.
+        with suppress(OSError, ValueError):  # This needs Linux, and an open socket.
             return int(struct.unpack("i", fcntl.ioctl(self._socket, termios.TIOCOUTQ, bytes(4)))[0])
         return 0
 
@@ -280,16 +280,16 @@ class HttpProtocol(HttpToolsProtocol):
         if self._answering:
             held += min(self._body_bytes, UNRESERVED_BYTES)
         reply = self._reply_bytes or self._tcp.get_write_buffer_size()
-        return held + (reply if reply <= INLINE_COST else 0)  # A larger reply has its claim.
+        return held + (reply if reply <= INLINE_COST else 0)  # A larger reply is reserved.
 
     def drop(self) -> None:
         self._all.discard(self)
         self._is_dropped = True
-        if self._tcp.get_write_buffer_size():  # Or the kernel would go on offering what it holds.
+        if self._tcp.get_write_buffer_size():  # A reset makes the kernel drop its unsent bytes.
             with suppress(OSError):
                 self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
         elif self.transport is None:
             self._release()
         else:
-            self.transport.close()  # TLS says that it ends.
+            self.transport.close()  # This sends TLS's close_notify.
         self._tcp.abort()

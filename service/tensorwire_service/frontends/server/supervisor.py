@@ -13,12 +13,12 @@ from uvicorn.supervisors.multiprocess import Multiprocess, Process
 
 from ..http.logs import logger
 
-# Beyond the time that its requests are given, for the worker's own clean-up.
+# A worker has this long to clean up, after the time that its requests are given.
 _SECONDS_TO_EXIT = 5
 
 
 class Supervisor(Multiprocess):
-    """uvicorn's waits for each worker's answer in turn, and notices nothing else meanwhile."""
+    """Pings workers without blocking. uvicorn's supervisor notices nothing while it awaits one."""
 
     def __init__(self, config: Config, sockets: list[socket]) -> None:
         super().__init__(config, sockets)
@@ -33,7 +33,7 @@ class Supervisor(Multiprocess):
             self._asked_at.pop(worker, None)
             worker.kill()
             worker.join()
-            if worker.exitcode == STARTUP_FAILURE:  # So would the next.
+            if worker.exitcode == STARTUP_FAILURE:  # A replacement would fail too.
                 logger.error("worker %s could not start, so the server stops", worker.pid)
                 self.should_exit.set()
             else:
@@ -42,7 +42,7 @@ class Supervisor(Multiprocess):
                 self.processes[place].start()
 
     def _answers(self, worker: Process) -> bool:
-        """Whether it has answered lately. This never waits."""
+        """Say whether the worker has answered a ping lately, without waiting."""
         while worker.parent_conn.poll():
             worker.parent_conn.recv()
             self._asked_at.pop(worker, None)
@@ -56,12 +56,12 @@ class Supervisor(Multiprocess):
         deadline = monotonic() + allowed + _SECONDS_TO_EXIT
         for worker in self.processes:
             worker.process.join(max(deadline - monotonic(), 0))
-            worker.process.kill()  # One that hangs, or is stopped, never acts on SIGTERM.
+            worker.process.kill()  # A hung or stopped worker never acts on SIGTERM.
             worker.join()
 
 
 def end_with_parent(clean_up: Callable[[], None]) -> None:
-    """In a worker: drain as on SIGTERM once the supervisor has gone, so the port comes free."""
+    """Make this worker drain once its supervisor has gone, so that the port comes free."""
 
     def watch() -> None:
         parent = multiprocessing.parent_process()

@@ -20,7 +20,7 @@ def read(data: memoryview, shape: Shape, ctx: ExecContext) -> Text:
     if count * _PREFIX_BYTES > len(data):
         raise _misfit(data, shape)
     ctx.time_slice.spend(count * _STRING_COST)
-    # The runs, and then all of them joined.
+    # The strings are held twice: in runs, and joined.
     ctx.budget.reserve(2 * (len(data) + count * (INT64.itemsize + CODE.itemsize)), "decoding it")
     for first in range(0, count, _STRINGS_AT_ONCE):
         ctx.deadline.check()

@@ -29,7 +29,7 @@ _DTYPES = {
     for name, dtype in DTYPES.items()
 } | {"BYTES": STRING}
 DATATYPES = {dtype: name for name, dtype in _DTYPES.items()}
-# Parameters that clients add for Triton's scheduler or for KServe's codecs.
+# Clients add these parameters for Triton's scheduler or for KServe's codecs.
 _NOT_ATTRIBUTES = {"sequence_id", "sequence_start", "sequence_end", "priority", "timeout"}
 _NOT_ATTRIBUTES |= {"headers", "binary_data_output", "content_type"}
 

@@ -17,12 +17,12 @@ from .stretches import first_where
 
 Mode: TypeAlias = Literal["raise", "clip", "wrap"]
 
-# Beyond any axis, yet safe to add to a size in int64.
+# This is beyond any axis, but adding a size to it cannot overflow int64.
 _FAR = 2**62
 
 
 def locate(x: Value, flat: int) -> str:
-    """Where entry number `flat` stands, for a message."""
+    """Say where entry number `flat` is, for a message."""
     place = [int(i) for i in np.unravel_index(flat, entries(x).shape)]
     if isinstance(x, Ragged):
         row = int(x.offsets.searchsorted(place[0], "right")) - 1
@@ -33,7 +33,7 @@ def locate(x: Value, flat: int) -> str:
 
 
 def whole_numbers(ctx: ExecContext, x: Value, name: str, piece: slice | None = None) -> Tensor:
-    """The entries of x, or a piece of a rank-1 x: integers as they are, whole floats as float64."""
+    """Give x's entries, or a piece of a rank-1 x. Floats must be whole, and become float64."""
     numbers = entries(x) if piece is None else entries(x)[piece]
     if not is_float(numbers.dtype):
         return numbers
@@ -90,7 +90,7 @@ def positions(
             found = signed + (signed < 0) * sizes
         elif low > -_FAR and high < _FAR:
             found = signed % sizes
-        else:  # In the indices' own dtype, where the remainder is exact.
+        else:  # The remainder is exact only in the indices' own dtype.
             found = flat[part] % np.asarray(sizes).astype(flat.dtype)
         return np.asarray(found, INT64)
 
@@ -104,7 +104,7 @@ def positions(
 
 
 def saturated(numbers: Tensor) -> Tensor:
-    """As int64, where what does not fit stays far out of any range."""
+    """Convert to int64. A number that does not fit stays far outside any axis."""
     if numbers.dtype.kind != "i" and numbers.itemsize == 8:
         numbers = np.clip(numbers, -_FAR if is_float(numbers.dtype) else 0, _FAR)
     return np.asarray(numbers, INT64)
@@ -117,7 +117,7 @@ def row_positions(
     mode: Mode = "raise",
     name: str = "indices",
 ) -> Tensor:
-    """As `positions`, where row i of `indices` points into a row of x with lengths[i] entries."""
+    """Do as `positions` does, where row i of `indices` points into a row of lengths[i] entries."""
     if isinstance(lengths, int):
         return positions(ctx, indices, lengths, "on axis 1 of <x>", mode, name)
     if isinstance(indices, Ragged):

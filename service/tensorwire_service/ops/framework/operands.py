@@ -16,14 +16,14 @@ from ...resources.context import ExecContext
 
 
 def as_tensor(x: Value) -> Tensor:
-    """For a value that has passed `TensorType.as_tensor`."""
+    """The value must have passed `TensorType.as_tensor`."""
     if not isinstance(x, Ragged):
         return x
     return x.values.reshape(len(x), len(x.values) // (len(x) or 1), *x.values.shape[1:])
 
 
 def as_ragged(ctx: ExecContext, x: Value) -> Ragged:
-    """For a value that has passed `TensorType.as_ragged`."""
+    """The value must have passed `TensorType.as_ragged`."""
     if isinstance(x, Ragged):
         return x
     offsets = even_offsets(ctx, len(x), x.shape[1])
@@ -32,7 +32,7 @@ def as_ragged(ctx: ExecContext, x: Value) -> Ragged:
 
 def scalar_as(dtype: DType, number: Scalar | str, name: str) -> Tensor:
     try:
-        if type(number) is int and not number:  # The usual fill, which every dtype holds.
+        if type(number) is int and not number:  # Every dtype holds the usual fill, 0.
             return np.zeros((), dtype)
         return flat_tensor([number], dtype).reshape(())
     except TensorwireError:

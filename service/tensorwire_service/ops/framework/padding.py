@@ -14,7 +14,7 @@ from .tensor_type import TensorType, check_integers
 
 
 def batch_and_steps(x: TensorType, lengths: TensorType | None, axis: int) -> tuple[int, int]:
-    """For a rule: checks a padded x, whose time axis is `axis`, and the shape of its lengths."""
+    """Check the types of a padded x, whose time axis is `axis`, and of its lengths."""
     if x.ndim < 2:
         raise invalid_input("<x> needs a batch axis and a time axis, so rank 2 or more")
     batch, steps = x.shape[1 - axis], x.shape[axis]
@@ -45,7 +45,7 @@ def checked_lengths(ctx: ExecContext, x: Tensor, lengths: Tensor | None, axis: i
 
 
 def first_steps(ctx: ExecContext, x: Tensor, axis: int) -> tuple[Tensor, int]:
-    """With its first two axes merged: the row where each sequence starts, and a step's stride."""
+    """Give each sequence's first row and a step's stride, once x's first two axes are merged."""
     batch, steps = x.shape[1 - axis], x.shape[axis]
     if axis == 0:
         return even_offsets(ctx, batch, 1)[:-1], batch

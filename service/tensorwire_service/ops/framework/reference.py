@@ -1,4 +1,4 @@
-"""An op in words, for the reference, OpenAPI and the command line."""
+"""Describes an op for the reference, OpenAPI and the command line."""
 
 import json
 from typing import Any

@@ -7,12 +7,12 @@ from tensorwire._core.dtypes import Tensor
 from ...kernels.layout import stretches
 from ...resources.context import ExecContext
 
-# Of an entry: a few of NumPy's passes over it, within the cache.
+# Checking an entry takes a few of NumPy's passes, within the cache.
 _CHECK_COST = 16
 
 
 def first_where(ctx: ExecContext, count: int, mask_at: Callable[[slice], Tensor]) -> int | None:
-    """The first of `count` positions at which the mask is true. It is made a stretch at a time."""
+    """Give the first position at which the mask is true. The mask is built a stretch at a time."""
     ctx.time_slice.spend(count * _CHECK_COST)
     for part in stretches(ctx, count):
         mask = mask_at(part)
@@ -22,7 +22,7 @@ def first_where(ctx: ExecContext, count: int, mask_at: Callable[[slice], Tensor]
 
 
 def first_entry(ctx: ExecContext, x: Tensor, test: Callable[[Tensor], Tensor]) -> int:
-    """The number of the first entry that passes a test, when one is known to."""
+    """Give the flat position of the first entry that passes the test. One must pass."""
     at = first_where(ctx, x.size, lambda part: test(x.flat[part]))
     assert at is not None
     return at

@@ -30,9 +30,9 @@ class Treatment(Enum):
 
 class TextUse(NamedTuple):
     treatment: Treatment
-    # These meet: either all of them are text, or none is.
+    # These inputs are combined, so either all of them are text or none is.
     inputs: tuple[str, ...]
-    # The attribute, of the type `Fill`, whose value may become an entry of the result.
+    # This names the `Fill` attribute whose value may become an entry of the result.
     fill: str | None = None
 
 
@@ -53,7 +53,7 @@ def read(*inputs: str) -> TextUse:
 
 
 def operands_by_title(inputs: Mapping[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
-    """Each operand of these inputs, by what an error calls it: `x`, or `xs[0]`."""
+    """Give each operand of these inputs by the name that errors use, such as `x` or `xs[0]`."""
     operands: dict[str, Any] = {}
     for name in filter(inputs.__contains__, names):
         given = inputs[name]
@@ -65,14 +65,14 @@ def operands_by_title(inputs: Mapping[str, Any], names: tuple[str, ...]) -> dict
 
 
 def holds_text(given: Any) -> bool:
-    """Of a value, a `TensorType`, a number, or a list of these."""
+    """`given` is a value, a `TensorType`, a number, or a list of these."""
     if isinstance(given, list):
         return any(map(holds_text, given))
     return hasattr(given, "dtype") and is_text(given.dtype)
 
 
 def check_text(use: TextUse | None, inputs: Mapping[str, Any]) -> None:
-    """For inputs of which some are text."""
+    """Check that the op takes text where it is given. At least one input must be text."""
     allowed = use.inputs if use else ()
     for name, given in inputs.items():
         if name not in allowed and holds_text(given):
@@ -96,7 +96,7 @@ def which_take_text(use: TextUse | None) -> str:
 
 
 def as_codes(given: Any) -> Any:
-    """What a rule is shown of a `TensorType`, or a list of them."""
+    """Replace text by codes in a `TensorType`, or a list of them, before a rule sees it."""
     if isinstance(given, list):
         return list(map(as_codes, given))
     if not holds_text(given):

@@ -14,12 +14,12 @@ from ...kernels.layout import stretches
 from ...resources.context import ExecContext
 from .dictionary import remap_codes, with_compact_dictionary
 
-# The time to read one string in Python.
+# Parsing one string in Python costs this much.
 _PARSING_COST = 2048
 
 
 def strings_as_numbers(ctx: ExecContext, value: Value) -> Value:
-    """Numbers, if the value is untyped strings that one dtype holds exactly; else the value."""
+    """Convert untyped strings to numbers if one dtype holds them all exactly; else keep them."""
     text: object = entries(value)
     if not (isinstance(text, Text) and text.is_untyped):
         return value
@@ -36,7 +36,7 @@ def strings_as_numbers(ctx: ExecContext, value: Value) -> Value:
 def _parsed(ctx: ExecContext, dictionary: Dictionary, dtype: DType) -> Tensor | None:
     out = ctx.budget.empty((len(dictionary),), dtype)
     for part in stretches(ctx, len(dictionary)):
-        # One string at a time, since text that is no number may be long.
+        # Strings are decoded one at a time, since non-numeric text may be long.
         views = dictionary.views(np.arange(part.start, part.stop))
         numbers: list[Any] = [untyped_number(str(view, "utf-8")) for view in views]
         if None in numbers:

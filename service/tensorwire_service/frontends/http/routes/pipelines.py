@@ -58,7 +58,8 @@ async def _put(runtime: Runtime, exchange: Exchange) -> Reply:
     def job(ctx: ExecContext) -> Reply:
         body.inflate(ctx, runtime.settings.max_body_bytes)
         document = body.document(ctx)
-        if isinstance(document, dict) and document.keys() == {"plan"}:  # As /v1/run takes it.
+        if isinstance(document, dict) and document.keys() == {"plan"}:
+            # /v1/run takes this form too.
             document = document["plan"]
         plan, version = runtime.service.put_pipeline(name, document, condition)
         names = {"inputs": [*plan.inputs], "params": [*plan.parameters], "outputs": [*plan.outputs]}

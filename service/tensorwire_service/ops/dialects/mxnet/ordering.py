@@ -221,7 +221,7 @@ def _in_own_dtype(ctx: ExecContext, places: Value, data: Tensor) -> Tensor:
 
 
 def _narrowed(ctx: ExecContext, places: Tensor, dtype: DType) -> tuple[Tensor, int | None]:
-    """The positions in `dtype`, and the first that it changed, if any."""
+    """Give the positions in `dtype`, and the first position that it cannot hold, if any."""
     indices = contiguous(ctx, places, dtype)
     if is_float(dtype):
         exact_up_to = exact_below(dtype)
