@@ -6,11 +6,11 @@ from functools import partial
 
 from measuring import Case
 
-from . import elementwise, moving, ordering, reducing, reranking
+from . import elementwise, grouping, moving, ordering, reducing, reranking
 from .racing import DTYPES, Draw
 
 FAMILIES = elementwise.FAMILIES | reducing.FAMILIES | ordering.FAMILIES | moving.FAMILIES
-FAMILIES |= reranking.FAMILIES
+FAMILIES |= grouping.FAMILIES | reranking.FAMILIES
 
 
 def every_op(
