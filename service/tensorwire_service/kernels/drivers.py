@@ -15,13 +15,13 @@ from tensorwire._core.ragged import Ragged
 from ..resources.context import ExecContext
 from .backend import Backend, DeviceContext, Lineage
 from .cpu import backend as cpu
-from .cpu.grouping import bisection, distinct, reducing, repeating, string_order
-from .cpu.grouping.bisection import bisection_cost as bisection_cost
+from .cpu.grouping import distinct, reducing, string_order
 from .cpu.grouping.distinct import Distinct as Distinct
 from .cpu.grouping.reducing import GroupReduction as GroupReduction
 from .cpu.grouping.reducing import group_dtype as group_dtype
-from .cpu.indexing import gather, picking, segments
-from .cpu.keys import marks
+from .cpu.indexing import gather, picking, repeating, segments
+from .cpu.keys import bisection, marks
+from .cpu.keys.bisection import bisection_cost as bisection_cost
 from .cpu.keys.changing import ChangingKeys as ChangingKeys
 from .cpu.keys.hashing import ABSENT as ABSENT
 from .cpu.keys.hashing import KeyIndex as KeyIndex  # Its methods take host tensors only.

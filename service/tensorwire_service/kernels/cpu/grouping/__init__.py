@@ -1,1 +1,1 @@
-"""Puts rows into groups, runs and bins, and reduces groups."""
+"""Finds the groups of equal entries, and reduces rows by group."""

@@ -9,11 +9,11 @@ from tensorwire._core.dtypes import Tensor
 
 from ....resources.context import ExecContext
 from ...layout import NO_ROWS
-from ..indexing.gather import copy_rows
 from ..jit import Counts, Items, ItemsOut, kernel
 from ..parallel.split import SEGMENT_COST, segment_at, split_rows
 from ..pointwise.drivers import flat_bits
 from ..simd.intrinsics import fill_items
+from .gather import copy_rows
 
 # A shorter run is written at this length and then overwritten, which saves a mispredicted branch.
 _SHORT_RUN = 8
