@@ -13,15 +13,18 @@ from ...layout import Segments, lengths_of, stretches, tabulated
 from ...ordering import Order, order_of
 from ..indexing.gather import pick, take, true_places
 from ..jit import Counts, CountsOut, Items, ItemsOut, kernel
-from ..keys.hashing import ABSENT, KeyIndex, slot_of
+from ..keys.hashing import ABSENT, KeyIndex, home_slot, slot_of
 from ..parallel.split import ROW_COST, segment_at
 from ..pointwise.drivers import flat_bits
+from ..simd.addresses import prefetch, start_of
 from ..simd.order import key_of
 from ..sort.sorting import argsort
 
 # The hash table is at most a quarter full, so that most probes end at their first slot.
 _SLOTS_A_KEY = 4
 _GROWTH = 8
+# In a table with more slots, the slot of the key so far ahead is prefetched.
+_CACHED_SLOTS, _KEYS_AHEAD = 1 << 15, 16
 
 
 class Distinct(NamedTuple):
@@ -47,10 +50,8 @@ def _by_hashing(ctx: ExecContext, x: Tensor) -> Distinct | None:
     """Gives up once so many entries differ that sorting them all is faster."""
     most = min(len(x) // TUNING.entries_per_hashed_key, TUNING.max_hashed_keys)
     ctx.time_slice.spend(ROW_COST * len(x))
-    inverse, (keys, firsts, counts) = (
-        ctx.budget.empty(x.shape, INT64),
-        ctx.budget.empty((3, most), INT64),
-    )
+    inverse = ctx.budget.empty(x.shape, INT64)
+    keys, firsts, counts = ctx.budget.empty((3, most), INT64)
     bits, order, seed = flat_bits(ctx, x), order_of(x.dtype), np.empty(1, INT64)
     done = found = room = 0
     while done < len(x):
@@ -89,17 +90,23 @@ def _number(
 ) -> tuple[int, int]:
     """Numbers keys as they first come, until `keys` is full. Gives how far it got, and `found`."""
     for i in range(start, stop):
+        if len(slots) > _CACHED_SLOTS and i + _KEYS_AHEAD < stop:
+            later = np.int64(key_of(bits[np.uint64(i + _KEYS_AHEAD)], order))
+            prefetch(start_of(slots) + 8 * home_slot(seed, len(slots), later))
         key = np.int64(key_of(bits[np.uint64(i)], order))
         slot = np.uint64(slot_of(keys, seed, slots, key))
         number = slots[slot]
         if number == ABSENT:
             if found == len(keys):
-                return i, found
+                stop = i
+                break
             slots[slot] = number = found
             keys[found], firsts[found], counts[found] = key, i, 0
             found += 1
-        counts[np.uint64(number)] += 1
         numbers[np.uint64(i)] = number
+    # In the loop above, a store whose address comes so late would hold up the next probes.
+    for i in range(start, stop):
+        counts[np.uint64(numbers[np.uint64(i)])] += 1
     return stop, found
 
 

@@ -16,24 +16,31 @@ from ....resources.tuning import TUNING
 from ...layout import stretches
 from ...results import sum_dtype
 from ..indexing.gather import PREFETCH_AHEAD, take
-from ..jit import Counts, Items, ItemsOut, kernel
+from ..jit import Counts, Items, ItemsOut, inline, kernel
 from ..parallel.split import ROW_COST
 from ..pointwise.drivers import contiguous, converted, fill_rows
 from ..reduction.sums import accumulator
-from ..simd.intrinsics import prefetch_items
+from ..simd.addresses import prefetch, start_of
+from ..simd.intrinsics import item_bytes, prefetch_items
 
 GroupReduction: TypeAlias = Literal["sum", "mean", "max", "min"]
 
 _UINT64 = np.dtype(np.uint64)
 _MAX_PIECES = 64
 # A piece has this many rows for each group, so that merging the pieces costs little.
-_ROWS_A_GROUP = 8
+_ROWS_A_GROUP = 32
 # The running results of many groups take at most this fraction of the result's memory.
 _RESULT_SHARE = 4
 # Each range reads all the ids, so ranges make only rows of this many bytes faster.
 _WIDE_ROW_BYTES = 64
 # An item of a stretch is gathered and converted. Its id is converted, tested and gathered.
 _ITEM_BYTES, _ID_BYTES = 16, 40
+# A kernel call takes this many stretches of items if they need no copy.
+_READY_STRETCHES = 8
+# A state of so many items stays in the second-level cache, and needs no prefetching.
+_CACHED_ITEMS = 1 << 15
+# Rows of one number go by so fast that their groups are fetched from further ahead.
+_NUMBERS_AHEAD = 48
 _COMBINE = {"sum": np.add, "mean": np.add, "max": np.maximum, "min": np.minimum}
 
 
@@ -82,6 +89,7 @@ class _Groups:
         self.state_dtype = wide if self.adds else self.term_dtype
         self.state_row_bytes = (self.inner + 1) * self.state_dtype.itemsize
         self.identity = np.array(0 if self.adds else self._worst(), self.state_dtype)
+        self.is_ready = _is_contiguous(x) and x.dtype == self.term_dtype
         self.cost = x.nbytes + ROW_COST * len(x) + self.count * self.state_row_bytes
 
     def _worst(self) -> float:
@@ -93,18 +101,19 @@ class _Groups:
     def scratch(self, selects: bool) -> int:
         """Gives the bytes that one thread needs for a stretch."""
         items, ids = max(TUNING.stretch, self.inner), min(TUNING.stretch, len(self.x))
-        is_ready = _is_contiguous(self.x) and self.x.dtype == self.term_dtype and not selects
         are_ids_ready = _is_contiguous(self.ids) and self.ids.dtype == INT64 and not selects
-        most_items = max(self.out.size, 0 if is_ready else self.x.size)
+        most_items = max(self.out.size, 0 if self.is_ready and not selects else self.x.size)
         return _ITEM_BYTES * min(items, most_items) + (0 if are_ids_ready else _ID_BYTES * ids)
 
     def accumulate(self, ctx: ExecContext, rows: range, first: int, state: Tensor) -> None:
         """Sets the state of the groups from `first` on, from these rows."""
         fill_rows(ctx.for_tile(), state, None, self.identity)
-        at_once = max(TUNING.stretch // self.inner, 1)
+        selects = len(state) < self.count
+        items = TUNING.stretch * (_READY_STRETCHES if self.is_ready and not selects else 1)
+        at_once = max(items // self.inner, 1)
         for part in stretches(ctx, rows.stop, rows.start):
             x, ids, chosen = self.x[part], np.require(self.ids[part], INT64, "CA"), None
-            if len(state) < self.count:
+            if selects:
                 ids = ids - first
                 [chosen] = (ids.view(_UINT64) < len(state)).nonzero()
                 ids = ids.take(chosen)
@@ -124,9 +133,9 @@ class _Groups:
             ctx.deadline.check()
             results, counts = state[top : top + at_once, :-1], state[top : top + at_once, -1]
             out = self.out[first + top : first + top + len(counts)]
-            if self.how == "mean":
-                results = results / np.maximum(counts, 1)[:, None]
             with np.errstate(all="ignore"):
+                if self.how == "mean":
+                    results = results / counts[:, None]
                 # NumPy would round twice on the way to bfloat16.
                 out[...] = converted(ctx, results, out.dtype) if is_half(out.dtype) else results
             [empty] = (counts == self.identity).nonzero()
@@ -184,17 +193,29 @@ def _by_ranges(ctx: ExecContext, groups: _Groups, max_state_bytes: int) -> None:
     ctx.split(task, len(firsts), groups.cost + len(firsts) * groups.ids.nbytes)
 
 
+@inline
+def _fetch_number(ids: Counts, i: int, state: ItemsOut) -> None:
+    if len(state) > _CACHED_ITEMS and i + _NUMBERS_AHEAD < len(ids):
+        prefetch(start_of(state) + 2 * item_bytes(state) * ids[np.uint64(i + _NUMBERS_AHEAD)])
+
+
+@inline
+def _fetch_row(ids: Counts, i: int, inner: int, state: ItemsOut) -> None:
+    if len(state) > _CACHED_ITEMS and i + PREFETCH_AHEAD < len(ids):
+        prefetch_items(state, ids[np.uint64(i + PREFETCH_AHEAD)] * (inner + 1), inner + 1)
+
+
 @kernel(warm=["float32 float64", "int64"])
 def _add(terms: Items, ids: Counts, inner: int, state: ItemsOut) -> None:
     one = state.dtype.type(1)
     if inner == 1:
         for i in range(len(ids)):
+            _fetch_number(ids, i, state)
             state[np.uint64(2 * ids[i])] += terms[i]
             state[np.uint64(2 * ids[i] + 1)] += one
         return
     for i in range(len(ids)):
-        if i + PREFETCH_AHEAD < len(ids):
-            prefetch_items(state, ids[i + PREFETCH_AHEAD] * (inner + 1), inner + 1)
+        _fetch_row(ids, i, inner, state)
         at = ids[i] * (inner + 1)
         for column in range(inner):
             state[np.uint64(at + column)] += terms[np.uint64(i * inner + column)]
@@ -206,14 +227,14 @@ def _keep(terms: Items, ids: Counts, inner: int, largest: bool, state: ItemsOut)
     """Keeps each group's greatest or least term. NaN wins both."""
     if inner == 1:
         for i in range(len(ids)):
+            _fetch_number(ids, i, state)
             term, best = terms[i], state[np.uint64(2 * ids[i])]
             wins = (term > best if largest else term < best) | (term != term)
             state[np.uint64(2 * ids[i])] = term if wins else best
             state[np.uint64(2 * ids[i] + 1)] = 1
         return
     for i in range(len(ids)):
-        if i + PREFETCH_AHEAD < len(ids):
-            prefetch_items(state, ids[i + PREFETCH_AHEAD] * (inner + 1), inner + 1)
+        _fetch_row(ids, i, inner, state)
         at = ids[i] * (inner + 1)
         for column in range(inner):
             term, best = terms[np.uint64(i * inner + column)], state[np.uint64(at + column)]

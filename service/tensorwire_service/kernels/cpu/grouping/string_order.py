@@ -14,6 +14,7 @@ from ....resources.context import ExecContext
 from ...layout import Segments, numbers_in, stretches, tabulated
 from ..indexing.gather import pick, take, true_places
 from ..jit import Counts, CountsOut, Items, kernel
+from ..keys.byte_strings import bytes_as_number, common_bytes
 from ..parallel.split import ROW_COST, split_uneven
 from .distinct import sorted_runs
 
@@ -76,14 +77,11 @@ def _put_keys(
         for i in range(groups[group] + 1, groups[group + 1]):
             if common <= equal_bytes:
                 break
-            at, same = offsets[codes[i]], equal_bytes
-            common = min(common, offsets[codes[i] + 1] - at)
-            while same < common and data[np.uint64(at + same)] == data[np.uint64(first + same)]:
-                same += 1
-            common = same
+            at, known = offsets[codes[i]], equal_bytes
+            most = min(common, offsets[codes[i] + 1] - at) - known
+            common = known + common_bytes(data, first + known, data, at + known, most)
         for i in range(groups[group], groups[group + 1]):
-            at, key = offsets[codes[i]] + common, 0
+            at = offsets[codes[i]] + common
             real = min(offsets[codes[i] + 1] - at, _KEY_BYTES)
-            for step in range(real):
-                key |= np.int64(data[np.uint64(at + step)]) << 8 * (_KEY_BYTES - 1 - step)
-            keys[i] = key << 3 | real
+            padded = bytes_as_number(data, at, real) << 8 * (_KEY_BYTES - real) if real else 0
+            keys[i] = padded << 3 | real

@@ -9,16 +9,18 @@ from math import prod
 
 import numpy as np
 
-from tensorwire._core.dtypes import INT64, Tensor
+from tensorwire._core.dtypes import BOOL, INT64, Tensor
 from tensorwire._core.ragged import offsets_of
 
 from ....resources.context import ExecContext
 from ....resources.tuning import TUNING
 from ...layout import Segments
-from ..jit import Counts, Items, ItemsOut, inline, kernel
+from ..jit import Counts, CountsOut, Items, ItemsOut, inline, kernel
 from ..parallel.split import ROW_COST, SEGMENT_COST, segment_at, split_rows
 from ..pointwise.drivers import flat_bits
-from ..simd.intrinsics import copy_items, fill_items, prefetch_items
+from ..simd.blocks import BLOCK
+from ..simd.intrinsics import copy_items, fill_items, prefetch_items, trailing_zeros
+from ..simd.order import flags_at
 
 PREFETCH_AHEAD = 12
 
@@ -165,18 +167,32 @@ def _take_runs(
 def true_places(ctx: ExecContext, mask: Tensor) -> Tensor:
     """Does `np.flatnonzero`, but counts first, so that the result's size is known."""
     firsts = range(0, len(mask), TUNING.stretch)
-    pieces = [mask[first : first + firsts.step] for first in firsts]
+    flags = flat_bits(ctx, mask)
+    pieces = [flags[first : first + firsts.step] for first in firsts]
     counts = np.empty(len(pieces), INT64)
 
     def count(start: int, stop: int) -> None:
-        counts[start:stop] = [np.count_nonzero(piece) for piece in pieces[start:stop]]
+        counts[start:stop] = [np.count_nonzero(piece.view(BOOL)) for piece in pieces[start:stop]]
 
     def find(start: int, stop: int) -> None:
         for i in range(start, stop):
-            np.add(pieces[i].nonzero()[0], firsts[i], out=places[offsets[i] : offsets[i + 1]])
+            own = places[offsets[i] : offsets[i + 1]]
+            _put_places(ctx, pieces[i], firsts[i], own)
 
     ctx.split(count, len(pieces), len(mask))
     offsets = offsets_of(counts)
     places = ctx.budget.empty((offsets.item(-1),), INT64)
     ctx.split(find, len(pieces), len(mask) + 2 * places.nbytes)
     return places
+
+
+@kernel(warm=["int8"])
+def _put_places(flags: Items, first: int, out: CountsOut) -> None:
+    found = 0
+    for start in range(0, len(flags), BLOCK):
+        mask = np.uint64(flags_at(flags, start))
+        # An embedded caller's other thread may have changed the flags since they were counted.
+        while mask and found < len(out):
+            out[np.uint64(found)] = first + start + trailing_zeros(mask)
+            mask, found = mask & (mask - np.uint64(1)), found + 1
+    fill_items(out, found, len(out) - found, first)

@@ -51,6 +51,12 @@ def _repeat(
         rows, target = source[block * size * inner :], out[block * total * inner :]
         at, end = max(start - block * total, 0), min(stop - block * total, total)
         row = at // times if times else segment_at(offsets, at)
+        if inner == 1 and 0 < times <= _SHORT_RUN:
+            fill_items(target, at, min((row + 1) * times, end) - at, rows[np.uint64(row)])
+            at, row = (row + 1) * times, row + 1
+            while at + _SHORT_RUN <= end:
+                fill_items(target, at, _SHORT_RUN, rows[np.uint64(row)])
+                at, row = at + times, row + 1
         while at < end:
             until = min((row + 1) * times if times else offsets[np.uint64(row + 1)], end)
             if inner > 1:

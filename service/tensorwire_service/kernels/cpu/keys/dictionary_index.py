@@ -12,6 +12,7 @@ from tensorwire._core.text import CODE, Dictionary
 
 from ....resources.context import ExecContext
 from ..jit import Counts, Items, ItemsOut, inline, kernel
+from .byte_strings import bytes_as_number, common_bytes
 from .hashing import ABSENT, KeyIndex
 
 # A word misses the cache three times, for its slot, its offsets and its bytes.
@@ -119,22 +120,18 @@ def _slot(
     offsets: Counts, data: Items, slots: Items, seed: int, text: Items, start: int, stop: int
 ) -> int:
     """Gives the slot that holds `text[start:stop]`, or the free one where it belongs."""
-    mixed = np.uint64(stop - start)
+    length = stop - start
+    mixed = np.uint64(length)
     for piece in range(start, stop, 7):  # Seven bytes are below the prime.
-        digit = np.uint64(0)
-        for at in range(piece, min(piece + 7, stop)):
-            digit = (digit << np.uint64(8)) | np.uint64(text[at])
+        digit = np.uint64(bytes_as_number(text, piece, min(stop - piece, 7)))
         mixed = _times(mixed + digit, np.uint64(seed))
     mixed *= np.uint64(0x9E3779B97F4A7C15)
     slot = np.int64(mixed >> np.uint64(32)) & (len(slots) - 1)
     while slots[slot] != ABSENT:
         code = slots[slot]
-        if code < len(offsets) - 1 and offsets[code + 1] - offsets[code] == stop - start:
-            at, shift = start, offsets[code] - start
-            while at < stop and data[at + shift] == text[at]:
-                at += 1
-            if at == stop:
-                break
+        is_as_long = code < len(offsets) - 1 and offsets[code + 1] - offsets[code] == length
+        if is_as_long and common_bytes(data, offsets[code], text, start, length) == length:
+            break
         slot = (slot + 1) & (len(slots) - 1)
     return int(slot)
 
