@@ -11,6 +11,7 @@ from support.calls import random_call
 from support.strategies import seeds
 from tensorwire import Ragged, TensorwireError
 from tensorwire_service.engine.bound_step import BoundStep
+from tensorwire_service.engine.prepared import prepare
 from tensorwire_service.engine.program import single_op
 from tensorwire_service.formats.json import to_value
 from tensorwire_service.ops.catalog import OPS
@@ -49,7 +50,7 @@ def check_rule(op, inputs, attributes):
         return False
     ctx = new_context()
     try:
-        result = op.call(ctx, inferred, inputs, step.attributes, {})
+        result = prepare(step, inputs, (), ctx).call(ctx, inputs)
         if isinstance(result, SearchRequest):
             result = result.finish(search_alone(ctx, result.table, None, result.params))
     except TensorwireError:  # For its entries.
