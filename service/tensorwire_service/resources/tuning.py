@@ -112,6 +112,9 @@ class Tuning:
     min_shared_rows: int = 1024
     # A column with fewer entries is scanned in less time than a call to the shards takes.
     min_sharded_entries: int = 1 << 25
+    # A shard's call is overdue after this long, and after this many times the slowest answered.
+    shard_overdue_seconds: float = 2
+    shard_overdue_factor: float = 4
     # The quantized index of narrower rows would be no smaller than the rows.
     min_quantized_width: int = 8
     # A search for more results runs alone, since it would delay the others in a shared scan.
