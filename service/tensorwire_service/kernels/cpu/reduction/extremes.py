@@ -21,7 +21,7 @@ from ..simd.emitting import I32, I64, for_steps, for_vectors, is_set, least
 from ..simd.loops import Group, Loop
 from ..simd.memory import Memory, computed_as, decoded, stored_as
 from ..simd.vectors import Variable, Vector, first_lanes, signed, unsigned, where, zeros
-from .loops import Columns, Reducing, Tile, fetch_ahead, pieces_of, reduce_by, rows_of
+from .loops import Columns, Reducing, Tile, fetch_ahead, loop_for, pieces_of, reduce_by, rows_of
 
 # A fiber's best is found a stretch at a time, so that only one has to be read again for its place.
 _STRETCH = 2048
@@ -73,8 +73,7 @@ def _extremes(
             segments = segments._replace(matrix=matrix)
         dtype = unsigned(1) if matrix.dtype == BOOL else matrix.dtype
         loops = (_GREATEST if largest else _LEAST).addresses(ctx, dtype)
-        loop = loops["across" if inner > 1 or len(rows) else "along"]
-        reduce_by(ctx, loop, segments, rows, values, places)
+        reduce_by(ctx, loop_for(loops, segments, rows), segments, rows, values, places)
     return values, places
 
 
@@ -109,7 +108,7 @@ class _Along:
 
     def _give_unless_placed(self, best: Vector, has_nan: Any, give: _Give) -> None:
         builder = self._builder
-        needs_place = builder.or_(is_set(builder, self._given.places), has_nan)
+        needs_place = builder.or_(is_set(builder, self._given.beside), has_nan)
         if best.is_float:  # Of 0.0 and -0.0, the first wins.
             needs_place = builder.or_(needs_place, best.equals(0).any())
         with builder.if_then(builder.not_(needs_place)):
@@ -216,8 +215,8 @@ class _Along:
                     self._long(first, end, place, give)
             bits = x._replace(dtype=stored_as(x.dtype), lanes=1)
             bits._replace(address=given.out).store(bits.load(builder.load(place)), segment)
-            with builder.if_then(is_set(builder, given.places)):
-                places = Memory(x.context, builder, given.places, INT64, 1)
+            with builder.if_then(is_set(builder, given.beside)):
+                places = Memory(x.context, builder, given.beside, INT64, 1)
                 step = builder.sub(builder.load(place), first)
                 places.store(zeros(builder, INT64, 1).filled(step), segment)
         builder.branch(done)
@@ -256,8 +255,8 @@ def _across(
     def write(columns: Columns) -> None:
         at = builder.add(tile.place, columns.first)
         bests._replace(address=given.out).store(bests.load(columns.slot), at, columns.width)
-        with builder.if_then(is_set(builder, given.places)):
-            places = steps._replace(address=given.places, dtype=INT64)
+        with builder.if_then(is_set(builder, given.beside)):
+            places = steps._replace(address=given.beside, dtype=INT64)
             places.store(steps.load(columns.slot), at, columns.width)
 
     with builder.if_then(builder.icmp_signed("<", tile.first, tile.end)):

@@ -4,7 +4,7 @@ With one column, vectors run along a segment. Otherwise they lie across a tile o
 running results stay in the first-level cache while a few rows at a time are taken into them.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,8 +47,9 @@ class Reducing(NamedTuple):
     tile_width: Any
     tiles: Any
     out: Any
-    # Extremes write their positions here, unless it is 0.
-    places: Any
+    # This is 0, or has an item for each result: an extreme's position, a product's exponent, or
+    # the mean that deviations are taken from.
+    beside: Any
     # These tell sums whether to divide by the length, and whether to round to x's dtype.
     divides: Any
     rounds: Any
@@ -73,13 +74,19 @@ def pieces_of(ctx: ExecContext, segments: Segments | EvenSegments) -> Pieces | N
     return Pieces(starts.ravel()[: count + 1], np.arange(0, count + 1, len(shifts)), all_shifts)
 
 
+def loop_for(
+    loops: Mapping[str, int], segments: Segments | EvenSegments, listed: Tensor = NO_ROWS
+) -> int:
+    return loops["across" if segments.inner > 1 or len(listed) else "along"]
+
+
 def reduce_by(
     ctx: ExecContext,
     loop: int,
     segments: Segments | EvenSegments,
     listed: Tensor,
     out: Tensor,
-    places: Tensor = NO_ROWS,
+    beside: Tensor = NO_ROWS,
     *,
     divides: bool = False,
     rounds: bool = False,
@@ -104,7 +111,7 @@ def reduce_by(
 
     ahead = max(min(_BYTES_AHEAD // row_bytes, _MOST_ROWS_AHEAD), _ROWS_AHEAD)
     runs = len(listed) and address_of(listed), len(listed) - 1, ahead
-    results = address_of(out), len(places) and address_of(places), divides, rounds
+    results = address_of(out), len(beside) and address_of(beside), divides, rounds
     arguments = (
         address_of(matrix),
         inner,
@@ -114,7 +121,7 @@ def reduce_by(
         tiles,
         *results,
     )
-    cost, arrays = rows * row_cost + len(out) * segment_cost, (segments, listed, out, places)
+    cost, arrays = rows * row_cost + len(out) * segment_cost, (segments, listed, out, beside)
     run_loop(ctx, loop, len(out) * tiles, cost, arrays, arguments, cost_before)
 
 
