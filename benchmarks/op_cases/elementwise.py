@@ -8,6 +8,18 @@ from tensorwire import Pipeline
 
 from .racing import DTYPES, FLOATS, MEDIUM, SHORT, as_float, race, tensor, tw, workload
 
+_INTEGERS = DTYPES[2:]
+# ONNX has these names for them, or none.
+_FUNCTIONS = {
+    **{
+        op: op.title()
+        for op in ("sqrt", "exp", "log", "tanh", "sigmoid", "sin", "cos", "tan", "erf")
+    },
+    **dict.fromkeys(("expm1", "log1p", "log2", "log10")),
+    "arcsin": "Asin",
+    "arccos": "Acos",
+}
+
 
 def _onnx_float(x: np.ndarray):
     return cast(x, np.float64) if x.dtype.kind == "i" else x
@@ -21,6 +33,14 @@ def binary(draw, op, onnx, second="tensor", widths=MEDIUM):
         y = np.asarray(abs(y) + 1)
     if op == "power":
         x, y = abs(x), abs(y) % 4
+    if op == "arctan2":
+        return race(
+            x,
+            lambda: tw.arctan2(x, y),
+            lambda: np.arctan2(x, y),
+            lambda: torch.arctan2(as_float(x)(), as_float(y)()),
+            digits=5,
+        )
     if op.startswith("logical"):
         x = draw.mask(len(x) * x.itemsize, x.shape[1])
         y = draw.mask(*x.shape)
@@ -46,16 +66,29 @@ def binary(draw, op, onnx, second="tensor", widths=MEDIUM):
 def unary(draw, op, onnx):
     x = draw.tensor(MEDIUM)
     x = x // 100 if x.dtype.kind == "i" else x
-    x = abs(x) + 1 if op in ("sqrt", "log") else x
+    x = abs(x) + 1 if op in ("sqrt", "log", "log1p", "log2", "log10") else x
+    x = np.tanh(x) if op in ("arcsin", "arccos") else x
     x = draw.mask(len(x) * x.itemsize, x.shape[1]) if op == "logical_not" else x
-    gives_floats = op in ("sqrt", "exp", "log", "tanh", "sigmoid")
+    gives_floats = op in _FUNCTIONS
+    by_numpy = (lambda t: 1 / (1 + np.exp(-t))) if op == "sigmoid" else getattr(np, op, None)
     operand = as_float(x) if gives_floats else lambda: tensor(x)
     return race(
         x,
         lambda: getattr(tw, op)(x),
-        lambda: 1 / (1 + np.exp(-x)) if op == "sigmoid" else getattr(np, op)(x),
-        lambda: getattr(torch, op)(operand()),
-        Node(onnx, _onnx_float(x) if gives_floats else x),
+        by_numpy and (lambda: by_numpy(x)),
+        lambda: getattr(torch, "bitwise_not" if op == "invert" else op)(operand()),
+        onnx and Node(onnx, _onnx_float(x) if gives_floats else x),
+        digits=5,
+    )
+
+
+def round_to_cents(draw):
+    x = draw.tensor(MEDIUM)
+    return race(
+        x,
+        lambda: tw.round(x, decimals=2),
+        lambda: x.round(2),
+        lambda: tensor(x).round(decimals=2),
         digits=5,
     )
 
@@ -133,9 +166,17 @@ FAMILIES = {
         "negative": workload(unary, "negative", "Neg"),
         "abs": workload(unary, "abs", "Abs"),
         "floor": workload(unary, "floor", "Floor", dtypes=FLOATS),
+        "ceil": workload(unary, "ceil", "Ceil", dtypes=FLOATS),
+        "round": workload(unary, "round", "Round", dtypes=FLOATS),
+        "round to 2 places": workload(round_to_cents, dtypes=FLOATS),
+        "sign": workload(unary, "sign", "Sign"),
     },
     "Functions": {
-        **{op: workload(unary, op, op.title()) for op in ("sqrt", "exp", "log", "tanh", "sigmoid")},
+        **{
+            op: workload(unary, op, onnx, dtypes=FLOATS if op.startswith("arc") else DTYPES)
+            for op, onnx in _FUNCTIONS.items()
+        },
+        "arctan2": workload(binary, "arctan2", None),
         "power": workload(binary, "power", "Pow"),
     },
     "Comparisons and logic": {
@@ -149,6 +190,13 @@ FAMILIES = {
         "logical_or": workload(binary, "logical_or", "Or", dtypes=DTYPES[:1]),
         "logical_not": workload(unary, "logical_not", "Not", dtypes=DTYPES[:1]),
         "isnan": workload(unary, "isnan", "IsNaN", dtypes=FLOATS),
+        "isinf": workload(unary, "isinf", "IsInf", dtypes=FLOATS),
+        "isfinite": workload(unary, "isfinite", None, dtypes=FLOATS),
+        **{
+            op: workload(binary, op, None, dtypes=_INTEGERS)
+            for op in ("bitwise_and", "bitwise_or", "bitwise_xor")
+        },
+        "invert": workload(unary, "invert", None, dtypes=_INTEGERS),
         "where": workload(where),
         "clip": workload(clip),
     },

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from support.checks import assert_same, python, refused
-from support.elementwise import FLOORED, FUNCTIONS, by_numpy, precisely, ulps
+from support.elementwise import FLOORED, FUNCTIONS, TRIGONOMETRIC, by_numpy, precisely, ulps
 from support.strategies import filled
 from tensorwire import Ragged
 from tensorwire._core.dtypes import BFLOAT16, DTYPES, FLOAT16, is_float
@@ -26,11 +26,12 @@ def whole_range(name):
         return np.arange(1 << 16, dtype=np.uint16).view(dtype)
     limits = np.finfo(dtype)
     ends = np.array([limits.max, limits.smallest_normal, limits.smallest_subnormal], float)
-    edges = np.array([*ends, *np.log(ends), np.log(ends[2]) - np.log(2), 1, 2**0.5, 20], dtype)
+    edges = np.array([*ends, *np.log(ends), np.log(ends[2]) - np.log(2), 0.5, 1, 2**0.5, 20], dtype)
     parts = [
         np.frombuffer(rng.bytes(COUNT * dtype.itemsize), dtype),
         rng.uniform(-1.1, 1.1, COUNT) * np.log(ends[2]),
         rng.normal(size=COUNT),
+        rng.uniform(-7, 7, COUNT),
         rng.random(COUNT) * ends[1],
         neighbours(np.concatenate([edges, -edges]), 100),
     ]
@@ -42,6 +43,43 @@ def whole_range(name):
 def test_functions_are_within_4_ulp(local, name, dtype):
     x = whole_range(dtype)
     assert ulps(getattr(local, name)(x), precisely(name, x)) <= 4
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_functions_of_angles_near_quarter_turns_and_huge(local, dtype):
+    rng, quarter_turn = np.random.default_rng(3), np.arccos(np.longdouble(0))
+    turns = np.append(np.arange(1, 2000), np.round(2 ** rng.uniform(10, 60, COUNT)))
+    # This float64 is the nearest of all to a multiple of pi / 2.
+    hardest = [np.ldexp(6381956970095103.0, 797)] * (dtype == "float64")
+    x = neighbours(np.array([*turns * quarter_turn, 2.0**24, 1e22, *hardest], dtype), 1)
+    x = np.append(rng.permutation(x), 2 ** rng.uniform(-2, 26, COUNT).astype(dtype))
+    for name in TRIGONOMETRIC:
+        assert ulps(getattr(local, name)(x), precisely(name, x)) <= 4
+    assert abs(local.sin(x)).max() == abs(local.cos(x)).max() == 1
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_functions_are_exact_where_users_expect_it(local, dtype):
+    limits = np.finfo(dtype)
+    powers = np.arange(int(np.log10(limits.smallest_normal)), int(np.log10(limits.max)) + 1)
+    tens = np.array([f"1e{power}" for power in powers]).astype(dtype)
+    assert_same(local.log10(tens), powers.astype(dtype))
+    powers = np.arange(limits.minexp - limits.nmant, limits.maxexp)
+    assert_same(local.log2(np.ldexp(np.ones(1, dtype), powers)), powers.astype(dtype))
+    assert_same(local.cos(np.array([0, np.pi], dtype)), np.array([1, -1], dtype))
+    assert_same(local.arccos(np.array([1, -1], dtype)), np.array([0, np.pi], dtype))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_arctan2_is_within_4_ulp(local, dtype):
+    x, rng = whole_range(dtype), np.random.default_rng(4)
+    limits = ml_dtypes.finfo(x.dtype)
+    special = np.array([0, 1, np.inf, np.nan, limits.max, limits.smallest_subnormal], x.dtype)
+    special = np.concatenate([special, -special])
+    with np.errstate(all="ignore"):
+        similar = (x.astype(float) * rng.normal(size=len(x))).astype(x.dtype)
+    for a, b in ((x, rng.permutation(x)), (x, similar), (special, special[:, None])):
+        assert ulps(local.arctan2(a, b), precisely("arctan2", a, b)) <= 4
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

@@ -12,6 +12,7 @@ from support.elementwise import (
     FLOORED,
     FUNCTIONS,
     LOGICAL,
+    NOT_OF_BOOLEANS,
     by_numpy,
     computed_in,
     dtype_of,
@@ -19,7 +20,7 @@ from support.elementwise import (
     ulps,
 )
 from support.strategies import dtypes, filled, raggeds, shapes, tensors, values
-from tensorwire import Ragged
+from tensorwire import Pipeline, Ragged
 from tensorwire._core.dtypes import BOOL, DTYPES, FLOAT64, is_float
 
 EXACT_BINARY = [*COMPARISONS, *LOGICAL, *ARITHMETIC, *FLOORED]
@@ -70,13 +71,13 @@ def test_every_exact_op_on_hostile_entries(local, dtype):
         if not is_refused(name, x, other):
             assert_same(getattr(local, name)(x, other), by_numpy(name, x, other), "value")
     for name in EXACT_UNARY:
-        if (name, dtype) != ("negative", "bool"):
+        if name not in NOT_OF_BOOLEANS or dtype != "bool":
             assert_same(getattr(local, name)(x), by_numpy(name, x), "value")
 
 
 @given(st.sampled_from(EXACT_UNARY), values())
 def test_exact_functions(tw, name, x):
-    assume(name != "negative" or x.dtype != BOOL)
+    assume(name not in NOT_OF_BOOLEANS or x.dtype != BOOL)
     assert_same(getattr(tw, name)(x), in_the_form_of(x, by_numpy(name, entries(x))), "value")
 
 
@@ -99,6 +100,71 @@ def test_power(tw, shape, data):
     else:
         assume(np.all(y >= 0))
         assert_same(tw.power(x, y), computed_in(dtype, np.power, x, y))
+
+
+@given(shapes(), st.data())
+def test_arctan2(tw, shape, data):
+    x = data.draw(broadcasting_to(shape))
+    y = data.draw(broadcasting_to(shape) | st.sampled_from([1, -0.0, 2.5]))
+    dtype = dtype_of(x, y) if is_float(dtype_of(x, y)) else FLOAT64
+    got, exact = tw.arctan2(x, y), (computed_in(dtype, np.asarray, each) for each in (x, y))
+    assert got.dtype == dtype
+    assert ulps(got, precisely("arctan2", *exact)) <= 4
+
+
+@given(st.sampled_from(["bitwise_and", "bitwise_or", "bitwise_xor"]), shapes(), st.data())
+def test_bitwise_ops(tw, name, shape, data):
+    kinds = data.draw(st.sampled_from(["b", "iu", "iu"]))
+    of_the_kind = dtypes.filter(lambda dtype: dtype.kind in kinds)
+    x, y = (data.draw(tensors(shape[at:], data.draw(of_the_kind))) for at in (0, 1))
+    ragged = data.draw(raggeds(dtype=x.dtype))
+    assert_same(tw.invert(ragged), in_the_form_of(ragged, ~ragged.values))
+    for other in (y, np.True_ if kinds == "b" else 5):
+        if is_float(dtype_of(x, other)):
+            with refused("invalid_input", "no integer dtype holds both"):
+                getattr(tw, name)(x, other)
+        else:
+            assert_same(getattr(tw, name)(x, other), by_numpy(name, x, other))
+
+
+@given(dtypes.filter(is_float), st.sampled_from([0, 1, 2, 4, -1, -3]), st.data())
+def test_floats_round_as_numpys_do(tw, dtype, decimals, data):
+    x = data.draw(values(dtype=dtype))
+    numbers, scale = entries(x), np.array(10 ** abs(decimals), float).astype(dtype)
+    with np.errstate(all="ignore"):
+        if dtype.name != "bfloat16":
+            want = np.round(numbers, decimals)
+        elif decimals < 0:
+            want = np.rint(numbers / scale) * scale
+        else:
+            want = np.rint(numbers * scale) / scale
+        want = np.where(np.isinf(want) & (decimals > 0), numbers, want)
+    assert_same(tw.round(x, decimals=decimals), in_the_form_of(x, want), "value")
+
+
+@given(dtypes.filter(lambda d: d.kind in "iu"), st.sampled_from([0, 2, -1, -2, -5, -18]), st.data())
+def test_integers_round_exactly(tw, dtype, decimals, data):
+    x, limits = data.draw(tensors(dtype=dtype)), np.iinfo(dtype)
+    want = [round(each, decimals) for each in x.ravel().tolist()]
+    if all(limits.min <= each <= limits.max for each in want):
+        assert_same(tw.round(x, decimals=decimals), np.array(want, dtype).reshape(x.shape))
+    else:
+        with refused("invalid_input", f"{dtype} cannot hold"):
+            tw.round(x, decimals=decimals)
+
+
+def test_rounding_typed_by_hand(local):
+    assert local.round([0.5, 1.5, -2.5]).tolist() == [0, 2, -2]
+    assert local.round([15, 25, -15, -26], decimals=-1).tolist() == [20, 20, -20, -30]
+    assert_same(local.round(np.float16([1e-7, 1000]), decimals=5), np.float16([0, 1000]))
+    assert_same(local.round([True]), np.round([True]))
+    assert local.round(2.567, decimals=2) == 2.57
+    with refused("invalid_attribute", "decimals=-19", "-18"):
+        local.round([1], decimals=-19)
+    p = Pipeline()
+    p.output(out=p.round(p.sin(p.input("x")) * 10, decimals=1) + 1)
+    x = np.linspace(-3, 3, 50)
+    assert_same(local.run(p, x=x)["out"], np.round(np.sin(x) * 10, 1) + 1, "value")
 
 
 def by_where(condition, x, y):

@@ -1,5 +1,7 @@
 """The elementwise ops in plain NumPy, and a measure of error in units of the last place."""
 
+import math
+
 import ml_dtypes
 import numpy as np
 
@@ -9,8 +11,21 @@ COMPARISONS = ["equal", "not_equal", "less", "less_equal", "greater", "greater_e
 LOGICAL = ["logical_and", "logical_or"]
 ARITHMETIC = ["add", "subtract", "multiply", "true_divide", "maximum", "minimum"]
 FLOORED = ["floor_divide", "remainder"]
-EXACT_UNARY = ["negative", "abs", "floor", "isnan", "logical_not"]
-FUNCTIONS = ["sqrt", "exp", "log", "tanh", "sigmoid"]
+EXACT_UNARY = [
+    "negative",
+    "abs",
+    "floor",
+    "ceil",
+    "sign",
+    "isnan",
+    "isinf",
+    "isfinite",
+    "logical_not",
+]
+NOT_OF_BOOLEANS = ["negative", "sign"]
+TRIGONOMETRIC = ["sin", "cos", "tan"]
+FUNCTIONS = ["sqrt", "exp", "log", "tanh", "sigmoid", "expm1", "log1p", "log2", "log10", "erf"]
+FUNCTIONS += [*TRIGONOMETRIC, "arcsin", "arccos"]
 
 
 def dtype_of(*operands):
@@ -40,8 +55,11 @@ def by_numpy(name, *operands):
 
 
 def precisely(name, *operands):
-    """In long double, which on x86 has 11 bits more than float64."""
+    """In long double, which on x86 has 11 bits more than float64. `erf` is only in float64."""
     with np.errstate(all="ignore"):
+        if name == "erf":
+            exact = np.vectorize(math.erf, [float])(np.asarray(*operands).astype(float))
+            return exact.astype(np.longdouble)
         x, *more = (np.asarray(each).astype(float).astype(np.longdouble) for each in operands)
         return np.asarray(
             1 / (1 + np.exp(-x)) if name == "sigmoid" else getattr(np, name)(x, *more)

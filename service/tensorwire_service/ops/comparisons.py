@@ -1,4 +1,4 @@
-"""The six comparisons, the logical ops and isnan, which all give booleans."""
+"""The six comparisons, the logical ops and the tests of a float, which all give booleans."""
 
 from functools import partial
 
@@ -73,8 +73,8 @@ def _not_rule(x: TensorType | Scalar) -> Inferred[Elementwise]:
     return applying("logical_not", {"x": as_truth(x)}, BOOL)
 
 
-def _isnan_rule(x: TensorType | Scalar) -> Inferred[Elementwise]:
-    return applying("isnan", {"x": x}, result_dtype(x), BOOL)
+def _test_rule(name: str, x: TensorType | Scalar) -> Inferred[Elementwise]:
+    return applying(name, {"x": x}, result_dtype(x), BOOL)
 
 
 for _name, _symbol in _SYMBOLS.items():
@@ -94,4 +94,9 @@ for _name, _which in (("logical_and", "both are"), ("logical_or", "either is")):
         boolean_inputs=("x", "y"),
     )
 unary("logical_not", _not_rule, [True, False], "Where `x` is false or zero.", boolean_inputs=("x",))
-unary("isnan", _isnan_rule, [1.0, "NaN"], "Where `x` is NaN. No integer is.")
+for _name, _example, _doc in (
+    ("isnan", [1.0, "NaN"], "Where `x` is NaN. No integer is."),
+    ("isinf", [1.0, "NaN", "-Infinity"], "Where `x` is infinite. No integer is."),
+    ("isfinite", [1.0, "NaN", "-Infinity"], "Where `x` is neither infinite nor NaN."),
+):
+    unary(_name, partial(_test_rule, _name), _example, _doc)

@@ -23,13 +23,15 @@ from .tensor_type import TensorType
 class Elementwise(NamedTuple):
     out: TensorType
     formula: Formula
-    # The inputs that are the formula's operands, in its order.
+    # The formula's operands, in its order. Each is an input, or a number that the rule made.
     names: tuple[str, ...]
     alignment: Alignment
     # By name, the operands that are plain numbers, as tensors.
     numbers: dict[str, Tensor]
 
-    def operand(self, name: str, given: Operand) -> Value:
+    def operand(self, name: str, given: Operand | None) -> Value:
+        if given is None:
+            return self.numbers[name]
         if not isinstance(given, int | float):
             return given
         return self.numbers[name] if name in self.numbers else from_nested(given)
@@ -37,7 +39,9 @@ class Elementwise(NamedTuple):
     def tensors(self, ctx: ExecContext, *given: Operand) -> list[Tensor]:
         return self.alignment.tensors(ctx, *map(self.operand, self.names, given))
 
-    def for_formula(self, ctx: ExecContext, position: int, given: Operand) -> Tensor | PerSequence:
+    def for_formula(
+        self, ctx: ExecContext, position: int, given: Operand | None
+    ) -> Tensor | PerSequence:
         if type(given) is np.ndarray and self.out.ragged is None:
             return given
         return self.alignment.for_formula(ctx, position, self.operand(self.names[position], given))
@@ -46,9 +50,7 @@ class Elementwise(NamedTuple):
         """Raises the interpreter's `Refused` if some entry has none."""
         operands, out = [], self.out
         for position, name in enumerate(self.names):
-            given = inputs[name]
-            assert given is not None
-            operands.append(self.for_formula(ctx, position, given))
+            operands.append(self.for_formula(ctx, position, inputs.get(name)))
         return out.holding(evaluate(ctx, self.formula, operands, out.flat_shape, out.dtype))
 
     def result_on_any_device(

@@ -3,7 +3,8 @@
 Each takes a power of two out of its argument, and sums a Taylor series for the rest.
 """
 
-from math import factorial, inf, log, nan, sqrt
+from fractions import Fraction
+from math import factorial, inf, log, nan, pi, sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from tensorwire._core.dtypes import FLOAT32, FLOAT64
 
 from ..simd.vectors import Vector, polynomial, where
+from .series import economized
 
 
 class _Precision(NamedTuple):
@@ -34,16 +36,47 @@ _BEYOND_FLOAT32 = 200
 _TANH_SATURATES = 20
 # Times 2 to this power, any subnormal is a normal number.
 _LIFT = 64
+# Below it, expm1 rounds to -1 even in float64.
+_EXPM1_SATURATES = -40
+_LOG10_E = 0.4342944819032518
+# log10(2) is split as log(2) is.
+_LOG10_2_HIGH, _LOG10_2_LOW = 1233 / 4096, 4.605038981195214e-06
 
 
-def _shift(x: Vector) -> Vector:
+class _Erf(NamedTuple):
+    # Below 1, erf is a series of so many terms.
+    terms: int
+    # Beyond this, it rounds to 1.
+    saturates: int
+    # In between, log(erfc(x)) is this polynomial of x - 1: a least-squares fit, weighted by erfc.
+    tail: list[float]
+
+
+# fmt: off
+_ERF = {
+    FLOAT32: _Erf(7, 4, [
+        -1.84960561, -2.63895871, -0.843224846, -0.0410336494, 0.00903638132, -0.0011548763,
+    ]),
+    FLOAT64: _Erf(13, 6, [
+        -1.8496055099332485, -2.638967514234718, -0.8431072563625377, -0.04156109796008069,
+        0.010033824487107112, -0.0019778968635633092, 0.00023729884094834199,
+        2.6344569140522587e-05, -2.7291927307357773e-05, 9.800141301190635e-06,
+        -2.2618741717055576e-06, 3.00778069622876e-07, 6.333587612819758e-09,
+        -1.3387189060560062e-08, 3.111795251498792e-09, -3.526630544001113e-10,
+        1.689635903442928e-11,
+    ]),
+}
+# fmt: on
+
+
+def rounding_shift(x: Vector) -> Vector:
     """A sum with this is rounded to a whole number, which stands in its last bits."""
     return x.like(1.5 * 2.0 ** np.finfo(x.dtype).nmant)
 
 
 def _split(x: Vector) -> tuple[Vector, Vector]:
     """Gives the integer n and the m for which exp(x) = 2**n * (1 + m), with 1 + m near 1."""
-    precision, shift = _PRECISIONS[x.dtype], _shift(x)
+    precision, shift = _PRECISIONS[x.dtype], rounding_shift(x)
     shifted = x.times_plus(1 / log(2), shift)
     n = shifted - shift
     rest = n.times_plus(-precision.log2_low, n.times_plus(-precision.log2_high, x))
@@ -79,6 +112,30 @@ def exp_of_nonpositive(x: Vector) -> Vector:
     return where(vanishes, 0, m.times_plus(lifted, lifted) * 2.0**-_LIFT)
 
 
+def expm1(x: Vector) -> Vector:
+    overflows = (np.finfo(x.dtype).maxexp + 0.25) * log(2)
+    bounded = where(x < _EXPM1_SATURATES, _EXPM1_SATURATES, where(x > overflows, overflows, x))
+    n, m = _split(bounded)
+    half = _power_of_two(n - 1, x)  # 2**n may be out of range.
+    return where(n.equals(0), m, m.times_plus(half, half - 0.5) * 2).call("copysign", x)
+
+
+def _erf_term(k: int) -> Fraction:
+    """This is the series of erf(x) / x - 1 in x**2."""
+    return Fraction(2 / sqrt(pi)) * Fraction((-1) ** k, factorial(k) * (2 * k + 1)) - (k == 0)
+
+
+def erf(x: Vector) -> Vector:
+    terms, saturates, tail = _ERF[x.dtype]
+    bounded = where(abs(x) > saturates, saturates, abs(x))
+    small = bounded.times_plus(
+        polynomial(bounded * bounded, economized(_erf_term, 1, terms)), bounded
+    )
+    n, m = _split(polynomial(bounded - 1, tail))
+    scale = _power_of_two(n, x)
+    return where(bounded < 1, small, x.like(1) - m.times_plus(scale, scale)).call("copysign", x)
+
+
 def tanh(x: Vector) -> Vector:
     bounded = where(abs(x) > _TANH_SATURATES, _TANH_SATURATES, abs(x))
     n, m = _split(bounded + bounded)
@@ -112,14 +169,33 @@ def _log_series(terms: int) -> list[float]:
     return [2 / (2 * k + 1) for k in range(terms)]
 
 
-def logarithm(x: Vector) -> Vector:
-    precision = _PRECISIONS[x.dtype]
-    n, f = _exponent_and_rest(x)
+def _log_of_one_plus(f: Vector) -> Vector:
     s = f / (f + 2)
-    series = polynomial(s * s, _log_series(precision.log_terms)[1:])
+    series = polynomial(s * s, _log_series(_PRECISIONS[f.dtype].log_terms)[1:])
     # The first term, 2s, is f - s * f, of which f is exact.
-    correction = s.times_plus((s * s).times_plus(series, -f), f)
-    return n.times_plus(log(2), correction)
+    return s.times_plus((s * s).times_plus(series, -f), f)
+
+
+def logarithm(x: Vector) -> Vector:
+    n, f = _exponent_and_rest(x)
+    return n.times_plus(log(2), _log_of_one_plus(f))
+
+
+def log2(x: Vector) -> Vector:
+    n, f = _exponent_and_rest(x)
+    return _log_of_one_plus(f).times_plus(1 / log(2), n)
+
+
+def log10(x: Vector) -> Vector:
+    """The small terms are added first, so that a power of ten gives a whole number."""
+    n, f = _exponent_and_rest(x)
+    return n.times_plus(_LOG10_2_HIGH, _log_of_one_plus(f).times_plus(_LOG10_E, n * _LOG10_2_LOW))
+
+
+def log1p(x: Vector) -> Vector:
+    n, f = _exponent_and_rest(x + 1)
+    f = where(n.equals(0), x, f)  # The sum has lost the last bits of a small x.
+    return n.times_plus(log(2), _log_of_one_plus(f)).call("copysign", x)
 
 
 def float_power(x: Vector, y: Vector) -> Vector:
@@ -142,7 +218,7 @@ def _power_in_float64(x: Vector, y: Vector) -> Vector:
     power = s.times_plus(series, n) * y.astype(FLOAT64)
     power = where(power > _BEYOND_FLOAT32, _BEYOND_FLOAT32, power)
     power = where(power < -_BEYOND_FLOAT32, -_BEYOND_FLOAT32, power)
-    shift = _shift(power)
+    shift = rounding_shift(power)
     shifted = power + shift
     terms = [log(2) ** k / factorial(k) for k in range(_POWER_EXP_TERMS)]
     return polynomial(power - (shifted - shift), terms) * _power_of_two(

@@ -46,7 +46,11 @@ _GROUPS = {
         "functions": ["float32", "float64"],
         "division": ["float32", "int64", "float64"],
         "bitwise": ["int64"],
+        "rounding": ["float32", "int64"],
         "unsigned": [],
+        # These are slow to compile, so they wait for their first use.
+        "special": [],
+        "trigonometry": [],
     }.items()
 }
 

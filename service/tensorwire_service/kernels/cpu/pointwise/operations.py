@@ -6,6 +6,7 @@ An operation is given its operands in one dtype, and its result has that dtype o
 import inspect
 from collections.abc import Callable
 from functools import partial
+from math import inf
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -15,7 +16,7 @@ from tensorwire._core.dtypes import BOOL, DTYPES, FLOAT64, DType, is_float
 from ...formula import COMPARISONS
 from ..simd.memory import computed_as
 from ..simd.vectors import Vector, unsigned, where
-from . import functions
+from . import functions, trigonometry
 from .division import divided, integer_power
 
 
@@ -102,12 +103,33 @@ def _power(x: Vector, y: Vector) -> Vector | Checked:
     return functions.float_power(x, y) if x.is_float else Checked(integer_power(x, y), y < 0)
 
 
+def _is_infinite(x: Vector) -> Vector:
+    return abs(x).equals(inf) if x.is_float else x.differs_from(x)
+
+
+def _sign(x: Vector) -> Vector:
+    negative = where(x < 0, x.like(-1), 0) if x.dtype.kind != "u" else x.like(0)
+    return where(x > 0, 1, where(x.is_nan, x, negative))
+
+
+def _nearest_multiple(x: Vector, step: Vector) -> Checked:
+    """The step is even, and a tie goes to the even multiple. One out of range is refused."""
+    quotient, rest = divided(x, step)
+    goes_up = rest + (quotient & 1) > step >> 1
+    result = where(goes_up, x + (step - rest), x - rest)
+    return Checked(result, where(goes_up, result < x, result > x))
+
+
 def _basic(emit: Emitter, kinds: str = "biuf") -> Operation:
     return Operation(emit, "basic", kinds)
 
 
-def _function(emit: Callable[[Vector], Vector]) -> Operation:
-    return Operation(lambda x: emit(x), "functions", "f", effort=3, vectors=4)
+def _function(emit: Emitter, group: str = "functions") -> Operation:
+    return Operation(emit, group, "f", effort=3, vectors=4)
+
+
+def _trigonometric(emit: Emitter) -> Operation:
+    return Operation(emit, "trigonometry", "f", effort=5, vectors=2)
 
 
 def _division(emit: Emitter) -> Operation:
@@ -151,6 +173,23 @@ OPERATIONS: dict[str, Operation] = {
     "log": _function(functions.logarithm),
     "tanh": _function(functions.tanh),
     "sigmoid": _function(functions.sigmoid),
+    "expm1": _function(functions.expm1, "special"),
+    "log1p": _function(functions.log1p, "special"),
+    "log2": _function(functions.log2, "special"),
+    "log10": _function(functions.log10, "special"),
+    "erf": _function(functions.erf, "special")._replace(effort=5, vectors=2),
+    "sin": _trigonometric(trigonometry.sin),
+    "cos": _trigonometric(trigonometry.cos),
+    "tan": _trigonometric(trigonometry.tan),
+    "arcsin": _trigonometric(trigonometry.arcsin),
+    "arccos": _trigonometric(trigonometry.arccos),
+    "arctan2": _trigonometric(trigonometry.arctan2),
+    "ceil": Operation(lambda x: x.call("ceil") if x.is_float else x, "rounding", "biuf"),
+    "rint": Operation(lambda x: x.call("rint") if x.is_float else x, "rounding", "iuf"),
+    "nearest_multiple": Operation(_nearest_multiple, "rounding", "iu", effort=4),
+    "sign": Operation(_sign, "rounding", "iuf"),
+    "isinf": Operation(_is_infinite, "rounding", "biuf", vectors=4),
+    "isfinite": Operation(lambda x: ~(_is_infinite(x) | x.is_nan), "rounding", "biuf", vectors=4),
     "power": _division(_power)._replace(vectors=2),
     "floor_divide": _division(partial(_floored, 0)),
     "remainder": _division(partial(_floored, 1)),
