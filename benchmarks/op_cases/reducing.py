@@ -1,12 +1,14 @@
 """Reductions, maths along an axis, bags and products."""
 
+from functools import partial
+
 import numpy as np
 import torch
 
 from peers import Node, cast
 from tensorwire import Pipeline, Ragged
 
-from .racing import FLOATS, LONG, MEDIUM, SHORT, as_float, race, tensor, tw, workload
+from .racing import DTYPES, FLOATS, LONG, MEDIUM, SHORT, as_float, race, tensor, tw, workload
 
 LAYOUTS = {
     "long rows": (LONG, 1),
@@ -41,6 +43,62 @@ def reduce(draw, op, widths, axis):
         node,
         digits=2 if is_sum else None,
     )
+
+
+def several_axes(draw, op):
+    """As in a batch of images, the channels on axis 1 are kept."""
+    x, axes = draw.tensor(SHORT, SHORT, SHORT), (0, 2, 3)
+    return race(
+        x,
+        lambda: getattr(tw, op)(x, axis=axes),
+        lambda: getattr(x, op)(axes, **({} if op == "max" else {"dtype": _widened(x)})),
+        lambda: getattr(tensor(x), "amax" if op == "max" else op)(axes),
+        digits=2,
+    )
+
+
+def truth(draw, op, widths, axis):
+    """One entry in a million settles its answer, so nearly all have to be read."""
+    x = draw.tensor(widths)
+    x = draw.rng.random((len(x) * x.itemsize, x.shape[1]), np.float32) < 1e-6
+    x = ~x if op == "all" else x
+    return race(
+        x,
+        lambda: getattr(tw, op)(x, axis=axis),
+        lambda: getattr(x, op)(axis),
+        lambda: getattr(tensor(x), op)(axis),
+    )
+
+
+def prod(draw, widths, axis):
+    x = draw.tensor(widths)
+    x = x | 1 if x.dtype.kind == "i" else 1 + x / 1000
+    return race(
+        x,
+        lambda: tw.prod(x, axis=axis),
+        lambda: x.prod(axis),
+        lambda: tensor(x).prod(*[axis] * (axis is not None)),
+        digits=2,
+    )
+
+
+def spread(draw, op, widths, axis):
+    x = draw.tensor(widths)
+    operand = as_float(x)
+    return race(
+        x,
+        lambda: getattr(tw, op)(x, axis=axis),
+        lambda: getattr(x, op)(axis, _widened(x)),
+        lambda: getattr(operand(), op)(axis, correction=0),
+        digits=2,
+    )
+
+
+def quantile(draw, q, widths, axis):
+    """PyTorch sorts, and takes several times as long as NumPy."""
+    x = draw.tensor(widths)
+    theirs = partial(np.median, x) if q == 0.5 else partial(np.quantile, x, q)
+    return race(x, lambda: tw.quantile(x, q, axis=axis), lambda: theirs(axis=axis), digits=4)
 
 
 def arg_extreme(draw, op, widths, axis):
@@ -163,6 +221,7 @@ FAMILIES = {
         **{f"sum, {name}": workload(reduce, "sum", *each) for name, each in LAYOUTS.items()},
         "mean, rows": workload(reduce, "mean", MEDIUM, 1),
         "mean, axis 0": workload(reduce, "mean", MEDIUM, 0),
+        "sum, three axes": workload(several_axes, "sum"),
         "sum, ragged": workload(reduce_ragged, "sum"),
         "cumsum, rows": workload(cumsum, MEDIUM, 1),
         "cumsum, axis 0": workload(cumsum, MEDIUM, 0),
@@ -170,10 +229,21 @@ FAMILIES = {
     "Extremes": {
         **{f"max, {name}": workload(reduce, "max", *each) for name, each in LAYOUTS.items()},
         "min, rows": workload(reduce, "min", MEDIUM, 1),
+        "max, three axes": workload(several_axes, "max"),
         "max, ragged": workload(reduce_ragged, "max"),
         **{f"argmax, {n}": workload(arg_extreme, "argmax", *each) for n, each in LAYOUTS.items()},
         "argmin, rows": workload(arg_extreme, "argmin", MEDIUM, 1),
         "argmax_channel": workload(argmax_channel),
+    },
+    "Statistics": {
+        **{f"any, {n}": workload(truth, "any", *e, dtypes=DTYPES[:1]) for n, e in LAYOUTS.items()},
+        "all, rows": workload(truth, "all", MEDIUM, 1, dtypes=DTYPES[:1]),
+        # The peers' products of float16 lose all their digits.
+        **{f"prod, {n}": workload(prod, *each, dtypes=DTYPES[::2]) for n, each in LAYOUTS.items()},
+        **{f"var, {name}": workload(spread, "var", *each) for name, each in LAYOUTS.items()},
+        "std, rows": workload(spread, "std", MEDIUM, 1),
+        **{f"median, {name}": workload(quantile, 0.5, *each) for name, each in LAYOUTS.items()},
+        "three quantiles, rows": workload(quantile, [0.1, 0.5, 0.99], MEDIUM, 1),
     },
     "Softmax and its kin": {
         **{

@@ -42,7 +42,7 @@ def _attribute(rng, schema):
         "string": ["1", "word"],
         "boolean": [True, False],
         "number": [0, 1, -1, 0.5],
-        "array": [[-1], [2, -1], [], [0, 3], [-1, -1]],
+        "array": [[-1], [2, -1], [], [0, 3], [-1, -1], [0, 1], [2, 0], [2, 3]],
         "integer": [n for n in (0, 1, 1, 2, 3, -1, -2) if lowest <= n <= highest],
     }
     return _pick(rng, choices[schema["type"]])

@@ -70,6 +70,93 @@ class Ops:
         return await self._call("add", {"x": x, "y": y}, {})
 
     @overload
+    async def all(
+        self, x: DenseLike, *, axis: int | Sequence[int] | None = None, keepdims: bool = False
+    ) -> Tensor: ...
+    @overload
+    async def all(
+        self, x: Input, *, axis: int | Sequence[int] | None = None, keepdims: bool = False
+    ) -> Value: ...
+    async def all(
+        self, x: Input, *, axis: int | Sequence[int] | None = None, keepdims: bool = False
+    ) -> Value:
+        """Whether every entry is true; true where there are none.
+
+        Anything but zero is true, NaN included.
+
+        Args:
+            x: The value. Reducing the ragged axis gives a tensor.
+            axis: The axis to reduce, or a list of them. Null reduces all.
+            keepdims: Keep the reduced axis, with size 1.
+        """
+        return await self._call("all", {"x": x}, {"axis": axis, "keepdims": keepdims})
+
+    @overload
+    async def any(
+        self, x: DenseLike, *, axis: int | Sequence[int] | None = None, keepdims: bool = False
+    ) -> Tensor: ...
+    @overload
+    async def any(
+        self, x: Input, *, axis: int | Sequence[int] | None = None, keepdims: bool = False
+    ) -> Value: ...
+    async def any(
+        self, x: Input, *, axis: int | Sequence[int] | None = None, keepdims: bool = False
+    ) -> Value:
+        """Whether any entry is true; false where there are none.
+
+        Anything but zero is true, NaN included.
+
+        Args:
+            x: The value. Reducing the ragged axis gives a tensor.
+            axis: The axis to reduce, or a list of them. Null reduces all.
+            keepdims: Keep the reduced axis, with size 1.
+        """
+        return await self._call("any", {"x": x}, {"axis": axis, "keepdims": keepdims})
+
+    @overload
+    async def arccos(self, x: DenseLike) -> Tensor: ...
+    @overload
+    async def arccos(self, x: Input) -> Value: ...
+    async def arccos(self, x: Input) -> Value:
+        """The angle from 0 to pi with this cosine; NaN if none has.
+
+        Floats keep their dtype, and integers give float64. It is within 4 ulp.
+
+        Args:
+            x: A value or a number.
+        """
+        return await self._call("arccos", {"x": x}, {})
+
+    @overload
+    async def arcsin(self, x: DenseLike) -> Tensor: ...
+    @overload
+    async def arcsin(self, x: Input) -> Value: ...
+    async def arcsin(self, x: Input) -> Value:
+        """The angle from -pi/2 to pi/2 with this sine; NaN if none has.
+
+        Floats keep their dtype, and integers give float64. It is within 4 ulp.
+
+        Args:
+            x: A value or a number.
+        """
+        return await self._call("arcsin", {"x": x}, {})
+
+    @overload
+    async def arctan2(self, x: DenseLike, y: DenseLike) -> Tensor: ...
+    @overload
+    async def arctan2(self, x: Input, y: Input) -> Value: ...
+    async def arctan2(self, x: Input, y: Input) -> Value:
+        """`np.arctan2(x, y)`: the angle from -pi to pi whose tangent is `x / y`.
+
+        Floats keep their dtype, and integers give float64. It is within 4 ulp.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return await self._call("arctan2", {"x": x, "y": y}, {})
+
+    @overload
     async def argmax(
         self,
         x: DenseLike,
@@ -253,6 +340,18 @@ class Ops:
         return await self._call("bitwise_xor", {"x": x, "y": y}, {})
 
     @overload
+    async def ceil(self, x: DenseLike) -> Tensor: ...
+    @overload
+    async def ceil(self, x: Input) -> Value: ...
+    async def ceil(self, x: Input) -> Value:
+        """Round up, and keep the dtype.
+
+        Args:
+            x: A value or a number.
+        """
+        return await self._call("ceil", {"x": x}, {})
+
+    @overload
     async def clip(
         self, x: DenseLike, min: DenseLike | None = None, max: DenseLike | None = None
     ) -> Tensor: ...
@@ -301,6 +400,20 @@ class Ops:
         return await self._call("concat", {"xs": several(xs, more)}, {"axis": axis})
 
     @overload
+    async def cos(self, x: DenseLike) -> Tensor: ...
+    @overload
+    async def cos(self, x: Input) -> Value: ...
+    async def cos(self, x: Input) -> Value:
+        """The cosine of an angle in radians.
+
+        Floats keep their dtype, and integers give float64. It is within 4 ulp.
+
+        Args:
+            x: A value or a number.
+        """
+        return await self._call("cos", {"x": x}, {})
+
+    @overload
     async def cumsum(self, x: DenseLike, *, axis: int = -1) -> Tensor: ...
     @overload
     async def cumsum(self, x: Input, *, axis: int = -1) -> Value: ...
@@ -334,6 +447,20 @@ class Ops:
         return await self._call("equal", {"x": x, "y": y}, {})
 
     @overload
+    async def erf(self, x: DenseLike) -> Tensor: ...
+    @overload
+    async def erf(self, x: Input) -> Value: ...
+    async def erf(self, x: Input) -> Value:
+        """The error function.
+
+        Floats keep their dtype, and integers give float64. It is within 4 ulp.
+
+        Args:
+            x: A value or a number.
+        """
+        return await self._call("erf", {"x": x}, {})
+
+    @overload
     async def exp(self, x: DenseLike) -> Tensor: ...
     @overload
     async def exp(self, x: Input) -> Value: ...
@@ -359,6 +486,20 @@ class Ops:
             axis: Where the new axis stands in the result; for a ragged `x`, within its elements.
         """
         return await self._call("expand_dims", {"x": x}, {"axis": axis})
+
+    @overload
+    async def expm1(self, x: DenseLike) -> Tensor: ...
+    @overload
+    async def expm1(self, x: Input) -> Value: ...
+    async def expm1(self, x: Input) -> Value:
+        """`exp(x) - 1`, which stays accurate near zero.
+
+        Floats keep their dtype, and integers give float64. It is within 4 ulp.
+
+        Args:
+            x: A value or a number.
+        """
+        return await self._call("expm1", {"x": x}, {})
 
     async def flatten(self, x: Input) -> Tensor:
         """Join the sequences end to end, as one (total, *E) tensor.
@@ -490,6 +631,18 @@ class Ops:
         return await self._call("invert", {"x": x}, {})
 
     @overload
+    async def isfinite(self, x: DenseLike) -> Tensor: ...
+    @overload
+    async def isfinite(self, x: Input) -> Value: ...
+    async def isfinite(self, x: Input) -> Value:
+        """Where `x` is neither infinite nor NaN.
+
+        Args:
+            x: A value or a number.
+        """
+        return await self._call("isfinite", {"x": x}, {})
+
+    @overload
     async def isin(self, x: DenseLike, values: DenseLike) -> Tensor: ...
     @overload
     async def isin(self, x: Input, values: Input) -> Value: ...
@@ -505,6 +658,18 @@ class Ops:
             values: Likewise, in any shape, or ragged.
         """
         return await self._call("isin", {"x": x, "values": values}, {})
+
+    @overload
+    async def isinf(self, x: DenseLike) -> Tensor: ...
+    @overload
+    async def isinf(self, x: Input) -> Value: ...
+    async def isinf(self, x: Input) -> Value:
+        """Where `x` is infinite. No integer is.
+
+        Args:
+            x: A value or a number.
+        """
+        return await self._call("isinf", {"x": x}, {})
 
     @overload
     async def isnan(self, x: DenseLike) -> Tensor: ...
@@ -575,6 +740,48 @@ class Ops:
         return await self._call("log", {"x": x}, {})
 
     @overload
+    async def log10(self, x: DenseLike) -> Tensor: ...
+    @overload
+    async def log10(self, x: Input) -> Value: ...
+    async def log10(self, x: Input) -> Value:
+        """The logarithm to base 10; -inf at zero, and NaN below it.
+
+        Floats keep their dtype, and integers give float64. It is within 4 ulp.
+
+        Args:
+            x: A value or a number.
+        """
+        return await self._call("log10", {"x": x}, {})
+
+    @overload
+    async def log1p(self, x: DenseLike) -> Tensor: ...
+    @overload
+    async def log1p(self, x: Input) -> Value: ...
+    async def log1p(self, x: Input) -> Value:
+        """`log(1 + x)`, which stays accurate near zero.
+
+        Floats keep their dtype, and integers give float64. It is within 4 ulp.
+
+        Args:
+            x: A value or a number.
+        """
+        return await self._call("log1p", {"x": x}, {})
+
+    @overload
+    async def log2(self, x: DenseLike) -> Tensor: ...
+    @overload
+    async def log2(self, x: Input) -> Value: ...
+    async def log2(self, x: Input) -> Value:
+        """The logarithm to base 2; -inf at zero, and NaN below it.
+
+        Floats keep their dtype, and integers give float64. It is within 4 ulp.
+
+        Args:
+            x: A value or a number.
+        """
+        return await self._call("log2", {"x": x}, {})
+
+    @overload
     async def log_softmax(self, x: DenseLike, *, axis: int = -1) -> Tensor: ...
     @overload
     async def log_softmax(self, x: Input, *, axis: int = -1) -> Value: ...
@@ -629,18 +836,22 @@ class Ops:
 
     @overload
     async def logsumexp(
-        self, x: DenseLike, *, axis: int = -1, keepdims: bool = False
+        self, x: DenseLike, *, axis: int | Sequence[int] | None = -1, keepdims: bool = False
     ) -> Tensor: ...
     @overload
-    async def logsumexp(self, x: Input, *, axis: int = -1, keepdims: bool = False) -> Value: ...
-    async def logsumexp(self, x: Input, *, axis: int = -1, keepdims: bool = False) -> Value:
+    async def logsumexp(
+        self, x: Input, *, axis: int | Sequence[int] | None = -1, keepdims: bool = False
+    ) -> Value: ...
+    async def logsumexp(
+        self, x: Input, *, axis: int | Sequence[int] | None = -1, keepdims: bool = False
+    ) -> Value:
         """`log(sum(exp(x)))` along an axis, without overflow; -inf where there are no entries.
 
         Floats keep their dtype, and integers give float64.
 
         Args:
             x: The value. Reducing the ragged axis gives a tensor.
-            axis: The axis to reduce.
+            axis: The axis to reduce, or a list of them. Null reduces all.
             keepdims: Keep the reduced axis, with size 1.
         """
         return await self._call("logsumexp", {"x": x}, {"axis": axis, "keepdims": keepdims})
@@ -690,7 +901,7 @@ class Ops:
         self,
         x: DenseLike,
         *,
-        axis: int | None = None,
+        axis: int | Sequence[int] | None = None,
         keepdims: bool = False,
         fill: int | float | None = None,
     ) -> Tensor: ...
@@ -699,7 +910,7 @@ class Ops:
         self,
         x: Input,
         *,
-        axis: int | None = None,
+        axis: int | Sequence[int] | None = None,
         keepdims: bool = False,
         fill: int | float | None = None,
     ) -> Value: ...
@@ -707,7 +918,7 @@ class Ops:
         self,
         x: Input,
         *,
-        axis: int | None = None,
+        axis: int | Sequence[int] | None = None,
         keepdims: bool = False,
         fill: int | float | None = None,
     ) -> Value:
@@ -715,7 +926,7 @@ class Ops:
 
         Args:
             x: The value. Reducing the ragged axis gives a tensor.
-            axis: The axis to reduce. Null reduces all.
+            axis: The axis to reduce, or a list of them. Null reduces all.
             keepdims: Keep the reduced axis, with size 1.
             fill: The result for an empty sequence or axis, which is refused without it.
         """
@@ -766,7 +977,7 @@ class Ops:
         self,
         x: DenseLike,
         *,
-        axis: int | None = None,
+        axis: int | Sequence[int] | None = None,
         keepdims: bool = False,
         fill: int | float | None = 0,
     ) -> Tensor: ...
@@ -775,7 +986,7 @@ class Ops:
         self,
         x: Input,
         *,
-        axis: int | None = None,
+        axis: int | Sequence[int] | None = None,
         keepdims: bool = False,
         fill: int | float | None = 0,
     ) -> Value: ...
@@ -783,7 +994,7 @@ class Ops:
         self,
         x: Input,
         *,
-        axis: int | None = None,
+        axis: int | Sequence[int] | None = None,
         keepdims: bool = False,
         fill: int | float | None = 0,
     ) -> Value:
@@ -791,7 +1002,7 @@ class Ops:
 
         Args:
             x: The value. Reducing the ragged axis gives a tensor.
-            axis: The axis to reduce. Null reduces all.
+            axis: The axis to reduce, or a list of them. Null reduces all.
             keepdims: Keep the reduced axis, with size 1.
             fill: The result for an empty sequence or axis. Null refuses one.
         """
@@ -804,7 +1015,7 @@ class Ops:
         self,
         x: DenseLike,
         *,
-        axis: int | None = None,
+        axis: int | Sequence[int] | None = None,
         keepdims: bool = False,
         fill: int | float | None = None,
     ) -> Tensor: ...
@@ -813,7 +1024,7 @@ class Ops:
         self,
         x: Input,
         *,
-        axis: int | None = None,
+        axis: int | Sequence[int] | None = None,
         keepdims: bool = False,
         fill: int | float | None = None,
     ) -> Value: ...
@@ -821,7 +1032,7 @@ class Ops:
         self,
         x: Input,
         *,
-        axis: int | None = None,
+        axis: int | Sequence[int] | None = None,
         keepdims: bool = False,
         fill: int | float | None = None,
     ) -> Value:
@@ -829,7 +1040,7 @@ class Ops:
 
         Args:
             x: The value. Reducing the ragged axis gives a tensor.
-            axis: The axis to reduce. Null reduces all.
+            axis: The axis to reduce, or a list of them. Null reduces all.
             keepdims: Keep the reduced axis, with size 1.
             fill: The result for an empty sequence or axis, which is refused without it.
         """
@@ -981,6 +1192,68 @@ class Ops:
         return await self._call("power", {"x": x, "y": y}, {})
 
     @overload
+    async def prod(
+        self, x: DenseLike, *, axis: int | Sequence[int] | None = None, keepdims: bool = False
+    ) -> Tensor: ...
+    @overload
+    async def prod(
+        self, x: Input, *, axis: int | Sequence[int] | None = None, keepdims: bool = False
+    ) -> Value: ...
+    async def prod(
+        self, x: Input, *, axis: int | Sequence[int] | None = None, keepdims: bool = False
+    ) -> Value:
+        """Multiply the entries; 1 where there are none.
+
+        Floats keep their dtype, but are multiplied in float64, and only the result can overflow or
+        underflow. Integers give int64, or uint64 if unsigned, and wrap around as in NumPy.
+
+        Args:
+            x: The value. Reducing the ragged axis gives a tensor.
+            axis: The axis to reduce, or a list of them. Null reduces all.
+            keepdims: Keep the reduced axis, with size 1.
+        """
+        return await self._call("prod", {"x": x}, {"axis": axis, "keepdims": keepdims})
+
+    @overload
+    async def quantile(
+        self,
+        x: DenseLike,
+        q: float | Sequence[float],
+        *,
+        axis: int | Sequence[int] | None = None,
+        keepdims: bool = False,
+    ) -> Tensor: ...
+    @overload
+    async def quantile(
+        self,
+        x: Input,
+        q: float | Sequence[float],
+        *,
+        axis: int | Sequence[int] | None = None,
+        keepdims: bool = False,
+    ) -> Value: ...
+    async def quantile(
+        self,
+        x: Input,
+        q: float | Sequence[float],
+        *,
+        axis: int | Sequence[int] | None = None,
+        keepdims: bool = False,
+    ) -> Value:
+        """The value at a fraction of the way through the sorted entries, interpolated linearly.
+
+        It is NaN where there are no entries, or one is NaN. Floats keep their dtype, and integers
+        give float64. As in NumPy, a list as `q` gives float64.
+
+        Args:
+            x: The value. Reducing the ragged axis gives a tensor.
+            q: From 0 to 1; the median is at 0.5. A list gives the result a new first axis.
+            axis: The axis to reduce, or a list of them. Null reduces all.
+            keepdims: Keep the reduced axis, with size 1.
+        """
+        return await self._call("quantile", {"x": x}, {"q": q, "axis": axis, "keepdims": keepdims})
+
+    @overload
     async def remainder(self, x: DenseLike, y: DenseLike) -> Tensor: ...
     @overload
     async def remainder(self, x: Input, y: Input) -> Value: ...
@@ -1014,6 +1287,22 @@ class Ops:
             shape: The new sizes. One may be -1, to take what is left.
         """
         return await self._call("reshape", {"x": x}, {"shape": shape})
+
+    @overload
+    async def round(self, x: DenseLike, *, decimals: int = 0) -> Tensor: ...
+    @overload
+    async def round(self, x: Input, *, decimals: int = 0) -> Value: ...
+    async def round(self, x: Input, *, decimals: int = 0) -> Value:
+        """Round to the nearest, ties to even, and keep the dtype.
+
+        Integers are rounded exactly, and refused if their dtype cannot hold the result.
+        As in NumPy, booleans give float16.
+
+        Args:
+            x: A value or a number.
+            decimals: The places to keep after the point. With -2, the results are whole hundreds.
+        """
+        return await self._call("round", {"x": x}, {"decimals": decimals})
 
     async def search(
         self,
@@ -1241,6 +1530,32 @@ class Ops:
         return await self._call("sigmoid", {"x": x}, {})
 
     @overload
+    async def sign(self, x: DenseLike) -> Tensor: ...
+    @overload
+    async def sign(self, x: Input) -> Value: ...
+    async def sign(self, x: Input) -> Value:
+        """-1, 0 or 1, in the dtype of `x`; NaN for NaN.
+
+        Args:
+            x: A value or a number.
+        """
+        return await self._call("sign", {"x": x}, {})
+
+    @overload
+    async def sin(self, x: DenseLike) -> Tensor: ...
+    @overload
+    async def sin(self, x: Input) -> Value: ...
+    async def sin(self, x: Input) -> Value:
+        """The sine of an angle in radians.
+
+        Floats keep their dtype, and integers give float64. It is within 4 ulp.
+
+        Args:
+            x: A value or a number.
+        """
+        return await self._call("sin", {"x": x}, {})
+
+    @overload
     async def slice(
         self,
         x: DenseLike,
@@ -1356,6 +1671,45 @@ class Ops:
         return await self._call("stack", {"xs": several(xs, more)}, {"axis": axis})
 
     @overload
+    async def std(
+        self,
+        x: DenseLike,
+        *,
+        axis: int | Sequence[int] | None = None,
+        keepdims: bool = False,
+        ddof: float = 0,
+    ) -> Tensor: ...
+    @overload
+    async def std(
+        self,
+        x: Input,
+        *,
+        axis: int | Sequence[int] | None = None,
+        keepdims: bool = False,
+        ddof: float = 0,
+    ) -> Value: ...
+    async def std(
+        self,
+        x: Input,
+        *,
+        axis: int | Sequence[int] | None = None,
+        keepdims: bool = False,
+        ddof: float = 0,
+    ) -> Value:
+        """The standard deviation: the square root of `var`; NaN where there are no entries.
+
+        Floats keep their dtype, and integers give float64. The mean is found first, in
+        float64, so a large one does not swamp the result.
+
+        Args:
+            x: The value. Reducing the ragged axis gives a tensor.
+            axis: The axis to reduce, or a list of them. Null reduces all.
+            keepdims: Keep the reduced axis, with size 1.
+            ddof: Divide by the number of entries less this. Use 1 for a sample.
+        """
+        return await self._call("std", {"x": x}, {"axis": axis, "keepdims": keepdims, "ddof": ddof})
+
+    @overload
     async def subtract(self, x: DenseLike, y: DenseLike) -> Tensor: ...
     @overload
     async def subtract(self, x: Input, y: Input) -> Value: ...
@@ -1370,11 +1724,15 @@ class Ops:
 
     @overload
     async def sum(
-        self, x: DenseLike, *, axis: int | None = None, keepdims: bool = False
+        self, x: DenseLike, *, axis: int | Sequence[int] | None = None, keepdims: bool = False
     ) -> Tensor: ...
     @overload
-    async def sum(self, x: Input, *, axis: int | None = None, keepdims: bool = False) -> Value: ...
-    async def sum(self, x: Input, *, axis: int | None = None, keepdims: bool = False) -> Value:
+    async def sum(
+        self, x: Input, *, axis: int | Sequence[int] | None = None, keepdims: bool = False
+    ) -> Value: ...
+    async def sum(
+        self, x: Input, *, axis: int | Sequence[int] | None = None, keepdims: bool = False
+    ) -> Value:
         """Add up the entries; 0 where there are none.
 
         Floats keep their dtype, but are added in float64. Integers give int64, or uint64 if
@@ -1382,7 +1740,7 @@ class Ops:
 
         Args:
             x: The value. Reducing the ragged axis gives a tensor.
-            axis: The axis to reduce. Null reduces all.
+            axis: The axis to reduce, or a list of them. Null reduces all.
             keepdims: Keep the reduced axis, with size 1.
         """
         return await self._call("sum", {"x": x}, {"axis": axis, "keepdims": keepdims})
@@ -1449,6 +1807,20 @@ class Ops:
             axis: The axis that the indices point along. Null flattens `x` first.
         """
         return await self._call("take_along_axis", {"x": x, "indices": indices}, {"axis": axis})
+
+    @overload
+    async def tan(self, x: DenseLike) -> Tensor: ...
+    @overload
+    async def tan(self, x: Input) -> Value: ...
+    async def tan(self, x: Input) -> Value:
+        """The tangent of an angle in radians.
+
+        Floats keep their dtype, and integers give float64. It is within 4 ulp.
+
+        Args:
+            x: A value or a number.
+        """
+        return await self._call("tan", {"x": x}, {})
 
     @overload
     async def tanh(self, x: DenseLike) -> Tensor: ...
@@ -1612,6 +1984,45 @@ class Ops:
             axis: The axis that the slices no longer have.
         """
         return await self._call("unstack", {"x": x}, {"axis": axis}, list)
+
+    @overload
+    async def var(
+        self,
+        x: DenseLike,
+        *,
+        axis: int | Sequence[int] | None = None,
+        keepdims: bool = False,
+        ddof: float = 0,
+    ) -> Tensor: ...
+    @overload
+    async def var(
+        self,
+        x: Input,
+        *,
+        axis: int | Sequence[int] | None = None,
+        keepdims: bool = False,
+        ddof: float = 0,
+    ) -> Value: ...
+    async def var(
+        self,
+        x: Input,
+        *,
+        axis: int | Sequence[int] | None = None,
+        keepdims: bool = False,
+        ddof: float = 0,
+    ) -> Value:
+        """The variance: the mean squared distance from the mean; NaN where there are no entries.
+
+        Floats keep their dtype, and integers give float64. The mean is found first, in
+        float64, so a large one does not swamp the result.
+
+        Args:
+            x: The value. Reducing the ragged axis gives a tensor.
+            axis: The axis to reduce, or a list of them. Null reduces all.
+            keepdims: Keep the reduced axis, with size 1.
+            ddof: Divide by the number of entries less this. Use 1 for a sample.
+        """
+        return await self._call("var", {"x": x}, {"axis": axis, "keepdims": keepdims, "ddof": ddof})
 
     @overload
     async def where(self, condition: DenseLike, x: DenseLike, y: DenseLike) -> Tensor: ...

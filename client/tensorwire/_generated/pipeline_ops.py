@@ -65,6 +65,73 @@ class Ops:
         """
         return self._call("add", {"x": x, "y": y}, {})
 
+    def all(
+        self,
+        x: StepInput,
+        *,
+        axis: int | Sequence[int | Param] | Param | None = None,
+        keepdims: bool | Param = False,
+    ) -> Ref:
+        """Whether every entry is true; true where there are none.
+
+        Anything but zero is true, NaN included.
+
+        Args:
+            x: The value. Reducing the ragged axis gives a tensor.
+            axis: The axis to reduce, or a list of them. Null reduces all.
+            keepdims: Keep the reduced axis, with size 1.
+        """
+        return self._call("all", {"x": checked_condition(x)}, {"axis": axis, "keepdims": keepdims})
+
+    def any(
+        self,
+        x: StepInput,
+        *,
+        axis: int | Sequence[int | Param] | Param | None = None,
+        keepdims: bool | Param = False,
+    ) -> Ref:
+        """Whether any entry is true; false where there are none.
+
+        Anything but zero is true, NaN included.
+
+        Args:
+            x: The value. Reducing the ragged axis gives a tensor.
+            axis: The axis to reduce, or a list of them. Null reduces all.
+            keepdims: Keep the reduced axis, with size 1.
+        """
+        return self._call("any", {"x": checked_condition(x)}, {"axis": axis, "keepdims": keepdims})
+
+    def arccos(self, x: StepInput) -> Ref:
+        """The angle from 0 to pi with this cosine; NaN if none has.
+
+        Floats keep their dtype, and integers give float64. It is within 4 ulp.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("arccos", {"x": x}, {})
+
+    def arcsin(self, x: StepInput) -> Ref:
+        """The angle from -pi/2 to pi/2 with this sine; NaN if none has.
+
+        Floats keep their dtype, and integers give float64. It is within 4 ulp.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("arcsin", {"x": x}, {})
+
+    def arctan2(self, x: StepInput, y: StepInput) -> Ref:
+        """`np.arctan2(x, y)`: the angle from -pi to pi whose tangent is `x / y`.
+
+        Floats keep their dtype, and integers give float64. It is within 4 ulp.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return self._call("arctan2", {"x": x, "y": y}, {})
+
     def argmax(
         self,
         x: StepInput,
@@ -182,6 +249,14 @@ class Ops:
         """
         return self._call("bitwise_xor", {"x": checked_condition(x), "y": checked_condition(y)}, {})
 
+    def ceil(self, x: StepInput) -> Ref:
+        """Round up, and keep the dtype.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("ceil", {"x": x}, {})
+
     def clip(self, x: StepInput, min: StepInput | None = None, max: StepInput | None = None) -> Ref:
         """Keep each entry within bounds: `minimum(maximum(x, min), max)`. The three broadcast.
 
@@ -216,6 +291,16 @@ class Ops:
         """
         return self._call("concat", {"xs": several(xs, more)}, {"axis": axis})
 
+    def cos(self, x: StepInput) -> Ref:
+        """The cosine of an angle in radians.
+
+        Floats keep their dtype, and integers give float64. It is within 4 ulp.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("cos", {"x": x}, {})
+
     def cumsum(self, x: StepInput, *, axis: int | Param = -1) -> Ref:
         """The running totals along an axis, added in order.
 
@@ -241,6 +326,16 @@ class Ops:
         """
         return self._call("equal", {"x": x, "y": y}, {})
 
+    def erf(self, x: StepInput) -> Ref:
+        """The error function.
+
+        Floats keep their dtype, and integers give float64. It is within 4 ulp.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("erf", {"x": x}, {})
+
     def exp(self, x: StepInput) -> Ref:
         """e to the power of `x`.
 
@@ -259,6 +354,16 @@ class Ops:
             axis: Where the new axis stands in the result; for a ragged `x`, within its elements.
         """
         return self._call("expand_dims", {"x": x}, {"axis": axis})
+
+    def expm1(self, x: StepInput) -> Ref:
+        """`exp(x) - 1`, which stays accurate near zero.
+
+        Floats keep their dtype, and integers give float64. It is within 4 ulp.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("expm1", {"x": x}, {})
 
     def flatten(self, x: StepInput) -> Ref:
         """Join the sequences end to end, as one (total, *E) tensor.
@@ -349,6 +454,14 @@ class Ops:
         """
         return self._call("invert", {"x": checked_condition(x)}, {})
 
+    def isfinite(self, x: StepInput) -> Ref:
+        """Where `x` is neither infinite nor NaN.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("isfinite", {"x": x}, {})
+
     def isin(self, x: StepInput, values: StepInput) -> Ref:
         """Whether each entry of `x` equals one of `values`, as bool.
 
@@ -361,6 +474,14 @@ class Ops:
             values: Likewise, in any shape, or ragged.
         """
         return self._call("isin", {"x": x, "values": values}, {})
+
+    def isinf(self, x: StepInput) -> Ref:
+        """Where `x` is infinite. No integer is.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("isinf", {"x": x}, {})
 
     def isnan(self, x: StepInput) -> Ref:
         """Where `x` is NaN. No integer is.
@@ -414,6 +535,36 @@ class Ops:
         """
         return self._call("log", {"x": x}, {})
 
+    def log10(self, x: StepInput) -> Ref:
+        """The logarithm to base 10; -inf at zero, and NaN below it.
+
+        Floats keep their dtype, and integers give float64. It is within 4 ulp.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("log10", {"x": x}, {})
+
+    def log1p(self, x: StepInput) -> Ref:
+        """`log(1 + x)`, which stays accurate near zero.
+
+        Floats keep their dtype, and integers give float64. It is within 4 ulp.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("log1p", {"x": x}, {})
+
+    def log2(self, x: StepInput) -> Ref:
+        """The logarithm to base 2; -inf at zero, and NaN below it.
+
+        Floats keep their dtype, and integers give float64. It is within 4 ulp.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("log2", {"x": x}, {})
+
     def log_softmax(self, x: StepInput, *, axis: int | Param = -1) -> Ref:
         """The logarithm of `softmax`, which stays accurate where the probability would underflow.
 
@@ -452,7 +603,11 @@ class Ops:
         return self._call("logical_or", {"x": checked_condition(x), "y": checked_condition(y)}, {})
 
     def logsumexp(
-        self, x: StepInput, *, axis: int | Param = -1, keepdims: bool | Param = False
+        self,
+        x: StepInput,
+        *,
+        axis: int | Sequence[int | Param] | Param | None = -1,
+        keepdims: bool | Param = False,
     ) -> Ref:
         """`log(sum(exp(x)))` along an axis, without overflow; -inf where there are no entries.
 
@@ -460,7 +615,7 @@ class Ops:
 
         Args:
             x: The value. Reducing the ragged axis gives a tensor.
-            axis: The axis to reduce.
+            axis: The axis to reduce, or a list of them. Null reduces all.
             keepdims: Keep the reduced axis, with size 1.
         """
         return self._call("logsumexp", {"x": x}, {"axis": axis, "keepdims": keepdims})
@@ -505,7 +660,7 @@ class Ops:
         self,
         x: StepInput,
         *,
-        axis: int | Param | None = None,
+        axis: int | Sequence[int | Param] | Param | None = None,
         keepdims: bool | Param = False,
         fill: int | float | Param | None = None,
     ) -> Ref:
@@ -513,7 +668,7 @@ class Ops:
 
         Args:
             x: The value. Reducing the ragged axis gives a tensor.
-            axis: The axis to reduce. Null reduces all.
+            axis: The axis to reduce, or a list of them. Null reduces all.
             keepdims: Keep the reduced axis, with size 1.
             fill: The result for an empty sequence or axis, which is refused without it.
         """
@@ -553,7 +708,7 @@ class Ops:
         self,
         x: StepInput,
         *,
-        axis: int | Param | None = None,
+        axis: int | Sequence[int | Param] | Param | None = None,
         keepdims: bool | Param = False,
         fill: int | float | Param | None = 0,
     ) -> Ref:
@@ -561,7 +716,7 @@ class Ops:
 
         Args:
             x: The value. Reducing the ragged axis gives a tensor.
-            axis: The axis to reduce. Null reduces all.
+            axis: The axis to reduce, or a list of them. Null reduces all.
             keepdims: Keep the reduced axis, with size 1.
             fill: The result for an empty sequence or axis. Null refuses one.
         """
@@ -571,7 +726,7 @@ class Ops:
         self,
         x: StepInput,
         *,
-        axis: int | Param | None = None,
+        axis: int | Sequence[int | Param] | Param | None = None,
         keepdims: bool | Param = False,
         fill: int | float | Param | None = None,
     ) -> Ref:
@@ -579,7 +734,7 @@ class Ops:
 
         Args:
             x: The value. Reducing the ragged axis gives a tensor.
-            axis: The axis to reduce. Null reduces all.
+            axis: The axis to reduce, or a list of them. Null reduces all.
             keepdims: Keep the reduced axis, with size 1.
             fill: The result for an empty sequence or axis, which is refused without it.
         """
@@ -713,6 +868,46 @@ class Ops:
         """
         return self._call("power", {"x": x, "y": y}, {})
 
+    def prod(
+        self,
+        x: StepInput,
+        *,
+        axis: int | Sequence[int | Param] | Param | None = None,
+        keepdims: bool | Param = False,
+    ) -> Ref:
+        """Multiply the entries; 1 where there are none.
+
+        Floats keep their dtype, but are multiplied in float64, and only the result can overflow or
+        underflow. Integers give int64, or uint64 if unsigned, and wrap around as in NumPy.
+
+        Args:
+            x: The value. Reducing the ragged axis gives a tensor.
+            axis: The axis to reduce, or a list of them. Null reduces all.
+            keepdims: Keep the reduced axis, with size 1.
+        """
+        return self._call("prod", {"x": x}, {"axis": axis, "keepdims": keepdims})
+
+    def quantile(
+        self,
+        x: StepInput,
+        q: float | Sequence[float | Param] | Param,
+        *,
+        axis: int | Sequence[int | Param] | Param | None = None,
+        keepdims: bool | Param = False,
+    ) -> Ref:
+        """The value at a fraction of the way through the sorted entries, interpolated linearly.
+
+        It is NaN where there are no entries, or one is NaN. Floats keep their dtype, and integers
+        give float64. As in NumPy, a list as `q` gives float64.
+
+        Args:
+            x: The value. Reducing the ragged axis gives a tensor.
+            q: From 0 to 1; the median is at 0.5. A list gives the result a new first axis.
+            axis: The axis to reduce, or a list of them. Null reduces all.
+            keepdims: Keep the reduced axis, with size 1.
+        """
+        return self._call("quantile", {"x": x}, {"q": q, "axis": axis, "keepdims": keepdims})
+
     def remainder(self, x: StepInput, y: StepInput) -> Ref:
         """`x % y`: what `floor_divide` leaves, which has the sign of `y`.
 
@@ -743,6 +938,18 @@ class Ops:
             shape: The new sizes. One may be -1, to take what is left.
         """
         return self._call("reshape", {"x": x}, {"shape": shape})
+
+    def round(self, x: StepInput, *, decimals: int | Param = 0) -> Ref:
+        """Round to the nearest, ties to even, and keep the dtype.
+
+        Integers are rounded exactly, and refused if their dtype cannot hold the result.
+        As in NumPy, booleans give float16.
+
+        Args:
+            x: A value or a number.
+            decimals: The places to keep after the point. With -2, the results are whole hundreds.
+        """
+        return self._call("round", {"x": x}, {"decimals": decimals})
 
     def search(
         self,
@@ -973,6 +1180,24 @@ class Ops:
         """
         return self._call("sigmoid", {"x": x}, {})
 
+    def sign(self, x: StepInput) -> Ref:
+        """-1, 0 or 1, in the dtype of `x`; NaN for NaN.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("sign", {"x": x}, {})
+
+    def sin(self, x: StepInput) -> Ref:
+        """The sine of an angle in radians.
+
+        Floats keep their dtype, and integers give float64. It is within 4 ulp.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("sin", {"x": x}, {})
+
     def slice(
         self,
         x: StepInput,
@@ -1054,6 +1279,27 @@ class Ops:
         """
         return self._call("stack", {"xs": several(xs, more)}, {"axis": axis})
 
+    def std(
+        self,
+        x: StepInput,
+        *,
+        axis: int | Sequence[int | Param] | Param | None = None,
+        keepdims: bool | Param = False,
+        ddof: float | Param = 0,
+    ) -> Ref:
+        """The standard deviation: the square root of `var`; NaN where there are no entries.
+
+        Floats keep their dtype, and integers give float64. The mean is found first, in
+        float64, so a large one does not swamp the result.
+
+        Args:
+            x: The value. Reducing the ragged axis gives a tensor.
+            axis: The axis to reduce, or a list of them. Null reduces all.
+            keepdims: Keep the reduced axis, with size 1.
+            ddof: Divide by the number of entries less this. Use 1 for a sample.
+        """
+        return self._call("std", {"x": x}, {"axis": axis, "keepdims": keepdims, "ddof": ddof})
+
     def subtract(self, x: StepInput, y: StepInput) -> Ref:
         """`x - y`, with NumPy's broadcasting and result dtype. Integers wrap around.
 
@@ -1064,7 +1310,11 @@ class Ops:
         return self._call("subtract", {"x": x, "y": y}, {})
 
     def sum(
-        self, x: StepInput, *, axis: int | Param | None = None, keepdims: bool | Param = False
+        self,
+        x: StepInput,
+        *,
+        axis: int | Sequence[int | Param] | Param | None = None,
+        keepdims: bool | Param = False,
     ) -> Ref:
         """Add up the entries; 0 where there are none.
 
@@ -1073,7 +1323,7 @@ class Ops:
 
         Args:
             x: The value. Reducing the ragged axis gives a tensor.
-            axis: The axis to reduce. Null reduces all.
+            axis: The axis to reduce, or a list of them. Null reduces all.
             keepdims: Keep the reduced axis, with size 1.
         """
         return self._call("sum", {"x": x}, {"axis": axis, "keepdims": keepdims})
@@ -1116,6 +1366,16 @@ class Ops:
             axis: The axis that the indices point along. Null flattens `x` first.
         """
         return self._call("take_along_axis", {"x": x, "indices": indices}, {"axis": axis})
+
+    def tan(self, x: StepInput) -> Ref:
+        """The tangent of an angle in radians.
+
+        Floats keep their dtype, and integers give float64. It is within 4 ulp.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("tan", {"x": x}, {})
 
     def tanh(self, x: StepInput) -> Ref:
         """The hyperbolic tangent.
@@ -1243,6 +1503,27 @@ class Ops:
             axis: The axis that the slices no longer have.
         """
         return self._call("unstack", {"x": x}, {"axis": axis}, list)
+
+    def var(
+        self,
+        x: StepInput,
+        *,
+        axis: int | Sequence[int | Param] | Param | None = None,
+        keepdims: bool | Param = False,
+        ddof: float | Param = 0,
+    ) -> Ref:
+        """The variance: the mean squared distance from the mean; NaN where there are no entries.
+
+        Floats keep their dtype, and integers give float64. The mean is found first, in
+        float64, so a large one does not swamp the result.
+
+        Args:
+            x: The value. Reducing the ragged axis gives a tensor.
+            axis: The axis to reduce, or a list of them. Null reduces all.
+            keepdims: Keep the reduced axis, with size 1.
+            ddof: Divide by the number of entries less this. Use 1 for a sample.
+        """
+        return self._call("var", {"x": x}, {"axis": axis, "keepdims": keepdims, "ddof": ddof})
 
     def where(self, condition: StepInput, x: StepInput, y: StepInput) -> Ref:
         """`x` where the condition is true, and `y` elsewhere. The three broadcast.

@@ -70,6 +70,93 @@ class Ops:
         return self._call("add", {"x": x, "y": y}, {})
 
     @overload
+    def all(
+        self, x: DenseLike, *, axis: int | Sequence[int] | None = None, keepdims: bool = False
+    ) -> Tensor: ...
+    @overload
+    def all(
+        self, x: Input, *, axis: int | Sequence[int] | None = None, keepdims: bool = False
+    ) -> Value: ...
+    def all(
+        self, x: Input, *, axis: int | Sequence[int] | None = None, keepdims: bool = False
+    ) -> Value:
+        """Whether every entry is true; true where there are none.
+
+        Anything but zero is true, NaN included.
+
+        Args:
+            x: The value. Reducing the ragged axis gives a tensor.
+            axis: The axis to reduce, or a list of them. Null reduces all.
+            keepdims: Keep the reduced axis, with size 1.
+        """
+        return self._call("all", {"x": x}, {"axis": axis, "keepdims": keepdims})
+
+    @overload
+    def any(
+        self, x: DenseLike, *, axis: int | Sequence[int] | None = None, keepdims: bool = False
+    ) -> Tensor: ...
+    @overload
+    def any(
+        self, x: Input, *, axis: int | Sequence[int] | None = None, keepdims: bool = False
+    ) -> Value: ...
+    def any(
+        self, x: Input, *, axis: int | Sequence[int] | None = None, keepdims: bool = False
+    ) -> Value:
+        """Whether any entry is true; false where there are none.
+
+        Anything but zero is true, NaN included.
+
+        Args:
+            x: The value. Reducing the ragged axis gives a tensor.
+            axis: The axis to reduce, or a list of them. Null reduces all.
+            keepdims: Keep the reduced axis, with size 1.
+        """
+        return self._call("any", {"x": x}, {"axis": axis, "keepdims": keepdims})
+
+    @overload
+    def arccos(self, x: DenseLike) -> Tensor: ...
+    @overload
+    def arccos(self, x: Input) -> Value: ...
+    def arccos(self, x: Input) -> Value:
+        """The angle from 0 to pi with this cosine; NaN if none has.
+
+        Floats keep their dtype, and integers give float64. It is within 4 ulp.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("arccos", {"x": x}, {})
+
+    @overload
+    def arcsin(self, x: DenseLike) -> Tensor: ...
+    @overload
+    def arcsin(self, x: Input) -> Value: ...
+    def arcsin(self, x: Input) -> Value:
+        """The angle from -pi/2 to pi/2 with this sine; NaN if none has.
+
+        Floats keep their dtype, and integers give float64. It is within 4 ulp.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("arcsin", {"x": x}, {})
+
+    @overload
+    def arctan2(self, x: DenseLike, y: DenseLike) -> Tensor: ...
+    @overload
+    def arctan2(self, x: Input, y: Input) -> Value: ...
+    def arctan2(self, x: Input, y: Input) -> Value:
+        """`np.arctan2(x, y)`: the angle from -pi to pi whose tangent is `x / y`.
+
+        Floats keep their dtype, and integers give float64. It is within 4 ulp.
+
+        Args:
+            x: A value or a number. A ragged axis matches equal lengths or size 1.
+            y: Likewise.
+        """
+        return self._call("arctan2", {"x": x, "y": y}, {})
+
+    @overload
     def argmax(
         self,
         x: DenseLike,
@@ -247,6 +334,18 @@ class Ops:
         return self._call("bitwise_xor", {"x": x, "y": y}, {})
 
     @overload
+    def ceil(self, x: DenseLike) -> Tensor: ...
+    @overload
+    def ceil(self, x: Input) -> Value: ...
+    def ceil(self, x: Input) -> Value:
+        """Round up, and keep the dtype.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("ceil", {"x": x}, {})
+
+    @overload
     def clip(
         self, x: DenseLike, min: DenseLike | None = None, max: DenseLike | None = None
     ) -> Tensor: ...
@@ -291,6 +390,20 @@ class Ops:
         return self._call("concat", {"xs": several(xs, more)}, {"axis": axis})
 
     @overload
+    def cos(self, x: DenseLike) -> Tensor: ...
+    @overload
+    def cos(self, x: Input) -> Value: ...
+    def cos(self, x: Input) -> Value:
+        """The cosine of an angle in radians.
+
+        Floats keep their dtype, and integers give float64. It is within 4 ulp.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("cos", {"x": x}, {})
+
+    @overload
     def cumsum(self, x: DenseLike, *, axis: int = -1) -> Tensor: ...
     @overload
     def cumsum(self, x: Input, *, axis: int = -1) -> Value: ...
@@ -324,6 +437,20 @@ class Ops:
         return self._call("equal", {"x": x, "y": y}, {})
 
     @overload
+    def erf(self, x: DenseLike) -> Tensor: ...
+    @overload
+    def erf(self, x: Input) -> Value: ...
+    def erf(self, x: Input) -> Value:
+        """The error function.
+
+        Floats keep their dtype, and integers give float64. It is within 4 ulp.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("erf", {"x": x}, {})
+
+    @overload
     def exp(self, x: DenseLike) -> Tensor: ...
     @overload
     def exp(self, x: Input) -> Value: ...
@@ -349,6 +476,20 @@ class Ops:
             axis: Where the new axis stands in the result; for a ragged `x`, within its elements.
         """
         return self._call("expand_dims", {"x": x}, {"axis": axis})
+
+    @overload
+    def expm1(self, x: DenseLike) -> Tensor: ...
+    @overload
+    def expm1(self, x: Input) -> Value: ...
+    def expm1(self, x: Input) -> Value:
+        """`exp(x) - 1`, which stays accurate near zero.
+
+        Floats keep their dtype, and integers give float64. It is within 4 ulp.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("expm1", {"x": x}, {})
 
     def flatten(self, x: Input) -> Tensor:
         """Join the sequences end to end, as one (total, *E) tensor.
@@ -478,6 +619,18 @@ class Ops:
         return self._call("invert", {"x": x}, {})
 
     @overload
+    def isfinite(self, x: DenseLike) -> Tensor: ...
+    @overload
+    def isfinite(self, x: Input) -> Value: ...
+    def isfinite(self, x: Input) -> Value:
+        """Where `x` is neither infinite nor NaN.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("isfinite", {"x": x}, {})
+
+    @overload
     def isin(self, x: DenseLike, values: DenseLike) -> Tensor: ...
     @overload
     def isin(self, x: Input, values: Input) -> Value: ...
@@ -493,6 +646,18 @@ class Ops:
             values: Likewise, in any shape, or ragged.
         """
         return self._call("isin", {"x": x, "values": values}, {})
+
+    @overload
+    def isinf(self, x: DenseLike) -> Tensor: ...
+    @overload
+    def isinf(self, x: Input) -> Value: ...
+    def isinf(self, x: Input) -> Value:
+        """Where `x` is infinite. No integer is.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("isinf", {"x": x}, {})
 
     @overload
     def isnan(self, x: DenseLike) -> Tensor: ...
@@ -563,6 +728,48 @@ class Ops:
         return self._call("log", {"x": x}, {})
 
     @overload
+    def log10(self, x: DenseLike) -> Tensor: ...
+    @overload
+    def log10(self, x: Input) -> Value: ...
+    def log10(self, x: Input) -> Value:
+        """The logarithm to base 10; -inf at zero, and NaN below it.
+
+        Floats keep their dtype, and integers give float64. It is within 4 ulp.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("log10", {"x": x}, {})
+
+    @overload
+    def log1p(self, x: DenseLike) -> Tensor: ...
+    @overload
+    def log1p(self, x: Input) -> Value: ...
+    def log1p(self, x: Input) -> Value:
+        """`log(1 + x)`, which stays accurate near zero.
+
+        Floats keep their dtype, and integers give float64. It is within 4 ulp.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("log1p", {"x": x}, {})
+
+    @overload
+    def log2(self, x: DenseLike) -> Tensor: ...
+    @overload
+    def log2(self, x: Input) -> Value: ...
+    def log2(self, x: Input) -> Value:
+        """The logarithm to base 2; -inf at zero, and NaN below it.
+
+        Floats keep their dtype, and integers give float64. It is within 4 ulp.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("log2", {"x": x}, {})
+
+    @overload
     def log_softmax(self, x: DenseLike, *, axis: int = -1) -> Tensor: ...
     @overload
     def log_softmax(self, x: Input, *, axis: int = -1) -> Value: ...
@@ -616,17 +823,23 @@ class Ops:
         return self._call("logical_or", {"x": x, "y": y}, {})
 
     @overload
-    def logsumexp(self, x: DenseLike, *, axis: int = -1, keepdims: bool = False) -> Tensor: ...
+    def logsumexp(
+        self, x: DenseLike, *, axis: int | Sequence[int] | None = -1, keepdims: bool = False
+    ) -> Tensor: ...
     @overload
-    def logsumexp(self, x: Input, *, axis: int = -1, keepdims: bool = False) -> Value: ...
-    def logsumexp(self, x: Input, *, axis: int = -1, keepdims: bool = False) -> Value:
+    def logsumexp(
+        self, x: Input, *, axis: int | Sequence[int] | None = -1, keepdims: bool = False
+    ) -> Value: ...
+    def logsumexp(
+        self, x: Input, *, axis: int | Sequence[int] | None = -1, keepdims: bool = False
+    ) -> Value:
         """`log(sum(exp(x)))` along an axis, without overflow; -inf where there are no entries.
 
         Floats keep their dtype, and integers give float64.
 
         Args:
             x: The value. Reducing the ragged axis gives a tensor.
-            axis: The axis to reduce.
+            axis: The axis to reduce, or a list of them. Null reduces all.
             keepdims: Keep the reduced axis, with size 1.
         """
         return self._call("logsumexp", {"x": x}, {"axis": axis, "keepdims": keepdims})
@@ -674,7 +887,7 @@ class Ops:
         self,
         x: DenseLike,
         *,
-        axis: int | None = None,
+        axis: int | Sequence[int] | None = None,
         keepdims: bool = False,
         fill: int | float | None = None,
     ) -> Tensor: ...
@@ -683,7 +896,7 @@ class Ops:
         self,
         x: Input,
         *,
-        axis: int | None = None,
+        axis: int | Sequence[int] | None = None,
         keepdims: bool = False,
         fill: int | float | None = None,
     ) -> Value: ...
@@ -691,7 +904,7 @@ class Ops:
         self,
         x: Input,
         *,
-        axis: int | None = None,
+        axis: int | Sequence[int] | None = None,
         keepdims: bool = False,
         fill: int | float | None = None,
     ) -> Value:
@@ -699,7 +912,7 @@ class Ops:
 
         Args:
             x: The value. Reducing the ragged axis gives a tensor.
-            axis: The axis to reduce. Null reduces all.
+            axis: The axis to reduce, or a list of them. Null reduces all.
             keepdims: Keep the reduced axis, with size 1.
             fill: The result for an empty sequence or axis, which is refused without it.
         """
@@ -748,7 +961,7 @@ class Ops:
         self,
         x: DenseLike,
         *,
-        axis: int | None = None,
+        axis: int | Sequence[int] | None = None,
         keepdims: bool = False,
         fill: int | float | None = 0,
     ) -> Tensor: ...
@@ -757,7 +970,7 @@ class Ops:
         self,
         x: Input,
         *,
-        axis: int | None = None,
+        axis: int | Sequence[int] | None = None,
         keepdims: bool = False,
         fill: int | float | None = 0,
     ) -> Value: ...
@@ -765,7 +978,7 @@ class Ops:
         self,
         x: Input,
         *,
-        axis: int | None = None,
+        axis: int | Sequence[int] | None = None,
         keepdims: bool = False,
         fill: int | float | None = 0,
     ) -> Value:
@@ -773,7 +986,7 @@ class Ops:
 
         Args:
             x: The value. Reducing the ragged axis gives a tensor.
-            axis: The axis to reduce. Null reduces all.
+            axis: The axis to reduce, or a list of them. Null reduces all.
             keepdims: Keep the reduced axis, with size 1.
             fill: The result for an empty sequence or axis. Null refuses one.
         """
@@ -784,7 +997,7 @@ class Ops:
         self,
         x: DenseLike,
         *,
-        axis: int | None = None,
+        axis: int | Sequence[int] | None = None,
         keepdims: bool = False,
         fill: int | float | None = None,
     ) -> Tensor: ...
@@ -793,7 +1006,7 @@ class Ops:
         self,
         x: Input,
         *,
-        axis: int | None = None,
+        axis: int | Sequence[int] | None = None,
         keepdims: bool = False,
         fill: int | float | None = None,
     ) -> Value: ...
@@ -801,7 +1014,7 @@ class Ops:
         self,
         x: Input,
         *,
-        axis: int | None = None,
+        axis: int | Sequence[int] | None = None,
         keepdims: bool = False,
         fill: int | float | None = None,
     ) -> Value:
@@ -809,7 +1022,7 @@ class Ops:
 
         Args:
             x: The value. Reducing the ragged axis gives a tensor.
-            axis: The axis to reduce. Null reduces all.
+            axis: The axis to reduce, or a list of them. Null reduces all.
             keepdims: Keep the reduced axis, with size 1.
             fill: The result for an empty sequence or axis, which is refused without it.
         """
@@ -961,6 +1174,68 @@ class Ops:
         return self._call("power", {"x": x, "y": y}, {})
 
     @overload
+    def prod(
+        self, x: DenseLike, *, axis: int | Sequence[int] | None = None, keepdims: bool = False
+    ) -> Tensor: ...
+    @overload
+    def prod(
+        self, x: Input, *, axis: int | Sequence[int] | None = None, keepdims: bool = False
+    ) -> Value: ...
+    def prod(
+        self, x: Input, *, axis: int | Sequence[int] | None = None, keepdims: bool = False
+    ) -> Value:
+        """Multiply the entries; 1 where there are none.
+
+        Floats keep their dtype, but are multiplied in float64, and only the result can overflow or
+        underflow. Integers give int64, or uint64 if unsigned, and wrap around as in NumPy.
+
+        Args:
+            x: The value. Reducing the ragged axis gives a tensor.
+            axis: The axis to reduce, or a list of them. Null reduces all.
+            keepdims: Keep the reduced axis, with size 1.
+        """
+        return self._call("prod", {"x": x}, {"axis": axis, "keepdims": keepdims})
+
+    @overload
+    def quantile(
+        self,
+        x: DenseLike,
+        q: float | Sequence[float],
+        *,
+        axis: int | Sequence[int] | None = None,
+        keepdims: bool = False,
+    ) -> Tensor: ...
+    @overload
+    def quantile(
+        self,
+        x: Input,
+        q: float | Sequence[float],
+        *,
+        axis: int | Sequence[int] | None = None,
+        keepdims: bool = False,
+    ) -> Value: ...
+    def quantile(
+        self,
+        x: Input,
+        q: float | Sequence[float],
+        *,
+        axis: int | Sequence[int] | None = None,
+        keepdims: bool = False,
+    ) -> Value:
+        """The value at a fraction of the way through the sorted entries, interpolated linearly.
+
+        It is NaN where there are no entries, or one is NaN. Floats keep their dtype, and integers
+        give float64. As in NumPy, a list as `q` gives float64.
+
+        Args:
+            x: The value. Reducing the ragged axis gives a tensor.
+            q: From 0 to 1; the median is at 0.5. A list gives the result a new first axis.
+            axis: The axis to reduce, or a list of them. Null reduces all.
+            keepdims: Keep the reduced axis, with size 1.
+        """
+        return self._call("quantile", {"x": x}, {"q": q, "axis": axis, "keepdims": keepdims})
+
+    @overload
     def remainder(self, x: DenseLike, y: DenseLike) -> Tensor: ...
     @overload
     def remainder(self, x: Input, y: Input) -> Value: ...
@@ -994,6 +1269,22 @@ class Ops:
             shape: The new sizes. One may be -1, to take what is left.
         """
         return self._call("reshape", {"x": x}, {"shape": shape})
+
+    @overload
+    def round(self, x: DenseLike, *, decimals: int = 0) -> Tensor: ...
+    @overload
+    def round(self, x: Input, *, decimals: int = 0) -> Value: ...
+    def round(self, x: Input, *, decimals: int = 0) -> Value:
+        """Round to the nearest, ties to even, and keep the dtype.
+
+        Integers are rounded exactly, and refused if their dtype cannot hold the result.
+        As in NumPy, booleans give float16.
+
+        Args:
+            x: A value or a number.
+            decimals: The places to keep after the point. With -2, the results are whole hundreds.
+        """
+        return self._call("round", {"x": x}, {"decimals": decimals})
 
     def search(
         self,
@@ -1217,6 +1508,32 @@ class Ops:
         return self._call("sigmoid", {"x": x}, {})
 
     @overload
+    def sign(self, x: DenseLike) -> Tensor: ...
+    @overload
+    def sign(self, x: Input) -> Value: ...
+    def sign(self, x: Input) -> Value:
+        """-1, 0 or 1, in the dtype of `x`; NaN for NaN.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("sign", {"x": x}, {})
+
+    @overload
+    def sin(self, x: DenseLike) -> Tensor: ...
+    @overload
+    def sin(self, x: Input) -> Value: ...
+    def sin(self, x: Input) -> Value:
+        """The sine of an angle in radians.
+
+        Floats keep their dtype, and integers give float64. It is within 4 ulp.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("sin", {"x": x}, {})
+
+    @overload
     def slice(
         self,
         x: DenseLike,
@@ -1330,6 +1647,45 @@ class Ops:
         return self._call("stack", {"xs": several(xs, more)}, {"axis": axis})
 
     @overload
+    def std(
+        self,
+        x: DenseLike,
+        *,
+        axis: int | Sequence[int] | None = None,
+        keepdims: bool = False,
+        ddof: float = 0,
+    ) -> Tensor: ...
+    @overload
+    def std(
+        self,
+        x: Input,
+        *,
+        axis: int | Sequence[int] | None = None,
+        keepdims: bool = False,
+        ddof: float = 0,
+    ) -> Value: ...
+    def std(
+        self,
+        x: Input,
+        *,
+        axis: int | Sequence[int] | None = None,
+        keepdims: bool = False,
+        ddof: float = 0,
+    ) -> Value:
+        """The standard deviation: the square root of `var`; NaN where there are no entries.
+
+        Floats keep their dtype, and integers give float64. The mean is found first, in
+        float64, so a large one does not swamp the result.
+
+        Args:
+            x: The value. Reducing the ragged axis gives a tensor.
+            axis: The axis to reduce, or a list of them. Null reduces all.
+            keepdims: Keep the reduced axis, with size 1.
+            ddof: Divide by the number of entries less this. Use 1 for a sample.
+        """
+        return self._call("std", {"x": x}, {"axis": axis, "keepdims": keepdims, "ddof": ddof})
+
+    @overload
     def subtract(self, x: DenseLike, y: DenseLike) -> Tensor: ...
     @overload
     def subtract(self, x: Input, y: Input) -> Value: ...
@@ -1343,10 +1699,16 @@ class Ops:
         return self._call("subtract", {"x": x, "y": y}, {})
 
     @overload
-    def sum(self, x: DenseLike, *, axis: int | None = None, keepdims: bool = False) -> Tensor: ...
+    def sum(
+        self, x: DenseLike, *, axis: int | Sequence[int] | None = None, keepdims: bool = False
+    ) -> Tensor: ...
     @overload
-    def sum(self, x: Input, *, axis: int | None = None, keepdims: bool = False) -> Value: ...
-    def sum(self, x: Input, *, axis: int | None = None, keepdims: bool = False) -> Value:
+    def sum(
+        self, x: Input, *, axis: int | Sequence[int] | None = None, keepdims: bool = False
+    ) -> Value: ...
+    def sum(
+        self, x: Input, *, axis: int | Sequence[int] | None = None, keepdims: bool = False
+    ) -> Value:
         """Add up the entries; 0 where there are none.
 
         Floats keep their dtype, but are added in float64. Integers give int64, or uint64 if
@@ -1354,7 +1716,7 @@ class Ops:
 
         Args:
             x: The value. Reducing the ragged axis gives a tensor.
-            axis: The axis to reduce. Null reduces all.
+            axis: The axis to reduce, or a list of them. Null reduces all.
             keepdims: Keep the reduced axis, with size 1.
         """
         return self._call("sum", {"x": x}, {"axis": axis, "keepdims": keepdims})
@@ -1419,6 +1781,20 @@ class Ops:
             axis: The axis that the indices point along. Null flattens `x` first.
         """
         return self._call("take_along_axis", {"x": x, "indices": indices}, {"axis": axis})
+
+    @overload
+    def tan(self, x: DenseLike) -> Tensor: ...
+    @overload
+    def tan(self, x: Input) -> Value: ...
+    def tan(self, x: Input) -> Value:
+        """The tangent of an angle in radians.
+
+        Floats keep their dtype, and integers give float64. It is within 4 ulp.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("tan", {"x": x}, {})
 
     @overload
     def tanh(self, x: DenseLike) -> Tensor: ...
@@ -1582,6 +1958,45 @@ class Ops:
             axis: The axis that the slices no longer have.
         """
         return self._call("unstack", {"x": x}, {"axis": axis}, list)
+
+    @overload
+    def var(
+        self,
+        x: DenseLike,
+        *,
+        axis: int | Sequence[int] | None = None,
+        keepdims: bool = False,
+        ddof: float = 0,
+    ) -> Tensor: ...
+    @overload
+    def var(
+        self,
+        x: Input,
+        *,
+        axis: int | Sequence[int] | None = None,
+        keepdims: bool = False,
+        ddof: float = 0,
+    ) -> Value: ...
+    def var(
+        self,
+        x: Input,
+        *,
+        axis: int | Sequence[int] | None = None,
+        keepdims: bool = False,
+        ddof: float = 0,
+    ) -> Value:
+        """The variance: the mean squared distance from the mean; NaN where there are no entries.
+
+        Floats keep their dtype, and integers give float64. The mean is found first, in
+        float64, so a large one does not swamp the result.
+
+        Args:
+            x: The value. Reducing the ragged axis gives a tensor.
+            axis: The axis to reduce, or a list of them. Null reduces all.
+            keepdims: Keep the reduced axis, with size 1.
+            ddof: Divide by the number of entries less this. Use 1 for a sample.
+        """
+        return self._call("var", {"x": x}, {"axis": axis, "keepdims": keepdims, "ddof": ddof})
 
     @overload
     def where(self, condition: DenseLike, x: DenseLike, y: DenseLike) -> Tensor: ...

@@ -9,7 +9,7 @@ from tensorwire._core.values import Value
 
 from ..kernels.drivers import extremes
 from ..resources.context import ExecContext
-from .framework.attributes import Number
+from .framework.attributes import Number, ReducedAxes
 from .framework.declaration import Example, Role, op
 from .framework.inference import Inferred
 from .framework.operands import entries
@@ -24,7 +24,12 @@ _SEQUENCES = {"x": [[-3, -1], [], [4]]}
 
 
 def extreme_rule(
-    how: How, x: TensorType, *, axis: int | None, keepdims: bool = False, fill: Scalar | None = None
+    how: How,
+    x: TensorType,
+    *,
+    axis: ReducedAxes | None,
+    keepdims: bool = False,
+    fill: Scalar | None = None,
 ) -> Inferred[Reduction]:
     return reducing(how, x, x.dtype if how in ("max", "min") else INT64, axis, keepdims, fill)
 
@@ -106,7 +111,7 @@ def max_(
     /,
     x: Value,
     *,
-    axis: int | None = None,
+    axis: ReducedAxes | None = None,
     keepdims: bool = False,
     fill: Number | None = None,
 ) -> Value:
@@ -114,7 +119,7 @@ def max_(
 
     Args:
         x: The value. Reducing the ragged axis gives a tensor.
-        axis: The axis to reduce. Null reduces all.
+        axis: The axis to reduce, or a list of them. Null reduces all.
         keepdims: Keep the reduced axis, with size 1.
         fill: The result for an empty sequence or axis, which is refused without it.
     """
@@ -134,7 +139,7 @@ def min_(
     /,
     x: Value,
     *,
-    axis: int | None = None,
+    axis: ReducedAxes | None = None,
     keepdims: bool = False,
     fill: Number | None = None,
 ) -> Value:
@@ -142,7 +147,7 @@ def min_(
 
     Args:
         x: The value. Reducing the ragged axis gives a tensor.
-        axis: The axis to reduce. Null reduces all.
+        axis: The axis to reduce, or a list of them. Null reduces all.
         keepdims: Keep the reduced axis, with size 1.
         fill: The result for an empty sequence or axis, which is refused without it.
     """

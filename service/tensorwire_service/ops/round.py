@@ -67,8 +67,8 @@ def round_(
 ) -> Value:
     """Round to the nearest, ties to even, and keep the dtype.
 
-    Integers are rounded exactly, and refused if their dtype cannot hold the result. As in NumPy,
-    booleans give float16.
+    Integers are rounded exactly, and refused if their dtype cannot hold the result.
+    As in NumPy, booleans give float16.
 
     Args:
         x: A value or a number.

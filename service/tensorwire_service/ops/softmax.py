@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 from tensorwire._core.dtypes import DType, Tensor
 from tensorwire._core.values import Value
 
-from ..kernels.drivers import along_fibers, contiguous, fiber_totals
+from ..kernels.drivers import along_fibers, fiber_totals
 from ..kernels.results import sum_dtype
 from ..resources.context import ExecContext
-from .framework.axis import Along
+from .framework.attributes import ReducedAxes
+from .framework.axis import Along, along_axes
 from .framework.declaration import Example, op
 from .framework.elementwise import floating
 from .framework.inference import Inferred
-from .framework.operands import entries
 from .framework.purposes import Purpose
 from .framework.tensor_type import TensorType
 
@@ -35,13 +35,13 @@ class _Sweeping(NamedTuple):
 
     def fibers(self, ctx: ExecContext, x: Value) -> tuple[Tensor, Tensor | None]:
         """As the drivers take them."""
-        along, data = self.along, contiguous(ctx, entries(x))
+        along, data = self.along, self.along.in_order(ctx, x)
         if along.size is None:
             return data.reshape(1, len(data), along.inner), along.offsets
         return data.reshape(along.count, along.size, along.inner), None
 
 
-def _forecast(x: TensorType, along: Along, out: TensorType) -> Inferred[_Sweeping]:
+def _inferred(x: TensorType, along: Along, out: TensorType) -> Inferred[_Sweeping]:
     cost = _ENTRY_COST * (x.size + out.size)
     return Inferred(out, cost, scratch=0, details=_Sweeping(along, out))
 
@@ -50,7 +50,7 @@ def _keeping_shape(name: str, dtype_for: Callable[[DType], DType], example: Any,
     def rule(x: TensorType, *, axis: int) -> Inferred[_Sweeping]:
         along = Along(x, axis)
         like = x.as_tensor("x") if along.axis == 0 else x
-        return _forecast(x, along, like.with_dtype(dtype_for(x.dtype)))
+        return _inferred(x, along, like.with_dtype(dtype_for(x.dtype)))
 
     def function(ctx: ExecContext, sweeping: _Sweeping, /, x: Value, *, axis: int = -1) -> Value:
         out = sweeping.out
@@ -101,14 +101,22 @@ _keeping_shape(
 )
 
 
-def _logsumexp_rule(x: TensorType, *, axis: int, keepdims: bool) -> Inferred[_Sweeping]:
-    along = Along(x, axis)
-    return _forecast(x, along, along.reduced_type(floating(x.dtype), keepdims))
+def _logsumexp_rule(
+    x: TensorType, *, axis: ReducedAxes | None, keepdims: bool
+) -> Inferred[_Sweeping]:
+    along = along_axes(x, axis)
+    return _inferred(x, along, along.reduced_type(floating(x.dtype), keepdims))
 
 
 @op(Example({"x": [[0.0, 0.0], [1000.0]]}), _logsumexp_rule)
 def logsumexp(
-    ctx: ExecContext, sweeping: _Sweeping, /, x: Value, *, axis: int = -1, keepdims: bool = False
+    ctx: ExecContext,
+    sweeping: _Sweeping,
+    /,
+    x: Value,
+    *,
+    axis: ReducedAxes | None = -1,
+    keepdims: bool = False,
 ) -> Value:
     """`log(sum(exp(x)))` along an axis, without overflow; -inf where there are no entries.
 
@@ -116,7 +124,7 @@ def logsumexp(
 
     Args:
         x: The value. Reducing the ragged axis gives a tensor.
-        axis: The axis to reduce.
+        axis: The axis to reduce, or a list of them. Null reduces all.
         keepdims: Keep the reduced axis, with size 1.
     """
     out = sweeping.out

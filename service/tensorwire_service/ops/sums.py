@@ -6,7 +6,7 @@ from tensorwire._core.values import Value
 from ..kernels.drivers import sums
 from ..kernels.results import sum_dtype
 from ..resources.context import ExecContext
-from .framework.attributes import Number
+from .framework.attributes import Number, ReducedAxes
 from .framework.declaration import Example, Role, op
 from .framework.inference import Inferred
 from .framework.purposes import Purpose
@@ -18,12 +18,12 @@ PURPOSE = Purpose.REDUCING
 _EXAMPLE = Example({"x": [[1, 2], [], [4]]}, {"axis": 1})
 
 
-def _sum_rule(x: TensorType, *, axis: int | None, keepdims: bool) -> Inferred[Reduction]:
+def _sum_rule(x: TensorType, *, axis: ReducedAxes | None, keepdims: bool) -> Inferred[Reduction]:
     return reducing("sum", x, sum_dtype(x.dtype, mean=False), axis, keepdims, None)
 
 
 def _mean_rule(
-    x: TensorType, *, axis: int | None, keepdims: bool, fill: Scalar | None
+    x: TensorType, *, axis: ReducedAxes | None, keepdims: bool, fill: Scalar | None
 ) -> Inferred[Reduction]:
     return reducing("mean", x, sum_dtype(x.dtype, mean=True), axis, keepdims, fill)
 
@@ -35,7 +35,7 @@ def sum_(
     /,
     x: Value,
     *,
-    axis: int | None = None,
+    axis: ReducedAxes | None = None,
     keepdims: bool = False,
 ) -> Value:
     """Add up the entries; 0 where there are none.
@@ -45,7 +45,7 @@ def sum_(
 
     Args:
         x: The value. Reducing the ragged axis gives a tensor.
-        axis: The axis to reduce. Null reduces all.
+        axis: The axis to reduce, or a list of them. Null reduces all.
         keepdims: Keep the reduced axis, with size 1.
     """
     return reduction.result(ctx, sums(ctx, reduction.along.to_reduce(ctx, x), mean=False))
@@ -58,7 +58,7 @@ def mean(
     /,
     x: Value,
     *,
-    axis: int | None = None,
+    axis: ReducedAxes | None = None,
     keepdims: bool = False,
     fill: Number | None = 0,
 ) -> Value:
@@ -66,7 +66,7 @@ def mean(
 
     Args:
         x: The value. Reducing the ragged axis gives a tensor.
-        axis: The axis to reduce. Null reduces all.
+        axis: The axis to reduce, or a list of them. Null reduces all.
         keepdims: Keep the reduced axis, with size 1.
         fill: The result for an empty sequence or axis. Null refuses one.
     """

@@ -29,8 +29,21 @@ def _number(given: object) -> Scalar:
     return number
 
 
+def _one_or_more(*kinds: type, wanted: str, most: int) -> BeforeValidator:
+    """Pydantic would give one reason for each side of the union, of which one misleads."""
+
+    def checked(given: object) -> object:
+        items = given if isinstance(given, list) else [given]
+        if len(items) > most or not all(type(each) in kinds for each in items):
+            raise ValueError(f"Input should be {wanted}, or a list of up to {most:,}")
+        return given
+
+    return BeforeValidator(checked)
+
+
 _NUMBER_SCHEMA = {"anyOf": [{"type": "number"}, {"type": "string", "enum": list(NON_FINITE)}]}
 _LARGEST = 2**63 - 1
+_MOST_FRACTIONS = 4096
 
 Number: TypeAlias = Annotated[int | float, PlainValidator(_number), WithJsonSchema(_NUMBER_SCHEMA)]
 # An entry of the result, which is a number or text as the other entries are.
@@ -51,6 +64,12 @@ Axes: TypeAlias = Annotated[
     list[Annotated[int, Field(ge=-MAX_RANK, lt=MAX_RANK)]],
     Field(max_length=MAX_RANK),
     BeforeValidator(lambda given: [given] if type(given) is int else given),
+]
+ReducedAxes: TypeAlias = Annotated[
+    int | list[int], _one_or_more(int, wanted="an integer", most=MAX_RANK)
+]
+Fractions: TypeAlias = Annotated[
+    float | list[float], _one_or_more(int, float, wanted="a number", most=_MOST_FRACTIONS)
 ]
 DTypeName: TypeAlias = Literal[
     "bool",

@@ -12,10 +12,10 @@ from tensorwire._core.values import Value
 from ...kernels.drivers import canonical_bools, contiguous
 from ...kernels.layout import EvenSegments, Segments, even_offsets
 from ...resources.context import ExecContext
-from .operands import entries
+from .operands import as_tensor, entries
 from .tensor_type import TensorType
 
-# The offsets of so few segments are kept with a forecast, and counted in no budget.
+# The offsets of so few segments are kept with a rule's answer, and counted in no budget.
 _MOST_OFFSETS_KEPT = 128
 
 
@@ -30,7 +30,7 @@ class Along:
     """A value as segments along one axis, and the way back to its shape. A rule makes it.
 
     `size` is the length of the axis, or None for the ragged axis. An axis of None takes all
-    entries as one lane.
+    entries as one fiber.
     """
 
     def __init__(self, x: TensorType, axis: int | None) -> None:
@@ -84,9 +84,13 @@ class Along:
                 self._kept_offsets[length] = offsets
         return offsets
 
+    def in_order(self, ctx: ExecContext, x: Value) -> Tensor:
+        """The entries, contiguous, one segment after another. This may copy them."""
+        return contiguous(ctx, entries(x))
+
     def segments(self, ctx: ExecContext, x: Value) -> Segments:
         """This may copy the value, so call it once."""
-        data = contiguous(ctx, entries(x))
+        data = self.in_order(ctx, x)
         if self._is_boolean:
             data = canonical_bools(ctx, data)
         if self.size is None:
@@ -97,10 +101,15 @@ class Along:
 
     def to_reduce(self, ctx: ExecContext, x: Value) -> Segments | EvenSegments:
         """As `segments`, but with no offsets where all have one length."""
-        if self.size is None or self._is_boolean:
-            return self.segments(ctx, x)
-        matrix = contiguous(ctx, entries(x)).reshape(self.count * self.size, self.inner)
-        return EvenSegments(matrix, self.count, self.size)
+        return self.segments(ctx, x) if self._is_boolean else self.as_stored(ctx, x)
+
+    def as_stored(self, ctx: ExecContext, x: Value) -> Segments | EvenSegments:
+        """As `to_reduce`, for a driver that takes any byte but 0 as true."""
+        data = self.in_order(ctx, x)
+        if self.size is None:
+            assert self.offsets is not None
+            return Segments(data.reshape(len(data), self.inner), self.offsets)
+        return EvenSegments(data.reshape(self.count * self.size, self.inner), self.count, self.size)
 
     def resized(self, rows: Tensor, size: int | Tensor | None = None) -> Value:
         """A result with the axis at a new size, which for the ragged axis is new offsets."""
@@ -110,3 +119,45 @@ class Along:
             return Ragged._trusted(rows.reshape(len(rows), *self.after), offsets)
         tensor = rows.reshape((*self.before, self.size if size is None else int(size), *self.after))
         return tensor if self.offsets is None else Ragged._trusted(tensor, self.offsets)
+
+
+class _AlongSeveral(Along):
+    """Several axes, or none, seen as one, for a reduction. `axis` is None."""
+
+    def __init__(self, x: TensorType, axes: list[int]) -> None:
+        if axes and axes[0] < 2:
+            x = x.as_tensor("x", "to reduce axis 0 or 1 with another")
+        super().__init__(x, None)
+        self._axes, self._ragged, self._shape = axes, x.ragged, x.flat_shape
+        self._reduced = [axis - (x.ragged is not None) for axis in axes]
+        # The axes move to stand before the last of them. Neighbours need no move, and so no copy.
+        end = max(self._reduced, default=-1) + 1
+        kept = [axis for axis in range(end) if axis not in self._reduced]
+        self._order = [*kept, *self._reduced, *range(end, len(self._shape))]
+        self.before, self.after = tuple(self._shape[axis] for axis in kept), self._shape[end:]
+        self.size, self.inner = prod(self._shape[axis] for axis in self._reduced), prod(self.after)
+        self.count = prod(self.before) if self.inner else 0
+
+    @property
+    def place(self) -> str:
+        return f"on axes {self._axes} of <x>"
+
+    def reduced_type(self, dtype: DType, keepdims: bool) -> TensorType:
+        ones = tuple(1 if axis in self._reduced else n for axis, n in enumerate(self._shape))
+        return TensorType(dtype, ones if keepdims else (*self.before, *self.after), self._ragged)
+
+    def in_order(self, ctx: ExecContext, x: Value) -> Tensor:
+        data = entries(x) if self._ragged else as_tensor(x)
+        return contiguous(ctx, np.moveaxis(data, self._order, [*range(data.ndim)]))
+
+
+def along_axes(x: TensorType, axis: int | list[int] | None) -> Along:
+    """For a reduction, which may take a list of axes."""
+    if not isinstance(axis, list):
+        return Along(x, axis)
+    axes = sorted(checked_axis(each, x.ndim) for each in axis)
+    if len(set(axes)) < len(axes):
+        raise invalid_attribute(f"axis={axis} names an axis of <x> twice")
+    if len(axes) == x.ndim:
+        return Along(x, None)
+    return Along(x, axes[0]) if len(axes) == 1 else _AlongSeveral(x, axes)

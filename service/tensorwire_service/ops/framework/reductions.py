@@ -12,7 +12,7 @@ from tensorwire._core.values import Value
 from ...kernels.drivers import fill_rows
 from ...kernels.layout import tabulated
 from ...resources.context import ExecContext
-from .axis import Along
+from .axis import Along, along_axes
 from .inference import Inferred
 from .operands import scalar_as
 from .stretches import first_where
@@ -40,9 +40,14 @@ class Reduction(NamedTuple):
 
 
 def reducing(
-    how: How, x: TensorType, dtype: DType, axis: int | None, keepdims: bool, fill: Scalar | None
+    how: How,
+    x: TensorType,
+    dtype: DType,
+    axis: int | list[int] | None,
+    keepdims: bool,
+    fill: Scalar | None,
 ) -> Inferred[Reduction]:
-    along = Along(x, axis)
+    along = along_axes(x, axis)
     if fill is None and along.size == 0 and how != "sum":
         raise invalid_input(f"there are no entries {along.place}, so row 0 is empty; give fill")
     out = along.reduced_type(dtype, keepdims)

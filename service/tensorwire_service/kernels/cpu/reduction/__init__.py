@@ -1,1 +1,1 @@
-"""Sums, means and extremes of segments, and of bags of a table's rows."""
+"""Sums, extremes and the other reductions of segments, and of bags of a table's rows."""
