@@ -14,6 +14,8 @@ from tensorwire import Pipeline, Ragged, column
 from tensorwire._core.dtypes import DTYPES, FLOAT32, promote
 from tensorwire._core.values import entries
 from tensorwire_service import Embedded
+from tensorwire_service.engine.bound_step import BoundStep
+from tensorwire_service.engine.program import single_op
 from tensorwire_service.formats.json import to_value
 from tensorwire_service.ops.catalog import OPS
 from tensorwire_service.resources.context import ExecContext
@@ -236,6 +238,6 @@ def test_one_long_list_stops_at_the_deadline(op):
     if op == "maxsim":
         inputs, attributes = {"queries": x, "documents": x[None], "candidates": np.array([0])}, {}
     ctx = ExecContext(Pool(1), Limits(compute_timeout=0.2))
-    attributes = OPS[op].attributes.checked(attributes)
+    [step] = single_op(OPS[op], attributes).steps
     with refused("compute_timeout"):
-        OPS[op].call(ctx, OPS[op].infer(inputs, attributes, ctx), inputs, attributes, {})
+        BoundStep(step, inputs).run(ctx)

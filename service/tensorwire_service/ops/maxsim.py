@@ -36,7 +36,7 @@ def _rule(
         queries = TensorType(queries.dtype, (*queries.flat_shape, depth), queries.ragged)
     if queries.ndim != candidates.ndim + 1:
         wanted = "(T, D)" if candidates.ndim == 1 else "(B, T or ragged, D)"
-        raise invalid_input(f"<queries> must be {wanted}, since <candidates> has that many lists")
+        raise invalid_input(f"<queries> must be {wanted}, to go with <candidates>")
     count = 1 if candidates.ndim == 1 else candidates.batch
     if candidates.ndim == 2 and queries.batch != count:
         raise invalid_input(
@@ -58,7 +58,7 @@ def _rule(
     Example(
         {
             "queries": [[[1.0, 0.0], [0.0, 1.0]]],
-            "documents": [[[1.0, 2.0]], [[3.0, 0.0], [0.0, 4.0]]],
+            "documents": [[[1.0, 2.0], [0.0, 0.5]], [[3.0, 0.0], [0.0, 4.0]]],
             "candidates": [[1, 0]],
         }
     ),
@@ -92,8 +92,8 @@ def maxsim(
         lists = as_ragged(ctx, candidates).offsets
     query_rows = as_ragged(ctx, queries)
     matrix = contiguous(ctx, query_rows.values, out.dtype)
-    matrix = matrix.reshape(len(matrix), documents.shape[2])
     runs = Candidates(*_runs(ctx, documents, chosen), lists)
+    matrix = matrix.reshape(len(matrix), runs.rows.shape[1])
     scores = maxsim_scores(ctx, Segments(matrix, query_rows.offsets), runs)
     return Ragged._trusted(scores, lists) if out.ragged else scores.reshape(out.shape)
 

@@ -15,7 +15,7 @@ from ..resources.context import ExecContext
 from .framework.attributes import Count
 from .framework.declaration import Example, op
 from .framework.inference import Inferred
-from .framework.operands import as_ragged, entries
+from .framework.operands import as_ragged, as_tensor, entries
 from .framework.purposes import Purpose
 from .framework.tensor_type import TensorType
 
@@ -85,7 +85,7 @@ def mmr(
         diversity: From 0, for the order of the scores, to 1, where only the first choice
             depends on them.
     """
-    lists = as_ragged(ctx, scores[np.newaxis] if scores.ndim == 1 else scores)
+    lists = as_ragged(ctx, as_tensor(scores)[np.newaxis] if scores.ndim == 1 else scores)
     matrix = contiguous(ctx, entries(vectors), promote([vectors.dtype, FLOAT32]))
     rows = Segments(matrix.reshape(len(lists.values), depth), lists.offsets)
     chosen, offsets = mmr_choices(ctx, contiguous(ctx, lists.values, FLOAT64), rows, k, diversity)
