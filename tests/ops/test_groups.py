@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from support.checks import assert_same, refused
 from support.strategies import filled, index_dtypes, laid_out, raggeds, seeds, shapes, tensors
+from support.tuning import SCALED_DOWN
 from tensorwire import Pipeline, Ragged, column
 from tensorwire._core.dtypes import is_float
 from tensorwire._core.values import ColumnName
@@ -15,7 +16,9 @@ from tensorwire_service.engine.executor import execute
 from tensorwire_service.engine.program import Call, single_op
 from tensorwire_service.ops.catalog import OPS
 from tensorwire_service.resources.context import ExecContext
+from tensorwire_service.resources.deadline import Deadline
 from tensorwire_service.resources.limits import Limits
+from tensorwire_service.resources.pool import Pool
 
 hows = st.sampled_from(["sum", "mean", "max", "min"])
 
@@ -133,6 +136,14 @@ def test_unique_as_its_hash_table_grows_and_gives_way(local, distinct):
     assert_same(local.unique(x), numpys_unique(x))
 
 
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int64", "uint64"])
+def test_unique_integers_at_either_end_of_their_range(local, dtype):
+    steps = np.random.default_rng(0).choice([0, 1, 5, 127], 999).astype(dtype)
+    low, high = np.iinfo(dtype).min + steps, np.iinfo(dtype).max - steps
+    for x in (low, high, np.r_[low, high]):
+        assert_same(local.unique(x), numpys_unique(x))
+
+
 def test_unique_of_one_number_and_of_booleans_saved_as_255(tw):
     assert_same(tw.unique(5), np.unique(5, return_inverse=True, return_counts=True))
     assert tw.unique(np.uint8([255, 0, 1]).view(bool)).counts.tolist() == [1, 2]
@@ -169,3 +180,34 @@ def test_means_by_a_stored_text_column(either):
     got = either.run(p)
     either.tables.delete("by_maker")
     assert (got["maker"].tolist(), got["mean"].tolist()) == (["Bolt", "acme", "zed"], [4, 1, 1.5])
+
+
+class CountedDeadline(Deadline):
+    checks = 0
+
+    def check(self):
+        self.checks += 1
+
+
+NUMBERS = np.arange(1 << 16)
+LONG_CALLS = {
+    "few groups": ("segment_sum", {"x": NUMBERS, "ids": NUMBERS % 3}),
+    "many groups": ("segment_max", {"x": NUMBERS, "ids": NUMBERS}),
+    "empty groups": ("segment_mean", {"x": NUMBERS[:1], "ids": NUMBERS[-1:]}),
+    "counting": ("unique", {"x": NUMBERS % 7}),
+    "hashing": ("unique", {"x": NUMBERS % 7 / 2}),
+    "sorting": ("unique", {"x": np.sin(NUMBERS)}),
+    "nonzero": ("nonzero", {"x": NUMBERS > 0}),
+    "argwhere": ("argwhere", {"x": NUMBERS.reshape(1, -1)}),
+    "searchsorted": ("searchsorted", {"x": NUMBERS, "values": NUMBERS / 2}),
+    "one long run": ("repeat", {"x": NUMBERS[:1], "repeats": NUMBERS[-1:]}),
+}
+
+
+@pytest.mark.parametrize("case", LONG_CALLS)
+def test_long_work_checks_its_deadline_all_along(local, tune, case):
+    tune(**SCALED_DOWN)
+    (name, inputs), deadline = LONG_CALLS[case], CountedDeadline()
+    ctx = ExecContext(Pool(1), Limits(), deadline=deadline)
+    execute(Call(single_op(OPS[name], {}), inputs), local._service.tables, ctx)
+    assert deadline.checks >= 128

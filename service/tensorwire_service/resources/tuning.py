@@ -64,7 +64,7 @@ class Tuning:
     group_pieces_bytes: int = 4 << 20
     # Groups are reduced a range at a time if their running results would take more than this.
     group_state_bytes: int = 16 << 20
-    # `unique` hashes from so many entries on, while it finds at most one key in the second.
+    # `unique` sorts fewer entries than this. It hashes while at most one in the second is new.
     min_hashed_entries: int = 256
     entries_per_hashed_key: int = 8
     # Its hash table starts with room for the first, a power of two, and ends with the second.

@@ -1,4 +1,7 @@
-"""Finds each segment's distinct entries: by hashing if they are few, and otherwise by sorting."""
+"""Finds each segment's distinct entries.
+
+Integers that lie close together are counted, few distinct entries are hashed, and others sorted.
+"""
 
 from functools import partial
 from typing import NamedTuple
@@ -9,20 +12,22 @@ from tensorwire._core.dtypes import BOOL, INT64, Tensor
 
 from ....resources.context import ExecContext
 from ....resources.tuning import TUNING
-from ...layout import Segments, lengths_of, stretches, tabulated
+from ...layout import Segments, lengths_of, numbers_in, stretches, tabulated
 from ...ordering import Order, order_of
 from ..indexing.gather import pick, take, true_places
 from ..jit import Counts, CountsOut, Items, ItemsOut, kernel
 from ..keys.hashing import ABSENT, KeyIndex, home_slot, slot_of
 from ..parallel.split import ROW_COST, segment_at
-from ..pointwise.drivers import flat_bits
+from ..pointwise.drivers import apply_ufunc, contiguous, copied, flat_bits
+from ..reduction.extent import extent
 from ..simd.addresses import prefetch, start_of
 from ..simd.order import key_of
 from ..sort.sorting import argsort
+from .reducing import reduce_groups
 
 # The hash table is at most a quarter full, so that most probes end at their first slot.
 _SLOTS_A_KEY = 4
-_GROWTH = 8
+_GROWTH = 4
 # In a table with more slots, the slot of the key so far ahead is prefetched.
 _CACHED_SLOTS, _KEYS_AHEAD = 1 << 15, 16
 
@@ -40,10 +45,36 @@ def distinct_entries(ctx: ExecContext, x: Tensor, offsets: Tensor) -> Distinct:
     """For a flat, contiguous x. Entries that tie in the total order are one value: the first."""
     if len(offsets) == 2 and len(x) >= TUNING.min_hashed_entries:
         held = ctx.budget.held
-        if found := _by_hashing(ctx, x):
+        if found := _by_counting(ctx, x) or _by_hashing(ctx, x):
             return found
         ctx.budget.release_to(held)
     return _by_sorting(ctx, x, offsets)
+
+
+def _by_counting(ctx: ExecContext, x: Tensor) -> Distinct | None:
+    """Gives None unless x holds integers whose range is no longer than x."""
+    if not np.can_cast(x.dtype, INT64):
+        return None
+    low, high = map(int, extent(ctx, x))
+    if high - low >= len(x):
+        return None
+    least, zero = np.array(low, INT64), np.zeros((), INT64)
+    inverse = apply_ufunc(ctx, np.subtract, (x, least), x.shape, INT64)
+    ones = np.broadcast_to(np.ones((), INT64), x.shape)
+    counts, _ = reduce_groups(ctx, ones, inverse, high - low + 1, "sum", zero)
+    used = true_places(ctx, copied(ctx, counts, BOOL))
+    if len(used) < len(counts):
+        ranks, counts = counts, take(ctx, counts, used)
+        _rank(ctx, used, ranks, inverse)
+    values = contiguous(ctx, apply_ufunc(ctx, np.add, (used, least), used.shape, INT64), x.dtype)
+    return Distinct(values, np.array([0, len(used)], INT64), inverse, counts)
+
+
+def _rank(ctx: ExecContext, order: Tensor, scratch: Tensor, numbers: Tensor) -> None:
+    """Replaces each number by its position in `order`. The numbers can index `scratch`."""
+    for part in stretches(ctx, len(order)):
+        scratch[order[part]] = numbers_in(part)
+    ctx.split(partial(_renumber, ctx, scratch, numbers), len(numbers), 2 * numbers.nbytes)
 
 
 def _by_hashing(ctx: ExecContext, x: Tensor) -> Distinct | None:
@@ -67,9 +98,7 @@ def _by_hashing(ctx: ExecContext, x: Tensor) -> Distinct | None:
         done, found = _number(ctx, bits, order, *table, inverse, done, stop)
     values = take(ctx, x, firsts[:found])
     places = argsort(ctx, Segments(values[:, None], np.array([0, found])), False).reshape(-1)
-    ranks = keys[:found]
-    ranks[places] = np.arange(found)
-    ctx.split(partial(_renumber, ctx, ranks, inverse), len(x), 2 * inverse.nbytes)
+    _rank(ctx, places, keys, inverse)
     offsets = np.array([0, found], INT64)
     return Distinct(take(ctx, values, places), offsets, inverse, take(ctx, counts, places))
 

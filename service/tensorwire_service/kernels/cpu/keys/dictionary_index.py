@@ -11,9 +11,9 @@ from tensorwire._core.dtypes import INT64, Tensor
 from tensorwire._core.text import CODE, Dictionary
 
 from ....resources.context import ExecContext
-from ..jit import Counts, Items, ItemsOut, inline, kernel
+from ..jit import Counts, CountsOut, Items, ItemsOut, inline, kernel
 from .byte_strings import bytes_as_number, common_bytes
-from .hashing import ABSENT, KeyIndex
+from .hashing import ABSENT, KeyIndex, home_slot
 
 # A word misses the cache three times, for its slot, its offsets and its bytes.
 WORD_COST = 256
@@ -24,6 +24,7 @@ _COST_AT_ONCE = 1 << 24
 # A string is a polynomial with a secret argument, modulo this prime. Two strings of n bytes then
 # collide for at most n arguments, so nobody can choose strings that all do.
 _PRIME = (1 << 61) - 1
+_RECENT_CODES = 1 << 12
 
 
 class DictionaryIndex(NamedTuple):
@@ -81,7 +82,8 @@ class DictionaryIndex(NamedTuple):
         index = (self.dictionary.offsets, self.dictionary.data, self.slots, self.seed.item())
         # `_add` writes to the slots, so it cannot be handed those of a read-only file.
         if adds:
-            _add(ctx, *index, first, out)
+            recent = np.full(min(2 << len(out).bit_length(), _RECENT_CODES), ABSENT, INT64)
+            _add(ctx, *index, first, recent, out)
         else:
             _find(ctx, *index, sought.offsets[first:], sought.data, out)
 
@@ -116,21 +118,26 @@ def _times(a: np.uint64, b: np.uint64) -> np.uint64:
 
 
 @inline
+def _is_at(offsets: Counts, data: Items, code: int, text: Items, start: int, stop: int) -> bool:
+    """Tells whether the string with this code is `text[start:stop]`."""
+    first, length = offsets[np.uint64(code)], stop - start
+    is_as_long = offsets[np.uint64(code + 1)] - first == length
+    return bool(is_as_long and common_bytes(data, first, text, start, length) == length)
+
+
+@inline
 def _slot(
     offsets: Counts, data: Items, slots: Items, seed: int, text: Items, start: int, stop: int
 ) -> int:
     """Gives the slot that holds `text[start:stop]`, or the free one where it belongs."""
-    length = stop - start
-    mixed = np.uint64(length)
+    mixed = np.uint64(stop - start)
     for piece in range(start, stop, 7):  # Seven bytes are below the prime.
         digit = np.uint64(bytes_as_number(text, piece, min(stop - piece, 7)))
         mixed = _times(mixed + digit, np.uint64(seed))
     mixed *= np.uint64(0x9E3779B97F4A7C15)
     slot = np.int64(mixed >> np.uint64(32)) & (len(slots) - 1)
     while slots[slot] != ABSENT:
-        code = slots[slot]
-        is_as_long = code < len(offsets) - 1 and offsets[code + 1] - offsets[code] == length
-        if is_as_long and common_bytes(data, offsets[code], text, start, length) == length:
+        if slots[slot] < len(offsets) - 1 and _is_at(offsets, data, slots[slot], text, start, stop):
             break
         slot = (slot + 1) & (len(slots) - 1)
     return int(slot)
@@ -138,13 +145,25 @@ def _slot(
 
 @kernel(warm=["uint8 int32 int32"])
 def _add(
-    offsets: Counts, data: Items, slots: ItemsOut, seed: int, first: int, out: ItemsOut
+    offsets: Counts,
+    data: Items,
+    slots: ItemsOut,
+    seed: int,
+    first: int,
+    recent: CountsOut,
+    out: ItemsOut,
 ) -> None:
+    """`recent` holds codes by their strings' last bytes, so that a category is hashed only once."""
     for code in range(first, first + len(out)):
-        slot = _slot(offsets, data, slots, seed, data, offsets[code], offsets[code + 1])
-        if slots[slot] == ABSENT:
-            slots[slot] = code
-        out[code - first] = slots[slot]
+        start, stop = offsets[np.uint64(code)], offsets[np.uint64(code + 1)]
+        tail = min(stop - start, 8)
+        line = home_slot(0, len(recent), bytes_as_number(data, stop - tail, tail) if tail else 0)
+        if recent[line] == ABSENT or not _is_at(offsets, data, recent[line], data, start, stop):
+            slot = _slot(offsets, data, slots, seed, data, start, stop)
+            if slots[slot] == ABSENT:
+                slots[slot] = code
+            recent[line] = slots[slot]
+        out[code - first] = recent[line]
 
 
 @kernel(warm=["uint8 int32 uint8 int32"])
