@@ -11,13 +11,14 @@ from ._pipeline import with_origin
 from ._requests import Request
 from ._transport.endpoint import Endpoint
 from ._transport.messages import Broken, NoReply, Reply, Silent, Unusable, whole_number
+from ._transport.tuning import TUNING
 
 T = TypeVar("T")
 
 # The server gives these codes only when it has changed nothing.
 _NOTHING_DONE = ("overloaded", "not_ready")
 _IN_DOUBT = "; the write may have been done, so it was not sent again"
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 30.0
+_LONGEST_PAUSE = 30.0
 _CODE_OF_STATUS = {status: code for code, (status, _) in reversed(CODES.items())}
 # Reading another program's reply as tensorwire's may raise these.
 _MISREAD = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
@@ -67,7 +68,7 @@ class Attempts(Generic[T]):
         return self._back_off()
 
     def _back_off(self) -> float:
-        longest = min(_FIRST_PAUSE * 2.0 ** min(self._pauses, 20), _LONGEST_PAUSE)
+        longest = min(TUNING.first_pause_seconds * 2.0 ** min(self._pauses, 20), _LONGEST_PAUSE)
         self._pauses += 1
         return random.uniform(longest / 2, longest)
 

@@ -9,6 +9,7 @@ import trustme
 
 from support.mock_servers import MockServer
 from tensorwire import AsyncClient, Client
+from tensorwire._transport.tuning import TUNING
 
 
 @pytest.fixture(scope="session")
@@ -17,11 +18,22 @@ def authority():
 
 
 @pytest.fixture
-def serve(authority, tmp_path, monkeypatch):
+def tune_sdk(monkeypatch):
+    """Sets fields of the SDK's `Tuning` for the length of a test."""
+
+    def tune(**values):
+        for name, value in values.items():
+            monkeypatch.setattr(TUNING, name, value)
+
+    return tune
+
+
+@pytest.fixture
+def serve(authority, tmp_path, monkeypatch, tune_sdk):
     """Starts mock servers. Clients trust those with `tls`, by SSL_CERT_FILE."""
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
-    monkeypatch.setattr("tensorwire._attempts._FIRST_PAUSE", 0.001)
+    tune_sdk(first_pause_seconds=0.001)
     authority.cert_pem.write_to_path(tmp_path / "authority.pem")
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "authority.pem"))
 

@@ -107,11 +107,11 @@ def test_a_connection_that_the_server_has_closed_is_not_reused(serve, tls):
         eventually(lambda: not server.open)
 
 
-def test_a_connection_is_reused_until_it_is_old(serve, monkeypatch):
+def test_a_connection_is_reused_until_it_is_old(serve, tune_sdk):
     server = serve(echo, tls=True)
     with Client(server.url) as tw:
         assert (tw.info(), server.accepted) == (tw.info(), 1)
-        monkeypatch.setattr("tensorwire._transport.connections._GREATEST_AGE_SECONDS", 0)
+        tune_sdk(max_connection_seconds=0)
         tw.info()
         assert server.accepted == 2
     with pytest.raises(RuntimeError, match="closed"):
@@ -234,8 +234,8 @@ def test_many_more_calls_at_once_than_the_server_would_queue(server):
     assert asyncio.run(run()) == [len(x) - n - 1 for n in range(1500)]
 
 
-def test_a_line_of_calls_times_out_only_behind_a_silent_server(serve, monkeypatch):
-    monkeypatch.setattr("tensorwire._transport.concurrency.CALLS_AT_ONCE", 1)
+def test_a_line_of_calls_times_out_only_behind_a_silent_server(serve, tune_sdk):
+    tune_sdk(calls_at_once=1)
 
     async def run(server, timeout):
         async with AsyncClient(server.url, timeout=timeout) as tw:

@@ -110,8 +110,8 @@ def test_a_silence_within_a_reply_says_how_far_it_came(call, serve):
         call(serve(at_once(claiming(99))).url, timeout=0.1)
 
 
-def test_the_end_of_a_refusal_is_not_awaited_for_long(call, serve, monkeypatch):
-    monkeypatch.setattr("tensorwire._transport.round_trip._SECONDS_FOR_A_REFUSAL", 0.05)
+def test_the_end_of_a_refusal_is_not_awaited_for_long(call, serve, tune_sdk):
+    tune_sdk(refusal_seconds=0.05)
     with refused("forbidden", "403"):
         call(serve(at_once(claiming(99, 403))).url, timeout=None)
 

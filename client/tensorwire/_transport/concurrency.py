@@ -7,11 +7,9 @@ from time import monotonic
 from typing import Generic, TypeVar
 
 from .messages import AsyncTransport, Outgoing, Reply, Silent
+from .tuning import TUNING
 
 T = TypeVar("T")
-
-# This is httpx's default. It is below a server's default max_queue, so no call is refused.
-CALLS_AT_ONCE = 100
 
 
 class PerLoop(Generic[T]):
@@ -35,7 +33,7 @@ class ConcurrencyLimit:
     def __init__(self, transport: AsyncTransport, timeout: float | None) -> None:
         self._transport = transport
         self._timeout = inf if timeout is None else timeout
-        self._slots = PerLoop(lambda: asyncio.Semaphore(CALLS_AT_ONCE))
+        self._slots = PerLoop(lambda: asyncio.Semaphore(TUNING.calls_at_once))
         self._last_reply = -inf
 
     async def send(self, outgoing: Outgoing) -> Reply:

@@ -16,11 +16,9 @@ from .endpoint import Endpoint, user_as_header
 from .messages import NeverSent, NoReply, Outgoing, Reply, Unusable
 from .round_trip import WOULD_BLOCK, RoundTrip
 from .steps import Steps, Wait
+from .tuning import TUNING
 
 _PORTS = {"http": 80, "https": 443}
-# Load balancers commonly drop a connection after a minute, and some tell neither end. Those that
-# balance by connection also send a new replica nothing until callers reconnect.
-_GREATEST_AGE_SECONDS = 55.0
 # While a name has other addresses to try, a silent one does not get the whole time-out.
 _SECONDS_AN_ADDRESS = 3.0
 
@@ -32,7 +30,8 @@ class _Connection(NamedTuple):
 
     def is_expired(self) -> bool:
         # After a fork the parent may be using it. Closing our copy sends nothing.
-        return self.process != os.getpid() or monotonic() - self.opened > _GREATEST_AGE_SECONDS
+        age = monotonic() - self.opened
+        return self.process != os.getpid() or age > TUNING.max_connection_seconds
 
 
 class Connections:

@@ -8,6 +8,7 @@ from socket import socket
 from . import http1
 from .messages import Body, Broken, NoReply, Piece, Reply, Silent, cut_off
 from .steps import Steps, Wait
+from .tuning import TUNING
 
 WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
@@ -17,8 +18,6 @@ _JOIN_BELOW = 1 << 16
 _PARSED_BYTES = 1 << 14
 # A transfer that never blocks still yields this often, for other tasks and to check for a refusal.
 _BYTES_BETWEEN_YIELDS = 2 << 20
-# A refusal's body is not worth a long wait, once its status is known.
-_SECONDS_FOR_A_REFUSAL = 2.0
 
 
 class _Answered(Exception):
@@ -148,6 +147,6 @@ class RoundTrip:
     def _wait(self, *, to_write: bool) -> Steps[None]:
         seconds = self._timeout
         if self._is_refused():
-            seconds = min(seconds or _SECONDS_FOR_A_REFUSAL, _SECONDS_FOR_A_REFUSAL)
+            seconds = min(seconds or TUNING.refusal_seconds, TUNING.refusal_seconds)
         if not (yield Wait(self._socket, True, to_write, seconds)):
             raise Silent(self._parser.how_far())

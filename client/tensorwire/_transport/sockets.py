@@ -9,11 +9,11 @@ from math import inf
 from time import monotonic
 from typing import Any
 
-from .concurrency import CALLS_AT_ONCE
 from .connections import Connections
 from .endpoint import Endpoint
 from .messages import Outgoing, Reply
 from .steps import Wait, block_until_ready
+from .tuning import TUNING
 
 # A thread cannot be cancelled, so it waits only this long at a time.
 _SECONDS_IN_A_THREAD = 0.2
@@ -45,7 +45,7 @@ class AsyncSocketTransport:
     def __init__(self, endpoint: Endpoint) -> None:
         self._connections = Connections(endpoint)
         # This pool starts threads only when it is used, which happens only on Windows.
-        self._watchers = ThreadPoolExecutor(CALLS_AT_ONCE, "tensorwire-watcher")
+        self._watchers = ThreadPoolExecutor(TUNING.calls_at_once, "tensorwire-watcher")
 
     async def send(self, outgoing: Outgoing) -> Reply:
         steps = self._connections.round_trip(outgoing)
