@@ -185,8 +185,9 @@ def run_plan(
     else:
         request = _compute("/v1/run", query, {})
         parts = {name: messages.write({name: value})[1] for name, value in tensors.items()}
-        fields = {"plan": [text.encode()], **parts}.items()
-        form = multipart("multipart/form-data", ((f'form-data; name="{n}"', x) for n, x in fields))
+        parts = {"plan": [text.encode()], **parts}
+        fields = ((f'form-data; name="{name}"', chunks) for name, chunks in parts.items())
+        form = multipart("multipart/form-data", fields)
         request.headers["content-type"], request.body = form.content_type, upload_body(form)
     request.plan = plan
     return request

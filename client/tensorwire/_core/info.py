@@ -43,7 +43,8 @@ class TableInfo:
             for name, each in fields["columns"].items()
         }
         known = {name: fields[name] for name in cls.__dataclass_fields__ if name in fields}
-        return cls(**known | {"columns": columns})
+        known["columns"] = columns
+        return cls(**known)
 
 
 def is_name(name: object) -> bool:
