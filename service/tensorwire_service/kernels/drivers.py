@@ -31,6 +31,10 @@ from .cpu.matmul.ranking import Stage as Stage
 from .cpu.pointwise import drivers as pointwise
 from .cpu.pointwise import interpreter
 from .cpu.pointwise.interpreter import cost_of_an_entry as cost_of_an_entry
+from .cpu.reduction.products import products as cpu_products
+from .cpu.reduction.quantiles import quantiles as cpu_quantiles
+from .cpu.reduction.truths import truths as cpu_truths
+from .cpu.reduction.variances import variances as cpu_variances
 from .cpu.rerank import maxsim, mmr
 from .cpu.rerank.maxsim import Candidates as Candidates
 from .cpu.rerank.maxsim import maxsim_cost as maxsim_cost
@@ -166,8 +170,12 @@ fiber_totals = _host_only(softmax.fiber_totals)
 insertion_places = _host_only(bisection.insertion_places)
 maxsim_scores = _host_only(maxsim.maxsim_scores)
 mmr_choices = _host_only(mmr.mmr_choices)
+products = _host_only(cpu_products)
+quantiles = _host_only(cpu_quantiles)
 reduce_groups = _host_only(reducing.reduce_groups)
 repeat_rows = _host_only(repeating.repeat_rows)
 sorted_exclusions = _host_only(exclusions.sorted_exclusions)
 step_numbers = _host_only(segments.step_numbers)
 true_places = _host_only(gather.true_places)
+truths = _host_only(cpu_truths)
+variances = _host_only(cpu_variances)
