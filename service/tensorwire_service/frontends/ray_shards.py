@@ -16,7 +16,8 @@ from ..resources.limits import Limits
 from ..runtime.settings import Settings
 
 if TYPE_CHECKING:  # Proxies import this module too, and have no use for Numba.
-    from ..engine.remote.shards.shard import ShardReply, ShardRequest
+    from ..engine.remote.messages import ScanRequest
+    from ..engine.remote.shards.shard import ShardReply
 
 _POLL_SECONDS = 0.1
 _UPKEEP_SECONDS = 2
@@ -44,7 +45,7 @@ class ShardActor:
     def is_ready(self) -> bool:
         return True
 
-    async def scan(self, request: "ShardRequest") -> "ShardReply":
+    async def scan(self, request: "ScanRequest") -> "ShardReply":
         """Ray cancels a running call only if it is a coroutine."""
         return await self._shard.scan(request)
 
@@ -76,7 +77,7 @@ class RayShards:
     def find_again(self) -> None:
         self._actors = []
 
-    def call(self, number: int, request: "ShardRequest", ctx: ExecContext) -> "Future[ShardReply]":
+    def call(self, number: int, request: "ScanRequest", ctx: ExecContext) -> "Future[ShardReply]":
         reply: Future[ShardReply] = Future()
         try:
             actors = self._actors = self._actors or self._found(ctx)

@@ -1,4 +1,4 @@
-"""Searches and their results as JSON and tensors, on their way to and from another process.
+"""The messages of a scan that the GPU worker or a shard runs: JSON headers, and tensors.
 
 A stored filter is sent by its name, and any other mask as bits. Only the rows to scan are sent.
 """
@@ -11,6 +11,7 @@ import numpy as np
 from tensorwire._core.dtypes import BOOL, Tensor
 from tensorwire._core.ragged import Ragged
 
+from ...ops.framework.quantized import RowRange
 from ...search.params import Locator, SearchParams, SearchResult
 
 _ARRAYS = ("queries", "where", "bias", "exclude")
@@ -26,9 +27,27 @@ class Message(NamedTuple):
         return sum(each.nbytes for each in self.tensors.values())
 
 
-def pack_searches(searches: Sequence[SearchParams], rows: range) -> Message:
-    """For a scan of these rows. Positions in the message count from the first of them."""
-    headers, used = [], slice(rows.start, rows.stop)
+class ScanRequest(NamedTuple):
+    column: Locator
+    rows: RowRange
+    searches: Message
+
+    @property
+    def header(self) -> list[Any]:
+        """All of it but the tensors, for a transport that has only JSON."""
+        return [self.column, self.rows, self.searches.headers]
+
+    @classmethod
+    def from_header(cls, header: list[Any], tensors: Mapping[str, Tensor]) -> "ScanRequest":
+        column, rows, headers = header
+        return cls(Locator(*column), RowRange(*rows), Message(headers, tensors))
+
+
+def pack_scan(
+    column: Locator, rows: RowRange, table: Tensor, searches: Sequence[SearchParams]
+) -> ScanRequest:
+    """Positions in the request count from the first of `rows`."""
+    headers, used, count = [], slice(*rows), len(rows.of(table))
     tensors: dict[str, Tensor] = {}
     for number, params in enumerate(searches):
         own = {"queries": params.queries}
@@ -38,29 +57,30 @@ def pack_searches(searches: Sequence[SearchParams], rows: range) -> Message:
             own["bias"] = bias[..., used] if bias.strides[-1] else bias[..., :1]
         if params.exclude is not None:
             positions = params.exclude.values - rows.start
-            inside = np.flatnonzero((positions >= 0) & (positions < len(rows)))
+            inside = np.flatnonzero((positions >= 0) & (positions < count))
             own["exclude"] = positions[inside]
             own["offsets"] = inside.searchsorted(params.exclude.offsets)
         tensors |= {f"{number}.{field}": each for field, each in own.items()}
         headers.append({n: each for n, each in params._asdict().items() if n not in _ARRAYS})
-    return Message(headers, tensors)
+    return ScanRequest(column, rows, Message(headers, tensors))
 
 
 def unpack_searches(
-    message: Message, rows: range, read: Callable[[Locator], Tensor]
+    request: ScanRequest, count: int, read: Callable[[Locator], Tensor]
 ) -> list[SearchParams]:
-    searches = []
+    """`count` is the number of rows to scan, and `read` gives a stored filter."""
+    message, first, searches = request.searches, request.rows.start, []
     for number, header in enumerate(message.headers):
         own: dict[str, Any] = {name: message.tensors.get(f"{number}.{name}") for name in _ARRAYS}
         if (bits := own["where"]) is not None:
-            own["where"] = np.unpackbits(bits, axis=-1, count=len(rows)).view(BOOL)
+            own["where"] = np.unpackbits(bits, axis=-1, count=count).view(BOOL)
         if (bias := own["bias"]) is not None:
-            own["bias"] = np.broadcast_to(bias, (*bias.shape[:-1], len(rows)))
+            own["bias"] = np.broadcast_to(bias, (*bias.shape[:-1], count))
         if (positions := own["exclude"]) is not None:
             own["exclude"] = Ragged._trusted(positions, message.tensors[f"{number}.offsets"])
         for name in ("where", "bias"):
             if column := header[f"{name}_column"]:
-                own[name] = read(Locator(*column))[rows.start : rows.stop]
+                own[name] = read(Locator(*column))[first : first + count]
         searches.append(SearchParams(**header, **own))
     return searches
 

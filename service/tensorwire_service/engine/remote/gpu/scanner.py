@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 from tensorwire._core.dtypes import Tensor
 
+from ....ops.framework.quantized import ALL_ROWS
 from ....resources.context import ExecContext
 from ....resources.tuning import TUNING
 from ....search.params import Locator, SearchParams
 from ....search.planner import WIDEST, RemoteResults, is_large
 from ....search.quantizers import INT8
-from ..messages import Message, pack_searches, unpack_results
+from ..messages import Message, pack_scan, unpack_results
 from .placement import REQUEST_COST, TRANSFER_COST
 from .worker import GpuWorker
 
@@ -38,12 +39,14 @@ class GpuScanner:
         cost = table.size * (1 + sum(len(each.queries) for each in searches) / _CODES_A_BYTE)
         if not gpu.always and cost / self._threads <= REQUEST_COST:
             return declined
-        message = pack_searches(searches, range(len(table)))
-        if not gpu.always and cost / self._threads <= REQUEST_COST + TRANSFER_COST * message.nbytes:
+        scan = pack_scan(column, ALL_ROWS, table, searches)
+        sent = scan.searches
+        if not gpu.always and cost / self._threads <= REQUEST_COST + TRANSFER_COST * sent.nbytes:
             return declined
         waits = gpu.always and table.nbytes <= _AWAITED_BYTES
-        request = {"column": column, "searches": message.headers, "waits": waits}
-        if (answer := gpu.request(request, message.tensors, ctx)) is None:
+        if (
+            answer := gpu.request({"scan": scan.header, "waits": waits}, sent.tensors, ctx)
+        ) is None:
             return declined
         reply, tensors = answer
         return unpack_results(Message(reply["results"], tensors)), {"device": gpu.device}

@@ -30,7 +30,7 @@ from ...executor import execute
 from ...explain import ExplainedExecution
 from ...plan import program_from
 from ...program import Call
-from ..messages import Message, pack_results, unpack_searches
+from ..messages import ScanRequest, pack_results, unpack_searches
 from .channel import Channel
 from .warmup import compile_kernels
 
@@ -94,10 +94,11 @@ def _run_plan(
 def _run_scan(
     request: dict[str, Any], inputs: dict[str, Any], tables: TableStore, ctx: ExecContext
 ) -> tuple[dict[str, Any], Mapping[str, Any]]:
-    column = tables.located(Locator(*request["column"]), ctx)
+    scan = ScanRequest.from_header(request["scan"], inputs)
+    column = tables.located(scan.column, ctx)
     index = (column.index if request["waits"] else column.index_if_ready)(ctx, QUANTIZED_INDEX)
     if index is None:
-        return {"results": [False] * len(request["searches"])}, {}
+        return {"results": [False] * len(scan.searches.headers)}, {}
 
     @cache
     def read(locator: Locator) -> Tensor:
@@ -106,7 +107,7 @@ def _run_scan(
         return entries
 
     table = as_tensor(column.value)
-    searches = unpack_searches(Message(request["searches"], inputs), range(len(table)), read)
+    searches = unpack_searches(scan, len(table), read)
     quantized = ALL_ROWS.view(column.value, index)
     results = pack_results(search_on_device(ctx, table, quantized, column.lineage, searches))
     return {"results": results.headers}, results.tensors

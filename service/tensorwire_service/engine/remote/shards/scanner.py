@@ -16,8 +16,8 @@ from ....resources.tuning import TUNING
 from ....search.merge import merge
 from ....search.params import Locator, SearchParams
 from ....search.planner import RemoteResults
-from ..messages import pack_searches, unpack_results
-from .shard import ShardReply, ShardRequest
+from ..messages import Message, ScanRequest, pack_scan, unpack_results
+from .shard import ShardReply
 
 # A shard that has failed is asked last for this long, since each failure takes time.
 _SUSPECT_SECONDS = 5
@@ -34,7 +34,7 @@ class Shards(Protocol):
 
     count: int
 
-    def call(self, number: int, request: ShardRequest, ctx: ExecContext) -> Future[ShardReply]:
+    def call(self, number: int, request: ScanRequest, ctx: ExecContext) -> Future[ShardReply]:
         """The future fails if that shard is lost. Cancelling it stops the scan."""
 
     def find_again(self) -> None:
@@ -42,7 +42,7 @@ class Shards(Protocol):
 
 
 class _Attempt(NamedTuple):
-    request: ShardRequest
+    request: ScanRequest
     shard: int
     started: float
 
@@ -63,10 +63,7 @@ class ShardedScanner:
         spans, requests = {}, {}
         for number, rows in enumerate(ranges_of(column.first_rows, self._shards.count)):
             if span := range(len(table))[rows.start : rows.stop]:
-                spans[rows], requests[number] = (
-                    span,
-                    ShardRequest(column, rows, pack_searches(searches, span)),
-                )
+                spans[rows], requests[number] = span, pack_scan(column, rows, table, searches)
         replies = self._replies(ctx, requests)
         by_range, report = [], []
         for rows, span in spans.items():
@@ -90,7 +87,7 @@ class ShardedScanner:
         yield own
 
     def _replies(
-        self, ctx: ExecContext, requests: Mapping[int, ShardRequest]
+        self, ctx: ExecContext, requests: Mapping[int, ScanRequest]
     ) -> dict[RowRange, tuple[int, ShardReply]]:
         """The first answer for each range. An overdue call may only be slow, so it goes on."""
         candidates = {request.rows: self._shards_to_ask(own) for own, request in requests.items()}
@@ -98,12 +95,12 @@ class ShardedScanner:
         replies: dict[RowRange, tuple[int, ShardReply]] = {}
         patience = 0.0
 
-        def ask_next(request: ShardRequest) -> None:
+        def ask_next(request: ScanRequest) -> None:
             if (shard := next(candidates[request.rows], None)) is not None:
                 future = self._shards.call(shard, request, ctx)
                 running[future] = _Attempt(request, shard, monotonic())
 
-        def calls_for(request: ShardRequest) -> list[Future[ShardReply]]:
+        def calls_for(request: ScanRequest) -> list[Future[ShardReply]]:
             return [future for future, each in running.items() if each.request is request]
 
         try:
@@ -140,7 +137,7 @@ class ShardedScanner:
         request, shard, _ = overdue
         logger.warning("shard %d is overdue, so its rows go to another", shard)
         if not self._is_suspect(shard):
-            empty = request._replace(searches=pack_searches([], range(0)))
+            empty = request._replace(searches=Message([], {}))
             self._probes[shard] = self._shards.call(shard, empty, ctx)
 
     def _refusal(self, shard: int, future: Future[ShardReply]) -> tuple[str, str] | None:

@@ -9,7 +9,7 @@ from tensorwire._core.dtypes import Tensor
 from tensorwire._core.errors import TensorwireError
 
 from ....ops.framework.operands import as_tensor
-from ....ops.framework.quantized import RowRange, search_column
+from ....ops.framework.quantized import search_column
 from ....resources.context import ExecContext
 from ....resources.limits import Limits
 from ....resources.pool import Pool
@@ -17,13 +17,7 @@ from ....search.params import Locator
 from ....search.planner import search_together
 from ....store.fs.folder import DataFolder
 from ....store.tables import TableStore
-from ..messages import Message, pack_results, unpack_searches
-
-
-class ShardRequest(NamedTuple):
-    column: Locator
-    rows: RowRange
-    searches: Message
+from ..messages import Message, ScanRequest, pack_results, unpack_searches
 
 
 class ShardReply(NamedTuple):
@@ -41,7 +35,7 @@ class Shard:
         # Scans run one at a time, since each uses all of the pool.
         self._queue = Pool(1)
 
-    async def scan(self, request: ShardRequest) -> ShardReply:
+    async def scan(self, request: ScanRequest) -> ShardReply:
         """If this is cancelled, the scan leaves the queue or stops."""
         ctx = ExecContext(self._pool, self._limits)
         ctx.deadline.pause()
@@ -50,7 +44,7 @@ class Shard:
         finally:
             ctx.deadline.is_abandoned = True
 
-    def _reply(self, request: ShardRequest, ctx: ExecContext) -> ShardReply:
+    def _reply(self, request: ScanRequest, ctx: ExecContext) -> ShardReply:
         started, results, failure = perf_counter(), None, None
         ctx.deadline.resume()
         try:
@@ -59,14 +53,14 @@ class Shard:
             failure = cause.code, cause.detail
         return ShardReply(results, failure, self._node, perf_counter() - started)
 
-    def _search(self, request: ShardRequest, ctx: ExecContext) -> Message:
+    def _search(self, request: ScanRequest, ctx: ExecContext) -> Message:
         column = self.tables.located(request.column, ctx)
         table, first = request.rows.of(column.value), request.rows.start
 
         def read(locator: Locator) -> Tensor:
             return as_tensor(self.tables.located(locator, ctx).value)
 
-        searches = unpack_searches(request.searches, range(first, first + len(table)), read)
+        searches = unpack_searches(request, len(table), read)
         results = search_together(ctx, table, search_column(column, request.rows), searches)
         return pack_results([each._replace(positions=each.positions + first) for each in results])
 
