@@ -127,7 +127,7 @@ def test_it_can_be_awaited(server, tmp_path):
 def test_an_interrupted_step_has_only_the_time_of_its_work(
     local, monkeypatch, interruption, seconds
 ):
-    now, future, run = [0], Future(), BoundStep.start
+    now, future, run = [0], Future(), BoundStep.run
     interruptions = [interruption(future)]
 
     def run_for_a_second(step, ctx):
@@ -137,7 +137,7 @@ def test_an_interrupted_step_has_only_the_time_of_its_work(
         return run(step, ctx)
 
     monkeypatch.setattr(explain, "perf_counter", lambda: now[0])
-    monkeypatch.setattr(BoundStep, "start", run_for_a_second)
+    monkeypatch.setattr(BoundStep, "run", run_for_a_second)
     p, explanation, service = Pipeline(), {}, local._service
     p.output(out=p.sum(p.sort(p.input("x"))))
     call = Call(Plan(p.to_dict(), Limits()).program({}), {"x": np.ones(3)}, explanation)

@@ -10,14 +10,12 @@ from support.strategies import indices, raggeds, shapes, sizes, tensors
 from tensorwire import Pipeline, Ragged, column
 from tensorwire._core.dtypes import DTYPES
 from tensorwire_service.engine.plan import Plan
-from tensorwire_service.engine.program import Fusion
+from tensorwire_service.engine.program import steps_of
 from tensorwire_service.resources.limits import Limits
 
 
 def is_fused(p):
-    return any(
-        isinstance(node, Fusion) for node in Plan(p.to_dict(), Limits()).program({}).schedule
-    )
+    return any(len(steps_of(node)) > 1 for node in Plan(p.to_dict(), Limits()).program({}).schedule)
 
 
 def assert_fusion_changes_nothing(tw, p, intermediates, **inputs):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVarTuple, cast
+from typing import Any, TypeVarTuple
 
 import numpy as np
 
@@ -50,11 +50,8 @@ class BoundStep:
         except TensorwireError as failure:
             raise self.named(failure) from None
 
-    def run(self, ctx: ExecContext) -> dict[str, Value]:
-        """For a step that is not a search."""
-        return cast(dict[str, Value], self.start(ctx))
-
-    def start(self, ctx: ExecContext) -> Outcome:
+    def run(self, ctx: ExecContext) -> Any:
+        """The step's `Outcome`: its outputs by name, or the search that it asks for."""
         step, inputs, columns = self.step, self.inputs, self.columns
         if (step.op.cuda is None or step.op.needs_host_inputs) and is_in_gpu_worker(ctx):
             inputs = {name: on_host(value) for name, value in inputs.items()}
@@ -67,7 +64,7 @@ class BoundStep:
         except TensorwireError as failure:
             raise self.named(failure) from None
 
-    def _run_on_codes(self, ctx: ExecContext, inputs: Mapping[str, Any]) -> Outcome:
+    def _run_on_codes(self, ctx: ExecContext, inputs: Mapping[str, Any]) -> Any:
         step = self.step
         try:
             inputs = with_dtypes(ctx, step, inputs)
@@ -113,13 +110,6 @@ class BoundStep:
 
 def step_error(step: Step, inputs: Mapping[str, Any], failure: TensorwireError) -> TensorwireError:
     return error(failure.code, f"{step.title}: {step.op.explained(failure.detail, inputs)}")
-
-
-def held_to(
-    inferred: Inferred[Any], ctx: ExecContext, compute: Callable[[*Ts], Any], *arguments: *Ts
-) -> dict[str, Value]:
-    """As `run_checked`, for work that is not a search."""
-    return cast(dict[str, Value], run_checked(inferred, ctx, compute, *arguments))
 
 
 def run_checked(

@@ -157,12 +157,12 @@ class Execution:
             if step.id and weak_numbers.is_arithmetic(step.op, bound.inputs):
                 with bound.named_in_errors():
                     return {"out": weak_numbers.evaluate(step.op, bound.inputs)}
-            outcome = bound.start(self._ctx)
+            outcome = bound.run(self._ctx)
             outputs = outcome if type(outcome) is dict else self._completed(step, outcome)
         except LimitExceededError as failure:
             raise self._with_intermediates(failure, step) from None
         if step.id and step.op.weak_result == "always":
-            return {"out": on_host(outputs["out"]).item()}
+            return {"out": np.asarray(on_host(outputs["out"])).item()}
         return outputs
 
     def chain(self, fusion: Fusion) -> list[BoundStep]:
@@ -224,8 +224,6 @@ class Execution:
         }
 
     def _outputs_of(self, node: Step | Fusion) -> dict[str, Value]:
-        if isinstance(node, Step) and node.rewrite:
-            node = node.rewrite
         if isinstance(node, Step):
             return self.step(node)
         if isinstance(outputs := self.attempt(node), dict):

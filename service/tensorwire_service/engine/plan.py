@@ -219,8 +219,8 @@ class Plan:
                         values[name] if (text := values.as_text(name)) is None else text
                     )
             attributes = _checked_attributes(step.op, given)
-            for name in attributes if step.references else ():
-                attributes[name] = _final_references(attributes[name], earlier, values)
+            if step.references:
+                attributes = {n: _final_source(a, earlier, values) for n, a in attributes.items()}
             settled = replace(
                 step, inputs=_final_inputs(step, earlier, values), attributes=attributes
             )
@@ -305,21 +305,12 @@ def _final_source(source: Any, steps: Mapping[str, Step], values: Parameters) ->
         return [_final_source(each, steps, values) for each in source]
     if isinstance(source, FromParameter):
         return values.as_input(source.name)
+    if isinstance(source, Reference):
+        return Reference(_final_source(source.source, steps, values))
     if not isinstance(source, FromStep):
         return source
     step = steps[source.step]
     return _checked_output(step, step.attributes, source.output)
-
-
-def _final_references(attribute: Any, steps: Mapping[str, Step], values: Parameters) -> Any:
-    def settled(item: Any) -> Any:
-        return (
-            Reference(_final_source(item.source, steps, values))
-            if type(item) is Reference
-            else item
-        )
-
-    return list(map(settled, attribute)) if isinstance(attribute, list) else settled(attribute)
 
 
 def _checked_attributes(op: Op, given: dict[str, Any], later: Set[str] = frozenset()) -> Any:

@@ -98,7 +98,7 @@ def key_of(step: Step, inputs: Mapping[str, Any], stored: Iterable[str] = ()) ->
 
 
 def _signature(given: Any) -> Hashable | None:
-    kind = type(given)
+    kind: Any = type(given)
     if kind is int or kind is bool:  # 1 and True are equal.
         return kind, given
     if kind is float:  # So are 0.0 and -0.0.

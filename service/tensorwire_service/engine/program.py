@@ -54,8 +54,6 @@ class Step:
     op: Op
     inputs: Mapping[str, Source | list[Source]]
     attributes: Mapping[str, Any]
-    # Another way to run this one step, which is tried first.
-    rewrite: "Fusion | None" = None
     # Where it was written, if it comes from an `expr`.
     origin: Origin | None = None
 
@@ -187,8 +185,6 @@ def steps_of(node: Step | Fusion) -> tuple[Step, ...]:
 
 
 def sources_of(node: Step | Fusion) -> list[Source]:
-    if isinstance(node, Step) and node.rewrite:
-        node = node.rewrite
     own = [source for step in steps_of(node) for source in step.sources]
     return [*own, *node.also_reads] if isinstance(node, Fusion) else own
 

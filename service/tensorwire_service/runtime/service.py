@@ -1,10 +1,14 @@
 """What every front end shares: the pool, the limits, the tables and the stored plans."""
 
+import threading
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from cachetools import LRUCache
 
 from tensorwire import __version__
 from tensorwire._core.values import Value
@@ -28,7 +32,6 @@ from ..store.fs.folder import DataFolder
 from ..store.maintenance.garbage import GRACE_SECONDS
 from ..store.pipelines import PipelineStore, plan_in, version_of
 from ..store.tables import TableStore
-from .plan_cache import PlanCache
 from .scan_batcher import Batcher
 
 _PLAN_CACHE_BYTES = 64 << 20
@@ -65,7 +68,9 @@ class Service:
         self.scanner: RemoteScanner | None = None
         self._batcher = Batcher(self.pool, count_scan)
         share = memory_pool.capacity // _PLAN_CACHE_SHARE if memory_pool else _PLAN_CACHE_BYTES
-        self._plans = PlanCache(min(share, _PLAN_CACHE_BYTES))
+        # Callers run one plan again and again, and checking it can take longer than running it.
+        self._plans = LRUCache[Hashable, Plan](min(share, _PLAN_CACHE_BYTES), attrgetter("nbytes"))
+        self._plans_lock = threading.Lock()
 
     def use_gpu(self, gpu: GpuWorker) -> None:
         self.gpu, self.scanner = gpu, self.scanner or GpuScanner(gpu, self.pool.threads)
@@ -119,9 +124,14 @@ class Service:
         check: Callable[[Limits, ExecContext], Plan],
         ctx: ExecContext,
     ) -> Plan:
-        if (plan := self._plans.get(key)) is None:
+        with self._plans_lock:
+            plan = self._plans.get(key)
+        if plan is None:
             ctx.time_slice.spend(size * PLAN_TEXT_COST)
-            self._plans.keep(key, plan := check(self.limits, ctx))
+            plan = check(self.limits, ctx)
+            if plan.nbytes <= self._plans.maxsize:
+                with self._plans_lock:
+                    self._plans[key] = plan
         return plan
 
     def sweep(self) -> None:

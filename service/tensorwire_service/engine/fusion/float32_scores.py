@@ -5,7 +5,6 @@ the product is computed a second time for the ranking.
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -36,8 +35,7 @@ def with_float32_scores(node: Step | Fusion, producers: Mapping[Source, Step]) -
     steps = (*(each for each in own[:1] if each.op.role is Role.TRANSPOSITION), *scoring, own[-1])
     results = {step.result for step in steps}
     sources = tuple({s: None for step in steps[:-1] for s in step.sources if s not in results})
-    wrapped = fusion._replace(attempt=partial(_attempt, fusion, steps, sources), also_reads=sources)
-    return wrapped if isinstance(node, Fusion) else replace(node, rewrite=wrapped)
+    return fusion._replace(attempt=partial(_attempt, fusion, steps, sources), also_reads=sources)
 
 
 def _scoring_steps(ranking: Step, producers: Mapping[Source, Step]) -> list[Step]:

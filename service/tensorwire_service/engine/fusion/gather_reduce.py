@@ -17,7 +17,8 @@ from ...ops.framework.reductions import Reduction
 from ...ops.framework.tensor_type import TensorType
 from ...ops.gather import out_of_range_mode
 from ...resources.context import ExecContext
-from ..bound_step import BoundStep, held_to
+from ..bound_step import BoundStep, run_checked
+from ..pending_search import Outcome
 from ..program import Producer, Step
 
 
@@ -33,7 +34,7 @@ def chain_to(step: Step, producer: Producer) -> tuple[Step, ...] | None:
     return None
 
 
-def attempt(ctx: ExecContext, chain: list[BoundStep]) -> dict[str, Value] | str:
+def attempt(ctx: ExecContext, chain: list[BoundStep]) -> Outcome | str:
     if len(chain) == 4:
         chain = _with_weights_gathered(ctx, chain)
     gather, reduce = chain[0], chain[-1]
@@ -70,7 +71,7 @@ def attempt(ctx: ExecContext, chain: list[BoundStep]) -> dict[str, Value] | str:
         return reduction.result(ctx, out)
 
     with reduce.named_in_errors():
-        return held_to(replace(reducing, cost=gathering.cost), ctx, compute)
+        return run_checked(replace(reducing, cost=gathering.cost), ctx, compute)
 
 
 def _weighted(

@@ -13,7 +13,8 @@ from ...ops.framework.tensor_type import RaggedAxis, TensorType
 from ...ops.gather import chosen_runs, out_of_range_mode
 from ...ops.matmul import MatrixProduct
 from ...resources.context import ExecContext
-from ..bound_step import BoundStep, held_to
+from ..bound_step import BoundStep, run_checked
+from ..pending_search import Outcome
 from ..program import Producer, Step
 from .scores import LEFT_TO_THE_GPU, is_left_to_the_gpu
 
@@ -26,7 +27,7 @@ def chain_to(step: Step, producer: Producer) -> tuple[Step, ...] | None:
     return (gather, matmul, step) if gather else (matmul, step)
 
 
-def attempt(ctx: ExecContext, chain: list[BoundStep]) -> dict[str, Value] | str:
+def attempt(ctx: ExecContext, chain: list[BoundStep]) -> Outcome | str:
     *gathers, matmul, reduce = chain
     table, runs, built_bytes = chain[0].inputs["x"], None, 0
     for gather in gathers:
@@ -65,7 +66,7 @@ def attempt(ctx: ExecContext, chain: list[BoundStep]) -> dict[str, Value] | str:
         return reduction.result(ctx, found)
 
     with reduce.named_in_errors():
-        return held_to(replace(reducing, cost=multiplying.cost), ctx, compute)
+        return run_checked(replace(reducing, cost=multiplying.cost), ctx, compute)
 
 
 def _whole(ctx: ExecContext, table: Value) -> Sequences:

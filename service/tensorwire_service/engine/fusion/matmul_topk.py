@@ -24,7 +24,7 @@ from ...resources.context import ExecContext
 from ...resources.tuning import TUNING
 from ...search.params import SearchParams, SearchRequest, SearchResult
 from ...search.planner import is_large
-from ..bound_step import BoundStep, held_to, run_checked
+from ..bound_step import BoundStep, run_checked
 from ..pending_search import Outcome
 from ..program import Producer, Step
 from ..shape_inference import InferredProgram
@@ -96,7 +96,7 @@ def attempt(ctx: ExecContext, chain: list[BoundStep]) -> Outcome | str:
         def compute() -> TopK:
             return selection.result(*_by_tiles(ctx, scoring, selection, slots, exclusions))
 
-        return held_to(replace(selecting, cost=scoring.multiplying.cost), ctx, compute)
+        return run_checked(replace(selecting, cost=scoring.multiplying.cost), ctx, compute)
 
 
 def _is_plain(scoring: Scoring, selection: Selection) -> bool:

@@ -15,7 +15,7 @@ from ...ops.framework.elementwise import Elementwise
 from ...ops.framework.inference import Inferred
 from ...ops.framework.tensor_type import TensorType
 from ...resources.context import ExecContext
-from ..bound_step import BoundStep, held_to
+from ..bound_step import BoundStep, run_checked
 from ..prepared import CACHE, key_of
 from ..program import FromStep, Fusion, Source, Step, steps_of
 
@@ -28,8 +28,8 @@ def joined(schedule: list[Step | Fusion], outputs: Iterable[Source]) -> list[Ste
     readers: dict[Source, list[Step | None]] = defaultdict(list)
     for source in outputs:
         readers[source].append(None)
-    for fusion in filter(None, (n if isinstance(n, Fusion) else n.rewrite for n in schedule)):
-        for source in fusion.also_reads:
+    for node in schedule:
+        for source in node.also_reads if isinstance(node, Fusion) else ():
             readers[source].append(None)
     for step in (step for node in schedule for step in steps_of(node)):
         for source in step.sources:
@@ -157,11 +157,11 @@ class _PreparedChain:
                 inputs = {name: built[each] for name, each in self._inner[steps[0]].items()}
                 outputs = chain[steps[0]].with_inputs(**inputs).run(ctx)
             built[steps[-1]] = outputs["out"]
-        return outputs
+        return {"out": built[steps[-1]]}
 
     def _run_pass(
         self, ctx: ExecContext, chain: list[BoundStep], steps: list[int], built: dict[int, Value]
-    ) -> dict[str, Value]:
+    ) -> Any:
         # Tensors are numbered by identity, so that one which is used twice is read once.
         numbers: dict[int, int] = {}
         tensors: dict[int, Tensor | PerSequence] = {}
@@ -178,7 +178,7 @@ class _PreparedChain:
             if (known := self._formulas.get(at)) is None or known[0] != operands:
                 known = self._formulas[at] = operands, *self._joined(steps, operands)
             _, formula, inferred = known
-            return held_to(
+            return run_checked(
                 inferred, ctx, _evaluate, ctx, formula, [*tensors.values()], inferred.out
             )
         except TensorwireError as failure:

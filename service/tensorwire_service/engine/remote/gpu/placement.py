@@ -11,7 +11,7 @@ from ....ops.framework.text import holds_text
 from ....resources.context import ExecContext
 from ....store.tables import Snapshot, TableStore
 from ...fusion.matmul_topk import is_a_shared_scan
-from ...program import Call, FromCaller, FromStep, Fusion, Program, Step, flattened
+from ...program import Call, FromCaller, FromStep, Program, Step, flattened, steps_of
 from ...shape_inference import InferredProgram
 from ...untyped import COMPARING, moved_inputs
 from .worker import GpuWorker
@@ -64,10 +64,10 @@ def stays_on_host(program: Program, inferred: InferredProgram) -> bool:
         step.op.role is Role.SEARCH and inferred.column_of(step, "table") is not None
         for step in program.steps
     )
-    fusions = (node for node in program.schedule if isinstance(node, Fusion))
+    chains = (steps for node in program.schedule if len(steps := steps_of(node)) > 1)
     return (
         searches
-        or any(is_a_shared_scan(fusion.steps, inferred) for fusion in fusions)
+        or any(is_a_shared_scan(chain, inferred) for chain in chains)
         or any(step.references and step.id not in inferred.steps for step in program.steps)
         or any(each.needs_cpu for each in inferred.steps.values())
     )
