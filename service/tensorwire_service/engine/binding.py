@@ -42,18 +42,18 @@ class Given(NamedTuple):
 
 class UnboundCall(NamedTuple):
     program: Program
-    # For each input that an argument names: text, a JSON value, a `Given`, or a tuple of these.
+    # Each source is text, a JSON value, a `Given`, or a tuple of these.
     sources: Mapping[str, Any]
-    # Names that belong among the arguments, and so never stand for an input in the body.
+    # These names belong among the arguments, so they never stand for an input in the body.
     attributes: Container[str]
     # Whether a lone tensor of another name may stand for a missing input.
     lenient: bool = True
-    # A plan's, to suggest for a name that is not used.
+    # A plan's parameters are suggested for a name that is not used.
     parameters: Iterable[str] = ()
 
 
 def op_call(op: Op, arguments: Mapping[str, Any]) -> UnboundCall:
-    """An argument is an attribute or an input's source. One that is text is read as a query's."""
+    """An argument is an attribute or an input's source. Text is read as it is in a query."""
     with about(op.name):
         inputs = {*op.inputs, *op.input_aliases}
         sources = {name: given for name, given in arguments.items() if name in inputs}
@@ -66,13 +66,13 @@ class PlanCall(NamedTuple):
     """A plan with its arguments. The body may hold more of its parameters."""
 
     plan: Plan
-    # As an op's. `$name` gives a parameter a source, as an input has: a JSON literal, or an entry.
+    # An argument `$name` gives a parameter a source, like an input's: a JSON literal or an entry.
     arguments: Mapping[str, Any]
     stored: bool
 
 
 def bind_plan(call: PlanCall, contents: Contents, ctx: ExecContext) -> tuple[Call, dict[str, Any]]:
-    """The call, and its parameters."""
+    """Returns the call and its parameters."""
     plan, entries = call.plan, dict(contents.entries)
     sources: dict[str, Any] = {}
     parameters: dict[str, Any] = {}
@@ -103,7 +103,7 @@ def bind_plan(call: PlanCall, contents: Contents, ctx: ExecContext) -> tuple[Cal
 
 
 def _sourced(source: str, entries: dict[str, Entry], ctx: ExecContext) -> Any:
-    """A parameter's value. An entry that holds it is taken out, so that no input claims it."""
+    """Reads a parameter's value. Its entry is removed, so that no input can use it."""
     if (entry := entries.pop(source.removeprefix(UNTYPED_SOURCE), None)) is not None:
         if isinstance(entry, json.JsonEntry) and not isinstance(entry.item, dict):
             return expanded(entry.item)
@@ -150,7 +150,7 @@ def missing_input(program: Program, name: str, hint: str = "") -> TensorwireErro
 
 
 def bind(call: UnboundCall | PlanCall, contents: Contents, ctx: ExecContext) -> Call:
-    """Decode the entries that the program needs, and no others."""
+    """Decodes the entries that the program needs, and no others."""
     if isinstance(call, PlanCall):
         return bind_plan(call, contents, ctx)[0]
     with about(call.program.title):
@@ -192,7 +192,7 @@ class _Binder:
                 bound[name] = self._read(self._stand_in(name), name)
         if self._contents.strict or not self._used:
             self._refuse_unused(self._entries)
-        elif self._contents.is_archive:  # It may hold more than this call needs, but no typo.
+        elif self._contents.is_archive:  # Spare entries are allowed, but typos are not.
             unbound = [*(program.inputs.keys() - bound.keys()), *self._call.parameters]
             spare = [key for key in self._entries if key not in self._used][:_SPARE_CHECKED]
             self._refuse_unused(key for key in spare if suggestion(key, unbound))
@@ -206,7 +206,7 @@ class _Binder:
         return self._used[key]
 
     def _check_takes_text(self, key: str, name: str) -> None:
-        """An op would refuse it too, but only once it is decoded, and not by the column's name."""
+        """The op would refuse the text too, but only after decoding, and without its name."""
         program = self._call.program
         if program.outputs is None:
             use = program.steps[0].op.text

@@ -1,4 +1,4 @@
-"""Runs one step by its rule: refuse or move it first, then hold it to what was foreseen."""
+"""Runs one step. Its rule comes first, and its result is checked against the rule's answer."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -29,7 +29,7 @@ Ts = TypeVarTuple("Ts")
 
 
 class BoundStep:
-    """A step with its inputs at hand. A `TensorType` stands for one that a fusion skips."""
+    """A step with its inputs at hand. A `TensorType` stands for an input that is never built."""
 
     __slots__ = ("columns", "inputs", "step")
 
@@ -81,7 +81,7 @@ class BoundStep:
             raise step_error(step, inputs, failure) from None
 
     def on_codes(self, ctx: ExecContext) -> "BoundStep | None":
-        """For a fused chain, with numbers alone for inputs. None if it has to run by itself."""
+        """Returns the step with only numeric inputs, or None if it cannot join a fused chain."""
         if not needs_typing(self.step, self.inputs.values()):
             return self
         if lacks_the_other_side(self.step, self.inputs):
@@ -115,7 +115,7 @@ def step_error(step: Step, inputs: Mapping[str, Any], failure: TensorwireError) 
 def run_checked(
     inferred: Inferred[Any], ctx: ExecContext, compute: Callable[[*Ts], Any], *arguments: *Ts
 ) -> Outcome:
-    """What `compute` returns, by name. It starts only if the budget and the lane have room."""
+    """Calls `compute` if the budget and the time slice have room, and checks its result."""
     budget, time_slice, cost = ctx.budget, ctx.time_slice, inferred.cost
     output_bytes = inferred.output_bytes or 0
     if type(inferred.outputs) is Slices:
@@ -136,7 +136,7 @@ def run_checked(
         return result.then(partial(_checked, inferred=inferred))
     outputs = _checked(result, inferred)
 
-    # Drivers count as they go. This is for whatever was done without them.
+    # Drivers count memory and time as they go. This counts what the op did without them.
     if budget.held < least_held and not is_in_gpu_worker(ctx):
         budget.hold(least_held - budget.held, "the result")
     if time_slice.allowance > most_left:

@@ -24,19 +24,19 @@ from .intermediates import refusal_for_memory, why_built
 from .pending_search import Outcome, PendingSearch, Scans
 from .program import Call, Constant, FromCaller, FromStep, Fusion, Step, flattened, steps_of
 
-# Fetching a step's inputs and freeing what it leaves, in Python.
+# The cost of fetching a step's inputs and freeing its results, in Python.
 _NODE_COST = 1 << 15
 # The kinds of input that are a column, or may hold one.
 _TO_FETCH = frozenset({ColumnName, list, Several})
 
 
 def execute(call: Call, tables: TableStore, ctx: ExecContext) -> dict[str, Value]:
-    """For a thread that is never interrupted."""
+    """Runs the call to its end. The calling thread must be one that is never interrupted."""
     return Execution(call, tables, ctx).advance()
 
 
 class Execution:
-    """One call on its way through its steps."""
+    """The state of one call, which lets it resume after an interruption."""
 
     def __init__(
         self, call: Call, tables: TableStore, ctx: ExecContext, scans: Scans | None = None
@@ -51,14 +51,14 @@ class Execution:
         self._results: dict[FromStep, Value] = {}
         self._columns: dict[ColumnName, StoredColumn] | None = None
         self._position = 0
-        # For each step of a chain that turned out not to suit its fusion, why.
+        # The reason why a fusion declined, for each step that it would have skipped.
         self.declined: dict[str, str] = {}
         self._held_at_start = ctx.budget.held
         # The allocations behind the inputs and the stored text, which a step's view may share.
         self._counted: Container[int] | None = None
 
     def advance(self) -> dict[str, Value]:
-        """The outputs. After an `Interruption`, call again to go on from the step it came in."""
+        """Returns the outputs. After an `Interruption`, the next call resumes at the same step."""
         if self._search:
             self._ctx.budget.release_to(self._search.held)
         elif self._ctx.budget.held != self._held_at_start:
@@ -235,7 +235,7 @@ class Execution:
         return self.step(node.steps[-1])
 
     def _recount(self) -> None:
-        """Scratch is gone now. A view keeps all of its owner alive, and two views count once."""
+        """Counts only the live results. A view keeps all of its base alive, and two count once."""
         if self._ctx.budget.is_unlimited:
             return
         held = self._held_at_start

@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 
 class _Usage:
-    """Of one step or fused chain, over all the times that it was taken up."""
+    """The time and memory of one step or fused chain, over all of its resumptions."""
 
     def __init__(self) -> None:
         self.nbytes = 0
@@ -37,7 +37,7 @@ class _Usage:
         self.nbytes = max(self.nbytes, nbytes)
 
     def wait_for(self, future: Future[Any]) -> None:
-        """Until the work is done, and not until the request has a thread again."""
+        """Counts the time until the future is done, but not the wait for a thread after it."""
         self._waits.append(times := [perf_counter()])
         future.add_done_callback(lambda _: times.append(perf_counter()))
 
@@ -66,7 +66,7 @@ class ExplainedExecution(Execution):
         self._explanation = call.explanation
         self._device_bytes = device_bytes
         self._usages: dict[Step | tuple[Step, ...], _Usage] = defaultdict(_Usage)
-        # By step, in the order in which they ran.
+        # The rows are in the order in which their steps ran.
         self._rows: dict[str, dict[str, Any]] = {}
 
     def advance(self) -> dict[str, Value]:
@@ -98,7 +98,7 @@ class ExplainedExecution(Execution):
         return outputs
 
     def _measured(self, usage: _Usage, run: Callable[[Any], T], node: Step | Fusion) -> T:
-        """What is dropped to move to a heavier lane is done again there, so it does not count."""
+        """Work that is dropped for a reschedule is done again, so it does not count."""
 
         def held() -> int:
             return self._ctx.budget.held + self._device_bytes()
@@ -119,9 +119,9 @@ class ExplainedExecution(Execution):
         return result
 
     def _skipped(self, chain: list[BoundStep]) -> list[TensorType]:
-        """What the rules say of the results that were never built."""
+        """Infers the types of the results that were never built."""
         tensor_types: dict[FromStep, TensorType] = {}
-        # On a lane of its own, since an interruption now would repeat the finished chain.
+        # This context is never interrupted, since that would repeat the finished chain.
         ctx = ExecContext(self._ctx.pool, self._ctx.limits)
         for given in chain:
             step, bound = given.step, given.on_codes(ctx) or given
@@ -141,7 +141,7 @@ class ExplainedExecution(Execution):
         usage: _Usage | None,
         chain: Sequence[Step],
     ) -> None:
-        """A chain's time and memory stand with its last step."""
+        """A chain's time and memory go in the row of its last step."""
         is_on_device = is_in_gpu_worker(self._ctx) and all(each.op.cuda for each in chain)
         row = self._rows[step.id] = {
             "id": step.id,

@@ -1,4 +1,4 @@
-"""Words for a plan's intermediates: why one had to be built, and which hold the memory."""
+"""Messages about a plan's intermediates: why one was built, and which hold the memory."""
 
 from collections.abc import Mapping
 
@@ -7,13 +7,13 @@ from tensorwire._core.values import Value
 
 from .program import FromStep, Program, Step
 
-# A smaller one stays in a core's cache, so fusing it away would gain little.
+# A smaller result stays in a core's cache, so fusing it away would gain little.
 LARGE_BYTES = 1 << 16
 _MOST_HOLDERS_NAMED = 3
 
 
 def why_built(program: Program, step: Step, declined: Mapping[str, str]) -> str | None:
-    """Why no fusion skipped the step's result. None if that is no intermediate."""
+    """Why no fusion skipped the step's result. None if no step reads it."""
     if step.id in declined:
         return declined[step.id]
     result = step.result

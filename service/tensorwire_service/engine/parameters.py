@@ -24,19 +24,19 @@ from ..ops.framework.attributes import from_text
 from ..resources.context import ExecContext
 from .program import Constant
 
-# For an entry of a list: its Python objects, and the time to make them and a tensor of them.
+# An entry of a list takes this much memory as Python objects, and this much time to convert.
 _ENTRY_BYTES, _ENTRY_COST = 128, 2048
 
 
 @dataclass(frozen=True)
 class FromParameter:
-    """Only in a `Plan`. Its `Program` has a `Constant` instead."""
+    """An input of a `Plan`'s step. The `Program` has a `Constant` in its place."""
 
     name: str
 
 
 def written_input(item: Any) -> Constant | FromParameter:
-    """Any input of a step but a reference."""
+    """Reads a step's input that is not a reference."""
     match item:
         case {"param": str(name), **others} if not others:
             return FromParameter(name)
@@ -74,13 +74,13 @@ class Parameters(dict[str, Any]):
         raise invalid_attribute(f"the parameter {label(name)} has no default; give it")
 
     def as_text(self, name: str) -> str | None:
-        """Its characters, if its default is a string that is no number."""
+        """Returns the parameter as a string, if its default is a string that is no number."""
         default = self._defaults.get(name)
         is_word = isinstance(default, str) and untyped_number(default) is None
         return self._characters(name) if is_word else None
 
     def _characters(self, name: str) -> str | None:
-        """The string that it is if it meets text. A list of strings is text already."""
+        """Returns the string that the parameter is if it meets text. A list has none."""
         value, written = self[name], self._written.get(name)
         if written is not None:
             is_list = isinstance(value, list) and (not value or '"' in written)
@@ -119,7 +119,7 @@ class Parameters(dict[str, Any]):
 
 
 def as_parameter(given: Value | ColumnName, ctx: ExecContext) -> Any:
-    """A tensor's entries as a JSON value, which has no dtype."""
+    """Converts a tensor to a JSON value, which has no dtype."""
     if isinstance(given, ColumnName):
         raise invalid_attribute("a parameter cannot be a column; use an input of the plan")
     tensor = entries(given)

@@ -43,7 +43,7 @@ class PendingSearch:
         return self._task.report if self._task else {}
 
     def advance(self, scans: Scans | None, columns: Iterable[StoredColumn]) -> dict[str, Value]:
-        """The step's outputs. `columns` are those that the request has read."""
+        """Returns the step's outputs. `columns` are those that the request has read."""
         if self._result is None:
             self._result = self._search(scans, columns)
             self.held = self._ctx.budget.held
@@ -64,7 +64,7 @@ class PendingSearch:
 
 
 def _locators(columns: Iterable[StoredColumn]) -> dict[object, Locator]:
-    """Of the columns that could be a search's filter."""
+    """Locates the columns that could be a search's filter."""
     return {
         identity_of(each.value): each.locator
         for each in columns

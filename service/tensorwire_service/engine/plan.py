@@ -45,13 +45,13 @@ from .program import (
     single_op,
 )
 
-# In lists such as concat's, all steps together. Each becomes several Python objects.
+# This bounds the items of all steps' lists, such as concat's. Each becomes several objects.
 MAX_LISTED_INPUTS = 65_536
 # Python objects take up to this many times the bytes that they are packed in.
 _OBJECT_GROWTH = 32
-# The objects of a step and of each of its inputs, in the plan and in its latest program.
+# A step and each of its inputs take this much, in the plan and in its latest program.
 _STEP_BYTES, _SOURCE_BYTES = 4096, 512
-# In characters. No budget counts the parameters of the program that a plan keeps.
+# This is in characters. No budget counts the parameters of the program that a plan keeps.
 _LONGEST_KEPT_PARAMETERS = 4096
 
 
@@ -62,7 +62,7 @@ class Plan:
         model = parsed(document, limits)
         steps, outputs = expand_steps(model, limits, ctx)
         self._packed = packed(document)
-        # About what it keeps in memory: its bytes, a cache's key, and the objects made of them.
+        # The plan keeps its bytes, a cache's key, and the objects that are made of them.
         kept = [model.params, model.outputs, [step.attrs for step in steps]]
         self.nbytes = 2 * len(self._packed) + _OBJECT_GROWTH * len(packed(kept))
         self.parameters = dict.fromkeys(model.params)
@@ -71,7 +71,7 @@ class Plan:
         self._ids = {step.id for step in model.steps}
         self.steps: dict[str, Step] = {}
         self._columns: dict[str, ColumnName] = {}
-        # Steps that no parameter bears on. All programs share them, so they are checked once.
+        # No parameter affects these steps, so all programs share them and they are checked once.
         self._invariant: dict[str, Step] = {}
         self._latest: tuple[str, Program] | None = None
         self._listed = 0
@@ -161,7 +161,7 @@ class Plan:
         if text.startswith("@"):
             column = column_named(text)
             checked_name(column.table, "table")
-            # As one object, it is found in a dict without a call of its `==`.
+            # A dict finds the same object again without calling its `==`.
             return self._columns.setdefault(text, column)
         step, dot, output = text.partition(".")
         if step in self.steps:
@@ -180,7 +180,7 @@ class Plan:
 
     def program(self, parameters: Mapping[str, Any]) -> Program:
         """Each parameter is a JSON value, or `Written`."""
-        # By their text, since 1, 1.0 and True are equal, and so are 0.0 and -0.0.
+        # The key is text, since 1, 1.0 and True are equal, and so are 0.0 and -0.0.
         key, latest = repr(parameters), self._latest
         if len(key) > _LONGEST_KEPT_PARAMETERS:
             return self._program(parameters)
@@ -249,7 +249,7 @@ def program_from(definition: Mapping[str, Any]) -> Program:
 
 
 def packed(document: Any) -> bytes:
-    """Exact, compact, and far quicker to make than JSON text. It never leaves the process."""
+    """This is exact, and far quicker to make than JSON text. It never leaves the process."""
     return marshal.dumps(document, 2)  # Later versions vary with reference counts.
 
 
@@ -268,7 +268,7 @@ def _kept_bytes(source: Source) -> int:
 
 
 def _output_of(step: Step, output: str | None) -> FromStep:
-    """Which outputs exist may depend on a parameter, so `_final_source` has the last word."""
+    """Which outputs exist may depend on a parameter, so `_final_source` checks again."""
     variants = step.op.variants
     if variants and _parameters_in(step.attributes.get(variants.attribute)):
         return FromStep(step.id, "out" if output is None else output)

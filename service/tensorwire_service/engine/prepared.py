@@ -24,7 +24,7 @@ _MAX_KEYED_TENSORS = 16
 
 
 class _Cache(dict[Hashable, Any]):
-    """Emptied when it is full. A hit is then one lookup, with no lock and no order to update."""
+    """The cache is emptied when full, so a hit is one lookup with no lock or order to update."""
 
     _steps = 0
 
@@ -56,7 +56,7 @@ class PreparedStep:
         self._details = (inferred.details,) * op.takes_details
         slots = (op.inputs[name] for name in inputs)
         self._converted = [slot for slot in slots if slot.converts(inputs[slot.name])]
-        # Whether a caller can use `call` alone: there is no search, text or alias to see to.
+        # A caller can use `call` by itself if there is no search, text or alias to handle.
         gives_text = any(is_text(each.dtype) for each in inferred.distinct_outputs)
         self.is_plain = not (gives_text or op.role is Role.SEARCH or op.input_aliases)
 

@@ -1,6 +1,6 @@
-"""A plan on its way to being run.
+"""The forms that a plan takes before it runs.
 
-A `Plan` is a checked document whose parameters are still open. A `Program` has them settled and
+A `Plan` is a checked document whose parameters are still open. A `Program` has their values and
 its steps fused; a single op is a program of one step. A `Call` is a program with its inputs.
 """
 
@@ -34,7 +34,7 @@ class FromStep(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Constant:
     value: Operand
-    # As it was written, for one that is these characters if it meets text.
+    # How a parameter was written. It is this string if it meets text.
     text: str | None = None
 
 
@@ -75,20 +75,20 @@ class Step:
 
     @cached_property
     def key(self) -> str:
-        """Its id, attributes and links to other steps, for a cache. Empty if that is too long."""
+        """The step's part of a cache key. It is empty if the step is too long to cache."""
         links = [(n, source.step) for n, source in self.inputs.items() if type(source) is FromStep]
         key = repr((self.id, links, self.attributes))
         return key if len(key) <= _MAX_KEY_LENGTH else ""
 
     @cached_property
     def result(self) -> FromStep:
-        """For a step with one output."""
+        """The output of a step that has only one."""
         return FromStep(self.id, "out")
 
 
 class Producer(Protocol):
     def __call__(self, step: Step, name: str, role: Role | None = None) -> Step | None:
-        """The step behind this input, if it runs for this step alone, and has any role given."""
+        """Returns the step behind this input, if nothing else reads it and it has the role."""
 
 
 class Fusion(NamedTuple):
@@ -100,22 +100,22 @@ class Fusion(NamedTuple):
 
     steps: tuple[Step, ...]
     attempt: Callable[..., Outcome | str]
-    # If it declines, what runs in place of all its steps but the last; by default, just those.
+    # If `attempt` declines, these run before the last step. By default, the other steps do.
     otherwise: "Sequence[Step | Fusion]" = ()
-    # Further sources, whose values `attempt` is given after the chain.
+    # `attempt` is also given the values of these sources, after the chain.
     also_reads: tuple[Source, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
 class Program:
     schedule: list[Step | Fusion]
-    # What the caller supplies.
+    # The caller supplies these.
     inputs: Mapping[str, InputSlot]
     # None stands for all the outputs of the last step.
     outputs: Mapping[str, Source] | None
-    # Gives it in JSON's types, for another process to build the same program from.
+    # This gives the program in JSON's types, so that another process can build it too.
     definition: Callable[[], Mapping[str, Any]]
-    # What errors about the inputs begin with.
+    # Errors about the inputs begin with this.
     title: str = ""
     aliases: Mapping[str, str] = field(default_factory=dict)
     # The steps that no output needs. They are checked, and their tables must exist.
@@ -160,12 +160,12 @@ class Program:
 
 
 class Call(NamedTuple):
-    """What every front end hands over."""
+    """A program with its inputs, as every front end hands it to the engine."""
 
     program: Program
-    # Values, weak numbers, `ColumnName`s, or lists of these.
+    # Each input is a value, a weak number, a `ColumnName`, or a list of these.
     inputs: Mapping[str, Any]
-    # If there is one, running the call fills it in with what each step did.
+    # If this is given, running the call fills it in with what each step did.
     explanation: dict[str, Any] | None = None
 
 
@@ -202,6 +202,6 @@ def single_op(op: Op, attributes: Mapping[str, Any]) -> Program:
 
 
 def column_named(reference: str) -> ColumnName:
-    """`@items.embedding`, or `@items`."""
+    """Reads `@items.embedding` or `@items`."""
     table, dot, name = reference[1:].partition(".")
     return ColumnName(table, name if dot else None)

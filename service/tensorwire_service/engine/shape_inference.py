@@ -21,10 +21,10 @@ class _CannotInfer(Exception):
 
 
 class InferredProgram:
-    """Each step's forecast, from the shapes of the inputs and the columns.
+    """Each step's inferred outputs, from the shapes of the inputs and the columns.
 
     After a step whose sizes depend on entries, all sizes are bounds. A rule may refuse those and
-    yet accept the real ones, so that step and the ones that read it have no forecast. Any other
+    yet accept the real ones, so that step and the ones that read it are left out. Any other
     refusal is certain, and is raised as running the step would raise it.
     """
 
@@ -37,7 +37,7 @@ class InferredProgram:
     ) -> None:
         self.steps: dict[str, Inferred[Any]] = {}
         self.columns: dict[ColumnName, Value] = {}
-        # The steps whose forecast is only a bound.
+        # The sizes of these steps' outputs are only bounds.
         self.bounded: set[str] = set()
         # The results that are weak numbers. For a bounded step, only the number's kind is right.
         self._numbers: dict[str, Scalar] = {}
@@ -55,7 +55,7 @@ class InferredProgram:
 
     @property
     def output_bytes(self) -> int:
-        """The most that the program returns, for one that `is_complete`."""
+        """The most bytes that the program returns. It must be `is_complete`."""
         if self._program.outputs is None:
             return self.steps[self._program.steps[-1].id].most_output_bytes
         return sum(getattr(self._fetch(s), "nbytes", 0) for s in self._program.outputs.values())

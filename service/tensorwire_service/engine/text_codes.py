@@ -20,14 +20,14 @@ from .program import Step
 
 
 class Coded(NamedTuple):
-    """What an op is called with."""
+    """The arguments of an op, with codes in place of text."""
 
     inputs: Mapping[str, Any]
     attributes: Mapping[str, Any]
     columns: Mapping[str, StoredColumn]
-    # If its results are text, their codes count through these in turn.
+    # If the results are text, their codes index these dictionaries, laid end to end.
     dictionaries: list[Dictionary]
-    # Whether they are untyped strings, which moving does not change.
+    # Untyped strings stay untyped when they are moved.
     is_untyped: bool = False
 
     def decoded(self, ctx: ExecContext, outputs: dict[str, Value]) -> dict[str, Value]:
@@ -48,7 +48,7 @@ class Coded(NamedTuple):
 def coded(
     ctx: ExecContext, step: Step, inputs: Mapping[str, Any], columns: Mapping[str, StoredColumn]
 ) -> Coded:
-    """For inputs that are `settled`."""
+    """Replaces text by codes. The inputs have passed `with_dtypes`."""
     use = step.op.text
     if not any(map(holds_text, inputs.values())):
         return Coded(inputs, step.attributes, columns, [])
@@ -102,14 +102,14 @@ def _fill(ctx: ExecContext, name: str, given: object) -> Text:
 def _comparable(
     ctx: ExecContext, texts: list[Text], columns: list[StoredColumn | None]
 ) -> list[Tensor]:
-    """The largest keeps its codes, so that a constant is looked up once and a column not read."""
+    """Codes in one dictionary. The largest input keeps its own, so that a column is not read."""
     home = max(range(len(texts)), key=lambda i: (texts[i].size, columns[i] is not None))
     finder = CodeFinder(ctx, texts[home], columns[home])
     return [finder.codes if i == home else finder.find(ctx, x) for i, x in enumerate(texts)]
 
 
 def _side_by_side(ctx: ExecContext, texts: list[Text]) -> tuple[list[Tensor], list[Dictionary]]:
-    """Each one's codes, counted through all of their words. Those of the largest do not change."""
+    """Codes in the dictionaries laid end to end. Those of the largest input do not change."""
     largest_first = sorted(texts, key=lambda text: -text.size)
     parts = list(dict.fromkeys(text.dictionary for text in largest_first))
     starts = dict(zip(parts, first_codes(parts), strict=False))

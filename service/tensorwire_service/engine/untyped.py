@@ -24,12 +24,12 @@ from ..ops.framework.untyped import strings_as_numbers
 from ..resources.context import ExecContext
 from .program import Constant, Step, flattened
 
-# float64's 0.1 equals no float32, so these round floats that have no dtype to the other side's.
+# float64's 0.1 equals no float32, so these ops round untyped floats to the other side's dtype.
 COMPARING = frozenset({*COMPARISONS, "isin"})
 
 
 def needs_typing(step: Step, inputs: Iterable[Any]) -> bool:
-    """Whether any input is text or untyped. Every step asks."""
+    """Whether any input is text or untyped."""
     for given in inputs:
         if isinstance(given, list):
             if needs_typing(step, given):
@@ -43,7 +43,7 @@ def needs_typing(step: Step, inputs: Iterable[Any]) -> bool:
 
 
 def with_dtypes(ctx: ExecContext, step: Step, inputs: Mapping[str, Any]) -> dict[str, Any]:
-    """The inputs as text or numbers. Strings that meet no number stay untyped."""
+    """Returns the inputs as text or numbers. Strings that meet no number stay untyped."""
     known = dict(inputs)
     if any(map(holds_text, inputs.values())):
         known = {name: _strings_read(ctx, step, name, inputs) for name in inputs}
@@ -81,7 +81,7 @@ def lacks_the_other_side(step: Step, inputs: Mapping[str, Any]) -> bool:
 
 
 def _strings_read(ctx: ExecContext, step: Step, name: str, inputs: Mapping[str, Any]) -> Any:
-    """The input, with numbers for its untyped strings if it meets numbers."""
+    """Reads an input's untyped strings as numbers, if the input meets numbers."""
     op = step.op
     if op.text and name in op.text.inputs:
         others = flattened(inputs[each] for each in op.text.inputs if each in inputs)
@@ -141,7 +141,7 @@ def _rounded(ctx: ExecContext, given: Any, dtype: DType) -> Any:
 
 
 def _floats_typed(given: Any) -> Any:
-    """A result or a kept forecast would otherwise inherit the mark on their dtype."""
+    """Removes the untyped mark, which a result or a prepared step would otherwise inherit."""
     if isinstance(given, list):
         return list(map(_floats_typed, given))
     return typed(given) if is_untyped_floats(given) else given

@@ -179,7 +179,7 @@ class Embedded(Ops):
 
 
 def _document(plan: PlanLike) -> Any:
-    """Through JSON, so that a plan means here exactly what it means to a server."""
+    """The plan goes through JSON, so that it means exactly what it means to a server."""
     return json.loads(plan_text(plan))
 
 

@@ -79,11 +79,11 @@ class Service:
         return ExecContext(self.pool, self.limits, reservation)
 
     def execute(self, call: Call, ctx: ExecContext) -> dict[str, Value]:
-        """For a thread that is never interrupted."""
+        """Runs the call to its end. The calling thread must be one that is never interrupted."""
         return self.begin(call, ctx)()
 
     def begin(self, call: Call, ctx: ExecContext) -> Callable[[], dict[str, Value]]:
-        """Place the call. What it returns gives the outputs, and may be interrupted."""
+        """Chooses a device. The returned function gives the outputs, and may be interrupted."""
         if self.gpu and goes_to_gpu(self.gpu, call, self.tables, ctx):
             ctx.time_slice.require(SchedulingClass.HEAVY)
             if (outputs := self.gpu.run(call, ctx)) is not None:

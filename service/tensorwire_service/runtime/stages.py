@@ -35,7 +35,7 @@ class Stages(Generic[T]):
         self._held_before_encoding = 0
 
     def advance(self, ctx: ExecContext) -> T:
-        """Go as far as the lane allows. An interrupted stage has freed what it had reserved."""
+        """Runs as far as the time slice allows. An interrupted stage has freed its memory."""
         seconds, phase, since = self._request.seconds, DECODE, perf_counter()
         try:
             if self._call is None:

@@ -25,7 +25,7 @@ _ZERO = np.zeros((), FLOAT32)
 
 class Folded(NamedTuple):
     queries: Tensor
-    # It broadcasts to the scores.
+    # The bias broadcasts to the scores.
     bias: Tensor | None
     # The queries for which folding went out of float32's range, or the bias is not finite.
     is_unsafe: Tensor | None
@@ -72,7 +72,7 @@ def _subtracts_the_scores(adjustment: Adjustment) -> bool:
 
 
 def folded(ctx: ExecContext, scoring: Scoring, count: int) -> Folded:
-    """For a chain that `is_searchable`, with `count` queries."""
+    """Folds a chain that `is_searchable` into its `count` queries and one bias."""
     x, y = scoring.factors()
     queries = given = contiguous(ctx, x, FLOAT32).reshape(count, len(y))
     bias: Tensor | None = None
@@ -115,6 +115,6 @@ def _unsafe(ctx: ExecContext, given: Tensor, queries: Tensor, bias: Tensor | Non
 
 
 def _peaks(rows: Tensor) -> Tensor:
-    """The greatest magnitude in each, or NaN."""
+    """The greatest magnitude in each row, or NaN."""
     peaks: Tensor = np.maximum(rows.max(axis=1, initial=0), -rows.min(axis=1, initial=0))
     return peaks

@@ -1,4 +1,4 @@
-"""gather, perhaps a multiply by weights, then sum, mean, max or min over each row's indices."""
+"""Fuses gather, an optional multiply by weights, and a reduction over each row's indices."""
 
 from dataclasses import replace
 from math import prod
@@ -93,7 +93,7 @@ def _weighted(
 
 
 def _with_weights_gathered(ctx: ExecContext, chain: list[BoundStep]) -> list[BoundStep]:
-    """Both factors come from a gather. Run the one with the smaller rows, and fuse the other."""
+    """Both factors come from a gather. The one with smaller rows runs, and the other is fused."""
     *gathers, multiply, reduce = chain
     widths = [prod(filter(None, getattr(each.inputs["x"], "shape", ())[1:])) for each in gathers]
     small = int(widths[1] <= widths[0])

@@ -1,4 +1,4 @@
-"""Late interaction: perhaps a gather of sequences, matmul, then max or min over each sequence."""
+"""Fuses late interaction: an optional gather, matmul, and max or min over each sequence."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""matmul, any elementwise steps, then topk: as a search of a stored table, or tile by tile."""
+"""Fuses matmul, elementwise steps and topk, as a search of a stored table or tile by tile."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -57,7 +57,7 @@ def chain_to(step: Step, producer: Producer) -> tuple[Step, ...] | None:
 
 
 def is_a_shared_scan(chain: Sequence[Step], inferred: InferredProgram) -> bool:
-    """As far as can be told before it runs."""
+    """Whether the chain will run as a shared scan, as far as types can tell."""
     first, *later, last = chain
     if first.op.role is Role.TRANSPOSITION:
         table, later = inferred.column_of(first, "x"), later[1:]

@@ -1,4 +1,4 @@
-"""Elementwise steps that lead to one result, run as one formula."""
+"""Fuses the elementwise steps that lead to one result into one formula."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -21,7 +21,7 @@ from ..program import FromStep, Fusion, Source, Step, steps_of
 
 
 def joined(schedule: list[Step | Fusion], outputs: Iterable[Source]) -> list[Step | Fusion]:
-    """Makes chains of the steps that no other fusion has claimed.
+    """Makes chains of the steps that no other fusion has taken.
 
     A step joins a chain if nothing outside that reads it. It then runs when the last one does.
     """
@@ -118,7 +118,7 @@ class _PreparedChain:
             self._inner.append({n: positions[s] for n, s in results if s in positions})
             self._inferred.append(self._with_types(chain, at).infer(ctx))
         self._passes = self._cut_into_passes()
-        # By a pass's last step: the operands that it had last time, and what followed from them.
+        # Each pass keeps its formula, with the numbering of operands that it was built for.
         self._formulas: dict[int, tuple[list[int], Formula, Inferred[Any]]] = {}
 
     def _with_types(self, chain: list[BoundStep], at: int) -> BoundStep:

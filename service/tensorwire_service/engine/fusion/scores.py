@@ -21,12 +21,12 @@ LEFT_TO_THE_GPU = "the GPU has no kernel for the whole chain, and its steps fit 
 
 
 def is_left_to_the_gpu(ctx: ExecContext, built_bytes: int) -> bool:
-    """For a chain that fuses only on the host: the GPU is faster even so, if it has the room."""
+    """A GPU runs the separate steps faster than the host runs the chain, if it has the room."""
     return is_in_gpu_worker(ctx) and 2 * built_bytes <= ctx.budget.room
 
 
 class Adjustment(NamedTuple):
-    """An elementwise step between the product and the choice."""
+    """An elementwise step between the product and topk."""
 
     bound: BoundStep
     elementwise: Elementwise
@@ -34,7 +34,7 @@ class Adjustment(NamedTuple):
     name: str
 
     def operands(self) -> list[Tensor | None]:
-        """In the formula's order, on the host, and with None for the scores."""
+        """The operands in the formula's order, on the host. None stands for the scores."""
         inputs, operand = self.bound.inputs, self.elementwise.operand
         return [
             None if name == self.name else as_tensor(on_host(operand(name, inputs[name])))
@@ -43,12 +43,12 @@ class Adjustment(NamedTuple):
 
 
 class Scoring:
-    """Making one runs each step's rule in turn, so it raises what the separate steps would."""
+    """The constructor runs each step's rule, so it raises what the separate steps would."""
 
     def __init__(self, ctx: ExecContext, chain: list[BoundStep]) -> None:
         first, *later, topk = chain
         matmul = first
-        # The column that matmul's y shows, if any.
+        # The stored column of which matmul's y is a view, if there is one.
         self.column: StoredColumn | None = first.columns.get("y")
         if first.step.op.role is Role.TRANSPOSITION:
             matmul = later.pop(0).with_inputs(y=first.run(ctx)["out"])
@@ -58,7 +58,7 @@ class Scoring:
 
         self.adjustments: list[Adjustment] = []
         scores, source = self.product.out, matmul.step.result
-        # Of all that the separate steps would build.
+        # The separate steps would build this many bytes.
         self.built_bytes = scores.nbytes
         for bound in later:
             name = next(name for name, each in bound.step.inputs.items() if each == source)
@@ -95,7 +95,7 @@ class Scoring:
         return self.topk.inputs.get("exclude")
 
     def where(self, ctx: ExecContext) -> Tensor | None:
-        """It broadcasts to the scores."""
+        """The mask of topk, which broadcasts to the scores."""
         if (given := self.topk.inputs.get("where")) is None:
             return None
         return as_tensor(on_host(self.topk.step.op.inputs["where"].for_op(given, ctx)))

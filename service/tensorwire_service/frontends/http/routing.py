@@ -70,7 +70,7 @@ class Router:
         self._endpoints: dict[str, dict[str, _Endpoint]] = {}
         self._patterns: dict[re.Pattern[str], dict[str, _Endpoint]] = {}
         app.add_middleware(_Gate, router=self)
-        self._origins.allow_cors(app)  # Outside the gate, so that a page can read its errors.
+        self._origins.allow_cors(app)  # CORS wraps the gate, so that a page can read its errors.
         pages = {page.path: page.endpoint for page in app.routes if isinstance(page, PageRoute)}
         for route in (declared.DOCS, declared.OPENAPI):
             self.add(route, partial(_page, pages[route.path]))
@@ -104,7 +104,7 @@ class Router:
         return {}
 
     async def _admit(self, exchange: Exchange, route: Route | None) -> None:
-        """Without a route, check what every one asks for."""
+        """Checks the key, the query and the body. Without a route, it checks only the key."""
         if route:
             exchange.request.label = route.label
         access = self._runtime.access
@@ -116,7 +116,7 @@ class Router:
             raise _unread("invalid_input", exchange, route, "takes no body")
 
     async def serve(self, scope: Scope, receive: Receive, send: Send) -> None:
-        """Access, errors, metrics and logs."""
+        """Answers one request, and records it in the metrics and the log."""
         runtime, path = self._runtime, path_in(scope)
         request = runtime.open(
             partial(_until_gone, receive), is_counted=path not in _UNCOUNTED_PATHS
@@ -144,10 +144,10 @@ class Router:
                 await self._admit(exchange, None)
                 await exchange.reply(_unrouted(exchange, ", ".join(by_method)))
         except TensorwireError as failure:
-            return error(failure.code, failure.detail)  # A copy, without the frames and their data.
+            return error(failure.code, failure.detail)  # A copy holds no frames or their data.
         except CallerGone:
             exchange.status, exchange.request.outcome = 499, GONE
-        except asyncio.CancelledError:  # How Ray Serve tells that the caller has gone.
+        except asyncio.CancelledError:  # Ray Serve cancels when the caller has gone.
             exchange.status, exchange.request.outcome = 499, GONE
             raise
         except MemoryError:

@@ -26,10 +26,10 @@ from ...resources.context import ExecContext
 from .inference import DATATYPES
 
 Metadata: TypeAlias = dict[str, list[dict[str, Any]]]
-# For each input: a dtype, a weakly typed number, or a list of these.
+# Each input has a dtype, a weakly typed number, or a list of these.
 Kinds: TypeAlias = Mapping[str, Any]
 
-# Reading an op's example and running its rule, for each of a step's inputs.
+# The cost of reading an op's example and running its rule, for each of a step's inputs.
 _SOURCE_COST = 1 << 18
 
 
@@ -149,7 +149,7 @@ def _input_dtypes(ctx: ExecContext, plan: Plan) -> dict[str, DType]:
 def _step_outputs(
     ctx: ExecContext, plan: Plan, step: Step, kinds: Kinds
 ) -> Mapping[str, TensorType]:
-    """Of a step's attributes, only words and the choice of outputs bear on dtypes."""
+    """Of a step's attributes, only strings and the choice of outputs bear on dtypes."""
     op, choices = step.op, {}
     for name, given in step.attributes.items():
         if isinstance(given, str) and given.startswith("$"):
@@ -187,7 +187,7 @@ def _outputs(
             inputs[name] = kind
         elif name in example:
             inputs[name] = _stand_in(example[name], kind)
-    # A word has a default that stands, where the example's may change the kind of result.
+    # A string attribute keeps its default, since the example's may change the kind of result.
     parameters = op.attributes.parameters
     fitting = {
         name: given

@@ -1,6 +1,6 @@
 """`@op` turns a typed function into an op. Routes, SDK methods and docs all derive from it.
 
-The function takes a `ExecContext`, then its inputs, then its attributes as keyword-only parameters.
+The function takes an `ExecContext`, then its inputs, then its attributes as keyword-only ones.
 An input's annotation says what it arrives as:
 
     Tensor        dense; a ragged value whose sequences have one length is viewed as one
@@ -78,7 +78,7 @@ class Example(NamedTuple):
 
 
 class Variants(NamedTuple):
-    """For an op whose outputs depend on one attribute, and which returns them as a dict."""
+    """The outputs of an op that chooses them by one attribute, and returns them as a dict."""
 
     attribute: str
     outputs: Mapping[Any, tuple[str, ...]]
@@ -97,7 +97,7 @@ class Op:
     # Whether its `details` are an `Elementwise`, whose formula can be joined to its neighbours'.
     is_elementwise: bool = False
     variants: Variants | None = None
-    # In a dialect: its own word for each name that a core op's errors use.
+    # A dialect has its own name for each input that a core op's errors mention.
     wording: Mapping[str, str] = field(default_factory=dict)
     # Other names that an input answers to.
     input_aliases: Mapping[str, str] = field(default_factory=dict)
@@ -110,7 +110,7 @@ class Op:
     cuda: Literal["kernel", "views"] | None = None
     # Whether it reads entries with NumPy even so, and needs them on the host.
     needs_host_inputs: bool = False
-    # For a protocol that has to name a dtype: the inputs that are positions, lengths or ids, and
+    # A protocol that has to name a dtype needs the inputs that are positions, lengths or ids, and
     # those that are masks.
     integer_inputs: tuple[str, ...] = ()
     boolean_inputs: tuple[str, ...] = ()

@@ -1,7 +1,7 @@
 """What a rule says of a call before it runs: its outputs, its memory and its cost.
 
 A cost is in bytes moved, or the equivalent in time. It need only be about right, since drivers
-also spend from the lane and reserve from the budget as they go.
+also spend from the time slice and reserve from the budget as they go.
 """
 
 from collections.abc import Iterator, Mapping
@@ -12,12 +12,12 @@ from .tensor_type import TensorType
 
 D = TypeVar("D")
 
-# For a rule that does not say: eight int64 temporaries for every entry that goes in or comes out.
+# If a rule does not say, each entry that goes in or comes out gets eight int64 temporaries.
 # np.unique, among NumPy's hungriest, takes about five.
 UNDECLARED_SCRATCH_AN_ENTRY = 64
-# Making one array in Python, or looking at one.
+# The cost of making one array in Python, or of looking at one.
 TENSOR_COST = 1 << 12
-# Reading from a place that is not in the cache.
+# The cost of reading from a place that is not in the cache.
 ROW_COST = 32
 
 
@@ -85,10 +85,10 @@ class Inferred(Generic[D]):
 
 
 def view(out: TensorType, details: D = None) -> Inferred[D]:  # type: ignore[assignment]
-    """For an op that only changes a shape. If it has to copy after all, a driver counts that."""
+    """The op only changes a shape. If it has to copy after all, a driver counts that."""
     return Inferred(out, cost=0, scratch=0, output_bytes=0, details=details)
 
 
 def copying(out: TensorType, rows: int = 0, details: D = None) -> Inferred[D]:  # type: ignore[assignment]
-    """For a driver that reads each entry of the result once, from so many scattered places."""
+    """A driver reads each entry of the result once, from `rows` scattered places."""
     return Inferred(out, cost=2 * out.nbytes + ROW_COST * rows, scratch=0, details=details)

@@ -50,7 +50,7 @@ class InputSlot(NamedTuple):
         return self.kind in _KIND_OF_EACH
 
     def for_rule(self, given: Any, ctx: ExecContext, is_stored: bool = False) -> Any:
-        """From a value or its `TensorType`. Refuses one that is not of this kind."""
+        """Converts a value or its `TensorType` for the rule. Refuses one of another kind."""
         name, kind = self.name, self.kind
         if kind in _KIND_OF_EACH:
             if not given:
@@ -75,7 +75,7 @@ class InputSlot(NamedTuple):
         return self.is_sourced or not is_as_declared
 
     def for_op(self, given: Any, ctx: ExecContext, column: StoredColumn | None = None) -> Any:
-        """From a value that has passed `for_rule`."""
+        """Converts a value that has passed `for_rule` for the op's function."""
         kind = self.kind
         if kind in _KIND_OF_EACH:
             each = InputSlot(self.name, _KIND_OF_EACH[kind])

@@ -13,7 +13,7 @@ from ...kernels.layout import longest_of
 from ...resources.context import ExecContext
 from .stretches import first_where
 
-# By the identity of a stored column's offsets, which never change, and for as long as they live.
+# The key is the id of a stored column's offsets, which never change. An entry dies with them.
 _LONGEST_STORED: dict[int, int] = {}
 
 
@@ -113,7 +113,7 @@ class TensorType:
         self.is_bound = is_bound
         # Whether it is a table's column, whose indexes cost a request nothing.
         self.is_stored = is_stored
-        # As a value's own, so with None on the ragged axis.
+        # Like a value's shape, this has None on the ragged axis.
         self.shape: tuple[Any, ...] = (
             flat_shape if ragged is None else (ragged.count, None, *flat_shape[1:])
         )
@@ -178,7 +178,7 @@ class TensorType:
         return TensorType(self.dtype, (axis.total, *self.flat_shape[2:]), axis)
 
     def holding(self, entries: Tensor) -> Value:
-        """The value with these entries, for an exact spec whose offsets are at hand."""
+        """The value with these entries, for an exact type whose offsets are at hand."""
         tensor = entries.reshape(self.flat_shape)
         if self.ragged is None:
             return tensor

@@ -16,9 +16,9 @@ from ...shape_inference import InferredProgram
 from ...untyped import COMPARING, moved_inputs
 from .worker import GpuWorker
 
-# Of a byte: into shared memory, over the bus, and the page faults of both.
+# Sending a byte costs a copy into shared memory, one over the bus, and their page faults.
 TRANSFER_COST = 4
-# The round trip to the worker and its launches: about a millisecond.
+# The round trip to the worker and its launches take about a millisecond.
 REQUEST_COST = 8 << 20
 
 
@@ -46,7 +46,7 @@ def _has_text(call: Call, snapshot: Snapshot) -> bool:
 
 
 def _compares_untyped_floats(call: Call) -> bool:
-    """The worker would take them for float64."""
+    """The worker would take untyped floats for float64."""
     reached = {FromCaller(name) for name, x in call.inputs.items() if is_untyped_floats(x)}
     steps: set[str] = set()
     for step in call.program.steps if reached else ():

@@ -25,7 +25,7 @@ def compile_kernels(
     tables: TableStore, new_context: Callable[[], ExecContext], dtypes: Iterable[str]
 ) -> None:
     for dtype in dtypes:
-        # Rows move in the widest words that fit them, and long lanes have kernels of their own.
+        # Rows move in the widest machine words that fit, and long fibers have their own kernels.
         for steps, inner in ((3, 1), (3, 2), (40_000, 1)):
             x = np.ones((2, steps, inner), DTYPES[dtype])
             inputs: dict[str, Any] = {"x": x, "rows": x[..., 0], "ids": Ragged.from_rows([[0], []])}

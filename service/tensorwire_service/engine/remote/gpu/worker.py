@@ -29,7 +29,7 @@ logger = logging.getLogger("tensorwire")
 
 
 class NoGpu(Exception):
-    """Says what is missing."""
+    """The message says what is missing."""
 
 
 class _WorkerProcess(subprocess.Popen[bytes]):
@@ -39,7 +39,7 @@ class _WorkerProcess(subprocess.Popen[bytes]):
         ours, theirs = socket.socketpair()
         with theirs:
             command = [sys.executable, "-P", "-Wignore", "-m", f"{__package__}.child_process"]
-            # In a session of its own, so that Ctrl-C leaves it to finish the server's requests.
+            # The worker has its own session, so that Ctrl-C lets it finish the server's requests.
             super().__init__(
                 [*command, str(theirs.fileno())],
                 env=environment,
@@ -67,7 +67,7 @@ def check_for_gpu() -> None:
 
 
 class GpuWorker:
-    """Outlives its processes: when one ends, a thread starts the next."""
+    """This handle outlives its processes: when one ends, a thread starts the next."""
 
     def __init__(self, data_dir: Path, memory_limit: int | None, *, always: bool) -> None:
         """`always` is --device cuda. Without it, the simulator does not count as a GPU."""
@@ -116,7 +116,7 @@ class GpuWorker:
             self.restarts += 1
 
     def _watch(self, process: _WorkerProcess) -> None:
-        """Until the process ends."""
+        """Sets the process up, and waits until it ends."""
         with suppress(EOFError, OSError):
             if self._closing.is_set():
                 process.end()
@@ -132,7 +132,7 @@ class GpuWorker:
             logger.warning("the GPU worker ended with status %d, and is started again", status)
 
     def run(self, call: Call, ctx: ExecContext) -> dict[str, Value] | None:
-        """None if the CPU has to do it instead."""
+        """Runs a plan in the worker. Returns None if the CPU has to run it instead."""
         request = {"program": call.program.definition(), "explanation": call.explanation}
         if (answer := self.request(request, call.inputs, ctx)) is None:
             return None

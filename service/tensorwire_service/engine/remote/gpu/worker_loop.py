@@ -115,7 +115,7 @@ def _run_scan(
 
 def _answer(tables: TableStore, channel: Channel) -> None:
     request, inputs = channel.receive()
-    if "stop" in request:  # It came after the answer had gone.
+    if "stop" in request:  # This message came after the answer was sent.
         return
     ctx = _device_context(Limits(**request["limits"]), channel)
     ctx.device = request["device"]

@@ -38,7 +38,7 @@ class Shards(Protocol):
         """The future fails if that shard is lost. Cancelling it stops the scan."""
 
     def find_again(self) -> None:
-        """All are lost. They may have been replaced, as by a new deployment."""
+        """Looks up the shards again. If all are lost, a new deployment may have replaced them."""
 
 
 class _Attempt(NamedTuple):

@@ -21,7 +21,7 @@ from ..messages import Message, ScanRequest, pack_results, unpack_searches
 
 
 class ShardReply(NamedTuple):
-    # The results, with positions in the whole column; or else an error's code and detail.
+    # A reply has results, with positions in the whole column, or an error's code and detail.
     results: Message | None
     error: tuple[str, str] | None
     node: str
