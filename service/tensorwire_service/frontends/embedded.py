@@ -74,13 +74,21 @@ class Embedded(Ops):
         return f"Embedded({str(self._service.folder.root)!r}, threads={self._service.pool.threads})"
 
     def run(
-        self, plan: PlanLike | str, params: Mapping[str, Any] | None = None, /, **inputs: Input
+        self,
+        plan: PlanLike | str,
+        params: Mapping[str, Any] | None = None,
+        /,
+        **inputs: Input | None,
     ) -> dict[str, Value]:
         """Run a `Pipeline`, a plan as a dict, or a stored pipeline by name; gives its outputs."""
         return self._run_plan(plan, params, inputs)
 
     def explain(
-        self, plan: PlanLike | str, params: Mapping[str, Any] | None = None, /, **inputs: Input
+        self,
+        plan: PlanLike | str,
+        params: Mapping[str, Any] | None = None,
+        /,
+        **inputs: Input | None,
     ) -> Explanation:
         """Run a plan, and print each step's shapes, time and memory, and what was fused."""
         reply: dict[str, Any] = {}
