@@ -198,9 +198,8 @@ def _scanning_shards(tw):
 
 
 @pytest.mark.parametrize("hung", [{1}, {1, 2}])
-def test_a_shard_that_hangs_is_left_out_until_it_answers(tiny, shards, monkeypatch, hung):
-    monkeypatch.setattr(scanner, "OVERDUE_SECONDS", 0)
-    monkeypatch.setattr(scanner, "_OVERDUE_FACTOR", 0)
+def test_a_shard_that_hangs_is_left_out_until_it_answers(tiny, shards, tune, hung):
+    tune(shard_overdue_seconds=0, shard_overdue_factor=0)
     tiny.tables.put("items", items := catalogue(range(300)))
     shards.hung |= hung
     assert_right(tiny, items)
@@ -215,8 +214,8 @@ def test_a_shard_that_hangs_is_left_out_until_it_answers(tiny, shards, monkeypat
     assert _scanning_shards(tiny) == [0, 1, 2]
 
 
-def test_an_overdue_shard_still_answers_if_no_other_can(tiny, shards, monkeypatch):
-    monkeypatch.setattr(scanner, "OVERDUE_SECONDS", 0)
+def test_an_overdue_shard_still_answers_if_no_other_can(tiny, shards, tune):
+    tune(shard_overdue_seconds=0)
     tiny.tables.put("items", items := catalogue(range(300)))
     shards.hung = {2}
     shards.before_each = lambda: shards.unanswered and shards.lost.update({0, 1})

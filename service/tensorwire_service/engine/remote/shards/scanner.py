@@ -21,9 +21,6 @@ from .shard import ShardReply
 
 # A shard that has failed is asked last for this long, since each failure takes time.
 _SUSPECT_SECONDS = 5
-# A call is overdue after this long, and this many times as long as the slowest that was answered.
-# The ranges are equal, so that tells a node that hangs from a large table or a busy cluster.
-OVERDUE_SECONDS, _OVERDUE_FACTOR = 2, 4
 _POLL_SECONDS = 0.1
 
 logger = logging.getLogger("tensorwire")
@@ -118,8 +115,9 @@ class ShardedScanner:
                             raise error(*refusal)
                         continue
                     replies[request.rows] = shard, future.result()
-                    taken = monotonic() - started
-                    patience = max(patience, OVERDUE_SECONDS, _OVERDUE_FACTOR * taken)
+                    # The ranges are equal, so this tells a node that hangs from a busy cluster.
+                    scaled = TUNING.shard_overdue_factor * (monotonic() - started)
+                    patience = max(patience, TUNING.shard_overdue_seconds, scaled)
                     for other in calls_for(request):
                         other.cancel()
                         del running[other]
