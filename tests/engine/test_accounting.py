@@ -1,4 +1,4 @@
-"""What the engine does with a rule: the budget, the lane, and the pass without data."""
+"""What the engine does with a rule: the budget, the time slice, and the pass without data."""
 
 from contextlib import suppress
 
@@ -33,8 +33,8 @@ from tensorwire_service.resources.time_slice import (
 MIB = 1 << 20
 
 
-def context_on(weight=None, **limits):
-    return ExecContext(Pool(1), Limits(**limits), time_slice=TimeSlice(weight))
+def context_on(scheduling_class=None, **limits):
+    return ExecContext(Pool(1), Limits(**limits), time_slice=TimeSlice(scheduling_class))
 
 
 def run_unique(x, ctx, calls, outputs=None, **declared):
@@ -66,11 +66,11 @@ def test_an_op_that_counts_nothing_cannot_escape_the_memory_limit():
     assert ctx.budget.held == x.nbytes
 
 
-@pytest.mark.parametrize("weight", [SchedulingClass.INLINE, SchedulingClass.LIGHT])
-def test_an_op_of_unknown_cost_runs_only_on_a_heavy_thread(weight):
+@pytest.mark.parametrize("scheduling_class", [SchedulingClass.INLINE, SchedulingClass.LIGHT])
+def test_an_op_of_unknown_cost_runs_only_on_a_heavy_thread(scheduling_class):
     x, calls = np.array([3, 1, 3]), []
     with pytest.raises(Reschedule) as moved:
-        run_unique(x, context_on(weight), calls)
+        run_unique(x, context_on(scheduling_class), calls)
     assert (moved.value.needed, calls) == (SchedulingClass.HEAVY, [])
     assert run_unique(x, context_on(SchedulingClass.HEAVY), calls).tolist() == [1, 3]
 
@@ -86,7 +86,7 @@ def test_a_declared_cost_is_spent_even_if_the_op_spends_nothing():
     assert (moved.value.needed, len(calls)) == (SchedulingClass.LIGHT, 2)
 
 
-def test_a_shared_scan_costs_the_lane_nothing():
+def test_a_shared_scan_costs_the_time_slice_nothing():
     table = np.broadcast_to(np.float32(0), (1_000_000, 64))
     inputs, ctx = {"queries": table[:1], "table": table}, context_on(SchedulingClass.INLINE)
     attributes = OPS["search"].attributes.checked({"k": 1})
@@ -140,7 +140,7 @@ def test_loose_bounds_views_and_tables_are_not_charged(local):
         assert run(local, name, inputs, context_on(max_request_bytes=MIB), **attributes)
 
 
-def test_one_row_of_a_huge_table_stays_on_its_lane(local):
+def test_one_row_of_a_huge_table_stays_in_its_time_slice(local):
     rows = 2 * MIB
     ids = np.arange(rows)
     ragged, even = (Ragged.from_lengths(ids, lengths) for lengths in (ids % 2 * 2, ids * 0 + 1))
@@ -217,7 +217,7 @@ def inferred_for(p, **inputs):
     )
 
 
-def test_a_plan_is_foreseen_without_its_data():
+def test_a_plan_is_inferred_without_its_data():
     p = Pipeline()
     user = p.mean(p.gather(column("items"), p.input("ids")), axis=1)
     best = p.topk(p.matmul(user, column("items"), transpose_y=True), k=5)

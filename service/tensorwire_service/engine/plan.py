@@ -221,7 +221,7 @@ class Plan:
             attributes = _checked_attributes(step.op, given)
             if step.references:
                 attributes = {n: _final_source(a, earlier, values) for n, a in attributes.items()}
-            settled = replace(
+            final = replace(
                 step, inputs=_final_inputs(step, earlier, values), attributes=attributes
             )
         # A parameter may also choose which outputs an earlier step has.
@@ -231,8 +231,8 @@ class Plan:
             for source in step.sources
         )
         if not is_open:
-            self._invariant[step.id] = settled
-        return settled
+            self._invariant[step.id] = final
+        return final
 
 
 def plan_from(text: str, limits: Limits, ctx: ExecContext | None = None) -> Plan:

@@ -1,4 +1,4 @@
-"""Prepared steps: what is settled once a step's attributes and its inputs' types are known.
+"""Prepared steps: what is fixed once a step's attributes and its inputs' types are known.
 
 A tiny call would spend most of its time in its op's rule, so the answers are kept. Single ops,
 plans and fused chains share one cache, whether they are served or embedded.

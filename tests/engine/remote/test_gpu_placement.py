@@ -15,7 +15,7 @@ from tensorwire_service.resources.limits import Limits
 from tensorwire_service.resources.pool import Pool
 
 TABLE = column("items")
-WORK = ExecContext(Pool(4), Limits())
+CTX = ExecContext(Pool(4), Limits())
 
 
 def floats(*shape):
@@ -23,8 +23,8 @@ def floats(*shape):
 
 
 def goes(program, inputs, table):
-    inferred = InferredProgram(program, inputs, lambda _: table, WORK)
-    is_worth = is_worth_it(Call(program, inputs), inferred, 8 << 30, WORK.pool.threads)
+    inferred = InferredProgram(program, inputs, lambda _: table, CTX)
+    is_worth = is_worth_it(Call(program, inputs), inferred, 8 << 30, CTX.pool.threads)
     return is_worth and not stays_on_host(program, inferred)
 
 
