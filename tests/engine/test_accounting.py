@@ -160,8 +160,9 @@ def test_one_row_of_a_huge_table_stays_in_its_time_slice(local):
         run(local, "argsort", {"x": ids}, context_on(SchedulingClass.LIGHT))
 
 
-def test_keys_are_converted_a_piece_at_a_time(local, monkeypatch):
-    monkeypatch.setattr(_keys, "KEYS_CONVERTED_AT_ONCE", 1000)
+def test_keys_are_converted_a_piece_at_a_time(local, monkeypatch, tune):
+    tune(stretch=1000)
+    monkeypatch.setattr(_keys, "KEYS_CONVERTED_AT_ONCE", 1000, raising=False)
     keys = np.arange(100_000, dtype=np.float32)
     # The index itself has 2 MiB of slots, and the keys as int64.
     ctx = context_on(max_request_bytes=2 * MIB + 8 * len(keys) + 100_000)
