@@ -47,6 +47,7 @@ TINY = {
     "min_hashed_entries": 1,
     "entries_per_hashed_key": 1,
     "min_hashed_keys": 1,
+    "python_sorted_bytes": 0,
 }
 
 # With these, 65,536 entries are cut into as many chunks as billions would be.

@@ -38,7 +38,6 @@ PURPOSE = Purpose.REDUCING
 
 class Grouping(NamedTuple):
     how: GroupReduction
-    count: int | None
     fill: Tensor | None
 
 
@@ -54,7 +53,7 @@ def _rule(
         check_same_batch(x, ids, "ids")
         x = x.as_tensor("x", "for ids of rank 1")
     dtype, element = group_dtype(x.dtype, how), x.shape[ids.ndim :]
-    grouping = Grouping(how, count, None if fill is None else scalar_as(dtype, fill, "fill"))
+    grouping = Grouping(how, None if fill is None else scalar_as(dtype, fill, "fill"))
     cost = x.nbytes + ROW_COST * ids.size
     if count is not None:
         out = TensorType(dtype, (*ids.shape[:-1], count, *element))
@@ -66,8 +65,8 @@ def _rule(
     return Inferred(out, cost, scratch=0, output_bytes=0, details=grouping)
 
 
-def _reduce(ctx: ExecContext, grouping: Grouping, x: Value, ids: Value) -> Value:
-    how, count, fill = grouping
+def _reduce(ctx: ExecContext, grouping: Grouping, x: Value, ids: Value, count: int | None) -> Value:
+    how, fill = grouping
     numbers, greatest = _checked_ids(ctx, ids, count)
     if not x.ndim:
         rows = np.broadcast_to(entries(x), (numbers.size,))
@@ -149,7 +148,7 @@ def _declare(how: GroupReduction, default: int | None, summary: str, detail: str
         count: Count | None = None,
         fill: Number | None = default,
     ) -> Value:
-        return _reduce(ctx, grouping, x, ids)
+        return _reduce(ctx, grouping, x, ids, count)
 
     function.__doc__ = _DOC.format(summary=summary, detail=detail)
     example = Example({"x": [1, 2, 4, 8], "ids": [1, 0, 1, 0]})

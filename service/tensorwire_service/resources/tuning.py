@@ -70,6 +70,8 @@ class Tuning:
     # Its hash table starts with room for the first, a power of two, and ends with the second.
     min_hashed_keys: int = 1 << 9
     max_hashed_keys: int = 1 << 21
+    # Python sorts a dictionary of this size before the kernels have started.
+    python_sorted_bytes: int = 16 << 10
 
     # Short fibers are sorted in batches of so many items, and threads share a longer fiber.
     sort_batch_items: int = 1 << 16

@@ -120,9 +120,9 @@ def _number(
     """Numbers keys as they first come, until `keys` is full. Gives how far it got, and `found`."""
     for i in range(start, stop):
         if len(slots) > _CACHED_SLOTS and i + _KEYS_AHEAD < stop:
-            later = np.int64(key_of(bits[np.uint64(i + _KEYS_AHEAD)], order))
+            later = key_of(bits[np.uint64(i + _KEYS_AHEAD)], order)
             prefetch(start_of(slots) + 8 * home_slot(seed, len(slots), later))
-        key = np.int64(key_of(bits[np.uint64(i)], order))
+        key = key_of(bits[np.uint64(i)], order)
         slot = np.uint64(slot_of(keys, seed, slots, key))
         number = slots[slot]
         if number == ABSENT:

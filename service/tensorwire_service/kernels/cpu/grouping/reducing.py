@@ -86,7 +86,7 @@ class _Groups:
         self.adds = how in ("sum", "mean")
         wide = accumulator(x.dtype, how == "mean")
         self.term_dtype = FLOAT32 if is_half(x.dtype) else x.dtype if is_float(x.dtype) else wide
-        self.state_dtype = wide if self.adds else self.term_dtype
+        self.state_dtype: DType = wide if self.adds else self.term_dtype
         self.state_row_bytes = (self.inner + 1) * self.state_dtype.itemsize
         self.identity = np.array(0 if self.adds else self._worst(), self.state_dtype)
         self.is_ready = _is_contiguous(x) and x.dtype == self.term_dtype
@@ -112,7 +112,7 @@ class _Groups:
         items = TUNING.stretch * (_READY_STRETCHES if self.is_ready and not selects else 1)
         at_once = max(items // self.inner, 1)
         for part in stretches(ctx, rows.stop, rows.start):
-            x, ids, chosen = self.x[part], np.require(self.ids[part], INT64, "CA"), None
+            x, ids, chosen = self.x[part], np.require(self.ids[part], INT64, ("C", "A")), None
             if selects:
                 ids = ids - first
                 [chosen] = (ids.view(_UINT64) < len(state)).nonzero()

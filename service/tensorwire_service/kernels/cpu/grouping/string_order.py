@@ -11,6 +11,7 @@ from tensorwire._core.dtypes import INT64, Tensor
 from tensorwire._core.text import Dictionary
 
 from ....resources.context import ExecContext
+from ....resources.tuning import TUNING
 from ...layout import Segments, numbers_in, stretches, tabulated
 from ..indexing.gather import pick, take, true_places
 from ..jit import Counts, CountsOut, Items, kernel
@@ -26,6 +27,9 @@ _ROUND_BYTES = 2 + 3 * INT64.itemsize
 def byte_order(ctx: ExecContext, strings: Dictionary) -> Tensor:
     """Gives the codes of the strings from the least to the greatest."""
     order = tabulated(ctx, len(strings), numbers_in)
+    if strings.nbytes <= TUNING.python_sorted_bytes:
+        keys = list(map(bytes, strings.views(order)))
+        return np.array(sorted(range(len(keys)), key=keys.__getitem__), INT64)
     # The places in `order` that are still to sort, and their groups of tied strings.
     places, groups = tabulated(ctx, len(order), numbers_in), np.array([0, len(order)], INT64)
     ctx.budget.reserve(_ROUND_BYTES * len(order))

@@ -29,7 +29,7 @@ def insertion_places(
 ) -> Tensor:
     """Does `np.searchsorted` in segment s of x, for values[slots[s] : slots[s + 1]].
 
-    Both are flat. The values take the dtype of x, since x may be a whole column.
+    Both are flat and contiguous. The values take the dtype of x, since x may be a whole column.
     """
     out = ctx.budget.empty(values.shape, INT64)
     x = x.view(np.uint8) if x.dtype == BOOL else x
@@ -40,7 +40,7 @@ def insertion_places(
     def task(start: int, stop: int) -> None:
         for part in stretches(ctx, stop, start):
             near, goes_after = _neighbours(values[part], x.dtype, right)
-            sought = (np.require(near, requirements="CA").view(bits.dtype), goes_after.view("i1"))
+            sought = flat_bits(ctx, near), flat_bits(ctx, goes_after)
             _bisect(ctx, bits, offsets, order, *sought, slots, part.start, out[part])
 
     ctx.split(task, len(values), bisection_cost(len(x) // max(len(offsets) - 1, 1), len(values)))
