@@ -1,13 +1,21 @@
 """Reductions by group, distinct entries, positions and repeats."""
 
+import tempfile
+
 import numpy as np
 import pandas as pd
 import torch
 
+from measuring import THREADS
+from tensorwire import column
+from tensorwire_service import Embedded
+
 from .racing import MEDIUM, SHORT, race, tensor, tw, workload
 
-# The peers add halves in halves, or not at all.
+# The peers add halves in halves, and pandas cannot index by them.
 _WIDE = ("float32", "int64")
+_folder = tempfile.TemporaryDirectory()
+_store = Embedded(_folder.name, THREADS)
 
 
 def _with_pandas(case, call):
@@ -67,10 +75,13 @@ def unique(draw, distinct):
     return _with_pandas(case, lambda: _factorized(x))
 
 
-def unique_text(draw, distinct):
+def unique_text(draw, distinct, is_stored):
     codes = draw.rng.integers(0, distinct, draw.entries // 4)
     text = pd.Series([f"https://example.com/{each * 7919:x}" for each in codes.tolist()])
-    case = race(codes, lambda: tw.unique(text), essence=lambda r: r[1:])
+    if is_stored:
+        _store.tables.put("words", {"text": text})
+    given = column("words", "text") if is_stored else text
+    case = race(codes, lambda: _store.unique(given), essence=lambda result: result[1:])
     return _with_pandas(case, lambda: _factorized(text))
 
 
@@ -124,8 +135,13 @@ FAMILIES = {
         "unique of 100": workload(unique, 100, dtypes=_WIDE),
         "unique of 100,000": workload(unique, 100_000, dtypes=_WIDE),
         "unique of any": workload(unique, None, dtypes=_WIDE),
-        "unique text of 100": workload(unique_text, 100, dtypes=["int64"]),
-        "unique text of 1,000,000": workload(unique_text, 1_000_000, dtypes=["int64"]),
+        **{
+            f"unique of {count:,} {kind} strings": workload(
+                unique_text, count, kind == "stored", dtypes=["int64"]
+            )
+            for kind in ("stored", "sent")
+            for count in (100, 100_000)
+        },
     },
     "Positions and repeats": {
         "nonzero, half": workload(nonzero, 0.5),
