@@ -34,7 +34,7 @@ def test_each_op_takes_inputs_that_were_made_on_the_device(gpu, local, op):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int64", "bfloat16", "uint8"])
-def test_lanes_longer_than_a_block_and_a_piece(gpu, local, dtype):
+def test_fibers_longer_than_a_block_and_a_piece(gpu, local, dtype):
     lengths = [70_000, 0, 3, 2049, 1] if ON_HARDWARE else [58, 0, 3, 9, 1]
     x = Ragged.from_lengths(filled(rng, (sum(lengths), 2), DTYPES[dtype]), lengths)
     scores = Ragged(x.values[:, 0], x.offsets)
@@ -47,6 +47,23 @@ def test_lanes_longer_than_a_block_and_a_piece(gpu, local, dtype):
         lambda tw: tw.argmin(x, axis=1, fill=-1),
     ):
         assert_same(call(gpu), call(local))
+
+
+def test_weak_results_and_references_work_in_the_worker(gpu):
+    steps = [
+        {"id": "rest", "op": "subtract", "inputs": {"x": 1, "y": "alpha"}},
+        {"id": "scaled", "op": "multiply", "inputs": {"x": "x", "y": "rest"}},
+        {"id": "k", "op": "add", "inputs": {"x": "n", "y": 1}},
+        {"id": "best", "op": "topk", "inputs": {"x": "scaled"}, "attrs": {"k": {"ref": "k"}}},
+    ]
+    plan = {"steps": steps, "outputs": {"best": "best.values", "k": "k"}}
+    x, worker = np.float32([2, 8, 4]), gpu._service.gpu
+    # The second k is a tensor, so the plan cannot be inferred and stays on the CPU.
+    for n, requests in ((1, 1), (np.int64(1), 0)):
+        before = worker.requests
+        expected = {"best": np.float32([4, 2]), "k": np.array(2)}
+        assert_same(gpu.run(plan, x=x, alpha=0.5, n=n), expected)
+        assert worker.requests == before + requests
 
 
 @pytest.mark.parametrize("mode", ["raise", "clip", "wrap"])
