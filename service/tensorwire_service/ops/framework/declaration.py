@@ -231,18 +231,6 @@ class Op:
         gives_text = treatment in (Treatment.MOVED, Treatment.READ)
         return with_text_outputs(inferred) if gives_text else inferred
 
-    def call(
-        self,
-        ctx: ExecContext,
-        inferred: Inferred[Any],
-        inputs: Mapping[str, Any],
-        attributes: Mapping[str, Any],
-        _columns: object,
-    ) -> Any:
-        """What the function returns, outside the engine."""
-        given = {name: self.inputs[name].for_op(each, ctx) for name, each in inputs.items()}
-        return self.function(ctx, *[inferred.details] * self.takes_details, **given, **attributes)
-
     def explained(self, detail: str, inputs: Mapping[str, Any]) -> str:
         """An error's detail, with each `<x>` filled in."""
 
