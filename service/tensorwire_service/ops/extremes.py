@@ -7,7 +7,6 @@ from tensorwire._core.errors import invalid_input
 from tensorwire._core.numbers import Scalar
 from tensorwire._core.values import Value
 
-from ..kernels.drivers import extremes
 from ..resources.context import ExecContext
 from .framework.attributes import Number, ReducedAxes
 from .framework.declaration import Example, Role, op
@@ -61,7 +60,7 @@ def argmax(
         keepdims: Keep the reduced axis, with size 1.
         fill: The result for an empty sequence or axis, which is refused without it.
     """
-    return _extreme(ctx, reduction, x)
+    return reduction.of(ctx, x)
 
 
 @op(
@@ -85,7 +84,7 @@ def argmin(
         keepdims: Keep the reduced axis, with size 1.
         fill: The result for an empty sequence or axis, which is refused without it.
     """
-    return _extreme(ctx, reduction, x)
+    return reduction.of(ctx, x)
 
 
 @op(Example(_SCORES), argmax_channel_rule, role=Role.RANKING, cuda="kernel")
@@ -95,7 +94,7 @@ def argmax_channel(ctx: ExecContext, reduction: Reduction, /, x: Tensor) -> Tens
     Args:
         x: A tensor of rank 2 or more.
     """
-    return entries(_extreme(ctx, reduction, x))
+    return entries(reduction.of(ctx, x))
 
 
 @op(
@@ -123,7 +122,7 @@ def max_(
         keepdims: Keep the reduced axis, with size 1.
         fill: The result for an empty sequence or axis, which is refused without it.
     """
-    return _extreme(ctx, reduction, x)
+    return reduction.of(ctx, x)
 
 
 @op(
@@ -151,11 +150,4 @@ def min_(
         keepdims: Keep the reduced axis, with size 1.
         fill: The result for an empty sequence or axis, which is refused without it.
     """
-    return _extreme(ctx, reduction, x)
-
-
-def _extreme(ctx: ExecContext, reduction: Reduction, x: Value) -> Value:
-    how = reduction.how
-    segments, wants_places = reduction.along.to_reduce(ctx, x), how in ("argmax", "argmin")
-    values, places = extremes(ctx, segments, how in ("max", "argmax"), wants_places=wants_places)
-    return reduction.result(ctx, places if wants_places else values)
+    return reduction.of(ctx, x)

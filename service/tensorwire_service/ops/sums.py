@@ -3,7 +3,6 @@
 from tensorwire._core.numbers import Scalar
 from tensorwire._core.values import Value
 
-from ..kernels.drivers import sums
 from ..kernels.results import sum_dtype
 from ..resources.context import ExecContext
 from .framework.attributes import Number, ReducedAxes
@@ -48,7 +47,7 @@ def sum_(
         axis: The axis to reduce, or a list of them. Null reduces all.
         keepdims: Keep the reduced axis, with size 1.
     """
-    return reduction.result(ctx, sums(ctx, reduction.along.to_reduce(ctx, x), mean=False))
+    return reduction.of(ctx, x)
 
 
 @op(_EXAMPLE, _mean_rule, role=Role.REDUCTION, cuda="kernel")
@@ -70,4 +69,4 @@ def mean(
         keepdims: Keep the reduced axis, with size 1.
         fill: The result for an empty sequence or axis. Null refuses one.
     """
-    return reduction.result(ctx, sums(ctx, reduction.along.to_reduce(ctx, x), mean=True))
+    return reduction.of(ctx, x)

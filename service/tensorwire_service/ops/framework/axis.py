@@ -121,7 +121,7 @@ class Along:
         return tensor if self.offsets is None else Ragged._trusted(tensor, self.offsets)
 
 
-class _AlongSeveral(Along):
+class AlongSeveral(Along):
     """Several axes, or none, seen as one, for a reduction. `axis` is None."""
 
     def __init__(self, x: TensorType, axes: list[int]) -> None:
@@ -129,25 +129,34 @@ class _AlongSeveral(Along):
             x = x.as_tensor("x", "to reduce axis 0 or 1 with another")
         super().__init__(x, None)
         self._axes, self._ragged, self._shape = axes, x.ragged, x.flat_shape
-        self._reduced = [axis - (x.ragged is not None) for axis in axes]
+        # These are axes of `entries`.
+        self.flat_axes = [axis - (x.ragged is not None) for axis in axes]
         # The axes move to stand before the last of them. Neighbours need no move, and so no copy.
-        end = max(self._reduced, default=-1) + 1
-        kept = [axis for axis in range(end) if axis not in self._reduced]
-        self._order = [*kept, *self._reduced, *range(end, len(self._shape))]
+        end = max(self.flat_axes, default=-1) + 1
+        kept = [axis for axis in range(end) if axis not in self.flat_axes]
+        self._order = [*kept, *self.flat_axes, *range(end, len(self._shape))]
         self.before, self.after = tuple(self._shape[axis] for axis in kept), self._shape[end:]
-        self.size, self.inner = prod(self._shape[axis] for axis in self._reduced), prod(self.after)
+        self.size, self.inner = prod(self._shape[axis] for axis in self.flat_axes), prod(self.after)
         self.count = prod(self.before) if self.inner else 0
 
     @property
     def place(self) -> str:
         return f"on axes {self._axes} of <x>"
 
+    @property
+    def is_scattered(self) -> bool:
+        """Whether `in_order` has entries to move."""
+        return self._order != sorted(self._order) and 0 not in self._shape
+
+    def entries(self, x: Value) -> Tensor:
+        return entries(x) if self._ragged else as_tensor(x)
+
     def reduced_type(self, dtype: DType, keepdims: bool) -> TensorType:
-        ones = tuple(1 if axis in self._reduced else n for axis, n in enumerate(self._shape))
+        ones = tuple(1 if axis in self.flat_axes else n for axis, n in enumerate(self._shape))
         return TensorType(dtype, ones if keepdims else (*self.before, *self.after), self._ragged)
 
     def in_order(self, ctx: ExecContext, x: Value) -> Tensor:
-        data = entries(x) if self._ragged else as_tensor(x)
+        data = self.entries(x)
         return contiguous(ctx, np.moveaxis(data, self._order, [*range(data.ndim)]))
 
 
@@ -160,4 +169,4 @@ def along_axes(x: TensorType, axis: int | list[int] | None) -> Along:
         raise invalid_attribute(f"axis={axis} names an axis of <x> twice")
     if len(axes) == x.ndim:
         return Along(x, None)
-    return Along(x, axes[0]) if len(axes) == 1 else _AlongSeveral(x, axes)
+    return Along(x, axes[0]) if len(axes) == 1 else AlongSeveral(x, axes)

@@ -9,10 +9,11 @@ from tensorwire._core.errors import invalid_input
 from tensorwire._core.numbers import Scalar
 from tensorwire._core.values import Value
 
-from ...kernels.drivers import fill_rows
+from ...kernels.cpu.reduction.scattered import reduce_axes
+from ...kernels.drivers import extremes, fill_rows, is_in_gpu_worker, sums
 from ...kernels.layout import tabulated
 from ...resources.context import ExecContext
-from .axis import Along, along_axes
+from .axis import Along, AlongSeveral, along_axes
 from .inference import Inferred
 from .operands import scalar_as
 from .stretches import first_where
@@ -27,6 +28,17 @@ class Reduction(NamedTuple):
     out: TensorType
     # What an empty segment gives. Without it, only a sum may have one.
     fill: Tensor | None
+
+    def of(self, ctx: ExecContext, x: Value) -> Value:
+        along, how = self.along, self.how
+        if type(along) is AlongSeveral and along.is_scattered and not is_in_gpu_worker(ctx):
+            return self.out.holding(reduce_axes(ctx, along.entries(x), along.flat_axes, how))
+        segments = along.to_reduce(ctx, x)
+        if how in ("sum", "mean"):
+            return self.result(ctx, sums(ctx, segments, mean=how == "mean"))
+        largest, wants_places = how in ("max", "argmax"), how in ("argmax", "argmin")
+        values, places = extremes(ctx, segments, largest, wants_places=wants_places)
+        return self.result(ctx, places if wants_places else values)
 
     def result(self, ctx: ExecContext, rows: Tensor) -> Value:
         """From a kernel's row for each segment."""
