@@ -61,6 +61,15 @@ def test_one_entry_anywhere_settles_any_and_all(local, dtype, length):
         assert_same(local.all((tensor == 0).astype(dtype), axis=axis), ~tensor.any(axis))
 
 
+def test_one_entry_settles_a_fiber_of_many_pieces(local):
+    x = np.zeros(3_000_001, bool)
+    assert (local.any(x), local.all(~x)) == (False, True)
+    for place in (0, 1_500_000, -1):
+        x[place] = True
+        assert (local.any(x), local.all(~x)) == (True, False)
+        x[place] = False
+
+
 def test_what_counts_as_true(local):
     rows = np.float32([[-0.0], [np.nan], [1e-45]])
     assert local.any(rows, axis=1).tolist() == [False, True, True]
@@ -148,6 +157,18 @@ def test_quantiles_of_special_values(either):
         [inf, 1, inf, inf, most, nan, nan, 7],
     ]
     assert_same(either.quantile(rows, [0, 0.5, 1], axis=1), np.array(want), "value")
+    for q, row in zip([0, 0.5, 1], want, strict=True):
+        assert_same(either.quantile(rows[:5], q, axis=1), np.array(row[:5]), "value")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64"])
+@pytest.mark.parametrize("q", [0, 0.37, 0.5, 1])
+def test_one_quantile_of_long_rows(tw, dtype, q):
+    x = np.random.default_rng(0).normal(0, 50, (5, 700)).astype(dtype)
+    x[0], x[1] = 3, np.sort(x[1])
+    if dtype != "int64":
+        x[2, 0] = x[3, -1] = -np.nan
+    assert_same(tw.quantile(x, q, axis=1), in_float64(quantile, x, 1, q=q), "close")
 
 
 def logsumexp(x, **options):
@@ -197,6 +218,20 @@ def test_fused_reductions_follow_a_list_of_axes(local, axis):
     got = local.run(p, t=table, ids=ids, x=table[ids], y=table.T)
     assert_same(got["total"], table[ids].sum(tuple(axis)), "value")
     assert_same(got["best"], (table[ids] @ table.T).max(tuple(axis)), "value")
+
+
+@given(st.sampled_from(["sum", "mean", "max", "min"]), dtypes, st.data())
+def test_axes_that_are_not_neighbours(tw, name, dtype, data):
+    x = data.draw(tensors((3, 2, 5, 4), dtype, tame=is_float(dtype) or name == "mean"))
+    axis = data.draw(st.sampled_from([(0, 2), (0, 2, 3), (1, 3), (0, 1, 3)]))
+    joined = np.moveaxis(x, axis, range(len(axis))).reshape(-1, *np.delete(x.shape, axis))
+    by_numpy = reference.total if name in ("sum", "mean") else reference.extreme
+    assert_same(getattr(tw, name)(x, axis=axis), by_numpy(name, joined, 0), "value")
+
+
+def test_a_sum_over_several_axes_is_rounded_once(local):
+    x = np.float32([[[2**24, 1, 0]], [[-(2**24), 0, 0]]]).repeat(2, axis=1)
+    assert local.sum(x, axis=[0, 2]).tolist() == [1, 1]
 
 
 def test_lists_in_a_query(http):

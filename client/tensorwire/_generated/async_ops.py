@@ -404,7 +404,7 @@ class Ops:
     @overload
     async def cos(self, x: Input) -> Value: ...
     async def cos(self, x: Input) -> Value:
-        """The cosine of an angle in radians.
+        """The cosine of radians; from the C library beyond 2**24.
 
         Floats keep their dtype, and integers give float64. It is within 4 ulp.
 
@@ -1546,7 +1546,7 @@ class Ops:
     @overload
     async def sin(self, x: Input) -> Value: ...
     async def sin(self, x: Input) -> Value:
-        """The sine of an angle in radians.
+        """The sine of radians; from the C library beyond 2**24.
 
         Floats keep their dtype, and integers give float64. It is within 4 ulp.
 
@@ -1813,7 +1813,7 @@ class Ops:
     @overload
     async def tan(self, x: Input) -> Value: ...
     async def tan(self, x: Input) -> Value:
-        """The tangent of an angle in radians.
+        """The tangent of radians; from the C library beyond 2**24.
 
         Floats keep their dtype, and integers give float64. It is within 4 ulp.
 

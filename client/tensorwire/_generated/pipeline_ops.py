@@ -292,7 +292,7 @@ class Ops:
         return self._call("concat", {"xs": several(xs, more)}, {"axis": axis})
 
     def cos(self, x: StepInput) -> Ref:
-        """The cosine of an angle in radians.
+        """The cosine of radians; from the C library beyond 2**24.
 
         Floats keep their dtype, and integers give float64. It is within 4 ulp.
 
@@ -1189,7 +1189,7 @@ class Ops:
         return self._call("sign", {"x": x}, {})
 
     def sin(self, x: StepInput) -> Ref:
-        """The sine of an angle in radians.
+        """The sine of radians; from the C library beyond 2**24.
 
         Floats keep their dtype, and integers give float64. It is within 4 ulp.
 
@@ -1368,7 +1368,7 @@ class Ops:
         return self._call("take_along_axis", {"x": x, "indices": indices}, {"axis": axis})
 
     def tan(self, x: StepInput) -> Ref:
-        """The tangent of an angle in radians.
+        """The tangent of radians; from the C library beyond 2**24.
 
         Floats keep their dtype, and integers give float64. It is within 4 ulp.
 

@@ -394,7 +394,7 @@ class Ops:
     @overload
     def cos(self, x: Input) -> Value: ...
     def cos(self, x: Input) -> Value:
-        """The cosine of an angle in radians.
+        """The cosine of radians; from the C library beyond 2**24.
 
         Floats keep their dtype, and integers give float64. It is within 4 ulp.
 
@@ -1524,7 +1524,7 @@ class Ops:
     @overload
     def sin(self, x: Input) -> Value: ...
     def sin(self, x: Input) -> Value:
-        """The sine of an angle in radians.
+        """The sine of radians; from the C library beyond 2**24.
 
         Floats keep their dtype, and integers give float64. It is within 4 ulp.
 
@@ -1787,7 +1787,7 @@ class Ops:
     @overload
     def tan(self, x: Input) -> Value: ...
     def tan(self, x: Input) -> Value:
-        """The tangent of an angle in radians.
+        """The tangent of radians; from the C library beyond 2**24.
 
         Floats keep their dtype, and integers give float64. It is within 4 ulp.
 

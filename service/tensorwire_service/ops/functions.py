@@ -72,9 +72,8 @@ _of_floats("log1p", [0.0, 1e-20], "`log(1 + x)`, which stays accurate near zero.
 _of_floats("log2", [1.0, 8.0], "The logarithm to base 2; -inf at zero, and NaN below it.")
 _of_floats("log10", [1.0, 1000.0], "The logarithm to base 10; -inf at zero, and NaN below it.")
 _of_floats("erf", [0.0, 1.0], "The error function.")
-_of_floats("sin", [0.0, 1.0], "The sine of an angle in radians.")
-_of_floats("cos", [0.0, 1.0], "The cosine of an angle in radians.")
-_of_floats("tan", [0.0, 1.0], "The tangent of an angle in radians.")
+for _name, _word in (("sin", "sine"), ("cos", "cosine"), ("tan", "tangent")):
+    _of_floats(_name, [0.0, 1.0], f"The {_word} of radians; from the C library beyond 2**24.")
 _of_floats("arcsin", [0.0, 1.0], "The angle from -pi/2 to pi/2 with this sine; NaN if none has.")
 _of_floats("arccos", [0.0, 1.0], "The angle from 0 to pi with this cosine; NaN if none has.")
 binary(

@@ -52,11 +52,11 @@ def _rounded(builder: FormulaBuilder, x: Term, dtype: DType, decimals: int) -> T
     scale = operand(1)
     if not is_float(dtype):
         return builder.apply("nearest_multiple", dtype, x, scale)
-    there, back = ("multiply", "true_divide") if decimals > 0 else ("true_divide", "multiply")
-    whole = builder.apply("rint", dtype, builder.apply(there, dtype, x, scale))
-    rounded = builder.apply(back, dtype, whole, scale)
-    # An entry that overflows when it is scaled has no digits to lose.
-    return builder.apply("where", dtype, builder.apply("isinf", dtype, whole), x, rounded)
+    if decimals > 0:
+        scaled = builder.apply("multiply", dtype, x, scale)
+        return builder.apply("rint_over", dtype, scaled, scale, x)
+    whole = builder.apply("rint", dtype, builder.apply("true_divide", dtype, x, scale))
+    return builder.apply("multiply", dtype, whole, scale)
 
 
 @op(

@@ -10,10 +10,7 @@ from tensorwire._core.dtypes import BOOL, FLOAT64, DType, Tensor
 from tensorwire._core.errors import invalid_attribute, shown
 from tensorwire._core.values import Value
 
-from ..kernels.cpu.reduction.products import products
-from ..kernels.cpu.reduction.quantiles import quantiles
-from ..kernels.cpu.reduction.truths import truths
-from ..kernels.cpu.reduction.variances import variances
+from ..kernels.drivers import products, quantiles, truths, variances
 from ..kernels.layout import EvenSegments, Segments
 from ..kernels.results import sum_dtype
 from ..resources.context import ExecContext

@@ -112,6 +112,11 @@ def _sign(x: Vector) -> Vector:
     return where(x > 0, 1, where(x.is_nan, x, negative))
 
 
+def _rint_over(scaled: Vector, scale: Vector, x: Vector) -> Vector:
+    """`scaled` is x times the scale. If that has overflowed, x has no digits to lose."""
+    return where(_is_infinite(scaled), x, scaled.call("rint") / scale)
+
+
 def _nearest_multiple(x: Vector, step: Vector) -> Checked:
     """The step is even, and a tie goes to the even multiple. One out of range is refused."""
     quotient, rest = divided(x, step)
@@ -186,6 +191,7 @@ OPERATIONS: dict[str, Operation] = {
     "arctan2": _trigonometric(trigonometry.arctan2),
     "ceil": Operation(lambda x: x.call("ceil") if x.is_float else x, "rounding", "biuf"),
     "rint": Operation(lambda x: x.call("rint") if x.is_float else x, "rounding", "iuf"),
+    "rint_over": Operation(_rint_over, "rounding", "f", vectors=2),
     "nearest_multiple": Operation(_nearest_multiple, "rounding", "iu", effort=4),
     "sign": Operation(_sign, "rounding", "iuf"),
     "isinf": Operation(_is_infinite, "rounding", "biuf", vectors=4),

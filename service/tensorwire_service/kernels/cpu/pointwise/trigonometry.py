@@ -1,4 +1,4 @@
-"""sin, cos, tan and their inverses on vectors of float32 or float64, within 4 ulp everywhere."""
+"""sin, cos, tan and their inverses on vectors of float32 or float64, within 4 ulp."""
 
 from collections.abc import Callable
 from fractions import Fraction
@@ -47,7 +47,7 @@ _ARCTANGENT = _Series(lambda k: Fraction(-((-1) ** k), 2 * k + 3), 0.5, 5, 12)
 def _parts_of_pi(count: int) -> list[float]:
     """They add up to pi. All but the last have `_PART_BITS`."""
     cuts = [2 ** (_PART_BITS * part - 2) for part in range(1, count)]
-    totals = [0, *(Fraction(floor(_PI * cut), cut) for cut in cuts), _PI]
+    totals = [Fraction(0), *(Fraction(floor(_PI * cut), cut) for cut in cuts), _PI]
     return [float(totals[part + 1] - totals[part]) for part in range(count)]
 
 
@@ -58,12 +58,12 @@ def _reduced(angle: Vector, period: float, phase: float = 0) -> tuple[Vector, Ve
     """
     wide = angle.astype(FLOAT64)
     shift = rounding_shift(wide)
-    shifted = (
-        wide.times_plus(1 / (period * pi), -phase) + shift
-        if phase
-        else wide.times_plus(1 / (period * pi), shift)
-    )
-    turns = shifted - shift + phase if phase else shifted - shift
+    if phase:
+        shifted = wide.times_plus(1 / (period * pi), -phase) + shift
+        turns = shifted - shift + phase
+    else:
+        shifted = wide.times_plus(1 / (period * pi), shift)
+        turns = shifted - shift
     first, *middle, last = (period * each for each in _parts_of_pi(angle.dtype.itemsize // 2))
     rest, lost = turns.times_plus(-first, wide), turns * -last
     for part in middle:  # What each subtraction loses to rounding is put back at the end.

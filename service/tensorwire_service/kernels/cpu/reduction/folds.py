@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 from tensorwire._core.dtypes import DType
 
 from ..parallel.regions import loop_over
-from ..simd.emitting import I64, for_vectors
+from ..simd.emitting import I64, for_steps, for_vectors
 from ..simd.loops import Loop
 from ..simd.memory import Memory
 from ..simd.vectors import Variable, Vector, first_lanes, where, zeros
@@ -28,6 +28,9 @@ Reader: TypeAlias = Callable[[Any, DType], Vector]
 
 class Fold(ABC):
     """Emits the steps of one reduction, for entries of the dtype of `x`."""
+
+    # Along a long fiber, `take` is given so many vectors at once.
+    depth = 1
 
     def __init__(self, x: Memory, given: Reducing) -> None:
         self.x, self.given = x, given
@@ -78,6 +81,18 @@ def _along(
         lambda address, kind: x._replace(address=address, dtype=kind).spread(segment)
     )
     quarters = [[Variable(each) for each in initial] for _ in range(4)]
+    span = fold.depth * _PARTIAL_RESULTS
+
+    def update(cells: list[Variable], rows: list[Vector]) -> None:
+        state = fold.take(tuple(each.get() for each in cells), rows)
+        for cell, vector in zip(cells, state, strict=True):
+            cell.set(vector)
+
+    def take_several(start: Any) -> None:
+        fetch_ahead(x._replace(lanes=span), start)
+        for number, cells in enumerate(quarters):
+            steps = range(number * x.lanes, span, _PARTIAL_RESULTS)
+            update(cells, [x.load(builder.add(start, I64(step))) for step in steps])
 
     def take(start: Any, count: Any) -> None:
         fetch_ahead(x._replace(lanes=_PARTIAL_RESULTS), start)
@@ -89,12 +104,14 @@ def _along(
                 if count and (padding := fold.padding(initial)) is not None:
                     is_there = first_lanes(builder, left, x.lanes)
                     entries = where(is_there, entries.astype(padding.dtype), padding)
-                state = fold.take(tuple(each.get() for each in cells), [entries])
-                for cell, vector in zip(cells, state, strict=True):
-                    cell.set(vector)
+                update(cells, [entries])
 
     first, end = rows_of(context, builder, given, segment)
-    for_vectors(builder, first, end, _PARTIAL_RESULTS, take)
+    rest = first
+    if fold.depth > 1:
+        rest = builder.sub(end, builder.urem(builder.sub(end, first), I64(span)))
+        for_steps(builder, first, rest, span, take_several)
+    for_vectors(builder, rest, end, _PARTIAL_RESULTS, take)
     a, b, c, d = (tuple(each.get() for each in cells) for cells in quarters)
     state = fold.merge(fold.merge(a, c), fold.merge(b, d))
     while half := state[0].lanes // 2:

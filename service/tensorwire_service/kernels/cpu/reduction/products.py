@@ -92,6 +92,8 @@ def _normalized(x: Vector) -> State:
 class _FloatProduct(Fold):
     """The state is a fraction and an exponent. Both are written if there is room for both."""
 
+    depth = 4
+
     def start(self, read: Reader) -> State:
         return self.constant(1, FLOAT64), self.constant(0, INT64)
 
