@@ -8,16 +8,23 @@ import pytest
 from support.catalogue import Catalogue, rows_of
 from support.stores import embedded_with
 from tensorwire import column
-from tensorwire_service.kernels.cpu.keys import changing as keys
 from tensorwire_service.resources.memory import MemoryPool
-from tensorwire_service.resources.tuning import TUNING
-from tensorwire_service.store.format import writer
-from tensorwire_service.store.maintenance import compaction, compactor
-from tensorwire_service.store.memory import buffers
-from tensorwire_service.store.versions import column as following
-from tensorwire_service.store.versions import replay
 
 SPAN = 300
+# With these, a table of a hundred rows takes the paths of a large one.
+SMALL = {
+    "min_shared_entries": 1,
+    "min_shared_rows": 1,
+    "min_mapped_copy_bytes": 64,
+    "min_spare_index_entries": 2,
+    "replay_bytes": 500,
+    "replay_entries": 16,
+    "dictionary_run_entries": 40,
+    "dictionary_run_bytes": 100,
+    "max_dictionary_slots": 64,
+    "catch_up_bytes": 300,
+    "min_compaction_waste": 6000,
+}
 
 
 def check(tw, table):
@@ -46,25 +53,11 @@ def check(tw, table):
 @pytest.mark.parametrize(
     ("seed", "as_text", "memory"), [(0, False, 1 << 30), (1, True, None), (2, True, 120_000)]
 )
-def test_a_table_holds_what_a_dict_does(tmp_path, monkeypatch, caplog, seed, as_text, memory):
+def test_a_table_holds_what_a_dict_does(tmp_path, tune, caplog, seed, as_text, memory):
     def worker():
         return stack.enter_context(embedded_with(tmp_path, memory and MemoryPool(memory)))
 
-    for module, name, value in [
-        (TUNING, "min_shared_entries", 1),
-        (TUNING, "min_shared_rows", 1),
-        (buffers, "_SMALLEST_MAPPED", 64),
-        (following, "_LEAST_SPARE", 2),
-        (following, "_REPLAYED_AT_ONCE", 500),
-        (writer, "_ENTRIES_AT_ONCE", 40),
-        (writer, "_BYTES_AT_ONCE", 100),
-        (writer, "_MOST_SLOTS_IN_MEMORY", 64),
-        (compaction, "_BYTES_AT_ONCE", 300),
-        (replay, "_ENTRIES_AT_ONCE", 16),
-        (keys, "_SCANNED_FOR_A_PROBE", seed % 2),
-        (compactor, "LEAST_WASTE", 6000),
-    ]:
-        monkeypatch.setattr(module, name, value)
+    tune(**SMALL, keys_scanned_per_probe=seed % 2)
     table, held, folders = Catalogue(seed, as_text), [], set()
     draw = table.random.integers
     with ExitStack() as stack:

@@ -1,12 +1,8 @@
-import pytest
-
-from tensorwire_service.store.maintenance import compactor
+from math import inf
 
 
 def compact(tw, name="t"):
-    """Whether or not it is due."""
+    """Compact the table whether or not it is due."""
     store = tw._service.tables
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(compactor, "compaction_score", lambda *_: 1)
-        store._compactor.consider(store.open(name), 0)
-        store.wait_for_compactions()
+    store._compactor._ensure_running(store.open(name), score=inf)
+    store.wait_for_compactions()

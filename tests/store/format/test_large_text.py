@@ -18,7 +18,7 @@ from tensorwire._core.ragged import Ragged
 from tensorwire._core.text import Dictionary, Text
 from tensorwire_service.formats import arrow, deferred_text
 from tensorwire_service.formats.deferred import Deferred, produced
-from tensorwire_service.store.maintenance import compaction, compactor
+from tensorwire_service.store.maintenance import compaction
 
 MIB = 1 << 20
 
@@ -93,12 +93,12 @@ def test_a_compaction_holds_little_of_the_text_or_of_what_comes_meanwhile(local,
 
 
 @pytest.mark.parametrize("as_lists", [False, True])
-def test_only_the_text_that_rows_have_counts_toward_max_table_bytes(local, monkeypatch, as_lists):
+def test_only_the_text_that_rows_have_counts_toward_max_table_bytes(local, tune, as_lists):
     def rows(ids, seed):
         bodies = texts(len(ids), seed=seed).to_pylist()
         return {"id": list(ids), "body": [[each] for each in bodies] if as_lists else bodies}
 
-    monkeypatch.setattr(compactor, "compaction_score", lambda _: 0)
+    tune(compaction_score=np.inf)
     size = local.tables.put("t", rows(range(50), 0), key="id").nbytes
     local._service.limits = replace(local._service.limits, max_table_bytes=size)
     for seed in range(1, 4):

@@ -15,7 +15,6 @@ from support.power_cuts import Disk
 from support.stores import staged_files
 from tensorwire_service import Embedded
 from tensorwire_service.store.fs import files, folder
-from tensorwire_service.store.maintenance import garbage
 from tensorwire_service.store.versions import publishing
 from tensorwire_service.store.wal import log_file
 
@@ -81,9 +80,9 @@ def tw(volume):
 
 
 @pytest.fixture
-def recover(tmp_path, monkeypatch):
+def recover(tmp_path, monkeypatch, tune):
     def recover(disk, earlier, final, *, may_leak=False):
-        monkeypatch.setattr(garbage, "RESTORE_SECONDS", 0)
+        tune(restore_seconds=0)
         for name in ("fsync", "fdatasync"):  # They would only take time.
             monkeypatch.setattr(os, name, lambda _: None, raising=False)
         for is_acknowledged in disk.cuts(tmp_path / "cut"):

@@ -126,8 +126,8 @@ def test_a_failure_reaches_each_waiter_and_then_passes(store, tmp_path):
     assert index_of(store, doubling)[7] == 14
 
 
-def test_a_failure_in_the_background_is_tried_again_only_after_a_pause(store, monkeypatch):
-    monkeypatch.setattr(building, "FIRST_PAUSE_SECONDS", 50)
+def test_a_failure_in_the_background_is_tried_again_only_after_a_pause(store, monkeypatch, tune):
+    tune(index_retry_seconds=50)
     doubling = Doubling(failure=RuntimeError("no good"))
     for _ in range(5):
         assert if_ready(store, doubling) is None

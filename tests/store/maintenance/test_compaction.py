@@ -14,7 +14,7 @@ from support.stores import Doubling, new_context, open_column
 from tensorwire import Client, Ragged, TensorwireError, column
 from tensorwire_service import Embedded
 from tensorwire_service.store.indexes import building
-from tensorwire_service.store.maintenance import compaction, compactor
+from tensorwire_service.store.maintenance import compaction
 
 COUNT, WIDTH = 20_000, 64
 
@@ -44,7 +44,7 @@ def private_bytes(folder):
     return total
 
 
-def test_a_write_costs_what_it_changes(local, tmp_path, monkeypatch):
+def test_a_write_costs_what_it_changes(local, tmp_path, monkeypatch, tune):
     def search_and_look_up(id):
         [found] = local.search(np.ones(WIDTH), column("t", "vector"), k=1).indices
         assert found == local.lookup(column("t", "id"), id)
@@ -69,7 +69,7 @@ def test_a_write_costs_what_it_changes(local, tmp_path, monkeypatch):
     assert 0 < private_bytes(tmp_path) < size / 4
 
     # Compaction builds both again before anybody can need them.
-    monkeypatch.setattr(compactor, "compaction_score", lambda _: 1)
+    tune(compaction_score=0)
     local.tables.upsert("t", wide([0], 99))
     store.wait_for_compactions()
     assert len(builds) == 4
@@ -79,8 +79,8 @@ def test_a_write_costs_what_it_changes(local, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("lengths", [[], [8] * 9000, [WIDTH] * 8999 + [1], [WIDTH] * 9000])
-def test_a_ragged_column_is_searched_whatever_its_first_lengths(local, monkeypatch, lengths):
-    monkeypatch.setattr(compactor, "compaction_score", lambda _: 0)
+def test_a_ragged_column_is_searched_whatever_its_first_lengths(local, tune, lengths):
+    tune(compaction_score=np.inf)
     first = Ragged.from_lengths(np.zeros(sum(lengths), np.float32), lengths)
     local.tables.put("t", {"id": np.arange(len(first)), "vector": first}, key="id", ragged="vector")
     local.tables.upsert("t", wide(np.arange(9000), 0))
@@ -124,7 +124,7 @@ def test_the_folder_stays_small_under_steady_writes(local, tmp_path):
 
 
 @pytest.mark.parametrize("meanwhile", ["changed", "replaced", "deleted"])
-def test_writers_go_on_during_a_compaction(local, tmp_path, monkeypatch, caplog, meanwhile):
+def test_writers_go_on_during_a_compaction(local, tmp_path, monkeypatch, tune, caplog, meanwhile):
     def held_up(*arguments):
         is_copied.set()
         assert may_go_on.wait(60)
@@ -133,9 +133,9 @@ def test_writers_go_on_during_a_compaction(local, tmp_path, monkeypatch, caplog,
     first = table.put(local, 50).version
     table.delete(local, table.some_ids(20, 50))  # Their words are dropped, and some come back.
     monkeypatch.setattr(compaction, "build_indexes", held_up)
-    with monkeypatch.context() as patch:
-        patch.setattr(compactor, "compaction_score", lambda _: 1)
-        table.upsert(local, table.some_ids(5, 50))
+    tune(compaction_score=0)
+    table.upsert(local, table.some_ids(5, 50))
+    tune(compaction_score=1)
     assert is_copied.wait(60)
     try:
         for _ in range(3):
@@ -171,8 +171,8 @@ def count_up(root, times):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-def test_processes_that_write_and_compact_lose_no_update(local, tmp_path, monkeypatch):
-    monkeypatch.setattr(compactor, "LEAST_WASTE", 1000)
+def test_processes_that_write_and_compact_lose_no_update(local, tmp_path, tune):
+    tune(min_compaction_waste=1000)
     local.tables.put("t", {"id": [0], "count": [0]}, key="id")
     count_up(tmp_path / "data", 1)
     fork = multiprocessing.get_context("fork")

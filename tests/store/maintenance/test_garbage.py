@@ -11,7 +11,6 @@ from support.stores import new_context, open_column, open_store, put, staged_fil
 from tensorwire import column
 from tensorwire_service.store.conditions import ALWAYS
 from tensorwire_service.store.fs import files, folder
-from tensorwire_service.store.maintenance import garbage
 
 
 @pytest.fixture
@@ -106,7 +105,7 @@ def test_what_the_first_release_retired_is_deleted(store, table):
 @pytest.mark.parametrize("is_killed", [False, True])
 @pytest.mark.parametrize("moves", [0, 1, 2, 3])
 def test_a_writer_that_stops_at_any_step_leaves_a_whole_table(
-    store, table, tmp_path, monkeypatch, moves, is_killed
+    store, table, tmp_path, monkeypatch, tune, moves, is_killed
 ):
     old, move, steps = put(store, "t", [1]), files.move_durably, iter(range(4))
 
@@ -124,7 +123,7 @@ def test_a_writer_that_stops_at_any_step_leaves_a_whole_table(
     with monkeypatch.context() as patch, refused("storage_full"):
         patch.setattr(files, "move_durably", move_some)
         put(store, "t", [2])
-    monkeypatch.setattr(garbage, "RESTORE_SECONDS", 0)
+    tune(restore_seconds=0)
     root = tmp_path / ("at the kill" if is_killed else "data")
     with open_store(root) as after:
         (root / "tables/t/current").rename(tmp_path / "moved")

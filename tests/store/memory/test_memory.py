@@ -10,7 +10,6 @@ from support.checks import refused
 from support.stores import embedded_with, open_column, private_bytes
 from tensorwire import Ragged, column
 from tensorwire_service.resources.memory import MemoryPool, Reservation
-from tensorwire_service.resources.tuning import TUNING
 from tensorwire_service.store.memory import accounting
 
 # A row of 1 KiB, so 16 MiB in all.
@@ -58,9 +57,8 @@ def test_changed_pages_are_claimed_once_and_until_nothing_views_them(opened, tmp
     assert (memory_pool.taken, private_bytes(tmp_path)) == (0, 0)
 
 
-def test_the_changed_pages_of_indexes_are_claimed(opened, tmp_path, monkeypatch):
-    monkeypatch.setattr(TUNING, "min_shared_entries", 1)
-    monkeypatch.setattr(TUNING, "min_shared_rows", 1)
+def test_the_changed_pages_of_indexes_are_claimed(opened, tmp_path, tune):
+    tune(min_shared_entries=1, min_shared_rows=1)
     tw, store, memory_pool = opened(1 << 30)
     for step in range(4):
         ids = np.arange(step, COUNT + 999, 999)

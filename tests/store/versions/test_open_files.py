@@ -37,8 +37,8 @@ def descriptors():
     return len(list(Path("/proc/self/fd").iterdir()))
 
 
-def test_columns_take_no_descriptors_and_only_so_many_mappings(tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "COLUMNS_KEPT", 5)
+def test_columns_take_no_descriptors_and_only_so_many_mappings(tmp_path, tune):
+    tune(open_columns=5)
     with open_store(tmp_path) as store:
         put(store, "t", {f"c{number}": NUMBERS for number in range(40)})
         before = descriptors()
@@ -89,9 +89,9 @@ def test_a_file_that_cannot_be_opened_is_not_called_damaged(
     assert open_column(store, "t").value[9] == 9
 
 
-def test_mappings_stop_short_of_the_kernels_limit(store, monkeypatch):
+def test_mappings_stop_short_of_the_kernels_limit(store, tune):
     put(store, "t", NUMBERS)
-    monkeypatch.setattr(mapping, "MOST_MAPPINGS", 0)
+    tune(max_mappings=0)
     with refused("overloaded", "mapped already"):
         open_column(store, "t")
 
@@ -129,8 +129,8 @@ def test_a_long_check_holds_up_neither_a_light_thread_nor_other_columns(tmp_path
 
 
 @pytest.mark.parametrize("place", [0, 1, 3, 4, 5, 8])
-def test_bad_offsets_are_found_in_any_piece(store, tmp_path, monkeypatch, place):
-    monkeypatch.setattr(generation, "_OFFSETS_AT_ONCE", 4)
+def test_bad_offsets_are_found_in_any_piece(store, tmp_path, tune, place):
+    tune(stretch=4)
     put(store, "t", Ragged(np.arange(8), np.arange(9)))
     [path] = tmp_path.rglob("*.offsets.npy")
     before, offsets = path.stat(), np.arange(9)

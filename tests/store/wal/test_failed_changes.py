@@ -15,7 +15,6 @@ from support.stores import staged_files
 from tensorwire import TensorwireError
 from tensorwire_service import Embedded
 from tensorwire_service.store.fs import folder
-from tensorwire_service.store.maintenance import compactor
 from tensorwire_service.store.wal.log_file import START
 
 STEPS = [(os, name) for name in ("fsync", "fdatasync", "rename", "replace", "mkdir")]
@@ -61,9 +60,8 @@ class Steps:
 
 
 @pytest.fixture
-def table(local, monkeypatch):
-    monkeypatch.setattr(compactor, "LEAST_WASTE", 1 << 30)
-    monkeypatch.setattr(compactor, "_SECONDS_AFTER_FAILURE", 0)
+def table(local, tune):
+    tune(min_compaction_waste=1 << 30, compaction_retry_seconds=0)
     table = Catalogue(0, as_text=False)
     table.put(local, 20)
     table.upsert(local, table.some_ids(5, 30))

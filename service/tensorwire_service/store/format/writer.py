@@ -34,6 +34,7 @@ from ...kernels.cpu.keys.dictionary_index import DictionaryIndex
 from ...ops.framework.operands import entries
 from ...resources.budget import Budget
 from ...resources.context import ExecContext
+from ...resources.tuning import TUNING
 from ..fs import files
 from ..fs.files import write_all
 from ..fs.folder import DataFolder, scratch_bytes
@@ -133,12 +134,8 @@ class ArrayWriter(ExitStack):
         )
 
 
-# Text is coded so many entries at a time, and so many bytes of their different strings.
-_ENTRIES_AT_ONCE, _BYTES_AT_ONCE = 1 << 16, 1 << 20
 # Larger runs need less hashing, so a request scales them by its room, in these units.
 _ROOM_A_RUN, _MOST_SCALE = 64 << 20, 32
-# A larger hash table lies in a scratch file.
-_MOST_SLOTS_IN_MEMORY = 1 << 18
 
 
 class DictionaryWriter:
@@ -152,8 +149,8 @@ class DictionaryWriter:
         self._ctx = ctx
         room = ctx.budget.room  # A compaction has no limit, and keeps to the smallest runs.
         scale = 1 if room == inf else min(max(int(room / _ROOM_A_RUN), 1), _MOST_SCALE)
-        self._entries_at_once = scale * _ENTRIES_AT_ONCE
-        self._bytes_at_once = scale * _BYTES_AT_ONCE
+        self._entries_at_once = scale * TUNING.dictionary_run_entries
+        self._bytes_at_once = scale * TUNING.dictionary_run_bytes
         self._index = DictionaryIndex(EMPTY_DICTIONARY, np.empty(0, CODE), np.empty(1, INT64))
         data.append(EMPTY_DICTIONARY.data)
         offsets.append(EMPTY_DICTIONARY.offsets)
@@ -197,11 +194,11 @@ class DictionaryWriter:
         else:
             self._index = self._index._replace(dictionary=known)
             self._index.add(ctx, indexed)
-        ctx.budget.reserve(CODE.itemsize * min(count, _MOST_SLOTS_IN_MEMORY))
+        ctx.budget.reserve(CODE.itemsize * min(count, TUNING.max_dictionary_slots))
         return self._index.find(ctx, sought)
 
     def _slots(self, count: int) -> Tensor:
-        if count <= _MOST_SLOTS_IN_MEMORY:
+        if count <= TUNING.max_dictionary_slots:
             return np.empty(count, CODE)
         return scratch_bytes(self._folder, count * CODE.itemsize).view(CODE)
 

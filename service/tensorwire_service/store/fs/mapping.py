@@ -13,9 +13,8 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from ...resources.deadline import Deadline
+from ...resources.tuning import TUNING
 
-# Three quarters of Linux's default vm.max_map_count. Past that limit, malloc fails too.
-MOST_MAPPINGS = 49_152
 _CHECKSUM_BYTES = 16 << 20
 _MAP_FAILED = ctypes.c_void_p(-1).value
 # Python names neither. Without the second, Linux refuses a private mapping larger than its memory.
@@ -95,12 +94,12 @@ def mapped_privately(file: IO[bytes], spare: int) -> memoryview:
 
 def is_short_of_mappings() -> bool:
     """Early, since the system counts a private mapping as two."""
-    return 3 * len(_addresses) > 2 * MOST_MAPPINGS
+    return 3 * len(_addresses) > 2 * TUNING.max_mappings
 
 
 def _map(at: int | None, size: int, protection: int, flags: int, descriptor: int) -> int:
-    if len(_addresses) >= MOST_MAPPINGS:
-        raise OSError(errno.ENOMEM, f"{MOST_MAPPINGS:,} files are mapped already")
+    if len(_addresses) >= TUNING.max_mappings:
+        raise OSError(errno.ENOMEM, f"{TUNING.max_mappings:,} files are mapped already")
     address: int = _libc().mmap(at, size, protection, flags, descriptor, 0)
     if address == _MAP_FAILED:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

@@ -20,6 +20,7 @@ from ...resources.limits import Limits
 from ...resources.machine import usable_memory
 from ...resources.memory import MemoryPool, Reservation
 from ...resources.pool import Pool
+from ...resources.tuning import TUNING
 from ...search.params import Locator
 from ..format.manifest import INDEX_SUFFIX
 from ..fs.errors import SHORT_OF_RESOURCES, read_errors
@@ -30,8 +31,6 @@ from . import index_file
 from .index_file import IndexLayout, MappedIndex
 from .unsaved import IndexMemory
 
-# After a build in the background, the next waits this long, doubled for each that came before.
-FIRST_PAUSE_SECONDS = 1.0
 _LONGEST_PAUSE_SECONDS = 60
 _POLL_SECONDS = 0.02
 # A build keeps to its own thread, and so leaves the others to the requests.
@@ -185,7 +184,7 @@ class OpenColumn:
         except MemoryError:
             raise error("limit_exceeded", "its index does not fit in memory") from None
         finally:  # If it failed, or gives way to requests, it must not be built in a loop.
-            state.pause = min(2 * state.pause or FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
+            state.pause = min(2 * state.pause or TUNING.index_retry_seconds, _LONGEST_PAUSE_SECONDS)
             state.next_try = monotonic() + state.pause
         self._shared.count(saved)
         source = SourceFile(state.path, saved.stamp) if saved.stamp else None

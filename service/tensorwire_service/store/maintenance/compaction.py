@@ -24,6 +24,7 @@ from ...ops.framework.operands import entries
 from ...ops.framework.quantized import QUANTIZED_INDEX, range_after_compaction
 from ...ops.framework.stored import IndexKind, StoredColumn
 from ...resources.context import ExecContext
+from ...resources.tuning import TUNING
 from ..format.dictionary import encoded_for, with_dictionary
 from ..format.manifest import Manifest
 from ..format.writer import Quota, write_column
@@ -84,8 +85,6 @@ def _write_folder(
 
 
 _INDEXES = {kind.name: kind for kind in (*KEY_INDEXES, DICTIONARY_INDEX, QUANTIZED_INDEX)}
-# Changes are carried in batches of about this size.
-_BYTES_AT_ONCE = 2 << 20
 # What recoding holds for an entry of text, besides its string.
 _BYTES_AN_ENTRY = 32
 
@@ -140,7 +139,7 @@ class CatchUp:
         with self._tables.staged(latest.table, self._path, self._ctx) as open_column:
             for name, number in log.numbers.items():
                 rows, start, stop = before.totals.rows, before.patches[number], now.patches[number]
-                for run in log.runs(number, start, stop, _BYTES_AT_ONCE):
+                for run in log.runs(number, start, stop, TUNING.catch_up_bytes):
                     nbytes += self._carry(latest, name, number, run.patch, rows, open_column)
                     rows = run.patch.rows
         self._append(now.totals._replace(nbytes=nbytes))
@@ -162,7 +161,7 @@ class CatchUp:
             growth = -patch.added_bytes
         for piece in _pieces(patch, rows, words):
             ctx.deadline.check()
-            if number in self._patches or self._nbytes >= _BYTES_AT_ONCE:
+            if number in self._patches or self._nbytes >= TUNING.catch_up_bytes:
                 # No reader sees this version, in which only some of the columns have changed.
                 self._append(self._totals._replace(version=secrets.token_hex(8)))
             if words is not None:  # The new folder has only the words in use, and so other codes.
@@ -186,7 +185,7 @@ def _pieces(patch: Patch, rows: int, words: Dictionary | None) -> Iterator[Patch
     """Small patches that together do the same to a column of so many rows, but for its words."""
     if not len(patch.positions):
         yield Patch(patch.rows, patch.positions, patch.values)
-    for part in slices_within(_row_offsets(patch.values, words), _BYTES_AT_ONCE):
+    for part in slices_within(_row_offsets(patch.values, words), TUNING.catch_up_bytes):
         positions = patch.positions[part]
         rows = min(max(rows, int(positions[-1]) + 1), patch.rows)
         yield Patch(rows, positions, _rows(patch.values, part))

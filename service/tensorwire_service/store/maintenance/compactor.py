@@ -13,6 +13,7 @@ from ...resources.context import ExecContext
 from ...resources.deadline import Deadline
 from ...resources.limits import Limits
 from ...resources.memory import Reservation
+from ...resources.tuning import TUNING
 from ..fs.folder import DataFolder, StagingBusy
 from ..indexes.building import ONE_THREAD
 from ..locks import STATE_LOCK
@@ -28,11 +29,10 @@ _WASTED_SHARE = 1 / 6
 # Of the table too: the changed pages, which each worker holds privately.
 _UNSHARED_SHARE = 1 / 2
 # Less than these is not worth a dozen fsyncs.
-LEAST_WASTE, _LEAST_UNSHARED = 16 << 10, 32 << 20
+_LEAST_UNSHARED = 32 << 20
 # Once it is this far past due, a writer pauses after its write, so as not to outrun the compaction.
 _OVERDUE = 1.5
 _PAUSE_SECONDS, _PAUSED_BYTES_A_SECOND = 0.05, 8 << 20
-_SECONDS_AFTER_FAILURE = 5
 _POLL_SECONDS, _POLLS = 0.02, 50
 # A compaction works in this much memory. Of a very small ledger it claims only this share.
 _SCRATCH_BYTES, _SCRATCH_SHARE = 8 << 20, 1 / 8
@@ -53,7 +53,7 @@ def compaction_score(version: Version) -> float:
     # A shard or a GPU's worker has no ledger, and so only this bounds its changed pages.
     room = min(max(_UNSHARED_SHARE * live, _LEAST_UNSHARED), version.account.memory.limit)
     return max(
-        (state.end + dead) / max(_WASTED_SHARE * live, LEAST_WASTE),
+        (state.end + dead) / max(_WASTED_SHARE * live, TUNING.min_compaction_waste),
         # Writers are not slowed down for this.
         min(unshared / room, 1),
     )
@@ -83,12 +83,12 @@ class Compactor:
     def consider(self, version: Version, written: int) -> None:
         """After a write of so many bytes."""
         ripe = compaction_score(version)
-        running = self._ensure_running(version) if ripe >= 1 else None
+        running = self._ensure_running(version, ripe)
         if running and ripe >= _OVERDUE:
             running.thread.join(_PAUSE_SECONDS + written / _PAUSED_BYTES_A_SECOND)
 
-    def _ensure_running(self, version: Version) -> _Compaction | None:
-        if monotonic() < self._next_try.get(version.table, 0):
+    def _ensure_running(self, version: Version, score: float = 1) -> _Compaction | None:
+        if score < TUNING.compaction_score or monotonic() < self._next_try.get(version.table, 0):
             return None
         with STATE_LOCK:
             running = self._running.get(version.table)
@@ -119,7 +119,7 @@ class Compactor:
         except Exception as failure:
             if not (isinstance(failure, Superseded) or deadline.is_abandoned):
                 logger.warning("compacting table %s failed: %s", name, failure)
-                self._next_try[name] = monotonic() + _SECONDS_AFTER_FAILURE
+                self._next_try[name] = monotonic() + TUNING.compaction_retry_seconds
         finally:
             with STATE_LOCK:
                 del self._running[name]

@@ -4,6 +4,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from ...resources.tuning import TUNING
 from ..format.manifest import INDEX_SUFFIX
 from ..format.pointer import POINTER, read_pointer
 from ..fs import files
@@ -26,8 +27,6 @@ from ..versions.publishing import (
 GRACE_SECONDS = 300
 # For each table. With the current version, the disk then holds it twice at most.
 RETIRED_KEPT = 1
-# How long a retired version is left alone after anything else has written to it.
-RESTORE_SECONDS = 300
 
 
 def find_garbage(table: Path, grace: float) -> list[Path]:
@@ -88,4 +87,4 @@ def _is_being_restored(version: Retired) -> bool:
     ours = (INDEX_SUFFIX, files.LOCK_SUFFIX, SEAL)
     found = (each for each in entries_in(version.folder) if not each.name.endswith(ours))
     written_at = max((each.stat().st_ctime for each in found), default=0)
-    return written_at > max(version.marked_at, time.time() - RESTORE_SECONDS)
+    return written_at > max(version.marked_at, time.time() - TUNING.restore_seconds)

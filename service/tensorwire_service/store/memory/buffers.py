@@ -16,6 +16,7 @@ import numpy as np
 from tensorwire._core.dtypes import Tensor
 from tensorwire._core.errors import error
 
+from ...resources.tuning import TUNING
 from ..fs.mapping import ALIGNMENT, SourceFile, Stamp, mapped_privately
 from ..locks import STATE_LOCK
 from ..wal.patch import spread
@@ -23,8 +24,6 @@ from .accounting import Account, Charge
 
 T = TypeVar("T")
 
-# Less than this is copied sooner than mapped.
-_SMALLEST_MAPPED = 64 << 10
 # Two take turns under steady load. A burst needs more, which go once they are idle so long.
 _ALWAYS_KEPT, _MOST_KEPT, _IDLE_SECONDS = 2, 16, 10
 # A copy in a scratch file has room for a quarter more.
@@ -33,7 +32,7 @@ _SPILLED_SPARE_SHARE = 4
 
 def _mapped_copy(array: Tensor, source: SourceFile | None, spare: int) -> Tensor | None:
     """The contiguous array's bytes, and then so many more."""
-    if source and array.nbytes >= _SMALLEST_MAPPED:
+    if source and array.nbytes >= TUNING.min_mapped_copy_bytes:
         # A file goes with its version, which a request may outlast.
         with suppress(FileNotFoundError), source.path.open("rb", buffering=0) as file:
             if Stamp.of(file.fileno()) == source.stamp:

@@ -16,6 +16,7 @@ from ...resources.context import ExecContext
 from ...resources.deadline import Deadline
 from ...resources.machine import usable_memory
 from ...resources.time_slice import TimeSlice
+from ...resources.tuning import TUNING
 from ..fs.errors import READ_FAILURES
 from ..fs.mapping import SourceFile, Stamp, is_short_of_mappings
 from ..indexes.building import ColumnId, Indexes, OpenColumn
@@ -25,10 +26,7 @@ from ..tasks import Task
 from .column import History
 from .generation import Superseded, Version, is_current
 
-# With their offsets and indexes, these stay well within the limit on mappings.
-COLUMNS_KEPT = 4096
-# At least 20,000 columns. Parsed, a manifest takes some eight times its size.
-_LEAST_MANIFEST_BYTES, _MANIFEST_SHARE = 4 << 20, 1 / 128
+_MANIFEST_SHARE = 1 / 128
 # A request checks this much itself, in under a millisecond. More is a job's work.
 CHECKED_IN_PLACE = 1 << 20
 # Opening and mapping a column's files takes as long as moving this many bytes.
@@ -45,12 +43,12 @@ class TableCache:
         # Starts a compaction, when a table's changes press on the memory.
         self.compact: Callable[[Version], object] = lambda _: None
         capacity = indexes.memory_pool.capacity if indexes.memory_pool else usable_memory()
-        most = max(_LEAST_MANIFEST_BYTES, int(capacity * _MANIFEST_SHARE))
+        most = max(TUNING.min_manifest_cache_bytes, int(capacity * _MANIFEST_SHARE))
         self._versions: LRUCache[str, Version] = LRUCache(
             most, lambda version: min(version.manifest_bytes, most)
         )
-        self._recent: LRUCache[ColumnId, OpenColumn] = LRUCache(COLUMNS_KEPT)
-        self._histories: LRUCache[ColumnId, History] = LRUCache(COLUMNS_KEPT)
+        self._recent: LRUCache[ColumnId, OpenColumn] = LRUCache(TUNING.open_columns)
+        self._histories: LRUCache[ColumnId, History] = LRUCache(TUNING.open_columns)
         # Also those that only requests still hold, since a column must be one object.
         self._columns: WeakValueDictionary[ColumnId, OpenColumn] = WeakValueDictionary()
 
@@ -151,8 +149,8 @@ class TableCache:
 
     def _keep(self, column: OpenColumn) -> None:
         with STATE_LOCK:
-            is_in_the_way = len(self._recent) >= COLUMNS_KEPT and column.id not in self._recent
-            oldest = self._recent.popitem() if is_in_the_way else None
+            is_full = len(self._recent) >= TUNING.open_columns and column.id not in self._recent
+            oldest = self._recent.popitem() if is_full else None
             self._recent[column.id] = column
         del oldest  # Unmapping takes time, so it happens outside the lock.
 

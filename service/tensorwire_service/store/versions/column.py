@@ -20,6 +20,7 @@ from ...kernels.backend import Lineage
 from ...ops.framework.stored import Following, Index, IndexKind
 from ...resources.context import ExecContext
 from ...resources.limits import Limits
+from ...resources.tuning import TUNING
 from ...search.params import Locator
 from ..format.manifest import INDEX_SUFFIX
 from ..fs.errors import read_errors
@@ -33,11 +34,9 @@ from ..wal.reader import MergedPatch, Wal
 from .replay import ColumnCopy
 
 # An index has room for a quarter more. Compaction is due before that is used up.
-_SPARE_SHARE, _LEAST_SPARE = 4, 1024
+_SPARE_SHARE = 4
 # A changed row may be the first on its page, which then has to be copied.
 _ROW_COST = 4 * PAGESIZE
-# Patches are read and applied about so many bytes at a time.
-_REPLAYED_AT_ONCE = 1 << 20
 # Each run may move all of a ragged column, so its runs take up to this share of the memory.
 _RAGGED_RUN_SHARE = 1 / 64
 # Merging a ragged column's patches takes this many times their bytes.
@@ -47,7 +46,7 @@ _MERGING_GROWTH = 8
 def with_room(kind: IndexKind, following: Following, base: Value, now: Value) -> IndexKind:
     """The index of `base` that can be brought up to `now`. Every process picks the same."""
     size = following.size(base)
-    room = size + size // _SPARE_SHARE + _LEAST_SPARE
+    room = size + size // _SPARE_SHARE + TUNING.min_spare_index_entries
     while room < following.size(now):
         room *= 2
     return IndexKind(f"{kind.name}-for-{room}", partial(following.layout, room), following.fill)
@@ -115,11 +114,11 @@ class History:
     def _replayed(self, patches: int, paid_from: int, ctx: ExecContext) -> Value:
         base, copy = self.base.value, self._copies.nearest(patches, may_be_later=False)
         ctx.time_slice.spend(self._cost(copy.patches if copy else 0, paid_from))
-        most: float = _REPLAYED_AT_ONCE
+        most: float = TUNING.replay_bytes
         if isinstance(base, Ragged):
             most = max(most, self._account.memory.capacity * _RAGGED_RUN_SHARE)
             pending = self.log.cost(self._number, copy.patches if copy else 0, patches, 0)
-            if most > _REPLAYED_AT_ONCE < pending:
+            if most > TUNING.replay_bytes < pending:
                 ctx.budget.borrow(int(_MERGING_GROWTH * min(most, pending)))
         copy = copy or Buffer(ColumnCopy(base, self._sources, self._account), 0, len(base))
         self._copies.take(copy)

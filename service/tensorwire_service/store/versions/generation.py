@@ -15,6 +15,7 @@ from tensorwire._core.values import Value
 from ...formats import npy
 from ...resources.deadline import Deadline
 from ...resources.time_slice import TimeSlice
+from ...resources.tuning import TUNING
 from ..format.manifest import FORMAT, MANIFEST_NAME, ArrayMeta, Manifest, on_disk
 from ..format.pointer import read_pointer
 from ..fs.errors import READ_FAILURES, is_stale, unreadable_table
@@ -24,7 +25,6 @@ from ..wal.reader import Wal, WalState
 
 # Parsing a byte of a manifest takes as long as moving this many.
 _PARSE_COST = 256
-_OFFSETS_AT_ONCE = 1 << 20
 # What a worker keeps in memory for each patch, and some more for the time to read it at its start.
 _BYTES_A_PATCH = 1024
 
@@ -166,8 +166,8 @@ def _check_offsets(offsets: Tensor, total: int, deadline: Deadline) -> None:
         raise ValueError("its offsets are not int64")
     if not len(offsets) or offsets[0] != 0 or offsets[-1] != total:
         raise ValueError("its offsets do not span its values")
-    for start in range(0, len(offsets), _OFFSETS_AT_ONCE):
+    for start in range(0, len(offsets), TUNING.stretch):
         deadline.check()
-        piece = offsets[start : start + _OFFSETS_AT_ONCE + 1]
+        piece = offsets[start : start + TUNING.stretch + 1]
         if (piece[1:] < piece[:-1]).any():
             raise ValueError("its offsets fall")

@@ -11,14 +11,12 @@ from tensorwire._core.values import Value
 
 from ...formats.slicing import slices_within
 from ...ops.framework.operands import entries
+from ...resources.tuning import TUNING
 from ..format.dictionary import appended, split_dictionary, with_dictionary
 from ..fs.mapping import SourceFile
 from ..memory.accounting import Account
 from ..memory.buffers import CowArray, Pin
 from ..wal.patch import Patch, spread
-
-# Finding the places of so many entries or offsets takes a megabyte or two.
-_ENTRIES_AT_ONCE = 1 << 16
 
 
 class ColumnCopy:
@@ -72,7 +70,7 @@ class ColumnCopy:
         self._values.resize(int(offsets.array[-1]))
         starts = offsets.array[positions]
         values = self._values.for_writing(starts, starts + lengths)
-        for part in slices_within(new.offsets, _ENTRIES_AT_ONCE):
+        for part in slices_within(new.offsets, TUNING.replay_entries):
             given = slice(new.offsets[part.start], new.offsets[part.stop])
             values[spread(starts[part], lengths[part])] = new.values[given]
 
@@ -90,6 +88,6 @@ class ColumnCopy:
         for start, stop, shift in map(np.ndarray.tolist, moves * values[:1].nbytes):
             data[start + shift : stop + shift] = data[start:stop]
         bounds = offsets.for_writing(int(resized[0]) + 1, rows + 1)
-        for start in range(resized[0] + 1, rows + 1, _ENTRIES_AT_ONCE):
-            later = np.arange(start, min(start + _ENTRIES_AT_ONCE, rows + 1))
+        for start in range(resized[0] + 1, rows + 1, TUNING.replay_entries):
+            later = np.arange(start, min(start + TUNING.replay_entries, rows + 1))
             bounds[start : start + len(later)] += shifts[resized.searchsorted(later) - 1]
