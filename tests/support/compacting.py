@@ -4,5 +4,5 @@ from math import inf
 def compact(tw, name="t"):
     """Compact the table whether or not it is due."""
     store = tw._service.tables
-    store._compactor._ensure_running(store.open(name), score=inf)
+    store._compactor.start(store.open(name).generation, score=inf)
     store.wait_for_compactions()

@@ -66,12 +66,15 @@ def staged_files(root):
 
 class Doubling:
     def __init__(self, is_held=False, failure=None, name="twice-1"):
-        self.kind = IndexKind(name, lambda x: {"twice": (x.shape, x.dtype)}, self._fill)
+        self.kind = IndexKind(name, len, self._layout, self._fill, None, lambda *_: False)
         self.failure = failure
         self.builds = 0
         self.has_started, self.may_go_on = threading.Event(), threading.Event()
         if not is_held:
             self.may_go_on.set()
+
+    def _layout(self, x, capacity):
+        return {"twice": (x.shape, x.dtype)}
 
     def _fill(self, ctx, x, arrays):
         self.builds += 1

@@ -25,6 +25,7 @@ from .scheduler import Scheduler
 from .service import Service
 from .settings import Settings
 from .stages import Stages
+from .tables import ServedTables
 
 T = TypeVar("T")
 
@@ -49,6 +50,7 @@ class Runtime:
         for_memory = Queue(0, settings.max_queue, settings.queue_timeout)
         self.admission = Admission(self.memory_pool, for_memory)
         self.scheduler = Scheduler(self.service, settings)
+        self.tables = ServedTables(self.service.tables, self.scheduler)
         self.lifecycle = Lifecycle(settings, self.service, self.metrics, self.publish)
 
     def open(
@@ -75,7 +77,7 @@ class Runtime:
         encode: Callable[[dict[str, Value], ExecContext], T],
         scheduling_class: SchedulingClass,
     ) -> T:
-        """Run a call. `scheduling_class` is the lightest lane on which `decode` may begin."""
+        """Run a call. `scheduling_class` is the lightest class in which `decode` may begin."""
         if not self.lifecycle.is_warm:  # Until then, anything may first have to be imported.
             scheduling_class = max(scheduling_class, SchedulingClass.LIGHT)
         stages = Stages(self.service, request, decode, encode)

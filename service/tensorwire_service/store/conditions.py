@@ -9,7 +9,7 @@ ANY = "*"
 
 
 class Condition(NamedTuple):
-    """Versions that it must and must not have. `current` is None if it does not exist."""
+    """The versions that a subject must and must not have. An absent one has the version None."""
 
     one_of: Sequence[str] | None = None
     none_of: Sequence[str] = ()
@@ -23,7 +23,7 @@ class Condition(NamedTuple):
             raise error("version_conflict", f"{subject} {state}, {outcome}")
 
     def is_worth_sending(self, subject: str, current: str) -> bool:
-        """A reader who has this version already is not refused, but spared."""
+        """A reader who has this version already is not refused, but is sent no body."""
         Condition(self.one_of).check(subject, current, "so it was not sent")
         return not _is_among(current, self.none_of)
 

@@ -49,7 +49,7 @@ class PipelineStore:
             return is_name(name) and retry_stale(self._path(name).exists)()
 
     def stamp(self, name: str) -> Stamp:
-        """Changes whenever the plan does, and costs one stat. Take it before reading `text`."""
+        """The stamp changes with the plan, and costs one stat. Take it before reading `text`."""
         try:
             return _stamp_of(f"{self._root}/{checked_name(name, 'pipeline')}.json")
         except (FileNotFoundError, NotADirectoryError):
@@ -72,7 +72,7 @@ class PipelineStore:
         return None
 
     def check(self, name: str, condition: Condition) -> None:
-        """Refuses a write that the condition does not allow."""
+        """Refuse a write that the condition does not allow."""
         if condition != ALWAYS:
             with read_errors():
                 names_in(self._root)  # A network volume may have cached an earlier file.
@@ -80,7 +80,7 @@ class PipelineStore:
             condition.check(f"pipeline {name}", None if text is None else version_of(text))
 
     def put(self, name: str, plan: Any, condition: Condition = ALWAYS) -> str:
-        """Gives the new version."""
+        """Return the new version."""
         path = self._path(name)
         text = json_documents.dumps({"format": FORMAT, "plan": plan})
         with storage_errors(), self._folder.staging() as staging:

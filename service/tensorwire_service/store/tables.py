@@ -1,7 +1,6 @@
-"""Tables by name: version folders, and a pointer to the current one that is swapped atomically."""
+"""A store's tables by name: opening, reading, replacing, mutating and deleting them."""
 
 import os
-import random
 import secrets
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -18,7 +17,6 @@ from tensorwire._core.errors import (
     suggestion,
 )
 from tensorwire._core.info import checked_name, is_name
-from tensorwire._core.ragged import Ragged
 from tensorwire._core.upload.choosing import Choices
 from tensorwire._core.values import ColumnName, Value
 
@@ -29,35 +27,30 @@ from ..resources.memory import MemoryPool
 from ..resources.time_slice import SchedulingClass, TimeSlice
 from ..search.params import Locator
 from .conditions import ALWAYS, Condition
-from .format.manifest import KeyMeta
-from .format.pointer import DAMAGED, POINTER, pointed_to, read_pointer
+from .format.pointer import DAMAGED, POINTER, is_current, pointed_to, read_pointer
+from .format.schema import Schema
 from .fs.errors import read_errors, retry_stale, storage_errors
 from .fs.files import entries_in
 from .fs.folder import DataFolder
 from .fs.mapping import Stamp
-from .indexes.building import Indexes
-from .maintenance import garbage
 from .maintenance.compactor import Compactor
-from .maintenance.garbage import GRACE_SECONDS
+from .maintenance.garbage import GRACE_SECONDS, GarbageCollector
 from .mutation.commit import commit, current_version
 from .mutation.planner import Mutation, MutationPlanner, refuse_repeats
-from .mutation.upload import write_version
-from .tasks import TaskRunner
+from .mutation.upload import write_generation
 from .versions import publishing
 from .versions.cache import TableCache
-from .versions.generation import Superseded, Version, is_current
-from .versions.publishing import pointer_lock, stale_pointer, writer_lock
+from .versions.generation import Superseded, Version
+from .wal.patch import slice_rows
 
 T = TypeVar("T")
 
-# Each write sweeps its own table and this many others in turn. `Embedded` has no other sweep.
-_OTHERS_SWEPT = 4
 _ATTEMPTS = 8
 # Comparing two names takes as long as moving this many bytes.
 _SUGGESTION_COST = 256 << 10
 
 
-class Download(NamedTuple):
+class Columns(NamedTuple):
     version: str
     values: dict[str, Value]
 
@@ -71,27 +64,22 @@ class TableStore:
         memory_pool: MemoryPool | None = None,
         grace: float = GRACE_SECONDS,
     ) -> None:
-        self.grace = grace
-        self._folder = folder
-        self._root = folder.tables
-        self._jobs = TaskRunner()
-        self._indexes = Indexes(folder, self._jobs, memory_pool)
-        self._open = TableCache(self._root, self._indexes)
-        retired = partial(self._after_write, has_retired=True)
-        self._compactor = Compactor(folder, self._open, retired)
-        self._unswept: list[str] = []
-        self._seen: Stamp | None = None
+        self.folder, self._root = folder, folder.tables
+        self._cache = TableCache(folder, memory_pool)
+        self._garbage = GarbageCollector(folder, grace)
+        self._compactor = Compactor(folder, self._cache, memory_pool, self._after_retiring)
+        self._root_stamp: Stamp | None = None
         folder.free_space = partial(self.sweep, grace=0)
         if memory_pool:
-            memory_pool.evict = self._open.evict
+            memory_pool.evict = self._cache.evict
 
     def open(self, name: str, time_slice: TimeSlice | None = None) -> Version:
-        """The current version. The pointer is read every time, so no worker lags behind."""
-        return self._version(name, time_slice or TimeSlice(), self._open.version)
+        """Return the current version. The pointer is read every time, so no worker lags behind."""
+        return self._current(name, time_slice or TimeSlice(), self._cache.version)
 
-    def _version(
-        self, name: str, time_slice: TimeSlice, open: Callable[[str, str, TimeSlice], Version]
-    ) -> Version:
+    def _current(
+        self, name: str, time_slice: TimeSlice, open: Callable[[str, str, TimeSlice], T]
+    ) -> T:
         for _ in range(_ATTEMPTS):
             current = read_pointer(self._root, checked_name(name, "table"))
             if current is None:
@@ -104,41 +92,6 @@ class TableStore:
         with read_errors():
             hint = suggestion(name, self._names(time_slice))
         return error("not_found", f"there is no table {name}{hint}")
-
-    def read(self, ctx: ExecContext, reader: Callable[["Snapshot"], T]) -> T:
-        """Starts again if a version is deleted before the reader has all its columns."""
-        for _ in range(_ATTEMPTS - 1):
-            snapshot = Snapshot(self, ctx)
-            try:
-                return reader(snapshot)
-            except TensorwireError:
-                if not snapshot.is_superseded:
-                    raise
-        return reader(Snapshot(self, ctx))
-
-    def located(self, locator: Locator, ctx: ExecContext) -> StoredColumn:
-        """The very version that another process holds, whether or not it is still current."""
-        with suppress(Superseded):
-            version = self._open.version(locator.table, locator.folder, ctx.time_slice)
-            column = self._open.column(version, locator.column, ctx, patches=locator.patches)
-            if column.locator == locator:
-                return column
-        detail = f"the request's version of table {locator.table} cannot be opened for its scan"
-        raise error("not_ready", f"{detail}; retry")
-
-    def download(
-        self, name: str, columns: Sequence[str] | None, ctx: ExecContext, limit: int | None = None
-    ) -> Download:
-        """With a limit, only that many of the first rows."""
-
-        def reader(snapshot: Snapshot) -> Download:
-            version = snapshot.version(name)
-            names = columns or version.manifest.columns
-            opened = {each: snapshot._column(version, each, is_download=True) for each in names}
-            values = {each: _first_rows(column.value, limit) for each, column in opened.items()}
-            return Download(version.id, values)
-
-        return self.read(ctx, reader)
 
     def _names(self, time_slice: TimeSlice) -> Iterator[str]:
         for entry in entries_in(self._root):
@@ -155,12 +108,48 @@ class TableStore:
                 tables.append(self.open(name).described())
             except ServerError as damage:
                 tables.append({"name": name, "columns": {}, "error": damage.detail})
-            except NotFoundError:  # It has just been deleted.
+            except NotFoundError:  # The table has just been deleted.
                 continue
         return tables
 
+    def read(self, ctx: ExecContext, reader: Callable[["Snapshot"], T]) -> T:
+        """The reader starts again if a generation is deleted before it has all its columns."""
+        for _ in range(_ATTEMPTS - 1):
+            snapshot = Snapshot(self, ctx)
+            try:
+                return reader(snapshot)
+            except TensorwireError:
+                if not snapshot.is_superseded:
+                    raise
+        return reader(Snapshot(self, ctx))
+
+    def located(self, locator: Locator, ctx: ExecContext) -> StoredColumn:
+        """Open the very version that another process holds, whether or not it is still current."""
+        with suppress(Superseded):
+            version = self._cache.version(locator.table, locator.folder, ctx.time_slice)
+            column = self._cache.column(version, locator.column, ctx, max_patches=locator.patches)
+            if column.locator == locator:
+                return column
+        detail = f"the request's version of table {locator.table} cannot be opened for its scan"
+        raise error("not_ready", f"{detail}; retry")
+
+    def download(
+        self, name: str, columns: Sequence[str] | None, ctx: ExecContext, limit: int | None = None
+    ) -> Columns:
+        """With a limit, return only that many of the first rows."""
+
+        def reader(snapshot: Snapshot) -> Columns:
+            version, values = snapshot.version(name), {}
+            for each in columns or version.generation.schema.fields:
+                value = snapshot.column(ColumnName(name, each), is_download=True).value
+                is_whole = limit is None or not value.ndim or limit >= len(value)
+                values[each] = value if is_whole else slice_rows(value, 0, limit or 0)
+            return Columns(version.id, values)
+
+        return self.read(ctx, reader)
+
     def check(self, name: str, condition: Condition) -> None:
-        """Refuses a write that the condition does not allow."""
+        """Refuse a write that the condition does not allow."""
         checked_name(name, "table")
         if condition != ALWAYS:
             with read_errors():
@@ -176,143 +165,107 @@ class TableStore:
         progress: Progress | None = None,
     ) -> dict[str, Any]:
         self.check(name, condition)
-        folder, kept = self._folder, self._key_of(name) if choices.key is None else None
+        folder, inherited = self.folder, self._schema_of(name) if choices.key is None else None
         with about(f"table {name}"), storage_errors(), folder.staging() as staging:
             path = staging / secrets.token_hex(8)
-            manifest = write_version(folder, path, contents, choices, kept, ctx, progress)
+            manifest = write_generation(folder, path, contents, choices, inherited, ctx, progress)
             if manifest.keyed:
-                with self._open.staged(name, path, ctx) as open_column:
+                with self._cache.staged(name, path, ctx) as open_column:
                     refuse_repeats(ctx, open_column(manifest.keyed.key))
             publishing.prepare(folder, path)
             ctx.deadline.check()
             folder.retry_if_full(partial((self._root / name).mkdir, parents=True, exist_ok=True))
-            with pointer_lock(folder, name, path.name) as replaced:
+            with publishing.pointer_lock(folder, name, path.name) as replaced:
                 ctx.deadline.check()
                 self.check(name, condition)
                 publishing.publish(folder, path, self._root / name, replaced)
-        self._after_write(name, has_retired=replaced is not None)
-        return manifest.described(name, path.name)
+        (self._after_retiring if replaced else self._garbage.after_write)(name)
+        return manifest.described(name, path.name, manifest.rows, manifest.nbytes)
 
-    def _key_of(self, name: str) -> KeyMeta | None:
-        try:
-            return self._version(name, TimeSlice(), self._open.as_written).manifest.keyed
-        except (NotFoundError, ServerError):
-            return None
+    def _schema_of(self, name: str) -> Schema | None:
+        """The WAL is not read, so a table whose WAL is damaged still passes on its key."""
+        with suppress(NotFoundError, ServerError):
+            return self._current(name, TimeSlice(), self._cache.generation).schema
+        return None
 
-    def upsert(
-        self, name: str, contents: Contents, condition: Condition, ctx: ExecContext
-    ) -> dict[str, Any]:
-        return self._change(name, lambda table: table.upsert(contents), condition, ctx)
-
-    def delete_rows(
-        self, name: str, contents: Contents, condition: Condition, ctx: ExecContext
-    ) -> dict[str, Any]:
-        return self._change(name, lambda table: table.delete(contents), condition, ctx)
-
-    def _change(
+    def mutate(
         self,
         name: str,
         plan: Callable[[MutationPlanner], Mutation],
         condition: Condition,
         ctx: ExecContext,
     ) -> dict[str, Any]:
-        checked_name(name, "table")
+        """`plan` runs under the table's writer lock, so it sees the version that it changes."""
+        lock = partial(publishing.writer_lock, self.folder, checked_name(name, "table"))
         for _ in range(_ATTEMPTS):
-            with suppress(Superseded), storage_errors(), writer_lock(self._folder, name) as current:
+            with suppress(Superseded), storage_errors(), lock() as current:
                 if current == DAMAGED:
-                    read_pointer(self._root, name)  # This raises if it is the pointer's own fault.
-                    raise stale_pointer(name)
+                    read_pointer(self._root, name)  # This raises if the pointer itself is damaged.
+                    raise publishing.stale_pointer(name)
                 self.check(name, condition)
                 if current is None:
                     raise self._absent(name, TimeSlice())
-                before = self._open.version(name, current, TimeSlice())
-                open_column = partial(self._open.column, before, ctx=ctx)
+                before = self._cache.version(name, current, TimeSlice())
+                open_column = partial(self._cache.column, before, ctx=ctx)
                 with about(f"table {name}"):
-                    totals, counts, written = commit(self._folder, before, plan, open_column, ctx)
+                    described, logged_bytes = commit(self.folder, before, plan, open_column, ctx)
                 break
         else:
             raise _replaced_meanwhile(name)
-        with suppress(TensorwireError, Superseded):  # It is done, so nothing may ask for a retry.
-            self._compactor.consider(before.latest(ctx.time_slice), written)
-        return before.manifest.described(name, *totals) | counts
+        with suppress(TensorwireError, Superseded):  # The write is made, so it must not be retried.
+            self._compactor.consider(before.generation.latest(ctx.time_slice), logged_bytes)
+        return described
 
     def delete(self, name: str, condition: Condition) -> None:
         absent = error("not_found", f"there is no table {name}")
         self.check(name, condition)
         if pointed_to(self._root, name) is None:
             raise absent
-        with storage_errors(), pointer_lock(self._folder, name, None) as current:
+        with storage_errors(), publishing.pointer_lock(self.folder, name, None) as current:
             self.check(name, condition)
             if current is None:
                 raise absent
             publishing.unpublish(self._root / name, current)
-        self._after_write(name, has_retired=True)
+        self._after_retiring(name)
 
-    def _after_write(self, name: str, has_retired: bool) -> None:
-        if has_retired:
-            self._open.forget_table(name)
-            with suppress(OSError):  # This is what `forget_retired` looks at in other processes.
-                os.utime(self._root)
-        with suppress(OSError, IndexError):  # Another thread may take the last name.
-            self._sweep(name, self.grace)
-            if not self._unswept:
-                names = os.listdir(self._root)  # noqa: PTH208
-                # A short program makes one write, and must not always sweep the same few.
-                first = random.SystemRandom().randrange(len(names) + 1)
-                self._unswept = names[first:] + names[:first]
-            for _ in range(_OTHERS_SWEPT):
-                self._sweep(self._unswept.pop(), self.grace)
+    def _after_retiring(self, name: str) -> None:
+        self._cache.forget_table(name)
+        with suppress(OSError):  # `forget_retired` looks at this time in other processes.
+            os.utime(self._root)
+        self._garbage.after_write(name)
 
     def forget_retired(self) -> None:
         """Unmap what any process has retired. If none has, this costs one stat."""
         with suppress(OSError):
-            seen, self._seen = self._seen, Stamp.of(self._root)
-            if seen != self._seen:
+            seen, self._root_stamp = self._root_stamp, Stamp.of(self._root)
+            if seen != self._root_stamp:
                 self._forget_retired()
 
     def _forget_retired(self) -> None:
-        self._open.forget(cache(lambda name, id: not is_current(self._root / name / id)))
+        self._cache.forget(cache(lambda name, id: not is_current(self._root / name / id)))
 
     def sweep(self, grace: float | None = None) -> None:
-        """Delete the versions of all tables that were retired long enough ago."""
+        """Delete every generation that was retired long enough ago."""
         self._forget_retired()
-        with suppress(OSError):  # A read-only data folder still serves.
-            for name in [entry.name for entry in entries_in(self._root)]:
-                self._sweep(name, self.grace if grace is None else grace)
-
-    def _sweep(self, name: str, grace: float) -> None:
-        table = self._root / name
-        with suppress(OSError, TensorwireError):
-            if is_name(name) and garbage.find_garbage(table, grace):
-                with self._folder.lock():
-                    garbage.delete_garbage(table, grace)
+        self._garbage.sweep_all(grace)
 
     @property
     def index_bytes(self) -> int:
-        """Of the indexes that this process has mapped, or holds in memory."""
-        return self._indexes.nbytes
+        return self._cache.indexes.nbytes
 
     def wait_for_indexes(self) -> None:
-        """Block until each build that has been asked for has ended."""
-        self._jobs.wait_until_idle()
+        self._cache.indexes.tasks.wait_until_idle()
 
     def wait_for_compactions(self) -> None:
-        self._compactor.wait()
+        self._compactor.tasks.wait_until_idle()
 
     def close(self) -> None:
-        """Stop the builds and compactions, and wait until they have tidied up."""
-        self._compactor.stop()
-        self._jobs.close()
-        self._compactor.wait()
-        self._open.forget(lambda *_: True)
-
-
-def _first_rows(value: Value, count: int | None) -> Value:
-    if count is None or not value.ndim or count >= len(value):
-        return value
-    if isinstance(value, Ragged):
-        return Ragged._trusted(value.values[: value.offsets[count]], value.offsets[: count + 1])
-    return value[:count]
+        """Stop the background tasks, and wait until they have removed their staged files."""
+        self._compactor.tasks.stop()
+        self._cache.indexes.tasks.stop()
+        self.wait_for_compactions()
+        self.wait_for_indexes()
+        self._cache.forget(lambda *_: True)
 
 
 def _replaced_meanwhile(name: str) -> TensorwireError:
@@ -325,8 +278,7 @@ class Snapshot:
     def __init__(self, tables: TableStore, ctx: ExecContext) -> None:
         ctx.time_slice.require(SchedulingClass.LIGHT)
         self.is_superseded = False
-        self._tables = tables
-        self._ctx = ctx
+        self._tables, self._ctx = tables, ctx
         self._versions: dict[str, Version] = {}
 
     def version(self, table: str) -> Version:
@@ -334,12 +286,10 @@ class Snapshot:
             self._versions[table] = self._tables.open(table, self._ctx.time_slice)
         return self._versions[table]
 
-    def column(self, column: ColumnName) -> StoredColumn:
-        return self._column(self.version(column.table), column.name, is_download=False)
-
-    def _column(self, version: Version, name: str | None, is_download: bool) -> StoredColumn:
+    def column(self, column: ColumnName, is_download: bool = False) -> StoredColumn:
+        version = self.version(column.table)
         try:
-            return self._tables._open.column(version, name, self._ctx, is_download)
+            return self._tables._cache.column(version, column.name, self._ctx, is_download)
         except Superseded:
             self.is_superseded = True
-            raise _replaced_meanwhile(version.table) from None
+            raise _replaced_meanwhile(column.table) from None

@@ -84,10 +84,11 @@ def test_a_compaction_holds_little_of_the_text_or_of_what_comes_meanwhile(local,
     monkeypatch.setattr(store._compactor, "consider", consider)
     local.tables.upsert("t", {"id": [0], "body": ["new"]})
     tracemalloc.start()
-    store._compactor._ensure_running(versions[0]).thread.join()
+    store._compactor.start(versions[0].generation)
+    store.wait_for_compactions()
     peaks.append(tracemalloc.get_traced_memory()[1])
     tracemalloc.stop()
-    assert store.open("t").folder != versions[0].folder
+    assert store.open("t").generation.id != versions[0].generation.id
     assert max(peaks) < 8 * MIB
     assert local.tables.download("t")["body"].tolist() == bodies[20_000:].to_pylist()
 

@@ -18,14 +18,14 @@ from tensorwire import TensorwireError, column
 from tensorwire_service import Embedded
 from tensorwire_service.store.format import pointer
 from tensorwire_service.store.fs import files, folder
-from tensorwire_service.store.mutation import commit
+from tensorwire_service.store.versions import publishing
 
 PLAN = {"steps": [{"id": "a", "op": "sum", "inputs": {"x": "@t.id"}}], "outputs": {"a": "a"}}
 
 
 @pytest.fixture
 def table(local, tmp_path, monkeypatch):
-    monkeypatch.setattr(commit, "sleep", lambda _: None)
+    monkeypatch.setattr(publishing, "sleep", lambda _: None)
     local.tables.put("t", {"id": [1]}, key="id")
     return tmp_path / "data/tables/t"
 

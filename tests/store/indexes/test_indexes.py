@@ -16,7 +16,8 @@ from tensorwire._core.errors import invalid_input
 from tensorwire_service import Embedded
 from tensorwire_service.resources.memory import MemoryPool, Reservation
 from tensorwire_service.resources.time_slice import SchedulingClass, TimeSlice, WouldBlock
-from tensorwire_service.store.indexes import building, index_file
+from tensorwire_service.store.fs.folder import DataFolder
+from tensorwire_service.store.indexes import building
 
 NUMBERS = np.arange(5000)
 
@@ -190,10 +191,10 @@ def cannot_save(request, monkeypatch):
     def refuse(*_):
         raise OSError(request.param, os.strerror(request.param))
 
-    monkeypatch.setattr(index_file, "allocate", refuse)
+    monkeypatch.setattr(DataFolder, "allocate", refuse)
 
 
-def test_indexes_that_cannot_be_saved_are_claimed_and_give_way(store, tmp_path, cannot_save):
+def test_indexes_that_cannot_be_saved_are_reserved_and_evicted(store, tmp_path, cannot_save):
     doubling, memory_pool = Doubling(), MemoryPool(5 * NUMBERS.nbytes)
     with open_store(tmp_path, memory_pool=memory_pool) as store:
         for name in "abcdd":

@@ -4,13 +4,12 @@ import fcntl
 import multiprocessing
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from support.catalogue import Catalogue, rows_of
-from support.stores import Doubling, new_context, open_column
+from support.stores import Doubling, new_context, open_column, private_bytes
 from tensorwire import Client, Ragged, TensorwireError, column
 from tensorwire_service import Embedded
 from tensorwire_service.store.indexes import building
@@ -33,17 +32,6 @@ def nbytes_in(folder):
     return total
 
 
-def private_bytes(folder):
-    """Of this process's mappings of the folder's files."""
-    total, is_ours = 0, False
-    for line in Path("/proc/self/smaps").read_text().splitlines():
-        if not line.split()[0].endswith(":"):
-            is_ours = str(folder) in line
-        elif is_ours and line.startswith("Anonymous:"):
-            total += 1024 * int(line.split()[1])
-    return total
-
-
 def test_a_write_costs_what_it_changes(local, tmp_path, monkeypatch, tune):
     def search_and_look_up(id):
         [found] = local.search(np.ones(WIDTH), column("t", "vector"), k=1).indices
@@ -53,8 +41,8 @@ def test_a_write_costs_what_it_changes(local, tmp_path, monkeypatch, tune):
         builds.append(arguments[1].name)
         real(*arguments)
 
-    builds, real, store = [], building.OpenColumn._fill, local._service.tables
-    monkeypatch.setattr(building.OpenColumn, "_fill", fill)
+    builds, real, store = [], building.ColumnIndexes._fill, local._service.tables
+    monkeypatch.setattr(building.ColumnIndexes, "_fill", fill)
     size = local.tables.put("t", wide(np.arange(COUNT), 0), key="id").nbytes
     search_and_look_up(0)
     store.wait_for_indexes()

@@ -37,7 +37,7 @@ def test_an_old_version_is_deleted_after_its_grace(store, table):
     first, second = (put(store, "t", [number]) for number in (1, 2))
     put(store, "other", [0])
     assert versions(table) == {first, second}
-    store.grace = 0
+    store._garbage.grace = 0
     for _ in range(2):  # Writes to any table take turns to sweep them all.
         put(store, "other", [0])
     assert versions(table) == {second}
@@ -161,7 +161,7 @@ def test_retired_versions_go_first_when_space_is_short(store, tmp_path, monkeypa
 
 
 def test_a_reader_starts_again_if_its_version_is_deleted_midway(store):
-    store.grace, replacements = 0, [{"a": [2], "b": [2]}]
+    store._garbage.grace, replacements = 0, [{"a": [2], "b": [2]}]
     put(store, "t", {"a": [1], "b": [1]})
 
     def reader(snapshot):

@@ -10,7 +10,7 @@ from support.checks import refused
 from support.stores import embedded_with, open_column, private_bytes
 from tensorwire import Ragged, column
 from tensorwire_service.resources.memory import MemoryPool, Reservation
-from tensorwire_service.store.memory import accounting
+from tensorwire_service.store.fs.folder import DataFolder
 
 # A row of 1 KiB, so 16 MiB in all.
 COUNT, WIDTH, PAGE = 16_384, 256, 4096
@@ -32,7 +32,7 @@ def opened(tmp_path, request):
         request.addfinalizer(tw.close)
         tw.tables.put("t", rows(np.arange(COUNT), 0), key="id")
         if not compacts:
-            tw._service.tables._compactor.stop()
+            tw._service.tables._compactor.tasks.stop()
         return tw, tw._service.tables, memory_pool
 
     return open_table
@@ -42,7 +42,7 @@ def folder_of(root, table="t"):
     return (root / "tables" / table / "current").read_text()
 
 
-def test_changed_pages_are_claimed_once_and_until_nothing_views_them(opened, tmp_path):
+def test_changed_pages_are_reserved_once_and_until_nothing_views_them(opened, tmp_path):
     tw, store, memory_pool = opened(1 << 30)
     for fill in (1, 2, 3):
         tw.tables.upsert("t", rows(scattered(200), fill))
@@ -57,7 +57,7 @@ def test_changed_pages_are_claimed_once_and_until_nothing_views_them(opened, tmp
     assert (memory_pool.taken, private_bytes(tmp_path)) == (0, 0)
 
 
-def test_the_changed_pages_of_indexes_are_claimed(opened, tmp_path, tune):
+def test_the_changed_pages_of_indexes_are_reserved(opened, tmp_path, tune):
     tune(min_shared_entries=1, min_shared_rows=1)
     tw, store, memory_pool = opened(1 << 30)
     for step in range(4):
@@ -70,7 +70,7 @@ def test_the_changed_pages_of_indexes_are_claimed(opened, tmp_path, tune):
     assert private_bytes(tmp_path) > 4 * len(ids) * PAGE
 
 
-def test_idle_copies_give_way_to_a_request(opened, tmp_path):
+def test_a_request_evicts_idle_buffers(opened, tmp_path):
     tw, store, memory_pool = opened(16 * MIB, compacts=False)
     tw.tables.upsert("t", rows(scattered(512), 1))
     held, request = open_column(store, "t", "vector"), Reservation(memory_pool)
@@ -124,7 +124,7 @@ def test_a_ragged_column_moves_in_bounded_memory(tmp_path, growth):
         tw.tables.put("t", {"id": np.arange(COUNT), "x": lists}, key="id", ragged="x")
         before, store = folder_of(tmp_path), tw._service.tables
         tw.tables.upsert("t", {"id": [0], "x": [[7] * (WIDTH + growth)]})
-        store._compactor.stop()
+        store._compactor.tasks.stop()
         tracemalloc.start()
         found = open_column(store, "t", "x").value
         peak = tracemalloc.get_traced_memory()[1]
@@ -140,7 +140,7 @@ def test_with_no_room_for_a_scratch_file_the_limit_holds(opened, monkeypatch):
         raise OSError(errno.EROFS, "Read-only file system")
 
     tw, store, memory_pool = opened(4 * MIB, compacts=False)
-    monkeypatch.setattr(accounting, "scratch_bytes", read_only)
+    monkeypatch.setattr(DataFolder, "scratch", read_only)
     tw.tables.upsert("t", rows(scattered(700), 1))
     assert open_column(store, "t", "vector").value[:, 0].sum() == 700
     assert memory_pool.taken > 700 * PAGE

@@ -1,4 +1,4 @@
-"""What a worker has made of a table is not made again: copies, manifests and indexes."""
+"""What a worker has made of a table is not made again: buffers, manifests and indexes."""
 
 import numpy as np
 import pytest
@@ -34,16 +34,16 @@ def test_manifests_are_kept_in_a_share_of_the_memory(tmp_path, monkeypatch, tune
         real(self, table, *arguments)
 
     tune(min_manifest_cache_bytes=1)
-    local, parsed, real = request.getfixturevalue("local"), [], generation.Version.__init__
+    local, parsed, real = request.getfixturevalue("local"), [], generation.Generation.__init__
     for name in "ab":
         local.tables.put(name, [1])
-    monkeypatch.setattr(generation.Version, "__init__", parse)
+    monkeypatch.setattr(generation.Generation, "__init__", parse)
     for name in "abab":
         local.tables.get(name)
     assert parsed == ["a", "b"]
 
 
-def test_idle_copies_go_before_the_mappings_run_out(local, tune):
+def test_idle_buffers_go_before_the_mappings_run_out(local, tune):
     names, store = [f"c{number}" for number in range(20)], local._service.tables
     numbers = np.arange(10_000)
     local.tables.put("t", dict.fromkeys(["id", *names], numbers), key="id")
@@ -69,6 +69,8 @@ def test_a_compaction_builds_the_indexes_of_shards(local, monkeypatch, tune, add
     tune(compaction_score=0)
     local.tables.upsert("t", rows(np.arange(999, 1000 + added)))
     store.wait_for_compactions()
-    monkeypatch.setattr(building.OpenColumn, "_fill", lambda _, kind, *__: builds.append(kind.name))
+    monkeypatch.setattr(
+        building.ColumnIndexes, "_fill", lambda _, kind, *__: builds.append(kind.name)
+    )
     assert index_each_range() != before
     assert builds == []

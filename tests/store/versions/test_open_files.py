@@ -16,8 +16,9 @@ from tensorwire_service.resources.time_slice import (
     TimeSlice,
     WouldBlock,
 )
+from tensorwire_service.store.format import reader
 from tensorwire_service.store.fs import mapping
-from tensorwire_service.store.versions import cache, generation
+from tensorwire_service.store.versions import cache
 
 # More than a page, so that it is mapped.
 NUMBERS = np.arange(10_000)
@@ -108,7 +109,7 @@ def test_a_long_check_holds_up_neither_a_light_thread_nor_other_columns(tmp_path
         assert len(data) < large.nbytes or may_go_on.wait(60)
         return mapping.checksum(data, deadline)
 
-    monkeypatch.setattr(generation, "checksum", held_checksum)
+    monkeypatch.setattr(reader, "checksum", held_checksum)
     with open_store(tmp_path / "restored") as store:
         works, futures = [new_context(TimeSlice(SchedulingClass.LIGHT)) for _ in range(3)], []
         for ctx in works[:2]:
@@ -117,7 +118,8 @@ def test_a_long_check_holds_up_neither_a_light_thread_nor_other_columns(tmp_path
             futures.append(raised.value.future)
         assert open_column(store, "t", "small", works[2]).value.tolist() == [1]
         may_go_on.set()
-        assert futures[0].result() is futures[1].result() is open_column(store, "t", "large")
+        history = futures[0].result()
+        assert history is futures[1].result() is open_column(store, "t", "large").history
     assert sorted(checked) == [8, large.nbytes]
 
     with open_store(tmp_path / "restored") as store:

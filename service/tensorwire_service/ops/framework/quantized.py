@@ -4,7 +4,7 @@ import re
 from itertools import pairwise
 from typing import NamedTuple
 
-from tensorwire._core.dtypes import DType, Shape, Tensor
+from tensorwire._core.dtypes import Tensor
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value, as_uniform
 
@@ -12,7 +12,7 @@ from ...resources.context import ExecContext
 from ...search.params import SearchColumn
 from ...search.quantizers import INT8, QuantizedIndex
 from .operands import as_tensor
-from .stored import Following, Index, IndexKind, StoredColumn
+from .stored import ArrayTypes, Index, IndexKind, StoredColumn
 
 _RANGE_IN_NAME = re.compile(rf"{INT8.NAME}-rows-(\d+)-to-(\d+|last)")
 _MOST_SHARDS = 256
@@ -30,18 +30,20 @@ class RowRange(NamedTuple):
     @property
     def kind(self) -> IndexKind:
         part = "" if self == RowRange() else f"-rows-{self.start}-to-{self.stop or 'last'}"
-        following = Following(
-            lambda value: len(self.of(value)), _with_room, self._fill, self._update, _can_follow
-        )
-        return IndexKind(INT8.NAME + part, self._layout, self._fill, following)
+        steps = self._size, self._layout, self._fill, self._update
+        return IndexKind(INT8.NAME + part, *steps, _can_update)
 
     def view(self, value: Value, arrays: Index) -> QuantizedIndex:
-        """Views the arrays without their spare blocks."""
+        """View the arrays without their spare blocks."""
         shape, _ = self._layout(value)["blocks"]
         return QuantizedIndex(arrays["centre"], arrays["blocks"][: shape[0]])
 
-    def _layout(self, value: Value) -> dict[str, tuple[Shape, DType]]:
-        return INT8.layout(*self.of(value).shape)
+    def _size(self, value: Value) -> int:
+        return len(self.of(value))
+
+    def _layout(self, value: Value, capacity: int | None = None) -> ArrayTypes:
+        rows, width = self.of(value).shape
+        return INT8.layout(capacity or rows, width)
 
     def _fill(self, ctx: ExecContext, value: Value, arrays: Index) -> None:
         table, index = self.of(value), self.view(value, arrays)
@@ -55,13 +57,13 @@ class RowRange(NamedTuple):
 
 
 def ranges_of(first_rows: int, count: int) -> list[RowRange]:
-    """The ranges stay put as rows come and go, so that each index can follow the changes."""
+    """The ranges stay put as rows come and go, so that each index can be updated."""
     starts = [first_rows * number // count for number in range(count)]
     return [RowRange(*pair) for pair in pairwise([*starts, None])]  # type: ignore[arg-type]
 
 
 def range_after_compaction(index_name: str, old_rows: int, rows: int) -> RowRange | None:
-    """The rows that the shard with this index will scan once the column's files have `rows`."""
+    """Return the rows that this index's shard will scan once the column's files have `rows`."""
     if found := _RANGE_IN_NAME.match(index_name):
         old = RowRange(int(found[1]), None if found[2] == "last" else int(found[2]))
         for count in range(2, _MOST_SHARDS + 1):
@@ -70,11 +72,7 @@ def range_after_compaction(index_name: str, old_rows: int, rows: int) -> RowRang
     return None
 
 
-def _with_room(rows: int, value: Value) -> dict[str, tuple[Shape, DType]]:
-    return INT8.layout(rows, as_tensor(value).shape[1])
-
-
-def _can_follow(first: Value, now: Value) -> bool:
+def _can_update(first: Value, now: Value) -> bool:
     """A ragged column is a matrix only while its rows have one length, which may change."""
     matrix = as_uniform(first) if isinstance(first, Ragged) else first
     return matrix is not None and matrix.shape[1:] == as_tensor(now).shape[1:]

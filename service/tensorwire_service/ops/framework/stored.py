@@ -12,33 +12,28 @@ from ...resources.context import ExecContext
 from ...search.params import Locator
 
 Index: TypeAlias = Mapping[str, Tensor]
-
-
-class Following(NamedTuple):
-    """How an index follows the changes to a keyed table, so that it need not be built again."""
-
-    # How many things the value has to index. Room is counted in these.
-    size: Callable[[Value], int]
-    # As `IndexKind`'s two, with room for so many things.
-    layout: Callable[[int, Value], Mapping[str, tuple[Shape, DType]]]
-    fill: Callable[[ExecContext, Value, Index], None]
-    # Makes the index of another version, earlier or later, into this value's. It is given the
-    # rows that differ or are new, rising. The other version may have had more rows.
-    update: Callable[[ExecContext, Value, Index, Tensor], None]
-    # Whether the index of the first value can become that of the second.
-    can_follow: Callable[[Value, Value], bool] = lambda _, __: True
+ArrayTypes: TypeAlias = Mapping[str, tuple[Shape, DType]]
 
 
 class IndexKind(NamedTuple):
-    """How to derive some arrays from a value. They may be saved, and used by other processes."""
+    """How to derive some arrays from a value, and keep them up to date as the value changes.
 
-    # Part of a file's name. Change its number whenever the arrays' meaning changes.
+    The arrays may be saved, and used by other processes.
+    """
+
+    # This is part of a file's name. Change its number whenever the arrays' meaning changes.
     name: str
-    layout: Callable[[Value], Mapping[str, tuple[Shape, DType]]]
-    # Fills arrays of that layout a piece at a time, and checks the deadline as it goes.
+    # This counts the things in a value that are indexed. A capacity is in the same units.
+    size: Callable[[Value], int]
+    # An index that will be updated is given a capacity. With None, it need fit only this value.
+    layout: Callable[[Value, int | None], ArrayTypes]
+    # This fills arrays of that layout a piece at a time, and checks the deadline as it goes.
     fill: Callable[[ExecContext, Value, Index], None]
-    # Without it, each version of a keyed table's column is indexed anew.
-    following: Following | None = None
+    # This turns the index of another version, earlier or later, into this value's. It is given the
+    # rows that differ or are new, rising. The other version may have had more rows.
+    update: Callable[[ExecContext, Value, Index, Tensor], None]
+    # Where the index of the first value cannot become that of the second, one is built anew.
+    can_update: Callable[[Value, Value], bool] = lambda _, __: True
 
 
 class StoredColumn(Protocol):
@@ -49,7 +44,7 @@ class StoredColumn(Protocol):
 
     @property
     def subject(self) -> Hashable:
-        """The same for every version of the column."""
+        """This is the same for every version of the column."""
 
     @property
     def locator(self) -> Locator: ...
@@ -58,10 +53,10 @@ class StoredColumn(Protocol):
     def lineage(self) -> Lineage: ...
 
     def index(self, ctx: ExecContext, kind: IndexKind) -> Index:
-        """Waits until it is built, which happens once and outside the request's budget."""
+        """Wait until the index is built, which happens once and outside the request's budget."""
 
     def index_if_ready(self, ctx: ExecContext, kind: IndexKind) -> Index | None:
-        """Never waits. If there is none yet, it is built in the background."""
+        """This never waits. If there is no index yet, it is built in the background."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,6 +69,7 @@ class Sourced:
     def index(self, ctx: ExecContext, kind: IndexKind) -> Index:
         if self.column:
             return self.column.index(ctx, kind)
-        arrays = {name: ctx.budget.empty(*each) for name, each in kind.layout(self.value).items()}
+        layout = kind.layout(self.value, None)
+        arrays = {name: ctx.budget.empty(*each) for name, each in layout.items()}
         kind.fill(ctx, self.value, arrays)
         return arrays

@@ -1,4 +1,4 @@
-"""Turns text into codes for a stored column, whose words are distinct and only grow."""
+"""Encodes text for a stored column, whose dictionary has each string once and only grows."""
 
 from collections.abc import Callable
 
@@ -14,13 +14,15 @@ from ...ops.framework.operands import entries, map_entries
 from ...ops.framework.stored import StoredColumn
 from ...resources.context import ExecContext
 
+EMPTY_DICTIONARY = Dictionary.of([])
 
-def encoded_for(ctx: ExecContext, column: StoredColumn, value: Value) -> tuple[Value, Dictionary]:
-    """Text as the codes of a stored column, with the words that the column lacks."""
+
+def encode_for(ctx: ExecContext, column: StoredColumn, value: Value) -> tuple[Value, Dictionary]:
+    """Return the text as the column's codes, and the strings that its dictionary lacks."""
     stored = Text.of(entries(column.value))
 
-    def find(words: Dictionary) -> Tensor:
-        return CodeFinder(ctx, stored, column).find(ctx, Text.listing(words))
+    def find(sought: Dictionary) -> Tensor:
+        return CodeFinder(ctx, stored, column).find(ctx, Text.listing(sought))
 
     codes, added = encode_against(ctx, Text.of(entries(value)), stored.dictionary, find)
     return map_entries(value, lambda _: codes), added
@@ -29,9 +31,9 @@ def encoded_for(ctx: ExecContext, column: StoredColumn, value: Value) -> tuple[V
 def encode_against(
     ctx: ExecContext, text: Text, known: Dictionary, find: Callable[[Dictionary], Tensor]
 ) -> tuple[Tensor, Dictionary]:
-    """The text's codes, and the words to add to `known` for them. `find` looks among `known`."""
+    """Return the text's codes, and the strings to add to `known`. `find` looks in `known`."""
     text = distinct(ctx, text)
-    first_codes([known, text.dictionary])  # It refuses more words than there are codes.
+    first_codes([known, text.dictionary])  # This refuses more strings than there are codes.
     if not len(known):
         return text.codes, text.dictionary
     codes = np.array(find(text.dictionary), CODE)
@@ -44,22 +46,21 @@ def encode_against(
     return remap_codes(ctx, text.codes, codes), added
 
 
-EMPTY_DICTIONARY = Dictionary.of([])
-
-
 def split_dictionary(value: Value) -> tuple[Value, Dictionary | None]:
-    """Numbers as they are, and text as its codes."""
+    """Return text as its codes and its dictionary. Numbers stay as they are."""
     text: object = entries(value)
     if not isinstance(text, Text):
         return value, None
     return map_entries(value, lambda _: text.codes), text.dictionary
 
 
-def with_dictionary(codes: Value, words: Dictionary | None) -> Value:
-    return codes if words is None else map_entries(codes, lambda each: Text(each, words).tensor)
+def with_dictionary(codes: Value, dictionary: Dictionary | None) -> Value:
+    if dictionary is None:
+        return codes
+    return map_entries(codes, lambda each: Text(each, dictionary).tensor)
 
 
-def appended(words: Dictionary, known_bytes: int) -> tuple[Tensor, Tensor]:
-    """What these words add to the offsets and to the data of others that take so many bytes."""
-    first, last = words.offsets[[0, -1]]
-    return words.offsets[1:] + (known_bytes - first), words.data[first:last]
+def appended(strings: Dictionary, known_bytes: int) -> tuple[Tensor, Tensor]:
+    """Return the offsets and the data to append to a dictionary that has so many bytes of data."""
+    first, last = strings.offsets[[0, -1]]
+    return strings.offsets[1:] + (known_bytes - first), strings.data[first:last]

@@ -1,4 +1,4 @@
-"""What a version's manifest.json holds. A change that readers must heed needs a new FORMAT."""
+"""What a generation's manifest.json holds. A change that readers must heed needs a new FORMAT."""
 
 from typing import Any, Self
 
@@ -12,8 +12,6 @@ from ...ops.framework.attributes import DTypeName
 # Format 1, which has no keys and no text, is still read.
 FORMAT = 2
 MANIFEST_NAME = "manifest.json"
-# Indexes lie beside the columns. The manifest does not list them, so they need no new FORMAT.
-INDEX_SUFFIX = ".index"
 
 
 def on_disk(dtype: DType) -> DType:
@@ -25,10 +23,10 @@ class ArrayMeta(BaseModel):
     file: str = Field(pattern=r"^[0-9a-z.]+\.npy$")
     dtype: DTypeName
     shape: tuple[NonNegativeInt, ...]
-    # Of the data, without the npy header.
+    # The size and the checksum leave out the npy header.
     nbytes: int
     crc32: int
-    # While the file still has this time, nobody has written to it and the CRC need not be read.
+    # While the file still has this time, nobody has written to it, and the CRC is not checked.
     mtime_ns: int
 
 
@@ -40,26 +38,26 @@ class DictionaryMeta(BaseModel):
 
 
 class ColumnMeta(BaseModel):
-    # In a text column, the codes of its words.
+    # The values of a text column are codes into its dictionary, which the format calls `words`.
     values: ArrayMeta
     offsets: ArrayMeta | None = None
     words: DictionaryMeta | None = None
 
     @property
     def arrays(self) -> list[ArrayMeta]:
-        words = (self.words.data, self.words.offsets) if self.words else ()
-        return [array for array in (self.values, self.offsets, *words) if array]
+        dictionary = (self.words.data, self.words.offsets) if self.words else ()
+        return [array for array in (self.values, self.offsets, *dictionary) if array]
 
     @property
     def nbytes(self) -> int:
         return sum(array.nbytes for array in self.arrays)
 
     @property
-    def rows(self) -> int | None:
-        """None for one number."""
-        return sum(self.offsets.shape) - 1 if self.offsets else next(iter(self.values.shape), None)
+    def rows(self) -> int:
+        """A scalar has none."""
+        return sum(self.offsets.shape) - 1 if self.offsets else next(iter(self.values.shape), 0)
 
-    def described(self, rows: int | None = None) -> dict[str, Any]:
+    def described(self, rows: int | None) -> dict[str, Any]:
         shape: list[int | None] = list(self.values.shape)
         if self.offsets:
             shape[:1] = self.rows, None
@@ -70,11 +68,11 @@ class ColumnMeta(BaseModel):
 
 class KeyMeta(BaseModel):
     key: str
-    # The columns that were asked to stay ragged.
+    # The caller asked for these columns to stay ragged.
     ragged: list[str]
-    # The columns that came as lists with nothing in them. Their first values give them a dtype.
+    # These columns came as lists with nothing in them. Their first values give them a dtype.
     untyped: list[str] = []
-    # The version that the columns' files hold. The log of changes goes on from it.
+    # The columns' files hold this version, and the WAL goes on from it.
     version: str = Field(pattern=r"^[0-9a-f]{16}$")
 
 
@@ -95,22 +93,21 @@ class Manifest(BaseModel):
         return sum(column.nbytes for column in self.columns.values())
 
     @property
-    def rows(self) -> int | None:
-        """Only with a key must all the columns have as many."""
-        return self.columns[self.keyed.key].rows if self.keyed else None
+    def rows(self) -> int:
+        """A table with no key counts none, since its columns may differ in length."""
+        return self.columns[self.keyed.key].rows if self.keyed else 0
 
-    def described(
-        self, table: str, version: str, rows: int | None = None, nbytes: int | None = None
-    ) -> dict[str, Any]:
-        """`rows` and `nbytes` are given where changes may have moved them."""
+    def described(self, table: str, version: str, rows: int, nbytes: int) -> dict[str, Any]:
+        """Describe the table at a version that has so many rows and bytes."""
+        count = rows if self.keyed else None
         return {
             "name": table,
             "version": version,
             "key": self.keyed.key if self.keyed else None,
-            "rows": self.rows if rows is None else rows,
-            "nbytes": self.nbytes if nbytes is None else nbytes,
-            "columns": {name: each.described(rows) for name, each in self.columns.items()},
+            "rows": count,
+            "nbytes": nbytes,
+            "columns": {name: each.described(count) for name, each in self.columns.items()},
             "skipped": self.skipped,
-            # The reply to a change of rows fills these in.
+            # The reply to a mutation fills these in.
             **dict.fromkeys(("inserted", "updated", "deleted")),
         }

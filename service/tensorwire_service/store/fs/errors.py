@@ -26,16 +26,6 @@ def _overloaded(cause: OSError) -> TensorwireError:
     return error("overloaded", f"no more files can be opened now, so retry: {cause.strerror}")
 
 
-@contextmanager
-def resource_errors() -> Iterator[None]:
-    try:
-        yield
-    except OSError as cause:
-        if cause.errno not in SHORT_OF_RESOURCES:
-            raise
-        raise _overloaded(cause) from None
-
-
 def is_stale(cause: Exception) -> bool:
     """NFS says so of a file that another node has replaced, and then looks its name up anew."""
     return isinstance(cause, OSError) and cause.errno == errno.ESTALE
@@ -60,9 +50,10 @@ def _out_of_date(subject: str) -> TensorwireError:
 @contextmanager
 def read_errors() -> Iterator[None]:
     try:
-        with resource_errors():
-            yield
+        yield
     except OSError as cause:
+        if cause.errno in SHORT_OF_RESOURCES:
+            raise _overloaded(cause) from None
         if is_stale(cause):
             raise _out_of_date("the data folder") from None
         raise error("internal", f"the data folder cannot be read: {cause.strerror}") from cause
@@ -72,9 +63,10 @@ def read_errors() -> Iterator[None]:
 def storage_errors() -> Iterator[None]:
     """Callers retry `overloaded`, so a write must open no file once it has taken effect."""
     try:
-        with resource_errors():
-            yield
+        yield
     except OSError as cause:
+        if cause.errno in SHORT_OF_RESOURCES:
+            raise _overloaded(cause) from None
         if cause.errno in (*_FULL, *_NOT_WRITABLE):
             state = "has no room" if cause.errno in _FULL else "cannot be written"
             raise error("storage_full", f"the data folder {state}: {cause.strerror}") from None
@@ -83,7 +75,7 @@ def storage_errors() -> Iterator[None]:
         raise error("internal", f"the disk failed: {cause.strerror or cause}; {outcome}") from cause
 
 
-# What reading a table's files can raise.
+# Reading a table's files can raise these.
 READ_FAILURES = (OSError, ValueError, LookupError, TypeError)
 
 

@@ -1,4 +1,4 @@
-"""Every sync, rename and file lock of the store.
+"""Lists, writes and removes files, and has every sync, rename and file lock of the store.
 
 A power cut may undo any write that its file's sync has not followed, and any new, moved or removed
 name that its folder's sync has not followed. A rename is all or nothing.
@@ -84,7 +84,7 @@ def unlink_durably(path: Path) -> None:
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """Shuts out other threads and processes.
+    """Shut out other threads and processes.
 
     The file must be for nothing else, since on SMB a locked file refuses all other descriptors.
     """
@@ -94,7 +94,7 @@ def locked(path: Path) -> Iterator[None]:
 
 @contextmanager
 def shared_if_free(path: Path) -> Iterator[bool]:
-    """Gives False at once if somebody has it `locked`. Otherwise nobody can, until the end."""
+    """Yield False at once if the file is `locked`. Otherwise nobody can lock it meanwhile."""
     with ExitStack() as held:
         is_free = True
         try:
@@ -113,12 +113,12 @@ def _holding(descriptor: int, mode: int) -> Iterator[None]:
     fcntl.flock(descriptor, mode)
     try:
         yield
-    finally:  # Closing would not do, if a child that was forked meanwhile has it open.
+    finally:  # Closing would not unlock it, if a child that was forked meanwhile has it open.
         fcntl.flock(descriptor, fcntl.LOCK_UN)
 
 
 def entries_in(parent: Path) -> Iterator[os.DirEntry[str]]:
-    """In no order. A folder that does not exist is empty."""
+    """The entries come in no order. A folder that does not exist is empty."""
     try:
         with os.scandir(parent) as entries:
             yield from entries

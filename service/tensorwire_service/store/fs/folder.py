@@ -1,4 +1,4 @@
-"""The data folder: its lock, new files that make room for themselves, and staging."""
+"""The data folder: its lock, its staging area, and files that free space when the disk is full."""
 
 import errno
 import io
@@ -35,23 +35,23 @@ class DataFolder:
         self.root = root.expanduser().absolute()
         self.tables = self.root / "tables"
         self._staging = self.root / "staging"
-        # Deletes what can be spared. It takes the lock.
+        # The table store sets this to delete what can be spared. It takes the lock.
         self.free_space: Callable[[], None] = lambda: None
 
     def lock(self) -> files.FileLock:
-        """Held, across processes, for the short while that names change."""
+        """All processes take this lock for the short while that names change."""
         files.make_folder(self.root)
         return files.FileLock(self.root / "lock", poll_interval=0.005)
 
     def make_subfolder(self, path: Path) -> None:
-        """It is synced even if it exists, since its maker may have failed before doing so."""
+        """The name is synced even if it exists, since its maker may have failed before doing so."""
         if path != self.root:
             self.make_subfolder(path.parent)
             path.mkdir(exist_ok=True)
             files.sync_folder(path.parent)
 
     def retry_if_full(self, write: Callable[[], T]) -> T:
-        """If the disk is full, make room and write again. The caller must not hold the lock."""
+        """If the disk is full, free space and write again. The caller must not hold the lock."""
         try:
             return write()
         except OSError as cause:
@@ -61,11 +61,10 @@ class DataFolder:
         return write()
 
     def create(self, path: Path) -> IO[bytes]:
-        """An unbuffered file, for `write_all`."""
+        """The file is unbuffered, so write to it with `write_all`."""
         return self.retry_if_full(partial(_RetryingFile, self, path))
 
     def reopen(self, path: Path) -> IO[bytes]:
-        """As `create`, for a file that exists."""
         return retry_stale(_RetryingFile)(self, path, "r+")
 
     def write_durably(self, path: Path, data: bytes) -> None:
@@ -74,7 +73,7 @@ class DataFolder:
             files.sync_file(file)
 
     def spool(self) -> IO[bytes]:
-        """A file with no name, which is gone however the process ends."""
+        """Return a file with no name, which is gone however the process ends."""
 
         def nameless() -> IO[bytes]:
             files.make_folder(self.root)
@@ -84,28 +83,46 @@ class DataFolder:
 
         return self.retry_if_full(nameless)
 
+    def allocate(self, file: IO[bytes], nbytes: int) -> None:
+        """Writing to a mapped page that the disk has no room for would end the process."""
+
+        def attempt() -> None:
+            if shutil.disk_usage(self._staging).free < nbytes:  # Trying would fill the disk.
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            if hasattr(os, "posix_fallocate"):
+                os.posix_fallocate(file.fileno(), 0, nbytes)
+            file.truncate(nbytes)
+
+        self.retry_if_full(attempt)
+
+    def scratch(self, nbytes: int) -> Tensor:
+        """Return zeros in a nameless file, whose pages the system can take back."""
+        with self.spool() as file:
+            self.allocate(file, nbytes)
+            return np.frombuffer(mapped(file, writable=True), np.uint8)
+
     @contextmanager
     def staging(self, name: str | None = None) -> Iterator[Path]:
-        """A folder for files in the making. Its own lock tells `sweep` that they have an owner.
+        """Yield a folder for unfinished files. Its own lock tells `sweep` that they have an owner.
 
-        Of all who give the same name at once, one gets it and the others `StagingBusy`.
+        While a name is in use, any other caller who gives it gets `StagingBusy`.
         """
         path = self._staging / (name or secrets.token_hex(8))
-        owner = self.retry_if_full(partial(self._claim, path))
+        owner = self.retry_if_full(partial(self._create_staging, path))
         try:
             yield path
         except OSError as cause:
-            if cause.errno in SHORT_OF_SPACE:  # Some volumes tell only at fsync. A retry may fit.
+            if cause.errno in SHORT_OF_SPACE:  # Some volumes report it only at fsync.
                 self.free_space()
             raise
         finally:
-            if name:  # Its next owner must not find this one still tidying up.
+            if name:  # The name's next owner must not find this one still deleting files.
                 with suppress(OSError):
                     path = files.rename(path, path.with_name(secrets.token_hex(8)))
             owner.release()
             shutil.rmtree(path, ignore_errors=True)
 
-    def _claim(self, path: Path) -> files.FileLock:
+    def _create_staging(self, path: Path) -> files.FileLock:
         with self.lock():
             self._staging.mkdir(exist_ok=True)
             if path in self._sweep():
@@ -122,7 +139,7 @@ class DataFolder:
                 self._sweep()
 
     def _sweep(self) -> list[Path]:
-        """Gives the staging folders that have an owner."""
+        """Remove the staging folders that have no owner, and return the others."""
         owned = []
         for path in folders_in(self._staging):
             try:
@@ -143,19 +160,3 @@ class _RetryingFile(io.FileIO):
 
     def write(self, data: Any, /) -> int:
         return self._folder.retry_if_full(partial(super().write, data))
-
-
-def scratch_bytes(folder: DataFolder, nbytes: int) -> Tensor:
-    """Zeros. The file has no name, and goes with the last view of them."""
-    with folder.spool() as file:
-        folder.retry_if_full(lambda: allocate(file, folder.root, nbytes))
-        return np.frombuffer(mapped(file, writable=True), np.uint8)
-
-
-def allocate(file: IO[bytes], volume: Path, nbytes: int) -> None:
-    """Writing to a mapped page that the disk has no room for would end the process."""
-    if shutil.disk_usage(volume).free < nbytes:  # Trying would fill the disk for a moment.
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-    if hasattr(os, "posix_fallocate"):
-        os.posix_fallocate(file.fileno(), 0, nbytes)
-    file.truncate(nbytes)

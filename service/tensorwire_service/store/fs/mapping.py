@@ -1,4 +1,4 @@
-"""Maps files into memory, and keeps no descriptor of them as Python's mmap does before 3.13."""
+"""Maps files into memory, without keeping their descriptors as Python's mmap does before 3.13."""
 
 import ctypes
 import errno
@@ -23,7 +23,7 @@ _addresses: set[int] = set()
 
 
 class Stamp(NamedTuple):
-    """Changes when a file is replaced or written to."""
+    """A stamp changes when its file is replaced or written to."""
 
     inode: int
     size: int
@@ -42,6 +42,9 @@ class SourceFile(NamedTuple):
     path: Path
     stamp: Stamp
 
+    def is_unchanged(self) -> bool:
+        return Stamp.of(self.path) == self.stamp
+
 
 @cache
 def _libc() -> ctypes.CDLL:
@@ -52,18 +55,24 @@ def _libc() -> ctypes.CDLL:
     return libc
 
 
-class _Mapping:
-    """Unmaps its pages once the last array that views them is gone."""
+class _Memory:
+    def __init__(self, address: int, size: int, owner: object, writable: bool) -> None:
+        self._owner = owner
+        data = address, not writable
+        self.__array_interface__ = {"version": 3, "typestr": "|u1", "shape": (size,), "data": data}
 
-    def __init__(self, address: int, size: int, writable: bool) -> None:
-        self.__array_interface__ = {
-            "version": 3,
-            "typestr": "|u1",
-            "shape": (size,),
-            "data": (address, not writable),
-        }
+
+def bytes_at(address: int, size: int, owner: object, writable: bool) -> memoryview:
+    """`owner` lives for as long as the result, or any view of it."""
+    return np.asarray(_Memory(address, size, owner, writable)).data
+
+
+class _Mapping:
+    """A mapping's pages are unmapped once the last array that views them is gone."""
+
+    def __init__(self, address: int, size: int) -> None:
         self._address, self._size = address, size
-        # Kept here, since the module's names may be gone by the time that Python exits.
+        # The module's names may be gone by the time that Python exits, so they are kept here.
         self._unmap, self._addresses = _libc().munmap, _addresses
         _addresses.add(address)
 
@@ -73,27 +82,27 @@ class _Mapping:
 
 
 def mapped(file: IO[bytes], writable: bool = False, spare: int = 0) -> memoryview:
-    """The whole file, which may be closed at once. `spare` bytes more are there once it grows."""
+    """Map the whole file, which may then be closed, and `spare` more bytes for it to grow into."""
     size = os.fstat(file.fileno()).st_size + spare
     if not size:
         return memoryview(b"")
     protection = mmap.PROT_READ | (mmap.PROT_WRITE if writable else 0)
     address = _map(None, size, protection, mmap.MAP_SHARED, file.fileno())
-    return np.asarray(_Mapping(address, size, writable)).data
+    return bytes_at(address, size, _Mapping(address, size), writable)
 
 
 def mapped_privately(file: IO[bytes], spare: int) -> memoryview:
-    """The whole file, and then so many zeros. Only the pages written to take memory."""
+    """Map the whole file, and then so many zeros. Only the pages written to take memory."""
     size, protection = os.fstat(file.fileno()).st_size, mmap.PROT_READ | mmap.PROT_WRITE
     flags = mmap.MAP_PRIVATE | _MAP_NORESERVE
     address = _map(None, size + spare, protection, flags | mmap.MAP_ANONYMOUS, -1)
-    whole = _Mapping(address, size + spare, writable=True)
+    whole = _Mapping(address, size + spare)
     _map(address, size, protection, flags | _MAP_FIXED, file.fileno())
-    return np.asarray(whole).data
+    return bytes_at(address, size + spare, whole, writable=True)
 
 
 def is_short_of_mappings() -> bool:
-    """Early, since the system counts a private mapping as two."""
+    """This turns true well before the limit, since the system counts a private mapping as two."""
     return 3 * len(_addresses) > 2 * TUNING.max_mappings
 
 
@@ -107,12 +116,8 @@ def _map(at: int | None, size: int, protection: int, flags: int, descriptor: int
 
 
 def checksum(data: memoryview, deadline: Deadline, initial: int = 0) -> int:
-    """The CRC-32 of some bytes, which may be many."""
+    """Return the CRC-32 of any number of bytes, and check the deadline on the way."""
     for start in range(0, len(data), _CHECKSUM_BYTES):
         deadline.check()
         initial = zlib.crc32(data[start : start + _CHECKSUM_BYTES], initial)
     return initial
-
-
-# A cache line, which is also the widest vector.
-ALIGNMENT = 64

@@ -1,9 +1,10 @@
-"""A column's indexes: found, checked or built once, however many threads and processes ask."""
+"""Loads or builds each of a column's indexes once, however many threads and processes ask."""
 
 import weakref
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property, partial
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from time import monotonic, sleep
 from typing import NamedTuple
@@ -12,222 +13,157 @@ from tensorwire._core.dtypes import Tensor
 from tensorwire._core.errors import error, label
 from tensorwire._core.values import Value
 
-from ...kernels.backend import Lineage
-from ...kernels.layout import NO_ROWS
 from ...ops.framework.stored import Index, IndexKind
 from ...resources.context import ExecContext
-from ...resources.limits import Limits
 from ...resources.machine import usable_memory
 from ...resources.memory import MemoryPool, Reservation
-from ...resources.pool import Pool
 from ...resources.tuning import TUNING
-from ...search.params import Locator
-from ..format.manifest import INDEX_SUFFIX
 from ..fs.errors import SHORT_OF_RESOURCES, read_errors
 from ..fs.folder import DataFolder, StagingBusy
-from ..fs.mapping import SourceFile, Stamp
-from ..tasks import Task, TaskRun, TaskRunner
+from ..tasks import POLL_SECONDS, Task, TaskRun, TaskRunner, background_context
 from . import index_file
-from .index_file import IndexLayout, MappedIndex
-from .unsaved import IndexMemory
+from .index_file import BuiltIndex, IndexLayout, index_path
+from .unsaved import UnsavedIndexes
 
-_LONGEST_PAUSE_SECONDS = 60
-_POLL_SECONDS = 0.02
-# A build keeps to its own thread, and so leaves the others to the requests.
-ONE_THREAD = Pool(1)
+_MAX_RETRY_SECONDS = 60
 
 
 class ColumnId(NamedTuple):
     table: str
-    # The name of its folder.
-    version: str
+    generation: str
     name: str
-    # How often it has been changed since, in a keyed table.
     patches: int = 0
 
 
-class Indexes:
-    """What the open columns of one store share."""
+class IndexStore:
+    """What the indexes of all a store's columns share."""
 
-    def __init__(
-        self, folder: DataFolder, jobs: TaskRunner, memory_pool: MemoryPool | None
-    ) -> None:
+    def __init__(self, folder: DataFolder, memory_pool: MemoryPool | None) -> None:
         self.folder = folder
-        self.jobs = jobs
         self.memory_pool = memory_pool
-        self.memory = IndexMemory[tuple[ColumnId, str]](memory_pool or MemoryPool(usable_memory()))
+        self.tasks = TaskRunner()
+        pool = memory_pool or MemoryPool(usable_memory())
+        self.unsaved = UnsavedIndexes[tuple[ColumnId, str]](pool)
         self._mapped_bytes: dict[int, int] = {}
 
     @property
     def nbytes(self) -> int:
-        """Of the indexes that this process has mapped, or holds in memory."""
-        return sum(self._mapped_bytes.copy().values()) + self.memory.nbytes
+        """This counts the indexes that the process has mapped, or holds in memory."""
+        return sum(self._mapped_bytes.copy().values()) + self.unsaved.nbytes
 
-    def count(self, index: MappedIndex) -> None:
-        self._mapped_bytes[id(index.data)] = index.data.nbytes
-        weakref.finalize(index.data, self._mapped_bytes.pop, id(index.data), 0)
-
-
-class StoredIndex(NamedTuple):
-    arrays: Index
-    data: Tensor
-    layout: IndexLayout
-    # None if it is held in memory, or its file could not be given its name.
-    source: SourceFile | None
-
-
-def _stored(data: Tensor, layout: IndexLayout, source: SourceFile | None = None) -> StoredIndex:
-    return StoredIndex(layout.view(data), data, layout, source)
+    def count_mapped(self, data: Tensor) -> None:
+        self._mapped_bytes[id(data)] = data.nbytes
+        weakref.finalize(data, self._mapped_bytes.pop, id(data), 0)
 
 
 @dataclass(slots=True)
-class _State:
-    """Of one kind of index on one column."""
+class _Slot:
+    """One kind of index on one column, with one capacity."""
 
+    kind: IndexKind
+    name: str
     path: Path
     layout: IndexLayout
-    mapped: StoredIndex | None = None
-    pause: float = 0
-    next_try: float = 0
+    mapped: BuiltIndex | None = None
+    retry_seconds: float = 0
+    retry_at: float = 0
 
 
-class OpenColumn:
-    """A `StoredColumn`."""
+@dataclass(eq=False)
+class ColumnIndexes:
+    """A column's value, and the indexes that are built from it and saved beside `file`."""
 
-    def __init__(
-        self,
-        id: ColumnId,
-        value: Value,
-        file: Path,
-        stamps: list[Stamp],
-        is_current: Callable[[], bool],
-        indexes: Indexes,
-    ) -> None:
-        self.id = id
-        self.value = value
-        self.subject = id.table, id.name
-        self.stamps = stamps
-        self._file = file
-        self._is_current = is_current
-        self._shared = indexes
-        self._states: dict[str, _State] = {}
+    id: ColumnId
+    value: Value
+    file: Path
+    is_current: Callable[[], bool]
+    store: IndexStore
+    _slots: dict[tuple[str, int | None], _Slot] = field(default_factory=dict, init=False)
 
-    @cached_property
-    def locator(self) -> Locator:
-        return Locator(*self.id[:3], len(self.value) if self.value.ndim else 0)
+    def get(self, ctx: ExecContext, kind: IndexKind, capacity: int | None) -> BuiltIndex:
+        slot = self._slot(kind, capacity)
+        return self._ready(slot) or self.store.tasks.result(self._task(slot), ctx.time_slice)
 
-    @property
-    def lineage(self) -> Lineage:
-        return Lineage(self, 0, lambda *_: NO_ROWS)
-
-    def index(self, ctx: ExecContext, kind: IndexKind) -> Index:
-        return self.stored_index(ctx, kind).arrays
-
-    def index_if_ready(self, ctx: ExecContext, kind: IndexKind) -> Index | None:
-        ready = self.stored_index_if_ready(ctx, kind)
-        return ready.arrays if ready else None
-
-    def stored_index(self, ctx: ExecContext, kind: IndexKind) -> StoredIndex:
-        ready = self._ready(kind)
-        return (
-            self._shared.jobs.result(self._task(kind), ctx.time_slice) if ready is None else ready
-        )
-
-    def stored_index_if_ready(self, ctx: ExecContext, kind: IndexKind) -> StoredIndex | None:
-        ready, jobs = self._ready(kind), self._shared.jobs
-        is_due = ready is None and monotonic() >= self._state(kind).next_try
-        if is_due and (self.id, kind.name) not in jobs:
-            jobs.start(self._task(kind))
+    def get_if_ready(self, kind: IndexKind, capacity: int | None) -> BuiltIndex | None:
+        """If the index is not ready, this starts its build in the background."""
+        slot, tasks = self._slot(kind, capacity), self.store.tasks
+        ready = self._ready(slot)
+        if ready is None and monotonic() >= slot.retry_at and (self.id, slot.name) not in tasks:
+            tasks.start(self._task(slot))
         return ready
 
-    def changed(self, value: Value, patches: int) -> "OpenColumn":
-        """A later version of it, whose indexes are not worth saving."""
+    def of_version(self, value: Value, patches: int) -> "ColumnIndexes":
+        """Return the indexes of a later version alone, which are not worth saving."""
         id = self.id._replace(patches=patches)
-        return OpenColumn(id, value, self._file, self.stamps, self._is_current, self._shared)
+        return ColumnIndexes(id, value, self.file, self.is_current, self.store)
 
-    def _state(self, kind: IndexKind) -> _State:
-        if kind.name not in self._states:
-            path = self._file.with_suffix(f".{kind.name}{INDEX_SUFFIX}")
-            layout = IndexLayout(kind.layout(self.value), f"{self.id.version}/{path.name}")
-            self._states.setdefault(kind.name, _State(path, layout))
-        return self._states[kind.name]
+    def _slot(self, kind: IndexKind, capacity: int | None) -> _Slot:
+        if (key := (kind.name, capacity)) not in self._slots:
+            path = index_path(self.file, *key)
+            layout = IndexLayout(kind.layout(self.value, capacity), self.id.generation, path.name)
+            self._slots.setdefault(key, _Slot(kind, path.name, path, layout))
+        return self._slots[key]
 
-    def _ready(self, kind: IndexKind) -> StoredIndex | None:
-        state = self._state(kind)
-        if mapped := state.mapped:
-            if mapped.source is None or self._is_intact(*mapped.source):
-                return mapped
-            state.mapped = None
-        data = self._shared.memory.get((self.id, kind.name))
-        return None if data is None else _stored(data, state.layout)
+    def _ready(self, slot: _Slot) -> BuiltIndex | None:
+        if mapped := slot.mapped:
+            try:
+                if mapped.source is None or mapped.source.is_unchanged():
+                    return mapped
+            except OSError:  # If the file went with its generation, the last requests still use it.
+                if not self.is_current():
+                    return mapped
+            slot.mapped = None
+        data = self.store.unsaved.get((self.id, slot.name))
+        return None if data is None else slot.layout.over(data)
 
-    def _is_intact(self, path: Path, stamp: Stamp) -> bool:
-        try:
-            return Stamp.of(path) == stamp
-        except OSError:  # If it went with its version, the mapping serves the last requests.
-            return not self._is_current()
-
-    def _task(self, kind: IndexKind) -> Task[StoredIndex]:
+    def _task(self, slot: _Slot) -> Task[BuiltIndex]:
         title = f"indexing column {label(self.id.name)} of table {self.id.table}"
-        run = partial(self._obtain, kind)
-        return Task((self.id, kind.name), title, self.value.nbytes, run, self._is_current)
+        run = partial(self._obtain, slot)
+        return Task((self.id, slot.name), title, run, self.value.nbytes, self.is_current)
 
-    def _obtain(self, kind: IndexKind, job: TaskRun) -> StoredIndex:
-        state = self._state(kind)
-        if (ready := self._ready(kind)) is not None:  # Another job ended as this one was made.
+    def _obtain(self, slot: _Slot, run: TaskRun) -> BuiltIndex:
+        if ready := self._ready(slot):  # Another task ended as this one was queued.
             return ready
+        fill = partial(self._fill, slot, run)
         try:
             with read_errors():
-                saved = None if self.id.patches else self._load_or_save(kind, job)
+                saved = None if self.id.patches else self._load_or_save(slot, fill, run)
             if saved is None:
-                return self._hold_in_memory(kind, job)
+                key = self.id, slot.name
+                return self.store.unsaved.build(key, slot.layout, fill, run.is_awaited)
         except MemoryError:
             raise error("limit_exceeded", "its index does not fit in memory") from None
-        finally:  # If it failed, or gives way to requests, it must not be built in a loop.
-            state.pause = min(2 * state.pause or TUNING.index_retry_seconds, _LONGEST_PAUSE_SECONDS)
-            state.next_try = monotonic() + state.pause
-        self._shared.count(saved)
-        source = SourceFile(state.path, saved.stamp) if saved.stamp else None
-        mapped = state.mapped = _stored(saved.data, state.layout, source)
-        state.pause = state.next_try = 0
-        return mapped
+        finally:  # An index that fails, or that requests evict, must not be built in a loop.
+            seconds = 2 * slot.retry_seconds or TUNING.index_retry_seconds
+            slot.retry_seconds = min(seconds, _MAX_RETRY_SECONDS)
+            slot.retry_at = monotonic() + slot.retry_seconds
+        self.store.count_mapped(saved.data)
+        slot.mapped, slot.retry_seconds, slot.retry_at = saved, 0, 0
+        return saved
 
-    def _load_or_save(self, kind: IndexKind, job: TaskRun) -> MappedIndex | None:
-        """None if the data folder is read-only or full."""
-        state, folder = self._state(kind), self._shared.folder
-        path, layout, fill = state.path, state.layout, partial(self._fill, kind, job)
-        if found := index_file.load(path, layout, job):
+    def _load_or_save(
+        self, slot: _Slot, fill: Callable[[Index], None], run: TaskRun
+    ) -> BuiltIndex | None:
+        """Return None if the data folder is read-only or full."""
+        folder, load = self.store.folder, partial(index_file.load, slot.path, slot.layout, run)
+        if found := load():
             return found
         while True:
             try:
-                with folder.staging(f"{self.id.version}.{path.name}") as staging:
-                    found = index_file.load(path, layout, job)
-                    return found or index_file.save(
-                        folder, staging / "index", path, layout, fill, job
+                with folder.staging(f"{self.id.generation}.{slot.name}") as staging:
+                    return load() or index_file.save(
+                        folder, staging / "index", slot.path, slot.layout, fill, run
                     )
-            except StagingBusy:  # Another process is building it.
-                sleep(_POLL_SECONDS)
-                job.check()
+            except StagingBusy:  # Another process is building the index.
+                sleep(POLL_SECONDS)
+                run.check()
             except OSError as cause:
                 if cause.errno in SHORT_OF_RESOURCES:
                     raise
                 return None
 
-    def _hold_in_memory(self, kind: IndexKind, job: TaskRun) -> StoredIndex:
-        layout = self._state(kind).layout
-        data = self._shared.memory.build(
-            (self.id, kind.name),
-            layout.nbytes,
-            job.is_awaited,
-            lambda data: self._fill(kind, job, layout.view(data)),
-        )
-        return _stored(data, layout)
-
-    def _fill(self, kind: IndexKind, job: TaskRun, arrays: Index) -> None:
-        memory_pool = self._shared.memory_pool
-        scratch = Reservation(memory_pool) if memory_pool else None
-        try:
-            kind.fill(ExecContext(ONE_THREAD, Limits(), scratch, deadline=job), self.value, arrays)
-        finally:
-            if scratch:
-                scratch.close()
+    def _fill(self, slot: _Slot, run: TaskRun, arrays: Index) -> None:
+        pool = self.store.memory_pool
+        with ExitStack() as stack:
+            scratch = stack.enter_context(closing(Reservation(pool))) if pool else None
+            slot.kind.fill(background_context(run, scratch), self.value, arrays)

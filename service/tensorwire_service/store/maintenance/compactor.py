@@ -1,165 +1,107 @@
-"""Decides when a keyed table's changes are written into new files, on a thread of their own."""
+"""Decides when a table is compacted, and runs the compaction as a background task."""
 
-import logging
-import os
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+from functools import partial
 from mmap import PAGESIZE
 from time import monotonic, sleep
 
-from ...resources.context import ExecContext
-from ...resources.deadline import Deadline
-from ...resources.limits import Limits
-from ...resources.memory import Reservation
+from ...resources.memory import MemoryPool, Reservation
 from ...resources.tuning import TUNING
+from ..format.pointer import is_current
 from ..fs.folder import DataFolder, StagingBusy
-from ..indexes.building import ONE_THREAD
-from ..locks import STATE_LOCK
+from ..tasks import POLL_SECONDS, Task, TaskRun, TaskRunner, background_context
 from ..versions.cache import TableCache
-from ..versions.generation import Superseded, Version, is_current, log_bytes
-from .compaction import rewrite
+from ..versions.generation import Generation, Superseded, Version
+from .compaction import compact
 
-logger = logging.getLogger("tensorwire")
-
-# Of the table. With the folder that was last replaced, or with the next, the disk then holds it
-# 2 1/3 times at most.
+# The WAL and the dead rows may take this share of the table. With the generation that was last
+# replaced, or with the next, the disk then holds the table 2 1/3 times at most.
 _WASTED_SHARE = 1 / 6
-# Of the table too: the changed pages, which each worker holds privately.
-_UNSHARED_SHARE = 1 / 2
-# Less than these is not worth a dozen fsyncs.
-_LEAST_UNSHARED = 32 << 20
-# Once it is this far past due, a writer pauses after its write, so as not to outrun the compaction.
-_OVERDUE = 1.5
-_PAUSE_SECONDS, _PAUSED_BYTES_A_SECOND = 0.05, 8 << 20
-_POLL_SECONDS, _POLLS = 0.02, 50
-# A compaction works in this much memory. Of a very small ledger it claims only this share.
+# The changed pages, which each worker holds privately, may take this share or this many bytes.
+_PRIVATE_SHARE, _MIN_PRIVATE_BYTES = 1 / 2, 32 << 20
+# From this score on, a writer stalls after its write, so that it cannot outrun the compaction.
+_STALL_SCORE = 1.5
+_STALL_SECONDS, _STALLED_BYTES_A_SECOND = 0.05, 8 << 20
+_MAX_POLLS = 50
+# A compaction works in this much memory. It reserves only this share of a very small pool.
 _SCRATCH_BYTES, _SCRATCH_SHARE = 8 << 20, 1 / 8
 
 
 def compaction_score(version: Version) -> float:
-    """At 1, compaction is due."""
-    manifest, state = version.manifest, version.state
-    if state is None:
-        return 0
+    """Compaction is due at a score of 1."""
+    manifest, state = version.generation.manifest, version.state
     _, rows, live = state.totals
-    written = manifest.nbytes
-    # The words of deleted rows still count in `live`.
-    dead = max(written - live, written * (1 - rows / manifest.rows) if manifest.rows else 0, 0)
+    written, first_rows = manifest.nbytes, manifest.rows
+    # The strings of deleted rows still count in `live`.
+    dead = max(written - live, written * (1 - rows / first_rows) if first_rows else 0, 0)
     touched = zip(manifest.columns.values(), state.patched_rows, strict=True)
-    unshared = sum(min(column.nbytes, PAGESIZE * count) for column, count in touched)
-    unshared += log_bytes(state)
-    # A shard or a GPU's worker has no ledger, and so only this bounds its changed pages.
-    room = min(max(_UNSHARED_SHARE * live, _LEAST_UNSHARED), version.account.memory.limit)
+    private = sum(min(column.nbytes, PAGESIZE * count) for column, count in touched)
+    # A shard or a GPU's worker has no memory pool, so only this bounds its changed pages.
+    limit = version.generation.account.memory.limit
+    room = min(max(_PRIVATE_SHARE * live, _MIN_PRIVATE_BYTES), limit)
     return max(
         (state.end + dead) / max(_WASTED_SHARE * live, TUNING.min_compaction_waste),
-        # Writers are not slowed down for this.
-        min(unshared / room, 1),
+        min((private + state.memory_bytes) / room, 1),  # Writers do not stall for this.
     )
 
 
-@dataclass
-class _Compaction:
-    thread: threading.Thread
-    deadline: Deadline
-    process: int = field(default_factory=os.getpid)
-
-
 class Compactor:
-    """`on_retired` is told each table whose folder has been replaced."""
+    """`on_retired` is told of each table whose generation has been replaced."""
 
     def __init__(
-        self, folder: DataFolder, tables: TableCache, on_retired: Callable[[str], None]
+        self,
+        folder: DataFolder,
+        cache: TableCache,
+        memory_pool: MemoryPool | None,
+        on_retired: Callable[[str], None],
     ) -> None:
-        self._folder = folder
-        self._tables = tables
+        self.tasks = TaskRunner()
+        self._folder, self._cache, self._memory_pool = folder, cache, memory_pool
         self._on_retired = on_retired
-        self._running: dict[str, _Compaction] = {}
-        self._next_try: dict[str, float] = {}
-        self._is_stopped = False
-        tables.compact = self._ensure_running
+        self._retry_at: dict[str, float] = {}
+        cache.on_pressure = self.start
 
-    def consider(self, version: Version, written: int) -> None:
-        """After a write of so many bytes."""
-        ripe = compaction_score(version)
-        running = self._ensure_running(version, ripe)
-        if running and ripe >= _OVERDUE:
-            running.thread.join(_PAUSE_SECONDS + written / _PAUSED_BYTES_A_SECOND)
+    def consider(self, version: Version, nbytes: int) -> None:
+        """Start a compaction if one is due after a write of so many bytes."""
+        self.start(version.generation, score := compaction_score(version))
+        if score >= _STALL_SCORE:
+            seconds = _STALL_SECONDS + nbytes / _STALLED_BYTES_A_SECOND
+            self.tasks.join(version.generation.table, seconds)
 
-    def _ensure_running(self, version: Version, score: float = 1) -> _Compaction | None:
-        if score < TUNING.compaction_score or monotonic() < self._next_try.get(version.table, 0):
-            return None
-        with STATE_LOCK:
-            running = self._running.get(version.table)
-            if not self._is_stopped and (running is None or running.process != os.getpid()):
-                running = self._start(version)
-        return running
+    def start(self, generation: Generation, score: float = 1) -> None:
+        """Python waits for the task, so even programs that write once keep a table compact."""
+        table = generation.table
+        if score >= TUNING.compaction_score and monotonic() >= self._retry_at.get(table, 0):
+            self.tasks.start(
+                Task(table, f"compacting table {table}", partial(self._run, generation))
+            )
 
-    def _start(self, version: Version) -> _Compaction | None:
-        deadline = Deadline()
-        # Python waits for it, so even programs that make one write each keep a table compact.
-        thread = threading.Thread(
-            target=self._run, args=[version, deadline], name="tensorwire-compaction", daemon=False
-        )
+    def _run(self, generation: Generation, run: TaskRun) -> None:
+        self._retry_at.pop(generation.table, None)
         try:
-            thread.start()
-        except RuntimeError:  # The write has succeeded, and the next will try again.
-            return None
-        self._running[version.table] = running = _Compaction(thread, deadline)
-        return running
+            with suppress(Superseded), ExitStack() as stack:
+                # The task waits for its memory first, so that it is not refused halfway.
+                if pool := self._memory_pool:
+                    scratch = stack.enter_context(closing(Reservation(pool)))
+                    nbytes = min(_SCRATCH_BYTES, int(pool.capacity * _SCRATCH_SHARE))
+                    while not scratch.try_cover(nbytes):
+                        run.check()
+                        sleep(POLL_SECONDS)
+                if self._compact(generation, run):
+                    self._on_retired(generation.table)
+        except Exception:
+            self._retry_at[generation.table] = monotonic() + TUNING.compaction_retry_seconds
+            raise
 
-    def _run(self, version: Version, deadline: Deadline) -> None:
-        name = version.table
-        try:
-            self._next_try.pop(name, None)
-            with self._scratch_claimed(deadline):
-                if self._compact(version, ExecContext(ONE_THREAD, Limits(), deadline=deadline)):
-                    self._on_retired(name)
-        except Exception as failure:
-            if not (isinstance(failure, Superseded) or deadline.is_abandoned):
-                logger.warning("compacting table %s failed: %s", name, failure)
-                self._next_try[name] = monotonic() + TUNING.compaction_retry_seconds
-        finally:
-            with STATE_LOCK:
-                del self._running[name]
-
-    @contextmanager
-    def _scratch_claimed(self, deadline: Deadline) -> Iterator[None]:
-        """It waits for its working memory first, so that it is not turned away halfway."""
-        if (memory_pool := self._tables.memory.memory_pool) is None:
-            yield
-            return
-        with closing(Reservation(memory_pool)) as claim:
-            while not claim.try_cover(
-                min(_SCRATCH_BYTES, int(memory_pool.capacity * _SCRATCH_SHARE))
-            ):
-                deadline.check()
-                sleep(_POLL_SECONDS)
-            yield
-
-    def _compact(self, version: Version, ctx: ExecContext) -> bool:
-        for _ in range(_POLLS):
-            ctx.deadline.check()
-            if not is_current(version.folder):
+    def _compact(self, old: Generation, run: TaskRun) -> bool:
+        for _ in range(_MAX_POLLS):
+            run.check()
+            if not is_current(old.path):
                 break
             try:
-                with self._folder.staging(f"{version.table}.compaction") as staging:
-                    return rewrite(self._folder, self._tables, version, staging, ctx)
-            except (
-                StagingBusy
-            ):  # By another process. This thread is what its own writers pause for.
-                sleep(_POLL_SECONDS)
+                with self._folder.staging(f"{old.table}.compaction") as staging:
+                    return compact(self._folder, self._cache, old, staging, background_context(run))
+            except StagingBusy:  # Another process is at it. This one's writers stall on this task.
+                sleep(POLL_SECONDS)
         return False
-
-    def stop(self) -> None:
-        with STATE_LOCK:
-            self._is_stopped = True
-            for each in self._running.values():
-                each.deadline.is_abandoned = True
-
-    def wait(self) -> None:
-        with STATE_LOCK:
-            threads = [each.thread for each in self._running.values()]
-        for thread in threads:
-            thread.join()

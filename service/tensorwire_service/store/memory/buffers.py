@@ -1,11 +1,11 @@
-"""Private copies of a column or an index, which are changed only while nothing views them.
+"""Copy-on-write buffers of a column or an index, which change only while nothing pins them.
 
-A copy maps its file copy-on-write, so all processes share the pages that have not changed.
+A buffer maps its file privately, so all processes share the pages that have not changed.
 """
 
 import weakref
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from math import prod
 from mmap import PAGESIZE
 from time import monotonic
@@ -17,23 +17,30 @@ from tensorwire._core.dtypes import Tensor
 from tensorwire._core.errors import error
 
 from ...resources.tuning import TUNING
-from ..fs.mapping import ALIGNMENT, SourceFile, Stamp, mapped_privately
+from ..fs.mapping import SourceFile, Stamp, bytes_at, mapped_privately
 from ..locks import STATE_LOCK
-from ..wal.patch import spread
+from ..wal.patch import expand_ranges
 from .accounting import Account, Charge
 
 T = TypeVar("T")
 
-# Two take turns under steady load. A burst needs more, which go once they are idle so long.
-_ALWAYS_KEPT, _MOST_KEPT, _IDLE_SECONDS = 2, 16, 10
-# A copy in a scratch file has room for a quarter more.
+# This is a cache line, which is also the widest vector.
+ALIGNMENT = 64
+# Two buffers alternate under steady load. A burst needs more, which go once they are idle so long.
+_ALWAYS_KEPT, _MAX_KEPT, _IDLE_SECONDS = 2, 16, 10
+# A buffer in a scratch file has room for a quarter more.
 _SPILLED_SPARE_SHARE = 4
 
 
+def aligned(memory: Tensor) -> Tensor:
+    """Return an aligned view of these bytes, which is ALIGNMENT bytes shorter."""
+    return memory[-memory.ctypes.data % ALIGNMENT :][: len(memory) - ALIGNMENT]
+
+
 def _mapped_copy(array: Tensor, source: SourceFile | None, spare: int) -> Tensor | None:
-    """The contiguous array's bytes, and then so many more."""
+    """Return the contiguous array's bytes, and then so many more."""
     if source and array.nbytes >= TUNING.min_mapped_copy_bytes:
-        # A file goes with its version, which a request may outlast.
+        # A file is deleted with its generation, which a request may outlast.
         with suppress(FileNotFoundError), source.path.open("rb", buffering=0) as file:
             if Stamp.of(file.fileno()) == source.stamp:
                 whole = np.frombuffer(mapped_privately(file, spare), np.uint8)
@@ -42,9 +49,9 @@ def _mapped_copy(array: Tensor, source: SourceFile | None, spare: int) -> Tensor
 
 
 class CowArray:
-    """A private copy of an array, whose first axis can change. Pages are claimed as they change.
+    """A private copy of an array, whose first axis can change. Pages are reserved as they change.
 
-    The methods may move the array, so they give it anew.
+    The methods may move the array, so a caller must not keep `array` across a call.
     """
 
     def __init__(
@@ -53,21 +60,21 @@ class CowArray:
         self.array = array
         self._account = account
         self._charge = Charge(account)
-        # For each page of a mapped copy, whether it is claimed. None if all is, or nothing need be.
-        self._is_claimed: Tensor | None = None
+        # A mapped copy has a flag for each page. Any other is reserved as a whole, or not counted.
+        self._is_reserved: Tensor | None = None
         spare = array.nbytes if spare is None else spare
         if (memory := _mapped_copy(array, source, spare)) is None:
-            self._move(array.nbytes + spare)
+            self._move(array.nbytes + spare, array.nbytes)
         else:
             self._use(memory)
-            if account.memory.memory_pool:
-                self._is_claimed = np.zeros(len(memory) // PAGESIZE + 2, bool)
+            if account.memory.is_counted:
+                self._is_reserved = np.zeros(len(memory) // PAGESIZE + 2, bool)
 
     def resize(self, length: int) -> None:
         shape, dtype = (length, *self.array.shape[1:]), self.array.dtype
         nbytes = prod(shape) * dtype.itemsize
         if nbytes > len(self._memory):
-            self._move(2 * nbytes, least=nbytes)
+            self._move(2 * nbytes, nbytes)
         self.array = self._memory[:nbytes].view(dtype).reshape(shape)
 
     def extend(self, more: Tensor) -> None:
@@ -77,135 +84,115 @@ class CowArray:
             self.for_writing(length, len(self.array))[length:] = more
 
     def for_writing(self, starts: Tensor | int, stops: Tensor | int) -> Tensor:
-        """The array, in which these ranges of rows may now be written."""
-        if self._is_claimed is not None:
+        """Return the array, in which these ranges of rows may now be written."""
+        if self._is_reserved is not None:
             row, offset = self.array[:1].nbytes, self._memory.ctypes.data % PAGESIZE
             firsts = np.atleast_1d(offset + row * starts) // PAGESIZE
-            pages = spread(firsts, (offset + row * stops - 1) // PAGESIZE + 1 - firsts)
-            if len(fresh := pages[~self._is_claimed[pages]]):
-                self._is_claimed[fresh] = True
-                self._claim(PAGESIZE * len(np.unique(fresh)))
+            pages = expand_ranges(firsts, (offset + row * stops - 1) // PAGESIZE + 1 - firsts)
+            if len(fresh := pages[~self._is_reserved[pages]]):
+                self._is_reserved[fresh] = True
+                self._reserve(self._charge, PAGESIZE * len(np.unique(fresh)), self.array.nbytes)
         return self.array
 
-    def for_writing_anywhere(self, nbytes: int) -> Tensor:
-        """The array, of whose pages so many bytes more may now be written."""
-        if self._is_claimed is not None:
-            self._claim(min(nbytes, len(self._memory) - self._charge.claimed))
-        return self.array
+    def allow_writes(self, nbytes: int) -> None:
+        """Reserve so many more bytes of pages, wherever in the array they lie."""
+        if self._is_reserved is not None:
+            nbytes = min(nbytes, len(self._memory) - self._charge.reserved)
+            self._reserve(self._charge, nbytes, self.array.nbytes)
 
-    def _claim(self, nbytes: int) -> None:
-        if not self._charge.try_reserve(nbytes):
-            try:
-                self._spill(self.array.nbytes)
-            except OSError as cause:
-                _claim_instead(self._charge, nbytes, cause)
+    def _move(self, nbytes: int, needed: int) -> None:
+        if self._reserve(charge := Charge(self._account), nbytes, needed):
+            self._copy_to(aligned(np.empty(nbytes + ALIGNMENT, np.uint8)), charge)
 
-    def _move(self, nbytes: int, least: int = 0) -> None:
-        charge = Charge(self._account)
-        if not charge.try_reserve(nbytes):
-            try:
-                return self._spill(max(least, self.array.nbytes))
-            except OSError as cause:
-                _claim_instead(charge, nbytes, cause)
-        memory = np.empty(nbytes + ALIGNMENT, np.uint8)
-        return self._copy_to(memory[-memory.ctypes.data % ALIGNMENT :][:nbytes], charge)
-
-    def _spill(self, nbytes: int) -> None:
-        charge = Charge(self._account)
-        self._copy_to(charge.scratch(nbytes + nbytes // _SPILLED_SPARE_SHARE + PAGESIZE), charge)
+    def _reserve(self, charge: Charge, nbytes: int, needed: int) -> bool:
+        """If the memory is refused, spill to a file of the `needed` bytes, and return False."""
+        if charge.try_reserve(nbytes):
+            return True
+        try:
+            spilled, size = Charge(self._account), needed + needed // _SPILLED_SPARE_SHARE
+            self._copy_to(spilled.spill(size + PAGESIZE), spilled)
+        except OSError as cause:  # The data folder is read-only or full.
+            if charge.try_reserve(nbytes, is_last_resort=True):
+                return True
+            raise error(
+                "overloaded",
+                "the table's changes since its last compaction fit neither in max_memory_bytes nor "
+                f"in the data folder ({cause.strerror}); raise that limit, or make room there",
+            ) from None
+        return False
 
     def _copy_to(self, memory: Tensor, charge: Charge) -> None:
         memory[: self.array.nbytes] = self.array.reshape(-1).view(np.uint8)
         self._use(memory)
-        self._charge, self._is_claimed = charge, None
+        self._charge, self._is_reserved = charge, None
 
     def _use(self, memory: Tensor) -> None:
         self._memory = memory
         self.array = memory[: self.array.nbytes].view(self.array.dtype).reshape(self.array.shape)
 
 
-def _claim_instead(charge: Charge, nbytes: int, cause: OSError) -> None:
-    """For when the data folder is read-only or full."""
-    if not charge.try_reserve(nbytes, is_last_resort=True):
-        raise error(
-            "overloaded",
-            "the table's changes since its last compaction fit neither in max_memory_bytes nor in "
-            f"the data folder ({cause.strerror}); raise that limit, or make room there",
-        )
-
-
 class Pin:
-    """Lives for as long as any view that it has given, or any view of such a view."""
+    """A pin lives for as long as any view that it has given, or any view of such a view."""
 
     def __init__(self, contents: object) -> None:
-        self._contents = contents  # Their memory stays claimed for as long.
+        self._contents = contents  # Their memory stays reserved for as long.
 
     def view(self, array: Tensor) -> Tensor:
-        """A read-only view of a contiguous array."""
-        # Over a memoryview, as a mapped file is, since only then does a GPU keep its upload.
-        return np.frombuffer(np.asarray(_Lent(array, self)).data, array.dtype).reshape(array.shape)
-
-
-class _Lent:
-    def __init__(self, array: Tensor, lease: Pin) -> None:
-        self._kept = array, lease
-        self.__array_interface__ = {
-            "version": 3,
-            "typestr": "|u1",
-            "shape": (array.nbytes,),
-            "data": (array.ctypes.data, True),
-        }
+        """Return a read-only view of a contiguous array."""
+        # The view is over a memoryview, as a mapped file is, or a GPU would not keep its upload.
+        data = bytes_at(array.ctypes.data, array.nbytes, owner=(array, self), writable=False)
+        return np.frombuffer(data, array.dtype).reshape(array.shape)
 
 
 @dataclass(eq=False)
 class Buffer(Generic[T]):
     contents: T
-    # How many of its column's patches it has had, and the rows that the column then had.
+    # The buffer has had this many of its column's patches, and the column then had these rows.
     patches: int
     rows: int
-    lease: weakref.ref[Pin] | None = None
-    lent_at: float = field(default_factory=monotonic)
+    pin: weakref.ref[Pin] | None = None
+    pinned_at: float = 0
 
     @property
-    def is_free(self) -> bool:
-        return self.lease is None or self.lease() is None
+    def is_idle(self) -> bool:
+        return self.pin is None or self.pin() is None
 
 
 class BufferSet(Generic[T]):
-    """A copy is taken out while it changes, so a change that fails halfway is never seen."""
+    """A buffer leaves the set while it changes, so a change that fails halfway is never seen."""
 
     def __init__(self) -> None:
-        self._copies: list[Buffer[T]] = []
+        self._buffers: list[Buffer[T]] = []
 
-    def nearest(self, patches: int, *, may_be_later: bool) -> Buffer[T] | None:
-        free = [c for c in self._copies if c.is_free and (may_be_later or c.patches <= patches)]
-        return min(free, key=lambda copy: abs(copy.patches - patches), default=None)
+    def nearest_idle(self, patches: int, *, may_be_later: bool) -> Buffer[T] | None:
+        idle = [b for b in self._buffers if b.is_idle and (may_be_later or b.patches <= patches)]
+        return min(idle, key=lambda buffer: abs(buffer.patches - patches), default=None)
 
-    def lent(self, patches: int) -> tuple[Buffer[T], Pin] | None:
-        """One that is in use after just so many patches, and so can be shared."""
-        for copy in self._copies:
-            if copy.patches == patches and copy.lease and (lease := copy.lease()):
-                return copy, lease
+    def pinned(self, patches: int) -> tuple[Buffer[T], Pin] | None:
+        """Return a buffer that is in use after exactly so many patches, which can be shared."""
+        for buffer in self._buffers:
+            if buffer.patches == patches and buffer.pin and (pin := buffer.pin()):
+                return buffer, pin
         return None
 
-    def take(self, copy: Buffer[T]) -> None:
+    def remove(self, buffer: Buffer[T]) -> None:
         with STATE_LOCK:
-            self._copies = [each for each in self._copies if each is not copy]
+            self._buffers = [each for each in self._buffers if each is not buffer]
 
     def drop_idle(self) -> None:
         with STATE_LOCK:
-            before = self._copies
-            self._copies = [each for each in before if not each.is_free]
+            before = self._buffers
+            self._buffers = [each for each in before if not each.is_idle]
         del before  # Unmapping takes time, so it happens outside the lock.
 
-    def lend(self, copy: Buffer[T]) -> Pin:
-        lease, now = Pin(copy.contents), monotonic()
-        copy.lease, copy.lent_at = weakref.ref(lease), now
+    def add_pinned(self, buffer: Buffer[T]) -> Pin:
+        pin, now = Pin(buffer.contents), monotonic()
+        buffer.pin, buffer.pinned_at = weakref.ref(pin), now
         with STATE_LOCK:
-            before = self._copies
-            self._copies = [
+            before = self._buffers
+            self._buffers = [
                 each
-                for place, each in enumerate([copy, *before][:_MOST_KEPT])
-                if place < _ALWAYS_KEPT or now - each.lent_at < _IDLE_SECONDS
+                for place, each in enumerate([buffer, *before][:_MAX_KEPT])
+                if place < _ALWAYS_KEPT or now - each.pinned_at < _IDLE_SECONDS
             ]
-        return lease
+        return pin

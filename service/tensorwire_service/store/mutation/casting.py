@@ -1,20 +1,10 @@
-"""Gives the rows of a write the dtype and the shape of their column, or says which row cannot."""
+"""Casts the rows of a write to the dtype and the shape of their field, or says which row fails."""
 
 from itertools import islice
 
 import numpy as np
 
-from tensorwire._core.dtypes import (
-    BOOL,
-    DTYPES,
-    FLOAT64,
-    STRING,
-    DType,
-    Tensor,
-    exact_below,
-    is_float,
-    is_text,
-)
+from tensorwire._core.dtypes import BOOL, FLOAT64, DType, Tensor, exact_below, is_float, is_text
 from tensorwire._core.errors import TensorwireError, invalid_input, shown
 from tensorwire._core.numbers import untyped_number
 from tensorwire._core.ragged import Ragged
@@ -25,26 +15,22 @@ from ...ops.framework.operands import as_ragged, entries, map_entries
 from ...ops.framework.untyped import strings_as_numbers
 from ...resources.context import ExecContext
 from ..format.dictionary import split_dictionary, with_dictionary
-from ..format.manifest import ColumnMeta
+from ..format.schema import Field
 
-# A number as float64, and the masks that compare it with what it became.
+# A cast holds each number as float64, and the masks that compare it with what it became.
 _BYTES_TO_CAST_A_NUMBER = 8 + 4
-# For the first that is no number, to name in a refusal.
+# A refusal names the first string that is no number, if it is among this many.
 _STRINGS_LOOKED_AT = 1 << 16
 
 
-def conformed(ctx: ExecContext, value: Value, column: ColumnMeta) -> Value:
-    # Shaping would make plain text of untyped strings.
-    value = value if column.words else strings_as_numbers(ctx, value)
-    return cast(ctx, _shaped(ctx, value, column), dtype_of(column))
-
-
-def dtype_of(column: ColumnMeta) -> DType:
-    return STRING if column.words else DTYPES[column.values.dtype]
+def cast_to_field(ctx: ExecContext, value: Value, field: Field) -> Value:
+    # Shaping would make plain text of untyped strings, so those become numbers first.
+    value = value if is_text(field.dtype) else strings_as_numbers(ctx, value)
+    return cast(ctx, _shaped(ctx, value, field), field.dtype)
 
 
 def check_keys(keys: Value, first_row: int = 0) -> None:
-    """For keys of rank 1. Floats may stand for integers, as they do in JavaScript and pandas."""
+    """The keys have rank 1. Floats may stand for integers, as they do in JavaScript and pandas."""
     if keys.dtype == BOOL:
         raise invalid_input(
             "booleans are no keys; to choose rows by a mask, send their keys, as in ids[mask]"
@@ -69,9 +55,9 @@ def required_text(value: Value) -> Value:
     return text
 
 
-def _shaped(ctx: ExecContext, value: Value, column: ColumnMeta) -> Value:
-    element = column.values.shape[1:]
-    if column.offsets is None:
+def _shaped(ctx: ExecContext, value: Value, field: Field) -> Value:
+    element = field.element_shape
+    if not field.is_ragged:
         if isinstance(value, Ragged) and element:
             if len(wrong := np.flatnonzero(value.lengths != element[0])):
                 row = int(wrong[0])
@@ -83,30 +69,30 @@ def _shaped(ctx: ExecContext, value: Value, column: ColumnMeta) -> Value:
         if not len(value):
             return entries(value).reshape(0, *element)
         if isinstance(value, Ragged) or value.shape[1:] != element:
-            raise _wrong_shape(value, column)
+            raise _wrong_shape(value, field)
         return value
     if value.ndim < 2:
-        raise _wrong_shape(value, column)
+        raise _wrong_shape(value, field)
     sequences = as_sequences(ctx, value)
     if not len(sequences.values):  # Empty lists say nothing of their elements.
         return map_entries(sequences, lambda values: values.reshape(0, *element))
     if sequences.shape[2:] != element:
-        raise _wrong_shape(value, column)
+        raise _wrong_shape(value, field)
     return sequences
 
 
 def as_sequences(ctx: ExecContext, value: Value) -> Ragged:
-    """For a value of rank 2 or more."""
-    codes, words = split_dictionary(value)
+    """The value has rank 2 or more."""
+    codes, dictionary = split_dictionary(value)
     sequences = as_ragged(ctx, codes)
-    return Ragged._trusted(entries(with_dictionary(sequences.values, words)), sequences.offsets)
-
-
-def _wrong_shape(value: Value, column: ColumnMeta) -> TensorwireError:
-    given, wanted = (
-        str(tuple(shape[1:])).replace("None", "ragged")
-        for shape in (value.shape, column.described()["shape"])
+    return Ragged._trusted(
+        entries(with_dictionary(sequences.values, dictionary)), sequences.offsets
     )
+
+
+def _wrong_shape(value: Value, field: Field) -> TensorwireError:
+    row = (None, *field.element_shape) if field.is_ragged else field.element_shape
+    given, wanted = (str(shape).replace("None", "ragged") for shape in (value.shape[1:], row))
     is_null = value.ndim == 1 and is_float(value.dtype) and np.isnan(entries(value)[:1]).any()
     found = "a null" if is_null else f"the shape {given}"
     return invalid_input(f"row 0 has {found}, but the column's rows have {wanted}")
@@ -150,14 +136,14 @@ def refuse_text(value: Value, dtype: DType, first_row: int = 0) -> None:
 
 
 def _whole(given: Tensor, dtype: DType) -> tuple[Tensor, Tensor]:
-    """The numbers as integers or booleans, and which of them kept their value."""
+    """Return the numbers as integers or booleans, and which of them kept their value."""
     numbers = given.astype(FLOAT64) if is_float(given.dtype) else given
     least, most = (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     with np.errstate(invalid="ignore"):
         converted = numbers.astype(dtype)
     if numbers.dtype == BOOL:
         return converted, np.ones(numbers.shape, BOOL)
-    # One more than the most is a power of two, which a float holds exactly.
+    # The greatest integer plus one is a power of two, which a float holds exactly.
     return converted, (numbers >= least) & (numbers < most + 1) & (converted == numbers)
 
 

@@ -1,56 +1,47 @@
-"""Takes turns among a table's writers, and makes a change durable.
-
-A table's writers queue for a lock in its current folder, so they wait for those of no other table.
-"""
+"""Plans a mutation, holds it to the table's quota, and makes it durable in the WAL."""
 
 import secrets
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
-from tensorwire._core.dtypes import BOOL, INT64, Tensor
-from tensorwire._core.errors import ServerError, error, invalid_input
+from tensorwire._core.dtypes import BOOL, INT64, Tensor, is_text
+from tensorwire._core.errors import ServerError, invalid_input
 from tensorwire._core.ragged import Ragged
-from tensorwire._core.values import Value
+from tensorwire._core.values import Value, entries
 
 from ...kernels.layout import stretches
-from ...ops.framework.operands import entries
 from ...ops.framework.stored import StoredColumn
 from ...resources.context import ExecContext
 from ..format.dictionary import split_dictionary
-from ..format.manifest import MANIFEST_NAME, Manifest
+from ..format.manifest import MANIFEST_NAME
 from ..format.pointer import DAMAGED, pointed_to
+from ..format.schema import Schema
+from ..format.writer import table_too_large
 from ..fs.errors import READ_FAILURES, unreadable_table
 from ..fs.folder import DataFolder
-from ..versions import publishing
 from ..versions.generation import Version
+from ..versions.publishing import sync_pointer
 from ..wal import log_file
 from ..wal.log_file import Head, Totals
 from ..wal.patch import Patch
 from .planner import Mutation, MutationPlanner
 
 
-class Commit(NamedTuple):
-    totals: Totals
-    # The rows that were inserted, updated and deleted.
-    counts: dict[str, int]
-    logged_bytes: int
-
-
 def current_version(tables: Path, name: str) -> str | None:
-    """The ETag of a table that may be damaged, or None if there is none."""
+    """Return the ETag of a table that may be damaged, or None if there is no such table."""
     while current := pointed_to(tables, name):
-        version = tables / name / current
+        path = tables / name / current
         try:
-            return log_file.read_head(version).version
+            return log_file.read_head(path).version
         except READ_FAILURES as cause:
-            has_no_log = isinstance(cause, FileNotFoundError) and (version / MANIFEST_NAME).exists()
+            has_no_wal = isinstance(cause, FileNotFoundError) and (path / MANIFEST_NAME).exists()
             if not isinstance(failure := unreadable_table(name, "its log", cause), ServerError):
                 raise failure from None
-        if pointed_to(tables, name) == current:  # Otherwise its log went with the folder.
-            return current if has_no_log else DAMAGED
+        if pointed_to(tables, name) == current:  # Otherwise the WAL went with its generation.
+            return current if has_no_wal else DAMAGED
     return None
 
 
@@ -60,62 +51,58 @@ def commit(
     plan: Callable[[MutationPlanner], Mutation],
     open_column: Callable[[str], StoredColumn],
     ctx: ExecContext,
-) -> Commit:
-    """If nothing changes, neither does the version."""
-    keyed, log, state = version.manifest.keyed, version.log, version.state
-    if not (keyed and log and state):
+) -> tuple[dict[str, Any], int]:
+    """Return the table's description and the bytes logged. With no change, the version stays."""
+    generation, state = version
+    schema, totals, logged_bytes = generation.schema, state.totals, 0
+    if schema.key is None:
         raise invalid_input("it has no key, so it can only be replaced; store it with one first")
-    table = MutationPlanner(version.manifest, keyed.key, state.totals.rows, open_column, ctx)
-    change = plan(table)
-    nbytes, limit = state.totals.nbytes + table.growth(change), ctx.limits.max_table_bytes
-    is_over = nbytes > max(limit, state.totals.nbytes)
-    if is_over and nbytes - unused_text_bytes(version.manifest, change, open_column, ctx) > limit:
-        raise error("limit_exceeded", f"the table exceeds max_table_bytes, {limit:,}")
+    planner = MutationPlanner(schema, schema.key, totals.rows, open_column, ctx)
+    mutation = plan(planner)
+    nbytes, limit = totals.nbytes + planner.growth(mutation), ctx.limits.max_table_bytes
+    is_over = nbytes > max(limit, totals.nbytes)
+    if is_over and nbytes - _dead_string_bytes(schema, mutation, open_column, ctx) > limit:
+        raise table_too_large(limit)
     ctx.deadline.check()
-    if not log.is_pointer_durable:
-        publishing.sync_pointer(version.folder.parent)
-        log.is_pointer_durable = True
-    head = Head(state.end, version.id)
-    if not change.patches:  # This may be the retry of a write that failed at its last step.
-        log_file.confirm(folder, version.folder, head)
-        return Commit(state.totals, change.counts, 0)
-    totals = Totals(secrets.token_hex(8), change.rows, nbytes)
-    patches = {log.numbers[name]: patch for name, patch in change.patches.items()}
-    batch = log_file.batch_bytes(version.id, totals, patches)
-    log_file.append(folder, version.folder, head, batch, totals.version)
-    return Commit(totals, change.counts, len(batch))
+    if not generation.is_pointer_durable:
+        sync_pointer(generation.path.parent)
+        generation.is_pointer_durable = True
+    head = Head(state.end, totals.version)
+    if mutation.patches:
+        totals = Totals(secrets.token_hex(8), mutation.rows, nbytes)
+        logged_bytes = log_file.append(folder, generation.path, head, totals, mutation.patches)
+    else:  # This may be the retry of a write that failed at its last step.
+        log_file.confirm(folder, generation.path, head)
+    return generation.manifest.described(generation.table, *totals) | mutation.counts, logged_bytes
 
 
-def unused_text_bytes(
-    manifest: Manifest,
-    change: Mutation,
-    open_column: Callable[[str], StoredColumn],
-    ctx: ExecContext,
+def _dead_string_bytes(
+    schema: Schema, mutation: Mutation, open_column: Callable[[str], StoredColumn], ctx: ExecContext
 ) -> int:
-    """Of the strings that no row has once the change is made. It reads all the columns' codes."""
+    """Count the strings that no row has after the mutation. They stay until the next compaction."""
     total, held = 0, ctx.budget.held
-    for name in (name for name, column in manifest.columns.items() if column.words):
-        codes, words = split_dictionary(open_column(name).value)
-        assert words is not None
-        is_used = _used_words(ctx, codes, len(words), change.patches.get(name))
-        for part in stretches(ctx, len(words)):
-            unused = part.start + np.flatnonzero(~is_used[part])
-            total += int(words.lengths(unused).sum()) + INT64.itemsize * len(unused)
+    for field in (field for field in schema.fields.values() if is_text(field.dtype)):
+        codes, dictionary = split_dictionary(open_column(field.name).value)
+        assert dictionary is not None
+        is_live = _live_codes(ctx, codes, len(dictionary), mutation.patches.get(field))
+        for part in stretches(ctx, len(dictionary)):
+            dead = part.start + np.flatnonzero(~is_live[part])
+            total += int(dictionary.lengths(dead).sum()) + INT64.itemsize * len(dead)
         ctx.budget.release_to(held)
     return total
 
 
-def _used_words(ctx: ExecContext, codes: Value, count: int, patch: Patch | None) -> Tensor:
-    is_used = ctx.budget.empty((count + (len(patch.words) if patch else 0),), BOOL)
+def _live_codes(ctx: ExecContext, codes: Value, count: int, patch: Patch | None) -> Tensor:
+    is_live = ctx.budget.empty((count + (len(patch.strings) if patch else 0),), BOOL)
     is_kept = ctx.budget.empty((len(codes),), BOOL)
-    is_used.fill(False)
+    is_live.fill(False)
     is_kept.fill(True)
     if patch:
-        is_used[entries(patch.values)] = True
+        is_live[entries(patch.values)] = True
         is_kept[patch.rows :] = is_kept[patch.positions[patch.positions < len(codes)]] = False
     if isinstance(codes, Ragged):
         ctx.budget.reserve(len(codes.values) + INT64.itemsize * len(codes))
         is_kept = is_kept.repeat(codes.lengths)
     for part in stretches(ctx, len(is_kept)):
-        is_used[entries(codes)[part][is_kept[part]]] = True
-    return is_used
+        is_live[entries(codes)[part][is_kept[part]]] = True
+    return is_live

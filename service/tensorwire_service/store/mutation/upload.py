@@ -1,4 +1,4 @@
-"""Writes an upload as a version folder: which columns are kept, and in which form."""
+"""Writes the body of a put as a generation, and so infers its schema."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,13 +15,14 @@ from ...formats.contents import Contents, Entry
 from ...formats.table_columns import check_known, chosen, for_column, why_absent
 from ...ops.framework.operands import entries as entries_of
 from ...resources.context import ExecContext
-from ..format.manifest import FORMAT, MANIFEST_NAME, ColumnMeta, KeyMeta, Manifest
-from ..format.writer import Quota, write_column
+from ..format.manifest import ColumnMeta, KeyMeta, Manifest
+from ..format.schema import Schema
+from ..format.writer import GenerationWriter
 from ..fs.folder import DataFolder
-from ..wal.log_file import START, WAL_NAME, Head, head_bytes
+from ..wal import log_file
 from .casting import as_sequences, cast, check_keys
 
-# Control characters, and the surrogates that UTF-8 cannot hold.
+# A name may have no control character, and no surrogate, which UTF-8 cannot hold.
 _UNFIT_FOR_A_NAME = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
@@ -29,67 +30,56 @@ class _NotUniform(Exception):
     pass
 
 
-def write_version(
+def write_generation(
     folder: DataFolder,
     path: Path,
     contents: Contents,
     choices: Choices,
-    kept: KeyMeta | None,
+    inherited: Schema | None,
     ctx: ExecContext,
     progress: Progress | None,
 ) -> Manifest:
-    """`kept` is of the table that this replaces, if its key is to stay."""
+    """`inherited` is the schema of the table that this replaces, if its key is to stay."""
     contents = chosen(contents, choices, ctx)
-    choices = _settled(choices, kept, contents)
+    choices = _resolved(choices, inherited, contents)
     entries = _usable(contents.entries, choices)
     ctx.limits.check_outputs(len(entries))
-    quota = Quota(ctx, progress)
-    quota.ensure_room(sum(e.decoded_bytes() for e in entries.values() if e.decoded_bytes), "")
-    folder.retry_if_full(path.mkdir)
-    columns = {}
-    for number, (name, entry) in enumerate(entries.items()):
+    writer = GenerationWriter(folder, path, ctx, ctx.budget.room, progress)
+    writer.ensure_room(sum(e.decoded_bytes() for e in entries.values() if e.decoded_bytes))
+    for name, entry in entries.items():
         try:
-            stem = path / str(number)
-            columns[name] = _write_column(folder, stem, name, entry, choices, quota, ctx)
+            _add_column(writer, name, entry, choices, ctx)
         except TensorwireError as failure:
             raise _refusal(name, entry, failure, choices, ctx) from None
     keyed = None
     if choices.key:
-        _check_rows(columns, choices.key)
+        _check_rows(writer.columns, choices.key)
         untyped = [
             name
-            for name, column in columns.items()
+            for name, column in writer.columns.items()
             if column.offsets and not column.values.nbytes
             if entries[name].came_as_lists and name not in choices.dtypes
         ]
         ragged = list(choices.ragged or ())
         keyed = KeyMeta(key=choices.key, ragged=ragged, untyped=untyped, version=path.name)
-        folder.write_durably(path / WAL_NAME, head_bytes(Head(START, keyed.version)))
+        log_file.create(folder, path, keyed.version)
     skipped = {
         shown(name) if _UNFIT_FOR_A_NAME.search(name) else name: reason
         for name, reason in contents.skipped.items()
     }
-    return write_manifest(folder, path, columns, skipped, keyed)
+    return writer.finish(skipped, keyed)
 
 
-def write_manifest(
-    folder: DataFolder,
-    path: Path,
-    columns: dict[str, ColumnMeta],
-    skipped: dict[str, str],
-    keyed: KeyMeta | None,
-) -> Manifest:
-    manifest = Manifest(format=FORMAT, columns=columns, skipped=skipped, keyed=keyed)
-    folder.write_durably(path / MANIFEST_NAME, manifest.model_dump_json(indent=1).encode())
-    return manifest
-
-
-def _settled(choices: Choices, kept: KeyMeta | None, contents: Contents) -> Choices:
-    """With the key and the ragged columns that hold, all of which the upload has."""
+def _resolved(choices: Choices, inherited: Schema | None, contents: Contents) -> Choices:
+    """Decide on the key and the ragged columns, and check that the body has them all."""
     entries, skipped = contents.entries, contents.skipped
-    key, ragged = kept.key if kept else choices.key, list(choices.ragged or ())
-    if kept and choices.ragged is None:
-        ragged = [name for name in kept.ragged if name in entries]
+    key, ragged, kept = choices.key, list(choices.ragged or ()), inherited and inherited.key
+    if inherited and kept:
+        key, fields = kept.name, inherited.fields.values()
+        if choices.ragged is None:
+            ragged = [
+                each.name for each in fields if each.is_declared_ragged and each.name in entries
+            ]
     for name in [*([key] if key else ()), *ragged]:
         if name not in entries:
             role = "the key" if name == key else "ragged"
@@ -101,7 +91,7 @@ def _settled(choices: Choices, kept: KeyMeta | None, contents: Contents) -> Choi
 
 
 def _usable(given: Mapping[str, Entry], choices: Choices) -> dict[str, Entry]:
-    """Refuses what the headers already tell, before anything is written."""
+    """Refuse what the headers show to be wrong, before anything is written."""
     if not given:
         raise invalid_input("there is no column to store")
     entries = {}
@@ -138,15 +128,9 @@ def _reads_as_floats(entry: Entry, ctx: ExecContext) -> bool:
     return True
 
 
-def _write_column(
-    folder: DataFolder,
-    stem: Path,
-    name: str,
-    entry: Entry,
-    choices: Choices,
-    quota: Quota,
-    ctx: ExecContext,
-) -> ColumnMeta:
+def _add_column(
+    writer: GenerationWriter, name: str, entry: Entry, choices: Choices, ctx: ExecContext
+) -> None:
     def pieces() -> Iterator[Value]:
         row = 0
         for piece in entry.pieces(ctx.budget):
@@ -160,23 +144,23 @@ def _write_column(
                 yield piece
             row += len(piece) if piece.ndim else 0
 
-    if name == choices.key:
-        return write_column(folder, stem, _as_key(pieces()), quota, ctx)
-    if name in (choices.ragged or ()):
-        return write_column(folder, stem, _as_ragged(pieces(), ctx), quota, ctx)
-    if not choices.key:
-        return write_column(folder, stem, pieces(), quota, ctx)
-
     def shaped() -> Iterator[Value]:
         """Lists that are not vectors may get any length later, whatever they have now."""
         for piece in pieces():
             is_lists = entry.came_as_lists and piece.ndim > 1
             yield as_sequences(ctx, piece) if is_lists else piece
 
-    try:
-        return write_column(folder, stem, _as_dense(shaped()), quota, ctx)
-    except _NotUniform:
-        return write_column(folder, stem, shaped(), quota, ctx)
+    if name == choices.key:
+        writer.add_column(name, _as_key(pieces()))
+    elif name in (choices.ragged or ()):
+        writer.add_column(name, _as_ragged(pieces(), ctx))
+    elif not choices.key:
+        writer.add_column(name, pieces())
+    else:
+        try:
+            writer.add_column(name, _as_dense(shaped()))
+        except _NotUniform:
+            writer.add_column(name, shaped())
 
 
 def _as_key(pieces: Iterable[Value]) -> Iterator[Value]:
@@ -188,7 +172,7 @@ def _as_key(pieces: Iterable[Value]) -> Iterator[Value]:
 
 def _as_ragged(pieces: Iterable[Value], ctx: ExecContext) -> Iterator[Value]:
     for piece in pieces:
-        if piece.shape == (0,):  # With no rows, nothing shows that it is lists.
+        if piece.shape == (0,):  # With no rows, nothing shows that the column has lists.
             piece = entries_of(piece).reshape(0, 0)
         if piece.ndim < 2:
             raise invalid_input(f"it is to be ragged, but {describe(piece)} has no lists")

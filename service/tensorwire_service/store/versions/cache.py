@@ -1,6 +1,7 @@
-"""The versions and columns that a process has open, which are only so many."""
+"""The generations and columns that a process keeps open. It keeps only those that it used last."""
 
 import errno
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, partial
@@ -11,94 +12,86 @@ from cachetools import LRUCache
 
 from tensorwire._core.errors import ServerError, label
 
-from ...ops.framework.stored import StoredColumn
 from ...resources.context import ExecContext
 from ...resources.deadline import Deadline
 from ...resources.machine import usable_memory
+from ...resources.memory import MemoryPool
 from ...resources.time_slice import TimeSlice
 from ...resources.tuning import TUNING
+from ..format.pointer import is_current
+from ..format.reader import bytes_to_check, read_column
 from ..fs.errors import READ_FAILURES
-from ..fs.mapping import SourceFile, Stamp, is_short_of_mappings
-from ..indexes.building import ColumnId, Indexes, OpenColumn
+from ..fs.folder import DataFolder
+from ..fs.mapping import Stamp, is_short_of_mappings
+from ..indexes.building import ColumnId, ColumnIndexes, IndexStore
 from ..locks import STATE_LOCK
 from ..memory.accounting import PrivateMemory
 from ..tasks import Task
-from .column import History
-from .generation import Superseded, Version, is_current
+from .column import ColumnHistory, ColumnVersion
+from .generation import Generation, Superseded, Version
 
+# The manifests that are kept may have this share of the memory, by their size on disk.
 _MANIFEST_SHARE = 1 / 128
-# A request checks this much itself, in under a millisecond. More is a job's work.
+# A request checks this many bytes itself, in under a millisecond. A background task checks more.
 CHECKED_IN_PLACE = 1 << 20
-# Opening and mapping a column's files takes as long as moving this many bytes.
-_OPEN_COST = 512 << 10
-# And a byte's share of a CRC, this many.
-_CHECK_COST = 4
+# Opening a column's files costs the first, and each byte of a CRC the second.
+_OPEN_COST, _CHECK_COST = 512 << 10, 4
 
 
 class TableCache:
-    def __init__(self, tables: Path, indexes: Indexes) -> None:
-        self._tables = tables
-        self._indexes = indexes
-        self.memory = PrivateMemory(indexes.folder, indexes.memory_pool, self._compact)
-        # Starts a compaction, when a table's changes press on the memory.
-        self.compact: Callable[[Version], object] = lambda _: None
-        capacity = indexes.memory_pool.capacity if indexes.memory_pool else usable_memory()
+    def __init__(self, folder: DataFolder, memory_pool: MemoryPool | None) -> None:
+        self._tables = folder.tables
+        self.indexes = IndexStore(folder, memory_pool)
+        self._memory = PrivateMemory(folder, memory_pool, self._drop_idle_buffers, self._compact)
+        # The compactor sets this. It is told of a generation whose changes take too much memory.
+        self.on_pressure: Callable[[Generation], None] = lambda _: None
+        capacity = memory_pool.capacity if memory_pool else usable_memory()
         most = max(TUNING.min_manifest_cache_bytes, int(capacity * _MANIFEST_SHARE))
-        self._versions: LRUCache[str, Version] = LRUCache(
-            most, lambda version: min(version.manifest_bytes, most)
+        self._generations: LRUCache[str, Generation] = LRUCache(
+            most, lambda generation: min(generation.manifest_bytes, most)
         )
-        self._recent: LRUCache[ColumnId, OpenColumn] = LRUCache(TUNING.open_columns)
-        self._histories: LRUCache[ColumnId, History] = LRUCache(TUNING.open_columns)
-        # Also those that only requests still hold, since a column must be one object.
-        self._columns: WeakValueDictionary[ColumnId, OpenColumn] = WeakValueDictionary()
-
-    def _compact(self, table: str, id: str) -> None:
-        with STATE_LOCK:
-            version = self._versions.get(table)
-        if version and version.id == id:
-            self.compact(version)
-
-    def evict(self, nbytes: int) -> None:
-        """Free memory for a request. Copies go first, since indexes take longer to make again."""
-        self._indexes.memory.evict(nbytes - self.memory.evict(nbytes))
+        # The first has the columns that are kept. The second also has those that requests hold.
+        self._recent: OrderedDict[ColumnId, ColumnHistory] = OrderedDict()
+        self._open: WeakValueDictionary[ColumnId, ColumnHistory] = WeakValueDictionary()
+        # A version refers to its history, so the history cannot keep it without making a cycle.
+        self._latest: dict[ColumnId, ColumnVersion] = {}
 
     def version(self, table: str, id: str, time_slice: TimeSlice) -> Version:
-        """The latest of the folder with this id."""
-        with suppress(ServerError):
-            return self.as_written(table, id, time_slice).latest(time_slice)
-        self.forget_table(table)  # A backup may have been restored over the log that was read.
-        return self.as_written(table, id, time_slice).latest(time_slice)
+        """Return the latest version of the generation with this id."""
+        try:
+            return self.generation(table, id, time_slice).latest(time_slice)
+        except ServerError:  # A backup may have been restored over the WAL that was read.
+            self.forget_table(table)
+        return self.generation(table, id, time_slice).latest(time_slice)
 
-    def as_written(self, table: str, id: str, time_slice: TimeSlice) -> Version:
-        """Its log is not read."""
+    def generation(self, table: str, id: str, time_slice: TimeSlice) -> Generation:
         with STATE_LOCK:
-            version = self._versions.get(table)
-        if version is None or version.id != id:
-            if version and time_slice.scheduling_class is None:  # A server unmaps it in its upkeep.
+            found = self._generations.get(table)
+        if found is None or found.id != id:
+            if found and time_slice.scheduling_class is None:  # A server does this in its upkeep.
                 self.forget(lambda name, other: name == table and other != id)
-            opened = Version(table, self._tables / table / id, time_slice, self.memory)
+            opened = Generation(table, self._tables / table / id, time_slice, self._memory)
             with STATE_LOCK:
-                if (version := self._versions.get(table)) is None or version.id != id:
-                    version = self._versions[table] = opened
-        return version
+                if (found := self._generations.get(table)) is None or found.id != id:
+                    found = self._generations[table] = opened
+        return found
 
     @contextmanager
     def staged(
-        self, table: str, folder: Path, ctx: ExecContext
-    ) -> Iterator[Callable[[str], StoredColumn]]:
-        """Opens the columns of a folder that is not published yet, to build their indexes in it."""
-        as_written = cache(partial(Version, table, folder, ctx.time_slice, self.memory))
+        self, table: str, path: Path, ctx: ExecContext
+    ) -> Iterator[Callable[[str], ColumnVersion]]:
+        """Yield a function that opens the columns of a generation that is not published yet."""
+        generation = cache(partial(Generation, table, path, ctx.time_slice, self._memory))
 
-        def open_column(name: str) -> StoredColumn:
-            try:
-                return self.column(as_written().latest(ctx.time_slice), name, ctx)
-            except Superseded:
-                raise OSError(errno.EIO, "what was written cannot be read back") from None
+        def open_column(name: str) -> ColumnVersion:
+            with suppress(Superseded):
+                return self.column(generation().latest(ctx.time_slice), name, ctx)
+            raise OSError(errno.EIO, "what was written cannot be read back")
 
         try:
             yield open_column
         finally:
-            self.forget(lambda _, id: id == folder.name)
+            self.forget(lambda _, id: id == path.name)
 
     def column(
         self,
@@ -106,101 +99,137 @@ class TableCache:
         name: str | None,
         ctx: ExecContext,
         is_download: bool = False,
-        patches: int | None = None,
-    ) -> StoredColumn:
-        """If it is open already, this costs a stat for each of its files.
+        max_patches: int | None = None,
+    ) -> ColumnVersion:
+        """If the column is open already, this costs a stat for each of its files.
 
-        A download's columns are kept open only if they took long to check, since they would
-        displace those that ops use. With `patches`, it is the column as it was after that many,
-        or after all if there are fewer.
+        A download would displace the columns that ops use, so its own are kept open only if they
+        took long to check or have patches.
         """
-        base = self._base(version, name, ctx, is_download)
-        log, state, id = version.log, version.state, base.id
-        if log is None or state is None:
-            return base
-        with STATE_LOCK:
-            history = replaced = self._histories.get(id)
-            if history is None or history.base is not base or history.log is not log:
-                paths = (version.folder / a.file for a in version.manifest.columns[id.name].arrays)
-                history = self._histories[id] = History(
-                    base, [*map(SourceFile, paths, base.stamps)], log, version.account
-                )
-        del replaced  # Unmapping takes time, so it happens outside the lock.
-        if is_short_of_mappings():
-            self.memory.drop_idle_copies(lambda: not is_short_of_mappings())
+        generation, field = version.generation, version.generation.field(name)
+        id = ColumnId(generation.table, generation.id, field.name)
+        patches = version.state.patches[field.id]
+        patches = patches if max_patches is None else min(patches, max_patches)
         try:
-            latest = state.patches[log.numbers[id.name]]
-            return history.after(latest if patches is None else min(patches, latest), ctx)
+            # Reading the mapping of a file that has since been cut short would end the process.
+            arrays = generation.manifest.columns[id.name].arrays
+            stamps = [Stamp.of(f"{generation.path}/{array.file}") for array in arrays]
+        except OSError as cause:
+            raise generation.failure(f"column {label(id.name)}", cause) from None
+        history = self._open.get(id)
+        if history is None or history.stamps != stamps:
+            history = self._read(generation, id, stamps, ctx, is_download)
+        if history.log is not generation.wal.columns[field.id]:  # The WAL has been read anew.
+            history = self._history(generation, history.base, stamps)
+        if patches or not is_download:
+            self._keep(history)
+        try:
+            return history.versions.get(patches) or self._replay(history, patches, ctx)
         except READ_FAILURES as cause:
-            raise version.failure(f"the changes to column {label(id.name)}", cause) from None
+            raise generation.failure(f"the changes to column {label(id.name)}", cause) from None
 
-    def _base(
-        self, version: Version, name: str | None, ctx: ExecContext, is_download: bool
-    ) -> OpenColumn:
-        id = ColumnId(version.table, version.folder.name, version.column_name(name))
-        stamps = version.stamps(id.name)
-        with STATE_LOCK:
-            column = self._columns.get(id)
-        if column is None or column.stamps != stamps:
-            column = self._open_anew(version, id, stamps, ctx, is_download)
-        if not is_download:
-            self._keep(column)
-        return column
-
-    def _keep(self, column: OpenColumn) -> None:
-        with STATE_LOCK:
-            is_full = len(self._recent) >= TUNING.open_columns and column.id not in self._recent
-            oldest = self._recent.popitem() if is_full else None
-            self._recent[column.id] = column
-        del oldest  # Unmapping takes time, so it happens outside the lock.
-
-    def _open_anew(
+    def _read(
         self,
-        version: Version,
+        generation: Generation,
         id: ColumnId,
         stamps: list[Stamp],
         ctx: ExecContext,
         is_download: bool,
-    ) -> OpenColumn:
-        def read(deadline: Deadline) -> OpenColumn:
-            value = version.read(id.name, deadline)
-            file = version.folder / version.manifest.columns[id.name].values.file
-            is_wanted = partial(is_current, version.folder)
-            fresh = OpenColumn(id, value, file, stamps, is_wanted, self._indexes)
-            with STATE_LOCK:
-                column = self._columns.get(id)
-                if column is None or column.stamps != stamps:
-                    column = self._columns[id] = fresh
-            return column
+    ) -> ColumnHistory:
+        path, column = generation.path, generation.manifest.columns[id.name]
+        nbytes, is_wanted = bytes_to_check(column, stamps), partial(is_current, path)
 
-        def read_and_keep(deadline: Deadline) -> OpenColumn:
-            self._keep(column := read(deadline))
-            return column
+        def read(deadline: Deadline) -> ColumnHistory:
+            try:
+                value = read_column(path, column, deadline)
+            except READ_FAILURES as cause:
+                raise generation.failure(f"column {label(id.name)}", cause) from None
+            base = ColumnIndexes(id, value, path / column.values.file, is_wanted, self.indexes)
+            history = self._history(generation, base, stamps)
+            if nbytes > CHECKED_IN_PLACE:
+                self._keep(history)
+            return history
 
-        size = version.bytes_to_check(id.name, stamps)
-        is_quick = size <= CHECKED_IN_PLACE
         # A download that waited for each of its columns would start again as often.
-        if is_quick or is_download:
-            ctx.time_slice.spend(_OPEN_COST + _CHECK_COST * size)
-            return (read if is_quick else read_and_keep)(ctx.deadline)
+        if nbytes <= CHECKED_IN_PLACE or is_download:
+            ctx.time_slice.spend(_OPEN_COST + _CHECK_COST * nbytes)
+            return read(ctx.deadline)
         title = f"checking column {label(id.name)} of table {id.table}"
-        task = Task((id, *stamps), title, size, read_and_keep, version.is_current)
-        return self._indexes.jobs.result(task, ctx.time_slice)
+        task = Task((id, *stamps), title, read, nbytes, is_wanted)
+        return self.indexes.tasks.result(task, ctx.time_slice)
+
+    def _history(
+        self, generation: Generation, base: ColumnIndexes, stamps: list[Stamp]
+    ) -> ColumnHistory:
+        """Threads that open a column at the same time all get the same history."""
+        fresh = ColumnHistory(generation, base, stamps)
+        with STATE_LOCK:
+            found = self._open.get(base.id)
+            if found is None or found.stamps != stamps or found.log is not fresh.log:
+                found = self._open[base.id] = fresh
+            return found
+
+    def _replay(self, history: ColumnHistory, patches: int, ctx: ExecContext) -> ColumnVersion:
+        if is_short_of_mappings():
+            self._drop_idle_buffers(lambda: not is_short_of_mappings())
+        id = history.base.id
+        if patches >= history.most_patches:
+            self._latest.pop(id, None)  # Its buffer can now be reused, unless a request pins it.
+        column = history.after(patches, ctx)
+        with STATE_LOCK:
+            if self._recent.get(id) is history:
+                self._latest.setdefault(id, column)
+        return column
+
+    def _keep(self, history: ColumnHistory) -> None:
+        id = history.base.id
+        with STATE_LOCK:
+            replaced, self._recent[id] = self._recent.get(id), history
+            self._recent.move_to_end(id)
+            oldest = next(iter(self._recent)) if len(self._recent) > TUNING.open_columns else None
+        del replaced  # Unmapping takes time, so it happens outside the lock.
+        if oldest:
+            self._drop(oldest)
+
+    def _drop(self, id: ColumnId) -> None:
+        with STATE_LOCK:
+            history, latest = self._recent.pop(id, None), self._latest.pop(id, None)
+        del latest
+        if history:  # A request may still hold it.
+            history.drop_idle_buffers()
+
+    def _drop_idle_buffers(self, is_enough: Callable[[], bool]) -> None:
+        """The buffers of the columns that were used longest ago go first."""
+        with STATE_LOCK:
+            histories = [each for each in self._recent.values() if each.is_mutable]
+        for history in histories:
+            if is_enough():
+                return
+            self._latest.pop(history.base.id, None)
+            history.drop_idle_buffers()
+
+    def _compact(self, table: str, id: str) -> None:
+        with STATE_LOCK:
+            generation = self._generations.get(table)
+        if generation and generation.id == id and generation.schema.key:
+            self.on_pressure(generation)
+
+    def evict(self, nbytes: int) -> None:
+        """Free memory for a request. Buffers go first, since indexes take longer to make again."""
+        self.indexes.unsaved.evict(nbytes - self._memory.evict(nbytes))
 
     def forget(self, is_unwanted: Callable[[str, str], bool]) -> None:
-        """By table and version. A file that is mapped keeps its space on the disk."""
+        """Close columns by their table and generation. A mapped file keeps its space on disk."""
         with STATE_LOCK:
-            kept = [*self._recent, *self._histories]
-        for id in kept:
-            if is_unwanted(id.table, id.version):
-                with STATE_LOCK:
-                    column = self._recent.pop(id, None), self._histories.pop(id, None)
-                del column
-        for id, kind in self._indexes.memory:
-            if is_unwanted(id.table, id.version):
-                self._indexes.memory.drop((id, kind))
+            ids = list(self._recent)
+        for id in ids:
+            if is_unwanted(id.table, id.generation):
+                self._drop(id)
+        for id, name in self.indexes.unsaved.held():
+            if is_unwanted(id.table, id.generation):
+                self.indexes.unsaved.drop((id, name))
 
     def forget_table(self, table: str) -> None:
         with STATE_LOCK:
-            self._versions.pop(table, None)
+            self._generations.pop(table, None)
         self.forget(lambda name, _: name == table)

@@ -1,4 +1,4 @@
-"""A private copy of a column, and how a patch changes it."""
+"""Applies patches to a copy-on-write copy of a column."""
 
 from collections.abc import Sequence
 
@@ -16,35 +16,37 @@ from ..format.dictionary import appended, split_dictionary, with_dictionary
 from ..fs.mapping import SourceFile
 from ..memory.accounting import Account
 from ..memory.buffers import CowArray, Pin
-from ..wal.patch import Patch, spread
+from ..wal.patch import Patch, expand_ranges
 
 
 class ColumnCopy:
     def __init__(self, base: Value, sources: Sequence[SourceFile], account: Account) -> None:
         """`sources` are in the order of the manifest's `arrays`."""
-        (codes, words), files = split_dictionary(base), iter(sources)
+        (codes, dictionary), files = split_dictionary(base), iter(sources)
 
         def copy(array: Tensor) -> CowArray:
             return CowArray(array, next(files), account)
 
         self._values = copy(entries(codes))
         self._offsets = copy(codes.offsets) if isinstance(codes, Ragged) else None
-        self._words = None if words is None else (copy(words.data), copy(words.offsets))
+        self._dictionary = (
+            None if dictionary is None else (copy(dictionary.data), copy(dictionary.offsets))
+        )
 
     def value(self, lease: Pin) -> Value:
-        tensor, words = lease.view(self._values.array), None
+        tensor, dictionary = lease.view(self._values.array), None
         codes = (
             Ragged._trusted(tensor, lease.view(self._offsets.array)) if self._offsets else tensor
         )
-        if self._words:
-            data, offsets = (lease.view(each.array) for each in self._words)
-            words = Dictionary(offsets, data, is_distinct=True)
-        return with_dictionary(codes, words)
+        if self._dictionary:
+            data, offsets = (lease.view(each.array) for each in self._dictionary)
+            dictionary = Dictionary(offsets, data, is_distinct=True)
+        return with_dictionary(codes, dictionary)
 
     def apply(self, patch: Patch) -> None:
-        if self._words:
-            data, offsets = self._words
-            ends, added = appended(patch.words, len(data.array))
+        if self._dictionary:
+            data, offsets = self._dictionary
+            ends, added = appended(patch.strings, len(data.array))
             offsets.extend(ends)
             data.extend(added)
         positions = patch.positions
@@ -72,7 +74,7 @@ class ColumnCopy:
         values = self._values.for_writing(starts, starts + lengths)
         for part in slices_within(new.offsets, TUNING.replay_entries):
             given = slice(new.offsets[part.start], new.offsets[part.stop])
-            values[spread(starts[part], lengths[part])] = new.values[given]
+            values[expand_ranges(starts[part], lengths[part])] = new.values[given]
 
     def _shift(self, offsets: CowArray, resized: Tensor, shifts: Tensor) -> None:
         """Move in place the rows between each resized row and the next, by so many entries."""

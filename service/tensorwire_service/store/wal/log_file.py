@@ -1,4 +1,4 @@
-"""The file of a keyed table's changes: a head, and then a batch for each write.
+"""The WAL's file, which has a head, and then a batch for each mutation.
 
 The head says where the log ends, and which version that is. It moves only once a batch is durable.
 So what lies beyond it was never acknowledged, and a flaw before it is damage, not a torn write.
@@ -16,12 +16,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from ..format.schema import Field
 from ..fs import files
 from ..fs.errors import retry_stale
 from ..fs.files import write_all
 from ..fs.folder import DataFolder
 from ..fs.mapping import mapped
-from .patch import Patch, PatchSizes, encoded
+from .patch import Patch, PatchSizes, encode_patch
 
 WAL_NAME = "changes"
 _HEAD_LOCK = f"head{files.LOCK_SUFFIX}"
@@ -29,14 +30,14 @@ _CRC = struct.Struct("<I")
 _HEAD = struct.Struct("<Q8s")
 _HEAD_BYTES = _HEAD.size + _CRC.size
 _FIRST, _SECOND, START = 0, _HEAD_BYTES, 2 * _HEAD_BYTES
-# The versions before and after, the table's rows and bytes, and how many columns it patches.
+# A batch's header has the versions before and after, the table's rows and bytes, and a count.
 _BATCH = struct.Struct("<8s8sQQI")
-# For each of those: its number, its patch's bytes and CRC, and then the `PatchSizes`.
+# It then lists so many patches, each with its field's id, its bytes, its CRC and its `PatchSizes`.
 _LISTING = struct.Struct("<IQI5Q")
 # A read that meets a write of the head may find neither copy whole.
 _READS_OF_HEAD = 3
 # A larger patch is mapped, so that it takes no private memory.
-_LARGEST_READ = 1 << 20
+_MAX_BYTES_READ = 1 << 20
 
 
 class Head(NamedTuple):
@@ -45,7 +46,7 @@ class Head(NamedTuple):
 
 
 class Totals(NamedTuple):
-    """Of the table, after a batch."""
+    """The table as a batch leaves it."""
 
     version: str
     rows: int
@@ -53,8 +54,6 @@ class Totals(NamedTuple):
 
 
 class PatchLocation(NamedTuple):
-    """Of one patch in the file."""
-
     start: int
     nbytes: int
     crc: int
@@ -64,8 +63,8 @@ class PatchLocation(NamedTuple):
 class Batch(NamedTuple):
     previous: str
     totals: Totals
-    # By the column's number.
-    places: dict[int, PatchLocation]
+    # The keys are the ids of fields.
+    locations: dict[int, PatchLocation]
     end: int
 
 
@@ -81,28 +80,28 @@ def _copy_bytes(head: Head) -> bytes:
     return _with_crc(_HEAD.pack(head.end, bytes.fromhex(head.version)))
 
 
-def head_bytes(head: Head) -> bytes:
-    return 2 * _copy_bytes(head)
+def create(folder: DataFolder, path: Path, version: str) -> None:
+    folder.write_durably(path / WAL_NAME, 2 * _copy_bytes(Head(START, version)))
 
 
-def read_head(folder: Path, known: tuple[int, str] | None = None) -> Head:
+def read_head(path: Path, known: tuple[int, str] | None = None) -> Head:
     """`known` is what an earlier call gave."""
-    first, last = _read_copies(folder)
+    first, last = _read_copies(path)
     if last in (first, known):
         return last
-    with files.shared_if_free(folder / _HEAD_LOCK) as is_free:
+    with files.shared_if_free(path / _HEAD_LOCK) as is_free:
         if not is_free:
-            return _read_copies(folder)[0]
-        # Its writer may have been killed before the sync. A read-only volume may refuse one.
-        with suppress(OSError), (folder / WAL_NAME).open("rb") as file:
+            return _read_copies(path)[0]
+        # The writer may have been killed before its sync. A read-only volume may refuse ours.
+        with suppress(OSError), (path / WAL_NAME).open("rb") as file:
             files.sync_data(file)
-        return max(_read_copies(folder))
+        return max(_read_copies(path))
 
 
 @retry_stale
-def _read_copies(folder: Path) -> tuple[Head, Head]:
+def _read_copies(path: Path) -> tuple[Head, Head]:
     """If only one copy is whole, it stands for both."""
-    descriptor = os.open(f"{folder}/{WAL_NAME}", os.O_RDONLY)
+    descriptor = os.open(f"{path}/{WAL_NAME}", os.O_RDONLY)
     try:
         for _ in range(_READS_OF_HEAD):
             both, heads = os.pread(descriptor, START, 0), []
@@ -120,7 +119,7 @@ def _read_copies(folder: Path) -> tuple[Head, Head]:
 
 
 def read_batch(file: IO[bytes], start: int, columns: int) -> Batch:
-    """All but its patches, which are read and checked only for the columns that are used."""
+    """Read a batch's header. Its patches are read and checked only for the columns in use."""
     file.seek(start)
     data = file.read(_BATCH.size)
     previous, version, rows, nbytes, count = _BATCH.unpack(data.ljust(_BATCH.size))
@@ -128,47 +127,50 @@ def read_batch(file: IO[bytes], start: int, columns: int) -> Batch:
     data += file.read(size - _BATCH.size)
     if not _is_whole(data, size):
         raise ValueError(f"the batch at byte {start:,} fails its checksum")
-    places, end = {}, start + size
-    for column, length, crc, *sizes in _LISTING.iter_unpack(data[_BATCH.size : -_CRC.size]):
-        places[column] = PatchLocation(end, length, crc, PatchSizes(*sizes))
+    locations, end = {}, start + size
+    for id, length, crc, *sizes in _LISTING.iter_unpack(data[_BATCH.size : -_CRC.size]):
+        locations[id] = PatchLocation(end, length, crc, PatchSizes(*sizes))
         end += length
-    return Batch(previous.hex(), Totals(version.hex(), rows, nbytes), places, end)
+    return Batch(previous.hex(), Totals(version.hex(), rows, nbytes), locations, end)
 
 
-def read_patch(file: IO[bytes], place: PatchLocation) -> bytes | memoryview:
-    data: bytes | memoryview
-    if place.nbytes > _LARGEST_READ:
-        data = mapped(file)[place.start : place.start + place.nbytes]
+def read_patch(file: IO[bytes], location: PatchLocation) -> memoryview:
+    start, nbytes, crc, _ = location
+    if nbytes > _MAX_BYTES_READ:
+        data = mapped(file)[start : start + nbytes]
     else:
-        file.seek(place.start)
-        data = file.read(place.nbytes)
-    if len(data) != place.nbytes or zlib.crc32(data) != place.crc:
-        raise ValueError(f"the change at byte {place.start:,} fails its checksum")
+        file.seek(start)
+        data = memoryview(file.read(nbytes))
+    if len(data) != nbytes or zlib.crc32(data) != crc:
+        raise ValueError(f"the change at byte {start:,} fails its checksum")
     return data
 
 
-def batch_bytes(previous: str, totals: Totals, patches: Mapping[int, Patch]) -> bytes:
+def _batch_bytes(previous: str, totals: Totals, patches: Mapping[Field, Patch]) -> bytes:
     versions = map(bytes.fromhex, (previous, totals.version))
-    heading = [_BATCH.pack(*versions, totals.rows, totals.nbytes, len(patches))]
+    header = [_BATCH.pack(*versions, totals.rows, totals.nbytes, len(patches))]
     body: list[memoryview] = []
-    for column, patch in patches.items():
-        (sizes, arrays), crc = encoded(patch), 0
+    for field, patch in patches.items():
+        (sizes, arrays), crc = encode_patch(patch), 0
         for array in arrays:
             crc = zlib.crc32(array, crc)
-        heading.append(_LISTING.pack(column, sum(map(len, arrays)), crc, *sizes))
+        header.append(_LISTING.pack(field.id, sum(map(len, arrays)), crc, *sizes))
         body += arrays
-    return b"".join([_with_crc(b"".join(heading)), *body])
+    return b"".join([_with_crc(b"".join(header)), *body])
 
 
-def append(folder: DataFolder, path: Path, head: Head, batch: bytes, version: str) -> None:
-    """For the table's only writer.
+def append(
+    folder: DataFolder, path: Path, head: Head, totals: Totals, patches: Mapping[Field, Patch]
+) -> int:
+    """Append a batch, and return its size. The caller is the table's only writer.
 
-    If it fails, the log is as it was, unless the disk also fails to take the old head back.
+    If this fails, the log is as it was, unless the disk also fails to take the old head back.
     """
-    moved = Head(head.end + len(batch), version)
+    batch = _batch_bytes(head.version, totals, patches)
+    moved = Head(head.end + len(batch), totals.version)
     with folder.reopen(path / WAL_NAME) as file:
         try:
-            _write_at(file, _FIRST, _copy_bytes(head))  # A crash may have left it behind.
+            _write_at(file, _FIRST, _copy_bytes(head))  # A crash may have left this copy old.
             _write_at(file, head.end, batch)
             files.sync_data(file)
         except BaseException:
@@ -184,10 +186,11 @@ def append(folder: DataFolder, path: Path, head: Head, batch: bytes, version: st
                 raise
             with suppress(OSError):  # The write is made, and readers can do without this copy.
                 _write_at(file, _FIRST, _copy_bytes(moved))
+    return len(batch)
 
 
 def confirm(folder: DataFolder, path: Path, head: Head) -> None:
-    """Make sure of a head whose sync may have failed. Syncing again would write nothing."""
+    """Write again a head whose sync may have failed, since a second sync alone would do nothing."""
     with folder.reopen(path / WAL_NAME) as file:
         _sync_head(file, head)
 

@@ -1,108 +1,107 @@
-"""What a write does to one column, in memory and as bytes."""
+"""A patch is what one mutation does to one column. This has its form in memory and as bytes."""
 
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
-from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
-from tensorwire._core.dtypes import DTYPES, INT64, Tensor
+from tensorwire._core.dtypes import INT64, Tensor
 from tensorwire._core.ragged import Ragged, offsets_of
 from tensorwire._core.text import Dictionary
-from tensorwire._core.values import Value
+from tensorwire._core.values import Value, entries
 
-from ...ops.framework.operands import entries
 from ..format.dictionary import EMPTY_DICTIONARY
-from ..format.manifest import ColumnMeta
+from ..format.schema import Field
 
 
 class Patch(NamedTuple):
     """The column gets `rows` rows, and `values` at `positions`, which rise. No row lacks a value.
 
-    Text is given as codes, once `words` are added to the column's own.
+    The values of text are codes, which hold once `strings` are added to the column's dictionary.
     """
 
     rows: int
     positions: Tensor
     values: Value
-    words: Dictionary = EMPTY_DICTIONARY
+    strings: Dictionary = EMPTY_DICTIONARY
 
     @property
-    def added_bytes(self) -> int:
-        """What its words add to the column's."""
-        return self.words.nbytes - EMPTY_DICTIONARY.nbytes
+    def dictionary_growth(self) -> int:
+        return self.strings.nbytes - EMPTY_DICTIONARY.nbytes
 
 
 class PatchSizes(NamedTuple):
-    """With the column's type, they tell where each array lies among a patch's bytes."""
+    """With the column's field, these counts tell where each array lies among a patch's bytes."""
 
     rows: int
     positions: int
-    entries: int
-    words: int
-    word_bytes: int
-
-    def spans(self, column: ColumnMeta) -> list[int]:
-        """The bytes of each array, in the order of `encoded`."""
-        entry = prod(column.values.shape[1:]) * DTYPES[column.values.dtype].itemsize
-        counts = self.positions, self.positions if column.offsets else 0, self.words
-        return [*(INT64.itemsize * n for n in counts), self.entries * entry, self.word_bytes]
+    elements: int
+    strings: int
+    string_bytes: int
 
 
-def taken(value: Value, rows: Tensor) -> Value:
+def encode_patch(patch: Patch) -> tuple[PatchSizes, list[memoryview]]:
+    positions, values, strings = patch.positions, entries(patch.values), patch.strings
+    lengths = patch.values.lengths if isinstance(patch.values, Ragged) else np.empty(0, INT64)
+    text = strings.data[strings.offsets[0] : strings.offsets[-1]]
+    arrays = positions, lengths, np.diff(strings.offsets), values, text
+    sizes = PatchSizes(patch.rows, len(positions), len(values), len(strings), len(text))
+    return sizes, [np.ascontiguousarray(each).reshape(-1).view(np.uint8).data for each in arrays]
+
+
+def _split(field: Field, sizes: PatchSizes, data: memoryview) -> list[memoryview]:
+    """Return the arrays that `encode_patch` gave."""
+    counts = sizes.positions, sizes.positions if field.is_ragged else 0, sizes.strings
+    spans = [INT64.itemsize * count for count in counts]
+    spans += sizes.elements * field.element_bytes, sizes.string_bytes
+    return [data[start:stop] for start, stop in pairwise(accumulate(spans, initial=0))]
+
+
+def decode_merged(
+    field: Field, patches: Sequence[tuple[PatchSizes, memoryview]]
+) -> tuple[Patch, Tensor]:
+    """Return one patch that does what these do in order, and every position that they touch."""
+    arrays = zip(*(_split(field, *each) for each in patches), strict=True)
+    parts = [b"".join(each) if len(each) > 1 else each[0] for each in arrays]
+    # The positions are kept for long, so they must not view the rest.
+    positions, lengths, string_lengths = (np.frombuffer(part, INT64).copy() for part in parts[:3])
+    shape = sum(sizes.elements for sizes, _ in patches), *field.element_shape
+    tensor = np.frombuffer(parts[3], field.storage_dtype).reshape(shape)
+    values = Ragged._trusted(tensor, offsets_of(lengths)) if field.is_ragged else tensor
+    strings = Dictionary(offsets_of(string_lengths), np.frombuffer(parts[4], np.uint8))
+    rows = patches[-1][0].rows
+    if len(patches) == 1:
+        return Patch(rows, positions, values, strings), positions
+    kept = last_of_each(positions)
+    kept = kept[positions[kept] < rows]
+    return Patch(rows, positions[kept], take_rows(values, kept), strings), positions
+
+
+def take_rows(value: Value, rows: Tensor) -> Value:
     if not isinstance(value, Ragged):
         return value[rows]
     starts = value.offsets[rows]
     lengths = value.offsets[rows + 1] - starts
-    return Ragged._trusted(value.values[spread(starts, lengths)], offsets_of(lengths))
+    return Ragged._trusted(value.values[expand_ranges(starts, lengths)], offsets_of(lengths))
 
 
-def spread(starts: Tensor, lengths: Tensor) -> Tensor:
-    """The positions in each of these stretches, one stretch after another."""
+def slice_rows(value: Value, start: int, stop: int) -> Value:
+    if not isinstance(value, Ragged):
+        return value[start:stop]
+    bounds = value.offsets[start : stop + 1]
+    offsets = bounds - bounds[0] if start else bounds
+    return Ragged._trusted(value.values[bounds[0] : bounds[-1]], offsets)
+
+
+def expand_ranges(starts: Tensor, lengths: Tensor) -> Tensor:
+    """Return the positions in each of these ranges, one range after another."""
     bounds = offsets_of(lengths)
     positions: Tensor = np.repeat(starts - bounds[:-1], lengths) + np.arange(bounds[-1])
     return positions
 
 
 def last_of_each(numbers: Tensor) -> Tensor:
-    """Where each distinct number occurs last, in the numbers' rising order."""
+    """Return where each distinct number occurs last, in the numbers' rising order."""
     places: Tensor = len(numbers) - 1 - np.unique(numbers[::-1], return_index=True)[1]
     return places
-
-
-def encoded(patch: Patch) -> tuple[PatchSizes, list[memoryview]]:
-    values, words = patch.values, patch.words
-    lengths = values.lengths if isinstance(values, Ragged) else np.empty(0, INT64)
-    text = words.data[words.offsets[0] : words.offsets[-1]]
-    arrays = patch.positions, lengths, np.diff(words.offsets), entries(values), text
-    sizes = PatchSizes(
-        patch.rows, len(patch.positions), len(entries(values)), len(words), len(text)
-    )
-    return sizes, [np.ascontiguousarray(each).reshape(-1).view(np.uint8).data for each in arrays]
-
-
-def _arrays(data: memoryview, spans: list[int]) -> list[memoryview]:
-    return [data[start:stop] for start, stop in pairwise(accumulate(spans, initial=0))]
-
-
-def merged(
-    column: ColumnMeta, patches: Sequence[tuple[PatchSizes, bytes | memoryview]]
-) -> tuple[Patch, Tensor]:
-    """One patch that does what these do in turn, and all of their positions."""
-    arrays = zip(
-        *(_arrays(memoryview(data), sizes.spans(column)) for sizes, data in patches), strict=True
-    )
-    parts = [b"".join(each) if len(each) > 1 else each[0] for each in arrays]
-    # The positions are kept for long, so they must not view the rest.
-    positions, lengths, word_lengths = (np.frombuffer(part, INT64).copy() for part in parts[:3])
-    shape = sum(sizes.entries for sizes, _ in patches), *column.values.shape[1:]
-    tensor = np.frombuffer(parts[3], DTYPES[column.values.dtype]).reshape(shape)
-    values = Ragged._trusted(tensor, offsets_of(lengths)) if column.offsets else tensor
-    words = Dictionary(offsets_of(word_lengths), np.frombuffer(parts[4], np.uint8))
-    rows = patches[-1][0].rows
-    if len(patches) == 1:
-        return Patch(rows, positions, values, words), positions
-    kept = last_of_each(positions)
-    kept = kept[positions[kept] < rows]
-    return Patch(rows, positions[kept], taken(values, kept), words), positions

@@ -1,24 +1,22 @@
 """Routes that store, change, describe, download and remove tables."""
 
-import asyncio
 from collections.abc import Callable
+from contextlib import closing
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
-from tensorwire._core.errors import about, error
-from tensorwire._core.info import checked_limit, checked_name
-from tensorwire._core.upload.choosing import Choices, chosen_columns, dtypes_in, names_in
+from tensorwire._core.errors import error
+from tensorwire._core.info import checked_limit
+from tensorwire._core.upload.choosing import Choices, dtypes_in, names_in
 
 from ....formats import JSON
 from ....formats.contents import Contents
 from ....ops.framework.attributes import from_text
 from ....resources.context import ExecContext
 from ....runtime.runtime import Runtime
-from ....store.conditions import Condition
-from ....store.fs.errors import storage_errors
+from ....runtime.tables import DeleteRows, Description, Download, Put, Upsert, Write
 from ....store.fs.mapping import mapped
-from ....store.tables import TableStore
-from ....store.upserting import upsert
+from ....store.tables import Columns
 from .. import declared, schema
 from ..body import Body
 from ..exchange import Exchange, Reply
@@ -33,8 +31,6 @@ from ..preconditions import (
 )
 from ..receiving import check_table_size, receive, spool
 from ..routing import Handler, Router, json_reply
-
-_Change: TypeAlias = Callable[[TableStore, str, Contents, Condition, ExecContext], dict[str, Any]]
 
 
 def add_routes(router: Router) -> None:
@@ -67,8 +63,7 @@ def add_routes(router: Router) -> None:
     summary = "Change the rows with the body's keys, and add those whose keys are new."
     add(declared.UPSERT_ROWS, _upsert, "upsert", summary, name, columns, drop, *HEADERS, body=body)
     summary, keys = "Remove the rows with the body's keys.", schema.tensors({"id": [700]})
-    delete_rows = partial(_change, TableStore.delete_rows)
-    add(declared.DELETE_ROWS, delete_rows, "delete_rows", summary, name, *HEADERS, body=keys)
+    add(declared.DELETE_ROWS, _delete_rows, "delete_rows", summary, name, *HEADERS, body=keys)
     add(declared.GET_TABLE, _describe, "get_table", "Describe a table.", name, *HEADERS)
     add(declared.DELETE_TABLE, _delete, "delete_table", "Remove a table.", name, *HEADERS)
     limit = schema.text_in("query", "limit", "Only this many of the first rows.")
@@ -84,85 +79,78 @@ def _choices(exchange: Exchange, is_put: bool) -> Choices:
 
 
 async def _list(runtime: Runtime, exchange: Exchange) -> Reply:
-    def reply() -> Reply:
-        return json_reply({"tables": runtime.service.tables.described()})
+    def encode(tables: list[Description]) -> Reply:
+        return if_modified(exchange, "the list", NO_VERSION, lambda: json_reply({"tables": tables}))
 
-    return await asyncio.to_thread(if_modified, exchange, "the list", NO_VERSION, reply)
+    return await runtime.tables.describe_all(encode)
 
 
 async def _describe(runtime: Runtime, exchange: Exchange) -> Reply:
-    def job() -> Reply:
-        version = runtime.service.tables.open(exchange.name)
+    def encode(table: Description) -> Reply:
         subject = f"table {exchange.name}"
-        return if_modified(exchange, subject, version.id, lambda: json_reply(version.described()))
+        return if_modified(exchange, subject, table["version"], lambda: json_reply(table))
 
-    return await asyncio.to_thread(job)
+    return await runtime.tables.describe(exchange.name, encode)
 
 
 async def _delete(runtime: Runtime, exchange: Exchange) -> Reply:
-    await asyncio.to_thread(runtime.service.tables.delete, exchange.name, condition_of(exchange))
+    await runtime.tables.delete(exchange.name, condition_of(exchange))
     return Reply(204)
 
 
 async def _download(runtime: Runtime, exchange: Exchange) -> Reply:
     given, formats = dict(exchange.query), acceptable(exchange.header(b"accept"), None)
-    columns = list(chosen_columns(names_in("columns", given.get("columns"))) or ())
     limit = checked_limit(from_text(given["limit"])) if "limit" in given else None
+    verb = Download(exchange.name, names_in("columns", given.get("columns")), limit)
 
-    def job(ctx: ExecContext) -> Reply:
-        version, values = runtime.service.tables.download(exchange.name, columns, ctx, limit)
-        encode = partial(encoded, values, formats, ctx, is_stored=True)
-        return if_modified(exchange, f"table {exchange.name}", version, encode)
+    def encode(table: Columns, ctx: ExecContext) -> Reply:
+        reply = partial(encoded, table.values, formats, ctx, is_stored=True)
+        return if_modified(exchange, f"table {exchange.name}", table.version, reply)
 
-    reply = await runtime.read(exchange.request, job)
+    reply = await runtime.tables.download(exchange.request, verb, encode)
     # Every format has the version as its ETag, so a cache could give one for another.
     reply.headers.append((b"cache-control", b"no-store"))
     return reply
 
 
 async def _put(runtime: Runtime, exchange: Exchange) -> Reply:
-    service, name, limit = runtime.service, exchange.name, runtime.settings.max_table_bytes
-    choices = _choices(exchange, is_put=True)
+    choices, limit = _choices(exchange, is_put=True), runtime.settings.max_table_bytes
     body, condition = Body(exchange), condition_of(exchange)
     refuse_partial_put(exchange)
     if body.is_compressed:
         raise error("unsupported_format", "a table is sent without Content-Encoding")
     check_table_size(exchange.content_length or 0, limit)
-    await asyncio.to_thread(service.tables.check, name, condition)
-    with storage_errors():
-        file = await asyncio.to_thread(service.folder.spool)
 
-    def job(ctx: ExecContext) -> dict[str, Any]:
-        # Dropping a large file takes a while, so that too happens off the event loop.
-        try:
-            with file, about(f"table {name}"):
-                body.data = mapped(file, writable=body.is_multipart)
-                contents = body.table(ctx)
-            return service.tables.put(name, contents, choices, condition, ctx)
-        finally:
-            body.close()
+    def decode(ctx: ExecContext) -> Contents:
+        # Dropping a large file takes a while, so only the contents keep it, off the event loop.
+        with file, closing(body):
+            body.data = mapped(file, writable=body.is_multipart)
+            return body.table(ctx)
 
-    with file:
+    with await runtime.tables.spool_for(exchange.name, condition) as file:
         await spool(exchange, file, limit)
-        described = await runtime.write(exchange.request, f"table {name}", job)
-    return with_version(json_reply(described), described["version"])
+        verb = Put(exchange.name, decode, condition, choices)
+        return await runtime.tables.write(exchange.request, verb, _written)
 
 
 async def _upsert(runtime: Runtime, exchange: Exchange) -> Reply:
-    change = partial(upsert, choices=_choices(exchange, is_put=False))
-    return await _change(change, runtime, exchange)
+    choices = _choices(exchange, is_put=False)
+    return await _mutate(runtime, exchange, partial(Upsert, choices=choices))
 
 
-async def _change(change: _Change, runtime: Runtime, exchange: Exchange) -> Reply:
-    name, body = checked_name(exchange.name, "table"), Body(exchange)
-    condition = condition_of(exchange)
+async def _delete_rows(runtime: Runtime, exchange: Exchange) -> Reply:
+    return await _mutate(runtime, exchange, DeleteRows)
+
+
+async def _mutate(runtime: Runtime, exchange: Exchange, kind: Callable[..., Write]) -> Reply:
+    def decode(ctx: ExecContext) -> Contents:
+        body.inflate(ctx, runtime.settings.max_body_bytes)
+        return body.table(ctx)
+
+    verb, body = kind(exchange.name, decode, condition_of(exchange)), Body(exchange)
     body.data = await receive(runtime, exchange, is_json=body.format is JSON)
+    return await runtime.tables.write(exchange.request, verb, _written)
 
-    def job(ctx: ExecContext) -> Reply:
-        with about(f"table {name}"):
-            body.inflate(ctx, runtime.settings.max_body_bytes)
-            contents = body.table(ctx)
-        described = change(runtime.service.tables, name, contents, condition, ctx)
-        return with_version(json_reply(described), described["version"])
 
-    return await runtime.write(exchange.request, f"table {name}", job)
+def _written(table: Description) -> Reply:
+    return with_version(json_reply(table), table["version"])
