@@ -24,7 +24,7 @@ _COST_AT_ONCE = 1 << 24
 # A string is a polynomial with a secret argument, modulo this prime. Two strings of n bytes then
 # collide for at most n arguments, so nobody can choose strings that all do.
 _PRIME = (1 << 61) - 1
-_RECENT_CODES = 1 << 12
+_RECENT_CODES = 1 << 11
 
 
 class DictionaryIndex(NamedTuple):
@@ -82,7 +82,8 @@ class DictionaryIndex(NamedTuple):
         index = (self.dictionary.offsets, self.dictionary.data, self.slots, self.seed.item())
         # `_add` writes to the slots, so it cannot be handed those of a read-only file.
         if adds:
-            recent = np.full(min(2 << len(out).bit_length(), _RECENT_CODES), ABSENT, INT64)
+            pairs = min(2 << len(out).bit_length(), _RECENT_CODES)
+            recent = np.full(2 * pairs, ABSENT, INT64)
             _add(ctx, *index, first, recent, out)
         else:
             _find(ctx, *index, sought.offsets[first:], sought.data, out)
@@ -153,17 +154,20 @@ def _add(
     recent: CountsOut,
     out: ItemsOut,
 ) -> None:
-    """`recent` holds codes by their strings' last bytes, so that a category is hashed only once."""
+    """`recent` has pairs of a string's last bytes and its code, to hash a category only once."""
     for code in range(first, first + len(out)):
         start, stop = offsets[np.uint64(code)], offsets[np.uint64(code + 1)]
-        tail = min(stop - start, 8)
-        line = home_slot(0, len(recent), bytes_as_number(data, stop - tail, tail) if tail else 0)
-        if recent[line] == ABSENT or not _is_at(offsets, data, recent[line], data, start, stop):
+        count = min(stop - start, 8)
+        tail = bytes_as_number(data, stop - count, count) if count else 0
+        pair = 2 * home_slot(0, len(recent) // 2, tail)
+        known = recent[pair + 1] if recent[pair] == tail else ABSENT
+        if known == ABSENT or not _is_at(offsets, data, known, data, start, stop):
             slot = _slot(offsets, data, slots, seed, data, start, stop)
             if slots[slot] == ABSENT:
                 slots[slot] = code
-            recent[line] = slots[slot]
-        out[code - first] = recent[line]
+            known = slots[slot]
+            recent[pair], recent[pair + 1] = tail, known
+        out[code - first] = known
 
 
 @kernel(warm=["uint8 int32 uint8 int32"])
