@@ -167,8 +167,6 @@ class Tuning:
     # JSON is parsed at once up to this size. Longer text is parsed in runs of the second.
     short_json_bytes: int = 1 << 18
     json_run_bytes: int = 1 << 16
-    # A key index converts so many keys at a time, which takes a few megabytes.
-    converted_keys: int = 1 << 18
 
 
 TUNING = Tuning()
