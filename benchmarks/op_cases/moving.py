@@ -163,6 +163,24 @@ def lengths(draw):
     return race(offsets, lambda: tw.lengths(x), lambda: np.diff(offsets), tensor(offsets).diff)
 
 
+def gather_nd(draw):
+    x = draw.tensor(MEDIUM)
+    i, j = (draw.rng.integers(0, size, x.size // 4) for size in x.shape)
+    return race(
+        x,
+        lambda: tw.gather_nd(x, i, j, axes=[0, 1]),
+        lambda: x[i, j],
+        lambda: tensor(x)[tensor(i), tensor(j)],
+    )
+
+
+def arange(draw):
+    x = np.arange(draw.entries)
+    return race(
+        x, lambda: tw.arange(x.size), lambda: np.arange(x.size), lambda: torch.arange(x.size)
+    )
+
+
 FAMILIES = {
     "Indexing": {
         "gather rows": workload(gather, [(40, 400)]),
@@ -171,6 +189,7 @@ FAMILIES = {
         "gather columns": workload(gather, [MEDIUM], 1),
         "take_along_axis": workload(take_along_rows, "take_along_axis"),
         "batch_take": workload(take_along_rows, "batch_take"),
+        "gather_nd": workload(gather_nd),
         "compress rows": workload(compress, [MEDIUM]),
         "compress entries": workload(compress, []),
     },
@@ -190,6 +209,7 @@ FAMILIES = {
         "concat, short rows": workload(join, "concat", SHORT, 1),
         "stack, axis 1": workload(join, "stack", MEDIUM, 1),
         "stack, last axis": workload(join, "stack", MEDIUM, 2),
+        "arange": workload(arange, dtypes=["int64"]),
         "transpose": workload(strided, "transpose"),
         "slice, every other column": workload(strided, "slice"),
     },

@@ -6,6 +6,7 @@ from tensorwire._core.values import Value
 from ..kernels.drivers import contiguous, on_host, take, take_runs, true_places
 from ..kernels.layout import running_offsets, tabulated
 from ..resources.context import ExecContext
+from .framework.broadcast import check_steps
 from .framework.declaration import Example, op
 from .framework.inference import Inferred
 from .framework.operands import as_ragged, entries
@@ -27,7 +28,7 @@ def compress_rule(x: TensorType, mask: TensorType, name: str = "mask") -> Inferr
         raise invalid_input(f"<{name}> must cover the first axis of <x> or its first two")
     check_same_batch(x, mask, name)
     if mask.ndim == 2:
-        _check_lengths(x, mask, name)
+        check_steps(x, mask, name)
         x = x.as_ragged("x")
     if x.ragged:
         out = TensorType.sequences(x.dtype, x.batch, x.flat_shape[0], x.shape[2:])
@@ -36,17 +37,6 @@ def compress_rule(x: TensorType, mask: TensorType, name: str = "mask") -> Inferr
     else:
         out = TensorType(x.dtype, x.flat_shape, is_bound=True)
     return Inferred(out, cost=_MASK_COST * mask.size, scratch=0, output_bytes=0)
-
-
-def _check_lengths(x: TensorType, mask: TensorType, name: str) -> None:
-    if x.ragged and mask.ragged:
-        fits = x.ragged.matches(mask.ragged)
-    elif axis := x.ragged or mask.ragged:
-        fits = axis.all_have_length(x.shape[1] if mask.ragged else mask.shape[1])
-    else:
-        fits = x.shape[1] == mask.shape[1]
-    if not fits:
-        raise invalid_input(f"<{name}> needs an entry for each step of <x>, row by row")
 
 
 @op(

@@ -4,7 +4,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from tensorwire._core.dtypes import BOOL, Tensor
+from tensorwire._core.dtypes import BOOL, Shape, Tensor
+from tensorwire._core.errors import invalid_input
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value
 
@@ -35,12 +36,28 @@ class Gathering(NamedTuple):
 def _rule(x: TensorType, indices: TensorType, *, axis: int | None, mode: str) -> Inferred[Any]:
     if not _is_mask(indices, axis, mode):
         return gather_rule(x, indices, axis=axis)
+    if _flattens(x, indices, mode):
+        if x.shape[: indices.ndim] != indices.shape:
+            raise invalid_input(
+                "<indices> is a mask, so it needs the shape of the first axes of <x>"
+            )
+        x, indices = TensorType(x.dtype, _merged(x, indices)), indices.flattened()
     masking: Inferred[Any] = compress_rule(x, indices, "indices")
     return replace(masking, details=Gathering(0, is_masking=True))
 
 
 def _is_mask(indices: TensorType | Value, axis: int | None, mode: str) -> bool:
-    return mode == "index" and axis == 0 and indices.dtype == BOOL
+    return mode in ("index", "numpy") and axis == 0 and indices.dtype == BOOL
+
+
+def _flattens(x: TensorType | Value, mask: TensorType | Value, mode: str) -> bool:
+    return mode == "numpy" and None not in (*x.shape, *mask.shape)
+
+
+def _merged(x: TensorType | Value, mask: TensorType | Value) -> Shape:
+    """The shape of `x`, with one axis for all that the mask covers."""
+    shape: tuple[Any, ...] = x.shape
+    return (prod(shape[: mask.ndim]), *shape[mask.ndim :])
 
 
 def gather_rule(x: TensorType, indices: TensorType, *, axis: int | None) -> Inferred[Gathering]:
@@ -51,7 +68,13 @@ def gather_rule(x: TensorType, indices: TensorType, *, axis: int | None) -> Infe
     if at:
         indices = indices.as_tensor("indices", f"for axis {at}")
     elif indices.ndim > 1:
-        x = x.as_tensor("x", "for indices of rank 2 or more")
+        if x.ragged and x.ragged.common_length is None:
+            raise invalid_input(
+                "<x> is ragged and <indices> has rank 2 or more, so the result would have two "
+                "ragged axes; take flatten(indices), which gives a sequence for each index, or "
+                "pad x with unpack"
+            )
+        x = x.as_tensor("x")
     check_integers(indices, "indices")
     if at == 0 and x.ragged:
         return _sequences_rule(x, indices, gathering)
@@ -97,7 +120,7 @@ def gather(
     indices: Value,
     *,
     axis: int | None = 0,
-    mode: Literal[Mode, "index"] = "raise",
+    mode: Literal[Mode, "index", "numpy"] = "raise",
 ) -> Value:
     """Take entries along an axis, as `np.take`.
 
@@ -112,10 +135,15 @@ def gather(
         mode: For an index outside the axis. `raise` counts a negative one from the end and
             refuses any other; `clip` takes the nearest end; `wrap` takes the remainder.
             `index` is a pipeline's `x[indices]`: as `raise`, but on axis 0 booleans are the
-            mask of `compress`.
+            mask of `compress`. `numpy` is the same under `@pipeline`, where a dense mask of any
+            rank flattens the axes that it covers.
     """
     if _is_mask(indices, axis, mode):
-        return compress(ctx, on_host(x), on_host(indices))
+        x, mask = on_host(x), on_host(indices)
+        if _flattens(x, mask, mode):
+            x = contiguous(ctx, as_tensor(x)).reshape(_merged(x, mask))
+            mask = contiguous(ctx, as_tensor(mask)).ravel()
+        return compress(ctx, x, mask)
     mode = out_of_range_mode(mode)
     if axis is None:
         x, axis = contiguous(ctx, entries(x)).ravel(), 0
@@ -137,8 +165,8 @@ def gather(
     return Ragged._trusted(take(ctx, x.values, found, at - 1), x.offsets)
 
 
-def out_of_range_mode(mode: Literal[Mode, "index"]) -> Mode:
-    return "raise" if mode == "index" else mode
+def out_of_range_mode(mode: Literal[Mode, "index", "numpy"]) -> Mode:
+    return "raise" if mode == "index" or mode == "numpy" else mode
 
 
 def _sequences(ctx: ExecContext, x: Ragged, rows: Tensor) -> Value:

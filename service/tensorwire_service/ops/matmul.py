@@ -42,7 +42,11 @@ class MatrixProduct(NamedTuple):
         return right.T if self.transposes_y == "all" else right.swapaxes(-1, -2)
 
 
-def _rule(x: TensorType, y: TensorType, *, transpose_y: Transposing) -> Inferred[MatrixProduct]:
+def _rule(
+    x: TensorType, y: TensorType, *, transpose_y: Transposing, batched: bool
+) -> Inferred[MatrixProduct]:
+    if y.ndim > 2 and not batched:
+        raise invalid_input("<y> has a rank above 2, where np.dot and matmul differ; use @")
     if not (x.ndim > 2 and y.ndim <= 2):
         x = x.as_tensor("x", "here")
     if not (x.ndim and y.ndim):
@@ -78,6 +82,7 @@ def matmul(
     y: Tensor,
     *,
     transpose_y: Transposing = False,
+    batched: bool = True,
 ) -> Value:
     """The matrix product, as `np.matmul`.
 
@@ -90,6 +95,7 @@ def matmul(
         y: (..., K, N).
         transpose_y: Swap the last two axes of `y`, as for a table with a row for each item.
             `all` reverses all its axes, as `y.T` does.
+        batched: If false, refuse a `y` of rank 3 or more. The result is then that of `np.dot`.
     """
     out = product.out
     if not out.size:
