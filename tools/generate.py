@@ -31,6 +31,7 @@ def files() -> dict[str, str]:
         "pipeline_ops.py": sdk_source.ops("pipeline"),
     }
     paths = {f"{GENERATED}/{name}": source for name, source in sources.items()}
+    paths["client/tensorwire/ops.py"] = sdk_source.functions()
     client = (ROOT / "client/tensorwire/_client.py").read_text("utf-8")
     paths["client/tensorwire/_async_client.py"] = async_twin.source_from(client)
     return {

@@ -1,9 +1,11 @@
 """The op reference, with each example's real result."""
 
 import json
+import textwrap
 from itertools import groupby
 
 from tensorwire._core.arguments import Several
+from tensorwire._core.expressions import NUMPY_FUNCTIONS
 from tensorwire._core.values import describe
 from tensorwire_service import Embedded
 from tensorwire_service.formats.json import to_value
@@ -32,7 +34,15 @@ def page() -> str:
                 links.append(f"[{op.name}](#{op.name.lower().replace('.', '')})")
                 sections.append(_section(op, tw))
             contents.append(f"| {group} | {', '.join(links)} |")
-    return "\n".join([_INTRODUCTION, *contents, *sections])
+    return "\n".join([_INTRODUCTION, *contents, *sections, _numpy_functions()])
+
+
+def _numpy_functions() -> str:
+    def title(function) -> str:
+        return f"`{'linalg.' * ('linalg' in function.__module__)}{function.__name__}`"
+
+    names = textwrap.fill(", ".join(sorted(set(map(title, NUMPY_FUNCTIONS)))), 100)
+    return f"\n## NumPy's functions\n\nThese work [in a plan](plans.md#numpy):\n\n{names}.\n"
 
 
 def _section(op: Op, tw: Embedded) -> str:

@@ -26,7 +26,6 @@ from .._core.dtypes import Tensor
 from .._core.ragged import Ragged
 from .._core.expressions import Input, Ref
 from .._core.lazy import checked_condition
-from .._core.parameters import Param
 from .._references import Slices, StepInput
 from .._core.values import DenseLike, Value
 """
@@ -88,6 +87,17 @@ def ops(flavour: str) -> str:
             *methods,
         ]
     return "\n".join(lines)
+
+
+def functions() -> str:
+    """The module `tensorwire.ops`."""
+    names = sorted({op.dialect or name for name, op in OPS.items()})
+    lines = [
+        '"""Each op as a function that gives an expression, for any `Pipeline` to run."""',
+        "from ._lazy_ops import LazyOps",
+        "_ops = LazyOps()",
+    ]
+    return "\n".join([*lines, *(f"{name} = _ops.{name}" for name in names)])
 
 
 def _method(op: Op, flavour: str) -> str:
@@ -162,7 +172,7 @@ def _parameters(
             kind = f"Literal[{', '.join(map(repr, chosen))}]"
             default = default if default in chosen else Parameter.empty
         elif building and not chooses:
-            kind = kind.replace(" | None", "") + " | Param" + " | None" * kind.endswith("None")
+            kind = kind.replace(" | None", "") + " | Ref" + " | None" * kind.endswith("None")
         if drops_defaults:
             default, drops_defaults = Parameter.empty, not chooses
         if default is Parameter.empty:
@@ -186,7 +196,7 @@ def _spelled(annotation: Any, building: bool) -> str:
     if origin is Literal:
         return f"Literal[{', '.join(map(repr, arguments))}]"
     if origin is list:
-        return f"Sequence[{_spelled(arguments[0], building)}{' | Param' * building}]"
+        return f"Sequence[{_spelled(arguments[0], building)}{' | Ref' * building}]"
     return "None" if annotation is NoneType else annotation.__name__
 
 

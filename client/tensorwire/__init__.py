@@ -1,5 +1,6 @@
 """The SDK of tensorwire. What this module exports is its whole public interface."""
 
+from . import ops
 from ._async_client import AsyncClient
 from ._client import Client
 from ._core.dtypes import Tensor
@@ -13,14 +14,14 @@ from ._core.errors import (
     UnavailableError,
     VersionConflictError,
 )
-from ._core.expressions import Column, ColumnExpression, Ref, column
+from ._core.expressions import Column, ColumnExpression, Param, Ref, column
 from ._core.info import ColumnInfo, TableInfo
-from ._core.parameters import Param
 from ._core.ragged import Ragged
 from ._core.values import Value
 from ._explanation import Explanation
-from ._generated.results import TopK, Unpacked
+from ._generated.results import TopK, Unique, Unpacked
 from ._pipeline import Pipeline
+from ._tracing import pipeline
 
 __version__ = "0.2.0"
 __all__ = [
@@ -44,8 +45,11 @@ __all__ = [
     "TensorwireError",
     "TopK",
     "UnavailableError",
+    "Unique",
     "Unpacked",
     "Value",
     "VersionConflictError",
     "column",
+    "ops",
+    "pipeline",
 ]

@@ -8,16 +8,15 @@ from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any, TypeAlias
 
-from ._core.arguments import Several, bundled, operands, plain
+from ._core.arguments import Several, operands, plain
 from ._core.errors import TensorwireError, about, invalid_plan, label, listed
-from ._core.expressions import Column, Expression, Ref, with_transposing_folded
+from ._core.expressions import Column, Expression, Param, Ref, with_transposing_folded
 from ._core.formats.json import from_value
 from ._core.numbers import json_number
 from ._core.origins import Origin, caller
-from ._core.parameters import Param
 from ._core.values import as_value
 from ._generated.pipeline_ops import Ops
-from ._references import Slices
+from ._references import Slices, results_of
 
 _NO_DEFAULT: Any = object()
 
@@ -43,6 +42,8 @@ class Pipeline(Ops):
         self._outputs: dict[str, Any] = {}
         self._defaults: dict[str, Any] = {}
         self._input_names: dict[str, None] = {}
+        # The inputs and parameters that the plan names.
+        self._used: set[str] = set()
         # The step that each expression has become.
         self._expressions: dict[object, str] = {}
         # Apart from the plan, so that the same steps are the same plan wherever they were written.
@@ -68,13 +69,14 @@ class Pipeline(Ops):
     def param(self, name: str, default: Any = _NO_DEFAULT) -> Param:
         """An attribute or a small input that each run supplies by name, or else its default."""
         if default is not _NO_DEFAULT:
-            self._defaults[name], self._text = _attribute(default), ""
+            self._defaults[name], self._text = self._attribute(default), ""
+            self._used.add(name)
         return Param(name)
 
     def output(self, **outputs: Ref | Column) -> None:
         """Name the values that a run returns, in order."""
         for name, value in outputs.items():
-            if not isinstance(value, Ref | Column):
+            if not isinstance(value, Ref | Column) or isinstance(value, Param):
                 raise invalid_plan(f"the output {name} is a {type(value).__name__}, not one value")
             self._outputs[name], self._text = self._source(name, value), ""
 
@@ -97,18 +99,14 @@ class Pipeline(Ops):
         if op == "matmul":
             inputs, attributes = with_transposing_folded(inputs, attributes)
         step = self._add_step(op, inputs, attributes, caller())
-        if bundle is list:
-            return Slices(Ref(step, self))
-        if len(outputs) < 2:
-            return Ref(step, self)
-        return bundled({name: Ref(f"{step}.{name}", self) for name in outputs}, bundle)
+        return results_of(Ref(step, self), bundle, outputs)
 
     def _add_step(
         self, op: str, inputs: Mapping[str, Any], attributes: Mapping[str, Any], origin: Origin
     ) -> str:
         with about(op):
             sources = {n: self._source(n, x) for n, x in inputs.items() if x is not None}
-            attrs = {name: _attribute(value) for name, value in attributes.items()}
+            attrs = {name: self._attribute(value) for name, value in attributes.items()}
         step = f"{op.replace('.', '_')}_{len(self._steps) + 1}"
         self._steps.append({"id": step, "op": op, "inputs": sources, "attrs": attrs})
         self._origins[step], self._text = origin, ""
@@ -119,7 +117,7 @@ class Pipeline(Ops):
         known, pending = self._expressions, [expression]
         while pending:
             last = pending[-1]
-            parts = [x for x in last._inputs.values() if isinstance(x, Expression)]
+            parts = [x for x in last._operands() if isinstance(x, Expression)]
             if parts := [x for x in parts if x._key not in known]:
                 pending += reversed(parts)
             elif pending.pop()._key not in known:
@@ -129,7 +127,7 @@ class Pipeline(Ops):
                     )
                 except TensorwireError as failure:
                     raise _made_at(last._origin, failure) from None
-        return known[expression._key]
+        return known[expression._key] + expression._output
 
     def _source(self, name: str, given: Any) -> Any:
         if isinstance(given, Several):
@@ -137,12 +135,14 @@ class Pipeline(Ops):
         if isinstance(given, Expression):
             return self._step_of(given)
         if isinstance(given, Param):
+            self._used.add(given._name)
             return {"param": given._name}
         if isinstance(given, str):
             return {"text": given}
         if isinstance(given, Ref):
             if given._owner is not self:
                 raise invalid_plan(f"{name} belongs to another Pipeline")
+            self._used.add(given._text)
             return given._text
         if isinstance(given, Slices) or (isinstance(given, tuple) and Ref in map(type, given)):
             raise invalid_plan(f"{name} is all the outputs of a step; choose one of them")
@@ -154,17 +154,17 @@ class Pipeline(Ops):
         # A string would be a reference, so a number that JSON lacks is wrapped.
         return {"number": text} if isinstance(text := json_number(operand), str) else operand
 
+    def _attribute(self, value: Any) -> Any:
+        if isinstance(value, Ref | Column):
+            source = self._source("an attribute", value)
+            return f"${value._name}" if isinstance(value, Param) else {"ref": source}
+        if isinstance(value, list | tuple):
+            return [self._attribute(each) for each in value]
+        value = plain(value)
+        return json_number(value) if isinstance(value, float) else value
+
 
 PlanLike: TypeAlias = Pipeline | Mapping[str, Any]
-
-
-def _attribute(value: Any) -> Any:
-    if isinstance(value, Param):
-        return f"${value._name}"
-    if isinstance(value, list | tuple):
-        return [_attribute(each) for each in value]
-    value = plain(value)
-    return json_number(value) if isinstance(value, float) else value
 
 
 def plan_text(plan: PlanLike) -> str:

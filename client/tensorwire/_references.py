@@ -1,12 +1,12 @@
 """What a `Pipeline`'s methods pass to one another."""
 
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
+from ._core.arguments import bundled
 from ._core.errors import invalid_plan
 from ._core.expressions import Input, Ref
 from ._core.lazy import Lazy
-from ._core.parameters import Param
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,7 +18,16 @@ class Slices(Lazy):
     def __getitem__(self, position: int) -> Ref:
         if position < 0:
             raise invalid_plan("slices are counted from 0; their number is not known yet")
-        return Ref(f"{self._step._text}.out{position}", self._step._owner)
+        return self._step._part(f"out{position}")
 
 
-StepInput: TypeAlias = Ref | Param | Input
+def results_of(step: Ref, bundle: Any, outputs: tuple[str, ...]) -> Any:
+    """What an op's method returns for its step."""
+    if bundle is list:
+        return Slices(step)
+    if len(outputs) < 2:
+        return step
+    return bundled({name: step._part(name) for name in outputs}, bundle)
+
+
+StepInput: TypeAlias = Ref | Input

@@ -47,10 +47,8 @@ def test_what_is_no_operand_or_index_is_refused_at_once(x):
         0.5,
         True,
         np.timedelta64(1, "ns"),
-        (0, [1]),
-        (slice(None), x),
+        (0, 0.5),
         np.s_[0.5:],
-        np.s_[:x],
         np.s_[::0],
     ):
         with refused("invalid_plan"):

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from support.checks import assert_same, refused
-from tensorwire import InvalidRequestError, Pipeline, Ref, column
+from tensorwire import InvalidRequestError, Pipeline, column
 
 P = Pipeline()
 OK = column("docs", "size") > 0
@@ -46,8 +46,9 @@ FILTERS = """
     OK & (x not in np.array([1]))
     OK & (x not in pd.Series(["a"]))
     OK & ("a" in x)
-    OK & ~np.isin(x, ["a"])
-    OK & np.isin(["a"], x)
+    OK & (x.shape == (2,))
+    OK & (x.shape[1:] != (2,))
+    OK & (x.dtype != bool)
     OK & ~pd.isna(x)
     OK & pd.notna(x)
     OK & ~pd.Series(x).isin(["a"])
@@ -87,17 +88,14 @@ def test_a_filter_that_python_would_evaluate_raises(kind):
 
 def test_a_refusal_names_the_way_out():
     x = LAZY["column"]
-    with refused("invalid_plan", "(0 < x) & (x < 1)", "p.isin"):
+    with refused("invalid_plan", "(0 < x) & (x < 1)", "isin"):
         bool(x == "a")
     with refused("invalid_plan", "None", "is_null", "isnan"):
         OK & (x != None)  # noqa: E711
     with refused("invalid_plan", "is not None", "np.True_"):
         OK & (x is not None)
-    with pytest.raises(TypeError, match=r"p\.isin"):
+    with pytest.raises(TypeError, match="isin"):
         hash(x)
-    for name in ("mean", "exp", "isin", "linalg.norm", "add.reduce", "asarray"):
-        with pytest.raises(TypeError, match=rf"^np\.{name} cannot take .* p\.mean"):
-            eval(f"np.{name}(x{', [1]' * (name == 'isin')})", {"np": np, "x": x})
 
 
 def test_a_client_refuses_a_bool_as_where_and_takes_numpys(either):
@@ -106,28 +104,6 @@ def test_a_client_refuses_a_bool_as_where_and_takes_numpys(either):
     assert either.topk([1, 2], where=np.True_, k=1).values.tolist() == [2]
     either.tables.put("docs", {"size": [0, 3, 4]})
     assert either.sum(np.True_ & OK) == 2
-
-
-def numpy_functions():
-    for module in (np, np.linalg, np.strings):
-        for name in module.__all__:
-            function = getattr(module, name)
-            # These are the ones that let an argument decide what they do.
-            if isinstance(function, np.ufunc) or hasattr(function, "_implementation"):
-                yield function
-    yield from (np.array, np.asarray, np.float32, np.ascontiguousarray, np.ma.mean)
-
-
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
-@pytest.mark.parametrize("kind", LAZY)
-def test_each_function_of_numpy_is_an_operator_or_raises(kind):
-    x, operators = LAZY[kind], set()
-    for function in numpy_functions():
-        for arguments in ((x,), (x, x), (OK, x, x), ([x, x],)):
-            with suppress(Exception):
-                result = function(*arguments)
-                operators.add(function.__name__ if isinstance(result, Ref) else repr(function))
-    assert len(operators) == (0 if kind == "parameter" else 17), operators
 
 
 def test_numpy_functions_that_are_operators_give_numpys_values(local):

@@ -10,7 +10,7 @@ PROGRAM = """
 from typing import assert_type
 import numpy as np
 from tensorwire import AsyncClient, Client, Pipeline, Ragged, Ref, Tensor, TopK, Value, column
-from tensorwire import ColumnExpression, Explanation
+from tensorwire import ColumnExpression, Explanation, ops, pipeline
 from tensorwire_service import AsyncEmbedded
 
 def use(tw: Client, x: Tensor, rows: Ragged) -> None:
@@ -66,12 +66,13 @@ x @ 2  # wrong
 x & 1.5  # wrong
 x["name"]  # wrong
 x[0.5]  # wrong
-x[:, x]  # wrong
-price[0, [1]]  # wrong
+assert_type(x[:, x][0, [1]], Ref)
 x << 1  # wrong
 len(x)  # wrong
 list(x)  # wrong
-p.topk(x, k=x + 1)  # wrong
+assert_type(ops.topk(x.mean(axis=1), k=limit + 1).indices, Ref)
+assert_type(pipeline(lambda x: x.sum()), Pipeline)
+ops.topk(x, k="5")  # wrong
 
 def use_expressions(tw: Client) -> None:
     assert_type(tw.sum(price * 2), Value)

@@ -12,6 +12,7 @@ from .lazy import Lazy
 from .numbers import Scalar
 from .ragged import holds_arrays
 from .values import ColumnName, Value, as_value, is_weak, untyped
+from .values import Several as Several
 
 Operand: TypeAlias = Value | Scalar | ColumnName
 Progress: TypeAlias = Callable[[int], None]
@@ -22,10 +23,6 @@ ONLY_COLUMN = "data"
 KEYS_COLUMN = "keys"
 # In front of a source, it says that the body's float64 tensor was a list with no dtype.
 UNTYPED_SOURCE = "untyped:"
-
-
-class Several(list[Any]):
-    """The values of an input that takes any number."""
 
 
 class Written(str):

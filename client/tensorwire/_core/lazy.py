@@ -9,25 +9,21 @@ from .errors import invalid_plan
 
 
 class Lazy:
-    """A reference, a column or a parameter."""
+    """A reference, a column, a parameter, or the shape or dtype of one."""
 
     def __bool__(self) -> NoReturn:
         raise invalid_plan(
             f"{self!r} has no truth value until the plan runs. In place of and, or, not and "
             "0 < x < 1, use &, | and ~, with parentheses: (0 < x) & (x < 1). In place of "
-            "x in [...], use p.isin(x, [...]), and in place of if, p.where(condition, a, b)"
+            "x in [...], use x.isin([...]), and in place of if, np.where(condition, a, b)"
         )
+
+    def __eq__(self, _: object) -> Any:
+        raise TypeError(f"{self!r} is not known until the plan runs")
 
     def __hash__(self) -> NoReturn:
         raise TypeError(
-            f"{self!r} is unhashable, as an array is. In place of x in {{...}}, use "
-            "p.isin(x, [...])"
-        )
-
-    def _refuse_numpy(self, function: str) -> NoReturn:
-        raise TypeError(
-            f"{function} cannot take {self!r}, which has no entries until the plan runs. Use an "
-            "operator, or an op of the Pipeline, such as p.mean(x) or p.isin(x, [...])"
+            f"{self!r} is unhashable, as an array is. In place of x in {{...}}, use x.isin(...)"
         )
 
     if TYPE_CHECKING:  # A type checker would take the methods below for abilities.
@@ -38,13 +34,14 @@ class Lazy:
             raise TypeError(f"{self!r} has no entries to iterate over until the plan runs")
 
         def __contains__(self, _: object) -> NoReturn:
-            raise TypeError(f"`in` cannot look into {self!r} until the plan runs; use p.isin")
+            raise TypeError(f"`in` cannot look into {self!r} until the plan runs; use np.isin")
 
         def __array__(self, *_: Any, **__: Any) -> NoReturn:
-            self._refuse_numpy("np.asarray")
-
-        def __array_function__(self, function: Any, *_: Any) -> NoReturn:
-            self._refuse_numpy(f"{function.__module__.replace('numpy', 'np')}.{function.__name__}")
+            raise TypeError(
+                f"np.asarray cannot take {self!r}, which has no entries until the plan runs. Use "
+                "it as it is, join several with np.stack, index an array by it with ops.gather, "
+                "and make one of its size with like=, as in np.arange(n, like=x)"
+            )
 
 
 def checked_condition(given: Any) -> Any:

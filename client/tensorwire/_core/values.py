@@ -28,6 +28,10 @@ class ColumnName:
         return f"@{self.table}" if self.name is None else f"@{self.table}.{self.name}"
 
 
+class Several(list[Any]):
+    """The values of an input that takes any number."""
+
+
 DenseLike: TypeAlias = Tensor | np.generic | Scalar | Sequence[Scalar] | Sequence[str]
 ValueLike: TypeAlias = (
     DenseLike | Ragged | Sequence[Any] | SupportsDLPack | SupportsArray | SupportsArrow

@@ -113,6 +113,18 @@ class Ops:
         """
         return await self._call("any", {"x": x}, {"axis": axis, "keepdims": keepdims})
 
+    async def arange(
+        self, start: Input, stop: Input | None = None, step: Input | None = None
+    ) -> Tensor:
+        """Evenly spaced numbers, as `np.arange`: int64, or float64 if any input is a float.
+
+        Args:
+            start: The first number. Without `stop` it is the stop, and the first number is 0.
+            stop: The numbers end before this one.
+            step: The gap between them, by default 1.
+        """
+        return await self._call("arange", {"start": start, "stop": stop, "step": step}, {})
+
     @overload
     async def arccos(self, x: DenseLike) -> Tensor: ...
     @overload
@@ -270,6 +282,21 @@ class Ops:
         return await self._call("argwhere", {"x": x}, {})
 
     @overload
+    async def as_float(self, x: DenseLike) -> Tensor: ...
+    @overload
+    async def as_float(self, x: Input) -> Value: ...
+    async def as_float(self, x: Input) -> Value:
+        """Cast to the float in which NumPy computes a function such as `np.exp`.
+
+        Floats stay as they are. Booleans and 8-bit integers give float16, 16-bit integers float32,
+        and others float64.
+
+        Args:
+            x: A value or a number.
+        """
+        return await self._call("as_float", {"x": x}, {})
+
+    @overload
     async def astype(self, x: DenseLike, dtype: DTypeLike) -> Tensor: ...
     @overload
     async def astype(self, x: Input, dtype: DTypeLike) -> Value: ...
@@ -338,6 +365,28 @@ class Ops:
             y: Likewise.
         """
         return await self._call("bitwise_xor", {"x": x, "y": y}, {})
+
+    async def broadcast_to(self, x: Input, shape: Sequence[int]) -> Tensor:
+        """Repeat a tensor to fill a shape, as `np.broadcast_to`. Nothing is copied.
+
+        Args:
+            x: The tensor.
+            shape: The sizes of the result. Each of the last equals that of `x`, unless that is 1.
+        """
+        return await self._call("broadcast_to", {"x": x}, {"shape": shape})
+
+    @overload
+    async def cast_like(self, x: DenseLike, like: DenseLike) -> Tensor: ...
+    @overload
+    async def cast_like(self, x: Input, like: Input) -> Value: ...
+    async def cast_like(self, x: Input, like: Input) -> Value:
+        """Cast to the dtype of another value, as `astype` does.
+
+        Args:
+            x: The value. If it has that dtype already, it is not copied.
+            like: A value of any shape, whose entries are not read.
+        """
+        return await self._call("cast_like", {"x": x, "like": like}, {})
 
     @overload
     async def ceil(self, x: DenseLike) -> Tensor: ...
@@ -428,6 +477,19 @@ class Ops:
             axis: The axis to work along. On the ragged axis, each sequence stands alone.
         """
         return await self._call("cumsum", {"x": x}, {"axis": axis})
+
+    @overload
+    async def ensure_rank(self, x: DenseLike, rank: int) -> Tensor: ...
+    @overload
+    async def ensure_rank(self, x: Input, rank: int) -> Value: ...
+    async def ensure_rank(self, x: Input, rank: int) -> Value:
+        """`x` itself, which is refused unless it has this rank.
+
+        Args:
+            x: The value.
+            rank: The number of axes that it must have.
+        """
+        return await self._call("ensure_rank", {"x": x}, {"rank": rank})
 
     @overload
     async def equal(self, x: DenseLike, y: DenseLike) -> Tensor: ...
@@ -546,7 +608,7 @@ class Ops:
         indices: DenseLike,
         *,
         axis: int | None = 0,
-        mode: Literal["raise", "clip", "wrap", "index"] = "raise",
+        mode: Literal["raise", "clip", "wrap", "index", "numpy"] = "raise",
     ) -> Tensor: ...
     @overload
     async def gather(
@@ -555,7 +617,7 @@ class Ops:
         indices: Input,
         *,
         axis: int | None = 0,
-        mode: Literal["raise", "clip", "wrap", "index"] = "raise",
+        mode: Literal["raise", "clip", "wrap", "index", "numpy"] = "raise",
     ) -> Value: ...
     async def gather(
         self,
@@ -563,7 +625,7 @@ class Ops:
         indices: Input,
         *,
         axis: int | None = 0,
-        mode: Literal["raise", "clip", "wrap", "index"] = "raise",
+        mode: Literal["raise", "clip", "wrap", "index", "numpy"] = "raise",
     ) -> Value:
         """Take entries along an axis, as `np.take`.
 
@@ -578,10 +640,60 @@ class Ops:
             mode: For an index outside the axis. `raise` counts a negative one from the end and
                 refuses any other; `clip` takes the nearest end; `wrap` takes the remainder.
                 `index` is a pipeline's `x[indices]`: as `raise`, but on axis 0 booleans are the
-                mask of `compress`.
+                mask of `compress`. `numpy` is the same under `@pipeline`, where a dense mask of any
+                rank flattens the axes that it covers.
         """
         return await self._call(
             "gather", {"x": x, "indices": indices}, {"axis": axis, "mode": mode}
+        )
+
+    @overload
+    async def gather_nd(
+        self,
+        x: DenseLike,
+        i: DenseLike,
+        j: DenseLike | None = None,
+        k: DenseLike | None = None,
+        m: DenseLike | None = None,
+        *,
+        axes: Sequence[int],
+    ) -> Tensor: ...
+    @overload
+    async def gather_nd(
+        self,
+        x: Input,
+        i: Input,
+        j: Input | None = None,
+        k: Input | None = None,
+        m: Input | None = None,
+        *,
+        axes: Sequence[int],
+    ) -> Value: ...
+    async def gather_nd(
+        self,
+        x: Input,
+        i: Input,
+        j: Input | None = None,
+        k: Input | None = None,
+        m: Input | None = None,
+        *,
+        axes: Sequence[int],
+    ) -> Value:
+        """Index several axes at once, as NumPy's `x[i, j]` does.
+
+        The indices broadcast, and their shape replaces those axes. If the axes are not consecutive,
+        it comes first. Where `x` or an index is ragged, all but one index must be single numbers.
+
+        Args:
+            x: The value to take from.
+            i: Positions along the first of `axes`, or a mask of rank 1.
+            j: Likewise, along the second.
+            k: Likewise, along the third.
+            m: Likewise, along the fourth.
+            axes: The axes that they point along, in order.
+        """
+        return await self._call(
+            "gather_nd", {"x": x, "i": i, "j": j, "k": k, "m": m}, {"axes": axes}
         )
 
     @overload
@@ -873,14 +985,29 @@ class Ops:
 
     @overload
     async def matmul(
-        self, x: DenseLike, y: DenseLike, *, transpose_y: bool | Literal["all"] = False
+        self,
+        x: DenseLike,
+        y: DenseLike,
+        *,
+        transpose_y: bool | Literal["all"] = False,
+        batched: bool = True,
     ) -> Tensor: ...
     @overload
     async def matmul(
-        self, x: Input, y: Input, *, transpose_y: bool | Literal["all"] = False
+        self,
+        x: Input,
+        y: Input,
+        *,
+        transpose_y: bool | Literal["all"] = False,
+        batched: bool = True,
     ) -> Value: ...
     async def matmul(
-        self, x: Input, y: Input, *, transpose_y: bool | Literal["all"] = False
+        self,
+        x: Input,
+        y: Input,
+        *,
+        transpose_y: bool | Literal["all"] = False,
+        batched: bool = True,
     ) -> Value:
         """The matrix product, as `np.matmul`.
 
@@ -893,8 +1020,11 @@ class Ops:
             y: (..., K, N).
             transpose_y: Swap the last two axes of `y`, as for a table with a row for each item.
                 `all` reverses all its axes, as `y.T` does.
+            batched: If false, refuse a `y` of rank 3 or more. The result is then that of `np.dot`.
         """
-        return await self._call("matmul", {"x": x, "y": y}, {"transpose_y": transpose_y})
+        return await self._call(
+            "matmul", {"x": x, "y": y}, {"transpose_y": transpose_y, "batched": batched}
+        )
 
     @overload
     async def max(
@@ -1515,6 +1645,14 @@ class Ops:
         """
         return await self._call("sequence_stack", {"x": x}, {})
 
+    async def shape(self, x: Input) -> Tensor:
+        """The sizes of all the axes, as int64.
+
+        Args:
+            x: The tensor.
+        """
+        return await self._call("shape", {"x": x}, {})
+
     @overload
     async def sigmoid(self, x: DenseLike) -> Tensor: ...
     @overload
@@ -1554,6 +1692,15 @@ class Ops:
             x: A value or a number.
         """
         return await self._call("sin", {"x": x}, {})
+
+    async def size(self, x: Input, *, axis: int | None = None) -> Tensor:
+        """The size of an axis, as int64. In a plan it is a weakly typed number, as `x.shape[i]` is.
+
+        Args:
+            x: The value.
+            axis: The axis. Null counts all the entries.
+        """
+        return await self._call("size", {"x": x}, {"axis": axis})
 
     @overload
     async def slice(
@@ -1752,7 +1899,7 @@ class Ops:
         indices: DenseLike,
         *,
         axis: int | None = 0,
-        mode: Literal["raise", "clip", "wrap", "index"] = "raise",
+        mode: Literal["raise", "clip", "wrap", "index", "numpy"] = "raise",
     ) -> Tensor: ...
     @overload
     async def take(
@@ -1761,7 +1908,7 @@ class Ops:
         indices: Input,
         *,
         axis: int | None = 0,
-        mode: Literal["raise", "clip", "wrap", "index"] = "raise",
+        mode: Literal["raise", "clip", "wrap", "index", "numpy"] = "raise",
     ) -> Value: ...
     async def take(
         self,
@@ -1769,7 +1916,7 @@ class Ops:
         indices: Input,
         *,
         axis: int | None = 0,
-        mode: Literal["raise", "clip", "wrap", "index"] = "raise",
+        mode: Literal["raise", "clip", "wrap", "index", "numpy"] = "raise",
     ) -> Value:
         """Take entries along an axis, as `np.take`.
 
@@ -1784,7 +1931,8 @@ class Ops:
             mode: For an index outside the axis. `raise` counts a negative one from the end and
                 refuses any other; `clip` takes the nearest end; `wrap` takes the remainder.
                 `index` is a pipeline's `x[indices]`: as `raise`, but on axis 0 booleans are the
-                mask of `compress`.
+                mask of `compress`. `numpy` is the same under `@pipeline`, where a dense mask of any
+                rank flattens the axes that it covers.
         """
         return await self._call("take", {"x": x, "indices": indices}, {"axis": axis, "mode": mode})
 

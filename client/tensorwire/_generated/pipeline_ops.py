@@ -12,7 +12,6 @@ from numpy.typing import DTypeLike
 from .._core.arguments import several
 from .._core.expressions import Ref
 from .._core.lazy import checked_condition
-from .._core.parameters import Param
 from .._references import Slices, StepInput
 from .results import TopK, Unique, Unpacked
 
@@ -69,8 +68,8 @@ class Ops:
         self,
         x: StepInput,
         *,
-        axis: int | Sequence[int | Param] | Param | None = None,
-        keepdims: bool | Param = False,
+        axis: int | Sequence[int | Ref] | Ref | None = None,
+        keepdims: bool | Ref = False,
     ) -> Ref:
         """Whether every entry is true; true where there are none.
 
@@ -87,8 +86,8 @@ class Ops:
         self,
         x: StepInput,
         *,
-        axis: int | Sequence[int | Param] | Param | None = None,
-        keepdims: bool | Param = False,
+        axis: int | Sequence[int | Ref] | Ref | None = None,
+        keepdims: bool | Ref = False,
     ) -> Ref:
         """Whether any entry is true; false where there are none.
 
@@ -100,6 +99,18 @@ class Ops:
             keepdims: Keep the reduced axis, with size 1.
         """
         return self._call("any", {"x": checked_condition(x)}, {"axis": axis, "keepdims": keepdims})
+
+    def arange(
+        self, start: StepInput, stop: StepInput | None = None, step: StepInput | None = None
+    ) -> Ref:
+        """Evenly spaced numbers, as `np.arange`: int64, or float64 if any input is a float.
+
+        Args:
+            start: The first number. Without `stop` it is the stop, and the first number is 0.
+            stop: The numbers end before this one.
+            step: The gap between them, by default 1.
+        """
+        return self._call("arange", {"start": start, "stop": stop, "step": step}, {})
 
     def arccos(self, x: StepInput) -> Ref:
         """The angle from 0 to pi with this cosine; NaN if none has.
@@ -136,9 +147,9 @@ class Ops:
         self,
         x: StepInput,
         *,
-        axis: int | Param | None = None,
-        keepdims: bool | Param = False,
-        fill: int | float | Param | None = None,
+        axis: int | Ref | None = None,
+        keepdims: bool | Ref = False,
+        fill: int | float | Ref | None = None,
     ) -> Ref:
         """The int64 position of the first greatest entry, or of the first NaN.
 
@@ -162,9 +173,9 @@ class Ops:
         self,
         x: StepInput,
         *,
-        axis: int | Param | None = None,
-        keepdims: bool | Param = False,
-        fill: int | float | Param | None = None,
+        axis: int | Ref | None = None,
+        keepdims: bool | Ref = False,
+        fill: int | float | Ref | None = None,
     ) -> Ref:
         """The int64 position of the first least entry, or of the first NaN.
 
@@ -177,7 +188,7 @@ class Ops:
         return self._call("argmin", {"x": x}, {"axis": axis, "keepdims": keepdims, "fill": fill})
 
     def argsort(
-        self, x: StepInput, *, axis: int | Param | None = -1, descending: bool | Param = False
+        self, x: StepInput, *, axis: int | Ref | None = -1, descending: bool | Ref = False
     ) -> Ref:
         """The int64 positions that sort along an axis.
 
@@ -199,7 +210,18 @@ class Ops:
         """
         return self._call("argwhere", {"x": x}, {})
 
-    def astype(self, x: StepInput, dtype: DTypeLike | Param) -> Ref:
+    def as_float(self, x: StepInput) -> Ref:
+        """Cast to the float in which NumPy computes a function such as `np.exp`.
+
+        Floats stay as they are. Booleans and 8-bit integers give float16, 16-bit integers float32,
+        and others float64.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("as_float", {"x": x}, {})
+
+    def astype(self, x: StepInput, dtype: DTypeLike | Ref) -> Ref:
         """Cast to another dtype.
 
         A cast to an integer truncates toward zero, and refuses NaN and values out of range. A cast
@@ -249,6 +271,24 @@ class Ops:
         """
         return self._call("bitwise_xor", {"x": checked_condition(x), "y": checked_condition(y)}, {})
 
+    def broadcast_to(self, x: StepInput, shape: Sequence[int | Ref] | Ref) -> Ref:
+        """Repeat a tensor to fill a shape, as `np.broadcast_to`. Nothing is copied.
+
+        Args:
+            x: The tensor.
+            shape: The sizes of the result. Each of the last equals that of `x`, unless that is 1.
+        """
+        return self._call("broadcast_to", {"x": x}, {"shape": shape})
+
+    def cast_like(self, x: StepInput, like: StepInput) -> Ref:
+        """Cast to the dtype of another value, as `astype` does.
+
+        Args:
+            x: The value. If it has that dtype already, it is not copied.
+            like: A value of any shape, whose entries are not read.
+        """
+        return self._call("cast_like", {"x": x, "like": like}, {})
+
     def ceil(self, x: StepInput) -> Ref:
         """Round up, and keep the dtype.
 
@@ -278,7 +318,7 @@ class Ops:
         return self._call("compress", {"x": x, "mask": checked_condition(mask)}, {})
 
     def concat(
-        self, xs: Sequence[StepInput] | StepInput, *more: StepInput, axis: int | Param | None = 0
+        self, xs: Sequence[StepInput] | StepInput, *more: StepInput, axis: int | Ref | None = 0
     ) -> Ref:
         """Join values along an axis that they have, as `np.concatenate`.
 
@@ -301,7 +341,7 @@ class Ops:
         """
         return self._call("cos", {"x": x}, {})
 
-    def cumsum(self, x: StepInput, *, axis: int | Param = -1) -> Ref:
+    def cumsum(self, x: StepInput, *, axis: int | Ref = -1) -> Ref:
         """The running totals along an axis, added in order.
 
         As in `sum`, floats keep their dtype but are added in float64. Integers give int64, or
@@ -312,6 +352,15 @@ class Ops:
             axis: The axis to work along. On the ragged axis, each sequence stands alone.
         """
         return self._call("cumsum", {"x": x}, {"axis": axis})
+
+    def ensure_rank(self, x: StepInput, rank: int | Ref) -> Ref:
+        """`x` itself, which is refused unless it has this rank.
+
+        Args:
+            x: The value.
+            rank: The number of axes that it must have.
+        """
+        return self._call("ensure_rank", {"x": x}, {"rank": rank})
 
     def equal(self, x: StepInput, y: StepInput) -> Ref:
         """`x == y`, entry by entry, as booleans.
@@ -346,7 +395,7 @@ class Ops:
         """
         return self._call("exp", {"x": x}, {})
 
-    def expand_dims(self, x: StepInput, axis: int | Param) -> Ref:
+    def expand_dims(self, x: StepInput, axis: int | Ref) -> Ref:
         """Insert an axis of size 1.
 
         Args:
@@ -400,8 +449,8 @@ class Ops:
         x: StepInput,
         indices: StepInput,
         *,
-        axis: int | Param | None = 0,
-        mode: Literal["raise", "clip", "wrap", "index"] | Param = "raise",
+        axis: int | Ref | None = 0,
+        mode: Literal["raise", "clip", "wrap", "index", "numpy"] | Ref = "raise",
     ) -> Ref:
         """Take entries along an axis, as `np.take`.
 
@@ -416,9 +465,35 @@ class Ops:
             mode: For an index outside the axis. `raise` counts a negative one from the end and
                 refuses any other; `clip` takes the nearest end; `wrap` takes the remainder.
                 `index` is a pipeline's `x[indices]`: as `raise`, but on axis 0 booleans are the
-                mask of `compress`.
+                mask of `compress`. `numpy` is the same under `@pipeline`, where a dense mask of any
+                rank flattens the axes that it covers.
         """
         return self._call("gather", {"x": x, "indices": indices}, {"axis": axis, "mode": mode})
+
+    def gather_nd(
+        self,
+        x: StepInput,
+        i: StepInput,
+        j: StepInput | None = None,
+        k: StepInput | None = None,
+        m: StepInput | None = None,
+        *,
+        axes: Sequence[int | Ref] | Ref,
+    ) -> Ref:
+        """Index several axes at once, as NumPy's `x[i, j]` does.
+
+        The indices broadcast, and their shape replaces those axes. If the axes are not consecutive,
+        it comes first. Where `x` or an index is ragged, all but one index must be single numbers.
+
+        Args:
+            x: The value to take from.
+            i: Positions along the first of `axes`, or a mask of rank 1.
+            j: Likewise, along the second.
+            k: Likewise, along the third.
+            m: Likewise, along the fourth.
+            axes: The axes that they point along, in order.
+        """
+        return self._call("gather_nd", {"x": x, "i": i, "j": j, "k": k, "m": m}, {"axes": axes})
 
     def greater(self, x: StepInput, y: StepInput) -> Ref:
         """`x > y`, entry by entry, as booleans.
@@ -565,7 +640,7 @@ class Ops:
         """
         return self._call("log2", {"x": x}, {})
 
-    def log_softmax(self, x: StepInput, *, axis: int | Param = -1) -> Ref:
+    def log_softmax(self, x: StepInput, *, axis: int | Ref = -1) -> Ref:
         """The logarithm of `softmax`, which stays accurate where the probability would underflow.
 
         Floats keep their dtype, and integers give float64.
@@ -606,8 +681,8 @@ class Ops:
         self,
         x: StepInput,
         *,
-        axis: int | Sequence[int | Param] | Param | None = -1,
-        keepdims: bool | Param = False,
+        axis: int | Sequence[int | Ref] | Ref | None = -1,
+        keepdims: bool | Ref = False,
     ) -> Ref:
         """`log(sum(exp(x)))` along an axis, without overflow; -inf where there are no entries.
 
@@ -621,11 +696,7 @@ class Ops:
         return self._call("logsumexp", {"x": x}, {"axis": axis, "keepdims": keepdims})
 
     def lookup(
-        self,
-        keys: StepInput,
-        ids: StepInput,
-        *,
-        missing: Literal["raise", "drop"] | Param = "raise",
+        self, keys: StepInput, ids: StepInput, *, missing: Literal["raise", "drop"] | Ref = "raise"
     ) -> Ref:
         """The position of each id among `keys`, as int64; the first, if a key is repeated.
 
@@ -640,7 +711,12 @@ class Ops:
         return self._call("lookup", {"keys": keys, "ids": ids}, {"missing": missing})
 
     def matmul(
-        self, x: StepInput, y: StepInput, *, transpose_y: bool | Literal["all"] | Param = False
+        self,
+        x: StepInput,
+        y: StepInput,
+        *,
+        transpose_y: bool | Literal["all"] | Ref = False,
+        batched: bool | Ref = True,
     ) -> Ref:
         """The matrix product, as `np.matmul`.
 
@@ -653,16 +729,19 @@ class Ops:
             y: (..., K, N).
             transpose_y: Swap the last two axes of `y`, as for a table with a row for each item.
                 `all` reverses all its axes, as `y.T` does.
+            batched: If false, refuse a `y` of rank 3 or more. The result is then that of `np.dot`.
         """
-        return self._call("matmul", {"x": x, "y": y}, {"transpose_y": transpose_y})
+        return self._call(
+            "matmul", {"x": x, "y": y}, {"transpose_y": transpose_y, "batched": batched}
+        )
 
     def max(
         self,
         x: StepInput,
         *,
-        axis: int | Sequence[int | Param] | Param | None = None,
-        keepdims: bool | Param = False,
-        fill: int | float | Param | None = None,
+        axis: int | Sequence[int | Ref] | Ref | None = None,
+        keepdims: bool | Ref = False,
+        fill: int | float | Ref | None = None,
     ) -> Ref:
         """The greatest entry, or NaN if there is one.
 
@@ -708,9 +787,9 @@ class Ops:
         self,
         x: StepInput,
         *,
-        axis: int | Sequence[int | Param] | Param | None = None,
-        keepdims: bool | Param = False,
-        fill: int | float | Param | None = 0,
+        axis: int | Sequence[int | Ref] | Ref | None = None,
+        keepdims: bool | Ref = False,
+        fill: int | float | Ref | None = 0,
     ) -> Ref:
         """The mean of the entries. Floats keep their dtype; integers give float64.
 
@@ -726,9 +805,9 @@ class Ops:
         self,
         x: StepInput,
         *,
-        axis: int | Sequence[int | Param] | Param | None = None,
-        keepdims: bool | Param = False,
-        fill: int | float | Param | None = None,
+        axis: int | Sequence[int | Ref] | Ref | None = None,
+        keepdims: bool | Ref = False,
+        fill: int | float | Ref | None = None,
     ) -> Ref:
         """The least entry, or NaN if there is one.
 
@@ -750,12 +829,7 @@ class Ops:
         return self._call("minimum", {"x": x, "y": y}, {})
 
     def mmr(
-        self,
-        scores: StepInput,
-        vectors: StepInput,
-        k: int | Param,
-        *,
-        diversity: float | Param = 0.5,
+        self, scores: StepInput, vectors: StepInput, k: int | Ref, *, diversity: float | Ref = 0.5
     ) -> Ref:
         """Maximal marginal relevance: the positions of k candidates that score well and differ.
 
@@ -795,7 +869,7 @@ class Ops:
         """
         return self._call("negative", {"x": x}, {})
 
-    def ngrams(self, x: StepInput, n: int | Param) -> Ref:
+    def ngrams(self, x: StepInput, n: int | Ref) -> Ref:
         """Every window of n neighbours in each sequence.
 
         The result is ragged, with elements of shape (n, *E). A sequence shorter than n has none.
@@ -814,7 +888,7 @@ class Ops:
         """
         return self._call("nonzero", {"x": x}, {})
 
-    def normalize(self, x: StepInput, *, axis: int | Param = -1) -> Ref:
+    def normalize(self, x: StepInput, *, axis: int | Ref = -1) -> Ref:
         """Divide by the L2 norm along an axis. A vector of zeros stays as it is.
 
         The norm neither overflows nor underflows.
@@ -839,7 +913,7 @@ class Ops:
         """
         return self._call("not_equal", {"x": x, "y": y}, {})
 
-    def pack(self, x: StepInput, lengths: StepInput, *, axis: int | Param = 1) -> Ref:
+    def pack(self, x: StepInput, lengths: StepInput, *, axis: int | Ref = 1) -> Ref:
         """Drop the padding of a batch: the inverse of `unpack`.
 
         Args:
@@ -872,8 +946,8 @@ class Ops:
         self,
         x: StepInput,
         *,
-        axis: int | Sequence[int | Param] | Param | None = None,
-        keepdims: bool | Param = False,
+        axis: int | Sequence[int | Ref] | Ref | None = None,
+        keepdims: bool | Ref = False,
     ) -> Ref:
         """Multiply the entries; 1 where there are none.
 
@@ -890,10 +964,10 @@ class Ops:
     def quantile(
         self,
         x: StepInput,
-        q: float | Sequence[float | Param] | Param,
+        q: float | Sequence[float | Ref] | Ref,
         *,
-        axis: int | Sequence[int | Param] | Param | None = None,
-        keepdims: bool | Param = False,
+        axis: int | Sequence[int | Ref] | Ref | None = None,
+        keepdims: bool | Ref = False,
     ) -> Ref:
         """The value at a fraction of the way through the sorted entries, interpolated linearly.
 
@@ -919,7 +993,7 @@ class Ops:
         """
         return self._call("remainder", {"x": x, "y": y}, {})
 
-    def repeat(self, x: StepInput, repeats: StepInput, *, axis: int | Param | None = None) -> Ref:
+    def repeat(self, x: StepInput, repeats: StepInput, *, axis: int | Ref | None = None) -> Ref:
         """Repeat each entry along an axis, as `np.repeat`.
 
         Args:
@@ -930,7 +1004,7 @@ class Ops:
         """
         return self._call("repeat", {"x": x, "repeats": repeats}, {"axis": axis})
 
-    def reshape(self, x: StepInput, shape: Sequence[int | Param] | Param) -> Ref:
+    def reshape(self, x: StepInput, shape: Sequence[int | Ref] | Ref) -> Ref:
         """The same entries, in row-major order, in another shape.
 
         Args:
@@ -939,7 +1013,7 @@ class Ops:
         """
         return self._call("reshape", {"x": x}, {"shape": shape})
 
-    def round(self, x: StepInput, *, decimals: int | Param = 0) -> Ref:
+    def round(self, x: StepInput, *, decimals: int | Ref = 0) -> Ref:
         """Round to the nearest, ties to even, and keep the dtype.
 
         Integers are rounded exactly, and refused if their dtype cannot hold the result.
@@ -959,8 +1033,8 @@ class Ops:
         bias: StepInput | None = None,
         exclude: StepInput | None = None,
         *,
-        k: int | Param,
-        metric: Literal["dot", "cosine", "sqeuclidean"] | Param = "dot",
+        k: int | Ref,
+        metric: Literal["dot", "cosine", "sqeuclidean"] | Ref = "dot",
     ) -> TopK[Ref]:
         """The k rows of a table that score best for each query, exactly, and their positions.
 
@@ -996,7 +1070,7 @@ class Ops:
         )
 
     def searchsorted(
-        self, x: StepInput, values: StepInput, *, side: Literal["left", "right"] | Param = "left"
+        self, x: StepInput, values: StepInput, *, side: Literal["left", "right"] | Ref = "left"
     ) -> Ref:
         """The int64 position in a sorted `x` at which each value would keep it sorted.
 
@@ -1016,8 +1090,8 @@ class Ops:
         x: StepInput,
         ids: StepInput,
         *,
-        count: int | Param | None = None,
-        fill: int | float | Param | None = None,
+        count: int | Ref | None = None,
+        fill: int | float | Ref | None = None,
     ) -> Ref:
         """The greatest entries of each group.
 
@@ -1040,8 +1114,8 @@ class Ops:
         x: StepInput,
         ids: StepInput,
         *,
-        count: int | Param | None = None,
-        fill: int | float | Param | None = 0,
+        count: int | Ref | None = None,
+        fill: int | float | Ref | None = 0,
     ) -> Ref:
         """The mean of the rows of each group.
 
@@ -1064,8 +1138,8 @@ class Ops:
         x: StepInput,
         ids: StepInput,
         *,
-        count: int | Param | None = None,
-        fill: int | float | Param | None = None,
+        count: int | Ref | None = None,
+        fill: int | float | Ref | None = None,
     ) -> Ref:
         """The least entries of each group.
 
@@ -1088,8 +1162,8 @@ class Ops:
         x: StepInput,
         ids: StepInput,
         *,
-        count: int | Param | None = None,
-        fill: int | float | Param | None = 0,
+        count: int | Ref | None = None,
+        fill: int | float | Ref | None = 0,
     ) -> Ref:
         """Add up the rows of each group.
 
@@ -1112,8 +1186,8 @@ class Ops:
         x: StepInput,
         lengths: StepInput | None = None,
         *,
-        axis: int | Param = 1,
-        fill: int | float | str | Param | None = None,
+        axis: int | Ref = 1,
+        fill: int | float | str | Ref | None = None,
     ) -> Ref:
         """The last real step of each sequence, as (B, *E).
 
@@ -1132,8 +1206,8 @@ class Ops:
         x: StepInput,
         lengths: StepInput,
         *,
-        value: int | float | str | Param = 0,
-        axis: int | Param = 1,
+        value: int | float | str | Ref = 0,
+        axis: int | Ref = 1,
     ) -> Ref:
         """Set the steps past each sequence's length to `value`.
 
@@ -1149,7 +1223,7 @@ class Ops:
         )
 
     def sequence_reverse(
-        self, x: StepInput, lengths: StepInput | None = None, *, axis: int | Param = 1
+        self, x: StepInput, lengths: StepInput | None = None, *, axis: int | Ref = 1
     ) -> Ref:
         """Reverse the real steps of each sequence. Padding stays where it is.
 
@@ -1169,6 +1243,14 @@ class Ops:
             x: Sequences of elements of shape E.
         """
         return self._call("sequence_stack", {"x": x}, {})
+
+    def shape(self, x: StepInput) -> Ref:
+        """The sizes of all the axes, as int64.
+
+        Args:
+            x: The tensor.
+        """
+        return self._call("shape", {"x": x}, {})
 
     def sigmoid(self, x: StepInput) -> Ref:
         """`1 / (1 + exp(-x))`, without overflow.
@@ -1198,14 +1280,23 @@ class Ops:
         """
         return self._call("sin", {"x": x}, {})
 
+    def size(self, x: StepInput, *, axis: int | Ref | None = None) -> Ref:
+        """The size of an axis, as int64. In a plan it is a weakly typed number, as `x.shape[i]` is.
+
+        Args:
+            x: The value.
+            axis: The axis. Null counts all the entries.
+        """
+        return self._call("size", {"x": x}, {"axis": axis})
+
     def slice(
         self,
         x: StepInput,
         *,
-        start: int | Param | None = None,
-        stop: int | Param | None = None,
-        step: int | Param = 1,
-        axis: int | Param = 0,
+        start: int | Ref | None = None,
+        stop: int | Ref | None = None,
+        step: int | Ref = 1,
+        axis: int | Ref = 0,
     ) -> Ref:
         """Python's `start:stop:step` along an axis. A tensor is not copied.
 
@@ -1222,7 +1313,7 @@ class Ops:
             "slice", {"x": x}, {"start": start, "stop": stop, "step": step, "axis": axis}
         )
 
-    def softmax(self, x: StepInput, *, axis: int | Param = -1) -> Ref:
+    def softmax(self, x: StepInput, *, axis: int | Ref = -1) -> Ref:
         """Probabilities from logits: `exp(x) / sum(exp(x))` along an axis, without overflow.
 
         -inf has probability 0, even where every entry is -inf. With a NaN or +inf, all are NaN.
@@ -1235,7 +1326,7 @@ class Ops:
         return self._call("softmax", {"x": x}, {"axis": axis})
 
     def sort(
-        self, x: StepInput, *, axis: int | Param | None = -1, descending: bool | Param = False
+        self, x: StepInput, *, axis: int | Ref | None = -1, descending: bool | Ref = False
     ) -> Ref:
         """Sort along an axis.
 
@@ -1259,7 +1350,7 @@ class Ops:
         """
         return self._call("sqrt", {"x": x}, {})
 
-    def squeeze(self, x: StepInput, axis: int | Param) -> Ref:
+    def squeeze(self, x: StepInput, axis: int | Ref) -> Ref:
         """Drop an axis of size 1.
 
         Args:
@@ -1269,7 +1360,7 @@ class Ops:
         return self._call("squeeze", {"x": x}, {"axis": axis})
 
     def stack(
-        self, xs: Sequence[StepInput] | StepInput, *more: StepInput, axis: int | Param = 0
+        self, xs: Sequence[StepInput] | StepInput, *more: StepInput, axis: int | Ref = 0
     ) -> Ref:
         """Join tensors of one shape along a new axis, as `np.stack`.
 
@@ -1283,9 +1374,9 @@ class Ops:
         self,
         x: StepInput,
         *,
-        axis: int | Sequence[int | Param] | Param | None = None,
-        keepdims: bool | Param = False,
-        ddof: float | Param = 0,
+        axis: int | Sequence[int | Ref] | Ref | None = None,
+        keepdims: bool | Ref = False,
+        ddof: float | Ref = 0,
     ) -> Ref:
         """The standard deviation: the square root of `var`; NaN where there are no entries.
 
@@ -1313,8 +1404,8 @@ class Ops:
         self,
         x: StepInput,
         *,
-        axis: int | Sequence[int | Param] | Param | None = None,
-        keepdims: bool | Param = False,
+        axis: int | Sequence[int | Ref] | Ref | None = None,
+        keepdims: bool | Ref = False,
     ) -> Ref:
         """Add up the entries; 0 where there are none.
 
@@ -1333,8 +1424,8 @@ class Ops:
         x: StepInput,
         indices: StepInput,
         *,
-        axis: int | Param | None = 0,
-        mode: Literal["raise", "clip", "wrap", "index"] | Param = "raise",
+        axis: int | Ref | None = 0,
+        mode: Literal["raise", "clip", "wrap", "index", "numpy"] | Ref = "raise",
     ) -> Ref:
         """Take entries along an axis, as `np.take`.
 
@@ -1349,12 +1440,13 @@ class Ops:
             mode: For an index outside the axis. `raise` counts a negative one from the end and
                 refuses any other; `clip` takes the nearest end; `wrap` takes the remainder.
                 `index` is a pipeline's `x[indices]`: as `raise`, but on axis 0 booleans are the
-                mask of `compress`.
+                mask of `compress`. `numpy` is the same under `@pipeline`, where a dense mask of any
+                rank flattens the axes that it covers.
         """
         return self._call("take", {"x": x, "indices": indices}, {"axis": axis, "mode": mode})
 
     def take_along_axis(
-        self, x: StepInput, indices: StepInput, *, axis: int | Param | None = -1
+        self, x: StepInput, indices: StepInput, *, axis: int | Ref | None = -1
     ) -> Ref:
         """Take entries along an axis, as `np.take_along_axis`; it applies `argsort` and `topk`.
 
@@ -1393,9 +1485,9 @@ class Ops:
         exclude: StepInput | None = None,
         where: StepInput | None = None,
         *,
-        k: int | Param,
-        axis: int | Param = -1,
-        largest: bool | Param = True,
+        k: int | Ref,
+        axis: int | Ref = -1,
+        largest: bool | Ref = True,
     ) -> TopK[Ref]:
         """The k best entries along an axis, best first, and their int64 positions.
 
@@ -1422,7 +1514,7 @@ class Ops:
             ("values", "indices"),
         )
 
-    def transpose(self, x: StepInput, *, axes: Sequence[int | Param] | Param | None = None) -> Ref:
+    def transpose(self, x: StepInput, *, axes: Sequence[int | Ref] | Ref | None = None) -> Ref:
         """Put the axes in another order, as `np.transpose`. Nothing is copied.
 
         Args:
@@ -1468,10 +1560,10 @@ class Ops:
         self,
         x: StepInput,
         *,
-        padding_value: int | float | str | Param = 0,
-        length: int | Param | None = None,
-        side: Literal["right", "left"] | Param = "right",
-        keep: Literal["first", "last"] | Param = "first",
+        padding_value: int | float | str | Ref = 0,
+        length: int | Ref | None = None,
+        side: Literal["right", "left"] | Ref = "right",
+        keep: Literal["first", "last"] | Ref = "first",
     ) -> Unpacked[Ref]:
         """Pad sequences into one tensor.
 
@@ -1493,7 +1585,7 @@ class Ops:
             ("data", "mask"),
         )
 
-    def unstack(self, x: StepInput, *, axis: int | Param = 0) -> Slices:
+    def unstack(self, x: StepInput, *, axis: int | Ref = 0) -> Slices:
         """Split into the slices along an axis: `out0`, `out1` and so on, or none if it is empty.
 
         On axis 0 a ragged value gives its sequences; within its elements, ragged slices.
@@ -1508,9 +1600,9 @@ class Ops:
         self,
         x: StepInput,
         *,
-        axis: int | Sequence[int | Param] | Param | None = None,
-        keepdims: bool | Param = False,
-        ddof: float | Param = 0,
+        axis: int | Sequence[int | Ref] | Ref | None = None,
+        keepdims: bool | Ref = False,
+        ddof: float | Ref = 0,
     ) -> Ref:
         """The variance: the mean squared distance from the mean; NaN where there are no entries.
 
@@ -1542,21 +1634,18 @@ class CNTKOps:
 
     @overload
     def unpack(
-        self,
-        x: StepInput,
-        padding_value: int | float | Param,
-        no_mask_output: Literal[False] = False,
+        self, x: StepInput, padding_value: int | float | Ref, no_mask_output: Literal[False] = False
     ) -> Unpacked[Ref]: ...
     @overload
     def unpack(
-        self, x: StepInput, padding_value: int | float | Param, no_mask_output: Literal[True]
+        self, x: StepInput, padding_value: int | float | Ref, no_mask_output: Literal[True]
     ) -> Ref: ...
     @overload
     def unpack(
-        self, x: StepInput, padding_value: int | float | Param, no_mask_output: bool = False
+        self, x: StepInput, padding_value: int | float | Ref, no_mask_output: bool = False
     ) -> Ref | Unpacked[Ref]: ...
     def unpack(
-        self, x: StepInput, padding_value: int | float | Param, no_mask_output: bool = False
+        self, x: StepInput, padding_value: int | float | Ref, no_mask_output: bool = False
     ) -> Ref | Unpacked[Ref]:
         """CNTK's `sequence.unpack`: pad sequences at the end, to (B, T, *E).
 
@@ -1584,8 +1673,8 @@ class MXNetOps:
         self,
         data: StepInput,
         sequence_length: StepInput | None = None,
-        use_sequence_length: bool | Param = False,
-        axis: int | Param = 0,
+        use_sequence_length: bool | Ref = False,
+        axis: int | Ref = 0,
     ) -> Ref:
         """MXNet's `SequenceLast`: the last real step of each sequence, as (B, ...).
 
@@ -1605,9 +1694,9 @@ class MXNetOps:
         self,
         data: StepInput,
         sequence_length: StepInput | None = None,
-        use_sequence_length: bool | Param = False,
-        value: int | float | str | Param = 0,
-        axis: int | Param = 0,
+        use_sequence_length: bool | Ref = False,
+        value: int | float | str | Ref = 0,
+        axis: int | Ref = 0,
     ) -> Ref:
         """MXNet's `SequenceMask`: set the steps past each length to `value`.
 
@@ -1628,8 +1717,8 @@ class MXNetOps:
         self,
         data: StepInput,
         sequence_length: StepInput | None = None,
-        use_sequence_length: bool | Param = False,
-        axis: Literal[0] | Param = 0,
+        use_sequence_length: bool | Ref = False,
+        axis: Literal[0] | Ref = 0,
     ) -> Ref:
         """MXNet's `SequenceReverse`: reverse the real steps and leave the rest in place.
 
@@ -1646,7 +1735,7 @@ class MXNetOps:
         )
 
     def argmax(
-        self, data: StepInput, axis: int | Param | None = None, keepdims: bool | Param = False
+        self, data: StepInput, axis: int | Ref | None = None, keepdims: bool | Ref = False
     ) -> Ref:
         """MXNet's `argmax`. The position has the dtype of `data`, and rank 0 becomes (1,).
 
@@ -1666,7 +1755,7 @@ class MXNetOps:
         return self._call("mxnet.argmax_channel", {"data": data}, {})
 
     def argmin(
-        self, data: StepInput, axis: int | Param | None = None, keepdims: bool | Param = False
+        self, data: StepInput, axis: int | Ref | None = None, keepdims: bool | Ref = False
     ) -> Ref:
         """MXNet's `argmin`. The position has the dtype of `data`, and rank 0 becomes (1,).
 
@@ -1680,10 +1769,10 @@ class MXNetOps:
     def argsort(
         self,
         data: StepInput,
-        axis: int | Param | None = -1,
-        is_ascend: bool | Param = True,
+        axis: int | Ref | None = -1,
+        is_ascend: bool | Ref = True,
         dtype: Literal["float16", "float32", "float64", "int32", "int64", "uint8"]
-        | Param = "float32",
+        | Ref = "float32",
     ) -> Ref:
         """MXNet's `argsort`, made stable.
 
@@ -1707,7 +1796,7 @@ class MXNetOps:
         return self._call("mxnet.batch_take", {"a": a, "indices": indices}, {})
 
     def sort(
-        self, data: StepInput, axis: int | Param | None = -1, is_ascend: bool | Param = True
+        self, data: StepInput, axis: int | Ref | None = -1, is_ascend: bool | Ref = True
     ) -> Ref:
         """MXNet's `sort`.
 
@@ -1722,8 +1811,8 @@ class MXNetOps:
         self,
         a: StepInput,
         indices: StepInput,
-        axis: int | Param = 0,
-        mode: Literal["raise", "clip", "wrap"] | Param = "clip",
+        axis: int | Ref = 0,
+        mode: Literal["raise", "clip", "wrap"] | Ref = "clip",
     ) -> Ref:
         """MXNet's `take`: entries along an axis, which is replaced by the shape of `indices`.
 
@@ -1740,56 +1829,56 @@ class MXNetOps:
     def topk(
         self,
         data: StepInput,
-        axis: int | Param | None = -1,
-        k: int | Param = 1,
+        axis: int | Ref | None = -1,
+        k: int | Ref = 1,
         ret_typ: Literal["indices", "value", "mask"] = "indices",
-        is_ascend: bool | Param = False,
+        is_ascend: bool | Ref = False,
         dtype: Literal["float16", "float32", "float64", "int32", "int64", "uint8"]
-        | Param = "float32",
+        | Ref = "float32",
     ) -> Ref: ...
     @overload
     def topk(
         self,
         data: StepInput,
-        axis: int | Param | None,
-        k: int | Param,
+        axis: int | Ref | None,
+        k: int | Ref,
         ret_typ: Literal["both"],
-        is_ascend: bool | Param = False,
+        is_ascend: bool | Ref = False,
         dtype: Literal["float16", "float32", "float64", "int32", "int64", "uint8"]
-        | Param = "float32",
+        | Ref = "float32",
     ) -> TopK[Ref]: ...
     @overload
     def topk(
         self,
         data: StepInput,
-        axis: int | Param | None = -1,
-        k: int | Param = 1,
+        axis: int | Ref | None = -1,
+        k: int | Ref = 1,
         *,
         ret_typ: Literal["both"],
-        is_ascend: bool | Param = False,
+        is_ascend: bool | Ref = False,
         dtype: Literal["float16", "float32", "float64", "int32", "int64", "uint8"]
-        | Param = "float32",
+        | Ref = "float32",
     ) -> TopK[Ref]: ...
     @overload
     def topk(
         self,
         data: StepInput,
-        axis: int | Param | None = -1,
-        k: int | Param = 1,
+        axis: int | Ref | None = -1,
+        k: int | Ref = 1,
         ret_typ: Literal["indices", "value", "both", "mask"] = "indices",
-        is_ascend: bool | Param = False,
+        is_ascend: bool | Ref = False,
         dtype: Literal["float16", "float32", "float64", "int32", "int64", "uint8"]
-        | Param = "float32",
+        | Ref = "float32",
     ) -> Ref | TopK[Ref]: ...
     def topk(
         self,
         data: StepInput,
-        axis: int | Param | None = -1,
-        k: int | Param = 1,
+        axis: int | Ref | None = -1,
+        k: int | Ref = 1,
         ret_typ: Literal["indices", "value", "both", "mask"] = "indices",
-        is_ascend: bool | Param = False,
+        is_ascend: bool | Ref = False,
         dtype: Literal["float16", "float32", "float64", "int32", "int64", "uint8"]
-        | Param = "float32",
+        | Ref = "float32",
     ) -> Ref | TopK[Ref]:
         """MXNet's `topk`: the k greatest entries, best first. Ties go to the lower position.
 
@@ -1826,7 +1915,7 @@ class ND4JOps:
     def __init__(self, ops: Ops) -> None:
         self._call = ops._call
 
-    def unpack(self, value: StepInput, axis: int | Param) -> Slices:
+    def unpack(self, value: StepInput, axis: int | Ref) -> Slices:
         """ND4J's `unstack`: the slices along an axis, never squeezed, or none if it is empty.
 
         Args:
@@ -1835,7 +1924,7 @@ class ND4JOps:
         """
         return self._call("nd4j.unpack", {"value": value}, {"axis": axis}, list)
 
-    def unstack(self, value: StepInput, axis: int | Param) -> Slices:
+    def unstack(self, value: StepInput, axis: int | Ref) -> Slices:
         """ND4J's `unstack`: the slices along an axis, never squeezed, or none if it is empty.
 
         Args:
@@ -1853,7 +1942,7 @@ class PaddleOps:
         self,
         x: StepInput | None = None,
         index: StepInput | None = None,
-        axis: int | Param | None = None,
+        axis: int | Ref | None = None,
         *,
         input: StepInput | None = None,
     ) -> Ref:

@@ -113,6 +113,16 @@ class Ops:
         """
         return self._call("any", {"x": x}, {"axis": axis, "keepdims": keepdims})
 
+    def arange(self, start: Input, stop: Input | None = None, step: Input | None = None) -> Tensor:
+        """Evenly spaced numbers, as `np.arange`: int64, or float64 if any input is a float.
+
+        Args:
+            start: The first number. Without `stop` it is the stop, and the first number is 0.
+            stop: The numbers end before this one.
+            step: The gap between them, by default 1.
+        """
+        return self._call("arange", {"start": start, "stop": stop, "step": step}, {})
+
     @overload
     def arccos(self, x: DenseLike) -> Tensor: ...
     @overload
@@ -264,6 +274,21 @@ class Ops:
         return self._call("argwhere", {"x": x}, {})
 
     @overload
+    def as_float(self, x: DenseLike) -> Tensor: ...
+    @overload
+    def as_float(self, x: Input) -> Value: ...
+    def as_float(self, x: Input) -> Value:
+        """Cast to the float in which NumPy computes a function such as `np.exp`.
+
+        Floats stay as they are. Booleans and 8-bit integers give float16, 16-bit integers float32,
+        and others float64.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("as_float", {"x": x}, {})
+
+    @overload
     def astype(self, x: DenseLike, dtype: DTypeLike) -> Tensor: ...
     @overload
     def astype(self, x: Input, dtype: DTypeLike) -> Value: ...
@@ -332,6 +357,28 @@ class Ops:
             y: Likewise.
         """
         return self._call("bitwise_xor", {"x": x, "y": y}, {})
+
+    def broadcast_to(self, x: Input, shape: Sequence[int]) -> Tensor:
+        """Repeat a tensor to fill a shape, as `np.broadcast_to`. Nothing is copied.
+
+        Args:
+            x: The tensor.
+            shape: The sizes of the result. Each of the last equals that of `x`, unless that is 1.
+        """
+        return self._call("broadcast_to", {"x": x}, {"shape": shape})
+
+    @overload
+    def cast_like(self, x: DenseLike, like: DenseLike) -> Tensor: ...
+    @overload
+    def cast_like(self, x: Input, like: Input) -> Value: ...
+    def cast_like(self, x: Input, like: Input) -> Value:
+        """Cast to the dtype of another value, as `astype` does.
+
+        Args:
+            x: The value. If it has that dtype already, it is not copied.
+            like: A value of any shape, whose entries are not read.
+        """
+        return self._call("cast_like", {"x": x, "like": like}, {})
 
     @overload
     def ceil(self, x: DenseLike) -> Tensor: ...
@@ -418,6 +465,19 @@ class Ops:
             axis: The axis to work along. On the ragged axis, each sequence stands alone.
         """
         return self._call("cumsum", {"x": x}, {"axis": axis})
+
+    @overload
+    def ensure_rank(self, x: DenseLike, rank: int) -> Tensor: ...
+    @overload
+    def ensure_rank(self, x: Input, rank: int) -> Value: ...
+    def ensure_rank(self, x: Input, rank: int) -> Value:
+        """`x` itself, which is refused unless it has this rank.
+
+        Args:
+            x: The value.
+            rank: The number of axes that it must have.
+        """
+        return self._call("ensure_rank", {"x": x}, {"rank": rank})
 
     @overload
     def equal(self, x: DenseLike, y: DenseLike) -> Tensor: ...
@@ -536,7 +596,7 @@ class Ops:
         indices: DenseLike,
         *,
         axis: int | None = 0,
-        mode: Literal["raise", "clip", "wrap", "index"] = "raise",
+        mode: Literal["raise", "clip", "wrap", "index", "numpy"] = "raise",
     ) -> Tensor: ...
     @overload
     def gather(
@@ -545,7 +605,7 @@ class Ops:
         indices: Input,
         *,
         axis: int | None = 0,
-        mode: Literal["raise", "clip", "wrap", "index"] = "raise",
+        mode: Literal["raise", "clip", "wrap", "index", "numpy"] = "raise",
     ) -> Value: ...
     def gather(
         self,
@@ -553,7 +613,7 @@ class Ops:
         indices: Input,
         *,
         axis: int | None = 0,
-        mode: Literal["raise", "clip", "wrap", "index"] = "raise",
+        mode: Literal["raise", "clip", "wrap", "index", "numpy"] = "raise",
     ) -> Value:
         """Take entries along an axis, as `np.take`.
 
@@ -568,9 +628,57 @@ class Ops:
             mode: For an index outside the axis. `raise` counts a negative one from the end and
                 refuses any other; `clip` takes the nearest end; `wrap` takes the remainder.
                 `index` is a pipeline's `x[indices]`: as `raise`, but on axis 0 booleans are the
-                mask of `compress`.
+                mask of `compress`. `numpy` is the same under `@pipeline`, where a dense mask of any
+                rank flattens the axes that it covers.
         """
         return self._call("gather", {"x": x, "indices": indices}, {"axis": axis, "mode": mode})
+
+    @overload
+    def gather_nd(
+        self,
+        x: DenseLike,
+        i: DenseLike,
+        j: DenseLike | None = None,
+        k: DenseLike | None = None,
+        m: DenseLike | None = None,
+        *,
+        axes: Sequence[int],
+    ) -> Tensor: ...
+    @overload
+    def gather_nd(
+        self,
+        x: Input,
+        i: Input,
+        j: Input | None = None,
+        k: Input | None = None,
+        m: Input | None = None,
+        *,
+        axes: Sequence[int],
+    ) -> Value: ...
+    def gather_nd(
+        self,
+        x: Input,
+        i: Input,
+        j: Input | None = None,
+        k: Input | None = None,
+        m: Input | None = None,
+        *,
+        axes: Sequence[int],
+    ) -> Value:
+        """Index several axes at once, as NumPy's `x[i, j]` does.
+
+        The indices broadcast, and their shape replaces those axes. If the axes are not consecutive,
+        it comes first. Where `x` or an index is ragged, all but one index must be single numbers.
+
+        Args:
+            x: The value to take from.
+            i: Positions along the first of `axes`, or a mask of rank 1.
+            j: Likewise, along the second.
+            k: Likewise, along the third.
+            m: Likewise, along the fourth.
+            axes: The axes that they point along, in order.
+        """
+        return self._call("gather_nd", {"x": x, "i": i, "j": j, "k": k, "m": m}, {"axes": axes})
 
     @overload
     def greater(self, x: DenseLike, y: DenseLike) -> Tensor: ...
@@ -861,13 +969,30 @@ class Ops:
 
     @overload
     def matmul(
-        self, x: DenseLike, y: DenseLike, *, transpose_y: bool | Literal["all"] = False
+        self,
+        x: DenseLike,
+        y: DenseLike,
+        *,
+        transpose_y: bool | Literal["all"] = False,
+        batched: bool = True,
     ) -> Tensor: ...
     @overload
     def matmul(
-        self, x: Input, y: Input, *, transpose_y: bool | Literal["all"] = False
+        self,
+        x: Input,
+        y: Input,
+        *,
+        transpose_y: bool | Literal["all"] = False,
+        batched: bool = True,
     ) -> Value: ...
-    def matmul(self, x: Input, y: Input, *, transpose_y: bool | Literal["all"] = False) -> Value:
+    def matmul(
+        self,
+        x: Input,
+        y: Input,
+        *,
+        transpose_y: bool | Literal["all"] = False,
+        batched: bool = True,
+    ) -> Value:
         """The matrix product, as `np.matmul`.
 
         Unlike in NumPy, 8- and 16-bit integers give int64, or uint64 if both are unsigned.
@@ -879,8 +1004,11 @@ class Ops:
             y: (..., K, N).
             transpose_y: Swap the last two axes of `y`, as for a table with a row for each item.
                 `all` reverses all its axes, as `y.T` does.
+            batched: If false, refuse a `y` of rank 3 or more. The result is then that of `np.dot`.
         """
-        return self._call("matmul", {"x": x, "y": y}, {"transpose_y": transpose_y})
+        return self._call(
+            "matmul", {"x": x, "y": y}, {"transpose_y": transpose_y, "batched": batched}
+        )
 
     @overload
     def max(
@@ -1493,6 +1621,14 @@ class Ops:
         """
         return self._call("sequence_stack", {"x": x}, {})
 
+    def shape(self, x: Input) -> Tensor:
+        """The sizes of all the axes, as int64.
+
+        Args:
+            x: The tensor.
+        """
+        return self._call("shape", {"x": x}, {})
+
     @overload
     def sigmoid(self, x: DenseLike) -> Tensor: ...
     @overload
@@ -1532,6 +1668,15 @@ class Ops:
             x: A value or a number.
         """
         return self._call("sin", {"x": x}, {})
+
+    def size(self, x: Input, *, axis: int | None = None) -> Tensor:
+        """The size of an axis, as int64. In a plan it is a weakly typed number, as `x.shape[i]` is.
+
+        Args:
+            x: The value.
+            axis: The axis. Null counts all the entries.
+        """
+        return self._call("size", {"x": x}, {"axis": axis})
 
     @overload
     def slice(
@@ -1728,7 +1873,7 @@ class Ops:
         indices: DenseLike,
         *,
         axis: int | None = 0,
-        mode: Literal["raise", "clip", "wrap", "index"] = "raise",
+        mode: Literal["raise", "clip", "wrap", "index", "numpy"] = "raise",
     ) -> Tensor: ...
     @overload
     def take(
@@ -1737,7 +1882,7 @@ class Ops:
         indices: Input,
         *,
         axis: int | None = 0,
-        mode: Literal["raise", "clip", "wrap", "index"] = "raise",
+        mode: Literal["raise", "clip", "wrap", "index", "numpy"] = "raise",
     ) -> Value: ...
     def take(
         self,
@@ -1745,7 +1890,7 @@ class Ops:
         indices: Input,
         *,
         axis: int | None = 0,
-        mode: Literal["raise", "clip", "wrap", "index"] = "raise",
+        mode: Literal["raise", "clip", "wrap", "index", "numpy"] = "raise",
     ) -> Value:
         """Take entries along an axis, as `np.take`.
 
@@ -1760,7 +1905,8 @@ class Ops:
             mode: For an index outside the axis. `raise` counts a negative one from the end and
                 refuses any other; `clip` takes the nearest end; `wrap` takes the remainder.
                 `index` is a pipeline's `x[indices]`: as `raise`, but on axis 0 booleans are the
-                mask of `compress`.
+                mask of `compress`. `numpy` is the same under `@pipeline`, where a dense mask of any
+                rank flattens the axes that it covers.
         """
         return self._call("take", {"x": x, "indices": indices}, {"axis": axis, "mode": mode})
 
