@@ -128,6 +128,13 @@ CASES = {
     ),
     "one step of one sequence": (lambda w: drivers.time_major(w, X[None, None], ints(1), ONE), X),
     "a sum of one fiber": (lambda w: drivers.sums(w, fiber(X), False), X.sum()),
+    "a product of one fiber": (lambda w: drivers.products(w, fiber(0 * X + 1)), 1),
+    "a variance of one fiber": (lambda w: drivers.variances(w, fiber(0 * X), 0, False), 0),
+    "any of one fiber": (lambda w: drivers.truths(w, fiber(0 * X), False), False),
+    "a median of one fiber": (
+        lambda w: drivers.quantiles(w, fiber(X), [0.5], FLOAT32),
+        np.median(X),
+    ),
     "sums of nothing": (
         lambda w: drivers.sums(w, Segments(X[:0, None], np.zeros(N + 1, INT64)), False),
         np.zeros(N),
