@@ -27,6 +27,7 @@ bench-gpu: .venv/.gpu .venv/.bench
 
 stress: .venv/.dev
 	FUZZ_SCALE=25 $(BIN)/pytest tests/frontends/http/test_fuzzing.py
+	EXAMPLES=20000 $(BIN)/pytest tests/engine/test_text_against_numpy.py
 	$(BIN)/python benchmarks/stress.py $(ARGS)
 
 check-deploy: .venv/.dev

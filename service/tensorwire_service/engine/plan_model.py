@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, ValidationError
 
 from tensorwire._core.errors import error, invalid_plan, label, shown
 
@@ -32,7 +32,7 @@ class OpStep(NamedTuple):
 
     id: str
     op: Op
-    inputs: dict[str, Any]
+    inputs: Mapping[str, Any]
     attrs: Mapping[str, Any]
     origin: Origin | None = None
 
@@ -50,13 +50,33 @@ class StepModel(BaseModel):
     inputs: dict[str, Any] = Field(
         {}, description='References, lists of them, literals, or {"param": "k"}.'
     )
-    attrs: dict[str, Any] = Field({}, description='"$k" takes the query parameter k.')
+    attrs: dict[str, Any] = Field(
+        {}, description='"$k" takes the query parameter k, and {"ref": "n"} the value of n.'
+    )
+
+
+class TextStepModel(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, title="TextStep")
+
+    id: str = Field(description="Unique, and without a dot.")
+    expr: str = Field(
+        description="In Python's syntax, with ops for functions: topk(q @ items.embedding.T, k=k)"
+    )
+
+
+def _kind_of(step: Any) -> str:
+    return "expr" if isinstance(step, dict) and "expr" in step else "op"
+
+
+_Step = Annotated[
+    Annotated[StepModel, Tag("op")] | Annotated[TextStepModel, Tag("expr")], Discriminator(_kind_of)
+]
 
 
 class PlanModel(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, title="Plan")
 
-    steps: list[StepModel]
+    steps: list[_Step]
     outputs: dict[str, str] = Field(min_length=1, description="A reference for each result.")
     params: dict[str, Any] = Field({}, description="The defaults of parameters.")
 
@@ -73,13 +93,13 @@ def parsed(document: Any, limits: Limits) -> PlanModel:
         # A misspelt key also makes one go missing; the misspelling says more.
         fault = min(failure.errors(), key=lambda each: each["type"] != "extra_forbidden")
     path = [label(str(part)) for part in fault["loc"]]
-    subject = "the plan"
+    subject, keys = "the plan", "steps, outputs and params"
     if len(fault["loc"]) > 1 and path[0] == "steps":
         step = document["steps"][fault["loc"][1]]
         name = step.get("id") if isinstance(step, dict) else None
         subject = f"step {label(name)}" if isinstance(name, str) else f"steps[{fault['loc'][1]}]"
-        path = path[2:]
-    keys = "steps, outputs and params" if subject == "the plan" else "id, op, inputs and attrs"
+        keys = "id and expr" if _kind_of(step) == "expr" else "id, op, inputs and attrs"
+        path = path[3:]  # The third is the step's kind.
     reason = {
         "missing": "is missing",
         "extra_forbidden": f"is not one of {keys}",
