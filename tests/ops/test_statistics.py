@@ -261,3 +261,12 @@ def test_refusals(local):
     for q in (50, [0.5, -0.1], math.nan):
         with refused("invalid_attribute", "q=", "it should be"):
             local.quantile(x, q)
+
+
+def test_lists_of_axes_in_the_gpu_worker(gpu):
+    x = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
+    p = Pipeline()
+    doubled = p.input("x") * 2
+    p.output(total=p.sum(doubled, axis=[0, 2]), spread=p.var(doubled, axis=[1, 2]))
+    want = {"total": (2 * x).sum((0, 2)), "spread": (2 * x).var((1, 2))}
+    assert_same(gpu.run(p, x=x), want, "close")
