@@ -32,7 +32,6 @@ from .cpu.pointwise import drivers as pointwise
 from .cpu.pointwise import interpreter
 from .cpu.pointwise.interpreter import cost_of_an_entry as cost_of_an_entry
 from .cpu.reduction.products import products as cpu_products
-from .cpu.reduction.quantiles import quantiles as cpu_quantiles
 from .cpu.reduction.truths import truths as cpu_truths
 from .cpu.reduction.variances import variances as cpu_variances
 from .cpu.rerank import maxsim, mmr
@@ -40,6 +39,7 @@ from .cpu.rerank.maxsim import Candidates as Candidates
 from .cpu.rerank.maxsim import maxsim_cost as maxsim_cost
 from .cpu.rerank.mmr import mmr_cost as mmr_cost
 from .cpu.softmax import drivers as softmax
+from .cpu.sort.quantiles import quantiles as cpu_quantiles
 from .cpu.topk import exclusions, selection
 from .cpu.topk.heaps import Mask as Mask
 

@@ -11,7 +11,7 @@ from ....resources.tuning import TUNING
 from ...layout import Segments, longest_of
 from ..indexing.segments import to_fibers
 from ..pointwise.drivers import contiguous
-from ..sort.sorting import sort
+from .sorting import sort
 
 # A result takes some twenty NumPy passes, and has up to twelve temporaries of 8 bytes at once.
 _RESULT_COST, _RESULT_BYTES = 256, 96
