@@ -31,6 +31,7 @@ from .cpu.matmul.ranking import Stage as Stage
 from .cpu.pointwise import drivers as pointwise
 from .cpu.pointwise import interpreter
 from .cpu.pointwise.interpreter import cost_of_an_entry as cost_of_an_entry
+from .cpu.reduction import scattered
 from .cpu.reduction.products import products as cpu_products
 from .cpu.reduction.truths import truths as cpu_truths
 from .cpu.reduction.variances import variances as cpu_variances
@@ -172,6 +173,7 @@ maxsim_scores = _host_only(maxsim.maxsim_scores)
 mmr_choices = _host_only(mmr.mmr_choices)
 products = _host_only(cpu_products)
 quantiles = _host_only(cpu_quantiles)
+reduce_axes = _host_only(scattered.reduce_axes)
 reduce_groups = _host_only(reducing.reduce_groups)
 repeat_rows = _host_only(repeating.repeat_rows)
 sorted_exclusions = _host_only(exclusions.sorted_exclusions)
