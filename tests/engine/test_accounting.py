@@ -14,7 +14,6 @@ from tensorwire_service.engine.plan import Plan
 from tensorwire_service.engine.program import Call, single_op
 from tensorwire_service.engine.shape_inference import InferredProgram
 from tensorwire_service.ops.catalog import OPS
-from tensorwire_service.ops.framework import keys as _keys
 from tensorwire_service.ops.framework.declaration import Example, Op, op
 from tensorwire_service.ops.framework.inference import Inferred
 from tensorwire_service.ops.framework.tensor_type import TensorType
@@ -160,9 +159,8 @@ def test_one_row_of_a_huge_table_stays_in_its_time_slice(local):
         run(local, "argsort", {"x": ids}, context_on(SchedulingClass.LIGHT))
 
 
-def test_keys_are_converted_a_piece_at_a_time(local, monkeypatch, tune):
+def test_keys_are_converted_a_piece_at_a_time(local, tune):
     tune(stretch=1000)
-    monkeypatch.setattr(_keys, "KEYS_CONVERTED_AT_ONCE", 1000, raising=False)
     keys = np.arange(100_000, dtype=np.float32)
     # The index itself has 2 MiB of slots, and the keys as int64.
     ctx = context_on(max_request_bytes=2 * MIB + 8 * len(keys) + 100_000)

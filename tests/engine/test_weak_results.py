@@ -109,6 +109,18 @@ def test_inference_and_metadata_follow_weak_results():
     assert [each["datatype"] for each in outputs] == ["FP32", "FP64"]
 
 
+def test_a_size_is_a_weak_number_that_inference_knows(local):
+    document = plan(
+        step("n", "size", {"axis": 1}, x="x"),
+        step("scaled", "true_divide", x="x", y="n"),
+        step("y", "reshape", {"shape": [ref("n"), -1]}, x="scaled"),
+    )
+    assert_same(local.run(document, x=X)["out"], (X / 4).reshape(4, 3))
+    assert repr(inferred(document, x=X).steps["y"].out) == "float32 (4, 3)"
+    [output] = plan_metadata(Plan(document, Limits()), lambda _: X, CTX)["outputs"]
+    assert output["datatype"] == "FP32"
+
+
 def test_attributes_refer_to_steps_inputs_and_columns(either):
     either.tables.put("orders_of_axes", {"axes": np.array([1, 0])})
     document = plan(
