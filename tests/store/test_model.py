@@ -9,6 +9,7 @@ from support.catalogue import Catalogue, rows_of
 from support.stores import embedded_with
 from tensorwire import column
 from tensorwire_service.resources.memory import MemoryPool
+from tensorwire_service.store.fs import files
 
 SPAN = 300
 # With these, a table of a hundred rows takes the paths of a large one.
@@ -53,10 +54,12 @@ def check(tw, table):
 @pytest.mark.parametrize(
     ("seed", "as_text", "memory"), [(0, False, 1 << 30), (1, True, None), (2, True, 120_000)]
 )
-def test_a_table_holds_what_a_dict_does(tmp_path, tune, caplog, seed, as_text, memory):
+def test_a_table_holds_what_a_dict_does(tmp_path, monkeypatch, tune, caplog, seed, as_text, memory):
     def worker():
         return stack.enter_context(embedded_with(tmp_path, memory and MemoryPool(memory)))
 
+    # Under tight memory most writes lead to a compaction, whose synced files are slow to delete.
+    monkeypatch.setattr(files, "_sync", lambda *_: None)
     tune(**SMALL, keys_scanned_per_probe=seed % 2)
     table, held, folders = Catalogue(seed, as_text), [], set()
     draw = table.random.integers

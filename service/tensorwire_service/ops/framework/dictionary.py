@@ -86,7 +86,7 @@ class CodeFinder:
 
 def distinct(ctx: ExecContext, text: Text) -> Text:
     """Return the same entries, with a dictionary that has each string in use once."""
-    [text] = with_compact_dictionary(ctx, [text.codes], [text.dictionary])
+    text = trimmed(ctx, text)
     firsts = DictionaryIndex.empty(ctx, text.dictionary, len(text.dictionary)).add(ctx)
     [text] = with_compact_dictionary(ctx, [remap_codes(ctx, text.codes, firsts)], [text.dictionary])
     return Text(text.codes, replace(text.dictionary, is_distinct=True))
