@@ -33,13 +33,11 @@ class ColumnCopy:
             None if dictionary is None else (copy(dictionary.data), copy(dictionary.offsets))
         )
 
-    def value(self, lease: Pin) -> Value:
-        tensor, dictionary = lease.view(self._values.array), None
-        codes = (
-            Ragged._trusted(tensor, lease.view(self._offsets.array)) if self._offsets else tensor
-        )
+    def value(self, pin: Pin) -> Value:
+        tensor, dictionary = pin.view(self._values.array), None
+        codes = Ragged._trusted(tensor, pin.view(self._offsets.array)) if self._offsets else tensor
         if self._dictionary:
-            data, offsets = (lease.view(each.array) for each in self._dictionary)
+            data, offsets = (pin.view(each.array) for each in self._dictionary)
             dictionary = Dictionary(offsets, data, is_distinct=True)
         return with_dictionary(codes, dictionary)
 
