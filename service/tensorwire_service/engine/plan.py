@@ -117,7 +117,7 @@ class Plan:
             raise invalid_plan(f'{shown(item)} is not {{"ref": REFERENCE}}')
         return Reference(self._reference(text))
 
-    def _inputs_of(self, op: Op, given: dict[str, Any]) -> dict[str, Any]:
+    def _inputs_of(self, op: Op, given: Mapping[str, Any]) -> dict[str, Any]:
         inputs: dict[str, Any] = {}
         for written, item in given.items():
             name = op.input_aliases.get(written, written)
