@@ -1,12 +1,14 @@
 """A batch of prompts for a decoder: padded on the left, cut to their ends, with the mask."""
 
-from tensorwire import Client, Ragged
+from tensorwire import Client, ops, pipeline
 
 
-def left_pad(tw: Client, prompts: list[list[int]], length: int, pad_token: int):
-    batch = Ragged.from_rows(prompts, "int32")
-    return tw.unpack(batch, length=length, side="left", keep="last", padding_value=pad_token)
+@pipeline
+def left_pad(prompts, *, length, pad_token):
+    return ops.unpack(prompts, length=length, side="left", keep="last", padding_value=pad_token)
 
 
 if __name__ == "__main__":
-    print(*left_pad(Client(), [[15496, 11, 995, 0], [40], []], length=3, pad_token=50256), sep="\n")
+    print(
+        Client().run(left_pad, prompts=[[15496, 11, 995, 0], [40], []], length=3, pad_token=50256)
+    )

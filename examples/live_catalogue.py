@@ -3,26 +3,24 @@
 import numpy as np
 import pandas as pd
 
-from tensorwire import Client, Pipeline, Ragged, column
+from tensorwire import Client, column, ops, pipeline
+
+ids, category, price, popularity, vectors = (
+    column("items", name) for name in ("id", "category", "price", "popularity", "embedding")
+)
 
 
-def open_shop(tw: Client, frame: pd.DataFrame):
-    tw.tables.put("items", frame, key="id")  # text id, category, price, popularity, embedding
-
-    ids, vectors = column("items", "id"), column("items", "embedding")
-    p = Pipeline()
-    history, age = p.input("history"), p.input("age_days")  # ragged: text ids, and numbers
-    weights = p.exp(-age[p.isin(history, ids)] / 7)
-    seen = p.lookup(ids, history, missing="drop")
-    user = p.sum(vectors[seen] * weights[:, :, None], axis=1)
-    wanted = (column("items", "category") == "books") & (
-        column("items", "price") <= p.param("max_price", 50)
+@pipeline
+def recommend(history, age_days, *, max_price=50):  # Both inputs are (B, ragged).
+    seen = ops.lookup(ids, history, missing="drop")
+    weights = np.exp(-ops.compress(age_days, np.isin(history, ids)) / 7)
+    user = (vectors[seen] * weights[:, :, None]).sum(axis=1)
+    wanted = (category == "books") & (price <= max_price)
+    scores, rows = ops.search(
+        user, vectors, where=wanted, bias=0.1 * popularity, exclude=seen, k=10, metric="cosine"
     )
-    bias = 0.1 * column("items", "popularity")
-    best = p.search(user, vectors, where=wanted, bias=bias, exclude=seen, k=10, metric="cosine")
-    good = best.values > 0.2
-    p.output(ids=ids[best.indices[good]], scores=best.values[good])
-    tw.pipelines.put("recommend", p)
+    good = scores > 0.2
+    return {"ids": ids[rows[good]], "scores": scores[good]}
 
 
 def catalogue(count: int) -> pd.DataFrame:
@@ -39,9 +37,9 @@ def catalogue(count: int) -> pd.DataFrame:
 
 
 if __name__ == "__main__":
-    tw = Client()
-    open_shop(tw, catalogue(20_000))
-    user = {"history": Ragged.from_rows([["b-3", "b-17"]]), "age_days": Ragged.from_rows([[30, 1]])}
+    tw, user = Client(), {"history": [["b-3", "b-17"]], "age_days": [[30, 1]]}
+    tw.tables.put("items", catalogue(20_000), key="id")
+    tw.pipelines.put("recommend", recommend)
     [before] = tw.run("recommend", **user)["ids"].tolist()
 
     # Any process may do this, at any time. The next request sees it.

@@ -2,21 +2,17 @@
 
 import numpy as np
 
-from tensorwire import Client, Pipeline, Ragged, column
+from tensorwire import Client, Ragged, column, ops, pipeline
 
 
-def maxsim(tw: Client, documents: Ragged, query: np.ndarray, k: int):
-    tw.tables.put("documents", {"tokens": documents})  # (N, ragged, D)
-
-    p = Pipeline()
-    matches = column("documents") @ p.input("query").T  # (N, ragged, Q)
-    best = p.topk(p.sum(p.max(matches, axis=1, fill=float("-inf")), axis=1), k=k)
-    p.output(documents=best.indices, scores=best.values)
-
-    return tw.run(p, query=query)
+@pipeline
+def maxsim(query, *, k=10):
+    matches = column("documents", "tokens") @ query.T  # (N, ragged, Q), which is never built
+    return ops.topk(ops.max(matches, axis=1, fill=-np.inf).sum(axis=1), k=k)
 
 
 if __name__ == "__main__":
-    rng = np.random.default_rng(0)
-    documents = Ragged.from_rows(rng.normal(size=(n, 32)) for n in rng.integers(1, 40, 500))
-    print(maxsim(Client(), documents, documents[42][:4], k=3))
+    tw, rng = Client(), np.random.default_rng(0)
+    tokens = Ragged.from_rows(rng.normal(size=(n, 32)) for n in rng.integers(1, 40, 500))
+    tw.tables.put("documents", {"tokens": tokens})
+    print(tw.run(maxsim, query=tokens[42][:4], k=3))

@@ -2,22 +2,22 @@
 
 import numpy as np
 
-from tensorwire import Client, Pipeline
+from tensorwire import Client, ops, pipeline
 
 
-def nucleus(tw: Client, logits: np.ndarray, tokens: np.ndarray, top_p: float):
-    p = Pipeline()
-    log_probs = p.log_softmax(p.input("logits"))  # (B, vocabulary)
-    p.output(log_probs=p.batch_take(log_probs, p.input("tokens")))
-
-    order = p.argsort(log_probs, descending=True)
-    probs = p.exp(p.batch_take(log_probs, order))
-    kept = p.cumsum(probs) - probs < p.param("top_p")  # Until the likelier ones add up to top_p.
-    p.output(nucleus=order[kept], probs=probs[kept])  # (B, ragged)
-
-    return tw.run(p, {"top_p": top_p}, logits=logits, tokens=tokens)
+@pipeline
+def nucleus(logits, tokens, *, top_p=0.9):
+    log_probs = ops.log_softmax(logits)  # (B, vocabulary)
+    order = np.argsort(-log_probs)
+    probs = np.exp(ops.batch_take(log_probs, order))
+    kept = probs.cumsum(axis=1) - probs < top_p  # Until the likelier ones add up to top_p.
+    return {
+        "log_probs": ops.batch_take(log_probs, tokens),
+        "nucleus": ops.compress(order, kept),  # (B, ragged)
+        "probs": ops.compress(probs, kept),
+    }
 
 
 if __name__ == "__main__":
     logits = np.random.default_rng(0).normal(scale=5, size=(2, 32_000)).astype(np.float32)
-    print(nucleus(Client(), logits, np.array([17, 4242]), top_p=0.9))
+    print(Client().run(nucleus, logits=logits, tokens=[17, 4242]))

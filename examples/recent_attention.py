@@ -2,19 +2,16 @@
 
 import numpy as np
 
-from tensorwire import Client, Pipeline, Ragged
+from tensorwire import Client, Ragged, ops, pipeline
 
 
-def recent_attention(tw: Client, queries: np.ndarray, keys: Ragged, values: Ragged):
-    p = Pipeline()
-    q, k, v = p.input("queries"), p.input("keys")[:, -50:], p.input("values")[:, -50:]
-    scores = p.sum(k * q[:, None], axis=2) / queries.shape[1] ** 0.5  # (B, ragged)
-    p.output(context=p.sum(v * p.softmax(scores)[:, :, None], axis=1))
-
-    return tw.run(p, queries=queries, keys=keys, values=values)["context"]
+@pipeline
+def recent_attention(queries, keys, values):
+    scores = np.vecdot(keys[:, -50:], queries[:, None]) / queries.shape[1] ** 0.5  # (B, ragged)
+    return (values[:, -50:] * ops.softmax(scores)[:, :, None]).sum(axis=1)
 
 
 if __name__ == "__main__":
     rng = np.random.default_rng(0)
     steps = Ragged.from_rows(rng.normal(size=(n, 4)) for n in (3, 200))
-    print(recent_attention(Client(), rng.normal(size=(2, 4)), steps, steps))
+    print(Client().run(recent_attention, queries=rng.normal(size=(2, 4)), keys=steps, values=steps))

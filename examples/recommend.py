@@ -2,24 +2,20 @@
 
 import numpy as np
 
-from tensorwire import Client, Pipeline, Ragged, column
+from tensorwire import Client, column, ops, pipeline
+
+ids, vectors = column("items", "id"), column("items", "embedding")
 
 
-def recommend(tw: Client, ids: np.ndarray, vectors: np.ndarray, history: Ragged, k: int):
-    tw.tables.put("items", {"id": ids, "embedding": vectors})
-
-    p = Pipeline()
-    item_ids, embedding = column("items", "id"), column("items", "embedding")
-    seen = p.lookup(item_ids, p.input("history"), missing="drop")
-    user = p.mean(embedding[seen], axis=1)
-    best = p.search(user, embedding, exclude=seen, k=p.param("k", 10))
-    p.output(items=item_ids[best.indices], scores=best.values)
-    tw.pipelines.put("recommend", p)
-
-    return tw.run("recommend", {"k": k}, history=history)
+@pipeline
+def recommend(history, *, k=10):
+    seen = ops.lookup(ids, history, missing="drop")
+    scores, rows = ops.search(vectors[seen].mean(axis=1), vectors, exclude=seen, k=k)
+    return {"items": ids[rows], "scores": scores}
 
 
 if __name__ == "__main__":
-    vectors = np.random.default_rng(0).normal(size=(50_000, 128)).astype(np.float32)
-    history = Ragged.from_rows([[1003, 1017], [1500]])
-    print(recommend(Client(), np.arange(1000, 51_000), vectors, history, k=5))
+    tw, embedding = Client(), np.random.default_rng(0).standard_normal((50_000, 128), np.float32)
+    tw.tables.put("items", {"id": np.arange(1000, 51_000), "embedding": embedding})
+    tw.pipelines.put("recommend", recommend)
+    print(tw.run("recommend", history=[[1003, 1017], [1500]], k=5))

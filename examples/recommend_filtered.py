@@ -2,27 +2,24 @@
 
 import numpy as np
 
-from tensorwire import Client, Pipeline, Ragged, column
+from tensorwire import Client, column, ops, pipeline
+
+ids, categories, price, popularity, vectors = (
+    column("catalog", name) for name in ("id", "category", "price", "popularity", "embedding")
+)
 
 
-def store_recommender(tw: Client, items: dict[str, np.ndarray]):
-    tw.tables.put("catalog", items)  # id, category, price, popularity, embedding
-    ids, category, price, popularity, vectors = (
-        column("catalog", name) for name in ("id", "category", "price", "popularity", "embedding")
-    )
-
-    p = Pipeline()
-    history, age = p.input("history"), p.input("age_days")  # both (B, ragged)
-    weights = p.exp(-age[p.isin(history, ids)] / 7)
-    seen = p.lookup(ids, history, missing="drop")
-    user = p.sum(vectors[seen] * weights[:, :, None], axis=1)
-    wanted = (category == p.param("category")) & (price <= p.param("max_price", 50))
-    best = p.search(
+@pipeline
+def recommend_filtered(history, age_days, *, category, max_price=50):  # Inputs are (B, ragged).
+    seen = ops.lookup(ids, history, missing="drop")
+    weights = np.exp(-ops.compress(age_days, np.isin(history, ids)) / 7)
+    user = (vectors[seen] * weights[:, :, None]).sum(axis=1)
+    wanted = (categories == category) & (price <= max_price)
+    scores, rows = ops.search(
         user, vectors, where=wanted, bias=0.1 * popularity, exclude=seen, k=10, metric="cosine"
     )
-    good = best.values > 0.2
-    p.output(ids=ids[best.indices[good]], scores=best.values[good])
-    tw.pipelines.put("recommend_filtered", p)
+    good = scores > 0.2
+    return {"ids": ids[rows[good]], "scores": scores[good]}
 
 
 if __name__ == "__main__":
@@ -32,8 +29,8 @@ if __name__ == "__main__":
         "category": rng.integers(0, 8, count),
         "price": rng.uniform(1, 100, count),
         "popularity": rng.random(count),
-        "embedding": rng.normal(size=(count, 64)).astype(np.float32),
+        "embedding": rng.standard_normal((count, 64), np.float32),
     }
-    store_recommender(tw, items)
-    history, age = Ragged.from_rows([[1003, 1017], [1500]]), Ragged.from_rows([[30, 1], [2]])
-    print(tw.run("recommend_filtered", {"category": 4}, history=history, age_days=age))
+    tw.tables.put("catalog", items)
+    history, age_days = [[1003, 1017], [1500]], [[30, 1], [2]]
+    print(tw.run(recommend_filtered, history=history, age_days=age_days, category=4))

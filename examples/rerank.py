@@ -2,25 +2,19 @@
 
 import numpy as np
 
-from tensorwire import Client, Pipeline, Ragged, column
+from tensorwire import Client, column, ops, pipeline
+
+ids, vectors = column("passages", "id"), column("passages", "embedding")
 
 
-def rerank(
-    tw: Client, ids: np.ndarray, vectors: np.ndarray, queries: np.ndarray, candidates: Ragged
-):
-    tw.tables.put("passages", {"id": ids, "embedding": vectors})
-
-    p = Pipeline()
-    positions = p.lookup(column("passages", "id"), p.input("candidates"))
-    rows = column("passages", "embedding")[positions]  # (B, ragged, D)
-    scores = p.sum(rows * p.input("queries")[:, None], axis=2)
-    best = p.topk(scores, k=3)
-    p.output(ids=p.batch_take(p.input("candidates"), best.indices), scores=best.values)
-
-    return tw.run(p, queries=queries, candidates=candidates)
+@pipeline
+def rerank(queries, candidates, *, k=3):
+    scores = np.vecdot(vectors[ops.lookup(ids, candidates)], queries[:, None])  # (B, ragged)
+    best = np.argsort(-scores)[:, :k]  # Unlike topk, this takes one list of fewer than k.
+    return {"ids": ops.batch_take(candidates, best), "scores": ops.batch_take(scores, best)}
 
 
 if __name__ == "__main__":
-    vectors = np.random.default_rng(0).normal(size=(1000, 64)).astype(np.float32)
-    candidates = Ragged.from_rows([[70, 7, 700, 0], [14, 7]])
-    print(rerank(Client(), np.arange(1000) * 7, vectors, vectors[:2], candidates))
+    tw, embedding = Client(), np.random.default_rng(0).standard_normal((1000, 64), np.float32)
+    tw.tables.put("passages", {"id": np.arange(1000) * 7, "embedding": embedding})
+    print(tw.run(rerank, queries=embedding[:2], candidates=[[70, 7, 700, 0], [14, 7]]))

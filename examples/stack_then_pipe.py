@@ -2,17 +2,15 @@
 
 import numpy as np
 
-from tensorwire import Client, Pipeline
+from tensorwire import Client, ops, pipeline
 
 
-def stack_then_pipe(tw: Client, sequence: list[list[float]], weights: np.ndarray):
-    p = Pipeline()
-    stacked = p.sequence_stack(p.input("sequences"))  # (N, 5)
-    p.output(classes=p.argmax(stacked @ weights, axis=1))
-
-    return tw.run(p, sequences=[sequence])["classes"]
+@pipeline
+def stack_then_pipe(sequences, weights):
+    return (ops.sequence_stack(sequences) @ weights).argmax(axis=1)
 
 
 if __name__ == "__main__":
     rng = np.random.default_rng(0)
-    print(stack_then_pipe(Client(), rng.normal(size=(7, 5)).tolist(), rng.normal(size=(5, 3))))
+    sequence, weights = rng.normal(size=(7, 5)).tolist(), rng.normal(size=(5, 3))
+    print(Client().run(stack_then_pipe, sequences=[sequence], weights=weights))

@@ -8,7 +8,7 @@ import time
 import numpy as np
 import pytest
 
-from live_catalogue import catalogue, open_shop
+from live_catalogue import catalogue, recommend
 from tensorwire import Ragged
 
 COUNT, WRITES = 9000, 24
@@ -57,7 +57,8 @@ with Embedded(sys.argv[1], threads=1) as tw, open(sys.argv[2], "rb") as file:
 
 
 def test_every_answer_is_that_of_one_version_and_none_goes_back(server, remote, tmp_path):
-    open_shop(remote, frame := catalogue(COUNT))
+    remote.tables.put("items", frame := catalogue(COUNT), key="id")
+    remote.pipelines.put("recommend", recommend)
     answers, changes = [best_in(frame.set_index("id"))], []
     for method, data, after in writes(frame):
         answers.append(best_in(after))
