@@ -43,8 +43,7 @@ def any_axis(data, x):
     return data.draw(axes(x) | st.none()) if x.ndim else None
 
 
-@pytest.mark.parametrize("name", ["any", "all"])
-@given(dtype=dtypes, keepdims=st.booleans(), data=st.data())
+@given(st.sampled_from(["any", "all"]), dtypes, st.booleans(), st.data())
 def test_any_and_all(tw, name, dtype, keepdims, data):
     axis = any_axis(data, x := data.draw(values(dtype=dtype)))
     with np.errstate(invalid="ignore"):
@@ -106,8 +105,9 @@ def test_only_the_result_of_prod_can_overflow(tw, dtype):
         assert_same(tw.prod(np.stack([x, x], 1), axis=0), np.full(2, want, dtype), "value")
 
 
-@pytest.mark.parametrize("name", ["var", "std"])
-@given(dtype=dtypes, ddof=st.sampled_from([0, 1, 2.5]), keepdims=st.booleans(), data=st.data())
+@given(
+    st.sampled_from(["var", "std"]), dtypes, st.sampled_from([0, 1, 2.5]), st.booleans(), st.data()
+)
 def test_var_and_std(tw, name, dtype, ddof, keepdims, data):
     axis = any_axis(data, x := data.draw(values(dtype=dtype, tame=dtype == FLOAT64)))
     want = reference.reduced(partial(in_float64, getattr(np, name), ddof=ddof), x, axis, keepdims)
@@ -190,9 +190,8 @@ OPTIONS = {
 }
 
 
-@pytest.mark.parametrize("name", WITH_LISTS)
-@given(keepdims=st.booleans(), data=st.data())
-def test_a_list_of_axes(tw, name, keepdims, data):
+@given(st.booleans(), st.data())
+def test_a_list_of_axes(tw, keepdims, data):
     x = data.draw(tensors(dtype=FLOAT64, tame=True) | raggeds(dtype=FLOAT64, tame=True))
     first = 2 if (is_ragged := isinstance(x, Ragged)) else 0
     chosen = [
@@ -200,12 +199,13 @@ def test_a_list_of_axes(tw, name, keepdims, data):
     ]
     listed = [a - x.ndim * data.draw(st.booleans()) for a in chosen]
     flat, axis = x.values if is_ragged else x, tuple(a - is_ragged for a in chosen)
-    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-        # NumPy's median fails on some empty arrays, where it would equal the mean.
-        function = np.mean if name == "quantile" and not flat.size else WITH_LISTS[name]
-        want = np.asarray(function(flat, axis=axis, keepdims=keepdims))
-    got = getattr(tw, name)(x, axis=listed, keepdims=keepdims, **OPTIONS.get(name, {}))
-    assert_same(got, Ragged(want, x.offsets) if is_ragged else want, "close")
+    for name in WITH_LISTS:
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+            # NumPy's median fails on some empty arrays, where it would equal the mean.
+            function = np.mean if name == "quantile" and not flat.size else WITH_LISTS[name]
+            want = np.asarray(function(flat, axis=axis, keepdims=keepdims))
+        got = getattr(tw, name)(x, axis=listed, keepdims=keepdims, **OPTIONS.get(name, {}))
+        assert_same(got, Ragged(want, x.offsets) if is_ragged else want, "close")
 
 
 @pytest.mark.parametrize("axis", [[1], [-2], [1, 2], [0, 1], [0, 2], []])
