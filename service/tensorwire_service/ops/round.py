@@ -2,7 +2,6 @@
 
 from typing import Annotated, TypeAlias
 
-import ml_dtypes
 import numpy as np
 from pydantic import Field
 
@@ -28,14 +27,16 @@ _Decimals: TypeAlias = Annotated[int, Field(ge=-_MOST_DECIMALS, le=_MOST_DECIMAL
 
 
 def _rule(x: TensorType | Scalar, *, decimals: int) -> Inferred[Elementwise]:
-    dtype = FLOAT16 if result_dtype(x) == BOOL else result_dtype(x)  # NumPy does this too.
+    # NumPy too rounds booleans to float16.
+    dtype: DType = FLOAT16 if result_dtype(x) == BOOL else result_dtype(x)
     if decimals == 0 or (decimals > 0 and not is_float(dtype)):
         return applying("rint", {"x": x}, dtype)
     scale = 10 ** abs(decimals)
     if is_float(dtype):
-        wide = dtype if scale <= float(ml_dtypes.finfo(dtype).max) else FLOAT64
+        with np.errstate(over="ignore"):
+            wide = dtype if np.isfinite(np.array(float(scale)).astype(dtype)) else FLOAT64
     elif -decimals <= _MOST_INTEGER_DIGITS:
-        wide = dtype if scale <= np.iinfo(dtype).max else INT64
+        wide = dtype if scale <= np.iinfo(dtype.name).max else INT64
     else:
         raise invalid_attribute(
             f"decimals={decimals} is too low for <x>: use -{_MOST_INTEGER_DIGITS} or more"

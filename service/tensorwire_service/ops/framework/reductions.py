@@ -9,8 +9,7 @@ from tensorwire._core.errors import invalid_input
 from tensorwire._core.numbers import Scalar
 from tensorwire._core.values import Value
 
-from ...kernels.cpu.reduction.scattered import reduce_axes
-from ...kernels.drivers import extremes, fill_rows, is_in_gpu_worker, sums
+from ...kernels.drivers import extremes, fill_rows, is_in_gpu_worker, reduce_axes, sums
 from ...kernels.layout import tabulated
 from ...resources.context import ExecContext
 from .axis import Along, AlongSeveral, along_axes
