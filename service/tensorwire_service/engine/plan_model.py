@@ -32,7 +32,7 @@ class OpStep(NamedTuple):
 
     id: str
     op: Op
-    inputs: Mapping[str, Any]
+    inputs: dict[str, Any]
     attrs: Mapping[str, Any]
     origin: Origin | None = None
 

@@ -109,7 +109,7 @@ class _Expansion:
         for operation in operations:
             made, origin = operation.expression, text.origin(operation.node)
             step_id = own_id if operation is operations[-1] else self._new_id(own_id)
-            step = OpStep(step_id, operation.op, made._inputs, made._attributes, origin)
+            step = OpStep(step_id, operation.op, dict(made._inputs), made._attributes, origin)
             self._add_operation(step)
             self._sources._expressions[made._key] = step_id
         value = result.step
