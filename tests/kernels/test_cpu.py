@@ -51,8 +51,8 @@ def test_the_reference_tests_pass_with_bounds_checks_on():
 OVERRUN = """
 import numpy as np
 from tensorwire_service.kernels.cpu.indexing.gather import take
-from tensorwire_service.resources.context import Limits, Pool, Work
-take(Work(Pool(1), Limits()), np.zeros((2, 3)), np.array([2]))
+from tensorwire_service.resources.context import Limits, Pool, ExecContext
+take(ExecContext(Pool(1), Limits()), np.zeros((2, 3)), np.array([2]))
 """
 
 

@@ -89,11 +89,11 @@ from support import searching
 from support.checks import assert_same
 from tensorwire_service.kernels import drivers
 from tensorwire_service.search.params import score_dtype
-from tensorwire_service.resources.context import Limits, Pool, Work
+from tensorwire_service.resources.context import Limits, Pool, ExecContext
 from tensorwire_service.resources.tuning import TUNING
 for name, value in searching.TINY_THRESHOLDS.items():
     setattr(TUNING, name, value)
-rng, work = np.random.default_rng(0), Work(Pool(2), Limits())
+rng, work = np.random.default_rng(0), ExecContext(Pool(2), Limits())
 for maker in searching.MAKERS:
     for dtype in searching.TABLE_DTYPES[:3]:
         table, queries = searching.hard_case(rng, maker, dtype, 300, 67, 5)

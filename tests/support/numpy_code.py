@@ -63,7 +63,7 @@ EXACT = [
         np.concatenate([a, b], axis=None); np.stack([a, b], -1); np.append(a, 1.0)
         np.hstack([a, 1])
         np.where(a > 0, a, b); np.where(a, 1, 0.5); np.where(a > 0)[0]; a.nonzero()[-1]
-        np.select([a > 1, a > 0], [a, b], -1); np.isin(a, [1, 2], invert=True); np.full_like(a, 2.5)
+        np.select([a > 1, a > 0], [a, b > 0], 7); np.isin(a, [1, 2], invert=True); np.full_like(a, 2.5)
         np.nan_to_num(a, posinf=9, neginf=-9); np.unique(a, True, True, True)
         np.searchsorted(np.sort(a.ravel()), b); np.sort(a.ravel()).searchsorted(b, side="right")
         np.digitize(a, [0, 1, 2]); np.digitize(a, [2, 1, 0], right=True); np.bincount(abs(a))

@@ -1,7 +1,7 @@
 """NumPy's ufuncs, and the other functions that work entry by entry."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from math import pi
 from typing import Any
 
@@ -94,6 +94,8 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
 
 @implements(np.select)
 def select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0) -> Any:
+    # A number as the default takes the dtype of all the choices together, not of the last alone.
+    default = ops.where(np.True_, default, reduce(partial(ops.where, np.True_), choicelist))
     for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
         default = ops.where(condition, choice, default)
     return default

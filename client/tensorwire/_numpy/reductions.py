@@ -37,7 +37,7 @@ def _nan_extreme(
 ) -> Any:
     # The other extreme stands in for NaN, since an infinity would make floats of integers.
     is_nan = ops.isnan(a)
-    numbers = ops.where(is_nan, opposite(_without_nan(a)), a)
+    numbers = ops.where(is_nan, opposite(_without_nan(a), fill=0), a)
     found, or_nan = (op(each, axis=axis, keepdims=keepdims) for each in (numbers, a))
     return ops.where(ops.all(is_nan, axis=axis, keepdims=keepdims), or_nan, found)
 
