@@ -20,10 +20,10 @@ def pipeline(function: Callable[..., Any]) -> Pipeline:
 
     ```python
     @pipeline
-    def nearest(query, *, k=10):
-        return np.argsort(np.linalg.norm(column("items", "embedding") - query, axis=1))[:k]
+    def standardise(x, *, eps=1e-6):
+        return (x - x.mean(axis=0)) / (x.std(axis=0) + eps)
 
-    tw.run(nearest, query=query, k=3)["out"]
+    tw.run(standardise, x=[[1, 2], [3, 8]], eps=0)["out"]
     ```
     """
     plan, signature = Pipeline(), inspect.signature(function)

@@ -119,7 +119,7 @@ def test_every_other_function_of_numpy_raises_a_type_error():
         ("np.cumprod(a)", "np.cumprod"),
         ("np.linalg.svd(a)", "np.linalg.svd"),
         ("np.add.at(a, b, 1)", "np.add.at"),
-        ("np.sum(a, where=b)", "where"),
+        ("np.var(a, where=b)", "where"),
         ("np.exp(a, out=b)", "out"),
         ("np.quantile(a, 0.5, method='lower')", "method"),
         ("np.asarray(a)", "np.asarray"),

@@ -54,6 +54,7 @@ EXACT = [
         np.moveaxis(a, 0, 1); np.expand_dims(a, 1); np.broadcast_to(b, (2,) + b.shape)
         a.astype(np.float32); a.astype(bool); a.astype(int); a.astype(b.dtype); a.astype(float)
         a.sum(1); a.max(axis=0); a.min(); a.any(-1); a.all(); a.cumsum(); a.argmax(); a.argmin(1)
+        a.sum(0, where=b > 0); a.max(-1, initial=1); a.min(initial=1)
         a.sum(dtype=np.float32); a.clip(0, 1); a.clip(max=1); np.clip(a, b, 2); a.round(); a.dot(b)
         a.argsort(kind="stable"); np.argsort(a, axis=None, stable=True); np.partition(a, 0)[..., 0]
         np.take_along_axis(a, a.argpartition(0), -1)[..., 0]; a.take([0, 1]); a.diagonal()
@@ -63,7 +64,8 @@ EXACT = [
         np.concatenate([a, b], axis=None); np.stack([a, b], -1); np.append(a, 1.0)
         np.hstack([a, 1])
         np.where(a > 0, a, b); np.where(a, 1, 0.5); np.where(a > 0)[0]; a.nonzero()[-1]
-        np.select([a > 1, a > 0], [a, b > 0], 7); np.isin(a, [1, 2], invert=True); np.full_like(a, 2.5)
+        np.select([a > 1, a > 0], [a, b > 0], 7)
+        np.isin(a, [1, 2], invert=True); np.full_like(a, 2.5)
         np.nan_to_num(a, posinf=9, neginf=-9); np.unique(a, True, True, True)
         np.searchsorted(np.sort(a.ravel()), b); np.sort(a.ravel()).searchsorted(b, side="right")
         np.digitize(a, [0, 1, 2]); np.digitize(a, [2, 1, 0], right=True); np.bincount(abs(a))
@@ -96,7 +98,7 @@ ROUNDED = [
         np.cov(a, None, False)
         np.linspace(a.min(), a.max(), 5); np.linspace(0, a.max(), 4, endpoint=False)
         np.histogram(a, 3); np.histogram(a, 2, density=True); np.histogram(a, 2, weights=b)
-        np.histogram_bin_edges(a, 2)
+        np.histogram_bin_edges(a, 2); a.mean(-1, where=b > 0)
     """),
 ]
 

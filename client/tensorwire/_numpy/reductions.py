@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import ops
 from .shapes import diagonal, squeeze, vstack
-from .support import axis_numbers, cast, flat_if_none, implements
+from .support import DTypeOf, axis_numbers, cast, flat_if_none, implements
 
 
 def _plain(op: Callable[..., Any], a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
@@ -25,6 +25,19 @@ def _spread(
     op: Callable[..., Any], a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False
 ) -> Any:
     return op(a, axis=axis, ddof=ddof, keepdims=keepdims)
+
+
+def _extreme(
+    op: Callable[..., Any],
+    pairwise: Callable[[Any, Any], Any],
+    a: Any,
+    axis: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+) -> Any:
+    found = op(a, axis=axis, keepdims=keepdims, fill=initial)
+    return found if initial is None else pairwise(found, ops.cast_like(initial, found))
 
 
 def _nan_extreme(
@@ -46,18 +59,35 @@ def _without_nan(a: Any) -> Any:
     return ops.where(ops.isnan(a), False, a)  # False is a zero that changes no dtype.
 
 
-for _name in ("max", "min", "argmax", "argmin", "any", "all"):
+for _name in ("argmax", "argmin", "any", "all"):
     implements(getattr(np, _name))(partial(_plain, getattr(ops, _name)))
-implements(np.amax)(partial(_plain, ops.max))
-implements(np.amin)(partial(_plain, ops.min))
-implements(np.sum)(partial(_accumulating, ops.sum))
+implements(np.max, np.amax)(partial(_extreme, ops.max, ops.maximum))
+implements(np.min, np.amin)(partial(_extreme, ops.min, ops.minimum))
 implements(np.prod)(partial(_accumulating, ops.prod))
-implements(np.mean)(partial(_accumulating, partial(ops.mean, fill=np.nan)))
 implements(np.var)(partial(_spread, ops.var))
 implements(np.std)(partial(_spread, ops.std))
 implements(np.median)(partial(_plain, partial(ops.quantile, q=0.5)))
 implements(np.nanmax)(partial(_nan_extreme, ops.max, ops.min))
 implements(np.nanmin)(partial(_nan_extreme, ops.min, ops.max))
+
+
+@implements(np.sum)
+def sum_(
+    a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = None
+) -> Any:
+    terms = a if where is None else ops.where(where, a, False)
+    return _accumulating(ops.sum, terms, axis, dtype, keepdims=keepdims)
+
+
+@implements(np.mean)
+def mean(
+    a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = None
+) -> Any:
+    if where is None:
+        return _accumulating(partial(ops.mean, fill=np.nan), a, axis, dtype, keepdims=keepdims)
+    total = sum_(a, axis, np.float64, keepdims=keepdims, where=where)
+    count = sum_(np.ones_like(a, bool), axis, keepdims=keepdims, where=where)
+    return cast(total / count, DTypeOf(ops.multiply(a, 1.0)) if dtype is None else dtype)
 
 
 @implements(np.count_nonzero)
@@ -77,9 +107,7 @@ def nansum(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
 
 @implements(np.nanmean)
 def nanmean(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    total = ops.sum(ops.astype(_without_nan(a), np.float64), axis=axis, keepdims=keepdims)
-    count = ops.sum(~ops.isnan(a), axis=axis, keepdims=keepdims)
-    return ops.cast_like(total / count, a * 1.0)
+    return mean(a, axis, keepdims=keepdims, where=~ops.isnan(a))
 
 
 @implements(np.quantile)
@@ -89,7 +117,7 @@ def quantile(a: Any, q: Any, axis: Any = None, *, keepdims: bool = False) -> Any
 
 @implements(np.percentile)
 def percentile(a: Any, q: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    fraction = np.divide(q, 100) if isinstance(q, list | tuple) else q / 100
+    fraction: Any = np.divide(q, 100) if isinstance(q, list | tuple) else q / 100
     return ops.quantile(a, fraction, axis=axis, keepdims=keepdims)
 
 

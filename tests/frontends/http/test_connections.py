@@ -204,12 +204,13 @@ def test_late_peers_are_dropped(impatient):
 
 def test_a_stalled_reader_is_aborted_and_its_memory_counts_until_then(impatient):
     before = impatient.private_bytes()
+    held = impatient.gauge("memory_bytes")  # Another test may have left a table's changes.
     with ExitStack() as stack:
         for _ in range(2):
             stalled = stack.enter_context(impatient.send(large_reply(50 * MIB)))
             assert stalled.recv(12) == b"HTTP/1.1 200"
             assert impatient.gauge("memory_bytes") >= 50 * MIB or has_ended(stalled)
-            eventually(lambda: impatient.gauge("memory_bytes") == 0)
+            eventually(lambda: impatient.gauge("memory_bytes") <= held < MIB)
             eventually(lambda stalled=stalled: has_ended(stalled), 10)
         eventually(lambda: impatient.private_bytes() - before < 32 * MIB, 20)
     assert 'code="upload_stalled",op="unpack"} 2' in httpx.get(f"{impatient.url}/metrics").text

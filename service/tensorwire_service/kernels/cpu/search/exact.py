@@ -1,4 +1,4 @@
-"""The score itself, in the order that docs/search.md lays down: the same bits on any CPU."""
+"""The score itself, in the order that docs/internals.md gives: the same bits on any CPU."""
 
 from collections.abc import Callable
 from math import inf, isinf, isnan, sqrt
