@@ -3,7 +3,7 @@ name: tensorwire
 services:
   tensorwire:
     build: ..
-    image: tensorwire:0.2.0
+    image: tensorwire:0.3.0
     environment:
       - TENSORWIRE_ADMIN_KEYS=${TENSORWIRE_ADMIN_KEYS:?choose a key, for example with openssl rand -hex 24}
       # The server refuses an empty key setting, so these have no = unless they have a value.

@@ -23,7 +23,7 @@ from ._generated.results import TopK, Unique, Unpacked
 from ._pipeline import Pipeline
 from ._tracing import pipeline
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "AccessDeniedError",
     "AsyncClient",

@@ -7,7 +7,7 @@ resources:
 
 images:
   - name: tensorwire  # The newName in ../kubernetes.
-    newTag: 0.2.0-gpu
+    newTag: 0.3.0-gpu
 
 configMapGenerator:
   - name: tensorwire-settings

@@ -19,7 +19,7 @@ resources:
 images:
   - name: tensorwire
     newName: tensorwire  # Where you pushed it.
-    newTag: 0.2.0
+    newTag: 0.3.0
 
 configMapGenerator:
   - name: tensorwire-settings
