@@ -102,7 +102,7 @@ def _other_indexes(table: np.ndarray) -> Iterator[tuple[str, Callable]]:
 
 
 def search_indexes() -> str:
-    """Milliseconds and recall on the real table, beside indexes that skip work."""
+    """Indexes that skip work, on the real table: their recall, and their time over ours."""
     table, cells = tables.real(), {}
     queries = queries_for(table, max(BATCHES))
     with tables.service() as (tw, store):
@@ -115,8 +115,9 @@ def search_indexes() -> str:
         for count in BATCHES:
             calls = {name: partial(call, queries[:count]) for name, call in rivals.items()}
             case = Case("", calls, essence=lambda _: 0)
-            for name, seconds in measure(case, 3 if count < 256 else 1).seconds.items():
-                cells[name, f"{_title(count)}, ms"] = f"{1000 * seconds:,.1f}"
+            seconds = measure(case, 3 if count < 256 else 1).seconds
+            for name in rivals:
+                cells[name, _title(count)] = f"{seconds[name] / seconds[US]:.2f}x"
     return _grid("index", cells)
 
 
