@@ -27,7 +27,7 @@ def open_store(root, **options):
 
 
 def embedded_with(root, memory_pool):
-    """Its store claims memory as a server's does."""
+    """Its store reserves memory as a server's does."""
     with patch(
         "tensorwire_service.frontends.embedded.Service", partial(Service, memory_pool=memory_pool)
     ):

@@ -102,7 +102,7 @@ def mapped_privately(file: IO[bytes], spare: int) -> memoryview:
 
 
 def is_short_of_mappings() -> bool:
-    """This turns true well before the limit, since the system counts a private mapping as two."""
+    """This is true well before the limit, since the system counts a private mapping as two."""
     return 3 * len(_addresses) > 2 * TUNING.max_mappings
 
 
