@@ -56,12 +56,12 @@ class _Requests:
         self._last_served = -inf
 
     def compile(self, kernel: "Kernel", dtypes: tuple[DType, ...]) -> Callable[..., Any]:
-        self._waiting.add(ticket := object())
+        self._waiting.add(request := object())
         try:
             return kernel.compile(dtypes)
         finally:
             self._last_served = monotonic()
-            self._waiting.remove(ticket)
+            self._waiting.remove(request)
 
     def have_right_of_way(self) -> bool:
         return bool(self._waiting) or monotonic() < self._last_served + _RIGHT_OF_WAY_SECONDS

@@ -19,7 +19,7 @@ class OverLimit(Exception):
     """The work does not fit, even with every other table evicted. The device is unharmed."""
 
 
-class Lease:
+class Reservation:
     """All the views of one allocation share this. Its bytes count for as long as it lives."""
 
     def __init__(self, memory: "Memory", nbytes: int) -> None:
@@ -33,7 +33,7 @@ class Lease:
 class Allocation(NamedTuple):
     # The bits are flat signed integers, since CuPy flushes subnormal floats to zero.
     bits: Array
-    lease: Lease
+    reservation: Reservation
 
 
 @dataclass
@@ -72,18 +72,18 @@ class Memory:
                     raise  # The device itself is full.
             self._evict(1)
 
-    def set_aside(self, nbytes: int) -> Lease:
+    def reserve(self, nbytes: int) -> Reservation:
         if self.taken + nbytes > self.limit:
             self._evict(self.taken + nbytes - self.limit)
-        return Lease(self, nbytes)
+        return Reservation(self, nbytes)
 
     def allocate(self, count: int, itemsize: int) -> Allocation:
-        lease = self.set_aside(count * itemsize)
-        return Allocation(xp.empty(count, f"i{itemsize}"), lease)
+        reservation = self.reserve(count * itemsize)
+        return Allocation(xp.empty(count, f"i{itemsize}"), reservation)
 
     def _evict(self, nbytes: float) -> None:
         idle = {
-            key: each.allocation.lease.nbytes
+            key: each.allocation.reservation.nbytes
             for key, each in self._residents.items()
             if key not in self._in_use
         }

@@ -69,11 +69,11 @@ def sorted_places(
         _rising_keys(ctx, keys.size, source, fibers, width, has_room, keys.flat)
         # Only rank 1 gets CuPy's radix sort. So a key leads with its fiber, if there is room for
         # that, and otherwise a second sort brings each fiber's entries together.
-        scratch = MEMORY.set_aside(_SORTING_BYTES * keys.size)
+        scratch = MEMORY.reserve(_SORTING_BYTES * keys.size)
         places = xp.argsort(keys.flat, kind="stable")
         if len(keys) > 1 and not has_room:
             xp.floor_divide(places, width, out=keys.flat)
-            second = MEMORY.set_aside(places.nbytes)
+            second = MEMORY.reserve(places.nbytes)
             places = places[xp.argsort(keys.flat, kind="stable")]
             del second
         _put_places(ctx, keys.size, places, fibers, width, target)

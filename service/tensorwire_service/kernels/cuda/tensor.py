@@ -9,7 +9,7 @@ from tensorwire._core.dtypes import BOOL, DType, Shape, Tensor, is_half
 
 from ...resources.context import ExecContext
 from ..layout import Segments
-from .memory import MEMORY, Lease
+from .memory import MEMORY, Reservation
 from .residents import owner_of, resident
 from .runtime import Array, address_of, xp
 
@@ -19,14 +19,14 @@ _VIEWS = {np.atleast_2d, np.broadcast_to, np.expand_dims, np.moveaxis}
 class DeviceTensor:
     """As much of a NumPy array as an op's rules use. Only `download` and `np.asarray` copy it."""
 
-    def __init__(self, bits: Array, dtype: DType, lease: Lease | None) -> None:
-        self.bits, self.dtype, self._lease = bits, dtype, lease
+    def __init__(self, bits: Array, dtype: DType, reservation: Reservation | None) -> None:
+        self.bits, self.dtype, self._reservation = bits, dtype, reservation
         self.shape: Shape = bits.shape
         self.ndim, self.size, self.itemsize = len(self.shape), prod(self.shape), dtype.itemsize
         self.nbytes = self.size * self.itemsize
 
     def _viewed(self, bits: Array) -> "DeviceTensor":
-        return DeviceTensor(bits, self.dtype, self._lease)
+        return DeviceTensor(bits, self.dtype, self._reservation)
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -50,7 +50,7 @@ class DeviceTensor:
 
     def view(self, dtype: DType) -> "DeviceTensor":
         """Views the bits as another dtype of the same size."""
-        return DeviceTensor(self.bits, dtype, self._lease)
+        return DeviceTensor(self.bits, dtype, self._reservation)
 
     def __array_function__(self, function: Any, _kinds: Any, arguments: Any, options: Any) -> Any:
         if function not in _VIEWS:
@@ -84,8 +84,8 @@ def empty(ctx: ExecContext, shape: Shape, dtype: DType) -> DeviceTensor:
     if not (size := prod(shape)):
         ctx.budget.check_empty(shape)
     ctx.budget.ensure_room(size * dtype.itemsize, "a tensor")
-    bits, lease = MEMORY.allocate(size, dtype.itemsize)
-    return DeviceTensor(bits.reshape(shape), dtype, lease)
+    bits, reservation = MEMORY.allocate(size, dtype.itemsize)
+    return DeviceTensor(bits.reshape(shape), dtype, reservation)
 
 
 def fetched(x: AnyTensor) -> DeviceTensor:
@@ -95,12 +95,12 @@ def fetched(x: AnyTensor) -> DeviceTensor:
     whole = owner_of(x)
     is_mapped = isinstance(whole.base, memoryview) and not whole.flags.writeable
     if x.size and is_mapped and whole.itemsize == x.itemsize:
-        bits, lease = resident(whole)
+        bits, reservation = resident(whole)
         rest = bits[(address_of(x) - address_of(whole)) // x.itemsize :]
         view = xp.lib.stride_tricks.as_strided(rest, x.shape, x.strides)
-        return DeviceTensor(view, x.dtype, lease)
-    bits, lease = MEMORY.upload(np.ascontiguousarray(x))
-    return DeviceTensor(bits.reshape(x.shape), x.dtype, lease)
+        return DeviceTensor(view, x.dtype, reservation)
+    bits, reservation = MEMORY.upload(np.ascontiguousarray(x))
+    return DeviceTensor(bits.reshape(x.shape), x.dtype, reservation)
 
 
 def segments_of(matrix: AnyTensor, offsets: Tensor) -> Segments:
