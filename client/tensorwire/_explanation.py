@@ -51,7 +51,7 @@ class Explanation(dict[str, Any]):
             "bytes": f"{step['bytes']:,}",
             "device": step["device"],
             "fused with": ", ".join(map(label, step["fused_with"])),
-            "line": origin.brief if origin else "",
+            "line": origin.brief if origin else " ".join(step.get("expr", "").split()),
         }
 
 

@@ -86,6 +86,12 @@ def test_a_filter_that_python_would_evaluate_raises(kind):
     assert passed == []
 
 
+def test_a_parameter_does_not_become_text():
+    for as_text in (str, "t{}".format, lambda n: "t%s" % (n,)):  # noqa: UP031
+        with pytest.raises(TypeError, match="no text"):
+            as_text(LAZY["parameter"])
+
+
 def test_a_refusal_names_the_way_out():
     x = LAZY["column"]
     with refused("invalid_plan", "(0 < x) & (x < 1)", "isin"):
@@ -102,6 +108,8 @@ def test_a_client_refuses_a_bool_as_where_and_takes_numpys(either):
     with refused("invalid_plan", "np.True_"):
         either.topk([1, 2], where=LAZY["column"] is not None, k=1)
     assert either.topk([1, 2], where=np.True_, k=1).values.tolist() == [2]
+    for flag, want in ((np.True_, [1]), (np.False_, [])):
+        assert either.search([1.0], [[1.0], [2.0]], where=flag, k=1).indices.tolist() == want
     either.tables.put("docs", {"size": [0, 3, 4]})
     assert either.sum(np.True_ & OK) == 2
 

@@ -230,7 +230,7 @@ class Ref(Operators):
         return Ref(f"{self._text}.{output}", self._owner)
 
     def __repr__(self) -> str:
-        return f"Ref({_spelled(self, _LEVELS_SHOWN)})"
+        return f"Ref({_described(self, _LEVELS_SHOWN)})"
 
 
 class Param(Ref):
@@ -243,6 +243,10 @@ class Param(Ref):
 
     def __repr__(self) -> str:
         return f"Param({self._name!r})"
+
+    def __str__(self) -> str:
+        # Otherwise `tenant == f"t{n}"` would compare with the parameter's name, and match nothing.
+        raise TypeError(f"{self!r} has no text until the plan runs; give the whole string as one")
 
 
 class Expression(Ref):
@@ -349,16 +353,17 @@ def _is_operand(given: object) -> bool:
     return isinstance(given, int | float | str | np.generic) or has_entries(given)
 
 
-def _spelled(given: object, levels: int) -> str:
+def _described(given: object, levels: int) -> str:
     if not isinstance(given, Expression):
         if isinstance(given, Operators):
-            return given._text if type(given) is Ref else str(given)
+            is_column = isinstance(given, Column)
+            return given._text if type(given) is Ref else str(given) if is_column else repr(given)
         return shown(given) if np.isscalar(given) else "[...]"
     if not levels:
         return "..."
-    inputs = [_spelled(each, levels - 1) for each in given._inputs.values()]
+    inputs = [_described(each, levels - 1) for each in given._inputs.values()]
     attributes = [
-        f"{name}={_spelled(value, levels - 1) if isinstance(value, Lazy) else repr(value)}"
+        f"{name}={_described(value, levels - 1) if isinstance(value, Lazy) else repr(value)}"
         for name, value in given._attributes.items()
     ]
     return f"{given._op}({', '.join(inputs + attributes)}){given._output}"

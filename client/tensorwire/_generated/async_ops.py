@@ -1456,7 +1456,7 @@ class Ops:
         Args:
             queries: (B, D), or (D,) for one. Rounded to float32, unless the table is float64.
             table: (N, D), of floats, int8 or uint8.
-            where: bool, (N,) or (B, N). Only rows that are true qualify.
+            where: bool, (N,) or (B, N), or one for all. Only rows that are true qualify.
             bias: (N,) or (B, N), added to the score.
             exclude: The positions to skip for each query: (B, K) or ragged, or of rank 1 for a
                 query of rank 1. Negatives count from the end, and repeats are allowed.

@@ -56,8 +56,8 @@ def arange(
     first, end, gap = (_number(each, dtype) for each in (*bounds, 1 if step is None else step))
     if not gap:
         raise invalid_input("<step> is zero")
-    count = -((first - end) // gap) if dtype == INT64 else ceil(min((end - first) / gap, MOST_ROWS))
-    out = ctx.budget.empty((int(min(max(count, 0), MOST_ROWS)),), dtype)
+    count = -((first - end) // gap) if dtype == INT64 else (end - first) / gap
+    out = ctx.budget.empty((ceil(min(max(count, 0), MOST_ROWS)),), dtype)
     gap = (first + gap) - first  # NumPy rounds a float's step so.
     numbers = np.arange(min(len(out), TUNING.stretch), dtype=dtype)
 

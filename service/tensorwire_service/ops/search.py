@@ -1,10 +1,13 @@
 from typing import Literal
 
+import numpy as np
+
 from tensorwire._core.dtypes import BOOL, INT64, Tensor
 from tensorwire._core.errors import invalid_input
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value
 
+from ..kernels.drivers import contiguous
 from ..resources.context import ExecContext
 from ..search.params import SearchParams, SearchRequest, SearchResult, rounded_queries, score_dtype
 from ..search.planner import TABLE_DTYPES, is_large, search_cost
@@ -43,7 +46,7 @@ def _rule(
     if queries.shape[-1] != width:
         given = queries.shape[-1]
         raise invalid_input(f"<queries> has {given} entries a query, but <table> has {width} a row")
-    for name, each in (("where", where), ("bias", bias)):
+    for name, each in (("where", where if where and where.ndim else None), ("bias", bias)):
         if each is not None and each.shape not in ((rows,), (count, rows)):
             raise invalid_input(
                 f"<{name}> must be ({rows},) or ({count}, {rows}): an entry for each row of <table>"
@@ -109,7 +112,7 @@ def search(
     Args:
         queries: (B, D), or (D,) for one. Rounded to float32, unless the table is float64.
         table: (N, D), of floats, int8 or uint8.
-        where: bool, (N,) or (B, N). Only rows that are true qualify.
+        where: bool, (N,) or (B, N), or one for all. Only rows that are true qualify.
         bias: (N,) or (B, N), added to the score.
         exclude: The positions to skip for each query: (B, K) or ragged, or of rank 1 for a
             query of rank 1. Negatives count from the end, and repeats are allowed.
@@ -119,6 +122,8 @@ def search(
     """
     matrix = as_tensor(table.value)
     count = len(queries) if queries.ndim == 2 else 1
+    if where is not None and not where.ndim:
+        where = contiguous(ctx, np.broadcast_to(where, len(matrix)))
     params = SearchParams(
         rounded_queries(ctx, queries, matrix.dtype).reshape(count, matrix.shape[1]),
         min(k, len(matrix)),
