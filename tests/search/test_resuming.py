@@ -9,9 +9,9 @@ from support.checks import assert_same
 from support.searching import best_of, stored
 from tensorwire import Pipeline
 from tensorwire_service.engine.plan import Plan
+from tensorwire_service.engine.prepared import PreparedStep
 from tensorwire_service.engine.program import Call
 from tensorwire_service.kernels.cpu.search import passes
-from tensorwire_service.ops.framework.declaration import Op
 from tensorwire_service.resources.limits import Limits
 from tensorwire_service.resources.time_slice import SchedulingClass, WouldBlock
 
@@ -36,8 +36,13 @@ WANT = best_of(QUERIES, TABLE, k=3)[1]
 def test_no_op_runs_twice(tiny, monkeypatch, build, want, is_last):
     p, service = Pipeline(), tiny._service
     p.output(out=build(p, p.input("q"), stored(tiny, TABLE)))
-    called, call, scan, may_scan = [], Op.call, passes.scan, threading.Event()
-    monkeypatch.setattr(Op, "call", lambda op, *rest: called.append(op.name) or call(op, *rest))
+    called, call, scan, may_scan = [], PreparedStep.call, passes.scan, threading.Event()
+
+    def counted(step, *rest):
+        called.append(step._function.func.__name__)
+        return call(step, *rest)
+
+    monkeypatch.setattr(PreparedStep, "call", counted)
     tiny.run(p, q=QUERIES)
     uninterrupted, called[:] = [*called], []
     monkeypatch.setattr(passes, "scan", lambda *given: may_scan.wait(60) and scan(*given))
