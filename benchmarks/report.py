@@ -13,6 +13,7 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 
 from measuring import THREADS, US, Result
+from tensorwire import __version__
 
 ROOT = Path(__file__).parent.parent
 PAGE = ROOT / "docs/performance.md"
@@ -130,7 +131,9 @@ def _machine() -> str:
     )
     libraries = ", ".join(f"{name} {version(name)}" for name in _LIBRARIES)
     processor = f"{cpu[1] if cpu else platform.machine()}{vectors}"
-    return f"{processor}; Python {platform.python_version()}; {libraries}"
+    return (
+        f"tensorwire {__version__} on {processor}; Python {platform.python_version()}; {libraries}"
+    )
 
 
 def _machines(section: str) -> str:
