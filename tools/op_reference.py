@@ -4,9 +4,8 @@ import json
 import textwrap
 from itertools import groupby
 
-from tensorwire._core.arguments import Several
 from tensorwire._core.expressions import NUMPY_FUNCTIONS
-from tensorwire._core.values import describe
+from tensorwire._core.values import Several, describe
 from tensorwire_service import Embedded
 from tensorwire_service.formats.json import to_value
 from tensorwire_service.ops.catalog import OPS

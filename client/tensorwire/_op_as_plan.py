@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from operator import attrgetter
 from typing import Any
 
-from ._core.arguments import Several
 from ._core.errors import invalid_input
 from ._core.expressions import ColumnExpression, OnColumns
-from ._core.values import is_weak
+from ._core.values import Several, is_weak
 from ._pipeline import Pipeline
 from ._references import Slices
 

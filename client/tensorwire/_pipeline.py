@@ -8,13 +8,13 @@ from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any, TypeAlias
 
-from ._core.arguments import Several, operands, plain
+from ._core.arguments import operands, plain
 from ._core.errors import TensorwireError, about, invalid_plan, label, listed
 from ._core.expressions import Column, Expression, Param, Ref, with_transposing_folded
 from ._core.formats.json import from_value
 from ._core.numbers import json_number
 from ._core.origins import Origin, caller
-from ._core.values import as_value
+from ._core.values import Several, as_value
 from ._generated.pipeline_ops import Ops
 from ._references import Slices, results_of
 

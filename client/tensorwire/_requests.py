@@ -12,7 +12,6 @@ from urllib.parse import quote
 from ._core.arguments import (
     UNTYPED_SOURCE,
     Progress,
-    Several,
     Written,
     operands,
     plain,
@@ -22,7 +21,7 @@ from ._core.errors import about, error, invalid_input, label
 from ._core.formats import Chunks, messages
 from ._core.info import checked_name
 from ._core.upload import Upload, multipart
-from ._core.values import ColumnName, Value, as_value, is_untyped_floats
+from ._core.values import ColumnName, Several, Value, as_value, is_untyped_floats
 from ._explanation import Explanation
 from ._op_as_plan import as_plan, has_expression
 from ._pipeline import PlanLike, origins_of, plan_text

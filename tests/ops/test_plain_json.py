@@ -5,8 +5,7 @@ import pytest
 
 from support.calls import random_call
 from tensorwire import Ragged, TensorwireError
-from tensorwire._core.arguments import Several
-from tensorwire._core.values import entries, map_entries
+from tensorwire._core.values import Several, entries, map_entries
 from tensorwire_service.formats.json import to_value
 from tensorwire_service.ops.catalog import OPS
 from tensorwire_service.ops.framework.text import Treatment

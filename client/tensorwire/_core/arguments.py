@@ -11,8 +11,7 @@ from .errors import TensorwireError, about, invalid_attribute, invalid_input, la
 from .lazy import Lazy
 from .numbers import Scalar
 from .ragged import holds_arrays
-from .values import ColumnName, Value, as_value, is_weak, untyped
-from .values import Several as Several
+from .values import ColumnName, Several, Value, as_value, is_weak, untyped
 
 Operand: TypeAlias = Value | Scalar | ColumnName
 Progress: TypeAlias = Callable[[int], None]

@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from tensorwire._core.arguments import Several
 from tensorwire._core.errors import LimitExceededError, TensorwireError, about, error, invalid_plan
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.text import Text
-from tensorwire._core.values import ColumnName, Value, as_value, is_weak, typed
+from tensorwire._core.values import ColumnName, Several, Value, as_value, is_weak, typed
 
 from ..kernels.drivers import is_in_gpu_worker, note_column, on_host
 from ..ops.framework.stored import StoredColumn

@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tensorwire import Client, NotFoundError
-from tensorwire._core.arguments import Several
 from tensorwire._core.errors import about, invalid_plan, listed, shown, suggestion
-from tensorwire._core.values import Value
+from tensorwire._core.values import Several, Value
 from tensorwire._op_as_plan import as_plan
 
 from ...engine.binding import Given, PlanCall, UnboundCall, bind, bind_plan, by_name, op_call
