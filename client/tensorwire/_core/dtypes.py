@@ -35,7 +35,15 @@ DTYPES: dict[str, DType] = {
     "float32": FLOAT32,
     "float64": FLOAT64,
 }
-NAMES = {dtype: name for name, dtype in DTYPES.items()} | {STRING: "string"}
+# Times and durations have Arrow's units. See `times` for their zones.
+TIME_DTYPES: dict[str, DType] = {
+    name: np.dtype(name)
+    for name in (
+        "datetime64[D]",
+        *(f"{kind}64[{u}]" for kind in ("datetime", "timedelta") for u in ("s", "ms", "us", "ns")),
+    )
+}
+NAMES = {dtype: name for name, dtype in (DTYPES | TIME_DTYPES).items()} | {STRING: "string"}
 # A list of floats with no dtype gets this one. Only a comparison tells it from float64.
 UNTYPED_FLOAT = np.dtype(FLOAT64, metadata={"tensorwire": "untyped"})
 
