@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol, TypeAlias
 
 from tensorwire._core.dtypes import DType, Shape, Tensor
+from tensorwire._core.nulls import Datum
 from tensorwire._core.values import Value
 
 from ...kernels.backend import Lineage
@@ -40,7 +41,12 @@ class StoredColumn(Protocol):
     """One column of one version. Requests that hold the same one get the same object."""
 
     @property
-    def value(self) -> Value: ...
+    def value(self) -> Value:
+        """This is what ops and indexes use. At a null it holds what `Nullable.value` does."""
+
+    @property
+    def datum(self) -> Datum:
+        """This is the value with its masks, or the value itself if this version has no null."""
 
     @property
     def subject(self) -> Hashable:

@@ -5,6 +5,7 @@ from functools import cached_property, partial
 from weakref import WeakValueDictionary
 
 from tensorwire._core.errors import InvalidRequestError
+from tensorwire._core.nulls import Datum
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value
 
@@ -96,6 +97,10 @@ class ColumnVersion:
         self.subject = table, name
         first_rows = len(base) if base.ndim else 0
         self.locator = Locator(table, generation, name, first_rows, patches, checksum)
+
+    @property
+    def datum(self) -> Datum:
+        return self.value
 
     @property
     def lineage(self) -> Lineage:
