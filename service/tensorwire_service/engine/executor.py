@@ -38,7 +38,11 @@ class Execution:
     """The state of one call, which lets it resume after an interruption."""
 
     def __init__(
-        self, call: Call, tables: TableStore, ctx: ExecContext, scans: Scans | None = None
+        self,
+        call: Call,
+        tables: TableStore | dict[ColumnName, StoredColumn],
+        ctx: ExecContext,
+        scans: Scans | None = None,
     ) -> None:
         self._program, self._inputs = call.program, call.inputs
         self._tables = tables
@@ -105,6 +109,8 @@ class Execution:
             return {name: _as_output(self.fetch(each)) for name, each in program.outputs.items()}
 
     def _read_columns(self) -> dict[ColumnName, StoredColumn]:
+        if isinstance(self._tables, dict):  # The caller has chosen the version.
+            return self._tables
         program = self._program
         given = [each for each in flattened(self._inputs.values()) if isinstance(each, ColumnName)]
 

@@ -27,6 +27,7 @@ from ..ops.framework.inputs import InputSlot
 from ..resources.context import ExecContext
 from ..resources.limits import Limits
 from .expressions.expansion import expand_steps
+from .expressions.translation import Scope
 from .fusion import fused
 from .parameters import FromParameter, Parameters, written_input
 from .plan_model import OpStep, parsed
@@ -58,9 +59,15 @@ _LONGEST_KEPT_PARAMETERS = 4096
 class Plan:
     """A checked plan. Only the values of its parameters are still open."""
 
-    def __init__(self, document: Any, limits: Limits, ctx: ExecContext | None = None) -> None:
+    def __init__(
+        self,
+        document: Any,
+        limits: Limits,
+        ctx: ExecContext | None = None,
+        scope: Scope | None = None,
+    ) -> None:
         model = parsed(document, limits)
-        steps, outputs = expand_steps(model, limits, ctx)
+        steps, outputs = expand_steps(model, limits, ctx, scope)
         self._packed = packed(document)
         # The plan keeps its bytes, a cache's key, and the objects that are made of them.
         kept = [model.params, model.outputs, [step.attrs for step in steps]]

@@ -20,7 +20,7 @@ from ..plan_model import OpStep, PlanModel, StepModel, TextStepModel
 from .calls import Outputs
 from .names import PlanScope
 from .syntax import MAX_BYTES, ParsedText
-from .translation import TOO_MANY, translate
+from .translation import TOO_MANY, Scope, translate
 
 # In characters, for all of a plan's expressions. Reading that much takes a few seconds.
 MAX_PLAN_TEXT = 16 * MAX_BYTES
@@ -29,9 +29,12 @@ _COST, _TREE_BYTES, _STEP_BYTES = 1 << 16, 512, 64
 
 
 def expand_steps(
-    model: PlanModel, limits: Limits, ctx: ExecContext | None = None
+    model: PlanModel, limits: Limits, ctx: ExecContext | None, scope: Scope | None
 ) -> tuple[list[OpStep], dict[str, str]]:
-    """The plan's steps and outputs. The work counts toward the request, if there is one."""
+    """The plan's steps and outputs. The work counts toward the request, if there is one.
+
+    `scope` says what the names in its text mean, if not what they do in any plan.
+    """
     _check_ids(model)
     sizes = [min(len(step.expr), MAX_BYTES) for step in model.steps if type(step) is TextStepModel]
     if not sizes:
@@ -46,7 +49,7 @@ def expand_steps(
     for step in model.steps:
         if ctx:
             ctx.deadline.check()
-        expansion.add(step)
+        expansion.add(step, scope)
     return expansion.steps, {n: expansion.output(n, given) for n, given in model.outputs.items()}
 
 
@@ -92,9 +95,9 @@ class _Expansion:
                     self._taken.add(name.partition(".")[0])
                     self._scope.note_reference(name)
 
-    def add(self, model: StepModel | TextStepModel) -> None:
+    def add(self, model: StepModel | TextStepModel, scope: Scope | None) -> None:
         if isinstance(model, TextStepModel):
-            self._add_text(model.id, ParsedText(model.id, model.expr))
+            self._add_text(model.id, ParsedText(model.id, model.expr), scope or self._scope)
             return
         step = _op_step(model)
         with about(step.title):
@@ -103,9 +106,9 @@ class _Expansion:
         self._append(step._replace(inputs=inputs, attrs=attrs))
         self._scope.steps[step.id] = Outputs.of(Ref(step.id, self._sources), step.op, attrs)
 
-    def _add_text(self, own_id: str, text: ParsedText) -> None:
+    def _add_text(self, own_id: str, text: ParsedText, scope: Scope) -> None:
         self._scope.note_names(text.tree)
-        result, operations = translate(text, self._scope, self._max_steps - len(self.steps))
+        result, operations = translate(text, scope, self._max_steps - len(self.steps))
         for operation in operations:
             made, origin = operation.expression, text.origin(operation.node)
             step_id = own_id if operation is operations[-1] else self._new_id(own_id)

@@ -6,12 +6,12 @@ other uses of `a` decide, or it is refused.
 """
 
 import ast
-from collections.abc import Set
+from collections.abc import Collection, Set
 from typing import Any
 
 from tensorwire import Pipeline
 from tensorwire._core.dtypes import DTYPES
-from tensorwire._core.errors import TensorwireError, invalid_plan, label, suggestion
+from tensorwire._core.errors import TensorwireError, invalid_plan, label, listed, suggestion
 from tensorwire._core.expressions import Column, Param, Ref
 from tensorwire._core.info import checked_name
 
@@ -112,6 +112,41 @@ class PlanScope:
         if (step := self.steps.get(owner)) is None:
             return owner in self._ids and name in _OF_STEPS
         return name in _OF_STEPS or step.has(name) or bool(suggestion(name, step.names or ()))
+
+
+class RowScope:
+    """In an expression on one table, a name is a column or a parameter, and `a.b` is a column."""
+
+    def __init__(self, table: str, columns: Collection[str], parameters: Collection[str]) -> None:
+        self._table, self._columns, self._parameters = table, columns, parameters
+
+    def name(self, name: str) -> Any:
+        if name in self._parameters and name in self._columns:
+            raise invalid_plan(f"{label(name)} is both a column and a parameter; rename the latter")
+        if name in self._parameters:
+            return Param(name)
+        if name in self._columns:
+            return Column(self._table, name)
+        if name in _LITERALS:
+            raise invalid_plan(f"write {name} as {_LITERALS[name]}")
+        hint = suggestion(name, [*self._parameters, *self._columns])
+        raise invalid_plan(
+            f"{label(name)}{hint} is neither a column nor a parameter, and text needs its quotes; "
+            f"the columns are: {listed(self._columns)}"
+        )
+
+    def member(self, owner: str, name: str) -> Any:
+        path = f"{owner}.{name}"
+        if any(f"{each}.".startswith(f"{path}.") for each in self._columns):
+            return Column(self._table, path)
+        if name in ARRAY_ATTRIBUTES:
+            return None
+        is_own = owner == self._table and name in self._columns
+        hint = f" (did you mean {name}?)" if is_own else suggestion(path, self._columns)
+        raise invalid_plan(
+            f"there is no column {label(path)}{hint}; only this table's own columns can be read, "
+            f"which are: {listed(self._columns)}"
+        )
 
 
 def _doubt(owner: str, name: str, other: str) -> TensorwireError:
