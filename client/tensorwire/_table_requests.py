@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 from urllib.parse import quote
 
 from ._core.arguments import Progress
-from ._core.dtypes import NAMES
 from ._core.errors import about, label
 from ._core.formats import messages
 from ._core.info import TableInfo, checked_limit, checked_name
+from ._core.times import dtype_name
 from ._core.upload import TableData, table_upload
 from ._core.upload.choosing import ROWS_AS_GIVEN, Choices, chosen_columns
 from ._core.upload.keys import Keys, keys_as_table
@@ -76,7 +76,7 @@ def _table_write(
 def _query(choices: Choices) -> Query:
     query = _names("columns", choices.columns) + _names("drop", choices.drop or None)
     if choices.dtypes:
-        query.append(("dtypes", json.dumps({n: NAMES[t] for n, t in choices.dtypes.items()})))
+        query.append(("dtypes", json.dumps({n: dtype_name(t) for n, t in choices.dtypes.items()})))
     query += _names("ragged", choices.ragged)
     return query + ([] if choices.key is None else [("key", choices.key)])
 

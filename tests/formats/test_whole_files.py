@@ -14,9 +14,9 @@ import safetensors.numpy
 from support.checks import arrow_bytes, assert_problem, assert_same, npy_bytes, npz_bytes, refused
 from support.files import contents, context_within, parquet_bytes, read
 from tensorwire import Ragged
-from tensorwire._core.ragged import join_rows
 from tensorwire_service import formats
 from tensorwire_service.formats import arrow_layout, parquet
+from tensorwire_service.formats.contents import join
 from tensorwire_service.formats.inflating import inflated
 from tensorwire_service.resources.budget import Budget
 from tensorwire_service.resources.time_slice import Reschedule, SchedulingClass, TimeSlice
@@ -183,7 +183,7 @@ def test_an_npz_comes_in_pieces(save):
         for piece in entries[name].pieces(ctx.budget):
             pieces.append(piece)
             ctx.budget.release_to(held)
-        assert_same(join_rows(pieces), want)
+        assert_same(join(pieces, Budget()), want)
 
 
 def test_a_stored_member_is_checked_against_its_sum():

@@ -1,95 +1,46 @@
-"""Arrow arrays as tensors, and back."""
+"""Reads Arrow arrays as rows."""
 
 from collections.abc import Callable, Iterable, Iterator
+from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 from .arrow_text import (
-    TEXT_TYPES,
     Reserve,
-    TextEncoder,
     TextReader,
-    leaf_array,
     longest_string,
+    null_mask,
     primitive_view,
-    text_array,
+    uuid_text,
 )
-from .dtypes import FLOAT64, INT64, MAX_EXACT_FLOAT, MAX_RANK, Tensor, checked_shape, is_text
-from .errors import UnusableColumn, error, invalid_input, shown, unusable
-from .text import Text
+from .arrow_types import (
+    LIST_VIEWS,
+    VARIABLE_LISTS,
+    is_list,
+    is_spark_vector,
+    is_text_type,
+    leaf_type,
+    storage_type,
+    time_dtype_of,
+    type_problem,
+)
+from .dtypes import FLOAT64, INT64, MAX_EXACT_FLOAT, DType, Tensor, checked_shape
+from .errors import UnusableColumn, invalid_input, unusable
+from .rows import Rows, all_null, offsets_of
+from .times import NANOSECONDS
 
-_VIEWS = (pa.ListViewType, pa.LargeListViewType)
-_VARIABLE_LISTS = (pa.ListType, pa.LargeListType, *_VIEWS)
-_LISTS = (pa.FixedSizeListType, *_VARIABLE_LISTS)
-_NUMERIC = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal)
-# decimal256 has this many digits. A declared scale of billions would build a huge number.
-_MAX_DECIMAL_DIGITS = 76
-_MAX_FIXED_SIZE = 2**31 - 1
+INTERVAL = np.dtype([("months", "<i4"), ("days", "<i4"), ("nanoseconds", "<i8")])
+# A duration in microseconds holds this many days, with room for any interval's nanoseconds.
+_MAX_DAYS = 100_000_000
 
 # This maps a position in a nested array to the row of the column that holds it.
 _RowOf: TypeAlias = Callable[[int], int]
 
 
-class Rows(NamedTuple):
-    """A tensor or, with offsets, the two halves of a ragged value."""
-
-    values: Tensor
-    offsets: Tensor | None = None
-
-
 def uncounted(_nbytes: int, _purpose: str) -> None:
     pass
-
-
-def storage_type(kind: Any) -> Any:
-    return kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind
-
-
-def is_list(kind: Any) -> bool:
-    return isinstance(kind, _LISTS) and not isinstance(kind, pa.MapType)
-
-
-def is_spark_vector(kind: Any) -> bool:
-    fields = ["type", "size", "indices", "values"]
-    return isinstance(kind, pa.StructType) and list(kind.names) == fields
-
-
-def _leaf_type(kind: Any) -> tuple[Any, int]:
-    """Give the type inside all of a column's lists, and the depth of those lists."""
-    leaf, depth = storage_type(kind), 0
-    if is_spark_vector(leaf) and is_list(leaf.field("values").type):
-        leaf = leaf.field("values").type
-    while is_list(leaf):
-        leaf, depth = storage_type(leaf.value_type), depth + 1
-    return leaf.value_type if pa.types.is_dictionary(leaf) else leaf, depth
-
-
-def has_no_type(kind: Any) -> bool:
-    """Whether a column has only nulls, or lists of them."""
-    return bool(pa.types.is_null(_leaf_type(kind)[0]))
-
-
-def is_text_type(kind: Any) -> bool:
-    return _leaf_type(kind)[0] in TEXT_TYPES
-
-
-def type_problem(kind: Any) -> str | None:
-    """Say why a column of this type cannot be a tensor, if it cannot."""
-    leaf, depth = _leaf_type(kind)
-    if depth >= MAX_RANK:
-        return f"its lists nest deeper than the highest rank, {MAX_RANK}"
-    if pa.types.is_decimal(leaf) and abs(leaf.scale) > _MAX_DECIMAL_DIGITS:
-        return f"its type, {leaf}, has a scale beyond {_MAX_DECIMAL_DIGITS} digits"
-    # Lists that are all empty have the item type null.
-    is_known = leaf in TEXT_TYPES or any(test(leaf) for test in _NUMERIC)
-    if is_known or (depth and pa.types.is_null(leaf)):
-        return None
-    if pa.types.is_null(leaf):
-        return "it has no values to tell its type; fill it, or in a table give it one with dtypes"
-    advice = "make columns of its fields" if leaf.num_fields else "cast it to integers or text"
-    return f"its type is {shown(str(kind))}, not numbers, text or lists of them; {advice} first"
 
 
 def array_pieces(array: Any) -> Iterator[Rows]:
@@ -107,12 +58,12 @@ def needs_integers(arrays: Iterable[Any], kind: Any, reserve: Reserve) -> bool:
 
     The whole column decides, so that its dtype does not depend on where its batches end.
     """
-    leaf, _ = _leaf_type(kind)
+    leaf, _ = leaf_type(kind)
     if not pa.types.is_decimal(leaf) or 10 ** (leaf.precision - leaf.scale) <= MAX_EXACT_FLOAT:
         return False
     is_large = False
     try:
-        for values, _offsets in column_pieces(arrays, kind, reserve, decimals_as_integers=True):
+        for values, *_ in column_pieces(arrays, kind, reserve, decimals_as_integers=True):
             is_large |= bool(((values > MAX_EXACT_FLOAT) | (values < -MAX_EXACT_FLOAT)).any())
     except UnusableColumn:
         return False
@@ -120,17 +71,10 @@ def needs_integers(arrays: Iterable[Any], kind: Any, reserve: Reserve) -> bool:
 
 
 def column_pieces(
-    arrays: Iterable[Any],
-    kind: Any,
-    reserve: Reserve,
-    decimals_as_integers: bool,
-    as_floats: bool = False,
+    arrays: Iterable[Any], kind: Any, reserve: Reserve, decimals_as_integers: bool
 ) -> Iterator[Rows]:
-    """Convert a column's validated chunks, which must agree on the shape of an element.
-
-    With `as_floats`, integers and booleans become float64, so that their nulls can be NaN.
-    """
-    converter = _Converter(reserve, decimals_as_integers, as_floats, TextReader(reserve))
+    """Convert a column's validated chunks, which must agree on the shape of an element."""
+    converter = _Converter(reserve, decimals_as_integers, TextReader(reserve))
     first_row, element, any_chunk = 0, None, False
     for array in arrays:
         piece = converter.rows(array, first_row.__add__)
@@ -147,118 +91,136 @@ def column_pieces(
 class _Converter(NamedTuple):
     reserve: Reserve
     decimals_as_integers: bool
-    as_floats: bool
     text: TextReader
 
     def rows(self, array: Any, row_of: _RowOf) -> Rows:
         kind = storage_type(array.type)
         if is_spark_vector(kind):
             return self.rows(_dense_vectors(getattr(array, "storage", array), row_of), row_of)
-        if not isinstance(kind, _VARIABLE_LISTS):
-            return Rows(self._tensor(array, row_of))
-        items, lengths = self._flatten(getattr(array, "storage", array), row_of)
-        offsets = np.cumulative_sum(lengths, include_initial=True)
-        values = self._tensor(items, lambda i: row_of(int(offsets.searchsorted(i, "right")) - 1))
-        checked_shape((0, *values.shape))
-        return Rows(values, offsets)
+        if not isinstance(kind, VARIABLE_LISTS):
+            return self._tensor(array, row_of)
+        items, lengths, null_rows = self._flatten(getattr(array, "storage", array))
+        offsets = offsets_of(lengths)
+        steps = self._tensor(items, lambda i: row_of(int(offsets.searchsorted(i, "right")) - 1))
+        checked_shape((0, *steps.values.shape))
+        return Rows(steps.values, offsets, steps.nulls, null_rows)
 
-    def _tensor(self, array: Any, row_of: _RowOf) -> Tensor:
+    def _tensor(self, array: Any, row_of: _RowOf) -> Rows:
         kind = array.type
         if isinstance(kind, pa.FixedShapeTensorType):
-            shape = checked_shape((len(array), *kind.shape))
-            stored = self._tensor(array.storage, row_of).reshape(shape)
+            flat = self._tensor(array.storage, row_of)
+            values, _, nulls, _ = flat.reshaped(checked_shape((len(array), *kind.shape)))
             # By the specification, logical axis i is stored axis permutation[i].
-            order = kind.permutation or range(len(kind.shape))
-            return stored.transpose(0, *(axis + 1 for axis in order))
+            axes = (0, *(axis + 1 for axis in kind.permutation or range(len(kind.shape))))
+            nulls = None if nulls is None else nulls.transpose(axes)
+            return Rows(values.transpose(axes), None, nulls, flat.null_rows if kind.shape else None)
+        if isinstance(kind, pa.UuidType):
+            text = uuid_text(array.storage.drop_null(), self.reserve)
+            return self._spread(Rows(text.tensor), null_mask(array.storage))
         if isinstance(kind, pa.BaseExtensionType):
-            tensor = self._tensor(array.storage, row_of)
-            return tensor != 0 if isinstance(kind, pa.Bool8Type) else tensor
-        if not is_list(kind):
-            return (self._text if is_text_type(kind) else self._numbers)(array, row_of)
-        if isinstance(kind, pa.FixedSizeListType):
-            _refuse_null_lists(array, row_of)
-            items, size = array.flatten(), kind.list_size
-        else:
-            items, lengths = self._flatten(array, row_of)
-            size = int(lengths[0]) if len(lengths) else 0
-            if (lengths != size).any():
-                odd = int(np.argmax(lengths != size))
-                raise _unequal(row_of(odd), lengths[odd], size)
-        inner = self._tensor(items, lambda i: row_of(i // size))
-        return inner.reshape(checked_shape((len(array), size, *inner.shape[1:])))
-
-    def _flatten(self, array: Any, row_of: _RowOf) -> tuple[Any, Tensor]:
-        _refuse_null_lists(array, row_of)
-        self.reserve(16 * len(array), "decoding it")  # Lengths and offsets are int64.
-        if not isinstance(array.type, _VIEWS):
-            bounds = primitive_view(array.offsets) if len(array) else np.zeros(1, INT64)
-            return array.flatten(), np.diff(bounds).astype(INT64)
-        lengths = primitive_view(array.sizes).astype(INT64)
-        # Views may overlap, so flattening them can multiply the data.
-        item_bytes = array.values.get_total_buffer_size() / (len(array.values) or 1)
-        nested_views = is_list(storage_type(array.type.value_type))
-        nbytes = lengths.sum(dtype=FLOAT64) * max(
-            item_bytes, 8 * nested_views, longest_string(array)
-        )
-        self.reserve(int(nbytes), "a list view")
-        return array.flatten(), lengths
-
-    def _text(self, array: Any, row_of: _RowOf) -> Tensor:
-        # A null may also stand in a dictionary, where null_count does not see it.
-        has_nulls = array.null_count or leaf_array(array).null_count
-        if has_nulls and (at := _first_null(array)) >= 0:
-            raise unusable(
-                f"row {row_of(at)} has a null, which text cannot hold; leave out such rows, "
-                "or fill them with a string of your choice"
+            rows = self._tensor(array.storage, row_of)
+            return (
+                rows._replace(values=rows.values != 0) if isinstance(kind, pa.Bool8Type) else rows
             )
-        return self.text.read(array).tensor
+        if not is_list(kind):
+            return self._leaves(array, row_of)
+        items, lengths, nulls = self._flatten(array)
+        places = range(len(array)) if nulls is None else np.flatnonzero(~nulls)
+        if isinstance(kind, pa.FixedSizeListType):
+            size = kind.list_size
+        else:
+            size = int(lengths[places[0]]) if len(places) else 0
+            if (is_odd := (lengths if nulls is None else lengths[places]) != size).any():
+                odd = int(places[is_odd.argmax()])
+                raise _unequal(row_of(odd), lengths[odd], size)
+        inner = self._tensor(items, lambda i: row_of(int(places[i // size])))
+        shape = checked_shape((len(places), size, *inner.values.shape[1:]))
+        return self._spread(inner.reshaped(shape), nulls)
 
-    def _numbers(self, array: Any, row_of: _RowOf) -> Tensor:
+    def _spread(self, present: Rows, nulls: Tensor | None) -> Rows:
+        if nulls is not None:
+            shape = checked_shape((len(nulls), *present.values.shape[1:]))
+            width = getattr(present.values, "codes", present.values).itemsize
+            self.reserve(prod(shape) * (width + 1) + 2 * len(nulls), "decoding it")
+        return present.with_null_rows(nulls)
+
+    def _flatten(self, array: Any) -> tuple[Any, Tensor, Tensor | None]:
+        """Give the items of the lists that are not null, all lengths, and which lists are null."""
+        is_fixed, lengths = isinstance(array.type, pa.FixedSizeListType), np.zeros(0, INT64)
+        if array.null_count or not is_fixed:
+            self.reserve(17 * len(array), "decoding it")  # Lengths and offsets are int64.
+        nulls = null_mask(array)
+        if isinstance(array.type, LIST_VIEWS):
+            lengths = primitive_view(array.sizes).astype(INT64)
+        elif len(array) and not is_fixed:
+            lengths = np.diff(primitive_view(array.offsets)).astype(INT64)
+        if nulls is not None:
+            self.reserve(array.nbytes, "decoding it")  # The items around a null are copied.
+            lengths = lengths if is_fixed else lengths * ~nulls
+        if isinstance(array.type, LIST_VIEWS):
+            # Views may overlap, so flattening them can multiply the data.
+            item_bytes = array.values.get_total_buffer_size() / (len(array.values) or 1)
+            nested_views = is_list(storage_type(array.type.value_type))
+            most = max(item_bytes, 8 * nested_views, longest_string(array))
+            self.reserve(int(lengths.sum(dtype=FLOAT64) * most), "a list view")
+        return array.flatten(), lengths, nulls
+
+    def _leaves(self, array: Any, row_of: _RowOf) -> Rows:
+        if pa.types.is_null(leaf_type(array.type)[0]):
+            self.reserve(len(array) * (FLOAT64.itemsize + 3), "decoding it")
+            return all_null(len(array))
+        if is_text_type(array.type):
+            return self._spread(Rows(self.text.read(array).tensor), null_mask(array))
         if pa.types.is_dictionary(array.type):
             self.reserve(len(array) * max(array.type.value_type.bit_width // 8, 1), "decoding it")
             array = array.dictionary_decode()
-        if pa.types.is_null(array.type):
-            if len(array) and not self.as_floats:
-                raise unusable(
-                    f"row {row_of(0)} has a null, which only floats can hold; leave out such "
-                    "rows, or fill them"
-                )
-            self.reserve(len(array) * FLOAT64.itemsize, "decoding it")
-            return np.full(len(array), np.nan)
         if pa.types.is_decimal(array.type):
             # Each becomes text of as many digits, with an offset, and then a float.
             self.reserve(len(array) * (16 + array.type.precision), "decoding it")
             array = _as_integers(array) if self.decimals_as_integers else _as_floats(array, row_of)
-        if self.as_floats and not pa.types.is_floating(array.type):
-            self.reserve(3 * len(array) * FLOAT64.itemsize, "decoding it")
-            array = _widened(array, row_of)
-        if array.null_count and not pa.types.is_floating(array.type):
-            raise unusable(
-                f"row {row_of(_first_null(array))} has a null, which {array.type} cannot hold; "
-                "leave out such rows, or fill them"
-            )
+        nulls = null_mask(array)
         if pa.types.is_boolean(array.type):
             self.reserve(len(array), "decoding it")
-            return primitive_view(array.cast(pa.uint8())).view(np.bool_)
-        numbers = primitive_view(array)
-        if not array.null_count:
-            return numbers
-        self.reserve(numbers.nbytes + len(array), "decoding it")
-        return np.where(primitive_view(array.is_null().cast(pa.uint8())), np.nan, numbers)
+            values = primitive_view(array.cast(pa.uint8())).view(np.bool_)
+        elif dtype := time_dtype_of(array.type):
+            values = self._times(array, dtype, nulls, row_of)
+        else:
+            values = primitive_view(array)
+        if nulls is None:
+            return Rows(values)
+        self.reserve(values.nbytes + len(array), "decoding it")
+        return Rows(values).with_nulls_at(nulls)
+
+    def _times(self, array: Any, dtype: DType, nulls: Tensor | None, row_of: _RowOf) -> Tensor:
+        if pa.types.is_timestamp(array.type) or pa.types.is_duration(array.type):
+            return primitive_view(array).view(dtype)
+        self.reserve(4 * len(array) * INT64.itemsize, "decoding it")
+        if pa.types.is_date(array.type):
+            ticks_a_day = 1 if pa.types.is_date32(array.type) else 86_400_000
+            return (primitive_view(array).astype(INT64) // ticks_a_day).view(dtype)
+        parts = primitive_view(array, INTERVAL)
+        days, (micros, rest) = parts["days"].astype(INT64), divmod(parts["nanoseconds"], 1000)
+        is_odd = (parts["months"] != 0) | (rest != 0) | (abs(days) > _MAX_DAYS)
+        if (is_odd := is_odd if nulls is None else is_odd & ~nulls).any():
+            raise unusable(
+                f"row {row_of(int(is_odd.argmax()))} is an interval that no duration in "
+                "microseconds equals, as one with months is; convert it to seconds"
+            )
+        durations: Tensor = (days * (NANOSECONDS["D"] // 1000) + micros).view(dtype)
+        return durations
 
 
 def _dense_vectors(vectors: Any, row_of: _RowOf) -> Any:
     """Spark's VectorUDT has the type 1 and only `values`, or the type 0 if it is sparse."""
-    _refuse_null_lists(vectors, row_of)
-    kinds = vectors.field("type")
-    if not pa.types.is_integer(kinds.type) or kinds.null_count:
+    kinds, _, _, values = vectors.flatten()
+    if not pa.types.is_integer(kinds.type) or kinds.null_count > vectors.null_count:
         raise unusable("it has the fields of a Spark vector, but its types are not 0 or 1")
-    if (is_sparse := primitive_view(kinds) != 1).any():
+    if (is_sparse := primitive_view(kinds.fill_null(1)) != 1).any():
         raise unusable(
             f"row {row_of(int(is_sparse.argmax()))} is a sparse Spark vector; "
             "save the column after pyspark.ml.functions.vector_to_array"
         )
-    return vectors.field("values")
+    return values
 
 
 def _as_integers(decimals: Any) -> Any:
@@ -276,17 +238,9 @@ def _as_floats(decimals: Any, row_of: _RowOf) -> Any:
         if number and number == int(number) != float(number):
             raise unusable(
                 f"row {row_of(position)} has the whole decimal {int(number)}, which float64 would "
-                "change, and int64 cannot hold the column, for a null, a fraction or its range; "
+                "change, and int64 cannot hold the column, for a fraction or its range; "
                 "mend those, or cast the column to a float"
             )
-    return floats
-
-
-def _widened(integers: Any, row_of: _RowOf) -> Any:
-    floats = integers.cast(pa.float64(), safe=False)
-    for position in map(int, np.flatnonzero(abs(primitive_view(floats)) >= MAX_EXACT_FLOAT)):
-        if (number := integers[position].as_py()) and number != float(number):
-            raise unusable(f"row {row_of(position)} has {number}, which a float would change")
     return floats
 
 
@@ -295,49 +249,3 @@ def _unequal(row: int, found: object, expected: object) -> Exception:
         f"row {row} has an inner list of size {found} where others have {expected}; "
         "only the outermost list may vary, so pad the inner ones"
     )
-
-
-def _refuse_null_lists(array: Any, row_of: _RowOf) -> None:
-    if array.null_count:
-        row = row_of(_first_null(array))
-        raise unusable(f"row {row} has a null list; drop the row or fill it, such as with []")
-
-
-def _first_null(array: Any) -> int:
-    return int(array.is_null().index(True).as_py())
-
-
-def ragged_array(
-    values: Tensor, offsets: Tensor, reserve: Reserve = uncounted, encode: TextEncoder = text_array
-) -> Any:
-    return pa.LargeListArray.from_arrays(
-        tensor_array(offsets), tensor_array(values, reserve, encode)
-    )
-
-
-def tensor_array(
-    tensor: Tensor, reserve: Reserve = uncounted, encode: TextEncoder = text_array
-) -> Any:
-    """A column whose rows are the first axis."""
-    if max(tensor.shape[1:], default=0) > _MAX_FIXED_SIZE:
-        raise error(
-            "not_acceptable", f"an axis of {tensor.shape} is too long for Arrow; accept npz"
-        )
-    if is_text(tensor.dtype):
-        tensor = Text.of(tensor).tensor
-        if tensor.ndim == 1:
-            return encode(Text.of(tensor), reserve)
-    elif not tensor.flags.c_contiguous:
-        reserve(tensor.nbytes, "the Arrow reply")
-        tensor = tensor.copy()
-    if tensor.ndim == 1:
-        data = np.packbits(tensor, bitorder="little") if tensor.dtype.kind == "b" else tensor
-        kind = pa.from_numpy_dtype(tensor.dtype)
-        return pa.Array.from_buffers(kind, len(tensor), [None, pa.py_buffer(data)])
-    rows, size, *element = tensor.shape
-    items = tensor.reshape(rows * size, *element)
-    if not size:  # polars cannot read a fixed size of 0.
-        reserve(8 * rows, "the Arrow reply")
-        return ragged_array(items, np.zeros(rows + 1, INT64), reserve)
-    child = tensor_array(items, reserve, encode)
-    return pa.Array.from_buffers(pa.list_(child.type, size), rows, [None], children=[child])

@@ -9,26 +9,30 @@ from array import array
 from collections.abc import Sequence
 from decimal import Decimal
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
+from uuid import UUID
 
 import numpy as np
 
 from .dtypes import (
     BFLOAT16,
+    INT64,
     MAX_RANK,
     NAMES,
     STRING,
+    DType,
     Tensor,
     checked_shape,
     is_text,
-    is_time,
     native,
-    time_refusal,
 )
 from .errors import TensorwireError, about, invalid_input, label, shown, unusable
 from .lazy import Lazy
-from .numbers import flat_tensor, joined_exactly
+from .lists import LISTS, TIMES, first_present, flat_rows, is_null, nested_rows, split_nulls
+from .promotion import joined_exactly
+from .rows import Rows, joined, masked_rows, offsets_of
 from .text import Text
+from .times import as_times
 
 _BUFFERS = (array, bytearray, memoryview)
 _ARRAY_PROTOCOLS = ("__dlpack__", "__array__", "__array_interface__", "__array_struct__")
@@ -36,24 +40,92 @@ _ARRAY_PROTOCOLS = ("__dlpack__", "__array__", "__array_interface__", "__array_s
 _CONVERSIONS = ("collect", "to_table", "toarray", "to_tensor", "to_dense", "to_numpy", "numpy")
 
 
-class ArrowColumn(NamedTuple):
-    """A pyarrow array, chunked or not."""
+def read_rows(source: Any, dtype: DType | None = None) -> Rows:
+    """Read a value, with no copy if possible. A `dtype` that loses a value is refused."""
+    given = _accepted(source)
+    if isinstance(given, Rows):
+        if dtype is None or dtype == given.values.dtype:
+            return given
+        entries = given.masked().reshape(-1)
+        items = list(entries) if entries.dtype.kind in "mM" else entries.tolist()
+        values, _, nulls, _ = flat_rows(items, dtype).reshaped(given.values.shape)
+        return given._replace(values=values, nulls=nulls)
+    if not holds_arrays(given):
+        return nested_rows(given, dtype)
+    first = first_present(given)
+    if isinstance(first, list | tuple) or np.ndim(first):
+        return sequence_rows(given, dtype).dense_if_uniform()
+    present, nulls = split_nulls(given)
+    scalars = {at: dense_rows(item, dtype).as_one_row() for at, item in enumerate(present)}
+    return _joined(scalars).with_null_rows(nulls)
 
-    array: Any
+
+def dense_rows(source: Any, dtype: DType | None = None) -> Rows:
+    rows = read_rows(source, dtype)
+    if rows.offsets is not None:
+        advice = "; use Ragged.from_arrow" if speaks_arrow(source) else ""
+        raise invalid_input(f"the elements differ in length; only axis 1 may be ragged{advice}")
+    return rows
 
 
-def accepted(source: Any) -> Tensor | Sequence[Any] | ArrowColumn:
-    """Give a tensor (a view if possible), a list or tuple, or a column that may have nulls."""
-    if type(source) in (list, tuple):
+def sequence_rows(given: Sequence[Any], dtype: DType | None = None) -> Rows:
+    """Read sequences, each a list, an array or a null, as a ragged value."""
+    rows, null_rows = split_nulls(given)
+    kinds = set(map(type, rows))
+    forms = {(x.dtype, x.ndim, x.shape[1:]) for x in rows} if kinds == {np.ndarray} else set()
+    if kinds <= LISTS:
+        steps = dense_rows(list(chain.from_iterable(rows)), dtype)
+    elif len(forms) == 1 and rows[0].ndim and rows[0].dtype.kind in "biufO":
+        # pandas keeps a column of vectors or of tags so.
+        steps = dense_rows(np.concatenate(rows), dtype)
+    else:
+        telling = {}
+        for number, row in enumerate(rows):
+            with about(f"row {number}"):
+                if not (read := dense_rows(row, dtype)).values.ndim:
+                    raise invalid_input("it is one number, not a sequence")
+            # An empty list says nothing about the dtype or the shape of the elements.
+            if read.length or type(row) not in LISTS:
+                telling[number] = read
+        steps = _joined(telling)
+        rows = [telling[at].values if at in telling else () for at in range(len(rows))]
+    offsets = offsets_of(np.fromiter(map(len, rows), INT64, len(rows)))
+    return Rows(steps.values, offsets, steps.nulls).with_null_rows(null_rows)
+
+
+def _joined(rows: dict[int, Rows]) -> Rows:
+    # np.array([]) is float64 only by default, so empty rows count only when all are empty.
+    rows = {number: row for number, row in rows.items() if row.length} or rows
+    element = next(iter(rows.values())).values.shape[1:]
+    for number, row in rows.items():
+        if row.values.shape[1:] != element:
+            raise invalid_input(
+                f"row {number} has elements of shape {row.values.shape[1:]} where others have "
+                f"{element}; only axis 1 may be ragged"
+            )
+    return joined_exactly(list(rows.values()))
+
+
+def holds_arrays(items: Any) -> bool:
+    """Whether the first leaf of nested lists is an array or a NumPy number, which has a dtype."""
+    for _ in range(MAX_RANK):
+        items = first_present(item for item in items if type(item) not in LISTS or item)
+        if type(items) not in LISTS:
+            break
+    is_array = hasattr(items, "__array__") or hasattr(items, "__dlpack__")
+    # NumPy's strings and times have __array__ too.
+    return is_array and not isinstance(items, (str, *TIMES))
+
+
+def _accepted(source: Any) -> Rows | Sequence[Any]:
+    if type(source) in LISTS:
         return _from_items(source)
     if isinstance(source, np.ndarray | np.generic | Text):
         return _from_numpy(source)
-    if isinstance(source, int | float):
-        return flat_tensor([source]).reshape(())
     if source is None or isinstance(source, str | bytes | dict):
         raise invalid_input(f"{shown(source)} is not an array, a list or a Ragged")
-    if is_time(source):
-        raise unusable(time_refusal(source))
+    if isinstance(source, (int, float, UUID, *TIMES)) or is_null(source):
+        return nested_rows(source)
     if isinstance(source, Sequence) and not is_array(source):
         return _from_items(list(source))
     try:
@@ -77,21 +149,29 @@ def refusal(source: Any, cause: str = "") -> TensorwireError:
     return invalid_input(detail)
 
 
-def _from_numpy(source: Tensor | np.generic | Text) -> Tensor | Sequence[Any] | ArrowColumn:
-    if type(source) is not np.ndarray and np.ma.is_masked(source):
-        raise invalid_input("masked entries would be lost; use the array's filled()")
+def _from_numpy(source: Tensor | np.generic | Text) -> Rows | Sequence[Any]:
     tensor = np.asarray(source)
     if tensor.ndim > MAX_RANK:
         checked_shape(tensor.shape)
+    is_masked = (
+        type(source) is not np.ndarray and not tensor.dtype.names and np.ma.is_masked(source)
+    )
+    if is_masked and tensor.dtype.kind in "OTU":
+        return flat_rows(source.reshape(-1).tolist(), STRING).reshaped(tensor.shape)
+    if is_masked:
+        known = np.ma.filled(source, np.zeros((), tensor.dtype))
+        return masked_rows(read_rows(known).values, np.ma.getmaskarray(source))
     if tensor.dtype in NAMES:
-        return tensor
-    if tensor.dtype.kind == "U":
-        return np.asarray(Text.of(tensor))
-    # pandas keeps arrays, text and decimals as objects, and StringDType may hold nulls.
-    if tensor.dtype.kind in "OT":
-        items = np.atleast_1d(tensor).tolist()
-        return _text_column(tensor) if _has_text(items) else _from_items(items)
-    return tensor.astype(native(tensor.dtype))
+        return Rows(tensor)
+    if tensor.dtype.kind in "mM":
+        return Rows(as_times(tensor))
+    if tensor.dtype.kind in "UT":  # StringDType may hold nulls.
+        return flat_rows(tensor.reshape(-1).tolist(), STRING).reshaped(tensor.shape)
+    if tensor.dtype.kind != "O":
+        return Rows(tensor.astype(native(tensor.dtype)))
+    # pandas keeps arrays, text and decimals as objects.
+    items = np.atleast_1d(tensor).tolist()
+    return _text_column(tensor) if _has_text(items) else _from_items(items)
 
 
 def _has_text(items: list[Any]) -> bool:
@@ -105,24 +185,22 @@ def _has_text(items: list[Any]) -> bool:
     return False
 
 
-def _text_column(objects: Tensor) -> ArrowColumn | Tensor:
+def _text_column(objects: Tensor) -> Rows:
     """In a column, unlike in a list, a string never stands for a number. NaN is a null."""
+    if objects.ndim != 1:
+        return flat_rows(objects.reshape(-1).tolist(), STRING).reshaped(objects.shape)
     import pyarrow as pa
 
     try:
-        column = pa.array(objects.ravel().tolist(), from_pandas=True)
-        if objects.ndim == 1:
-            return ArrowColumn(column)
-        strings = column.cast(pa.large_string()).to_pylist()
-    except (TypeError, ValueError, pa.ArrowException) as cause:
+        return arrow_rows(pa.array(objects.tolist(), from_pandas=True))
+    except (TypeError, UnicodeError, pa.ArrowException) as cause:
         is_surrogate = isinstance(cause, UnicodeError)
         fault = "a lone surrogate, which UTF-8 cannot hold" if is_surrogate else "more than text"
         raise unusable(f"its strings make no text, since it has {fault}") from None
-    return np.asarray(flat_tensor(strings, STRING)).reshape(objects.shape)
 
 
-def _from_items(items: Sequence[Any]) -> Sequence[Any] | ArrowColumn:
-    first = next((item for item in items if item is not None), None)
+def _from_items(items: Sequence[Any]) -> Rows | Sequence[Any]:
+    first = first_present(items)
     if isinstance(first, Lazy):
         raise invalid_input(f"a list cannot hold {first!r}; join such values with p.stack")
     if not isinstance(first, Decimal):
@@ -130,12 +208,19 @@ def _from_items(items: Sequence[Any]) -> Sequence[Any] | ArrowColumn:
     import pyarrow as pa
 
     try:
-        return ArrowColumn(pa.array(items, from_pandas=True))
+        column = pa.array(items, from_pandas=True)
     except (TypeError, ValueError) as cause:
         raise invalid_input(f"these Decimals make no column: {str(cause)[:200]}") from None
+    return arrow_rows(column)
 
 
-def _from_library(source: Any) -> Tensor | Sequence[Any] | ArrowColumn:
+def arrow_rows(array: Any) -> Rows:
+    from .arrow_arrays import array_pieces  # pyarrow is slow to load.
+
+    return joined(list(array_pieces(array)))
+
+
+def _from_library(source: Any) -> Rows | Sequence[Any]:
     torch, pandas = sys.modules.get("torch"), sys.modules.get("pandas")
     if torch and isinstance(source, torch.Tensor):
         return _from_numpy(_from_torch(source, torch))
@@ -153,8 +238,8 @@ def _from_library(source: Any) -> Tensor | Sequence[Any] | ArrowColumn:
 
         is_chunked = not is_nullable and hasattr(source, "__arrow_c_stream__")
         if isinstance(source, pa.Array | pa.ChunkedArray):
-            return ArrowColumn(source)
-        return ArrowColumn(pa.chunked_array(source) if is_chunked else pa.array(source))
+            return arrow_rows(source)
+        return arrow_rows(pa.chunked_array(source) if is_chunked else pa.array(source))
     if not is_array(source):
         raise refusal(source, "it is no array, and NumPy might give it the dtype 'object'")
     return _from_numpy(
@@ -192,7 +277,7 @@ def is_frame(source: Any) -> bool:
     return has_columns and (hasattr(source, "items") or speaks_arrow(source))
 
 
-def _matrix(frame: Any) -> Tensor:
+def _matrix(frame: Any) -> Rows:
     """Read a frame as one operand of shape (rows, columns)."""
     if hasattr(frame, "items"):
         named = list(frame.items())
@@ -204,21 +289,13 @@ def _matrix(frame: Any) -> Tensor:
     columns = []
     for name, column in named:
         with about(f"column {label(str(name))}"):
-            columns.append(_numbers(accepted(column)))
-            if is_text(columns[-1].dtype):
+            columns.append(rows := read_rows(column))
+            if is_text(rows.values.dtype):
                 raise unusable("it is text, so its frame is no matrix; pass the column alone")
+            if rows.offsets is not None or rows.values.ndim > 1:
+                raise unusable("it holds lists, so its frame is no matrix; pass the column alone")
     if not columns:
-        return np.empty((len(frame), 0))
+        return Rows(np.empty((len(frame), 0)))
     # Joining along the first axis makes each column one contiguous copy.
-    return joined_exactly([column[np.newaxis] for column in columns]).T
-
-
-def _numbers(column: Tensor | Sequence[Any] | ArrowColumn) -> Tensor:
-    if not isinstance(column, ArrowColumn):
-        return column if isinstance(column, np.ndarray) else flat_tensor(column)
-    from .arrow_arrays import array_pieces
-
-    pieces = list(array_pieces(column.array))
-    if pieces[0].offsets is not None or pieces[0].values.ndim > 1:
-        raise invalid_input("it holds lists, so its frame is no matrix; pass the column alone")
-    return np.concatenate([piece.values for piece in pieces])
+    values, _, nulls, _ = joined_exactly([column.as_one_row() for column in columns])
+    return Rows(values.T, None, None if nulls is None else nulls.T)

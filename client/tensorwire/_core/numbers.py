@@ -1,30 +1,23 @@
-"""Numbers, strings and nested lists, as JSON gives them, turned into tensors with nothing lost."""
+"""Numbers and strings, as JSON gives them, turned into tensors with nothing lost."""
 
 import re
 from collections.abc import Sequence
 from decimal import Decimal
-from itertools import chain
 from math import inf, isfinite, nan
-from types import NoneType
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from .dtypes import (
     BOOL,
+    DTYPES,
     FLOAT64,
     INT64,
     MAX_EXACT_FLOAT,
-    MAX_RANK,
-    NAMES,
-    STRING,
     DType,
     Tensor,
     is_float,
     is_text,
-    is_time,
-    promote,
-    time_refusal,
 )
 from .errors import TensorwireError, invalid_input, shown, unusable
 from .text import Dictionary, Text
@@ -34,7 +27,11 @@ Scalar: TypeAlias = int | float
 NON_FINITE = {"NaN": nan, "Infinity": inf, "-Infinity": -inf}
 _INTEGER = re.compile(r"-?[0-9]{1,40}")
 _CANONICAL = re.compile(r"0|-?[1-9][0-9]{0,39}")
-_LISTS = {list, tuple}
+_WAYS_OUT = {
+    dict: "; only a column of dicts becomes columns, so make a list of each of their fields",
+    bytes: "; decode it to text, or encode it as hex",
+    set: "; make a list of it",
+}
 # Converting holds the GIL, so a long list goes a few milliseconds at a time.
 _ITEMS_AT_ONCE = 1 << 18
 
@@ -66,19 +63,22 @@ def json_number(number: Scalar) -> Scalar | str:
     return "NaN" if number != number else "Infinity" if number > 0 else "-Infinity"
 
 
-def flat_tensor(items: Sequence[Any], dtype: DType | None = None, first: int = 0) -> Tensor:
+def flat_tensor(
+    items: Sequence[Any], dtype: DType | None = None, first: int = 0, kinds: set[type] | None = None
+) -> Tensor:
     """A rank-1 tensor. With no dtype: bool, else int64 if all are integers, else float64.
 
     Strings alone are `Text`, which is untyped if there is no dtype.
-    `first` is the place of the first item in a longer list, for messages.
+    `first` is the place of the first item in a longer list, for messages. `kinds` are the items'
+    types, if the caller has them.
     """
-    kinds = set(map(type, items))
+    kinds = kinds or set(map(type, items))
     if dtype is not None and is_text(dtype):
         return _text(items, kinds, first).tensor
     if not kinds <= {int, float, bool}:
-        if dtype is None and are_strings(kinds) and kinds != {NoneType}:
+        if dtype is None and are_strings(kinds):
             return _text(items, kinds, first).untyped().tensor
-        items = _numbers(items, dtype, first)
+        items = [_number(item, dtype, at) for at, item in enumerate(items, first)]
         kinds = set(map(type, items))
     may_round = dtype is None and kinds == {int, float}
     if dtype is None:
@@ -103,13 +103,10 @@ def flat_tensor(items: Sequence[Any], dtype: DType | None = None, first: int = 0
 
 
 def are_strings(kinds: set[type]) -> bool:
-    """Say whether all these types are strings or None."""
-    return all(issubclass(kind, str | NoneType) for kind in kinds)
+    return all(issubclass(kind, str) for kind in kinds)
 
 
 def _text(items: Sequence[Any], kinds: set[type], first: int) -> Text:
-    if NoneType in kinds:
-        raise _null(items, first, "text cannot hold", "a string of your choice")
     if not are_strings(kinds):
         at = next(at for at, item in enumerate(items) if not isinstance(item, str))
         raise unusable(f"entry {first + at} is {shown(items[at])}, but text has only strings")
@@ -118,22 +115,6 @@ def _text(items: Sequence[Any], kinds: set[type], first: int) -> Text:
 
 def mixed_booleans() -> TensorwireError:
     return invalid_input("true and false are mixed with numbers; give a dtype")
-
-
-def _numbers(items: Sequence[Any], dtype: DType | None, first: int) -> list[Scalar]:
-    if items[0] is None and not _LISTS.isdisjoint(map(type, items)):
-        raise _null_list()
-    numbers = [None if x is None else _number(x, dtype, at) for at, x in enumerate(items, first)]
-    if None in numbers and not (float in map(type, numbers) if dtype is None else is_float(dtype)):
-        raise _null(numbers, first, "only floats can hold", "a value of your choice")
-    return [nan if number is None else number for number in numbers]
-
-
-def _null(items: Sequence[Any], first: int, fault: str, filling: str) -> TensorwireError:
-    at = next(at for at, item in enumerate(items, first) if item is None)
-    return invalid_input(
-        f"entry {at} is null, which {fault}; leave out such entries, or fill them with {filling}"
-    )
 
 
 def _number(item: Any, dtype: DType | None, position: int) -> Scalar:
@@ -146,16 +127,17 @@ def _number(item: Any, dtype: DType | None, position: int) -> Scalar:
                 "strings"
             )
         return number
-    if isinstance(item, np.generic) and item.dtype in NAMES:
+    if isinstance(item, np.generic) and item.dtype in DTYPES.values():
         item = item.item()
     for kind in (bool, int, float):
         if isinstance(item, kind):
             return kind(item)
     if isinstance(item, list | tuple | np.ndarray):
         raise invalid_input(f"entry {position} is a list where a number belongs")
-    if is_time(item):
-        raise unusable(f"entry {position}: {time_refusal(item)}")
-    raise unusable(f"entry {position} is the {type(item).__name__} {shown(item)}, not a number")
+    advice = _WAYS_OUT.get(type(item), "")
+    raise unusable(
+        f"entry {position} is the {type(item).__name__} {shown(item)}, not a number{advice}"
+    )
 
 
 def _array(items: Sequence[Scalar], dtype: DType) -> Tensor:
@@ -198,83 +180,3 @@ def _holds(dtype: DType, number: Scalar) -> bool:
     except (OverflowError, ValueError):
         return False
     return int(number) == number
-
-
-class Nesting:
-    """The shape of nested lists, which may be shown to it a run of items at a time."""
-
-    __slots__ = ("_leaf_depth", "_sizes", "is_ragged")
-
-    def __init__(self) -> None:
-        # This maps each depth to the length of its first list.
-        self._sizes: dict[int, int] = {}
-        self._leaf_depth: int | None = None
-        self.is_ragged = False
-
-    def leaves(self, items: Sequence[Any], depth: int = 0) -> Sequence[Any]:
-        """Note the lists among these items, which stand at `depth`, and give what they hold."""
-        while items and type(items[0]) in _LISTS:
-            if not (kinds := set(map(type, items))) <= _LISTS:
-                raise _null_list() if NoneType in kinds else _mixed_at(depth)
-            self.note_lists(set(map(len, items)), depth)
-            items = items[0] if len(items) == 1 else list(chain.from_iterable(items))
-            depth += 1
-        if items:
-            if depth in self._sizes or self._leaf_depth not in (None, depth):
-                raise _mixed_at(min(depth, self._leaf_depth or depth))
-            self._leaf_depth = depth
-        return items
-
-    def note_lists(self, sizes: set[int], depth: int) -> None:
-        if depth >= MAX_RANK:
-            raise invalid_input(f"the lists nest deeper than the highest rank, {MAX_RANK}")
-        if depth == self._leaf_depth:
-            raise _mixed_at(depth)
-        sizes.add(self._sizes.setdefault(depth, min(sizes)))
-        if len(sizes) > 1 and depth != 1:
-            raise invalid_input(
-                f"the lists on axis {depth} have from {min(sizes)} to {max(sizes)} entries; "
-                "only axis 1 may be ragged"
-            )
-        self.is_ragged |= len(sizes) > 1
-
-    @property
-    def shape(self) -> list[int]:
-        """If the lists are ragged, only the sizes after axis 1 are meaningful."""
-        return [self._sizes[depth] for depth in range(len(self._sizes))]
-
-
-def _null_list() -> TensorwireError:
-    return invalid_input("a null stands where a list belongs; leave out such rows, or fill them")
-
-
-def _mixed_at(depth: int) -> TensorwireError:
-    return invalid_input(f"lists and numbers are mixed at depth {depth}")
-
-
-def nested_tensor(data: Any, dtype: DType | None = None) -> tuple[Tensor, list[int] | None]:
-    """Read nested lists. If the rows differ in length, give their values joined and the lengths."""
-    nesting = Nesting()
-    flat = flat_tensor(nesting.leaves([data]), dtype)
-    if not nesting.is_ragged:
-        return flat.reshape(nesting.shape), None
-    lengths = list(map(len, data))
-    return flat.reshape(sum(lengths), *nesting.shape[2:]), lengths
-
-
-def joined_exactly(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
-    """Concatenate in NumPy's common dtype, unless that would change an integer."""
-    dtypes = {tensor.dtype for tensor in tensors}
-    if STRING in dtypes and len(dtypes) > 1:
-        raise unusable("text and numbers are mixed; convert them to one dtype first")
-    common = STRING if STRING in dtypes else promote(dtypes)
-    for tensor in tensors if is_float(common) else ():
-        # Promotion keeps every narrower integer.
-        if tensor.dtype.kind in "iu" and tensor.itemsize == 8:
-            large = tensor[(tensor > MAX_EXACT_FLOAT) | (tensor < -MAX_EXACT_FLOAT)].tolist()
-            if changed := next((each for each in large if float(each) != each), None):
-                raise invalid_input(
-                    f"{' and '.join(sorted(NAMES[dtype] for dtype in dtypes))} together make "
-                    f"float64, which would change {changed}; convert them to one dtype first"
-                )
-    return np.concatenate(tensors, axis, dtype=common, casting="unsafe")

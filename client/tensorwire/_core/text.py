@@ -205,11 +205,16 @@ class Text:
     def untyped(self) -> "Text":
         return Text(self.codes, self.dictionary, is_untyped=True)
 
-    def decoded_bytes(self) -> int:
-        """Give the size of the entries if each had its own copy of its string."""
-        flat = self.codes.reshape(-1)
-        runs = (flat[at : at + _ENTRIES_AT_ONCE] for at in range(0, len(flat), _ENTRIES_AT_ONCE))
-        return sum(int(self.dictionary.lengths(run).sum()) for run in runs)
+    def decoded_bytes(self, nulls: Tensor | None = None) -> int:
+        """Give the size of the entries if each that is not null had its own copy of its string."""
+        return sum(int(self.dictionary.lengths(run).sum()) for run in self.code_runs(nulls))
+
+    def code_runs(self, nulls: Tensor | None = None) -> Iterator[Tensor]:
+        """Give the codes of the entries that are not null, in short runs."""
+        codes, flat_nulls = self.codes.reshape(-1), None if nulls is None else nulls.reshape(-1)
+        for start in range(0, len(codes), _ENTRIES_AT_ONCE):
+            run = slice(start, start + _ENTRIES_AT_ONCE)
+            yield codes[run] if flat_nulls is None else codes[run][~flat_nulls[run]]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Tensor:
         codes, dictionary = self.codes.ravel(), self.dictionary

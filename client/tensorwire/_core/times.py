@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from .dtypes import INT64, DType, Tensor
+from .dtypes import INT64, NAMES, DType, Tensor, is_text
 from .errors import invalid_input, shown
 
 NAT = -(2**63)
@@ -31,6 +31,10 @@ _DURATION = re.compile(
 )
 _SECONDS_IN_EACH_PART = (7 * 86_400, 86_400, 3600, 60, 1)
 _AMBIGUOUS = re.compile(r"\d\d?[-/.]\d\d?[-/.]\d{2,4}\b")
+ZONE = re.compile(r"[\w+\-/:]{1,64}", re.ASCII)
+# pandas writes a fixed offset as UTC+01:00, and Arrow as +01:00.
+_ZONED = re.compile(rf"datetime64\[([mun]?s), ?(?:UTC(?=[+-]))?({ZONE.pattern})\]", re.ASCII)
+_DTYPES = {name: dtype for dtype, name in NAMES.items()}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -185,3 +189,21 @@ def format_times(times: Tensor) -> list[str | None]:
 def _duration(nanoseconds: int) -> str:
     seconds, fraction = divmod(abs(nanoseconds), 10**9)
     return f"{'-' * (nanoseconds < 0)}PT{f'{seconds}.{fraction:09}'.rstrip('0').rstrip('.')}S"
+
+
+def dtype_name(dtype: DType) -> str:
+    """Name any dtype. A zoned one is written as pandas does: `datetime64[us, Europe/Paris]`."""
+    if zone := zone_of(dtype):
+        return f"datetime64[{unit_of(dtype)}, {zone}]"
+    return "string" if is_text(dtype) else NAMES.get(dtype) or dtype.name
+
+
+def dtype_named(name: object) -> DType:
+    """The inverse of `dtype_name`."""
+    if isinstance(name, str) and name in _DTYPES:
+        return _DTYPES[name]
+    if isinstance(name, str) and (match := _ZONED.fullmatch(name)):
+        return time_dtype("M", *match.groups())
+    raise invalid_input(
+        f"dtype {shown(name)} is not one of {', '.join(_DTYPES)}, or datetime64[unit, zone]"
+    )

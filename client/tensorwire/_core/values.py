@@ -2,19 +2,24 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from .array_protocols import SupportsArray, SupportsArrow, SupportsDLPack
-from .dtypes import FLOAT64, INT64, NAMES, UNTYPED_FLOAT, DType, Tensor, is_text
+from .dtypes import FLOAT64, UNTYPED_FLOAT, DType, Tensor, is_text
 from .errors import shown
-from .intake import ArrowColumn, accepted
-from .numbers import Scalar, nested_tensor
-from .ragged import Ragged, arrow_value, holds_arrays, offsets_of, value_of
+from .intake import dense_rows, read_rows
+from .lists import nested_rows
+from .nulls import Datum, Nullable, with_nulls
+from .numbers import Scalar
+from .ragged import Ragged, value_of
+from .rows import Rows, is_null_type
 from .text import Text
+from .times import dtype_name
 
 Value: TypeAlias = Tensor | Ragged
+AnyDatum = TypeVar("AnyDatum", Value, Datum)
 
 
 @dataclass(frozen=True)
@@ -43,32 +48,39 @@ def is_weak(source: object) -> bool:
     return isinstance(source, int | float) and not isinstance(source, np.generic)
 
 
-def as_value(source: Any) -> Value:
+def rows_of(datum: Datum) -> Rows:
+    if isinstance(datum, Nullable):
+        return rows_of(datum.value)._replace(nulls=datum.nulls, null_rows=datum.null_rows)
+    return Rows(datum.values, datum.offsets) if isinstance(datum, Ragged) else Rows(datum)
+
+
+def datum_of(rows: Rows) -> Datum:
+    value = value_of(rows.values, rows.offsets)
+    if rows.nulls is None and rows.null_rows is None:
+        return value
+    return with_nulls(value, rows.nulls, rows.null_rows)
+
+
+def as_value(source: Any) -> Datum:
     """Its text may be `Text`, which is ready to send."""
-    if isinstance(source, Ragged):
+    if isinstance(source, Nullable):
         return source
+    if isinstance(source, Ragged):
+        if isinstance(source.values, Text):
+            return source
+        steps = dense_rows(source.values)
+        return datum_of(Rows(steps.values, source.offsets, steps.nulls))
     if isinstance(source, Text):
         return source.tensor
     if isinstance(source, str):
         text = Text.scalar(source)
         return (text if isinstance(source, np.str_) else text.untyped()).tensor
-    given = accepted(source)
-    if isinstance(given, ArrowColumn):
-        return arrow_value(given.array)
-    return given if isinstance(given, np.ndarray) else _from_sequence(given)
-
-
-def _from_sequence(items: Sequence[Any]) -> Value:
-    if not holds_arrays(items):
-        return from_nested(items)
-    if not isinstance(items[0], list | tuple) and np.ndim(items[0]) == 0:
-        return Ragged.from_rows([items]).values
-    return dense_if_uniform(Ragged.from_rows(items))
+    return datum_of(read_rows(source))
 
 
 def from_nested(data: Any, dtype: DType | None = None) -> Value:
-    tensor, lengths = nested_tensor(data, dtype)
-    return value_of(tensor, None if lengths is None else offsets_of(np.array(lengths, INT64)))
+    """Read numbers or strings, with no null."""
+    return value_of(*nested_rows(data, dtype)[:2])
 
 
 def as_uniform(x: Ragged) -> Tensor | None:
@@ -84,12 +96,16 @@ def dense_if_uniform(value: Value) -> Value:
     return value if tensor is None else tensor
 
 
-def entries(x: Value) -> Tensor:
+def entries(x: Datum) -> Tensor:
+    if isinstance(x, Nullable):
+        x = x.value
     return x.values if isinstance(x, Ragged) else x
 
 
-def map_entries(x: Value, function: Callable[[Tensor], Tensor]) -> Value:
-    """Apply a function that keeps the first axis of a ragged value's values."""
+def map_entries(x: AnyDatum, function: Callable[[Tensor], Tensor]) -> AnyDatum:
+    """Apply a function that keeps the first axis of a ragged value's values, and any nulls."""
+    if isinstance(x, Nullable):
+        return Nullable(map_entries(x.value, function), x.nulls, x.null_rows)
     return Ragged._trusted(function(x.values), x.offsets) if isinstance(x, Ragged) else function(x)
 
 
@@ -103,16 +119,16 @@ def as_text(value: Value) -> Value | None:
 
 def is_untyped(given: object) -> bool:
     """Whether it is strings or floats that came with no dtype."""
-    tensor = given.values if isinstance(given, Ragged) else given
+    tensor = entries(given) if isinstance(given, Ragged | Nullable) else given
     return tensor.is_untyped if isinstance(tensor, Text) else is_untyped_floats(tensor)
 
 
 def is_untyped_floats(given: object) -> bool:
-    tensor = given.values if isinstance(given, Ragged) else given
+    tensor = entries(given) if isinstance(given, Ragged | Nullable) else given
     return isinstance(tensor, np.ndarray) and tensor.dtype.metadata == UNTYPED_FLOAT.metadata
 
 
-def untyped(value: Value) -> Value | Scalar:
+def untyped(value: Datum) -> Datum | Scalar:
     """An operand, for a value that came with no dtype. One number is weakly typed."""
     if isinstance(value, np.ndarray) and not value.ndim:
         number: Scalar = value.item()
@@ -120,26 +136,32 @@ def untyped(value: Value) -> Value | Scalar:
     return with_untyped_floats(value)
 
 
-def with_untyped_floats(value: Value) -> Value:
-    return map_entries(value, lambda x: x.view(UNTYPED_FLOAT)) if value.dtype == FLOAT64 else value
-
-
-def typed(value: Value) -> Value:
-    """Untyped strings as text, and untyped floats as float64."""
-    if not is_untyped(value):
+def with_untyped_floats(value: AnyDatum) -> AnyDatum:
+    if value.dtype != FLOAT64 or is_null_type(value.dtype):
         return value
-    if isinstance(text := entries(value), Text):
-        return map_entries(value, lambda _: Text(text.codes, text.dictionary).tensor)
-    return map_entries(value, lambda floats: floats.view(np.float64))
+    return map_entries(value, lambda x: x.view(UNTYPED_FLOAT))
 
 
-def with_decoded_text(value: Value) -> Value:
-    """As a user is given it: with NumPy's strings for `Text`."""
+def typed(value: AnyDatum) -> AnyDatum:
+    """Untyped strings as text, and untyped floats and nulls as float64."""
+    given: Any = entries(value)
+    if isinstance(given, Text) and given.is_untyped:
+        return map_entries(value, lambda _: Text(given.codes, given.dictionary).tensor)
+    if given.dtype.metadata and given.dtype == FLOAT64:
+        return map_entries(value, lambda floats: floats.view(np.float64))
+    return value
+
+
+def with_decoded_text(value: Datum) -> Value:
+    """As a user is given it: with NumPy's strings for `Text`, and masks or None for nulls."""
+    if isinstance(value, Nullable):
+        rows = rows_of(typed(value))
+        return value_of(rows.masked(), rows.offsets)
     return map_entries(value, np.asarray) if is_text(value.dtype) else value
 
 
-def describe(value: Value | Scalar) -> str:
+def describe(value: Datum | Scalar) -> str:
     """For example `float32 (4, ragged, 10)`."""
     if isinstance(value, int | float):
         return f"the number {shown(value)}"
-    return f"{NAMES[value.dtype]} {value.shape}".replace("None", "ragged")
+    return f"{dtype_name(value.dtype)} {value.shape}".replace("None", "ragged")

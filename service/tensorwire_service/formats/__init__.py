@@ -1,21 +1,21 @@
 """Every format that the service reads and writes, and the readers that the SDK does not need."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
 from math import inf
 
-from tensorwire._core.dtypes import is_text
-from tensorwire._core.errors import about, error, label, shown
+from tensorwire._core.errors import about, error, shown
 from tensorwire._core.formats import Chunks
 from tensorwire._core.formats.safetensors import MEDIA_TYPE as SAFETENSORS_TYPE
+from tensorwire._core.upload.parts import JSON_LINES_SUFFIXES, JSON_LINES_TYPE
 
 from ..resources.budget import Budget
 from ..resources.context import ExecContext
-from . import json, json_writer, npy, npz, safetensors
+from . import json, json_tables, json_writer, npy, npz, safetensors
 from .advice import CONVERSIONS, FORMATS_READ, foreign_format, table_in_text
-from .contents import Contents, Outputs
-from .json_text import JsonParser, check_syntax
+from .contents import Contents, Outputs, TableNotes, plain_outputs
+from .json_text import JsonParser
 from .parts import DecodedPart
 
 
@@ -29,7 +29,7 @@ class Format:
     is_tabular: bool = False
 
 
-# pyarrow is slow to load, so these three import it at their first use.
+# pyarrow is slow to load, so these import it at their first use.
 def _read_arrow(data: memoryview, ctx: ExecContext) -> Contents:
     from . import arrow
 
@@ -48,6 +48,16 @@ def _read_parquet(data: memoryview, ctx: ExecContext) -> Contents:
     return parquet.read(data, ctx)
 
 
+def _write_file(kind: str, outputs: Outputs, budget: Budget) -> Chunks:
+    from . import export
+
+    return export.write(kind, outputs, budget)
+
+
+def _read_lines(data: memoryview, ctx: ExecContext) -> Contents:
+    return replace(json_tables.read(data, JsonParser(ctx), is_lines=True), strict=False)
+
+
 def json_format(*, is_nested: bool, int64_as_strings: bool) -> Format:
     write = partial(json_writer.write, is_nested=is_nested, int64_as_strings=int64_as_strings)
     return Format(json.MEDIA_TYPE, json.read, write)
@@ -60,13 +70,20 @@ SAFETENSORS = Format(SAFETENSORS_TYPE, safetensors.read, safetensors.write)
 ARROW_STREAM = Format(
     "application/vnd.apache.arrow.stream", _read_arrow, _write_arrow, is_tabular=True
 )
-ARROW_FILE = Format("application/vnd.apache.arrow.file", _read_arrow, is_tabular=True)
-PARQUET = Format("application/vnd.apache.parquet", _read_parquet, is_tabular=True)
+ARROW_FILE = Format(
+    "application/vnd.apache.arrow.file", _read_arrow, partial(_write_file, "file"), is_tabular=True
+)
+PARQUET = Format(
+    "application/vnd.apache.parquet",
+    _read_parquet,
+    partial(_write_file, "parquet"),
+    is_tabular=True,
+)
+JSON_LINES = Format(JSON_LINES_TYPE, _read_lines)
 
-WRITABLE = (JSON, ARROW_STREAM, NPZ, NPY, SAFETENSORS)
-READABLE = {each.media_type: each for each in (*WRITABLE, ARROW_FILE, PARQUET)}
-
-FOR_AN_OLD_SDK = ", or upgrade the tensorwire package, if that made this call"
+WRITABLE = (JSON, ARROW_STREAM, NPZ, NPY, SAFETENSORS, ARROW_FILE, PARQUET)
+STREAMED = {PARQUET: "parquet", ARROW_FILE: "file", ARROW_STREAM: "stream"}
+READABLE = {each.media_type: each for each in (*WRITABLE, JSON_LINES)}
 
 # What tools send when nobody chose a type.
 _UNSPECIFIC = {"", "application/octet-stream", "application/x-www-form-urlencoded", "text/plain"}
@@ -83,12 +100,14 @@ def preload() -> None:
     """Import pyarrow now, so that no request waits for it."""
     import pyarrow.compute  # noqa: F401
 
-    from . import arrow, parquet  # noqa: F401
+    from . import arrow, export, parquet  # noqa: F401
 
 
 def declared(content_type: str) -> Format | None:
     """The format that a Content-Type names, or None if the signature is to decide."""
     media_type = content_type.partition(";")[0].strip().lower()
+    if any(word in media_type for word in ("ndjson", "jsonl", "json-lines")):  # It has many names.
+        return JSON_LINES
     if media_type in READABLE or media_type in _UNSPECIFIC:
         return READABLE.get(media_type)
     ways = (way for word, way in CONVERSIONS.items() if word in media_type)
@@ -100,7 +119,9 @@ def declared(content_type: str) -> Format | None:
     )
 
 
-def detect(data: memoryview) -> Format:
+def detect(data: memoryview, file_name: str = "") -> Format:
+    if file_name.endswith(JSON_LINES_SUFFIXES):
+        return JSON_LINES
     head = bytes(data[:1024])
     if safetensors.has_signature(head):
         return SAFETENSORS
@@ -127,15 +148,14 @@ def read(
 
 def read_table(format: Format, data: memoryview, ctx: ExecContext, parser: JsonParser) -> Contents:
     """As `read`, though some entries may never be decoded."""
-    if format is not JSON:
-        return format.read(data, ctx)
-    check_syntax(document := parser.parse(data))
-    return json.contents_of(document)
+    if format in (JSON, JSON_LINES):
+        return json_tables.read(data, parser, is_lines=format is JSON_LINES)
+    return format.read(data, ctx)
 
 
 def read_part(title: str, data: memoryview, ctx: ExecContext, parser: JsonParser) -> DecodedPart:
     with about(shown(title)):
-        return DecodedPart(title, read_table(detect(data), data, ctx, parser))
+        return DecodedPart(title, read_table(detect(data, title), data, ctx, parser))
 
 
 def write(format: Format, outputs: Outputs, budget: Budget, max_json_bytes: float = inf) -> Chunks:
@@ -143,11 +163,16 @@ def write(format: Format, outputs: Outputs, budget: Budget, max_json_bytes: floa
     assert format.write
     if format.media_type == JSON.media_type:
         return format.write(outputs, budget, max_json_bytes)
-    for name, value in outputs.items():
-        if is_text(value.dtype) and format is not ARROW_STREAM:
-            raise error(
-                "not_acceptable",
-                f"{label(name)} is text, which {format.media_type} cannot hold; accept JSON or "
-                f"Arrow{FOR_AN_OLD_SDK}",
-            )
-    return format.write(outputs, budget)
+    if format.is_tabular:
+        return format.write(outputs, budget)
+    kinds = "" if format is SAFETENSORS else "Mm"  # npy has times, but no zones.
+    return format.write(plain_outputs(outputs, format.media_type, kinds), budget)
+
+
+def stream(
+    format: Format, pieces: Iterable[Outputs], notes: TableNotes, budget: Budget
+) -> Iterator[bytes | memoryview]:
+    """Write a table's pieces, of which there is at least one, in a format of `STREAMED`."""
+    from . import export
+
+    return export.stream(STREAMED[format], pieces, notes, budget)

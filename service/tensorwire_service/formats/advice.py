@@ -6,12 +6,11 @@ from tensorwire._core.errors import shown
 
 FORMATS_READ = "JSON, npy, npz, safetensors, Arrow IPC or Parquet"
 _CONVERT_CSV = "convert it, as with pandas.read_csv(FILE).to_parquet(PATH)"
-_CONVERT_LINES = "convert it, as with pandas.read_json(FILE, lines=True).to_parquet(PATH)"
+_ONE_RECORD_A_LINE = (
+    "each line must be an object, and an op needs them under Content-Type: application/x-ndjson"
+)
 # Each key is a word in the media type.
-CONVERSIONS = {
-    **dict.fromkeys(["csv", "tab-separated"], _CONVERT_CSV),
-    **dict.fromkeys(["ndjson", "jsonl", "json-lines"], _CONVERT_LINES),
-}
+CONVERSIONS = dict.fromkeys(["csv", "tab-separated"], _CONVERT_CSV)
 
 _FOREIGN_SIGNATURES = {
     (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): "a pickle, which is never loaded",
@@ -27,7 +26,7 @@ _TABLES = [
         # One value ends a line and another begins the next, with no comma between them.
         re.compile(r"\A\s*+[\[{](?s:.*?)[\]}][ \t\r]*+\n\s*+[\[{]"),
         "JSON Lines",
-        _CONVERT_LINES,
+        _ONE_RECORD_A_LINE,
     ),
     (
         re.compile(r"\A(?:\d+ \d+[ \r]*\n\S++ |[^\s\d\[{]\S*+(?: -?\d+\.\d\S*+){2})"),

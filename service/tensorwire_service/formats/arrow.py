@@ -1,25 +1,26 @@
 """Arrow IPC: streams, files (Feather) and single Tensor messages."""
 
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from tensorwire._core.arrow_arrays import type_problem
 from tensorwire._core.arrow_text import TextEncoder, text_array
-from tensorwire._core.dtypes import BFLOAT16, STRING, checked_shape
+from tensorwire._core.arrow_types import type_problem
+from tensorwire._core.dtypes import BFLOAT16, checked_shape
 from tensorwire._core.errors import error, unreadable
 from tensorwire._core.formats import Chunks
 from tensorwire._core.formats import arrow as codec
 
 from ..resources.budget import Budget
 from ..resources.context import ExecContext
-from .arrow_columns import arrow_errors, table_contents
+from .arrow_columns import Column, arrow_errors, flat_columns, struct_field, table_contents
 from .arrow_layout import FILE_SIGNATURE, BatchSizes, file_messages, stream_messages
 from .arrow_metadata import TENSOR, message_at
-from .contents import UNNAMED, Contents, Entry, Outputs, left_over
+from .contents import UNNAMED, Contents, Entry, Outputs, left_over, why_not_tensors
 
 # Opening the data passes over every column's metadata, so a wide table is not opened for each.
 _READS_ALONE = 8
@@ -45,7 +46,7 @@ def read(data: memoryview, ctx: ExecContext) -> Contents:
             schema, open_batches = pa.ipc.open_stream(buffer).schema, pa.ipc.open_stream
         sizes = BatchSizes(schema, messages, ctx)
         columns = _Columns(partial(open_batches, buffer), schema, sizes, ctx)
-        contents = table_contents("Arrow", schema, sizes.rows, columns.chunks, columns.nbytes, ctx)
+        contents = _contents(schema, sizes.rows, columns.chunks, columns.nbytes, ctx)
     contents.lacks_end = max(sizes.end, schema_end) == len(data)
     return contents
 
@@ -56,7 +57,27 @@ def from_table(table: Any, ctx: ExecContext) -> Contents:
     def chunks(position: int, _: Budget) -> Any:
         return table.column(position).chunks
 
-    return table_contents("Arrow", table.schema, len(table), chunks, lambda _: 0, ctx)
+    return _contents(table.schema, len(table), chunks, lambda _: 0, ctx)
+
+
+def _contents(
+    schema: Any,
+    rows: int,
+    chunks_at: Callable[[int, Budget], Iterable[Any]],
+    bytes_at: Callable[[int], int],
+    ctx: ExecContext,
+) -> Contents:
+    """Arrow reads a struct as a whole, so each of its fields has a share of its bytes."""
+    columns = flat_columns(schema, ctx.budget)
+    shares = Counter(column.path[0] for column in columns)
+
+    def chunks_of(column: Column, budget: Budget) -> Iterator[Any]:
+        return (struct_field(each, column.path[1:]) for each in chunks_at(column.path[0], budget))
+
+    def bytes_of(column: Column) -> int:
+        return bytes_at(column.path[0]) // shares[column.path[0]]
+
+    return table_contents("Arrow", schema, columns, rows, chunks_of, bytes_of, ctx)
 
 
 def _file_batches(buffer: Any, options: Any) -> Iterator[Any]:
@@ -135,8 +156,6 @@ def _tensor_message(buffer: Any) -> Entry:
 
 
 def write(outputs: Outputs, budget: Budget, encode: TextEncoder = text_array) -> Chunks:
-    dtypes = {value.dtype for value in outputs.values()}
-    if BFLOAT16 in dtypes and STRING not in dtypes:
-        # Without text, safetensors can hold the result.
+    if any(value.dtype == BFLOAT16 for value in outputs.values()) and not why_not_tensors(outputs):
         raise error("not_acceptable", "Arrow has no bfloat16; accept safetensors or JSON")
     return codec.write(outputs, reserve=budget.reserve, encode=encode)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tensorwire._core.arrow_arrays import storage_type
+from tensorwire._core.arrow_types import storage_type
 from tensorwire._core.dtypes import Tensor
 from tensorwire._core.errors import error, unreadable
 

@@ -10,11 +10,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from tensorwire._core.arrow_text import Reserve, text_array
+from tensorwire._core.arrow_text import Reserve, text_array, validity
 from tensorwire._core.dtypes import INT64, Tensor
 from tensorwire._core.errors import error
-from tensorwire._core.text import Dictionary, Text
+from tensorwire._core.text import Text
 
 from ..resources.context import ExecContext
 from . import arrow
@@ -30,7 +31,6 @@ _LENGTH_COST = 64
 
 
 def write(outputs: Outputs, ctx: ExecContext) -> LazyChunks:
-    """The text must be stored text, which has no nulls."""
     stand_ins = _StandIns(ctx)
     chunks = arrow.write(outputs, ctx.budget, stand_ins.array)
     if not (deferred := stand_ins.deferred):
@@ -48,22 +48,23 @@ class _StandIns:
         self.deferred: dict[tuple[int, int], Deferred] = {}
         self.longest = 0
 
-    def array(self, text: Text, reserve: Reserve) -> Any:
+    def array(self, text: Text, nulls: Tensor | None, reserve: Reserve) -> Any:
         """Give a stand-in array, or a real one while the reply's text is still small."""
         self._ctx.time_slice.spend(_LENGTH_COST * (len(text) + len(text.dictionary)))
         self._ctx.deadline.check()
-        nbytes, offset_bytes = text.decoded_bytes(), INT64.itemsize * (len(text) + 1)
+        nbytes, offset_bytes = text.decoded_bytes(nulls), INT64.itemsize * (len(text) + 1)
         self._total += nbytes + offset_bytes
         if self._total <= _PIECE_BYTES or not len(text):
-            return text_array(text, reserve)
+            return text_array(text, nulls, reserve)
         self.longest = max(self.longest, text.dictionary.longest)
         offsets = _untouched(offset_bytes, mmap.PROT_READ | mmap.PROT_WRITE).view(INT64)
         offsets[-1] = nbytes  # pyarrow reads only the first and the last.
-        self.deferred[_place(offsets.data)] = Deferred(offset_bytes, partial(_offsets, text))
+        self.deferred[_place(offsets.data)] = Deferred(offset_bytes, partial(_offsets, text, nulls))
         data = _untouched(nbytes, mmap.PROT_READ)
         if nbytes:
-            self.deferred[_place(data.data)] = Deferred(nbytes, partial(_strings, text))
-        return Dictionary(offsets, data).to_arrow()
+            self.deferred[_place(data.data)] = Deferred(nbytes, partial(_strings, text, nulls))
+        buffers = [validity(nulls), pa.py_buffer(offsets), pa.py_buffer(data)]
+        return pa.Array.from_buffers(pa.large_string(), len(text), buffers)
 
 
 def _untouched(nbytes: int, protection: int) -> Tensor:
@@ -79,15 +80,19 @@ def _place(chunk: bytes | memoryview) -> tuple[int, int]:
     return data.ctypes.data, len(data)
 
 
-def _offsets(text: Text) -> Iterator[memoryview]:
+def _offsets(text: Text, nulls: Tensor | None) -> Iterator[memoryview]:
     ends, step = np.zeros(1, INT64), _PIECE_BYTES // INT64.itemsize
     yield ends.data.cast("B")
     for start in range(0, len(text), step):
-        ends = ends[-1] + text.dictionary.lengths(text.codes[start : start + step]).cumsum()
+        lengths = text.dictionary.lengths(text.codes[start : start + step])
+        if nulls is not None:
+            lengths[nulls[start : start + step]] = 0
+        ends = ends[-1] + lengths.cumsum()
         yield ends.data.cast("B")
 
 
-def _strings(text: Text) -> Iterator[memoryview]:
-    for codes in code_runs(text.dictionary, text.codes, _PIECE_BYTES):
-        dictionary = text.dictionary.take(codes)
-        yield dictionary.data[: dictionary.offsets[-1]].data
+def _strings(text: Text, nulls: Tensor | None) -> Iterator[memoryview]:
+    for present in text.code_runs(nulls):
+        for codes in code_runs(text.dictionary, present, _PIECE_BYTES):
+            dictionary = text.dictionary.take(codes)
+            yield dictionary.data[: dictionary.offsets[-1]].data

@@ -68,9 +68,9 @@ def _syntax_errors(text: bytes, offset: int | None = None) -> Iterator[None]:
         raise _too_deep() from None
     except json.JSONDecodeError as cause:
         place = (offset or 0) + cause.pos
-        raise _invalid(
-            text, cause if offset is None else f"{cause.msg} at byte {place:,}"
-        ) from None
+        line = text.count(b"\n", 0, place) + 1
+        where = f"in line {line:,}" if line > 1 else f"at byte {place:,}"
+        raise _invalid(text, cause if offset is None else f"{cause.msg} {where}") from None
     except ValueError as cause:
         raise _invalid(text, cause) from None
 
@@ -83,15 +83,19 @@ def _too_deep() -> TensorwireError:
     return unreadable("the JSON nests too deeply")
 
 
-def _as_utf8(data: bytes | memoryview) -> bytes:
+def as_utf8(data: bytes | memoryview) -> bytes:
     encoding = json.detect_encoding(bytes(data[:4]))
-    return bytes(data) if encoding == "utf-8" else codecs.decode(data, encoding).encode()
+    with _syntax_errors(b""):
+        if encoding != "utf-8":
+            return codecs.decode(data, encoding).encode()
+    # A view of whole bytes needs no second copy.
+    whole = data.obj if isinstance(data, memoryview) else data
+    return whole if isinstance(whole, bytes) and len(whole) == len(data) else bytes(data)
 
 
 def parse(text: bytes | str) -> Any:
     """Parse a whole text at once. It must be short, or the caller's own."""
-    with _syntax_errors(b""):
-        utf8 = text.encode(errors="surrogatepass") if isinstance(text, str) else _as_utf8(text)
+    utf8 = text.encode(errors="surrogatepass") if isinstance(text, str) else as_utf8(text)
     with _syntax_errors(utf8):
         return _loads(utf8)
 
@@ -103,21 +107,25 @@ class JsonParser:
         self.ctx = ctx
         self._parsed_bytes = self._items = 0
 
-    def parse(self, data: memoryview) -> Any:
-        """A document in which any array may be a `LongArray`."""
-        self._parsed_bytes += len(data)
+    def check_size(self, data: memoryview) -> None:
         if len(data) > (limit := self.ctx.limits.max_json_bytes):
             head = bytes(data[: TUNING.short_json_bytes])
             advice = table_in_text(head) or "send a binary format"
             raise error("limit_exceeded", f"the JSON exceeds max_json_bytes, {limit:,}; {advice}")
+        self.ctx.time_slice.ensure_room(_BYTE_COST * len(data))
+
+    def parse(self, data: memoryview, *, is_checked: bool = False) -> Any:
+        """A document in which any array may be a `LongArray`."""
+        self._parsed_bytes += len(data)
+        if not is_checked:
+            self.check_size(data)
         self.ctx.time_slice.spend(_BYTE_COST * len(data))
         if self._parsed_bytes <= TUNING.short_json_bytes:
             self.ctx.budget.borrow(_MOST_GROWTH * self._parsed_bytes)
             return parse(bytes(data))
         # This covers a copy of the text, and the depth at each of its bytes.
         self.ctx.budget.reserve(2 * len(data), "parsing the JSON")
-        with _syntax_errors(b""):
-            text = _as_utf8(data)
+        text = as_utf8(data)
         return _LongText(text, self).value(0, len(text), 0)
 
     def count(self, items: int) -> None:

@@ -1,6 +1,7 @@
 """Writes JSON: each value as an object with flat data, or as plain nested lists."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import accumulate, pairwise
 from math import inf, prod
 from operator import mul
@@ -9,13 +10,15 @@ from typing import Any, TypeAlias
 import numpy as np
 import orjson
 
-from tensorwire._core.dtypes import NAMES, Shape, Tensor, is_text
+from tensorwire._core.dtypes import Shape, Tensor, is_float, is_text
 from tensorwire._core.errors import error
 from tensorwire._core.formats import Chunks
-from tensorwire._core.formats.json import plain_numbers
-from tensorwire._core.ragged import Ragged
+from tensorwire._core.formats.json import plain_entries
+from tensorwire._core.nulls import Datum
+from tensorwire._core.rows import Rows
 from tensorwire._core.text import Text
-from tensorwire._core.values import Value, entries
+from tensorwire._core.times import dtype_name
+from tensorwire._core.values import rows_of
 
 from ..resources.budget import Budget
 from .contents import Outputs
@@ -52,50 +55,52 @@ class Writer:
         self._size += len(text)
         self.chunks.append(text)
 
-    def entries(self, tensor: Tensor) -> None:
+    def entries(self, rows: Rows) -> None:
         """Writes them flat, with no brackets."""
-        numbers, convert = self._prepare(tensor)
+        numbers, convert = self._prepare(rows)
         self._rows(numbers.reshape(-1), convert)
 
-    def flat(self, value: Value) -> None:
-        if isinstance(value, Ragged):
-            self.text(b'{"values":')
-            self.flat(value.values)
-            self.text(b',"offsets":[')
-            self._check_size(2 * len(value.offsets))
-            self._rows(value.offsets, plain_numbers)
-        else:
-            fields = orjson.dumps({"dtype": NAMES[value.dtype], "shape": value.shape})
-            self.text(fields[:-1] + b',"data":[')
-            self.entries(value)
+    def flat(self, value: Datum) -> None:
+        rows = rows_of(value)
+        fields = orjson.dumps({"dtype": dtype_name(value.dtype), "shape": rows.values.shape})
+        self.text(b'{"values":' * (rows.offsets is not None) + fields[:-1] + b',"data":[')
+        self.entries(rows)
+        if rows.offsets is not None:
+            self.text(b']},"offsets":[')
+            self._check_size(2 * len(rows.offsets))
+            self._rows(rows.offsets, plain_entries)
         self.text(b"]}")
 
-    def nested(self, value: Value) -> None:
+    def nested(self, value: Datum) -> None:
         # A value with no entries at all may still be a billion empty lists.
-        tensor = entries(value)
-        lists = _count_lists(tensor.shape) + (len(value) if isinstance(value, Ragged) else 0)
+        tensor, offsets, *_ = rows = rows_of(value)
+        lists = _count_lists(tensor.shape) + (0 if offsets is None else len(value))
         self._check_size(least := 2 * lists + tensor.size)
         self._budget.ensure_room(least, _PURPOSE)
-        numbers, convert = self._prepare(tensor)
-        if isinstance(value, Ragged):
-            self._sequences(numbers, value.offsets, convert)
+        numbers, convert = self._prepare(rows)
+        if offsets is not None:
+            self._sequences(numbers, offsets, convert)
         elif numbers.ndim:
             self._list(numbers, convert)
         else:
             self._rows(numbers.reshape(1), convert)
 
-    def _prepare(self, tensor: Tensor) -> tuple[Tensor, _Convert]:
+    def _prepare(self, rows: Rows) -> tuple[Tensor, _Convert]:
         """Refuses entries that cannot fit. Gives their numbers or codes, and how to write those."""
+        tensor, nulls = rows.values, rows.nulls
+        convert: _Convert = plain_entries
+        self._check_size(2 * tensor.size)
         if is_text(tensor.dtype):
             text = Text.of(tensor)
             self._check_size(3 * text.size)  # Two quotes and a comma.
-            self._check_size(nbytes := 3 * text.size + text.decoded_bytes())
+            self._check_size(nbytes := 3 * text.size + text.decoded_bytes(nulls))
             self._budget.ensure_room(2 * nbytes, _PURPOSE)  # As strings, and encoded.
-            return text.codes, text.dictionary.strings
-        self._check_size(2 * tensor.size)
-        if self._int64_as_strings and tensor.dtype.kind in "iu" and tensor.itemsize == 8:
-            return tensor, lambda run: list(map(str, run.tolist()))
-        return tensor, plain_numbers
+            tensor, convert = text.codes, text.dictionary.strings
+        elif self._int64_as_strings and tensor.dtype.kind in "iu" and tensor.itemsize == 8:
+            convert = _as_strings
+        if nulls is None or is_float(tensor.dtype):
+            return tensor, convert
+        return np.ma.MaskedArray(tensor, nulls), partial(_with_nulls, convert)
 
     def _list(self, tensor: Tensor, convert: _Convert, before: bytes = b"") -> None:
         self.text(before + b"[")
@@ -127,6 +132,15 @@ class Writer:
                 self._list(steps[first : bounds[1]], convert, comma)
             start += count or 1
         self.text(b"]")
+
+
+def _as_strings(integers: Tensor) -> list[Any]:
+    return list(map(str, integers.tolist()))
+
+
+def _with_nulls(convert: _Convert, masked: Any) -> list[Any]:
+    present = iter(convert(masked.compressed()))
+    return [None if is_null else next(present) for is_null in masked.mask.tolist()]
 
 
 def _count_lists(shape: Shape) -> int:

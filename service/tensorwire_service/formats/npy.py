@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from collections.abc import Mapping
 from functools import lru_cache
 from math import prod
 from typing import NamedTuple
@@ -9,14 +10,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib import format as numpy_format
 
-from tensorwire._core.dtypes import BFLOAT16, DType, Shape, Tensor, checked_shape, native
+from tensorwire._core.dtypes import BFLOAT16, NAMES, DType, Shape, Tensor, checked_shape, native
 from tensorwire._core.errors import error, invalid_input, unreadable
 from tensorwire._core.formats import Chunks
 from tensorwire._core.ragged import Ragged
+from tensorwire._core.times import as_times
+from tensorwire._core.values import Value
 
 from ..resources.budget import Budget
 from ..resources.context import ExecContext
-from .contents import UNNAMED, Contents, Entry, Outputs, raw_bytes
+from .contents import UNNAMED, Contents, Entry, raw_bytes
 
 SIGNATURE = b"\x93NUMPY"
 PREFIX_BYTES = 12
@@ -71,7 +74,8 @@ def parse_header(raw: bytes) -> Header:
         )
     if dtype == np.dtype("V2"):
         raise invalid_input("npy records only the dtype V2; send bfloat16 as safetensors")
-    native(dtype)
+    if dtype.kind not in "mM":
+        native(dtype)
     return Header(checked_shape(shape), fortran_order, dtype)
 
 
@@ -82,8 +86,16 @@ def read_tensor(data: memoryview) -> Tensor:
     return header.view(data[start:])
 
 
-def read(data: memoryview, _: ExecContext) -> Contents:
-    return Contents({UNNAMED: Entry.of(read_tensor(data))})
+def read(data: memoryview, ctx: ExecContext) -> Contents:
+    return Contents({UNNAMED: Entry.of(with_known_unit(read_tensor(data), ctx.budget))})
+
+
+def with_known_unit(tensor: Tensor, budget: Budget) -> Tensor:
+    """NumPy has units of time, such as hours, that tables and Arrow lack."""
+    if tensor.dtype.kind not in "mM" or tensor.dtype in NAMES:
+        return tensor
+    budget.reserve(3 * tensor.nbytes, "decoding it")
+    return as_times(tensor)
 
 
 @lru_cache(maxsize=256)
@@ -96,7 +108,7 @@ def header_bytes(dtype: DType, shape: Shape) -> bytes:
     return stream.getvalue()
 
 
-def write(outputs: Outputs, budget: Budget) -> Chunks:
+def write(outputs: Mapping[str, Value], budget: Budget) -> Chunks:
     value = next(iter(outputs.values()), None)
     if value is None or len(outputs) > 1 or isinstance(value, Ragged):
         found = "is ragged" if len(outputs) == 1 else f"has {len(outputs)} outputs"

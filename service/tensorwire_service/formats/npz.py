@@ -4,7 +4,7 @@ import io
 import struct
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from math import prod
@@ -18,12 +18,13 @@ from tensorwire._core.dtypes import Tensor
 from tensorwire._core.errors import InvalidRequestError, TensorwireError, error, label, unreadable
 from tensorwire._core.formats import Chunks
 from tensorwire._core.formats.keys import flat_keys
+from tensorwire._core.values import Value
 
 from ..resources.budget import Budget
 from ..resources.context import ExecContext
 from ..resources.time_slice import SchedulingClass
 from . import npy
-from .contents import JOINED_FILES, Contents, Entry, Outputs, pair_ragged, raw_bytes
+from .contents import JOINED_FILES, Contents, Entry, pair_ragged, raw_bytes
 
 SIGNATURES = (b"PK\x03\x04", b"PK\x05\x06")
 MAX_MEMBERS = 16_384
@@ -154,8 +155,8 @@ def _entry(member: "_Member") -> Entry:
     if info.flag_bits & 1:
         return Entry.unusable("it is encrypted")
     try:
-        with member.opened():
-            return Entry(member.pieces, whole=member.whole)
+        with member.opened() as (header, _):
+            return Entry(member.pieces, whole=member.whole, is_spare=header.dtype.kind in "mM")
     except InvalidRequestError as refusal:
         return Entry.unusable(refusal.detail)
 
@@ -178,9 +179,12 @@ class _Member(NamedTuple):
 
     def whole(self, budget: Budget) -> Tensor:
         with self.opened() as (header, stream):
-            return self._read(header, stream, budget)
+            return npy.with_known_unit(self._read(header, stream, budget), budget)
 
     def pieces(self, budget: Budget) -> Iterator[Tensor]:
+        return (npy.with_known_unit(each, budget) for each in self._pieces(budget))
+
+    def _pieces(self, budget: Budget) -> Iterator[Tensor]:
         with self.opened() as (header, stream):
             if header.nbytes <= _PIECE_BYTES:
                 yield self._read(header, stream, budget)
@@ -245,7 +249,7 @@ def _leaves_folder(name: str) -> bool:
     return bool(path.anchor) or climbs or "\0" in name
 
 
-def write(outputs: Outputs, budget: Budget) -> Chunks:
+def write(outputs: Mapping[str, Value], budget: Budget) -> Chunks:
     tensors = flat_keys(outputs)
     for key in tensors:
         if len(f"{key}.npy".encode()) > _MAX_NAME_BYTES:

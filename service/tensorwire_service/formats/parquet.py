@@ -2,25 +2,28 @@
 
 from collections.abc import Iterator
 from functools import cache, partial
-from itertools import accumulate
+from itertools import accumulate, pairwise, starmap
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tensorwire._core.arrow_arrays import is_text_type, storage_type
-from tensorwire._core.arrow_text import leaf_array, longest_string
+from tensorwire._core.arrow_arrays import INTERVAL
+from tensorwire._core.arrow_text import leaf_array, longest_string, null_mask, validity
+from tensorwire._core.arrow_types import is_text_type, storage_type
 
 from ..resources.budget import Budget
 from ..resources.context import ExecContext
 from ..resources.time_slice import SchedulingClass
-from .arrow_columns import arrow_errors, table_contents
+from .arrow_columns import Column, arrow_errors, flat_columns, struct_field, table_contents
 from .contents import Contents
 from .parquet_footer import Footer
 
 _BATCH_BYTES = 16 << 20
 # pyarrow cannot read a delta encoding as a dictionary, so a batch has only this many such strings.
 _DELTA_STRINGS = 1024
+_INTERVALS = pa.month_day_nano_interval()
 _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "BYTE_ARRAY": 4}
 
 
@@ -33,6 +36,8 @@ def read(data: memoryview, ctx: ExecContext) -> Contents:
             pq.ParquetFile,
             pa.BufferReader(pa.py_buffer(data)),
             pre_buffer=False,
+            # Spark's timestamps count microseconds. As nanoseconds, the year 9999 would wrap.
+            coerce_int96_timestamp_unit="us",
             page_checksum_verification=True,
             thrift_container_size_limit=footer.longest_list,
         )
@@ -41,30 +46,36 @@ def read(data: memoryview, ctx: ExecContext) -> Contents:
         buffering = open_file(metadata=metadata, pre_buffer=True)
         _check_chunks(buffering, range(metadata.num_columns)[-1:])
         footer.check_coverage(_data_end(metadata), ctx)
-        # Most usable columns have one leaf, but a Spark vector or a struct before it has several.
-        leaves = list(accumulate((_leaf_count(field.type) for field in schema), initial=0))
+        # Most columns have one leaf, but a Spark vector or a list of structs has several.
+        columns = flat_columns(schema, ctx.budget)
+        bounds = accumulate((_leaf_count(column.field.type) for column in columns), initial=0)
+        leaves = dict(
+            zip((each.path for each in columns), starmap(range, pairwise(bounds)), strict=True)
+        )
+        columns = [
+            _with_intervals(each, metadata.schema.column(leaves[each.path][0])) for each in columns
+        ]
 
         @cache
-        def group_bytes(position: int) -> list[int]:
+        def group_bytes(own: range) -> list[int]:
             ctx.deadline.check()
             groups = map(metadata.row_group, range(metadata.num_row_groups))
-            own = range(leaves[position], leaves[position + 1])
             _check_chunks(buffering, own)
             return [sum(_decoded_bytes(group.column(leaf)) for leaf in own) for group in groups]
 
         @cache
         def file_of_dictionaries() -> Any:
-            texts = [leaves[at] for at, kind in enumerate(schema.types) if is_text_type(kind)]
+            texts = [leaves[each.path][0] for each in columns if is_text_type(each.field.type)]
             return open_file(metadata=metadata, read_dictionary=texts)
 
-        def chunks_of(position: int, budget: Budget) -> Iterator[Any]:
-            own = list(range(leaves[position], leaves[position + 1]))
-            for group, nbytes in enumerate(group_bytes(position)):
+        def chunks_of(column: Column, budget: Budget) -> Iterator[Any]:
+            own, kind = list(leaves[column.path]), column.field.type
+            for group, nbytes in enumerate(group_bytes(leaves[column.path])):
                 rows = metadata.row_group(group).num_rows
                 batch_rows = min(max(rows * _BATCH_BYTES // max(nbytes, 1), 1), 1 << 20)
                 reader = file.reader
                 # Many rows may share a long string, so it must not be copied for each.
-                if is_text_type(schema.field(position).type):
+                if is_text_type(kind):
                     chunk = metadata.row_group(group).column(own[0])
                     if any("DELTA" in each for each in chunk.encodings):
                         batch_rows = min(batch_rows, _rows_holding(_DELTA_STRINGS, rows, chunk))
@@ -80,14 +91,34 @@ def read(data: memoryview, ctx: ExecContext) -> Contents:
                     # The footer gave only an estimate, so the real size is reserved.
                     budget.reserve(batch.get_total_buffer_size(), "decoding it")
                     rows -= len(batch)
-                    yield batch.column(0)
+                    # Each struct comes with only the field that was asked for.
+                    array = struct_field(batch.column(0), [0] * (len(column.path) - 1))
+                    yield _intervals(array, budget) if kind == _INTERVALS else array
                 if rows:
                     raise EOFError(f"row group {group} has not the rows that the footer gives it")
 
         total = sum(metadata.row_group(group).num_rows for group in range(metadata.num_row_groups))
-        return table_contents(
-            "Parquet", schema, total, chunks_of, lambda at: sum(group_bytes(at)), ctx
-        )
+
+        def bytes_of(column: Column) -> int:
+            return sum(group_bytes(leaves[column.path]))
+
+        return table_contents("Parquet", schema, columns, total, chunks_of, bytes_of, ctx)
+
+
+def _with_intervals(column: Column, leaf: Any) -> Column:
+    """DuckDB saves durations as Parquet's intervals, which pyarrow gives as bytes."""
+    is_interval = column.field.type == pa.binary(12) and leaf.converted_type == "INTERVAL"
+    return column._replace(field=column.field.with_type(_INTERVALS)) if is_interval else column
+
+
+def _intervals(array: Any, budget: Budget) -> Any:
+    budget.reserve(2 * INTERVAL.itemsize * len(array), "decoding it")
+    counts = np.frombuffer(array.buffers()[1], "<i4", 3 * len(array), 12 * array.offset)
+    parts = np.empty(len(array), INTERVAL)
+    parts["months"], parts["days"] = counts[::3], counts[1::3]
+    parts["nanoseconds"] = counts[2::3].view("<u4") * np.int64(10**6)
+    buffers = [validity(null_mask(array)), pa.py_buffer(parts.view(np.uint8))]
+    return pa.Array.from_buffers(_INTERVALS, len(array), buffers)
 
 
 def _rows_holding(strings: int, rows: int, chunk: Any) -> int:
@@ -98,8 +129,11 @@ def _longest_in_dictionary(reader: Any, group: int, leaves: list[int], ctx: Exec
     """Give the length of the longest string. The first string read brings the whole dictionary."""
     for batch in reader.iter_batches(1, [group], leaves, use_threads=False):
         ctx.deadline.check()
-        if len(leaf_array(batch.column(0))):
-            return max(longest_string(batch.column(0)), 1)
+        array = batch.column(0)
+        while pa.types.is_struct(array.type):
+            array = array.field(0)
+        if len(leaf_array(array)):
+            return max(longest_string(array), 1)
     return 1
 
 

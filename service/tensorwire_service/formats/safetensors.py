@@ -1,14 +1,16 @@
 """Reads untrusted safetensors with the SDK's codec, within a request's limits and budget."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from tensorwire._core.errors import TensorwireError, UnusableColumn, about, error, label, unreadable
 from tensorwire._core.formats import SKIPPED, Chunks, safetensors
 from tensorwire._core.ragged import Ragged
+from tensorwire._core.values import Value
 
 from ..resources.budget import Budget
 from ..resources.context import ExecContext
-from .contents import Contents, Entry, Outputs, left_over, pair_ragged
+from .contents import Contents, Entry, left_over, pair_ragged
 
 MAX_HEADER_BYTES = 8 << 20
 MAX_TENSORS = 65_536
@@ -87,7 +89,7 @@ def _skipped(metadata: dict[str, Any]) -> dict[str, str]:
     return {key.removeprefix(prefix): str(metadata[key]) for key in marked}
 
 
-def write(outputs: Outputs, budget: Budget) -> Chunks:
+def write(outputs: Mapping[str, Value], budget: Budget) -> Chunks:
     for value in outputs.values():
         tensor = value.values if isinstance(value, Ragged) else value
         if not tensor.flags.c_contiguous:

@@ -21,7 +21,7 @@ from ..store.fs.mapping import mapped
 def read_file(path: Path, ctx: ExecContext) -> Contents:
     data = _bytes_of(path)
     with about(str(path)):
-        return formats.read_table(formats.detect(data), data, ctx, JsonParser(ctx))
+        return formats.read_table(formats.detect(data, path.name), data, ctx, JsonParser(ctx))
 
 
 def read_parts(given: Sequence[UploadPart], ctx: ExecContext) -> Contents:

@@ -6,26 +6,31 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ..arrow_arrays import column_pieces, is_list, ragged_array, tensor_array, uncounted
+from ..arrow_arrays import column_pieces, uncounted
 from ..arrow_text import Reserve, TextEncoder, text_array
-from ..dtypes import BFLOAT16, DType, is_text
+from ..arrow_types import is_list
+from ..arrow_writing import equal_lists, rows_array
+from ..dtypes import BFLOAT16, is_text
 from ..errors import about, invalid_input, label, unreadable
-from ..ragged import Ragged, join_rows, value_of
+from ..nulls import Datum
+from ..rows import Rows, joined
 from ..text import Text
-from ..values import Value, is_untyped, map_entries, with_decoded_text
+from ..values import Value, datum_of, is_untyped, map_entries, rows_of, typed, with_decoded_text
 from . import SKIPPED, Chunks
 
 # In this layout each column has one row, which is its whole value.
 _CELL_LAYOUT = {b"tensorwire.layout": b"cell"}
 # An empty axis travels as a variable list, which on axis 1 would read back as ragged.
 _DENSE = {b"tensorwire.dense": b"true"}
-_BFLOAT16 = {b"tensorwire.dtype": b"bfloat16"}
+# This names a dtype that the format lacks. bfloat16 travels as its bits, or in a file as float32.
+DTYPE = b"tensorwire.dtype"
+_BFLOAT16 = {DTYPE: b"bfloat16"}
 # This marks strings that came with no dtype, and so may stand for numbers.
 _UNTYPED = {b"tensorwire.untyped": b"true"}
 _BITS = np.dtype(np.uint16)
 
 
-class _Sink:
+class Sink:
     """Keeps the buffers that Arrow writes."""
 
     closed = False
@@ -38,7 +43,7 @@ class _Sink:
 
 
 def stream(schema: Any, batches: list[Any]) -> Chunks:
-    sink = _Sink()
+    sink = Sink()
     write_stream(sink, schema, batches)
     return sink.chunks
 
@@ -56,7 +61,7 @@ def skipped_field(name: str, reason: str) -> Any:
 
 
 def write(
-    values: Mapping[str, Value],
+    values: Mapping[str, Datum],
     skipped: Mapping[str, str] = {},
     reserve: Reserve = uncounted,
     encode: TextEncoder = text_array,
@@ -66,43 +71,39 @@ def write(
 
 
 def as_batch(
-    values: Mapping[str, Value],
+    values: Mapping[str, Datum],
     skipped: Mapping[str, str],
     reserve: Reserve = uncounted,
     encode: TextEncoder = text_array,
+    notes: Mapping[str, dict[bytes, bytes]] = {},
 ) -> Any:
-    rows = {len(value) if value.ndim else None for value in values.values()}
-    in_cells = len(rows) > 1 or None in rows
+    """`notes` has more metadata for some of the fields."""
+    lengths = {len(value) if value.ndim else None for value in values.values()}
+    in_cells = len(lengths) > 1 or None in lengths
     arrays, fields = [], []
     for name, value in values.items():
-        notes = _DENSE if value.shape[1:2] == (0,) else {}
+        rows, noted = rows_of(value), notes.get(name, {})
+        if value.shape[1:2] == (0,):
+            noted = noted | _DENSE
         if value.dtype == BFLOAT16:
-            value, notes = _viewed(value, _BITS), notes | _BFLOAT16
+            rows, noted = rows._replace(values=rows.values.view(_BITS)), noted | _BFLOAT16
         elif is_text(value.dtype) and is_untyped(value):
-            notes = notes | _UNTYPED
-        arrays.append((_cell if in_cells else _column)(value, reserve, encode))
-        fields.append(pa.field(name, arrays[-1].type, metadata=notes or None))
+            noted = noted | _UNTYPED
+        arrays.append((_cell if in_cells else rows_array)(rows, reserve, encode))
+        fields.append(pa.field(name, arrays[-1].type, metadata=noted or None))
     for name, reason in skipped.items():
-        arrays.append(pa.nulls(len(arrays[0])))
+        arrays.append(pa.nulls(len(arrays[0]) if arrays else 0))
         fields.append(skipped_field(name, reason))
     return pa.record_batch(arrays, pa.schema(fields, _CELL_LAYOUT if in_cells else None))
 
 
-def _viewed(value: Value, dtype: DType) -> Value:
-    return map_entries(value, lambda tensor: tensor.view(dtype))
-
-
-def _column(value: Value, reserve: Reserve, encode: TextEncoder) -> Any:
-    if isinstance(value, Ragged):
-        return ragged_array(value.values, value.offsets, reserve, encode)
-    return tensor_array(value, reserve, encode)
-
-
-def _cell(value: Value, reserve: Reserve, encode: TextEncoder) -> Any:
-    if not isinstance(value, Ragged):
-        return _column(value[np.newaxis], reserve, encode)
-    bounds = tensor_array(np.array([0, len(value)]))
-    return pa.LargeListArray.from_arrays(bounds, _column(value, reserve, encode))
+def _cell(rows: Rows, reserve: Reserve, encode: TextEncoder) -> Any:
+    if not rows.values.ndim:
+        return rows_array(rows.as_one_row(), reserve, encode)
+    column = rows_array(rows, reserve, encode)
+    if rows.offsets is None:
+        return equal_lists(column, 1, len(column), None, reserve)
+    return pa.LargeListArray.from_arrays(rows_array(Rows(np.array([0, len(column)]))), column)
 
 
 def read(data: memoryview) -> dict[str, Value]:
@@ -115,9 +116,9 @@ def read(data: memoryview) -> dict[str, Value]:
     values, in_cells = {}, is_in_cells(table.schema)
     for field, column in zip(table.schema, table.columns, strict=True):
         with about(label(field.name)):
-            pieces = list(column_values(field, column.chunks, in_cells))
-            value = with_decoded_text(join_rows(pieces))
+            rows = joined(list(column_rows(field, column.chunks, in_cells)))
         # The caller may write to a result, whichever format it came in.
+        value = with_decoded_text(typed(datum_of(rows)))
         values[field.name] = map_entries(value, lambda x: np.require(x, requirements="W"))
     return values
 
@@ -130,49 +131,49 @@ def _is_noted(holder: Any, note: dict[bytes, bytes]) -> bool:
     return note.items() <= (holder.metadata or {}).items()
 
 
-def column_values(
+def column_rows(
     field: Any,
     chunks: Iterable[Any],
     in_cells: bool,
     reserve: Reserve = uncounted,
     decimals_as_integers: bool = False,
-    as_floats: bool = False,
-) -> Iterator[Value]:
+) -> Iterator[Rows]:
     """A column's validated chunks as consecutive runs of rows, with the field's notes applied."""
 
-    def convert(arrays: Iterable[Any], kind: Any) -> Iterator[Value]:
-        pieces = column_pieces(arrays, kind, reserve, decimals_as_integers, as_floats)
-        return (value_of(*rows) for rows in pieces)
+    def convert(arrays: Iterable[Any], kind: Any) -> Iterator[Rows]:
+        return column_pieces(arrays, kind, reserve, decimals_as_integers)
 
     pieces = _from_cell(chunks, field.type, convert) if in_cells else convert(chunks, field.type)
     for piece in pieces:
         yield _as_noted(piece, field) if field.metadata else piece
 
 
-def _as_noted(piece: Value, field: Any) -> Value:
-    if _is_noted(field, _DENSE) and isinstance(piece, Ragged):
-        if len(piece.values):
+def _as_noted(piece: Rows, field: Any) -> Rows:
+    if _is_noted(field, _DENSE) and piece.offsets is not None:
+        if (dense := piece.as_vectors(0)) is None:
             raise invalid_input("tensorwire.dense marks only lists that are all empty")
-        piece = piece.values.reshape(len(piece), *piece.values.shape)
-    if _is_noted(field, _BFLOAT16):
-        if piece.dtype != _BITS:
-            raise invalid_input("tensorwire.dtype=bfloat16 marks only a column of uint16")
-        return _viewed(piece, BFLOAT16)
+        piece = dense
+    if _is_noted(field, _BFLOAT16) and piece.values.dtype == _BITS:
+        piece = piece._replace(values=piece.values.view(BFLOAT16))
+        if piece.nulls is not None:
+            piece = piece._replace(values=piece.with_nulls_at(piece.nulls).values)
     if b"tensorwire.spelled" in field.metadata:  # Reading these as numbers would change ids' type.
         raise invalid_input("strings are no longer sent as tensorwire.spelled; upgrade the SDK")
-    if _is_noted(field, _UNTYPED) and is_text(piece.dtype):
-        return map_entries(piece, lambda text: Text.of(text).untyped().tensor)
+    if _is_noted(field, _UNTYPED) and is_text(piece.values.dtype):
+        return piece._replace(values=Text.of(piece.values).untyped().tensor)
     return piece
 
 
 def _from_cell(
-    chunks: Iterable[Any], kind: Any, convert: Callable[[Iterable[Any], Any], Iterator[Value]]
-) -> Iterator[Value]:
+    chunks: Iterable[Any], kind: Any, convert: Callable[[Iterable[Any], Any], Iterator[Rows]]
+) -> Iterator[Rows]:
     filled = [chunk for chunk in chunks if len(chunk)]
     if (rows := sum(map(len, filled))) != 1:
         raise invalid_input(f"with tensorwire.layout=cell a table has one row, not {rows}")
-    if is_list(kind) and not filled[0].null_count:
+    if is_list(kind):
         yield from convert([filled[0].flatten()], kind.value_type)
     else:
         [whole] = convert(filled, kind)
-        yield whole[0, ...]  # type: ignore[index]
+        if whole.offsets is not None:
+            raise invalid_input("with tensorwire.layout=cell a column has lists or single values")
+        yield whole.reshaped(whole.values.shape[1:])

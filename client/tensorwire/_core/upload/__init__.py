@@ -9,7 +9,7 @@ from urllib.parse import quote
 from ..formats import messages
 from .choosing import Choices
 from .named_columns import Columns
-from .parts import TableData, UploadPart, table_parts
+from .parts import JSON_LINES_SUFFIXES, JSON_LINES_TYPE, TableData, UploadPart, table_parts
 
 __all__ = ["TableData", "Upload", "table_upload"]
 
@@ -48,7 +48,8 @@ class Upload(NamedTuple):
 def table_upload(data: TableData, choices: Choices) -> Upload:
     parts = table_parts(data, choices)
     if not parts[0].title:
-        return Upload("", _encoded(parts[0]))
+        is_lines = isinstance(file := parts[0].data, Path) and file.suffix in JSON_LINES_SUFFIXES
+        return Upload(JSON_LINES_TYPE if is_lines else "", _encoded(parts[0]))
     names = (quote(part.title, safe="/= ", errors="replace") for part in parts)
     dispositions = (f'attachment; filename="{name}"' for name in names)
     return multipart(PARTS_TYPE, zip(dispositions, map(_encoded, parts), strict=True))

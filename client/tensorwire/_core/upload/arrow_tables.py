@@ -7,18 +7,22 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..arrow_arrays import is_text_type, type_problem
-from ..arrow_text import leaf_array
+from ..arrow_types import is_struct, type_problem
+from ..arrow_writing import rows_array
+from ..dtypes import Tensor
 from ..errors import TensorwireError, invalid_input
 from ..formats import arrow
-from ..intake import is_array, refusal, speaks_arrow
-from ..values import Value
+from ..intake import is_array, refusal
+from ..nulls import Datum
+from ..rows import Rows
 from .choosing import UNNAMED_INDEX, Choices
 
 # The server decodes a batch at a time, so this bounds the memory that storing a table takes.
 _BATCH_BYTES = 16 << 20
 # This marks a field whose rows came as lists, so the user chose neither its width nor its dtype.
 LISTS = {b"tensorwire.lists": b"true"}
+# This marks booleans that say which records lack a field. Its value is that field's name.
+ABSENT = b"tensorwire.absent"
 
 
 def arrow_table(data: Any, choices: Choices) -> Any:
@@ -53,12 +57,10 @@ def _sent_schema(given: Any, choices: Choices) -> Any:
 
 
 def _sent_field(field: Any, choices: Choices) -> Any:
-    # Only the store knows what an unnamed index will be called.
-    is_named = not field.name.startswith(UNNAMED_INDEX)
-    reason = choices.why_left_out(field.name) if is_named else None
-    # A column of nothing but nulls may yet be given a dtype.
-    problem = None if reason or pa.types.is_null(field.type) else type_problem(field.type)
-    if problem and is_named and choices.is_put:
+    reason = choices.why_not_sent(field.name)
+    # The store makes columns of a struct's fields, and chooses among them.
+    problem = None if reason or is_struct(field.type) else type_problem(field.type)
+    if problem and choices.is_put and not field.name.startswith(UNNAMED_INDEX):
         raise choices.refusal(field.name, invalid_input(problem))
     return arrow.skipped_field(field.name, why) if (why := reason or problem) else field
 
@@ -77,34 +79,15 @@ def _sent_batches(given: Any, batches: Iterable[Any], schema: Any) -> Iterator[A
         yield from (sent.slice(start, rows) for start in range(0, len(sent), rows))
 
 
-def numbers_with_nulls(given: Any) -> Any:
-    """The column as an Arrow array, if it has nulls and otherwise only numbers; else None."""
-    if not (isinstance(given, list | tuple) or is_array(given) or speaks_arrow(given)):
-        return None
-    try:
-        is_chunked = hasattr(given, "__arrow_c_stream__")
-        array = pa.chunked_array(given).combine_chunks() if is_chunked else pa.array(given)
-    except (TypeError, ValueError, OverflowError, pa.ArrowException):
-        return None
-    is_numbers = not (type_problem(array.type) or is_text_type(array.type))
-    has_nulls = array.null_count or leaf_array(array).null_count
-    return array if has_nulls and (is_numbers or pa.types.is_null(array.type)) else None
-
-
 def noted_table(
-    values: Mapping[str, Value],
+    values: Mapping[str, Datum],
     skipped: Mapping[str, str],
-    arrays: Mapping[str, Any],
+    absent: Mapping[str, Tensor],
     lists: Sequence[str],
 ) -> Any:
-    """`arrays` replace the values of the same names, and `lists` are marked with LISTS."""
-    batch = arrow.as_batch(values, skipped)
-    fields, columns = list(batch.schema), batch.columns
-    for name, array in arrays.items():
-        if arrow.is_in_cells(batch.schema):
-            array = pa.LargeListArray.from_arrays([0, len(array)], array)
-        at = batch.schema.get_field_index(name)
-        fields[at], columns[at] = pa.field(name, array.type), array
-    for at in map(batch.schema.get_field_index, lists):
-        fields[at] = fields[at].with_metadata((fields[at].metadata or {}) | LISTS)
-    return pa.table(columns, schema=pa.schema(fields, batch.schema.metadata))
+    batch = arrow.as_batch(values, skipped, notes=dict.fromkeys(lists, LISTS))
+    table = pa.Table.from_batches([batch])
+    for name, mask in absent.items():
+        field = pa.field("", pa.bool_(), metadata={ABSENT: name})
+        table = table.append_column(field, rows_array(Rows(mask)))
+    return table

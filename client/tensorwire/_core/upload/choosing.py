@@ -1,18 +1,21 @@
 """What a caller asks of a table's columns. The SDK and the store follow the same choices."""
 
+import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import orjson
 
-from ..dtypes import NAMES, STRING, DType
-from ..errors import TensorwireError, error, invalid_attribute, invalid_input, label, shown
+from ..dtypes import DType
+from ..errors import TensorwireError, error, invalid_attribute, label, shown
+from ..times import dtype_name, dtype_named, zone_of
 
 # pandas saves level 0 of an index that has no name as the column __index_level_0__.
 UNNAMED_INDEX = "__index_level_"
-_DTYPES = {name: dtype for dtype, name in NAMES.items()}
+DROPPED, NOT_CHOSEN = "drop names it", "it is not among the columns asked for"
 
 
 class Choices:
@@ -41,12 +44,16 @@ class Choices:
         # In an upsert or a delete, only the store can check a column, since it knows the table.
         self.is_put = is_put
 
-    def why_left_out(self, name: str) -> str | None:
+    def why_not_sent(self, name: str) -> str | None:
+        """A name may stand for a struct's fields, so the store has the last word on those."""
+        if name.startswith(UNNAMED_INDEX):  # Only the store knows what it will be called.
+            return None
         if name in self.drop:
-            return "drop names it"
-        if self.columns is not None and name not in self.columns:
-            return "it is not among the columns asked for"
-        return None
+            return DROPPED
+        if self.columns is None or name in self.columns:
+            return None
+        are_kin = (name.startswith(f"{n}.") or n.startswith(f"{name}.") for n in self.columns)
+        return None if any(are_kin) else NOT_CHOSEN
 
     def refusal(self, name: str, failure: TensorwireError) -> TensorwireError:
         """Give the error for a column that cannot be kept."""
@@ -54,13 +61,6 @@ class Choices:
         if name == self.key:
             remedy = "as the key, it needs its own integer or string in each row"
         return error(failure.code, f"column {label(name)}: {failure.detail}; {remedy}")
-
-
-def refuse_records(data: object) -> None:
-    if isinstance(data, list) and data and isinstance(data[0], dict):
-        raise invalid_input(
-            'it is a list of records; send a list for each column, as in {"id": [1, 2]}'
-        )
 
 
 def chosen_columns(columns: Iterable[str] | None) -> dict[str, None] | None:
@@ -81,14 +81,24 @@ def _names(parameter: str, given: Iterable[str] | None) -> dict[str, None] | Non
 
 
 def _dtype(given: Any) -> DType:
-    if isinstance(given, str):
-        if given in _DTYPES:
-            return _DTYPES[given]
-    elif isinstance(given, np.dtype | type):
+    name = given
+    if isinstance(given, np.dtype | type):
         with suppress(TypeError, ValueError):
-            if (dtype := np.dtype(given)) in NAMES or dtype.kind in "UT":
-                return STRING if dtype.kind in "UT" else dtype
-    raise invalid_attribute(f"dtypes has {shown(given)}, which is not one of {', '.join(_DTYPES)}")
+            dtype = np.dtype(given)
+            name = "string" if dtype.kind == "U" else dtype_name(dtype)
+    elif hasattr(given, "tz"):  # pandas has its own dtype for zoned times.
+        name = str(given)
+    try:
+        dtype = dtype_named(name)
+    except TensorwireError as failure:
+        raise invalid_attribute(f"dtypes: {failure.detail}") from None
+    # No other tool could read an export with a mistyped zone.
+    if (zone := zone_of(dtype)) and not re.fullmatch(r"UTC|[+-]([01]\d|2[0-3]):[0-5]\d", zone):
+        try:
+            ZoneInfo(zone)
+        except (KeyError, ValueError, OSError):
+            raise invalid_attribute(f"dtypes has the unknown time zone {shown(zone)}") from None
+    return dtype
 
 
 def names_in(parameter: str, text: str | None) -> list[str] | None:
@@ -106,13 +116,14 @@ def dtypes_in(text: str | None) -> dict[str, Any] | None:
     if text.startswith("{"):
         return dict(_json("dtypes", text))
     dtypes = {}
-    for pair in text.split(",") if text else ():
-        name, colon, dtype = pair.rpartition(":")
+    # The name of a zoned dtype has a comma, and may have a colon, within its brackets.
+    for pair in re.findall(r"(?:\[[^][]*+\]|[^,])++|(?<![^,])(?=,|$)", text) if text else ():
+        name, colon, _ = re.sub(r"\[[^][]*+\]$", "", pair).rpartition(":")
         if not colon or name in dtypes:
             raise invalid_attribute(
                 f"dtypes={shown(text)} must name each column once, as in price:float32,tags:string"
             )
-        dtypes[name] = dtype
+        dtypes[name] = pair[len(name) + 1 :]
     return dtypes
 
 

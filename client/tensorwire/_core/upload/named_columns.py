@@ -1,20 +1,30 @@
-"""The columns of a dict, a structured array or a pandas frame, as values that can be sent."""
+"""The columns of a dict, records, a structured array or a pandas frame, as values to send."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..dtypes import BOOL, is_float
+from ..dtypes import MAX_RANK, Tensor, is_float
 from ..errors import InvalidRequestError, invalid_input, shown
-from ..numbers import flat_tensor, mixed_booleans
-from ..ragged import Ragged
-from ..values import Value, as_value, entries
+from ..nulls import Datum
+from ..rows import Rows, is_null_type
+from ..values import datum_of
 from .choosing import UNNAMED_INDEX, Choices
+from .records import (
+    Field,
+    column_rows,
+    field_names,
+    flattened,
+    is_objects,
+    is_scalar,
+    record_field,
+    repeated,
+)
 
 
 class Columns(NamedTuple):
-    values: dict[str, Value]
+    values: dict[str, Datum]
     # This maps each column that is not sent to the reason.
     skipped: dict[str, str]
 
@@ -27,7 +37,7 @@ def index_of(frame: Any, is_whole: bool) -> list[tuple[str, Any]]:
         if name is None:
             if not (is_whole and level.dtype.kind == "i" and _counts_rows(level)):
                 levels.append((f"{UNNAMED_INDEX}{number}__", level))
-        elif name not in frame.columns or level.tolist() != frame[name].to_numpy().tolist():
+        elif name not in frame.columns or level.tolist() != list(frame[name]):
             levels.append((str(name), level))
     return levels
 
@@ -36,72 +46,79 @@ def _counts_rows(level: Any) -> bool:
     return np.array_equal(level, np.arange(len(level)))
 
 
-def converted(named: Iterable[tuple[Any, Any]], choices: Choices) -> Any:
-    """Give `Columns`, or a pyarrow Table if there are nulls or lists to mark."""
-    columns = Columns({}, {})
-    with_nulls: dict[str, Any] = {}
-    from_lists = []
+def from_records(records: Sequence[Any], choices: Choices) -> Any:
+    fields = (record_field(records, name) for name in field_names(records))
+    # In a put, a missing field is null.
+    return _converted((f._replace(absent=None) if choices.is_put else f for f in fields), choices)
+
+
+def from_columns(named: Iterable[tuple[Any, Any]], choices: Choices) -> Any:
+    """The columns may also be the members of one record. Only the table's key can tell."""
+    named = list(named)
+    if may_be_a_record := any(is_scalar(given) for _, given in named):
+        named = list(_members(named))
     for name, given in named:
         if not isinstance(name, str):
             raise invalid_input(
                 f"the column name {shown(name)} is not a string; rename the columns, "
                 "or pass one array to store them as a matrix"
             )
-        # Only the store knows what an unnamed index will be called.
-        is_named = not name.startswith(UNNAMED_INDEX)
-        if is_named and (reason := choices.why_left_out(name)):
-            columns.skipped[name] = reason
-            continue
+        if given is None and not may_be_a_record and not choices.why_not_sent(name):
+            raise choices.refusal(name, invalid_input("it is None, not an array or a list"))
+    return _converted((Field(*each) for each in named), choices, may_be_a_record)
+
+
+def _members(named: Iterable[tuple[Any, Any]], depth: int = 0) -> Iterator[tuple[Any, Any]]:
+    for name, given in named:
+        if isinstance(given, Mapping) and depth <= MAX_RANK and set(map(type, given)) <= {str}:
+            yield from _members(((f"{name}.{key}", x) for key, x in given.items()), depth + 1)
+        else:
+            yield name, given
+
+
+def _converted(fields: Iterable[Field], choices: Choices, may_be_a_record: bool = False) -> Any:
+    """Give `Columns`, or a pyarrow Table if the server must be told more than their values."""
+    values, skipped = columns = Columns({}, {})
+    absent: dict[str, Tensor] = {}
+    from_lists = []
+    for name, given, lacks, problem in _sent(fields, choices, skipped):
         try:
-            if name in columns.values or name in columns.skipped:
-                raise invalid_input("two columns have this name; rename one")
-            value, array = _column(given)
+            if problem := (repeated(name) if name in values or name in skipped else problem):
+                raise invalid_input(problem)
+            rows = column_rows(given)
         except InvalidRequestError as failure:
-            if is_named and choices.is_put:
+            # Only the store knows what an unnamed index will be called.
+            if choices.is_put and not name.startswith(UNNAMED_INDEX):
                 raise choices.refusal(name, failure) from None
-            columns.values.pop(name, None)
-            with_nulls.pop(name, None)
-            columns.skipped[name] = failure.detail
+            values.pop(name, None)
+            absent.pop(name, None)
+            skipped[name] = failure.detail
             continue
-        columns.values[name] = value
-        if array is not None:
-            with_nulls[name] = array
-        elif choices.is_put and _came_as_lists(given, value):
+        values[name] = datum_of(rows)
+        if lacks is not None and lacks.any():
+            absent[name] = lacks
+        if choices.is_put and is_objects(given) and _has_chance_shape(rows, may_be_a_record):
             from_lists.append(name)
-    if not (with_nulls or from_lists):
+    has_no_type = any(is_null_type(value.dtype) for value in values.values())
+    if not (absent or from_lists or has_no_type):
         return columns
     from .arrow_tables import noted_table  # pyarrow is slow to load.
 
-    return noted_table(columns.values, columns.skipped, with_nulls, from_lists)
+    return noted_table(values, skipped, absent, from_lists)
 
 
-def _column(given: Any) -> tuple[Value, Any]:
-    """Give the value and None; or for numbers with nulls, a stand-in and their Arrow array."""
-    try:
-        return _value(given), None
-    except InvalidRequestError:
-        from .arrow_tables import numbers_with_nulls
-
-        # The column's dtype decides what a null means, and only the store knows that.
-        if (array := numbers_with_nulls(given)) is None:
-            raise
-        return np.zeros(len(array), BOOL), array
+def _sent(fields: Iterable[Field], choices: Choices, skipped: dict[str, str]) -> Iterator[Field]:
+    for whole in fields:
+        for field in [whole] if choices.why_not_sent(whole.name) else flattened(whole):
+            if reason := choices.why_not_sent(field.name):
+                skipped[field.name] = reason
+            else:
+                yield field
 
 
-def _value(given: Any) -> Value:
-    kinds = set(map(type, given)) if type(given) in (list, tuple) else set()
-    # Hashed ids often exceed int64, and a list has no dtype to say that they are unsigned.
-    if kinds == {int} and max(given) >= 2**63:
-        return flat_tensor(given, np.dtype(np.uint64))
-    value = as_value(given)
-    if value.dtype != BOOL and not kinds.isdisjoint((bool, np.bool_)):
-        raise mixed_booleans()
-    return value
-
-
-def _came_as_lists(given: Any, value: Value) -> bool:
-    """Whether `value` has a width or a dtype only because a tensor must have one."""
-    is_objects = str(getattr(given, "dtype", "")) == "object" and given.ndim == 1
-    if value.ndim < 2 or not (is_objects or isinstance(given, list | tuple)):
-        return False
-    return not entries(value).size or not (isinstance(value, Ragged) or is_float(value.dtype))
+def _has_chance_shape(rows: Rows, may_be_one_row: bool) -> bool:
+    """Whether lists have a width or a dtype only because a tensor must have one."""
+    if rows.offsets is not None:
+        return not rows.values.size
+    is_vector = is_float(rows.values.dtype) and rows.values.size
+    return rows.values.ndim + may_be_one_row >= 2 and not is_vector

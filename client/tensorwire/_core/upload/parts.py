@@ -15,11 +15,13 @@ from ..errors import about, error, invalid_input, shown
 from ..intake import is_array, is_frame, refusal
 from ..numbers import number_from_text
 from ..values import ValueLike
-from .choosing import Choices, refuse_records
+from .choosing import Choices
 from .folders import files_in, in_name_order
-from .named_columns import converted, index_of
+from .named_columns import from_columns, from_records, index_of
 
 MAX_PARTS = 16_384
+# A file of one line would otherwise pass for a JSON object of columns.
+JSON_LINES_TYPE, JSON_LINES_SUFFIXES = "application/x-ndjson", (".jsonl", ".ndjson")
 
 
 class SupportsInterchange(Protocol):
@@ -27,7 +29,7 @@ class SupportsInterchange(Protocol):
 
 
 TableData: TypeAlias = (
-    Mapping[str, ValueLike] | ValueLike | SupportsInterchange | str | PathLike[str] | Iterator[Any]
+    Mapping[str, Any] | ValueLike | SupportsInterchange | str | PathLike[str] | Iterator[Any]
 )
 
 
@@ -54,8 +56,10 @@ def table_parts(data: Any, choices: Choices) -> list[UploadPart]:
         return [UploadPart("", joined_batches(head[0].schema, chain(head, items), choices))]
     if head and (_is_path(head[0]) or is_frame(head[0])):
         return _listed_parts([*head, *items], choices)
+    if head and isinstance(head[0], Mapping):
+        return [UploadPart("", from_records([*head, *items], choices))]
     if isinstance(data, Iterator):
-        raise refusal(data, "it gives no files, frames or record batches")
+        raise refusal(data, "it gives no records, files, frames or record batches")
     return [UploadPart("", _in_memory(data, choices))]
 
 
@@ -124,8 +128,7 @@ def _in_memory(data: Any, choices: Choices, is_whole: bool = True) -> Any:
 
         return arrow_table(data, choices)
     if is_frame(data):
-        return converted([*data.items(), *index_of(data, is_whole)], choices)
-    refuse_records(data)
+        return from_columns([*data.items(), *index_of(data, is_whole)], choices)
     if _is_structured(data):
-        return converted([(name, data[name]) for name in data.dtype.names], choices)
-    return converted(data.items() if has_columns(data) else [(ONLY_COLUMN, data)], choices)
+        return from_columns([(name, data[name]) for name in data.dtype.names], choices)
+    return from_columns(data.items() if has_columns(data) else [(ONLY_COLUMN, data)], choices)

@@ -1,18 +1,20 @@
 """Shows or saves what `tensorwire run` gives."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 
 from tensorwire import Ragged, TensorwireError
 from tensorwire._core.dtypes import BFLOAT16, FLOAT32, Tensor
-from tensorwire._core.values import dense_if_uniform, describe
+from tensorwire._core.formats import Chunks
+from tensorwire._core.values import Value, as_value, dense_if_uniform, describe
 
 from ... import formats
-from ...formats.contents import Outputs
+from ...formats.contents import FOR_AN_OLD_SDK
 from ...resources.budget import Budget
 from .common import UsageError
 
@@ -21,9 +23,13 @@ _BY_SUFFIX = {
     ".npy": formats.NPY,
     ".npz": formats.NPZ,
     ".safetensors": formats.SAFETENSORS,
-    **dict.fromkeys((".arrows", ".arrow", ".feather", ".parquet"), formats.ARROW_STREAM),
+    ".arrows": formats.ARROW_STREAM,
+    ".arrow": formats.ARROW_FILE,
+    ".feather": formats.ARROW_FILE,
+    ".parquet": formats.PARQUET,
 }
 _ROWS_SHOWN = 20
+Outputs: TypeAlias = Mapping[str, Value]
 
 
 def writer_for(path: Path | None) -> Callable[[Outputs], None]:
@@ -37,8 +43,12 @@ def writer_for(path: Path | None) -> Callable[[Outputs], None]:
     return partial(_save, path)
 
 
+def _encoded(format: formats.Format, outputs: Outputs) -> Chunks:
+    return formats.write(format, {name: as_value(x) for name, x in outputs.items()}, Budget())
+
+
 def _print_json(outputs: Outputs) -> None:
-    sys.stdout.buffer.writelines([*formats.write(formats.JSON, outputs, Budget()), b"\n"])
+    sys.stdout.buffer.writelines([*_encoded(formats.JSON, outputs), b"\n"])
 
 
 def _save(path: Path, outputs: Outputs) -> None:
@@ -46,23 +56,15 @@ def _save(path: Path, outputs: Outputs) -> None:
     if suffix == ".npy":  # npy holds only a tensor, so equal sequences become one.
         outputs = {name: dense_if_uniform(value) for name, value in outputs.items()}
     try:
-        chunks = formats.write(_BY_SUFFIX[suffix], outputs, Budget())
+        chunks = _encoded(_BY_SUFFIX[suffix], outputs)
     except TensorwireError as failure:
-        reason = failure.detail.removesuffix(formats.FOR_AN_OLD_SDK)
+        reason = failure.detail.removesuffix(FOR_AN_OLD_SDK)
         raise UsageError(f"{path}: {reason.replace('accept ', 'save it as ')}") from None
     # The result may be a view of the very file that it replaces.
     partial_file = path.with_name(f".{path.name}.partial")
     try:
-        if suffix in (".arrow", ".feather", ".parquet"):
-            import pyarrow as pa
-            from pyarrow import feather, parquet
-
-            table = pa.ipc.open_stream(b"".join(chunks)).read_all()
-            save = parquet.write_table if suffix == ".parquet" else feather.write_feather
-            save(table, partial_file)
-        else:
-            with partial_file.open("wb") as file:
-                file.writelines(chunks)
+        with partial_file.open("wb") as file:
+            file.writelines(chunks)
         partial_file.replace(path)
     except OSError as cause:
         raise UsageError(f"{path} cannot be written: {cause.strerror or cause}") from None
@@ -87,4 +89,6 @@ def _show(outputs: Outputs) -> None:
 
 
 def _text(tensor: Tensor) -> str:
+    if isinstance(tensor, np.ma.MaskedArray):
+        return str(tensor)
     return np.array2string(tensor.astype(FLOAT32) if tensor.dtype == BFLOAT16 else tensor, 100)

@@ -54,7 +54,7 @@ def _json_with(options: dict[str, str]) -> Format:
 
 
 def _usual(sent: Format | None) -> tuple[Format, ...]:
-    if sent is None:
+    if sent is None or sent is formats.JSON_LINES:
         return (JSON,)
     if sent.is_tabular:
         return ARROW_STREAM, SAFETENSORS

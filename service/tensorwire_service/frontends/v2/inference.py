@@ -11,10 +11,11 @@ from tensorwire._core.dtypes import BFLOAT16, DTYPES, NAMES, STRING, Tensor, che
 from tensorwire._core.errors import about, invalid_input, label, listed, shown, unreadable
 from tensorwire._core.formats import Chunks
 from tensorwire._core.formats.keys import flat_keys
+from tensorwire._core.rows import Rows
 from tensorwire._core.text import Text
 
 from ...formats import json, json_writer
-from ...formats.contents import Contents, Entry, Outputs, pair_ragged, raw_bytes
+from ...formats.contents import Contents, Entry, Outputs, pair_ragged, plain_outputs, raw_bytes
 from ...formats.json_text import JsonParser, expanded
 from ...ops.framework.reference import as_text
 from ...resources.context import ExecContext
@@ -108,7 +109,7 @@ class Inference:
                 text.text(b',"parameters":{"binary_data_size":%d}}' % sum(map(len, chunks)))
             else:
                 text.text(b',"data":[')
-                text.entries(tensor)
+                text.entries(Rows(tensor))
                 text.text(b"]}")
         text.text(b"]}")
         if not binary:
@@ -119,7 +120,7 @@ class Inference:
         )
 
     def _chosen(self, outputs: Outputs) -> list[tuple[str, Tensor, bool]]:
-        tensors = flat_keys(outputs)
+        tensors = flat_keys(plain_outputs(outputs, "the v2 protocol", kinds="T"))
         by_default = bool((self._request.parameters or {}).get("binary_data_output"))
         if not self._request.outputs:
             return [(name, tensor, by_default) for name, tensor in tensors.items()]

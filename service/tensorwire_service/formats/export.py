@@ -1,0 +1,120 @@
+"""Writes Parquet or Arrow a piece at a time, as a plain file that also notes what `put` needs."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+import orjson
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tensorwire._core.dtypes import BFLOAT16, BOOL, FLOAT32, is_float, is_text
+from tensorwire._core.formats import arrow as codec
+from tensorwire._core.nulls import Datum, Nullable
+from tensorwire._core.rows import NULL_TYPE
+from tensorwire._core.times import dtype_name, unit_of
+from tensorwire._core.values import datum_of, entries, map_entries, rows_of, typed
+
+from ..resources.budget import Budget
+from .arrow_columns import KEY, OPTIONAL, RAGGED
+from .contents import Outputs, TableNotes
+
+# Parquet has two levels of int16 for each entry, and a page is held encoded and compressed.
+_PARQUET_BYTES_AN_ENTRY, _PARQUET_COPIES = 4, 2
+
+
+def stream(
+    kind: str, pieces: Iterable[Outputs], notes: TableNotes, budget: Budget
+) -> Iterator[bytes | memoryview]:
+    """`kind` is parquet, file or stream. The file gets its end only after the last piece."""
+    sink, writer = codec.Sink(), None
+    with ExitStack() as opened:
+        for piece in pieces:
+            batch = _batch(piece, notes, budget, kind == "parquet")
+            writer = writer or opened.enter_context(_writer(kind, sink, batch.schema, piece))
+            writer.write_batch(batch)
+            chunks, sink.chunks = sink.chunks, []
+            yield from chunks
+    yield from sink.chunks
+
+
+def _writer(kind: str, sink: Any, schema: Any, piece: Outputs) -> Any:
+    if kind != "parquet":
+        create = pa.ipc.new_file if kind == "file" else pa.ipc.new_stream
+        return create(sink, schema, options=pa.ipc.IpcWriteOptions(allow_64bit=True))
+    # Vectors do not repeat, and take far longer to compress than to send.
+    paths = {
+        name + ".list.element" * _depth(schema.field(name).type): x for name, x in piece.items()
+    }
+    others = [path for path, x in paths.items() if x.ndim < 2 or not is_float(x.dtype)]
+    return pq.ParquetWriter(
+        sink,
+        schema,
+        compression=dict.fromkeys(others, "snappy"),
+        use_dictionary=[path for path in others if is_text(paths[path].dtype)],
+        write_statistics=others,
+        write_page_checksum=True,
+    )
+
+
+def _depth(kind: Any) -> int:
+    return 1 + _depth(kind.value_type) if kind.num_fields else 0
+
+
+def _batch(piece: Outputs, notes: TableNotes, budget: Budget, is_parquet: bool) -> Any:
+    needed = 0
+
+    def reserve(nbytes: int, purpose: str) -> None:
+        nonlocal needed
+        budget.ensure_room(needed := needed + nbytes, purpose)
+
+    values, noted = {}, {}
+    for name, value in piece.items():
+        marks = {KEY: name == notes.key, OPTIONAL: name in notes.optional}
+        marks[RAGGED] = None in value.shape and notes.key is not None
+        noted[name] = {mark: b"true" for mark, holds in marks.items() if holds}
+        is_in_seconds = value.dtype.kind == "M" and unit_of(value.dtype) == "s"
+        if value.dtype == BFLOAT16 or (is_parquet and is_in_seconds):
+            noted[name][codec.DTYPE] = dtype_name(
+                np.dtype(value.dtype.str) if is_in_seconds else BFLOAT16
+            ).encode()
+        if value.dtype == BFLOAT16:  # Other tools would take its bits for integers.
+            reserve(FLOAT32.itemsize * entries(value).size, "the reply")
+            value = map_entries(value, lambda x: x.astype(FLOAT32))
+        values[name] = _without_type(value) if name in notes.untyped else typed(value)
+    batch = codec.as_batch(values, {}, reserve, notes=noted)
+    if is_parquet:
+        count = sum(entries(value).size for value in values.values())
+        reserve(_PARQUET_COPIES * batch.nbytes + _PARQUET_BYTES_AN_ENTRY * count, "the reply")
+    return batch.replace_schema_metadata((batch.schema.metadata or {}) | _for_pandas(values, notes))
+
+
+def _without_type(value: Datum) -> Datum:
+    rows = rows_of(value)
+    nulls = np.ones(rows.values.shape, BOOL)
+    return datum_of(rows._replace(values=np.full(nulls.shape, np.nan, NULL_TYPE), nulls=nulls))
+
+
+def _for_pandas(values: Outputs, notes: TableNotes) -> dict[bytes, bytes]:
+    """Without this, pandas makes floats of integers that have a null, and so rounds ids."""
+    columns = [
+        {
+            "name": name,
+            "field_name": name,
+            "pandas_type": (plain := value.dtype.name),
+            "numpy_type": "boolean" if plain == "bool" else plain.capitalize().replace("Ui", "UI"),
+            "metadata": None,
+        }
+        for name, value in values.items()
+        if name in notes.nullable and value.ndim == 1 and value.dtype.kind in "biu"
+    ]
+    described = {"index_columns": [], "column_indexes": [], "columns": columns}
+    return {b"pandas": orjson.dumps(described)} if columns else {}
+
+
+def write(kind: str, outputs: Outputs, budget: Budget) -> list[bytes | memoryview]:
+    nullable = tuple(name for name, value in outputs.items() if isinstance(value, Nullable))
+    chunks = list(stream(kind, [outputs], TableNotes(nullable=nullable), budget))
+    budget.reserve(sum(map(len, chunks)), "the reply")
+    return chunks
