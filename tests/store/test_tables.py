@@ -70,8 +70,8 @@ def test_a_file_in_batches(either, tmp_path):
     path, sent = tmp_path / "items.arrows", []
     columns = {"title": ["a", "b", "c"], "vectors": [[], [[1, 2]], [[3, 4]]], "n": [1, 2, None]}
     path.write_bytes(arrow_bytes(columns, rows=1))
-    with refused("invalid_input", "column n", "row 2 has a null"):
-        either.tables.put("batches", path, columns=["vectors", "n"])
+    either.tables.put("batches", path, columns=["vectors", "n"])
+    assert either.tables.download("batches")["n"].tolist() == [1, 2, None]
     assert either.tables.put("batches", path, columns=["title"]).columns["title"].dtype == "string"
     info = either.tables.put("batches", str(path), columns=["vectors"], progress=sent.append)
     assert list(info.skipped) == ["title", "n"]

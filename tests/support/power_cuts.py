@@ -55,10 +55,11 @@ class Disk(ExitStack):
         for change in self._changes:
             change.unsynced.clear()
         patch = self.enter_context(pytest.MonkeyPatch.context())
-        write, rename = _RetryingFile.write, os.replace
+        write, rename, link = _RetryingFile.write, os.replace, os.link
         patch.setattr(os, "fsync", self._sync)
         patch.setattr(os, "fdatasync", self._sync, raising=False)
         patch.setattr(os, "replace", lambda *paths: self._rename(rename, *paths))
+        patch.setattr(os, "link", lambda *paths: self._rename(link, *paths))
         patch.setattr(_RetryingFile, "write", lambda file, data: self._write(write, file, data))
         return self
 

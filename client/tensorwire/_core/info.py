@@ -15,6 +15,8 @@ class ColumnInfo:
     dtype: str
     # None marks the ragged axis.
     shape: tuple[int | None, ...]
+    # Times with a zone are held in UTC, and an export shows them in this one.
+    zone: str | None = None
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class TableInfo:
     # These are the column of unique ids and the number of rows. Without a key, both are None.
     key: str | None = None
     rows: int | None = None
-    # The reply to `upsert` or `delete_rows` counts the rows that it added, changed and removed.
+    # The reply to a write of rows or columns counts the rows that it added, changed and removed.
     inserted: int | None = field(default=None, compare=False)
     updated: int | None = field(default=None, compare=False)
     deleted: int | None = field(default=None, compare=False)
@@ -39,7 +41,7 @@ class TableInfo:
     @classmethod
     def _from_json(cls, fields: dict[str, Any]) -> Self:
         columns = {
-            name: ColumnInfo(each["dtype"], tuple(each["shape"]))
+            name: ColumnInfo(each["dtype"], tuple(each["shape"]), each.get("zone"))
             for name, each in fields["columns"].items()
         }
         known = {name: fields[name] for name in cls.__dataclass_fields__ if name in fields}

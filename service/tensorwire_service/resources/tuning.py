@@ -123,17 +123,6 @@ class Tuning:
     max_shared_k: int = 4096
     # A search for this many results or fewer never sorts all rows.
     small_search_k: int = 256
-    # A search whose filter leaves at most this share of a scan's cost joins no shared scan.
-    narrow_share: float = 1 / 8
-    # The cost of reading a filter's rows one by one is multiplied by this.
-    kept_rows_factor: float = 1
-    # A range search starts with room for so many rows, and for the second more for each query.
-    range_rows: int = 1 << 17
-    range_rows_a_query: int = 16
-    # A filter that differs by query is computed about so many entries at a time. Unless it is
-    # narrow, it is computed for at least the second number of queries, which then share a pass.
-    mask_entries: int = 1 << 20
-    full_pass_queries: int = 32
     # More queries in a pass would save no time on each, and keep the first of them waiting longer.
     max_pass_queries: int = 256
     # A thread takes at least this many blocks at a time.
@@ -161,6 +150,13 @@ class Tuning:
     dictionary_run_bytes: int = 1 << 20
     # A larger hash table for a dictionary lies in a scratch file.
     max_dictionary_slots: int = 1 << 18
+    # A large write or an export goes in pieces of at most about so many bytes, and so many rows.
+    piece_bytes: int = 8 << 20
+    piece_rows: int = 1 << 16
+    # A write holds a column's new values in memory up to this size, and beyond it in a file.
+    max_held_bytes: int = 256 << 20
+    # A delete that moves this much of a dense column logs only which rows go where.
+    min_move_bytes: int = 64 << 10
     # A table is compacted once its score reaches this.
     compaction_score: float = 1
     # Less waste than this is not worth a compaction's dozen syncs.

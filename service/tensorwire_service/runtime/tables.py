@@ -1,33 +1,28 @@
 """The verbs of a table. A front end only translates a request into one, and its result back."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import IO, Any, TypeAlias, TypeVar
+from typing import IO, Any, NamedTuple, TypeAlias, TypeVar
 
 from tensorwire._core.arguments import Progress
-from tensorwire._core.dtypes import Tensor
-from tensorwire._core.errors import VersionConflictError, about, error
+from tensorwire._core.errors import about
 from tensorwire._core.info import checked_name
-from tensorwire._core.ragged import Ragged
+from tensorwire._core.nulls import Datum
 from tensorwire._core.upload.choosing import Choices, chosen_columns
-from tensorwire._core.values import entries
 
-from ..formats.contents import Contents, Entry
+from ..formats.contents import Contents
 from ..formats.table_columns import chosen
 from ..resources.context import ExecContext
 from ..resources.time_slice import SchedulingClass
 from ..store.conditions import Condition
 from ..store.fs.errors import storage_errors
-from ..store.mutation.planner import UntypedColumns
-from ..store.tables import Columns, TableStore
+from ..store.tables import TableStore
 from .request_context import RequestContext
 from .scheduler import Scheduler
 
 T = TypeVar("T")
 Description: TypeAlias = dict[str, Any]
-
-_TYPING_ATTEMPTS = 4
 
 
 @dataclass
@@ -71,53 +66,12 @@ class Upsert(Write):
     def _apply(self, tables: TableStore, contents: Contents, ctx: ExecContext) -> Description:
         with about(self.subject):
             rows = chosen(contents, self.choices, ctx)
-        held, condition = ctx.budget.held, self.condition
-        for _ in range(_TYPING_ATTEMPTS):
-            try:
-                return tables.mutate(self.name, lambda plan: plan.upsert(rows), condition, ctx)
-            except UntypedColumns as untyped:
-                models = untyped.models
-            ctx.budget.release_to(held)
-            if (version := self._retype(tables, models, condition, ctx)) and condition.one_of:
-                condition = Condition([version])
-        detail = f"{self.subject} kept changing as a column was given its type; retry"
-        raise error("overloaded", detail)
+        return tables.mutate(self.name, lambda plan: plan.upsert(rows), self.condition, ctx)
 
-    def _retype(
-        self,
-        tables: TableStore,
-        models: Mapping[str, Tensor],
-        condition: Condition,
-        ctx: ExecContext,
-    ) -> str | None:
-        """Store the same rows again. Return the version, or None if another writer came first."""
-        current = tables.open(self.name)
-        generation, (version, values) = current.generation, tables.download(self.name, None, ctx)
-        condition.check(self.subject, version)
-        fields, key = generation.schema
-        if key is None or version != current.id:
-            return None
-        empty = {
-            n for n, field in fields.items() if field.is_untyped and not entries(values[n]).size
-        }
-        if not empty.issuperset(models):
-            return None
-        columns = {}
-        for name, value in values.items():
-            if name in models and isinstance(value, Ragged):
-                value = Ragged._trusted(models[name], value.offsets)
-            columns[name] = Entry.of(value)
-            columns[name].noted_as_lists = name in empty and name not in models
-        contents = Contents(columns, skipped=generation.manifest.skipped)
-        choices = Choices(
-            key=key.name, ragged=[n for n, field in fields.items() if field.is_ragged]
-        )
-        try:
-            return str(
-                tables.put(self.name, contents, choices, Condition([version]), ctx)["version"]
-            )
-        except VersionConflictError:
-            return None
+
+class Columns(NamedTuple):
+    version: str
+    values: dict[str, Datum]
 
 
 class Download:
@@ -125,7 +79,8 @@ class Download:
         self._name, self._columns, self._limit = name, list(chosen_columns(columns) or ()), limit
 
     def run(self, tables: TableStore, ctx: ExecContext) -> Columns:
-        return tables.download(self._name, self._columns, ctx, self._limit)
+        rows = tables.select(self._name, self._columns, ctx, limit=self._limit)
+        return Columns(rows.version, rows.whole(ctx))
 
 
 class ServedTables:

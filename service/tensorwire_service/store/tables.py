@@ -5,20 +5,22 @@ import secrets
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
-from typing import Any, NamedTuple, TypeVar
+from pathlib import Path
+from typing import Any, TypeVar
 
 from tensorwire._core.arguments import Progress
 from tensorwire._core.errors import (
     NotFoundError,
     ServerError,
     TensorwireError,
+    VersionConflictError,
     about,
     error,
     suggestion,
 )
 from tensorwire._core.info import checked_name, is_name
 from tensorwire._core.upload.choosing import Choices
-from tensorwire._core.values import ColumnName, Value
+from tensorwire._core.values import ColumnName
 
 from ..formats.contents import Contents
 from ..ops.framework.stored import StoredColumn
@@ -27,32 +29,32 @@ from ..resources.memory import MemoryPool
 from ..resources.time_slice import SchedulingClass, TimeSlice
 from ..search.params import Locator
 from .conditions import ALWAYS, Condition
+from .format.manifest import KeyMeta
 from .format.pointer import DAMAGED, POINTER, is_current, pointed_to, read_pointer
-from .format.schema import Schema
+from .format.writer import GenerationWriter
 from .fs.errors import read_errors, retry_stale, storage_errors
-from .fs.files import entries_in
+from .fs.files import bytes_under, entries_in
 from .fs.folder import DataFolder
 from .fs.mapping import Stamp
+from .maintenance.compaction import copy_columns
 from .maintenance.compactor import Compactor
 from .maintenance.garbage import GRACE_SECONDS, GarbageCollector
 from .mutation.commit import commit, current_version
-from .mutation.planner import Mutation, MutationPlanner, refuse_repeats
+from .mutation.draft import Draft
+from .mutation.keys import refuse_repeats
+from .mutation.planner import Counts, MutationPlanner, without_columns
 from .mutation.upload import write_generation
 from .versions import publishing
 from .versions.cache import TableCache
 from .versions.generation import Superseded, Version
-from .wal.patch import slice_rows
+from .versions.selection import Filter, Selection
+from .versions.view import TableView
 
 T = TypeVar("T")
 
 _ATTEMPTS = 8
 # Comparing two names takes as long as moving this many bytes.
 _SUGGESTION_COST = 256 << 10
-
-
-class Columns(NamedTuple):
-    version: str
-    values: dict[str, Value]
 
 
 class TableStore:
@@ -99,11 +101,21 @@ class TableStore:
             if is_name(entry.name) and (self._root / entry.name / POINTER).exists():
                 yield entry.name
 
-    def described(self) -> list[dict[str, Any]]:
+    def names(self) -> list[str]:
         with read_errors():
-            names = retry_stale(lambda: sorted(self._names(TimeSlice())))()
+            return retry_stale(lambda: sorted(self._names(TimeSlice())))()
+
+    def usage(self, name: str) -> tuple[int, int]:
+        """Return the rows of the longest column, and the bytes of all the table's files."""
+        version = self.open(name)
+        manifest, rows = version.schema.manifest, version.state.totals.rows
+        with read_errors():
+            nbytes = bytes_under(publishing.generations_of(self._root / name))
+        return rows if manifest.keyed else max(c.rows for c in manifest.columns.values()), nbytes
+
+    def described(self) -> list[dict[str, Any]]:
         tables = []
-        for name in names:
+        for name in self.names():
             try:
                 tables.append(self.open(name).described())
             except ServerError as damage:
@@ -127,26 +139,29 @@ class TableStore:
         """Open the very version that another process holds, whether or not it is still current."""
         with suppress(Superseded):
             version = self._cache.version(locator.table, locator.folder, ctx.time_slice)
-            column = self._cache.column(version, locator.column, ctx, max_patches=locator.patches)
-            if column.locator == locator:
-                return column
+            if field := version.generation.wal.fields.get(locator.field):
+                column = self._cache.unmasked(version, field, ctx, max_patches=locator.patches)
+                if column.locator == locator:
+                    return column
         detail = f"the request's version of table {locator.table} cannot be opened for its scan"
         raise error("not_ready", f"{detail}; retry")
 
-    def download(
-        self, name: str, columns: Sequence[str] | None, ctx: ExecContext, limit: int | None = None
-    ) -> Columns:
-        """With a limit, return only that many of the first rows."""
-
-        def reader(snapshot: Snapshot) -> Columns:
-            version, values = snapshot.version(name), {}
-            for each in columns or version.generation.schema.fields:
-                value = snapshot.column(ColumnName(name, each), is_download=True).value
-                is_whole = limit is None or not value.ndim or limit >= len(value)
-                values[each] = value if is_whole else slice_rows(value, 0, limit or 0)
-            return Columns(version.id, values)
-
-        return self.read(ctx, reader)
+    def select(
+        self,
+        name: str,
+        columns: Sequence[str] | None,
+        ctx: ExecContext,
+        where: Filter | None = None,
+        offset: int = 0,
+        limit: int | None = None,
+    ) -> Selection:
+        """`offset` and `limit` count the rows that `where` keeps."""
+        ctx.time_slice.require(SchedulingClass.LIGHT)
+        for _ in range(_ATTEMPTS):
+            view = TableView(self._cache, self.open(name, ctx.time_slice), ctx)
+            with suppress(Superseded):
+                return Selection(view, columns, ctx, where, offset, limit)
+        raise _replaced_meanwhile(name)
 
     def check(self, name: str, condition: Condition) -> None:
         """Refuse a write that the condition does not allow."""
@@ -165,35 +180,42 @@ class TableStore:
         progress: Progress | None = None,
     ) -> dict[str, Any]:
         self.check(name, condition)
-        folder, inherited = self.folder, self._schema_of(name) if choices.key is None else None
+        folder, inherited = self.folder, self._key_of(name) if choices.key is None else None
         with about(f"table {name}"), storage_errors(), folder.staging() as staging:
             path = staging / secrets.token_hex(8)
             manifest = write_generation(folder, path, contents, choices, inherited, ctx, progress)
-            if manifest.keyed:
+            if manifest.keyed and manifest.rows:
                 with self._cache.staged(name, path, ctx) as open_column:
                     refuse_repeats(ctx, open_column(manifest.keyed.key))
-            publishing.prepare(folder, path)
-            ctx.deadline.check()
-            folder.retry_if_full(partial((self._root / name).mkdir, parents=True, exist_ok=True))
-            with publishing.pointer_lock(folder, name, path.name) as replaced:
-                ctx.deadline.check()
-                self.check(name, condition)
-                publishing.publish(folder, path, self._root / name, replaced)
-        (self._after_retiring if replaced else self._garbage.after_write)(name)
+            self._publish(name, path, condition, ctx)
         return manifest.described(name, path.name, manifest.rows, manifest.nbytes)
 
-    def _schema_of(self, name: str) -> Schema | None:
-        """The WAL is not read, so a table whose WAL is damaged still passes on its key."""
+    def _publish(self, name: str, path: Path, condition: Condition, ctx: ExecContext) -> None:
+        folder = self.folder
+        publishing.prepare(folder, path)
+        ctx.deadline.check()
+        folder.retry_if_full(partial((self._root / name).mkdir, parents=True, exist_ok=True))
+        with publishing.pointer_lock(folder, name, path.name) as replaced:
+            ctx.deadline.check()
+            self.check(name, condition)
+            publishing.publish(folder, path, self._root / name, replaced)
+        (self._after_retiring if replaced else self._garbage.after_write)(name)
+
+    def _key_of(self, name: str) -> KeyMeta | None:
+        """A table whose WAL is damaged still passes on its key."""
         with suppress(NotFoundError, ServerError):
-            return self._current(name, TimeSlice(), self._cache.generation).schema
+            return self.open(name).schema.manifest.keyed
+        with suppress(NotFoundError, ServerError):
+            return self._current(name, TimeSlice(), self._cache.generation).manifest.keyed
         return None
 
     def mutate(
         self,
         name: str,
-        plan: Callable[[MutationPlanner], Mutation],
+        plan: Callable[[MutationPlanner], Counts],
         condition: Condition,
         ctx: ExecContext,
+        progress: Progress | None = None,
     ) -> dict[str, Any]:
         """`plan` runs under the table's writer lock, so it sees the version that it changes."""
         lock = partial(publishing.writer_lock, self.folder, checked_name(name, "table"))
@@ -206,15 +228,52 @@ class TableStore:
                 if current is None:
                     raise self._absent(name, TimeSlice())
                 before = self._cache.version(name, current, TimeSlice())
-                open_column = partial(self._cache.column, before, ctx=ctx)
-                with about(f"table {name}"):
-                    described, logged_bytes = commit(self.folder, before, plan, open_column, ctx)
+                draft = Draft(self.folder, TableView(self._cache, before, ctx), ctx, progress)
+                with about(f"table {name}"), draft:
+                    counts = plan(MutationPlanner(draft))
+                    described, logged_bytes = commit(self.folder, draft)
                 break
         else:
             raise _replaced_meanwhile(name)
+        del draft  # It pins the columns, whose buffers a compaction can use.
         with suppress(TensorwireError, Superseded):  # The write is made, so it must not be retried.
             self._compactor.consider(before.generation.latest(ctx.time_slice), logged_bytes)
-        return described
+        return described | counts._asdict()
+
+    def add_columns(
+        self,
+        name: str,
+        contents: Contents,
+        choices: Choices,
+        condition: Condition,
+        ctx: ExecContext,
+        progress: Progress | None = None,
+    ) -> dict[str, Any]:
+        return self.mutate(
+            name, lambda plan: plan.add_columns(contents, choices), condition, ctx, progress
+        )
+
+    def drop_columns(
+        self, name: str, names: Sequence[str], condition: Condition, ctx: ExecContext
+    ) -> dict[str, Any]:
+        """A table with no key has no WAL, so it gets a new generation with the other files."""
+        for _ in range(_ATTEMPTS):
+            self.check(name, condition)
+            if (version := self.open(name)).schema.key:
+                return self.mutate(name, lambda plan: plan.drop_columns(names), condition, ctx)
+            with (
+                suppress(Superseded, VersionConflictError),
+                about(f"table {name}"),
+                storage_errors(),
+                self.folder.staging() as staging,
+            ):
+                condition.check(f"table {name}", version.id)
+                manifest = version.schema.manifest.changed(without_columns(version.schema, names))
+                writer = GenerationWriter(self.folder, staging / secrets.token_hex(8), ctx, 0)
+                manifest = copy_columns(writer, self._cache, version, manifest)
+                self._publish(name, writer.path, Condition([version.id]), ctx)
+                return manifest.described(name, writer.path.name, 0, manifest.nbytes)
+        raise _replaced_meanwhile(name)
 
     def delete(self, name: str, condition: Condition) -> None:
         absent = error("not_found", f"there is no table {name}")
@@ -286,10 +345,10 @@ class Snapshot:
             self._versions[table] = self._tables.open(table, self._ctx.time_slice)
         return self._versions[table]
 
-    def column(self, column: ColumnName, is_download: bool = False) -> StoredColumn:
+    def column(self, column: ColumnName) -> StoredColumn:
         version = self.version(column.table)
         try:
-            return self._tables._cache.column(version, column.name, self._ctx, is_download)
+            return self._tables._cache.column(version, column.name, self._ctx)
         except Superseded:
             self.is_superseded = True
             raise _replaced_meanwhile(column.table) from None

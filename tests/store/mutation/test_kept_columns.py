@@ -1,8 +1,7 @@
 """A table keeps every column that it is given, or the write is refused with the way out."""
 
 from contextlib import suppress
-from datetime import date
-from uuid import UUID
+from datetime import date, time
 
 import numpy as np
 import pandas as pd
@@ -36,18 +35,7 @@ def lists_of(tables):
     return {name: value.tolist() for name, value in tables.download("kept").items()}
 
 
-UNFIT = {
-    "dates": [date(2025, 1, 1)] * 2,
-    "times": pd.to_datetime(["2025-01-01"] * 2),
-    "uuids": [UUID(int=1), UUID(int=2)],
-    "structs": [{"a": 1}, {"a": 2}],
-    "bytes": [b"a", b"b"],
-    "integers with a null": pd.array([1, None], "Int64"),
-    "booleans with a null": [True, None],
-    "text with a null": ["a", None],
-    "vectors with a null": [[1.0, 2.0], None],
-    "only nulls": [None, None],
-}
+UNFIT = {"bytes": [b"a", b"b"], "times of day": [time(1), time(2)]}
 
 
 @pytest.mark.parametrize("odd", UNFIT.values(), ids=UNFIT)
@@ -67,21 +55,13 @@ def test_a_column_that_cannot_be_kept_leaves_the_old_table(tables, odd, tmp_path
 
 
 @pytest.mark.parametrize("query", ["", "?key=id"])
-@pytest.mark.parametrize(
-    "odd", ['[1.5, "n/a"]', '["a", 1]', '["a", "\\ud800"]', "[1, null]", "[{}, {}]"]
-)
+@pytest.mark.parametrize("odd", ['[1.5, "n/a"]', '["a", 1]', '["a", "\\ud800"]'])
 def test_json_columns_are_not_left_out(web, query, odd):
     body = f'{{"id": [1, 2], "odd": {odd}}}'
     assert_problem(
         web.put(URL + query, content=body), 422, "invalid_input", "column odd", "drop=odd"
     )
     assert list(web.put(f"{URL}?drop=odd", content=body).json()["columns"]) == ["id"]
-
-
-@pytest.mark.parametrize("rows", [1, 50_000])
-def test_records_are_refused_with_the_form_to_send(web, rows):
-    reply = web.put(f"{URL}?key=id", json=[{"id": 1}] * rows)
-    assert_problem(reply, 422, "invalid_input", "list of records", "a list for each column")
 
 
 def test_a_file_in_a_form_is_one_column(web):
@@ -134,7 +114,7 @@ def test_dtypes_cast_as_an_upsert_does(tables):
         ([1, 1, 1e9], "float16"),
         ([1, 1, BIG], "float64"),
         ([1, None, BIG], "float64"),
-        ([1, 1, None], "int32"),
+        ([None, 1, 2**31], "int32"),
     ):
         with refused("invalid_input", "column x", "row 2"):
             tables.put("kept", pa.table({"x": values}).to_reader(2), key="", dtypes={"x": dtype})
@@ -152,13 +132,12 @@ def test_dtypes_in_a_query(web):
         got = web.get(f"{URL}/data", headers={"accept": "application/json"}).json()
         assert [(each["dtype"], each["data"]) for each in got.values()] == [
             ("int64", [BIG, 2]),
-            ("float32", [1, "NaN"]),
-            ("float16", ["NaN", "NaN"]),
+            ("float32", [1, None]),
+            ("float16", [None, None]),
         ]
     for dtypes in ("id", "id:int8,id:int8", "id:long", "{", '{"id": 1}'):
         assert_problem(web.put(URL, params={"dtypes": dtypes}, json=body), 422, "invalid_attribute")
     lossy = {"x": [BIG, None]}
-    assert "dtypes" not in web.put(URL, json=lossy).json()["detail"]
     assert_problem(web.put(f"{URL}?dtypes=x:float64", json=lossy), 422, "invalid_input", "entry 0")
 
 
@@ -186,12 +165,14 @@ def test_the_columns_dtype_decides_what_a_null_means(remote, local, web):
         (local.tables, lambda data: local.tables.upsert("kept", pl.DataFrame(data))),
     ):
         tables.put("kept", rows, key="id")
-        for name in ("id", "kind", "stock"):
-            for values in ([None, None], [rows[name][0], None]):
-                with pytest.raises(ValueError, match=f"column {name}: .*null") as caught:
-                    upsert({"id": rows["id"], name: values})
-                assert "NaN" not in str(caught.value)
+        for values in ([None, None], ["a", None]):
+            with pytest.raises(ValueError, match=r"column id: .*null"):
+                upsert({"id": values, "stock": [5, 6]})
         assert lists_of(tables) == rows
+        for name in ("kind", "stock"):
+            for values in ([None, None], [rows[name][0], None], rows[name]):
+                upsert({"id": rows["id"], name: values})
+                assert lists_of(tables) == rows | {name: values}
         for values in ([None, None], [3, None], [3.5, None]):
             upsert({"id": rows["id"], "price": values})
             assert_same(tables.download("kept")["price"], np.array(values, float), "value")
@@ -283,9 +264,9 @@ def test_a_pandas_index(tables, tmp_path, index, columns, skipped):
 
 
 def test_a_pandas_index_that_cannot_be_kept(tables):
-    dated = FRAME.set_axis(pd.date_range("2025", periods=3))
+    binary = FRAME.set_axis([b"a", b"b", b"c"])
     cut = pa.Table.from_pandas(FRAME.rename_axis("id"))[1:]
-    for data, name in ((dated, "index"), (pa.Table.from_pandas(dated), "index"), (cut, "id")):
+    for data, name in ((binary, "index"), (pa.Table.from_pandas(binary), "index"), (cut, "id")):
         with refused("invalid_input", f"column {name}", f"drop={name}"):
             tables.put("kept", data)
         assert list(tables.put("kept", data, drop=[name]).columns) == ["x"]

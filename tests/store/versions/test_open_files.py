@@ -44,7 +44,7 @@ def test_columns_take_no_descriptors_and_only_so_many_mappings(tmp_path, tune):
         put(store, "t", {f"c{number}": NUMBERS for number in range(40)})
         before = descriptors()
         held = open_column(store, "t", "c0")
-        values = store.download("t", None, new_context()).values
+        values = store.select("t", None, ctx := new_context()).whole(ctx)
         assert (files_mapped(tmp_path), descriptors() <= before) == (40, True)
         del values
         assert files_mapped(tmp_path) == 1
@@ -124,9 +124,9 @@ def test_a_long_check_holds_up_neither_a_light_thread_nor_other_columns(tmp_path
 
     with open_store(tmp_path / "restored") as store:
         with pytest.raises(Reschedule):
-            store.download("t", None, new_context(TimeSlice(SchedulingClass.LIGHT)))
+            store.select("t", None, new_context(TimeSlice(SchedulingClass.LIGHT)))
         for _ in range(2):
-            store.download("t", None, new_context(TimeSlice(SchedulingClass.HEAVY)))
+            store.select("t", None, new_context(TimeSlice(SchedulingClass.HEAVY)))
     assert checked.count(large.nbytes) == 2
 
 

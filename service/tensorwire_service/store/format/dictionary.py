@@ -11,39 +11,48 @@ from tensorwire._core.values import Value
 from ...kernels.drivers import ABSENT
 from ...ops.framework.dictionary import CodeFinder, distinct, remap_codes
 from ...ops.framework.operands import entries, map_entries
-from ...ops.framework.stored import StoredColumn
+from ...ops.framework.stored import Sourced
 from ...resources.context import ExecContext
 
 EMPTY_DICTIONARY = Dictionary.of([])
 
 
-def encode_for(ctx: ExecContext, column: StoredColumn, value: Value) -> tuple[Value, Dictionary]:
+def encode_for(ctx: ExecContext, column: Sourced, value: Value) -> tuple[Value, Text]:
     """Return the text as the column's codes, and the strings that its dictionary lacks."""
-    stored = Text.of(entries(column.value))
+    stored, text = Text.of(entries(column.value)), Text.of(entries(value))
 
     def find(sought: Dictionary) -> Tensor:
-        return CodeFinder(ctx, stored, column).find(ctx, Text.listing(sought))
+        return CodeFinder(ctx, stored, column.column).find(ctx, Text.listing(sought))
 
-    codes, added = encode_against(ctx, Text.of(entries(value)), stored.dictionary, find)
+    # Leaving out a few unused strings would copy all the others.
+    if not text.dictionary.is_distinct or len(text.dictionary) > 2 * text.size:
+        text = distinct(ctx, text)
+    codes, added = encode_against(ctx, text, stored.dictionary, find)
     return map_entries(value, lambda _: codes), added
 
 
 def encode_against(
     ctx: ExecContext, text: Text, known: Dictionary, find: Callable[[Dictionary], Tensor]
-) -> tuple[Tensor, Dictionary]:
-    """Return the text's codes, and the strings to add to `known`. `find` looks in `known`."""
-    text = distinct(ctx, text)
+) -> tuple[Tensor, Text]:
+    """Return the codes of distinct text, and the strings to add to `known`, where `find` looks."""
+    count = len(text.dictionary)
     first_codes([known, text.dictionary])  # This refuses more strings than there are codes.
-    if not len(known):
-        return text.codes, text.dictionary
-    codes = np.array(find(text.dictionary), CODE)
-    unknown = np.flatnonzero(codes == ABSENT)
+    codes = np.array(find(text.dictionary), CODE) if len(known) else np.full(count, ABSENT, CODE)
+    is_used = np.zeros(count, bool)
+    is_used[text.codes] = True
+    unknown = np.flatnonzero(is_used & (codes == ABSENT))
     codes[unknown] = np.arange(len(known), len(known) + len(unknown))
-    if len(unknown) == len(codes):
-        added = text.dictionary
-    else:
-        added = text.dictionary.take(unknown) if len(unknown) else EMPTY_DICTIONARY
+    added = Text(unknown.astype(CODE), text.dictionary)
+    if not len(known) and len(added) == count:
+        return text.codes, added
     return remap_codes(ctx, text.codes, codes), added
+
+
+def strings_of(text: Text) -> Dictionary:
+    """Return the strings of text whose codes rise."""
+    if len(text) == len(text.dictionary):
+        return text.dictionary
+    return text.dictionary.take(text.codes) if len(text) else EMPTY_DICTIONARY
 
 
 def split_dictionary(value: Value) -> tuple[Value, Dictionary | None]:

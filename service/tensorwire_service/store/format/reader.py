@@ -3,7 +3,7 @@
 from mmap import PAGESIZE
 from pathlib import Path
 
-from tensorwire._core.dtypes import DTYPES, INT64, Tensor
+from tensorwire._core.dtypes import INT64, Tensor
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.text import Dictionary, Text
 from tensorwire._core.values import Value
@@ -12,7 +12,7 @@ from ...formats import npy
 from ...resources.deadline import Deadline
 from ...resources.tuning import TUNING
 from ..fs.mapping import Stamp, checksum, mapped
-from .manifest import ArrayMeta, ColumnMeta, on_disk
+from .manifest import STORED_DTYPES, ArrayMeta, ColumnMeta, on_disk
 
 
 def bytes_to_check(column: ColumnMeta, stamps: list[Stamp]) -> int:
@@ -24,7 +24,7 @@ def bytes_to_check(column: ColumnMeta, stamps: list[Stamp]) -> int:
 
 
 def read_column(path: Path, column: ColumnMeta, deadline: Deadline) -> Value:
-    values = _read_array(path, column.values, deadline)
+    values = _read_array(path, column.values, deadline).view(column.storage_dtype)
     if column.words:
         data = _read_array(path, column.words.data, deadline)
         offsets = _read_offsets(path, column.words.offsets, len(data), deadline)
@@ -39,7 +39,7 @@ def _read_array(path: Path, array: ArrayMeta, deadline: Deadline) -> Tensor:
         stamp = Stamp.of(file.fileno())
         # A process may have only so many mappings, and the smallest takes a page.
         data = memoryview(file.read()) if stamp.size <= PAGESIZE else mapped(file)
-    tensor, dtype = npy.read_tensor(data), DTYPES[array.dtype]
+    tensor, dtype = npy.read_tensor(data), STORED_DTYPES[array.dtype]
     if (tensor.dtype, tensor.shape, tensor.flags.c_contiguous) != (
         on_disk(dtype),
         array.shape,

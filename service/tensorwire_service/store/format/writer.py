@@ -1,9 +1,10 @@
 """Writes a generation's columns a piece at a time, and then its manifest."""
 
 import os
+import secrets
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,31 +12,35 @@ from typing import Any
 import numpy as np
 
 from tensorwire._core.arguments import Progress
-from tensorwire._core.dtypes import BFLOAT16, DTYPES, INT64, NAMES, Shape, Tensor, is_text, native
+from tensorwire._core.dtypes import INT64, NAMES, Shape, Tensor, is_text, native
 from tensorwire._core.errors import TensorwireError, error
+from tensorwire._core.nulls import Datum
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.text import CODE, Dictionary, Text
+from tensorwire._core.times import zone_of
 from tensorwire._core.values import Value, entries
 
 from ...formats import npy
 from ...formats.slicing import code_runs
 from ...kernels.cpu.keys.dictionary_index import DictionaryIndex
+from ...ops.framework.dictionary import distinct
 from ...resources.context import ExecContext
 from ...resources.tuning import TUNING
 from ..fs.files import sync_file, write_all
 from ..fs.folder import DataFolder
-from ..fs.mapping import mapped
-from .dictionary import EMPTY_DICTIONARY, appended, encode_against
+from ..fs.mapping import Stamp, mapped
+from .dictionary import EMPTY_DICTIONARY, appended, encode_against, strings_of
 from .manifest import (
-    FORMAT,
+    INDEX_SUFFIX,
     MANIFEST_NAME,
+    STORED_DTYPES,
     ArrayMeta,
     ColumnMeta,
     DictionaryMeta,
-    KeyMeta,
     Manifest,
     on_disk,
 )
+from .rows import Parts, blank_mask
 
 # A smaller array is read sooner than it is mapped.
 _MAX_BYTES_READ = 16 << 10
@@ -67,10 +72,10 @@ class GenerationWriter:
     ) -> None:
         self.folder, self.path, self.ctx = folder, path, ctx
         self.run_scale = int(min(max(memory / _MEMORY_A_STEP, 1), _MAX_STEPS))
-        self.columns: dict[str, ColumnMeta] = {}
+        self.is_durable = True
         self._progress = progress
         # The second count includes columns that failed and were written again.
-        self._nbytes = self._written = 0
+        self._nbytes = self.written = 0
         folder.retry_if_full(path.mkdir)
 
     def ensure_room(self, nbytes: int) -> None:
@@ -80,64 +85,129 @@ class GenerationWriter:
     def note_written(self, nbytes: int) -> None:
         self.ctx.deadline.check()
         self._nbytes += nbytes
-        self._written += nbytes
+        self.written += nbytes
         if self._progress:
-            self._progress(self._written)
+            self._progress(self.written)
 
-    def add_column(self, name: str, pieces: Iterable[Value]) -> None:
-        """A column that fails leaves no file, so it can be added again in another form."""
+    @contextmanager
+    def as_scratch(self) -> Iterator[None]:
+        """What is written meanwhile is only read back, so it is not synced."""
+        nbytes, self.is_durable = self._nbytes, False
+        try:
+            yield
+        finally:
+            self._nbytes, self.is_durable = nbytes, True
+
+    def link_column(self, source: Path, column: ColumnMeta) -> bool:
+        """Share a column's files with another generation, if the volume has hard links.
+
+        Files that may have been written to are not shared, or every reader would check them.
+        """
+        arrays = column.all_arrays
+        if any(Stamp.of(source / each.file).mtime_ns != each.mtime_ns for each in arrays):
+            return False
+        try:
+            for each in arrays:
+                os.link(source / each.file, self.path / each.file)
+        except OSError:
+            self._remove(column.id)
+            return False
+        for index in source.glob(f"{column.id}.*{INDEX_SUFFIX}"):
+            with suppress(OSError):
+                os.link(index, self.path / index.name)
+        return True
+
+    def _remove(self, id: int) -> None:
+        for path in self.path.glob(f"{id}.*"):
+            path.unlink()
+
+    def write_column(self, id: int, pieces: Iterable[Datum]) -> ColumnMeta:
+        """A column that fails leaves no file, so it can be written again in another form."""
         budget, held, nbytes = self.ctx.budget, self.ctx.budget.held, self._nbytes
         try:
-            column = self._write(pieces)
+            column = self._write(id, pieces)
         except Exception:
-            for suffix in ("", ".offsets", ".words", ".words.offsets"):
-                self._array_path(suffix).unlink(missing_ok=True)
+            self._remove(id)
             self._nbytes = nbytes
             raise
         finally:
             budget.release_to(held)
         if not column.values.nbytes:
             budget.check_empty(column.values.shape)
-        self.columns[name] = column
+        return column
 
-    def _array_path(self, suffix: str) -> Path:
-        return self.path / f"{len(self.columns)}{suffix}.npy"
-
-    def _write(self, pieces: Iterable[Value]) -> ColumnMeta:
-        held, offsets, dictionary = self.ctx.budget.held, None, None
+    def _write(self, id: int, pieces: Iterable[Datum]) -> ColumnMeta:
+        held, rows = self.ctx.budget.held, 0
         with ExitStack() as files:
-
-            def create(suffix: str) -> _ArrayWriter:
-                return files.enter_context(_ArrayWriter(self, self._array_path(suffix)))
-
-            values = create("")
+            values = files.enter_context(_ValueWriter(self, f"{id}"))
+            masks: dict[str, _ValueWriter] = {}
             for piece in pieces:
-                if isinstance(piece, Ragged):
-                    if offsets is None:
-                        offsets = create(".offsets")
-                        offsets.append(np.zeros(1, INT64))
-                    ends = piece.offsets[1:]
-                    offsets.append(ends + values.rows if values.rows else ends)
-                if is_text(piece.dtype):
-                    if dictionary is None:
-                        arrays = create(".words"), create(".words.offsets")
-                        dictionary = _DictionaryWriter(self, *arrays)
-                    for codes in dictionary.encode(Text.of(entries(piece))):
-                        values.append(codes)
-                else:
-                    values.append(entries(piece))
+                parts = Parts.of(piece)
+                values.append(parts.value)
+                for name, mask in zip(Parts._fields[1:], parts[1:], strict=True):
+                    if mask is not None and name not in masks:
+                        stem = f"{id}.{name.replace('_', '.')}"
+                        masks[name] = files.enter_context(_ValueWriter(self, stem))
+                    if mask is not None:
+                        masks[name].pad_to(rows, isinstance(mask, Ragged))
+                        masks[name].append(mask)
+                rows = values.rows
                 self.ctx.budget.release_to(held)
-            return ColumnMeta(
-                values=values.finish(),
-                offsets=offsets.finish() if offsets else None,
-                words=dictionary.finish() if dictionary else None,
-            )
+            for name, writer in masks.items():
+                writer.pad_to(rows, name == "null_entries")
+            finished = {name: writer.finish(id) for name, writer in masks.items()}
+            return values.finish(id).model_copy(update=finished)
 
-    def finish(self, skipped: dict[str, str], keyed: KeyMeta | None) -> Manifest:
-        manifest = Manifest(format=FORMAT, columns=self.columns, skipped=skipped, keyed=keyed)
-        text = manifest.model_dump_json(indent=1).encode()
-        self.folder.write_durably(self.path / MANIFEST_NAME, text)
-        return manifest
+    def finish(self, manifest: Manifest) -> None:
+        self.folder.write_durably(self.path / MANIFEST_NAME, manifest.to_bytes())
+
+
+class _ValueWriter(ExitStack):
+    def __init__(self, generation: GenerationWriter, stem: str) -> None:
+        super().__init__()
+        self.rows = 0
+        self._generation, self._stem = generation, stem
+        self._values = self._create("")
+        self._offsets: _ArrayWriter | None = None
+        self._dictionary: _DictionaryWriter | None = None
+        self._zone: str | None = None
+
+    def _create(self, suffix: str) -> "_ArrayWriter":
+        path = self._generation.path / f"{self._stem}{suffix}.npy"
+        return self.enter_context(_ArrayWriter(self._generation, path))
+
+    def append(self, piece: Value) -> None:
+        values, self._zone = self._values, self._zone or zone_of(piece.dtype)
+        if isinstance(piece, Ragged):
+            if self._offsets is None:
+                self._offsets = self._create(".offsets")
+                self._offsets.append(np.zeros(1, INT64))
+            ends = piece.offsets[1:]
+            self._offsets.append(ends + values.rows if values.rows else ends)
+        if is_text(piece.dtype):
+            if self._dictionary is None:
+                arrays = self._create(".words"), self._create(".words.offsets")
+                self._dictionary = _DictionaryWriter(self._generation, *arrays)
+            for codes in self._dictionary.encode(Text.of(entries(piece))):
+                values.append(codes)
+        else:
+            values.append(entries(piece))
+        self.rows += len(piece) if piece.ndim else 0
+
+    def pad_to(self, rows: int, is_ragged: bool) -> None:
+        """Add rows with no null to a mask."""
+        for start in range(self.rows, rows, TUNING.stretch):
+            self.append(blank_mask(min(TUNING.stretch, rows - start), is_ragged))
+
+    def finish(self, id: int) -> ColumnMeta:
+        return ColumnMeta(
+            id=id,
+            origin=secrets.token_hex(8),
+            values=self._values.finish(),
+            offsets=self._offsets.finish() if self._offsets else None,
+            words=self._dictionary.finish() if self._dictionary else None,
+            zone=self._zone,
+        )
 
 
 class _ArrayWriter(ExitStack):
@@ -161,12 +231,14 @@ class _ArrayWriter(ExitStack):
             self._shape = (self.rows + len(piece), *self._shape[1:])
         else:  # Until there are rows, the shape of one may not be known.
             # The name drops the mark of numbers that came as strings, which npy cannot keep.
-            self._dtype, self._shape = DTYPES[NAMES[native(piece.dtype)]], piece.shape
+            self._dtype, self._shape = STORED_DTYPES[NAMES[native(piece.dtype)]], piece.shape
             self._file.truncate(0)
             self._write_header()
             self._start = self._file.tell()
         stored = on_disk(self._dtype)
-        source = piece.view(stored) if self._dtype == BFLOAT16 else piece
+        source = (
+            piece if stored == self._dtype else piece.astype(self._dtype, copy=False).view(stored)
+        )
         for chunk in np.nditer(source, op_dtypes=[stored], **_IN_C_ORDER):
             data = np.asarray(chunk).view(np.uint8).data
             write_all(self._file, data)
@@ -190,7 +262,8 @@ class _ArrayWriter(ExitStack):
 
     def finish(self) -> ArrayMeta:
         self._write_header()
-        sync_file(self._file)
+        if self._generation.is_durable:
+            sync_file(self._file)
         layout = {"file": self._path.name, "dtype": NAMES[self._dtype], "shape": self._shape}
         mtime_ns = os.fstat(self._file.fileno()).st_mtime_ns
         checks = {"nbytes": self._nbytes, "crc32": self._crc, "mtime_ns": mtime_ns}
@@ -234,8 +307,9 @@ class _DictionaryWriter:
 
     def _add(self, text: Text) -> Tensor:
         known, held = Dictionary(self._offsets.array(), self._data.array()), self._ctx.budget.held
+        text = distinct(self._ctx, text)
         codes, added = encode_against(self._ctx, text, known, partial(self._find, known))
-        ends, data = appended(added, self._data.rows)
+        ends, data = appended(strings_of(added), self._data.rows)
         self._offsets.append(ends)
         self._data.append(data)
         self._ctx.budget.release_to(held)

@@ -8,8 +8,8 @@ import errno
 import fcntl
 import os
 import shutil
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -135,6 +135,15 @@ def names_in(parent: Path) -> set[str]:
 @retry_stale
 def folders_in(parent: Path) -> list[Path]:
     return [parent / entry.name for entry in entries_in(parent) if entry.is_dir()]
+
+
+def bytes_under(folders: Iterable[Path]) -> int:
+    """A file that has a name in several of the folders counts once."""
+    sizes = {}
+    for entry in (entry for folder in folders for entry in entries_in(folder)):
+        with suppress(FileNotFoundError):
+            sizes[entry.inode()] = entry.stat().st_size
+    return sum(sizes.values())
 
 
 def write_all(file: IO[bytes], data: bytes | bytearray | memoryview) -> None:

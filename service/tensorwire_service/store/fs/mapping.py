@@ -6,6 +6,7 @@ import mmap
 import os
 import sys
 import zlib
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -29,21 +30,28 @@ class Stamp(NamedTuple):
     size: int
     mtime_ns: int
     ctime_ns: int
+    links: int
 
     @classmethod
     def of(cls, path_or_descriptor: str | os.PathLike[str] | int) -> "Stamp":
         found = os.stat(path_or_descriptor)  # noqa: PTH116
-        return cls(found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+        return cls(
+            found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_nlink
+        )
 
 
-class SourceFile(NamedTuple):
+@dataclass
+class SourceFile:
     """A file that ends with some array's bytes, as it was when they were checked."""
 
     path: Path
     stamp: Stamp
 
-    def is_unchanged(self) -> bool:
-        return Stamp.of(self.path) == self.stamp
+    def is_unchanged(self, stamp: Stamp) -> bool:
+        """A compaction may give the file a second name, which changes only its ctime and links."""
+        if stamp.links != self.stamp.links and stamp[:3] == self.stamp[:3]:
+            self.stamp = stamp
+        return stamp == self.stamp
 
 
 @cache
@@ -93,12 +101,17 @@ def mapped(file: IO[bytes], writable: bool = False, spare: int = 0) -> memoryvie
 
 def mapped_privately(file: IO[bytes], spare: int) -> memoryview:
     """Map the whole file, and then so many zeros. Only the pages written to take memory."""
-    size, protection = os.fstat(file.fileno()).st_size, mmap.PROT_READ | mmap.PROT_WRITE
-    flags = mmap.MAP_PRIVATE | _MAP_NORESERVE
-    address = _map(None, size + spare, protection, flags | mmap.MAP_ANONYMOUS, -1)
-    whole = _Mapping(address, size + spare)
-    _map(address, size, protection, flags | _MAP_FIXED, file.fileno())
-    return bytes_at(address, size + spare, whole, writable=True)
+    whole = private_zeros((size := os.fstat(file.fileno()).st_size) + spare)
+    address, flags = np.asarray(whole).ctypes.data, mmap.MAP_PRIVATE | _MAP_NORESERVE | _MAP_FIXED
+    _map(address, size, mmap.PROT_READ | mmap.PROT_WRITE, flags, file.fileno())
+    return whole
+
+
+def private_zeros(size: int) -> memoryview:
+    """Only the pages written to take memory."""
+    flags = mmap.MAP_PRIVATE | _MAP_NORESERVE | mmap.MAP_ANONYMOUS
+    address = _map(None, size, mmap.PROT_READ | mmap.PROT_WRITE, flags, -1)
+    return bytes_at(address, size, _Mapping(address, size), writable=True)
 
 
 def is_short_of_mappings() -> bool:

@@ -20,6 +20,7 @@ from ...resources.memory import MemoryPool, Reservation
 from ...resources.tuning import TUNING
 from ..fs.errors import SHORT_OF_RESOURCES, read_errors
 from ..fs.folder import DataFolder, StagingBusy
+from ..fs.mapping import Stamp
 from ..tasks import POLL_SECONDS, Task, TaskRun, TaskRunner, background_context
 from . import index_file
 from .index_file import BuiltIndex, IndexLayout, index_path
@@ -32,6 +33,7 @@ class ColumnId(NamedTuple):
     table: str
     generation: str
     name: str
+    field: int
     patches: int = 0
 
 
@@ -76,6 +78,7 @@ class ColumnIndexes:
     id: ColumnId
     value: Value
     file: Path
+    origin: str
     is_current: Callable[[], bool]
     store: IndexStore
     _slots: dict[tuple[str, int | None], _Slot] = field(default_factory=dict, init=False)
@@ -95,19 +98,19 @@ class ColumnIndexes:
     def of_version(self, value: Value, patches: int) -> "ColumnIndexes":
         """Return the indexes of a later version alone, which are not worth saving."""
         id = self.id._replace(patches=patches)
-        return ColumnIndexes(id, value, self.file, self.is_current, self.store)
+        return ColumnIndexes(id, value, self.file, self.origin, self.is_current, self.store)
 
     def _slot(self, kind: IndexKind, capacity: int | None) -> _Slot:
         if (key := (kind.name, capacity)) not in self._slots:
             path = index_path(self.file, *key)
-            layout = IndexLayout(kind.layout(self.value, capacity), self.id.generation, path.name)
+            layout = IndexLayout(kind.layout(self.value, capacity), self.origin, path.name)
             self._slots.setdefault(key, _Slot(kind, path.name, path, layout))
         return self._slots[key]
 
     def _ready(self, slot: _Slot) -> BuiltIndex | None:
         if mapped := slot.mapped:
             try:
-                if mapped.source is None or mapped.source.is_unchanged():
+                if mapped.source is None or mapped.source.is_unchanged(Stamp.of(slot.path)):
                     return mapped
             except OSError:  # If the file went with its generation, the last requests still use it.
                 if not self.is_current():

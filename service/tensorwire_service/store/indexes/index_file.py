@@ -13,14 +13,13 @@ from tensorwire._core.dtypes import Tensor
 
 from ...ops.framework.stored import ArrayTypes, Index
 from ...resources.deadline import Deadline
+from ..format.manifest import INDEX_SUFFIX
 from ..fs import files
 from ..fs.errors import SHORT_OF_RESOURCES
 from ..fs.folder import DataFolder
 from ..fs.mapping import SourceFile, Stamp, checksum, mapped
 from ..memory.buffers import ALIGNMENT
 
-# The manifest does not list indexes, so a new kind needs no new format.
-INDEX_SUFFIX = ".index"
 _CHECKSUM_BYTES = 4
 
 
@@ -49,7 +48,7 @@ class BuiltIndex(NamedTuple):
 class IndexLayout:
     """The file has no header: its reader works out the same layout, and checks size and sum."""
 
-    def __init__(self, arrays: ArrayTypes, generation: str, name: str) -> None:
+    def __init__(self, arrays: ArrayTypes, origin: str, name: str) -> None:
         self.name = name
         self._arrays = {key: (shape, np.dtype(dtype)) for key, (shape, dtype) in arrays.items()}
         self._spans: dict[str, slice] = {}
@@ -61,7 +60,7 @@ class IndexLayout:
         self.nbytes = end + _CHECKSUM_BYTES
         # The sum starts from this, so the intact index of other data or another layout fails it.
         types = [(key, *map(int, shape), dtype.str) for key, (shape, dtype) in self._arrays.items()]
-        self._seed = zlib.crc32(f"{generation}/{name}{types}".encode())
+        self._seed = zlib.crc32(f"{origin}/{name}{types}".encode())
 
     def view(self, data: Tensor) -> Index:
         return {

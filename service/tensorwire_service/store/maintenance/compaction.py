@@ -6,26 +6,23 @@ Writers go on meanwhile. They wait only while the new WAL catches up with their 
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from math import prod
 from pathlib import Path
 
-import numpy as np
-
-from tensorwire._core.dtypes import Tensor, is_text
+from tensorwire._core.dtypes import is_text
 from tensorwire._core.errors import TensorwireError
-from tensorwire._core.ragged import Ragged, offsets_of
 from tensorwire._core.text import Dictionary
-from tensorwire._core.values import Value, entries
 
 from ...formats.slicing import slices_within
 from ...ops.framework.dictionary import DICTIONARY_INDEX, dictionary_of
 from ...ops.framework.keys import KEY_INDEXES
 from ...ops.framework.quantized import QUANTIZED_INDEX, range_after_compaction
-from ...ops.framework.stored import IndexKind, StoredColumn
+from ...ops.framework.stored import IndexKind, Sourced, StoredColumn
 from ...resources.context import ExecContext
 from ...resources.tuning import TUNING
-from ..format.dictionary import encode_for, with_dictionary
+from ..format.dictionary import encode_for, strings_of, with_dictionary
+from ..format.manifest import Manifest
 from ..format.pointer import is_current
+from ..format.rows import byte_offsets, slice_rows
 from ..format.schema import Field
 from ..format.writer import GenerationWriter
 from ..fs.folder import DataFolder
@@ -34,13 +31,15 @@ from ..versions import publishing
 from ..versions.cache import TableCache
 from ..versions.generation import Generation, Version
 from ..wal import log_file
-from ..wal.log_file import Totals
-from ..wal.patch import Patch, slice_rows
+from ..wal.log_file import Record, Totals
+from ..wal.patch import Patch
 from .garbage import delete_garbage
 
 _KINDS = {kind.name: kind for kind in (*KEY_INDEXES, DICTIONARY_INDEX, QUANTIZED_INDEX)}
-# Encoding an entry of text takes this many bytes, besides its string.
-_BYTES_AN_ENTRY = 32
+
+
+class ColumnsChanged(Exception):
+    """A column was added, replaced or dropped meanwhile, so the compaction has to start again."""
 
 
 def compact(
@@ -55,8 +54,9 @@ def compact(
         delete_garbage(table, grace=0)
     copied = old.latest(ctx.time_slice)
     writer = GenerationWriter(folder, path, ctx, memory=0)
-    totals = _write_columns(writer, cache, copied)
-    build_indexes(cache, old, path, ctx)
+    manifest = copy_columns(writer, cache, copied, copied.schema.manifest)
+    totals = Totals(copied.id, manifest.rows, manifest.nbytes)
+    build_indexes(cache, copied, path, ctx)
     publishing.prepare(folder, path)
     copier = _WalCopier(writer, cache, copied, totals)
     copier.catch_up()  # This leaves little to do while the writers wait.
@@ -71,28 +71,43 @@ def compact(
     return True
 
 
-def _write_columns(writer: GenerationWriter, cache: TableCache, version: Version) -> Totals:
-    old = version.generation.manifest
+def copy_columns(
+    writer: GenerationWriter, cache: TableCache, version: Version, manifest: Manifest
+) -> Manifest:
+    """Fill a new generation with the version's columns that the manifest has."""
+    old, columns = version.generation, dict(manifest.columns)
+    try:
+        changed = [
+            name
+            for name, files in columns.items()
+            if files.id in version.state.patches or not writer.link_column(old.path, files)
+        ]
+    except OSError as cause:
+        raise old.failure("its columns", cause) from None
     # All columns are opened while this version is the latest, since an earlier one is slow to make.
-    values = {name: cache.column(version, name, writer.ctx).value for name in old.columns}
-    for name in old.columns:
-        writer.add_column(name, [values.pop(name)])
-    log_file.create(writer.folder, writer.path, version.id)
-    keyed = old.keyed and old.keyed.model_copy(update={"version": version.id})
-    manifest = writer.finish(old.skipped, keyed)
-    return Totals(version.id, manifest.rows, manifest.nbytes)
+    opened = {name: cache.column(version, name, writer.ctx) for name in changed}
+    untyped = [name for name, column in opened.items() if column.is_untyped]
+    for name in changed:
+        columns[name] = writer.write_column(columns[name].id, [opened.pop(name).datum])
+    manifest = manifest.changed({name: columns[name] for name in changed}, untyped=untyped)
+    if manifest.keyed:
+        manifest.keyed.version = version.id
+        log_file.create(writer.folder, writer.path, version.id)
+    writer.finish(manifest)
+    return manifest
 
 
-def build_indexes(cache: TableCache, old: Generation, path: Path, ctx: ExecContext) -> None:
+def build_indexes(cache: TableCache, old: Version, path: Path, ctx: ExecContext) -> None:
     """Build the indexes that any process saved in the old generation, so that no reader waits."""
-    saved = saved_kinds(old.path)
-    with cache.staged(old.table, path, ctx) as open_column:
-        for name, meta in old.manifest.columns.items():
-            for kind_name in saved.get(meta.values.file, ()):
+    saved, linked = saved_kinds(old.generation.path), saved_kinds(path)
+    with cache.staged(old.generation.table, path, ctx) as open_column:
+        for name, meta in old.schema.manifest.columns.items():
+            file = meta.values.file
+            for kind_name in saved.get(file, set()) - linked.get(file, set()):
                 ctx.deadline.check()
                 with suppress(TensorwireError):  # A reader who needs the index will be told why.
                     column = open_column(name)
-                    if kind := _kind(kind_name, old.manifest.rows, len(column.value)):
+                    if kind := _kind(kind_name, meta.rows, len(column.value)):
                         column.index(ctx, kind)
 
 
@@ -110,20 +125,24 @@ class _WalCopier:
     ) -> None:
         self._folder, self._path, self._ctx = writer.folder, writer.path, writer.ctx
         self._cache, self._copied, self._totals = cache, copied, totals
-        self._batch: dict[Field, Patch] = {}
+        self._batch: dict[int, Record] = {}
         self._batch_bytes = 0
 
     def catch_up(self) -> None:
         old, before = self._copied
         latest = old.latest(self._ctx.time_slice)
-        if (now := latest.state) == before:
+        if (now := latest.state).end == before.end:
             return
+        if now.schema is not before.schema:
+            raise ColumnsChanged
         nbytes = self._totals.nbytes + now.totals.nbytes - before.totals.nbytes
         with self._cache.staged(old.table, self._path, self._ctx) as open_column:
-            for field, log in zip(old.schema.fields.values(), old.wal.columns, strict=True):
-                rows = before.totals.rows
+            for field in latest.stored_fields():
+                rows, log = before.totals.rows, old.wal.log_of(field.id)
+                if not self._copied.has(field):  # A new mask starts blank, with these rows.
+                    rows = log.locations[0].sizes.rows
                 start, stop = before.patches[field.id], now.patches[field.id]
-                for _, patch, _ in log.merged(start, stop, TUNING.catch_up_bytes):
+                for _, patch, _ in log.merged(field, start, stop, TUNING.catch_up_bytes):
                     nbytes += self._copy(latest, field, patch, rows, open_column)
                     rows = patch.rows
         self._append(now.totals._replace(nbytes=nbytes))
@@ -143,38 +162,32 @@ class _WalCopier:
             dictionary = dictionary_of(self._cache.column(latest, field.name, ctx).value)
         for piece in _pieces(patch, rows, dictionary):
             ctx.deadline.check()
-            if field in self._batch or self._batch_bytes >= TUNING.catch_up_bytes:
+            if field.id in self._batch or self._batch_bytes >= TUNING.catch_up_bytes:
                 # No reader sees this version, in which only some of the columns have changed.
                 self._append(self._totals._replace(version=secrets.token_hex(8)))
             if dictionary is not None:  # The new dictionary lacks unused strings, so codes differ.
                 text = with_dictionary(piece.values, dictionary)
-                piece = Patch(*piece[:2], *encode_for(ctx, open_column(field.name), text))
-            self._batch[field] = piece
+                column = open_column(field.name)
+                codes, added = encode_for(ctx, Sourced(column.value, column), text)
+                piece = Patch(*piece[:2], codes, strings_of(added))
+                del column  # Its buffer is needed for the next piece.
+            self._batch[field.id] = Record.of_patch(field, piece)
             growth += piece.dictionary_growth
             self._batch_bytes += piece.positions.nbytes + piece.values.nbytes + piece.strings.nbytes
         return growth
 
     def _append(self, totals: Totals) -> None:
-        log_file.append(
-            self._folder, self._path, log_file.read_head(self._path), totals, self._batch
-        )
+        head = log_file.read_head(self._path)
+        log_file.append(self._folder, self._path, head, totals, self._batch.values())
         self._totals, self._batch, self._batch_bytes = totals, {}, 0
 
 
 def _pieces(patch: Patch, rows: int, dictionary: Dictionary | None) -> Iterator[Patch]:
     """Cut a patch to a column of so many rows into small ones, and leave out its strings."""
-    if not len(patch.positions):
-        yield Patch(patch.rows, patch.positions, patch.values)
-    for part in slices_within(_row_offsets(patch.values, dictionary), TUNING.catch_up_bytes):
+    if patch.is_move or not len(patch.positions):
+        yield Patch(*patch[:3], is_move=patch.is_move)
+        return
+    for part in slices_within(byte_offsets(patch.values, dictionary), TUNING.catch_up_bytes):
         positions = patch.positions[part]
         rows = min(max(rows, int(positions[-1]) + 1), patch.rows)
         yield Patch(rows, positions, slice_rows(patch.values, part.start, part.stop))
-
-
-def _row_offsets(value: Value, dictionary: Dictionary | None) -> Tensor:
-    """Return the bytes before each row and after the last. A code counts with its string."""
-    tensor, width = entries(value), prod(entries(value).shape[1:])
-    bounds = width * (value.offsets if isinstance(value, Ragged) else np.arange(len(value) + 1))
-    if dictionary is None:
-        return tensor.itemsize * bounds
-    return offsets_of(dictionary.lengths(tensor.reshape(-1)) + _BYTES_AN_ENTRY)[bounds]

@@ -13,7 +13,7 @@ from ..fs.folder import DataFolder, StagingBusy
 from ..tasks import POLL_SECONDS, Task, TaskRun, TaskRunner, background_context
 from ..versions.cache import TableCache
 from ..versions.generation import Generation, Superseded, Version
-from .compaction import compact
+from .compaction import ColumnsChanged, compact
 
 # The WAL and the dead rows may take this share of the table. With the generation that was last
 # replaced, or with the next, the disk then holds the table 2 1/3 times at most.
@@ -32,11 +32,13 @@ def compaction_score(version: Version) -> float:
     """Compaction is due at a score of 1."""
     manifest, state = version.generation.manifest, version.state
     _, rows, live = state.totals
-    written, first_rows = manifest.nbytes, manifest.rows
+    # This has the columns that were added or dropped too.
+    sizes = {id: field.nbytes for id, field in version.generation.wal.fields.items()}
     # The strings of deleted rows still count in `live`.
-    dead = max(written - live, written * (1 - rows / first_rows) if first_rows else 0, 0)
-    touched = zip(manifest.columns.values(), state.patched_rows, strict=True)
-    private = sum(min(column.nbytes, PAGESIZE * count) for column, count in touched)
+    deleted = manifest.nbytes * (1 - rows / manifest.rows) if manifest.rows else 0
+    dead = max(sum(sizes.values()) - live, deleted, 0)
+    touched = state.patched_rows.items()
+    private = sum(min(sizes.get(id, rows), PAGESIZE * count) for id, count in touched)
     # A shard or a GPU's worker has no memory pool, so only this bounds its changed pages.
     limit = version.generation.account.memory.limit
     room = min(max(_PRIVATE_SHARE * live, _MIN_PRIVATE_BYTES), limit)
@@ -102,6 +104,8 @@ class Compactor:
             try:
                 with self._folder.staging(f"{old.table}.compaction") as staging:
                     return compact(self._folder, self._cache, old, staging, background_context(run))
+            except ColumnsChanged:
+                continue
             except StagingBusy:  # Another process is at it. This one's writers stall on this task.
                 sleep(POLL_SECONDS)
         return False

@@ -15,10 +15,10 @@ from tensorwire._core.errors import TensorwireError
 from tensorwire._core.info import is_name
 
 from ...resources.tuning import TUNING
+from ..format.manifest import INDEX_SUFFIX
 from ..format.pointer import POINTER, read_pointer
 from ..fs.files import LOCK_SUFFIX, entries_in
 from ..fs.folder import DataFolder
-from ..indexes.index_file import INDEX_SUFFIX
 from ..versions import publishing
 from ..versions.publishing import MARKER, SEAL, UNPUBLISHED, WITHDRAWN, Retired, is_sealed
 
@@ -116,6 +116,7 @@ def _is_unpublished(generation: Path) -> bool:
 def _is_being_restored(generation: Retired) -> bool:
     """A backup may be copied over a generation that is retired, and its pointer come last."""
     ours = (INDEX_SUFFIX, LOCK_SUFFIX, SEAL)
-    found = (each for each in entries_in(generation.path) if not each.name.endswith(ours))
-    written_at = max((each.stat().st_ctime for each in found), default=0)
+    found = (each.stat() for each in entries_in(generation.path) if not each.name.endswith(ours))
+    # The ctime of a file that generations share changes whenever one of them comes or goes.
+    written_at = max((each.st_ctime for each in found if each.st_nlink == 1), default=0)
     return written_at > max(generation.marked_at, time.time() - TUNING.restore_seconds)

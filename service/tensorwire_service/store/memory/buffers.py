@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from math import prod
 from mmap import PAGESIZE
 from time import monotonic
-from typing import Generic, TypeVar
+from typing import Generic, Literal, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -17,12 +17,14 @@ from tensorwire._core.dtypes import Tensor
 from tensorwire._core.errors import error
 
 from ...resources.tuning import TUNING
-from ..fs.mapping import SourceFile, Stamp, bytes_at, mapped_privately
+from ..format.rows import expand_ranges
+from ..fs.mapping import SourceFile, Stamp, bytes_at, mapped_privately, private_zeros
 from ..locks import STATE_LOCK
-from ..wal.patch import expand_ranges
 from .accounting import Account, Charge
 
 T = TypeVar("T")
+# This says where an array's bytes can be had without a copy, if anywhere.
+Source: TypeAlias = SourceFile | Literal["zeros"] | None
 
 # This is a cache line, which is also the widest vector.
 ALIGNMENT = 64
@@ -37,12 +39,14 @@ def aligned(memory: Tensor) -> Tensor:
     return memory[-memory.ctypes.data % ALIGNMENT :][: len(memory) - ALIGNMENT]
 
 
-def _mapped_copy(array: Tensor, source: SourceFile | None, spare: int) -> Tensor | None:
+def _mapped_copy(array: Tensor, source: Source, spare: int) -> Tensor | None:
     """Return the contiguous array's bytes, and then so many more."""
     if source and array.nbytes >= TUNING.min_mapped_copy_bytes:
+        if source == "zeros":
+            return np.frombuffer(private_zeros(array.nbytes + spare), np.uint8)
         # A file is deleted with its generation, which a request may outlast.
         with suppress(FileNotFoundError), source.path.open("rb", buffering=0) as file:
-            if Stamp.of(file.fileno()) == source.stamp:
+            if source.is_unchanged(Stamp.of(file.fileno())):
                 whole = np.frombuffer(mapped_privately(file, spare), np.uint8)
                 return whole[source.stamp.size - array.nbytes :]
     return None
@@ -55,7 +59,7 @@ class CowArray:
     """
 
     def __init__(
-        self, array: Tensor, source: SourceFile | None, account: Account, spare: int | None = None
+        self, array: Tensor, source: Source, account: Account, spare: int | None = None
     ) -> None:
         self.array = array
         self._account = account

@@ -1,246 +1,245 @@
-"""Works out the patches that an upsert or a delete makes. Rows stay dense, with no holes."""
+"""Works out what each kind of write does to a table with a key. Rows stay dense, with no holes."""
 
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from tensorwire._core.arguments import KEYS_COLUMN
-from tensorwire._core.dtypes import INT64, Tensor, is_text
-from tensorwire._core.errors import about, invalid_input, label, listed, shown, suggestion
-from tensorwire._core.ragged import Ragged
-from tensorwire._core.text import Dictionary
-from tensorwire._core.values import Value, describe, entries
+from tensorwire._core.dtypes import DType, Tensor, is_text
+from tensorwire._core.errors import about, invalid_input, label, listed, suggestion
+from tensorwire._core.nulls import Datum
+from tensorwire._core.rows import all_null
+from tensorwire._core.upload.choosing import Choices
+from tensorwire._core.values import Value, datum_of, entries, rows_of
 
-from ...formats.contents import UNNAMED, Contents, Entry
-from ...formats.json import JsonEntry
-from ...formats.table_columns import for_column, named_columns
+from ...formats.contents import Contents, Entry
+from ...formats.table_columns import as_rows, check_known, chosen, for_column
 from ...kernels.drivers import ABSENT
-from ...ops.framework.keys import Keys
-from ...ops.framework.stored import Sourced, StoredColumn
-from ...ops.framework.untyped import strings_as_numbers
-from ...resources.context import ExecContext
-from ..format.dictionary import EMPTY_DICTIONARY, encode_for, split_dictionary
+from ..format.dictionary import encode_for, split_dictionary
+from ..format.rows import Parts, bytes_to_take, null_runs, runs_within, take_rows
 from ..format.schema import Field, Schema
-from ..wal.patch import Patch, last_of_each, take_rows
-from .casting import cast_to_field, check_keys, refuse_text, required_text
+from ..wal.patch import last_of_each
+from .change import NO_STRINGS, Change
+from .draft import Draft, first_row
+from .given import check_length, given_rows
+from .inference import new_column
+from .keys import key_index, keys_among, shown_key, sought_keys
+from .placing import Placing
+from .upload import refusal_of, usable
 
 # Finding a row's place takes some eight arrays of int64.
 _BYTES_TO_PLACE_A_ROW = 64
-# A patch is gathered, and then joined with the others.
-_COPIES_OF_A_PATCH = 2
-_KEYS_CHECKED_AT_ONCE = 1 << 16
 
 
-class Mutation(NamedTuple):
-    rows: int
-    patches: dict[Field, Patch]
+class Counts(NamedTuple):
     inserted: int = 0
     updated: int = 0
     deleted: int = 0
 
-    @property
-    def counts(self) -> dict[str, int]:
-        return {"inserted": self.inserted, "updated": self.updated, "deleted": self.deleted}
-
-
-class UntypedColumns(Exception):
-    """Columns of empty lists must first be stored with the type of these empty tensors."""
-
-    def __init__(self, models: dict[str, Tensor]) -> None:
-        self.models = models
-
 
 class MutationPlanner:
-    """Plans against one version of a table. It opens only the columns that it needs."""
+    """Each method fills the draft with one write. It opens only the columns that it needs."""
 
-    def __init__(
-        self,
-        schema: Schema,
-        key: Field,
-        rows: int,
-        open_column: Callable[[str], StoredColumn],
-        ctx: ExecContext,
-    ) -> None:
-        self._fields, self._key, self._rows = schema.fields, key, rows
-        self._column, self._ctx = cache(open_column), ctx
-        self._models: dict[str, Tensor] = {}
-
-    def upsert(self, contents: Contents) -> Mutation:
-        given, key = self._read(contents), self._key
-        if not given:
-            return Mutation(self._rows, {})
-        self._ctx.budget.reserve(_BYTES_TO_PLACE_A_ROW * len(given[key]))
-        keys, added_keys = self._encoded(key, given[key])
-        numbers = entries(keys)
-        chosen = np.sort(last_of_each(numbers))
-        positions = self._positions(numbers[chosen])
-        is_new = positions == ABSENT
-        rows = self._rows + (inserted := int(is_new.sum()))
-        if inserted and (lacking := [n for n, field in self._fields.items() if field not in given]):
-            row = int(chosen[is_new][0])
+    def __init__(self, draft: Draft) -> None:
+        if draft.view.key is None:
             raise invalid_input(
-                f"the key {_shown_entry(given[key], row)} in row {row} is new, so it needs every "
-                f"column; the body lacks {listed(lacking)}"
+                "it has no key, so it can only be replaced; store it with one first"
             )
-        if self._models:
-            raise UntypedColumns(self._models)
-        positions[is_new] = np.arange(self._rows, rows)
-        patches, order = {}, positions.argsort()
-        if inserted:
-            patches[key] = Patch(rows, positions[is_new], numbers[chosen[is_new]], added_keys)
-        for field, value in given.items():
-            if field is not key:
-                self._ctx.budget.reserve(_COPIES_OF_A_PATCH * value.nbytes, "the change")
-                encoded = self._encoded(field, take_rows(value, chosen[order]))
-                patches[field] = Patch(rows, positions[order], *encoded)
-        return Mutation(rows, patches, inserted, len(chosen) - inserted if len(given) > 1 else 0)
+        self.view, self._key = draft.view, draft.view.key.name
+        self._draft, self._ctx = draft, draft.ctx
 
-    def delete(self, contents: Contents) -> Mutation:
-        """The last rows move into the holes."""
-        with about(f"column {label(self._key.name)}"):
-            keys = self._as_keys(self._value(self._key, self._keys_among(contents)))
-        self._ctx.budget.reserve(_BYTES_TO_PLACE_A_ROW * len(keys))
-        found = np.unique(self._positions(keys))
-        gone = found[found != ABSENT]
-        rows = self._rows - len(gone)
-        holes, moved = gone[gone < rows], np.setdiff1d(np.arange(rows, self._rows), gone)
-        patches = {}
-        for field in self._fields.values() if len(gone) else ():
-            codes, _ = split_dictionary(self._column(field.name).value)
-            nbytes = self._bytes_of_rows(field, moved)
-            self._ctx.budget.reserve(_COPIES_OF_A_PATCH * nbytes, "moving the last rows")
-            patches[field] = Patch(rows, holes, take_rows(codes, moved))
-        return Mutation(rows, patches, deleted=len(gone))
-
-    def growth(self, mutation: Mutation) -> int:
-        """Return how many bytes the mutation adds to the table."""
-        total, cut = 0, np.arange(mutation.rows, self._rows)
-        for field, patch in mutation.patches.items():
-            lost = np.concatenate([patch.positions[patch.positions < self._rows], cut])
-            total += entries(patch.values).nbytes - self._bytes_of_rows(field, lost)
-            total += patch.dictionary_growth
-            if field.is_ragged:
-                total += INT64.itemsize * (mutation.rows - self._rows)
-        return total
-
-    def _bytes_of_rows(self, field: Field, rows: Tensor) -> int:
-        count = len(rows)
-        if (
-            count
-            and field.is_ragged
-            and isinstance(value := self._column(field.name).value, Ragged)
-        ):
-            count = int((value.offsets[rows + 1] - value.offsets[rows]).sum())
-        return count * field.element_bytes
-
-    def _read(self, contents: Contents) -> dict[Field, Value]:
-        """Return the body's columns with the key first, or nothing if they have no rows."""
-        fields, key = self._fields, self._key
-        if key.name not in contents.entries:
-            raise invalid_input(
-                f"the body has no column {label(key.name)}, which is the table's key"
+    def upsert(self, contents: Contents, dtypes: Mapping[str, DType] | None = None) -> Counts:
+        """`dtypes` is for columns that have none yet."""
+        draft, fields, dtypes = self._draft, self.view.fields, dtypes or {}
+        contents = as_rows(contents, self._key, fields)
+        given = self._beside_the_key(contents)
+        for name in given:
+            self._check_known(
+                name, f". Leave that one out with drop={label(name)}, or add it first"
             )
-        for name in contents.entries:
-            if name not in fields:
-                raise invalid_input(
-                    f"it has no column {label(name)}{suggestion(name, fields)}; its columns are: "
-                    f"{listed(fields)}. Leave that one out with drop={label(name)}, or store the "
-                    "table again with it"
-                )
+        check_known(dtypes, "dtypes", contents.entries, contents.skipped)
         if contents.is_empty_table:
-            return {}
-        given: dict[Field, Value] = {}
-        for field in dict.fromkeys([key, *sorted(map(fields.__getitem__, contents.entries))]):
-            with about(f"column {label(field.name)}"):
-                value = self._value(field, contents.entries[field.name])
-                if not value.ndim:
-                    raise invalid_input("it is one value; send a list, with an entry for each row")
-                if field is not key and len(value) != (rows := len(given[key])):
-                    raise invalid_input(f"it has {len(value)} rows, but the key has {rows}")
-                if field is key and value.ndim == 1 and len(value):
-                    check_keys(value)
-                given[field] = self._cast(field, value) if len(value) else value
-        return given if len(given[key]) else {}
-
-    def _value(self, field: Field, entry: Entry) -> Value:
-        typed = entry if self._is_untyped(field) else for_column(entry, field.dtype)
-        return typed.read(self._ctx.budget)
-
-    def _is_untyped(self, field: Field) -> bool:
-        return field.is_untyped and not entries(self._column(field.name).value).size
-
-    def _cast(self, field: Field, value: Value) -> Value:
-        is_first = self._is_untyped(field) and value.ndim > 1 and entries(value).size
-        if is_first and (value.dtype, value.shape[2:]) != (field.dtype, field.element_shape):
-            self._models[field.name] = np.empty((0, *value.shape[2:]), value.dtype)
-            return value
-        return cast_to_field(self._ctx, value, field)
-
-    def _keys_among(self, contents: Contents) -> Entry:
-        given = named_columns(contents, self._ctx)[0]
-        if self._key.name in given:
-            for name, entry in given.items():
-                # A member such as "limit" or "dry_run" would otherwise be ignored.
-                if name not in self._fields and _is_json_scalar(entry):
-                    raise invalid_input(f"{label(name)} is no column; send only the keys")
-            return given[self._key.name]
-        # Earlier releases of the SDK give their list a name, and never send JSON.
-        is_from_sdk = not contents.strict and KEYS_COLUMN not in self._fields
-        match list(given):
-            case [name] if name == UNNAMED or (name == KEYS_COLUMN and is_from_sdk):
-                if _is_json_scalar(given[name]):
-                    raise invalid_input("the body is one value; send a list of keys")
-                return given[name]
-        raise invalid_input(
-            "it is the key, so send its values: as a list, or under that name; "
-            f"the body has {listed(given)}"
+            return Counts()
+        keys = given_rows(draft, self._key, contents.entries[self._key], dtypes).value
+        self._ctx.budget.reserve(_BYTES_TO_PLACE_A_ROW * len(keys))
+        key, numbers, strings = draft.schema.fields[self._key], entries(keys), NO_STRINGS
+        if is_text(key.dtype):
+            codes, strings = encode_for(self._ctx, draft.stored(key), keys)
+            numbers = entries(codes)
+        last = last_of_each(numbers)
+        placing = Placing(
+            self._ctx, keys, numbers, last, self._positions(numbers[last]), draft.rows
         )
+        placing.refuse_lacking([each for each in fields.values() if each.name != key.name], given)
+        draft.rows += len(placing.new)
+        if len(placing.new):
+            draft.changes.append(Change(key, placing.new, placing.new_picks, numbers, strings))
+        for name in fields:
+            if name in given:
+                rows = given_rows(draft, name, given[name], dtypes, len(keys))
+                draft.set_rows(draft.schema.fields[name], rows, *placing.picked(given[name]))
+            elif name != key.name and len(placing.new):
+                null = given_rows(draft, name, Entry.of(datum_of(all_null(1))), {})
+                draft.set_rows(fields[name], null, placing.new, first_row(len(placing.new)))
+        return Counts(len(placing.new), len(last) - len(placing.new) if given else 0)
 
-    def _as_keys(self, value: Value) -> Tensor:
-        """Return numbers, or the codes of text."""
-        if isinstance(value, Ragged) or value.ndim > 1:
-            raise invalid_input(f"the keys must be one list, not {describe(value)}")
-        keys = value.reshape(-1)
-        if is_text(self._key.dtype):
-            check_keys(keys)
-            return entries(self._encoded(self._key, required_text(keys))[0])
-        check_keys(keys := entries(strings_as_numbers(self._ctx, keys)))
-        refuse_text(keys, self._key.dtype)
-        return keys if len(keys) else np.empty(0, INT64)
+    def delete(self, contents: Contents) -> Counts:
+        key, ctx = self.view.fields[self._key], self._ctx
+        with about(f"column {label(key.name)}"):
+            entry = keys_among(ctx, contents, key.name, self.view.fields)
+            given = (entry if key.is_untyped else for_column(entry, key.dtype)).read(ctx.budget)
+            keys = sought_keys(ctx, given, self._draft.stored(key))
+        ctx.budget.reserve(_BYTES_TO_PLACE_A_ROW * len(keys))
+        found = np.unique(self._positions(keys))
+        return self.delete_at(found[found != ABSENT])
 
-    def _encoded(self, field: Field, value: Value) -> tuple[Value, Dictionary]:
-        if not is_text(value.dtype):
-            return value, EMPTY_DICTIONARY
-        return encode_for(self._ctx, self._column(field.name), value)
+    def delete_at(self, positions: Tensor) -> Counts:
+        """The positions rise."""
+        self._draft.remove_rows(positions)
+        return Counts(deleted=len(positions))
+
+    def update(self, positions: Tensor, values: Mapping[str, Entry | Datum | None]) -> Counts:
+        """The positions rise. A value has a row for each of them, or one row for all."""
+        draft, count = self._draft, len(positions)
+        for name, value in values.items():
+            self._check_known(name, ". Add it first")
+            if name == self._key:
+                raise invalid_input(
+                    f"{label(name)} is the key, which cannot be set; upsert the rows under their "
+                    "new keys, and delete the old ones"
+                )
+            if not count and self.view.fields[name].is_untyped:
+                continue
+            rows = given_rows(draft, name, _as_entry(value), {})
+            if len(rows.value) not in (1, count):
+                raise invalid_input(f"{label(name)} has {len(rows.value)} rows, but {count} match")
+            self._ctx.budget.reserve(positions.nbytes * (len(rows.value) > 1))
+            picks = np.arange(count) if len(rows.value) > 1 else first_row(count)
+            draft.set_rows(draft.schema.fields[name], rows, positions, picks)
+        return Counts(updated=count)
+
+    def add_columns(self, contents: Contents, choices: Choices) -> Counts:
+        draft, ctx = self._draft, self._ctx
+        contents = as_rows(chosen(contents, choices, ctx), self._key, ())
+        if not (given := self._beside_the_key(contents)):
+            raise invalid_input("the body has only the key, and no column to add")
+        if taken := [name for name in given if name in self.view.fields]:
+            raise invalid_input(
+                f"it has {listed(taken)} already; change a column with upsert, or leave it out "
+                f"with drop={label(taken[0])}"
+            )
+        ragged = contents.notes.ragged if choices.ragged is None else choices.ragged
+        for parameter, names in ("dtypes", choices.dtypes), ("ragged", ragged):
+            check_known(names, parameter, contents.entries, contents.skipped)
+        ctx.limits.check_outputs(len(self.view.fields) + len(given))
+        choices = Choices(dtypes=choices.dtypes, key=self._key, ragged=ragged)
+        given = usable(given, choices)
+        keys = given_rows(draft, self._key, contents.entries[self._key], choices.dtypes).value
+        picks, columns, untyped = self._rows_named(keys), {}, list[str]()
+        for name, entry in given.items():
+            held = ctx.budget.held
+            with refusal_of(name, choices):
+                if picks is None:
+                    files, is_untyped = new_column(name, entry, choices, ctx, draft.write)
+                    check_length(files.rows, len(keys))
+                else:
+                    rows, is_untyped = new_column(name, entry, choices, ctx, draft.hold)
+                    check_length(len(rows.value), len(keys))
+                    files = draft.write(_in_order(draft, rows, picks))
+            columns[name], untyped = files, untyped + [name] * is_untyped
+            ctx.budget.release_to(held)
+        draft.set_columns(columns, ragged=ragged, untyped=untyped, optional=columns)
+        return Counts(updated=len(keys))
+
+    def drop_columns(self, names: Sequence[str]) -> Counts:
+        self._draft.set_columns(without_columns(self._draft.schema, names))
+        return Counts()
+
+    def _beside_the_key(self, contents: Contents) -> dict[str, Entry]:
+        if self._key not in contents.entries:
+            raise invalid_input(
+                f"the body has no column {label(self._key)}, which is the table's key"
+            )
+        return {name: entry for name, entry in contents.entries.items() if name != self._key}
+
+    def _check_known(self, name: str, advice: str) -> None:
+        if name not in self.view.fields:
+            raise invalid_input(
+                f"{_no_such_column(name, self.view.fields)}{advice} with add_columns"
+            )
 
     def _positions(self, keys: Tensor) -> Tensor:
-        return _key_index(self._ctx, self._column(self._key.name)).find(self._ctx, keys)
+        if not (self.view.rows and len(keys)):
+            return np.full(len(keys), ABSENT)
+        stored = self._draft.stored(self._draft.schema.fields[self._key])
+        return key_index(self._ctx, stored).find(self._ctx, keys)
+
+    def _rows_named(self, keys: Value) -> Tensor | None:
+        """Return the row that names each of the table's, or ABSENT. None if each names itself."""
+        ctx, count = self._ctx, self.view.rows
+        stored, numbers = self._draft.stored(self._draft.schema.fields[self._key]), entries(keys)
+        ctx.budget.reserve(_BYTES_TO_PLACE_A_ROW // 2 * len(keys) + 8 * count, "placing the rows")
+        if is_text(keys.dtype):
+            numbers = entries(encode_for(ctx, stored, keys)[0])
+        if np.array_equal(numbers, entries(split_dictionary(stored.value)[0])):
+            return None
+        positions, picks = self._positions(numbers), np.full(count, ABSENT)
+        if (is_unknown := positions == ABSENT).any():
+            row = int(is_unknown.argmax())
+            raise invalid_input(
+                f"the key {shown_key(keys, row)} in row {row} is not in the table; "
+                "add the columns for the rows that it has, and then upsert the others"
+            )
+        picks[positions[::-1]] = np.arange(len(keys))[::-1]
+        if np.count_nonzero(picks != ABSENT) < len(keys):
+            row = int((picks[positions] != np.arange(len(keys))).argmax())
+            first = picks[positions[row]]
+            raise invalid_input(f"row {row} repeats the key {shown_key(keys, row)} of row {first}")
+        return picks
 
 
-def _is_json_scalar(entry: Entry) -> bool:
-    return isinstance(entry, JsonEntry) and isinstance(entry.item, int | float | str | None)
+def without_columns(schema: Schema, names: Sequence[str]) -> dict[str, None]:
+    """Check the columns to drop. The name of a struct stands for its columns."""
+    dropped: dict[str, None] = {}
+    for name in names:
+        members = [each for each in schema.fields if each.startswith(f"{name}.")]
+        if name not in schema.fields and not members:
+            raise invalid_input(_no_such_column(name, schema.fields))
+        dropped |= dict.fromkeys([name] if name in schema.fields else members)
+    if not dropped:
+        raise invalid_input("name at least one column to drop")
+    if schema.key and schema.key.name in dropped:
+        raise invalid_input(f"{label(schema.key.name)} is the key, which cannot be dropped")
+    if len(dropped) == len(schema.fields):
+        raise invalid_input("it would have no column left; delete the table instead")
+    return dropped
 
 
-def _key_index(ctx: ExecContext, column: StoredColumn) -> Keys:
-    """The index finds numbers, or the codes of text."""
-    return Keys.of(ctx, Sourced(split_dictionary(column.value)[0], column), allows_fractions=False)
+def _no_such_column(name: str, fields: Mapping[str, Field]) -> str:
+    known = f"{suggestion(name, fields)}; its columns are: {listed(fields)}"
+    return f"it has no column {label(name)}{known}"
 
 
-def refuse_repeats(ctx: ExecContext, key: StoredColumn) -> None:
-    """The check builds the index that the first mutation will need."""
-    index, held = _key_index(ctx, key), ctx.budget.held
-    numbers = entries(split_dictionary(key.value)[0])
-    for start in range(0, len(numbers), _KEYS_CHECKED_AT_ONCE):
-        ctx.deadline.check()
-        firsts = index.find(ctx, numbers[start : start + _KEYS_CHECKED_AT_ONCE])
-        if (is_repeat := firsts != np.arange(start, start + len(firsts))).any():
-            row, first = start + int(is_repeat.argmax()), firsts[is_repeat][0]
-            found = _shown_entry(key.value, row)
-            raise invalid_input(f"row {row} repeats the key {found} of row {first}")
-        ctx.budget.release_to(held)
+def _as_entry(value: Entry | Datum | None) -> Entry:
+    if isinstance(value, Entry):
+        return value
+    rows = all_null(1) if value is None else rows_of(value)
+    return Entry.of(datum_of(rows if rows.values.ndim else rows.as_one_row()))
 
 
-def _shown_entry(keys: Value, row: int) -> str:
-    return shown(np.asarray(entries(keys)[row : row + 1]).item())
+def _in_order(draft: Draft, given: Parts, picks: Tensor) -> Iterator[Datum]:
+    """Yield the rows at `picks`, with a null for ABSENT."""
+    if not len(given.value):
+        yield from null_runs(draft.ctx, len(picks), rows_of(given.value))
+        return
+
+    def sizes(run: slice) -> Tensor:
+        return bytes_to_take(given.value, picks[run].clip(0))
+
+    for run in runs_within(len(picks), sizes, draft.piece_bytes):
+        is_null = picks[run] == ABSENT
+        if given.null_rows is not None:
+            is_null |= entries(given.null_rows)[picks[run]]
+        taken = given._replace(null_rows=None).map(partial(take_rows, rows=picks[run][~is_null]))
+        yield datum_of(rows_of(taken.datum).with_null_rows(is_null if is_null.any() else None))

@@ -20,6 +20,8 @@ from ...resources.time_slice import TimeSlice
 from ...resources.tuning import TUNING
 from ..format.pointer import is_current
 from ..format.reader import bytes_to_check, read_column
+from ..format.rows import blank_mask
+from ..format.schema import Field
 from ..fs.errors import READ_FAILURES
 from ..fs.folder import DataFolder
 from ..fs.mapping import Stamp, is_short_of_mappings
@@ -94,33 +96,41 @@ class TableCache:
             self.forget(lambda _, id: id == path.name)
 
     def column(
-        self,
-        version: Version,
-        name: str | None,
-        ctx: ExecContext,
-        is_download: bool = False,
-        max_patches: int | None = None,
+        self, version: Version, name: str | None, ctx: ExecContext, is_download: bool = False
     ) -> ColumnVersion:
-        """If the column is open already, this costs a stat for each of its files.
+        """Open a column with its masks. If it is open already, this costs a stat for each file.
 
         A download would displace the columns that ops use, so its own are kept open only if they
         took long to check or have patches.
         """
-        generation, field = version.generation, version.generation.field(name)
-        id = ColumnId(generation.table, generation.id, field.name)
-        patches = version.state.patches[field.id]
+        field = version.field(name)
+        column = self.unmasked(version, field, ctx, is_download)
+        if any(map(version.has, field.masks)):
+            opened = partial(self.unmasked, version, ctx=ctx, is_download=is_download)
+            column.attach(tuple(opened(m) if version.has(m) else None for m in field.masks))
+        return column
+
+    def unmasked(
+        self,
+        version: Version,
+        field: Field,
+        ctx: ExecContext,
+        is_download: bool = False,
+        max_patches: int | None = None,
+    ) -> ColumnVersion:
+        generation, patches = version.generation, version.state.patches.get(field.id, 0)
+        id = ColumnId(generation.table, generation.id, field.name, field.id)
         patches = patches if max_patches is None else min(patches, max_patches)
         try:
             # Reading the mapping of a file that has since been cut short would end the process.
-            arrays = generation.manifest.columns[id.name].arrays
-            stamps = [Stamp.of(f"{generation.path}/{array.file}") for array in arrays]
+            stamps = [Stamp.of(f"{generation.path}/{array.file}") for array in field.arrays]
         except OSError as cause:
             raise generation.failure(f"column {label(id.name)}", cause) from None
-        history = self._open.get(id)
-        if history is None or history.stamps != stamps:
-            history = self._read(generation, id, stamps, ctx, is_download)
-        if history.log is not generation.wal.columns[field.id]:  # The WAL has been read anew.
-            history = self._history(generation, history.base, stamps)
+        history, log = self._open.get(id), generation.wal.log_of(field.id)
+        if history is None or not history.is_of(stamps) or not (stamps or history.log is log):
+            history = self._read(generation, field, id, stamps, ctx, is_download)
+        if history.log is not log:  # The WAL has been read anew.
+            history = self._history(generation, field, history.base, stamps)
         if patches or not is_download:
             self._keep(history)
         try:
@@ -131,21 +141,29 @@ class TableCache:
     def _read(
         self,
         generation: Generation,
+        field: Field,
         id: ColumnId,
         stamps: list[Stamp],
         ctx: ExecContext,
         is_download: bool,
     ) -> ColumnHistory:
-        path, column = generation.path, generation.manifest.columns[id.name]
-        nbytes, is_wanted = bytes_to_check(column, stamps), partial(is_current, path)
+        path, column = generation.path, field.files
+        is_wanted = partial(is_current, path)
+        if column is None:  # A mask with no files starts blank, with the rows of its first patch.
+            rows = generation.wal.log_of(field.id).locations[0].sizes.rows
+            blank = ColumnIndexes(
+                id, blank_mask(rows, field.is_ragged), path, "", is_wanted, self.indexes
+            )
+            return self._history(generation, field, blank, stamps)
+        nbytes, file = bytes_to_check(column, stamps), path / column.values.file
 
         def read(deadline: Deadline) -> ColumnHistory:
             try:
                 value = read_column(path, column, deadline)
             except READ_FAILURES as cause:
                 raise generation.failure(f"column {label(id.name)}", cause) from None
-            base = ColumnIndexes(id, value, path / column.values.file, is_wanted, self.indexes)
-            history = self._history(generation, base, stamps)
+            base = ColumnIndexes(id, value, file, column.origin, is_wanted, self.indexes)
+            history = self._history(generation, field, base, stamps)
             if nbytes > CHECKED_IN_PLACE:
                 self._keep(history)
             return history
@@ -159,13 +177,13 @@ class TableCache:
         return self.indexes.tasks.result(task, ctx.time_slice)
 
     def _history(
-        self, generation: Generation, base: ColumnIndexes, stamps: list[Stamp]
+        self, generation: Generation, field: Field, base: ColumnIndexes, stamps: list[Stamp]
     ) -> ColumnHistory:
         """Threads that open a column at the same time all get the same history."""
-        fresh = ColumnHistory(generation, base, stamps)
+        fresh = ColumnHistory(generation, field, base, stamps)
         with STATE_LOCK:
             found = self._open.get(base.id)
-            if found is None or found.stamps != stamps or found.log is not fresh.log:
+            if found is None or not found.is_of(stamps) or found.log is not fresh.log:
                 found = self._open[base.id] = fresh
             return found
 
@@ -211,7 +229,7 @@ class TableCache:
     def _compact(self, table: str, id: str) -> None:
         with STATE_LOCK:
             generation = self._generations.get(table)
-        if generation and generation.id == id and generation.schema.key:
+        if generation and generation.id == id and generation.manifest.keyed:
             self.on_pressure(generation)
 
     def evict(self, nbytes: int) -> None:

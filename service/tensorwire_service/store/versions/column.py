@@ -4,16 +4,22 @@ from contextlib import suppress
 from functools import cached_property, partial
 from weakref import WeakValueDictionary
 
+import numpy as np
+
+from tensorwire._core.dtypes import Tensor
 from tensorwire._core.errors import InvalidRequestError
 from tensorwire._core.nulls import Datum
 from tensorwire._core.ragged import Ragged
-from tensorwire._core.values import Value
+from tensorwire._core.rows import NULL_TYPE, is_null_type
+from tensorwire._core.values import Value, map_entries
 
 from ...kernels.backend import Lineage
 from ...ops.framework.stored import Index, IndexKind
 from ...resources.context import ExecContext
 from ...resources.tuning import TUNING
 from ...search.params import Locator
+from ..format.rows import Parts, has_values
+from ..format.schema import Field
 from ..fs.mapping import SourceFile, Stamp
 from ..indexes.building import ColumnIndexes
 from ..indexes.index_file import BuiltIndex
@@ -32,20 +38,25 @@ _MERGING_GROWTH = 8
 class ColumnHistory:
     """One column of a generation. Versions that do not differ in it share a `ColumnVersion`."""
 
-    def __init__(self, generation: Generation, base: ColumnIndexes, stamps: list[Stamp]) -> None:
-        name = base.id.name
-        self.base, self.stamps = base, stamps
-        self.log = generation.wal.columns[generation.schema.fields[name].id]
-        self.is_mutable = generation.schema.key is not None
+    def __init__(
+        self, generation: Generation, field: Field, base: ColumnIndexes, stamps: list[Stamp]
+    ) -> None:
+        self.field, self.base = field, base
+        self.log = generation.wal.log_of(field.id)
+        self.is_mutable = generation.manifest.keyed is not None
         self.updater = IndexUpdater(base.value, generation.account)
         # The versions that are in use are kept by their number of patches.
         self.versions: WeakValueDictionary[int, ColumnVersion] = WeakValueDictionary()
         self.most_patches = 0
-        paths = (generation.path / array.file for array in generation.manifest.columns[name].arrays)
+        paths = (generation.path / array.file for array in field.arrays)
         self._sources = [*map(SourceFile, paths, stamps)]
         self._account = generation.account
         self._buffers = BufferSet[ColumnCopy]()
         self._lock = ProcessLock()
+
+    def is_of(self, stamps: list[Stamp]) -> bool:
+        sources = self._sources
+        return len(stamps) == len(sources) and all(map(SourceFile.is_unchanged, sources, stamps))
 
     def drop_idle_buffers(self) -> None:
         self._buffers.drop_idle()
@@ -80,7 +91,7 @@ class ColumnHistory:
                 ctx.budget.borrow(int(_MERGING_GROWTH * run_bytes))
         buffer = buffer or Buffer(ColumnCopy(base, self._sources, self._account), 0, len(base))
         self._buffers.remove(buffer)
-        for stop, patch, touched in self.log.merged(start, patches, max_bytes):
+        for stop, patch, touched in self.log.merged(self.field, start, patches, max_bytes):
             buffer.contents.apply(patch)
             self.updater.note_replayed(stop, touched)
             buffer.patches, buffer.rows = stop, patch.rows
@@ -92,15 +103,34 @@ class ColumnVersion:
 
     def __init__(self, history: ColumnHistory, value: Value, patches: int) -> None:
         self.history, self.value, self.patches = history, value, patches
-        (table, generation, name, _), base = history.base.id, history.base.value
+        (table, generation, name, id, _), base = history.base.id, history.base.value
         checksum = history.log.locations[patches - 1].crc if patches else 0
         self.subject = table, name
         first_rows = len(base) if base.ndim else 0
-        self.locator = Locator(table, generation, name, first_rows, patches, checksum)
+        self.locator = Locator(table, generation, name, first_rows, patches, checksum, id)
+        self._masks: tuple[ColumnVersion | None, ...] = ()
+
+    def attach(self, masks: "tuple[ColumnVersion | None, ...]") -> None:
+        """A mask changes only along with its column, so these too belong to this version."""
+        if masks != self._masks:
+            self._masks = masks
+            vars(self).pop("datum", None)
 
     @property
+    def parts(self) -> Parts:
+        parts = Parts(self.value, *(mask.value if mask else None for mask in self._masks))
+        # In format 2, a column that has been given its first values may still have the mark.
+        if self.history.field.is_untyped and not has_values(parts.datum):
+            return parts._replace(value=map_entries(self.value, _as_null_type))
+        return parts
+
+    @property
+    def is_untyped(self) -> bool:
+        return self.history.field.is_untyped and is_null_type(self.datum.dtype)
+
+    @cached_property
     def datum(self) -> Datum:
-        return self.value
+        return self.parts.datum
 
     @property
     def lineage(self) -> Lineage:
@@ -131,3 +161,7 @@ class ColumnVersion:
     def _own_indexes(self) -> ColumnIndexes:
         base = self.history.base
         return base.of_version(self.value, self.patches) if self.patches else base
+
+
+def _as_null_type(nulls: Tensor) -> Tensor:
+    return nulls.view(NULL_TYPE) if nulls.size else np.empty(nulls.shape, NULL_TYPE)

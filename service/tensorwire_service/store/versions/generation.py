@@ -13,10 +13,7 @@ from ..format.schema import Field, Schema
 from ..fs.errors import READ_FAILURES, is_stale, unreadable_table
 from ..memory.accounting import Charge, PrivateMemory
 from ..wal.log_file import Totals
-from ..wal.reader import Wal, WalState
-
-# Parsing a byte of a manifest takes as long as moving this many.
-_PARSE_COST = 256
+from ..wal.reader import PARSE_COST, Wal, WalState
 
 
 class Superseded(Exception):
@@ -24,7 +21,7 @@ class Superseded(Exception):
 
 
 class Generation:
-    """Its manifest and its columns' files never change. Only its WAL grows."""
+    """Its files never change, but its WAL grows, and may bring the files of new columns."""
 
     def __init__(
         self, table: str, path: Path, time_slice: TimeSlice, memory: PrivateMemory
@@ -32,17 +29,16 @@ class Generation:
         self.table, self.id, self.path = table, path.name, path
         try:
             self.manifest_bytes = (path / MANIFEST_NAME).stat().st_size
-            time_slice.spend(self.manifest_bytes * _PARSE_COST)
+            time_slice.spend(self.manifest_bytes * PARSE_COST)
             document = json.loads((path / MANIFEST_NAME).read_bytes())
             if (format := document["format"]) > FORMAT:
                 detail = f"table {table} has format {format}, which needs a newer release"
                 raise error("damaged_table", detail)
-            self.manifest = manifest = Manifest.model_validate(document)
+            self.manifest = manifest = Manifest.of(document, self.id)
         except READ_FAILURES as cause:
             raise self.failure("its manifest", cause) from None
-        self.schema = Schema.of(manifest)
         first = manifest.keyed.version if manifest.keyed else self.id
-        self.wal = Wal(path, self.schema, Totals(first, manifest.rows, manifest.nbytes))
+        self.wal = Wal(path, Schema.of(manifest), Totals(first, manifest.rows, manifest.nbytes))
         self.account = memory.account(table, self.id)
         self._wal_charge = Charge(self.account)
         # This is set once the process knows that the pointer to it would outlast a power cut.
@@ -63,22 +59,6 @@ class Generation:
         was_deleted = isinstance(failure, ServerError) and not is_current(self.path)
         return Superseded() if was_deleted or is_stale(cause) else failure
 
-    def field(self, name: str | None) -> Field:
-        """None stands for a table's only column."""
-        fields = self.schema.fields
-        if name is None and len(fields) == 1:
-            return next(iter(fields.values()))
-        if name is None:
-            detail = f"table {self.table} has the columns {listed(fields)}; name one"
-            raise error("invalid_input", f"{detail}, as in @{self.table}.{next(iter(fields), '')}")
-        if name not in fields:
-            raise error(
-                "not_found",
-                f"table {self.table} has no column {label(name)}{suggestion(name, fields)}; "
-                f"its columns are: {listed(fields)}",
-            )
-        return fields[name]
-
 
 class Version(NamedTuple):
     generation: Generation
@@ -89,5 +69,34 @@ class Version(NamedTuple):
         """Callers see this as the table's version, and its ETag. A compaction keeps it."""
         return self.state.totals.version
 
+    @property
+    def schema(self) -> Schema:
+        return self.state.schema
+
     def described(self) -> dict[str, Any]:
-        return self.generation.manifest.described(self.generation.table, *self.state.totals)
+        return self.schema.manifest.described(self.generation.table, *self.state.totals)
+
+    def field(self, name: str | None) -> Field:
+        """None stands for a table's only column."""
+        table, fields = self.generation.table, self.state.schema.fields
+        if name is None and len(fields) == 1:
+            return next(iter(fields.values()))
+        if name is None:
+            detail = f"table {table} has the columns {listed(fields)}; name one"
+            raise error("invalid_input", f"{detail}, as in @{table}.{next(iter(fields), '')}")
+        if name not in fields:
+            raise error(
+                "not_found",
+                f"table {table} has no column {label(name)}{suggestion(name, fields)}; "
+                f"its columns are: {listed(fields)}",
+            )
+        return fields[name]
+
+    def has(self, field: Field) -> bool:
+        """A mask is absent until its column is first given a null."""
+        return field.files is not None or field.id in self.state.patches
+
+    def stored_fields(self) -> list[Field]:
+        """Return the fields, and those of their masks that exist."""
+        fields = self.schema.fields.values()
+        return [each for field in fields for each in (field, *field.masks) if self.has(each)]

@@ -13,19 +13,20 @@ from ...formats.slicing import slices_within
 from ...ops.framework.operands import entries
 from ...resources.tuning import TUNING
 from ..format.dictionary import appended, split_dictionary, with_dictionary
+from ..format.rows import expand_ranges
 from ..fs.mapping import SourceFile
 from ..memory.accounting import Account
 from ..memory.buffers import CowArray, Pin
-from ..wal.patch import Patch, expand_ranges
+from ..wal.patch import Patch
 
 
 class ColumnCopy:
     def __init__(self, base: Value, sources: Sequence[SourceFile], account: Account) -> None:
-        """`sources` are in the order of the manifest's `arrays`."""
+        """`sources` are in the order of the manifest's `arrays`. A blank mask has none."""
         (codes, dictionary), files = split_dictionary(base), iter(sources)
 
         def copy(array: Tensor) -> CowArray:
-            return CowArray(array, next(files), account)
+            return CowArray(array, next(files, "zeros"), account)
 
         self._values = copy(entries(codes))
         self._offsets = copy(codes.offsets) if isinstance(codes, Ragged) else None
@@ -42,6 +43,10 @@ class ColumnCopy:
         return with_dictionary(codes, dictionary)
 
     def apply(self, patch: Patch) -> None:
+        if patch.is_move:
+            self._move(patch.positions, entries(patch.values))
+            self._values.resize(patch.rows)
+            return
         if self._dictionary:
             data, offsets = self._dictionary
             ends, added = appended(patch.strings, len(data.array))
@@ -53,6 +58,12 @@ class ColumnCopy:
         else:
             self._values.resize(patch.rows)
             self._values.for_writing(positions, positions + 1)[positions] = patch.values
+
+    def _move(self, positions: Tensor, sources: Tensor) -> None:
+        values = self._values.for_writing(positions, positions + 1)
+        step = TUNING.replay_bytes // values[:1].nbytes + 1
+        for start in range(0, len(positions), step):
+            values[positions[start : start + step]] = values[sources[start : start + step]]
 
     def _apply_sequences(
         self, offsets: CowArray, rows: int, positions: Tensor, new: Ragged

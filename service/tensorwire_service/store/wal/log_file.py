@@ -1,4 +1,4 @@
-"""The WAL's file, which has a head, and then a batch for each mutation.
+"""The WAL's file, which has a head, and then one or more batches for each mutation.
 
 The head says where the log ends, and which version that is. It moves only once a batch is durable.
 So what lies beyond it was never acknowledged, and a flaw before it is damage, not a torn write.
@@ -9,13 +9,16 @@ Otherwise they go by the later copy, since a crash may have lost the write of th
 """
 
 import os
+import secrets
 import struct
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from math import inf
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from ..format.manifest import Manifest
 from ..format.schema import Field
 from ..fs import files
 from ..fs.errors import retry_stale
@@ -34,6 +37,9 @@ _FIRST, _SECOND, START = 0, _HEAD_BYTES, 2 * _HEAD_BYTES
 _BATCH = struct.Struct("<8s8sQQI")
 # It then lists so many patches, each with its field's id, its bytes, its CRC and its `PatchSizes`.
 _LISTING = struct.Struct("<IQI5Q")
+# This id lists a new manifest, and this bit of an id marks a move. Format 2 has no such field, so
+# a release that knows only that one fails on them, reads the manifest again, and finds the format.
+MANIFEST_ID, _MOVE = 2**32 - 1, 2**31
 # A read that meets a write of the head may find neither copy whole.
 _READS_OF_HEAD = 3
 # A larger patch is mapped, so that it takes no private memory.
@@ -58,6 +64,24 @@ class PatchLocation(NamedTuple):
     nbytes: int
     crc: int
     sizes: PatchSizes
+    is_move: bool
+
+
+class Record(NamedTuple):
+    """A patch or a manifest, as a batch lists it."""
+
+    id: int
+    sizes: PatchSizes
+    arrays: list[memoryview]
+    is_move: bool = False
+
+    @classmethod
+    def of_patch(cls, field: Field, patch: Patch) -> "Record":
+        return cls(field.id, *encode_patch(patch), patch.is_move)
+
+    @classmethod
+    def of_manifest(cls, manifest: Manifest) -> "Record":
+        return cls(MANIFEST_ID, PatchSizes(0, 0, 0, 0, 0), [memoryview(manifest.to_bytes())])
 
 
 class Batch(NamedTuple):
@@ -118,24 +142,27 @@ def _read_copies(path: Path) -> tuple[Head, Head]:
     raise ValueError("its head fails its checksum")
 
 
-def read_batch(file: IO[bytes], start: int, columns: int) -> Batch:
+def read_batch(file: IO[bytes], start: int, stop: int) -> Batch:
     """Read a batch's header. Its patches are read and checked only for the columns in use."""
     file.seek(start)
     data = file.read(_BATCH.size)
     previous, version, rows, nbytes, count = _BATCH.unpack(data.ljust(_BATCH.size))
-    size = _BATCH.size + min(count, columns) * _LISTING.size + _CRC.size
+    size = _BATCH.size + min(count, (stop - start) // _LISTING.size) * _LISTING.size + _CRC.size
     data += file.read(size - _BATCH.size)
     if not _is_whole(data, size):
         raise ValueError(f"the batch at byte {start:,} fails its checksum")
     locations, end = {}, start + size
     for id, length, crc, *sizes in _LISTING.iter_unpack(data[_BATCH.size : -_CRC.size]):
-        locations[id] = PatchLocation(end, length, crc, PatchSizes(*sizes))
+        is_move = _MOVE <= id < MANIFEST_ID
+        locations[id - _MOVE * is_move] = PatchLocation(
+            end, length, crc, PatchSizes(*sizes), is_move
+        )
         end += length
     return Batch(previous.hex(), Totals(version.hex(), rows, nbytes), locations, end)
 
 
 def read_patch(file: IO[bytes], location: PatchLocation) -> memoryview:
-    start, nbytes, crc, _ = location
+    start, nbytes, crc = location[:3]
     if nbytes > _MAX_BYTES_READ:
         data = mapped(file)[start : start + nbytes]
     else:
@@ -146,32 +173,54 @@ def read_patch(file: IO[bytes], location: PatchLocation) -> memoryview:
     return data
 
 
-def _batch_bytes(previous: str, totals: Totals, patches: Mapping[Field, Patch]) -> bytes:
-    versions = map(bytes.fromhex, (previous, totals.version))
-    header = [_BATCH.pack(*versions, totals.rows, totals.nbytes, len(patches))]
-    body: list[memoryview] = []
-    for field, patch in patches.items():
-        (sizes, arrays), crc = encode_patch(patch), 0
+def _batch_bytes(previous: str, totals: Totals, records: Iterable[Record]) -> bytes:
+    listings, body = [], []
+    for id, sizes, arrays, is_move in records:
+        crc = 0
         for array in arrays:
             crc = zlib.crc32(array, crc)
-        header.append(_LISTING.pack(field.id, sum(map(len, arrays)), crc, *sizes))
+        listings.append(_LISTING.pack(id + _MOVE * is_move, sum(map(len, arrays)), crc, *sizes))
         body += arrays
-    return b"".join([_with_crc(b"".join(header)), *body])
+    versions = map(bytes.fromhex, (previous, totals.version))
+    header = _BATCH.pack(*versions, totals.rows, totals.nbytes, len(listings))
+    return b"".join([_with_crc(b"".join([header, *listings])), *body])
+
+
+def _batches(
+    previous: str, totals: Totals, records: Iterable[Record], most: float
+) -> Iterator[bytes]:
+    """The head never stops between these, so nobody sees the versions before the last."""
+    batch: dict[int, Record] = {}
+    nbytes = 0
+    for record in records:
+        if record.id in batch or nbytes >= most:
+            partway = totals._replace(version=secrets.token_hex(8))
+            yield _batch_bytes(previous, partway, batch.values())
+            previous, batch, nbytes = partway.version, {}, 0
+        batch[record.id] = record
+        nbytes += sum(map(len, record.arrays))
+    yield _batch_bytes(previous, totals, batch.values())
 
 
 def append(
-    folder: DataFolder, path: Path, head: Head, totals: Totals, patches: Mapping[Field, Patch]
+    folder: DataFolder,
+    path: Path,
+    head: Head,
+    totals: Totals,
+    records: Iterable[Record],
+    batch_bytes: float = inf,
 ) -> int:
-    """Append a batch, and return its size. The caller is the table's only writer.
+    """Append one mutation, and return its size. The caller is the table's only writer.
 
     If this fails, the log is as it was, unless the disk also fails to take the old head back.
     """
-    batch = _batch_bytes(head.version, totals, patches)
-    moved = Head(head.end + len(batch), totals.version)
+    moved = Head(head.end, totals.version)
     with folder.reopen(path / WAL_NAME) as file:
         try:
             _write_at(file, _FIRST, _copy_bytes(head))  # A crash may have left this copy old.
-            _write_at(file, head.end, batch)
+            for batch in _batches(head.version, totals, records, batch_bytes):
+                _write_at(file, moved.end, batch)
+                moved = Head(moved.end + len(batch), totals.version)
             files.sync_data(file)
         except BaseException:
             with suppress(OSError):
@@ -186,7 +235,7 @@ def append(
                 raise
             with suppress(OSError):  # The write is made, and readers can do without this copy.
                 _write_at(file, _FIRST, _copy_bytes(moved))
-    return len(batch)
+    return moved.end - head.end
 
 
 def confirm(folder: DataFolder, path: Path, head: Head) -> None:

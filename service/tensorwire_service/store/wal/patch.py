@@ -12,6 +12,7 @@ from tensorwire._core.text import Dictionary
 from tensorwire._core.values import Value, entries
 
 from ..format.dictionary import EMPTY_DICTIONARY
+from ..format.rows import take_rows
 from ..format.schema import Field
 
 
@@ -25,6 +26,8 @@ class Patch(NamedTuple):
     positions: Tensor
     values: Value
     strings: Dictionary = EMPTY_DICTIONARY
+    # In a move, `values` are the positions of the column's own rows that go to `positions`.
+    is_move: bool = False
 
     @property
     def dictionary_growth(self) -> int:
@@ -58,6 +61,11 @@ def _split(field: Field, sizes: PatchSizes, data: memoryview) -> list[memoryview
     return [data[start:stop] for start, stop in pairwise(accumulate(spans, initial=0))]
 
 
+def decode_move(sizes: PatchSizes, data: memoryview) -> Patch:
+    positions, sources = np.frombuffer(data, INT64).reshape(2, sizes.positions)
+    return Patch(sizes.rows, positions.copy(), sources, is_move=True)
+
+
 def decode_merged(
     field: Field, patches: Sequence[tuple[PatchSizes, memoryview]]
 ) -> tuple[Patch, Tensor]:
@@ -76,29 +84,6 @@ def decode_merged(
     kept = last_of_each(positions)
     kept = kept[positions[kept] < rows]
     return Patch(rows, positions[kept], take_rows(values, kept), strings), positions
-
-
-def take_rows(value: Value, rows: Tensor) -> Value:
-    if not isinstance(value, Ragged):
-        return value[rows]
-    starts = value.offsets[rows]
-    lengths = value.offsets[rows + 1] - starts
-    return Ragged._trusted(value.values[expand_ranges(starts, lengths)], offsets_of(lengths))
-
-
-def slice_rows(value: Value, start: int, stop: int) -> Value:
-    if not isinstance(value, Ragged):
-        return value[start:stop]
-    bounds = value.offsets[start : stop + 1]
-    offsets = bounds - bounds[0] if start else bounds
-    return Ragged._trusted(value.values[bounds[0] : bounds[-1]], offsets)
-
-
-def expand_ranges(starts: Tensor, lengths: Tensor) -> Tensor:
-    """Return the positions in each of these ranges, one range after another."""
-    bounds = offsets_of(lengths)
-    positions: Tensor = np.repeat(starts - bounds[:-1], lengths) + np.arange(bounds[-1])
-    return positions
 
 
 def last_of_each(numbers: Tensor) -> Tensor:

@@ -14,9 +14,8 @@ from ....formats.contents import Contents
 from ....ops.framework.attributes import from_text
 from ....resources.context import ExecContext
 from ....runtime.runtime import Runtime
-from ....runtime.tables import DeleteRows, Description, Download, Put, Upsert, Write
+from ....runtime.tables import Columns, DeleteRows, Description, Download, Put, Upsert, Write
 from ....store.fs.mapping import mapped
-from ....store.tables import Columns
 from .. import declared, schema
 from ..body import Body
 from ..exchange import Exchange, Reply

@@ -1,0 +1,38 @@
+"""One version of a table, whose columns are opened as they are asked for."""
+
+from itertools import islice
+
+from tensorwire._core.errors import invalid_input, label
+
+from ...resources.context import ExecContext
+from ..format.schema import Field
+from .cache import TableCache
+from .column import ColumnVersion
+from .generation import Version
+
+
+class TableView:
+    """Opening a column raises `Superseded` if the generation has been deleted meanwhile."""
+
+    def __init__(self, cache: TableCache, version: Version, ctx: ExecContext) -> None:
+        self.version, self.name = version, version.generation.table
+        self.fields, self.key, _ = version.schema
+        self._cache, self._ctx = cache, ctx
+
+    @property
+    def rows(self) -> int:
+        if self.key:
+            return self.version.state.totals.rows
+        columns = self.version.schema.manifest.columns.items()
+        counts = {each.rows if each.values.shape else None: name for name, each in columns}
+        if len(counts) > 1 or None in counts:
+            found = (f"{label(name)} has {rows or 'no'} rows" for rows, name in counts.items())
+            detail = f"table {self.name} has no key, and its columns have no rows in common"
+            raise invalid_input(f"{detail}: {', and '.join(islice(found, 2))}")
+        return next(iter(counts)) or 0
+
+    def column(self, name: str, is_download: bool = False) -> ColumnVersion:
+        return self._cache.column(self.version, name, self._ctx, is_download)
+
+    def unmasked(self, field: Field) -> ColumnVersion:
+        return self._cache.unmasked(self.version, field, self._ctx)
