@@ -75,8 +75,7 @@ def _refuse_identity_tests(code: CodeType, arguments: Container[str]) -> None:
                 line = test.positions.lineno if test.positions else code.co_firstlineno
                 raise invalid_plan(
                     f"{code.co_filename}:{line} tests {name} with `is`, which cannot see what a "
-                    "run gives. There is no is_null yet; a null parameter leaves out an op's "
-                    "optional input, and any other needs a default that is not None"
+                    f"run gives; write {name}.is_null(), or {name}.fill_null(value)"
                 )
     for inner in code.co_consts:
         if isinstance(inner, CodeType):

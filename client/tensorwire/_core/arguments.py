@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
+from uuid import UUID
 
 import numpy as np
 
 from . import expressions
-from .dtypes import MAX_RANK, NAMES, is_time, time_refusal
+from .dtypes import MAX_RANK, NAMES, is_time
 from .errors import TensorwireError, about, invalid_attribute, invalid_input, label, shown
+from .formats.json import from_value
 from .lazy import Lazy
 from .numbers import Scalar
 from .ragged import holds_arrays
@@ -75,11 +77,16 @@ def _operand(given: Any) -> Operand:
 
 
 def plain(attribute: Any) -> Any:
-    """An attribute in JSON's types, though NaN and the infinities stay floats."""
+    """An attribute in JSON's types, though NaN and the infinities stay floats.
+
+    Times keep their dtype, in JSON's form of a tensor.
+    """
     if attribute is None or type(attribute) in (bool, int, float, str):
         return attribute
-    if is_time(attribute):  # NumPy would give some as bare integers.
-        raise invalid_attribute(time_refusal(attribute))
+    if _holds_times(attribute):  # NumPy would give some as bare integers.
+        return from_value(as_value(attribute))
+    if isinstance(attribute, UUID):
+        return str(attribute)
     if isinstance(attribute, np.generic | np.ndarray) and not attribute.dtype.names:
         items = attribute.tolist()
         return plain(items) if attribute.dtype.kind in "OS" else items
@@ -91,6 +98,10 @@ def plain(attribute: Any) -> Any:
         if isinstance(attribute, kind):
             return attribute if kind is str else kind(attribute)
     raise invalid_attribute(f"{shown(attribute)} is not a number, a word or a list of numbers")
+
+
+def _holds_times(given: Any) -> bool:
+    return any(map(_holds_times, given)) if isinstance(given, list | tuple) else is_time(given)
 
 
 def bundled(outputs: dict[str, Any], bundle: Any) -> Any:

@@ -11,7 +11,9 @@ from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from copy import copy, deepcopy
 from dataclasses import dataclass
+from datetime import date, timedelta
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar, overload
+from uuid import UUID
 
 import numpy as np
 
@@ -26,6 +28,7 @@ from .ragged import Ragged
 
 _Array: TypeAlias = list[Any] | range | Ragged | SupportsDLPack | SupportsArray
 _Numbers: TypeAlias = float | tuple[float, ...] | _Array
+_Times: TypeAlias = date | timedelta | str
 # What an operator takes besides references, columns and parameters.
 C = TypeVar("C", contravariant=True)
 
@@ -38,6 +41,7 @@ NUMPY_FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
 # Under `@pipeline`, code was written for NumPy, and must mean what it means there.
 IS_TRACING: ContextVar[bool] = ContextVar("is_tracing", default=False)
 _LEVELS_SHOWN = 4
+_SCALARS = (int, float, str, np.generic, date, timedelta, UUID)
 
 
 class _BinaryOnColumns(Protocol[C]):
@@ -89,13 +93,13 @@ def _equality(op: str) -> Any:
         # Given NotImplemented, Python would compare the two objects and answer with a bool.
         if y is None:
             raise invalid_plan(
-                f"{x!r} cannot be compared with None. Tables hold no nulls, so there is no is_null "
-                "yet; a missing float is NaN, which np.isnan(x) finds"
+                f"{x!r} cannot be compared with None, since nothing equals a null; write "
+                "x.is_null(), or ~x.is_null()"
             )
         if not _is_operand(y):
             raise invalid_plan(
-                f"{x!r} cannot be compared with a {type(y).__name__}, only with a number, text or "
-                "an array. To look for several values, use x.isin([...])"
+                f"{x!r} cannot be compared with a {type(y).__name__}, only with a number, text, a "
+                "time or an array. To look for several values, use x.isin([...])"
             )
         return apply_operator(op, x, y)
 
@@ -138,18 +142,18 @@ class Operators(ArrayMethods):
     # With this, pandas leaves `series * x` to x.
     __pandas_priority__ = 5000
 
-    __add__: _Binary[_Numbers] = _binary("add")
-    __radd__: _Binary[_Numbers] = _reflected("add")
-    __sub__: _Binary[_Numbers] = _binary("subtract")
-    __rsub__: _Binary[_Numbers] = _reflected("subtract")
+    __add__: _Binary[_Numbers | _Times] = _binary("add")
+    __radd__: _Binary[_Numbers | _Times] = _reflected("add")
+    __sub__: _Binary[_Numbers | _Times] = _binary("subtract")
+    __rsub__: _Binary[_Numbers | _Times] = _reflected("subtract")
     __mul__: _Binary[_Numbers] = _binary("multiply")
     __rmul__: _Binary[_Numbers] = _reflected("multiply")
-    __truediv__: _Binary[_Numbers] = _binary("true_divide")
-    __rtruediv__: _Binary[_Numbers] = _reflected("true_divide")
-    __floordiv__: _Binary[_Numbers] = _binary("floor_divide")
-    __rfloordiv__: _Binary[_Numbers] = _reflected("floor_divide")
-    __mod__: _Binary[_Numbers] = _binary("remainder")
-    __rmod__: _Binary[_Numbers] = _reflected("remainder")
+    __truediv__: _Binary[_Numbers | _Times] = _binary("true_divide")
+    __rtruediv__: _Binary[_Numbers | _Times] = _reflected("true_divide")
+    __floordiv__: _Binary[_Numbers | _Times] = _binary("floor_divide")
+    __rfloordiv__: _Binary[_Numbers | _Times] = _reflected("floor_divide")
+    __mod__: _Binary[_Numbers | _Times] = _binary("remainder")
+    __rmod__: _Binary[_Numbers | _Times] = _reflected("remainder")
     __pow__: _Binary[_Numbers] = _binary("power")
     __rpow__: _Binary[_Numbers] = _reflected("power")
     __matmul__: _Binary[_Array] = _binary("matmul")
@@ -161,10 +165,10 @@ class Operators(ArrayMethods):
     __eq__: _Binary[object] = _equality("equal")  # type: ignore[assignment]
     __ne__: _Binary[object] = _equality("not_equal")  # type: ignore[assignment]
     __hash__ = Lazy.__hash__
-    __lt__: _Binary[_Numbers | str] = _binary("less")
-    __le__: _Binary[_Numbers | str] = _binary("less_equal")
-    __gt__: _Binary[_Numbers | str] = _binary("greater")
-    __ge__: _Binary[_Numbers | str] = _binary("greater_equal")
+    __lt__: _Binary[_Numbers | _Times] = _binary("less")
+    __le__: _Binary[_Numbers | _Times] = _binary("less_equal")
+    __gt__: _Binary[_Numbers | _Times] = _binary("greater")
+    __ge__: _Binary[_Numbers | _Times] = _binary("greater_equal")
 
     __and__: _Binary[int | _Array] = _binary("bitwise_and")
     __rand__: _Binary[int | _Array] = _reflected("bitwise_and")
@@ -178,6 +182,9 @@ class Operators(ArrayMethods):
         _indexed
     )
     T: _Property = property(_unary("transpose"), doc="With its axes reversed.")  # type: ignore[assignment]
+
+    is_null: _Unary = _unary("is_null")
+    fill_null: _Binary[_Numbers | _Times] = lambda x, value: apply_operator("fill_null", x, value)
 
     if not TYPE_CHECKING:  # A type checker already knows that these fall back on the operators.
         __iadd__ = __isub__ = __imul__ = __itruediv__ = __ifloordiv__ = __imod__ = _in_place
@@ -258,7 +265,7 @@ class Expression(Ref):
         # A pipeline finds the expression's step by this. Unlike `id`, it survives a copy.
         self._key = object()
         self._output = ""
-        self._is_boolean = op in _COMPARISONS or (
+        self._is_boolean = op in (*_COMPARISONS, "is_null") or (
             op in _BITWISE and any(map(_is_boolean, inputs.values()))
         )
         self._is_number = op == "size" or (
@@ -350,7 +357,7 @@ def is_number(given: object) -> bool:
 
 
 def _is_operand(given: object) -> bool:
-    return isinstance(given, int | float | str | np.generic) or has_entries(given)
+    return isinstance(given, _SCALARS) or has_entries(given)
 
 
 def _described(given: object, levels: int) -> str:

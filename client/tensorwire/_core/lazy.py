@@ -49,7 +49,7 @@ def checked_condition(given: Any) -> Any:
     if type(given) is bool:
         raise invalid_plan(
             f"a condition is Python's {given}, as `x is not None` and `x in []` are for any "
-            f"reference or column. Write the filter with operators and ops; if {given} is meant, "
-            f"write np.{given}_"
+            f"reference or column. Write the filter with operators and ops, such as x.is_null(); "
+            f"if {given} is meant, write np.{given}_"
         )
     return given

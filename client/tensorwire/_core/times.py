@@ -5,7 +5,7 @@ their metadata are equal, and `np.concatenate` and `np.where` drop it.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
@@ -118,7 +118,7 @@ def _in_unit(times: Tensor, dtype: DType) -> Tensor:
     return cast
 
 
-def parse_times(strings: Sequence[str | None]) -> Tensor:
+def parse_times(strings: Iterable[str | None]) -> Tensor:
     """Read times or durations, all of one kind, in the longest unit that holds them exactly.
 
     None and "NaT" are NaT. Times with an offset get the zone UTC.

@@ -78,6 +78,7 @@ implements(np.reciprocal)(lambda x: ops.cast_like(1 / x, -x))
 implements(np.positive)(lambda x: at_least(x, 0))
 implements(np.divmod)(lambda x, y: (np.floor_divide(x, y), np.remainder(x, y)))
 implements(np.logical_xor)(lambda x, y: ops.logical_not(x) ^ ops.logical_not(y))
+implements(np.isnat)(lambda x: ops.is_null(x))
 implements(np.isposinf)(lambda x: ops.isinf(x) & (x > 0))
 implements(np.isneginf)(lambda x: ops.isinf(x) & (x < 0))
 

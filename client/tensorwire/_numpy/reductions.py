@@ -92,7 +92,7 @@ def mean(
 
 @implements(np.count_nonzero)
 def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    return ops.sum(a != 0, axis=axis, keepdims=keepdims)
+    return ops.sum(ops.fill_null(a != 0, False), axis=axis, keepdims=keepdims)
 
 
 @implements(np.ptp)

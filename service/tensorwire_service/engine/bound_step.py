@@ -9,20 +9,25 @@ from typing import Any, TypeVarTuple
 import numpy as np
 
 from tensorwire._core.errors import TensorwireError, error
-from tensorwire._core.values import Value, describe
+from tensorwire._core.nulls import plain_value
+from tensorwire._core.text import Text
+from tensorwire._core.values import Value, describe, entries
 
 from ..kernels.drivers import is_in_gpu_worker, on_host
 from ..ops.framework.inference import Inferred, Slices
 from ..ops.framework.stored import StoredColumn
 from ..ops.framework.tensor_type import TensorType
 from ..ops.framework.text import Treatment, holds_text
+from ..ops.framework.times import holds_times
 from ..resources.context import ExecContext
 from ..resources.time_slice import SchedulingClass
 from ..search.params import SearchRequest
 from . import text_codes
+from .nulls import holds_nulls, run_with_nulls
 from .pending_search import Outcome
 from .prepared import CACHE, key_of, prepare
 from .program import Step
+from .times import run_on_ticks
 from .untyped import lacks_the_other_side, needs_typing, still_untyped, with_dtypes
 
 Ts = TypeVarTuple("Ts")
@@ -56,45 +61,68 @@ class BoundStep:
         if (step.op.cuda is None or step.op.needs_host_inputs) and is_in_gpu_worker(ctx):
             inputs = {name: on_host(value) for name, value in inputs.items()}
         prepared = CACHE.get(key_of(step, inputs, columns))
-        if prepared is None and needs_typing(step, inputs.values()):
-            return self._run_on_codes(ctx, inputs)
         try:
+            if prepared.needs_typing if prepared else needs_typing(step, inputs.values()):
+                inputs = with_dtypes(ctx, step, inputs, columns)
+                outcome = self._run_converted(ctx, step, inputs)
+                is_done = isinstance(outcome, dict)
+                return still_untyped(step, self.inputs, outcome) if is_done else outcome
             prepared = prepared or prepare(step, inputs, columns, ctx)
             return run_checked(prepared.inferred, ctx, prepared.call, ctx, inputs, columns)
         except TensorwireError as failure:
-            raise self.named(failure) from None
-
-    def _run_on_codes(self, ctx: ExecContext, inputs: Mapping[str, Any]) -> Any:
-        step = self.step
-        try:
-            inputs = with_dtypes(ctx, step, inputs)
-            coded = text_codes.coded(ctx, step, inputs, self.columns)
-            if coded.attributes is not step.attributes:
-                step = replace(step, attributes=coded.attributes)
-            prepared = prepare(step, coded.inputs, coded.columns, ctx)
-            arguments = ctx, coded.inputs, coded.columns
-            outcome = run_checked(prepared.inferred, ctx, prepared.call, *arguments)
-            if not isinstance(outcome, dict):  # A search gives no text.
-                return outcome
-            return still_untyped(step, self.inputs, coded.decoded(ctx, outcome))
-        except TensorwireError as failure:
             raise step_error(step, inputs, failure) from None
 
-    def on_codes(self, ctx: ExecContext) -> "BoundStep | None":
-        """Returns the step with only numeric inputs, or None if it cannot join a fused chain."""
-        if not needs_typing(self.step, self.inputs.values()):
-            return self
-        if lacks_the_other_side(self.step, self.inputs):
-            return None
-        use = self.step.op.text
-        with self.named_in_errors():
-            inputs = with_dtypes(ctx, self.step, self.inputs)
-            if not any(map(holds_text, inputs.values())):
-                return BoundStep(self.step, inputs, self.columns)
-            if not (use and use.treatment is Treatment.COMPARED and set(use.inputs) <= set(inputs)):
+    def _run_converted(self, ctx: ExecContext, step: Step, inputs: Mapping[str, Any]) -> Any:
+        """Hands the op ticks for times, plain values for those with nulls, and codes for text."""
+
+        def run(other: Step, given: Mapping[str, Any]) -> Any:
+            typed = given if other.op is step.op else with_dtypes(ctx, other, given, {})
+            return self._run_converted(ctx, other, typed)
+
+        op = step.op
+        if not op.is_elementwise:
+            if any(map(holds_times, inputs.values())):
+                return run_on_ticks(ctx, step, inputs, run)
+            if any(holds_nulls(x) for name, x in inputs.items() if name not in op.nullable_inputs):
+                return run_with_nulls(ctx, step, inputs, run)
+        coded = text_codes.coded(ctx, step, inputs, self._columns_among(inputs))
+        if coded.attributes is not step.attributes:
+            step = replace(step, attributes=coded.attributes)
+        prepared = prepare(step, coded.inputs, coded.columns, ctx)
+        arguments = ctx, coded.inputs, coded.columns
+        outcome = run_checked(prepared.inferred, ctx, prepared.call, *arguments)
+        # A search gives no text.
+        return coded.decoded(ctx, outcome) if isinstance(outcome, dict) else outcome
+
+    def _columns_among(self, inputs: Mapping[str, Any]) -> dict[str, StoredColumn]:
+        """The columns that have not been converted, so that their indexes still serve."""
+        return {
+            name: column
+            for name, column in self.columns.items()
+            if name in inputs and _stored_array(inputs[name]) is _stored_array(column.value)
+        }
+
+    def on_codes(self, ctx: ExecContext, is_elementwise: bool = False) -> "BoundStep | None":
+        """Returns the step with no text in its inputs, or None if it cannot join a fused chain.
+
+        Only a chain that is all elementwise takes nulls and times.
+        """
+        step, inputs, columns = self.step, self.inputs, self.columns
+        if needs_typing(step, inputs.values()):
+            if lacks_the_other_side(step, inputs):
                 return None
-            coded = text_codes.coded(ctx, self.step, inputs, self.columns)
-        return BoundStep(self.step, coded.inputs, coded.columns)
+            with self.named_in_errors():
+                inputs = with_dtypes(ctx, step, inputs, columns)
+                columns = self._columns_among(inputs)
+                if any(map(holds_text, inputs.values())):
+                    use = step.op.text
+                    gives_no_text = use and use.treatment in (Treatment.COMPARED, Treatment.IGNORED)
+                    if not (use and gives_no_text and set(use.inputs) <= set(inputs)):
+                        return None
+                    inputs, _, columns, *_ = text_codes.coded(ctx, step, inputs, columns)
+        if not is_elementwise and any(holds_nulls(x) or holds_times(x) for x in inputs.values()):
+            return None
+        return self if inputs is self.inputs else BoundStep(step, inputs, columns)
 
     @contextmanager
     def named_in_errors(self) -> Iterator[None]:
@@ -106,6 +134,11 @@ class BoundStep:
 
     def named(self, failure: TensorwireError) -> TensorwireError:
         return step_error(self.step, self.inputs, failure)
+
+
+def _stored_array(given: Any) -> object:
+    values = entries(given) if hasattr(given, "dtype") else None
+    return values.codes if isinstance(values, Text) else values
 
 
 def step_error(step: Step, inputs: Mapping[str, Any], failure: TensorwireError) -> TensorwireError:
@@ -162,7 +195,7 @@ def _checked(result: Any, inferred: Inferred[Any]) -> dict[str, Value]:
         raise _broken_rule(f"{len(outputs)} outputs", len(tensor_types))
     for name, value in outputs.items():
         tensor_type: TensorType | None = tensor_types.get(name)
-        if tensor_type is None or not tensor_type.describes(value):
+        if tensor_type is None or not tensor_type.describes(plain_value(value)):
             raise _broken_rule(f"{describe(value)} as {name}", tensor_type or "no such output")
     return outputs
 

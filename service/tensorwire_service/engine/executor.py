@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tensorwire._core.errors import LimitExceededError, TensorwireError, about, error, invalid_plan
+from tensorwire._core.nulls import Nullable, with_nulls
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.text import Text
 from tensorwire._core.values import ColumnName, Several, Value, as_value, is_weak, typed
@@ -20,6 +21,7 @@ from . import weak_numbers
 from .attribute_references import resolved
 from .bound_step import BoundStep
 from .intermediates import refusal_for_memory, why_built
+from .nulls import as_operand
 from .pending_search import Outcome, PendingSearch, Scans
 from .program import Call, Constant, FromCaller, FromStep, Fusion, Step, flattened, steps_of
 
@@ -91,7 +93,7 @@ class Execution:
             )
             self._columns = {} if has_none else self._read_columns()
         if program.outputs is None:
-            return self.step(program.steps[0])
+            return {name: _as_output(x) for name, x in self.step(program.steps[0]).items()}
         while self._position < len(program.schedule):
             ctx.time_slice.spend(_NODE_COST)
             outputs = self._outputs_of(program.schedule[self._position])
@@ -138,15 +140,21 @@ class Execution:
             source = self._inputs.get(source.name)
         if type(source) is ColumnName:
             assert self._columns
-            return self._columns[source].value
+            return self._columns[source].datum
         return list(map(self.fetch, source)) if isinstance(source, list) else source
+
+    def _operand(self, source: Any) -> Any:
+        if type(source) is list:
+            return list(map(self._operand, source))
+        value = self.fetch(source)
+        return value if type(source) is FromStep or type(value) is np.ndarray else as_operand(value)
 
     def _bound(self, step: Step, without: Container[object] = ()) -> BoundStep:
         inputs = {}
         try:
             self._ctx.deadline.check()
             for name, source in step.inputs.items():
-                if source not in without and (value := self.fetch(source)) is not None:
+                if source not in without and (value := self._operand(source)) is not None:
                     inputs[name] = value
         except TensorwireError as failure:
             raise error(failure.code, f"{step.title}: {failure.detail}") from None
@@ -196,9 +204,10 @@ class Execution:
     def _start(self, fusion: Fusion) -> Outcome | str:
         if not (steps := self.chain(fusion)):
             return "its steps work on numbers alone"
-        chain = [each for bound in steps if (each := bound.on_codes(self._ctx))]
+        is_elementwise = all(step.op.is_elementwise for step in fusion.steps)
+        chain = [each for bound in steps if (each := bound.on_codes(self._ctx, is_elementwise))]
         if len(chain) < len(steps):
-            return "its chain holds text, or compares a list that has no dtype"
+            return "its chain holds text, nulls or times, or compares a list that has no dtype"
         return fusion.attempt(self._ctx, chain, *map(self.fetch, fusion.also_reads))
 
     def _completed(self, step: Step, outcome: Outcome | PendingSearch) -> dict[str, Value]:
@@ -254,7 +263,9 @@ class Execution:
         self._ctx.budget.release_to(held)
 
 
-def _as_output(result: Any) -> Value:
+def _as_output(result: Any) -> Any:
+    if type(result) is Nullable:
+        return with_nulls(typed(result.value), result.nulls, result.null_rows)
     return as_value(result) if is_weak(result) else typed(result)
 
 
@@ -262,7 +273,9 @@ def _allocations(values: Iterable[Any]) -> dict[int, int]:
     """The size of each allocation behind these values, by id. Mapped and device memory has none."""
     sizes: dict[int, int] = {}
     for value in values:
-        for array in (value.values, value.offsets) if isinstance(value, Ragged) else (value,):
+        nulls, value = (value.nulls, value.value) if type(value) is Nullable else (None, value)
+        parts = (value.values, value.offsets) if isinstance(value, Ragged) else (value,)
+        for array in (*parts, nulls):
             if isinstance(array, Text):
                 sizes[id(array.dictionary)], array = array.dictionary.nbytes, array.codes
             if isinstance(array, np.ndarray):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from tensorwire._core.arguments import Written
-from tensorwire._core.dtypes import is_text, span
+from tensorwire._core.dtypes import is_text, is_time, span
 from tensorwire._core.errors import (
     TensorwireError,
     about,
@@ -15,6 +15,7 @@ from tensorwire._core.errors import (
     label,
     shown,
 )
+from tensorwire._core.formats.json import from_value
 from tensorwire._core.numbers import NON_FINITE, untyped_number
 from tensorwire._core.text import Text
 from tensorwire._core.values import ColumnName, Value, entries, with_decoded_text
@@ -22,6 +23,7 @@ from tensorwire._core.values import ColumnName, Value, entries, with_decoded_tex
 from ..formats.json import to_operand
 from ..ops.framework.attributes import from_text
 from ..resources.context import ExecContext
+from .nulls import NULL
 from .program import Constant
 
 # An entry of a list takes this much memory as Python objects, and this much time to convert.
@@ -108,8 +110,8 @@ class Parameters(dict[str, Any]):
                 if number is None:
                     return untyped_string(characters)
                 return Constant(number, characters)
-            if value is None and characters is None:
-                raise invalid_input("it is null, which only an optional input may be")
+            if value is None:
+                return Constant(NULL, characters)
             try:
                 return Constant(literal(value).value, characters)
             except TensorwireError:
@@ -119,7 +121,7 @@ class Parameters(dict[str, Any]):
 
 
 def as_parameter(given: Value | ColumnName, ctx: ExecContext) -> Any:
-    """Converts a tensor to a JSON value, which has no dtype."""
+    """Converts a tensor to a JSON value, which has no dtype unless it is a time."""
     if isinstance(given, ColumnName):
         raise invalid_attribute("a parameter cannot be a column; use an input of the plan")
     tensor = entries(given)
@@ -127,4 +129,4 @@ def as_parameter(given: Value | ColumnName, ctx: ExecContext) -> Any:
     ctx.time_slice.spend(_ENTRY_COST * count)
     text_bytes = Text.of(tensor).decoded_bytes() if is_text(tensor.dtype) else 0
     ctx.budget.reserve(_ENTRY_BYTES * count + 4 * text_bytes, "a parameter's list")
-    return with_decoded_text(given).tolist()
+    return from_value(given) if is_time(tensor.dtype) else with_decoded_text(given).tolist()

@@ -29,6 +29,7 @@ from ..resources.limits import Limits
 from .expressions.expansion import expand_steps
 from .expressions.translation import Scope
 from .fusion import fused
+from .nulls import NULL, conditions_of
 from .parameters import FromParameter, Parameters, written_input
 from .plan_model import OpStep, parsed
 from .program import (
@@ -54,6 +55,9 @@ _OBJECT_GROWTH = 32
 _STEP_BYTES, _SOURCE_BYTES = 4096, 512
 # This is in characters. No budget counts the parameters of the program that a plan keeps.
 _LONGEST_KEPT_PARAMETERS = 4096
+
+# Such a step is true only if its inputs are true, so it treats their nulls as its own are treated.
+_AND_OR = ("bitwise_and", "bitwise_or", "logical_and", "logical_or")
 
 
 class Plan:
@@ -85,6 +89,7 @@ class Plan:
         for step in steps:
             self._add(step)
         self.outputs = {name: self._output(name, text) for name, text in outputs.items()}
+        self._mark_conditions()
         for name in self.parameters:
             if name in self.inputs or name in ("", "plan"):
                 raise invalid_plan(f"{label(name)} cannot be a parameter: the name is taken")
@@ -104,6 +109,17 @@ class Plan:
             _checked_attributes(op, known, later=attributes.keys() - known.keys())
         self.steps[model.id] = added = Step(model.id, op, inputs, attributes, origin=model.origin)
         self.nbytes += _STEP_BYTES + sum(map(_kept_bytes, added.sources))
+
+    def _mark_conditions(self) -> None:
+        """Notes the steps whose nulls no reader could tell from false."""
+        needed = set(self.outputs.values())
+        for step in reversed([*self.steps.values()]):
+            conditions = conditions_of(step.op)
+            if step.op.is_elementwise and step.result not in needed:
+                self.steps[step.id] = replace(step, is_condition=True)
+                conditions += ("x", "y") * (step.op.name in _AND_OR)
+            others = (source for name, source in step.inputs.items() if name not in conditions)
+            needed.update(flattened(others), step.references)
 
     def _attribute(self, op: Op, name: str, given: Any) -> Any:
         """The attribute with a `Reference` for each {"ref": ...}."""
@@ -297,14 +313,22 @@ def _checked_output(step: Step, attributes: Mapping[str, Any], output: str | Non
 
 
 def _final_inputs(step: Step, steps: Mapping[str, Step], values: Parameters) -> dict[str, Any]:
-    """A parameter that is null leaves out an optional input."""
-
-    def is_left_out(name: str, source: object) -> bool:
-        is_null = isinstance(source, FromParameter) and values[source.name] is None
-        return is_null and not step.op.inputs[name].required
-
-    given = step.inputs.items()
-    return {n: _final_source(each, steps, values) for n, each in given if not is_left_out(n, each)}
+    """A parameter that is null leaves out an optional input, but never a filter."""
+    inputs = {}
+    for name, given in step.inputs.items():
+        source = _final_source(given, steps, values)
+        if isinstance(given, FromParameter):
+            if source.value is NULL and name in ("where", "condition"):
+                raise invalid_attribute(
+                    f"the parameter {label(given.name)} is null, but {name} needs booleans; to "
+                    "keep every row without it, write is_null(p) | ..., or fill_null(p, True)"
+                )
+            if source.value is NULL and not step.op.inputs[name].required:
+                continue
+            if step.op.name == "is_null" and getattr(source.value, "ndim", 0):
+                source = Constant(0)  # A list is not null, whatever it holds.
+        inputs[name] = source
+    return inputs
 
 
 def _final_source(source: Any, steps: Mapping[str, Step], values: Parameters) -> Any:

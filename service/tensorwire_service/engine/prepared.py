@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorwire._core.dtypes import is_text
+from tensorwire._core.nulls import Nullable
 
 from ..ops.framework.declaration import Role
 from ..ops.framework.stored import StoredColumn
@@ -45,7 +45,7 @@ CACHE = _Cache()
 class PreparedStep:
     """The rule's answer, and the op's function with its attributes filled in."""
 
-    __slots__ = ("_converted", "_details", "_function", "inferred", "is_plain")
+    __slots__ = ("_converted", "_details", "_function", "inferred", "is_plain", "needs_typing")
 
     def __init__(
         self, step: Step, inputs: Mapping[str, Any], stored: Iterable[str], ctx: ExecContext
@@ -53,12 +53,14 @@ class PreparedStep:
         op = step.op
         self.inferred = inferred = op.infer(inputs, step.attributes, ctx, [*stored])
         self._function = partial(op.function, **step.attributes)
+        if step.is_condition and op.is_elementwise:
+            inferred.details = inferred.details._replace(is_condition=True)
         self._details = (inferred.details,) * op.takes_details
+        self.needs_typing = needs_typing(step, inputs.values())
         slots = (op.inputs[name] for name in inputs)
         self._converted = [slot for slot in slots if slot.converts(inputs[slot.name])]
-        # A caller can use `call` by itself if there is no search, text or alias to handle.
-        gives_text = any(is_text(each.dtype) for each in inferred.distinct_outputs)
-        self.is_plain = not (gives_text or op.role is Role.SEARCH or op.input_aliases)
+        # A caller can use `call` by itself if there is no search, conversion or alias to handle.
+        self.is_plain = not (self.needs_typing or op.role is Role.SEARCH or op.input_aliases)
 
     def call(
         self, ctx: ExecContext, inputs: Mapping[str, Any], columns: Mapping[str, StoredColumn] = {}
@@ -78,9 +80,7 @@ def prepare(
     prepared: PreparedStep | None = CACHE.get(key)
     if prepared is None:
         prepared = PreparedStep(step, inputs, stored, ctx)
-        # A hit then also shows that the inputs can go to the op as they are.
-        if key and not needs_typing(step, inputs.values()):
-            CACHE.keep(key, prepared)
+        CACHE.keep(key, prepared)
     return prepared
 
 
@@ -106,7 +106,10 @@ def _signature(given: Any) -> Hashable | None:
     if kind is TensorType and (given.ragged or given.is_bound or given.is_stored):
         return None
     if kind is TensorType or kind is np.ndarray:
-        return None if given.dtype.metadata else (given.dtype, given.shape)
+        # Dtypes that differ only in a zone, or in being untyped, are equal.
+        return given.dtype, given.shape, *(given.dtype.metadata or {}).items()
+    if kind is Nullable:
+        return (signature := _signature(given.value)) and (kind, signature)
     if isinstance(given, list) and len(given) <= _MAX_KEYED_TENSORS:
         signatures = tuple(map(_signature, given))
         return None if None in signatures else signatures

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from tensorwire._core.errors import label
+from tensorwire._core.nulls import Nullable
 from tensorwire._core.values import ColumnName
 
 from ..ops.framework.declaration import Op, Role
@@ -33,7 +34,7 @@ class FromStep(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Constant:
-    value: Operand
+    value: Operand | Nullable
     # How a parameter was written. It is this string if it meets text.
     text: str | None = None
 
@@ -56,6 +57,8 @@ class Step:
     attributes: Mapping[str, Any]
     # Where it was written, if it comes from an `expr`.
     origin: Origin | None = None
+    # Whether its result is read only as a condition, so that a null boolean may become false.
+    is_condition: bool = False
 
     @cached_property
     def title(self) -> str:
@@ -77,7 +80,7 @@ class Step:
     def key(self) -> str:
         """The step's part of a cache key. It is empty if the step is too long to cache."""
         links = [(n, source.step) for n, source in self.inputs.items() if type(source) is FromStep]
-        key = repr((self.id, links, self.attributes))
+        key = repr((self.id, links, self.attributes, self.is_condition))
         return key if len(key) <= _MAX_KEY_LENGTH else ""
 
     @cached_property

@@ -1,12 +1,16 @@
-"""Gives a step's untyped strings and floats the dtype of what they meet."""
+"""Gives a step's untyped strings, floats and nulls the dtype of what they meet."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
+from tensorwire._core.rows import is_null_type
 
-from tensorwire._core.dtypes import FLOAT64, DType, is_float
+from tensorwire._core.dtypes import BOOL, FLOAT64, DType, is_float, is_text, is_time
+from tensorwire._core.errors import invalid_input
+from tensorwire._core.nulls import Nullable, null_filler, plain_value
 from tensorwire._core.text import Text
+from tensorwire._core.times import time_dtype
 from tensorwire._core.values import (
     Value,
     as_text,
@@ -19,32 +23,49 @@ from tensorwire._core.values import (
 
 from ..kernels.drivers import copied
 from ..kernels.formula import COMPARISONS
+from ..ops.framework.stored import StoredColumn
 from ..ops.framework.text import Treatment, holds_text
 from ..ops.framework.untyped import strings_as_numbers
 from ..resources.context import ExecContext
+from .nulls import NULL, null_rows, with_plain_conditions
 from .program import Constant, Step, flattened
+from .times import inputs_that_meet, with_times_read
 
 # float64's 0.1 equals no float32, so these ops round untyped floats to the other side's dtype.
 COMPARING = frozenset({*COMPARISONS, "isin"})
 
 
 def needs_typing(step: Step, inputs: Iterable[Any]) -> bool:
-    """Whether any input is text or untyped."""
+    """Whether any input must be converted: text, times, nulls, or what has no dtype."""
+    op = step.op
+    if op.name == "is_null":  # It may be asked of a column's rows.
+        return True
     for given in inputs:
         if isinstance(given, list):
             if needs_typing(step, given):
                 return True
         elif isinstance(given, int | float):
-            if step.op.name == "isin":  # The elementwise ops take plain numbers as they are.
+            if op.name == "isin":  # The elementwise ops take plain numbers as they are.
                 return True
-        elif (dtype := given.dtype).metadata or dtype.kind == "T":
+        elif (
+            (dtype := given.dtype).metadata
+            or dtype.kind in "TmM"
+            or (type(given) is Nullable and not op.is_elementwise)
+        ):
             return True
     return False
 
 
-def with_dtypes(ctx: ExecContext, step: Step, inputs: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns the inputs as text or numbers. Strings that meet no number stay untyped."""
-    known = dict(inputs)
+def with_dtypes(
+    ctx: ExecContext, step: Step, inputs: Mapping[str, Any], columns: Mapping[str, StoredColumn]
+) -> dict[str, Any]:
+    """Returns the inputs as text, times or numbers. Strings that meet neither stay untyped."""
+    if step.op.name == "is_null" and "x" in columns and inputs["x"].ndim > 1:
+        return {"x": null_rows(ctx, columns["x"].datum)}
+    inputs = with_times_read(ctx, step.op, inputs)
+    if any(map(_is_null_typed, flattened(inputs.values()))):
+        inputs = _nulls_typed(step, inputs)
+    inputs = known = with_plain_conditions(step.op, inputs)
     if any(map(holds_text, inputs.values())):
         known = {name: _strings_read(ctx, step, name, inputs) for name in inputs}
         meeting = [name for name in known if step.op.text and name in step.op.text.inputs]
@@ -75,9 +96,49 @@ def still_untyped(
 
 
 def lacks_the_other_side(step: Step, inputs: Mapping[str, Any]) -> bool:
-    """Whether a fused chain compares untyped floats with a result whose dtype is not yet known."""
-    is_alone = step.op.name in COMPARING and len(inputs) < len(step.inputs)
-    return is_alone and any(map(is_untyped_floats, inputs.values()))
+    """Whether, in a fused chain, what has no dtype meets a result whose dtype is not yet known."""
+    if len(inputs) == len(step.inputs):
+        return False
+    is_rounded = step.op.name in COMPARING and any(map(is_untyped_floats, inputs.values()))
+    return is_rounded or any(map(_is_null_typed, inputs.values()))
+
+
+def _is_null_typed(given: Any) -> bool:
+    return hasattr(given, "dtype") and is_null_type(given.dtype)
+
+
+def _nulls_typed(step: Step, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    op = step.op
+    meeting = [name for name in inputs_that_meet(op) if name in inputs]
+    others = [x for x in flattened(inputs[name] for name in meeting) if not _is_null_typed(x)]
+    # A boolean is the one dtype that changes no other.
+    dtype = next((each.dtype for each in others if hasattr(each, "dtype")), BOOL)
+    if op.name == "add" and dtype.kind == "M":
+        dtype = time_dtype("m", "s")
+
+    def typed_as(dtype: DType, given: Any, source: object) -> Any:
+        if isinstance(given, list):
+            return [typed_as(dtype, each, None) for each in given]
+        if not _is_null_typed(given):
+            return given
+        if is_text(dtype) and isinstance(source, Constant) and source.text is not None:
+            return Text.scalar(source.text).tensor  # In a query, null is a word beside text.
+        shape = entries(given).shape
+        filler = Text.scalar("").codes if is_text(dtype) else null_filler(dtype)
+        values = np.broadcast_to(filler, shape)
+        values = Text(values, Text.scalar("").dictionary).tensor if is_text(dtype) else values
+        value = map_entries(plain_value(given), lambda _: values)
+        return value if is_time(dtype) else Nullable(value, np.broadcast_to(np.True_, shape))
+
+    known = dict(inputs)
+    for name, given in inputs.items():
+        if name in meeting and (others or op.is_elementwise):
+            known[name] = typed_as(dtype, given, step.inputs[name])
+        elif name in op.boolean_inputs and given is not NULL:
+            known[name] = typed_as(BOOL, given, None)
+        elif given is NULL:
+            raise invalid_input(f"{name} is null, which this op does not take; use fill_null")
+    return known
 
 
 def _strings_read(ctx: ExecContext, step: Step, name: str, inputs: Mapping[str, Any]) -> Any:
@@ -144,4 +205,6 @@ def _floats_typed(given: Any) -> Any:
     """Removes the untyped mark, which a result or a prepared step would otherwise inherit."""
     if isinstance(given, list):
         return list(map(_floats_typed, given))
+    if _is_null_typed(given):  # It meets nothing, so its nulls are NaN.
+        return map_entries(plain_value(given), lambda floats: floats.view(FLOAT64))
     return typed(given) if is_untyped_floats(given) else given

@@ -13,6 +13,7 @@ from tensorwire._core.numbers import Scalar
 
 from ..ops.framework.declaration import Op
 from ..ops.framework.tensor_type import TensorType
+from .nulls import NULL
 
 # No dtype holds a longer integer, and the limit keeps each operation quick.
 _MAX_BITS = 1024
@@ -45,6 +46,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "bitwise_xor": operator.xor,
     "invert": _invert,
     "as_float": float,
+    "fill_null": lambda x, value: value if x is NULL or x != x else x,
 }
 
 
@@ -52,18 +54,23 @@ def is_arithmetic(op: Op, inputs: Mapping[str, Any]) -> bool:
     """Whether `evaluate` takes the place of the op, for a step of a plan with these inputs."""
     if op.weak_result != "of_weak_inputs":
         return False
-    for name in op.inputs:  # noqa: SIM110  A generator would double the time of this test.
-        if not isinstance(inputs.get(name), int | float):
+    for name in op.inputs:
+        given = inputs.get(name)
+        # `&` and `|` need not give null for a null, so their ops run.
+        if not isinstance(given, int | float) and (given is not NULL or op.boolean_inputs):
             return False
     return True
 
 
-def evaluate(op: Op, inputs: Mapping[str, Any]) -> Scalar:
+def evaluate(op: Op, inputs: Mapping[str, Any]) -> Any:
+    """Gives a number, or `NULL`."""
+    if op.name != "fill_null" and NULL in inputs.values():
+        return NULL
     try:
-        number: Scalar = _OPERATORS[op.alias_of or op.name](*map(inputs.get, op.inputs))
+        number = _OPERATORS[op.alias_of or op.name](*map(inputs.get, op.inputs))
         if isinstance(number, int) and number.bit_length() > _MAX_BITS:
             raise OverflowError
-        if isinstance(number, int | float):
+        if not isinstance(number, complex):
             return number
         reason = "the result is complex"
     except ZeroDivisionError:

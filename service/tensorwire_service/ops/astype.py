@@ -20,7 +20,7 @@ from .framework.declaring_elementwise import unary
 from .framework.elementwise import Elementwise, evaluating, result_dtype, typed
 from .framework.indices import locate
 from .framework.inference import Inferred, view
-from .framework.operands import entries, map_entries
+from .framework.operands import entries, map_entries, with_ones_at_nulls
 from .framework.purposes import Purpose
 from .framework.stretches import first_entry
 from .framework.tensor_type import TensorType
@@ -49,7 +49,7 @@ def astype(ctx: ExecContext, elementwise: Elementwise, /, x: Value, *, dtype: DT
     try:
         return elementwise.result(ctx, x=x)
     except Refused:
-        raise _refusal(ctx, x, target) from None
+        raise _refusal(ctx, with_ones_at_nulls(x), target) from None
 
 
 def _like_rule(x: TensorType, like: TensorType) -> Inferred[Elementwise]:

@@ -24,7 +24,6 @@ _IN_PLACE_OF = {
     "len": "x.shape[0]",
     "median": "quantile(x, q=0.5)",
     "norm": "sqrt(sum(x * x, axis=-1))",
-    "is_null": "x is None",
     "float": 'astype(x, "float64"), or float("inf") or float("nan")',
     "int": 'astype(x, "int64")',
 }

@@ -1,4 +1,4 @@
-"""The ops behind `and`, `or`, `not`, `in` and `is None`.
+"""The ops behind `and`, `or`, `not` and `in`.
 
 What these words may be given is known only when a plan runs. So each is an op of the catalog with
 a stricter rule, which takes no further step and fuses as that op does.
@@ -7,12 +7,9 @@ a stricter rule, which takes no further step and fuses as that op does.
 from collections.abc import Callable
 from dataclasses import replace
 from functools import wraps
-from math import isnan
 from typing import Any
 
-import numpy as np
-
-from tensorwire._core.dtypes import BOOL, Tensor
+from tensorwire._core.dtypes import BOOL
 from tensorwire._core.errors import invalid_input
 from tensorwire._core.numbers import Scalar
 
@@ -20,11 +17,7 @@ from ...ops.catalog import OPS
 from ...ops.framework.declaration import Example, Op
 from ...ops.framework.elementwise import result_dtype
 from ...ops.framework.inference import Inferred
-from ...ops.framework.inputs import Operand
-from ...ops.framework.purposes import Purpose
 from ...ops.framework.tensor_type import TensorType
-from ...ops.framework.text import ignored
-from ...resources.context import ExecContext
 
 
 def _stricter(name: str, check: Callable[..., None], **example: Any) -> Op:
@@ -68,29 +61,10 @@ def _check_column_of_lists(x: TensorType, y: TensorType | Scalar) -> None:
         )
 
 
-def _check_not_lists(x: TensorType | Scalar) -> None:
-    if isinstance(x, TensorType) and x.is_stored and x.ndim > 1:
-        raise invalid_input(
-            "`is None` cannot tell the null rows of <x> yet; use lengths(x) == 0 or isnan(x)"
-        )
-
-
-def _is_null(ctx: ExecContext, x: Operand | None = None) -> Tensor:
-    """A parameter that is null leaves `x` out."""
-    return np.array(x is None or (isinstance(x, float) and isnan(x)))
-
-
 AND = _stricter("bitwise_and", _check_booleans)
 OR = _stricter("bitwise_or", _check_booleans)
 NOT = _stricter("invert", _check_booleans)
 IN_ONE_LIST = _stricter("isin", _check_one_list)
 EQUAL_IN_LISTS = _stricter("equal", _check_column_of_lists, x=[[1, 2], [3]], y=2)
-ENTRY_IS_NULL = _stricter("isnan", _check_not_lists)
-PARAMETER_IS_NULL = Op(
-    "is_null",
-    _is_null,
-    Example({}),
-    lambda: Inferred(TensorType(BOOL, ()), cost=0, scratch=0),
-    Purpose.LOGIC,
-    text=ignored("x"),
-)
+# It ends `x in tags`, and so is null where no entry matches but one is null.
+ANY_MATCH = replace(OPS["any"])

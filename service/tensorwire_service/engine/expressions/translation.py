@@ -315,8 +315,7 @@ class _Translator:
             if isinstance(operator, ast.Is | ast.IsNot):
                 if right is not node.comparators[-1] or self._value(right) is not None:
                     raise self._text.refusal(node, "`is` takes only None; compare with ==")
-                op = keywords.PARAMETER_IS_NULL if isinstance(x, Param) else keywords.ENTRY_IS_NULL
-                test, y = self._apply(op, node, x=x), None
+                test, y = self._apply(OPS["is_null"], node, x=x), None
             elif isinstance(operator, ast.In | ast.NotIn):
                 test = self._membership(x, y := self._operand(right), node)
             else:
@@ -343,7 +342,7 @@ class _Translator:
             if isinstance(x, OnColumns):
                 x = self._apply(OPS["expand_dims"], node, {"axis": -1}, x=x)
             matches = self._apply(keywords.EQUAL_IN_LISTS, node, x=among, y=x)
-            return self._apply(OPS["any"], node, {"axis": 1}, x=matches)
+            return self._apply(keywords.ANY_MATCH, node, {"axis": 1}, x=matches)
         if isinstance(among, str | int | float):
             raise self._text.refusal(node, "`in` takes a list on its right; compare with ==")
         op = OPS["isin"] if isinstance(among, list | tuple | Param) else keywords.IN_ONE_LIST

@@ -5,15 +5,13 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from tensorwire._core.dtypes import Tensor
 from tensorwire._core.errors import TensorwireError
 from tensorwire._core.values import Value
 
-from ...kernels.drivers import evaluate, is_in_gpu_worker
-from ...kernels.formula import Formula, FormulaBuilder, PerSequence, Refused, Term, operand
+from ...kernels.drivers import is_in_gpu_worker
+from ...kernels.formula import Formula, FormulaBuilder, Refused, Term, operand
 from ...ops.framework.elementwise import Elementwise
 from ...ops.framework.inference import Inferred
-from ...ops.framework.tensor_type import TensorType
 from ...resources.context import ExecContext
 from ..bound_step import BoundStep, run_checked
 from ..prepared import CACHE, key_of
@@ -164,7 +162,7 @@ class _PreparedChain:
     ) -> Any:
         # Tensors are numbered by identity, so that one which is used twice is read once.
         numbers: dict[int, int] = {}
-        tensors: dict[int, Tensor | PerSequence] = {}
+        tensors: dict[int, object] = {}
         operands: list[int] = []
         try:
             for at in steps:
@@ -178,9 +176,7 @@ class _PreparedChain:
             if (known := self._formulas.get(at)) is None or known[0] != operands:
                 known = self._formulas[at] = operands, *self._joined(steps, operands)
             _, formula, inferred = known
-            return run_checked(
-                inferred, ctx, _evaluate, ctx, formula, [*tensors.values()], inferred.out
-            )
+            return run_checked(inferred, ctx, details.result_of, ctx, formula, [*tensors.values()])
         except TensorwireError as failure:
             raise self._with_types(chain, at).named(failure) from None
 
@@ -194,9 +190,3 @@ class _PreparedChain:
             terms[at] = builder.inline(details.formula, arguments)
         cost = sum(self._inferred[each].cost or 0 for each in steps)
         return builder.formula, replace(self._inferred[at], cost=cost)
-
-
-def _evaluate(
-    ctx: ExecContext, formula: Formula, operands: list[Tensor | PerSequence], out: TensorType
-) -> Value:
-    return out.holding(evaluate(ctx, formula, operands, out.flat_shape, out.dtype))

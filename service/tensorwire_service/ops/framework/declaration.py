@@ -33,6 +33,7 @@ from tensorwire._core.values import describe
 
 from ...resources.context import ExecContext
 from ...search.params import SearchRequest
+from . import times
 from .attributes import Attributes
 from .inference import UNDECLARED_SCRATCH_AN_ENTRY, Inferred
 from .inputs import InputSlot
@@ -116,6 +117,8 @@ class Op:
     boolean_inputs: tuple[str, ...] = ()
     # Which inputs may be text, and what becomes of it. Without this, text is refused.
     text: TextUse | None = None
+    # Its function is handed these inputs as a `Nullable` if they have nulls.
+    nullable_inputs: tuple[str, ...] = ()
     # When its result within a plan is a weak number, which takes the dtype of what it meets.
     weak_result: Literal["always", "of_weak_inputs"] | None = None
     alias_of: str | None = None
@@ -216,7 +219,13 @@ class Op:
             known |= {name: as_codes(known[name]) for name in inputs}
             if self.text and known.get(self.text.fill or "") is not None:
                 known[str(self.text.fill)] = 0  # Any code will do.
-        inferred = self.rule(**{name: known.get(name) for name in self._rule_parameters})
+        arguments = {name: known.get(name) for name in self._rule_parameters}
+        if timed := next((name for name in inputs if times.holds_times(known[name])), None):
+            if not self.is_elementwise:  # The engine hands ticks to the others that take times.
+                raise times.refusal(timed)
+            inferred: Inferred[Any] = times.elementwise_rule(self.name, self.rule, arguments)
+        else:
+            inferred = self.rule(**arguments)
         outputs = inferred.distinct_outputs
         for tensor_type in outputs:
             if tensor_type.ndim > MAX_RANK:

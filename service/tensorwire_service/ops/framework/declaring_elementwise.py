@@ -16,7 +16,7 @@ from .declaration import Example, Rule, op
 from .elementwise import Elementwise
 from .indices import locate
 from .inputs import Operand
-from .operands import entries
+from .operands import entries, with_ones_at_nulls
 from .stretches import first_entry
 
 _ONE_OPERAND = "    x: A value or a number."
@@ -57,7 +57,7 @@ def binary(
             return elementwise.result(ctx, x=x, y=y)
         except Refused:
             assert refusal
-            culprit = elementwise.operand("y", y)
+            culprit = with_ones_at_nulls(elementwise.operand("y", y))
             place = locate(culprit, first_entry(ctx, entries(culprit), refusal.test))
             raise invalid_input(f"{refusal.reason}, {place} <y>") from None
 

@@ -1,13 +1,15 @@
 """The rule that elementwise ops share. It gives a formula, which chains of steps can join."""
 
 from collections.abc import Mapping
+from functools import partial
 from itertools import combinations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorwire._core.dtypes import FLOAT64, DType, Shape, Tensor, is_float, promote
 from tensorwire._core.errors import TensorwireError, invalid_input
+from tensorwire._core.nulls import Nullable
 from tensorwire._core.numbers import Scalar, flat_tensor
 from tensorwire._core.values import Value, from_nested
 
@@ -17,6 +19,7 @@ from ...resources.context import ExecContext
 from .broadcast import Alignment, aligned, broadcast_shape
 from .inference import Inferred
 from .inputs import Operand
+from .null_formulas import Masked, evaluate_with_nulls
 from .tensor_type import TensorType
 
 
@@ -28,6 +31,8 @@ class Elementwise(NamedTuple):
     alignment: Alignment
     # By name, the operands that are plain numbers, as tensors.
     numbers: dict[str, Tensor]
+    # Whether the result is read only as a condition, to which a null is the same as false.
+    is_condition: bool = False
 
     def operand(self, name: str, given: Operand | None) -> Value:
         if given is None:
@@ -40,18 +45,31 @@ class Elementwise(NamedTuple):
         return self.alignment.tensors(ctx, *map(self.operand, self.names, given))
 
     def for_formula(
-        self, ctx: ExecContext, position: int, given: Operand | None
-    ) -> Tensor | PerSequence:
-        if type(given) is np.ndarray and self.out.ragged is None:
+        self, ctx: ExecContext, position: int, given: Operand | Nullable | None
+    ) -> Tensor | PerSequence | Masked:
+        if type(given) is np.ndarray and self.out.ragged is None and given.dtype.kind not in "mM":
             return given
-        return self.alignment.for_formula(ctx, position, self.operand(self.names[position], given))
+        aligned = partial(self.alignment.for_formula, ctx, position)
+        if isinstance(given, Nullable):
+            nulls = given.null_entries()
+            assert nulls is not None
+            return Masked(aligned(given.value), aligned(nulls))
+        value = self.operand(self.names[position], given)
+        return Masked(aligned(value), None) if value.dtype.kind in "mM" else aligned(value)
 
     def result(self, ctx: ExecContext, **inputs: Operand | None) -> Value:
         """Raises the interpreter's `Refused` if some entry has none."""
-        operands, out = [], self.out
+        operands = []
         for position, name in enumerate(self.names):
             operands.append(self.for_formula(ctx, position, inputs.get(name)))
-        return out.holding(evaluate(ctx, self.formula, operands, out.flat_shape, out.dtype))
+        return self.result_of(ctx, self.formula, operands)
+
+    def result_of(self, ctx: ExecContext, formula: Formula, operands: list[Any]) -> Any:
+        """The formula is this one, or a chain's that ends in it. The result may be `Nullable`."""
+        out = self.out
+        if Masked in map(type, operands):
+            return evaluate_with_nulls(ctx, formula, operands, out, self.is_condition)
+        return out.holding(evaluate(ctx, formula, operands, out.flat_shape, out.dtype))
 
     def result_on_any_device(
         self, ctx: ExecContext, ufunc: np.ufunc, x: Operand, y: Operand

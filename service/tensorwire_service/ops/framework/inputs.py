@@ -7,6 +7,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import Tensor
 from tensorwire._core.errors import invalid_input
+from tensorwire._core.nulls import Nullable, plain_value
 from tensorwire._core.numbers import Scalar
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value, from_nested
@@ -63,7 +64,7 @@ class InputSlot(NamedTuple):
                 return given
             given = from_nested(given)
         if not isinstance(given, TensorType):
-            given = TensorType.of(given, ctx, is_stored)
+            given = TensorType.of(plain_value(given), ctx, is_stored)
         if kind == "ragged":
             return given.as_ragged(name)
         return given.as_tensor(name) if kind == "tensor" else given
@@ -86,4 +87,11 @@ class InputSlot(NamedTuple):
             return Sourced(given, column)
         if kind == "ragged":
             return as_ragged(ctx, given)
-        return as_tensor(given) if kind == "tensor" else given
+        return _as_tensor(given) if kind == "tensor" else given
+
+
+def _as_tensor(given: Any) -> Any:
+    if type(given) is not Nullable:
+        return as_tensor(given)
+    tensor = as_tensor(given.value)
+    return Nullable(tensor, np.asarray(given.nulls).reshape(tensor.shape))

@@ -4,6 +4,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import DType, Tensor
 from tensorwire._core.errors import TensorwireError, invalid_attribute, shown
+from tensorwire._core.nulls import Datum, Nullable
 from tensorwire._core.numbers import Scalar, flat_tensor
 from tensorwire._core.ragged import Ragged, merge_batch
 from tensorwire._core.values import Value
@@ -28,6 +29,13 @@ def as_ragged(ctx: ExecContext, x: Value) -> Ragged:
         return x
     offsets = even_offsets(ctx, len(x), x.shape[1])
     return Ragged._trusted(merge_batch(contiguous(ctx, x)), offsets)
+
+
+def with_ones_at_nulls(x: Datum) -> Value:
+    """For finding the entry that an op has refused, which is never a null."""
+    if not isinstance(x, Nullable):
+        return x
+    return map_entries(x.value, lambda values: np.where(np.asarray(x.nulls), 1, values))
 
 
 def scalar_as(dtype: DType, number: Scalar | str, name: str) -> Tensor:

@@ -8,10 +8,12 @@ from tensorwire._core.values import ColumnName, is_untyped_floats
 
 from ....ops.framework.declaration import Role
 from ....ops.framework.text import holds_text
+from ....ops.framework.times import holds_times
 from ....resources.context import ExecContext
 from ....store.tables import Snapshot, TableStore
 from ...fusion.matmul_topk import is_a_shared_scan
-from ...program import Call, FromCaller, FromStep, Program, Step, flattened, steps_of
+from ...nulls import holds_nulls
+from ...program import Call, Constant, FromCaller, FromStep, Program, Step, flattened, steps_of
 from ...shape_inference import InferredProgram
 from ...untyped import COMPARING, moved_inputs
 from .worker import GpuWorker
@@ -28,7 +30,7 @@ def goes_to_gpu(gpu: GpuWorker, call: Call, tables: TableStore, ctx: ExecContext
         return False
     snapshot = Snapshot(tables, ctx)
     try:
-        if _has_text(call, snapshot) or _compares_untyped_floats(call):
+        if _needs_conversion(call, snapshot) or _compares_untyped_floats(call):
             return False
         inferred = InferredProgram(program, call.inputs, lambda c: snapshot.column(c).value, ctx)
     except TensorwireError:  # An earlier step may fail first, which only running it shows.
@@ -38,11 +40,12 @@ def goes_to_gpu(gpu: GpuWorker, call: Call, tables: TableStore, ctx: ExecContext
     return gpu.always or is_worth_it(call, inferred, gpu.memory_limit, ctx.pool.threads)
 
 
-def _has_text(call: Call, snapshot: Snapshot) -> bool:
-    """The worker is sent only numbers, so a plan with text stays on the host."""
+def _needs_conversion(call: Call, snapshot: Snapshot) -> bool:
+    """The worker is sent only numbers, so a plan with text, times or nulls stays on the host."""
     sources = [*flattened(call.inputs.values()), *call.program.last_uses]
     sources = [snapshot.column(each) if isinstance(each, ColumnName) else each for each in sources]
-    return any(holds_text(getattr(each, "value", each)) for each in sources)
+    data = (x.value if type(x) is Constant else getattr(x, "datum", x) for x in sources)
+    return any(holds_text(each) or holds_times(each) or holds_nulls(each) for each in data)
 
 
 def _compares_untyped_floats(call: Call) -> bool:

@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from tensorwire._core.dtypes import BOOL, DTYPES, FLOAT64, DType, is_float
+from tensorwire._core.times import NAT
 
 from ...formula import COMPARISONS
 from ..simd.memory import computed_as
@@ -125,6 +126,15 @@ def _nearest_multiple(x: Vector, step: Vector) -> Checked:
     return Checked(result, where(goes_up, result < x, result > x))
 
 
+def _add_ticks(x: Vector, y: Vector) -> Checked:
+    total = x + y
+    return Checked(total, (((x ^ total) & (y ^ total)) < 0) | total.equals(NAT))
+
+
+def _scale_ticks(x: Vector, factor: Vector, most: Vector) -> Checked:
+    return Checked(x * factor, abs(x) > most)
+
+
 def _basic(emit: Emitter, kinds: str = "biuf") -> Operation:
     return Operation(emit, "basic", kinds)
 
@@ -196,6 +206,9 @@ OPERATIONS: dict[str, Operation] = {
     "sign": Operation(_sign, "rounding", "iuf"),
     "isinf": Operation(_is_infinite, "rounding", "biuf", vectors=4),
     "isfinite": Operation(lambda x: ~(_is_infinite(x) | x.is_nan), "rounding", "biuf", vectors=4),
+    "is_null": Operation(lambda x: x.is_nan, "rounding", "biuf", vectors=4),
+    "add_ticks": Operation(_add_ticks, "times", "i"),
+    "scale_ticks": Operation(_scale_ticks, "times", "i"),
     "power": _division(_power)._replace(vectors=2),
     "floor_divide": _division(partial(_floored, 0)),
     "remainder": _division(partial(_floored, 1)),
