@@ -194,10 +194,9 @@ def test_a_null_parameter_matches_nothing_either_way(value_of):
 
 
 def test_a_null_parameter_is_no_filter(value_of):
-    for text in ("topk(nulls.id, where=p, k=1).indices", "where(p, 1, nulls.id)"):
-        with refused("invalid_attribute", "the parameter p is null", "is_null"):
-            value_of(text, p=None)
-    for text in ("nulls.id[p]", "sum(p)"):
+    with refused("invalid_attribute", "the parameter p is null", "is_null"):
+        value_of("topk(nulls.id, where=p, k=1).indices", p=None)
+    for text in ("nulls.id[p]", "sum(p)", "where(p, 1, nulls.id)"):
         with refused("invalid_input", "is null", "fill_null"):
             value_of(text, p=None)
 

@@ -26,7 +26,7 @@ from . import text_codes
 from .nulls import holds_nulls, run_with_nulls
 from .pending_search import Outcome
 from .prepared import CACHE, key_of, prepare
-from .program import Step
+from .program import Constant, FromParameter, Step
 from .times import run_on_ticks
 from .untyped import lacks_the_other_side, needs_typing, still_untyped, with_dtypes
 
@@ -36,18 +36,24 @@ Ts = TypeVarTuple("Ts")
 class BoundStep:
     """A step with its inputs at hand. A `TensorType` stands for an input that is never built."""
 
-    __slots__ = ("columns", "inputs", "step")
+    __slots__ = ("columns", "inputs", "parameters", "step")
 
     def __init__(
-        self, step: Step, inputs: Mapping[str, Any], columns: Mapping[str, StoredColumn] = {}
+        self,
+        step: Step,
+        inputs: Mapping[str, Any],
+        columns: Mapping[str, StoredColumn] = {},
+        parameters: Mapping[FromParameter, Constant] = {},
     ) -> None:
         self.step = step
         self.inputs = inputs
         # The inputs that are stored columns.
         self.columns = columns
+        # The program's parameters, which tell how an input was written.
+        self.parameters = parameters
 
     def with_inputs(self, **more: Any) -> "BoundStep":
-        return BoundStep(self.step, {**more, **self.inputs}, self.columns)
+        return BoundStep(self.step, {**more, **self.inputs}, self.columns, self.parameters)
 
     def infer(self, ctx: ExecContext) -> Inferred[Any]:
         try:
@@ -63,7 +69,7 @@ class BoundStep:
         prepared = CACHE.get(key_of(step, inputs, columns))
         try:
             if prepared.needs_typing if prepared else needs_typing(step, inputs.values()):
-                inputs = with_dtypes(ctx, step, inputs, columns)
+                inputs = with_dtypes(ctx, step, inputs, columns, self.parameters)
                 outcome = self._run_converted(ctx, step, inputs)
                 is_done = isinstance(outcome, dict)
                 return still_untyped(step, self.inputs, outcome) if is_done else outcome
@@ -76,7 +82,7 @@ class BoundStep:
         """Hands the op ticks for times, plain values for those with nulls, and codes for text."""
 
         def run(other: Step, given: Mapping[str, Any]) -> Any:
-            typed = given if other.op is step.op else with_dtypes(ctx, other, given, {})
+            typed = given if other.op is step.op else with_dtypes(ctx, other, given)
             return self._run_converted(ctx, other, typed)
 
         op = step.op
@@ -112,7 +118,7 @@ class BoundStep:
             if lacks_the_other_side(step, inputs):
                 return None
             with self.named_in_errors():
-                inputs = with_dtypes(ctx, step, inputs, columns)
+                inputs = with_dtypes(ctx, step, inputs, columns, self.parameters)
                 columns = self._columns_among(inputs)
                 if any(map(holds_text, inputs.values())):
                     use = step.op.text

@@ -23,7 +23,17 @@ from .bound_step import BoundStep
 from .intermediates import refusal_for_memory, why_built
 from .nulls import as_operand
 from .pending_search import Outcome, PendingSearch, Scans
-from .program import Call, Constant, FromCaller, FromStep, Fusion, Step, flattened, steps_of
+from .program import (
+    Call,
+    Constant,
+    FromCaller,
+    FromParameter,
+    FromStep,
+    Fusion,
+    Step,
+    flattened,
+    steps_of,
+)
 
 # The cost of fetching a step's inputs and freeing its results, in Python.
 _NODE_COST = 1 << 15
@@ -136,6 +146,8 @@ class Execution:
             return self._results[source]
         if type(source) is Constant:
             return source.value
+        if type(source) is FromParameter:
+            return self._program.parameters[source].value
         if type(source) is FromCaller:
             source = self._inputs.get(source.name)
         if type(source) is ColumnName:
@@ -160,7 +172,8 @@ class Execution:
             raise error(failure.code, f"{step.title}: {failure.detail}") from None
         if step.references:
             step = resolved(step, self.fetch)
-        return BoundStep(step, inputs, self._stored(step) if self._columns else {})
+        columns = self._stored(step) if self._columns else {}
+        return BoundStep(step, inputs, columns, self._program.parameters)
 
     def step(self, step: Step) -> dict[str, Any]:
         try:

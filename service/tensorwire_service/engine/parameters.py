@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from tensorwire._core.arguments import Written
@@ -24,17 +23,10 @@ from ..formats.json import to_operand
 from ..ops.framework.attributes import from_text
 from ..resources.context import ExecContext
 from .nulls import NULL
-from .program import Constant
+from .program import Constant, FromParameter
 
 # An entry of a list takes this much memory as Python objects, and this much time to convert.
 _ENTRY_BYTES, _ENTRY_COST = 128, 2048
-
-
-@dataclass(frozen=True)
-class FromParameter:
-    """An input of a `Plan`'s step. The `Program` has a `Constant` in its place."""
-
-    name: str
 
 
 def written_input(item: Any) -> Constant | FromParameter:
@@ -100,6 +92,8 @@ class Parameters(dict[str, Any]):
     def as_input(self, name: str) -> Constant:
         """In a parameter's value, a string is no reference."""
         value, characters = self[name], self._characters(name)
+        if type(value) in (int, float) and not isinstance(self._defaults.get(name), str):
+            return Constant(value, characters)  # The usual case, quickly.
         with about(f"the parameter {label(name)}"):
             if (text := self.as_text(name)) is not None:
                 return untyped_string(text)

@@ -8,6 +8,7 @@ from functools import lru_cache, partial
 from typing import Any
 
 from tensorwire._core.errors import (
+    TensorwireError,
     about,
     error,
     invalid_attribute,
@@ -29,13 +30,14 @@ from ..resources.limits import Limits
 from .expressions.expansion import expand_steps
 from .expressions.translation import Scope
 from .fusion import fused
-from .nulls import NULL, conditions_of
-from .parameters import FromParameter, Parameters, written_input
+from .nulls import conditions_of
+from .parameters import Parameters, written_input
 from .plan_model import OpStep, parsed
 from .program import (
     MAX_ATTRIBUTE_ITEMS,
     Constant,
     FromCaller,
+    FromParameter,
     FromStep,
     Program,
     Reference,
@@ -86,6 +88,10 @@ class Plan:
         self._invariant: dict[str, Step] = {}
         self._latest: tuple[str, Program] | None = None
         self._listed = 0
+        # The parameters by their use. One may have several.
+        self._in_attributes: dict[str, None] = {}
+        self._in_inputs: dict[FromParameter, None] = {}
+        self._may_leave_out: set[str] = set()
         for step in steps:
             self._add(step)
         self.outputs = {name: self._output(name, text) for name, text in outputs.items()}
@@ -99,8 +105,9 @@ class Plan:
         with about(model.title):
             inputs = self._inputs_of(op, model.inputs)
             attributes = {n: self._attribute(op, n, given) for n, given in model.attrs.items()}
-            used = (name for value in attributes.values() for name in _parameters_in(value))
-            self.parameters |= dict.fromkeys(used)
+            names = (name for value in attributes.values() for name in _parameters_in(value))
+            self._in_attributes |= (used := dict.fromkeys(names))
+            self.parameters |= used
             known = {
                 name: _substituted(value, self.defaults)
                 for name, value in attributes.items()
@@ -108,6 +115,7 @@ class Plan:
             }
             _checked_attributes(op, known, later=attributes.keys() - known.keys())
         self.steps[model.id] = added = Step(model.id, op, inputs, attributes, origin=model.origin)
+        self._may_leave_out.update(_optional_parameters(added).values())
         self.nbytes += _STEP_BYTES + sum(map(_kept_bytes, added.sources))
 
     def _mark_conditions(self) -> None:
@@ -170,12 +178,12 @@ class Plan:
             detail = f"a plan lists at most {MAX_LISTED_INPUTS:,} inputs; send them as one array"
             raise error("limit_exceeded", detail)
 
-    def _source(self, item: Any) -> Source | FromParameter:
+    def _source(self, item: Any) -> Source:
         if isinstance(item, str):
             return self._reference(item)
         source = written_input(item)
         if isinstance(source, FromParameter):
-            self.parameters[source.name] = None
+            self.parameters[source.name] = self._in_inputs[source] = None
             if self.defaults.get(source.name) is not None:
                 Parameters(self.defaults).as_input(source.name)
         return source
@@ -203,15 +211,6 @@ class Plan:
 
     def program(self, parameters: Mapping[str, Any]) -> Program:
         """Each parameter is a JSON value, or `Written`."""
-        # The key is text, since 1, 1.0 and True are equal, and so are 0.0 and -0.0.
-        key, latest = repr(parameters), self._latest
-        if len(key) > _LONGEST_KEPT_PARAMETERS:
-            return self._program(parameters)
-        if latest is None or latest[0] != key:
-            latest = self._latest = key, self._program(parameters)
-        return latest[1]
-
-    def _program(self, parameters: Mapping[str, Any]) -> Program:
         for name in parameters:
             if name not in self.parameters:
                 known = [*self.parameters, *self.inputs]
@@ -221,16 +220,35 @@ class Plan:
                     f"its inputs are: {listed(self.inputs)}"
                 )
         values = Parameters(self.defaults, parameters)
+        # Steps differ only with their attributes, and with the inputs that a null leaves out.
+        # The key is text, since 1, 1.0 and True are equal, and so are 0.0 and -0.0.
+        attributes = {name: parameters[name] for name in self._in_attributes if name in parameters}
+        key = repr((attributes, [values.get(name, 0) is None for name in self._may_leave_out]))
+        if (latest := self._latest) is None or latest[0] != key:
+            latest = key, self._program(values)
+            self._latest = latest if len(key) <= _LONGEST_KEPT_PARAMETERS else None
+        program, constants = latest[1], {}
+        if not self.parameters:
+            return program
+        for source in self._in_inputs:
+            try:
+                constants[source] = values.as_input(source.name)
+            except TensorwireError as failure:
+                raise error(failure.code, f"{program.user_of(source)}: {failure.detail}") from None
+        given = {name: values[name] for name in parameters}
+        return program.with_parameters(constants, partial(_definition, self._packed, given))
+
+    def _program(self, values: Parameters) -> Program:
         steps: dict[str, Step] = {}
         for step in self.steps.values():
             steps[step.id] = self._invariant.get(step.id) or self._specialized(step, steps, values)
         with about("outputs"):
-            outputs = {
-                name: _final_source(each, steps, values) for name, each in self.outputs.items()
-            }
-        definition = partial(_definition, self._packed, {name: values[name] for name in parameters})
+            outputs = {name: _final_source(each, steps) for name, each in self.outputs.items()}
         needed, unneeded = needed_and_not(list(steps.values()), outputs.values())
-        schedule = fused(needed, outputs.values())
+        schedule, definition = (
+            fused(needed, outputs.values()),
+            partial(_definition, self._packed, {}),
+        )
         return Program(schedule, self.inputs, outputs, definition, unneeded=unneeded)
 
     def _specialized(self, step: Step, earlier: Mapping[str, Step], values: Parameters) -> Step:
@@ -243,17 +261,16 @@ class Plan:
                     )
             attributes = _checked_attributes(step.op, given)
             if step.references:
-                attributes = {n: _final_source(a, earlier, values) for n, a in attributes.items()}
+                attributes = {n: _final_source(a, earlier) for n, a in attributes.items()}
             final = replace(
                 step, inputs=_final_inputs(step, earlier, values), attributes=attributes
             )
         # A parameter may also choose which outputs an earlier step has.
         is_open = any(map(_parameters_in, step.attributes.values())) or any(
-            isinstance(source, FromParameter)
-            or (isinstance(source, FromStep) and earlier[source.step].op.variants)
+            isinstance(source, FromStep) and earlier[source.step].op.variants
             for source in step.sources
         )
-        if not is_open:
+        if not (is_open or _optional_parameters(step)):
             self._invariant[step.id] = final
         return final
 
@@ -314,30 +331,31 @@ def _checked_output(step: Step, attributes: Mapping[str, Any], output: str | Non
 
 def _final_inputs(step: Step, steps: Mapping[str, Step], values: Parameters) -> dict[str, Any]:
     """A parameter that is null leaves out an optional input, but never a filter."""
-    inputs = {}
-    for name, given in step.inputs.items():
-        source = _final_source(given, steps, values)
-        if isinstance(given, FromParameter):
-            if source.value is NULL and name in ("where", "condition"):
-                raise invalid_attribute(
-                    f"the parameter {label(given.name)} is null, but {name} needs booleans; to "
-                    "keep every row without it, write is_null(p) | ..., or fill_null(p, True)"
-                )
-            if source.value is NULL and not step.op.inputs[name].required:
-                continue
-            if step.op.name == "is_null" and getattr(source.value, "ndim", 0):
-                source = Constant(0)  # A list is not null, whatever it holds.
-        inputs[name] = source
-    return inputs
+    nulls = {
+        name: each for name, each in _optional_parameters(step).items() if values[each] is None
+    }
+    if "where" in nulls:
+        raise invalid_attribute(
+            f"the parameter {label(nulls['where'])} is null, but where needs booleans; to keep "
+            "every row without it, write is_null(p) | ..., or fill_null(p, True)"
+        )
+    return {name: _final_source(x, steps) for name, x in step.inputs.items() if name not in nulls}
 
 
-def _final_source(source: Any, steps: Mapping[str, Step], values: Parameters) -> Any:
+def _optional_parameters(step: Step) -> dict[str, str]:
+    """The parameter of each optional input that has one."""
+    return {
+        name: source.name
+        for name, source in step.inputs.items()
+        if isinstance(source, FromParameter) and not step.op.inputs[name].required
+    }
+
+
+def _final_source(source: Any, steps: Mapping[str, Step]) -> Any:
     if isinstance(source, list):
-        return [_final_source(each, steps, values) for each in source]
-    if isinstance(source, FromParameter):
-        return values.as_input(source.name)
+        return [_final_source(each, steps) for each in source]
     if isinstance(source, Reference):
-        return Reference(_final_source(source.source, steps, values))
+        return Reference(_final_source(source.source, steps))
     if not isinstance(source, FromStep):
         return source
     step = steps[source.step]

@@ -90,11 +90,28 @@ def key_of(step: Step, inputs: Mapping[str, Any], stored: Iterable[str] = ()) ->
     for name, given in inputs.items():
         if type(given) is np.ndarray and not (dtype := given.dtype).metadata:
             key += name, dtype, given.shape
+        elif type(given) in (int, float) and _only_casts(step, name, inputs):
+            # Integers of one sign and length fit the same dtypes.
+            key += name, type(given) is int and (given < 0, max(given, ~given).bit_length())
         elif given is not None:
             if (signature := _signature(given)) is None:
                 return None
             key += name, signature
     return tuple(key) if step.key else None
+
+
+def _only_casts(step: Step, name: str, inputs: Mapping[str, Any]) -> bool:
+    """Whether the rule asks of this number only which dtypes hold it.
+
+    A parameter differs from call to call, and must not prepare its step anew each time.
+    """
+    op = step.op
+    if op.inputs[name].kind != "operand":
+        return True
+    if not op.is_elementwise or op.name == "power":
+        return False
+    # A comparison of two numbers is worked out by its rule.
+    return len(inputs) == 1 or not all(isinstance(each, int | float) for each in inputs.values())
 
 
 def _signature(given: Any) -> Hashable | None:

@@ -32,6 +32,11 @@ class FromStep(NamedTuple):
     output: str
 
 
+@dataclass(frozen=True)
+class FromParameter:
+    name: str
+
+
 @dataclass(frozen=True, eq=False)
 class Constant:
     value: Operand | Nullable
@@ -39,7 +44,7 @@ class Constant:
     text: str | None = None
 
 
-Source: TypeAlias = FromCaller | FromStep | ColumnName | Constant
+Source: TypeAlias = FromCaller | FromStep | FromParameter | ColumnName | Constant
 
 
 @dataclass(frozen=True)
@@ -123,6 +128,19 @@ class Program:
     aliases: Mapping[str, str] = field(default_factory=dict)
     # The steps that no output needs. They are checked, and their tables must exist.
     unneeded: Sequence[Step] = ()
+    # The values of the parameters that steps take as inputs.
+    parameters: Mapping[FromParameter, Constant] = field(default_factory=dict)
+
+    def with_parameters(
+        self,
+        parameters: Mapping[FromParameter, Constant],
+        definition: Callable[[], Mapping[str, Any]],
+    ) -> "Program":
+        """The copy shares all that is derived from the schedule."""
+        copy = object.__new__(Program)
+        derived = {"lifetimes": self.lifetimes, "columns": self.columns}
+        vars(copy).update(vars(self), **derived, parameters=parameters, definition=definition)
+        return copy
 
     @cached_property
     def steps(self) -> list[Step]:

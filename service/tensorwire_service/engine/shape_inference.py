@@ -13,7 +13,7 @@ from . import weak_numbers
 from .attribute_references import resolved
 from .bound_step import step_error
 from .prepared import prepare
-from .program import Constant, FromCaller, FromStep, Program, Source, Step
+from .program import Constant, FromCaller, FromParameter, FromStep, Program, Source, Step
 
 
 class _CannotInfer(Exception):
@@ -118,5 +118,7 @@ class InferredProgram:
             if given not in self.columns:
                 self.columns[given] = self._read_column(given)
             return self.columns[given]
+        if isinstance(given, FromParameter):
+            given = self._program.parameters[given]
         operand: Any = given.value if isinstance(given, Constant) else given
         return typed(operand)

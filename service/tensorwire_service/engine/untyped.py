@@ -23,6 +23,7 @@ from tensorwire._core.values import (
 
 from ..kernels.drivers import copied
 from ..kernels.formula import COMPARISONS
+from ..ops.framework.declaration import Op
 from ..ops.framework.stored import StoredColumn
 from ..ops.framework.text import Treatment, holds_text
 from ..ops.framework.untyped import strings_as_numbers
@@ -57,20 +58,33 @@ def needs_typing(step: Step, inputs: Iterable[Any]) -> bool:
 
 
 def with_dtypes(
-    ctx: ExecContext, step: Step, inputs: Mapping[str, Any], columns: Mapping[str, StoredColumn]
+    ctx: ExecContext,
+    step: Step,
+    inputs: Mapping[str, Any],
+    columns: Mapping[str, StoredColumn] = {},
+    parameters: Mapping[Any, Constant] = {},
 ) -> dict[str, Any]:
     """Returns the inputs as text, times or numbers. Strings that meet neither stay untyped."""
-    if step.op.name == "is_null" and "x" in columns and inputs["x"].ndim > 1:
-        return {"x": null_rows(ctx, columns["x"].datum)}
+    if step.op.name == "is_null" and getattr(inputs.get("x"), "ndim", 0):
+        if step.inputs["x"] in parameters:
+            return {"x": 0}  # A list is not null, whatever it holds.
+        if "x" in columns and inputs["x"].ndim > 1:
+            return {"x": null_rows(ctx, columns["x"].datum)}
+
+    def constants(source: Any) -> Any:
+        return (
+            list(map(constants, source)) if type(source) is list else parameters.get(source, source)
+        )
+
     inputs = with_times_read(ctx, step.op, inputs)
     if any(map(_is_null_typed, flattened(inputs.values()))):
-        inputs = _nulls_typed(step, inputs)
+        inputs = _nulls_typed(step.op, inputs, {n: constants(x) for n, x in step.inputs.items()})
     inputs = known = with_plain_conditions(step.op, inputs)
     if any(map(holds_text, inputs.values())):
         known = {name: _strings_read(ctx, step, name, inputs) for name in inputs}
         meeting = [name for name in known if step.op.text and name in step.op.text.inputs]
         if any(holds_text(known[name]) for name in meeting):
-            known |= {name: _beside_text(ctx, known[name], step.inputs[name]) for name in meeting}
+            known |= {n: _beside_text(ctx, known[n], constants(step.inputs[n])) for n in meeting}
     if step.op.name in COMPARING and len(known) == 2:
         first, second = known
         for name, other in ((first, second), (second, first)):
@@ -107,8 +121,7 @@ def _is_null_typed(given: Any) -> bool:
     return hasattr(given, "dtype") and is_null_type(given.dtype)
 
 
-def _nulls_typed(step: Step, inputs: Mapping[str, Any]) -> dict[str, Any]:
-    op = step.op
+def _nulls_typed(op: Op, inputs: Mapping[str, Any], sources: Mapping[str, Any]) -> dict[str, Any]:
     meeting = [name for name in inputs_that_meet(op) if name in inputs]
     others = [x for x in flattened(inputs[name] for name in meeting) if not _is_null_typed(x)]
     # A boolean is the one dtype that changes no other.
@@ -133,7 +146,7 @@ def _nulls_typed(step: Step, inputs: Mapping[str, Any]) -> dict[str, Any]:
     known = dict(inputs)
     for name, given in inputs.items():
         if name in meeting and (others or op.is_elementwise):
-            known[name] = typed_as(dtype, given, step.inputs[name])
+            known[name] = typed_as(dtype, given, sources[name])
         elif name in op.boolean_inputs and given is not NULL:
             known[name] = typed_as(BOOL, given, None)
         elif given is NULL:

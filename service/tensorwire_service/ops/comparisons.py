@@ -30,7 +30,7 @@ def _comparison_rule(
 ) -> Inferred[Elementwise]:
     dtype, operands = result_dtype(x, y), {"x": x, "y": y}
     if not isinstance(x, TensorType) and not isinstance(y, TensorType):
-        return applying("equal", {"x": COMPARISONS[name](x, y), "y": True}, BOOL)
+        return applying("equal", {"holds": COMPARISONS[name](x, y), "true": True}, BOOL)
     if isinstance(x, TensorType) and isinstance(y, TensorType):
         if is_float(dtype) and {x.dtype.kind, y.dtype.kind} == {"i", "u"}:
             return _signed_against_uint64(name, x, y)
@@ -40,7 +40,7 @@ def _comparison_rule(
         if not limits.min <= (given := _number(operands[number])) <= limits.max:
             # Then every entry has the answer that 0 has, and so does one of these comparisons.
             holds = COMPARISONS[name](*((0, given) if tensor == "x" else (given, 0)))
-            operands = {tensor: operands[tensor], number: limits.max}
+            operands = {tensor: operands[tensor], "most": limits.max}
             name = "less_equal" if holds else "greater"
     return applying(name, operands, dtype, BOOL)
 

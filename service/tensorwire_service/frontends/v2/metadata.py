@@ -14,9 +14,9 @@ from tensorwire._core.numbers import Scalar
 from tensorwire._core.values import ColumnName, Value
 
 from ...engine import weak_numbers
-from ...engine.parameters import FromParameter, Parameters
+from ...engine.parameters import Parameters
 from ...engine.plan import Plan
-from ...engine.program import Constant, FromCaller, FromStep, Source, Step, flattened
+from ...engine.program import Constant, FromCaller, FromParameter, FromStep, Source, Step, flattened
 from ...formats.json import to_value
 from ...ops.framework.declaration import Op
 from ...ops.framework.inference import Slices
@@ -58,7 +58,7 @@ def plan_metadata(
     results: dict[str, Mapping[str, TensorType]] = {}
     numbers: dict[str, Scalar] = {}
 
-    def kind_of(source: Source | FromParameter | list[Source]) -> Any:
+    def kind_of(source: Source | list[Source]) -> Any:
         if isinstance(source, list):
             return list(map(kind_of, source))
         if isinstance(source, FromCaller):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorwire._core.dtypes import FLOAT64, DType, Shape, Tensor, is_float, promote
+from tensorwire._core.dtypes import BOOL, FLOAT64, DType, Shape, Tensor, is_float, promote
 from tensorwire._core.errors import TensorwireError, invalid_input
 from tensorwire._core.nulls import Nullable
 from tensorwire._core.numbers import Scalar, flat_tensor
@@ -22,6 +22,9 @@ from .inputs import Operand
 from .null_formulas import Masked, evaluate_with_nulls
 from .tensor_type import TensorType
 
+# No float dtype overflows up to this number.
+_LARGEST_HALF = 65_504
+
 
 class Elementwise(NamedTuple):
     out: TensorType
@@ -29,17 +32,22 @@ class Elementwise(NamedTuple):
     # The formula's operands, in its order. Each is an input, or a number that the rule made.
     names: tuple[str, ...]
     alignment: Alignment
-    # By name, the operands that are plain numbers, as tensors.
+    # By name, the operands that were plain numbers, as tensors.
     numbers: dict[str, Tensor]
     # Whether the result is read only as a condition, to which a null is the same as false.
     is_condition: bool = False
 
     def operand(self, name: str, given: Operand | None) -> Value:
-        if given is None:
+        if given is None:  # The rule made it.
             return self.numbers[name]
         if not isinstance(given, int | float):
             return given
-        return self.numbers[name] if name in self.numbers else from_nested(given)
+        if name not in self.numbers:
+            return from_nested(given)
+        # The rule may have seen another number that the same dtypes hold.
+        dtype = self.numbers[name].dtype
+        is_small = -_LARGEST_HALF <= given <= _LARGEST_HALF
+        return np.array(given, dtype) if is_small else _as_tensor(given, dtype)
 
     def tensors(self, ctx: ExecContext, *given: Operand) -> list[Tensor]:
         return self.alignment.tensors(ctx, *map(self.operand, self.names, given))
@@ -102,9 +110,15 @@ def typed(operand: TensorType | Tensor | Scalar, dtype: DType, name: str) -> Ten
     if not isinstance(operand, int | float):
         return operand
     try:
-        exact = flat_tensor([operand], FLOAT64 if is_float(dtype) else dtype)
+        return _as_tensor(operand, dtype)
     except TensorwireError:
         raise invalid_input(f"{dtype} cannot hold <{name}>") from None
+
+
+def _as_tensor(number: Scalar, dtype: DType) -> Tensor:
+    exact = flat_tensor(
+        [bool(number) if dtype == BOOL else number], FLOAT64 if is_float(dtype) else dtype
+    )
     with np.errstate(over="ignore"):
         return exact.astype(dtype).reshape(())
 

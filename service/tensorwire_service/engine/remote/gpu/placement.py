@@ -43,6 +43,7 @@ def goes_to_gpu(gpu: GpuWorker, call: Call, tables: TableStore, ctx: ExecContext
 def _needs_conversion(call: Call, snapshot: Snapshot) -> bool:
     """The worker is sent only numbers, so a plan with text, times or nulls stays on the host."""
     sources = [*flattened(call.inputs.values()), *call.program.last_uses]
+    sources += call.program.parameters.values()
     sources = [snapshot.column(each) if isinstance(each, ColumnName) else each for each in sources]
     data = (x.value if type(x) is Constant else getattr(x, "datum", x) for x in sources)
     return any(holds_text(each) or holds_times(each) or holds_nulls(each) for each in data)
