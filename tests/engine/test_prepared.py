@@ -3,8 +3,8 @@
 import numpy as np
 
 from support.checks import assert_same, refused
-from tensorwire import Pipeline
-from tensorwire_service.engine import prepared
+from tensorwire import Pipeline, pipeline
+from tensorwire_service.engine import plan, prepared
 from tensorwire_service.ops.framework.declaration import Op
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
@@ -37,6 +37,33 @@ def test_equal_numbers_of_other_kinds_are_told_apart(local):
     local.topk(X, k=1)
     with refused("invalid_attribute", "k=True"):
         local.topk(X, k=True)
+
+
+def test_a_new_value_of_a_parameter_prepares_nothing_anew(local, monkeypatch):
+    @pipeline
+    def scaled(x, *, a, row):
+        return ((x * a)[row] > a) & (x[row] != a)
+
+    local.run(scaled, x=X, a=0.5, row=0)
+    monkeypatch.delattr(Op, "infer")
+    monkeypatch.delattr(plan, "fused")
+    for a in (2.0, -1.5, 1e300):
+        with np.errstate(all="ignore"):
+            expected = ((X * a)[0] > a) & (X[0] != a)
+        assert_same(local.run(scaled, x=X, a=a, row=0)["out"], expected)
+
+
+def test_integers_of_one_length_get_their_own_answers(local):
+    small = np.array([-128, 0, 100, 127], np.int8)
+    for number in (100, 127, 128, 200, -128, -127, -129, -200, 2**70, 2**70 + 1):
+        assert_same(local.less(small, number), small < number)
+        assert_same(local.clip(small, max=max(number, 0)), np.clip(small, None, max(number, 0)))
+        assert local.less(number, 127) == (number < 127)
+    for exponent in (2, 3):
+        assert_same(local.power(X, exponent), X**exponent)
+    local.add(small, 127)
+    with refused("invalid_input", "int8 cannot hold", "128"):
+        local.add(small, 128)
 
 
 def test_a_chain_follows_which_of_its_inputs_are_one_array(local):
