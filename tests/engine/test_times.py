@@ -39,7 +39,7 @@ def assert_times(found, expected):
     np.testing.assert_array_equal(found, expected)
 
 
-@pytest.mark.parametrize(("first", "second"), product(NANOSECONDS, repeat=2))
+@pytest.mark.parametrize(("first", "second"), list(product(NANOSECONDS, repeat=2)))
 def test_any_two_units_compare_exactly(local, first, second):
     most = 2**63 - 1
     ticks = [0, 1, -1, 1000, 86_400, 106_751, 106_752, most // 1000 + 1, most, -most]

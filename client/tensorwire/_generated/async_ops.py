@@ -563,6 +563,19 @@ class Ops:
         """
         return await self._call("expm1", {"x": x}, {})
 
+    @overload
+    async def fill_null(self, x: DenseLike, value: DenseLike) -> Tensor: ...
+    @overload
+    async def fill_null(self, x: Input, value: Input) -> Value: ...
+    async def fill_null(self, x: Input, value: Input) -> Value:
+        """`x`, with `value` in place of each null, NaN or NaT. The two broadcast.
+
+        Args:
+            x: A value of any dtype, or a number.
+            value: Likewise. The result has the dtype that `where` would give the two.
+        """
+        return await self._call("fill_null", {"x": x, "value": value}, {})
+
     async def flatten(self, x: Input) -> Tensor:
         """Join the sequences end to end, as one (total, *E) tensor.
 
@@ -741,6 +754,21 @@ class Ops:
             x: A value or a number.
         """
         return await self._call("invert", {"x": x}, {})
+
+    @overload
+    async def is_null(self, x: DenseLike) -> Tensor: ...
+    @overload
+    async def is_null(self, x: Input) -> Value: ...
+    async def is_null(self, x: Input) -> Value:
+        """Where `x`, of any dtype, is null, NaN or NaT.
+
+        A parameter gives one boolean. A table's column of lists or vectors gives one for each row:
+        whether the list is null, or all of the vector is.
+
+        Args:
+            x: A value or a number.
+        """
+        return await self._call("is_null", {"x": x}, {})
 
     @overload
     async def isfinite(self, x: DenseLike) -> Tensor: ...

@@ -414,6 +414,15 @@ class Ops:
         """
         return self._call("expm1", {"x": x}, {})
 
+    def fill_null(self, x: StepInput, value: StepInput) -> Ref:
+        """`x`, with `value` in place of each null, NaN or NaT. The two broadcast.
+
+        Args:
+            x: A value of any dtype, or a number.
+            value: Likewise. The result has the dtype that `where` would give the two.
+        """
+        return self._call("fill_null", {"x": x, "value": value}, {})
+
     def flatten(self, x: StepInput) -> Ref:
         """Join the sequences end to end, as one (total, *E) tensor.
 
@@ -528,6 +537,17 @@ class Ops:
             x: A value or a number.
         """
         return self._call("invert", {"x": checked_condition(x)}, {})
+
+    def is_null(self, x: StepInput) -> Ref:
+        """Where `x`, of any dtype, is null, NaN or NaT.
+
+        A parameter gives one boolean. A table's column of lists or vectors gives one for each row:
+        whether the list is null, or all of the vector is.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("is_null", {"x": x}, {})
 
     def isfinite(self, x: StepInput) -> Ref:
         """Where `x` is neither infinite nor NaN.

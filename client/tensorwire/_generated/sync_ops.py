@@ -551,6 +551,19 @@ class Ops:
         """
         return self._call("expm1", {"x": x}, {})
 
+    @overload
+    def fill_null(self, x: DenseLike, value: DenseLike) -> Tensor: ...
+    @overload
+    def fill_null(self, x: Input, value: Input) -> Value: ...
+    def fill_null(self, x: Input, value: Input) -> Value:
+        """`x`, with `value` in place of each null, NaN or NaT. The two broadcast.
+
+        Args:
+            x: A value of any dtype, or a number.
+            value: Likewise. The result has the dtype that `where` would give the two.
+        """
+        return self._call("fill_null", {"x": x, "value": value}, {})
+
     def flatten(self, x: Input) -> Tensor:
         """Join the sequences end to end, as one (total, *E) tensor.
 
@@ -725,6 +738,21 @@ class Ops:
             x: A value or a number.
         """
         return self._call("invert", {"x": x}, {})
+
+    @overload
+    def is_null(self, x: DenseLike) -> Tensor: ...
+    @overload
+    def is_null(self, x: Input) -> Value: ...
+    def is_null(self, x: Input) -> Value:
+        """Where `x`, of any dtype, is null, NaN or NaT.
+
+        A parameter gives one boolean. A table's column of lists or vectors gives one for each row:
+        whether the list is null, or all of the vector is.
+
+        Args:
+            x: A value or a number.
+        """
+        return self._call("is_null", {"x": x}, {})
 
     @overload
     def isfinite(self, x: DenseLike) -> Tensor: ...

@@ -8,11 +8,11 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
-from tensorwire._core.rows import NULL_TYPE
 
 from tensorwire._core.dtypes import BOOL, FLOAT64, is_float, is_text
 from tensorwire._core.errors import invalid_input
 from tensorwire._core.nulls import Datum, Nullable, has_own_null, plain_value
+from tensorwire._core.rows import NULL_TYPE
 from tensorwire._core.values import Value, entries, map_entries
 
 from ..kernels.layout import stretches

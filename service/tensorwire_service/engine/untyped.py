@@ -4,11 +4,11 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
-from tensorwire._core.rows import is_null_type
 
 from tensorwire._core.dtypes import BOOL, FLOAT64, DType, is_float, is_text, is_time
 from tensorwire._core.errors import invalid_input
 from tensorwire._core.nulls import Nullable, null_filler, plain_value
+from tensorwire._core.rows import is_null_type
 from tensorwire._core.text import Text
 from tensorwire._core.times import time_dtype
 from tensorwire._core.values import (
