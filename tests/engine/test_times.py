@@ -177,3 +177,29 @@ def test_moving_joins_units_and_pads_with_nat(value_of):
 def test_what_has_no_exact_meaning_is_refused(value_of, expression, words):
     with refused("invalid_input", words):
         value_of(expression)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [NOON[0], NOON[0] - DAYS[0], pd.Timedelta(1), pd.NaT, [date(2025, 4, 1)], pd.Series(NOON[:1])],
+    ids=lambda each: type(each).__name__,
+)
+def test_a_time_is_never_read_as_a_number_wherever_it_is_given(either, given):
+    def later_than(limit):
+        p = Pipeline()
+        p.output(out=p.greater(p.input("x"), limit(p)))
+        return p
+
+    by_parameter = later_than(lambda p: p.param("since"))
+    for call in (
+        lambda: either.run(by_parameter, {"since": given}, x=[1]),
+        lambda: either.run(by_parameter, {"since": 1}, x=given),
+        lambda: either.run(later_than(lambda p: p.param("since", given)), x=[1]),
+        lambda: either.run(later_than(lambda _: given), x=[1]),
+        lambda: either.run({**by_parameter.to_dict(), "params": {"since": given}}, x=[1]),
+        lambda: either.greater([1], given),
+    ):
+        with refused("invalid_input", "never meets a number"):
+            call()
+    with refused("invalid_attribute", "padding_value"):
+        either.unpack([[1], []], padding_value=given)

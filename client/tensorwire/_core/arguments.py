@@ -11,11 +11,12 @@ from .dtypes import MAX_RANK, NAMES, is_time
 from .errors import TensorwireError, about, invalid_attribute, invalid_input, label, shown
 from .formats.json import from_value
 from .lazy import Lazy
+from .nulls import Datum
 from .numbers import Scalar
 from .ragged import holds_arrays
-from .values import ColumnName, Several, Value, as_value, is_weak, untyped
+from .values import ColumnName, Several, as_value, is_weak, untyped
 
-Operand: TypeAlias = Value | Scalar | ColumnName
+Operand: TypeAlias = Datum | Scalar | ColumnName
 Progress: TypeAlias = Callable[[int], None]
 
 # The column that an upload of one unnamed tensor makes.

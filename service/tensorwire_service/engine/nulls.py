@@ -12,6 +12,7 @@ import numpy as np
 from tensorwire._core.dtypes import BOOL, FLOAT64, is_float, is_text
 from tensorwire._core.errors import invalid_input
 from tensorwire._core.nulls import Datum, Nullable, has_own_null, plain_value
+from tensorwire._core.numbers import Scalar
 from tensorwire._core.rows import NULL_TYPE
 from tensorwire._core.values import Value, entries, map_entries
 
@@ -124,12 +125,12 @@ def _apply(run: Runner, op: str, attributes: Mapping[str, Any] = {}, /, **inputs
     return run(single_op(OPS[op], attributes).steps[0], inputs)["out"]
 
 
-def _mask_of(given: Any) -> Value:
+def _mask_of(given: Datum | Scalar) -> Value:
     if isinstance(given, Nullable) and (nulls := given.null_entries()) is not None:
         return nulls
     if isinstance(given, int | float):
         return np.array(False)
-    return map_entries(given, lambda values: np.broadcast_to(np.False_, values.shape))
+    return map_entries(plain_value(given), lambda values: np.broadcast_to(np.False_, values.shape))
 
 
 def _refuse_nulls(ctx: ExecContext, operands: Mapping[str, Any]) -> None:

@@ -15,9 +15,10 @@ from tensorwire._core.errors import (
     shown,
 )
 from tensorwire._core.formats.json import from_value
+from tensorwire._core.nulls import Datum
 from tensorwire._core.numbers import NON_FINITE, untyped_number
 from tensorwire._core.text import Text
-from tensorwire._core.values import ColumnName, Value, entries, with_decoded_text
+from tensorwire._core.values import ColumnName, entries, with_decoded_text
 
 from ..formats.json import to_operand
 from ..ops.framework.attributes import from_text
@@ -114,7 +115,7 @@ class Parameters(dict[str, Any]):
                 return untyped_string(characters)
 
 
-def as_parameter(given: Value | ColumnName, ctx: ExecContext) -> Any:
+def as_parameter(given: Datum | ColumnName, ctx: ExecContext) -> Any:
     """Converts a tensor to a JSON value, which has no dtype unless it is a time."""
     if isinstance(given, ColumnName):
         raise invalid_attribute("a parameter cannot be a column; use an input of the plan")

@@ -65,7 +65,7 @@ def with_dtypes(
     parameters: Mapping[Any, Constant] = {},
 ) -> dict[str, Any]:
     """Returns the inputs as text, times or numbers. Strings that meet neither stay untyped."""
-    if step.op.name == "is_null" and getattr(inputs.get("x"), "ndim", 0):
+    if step.op.name == "is_null" and getattr(inputs.get("x"), "shape", None):
         if step.inputs["x"] in parameters:
             return {"x": 0}  # A list is not null, whatever it holds.
         if "x" in columns and inputs["x"].ndim > 1:

@@ -105,7 +105,7 @@ def plan_metadata(
     }
 
 
-def _weak_result(op: Op, kinds: Kinds) -> Scalar:
+def _weak_result(op: Op, kinds: Kinds) -> Any:
     """Only its kind counts, and a large stand-in could be refused by the steps that read it."""
     try:
         return type(weak_numbers.evaluate(op, kinds))(1)

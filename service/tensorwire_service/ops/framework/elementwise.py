@@ -70,7 +70,8 @@ class Elementwise(NamedTuple):
         operands = []
         for position, name in enumerate(self.names):
             operands.append(self.for_formula(ctx, position, inputs.get(name)))
-        return self.result_of(ctx, self.formula, operands)
+        result: Value = self.result_of(ctx, self.formula, operands)
+        return result
 
     def result_of(self, ctx: ExecContext, formula: Formula, operands: list[Any]) -> Any:
         """The formula is this one, or a chain's that ends in it. The result may be `Nullable`."""
