@@ -73,11 +73,7 @@ def test_these_are_exact(source):
         ([np.float32(1), BIG], str(BIG)),
         ([np.int64([2**63 - 1]), np.uint64([1])], "int64 and uint64"),
         ([IDS, np.float32([1, 2])], "float32 and int64"),
-        (pd.Series([BIG, None], dtype="Int64"), "null"),
-        (pd.Categorical([BIG, None]), "null"),
         (pd.arrays.SparseArray(np.array([BIG, np.nan], object), dtype=GAPS), "fillna"),
-        (pl.Series([BIG, None]), "null"),
-        (pa.chunked_array([[BIG], [None]], pa.int64()), "null"),
         (pd.DataFrame({"id": IDS, "score": [0.5, 1]}), str(BIG)),
         (pl.DataFrame({"id": IDS, "score": [0.5, 1]}), str(BIG)),
         (pa.table({"id": IDS, "score": [0.5, 1]}), str(BIG)),
@@ -85,7 +81,7 @@ def test_these_are_exact(source):
         (["-0", 1], "'-0'"),
         (np.array(["1", 2], object), "text"),
         (pd.DataFrame({"id": ["1", "2"], "score": [0.5, 1]}), "text"),
-        ([1, np.datetime64(1, "ns")], "datetime64"),
+        ([1, np.datetime64(1, "ns")], "not a time"),
         ({1, 2}, "this set"),
         (pl.LazyFrame({"a": [1]}), "collect()"),
     ],
@@ -164,12 +160,13 @@ def test_decimals(rows):
         (decimals(ids), np.array(ids)),
         (decimals(ids, 2), np.array(ids)),
         (pa.ListArray.from_arrays([0, 1, 3], decimals(ids)), Ragged(ids, [0, 1, 3])),
+        (decimals([BIG, None]), np.ma.MaskedArray([BIG, 0], [False, True])),
         (decimals([5, None]), np.array([5, np.nan])),
         (decimals([2**70, "0.5"], 1), np.array([2.0**70, 0.5])),
     ):
         for data in both(column):
             assert_same(read(data), want, "value")
-    for others in ([None], ["0.5"], [2**63]):
+    for others in (["0.5"], [2**63]):
         for data in both(decimals([*others, BIG], 1)):
             with refused("invalid_input", f"row 1 has the whole decimal {BIG}"):
                 read(data)

@@ -9,7 +9,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from support.checks import assert_same, refused
-from support.files import context_within, read
+from support.files import context_within, read, typed_list
 from tensorwire import Ragged, TensorwireError
 from tensorwire._core.values import is_untyped
 from tensorwire_service.formats import json_documents
@@ -75,6 +75,9 @@ arrays = st.lists(leaves, min_size=1, max_size=2).flatmap(
 @example([["1", "2"], ["3"]], "", None, 4)
 @example(["1", "2", "07"], "", None, 4)
 @example(["1", "2", None], "", None, 4)
+@example([None, None, True, None, False], "", None, 4)
+@example([None, None, [1, None], None, [0.5, 2]], "", None, 9)
+@example([None, ["a"], [None, None], None], "rows", None, 4)
 @example(["1", "2", "NaN"], "", None, 4)
 @example([str(2**53 + 1), "2", "NaN"], "", None, 4)
 @example(["1", "2", str(2**63)], "", None, 4)
@@ -87,6 +90,7 @@ def test_any_array_usable_or_not(array, key, dtype, run_bytes):
         assert isinstance(got, TensorwireError) and got.code == want.code
     else:
         assert_same(got, want)
+        assert str(typed_list(got)) == str(typed_list(want))
         assert is_untyped(got) == is_untyped(want)
 
 

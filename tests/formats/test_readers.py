@@ -44,7 +44,9 @@ def test_json(text, want, encoding):
 @pytest.mark.parametrize(
     ("value", "words"),
     [
-        ([1, None], "entry 1 is null"),
+        (None, "it is null"),
+        ([[[1], None]], "only a row may be null"),
+        ({"values": [1], "offsets": [0, None]}, "not text or nulls"),
         ([1, "1.5"], "the string '1.5'"),
         ([1, True], "mixed"),
         ([2**63], "int64 cannot hold 9223372036854775808"),
@@ -167,8 +169,7 @@ def test_unused_columns_are_not_inflated_whatever_their_type():
     for data in (arrow_bytes(columns, compression="zstd"), parquet_bytes(columns)):
         assert contents(data).usable() == ["view", "tag", "x", "wide"]
         assert_same(read(data, limit=6 * rows), columns["x"])
-        with refused("invalid_input", "struct", "fields"):
-            read(data, "record")
+        assert_same(read(data, "record.a"), np.ones(rows, int))
 
 
 def test_corrupt_offsets_in_the_middle():
@@ -203,10 +204,12 @@ def test_arrow_columns(column, want, rows):
 @pytest.mark.parametrize(
     ("column", "words"),
     [
-        ([[1], [], [2, None]], "row 2 has a null"),
-        ([[1.0], None], "row 1 has a null list"),
+        (
+            pa.array([(0, 1, 0), None, (1, 0, 0)], pa.month_day_nano_interval()),
+            "row 2 is an interval",
+        ),
+        ([[[1, 2]], None, [None, [3]]], "row 2 has an inner list"),
         ([[[1, 2]], [], [[3]]], "row 2 has an inner list"),
-        ([True, None], "row 1 has a null"),
     ],
 )
 def test_an_arrow_refusal_names_the_row(column, words, rows):

@@ -53,8 +53,7 @@ HOLDERS = {
 
 @pytest.mark.parametrize("held", HOLDERS.values(), ids=HOLDERS)
 def test_tables_keep_their_columns(either, held):
-    with refused("invalid_input", "column count", "row ", "null", "dtypes=count:float64", "drop="):
-        either.tables.put("held", held())
+    assert stored(either, held())["count"].tolist() == [1, 2, None]
     info = either.tables.put("held", held(), drop=["count"])
     assert info.skipped == {"count": "drop names it"}
     assert either.tables.get("held") == info
@@ -62,9 +61,8 @@ def test_tables_keep_their_columns(either, held):
     assert_same(stored(either, held(), columns=["id"]), {"id": NUMBERS["id"]})
     whole = stored(either, held(), dtypes={"count": "float32"})
     assert_same(whole["count"], np.float32([1, 2, np.nan]), "value")
-    for name, words in (("count", "null"), ("scores", "did you mean score")):
-        with refused("invalid_input", name, words):
-            either.tables.put("held", held(), columns=[name])
+    with refused("invalid_input", "scores", "did you mean score"):
+        either.tables.put("held", held(), columns=["scores"])
 
 
 def test_one_column_is_one_column(either):
@@ -81,8 +79,7 @@ def test_records_and_columns_of_objects(either):
     assert_same(stored(either, np.rec.fromarrays(NUMBERS.values(), names=[*NUMBERS])), NUMBERS)
     data = {"id": [Decimal(BIG)], "vector": [np.float32([1, 2])], "day": [date(2020, 1, 1)]}
     for held in (data, pd.DataFrame(data)):
-        with refused("invalid_input", "column day", "drop=day"):
-            either.tables.put("held", held)
+        assert stored(either, held)["day"].tolist() == data["day"]
         got = stored(either, held, drop="day")
         assert_same(got, {"id": np.array([BIG]), "vector": np.float32([[1, 2]])})
     with refused("invalid_input", "column id", str(BIG)):
@@ -101,10 +98,15 @@ def test_a_folder_and_a_list_of_parts(either, tmp_path):
     want = {"n": np.array([1, 2, 10]), "rows": Ragged([2] + [10] * 9, [0, 0, 1, 10])}
     for data in (folder, str(folder), folder.glob("part*"), [*map(str, folder.glob("part*"))]):
         assert_same(stored(either, data), want)
-    for odd, words in (({"n": [0.5], "rows": [[1]]}, "float64"), ({"n": [1]}, "has not")):
-        pq.write_table(pa.table(odd), folder / "part-11.parquet")
-        with refused("invalid_input", "part-11.parquet", words):
-            either.tables.put("held", folder)
+    pq.write_table(pa.table({"n": [0.5]}), folder / "part-11.parquet")
+    joined = {
+        "n": np.array([1, 2, 10, 0.5]),
+        "rows": Ragged(want["rows"].values, [0, 0, 1, 10, 10]),
+    }
+    assert_same(stored(either, folder), joined)
+    pq.write_table(pa.table({"n": ["a"]}), folder / "part-11.parquet")
+    with refused("invalid_input", "column n", "part-11.parquet", "string", "int64"):
+        either.tables.put("held", folder)
     (folder / "_delta_log").mkdir()
     with refused("invalid_input", "Delta Lake"):
         either.tables.put("held", folder)
@@ -171,8 +173,6 @@ def test_the_command_takes_parts(tmp_path, capsys):
         pq.write_table(TABLE, file)
     for given in ([str(folder)], files):
         put = ["tables", "put", "held", *given, "--data-dir", str(tmp_path / "data")]
-        assert main(put) == 1
-        assert "column count" in capsys.readouterr().err
         assert main([*put, "--drop", "name", "--dtypes", "count:float32,score:float16"]) == 0
         printed = capsys.readouterr().out
         assert "count: float32 (6,)" in printed and "score: float16 (6,)" in printed

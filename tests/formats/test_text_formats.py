@@ -15,7 +15,7 @@ import pytest
 import tritonclient.http as triton
 
 from support.checks import arrow_bytes, assert_same, refused
-from support.files import context_within, parquet_bytes, read
+from support.files import context_within, listed, parquet_bytes, read
 from tensorwire import Pipeline, Ragged
 from tensorwire._core.formats import arrow
 from tensorwire._core.text import Dictionary, Text
@@ -40,8 +40,7 @@ def test_arrow_and_parquet(kind):
     lists = pa.ListArray.from_arrays([0, 0, 4, 6], column)
     for save in (lambda x: arrow_bytes(x, rows=2), lambda x: parquet_bytes(x, row_group_size=4)):
         assert_same(read(save({"x": column})), WANTED)
-        with refused("invalid_input", "row 5 has a null, which text cannot hold"):
-            read(save({"x": pa.array([*GIVEN[:5], None], kind)}))
+        assert listed(read(save({"x": pa.array([*GIVEN, None], kind)}))) == [*GIVEN, None]
         assert_same(read(save({"x": lists})), Ragged(WANTED, [0, 0, 4, 6]))
         assert_same(read(save({"x": column[:0]})), WANTED[:0])
         assert_same(read(save({"x": column[1:2]})), WANTED[1:2])
@@ -90,11 +89,9 @@ def test_a_null_is_not_the_empty_string(either):
         pd.Series(["a", np.nan], dtype=object),
         pd.Series(gap, dtype="category"),
         pl.Series(gap),
-        pl.Series([["a"], ["b", None]]),
         pa.DictionaryArray.from_arrays([0, 1], gap),
     ):
-        with refused("invalid_input", "row 1 has a null, which text cannot hold"):
-            either.equal(given, "")
+        assert either.equal(given, "").tolist() == [False, None]
 
 
 @pytest.mark.parametrize("shape", [(), (0,), (6,), (2, 3), (2, 0), (1, 3, 2)])

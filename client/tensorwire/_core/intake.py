@@ -149,7 +149,7 @@ def refusal(source: Any, cause: str = "") -> TensorwireError:
     return invalid_input(detail)
 
 
-def _from_numpy(source: Tensor | np.generic | Text) -> Rows | Sequence[Any]:
+def _from_numpy(source: Any) -> Rows | Sequence[Any]:
     tensor = np.asarray(source)
     if tensor.ndim > MAX_RANK:
         checked_shape(tensor.shape)

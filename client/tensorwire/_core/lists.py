@@ -9,7 +9,7 @@ from uuid import UUID
 
 import numpy as np
 
-from .dtypes import BOOL, INT64, MAX_RANK, STRING, DType, Tensor
+from .dtypes import BOOL, INT64, MAX_RANK, STRING, DType, Tensor, is_text
 from .errors import TensorwireError, invalid_input, shown, unusable
 from .numbers import flat_tensor
 from .promotion import common_dtype
@@ -19,6 +19,7 @@ from .times import as_times, cast_times, parse_times
 LISTS = {list, tuple}
 TIMES = (date, time, timedelta, np.datetime64, np.timedelta64)
 _PLAIN = ({int}, {float}, {int, float}, {bool}, {str}, set[type]())
+_NEVER_NULL = {int, str, list}
 # These are the types of None, pandas' NA and NaT, and NumPy's `masked`.
 _NULLS = {"NoneType", "NAType", "NaTType", "MaskedConstant"}
 
@@ -61,7 +62,7 @@ def flat_rows(items: Sequence[Any], dtype: DType | None = None, first: int = 0) 
     kinds = kinds if nulls is None else set(map(type, present))
     if wants_times or (dtype is None and any(issubclass(kind, TIMES) for kind in kinds)):
         return Rows(_times(present, dtype)).with_null_rows(nulls)
-    if dtype in (None, STRING) and any(issubclass(kind, UUID) for kind in kinds):
+    if (dtype is None or is_text(dtype)) and any(issubclass(kind, UUID) for kind in kinds):
         return flat_rows([str(x) if isinstance(x, UUID) else x for x in items], STRING, first)
     if nulls is None:
         return Rows(flat_tensor(items, dtype, first, kinds))
@@ -150,7 +151,7 @@ class Nesting:
 def first_present(items: Iterable[Any]) -> Any:
     """Give the first item that tells what the others are, or None."""
     for item in items:
-        if not is_null_or_nan(item):
+        if type(item) in _NEVER_NULL or not is_null_or_nan(item):
             return item
     return None
 

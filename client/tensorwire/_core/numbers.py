@@ -27,7 +27,7 @@ Scalar: TypeAlias = int | float
 NON_FINITE = {"NaN": nan, "Infinity": inf, "-Infinity": -inf}
 _INTEGER = re.compile(r"-?[0-9]{1,40}")
 _CANONICAL = re.compile(r"0|-?[1-9][0-9]{0,39}")
-_WAYS_OUT = {
+_WAYS_OUT: dict[type, str] = {
     dict: "; only a column of dicts becomes columns, so make a list of each of their fields",
     bytes: "; decode it to text, or encode it as hex",
     set: "; make a list of it",

@@ -149,7 +149,7 @@ def all_null(count: int, model: Rows | None = None) -> Rows:
 def masked_rows(data: Tensor, nulls: Tensor) -> Rows:
     """Read a masked array. A row that is masked as a whole is a null vector."""
     rows = Rows(data).with_nulls_at(nulls)
-    null_rows = nulls.all(tuple(range(1, data.ndim))) if data.ndim > 1 else None
+    null_rows: Any = nulls.reshape(len(data), -1).all(axis=1) if data.ndim > 1 else None
     return rows._replace(null_rows=null_rows)
 
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
 from .array_protocols import SupportsArray, SupportsArrow, SupportsDLPack
-from .dtypes import FLOAT64, UNTYPED_FLOAT, DType, Tensor, is_text
+from .dtypes import FLOAT64, MAX_RANK, NAMES, UNTYPED_FLOAT, DType, Tensor, is_text
 from .errors import shown
 from .intake import dense_rows, read_rows
 from .lists import nested_rows
@@ -65,6 +65,8 @@ def as_value(source: Any) -> Datum:
     """Its text may be `Text`, which is ready to send."""
     if isinstance(source, Nullable):
         return source
+    if type(source) is np.ndarray and source.dtype in NAMES and source.ndim <= MAX_RANK:
+        return source
     if isinstance(source, Ragged):
         if isinstance(source.values, Text):
             return source
@@ -105,7 +107,7 @@ def entries(x: Datum) -> Tensor:
 def map_entries(x: AnyDatum, function: Callable[[Tensor], Tensor]) -> AnyDatum:
     """Apply a function that keeps the first axis of a ragged value's values, and any nulls."""
     if isinstance(x, Nullable):
-        return Nullable(map_entries(x.value, function), x.nulls, x.null_rows)
+        return cast(AnyDatum, Nullable(map_entries(x.value, function), x.nulls, x.null_rows))
     return Ragged._trusted(function(x.values), x.offsets) if isinstance(x, Ragged) else function(x)
 
 

@@ -6,8 +6,9 @@ from tensorwire._core.errors import shown
 
 FORMATS_READ = "JSON, npy, npz, safetensors, Arrow IPC or Parquet"
 _CONVERT_CSV = "convert it, as with pandas.read_csv(FILE).to_parquet(PATH)"
-_ONE_RECORD_A_LINE = (
-    "each line must be an object, and an op needs them under Content-Type: application/x-ndjson"
+_CONVERT_LINES = (
+    "convert it, unless each line is an object; a table takes those, and an op does under "
+    "Content-Type: application/x-ndjson"
 )
 # Each key is a word in the media type.
 CONVERSIONS = dict.fromkeys(["csv", "tab-separated"], _CONVERT_CSV)
@@ -26,7 +27,7 @@ _TABLES = [
         # One value ends a line and another begins the next, with no comma between them.
         re.compile(r"\A\s*+[\[{](?s:.*?)[\]}][ \t\r]*+\n\s*+[\[{]"),
         "JSON Lines",
-        _ONE_RECORD_A_LINE,
+        _CONVERT_LINES,
     ),
     (
         re.compile(r"\A(?:\d+ \d+[ \r]*\n\S++ |[^\s\d\[{]\S*+(?: -?\d+\.\d\S*+){2})"),

@@ -44,18 +44,21 @@ def read(data: memoryview, parser: JsonParser, is_lines: bool = False) -> Conten
         ctx.budget.reserve(2 * len(text), "parsing the JSON")
         text = b"".join([b"[", *_with_commas(text), b"]"])
     document = parser.parse(memoryview(text), is_checked=True)
-    is_array = isinstance(document, list | LongArray)
-    if is_lines or (is_array and isinstance(first_item(document), dict)):
+    if is_lines or _has_dicts(document):
         return _from_runs(runs_of(document), None, ctx)
     if not isinstance(document, dict) or json.is_value(document):
         contents = Contents({UNNAMED: _entry(document)}, strict=True)
-        contents.is_empty_table = is_array and not len(document)
+        contents.is_empty_table = isinstance(document, list | LongArray) and not len(document)
         return contents
     entries: dict[str, Entry] = {}
     may_be_a_record = any(map(is_scalar, document.values()))
     for name, entry in _columns(document, may_be_a_record, ctx):
         entries[name] = Entry.unusable(repeated(name)) if name in entries else entry
     return Contents(entries, strict=True)
+
+
+def _has_dicts(item: Any) -> bool:
+    return isinstance(item, list | LongArray) and isinstance(first_item(item), dict)
 
 
 def _with_commas(text: bytes) -> Iterator[bytes]:
@@ -77,7 +80,7 @@ def _columns(
             yield from _columns({f"{name}.{key}": x for key, x in item.items()}, True, ctx)
         elif item is None and may_be_a_record:
             yield name, _decoded(Field(name, None), ctx)
-        elif isinstance(item, list | LongArray) and isinstance(first_item(item), dict):
+        elif _has_dicts(item) and not may_be_a_record:
             columns = _from_runs(runs_of(item), name, ctx).entries
             if len(columns) > 1 and name in columns and columns[name].has_no_type:
                 del columns[name]  # Its nulls are those of its fields too.

@@ -139,7 +139,9 @@ class _Column(NamedTuple):
 
     def _model(self, budget: Budget) -> tuple[Rows, str]:
         """Give no rows of the type that holds those of every part, and the first part with any."""
-        samples, blanks, settled, held = [], [], set(), budget.held
+        samples: list[tuple[str, Rows]] = []
+        blanks: list[tuple[str, Rows]] = []
+        settled, held = set(), budget.held
         for number, entry in self.entries.items():
             if entry.declared is None or entry.declared not in settled:
                 with _about(title := self.parts[number].title):

@@ -200,7 +200,7 @@ def _counts_rows(index: Entry, ctx: ExecContext) -> bool | None:
             if piece.ndim != 1 or piece.dtype.kind not in "iu":
                 return None
             ctx.deadline.check()
-            first, has_pieces = 0 if len(piece) and not piece[0] else count, True
+            first, has_pieces = 0 if len(piece) and not entries_of(piece)[0] else count, True
             count = first + len(piece)
             # Metadata may claim a range of any length, so only the first rows are looked at.
             if count > _MOST_ROWS_COUNTED:

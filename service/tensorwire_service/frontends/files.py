@@ -2,9 +2,9 @@
 
 import os
 import stat
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from tensorwire._core.errors import about
 from tensorwire._core.upload.named_columns import Columns
@@ -17,11 +17,13 @@ from ..formats.json_text import JsonParser
 from ..resources.context import ExecContext
 from ..store.fs.mapping import mapped
 
+_Read: TypeAlias = Callable[[formats.Format, memoryview, ExecContext, JsonParser], Contents]
 
-def read_file(path: Path, ctx: ExecContext) -> Contents:
+
+def read_file(path: Path, ctx: ExecContext, read: _Read = formats.read) -> Contents:
     data = _bytes_of(path)
     with about(str(path)):
-        return formats.read_table(formats.detect(data, path.name), data, ctx, JsonParser(ctx))
+        return read(formats.detect(data, path.name), data, ctx, JsonParser(ctx))
 
 
 def read_parts(given: Sequence[UploadPart], ctx: ExecContext) -> Contents:
@@ -33,7 +35,11 @@ def read_parts(given: Sequence[UploadPart], ctx: ExecContext) -> Contents:
     title, data = given[0]
     if title:
         return parts.joined((read(*part) for part in given), ctx)
-    return read_file(data, ctx) if isinstance(data, Path) else _in_memory(data, ctx)
+    return (
+        read_file(data, ctx, formats.read_table)
+        if isinstance(data, Path)
+        else _in_memory(data, ctx)
+    )
 
 
 def _bytes_of(path: Path) -> memoryview:

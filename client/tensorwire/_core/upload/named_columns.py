@@ -81,7 +81,7 @@ def _converted(fields: Iterable[Field], choices: Choices, may_be_a_record: bool 
     values, skipped = columns = Columns({}, {})
     absent: dict[str, Tensor] = {}
     from_lists = []
-    for name, given, lacks, problem in _sent(fields, choices, skipped):
+    for name, given, lacks, problem in _sent(fields, choices, skipped, may_be_a_record):
         try:
             if problem := (repeated(name) if name in values or name in skipped else problem):
                 raise invalid_input(problem)
@@ -107,9 +107,11 @@ def _converted(fields: Iterable[Field], choices: Choices, may_be_a_record: bool 
     return noted_table(values, skipped, absent, from_lists)
 
 
-def _sent(fields: Iterable[Field], choices: Choices, skipped: dict[str, str]) -> Iterator[Field]:
+def _sent(
+    fields: Iterable[Field], choices: Choices, skipped: dict[str, str], is_flat: bool
+) -> Iterator[Field]:
     for whole in fields:
-        for field in [whole] if choices.why_not_sent(whole.name) else flattened(whole):
+        for field in [whole] if is_flat or choices.why_not_sent(whole.name) else flattened(whole):
             if reason := choices.why_not_sent(field.name):
                 skipped[field.name] = reason
             else:

@@ -65,6 +65,10 @@ def flattened(field: Field, depth: int = 0) -> Iterator[Field]:
     Where records have a null for the dict, `a` comes too: all null, and absent from the others.
     """
     name, items, absent, _ = field
+    if members := _struct_fields(items):
+        for key, values in members:
+            yield from flattened(Field(f"{name}.{key}", values), depth + 1)
+        return
     if not (is_objects(items) and isinstance(first_present(items), Mapping)):
         yield field
         return
@@ -87,13 +91,31 @@ def flattened(field: Field, depth: int = 0) -> Iterator[Field]:
         yield from flattened(inner, depth + 1)
 
 
+def _struct_fields(given: Any) -> list[tuple[str, Any]]:
+    """Give the fields of a column of NumPy's, pandas', polars' or pyarrow's structs."""
+    kind = given.dtype if hasattr(given, "dtype") else getattr(given, "type", "")
+    if isinstance(kind, np.dtype):
+        return [(name, given[name]) for name in kind.names or ()]
+    if not str(kind).lower().startswith("struct"):
+        return []
+    import pyarrow as pa
+
+    from ..arrow_types import is_struct
+
+    column = pa.chunked_array(given) if hasattr(given, "__arrow_c_stream__") else pa.array(given)
+    if not is_struct(column.type):
+        return []
+    return list(zip(column.type.names, column.flatten(), strict=True))
+
+
 def is_scalar(given: object) -> bool:
     return isinstance(given, _SCALARS)
 
 
 def is_objects(given: Any) -> bool:
     """Whether it is a column of Python's objects, which has no dtype of its own."""
-    is_array = str(getattr(given, "dtype", "")) == "object" and given.ndim == 1
+    dtype = getattr(given, "dtype", None)
+    is_array = isinstance(dtype, np.dtype) and dtype.kind == "O" and given.ndim == 1
     return is_array or isinstance(given, list | tuple)
 
 

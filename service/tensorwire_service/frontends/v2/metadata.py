@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 from tensorwire._core.dtypes import BOOL, FLOAT32, INT64, STRING, DType
 from tensorwire._core.errors import NotFoundError, TensorwireError
+from tensorwire._core.nulls import plain_value
 from tensorwire._core.numbers import Scalar
 from tensorwire._core.values import ColumnName, Value
 
@@ -176,7 +177,10 @@ def _outputs(
     ctx: ExecContext, op: Op, kinds: Kinds, choices: Mapping[str, Any]
 ) -> Mapping[str, TensorType]:
     """What the rule gives for tensors with the shapes of the op's example."""
-    example = {name: TensorType.of(to_value(given)) for name, given in op.example.inputs.items()}
+    example = {
+        name: TensorType.of(plain_value(to_value(given)))
+        for name, given in op.example.inputs.items()
+    }
     inputs: dict[str, Any] = {}
     for name, slot in op.inputs.items():
         kind = kinds.get(name, _usual_dtype(op, name))
