@@ -30,6 +30,7 @@ from tensorwire._core.errors import TensorwireError, invalid_input, unreadable
 from tensorwire._core.formats import SKIPPED
 from tensorwire._core.formats.arrow import DTYPE, column_rows, is_in_cells
 from tensorwire._core.nulls import Datum
+from tensorwire._core.rows import NULL_TYPE
 from tensorwire._core.text import Text
 from tensorwire._core.times import time_dtype
 from tensorwire._core.upload.arrow_tables import ABSENT, LISTS
@@ -151,7 +152,9 @@ def table_contents(
 
     def decoded_bytes(column: Column) -> int:
         with arrow_errors(format_name):
-            return bytes_of(column)
+            # Nulls take no bytes in a file, however many they are.
+            is_nulls = pa.types.is_null(column.field.type) and not _problem(column.field)
+            return NULL_TYPE.itemsize * rows if is_nulls else bytes_of(column)
 
     def entry(column: Column) -> Entry:
         kind, notes = column.field.type, column.field.metadata or {}
