@@ -132,8 +132,8 @@ def test_dtypes_in_a_query(web):
         got = web.get(f"{URL}/data", headers={"accept": "application/json"}).json()
         assert [(each["dtype"], each["data"]) for each in got.values()] == [
             ("int64", [BIG, 2]),
-            ("float32", [1, None]),
-            ("float16", [None, None]),
+            ("float32", [1, "NaN"]),
+            ("float16", ["NaN", "NaN"]),
         ]
     for dtypes in ("id", "id:int8,id:int8", "id:long", "{", '{"id": 1}'):
         assert_problem(web.put(URL, params={"dtypes": dtypes}, json=body), 422, "invalid_attribute")
