@@ -8,13 +8,18 @@ from tensorwire._core.dtypes import Tensor
 from tensorwire._core.text import CODE, Dictionary, Text, first_codes
 from tensorwire._core.values import Value
 
+from ...kernels.cpu.keys.dictionary_index import DictionaryIndex
 from ...kernels.drivers import ABSENT
-from ...ops.framework.dictionary import CodeFinder, distinct, remap_codes
+from ...ops.framework.dictionary import CodeFinder, remap_codes, trimmed
 from ...ops.framework.operands import entries, map_entries
 from ...ops.framework.stored import Sourced
 from ...resources.context import ExecContext
 
 EMPTY_DICTIONARY = Dictionary.of([])
+NO_STRINGS = Text.listing(EMPTY_DICTIONARY)
+_MAX_CODE = np.iinfo(CODE).max
+# This is for its code, two marks, and its place among the new strings.
+_BYTES_TO_ENCODE_A_STRING = 4 + 2 + 12
 
 
 def encode_for(ctx: ExecContext, column: Sourced, value: Value) -> tuple[Value, Text]:
@@ -24,9 +29,6 @@ def encode_for(ctx: ExecContext, column: Sourced, value: Value) -> tuple[Value, 
     def find(sought: Dictionary) -> Tensor:
         return CodeFinder(ctx, stored, column.column).find(ctx, Text.listing(sought))
 
-    # Leaving out a few unused strings would copy all the others.
-    if not text.dictionary.is_distinct or len(text.dictionary) > 2 * text.size:
-        text = distinct(ctx, text)
     codes, added = encode_against(ctx, text, stored.dictionary, find)
     return map_entries(value, lambda _: codes), added
 
@@ -34,15 +36,23 @@ def encode_for(ctx: ExecContext, column: Sourced, value: Value) -> tuple[Value, 
 def encode_against(
     ctx: ExecContext, text: Text, known: Dictionary, find: Callable[[Dictionary], Tensor]
 ) -> tuple[Tensor, Text]:
-    """Return the codes of distinct text, and the strings to add to `known`, where `find` looks."""
+    """Return the text's codes, and the strings to add to `known`. `find` looks in `known`."""
+    # Leaving out a few unused strings would copy all the others.
+    text = text if len(text.dictionary) <= 2 * text.size else trimmed(ctx, text)
     count = len(text.dictionary)
-    first_codes([known, text.dictionary])  # This refuses more strings than there are codes.
+    if len(known) + count > _MAX_CODE:
+        first_codes([known, text.dictionary])  # This refuses more strings than there are codes.
+    ctx.budget.reserve(_BYTES_TO_ENCODE_A_STRING * count)
     codes = np.array(find(text.dictionary), CODE) if len(known) else np.full(count, ABSENT, CODE)
-    is_used = np.zeros(count, bool)
-    is_used[text.codes] = True
-    unknown = np.flatnonzero(is_used & (codes == ABSENT))
-    codes[unknown] = np.arange(len(known), len(known) + len(unknown))
-    added = Text(unknown.astype(CODE), text.dictionary)
+    added = NO_STRINGS
+    if (is_unknown := codes == ABSENT).any():
+        if count > 1 and not text.dictionary.is_distinct:
+            firsts = DictionaryIndex.empty(ctx, text.dictionary, count).add(ctx)
+            text = Text(remap_codes(ctx, text.codes, firsts), text.dictionary)
+        is_used = np.zeros(count, bool)
+        is_used[text.codes] = True
+        added = Text(np.flatnonzero(is_used & is_unknown).astype(CODE), text.dictionary)
+        codes[added.codes] = np.arange(len(known), len(known) + len(added))
     if not len(known) and len(added) == count:
         return text.codes, added
     return remap_codes(ctx, text.codes, codes), added

@@ -44,7 +44,7 @@ class Field:
         """This is the size of its files, whatever has changed since."""
         return sum(array.nbytes for array in self.arrays)
 
-    @property
+    @cached_property
     def element_bytes(self) -> int:
         return prod(self.element_shape) * self.storage_dtype.itemsize
 

@@ -23,7 +23,6 @@ from tensorwire._core.values import Value, entries
 from ...formats import npy
 from ...formats.slicing import code_runs
 from ...kernels.cpu.keys.dictionary_index import DictionaryIndex
-from ...ops.framework.dictionary import distinct
 from ...resources.context import ExecContext
 from ...resources.tuning import TUNING
 from ..fs.files import sync_file, write_all
@@ -307,7 +306,6 @@ class _DictionaryWriter:
 
     def _add(self, text: Text) -> Tensor:
         known, held = Dictionary(self._offsets.array(), self._data.array()), self._ctx.budget.held
-        text = distinct(self._ctx, text)
         codes, added = encode_against(self._ctx, text, known, partial(self._find, known))
         ends, data = appended(strings_of(added), self._data.rows)
         self._offsets.append(ends)

@@ -3,19 +3,15 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import numpy as np
-
 from tensorwire._core.dtypes import INT64, Tensor
 from tensorwire._core.text import Text
 from tensorwire._core.values import Value
 
 from ...formats.slicing import code_runs
-from ..format.dictionary import EMPTY_DICTIONARY, strings_of
+from ..format.dictionary import EMPTY_DICTIONARY, NO_STRINGS, strings_of
 from ..format.rows import bytes_to_take, runs_within, take_rows
 from ..format.schema import Field
 from ..wal.patch import Patch
-
-NO_STRINGS = Text.listing(EMPTY_DICTIONARY)
 
 
 class Change(NamedTuple):
@@ -51,8 +47,10 @@ class Change(NamedTuple):
         def sizes(run: slice) -> Tensor:
             return bytes_to_take(source, picks[run])
 
-        # One row needs no measuring, which would be much of a small write's time.
-        for run in runs_within(len(picks), sizes, most) if len(picks) > 1 else [np.s_[0:1]]:
+        # Measuring the rows would be much of a small write's time.
+        dense_bytes = len(picks) * (INT64.itemsize + self.field.element_bytes)
+        is_small = len(picks) < 2 or (not self.field.is_ragged and dense_bytes <= most)
+        for run in [slice(len(picks))] if is_small else runs_within(len(picks), sizes, most):
             rows = after if run.stop >= len(picks) else max(before, positions[run.stop - 1] + 1)
             piece = picks[run] if values is None else take_rows(values, picks[run])
             yield Patch(int(rows), positions[run], piece, strings, is_move=values is None)

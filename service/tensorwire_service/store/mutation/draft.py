@@ -18,7 +18,7 @@ from ...formats.contents import join
 from ...ops.framework.stored import Sourced
 from ...resources.context import ExecContext
 from ...resources.tuning import TUNING
-from ..format.dictionary import encode_for, split_dictionary
+from ..format.dictionary import NO_STRINGS, encode_for, split_dictionary
 from ..format.manifest import ColumnMeta
 from ..format.reader import read_column
 from ..format.rows import Parts, blank_mask, piece_bytes
@@ -26,7 +26,7 @@ from ..format.schema import Field, Schema
 from ..format.writer import GenerationWriter
 from ..fs.folder import DataFolder
 from ..versions.view import TableView
-from .change import NO_STRINGS, Change
+from .change import Change
 
 # One column's values may take this share of the memory that the request has left.
 _HELD_SHARE = 1 / 8

@@ -16,11 +16,11 @@ from tensorwire._core.values import Value, datum_of, entries, rows_of
 from ...formats.contents import Contents, Entry
 from ...formats.table_columns import as_rows, check_known, chosen, for_column
 from ...kernels.drivers import ABSENT
-from ..format.dictionary import encode_for, split_dictionary
+from ..format.dictionary import NO_STRINGS, encode_for, split_dictionary
 from ..format.rows import Parts, bytes_to_take, null_runs, runs_within, take_rows
 from ..format.schema import Field, Schema
 from ..wal.patch import last_of_each
-from .change import NO_STRINGS, Change
+from .change import Change
 from .draft import Draft, first_row
 from .given import check_length, given_rows
 from .inference import new_column
