@@ -32,6 +32,12 @@ class Explanation(dict[str, Any]):
             if "reason" in step
         ]
         notes += [
+            f"{label(step['id'])} read {search['rows_read']:,} rows ({search['way']}), and scored "
+            f"{search['rows_scored']:,}."
+            for step in self["steps"]
+            if (search := step.get("search"))
+        ]
+        notes += [
             f"{label(step['id'])} scanned rows {shard['rows'][0]:,} to {shard['rows'][1]:,} on "
             f"shard {shard['shard']}, on node {shard['node']}, in {shard['ms']:,.3f} ms."
             for step in self["steps"]

@@ -21,7 +21,8 @@ from tensorwire_service.resources.context import ExecContext
 from tensorwire_service.resources.limits import Limits
 from tensorwire_service.resources.pool import Pool
 from tensorwire_service.search.params import SearchRequest
-from tensorwire_service.search.planner import search_alone
+from tensorwire_service.search.planner import result_of, search_alone
+from tensorwire_service.search.tasks import SearchTask
 
 POOL = Pool(1)
 each_op = pytest.mark.parametrize(
@@ -52,7 +53,8 @@ def check_rule(op, inputs, attributes):
     try:
         result = prepare(step, inputs, (), ctx).call(ctx, inputs)
         if isinstance(result, SearchRequest):
-            result = result.finish(search_alone(ctx, result.table, None, result.params))
+            search_alone(ctx, task := SearchTask(ctx, result.table, result.params), None)
+            result = result.finish(result_of(ctx, task, None))
     except TensorwireError:  # For its entries.
         return False
     if isinstance(result, list):

@@ -11,7 +11,7 @@ from support.checks import assert_same, refused
 from support.searching import METRICS, TABLE_DTYPES, best_of, index_of, searched
 from tensorwire import Pipeline, Ragged
 from tensorwire._core.dtypes import DTYPES
-from tensorwire_service.kernels.cpu.search import block_scan
+from tensorwire_service.kernels.cpu.search import passes
 from tensorwire_service.resources.context import ExecContext
 from tensorwire_service.resources.deadline import Deadline
 from tensorwire_service.resources.limits import Limits
@@ -115,14 +115,14 @@ def test_all_that_is_allocated_is_reserved(count, k):
 
 def test_a_long_scan_stops_at_its_deadline(monkeypatch):
     """A table of no width can have any number of rows."""
-    deadline, calls, kernel = Deadline(), [], block_scan.scan_runs
+    deadline, calls, kernel = Deadline(), [], passes.scan_runs
 
     def leaving(*arguments):
         deadline.is_abandoned = True
         calls.append(kernel(*arguments))
         return calls[-1]
 
-    monkeypatch.setattr(block_scan, "scan_runs", leaving)
+    monkeypatch.setattr(passes, "scan_runs", leaving)
     ctx = ExecContext(Pool(1), Limits(), deadline=deadline)
     with refused("compute_timeout"):
         searched(ctx, np.empty((10**12, 0), np.float32), None, np.empty((4, 0), np.float32), 1)

@@ -14,6 +14,7 @@ from support.searching import (
     best_of,
     hard_case,
     hard_filters,
+    hard_options,
     scores_of,
     stored,
 )
@@ -24,7 +25,7 @@ TABLES_A_MAKER = max(int(os.environ.get("EXAMPLES", "60")) // 5, len(TABLE_DTYPE
 
 
 @pytest.mark.parametrize("maker", MAKERS, ids=lambda maker: maker.__name__.strip("_"))
-def test_tables_made_to_defeat_the_bounds(tiny, maker):
+def test_tables_made_to_defeat_the_bounds(tiny, tune, maker):
     for seed in range(TABLES_A_MAKER):
         rng = np.random.default_rng([MAKERS.index(maker), seed])
         dtype = [*TABLE_DTYPES, FLOAT32, FLOAT32][seed % 8]
@@ -33,11 +34,13 @@ def test_tables_made_to_defeat_the_bounds(tiny, maker):
         table, queries = hard_case(rng, maker, dtype, rows, width, count)
         column = stored(tiny, table)
         for metric in METRICS:
-            for filters in ({}, hard_filters(rng, rows, count)):
-                k = int(rng.choice([1, 2, 3, 10, 30, rows, rows + 1]))
-                want = best_of(queries, table, **filters, k=k, metric=metric)
-                for source in (column, table):
-                    assert_same(tiny.search(queries, source, **filters, k=k, metric=metric), want)
+            plain = {"k": int(rng.choice([1, 2, 3, 10, 30, rows, rows + 1])), "metric": metric}
+            filtered = plain | hard_filters(rng, rows, count)
+            for options in (plain, filtered, hard_options(rng, queries, table, metric)):
+                want = best_of(queries, table, **options)
+                for source, factor in ((column, 1), (column, rng.choice([0, 1e9])), (table, 1e9)):
+                    tune(kept_rows_factor=factor)
+                    assert_same(tiny.search(queries, source, **options), want)
 
 
 @pytest.mark.parametrize("metric", METRICS)

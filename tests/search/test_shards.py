@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from support.checks import assert_same, refused
-from support.searching import MAKERS, METRICS, TABLE_DTYPES, best_of, hard_case, hard_filters
+from support.searching import MAKERS, METRICS, TABLE_DTYPES, best_of, hard_case, hard_options
 from support.servers import eventually
 from tensorwire import Pipeline, Ragged, column
 from tensorwire_service import Embedded
@@ -89,9 +89,10 @@ def test_the_answer_is_that_of_one_machine(tiny, shards, maker):
         table, queries = hard_case(rng, maker, dtype, rows, rng.choice([1, 7, 40]), count)
         tiny.tables.put("items", {"vectors": table})
         for metric in METRICS:  # The first is answered without the shards' indexes.
-            filters, k = hard_filters(rng, rows, count), int(rng.choice([1, 3, 30, rows + 1]))
-            got = tiny.search(queries, VECTORS, **filters, k=k, metric=metric)
-            assert_same(got, best_of(queries, table, **filters, k=k, metric=metric))
+            options = hard_options(rng, queries, table, metric)
+            assert_same(
+                tiny.search(queries, VECTORS, **options), best_of(queries, table, **options)
+            )
             shards.wait_for_indexes()
     assert shards.requests
 
@@ -112,7 +113,7 @@ def test_matmul_and_topk_keep_their_order_for_nan(tiny, shards, tmp_path, larges
     queries = np.float32([np.ones(9), -np.ones(9)])
     with Embedded(tmp_path / "data") as alone:
         assert_same(tiny.run(p, q=queries), alone.run(p, q=queries))
-    assert shards.requests[0].searches.headers[0]["where_column"] is not None
+    assert shards.requests[0].searches.headers[0]["columns"].keys() == {"where"}
 
 
 def test_stored_filters_go_by_name_and_a_computed_mask_as_bits(tiny, shards):

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from support.checks import assert_same, refused
-from support.searching import METRICS, best_of, hard_filters, scores_of, stored
+from support.searching import METRICS, best_of, hard_filters, hard_options, scores_of, stored
 from support.servers import eventually
 from tensorwire import Pipeline, Ragged, column
 from tensorwire_service.kernels.cpu.search import passes
@@ -20,7 +20,8 @@ def _nearest(vectors):
     return p
 
 
-def test_unlike_callers_share_one_pass(local, monkeypatch):
+def test_unlike_callers_share_one_pass(local, monkeypatch, tune):
+    tune(narrow_share=-1)
     rng = np.random.default_rng(0)
     table = rng.standard_normal((4500, 120), np.float32)
     table[rng.integers(0, 4500, 9)] = np.nan
@@ -32,6 +33,9 @@ def test_unlike_callers_share_one_pass(local, monkeypatch):
             "metric": METRICS[number // 4],
         }
         calls.append((queries, options))
+    for metric in METRICS * 3:
+        options = hard_options(rng, queries, table, metric)
+        calls.append((queries, options | {"k": options["k"] and min(options["k"], 30)}))
     # Two biases that start at one address.
     bits = rng.integers(0, 50, 4500, np.int16)
     calls += [(queries, {"k": 3, "bias": each}) for each in (bits, bits.view(np.int8)[:4500])]

@@ -1,5 +1,7 @@
 """What `search` must give, by NumPy alone, and tables made to defeat its bounds."""
 
+from collections import Counter
+
 import numpy as np
 
 from tensorwire import Ragged, column
@@ -7,6 +9,7 @@ from tensorwire._core.dtypes import DTYPES
 from tensorwire_service.search import planner
 from tensorwire_service.search.params import SearchColumn, SearchParams
 from tensorwire_service.search.quantizers import INT8, QuantizedIndex
+from tensorwire_service.search.tasks import SearchTask
 
 METRICS = ["dot", "cosine", "sqeuclidean"]
 TABLE_DTYPES = [DTYPES[e] for e in ("float32", "float64", "float16", "bfloat16", "int8", "uint8")]
@@ -23,6 +26,9 @@ TINY_THRESHOLDS = {
     "min_run_blocks": 1,
     "spare_candidates": 1,
     "max_sorted_keys": 600,
+    "range_rows": 30,
+    "range_rows_a_query": 2,
+    "mask_entries": 900,
 }
 
 
@@ -47,7 +53,8 @@ def searched(ctx, table, index, queries, k, metric="dot", **filters):
     """A search with no op or store around it."""
     column = index and SearchColumn("subject", 0, None, lambda _: index)
     params = SearchParams(queries, k, metric, metric != "sqeuclidean", **filters)
-    return planner.search_alone(ctx, table, column, params).as_ragged()
+    planner.search_alone(ctx, task := SearchTask(ctx, table, params), column)
+    return planner.result_of(ctx, task, column).as_ragged()
 
 
 def _total(terms):
@@ -67,7 +74,7 @@ def _in_range(vectors):
 
 
 @np.errstate(all="ignore")
-def scores_of(queries, table, metric="dot", bias=None):
+def scores_of(queries, table, metric="dot", bias=None, weight=None):
     dtype = np.float64 if table.dtype == np.float64 else np.float32
     q, x = np.atleast_2d(queries).astype(dtype).astype(float)[:, None], table.astype(float)
     if metric == "cosine":
@@ -76,16 +83,44 @@ def scores_of(queries, table, metric="dot", bias=None):
         scores = np.where(norms == 0, 0, _total(q * x) / norms).clip(-1, 1)
     else:
         scores = _total(q * x if metric == "dot" else (q - x) * (q - x))
+    scores = scores if weight is None else scores * weight.astype(float)
     return (scores if bias is None else scores + bias.astype(float)).astype(dtype)
 
 
-def best_of(queries, table, where=None, bias=None, exclude=None, *, k, metric="dot"):
-    scores = scores_of(queries, table, metric, bias)
+def _within_caps(rows, group, per_group):
+    """A null, which is None or masked, is a group of its own."""
+    ids, seen, kept = group.tolist(), Counter(), []
+    for row in rows:
+        seen[ids[row]] += 1
+        if ids[row] is None or seen[ids[row]] <= per_group:
+            kept.append(row)
+    return np.array(kept, int)
+
+
+@np.errstate(over="ignore")
+def best_of(
+    queries,
+    table,
+    where=None,
+    bias=None,
+    exclude=None,
+    weight=None,
+    group=None,
+    *,
+    k=None,
+    metric="dot",
+    threshold=None,
+    per_group=1,
+):
+    scores = scores_of(queries, table, metric, bias, weight)
     qualifies = ~np.isnan(scores) & (True if where is None else where)
+    if threshold is not None:
+        qualifies &= scores <= threshold if metric == "sqeuclidean" else scores >= threshold
     for row, skipped in zip(qualifies, [] if exclude is None else exclude, strict=False):
         row[np.asarray(skipped, int)] = False
     orders = np.argsort(scores if metric == "sqeuclidean" else -scores, kind="stable")
-    best = [order[row[order]][:k] for order, row in zip(orders, qualifies, strict=True)]
+    best = [order[row[order]] for order, row in zip(orders, qualifies, strict=True)]
+    best = [(rows if group is None else _within_caps(rows, group, per_group))[:k] for rows in best]
     lengths = np.array([len(each) for each in best], int)
     indices = np.concatenate([np.empty(0, int), *best])
     values = scores[np.arange(len(scores)).repeat(lengths), indices]
@@ -194,25 +229,55 @@ def hard_case(rng, maker, dtype, rows, width, count):
     return table.astype(dtype), queries
 
 
+def _laid_out(rng, array):
+    """In any layout that a plan can give it."""
+    return [array[0], array, np.asfortranarray(array), array[::-1, ::-1]][rng.integers(4)]
+
+
 @np.errstate(all="ignore")
+def hard_numbers(rng, rows, count):
+    """A bias or a weight: of any dtype, and perhaps zero, tiny, huge, infinite or NaN."""
+    dtype, powers = rng.choice(list(DTYPES)), [-320, -50, -42, -3, 0, 0, 0, 3, 9, 29, 38, 50, 305]
+    scales = 10.0 ** rng.choice(powers, rows if rng.random() < 0.2 else 1)
+    numbers = rng.normal(size=(count, rows)) * scales + rng.choice([0, 0, 1e7])
+    if "float" in dtype:
+        is_odd = rng.random(numbers.shape) < rng.choice([0, 0.02, 0.95])
+        numbers[is_odd] = rng.choice([np.nan, np.inf, -np.inf, -np.inf, 0, -0.0], is_odd.sum())
+    return _laid_out(rng, numbers.astype(DTYPES[dtype]))
+
+
 def hard_filters(rng, rows, count):
-    """Some of `where`, `bias` and `exclude`, in any layout that a plan can give them."""
-
-    def laid_out(array):
-        return [array[0], array, np.asfortranarray(array), array[::-1, ::-1]][rng.integers(4)]
-
+    """Some of `where`, `bias` and `exclude`."""
     filters = {}
     if rng.integers(2):
-        filters["where"] = laid_out(rng.random((count, rows)) < rng.choice([0.02, 0.5, 0.98]))
+        where = rng.random((count, rows)) < rng.choice([0.02, 0.5, 0.98])
+        filters["where"] = _laid_out(rng, np.sort(where) if rng.random() < 0.3 else where)
     if rng.integers(2):
-        dtype = rng.choice(list(DTYPES))
-        bias = rng.normal(size=(count, rows)) * 10.0 ** rng.choice([-50, -3, 0, 0, 3, 9, 38, 50])
-        bias += rng.choice([0, 0, 1e7])
-        if "float" in dtype:
-            is_odd = rng.random(bias.shape) < rng.choice([0, 0.02, 0.95])
-            bias[is_odd] = rng.choice([np.nan, np.inf, -np.inf, -np.inf], is_odd.sum())
-        filters["bias"] = laid_out(bias.astype(DTYPES[dtype]))
+        filters["bias"] = hard_numbers(rng, rows, count)
     if rng.integers(2):
         lengths = rng.integers(0, rng.choice([3, 2 * rows]), count)
         filters["exclude"] = Ragged.from_lengths(rng.integers(-rows, rows, lengths.sum()), lengths)
     return filters
+
+
+def hard_options(rng, queries, table, metric):
+    """`hard_filters`, and some of `weight`, `group` and `threshold`, with a `k` and the metric."""
+    rows, count = len(table), len(queries)
+    options = hard_filters(rng, rows, count) | {"metric": metric}
+    options["k"] = int(rng.choice([1, 2, 3, 10, 30, rows, rows + 1]))
+    if metric != "sqeuclidean" and rng.integers(2):
+        options["weight"] = hard_numbers(rng, rows, count)
+    scores = scores_of(queries, table, metric, options.get("bias"), options.get("weight"))
+    if rng.integers(2):
+        ids = rng.integers(-(2**63), 2**63, rng.choice([1, 3, 20, 500]))
+        group = rng.choice(ids, rows)
+        if rng.integers(2):  # One group has the best quarter, or the worst.
+            group[scores[0].argsort()[:: rng.choice([-1, 1])][: rows // 4]] = ids[0]
+        dtype = rng.choice(["int64", "uint64", "int32", "int16", "uint8", "bool", "T"])
+        group = group > 0 if dtype == "bool" else group.astype(dtype)
+        options |= {"group": group, "per_group": int(rng.choice([1, 1, 2, 7]))}
+    if rng.integers(2):  # The threshold is mostly some row's own score.
+        threshold = rng.choice([*rng.choice(scores.ravel(), 9), 0, np.inf, -np.inf])
+        options["threshold"] = 0.1 if np.isnan(threshold) else float(threshold)
+        options["k"] = rng.choice([options["k"], None])
+    return options

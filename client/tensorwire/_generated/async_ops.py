@@ -1469,17 +1469,22 @@ class Ops:
         where: Input | None = None,
         bias: Input | None = None,
         exclude: Input | None = None,
+        weight: Input | None = None,
+        group: Input | None = None,
         *,
-        k: int,
+        k: int | None = None,
         metric: Literal["dot", "cosine", "sqeuclidean"] = "dot",
+        threshold: int | float | None = None,
+        per_group: int = 1,
     ) -> TopK[Value]:
         """The k rows of a table that score best for each query, exactly, and their positions.
 
         Best first, with ties to the lower position. The result is ragged, since fewer than k rows
         may qualify; a row whose score is NaN never does. A query of rank 1 gives rank 1.
 
-        A score is computed in float64, and rounded once to float32 unless the table is float64. It
-        depends on its query, row and bias alone. A stored column is searched fastest.
+        A score is `weight * similarity + bias`. It is computed in float64, and rounded once to
+        float32 unless the table is float64. A stored column is searched fastest, and a filter makes
+        that faster still.
 
         Args:
             queries: (B, D), or (D,) for one. Rounded to float32, unless the table is float64.
@@ -1488,9 +1493,15 @@ class Ops:
             bias: (N,) or (B, N), added to the score.
             exclude: The positions to skip for each query: (B, K) or ragged, or of rank 1 for a
                 query of rank 1. Negatives count from the end, and repeats are allowed.
-            k: How many to keep.
+            weight: (N,) or (B, N), of any sign. It multiplies a `dot` or a `cosine`.
+            group: (N,) integers, booleans or text. The result is then the best k rows of which no
+                group has over `per_group`. Each null is a group of its own.
+            k: How many to keep. With `threshold` it may be null, for all rows that qualify.
             metric: With `dot` and `cosine` the greatest is best, and with `sqeuclidean` the
                 least. A cosine is from -1 to 1, and a zero vector's is 0.
+            threshold: Only scores at least this qualify, or at most this for `sqeuclidean`. It is
+                first rounded as a score is.
+            per_group: The most rows from one group.
         """
         return await self._call(
             "search",
@@ -1500,8 +1511,10 @@ class Ops:
                 "where": checked_condition(where),
                 "bias": bias,
                 "exclude": exclude,
+                "weight": weight,
+                "group": group,
             },
-            {"k": k, "metric": metric},
+            {"k": k, "metric": metric, "threshold": threshold, "per_group": per_group},
             TopK,
         )
 

@@ -1,6 +1,6 @@
 """Runs a program's steps, keeping only the values that are still needed."""
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable
 from typing import Any
 
 import numpy as np
@@ -61,8 +61,6 @@ class Execution:
         self._ctx, self._scans = ctx, scans
         # The current step's search, from when its op returns until the step has its outputs.
         self._search: PendingSearch | None = None
-        # What a remote scanner said of the last search.
-        self.scan_report: Mapping[str, Any] = {}
         self._results: dict[FromStep, Value] = {}
         self._columns: dict[ColumnName, StoredColumn] | None = None
         self._position = 0
@@ -231,7 +229,7 @@ class Execution:
             outcome = self._search = PendingSearch(outcome, self._ctx)
         with about(step.title):
             outputs = outcome.advance(self._scans, (self._columns or {}).values())
-        self._search, self.scan_report = None, outcome.report
+        self._search = None
         return outputs
 
     def _with_intermediates(self, failure: TensorwireError, step: Step) -> TensorwireError:

@@ -13,11 +13,12 @@ from ..kernels.drivers import is_in_gpu_worker
 from ..ops.framework.tensor_type import TensorType
 from ..resources.context import ExecContext
 from ..resources.time_slice import WouldBlock
+from ..search.params import SearchRequest
 from ..store.tables import TableStore
 from .bound_step import BoundStep
 from .executor import Execution
 from .intermediates import LARGE_BYTES, why_built
-from .pending_search import Scans
+from .pending_search import Outcome, PendingSearch, Scans
 from .program import Call, FromStep, Fusion, Step
 from .weak_numbers import type_of
 
@@ -68,6 +69,7 @@ class ExplainedExecution(Execution):
         self._usages: dict[Step | tuple[Step, ...], _Usage] = defaultdict(_Usage)
         # The rows are in the order in which their steps ran.
         self._rows: dict[str, dict[str, Any]] = {}
+        self._search_report: dict[str, Any] = {}
 
     def advance(self) -> dict[str, Value]:
         outputs = super().advance()
@@ -95,6 +97,14 @@ class ExplainedExecution(Execution):
             for step, tensor_type in zip(steps, self._skipped(chain[:-1]), strict=False):
                 self._note(step, {"out": tensor_type}, None, steps)
             self._note(steps[-1], outputs, usage, steps)
+        return outputs
+
+    def _completed(self, step: Step, outcome: Outcome | PendingSearch) -> dict[str, Value]:
+        if isinstance(outcome, SearchRequest):
+            outcome = self._search = PendingSearch(outcome, self._ctx)
+        outputs = super()._completed(step, outcome)
+        if isinstance(outcome, PendingSearch):
+            self._search_report = outcome.report()
         return outputs
 
     def _measured(self, usage: _Usage, run: Callable[[Any], T], node: Step | Fusion) -> T:
@@ -158,8 +168,8 @@ class ExplainedExecution(Execution):
         if step.origin:
             row["expr"] = step.origin.fragment
         if usage:
-            row |= self.scan_report
-            self.scan_report = {}
+            row |= self._search_report
+            self._search_report = {}
         # A view is as large as what it shows, but takes no memory.
         built = min(row["bytes"], sum(value.nbytes for value in outputs.values()))
         if built >= LARGE_BYTES and (reason := why_built(self._program, step, self.declined)):

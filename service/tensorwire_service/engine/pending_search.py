@@ -9,6 +9,7 @@ import numpy as np
 from tensorwire._core.values import Value
 
 from ..kernels.layout import identity_of
+from ..ops.framework.quantized import numbers_of
 from ..ops.framework.stored import StoredColumn
 from ..resources.context import ExecContext
 from ..search import planner
@@ -16,8 +17,9 @@ from ..search.params import Locator, SearchRequest, SearchResult
 from ..search.planner import RemoteScanner, SharedScan
 from ..search.tasks import SearchTask
 
-# A step gives its outputs by name, or asks for a search from whose result it will make them.
-Outcome: TypeAlias = dict[str, Value] | SearchRequest[dict[str, Value]]
+# A step gives its outputs by name, or asks for a search from whose result it will make them. It
+# may then ask for another search instead.
+Outcome: TypeAlias = dict[str, Value] | SearchRequest[Any]
 
 
 class Scans(NamedTuple):
@@ -31,42 +33,56 @@ class Scans(NamedTuple):
 class PendingSearch:
     """Remembers how far a step has come, so that an interruption never runs its op again."""
 
-    def __init__(self, request: SearchRequest[dict[str, Value]], ctx: ExecContext) -> None:
+    def __init__(self, request: SearchRequest[Any], ctx: ExecContext) -> None:
         self._request, self._ctx = request, ctx
-        self._task: SearchTask | None = None
+        self._shared: tuple[SharedScan, SearchTask] | None = None
         self._result: SearchResult | None = None
         # The bytes that stay in use across an interruption.
         self.held = ctx.budget.held
+        # These are for `explain`: `SearchResult.work`, and the rows of a full scan.
+        self._work, self._rows, self._remote_report = np.zeros(3, int), 0, dict[str, Any]()
 
-    @property
     def report(self) -> dict[str, Any]:
-        return self._task.report if self._task else {}
+        in_blocks, one_by_one, scored = self._work.tolist()
+        way = "skipping blocks" if in_blocks > one_by_one else "kept rows"
+        way = "full scan" if in_blocks + one_by_one >= self._rows else way
+        search = {"way": way, "rows_read": in_blocks + one_by_one, "rows_scored": scored}
+        return {"search": search, **self._remote_report}
 
     def advance(self, scans: Scans | None, columns: Iterable[StoredColumn]) -> dict[str, Value]:
         """Returns the step's outputs. `columns` are those that the request has read."""
-        if self._result is None:
-            self._result = self._search(scans, columns)
-            self.held = self._ctx.budget.held
-        return self._request.finish(self._result)
+        while True:
+            if self._result is None:
+                self._result = self._search(scans, columns)
+                self._work += self._result.work
+                self._rows += len(self._request.table) * len(self._request.params.queries)
+                self._shared, self.held = None, self._ctx.budget.held
+            outcome: Outcome = self._request.finish(self._result)
+            if isinstance(outcome, dict):
+                return outcome
+            self._request, self._result, self.held = outcome, None, self._ctx.budget.held
 
     def _search(self, scans: Scans | None, columns: Iterable[StoredColumn]) -> SearchResult:
         ctx, (table, column, params, _) = self._ctx, self._request
-        if not scans or (scan := planner.shared_scan(self._request, scans.remote)) is None:
-            return planner.search_alone(ctx, table, column, params)
-        if (task := self._task) is None:
+        if self._shared is None:
+            task = SearchTask(ctx, table, params)
+            if not (scan := scans and planner.shared_scan(ctx, task, column, scans.remote)):
+                planner.search_alone(ctx, task, column)
+                return planner.result_of(ctx, task, column)
             if scan.remote:
-                params = params.with_columns(_locators(columns))
-            task = self._task = planner.shared_task(ctx, scan, params)
-            self.held = ctx.budget.held
+                task.params = params.with_columns(_locators(columns))
+            self._shared, self.held = (scan, task), ctx.budget.held
+        assert scans
+        scan, task = self._shared
         ctx.time_slice.wait_for(task, lambda: scans.submit(scan, task, ctx))
-        ctx.device = task.report.get("device", ctx.device)
-        return task.collector.result(ctx)
+        self._remote_report, ctx.device = task.report, task.report.get("device", ctx.device)
+        return planner.result_of(ctx, task, column)
 
 
 def _locators(columns: Iterable[StoredColumn]) -> dict[object, Locator]:
-    """Locates the columns that could be a search's filter."""
+    """Locates the columns that could have an entry for each row of a search."""
     return {
-        identity_of(each.value): each.locator
+        identity_of(numbers_of(each.value)): each.locator
         for each in columns
         if type(each.value) is np.ndarray and each.value.ndim == 1
     }

@@ -123,6 +123,17 @@ class Tuning:
     max_shared_k: int = 4096
     # A search for this many results or fewer never sorts all rows.
     small_search_k: int = 256
+    # A search whose filter leaves at most this share of a scan's cost joins no shared scan.
+    narrow_share: float = 1 / 8
+    # The cost of reading a filter's rows one by one is multiplied by this.
+    kept_rows_factor: float = 1
+    # A range search starts with room for so many rows, and for the second more for each query.
+    range_rows: int = 1 << 17
+    range_rows_a_query: int = 16
+    # A filter that differs by query is computed about so many entries at a time. Unless it is
+    # narrow, it is computed for at least the second number of queries, which then share a pass.
+    mask_entries: int = 1 << 20
+    full_pass_queries: int = 32
     # More queries in a pass would save no time on each, and keep the first of them waiting longer.
     max_pass_queries: int = 256
     # A thread takes at least this many blocks at a time.

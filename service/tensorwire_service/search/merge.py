@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..resources.context import ExecContext
-from .collectors import TopKCollector
+from .collectors import select
 from .params import SearchParams, SearchResult
 
 # The bytes of a result as it arrives, is put beside its query's others, and is ranked.
@@ -17,8 +17,6 @@ def merge(ctx: ExecContext, params: SearchParams, by_range: Sequence[SearchResul
     numbers = np.arange(len(params.queries))
     queries = np.concatenate([numbers.repeat(np.diff(each.offsets)) for each in by_range])
     by_query = queries.argsort(kind="stable")
-    scores, positions, offsets = zip(*by_range, strict=True)
-    candidates = SearchResult(
-        np.concatenate(scores)[by_query], np.concatenate(positions)[by_query], np.sum(offsets, 0)
-    )
-    return TopKCollector.select(ctx, params, candidates)
+    scores, positions, offsets, work = zip(*by_range, strict=True)
+    entries = np.concatenate(scores)[by_query], np.concatenate(positions)[by_query]
+    return select(ctx, params, SearchResult(*entries, np.sum(offsets, 0), np.sum(work, 0)))

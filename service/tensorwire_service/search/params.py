@@ -1,21 +1,26 @@
 """What a search asks, and what it finds."""
 
-from collections.abc import Callable, Hashable, Mapping
-from typing import Generic, NamedTuple, TypeVar
+import sys
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from math import inf
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from tensorwire._core.dtypes import FLOAT32, FLOAT64, DType, Tensor
 from tensorwire._core.ragged import Ragged
 
-from ..kernels.cpu.pointwise.drivers import contiguous
+from ..kernels.cpu.pointwise.drivers import contiguous, joined
 from ..kernels.cpu.search.underflow import with_gradual_underflow
-from ..kernels.layout import identity_of
+from ..kernels.layout import identity_of, running_offsets
 from ..resources.context import ExecContext
 from .quantizers import QuantizedIndex
 
 T = TypeVar("T")
 U = TypeVar("U")
+
+# These fields of `SearchParams` have an entry for each row of the table.
+PER_ROW = ("where", "bias", "weight", "group", "group_nulls")
 
 
 class Locator(NamedTuple):
@@ -45,6 +50,15 @@ def rounded_queries(ctx: ExecContext, queries: Tensor, table: DType) -> Tensor:
     return with_gradual_underflow(contiguous)(ctx.for_tile(), queries, dtype)
 
 
+@with_gradual_underflow
+def rounded_score(number: float, table: DType) -> float:
+    """As NumPy rounds a plain number that is compared with the scores."""
+    with np.errstate(over="ignore"):
+        is_huge = abs(number) > sys.float_info.max  # A Python integer may be.
+        wide = np.array((inf if number > 0 else -inf) if is_huge else number, FLOAT64)
+        return float(wide.astype(score_dtype(table)))
+
+
 class SearchParams(NamedTuple):
     """One caller's search. The CPU, the shards and the GPU all take it in this form."""
 
@@ -58,33 +72,39 @@ class SearchParams(NamedTuple):
     # (N,) or (B, N), with any strides.
     where: Tensor | None = None
     bias: Tensor | None = None
+    weight: Tensor | None = None
     # For each query, positions that are in range.
     exclude: Ragged | None = None
-    # If `where` or `bias` is a stored column, another process can read it by this name.
-    where_column: Locator | None = None
-    bias_column: Locator | None = None
+    # (N,) integers or booleans, and (N,) flags of the rows that are each a group of their own.
+    group: Tensor | None = None
+    group_nulls: Tensor | None = None
+    per_group: int = 1
+    # The worst score that qualifies. It is a number of the queries' dtype.
+    threshold: float | None = None
+    # Another process can read those of `PER_ROW` that are stored columns by these names.
+    columns: Mapping[str, Locator] = {}
+
+    @property
+    def per_row(self) -> dict[str, Tensor]:
+        return {name: each for name in PER_ROW if (each := getattr(self, name)) is not None}
 
     def for_queries(self, numbers: range) -> "SearchParams":
-        """The same search for fewer queries. A filter that they all share gets rank 1."""
+        """The same search for fewer queries. An array that they all share gets rank 1."""
         part, exclude = slice(numbers.start, numbers.stop), self.exclude
         if exclude is not None:
             offsets = exclude.offsets[numbers.start : numbers.stop + 1]
             exclude = Ragged._trusted(
                 exclude.values[offsets[0] : offsets[-1]], offsets - offsets[0]
             )
-        where, bias = (
-            _shared_row(each[part]) if each is not None and each.ndim == 2 else each
-            for each in (self.where, self.bias)
-        )
-        return self._replace(queries=self.queries[part], where=where, bias=bias, exclude=exclude)
+        own: Any = {
+            n: _shared_row(each[part]) for n, each in self.per_row.items() if each.ndim == 2
+        }
+        return self._replace(queries=self.queries[part], exclude=exclude, **own)
 
     def with_columns(self, locators: Mapping[object, Locator]) -> "SearchParams":
-        """Names the filters that are stored columns. `locators` has those by `identity_of`."""
-        where, bias = (
-            None if each is None else locators.get(identity_of(_shared_row(each)))
-            for each in (self.where, self.bias)
-        )
-        return self._replace(where_column=where, bias_column=bias)
+        """Names the arrays that are stored columns. `locators` has those by `identity_of`."""
+        found = {n: locators.get(identity_of(_shared_row(x))) for n, x in self.per_row.items()}
+        return self._replace(columns={name: each for name, each in found.items() if each})
 
 
 def _shared_row(given: Tensor) -> Tensor:
@@ -98,10 +118,20 @@ class SearchResult(NamedTuple):
     scores: Tensor
     positions: Tensor
     offsets: Tensor
+    # The rows read in blocks, read one by one, and scored exactly, summed over the queries.
+    work: Tensor
 
     def as_ragged(self) -> tuple[Ragged, Ragged]:
-        scores, positions, offsets = self
+        scores, positions, offsets, _ = self
         return Ragged._trusted(scores, offsets), Ragged._trusted(positions, offsets)
+
+
+def concatenated(ctx: ExecContext, results: Sequence[SearchResult]) -> SearchResult:
+    """Joins the results of successive queries."""
+    scores, positions, offsets, work = map(list, zip(*results, strict=True))
+    counts = joined(ctx, [np.diff(each) for each in offsets], 0)
+    entries = joined(ctx, scores, 0), joined(ctx, positions, 0)
+    return SearchResult(*entries, running_offsets(ctx, counts), np.sum(work, 0))
 
 
 class SearchColumn(NamedTuple):

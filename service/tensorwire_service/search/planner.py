@@ -1,4 +1,7 @@
-"""Decides how a search runs: in another process, in a shared scan, alone, or by sorting."""
+"""Decides how a search runs: in another process, in a shared scan, alone, or by sorting.
+
+Within a scan, the kernel chooses for each run of blocks whether to read them or the kept rows.
+"""
 
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
@@ -8,13 +11,15 @@ from tensorwire._core.dtypes import Tensor
 from ..kernels.cpu.pointwise.drivers import contiguous
 from ..kernels.cpu.search import brute_force, passes
 from ..kernels.cpu.search.conversion import TABLE_DTYPES as TABLE_DTYPES
-from ..kernels.cpu.search.passes import search_cost as search_cost
+from ..kernels.cpu.search.costs import search_cost as search_cost
 from ..kernels.cpu.search.quantizer import WIDEST as WIDEST
 from ..kernels.cpu.search.quantizer import QuantizedIndex
 from ..resources.context import ExecContext
 from ..resources.tuning import TUNING
+from .collectors import RangeCollector, TopKCollector
 from .merge import MERGE_BYTES
-from .params import Locator, SearchColumn, SearchParams, SearchRequest, SearchResult
+from .params import Locator, SearchColumn, SearchParams, SearchResult
+from .ranges import finish_range
 from .tasks import SearchTask
 
 # Sorting all rows beats a heap if k is over the first of these, or over one row in the second.
@@ -30,7 +35,7 @@ RemoteResults: TypeAlias = tuple[Sequence[SearchResult | None], dict[str, Any]]
 class RemoteScanner(Protocol):
     """Scans stored columns in other processes: on shards, or on a GPU."""
 
-    def takes(self, table: Tensor, k: int) -> bool: ...
+    def takes(self, task: SearchTask) -> bool: ...
 
     def scan(
         self, ctx: ExecContext, column: Locator, table: Tensor, searches: Sequence[SearchParams]
@@ -75,90 +80,91 @@ def is_large(rows: int, width: int) -> bool:
     )
 
 
-def shared_scan(request: SearchRequest[Any], remote: RemoteScanner | None) -> SharedScan | None:
-    """The scan that a search should join, or None if it should run alone."""
-    table, column, params, _ = request
-    if column is None or not params.k * params.queries.size:
+def shared_scan(
+    ctx: ExecContext, task: SearchTask, column: SearchColumn | None, remote: RemoteScanner | None
+) -> SharedScan | None:
+    """The scan that a search should join, or None if it should run alone.
+
+    A pass belongs to no request, so each caller reserves the memory for its own queries here.
+    """
+    table, capacity = task.table, TUNING.max_pass_queries
+    if column is None or not task.k * task.params.queries.size:
         return None
-    if remote and remote.takes(table, params.k):
+    if remote and remote.takes(task):
         # Searches for many results have their own queue, and go one query at a time.
-        capacity = TUNING.max_pass_queries if params.k <= TUNING.max_shared_k else 1
-        return SharedScan(table, column, capacity, remote)
-    if is_large(*table.shape) and _can_share(table, params.k):
-        return SharedScan(table, column, TUNING.max_pass_queries)
-    return None
-
-
-def shared_task(ctx: ExecContext, scan: SharedScan, params: SearchParams) -> SearchTask:
-    """A pass belongs to no request, so each caller reserves the memory for its own queries."""
-    task = SearchTask(ctx, params)
-    if scan.remote:
-        ctx.budget.reserve(min(task.query_count, scan.capacity) * task.params.k * MERGE_BYTES)
-    if scan.capacity > 1:  # A remote scanner may decline, and then the scan runs here.
-        _reserve_scratch(ctx, scan.table, task)
-    return task
+        capacity = capacity if task.k <= TUNING.max_shared_k else 1
+        ctx.budget.reserve(min(task.query_count, capacity) * task.k * MERGE_BYTES)
+    elif is_large(*table.shape) and _can_share(task) and not task.is_narrow:
+        remote = None
+    else:
+        return None
+    if capacity > 1:  # A remote scanner may decline, and then the scan runs here.
+        _reserve_scratch(ctx, task)
+    return SharedScan(table, column, capacity, remote)
 
 
 def search_alone(
-    ctx: ExecContext, table: Tensor, column: SearchColumn | None, params: SearchParams
-) -> SearchResult:
-    """Runs on the request's own thread, and on any idle ones."""
-    (rows, width), count = table.shape, len(params.queries)
-    ctx.time_slice.ensure_room(search_cost(rows, width, table.itemsize, count, params.k))
-    task = SearchTask(ctx, params)
-    _run_alone(ctx, table, column, task)
-    return task.collector.result(ctx)
+    ctx: ExecContext,
+    task: SearchTask,
+    column: SearchColumn | None,
+    numbers: Sequence[int] | None = None,
+) -> None:
+    """Answers these queries or all, on the request's own thread and on any idle ones."""
+    queries = task.queries(numbers)
+    (rows, width), count, numbers = task.table.shape, len(queries.numbers), queries.numbers
+    if not task.k * count:
+        return
+    if isinstance(collector := task.collector, TopKCollector) and _is_sorted_whole(task):
+        table, groups = contiguous(ctx, task.table), getattr(collector.groups, "record", None)
+        brute_force.search_by_sorting(ctx, table, queries, collector.slots, groups)
+        return
+    index = _index(ctx, task.table, column)
+    cost = search_cost(rows, width, task.table.itemsize, count, task.k, index is not None)
+    ctx.time_slice.ensure_room(cost := cost * min(task.share, 1))
+    table = contiguous(ctx, task.table)
+    _reserve_scratch(ctx, task)
+    if rows > _FEW_ROWS or count < _QUERIES_A_THREAD * ctx.pool.threads:
+        passes.scan(ctx, table, index, [queries])
+        return
+    size = min(-(-count // ctx.pool.threads), TUNING.max_pass_queries)
+
+    def scan_some(start: int, stop: int) -> None:
+        some = queries._replace(numbers=numbers[start * size : stop * size])
+        passes.scan(ctx.for_tile(), table, index, [some])
+
+    ctx.split(scan_some, -(-count // size), cost)
 
 
 def search_together(
     ctx: ExecContext, table: Tensor, column: SearchColumn, searches: Sequence[SearchParams]
 ) -> list[SearchResult]:
     """Runs a batch that another process has sent. All the searches that can do so share a pass."""
-    tasks = [SearchTask(ctx, each._replace(k=min(each.k, len(table)))) for each in searches]
-    shared = [task for task in tasks if task.params.k and _can_share(table, task.params.k)]
+    tasks = [SearchTask(ctx, table, each._replace(k=min(each.k, len(table)))) for each in searches]
+    shared = [task for task in tasks if task.k and _can_share(task) and not task.is_narrow]
     passes.scan(ctx, table, _index(ctx, table, column), [task.queries() for task in shared])
     for task in tasks:
         if task not in shared:
-            _run_alone(ctx, table, column, task)
-    return [task.collector.result(ctx) for task in tasks]
+            search_alone(ctx, task, column)
+    return [result_of(ctx, task, column) for task in tasks]
 
 
-def _run_alone(
-    ctx: ExecContext, table: Tensor, column: SearchColumn | None, task: SearchTask
-) -> None:
-    (rows, width), count, k = table.shape, task.query_count, task.params.k
-    if not k:
-        task.collector.counts[:] = 0
-        return
-    table = contiguous(ctx, table)
-    if _is_sorted_whole(table, k):
-        brute_force.search_by_sorting(ctx, table, task.queries(), task.collector.slots)
-        return
-    index = _index(ctx, table, column)
-    _reserve_scratch(ctx, table, task)
-    if rows > _FEW_ROWS or count < _QUERIES_A_THREAD * ctx.pool.threads:
-        passes.scan(ctx, table, index, [task.queries()])
-        return
-    size = min(-(-count // ctx.pool.threads), TUNING.max_pass_queries)
-
-    def scan_groups(start: int, stop: int) -> None:
-        numbers = range(start * size, min(stop * size, count))
-        passes.scan(ctx.for_tile(), table, index, [task.queries(numbers)])
-
-    ctx.split(scan_groups, -(-count // size), search_cost(rows, width, table.itemsize, count, k))
+def result_of(ctx: ExecContext, task: SearchTask, column: SearchColumn | None) -> SearchResult:
+    """Call this once every query of the task is answered."""
+    if isinstance(task.collector, RangeCollector):
+        return finish_range(ctx, task, lambda again, some: search_alone(ctx, again, column, some))
+    return task.collector.result(ctx)
 
 
-def _reserve_scratch(ctx: ExecContext, table: Tensor, task: SearchTask) -> None:
-    sizes = table.shape[1], task.query_count, task.params.k
-    ctx.budget.reserve(passes.scratch_bytes(*sizes, ctx.pool.threads))
+def _reserve_scratch(ctx: ExecContext, task: SearchTask) -> None:
+    ctx.budget.reserve(passes.scratch_bytes(task.table.shape[1], task.queries(), ctx.pool.threads))
 
 
-def _can_share(table: Tensor, k: int) -> bool:
-    return k <= TUNING.max_shared_k and not _is_sorted_whole(table, k)
+def _can_share(task: SearchTask) -> bool:
+    return task.k <= TUNING.max_shared_k and not _is_sorted_whole(task)
 
 
-def _is_sorted_whole(table: Tensor, k: int) -> bool:
-    rows, width = table.shape
+def _is_sorted_whole(task: SearchTask) -> bool:
+    (rows, width), k = task.table.shape, task.k
     most = min(max(rows // _SORTED_SHARE, TUNING.small_search_k), _MOST_IN_A_HEAP)
     return k > most or width > WIDEST or k * width > passes.MOST_SCORED
 

@@ -1,5 +1,7 @@
 """A search that is under way: its parameters, its collector, and how the kernels see both."""
 
+from collections.abc import Sequence
+from math import inf
 from typing import Any
 
 from tensorwire._core.dtypes import INT64, Tensor
@@ -7,54 +9,90 @@ from tensorwire._core.dtypes import INT64, Tensor
 from ..kernels.cpu.pointwise.drivers import contiguous
 from ..kernels.cpu.search.conversion import DTYPE_CODES
 from ..kernels.cpu.search.filters import SEED, excluded_sets
+from ..kernels.cpu.search.quantizer import WIDEST
 from ..kernels.cpu.search.records import METRICS, Params, Queries, as_array
 from ..kernels.cpu.simd.addresses import NULL, address_of
 from ..resources.context import ExecContext
-from .collectors import TopKCollector
+from ..resources.tuning import TUNING
+from .collectors import RangeCollector, TopKCollector
 from .params import SearchParams
+from .selectivity import share_of_scan
 
 
 class SearchTask:
     """Kernels know a task's arrays by their addresses, so it must be held while they run."""
 
-    def __init__(self, ctx: ExecContext, params: SearchParams) -> None:
-        self.collector = collector = TopKCollector(ctx, params)
-        self.params = params._replace(k=collector.k)
-        self.query_count = len(params.queries)
+    def __init__(
+        self, ctx: ExecContext, table: Tensor, params: SearchParams, slots: Tensor | None = None
+    ) -> None:
+        """A range search may be given its `slots`."""
+        self.table, self.params, self.query_count = table, params, len(params.queries)
+        (rows, width), sign = table.shape, 1.0 if params.largest else -1.0
+        is_costly = table.size * self.query_count >= TUNING.min_shared_entries
+        self.share = share_of_scan(table, params.where, self.query_count) if is_costly else 1
         # What a remote scanner says of its scan, for `explain`.
         self.report: dict[str, Any] = {}
+        self.collector: TopKCollector | RangeCollector
+        scores = groups = overflow_left = NULL
+        if params.threshold is not None and params.k >= rows > 0 and width <= WIDEST:
+            self.collector = RangeCollector(ctx, self.query_count, rows, slots)
+            overflow_left = address_of(self.collector.overflow_left)
+        else:
+            self.collector = TopKCollector(ctx, params)
+            scores = address_of(self.collector.scores)
+            groups = address_of(self.collector.groups.record) if self.collector.groups else NULL
+        self._has_groups = groups != NULL
         self._excluded: tuple[Tensor, ...] = ()
         if (exclude := params.exclude) is not None:
-            rows, offsets = (contiguous(ctx, e, INT64) for e in (exclude.values, exclude.offsets))
-            self._excluded = excluded_sets(ctx, rows, offsets), offsets
+            skipped, offsets = (
+                contiguous(ctx, e, INT64) for e in (exclude.values, exclude.offsets)
+            )
+            self._excluded = excluded_sets(ctx, skipped, offsets), offsets
         excluded, excluded_offsets = [*map(address_of, self._excluded)] or (NULL, NULL)
-        bias = params.bias
         record = Params(
             address_of(params.queries),
             METRICS[params.metric],
-            1.0 if params.largest else -1.0,
+            sign,
             params.ranks_nan,
-            *_address_and_steps(params.where),
-            *_address_and_steps(bias),
-            bias_dtype_code=0 if bias is None else DTYPE_CODES[bias.dtype],
-            bias_item_bytes=0 if bias is None else bias.itemsize,
+            -inf if params.threshold is None else sign * params.threshold,
+            *_per_row(params.where)[:3],
+            *_per_row(params.bias),
+            *_per_row(params.weight),
+            groups=groups,
             excluded=excluded,
             excluded_offsets=excluded_offsets,
             seed=SEED,
-            slots=address_of(collector.slots),
-            scores=address_of(collector.scores),
-            positions=address_of(collector.positions),
-            counts=address_of(collector.counts),
+            slots=address_of(self.collector.slots),
+            scores=scores,
+            positions=address_of(self.collector.positions),
+            counts=address_of(self.collector.counts),
+            work=address_of(self.collector.work),
+            overflow_left=overflow_left,
         )
         self._record = as_array(record)
 
-    def queries(self, numbers: range | None = None) -> Queries:
+    @property
+    def k(self) -> int:
+        return self.collector.k
+
+    @property
+    def is_range(self) -> bool:
+        return isinstance(self.collector, RangeCollector)
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether its filter leaves so little that sharing a scan would save nothing."""
+        return self.share <= TUNING.narrow_share
+
+    def queries(self, numbers: Sequence[int] | None = None) -> Queries:
         """Some of its queries, or all of them, for a kernel's driver."""
-        return Queries(self._record, self.params.k, numbers or range(self.query_count))
+        numbers = numbers or range(self.query_count)
+        return Queries(self._record, self.k, numbers, self._has_groups, self.share)
 
 
-def _address_and_steps(array: Tensor | None) -> tuple[int, int, int]:
-    """The steps lead to the next query's entries, and to the next row's."""
+def _per_row(array: Tensor | None) -> tuple[int, int, int, int, int]:
+    """The address, the steps to the next query's entries and the next row's, and the dtype."""
     if array is None:
-        return NULL, 0, 0
-    return address_of(array), array.strides[0] if array.ndim == 2 else 0, array.strides[-1]
+        return NULL, 0, 0, 0, 0
+    steps = array.strides[0] if array.ndim == 2 else 0, array.strides[-1]
+    return address_of(array), *steps, DTYPE_CODES.get(array.dtype, 0), array.itemsize

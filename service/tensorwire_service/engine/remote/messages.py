@@ -1,6 +1,6 @@
 """The messages of a scan that the GPU worker or a shard runs: JSON headers, and tensors.
 
-A stored filter is sent by its name, and any other mask as bits. Only the rows to scan are sent.
+A stored column is sent by its name, and any other mask as bits. Only the rows to scan are sent.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -12,9 +12,9 @@ from tensorwire._core.dtypes import BOOL, Tensor
 from tensorwire._core.ragged import Ragged
 
 from ...ops.framework.quantized import RowRange
-from ...search.params import Locator, SearchParams, SearchResult
+from ...search.params import PER_ROW, Locator, SearchParams, SearchResult
 
-_ARRAYS = ("queries", "where", "bias", "exclude")
+_ARRAYS, _MASKS = ("queries", "exclude", *PER_ROW), ("where", "group_nulls")
 
 
 class Message(NamedTuple):
@@ -51,10 +51,10 @@ def pack_scan(
     tensors: dict[str, Tensor] = {}
     for number, params in enumerate(searches):
         own = {"queries": params.queries}
-        if params.where is not None and not params.where_column:
-            own["where"] = np.packbits(params.where[..., used], axis=-1)
-        if (bias := params.bias) is not None and not params.bias_column:
-            own["bias"] = bias[..., used] if bias.strides[-1] else bias[..., :1]
+        for name, each in params.per_row.items():
+            if name not in params.columns:
+                each = each[..., used] if each.strides[-1] or name in _MASKS else each[..., :1]
+                own[name] = np.packbits(each, axis=-1) if name in _MASKS else each
         if params.exclude is not None:
             positions = params.exclude.values - rows.start
             inside = np.flatnonzero((positions >= 0) & (positions < count))
@@ -68,19 +68,19 @@ def pack_scan(
 def unpack_searches(
     request: ScanRequest, count: int, read: Callable[[Locator], Tensor]
 ) -> list[SearchParams]:
-    """`count` is the number of rows to scan, and `read` gives a stored filter."""
+    """`count` is the number of rows to scan, and `read` gives a stored column."""
     message, first, searches = request.searches, request.rows.start, []
     for number, header in enumerate(message.headers):
         own: dict[str, Any] = {name: message.tensors.get(f"{number}.{name}") for name in _ARRAYS}
-        if (bits := own["where"]) is not None:
-            own["where"] = np.unpackbits(bits, axis=-1, count=count).view(BOOL)
-        if (bias := own["bias"]) is not None:
-            own["bias"] = np.broadcast_to(bias, (*bias.shape[:-1], count))
+        for name in PER_ROW:
+            if column := header["columns"].get(name):
+                own[name] = read(Locator(*column))[first : first + count]
+            elif (sent := own[name]) is not None and name in _MASKS:
+                own[name] = np.unpackbits(sent, axis=-1, count=count).view(BOOL)
+            elif sent is not None:
+                own[name] = np.broadcast_to(sent, (*sent.shape[:-1], count))
         if (positions := own["exclude"]) is not None:
             own["exclude"] = Ragged._trusted(positions, message.tensors[f"{number}.offsets"])
-        for name in ("where", "bias"):
-            if column := header[f"{name}_column"]:
-                own[name] = read(Locator(*column))[first : first + count]
         searches.append(SearchParams(**header, **own))
     return searches
 

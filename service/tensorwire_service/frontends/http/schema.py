@@ -45,6 +45,11 @@ _EXPLAINED_STEP = record(
 _NOTES = {
     "reason": _TEXT | {"description": "Why its large result was not fused away."},
     "expr": _TEXT | {"description": "The part of an expression's text that it stands for."},
+    "search": record(
+        way={"enum": ["kept rows", "skipping blocks", "full scan"]},
+        rows_read={"type": "integer"},
+        rows_scored={"type": "integer"},
+    ),
 }
 _COMPONENTS = {
     "Tensor": record(dtype={"enum": list(NAMES.values())}, shape=_INTEGERS, data=_ENTRIES),

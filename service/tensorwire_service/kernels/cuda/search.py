@@ -135,7 +135,7 @@ def _settings_and_filters(
     settings[:, block_scan.IS_UNBOUNDED] = batch.queries["is_unbounded"]
     masks, biases, lists = _Concatenated(ctx, BOOL), _Concatenated(ctx, FLOAT32), [NO_ROWS]
     by_search = zip(batch.searches, filters, np.split(settings, batch.starts[1:-1]), strict=True)
-    for (params, k, _), (where, bias, exclude), own in by_search:
+    for (params, k, *_), (where, bias, exclude), own in by_search:
         fields = own.T
         fields[block_scan.METRIC], fields[block_scan.K] = params["metric"], k
         fields[block_scan.RANKS_NAN] = params["ranks_nan"]

@@ -4,8 +4,9 @@ import re
 from itertools import pairwise
 from typing import NamedTuple
 
-from tensorwire._core.dtypes import Tensor
+from tensorwire._core.dtypes import Tensor, is_text
 from tensorwire._core.ragged import Ragged
+from tensorwire._core.text import Text
 from tensorwire._core.values import Value, as_uniform
 
 from ...resources.context import ExecContext
@@ -80,6 +81,12 @@ def _can_update(first: Value, now: Value) -> bool:
 
 ALL_ROWS = RowRange()
 QUANTIZED_INDEX = ALL_ROWS.kind
+
+
+def numbers_of(column: Value) -> Tensor:
+    """A column as a search reads it beside the table: text is its codes."""
+    tensor = as_tensor(column)
+    return Text.of(tensor).codes if is_text(tensor.dtype) else tensor
 
 
 def search_column(column: StoredColumn, rows: RowRange = ALL_ROWS) -> SearchColumn:

@@ -10,6 +10,7 @@ from ....resources.tuning import TUNING
 from ....search.params import Locator, SearchParams
 from ....search.planner import WIDEST, RemoteResults, is_large
 from ....search.quantizers import INT8
+from ....search.tasks import SearchTask
 from ..messages import Message, pack_scan, unpack_results
 from .placement import REQUEST_COST, TRANSFER_COST
 from .worker import GpuWorker
@@ -24,12 +25,15 @@ class GpuScanner:
     def __init__(self, gpu: GpuWorker, threads: int) -> None:
         self._gpu, self._threads = gpu, threads
 
-    def takes(self, table: Tensor, k: int) -> bool:
-        rows, width = table.shape
-        if k > TUNING.max_shared_k or width > WIDEST:
+    def takes(self, task: SearchTask) -> bool:
+        (rows, width), params = task.table.shape, task.params
+        if params.k > TUNING.max_shared_k or width > WIDEST:
+            return False
+        # The device's scan has no kernels for these, so the CPU scans.
+        if task.is_range or params.weight is not None or params.group is not None:
             return False
         fits = rows * INT8.code_size(width) < self._gpu.memory_limit
-        return self._gpu.always or (fits and is_large(rows, width))
+        return self._gpu.always or (fits and is_large(rows, width) and not task.is_narrow)
 
     def scan(
         self, ctx: ExecContext, column: Locator, table: Tensor, searches: Sequence[SearchParams]

@@ -16,6 +16,7 @@ from ....resources.tuning import TUNING
 from ....search.merge import merge
 from ....search.params import Locator, SearchParams
 from ....search.planner import RemoteResults
+from ....search.tasks import SearchTask
 from ..messages import Message, ScanRequest, pack_scan, unpack_results
 from .shard import ShardReply
 
@@ -51,8 +52,9 @@ class ShardedScanner:
         # A shard that was overdue is sent an empty scan, and is asked last until it answers that.
         self._probes: dict[int, Future[ShardReply]] = {}
 
-    def takes(self, table: Tensor, k: int) -> bool:
-        return table.size >= TUNING.min_sharded_entries
+    def takes(self, task: SearchTask) -> bool:
+        """Even a narrow search goes to the shards, since its rows may be in their memory alone."""
+        return task.table.size >= TUNING.min_sharded_entries
 
     def scan(
         self, ctx: ExecContext, column: Locator, table: Tensor, searches: Sequence[SearchParams]

@@ -8,8 +8,7 @@ from typing import NamedTuple
 from tensorwire._core.dtypes import Tensor
 from tensorwire._core.errors import TensorwireError
 
-from ....ops.framework.operands import as_tensor
-from ....ops.framework.quantized import search_column
+from ....ops.framework.quantized import numbers_of, search_column
 from ....resources.context import ExecContext
 from ....resources.limits import Limits
 from ....resources.pool import Pool
@@ -21,6 +20,8 @@ from ..messages import Message, ScanRequest, pack_results, unpack_searches
 
 
 class ShardReply(NamedTuple):
+    """The GPU worker sends the same `Message`, but in the envelope that its plans need."""
+
     # A reply has results, with positions in the whole column, or an error's code and detail.
     results: Message | None
     error: tuple[str, str] | None
@@ -58,7 +59,7 @@ class Shard:
         table, first = request.rows.of(column.value), request.rows.start
 
         def read(locator: Locator) -> Tensor:
-            return as_tensor(self.tables.located(locator, ctx).value)
+            return numbers_of(self.tables.located(locator, ctx).value)
 
         searches = unpack_searches(request, len(table), read)
         results = search_together(ctx, table, search_column(column, request.rows), searches)

@@ -51,6 +51,19 @@ that underflows is off by 2^-150 at most. A bias is moved outward by a further 2
 underflow. A finite one is kept within float32, after which only the bound on its own side can
 overflow, outward. An infinite bias gives its own infinity for both bounds, and a NaN gives NaN,
 which fails every comparison, as it should.
+
+Weights. With a weight g, the key is g S + h, where S is the float64 key with neither g nor a bias,
+and h is the bias. All the above gives a and b, which hold S or else its rounding to float32. With
+R = max(|a|, |b|, 2^-120), they then miss S by at most 2 u R. Let G be g as float32, which is zero
+only if g is, and off by at most u |G| + 2^-126. For either sign of g, then, g S is within
+
+    4 u |G| R + 2^-125 R     of the interval between G a and G b.
+
+Computing the ends and adding h cost under 4 u |G| R more, beside what h's own slack covers, and
+each underflow under 2^-149. So the ends are moved outward by (16 u |G| + F) R + F, where F is
+2^-119. If G is zero then nothing is rounded and F is zero, so that such rows are seen to tie. A row
+has these bounds only if |G| <= 2^100 and |G| R <= 2^104, so that nothing overflows. Any other is
+always scored, as one with an infinite weight is. A NaN weight gives a NaN score.
 """
 
 from math import isnan, sqrt
@@ -60,7 +73,17 @@ import numpy as np
 from ..jit import inline, noinline
 from ..simd.addresses import NULL, Address, float32_at, float64_at, int8_at, int32_at
 from ..simd.blocks import BLOCK
-from ..simd.floats import LANES, Lanes, filled, greater_of, lesser_of, load, square_root, store
+from ..simd.floats import (
+    LANES,
+    Lanes,
+    filled,
+    greater_of,
+    lesser_of,
+    load,
+    magnitude,
+    square_root,
+    store,
+)
 from ..simd.intrinsics import keep_small
 from .conversion import FLOAT64_CODE, convert_any
 from .exact import products_of, squares_of
@@ -71,8 +94,10 @@ LEAST_NORM, GREATEST_NORM = 2.0**-50, 2.0**50
 LEAST_BIAS = 2.0**-120
 
 # A block's terms for one metric and bias: w, w s, w |e|, w |y|, and h from above and below.
-_WEIGHT, _SCALE, _ERROR, _DISTANCE, _ABOVE, _BELOW = range(0, 6 * BLOCK, BLOCK)
-TERMS_BYTES = 6 * 4 * BLOCK
+_FACTOR, _SCALE, _ERROR, _DISTANCE, _ABOVE, _BELOW = range(0, 6 * BLOCK, BLOCK)
+# With a weight, it also has G, 16 u |G| + F, and F.
+_WEIGHT, _GROWTH, _FLOOR = range(6 * BLOCK, 9 * BLOCK, BLOCK)
+TERMS_BYTES = 9 * 4 * BLOCK
 
 
 def slack_for(width: int) -> float:
@@ -142,62 +167,102 @@ def classify_rows(block: Address) -> tuple[int, int]:
 @inline
 def shares_terms(query: Query, other: Query) -> bool:
     """Two callers' biases may start at one address, and yet differ in their dtype or step."""
-    if query.params == other.params:
-        return query.bias == other.bias
-    is_unbiased = query.bias == NULL and other.bias == NULL
-    return is_unbiased and params_at(query.params, 0).metric == params_at(other.params, 0).metric
+    own, theirs = params_at(query.params, 0), params_at(other.params, 0)
+    return (
+        (query.bias == other.bias)
+        & (query.weight == other.weight)
+        & (own.metric == theirs.metric)
+        & ((query.bias == NULL) | (own.sign == theirs.sign))
+        & (own.bias_dtype_code == theirs.bias_dtype_code)
+        & (own.bias_row_step == theirs.bias_row_step)
+        & (own.weight_dtype_code == theirs.weight_dtype_code)
+        & (own.weight_row_step == theirs.weight_row_step)
+    )
+
+
+@noinline
+def _read_floats(
+    source: Address, step: int, code: int, size: int, rows: int, out: Address, staging: Address
+) -> None:
+    keep_small()
+    if step != size:
+        for row in range(rows):
+            for byte in range(size):
+                int8_at(staging)[row * size + byte] = int8_at(source)[row * step + byte]
+        source = staging
+    convert_any(source, code, size, rows, out)
 
 
 @noinline
 def write_terms(
     query: Query, block: Address, width: int, first: int, rows: int, out: Address, staging: Address
-) -> None:
-    """The terms of a block's rows. It reads the header in order, which is fastest."""
+) -> int:
+    """The terms of a block's rows. Gives a mask of those whose weight is NaN."""
     keep_small()
     params, slack = params_at(query.params, 0), _slack(width)
-    terms = float32_at(out)
+    terms, numbers = float32_at(out), -1 if query.weight == NULL else 0
     if query.bias != NULL:
-        size, step = params.bias_item_bytes, params.bias_row_step
-        source = query.bias + first * step
-        if step != size:
-            for row in range(rows):
-                for byte in range(size):
-                    int8_at(staging)[row * size + byte] = int8_at(source)[row * step + byte]
-            source = staging
-        convert_any(source, params.bias_dtype_code, size, rows, out + 4 * _ABOVE)
-    for top in range(0, BLOCK, LANES):
+        step, code, size = params.bias_row_step, params.bias_dtype_code, params.bias_item_bytes
+        _read_floats(query.bias + first * step, step, code, size, rows, out + 4 * _ABOVE, staging)
+    if query.weight != NULL:
+        step, code, size = (
+            params.weight_row_step,
+            params.weight_dtype_code,
+            params.weight_item_bytes,
+        )
+        _read_floats(
+            query.weight + first * step, step, code, size, rows, out + 4 * _WEIGHT, staging
+        )
+    for top in range(0, BLOCK, LANES):  # This reads the header in order, which is fastest.
         header = header_of(block, top)
-        squares, weight = load(header, SQUARES), filled(1.0)
+        squares, factor = load(header, SQUARES), filled(1.0)
         above = below = filled(0.0)
         if query.bias != NULL:
             bias = load(terms, _ABOVE + top) * params.sign
             larger, smaller = bias * (1 + slack), bias * (1 - slack)
             above = greater_of(larger, smaller) + LEAST_BIAS
             below = lesser_of(larger, smaller) - LEAST_BIAS
+        if query.weight != NULL:
+            sizes = magnitude(load(terms, _WEIGHT + top))
+            floor = lesser_of(sizes * 2.0**30, 2.0**-119)
+            store(terms, _GROWTH + top, sizes * 2.0**-20 + floor)
+            store(terms, _FLOOR + top, floor)
+            numbers |= (sizes >= 0.0) << top
         if params.metric == COSINE:
-            weight = square_root(squares) / greater_of(squares, LEAST_NORM**2)
+            factor = square_root(squares) / greater_of(squares, LEAST_NORM**2)
         elif params.metric == SQEUCLIDEAN:
             above, below = above - squares * (1 - slack), below - squares * (1 + slack)
-        store(terms, _WEIGHT + top, weight)
-        store(terms, _DISTANCE + top, load(header, DISTANCE) * weight)
-        store(terms, _SCALE + top, load(header, SCALE) * weight)
-        store(terms, _ERROR + top, load(header, ERROR) * weight)
+        store(terms, _FACTOR + top, factor)
+        store(terms, _DISTANCE + top, load(header, DISTANCE) * factor)
+        store(terms, _SCALE + top, load(header, SCALE) * factor)
+        store(terms, _ERROR + top, load(header, ERROR) * factor)
         store(terms, _ABOVE + top, above)
         store(terms, _BELOW + top, below)
+    return ~numbers
 
 
 @inline
 def interval(
     query: Query, is_quantized: bool, products: Address, written: Address, top: int
-) -> tuple[Lanes, Lanes]:
-    """The lower and upper bounds on the keys of LANES rows."""
+) -> tuple[Lanes, Lanes, int]:
+    """The lower and upper bounds on the keys of LANES rows, and a mask of those that overflow."""
     terms, scale = float32_at(written), query.scale if is_quantized else 1.0
     error = query.coded_error if is_quantized else query.float_error
     errors, distances = load(terms, _ERROR + top), load(terms, _DISTANCE + top)
     estimate = load(float32_at(products), top) * load(terms, _SCALE + top)
-    below = load(terms, _BELOW + top) + query.shift_below
-    above = load(terms, _ABOVE + top) + query.shift_above
-    low = below - errors * query.coded_norm - distances * error + estimate * scale
-    high = above + errors * query.coded_norm + distances * error + estimate * scale
+    below, above = load(terms, _BELOW + top), load(terms, _ABOVE + top)
+    low, high = filled(query.shift_below), filled(query.shift_above)
+    if query.weight == NULL:
+        low, high = low + below, high + above
+    low = low - errors * query.coded_norm - distances * error + estimate * scale
+    high = high + errors * query.coded_norm + distances * error + estimate * scale
+    factors = load(terms, _FACTOR + top)
+    low, high = low + factors * query.centre_below, high + factors * query.centre_above
+    if query.weight == NULL:
+        return low, high, 0
     weights = load(terms, _WEIGHT + top)
-    return low + weights * query.centre_below, high + weights * query.centre_above
+    reach = greater_of(greater_of(magnitude(low), magnitude(high)), 2.0**-120)
+    radius = load(terms, _GROWTH + top) * reach + load(terms, _FLOOR + top)
+    overflows = magnitude(weights) * greater_of(reach, 16.0) > 2.0**104
+    a, b = weights * low, weights * high
+    return lesser_of(a, b) - radius + below, greater_of(a, b) + radius + above, overflows

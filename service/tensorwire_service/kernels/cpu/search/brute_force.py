@@ -1,4 +1,4 @@
-"""Scores rows without bounds: all of a table's, or the candidates that a GPU has found."""
+"""Scores rows without bounds: all of a table's, or those that a GPU or a range search listed."""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -12,15 +12,18 @@ from ....resources.context import ExecContext
 from ....resources.tuning import TUNING
 from ...layout import Segments, even_offsets
 from ..jit import Counts, kernel
-from ..simd.addresses import NULL, Address, address_of, float64_at, int64_at, record_dtype
+from ..parallel.split import segment_at
+from ..simd.addresses import NULL, Address, address_of, float64_at, int64_at, record_dtype, start_of
 from ..simd.blocks import BLOCK
+from ..simd.intrinsics import bit_count
 from ..topk.selection import best_entries
 from .bounds import quantize_query
-from .collector import NO_ROW, write_result
-from .exact import PARTIAL_SUMS, load_query, score_rows
+from .collector import write_result
+from .exact import PARTIAL_SUMS, list_rows, load_query, score_rows
 from .filters import is_excluded, where_mask
+from .groups import cap_groups
 from .quantizer import table_record
-from .records import Queries, Query, params_at, query_at, query_records, table_at
+from .records import NO_ROW, Queries, Query, params_at, query_at, query_records, table_at, work_at
 from .underflow import with_gradual_underflow
 
 # Scoring a row, in bytes moved: so much for each entry, and so much more.
@@ -45,7 +48,9 @@ class QueryBatch:
         self.starts = list(accumulate((len(each.numbers) for each in searches), initial=0))
         count, width = self.starts[-1], table.shape[1]
         self.pitch = pitch = width + BLOCK + -width % PARTIAL_SUMS
-        ctx.budget.reserve(count * record_dtype(Query).itemsize + ctx.pool.threads * 8 * pitch)
+        ctx.budget.reserve(
+            count * record_dtype(Query).itemsize + ctx.pool.threads * 8 * (pitch + 2 * BLOCK)
+        )
         self.queries = query_records(searches)
         self._table = table_record(table, NULL if centre is None else address_of(centre))
         self._vectors = ctx.budget.empty((count, pitch), FLOAT64)
@@ -67,35 +72,40 @@ class QueryBatch:
             addresses = *self.addresses, address_of(staging), address_of(keys)
             _score_listed(ctx, *addresses, rows, offsets, start, stop)
 
-        ctx.split(score, len(self.queries), len(rows) * (_FETCH_COST + self.table[0].nbytes))
+        ctx.split(score, len(rows), len(rows) * (_FETCH_COST + self.table[0].nbytes))
         return keys
 
 
-def search_by_sorting(ctx: ExecContext, table: Tensor, queries: Queries, slots: Tensor) -> None:
+def search_by_sorting(
+    ctx: ExecContext, table: Tensor, queries: Queries, slots: Tensor, groups: Tensor | None
+) -> None:
     """For so many results, or such wide rows, that bounds would not pay."""
-    held, group = ctx.budget.held, max(TUNING.max_sorted_keys // sum(table.shape), 1)
-    for start in queries.numbers[::group]:
-        some = queries._replace(numbers=range(start, min(start + group, queries.numbers.stop)))
-        own_slots = slots[start : some.numbers.stop + 1] - slots[start]
-        _sort_group(ctx, QueryBatch(ctx, table, [some]), own_slots)
+    held, count = ctx.budget.held, max(TUNING.max_sorted_keys // sum(table.shape), 1)
+    for start in queries.numbers[::count]:
+        numbers = queries.numbers[start : start + count]
+        own_slots = slots[start : start + len(numbers) + 1] - slots[start]
+        batch = QueryBatch(ctx, table, [queries._replace(numbers=numbers)])
+        _sort_batch(ctx, batch, own_slots, groups)
         ctx.budget.release_to(held)
 
 
-def _sort_group(ctx: ExecContext, batch: QueryBatch, slots: Tensor) -> None:
+def _sort_batch(ctx: ExecContext, batch: QueryBatch, slots: Tensor, groups: Tensor | None) -> None:
     (rows, width), count = batch.table.shape, len(batch.queries)
     # Keys are negated here, so that the NaN of a row that does not qualify sorts last.
     negated = ctx.budget.empty((count, rows), FLOAT64)
 
     def score(start: int, stop: int) -> None:
-        staging = np.empty(batch.pitch, FLOAT64)
-        addresses = address_of(staging), address_of(negated)
+        scratch = np.empty(2 * BLOCK + batch.pitch, FLOAT64)
+        addresses = address_of(scratch), address_of(negated)
         _score_all(ctx, *batch.addresses, count, *addresses, start, stop)
 
     ctx.split(score, rows, batch.table.nbytes + negated.size * (_ENTRY_COST * width + _ROW_COST))
     by_query = Segments(negated.reshape(-1, 1), even_offsets(ctx, count, rows))
-    best, positions = best_entries(ctx, by_query, slots, False, None)
-    best = best.ravel()
-    _write(ctx, *batch.addresses, count, address_of(best), positions.ravel())
+    ranked = slots if groups is None else by_query.offsets
+    best, positions = (each.ravel() for each in best_entries(ctx, by_query, ranked, False, None))
+    if groups is not None:
+        cap_groups(ctx, groups, positions, ranked, batch.searches[0].k)
+    _write(ctx, *batch.addresses, address_of(best), positions, ranked)
 
 
 @with_gradual_underflow
@@ -111,7 +121,7 @@ def _load(
 
 
 @with_gradual_underflow
-@kernel(warm=[])
+@kernel(warm=["int64"])
 def _score_listed(
     record: Address,
     queries: Address,
@@ -122,12 +132,11 @@ def _score_listed(
     start: int,
     stop: int,
 ) -> None:
-    table = table_at(record, 0)
-    for i in range(start, stop):
-        for at in range(offsets[i], offsets[i + 1]):
-            score_rows(
-                table, query_at(queries, i), rows[at], int(np.int64(1)), keys + 8 * at, staging
-            )
+    for i in range(segment_at(offsets, start), segment_at(offsets, stop - 1) + 1):
+        first, table = max(offsets[i], start), table_at(record, 0)
+        listed, count = start_of(rows) + 8 * first, min(offsets[i + 1], stop) - first
+        out, fetched = keys + 8 * first, int(np.int64(0))
+        score_rows(table, query_at(queries, i), listed, count, fetched, out, staging)
 
 
 @with_gradual_underflow
@@ -136,33 +145,42 @@ def _score_all(
     record: Address,
     queries: Address,
     count: int,
-    staging: Address,
+    scratch: Address,
     out: Address,
     start: int,
     stop: int,
 ) -> None:
-    table = table_at(record, 0)
+    table, keys, staging = table_at(record, 0), scratch + 8 * BLOCK, scratch + 16 * BLOCK
     for first in range(start, stop, BLOCK):
         rows = min(BLOCK, stop - first)
         for i in range(count):
-            query, keys = query_at(queries, i), out + 8 * (i * table.rows + first)
-            allowed = where_mask(query, first, rows)
-            score_rows(table, query, first, allowed, keys, staging)
-            for bit in range(rows):
-                is_in = allowed >> bit & 1 and not is_excluded(query, first + bit)
-                float64_at(keys)[bit] = -float64_at(keys)[bit] if is_in else np.nan
+            query, negated = query_at(queries, i), float64_at(out + 8 * i * table.rows)
+            kept = list_rows(where_mask(query, first, rows), first, scratch, int(np.int64(0)))
+            score_rows(table, query, scratch, kept, kept, keys, staging)
+            for row in range(first, first + rows):
+                negated[row] = np.nan
+            for at in range(kept):
+                if not is_excluded(query, int64_at(scratch)[at]):
+                    negated[int64_at(scratch)[at]] = -float64_at(keys)[at]
 
 
 @with_gradual_underflow
 @kernel(warm=["int64"])
-def _write(record: Address, queries: Address, count: int, negated: Address, rows: Counts) -> None:
-    at, keys = 0, float64_at(negated)
-    for i in range(count):
+def _write(
+    record: Address, queries: Address, negated: Address, rows: Counts, ranked: Counts
+) -> None:
+    table, keys = table_at(record, 0), float64_at(negated)
+    for i in range(len(ranked) - 1):
         query = query_at(queries, i)
-        params, found = params_at(query.params, 0), 0
+        params, found, kept = params_at(query.params, 0), 0, 0
         first = int64_at(params.slots)[query.number]
-        for slot in range(first, first + query.k):
-            row = NO_ROW if isnan(keys[at]) else rows[at]
-            write_result(table_at(record, 0), params, slot, -keys[at], row)
-            at, found = at + 1, found + (row != NO_ROW)
-        int64_at(params.counts)[query.number] = found
+        for at in range(ranked[i], ranked[i + 1]):
+            if rows[at] != NO_ROW and not isnan(keys[at]):
+                write_result(table, params, first + found, -keys[at], rows[at])
+                found += 1
+        for slot in range(first + found, first + query.k):
+            int64_at(params.positions)[slot] = NO_ROW
+        for row in range(0, table.rows, BLOCK):
+            kept += bit_count(where_mask(query, row, min(BLOCK, table.rows - row)))
+        work, int64_at(params.counts)[query.number] = work_at(params.work, query.number), found
+        work.in_blocks, work.one_by_one, work.scored = 0, kept, kept

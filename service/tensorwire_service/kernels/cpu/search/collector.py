@@ -1,9 +1,13 @@
-"""Collects a query's top k on one thread: `begin`, `add_candidate` for each row, and `end`.
+"""Collects a query's rows on one thread: `begin`, `offer` for each row, and `end`.
 
 Candidates are kept by their bounds, and scored last. The first k are a heap of the rows with the
 best lower bounds. Its root, the worst of them, is the threshold, which k rows surely reach. After
 the heap come the pending rows, whose upper bounds beat the threshold. It passes most of those by
-the end of the scan, and so they are never read from the table.
+the end of the scan, and so they are never read from the table. Top k's heaps cannot serve here,
+since each of their entries has one known key.
+
+With groups, a new row may displace any row of the heap. So all rows are first pending, and the heap
+and the groups' tallies are made anew when the room runs out. A range search only lists its rows.
 """
 
 from math import inf, isinf, isnan
@@ -12,19 +16,36 @@ import numpy as np
 
 from ....resources.tuning import TUNING
 from ..jit import always_inline, inline, noinline
-from ..simd.addresses import Address, float32_at, float64_at, int64_at, prefetch, record_dtype
-from ..simd.blocks import BLOCK
+from ..simd.addresses import (
+    NULL,
+    Address,
+    atomic_add,
+    float32_at,
+    float64_at,
+    int64_at,
+    prefetch,
+    record_dtype,
+)
 from ..simd.emitting import CACHE_LINE
 from ..simd.intrinsics import keep_small
-from . import records
+from . import groups, records
 from .conversion import FLOAT64_CODE
 from .exact import score_rows
 from .filters import is_excluded
-from .records import Candidate, Query, Scan, Table, Thread, candidate_at, query_at, thread_at
+from .records import (
+    NO_ROW,
+    Candidate,
+    Query,
+    Scan,
+    Table,
+    Thread,
+    candidate_at,
+    params_at,
+    progress_at,
+    thread_at,
+)
 
 CANDIDATE_BYTES = record_dtype(Candidate).itemsize
-# An empty place in a heap has this row, which any real row beats.
-NO_ROW = 2**63 - 1
 # A row that has been scored has this upper bound, so it is dropped when it leaves the heap.
 EXACT = -inf
 # Beside its heap, a query has room for this many pending rows a result, and some spare.
@@ -32,23 +53,41 @@ _PENDING_A_RESULT = 2
 _MOST_PREFETCHED = 2048
 
 
-def candidates_for(k: int) -> int:
-    """The room that one query needs on each thread."""
-    return (1 + _PENDING_A_RESULT) * k + TUNING.spare_candidates
+def candidates_for(k: int, has_groups: bool = False) -> int:
+    """The room that one query needs on each thread. A tally is as large as a candidate."""
+    return _room(k, TUNING.spare_candidates, has_groups)
+
+
+def _room(k: int, spare: int, has_groups: bool) -> int:
+    """With groups, the heap's rows join the pending ones for a while, and the tallies follow."""
+    return (1 + _PENDING_A_RESULT) * k + spare + has_groups * ((1 + groups.TALLIES_A_ROW) * k + 1)
+
+
+_room_in_kernel = inline(_room)
 
 
 @always_inline
-def begin(scan: Scan, place: int, start: int, spare: int) -> int:
+def begin(scan: Scan, query: Query, start: int, spare: int) -> int:
     """Empty a query's heaps, which start at this candidate. Gives the room that they take."""
-    query = query_at(scan.queries, place)
+    params = params_at(query.params, 0)
+    if params.overflow_left != NULL:
+        query.k, int64_at(params.counts)[query.number] = 1, 0
     query.heap_start, query.room = start, _PENDING_A_RESULT * query.k + spare
-    query.threshold = -inf
+    query.threshold = params.floor
     for number in range(scan.thread_count):
         thread = thread_at(scan.threads, number)
         for at in range(query.k):
-            _write(candidate_at(heap_of(thread, query), at), -inf, EXACT, NO_ROW)
-        int64_at(thread.pending_counts)[place] = 0
-    return query.k + query.room
+            _write(candidate_at(heap_of(thread, query), at), params.floor, EXACT, NO_ROW)
+        if params.groups != NULL:
+            groups.clear(tallies_of(thread, query), query.k)
+        own = progress_at(thread.progress, query.place)
+        own.pending = own.in_blocks = own.one_by_one = own.scored = 0
+    return _room_in_kernel(query.k, spare, params.groups != NULL)
+
+
+@inline
+def tallies_of(thread: Thread, query: Query) -> Address:
+    return heap_of(thread, query) + (2 * query.k + query.room) * CANDIDATE_BYTES
 
 
 @inline
@@ -83,26 +122,88 @@ def _sift_down(heap: Address, size: int, at: int, low: float, high: float, row: 
 
 
 @inline
-def _prune(heap: Address, k: int, pending: int) -> int:
-    """Drop the pending rows that the threshold has passed. Gives how many are left."""
-    left = 0
-    for at in range(k, k + pending):
-        candidate = candidate_at(heap, at)
-        _write(candidate_at(heap, k + left), candidate.low, candidate.high, candidate.row)
-        left += beats(candidate.high, candidate.row, candidate_at(heap, 0))
-    return left
+def _may_enter(query: Query, owner: Thread, high: float, row: int) -> bool:
+    """Whether a row with this upper bound may beat the threshold, and that of its group."""
+    if not beats(high, row, candidate_at(heap_of(owner, query), 0)):
+        return False
+    record = params_at(query.params, 0).groups
+    if record == NULL:
+        return True
+    caps = records.groups_at(record, 0)
+    tally = groups.tally_of(caps, tallies_of(owner, query), query.k, row)
+    return not groups.is_full(caps, tally) or beats(high, row, candidate_at(tally, 0))
+
+
+@inline
+def _regroup(query: Query, owner: Thread, pending: int) -> int:
+    """Fill the heap with the best lower bounds within the caps. Gives how many rows follow."""
+    params, heap, k = params_at(query.params, 0), heap_of(owner, query), query.k
+    rest, tallies = heap + k * CANDIDATE_BYTES, tallies_of(owner, query)
+    for at in range(k):
+        each = candidate_at(heap, at)
+        _write(candidate_at(rest, pending), each.low, each.high, each.row)
+        pending += each.row != NO_ROW
+        _write(each, params.floor, EXACT, NO_ROW)
+    # Negated, the rows make a heap with the best at its root.
+    for at in range(pending - 1, -1, -1):
+        each = candidate_at(rest, at)
+        _sift_down(rest, pending, at, -each.low, each.high, ~each.row)
+    groups.clear(tallies, k)
+    size, free = pending, k
+    while size and free and -candidate_at(rest, 0).low >= params.floor:
+        size -= 1
+        best, last = candidate_at(rest, 0), candidate_at(rest, size)
+        low, high, row = -best.low, best.high, ~best.row
+        _sift_down(rest, size, int(np.int64(0)), last.low, last.high, last.row)
+        if groups.admit(records.groups_at(params.groups, 0), tallies, k, low, row):
+            free -= 1
+            _write(candidate_at(heap, free), low, high, row)
+            high = EXACT
+        _write(last, -low, high, ~row)
+    for at in range(pending):
+        each = candidate_at(rest, at)
+        each.low, each.row = -each.low, ~each.row
+    return pending
 
 
 @noinline
-def _rerank(table: Table, query: Query, thread: Thread, heap: Address, pending: int) -> None:
+def _prune(query: Query, owner: Thread) -> None:
+    """Drop the pending rows that the thresholds have passed."""
+    keep_small()
+    own, left = progress_at(owner.progress, query.place), 0
+    if params_at(query.params, 0).groups != NULL:
+        own.pending = _regroup(query, owner, own.pending)
+    rest = heap_of(owner, query) + query.k * CANDIDATE_BYTES
+    for at in range(own.pending):
+        each = candidate_at(rest, at)
+        _write(candidate_at(rest, left), each.low, each.high, each.row)
+        left += each.high != EXACT and _may_enter(query, owner, each.high, each.row)
+    own.pending = left
+
+
+@noinline
+def _score(table: Table, query: Query, thread: Thread, row: int) -> float:
+    keep_small()
+    one = int(np.int64(1))  # For a literal, Numba would compile it all again.
+    int64_at(thread.one_row)[0] = row
+    score_rows(table, query, thread.one_row, one, one, thread.one_row + 8, thread.staging)
+    progress_at(thread.progress, query.place).scored += 1
+    thread.rows_scored += 1
+    return float(float64_at(thread.one_row)[1])
+
+
+@noinline
+def _rerank(table: Table, query: Query, thread: Thread, owner: Thread) -> None:
     """Score the candidates exactly. The heap then has the best k so far, and none is pending."""
     keep_small()
-    k, row_bytes = query.k, table.width * table.item_bytes
+    own, heap = progress_at(owner.progress, query.place), heap_of(owner, query)
+    k, count, row_bytes = query.k, query.k + own.pending, table.width * table.item_bytes
+    has_groups, own.pending = params_at(query.params, 0).groups != NULL, 0
     # The heap is scored first, from its leaves, so that it is in order for the pending rows.
-    for number in range(k + pending):
+    for number in range(count):
         at = k - 1 - number if number < k else number
         candidate = candidate_at(heap, at)
-        if number + 1 < k + pending:
+        if number + 1 < count:
             following = candidate_at(heap, k - 2 - number if number + 1 < k else number + 1)
             if following.high != EXACT:
                 for byte in range(0, min(row_bytes, _MOST_PREFETCHED), CACHE_LINE):
@@ -113,62 +214,106 @@ def _rerank(table: Table, query: Query, thread: Thread, heap: Address, pending: 
         if candidate.high != EXACT:
             if at >= k and is_excluded(query, row):
                 continue
-            only = int(np.int64(1))  # For a literal, Numba would compile it all again.
-            score_rows(table, query, row, only, thread.keys + 8 * BLOCK, thread.staging)
-            key = float64_at(thread.keys)[BLOCK]
-            thread.rows_scored += 1
-        if at < k or (not isnan(key) and beats(key, row, candidate_at(heap, 0))):
-            _sift_down(heap, k, at if at < k else 0, key, EXACT, row)
+            key = _score(table, query, thread, row)
+        if at < k:
+            _sift_down(heap, k, at, key, EXACT, row)
+        elif beats(key, row, candidate_at(heap, 0)):
+            if has_groups:
+                _write(candidate_at(heap, k + own.pending), key, EXACT, row)
+                own.pending += 1
+            else:
+                _sift_down(heap, k, int(np.int64(0)), key, EXACT, row)
+    if has_groups:
+        _prune(query, owner)
 
 
-@inline
-def add_candidate(
-    table: Table,
-    query: Query,
-    thread: Thread,
-    heap: Address,
-    pending: int,
-    low: float,
-    high: float,
-    row: int,
-) -> int:
-    """Gives the new number of pending rows. A row that may not qualify has a `low` of NaN."""
-    root, k = candidate_at(heap, 0), query.k
-    if beats(low, row, root):
-        pushed_out = root.low, root.high, root.row
-        _sift_down(heap, k, 0, low, high, row)
-        low, high, row = pushed_out
-    _write(candidate_at(heap, k + pending), low, high, row)
-    pending += beats(high, row, root)
-    if pending == query.room:
-        pending = _prune(heap, k, pending)
-        if 2 * pending > query.room:
-            _rerank(table, query, thread, heap, pending)
-            return 0
-    return pending
+@noinline
+def _add(
+    table: Table, query: Query, thread: Thread, owner: Thread, low: float, high: float, row: int
+) -> None:
+    """Add a row to the owner's candidates. One that may not qualify has a `low` of NaN."""
+    keep_small()
+    own, heap, k = progress_at(owner.progress, query.place), heap_of(owner, query), query.k
+    root = candidate_at(heap, 0)
+    if params_at(query.params, 0).groups != NULL:
+        is_pending = _may_enter(query, owner, max(low, high), row)
+    else:
+        if beats(low, row, root):
+            pushed_out = root.low, root.high, root.row
+            _sift_down(heap, k, int(np.int64(0)), low, high, row)
+            low, high, row = pushed_out
+        is_pending = beats(high, row, root)
+    _write(candidate_at(heap, k + own.pending), low, high, row)
+    own.pending += is_pending
+    if own.pending == query.room:
+        _prune(query, owner)
+        if 2 * own.pending > query.room:
+            _rerank(table, query, thread, owner)
+    if root.low > query.threshold:
+        query.threshold = root.low
+
+
+@noinline
+def offer(table: Table, query: Query, thread: Thread, low: float, high: float, row: int) -> None:
+    """Offer a row whose key is from `low` to `high`. A `low` of NaN says that it may have none."""
+    keep_small()
+    params = params_at(query.params, 0)
+    is_range = params.overflow_left != NULL
+    if not is_range and params.groups == NULL:
+        # A pending row is checked against `exclude` only if it comes to be reranked.
+        if not (
+            beats(low, row, candidate_at(heap_of(thread, query), 0)) and is_excluded(query, row)
+        ):
+            _add(table, query, thread, thread, low, high, row)
+        return
+    if is_excluded(query, row):
+        return
+    if isnan(low) or (is_range and low < params.floor):
+        low, high = _score(table, query, thread, row), EXACT
+    if isnan(low):
+        return
+    if not is_range:
+        _add(table, query, thread, thread, low, high, row)
+        return
+    slots = int64_at(params.slots)
+    slot = slots[query.number] + atomic_add(params.counts + 8 * query.number, 1)
+    if slot < slots[query.number + 1]:
+        int64_at(params.positions)[slot] = query.number * table.rows + row
+    elif atomic_add(params.overflow_left, -1) <= 0:
+        query.k = 0
 
 
 @always_inline
-def end(scan: Scan, place: int, thread: Thread) -> None:
+def end(scan: Scan, query: Query, thread: Thread) -> None:
     """Merge a query's heaps into the first thread's, rerank, and write the results in order."""
-    table, query = records.table_at(scan.table, 0), query_at(scan.queries, place)
-    params, first = records.params_at(query.params, 0), thread_at(scan.threads, 0)
-    heap, k, pending = heap_of(first, query), query.k, int64_at(first.pending_counts)[place]
-    for number in range(1, scan.thread_count):
-        other = thread_at(scan.threads, number)
-        for at in range(k + int64_at(other.pending_counts)[place]):
-            each = candidate_at(heap_of(other, query), at)
-            # A pending row may yet turn out to be excluded, so it has no lower bound.
-            low = each.low if at < k else np.nan
-            pending = add_candidate(table, query, thread, heap, pending, low, each.high, each.row)
-    _rerank(table, query, thread, heap, pending)
-    slot, found = int64_at(params.slots)[query.number], 0
-    for size in range(k - 1, -1, -1):
-        worst, last = candidate_at(heap, 0), candidate_at(heap, size)
-        write_result(table, params, slot + size, worst.low, worst.row)
-        found += worst.row != NO_ROW
-        _sift_down(heap, size, 0, last.low, EXACT, last.row)
-    int64_at(params.counts)[query.number] = found
+    table, params = records.table_at(scan.table, 0), params_at(query.params, 0)
+    if params.overflow_left == NULL:
+        first, k = thread_at(scan.threads, 0), query.k
+        for number in range(1, scan.thread_count):
+            other = thread_at(scan.threads, number)
+            for at in range(k + progress_at(other.progress, query.place).pending):
+                each = candidate_at(heap_of(other, query), at)
+                # A pending row may yet turn out to be excluded, so it has no lower bound.
+                low = each.low if at < k or params.groups != NULL else np.nan
+                if each.row != NO_ROW:
+                    _add(table, query, thread, first, low, each.high, each.row)
+        if params.groups != NULL:
+            _prune(query, first)
+        _rerank(table, query, thread, first)
+        heap, slot, found = heap_of(first, query), int64_at(params.slots)[query.number], 0
+        for size in range(k - 1, -1, -1):
+            worst, last = candidate_at(heap, 0), candidate_at(heap, size)
+            write_result(table, params, slot + size, worst.low, worst.row)
+            found += worst.row != NO_ROW
+            _sift_down(heap, size, int(np.int64(0)), last.low, EXACT, last.row)
+        int64_at(params.counts)[query.number] = found
+    work = records.work_at(params.work, query.number)
+    work.in_blocks = work.one_by_one = work.scored = 0
+    for number in range(scan.thread_count):
+        own = progress_at(thread_at(scan.threads, number).progress, query.place)
+        work.in_blocks += own.in_blocks
+        work.one_by_one += own.one_by_one
+        work.scored += own.scored
 
 
 @inline

@@ -1,7 +1,7 @@
 """The score itself, in the order that docs/internals.md gives: the same bits on any CPU."""
 
 from collections.abc import Callable
-from math import inf, isinf, isnan, sqrt
+from math import inf, isinf, sqrt
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,10 @@ from numba import types
 from numba.core import cgutils
 
 from ..jit import always_inline, inline, noinline
-from ..simd.addresses import NULL, Address, float32_at, float64_at, int64_at
-from ..simd.blocks import load_first
-from ..simd.emitting import I32, I64
-from ..simd.intrinsics import intrinsic, keep_small, trailing_zeros
+from ..simd.addresses import NULL, Address, float32_at, float64_at, int64_at, prefetch
+from ..simd.blocks import BLOCK, load_first
+from ..simd.emitting import CACHE_LINE, I32, I64
+from ..simd.intrinsics import intrinsic, keep_small, trailing_zeros, without_lowest_bit
 from .conversion import FLOAT32_CODE, FLOAT64_CODE, convert_losslessly, number_at
 from .records import COSINE, SQEUCLIDEAN, Params, Query, Table, params_at
 
@@ -23,6 +23,8 @@ _FEWEST_SQUARES, _MOST_SQUARES = 2.0**-900, 2.0**900
 _RESCALING = 2.0**600
 # Where NaN is ranked, keys are float32 numbers; this stands for infinity, and infinity for NaN.
 BEYOND_FLOAT32 = 2.0**200
+# About so many bytes of rows are on their way from memory at once.
+_PREFETCHED_BYTES = 4096
 
 _SUMS = ir.VectorType(ir.DoubleType(), PARTIAL_SUMS)
 
@@ -134,44 +136,75 @@ def key_of_nan(params: Params) -> float:
     return params.sign * inf if params.ranks_nan else np.nan
 
 
+@inline
+def _key(table: Table, query: Query, score: float, row: int) -> float:
+    params = params_at(query.params, 0)
+    if query.weight != NULL:
+        score *= number_at(query.weight + row * params.weight_row_step, params.weight_dtype_code)
+    if query.bias != NULL:
+        score += number_at(query.bias + row * params.bias_row_step, params.bias_dtype_code)
+    if table.dtype_code != FLOAT64_CODE:
+        score = np.float64(np.float32(score))
+    if params.ranks_nan and isinf(score):
+        score = BEYOND_FLOAT32 if score > 0 else -BEYOND_FLOAT32
+    key = params.sign * score
+    return key if key >= params.floor else key_of_nan(params)
+
+
 @noinline
 def score_rows(
-    table: Table, query: Query, first: int, mask: int, out: Address, staging: Address
+    table: Table,
+    query: Query,
+    rows: Address,
+    count: int,
+    fetched: int,
+    out: Address,
+    staging: Address,
 ) -> None:
-    """For each bit of the mask, write the key of the row that far from `first`, as float64.
+    """Write the key of each of these int64 rows, as float64. It is NaN if the row does not qualify.
 
-    It is NaN if the row does not qualify. `staging` has room for a row as float64.
+    The rows from number `fetched` on are prefetched. `staging` has room for a row as float64.
     """
     keep_small()
-    params, width, keys = params_at(query.params, 0), table.width, float64_at(out)
-    row_bytes, left = width * table.item_bytes, mask
-    while left:
-        bit = other = trailing_zeros(left)
-        left ^= 1 << bit
-        row = table.entries + (first + bit) * row_bytes
+    metric, width = params_at(query.params, 0).metric, table.width
+    listed, keys, row_bytes = int64_at(rows), float64_at(out), width * table.item_bytes
+    ahead = 2 + _PREFETCHED_BYTES // (row_bytes + CACHE_LINE)
+    step = 1 if table.dtype_code == FLOAT64_CODE else 2
+    for at in range(0, count, step):
+        while fetched < min(at + step + ahead, count):
+            start = table.entries + listed[fetched] * row_bytes
+            for line in range(
+                start & -CACHE_LINE, start + min(row_bytes, _PREFETCHED_BYTES), CACHE_LINE
+            ):
+                prefetch(line)
+            fetched += 1
+        last = min(at + step, count) - 1
+        row, other = (
+            table.entries + listed[at] * row_bytes,
+            table.entries + listed[last] * row_bytes,
+        )
         if table.dtype_code == FLOAT64_CODE:
-            keys[bit] = _float64_score(row, width, query, params.metric, staging)
+            keys[at] = _float64_score(row, width, query, metric, staging)
             continue
         if table.dtype_code != FLOAT32_CODE:
-            convert_losslessly(row, table.dtype_code, table.item_bytes, width, staging)
-            row = staging
-        elif left:
-            other = trailing_zeros(left)
-            left ^= 1 << other
-        second = row + (other - bit) * row_bytes
-        keys[bit], keys[other] = _float32_scores(row, second, width, query, params.metric)
+            for i in range(2):
+                target = staging + 4 * i * (width + BLOCK)
+                convert_losslessly(
+                    other if i else row, table.dtype_code, table.item_bytes, width, target
+                )
+            row, other = staging, staging + 4 * (width + BLOCK)
+        keys[at], keys[last] = _float32_scores(row, other, width, query, metric)
+    for at in range(count):
+        keys[at] = _key(table, query, keys[at], listed[at])
+
+
+@inline
+def list_rows(mask: int, first: int, rows: Address, count: int) -> int:
+    """Add the row of each bit of a block's mask to a list of this length. Gives the new length."""
     while mask:
-        bit = trailing_zeros(mask)
-        mask ^= 1 << bit
-        score = keys[bit]
-        if query.bias != NULL:
-            bias = query.bias + (first + bit) * params.bias_row_step
-            score += number_at(bias, params.bias_dtype_code)
-        if table.dtype_code != FLOAT64_CODE:
-            score = np.float64(np.float32(score))
-        if params.ranks_nan and isinf(score):
-            score = BEYOND_FLOAT32 if score > 0 else -BEYOND_FLOAT32
-        keys[bit] = key_of_nan(params) if isnan(score) else params.sign * score
+        int64_at(rows)[count] = first + trailing_zeros(mask)
+        mask, count = without_lowest_bit(mask), count + 1
+    return count
 
 
 @noinline
@@ -180,6 +213,7 @@ def load_query(table: Table, query: Query, vector: Address) -> None:
     keep_small()
     params, number, width = params_at(query.params, 0), query.number, table.width
     query.k = int64_at(params.slots)[number + 1] - int64_at(params.slots)[number]
+    query.weight = params.weight + number * params.weight_query_step
     query.where = params.where + number * params.where_query_step
     query.bias = params.bias + number * params.bias_query_step
     query.vector, entries = vector, float64_at(vector)

@@ -1,6 +1,7 @@
 """Tells which rows `where` and `exclude` leave.
 
-Each query's excluded positions are a hash set, which is several times faster to make than a sort.
+Each query's excluded positions are a hash set. Top k sorts its own and selects that many more
+entries, which here would lower the threshold, and a set is also several times faster to make.
 """
 
 import secrets
@@ -42,13 +43,17 @@ def excluded_sets(ctx: ExecContext, positions: Tensor, offsets: Tensor) -> Tenso
 
 
 @inline
+def first_slot(key: int, seed: int, slots: int) -> int:
+    mixed = np.uint64(key ^ seed) * np.uint64(0x9E3779B97F4A7C15)
+    mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
+    return int(np.int64(mixed >> np.uint64(24)) * 2.0**-40 * slots)
+
+
+@inline
 def _slot(slots: Pointer, start: int, stop: int, seed: int, row: int) -> int:
     """Finds the row's slot, or a free one, in the set of the positions from `start` to `stop`."""
     first, last = _SLOTS_A_POSITION * start, _SLOTS_A_POSITION * stop - 1
-    mixed = np.uint64(row ^ seed) * np.uint64(0x9E3779B97F4A7C15)
-    mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
-    fraction = np.int64(mixed >> np.uint64(24)) * 2.0**-40
-    slot = first + int(fraction * (last + 1 - first))
+    slot = first + first_slot(row, seed, last + 1 - first)
     while (slots[slot] != _FREE) & (slots[slot] != row):
         slot = first if slot == last else slot + 1
     return slot
@@ -76,7 +81,7 @@ def is_excluded(query: Query, row: int) -> bool:
 
 
 @intrinsic
-def _true_flags(_: Any, _address: Any) -> Any:
+def true_flags(_: Any, _address: Any) -> Any:
     def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         vector = ir.VectorType(ir.IntType(8), BLOCK)
         flags = builder.load(builder.inttoptr(arguments[0], vector.as_pointer()), align=1)
@@ -92,7 +97,7 @@ def where_mask(query: Query, first: int, rows: int) -> int:
         return -1 if rows == BLOCK else (1 << rows) - 1
     step = params_at(query.params, 0).where_row_step
     if step == 1 and rows == BLOCK:
-        return int(_true_flags(query.where + first))
+        return int(true_flags(query.where + first))
     mask = 0
     for row in range(rows):
         mask |= int(int8_at(query.where)[(first + row) * step] != 0) << row
@@ -109,3 +114,6 @@ def prefetch_filters(query: Query, first: int) -> None:
     if query.bias != NULL:
         for byte in range(0, BLOCK * params.bias_item_bytes + 1, CACHE_LINE):
             prefetch(query.bias + first * params.bias_row_step + byte)
+    if query.weight != NULL:
+        for byte in range(0, BLOCK * params.weight_item_bytes + 1, CACHE_LINE):
+            prefetch(query.weight + first * params.weight_row_step + byte)

@@ -14,34 +14,27 @@ from ....resources.tuning import TUNING
 from ..simd.addresses import NULL, Address, address_of, record_dtype
 from ..simd.blocks import BLOCK
 from ..simd.emitting import CACHE_LINE
-from . import block_scan
 from .bounds import TERMS_BYTES
 from .collector import CANDIDATE_BYTES, candidates_for
+from .costs import results_cost, search_cost
 from .exact import PARTIAL_SUMS
 from .quantizer import QuantizedIndex, find_centre, float_block_bytes, staging_bytes, table_record
-from .records import Queries, Query, Scan, Thread, as_array, query_records
+from .records import Progress, Queries, Query, Scan, Thread, as_array, query_records
+from .runs import LONGEST_RUN, begin_scan, end_scan, scan_runs
 from .tiles import GROUP
 
 # A thread takes so many blocks at a time. Long runs are read faster, which counts with few queries.
 # Short ones share out evenly, and raise the threshold sooner in a table sorted by score.
-_LONGEST_RUN, _RUNS_A_THREAD = 64, 16
+_RUNS_A_THREAD = 16
 # A pass has no more scratch than this for each thread, unless one query needs more.
 _MOST_SCRATCH = 8 << 20
 # A pass's candidates have at most this many entries, which take a fraction of a second to score.
 MOST_SCORED = 1 << 28
-# So many int8 or float32 multiplications cost as much as a byte moved. A result costs the third.
-_CODES_A_BYTE, _FLOATS_A_BYTE, _RESULT_COST = 16, 4, 4096
 # The threshold starts low, and in a sorted table it stays low for about this many runs.
 _RUNS_ON_CREDIT = 2
 _GOLDEN_SECTION = 0.618
 # About this many rows are reranked for each result.
 _SCORED_A_RESULT = 4
-
-
-def search_cost(rows: int, width: int, item_bytes: int, queries: int, k: int) -> float:
-    """The cost of a search without a quantized index."""
-    each = rows * (width + BLOCK) / _FLOATS_A_BYTE + k * (_RESULT_COST + width * item_bytes)
-    return rows * width * item_bytes + queries * each
 
 
 def _operand_bytes(width: int) -> int:
@@ -58,23 +51,27 @@ def _query_bytes(width: int) -> int:
 
 
 def _thread_scratch(width: int) -> list[int]:
-    """The sizes of a `Thread`'s last six fields."""
-    products, bounds, keys = 4 * GROUP * BLOCK, 4 * 2 * BLOCK, 8 * (BLOCK + 1)
-    return [float_block_bytes(width), staging_bytes(width), products, TERMS_BYTES, bounds, keys]
+    """The sizes of a `Thread`'s last eight fields."""
+    products, bounds, run = 4 * GROUP * BLOCK, 4 * 2 * BLOCK, 8 * LONGEST_RUN * BLOCK
+    block, staging = float_block_bytes(width), staging_bytes(width)
+    return [block, staging, products, TERMS_BYTES, bounds, 16, run, run]
 
 
-def _capacity(width: int, k: int) -> int:
+def _heap_bytes(queries: Queries) -> int:
+    return candidates_for(queries.k, queries.has_groups) * CANDIDATE_BYTES
+
+
+def _capacity(width: int, queries: Queries) -> int:
     """How many such queries one pass takes."""
-    by_memory = _MOST_SCRATCH // (_query_bytes(width) + candidates_for(k) * CANDIDATE_BYTES)
-    by_time = MOST_SCORED // (candidates_for(k) * (width + 1))
+    by_memory = _MOST_SCRATCH // (_query_bytes(width) + _heap_bytes(queries))
+    by_time = MOST_SCORED // (candidates_for(queries.k) * (width + 1))
     return max(min(TUNING.max_pass_queries, by_memory, by_time), 1)
 
 
-def scratch_bytes(width: int, queries: int, k: int, thread_count: int) -> int:
+def scratch_bytes(width: int, queries: Queries, thread_count: int) -> int:
     """The most that passes for these queries hold at once."""
-    queries = min(queries, _capacity(width, k))
-    heaps = queries * candidates_for(k) * CANDIDATE_BYTES
-    for_queries = (queries + GROUP + 1) * _query_bytes(width) + heaps
+    count = min(len(queries.numbers), _capacity(width, queries))
+    for_queries = (count + GROUP + 1) * _query_bytes(width) + count * _heap_bytes(queries)
     return thread_count * (for_queries + sum(_thread_scratch(width)))
 
 
@@ -84,11 +81,11 @@ def scan(
     """Answer these queries, in one pass unless they are too many or want too many results."""
     fitting: list[Queries] = []
     filled = 0.0
-    for params, k, numbers in batch:
-        weight = 1 / (_capacity(table.shape[1], k) + 0.5)
+    for queries in batch:
+        numbers, weight = queries.numbers, 1 / (_capacity(table.shape[1], queries) + 0.5)
         while numbers:
             if taken := numbers[: int((1 - filled) / weight)]:
-                fitting.append(Queries(params, k, taken))
+                fitting.append(queries._replace(numbers=taken))
                 filled += weight * len(taken)
             if numbers := numbers[len(taken) :]:
                 Pass(ctx, table, index, fitting).run()
@@ -114,24 +111,22 @@ class Pass:
         self._ctx, self._queries = ctx, query_records(batch)
         (rows, width), count = table.shape, len(self._queries)
         even = rows // (BLOCK * _RUNS_A_THREAD * ctx.pool.threads)
-        run_blocks = max(min(_LONGEST_RUN // -(-count // GROUP), even), TUNING.min_run_blocks)
+        run_blocks = max(min(LONGEST_RUN // -(-count // GROUP), even), TUNING.min_run_blocks)
         runs = -(-rows // (run_blocks * BLOCK))
         results = sum(each.k * len(each.numbers) for each in batch)
-        self._scoring_cost = results * (_RESULT_COST + width * table.itemsize)
-        if index is None:
-            self._cost = self._scoring_cost + search_cost(rows, width, table.itemsize, count, 0)
-        else:
-            self._cost = self._scoring_cost + index.blocks.size * (1 + count / _CODES_A_BYTE)
+        self._scoring_cost = results_cost(width, table.itemsize, results)
+        scanning = search_cost(rows, width, table.itemsize, count, 0, index is not None)
+        self._cost = self._scoring_cost + scanning * min(sum(each.share for each in batch), 1)
         thread_count = min(ctx.pool.threads, runs) if ctx.is_worth_splitting(self._cost) else 1
 
-        candidates = sum(candidates_for(each.k) * len(each.numbers) for each in batch)
-        own = [candidates * CANDIDATE_BYTES, 8 * count, *_thread_scratch(width)]
+        heaps = sum(_heap_bytes(each) * len(each.numbers) for each in batch)
+        own = [heaps, count * record_dtype(Progress).itemsize, *_thread_scratch(width)]
         # A last group that is short reads on past the last query.
         pitch = _operand_bytes(width)
         operands, vectors = (count + GROUP) * pitch, count * _vector_bytes(width)
         places = self._allocate([8, operands, operands, pitch, vectors, *own * thread_count])
         next_run, coded_queries, float_queries, centre, vectors, *owns = places
-        credit = candidates + _RUNS_ON_CREDIT * run_blocks * BLOCK * count
+        credit = heaps // CANDIDATE_BYTES + _RUNS_ON_CREDIT * run_blocks * BLOCK * count
         threads = [(-1, credit, 0, *owns[i : i + len(own)]) for i in range(0, len(owns), len(own))]
         self.threads = np.array(threads, record_dtype(Thread))
         self._table = table_record(table, centre if index is None else address_of(index.centre))
@@ -147,6 +142,7 @@ class Pass:
             runs=runs,
             run_step=_scattering_step(runs),
             next_run=next_run,
+            kept_rows_factor=TUNING.kept_rows_factor,
             threads=address_of(self.threads),
             thread_count=thread_count,
         )
@@ -154,7 +150,7 @@ class Pass:
         ctx.deadline.check()
         if index is None:
             find_centre(ctx, self._scan.table, self.threads["staging"].item(0))
-        block_scan.begin_scan(ctx, address_of(self._record), vectors, TUNING.spare_candidates)
+        begin_scan(ctx, address_of(self._record), vectors, TUNING.spare_candidates)
 
     def _allocate(self, sizes: Sequence[int]) -> list[Address]:
         """Gives the addresses of pieces of these sizes, each on a cache line of its own."""
@@ -170,7 +166,7 @@ class Pass:
     def scan_on_threads(self, start: int, stop: int) -> None:
         try:
             for thread in range(start, stop):
-                while block_scan.scan_runs(self._ctx, address_of(self._record), thread):
+                while scan_runs(self._ctx, address_of(self._record), thread):
                     self._ctx.deadline.check()
         except KeyboardInterrupt:  # The other threads then find no more runs to take.
             ctypes.c_int64.from_address(self._scan.next_run).value = self._scan.runs
@@ -178,4 +174,4 @@ class Pass:
 
     def _end(self, start: int, stop: int) -> None:
         first, last = (len(self._queries) * each // len(self.threads) for each in (start, stop))
-        block_scan.end_scan(self._ctx, address_of(self._record), start, first, last)
+        end_scan(self._ctx, address_of(self._record), start, first, last)

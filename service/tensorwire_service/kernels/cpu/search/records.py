@@ -15,6 +15,8 @@ from ..simd.addresses import Address, address_of, record_dtype, records
 
 DOT, COSINE, SQEUCLIDEAN = range(3)
 METRICS = {"dot": DOT, "cosine": COSINE, "sqeuclidean": SQEUCLIDEAN}
+# An empty place among a query's results has this row, which any real row beats.
+NO_ROW = 2**63 - 1
 
 
 class Table(NamedTuple):
@@ -37,7 +39,9 @@ class Params(NamedTuple):
     sign: float
     # Whether a NaN score is the greatest, as in `topk`. If not, its row does not qualify.
     ranks_nan: bool
-    # A filter that was left out is NULL.
+    # A row qualifies only if its key is at least this.
+    floor: float
+    # An array that was left out is NULL.
     where: Address
     where_query_step: int
     where_row_step: int
@@ -46,6 +50,12 @@ class Params(NamedTuple):
     bias_row_step: int
     bias_dtype_code: int
     bias_item_bytes: int
+    weight: Address
+    weight_query_step: int
+    weight_row_step: int
+    weight_dtype_code: int
+    weight_item_bytes: int
+    groups: Address
     # Each query has a hash set here, which `excluded_sets` made.
     excluded: Address
     excluded_offsets: Address
@@ -55,6 +65,29 @@ class Params(NamedTuple):
     scores: Address
     positions: Address
     counts: Address
+    # Each query has a `Work` record here.
+    work: Address
+    # A range search has a number here. It lists rows in any order, as query * rows + row, and goes
+    # on counting them past its slots. It takes each of those off the number, and stops at zero.
+    overflow_left: Address
+
+
+class Groups(NamedTuple):
+    """Each row's group, as contiguous integers, and perhaps flags of the rows that have none."""
+
+    ids: Address
+    item_bytes: int
+    nulls: Address
+    per_group: int
+    seed: int
+
+
+class Work:
+    """How many rows a query read in blocks, read one by one, and scored exactly."""
+
+    in_blocks: int
+    one_by_one: int
+    scored: int
 
 
 class Query:
@@ -62,9 +95,13 @@ class Query:
 
     params: Address
     number: int
+    # This is its place in the pass. Queries with the same `terms` share a block's terms.
+    place: int
+    terms: int
     k: int
     where: Address
     bias: Address
+    weight: Address
     # The query is here as float64, with zeros up to a multiple of PARTIAL_SUMS.
     vector: Address
     norm: float
@@ -102,6 +139,8 @@ class Scan(NamedTuple):
     runs: int
     run_step: int
     next_run: Address
+    # The cost of reading rows one by one is multiplied by this.
+    kept_rows_factor: float
     threads: Address
     thread_count: int
 
@@ -115,16 +154,27 @@ class Thread:
     credit: float
     rows_scored: int
     heaps: Address
-    # Each query has so many pending rows.
-    pending_counts: Address
+    # Each query has a `Progress` here.
+    progress: Address
     # The rest is scratch.
     float_block: Address
     staging: Address
     products: Address
     terms: Address
     bounds: Address
-    # This holds the keys of a block, and one more for the rerank.
+    # The first holds one row and its key. The others have room for the rows and keys of a run.
+    one_row: Address
+    rows: Address
     keys: Address
+
+
+class Progress:
+    """One query's state on one thread: its pending rows, and the fields of `Work`."""
+
+    pending: int
+    in_blocks: int
+    one_by_one: int
+    scored: int
 
 
 class Candidate:
@@ -135,6 +185,16 @@ class Candidate:
     row: int
 
 
+class Tally:
+    """A group has so many rows among the best, and this is the worst, laid out as a `Candidate`."""
+
+    low: float
+    count: int
+    row: int
+
+
+groups_at, work_at = records(Groups), records(Work)
+progress_at, tally_at = records(Progress), records(Tally)
 table_at, params_at, query_at = records(Table), records(Params), records(Query)
 scan_at, thread_at, candidate_at = records(Scan), records(Thread), records(Candidate)
 
@@ -146,7 +206,10 @@ class Queries(NamedTuple):
     params: Tensor
     # No query has more results than this.
     k: int
-    numbers: range
+    numbers: Sequence[int]
+    has_groups: bool = False
+    # Their filter leaves about this share of the cost of reading every block.
+    share: float = 1
 
 
 def as_array(record: object) -> Tensor:
