@@ -1,5 +1,7 @@
 """How long a request may still compute, and whether anybody still waits for it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from math import inf
 from time import monotonic
 
@@ -14,6 +16,16 @@ class Deadline:
         self._timeout = timeout
         self._ends = monotonic() + timeout
         self._paused_at = inf
+
+    @contextmanager
+    def within(self, timeout: float) -> Iterator[None]:
+        """Give a part of the work a time-out of its own."""
+        outer = self._timeout, self._ends
+        self._timeout, self._ends = timeout, monotonic() + timeout
+        try:
+            yield
+        finally:
+            self._timeout, self._ends = outer
 
     def pause(self) -> None:
         """Waiting for a thread or for the compiler is not computing."""

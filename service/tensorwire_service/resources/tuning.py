@@ -182,6 +182,12 @@ class Tuning:
     # Comparing so many keys in a row takes as long as hashing one anew.
     keys_scanned_per_probe: int = 32
 
+    # A filter that treats each row by itself reads about so many bytes of its columns at a time.
+    filtered_bytes: int = 64 << 20
+
+    # A scrape measures tables for this long. The others keep their last figures until their turn.
+    scrape_seconds: float = 0.1
+
     # JSON is parsed at once up to this size. Longer text is parsed in runs of the second.
     short_json_bytes: int = 1 << 18
     json_run_bytes: int = 1 << 16

@@ -1,0 +1,161 @@
+"""Runs a filter, or the value of an update, on one version of a table.
+
+Such a write can destroy a table in one line, so whatever could mean two things is refused.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from tensorwire._core.dtypes import BOOL, Tensor, is_text
+from tensorwire._core.errors import (
+    LimitExceededError,
+    TensorwireError,
+    about,
+    invalid_input,
+    shown,
+)
+from tensorwire._core.nulls import Datum, plain_value
+from tensorwire._core.values import ColumnName, datum_of, describe, entries, rows_of
+
+from ..ops.framework.stored import StoredColumn
+from ..resources.context import ExecContext
+from ..resources.tuning import TUNING
+from ..store.versions.view import TableView
+from .executor import Execution
+from .expressions.names import RowScope
+from .plan import Plan
+from .program import Call, Constant
+from .row_wise import is_row_wise
+
+_TESTS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "isin", "is_null")
+
+
+class _SomeRows:
+    """Stands for a stored column. Its text has the column's dictionary, and so that one's index."""
+
+    def __init__(self, column: StoredColumn, rows: slice | Tensor) -> None:
+        self._column = column
+        self.datum = datum_of(rows_of(column.datum).take(rows))
+        self.value = plain_value(self.datum)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._column, name)
+
+
+class RowExpression:
+    """`given` is text, or a plan with one output, which is how the SDK sends an expression."""
+
+    def __init__(
+        self, title: str, given: Any, view: TableView, params: Mapping[str, Any], ctx: ExecContext
+    ) -> None:
+        self._title, self._view, self._ctx = title, view, ctx
+        plan = _plan(title, given, view, params, ctx)
+        self.parameters = plan.parameters.keys()
+        self._program = plan.program({n: params[n] for n in self.parameters if n in params})
+        self._columns = {name: self._column(name) for name in self._program.columns}
+        self.reads_columns = any(name in self._program.last_uses for name in self._columns)
+        ranks = {name: column.value.ndim for name, column in self._columns.items()}
+        self.is_row_wise = is_row_wise(self._program, ranks)
+        self._refuse_lists_by_position()
+
+    def _column(self, column: ColumnName) -> StoredColumn:
+        table, fields = self._view.name, self._view.fields
+        if column.table != table or column.name is None:
+            meant = column.name or column.table
+            hint = f'; write column("{table}", "{meant}")' if meant in fields else ""
+            raise invalid_input(
+                f"{self._title} reads {shown(str(column))}, which is no column of this table{hint}"
+            )
+        return self._view.column(column.name)
+
+    def _refuse_lists_by_position(self) -> None:
+        """`id == [3, 5]` would be taken if the table happened to have two rows."""
+        steps = (step for step in self._program.steps if step.op.is_elementwise)
+        literals = (x.value for step in steps for x in step.sources if type(x) is Constant)
+        if self.is_row_wise and self._view.rows and any(getattr(x, "ndim", 0) for x in literals):
+            held = self._ctx.budget.held
+            if len(self.of(slice(1))) != 1:
+                raise invalid_input(
+                    f"{self._title} pairs a list with the rows by their positions, which every "
+                    "write may change; to look for several values, use isin, or `in` in text"
+                )
+            self._ctx.budget.release_to(held)
+
+    def of(self, rows: slice | Tensor | None = None) -> Datum:
+        """Its value for all rows, or for some if it is row-wise."""
+        columns: dict[ColumnName, Any] = self._columns
+        if isinstance(rows, np.ndarray):
+            self._ctx.budget.reserve(len(rows) * self._row_bytes, "the rows that match")
+        if rows is not None:
+            columns = {name: _SomeRows(column, rows) for name, column in columns.items()}
+        [result] = Execution(Call(self._program, {}), columns, self._ctx).advance().values()
+        return result
+
+    @property
+    def _row_bytes(self) -> int:
+        stored = (rows_of(column.datum).values for column in self._columns.values())
+        nbytes = sum(getattr(values, "codes", values).nbytes for values in stored)
+        return nbytes // max(self._view.rows, 1) + 1
+
+    def matches(self) -> Iterator[Tensor]:
+        """Runs of the rising positions at which it is true. Each holds memory until the next."""
+        if not self.reads_columns:
+            raise invalid_input(
+                "where reads no column, so it would match all rows or none; a column's name has "
+                "no quotes"
+            )
+        budget, rows, start = self._ctx.budget, self._view.rows, 0
+        most = max(TUNING.filtered_bytes // self._row_bytes, 1) if self.is_row_wise else rows
+        while True:
+            held, count = budget.held, min(most, rows - start)
+            try:
+                result = self.of(None if count == rows else slice(start, start + count))
+            except LimitExceededError as failure:
+                if failure.code != "limit_exceeded" or not self.is_row_wise or count < 2:
+                    raise
+                budget.release_to(held)
+                most = count // 2
+                continue
+            mask = entries(result)
+            if result.dtype != BOOL or result.shape != (count,):
+                raise _no_mask(result, rows)
+            taken = budget.held - held
+            for at in range(0, count, TUNING.stretch):
+                yield np.flatnonzero(mask[at : at + TUNING.stretch]) + (start + at)
+            del result, mask
+            budget.release_to(budget.held - taken)
+            if (start := start + count) == rows:
+                return
+
+
+def _no_mask(result: Datum, rows: int) -> TensorwireError:
+    hint = "; for a row's list, use any(..., axis=1) or `in`" if result.ndim > 1 else ""
+    return invalid_input(
+        f"where must give one boolean for each of the {rows:,} rows, but gives "
+        f"{describe(result)}{hint if result.dtype == BOOL else '; compare it with something'}"
+    )
+
+
+def _plan(
+    title: str, given: Any, view: TableView, params: Mapping[str, Any], ctx: ExecContext
+) -> Plan:
+    if isinstance(given, str) and given.strip():
+        document = {"steps": [{"id": title, "expr": given}], "outputs": {"out": title}}
+        plan = Plan(document, ctx.limits, ctx, RowScope(view.name, view.fields, params))
+    elif isinstance(given, dict) and given.keys() == {"steps", "outputs"}:
+        with about(title):
+            plan = Plan(given, ctx.limits, ctx)
+    else:
+        found = "empty" if isinstance(given, str) else shown(given)
+        raise invalid_input(f'{title} is {found}; give an expression, such as "price > 3"')
+    if plan.inputs or len(plan.outputs) > 1:
+        raise invalid_input(f"{title} must have one output, and read only columns and parameters")
+    for step in plan.steps.values():
+        literals = [each.value for each in step.sources if type(each) is Constant]
+        has_text = any(is_text(each.dtype) for each in literals if hasattr(each, "dtype"))
+        # In SQL, "maker" is a column. Here `"maker" != 'acme'` would be true of every row.
+        if has_text and len(literals) == len(step.sources) and step.op.name in _TESTS:
+            raise invalid_input(f"{step.title}: it tests constants; a column's name has no quotes")
+    return plan
