@@ -17,6 +17,7 @@ from tensorwire._core.errors import CODES
 from ..engine.remote.gpu.worker import FALLBACKS, GpuWorker
 from ..ops.catalog import OPS
 from .request_context import GONE, PHASES, RequestContext
+from .table_metrics import MOST_LABELS, OTHERS, TableMetrics
 
 GAUGES = {
     "requests_in_flight": "Requests being received, computed or answered.",
@@ -41,13 +42,19 @@ _ROW = {label: len(GAUGES) + row * _ROW_WIDTH for row, label in enumerate(_LABEL
 # The scans' buckets, +Inf and sum follow the rows.
 _SCAN_BOUNDS = [2**power for power in range(9)]
 _SCANS = len(GAUGES) + len(_LABELS) * _ROW_WIDTH
-_CELLS = _SCANS + len(_SCAN_BOUNDS) + 2
+_PIPELINES = _SCANS + len(_SCAN_BOUNDS) + 2
+# Then each pipeline that the worker has run has its calls, errors and seconds, and its name.
+_COUNTS, _NAME_BYTES = 3, 64
+_PIPELINE_WIDTH = _COUNTS + _NAME_BYTES // 8
+_CELLS = _PIPELINES + (MOST_LABELS + 1) * _PIPELINE_WIDTH
 
 
 class Metrics:
     def __init__(self, shared_folder: Path | None) -> None:
         self._folder = shared_folder
         self.gpu: GpuWorker | None = None
+        self.tables: TableMetrics | None = None
+        self._pipeline_rows: dict[str, int] = {}
         if shared_folder is None:
             self._cells = memoryview(bytearray(8 * _CELLS)).cast("d")
             return
@@ -68,35 +75,48 @@ class Metrics:
             cells[timer + bisect_left(_BOUNDS, duration)] += 1
             timer += _TIMER_WIDTH
             cells[timer - 1] += duration
+        if request.pipeline:
+            row = self._pipeline_rows.get(request.pipeline) or self._new_row(request.pipeline)
+            cells[row] += 1
+            cells[row + 1] += bool(request.outcome)
+            cells[row + 2] += seconds
+
+    def _new_row(self, pipeline: str) -> int:
+        rows = self._pipeline_rows
+        name = pipeline if len(rows) < MOST_LABELS else OTHERS
+        row = rows.setdefault(name, _PIPELINES + len(rows) * _PIPELINE_WIDTH)
+        start = 8 * (row + _COUNTS)
+        self._cells.cast("B")[start : start + len(name)] = name.encode()
+        return row
 
     def count_scan(self, queries: int) -> None:
         self._cells[_SCANS + bisect_left(_SCAN_BOUNDS, queries)] += 1
-        self._cells[-1] += queries
+        self._cells[_PIPELINES - 1] += queries
 
     def set_gauges(self, values: Mapping[str, float]) -> None:
         for cell, name in enumerate(GAUGES):
             self._cells[cell] = values[name]
 
-    def _totals(self) -> Tensor:
+    def _of_each_worker(self) -> Tensor:
         if self._folder is None:
-            return np.array(self._cells)
-        totals = np.zeros(_CELLS)
+            return np.array([self._cells])
+        workers = []
         for path in self._folder.glob("*.counts"):
-            cells = np.fromfile(path)
+            workers.append(cells := np.fromfile(path))
             # A dead worker's counters still count, but its gauges do not.
             cells[: len(GAUGES)] *= _is_alive(int(path.name.partition(".")[0]))
-            totals += cells
-        return totals
+        return np.reshape(workers, (-1, _CELLS))
 
     def gauge(self, name: str) -> float:
-        return float(self._totals()[list(GAUGES).index(name)])
+        return float(self._of_each_worker()[:, list(GAUGES).index(name)].sum())
 
     def render(self) -> bytes:
         registry: Any = self
         return generate_latest(registry)
 
     def collect(self) -> Iterator[Any]:
-        totals = self._totals()
+        workers = self._of_each_worker()
+        totals = workers[:, :_PIPELINES].sum(axis=0)
         for (name, meaning), value in zip(GAUGES.items(), totals, strict=False):
             yield GaugeMetricFamily(f"tensorwire_{name}", meaning, value)
         requests = CounterMetricFamily("tensorwire_requests", "Requests.", labels=["op", "status"])
@@ -124,6 +144,9 @@ class Metrics:
         )
         scans.add_metric([], *_histogram(_SCAN_BOUNDS, totals[_SCANS:]))
         yield from (requests, errors, sizes, timers, scans)
+        yield from _pipeline_families(workers[:, _PIPELINES:].reshape(-1, _PIPELINE_WIDTH))
+        if self.tables:
+            yield from self.tables.collect()
         if self.gpu:
             yield from _gpu_families(self.gpu)
 
@@ -132,6 +155,19 @@ def _histogram(bounds: Sequence[float], cells: Tensor) -> tuple[list[tuple[str, 
     """Give cumulative buckets and the sum. `cells` has each bound's count, +Inf's, and the sum."""
     names = [*(f"{bound:g}" for bound in bounds), "+Inf"]
     return list(zip(names, cells[:-1].cumsum(), strict=True)), cells[-1]
+
+
+def _pipeline_families(rows: Tensor) -> Iterator[Any]:
+    totals: dict[str, Tensor] = {}
+    for row in rows[rows[:, 0] > 0]:
+        name = row[_COUNTS:].tobytes().rstrip(b"\0").decode()
+        totals[name] = totals.get(name, 0) + row[:_COUNTS]
+    meanings = {"calls": "Calls.", "errors": "Those that failed.", "seconds": "Their whole time."}
+    for column, (name, meaning) in enumerate(meanings.items()):
+        family = CounterMetricFamily(f"tensorwire_pipeline_{name}", meaning, labels=["pipeline"])
+        for pipeline, counts in totals.items():
+            family.add_metric([pipeline], counts[column])
+        yield family
 
 
 def _gpu_families(gpu: GpuWorker) -> Iterator[Any]:

@@ -31,6 +31,8 @@ class RequestContext:
         self.until_gone = until_gone
         # The metrics count the request under this label, which is one of a fixed few.
         self.label = "other"
+        # This names the stored pipeline that it runs, once that is known to exist.
+        self.pipeline = ""
         self.outcome = ""
         self.bytes_in = self.bytes_out = 0
         self.seconds = [0.0] * len(PHASES)

@@ -25,6 +25,7 @@ from .scheduler import Scheduler
 from .service import Service
 from .settings import Settings
 from .stages import Stages
+from .table_metrics import TableMetrics
 from .tables import ServedTables
 
 T = TypeVar("T")
@@ -46,6 +47,7 @@ class Runtime:
             count_scan=self.metrics.count_scan,
             table_grace=settings.table_grace,
         )
+        self.metrics.tables = TableMetrics(self.service.tables)
         self.access = Access(settings)
         for_memory = Queue(0, settings.max_queue, settings.queue_timeout)
         self.admission = Admission(self.memory_pool, for_memory)

@@ -100,6 +100,7 @@ async def _infer(runtime: Runtime, exchange: Exchange) -> Reply:
 
     def decode(ctx: ExecContext) -> Call:
         model = _model(runtime, exchange, ctx)
+        exchange.request.pipeline = "" if isinstance(model, Op) else exchange.name
         arguments, contents = request.decode(body.data, ctx)
         if isinstance(model, Op):
             return bind(op_call(model, arguments), contents, ctx)

@@ -134,6 +134,7 @@ async def _with_stored(answer: Answer, runtime: Runtime, exchange: Exchange) -> 
 
     def find(body: Body, ctx: ExecContext) -> tuple[PlanCall, Contents]:
         plan = runtime.service.pipeline(name, ctx, condition_of(exchange))
+        exchange.request.pipeline = name
         ctx.time_slice.spend(len(exchange.scope["query_string"]) * PLAN_TEXT_COST)
         return PlanCall(plan, by_name(exchange.query), stored=True), body.contents(ctx)
 
