@@ -32,8 +32,9 @@ def files() -> dict[str, str]:
     }
     paths = {f"{GENERATED}/{name}": source for name, source in sources.items()}
     paths["client/tensorwire/ops.py"] = sdk_source.functions()
-    client = (ROOT / "client/tensorwire/_client.py").read_text("utf-8")
-    paths["client/tensorwire/_async_client.py"] = async_twin.source_from(client)
+    for module in ("client", "tables"):
+        blocking = (ROOT / f"client/tensorwire/_{module}.py").read_text("utf-8")
+        paths[f"client/tensorwire/_async_{module}.py"] = async_twin.source_from(blocking)
     return {
         **{path: _tidied(path, NOTICE + source) for path, source in paths.items()},
         "docs/ops.md": op_reference.page(),

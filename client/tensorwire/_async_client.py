@@ -1,27 +1,25 @@
 # Written by `make generate`. Do not edit.
-"""The asyncio client."""
+"""The asyncio twin of the blocking module."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, Self, TypeVar
 
 import httpx
-from numpy.typing import DTypeLike
 
-from . import _requests, _table_requests
+from . import _requests
+from ._async_tables import AsyncTables
 from ._attempts import Attempts
-from ._core.arguments import Progress, bundled
+from ._core.arguments import bundled
 from ._core.expressions import Input
-from ._core.info import TableInfo
-from ._core.upload import TableData
-from ._core.upload.choosing import Choices
-from ._core.upload.keys import Keys
 from ._core.values import Value
 from ._explanation import Explanation
 from ._generated.async_ops import Ops
 from ._pipeline import PlanLike
+from ._table_calls import TableCall
+from ._table_requests import request_for
 from ._transport import async_transport_for
 from ._transport.endpoint import DEFAULT_URL, Endpoint
 from ._transport.messages import NoReply
@@ -53,7 +51,7 @@ class AsyncClient(Ops):
         self._endpoint = Endpoint(url, api_key, timeout)
         self._retries = retries
         self._transport = async_transport_for(self._endpoint, http_client)
-        self.tables = AsyncClientTables(self)
+        self.tables = AsyncTables(self._call_table)
         self.pipelines = AsyncClientPipelines(self)
 
     def __repr__(self) -> str:
@@ -107,6 +105,9 @@ class AsyncClient(Ops):
     ) -> dict[str, Value]:
         return await self._send(_requests.run_op(op, inputs, attributes))
 
+    async def _call_table(self, call: TableCall[Any]) -> Any:
+        return await self._send(await asyncio.to_thread(request_for, call))
+
     async def _send(self, request: _requests.Request[T]) -> T:
         outgoing, attempts = request.outgoing(), Attempts(request, self._endpoint, self._retries)
         while True:
@@ -119,93 +120,6 @@ class AsyncClient(Ops):
                     return attempts.result(reply)
                 pause = attempts.pause_after_refusal(reply)
             await asyncio.sleep(pause)
-
-
-class AsyncClientTables:
-    """Named sets of tensors that the server keeps. Use one in an op with `column`."""
-
-    def __init__(self, client: AsyncClient) -> None:
-        self._send = client._send
-
-    async def put(
-        self,
-        name: str,
-        data: TableData,
-        *,
-        columns: Sequence[str] | None = None,
-        drop: Sequence[str] | None = None,
-        dtypes: Mapping[str, DTypeLike] | None = None,
-        key: str | None = None,
-        ragged: Sequence[str] | None = None,
-        if_match: str | None = None,
-        overwrite: bool = True,
-        progress: Progress | None = None,
-    ) -> TableInfo:
-        """Store a table, or replace it as a whole. It keeps every column, or is refused.
-
-        Args:
-            name: Up to 64 letters, digits, - and _.
-            data: Arrays by column name, one array, a pandas, polars or pyarrow table, the path of
-                a file or a folder, or a list of such parts. Files are streamed.
-            columns: Keep only these columns.
-            drop: Leave these columns out.
-            dtypes: A dtype for some columns, such as `{"price": "float32", "tags": "string"}`.
-                Floats round, and any other change of value is refused. Among floats a null is NaN.
-            key: A column of unique integers or text, by which rows can then be changed. By
-                default, a table that has a key keeps it; "" removes it.
-            ragged: Columns whose lists may differ in length later, though they do not now.
-            if_match: Replace the table only if it still has this version.
-            overwrite: If false, refuse to replace a table.
-            progress: Called with the bytes sent so far.
-        """
-        choices = Choices(columns, drop, dtypes, key, ragged)
-        request = await asyncio.to_thread(
-            _table_requests.put_table, name, data, choices, if_match, overwrite, progress
-        )
-        return await self._send(request)
-
-    async def upsert(
-        self,
-        name: str,
-        data: TableData,
-        *,
-        columns: Sequence[str] | None = None,
-        drop: Sequence[str] | None = None,
-        if_match: str | None = None,
-    ) -> TableInfo:
-        """Change the rows with these keys, and add those whose keys are new: all of it or none.
-
-        Args:
-            name: A table with a key.
-            data: As for `put`: the key, and any other columns. A new row needs them all.
-            columns: Write only these columns, among which is the key.
-            drop: Leave these columns out.
-            if_match: Change the table only if it still has this version.
-        """
-        choices = Choices(columns, drop, is_put=False)
-        return await self._send(_table_requests.upsert(name, data, choices, if_match))
-
-    async def delete_rows(self, name: str, keys: Keys, *, if_match: str | None = None) -> TableInfo:
-        """Remove the rows with these keys. Unknown ones are ignored; `deleted` counts the rest."""
-        return await self._send(_table_requests.delete_rows(name, keys, if_match))
-
-    async def get(self, name: str) -> TableInfo:
-        """Describe a table."""
-        return await self._send(_table_requests.get_table(name))
-
-    async def download(
-        self, name: str, columns: Sequence[str] | None = None, *, limit: int | None = None
-    ) -> dict[str, Value]:
-        """Fetch a table's columns, or those named; with `limit`, only so many rows."""
-        return await self._send(_table_requests.download_table(name, columns, limit))
-
-    async def delete(self, name: str, *, if_match: str | None = None) -> None:
-        """Remove a table; with `if_match`, only if it still has that version."""
-        await self._send(_table_requests.delete_table(name, if_match))
-
-    async def list(self) -> list[TableInfo]:
-        """Describe every table."""
-        return await self._send(_table_requests.list_tables())
 
 
 class AsyncClientPipelines:

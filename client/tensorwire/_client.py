@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, Self, TypeVar
 
 import httpx
-from numpy.typing import DTypeLike
 
-from . import _requests, _table_requests
+from . import _requests
 from ._attempts import Attempts
-from ._core.arguments import Progress, bundled
+from ._core.arguments import bundled
 from ._core.expressions import Input
-from ._core.info import TableInfo
-from ._core.upload import TableData
-from ._core.upload.choosing import Choices
-from ._core.upload.keys import Keys
 from ._core.values import Value
 from ._explanation import Explanation
 from ._generated.sync_ops import Ops
 from ._pipeline import PlanLike
+from ._table_calls import TableCall
+from ._table_requests import request_for
+from ._tables import Tables
 from ._transport import transport_for
 from ._transport.endpoint import DEFAULT_URL, Endpoint
 from ._transport.messages import NoReply
@@ -52,7 +50,7 @@ class Client(Ops):
         self._endpoint = Endpoint(url, api_key, timeout)
         self._retries = retries
         self._transport = transport_for(self._endpoint, http_client)
-        self.tables = ClientTables(self)
+        self.tables = Tables(self._call_table)
         self.pipelines = ClientPipelines(self)
 
     def __repr__(self) -> str:
@@ -106,6 +104,9 @@ class Client(Ops):
     ) -> dict[str, Value]:
         return self._send(_requests.run_op(op, inputs, attributes))
 
+    def _call_table(self, call: TableCall[Any]) -> Any:
+        return self._send(request_for(call))
+
     def _send(self, request: _requests.Request[T]) -> T:
         outgoing, attempts = request.outgoing(), Attempts(request, self._endpoint, self._retries)
         while True:
@@ -118,91 +119,6 @@ class Client(Ops):
                     return attempts.result(reply)
                 pause = attempts.pause_after_refusal(reply)
             time.sleep(pause)
-
-
-class ClientTables:
-    """Named sets of tensors that the server keeps. Use one in an op with `column`."""
-
-    def __init__(self, client: Client) -> None:
-        self._send = client._send
-
-    def put(
-        self,
-        name: str,
-        data: TableData,
-        *,
-        columns: Sequence[str] | None = None,
-        drop: Sequence[str] | None = None,
-        dtypes: Mapping[str, DTypeLike] | None = None,
-        key: str | None = None,
-        ragged: Sequence[str] | None = None,
-        if_match: str | None = None,
-        overwrite: bool = True,
-        progress: Progress | None = None,
-    ) -> TableInfo:
-        """Store a table, or replace it as a whole. It keeps every column, or is refused.
-
-        Args:
-            name: Up to 64 letters, digits, - and _.
-            data: Arrays by column name, one array, a pandas, polars or pyarrow table, the path of
-                a file or a folder, or a list of such parts. Files are streamed.
-            columns: Keep only these columns.
-            drop: Leave these columns out.
-            dtypes: A dtype for some columns, such as `{"price": "float32", "tags": "string"}`.
-                Floats round, and any other change of value is refused. Among floats a null is NaN.
-            key: A column of unique integers or text, by which rows can then be changed. By
-                default, a table that has a key keeps it; "" removes it.
-            ragged: Columns whose lists may differ in length later, though they do not now.
-            if_match: Replace the table only if it still has this version.
-            overwrite: If false, refuse to replace a table.
-            progress: Called with the bytes sent so far.
-        """
-        choices = Choices(columns, drop, dtypes, key, ragged)
-        request = _table_requests.put_table(name, data, choices, if_match, overwrite, progress)
-        return self._send(request)
-
-    def upsert(
-        self,
-        name: str,
-        data: TableData,
-        *,
-        columns: Sequence[str] | None = None,
-        drop: Sequence[str] | None = None,
-        if_match: str | None = None,
-    ) -> TableInfo:
-        """Change the rows with these keys, and add those whose keys are new: all of it or none.
-
-        Args:
-            name: A table with a key.
-            data: As for `put`: the key, and any other columns. A new row needs them all.
-            columns: Write only these columns, among which is the key.
-            drop: Leave these columns out.
-            if_match: Change the table only if it still has this version.
-        """
-        choices = Choices(columns, drop, is_put=False)
-        return self._send(_table_requests.upsert(name, data, choices, if_match))
-
-    def delete_rows(self, name: str, keys: Keys, *, if_match: str | None = None) -> TableInfo:
-        """Remove the rows with these keys. Unknown ones are ignored; `deleted` counts the rest."""
-        return self._send(_table_requests.delete_rows(name, keys, if_match))
-
-    def get(self, name: str) -> TableInfo:
-        """Describe a table."""
-        return self._send(_table_requests.get_table(name))
-
-    def download(
-        self, name: str, columns: Sequence[str] | None = None, *, limit: int | None = None
-    ) -> dict[str, Value]:
-        """Fetch a table's columns, or those named; with `limit`, only so many rows."""
-        return self._send(_table_requests.download_table(name, columns, limit))
-
-    def delete(self, name: str, *, if_match: str | None = None) -> None:
-        """Remove a table; with `if_match`, only if it still has that version."""
-        self._send(_table_requests.delete_table(name, if_match))
-
-    def list(self) -> list[TableInfo]:
-        """Describe every table."""
-        return self._send(_table_requests.list_tables())
 
 
 class ClientPipelines:

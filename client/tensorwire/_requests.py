@@ -25,7 +25,7 @@ from ._core.values import ColumnName, Several, Value, as_value, is_untyped_float
 from ._explanation import Explanation
 from ._op_as_plan import as_plan, has_expression
 from ._pipeline import PlanLike, origins_of, plan_text
-from ._transport.messages import Body, Outgoing
+from ._transport.messages import Body, Outgoing, Sink
 
 T = TypeVar("T")
 Query = list[tuple[str, str]]
@@ -52,13 +52,14 @@ class Request(Generic[T]):
     repeatable: bool = True
     # An error may name the steps of this plan.
     plan: PlanLike | str | None = None
+    sink: Sink | None = None
 
     def outgoing(self) -> Outgoing:
         pairs = starmap(_escaped, self.query)
         target = f"{self.path}?{'&'.join(pairs)}" if self.query else self.path
         if len(target) > _LONGEST_TARGET:
             raise error("limit_exceeded", f"the query is over {_LONGEST_TARGET:,} characters long")
-        return Outgoing(self.method, target, self.headers, self.body)
+        return Outgoing(self.method, target, self.headers, self.body, self.sink)
 
 
 @lru_cache(maxsize=256)  # Escaping is about an eighth of what a tiny call costs the client.
@@ -80,6 +81,10 @@ def _in_memory(chunks: Chunks) -> Body:
     if size < _JOIN_BELOW:
         return Body([b"".join(chunks)].__iter__, size)
     return upload_body(Upload("", chunks))
+
+
+def json_body(text: str) -> Body:
+    return _in_memory([text.encode()])
 
 
 def read_json(reply: memoryview) -> Any:
@@ -213,10 +218,10 @@ def _pipeline_path(name: str) -> str:
 
 
 def put_pipeline(name: str, plan: PlanLike) -> Request[None]:
-    headers, body = {"content-type": "application/json"}, plan_text(plan).encode()
-    path, whole = _pipeline_path(name), _in_memory([body])
+    headers = {"content-type": "application/json"}
+    path, body = _pipeline_path(name), json_body(plan_text(plan))
     # A repeat could undo another writer's put or delete.
-    return Request("PUT", path, read_nothing, [], headers, whole, repeatable=False, plan=plan)
+    return Request("PUT", path, read_nothing, [], headers, body, repeatable=False, plan=plan)
 
 
 def get_pipeline(name: str) -> Request[dict[str, Any]]:

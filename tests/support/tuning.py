@@ -16,6 +16,7 @@ TINY = {
     "reduce_piece_rows": 2,
     "reduce_tile_columns": 2,
     "stretch": 5,
+    "filtered_bytes": 64,
     "max_chunk_cost": 64,
     "max_band_items": 2,
     "column_group": 1,

@@ -63,8 +63,8 @@ def checked_name(name: str, kind: str) -> str:
     return name
 
 
-def checked_limit(limit: Any) -> int:
-    """Check the number of rows to download."""
-    if isinstance(limit, bool) or not isinstance(limit, Integral) or limit < 0:
-        raise invalid_attribute(f"limit={shown(limit)} is not a number of rows, 0 or more")
-    return int(limit)
+def checked_count(name: str, count: Any) -> int:
+    """Check a download's limit or offset."""
+    if isinstance(count, bool) or not isinstance(count, Integral) or count < 0:
+        raise invalid_attribute(f"{name}={shown(count)} is not a number of rows, 0 or more")
+    return int(count)

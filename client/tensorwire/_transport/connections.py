@@ -62,7 +62,7 @@ class Connections:
         connection = None if outgoing.was_tried else self._take_idle()
         outgoing.was_tried = True
         connection = connection or _Connection((yield from self._open()), os.getpid(), monotonic())
-        trip = RoundTrip(connection.socket, self._endpoint.timeout)
+        trip = RoundTrip(connection.socket, self._endpoint.timeout, outgoing.sink)
         try:
             return (yield from trip.run(head, outgoing.body))
         finally:

@@ -6,7 +6,7 @@ from typing import Any
 import httptools
 import httpx
 
-from .messages import Body, Broken, Piece, Reply, whole_number
+from .messages import Body, Broken, Piece, Reply, Sink, whole_number
 
 LAST_CHUNK = b"0\r\n\r\n"
 _LONGEST_HEAD = 1 << 18
@@ -34,7 +34,8 @@ def chunk(piece: Piece) -> list[Piece]:
 class ReplyParser:
     """Makes one `Reply` of the bytes received. The `on_` methods are httptools' callbacks."""
 
-    def __init__(self) -> None:
+    def __init__(self, sink: Sink | None) -> None:
+        self._sink = sink
         self.reply: Reply | None = None
         self.is_complete = False
         self.keeps_alive = False
@@ -60,7 +61,8 @@ class ReplyParser:
             return None
         if self.reply is None:
             size = whole_number(self._headers.get("content-length"))
-            self.reply = Reply(self._status, self._headers, size)
+            sink = None if "content-encoding" in self._headers else self._sink
+            self.reply = Reply(self._status, self._headers, size, sink)
         for piece in self._pieces:
             self.reply.add(piece)
         self._pieces.clear()
@@ -117,11 +119,11 @@ class ReplyParser:
         self.is_complete = self._status >= 200
 
 
-def decoded(reply: Reply) -> Reply:
+def decoded(reply: Reply, sink: Sink | None) -> Reply:
     """Undo the compression of a proxy that ignores `Accept-Encoding: identity`."""
     if "content-encoding" not in reply.headers:
         return reply
-    plain = Reply(reply.status, reply.headers, None)
+    plain = Reply(reply.status, reply.headers, None, sink)
     encoding = {b"content-encoding": reply.headers["content-encoding"].encode("latin-1")}
     try:
         plain.add(httpx.Response(200, headers=encoding, content=bytes(reply.body)).content)

@@ -10,11 +10,14 @@ from .._core.arguments import Progress
 from .._core.errors import LimitExceededError, invalid_input
 
 Piece: TypeAlias = bytes | memoryview
+# This takes a successful reply's body in pieces, each with its position. Calling it may block.
+Sink: TypeAlias = Callable[[int, memoryview], None]
 
 # This is far more than any error's detail. The rest of a longer page is left unread.
 _LONGEST_REFUSAL = 1 << 16
 # Another attempt may succeed after these, above all if it reaches another replica.
 _TRANSIENT_STATUSES = (429, 502, 503, 504)
+_DRAINED_BYTES = 1 << 20
 
 
 @dataclass(slots=True)
@@ -53,6 +56,7 @@ class Outgoing:
     target: str
     headers: Mapping[str, str]
     body: Body | None = None
+    sink: Sink | None = None
     # A transport sets this, so that it recognizes a retry.
     was_tried: bool = False
 
@@ -60,16 +64,20 @@ class Outgoing:
 class Reply:
     """Collects a reply's body in the buffer that the result's arrays will view.
 
-    The names of `headers` are in lower case. `size` is what the body claims to be.
+    The names of `headers` are in lower case. `size` is what the body claims to be. With a
+    sink, the buffer has only what has come since the last `drain`.
     """
 
-    def __init__(self, status: int, headers: Mapping[str, str], size: int | None) -> None:
+    def __init__(
+        self, status: int, headers: Mapping[str, str], size: int | None, sink: Sink | None = None
+    ) -> None:
         self.status = status
         self.headers = headers
         self.is_success = 200 <= status < 300
         self.is_transient = status in _TRANSIENT_STATUSES
-        self.received = 0
-        self.size = size if self.is_success else None
+        self.received = self._drained = 0
+        self.sink = sink if self.is_success else None
+        self.size = size if self.is_success and not sink else None
         self._buffer: Any = bytearray() if self.size is None else self._allocate(self.size)
 
     def _allocate(self, size: int) -> memoryview:
@@ -96,8 +104,17 @@ class Reply:
         end = self.received + len(piece)
         if self.size is not None and end > self.size:
             raise Broken(f"the reply is longer than its Content-Length, {self.size:,} bytes")
-        self._buffer[self.received : end] = piece
+        self._buffer[self.received - self._drained : end - self._drained] = piece
         self.received = end
+
+    @property
+    def should_drain(self) -> bool:
+        return self.sink is not None and len(self._buffer) >= _DRAINED_BYTES
+
+    def drain(self) -> None:
+        if self.sink:
+            self.sink(self._drained, self.body)
+            self._buffer, self._drained = bytearray(), self.received
 
 
 def whole_number(header: str | None) -> int | None:

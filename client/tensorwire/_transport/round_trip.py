@@ -6,7 +6,7 @@ from functools import partial
 from socket import socket
 
 from . import http1
-from .messages import Body, Broken, NoReply, Piece, Reply, Silent, cut_off
+from .messages import Body, Broken, NoReply, Piece, Reply, Silent, Sink, cut_off
 from .steps import Steps, Wait
 from .tuning import TUNING
 
@@ -15,7 +15,7 @@ WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 # Copying this much costs less than another system call, and another packet.
 _JOIN_BELOW = 1 << 16
 # Bytes received before the body's size is known get copied, so few are read at a time.
-_PARSED_BYTES = 1 << 14
+_PARSED_BYTES, _STREAMED_BYTES = 1 << 14, 1 << 18
 # A transfer that never blocks still yields this often, for other tasks and to check for a refusal.
 _BYTES_BETWEEN_YIELDS = 2 << 20
 
@@ -25,10 +25,11 @@ class _Answered(Exception):
 
 
 class RoundTrip:
-    def __init__(self, connection: socket, timeout: float | None) -> None:
+    def __init__(self, connection: socket, timeout: float | None, sink: Sink | None = None) -> None:
         self._socket = connection
         self._timeout = timeout
-        self._parser = http1.ReplyParser()
+        self._sink = sink
+        self._parser = http1.ReplyParser(sink)
         self._bytes_since_yield = 0
         self.leaves_connection_usable = False
 
@@ -49,7 +50,10 @@ class RoundTrip:
         finally:
             parser.close()
         assert parser.reply
-        return http1.decoded(parser.reply)
+        reply = http1.decoded(parser.reply, self._sink)
+        if reply.sink:
+            yield reply.drain
+        return reply
 
     def open_tunnel(self, head: bytes) -> Steps[Reply]:
         """A proxy's reply to CONNECT, which has no body if it is a success."""
@@ -123,6 +127,8 @@ class RoundTrip:
             if not self._read():
                 yield from self._wait(to_write=False)
                 self._bytes_since_yield = 0
+            elif self._parser.reply and self._parser.reply.should_drain:
+                yield self._parser.reply.drain
             elif self._bytes_since_yield >= _BYTES_BETWEEN_YIELDS:
                 self._bytes_since_yield = 0
                 yield None
@@ -134,7 +140,7 @@ class RoundTrip:
                 count = self._socket.recv_into(room)
                 self._parser.filled(count)
             else:
-                data = self._socket.recv(_PARSED_BYTES)
+                data = self._socket.recv(_STREAMED_BYTES if self._sink else _PARSED_BYTES)
                 count = len(data)
                 self._parser.feed(data)
         except WOULD_BLOCK:

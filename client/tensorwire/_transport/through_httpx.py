@@ -122,10 +122,10 @@ class _Adapter:
             raise (cut_off(reason) if stream.is_under_way else Broken(reason)) from cause
 
     @contextmanager
-    def _reply(self, response: httpx.Response) -> Iterator[Reply]:
+    def _reply(self, outgoing: Outgoing, response: httpx.Response) -> Iterator[Reply]:
         is_plain = "content-encoding" not in response.headers
         size = whole_number(response.headers.get("content-length")) if is_plain else None
-        reply = Reply(response.status_code, response.headers, size)
+        reply = Reply(response.status_code, response.headers, size, outgoing.sink)
         self._has_access |= reply.is_success
         try:
             yield reply
@@ -156,12 +156,15 @@ class HttpxTransport(_Adapter):
         with (
             self._request(outgoing) as request,
             closing(self._client().send(request, stream=True)) as response,
-            self._reply(response) as reply,
+            self._reply(outgoing, response) as reply,
         ):
             for piece in response.iter_bytes():
                 reply.add(piece)
+                if reply.should_drain:
+                    reply.drain()
                 if _should_hang_up(reply):
                     break
+        reply.drain()
         return reply
 
     def close(self) -> None:
@@ -202,11 +205,15 @@ class AsyncHttpxTransport(_Adapter):
         client = await self._client()
         with self._request(outgoing) as request:
             async with aclosing(await client.send(request, stream=True)) as response:
-                with self._reply(response) as reply:
+                with self._reply(outgoing, response) as reply:
                     async for piece in response.aiter_bytes():
                         reply.add(piece)
+                        if reply.should_drain:
+                            await asyncio.to_thread(reply.drain)
                         if _should_hang_up(reply):
                             break
+        if reply.sink:
+            await asyncio.to_thread(reply.drain)
         return reply
 
     async def aclose(self) -> None:

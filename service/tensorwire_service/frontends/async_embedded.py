@@ -7,6 +7,7 @@ from functools import partial, wraps
 from os import PathLike
 from typing import Any, ParamSpec, Self, TypeVar
 
+from tensorwire._async_tables import AsyncTables
 from tensorwire._core.arguments import bundled
 from tensorwire._generated.async_ops import Ops
 
@@ -45,7 +46,7 @@ class AsyncEmbedded(Ops):
         self.run = _awaitable(self._embedded.run, self._threads)
         self.explain = _awaitable(self._embedded.explain, self._threads)
         self.info = _awaitable(self._embedded.info, self._threads)
-        self.tables = AsyncEmbeddedTables(self._embedded, self._threads)
+        self.tables = AsyncTables(_awaitable(self._embedded.tables._send, self._threads))
         self.pipelines = AsyncEmbeddedPipelines(self._embedded, self._threads)
 
     def __repr__(self) -> str:
@@ -69,19 +70,6 @@ class AsyncEmbedded(Ops):
         self, op: str, inputs: Mapping[str, Any], attributes: Mapping[str, Any], bundle: Any = None
     ) -> Any:
         return bundled(await self._run_op(op, inputs, attributes), bundle)
-
-
-class AsyncEmbeddedTables:
-    """As `AsyncClient.tables`."""
-
-    def __init__(self, embedded: Embedded, threads: Executor) -> None:
-        self.put = _awaitable(embedded.tables.put, threads)
-        self.upsert = _awaitable(embedded.tables.upsert, threads)
-        self.delete_rows = _awaitable(embedded.tables.delete_rows, threads)
-        self.get = _awaitable(embedded.tables.get, threads)
-        self.download = _awaitable(embedded.tables.download, threads)
-        self.delete = _awaitable(embedded.tables.delete, threads)
-        self.list = _awaitable(embedded.tables.list, threads)
 
 
 class AsyncEmbeddedPipelines:

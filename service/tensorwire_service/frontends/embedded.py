@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Hashable, Mapping
+from functools import partial
 from math import prod
 from os import PathLike
 from pathlib import Path
@@ -23,6 +24,7 @@ from tensorwire._explanation import Explanation
 from tensorwire._generated.sync_ops import Ops
 from tensorwire._op_as_plan import as_plan, has_expression
 from tensorwire._pipeline import PlanLike, origins_of, plan_text, with_origin
+from tensorwire._tables import Tables
 
 from ..engine.binding import canonical, missing_input
 from ..engine.bound_step import by_name
@@ -35,7 +37,7 @@ from ..resources.buffers import SMALLEST_KEPT
 from ..resources.limits import Limits
 from ..resources.machine import default_data_dir
 from ..runtime.service import Service
-from .embedded_tables import Tables
+from .embedded_tables import run_table_call
 
 # Floats are left out, since 0.0 and -0.0 are equal.
 _HASHED_KINDS = frozenset({bool, int, str, type(None)})
@@ -67,7 +69,7 @@ class Embedded(Ops):
         self._service = Service(folder, threads, Limits())
         self._uncounted = ctx = self._service.new_context()
         ctx.budget = _UncountedBudget(ctx.limits, ctx.time_slice, None)
-        self.tables = Tables(self._service)
+        self.tables = Tables(partial(run_table_call, self._service))
         self.pipelines = Pipelines(self._service)
 
     def __repr__(self) -> str:

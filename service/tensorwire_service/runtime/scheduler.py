@@ -1,15 +1,16 @@
 """Runs a request's job in the lightest scheduling class that fits, and awaits it on the loop."""
 
 import asyncio
-from collections.abc import Callable
+import sys
+from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Future
-from dataclasses import replace
 from math import inf
 from time import perf_counter
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
 
 from ..resources.context import ExecContext
+from ..resources.deadline import Deadline
 from ..resources.pool import Pool
 from ..resources.time_slice import Reschedule, SchedulingClass, TimeSlice, WouldBlock
 from .queues import Queue
@@ -18,6 +19,7 @@ from .service import Service
 from .settings import Settings
 
 T = TypeVar("T")
+Piece: TypeAlias = bytes | memoryview
 
 # Writer threads mostly wait on the disk, and start only when needed. One table or pipeline gets
 # only a few, so that its writers cannot starve those of another.
@@ -25,6 +27,7 @@ _WRITERS, _WRITERS_OF_ONE = 64, 2
 # Even with one compute thread, a light job that waits on the disk must not block the next.
 _FEWEST_LIGHT_THREADS = 2
 _SECONDS_BETWEEN_CHECKS = 0.25
+_STREAMED_BYTES = 1 << 20
 
 
 class _Threads:
@@ -47,6 +50,9 @@ class Scheduler:
         self._light = _Threads(Pool(max(threads, _FEWEST_LIGHT_THREADS)), settings, timeout)
         # Writes have no queue time-out, since an upload is too costly to send again after a wait.
         self._writers = _Threads(Pool(_WRITERS), settings, inf)
+        # A reply that has begun can no longer be refused, so this queue has no bounds.
+        self._streams = _Threads(Pool(threads), settings, inf)
+        self._streams.queue = Queue(threads, sys.maxsize, inf)
         self._write_slots: WeakValueDictionary[str, _WriteSlots] = WeakValueDictionary()
         self._max_queue = settings.max_queue
         self._blocked = Queue(threads, settings.max_queue, inf)
@@ -93,14 +99,33 @@ class Scheduler:
         self, request: RequestContext, subject: str, job: Callable[[ExecContext], T]
     ) -> T:
         """`job` is called once, on a thread that it may block. `subject` is what it writes to."""
-        limits = replace(self._service.limits, compute_timeout=inf)
-        ctx = ExecContext(self._service.pool, limits, request.reservation, TimeSlice())
+        pool, limits = self._service.pool, self._service.limits
+        ctx = ExecContext(pool, limits, request.reservation, TimeSlice(), Deadline())
         slots = self._write_slots.setdefault(subject, _WriteSlots(self._max_queue))
         arrived = perf_counter()
         with slots.queue:
             async with slots.places:
                 request.seconds[QUEUE] += perf_counter() - arrived
                 return await self._on_thread(request, self._writers, job, ctx)
+
+    async def stream(
+        self, request: RequestContext, pieces: Iterator[Piece], ctx: ExecContext
+    ) -> AsyncIterator[list[Piece]]:
+        """Makes a reply's pieces on a thread, some at a time, for as long as the caller reads."""
+        ctx.time_slice.enter(None)
+        ctx.deadline, reservation = Deadline(), request.reservation
+
+        def some(_: ExecContext) -> list[Piece]:
+            batch, nbytes = [], 0
+            while nbytes < _STREAMED_BYTES and (piece := next(pieces, None)) is not None:
+                batch.append(piece)
+                nbytes += len(piece)
+            reservation.floor = reservation.size  # Others must not take what the rest will need.
+            return batch
+
+        while batch := await self._on_thread(request, self._streams, some, ctx):
+            yield batch
+            del batch
 
     async def _on_thread(
         self,
@@ -152,6 +177,7 @@ class Scheduler:
     def close(self) -> None:
         self._light.pool.close()
         self._writers.pool.close()
+        self._streams.pool.close()
 
 
 async def _finished(

@@ -74,7 +74,7 @@ class Settings(BaseSettings):
     device: Literal["auto", "cpu", "cuda"] = _setting("auto", "Where ops run: auto, cpu or cuda.")
     device_memory_bytes: Size | None = _setting(None, "The GPU's memory, for tables and plans.")
 
-    max_body_bytes: Size = _setting(_GIB, "The largest body, other than a table's.")
+    max_body_bytes: Size = _setting(_GIB, "The largest body, other than a whole table's.")
     max_json_bytes: Size = _setting(32 * _MIB, "The largest JSON, in or out.")
     max_text_bytes: Size = _setting(64 << 10, "The longest entry of text, as UTF-8.")
     max_table_bytes: Size = _setting(64 * _GIB, "The largest table, as sent and as stored.")

@@ -1,9 +1,11 @@
 """What the table commands read, and what they say."""
 
+from functools import partial
+
 import pytest
 
 from tensorwire_service import Embedded
-from tensorwire_service.frontends.cli import main, tables
+from tensorwire_service.frontends.cli import main, table_display, tables
 
 
 @pytest.fixture
@@ -47,9 +49,10 @@ def test_a_file_that_is_not_unicode_is_refused(delete):
 
 
 def test_a_put_claims_no_share_that_it_cannot_know():
-    assert tables._put_status("t", 5000, None) == "Storing t: 5.0 kB written"
-    assert tables._put_status("t", 5000, 9000) == "Sending t: 5.0 kB of 9.0 kB"
-    assert tables._put_status("t", 9000, 9000) == "The server is storing t"
+    status = partial(tables._upload_status, "Storing")
+    assert status("t", 5000, None) == "Storing t: 5.0 kB written"
+    assert status("t", 5000, 9000) == "Sending t: 5.0 kB of 9.0 kB"
+    assert status("t", 9000, 9000) == "The server is storing t"
 
 
 def test_an_upsert_says_what_it_does_and_did(tmp_path, capsys):
@@ -62,3 +65,41 @@ def test_an_upsert_says_what_it_does_and_did(tmp_path, capsys):
     printed = capsys.readouterr()
     assert "Changing rows of t" in printed.err
     assert "Inserted 2 rows and updated 1 row." in printed.out
+
+
+@pytest.mark.parametrize("target", ["--data-dir", "--url"])
+def test_every_verb(server, tmp_path, capsys, monkeypatch, target):
+    def run(action, *arguments, status=0):
+        place = server.url if target == "--url" else str(tmp_path / "data")
+        assert main(["tables", action, "shell", *map(str, arguments), target, place]) == status
+        return "".join(capsys.readouterr())
+
+    (file := tmp_path / "rows.jsonl").write_text(
+        '{"id": 1, "note": "a\\u001b[2J", "at": "2025-03-01T12:00Z", "tags": [1, 2, 3, 4, 5]}\n'
+        '{"id": 2, "note": "null", "at": null, "tags": []}\n'
+        '{"id": 3, "note": null, "at": null, "tags": [7]}\n'
+    )
+    run("put", file, "--key", "id", "--dtypes", '{"at": "datetime64[s, UTC]"}')
+    file.write_text('{"id": [2], "n": [4]}')
+    assert "n: int64" in run("add-columns", file)
+    more = ["--where", "id > 1", "--params", '{"by": 1}']
+    assert "Updated 2 rows." in run("update", '{"n": {"expr": "n + by"}}', *more)
+    assert run("head").splitlines() == [
+        "id  note          at                    tags               n",
+        '1   "a\\u001b[2J"  2025-03-01T12:00:00Z  [1, 2, 3, 4, ...]  null',
+        '2   "null"        null                  []                 5',
+        "3   null          null                  [7]                null",
+    ]
+    assert "all_rows" in run("update", '{"n": 0}', status=1)
+    assert "empty" in run("delete-rows", "--where", "", status=1)
+    assert "either" in run("delete-rows", 1, "--where", "id > 1", status=1)
+    with pytest.raises(SystemExit):
+        run("delete-rows", "--where", "id > 2", "--where", "id > 0")
+    assert "Deleted 1 row." in run("delete-rows", "--where", "n == 5")
+    assert "tags" not in run("drop-columns", "tags", "at")
+    monkeypatch.setattr(table_display, "_SECONDS_BETWEEN_LINES", 0)
+    assert " written" in run("export", backup := tmp_path / "t.parquet", "--where", "id > 1")
+    run("rm")
+    assert "1 rows by id" in run("put", backup)
+    assert run("head", "--columns", "id", "-n", 1).split() == ["id", "3"]
+    run("rm")

@@ -56,20 +56,51 @@ LIST_TABLES = Route("GET", "/v1/tables", "tables")
 GET_TABLE = Route(
     "GET", "/v1/tables/{name}", "tables", advice="the rows are at /v1/tables/{name}/data"
 )
-DOWNLOAD_TABLE = Route("GET", "/v1/tables/{name}/data", "tables", parameters=("columns", "limit"))
+_FILTER = ("where", "params")
+_ESCAPE = "an & within where is written %26"
+DOWNLOAD_TABLE = Route(
+    "GET",
+    "/v1/tables/{name}/data",
+    "tables",
+    parameters=("columns", *_FILTER, "limit", "offset"),
+    advice=f"{_ESCAPE}, and a body goes in a POST",
+)
+DOWNLOAD_BY_BODY = DOWNLOAD_TABLE._replace(method="POST", reads_body=True, advice=_ESCAPE)
 PUT_TABLE = _storing(
     "PUT", "/v1/tables/{name}", "tables", parameters=("columns", "drop", "dtypes", "key", "ragged")
 )
-UPSERT_ROWS = _storing("PATCH", "/v1/tables/{name}", "tables", parameters=("columns", "drop"))
+UPSERT_ROWS = _storing(
+    "PATCH", "/v1/tables/{name}", "tables", parameters=("columns", "drop", "dtypes")
+)
 DELETE_ROWS = _storing(
-    "POST", "/v1/tables/{name}/delete", "tables", advice="send the keys in the body"
+    "POST",
+    "/v1/tables/{name}/delete",
+    "tables",
+    parameters=_FILTER,
+    advice=f"send the keys in the body; {_ESCAPE}",
+)
+UPDATE_ROWS = _storing(
+    "POST",
+    "/v1/tables/{name}/update",
+    "tables",
+    parameters=(*_FILTER, "all_rows"),
+    advice=f"send the values in the body; {_ESCAPE}",
+)
+ADD_COLUMNS = _storing(
+    "POST",
+    "/v1/tables/{name}/columns",
+    "tables",
+    parameters=("columns", "drop", "dtypes", "ragged"),
+)
+DROP_COLUMNS = _storing(
+    "POST", "/v1/tables/{name}/columns/delete", "tables", advice="send a JSON list of their names"
 )
 DELETE_TABLE = Route(
     "DELETE",
     "/v1/tables/{name}",
     "tables",
     writes=True,
-    advice="it removes the whole table; for some rows, POST their keys to /v1/tables/{name}/delete",
+    advice="it removes the whole table; for some rows, POST to /v1/tables/{name}/delete",
 )
 
 LIST_OPS = Route("GET", "/v1/ops")

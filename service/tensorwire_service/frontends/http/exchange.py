@@ -3,7 +3,7 @@
 import asyncio
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass, field
 from itertools import count
 from time import monotonic
@@ -45,6 +45,8 @@ class Reply:
     media_type: str = ""
     chunks: LazyChunks = field(default_factory=list)
     headers: Headers = field(default_factory=list)
+    # A reply of unknown size is sent in chunks, as this gives them.
+    stream: AsyncIterator[LazyChunks] | None = None
 
 
 def path_in(scope: Scope) -> str:
@@ -141,6 +143,8 @@ class Exchange:
         await self._send(message)
 
     async def reply(self, reply: Reply) -> None:
+        if reply.stream:
+            return await self._stream(reply, reply.stream)
         size = sum(map(len, reply.chunks))
         headers = reply.headers
         if reply.status not in (204, 304):
@@ -151,15 +155,29 @@ class Exchange:
             self.request.bytes_out = size
             whole = b"".join(produced(reply.chunks))
             await self._send({"type": "http.response.body", "body": whole})
-            return
+            return None
+        await self._send_chunks(reply.chunks, size)
+        return await self.send({"type": "http.response.body", "body": b""})
+
+    async def _stream(self, reply: Reply, stream: AsyncIterator[LazyChunks]) -> None:
+        """If the stream fails, the last chunk is never sent, so the reply does not look whole."""
+        chunks = await anext(stream, None)  # Until the first ones, a failure can still be told.
+        headers = [(b"content-type", reply.media_type.encode()), *reply.headers]
+        await self.send({"type": "http.response.start", "status": reply.status, "headers": headers})
+        while chunks is not None:
+            await self._send_chunks(chunks, self.request.reservation.size)
+            del chunks
+            chunks = await anext(stream, None)
+        await self.send({"type": "http.response.body", "body": b""})
+
+    async def _send_chunks(self, chunks: LazyChunks, size: int) -> None:
         peer, is_tls = self._peer, self.scope.get("scheme") == "https"
-        for piece in _pieces(reply.chunks, _TLS_PIECE_BYTES if is_tls else _PIECE_BYTES):
+        for piece in _pieces(chunks, _TLS_PIECE_BYTES if is_tls else _PIECE_BYTES):
             if peer:
                 peer.keep_sending(size)
             await self.send({"type": "http.response.body", "body": piece, "more_body": True})
             # Sending to a quick reader never blocks, so this lets other requests run.
             await asyncio.sleep(0)
-        await self.send({"type": "http.response.body", "body": b""})
 
 
 def parse_query(raw: bytes) -> list[tuple[str, str]]:

@@ -19,7 +19,7 @@ _SPOOL_BYTES = 4 << 20
 _HUGE_PAGE, _SMALLEST_IN_HUGE_PAGES = 2 << 20, 4 << 20
 
 
-def _check_size(nbytes: int, limit: int, setting: str) -> None:
+def check_size(nbytes: int, limit: int, setting: str) -> None:
     if nbytes > limit:
         advice = "; send a binary format" if setting == "max_json_bytes" else ""
         raise error("limit_exceeded", f"the body exceeds {setting}, {limit:,}{advice}")
@@ -31,13 +31,13 @@ async def receive(runtime: Runtime, exchange: Exchange, *, is_json: bool) -> mem
         limit = (settings.max_json_bytes, "max_json_bytes")
     else:
         limit = (settings.max_body_bytes, "max_body_bytes")
-    _check_size(length or 0, *limit)
+    check_size(length or 0, *limit)
     if length is not None and length > UNRESERVED_BYTES:
         return await _receive_sized(runtime, exchange, length)
     grown, more = bytearray(), True
     while more:
         piece, more = await exchange.next_piece(is_paced=True)
-        _check_size(request.bytes_in, *limit)
+        check_size(request.bytes_in, *limit)
         if request.bytes_in > UNRESERVED_BYTES:
             # A body of unknown length cannot wait for memory, since that might deadlock.
             request.reservation.cover(request.bytes_in)
@@ -77,14 +77,14 @@ async def _first_piece(exchange: Exchange) -> tuple[bytes, bool]:
     return bytes(first), more
 
 
-async def spool(exchange: Exchange, file: IO[bytes], limit: int) -> None:
+async def spool(exchange: Exchange, file: IO[bytes], limit: int, setting: str) -> None:
     """Write the body to the file, in batches if there is memory to hold them."""
     reservation, batch, more = exchange.request.reservation, bytearray(), True
     batch_bytes = min(_SPOOL_BYTES, reservation.capacity)
     with storage_errors():
         while more:
             piece, more = await exchange.next_piece(is_paced=False)
-            check_table_size(exchange.request.bytes_in, limit)
+            check_size(exchange.request.bytes_in, limit, setting)
             batch += piece
             del piece
             may_wait = more and len(batch) < batch_bytes
@@ -93,7 +93,3 @@ async def spool(exchange: Exchange, file: IO[bytes], limit: int) -> None:
             await asyncio.to_thread(write_all, file, batch)
             batch = bytearray()
             reservation.shrink_to(0)
-
-
-def check_table_size(nbytes: int, limit: int) -> None:
-    _check_size(nbytes, limit, "max_table_bytes")

@@ -31,7 +31,7 @@ def record(**properties: Json) -> Json:
 
 _INTEGERS = {"type": "array", "items": {"type": "integer", "minimum": 0}}
 _ENTRIES = {"type": "array", "items": {"type": ["number", "boolean", "string"]}}
-_IDS = {"type": "array", "items": _TEXT}
+_IDS = NAMES_LIST = {"type": "array", "items": _TEXT}
 _SIZES = {"type": "array", "items": {"type": ["integer", "null"]}, "description": "Null is ragged."}
 _EXPLAINED_STEP = record(
     id=_TEXT,
@@ -51,7 +51,19 @@ _NOTES = {
         rows_scored={"type": "integer"},
     ),
 }
+_FILTER = {"where": ref("Expression"), "params": {"type": "object"}}
+_CLOSED = {"additionalProperties": False}
+_CONSTANT = {"type": ["number", "boolean", "string", "array", "null"], "items": {}}
+_NEW_VALUE = {"anyOf": [_CONSTANT, record(expr=ref("Expression")) | _CLOSED]}
+_VALUES = {"type": "object", "additionalProperties": _NEW_VALUE}
 _COMPONENTS = {
+    "Expression": {
+        "description": "Text on a table's columns, or a plan with one output and no params.",
+        "anyOf": [_TEXT, ref("Plan")],
+    },
+    "Filter": {"type": "object", "properties": _FILTER, **_CLOSED},
+    "Update": record(values=_VALUES, all_rows={"type": "boolean"}, **_FILTER)
+    | {"required": ["values"], **_CLOSED},
     "Tensor": record(dtype={"enum": list(NAMES.values())}, shape=_INTEGERS, data=_ENTRIES),
     "Ragged": record(values=ref("Tensor"), offsets=_INTEGERS),
     "Value": {
@@ -169,11 +181,15 @@ def text_in(place: str, name: str, description: str) -> Json:
     return {"name": name, "in": place, "schema": _TEXT, "description": description}
 
 
+def json_body(schema: Json, example: Any) -> Json:
+    return {JSON.media_type: {"schema": schema, "example": example}}
+
+
 def tensors(example: Json, schema: Json | None = None, parts: Json | None = None) -> Json:
     """A body in any format, with JSON first so that the example can be tried from /docs."""
     form = {"properties": parts} if parts else {"additionalProperties": _BYTES}
     return {
-        JSON.media_type: {"schema": schema or ref("Values"), "example": example},
+        **json_body(schema or ref("Values"), example),
         multipart.MEDIA_TYPE: {"schema": {"type": "object", **form}},
         **{kind: {"schema": _BYTES} for kind in READABLE if kind != JSON.media_type},
     }
