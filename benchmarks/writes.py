@@ -1,4 +1,4 @@
-"""Upserts by a text id against LanceDB's `merge_insert`, and what they cost searches."""
+"""Writes to a table against LanceDB's, what they cost searches, and what nulls cost a filter."""
 
 import os
 import statistics
@@ -7,20 +7,25 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 import report
 import wire
-from measuring import THREADS
+from measuring import THREADS, US, Case, measure
 from processes import KEY
-from tensorwire import Client, column
+from tensorwire import Client, Pipeline, column, pipeline
+from tensorwire_service import Embedded
 
 SMALL, LARGE, SEARCHED, WIDTH = 10_000, 1_000_000, 250_000, 64
 SEARCHED_WIDTH = 384
 ROUNDS, WRITES_A_ROUND = 5, 12
 WRITES_A_SECOND, SEARCHERS, SECONDS_A_TURN = 20, 8, 3
+
+Row = list[str]
 
 rng = np.random.default_rng(0)
 
@@ -41,11 +46,15 @@ def changes(size: int, count: int, width: int = WIDTH) -> pa.Table:
     return rows(rng.choice(size + size // 9, count, replace=False), width)
 
 
-def _lance(folder: str, data: pa.Table) -> Callable[[pa.Table], object]:
+def _lance_table(folder: str, data: pa.Table) -> Any:
     os.environ["LANCE_CPU_THREADS"] = str(THREADS)
     import lancedb
 
-    table = lancedb.connect(folder).create_table("items", data)
+    return lancedb.connect(folder).create_table("items", data)
+
+
+def _lance(folder: str, data: pa.Table) -> Callable[[pa.Table], object]:
+    table = _lance_table(folder, data)
     table.create_scalar_index("id")
     return lambda change: (
         table.merge_insert("id")
@@ -55,13 +64,13 @@ def _lance(folder: str, data: pa.Table) -> Callable[[pa.Table], object]:
     )
 
 
-def _seconds(write: Callable[[pa.Table], object], change: pa.Table) -> float:
+def _seconds(write: Callable[..., object], *arguments: object) -> float:
     started = time.perf_counter()
-    write(change)
+    write(*arguments)
     return time.perf_counter() - started
 
 
-def upserts(tw: Client) -> Iterator[list[str]]:
+def upserts(tw: Client) -> Iterator[Row]:
     large = rows(np.arange(LARGE), WIDTH)
     tw.tables.put("large", large, key="id")
     tw.tables.put("small", large[:SMALL], key="id")
@@ -83,6 +92,66 @@ def upserts(tw: Client) -> Iterator[list[str]]:
         yield [f"the same in {SMALL:,} rows", f"{small:.1f} ms; within {spread:.2f}x", "2x"]
     for name in ("large", "small"):
         tw.tables.delete(name)
+
+
+def _in_turn(title: str, ours: Callable[[int], object], *theirs: Callable[[int], object]) -> Row:
+    """Each is given the round. The first only warms up, and LanceDB's fastest way counts."""
+    rounds = [[_seconds(write, n) for write in (ours, *theirs)] for n in range(ROUNDS + 1)]
+    us, *them = 1000 * np.median(rounds[1:], axis=0)
+    return [title, f"{us:.1f} ms; LanceDB {min(them):.1f} ms; {min(them) / us:.2f}x", "1x"]
+
+
+def columns_and_filters(tw: Client) -> Iterator[Row]:
+    """The rows of one document or tenant lie all over the table."""
+    ids, numbers = np.arange(LARGE), rng.permutation(LARGE)
+    data = rows(ids, SEARCHED_WIDTH).set_column(0, "id", [ids])
+    data = data.append_column("document", [numbers // 20]).append_column("tenant", [numbers % 100])
+    tw.tables.put("wide", data, key="id")
+    size = f"({LARGE:,}, {SEARCHED_WIDTH})"
+    with tempfile.TemporaryDirectory() as folder:
+        lance = _lance_table(folder, data)
+        del data
+        yield _in_turn(
+            f"adding a column of integers to {size}",
+            lambda n: tw.tables.add_columns("wide", {"id": ids, f"new{n}": numbers}),
+            lambda n: lance.merge(pa.table({"id": ids, f"new{n}": numbers}), "id"),
+            lambda n: lance.add_columns({f"computed{n}": "id * 7"}),
+        )
+        for name, count in (("document", 20), ("tenant", LARGE // 100)):
+            yield _in_turn(
+                f"delete by a filter of {count:,} rows of {size}",
+                lambda n, name=name: tw.tables.delete_rows("wide", where=f"{name} == {n}"),
+                lambda n, name=name: lance.delete(f"{name} = {n}"),
+            )
+        assert lance.count_rows() == tw.tables.get("wide").rows < LARGE
+    tw.tables.delete("wide")
+
+
+def filters_with_nulls() -> Iterator[Row]:
+    """One row in ten is null, and in the other table has a value that does not match."""
+    is_null, stock = rng.random(LARGE) < 0.1, rng.integers(0, 50, LARGE)
+    stock[is_null] = 0
+    makers = np.array([f"maker-{n}" for n in range(50)])[stock]
+    tests = {
+        "integers": lambda table: column(table, "stock") > 20,
+        "text": lambda table: column(table, "maker") == "maker-7",
+        "both": lambda t: (column(t, "stock") < 30) & (column(t, "maker") == "maker-7"),
+    }
+    with tempfile.TemporaryDirectory() as folder, Embedded(folder, THREADS) as tw:
+        for table, mask in (("nulls", is_null), ("plain", None)):
+            columns = {"stock": pa.array(stock, mask=mask), "maker": pa.array(makers, mask=mask)}
+            tw.tables.put(table, pa.table({"id": np.arange(LARGE), **columns}), key="id")
+        for kind, test in tests.items():
+            plans = {US: _keys_where("nulls", test), "plain": _keys_where("plain", test)}
+            case = Case(kind, {name: partial(tw.run, plan) for name, plan in plans.items()})
+            case.essence = lambda result: result["out"]
+            nulls, plain = (1000 * each for each in measure(case, 2 * ROUNDS).seconds.values())
+            title = f"filter of {LARGE:,} rows on {kind}: with nulls over without"
+            yield [title, f"{nulls:.2f} ms over {plain:.2f} ms: {nulls / plain:.2f}x", "1.3x"]
+
+
+def _keys_where(table: str, test: Callable[[str], Any]) -> Pipeline:
+    return pipeline(lambda: column(table, "id")[test(table)])
 
 
 def _searches_a_second(tw: Client, seconds: float) -> float:
@@ -109,7 +178,7 @@ def _keep_writing(tw: Client, waiting: list[pa.Table]) -> None:
         tw.tables.upsert("items", change)
 
 
-def searches_under_writes(tw: Client) -> Iterator[list[str]]:
+def searches_under_writes(tw: Client) -> Iterator[Row]:
     tw.tables.put("items", rows(np.arange(SEARCHED), SEARCHED_WIDTH), key="id")
     _searches_a_second(tw, SECONDS_A_TURN)  # Its index is built meanwhile.
     for count in (1, 100):
@@ -128,5 +197,6 @@ def searches_under_writes(tw: Client) -> Iterator[list[str]]:
 
 def writes() -> str:
     with wire.server() as ours, Client(ours.url, KEY) as tw:
-        results = [*upserts(tw), *searches_under_writes(tw)]
+        results = [*upserts(tw), *searches_under_writes(tw), *columns_and_filters(tw)]
+    results += filters_with_nulls()
     return report.table(["measure", "result", "target"], results)
