@@ -3,8 +3,12 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 from tensorwire._core.errors import TensorwireError
+from tensorwire._core.nulls import Nullable
 from tensorwire._core.numbers import Scalar
+from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import ColumnName, Value, typed
 
 from ..ops.framework.inference import Inferred, view
@@ -121,4 +125,4 @@ class InferredProgram:
         if isinstance(given, FromParameter):
             given = self._program.parameters[given]
         operand: Any = given.value if isinstance(given, Constant) else given
-        return typed(operand)
+        return typed(operand) if isinstance(operand, np.ndarray | Ragged | Nullable) else operand

@@ -47,6 +47,7 @@ _GROUPS = {
         "division": ["float32", "int64", "float64"],
         "bitwise": ["int64"],
         "rounding": ["float32", "int64"],
+        "times": ["int64"],
         "unsigned": [],
         # These are slow to compile, so they wait for their first use.
         "special": [],
