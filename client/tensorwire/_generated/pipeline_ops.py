@@ -1063,7 +1063,8 @@ class Ops:
         """The k rows of a table that score best for each query, exactly, and their positions.
 
         Best first, with ties to the lower position. The result is ragged, since fewer than k rows
-        may qualify; a row whose score is NaN never does. A query of rank 1 gives rank 1.
+        may qualify. A row never does if its score is NaN, or its vector, weight or bias is null. A
+        query of rank 1 gives rank 1.
 
         A score is `weight * similarity + bias`. It is computed in float64, and rounded once to
         float32 unless the table is float64. A stored column is searched fastest, and a filter makes

@@ -54,7 +54,7 @@ def conditions_of(op: Op) -> tuple[str, ...]:
         return ("x",)
     if op.is_elementwise or op.name == "all" or op is ANY_MATCH:
         return ("condition",)
-    return (*op.boolean_inputs, *op.integer_inputs)
+    return tuple({*op.boolean_inputs, *op.integer_inputs}.difference(op.nullable_inputs))
 
 
 def with_plain_conditions(op: Op, inputs: Mapping[str, Any]) -> dict[str, Any]:
@@ -94,7 +94,7 @@ def run_with_nulls(ctx: ExecContext, step: Step, given: Mapping[str, Any], run: 
     if op.role is Role.SEARCH:
         inputs = _for_search(inputs, run)
     use = op.text if op.text and op.text.treatment is not Treatment.READ else None
-    passed_on = use.inputs if use and op.role is not Role.SEARCH else ()
+    passed_on = use.inputs if use else ()
     for name in inputs.keys() - {*passed_on, *op.nullable_inputs}:
         _refuse_nulls(ctx, operands_by_title(inputs, (name,)))
     plain = {n: x if n in op.nullable_inputs else _each(x, plain_value) for n, x in inputs.items()}

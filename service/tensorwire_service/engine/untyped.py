@@ -147,7 +147,7 @@ def _nulls_typed(op: Op, inputs: Mapping[str, Any], sources: Mapping[str, Any]) 
     for name, given in inputs.items():
         if name in meeting and (others or op.is_elementwise):
             known[name] = typed_as(dtype, given, sources[name])
-        elif name in op.boolean_inputs and given is not NULL:
+        elif name in (*op.boolean_inputs, *op.nullable_inputs) and given is not NULL:
             known[name] = typed_as(BOOL, given, None)
         elif given is NULL:
             raise invalid_input(f"{name} is null, which this op does not take; use fill_null")
