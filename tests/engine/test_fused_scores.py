@@ -66,6 +66,8 @@ def test_any_chain_agrees_with_its_steps(tw, is_stored, names, batch, seed, data
     product = scores = (
         p.matmul(p.input("q"), p.transpose(items)) if seed % 2 else p.input("q") @ items.T
     )
+    if not batch and seed % 3:
+        product = scores = items @ p.input("q")
     shapes = [None, (rows,), (*batch, 1), (*batch, rows), (rows,), (2, rows)]
     for number, name in enumerate(names):
         shape = data.draw(st.sampled_from(shapes))
@@ -116,7 +118,8 @@ def items(local):
         (lambda p, s, bias, each: 1 - s / each + bias, True),
         (lambda p, s, bias, each: s + each, True),
         (lambda p, s, bias, each: (s + bias) / each, False),
-        (lambda p, s, bias, each: s * bias, False),
+        (lambda p, s, bias, each: s * bias, True),
+        (lambda p, s, bias, each: (s * each * bias + bias) / (bias + 9), True),
         (lambda p, s, bias, each: p.sigmoid(s / 9) + bias, False),
     ],
 )
@@ -143,6 +146,16 @@ def test_a_search_gives_a_query_the_same_bits_in_any_batch(local, items, searche
         alone = local.run(p, **{name: each[row : row + 1] for name, each in inputs.items()})
         assert_same(alone["indices"][0], together["indices"][row])
         assert_same(alone["values"][0], together["values"][row], "close" if row % 2 else "bits")
+
+
+def test_a_table_times_one_query_searches_and_ranks_a_nan_weight_first(local, items, searches):
+    p, weight = Pipeline(), np.abs(items["bias"])
+    product, weight[[77, 9]] = column("items", "v") @ p.input("q"), [np.nan, 0]
+    best_of(p, product * p.input("weight") + column("items", "bias"), k=5)
+    inputs = {"q": items["v"][0], "weight": weight}
+    assert local.run(p, **inputs)["indices"][0] == 77
+    assert searches
+    assert_agrees_unfused(local, p, {"product": product}, "close", **inputs)
 
 
 def test_a_bias_that_is_a_product_does_not_hide_the_scores(local, items):

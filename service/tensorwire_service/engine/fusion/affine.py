@@ -1,16 +1,17 @@
 """Scores that are `queries @ table.T`, scaled and shifted, as a search of the table.
 
-Scales are folded into the queries, and terms into one bias. The last bits of a score then differ
-from the separate steps', so whether a query goes this way never depends on the rest of its batch.
+Scales are folded into the queries or, if they differ by row, into one weight, and terms into one
+bias. The last bits of a score then differ from the separate steps', so whether a query goes this
+way never depends on the rest of its batch.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from tensorwire._core.dtypes import BOOL, FLOAT32, Tensor
+from tensorwire._core.dtypes import BOOL, FLOAT32, FLOAT64, Tensor
 
-from ...kernels.drivers import contiguous, extent, is_in_gpu_worker
+from ...kernels.drivers import apply_ufunc, contiguous, extent, is_in_gpu_worker
 from ...kernels.layout import tabulated
 from ...ops.framework.declaration import Role
 from ...ops.framework.operands import as_tensor
@@ -25,7 +26,8 @@ _ZERO = np.zeros((), FLOAT32)
 
 class Folded(NamedTuple):
     queries: Tensor
-    # The bias broadcasts to the scores.
+    # These two broadcast to the scores.
+    weight: Tensor | None
     bias: Tensor | None
     # The queries for which folding went out of float32's range, or the bias is not finite.
     is_unsafe: Tensor | None
@@ -43,23 +45,41 @@ def is_searchable(ctx: ExecContext, scoring: Scoring) -> bool:
 
 
 def _can_fold(adjustments: list[Adjustment]) -> bool:
-    """Whether the steps are affine, and their bias need not be built for each query and row."""
+    """Whether the steps are affine, and no weight or bias need be built for each query and row."""
     has_bias = by_query = by_row = False
+    weights: list[tuple[Role | None, int]] = []
     for adjustment in adjustments:
         role, name = adjustment.bound.step.op.role, adjustment.name
         if role not in AFFINE_ROLES or (role is Role.QUOTIENT and name != "x"):
             return False
-        other = next((each for each in adjustment.operands() if each is not None), _ZERO)
-        differs_by_row = other.shape[-1:] not in ((), (1,))
+        other = _other(adjustment)
+        differs_by_row = _differs_by_row(other)
         if role in _SCALING and differs_by_row:
-            return False
+            weights.append((role, other.ndim))
         if has_bias or role not in _SCALING:
             # Any operand of rank 2 counts, so that a batch of one goes as a larger one does.
             by_query, by_row = by_query or other.ndim == 2, by_row or differs_by_row
             if by_query and by_row and (has_bias or not _is_bias_already(adjustment, other)):
                 return False
             has_bias = True
-    return True
+    return weights == [(Role.PRODUCT, 2)] or all(rank == 1 for _, rank in weights)
+
+
+def _other(adjustment: Adjustment) -> Tensor:
+    return next((each for each in adjustment.operands() if each is not None), _ZERO)
+
+
+def _differs_by_row(operand: Tensor) -> bool:
+    return operand.shape[-1:] not in ((), (1,))
+
+
+def _weighted(ctx: ExecContext, weight: Tensor | None, role: Role | None, scale: Tensor) -> Tensor:
+    """Weights are combined in float64, where no float32 factor or divisor can overflow."""
+    if weight is None and role is Role.PRODUCT:
+        return scale
+    ufunc = np.multiply if role is Role.PRODUCT else np.true_divide
+    operands = np.ones(()) if weight is None else weight, scale
+    return apply_ufunc(ctx, ufunc, operands, scale.shape, FLOAT64)
 
 
 def _is_bias_already(adjustment: Adjustment, term: Tensor) -> bool:
@@ -72,28 +92,32 @@ def _subtracts_the_scores(adjustment: Adjustment) -> bool:
 
 
 def folded(ctx: ExecContext, scoring: Scoring, count: int) -> Folded:
-    """Folds a chain that `is_searchable` into its `count` queries and one bias."""
+    """Folds a chain that `is_searchable` into its `count` queries, one weight and one bias."""
     x, y = scoring.factors()
     queries = given = contiguous(ctx, x, FLOAT32).reshape(count, len(y))
+    weight: Tensor | None = None
     bias: Tensor | None = None
 
     def applied(adjustment: Adjustment, tensor: Tensor) -> Tensor:
         return as_tensor(adjustment.bound.with_inputs(**{adjustment.name: tensor}).run(ctx)["out"])
 
     for adjustment in scoring.adjustments:
-        if adjustment.bound.step.op.role in _SCALING:
-            queries = applied(adjustment, queries)
+        role, term = adjustment.bound.step.op.role, _other(adjustment)
+        if role in _SCALING:
+            if _differs_by_row(term):
+                weight = _weighted(ctx, weight, role, term)
+            else:
+                queries = applied(adjustment, queries)
             bias = None if bias is None else applied(adjustment, bias)
             continue
         if _subtracts_the_scores(adjustment):
             ctx.budget.reserve(queries.nbytes)
             queries = -queries
-        [term] = (each for each in adjustment.operands() if each is not None)
         if bias is None and _is_bias_already(adjustment, term):
             bias = term
         else:
             bias = applied(adjustment, _ZERO if bias is None else bias)
-    return Folded(queries, bias, _unsafe(ctx, given, queries, bias))
+    return Folded(queries, weight, bias, _unsafe(ctx, given, queries, bias))
 
 
 def _unsafe(ctx: ExecContext, given: Tensor, queries: Tensor, bias: Tensor | None) -> Tensor | None:

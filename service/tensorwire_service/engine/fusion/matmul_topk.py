@@ -59,11 +59,15 @@ def chain_to(step: Step, producer: Producer) -> tuple[Step, ...] | None:
 def is_a_shared_scan(chain: Sequence[Step], inferred: InferredProgram) -> bool:
     """Whether the chain will run as a shared scan, as far as types can tell."""
     first, *later, last = chain
+    if last.op.role is not Role.SELECTION:
+        return False
     if first.op.role is Role.TRANSPOSITION:
         table, later = inferred.column_of(first, "x"), later[1:]
     else:
         table = inferred.column_of(first, "y") if first.attributes.get("transpose_y") else None
-    if last.op.role is not Role.SELECTION or table is None or table.ndim != 2 or not len(table):
+        if table is None and first.id in inferred.steps and inferred.steps[first.id].out.ndim == 1:
+            table = inferred.column_of(first, "x")
+    if table is None or table.ndim != 2 or not len(table):
         return False
     is_affine = all(step.op.role in AFFINE_ROLES for step in later)
     width = entries(table).size // len(table)
@@ -76,13 +80,15 @@ def attempt(ctx: ExecContext, chain: list[BoundStep]) -> Outcome | str:
         return misfit
     selecting = scoring.topk.infer(ctx)
     selection: Selection = selecting.details
-    along, k, columns = selection.along, selection.k, scoring.product.y_shape[1]
+    along, k, columns = selection.along, selection.k, scoring.scores.shape[-1]
     if along.axis != scoring.scores.ndim - 1:
         return "topk is not on the last axis"
     if k * along.count and is_searchable(ctx, scoring):
         with scoring.topk.named_in_errors():
             search = partial(_search, ctx, scoring, selection)
             return run_checked(replace(selecting, cost=0, output_bytes=0), ctx, search)
+    if scoring.is_flipped:
+        return "matmul's y has rank 1, and the chain is not a search"
     if not _is_plain(scoring, selection) and is_left_to_the_gpu(ctx, scoring.built_bytes):
         return LEFT_TO_THE_GPU
 
@@ -126,7 +132,7 @@ def _by_tiles(
 def _search(ctx: ExecContext, scoring: Scoring, selection: Selection) -> TopK | SearchRequest[TopK]:
     assert scoring.column
     table, count = scoring.factors()[1].T, selection.along.count
-    queries, bias, is_unsafe = folded(ctx, scoring, count)
+    queries, weight, bias, is_unsafe = folded(ctx, scoring, count)
 
     def by_tiles() -> tuple[Ragged, Ragged]:
         slots, excluded = selection.slots(ctx, scoring.exclude)
@@ -147,9 +153,9 @@ def _search(ctx: ExecContext, scoring: Scoring, selection: Selection) -> TopK | 
 
     if is_unsafe is not None and is_unsafe.all():
         return selection.result(*by_tiles())
-    where, bias = (
+    where, weight, bias = (
         None if each is None else np.broadcast_to(each, (count, len(table)))
-        for each in (scoring.where(ctx), bias)
+        for each in (scoring.where(ctx), weight, bias)
     )
     _, excluded = selection.slots(ctx, scoring.exclude)
     params = SearchParams(
@@ -159,6 +165,7 @@ def _search(ctx: ExecContext, scoring: Scoring, selection: Selection) -> TopK | 
         ranks_nan=True,
         where=where,
         bias=bias,
+        weight=weight,
         exclude=None if excluded is None else Ragged._trusted(excluded.positions, excluded.offsets),
     )
     return SearchRequest(table, search_column(scoring.column), params, finish)

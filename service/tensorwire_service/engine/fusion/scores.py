@@ -55,6 +55,11 @@ class Scoring:
             self.column = first.columns.get("x")
         self.matmul, self.multiplying = matmul, matmul.infer(ctx)
         self.product: MatrixProduct = self.multiplying.details
+        # `table @ query` has the scores of `query @ table.T`.
+        is_by_vector = len(self.product.y_shape) == self.product.out.ndim == 1
+        self.is_flipped = is_by_vector and "x" in matmul.columns
+        if self.is_flipped:
+            self.column = matmul.columns["x"]
 
         self.adjustments: list[Adjustment] = []
         scores, source = self.product.out, matmul.step.result
@@ -72,7 +77,7 @@ class Scoring:
     def misfit(self) -> str | None:
         """Why the steps before topk cannot run on a tile of the product, if they cannot."""
         product = self.product.out
-        if len(self.product.y_shape) != 2:
+        if len(self.product.y_shape) != 2 and not self.is_flipped:
             return f"matmul's y has rank {len(self.product.y_shape)}, not 2"
         for bound, elementwise, _ in self.adjustments:
             step = bound.step
@@ -88,7 +93,8 @@ class Scoring:
         return None
 
     def factors(self) -> tuple[Tensor, Tensor]:
-        return self.product.tensors(self.matmul.inputs["x"], self.matmul.inputs["y"])
+        x, y = self.product.tensors(self.matmul.inputs["x"], self.matmul.inputs["y"])
+        return (y, x.T) if self.is_flipped else (x, y)
 
     @property
     def exclude(self) -> Value | None:
