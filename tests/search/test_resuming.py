@@ -21,19 +21,18 @@ WANT = best_of(QUERIES, TABLE, k=3)[1]
 
 
 @pytest.mark.parametrize(
-    ("build", "want", "is_last"),
+    ("build", "want"),
     [
-        (lambda p, q, t: p.search(q, t, k=3).indices, WANT, True),
+        (lambda p, q, t: p.search(q, t, k=3).indices, WANT),
         (
             lambda p, q, t: p.topk(p.matmul(q, t, transpose_y=True) * 2, k=3).indices,
             WANT.values.reshape(2, 3),
-            True,
         ),
-        (lambda p, q, t: t[p.search(q[0], t, k=3).indices], TABLE[WANT[0]], False),
+        (lambda p, q, t: t[p.search(q[0], t, k=3).indices], TABLE[WANT[0]]),
     ],
     ids=["search", "matmul and topk", "a column is read afterwards"],
 )
-def test_no_op_runs_twice(tiny, monkeypatch, build, want, is_last):
+def test_no_op_runs_twice(tiny, monkeypatch, build, want):
     p, service = Pipeline(), tiny._service
     p.output(out=build(p, p.input("q"), stored(tiny, TABLE)))
     called, call, scan, may_scan = [], PreparedStep.call, passes.scan, threading.Event()
@@ -54,6 +53,5 @@ def test_no_op_runs_twice(tiny, monkeypatch, build, want, is_last):
         advance()
     may_scan.set()
     wait.value.future.result(60)
-    assert wait.value.may_resume_inline == is_last
     assert_same(advance()["out"], want)
     assert called == uninterrupted != []

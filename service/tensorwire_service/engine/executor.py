@@ -12,10 +12,10 @@ from tensorwire._core.text import Text
 from tensorwire._core.values import ColumnName, Several, Value, as_value, is_weak, typed
 
 from ..kernels.drivers import is_in_gpu_worker, note_column, on_host
+from ..ops.framework.declaration import Role
 from ..ops.framework.stored import StoredColumn
 from ..ops.framework.text import holds_text
 from ..resources.context import ExecContext
-from ..resources.time_slice import WouldBlock
 from ..store.tables import Snapshot, TableStore
 from . import weak_numbers
 from .attribute_references import resolved
@@ -78,20 +78,10 @@ class Execution:
             self._recount()
         try:
             return self._run()
-        except WouldBlock as wait:
-            wait.may_resume_inline = wait.is_computing and self._is_at_its_last_search()
-            raise
         except MemoryError:
             if is_in_gpu_worker(self._ctx):  # The CPU may still have room.
                 raise
             raise error("limit_exceeded", "the work does not fit in memory") from None
-
-    def _is_at_its_last_search(self) -> bool:
-        """Whether all outputs come from the search under way, so that no column is left to read."""
-        if not self._search or (outputs := self._program.outputs) is None:
-            return bool(self._search)
-        current = steps_of(self._program.schedule[self._position])[-1].id
-        return all(type(each) is FromStep and each.step == current for each in outputs.values())
 
     def _run(self) -> dict[str, Value]:
         program, ctx = self._program, self._ctx
@@ -215,8 +205,9 @@ class Execution:
     def _start(self, fusion: Fusion) -> Outcome | str:
         if not (steps := self.chain(fusion)):
             return "its steps work on numbers alone"
-        is_elementwise = all(step.op.is_elementwise for step in fusion.steps)
-        chain = [each for bound in steps if (each := bound.on_codes(self._ctx, is_elementwise))]
+        # A search deals with its own nulls, so its filter counts as an elementwise chain.
+        takes_nulls = all(e.op.is_elementwise or e.op.role is Role.SEARCH for e in fusion.steps)
+        chain = [each for bound in steps if (each := bound.on_codes(self._ctx, takes_nulls))]
         if len(chain) < len(steps):
             return "its chain holds text, nulls or times, or compares a list that has no dtype"
         return fusion.attempt(self._ctx, chain, *map(self.fetch, fusion.also_reads))

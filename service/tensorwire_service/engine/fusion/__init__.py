@@ -5,10 +5,10 @@ from collections.abc import Iterable
 
 from ...ops.framework.declaration import Role
 from ..program import FromStep, Fusion, Source, Step
-from . import gather_reduce, matmul_extreme, matmul_topk, pointwise
+from . import filtered_search, gather_reduce, matmul_extreme, matmul_topk, pointwise
 from .float32_scores import with_float32_scores
 
-_REWRITES = (gather_reduce, matmul_extreme, matmul_topk)
+_REWRITES = (gather_reduce, matmul_extreme, matmul_topk, filtered_search)
 
 
 def fused(steps: list[Step], outputs: Iterable[Source]) -> list[Step | Fusion]:
