@@ -40,8 +40,6 @@ class WouldBlock(Interruption):
     def __init__(self, future: Future[Any], is_computing: bool) -> None:
         self.future = future
         self.is_computing = is_computing
-        # This is true if the rest of the work reads no file, and so may run on the event loop.
-        self.may_resume_inline = False
 
 
 class TimeSlice:

@@ -12,11 +12,12 @@ from weakref import WeakValueDictionary
 from ..resources.context import ExecContext
 from ..resources.deadline import Deadline
 from ..resources.pool import Pool
-from ..resources.time_slice import Reschedule, SchedulingClass, TimeSlice, WouldBlock
+from ..resources.time_slice import Interruption, SchedulingClass, TimeSlice
 from .queues import Queue
-from .request_context import COMPUTE, QUEUE, CallerGone, RequestContext
+from .request_context import QUEUE, CallerGone, RequestContext
 from .service import Service
 from .settings import Settings
+from .threaded_job import Places, ThreadedJob, Threads
 
 T = TypeVar("T")
 Piece: TypeAlias = bytes | memoryview
@@ -26,14 +27,15 @@ Piece: TypeAlias = bytes | memoryview
 _WRITERS, _WRITERS_OF_ONE = 64, 2
 # Even with one compute thread, a light job that waits on the disk must not block the next.
 _FEWEST_LIGHT_THREADS = 2
-_SECONDS_BETWEEN_CHECKS = 0.25
+# Most jobs end too soon to be worth watching for a disconnect.
+_SECONDS_UNWATCHED, _SECONDS_BETWEEN_CHECKS = 0.05, 0.25
 _STREAMED_BYTES = 1 << 20
 
 
-class _Threads:
-    def __init__(self, pool: Pool, settings: Settings, timeout: float) -> None:
-        self.pool = pool
-        self.queue = Queue(pool.threads, settings.max_queue, timeout)
+def _threads(
+    pool: Pool, settings: Settings, timeout: float, scheduling_class: SchedulingClass | None = None
+) -> Threads:
+    return Threads(pool, Queue(pool.threads, settings.max_queue, timeout), scheduling_class)
 
 
 class _WriteSlots:
@@ -46,20 +48,22 @@ class Scheduler:
     def __init__(self, service: Service, settings: Settings) -> None:
         self._service = service
         threads, timeout = service.pool.threads, settings.queue_timeout
-        self.heavy = _Threads(service.pool, settings, timeout)
-        self._light = _Threads(Pool(max(threads, _FEWEST_LIGHT_THREADS)), settings, timeout)
+        self.heavy = _threads(service.pool, settings, timeout, SchedulingClass.HEAVY)
+        light = Pool(max(threads, _FEWEST_LIGHT_THREADS))
+        self._light = _threads(light, settings, timeout, SchedulingClass.LIGHT)
         # Writes have no queue time-out, since an upload is too costly to send again after a wait.
-        self._writers = _Threads(Pool(_WRITERS), settings, inf)
+        self._writers = _threads(Pool(_WRITERS), settings, inf)
         # A reply that has begun can no longer be refused, so this queue has no bounds.
-        self._streams = _Threads(Pool(threads), settings, inf)
-        self._streams.queue = Queue(threads, sys.maxsize, inf)
+        self._streams = Threads(Pool(threads), Queue(threads, sys.maxsize, inf))
         self._write_slots: WeakValueDictionary[str, _WriteSlots] = WeakValueDictionary()
         self._max_queue = settings.max_queue
         self._blocked = Queue(threads, settings.max_queue, inf)
+        by_class = {SchedulingClass.LIGHT: self._light, SchedulingClass.HEAVY: self.heavy}
+        self._places = Places(by_class, self._blocked)
 
     @property
     def queue_depth(self) -> int:
-        waiting: list[_Threads | _WriteSlots] = [self.heavy, self._light, self._writers]
+        waiting: list[Threads | _WriteSlots] = [self.heavy, self._light, self._writers]
         waiting += self._write_slots.values()
         return self._blocked.depth + sum(each.queue.depth for each in waiting)
 
@@ -70,30 +74,19 @@ class Scheduler:
         scheduling_class: SchedulingClass,
     ) -> T:
         """`job` is called again after each interruption. It starts in `scheduling_class`."""
-        ctx, first = self._service.new_context(request.reservation), scheduling_class
+        ctx = self._service.new_context(request.reservation)
+        if scheduling_class is not SchedulingClass.INLINE:
+            return await self._on_thread(request, self._places.threads[scheduling_class], job, ctx)
+        ctx.time_slice.enter(scheduling_class)
         try:
-            while True:
-                ctx.time_slice.enter(scheduling_class)
-                try:
-                    if scheduling_class is SchedulingClass.INLINE:
-                        return job(ctx)
-                    is_light = scheduling_class is SchedulingClass.LIGHT
-                    threads = self._light if is_light else self.heavy
-                    return await self._on_thread(request, threads, job, ctx)
-                except Reschedule as interruption:
-                    scheduling_class = interruption.needed
-                    continue
-                except WouldBlock as interruption:
-                    awaited, is_computing = interruption.future, interruption.is_computing
-                    scheduling_class = first if interruption.may_resume_inline else scheduling_class
-                await self._wait_for(request, awaited, is_computing, ctx)
-                del awaited
-                # Little work may be left after the wait, so a heavy job starts light again.
-                scheduling_class = min(scheduling_class, SchedulingClass.LIGHT)
+            return job(ctx)
+        except Interruption as interruption:
+            going_on = self._on_thread(request, interruption, job, ctx)
         except BaseException:
             # A failed future holds its traceback, whose frames hold the time slice and the arrays.
             ctx.time_slice.end_step()
             raise
+        return await going_on
 
     async def write(
         self, request: RequestContext, subject: str, job: Callable[[ExecContext], T]
@@ -130,49 +123,21 @@ class Scheduler:
     async def _on_thread(
         self,
         request: RequestContext,
-        threads: _Threads,
+        place: Threads | Interruption,
         job: Callable[[ExecContext], T],
         ctx: ExecContext,
     ) -> T:
-        submitted = perf_counter()
-        ctx.deadline.pause()
-
-        def start() -> T:
-            request.seconds[QUEUE] += perf_counter() - submitted
-            ctx.deadline.resume()
-            return job(ctx)
-
-        def give_up_if_still_queued() -> None:
-            is_late = perf_counter() - submitted > threads.queue.timeout
-            if is_late and request.job and request.job.cancel():
-                raise threads.queue.timed_out()
-
-        with threads.queue:
-            future = threads.pool.submit(start)
-            request.job = future
-            # A light job ends in less time than it takes to watch for a disconnect.
-            is_brief = threads is self._light
-            await _finished(request, future, ctx, give_up_if_still_queued, is_brief)
-        request.job = None
+        done = request.job = Future[T]()
         try:
-            return future.result()
+            threaded = ThreadedJob(self._places, request, job, ctx, done)
+            threaded.go_to(place)
+            del place
+            await _finished(request, done, threaded)
+            request.job = None
+            return done.result()
         finally:
             # A failure's traceback holds this frame, which would form a cycle through the future.
-            del future
-
-    async def _wait_for(
-        self, request: RequestContext, awaited: Future[Any], is_computing: bool, ctx: ExecContext
-    ) -> None:
-        started = perf_counter()
-        if not is_computing:
-            ctx.deadline.pause()
-        try:
-            with self._blocked:
-                await _finished(request, awaited, ctx, ctx.deadline.check, is_brief=False)
-        finally:
-            awaited.cancel()
-            ctx.deadline.resume()
-            request.seconds[COMPUTE if is_computing else QUEUE] += perf_counter() - started
+            del done
 
     def close(self) -> None:
         self._light.pool.close()
@@ -180,14 +145,7 @@ class Scheduler:
         self._streams.pool.close()
 
 
-async def _finished(
-    request: RequestContext,
-    future: Future[Any],
-    ctx: ExecContext,
-    check: Callable[[], None],
-    is_brief: bool,
-) -> None:
-    """Return once the future is done. `check` is called now and then, and may raise."""
+async def _finished(request: RequestContext, done: Future[Any], job: ThreadedJob[Any]) -> None:
     loop = asyncio.get_running_loop()
     woken = loop.create_future()
 
@@ -199,26 +157,26 @@ async def _finished(
         if not loop.is_closed():
             loop.call_soon_threadsafe(wake)
 
-    future.add_done_callback(wake_from_thread)
-    gone = None if is_brief else asyncio.ensure_future(request.until_gone())
-    if gone:
-        gone.add_done_callback(wake)
+    done.add_done_callback(wake_from_thread)
+    gone = None
     try:
         while True:
-            timer = loop.call_later(_SECONDS_BETWEEN_CHECKS, wake)
+            timer = loop.call_later(_SECONDS_BETWEEN_CHECKS if gone else _SECONDS_UNWATCHED, wake)
             try:
                 await woken
             finally:
                 timer.cancel()
-            if future.done():
+            if done.done():
                 return
-            if gone and gone.done():
+            if gone is None:
+                gone = asyncio.ensure_future(request.until_gone())
+                gone.add_done_callback(wake)
+            elif gone.done():
                 raise CallerGone
-            check()
+            job.check()
             woken = loop.create_future()
     except BaseException:  # Ray Serve signals a disconnect by cancelling this task.
-        ctx.deadline.is_abandoned = True
-        future.cancel()
+        job.abandon()
         raise
     finally:
         if gone:
