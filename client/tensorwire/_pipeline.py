@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any, TypeAlias
 
-from ._core.arguments import operands, plain
+from ._core.arguments import holds_times, operands, plain
 from ._core.errors import TensorwireError, about, invalid_plan, label, listed
 from ._core.expressions import Column, Expression, Param, Ref, with_transposing_folded
 from ._core.formats.json import from_value
@@ -158,7 +158,7 @@ class Pipeline(Ops):
         if isinstance(value, Ref | Column):
             source = self._source("an attribute", value)
             return f"${value._name}" if isinstance(value, Param) else {"ref": source}
-        if isinstance(value, list | tuple):
+        if isinstance(value, list | tuple) and not holds_times(value):
             return [self._attribute(each) for each in value]
         value = plain(value)
         return json_number(value) if isinstance(value, float) else value
@@ -177,6 +177,8 @@ def plan_text(plan: PlanLike) -> str:
 def _as_json(plan: PlanLike) -> str:
     try:
         document = plan._document() if isinstance(plan, Pipeline) else dict(plan)
+        if isinstance(params := document.get("params"), Mapping):  # A list of times is one value.
+            document["params"] = {n: plain(x) if holds_times(x) else x for n, x in params.items()}
         return json.dumps(document, separators=(",", ":"), default=plain)
     except (TypeError, ValueError) as cause:
         raise invalid_plan(f"a plan is a Pipeline, or a dict that JSON can hold: {cause}") from None

@@ -202,8 +202,7 @@ def test_what_is_no_parameter_is_refused(embedded: Embedded, remote: Client):
             tw.run("of-tenants", tennant=["b"])
         with refused("invalid_attribute", "cannot be a column"):
             tw.run("of-tenants", tenant=TENANT)
-        with refused("invalid_input", "tenant", "null"):
-            tw.run("of-tenants", tenant=None)
+        assert tw.run("of-tenants", tenant=None)["out"].mask.all()
         with refused("invalid_attribute", "k='2'"):
             tw.run("dearest", k="2")
 

@@ -186,9 +186,10 @@ def test_a_parameter_may_be_an_input(either):
     assert_same(either.run(document, {"by": 0.5}, x=x)["out"], x * 0.5)
     assert_same(either.run(document, {"by": -np.inf}, x=x)["out"], x * -np.inf)
     assert_same(either.run(document, {"by": [3, 4]}, x=x)["out"], np.array([3.0, 8.0]))
-    for wrong in (None, [1, None]):
-        with refused("invalid_input", "step a (multiply)", "parameter by"):
-            either.run(document, {"by": wrong}, x=x)
+    for by, nulls in ((None, [True, True]), ([1, None], [False, True])):
+        assert np.isnan(either.run(document, {"by": by}, x=x)["out"]).tolist() == nulls
+    with refused("invalid_input", "step a (multiply)", "parameter by"):
+        either.run(document, {"by": [1, "a"]}, x=x)
     with refused("invalid_plan", "x cannot be a parameter"):
         either.run(plan(step("a", "multiply", x="x", y={"param": "x"})), x=x)
     with refused("invalid_input", "step a", '{"param": NAME}'):
@@ -218,11 +219,15 @@ def test_only_the_steps_that_a_parameter_bears_on_are_checked_again():
     steps = [
         step("fixed", "sort", x="x"),
         step("scaled", "multiply", x="fixed", y={"param": "by"}),
-        step("best", "mxnet.topk", {"ret_typ": "$kind"}, data="scaled"),
+        step("best", "mxnet.topk", {"ret_typ": "$kind", "k": "$k"}, data="scaled"),
         step("chosen", "sort", x="best.values"),
     ]
     checked = Plan(plan(*steps), Limits())
-    first, second = (checked.program({"by": by, "kind": "both"}).steps for by in (1, 2))
-    assert [a is b for a, b in zip(first, second, strict=True)] == [True, False, False, False]
+    first, second, third = (
+        checked.program({"by": by, "kind": "both", "k": k}).steps
+        for by, k in ((1, 1), (2, 1), (2, 2))
+    )
+    assert all(a is b for a, b in zip(first, second, strict=True))
+    assert [a is b for a, b in zip(first, third, strict=True)] == [True, True, False, False]
     with refused("invalid_plan", "no output values"):
-        checked.program({"by": 1, "kind": "mask"})
+        checked.program({"by": 1, "kind": "mask", "k": 1})

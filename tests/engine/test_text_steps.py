@@ -134,6 +134,7 @@ def test_calls_and_indexing(shop, text, want):
         ("1 < items.price < 50", [1, 0, 0]),
         ("items.rating is None", [0, 1, 0]),
         ("items.id is not None", [1, 1, 1]),
+        ("items.embedding is None or items.kind is None", [0, 0, 0]),
         ("nothing is None and items.sold", [1, 0, 1]),
         ("tag is None or kinds is None or off is None or items.sold", [1, 0, 1]),
     ],
@@ -156,8 +157,6 @@ def test_keywords_work_entry_by_entry(shop, text, want):
         ("items.id in items.id", "isin"),
         ("'red' in items.tags[:2]", "any(values == x, axis=1)"),
         ("[1, 2] in items.pair", "any(isin(column, values), axis=1)"),
-        ("items.embedding is None", "`is None`"),
-        ("items.kind is None", "text"),
     ],
 )
 def test_what_keywords_refuse_when_the_plan_runs(shop, text, words):

@@ -73,6 +73,7 @@ def test_a_time_may_be_written_in_any_usual_way(either, value_of, limit):
         assert value_of(each < p.param("limit"), limit=limit).tolist() == expected
         assert either.less(each, limit).tolist() == expected
     assert value_of("times.day < limit", limit=limit).tolist() == expected
+    assert value_of(day < p.param("limit"), limit=pd.NaT).tolist() == [None] * 4
 
 
 @pytest.mark.parametrize(
@@ -88,7 +89,7 @@ def test_a_time_may_be_written_in_any_usual_way(either, value_of, limit):
 def test_zoned_times_compare_as_instants_and_never_with_naive_ones(value_of, noon):
     assert value_of(added == noon).tolist() == [False, None, False, True]
     assert value_of(added.isin([noon])).tolist() == [False, None, False, True]
-    with refused("invalid_input", "with a zone", "with no zone"):
+    with refused("invalid_input", "with no zone", "with a zone"):
         value_of(local == noon)
 
 
@@ -181,7 +182,7 @@ def test_what_has_no_exact_meaning_is_refused(value_of, expression, words):
 
 @pytest.mark.parametrize(
     "given",
-    [NOON[0], NOON[0] - DAYS[0], pd.Timedelta(1), pd.NaT, [date(2025, 4, 1)], pd.Series(NOON[:1])],
+    [NOON[0], NOON[0] - DAYS[0], pd.Timedelta(1), [date(2025, 4, 1)], pd.Series(NOON[:1])],
     ids=lambda each: type(each).__name__,
 )
 def test_a_time_is_never_read_as_a_number_wherever_it_is_given(either, given):

@@ -1,6 +1,5 @@
 """Python and NumPy never compute with a reference, a column or a parameter as one opaque object."""
 
-import datetime
 from contextlib import suppress
 
 import numpy as np
@@ -63,7 +62,6 @@ FILTERS = """
     OK & ~(x is None)
     OK & (x != {"a"})
     OK & (x != b"a")
-    OK & (x != datetime.date(2025, 1, 1))
     x != object()
     OK[x is None]
     P.logical_and(OK, x is not None)
@@ -77,7 +75,7 @@ FILTERS = """
 
 @pytest.mark.parametrize("kind", LAZY)
 def test_a_filter_that_python_would_evaluate_raises(kind):
-    names = {"x": LAZY[kind], "OK": OK, "P": P, "np": np, "pd": pd, "datetime": datetime}
+    names = {"x": LAZY[kind], "OK": OK, "P": P, "np": np, "pd": pd}
     passed = []
     for code in FILTERS:
         with suppress(TypeError, InvalidRequestError):
@@ -96,7 +94,7 @@ def test_a_refusal_names_the_way_out():
     x = LAZY["column"]
     with refused("invalid_plan", "(0 < x) & (x < 1)", "isin"):
         bool(x == "a")
-    with refused("invalid_plan", "None", "is_null", "isnan"):
+    with refused("invalid_plan", "None", "is_null"):
         OK & (x != None)  # noqa: E711
     with refused("invalid_plan", "is not None", "np.True_"):
         OK & (x is not None)

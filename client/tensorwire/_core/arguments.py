@@ -84,7 +84,7 @@ def plain(attribute: Any) -> Any:
     """
     if attribute is None or type(attribute) in (bool, int, float, str):
         return attribute
-    if _holds_times(attribute):  # NumPy would give some as bare integers.
+    if holds_times(attribute):  # NumPy would give some as bare integers.
         return from_value(as_value(attribute))
     if isinstance(attribute, UUID):
         return str(attribute)
@@ -101,8 +101,8 @@ def plain(attribute: Any) -> Any:
     raise invalid_attribute(f"{shown(attribute)} is not a number, a word or a list of numbers")
 
 
-def _holds_times(given: Any) -> bool:
-    return any(map(_holds_times, given)) if isinstance(given, list | tuple) else is_time(given)
+def holds_times(given: Any) -> bool:
+    return any(map(holds_times, given)) if isinstance(given, list | tuple) else is_time(given)
 
 
 def bundled(outputs: dict[str, Any], bundle: Any) -> Any:

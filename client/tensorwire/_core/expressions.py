@@ -84,6 +84,10 @@ def _binary(op: str) -> Any:
     return lambda x, y: apply_operator(op, x, y) if _is_operand(y) else NotImplemented
 
 
+def _filled(x: Operators, value: object) -> Any:
+    return expression("fill_null", {"x": x, "value": value})
+
+
 def _reflected(op: str) -> Any:
     return lambda y, x: apply_operator(op, x, y) if _is_operand(x) else NotImplemented
 
@@ -184,7 +188,7 @@ class Operators(ArrayMethods):
     T: _Property = property(_unary("transpose"), doc="With its axes reversed.")  # type: ignore[assignment]
 
     is_null: _Unary = _unary("is_null")
-    fill_null: _Binary[_Numbers | _Times] = lambda x, value: apply_operator("fill_null", x, value)
+    fill_null: _Binary[_Numbers | _Times] = _filled
 
     if not TYPE_CHECKING:  # A type checker already knows that these fall back on the operators.
         __iadd__ = __isub__ = __imul__ = __itruediv__ = __ifloordiv__ = __imod__ = _in_place
