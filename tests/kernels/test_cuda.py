@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from support.checks import python
-from support.gpus import ON_HARDWARE
+from support.gpus import ENVIRONMENT, ON_HARDWARE
 
 
 @pytest.mark.skipif(ON_HARDWARE, reason="they run on the hardware")
@@ -21,3 +21,9 @@ def test_every_kernel_compiles_for_sm_90_and_uses_no_double_unasked():
     status, output = python("-P", script, *dtypes, NUMBA_ENABLE_CUDASIM="0")
     assert status == 0, output[-4000:]
     assert json.loads(output) == {"missed": [], "stray doubles": []}
+
+
+def test_every_operation_gives_the_cpus_answer_in_every_dtype():
+    script = Path(__file__).with_name("formulas_on_device.py")
+    status, output = python("-P", "-Wignore", script, **ENVIRONMENT)
+    assert (status, output.strip()) == (0, "[]")

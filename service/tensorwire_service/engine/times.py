@@ -15,8 +15,8 @@ from tensorwire._core.text import Text
 from tensorwire._core.times import NAT, cast_times, parse_times, time_dtype, unit_of, zone_of
 from tensorwire._core.values import Value, entries, is_untyped, map_entries
 
-from ..kernels.drivers import apply_ufunc
-from ..kernels.formula import COMPARISONS
+from ..kernels.drivers import evaluate
+from ..kernels.formula import COMPARISONS, one_operation
 from ..ops.framework.declaration import Op
 from ..ops.framework.text import Treatment, holds_text, operands_by_title
 from ..ops.framework.times import ELEMENTWISE_OPS, common_dtype, finest_unit, holds_times, refusal
@@ -138,8 +138,8 @@ def _in_unit(ctx: ExecContext, times: Tensor, dtype: DType) -> Tensor:
 
 
 def _plus(ctx: ExecContext, ticks: Tensor, step: int) -> Tensor:
-    operands = ticks, np.array(step, INT64)
-    return apply_ufunc(ctx, np.add, operands, ticks.shape, INT64) if step else ticks
+    formula, operands = one_operation("add", (INT64, INT64), INT64), (ticks, np.array(step, INT64))
+    return evaluate(ctx, formula, operands, ticks.shape, INT64) if step else ticks
 
 
 def _fill(name: str, given: object, dtype: DType) -> Tensor:

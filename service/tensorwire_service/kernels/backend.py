@@ -7,11 +7,10 @@ A driver allocates its result within `ctx.budget`, and stops within about a seco
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-import numpy as np
-
 from tensorwire._core.dtypes import DType, Shape, Tensor
 
 from ..resources.context import ExecContext
+from .formula import Formula, PerSequence
 from .layout import EvenSegments, Exclusions, Segments, Weights
 
 # T is a tensor in the backend's own memory. Offsets, lengths and fills stay on the host.
@@ -33,7 +32,7 @@ class Backend(Protocol[T]):
         """Gives x in C order and aligned, and copies it only if it is not."""
 
     def copied_as(self, ctx: ExecContext, x: Tensor | T, dtype: DType | None = None) -> T:
-        """Gives a copy, cast without a check of the range."""
+        """Gives a copy. The dtype can hold the entries, or is a float."""
 
     def canonical_bools(self, ctx: ExecContext, x: Tensor | T) -> T:
         """Gives booleans as 0 and 1, which kernels need. Pillow, for one, saves true as 255."""
@@ -44,18 +43,28 @@ class Backend(Protocol[T]):
     def fill_rows(self, ctx: ExecContext, rows: T, chosen: Tensor | None, value: Tensor) -> None:
         """Change the rows of a fresh result. `chosen` is a mask, or None for all."""
 
-    def apply_ufunc(
+    def evaluate(
         self,
         ctx: ExecContext,
-        ufunc: np.ufunc,
-        operands: Sequence[Tensor | T],
+        formula: Formula,
+        operands: Sequence[Tensor | PerSequence],
         shape: Shape,
         dtype: DType,
     ) -> T:
-        """Computes in `dtype`, for operands that broadcast to `shape`."""
+        """Gives the formula's result, which has this dtype, for operands that broadcast to `shape`.
 
-    def extent(self, ctx: ExecContext, x: Tensor | T) -> tuple[Any, Any]:
-        """Gives the least and greatest entry of a nonempty x as numbers. NaN is the greatest."""
+        For an entry that has none, the CPU raises `Refused`, and a GPU gives the request up.
+        """
+
+    def along_fibers(
+        self, ctx: ExecContext, name: str, x: Tensor | T, offsets: Tensor | None, dtype: DType
+    ) -> Tensor | T:
+        """Gives softmax or one of its kin, for (segments, length, inner) or, with offsets, one."""
+
+    def fiber_totals(
+        self, ctx: ExecContext, name: str, x: Tensor | T, offsets: Tensor | None, dtype: DType
+    ) -> T:
+        """Gives (segments, inner) for logsumexp. x is as in `along_fibers`."""
 
     def take(self, ctx: ExecContext, x: Tensor | T, positions: Tensor | T, axis: int = 0) -> T:
         """Does np.take, for contiguous int64 positions that are known to be in range."""

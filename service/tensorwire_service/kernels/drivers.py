@@ -29,9 +29,9 @@ from .cpu.matmul import interaction, ranking
 from .cpu.matmul.interaction import Sequences as Sequences
 from .cpu.matmul.ranking import Stage as Stage
 from .cpu.pointwise import drivers as pointwise
-from .cpu.pointwise import interpreter
 from .cpu.pointwise.interpreter import cost_of_an_entry as cost_of_an_entry
 from .cpu.reduction import scattered
+from .cpu.reduction.extent import extent as cpu_extent
 from .cpu.reduction.products import products as cpu_products
 from .cpu.reduction.truths import truths as cpu_truths
 from .cpu.reduction.variances import variances as cpu_variances
@@ -39,7 +39,6 @@ from .cpu.rerank import maxsim, mmr
 from .cpu.rerank.maxsim import Candidates as Candidates
 from .cpu.rerank.maxsim import maxsim_cost as maxsim_cost
 from .cpu.rerank.mmr import mmr_cost as mmr_cost
-from .cpu.softmax import drivers as softmax
 from .cpu.sort.quantiles import quantiles as cpu_quantiles
 from .cpu.topk import exclusions, selection
 from .cpu.topk.heaps import Mask as Mask
@@ -133,11 +132,13 @@ def _host_only(driver: Driver[P, T]) -> Driver[P, T]:
     return call
 
 
-apply_ufunc = _anywhere(lambda backend: backend.apply_ufunc)
+along_fibers = _anywhere(lambda backend: backend.along_fibers)
 argsort = _anywhere(lambda backend: backend.argsort)
 best_entries = _anywhere(lambda backend: backend.best_entries)
 best_products = _anywhere(lambda backend: backend.best_products)
+evaluate = _anywhere(lambda backend: backend.evaluate)
 extremes = _anywhere(lambda backend: backend.extremes)
+fiber_totals = _anywhere(lambda backend: backend.fiber_totals)
 multiplied = _anywhere(lambda backend: backend.multiplied)
 pad = _anywhere(lambda backend: backend.pad)
 pick = _anywhere(lambda backend: backend.pick)
@@ -153,11 +154,9 @@ time_major = _anywhere(lambda backend: backend.time_major)
 canonical_bools = _beside_its_data(lambda backend: backend.canonical_bools)
 contiguous = _beside_its_data(lambda backend: backend.contiguous)
 copied = _beside_its_data(lambda backend: backend.copied_as)
-extent = _beside_its_data(lambda backend: backend.extent)
 fill_rows = _beside_its_data(lambda backend: backend.fill_rows)
 joined = _beside_its_data(lambda backend: backend.joined)
 
-along_fibers = _host_only(softmax.along_fibers)
 among_close = _host_only(marks.among_close)
 apply_into = _host_only(pointwise.apply_into)
 best_rescored = _host_only(ranking.best_rescored)
@@ -165,9 +164,8 @@ best_wanted = _host_only(selection.best_wanted)
 byte_order = _host_only(string_order.byte_order)
 copy_into = _host_only(pointwise.copy_into)
 distinct_entries = _host_only(distinct.distinct_entries)
+extent = _host_only(cpu_extent)
 extreme_products = _host_only(interaction.extreme_products)
-evaluate = _host_only(interpreter.evaluate)
-fiber_totals = _host_only(softmax.fiber_totals)
 insertion_places = _host_only(bisection.insertion_places)
 maxsim_scores = _host_only(maxsim.maxsim_scores)
 mmr_choices = _host_only(mmr.mmr_choices)

@@ -18,6 +18,8 @@ COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "greater": operator.gt,
     "greater_equal": operator.ge,
 }
+# These call a maths library for some entries, so their last bits may differ between devices.
+FROM_A_LIBRARY = frozenset({"sin", "cos", "tan", "power"})
 
 
 class Refused(Exception):

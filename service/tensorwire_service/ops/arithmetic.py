@@ -2,8 +2,6 @@
 
 from functools import partial
 
-import numpy as np
-
 from tensorwire._core.dtypes import BOOL, DTYPES, DType
 from tensorwire._core.errors import invalid_input
 from tensorwire._core.numbers import Scalar
@@ -61,7 +59,6 @@ binary(
     partial(_rule, "add"),
     _EXAMPLE,
     "`x + y`, with NumPy's broadcasting and result dtype. Integers wrap around.",
-    on_gpu=np.add,
     role=Role.SUM,
     weak_result="of_weak_inputs",
 )
@@ -70,7 +67,6 @@ binary(
     _subtract_rule,
     _EXAMPLE,
     "`x - y`, with NumPy's broadcasting and result dtype. Integers wrap around.",
-    on_gpu=np.subtract,
     role=Role.DIFFERENCE,
     weak_result="of_weak_inputs",
 )
@@ -79,7 +75,6 @@ binary(
     partial(_rule, "multiply"),
     _EXAMPLE,
     "`x * y`, with NumPy's broadcasting and result dtype. Integers wrap around.",
-    on_gpu=np.multiply,
     role=Role.PRODUCT,
     weak_result="of_weak_inputs",
 )
@@ -91,7 +86,6 @@ binary(
 
     Results are IEEE's: dividing by zero gives an infinity, and 0 / 0 is NaN.
     """,
-    on_gpu=np.true_divide,
     role=Role.QUOTIENT,
     weak_result="of_weak_inputs",
 )

@@ -1,7 +1,6 @@
 """astype, and the casts whose dtype is known only when a plan runs."""
 
 from functools import partial
-from math import isfinite
 from typing import cast
 
 import numpy as np
@@ -11,7 +10,6 @@ from tensorwire._core.errors import TensorwireError, invalid_input
 from tensorwire._core.numbers import Scalar
 from tensorwire._core.values import Value
 
-from ..kernels.drivers import copied, extent, is_on_device, on_host
 from ..kernels.formula import Refused, one_cast
 from ..resources.context import ExecContext
 from .framework.attributes import DTypeName
@@ -20,7 +18,7 @@ from .framework.declaring_elementwise import unary
 from .framework.elementwise import Elementwise, evaluating, result_dtype, typed
 from .framework.indices import locate
 from .framework.inference import Inferred, view
-from .framework.operands import entries, map_entries, with_ones_at_nulls
+from .framework.operands import entries, with_ones_at_nulls
 from .framework.purposes import Purpose
 from .framework.stretches import first_entry
 from .framework.tensor_type import TensorType
@@ -32,7 +30,7 @@ def _rule(x: TensorType, *, dtype: DTypeName) -> Inferred[Elementwise]:
     return evaluating(one_cast(x.dtype, DTYPES[dtype]), {"x": x}, DTYPES[dtype])
 
 
-@op(Example({"x": [1.9, -2.5]}, {"dtype": "int32"}), _rule, is_elementwise=True, cuda="views")
+@op(Example({"x": [1.9, -2.5]}, {"dtype": "int32"}), _rule, is_elementwise=True)
 def astype(ctx: ExecContext, elementwise: Elementwise, /, x: Value, *, dtype: DTypeName) -> Value:
     """Cast to another dtype.
 
@@ -44,8 +42,6 @@ def astype(ctx: ExecContext, elementwise: Elementwise, /, x: Value, *, dtype: DT
         dtype: The dtype of the result.
     """
     target = DTYPES[dtype]
-    if is_on_device(x):
-        return _cast_on_device(ctx, x, target)
     try:
         return elementwise.result(ctx, x=x)
     except Refused:
@@ -57,7 +53,7 @@ def _like_rule(x: TensorType, like: TensorType) -> Inferred[Elementwise]:
     return view(x, casting.details) if x.dtype == like.dtype else casting
 
 
-@op(Example({"x": [1.9, -2.5], "like": [7]}), _like_rule, cuda="views")
+@op(Example({"x": [1.9, -2.5], "like": [7]}), _like_rule, cuda="kernel")
 def cast_like(ctx: ExecContext, elementwise: Elementwise, /, x: Value, like: Value) -> Value:
     """Cast to the dtype of another value, as `astype` does.
 
@@ -89,15 +85,6 @@ unary(
     """,
     weak_result="of_weak_inputs",
 )
-
-
-def _cast_on_device(ctx: ExecContext, x: Value, target: DType) -> Value:
-    numbers = entries(x)
-    if target.kind in "iu" and numbers.size and not np.can_cast(x.dtype, target):
-        limits, ends = np.iinfo(target), extent(ctx, numbers)
-        if not all(isfinite(end) and limits.min <= int(end) <= limits.max for end in ends):
-            raise _refusal(ctx, on_host(x), target)
-    return map_entries(x, lambda values: copied(ctx, values, target))
 
 
 def _refusal(ctx: ExecContext, x: Value, target: DType) -> TensorwireError:

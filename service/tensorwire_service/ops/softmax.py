@@ -57,7 +57,8 @@ def _keeping_shape(name: str, dtype_for: Callable[[DType], DType], example: Any,
         return out.holding(along_fibers(ctx, name, *sweeping.fibers(ctx, x), out.dtype))
 
     function.__doc__ = f"{cleandoc(doc)}\n\n{_ARGUMENTS}"
-    op(Example({"x": example}), rule, name=name)(function)
+    cuda = None if name == "cumsum" else "kernel"
+    op(Example({"x": example}), rule, name=name, cuda=cuda)(function)
 
 
 _keeping_shape(
@@ -108,7 +109,7 @@ def _logsumexp_rule(
     return _inferred(x, along, along.reduced_type(floating(x.dtype), keepdims))
 
 
-@op(Example({"x": [[0.0, 0.0], [1000.0]]}), _logsumexp_rule)
+@op(Example({"x": [[0.0, 0.0], [1000.0]]}), _logsumexp_rule, cuda="kernel")
 def logsumexp(
     ctx: ExecContext,
     sweeping: _Sweeping,

@@ -62,8 +62,8 @@ def ids(count, length):
         (lambda p, x: p.topk(x, k=5).values, floats(256, 50_000), 1, False),
         (lambda p, x: p.add(x, 1), floats(256, 50_000), 1, False),
         # Its scores would come back for a step that has no kernel, and go out again.
-        (lambda p, x: p.argmax(p.tanh(x @ TABLE.T), axis=1), floats(64, 128), 1_000_000, False),
-        (lambda p, x: p.tanh(p.sum(x @ TABLE.T, axis=1)), floats(64, 128), 1_000_000, True),
+        (lambda p, x: p.argmax(p.cumsum(x @ TABLE.T), axis=1), floats(64, 128), 1_000_000, False),
+        (lambda p, x: p.cumsum(p.sum(x @ TABLE.T, axis=1)), floats(64, 128), 1_000_000, True),
         # Only their scans go, so that callers share them.
         (lambda p, x: p.topk(x @ TABLE.T * 2, k=1).values, floats(64, 128), 1_000_000, False),
         (lambda p, x: p.search(p.sum(TABLE, axis=0), TABLE, k=1).values + x, 1, 1_000_000, False),

@@ -144,7 +144,7 @@ def test_a_table_is_uploaded_once_a_version_and_only_the_answer_returns(gpu, loc
 
 @pytest.mark.parametrize("length", [3, 40_000 if ON_HARDWARE else 30])
 def test_no_dense_op_uploads_offsets(gpu, local, length):
-    x = filled(rng, (9, length), "float32", tame=True)
+    x = filled(rng, (12, length), "float32", tame=True)
     moved = gpu._service.gpu.transferred
     for call in (
         lambda tw: tw.topk(x, k=2),
@@ -157,7 +157,7 @@ def test_no_dense_op_uploads_offsets(gpu, local, length):
     ):
         moved.clear()
         assert_same(call(gpu), call(local), "value")
-        assert moved["in"] == x.nbytes
+        assert 0 <= moved["in"] - x.nbytes < 8 * len(x)  # A cast has instructions.
 
 
 def test_a_python_without_memfd_create_can_send_tensors(gpu, monkeypatch):
@@ -191,14 +191,14 @@ def test_the_limit_bounds_what_cupy_has_cached():
 def test_the_worker_explains_each_step_with_its_device(gpu, local):
     p = Pipeline()
     x, chosen = p.input("x") * 2, p.input("chosen")
-    p.output(totals=p.sum(x[[[0, 1]]], axis=1), kept=x[chosen] @ x.T, grown=p.exp(x))
+    p.output(totals=p.sum(x[[[0, 1]]], axis=1), kept=x[chosen] @ x.T, grown=p.cumsum(x))
     inputs = {"x": np.float32([[1, 2], [3, 4]]), "chosen": [False, True]}
     assert_same(gpu.run(p, **inputs), local.run(p, **inputs), "value")
     on_gpu, on_cpu = (tw.explain(p, **inputs)["steps"] for tw in (gpu, local))
     for key in ("id", "outputs", "fused_with"):
         assert [step[key] for step in on_gpu] == [step[key] for step in on_cpu]
     devices = {step["op"]: step["device"] for step in on_gpu}
-    assert (devices["sum"], devices["matmul"], devices["exp"]) == (DEVICE, DEVICE, "cpu")
+    assert (devices["sum"], devices["matmul"], devices["cumsum"]) == (DEVICE, DEVICE, "cpu")
     assert on_gpu[0]["bytes"] >= inputs["x"].nbytes
 
 

@@ -8,7 +8,6 @@ from typing import Any
 from tensorwire._core.errors import TensorwireError
 from tensorwire._core.values import Value
 
-from ...kernels.drivers import is_in_gpu_worker
 from ...kernels.formula import Formula, FormulaBuilder, Refused, Term, operand
 from ...ops.framework.elementwise import Elementwise
 from ...ops.framework.inference import Inferred
@@ -76,8 +75,6 @@ def _results_held(
 
 
 def attempt(ctx: ExecContext, chain: list[BoundStep]) -> dict[str, Value] | str:
-    if is_in_gpu_worker(ctx):
-        return "the GPU worker runs elementwise steps one by one"
     held = ctx.budget.held
     try:
         return _prepared(ctx, chain).run(ctx, chain)

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...resources.context import ExecContext
 from ..layout import Segments, Weights, cut
-from .arithmetic import apply_ufunc
+from .interpreter import computed
 from .moving import take
 from .reducing import accumulator, add_up, extremes, finish, sums
 from .runtime import sized
@@ -40,11 +40,9 @@ def reduce_bags(
         used = slice(int(offsets[first]), int(offsets[end]))
         gathered = take(ctx, table, rows[used])
         gathered = gathered.reshape(len(gathered), *weights.row_shape)
-        operands = (gathered, factors if len(factors) == 1 else factors[used])
+        product = "multiply", gathered, factors if len(factors) == 1 else factors[used]
         shape = (len(gathered), *weights.product_shape)
-        product = apply_ufunc(ctx, np.multiply, operands, shape, dtype).reshape(
-            len(gathered), inner
-        )
-        partial.bits[first:end] = reduced(product, offsets[first : end + 1] - used.start).bits
+        matrix = computed(ctx, product, shape, dtype).reshape(len(gathered), inner)
+        partial.bits[first:end] = reduced(matrix, offsets[first : end + 1] - used.start).bits
     totals = partial if pieces is None else reduced(partial, pieces.groups)
-    return finish(ctx, totals, bags.offsets, dtype, mean) if adding else totals
+    return finish(ctx, totals, bags, dtype, mean) if adding else totals

@@ -11,20 +11,26 @@ import numpy as np
 from tensorwire._core.dtypes import INT64, Tensor
 
 from ...resources.tuning import TUNING
-from .runtime import Array, device_function, xp
+from .runtime import Array, Pointer, device_function, xp
 from .tensor import AnyTensor, fetched
 
 # This is an array, a period, the first number, the step within a period and the leap to the
 # next. With a period of 0, the numbers are the array's.
 Counts: TypeAlias = tuple[Array, int, int, int, int]
 
-_UNUSED = xp.empty(1, INT64)
+# Numbers with no pattern nearly always show that within so many.
+_GLANCE = 256
+_UNUSED = Pointer(xp.empty(1, INT64))
 
 
 def counts(x: AnyTensor) -> Counts:
     assert x.dtype == INT64
     pattern = _pattern_of(x.ravel()) if isinstance(x, np.ndarray) else None
-    return (fetched(x).flat, 0, 0, 0, 0) if pattern is None else (_UNUSED, *pattern)
+    return (fetched(x).pointer(), 0, 0, 0, 0) if pattern is None else (_UNUSED, *pattern)
+
+
+def multiples(step: int) -> Counts:
+    return _UNUSED, 1, 0, 0, step
 
 
 def _pattern_of(x: Tensor) -> tuple[int, int, int, int] | None:
@@ -38,12 +44,18 @@ def _pattern_of(x: Tensor) -> tuple[int, int, int, int] | None:
 
 def _first_break(x: Tensor, distance: int, rise: int) -> int | None:
     """Finds the first number that is not `rise` above the one `distance` before it."""
-    for start in range(distance, len(x), TUNING.stretch):
-        later = x[start : start + TUNING.stretch]
+    for start in (distance, *range(distance + _GLANCE, len(x), TUNING.stretch)):
+        later = x[start : start + (_GLANCE if start == distance else TUNING.stretch)]
         breaks = later - x[start - distance :][: len(later)] != rise
         if breaks.any():
             return start + int(breaks.argmax())
     return None
+
+
+@device_function
+def quotient(x: Any, y: Any) -> Any:
+    """Neither is negative, which spares the steps that round Python's quotients down."""
+    return np.int64(np.uint64(x) // np.uint64(y))
 
 
 @device_function
@@ -53,7 +65,8 @@ def count_at(numbers: Counts, at: int) -> Any:
         return array[at]
     if period == 1:
         return first + at * leap
-    return first + at // period * leap + at % period * step
+    periods = quotient(at, period)
+    return first + periods * leap + (at - periods * period) * step
 
 
 @device_function
@@ -67,7 +80,7 @@ def span_at(offsets: Counts, segment: int) -> Any:
 def segment_at(offsets: Counts, batch: int, row: int) -> Any:
     _, period, first, _, leap = offsets
     if period == 1:
-        return (row - first) // leap
+        return quotient(row - first, leap)
     segment, above = 0, batch
     while above - segment > 1:
         middle = (segment + above) >> 1

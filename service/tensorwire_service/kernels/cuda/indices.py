@@ -6,9 +6,10 @@ from tensorwire._core.dtypes import INT64, Tensor
 
 from ...resources.context import ExecContext
 from .casts import contiguous
-from .counts import Counts, count_at, counts
+from .counts import Counts, count_at, counts, quotient
+from .memory import MEMORY
 from .runtime import Array, kernel, thread_number
-from .tensor import DeviceTensor, empty, fetched
+from .tensor import DeviceTensor, empty
 
 _RAISE, _CLIP, _WRAP = range(3)
 _MODES = {"raise": _RAISE, "clip": _CLIP, "wrap": _WRAP}
@@ -17,16 +18,17 @@ _MODES = {"raise": _RAISE, "clip": _CLIP, "wrap": _WRAP}
 def checked_positions(
     ctx: ExecContext, indices: DeviceTensor, size: int | Tensor, mode: str
 ) -> DeviceTensor | None:
-    """Gives None if the host has to check: an index is out of range, or beyond int64."""
-    if indices.dtype.kind not in "iu" or not np.can_cast(indices.dtype, INT64):
+    """An index that is out of range becomes 0, and is noted in `MEMORY.refusals`."""
+    sizes = np.asarray(size, INT64)
+    if indices.dtype.kind not in "iu" or not np.can_cast(indices.dtype, INT64) or not sizes.all():
         return None
-    out, sizes = empty(ctx, indices.shape, INT64), np.asarray(size, INT64)
-    if not out.size:
-        return out
-    flag = fetched(np.zeros(1, INT64))
-    limits = (counts(sizes), out.size // sizes.size, _MODES[mode])
-    _check(ctx, out.size, contiguous(ctx, indices).numbers, *limits, out.size, out.flat, flag.flat)
-    return None if np.asarray(flag).any() else out
+    out = empty(ctx, indices.shape, INT64)
+    if out.size:
+        given = contiguous(ctx, indices).pointer(indices.dtype)
+        limits = counts(sizes), out.size // sizes.size, _MODES[mode]
+        flag = MEMORY.refusals.flag(is_needed=mode == "raise")
+        _check(ctx, out.size, given, *limits, out.size, out.pointer(), flag)
+    return out
 
 
 @kernel()
@@ -37,9 +39,11 @@ def _check(
     at = thread_number()
     if at >= count:
         return
-    index, size = np.int64(indices[at]), count_at(sizes, at // share)
-    if size == 0 or (mode == _RAISE and not -size <= index < size):
-        flag[0] = 1
+    index, size = np.int64(indices[at]), count_at(sizes, quotient(at, share))
+    if 0 <= index < size:
+        out[at] = index
+    elif mode == _RAISE and not -size <= index < 0:
+        out[at], flag[0] = 0, 1
     elif mode == _CLIP:
         out[at] = min(max(index, 0), size - 1)
     else:

@@ -7,9 +7,19 @@ from dataclasses import dataclass
 from math import inf
 from typing import Any, NamedTuple
 
-from tensorwire._core.dtypes import Tensor
+import numpy as np
 
-from .runtime import IS_SIMULATED, Array, copy_to_device, copy_to_host, return_freed_memory, xp
+from tensorwire._core.dtypes import INT64, Tensor
+
+from .runtime import (
+    IS_SIMULATED,
+    Array,
+    Pointer,
+    copy_to_device,
+    copy_to_host,
+    return_freed_memory,
+    xp,
+)
 
 # CuPy rounds each allocation up to a multiple of this.
 _POOL_GRAIN = 512
@@ -46,8 +56,33 @@ class Resident:
     rows: int = 0
 
 
+class Refusals:
+    """Kernels set a flag for a bad index or a refused entry, and go on with a harmless value.
+
+    The flag is read once, with the results. The CPU then runs the request, and words its error.
+    """
+
+    def __init__(self) -> None:
+        self._flag, self._may_be_set = Pointer(xp.zeros(1, INT64)), False
+
+    def flag(self, *, is_needed: bool = True) -> Pointer:
+        self._may_be_set |= is_needed
+        return self._flag
+
+    def take(self) -> bool:
+        """Gives whether anything was refused since the last call."""
+        seen = np.zeros(1, INT64)
+        if self._may_be_set:
+            self._may_be_set = False
+            MEMORY.download(seen, self._flag.array)
+        if seen[0]:
+            self._flag.array.fill(0)
+        return bool(seen[0])
+
+
 class Memory:
     def __init__(self) -> None:
+        self.refusals = Refusals()
         self.limit = inf
         self.taken = self.bytes_in = self.bytes_out = 0
         # The least recently used copy comes first.

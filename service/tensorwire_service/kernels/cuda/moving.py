@@ -12,23 +12,23 @@ from ...resources.context import ExecContext
 from ..layout import Segments
 from ..ordering import bits_of
 from .casts import contiguous
-from .counts import Counts, count_at, counts, segment_at
+from .counts import Counts, count_at, counts, quotient, segment_at
 from .runtime import (
     Array,
     Kernel,
     address_of,
     device_function,
-    kernel,
     power_of_two,
     sized,
     thread_number,
+    xp,
 )
 from .tensor import AnyTensor, DeviceTensor, empty, fetched
 
 PADDING = -1
 _WORDS_A_THREAD = 4
-# This many neighbouring threads read neighbouring words, which the device joins in one access.
-_SMALLEST_TEAM = sized(8, 2)
+# Neighbouring threads read neighbouring words, and the device moves this many bytes in one access.
+_SECTOR_BYTES = sized(32, 2)
 # Each variant of the kernel binds its own function here.
 _origin_of: Any = None
 
@@ -36,12 +36,24 @@ _origin_of: Any = None
 def _move(
     source: Array, out: Array, rows: int, width: int, team_bits: int, fill: int, parameters: Any
 ) -> None:
-    thread = thread_number()
-    row = thread >> team_bits
-    if row < rows:
-        origin = _origin_of(row, *parameters)
-        for word in range(thread - (row << team_bits), width, 1 << team_bits):
-            out[row * width + word] = source[origin * width + word] if origin >= 0 else fill
+    thread, team = thread_number(), 1 << team_bits
+    row, word = thread >> team_bits, thread & (team - 1)
+    if row >= rows or word >= width:
+        return
+    origin, left = _origin_of(row, *parameters), width - word
+    start, to, readable = origin * width + word, row * width + word, left if origin >= 0 else 0
+    # All the reads come before the writes, so that they wait together.
+    a = source[start] if readable > 0 else fill
+    b = source[start + team] if readable > team else fill
+    c = source[start + 2 * team] if readable > 2 * team else fill
+    d = source[start + 3 * team] if readable > 3 * team else fill
+    out[to] = a
+    if left > team:
+        out[to + team] = b
+    if left > 2 * team:
+        out[to + 2 * team] = c
+    if left > 3 * team:
+        out[to + 3 * team] = d
 
 
 def _mover(origin_of: Callable[..., Any]) -> Kernel:
@@ -65,11 +77,12 @@ def _moved(
     x = contiguous(ctx, x)
     word = np.dtype(f"i{gcd(8, inner * x.itemsize, address_of(x.bits))}")
     rows, width = out.size // inner, inner * x.itemsize // word.itemsize
-    team = power_of_two(max(width // _WORDS_A_THREAD, min(width, _SMALLEST_TEAM)))
+    smallest = min(width, _SECTOR_BYTES // word.itemsize)
+    team = power_of_two(max(-(-width // _WORDS_A_THREAD), smallest))
     padding = 0 if fill is None else int(fill.repeat(8).view(word)[0])
     arguments = tuple(each if isinstance(each, int) else counts(each) for each in parameters)
     sizes = (rows, width, team.bit_length() - 1, padding)
-    move(ctx, rows * team, x.flat.view(word), out.flat.view(word), *sizes, arguments)
+    move(ctx, rows * team, x.pointer(word), out.pointer(word), *sizes, arguments)
     return out
 
 
@@ -81,7 +94,7 @@ def take(ctx: ExecContext, x: AnyTensor, positions: AnyTensor, axis: int = 0) ->
 
 @_mover
 def _take(row: int, positions: Counts, count: int, size: int) -> Any:
-    block = row // count if row >= count else 0
+    block = quotient(row, count) if row >= count else 0
     return block * size + count_at(positions, row - block * count)
 
 
@@ -94,7 +107,7 @@ def pick(ctx: ExecContext, segments: Segments, places: AnyTensor, slots: Tensor)
 
 @_mover
 def _pick(row: int, offsets: Counts, places: Counts, slots: Counts, batch: int, fibers: int) -> Any:
-    slot = row // fibers
+    slot = quotient(row, fibers)
     return (
         count_at(offsets, segment_at(slots, batch, slot)) + count_at(places, row) - slot
     ) * fibers + row
@@ -126,31 +139,20 @@ def pad(
     return _moved(ctx, _pad, rows, shape, prod(shape[2:]), starts, lengths, steps, left, fill=fill)
 
 
-@device_function
-def _real_step(row: int, lengths: Counts, steps: int, left: bool) -> Any:
-    """Gives the sequence that a row of a padded batch belongs to, and its step or PADDING."""
-    sequence = row // steps
-    step = row - sequence * steps - (steps - count_at(lengths, sequence) if left else 0)
-    return sequence, step if 0 <= step < count_at(lengths, sequence) else PADDING
-
-
 @_mover
 def _pad(row: int, starts: Counts, lengths: Counts, steps: int, left: bool) -> Any:
-    sequence, step = _real_step(row, lengths, steps, left)
-    return PADDING if step == PADDING else count_at(starts, sequence) + step
+    sequence = quotient(row, steps)
+    length = count_at(lengths, sequence)
+    step = row - sequence * steps - (steps - length if left else 0)
+    return count_at(starts, sequence) + step if 0 <= step < length else PADDING
 
 
 def real_steps(ctx: ExecContext, lengths: Tensor, steps: int, left: bool) -> DeviceTensor:
     out = empty(ctx, (len(lengths), steps), BOOL)
-    _real_steps(ctx, out.size, counts(lengths), steps, left, out.size, out.flat)
+    if out.size:
+        numbers = xp.arange(steps)[:: -1 if left else 1]
+        xp.less(numbers, fetched(lengths).bits[:, None], out=out.bits.view(BOOL))
     return out
-
-
-@kernel()
-def _real_steps(lengths: Counts, steps: int, left: bool, count: int, out: Array) -> None:
-    at = thread_number()
-    if at < count:
-        out[at] = _real_step(at, lengths, steps, left)[1] != PADDING
 
 
 def reverse(ctx: ExecContext, rows: AnyTensor, offsets: Tensor, lengths: Tensor) -> DeviceTensor:
@@ -178,7 +180,7 @@ def time_major(
 
 @_mover
 def _time_major(row: int, lengths: Counts, batch: int, reverse: bool) -> Any:
-    step = row // batch
+    step = quotient(row, batch)
     length = count_at(lengths, row - step * batch)
     if reverse:
         return row + (length - 1 - 2 * step) * batch if step < length else row

@@ -8,8 +8,8 @@ from ...resources.context import ExecContext
 from ..cpu import backend as on_cpu
 from ..layout import Exclusions, even_offsets, lengths_of
 from ..results import product_shape
-from .arithmetic import apply_ufunc
 from .casts import contiguous, joined
+from .interpreter import computed
 from .moving import pick, take, take_runs
 from .runtime import Array, sized, xp
 from .tensor import AnyTensor, DeviceTensor, empty, fetched, segments_of
@@ -100,7 +100,7 @@ def _best_of_stripe(
         scores = _product(ctx, x, y[:, left : left + width], dtype)
         new_values, new_places = _best_of_rows(ctx, scores, min(k, scores.shape[1]), largest)
         del scores
-        new_places = apply_ufunc(ctx, np.add, (new_places, np.array(left)), new_places.shape, INT64)
+        new_places = computed(ctx, ("add", new_places, left), new_places.shape, INT64)
         values, chosen = _best_of_rows(ctx, joined(ctx, [values, new_values], 1), k, largest)
         both = joined(ctx, [places, new_places], 1)
         rows = segments_of(both.reshape(-1, 1), even_offsets(ctx, len(both), both.shape[1]))

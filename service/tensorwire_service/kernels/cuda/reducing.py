@@ -1,25 +1,27 @@
 """Reduces fibers. A team of threads shares a tile of columns, and meets in shared memory."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorwire._core.dtypes import BFLOAT16, FLOAT64, INT64, DType, Tensor, is_float, is_half
+from tensorwire._core.dtypes import BOOL, FLOAT64, INT64, DType, is_float, is_half
 
 from ...resources.context import ExecContext
-from ..layout import NO_ROWS, EvenSegments, Segments, cut, lengths_of, with_offsets
+from ..layout import NO_ROWS, EvenSegments, Pieces, Segments, cut, lengths_of, with_offsets
 from ..ordering import LOWEST, NOWHERE
 from ..results import sum_dtype
-from .arithmetic import apply_ufunc
-from .casts import contiguous, widened
-from .counts import Counts, count_at, counts
+from .casts import contiguous
+from .counts import Counts, count_at, counts, multiples, quotient, span_at
+from .encoding import as_float32, dtype_code
+from .interpreter import computed
 from .moving import pick
 from .order import Order, beats, key_of, order_of
 from .runtime import (
+    BUSY_THREADS,
     THREADS,
     Array,
     Kernel,
+    Pointer,
     cuda,
     device_function,
     kernel,
@@ -27,13 +29,14 @@ from .runtime import (
     sized,
     thread_number,
 )
-from .tensor import AnyTensor, DeviceTensor, empty, segments_of
+from .tensor import AnyTensor, DeviceTensor, empty, fetched, segments_of
 
 _WARP = sized(32, 2)
-_MOST_ROWS_A_THREAD = sized(32, 2)
+_ROWS_A_THREAD = sized(32, 2)
 _FEWEST_ROWS_A_THREAD = sized(8, 1)
-# Each variant of the kernel that adds binds its own function here.
+# Each variant of the kernel that adds binds its own function and dtype here.
 _as_number: Any = None
+_WIDE: Any = None
 
 
 class Teams(NamedTuple):
@@ -50,22 +53,55 @@ class Teams(NamedTuple):
         return self.batch * self.tiles * self.down * self.across
 
 
-def _teams(segments: Segments) -> Teams:
+def _teams(segments: Segments | EvenSegments) -> Teams:
     batch, inner = segments.batch, segments.inner
-    usual_length = int(segments.offsets[-1]) // max(batch, 1)
     most = THREADS // min(power_of_two(inner), _WARP)
-    down = min(power_of_two(usual_length // _FEWEST_ROWS_A_THREAD), most)
+    down = min(power_of_two(_rows_of(segments) // max(batch, 1) // _FEWEST_ROWS_A_THREAD), most)
     across = min(power_of_two(inner), THREADS // down)
     return Teams(batch, inner, down, across, -(-inner // across))
+
+
+def _rows_of(segments: Segments | EvenSegments) -> int:
+    if isinstance(segments, EvenSegments):
+        return segments.batch * segments.length
+    return int(segments.offsets[-1])
+
+
+def _shared_out(
+    ctx: ExecContext, segments: Segments | EvenSegments
+) -> tuple[Teams, Counts, Pieces | None]:
+    """Gives the teams and their rows' offsets. Segments are cut only to keep the device busy."""
+    teams = _teams(segments)
+    entries = _rows_of(segments) * teams.tiles * teams.across
+    longest = teams.down * max(_ROWS_A_THREAD, -(-2 * entries // BUSY_THREADS))
+    if isinstance(segments, EvenSegments) and segments.length <= longest:
+        return teams, multiples(segments.length), None
+    offsets = with_offsets(ctx, segments).offsets
+    if not teams.inner or (pieces := cut(ctx, offsets, longest)) is None:
+        return teams, counts(offsets), None
+    return teams._replace(batch=len(pieces.shifts)), counts(pieces.offsets), pieces
+
+
+def _listed(rows: AnyTensor) -> tuple[Pointer, bool]:
+    """An empty list stands for every row in order."""
+    return fetched(rows).pointer(), len(rows) > 0
 
 
 @device_function
 def _post(teams: Any) -> Any:
     """Gives this thread's segment and column, its row in the team, and whether the fiber exists."""
     batch, inner, down, across, tiles = teams
-    team, member = thread_number() // (down * across), cuda.threadIdx.x % (down * across)
-    segment, column = team // tiles, team % tiles * across + member % across
-    return segment, column, member // across, segment < batch and column < inner
+    team, member = quotient(thread_number(), down * across), cuda.threadIdx.x & (down * across - 1)
+    segment = quotient(team, tiles)
+    column = (team - segment * tiles) * across + (member & (across - 1))
+    return segment, column, quotient(member, across), segment < batch and column < inner
+
+
+@device_function
+def _share(offsets: Counts, segment: int, depth: int, down: int) -> Any:
+    """Gives a thread's first row, and how many it has, which lie `down` apart."""
+    start, length = span_at(offsets, segment)
+    return start + depth, quotient(length - depth + down - 1, down)
 
 
 def extremes(
@@ -76,15 +112,13 @@ def extremes(
     *,
     wants_places: bool = True,
 ) -> tuple[DeviceTensor, DeviceTensor]:
-    segments = with_offsets(ctx, segments)
-    teams, offsets = _teams(segments), segments.offsets
-    pieces = cut(ctx, offsets, teams.down * _MOST_ROWS_A_THREAD) if teams.inner else None
-    shifts = np.zeros(teams.batch, INT64) if pieces is None else pieces.shifts
-    teams, matrix = teams._replace(batch=len(shifts)), contiguous(ctx, segments.matrix)
+    """An empty segment's value and place are 0."""
+    (teams, offsets, pieces), matrix = _shared_out(ctx, segments), contiguous(ctx, segments.matrix)
     values, places = (empty(ctx, teams[:2], dtype) for dtype in (matrix.dtype, INT64))
-    source = (matrix.flat, _listed(rows), order_of(matrix.dtype, largest, True))
-    bounds = counts(offsets if pieces is None else pieces.offsets), counts(shifts)
-    _extremes(ctx, teams.threads, *source, *bounds, tuple(teams), values.flat, places.flat)
+    source = matrix.pointer(), *_listed(rows), order_of(matrix.dtype, largest, True)
+    shifts = multiples(0) if pieces is None else counts(pieces.shifts)
+    results = values.pointer(), places.pointer()
+    _extremes(ctx, teams.threads, *source, offsets, shifts, teams, *results)
     if pieces is None:
         return values, places
     values, winners = extremes(ctx, segments_of(values, pieces.groups), largest)
@@ -95,15 +129,11 @@ def extremes(
     return values, pick(ctx, segments_of(places, starts), winners, np.arange(len(starts)))
 
 
-def _listed(rows: AnyTensor) -> Counts:
-    """An empty list stands for every row in order."""
-    return counts(rows if len(rows) else np.arange(2))
-
-
 @kernel(shared_items=2 * THREADS)
 def _extremes(
     bits: Array,
-    rows: Counts,
+    rows: Array,
+    is_listed: bool,
     order: Order,
     offsets: Counts,
     shifts: Counts,
@@ -111,15 +141,21 @@ def _extremes(
     values: Array,
     places: Array,
 ) -> None:
-    shared = cuda.shared.array(0, places.dtype)
+    shared = cuda.shared.array(0, INT64)
     _, inner, down, across, _ = teams
     segment, column, depth, exists = _post(teams)
     own, best, best_at = cuda.threadIdx.x, LOWEST, NOWHERE
     if exists:
-        for at in range(count_at(offsets, segment) + depth, count_at(offsets, segment + 1), down):
-            key = key_of(bits[count_at(rows, at) * inner + column], order)
-            if beats(key, at, best, best_at):
-                best, best_at = key, at
+        first, count = _share(offsets, segment, depth, down)
+        winner = 0
+        # A plain loop has no branch, so the compiler unrolls it and its reads wait together.
+        for n in range(0 if is_listed else count):
+            key = key_of(bits[(first + n * down) * inner + column], order)
+            best, winner = max(key, best), n if key > best else winner
+        for n in range(count if is_listed else 0):
+            key = key_of(bits[rows[first + n * down] * inner + column], order)
+            best, winner = max(key, best), n if key > best else winner
+        best_at = first + winner * down if count else NOWHERE
     while down > 1:
         shared[own], shared[THREADS + own] = best, best_at
         cuda.syncthreads()
@@ -131,24 +167,17 @@ def _extremes(
         cuda.syncthreads()
     if exists and depth == 0:
         fiber = segment * inner + column
-        places[fiber] = 0
+        values[fiber], places[fiber] = 0, 0
         if best_at != NOWHERE:
             places[fiber] = best_at - count_at(offsets, segment) + count_at(shifts, segment)
-            values[fiber] = bits[count_at(rows, best_at) * inner + column]
-
-
-def extent(ctx: ExecContext, x: AnyTensor) -> tuple[Any, Any]:
-    fiber = segments_of(contiguous(ctx, x).reshape(x.size, 1), np.array([0, x.size]))
-    low, high = (np.asarray(extremes(ctx, fiber, largest)[0]).item() for largest in (False, True))
-    return low, high
+            values[fiber] = bits[(rows[best_at] if is_listed else best_at) * inner + column]
 
 
 def sums(
     ctx: ExecContext, segments: Segments | EvenSegments, mean: bool, rows: AnyTensor = NO_ROWS
 ) -> DeviceTensor:
-    segments = with_offsets(ctx, segments)
     totals = add_up(ctx, segments, accumulator(segments.matrix.dtype, mean), rows)
-    return finish(ctx, totals, segments.offsets, segments.matrix.dtype, mean)
+    return finish(ctx, totals, segments, segments.matrix.dtype, mean)
 
 
 def accumulator(dtype: DType, mean: bool) -> DType:
@@ -156,44 +185,45 @@ def accumulator(dtype: DType, mean: bool) -> DType:
 
 
 def finish(
-    ctx: ExecContext, totals: DeviceTensor, offsets: Tensor, dtype: DType, mean: bool
+    ctx: ExecContext, totals: DeviceTensor, of: Segments | EvenSegments, dtype: DType, mean: bool
 ) -> DeviceTensor:
-    """Gives the sums or the means, from the totals of the segments of `offsets`."""
-    if mean:
-        operands = (totals, lengths_of(ctx, offsets)[:, None])
-        totals = apply_ufunc(ctx, np.true_divide, operands, totals.shape, FLOAT64)
+    """Gives the sums or the means, from the totals of these segments."""
     result = sum_dtype(dtype, mean)
+    if mean:
+        lengths = (
+            of.length if isinstance(of, EvenSegments) else lengths_of(ctx, of.offsets)[:, None]
+        )
+        return computed(ctx, ("true_divide", totals, lengths), totals.shape, result, FLOAT64)
     return contiguous(ctx, totals, result) if is_float(result) else totals.view(result)
 
 
 def add_up(
-    ctx: ExecContext, segments: Segments, wide: DType, rows: AnyTensor = NO_ROWS
+    ctx: ExecContext, segments: Segments | EvenSegments, wide: DType, rows: AnyTensor = NO_ROWS
 ) -> DeviceTensor:
-    teams, matrix = _teams(segments), contiguous(ctx, segments.matrix)
-    pieces = cut(ctx, segments.offsets, teams.down * _MOST_ROWS_A_THREAD) if teams.inner else None
-    offsets = segments.offsets if pieces is None else pieces.offsets
-    teams = teams._replace(batch=len(offsets) - 1)
-    out = empty(ctx, teams[:2], wide)
+    (teams, offsets, pieces), matrix = _shared_out(ctx, segments), contiguous(ctx, segments.matrix)
+    out, dtype = empty(ctx, teams[:2], wide), matrix.dtype
     # uint64 wraps around as int64 does, and Numba would add the two as floats.
-    numbers = matrix.flat if wide == INT64 and matrix.itemsize == 8 else matrix.numbers
-    add = _add_halves if is_half(matrix.dtype) else _add_numbers
-    source = (numbers, matrix.dtype == BFLOAT16, _listed(rows))
-    add(ctx, teams.threads, *source, counts(offsets), tuple(teams), out.numbers)
+    stays_bits = is_half(dtype) or dtype == BOOL or (wide == INT64 and dtype.itemsize == 8)
+    source = matrix.pointer(None if stays_bits else dtype), dtype_code(dtype), *_listed(rows)
+    add = _ADDERS[is_half(dtype), wide]
+    add(ctx, teams.threads, *source, offsets, teams, out.pointer(wide))
     return out if pieces is None else add_up(ctx, segments_of(out, pieces.groups), wide)
 
 
 def _add(
-    items: Array, is_bfloat16: bool, rows: Counts, offsets: Counts, teams: Any, out: Array
+    items: Array, dtype: int, rows: Array, is_listed: bool, offsets: Counts, teams: Any, out: Array
 ) -> None:
-    totals = cuda.shared.array(0, out.dtype)
+    totals = cuda.shared.array(0, _WIDE)
     _, inner, down, across, _ = teams
     segment, column, depth, exists = _post(teams)
     own = cuda.threadIdx.x
     totals[own] = 0
     if exists:
-        total = totals[own]
-        for at in range(count_at(offsets, segment) + depth, count_at(offsets, segment + 1), down):
-            total += _as_number(items[count_at(rows, at) * inner + column], is_bfloat16)
+        (first, count), total = _share(offsets, segment, depth, down), totals[own]
+        for n in range(0 if is_listed else count):
+            total += _as_number(items[(first + n * down) * inner + column], dtype)
+        for n in range(count if is_listed else 0):
+            total += _as_number(items[rows[first + n * down] * inner + column], dtype)
         totals[own] = total
     while down > 1:
         cuda.syncthreads()
@@ -204,20 +234,17 @@ def _add(
         out[segment * inner + column] = totals[own]
 
 
-def _adder(as_number: Callable[[Any, bool], Any]) -> Kernel:
-    return Kernel(
-        _add,
-        THREADS,
-        as_number.__name__.removeprefix("_add"),
-        _as_number=device_function(as_number),
-    )
-
-
-@_adder
-def _add_numbers(item: Any, _is_bfloat16: bool) -> Any:
+@device_function
+def _itself(item: Any, _dtype: int) -> Any:
     return item
 
 
-@_adder
-def _add_halves(item: Any, is_bfloat16: bool) -> Any:
-    return np.int32(widened(item, is_bfloat16)).view(np.float32)
+# These go by whether the items are halves, and by the dtype of the totals.
+_ADDERS = {
+    (is_halves, wide): Kernel(_add, THREADS, variant, _as_number=as_number, _WIDE=wide)
+    for is_halves, wide, variant, as_number in (
+        (False, INT64, "_integers", _itself),
+        (False, FLOAT64, "_floats", _itself),
+        (True, FLOAT64, "_halves", as_float32),
+    )
+}

@@ -16,7 +16,7 @@ import numpy as np
 from numba import config
 from numba import cuda as cuda
 
-from tensorwire._core.dtypes import Tensor
+from tensorwire._core.dtypes import DType, Tensor
 
 from ...resources.context import ExecContext
 
@@ -33,10 +33,27 @@ def sized(on_gpu: int, simulated: int) -> int:
 
 
 THREADS = sized(256, 4)
+# A large GPU runs about this many threads at once.
+BUSY_THREADS = sized(1 << 18, 16)
 KERNELS: list["Kernel"] = []
 
 if IS_SIMULATED:  # Its threads wait at a barrier for as long as another holds the interpreter.
     sys.setswitchinterval(1e-5)
+else:  # Numba would warn of each small launch.
+    cuda_config: Any = import_module("numba.cuda").config
+    cuda_config.CUDA_LOW_OCCUPANCY_WARNINGS = 0
+
+
+class Pointer:
+    """A contiguous array that a kernel only indexes, perhaps as another dtype.
+
+    A launch takes far less time to pass than an array, and its indices are never negative.
+    """
+
+    __slots__ = ("array", "dtype")
+
+    def __init__(self, array: Array, dtype: DType | None = None) -> None:
+        self.array, self.dtype = array, array.dtype if dtype is None else dtype
 
 
 class Kernel:
@@ -69,14 +86,15 @@ class Kernel:
         """Arrays are flat and contiguous. Spare threads fill up the last block."""
         ctx.deadline.check()
         if threads:
-            given = _argument(arguments)
-            compiled = self._simulated if IS_SIMULATED else self._compiled(arguments, given)
+            kinds: list[object] = []
+            given = _lowered(arguments, kinds)
+            compiled = self._simulated if IS_SIMULATED else self._compiled(arguments, tuple(kinds))
             compiled[-(-threads // THREADS), THREADS, 0, self._shared_bytes](*given)
 
-    def _compiled(self, arguments: Any, given: Any) -> Any:
+    def _compiled(self, arguments: Any, kinds: object) -> Any:
         """Compiles for just these types, since Numba takes longer to infer them than to launch."""
-        if (kinds := _kinds(arguments)) not in self._by_kinds:
-            signature = tuple(map(import_module("numba.cuda.typing.typeof").typeof, given))
+        if kinds not in self._by_kinds:
+            signature = tuple(map(numba_type, arguments))
             # As on the CPU, a name for each build keeps stale ones and other signatures apart.
             digest = hashlib.sha256(f"{_fingerprint()}{signature}".encode()).hexdigest()
             function = self.function(f"_{digest[:16]}")
@@ -94,10 +112,14 @@ def _fingerprint() -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
-def _kinds(given: Any) -> object:
+def numba_type(given: Any) -> Any:
+    types = import_module("numba.cuda.types")
     if isinstance(given, tuple):
-        return tuple(map(_kinds, given))
-    return type(given) if isinstance(given, int) else given.dtype
+        return types.Tuple(tuple(map(numba_type, given)))
+    if isinstance(given, int):
+        return types.boolean if isinstance(given, bool) else types.int64
+    item = getattr(types, given.dtype.name)
+    return types.CPointer(item) if isinstance(given, Pointer) else item[::1]
 
 
 def kernel(shared_items: int = 0) -> Callable[[Callable[..., None]], Kernel]:
@@ -110,6 +132,8 @@ def kernel(shared_items: int = 0) -> Callable[[Callable[..., None]], Kernel]:
 
 def device_function(function: F) -> F:
     """Declare a function that kernels call."""
+    if IS_SIMULATED and "cuda" not in function.__code__.co_names:  # Its wrapper only costs time.
+        return function
     return cast(F, cuda.jit(function, device=True))
 
 
@@ -118,11 +142,28 @@ def thread_number() -> Any:
     return np.int64(cuda.blockIdx.x) * THREADS + cuda.threadIdx.x
 
 
-def _argument(given: Any) -> Any:
-    if isinstance(given, tuple):
-        return tuple(map(_argument, given))
-    if isinstance(given, int):
-        return given
+def _lowered(arguments: tuple[Any, ...], kinds: list[object]) -> tuple[Any, ...]:
+    """Gives the arguments as Numba takes them, and adds what decides their types to `kinds`."""
+    lowered = []
+    for each in arguments:
+        kinds.append(kind := type(each))
+        if kind is Pointer:
+            kinds.append(each.dtype)
+            each = (
+                _as_array(each.array.reshape(-1).view(each.dtype))
+                if IS_SIMULATED
+                else address_of(each.array)
+            )
+        elif isinstance(each, tuple):
+            each = _lowered(each, kinds)
+        elif not isinstance(each, int):
+            kinds.append(each.dtype)
+            each = _as_array(each)
+        lowered.append(each)
+    return tuple(lowered)
+
+
+def _as_array(given: Array) -> Any:
     array = given if given.size else xp.empty(1, given.dtype)  # An empty array has no address.
     if IS_SIMULATED:
         return cuda.cudadrv.devicearray.FakeCUDAArray(array)

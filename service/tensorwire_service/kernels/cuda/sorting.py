@@ -52,8 +52,8 @@ def sorted_places(
     if not out.size:
         return out
     matrix = contiguous(ctx, segments.matrix)
-    source = (matrix.flat, counts(segments.offsets), order_of(matrix.dtype, largest))
-    target = (counts(slots), out.flat)
+    source = (matrix.pointer(), counts(segments.offsets), order_of(matrix.dtype, largest))
+    target = (counts(slots), out.pointer())
     # Fibers are padded to one width, so those within a factor of two go together.
     classes = np.frexp(lengths - 1)[1]
     for each in np.unique(classes[lengths > 0]):
@@ -125,7 +125,7 @@ def sort_shared(shared: Array, count: int, width: int) -> None:
 
 @kernel(shared_items=2 * TILE)
 def _sort_in_blocks(source: Any, fibers: Any, width: int, target: Any) -> None:
-    shared = cuda.shared.array(0, target[1].dtype)
+    shared = cuda.shared.array(0, INT64)
     first = thread_number() // THREADS * TILE
     for at in range(cuda.threadIdx.x, TILE, THREADS):
         shared[at], shared[TILE + at] = _entry(first + at, source, fibers, width)

@@ -11,7 +11,7 @@ from ...resources.context import ExecContext
 from ..layout import Segments
 from .memory import MEMORY, Reservation
 from .residents import owner_of, resident
-from .runtime import Array, address_of, xp
+from .runtime import Array, Pointer, address_of, xp
 
 _VIEWS = {np.atleast_2d, np.broadcast_to, np.expand_dims, np.moveaxis}
 
@@ -63,6 +63,10 @@ class DeviceTensor:
 
     def download(self, out: Tensor) -> None:
         MEMORY.download(out, self.flat)
+
+    def pointer(self, dtype: DType | None = None) -> Pointer:
+        """Points to the bits in C order, which a kernel may read as another dtype."""
+        return Pointer(self.bits if self.bits.flags.c_contiguous else self.flat, dtype)
 
     @property
     def flat(self) -> Array:

@@ -14,13 +14,23 @@ from .casts import contiguous
 from .counts import Counts, count_at, counts, is_among, segment_at, span_at
 from .moving import pick, take
 from .order import Order, beats, key_of, order_of
-from .runtime import THREADS, Array, cuda, device_function, kernel, sized, thread_number, xp
+from .runtime import (
+    BUSY_THREADS,
+    THREADS,
+    Array,
+    cuda,
+    device_function,
+    kernel,
+    sized,
+    thread_number,
+    xp,
+)
 from .sorting import TILE, sort_shared, sorted_places
 from .tensor import DeviceTensor, empty, fetched, segments_of
 
 # Half of the tile holds the candidates so far, and the other half takes new ones.
 _ROUND = TILE // 2
-_LONGEST_PIECE = sized(16, 3) * TILE
+_SHORTEST_CUT = sized(16, 3) * TILE
 # One thread keeps up to so many entries of a short fiber in order, by inserting each.
 _FEW = sized(32, 2)
 
@@ -51,7 +61,9 @@ def _best_places(
         return sorted_places(ctx, segments, slots, largest)
     if is_short:
         return _inserted(ctx, segments, slots, largest)
-    wanted, pieces = lengths_of(ctx, slots), cut(ctx, offsets, _LONGEST_PIECE)
+    # Fibers are cut only to keep the device busy.
+    longest = max(_SHORTEST_CUT, 2 * int(offsets[-1]) * segments.inner * THREADS // BUSY_THREADS)
+    wanted, pieces = lengths_of(ctx, slots), cut(ctx, offsets, longest)
     if pieces is None:
         return _selected(ctx, segments, np.zeros(len(wanted), INT64), slots, largest)
     room = np.minimum(repeated(ctx, wanted, pieces.groups), lengths_of(ctx, pieces.offsets))
@@ -67,8 +79,8 @@ def _best_places(
 def _inserted(ctx: ExecContext, segments: Segments, slots: Tensor, largest: bool) -> DeviceTensor:
     matrix, inner = contiguous(ctx, segments.matrix), segments.inner
     out, fibers = empty(ctx, (int(slots[-1]), inner), INT64), segments.batch * inner
-    source = (matrix.flat, inner, order_of(matrix.dtype, largest))
-    _insert(ctx, fibers, *source, counts(segments.offsets), counts(slots), fibers, out.flat)
+    source = (matrix.pointer(), inner, order_of(matrix.dtype, largest))
+    _insert(ctx, fibers, *source, counts(segments.offsets), counts(slots), fibers, out.pointer())
     return out
 
 
@@ -85,7 +97,7 @@ def _insert(
     (first, length), (slot, wanted) = span_at(offsets, segment), span_at(slots, segment)
     floor = LOWEST
     for at in range(length if wanted else 0):
-        key = key_of(bits[np.uint64((first + at) * inner + column)], order)
+        key = key_of(bits[(first + at) * inner + column], order)
         if at < wanted or key > floor:
             rank = min(at, wanted - 1)
             while rank > 0 and key > keys[np.uint64(rank - 1)]:
@@ -103,9 +115,9 @@ def _selected(
 ) -> DeviceTensor:
     matrix, inner = contiguous(ctx, segments.matrix), segments.inner
     out = empty(ctx, (int(slots[-1]), inner), INT64)
-    source = (matrix.flat, inner, order_of(matrix.dtype, largest))
+    source = (matrix.pointer(), inner, order_of(matrix.dtype, largest))
     bounds = map(counts, (segments.offsets, shifts, slots))
-    _select(ctx, segments.batch * inner * THREADS, *source, *bounds, out.flat)
+    _select(ctx, segments.batch * inner * THREADS, *source, *bounds, out.pointer())
     return out
 
 
@@ -119,27 +131,39 @@ def _select(
     slots: Counts,
     out: Array,
 ) -> None:
-    shared, counter = cuda.shared.array(0, out.dtype), 2 * TILE
+    shared, counter = cuda.shared.array(0, INT64), 2 * TILE
     own, segment, column = cuda.threadIdx.x, cuda.blockIdx.x // inner, cuda.blockIdx.x % inner
     (first, length), (first_slot, wanted) = span_at(offsets, segment), span_at(slots, segment)
     length = length if wanted else 0
     floor, floor_place = LOWEST, NOWHERE
     if own == 0:
         shared[counter] = 0
-    for start in range(0, length, _ROUND):
+    # Sorting costs more than reading, so a short first round and early sorts keep each one small.
+    start, stop, most_held = (
+        0,
+        min(max(wanted, THREADS), length),
+        min(2 * wanted + THREADS // 2, _ROUND),
+    )
+    while start < length:
+        top, last = LOWEST, stop - 1
+        for n in range(_ROUND // THREADS):  # These reads have no branch, so they wait together.
+            at = min(start + own + n * THREADS, last)
+            top = max(top, key_of(bits[(first + at) * inner + column], order))
         cuda.syncthreads()
-        for at in range(start + own, min(start + _ROUND, length), THREADS):
-            key = key_of(bits[(first + at) * inner + column], order)
-            if beats(key, at, floor, floor_place):
-                slot = cuda.atomic.add(shared, counter, 1)
-                shared[slot], shared[TILE + slot] = key, at
+        if top >= floor:
+            for at in range(start + own, stop, THREADS):
+                key = key_of(bits[(first + at) * inner + column], order)
+                if beats(key, at, floor, floor_place):
+                    slot = cuda.atomic.add(shared, counter, 1)
+                    shared[slot], shared[TILE + slot] = key, at
         cuda.syncthreads()
         held = shared[counter]
-        if start == 0 or held > _ROUND or start + _ROUND >= length:
+        if start == 0 or held > most_held or stop == length:
             _sort_candidates(shared, held)
             floor, floor_place = shared[wanted - 1], shared[TILE + wanted - 1]
             if own == 0:
                 shared[counter] = wanted
+        start, stop = stop, min(stop + _ROUND, length)
     for rank in range(own, wanted, THREADS):
         out[(first_slot + rank) * inner + column] = shared[TILE + rank] + count_at(shifts, segment)
 

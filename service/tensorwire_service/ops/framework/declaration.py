@@ -271,6 +271,8 @@ def op(
     **options: Any,
 ) -> Callable[[F], F]:
     """Declare an op. `options` are further fields of `Op`."""
+    if options.get("is_elementwise"):  # Every device runs formulas.
+        options["cuda"] = "kernel"
 
     def declare(function: F) -> F:
         main = name or function.__name__

@@ -4,8 +4,6 @@ from collections.abc import Callable
 from inspect import cleandoc
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from tensorwire._core.dtypes import Tensor
 from tensorwire._core.errors import invalid_input
 from tensorwire._core.values import Value
@@ -45,14 +43,11 @@ def binary(
     doc: str,
     *,
     refusal: Refusal | None = None,
-    on_gpu: np.ufunc | None = None,
     **options: Any,
 ) -> None:
-    """`on_gpu` names the CUDA kernel, if there is one. `options` are further fields of `Op`."""
+    """`options` are further fields of `Op`."""
 
     def function(ctx: ExecContext, elementwise: Elementwise, /, x: Operand, y: Operand) -> Value:
-        if on_gpu:
-            return elementwise.result_on_any_device(ctx, on_gpu, x, y)
         try:
             return elementwise.result(ctx, x=x, y=y)
         except Refused:
@@ -62,5 +57,5 @@ def binary(
             raise invalid_input(f"{refusal.reason}, {place} <y>") from None
 
     function.__doc__ = f"{cleandoc(doc)}\n\nArgs:\n{_TWO_OPERANDS}"
-    inputs, cuda = dict(zip("xy", example, strict=True)), on_gpu and "kernel"
-    op(Example(inputs), rule, name=name, is_elementwise=True, cuda=cuda, **options)(function)
+    inputs = dict(zip("xy", example, strict=True))
+    op(Example(inputs), rule, name=name, is_elementwise=True, **options)(function)

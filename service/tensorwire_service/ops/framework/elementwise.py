@@ -13,7 +13,7 @@ from tensorwire._core.nulls import Nullable
 from tensorwire._core.numbers import Scalar, flat_tensor
 from tensorwire._core.values import Value, from_nested
 
-from ...kernels.drivers import apply_ufunc, cost_of_an_entry, evaluate, is_in_gpu_worker
+from ...kernels.drivers import cost_of_an_entry, evaluate
 from ...kernels.formula import Formula, PerSequence, one_operation
 from ...resources.context import ExecContext
 from .broadcast import Alignment, aligned, broadcast_shape
@@ -79,15 +79,6 @@ class Elementwise(NamedTuple):
         if Masked in map(type, operands):
             return evaluate_with_nulls(ctx, formula, operands, out, self.is_condition)
         return out.holding(evaluate(ctx, formula, operands, out.flat_shape, out.dtype))
-
-    def result_on_any_device(
-        self, ctx: ExecContext, ufunc: np.ufunc, x: Operand, y: Operand
-    ) -> Value:
-        """For the ops that have a CUDA kernel too."""
-        if not is_in_gpu_worker(ctx):
-            return self.result(ctx, x=x, y=y)
-        out, operands = self.out, self.tensors(ctx, x, y)
-        return out.holding(apply_ufunc(ctx, ufunc, operands, out.flat_shape, out.dtype))
 
 
 def result_dtype(*operands: TensorType | Scalar) -> DType:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tensorwire._core.dtypes import Tensor
-from tensorwire._core.errors import TensorwireError
+from tensorwire._core.errors import TensorwireError, error
 
 from ....kernels import cuda
 from ....kernels.backend import DeviceBackend, DeviceContext
@@ -122,7 +122,11 @@ def _answer(tables: TableStore, channel: Channel) -> None:
     reply: dict[str, Any] = {}
     try:
         run = _run_plan if "program" in request else _run_scan
-        header, outputs = run(request, inputs, tables, ctx)
+        try:
+            header, outputs = run(request, inputs, tables, ctx)
+        finally:  # A later error may only follow from the value that stood in.
+            if MEMORY.refusals.take():
+                raise error("not_ready", "an entry was refused")
         ctx.budget.release_to(0)
         ctx.budget.reserve(sum(each.nbytes for each in outputs.values()), "the result")
         channel.send(header, outputs)

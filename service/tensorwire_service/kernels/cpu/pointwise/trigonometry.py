@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from fractions import Fraction
+from functools import partial
 from math import comb, factorial, floor, inf, pi, sqrt
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from .series import economized
 
 _PI = Fraction("3.141592653589793238462643383279502884197169399375105821")
 # The C library takes the angles beyond this, since they need more digits of pi.
-_LARGEST_ANGLE = 2.0**24
+LARGEST_ANGLE = 2.0**24
 # The product of a part of pi that has so many bits with a count of quarter turns is exact.
 _PART_BITS = 29
 
@@ -81,10 +82,11 @@ def _flipped(x: Vector, sign_bit: Vector) -> Vector:
     return (x.bits ^ sign_bit).viewed_as(x.dtype)
 
 
-def _with_huge_angles(name: str, x: Vector, usual: Vector) -> Vector:
+def _of_any_angle(name: str, x: Vector) -> Vector:
     """Replaces the results for huge angles with those of the C function of that name."""
+    usual = OF_MODERATE_ANGLES[name](x)
     builder, result = x.builder, Variable(usual)
-    is_huge = abs(x) > _LARGEST_ANGLE
+    is_huge = abs(x) > LARGEST_ANGLE
     with builder.if_then(is_huge.any(), likely=False):
         wide, flags = x.astype(FLOAT64), is_huge.mask()
         cell = cgutils.alloca_once_value(builder, wide.value)
@@ -107,21 +109,25 @@ def _sine(r: Vector) -> Vector:
     return where(is_flat | (abs(sine) > 1), r.like(1).call("copysign", r), sine)
 
 
-def sin(x: Vector) -> Vector:
+def _sin(x: Vector) -> Vector:
     r, is_odd = _reduced(abs(x), 1)
-    return _with_huge_angles("sin", x, _flipped(_sine(r), is_odd ^ _sign_bit(x)))
+    return _flipped(_sine(r), is_odd ^ _sign_bit(x))
 
 
-def cos(x: Vector) -> Vector:
+def _cos(x: Vector) -> Vector:
     r, is_odd = _reduced(abs(x), 1, phase=-0.5)
-    return _with_huge_angles("cos", x, _flipped(_sine(r), is_odd))
+    return _flipped(_sine(r), is_odd)
 
 
-def tan(x: Vector) -> Vector:
+def _tan(x: Vector) -> Vector:
     r, is_odd = _reduced(abs(x), 0.5)
     sine, cosine = _SHORT_SINE.added(r, r * r), _SHORT_COSINE.added(r.like(1), r * r)
     ratio = where(is_odd < 0, cosine, sine) / where(is_odd < 0, sine, cosine)
-    return _with_huge_angles("tan", x, _flipped(ratio, is_odd ^ _sign_bit(x)))
+    return _flipped(ratio, is_odd ^ _sign_bit(x))
+
+
+OF_MODERATE_ANGLES = {"sin": _sin, "cos": _cos, "tan": _tan}
+sin, cos, tan = (partial(_of_any_angle, name) for name in OF_MODERATE_ANGLES)
 
 
 def _small_arcsine(x: Vector) -> tuple[Vector, Vector]:

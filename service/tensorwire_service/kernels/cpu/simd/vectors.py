@@ -131,7 +131,7 @@ class Vector:
         return self.viewed_as(signed(self.dtype.itemsize))
 
     def holding(self, value: Any, dtype: DType | None = None) -> "Vector":
-        return Vector(self.builder, value, self.dtype if dtype is None else dtype)
+        return type(self)(self.builder, value, self.dtype if dtype is None else dtype)
 
     def like(self, other: Other) -> "Vector":
         """Puts a number in each lane, in this dtype. A vector is passed on."""

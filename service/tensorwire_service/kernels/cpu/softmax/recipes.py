@@ -15,9 +15,9 @@ from ..pointwise.functions import exp_of_nonpositive, logarithm
 from ..simd.vectors import Vector, where
 
 # Up to this, 2**60 squares add up without overflow, and down to its inverse none underflows.
-_SAFE_TO_SQUARE = 2.0**480
+SAFE_TO_SQUARE = 2.0**480
 # This factor brings any other float64 within those bounds.
-_RESCALING = 2.0**600
+RESCALING = 2.0**600
 
 
 class Gives(Enum):
@@ -67,8 +67,8 @@ def _unless_zero(total: Vector) -> Vector:
 
 
 def _scale(peak: Vector) -> Vector:
-    small = where(peak < 1 / _SAFE_TO_SQUARE, peak.like(_RESCALING), 1)
-    return where(peak > _SAFE_TO_SQUARE, 1 / _RESCALING, small)
+    small = where(peak < 1 / SAFE_TO_SQUARE, peak.like(RESCALING), 1)
+    return where(peak > SAFE_TO_SQUARE, 1 / RESCALING, small)
 
 
 def _square(x: Vector) -> Vector:

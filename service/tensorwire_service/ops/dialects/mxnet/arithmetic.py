@@ -57,7 +57,7 @@ def true_divide(ctx: ExecContext, division: Elementwise, /, lhs: Operand, rhs: O
     """
     dtype = division.out.dtype
     if dtype.kind not in "iu":
-        return np.asarray(division.result_on_any_device(ctx, np.true_divide, lhs, rhs))
+        return np.asarray(division.result(ctx, x=lhs, y=rhs))
     x, y = division.tensors(ctx, lhs, rhs)
     out = ctx.budget.empty(division.out.flat_shape, dtype)
     if not out.size:
