@@ -11,7 +11,8 @@ import numpy as np
 
 from tensorwire._core.dtypes import BOOL, FLOAT32, FLOAT64, Tensor
 
-from ...kernels.drivers import apply_ufunc, contiguous, extent, is_in_gpu_worker
+from ...kernels.drivers import contiguous, evaluate, extent, is_in_gpu_worker
+from ...kernels.formula import one_operation
 from ...kernels.layout import tabulated
 from ...ops.framework.declaration import Role
 from ...ops.framework.operands import as_tensor
@@ -77,9 +78,10 @@ def _weighted(ctx: ExecContext, weight: Tensor | None, role: Role | None, scale:
     """Weights are combined in float64, where no float32 factor or divisor can overflow."""
     if weight is None and role is Role.PRODUCT:
         return scale
-    ufunc = np.multiply if role is Role.PRODUCT else np.true_divide
-    operands = np.ones(()) if weight is None else weight, scale
-    return apply_ufunc(ctx, ufunc, operands, scale.shape, FLOAT64)
+    operation = "multiply" if role is Role.PRODUCT else "true_divide"
+    weight = np.ones(()) if weight is None else weight
+    formula = one_operation(operation, (weight.dtype, scale.dtype), FLOAT64)
+    return evaluate(ctx, formula, (weight, scale), scale.shape, FLOAT64)
 
 
 def _is_bias_already(adjustment: Adjustment, term: Tensor) -> bool:
