@@ -1,9 +1,11 @@
 """A prepared step is reused only for calls that its rule could not tell apart."""
 
+import weakref
+
 import numpy as np
 
 from support.checks import assert_same, refused
-from tensorwire import Pipeline, pipeline
+from tensorwire import Pipeline, Ragged, pipeline
 from tensorwire_service.engine import plan, prepared
 from tensorwire_service.ops.framework.declaration import Op
 
@@ -26,6 +28,31 @@ def test_repeated_calls_and_plans_run_no_rule(local, monkeypatch):
     monkeypatch.delattr(Op, "infer")
     for got, expected in zip(call(), first, strict=True):
         assert_same(got, expected)
+
+
+def test_a_few_sequences_are_prepared_once_for_their_lengths(local, monkeypatch):
+    @pipeline
+    def bags(table, rows):
+        return {"means": table[rows].mean(axis=1), "doubled": rows * 2 + 1}
+
+    def check(rows):
+        found = local.run(bags, table=X, rows=Ragged.from_rows(rows))
+        assert found["means"].tolist() == [X[each].mean(axis=0).tolist() for each in rows]
+        assert found["doubled"].tolist() == [[2 * x + 1 for x in each] for each in rows]
+
+    check([[0, 1], [1]])
+    check([[0], [1, 1]])
+    monkeypatch.delattr(Op, "infer")
+    check([[1, 1], [0]])
+    check([[1], [0, 1]])
+
+
+def test_a_prepared_step_keeps_nothing_of_its_request(local):
+    buffer = np.array([0, 2, 3])
+    local.sum(Ragged._trusted(X.T, buffer[:]), axis=1)
+    freed = weakref.ref(buffer)
+    del buffer
+    assert freed() is None
 
 
 def test_equal_numbers_of_other_kinds_are_told_apart(local):

@@ -328,7 +328,7 @@ def apply_operator(op: str, x: object, *more: object) -> Expression:
                     f"&, | and ^ take two booleans or two integers, but one side is {shown(given)}"
                     ". They bind more tightly than comparisons, so write (a == 1) & (b < 2)"
                 )
-    return expression(op, {"x": x, "value" if op == "fill_null" else "y": y})
+    return expression(op, {"x": x, "y": y})
 
 
 def with_transposing_folded(

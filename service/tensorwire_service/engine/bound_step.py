@@ -1,7 +1,6 @@
 """Runs one step. Its rule comes first, and its result is checked against the rule's answer."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVarTuple
@@ -130,16 +129,24 @@ class BoundStep:
             return None
         return self if inputs is self.inputs else BoundStep(step, inputs, columns)
 
-    @contextmanager
-    def named_in_errors(self) -> Iterator[None]:
+    def named_in_errors(self) -> "_NamedInErrors":
         """Errors read as they would if the step had run by itself."""
-        try:
-            yield
-        except TensorwireError as failure:
-            raise self.named(failure) from None
+        return _NamedInErrors(self)
 
     def named(self, failure: TensorwireError) -> TensorwireError:
         return step_error(self.step, self.inputs, failure)
+
+
+class _NamedInErrors:
+    def __init__(self, bound: BoundStep) -> None:
+        self._bound = bound
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, raised: BaseException | None, _traceback: object) -> None:
+        if isinstance(raised, TensorwireError):
+            raise self._bound.named(raised) from None
 
 
 def _stored_array(given: Any) -> object:
@@ -201,7 +208,8 @@ def _checked(result: Any, inferred: Inferred[Any]) -> dict[str, Value]:
         raise _broken_rule(f"{len(outputs)} outputs", len(tensor_types))
     for name, value in outputs.items():
         tensor_type: TensorType | None = tensor_types.get(name)
-        if tensor_type is None or not tensor_type.describes(plain_value(value)):
+        plain = value if type(value) is np.ndarray else plain_value(value)
+        if tensor_type is None or not tensor_type.describes(plain):
             raise _broken_rule(f"{describe(value)} as {name}", tensor_type or "no such output")
     return outputs
 

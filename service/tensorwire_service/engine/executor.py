@@ -117,8 +117,11 @@ class Execution:
         def read(snapshot: Snapshot) -> dict[ColumnName, StoredColumn]:
             columns = {}
             for column in (*program.columns, *given):
-                with about(program.title if column in given else program.user_of(column)):
+                try:
                     columns[column] = snapshot.column(column)
+                except TensorwireError:  # Finding the subject is slow, so only a failure does it.
+                    with about(program.title if column in given else program.user_of(column)):
+                        raise
             return columns
 
         columns = self._tables.read(self._ctx, read) if given or program.columns else {}
@@ -147,20 +150,30 @@ class Execution:
         if type(source) is list:
             return list(map(self._operand, source))
         value = self.fetch(source)
-        return value if type(source) is FromStep or type(value) is np.ndarray else as_operand(value)
+        return value if type(source) is FromStep else as_operand(value)
 
     def _bound(self, step: Step, without: Container[object] = ()) -> BoundStep:
-        inputs = {}
+        inputs: dict[str, Any] = {}
+        columns = {}
         try:
             self._ctx.deadline.check()
             for name, source in step.inputs.items():
-                if source not in without and (value := self._operand(source)) is not None:
-                    inputs[name] = value
+                given = self._inputs.get(source.name) if type(source) is FromCaller else source
+                if type(given) is np.ndarray:
+                    inputs[name] = given
+                elif type(given) is FromStep:
+                    if given not in without:
+                        inputs[name] = self.fetch(given)
+                elif type(given) is ColumnName:
+                    assert self._columns
+                    column = columns[name] = self._columns[given]
+                    inputs[name] = as_operand(column.datum)
+                elif given is not None:
+                    inputs[name] = self._operand(given)
         except TensorwireError as failure:
             raise error(failure.code, f"{step.title}: {failure.detail}") from None
         if step.references:
             step = resolved(step, self.fetch)
-        columns = self._stored(step) if self._columns else {}
         return BoundStep(step, inputs, columns, self._program.parameters)
 
     def step(self, step: Step) -> dict[str, Any]:
@@ -229,16 +242,6 @@ class Execution:
         reason = why_built(self._program, step, self.declined)
         return refusal_for_memory(failure, step, reason, self._results)
 
-    def _stored(self, step: Step) -> dict[str, StoredColumn]:
-        sources = {
-            name: self._inputs.get(source.name) if isinstance(source, FromCaller) else source
-            for name, source in step.inputs.items()
-        }
-        columns = self._columns or {}
-        return {
-            name: columns[each] for name, each in sources.items() if isinstance(each, ColumnName)
-        }
-
     def _outputs_of(self, node: Step | Fusion) -> dict[str, Value]:
         if isinstance(node, Step):
             return self.step(node)
@@ -266,6 +269,8 @@ class Execution:
 
 
 def _as_output(result: Any) -> Any:
+    if type(result) is np.ndarray and not result.dtype.metadata:
+        return result
     if type(result) is Nullable:
         return with_nulls(typed(result.value), result.nulls, result.null_rows)
     return as_value(result) if is_weak(result) else typed(result)

@@ -219,6 +219,8 @@ class Plan:
                     f"its parameters are: {listed(self.parameters)}; "
                     f"its inputs are: {listed(self.inputs)}"
                 )
+        if self._latest and not self.parameters:
+            return self._latest[1]
         values = Parameters(self.defaults, parameters)
         # Steps differ only with their attributes, and with the inputs that a null leaves out.
         # The key is text, since 1, 1.0 and True are equal, and so are 0.0 and -0.0.
@@ -228,8 +230,6 @@ class Plan:
             latest = key, self._program(values)
             self._latest = latest if len(key) <= _LONGEST_KEPT_PARAMETERS else None
         program, constants = latest[1], {}
-        if not self.parameters:
-            return program
         for source in self._in_inputs:
             try:
                 constants[source] = values.as_input(source.name)

@@ -10,11 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from tensorwire._core.dtypes import Tensor
 from tensorwire._core.nulls import Nullable
+from tensorwire._core.ragged import Ragged
 
 from ..ops.framework.declaration import Role
 from ..ops.framework.stored import StoredColumn
-from ..ops.framework.tensor_type import TensorType
+from ..ops.framework.tensor_type import FEW_SEQUENCES, TensorType
 from ..resources.context import ExecContext
 from .program import Step
 from .untyped import needs_typing
@@ -120,8 +122,13 @@ def _signature(given: Any) -> Hashable | None:
         return kind, given
     if kind is float:  # So are 0.0 and -0.0.
         return kind, given.hex()
-    if kind is TensorType and (given.ragged or given.is_bound or given.is_stored):
+    if kind is Ragged:
+        return _with_offsets(_signature(given.values), given.offsets)
+    if kind is TensorType and (given.is_bound or given.is_stored):
         return None
+    if kind is TensorType and given.ragged:
+        values = TensorType(given.dtype, given.flat_shape)
+        return _with_offsets(_signature(values), given.ragged.offsets)
     if kind is TensorType or kind is np.ndarray:
         # Dtypes that differ only in a zone, or in being untyped, are equal.
         return given.dtype, given.shape, *(given.dtype.metadata or {}).items()
@@ -131,3 +138,10 @@ def _signature(given: Any) -> Hashable | None:
         signatures = tuple(map(_signature, given))
         return None if None in signatures else signatures
     return None
+
+
+def _with_offsets(values: Hashable | None, offsets: Tensor | None) -> Hashable | None:
+    """A rule reads the lengths. Those of many sequences would hardly ever come again."""
+    if values is None or offsets is None or len(offsets) > FEW_SEQUENCES + 1:
+        return None
+    return values, offsets.tobytes()

@@ -114,7 +114,7 @@ class Embedded(Ops):
     def _plan_call(
         self, plan: PlanLike | str, arguments: dict[str, Any], explanation: dict[str, Any] | None
     ) -> Call:
-        ctx = self._service.new_context()
+        ctx = self._uncounted
         if isinstance(plan, str):
             checked = self._service.pipeline(plan, ctx)
         else:

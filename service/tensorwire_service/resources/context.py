@@ -66,3 +66,7 @@ class ExecContext:
             task(bounds[index], bounds[index + 1])
 
         self.pool.share(chunk, len(bounds) - 1)
+
+
+# This is for work that is too small to count. It belongs to no request.
+UNCOUNTED = ExecContext(_ALONE, _NO_LIMITS)

@@ -10,11 +10,13 @@ from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value
 
 from ...kernels.layout import longest_of
-from ...resources.context import ExecContext
+from ...resources.context import UNCOUNTED, ExecContext
 from .stretches import first_where
 
 # The key is the id of a stored column's offsets, which never change. An entry dies with them.
 _LONGEST_STORED: dict[int, int] = {}
+# The type of so few sequences holds nothing of its request, so a prepared step may keep it.
+FEW_SEQUENCES = 8
 
 
 class RaggedAxis:
@@ -127,7 +129,9 @@ class TensorType:
         if not isinstance(value, Ragged):
             return cls(value.dtype, value.shape, is_stored=is_stored)
         values, offsets = value.values, value.offsets
-        axis = RaggedAxis(len(offsets) - 1, len(values), offsets, ctx, is_stored)
+        if len(value) <= FEW_SEQUENCES:
+            offsets, ctx = offsets.copy(), UNCOUNTED
+        axis = RaggedAxis(len(value), len(values), offsets, ctx, is_stored)
         return cls(values.dtype, values.shape, axis, is_stored=is_stored)
 
     @classmethod
