@@ -36,6 +36,9 @@ _REFUSED_TOKENS = {
     "brace": "sets and dicts are not allowed; write a list",
     "formatted": "f-strings are not allowed; give the text as a parameter",
 }
+# Python joins such strings, so a lost comma, or SQL's 'O''Brien', would give another word.
+_ONLY_A_PREFIX = re.compile(rb"\s*+[bBrRuU]{0,2}")
+_ADJACENT = "two strings stand side by side; put a comma between them, or write a quote as \\'"
 # In Python 3.11, two threads that build syntax trees at once can corrupt a shared counter.
 _PARSING = threading.Lock()
 
@@ -59,7 +62,7 @@ class ParsedText:
 
     def _on_one_line(self) -> bytes:
         """The text with spaces for its line breaks, so that it may break anywhere."""
-        line, depth = bytearray(self._bytes), 0
+        line, depth, string_end = bytearray(self._bytes), 0, 0
         for token in _TOKEN.finditer(self._bytes):
             kind, (start, end) = token.lastgroup, token.span()
             depth += (kind == "opening") - (kind == "closing")
@@ -71,6 +74,10 @@ class ParsedText:
                 raise self._refusal_at(start, r"a string ends on its own line; write a break as \n")
             elif kind in _REFUSED_TOKENS:
                 raise self._refusal_at(start, _REFUSED_TOKENS[kind])
+            elif kind == "string":
+                if string_end and _ONLY_A_PREFIX.fullmatch(line, string_end, start):
+                    raise self._refusal_at(start, _ADJACENT)
+                string_end = end
         return bytes(line)
 
     def _parse(self, line: str) -> ast.expr:
