@@ -145,7 +145,7 @@ def _nulls_typed(op: Op, inputs: Mapping[str, Any], sources: Mapping[str, Any]) 
 
     known = dict(inputs)
     for name, given in inputs.items():
-        if name in meeting and (others or op.is_elementwise):
+        if name in meeting and (others or op.is_elementwise or op.name == "isin"):
             known[name] = typed_as(dtype, given, sources[name])
         elif name in (*op.boolean_inputs, *op.nullable_inputs) and given is not NULL:
             known[name] = typed_as(BOOL, given, None)
