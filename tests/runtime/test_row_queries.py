@@ -57,6 +57,10 @@ FILTERS = [
     ("v[:, 0] > 0 and v @ [1.0, 1, 1] > 0", None, pd.Series((V[:, 0] > 0) & (V.sum(1) > 0))),
     ("price > mean(price)", None, F.price > F.price.mean()),
     ("price > mean(price, axis=-1)", None, F.price > F.price.mean()),
+    ("id == max(id)", None, F.id == ROWS - 1),
+    ("any(v > mean(v, axis=0) + p, axis=1)", {"p": 2}, pd.Series((V.mean(0) + 2 < V).any(1))),
+    ("all(v >= least, axis=1)", {"least": [0, 0, -1]}, pd.Series((V >= [0, 0, -1]).all(1))),
+    ("tags is not None and (id & 3) == 1 and is_new == 1", None, (F.id % 4 == 1) & F.is_new),
     ("cumsum(price) > 100", None, F.price.cumsum() > 100),
     (
         "isin(id, stock_of) or isin(id, meta.size.cm * 2)",
@@ -99,7 +103,8 @@ def test_a_filter_whose_intermediates_do_not_fit_runs_in_pieces(local):
     wide = rng.standard_normal((4000, 64), np.float32)
     local.tables.put("t", {"id": np.arange(4000), "v": wide}, key="id")
     local._service.limits = Limits(max_request_bytes=wide.nbytes // 10)
-    found = local.tables.download("t", ["id"], where=np.sort(v, axis=1)[:, -1] > 3.5)
+    where = "sort(v, axis=1)[:, -1] > least and v is not None"
+    found = local.tables.download("t", ["id"], where=where, params={"least": 3.5})
     assert found["id"].tolist() == np.flatnonzero(wide.max(axis=1) > 3.5).tolist()
     with refused("limit_exceeded", "max_request_bytes"):
         local.tables.delete_rows("t", where=np.sort(v, axis=0)[:, -1] > 3.5)
@@ -175,7 +180,30 @@ DOUBTFUL_FILTERS = [
     (ops.arange(ROWS) >= 0, None, "reads no column"),
     ("\"maker\" != 'acme' and price > 0", None, "no quotes"),
     ("any(is_new)", None, "one boolean for each"),
-    ("is_new[:3]", None, "one boolean for each"),
+    ("is_new[:3]", None, "positions"),
+    (is_new & np.isin(tags, ["wool"]).any(), None, "axis=1"),
+    (is_new & np.isin("wool", tags), None, "whole table"),
+    (is_new | (stock > 0).any(), None, "whole table"),
+    ("is_new and max(price) > 3", None, "whole table"),
+    (is_new & (np.linalg.norm(v) > 0), None, "axis=1"),
+    ("price > sum(v - mean(v, axis=0))", None, "axis=1"),
+    ("is_new and size(tags) > 0", None, "lengths"),
+    ("is_new and maker[0] != 'x'", None, "positions"),
+    ("is_new and maker[:1] != 'x'", None, "positions"),
+    ("any(v > price, axis=1)", None, "x[:, None]"),
+    ((maker == "acme") & stock == 0, None, "(a == 1) & (b == 2)"),
+    (stock != 0 | is_new, None, "(a == 1) & (b == 2)"),
+    (~stock < 5, None, "~(a < b)"),
+    ("maker == maker", None, "itself"),
+    (price != np.nan, None, "is_null"),
+    (~price.isin([1, np.nan]), None, "is_null"),
+    (~ids.isin(F.price > 5), None, "True or False"),
+    ("maker != m", {"m": True}, "True or False"),
+    ("maker not in m", {"m": "acme,bolt"}, "one string"),
+    ("id != some", {"some": list(range(1, ROWS + 1))}, "isin"),
+    ("'maker' != m and price > 0", {"m": "acme"}, "no quotes"),
+    ("maker not in ['acme' 'bolt']", None, "side by side"),
+    ("maker != 'O''Brien'", None, "side by side"),
     ("stock", None, "one boolean for each"),
     ("maker", None, "one boolean for each"),
     (tags == "wool", None, "one boolean for each"),
@@ -225,7 +253,12 @@ DOUBTFUL_UPDATES = [
             ({"price": [3]}, "upsert"),
             ({"price": price * np.arange(ROWS)}, "positions"),
             ({"price": ops.arange(ROWS)}, "not plainly"),
-            ({"price": price[:1]}, "not plainly"),
+            ({"price": price[:1]}, "positions"),
+            ({"price": np.sort(price)[:1]}, "not plainly"),
+            ({"price": np.max(price - 5, 0)}, "maximum"),
+            ({"price": v.sum()}, "axis=1"),
+            ({"tags": tags[0]}, "x[:, 0]"),
+            ({"v": v * price}, "x[:, None]"),
             ({"tags": "wool"}, "holds a list"),
             ({"tags": F.tags.tolist()}, "upsert"),
             ({"tags": maker}, "shape"),

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorwire._core.dtypes import BOOL, Tensor, is_text
+from tensorwire._core.dtypes import BOOL, Tensor
 from tensorwire._core.errors import (
     LimitExceededError,
     TensorwireError,
@@ -26,10 +26,9 @@ from ..store.versions.view import TableView
 from .executor import Execution
 from .expressions.names import RowScope
 from .plan import Plan
-from .program import Call, Constant
-from .row_wise import is_row_wise
-
-_TESTS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "isin", "is_null")
+from .program import Call
+from .row_doubts import refuse_doubtful_steps
+from .row_wise import RowFlow
 
 
 class _SomeRows:
@@ -56,9 +55,10 @@ class RowExpression:
         self._program = plan.program({n: params[n] for n in self.parameters if n in params})
         self._columns = {name: self._column(name) for name in self._program.columns}
         self.reads_columns = any(name in self._program.last_uses for name in self._columns)
-        ranks = {name: column.value.ndim for name, column in self._columns.items()}
-        self.is_row_wise = is_row_wise(self._program, ranks)
-        self._refuse_lists_by_position()
+        flow = RowFlow(self._program, {n: c.value.ndim for n, c in self._columns.items()})
+        self.is_row_wise = flow.is_row_wise
+        typed = {n: c.value.dtype == BOOL for n, c in self._columns.items() if not c.is_untyped}
+        refuse_doubtful_steps(self._program, flow, typed, view.fields)
 
     def _column(self, column: ColumnName) -> StoredColumn:
         table, fields = self._view.name, self._view.fields
@@ -69,19 +69,6 @@ class RowExpression:
                 f"{self._title} reads {shown(str(column))}, which is no column of this table{hint}"
             )
         return self._view.column(column.name)
-
-    def _refuse_lists_by_position(self) -> None:
-        """`id == [3, 5]` would be taken if the table happened to have two rows."""
-        steps = (step for step in self._program.steps if step.op.is_elementwise)
-        literals = (x.value for step in steps for x in step.sources if type(x) is Constant)
-        if self.is_row_wise and self._view.rows and any(getattr(x, "ndim", 0) for x in literals):
-            held = self._ctx.budget.held
-            if len(self.of(slice(1))) != 1:
-                raise invalid_input(
-                    f"{self._title} pairs a list with the rows by their positions, which every "
-                    "write may change; to look for several values, use isin, or `in` in text"
-                )
-            self._ctx.budget.release_to(held)
 
     def of(self, rows: slice | Tensor | None = None) -> Datum:
         """Its value for all rows, or for some if it is row-wise."""
@@ -107,6 +94,8 @@ class RowExpression:
                 "no quotes"
             )
         budget, rows, start = self._ctx.budget, self._view.rows, 0
+        if not rows and any(column.is_untyped for column in self._columns.values()):
+            return  # Such a column does not even tell whether it will hold lists.
         most = max(TUNING.filtered_bytes // self._row_bytes, 1) if self.is_row_wise else rows
         while True:
             held, count = budget.held, min(most, rows - start)
@@ -152,10 +141,4 @@ def _plan(
         raise invalid_input(f'{title} is {found}; give an expression, such as "price > 3"')
     if plan.inputs or len(plan.outputs) > 1:
         raise invalid_input(f"{title} must have one output, and read only columns and parameters")
-    for step in plan.steps.values():
-        literals = [each.value for each in step.sources if type(each) is Constant]
-        has_text = any(is_text(each.dtype) for each in literals if hasattr(each, "dtype"))
-        # In SQL, "maker" is a column. Here `"maker" != 'acme'` would be true of every row.
-        if has_text and len(literals) == len(step.sources) and step.op.name in _TESTS:
-            raise invalid_input(f"{step.title}: it tests constants; a column's name has no quotes")
     return plan

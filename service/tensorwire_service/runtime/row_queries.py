@@ -13,7 +13,6 @@ from tensorwire._core.values import datum_of, describe, rows_of
 from ..engine.row_expressions import RowExpression
 from ..formats.contents import Entry
 from ..formats.json import entry_of
-from ..formats.table_columns import for_column
 from ..resources.context import ExecContext
 from ..store.format.schema import Field
 from ..store.versions.view import TableView
@@ -73,7 +72,7 @@ class RowQuery:
             )
         with about(f"column {label(name)}"):
             if not isinstance(given := self._values[name], dict):
-                return None if given is None else _constant(given, view.fields[name], ctx)
+                return None if given is None else _constant(given, view.fields[name])
             if given.keys() != {"expr"}:
                 raise invalid_input(
                     f'a value is a constant or {{"expr": "price * 2"}}, but this has the members '
@@ -105,16 +104,17 @@ def _row_rank(field: Field) -> int:
     return field.is_ragged + len(field.element_shape)
 
 
-def _constant(given: Any, field: Field, ctx: ExecContext) -> Entry:
-    entry = entry_of([given])
-    row = (entry if field.is_untyped else for_column(entry, field.dtype)).read(ctx.budget)
-    if row.ndim - 1 != _row_rank(field) and not (field.is_ragged and given == []):
+def _constant(given: Any, field: Field) -> Entry:
+    rank, first = 0, given
+    while isinstance(first, list):
+        rank, first = rank + 1, first[0] if first else None
+    if rank != _row_rank(field) and not (field.is_ragged and given == []):
         holds = "a list" + " of lists" * (_row_rank(field) - 1) if _row_rank(field) else "one entry"
         raise invalid_input(
             f"each row holds {holds}, and every row that matches gets the whole of "
             f"{shown(given)}; to give each row its own value, use upsert"
         )
-    return entry
+    return entry_of([given])
 
 
 def _computed(expression: RowExpression, field: Field, rows: int, positions: Tensor) -> Datum:
