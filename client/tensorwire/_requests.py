@@ -20,6 +20,7 @@ from ._core.arguments import (
 from ._core.errors import about, error, invalid_input, label
 from ._core.formats import Chunks, messages
 from ._core.info import checked_name
+from ._core.nulls import Datum
 from ._core.upload import Upload, multipart
 from ._core.values import ColumnName, Several, Value, as_value, is_untyped_floats
 from ._explanation import Explanation
@@ -108,9 +109,9 @@ def _with_quoted_fills(attributes: Mapping[str, Any]) -> Mapping[str, Any]:
     return {**attributes, **{n: json.dumps(v) for n, v in fills.items() if isinstance(v, str)}}
 
 
-def _sources(inputs: Mapping[str, Any]) -> tuple[Query, dict[str, Value]]:
+def _sources(inputs: Mapping[str, Any]) -> tuple[Query, dict[str, Datum]]:
     """Name every input's source in the query, so that the server never has to guess."""
-    tensors: dict[str, Value] = {}
+    tensors: dict[str, Datum] = {}
 
     def source(operand: Any, key: str, *, weak: bool) -> str:
         if isinstance(operand, ColumnName):
@@ -133,7 +134,7 @@ def _sources(inputs: Mapping[str, Any]) -> tuple[Query, dict[str, Value]]:
 
 def _plan_sources(
     params: Mapping[str, Any] | None, keywords: Mapping[str, Any]
-) -> tuple[Query, dict[str, Value]]:
+) -> tuple[Query, dict[str, Datum]]:
     """`$name` gives a parameter a source, as an input has, so that a string stays a string."""
     query, others = [], {}
     for name, given in plan_arguments(params, keywords).items():
@@ -158,7 +159,7 @@ def _key_in_body(name: str, place: int) -> str:
     return f"{tamed}#{place}"
 
 
-def _compute(path: str, query: Query, tensors: Mapping[str, Value]) -> Request[dict[str, Value]]:
+def _compute(path: str, query: Query, tensors: Mapping[str, Datum]) -> Request[dict[str, Value]]:
     media_type, chunks = messages.write(tensors)
     headers = {"content-type": media_type, "accept": messages.ACCEPT}
     return Request("POST", path, messages.read, query, headers, _in_memory(chunks))
