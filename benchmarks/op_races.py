@@ -5,6 +5,7 @@ import sys
 import timeit
 from argparse import Namespace
 from collections.abc import Callable, Iterable
+from itertools import count
 from statistics import median
 
 import numpy as np
@@ -13,6 +14,7 @@ import report
 from measuring import Case, Result, measure
 from op_cases import every_op, headline
 from op_cases.racing import tw
+from tensorwire import pipeline
 
 
 def _raced(
@@ -66,7 +68,14 @@ def tiny_calls(_: Namespace) -> str:
         "gather": lambda: tw.gather(x, rows),
         "sort": lambda: tw.sort(x),
     }
-    times = (median(timeit.repeat(call, number=1000, repeat=15)) for call in calls.values())
+    one_step = pipeline(lambda x: x.argmax(axis=1))
+    three_steps = pipeline(lambda x, *, a: (x + a).sum(axis=1).argmax())
+    numbers = (1 / each for each in count(1))
+    calls["argmax, as a plan"] = lambda: tw.run(one_step, x=x)
+    calls["add, sum, argmax, with a new parameter"] = lambda: tw.run(
+        three_steps, x=x, a=next(numbers)
+    )
+    times = (median(timeit.repeat(call, number=1000, repeat=9)) for call in calls.values())
     return report.table(["", *calls], [["µs", *(f"{1000 * each:.0f}" for each in times)]])
 
 
