@@ -3,6 +3,7 @@
 import io
 import json
 from datetime import UTC, date, datetime, time, timedelta, timezone
+from decimal import Decimal
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
@@ -106,6 +107,7 @@ HOLDERS = {
     "pyarrow": lambda: TABLE,
     "pyarrow's columns": lambda: dict(zip(GIVEN, TABLE.columns, strict=True)),
     "polars": lambda: pl.from_arrow(AS_TEXT),
+    "polars' objects": lambda: pl.from_arrow(AS_TEXT).with_columns(id=pl.Series(GIVEN["id"])),
     "polars' columns": lambda: pl.from_arrow(AS_TEXT).to_dict(),
     "DuckDB": in_duckdb,
     "Arrow": lambda: arrow_bytes(TABLE, rows=1, compression="zstd"),
@@ -190,6 +192,9 @@ def test_a_field_may_not_hide_a_column(local):
         (pa.array([86_400_000], pa.date64()), "datetime64[D]", ["1970-01-02"]),
         (Ragged.from_rows([["a", None], []]), "string", [["a", None], []]),
         (ID, "string", str(ID)),
+        (np.ma.MaskedArray(np.array([["a"], 0], object), [0, 1]), "string", [["a"], None]),
+        ([[Decimal("1.5"), 2], None, []], "float64", [[1.5, 2], None, []]),
+        (pl.Series([BIG, None], dtype=pl.Int128), "int64", [BIG, None]),
     ],
     ids=lambda each: type(each).__name__,
 )
@@ -205,6 +210,7 @@ def test_what_the_sdk_takes(source, dtype, want):
         ([datetime(9999, 1, 1), pd.Timestamp(1)], "cannot hold 9999"),
         ([timedelta.max, timedelta(0)], "beyond"),
         ([True, None, 2], "mixed"),
+        ([[Decimal(BIG), Decimal("0.5")]], "float64 would change"),
     ],
     ids=str,
 )

@@ -36,6 +36,8 @@ from .times import as_times
 
 _BUFFERS = (array, bytearray, memoryview)
 _ARRAY_PROTOCOLS = ("__dlpack__", "__array__", "__array_interface__", "__array_struct__")
+# Arrow has no type for these dtypes of polars, which holds UUIDs as objects.
+BEYOND_ARROW = {"Object", "Int128", "UInt128"}
 # A refusal suggests the first of these conversion methods that the object has.
 _CONVERSIONS = ("collect", "to_table", "toarray", "to_tensor", "to_dense", "to_numpy", "numpy")
 
@@ -156,10 +158,12 @@ def _from_numpy(source: Any) -> Rows | Sequence[Any]:
     is_masked = (
         type(source) is not np.ndarray and not tensor.dtype.names and np.ma.is_masked(source)
     )
-    if is_masked and tensor.dtype.kind in "OTU":
+    if is_masked and tensor.dtype.kind in "TU":
         return flat_rows(source.reshape(-1).tolist(), STRING).reshaped(tensor.shape)
+    if is_masked and tensor.dtype.kind == "O":
+        return _from_numpy(np.where(np.ma.getmaskarray(source), np.array(None), tensor))
     if is_masked:
-        known = np.ma.filled(source, np.zeros((), tensor.dtype))
+        known = source.filled(np.zeros((), tensor.dtype))
         return masked_rows(read_rows(known).values, np.ma.getmaskarray(source))
     if tensor.dtype in NAMES:
         return Rows(tensor)
@@ -227,6 +231,8 @@ def _from_library(source: Any) -> Rows | Sequence[Any]:
     if is_frame(source):
         return _matrix(source)
     dtype = getattr(source, "dtype", None)
+    if str(dtype) in BEYOND_ARROW:
+        return _from_items(source.to_list())
     if pandas and isinstance(dtype, pandas.SparseDtype):
         # Its gaps are NaN, which would make floats of the integers around them.
         if (dense := np.asarray(source)).dtype != dtype.subtype:

@@ -129,6 +129,9 @@ def _number(item: Any, dtype: DType | None, position: int) -> Scalar:
         return number
     if isinstance(item, np.generic) and item.dtype in DTYPES.values():
         item = item.item()
+    if isinstance(item, Decimal):  # A large whole one stays exact, or is refused, as an integer is.
+        is_large = MAX_EXACT_FLOAT <= abs(float(item)) < inf
+        return int(item) if is_large and item == int(item) else float(item)
     for kind in (bool, int, float):
         if isinstance(item, kind):
             return kind(item)

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..arguments import ONLY_COLUMN
 from ..errors import about, error, invalid_input, shown
-from ..intake import is_array, is_frame, refusal
+from ..intake import BEYOND_ARROW, is_array, is_frame, refusal
 from ..numbers import number_from_text
 from ..values import ValueLike
 from .choosing import Choices
@@ -124,6 +124,8 @@ def has_columns(data: Any) -> bool:
 
 def _in_memory(data: Any, choices: Choices, is_whole: bool = True) -> Any:
     if _is_arrow_table(data):
+        if not BEYOND_ARROW.isdisjoint(map(str, getattr(data, "dtypes", ()))):
+            return from_columns(data.to_dict().items(), choices)
         from .arrow_tables import arrow_table  # pyarrow is slow to load.
 
         return arrow_table(data, choices)
