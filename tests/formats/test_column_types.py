@@ -135,6 +135,16 @@ def test_duckdbs_parquet(tmp_path):
     }
 
 
+def test_duckdbs_lists_in_parquet(tmp_path):
+    rows = "values ([interval 1 day, null], [1, 2]::float[2]), (null, null), ([], [3, 4])"
+    duckdb.sql(f"from ({rows}) t(took, v)").write_parquet(str(path := tmp_path / "saved.parquet"))
+    assert typed_lists(sent(path, drop=["v"])) == {
+        "took": ("timedelta64[us]", [["PT86400S", None], None, []])
+    }
+    with refused("invalid_input", "null ARRAY", "::FLOAT[]"):
+        typed_lists(sent(path))
+
+
 def test_sparks_timestamps_reach_the_year_9999():
     data = parquet_bytes({"x": [datetime(9999, 12, 31)]}, use_deprecated_int96_timestamps=True)
     assert listed(read(data)) == ["9999-12-31T00:00:00.000000"]

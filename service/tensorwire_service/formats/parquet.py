@@ -11,7 +11,8 @@ import pyarrow.parquet as pq
 
 from tensorwire._core.arrow_arrays import INTERVAL
 from tensorwire._core.arrow_text import leaf_array, longest_string, null_mask, validity
-from tensorwire._core.arrow_types import is_text_type, storage_type
+from tensorwire._core.arrow_types import is_text_type, leaf_type, storage_type
+from tensorwire._core.errors import invalid_input
 
 from ..resources.budget import Budget
 from ..resources.context import ExecContext
@@ -24,6 +25,10 @@ _BATCH_BYTES = 16 << 20
 # pyarrow cannot read a delta encoding as a dictionary, so a batch has only this many such strings.
 _DELTA_STRINGS = 1024
 _INTERVALS = pa.month_day_nano_interval()
+_NULL_ARRAYS = (
+    "DuckDB saves a null ARRAY in a way that Arrow cannot read; cast it to a list first, as with "
+    "::FLOAT[], or give the SDK the relation itself"
+)
 _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "BYTE_ARRAY": 4}
 
 
@@ -86,14 +91,14 @@ def read(data: memoryview, ctx: ExecContext) -> Contents:
                             most = _BATCH_BYTES // _longest_in_dictionary(reader, group, own, ctx)
                             batch_rows = min(batch_rows, _rows_holding(most, rows, chunk))
                             reader = file.reader
-                for batch in reader.iter_batches(batch_rows, [group], own, use_threads=False):
+                for batch in _batches(reader, batch_rows, group, own):
                     ctx.deadline.check()
                     # The footer gave only an estimate, so the real size is reserved.
                     budget.reserve(batch.get_total_buffer_size(), "decoding it")
                     rows -= len(batch)
                     # Each struct comes with only the field that was asked for.
                     array = struct_field(batch.column(0), [0] * (len(column.path) - 1))
-                    yield _intervals(array, budget) if kind == _INTERVALS else array
+                    yield _intervals(array, budget) if leaf_type(kind)[0] == _INTERVALS else array
                 if rows:
                     raise EOFError(f"row group {group} has not the rows that the footer gives it")
 
@@ -105,13 +110,33 @@ def read(data: memoryview, ctx: ExecContext) -> Contents:
         return table_contents("Parquet", schema, columns, total, chunks_of, bytes_of, ctx)
 
 
+def _batches(reader: Any, rows: int, group: int, leaves: list[int]) -> Iterator[Any]:
+    try:
+        yield from reader.iter_batches(rows, [group], leaves, use_threads=False)
+    except pa.ArrowInvalid as cause:
+        is_duckdbs = reader.metadata.created_by.startswith("DuckDB")
+        if is_duckdbs and "Length spanned by list offsets" in str(cause):
+            raise invalid_input(_NULL_ARRAYS) from None
+        raise
+
+
 def _with_intervals(column: Column, leaf: Any) -> Column:
     """DuckDB saves durations as Parquet's intervals, which pyarrow gives as bytes."""
-    is_interval = column.field.type == pa.binary(12) and leaf.converted_type == "INTERVAL"
-    return column._replace(field=column.field.with_type(_INTERVALS)) if is_interval else column
+    if leaf.converted_type != "INTERVAL":
+        return column
+    return column._replace(field=column.field.with_type(_interval_type(column.field.type)))
+
+
+def _interval_type(kind: Any) -> Any:
+    if pa.types.is_list(kind):
+        return pa.list_(_interval_type(kind.value_type))
+    return _INTERVALS if kind == pa.binary(12) else kind
 
 
 def _intervals(array: Any, budget: Budget) -> Any:
+    if pa.types.is_list(array.type):
+        kind, items = _interval_type(array.type), [_intervals(array.values, budget)]
+        return pa.Array.from_buffers(kind, len(array), array.buffers()[:2], -1, array.offset, items)
     budget.reserve(2 * INTERVAL.itemsize * len(array), "decoding it")
     counts = np.frombuffer(array.buffers()[1], "<i4", 3 * len(array), 12 * array.offset)
     parts = np.empty(len(array), INTERVAL)
@@ -127,7 +152,7 @@ def _rows_holding(strings: int, rows: int, chunk: Any) -> int:
 
 def _longest_in_dictionary(reader: Any, group: int, leaves: list[int], ctx: ExecContext) -> int:
     """Give the length of the longest string. The first string read brings the whole dictionary."""
-    for batch in reader.iter_batches(1, [group], leaves, use_threads=False):
+    for batch in _batches(reader, 1, group, leaves):
         ctx.deadline.check()
         array = batch.column(0)
         while pa.types.is_struct(array.type):
