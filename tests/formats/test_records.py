@@ -111,6 +111,13 @@ def stamps(unit, zone=None):
         (pa.array([[1.0]], pa.list_(pa.float32(), 1)), [None], "float32", [[1], None]),
         (pa.array([[1]], pa.list_(pa.int8(), 1)), [[2, 3]], "int64", [[1], [2, 3]]),
         ([None], [None], "null", [None, None]),
+        (pa.nulls(0), pa.array([], pa.string()), "string", []),
+        (
+            pa.nulls(1, pa.timestamp("ns")),
+            stamps("ms", "UTC"),
+            "datetime64[ms, UTC]",
+            [None, "1970-01-01T00:00:00.001Z"],
+        ),
         (
             stamps("ms", "Europe/Paris"),
             stamps("us", "UTC"),
@@ -147,11 +154,14 @@ def test_parts_that_differ_in_their_columns():
         parquet_bytes({"id": [1], "meta": [None], "day": pa.array([0], pa.date32())}),
         parquet_bytes({"meta": [{"a": 1}], "id": [2]}),
         b'[{"id": "3", "meta": {"b": "x"}, "day": "2025-03-01"}]',
+        parquet_bytes({"id": np.empty(0), "later": pa.array([], pa.int8())}),
+        b"[]",
     ) == {
         "id": ("int64", [1, 2, 3]),
         "day": ("datetime64[D]", ["1970-01-01", None, "2025-03-01"]),
         "meta.a": ("int64", [None, 1, None]),
         "meta.b": ("string", [None, None, "x"]),
+        "later": ("int8", [None] * 3),
     }
     with refused("invalid_input", "share no column"):
         joined(parquet_bytes({"a": [1]}), parquet_bytes({"b": [1]}))

@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorwire._core.dtypes import BOOL, DTYPES, DType, Tensor, is_float, is_text, native
 from tensorwire._core.errors import TensorwireError, error, invalid_input, shown
-from tensorwire._core.nulls import Datum
+from tensorwire._core.nulls import Datum, has_own_null
 from tensorwire._core.numbers import flat_tensor
 from tensorwire._core.promotion import common_dtype, promoted
 from tensorwire._core.rows import Rows, all_null, is_null_type, no_rows
@@ -19,7 +19,7 @@ from tensorwire._core.values import datum_of, describe, is_untyped, rows_of
 
 from ..resources.budget import Budget
 from ..resources.context import ExecContext
-from .contents import Contents, Entry, TableNotes, join
+from .contents import UNNAMED, Contents, Entry, TableNotes, join
 from .table_columns import for_column
 
 # An entry takes about this much memory, with its closures.
@@ -65,16 +65,26 @@ def joined(parts: Iterable[DecodedPart], ctx: ExecContext) -> Contents:
 
 
 def joined_runs(parts: Sequence[DecodedPart], ctx: ExecContext) -> Contents:
-    filled = [part for part in parts if not part.contents.is_empty_table] or parts[:1]
+    # A part with no rows may not know its types, so it counts only for a column of its own.
+    known = {UNNAMED}.union(*(_entries(p) for p in parts if not p.contents.is_empty_table))
+    filled = [
+        part
+        for part in parts
+        if not (part.contents.is_empty_table and known.issuperset(_entries(part)))
+    ] or parts[:1]
     columns: dict[str, dict[int, Entry]] = {}
     for number, part in enumerate(filled):
         ctx.deadline.check()
-        for name, entry in (part.contents.entries | part.contents.implied).items():
+        for name, entry in _entries(part).items():
             columns.setdefault(name, {})[number] = entry
     ctx.budget.reserve(_ENTRY_BYTES * len(columns), "the parts' columns")
     table = Contents({name: _Column(filled, each).entry() for name, each in columns.items()})
     table.is_empty_table = all(part.contents.is_empty_table for part in filled)
     return table
+
+
+def _entries(part: DecodedPart) -> dict[str, Entry]:
+    return part.contents.entries | part.contents.implied
 
 
 def admitted(part: DecodedPart, ctx: ExecContext) -> DecodedPart:
@@ -212,9 +222,9 @@ def _no_rows_of(rows: Rows) -> Rows:
 
 
 def _is_blank(rows: Rows) -> bool:
-    """Whether it has only nulls. pandas makes floats of such a column, whatever its type."""
+    """Whether it has only nulls. pandas makes floats of such a column, or times with no zone."""
     values = rows.values
-    if is_float(values.dtype) and values.size:
+    if has_own_null(values.dtype) and values.size:
         return bool(np.isnan(values.flat[0]) and np.isnan(values).all())
     return not values.size or (rows.nulls is not None and bool(rows.nulls.all()))
 
