@@ -4,6 +4,7 @@ import json
 from datetime import datetime
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 from hypothesis import given
@@ -186,6 +187,16 @@ def test_records_by_curl(http, remote):
     ).is_success
     assert rows() == {"at": [datetime(2025, 3, 1)]}
     remote.tables.delete("lines")
+
+
+def test_a_frame_of_empty_lists_has_no_types(either, tmp_path):
+    frame = pd.DataFrame({"id": [], "tags": [], "price": np.float32([])})
+    frame.to_parquet(path := tmp_path / "empty.parquet")
+    for data in (frame, path):
+        either.tables.put("none", data, key="id")
+        info = either.tables.upsert("none", {"id": "a", "tags": ["x"], "price": 1})
+        assert [str(each.dtype) for each in info.columns.values()] == ["string"] * 2 + ["float32"]
+    either.tables.delete("none")
 
 
 def test_a_file_of_one_line_is_one_row(either, tmp_path):

@@ -19,6 +19,7 @@ from tensorwire._core.errors import (
 )
 from tensorwire._core.nulls import Datum
 from tensorwire._core.numbers import untyped_number
+from tensorwire._core.rows import no_rows
 from tensorwire._core.upload.choosing import DROPPED, NOT_CHOSEN, UNNAMED_INDEX, Choices
 from tensorwire._core.values import datum_of, rows_of
 from tensorwire._core.values import entries as entries_of
@@ -32,6 +33,7 @@ from .json_text import LongArray
 _ROW_NUMBERS = "it is a pandas index of integers with no name, so row numbers; name it to keep it"
 _MOST_ROWS_COUNTED = 1 << 28
 _DEEPEST_STRUCT = 32
+_NO_ROWS = Entry(lambda _: [no_rows().values], has_no_type=True)
 
 
 def chosen(contents: Contents, choices: Choices, ctx: ExecContext) -> Contents:
@@ -82,6 +84,9 @@ def as_rows(contents: Contents, key: str | None, columns: Collection[str] = ()) 
         entries = {name: _as_one_row(entry) for name, entry in entries.items()}
     elif key and contents.is_empty_table and entries.keys() in ({UNNAMED}, {ONLY_COLUMN}):
         entries = {key: entries.popitem()[1]}  # It is a list of no records.
+    elif key in entries and contents.is_empty_table and entries[key].declared == "double":
+        # No key is a float, so these have only the dtype that pandas gives an empty list.
+        entries |= {name: _NO_ROWS for name, each in entries.items() if each.declared == "double"}
     nulls = {n: e for n, e in entries.items() if e.has_no_type and n not in columns}
     structs = set()
     for name in dict.fromkeys([*entries, *columns]) if nulls else ():

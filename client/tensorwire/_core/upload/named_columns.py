@@ -99,8 +99,8 @@ def _converted(fields: Iterable[Field], choices: Choices, may_be_a_record: bool 
             absent[name] = lacks
         if choices.is_put and is_objects(given) and _has_chance_shape(rows, may_be_a_record):
             from_lists.append(name)
-    has_no_type = any(is_null_type(value.dtype) for value in values.values())
-    if not (absent or from_lists or has_no_type):
+    may_lack_type = any(is_null_type(x.dtype) or x.shape == (0,) for x in values.values())
+    if not (absent or from_lists or may_lack_type):
         return columns
     from .arrow_tables import noted_table  # pyarrow is slow to load.
 
