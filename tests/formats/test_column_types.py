@@ -30,6 +30,7 @@ from support.files import (
 from tensorwire import Ragged
 from tensorwire._core.formats import messages
 from tensorwire._core.formats.json import from_value
+from tensorwire._core.times import parse_times
 from tensorwire._core.upload import table_upload
 from tensorwire._core.upload.choosing import Choices, dtypes_in
 from tensorwire._core.values import as_value, with_decoded_text
@@ -227,6 +228,27 @@ def test_what_the_sdk_takes(source, dtype, want):
 def test_what_would_change_is_refused(source, words):
     with refused("invalid_input", words):
         as_value(source)
+
+
+@pytest.mark.parametrize(
+    ("want", "typed"),
+    [
+        ("2025-03-01", ["2025-03-01", " 2025/03/01", "2025-3-1"]),
+        ("2025-03-01T09:00:00", ["2025-03-01T09", "2025-3-1 9:00", "2025-03-01 09:00:00.000"]),
+        ("2025-03-01T00:00:00Z", ["2025-03-01Z", "2025-03-01 00:00 UTC", "2025-02-28t19:00-0500"]),
+    ],
+)
+def test_times_as_people_type_them(want, typed):
+    assert [typed_list(parse_times([each]))[1] for each in typed] == [[want]] * 3
+
+
+def test_times_that_could_mean_two_things():
+    for typed in ("01/03/2025", "1.3.25"):
+        with refused("invalid_input", "ambiguous"):
+            parse_times([typed])
+    for typed in ("2025-03-01-05:00", "2025-03-01 9", "2025-03-01 2:30 PM"):
+        with refused("invalid_input", "is no time"):
+            parse_times([typed])
 
 
 def test_a_null_is_not_nan():

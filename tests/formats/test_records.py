@@ -58,9 +58,9 @@ def flat(record):
     return {n: x for n, x in record.items() if n != "meta"} | {f"meta.{n}": meta[n] for n in meta}
 
 
-@given(records, st.sampled_from([None, 10, 60, 150]))
-def test_a_missing_field_is_not_a_null(given, run_bytes):
-    lines = "\r\n\n".join(map(json.dumps, given)) + "\n"
+@given(records, st.sampled_from([None, 10, 60, 150]), st.sampled_from(["\n", "\r", " \r\n\n"]))
+def test_a_missing_field_is_not_a_null(given, run_bytes, line_end):
+    lines = line_end.join(map(json.dumps, given)) + "\n"
     bodies = [from_the_sdk(given), json.dumps(given).encode(), lines.encode("utf-16")]
     with pytest.MonkeyPatch.context() as patch:
         if run_bytes:
@@ -79,10 +79,11 @@ def test_a_missing_field_is_not_a_null(given, run_bytes):
         ('{"id": 1}\n{"id": 2}\n{"id": ', "unreadable_body", "line 3"),
         ('[{"id": 1}, {"id": "a"}]', "invalid_input", "entry 1 is the string 'a'"),
         ('[{"id": 1, "a": {"b": 1}}, {"id": 2, "a": 3}]', "invalid_input", "dicts, but also 3"),
+        ('{"id": {"0": 1, "1": 2}}', "invalid_input", "orient='records'"),
         ('{"id": 1, "a": [{"b": 1}]}', "invalid_input", "each of their fields"),
         (json.dumps([{"id": 1, f"k{n}": 1} for n in range(5000)]), "invalid_input", "4,096"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_records_that_make_no_table(text, code, words):
     with refused(code, words):

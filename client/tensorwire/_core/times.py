@@ -19,9 +19,10 @@ NAT = -(2**63)
 NANOSECONDS = {"D": 86_400 * 10**9, "s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 
 _TIME = re.compile(
-    r"(\d{4}-\d\d-\d\d)"
-    r"(?:[T ](\d\d(?::\d\d){0,2})(?:(?<=:\d\d:\d\d)[.,](\d{1,9}))?"
-    r" ?(Z|UTC|[+-]\d\d(?::?\d\d)?)?)?",
+    r"(\d{4})[-/](\d\d?)[-/](\d\d?)"
+    r"(?:[T ](\d\d|\d(?=:))((?::\d\d){0,2})(?:(?<=:\d\d:\d\d)[.,](\d{1,9}))?)?"
+    # An offset needs a clock, since it could be taken for one.
+    r" ?(Z|UTC|(?(4)[+-]\d\d(?::?\d\d)?|$))?",
     re.ASCII | re.IGNORECASE,
 )
 _DURATION = re.compile(
@@ -129,14 +130,14 @@ def parse_times(strings: Iterable[str | None]) -> Tensor:
         if string is None or string == "NaT":
             nanoseconds.append(None)
             continue
-        kind, count = _parsed(string.strip())
+        kind, count, is_date = _parsed(string.strip())
         first = first or (kind, string)
         if kind != first[0]:
             kinds = [kind_of_time(time_dtype(each[0], "s", each[1])) for each in (first[0], kind)]
             raise invalid_input(
                 f"{shown(first[1])} is {kinds[0]}, but {shown(string)} is {kinds[1]}"
             )
-        has_clock |= len(string.strip()) > len("2025-03-01") or kind[0] == "m"
+        has_clock |= not is_date
         nanoseconds.append(count)
     units = list(NANOSECONDS)[has_clock:]
     unit = next(u for u in units if not any(n % NANOSECONDS[u] for n in nanoseconds if n))
@@ -144,22 +145,23 @@ def parse_times(strings: Iterable[str | None]) -> Tensor:
     return _from_nanoseconds(nanoseconds, letter, unit).view(time_dtype(letter, unit, zone))
 
 
-def _parsed(string: str) -> tuple[tuple[str, str | None], int]:
-    """Give the kind and the zone, and the nanoseconds."""
+def _parsed(string: str) -> tuple[tuple[str, str | None], int, bool]:
+    """Give the kind and the zone, the nanoseconds, and whether it is only a date."""
     if match := _DURATION.fullmatch(string):
         sign, *parts, fraction = match.groups("0")
         seconds = sum(int(n) * size for n, size in zip(parts, _SECONDS_IN_EACH_PART, strict=True))
         count = seconds * 10**9 + int(fraction.ljust(9, "0"))
-        return ("m", None), -count if sign else count
+        return ("m", None), -count if sign else count, False
     if match := _TIME.fullmatch(string):
-        day, clock, fraction, zone = match.groups("")
+        year, month, day, hour, rest, fraction, zone = match.groups("")
         offset = zone if zone[:1] in ("+", "-") else "Z"
+        padded = f"{year}-{month:0>2}-{day:0>2}T{hour:0>2}{rest}{offset}"
         try:
-            since = datetime.fromisoformat(f"{day}T{clock or '00'}{offset}") - _EPOCH
+            since = datetime.fromisoformat(padded) - _EPOCH
         except ValueError as cause:
             raise invalid_input(f"{shown(string)} is no time: {cause}") from None
         count = since // timedelta(seconds=1) * 10**9 + int(fraction.ljust(9, "0"))
-        return ("M", "UTC" if zone else None), count
+        return ("M", "UTC" if zone else None), count, not (hour or zone)
     fault = "is ambiguous, as day or month may come first" if _AMBIGUOUS.match(string) else None
     raise invalid_input(
         f"{shown(string)} {fault or 'is no time or duration in ISO 8601'}; write it as 2025-03-01, "

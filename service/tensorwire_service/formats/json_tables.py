@@ -33,7 +33,8 @@ from .json_text import JsonParser, LongArray, as_utf8, check_syntax, expanded
 from .parts import DecodedPart, admitted, joined_runs
 
 # No string has a line break, and in one JSON value no object directly follows another.
-_BETWEEN_LINES = re.compile(rb"\}(?=[ \t\r]*+\n\s*+\{)")
+_BETWEEN_LINES = re.compile(rb"\}(?=[ \t]*+[\r\n]\s*+\{)")
+_NOT_A_LIST = "it is an object, not a list; from pandas, save to_json(orient='records')"
 _STARTS_WITH_AN_OBJECT = re.compile(rb"\s*+\{")
 
 
@@ -78,6 +79,9 @@ def _columns(
         if isinstance(item, dict) and may_be_a_record and not json.is_value(item):
             ctx.budget.reserve(len(name) * len(item), "the names of its columns")
             yield from _columns({f"{name}.{key}": x for key, x in item.items()}, True, ctx)
+        elif isinstance(item, dict) and item.keys().isdisjoint(("data", "rows", "values")):
+            check_syntax(item)
+            yield name, Entry.unusable(_NOT_A_LIST)
         elif item is None and may_be_a_record:
             yield name, _decoded(Field(name, None), ctx)
         elif _has_dicts(item) and not may_be_a_record:

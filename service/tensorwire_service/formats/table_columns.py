@@ -39,6 +39,8 @@ _NO_ROWS = Entry(lambda _: [no_rows().values], has_no_type=True)
 def chosen(contents: Contents, choices: Choices, ctx: ExecContext) -> Contents:
     """Give the columns to write, with those that were left out in `skipped`."""
     entries, skipped = named_columns(contents, ctx)
+    if not (entries or skipped):
+        raise invalid_input("the data is empty, so there is no column to store")
     if UNNAMED in entries and ONLY_COLUMN not in entries:
         entries = {name or ONLY_COLUMN: entry for name, entry in entries.items()}
     asked, dropped = (_meant(names, entries) for names in (choices.columns, choices.drop))
