@@ -354,13 +354,3 @@ def test_a_table_gives_what_it_took_and_takes_that_back(either):
     assert repr(either.tables.download("typed")) == repr(got)
     assert either.tables.put("typed", got).columns == info.columns
     either.tables.delete("typed")
-
-
-def test_v2_has_no_nulls_or_times(http, remote):
-    remote.tables.put("for_v2", {name: GIVEN[name] for name in ("count", "day")})
-    indices = {"name": "indices", "datatype": "INT64", "shape": [2], "data": [0, 1]}
-    for column, words in (("count", "out has nulls"), ("day", "out is datetime64[D]")):
-        body = {"inputs": [indices], "parameters": {"x": f"@for_v2.{column}"}}
-        reply = http.post("/v2/models/gather/infer", json=body)
-        assert (reply.status_code, words in reply.text) == (406, True), reply.text
-    remote.tables.delete("for_v2")

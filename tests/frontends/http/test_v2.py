@@ -4,7 +4,7 @@ import tritonclient.http as triton
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype, triton_to_np_dtype
 
 from support.checks import assert_same
-from tensorwire import Pipeline, Ragged, column
+from tensorwire import Pipeline, Ragged, column, ops, pipeline
 from tensorwire._core.dtypes import DTYPES
 from tensorwire_service.formats.json import to_value
 from tensorwire_service.ops.catalog import OPS
@@ -117,6 +117,49 @@ def test_a_pipeline_gives_what_its_metadata_says(client, remote):
     assert list(datatypes(metadata["outputs"]).values()) == [
         *("FP32", "INT64", "UINT8", "FP16", "INT64", "INT64", "INT64")
     ]
+
+
+@pytest.mark.parametrize("binary", [True, False])
+def test_times_are_text_and_nulls_are_refused(client, remote, binary):
+    days = np.array(["2025-03-01", "2025-03-03", "NaT"], "M8[D]")
+    remote.tables.put("dated", {"added": days, "stock": [1, None, 3]})
+    added, stock = column("dated", "added"), column("dated", "stock")
+
+    @pipeline
+    def dated(since, *, now, wait="P1D"):
+        newest = ops.topk(added, k=1)
+        return {
+            "added": added[added >= since.reshape(-1)],
+            "due": (added + wait).max(),
+            "newest": newest.values,
+            "place": newest.indices,
+            "age": (now - added) / np.timedelta64(1, "D"),
+            "filled": stock.fill_null(0),
+            "is_null": added.is_null(),
+            "stock": stock,
+            "all": added,
+        }
+
+    def infer(*names):
+        wanted = [triton.InferRequestedOutput(name, binary) for name in names]
+        since = inputs(binary, since=np.array([["2025-03-02"]], object))
+        return client.infer("dated", since, outputs=wanted, parameters={"now": "2025-03-04"})
+
+    remote.pipelines.put("dated", dated)
+    metadata = client.get_model_metadata("dated")
+    declared = datatypes(metadata["outputs"])
+    assert datatypes(metadata["inputs"]) == {"since": "BYTES"}
+    assert (declared.pop("stock"), declared.pop("all")) == ("INT64", "BYTES")
+    reply = infer(*declared)
+    assert datatypes(reply.get_response()["outputs"]) == declared
+    assert reply.as_numpy("added").astype(str).tolist() == ["2025-03-03"]
+    assert reply.as_numpy("due").astype(str) == "2025-03-04T00:00:00"
+    assert_same(reply.as_numpy("age"), np.array([3, 1, np.nan]))
+    for name in ("stock", "all"):
+        with pytest.raises(InferenceServerException, match=rf"406.*{name} has nulls.*fill_null"):
+            infer(name)
+    remote.pipelines.delete("dated")
+    remote.tables.delete("dated")
 
 
 @pytest.mark.parametrize("dtype", DTYPES.values(), ids=str)

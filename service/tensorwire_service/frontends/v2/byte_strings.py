@@ -2,10 +2,15 @@
 
 from math import prod
 
-from tensorwire._core.dtypes import INT64, Shape
+from tensorwire._core.dtypes import INT64, STRING, Shape
 from tensorwire._core.errors import invalid_input, unreadable
 from tensorwire._core.formats import Chunks
+from tensorwire._core.lists import flat_rows
+from tensorwire._core.nulls import Datum
+from tensorwire._core.rows import joined
 from tensorwire._core.text import CODE, Dictionary, Text
+from tensorwire._core.times import format_times
+from tensorwire._core.values import datum_of, rows_of
 
 from ...resources.context import ExecContext
 
@@ -13,6 +18,8 @@ _PREFIX_BYTES = 4
 # Each string passes through Python, which holds the GIL, so they go a few milliseconds at a time.
 _STRINGS_AT_ONCE = 8192
 _STRING_COST = 4096
+# A time is at most this long as text, with its code and its offset.
+_TIME_BYTES = 48
 
 
 def read(data: memoryview, shape: Shape, ctx: ExecContext) -> Text:
@@ -47,6 +54,18 @@ def _misfit(data: memoryview, shape: Shape) -> Exception:
         f"the {len(data):,} bytes of binary_data_size are not the {prod(shape):,} strings of "
         f"BYTES {shape}, each with its length in front"
     )
+
+
+def times_as_text(times: Datum, ctx: ExecContext) -> Datum:
+    """Write them in ISO 8601. NaT becomes a null."""
+    rows, runs = rows_of(times), []
+    flat = rows.values.reshape(-1)
+    ctx.time_slice.spend(len(flat) * _STRING_COST)
+    ctx.budget.reserve(2 * _TIME_BYTES * len(flat), "the text of the reply")
+    for first in range(0, len(flat) or 1, _STRINGS_AT_ONCE):
+        ctx.deadline.check()
+        runs.append(flat_rows(format_times(flat[first : first + _STRINGS_AT_ONCE]), STRING))
+    return datum_of(joined(runs).reshaped(rows.values.shape)._replace(offsets=rows.offsets))
 
 
 def write(text: Text, ctx: ExecContext) -> Chunks:

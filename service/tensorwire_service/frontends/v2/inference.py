@@ -7,15 +7,27 @@ import numpy as np
 import orjson
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from tensorwire._core.dtypes import BFLOAT16, DTYPES, NAMES, STRING, Tensor, checked_shape, is_text
-from tensorwire._core.errors import about, invalid_input, label, listed, shown, unreadable
+from tensorwire._core.dtypes import (
+    BFLOAT16,
+    DTYPES,
+    NAMES,
+    STRING,
+    TIME_DTYPES,
+    Tensor,
+    checked_shape,
+    is_text,
+    is_time,
+)
+from tensorwire._core.errors import about, error, invalid_input, label, listed, shown, unreadable
 from tensorwire._core.formats import Chunks
 from tensorwire._core.formats.keys import flat_keys
+from tensorwire._core.nulls import Datum, plain_value
 from tensorwire._core.rows import Rows
 from tensorwire._core.text import Text
+from tensorwire._core.values import Value, map_entries
 
 from ...formats import json, json_writer
-from ...formats.contents import Contents, Entry, Outputs, pair_ragged, plain_outputs, raw_bytes
+from ...formats.contents import Contents, Entry, Outputs, pair_ragged, raw_bytes, why_not_tensors
 from ...formats.json_text import JsonParser, expanded
 from ...ops.framework.reference import as_text
 from ...resources.context import ExecContext
@@ -30,6 +42,7 @@ _DTYPES = {
     for name, dtype in DTYPES.items()
 } | {"BYTES": STRING}
 DATATYPES = {dtype: name for name, dtype in _DTYPES.items()}
+DATATYPES |= dict.fromkeys(TIME_DTYPES.values(), "BYTES")
 # Clients add these parameters for Triton's scheduler or for KServe's codecs.
 _NOT_ATTRIBUTES = {"sequence_id", "sequence_start", "sequence_end", "priority", "timeout"}
 _NOT_ATTRIBUTES |= {"headers", "binary_data_output", "content_type"}
@@ -101,7 +114,7 @@ class Inference:
         text = json_writer.Writer(ctx.budget, ctx.limits.max_json_bytes)
         text.text(as_text(head).encode()[:-1] + b',"outputs":[')
         binary: Chunks = []
-        for position, (name, tensor, is_binary) in enumerate(self._chosen(outputs)):
+        for position, (name, tensor, is_binary) in enumerate(self._chosen(outputs, ctx)):
             fields = {"name": name, "datatype": DATATYPES[tensor.dtype], "shape": tensor.shape}
             text.text(b"," * bool(position) + orjson.dumps(fields)[:-1])
             if is_binary:
@@ -119,8 +132,13 @@ class Inference:
             200, "application/octet-stream", text.chunks + binary, [(HEADER_LENGTH, length)]
         )
 
-    def _chosen(self, outputs: Outputs) -> list[tuple[str, Tensor, bool]]:
-        tensors = flat_keys(plain_outputs(outputs, "the v2 protocol", kinds="T"))
+    def _chosen(self, outputs: Outputs, ctx: ExecContext) -> list[tuple[str, Tensor, bool]]:
+        asked = {each.name for each in self._request.outputs or ()} or outputs.keys()
+        values = {name: plain_value(value) for name, value in outputs.items()}
+        for name, value in outputs.items():
+            if asked & {name, f"{name}.values"}:
+                values[name] = _for_protocol(name, value, ctx)
+        tensors = flat_keys(values)
         by_default = bool((self._request.parameters or {}).get("binary_data_output"))
         if not self._request.outputs:
             return [(name, tensor, by_default) for name, tensor in tensors.items()]
@@ -138,10 +156,25 @@ class Inference:
         return list(chosen.values())
 
 
+def _for_protocol(name: str, value: Datum, ctx: ExecContext) -> Value:
+    """The protocol has no times and no nulls."""
+    if is_time(value.dtype):
+        value = byte_strings.times_as_text(value, ctx)
+    if reason := why_not_tensors({name: value}, kinds="T"):
+        detail = f"{reason}, which this protocol cannot hold; fill_null them, or call /v1"
+        raise error("not_acceptable", detail)
+    return plain_value(value)
+
+
 def _binary(tensor: Tensor, ctx: ExecContext) -> Chunks:
     if is_text(tensor.dtype):
         return byte_strings.write(Text.of(tensor), ctx) or [b""]
     return [raw_bytes(tensor, ctx.budget)]
+
+
+def _untyped(text: Datum) -> Entry:
+    """BYTES is the only datatype that can stand for a time."""
+    return Entry.of(map_entries(text, lambda x: Text.of(x).untyped().tensor))
 
 
 def _entry(tensor: _Input, binary: memoryview, ctx: ExecContext) -> tuple[Entry, int]:
@@ -153,13 +186,15 @@ def _entry(tensor: _Input, binary: memoryview, ctx: ExecContext) -> tuple[Entry,
     if size is None:
         if tensor.data is None:
             raise invalid_input("it has neither data nor binary_data_size")
-        return json.entry_of({"dtype": NAMES[dtype], "shape": shape, "data": tensor.data}), 0
+        item = {"dtype": NAMES[dtype], "shape": shape, "data": tensor.data}
+        entry = json.entry_of(item)
+        return _untyped(entry.read(ctx.budget)) if is_text(dtype) else entry, 0
     if is_text(dtype):
         if type(size) is not int or not 0 <= size <= len(binary):
             raise unreadable(
                 f"binary_data_size is {shown(size)}, and {len(binary):,} bytes are left"
             )
-        return Entry.of(byte_strings.read(binary[:size], shape, ctx).tensor), size
+        return _untyped(byte_strings.read(binary[:size], shape, ctx).tensor), size
     needed = prod(shape) * dtype.itemsize
     if size != needed or needed > len(binary):
         raise unreadable(

@@ -8,16 +8,18 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, TypeAlias
 
-from tensorwire._core.dtypes import BOOL, FLOAT32, INT64, STRING, DType
+from tensorwire._core.dtypes import BOOL, DTYPES, FLOAT32, INT64, STRING, DType, is_time
 from tensorwire._core.errors import NotFoundError, TensorwireError
 from tensorwire._core.nulls import plain_value
 from tensorwire._core.numbers import Scalar
+from tensorwire._core.times import time_dtype
 from tensorwire._core.values import ColumnName, Value
 
 from ...engine import weak_numbers
 from ...engine.parameters import Parameters
 from ...engine.plan import Plan
 from ...engine.program import Constant, FromCaller, FromParameter, FromStep, Source, Step, flattened
+from ...engine.times import inputs_that_meet
 from ...formats.json import to_value
 from ...ops.framework.declaration import Op
 from ...ops.framework.inference import Slices
@@ -32,6 +34,8 @@ Kinds: TypeAlias = Mapping[str, Any]
 
 # The cost of reading an op's example and running its rule, for each of a step's inputs.
 _SOURCE_COST = 1 << 18
+# An op that moves or orders times sees integers. No op gives this dtype unless it is given it.
+_TICKS = DTYPES["int16"]
 
 
 def op_metadata(op: Op, ctx: ExecContext) -> Metadata:
@@ -79,17 +83,22 @@ def plan_metadata(
             return FLOAT32
 
     def follow_steps() -> set[str]:
-        """Gives the inputs that meet text."""
+        """Gives the inputs that meet text or times."""
         meeting_text: set[str] = set()
         for step in plan.steps.values():
             kinds = {name: kind_of(source) for name, source in step.inputs.items()}
-            meeting = [name for name in kinds if step.op.text and name in step.op.text.inputs]
-            if any(type(kind) is type(STRING) for kind in flattened(kinds[n] for n in meeting)):
+            meeting = [name for name in inputs_that_meet(step.op) if name in kinds]
+            met = list(flattened(kinds[name] for name in meeting))
+            time = next(filter(is_time, met), None)
+            if time is not None or (step.op.text and any(type(x) is type(STRING) for x in met)):
                 for name in meeting:
                     sources = list(flattened([step.inputs[name]]))
                     meeting_text |= _callers_behind(plan, sources)
-                    kinds[name] = [STRING] * len(sources) if type(kinds[name]) is list else STRING
-            results[step.id] = _step_outputs(ctx, plan, step, kinds)
+                    kinds[name] = _kind_met(step.op, kinds[name], time)
+            results[step.id] = {
+                name: x.with_dtype(time) if time is not None and x.dtype == _TICKS else x
+                for name, x in _step_outputs(ctx, plan, step, kinds).items()
+            }
             if step.op.weak_result == "always":
                 numbers[step.id] = 1
             elif weak_numbers.is_arithmetic(step.op, kinds):
@@ -104,6 +113,17 @@ def plan_metadata(
         "inputs": [t for name, dtype in inputs.items() for t in _tensors(name, dtype)],
         "outputs": [t for name, dtype in outputs.items() for t in _tensors(name, dtype)],
     }
+
+
+def _kind_met(op: Op, kind: Any, time: DType | None) -> Any:
+    """What an operand must be if it meets this time, or else text."""
+    if isinstance(kind, list):
+        return [_kind_met(op, each, time) for each in kind]
+    if time is None:
+        return STRING
+    if not op.is_elementwise:
+        return _TICKS
+    return kind if is_time(kind) else time_dtype("m", "s") if op.name == "add" else time
 
 
 def _weak_result(op: Op, kinds: Kinds) -> Any:
