@@ -17,6 +17,8 @@ from typing import Any, TypeAlias
 # whole region is done.
 RegionBody: TypeAlias = Callable[[Any, int], bool]
 
+_RECRUITS = 2
+
 
 class _Region:
     __slots__ = ("arrays", "body", "failures", "finished", "free_ids", "state")
@@ -67,8 +69,7 @@ class Team:
         region, workers, is_done = _Region(body, state, arrays, threads), threads - 1, False
         try:
             self._regions[region] = workers
-            for _ in range(sum(self._regions.copy().values()) - len(self._workers)):
-                self._recruit()
+            self._recruit()
             is_done = body(state, 0)
         finally:
             self._regions.pop(region, None)
@@ -92,14 +93,17 @@ class Team:
         self._wake_flag.value = 0
 
     def _recruit(self) -> None:
-        self._workers.add(worker := object())
-        with suppress(RuntimeError):  # The pool is shut down, so callers do it all.
-            self._submit(self._work, worker)
+        """Each new worker recruits more, so a caller never spends long on waking a large team."""
+        for _ in range(min(sum(self._regions.copy().values()) - len(self._workers), _RECRUITS)):
+            self._workers.add(worker := object())
+            with suppress(RuntimeError):  # The pool is shut down, so callers do it all.
+                self._submit(self._work, worker)
 
     def _work(self, worker: object) -> None:
         """A worker keeps its id if it can, and with it the partition that its cache holds."""
         thread_id = 1
         try:
+            self._recruit()
             while thread_id := self._work_once(thread_id):
                 if self._has_queue():
                     break

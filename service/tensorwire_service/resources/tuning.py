@@ -17,7 +17,7 @@ class Tuning:
     # A band of rows with more items is cut across.
     max_band_items: int = 1 << 18
     # Threads share a segment's columns in groups of this many.
-    column_group: int = 256
+    column_group: int = 64
     # The system takes a few tenths of a second to supply this much fresh memory.
     fresh_bytes: int = 128 << 20
     # NumPy passes take so many entries at a time, so that their temporaries stay in the cache.
@@ -51,13 +51,12 @@ class Tuning:
     max_transposed_sweep_items: int = 1 << 17
 
     # A long segment is reduced in pieces of so many items, but of at least so many rows.
-    reduce_piece_items: int = 1 << 18
-    reduce_piece_rows: int = 1 << 10
+    reduce_piece_items: int = 1 << 16
+    reduce_piece_rows: int = 1 << 8
     # The loops have room for no more columns than this default.
     reduce_tile_columns: int = 1024
-    # Weighted bags are gathered in tiles of so many items, but of at least so many rows.
-    bag_tile_items: int = 1 << 16
-    bag_tile_rows: int = 64
+    # A formula that is reduced is computed so many bytes at a time, or else a piece at a time.
+    deferred_tile_bytes: int = 32 << 10
 
     # Rows are reduced by group in pieces of so many items, if the running results fit the second.
     group_piece_items: int = 1 << 18

@@ -30,7 +30,8 @@ ItemsOut: TypeAlias = Annotated[Tensor, "any dtype", "write"]
 Counts: TypeAlias = Annotated[Tensor, "int64", "read"]
 CountsOut: TypeAlias = Annotated[Tensor, "int64", "write"]
 
-_SCALARS = {int: types.int64, bool: types.boolean, Order: numba.typeof(Order(0, 0, 0, 0))}
+# A bool is a whole word, as `simd/calls.py` needs.
+_SCALARS = {int: types.int64, bool: types.int64, Order: numba.typeof(Order(0, 0, 0, 0))}
 # Kernels allocate nothing, so they can do without reference counts.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _compiling = threading.Lock()
@@ -75,18 +76,25 @@ class Kernel:
         self._function = function
         self._annotations = list(inspect.get_annotations(function).values())[:-1]
         self._generic = [i for i, each in enumerate(self._annotations) if each in (Items, ItemsOut)]
+        self._counts = [i for i, of in enumerate(self._annotations) if of in (Counts, CountsOut)]
         self._warm = warm
         self._compiled: dict[tuple[DType, ...], Callable[..., Any]] = {}
         KERNELS.append(self)
 
     def __call__(self, ctx: ExecContext, *arguments: Any) -> Any:
+        return self.compiled(ctx, arguments)(*arguments)
+
+    def compiled(self, ctx: ExecContext, arguments: Sequence[Any]) -> Callable[..., Any]:
+        """Gives the specialisation for these arguments. The last numbers may be left out."""
         dtypes: tuple[DType, ...] = ()
         for position in self._generic:
             dtypes += (arguments[position].dtype,)
-        compiled = self._compiled.get(dtypes)
-        if compiled is None:
-            compiled = self._first_use(ctx, dtypes)
-        return compiled(*arguments)
+        return self._compiled.get(dtypes) or self._first_use(ctx, dtypes)
+
+    def address(self, ctx: ExecContext, arguments: Sequence[Any]) -> int:
+        """Gives that specialisation to `call_kernel`, which checks no types."""
+        assert all(arguments[at].dtype == INT64 for at in self._counts if at < len(arguments))
+        return _address(self.compiled(ctx, arguments))
 
     def _first_use(self, ctx: ExecContext, dtypes: tuple[DType, ...]) -> Callable[..., Any]:
         build = partial(_requests.compile, self, dtypes)
@@ -131,8 +139,14 @@ class Kernel:
             return numba.njit([signature], **_OPTIONS)(clone)
 
 
+@cache
+def _address(compiled: Any) -> int:
+    [build] = compiled.overloads.values()
+    return int(build.library.get_pointer_to_function(build.fndesc.llvm_func_name))
+
+
 def kernel(*, warm: Sequence[str] = ("int32", "int64")) -> Callable[[Callable[..., Any]], Kernel]:
-    """Declare a kernel, to be called as `kernel(ctx, *arguments)`.
+    """Declare a kernel, to be called as `kernel(ctx, *arguments)` or shared by `parallel_for`.
 
     `warm` lists the specialisations that float32 and int64 requests need, each as the dtypes of
     the `Items` arguments, or as one dtype for all of them.

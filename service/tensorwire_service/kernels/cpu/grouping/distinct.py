@@ -3,7 +3,6 @@
 Integers that lie close together are counted, few distinct entries are hashed, and others sorted.
 """
 
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +16,7 @@ from ...ordering import Order, order_of
 from ..indexing.gather import pick, take, true_places
 from ..jit import Counts, CountsOut, Items, ItemsOut, kernel
 from ..keys.hashing import ABSENT, KeyIndex, home_slot, slot_of
+from ..parallel.regions import parallel_for
 from ..parallel.split import ROW_COST, segment_at
 from ..pointwise.drivers import apply_ufunc, contiguous, copied, flat_bits
 from ..reduction.extent import extent
@@ -74,7 +74,7 @@ def _rank(ctx: ExecContext, order: Tensor, scratch: Tensor, numbers: Tensor) -> 
     """Replaces each number by its position in `order`. The numbers can index `scratch`."""
     for part in stretches(ctx, len(order)):
         scratch[order[part]] = numbers_in(part)
-    ctx.split(partial(_renumber, ctx, scratch, numbers), len(numbers), 2 * numbers.nbytes)
+    parallel_for(ctx, _renumber, (scratch, numbers), len(numbers), 2 * numbers.nbytes)
 
 
 def _by_hashing(ctx: ExecContext, x: Tensor) -> Distinct | None:
@@ -150,8 +150,8 @@ def _by_sorting(ctx: ExecContext, x: Tensor, offsets: Tensor) -> Distinct:
     starts = true_places(ctx, is_first)
     bounds = tabulated(ctx, len(offsets), lambda part: starts.searchsorted(offsets[part]))
     inverse = ctx.budget.empty(x.shape, INT64)
-    task = partial(_scatter_runs, ctx, places, offsets, starts, bounds, inverse)
-    ctx.split(task, len(x), ROW_COST * len(x))
+    arguments = places, offsets, starts, bounds, inverse
+    parallel_for(ctx, _scatter_runs, arguments, len(x), ROW_COST * len(x))
     return Distinct(take(ctx, ordered, starts[:-1]), bounds, inverse, lengths_of(ctx, starts))
 
 
@@ -165,7 +165,7 @@ def sorted_runs(ctx: ExecContext, x: Tensor, offsets: Tensor) -> tuple[Tensor, T
     places = argsort(ctx, segments, False)
     ordered = pick(ctx, segments, places, offsets).reshape(-1)
     arguments = (flat_bits(ctx, ordered), order_of(x.dtype), is_first.view(np.int8))
-    ctx.split(partial(_mark_changes, ctx, *arguments), len(x), 2 * x.nbytes)
+    parallel_for(ctx, _mark_changes, arguments, len(x), 2 * x.nbytes)
     for part in stretches(ctx, len(offsets)):
         is_first[offsets[part]] = True
     return places.reshape(-1), ordered, is_first

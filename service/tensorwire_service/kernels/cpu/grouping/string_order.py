@@ -3,8 +3,6 @@
 Arrow's sort compares whole strings, which is slower, and it cannot stop at a deadline.
 """
 
-from functools import partial
-
 import numpy as np
 
 from tensorwire._core.dtypes import INT64, Tensor
@@ -16,7 +14,8 @@ from ...layout import Segments, numbers_in, stretches, tabulated
 from ..indexing.gather import pick, take, true_places
 from ..jit import Counts, CountsOut, Items, kernel
 from ..keys.byte_strings import bytes_as_number, common_bytes
-from ..parallel.split import ROW_COST, split_uneven
+from ..parallel.regions import parallel_for
+from ..parallel.split import ROW_COST
 from .distinct import sorted_runs
 
 _KEY_BYTES = 7
@@ -52,8 +51,10 @@ def _sort_ties(
 ) -> tuple[Tensor, Tensor]:
     """Sorts each group by one key, and gives the places and groups that still tie."""
     codes, keys = take(ctx, order, places), ctx.budget.empty(places.shape, INT64)
-    task = partial(_put_keys, ctx, strings.data, strings.offsets, codes, groups, equal_bytes, keys)
-    split_uneven(ctx, task, len(groups) - 1, lambda group: 4 * ROW_COST * groups.item(group))
+    arguments = strings.data, strings.offsets, codes, groups, equal_bytes, keys
+    parallel_for(
+        ctx, _put_keys, arguments, len(groups) - 1, lambda n: 4 * ROW_COST * groups.item(n)
+    )
     moves, _, is_first = sorted_runs(ctx, keys, groups)
     codes = pick(ctx, Segments(codes[:, None], groups), moves[:, None], groups).reshape(-1)
     for part in stretches(ctx, len(places)):

@@ -4,22 +4,22 @@ Each kernel fills rows `start` to `stop` of its result, in columns `left` to `ri
 all the columns, unless there is only one row.
 """
 
-from functools import partial
 from math import prod
 
 import numpy as np
 
-from tensorwire._core.dtypes import BOOL, INT64, Tensor
+from tensorwire._core.dtypes import INT64, Tensor
 from tensorwire._core.ragged import offsets_of
 
 from ....resources.context import ExecContext
 from ....resources.tuning import TUNING
 from ...layout import Segments
 from ..jit import Counts, CountsOut, Items, ItemsOut, inline, kernel
-from ..parallel.split import ROW_COST, SEGMENT_COST, segment_at, split_rows
+from ..parallel.regions import parallel_for
+from ..parallel.split import ROW_COST, SEGMENT_COST, segment_at
 from ..pointwise.drivers import flat_bits
 from ..simd.blocks import BLOCK
-from ..simd.intrinsics import copy_items, fill_items, prefetch_items, trailing_zeros
+from ..simd.intrinsics import bit_count, copy_items, fill_items, prefetch_items, trailing_zeros
 from ..simd.order import flags_at
 
 PREFETCH_AHEAD = 12
@@ -48,9 +48,11 @@ def take(ctx: ExecContext, x: Tensor, positions: Tensor, axis: int = 0) -> Tenso
     out = ctx.budget.empty((*before, *positions.shape, *after), x.dtype)
     if out.size:
         source, target, inner = flat_bits(ctx, x), flat_bits(ctx, out), prod(after)
-        task = partial(_take, ctx, source, x.shape[axis], inner, positions.ravel(), target)
-        rows = out.size // inner
-        split_rows(ctx, task, rows, inner, 2 * out.nbytes + ROW_COST * rows)
+        arguments, rows = (
+            (source, x.shape[axis], inner, positions.ravel(), target),
+            out.size // inner,
+        )
+        parallel_for(ctx, _take, arguments, rows, 2 * out.nbytes + ROW_COST * rows, columns=inner)
     return out
 
 
@@ -86,11 +88,10 @@ def pick(ctx: ExecContext, segments: Segments, places: Tensor, slots: Tensor) ->
     out = ctx.budget.empty((len(places), segments.inner), segments.matrix.dtype)
     if out.size:
         source, target = flat_bits(ctx, segments.matrix), flat_bits(ctx, out)
-        by_fiber = places.shape[1] > 1
-        arguments = (source, segments.offsets, segments.inner, places.ravel(), slots, by_fiber)
+        inner, by_fiber = segments.inner, places.shape[1] > 1
+        arguments = source, segments.offsets, inner, places.ravel(), slots, by_fiber, target
         cost = 2 * out.nbytes + ROW_COST * places.size
-        task = partial(_pick, ctx, *arguments, target)
-        split_rows(ctx, task, len(places), segments.inner, cost)
+        parallel_for(ctx, _pick, arguments, len(places), cost, columns=inner)
     return out
 
 
@@ -133,9 +134,9 @@ def take_runs(
     out = ctx.budget.empty((int(offsets[-1]), *x.shape[1:]), x.dtype)
     if out.size:
         source, target, inner = flat_bits(ctx, x), flat_bits(ctx, out), prod(x.shape[1:])
-        task = partial(_take_runs, ctx, source, inner, starts, stride, offsets, target)
+        arguments = source, inner, starts, stride, offsets, target
         jumps = len(starts) * SEGMENT_COST if stride == 1 else len(out) * ROW_COST
-        split_rows(ctx, task, len(out), inner, 2 * out.nbytes + jumps)
+        parallel_for(ctx, _take_runs, arguments, len(out), 2 * out.nbytes + jumps, columns=inner)
     return out
 
 
@@ -166,33 +167,35 @@ def _take_runs(
 
 def true_places(ctx: ExecContext, mask: Tensor) -> Tensor:
     """Does `np.flatnonzero`, but counts first, so that the result's size is known."""
-    firsts = range(0, len(mask), TUNING.stretch)
-    flags = flat_bits(ctx, mask)
-    pieces = [flags[first : first + firsts.step] for first in firsts]
-    counts = np.empty(len(pieces), INT64)
-
-    def count(start: int, stop: int) -> None:
-        counts[start:stop] = [np.count_nonzero(piece.view(BOOL)) for piece in pieces[start:stop]]
-
-    def find(start: int, stop: int) -> None:
-        for i in range(start, stop):
-            own = places[offsets[i] : offsets[i + 1]]
-            _put_places(ctx, pieces[i], firsts[i], own)
-
-    ctx.split(count, len(pieces), len(mask))
+    flags, stretch = flat_bits(ctx, mask), TUNING.stretch
+    counts = np.empty(-(-len(mask) // stretch), INT64)
+    parallel_for(ctx, _count_true, (flags, stretch, counts), len(counts), len(mask))
     offsets = offsets_of(counts)
-    places = ctx.budget.empty((offsets.item(-1),), INT64)
-    ctx.split(find, len(pieces), len(mask) + 2 * places.nbytes)
-    return places
+    out = ctx.budget.empty((offsets.item(-1),), INT64)
+    cost = len(mask) + 2 * out.nbytes
+    parallel_for(ctx, _put_places, (flags, stretch, offsets, out), len(counts), cost)
+    return out
 
 
 @kernel(warm=["int8"])
-def _put_places(flags: Items, first: int, out: CountsOut) -> None:
-    found = 0
-    for start in range(0, len(flags), BLOCK):
-        mask = np.uint64(flags_at(flags, start))
+def _count_true(flags: Items, stretch: int, counts: CountsOut, start: int, stop: int) -> None:
+    for piece in range(start, stop):
+        own, count = flags[piece * stretch : (piece + 1) * stretch], 0
+        for block in range(0, len(own), BLOCK):
+            count += bit_count(flags_at(own, block))
+        counts[piece] = count
+
+
+@kernel(warm=["int8"])
+def _put_places(
+    flags: Items, stretch: int, offsets: Counts, out: CountsOut, start: int, stop: int
+) -> None:
+    first, found, end = start * stretch, offsets[start], offsets[stop]
+    own = flags[first : stop * stretch]
+    for block in range(0, len(own), BLOCK):
+        mask = np.uint64(flags_at(own, block))
         # An embedded caller's other thread may have changed the flags since they were counted.
-        while mask and found < len(out):
-            out[np.uint64(found)] = first + start + trailing_zeros(mask)
+        while mask and found < end:
+            out[np.uint64(found)] = first + block + trailing_zeros(mask)
             mask, found = mask & (mask - np.uint64(1)), found + 1
-    fill_items(out, found, len(out) - found, first)
+    fill_items(out, found, end - found, first)

@@ -1,6 +1,5 @@
 """Repeats rows. The kernel fills a tile of the result, as those of `gather` do."""
 
-from functools import partial
 from math import prod
 
 import numpy as np
@@ -10,7 +9,8 @@ from tensorwire._core.dtypes import Tensor
 from ....resources.context import ExecContext
 from ...layout import NO_ROWS
 from ..jit import Counts, Items, ItemsOut, kernel
-from ..parallel.split import SEGMENT_COST, segment_at, split_rows
+from ..parallel.regions import parallel_for
+from ..parallel.split import SEGMENT_COST, segment_at
 from ..pointwise.drivers import flat_bits
 from ..simd.intrinsics import fill_items
 from .gather import copy_rows
@@ -27,9 +27,9 @@ def repeat_rows(ctx: ExecContext, x: Tensor, runs: int | Tensor, axis: int = 0) 
     out = ctx.budget.empty((*x.shape[:axis], total, *after), x.dtype)
     if out.size:
         source, target, inner = flat_bits(ctx, x), flat_bits(ctx, out), prod(after)
-        task = partial(_repeat, ctx, source, size, inner, times, offsets, target)
+        arguments = source, size, inner, times, offsets, target
         cost = 2 * out.nbytes + SEGMENT_COST * x.size // inner
-        split_rows(ctx, task, out.size // inner, inner, cost)
+        parallel_for(ctx, _repeat, arguments, out.size // inner, cost, columns=inner)
     return out
 
 

@@ -1,7 +1,5 @@
 """Transposes segments so that their fibers are contiguous, and back."""
 
-from functools import partial
-
 import numpy as np
 
 from tensorwire._core.dtypes import INT64, Tensor
@@ -10,7 +8,8 @@ from ....resources.context import ExecContext
 from ....resources.tuning import TUNING
 from ...layout import Segments, lengths_of, numbers_in, running_offsets, tabulated
 from ..jit import Counts, CountsOut, Items, ItemsOut, kernel
-from ..parallel.split import segment_at, split_rows, touch_pages
+from ..parallel.regions import parallel_for
+from ..parallel.split import segment_at, touch_pages
 from ..pointwise.drivers import flat_bits
 
 _LINES_AT_ONCE = 32
@@ -30,7 +29,7 @@ def fiber_offsets(ctx: ExecContext, offsets: Tensor, inner: int) -> Tensor:
 def step_numbers(ctx: ExecContext, offsets: Tensor) -> Tensor:
     """Gives each row's position in its segment."""
     out = ctx.budget.empty((offsets.item(-1),), INT64)
-    ctx.split(partial(_number_steps, ctx, offsets, out), len(out), out.nbytes + offsets.nbytes)
+    parallel_for(ctx, _number_steps, (offsets, out), len(out), out.nbytes + offsets.nbytes)
     return out
 
 
@@ -60,11 +59,9 @@ def _transposed(ctx: ExecContext, x: Tensor, offsets: Tensor, inner: int, back: 
     out = ctx.budget.empty((x.size,), x.dtype)
     if out.size:
         touch_pages(ctx, out)
-        source, target = flat_bits(ctx, x), flat_bits(ctx, out)
-        task = partial(_transpose, ctx, source, offsets, inner, back, target)
-        split_rows(
-            ctx, task, offsets.item(-1), inner, out.size * _ITEM_COST, TUNING.transposed_band_rows
-        )
+        arguments = flat_bits(ctx, x), offsets, inner, back, flat_bits(ctx, out)
+        rows, cost, band = offsets.item(-1), out.size * _ITEM_COST, TUNING.transposed_band_rows
+        parallel_for(ctx, _transpose, arguments, rows, cost, columns=inner, height=band)
     return out
 
 

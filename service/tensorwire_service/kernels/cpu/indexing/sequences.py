@@ -1,6 +1,5 @@
 """Pads, masks and reverses sequences. Kernels fill a tile of the result, as in `gather`."""
 
-from functools import partial
 from math import prod
 
 import numpy as np
@@ -10,7 +9,8 @@ from tensorwire._core.dtypes import BOOL, Tensor
 from ....resources.context import ExecContext
 from ...ordering import bits_of
 from ..jit import Counts, Items, ItemsOut, inline, kernel
-from ..parallel.split import SEGMENT_COST, segment_at, split_rows
+from ..parallel.regions import parallel_for
+from ..parallel.split import SEGMENT_COST, segment_at
 from ..pointwise.drivers import flat_bits
 from ..simd.intrinsics import copy_items, fill_items, prefetch_items
 from .gather import PREFETCH_AHEAD, copy_rows, fill_tile
@@ -27,11 +27,10 @@ def pad(
 ) -> Tensor:
     out = ctx.budget.empty((len(starts), steps, *rows.shape[1:]), rows.dtype)
     if out.size:
-        inner = prod(rows.shape[1:])
-        arguments = (flat_bits(ctx, rows), inner, starts, lengths, steps)
-        task = partial(_pad, ctx, *arguments, bits_of(fill), left, flat_bits(ctx, out))
+        source, target, inner = flat_bits(ctx, rows), flat_bits(ctx, out), prod(rows.shape[1:])
+        arguments = source, inner, starts, lengths, steps, bits_of(fill), left, target
         cost = 2 * out.nbytes + SEGMENT_COST * len(starts)
-        split_rows(ctx, task, len(starts) * steps, inner, cost)
+        parallel_for(ctx, _pad, arguments, len(starts) * steps, cost, columns=inner)
     return out
 
 
@@ -78,8 +77,8 @@ def _pad(
 
 def real_steps(ctx: ExecContext, lengths: Tensor, steps: int, left: bool) -> Tensor:
     out = ctx.budget.empty((len(lengths), steps), BOOL)
-    task = partial(_real_steps, ctx, lengths, steps, left, flat_bits(ctx, out))
-    ctx.split(task, out.size, out.nbytes + SEGMENT_COST * len(lengths))
+    arguments = lengths, steps, left, flat_bits(ctx, out)
+    parallel_for(ctx, _real_steps, arguments, out.size, out.nbytes + SEGMENT_COST * len(lengths))
     return out
 
 
@@ -99,8 +98,9 @@ def reverse(ctx: ExecContext, rows: Tensor, offsets: Tensor, lengths: Tensor) ->
     out = ctx.budget.empty(rows.shape, rows.dtype)
     if out.size:
         source, target, inner = flat_bits(ctx, rows), flat_bits(ctx, out), prod(rows.shape[1:])
-        task = partial(_reverse, ctx, source, inner, offsets, lengths, target)
-        split_rows(ctx, task, len(rows), inner, 2 * out.nbytes + SEGMENT_COST * len(lengths))
+        arguments = source, inner, offsets, lengths, target
+        cost = 2 * out.nbytes + SEGMENT_COST * len(lengths)
+        parallel_for(ctx, _reverse, arguments, len(rows), cost, columns=inner)
     return out
 
 
@@ -135,10 +135,9 @@ def time_major(ctx: ExecContext, x: Tensor, lengths: Tensor, fill: Tensor | None
     out = ctx.budget.empty(x.shape, x.dtype)
     if out.size:
         source, target, inner = flat_bits(ctx, x), flat_bits(ctx, out), prod(x.shape[2:])
-        how = (fill is None, 0 if fill is None else bits_of(fill))
-        task = partial(_time_major, ctx, source, inner, lengths, *how, target)
-        rows = out.size // inner
-        split_rows(ctx, task, rows, inner, 2 * out.nbytes + rows * lengths.itemsize)
+        how, rows = (fill is None, 0 if fill is None else bits_of(fill)), out.size // inner
+        arguments, cost = (source, inner, lengths, *how, target), 2 * out.nbytes + 8 * rows
+        parallel_for(ctx, _time_major, arguments, rows, cost, columns=inner)
     return out
 
 

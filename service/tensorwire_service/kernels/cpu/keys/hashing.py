@@ -1,7 +1,6 @@
 """An open-addressing index from integer keys to their first positions."""
 
 import secrets
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ from tensorwire._core.dtypes import INT64, Tensor
 
 from ....resources.context import ExecContext
 from ..jit import Counts, CountsOut, inline, kernel
+from ..parallel.regions import parallel_for
 from ..simd.intrinsics import bit_length
 
 ABSENT = -1
@@ -44,9 +44,8 @@ class KeyIndex(NamedTuple):
     def find(self, ctx: ExecContext, ids: Tensor) -> Tensor:
         """Gives the position of each id, or ABSENT."""
         out = ctx.budget.empty(ids.shape, INT64)
-        index = (self.keys, self.seed.item(), self.slots)
-        task = partial(_find, ctx, *index, ids.ravel(), out.ravel())
-        ctx.split(task, ids.size, ids.size * _PROBE_COST)
+        arguments = self.keys, self.seed.item(), self.slots, ids.ravel(), out.ravel()
+        parallel_for(ctx, _find, arguments, ids.size, ids.size * _PROBE_COST)
         return out
 
 
@@ -69,9 +68,8 @@ def slot_of(keys: Counts, seed: int, slots: Counts, key: int) -> int:
 
 @kernel(warm=["int64"])
 def _insert(keys: Counts, seed: int, slots: CountsOut, start: int, stop: int) -> None:
-    for position in range(
-        stop - 1, start - 1, -1
-    ):  # The first position is written last, and stays.
+    # The first position is written last, and stays.
+    for position in range(stop - 1, start - 1, -1):
         slots[slot_of(keys, seed, slots, keys[position])] = position
 
 

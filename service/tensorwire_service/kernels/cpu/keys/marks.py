@@ -1,13 +1,12 @@
 """Finds integers among others that lie close together, by a mark for each number in their range."""
 
-from functools import partial
-
 import numpy as np
 
 from tensorwire._core.dtypes import BOOL, INT64, Tensor
 
 from ....resources.context import ExecContext
 from ..jit import Counts, Items, ItemsOut, kernel
+from ..parallel.regions import parallel_for
 from ..pointwise.drivers import contiguous
 from ..reduction.extent import extent
 
@@ -30,9 +29,9 @@ def among_close(ctx: ExecContext, x: Tensor, values: Tensor) -> Tensor | None:
     marks = ctx.budget.empty((high - low + 2,), _UINT8)
     marks.fill(0)
     numbers = contiguous(ctx, values, INT64).reshape(-1)
-    ctx.split(partial(_mark, ctx, numbers, low, marks), len(numbers), _LOOK_COST * len(numbers))
+    parallel_for(ctx, _mark, (numbers, low, marks), len(numbers), _LOOK_COST * len(numbers))
     out = ctx.budget.empty(x.shape, _UINT8)
-    ctx.split(partial(_look_up, ctx, x, low, marks, out), len(x), _LOOK_COST * len(x))
+    parallel_for(ctx, _look_up, (x, low, marks, out), len(x), _LOOK_COST * len(x))
     return out.view(BOOL)
 
 

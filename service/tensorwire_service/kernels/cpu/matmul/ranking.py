@@ -10,7 +10,7 @@ from tensorwire._core.ragged import Ragged
 
 from ....resources.context import ExecContext
 from ...formula import Formula, FormulaBuilder, operand
-from ...layout import Exclusions, tabulated
+from ...layout import Exclusions, Segments, tabulated
 from ...ordering import Order, order_of, values_of
 from ..indexing.gather import take
 from ..parallel import blas
@@ -111,7 +111,7 @@ class _RankedProduct(Product):
             flags = self._where[top : top + height, left : left + width]
             shared = not flags.strides[0]
             mask = Mask(flags[0].ravel(), 0 * offsets) if shared else Mask(flags.ravel(), offsets)
-        heaps.offer(bits.ravel(), offsets, order, top, np.full(height, left), mask)
+        heaps.offer(Segments(bits.reshape(-1, 1), offsets), order, top, np.full(height, left), mask)
 
 
 def best_products(

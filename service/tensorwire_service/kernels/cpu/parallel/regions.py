@@ -1,35 +1,48 @@
-"""`parallel_for`: threads claim chunks of a loop inside one kernel call, with no Python in between.
+"""`parallel_for`: threads claim chunks of a kernel's range, with no Python in between.
 
-`ctx.split` pays for waking a worker, and for the GIL at each chunk's end, which is most of the
-time of a short op. Here the caller starts at once, a worker joins when it is awake, and the caller
-goes on when the last chunk ends. So workers get only addresses, and keep no array alive.
+The caller starts at once, a worker joins when it is awake, and the caller goes on when the last
+chunk ends. So workers get only addresses, and keep no array alive.
 
 Each thread starts on its own partition of the range, and then steals from the others. An op on
 what the last op read or wrote then finds much of it in the same core's cache.
 """
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from tensorwire._core.dtypes import INT64
+from tensorwire._core.dtypes import INT64, DType
 
 from ....resources.context import ExecContext
-from ....resources.team import RegionBody
 from ....resources.tuning import TUNING
-from ..jit import CountsOut, inline, kernel
-from ..simd.addresses import Address, atomic_add, atomic_load, atomic_store, pause, start_of
-from ..simd.emitting import I64, for_steps
-from ..simd.loops import Loop, call_loop
-from ..simd.memory import Memory
+from ..jit import CountsOut, Kernel, inline, kernel
+from ..simd.addresses import (
+    Address,
+    atomic_add,
+    atomic_load,
+    atomic_store,
+    copy_bytes,
+    int64_at,
+    pause,
+    start_of,
+)
+from ..simd.blocks import aligned
+from ..simd.calls import FAILED, as_words, call_kernel, room_for_words, words_at
+from ..simd.emitting import CACHE_LINE
 
-# A region is an int64 array: these fields, the loop's arguments, and a cursor for each partition.
-# WAKE_FLAG is the address of the team's flag, or 0 if workers are not to spin.
-START, COUNT, UNFINISHED, SHORTEST, THREADS, WAKE_FLAG, EPOCH, IS_REFUSED, FIELDS = range(9)
+# This is the whole cost or, for uneven work, a function that gives the cost of the first n rows.
+Cost: TypeAlias = float | Callable[[int], float]
+
+# A region is an int64 array: these fields, the kernel's arguments, and each partition's cursor.
+# It covers COUNT tiles from START. WAKE_FLAG is the team's, or 0 if workers are not to spin.
+START, COUNT, UNFINISHED, SHORTEST, THREADS, WAKE_FLAG, EPOCH, OUTCOME = range(8)
+# Each thread's scratch lies SCRATCH_PITCH bytes after the last one's.
+KERNEL, SCRATCH_PITCH, ROWS, COLUMNS, HEIGHT, WIDTH, FIELDS = range(8, 15)
+# The address of a last array is this far from the end of the arguments.
+_LAST_ADDRESS = 3
 # These fractions of the split cost are the least that is worth a worker, and the least chunk.
 _PARALLEL_SHARE, _CHUNK_SHARE = 4, 64
 # The deadline is checked after so many chunks' worth for each thread.
@@ -41,56 +54,71 @@ _CALLER_SPINS = 1 << 17
 # A worker spins for a few tenths of a millisecond, which covers the Python between two ops.
 _WORKER_SPINS = 1 << 14
 
-A = TypeVar("A", bound=tuple[Any, ...])
-
 
 def parallel_for(
     ctx: ExecContext,
-    body: RegionBody,
-    count: int,
-    cost: float,
-    arrays: Sequence[object],
-    arguments: Sequence[int] = (),
-    cost_before: Callable[[int], float] | None = None,
+    body: Kernel,
+    arguments: Sequence[Any],
+    rows: int,
+    cost: Cost,
+    *,
+    columns: int = 0,
+    height: int = 1,
+    width: int = 0,
+    scratch: tuple[int, DType] | None = None,
+    holding: object = None,
 ) -> bool:
-    """Cover range(count). Gives whether any chunk refused its entries.
+    """Covers range(rows) with body(*arguments, start, stop). Gives whether a call returned true.
 
-    `body` is a kernel that loops over `next_chunk` and returns `leave_region`. It knows `arrays`
-    by their addresses. If the work is uneven, the first n items cost `cost_before(n)`.
+    Chunks are whole bands of `height` rows. With `columns`, the kernel also takes `left` and
+    `right`, and a band wider than `width` is cut across. With `scratch`, it takes each thread's own
+    array of that size and dtype before `start`. `holding` has the arrays that it knows by address.
     """
-    ctx.time_slice.spend(cost)
-    if cost * _PARALLEL_SHARE < TUNING.split_cost:
-        region = np.array((0, count, count, count, 1, 0, 0, 0, *arguments, 0), INT64)
-        body(region, 0)
-        return bool(region.item(IS_REFUSED))
-    shortest = max(int(count * TUNING.split_cost / (cost * _CHUNK_SHARE)), 1)
-    pool, team = ctx.pool, ctx.pool.team
+    total = cost(rows) if callable(cost) else cost
+    ctx.time_slice.spend(total)
+    if not rows:
+        return False
+    width = width or max(TUNING.max_band_items // min(height, rows), 1)
+    is_short = total * _PARALLEL_SHARE < TUNING.split_cost
+    if is_short and columns <= width:
+        own = (aligned(*scratch),) if scratch else ()
+        return bool(body(ctx, *arguments, *own, *((0, rows, 0, columns) if columns else (0, rows))))
+
+    pool, team, across = ctx.pool, ctx.pool.team, -(-columns // width) or 1
+    tiles, pitch = -(-rows // height) * across, 0
+    shortest = tiles if is_short else max(int(tiles * TUNING.split_cost / total) // _CHUNK_SHARE, 1)
+    threads = min(pool.threads, tiles // shortest) or 1
+    if scratch:
+        count, dtype = scratch
+        pitch = -(-count * dtype.itemsize // CACHE_LINE) * CACHE_LINE
+        arguments = *arguments, aligned(threads * pitch // dtype.itemsize, dtype)[:count]
+    shared = body.address(ctx, arguments), pitch, rows, columns, height, width, *as_words(arguments)
     # Beside a served request, the CPUs have other uses.
-    wake_flag = (
-        team.wake_flag_address
-        if ctx.time_slice.scheduling_class is None and pool.has_a_cpu_each
-        else 0
-    )
-    for start, stop in _rounds(count, cost, pool.threads, cost_before):
+    spins = ctx.time_slice.scheduling_class is None and pool.has_a_cpu_each
+
+    def cost_before(tile: int) -> float:
+        assert callable(cost)
+        top, part = divmod(tile, across)
+        above = cost(top * height)
+        return above + (cost(min((top + 1) * height, rows)) - above) * part / across
+
+    rounds = min(int(total // (threads * _CHUNKS_A_ROUND * TUNING.chunk_cost)), tiles // threads)
+    steps = range(1, rounds + 1)
+    cuts: Iterable[int] = (tiles * step // (rounds + 1) for step in steps)
+    if callable(cost):
+        cuts = (bisect_left(range(tiles), total * n / (rounds + 1), key=cost_before) for n in steps)
+    for start, stop in pairwise((0, *cuts, tiles)):
         ctx.deadline.check()
         size = stop - start
-        team_size = min(pool.threads, size // shortest) or 1
-        fields = start, size, size, shortest, team_size, wake_flag, next(team.epochs), 0
-        region = np.array((*fields, *arguments, *(0,) * team_size), INT64)
-        team.run(body, region, arrays, team_size)
-        if region.item(IS_REFUSED):
+        team_size = min(threads, size // shortest) or 1
+        fields = start, size, size, shortest, team_size, spins and team.wake_flag_address
+        region = np.array((*fields, next(team.epochs), 0, *shared, *(0,) * team_size), INT64)
+        team.run(_run_chunks.compiled(ctx, ()), region, (arguments, holding), team_size)
+        if (outcome := region.item(OUTCOME)) == FAILED:
+            raise IndexError("a kernel failed one of Numba's bounds checks")
+        if outcome:
             return True
     return False
-
-
-def _rounds(
-    count: int, cost: float, threads: int, cost_before: Callable[[int], float] | None
-) -> Iterator[tuple[int, int]]:
-    rounds = min(int(cost // (threads * _CHUNKS_A_ROUND * TUNING.chunk_cost)), count // threads) + 1
-    if cost_before is None or rounds == 1:
-        return pairwise([count * number // rounds for number in range(rounds + 1)])
-    cuts = (bisect_left(range(count), cost * n / rounds, key=cost_before) for n in range(1, rounds))
-    return pairwise([0, *cuts, count])
 
 
 @inline
@@ -99,19 +127,12 @@ def _at(region: CountsOut, field: int) -> Address:
 
 
 @inline
-def end_of_arguments(region: CountsOut) -> int:
-    return len(region) - region[THREADS]  # type: ignore[no-any-return]
-
-
-@inline
-def next_chunk(region: CountsOut, thread_id: int) -> tuple[int, int]:
+def _next_chunk(region: CountsOut, thread_id: int) -> tuple[int, int]:
     """Gives an empty range once none is left. Without a chunk, a thread may touch only `region`."""
-    team_size, count, cursors = region[THREADS], region[COUNT], end_of_arguments(region)
-    if thread_id == 0 and region[WAKE_FLAG] and atomic_load(_at(region, cursors)) == 0:
-        atomic_store(region[WAKE_FLAG], region[EPOCH])
+    team_size, count = region[THREADS], region[COUNT]
     for step in range(team_size):
         partition = (thread_id + step) % team_size
-        first, cursor = count * partition // team_size, _at(region, cursors + partition)
+        first, cursor = count * partition // team_size, _at(region, len(region) - 1 - partition)
         size = count * (partition + 1) // team_size - first
         left = size - atomic_load(cursor)
         if left > 0:
@@ -124,14 +145,7 @@ def next_chunk(region: CountsOut, thread_id: int) -> tuple[int, int]:
 
 
 @inline
-def end_chunk(region: CountsOut, start: int, stop: int, is_refused: bool) -> None:
-    if is_refused:
-        region[IS_REFUSED] = 1
-    atomic_add(_at(region, UNFINISHED), start - stop)
-
-
-@inline
-def leave_region(region: CountsOut, thread_id: int) -> bool:
+def _leave(region: CountsOut, thread_id: int) -> bool:
     """The caller waits a little for the last chunks, and says if they ended. A worker spins."""
     for _ in range(_WORKER_SPINS if thread_id and region[WAKE_FLAG] else 0):
         pause()
@@ -143,42 +157,27 @@ def leave_region(region: CountsOut, thread_id: int) -> bool:
     return False
 
 
-def loop_over(fields: type[A], body: Callable[[Any, Any, A, Any], None]) -> Loop:
-    """Makes a loop that emits body(context, builder, arguments, number) over a chunk's range.
-
-    Its arguments are the int64 fields of a NamedTuple, with arrays as their addresses.
-    """
-
-    def emit(context: Any, builder: Any, address: Any, start: Any, stop: Any) -> None:
-        memory, names = Memory(context, builder, address, INT64, 1), fields._fields  # type: ignore[attr-defined]
-        arguments = fields(*(memory.item(I64(at)) for at in range(len(names))))
-        for_steps(builder, start, stop, 1, partial(body, context, builder, arguments))
-
-    return Loop(3, emit)
-
-
-def run_loop(
-    ctx: ExecContext,
-    loop: int,
-    count: int,
-    cost: float,
-    arrays: Sequence[object],
-    arguments: Sequence[int],
-    cost_before: Callable[[int], float] | None = None,
-) -> bool:
-    """Gives whether the loop refused its entries, which it does by returning 1.
-
-    `arrays` are those whose addresses are among the arguments.
-    """
-    body = partial(_run_chunks, ctx, loop)
-    return parallel_for(ctx, body, count, cost, arrays, arguments, cost_before)
-
-
 @kernel(warm=["int64"])
-def _run_chunks(loop: int, region: CountsOut, thread_id: int) -> bool:
+def _run_chunks(region: CountsOut, thread_id: int) -> bool:
+    if thread_id == 0 and region[WAKE_FLAG]:
+        atomic_store(region[WAKE_FLAG], region[EPOCH])
+    room, count = room_for_words(), len(region) - region[THREADS] - FIELDS
+    copy_bytes(room, _at(region, FIELDS), 8 * count)
+    words, bounds = int64_at(room), int64_at(room + 8 * count)
+    if region[SCRATCH_PITCH]:
+        words[count - _LAST_ADDRESS] += thread_id * region[SCRATCH_PITCH]
+    rows, columns, height, width = region[ROWS], region[COLUMNS], region[HEIGHT], region[WIDTH]
+    across = max((columns + width - 1) // width, 1)
     while True:
-        start, stop = next_chunk(region, thread_id)
+        start, stop = _next_chunk(region, thread_id)
         if start >= stop:
-            return leave_region(region, thread_id)
-        is_refused = call_loop(loop, (_at(region, FIELDS), start, stop)) != 0
-        end_chunk(region, start, stop, is_refused)
+            return _leave(region, thread_id)
+        bands = stop - start if across == 1 else 1
+        for tile in range(start, stop, bands):
+            top, left = tile // across * height, tile % across * width
+            bounds[0], bounds[1] = top, min(top + bands * height, rows)
+            bounds[2], bounds[3] = left, min(left + width, columns)
+            outcome = call_kernel(region[KERNEL], words_at(room))
+            if outcome:
+                region[OUTCOME] = outcome
+        atomic_add(_at(region, UNFINISHED), start - stop)

@@ -1,22 +1,16 @@
 """Copies between layouts, a cache-sized tile at a time, in a parallel region."""
 
 from collections.abc import Sequence
-from functools import partial
 from math import prod
 
-from tensorwire._core.dtypes import Tensor
+import numpy as np
+
+from tensorwire._core.dtypes import INT64, Tensor
 
 from ....resources.context import ExecContext
 from ....resources.tuning import TUNING
-from ..jit import CountsOut, kernel
-from ..parallel.regions import (
-    FIELDS,
-    end_chunk,
-    end_of_arguments,
-    leave_region,
-    next_chunk,
-    parallel_for,
-)
+from ..jit import Counts, kernel
+from ..parallel.regions import parallel_for
 from ..simd.addresses import address_of
 from ..simd.loops import call_loop
 from .moves import address_of_move, merged_axes
@@ -44,29 +38,26 @@ def copy_in_tiles(ctx: ExecContext, out: Tensor, source: Tensor) -> bool:
     start = address_of(out), address_of(source)
     arguments = *start, *outer[0][1:], *outer[1], *along, lines, length, down, across
     cost = 2 * out.nbytes + (0 if is_run else _ITEM_COST * out.size)
-    body = partial(_copy_tiles, ctx, address_of_move(ctx, size))
-    parallel_for(ctx, body, outer[0][0] * down * across, cost, (out, source), arguments)
+    given, tiles = (
+        (address_of_move(ctx, size), np.array(arguments, INT64)),
+        outer[0][0] * down * across,
+    )
+    parallel_for(ctx, _copy_tiles, given, tiles, cost, holding=(out, source))
     return True
 
 
 @kernel(warm=["int64"])
-def _copy_tiles(move: int, region: CountsOut, thread_id: int) -> bool:
-    given = region[FIELDS : end_of_arguments(region)]
+def _copy_tiles(move: int, given: Counts, start: int, stop: int) -> None:
     rows, to_line, from_line = given[4], given[5], given[6]
     columns, to_item, from_item = given[7], given[8], given[9]
     lines, length, down, across = given[10], given[11], given[12], given[13]
-    while True:
-        start, stop = next_chunk(region, thread_id)
-        if start >= stop:
-            return leave_region(region, thread_id)
-        for tile in range(start, stop):
-            plane, top, left = tile // (down * across), tile // across % down, tile % across
-            top, left = top * lines, left * length
-            to = given[0] + plane * given[2] + top * to_line + left * to_item
-            origin = given[1] + plane * given[3] + top * from_line + left * from_item
-            height, width = min(lines, rows - top), min(length, columns - left)
-            call_loop(move, (to, to_line, to_item, origin, from_line, from_item, height, width))
-        end_chunk(region, start, stop, False)
+    for tile in range(start, stop):
+        plane, top, left = tile // (down * across), tile // across % down, tile % across
+        top, left = top * lines, left * length
+        to = given[0] + plane * given[2] + top * to_line + left * to_item
+        origin = given[1] + plane * given[3] + top * from_line + left * from_item
+        height, width = min(lines, rows - top), min(length, columns - left)
+        call_loop(move, (to, to_line, to_item, origin, from_line, from_item, height, width))
 
 
 def join_rows(ctx: ExecContext, out: Tensor, xs: Sequence[Tensor], axis: int) -> bool:
@@ -82,31 +73,22 @@ def join_rows(ctx: ExecContext, out: Tensor, xs: Sequence[Tensor], axis: int) ->
     parts = [each for x in xs if x.size for each in (address_of(x), x.size // rows)]
     row_bytes = out.nbytes // rows
     arguments = address_of(out), row_bytes, size, TUNING.copy_tile_bytes // row_bytes, *parts
-    body = partial(_join_rows, ctx, address_of_move(ctx, size))
-    parallel_for(
-        ctx, body, rows, 2 * out.nbytes + _ITEM_COST * rows * len(xs), (out, xs), arguments
-    )
+    given = address_of_move(ctx, size), np.array(arguments, INT64)
+    cost = 2 * out.nbytes + _ITEM_COST * rows * len(xs)
+    parallel_for(ctx, _join_rows, given, rows, cost, holding=(out, xs))
     return True
 
 
 @kernel(warm=["int64"])
-def _join_rows(move: int, region: CountsOut, thread_id: int) -> bool:
-    given = region[FIELDS : end_of_arguments(region)]
+def _join_rows(move: int, given: Counts, start: int, stop: int) -> None:
     out, row_bytes, size, at_once, parts = given[0], given[1], given[2], given[3], given[4:]
-    while True:
-        start, stop = next_chunk(region, thread_id)
-        if start >= stop:
-            return leave_region(region, thread_id)
-        for top in range(start, stop, at_once):
-            to, rows = out + top * row_bytes, min(at_once, stop - top)
-            for at in range(0, len(parts), 2):
-                length = parts[at + 1]
-                origin = parts[at] + top * length * size
-                if length == 1:  # One line down the rows is quicker than a line for each.
-                    call_loop(move, (to, 0, row_bytes, origin, 0, size, 1, rows))
-                else:
-                    call_loop(
-                        move, (to, row_bytes, size, origin, length * size, size, rows, length)
-                    )
-                to += length * size
-        end_chunk(region, start, stop, False)
+    for top in range(start, stop, at_once):
+        to, rows = out + top * row_bytes, min(at_once, stop - top)
+        for at in range(0, len(parts), 2):
+            length = parts[at + 1]
+            origin = parts[at] + top * length * size
+            if length == 1:  # One line down the rows is quicker than a line for each.
+                call_loop(move, (to, 0, row_bytes, origin, 0, size, 1, rows))
+            else:
+                call_loop(move, (to, row_bytes, size, origin, length * size, size, rows, length))
+            to += length * size

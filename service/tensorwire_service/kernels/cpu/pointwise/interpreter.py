@@ -6,7 +6,8 @@ rest hold what instructions give. Each has a buffer, though contiguous memory is
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from math import prod
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -16,15 +17,8 @@ from ....resources.context import ExecContext
 from ....resources.tuning import TUNING
 from ...formula import Formula, PerSequence, Refused, Term
 from ...layout import NO_ROWS
-from ..jit import Counts, CountsOut, inline, kernel
-from ..parallel.regions import (
-    FIELDS,
-    end_chunk,
-    end_of_arguments,
-    leave_region,
-    next_chunk,
-    parallel_for,
-)
+from ..jit import Counts, CountsOut, kernel
+from ..parallel.regions import parallel_for
 from ..simd.addresses import address_of, copy_bytes, finish_streaming, start_of
 from ..simd.emitting import CACHE_LINE
 from ..simd.loops import call_loop
@@ -35,6 +29,7 @@ from .operands import (
     ITEMSIZE,
     LENGTH,
     PERIOD,
+    Listed,
     View,
     gather,
     seek,
@@ -51,29 +46,28 @@ _GATHER_COST = 16
 _INSTRUCTION_FIELDS = MOST_OPERANDS + 2
 # Each cache of what is derived from a formula holds this many.
 _FORMULAS_KEPT = 256
+# A program is an int64 array: these fields, the instructions, and then the operands' walks.
+_SLOTS, _BLOCK, _BUFFER, _RESULT_SIZE, _WALKS, _INSTRUCTIONS = range(6)
+
+Operands: TypeAlias = Sequence[Tensor | PerSequence | Listed]
 
 
-class _Prepared(NamedTuple):
+class Prepared(NamedTuple):
     """A formula made ready for operands of certain shapes and strides."""
 
-    instructions: Tensor
-    walks: Tensor
-    slots: int
+    program: Tensor
     block: int
-    buffer_bytes: int
     scratch_words: int
     cost: int
+    # The operands and the result have this many bytes.
+    touched: int
 
 
-_cache: dict[tuple[object, ...], _Prepared] = {}
+_cache: dict[tuple[object, ...], Prepared] = {}
 
 
 def evaluate(
-    ctx: ExecContext,
-    formula: Formula,
-    operands: Sequence[Tensor | PerSequence],
-    shape: Shape,
-    dtype: DType,
+    ctx: ExecContext, formula: Formula, operands: Operands, shape: Shape, dtype: DType
 ) -> Tensor:
     """Gives the formula's result, which has this dtype, for operands that broadcast to `shape`."""
     out = ctx.budget.empty(shape, dtype)
@@ -81,38 +75,45 @@ def evaluate(
     return out
 
 
-def evaluate_into(
-    ctx: ExecContext, formula: Formula, operands: Sequence[Tensor | PerSequence], out: Tensor
-) -> None:
+def evaluate_into(ctx: ExecContext, formula: Formula, operands: Operands, out: Tensor) -> None:
     """`out` is contiguous."""
-    if not (size := out.size):
+    if not out.size:
         return
-    offsets, views, tensors, touched = NO_ROWS, [], [], out.nbytes
+    prepared, addresses, offsets = prepare(ctx, formula, operands, out.shape, out.itemsize)
+    program, block, words, cost, touched = prepared
+    if parallel_for(
+        ctx,
+        interpret,
+        (program, addresses, offsets, address_of(out), touched >= TUNING.streamed_bytes),
+        out.size,
+        cost + offsets.nbytes,
+        height=block,
+        scratch=(words, INT64),
+        holding=(operands, out),
+    ):
+        raise Refused
+
+
+def prepare(
+    ctx: ExecContext, formula: Formula, operands: Operands, shape: Shape, itemsize: int
+) -> tuple[Prepared, Tensor, Tensor]:
+    """Also gives the `addresses` and `offsets` that `interpret` takes. The result is not empty."""
+    offsets, addresses = NO_ROWS, []
+    views: list[Any] = []
     for each in operands:
-        if is_per_sequence := type(each) is PerSequence:
+        kind = type(each)
+        if isinstance(each, tuple):
             each, offsets = each
-        assert not isinstance(each, PerSequence)
-        views.append((each.shape, each.strides, each.itemsize, is_per_sequence))
-        tensors.append(each)
-        touched += each.nbytes
-    key = (formula, out.shape, TUNING.formula_block, TUNING.instruction_block, *views)
+        views.append((each.shape, each.strides, each.itemsize, kind))
+        addresses.append(address_of(each))
+    key = (formula, shape, TUNING.formula_block, TUNING.instruction_block, *views)
     prepared = _cache.get(key)
     if prepared is None:
         if len(_cache) >= _FORMULAS_KEPT:
             _cache.clear()
-        prepared = _prepare(ctx, formula, [View(*each) for each in views], out.shape, size)
+        prepared = _prepared(ctx, formula, [View(*each) for each in views], shape, itemsize)
         _cache[key] = prepared
-    instructions, walks, slots, block, buffer_bytes, scratch_words, cost = prepared
-    tensors.append(out)
-    sizes = slots, block, buffer_bytes, out.itemsize, size, touched >= TUNING.streamed_bytes
-
-    def body(region: Tensor, thread_id: int) -> bool:
-        scratch = np.empty(scratch_words, INT64)
-        return _run_chunks(ctx, instructions, walks, offsets, scratch, *sizes, region, thread_id)  # type: ignore[no-any-return]
-
-    blocks, addresses = -(-size // block), [*map(address_of, tensors)]
-    if parallel_for(ctx, body, blocks, cost + offsets.nbytes, tensors, addresses):
-        raise Refused
+    return prepared, np.array(addresses, INT64), offsets
 
 
 @lru_cache(_FORMULAS_KEPT)
@@ -120,9 +121,10 @@ def cost_of_an_entry(formula: Formula) -> int:
     return sum(OPERATIONS[name].cost(dtype, len(sources)) for name, dtype, sources in formula)
 
 
-def _prepare(
-    ctx: ExecContext, formula: Formula, views: list[View], shape: Shape, size: int
-) -> _Prepared:
+def _prepared(
+    ctx: ExecContext, formula: Formula, views: list[View], shape: Shape, itemsize: int
+) -> Prepared:
+    size = prod(shape)
     places, slots = _assigned_slots(formula, len(views))
     instructions: list[int] = []
     for position, (operation, dtype, sources) in enumerate(formula):
@@ -140,14 +142,13 @@ def _prepare(
     # A buffer has room for a block after any start within a period, whole vectors and a last line.
     buffer_bytes = 2 * -(-block // GRAIN) * GRAIN * _WIDEST_ITEM + CACHE_LINE
     fields = [field for walk in walks for field in walk]
-    return _Prepared(
-        np.array(instructions, INT64),
-        np.array(fields, INT64),
-        slots,
+    sizes = slots, block, buffer_bytes, itemsize, _INSTRUCTIONS + len(instructions)
+    return Prepared(
+        np.array((*sizes, *instructions, *fields), INT64),
         block,
-        buffer_bytes,
         scratch_words=slots + len(fields) + (slots * buffer_bytes + CACHE_LINE) // 8,
         cost=size * (cost_of_an_entry(formula) + gathered * _GATHER_COST),
+        touched=size * itemsize + sum(prod(each.shape) * each.itemsize for each in views),
     )
 
 
@@ -168,23 +169,21 @@ def _assigned_slots(formula: Formula, operands: int) -> tuple[dict[Term, int], i
     return places, count
 
 
-@inline
-def _run(
-    instructions: Counts,
-    first_walks: Counts,
+@kernel(warm=["int64"])
+def interpret(
+    program: Counts,
     addresses: Counts,
     offsets: Counts,
-    scratch: CountsOut,
-    slot_count: int,
-    block: int,
-    buffer_bytes: int,
-    itemsize: int,
+    origin: int,
     streams: bool,
+    scratch: CountsOut,
     start: int,
     stop: int,
 ) -> bool:
-    """Gives whether an entry was refused. `addresses` are the operands', and then the result's."""
-    result = len(addresses) - 1
+    """Gives whether an entry was refused. The result's first entry would go to `origin`."""
+    slot_count, block, buffer_bytes = program[_SLOTS], program[_BLOCK], program[_BUFFER]
+    instructions, first_walks = program[_INSTRUCTIONS : program[_WALKS]], program[program[_WALKS] :]
+    itemsize, result = program[_RESULT_SIZE], len(addresses)
     slots, walks = scratch, scratch[slot_count:]
     copy_bytes(start_of(walks), start_of(first_walks), 8 * len(first_walks))
     buffers = (start_of(walks) + 8 * len(first_walks) + CACHE_LINE - 1) & -CACHE_LINE
@@ -193,7 +192,7 @@ def _run(
 
     position = start
     while position < stop:
-        out, count = addresses[result] + position * itemsize, min(block, stop - position)
+        out, count = origin + position * itemsize, min(block, stop - position)
         if out % CACHE_LINE and stop - position > block:  # A short block aligns the result.
             count = min(count, -out % CACHE_LINE // itemsize)
         # Loops overrun a count that is not of whole vectors, which only a buffer has room for.
@@ -220,7 +219,7 @@ def _run(
             loop, sources = instructions[at], instructions[at + 1 :]
             x, y, z = slots[sources[0]], slots[sources[1]], slots[sources[2]]
             target = slots[sources[MOST_OPERANDS]]
-            is_streamed = streams and target == out and out % CACHE_LINE == 0
+            is_streamed = bool(streams) and target == out and out % CACHE_LINE == 0
             if call_loop(loop, (x, y, z, target, count, int(is_streamed))):
                 return True
         if not is_whole:
@@ -229,39 +228,3 @@ def _run(
     if streams:
         finish_streaming()
     return False
-
-
-@kernel(warm=["int64"])
-def _run_chunks(
-    instructions: Counts,
-    walks: Counts,
-    offsets: Counts,
-    scratch: CountsOut,
-    slot_count: int,
-    block: int,
-    buffer_bytes: int,
-    itemsize: int,
-    size: int,
-    streams: bool,
-    region: CountsOut,
-    thread_id: int,
-) -> bool:
-    while True:
-        first, end = next_chunk(region, thread_id)
-        if first >= end:
-            return leave_region(region, thread_id)
-        is_refused = _run(
-            instructions,
-            walks,
-            region[FIELDS : end_of_arguments(region)],
-            offsets,
-            scratch,
-            slot_count,
-            block,
-            buffer_bytes,
-            itemsize,
-            streams,
-            first * block,
-            min(end * block, size),
-        )
-        end_chunk(region, first, end, is_refused)

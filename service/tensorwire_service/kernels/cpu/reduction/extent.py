@@ -1,37 +1,57 @@
 """Finds a tensor's least and greatest entry in one pass, to check indices and casts."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorwire._core.dtypes import BOOL, Tensor
+from tensorwire._core.dtypes import BOOL, INT64, Tensor
 
 from ....resources.context import ExecContext
-from ...ordering import Order, order_of, values_of
-from ..jit import Items, kernel
+from ...ordering import LOWEST, NOWHERE, Order, order_of, values_of
+from ..jit import CountsOut, Items, kernel
+from ..parallel.regions import parallel_for
+from ..pointwise.deferred import Deferred
 from ..pointwise.drivers import copied, flat_bits
+from ..simd.addresses import atomic_add, atomic_max, atomic_min, start_of
 from ..simd.order import key_of
 
 
+class Survey(NamedTuple):
+    lowest: int
+    highest: int
+    # So many keys are below the one before.
+    falls: int
+
+
+def survey(ctx: ExecContext, bits: Tensor, order: Order) -> Survey:
+    found = np.array((NOWHERE, LOWEST, 0), INT64)
+    parallel_for(ctx, _survey, (bits, order, found), len(bits), bits.nbytes)
+    return Survey(*found.tolist())
+
+
 def extent(ctx: ExecContext, x: Tensor) -> tuple[Any, Any]:
-    bits, order = flat_bits(ctx, x), order_of(x.dtype)
-    keys: list[int] = []
-    ctx.split(lambda a, b: keys.extend(_ends(ctx, bits[a:b], order)), len(bits), bits.nbytes)
+    low, high, _ = survey(ctx, flat_bits(ctx, x), order := order_of(x.dtype))
     if x.dtype.kind in "iu":
-        return min(keys) - order.flip, max(keys) - order.flip
-    low, high = values_of(np.array([min(keys), max(keys)]), x.dtype, order).tolist()
+        return low - order.flip, high - order.flip
+    low, high = values_of(np.array([low, high]), x.dtype, order).tolist()
     return low, high
 
 
 def canonical_bools(ctx: ExecContext, x: Tensor) -> Tensor:
+    if type(x) is Deferred:
+        return x
     as_bytes = x.view(np.uint8)
     return copied(ctx, as_bytes, BOOL) if x.size and extent(ctx, as_bytes)[1] > 1 else x
 
 
 @kernel(warm=["int8", "int16", "int32", "int64"])
-def _ends(bits: Items, order: Order) -> tuple[int, int]:
-    low = high = key_of(bits[0], order)
-    for i in range(len(bits)):
-        key = key_of(bits[i], order)
+def _survey(bits: Items, order: Order, found: CountsOut, start: int, stop: int) -> None:
+    low = high = key_of(bits[start], order)
+    own, following, falls = bits[start:], bits[start + 1 : stop + 1], 0
+    for i in range(len(following)):
+        key = key_of(following[i], order)
         low, high = min(low, key), max(high, key)
-    return low, high
+        falls += key < key_of(own[i], order)
+    atomic_min(start_of(found), low)
+    atomic_max(start_of(found) + 8, high)
+    atomic_add(start_of(found) + 16, falls)

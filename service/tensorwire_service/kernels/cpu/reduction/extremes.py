@@ -13,15 +13,24 @@ from tensorwire._core.dtypes import BOOL, INT64, DType, Tensor, is_float
 
 from ....resources.context import ExecContext
 from ...layout import NO_ROWS, EvenSegments, Segments
-from ..parallel.regions import loop_over
-from ..parallel.split import ROW_COST, split_rows
+from ..parallel.split import ROW_COST, split_slabs
 from ..pointwise.drivers import contiguous
 from ..simd.blocks import BLOCK
 from ..simd.emitting import I32, I64, for_steps, for_vectors, is_set, least
 from ..simd.loops import Group, Loop
 from ..simd.memory import Memory, computed_as, decoded, stored_as
 from ..simd.vectors import Variable, Vector, first_lanes, signed, unsigned, where, zeros
-from .loops import Columns, Reducing, Tile, fetch_ahead, loop_for, pieces_of, reduce_by, rows_of
+from .loops import (
+    Columns,
+    Reducing,
+    Tile,
+    fetch_ahead,
+    loop_for,
+    over_segments,
+    pieces_of,
+    reduce_by,
+    rows_of,
+)
 
 # A fiber's best is found a stretch at a time, so that only one has to be read again for its place.
 _STRETCH = 2048
@@ -47,14 +56,14 @@ def extremes(
     bests, places = _extremes(ctx, in_pieces, largest, rows, wants_places)
     values, winners = _extremes(ctx, Segments(bests, pieces.groups), largest, NO_ROWS, wants_places)
 
-    def place_winners(start: int, stop: int, left: int, right: int) -> None:
-        tile = winners[start:stop, left:right]
+    def place_winners(index: Any) -> None:
+        down, across = (slice(None),) * 2 if index is ... else index
         # An empty segment's winner is unset.
-        piece = (tile + pieces.groups[start:stop, None]).clip(0, len(places) - 1)
-        tile[...] = places[piece, np.arange(left, right)] + pieces.shifts[piece]
+        piece = (winners[index] + pieces.groups[:-1][down, None]).clip(0, len(places) - 1)
+        winners[index] = np.take_along_axis(places[:, across], piece, 0) + pieces.shifts[piece]
 
     if wants_places:
-        split_rows(ctx, place_winners, segments.batch, segments.inner, winners.size * ROW_COST)
+        split_slabs(ctx, place_winners, winners.shape, winners.size * ROW_COST)
     return values, winners
 
 
@@ -230,10 +239,10 @@ def _along(
 
 
 def _across(
-    dtype: DType, largest: bool, context: Any, builder: Any, given: Reducing, unit: Any
+    dtype: DType, largest: bool, context: Any, builder: Any, given: Reducing, segment: Any
 ) -> None:
     """The best are kept as they are stored, so that a half's NaN keeps its bits."""
-    tile = Tile(context, builder, given, unit, stored_as(dtype))
+    tile = Tile(context, builder, given, segment, stored_as(dtype))
     bests, steps = tile.scratch(stored_as(dtype)), tile.scratch(signed(4))
 
     def start(columns: Columns) -> None:
@@ -268,7 +277,7 @@ def _across(
 
 def _loops_for(largest: bool, dtype: DType) -> dict[str, Loop]:
     return {
-        name: loop_over(Reducing, partial(emit, dtype, largest))
+        name: over_segments(partial(emit, dtype, largest))
         for name, emit in (("along", _along), ("across", _across))
     }
 

@@ -10,12 +10,11 @@ from typing import Any, TypeAlias
 
 from tensorwire._core.dtypes import DType
 
-from ..parallel.regions import loop_over
 from ..simd.emitting import I64, for_steps, for_vectors
 from ..simd.loops import Loop
 from ..simd.memory import Memory
 from ..simd.vectors import Variable, Vector, first_lanes, where, zeros
-from .loops import ACROSS_LANES, Columns, Reducing, Tile, fetch_ahead, rows_of
+from .loops import ACROSS_LANES, Columns, Reducing, Tile, fetch_ahead, over_segments, rows_of
 
 # A fiber has so many partial results, which is enough to keep a CPU's adders busy.
 _PARTIAL_RESULTS = 32
@@ -67,7 +66,7 @@ FoldFor: TypeAlias = Callable[[Memory, Reducing], Fold]
 
 def folding_loops(fold_for: FoldFor, dtype: DType) -> dict[str, Loop]:
     return {
-        name: loop_over(Reducing, partial(emit, fold_for, dtype))
+        name: over_segments(partial(emit, fold_for, dtype))
         for name, emit in (("along", _along), ("across", _across))
     }
 
@@ -121,9 +120,9 @@ def _along(
 
 
 def _across(
-    fold_for: FoldFor, dtype: DType, context: Any, builder: Any, given: Reducing, unit: Any
+    fold_for: FoldFor, dtype: DType, context: Any, builder: Any, given: Reducing, segment: Any
 ) -> None:
-    tile = Tile(context, builder, given, unit, dtype)
+    tile = Tile(context, builder, given, segment, dtype)
     x = Memory(context, builder, given.x, dtype, ACROSS_LANES)
     fold = fold_for(x, given)
     scratch = [tile.scratch(v.dtype) for v in fold.start(lambda _, kind: fold.constant(0, kind))]

@@ -5,6 +5,7 @@ running results stay in the first-level cache while a few rows at a time are tak
 """
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,11 +16,17 @@ from tensorwire._core.dtypes import INT64, DType, Tensor
 
 from ....resources.context import ExecContext
 from ....resources.tuning import TUNING, Tuning
-from ...layout import NO_ROWS, EvenSegments, Pieces, Segments, cut
-from ..parallel.regions import run_loop
+from ...formula import Refused
+from ...layout import NO_ROWS, EvenSegments, Pieces, Segments, cut, longest_of
+from ..jit import Counts, CountsOut, inline, kernel
+from ..parallel.regions import parallel_for
 from ..parallel.split import ROW_COST, SEGMENT_COST
-from ..simd.addresses import address_of
+from ..pointwise.deferred import Deferred
+from ..pointwise.interpreter import interpret, prepare
+from ..simd.addresses import address_of, start_of
+from ..simd.calls import call_kernel
 from ..simd.emitting import CACHE_LINE, I64, for_steps, is_set, least, prefetch_at
+from ..simd.loops import Loop, call_loop
 from ..simd.memory import Memory
 from ..simd.vectors import Vector
 
@@ -33,9 +40,13 @@ _SCAN_DISTANCE = 4096
 
 
 class Reducing(NamedTuple):
-    """A loop's arguments."""
+    """A loop's arguments. The first four differ from chunk to chunk."""
 
+    # The chunk's columns start here in row 0, and its rows are `pitch` items apart.
     x: Any
+    pitch: Any
+    left: Any
+    width: Any
     inner: Any
     # This is 0 if every segment has `length` rows.
     offsets: Any
@@ -44,8 +55,6 @@ class Reducing(NamedTuple):
     listed: Any
     last_listed: Any
     ahead: Any
-    tile_width: Any
-    tiles: Any
     out: Any
     # This is 0, or has an item for each result: an extreme's position, a product's exponent, or
     # the mean that deviations are taken from.
@@ -55,13 +64,20 @@ class Reducing(NamedTuple):
     rounds: Any
 
 
-def piece_rows(inner: int) -> int:
-    """The size follows from the shape alone, so that sums do not depend on the thread count."""
-    return max(TUNING.reduce_piece_rows, TUNING.reduce_piece_items // inner)
+def over_segments(body: Callable[[Any, Any, Reducing, Any], None]) -> Loop:
+    """Makes a loop that emits body(context, builder, arguments, segment) over a chunk."""
+
+    def emit(context: Any, builder: Any, address: Any, start: Any, stop: Any, *own: Any) -> None:
+        shared = Memory(context, builder, address, INT64, 1)
+        fields = (shared.item(I64(at)) for at in range(len(Reducing._fields) - len(own)))
+        for_steps(builder, start, stop, 1, partial(body, context, builder, Reducing(*own, *fields)))
+
+    return Loop(7, emit)
 
 
 def pieces_of(ctx: ExecContext, segments: Segments | EvenSegments) -> Pieces | None:
-    longest = piece_rows(segments.inner or 1)
+    """The cuts follow from the shape alone, so that sums do not depend on the thread count."""
+    longest = max(TUNING.reduce_piece_rows, TUNING.reduce_piece_items // (segments.inner or 1))
     if isinstance(segments, Segments):
         return cut(ctx, segments.offsets, longest)
     if segments.length <= longest or not segments.batch:
@@ -92,37 +108,105 @@ def reduce_by(
     rounds: bool = False,
 ) -> None:
     """The matrix is contiguous. `listed` is empty, unless the segments are runs of it."""
-    matrix, inner = segments.matrix, segments.inner
-    tiles, row_bytes = -(-inner // TUNING.reduce_tile_columns), inner * matrix.itemsize
-    row_cost = 2 * row_bytes + ROW_COST if len(listed) else row_bytes
-    segment_cost = out.itemsize * inner + SEGMENT_COST
-    cost_before: Callable[[int], float] | None = None
-    if isinstance(segments, EvenSegments):
-        bounds = 0, segments.length
-        rows = segments.batch * segments.length
-    else:
-        offsets = segments.offsets
-        bounds, rows = (address_of(offsets), 0), offsets.item(-1)
-
-        def cost_before(unit: int) -> float:
-            segment, tile = divmod(unit, tiles)
-            first, end = offsets.item(segment), offsets.item(segment + bool(tile))
-            return float((first + (end - first) * tile / tiles) * row_cost + segment * segment_cost)
-
-    ahead = max(min(_BYTES_AHEAD // row_bytes, _MOST_ROWS_AHEAD), _ROWS_AHEAD)
+    matrix: Tensor | Deferred = segments.matrix
+    inner, itemsize, widest = segments.inner, matrix.itemsize, TUNING.reduce_tile_columns
+    offsets, length = (
+        (NO_ROWS, segments.length) if isinstance(segments, EvenSegments) else (segments.offsets, 0)
+    )
+    ahead = max(min(_BYTES_AHEAD // (inner * itemsize), _MOST_ROWS_AHEAD), _ROWS_AHEAD)
+    bounds = inner, len(offsets) and address_of(offsets), length
     runs = len(listed) and address_of(listed), len(listed) - 1, ahead
     results = address_of(out), len(beside) and address_of(beside), divides, rounds
-    arguments = (
-        address_of(matrix),
-        inner,
-        *bounds,
-        *runs,
-        TUNING.reduce_tile_columns,
-        tiles,
-        *results,
+    shared = np.array((*bounds, *runs, *results), INT64)
+    arguments: tuple[Any, ...]
+    if isinstance(matrix, Deferred):
+        computing = matrix.formula, matrix.operands, matrix.computed_shape, itemsize
+        prepared, addresses, steps = prepare(ctx, *computing)
+        formula = prepared.program, addresses, steps
+        longest = (length or longest_of(ctx, offsets)) * min(inner, widest) * itemsize
+        tile_bytes, words = TUNING.deferred_tile_bytes, prepared.scratch_words
+        sizes = offsets, length, itemsize, tile_bytes, words
+        body, arguments = _reduce_formula, (interpret.address(ctx, ()), *formula, *sizes)
+        scratch = (max(longest, tile_bytes) + CACHE_LINE) // 8 + words + 1, INT64
+        ctx.budget.reserve(min(ctx.pool.threads, len(out) * -(-inner // widest)) * scratch[0] * 8)
+        row_cost = prepared.cost / len(matrix) + inner * itemsize
+    else:
+        body, arguments, scratch = _reduce, (address_of(matrix), itemsize), None
+        row_cost = 2 * inner * itemsize + ROW_COST if len(listed) else inner * itemsize
+    segment_cost = out.itemsize * inner + SEGMENT_COST
+
+    def cost_before(segment: int) -> float:
+        rows = offsets.item(segment) if len(offsets) else segment * length
+        return float(rows * row_cost + segment * segment_cost)
+
+    if parallel_for(
+        ctx,
+        body,
+        (loop, shared, *arguments),
+        len(out),
+        cost_before,
+        columns=inner,
+        width=widest,
+        scratch=scratch,
+        holding=(segments, listed, out, beside),
+    ):
+        raise Refused
+
+
+@kernel(warm=["int64"])
+def _reduce(
+    loop: int, shared: Counts, x: int, itemsize: int, start: int, stop: int, left: int, right: int
+) -> None:
+    x += left * itemsize
+    call_loop(loop, (start_of(shared), start, stop, x, shared[0], left, right - left))
+
+
+@inline
+def _first_row(offsets: Counts, length: int, segment: int) -> int:
+    return offsets[segment] if len(offsets) else segment * length  # type: ignore[no-any-return]
+
+
+@kernel(warm=["int64"])
+def _reduce_formula(
+    loop: int,
+    shared: Counts,
+    interpreter: int,
+    program: Counts,
+    addresses: Counts,
+    steps: Counts,
+    offsets: Counts,
+    length: int,
+    itemsize: int,
+    tile_bytes: int,
+    words: int,
+    scratch: CountsOut,
+    start: int,
+    stop: int,
+    left: int,
+    right: int,
+) -> int:
+    """Computes a few whole segments into a tile, and reduces them there. Stops at a refusal."""
+    inner, width = shared[0], right - left
+    tile, row_bytes = (
+        (start_of(scratch) + 8 * words + CACHE_LINE - 1) & -CACHE_LINE,
+        width * itemsize,
     )
-    cost, arrays = rows * row_cost + len(out) * segment_cost, (segments, listed, out, beside)
-    run_loop(ctx, loop, len(out) * tiles, cost, arrays, arguments, cost_before)
+    while start < stop:
+        top, most = _first_row(offsets, length, start), tile_bytes // row_bytes
+        end = min(start + max(most // length, 1), stop) if length else start + 1
+        while end < stop and _first_row(offsets, length, end + 1) - top <= most:
+            end += 1
+        bottom, origin = _first_row(offsets, length, end), tile - top * row_bytes
+        rows = max(bottom - top, 1) if width == inner else 1
+        for row in range(top, bottom, rows):
+            first = row * inner + left
+            target = origin + row * row_bytes - first * itemsize
+            given = program, addresses, steps, target, 0, scratch, first, first + rows * width
+            if outcome := call_kernel(interpreter, given):
+                return outcome  # type: ignore[no-any-return]
+        call_loop(loop, (start_of(shared), start, end, origin, width, left, width))
+        start = end
+    return 0
 
 
 def rows_of(context: Any, builder: Any, given: Reducing, segment: Any) -> tuple[Any, Any]:
@@ -160,16 +244,14 @@ class Tile:
     """Some columns of one segment."""
 
     def __init__(
-        self, context: Any, builder: Any, given: Reducing, unit: Any, dtype: DType
+        self, context: Any, builder: Any, given: Reducing, segment: Any, dtype: DType
     ) -> None:
         self._context, self._builder, self._given = context, builder, given
-        segment = builder.udiv(unit, given.tiles)
-        self._column = builder.mul(builder.urem(unit, given.tiles), given.tile_width)
-        self._width = least(builder, given.tile_width, builder.sub(given.inner, self._column))
+        self._width = given.width
         self._x = Memory(context, builder, given.x, dtype, ACROSS_LANES)
         self.first, self.end = rows_of(context, builder, given, segment)
         # The tile's first result has this position.
-        self.place = builder.add(builder.mul(segment, given.inner), self._column)
+        self.place = builder.add(builder.mul(segment, given.inner), given.left)
 
     def scratch(self, dtype: DType) -> Memory:
         """Allocates an item for each column, with room for whole vectors."""
@@ -200,7 +282,7 @@ class Tile:
         with builder.if_then(is_set(builder, given.listed)):
             listed = Memory(self._context, builder, given.listed, INT64, 1)
             builder.store(listed.item(least(builder, position, given.last_listed)), number)
-        start = builder.add(builder.mul(builder.load(number), given.inner), self._column)
+        start = builder.mul(builder.load(number), given.pitch)
         return self._x._replace(address=builder.ptrtoint(self._x.pointer(start), I64))
 
     def for_bands(self, first: Any, body: Callable[[Any, list[Vector], Any], None]) -> None:

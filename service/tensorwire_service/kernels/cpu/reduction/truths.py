@@ -10,14 +10,13 @@ from tensorwire._core.dtypes import BOOL, INT64, DType, Tensor, is_float
 
 from ....resources.context import ExecContext
 from ...layout import NO_ROWS, EvenSegments, Segments
-from ..parallel.regions import loop_over
 from ..simd.blocks import BLOCK
 from ..simd.emitting import I64, for_vectors, is_set
 from ..simd.loops import Group, Loop
 from ..simd.memory import Memory
 from ..simd.vectors import Vector, first_lanes, unsigned, zeros
 from .folds import Fold, Reader, State, folding_loops
-from .loops import Reducing, fetch_ahead, loop_for, pieces_of, reduce_by, rows_of
+from .loops import Reducing, fetch_ahead, loop_for, over_segments, pieces_of, reduce_by, rows_of
 
 
 def truths(ctx: ExecContext, segments: Segments | EvenSegments, needs_all: bool) -> Tensor:
@@ -102,7 +101,7 @@ def _along(
 
 
 def _loops_for(needs_all: bool, dtype: DType) -> dict[str, Loop]:
-    along = loop_over(Reducing, partial(_along, needs_all, dtype))
+    along = over_segments(partial(_along, needs_all, dtype))
     return folding_loops(partial(_Truth, needs_all), dtype) | {"along": along}
 
 

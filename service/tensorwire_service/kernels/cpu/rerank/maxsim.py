@@ -19,13 +19,13 @@ from ...layout import Segments, lengths_of, repeated, running_offsets, stretches
 from ..jit import Counts, Items, ItemsOut, kernel
 from ..matmul.interaction import Sequences, extreme_products
 from ..matmul.scores import DEEPEST, GROUP_BYTES, STRIP_ROWS, StripOperands, multiply_strip
-from ..parallel.split import segment_at, split_uneven
+from ..parallel.regions import parallel_for
+from ..parallel.split import segment_at
 from ..pointwise.drivers import contiguous
 from ..simd.addresses import NULL, address_of, start_of
-from ..simd.blocks import aligned
 from ..simd.emitting import CACHE_LINE, I64, for_vectors, load_at, store_at
 from ..simd.floats import LANES
-from ..simd.intrinsics import intrinsic, item_bytes
+from ..simd.intrinsics import fill_items, intrinsic, item_bytes
 from ..simd.loops import Group, Loop, call_loop
 from ..simd.memory import Memory
 from ..simd.vectors import Vector, item_type, where
@@ -62,7 +62,7 @@ def maxsim_scores(ctx: ExecContext, queries: Segments, candidates: Candidates) -
 
     costs = tabulated(ctx, len(query_lengths), costs_at)
     totals = ctx.budget.empty(costs.shape, FLOAT64)
-    _score_small_pairs(ctx, queries, candidates, running_offsets(ctx, costs), totals)
+    _score_small_pairs(ctx, queries, candidates, costs, totals)
     for part in stretches(ctx, len(costs)):
         for pair in part.start + np.flatnonzero(costs[part] > limit):
             totals[pair] = _score_large_pair(ctx, queries, candidates, pair)
@@ -70,7 +70,7 @@ def maxsim_scores(ctx: ExecContext, queries: Segments, candidates: Candidates) -
 
 
 def _score_small_pairs(
-    ctx: ExecContext, queries: Segments, candidates: Candidates, cost_before: Tensor, totals: Tensor
+    ctx: ExecContext, queries: Segments, candidates: Candidates, costs: Tensor, totals: Tensor
 ) -> None:
     """Skips each pair that is too costly for one call of the kernel."""
     dtype, depth, rows = queries.matrix.dtype, queries.inner, candidates.rows
@@ -81,19 +81,10 @@ def _score_small_pairs(
     operands = (
         *(queries.matrix.ravel(), queries.offsets, depth),
         *(address_of(rows), rows.itemsize, widen, *candidates[1:]),
+        *(costs, TUNING.max_chunk_cost, totals),
     )
-
-    def task(start: int, stop: int) -> None:
-        scratch = aligned(room, dtype)
-        scratch.fill(0)
-        while start < stop:
-            ctx.deadline.check()
-            end = cost_before.searchsorted(cost_before[start] + TUNING.max_chunk_cost, "right") - 1
-            if end > start:
-                _score_pairs(ctx, *operands, scratch, totals, start, min(end, stop))
-            start = max(end, start + 1)
-
-    split_uneven(ctx, task, len(totals), cost_before.item)
+    cost, scratch = running_offsets(ctx, costs).item, (room, dtype)
+    parallel_for(ctx, _score_pairs, operands, len(totals), cost, scratch=scratch, holding=rows)
 
 
 def _score_large_pair(
@@ -159,7 +150,7 @@ def _keep_best(_: Any, scratch: Any, strip: Any) -> Any:
     return types.void(scratch, strip), emit
 
 
-@kernel(warm=["float32 float32 float64"])
+@kernel(warm=["float32 float64 float32"])
 def _score_pairs(
     queries: Items,
     query_offsets: Counts,
@@ -170,17 +161,21 @@ def _score_pairs(
     starts: Counts,
     lengths: Counts,
     offsets: Counts,
-    scratch: ItemsOut,
+    costs: Counts,
+    max_cost: int,
     totals: ItemsOut,
+    scratch: ItemsOut,
     start: int,
     stop: int,
 ) -> None:
     group, row_bytes = GROUP_BYTES // item_bytes(queries), depth * item_size
     widened = start_of(scratch) + (1 + depth) * GROUP_BYTES
-    for pair in range(start, stop):
-        totals[pair] = 0
+    fill_items(totals, start, stop - start, 0)
+    fill_items(scratch, 0, len(scratch), 0)
     for query in range(segment_at(offsets, start), segment_at(offsets, stop - 1) + 1):
         first, end = max(offsets[query], start), min(offsets[query + 1], stop)
+        while first < end and costs[first] > max_cost:
+            first += 1
         if first == end:
             continue
         for top in range(query_offsets[query], query_offsets[query + 1], group):
@@ -193,7 +188,7 @@ def _score_pairs(
                 for lane in range(group):
                     scratch[lane] = -np.inf
                 following = documents + starts[min(pair + 1, stop - 1)] * row_bytes
-                for row in range(0, lengths[pair], STRIP_ROWS):
+                for row in range(0, lengths[pair] * (costs[pair] <= max_cost), STRIP_ROWS):
                     at, left = documents + (starts[pair] + row) * row_bytes, lengths[pair] - row
                     later = at + STRIP_ROWS * row_bytes if left > STRIP_ROWS else following
                     rows = min(left, STRIP_ROWS)

@@ -19,7 +19,9 @@ from ....resources.tuning import TUNING
 from ...layout import Segments, lengths_of, running_offsets, tabulated
 from ..indexing.gather import take_runs
 from ..jit import Counts, CountsOut, Items, ItemsOut, inline, kernel
-from ..parallel.split import ROW_COST, SEGMENT_COST, split_uneven
+from ..parallel.regions import parallel_for
+from ..parallel.split import ROW_COST, SEGMENT_COST
+from ..pointwise.drivers import fill_rows
 from ..simd.addresses import address_of, record_dtype, records
 from ..simd.emitting import I64, address, for_vectors
 from ..simd.intrinsics import intrinsic, item_bytes
@@ -64,17 +66,17 @@ def mmr_choices(
         *(scores, matrix.ravel(), vectors.inner, offsets, np.array([diversity], FLOAT64)),
         *(address_of(states), scales, bounds, slots, chosen, counts, TUNING.max_chunk_cost),
     )
-
-    def task(start: int, stop: int) -> None:
-        counts[start:stop] = 0
-        states["compared"][offsets[start] : offsets[stop]] = _UNMEASURED
-        while (start := _choose(ctx, *operands, start, stop)) < stop:
-            ctx.time_slice.spend(TUNING.max_chunk_cost)
-            ctx.deadline.check()
-
+    fill_rows(ctx, counts, None, np.array(0))
+    fill_rows(ctx, states["compared"], None, np.array(_UNMEASURED))
     rounds = len(chosen) / max(len(lengths), 1)
     each = mmr_cost(1, rounds, vectors.inner * matrix.itemsize)
-    split_uneven(ctx, task, len(lengths), lambda n: offsets.item(n) * each + n * SEGMENT_COST)
+
+    def cost_before(number: int) -> float:
+        return float(offsets.item(number) * each + number * SEGMENT_COST)
+
+    while parallel_for(ctx, _choose, operands, len(lengths), cost_before, holding=states):
+        ctx.time_slice.spend(TUNING.max_chunk_cost)
+        ctx.deadline.check()
     filled = running_offsets(ctx, counts)
     if filled.item(-1) < len(chosen):
         chosen = take_runs(ctx, chosen, slots[:-1], filled)
@@ -167,8 +169,8 @@ def _choose(
     allowance: int,
     start: int,
     stop: int,
-) -> int:
-    """Works until the allowance is spent, and gives the list to go on with.
+) -> bool:
+    """Works until the allowance is spent, and gives whether any work is left.
 
     A round may be left at any point, since what it learnt is in `bounds`. A candidate whose bound
     is NaN is out: it has been chosen, or never can be.
@@ -178,7 +180,7 @@ def _choose(
         first, end, slot = offsets[number], offsets[number + 1], slots[number]
         for count in range(counts[number], slots[number + 1] - slot):
             if allowance <= 0:
-                return number
+                return True
             best, greatest = end, -np.inf
             # Trying the likeliest first rules most others out, whatever their order.
             likeliest = _place_of_greatest(bounds, first, end) if count else first
@@ -188,7 +190,7 @@ def _choose(
                 if count == 0:
                     if state.compared == _UNMEASURED:
                         if allowance <= 0:
-                            return number
+                            return True
                         allowance -= depth * item_bytes(vectors) + ROW_COST
                         is_finite = _measure(vectors, depth, scales, states, row)
                         is_in = is_finite and not np.isnan(scores[row])
@@ -199,7 +201,7 @@ def _choose(
                         best, greatest = row, value
                         break
                     if allowance <= 0:
-                        return number
+                        return True
                     at = slot + state.compared
                     if count - state.compared >= 4:  # These share each load of the row.
                         a, b, c, d = chosen[at], chosen[at + 1], chosen[at + 2], chosen[at + 3]
@@ -213,4 +215,4 @@ def _choose(
                 break
             allowance -= (end - first) * _BOUND_COST
             chosen[slot + count], counts[number], bounds[best] = best - first, count + 1, np.nan
-    return stop
+    return False

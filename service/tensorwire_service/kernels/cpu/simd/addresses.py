@@ -96,20 +96,21 @@ def prefetch(builder: Any, address: Any) -> None:
     prefetch_at(builder, builder.inttoptr(address, cgutils.voidptr_t), level=2)
 
 
-@int64_intrinsic
-def atomic_add(builder: Any, address: Any, term: Any) -> Any:
-    """Gives the value before the addition."""
-    return builder.atomic_rmw("add", builder.inttoptr(address, I64.as_pointer()), term, "seq_cst")
+def _atomic(operation: str) -> Callable[[Address, int], int]:
+    def emit(builder: Any, address: Any, term: Any) -> Any:
+        pointer = builder.inttoptr(address, I64.as_pointer())
+        return builder.atomic_rmw(operation, pointer, term, "seq_cst")
+
+    return int64_intrinsic(emit)
+
+
+# Each gives the value that it replaces.
+atomic_add, atomic_min, atomic_max, atomic_store = map(_atomic, ("add", "min", "max", "xchg"))
 
 
 @int64_intrinsic
 def atomic_load(builder: Any, address: Any) -> Any:
     return builder.load_atomic(builder.inttoptr(address, I64.as_pointer()), "acquire", 8, typ=I64)
-
-
-@int64_intrinsic
-def atomic_store(builder: Any, address: Any, value: Any) -> None:
-    builder.atomic_rmw("xchg", builder.inttoptr(address, I64.as_pointer()), value, "release")
 
 
 @int64_intrinsic

@@ -1,7 +1,6 @@
 """Runs a recipe over every fiber: all its stages on one tile, while that is in the cache."""
 
 from collections.abc import Iterator
-from functools import partial
 from math import inf
 
 import numpy as np
@@ -13,7 +12,8 @@ from ....resources.tuning import TUNING
 from ...formula import one_cast
 from ...layout import even_offsets, stretches
 from ..jit import Counts, Items, ItemsOut, inline, kernel
-from ..parallel.split import split_tiles
+from ..parallel.regions import parallel_for
+from ..parallel.split import SEGMENT_COST
 from ..pointwise.interpreter import evaluate, evaluate_into
 from ..simd.addresses import address_of, start_of
 from ..simd.loops import call_loop
@@ -23,7 +23,6 @@ from .recipes import Finish, Gives, recipes
 from .sweeps import SWEEP_COST, addresses_of
 
 _PIECES_IN_THE_LONGEST = 8
-_FEWEST_SHARED_COLUMNS = 64
 _NOT_KEPT = np.empty(0, FLOAT64)
 
 
@@ -118,7 +117,11 @@ class _Sweeper:
             if isinstance(stage, Finish):
                 self._sweep(loop, np.zeros_like(pieces), peaks, totals, resumes=True)
             elif stage.gives is Gives.RUNNING_TOTALS:
-                self._run_on(loop, pieces, peaks[0], totals[0])
+                # Each piece starts from the totals of the one before, so threads share its columns.
+                for top in range(first, end, self._longest):
+                    ctx.deadline.check()
+                    piece = np.array([top, min(top + self._longest, end)])
+                    self._sweep(loop, piece, peaks[0], totals[0], resumes=True)
             else:
                 self._sweep(loop, pieces, peaks, totals, resumes=True)
                 if stage.gives is Gives.PEAK:
@@ -130,41 +133,32 @@ class _Sweeper:
         total: Tensor = totals[0]
         return total
 
-    def _run_on(self, loop: Tensor, pieces: Tensor, peaks: Tensor, totals: Tensor) -> None:
-        """Each piece starts from the totals of the one before, so threads share the columns."""
-        ctx, inner = self._ctx, self._inner
-        shares = max(min(ctx.pool.threads, inner // _FEWEST_SHARED_COLUMNS), 1)
-
-        def task(first: int, end: int) -> None:
-            stop = inner * end // shares
-            for left in range(inner * first // shares, stop, TUNING.sweep_tile_columns):
-                for at in range(len(pieces) - 1):
-                    ctx.deadline.check()
-                    tile = 0, 1, left, min(left + TUNING.sweep_tile_columns, stop)
-                    self._sweep_tile(loop, pieces[at : at + 2], peaks, totals, True, *tile)
-
-        ctx.split(task, shares, (pieces.item(-1) - pieces.item(0)) * inner * SWEEP_COST)
-
     def _sweep(
         self, loops: Tensor, offsets: Tensor, peaks: Tensor, totals: Tensor, resumes: bool
     ) -> None:
-        task = partial(self._sweep_tile, loops, offsets, peaks, totals, resumes)
-        split_tiles(self._ctx, task, offsets, self._inner, SWEEP_COST * len(loops))
-
-    def _sweep_tile(
-        self,
-        loops: Tensor,
-        offsets: Tensor,
-        peaks: Tensor,
-        totals: Tensor,
-        resumes: bool,
-        *tile: int,
-    ) -> None:
-        scratch = np.empty(2 * (TUNING.sweep_tile_columns + VECTOR_BYTES), FLOAT64)
-        memory = address_of(self._x), address_of(self._out), self._x.itemsize, offsets, self._inner
+        ctx, x, inner, count = self._ctx, self._x, self._inner, len(offsets) - 1
+        memory = address_of(x), address_of(self._out), x.itemsize, offsets, inner
         kept = peaks.ravel(), totals.ravel(), resumes
         limits = TUNING.sweep_tile_columns, TUNING.sweep_tile_items, self._longest
-        _sweep_tiles(self._ctx, loops, *memory, *kept, scratch, *limits, *tile)
+        # A few segments are cut into narrower tiles, so that each thread has one.
+        groups = -(-inner * count // (ctx.pool.threads * TUNING.column_group))
+
+        def cost_before(segment: int) -> float:
+            # Each segment has a row of statistics, even an empty one.
+            rows = min(offsets.item(segment) - offsets.item(0), segment * self._longest) + segment
+            return float(rows * inner * SWEEP_COST * len(loops) + segment * SEGMENT_COST)
+
+        parallel_for(
+            ctx,
+            _sweep_tiles,
+            (loops, *memory, *kept, *limits),
+            count,
+            cost_before,
+            columns=inner,
+            width=min(groups * TUNING.column_group, TUNING.sweep_tile_columns),
+            scratch=(2 * (TUNING.sweep_tile_columns + VECTOR_BYTES), FLOAT64),
+            holding=self,
+        )
 
 
 @inline
@@ -188,10 +182,10 @@ def _sweep_tiles(
     kept_peaks: ItemsOut,
     kept_totals: ItemsOut,
     resumes: bool,
-    scratch: ItemsOut,
     most_fibers: int,
     most_items: int,
     longest: int,
+    scratch: ItemsOut,
     start: int,
     stop: int,
     left: int,
@@ -200,29 +194,26 @@ def _sweep_tiles(
     """Skips segments of more than `longest` rows. Kept statistics are (segments, inner)."""
     peaks, totals = scratch, scratch[len(scratch) // 2 :]
     statistics = start_of(peaks), start_of(totals)
-    for column in range(left, right, most_fibers):
-        width, first = min(most_fibers, right - column), start
-        while first < stop:
-            end, last = first, min(first + most_fibers // width, stop)
-            enough = offsets[first] + max(most_items // width, 1)
-            while (
-                end < last and offsets[end] < enough and offsets[end + 1] - offsets[end] <= longest
-            ):
-                end += 1
-            count, place = end - first, first * inner + column
-            if resumes:
-                _copy_statistics(peaks, width, kept_peaks[place:], inner, count, width)
-                _copy_statistics(totals, width, kept_totals[place:], inner, count, width)
-            else:
-                for fiber in range(count * width):
-                    peaks[fiber], totals[fiber] = -inf, 0
-            entries = x + column * itemsize, out + column * itemsize
-            extent = start_of(offsets[first:]), count, inner, width
-            tile = entries + extent + statistics
-            for stage in range(len(loops)):
-                call_loop(loops[stage], tile)
-            if len(kept_peaks):
-                _copy_statistics(kept_peaks[place:], inner, peaks, width, count, width)
-            if len(kept_totals):
-                _copy_statistics(kept_totals[place:], inner, totals, width, count, width)
-            first = max(end, first + 1)
+    width, first = right - left, start
+    while first < stop:
+        end, last = first, min(first + most_fibers // width, stop)
+        enough = offsets[first] + max(most_items // width, 1)
+        while end < last and offsets[end] < enough and offsets[end + 1] - offsets[end] <= longest:
+            end += 1
+        count, place = end - first, first * inner + left
+        if resumes:
+            _copy_statistics(peaks, width, kept_peaks[place:], inner, count, width)
+            _copy_statistics(totals, width, kept_totals[place:], inner, count, width)
+        else:
+            for fiber in range(count * width):
+                peaks[fiber], totals[fiber] = -inf, 0
+        entries = x + left * itemsize, out + left * itemsize
+        extent = start_of(offsets[first:]), count, inner, width
+        tile = entries + extent + statistics
+        for stage in range(len(loops)):
+            call_loop(loops[stage], tile)
+        if len(kept_peaks):
+            _copy_statistics(kept_peaks[place:], inner, peaks, width, count, width)
+        if len(kept_totals):
+            _copy_statistics(kept_totals[place:], inner, totals, width, count, width)
+        first = max(end, first + 1)

@@ -13,6 +13,7 @@ from tensorwire._core.dtypes import FLOAT64, INT64, Tensor
 from ....resources.context import ExecContext
 from ....resources.tuning import TUNING
 from ..jit import Counts, ItemsOut, inline, kernel
+from ..parallel.regions import parallel_for
 from ..pointwise.moves import address_of_move
 from ..simd.addresses import address_of, start_of
 from ..simd.loops import call_loop
@@ -42,15 +43,17 @@ def run_transposed(ctx: ExecContext, name: str, x: Tensor, out: Tensor, totals: 
     at_once = min(at_once if is_along else at_once + -at_once % _SIDE_BY_SIDE, count)
     offsets = np.arange(at_once * inner + 1, dtype=INT64) * length
     words = at_once * inner * (length + 2) + 2 * VECTOR_BYTES
-
-    def task(start: int, stop: int) -> None:
-        scratch, kept = np.empty(words, FLOAT64), address_of(totals) if totals.size else 0
-        memory = address_of(x), address_of(out), x.itemsize, kept
-        _sweep_transposed(
-            ctx, loops, *moves, *memory, offsets, inner, is_along, at_once, scratch, start, stop
-        )
-
-    ctx.split(task, count, x.size * SWEEP_COST * (len(loops) + 1))
+    memory = address_of(x), address_of(out), x.itemsize, address_of(totals) if totals.size else 0
+    parallel_for(
+        ctx,
+        _sweep_transposed,
+        (loops, *moves, *memory, offsets, inner, is_along, at_once),
+        count,
+        x.size * SWEEP_COST * (len(loops) + 1),
+        height=at_once,
+        scratch=(words, FLOAT64),
+        holding=(x, out, totals),
+    )
 
 
 @inline

@@ -1,7 +1,5 @@
 """Top k excludes positions in one way: it selects that many more, and then drops them."""
 
-from functools import partial
-
 import numpy as np
 
 from tensorwire._core.dtypes import BOOL, INT64, Tensor
@@ -19,6 +17,7 @@ from ...layout import (
 )
 from ...ordering import NOWHERE
 from ..jit import Counts, CountsOut, Items, ItemsOut, inline, kernel
+from ..parallel.regions import parallel_for
 from ..parallel.split import segment_at
 from ..sort.sorting import sort
 
@@ -55,8 +54,8 @@ def kept(
     """
     is_allowed = ctx.budget.empty((places.size,), _INT8)
     excluded = (NO_ROWS, NO_ROWS) if exclusions is None else exclusions[:2]
-    mark = partial(_mark_allowed, ctx, places.ravel(), found, *excluded, is_allowed)
-    ctx.split(mark, places.size, places.size * _SEARCH_COST)
+    arguments = places.ravel(), found, *excluded, is_allowed
+    parallel_for(ctx, _mark_allowed, arguments, places.size, places.size * _SEARCH_COST)
     out = ctx.budget.empty((min(slots.item(-1), places.size),), INT64)
     offsets, fiber = ctx.budget.empty(slots.shape, INT64), 0
     offsets[:2] = 0

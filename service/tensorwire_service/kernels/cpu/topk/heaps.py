@@ -5,6 +5,7 @@ k blocks, so only those are opened, and the time hardly depends on the order of 
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -26,7 +27,8 @@ from ...layout import (
 from ...ordering import LOWEST, NOWHERE, Order, order_of
 from ..indexing.gather import take
 from ..jit import Counts, CountsOut, Items, ItemsOut, inline, kernel
-from ..parallel.split import SEGMENT_COST, split_uneven
+from ..parallel.regions import parallel_for
+from ..parallel.split import SEGMENT_COST
 from ..pointwise.drivers import apply_into, flat_bits
 from ..simd.blocks import BLOCK, scratch
 from ..simd.intrinsics import (
@@ -42,7 +44,6 @@ from ..simd.order import flags_at, highest_key, key_of, keys_reaching
 _GOLDEN_SHARE = 0x9E3779B9
 # A slot of a heap is filled a few times and then sorted. In a merge it is filled about once.
 _SLOT_COST, _MERGE_COST = 1024, 256
-_NO_VALUES = {size: np.empty(0, f"i{size}") for size in (1, 2, 4, 8)}
 
 
 class Mask(NamedTuple):
@@ -67,20 +68,11 @@ class Heaps:
             self.keys[used], self.places[used] = LOWEST, NOWHERE
 
     def offer(
-        self,
-        bits: Tensor,
-        offsets: Tensor,
-        order: Order,
-        start: int,
-        firsts: Tensor,
-        mask: Mask | None,
+        self, fibers: Segments, order: Order, start: int, firsts: Tensor, mask: Mask | None
     ) -> None:
-        """Offer fiber i to heap start + i. Its places count from firsts[i], or from 0 if none."""
-        blocks = np.empty(2 * ((offsets[1:] - offsets[:-1]).max() // BLOCK + 1), INT64)
-        flags = (NO_ROWS, offsets) if mask is None else (mask.flags.view(np.int8), mask.starts)
+        """Offer fiber i to heap start + i, on this thread. Its places count from firsts[i]."""
         heaps = self.slots[start:], self.keys, self.places
-        no_values = _NO_VALUES[bits.itemsize]
-        _offer(self._ctx, bits, offsets, order, firsts, *flags, *heaps, blocks, no_values)
+        _offer_all(self._ctx.for_tile(), fibers, order, firsts, mask, heaps, is_only_offer=False)
 
     def offer_columns(self, bits: Tensor, order: Order, start: int, first: int) -> None:
         """Offers the columns of a contiguous matrix, as `offer` does rows.
@@ -92,22 +84,17 @@ class Heaps:
         heaps = (self.slots[start : start + bits.shape[1] + 1], self.keys, self.places)
         _offer_columns(self._ctx, bits.ravel(), order, first, *heaps, floors)
 
-    def finish(self, start: int, stop: int) -> None:
-        """Put the entries of these heaps in order, best first."""
-        _finish(self._ctx, self.slots, self.keys, self.places, start, stop)
-
     def merge(self, others: Sequence["Heaps"], offsets: Tensor) -> None:
-        """Offer the slots offsets[i] to offsets[i + 1] of the others to heap i, and finish it."""
-        ctx, own = self._ctx, (self.slots, self.keys, self.places)
+        """Offer the slots offsets[i] to offsets[i + 1] of the others to heap i, and sort it."""
+        own, count = (self.slots, self.keys, self.places), len(offsets) - 1
+        for other in others:
+            arguments = other.keys, other.places, offsets, *own
+            parallel_for(self._ctx, _merge, arguments, count, partial(_merge_cost, offsets))
+        parallel_for(self._ctx, _finish, own, count, partial(_merge_cost, self.slots))
 
-        def task(start: int, stop: int) -> None:
-            for other in others:
-                _merge(ctx, other.keys, other.places, offsets, *own, start, stop)
-                ctx.deadline.check()
-            self.finish(start, stop)
 
-        cost = _MERGE_COST * (len(others) + 1)
-        split_uneven(ctx, task, len(offsets) - 1, lambda heap: offsets.item(heap) * cost)
+def _merge_cost(offsets: Tensor, heaps: int) -> int:
+    return _MERGE_COST * int(offsets[heaps])
 
 
 def best_by_heaps(
@@ -147,20 +134,8 @@ def _scan(
     firsts: Tensor,
     mask: Mask | None,
 ) -> Heaps:
-    heaps, (matrix, offsets) = Heaps(ctx, slots), fibers
-    bits, order = flat_bits(ctx, matrix), order_of(matrix.dtype, reverse=not largest)
-
-    def task(start: int, stop: int) -> None:
-        heaps.clear(start, stop)
-        own = mask and Mask(mask.flags, mask.starts[start:])
-        heaps.offer(bits, offsets[start : stop + 1], order, start, firsts[start:], own)
-        heaps.finish(start, stop)
-
-    def cost_before(fiber: int) -> float:
-        read = offsets.item(fiber) * (bits.itemsize + bool(mask)) + fiber * SEGMENT_COST
-        return float(read + slots.item(fiber) * _SLOT_COST)
-
-    split_uneven(ctx, task, fibers.batch, cost_before)
+    heaps, order = Heaps(ctx, slots), order_of(fibers.matrix.dtype, reverse=not largest)
+    _offer_all(ctx, fibers, order, firsts, mask, (slots, heaps.keys, heaps.places))
     return heaps
 
 
@@ -168,15 +143,36 @@ def best_of_small(
     ctx: ExecContext, fibers: Segments, slots: Tensor, largest: bool
 ) -> tuple[Tensor, Tensor]:
     """Gives the values and the places, as columns, by one call of a kernel."""
-    matrix, count = fibers.matrix, slots.item(-1)
-    bits, empty = flat_bits(ctx, matrix), ctx.budget.empty
-    ctx.time_slice.spend(matrix.nbytes + count * _SLOT_COST)
-    values, places = empty((count,), bits.dtype), empty((count,), INT64)
-    room, offsets = np.empty(count + 2 * (len(bits) // BLOCK + 1), INT64), fibers.offsets
-    order, heaps = order_of(matrix.dtype, not largest), (slots, room, places)
-    if count:
-        _offer(ctx, bits, offsets, order, NO_ROWS, NO_ROWS, offsets, *heaps, room[count:], values)
-    return values.view(matrix.dtype)[:, None], places[:, None]
+    dtype, count = fibers.matrix.dtype, slots.item(-1)
+    values, places = ctx.budget.empty((count, 1), dtype), ctx.budget.empty((count,), INT64)
+    heaps = slots, np.empty(count, INT64), places
+    _offer_all(ctx, fibers, order_of(dtype, not largest), NO_ROWS, None, heaps, values=values)
+    return values, places[:, None]
+
+
+def _offer_all(
+    ctx: ExecContext,
+    fibers: Segments,
+    order: Order,
+    firsts: Tensor,
+    mask: Mask | None,
+    heaps: tuple[Tensor, Tensor, Tensor],
+    *,
+    is_only_offer: bool = True,
+    values: Tensor | None = None,
+) -> None:
+    bits, offsets, slots = flat_bits(ctx, fibers.matrix), fibers.offsets, heaps[0]
+    flags = (NO_ROWS, offsets) if mask is None else (mask.flags.view(np.int8), mask.starts)
+    out = bits[:0].copy() if values is None else values.ravel().view(bits.dtype)
+    longest = len(bits) if len(bits) <= TUNING.topk_piece else longest_of(ctx, offsets)
+
+    def cost_before(fiber: int) -> float:
+        read = offsets.item(fiber) * (bits.itemsize + bool(mask)) + fiber * SEGMENT_COST
+        return float(read + slots.item(fiber) * _SLOT_COST * is_only_offer)
+
+    arguments = bits, offsets, order, firsts, *flags, *heaps, is_only_offer, out
+    scratch = 2 * (longest // BLOCK + 1), INT64
+    parallel_for(ctx, _offer, arguments, len(offsets) - 1, cost_before, scratch=scratch)
 
 
 @inline
@@ -248,18 +244,21 @@ def _offer(
     slots: Counts,
     all_keys: CountsOut,
     all_places: CountsOut,
-    room: CountsOut,
+    is_only_offer: bool,
     values: ItemsOut,
+    room: CountsOut,
+    start: int,
+    stop: int,
 ) -> None:
-    """If there are `values`, this is the only offer: it starts the heaps, and finishes them."""
+    """The only offer also clears the heaps and sorts them, and fills `values` if there are any."""
     highest, chosen = room, room[len(room) // 2 :]
-    for i in range(len(offsets) - 1):
+    for i in range(start, stop):
         fiber, first = bits[offsets[i] : offsets[i + 1]], firsts[i] if len(firsts) else 0
         flags = all_flags[flag_starts[i] : flag_starts[i] + len(fiber)]
         keys, places = all_keys[slots[i] : slots[i + 1]], all_places[slots[i] : slots[i + 1]]
         if len(keys) == 0:
             continue
-        for slot in range(len(keys) if len(values) else 0):
+        for slot in range(len(keys) if is_only_offer else 0):
             keys[slot], places[slot] = LOWEST, NOWHERE
         blocks, blocks_read, low, high = (len(fiber) + BLOCK - 1) // BLOCK, 0, NOWHERE, LOWEST
         for block in range(blocks):
@@ -292,10 +291,10 @@ def _offer(
                 key = key_of(fiber[at], order)
                 if _beats(key, first + at, keys[0], places[0]):
                     _replace_root(keys, places, len(keys), key, first + at)
-        if len(values):
+        if is_only_offer:
             _sort_heap(keys, places)
-            for slot in range(len(keys)):
-                values[slots[i] + slot] = fiber[places[slot]]
+        for slot in range(len(keys) if len(values) else 0):
+            values[slots[i] + slot] = fiber[places[slot]]
 
 
 @kernel()

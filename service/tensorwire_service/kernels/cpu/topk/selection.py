@@ -1,7 +1,5 @@
 """Finds the best entries of each fiber."""
 
-from functools import partial
-
 import numpy as np
 
 from tensorwire._core.dtypes import INT64, Tensor
@@ -23,6 +21,7 @@ from ...ordering import Order, order_of
 from ..indexing.gather import pick, take, take_runs, true_places
 from ..indexing.segments import fiber_offsets, from_fibers, to_fibers
 from ..jit import Counts, Items, ItemsOut, kernel
+from ..parallel.regions import parallel_for
 from ..parallel.split import SEGMENT_COST, segment_at
 from ..pointwise.drivers import apply_into, apply_ufunc, flat_bits
 from ..simd.blocks import BLOCK
@@ -135,8 +134,8 @@ def _best_blocks(
     bits, order = flat_bits(ctx, fibers.matrix), order_of(fibers.matrix.dtype, reverse=not largest)
     groups = piece_groups(ctx, fibers.offsets, BLOCK)
     keys = ctx.budget.empty((groups.item(-1), 1), bits.dtype)
-    task = partial(_block_keys, ctx, bits, fibers.offsets, groups, order, keys.ravel())
-    ctx.split(task, len(keys), bits.nbytes + len(keys) * SEGMENT_COST)
+    arguments = bits, fibers.offsets, groups, order, keys.ravel()
+    parallel_for(ctx, _block_keys, arguments, len(keys), bits.nbytes + len(keys) * SEGMENT_COST)
     block_slots = slots_within(ctx, lengths_of(ctx, slots), groups)
     best = lowest_places(ctx, Segments(keys, groups), order_of(keys.dtype, True), block_slots)
     return sort(ctx, Segments(best[:, None], block_slots), False).ravel(), block_slots

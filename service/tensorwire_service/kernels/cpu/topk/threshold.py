@@ -12,9 +12,10 @@ from ...layout import Segments, lengths_of, longest_of, running_offsets, stretch
 from ...ordering import Order, order_of
 from ..indexing.gather import pick
 from ..jit import Counts, CountsOut, Items, ItemsOut, kernel
-from ..parallel.split import SEGMENT_COST, split_uneven
+from ..parallel.regions import parallel_for
+from ..parallel.split import SEGMENT_COST
 from ..pointwise.drivers import flat_bits
-from ..simd.blocks import BLOCK, for_block, scratch
+from ..simd.blocks import BLOCK, for_block
 from ..simd.emitting import I64, for_steps, like
 from ..simd.intrinsics import intrinsic, trailing_zeros, without_lowest_bit
 from ..simd.memory import Memory
@@ -42,14 +43,12 @@ def best_by_threshold(ctx: ExecContext, fibers: Segments, slots: Tensor, largest
     ctx.budget.reserve(ctx.pool.threads * (longest + 2 * BLOCK) * bits.itemsize)
     order = order_of(fibers.matrix.dtype, reverse=not largest)
 
-    def task(start: int, stop: int) -> None:
-        outputs = scratch(longest, bits.dtype), keys.ravel(), places.ravel()
-        _candidates(ctx, bits, offsets, order, slots, bounds, *outputs, start, stop)
-
     def cost_before(fiber: int) -> float:
         return float(offsets.item(fiber) * bits.itemsize * _BYTE_COST + fiber * SEGMENT_COST)
 
-    split_uneven(ctx, task, fibers.batch, cost_before)
+    arguments = bits, offsets, order, slots, bounds, keys.ravel(), places.ravel()
+    scratch = longest + -longest % BLOCK, bits.dtype
+    parallel_for(ctx, _candidates, arguments, fibers.batch, cost_before, scratch=scratch)
     chosen = lowest_places(ctx, Segments(keys, bounds), order_of(keys.dtype, reverse=True), slots)
     return pick(ctx, Segments(places, bounds), chosen[:, None], slots).ravel()
 
@@ -97,9 +96,9 @@ def _candidates(
     order: Order,
     slots: Counts,
     bounds: Counts,
-    room: ItemsOut,
     all_keys: ItemsOut,
     all_places: CountsOut,
+    room: ItemsOut,
     start: int,
     stop: int,
 ) -> None:
