@@ -57,10 +57,10 @@ def several_axes(draw, op):
     )
 
 
-def truth(draw, op, widths, axis):
-    """One entry in a million settles its answer, so nearly all have to be read."""
+def truth(draw, op, widths, axis, share=1e-6):
+    """This share of the entries settles the answer. By default, nearly all have to be read."""
     x = draw.tensor(widths)
-    x = draw.rng.random((len(x) * x.itemsize, x.shape[1]), np.float32) < 1e-6
+    x = draw.rng.random((len(x) * x.itemsize, x.shape[1]), np.float32) < share
     x = ~x if op == "all" else x
     return race(
         x,
@@ -200,6 +200,63 @@ def bags(draw, widths, count=None, op="sum"):
     )
 
 
+def weighted_bags(draw):
+    table = draw.tensor((32, 128))
+    ids = draw.rng.integers(0, len(table), (len(table) // 64 + 1, 64))
+    weights, p = draw.values(*ids.shape, 1), Pipeline()
+    p.output(out=p.sum(p.gather(p.input("table"), p.input("ids")) * p.input("weights"), axis=1))
+    arguments = {"mode": "sum", "per_sample_weights": tensor(weights[..., 0])}
+    return race(
+        table,
+        lambda: tw.run(p, table=table, ids=ids, weights=weights)["out"],
+        pytorch=lambda: torch.nn.functional.embedding_bag(tensor(ids), tensor(table), **arguments),
+        digits=4,
+    )
+
+
+def sum_of_squares(draw, widths, axis):
+    x, p = draw.tensor(widths), Pipeline()
+    p.output(out=p.sum(p.input("x") * p.input("x"), axis=axis))
+    subscripts = "ij,ij->" + {0: "j", 1: "i"}[axis]
+    return race(
+        x,
+        lambda: tw.run(p, x=x)["out"],
+        lambda: np.einsum(subscripts, x, x),
+        lambda: tensor(x).square().sum(axis),
+        digits=3,
+    )
+
+
+def reduced_chain(draw, function):
+    """`function` takes a matrix, a row and a module with `sum`, `amax` and `abs`."""
+    x, p = draw.tensor(MEDIUM), Pipeline()
+    y = draw.values(x.shape[1])
+    p.output(out=function(p.input("x"), p.input("y"), np))
+    return race(
+        x,
+        lambda: tw.run(p, x=x, y=y)["out"],
+        lambda: function(x, y, np),
+        lambda: function(tensor(x), tensor(y), torch),
+        digits=3,
+    )
+
+
+_REDUCED_CHAINS = {
+    "squared distances": lambda x, y, m: m.sum((x - y) ** 2, 1),
+    "greatest differences": lambda x, y, m: m.amax(m.abs(x - y), 1),
+    "count by a filter": lambda x, y, m: m.sum((x > y) & (x < 1)),
+}
+
+
+def weighted_rows(draw, *leading):
+    table = draw.tensor((64, 400))
+    weights = draw.values(*leading, len(table)) / 64
+    theirs = partial(torch.matmul, tensor(weights), tensor(table))
+    case = race(table, lambda: tw.matmul(weights, table), None, theirs, digits=3)
+    case.calls["NumPy (BLAS)"] = lambda: weights @ table
+    return case
+
+
 def matmul(draw, columns):
     x = draw.tensor((100, 500))
     y = draw.values(x.shape[1], draw.size(columns))
@@ -237,6 +294,7 @@ FAMILIES = {
     },
     "Statistics": {
         **{f"any, {n}": workload(truth, "any", *e, dtypes=DTYPES[:1]) for n, e in LAYOUTS.items()},
+        "any, an early true": workload(truth, "any", MEDIUM, None, 0.01, dtypes=DTYPES[:1]),
         "all, rows": workload(truth, "all", MEDIUM, 1, dtypes=DTYPES[:1]),
         # The peers' products of float16 lose all their digits.
         **{f"prod, {n}": workload(prod, *each, dtypes=DTYPES[::2]) for n, each in LAYOUTS.items()},
@@ -261,9 +319,20 @@ FAMILIES = {
             for low, high in ((16, 16), (17, 31), (32, 63), (65, 127), (128, 255), (256, 384))
         },
         "gather + mean": workload(bags, (16, 384), op="mean", dtypes=FLOATS),
+        "gather + multiply + sum": workload(weighted_bags, dtypes=DTYPES[:1]),
+    },
+    "Chains that are reduced": {
+        **{
+            f"sum of squares, {name}": workload(sum_of_squares, *each, dtypes=DTYPES[::2])
+            for name, each in {**LAYOUTS, "rows": (MEDIUM, 1)}.items()
+            if name != "all"
+        },
+        **{n: workload(reduced_chain, f, dtypes=DTYPES[::2]) for n, f in _REDUCED_CHAINS.items()},
     },
     "Products": {
         "matmul": workload(matmul, (100, 300)),
         "matmul, few columns": workload(matmul, (2, 12)),
+        "a vector times a tall matrix": workload(weighted_rows, dtypes=DTYPES[:1]),
+        "four vectors times a tall matrix": workload(weighted_rows, 4, dtypes=DTYPES[:1]),
     },
 }

@@ -15,7 +15,7 @@ from support.checks import assert_problem, npy_bytes, refused
 from tensorwire import Pipeline, column
 from tensorwire_service.frontends.server.app import create_app
 from tensorwire_service.kernels.cpu import jit
-from tensorwire_service.kernels.cpu.parallel import regions
+from tensorwire_service.kernels.cpu.reduction import running
 from tensorwire_service.resources.memory import MemoryPool, Reservation
 from tensorwire_service.resources.time_slice import SchedulingClass
 from tensorwire_service.runtime.settings import Settings
@@ -143,7 +143,7 @@ def test_compiling_holds_no_thread_and_does_not_count_as_computing(tmp_path, mon
                 monkeypatch.setattr(
                     jit.Kernel, "compile", lambda *given: may_compile.wait() and compile_now(*given)
                 )
-                monkeypatch.setattr(regions._run_chunks, "_compiled", {})
+                monkeypatch.setattr(running._reduce, "_compiled", {})
                 bodies = [npy_bytes(np.arange(size)) for size in (3, 3, 3, 3, 3_000_000, 3_000_000)]
                 calls = [http.post("/v1/ops/argmax", content=body) for body in bodies]
                 first_calls = asyncio.gather(*calls)

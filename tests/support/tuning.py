@@ -64,6 +64,7 @@ SCALED_DOWN = {
     "max_bucket": 1 << 10,
     "usual_bucket": 1 << 9,
     "bucket_bin_bits": 6,
+    "topk_piece": 1 << 10,
     "max_heap": 16,
     "reduce_piece_items": 1 << 9,
     "reduce_piece_rows": 16,

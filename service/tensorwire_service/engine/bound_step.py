@@ -110,7 +110,7 @@ class BoundStep:
     def on_codes(self, ctx: ExecContext, is_elementwise: bool = False) -> "BoundStep | None":
         """Returns the step with no text in its inputs, or None if it cannot join a fused chain.
 
-        Only a chain that is all elementwise takes nulls and times.
+        Only an elementwise chain, which may end in a reduction, takes nulls and times.
         """
         step, inputs, columns = self.step, self.inputs, self.columns
         if needs_typing(step, inputs.values()):

@@ -20,6 +20,7 @@ from ..store.tables import Snapshot, TableStore
 from . import weak_numbers
 from .attribute_references import resolved
 from .bound_step import BoundStep
+from .fusion import pointwise
 from .intermediates import refusal_for_memory, why_built
 from .nulls import as_operand
 from .pending_search import Outcome, PendingSearch, Scans
@@ -219,7 +220,9 @@ class Execution:
         if not (steps := self.chain(fusion)):
             return "its steps work on numbers alone"
         # A search deals with its own nulls, so its filter counts as an elementwise chain.
-        takes_nulls = all(e.op.is_elementwise or e.op.role is Role.SEARCH for e in fusion.steps)
+        takes_nulls = fusion.attempt is pointwise.attempt or all(
+            step.op.is_elementwise or step.op.role is Role.SEARCH for step in fusion.steps
+        )
         chain = [each for bound in steps if (each := bound.on_codes(self._ctx, takes_nulls))]
         if len(chain) < len(steps):
             return "its chain holds text, nulls or times, or compares a list that has no dtype"

@@ -5,11 +5,11 @@ runs unchanged; code that needs its values asks for `on_host`.
 """
 
 from collections.abc import Callable
-from typing import Concatenate, ParamSpec, TypeAlias, TypeVar, cast
+from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar, cast
 
 import numpy as np
 
-from tensorwire._core.dtypes import Tensor
+from tensorwire._core.dtypes import DType, Shape, Tensor
 from tensorwire._core.ragged import Ragged
 
 from ..resources.context import ExecContext
@@ -29,6 +29,7 @@ from .cpu.matmul import interaction, ranking
 from .cpu.matmul.interaction import Sequences as Sequences
 from .cpu.matmul.ranking import Stage as Stage
 from .cpu.pointwise import drivers as pointwise
+from .cpu.pointwise.deferred import deferred as cpu_deferred
 from .cpu.pointwise.interpreter import cost_of_an_entry as cost_of_an_entry
 from .cpu.reduction import scattered
 from .cpu.reduction.extent import extent as cpu_extent
@@ -42,6 +43,7 @@ from .cpu.rerank.mmr import mmr_cost as mmr_cost
 from .cpu.sort.quantiles import quantiles as cpu_quantiles
 from .cpu.topk import exclusions, selection
 from .cpu.topk.heaps import Mask as Mask
+from .formula import Formula
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -94,6 +96,14 @@ def pick_from_rows(ctx: ExecContext, x: object, places: object) -> Tensor | None
     if type(ctx) is DeviceContext or type(x) is not np.ndarray or type(places) is not np.ndarray:
         return None
     return picking.pick_from_rows(ctx, x, places)
+
+
+def deferred(
+    ctx: ExecContext, formula: Formula, operands: list[Any], shape: Shape, dtype: DType
+) -> Tensor:
+    """Does `evaluate`, for a result that only a reduction will read. The CPU never builds it."""
+    build = evaluate if type(ctx) is DeviceContext else cpu_deferred
+    return build(ctx, formula, operands, shape, dtype)
 
 
 def _anywhere(driver_of: Callable[[Backend[Tensor]], Driver[P, T]]) -> Driver[P, T]:

@@ -16,7 +16,7 @@ from ..kernels.results import sum_dtype
 from ..resources.context import ExecContext
 from .framework.attributes import Fractions, ReducedAxes
 from .framework.axis import Along, along_axes
-from .framework.declaration import Example, op
+from .framework.declaration import Example, Role, op
 from .framework.elementwise import floating
 from .framework.inference import Inferred
 from .framework.purposes import Purpose
@@ -66,7 +66,9 @@ def _plain(
 
     function.__doc__ = f"{cleandoc(doc)}\n\n{_ARGUMENTS}"
     rule = partial(_rule, dtype_for)
-    op(Example({"x": example}, {"axis": 1}), rule, name=name, **options)(function)
+    op(Example({"x": example}, {"axis": 1}), rule, name=name, role=Role.STATISTIC, **options)(
+        function
+    )
 
 
 for _name, _doc in (
@@ -124,7 +126,8 @@ def _spread(name: str, summary: str) -> None:
         f"float64, so a large one does not swamp the result.\n\n{_ARGUMENTS}\n"
         "    ddof: Divide by the number of entries less this. Use 1 for a sample."
     )
-    op(Example({"x": [[1, 3], [4]]}, {"axis": 1}), _spread_rule, name=name)(function)
+    example = Example({"x": [[1, 3], [4]]}, {"axis": 1})
+    op(example, _spread_rule, name=name, role=Role.STATISTIC)(function)
 
 
 _spread("var", "The variance: the mean squared distance from the mean")

@@ -52,11 +52,11 @@ class Tuning:
 
     # A long segment is reduced in pieces of so many items, but of at least so many rows.
     reduce_piece_items: int = 1 << 16
-    reduce_piece_rows: int = 1 << 8
+    reduce_piece_rows: int = 1 << 10
     # The loops have room for no more columns than this default.
     reduce_tile_columns: int = 1024
-    # A formula that is reduced is computed so many bytes at a time, or else a piece at a time.
-    deferred_tile_bytes: int = 32 << 10
+    # A formula that is reduced is computed so many bytes at a time, but a fiber's piece at once.
+    deferred_tile_bytes: int = 16 << 10
 
     # Rows are reduced by group in pieces of so many items, if the running results fit the second.
     group_piece_items: int = 1 << 18

@@ -1,19 +1,26 @@
-"""Fuses the elementwise steps that lead to one result into one formula."""
+"""Fuses the elementwise steps that lead to one result into one formula.
+
+A chain may end in a reduction, which then computes that formula a tile at a time.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+from tensorwire._core.dtypes import is_float, is_time
 from tensorwire._core.errors import TensorwireError
+from tensorwire._core.nulls import Nullable
 from tensorwire._core.values import Value
 
+from ...kernels.drivers import deferred
 from ...kernels.formula import Formula, FormulaBuilder, Refused, Term, operand
+from ...ops.framework.declaration import Role
 from ...ops.framework.elementwise import Elementwise
 from ...ops.framework.inference import Inferred
 from ...resources.context import ExecContext
 from ..bound_step import BoundStep, run_checked
-from ..prepared import CACHE, key_of
+from ..prepared import CACHE, PreparedStep, key_of, prepare
 from ..program import FromStep, Fusion, Source, Step, steps_of
 
 
@@ -31,7 +38,8 @@ def joined(schedule: list[Step | Fusion], outputs: Iterable[Source]) -> list[Ste
     for step in (step for node in schedule for step in steps_of(node)):
         for source in step.sources:
             readers[source].append(None if source in step.references else step)
-    candidates = [node for node in schedule if isinstance(node, Step) and node.op.is_elementwise]
+    steps = (node for node in schedule if isinstance(node, Step))
+    candidates = [step for step in steps if step.op.is_elementwise or _reduces(step)]
     held = _results_held(candidates, readers)
 
     last_of: dict[Step | None, Step] = {}
@@ -42,6 +50,9 @@ def joined(schedule: list[Step | Fusion], outputs: Iterable[Source]) -> list[Ste
             others += 1
             continue
         others_after[node], last_of[node] = others, node
+        if _reduces(node):
+            others_after[node] = others = others + 1
+            continue
         last, *rivals = {last_of.get(each) for each in readers[node.result]} or [None]
         # Putting off a step that frees several results would hold more memory in the meantime.
         if last and not rivals and (len(held[node]) <= 1 or others_after[last] == others):
@@ -55,8 +66,19 @@ def joined(schedule: list[Step | Fusion], outputs: Iterable[Source]) -> list[Ste
         if not (isinstance(node, Step) and node in held):
             rewritten.append(node)
         elif chain := chains.get(node):
-            rewritten.append(Fusion(tuple(chain), attempt) if len(chain) > 1 else node)
+            rewritten.append(_fused(chain))
     return rewritten
+
+
+def _reduces(step: Step) -> bool:
+    role = step.op.role
+    return role in (Role.REDUCTION, Role.STATISTIC) or step.op.name in ("argmax", "argmin")
+
+
+def _fused(chain: list[Step]) -> Step | Fusion:
+    if len(chain) == 1:
+        return chain[0]
+    return Fusion(tuple(chain), attempt, [_fused(chain[:-1])] if _reduces(chain[-1]) else ())
 
 
 def _results_held(
@@ -69,7 +91,7 @@ def _results_held(
     for step in candidates:
         results = (source for source in step.sources if isinstance(source, FromStep))
         held[step] = {each for source in results for each in behind.get(source, [source])}
-        if members.issuperset(readers[step.result]):
+        if step.op.is_elementwise and members.issuperset(readers[step.result]):
             behind[step.result] = held[step]
     return held
 
@@ -113,12 +135,24 @@ class _PreparedChain:
             self._inner.append({n: positions[s] for n, s in results if s in positions})
             self._inferred.append(self._with_types(chain, at).infer(ctx))
         self._passes = self._cut_into_passes()
+        self._reduction: PreparedStep | None = None
+        if self._defers(last := self._with_types(chain, at)):
+            self._reduction = prepare(last.step, last.inputs, (), ctx)
         # Each pass keeps its formula, with the numbering of operands that it was built for.
         self._formulas: dict[int, tuple[list[int], Formula, Inferred[Any]]] = {}
 
     def _with_types(self, chain: list[BoundStep], at: int) -> BoundStep:
         types = {name: self._inferred[each].out for name, each in self._inner[at].items()}
         return chain[at].with_inputs(**types)
+
+    def _defers(self, last: BoundStep) -> bool:
+        """Whether the last step is a reduction that can compute the pass before it."""
+        if not (_reduces(last.step) and len(self._inferred) > 1):
+            return False
+        terms = self._inferred[-2]
+        moves_steps = terms.out.ragged and isinstance(last.step.attributes["axis"], list)
+        is_plain = isinstance(terms.details, Elementwise) and not is_time(terms.out.dtype)
+        return is_plain and not moves_steps
 
     def _cut_into_passes(self) -> list[list[int]]:
         """The steps of each pass, in order. Only the last of each builds its result."""
@@ -146,6 +180,8 @@ class _PreparedChain:
     def run(self, ctx: ExecContext, chain: list[BoundStep]) -> dict[str, Value]:
         built: dict[int, Value] = {}
         for steps in self._passes:
+            if self._reduction and steps is self._passes[-2]:
+                return self._run_pass(ctx, chain, steps, built, self._reduction)  # type: ignore[no-any-return]
             if len(steps) > 1:
                 outputs = self._run_pass(ctx, chain, steps, built)
             else:
@@ -155,7 +191,12 @@ class _PreparedChain:
         return {"out": built[steps[-1]]}
 
     def _run_pass(
-        self, ctx: ExecContext, chain: list[BoundStep], steps: list[int], built: dict[int, Value]
+        self,
+        ctx: ExecContext,
+        chain: list[BoundStep],
+        steps: list[int],
+        built: dict[int, Value],
+        reduction: PreparedStep | None = None,
     ) -> Any:
         # Tensors are numbered by identity, so that one which is used twice is read once.
         numbers: dict[int, int] = {}
@@ -173,7 +214,13 @@ class _PreparedChain:
             if (known := self._formulas.get(at)) is None or known[0] != operands:
                 known = self._formulas[at] = operands, *self._joined(steps, operands)
             _, formula, inferred = known
-            return run_checked(inferred, ctx, details.result_of, ctx, formula, [*tensors.values()])
+            terms = formula, [*tensors.values()]
+            if not reduction:
+                return run_checked(inferred, ctx, details.result_of, ctx, *terms)
+            at = len(chain) - 1
+            ctx.time_slice.ensure_room(inferred.cost or 0)
+            x = _without_mask(details.result_of(ctx, *terms, deferred))
+            return run_checked(reduction.inferred, ctx, reduction.call, ctx, {"x": x})
         except TensorwireError as failure:
             raise self._with_types(chain, at).named(failure) from None
 
@@ -187,3 +234,12 @@ class _PreparedChain:
             terms[at] = builder.inline(details.formula, arguments)
         cost = sum(self._inferred[each].cost or 0 for each in steps)
         return builder.formula, replace(self._inferred[at], cost=cost)
+
+
+def _without_mask(terms: Any) -> Any:
+    """A null float is NaN. What another null means is for the reduction to say, on its own."""
+    if type(terms) is not Nullable:
+        return terms
+    if not is_float(terms.dtype):
+        raise Refused
+    return terms.value

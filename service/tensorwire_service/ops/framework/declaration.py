@@ -63,6 +63,8 @@ class Role(Enum):
     TRANSPOSITION = auto()
     # Of `x`, to values that do not depend on where a row stands in its segment; a `Reduction`.
     REDUCTION = auto()
+    # Another reduction of `x` along `axis`, whose driver reads `x` only through `reduce_by`.
+    STATISTIC = auto()
     # `x` times `y`; a `MatrixProduct`.
     MATRIX_PRODUCT = auto()
     # The best entries of `x`, less those in `exclude` or not in `where`; a `Selection`.

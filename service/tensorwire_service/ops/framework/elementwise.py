@@ -19,7 +19,7 @@ from ...resources.context import ExecContext
 from .broadcast import Alignment, aligned, broadcast_shape
 from .inference import Inferred
 from .inputs import Operand
-from .null_formulas import Masked, evaluate_with_nulls
+from .null_formulas import Evaluator, Masked, evaluate_with_nulls
 from .tensor_type import TensorType
 
 # No float dtype overflows up to this number.
@@ -73,12 +73,14 @@ class Elementwise(NamedTuple):
         result: Value = self.result_of(ctx, self.formula, operands)
         return result
 
-    def result_of(self, ctx: ExecContext, formula: Formula, operands: list[Any]) -> Any:
+    def result_of(
+        self, ctx: ExecContext, formula: Formula, operands: list[Any], build: Evaluator = evaluate
+    ) -> Any:
         """The formula is this one, or a chain's that ends in it. The result may be `Nullable`."""
         out = self.out
         if Masked in map(type, operands):
-            return evaluate_with_nulls(ctx, formula, operands, out, self.is_condition)
-        return out.holding(evaluate(ctx, formula, operands, out.flat_shape, out.dtype))
+            return evaluate_with_nulls(ctx, formula, operands, out, self.is_condition, build)
+        return out.holding(build(ctx, formula, operands, out.flat_shape, out.dtype))
 
 
 def result_dtype(*operands: TensorType | Scalar) -> DType:

@@ -1,17 +1,16 @@
 """Rewrites a formula so that nulls pass through it as in SQL. No kernel knows of nulls."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache, reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tensorwire._core.dtypes import BOOL, DTYPES, INT64, DType, Tensor, is_time
+from tensorwire._core.dtypes import BOOL, DTYPES, INT64, DType, Shape, Tensor, is_time
 from tensorwire._core.errors import invalid_input
 from tensorwire._core.nulls import Datum, Nullable, has_own_null, null_filler
 from tensorwire._core.times import NAT
 
-from ...kernels.drivers import evaluate
 from ...kernels.formula import (
     Formula,
     FormulaBuilder,
@@ -28,6 +27,9 @@ from .tensor_type import TensorType
 _REFUSING = {"floor_divide", "remainder", "power", "nearest_multiple", "add_ticks", "scale_ticks"}
 _REFUSING |= {f"to_{name}" for name, dtype in DTYPES.items() if dtype.kind in "iu"}
 
+# This is the driver `evaluate`, or `deferred`.
+Evaluator: TypeAlias = Callable[[ExecContext, Formula, list[Any], Shape, DType], Tensor]
+
 
 class Masked(NamedTuple):
     """An operand that may have nulls. Times have no mask, since NaT marks theirs."""
@@ -42,6 +44,7 @@ def evaluate_with_nulls(
     given: Sequence[Tensor | PerSequence | Masked],
     out: TensorType,
     is_condition: bool,
+    evaluate: Evaluator,
 ) -> Datum:
     """A condition is false at a null, and needs no mask."""
     operands = [each.values if type(each) is Masked else each for each in given]

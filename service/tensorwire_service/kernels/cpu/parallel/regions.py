@@ -26,11 +26,12 @@ from ..simd.addresses import (
     atomic_store,
     copy_bytes,
     int64_at,
+    on_stack,
     pause,
     start_of,
 )
 from ..simd.blocks import aligned
-from ..simd.calls import FAILED, as_words, call_kernel, room_for_words, words_at
+from ..simd.calls import FAILED, MOST_WORDS, as_words, call_kernel, words_at
 from ..simd.emitting import CACHE_LINE
 
 # This is the whole cost or, for uneven work, a function that gives the cost of the first n rows.
@@ -71,7 +72,7 @@ def parallel_for(
     """Covers range(rows) with body(*arguments, start, stop). Gives whether a call returned true.
 
     Chunks are whole bands of `height` rows. With `columns`, the kernel also takes `left` and
-    `right`, and a band wider than `width` is cut across. With `scratch`, it takes each thread's own
+    `right`, which are at most `width` apart. With `scratch`, it takes each thread's own
     array of that size and dtype before `start`. `holding` has the arrays that it knows by address.
     """
     total = cost(rows) if callable(cost) else cost
@@ -84,8 +85,11 @@ def parallel_for(
         own = (aligned(*scratch),) if scratch else ()
         return bool(body(ctx, *arguments, *own, *((0, rows, 0, columns) if columns else (0, rows))))
 
-    pool, team, across = ctx.pool, ctx.pool.team, -(-columns // width) or 1
-    tiles, pitch = -(-rows // height) * across, 0
+    pool, team, bands, group = ctx.pool, ctx.pool.team, -(-rows // height), TUNING.column_group
+    if columns and not is_short:  # A few bands are cut narrower, so that each thread has a tile.
+        width = min(width, -(-columns // (-(-pool.threads // bands) * group)) * group)
+    across = -(-columns // width) or 1
+    tiles, pitch = bands * across, 0
     shortest = tiles if is_short else max(int(tiles * TUNING.split_cost / total) // _CHUNK_SHARE, 1)
     threads = min(pool.threads, tiles // shortest) or 1
     if scratch:
@@ -161,7 +165,7 @@ def _leave(region: CountsOut, thread_id: int) -> bool:
 def _run_chunks(region: CountsOut, thread_id: int) -> bool:
     if thread_id == 0 and region[WAKE_FLAG]:
         atomic_store(region[WAKE_FLAG], region[EPOCH])
-    room, count = room_for_words(), len(region) - region[THREADS] - FIELDS
+    room, count = on_stack(8 * MOST_WORDS), len(region) - region[THREADS] - FIELDS
     copy_bytes(room, _at(region, FIELDS), 8 * count)
     words, bounds = int64_at(room), int64_at(room + 8 * count)
     if region[SCRATCH_PITCH]:

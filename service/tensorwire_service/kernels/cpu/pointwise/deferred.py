@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from math import prod
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from tensorwire._core.dtypes import BOOL, DType, Shape, Tensor
 
 from ....resources.context import ExecContext
 from ....resources.tuning import TUNING
-from ...formula import Formula, Instruction, PerSequence, Term
+from ...formula import Formula, Instruction, Term
 from .interpreter import Operands, evaluate
 
 
@@ -41,20 +41,15 @@ class Deferred:
     def itemsize(self) -> int:
         return self.dtype.itemsize
 
-    def reshape(self, *shape: int) -> "Deferred":
+    def reshape(self, *sizes: Any) -> "Deferred":
+        shape = sizes[0] if isinstance(sizes[0], tuple) else sizes
         shape = tuple([self.size // -prod(shape) if size < 0 else size for size in shape])
         return Deferred(self.formula, self.operands, self.computed_shape, self.dtype, shape)
 
     def transpose(self, order: list[int]) -> "Deferred":
-        """The axes are those of `computed_shape`. The steps of sequences stay first."""
-
-        def moved(x: Tensor) -> Tensor:
-            return x.reshape((1,) * (len(order) - x.ndim) + x.shape).transpose(order)
-
-        operands = [
-            PerSequence(moved(each[0]), each[1]) if isinstance(each, tuple) else moved(each)
-            for each in self.operands
-        ]
+        """The operands are plain tensors, and the shape is still the computed one."""
+        whole = (np.broadcast_to(cast(Tensor, each), self.computed_shape) for each in self.operands)
+        operands = [each.transpose(order) for each in whole]
         shape = tuple(self.computed_shape[axis] for axis in order)
         return Deferred(self.formula, operands, shape, self.dtype, shape)
 

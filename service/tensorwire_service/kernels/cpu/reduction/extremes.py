@@ -20,17 +20,8 @@ from ..simd.emitting import I32, I64, for_steps, for_vectors, is_set, least
 from ..simd.loops import Group, Loop
 from ..simd.memory import Memory, computed_as, decoded, stored_as
 from ..simd.vectors import Variable, Vector, first_lanes, signed, unsigned, where, zeros
-from .loops import (
-    Columns,
-    Reducing,
-    Tile,
-    fetch_ahead,
-    loop_for,
-    over_segments,
-    pieces_of,
-    reduce_by,
-    rows_of,
-)
+from .loops import Columns, Reducing, Tile, fetch_ahead, over_segments, rows_of
+from .running import loop_for, pieces_of, reduce_by
 
 # A fiber's best is found a stretch at a time, so that only one has to be read again for its place.
 _STRETCH = 2048
@@ -168,7 +159,7 @@ class _Along:
             nans = Variable(zeros(builder, dtype, _NAN_LANES))
 
             def take(at: Any, count: Any) -> None:
-                fetch_ahead(self._x, at)
+                fetch_ahead(self._x, self._given, at)
                 x = self._load(at, count)
                 tops.set(self._better(tops.get(), x))
                 if x.is_float:  # Magnitudes add up to NaN only if one of them is NaN.
@@ -214,7 +205,7 @@ class _Along:
         with builder.if_then(is_set(builder, length)):
             with builder.if_else(builder.icmp_signed("<", length, I64(BLOCK))) as (short, long):
                 with short:
-                    fetch_ahead(x._replace(lanes=_NAN_LANES), first)
+                    fetch_ahead(x._replace(lanes=_NAN_LANES), given, first)
                     is_tiny = builder.icmp_signed("<", length, I64(_NARROW))
                     with builder.if_else(is_tiny) as branches:
                         for branch, search in zip(branches, (self._tiny, self._short), strict=True):
@@ -243,7 +234,7 @@ def _across(
 ) -> None:
     """The best are kept as they are stored, so that a half's NaN keeps its bits."""
     tile = Tile(context, builder, given, segment, stored_as(dtype))
-    bests, steps = tile.scratch(stored_as(dtype)), tile.scratch(signed(4))
+    bests, steps = tile.state(stored_as(dtype), signed(4))
 
     def start(columns: Columns) -> None:
         bests.store(first_row.load(columns.first, columns.width), columns.slot)
@@ -270,9 +261,7 @@ def _across(
 
     with builder.if_then(builder.icmp_signed("<", tile.first, tile.end)):
         first_row = tile.row(tile.first)
-        tile.for_columns(start)
-        tile.for_bands(builder.add(tile.first, I64(1)), take)
-        tile.for_columns(write)
+        tile.run(start, take, write)
 
 
 def _loops_for(largest: bool, dtype: DType) -> dict[str, Loop]:

@@ -88,13 +88,13 @@ def _along(
             cell.set(vector)
 
     def take_several(start: Any) -> None:
-        fetch_ahead(x._replace(lanes=span), start)
+        fetch_ahead(x._replace(lanes=span), given, start)
         for number, cells in enumerate(quarters):
             steps = range(number * x.lanes, span, _PARTIAL_RESULTS)
             update(cells, [x.load(builder.add(start, I64(step))) for step in steps])
 
     def take(start: Any, count: Any) -> None:
-        fetch_ahead(x._replace(lanes=_PARTIAL_RESULTS), start)
+        fetch_ahead(x._replace(lanes=_PARTIAL_RESULTS), given, start)
         for number, cells in enumerate(quarters):
             skipped = I64(number * x.lanes)
             left = count and builder.sub(count, skipped)
@@ -125,7 +125,7 @@ def _across(
     tile = Tile(context, builder, given, segment, dtype)
     x = Memory(context, builder, given.x, dtype, ACROSS_LANES)
     fold = fold_for(x, given)
-    scratch = [tile.scratch(v.dtype) for v in fold.start(lambda _, kind: fold.constant(0, kind))]
+    scratch = tile.state(*(v.dtype for v in fold.start(lambda _, kind: fold.constant(0, kind))))
 
     def start(columns: Columns) -> None:
         at = builder.add(tile.place, columns.first)
@@ -146,6 +146,4 @@ def _across(
         at = builder.add(tile.place, columns.first)
         fold.write(state, builder.sub(tile.end, tile.first), at, columns.width)
 
-    tile.for_columns(start)
-    tile.for_bands(tile.first, take)
-    tile.for_columns(write)
+    tile.run(start, take, write)

@@ -4,49 +4,41 @@ With one column, vectors run along a segment. Otherwise they lie across a tile o
 running results stay in the first-level cache while a few rows at a time are taken into them.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-from llvmlite import ir
 from numba.core import cgutils
 
-from tensorwire._core.dtypes import INT64, DType, Tensor
+from tensorwire._core.dtypes import INT64, DType
 
-from ....resources.context import ExecContext
-from ....resources.tuning import TUNING, Tuning
-from ...formula import Refused
-from ...layout import NO_ROWS, EvenSegments, Pieces, Segments, cut, longest_of
-from ..jit import Counts, CountsOut, inline, kernel
-from ..parallel.regions import parallel_for
-from ..parallel.split import ROW_COST, SEGMENT_COST
-from ..pointwise.deferred import Deferred
-from ..pointwise.interpreter import interpret, prepare
-from ..simd.addresses import address_of, start_of
-from ..simd.calls import call_kernel
+from ....resources.tuning import Tuning
 from ..simd.emitting import CACHE_LINE, I64, for_steps, is_set, least, prefetch_at
-from ..simd.loops import Loop, call_loop
+from ..simd.loops import Loop
 from ..simd.memory import Memory
 from ..simd.vectors import Vector
 
-_WIDEST_TILE = Tuning().reduce_tile_columns
+_STATISTIC_BYTES = Tuning().reduce_tile_columns * 8
+# A column's running results are at most two numbers.
+STATE_BYTES = 2 * _STATISTIC_BYTES
 ACROSS_LANES = 16
-_ROWS_AT_ONCE = 4
-# Listed rows are prefetched at least so many rows ahead, and narrow ones so many bytes ahead.
-_ROWS_AHEAD, _BYTES_AHEAD, _MOST_ROWS_AHEAD = 8, 4096, 48
-# Hardware prefetchers stop at each page's end.
-_SCAN_DISTANCE = 4096
+ROWS_AT_ONCE = 4
 
 
 class Reducing(NamedTuple):
-    """A loop's arguments. The first four differ from chunk to chunk."""
+    """A loop's arguments. Those before `inner` differ from call to call."""
 
     # The chunk's columns start here in row 0, and its rows are `pitch` items apart.
     x: Any
     pitch: Any
     left: Any
     width: Any
+    # What is read later lies this many bytes after what is read now.
+    fetch: Any
+    # Going across, only these rows are taken. The running results wait in `state` for the next.
+    top: Any
+    bottom: Any
+    state: Any
     inner: Any
     # This is 0 if every segment has `length` rows.
     offsets: Any
@@ -54,6 +46,7 @@ class Reducing(NamedTuple):
     # Unless this is 0, the segments are runs of this list of rows, which ends at `last_listed`.
     listed: Any
     last_listed: Any
+    # Going across, the row this far ahead is prefetched, with `fetch` added to its address.
     ahead: Any
     out: Any
     # This is 0, or has an item for each result: an extreme's position, a product's exponent, or
@@ -72,141 +65,7 @@ def over_segments(body: Callable[[Any, Any, Reducing, Any], None]) -> Loop:
         fields = (shared.item(I64(at)) for at in range(len(Reducing._fields) - len(own)))
         for_steps(builder, start, stop, 1, partial(body, context, builder, Reducing(*own, *fields)))
 
-    return Loop(7, emit)
-
-
-def pieces_of(ctx: ExecContext, segments: Segments | EvenSegments) -> Pieces | None:
-    """The cuts follow from the shape alone, so that sums do not depend on the thread count."""
-    longest = max(TUNING.reduce_piece_rows, TUNING.reduce_piece_items // (segments.inner or 1))
-    if isinstance(segments, Segments):
-        return cut(ctx, segments.offsets, longest)
-    if segments.length <= longest or not segments.batch:
-        return None
-    shifts = np.arange(0, segments.length, longest)
-    ctx.budget.reserve(3 * shifts.nbytes * segments.batch)
-    starts = np.arange(segments.batch + 1)[:, None] * segments.length + shifts
-    count = segments.batch * len(shifts)
-    all_shifts = (starts - starts[:, :1]).ravel()[:count]
-    return Pieces(starts.ravel()[: count + 1], np.arange(0, count + 1, len(shifts)), all_shifts)
-
-
-def loop_for(
-    loops: Mapping[str, int], segments: Segments | EvenSegments, listed: Tensor = NO_ROWS
-) -> int:
-    return loops["across" if segments.inner > 1 or len(listed) else "along"]
-
-
-def reduce_by(
-    ctx: ExecContext,
-    loop: int,
-    segments: Segments | EvenSegments,
-    listed: Tensor,
-    out: Tensor,
-    beside: Tensor = NO_ROWS,
-    *,
-    divides: bool = False,
-    rounds: bool = False,
-) -> None:
-    """The matrix is contiguous. `listed` is empty, unless the segments are runs of it."""
-    matrix: Tensor | Deferred = segments.matrix
-    inner, itemsize, widest = segments.inner, matrix.itemsize, TUNING.reduce_tile_columns
-    offsets, length = (
-        (NO_ROWS, segments.length) if isinstance(segments, EvenSegments) else (segments.offsets, 0)
-    )
-    ahead = max(min(_BYTES_AHEAD // (inner * itemsize), _MOST_ROWS_AHEAD), _ROWS_AHEAD)
-    bounds = inner, len(offsets) and address_of(offsets), length
-    runs = len(listed) and address_of(listed), len(listed) - 1, ahead
-    results = address_of(out), len(beside) and address_of(beside), divides, rounds
-    shared = np.array((*bounds, *runs, *results), INT64)
-    arguments: tuple[Any, ...]
-    if isinstance(matrix, Deferred):
-        computing = matrix.formula, matrix.operands, matrix.computed_shape, itemsize
-        prepared, addresses, steps = prepare(ctx, *computing)
-        formula = prepared.program, addresses, steps
-        longest = (length or longest_of(ctx, offsets)) * min(inner, widest) * itemsize
-        tile_bytes, words = TUNING.deferred_tile_bytes, prepared.scratch_words
-        sizes = offsets, length, itemsize, tile_bytes, words
-        body, arguments = _reduce_formula, (interpret.address(ctx, ()), *formula, *sizes)
-        scratch = (max(longest, tile_bytes) + CACHE_LINE) // 8 + words + 1, INT64
-        ctx.budget.reserve(min(ctx.pool.threads, len(out) * -(-inner // widest)) * scratch[0] * 8)
-        row_cost = prepared.cost / len(matrix) + inner * itemsize
-    else:
-        body, arguments, scratch = _reduce, (address_of(matrix), itemsize), None
-        row_cost = 2 * inner * itemsize + ROW_COST if len(listed) else inner * itemsize
-    segment_cost = out.itemsize * inner + SEGMENT_COST
-
-    def cost_before(segment: int) -> float:
-        rows = offsets.item(segment) if len(offsets) else segment * length
-        return float(rows * row_cost + segment * segment_cost)
-
-    if parallel_for(
-        ctx,
-        body,
-        (loop, shared, *arguments),
-        len(out),
-        cost_before,
-        columns=inner,
-        width=widest,
-        scratch=scratch,
-        holding=(segments, listed, out, beside),
-    ):
-        raise Refused
-
-
-@kernel(warm=["int64"])
-def _reduce(
-    loop: int, shared: Counts, x: int, itemsize: int, start: int, stop: int, left: int, right: int
-) -> None:
-    x += left * itemsize
-    call_loop(loop, (start_of(shared), start, stop, x, shared[0], left, right - left))
-
-
-@inline
-def _first_row(offsets: Counts, length: int, segment: int) -> int:
-    return offsets[segment] if len(offsets) else segment * length  # type: ignore[no-any-return]
-
-
-@kernel(warm=["int64"])
-def _reduce_formula(
-    loop: int,
-    shared: Counts,
-    interpreter: int,
-    program: Counts,
-    addresses: Counts,
-    steps: Counts,
-    offsets: Counts,
-    length: int,
-    itemsize: int,
-    tile_bytes: int,
-    words: int,
-    scratch: CountsOut,
-    start: int,
-    stop: int,
-    left: int,
-    right: int,
-) -> int:
-    """Computes a few whole segments into a tile, and reduces them there. Stops at a refusal."""
-    inner, width = shared[0], right - left
-    tile, row_bytes = (
-        (start_of(scratch) + 8 * words + CACHE_LINE - 1) & -CACHE_LINE,
-        width * itemsize,
-    )
-    while start < stop:
-        top, most = _first_row(offsets, length, start), tile_bytes // row_bytes
-        end = min(start + max(most // length, 1), stop) if length else start + 1
-        while end < stop and _first_row(offsets, length, end + 1) - top <= most:
-            end += 1
-        bottom, origin = _first_row(offsets, length, end), tile - top * row_bytes
-        rows = max(bottom - top, 1) if width == inner else 1
-        for row in range(top, bottom, rows):
-            first = row * inner + left
-            target = origin + row * row_bytes - first * itemsize
-            given = program, addresses, steps, target, 0, scratch, first, first + rows * width
-            if outcome := call_kernel(interpreter, given):
-                return outcome  # type: ignore[no-any-return]
-        call_loop(loop, (start_of(shared), start, end, origin, width, left, width))
-        start = end
-    return 0
+    return Loop(3 + Reducing._fields.index("inner"), emit)
 
 
 def rows_of(context: Any, builder: Any, given: Reducing, segment: Any) -> tuple[Any, Any]:
@@ -222,12 +81,12 @@ def rows_of(context: Any, builder: Any, given: Reducing, segment: Any) -> tuple[
     return builder.load(cells[0]), builder.load(cells[1])
 
 
-def fetch_ahead(x: Memory, at: Any) -> None:
+def fetch_ahead(x: Memory, given: Reducing, at: Any) -> None:
     """Prefetches for a long scan that is reading the vector at `at`."""
     builder = x.builder
     first = builder.bitcast(x.pointer(at), cgutils.voidptr_t)
     for line in range(0, x.lanes * x.dtype.itemsize, CACHE_LINE):
-        prefetch_at(builder, builder.gep(first, [I64(_SCAN_DISTANCE + line)]))
+        prefetch_at(builder, builder.gep(first, [builder.add(given.fetch, I64(line))]))
 
 
 class Columns(NamedTuple):
@@ -253,15 +112,28 @@ class Tile:
         # The tile's first result has this position.
         self.place = builder.add(builder.mul(segment, given.inner), given.left)
 
-    def scratch(self, dtype: DType) -> Memory:
-        """Allocates an item for each column, with room for whole vectors."""
-        size = _WIDEST_TILE * dtype.itemsize
-        room = cgutils.alloca_once(self._builder, ir.IntType(8), size)
-        room.align = CACHE_LINE
-        address = self._builder.ptrtoint(room, I64)
-        return Memory(self._context, self._builder, address, dtype, ACROSS_LANES)
+    def state(self, *dtypes: DType) -> list[Memory]:
+        """Gives an item of each dtype for each column, with room for whole vectors."""
+        starts = (self._builder.add(self._given.state, I64(at)) for at in (0, _STATISTIC_BYTES))
+        return [self._x._replace(address=a, dtype=d) for a, d in zip(starts, dtypes, strict=False)]
 
-    def for_columns(self, body: Callable[[Columns], None]) -> None:
+    def run(
+        self,
+        start: Callable[[Columns], None],
+        take: Callable[[Any, list[Vector], Any], None],
+        write: Callable[[Columns], None],
+    ) -> None:
+        """Emits take(position, entries, slot) for each few rows and each vector across."""
+        builder, given = self._builder, self._given
+        is_start = builder.icmp_signed(">=", self.first, given.top)
+        with builder.if_then(is_start):
+            self._for_columns(start)
+        top = builder.select(is_start, self.first, given.top)
+        self._for_bands(top, least(builder, self.end, given.bottom), take)
+        with builder.if_then(builder.icmp_signed("<=", self.end, given.bottom)):
+            self._for_columns(write)
+
+    def _for_columns(self, body: Callable[[Columns], None]) -> None:
         """The last vector overlaps the one before, which is quicker than masking it."""
         builder = self._builder
         last = builder.sub(self._width, I64(ACROSS_LANES))
@@ -285,14 +157,14 @@ class Tile:
         start = builder.mul(builder.load(number), given.pitch)
         return self._x._replace(address=builder.ptrtoint(self._x.pointer(start), I64))
 
-    def for_bands(self, first: Any, body: Callable[[Any, list[Vector], Any], None]) -> None:
-        """Emit body(position, entries, slot) for each few rows and each vector across."""
-        builder = self._builder
+    def _for_bands(self, first: Any, end: Any, body: Callable[..., None]) -> None:
+        builder, given = self._builder, self._given
 
         def band(size: int, top: Any) -> None:
             positions = [builder.add(top, I64(step)) for step in range(size)]
             rows = [self.row(each) for each in positions]
-            later = [self.row(builder.add(each, self._given.ahead)) for each in positions]
+            later = [self.row(builder.add(each, given.ahead)) for each in positions]
+            later = [row._replace(address=builder.add(row.address, given.fetch)) for row in later]
 
             def fetch(column: Any) -> None:
                 for each in later:
@@ -303,11 +175,11 @@ class Tile:
                 fetch(columns.first)
                 body(top, [row.load(columns.first, columns.width) for row in rows], columns.slot)
 
-            self.for_columns(across)
+            self._for_columns(across)
             for each in later:  # A row that starts within a line ends in one more.
                 prefetch_at(builder, each.pointer(builder.sub(self._width, I64(1))))
 
-        spare = builder.and_(builder.sub(self.end, first), I64(_ROWS_AT_ONCE - 1))
-        last = builder.sub(self.end, spare)
-        for_steps(builder, first, last, _ROWS_AT_ONCE, lambda top: band(_ROWS_AT_ONCE, top))
-        for_steps(builder, last, self.end, 1, lambda top: band(1, top))
+        spare = builder.and_(builder.sub(end, first), I64(ROWS_AT_ONCE - 1))
+        last = builder.sub(end, spare)
+        for_steps(builder, first, last, ROWS_AT_ONCE, lambda top: band(ROWS_AT_ONCE, top))
+        for_steps(builder, last, end, 1, lambda top: band(1, top))

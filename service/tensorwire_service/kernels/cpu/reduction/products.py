@@ -18,7 +18,7 @@ from ..simd.emitting import is_set
 from ..simd.loops import Group, Loop
 from ..simd.vectors import Vector, where
 from .folds import Fold, Reader, State, folding_loops
-from .loops import loop_for, pieces_of, reduce_by
+from .running import loop_for, pieces_of, reduce_by
 from .sums import add_up
 
 _FRACTION_BITS, _BIAS = 52, 1023

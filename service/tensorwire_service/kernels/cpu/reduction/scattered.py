@@ -14,7 +14,7 @@ from ...results import sum_dtype
 from ..pointwise.drivers import apply_ufunc, contiguous
 from .extent import canonical_bools
 from .extremes import extremes
-from .loops import pieces_of
+from .running import pieces_of
 from .sums import accumulator, add_up
 
 

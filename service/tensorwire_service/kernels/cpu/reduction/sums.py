@@ -16,7 +16,8 @@ from ..simd.loops import Group, Loop
 from ..simd.memory import Memory
 from ..simd.vectors import Variable, Vector
 from .folds import Fold, Reader, State, folding_loops
-from .loops import Reducing, loop_for, pieces_of, reduce_by
+from .loops import Reducing
+from .running import loop_for, pieces_of, reduce_by
 
 
 def accumulator(dtype: DType, mean: bool) -> DType:

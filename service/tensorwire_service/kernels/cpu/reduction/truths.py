@@ -16,7 +16,8 @@ from ..simd.loops import Group, Loop
 from ..simd.memory import Memory
 from ..simd.vectors import Vector, first_lanes, unsigned, zeros
 from .folds import Fold, Reader, State, folding_loops
-from .loops import Reducing, fetch_ahead, loop_for, over_segments, pieces_of, reduce_by, rows_of
+from .loops import Reducing, fetch_ahead, over_segments, rows_of
+from .running import loop_for, pieces_of, reduce_by
 
 
 def truths(ctx: ExecContext, segments: Segments | EvenSegments, needs_all: bool) -> Tensor:
@@ -84,7 +85,7 @@ def _along(
             builder.branch(done)
 
     def scan(at: Any, count: Any) -> None:
-        fetch_ahead(x, at)
+        fetch_ahead(x, given, at)
         decides = _decides(needs_all, x.load(at, count))
         if count:
             builder.store((decides & first_lanes(builder, count, BLOCK)).any(), is_settled)

@@ -25,7 +25,7 @@ from ..pointwise.interpreter import evaluate
 from ..simd.loops import Group
 from ..simd.vectors import Vector
 from .folds import Fold, Reader, State, folding_loops
-from .loops import loop_for, pieces_of, reduce_by
+from .running import loop_for, pieces_of, reduce_by
 from .sums import add_up, finish
 
 

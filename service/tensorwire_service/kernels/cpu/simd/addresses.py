@@ -18,7 +18,7 @@ from numba.core import cgutils
 
 from tensorwire._core.dtypes import FLOAT64, INT64, DType, Tensor
 
-from .emitting import I64, call_llvm, prefetch_at
+from .emitting import CACHE_LINE, I64, call_llvm, prefetch_at
 from .intrinsics import int64_intrinsic, intrinsic
 
 Address: TypeAlias = int
@@ -82,6 +82,14 @@ def _pointers_to(item: Any) -> Callable[[Address], Pointer]:
 
 int8_at, int32_at, int64_at = map(_pointers_to, (types.int8, types.int32, types.int64))
 float32_at, float64_at = map(_pointers_to, (types.float32, types.float64))
+
+
+@int64_intrinsic
+def on_stack(builder: Any, nbytes: Any) -> Any:
+    """Gives room that starts a cache line, until the kernel returns. It is not for use in loops."""
+    room = builder.alloca(ir.IntType(8), nbytes)
+    room.align = CACHE_LINE
+    return builder.ptrtoint(room, I64)
 
 
 @int64_intrinsic

@@ -13,12 +13,12 @@ from numba.core import cgutils
 
 from .addresses import address_of
 from .emitting import I64, load_at
-from .intrinsics import int64_intrinsic, intrinsic
+from .intrinsics import intrinsic
 
 FAILED = -1
 # There is room for a dozen arrays and as many numbers, of which the last four are a chunk's bounds.
-_MOST_WORDS, _BOUNDS = 96, 4
-_WORDS = types.UniTuple(types.int64, _MOST_WORDS)
+MOST_WORDS, _BOUNDS = 96, 4
+_WORDS = types.UniTuple(types.int64, MOST_WORDS)
 
 
 def as_words(arguments: Sequence[Any]) -> list[int]:
@@ -33,13 +33,8 @@ def as_words(arguments: Sequence[Any]) -> list[int]:
             words += each
         else:
             words.append(each)
-    assert len(words) + _BOUNDS <= _MOST_WORDS
+    assert len(words) + _BOUNDS <= MOST_WORDS
     return words
-
-
-@int64_intrinsic
-def room_for_words(builder: Any) -> Any:
-    return builder.ptrtoint(cgutils.alloca_once(builder, I64, _MOST_WORDS), I64)
 
 
 @intrinsic

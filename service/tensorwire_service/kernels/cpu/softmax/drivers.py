@@ -140,8 +140,6 @@ class _Sweeper:
         memory = address_of(x), address_of(self._out), x.itemsize, offsets, inner
         kept = peaks.ravel(), totals.ravel(), resumes
         limits = TUNING.sweep_tile_columns, TUNING.sweep_tile_items, self._longest
-        # A few segments are cut into narrower tiles, so that each thread has one.
-        groups = -(-inner * count // (ctx.pool.threads * TUNING.column_group))
 
         def cost_before(segment: int) -> float:
             # Each segment has a row of statistics, even an empty one.
@@ -155,7 +153,7 @@ class _Sweeper:
             count,
             cost_before,
             columns=inner,
-            width=min(groups * TUNING.column_group, TUNING.sweep_tile_columns),
+            width=TUNING.sweep_tile_columns,
             scratch=(2 * (TUNING.sweep_tile_columns + VECTOR_BYTES), FLOAT64),
             holding=self,
         )
