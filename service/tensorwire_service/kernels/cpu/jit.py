@@ -93,7 +93,8 @@ class Kernel:
 
     def address(self, ctx: ExecContext, arguments: Sequence[Any]) -> int:
         """Gives that specialisation to `call_kernel`, which checks no types."""
-        assert all(arguments[at].dtype == INT64 for at in self._counts if at < len(arguments))
+        for position in self._counts:
+            assert position >= len(arguments) or arguments[position].dtype == INT64
         return _address(self.compiled(ctx, arguments))
 
     def _first_use(self, ctx: ExecContext, dtypes: tuple[DType, ...]) -> Callable[..., Any]:

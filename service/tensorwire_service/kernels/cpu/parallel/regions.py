@@ -8,8 +8,7 @@ what the last op read or wrote then finds much of it in the same core's cache.
 """
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Sequence
-from itertools import pairwise
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -44,8 +43,10 @@ START, COUNT, UNFINISHED, SHORTEST, THREADS, WAKE_FLAG, EPOCH, OUTCOME = range(8
 KERNEL, SCRATCH_PITCH, ROWS, COLUMNS, HEIGHT, WIDTH, FIELDS = range(8, 15)
 # The address of a last array is this far from the end of the arguments.
 _LAST_ADDRESS = 3
-# These fractions of the split cost are the least that is worth a worker, and the least chunk.
-_PARALLEL_SHARE, _CHUNK_SHARE = 4, 64
+# These fractions of the split cost are worth a worker that sleeps, and one that may be spinning.
+_SLEEPING_SHARE, _SPINNING_SHARE = 4, 8
+# This fraction of the split cost is the least chunk.
+_CHUNK_SHARE = 64
 # The deadline is checked after so many chunks' worth for each thread.
 _CHUNKS_A_ROUND = 2
 # A chunk is this fraction of what is left of a partition, so that all threads finish together.
@@ -79,50 +80,60 @@ def parallel_for(
     ctx.time_slice.spend(total)
     if not rows:
         return False
-    width = width or max(TUNING.max_band_items // min(height, rows), 1)
-    is_short = total * _PARALLEL_SHARE < TUNING.split_cost
-    if is_short and columns <= width:
-        own = (aligned(*scratch),) if scratch else ()
-        return bool(body(ctx, *arguments, *own, *((0, rows, 0, columns) if columns else (0, rows))))
+    width, pool = width or TUNING.max_band_items // min(height, rows) or 1, ctx.pool
+    # Beside a served request, the CPUs have other uses.
+    spins = pool.has_a_cpu_each and ctx.time_slice.scheduling_class is None
+    is_short = total * (_SPINNING_SHARE if spins else _SLEEPING_SHARE) < TUNING.split_cost
+    if columns <= width and (is_short or (pool.threads == 1 and total < TUNING.chunk_cost)):
+        if scratch:
+            arguments = *arguments, aligned(*scratch)
+        bounds = (0, rows, 0, columns) if columns else (0, rows)
+        return bool(body.compiled(ctx, arguments)(*arguments, *bounds))
 
-    pool, team, bands, group = ctx.pool, ctx.pool.team, -(-rows // height), TUNING.column_group
-    if columns and not is_short:  # A few bands are cut narrower, so that each thread has a tile.
-        width = min(width, -(-columns // (-(-pool.threads // bands) * group)) * group)
-    across = -(-columns // width) or 1
-    tiles, pitch = bands * across, 0
-    shortest = tiles if is_short else max(int(tiles * TUNING.split_cost / total) // _CHUNK_SHARE, 1)
+    tiles, across, team, pitch = -(-rows // height), 1, pool.team, 0
+    if columns:  # Tiles are equally wide. A few bands are cut narrower, so each thread has one.
+        across = max(-(-columns // width), 1 if is_short else -(-pool.threads // tiles))
+        width = min(width, -(-columns // (across * TUNING.column_group)) * TUNING.column_group)
+        tiles *= (across := -(-columns // width))
+    shortest = tiles if is_short else int(tiles * TUNING.split_cost / total) // _CHUNK_SHARE or 1
     threads = min(pool.threads, tiles // shortest) or 1
     if scratch:
         count, dtype = scratch
         pitch = -(-count * dtype.itemsize // CACHE_LINE) * CACHE_LINE
         arguments = *arguments, aligned(threads * pitch // dtype.itemsize, dtype)[:count]
     shared = body.address(ctx, arguments), pitch, rows, columns, height, width, *as_words(arguments)
-    # Beside a served request, the CPUs have other uses.
-    spins = ctx.time_slice.scheduling_class is None and pool.has_a_cpu_each
 
-    def cost_before(tile: int) -> float:
-        assert callable(cost)
-        top, part = divmod(tile, across)
-        above = cost(top * height)
-        return above + (cost(min((top + 1) * height, rows)) - above) * part / across
-
-    rounds = min(int(total // (threads * _CHUNKS_A_ROUND * TUNING.chunk_cost)), tiles // threads)
-    steps = range(1, rounds + 1)
-    cuts: Iterable[int] = (tiles * step // (rounds + 1) for step in steps)
-    if callable(cost):
-        cuts = (bisect_left(range(tiles), total * n / (rounds + 1), key=cost_before) for n in steps)
-    for start, stop in pairwise((0, *cuts, tiles)):
+    start, stops = 0, [tiles]
+    if pauses := int(total // (threads * _CHUNKS_A_ROUND * TUNING.chunk_cost)):
+        stops = _round_ends(cost, rows, height, across, min(pauses, tiles // threads) + 1)
+    for stop in stops:
         ctx.deadline.check()
         size = stop - start
         team_size = min(threads, size // shortest) or 1
         fields = start, size, size, shortest, team_size, spins and team.wake_flag_address
         region = np.array((*fields, next(team.epochs), 0, *shared, *(0,) * team_size), INT64)
         team.run(_run_chunks.compiled(ctx, ()), region, (arguments, holding), team_size)
-        if (outcome := region.item(OUTCOME)) == FAILED:
-            raise IndexError("a kernel failed one of Numba's bounds checks")
-        if outcome:
+        if outcome := region.item(OUTCOME):
+            if outcome == FAILED:
+                raise IndexError("a kernel failed one of Numba's bounds checks")
             return True
+        start = stop
     return False
+
+
+def _round_ends(cost: Cost, rows: int, height: int, across: int, rounds: int) -> list[int]:
+    """Cuts the tiles into rounds of about the same cost."""
+    tiles = -(-rows // height) * across
+    if not callable(cost):
+        return [tiles * n // rounds for n in range(1, rounds + 1)]
+
+    def cost_before(tile: int) -> float:
+        top, part = divmod(tile, across)
+        above = cost(top * height)
+        return above + (cost(min((top + 1) * height, rows)) - above) * part / across
+
+    shares = (cost(rows) * n / rounds for n in range(1, rounds))
+    return [*(bisect_left(range(tiles), each, key=cost_before) for each in shares), tiles]
 
 
 @inline

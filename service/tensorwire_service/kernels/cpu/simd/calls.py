@@ -24,15 +24,15 @@ _WORDS = types.UniTuple(types.int64, MOST_WORDS)
 def as_words(arguments: Sequence[Any]) -> list[int]:
     words: list[int] = []
     for each in arguments:
-        if isinstance(each, np.ndarray):
-            assert each.ndim == 1 and each.flags.c_contiguous
-            size, itemsize = each.size, each.itemsize
+        if type(each) is int:
+            words.append(each)
+        elif isinstance(each, np.ndarray):
+            (size,), itemsize = each.shape, each.itemsize
+            assert size < 2 or each.strides == (itemsize,)
             # Numba's array starts with two owners, which a kernel does without.
             words += 0, 0, size, itemsize, address_of(each), size, itemsize
-        elif isinstance(each, tuple):
-            words += each
         else:
-            words.append(each)
+            words += each if isinstance(each, tuple) else [each]
     assert len(words) + _BOUNDS <= MOST_WORDS
     return words
 

@@ -85,7 +85,7 @@ def _best_in_fibers(ctx: ExecContext, fibers: Segments, slots: Tensor, largest: 
         if keeps_few and is_long and longest_of(ctx, fibers.offsets) <= TUNING.topk_piece:
             return best_by_threshold(ctx, fibers, slots, largest)
         return lowest_places(ctx, fibers, order_of(dtype, reverse=largest), slots)
-    if longest_of(ctx, slots) > TUNING.max_heap:
+    if slots.item(-1) > TUNING.max_heap and longest_of(ctx, slots) > TUNING.max_heap:
         return _by_blocks(ctx, fibers, slots, largest)
     return best_by_heaps(ctx, fibers, slots, largest)
 
