@@ -74,13 +74,21 @@ def rounding_shift(x: Vector) -> Vector:
     return x.like(1.5 * 2.0 ** np.finfo(x.dtype).nmant)
 
 
+def _reduced(x: Vector, shift: Vector) -> tuple[Vector, Vector]:
+    """Gives n + shift and the small r of x = n * log(2) + r, where n is a whole number."""
+    precision, shifted = _PRECISIONS[x.dtype], x.times_plus(1 / log(2), shift)
+    n = shifted - shift
+    return shifted, n.times_plus(-precision.log2_low, n.times_plus(-precision.log2_high, x))
+
+
+def _exp_series(x: Vector) -> list[float]:
+    return [1 / factorial(k) for k in range(_PRECISIONS[x.dtype].exp_terms + 1)]
+
+
 def _split(x: Vector) -> tuple[Vector, Vector]:
     """Gives the integer n and the m for which exp(x) = 2**n * (1 + m), with 1 + m near 1."""
-    precision, shift = _PRECISIONS[x.dtype], rounding_shift(x)
-    shifted = x.times_plus(1 / log(2), shift)
-    n = shifted - shift
-    rest = n.times_plus(-precision.log2_low, n.times_plus(-precision.log2_high, x))
-    series = polynomial(rest, [1 / factorial(k) for k in range(2, precision.exp_terms + 1)])
+    shifted, rest = _reduced(x, shift := rounding_shift(x))
+    series = polynomial(rest, _exp_series(x)[2:])
     return shifted.bits - shift.bits, (rest * rest).times_plus(series, rest)
 
 
@@ -106,10 +114,11 @@ def exp(x: Vector) -> Vector:
 
 def exp_of_nonpositive(x: Vector) -> Vector:
     """This is quicker than `exp`, since it cannot overflow."""
-    vanishes = _vanishes(x)
-    n, m = _split(where(vanishes, 0, x))
-    lifted = _power_of_two(n + _LIFT, x)
-    return where(vanishes, 0, m.times_plus(lifted, lifted) * 2.0**-_LIFT)
+    vanishes, limits = _vanishes(x), np.finfo(x.dtype)
+    # With this shift, the last bits are the exponent of 2**(n + _LIFT), which is never subnormal.
+    shifted, rest = _reduced(where(vanishes, 0, x), rounding_shift(x) + (limits.maxexp - 1 + _LIFT))
+    lowered = polynomial(rest, [each * 2.0**-_LIFT for each in _exp_series(x)])
+    return where(vanishes, 0, lowered * (shifted.bits << limits.nmant).viewed_as(x.dtype))
 
 
 def expm1(x: Vector) -> Vector:

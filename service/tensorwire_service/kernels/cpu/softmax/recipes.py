@@ -6,6 +6,7 @@ its total, which starts at 0.
 
 from collections.abc import Callable
 from enum import Enum, auto
+from functools import cache
 from math import inf
 from typing import NamedTuple, TypeAlias
 
@@ -121,6 +122,7 @@ def takes_exponentials(recipe: Recipe) -> bool:
     return recipe[0] is _PEAK
 
 
+@cache
 def recipes(dtype: DType) -> dict[str, Recipe]:
     """Entries and results have this dtype. A recipe that writes nothing gives a fiber's total."""
     if not is_float(dtype):

@@ -4,25 +4,34 @@ A fiber is one column of one segment. Where there is only one column, vectors ru
 Otherwise they lie across neighbouring fibers, and go down the rows.
 """
 
+from collections.abc import Callable
 from functools import cache, partial
 from math import inf
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from tensorwire._core.dtypes import FLOAT64, INT64, DType, is_float, is_half
 
 from ....resources.context import ExecContext
-from ..simd.emitting import CACHE_LINE, I32, I64, for_steps, for_vectors, prefetch_at
+from ..simd.emitting import CACHE_LINE, I32, I64, for_steps, for_vectors, least, prefetch_at
 from ..simd.loops import Group, Loop
 from ..simd.memory import Memory, computed_as
-from ..simd.vectors import VECTOR_BYTES, Variable, Vector, first_lanes, register_bytes, where
+from ..simd.vectors import VECTOR_BYTES, Variable, Vector, first_lanes, register_bytes, where, zeros
 from .recipes import Finish, Gives, Sweep, recipes
 
 # Going across, so many rows are read side by side. Prefetchers follow about that many streams.
 _BAND_ROWS = 8
 # Going along, entries this far ahead are fetched. That is the next tile, if fibers are short.
 _ITEMS_AHEAD = 4096
+# Terms have one sign, so a lane may add this many in their own dtype before float64 takes over.
+_RUN_TERMS = 16
+# Going along, a fiber's total is kept in so many lanes.
+_TOTAL_LANES = 4
 # One sweep over an entry costs this much.
 SWEEP_COST = 8
+
+# This emits the work on the vector at a position, with a count unless it is whole.
+_Take: TypeAlias = Callable[[Any, Any], None]
+_Steps: TypeAlias = Callable[[_Take], None]
 
 
 class _Tile(NamedTuple):
@@ -60,6 +69,7 @@ class _Emitter:
         # Running totals are added in order, which keeps them rising if the entries are positive.
         # Vectors then help only to convert halves.
         self._is_serial = is_along and sweep.gives is Gives.RUNNING_TOTALS
+        self._adds = sweep.gives in (Gives.TOTAL, Gives.TOTAL_AND_RESULT)
         lanes = register_bytes(context) // computed_as(dtype).itemsize
         if self._is_serial:
             lanes = lanes if is_half(dtype) else 1
@@ -77,14 +87,15 @@ class _Emitter:
     def _rows_of(self, segment: Any) -> tuple[Any, Any]:
         return self._offsets.item(segment), self._offsets.item(self._builder.add(segment, I64(1)))
 
-    def _fetch(self, at: Any, ahead: Any) -> None:
+    def _fetch(self, at: Any, x_ahead: Any, out_ahead: Any) -> None:
         """Sweeps that compute much, or write as they go, do so while later entries are fetched."""
         gives, builder = self._sweep.gives, self._builder
         if gives not in (Gives.PEAK, Gives.RESULT) and self._lanes > 1:
             for item in range(0, self._lanes, CACHE_LINE // self._x.dtype.itemsize):
-                later = builder.add(at, builder.add(ahead, I64(item)))
-                prefetch_at(builder, self._x.pointer(later))
-                prefetch_at(builder, self._out.pointer(later))
+                for memory, ahead in ((self._x, x_ahead), (self._out, out_ahead)):
+                    prefetch_at(
+                        builder, memory.pointer(builder.add(at, builder.add(ahead, I64(item)))), 2
+                    )
 
     def _combined(self, so_far: Vector, term: Vector) -> Vector:
         if self._sweep.gives is Gives.PEAK:  # This ignores a NaN, which the total then meets.
@@ -103,20 +114,43 @@ class _Emitter:
         if gives not in (Gives.PEAK, Gives.TOTAL):
             self._out.store(so_far.get() if gives is Gives.RUNNING_TOTALS else term, at, count)
 
+    def _run(self, peak: Vector, total: Vector, so_far: Variable, steps: _Steps) -> None:
+        """Emits steps(take) over a few vectors, whose terms are then added to `so_far` at once."""
+        run = Variable(self._sweep.term(peak, peak, total).like(0)) if self._adds else so_far
+        steps(lambda at, count: self._step(at, count, peak, total, run))
+        if self._adds:
+            terms = run.get().folded(Vector.__add__, so_far.get().lanes)
+            so_far.set(self._combined(so_far.get(), terms))
+
     def along(self) -> None:
-        gives = self._sweep.gives
+        builder, gives = self._builder, self._sweep.gives
 
         def fiber(segment: Any) -> None:
             peak = self._peaks.spread(segment).astype(computed_as(self._x.dtype))
             total = self._totals.spread(segment)
             starts = {Gives.PEAK: peak, Gives.RUNNING_TOTALS: total}
-            so_far = Variable(starts.get(gives, total.like(0)))
+            so_far = Variable(starts.get(gives, zeros(builder, FLOAT64, _TOTAL_LANES)))
+            first, end = self._rows_of(segment)
+            # A long fiber is in the cache after its first sweep, so the next one is fetched.
+            x_ahead = builder.neg(least(builder, builder.sub(first, end), I64(-_ITEMS_AHEAD)))
 
-            def step(at: Any, count: Any) -> None:
-                self._fetch(at, I64(_ITEMS_AHEAD))
-                self._step(at, count, peak, total, so_far)
+            def run(start: Any, stop: Any) -> None:
+                def steps(take: _Take) -> None:
+                    def step(at: Any, count: Any) -> None:
+                        self._fetch(at, x_ahead, I64(_ITEMS_AHEAD))
+                        take(at, count)
 
-            for_vectors(self._builder, *self._rows_of(segment), self._lanes, step)
+                    for_vectors(builder, start, stop, self._lanes, step)
+
+                self._run(peak, total, so_far, steps)
+
+            def short_run(at: Any) -> None:
+                run(at, least(builder, builder.add(at, I64(_RUN_TERMS * self._lanes)), end))
+
+            if self._adds:
+                for_steps(builder, first, end, _RUN_TERMS * self._lanes, short_run)
+            else:
+                run(first, end)
             if gives is not Gives.RESULT:
                 one = self._statistic._replace(lanes=1)
                 one.store(
@@ -134,12 +168,17 @@ class _Emitter:
             total = self._totals.load(place)
             so_far = Variable(peak if self._sweep.gives is Gives.PEAK else total)
 
-            def row(position: Any) -> None:
+            def row(take: _Take, position: Any) -> None:
                 at = builder.add(builder.mul(position, tile.inner), column)
-                self._fetch(at, builder.mul(tile.inner, I64(_BAND_ROWS)))
-                self._step(at, count, peak, total, so_far)
+                self._fetch(at, *[builder.mul(tile.inner, I64(_BAND_ROWS))] * 2)
+                take(at, count)
 
-            for_steps(builder, first, end, 1, row)
+            self._run(
+                peak,
+                total,
+                so_far,
+                lambda take: for_steps(builder, first, end, 1, partial(row, take)),
+            )
             if self._sweep.gives is not Gives.RESULT:
                 self._statistic.store(so_far.get(), place, count)
 
@@ -198,7 +237,12 @@ _ALONG = Group("along", partial(_loops_for, True), _WARM)
 _ACROSS = Group("across", partial(_loops_for, False), _WARM)
 
 
+@cache
+def _loop_names(name: str, dtype: DType) -> list[str]:
+    return [f"stage{_stages(dtype).index(stage)}" for stage in recipes(dtype)[name]]
+
+
 def addresses_of(ctx: ExecContext, name: str, dtype: DType, is_along: bool) -> list[int]:
     """Gives the loops of a recipe's stages."""
     addresses = (_ALONG if is_along else _ACROSS).addresses(ctx, dtype)
-    return [addresses[f"stage{_stages(dtype).index(stage)}"] for stage in recipes(dtype)[name]]
+    return [*map(addresses.__getitem__, _loop_names(name, dtype))]
