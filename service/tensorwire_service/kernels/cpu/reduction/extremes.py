@@ -20,7 +20,16 @@ from ..simd.emitting import I32, I64, for_steps, for_vectors, is_set, least
 from ..simd.loops import Group, Loop
 from ..simd.memory import Memory, computed_as, decoded, stored_as
 from ..simd.vectors import Variable, Vector, first_lanes, signed, unsigned, where, zeros
-from .loops import Columns, Reducing, Tile, fetch_ahead, over_segments, rows_of
+from .loops import (
+    Columns,
+    Reducing,
+    Tile,
+    fetch_ahead,
+    is_needless,
+    need_none_after,
+    over_segments,
+    rows_of,
+)
 from .running import loop_for, pieces_of, reduce_by
 
 # A fiber's best is found a stretch at a time, so that only one has to be read again for its place.
@@ -44,14 +53,16 @@ def extremes(
     if (pieces := pieces_of(ctx, segments)) is None:
         return _extremes(ctx, segments, largest, rows, wants_places)
     in_pieces = Segments(segments.matrix, pieces.offsets)
-    bests, places = _extremes(ctx, in_pieces, largest, rows, wants_places)
+    is_one_fiber = segments.batch == segments.inner == 1
+    bests, places = _extremes(ctx, in_pieces, largest, rows, wants_places, is_one_fiber)
     values, winners = _extremes(ctx, Segments(bests, pieces.groups), largest, NO_ROWS, wants_places)
 
     def place_winners(index: Any) -> None:
         down, across = (slice(None),) * 2 if index is ... else index
-        # An empty segment's winner is unset.
-        piece = (winners[index] + pieces.groups[:-1][down, None]).clip(0, len(places) - 1)
-        winners[index] = np.take_along_axis(places[:, across], piece, 0) + pieces.shifts[piece]
+        piece = winners[index] + pieces.groups[:-1][down, None]
+        at = piece * segments.inner + np.arange(*across.indices(segments.inner))
+        # An empty segment's winner is unset, and so may be out of range.
+        winners[index] = places.take(at, mode="clip") + pieces.shifts.take(piece, mode="clip")
 
     if wants_places:
         split_slabs(ctx, place_winners, winners.shape, winners.size * ROW_COST)
@@ -64,6 +75,7 @@ def _extremes(
     largest: bool,
     rows: Tensor,
     wants_places: bool,
+    is_one_fiber: bool = False,
 ) -> tuple[Tensor, Tensor]:
     matrix, inner = contiguous(ctx, segments.matrix), segments.inner
     values = ctx.budget.empty((segments.batch, inner), matrix.dtype)
@@ -73,7 +85,8 @@ def _extremes(
             segments = segments._replace(matrix=matrix)
         dtype = unsigned(1) if matrix.dtype == BOOL else matrix.dtype
         loops = (_GREATEST if largest else _LEAST).addresses(ctx, dtype)
-        reduce_by(ctx, loop_for(loops, segments, rows), segments, rows, values, places)
+        loop = loop_for(loops, segments, rows)
+        reduce_by(ctx, loop, segments, rows, values, places, is_one_fiber=is_one_fiber)
     return values, places
 
 
@@ -147,12 +160,19 @@ class _Along:
         skipped = builder.cttz(builder.load(matches), cgutils.false_bit)
         builder.store(builder.add(first, skipped), place)
 
-    def _long(self, first: Any, end: Any, place: Any, give: _Give) -> None:
+    def _long(self, segment: Any, first: Any, end: Any, place: Any, give: _Give) -> None:
         builder, dtype = self._builder, computed_as(self._x.dtype)
         best = Variable(zeros(builder, dtype, 1).like(self._worst))
         has_nan = cgutils.alloca_once_value(builder, cgutils.false_bit)
         builder.store(first, place)
-        found = builder.append_basic_block()
+        found, placed = builder.append_basic_block(), builder.append_basic_block()
+
+        def leave_if_nan(x: Vector, start: Any) -> None:
+            with builder.if_then(x.is_nan.any(), likely=False):
+                builder.store(cgutils.true_bit, has_nan)
+                builder.store(start, place)
+                need_none_after(builder, self._given, segment)
+                builder.branch(found)
 
         def stretch(start: Any) -> None:
             tops = Variable(zeros(builder, dtype, BLOCK).like(self._worst))
@@ -167,20 +187,19 @@ class _Along:
 
             stop = least(builder, builder.add(start, I64(_STRETCH)), end)
             for_vectors(builder, start, stop, BLOCK, take)
-            with builder.if_then(nans.get().is_nan.any(), likely=False):
-                builder.store(cgutils.true_bit, has_nan)
-                builder.store(start, place)
-                builder.branch(found)
+            leave_if_nan(nans.get(), start)
             top = tops.get().folded(self._better)
             is_better = self._beats(top, best.get()).any()
             builder.store(builder.select(is_better, start, builder.load(place)), place)
             best.set(self._better(best.get(), top))
 
+        with builder.if_then(is_needless(builder, self._given, segment)):
+            builder.branch(placed)  # Any entry will do, since an earlier piece has a NaN.
+        leave_if_nan(self._load(first, None), first)
         for_steps(builder, first, end, _STRETCH, stretch)
         self._give_unless_placed(best.get(), cgutils.false_bit, give)
         builder.branch(found)
         builder.position_at_end(found)
-        placed = builder.append_basic_block()
 
         def seek(at: Any, count: Any) -> None:
             matches = self._matches(self._load(at, count), best.get(), builder.load(has_nan))
@@ -212,7 +231,7 @@ class _Along:
                             with branch:
                                 search(first, end, place, give)
                 with long:
-                    self._long(first, end, place, give)
+                    self._long(segment, first, end, place, give)
             bits = x._replace(dtype=stored_as(x.dtype), lanes=1)
             bits._replace(address=given.out).store(bits.load(builder.load(place)), segment)
             with builder.if_then(is_set(builder, given.beside)):

@@ -50,6 +50,10 @@ class Fold(ABC):
         """Gives entries that would change nothing, unless zeros do that."""
         return None
 
+    def terms(self, top: Any, rows: list[Vector]) -> list[Vector]:
+        """Going across, gives what to take of the rows from this position on."""
+        return rows
+
     @abstractmethod
     def take(self, state: State, rows: list[Vector]) -> State: ...
 
@@ -135,7 +139,8 @@ def _across(
         for memory, vector in zip(scratch, state, strict=True):
             memory.store(vector, columns.slot)
 
-    def take(_top: Any, rows: list[Vector], slot: Any) -> None:
+    def take(top: Any, rows: list[Vector], slot: Any) -> None:
+        rows = fold.terms(top, rows)
         before = tuple(each.load(slot) for each in scratch)
         for memory, old, new in zip(scratch, before, fold.take(before, rows), strict=True):
             if new is not old:

@@ -23,6 +23,8 @@ _STATISTIC_BYTES = Tuning().reduce_tile_columns * 8
 STATE_BYTES = 2 * _STATISTIC_BYTES
 ACROSS_LANES = 16
 ROWS_AT_ONCE = 4
+# As a divisor, this stands for each segment's length.
+OWN_LENGTH = -1
 
 
 class Reducing(NamedTuple):
@@ -50,11 +52,15 @@ class Reducing(NamedTuple):
     ahead: Any
     out: Any
     # This is 0, or has an item for each result: an extreme's position, a product's exponent, or
-    # the mean that deviations are taken from.
+    # the mean that deviations are taken from. A weighted sum has a factor for each row here.
     beside: Any
-    # These tell sums whether to divide by the length, and whether to round to x's dtype.
-    divides: Any
+    # A sum is divided by this, unless it is 0.
+    divisor: Any
+    # This tells a sum to round to x's dtype, or from float64 to float32.
     rounds: Any
+    # This is 0, unless the segments are pieces of one fiber. Those after the piece whose number is
+    # at this address cannot change the result.
+    last_needed: Any
 
 
 def over_segments(body: Callable[[Any, Any, Reducing, Any], None]) -> Loop:
@@ -79,6 +85,21 @@ def rows_of(context: Any, builder: Any, given: Reducing, segment: Any) -> tuple[
         for step, cell in enumerate(cells):
             builder.store(offsets.item(builder.add(segment, I64(step))), cell)
     return builder.load(cells[0]), builder.load(cells[1])
+
+
+def is_needless(builder: Any, given: Reducing, piece: Any) -> Any:
+    answer = cgutils.alloca_once_value(builder, cgutils.false_bit)
+    with builder.if_then(is_set(builder, given.last_needed)):
+        pointer = builder.inttoptr(given.last_needed, I64.as_pointer())
+        last = builder.load_atomic(pointer, "monotonic", 8, typ=I64)
+        builder.store(builder.icmp_signed(">", piece, last), answer)
+    return builder.load(answer)
+
+
+def need_none_after(builder: Any, given: Reducing, piece: Any) -> None:
+    with builder.if_then(is_set(builder, given.last_needed)):
+        pointer = builder.inttoptr(given.last_needed, I64.as_pointer())
+        builder.atomic_rmw("min", pointer, piece, "monotonic")
 
 
 def fetch_ahead(x: Memory, given: Reducing, at: Any) -> None:

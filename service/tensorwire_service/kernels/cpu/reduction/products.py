@@ -36,7 +36,7 @@ def products(ctx: ExecContext, segments: Segments | EvenSegments) -> Tensor:
         return _multiplied(ctx, Segments(_multiplied(ctx, in_pieces, dtype), pieces.groups), dtype)
     fractions, exponents = _with_exponents(ctx, in_pieces)
     out, more = _with_exponents(ctx, Segments(fractions, pieces.groups))
-    totals = add_up(ctx, Segments(exponents, pieces.groups), INT64, INT64, False)
+    totals = add_up(ctx, Segments(exponents, pieces.groups), INT64, INT64)
     apply_into(ctx, np.add, (totals, more), totals)
     apply_into(ctx, np.ldexp, (out, totals), out)
     return contiguous(ctx, out, dtype)

@@ -1,6 +1,7 @@
 """Runs a reducing loop over segments: of a matrix, of listed rows, or of a deferred formula."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,8 @@ from .loops import ROWS_AT_ONCE, STATE_BYTES
 _ROWS_AHEAD, _BYTES_AHEAD, _MOST_ROWS_AHEAD = 8, 4096, 48
 # Hardware prefetchers stop at each page's end.
 _SCAN_DISTANCE = 4096
+# The cuts into so few pieces are cached, since making them would be much of a short call.
+_MOST_PIECES_KEPT = 512
 
 
 def pieces_of(ctx: ExecContext, segments: Segments | EvenSegments) -> Pieces | None:
@@ -37,12 +40,20 @@ def pieces_of(ctx: ExecContext, segments: Segments | EvenSegments) -> Pieces | N
         return cut(ctx, segments.offsets, longest)
     if segments.length <= longest or not segments.batch:
         return None
-    shifts = np.arange(0, segments.length, longest)
-    ctx.budget.reserve(3 * shifts.nbytes * segments.batch)
-    starts = np.arange(segments.batch + 1)[:, None] * segments.length + shifts
-    count = segments.batch * len(shifts)
+    count = segments.batch * -(-segments.length // longest)
+    ctx.budget.reserve(3 * INT64.itemsize * count)
+    make = _few_even_pieces if count <= _MOST_PIECES_KEPT else _even_pieces
+    return make(segments.batch, segments.length, longest)
+
+
+def _even_pieces(batch: int, length: int, longest: int) -> Pieces:
+    shifts = np.arange(0, length, longest)
+    starts, count = np.arange(batch + 1)[:, None] * length + shifts, batch * len(shifts)
     all_shifts = (starts - starts[:, :1]).ravel()[:count]
     return Pieces(starts.ravel()[: count + 1], np.arange(0, count + 1, len(shifts)), all_shifts)
+
+
+_few_even_pieces = lru_cache(64)(_even_pieces)
 
 
 def loop_for(
@@ -59,10 +70,14 @@ def reduce_by(
     out: Tensor,
     beside: Tensor = NO_ROWS,
     *,
-    divides: bool = False,
+    divisor: int = 0,
     rounds: bool = False,
+    is_one_fiber: bool = False,
 ) -> None:
-    """The matrix is contiguous. `listed` is empty, unless the segments are runs of it."""
+    """The matrix is contiguous. `listed` is empty, unless the segments are runs of it.
+
+    `is_one_fiber` says that they are the pieces of one fiber, of which one may settle the result.
+    """
     matrix: Tensor | Deferred = segments.matrix
     inner, itemsize, widest = segments.inner, matrix.itemsize, TUNING.reduce_tile_columns
     offsets, length = (
@@ -88,25 +103,26 @@ def reduce_by(
         ahead = max(min(_BYTES_AHEAD // row_bytes, _MOST_ROWS_AHEAD), _ROWS_AHEAD)
         body, arguments = _reduce, (address_of(matrix), itemsize, _SCAN_DISTANCE * is_along)
         scratch, row_cost = None, 2 * row_bytes + ROW_COST if len(listed) else row_bytes
+    last_needed = np.array([NOWHERE]) if is_one_fiber else NO_ROWS
     bounds = inner, len(offsets) and address_of(offsets), length
     runs = len(listed) and address_of(listed), len(listed) - 1, ahead
-    results = address_of(out), len(beside) and address_of(beside), divides, rounds
-    segment_cost = out.itemsize * inner + SEGMENT_COST
+    results = address_of(out), len(beside) and address_of(beside), divisor, rounds
+    shared = *bounds, *runs, *results, is_one_fiber and address_of(last_needed)
+    segment_cost = out.itemsize * inner + SEGMENT_COST + length * row_cost
 
     def cost_before(segment: int) -> float:
-        rows = offsets.item(segment) if len(offsets) else segment * length
-        return float(rows * row_cost + segment * segment_cost)
+        return float(offsets.item(segment) * row_cost + segment * segment_cost)
 
     if parallel_for(
         ctx,
         body,
-        (loop, np.array((*bounds, *runs, *results), INT64), *arguments),
+        (loop, np.array(shared, INT64), *arguments),
         len(out),
-        cost_before,
+        cost_before if len(offsets) else len(out) * segment_cost,
         columns=inner,
         width=widest,
         scratch=scratch,
-        holding=(segments, listed, out, beside),
+        holding=(segments, listed, out, beside, last_needed),
     ):
         raise Refused
 

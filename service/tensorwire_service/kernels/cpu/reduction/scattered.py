@@ -42,6 +42,6 @@ def reduce_axes(ctx: ExecContext, x: Tensor, axes: Sequence[int], how: str) -> T
 def _totals(ctx: ExecContext, segments: Segments | EvenSegments, mean: bool) -> Tensor:
     wide = accumulator(segments.matrix.dtype, mean)
     if (pieces := pieces_of(ctx, segments)) is not None:
-        partial = add_up(ctx, Segments(segments.matrix, pieces.offsets), wide, wide, False)
+        partial = add_up(ctx, Segments(segments.matrix, pieces.offsets), wide, wide)
         segments = Segments(partial, pieces.groups)
-    return add_up(ctx, segments, wide, wide, False)
+    return add_up(ctx, segments, wide, wide)

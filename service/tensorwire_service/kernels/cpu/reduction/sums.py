@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from tensorwire._core.dtypes import FLOAT64, DType, Tensor, is_float
+from tensorwire._core.dtypes import FLOAT32, FLOAT64, DType, Tensor, is_float, is_half
 
 from ....resources.context import ExecContext
-from ...layout import NO_ROWS, EvenSegments, Segments, lengths_of, with_offsets
+from ...layout import NO_ROWS, EvenSegments, Segments, lengths_of
 from ...results import sum_dtype
 from ..pointwise.drivers import apply_ufunc, contiguous
-from ..simd.emitting import is_set
+from ..simd.emitting import I64, is_set
 from ..simd.loops import Group, Loop
-from ..simd.memory import Memory
+from ..simd.memory import Memory, decoded, encoded
 from ..simd.vectors import Variable, Vector
 from .folds import Fold, Reader, State, folding_loops
-from .loops import Reducing
+from .loops import OWN_LENGTH, Reducing
 from .running import loop_for, pieces_of, reduce_by
 
 
@@ -25,26 +25,32 @@ def accumulator(dtype: DType, mean: bool) -> DType:
 
 
 def sums(
-    ctx: ExecContext, segments: Segments | EvenSegments, mean: bool, rows: Tensor = NO_ROWS
+    ctx: ExecContext,
+    segments: Segments | EvenSegments,
+    mean: bool,
+    rows: Tensor = NO_ROWS,
+    factors: Tensor = NO_ROWS,
 ) -> Tensor:
-    """`rows` is as for `extremes`."""
+    """`rows` is as for `extremes`. Floats in several columns may have a factor for each row."""
     dtype = segments.matrix.dtype
     result, wide = sum_dtype(dtype, mean), accumulator(dtype, mean)
     if (pieces := pieces_of(ctx, segments)) is None:
-        return add_up(ctx, segments, wide, result, mean, rows)
-    partial = add_up(ctx, Segments(segments.matrix, pieces.offsets), wide, wide, False, rows)
-    if not mean and len(partial) and isinstance(segments, EvenSegments):
-        in_pieces = EvenSegments(partial, segments.batch, len(partial) // segments.batch)
-        return contiguous(ctx, add_up(ctx, in_pieces, wide, wide, False), result)
-    offsets = with_offsets(ctx, segments).offsets
-    return finish(ctx, Segments(partial, pieces.groups), offsets, result, mean)
+        return add_up(ctx, segments, wide, result, mean * OWN_LENGTH, rows, factors)
+    partial = add_up(ctx, Segments(segments.matrix, pieces.offsets), wide, wide, 0, rows, factors)
+    if isinstance(segments, Segments):
+        return finish(ctx, Segments(partial, pieces.groups), segments.offsets, result, mean)
+    in_pieces = EvenSegments(partial, segments.batch, len(partial) // segments.batch)
+    totals = add_up(
+        ctx, in_pieces, wide, wide if is_half(dtype) else result, mean * segments.length
+    )
+    return contiguous(ctx, totals, result)
 
 
 def finish(
     ctx: ExecContext, partial: Segments, offsets: Tensor, result: DType, mean: bool
 ) -> Tensor:
     """Add the sums of pieces into the results for the segments of `offsets`."""
-    totals = add_up(ctx, partial, partial.matrix.dtype, partial.matrix.dtype, False)
+    totals = add_up(ctx, partial, partial.matrix.dtype, partial.matrix.dtype)
     if mean:
         operands = (totals, lengths_of(ctx, offsets)[:, None])
         totals = apply_ufunc(ctx, np.true_divide, operands, totals.shape, FLOAT64)
@@ -56,18 +62,20 @@ def add_up(
     segments: Segments | EvenSegments,
     wide: DType,
     result: DType,
-    mean: bool,
+    divisor: int = 0,
     rows: Tensor = NO_ROWS,
+    factors: Tensor = NO_ROWS,
 ) -> Tensor:
-    """`result` is `wide`, or for floats their own dtype."""
+    """`result` is `wide`, or for floats their own dtype. For float64 it may be float32."""
     matrix, inner = contiguous(ctx, segments.matrix), segments.inner
     out = ctx.budget.empty((segments.batch, inner), result)
     if out.size:
         group = _SUMS if wide == accumulator(matrix.dtype, False) else _SUMS_AS_FLOATS
+        group = _WEIGHTED_SUMS if len(factors) else group
         loop = loop_for(group.addresses(ctx, matrix.dtype), segments, rows)
         if matrix is not segments.matrix:
             segments = segments._replace(matrix=matrix)
-        reduce_by(ctx, loop, segments, rows, out, divides=mean, rounds=result != wide)
+        reduce_by(ctx, loop, segments, rows, out, factors, divisor=divisor, rounds=result != wide)
     return out
 
 
@@ -91,18 +99,36 @@ class _Sum(Fold):
         (totals,), given, builder = state, self.given, self.x.builder
         if totals.is_float:
             result = Variable(totals)
-            with builder.if_then(is_set(builder, given.divides)):
-                divisor = builder.sitofp(length, totals.value.type.element)
-                result.set(totals / totals.filled(divisor))
+            with builder.if_then(is_set(builder, given.divisor)):
+                is_own = builder.icmp_signed("==", given.divisor, I64(OWN_LENGTH))
+                divisor = builder.select(is_own, length, given.divisor)
+                result.set(
+                    totals / totals.filled(builder.sitofp(divisor, totals.value.type.element))
+                )
             totals = result.get()
         if not is_float(self.x.dtype):
             self.store(totals, given.out, at, count)
             return
         with builder.if_else(is_set(builder, given.rounds)) as (rounded, wide):
             with rounded:
-                self.store(totals, given.out, at, count, self.x.dtype)
+                narrow = FLOAT32 if self.x.dtype == FLOAT64 else self.x.dtype
+                self.store(totals, given.out, at, count, narrow)
             with wide:
                 self.store(totals, given.out, at, count)
+
+
+class _WeightedSum(_Sum):
+    def terms(self, top: Any, rows: list[Vector]) -> list[Vector]:
+        """Each product is rounded to the rows' dtype, as `multiply` would leave it."""
+        x, factors = self.x, self.x._replace(address=self.given.beside)
+        products = (
+            row * factors.spread(x.builder.add(top, I64(at))) for at, row in enumerate(rows)
+        )
+        return [decoded(x.context, encoded(x.context, each, x.dtype), x.dtype) for each in products]
+
+
+def _weighted_loops_for(dtype: DType) -> dict[str, Loop]:
+    return {"across": folding_loops(partial(_WeightedSum, False), dtype)["across"]}
 
 
 def _loops_for(mean: bool, dtype: DType) -> dict[str, Loop]:
@@ -111,3 +137,4 @@ def _loops_for(mean: bool, dtype: DType) -> dict[str, Loop]:
 
 _SUMS = Group("sums", partial(_loops_for, False), warm=["float32", "float64", "int64"])
 _SUMS_AS_FLOATS = Group("means", partial(_loops_for, True), warm=["int64"])
+_WEIGHTED_SUMS = Group("weighted_sums", _weighted_loops_for, warm=["float32"])

@@ -3,41 +3,39 @@
 from functools import partial
 from typing import Any
 
-import numpy as np
 from numba.core import cgutils
 
-from tensorwire._core.dtypes import BOOL, INT64, DType, Tensor, is_float
+from tensorwire._core.dtypes import BOOL, DType, Tensor, is_float
 
 from ....resources.context import ExecContext
 from ...layout import NO_ROWS, EvenSegments, Segments
 from ..simd.blocks import BLOCK
-from ..simd.emitting import I64, for_vectors, is_set
+from ..simd.emitting import I64, for_vectors
 from ..simd.loops import Group, Loop
 from ..simd.memory import Memory
 from ..simd.vectors import Vector, first_lanes, unsigned, zeros
 from .folds import Fold, Reader, State, folding_loops
-from .loops import Reducing, fetch_ahead, over_segments, rows_of
+from .loops import Reducing, fetch_ahead, is_needless, need_none_after, over_segments, rows_of
 from .running import loop_for, pieces_of, reduce_by
 
 
 def truths(ctx: ExecContext, segments: Segments | EvenSegments, needs_all: bool) -> Tensor:
     """The matrix is contiguous."""
     if (pieces := pieces_of(ctx, segments)) is not None:
-        # A piece that settles the only answer sets this flag, and the others then read nothing.
-        flag = np.zeros(1, INT64) if segments.batch == segments.inner == 1 else NO_ROWS
-        of_pieces = _truths(ctx, Segments(segments.matrix, pieces.offsets), needs_all, flag)
+        in_pieces = Segments(segments.matrix, pieces.offsets)
+        of_pieces = _truths(ctx, in_pieces, needs_all, segments.batch == segments.inner == 1)
         segments = Segments(of_pieces, pieces.groups)
     return _truths(ctx, segments, needs_all)
 
 
 def _truths(
-    ctx: ExecContext, segments: Segments | EvenSegments, needs_all: bool, flag: Tensor = NO_ROWS
+    ctx: ExecContext, segments: Segments | EvenSegments, needs_all: bool, is_one_fiber: bool = False
 ) -> Tensor:
     out, dtype = ctx.budget.empty((segments.batch, segments.inner), BOOL), segments.matrix.dtype
     if out.size:
         group = _ALL if needs_all else _ANY
         loops = group.addresses(ctx, dtype if is_float(dtype) else unsigned(dtype.itemsize))
-        reduce_by(ctx, loop_for(loops, segments), segments, NO_ROWS, out, flag)
+        reduce_by(ctx, loop_for(loops, segments), segments, NO_ROWS, out, is_one_fiber=is_one_fiber)
     return out
 
 
@@ -74,14 +72,12 @@ def _along(
     """Unlike a fold, this stops at the first entry that settles the answer."""
     x, done = Memory(context, builder, given.x, dtype, BLOCK), builder.append_basic_block()
     is_settled = cgutils.alloca_once(builder, cgutils.bool_t)
-    flag = builder.inttoptr(given.beside, I64.as_pointer())
     builder.store(cgutils.false_bit, is_settled)
 
     def leave_if(is_settling: Any) -> None:
         with builder.if_then(is_settling):
             builder.store(cgutils.true_bit, is_settled)
-            with builder.if_then(is_set(builder, given.beside)):
-                builder.atomic_rmw("xchg", flag, I64(1), "monotonic")
+            need_none_after(builder, given, I64(-1))
             builder.branch(done)
 
     def scan(at: Any, count: Any) -> None:
@@ -92,8 +88,7 @@ def _along(
         else:
             leave_if(decides.any())
 
-    with builder.if_then(is_set(builder, given.beside)):
-        leave_if(is_set(builder, builder.load_atomic(flag, "monotonic", 8, typ=I64)))
+    leave_if(is_needless(builder, given, segment))
     for_vectors(builder, *rows_of(context, builder, given, segment), BLOCK, scan)
     builder.branch(done)
     builder.position_at_end(done)

@@ -25,6 +25,7 @@ from ..pointwise.interpreter import evaluate
 from ..simd.loops import Group
 from ..simd.vectors import Vector
 from .folds import Fold, Reader, State, folding_loops
+from .loops import OWN_LENGTH
 from .running import loop_for, pieces_of, reduce_by
 from .sums import add_up, finish
 
@@ -55,13 +56,13 @@ def _finishing(dtype: DType, takes_root: bool) -> Formula:
 
 def _all_squares(ctx: ExecContext, segments: Segments | EvenSegments) -> Tensor:
     if (pieces := pieces_of(ctx, segments)) is None:
-        return _squares(ctx, segments, add_up(ctx, segments, FLOAT64, FLOAT64, True))
+        return _squares(ctx, segments, add_up(ctx, segments, FLOAT64, FLOAT64, OWN_LENGTH))
     in_pieces = Segments(segments.matrix, pieces.offsets)
-    totals = Segments(add_up(ctx, in_pieces, FLOAT64, FLOAT64, False), pieces.groups)
+    totals = Segments(add_up(ctx, in_pieces, FLOAT64, FLOAT64), pieces.groups)
     means = finish(ctx, totals, with_offsets(ctx, segments).offsets, FLOAT64, True)
     owners = repeated(ctx, tabulated(ctx, segments.batch, numbers_in), pieces.groups)
     squares = Segments(_squares(ctx, in_pieces, take(ctx, means, owners)), pieces.groups)
-    return add_up(ctx, squares, FLOAT64, FLOAT64, False)
+    return add_up(ctx, squares, FLOAT64, FLOAT64)
 
 
 def _squares(ctx: ExecContext, segments: Segments | EvenSegments, means: Tensor) -> Tensor:
