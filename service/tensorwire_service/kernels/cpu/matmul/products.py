@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorwire._core.dtypes import BOOL, FLOAT32, DType, Tensor, is_float, is_half
+from tensorwire._core.dtypes import BOOL, FLOAT32, FLOAT64, DType, Tensor, is_float, is_half
 
 from ....resources.context import ExecContext
 from ....resources.tuning import TUNING
@@ -20,6 +20,8 @@ from .scores import DEEPEST, packed_queries, scores
 _NARROW_COLUMNS = 32
 _FLOAT_MULTIPLICATIONS_A_BYTE = 4
 _INTEGER_MULTIPLICATION_COST = 8
+# The totals of a deep product's pieces have at most the items of so many tiles.
+_TOTALS_TILES = 4
 
 
 class Product:
@@ -115,14 +117,48 @@ class Product:
             self._ctx.split(task, self._down * self._across, self._cost)
 
 
+def _write_product(ctx: ExecContext, x: Tensor, y: Tensor, out: Tensor) -> None:
+    if is_float(out.dtype) and (step := tiles.depth_step(*x.shape, y.shape[1])):
+        _write_deep_product(ctx, x, y, out, step)
+    else:
+        Product(ctx, x, y, out.dtype).write(out)
+
+
+def _write_deep_product(ctx: ExecContext, x: Tensor, y: Tensor, out: Tensor, step: int) -> None:
+    """Threads share the depth in pieces, which only the shapes decide. Their totals are float64."""
+    computed_as, firsts = _computed_as(out.dtype), range(0, len(y), step)
+    pieces = min(len(firsts), _TOTALS_TILES * TUNING.product_tile_items // out.size)
+    totals = ctx.budget.empty((pieces, *out.shape), FLOAT64)
+    copied = sum(each.size // len(y) for each in (x, y) if each.dtype != computed_as)
+    threads = min(ctx.pool.threads, pieces)
+    ctx.budget.reserve(threads * (step * copied + out.size) * computed_as.itemsize)
+
+    def task(start: int, stop: int) -> None:
+        totals[start:stop] = 0
+        with np.errstate(all="ignore"):
+            for piece in range(start, stop):
+                for at in firsts[piece::pieces]:
+                    ctx.deadline.check()
+                    used = slice(at, at + step)
+                    totals[piece] += _product(ctx, x[:, used], y[used], computed_as)
+
+    with blas.single_threaded():
+        ctx.split(task, pieces, _cost(*x.shape, y.shape[1], out.dtype))
+    with np.errstate(all="ignore"):
+        out[...] = totals.sum(0)
+
+
 def multiplied(ctx: ExecContext, x: Tensor, y: Tensor, dtype: DType) -> Tensor:
     out = ctx.budget.empty(product_shape(x.shape, y.shape), dtype)
     batch, (rows, columns), depth = out.shape[:-2], out.shape[-2:], x.shape[-1]
+    if not batch:
+        _write_product(ctx, x, y, out)
+        return out
     x, y = (np.broadcast_to(each, (*batch, *each.shape[-2:])) for each in (x, y))
-    if max(rows * columns, rows * depth, depth * columns) >= TUNING.product_tile_items or not batch:
+    if max(rows * columns, rows * depth, depth * columns) >= TUNING.product_tile_items:
         held = ctx.budget.held
         for index in np.ndindex(batch):
-            Product(ctx, x[index], y[index], out.dtype).write(out[index])
+            _write_product(ctx, x[index], y[index], out[index])
             ctx.budget.release_to(held)
         return out
     computed_as = _computed_as(out.dtype)

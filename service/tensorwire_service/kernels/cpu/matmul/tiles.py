@@ -12,6 +12,8 @@ _MULTIPLICATIONS_A_SQUARE = 1 << 32
 # Where y is multiplied as it lies, its tile need not fit the cache.
 _UNCONVERTED_GAIN = 8
 _MOST_FLOATS_READ = 1 << 24
+# A product is deep if its depth is this many times its longer side.
+_DEEP_RATIO = 4
 
 
 class Tile(NamedTuple):
@@ -38,6 +40,15 @@ def tile_for(rows: int, depth: int, columns: int, dtype: DType, converts_y: bool
         multiplications, read = TUNING.integer_multiplications, TUNING.product_tile_items
     deepest = min(multiplications // (height * width), read // max(height, width))
     return Tile(height, width, _within(deepest, depth))
+
+
+def depth_step(rows: int, depth: int, columns: int) -> int:
+    """For a deep product with a small result, gives the depth to multiply at once. Otherwise 0."""
+    side = TUNING.product_tile_side
+    if not 0 < rows * columns <= side * side or depth < _DEEP_RATIO * max(rows, columns):
+        return 0
+    step = max(TUNING.product_tile_items // (rows + columns), side)
+    return step if step < depth else 0
 
 
 def _within(size: int, most: int) -> int:
