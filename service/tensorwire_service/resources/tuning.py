@@ -73,7 +73,7 @@ class Tuning:
     python_sorted_bytes: int = 16 << 10
 
     # Short fibers are sorted in batches of so many items, and threads share a longer fiber.
-    sort_batch_items: int = 1 << 16
+    sort_batch_items: int = 1 << 17
     shared_sort_length: int = 1 << 18
     # NumPy's slowest sort, the stable one, takes about half a second over the largest bucket.
     max_bucket: int = 1 << 22

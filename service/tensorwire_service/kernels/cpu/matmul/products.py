@@ -118,7 +118,7 @@ class Product:
 
 
 def _write_product(ctx: ExecContext, x: Tensor, y: Tensor, out: Tensor) -> None:
-    if is_float(out.dtype) and (step := tiles.depth_step(*x.shape, y.shape[1])):
+    if is_float(out.dtype) and (step := tiles.depth_step(len(x), len(y), y.shape[1])):
         _write_deep_product(ctx, x, y, out, step)
     else:
         Product(ctx, x, y, out.dtype).write(out)
@@ -143,7 +143,7 @@ def _write_deep_product(ctx: ExecContext, x: Tensor, y: Tensor, out: Tensor, ste
                     totals[piece] += _product(ctx, x[:, used], y[used], computed_as)
 
     with blas.single_threaded():
-        ctx.split(task, pieces, _cost(*x.shape, y.shape[1], out.dtype))
+        ctx.split(task, pieces, _cost(len(x), len(y), y.shape[1], out.dtype))
     with np.errstate(all="ignore"):
         out[...] = totals.sum(0)
 

@@ -38,7 +38,7 @@ def extent(ctx: ExecContext, x: Tensor) -> tuple[Any, Any]:
 
 
 def canonical_bools(ctx: ExecContext, x: Tensor) -> Tensor:
-    if type(x) is Deferred:
+    if isinstance(x, Deferred):
         return x
     as_bytes = x.view(np.uint8)
     return copied(ctx, as_bytes, BOOL) if x.size and extent(ctx, as_bytes)[1] > 1 else x

@@ -130,9 +130,10 @@ def reduce_by(
 def _source_of(x: Deferred) -> int:
     """Gives the address of an operand that is laid out as the result would be, or 0."""
     for each in x.operands:
-        is_like = type(each) is np.ndarray and (each.size, each.itemsize) == (x.size, x.itemsize)
-        if is_like and each.flags.c_contiguous:  # type: ignore[union-attr]
-            return address_of(each)  # type: ignore[arg-type]
+        if not isinstance(each, np.ndarray):
+            continue
+        if each.flags.c_contiguous and (each.size, each.itemsize) == (x.size, x.itemsize):
+            return address_of(each)
     return 0
 
 
@@ -155,7 +156,7 @@ def _reduce(
 
 @inline
 def _first_row(offsets: Counts, length: int, segment: int) -> int:
-    return offsets[segment] if len(offsets) else segment * length  # type: ignore[no-any-return]
+    return offsets[segment] if len(offsets) else segment * length
 
 
 @kernel(warm=["int64"])

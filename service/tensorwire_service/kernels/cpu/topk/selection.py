@@ -106,7 +106,10 @@ def _by_compressing(
 
 
 def _by_blocks(ctx: ExecContext, fibers: Segments, slots: Tensor, largest: bool) -> Tensor:
-    """The best k entries all lie in the best k blocks, so only those are copied and sorted."""
+    """The best k entries all lie in the best k blocks, so only those are copied and sorted.
+
+    This stays because `lowest_places` alone measured 2.2 times as long for 40,000 of 16 million.
+    """
     matrix, offsets = fibers
     blocks, block_slots = _best_blocks(ctx, fibers, slots, largest)
     starts = apply_ufunc(ctx, np.multiply, (blocks, np.array(BLOCK)), blocks.shape, INT64)
