@@ -138,7 +138,7 @@ def test_dtypes_in_a_query(web):
     for dtypes in ("id", "id:int8,id:int8", "id:long", "{", '{"id": 1}'):
         assert_problem(web.put(URL, params={"dtypes": dtypes}, json=body), 422, "invalid_attribute")
     lossy = {"x": [BIG, None]}
-    assert_problem(web.put(f"{URL}?dtypes=x:float64", json=lossy), 422, "invalid_input", "entry 0")
+    assert_problem(web.put(f"{URL}?dtypes=x:float64", json=lossy), 422, "invalid_input", "row 0")
 
 
 def test_an_empty_table_is_typed_by_dtypes(tables):
