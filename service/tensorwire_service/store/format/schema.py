@@ -48,10 +48,14 @@ class Field:
     def element_bytes(self) -> int:
         return prod(self.element_shape) * self.storage_dtype.itemsize
 
+    @property
+    def is_mask(self) -> bool:
+        return self.id >> ID_BITS > 0
+
     @cached_property
     def masks(self) -> tuple["Field", ...]:
         """These are the columns that mark its null rows and its null entries, as in `Parts`."""
-        files = self.files.masks if self.files else ()
+        files = self.files.masks if self.files and not self.is_mask else ()
         return tuple(
             Field(self.id | place << ID_BITS, self.name, each, BOOL, BOOL, (), is_ragged=place == 2)
             for place, each in enumerate(files, 1)

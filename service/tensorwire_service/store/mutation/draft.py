@@ -1,7 +1,7 @@
 """A mutation in the making: the files of its new columns, and its changes to the others."""
 
 import secrets
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import ExitStack
 from functools import cached_property
 from itertools import chain, count
@@ -148,7 +148,7 @@ class Draft(ExitStack):
     def growth(self) -> int:
         """Return how many bytes the table gains. Masks are not counted."""
         total, before, rows = self.columns_growth, self.view.rows, self.rows
-        for change in self.value_changes():
+        for change in (each for each in self.changes if not each.field.is_mask):
             field, positions, picks, values, _ = change
             total += change.dictionary_growth
             if not isinstance(values, Ragged):
@@ -162,9 +162,6 @@ class Draft(ExitStack):
                 elements -= int(old.offsets[-1] - old.offsets[min(rows, before)])
             total += field.element_bytes * elements + INT64.itemsize * (rows - before)
         return total
-
-    def value_changes(self) -> Iterator[Change]:
-        return (each for each in self.changes if each.field.masks)
 
 
 def first_row(count: int) -> Tensor:
