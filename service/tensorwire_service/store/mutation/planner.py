@@ -191,8 +191,9 @@ class MutationPlanner:
                 f"the key {shown_key(keys, row)} in row {row} is not in the table; "
                 "add the columns for the rows that it has, and then upsert the others"
             )
-        picks[positions[::-1]] = np.arange(len(keys))[::-1]
+        picks[positions] = np.arange(len(keys))
         if np.count_nonzero(picks != ABSENT) < len(keys):
+            np.minimum.at(picks, positions, np.arange(len(keys)))
             row = int((picks[positions] != np.arange(len(keys))).argmax())
             first = picks[positions[row]]
             raise invalid_input(f"row {row} repeats the key {shown_key(keys, row)} of row {first}")
