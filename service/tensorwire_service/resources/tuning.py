@@ -165,7 +165,7 @@ class Tuning:
     piece_rows: int = 1 << 16
     # A write holds a column's new values in memory up to this size, and beyond it in a file.
     max_held_bytes: int = 256 << 20
-    # A delete that moves this much of a dense column logs only which rows go where.
+    # A delete that changes this much of a dense column's pages logs only which rows go where.
     min_move_bytes: int = 64 << 10
     # A table is compacted once its score reaches this.
     compaction_score: float = 1

@@ -158,7 +158,7 @@ class _WalCopier:
     ) -> int:
         """The column had `rows` before the patch. Return how many more bytes its strings add."""
         ctx, dictionary, growth = self._ctx, None, -patch.dictionary_growth
-        if is_text(field.dtype):
+        if is_text(field.dtype) and not patch.is_move:
             dictionary = dictionary_of(self._cache.column(latest, field.name, ctx).value)
         for piece in _pieces(patch, rows, dictionary):
             ctx.deadline.check()

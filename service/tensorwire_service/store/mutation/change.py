@@ -48,7 +48,8 @@ class Change(NamedTuple):
             return bytes_to_take(source, picks[run])
 
         # Measuring the rows would be much of a small write's time.
-        dense_bytes = len(picks) * (INT64.itemsize + self.field.element_bytes)
+        row_bytes = INT64.itemsize if values is None else self.field.element_bytes
+        dense_bytes = len(picks) * (INT64.itemsize + row_bytes)
         is_small = len(picks) < 2 or (not self.field.is_ragged and dense_bytes <= most)
         for run in [slice(len(picks))] if is_small else runs_within(len(picks), sizes, most):
             rows = after if run.stop >= len(picks) else max(before, positions[run.stop - 1] + 1)

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from contextlib import ExitStack
 from functools import cached_property
 from itertools import chain, count
+from mmap import PAGESIZE
 
 import numpy as np
 
@@ -138,10 +139,10 @@ class Draft(ExitStack):
         self.ctx.budget.reserve(len(gone) + 2 * holes.nbytes, "moving the last rows")
         moved = np.flatnonzero(~_marks(gone[len(holes) :], rows, len(gone))) + rows
         for field in self.view.version.stored_fields():
-            is_wide = field.element_bytes > INT64.itemsize and not is_text(field.dtype)
-            # Many small patches replay sooner if they can be merged, which a move cannot.
-            is_large = len(moved) * field.element_bytes >= TUNING.min_move_bytes
-            is_move = is_wide and is_large and not field.is_ragged
+            # A move need not open the column, but only patches of values merge as they replay.
+            is_large = len(moved) * (field.element_bytes + PAGESIZE) >= TUNING.min_move_bytes
+            # A compaction may drop a mask, and so the rows that its move would read.
+            is_move = is_large and not (field.is_ragged or field.is_mask)
             codes = None if is_move else split_dictionary(self.stored(field).value)[0]
             self.changes.append(Change(field, holes, moved, codes))
 

@@ -61,7 +61,7 @@ class ColumnCopy:
 
     def _move(self, positions: Tensor, sources: Tensor) -> None:
         values = self._values.for_writing(positions, positions + 1)
-        step = TUNING.replay_bytes // values[:1].nbytes + 1
+        step = TUNING.replay_bytes // max(values[:1].nbytes, 1) + 1
         for start in range(0, len(positions), step):
             values[positions[start : start + step]] = values[sources[start : start + step]]
 

@@ -39,6 +39,7 @@ _BATCH = struct.Struct("<8s8sQQI")
 _LISTING = struct.Struct("<IQI5Q")
 # This id lists a new manifest, and this bit of an id marks a move. Format 2 has no such field, so
 # a release that knows only that one fails on them, reads the manifest again, and finds the format.
+# A move that lists no bytes has those of the move before it, as all columns of a delete do.
 MANIFEST_ID, _MOVE = 2**32 - 1, 2**31
 # A read that meets a write of the head may find neither copy whole.
 _READS_OF_HEAD = 3
@@ -151,12 +152,13 @@ def read_batch(file: IO[bytes], start: int, stop: int) -> Batch:
     data += file.read(size - _BATCH.size)
     if not _is_whole(data, size):
         raise ValueError(f"the batch at byte {start:,} fails its checksum")
-    locations, end = {}, start + size
+    locations, end, move = {}, start + size, None
     for id, length, crc, *sizes in _LISTING.iter_unpack(data[_BATCH.size : -_CRC.size]):
         is_move = _MOVE <= id < MANIFEST_ID
-        locations[id - _MOVE * is_move] = PatchLocation(
-            end, length, crc, PatchSizes(*sizes), is_move
-        )
+        location = PatchLocation(end, length, crc, PatchSizes(*sizes), is_move)
+        if is_move:
+            location = move = location if length or not move else move
+        locations[id - _MOVE * is_move] = location
         end += length
     return Batch(previous.hex(), Totals(version.hex(), rows, nbytes), locations, end)
 
@@ -174,8 +176,11 @@ def read_patch(file: IO[bytes], location: PatchLocation) -> memoryview:
 
 
 def _batch_bytes(previous: str, totals: Totals, records: Iterable[Record]) -> bytes:
-    listings, body = [], []
+    listings, body, last_move = [], [], None
     for id, sizes, arrays, is_move in records:
+        if is_move:
+            move = sizes, b"".join(arrays)
+            arrays, last_move = [] if move == last_move else arrays, move
         crc = 0
         for array in arrays:
             crc = zlib.crc32(array, crc)
