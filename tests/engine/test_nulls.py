@@ -214,6 +214,7 @@ def test_an_optional_filter_under_pipeline(either, value_of):
 def test_a_column_with_no_values_yet_is_null_of_any_dtype(value_of):
     for condition in (unknown == "a", unknown < np.datetime64("2025"), unknown > 1, ~unknown):
         assert value_of(condition) == [None] * 4
+    assert value_of(-unknown + (unknown - unknown) * np.sign(unknown)) == [None] * 4
     assert value_of(unknown.fill_null("a")) == ["a"] * 4
     assert value_of(unknown.is_null()) == [True] * 4
 

@@ -128,6 +128,8 @@ def _nulls_typed(op: Op, inputs: Mapping[str, Any], sources: Mapping[str, Any]) 
     dtype = next((each.dtype for each in others if hasattr(each, "dtype")), BOOL)
     if op.name == "add" and dtype.kind == "M":
         dtype = time_dtype("m", "s")
+    elif op.name in ("negative", "subtract", "sign") and not others:  # These take no booleans.
+        dtype = np.dtype(np.int8)
 
     def typed_as(dtype: DType, given: Any, source: object) -> Any:
         if isinstance(given, list):
