@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from math import isfinite
 from typing import Any, NoReturn
 
 from tensorwire._core.arguments import Written
@@ -61,9 +62,11 @@ class Parameters(dict[str, Any]):
     """A run's parameters, defaults included, as JSON values."""
 
     def __init__(self, defaults: Mapping[str, Any], given: Mapping[str, Any] = {}) -> None:
-        written = {name: str(text) for name, text in given.items() if type(text) is Written}
-        super().__init__({**defaults, **given, **{n: from_text(t) for n, t in written.items()}})
-        self._defaults, self._written = defaults, written
+        super().__init__(defaults, **given)
+        self._defaults, self._written = defaults, dict[str, str]()
+        for name, text in given.items():
+            if type(text) is Written:
+                self[name], self._written[name] = from_text(str(text)), str(text)
 
     def __missing__(self, name: str) -> NoReturn:
         raise invalid_attribute(f"the parameter {label(name)} has no default; give it")
@@ -86,6 +89,8 @@ class Parameters(dict[str, Any]):
                     "put $ before its name and write it as JSON, or give it in the body"
                 )
             return None if is_list else written
+        if type(value) is int or (type(value) is float and isfinite(value)):
+            return repr(value)  # This is JSON too, and quicker.
         if isinstance(value, int | float):
             return json.dumps(value)
         return value if isinstance(value, str) else None

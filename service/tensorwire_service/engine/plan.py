@@ -224,8 +224,11 @@ class Plan:
         values = Parameters(self.defaults, parameters)
         # Steps differ only with their attributes, and with the inputs that a null leaves out.
         # The key is text, since 1, 1.0 and True are equal, and so are 0.0 and -0.0.
-        attributes = {name: parameters[name] for name in self._in_attributes if name in parameters}
-        key = repr((attributes, [values.get(name, 0) is None for name in self._may_leave_out]))
+        key = ""
+        for name in self._in_attributes:
+            key += f"{parameters[name]!r}," if name in parameters else ","
+        for name in self._may_leave_out:
+            key += "-" if values.get(name, 0) is None else "+"
         if (latest := self._latest) is None or latest[0] != key:
             latest = key, self._program(values)
             self._latest = latest if len(key) <= _LONGEST_KEPT_PARAMETERS else None

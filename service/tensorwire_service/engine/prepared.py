@@ -23,6 +23,7 @@ from .untyped import needs_typing
 
 _MAX_CACHED_STEPS = 4096
 _MAX_KEYED_TENSORS = 16
+_NUMBERS = frozenset({bool, int, float})
 
 
 class _Cache(dict[Hashable, Any]):
@@ -113,7 +114,7 @@ def _only_casts(step: Step, name: str, inputs: Mapping[str, Any]) -> bool:
     if not op.is_elementwise or op.name == "power":
         return False
     # A comparison of two numbers is worked out by its rule.
-    return len(inputs) == 1 or not all(isinstance(each, int | float) for each in inputs.values())
+    return len(inputs) == 1 or not _NUMBERS.issuperset(map(type, inputs.values()))
 
 
 def _signature(given: Any) -> Hashable | None:
