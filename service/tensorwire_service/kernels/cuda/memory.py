@@ -133,16 +133,23 @@ class Memory:
     def upload(self, x: Tensor) -> Allocation:
         """x is contiguous."""
         allocation = self.allocate(x.size, x.itemsize)
-        if x.size:
-            copy_to_device(allocation.bits, x.reshape(-1).view(allocation.bits.dtype))
-        self.bytes_in += x.nbytes
+        self.upload_into(allocation.bits, x)
         return allocation
+
+    def upload_into(self, bits: Array, x: Tensor) -> None:
+        """Both are contiguous, and `bits` is flat."""
+        if x.size:
+            copy_to_device(bits, x.reshape(-1).view(bits.dtype))
+        self.bytes_in += x.nbytes
 
     def download(self, target: Tensor, bits: Array) -> None:
         """Both are contiguous."""
         if target.size:
             copy_to_host(target.reshape(-1).view(bits.dtype), bits.reshape(-1))
         self.bytes_out += target.nbytes
+
+    def holds(self, key: Hashable) -> bool:
+        return key in self._residents
 
     def take(self, key: Hashable) -> Resident | None:
         """Removes the copy, so that one that a failure leaves half changed is never used."""

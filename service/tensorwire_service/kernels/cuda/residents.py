@@ -1,6 +1,7 @@
 """Copies of mapped arrays on the device. That of a keyed table's column follows its changes."""
 
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from functools import partial
 from typing import TypeAlias
 
@@ -20,6 +21,7 @@ _SPARE_SHARE = 8
 _ITEMS_AT_ONCE = 1 << 20
 # A smaller copy pins too little of the pool to be worth emptying the pool for.
 _LARGE_BYTES = 1 << 20
+_ENTRIES = "entries"
 
 # This holds the request's stored columns, by the id of the array behind each.
 _followed: dict[int, Callable[[], Allocation]] = {}
@@ -30,14 +32,26 @@ def owner_of(x: Tensor) -> Tensor:
 
 
 def follow(column: Tensor, lineage: Lineage) -> None:
-    whole, inner = owner_of(column), column.size // (len(column) or 1)
-
-    def places(rows: Tensor) -> list[tuple[Tensor, Tensor]]:
-        return [(rows * inner, np.arange(inner))]
-
+    whole = owner_of(column)
     if (whole.size, whole.itemsize) == (column.size, column.itemsize):
-        items = whole.reshape(-1)
-        _followed[id(whole)] = partial(up_to_date, "entries", items, len(column), lineage, places)
+        _followed[id(whole)] = partial(_entries, whole.reshape(-1), len(column), lineage)
+
+
+def _entries(items: Tensor, rows: int, lineage: Lineage) -> Allocation:
+    def places(changed: Tensor) -> list[tuple[Tensor, Tensor]]:
+        inner = len(items) // (rows or 1)
+        return [(changed * inner, np.arange(inner))]
+
+    return up_to_date(_ENTRIES, items, rows, lineage, places)
+
+
+def entries_if_room(column: Tensor, lineage: Lineage) -> Allocation | None:
+    """Gives a copy of a contiguous column, unless that would evict another or fill the device."""
+    fits = MEMORY.taken + column.nbytes <= MEMORY.limit * (1 - 1 / _SPARE_SHARE)
+    if fits or MEMORY.holds((id(lineage.origin), _ENTRIES)):
+        with suppress(OverLimit):
+            return _entries(column.reshape(-1), len(column), lineage)
+    return None
 
 
 def resident(whole: Tensor) -> Allocation:

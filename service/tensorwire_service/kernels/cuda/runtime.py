@@ -64,9 +64,14 @@ class Kernel:
     """
 
     def __init__(
-        self, function: Callable[..., None], shared_items: int = 0, variant: str = "", **bound: Any
+        self,
+        function: Callable[..., None],
+        shared_items: int = 0,
+        variant: str = "",
+        block_threads: int = THREADS,
+        **bound: Any,
     ) -> None:
-        self.name = f"{function.__name__}{variant}"
+        self.name, self._block = f"{function.__name__}{variant}", block_threads
         self._source, self._bound = function, bound
         self._shared_bytes = 8 * shared_items
         self._by_kinds: dict[object, Any] = {}
@@ -89,7 +94,7 @@ class Kernel:
             kinds: list[object] = []
             given = _lowered(arguments, kinds)
             compiled = self._simulated if IS_SIMULATED else self._compiled(arguments, tuple(kinds))
-            compiled[-(-threads // THREADS), THREADS, 0, self._shared_bytes](*given)
+            compiled[-(-threads // self._block), self._block, 0, self._shared_bytes](*given)
 
     def _compiled(self, arguments: Any, kinds: object) -> Any:
         """Compiles for just these types, since Numba takes longer to infer them than to launch."""
@@ -192,6 +197,11 @@ def copy_to_host(target: Tensor, source: Array) -> None:
 def wait_for_kernels() -> None:
     if not IS_SIMULATED:
         xp.cuda.Device().synchronize()
+
+
+def compute_capability() -> int:
+    """Gives 86 for 8.6. The simulator lacks no instruction."""
+    return 90 if IS_SIMULATED else int(xp.cuda.Device().compute_capability)
 
 
 def free_bytes() -> int:
