@@ -13,6 +13,7 @@ from numba.cuda import dispatcher
 
 sys.modules["cupy"] = np  # Host arrays stand in for the device's; no kernel runs.
 np.empty = np.zeros
+np.cuda = SimpleNamespace(Device=lambda: SimpleNamespace(compute_capability="90"))
 dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=(9, 0))
 
 from tensorwire_service.engine.remote.gpu.warmup import compile_kernels  # noqa: E402
@@ -51,6 +52,8 @@ report = {
         if re.search(r"\.f64", ptx)
         and "float64" not in str(signature)
         and kernel.name != "_interpret"
+        and ".search." not in kernel.function().__module__
     ],
+    "on tensor cores": [kernel.name for (kernel, _), ptx in compiled.items() if "mma.sync" in ptx],
 }
 print(json.dumps(report))

@@ -20,7 +20,11 @@ def test_every_kernel_compiles_for_sm_90_and_uses_no_double_unasked():
     dtypes = ["float32", "bfloat16", "uint64"]
     status, output = python("-P", script, *dtypes, NUMBA_ENABLE_CUDASIM="0")
     assert status == 0, output[-4000:]
-    assert json.loads(output) == {"missed": [], "stray doubles": []}
+    assert json.loads(output) == {
+        "missed": [],
+        "stray doubles": [],
+        "on tensor cores": ["_scan1", "_scan4"],
+    }
 
 
 def test_every_operation_gives_the_cpus_answer_in_every_dtype():

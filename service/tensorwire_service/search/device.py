@@ -1,24 +1,18 @@
-"""A search on a GPU. The device finds candidates in the quantized index, and the host reranks them.
-
-The queries' terms and the scores come from the CPU's kernels. So the bounds are the proved ones,
-and the scores have the same bits. Only the GPU worker imports this module.
-"""
+"""Runs searches on the GPU, as one pass. Only the GPU worker imports this module."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from math import inf
 
 import numpy as np
 
 from tensorwire._core.dtypes import Tensor
 
 from ..kernels.backend import Lineage
-from ..kernels.cpu.search.brute_force import QueryBatch
-from ..kernels.cuda.search import find_candidates
+from ..kernels.cpu.search.records import METRICS
+from ..kernels.cuda.search import MOST_RESULTS, Search, scan
 from ..resources.context import ExecContext
-from .collectors import select
 from .params import SearchParams, SearchResult
 from .quantizers import QuantizedIndex
-from .tasks import SearchTask
 
 
 def search_on_device(
@@ -28,30 +22,45 @@ def search_on_device(
     lineage: Lineage,
     searches: Sequence[SearchParams],
 ) -> list[SearchResult | None]:
-    """Gives None for a search that has too many candidates, as when its data defeats the bounds."""
-    # The device applies `where` and `exclude`, so the host needs only the bias and threshold.
-    tasks = [SearchTask(ctx, table, each._replace(where=None, exclude=None)) for each in searches]
-    batch = QueryBatch(ctx, table, [task.queries() for task in tasks], index.centre)
-    filters = [(each.where, each.bias, each.exclude) for each in searches]
-    rows, offsets, has_too_many = find_candidates(ctx, index, lineage, batch, filters)
-    keys, scored = batch.keys_of(ctx, rows, offsets), offsets
-    qualifying = np.flatnonzero(~np.isnan(keys))
-    keys, rows, offsets = keys[qualifying], rows[qualifying], qualifying.searchsorted(offsets)
+    """Gives None for a search with too many candidates or results, which the CPU must then scan.
+
+    Each array with an entry for each row may be on the device already.
+    """
+    if (found := scan(ctx, table, index, lineage, [*map(_for_device, searches)])) is None:
+        return [None] * len(searches)
+    offsets, candidates, overflowed = (each.tolist() for each in found[2:])
     results: list[SearchResult | None] = []
-    for task, (first, end) in zip(tasks, pairwise(batch.starts), strict=True):
-        own, used = offsets[first : end + 1], slice(offsets[first], offsets[end])
-        work = np.array([(end - first) * len(table), 0, scored[end] - scored[first]])
-        candidates = SearchResult(keys[used], rows[used], own - own[0], work)
-        results.append(None if has_too_many[first:end].any() else _best(ctx, task, candidates))
+    end = 0
+    for params in searches:
+        first, end = end, end + len(params.queries)
+        own, used = (
+            found.offsets[first : end + 1] - offsets[first],
+            slice(offsets[first], offsets[end]),
+        )
+        is_cut_short = params.k > MOST_RESULTS and np.diff(own).max() == MOST_RESULTS
+        if is_cut_short or any(overflowed[first:end]):
+            results.append(None)
+            continue
+        work = np.array([(end - first) * len(table), 0, sum(candidates[first:end])])
+        results.append(SearchResult(found.scores[used], found.positions[used], own, work))
     return results
 
 
-def _best(ctx: ExecContext, task: SearchTask, candidates: SearchResult) -> SearchResult:
-    """The candidates have keys, of which the greatest is always best. The result has scores."""
-    params = task.params
-    best = select(ctx, params._replace(largest=True), candidates)
-    scores = best.scores if params.largest else -best.scores
-    if params.ranks_nan:
-        scores[np.isinf(scores)] = np.nan
-    with np.errstate(over="ignore"):
-        return best._replace(scores=scores.astype(params.queries.dtype))
+def _for_device(params: SearchParams) -> Search:
+    sign = 1.0 if params.largest else -1.0
+    return Search(
+        params.queries,
+        params.k if params.k <= MOST_RESULTS else None,
+        METRICS[params.metric],
+        sign,
+        params.ranks_nan,
+        -inf if params.threshold is None else sign * params.threshold,
+        params.where,
+        "where" in params.columns,
+        params.bias,
+        params.weight,
+        params.exclude,
+        params.group,
+        params.group_nulls,
+        params.per_group,
+    )

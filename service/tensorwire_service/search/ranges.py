@@ -22,8 +22,12 @@ def finish_range(
     """`scan` answers some queries of a task."""
     first, table, params, held = task.collector, task.table, task.params, ctx.budget.held
     assert isinstance(first, RangeCollector)
-    if first.parts:
-        return concatenated(ctx, [first.parts[number] for number in sorted(first.parts)])
+    if parts := [first.parts[number] for number in sorted(first.parts)]:
+        if sum(len(each.offsets) - 1 for each in parts) == task.query_count:
+            return concatenated(ctx, parts)
+        # A GPU has declined some of the queries.
+        scan(whole := SearchTask(ctx, table, params), [*range(task.query_count)])
+        return finish_range(ctx, whole, scan)
     listed, work = first.listed(ctx), first.work.sum(0)
     if (overflowed := first.overflowed()).any():
         again = SearchTask(ctx, table, params, running_offsets(ctx, first.counts * overflowed))

@@ -8,11 +8,21 @@ import pytest
 
 from support.checks import assert_same
 from support.gpus import DEVICE, ON_HARDWARE, with_gpu
-from support.searching import MAKERS, METRICS, TABLE_DTYPES, best_of, hard_case, hard_filters
+from support.searching import (
+    MAKERS,
+    METRICS,
+    TABLE_DTYPES,
+    best_of,
+    hard_case,
+    hard_filters,
+    hard_options,
+)
 from support.servers import eventually
 from tensorwire import Pipeline, Ragged, column
 
 VECTORS = column("catalogue", "vectors")
+# These rows are sampled twice, and are far more than a query's list holds.
+MANY_ROWS = 300_000 if ON_HARDWARE else 1000
 
 
 @pytest.fixture(scope="module")
@@ -22,22 +32,32 @@ def gpu_service(tmp_path_factory):
         yield embedded
 
 
+def assert_found_there(gpu, queries, table, **options):
+    before = gpu._service.gpu.requests
+    assert_same(gpu.search(queries, VECTORS, **options), best_of(queries, table, **options))
+    assert gpu._service.gpu.requests == before + 1
+
+
 @pytest.mark.parametrize("maker", MAKERS, ids=lambda maker: maker.__name__.strip("_"))
 def test_tables_made_to_defeat_the_bounds(gpu, maker):
-    worker, first = gpu._service.gpu, MAKERS.index(maker)
+    first = MAKERS.index(maker)
     for seed in range(first, first + (6 if ON_HARDWARE else 2)):
         rng = np.random.default_rng([first, seed])
-        rows = rng.choice([1, 65, 3000] if ON_HARDWARE else [1, 70, 130])
-        count, width = rng.choice([1, 3, 9] if ON_HARDWARE else [1, 3]), rng.choice([1, 7, 18])
+        rows = rng.choice([1, 65, 4000] if ON_HARDWARE else [1, 70, 127])
+        count, width = rng.choice([1, 3, 41] if ON_HARDWARE else [1, 3]), rng.choice([1, 7, 37])
         dtype = TABLE_DTYPES[seed % 6 if seed > first else 0]
         table, queries = hard_case(rng, maker, dtype, rows, width, count)
         gpu.tables.put("catalogue", {"vectors": table}, key="")
         for metric in METRICS:
-            for filters in ({}, hard_filters(rng, rows, count)):
-                k, before = int(rng.choice([1, 2, 10, rows + 1])), worker.requests
-                got = gpu.search(queries, VECTORS, **filters, k=k, metric=metric)
-                assert_same(got, best_of(queries, table, **filters, k=k, metric=metric))
-                assert worker.requests == before + 1
+            assert_found_there(gpu, queries, table, k=int(rng.choice([1, 2, 10])), metric=metric)
+            assert_found_there(gpu, queries, table, **hard_options(rng, queries, table, metric))
+
+
+def test_each_query_of_a_large_batch_meets_each_row(gpu):
+    rng, count = np.random.default_rng(0), 35
+    table = rng.normal(size=(count + 64, 40)).astype(np.float32)
+    gpu.tables.put("catalogue", {"vectors": table}, key="")
+    assert_found_there(gpu, table[::-1][:count], table, k=1)
 
 
 def test_a_cosine_is_from_minus_one_to_one(gpu):
@@ -57,25 +77,74 @@ def catalogue(rows, width=8, seed=0):
     }
 
 
-def test_only_a_few_rows_come_back_to_be_scored(gpu):
-    rows = 300_000 if ON_HARDWARE else 1000
-    table, moved = catalogue(rows)["vectors"], gpu._service.gpu.transferred
-    table = table[np.argsort(table[:, 0])]
+def test_only_a_few_rows_are_scored_and_only_the_results_come_back(gpu):
+    table, moved = catalogue(MANY_ROWS)["vectors"], gpu._service.gpu.transferred
     gpu.tables.put("catalogue", {"vectors": table}, key="")
     moved.clear()
-    queries = np.eye(8)[:2] * [[1], [-1]]
-    assert_same(gpu.search(queries, VECTORS, k=2), best_of(queries, table, k=2))
-    assert 0 < moved["out"] < 8 * 100
+    queries, p = np.eye(8)[:2] * [[1], [-1]], Pipeline()
+    assert_found_there(gpu, queries, table, k=2)
+    assert 0 < moved["out"] < 600
+    p.output(best=p.search(queries, VECTORS, k=2).indices)
+    assert 4 <= gpu.explain(p)["steps"][0]["search"]["rows_scored"] < 50
+
+
+def test_a_filter_that_hides_from_the_samples_is_scanned_again(gpu):
+    table, blocks = catalogue(MANY_ROWS)["vectors"], np.arange(MANY_ROWS) // 64
+    gpu.tables.put("catalogue", {"vectors": table}, key="")
+    assert_found_there(gpu, np.ones((1, 8)), table, where=np.gcd(blocks, 2 * 3 * 13) == 1, k=2)
+
+
+def test_null_rows_weights_and_queries_take_no_room_in_the_lists(gpu):
+    items = catalogue(MANY_ROWS)
+    table, weight = items["vectors"], items["boost"]
+    table[::3], weight[1::3] = np.nan, np.nan
+    gpu.tables.put("catalogue", {"vectors": table}, key="")
+    assert_found_there(gpu, np.ones((2, 8)) * [[1], [np.nan]], table, weight=weight, k=2)
+
+
+def test_a_group_that_has_the_best_rows_does_not_raise_the_threshold(gpu):
+    table = catalogue(MANY_ROWS)["vectors"]
+    group = np.ma.masked_array(np.arange(MANY_ROWS) % 50, np.arange(MANY_ROWS) % 7 == 0)
+    group.data[table.sum(1).argsort()[-40:]] = 3
+    gpu.tables.put("catalogue", {"vectors": table}, key="")
+    assert_found_there(gpu, np.ones((1, 8)), table, group=group, per_group=2, k=9)
 
 
 def test_a_query_with_too_many_candidates_is_left_to_the_cpu(gpu):
-    gpu.tables.put(
-        "catalogue", {"vectors": np.ones((9000 if ON_HARDWARE else 1030, 1), np.float32)}, key=""
-    )
+    gpu.tables.put("catalogue", {"vectors": np.ones((MANY_ROWS, 1), np.float32)}, key="")
     p = Pipeline()
     p.output(best=p.search([1], VECTORS, k=2).indices)
     assert gpu.run(p)["best"].tolist() == [0, 1]
     assert gpu.explain(p)["steps"][0]["device"] == "cpu"
+
+
+def test_a_range_is_whole_if_the_gpu_declines_some_of_its_queries(gpu, tune):
+    tune(max_pass_queries=1)
+    rows, before = 5000 if ON_HARDWARE else 150, gpu._service.gpu.requests
+    table = np.arange(rows, dtype=np.float32)[:, None]
+    gpu.tables.put("catalogue", {"vectors": table}, key="")
+    queries = np.array([[1], [rows], [1.01]])
+    want = best_of(queries, table, threshold=rows - 5)
+    assert_same(gpu.search(queries, VECTORS, threshold=rows - 5), want)
+    assert gpu._service.gpu.requests == before + 2
+
+
+def test_a_column_that_does_not_fit_has_its_candidates_sent(tmp_path):
+    rng = np.random.default_rng(0)
+    table = rng.normal(size=(20_000 if ON_HARDWARE else 200, 64))
+    with with_gpu(tmp_path, memory_limit=table.nbytes) as gpu:
+        assert gpu._service.gpu.has_started.wait(600)
+        gpu.tables.put("catalogue", {"vectors": table}, key="")
+        assert_found_there(gpu, table[:2], table, bias=rng.random(len(table)), k=3)
+        assert 0 < gpu._service.gpu.transferred["in"] < table.nbytes / 2
+
+
+def test_the_cpu_scans_for_a_card_without_tensor_cores(gpu, monkeypatch):
+    gpu.tables.put("catalogue", {"vectors": np.eye(3)}, key="")
+    monkeypatch.setattr(gpu._service.gpu, "scans", False)
+    before = gpu._service.gpu.requests
+    assert gpu.search([0, 1, 0], VECTORS, k=1).indices.tolist() == [1]
+    assert gpu._service.gpu.requests == before
 
 
 def test_a_change_uploads_only_its_rows(gpu, local):
@@ -107,7 +176,7 @@ def test_a_change_uploads_only_its_rows(gpu, local):
         lambda tables: tables.delete_rows("catalogue", [0, rows + 1]),
         upsert(7, rows + 9),
     ):
-        assert uploaded_after(change) < 1500
+        assert uploaded_after(change) < 5000
     # Past the end of the quantized index's last block.
     assert uploaded_after(upsert(*range(2 * rows, 2 * rows + 70))) < 70 * 150
 

@@ -19,6 +19,8 @@ from .worker import GpuWorker
 _CODES_A_BYTE = 16
 # Under --device cuda, a search waits for the index if that takes no more than a few seconds.
 _AWAITED_BYTES = 2 << 30
+# The device keeps a row's position as an int32.
+_MOST_ROWS = 2**31 - 1
 
 
 class GpuScanner:
@@ -27,10 +29,9 @@ class GpuScanner:
 
     def takes(self, task: SearchTask) -> bool:
         (rows, width), params = task.table.shape, task.params
-        if params.k > TUNING.max_shared_k or width > WIDEST:
+        if not self._gpu.scans or width > WIDEST or rows > _MOST_ROWS:
             return False
-        # The device's scan has no kernels for these, so the CPU scans.
-        if task.is_range or params.weight is not None or params.group is not None:
+        if params.k > TUNING.max_shared_k and not task.is_range:
             return False
         fits = rows * INT8.code_size(width) < self._gpu.memory_limit
         return self._gpu.always or (fits and is_large(rows, width) and not task.is_narrow)

@@ -9,6 +9,7 @@ from tensorwire import Pipeline, Ragged
 from tensorwire._core.dtypes import DTYPES
 
 from ....kernels.backend import Lineage
+from ....kernels.cuda.search import has_tensor_cores
 from ....kernels.layout import NO_ROWS
 from ....resources.context import ExecContext
 from ....resources.limits import Limits
@@ -31,7 +32,7 @@ def compile_kernels(
             inputs: dict[str, Any] = {"x": x, "rows": x[..., 0], "ids": Ragged.from_rows([[0], []])}
             program = Plan(_plan(steps).to_dict(), Limits()).program({})
             execute(Call(program, inputs), tables, new_context())
-    for count in (1, 2):
+    for count in (1, 9) if has_tensor_cores() else ():
         _search(new_context(), count)
 
 
@@ -40,7 +41,8 @@ def _search(ctx: ExecContext, count: int) -> None:
     index = QuantizedIndex(*(np.zeros(*each) for each in INT8.layout(*table.shape).values()))
     INT8.encode(ctx, table, index)
     lineage = Lineage(table, 0, lambda *_: NO_ROWS)
-    search_on_device(ctx, table, index, lineage, [SearchParams(table[:count], k=1)])
+    params = SearchParams(table[:1].repeat(count, 0), k=2, bias=table[0], group=np.arange(4))
+    search_on_device(ctx, table, index, lineage, [params])
 
 
 def _plan(steps: int) -> Pipeline:

@@ -79,6 +79,8 @@ class GpuWorker:
             raise NoGpu("the simulator is used only with --device cuda")
         self._setup = {"data_dir": str(data_dir), "memory_limit": memory_limit}
         self.memory_limit = self.memory = self.requests = self.restarts = 0
+        # Whether the card has the tensor cores that a search needs.
+        self.scans = True
         self.transferred: Counter[str] = Counter()
         self.fallbacks: Counter[str] = Counter()
         self.has_started, self._is_up, self._closing = (threading.Event() for _ in range(3))
@@ -121,7 +123,8 @@ class GpuWorker:
             if self._closing.is_set():
                 process.end()
             process.channel.send(self._setup)
-            self.memory_limit = process.channel.receive()[0]["memory_limit"]
+            ready, _ = process.channel.receive()
+            self.memory_limit, self.scans = ready["memory_limit"], ready["scans"]
             self._is_up.set()
             self.has_started.set()
             logger.info("the GPU worker is ready on %s, as process %d", self.device, process.pid)

@@ -15,6 +15,7 @@ from ....kernels.backend import DeviceBackend, DeviceContext
 from ....kernels.cpu import jit
 from ....kernels.cuda import residents, runtime
 from ....kernels.cuda.memory import MEMORY, OverLimit
+from ....kernels.cuda.search import has_tensor_cores
 from ....kernels.cuda.tensor import DeviceTensor
 from ....ops.framework.operands import as_tensor
 from ....ops.framework.quantized import ALL_ROWS, QUANTIZED_INDEX
@@ -67,7 +68,7 @@ def serve(channel: Channel, data_dir: str, memory_limit: int | None) -> None:
     runtime.return_freed_memory()
     MEMORY.set_limit(memory_limit or int(_USUAL_SHARE * runtime.free_bytes()))
     MEMORY.bytes_in = MEMORY.bytes_out = 0
-    channel.send({"memory_limit": MEMORY.limit})
+    channel.send({"memory_limit": MEMORY.limit, "scans": has_tensor_cores()})
     while True:
         if channel.has_message(_IDLE_SECONDS):
             _answer(tables, channel)

@@ -88,7 +88,7 @@ from ..simd.intrinsics import keep_small
 from .conversion import FLOAT64_CODE, convert_any
 from .exact import products_of, squares_of
 from .records import COSINE, DOT, SQEUCLIDEAN, Query, Table, params_at
-from .tiles import CODE_OFFSET, DISTANCE, ERROR, SCALE, SQUARES, greatest_query_code, header_of
+from .tiles import CODE_OFFSET, DISTANCE, ERROR, SCALE, SQUARES, header_of
 
 LEAST_NORM, GREATEST_NORM = 2.0**-50, 2.0**50
 LEAST_BIAS = 2.0**-120
@@ -108,7 +108,9 @@ _slack = inline(slack_for)
 
 
 @noinline
-def quantize_query(table: Table, query: Query, coded: Address, floats: Address) -> None:
+def quantize_query(
+    table: Table, query: Query, greatest_code: int, coded: Address, floats: Address
+) -> None:
     """Write p and v for `tiles`, over zeros, and the query's own numbers in (1)."""
     keep_small()
     params, vector, width = params_at(query.params, 0), float64_at(query.vector), table.width
@@ -124,7 +126,7 @@ def quantize_query(table: Table, query: Query, coded: Address, floats: Address) 
     query.is_unbounded = isnan(norm) or not (peak == 0 or LEAST_NORM <= norm <= GREATEST_NORM)
     if query.is_unbounded or peak == 0:
         return
-    scale = abs(factor) * peak / greatest_query_code()
+    scale = abs(factor) * peak / greatest_code
     codes, entries, inverse = int8_at(coded + 4), float32_at(floats + 4), 1 / scale
     total, code_squares, error_squares = 0, 0, 0.0
     for i in range(width):

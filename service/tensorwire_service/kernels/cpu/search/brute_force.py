@@ -1,4 +1,4 @@
-"""Scores rows without bounds: all of a table's, or those that a GPU or a range search listed."""
+"""Scores rows without bounds: all of a table's, or those that a range search listed."""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -30,6 +30,7 @@ from .underflow import with_gradual_underflow
 _ENTRY_COST, _ROW_COST = 1, 256
 # Fetching a candidate from memory costs this much, beside its bytes.
 _FETCH_COST = 512
+_GREATEST_INT8 = 127
 
 
 class QueryBatch:
@@ -42,7 +43,7 @@ class QueryBatch:
         searches: Sequence[Queries],
         centre: Tensor | None = None,
     ) -> None:
-        """With an index's centre, it also works out the queries' terms in `bounds`."""
+        """With an index's centre, it also quantizes the queries, for a GPU's scan."""
         self.table, self.searches = table, searches
         # The queries of search i are from starts[i] to starts[i + 1].
         self.starts = list(accumulate((len(each.numbers) for each in searches), initial=0))
@@ -53,15 +54,15 @@ class QueryBatch:
         )
         self.queries = query_records(searches)
         self._table = table_record(table, NULL if centre is None else address_of(centre))
-        self._vectors = ctx.budget.empty((count, pitch), FLOAT64)
+        self.vectors = ctx.budget.empty((count, pitch), FLOAT64)
         self.addresses = address_of(self._table), address_of(self.queries)
         if centre is None:
-            _load(ctx, *self.addresses, count, pitch, address_of(self._vectors), NULL)
+            _load(ctx, *self.addresses, count, pitch, address_of(self.vectors), NULL)
             return
         operands = np.zeros((count, 2, pitch), FLOAT32)
-        _load(ctx, *self.addresses, count, pitch, address_of(self._vectors), address_of(operands))
-        # This is v in the terms of `bounds`, with zeros up to a multiple of four.
-        self.operands = operands[:, 1, 1 : 1 + len(centre)]
+        _load(ctx, *self.addresses, count, pitch, address_of(self.vectors), address_of(operands))
+        # Each row has an int32 with which its sums start, then p of `bounds`, and then zeros.
+        self.coded = operands[:, 0].view(np.int8)
 
     def keys_of(self, ctx: ExecContext, rows: Tensor, offsets: Tensor) -> Tensor:
         """The exact keys of each query's rows, which are from offsets[i] to offsets[i + 1]."""
@@ -117,7 +118,7 @@ def _load(
         table, query, own = table_at(record, 0), query_at(queries, i), operands + 8 * i * pitch
         load_query(table, query, vectors + 8 * i * pitch)
         if operands != NULL:
-            quantize_query(table, query, own, own + 4 * pitch)
+            quantize_query(table, query, _GREATEST_INT8, own, own + 4 * pitch)
 
 
 @with_gradual_underflow

@@ -19,8 +19,8 @@ from .records import COSINE, SQEUCLIDEAN, Params, Query, Table, params_at
 
 PARTIAL_SUMS = 16
 # Squares of float64 numbers outside this range have overflowed, or may have lost digits.
-_FEWEST_SQUARES, _MOST_SQUARES = 2.0**-900, 2.0**900
-_RESCALING = 2.0**600
+FEWEST_SQUARES, MOST_SQUARES = 2.0**-900, 2.0**900
+RESCALING = 2.0**600
 # Where NaN is ranked, keys are float32 numbers; this stands for infinity, and infinity for NaN.
 BEYOND_FLOAT32 = 2.0**200
 # About so many bytes of rows are on their way from memory at once.
@@ -85,9 +85,9 @@ squares_of = _summing(lambda builder, _q, x, flags: builder.fmul(x, x, flags=fla
 @inline
 def rescaling(squares: float) -> float:
     """A power of two that brings a float64 vector into range. It does not change a cosine."""
-    if squares < _FEWEST_SQUARES:
-        return _RESCALING
-    return 1 / _RESCALING if squares > _MOST_SQUARES else 1.0
+    if squares < FEWEST_SQUARES:
+        return RESCALING
+    return 1 / RESCALING if squares > MOST_SQUARES else 1.0
 
 
 @inline

@@ -16,7 +16,7 @@ from .bounds import quantize_query, shares_terms
 from .exact import PARTIAL_SUMS, list_rows, load_query
 from .filters import where_mask
 from .records import Query, Scan, Thread, progress_at, query_at, scan_at, table_at, thread_at
-from .tiles import GROUP
+from .tiles import GROUP, greatest_query_code
 from .underflow import with_gradual_underflow
 
 # A run's blocks are the bits of one number.
@@ -44,7 +44,8 @@ def begin_scan(record: Address, vectors: Address, spare: int) -> None:
     for i in range(scan.query_count):
         query, operand = query_at(scan.queries, i), i * scan.operand_bytes
         load_query(table, query, vectors + 8 * i * (table.width + -table.width % PARTIAL_SUMS))
-        quantize_query(table, query, scan.coded_queries + operand, scan.float_queries + operand)
+        coded, floats = scan.coded_queries + operand, scan.float_queries + operand
+        quantize_query(table, query, greatest_query_code(), coded, floats)
         previous = query_at(scan.queries, max(i - 1, 0))
         query.place, query.terms = i, previous.terms if shares_terms(query, previous) else i
         candidates += collector.begin(scan, query, candidates, spare)
