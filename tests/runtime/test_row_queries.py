@@ -57,6 +57,8 @@ FILTERS = [
     ("v[:, 0] > 0 and v @ [1.0, 1, 1] > 0", None, pd.Series((V[:, 0] > 0) & (V.sum(1) > 0))),
     ("price > mean(price)", None, F.price > F.price.mean()),
     ("price > mean(price, axis=-1)", None, F.price > F.price.mean()),
+    ("maker != m and maker != 'NaN'", {"m": "NaN"}, F.maker.notna()),
+    ("argsort(argsort(-id)) < 2", None, F.id >= ROWS - 2),
     ("id == max(id)", None, F.id == ROWS - 1),
     ("any(v > mean(v, axis=0) + p, axis=1)", {"p": 2}, pd.Series((V.mean(0) + 2 < V).any(1))),
     ("all(v >= least, axis=1)", {"least": [0, 0, -1]}, pd.Series((V >= [0, 0, -1]).all(1))),
@@ -194,6 +196,9 @@ DOUBTFUL_FILTERS = [
     ((maker == "acme") & stock == 0, None, "(a == 1) & (b == 2)"),
     (stock != 0 | is_new, None, "(a == 1) & (b == 2)"),
     (~stock < 5, None, "~(a < b)"),
+    (np.argsort(price) < 3, None, "argsort(argsort(x))"),
+    (is_new[np.argsort(price)], None, "sorted order"),
+    ("price != 'NaN'", None, "is_null"),
     ("maker == maker", None, "itself"),
     (price != np.nan, None, "is_null"),
     (~price.isin([1, np.nan]), None, "is_null"),
@@ -306,6 +311,25 @@ def test_whatever_could_mean_two_things_is_refused_and_changes_nothing(either):
             write()
     assert tables.get("t").version == version
     tables.delete("other")
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint64"])
+def test_narrow_integers_do_not_wrap_around(local, dtype):
+    local.tables.put("t", {"id": [1, 2, 3], "n": [2, 200, None]}, key="id", dtypes={"n": dtype})
+    for value in ("n - 5", "fill_null(n, 0) - 5", "-n"):
+        with refused("invalid_input", "cannot hold"):
+            local.tables.update("t", {"n": {"expr": value}}, all_rows=True)
+    local.tables.update("t", {"n": {"expr": "n * 3 // 4 + 1"}}, where="n - 5 > 100 or n is None")
+    assert by_id(local, "n") == {1: 2, 2: 151, 3: None}
+
+
+def test_a_filter_in_the_place_of_a_key_is_refused(either):
+    either.tables.put("t", {"id": ["n > 3", "Home > Garden"], "n": [1, 5]}, key="id")
+    assert either.tables.delete_rows("t", "n > 3").deleted == 1
+    assert either.tables.delete_rows("t", "Home > Bath").deleted == 0
+    for text in ("n > 3", "(n==5)", "n = 5", "id in ['a']"):
+        with refused("invalid_input", "give a filter as where"):
+            either.tables.delete_rows("t", text)
 
 
 def test_a_download_may_have_a_null_parameter_and_no_key(either):

@@ -4,11 +4,12 @@ Such a write can destroy a table in one line, so whatever could mean two things 
 """
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from tensorwire._core.dtypes import BOOL, Tensor
+from tensorwire._core.dtypes import BOOL, INT64, Tensor
 from tensorwire._core.errors import (
     LimitExceededError,
     TensorwireError,
@@ -19,22 +20,26 @@ from tensorwire._core.errors import (
 from tensorwire._core.nulls import Datum, plain_value
 from tensorwire._core.values import ColumnName, datum_of, describe, entries, rows_of
 
-from ..ops.framework.stored import StoredColumn
+from ..ops.catalog import OPS
 from ..resources.context import ExecContext
 from ..resources.tuning import TUNING
+from ..store.versions.column import ColumnVersion
 from ..store.versions.view import TableView
 from .executor import Execution
 from .expressions.names import RowScope
 from .plan import Plan
-from .program import Call
+from .program import Call, Step
 from .row_doubts import refuse_doubtful_steps
 from .row_wise import RowFlow
+
+_WRAPPING = ("add", "subtract", "multiply", "power", "negative", "abs", "floor_divide")
+_PICKING = ("gather", "slice", "expand_dims", "max", "min")
 
 
 class _SomeRows:
     """Stands for a stored column. Its text has the column's dictionary, and so that one's index."""
 
-    def __init__(self, column: StoredColumn, rows: slice | Tensor) -> None:
+    def __init__(self, column: ColumnVersion, rows: slice | Tensor) -> None:
         self._column = column
         self.datum = datum_of(rows_of(column.datum).take(rows))
         self.value = plain_value(self.datum)
@@ -51,16 +56,17 @@ class RowExpression:
     ) -> None:
         self._title, self._view, self._ctx = title, view, ctx
         plan = _plan(title, given, view, params, ctx)
+        self._widen_integers(plan)
         self.parameters = plan.parameters.keys()
         self._program = plan.program({n: params[n] for n in self.parameters if n in params})
         self._columns = {name: self._column(name) for name in self._program.columns}
         self.reads_columns = any(name in self._program.last_uses for name in self._columns)
         flow = RowFlow(self._program, {n: c.value.ndim for n, c in self._columns.items()})
         self.is_row_wise = flow.is_row_wise
-        typed = {n: c.value.dtype == BOOL for n, c in self._columns.items() if not c.is_untyped}
+        typed = {n: c.value.dtype for n, c in self._columns.items() if not c.is_untyped}
         refuse_doubtful_steps(self._program, flow, typed, view.fields)
 
-    def _column(self, column: ColumnName) -> StoredColumn:
+    def _column(self, column: ColumnName) -> ColumnVersion:
         table, fields = self._view.name, self._view.fields
         if column.table != table or column.name is None:
             meant = column.name or column.table
@@ -69,6 +75,23 @@ class RowExpression:
                 f"{self._title} reads {shown(str(column))}, which is no column of this table{hint}"
             )
         return self._view.column(column.name)
+
+    def _widen_integers(self, plan: Plan) -> None:
+        """Arithmetic reads integers as int64. In uint8, a stock of 2 less 5 would become 253."""
+        feeding, casts = set[Any](), dict[str, Step]()
+        for step in reversed([*plan.steps.values()]):
+            name, inputs = step.op.name, dict(step.inputs)
+            passes_on = name in _PICKING or (step.op.is_elementwise and name != "is_null")
+            if not (name in _WRAPPING or (passes_on and step.result in feeding)):
+                continue
+            feeding.update(step.sources)
+            for slot, source in step.inputs.items():
+                dtype = self._column(source).value.dtype if type(source) is ColumnName else INT64
+                if dtype.kind in "iu" and dtype != INT64:
+                    cast = Step(str(source), OPS["astype"], {"x": source}, {"dtype": INT64.name})
+                    inputs[slot] = casts.setdefault(cast.id, cast).result
+            plan.steps[step.id] = replace(step, inputs=inputs)
+        plan.steps = casts | plan.steps
 
     def of(self, rows: slice | Tensor | None = None) -> Datum:
         """Its value for all rows, or for some if it is row-wise."""

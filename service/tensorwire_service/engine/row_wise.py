@@ -16,7 +16,7 @@ class RowFlow:
 
     def __init__(self, program: Program, column_ranks: Mapping[ColumnName, int]) -> None:
         self.constants: dict[Any, Any] = {
-            source: (source if type(source) is Constant else program.parameters[source]).value
+            source: (source if isinstance(source, Constant) else program.parameters[source]).value
             for source in program.last_uses
             if isinstance(source, Constant | FromParameter)
         }
@@ -54,10 +54,9 @@ class RowFlow:
         return True
 
     def reduces_rows(self, step: Step) -> bool:
-        x = step.inputs.get("x")
         if step.op.name == "isin":
-            return x not in self.varying and step.inputs["values"] in self.varying
-        if not _is_reduction(step) or x not in self.varying:
+            return step.inputs["x"] not in self.varying and step.inputs["values"] in self.varying
+        if not _is_reduction(step) or step.inputs["x"] not in self.varying:
             return False
         return step.attributes["axis"] is None or self.is_along_rows(step)
 

@@ -1,14 +1,15 @@
 """The arguments that choose a table's rows and give them values: `where`, `params` and `values`."""
 
+import re
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from tensorwire._core.dtypes import INT64, Tensor
+from tensorwire._core.dtypes import INT64, Tensor, is_text
 from tensorwire._core.errors import about, invalid_input, label, listed, shown, suggestion
 from tensorwire._core.nulls import Datum
-from tensorwire._core.values import datum_of, describe, rows_of
+from tensorwire._core.values import datum_of, describe, rows_of, with_decoded_text
 
 from ..engine.row_expressions import RowExpression
 from ..formats.contents import Entry
@@ -20,12 +21,23 @@ from ..store.versions.view import TableView
 # A verb's arguments by name, as JSON.
 Arguments: TypeAlias = dict[str, Any]
 
+# This finds the name that a filter begins with.
+_COMPARISON = re.compile(r"(?:not |[(~ ])*+([\w.]++)(?: *(?:[<>]|[=!]=)| (?:=|in|not in|is) )")
+
 
 def check_names(given: Arguments, known: tuple[str, ...], advice: str = "") -> None:
     for name in given:
         if name not in known:
             hint = suggestion(name, known)
             raise invalid_input(f"it takes {listed(known)}, not {label(name)}{hint or advice}")
+
+
+def refuse_filter_as_key(keys: Entry, view: TableView, ctx: ExecContext) -> None:
+    """`delete_rows("items", "price > 3")` names a key that no row has, and would seem to work."""
+    if view.key and is_text(view.key.dtype) and (given := keys.read(ctx.budget)).shape == (1,):
+        [key] = with_decoded_text(given).tolist()
+        if (found := _COMPARISON.match(str(key))) and found[1] in view.fields:
+            raise invalid_input(f"no row has the key {shown(key)}; give a filter as where")
 
 
 class RowQuery:

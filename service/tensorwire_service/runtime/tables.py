@@ -23,7 +23,7 @@ from ..store.mutation.planner import Counts, MutationPlanner
 from ..store.tables import TableStore
 from ..store.versions.selection import Selection
 from .request_context import RequestContext
-from .row_queries import Arguments, RowQuery, check_names
+from .row_queries import Arguments, RowQuery, check_names, refuse_filter_as_key
 from .scheduler import Scheduler
 
 T = TypeVar("T")
@@ -107,7 +107,11 @@ class DeleteRows(Write):
         others = given.entries.keys() - plan.view.fields.keys()
         if any(name.partition(".")[0] in ("where", "params") for name in others):
             raise invalid_input(f"{KEYS_OR_WHERE}; where is text, in the query or a JSON body")
-        return plan.delete(given)
+        held = ctx.budget.held
+        if not (counts := plan.delete(given)).deleted and len(given.entries) == 1:
+            ctx.budget.release_to(held)
+            refuse_filter_as_key(next(iter(given.entries.values())), plan.view, ctx)
+        return counts
 
 
 class Update(Write):

@@ -86,6 +86,8 @@ def test_updates_and_columns(post):
         ("delete", {"Where": "size > 1"}, "key"),
         ("update?all_rows=true", {"size": 3}, "under values"),
         ("update?all_rows=false", {"values": {"size": 3}}, "either"),
+        ("update?all_rows", {"values": {"size": 3}}, "true or false"),
+        ("delete", {"where": "size > 1", "params": None}, "params"),
         ("update?all_rows=1", {"values": {"size": 3}}, "true or false"),
         ("update?all_rows=true", {"values": {"size": 3}, "wehre": "id == 1"}, "did you mean where"),
         ("update?all_rows=true", {"values": {"size": 3}, "where": None}, "not both"),

@@ -16,6 +16,7 @@ from tensorwire._core.errors import (
 
 from ... import formats
 from ...formats.json_text import JsonParser, LongArray, expanded, parse
+from ...ops.framework.attributes import from_text
 from ...resources.context import ExecContext
 from ...runtime.row_queries import Arguments
 from .body import Body
@@ -38,9 +39,11 @@ def in_query(exchange: Exchange) -> Arguments:
                 f"in {shown(pair)}, a + could be a space or a plus; write them as %20 and %2B, or "
                 "send it in a JSON body"
             )
-    for name in given.keys() - {"where"}:
-        with about(name):
-            given[name] = parse(given[name])
+    if "params" in given:
+        with about("params"):
+            given["params"] = parse(given["params"])
+    if "all_rows" in given:
+        given["all_rows"] = from_text(given["all_rows"])
     return given
 
 
