@@ -21,7 +21,8 @@ from .arrow_columns import Column, arrow_errors, flat_columns, struct_field, tab
 from .contents import Contents
 from .parquet_footer import Footer
 
-_BATCH_BYTES = 16 << 20
+# A batch takes this share of the memory that the request has left, within these sizes.
+_BATCH_SHARE, _SMALLEST_BATCH, _LARGEST_BATCH = 16, 64 << 10, 16 << 20
 # pyarrow cannot read a delta encoding as a dictionary, so a batch has only this many such strings.
 _DELTA_STRINGS = 1024
 _INTERVALS = pa.month_day_nano_interval()
@@ -75,9 +76,11 @@ def read(data: memoryview, ctx: ExecContext) -> Contents:
 
         def chunks_of(column: Column, budget: Budget) -> Iterator[Any]:
             own, kind = list(leaves[column.path]), column.field.type
+            share = ctx.budget.room / _BATCH_SHARE
+            most_bytes = int(np.clip(share, _SMALLEST_BATCH, _LARGEST_BATCH))
             for group, nbytes in enumerate(group_bytes(leaves[column.path])):
                 rows = metadata.row_group(group).num_rows
-                batch_rows = min(max(rows * _BATCH_BYTES // max(nbytes, 1), 1), 1 << 20)
+                batch_rows = min(max(rows * most_bytes // max(nbytes, 1), 1), 1 << 20)
                 reader = file.reader
                 # Many rows may share a long string, so it must not be copied for each.
                 if is_text_type(kind):
@@ -87,8 +90,8 @@ def read(data: memoryview, ctx: ExecContext) -> Contents:
                     elif chunk.has_dictionary_page:
                         reader = file_of_dictionaries().reader
                         # Plain pages may follow, all of which pyarrow would add to the dictionary.
-                        if chunk.total_uncompressed_size > _BATCH_BYTES:
-                            most = _BATCH_BYTES // _longest_in_dictionary(reader, group, own, ctx)
+                        if chunk.total_uncompressed_size > most_bytes:
+                            most = most_bytes // _longest_in_dictionary(reader, group, own, ctx)
                             batch_rows = min(batch_rows, _rows_holding(most, rows, chunk))
                             reader = file.reader
                 for batch in _batches(reader, batch_rows, group, own):
