@@ -97,14 +97,15 @@ class RowExpression:
         """Its value for all rows, or for some if it is row-wise."""
         columns: dict[ColumnName, Any] = self._columns
         if isinstance(rows, np.ndarray):
-            self._ctx.budget.reserve(len(rows) * self._row_bytes, "the rows that match")
+            self._ctx.budget.reserve(len(rows) * self.row_bytes, "the rows that match")
         if rows is not None:
             columns = {name: _SomeRows(column, rows) for name, column in columns.items()}
         [result] = Execution(Call(self._program, {}), columns, self._ctx).advance().values()
         return result
 
     @property
-    def _row_bytes(self) -> int:
+    def row_bytes(self) -> int:
+        """What it reads of an average row. Text counts as its codes."""
         stored = (rows_of(column.datum).values for column in self._columns.values())
         nbytes = sum(getattr(values, "codes", values).nbytes for values in stored)
         return nbytes // max(self._view.rows, 1) + 1
@@ -119,7 +120,7 @@ class RowExpression:
         budget, rows, start = self._ctx.budget, self._view.rows, 0
         if not rows and any(column.is_untyped for column in self._columns.values()):
             return  # Such a column does not even tell whether it will hold lists.
-        most = max(TUNING.filtered_bytes // self._row_bytes, 1) if self.is_row_wise else rows
+        most = max(TUNING.filtered_bytes // self.row_bytes, 1) if self.is_row_wise else rows
         while True:
             held, count = budget.held, min(most, rows - start)
             try:

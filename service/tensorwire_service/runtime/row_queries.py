@@ -14,6 +14,7 @@ from tensorwire._core.values import datum_of, describe, rows_of, with_decoded_te
 from ..engine.row_expressions import RowExpression
 from ..formats.contents import Entry
 from ..formats.json import entry_of
+from ..resources.budget import Budget
 from ..resources.context import ExecContext
 from ..store.format.schema import Field
 from ..store.versions.view import TableView
@@ -21,6 +22,8 @@ from ..store.versions.view import TableView
 # A verb's arguments by name, as JSON.
 Arguments: TypeAlias = dict[str, Any]
 
+# An update reads this share of the request's memory at a time. The rest is for its intermediates.
+_PIECE_SHARE = 1 / 32
 # This finds the name that a filter begins with.
 _COMPARISON = re.compile(r"(?:not |[(~ ])*+([\w.]++)(?: *(?:[<>]|[=!]=)| (?:=|in|not in|is) )")
 
@@ -71,7 +74,9 @@ class RowQuery:
             self._refuse_unused([*where, *values.values()])
             positions = _joined(where[0].matches(), ctx) if where else _all(view.rows, ctx)
             for name, value in values.items():
-                if isinstance(value, RowExpression):
+                if isinstance(value, RowExpression) and value.is_row_wise:
+                    values[name] = _row_by_row(value, view.rows, positions, ctx)
+                elif isinstance(value, RowExpression):
                     with about(f"column {label(name)}"):
                         values[name] = _computed(value, view.fields[name], view.rows, positions)
         return positions, values
@@ -129,10 +134,21 @@ def _constant(given: Any, field: Field) -> Entry:
     return entry_of([given])
 
 
+def _row_by_row(expression: RowExpression, rows: int, positions: Tensor, ctx: ExecContext) -> Entry:
+    """As in SQL, a row that does not match cannot make it fail. It runs as the write reads it."""
+
+    def pieces(budget: Budget) -> Iterator[Datum]:
+        step = max(int(min(ctx.budget.room * _PIECE_SHARE / expression.row_bytes, rows)), 1)
+        for start in range(0, len(positions) or 1, step):
+            run = slice(start, start + step)
+            with ctx.deadline.within(ctx.limits.compute_timeout):
+                piece = expression.of(run if len(positions) == rows else positions[run])
+            yield from Entry.of(piece).pieces(budget)
+
+    return Entry(pieces)
+
+
 def _computed(expression: RowExpression, field: Field, rows: int, positions: Tensor) -> Datum:
-    """As in SQL, a row that does not match cannot make a row-wise expression fail."""
-    if expression.is_row_wise:
-        return expression.of(None if len(positions) == rows else positions)
     result, rank = expression.of(), _row_rank(field)
     may_be_each_rows = expression.reads_columns and result.shape[:1] == (rows,)
     if may_be_each_rows and result.ndim == rank + 1:

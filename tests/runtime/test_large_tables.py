@@ -1,0 +1,69 @@
+"""A table of ten times `max_request_bytes` is exported, restored and changed within that memory."""
+
+import tracemalloc
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from tensorwire_service.resources.limits import Limits
+
+LIMIT, ROWS = 4 << 20, 4200
+
+
+def chunks(first):
+    """Half of the bytes are text, in which no string repeats."""
+    ids = np.arange(first, first + ROWS)
+    entries = np.repeat(ids.astype(np.float32) - first, 1250)
+    vectors = pa.FixedSizeListArray.from_arrays(entries, 1250)
+    return pa.table({"id": ids, "text": [f"{n:4}{first:4}" * 625 for n in ids], "v": vectors})
+
+
+def within_the_limit(call, *arguments, **options):
+    tracemalloc.start()
+    try:
+        result = call(*arguments, **options)
+        assert tracemalloc.get_traced_memory()[1] < LIMIT
+    finally:
+        tracemalloc.stop()
+    return result
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "arrow"])
+def test_export_restore_and_upsert(local, tmp_path, suffix):
+    tables, path, old, new = local.tables, tmp_path / f"t.{suffix}", chunks(0), chunks(ROWS // 2)
+    assert tables.put("t", old, key="id").nbytes > 10 * LIMIT
+    tables.upsert("t", new[:2])  # Loading its kernels is no part of a request.
+    tables.export("t", path, where="id < 0")
+    pq.write_table(new, changes := tmp_path / "changes.parquet")
+    local._service.tables._compactor.tasks.stop()  # Nor is a compaction.
+    local._service.limits = Limits(max_request_bytes=LIMIT)
+    within_the_limit(tables.export, "t", path)
+    assert within_the_limit(tables.put, "copy", path).key == "id"
+    assert within_the_limit(tables.upsert, "copy", changes).inserted == ROWS // 2
+    local._service.limits = Limits()
+    tables.export("copy", whole := tmp_path / "whole.parquet")
+    wanted = pa.concat_tables([old[: ROWS // 2], new])
+    assert pq.read_table(whole).cast(wanted.schema).equals(wanted)
+
+
+def test_an_update(local):
+    tables, old = local.tables, chunks(0)
+    tables.put("t", old.append_column("copy", pa.nulls(ROWS)), key="id")
+    local._service.limits = Limits(max_request_bytes=LIMIT)
+    tables.update("t", {"v": {"expr": "v + 1"}}, all_rows=True)
+    values = {"v": {"expr": "v * 2"}, "copy": {"expr": "text"}, "text": "gone"}
+    assert tables.update("t", values, where="id % 7 > 0").updated == ROWS - ROWS // 7
+    local._service.limits = Limits()
+    rows, ids = tables.download("t"), np.arange(ROWS)
+    assert ((ids + 1) * (1 + (ids % 7 > 0)) == rows["v"].T).all()
+    texts = old["text"].to_pylist()
+    assert rows["copy"].tolist() == [text if n % 7 else None for n, text in enumerate(texts)]
+
+
+def test_a_client_holds_little_of_an_export(remote, tmp_path):
+    remote.tables.put("large", chunks(0))
+    within_the_limit(remote.tables.export, "large", path := tmp_path / "t.arrow")
+    remote.tables.delete("large")
+    assert path.stat().st_size > 10 * LIMIT
