@@ -89,14 +89,18 @@ def test_inputs_of_many_kinds(either, given, want):
         ("text", "takes no text"),
         (np.array(["a"]), "takes no text"),
         (np.zeros(1, complex), "complex"),
-        (np.ma.masked_equal([1, 2], 1), "masked"),
-        ([1, None], "null"),
         ([np.zeros((1, 2)), np.zeros((1, 3))], "row 1"),
         (object(), "dtype 'object'"),
     ],
 )
 def test_inputs_that_are_refused(either, given, words):
     with refused("invalid_input", "sort: x", words):
+        either.sort(given)
+
+
+@pytest.mark.parametrize("given", [np.ma.masked_equal([1, 2], 2), [1, None]])
+def test_an_op_that_takes_no_null_names_it(either, given):
+    with refused("invalid_input", "sort: this op takes no null", "fill_null"):
         either.sort(given)
 
 
