@@ -94,35 +94,38 @@ def upserts(tw: Client) -> Iterator[Row]:
         tw.tables.delete(name)
 
 
-def _in_turn(title: str, ours: Callable[[int], object], *theirs: Callable[[int], object]) -> Row:
-    """Each is given the round. The first only warms up, and LanceDB's fastest way counts."""
-    rounds = [[_seconds(write, n) for write in (ours, *theirs)] for n in range(ROUNDS + 1)]
-    us, *them = 1000 * np.median(rounds[1:], axis=0)
-    return [title, f"{us:.1f} ms; LanceDB {min(them):.1f} ms; {min(them) / us:.2f}x", "1x"]
+def _in_turn(*writes: Callable[[int], object]) -> list[str]:
+    """Ours, the first, against each of LanceDB's. Each is given the round; round 0 warms up."""
+    os.sync()  # LanceDB syncs nothing, so our first syncs would wait for its earlier files.
+    rounds = [[_seconds(write, n) for write in writes] for n in range(ROUNDS + 1)]
+    ours, *theirs = 1000 * np.median(rounds[1:], axis=0)
+    return [f"{ours:.1f} ms; LanceDB {each:.1f} ms; {each / ours:.2f}x" for each in theirs]
 
 
 def columns_and_filters(tw: Client) -> Iterator[Row]:
     """The rows of one document or tenant lie all over the table."""
     ids, numbers = np.arange(LARGE), rng.permutation(LARGE)
-    data = rows(ids, SEARCHED_WIDTH).set_column(0, "id", [ids])
-    data = data.append_column("document", [numbers // 20]).append_column("tenant", [numbers % 100])
+    entries = rng.random(LARGE * SEARCHED_WIDTH, np.float32)
+    columns = {"id": ids, "document": numbers // 20, "tenant": numbers % 100}
+    data = pa.table(columns | {"v": pa.FixedSizeListArray.from_arrays(entries, SEARCHED_WIDTH)})
     tw.tables.put("wide", data, key="id")
     size = f"({LARGE:,}, {SEARCHED_WIDTH})"
     with tempfile.TemporaryDirectory() as folder:
         lance = _lance_table(folder, data)
-        del data
-        yield _in_turn(
-            f"adding a column of integers to {size}",
+        del data, entries
+        joined, computed = _in_turn(
             lambda n: tw.tables.add_columns("wide", {"id": ids, f"new{n}": numbers}),
             lambda n: lance.merge(pa.table({"id": ids, f"new{n}": numbers}), "id"),
             lambda n: lance.add_columns({f"computed{n}": "id * 7"}),
         )
+        yield [f"adding a column of integers to {size}, by key", joined, "1x"]
+        yield ["the same, where LanceDB computes them and is sent nothing", computed, ""]
         for name, count in (("document", 20), ("tenant", LARGE // 100)):
-            yield _in_turn(
-                f"delete by a filter of {count:,} rows of {size}",
+            [result] = _in_turn(
                 lambda n, name=name: tw.tables.delete_rows("wide", where=f"{name} == {n}"),
                 lambda n, name=name: lance.delete(f"{name} = {n}"),
             )
+            yield [f"delete by a filter of {count:,} rows of {size}", result, "1x"]
         assert lance.count_rows() == tw.tables.get("wide").rows < LARGE
     tw.tables.delete("wide")
 
