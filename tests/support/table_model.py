@@ -152,11 +152,11 @@ class Writer:
     def __init__(self, seed, model):
         self.random, self.model, self.null_share = random.Random(seed), model, 0
 
-    def put(self, tw, names, count):
+    def put(self, tw, names, count, key="id"):
         records = self._records(range(count), names)
         self.model.__init__(required=names)
         self.model.upsert(records)
-        return tw.tables.put("t", self._arrow(records, names), key="id")
+        return tw.tables.put("t", self._arrow(records, names), key=key)
 
     def draw(self):
         self.null_share = self.random.choice([0, 0, 0.2, 0.2, 1])

@@ -67,9 +67,8 @@ class Put(Write):
 
 
 class AddColumns(Write):
-    def _apply(self, tables: TableStore, given: Contents, ctx: ExecContext) -> Description:
-        name, condition = self.name, self.condition
-        return tables.add_columns(name, given, self.choices, condition, ctx, self.progress)
+    def _plan(self, plan: MutationPlanner, given: Contents, ctx: ExecContext) -> Counts:
+        return plan.add_columns(given, self.choices)
 
 
 class DropColumns(Write):
@@ -80,8 +79,8 @@ class DropColumns(Write):
             raise invalid_input(f"name the columns to drop in a list, not {shown(names)}")
         return names
 
-    def _apply(self, tables: TableStore, given: list[str], ctx: ExecContext) -> Description:
-        return tables.drop_columns(self.name, given, self.condition, ctx)
+    def _plan(self, plan: MutationPlanner, given: list[str], ctx: ExecContext) -> Counts:
+        return plan.drop_columns(given)
 
 
 class Upsert(Write):

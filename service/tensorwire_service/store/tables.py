@@ -13,7 +13,6 @@ from tensorwire._core.errors import (
     NotFoundError,
     ServerError,
     TensorwireError,
-    VersionConflictError,
     about,
     error,
     suggestion,
@@ -31,18 +30,17 @@ from ..search.params import Locator
 from .conditions import ALWAYS, Condition
 from .format.manifest import KeyMeta
 from .format.pointer import DAMAGED, POINTER, is_current, pointed_to, read_pointer
-from .format.writer import GenerationWriter
 from .fs.errors import read_errors, retry_stale, storage_errors
 from .fs.files import bytes_under, entries_in
 from .fs.folder import DataFolder
 from .fs.mapping import Stamp
-from .maintenance.compaction import copy_columns
 from .maintenance.compactor import Compactor
 from .maintenance.garbage import GRACE_SECONDS, GarbageCollector
 from .mutation.commit import commit, current_version
 from .mutation.draft import Draft
 from .mutation.keys import refuse_repeats
-from .mutation.planner import Counts, MutationPlanner, without_columns
+from .mutation.planner import Counts, MutationPlanner
+from .mutation.rewrite import rewrite
 from .mutation.upload import write_generation
 from .versions import publishing
 from .versions.cache import TableCache
@@ -231,49 +229,20 @@ class TableStore:
                 draft = Draft(self.folder, TableView(self._cache, before, ctx), ctx, progress)
                 with about(f"table {name}"), draft:
                     counts = plan(MutationPlanner(draft))
-                    described, logged_bytes = commit(self.folder, draft)
+                    if before.schema.key:
+                        described, logged_bytes = commit(self.folder, draft)
+                    else:
+                        described = rewrite(self.folder, draft)
                 break
         else:
             raise _replaced_meanwhile(name)
         del draft  # It pins the columns, whose buffers a compaction can use.
         with suppress(TensorwireError, Superseded):  # The write is made, so it must not be retried.
-            self._compactor.consider(before.generation.latest(ctx.time_slice), logged_bytes)
+            if before.schema.key:
+                self._compactor.consider(before.generation.latest(ctx.time_slice), logged_bytes)
+            elif described["version"] != before.id:
+                self._after_retiring(name)
         return described | counts._asdict()
-
-    def add_columns(
-        self,
-        name: str,
-        contents: Contents,
-        choices: Choices,
-        condition: Condition,
-        ctx: ExecContext,
-        progress: Progress | None = None,
-    ) -> dict[str, Any]:
-        return self.mutate(
-            name, lambda plan: plan.add_columns(contents, choices), condition, ctx, progress
-        )
-
-    def drop_columns(
-        self, name: str, names: Sequence[str], condition: Condition, ctx: ExecContext
-    ) -> dict[str, Any]:
-        """A table with no key has no WAL, so it gets a new generation with the other files."""
-        for _ in range(_ATTEMPTS):
-            self.check(name, condition)
-            if (version := self.open(name)).schema.key:
-                return self.mutate(name, lambda plan: plan.drop_columns(names), condition, ctx)
-            with (
-                suppress(Superseded, VersionConflictError),
-                about(f"table {name}"),
-                storage_errors(),
-                self.folder.staging() as staging,
-            ):
-                condition.check(f"table {name}", version.id)
-                manifest = version.schema.manifest.changed(without_columns(version.schema, names))
-                writer = GenerationWriter(self.folder, staging / secrets.token_hex(8), ctx, 0)
-                manifest = copy_columns(writer, self._cache, version, manifest)
-                self._publish(name, writer.path, Condition([version.id]), ctx)
-                return manifest.described(name, writer.path.name, 0, manifest.nbytes)
-        raise _replaced_meanwhile(name)
 
     def delete(self, name: str, condition: Condition) -> None:
         absent = error("not_found", f"there is no table {name}")

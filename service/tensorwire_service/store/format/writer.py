@@ -109,14 +109,14 @@ class GenerationWriter:
             for each in arrays:
                 os.link(source / each.file, self.path / each.file)
         except OSError:
-            self._remove(column.id)
+            self.remove_column(column.id)
             return False
         for index in source.glob(f"{column.id}.*{INDEX_SUFFIX}"):
             with suppress(OSError):
                 os.link(index, self.path / index.name)
         return True
 
-    def _remove(self, id: int) -> None:
+    def remove_column(self, id: int) -> None:
         for path in self.path.glob(f"{id}.*"):
             path.unlink()
 
@@ -126,7 +126,7 @@ class GenerationWriter:
         try:
             column = self._write(id, pieces)
         except Exception:
-            self._remove(id)
+            self.remove_column(id)
             self._nbytes = nbytes
             raise
         finally:

@@ -54,7 +54,7 @@ def compact(
         delete_garbage(table, grace=0)
     copied = old.latest(ctx.time_slice)
     writer = GenerationWriter(folder, path, ctx, memory=0)
-    manifest = copy_columns(writer, cache, copied, copied.schema.manifest)
+    manifest = _copy_columns(writer, cache, copied)
     totals = Totals(copied.id, manifest.rows, manifest.nbytes)
     build_indexes(cache, copied, path, ctx)
     publishing.prepare(folder, path)
@@ -65,17 +65,13 @@ def compact(
             return False
         ctx.deadline.check()
         copier.catch_up()
-        publishing.seal(folder, old.path, path.name)
-        with folder.lock():
-            publishing.publish(folder, path, table, current)
+        publishing.replace(folder, old.path, path)
     return True
 
 
-def copy_columns(
-    writer: GenerationWriter, cache: TableCache, version: Version, manifest: Manifest
-) -> Manifest:
-    """Fill a new generation with the version's columns that the manifest has."""
-    old, columns = version.generation, dict(manifest.columns)
+def _copy_columns(writer: GenerationWriter, cache: TableCache, version: Version) -> Manifest:
+    old, manifest = version.generation, version.schema.manifest
+    columns = dict(manifest.columns)
     try:
         changed = [
             name
@@ -90,9 +86,9 @@ def copy_columns(
     for name in changed:
         columns[name] = writer.write_column(columns[name].id, [opened.pop(name).datum])
     manifest = manifest.changed({name: columns[name] for name in changed}, untyped=untyped)
-    if manifest.keyed:
-        manifest.keyed.version = version.id
-        log_file.create(writer.folder, writer.path, version.id)
+    assert manifest.keyed is not None
+    manifest.keyed.version = version.id
+    log_file.create(writer.folder, writer.path, version.id)
     writer.finish(manifest)
     return manifest
 

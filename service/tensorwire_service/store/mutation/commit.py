@@ -60,7 +60,7 @@ def commit(folder: DataFolder, draft: Draft) -> tuple[dict[str, Any], int]:
         sync_pointer(generation.path.parent)
         generation.is_pointer_durable = True
     head = Head(state.end, totals.version)
-    if draft.changes or draft.schema is not state.schema:
+    if not draft.is_empty:
         _upgrade(generation, draft)
         if draft.staged:
             # Files that a failed write leaves here are replaced by the next that takes their id.

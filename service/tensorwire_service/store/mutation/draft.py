@@ -44,12 +44,18 @@ class Draft(ExitStack):
         self.schema, self.rows = view.version.schema, view.version.state.totals.rows
         self.piece_bytes = piece_bytes(ctx)
         self.changes: list[Change] = []
+        # A table with no key loses these rows, which `changes` do not show.
+        self.removed = np.empty(0, INT64)
         # These are the columns whose files are staged, by their ids.
         self.staged: dict[int, ColumnMeta] = {}
         # The table gains this many bytes by the columns that come and go.
         self.columns_growth = 0
         self._folder, self._ids = folder, count(self.schema.manifest.next_id)
         self._opened: dict[int, Sourced] = {}
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.changes or len(self.removed)) and self.schema is self.view.version.schema
 
     @property
     def written(self) -> int:
@@ -90,7 +96,9 @@ class Draft(ExitStack):
                     files = self.write(chain(kept, rest))
                 budget.release_to(held)
                 masks = (self._read(mask) if mask else None for mask in files.masks)
-                return Parts(self._read(files), *masks)
+                parts = Parts(self._read(files), *masks)
+                self.writer.remove_column(files.id)  # Its mappings outlive its files.
+                return parts
         parts = Parts.of(join(kept, budget))
         if is_time(dtype := kept[-1].dtype):  # Pieces that hold only nulls may lack the zone.
             return parts._replace(value=map_entries(parts.value, lambda times: times.view(dtype)))
@@ -131,8 +139,9 @@ class Draft(ExitStack):
                 self.changes.append(Change(mask, positions, first_row(len(positions)), blank))
 
     def remove_rows(self, gone: Tensor) -> None:
-        """The last rows move into the holes. The positions rise."""
-        if not len(gone):
+        """With a key, the last rows move into the holes. The positions rise."""
+        if not (self.schema.key and len(gone)):
+            self.removed = gone
             return
         self.rows = rows = self.rows - len(gone)
         holes = gone[: gone.searchsorted(rows)]

@@ -37,8 +37,7 @@ def given_rows(
             rows = _first_rows(draft, field, entry, dtypes)
         else:
             rows = draft.hold(_cast_pieces(draft, field, entry))
-        if count is not None:
-            check_length(len(rows.value), count)
+        check_length(len(rows.value), count)
         return rows
 
 
@@ -46,9 +45,9 @@ def _is_same(asked: DType, stored: DType) -> bool:
     return asked == stored and zone_of(asked) in (None, zone_of(stored))
 
 
-def check_length(rows: int, keys: int) -> None:
-    if rows != keys:
-        raise invalid_input(f"it has {rows} rows, but the key has {keys}")
+def check_length(rows: int, wanted: int | None, owner: str = "key") -> None:
+    if wanted not in (None, rows):
+        raise invalid_input(f"it has {rows} rows, but the {owner} has {wanted}")
 
 
 def _cast_pieces(draft: Draft, field: Field, entry: Entry) -> Iterator[Datum]:

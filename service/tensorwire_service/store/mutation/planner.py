@@ -1,4 +1,4 @@
-"""Works out what each kind of write does to a table with a key. Rows stay dense, with no holes."""
+"""Works out what each kind of write does to a table. Rows stay dense, with no holes."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
@@ -42,12 +42,16 @@ class MutationPlanner:
     """Each method fills the draft with one write. It opens only the columns that it needs."""
 
     def __init__(self, draft: Draft) -> None:
-        if draft.view.key is None:
+        self.view, self._draft, self._ctx = draft.view, draft, draft.ctx
+
+    @property
+    def _key(self) -> str:
+        if self.view.key is None:
             raise invalid_input(
-                "it has no key, so it can only be replaced; store it with one first"
+                "it has no key by which to find rows; store it with one first, or choose its rows "
+                "with where"
             )
-        self.view, self._key = draft.view, draft.view.key.name
-        self._draft, self._ctx = draft, draft.ctx
+        return self.view.key.name
 
     def upsert(self, contents: Contents, dtypes: Mapping[str, DType] | None = None) -> Counts:
         """`dtypes` is for columns that have none yet."""
@@ -104,7 +108,7 @@ class MutationPlanner:
         draft, count = self._draft, len(positions)
         for name, value in values.items():
             self._check_known(name, ". Add it first")
-            if name == self._key:
+            if self.view.fields[name] is self.view.key:
                 raise invalid_input(
                     f"{label(name)} is the key, which cannot be set; upsert the rows under their "
                     "new keys, and delete the old ones"
@@ -121,39 +125,44 @@ class MutationPlanner:
 
     def add_columns(self, contents: Contents, choices: Choices) -> Counts:
         draft, ctx = self._draft, self._ctx
-        contents = as_rows(chosen(contents, choices, ctx), self._key, ())
-        if not (given := self._beside_the_key(contents)):
-            raise invalid_input("the body has only the key, and no column to add")
+        key = self._key if self.view.key else None
+        contents = as_rows(chosen(contents, choices, ctx), key, ())
+        if not (given := self._beside_the_key(contents) if key else contents.entries):
+            raise invalid_input("the body has no column to add, besides any key")
         if taken := [name for name in given if name in self.view.fields]:
-            raise invalid_input(
-                f"it has {listed(taken)} already; change a column with upsert, or leave it out "
-                f"with drop={label(taken[0])}"
+            advice = (
+                f"change a column with upsert, or leave it out with drop={label(taken[0])}"
+                if key
+                else "it has no key to join on, so send only new columns, in the order of its rows"
             )
+            raise invalid_input(f"it has {listed(taken)} already; {advice}")
         ragged = contents.notes.ragged if choices.ragged is None else choices.ragged
         for parameter, names in ("dtypes", choices.dtypes), ("ragged", ragged):
             check_known(names, parameter, contents.entries, contents.skipped)
         ctx.limits.check_outputs(len(self.view.fields) + len(given))
-        choices = Choices(dtypes=choices.dtypes, key=self._key, ragged=ragged)
+        choices = Choices(dtypes=choices.dtypes, key=key, ragged=ragged)
         given = usable(given, choices)
-        keys = given_rows(draft, self._key, contents.entries[self._key], choices.dtypes).value
-        picks, columns, untyped = self._rows_named(keys), {}, list[str]()
+        picks, count, columns, untyped = None, self.view.common_rows, {}, list[str]()
+        if key:
+            keys = given_rows(draft, key, contents.entries[key], choices.dtypes).value
+            picks, count = self._rows_named(keys), len(keys)
         for name, entry in given.items():
             held = ctx.budget.held
             with refusal_of(name, choices):
                 if picks is None:
                     files, is_untyped = new_column(name, entry, choices, ctx, draft.write)
-                    check_length(files.rows, len(keys))
+                    check_length(files.rows, count, "key" if key else "table")
                 else:
                     rows, is_untyped = new_column(name, entry, choices, ctx, draft.hold)
-                    check_length(len(rows.value), len(keys))
+                    check_length(len(rows.value), count)
                     files = draft.write(_in_order(draft, rows, picks))
             columns[name], untyped = files, untyped + [name] * is_untyped
             ctx.budget.release_to(held)
         draft.set_columns(columns, ragged=ragged, untyped=untyped, optional=columns)
-        return Counts(updated=len(keys))
+        return Counts(updated=count or 0)
 
     def drop_columns(self, names: Sequence[str]) -> Counts:
-        self._draft.set_columns(without_columns(self._draft.schema, names))
+        self._draft.set_columns(_without_columns(self._draft.schema, names))
         return Counts()
 
     def _beside_the_key(self, contents: Contents) -> dict[str, Entry]:
@@ -200,7 +209,7 @@ class MutationPlanner:
         return picks
 
 
-def without_columns(schema: Schema, names: Sequence[str]) -> dict[str, None]:
+def _without_columns(schema: Schema, names: Sequence[str]) -> dict[str, None]:
     """Check the columns to drop. The name of a struct stands for its columns."""
     dropped: dict[str, None] = {}
     for name in names:

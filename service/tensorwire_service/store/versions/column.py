@@ -62,6 +62,9 @@ class ColumnHistory:
         self._buffers.drop_idle()
         self.updater.drop_idle_buffers()
 
+    def new_copy(self) -> ColumnCopy:
+        return ColumnCopy(self.base.value, self._sources, self._account)
+
     def after(self, patches: int, ctx: ExecContext) -> "ColumnVersion":
         nearest = self._buffers.nearest_idle(patches, may_be_later=False)
         start = nearest.patches if nearest else min(self.most_patches, patches)
@@ -89,7 +92,7 @@ class ColumnHistory:
                 run_bytes := min(max_bytes, self.log.cost(start, patches, 0))
             ) > TUNING.replay_bytes:
                 ctx.budget.borrow(int(_MERGING_GROWTH * run_bytes))
-        buffer = buffer or Buffer(ColumnCopy(base, self._sources, self._account), 0, len(base))
+        buffer = buffer or Buffer(self.new_copy(), 0, len(base))
         self._buffers.remove(buffer)
         for stop, patch, touched in self.log.merged(self.field, start, patches, max_bytes):
             buffer.contents.apply(patch)

@@ -104,6 +104,13 @@ def publish(folder: DataFolder, staged: Path, table: Path, replaced: str | None)
         raise
 
 
+def replace(folder: DataFolder, current: Path, staged: Path) -> None:
+    """Publish the prepared successor of a generation, whose writer lock the caller holds."""
+    seal(folder, current, staged.name)
+    with folder.lock():
+        publish(folder, staged, current.parent, current.name)
+
+
 def withdraw(generation: Path) -> None:
     """Delete the generation of a writer that failed or was killed before it moved the pointer."""
     if not (generation / WITHDRAWN).exists():
