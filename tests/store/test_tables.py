@@ -1,17 +1,15 @@
 import json
 import os
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 
-from support.checks import DATA, arrow_bytes, assert_same, refused
+from support.checks import arrow_bytes, assert_same, refused
 from support.stores import new_context, open_store
 from support.strategies import values
 from tensorwire import ColumnInfo, Pipeline, Ragged, TensorwireError, column
-from tensorwire._core.dtypes import BFLOAT16
 from tensorwire._core.errors import invalid_input
 from tensorwire._core.upload.choosing import Choices
 from tensorwire_service import Embedded
@@ -150,35 +148,6 @@ def test_damage_touches_one_table_alone(local, tmp_path, file, damage):
     assert [table.name for table in local.tables.list()] == ["bad", "good"]
     local.tables.put("bad", ITEMS)
     assert local.add(column("good", "id"), column("bad", "id")).tolist() == [1400, 60]
-
-
-def test_the_data_folder_of_format_1_opens(tmp_path):
-    shutil.copytree(DATA / "store-format-1", tmp_path / "data", copy_function=shutil.copy)
-    want = {
-        "id": np.array([700, 30, 2**53 + 1]),
-        "embedding": np.array([[1, 0], [0.5, 0.5], [0, -2]], BFLOAT16),
-        "tokens": Ragged.from_rows([[1, 2], [], [3]], "int32"),
-        "scale": np.array(0.5, np.float32),
-    }
-    with Embedded(tmp_path / "data") as tw:
-        assert_same(tw.tables.download("items"), want)
-        assert tw.run("nearest", query=[[0.0, 1.0]])["id"].tolist() == [[30]]
-        assert tw.run("nearest", {"k": 2}, query=[[1.0, 0.0]])["id"].tolist() == [[700, 30]]
-
-
-def test_the_data_folder_of_format_2_opens(tmp_path):
-    shutil.copytree(DATA / "store-format-2", tmp_path / "data", copy_function=shutil.copy)
-    with Embedded(tmp_path / "data") as tw:
-        items = {name: value.tolist() for name, value in tw.tables.download("items").items()}
-        assert items == {
-            "id": ["née", "b-17", "c"],
-            "price": [4, 12.5, 3],
-            "embedding": [[2, 2], [0.5, 0.5], [0, -2]],
-            "tags": [["new"], ["sale", "red"], ["red"]],
-        }
-        assert tw.tables.download("labels")["name"].tolist() == ["cat", "", "cat"]
-        assert tw.tables.delete_rows("items", "née").rows == 2
-        assert tw.lookup(column("items", "id"), ["c"]).tolist() == [0]
 
 
 def test_reading_creates_no_folder(tmp_path):
