@@ -3,6 +3,7 @@
 import ast
 import errno
 import fcntl
+import json
 import os
 from contextlib import nullcontext
 from pathlib import Path
@@ -43,6 +44,40 @@ def delete_rows(tw):
     tw.tables.delete_rows("t", [1])
 
 
+def put_in_format_2(tw):
+    folder = tw._service.folder.tables / "t" / tw.tables.put("t", ROWS, key="id").version
+    manifest = json.loads((folder / "manifest.json").read_text())
+    (folder / "manifest.json").write_text(json.dumps(manifest | {"format": 2}))
+
+
+def add_column(tw):
+    tw.tables.add_columns("t", {"id": [1, 2, 3], "stock": [5, 6, 7]})
+
+
+def add_column_with_no_type(tw):
+    tw.tables.add_columns("t", {"id": [1], "stock": [None]})
+
+
+def set_stock(tw):
+    tw.tables.update("t", {"stock": 1}, where="id < 3")
+
+
+def set_first_null(tw):
+    tw.tables.update("t", {"stock": None, "price": {"expr": "price + 1"}}, where="id == 2")
+
+
+def set_prices(tw):
+    tw.tables.update("t", {"price": {"expr": "price + 1"}}, all_rows=True)
+
+
+def delete_by_filter(tw):
+    tw.tables.delete_rows("t", where="price < 2")
+
+
+def drop_column(tw):
+    tw.tables.drop_columns("t", ["stock"])
+
+
 def delete(tw):
     tw.tables.delete("t")
 
@@ -60,10 +95,11 @@ def delete_pipeline(tw):
 
 
 def state_of(tw):
-    tables = {
-        table.name: (table.version, {n: v.tolist() for n, v in tw.tables.download("t").items()})
-        for table in tw.tables.list()
-    }
+    def lists():
+        columns = tw.tables.download("t").items()
+        return {name: [x if x == x else None for x in value.tolist()] for name, value in columns}
+
+    tables = {table.name: (table.version, lists()) for table in tw.tables.list()}
     return tables, {name: tw.pipelines.get(name) for name in tw.pipelines.list()}
 
 
@@ -120,6 +156,13 @@ def assert_goes_on(tw, root, is_acknowledged, may_leak):
         [put, upsert],
         [put, upsert, delete_rows],
         [put, upsert, compact],
+        [put, add_column],
+        [put, add_column, set_first_null],
+        [put, add_column_with_no_type, set_stock],
+        [put, add_column, drop_column],
+        [put, add_column, set_prices, compact],
+        [put_in_format_2, delete_by_filter],
+        [put_with_no_key, set_prices],
         [put, delete],
         [put_pipeline],
         [put_pipeline, replace_pipeline],

@@ -15,6 +15,7 @@ from support.stores import staged_files
 from tensorwire import TensorwireError
 from tensorwire_service import Embedded
 from tensorwire_service.store.fs import folder
+from tensorwire_service.store.wal import log_file
 from tensorwire_service.store.wal.log_file import START
 
 STEPS = [(os, name) for name in ("fsync", "fdatasync", "rename", "replace", "mkdir")]
@@ -158,3 +159,20 @@ def test_a_backup_can_be_restored_under_a_running_process(local, table, tmp_path
         for _ in range(3):  # The log is then longer than the one that `local` has read.
             saved.upsert(other, saved.some_ids(7, 50))
     assert rows_of(local) == saved.rows
+
+
+def test_the_files_of_a_column_that_was_never_added_are_no_part_of_the_next(
+    local, table, monkeypatch
+):
+    def fail(*_):
+        raise OSError(errno.EIO, os.strerror(errno.EIO))
+
+    ids = [*table.rows]
+    with monkeypatch.context() as patch, pytest.raises(TensorwireError, match="the disk failed"):
+        patch.setattr(log_file, "append", fail)
+        local.tables.add_columns("t", {"id": ids[:1], "note": [["a", None]]})
+    assert rows_of(local) == table.rows
+    local.tables.add_columns("t", {"id": ids, "note": ids})
+    for _ in range(2):
+        assert rows_of(local) == {id: row | {"note": id} for id, row in table.rows.items()}
+        compacting.compact(local)
