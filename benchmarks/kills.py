@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections import Counter
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,9 @@ from tensorwire import Client, column
 from tensorwire_service import Embedded
 
 IDS, WIDTH = 2000, 32
+KINDS = ("upsert", "add", "upsert", "update", "delete", "upsert", "delete where", "drop")
+# A write by filter meets the rows of the upsert that came so many steps before it.
+_AGE_UPDATED, _AGE_DELETED = 9, 17
 _WARMING_WRITES, _LONGEST_LIFE = 100, 0.5
 
 
@@ -24,31 +28,66 @@ def ids_of(step: int) -> list[str]:
     return [f"id-{rng.randrange(IDS)}" for _ in range(rng.randrange(1, 60))]
 
 
-def is_delete(step: int) -> bool:
-    return step % 4 == 3
-
-
 def rows(ids: list[str], step: int) -> dict[str, object]:
     return {
         "id": ids,
-        "label": [f"step {step}"] * len(ids),
+        "label": [label_of(step)] * len(ids),
         "vector": np.full((len(ids), WIDTH), step, np.float32),
+        "at": np.full(len(ids), step, "datetime64[s]"),
     }
 
 
-def after(step: int, held: dict[str, int]) -> dict[str, int]:
-    """For each id, the step that last wrote its row."""
-    changed = dict.fromkeys(ids_of(step), step)
-    return (
-        {i: s for i, s in held.items() if i not in changed} if is_delete(step) else held | changed
-    )
+def label_of(step: int) -> str | None:
+    return f"step {step}" if step % 7 else None
+
+
+class Table(NamedTuple):
+    # This has, for each id, the step that last wrote its row.
+    steps: dict[str, int]
+    # This has the values of the column that comes and goes, without its nulls.
+    extra: dict[str, int] | None = None
+
+
+def after(step: int, table: Table) -> Table:
+    steps, extra = table
+    match KINDS[step % len(KINDS)]:
+        case "upsert":
+            steps = steps | dict.fromkeys(ids_of(step), step)
+        case "delete":
+            gone = set(ids_of(step))
+            steps = {id: each for id, each in steps.items() if id not in gone}
+        case "delete where":
+            steps = {id: each for id, each in steps.items() if each != step - _AGE_DELETED}
+        case "update":
+            steps = {
+                id: step if each == step - _AGE_UPDATED else each for id, each in steps.items()
+            }
+        case "add":
+            extra = dict.fromkeys(ids_of(step - 1), step)
+        case "drop":
+            extra = None
+    return Table(steps, extra and {id: each for id, each in extra.items() if id in steps})
 
 
 def write(tw: Embedded, step: int) -> None:
-    if is_delete(step):
-        tw.tables.delete_rows("t", ids_of(step))
-    else:
-        tw.tables.upsert("t", rows(ids_of(step), step))
+    def of_age(steps: int) -> object:
+        return column("t", "at") == np.datetime64(step - steps, "s")
+
+    match KINDS[step % len(KINDS)]:
+        case "upsert":
+            tw.tables.upsert("t", rows(ids_of(step), step))
+        case "delete":
+            tw.tables.delete_rows("t", ids_of(step))
+        case "delete where":
+            tw.tables.delete_rows("t", where=of_age(_AGE_DELETED))
+        case "update":
+            values = {name: each[0] for name, each in rows([""], step).items() if name != "id"}
+            tw.tables.update("t", values, where=of_age(_AGE_UPDATED))
+        case "add":
+            ids = sorted(set(ids_of(step - 1)))
+            tw.tables.add_columns("t", {"id": ids, "extra": [step] * len(ids)})
+        case "drop":
+            tw.tables.drop_columns("t", ["extra"])
 
 
 def keep_writing(folder: str, first: int, acknowledged) -> None:
@@ -58,17 +97,22 @@ def keep_writing(folder: str, first: int, acknowledged) -> None:
         acknowledged.value = step
 
 
-def served(tw: Client) -> dict[str, int]:
+def served(tw: Client) -> Table:
     table = tw.tables.download("t")
     ids, steps = table["id"].tolist(), table["vector"][:, 0].astype(int).tolist()
     is_whole = (
         (table["vector"] == table["vector"][:, :1]).all()
-        and table["label"].tolist() == [f"step {step}" for step in steps]
+        and table["label"].tolist() == [label_of(step) for step in steps]
+        and table["at"].astype(int).tolist() == steps
         and tw.lookup(column("t", "id"), ids).tolist() == list(range(len(ids)))
     )
     if not is_whole:
         raise SystemExit("FAILED: the columns or the index disagree")
-    return dict(zip(ids, steps, strict=True))
+    extra = None
+    if "extra" in table:
+        pairs = zip(ids, table["extra"].tolist(), strict=True)
+        extra = {id: each for id, each in pairs if each is not None}
+    return Table(dict(zip(ids, steps, strict=True)), extra)
 
 
 def main(kills: int) -> None:
@@ -80,7 +124,7 @@ def main(kills: int) -> None:
     ):
         with Embedded(folder, threads=1) as first:  # The children inherit its kernels.
             first.tables.put("t", rows(ids_of(0), 0), key="id")
-            held = after(0, {})
+            held = after(0, Table({}))
             for step in range(1, _WARMING_WRITES):
                 write(first, step)
                 held = after(step, held)
@@ -95,7 +139,7 @@ def main(kills: int) -> None:
             writer.join()
             while step < acknowledged.value:
                 held = after(step := step + 1, held)
-            moments["in a compaction"] += any(Path(folder).glob("staging/*"))
+            moments["with files in staging"] += any(Path(folder).glob("staging/*"))
             if (found := served(tw)) != held:
                 moments["between a write and its reply"] += 1
                 held = after(step := step + 1, held)
