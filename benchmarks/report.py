@@ -1,4 +1,4 @@
-"""Results as Markdown tables and a chart."""
+"""Results as Markdown tables and charts."""
 
 import csv
 import json
@@ -6,7 +6,8 @@ import platform
 import re
 import shutil
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
@@ -22,6 +23,7 @@ BUILD = ROOT / "build/bench"
 _VECTORS = {"avx512_vnni": "AVX-512 VNNI", "avx512f": "AVX-512", "avx2": "AVX2"}
 # From this ratio up, we count as level with a peer.
 LEVEL = 0.9
+_COLOURS = ("#2a6fb0", "#555555", "#d9822b", "#b0412a", "#3d8f5f")
 _LIBRARIES = [
     "numba",
     "numpy",
@@ -38,13 +40,24 @@ def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *rows))
 
 
+def grid(corner: str, cells: dict[tuple[str, str], str]) -> str:
+    """A table of cells that are keyed by their row and column."""
+    names, columns = (list(dict.fromkeys(each)) for each in zip(*cells, strict=True))
+    rows = ([name, *(cells.get((name, each), "") for each in columns)] for name in names)
+    return table([corner, *columns], rows)
+
+
+def cell(ratio: float, target: float, seconds: float | None = None) -> str:
+    text = f"{ratio:.2f}x" if ratio >= target else f"**{ratio:.2f}x**"
+    return text if seconds is None else f"{text}, {_ms(seconds)} ms"
+
+
 def _ms(seconds: float) -> str:
     return f"{seconds * 1000:.3g}" if seconds < 1 else f"{seconds * 1000:,.0f}"
 
 
 def _ratio(result: Result) -> str:
-    text = f"{result.ratio:.2f}x"
-    return f"**{text}**" if result.ratio < (result.case.target or LEVEL) else text
+    return cell(result.ratio, result.case.target or LEVEL)
 
 
 def mean(results: Iterable[Result]) -> float:
@@ -65,7 +78,7 @@ def ratios(results: list[Result]) -> str:
     }
     if any(result.case.target for result in results):
         columns["target"] = lambda r: f"{r.case.target}x"
-    return table(list(columns), ([cell(result) for cell in columns.values()] for result in results))
+    return table(list(columns), ([each(result) for each in columns.values()] for result in results))
 
 
 def _by_family(results: list[Result]) -> dict[str, list[Result]]:
@@ -90,9 +103,44 @@ def _summary(results: list[Result]) -> list[str]:
     return [str(len(results)), str(losses), f"{mean(results):.2f}x"]
 
 
-def draw_chart(results: list[Result]) -> None:
+@contextmanager
+def _chart(name: str) -> Iterator[plt.Axes]:
     plt.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9}
     figure, axes = plt.subplots(figsize=(9, 4.2), layout="constrained")
+    axes.spines[["top", "right"]].set_visible(False)
+    yield axes
+    BUILD.mkdir(parents=True, exist_ok=True)
+    figure.savefig(BUILD / f"{name}.svg", metadata={"Date": None, "Creator": None})
+
+
+def draw_shares(points: dict[str, list[tuple[float, float, float]]], title: str) -> None:
+    """Each rival has points of a filter's share, the seconds of a search, and its recall."""
+    with _chart("search") as axes:
+        for (name, line), colour in zip(points.items(), _COLOURS, strict=False):
+            shares, times = (
+                [factor * each[i] for each in line] for i, factor in enumerate((100, 1000))
+            )
+            style = "o-" if min(recall for *_, recall in line) > 0.999 else "o--"
+            width, label = 2.5 if name == US else 1.2, name.replace("`", "")
+            axes.plot(
+                shares, times, style, color=colour, linewidth=width, markersize=4, label=label
+            )
+            for x, y, (*_, recall) in zip(shares, times, line, strict=True):
+                if recall < 1:
+                    axes.annotate(f"{recall:.3f}", (x, 1.12 * y), ha="center", color=colour)
+        axes.set(xscale="log", yscale="log", title=title, ylabel="ms; lower is better")
+        axes.set_xlabel("share of the rows that the filter keeps; a number is a recall under 1")
+        axes.xaxis.set_major_formatter("{x:g}%")
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+
+
+def draw_chart(results: list[Result]) -> None:
+    with _chart("speed") as axes:
+        _draw_families(axes, results)
+
+
+def _draw_families(axes: plt.Axes, results: list[Result]) -> None:
     grouped = sorted(_by_family(results).items(), key=lambda each: mean(each[1]))
     for place, (_, members) in enumerate(grouped):
         spread = [result.ratio for result in members]
@@ -103,12 +151,9 @@ def draw_chart(results: list[Result]) -> None:
     axes.set_xscale("log", base=2)
     axes.xaxis.set_major_formatter("{x:g}x")
     axes.axvline(1, color="#888888", linewidth=1)
-    axes.spines[["top", "right"]].set_visible(False)
     axes.set_xlabel(
         f"speed over the fastest peer: worst, mean and best ({THREADS} threads allowed)"
     )
-    BUILD.mkdir(exist_ok=True)
-    figure.savefig(BUILD / "speed.svg", metadata={"Date": None, "Creator": None})
 
 
 def save_rows(section: str, results: list[Result]) -> None:

@@ -11,7 +11,8 @@ import wire
 from clients import async_round_trips, calls_at_once
 from measuring import measure
 from op_races import headline_ops, mid_sized_ops, ops, patterns, tiny_calls
-from search import search_filters, search_flat, search_indexes, search_served, search_worst
+from search import search_flat, search_options, search_served, search_worst
+from search_filters import search_filters, search_shares
 from text_columns import text_columns
 from writes import writes
 
@@ -38,9 +39,10 @@ SECTIONS = {
     f.__name__: f
     for f in (
         *OP_SECTIONS,
-        search_flat,
-        search_indexes,
+        search_shares,
         search_filters,
+        search_flat,
+        search_options,
         search_served,
         search_worst,
         round_trips,

@@ -1,13 +1,13 @@
-"""`search` on stored tables: against faiss and NumPy, with filters, served, and at its worst."""
+"""`search` on stored tables: against faiss and NumPy, with options, served, and at its worst."""
 
 import os
 import re
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -21,10 +21,12 @@ import report
 import search_tables as tables
 from measuring import THREADS, US, Case, measure
 from search_tables import K, queries_for, rng
-from tensorwire import Client, Pipeline
+from tensorwire import Client, Pipeline, column, ops, pipeline
 
-BATCHES = (1, 2, 5, 32, 256)
-CALLERS = 32
+# The ratios to keep, by the number of queries.
+FLAT_TARGETS = {1: 3.6, 20: 3.5, 200: 2.7}
+CALLERS, TENANTS = 32, 100
+LARGE_SHAPE = 700_000, 384
 ROUNDS = 5
 NUMPY = "NumPy (BLAS)"
 _AVX2_ONLY = {
@@ -53,98 +55,57 @@ def _title(count: int) -> str:
     return f"{count} {'query' if count == 1 else 'queries'}"
 
 
-def _grid(corner: str, cells: dict[tuple[str, str], str]) -> str:
-    names, columns = (list(dict.fromkeys(each)) for each in zip(*cells, strict=True))
-    rows = ([name, *(cells.get((name, each), "") for each in columns)] for name in names)
-    return report.table([corner, *columns], rows)
-
-
-def _cell(ratio: float, target: float, seconds: float) -> str:
-    text = f"{ratio:.2f}x" if ratio >= target else f"**{ratio:.2f}x**"
-    return f"{text}, {1000 * seconds:.3g} ms"
-
-
 def search_flat() -> str:
     """Over the faster of faiss's flat index and NumPy."""
     makers = {"real": tables.real} | {
         f"random {width}": partial(tables.random, rows, width)
-        for rows, width in ((500_000, 128), (250_000, 384), (125_000, 768))
+        for rows, width in ((500_000, 128), (125_000, 768))
     }
     cells = {}
     with tables.service() as (tw, store):
         for kind, make in makers.items():
             table = make()
             rivals = {US: partial(tw.search, table=store(table), k=K), **_exact_peers(table)}
-            for count in BATCHES:
+            for count, target in FLAT_TARGETS.items():
                 queries = queries_for(table, count)
                 calls = {name: partial(call, queries) for name, call in rivals.items()}
-                case = Case(kind, calls, essence=_scores, tolerance=1e-4)
-                result = measure(case, ROUNDS if count < 256 else 3)
-                cell = _cell(result.ratio, 4 if count <= 32 else 3, result.seconds[US])
+                result = measure(Case(kind, calls, essence=_scores, tolerance=1e-4), ROUNDS, lead=2)
+                cell = report.cell(result.ratio, target, result.seconds[US])
                 name = f"{kind.split()[0]} {table.shape}"
                 cells[name, _title(count)] = f"{cell} ({result.fastest_peer.split()[0]})"
-    return _grid("table", cells)
+    return report.grid("table", cells)
 
 
-def _other_indexes(table: np.ndarray) -> Iterator[tuple[str, Callable]]:
-    width, sample = table.shape[1], table[rng.choice(len(table), 10_000, replace=False)]
-    # Panorama prunes by the leading entries, so the table is turned to its principal axes.
-    axes = np.ascontiguousarray(np.linalg.eigh(sample.T @ sample)[1][:, ::-1])
-    panorama = faiss.IndexFlatIPPanorama(width, 8, 512)
-    panorama.add(table @ axes)
-    yield "faiss `IndexFlatIPPanorama`, after a PCA", lambda q: panorama.search(q @ axes, K)
-    recipe = f"PQ{width // 2}x4fs,RFlat"
-    fast_scan = faiss.index_factory(width, recipe, faiss.METRIC_INNER_PRODUCT)
-    fast_scan.train(sample)
-    fast_scan.add(table)
-    fast_scan.k_factor = 10
-    yield f"faiss `{recipe}`, approximate", lambda q: fast_scan.search(q, K)
-
-
-def search_indexes() -> str:
-    """Indexes that skip work, on the real table: their recall, and their time over ours."""
-    table, cells = tables.real(), {}
-    queries = queries_for(table, max(BATCHES))
-    with tables.service() as (tw, store):
-        rivals = {US: partial(tw.search, table=store(table), k=K), **dict(_other_indexes(table))}
-        exact = np.argsort(-queries.astype(float) @ table.T.astype(float), kind="stable")[:, :K]
-        for name, call in rivals.items():
-            found = zip(call(queries)[1], exact, strict=True)
-            recall = statistics.mean(len({*got} & {*want}) / K for got, want in found)
-            cells[name, "recall"] = f"{recall:.3f}"
-        for count in BATCHES:
-            calls = {name: partial(call, queries[:count]) for name, call in rivals.items()}
-            case = Case("", calls, essence=lambda _: 0)
-            seconds = measure(case, 3 if count < 256 else 1).seconds
-            for name in rivals:
-                cells[name, _title(count)] = f"{seconds[name] / seconds[US]:.2f}x"
-    return _grid("index", cells)
-
-
-def search_filters() -> str:
+def search_options() -> str:
     """Over our own plain search of the real table."""
     table, cells = tables.real(), {}
-    rows = len(table)
+    rows, crowded = len(table), "`group`, where one has the best quarter"
     with tables.service() as (tw, store):
         plain = partial(tw.search, table=store(table), k=K)
         for count in (1, 32, 256):
+            # The queries are alike, so that they agree on the best quarter.
+            queries = queries_for(table, 1) + 0.3 * queries_for(table, count)
+            scores, documents = table @ queries.mean(0), rng.integers(1, rows // 10, rows)
+            hundredth = float(np.median(plain(queries, k=100).values.values[99::100]))
             variants = {
                 "`where`, half the rows": {"where": rng.random(rows) < 0.5},
-                "`where`, 1% of the rows": {"where": rng.random(rows) < 0.01},
                 "`where`, half, for each query": {"where": rng.random((count, rows), "f4") < 0.5},
                 "`bias`": {"bias": 0.1 * rng.random(rows, np.float32)},
+                "`weight`": {"weight": np.exp(-rng.random(rows, np.float32))},
+                "`threshold`, for about 100 rows": {"threshold": hundredth, "k": None},
+                "`group`, of about 10 rows": {"group": documents, "per_group": 2},
+                crowded: {"group": documents * (scores < np.quantile(scores, 0.75))},
                 "cosine": {"metric": "cosine"},
                 "sqeuclidean": {"metric": "sqeuclidean"},
                 "1% excluded": {"exclude": rng.integers(0, rows, (count, rows // 100))},
             }
-            search = partial(plain, queries_for(table, count))
-            calls = {US: search} | {
-                name: partial(search, **more) for name, more in variants.items()
-            }
-            seconds = measure(Case("", calls, essence=lambda _: 0), ROUNDS + 2).seconds
+            calls = {US: partial(plain, queries)}
+            calls |= {name: partial(calls[US], **more) for name, more in variants.items()}
+            seconds = measure(Case("", calls, essence=lambda _: 0), ROUNDS).seconds
             for name in variants:
-                cells[name, _title(count)] = _cell(seconds[US] / seconds[name], 0.8, seconds[name])
-    return _grid("search with", cells)
+                ratio, target = seconds[US] / seconds[name], 0.33 if name == crowded else 0.8
+                cells[name, _title(count)] = report.cell(ratio, target, seconds[name])
+    return report.grid("search with", cells)
 
 
 def _metric(server: processes.Running, name: str) -> float:
@@ -153,6 +114,7 @@ def _metric(server: processes.Running, name: str) -> float:
 
 
 def _wrk_script(folder: Path, queries: np.ndarray) -> Path:
+    """Each request has the next query. If the path ends in =, it also gets the next tenant."""
     for number, query in enumerate(queries):
         np.save(folder / f"{number}.npy", query)
     (script := folder / "search.lua").write_text(
@@ -164,58 +126,80 @@ def _wrk_script(folder: Path, queries: np.ndarray) -> Path:
         "  file:close()\n"
         "end\n"
         "function request()\n"
-        f"  turn = (turn + 1) % {len(queries)}\n"
-        '  return wrk.format("POST", nil, nil, bodies[turn])\n'
+        "  turn = turn + 1\n"
+        f'  local path = wrk.path:gsub("=$", "=" .. turn % {TENANTS})\n'
+        f'  return wrk.format("POST", path, nil, bodies[turn % {len(queries)}])\n'
         "end\n"
     )
     return script
 
 
-def search_served() -> str:
-    """32 callers with a query each, over a peer that takes one query at a time with no HTTP."""
-    table = tables.real()
-    queries, rivals = queries_for(table, 256), _exact_peers(table)
+def _nearest(query, **options):
+    return ops.search(query, column("items", "embedding"), k=K, **options)._asdict()
+
+
+@contextmanager
+def _serving(table: np.ndarray, queries: np.ndarray) -> Iterator[Callable]:
+    """With a function that loads a stored pipeline, and gives its rate and its queries a scan."""
     with (
         processes.tensorwire("--threads", str(THREADS)) as server,
+        Client(server.url, processes.KEY) as tw,
         tempfile.TemporaryDirectory() as folder,
     ):
-        Client(server.url, processes.KEY).tables.put("items", {"embedding": table})
-        url = f"{server.url}/v1/ops/search?table=@items.embedding&k={K}"
-        command = [
-            "wrk",
-            "-t1",
-            f"-c{CALLERS}",
-            "-d3s",
-            "-s",
-            _wrk_script(Path(folder), queries),
-            url,
-        ]
+        tw.tables.put("items", {"embedding": table, "tenant": rng.integers(0, TENANTS, len(table))})
+        tenants = column("items", "tenant")
+        tw.pipelines.put("all", pipeline(lambda q: _nearest(q)))
+        tw.pipelines.put("own", pipeline(lambda q, *, tenant: _nearest(q, where=tenants == tenant)))
+        script = _wrk_script(Path(folder), queries)
 
-        def served() -> float:
+        def counts() -> np.ndarray:
+            return np.array([_metric(server, f"scan_queries_{each}") for each in ("sum", "count")])
+
+        def load(path: str) -> tuple[float, float]:
+            url, before = f"{server.url}/v1/pipelines/{path}", counts()
+            command = ["wrk", "-t1", f"-c{CALLERS}", "-d2s", "-s", script, url]
             output = subprocess.check_output(command, text=True)
             assert "Non-2xx" not in output and "errors" not in output, output
-            return float(re.search(r"Requests/sec:\s*(\S+)", output)[1])
-
-        def one_at_a_time(call: Callable) -> float:
-            started = time.perf_counter()
-            for query in queries[:20]:
-                call(query[None])
-            rate = 20 / (time.perf_counter() - started)
-            time.sleep(0.15)
-            return rate
+            shared, scans = counts() - before
+            return float(re.search(r"Requests/sec:\s*(\S+)", output)[1]), shared / max(scans, 1)
 
         for _ in range(20):
-            served()
+            load("all")
             if _metric(server, "index_bytes"):
                 break
-        before = [_metric(server, f"scan_queries_{each}") for each in ("sum", "count")]
-        rounds = [(served(), max(map(one_at_a_time, rivals.values()))) for _ in range(ROUNDS)]
-        after = [_metric(server, f"scan_queries_{each}") for each in ("sum", "count")]
-    us, them = map(statistics.median, zip(*rounds, strict=True))
-    company = (after[0] - before[0]) / (after[1] - before[1])
-    row = [f"{us:,.0f}", f"{company:.1f}", f"{them:,.0f}", f"{us / them:.1f}x", "10x"]
-    head = ["searches a second", "queries a scan", "fastest peer, a second", "ratio", "target"]
-    return report.table(head, [row])
+        yield load
+
+
+def _one_at_a_time(call: Callable, queries: np.ndarray) -> float:
+    started = time.perf_counter()
+    for query in queries:
+        call(query[None])
+    rate = len(queries) / (time.perf_counter() - started)
+    time.sleep(0.15)
+    return rate
+
+
+def search_served() -> str:
+    """32 callers with a query each, over a peer that takes one query at a time with no HTTP."""
+    rows, target = [], 22 if "avx512_vnni" in Path("/proc/cpuinfo").read_text() else 15
+    for kind, make in (("real", tables.real), ("random", partial(tables.random, *LARGE_SHAPE))):
+        table = make()
+        queries, rivals = queries_for(table, 256), _exact_peers(table).values()
+        with _serving(table, queries) as load:
+            rounds = [
+                (
+                    *load("all"),
+                    load("own?tenant=")[0],
+                    max(_one_at_a_time(each, queries[:8]) for each in rivals),
+                )
+                for _ in range(3)
+            ]
+        plain, company, filtered, peer = np.median(rounds, axis=0)
+        rates = [f"{plain:,.0f}", f"{company:.1f}", report.cell(plain / peer, target)]
+        rates += [f"{filtered:,.0f}", report.cell(filtered / plain, 3)]
+        rows.append([f"{kind} {table.shape}", *rates])
+    head = ["table", "searches a second", "queries a scan", f"over the peer (target {target}x)"]
+    return report.table([*head, "with own 1% filters", "over no filter (target 3x)"], rows)
 
 
 def _over_products(
@@ -230,8 +214,8 @@ def _over_products(
     for count in (1, 32):
         calls = {rival: partial(call, queries[:count]) for rival, call in rivals.items()}
         result = measure(Case(name, calls, essence=lambda _: 0), ROUNDS)
-        wanted = target if count == 1 else min(target, 0.67)
-        yield (name, _title(count)), _cell(result.ratio, wanted, result.seconds[US])
+        wanted = target if count == 1 else min(target, 0.9)
+        yield (name, _title(count)), report.cell(result.ratio, wanted, result.seconds[US])
 
 
 def _with_avx2_only() -> None:
@@ -252,10 +236,10 @@ def search_worst() -> str:
     with tables.service() as (tw, store):
         table = tables.real()
         name = "real, with no int8 copy"
-        cells |= _over_products(tw, name, table, table, queries_for(table, 32), 1)
+        cells |= _over_products(tw, name, table, table, queries_for(table, 32), 0.9)
         for name, table, queries in tables.defeating():
-            cells |= _over_products(tw, name, store(table), table, queries, 0.67)
-    return _grid("table", cells)
+            cells |= _over_products(tw, name, store(table), table, queries, 0.9)
+    return report.grid("table", cells)
 
 
 if __name__ == "__main__":

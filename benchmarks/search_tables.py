@@ -51,12 +51,12 @@ def defeating() -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
 
 
 @contextmanager
-def service() -> Iterator[tuple[Embedded, Callable[[np.ndarray], Column]]]:
-    """With a function that stores a table, and waits for its int8 copy."""
+def service() -> Iterator[tuple[Embedded, Callable[..., Column]]]:
+    """With a function that stores a table and other columns, and waits for its int8 copy."""
     with tempfile.TemporaryDirectory() as folder, Embedded(folder, threads=THREADS) as tw:
 
-        def store(table: np.ndarray) -> Column:
-            tw.tables.put("items", {"embedding": table})
+        def store(table: np.ndarray, **others: np.ndarray) -> Column:
+            tw.tables.put("items", {"embedding": table, **others})
             tw.search(table[0], column("items", "embedding"), k=K)
             tw._service.tables.wait_for_indexes()
             return column("items", "embedding")

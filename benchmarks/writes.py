@@ -46,7 +46,7 @@ def changes(size: int, count: int, width: int = WIDTH) -> pa.Table:
     return rows(rng.choice(size + size // 9, count, replace=False), width)
 
 
-def _lance_table(folder: str, data: pa.Table) -> Any:
+def lance_table(folder: str, data: pa.Table) -> Any:
     os.environ["LANCE_CPU_THREADS"] = str(THREADS)
     import lancedb
 
@@ -54,7 +54,7 @@ def _lance_table(folder: str, data: pa.Table) -> Any:
 
 
 def _lance(folder: str, data: pa.Table) -> Callable[[pa.Table], object]:
-    table = _lance_table(folder, data)
+    table = lance_table(folder, data)
     table.create_scalar_index("id")
     return lambda change: (
         table.merge_insert("id")
@@ -111,7 +111,7 @@ def columns_and_filters(tw: Client) -> Iterator[Row]:
     tw.tables.put("wide", data, key="id")
     size = f"({LARGE:,}, {SEARCHED_WIDTH})"
     with tempfile.TemporaryDirectory() as folder:
-        lance = _lance_table(folder, data)
+        lance = lance_table(folder, data)
         del data, entries
         joined, computed = _in_turn(
             lambda n: tw.tables.add_columns("wide", {"id": ids, f"new{n}": numbers}),
