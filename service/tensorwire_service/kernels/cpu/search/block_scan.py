@@ -5,7 +5,7 @@ from math import inf, isnan
 import numpy as np
 
 from ..jit import always_inline, inline, noinline
-from ..simd.addresses import NULL, Address, float32_at, float64_at, int64_at, prefetch
+from ..simd.addresses import NULL, Address, float32_at, prefetch
 from ..simd.blocks import BLOCK
 from ..simd.emitting import CACHE_LINE
 from ..simd.floats import LANES, load, store
@@ -13,18 +13,19 @@ from ..simd.intrinsics import bit_count, keep_small, trailing_zeros
 from . import collector, groups, records
 from .bounds import classify_rows, interval, write_terms
 from .collector import EXACT, beats, heap_of
-from .exact import key_of_nan, list_rows, score_rows
+from .exact import key_of_nan
 from .filters import prefetch_filters, where_mask
 from .quantizer import coded_steps, float_steps, read_block
 from .records import NO_ROW, Query, Scan, Table, Thread, progress_at, query_at, table_at
 from .tiles import GROUP, HEADER_BYTES, block_bytes, multiply
+from .undecided import score_undecided
 
 # Making a float32 block takes about as long as multiplying it by this many groups of queries.
 _READING_GROUPS = 2
 # A single stream is prefetched this many bytes ahead.
 _STREAM_AHEAD = 3072
-# If a float32 block has this many candidates for a query, they are scored at once.
-_MANY_CANDIDATES = 16
+# If the bounds leave this many of a block's rows undecided for a query, they are scored at once.
+_MANY_UNDECIDED = 16
 
 
 @always_inline
@@ -51,7 +52,7 @@ def scan_block(
         ahead = read_block(table, first, block, thread.staging, ahead, _READING_GROUPS * stride)
 
     rows, terms, multiplied, nan_weights = min(BLOCK, table.rows - first), -1, -1, 0
-    bounded, with_nan = classify_rows(block)
+    (bounded, with_nan), has_undecided = classify_rows(block), False
     for i in range(count):
         query = query_at(scan.queries, i)
         prefetch_filters(query, following * BLOCK)
@@ -78,6 +79,9 @@ def scan_block(
         if allowed:
             masks = allowed, known, -1 if isnan(query.norm) else with_nan | nan_weights
             _collect_rows(table, thread, query, is_quantized, products, first, masks)
+            has_undecided |= progress_at(thread.progress, i).undecided != 0
+    if has_undecided:
+        score_undecided(scan, thread, first, following * BLOCK)
 
 
 @noinline
@@ -94,7 +98,8 @@ def _collect_rows(
     keep_small()
     allowed, known, with_nan = masks
     params, bounds = records.params_at(query.params, 0), float32_at(thread.bounds)
-    root, nan_key, passing = records.candidate_at(heap_of(thread, query), 0), key_of_nan(params), 0
+    root, nan_key = records.candidate_at(heap_of(thread, query), 0), key_of_nan(params)
+    passing = sure = 0
     if not beats(nan_key, first, root):
         allowed &= ~with_nan
     if not allowed:
@@ -103,17 +108,14 @@ def _collect_rows(
         lows, highs, _ = interval(query, is_quantized, products, thread.terms, top)
         store(bounds, top, lows)
         store(bounds, BLOCK + top, highs)
-        passing |= (highs > root.low) << top
+        passing, sure = passing | (highs > root.low) << top, sure | (lows > root.low) << top
     # A later row loses a tie. This is exact only if the threshold is a float32 number.
     if first > root.row and np.float32(root.low) == root.low:
         allowed &= passing | ~known
     if params.groups != NULL and first + BLOCK <= table.rows:
         allowed &= ~_beaten_in_their_groups(thread, query, first, allowed & known)
-    # Where the bounds tell little, the rows are best scored now, while they are in the cache.
-    scored = allowed & ~with_nan
-    if not is_quantized and bit_count(scored) >= _MANY_CANDIDATES and root.row != NO_ROW:
-        count = list_rows(scored, first, thread.rows, int(np.int64(0)))
-        score_listed(table, thread, query, count, count)
+    if bit_count(allowed & ~(with_nan | sure & known)) >= _MANY_UNDECIDED and root.row != NO_ROW:
+        progress_at(thread.progress, query.place).undecided = allowed & ~with_nan
         allowed &= with_nan
     while allowed:
         bit = trailing_zeros(allowed)
@@ -142,16 +144,3 @@ def _beaten_in_their_groups(thread: Thread, query: Query, first: int, rows: int)
             reaching |= (load(bounds, BLOCK + top) >= records.tally_at(tally, 0).low) << top
         beaten, rows = beaten | same & ~reaching, rows ^ same
     return beaten
-
-
-@noinline
-def score_listed(table: Table, thread: Thread, query: Query, count: int, fetched: int) -> None:
-    """Score and offer so many of `thread.rows`. The first `fetched` are in the cache."""
-    keep_small()
-    score_rows(table, query, thread.rows, count, fetched, thread.keys, thread.staging)
-    progress_at(thread.progress, query.place).scored += count
-    thread.rows_scored += count
-    for at in range(count):
-        key = float64_at(thread.keys)[at]
-        if key >= query.threshold:
-            collector.offer(table, query, thread, key, EXACT, int64_at(thread.rows)[at])

@@ -29,6 +29,7 @@ in (1). Leaving aside what is in proportion to m or h, the errors are at most:
 
 Terms of second order add under 1%, as D u <= 2^-9. So the total is below SLACK M, where SLACK is
 (2.1 D + 64) u. That is added to the radius, by adding SLACK (|t p| + |f|) to both |t p| and |f|.
+In a float32 block |y| is only multiplied by that slack, so but for a cosine, D u less will do.
 Each term of h is off by at most (D + 16) u of itself, counting the sums that it enters and the
 score's own roundings, and v . m by as much of |v| |m|. Each is moved outward by SLACK times that.
 The bounds are float32 numbers, so they also hold once the score has been rounded to float32.
@@ -139,7 +140,7 @@ def quantize_query(
     query.scale = scale
     query.coded_norm = coded_norm + slack * (coded_norm + error)
     query.coded_error = error + slack * (coded_norm + error)
-    query.float_error = slack * norm
+    query.float_error = (slack if params.metric == COSINE else slack - width * 2.0**-24) * norm
 
     centre = float32_at(table.centre)
     middle = factor * products_of((centre,), vector, width)[0]

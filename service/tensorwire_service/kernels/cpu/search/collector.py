@@ -81,7 +81,7 @@ def begin(scan: Scan, query: Query, start: int, spare: int) -> int:
         if params.groups != NULL:
             groups.clear(tallies_of(thread, query), query.k)
         own = progress_at(thread.progress, query.place)
-        own.pending = own.in_blocks = own.one_by_one = own.scored = 0
+        own.pending = own.undecided = own.in_blocks = own.one_by_one = own.scored = 0
     return _room_in_kernel(query.k, spare, params.groups != NULL)
 
 

@@ -10,10 +10,16 @@ from numba import types
 from numba.core import cgutils
 
 from ..jit import always_inline, inline, noinline
-from ..simd.addresses import NULL, Address, float32_at, float64_at, int64_at, prefetch
+from ..simd.addresses import NULL, Address, float32_at, float64_at, int64_at
 from ..simd.blocks import BLOCK, load_first
-from ..simd.emitting import CACHE_LINE, I32, I64
-from ..simd.intrinsics import intrinsic, keep_small, trailing_zeros, without_lowest_bit
+from ..simd.emitting import CACHE_LINE, I32, I64, prefetch_at
+from ..simd.intrinsics import (
+    int64_intrinsic,
+    intrinsic,
+    keep_small,
+    trailing_zeros,
+    without_lowest_bit,
+)
 from .conversion import FLOAT32_CODE, FLOAT64_CODE, convert_losslessly, number_at
 from .records import COSINE, SQEUCLIDEAN, Params, Query, Table, params_at
 
@@ -91,7 +97,7 @@ def rescaling(squares: float) -> float:
 
 
 @inline
-def _cosine(product: float, norm: float, squares: float) -> float:
+def cosine_of(product: float, norm: float, squares: float) -> float:
     """Rounding can take the quotient just past 1, where `arccos` has no value. NaN is kept."""
     norms = norm * sqrt(squares)
     cosine = 0.0 if norms == 0 else product / norms
@@ -110,7 +116,7 @@ def _float32_scores(
     first, second = products_of(rows, q, width)
     if metric == COSINE:
         squares = squares_of(rows, q, width)
-        return _cosine(first, query.norm, squares[0]), _cosine(second, query.norm, squares[1])
+        return cosine_of(first, query.norm, squares[0]), cosine_of(second, query.norm, squares[1])
     return first, second
 
 
@@ -128,7 +134,7 @@ def _float64_score(row: Address, width: int, query: Query, metric: int, staging:
             x = float64_at(staging)
             squares = squares_of((x,), q, width)[0]
     product: float = products_of((x,), q, width)[0]
-    return _cosine(product, query.norm, squares) if metric == COSINE else product
+    return cosine_of(product, query.norm, squares) if metric == COSINE else product
 
 
 @inline
@@ -136,19 +142,30 @@ def key_of_nan(params: Params) -> float:
     return params.sign * inf if params.ranks_nan else np.nan
 
 
-@inline
-def _key(table: Table, query: Query, score: float, row: int) -> float:
-    params = params_at(query.params, 0)
-    if query.weight != NULL:
-        score *= number_at(query.weight + row * params.weight_row_step, params.weight_dtype_code)
-    if query.bias != NULL:
-        score += number_at(query.bias + row * params.bias_row_step, params.bias_dtype_code)
-    if table.dtype_code != FLOAT64_CODE:
-        score = np.float64(np.float32(score))
-    if params.ranks_nan and isinf(score):
-        score = BEYOND_FLOAT32 if score > 0 else -BEYOND_FLOAT32
-    key = params.sign * score
-    return key if key >= params.floor else key_of_nan(params)
+@noinline
+def to_keys(table: Table, query: Query, rows: Address, count: int, scores: Address) -> None:
+    """Turn these rows' similarities or distances into their keys, in place."""
+    keep_small()
+    params, keys = params_at(query.params, 0), float64_at(scores)
+    weight, bias, ranks_nan = query.weight, query.bias, params.ranks_nan
+    sign, floor, is_rounded = params.sign, params.floor, table.dtype_code != FLOAT64_CODE
+    for at in range(count):
+        score, row = keys[at], int64_at(rows)[at]
+        if weight != NULL:
+            score *= number_at(weight + row * params.weight_row_step, params.weight_dtype_code)
+        if bias != NULL:
+            score += number_at(bias + row * params.bias_row_step, params.bias_dtype_code)
+        if is_rounded:
+            score = np.float64(np.float32(score))
+        if ranks_nan and isinf(score):
+            score = BEYOND_FLOAT32 if score > 0 else -BEYOND_FLOAT32
+        keys[at] = sign * score if sign * score >= floor else key_of_nan(params)
+
+
+@int64_intrinsic
+def _fetch(builder: Any, address: Any) -> None:
+    """Rows are read about a tenth faster if they are prefetched into the first-level cache."""
+    prefetch_at(builder, builder.inttoptr(address, cgutils.voidptr_t), level=1)
 
 
 @noinline
@@ -176,7 +193,7 @@ def score_rows(
             for line in range(
                 start & -CACHE_LINE, start + min(row_bytes, _PREFETCHED_BYTES), CACHE_LINE
             ):
-                prefetch(line)
+                _fetch(line)
             fetched += 1
         last = min(at + step, count) - 1
         row, other = (
@@ -194,8 +211,7 @@ def score_rows(
                 )
             row, other = staging, staging + 4 * (width + BLOCK)
         keys[at], keys[last] = _float32_scores(row, other, width, query, metric)
-    for at in range(count):
-        keys[at] = _key(table, query, keys[at], listed[at])
+    to_keys(table, query, rows, count, out)
 
 
 @inline

@@ -127,7 +127,9 @@ class Pass:
         places = self._allocate([8, operands, operands, pitch, vectors, *own * thread_count])
         next_run, coded_queries, float_queries, centre, vectors, *owns = places
         credit = heaps // CANDIDATE_BYTES + _RUNS_ON_CREDIT * run_blocks * BLOCK * count
-        threads = [(-1, credit, 0, *owns[i : i + len(own)]) for i in range(0, len(owns), len(own))]
+        threads = [
+            (-1, credit, 0, 0, *owns[i : i + len(own)]) for i in range(0, len(owns), len(own))
+        ]
         self.threads = np.array(threads, record_dtype(Thread))
         self._table = table_record(table, centre if index is None else address_of(index.centre))
         self._scan = Scan(

@@ -152,6 +152,8 @@ class Thread:
     run: int
     # It may score this many more rows before it gives up on the quantized index for a while.
     credit: float
+    # Its last run in the quantized index scored so many rows for each block.
+    scored_a_block: float
     rows_scored: int
     heaps: Address
     # Each query has a `Progress` here.
@@ -172,6 +174,8 @@ class Progress:
     """One query's state on one thread: its pending rows, and the fields of `Work`."""
 
     pending: int
+    # This is a mask of the rows of the block at hand that are to be scored.
+    undecided: int
     in_blocks: int
     one_by_one: int
     scored: int

@@ -11,12 +11,13 @@ from ..simd.addresses import NULL, Address, atomic_add, int64_at
 from ..simd.blocks import BLOCK
 from ..simd.intrinsics import bit_count, trailing_zeros, without_lowest_bit
 from . import collector, costs
-from .block_scan import scan_block, score_listed
+from .block_scan import scan_block
 from .bounds import quantize_query, shares_terms
 from .exact import PARTIAL_SUMS, list_rows, load_query
 from .filters import where_mask
 from .records import Query, Scan, Thread, progress_at, query_at, scan_at, table_at, thread_at
 from .tiles import GROUP, greatest_query_code
+from .undecided import score_listed
 from .underflow import with_gradual_underflow
 
 # A run's blocks are the bits of one number.
@@ -28,6 +29,8 @@ _READING, _SCORING = 16, 8
 # A float32 block takes longer than an int8 one by the time to score this many rows, and so many
 # more for each query. A thread that does without the index earns a share of that as credit.
 _ROWS_A_FLOAT_BLOCK, _ROWS_A_FLOAT_QUERY, _RETRY_SHARE = 20, 3, 1 / 16
+# If float32 blocks leave as many rows to score, a thread goes back to the index for so many runs.
+_RUNS_BETWEEN_TRIES = 64
 
 _kept_rows_cost, _blocks_cost = inline(costs.kept_rows_cost), inline(costs.blocks_cost)
 
@@ -100,7 +103,22 @@ def _scan_kept_rows(scan: Scan, thread: Thread, start: int, wanted: int) -> None
             block, left = start + trailing_zeros(left), without_lowest_bit(left)
             count = list_rows(_mask(scan, query, block), block * BLOCK, thread.rows, count)
         progress_at(thread.progress, i).one_by_one += count
-        score_listed(table_at(scan.table, 0), thread, query, count, int(np.int64(0)))
+        score_listed(table_at(scan.table, 0), thread, query, count)
+
+
+@inline
+def _settle_credit(
+    thread: Thread, is_quantized: bool, count: int, blocks: int, scored: int
+) -> None:
+    """A thread gives up the index while the closer bounds of float32 blocks pay for themselves."""
+    saving = blocks * (_ROWS_A_FLOAT_BLOCK + _ROWS_A_FLOAT_QUERY * count)
+    if is_quantized:
+        thread.credit += saving - scored
+        thread.scored_a_block = scored / blocks
+    elif scored + saving > blocks * thread.scored_a_block:
+        thread.credit = (scored + saving) * _RUNS_BETWEEN_TRIES
+    else:
+        thread.credit += saving * _RETRY_SHARE
 
 
 @with_gradual_underflow
@@ -118,7 +136,7 @@ def scan_runs(record: Address, number: int) -> bool:
         thread.run = atomic_add(scan.next_run, 1)
         is_quantized = scan.blocks != NULL and thread.credit > 0
         wanted, reads_rows = _survey(scan, is_quantized, start, stop)
-        saving = bit_count(wanted) * (_ROWS_A_FLOAT_BLOCK + _ROWS_A_FLOAT_QUERY * count)
+        read = bit_count(wanted)
         if reads_rows:
             _scan_kept_rows(scan, thread, start, wanted)
         while wanted and not reads_rows:
@@ -126,10 +144,8 @@ def scan_runs(record: Address, number: int) -> bool:
             following = start + trailing_zeros(wanted) if wanted else _first_block(scan, thread.run)
             scan_block(scan, thread, is_quantized, block, following)
         scored = thread.rows_scored - scored
-        if not is_quantized:
-            thread.credit += saving * _RETRY_SHARE
-        elif not reads_rows:
-            thread.credit += saving - scored
+        if read and not (is_quantized and reads_rows):
+            _settle_credit(thread, is_quantized, count, read, 0 if reads_rows else scored)
         products = (stop - start) * BLOCK * (count + _READING) + scored * _SCORING
         spent += products * (table.width + BLOCK)
     return thread.run < scan.runs
