@@ -17,6 +17,7 @@ from tensorwire_service.resources.deadline import Deadline
 from tensorwire_service.resources.limits import Limits
 from tensorwire_service.resources.pool import Pool
 from tensorwire_service.resources.time_slice import SchedulingClass, TimeSlice
+from tensorwire_service.runtime import scan_batcher
 from tensorwire_service.runtime.scan_batcher import Batcher
 
 
@@ -75,6 +76,42 @@ def test_a_lone_caller_starts_at_once_and_later_ones_share_the_next_pass():
     table.end_pass()
     assert [each.result(60) for each in later] == [None, None]
     assert table.counted == [1, 5]
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """The batcher's time stands still, so a pass takes as long as a test says."""
+    clock = SimpleNamespace(now=0.0)
+    monkeypatch.setattr(scan_batcher, "monotonic", lambda: clock.now)
+    return clock
+
+
+def _pausing(clock, seconds):
+    """The pass of "a" has ended after so long, and "b" came during it."""
+    table = Table()
+    first = table.join("a")
+    table.begun()
+    table.join("b")
+    clock.now += seconds
+    table.end_pass()
+    first.result(60)
+    eventually(lambda: table.batcher._queues["column"].expected == 2)
+    return table
+
+
+def test_after_a_pass_with_company_the_next_waits_for_as_many_callers(clock):
+    table = _pausing(clock, 1000)
+    table.join("a again")
+    assert table.begun() == [("b", 0, 1), ("a again", 0, 1)]
+    table.end_pass()
+
+
+def test_a_pause_ends_if_they_do_not_come_and_a_lone_caller_causes_none(clock):
+    table = _pausing(clock, 0.02)
+    assert table.begun() == [("b", 0, 1)]
+    clock.now += 1000
+    table.end_pass()
+    eventually(lambda: not table.batcher._queues)
 
 
 def test_other_columns_neither_share_nor_wait():

@@ -1,7 +1,11 @@
 """Runs the searches that wait on one column as one pass.
 
-There is no timer. The first caller's pass starts at once, and callers that arrive during it share
-the next. Each pass is a separate job on the pool, so other work can run between two passes.
+A lone caller's pass starts at once, and callers that arrive during it share the next. Each pass is
+a separate job on the pool, so other work can run between two passes.
+
+If passes ran back to back, the callers that one has just served would always miss the next, and so
+a pass would hold half of them at best. So after a pass that had company, the next one first waits
+for as many callers, for at most a share of a pass's time.
 """
 
 import os
@@ -11,6 +15,7 @@ from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from time import monotonic
 from typing import Any
 from weakref import ref
 
@@ -27,8 +32,10 @@ from ..search.tasks import SearchTask
 # While others wait, a caller gets at most 1 / FAIR_PARTS of a pass, so that a caller with
 # thousands of queries does not delay them for long.
 FAIR_PARTS = 8
-# This many columns at once can wait for passes that run in other processes.
-_REMOTE_PASSES = 8
+# This many columns at once can gather callers, or wait for passes that run in other processes.
+_WAITING_COLUMNS = 8
+# Gathering takes at most this share of the last pass's time.
+_PAUSE_SHARE = 1 / 2
 
 
 @dataclass(eq=False)
@@ -58,9 +65,19 @@ class _Caller:
 class _Queue:
     key: Hashable
     pool: Pool
+    gathered: threading.Condition
     callers: list[_Caller] = field(default_factory=list)
+    # The last pass saw so many callers, counting those that came during it.
+    expected: int = 0
     # The time slice remembers the kernels that a pass awaited, so a failed build is not retried.
     time_slice: TimeSlice = field(default_factory=lambda: TimeSlice(SchedulingClass.HEAVY))
+
+    def is_full(self) -> bool:
+        """Whether the next pass has nothing to gain from a pause."""
+        if len(self.callers) >= self.expected:
+            return True
+        queries = sum(each.task.query_count - each.answered for each in self.callers)
+        return bool(self.callers) and queries >= self.callers[0].scan.capacity
 
 
 class _WhileAnyoneWaits(Deadline):
@@ -76,7 +93,7 @@ class _WhileAnyoneWaits(Deadline):
 class Batcher:
     def __init__(self, pool: Pool, count_pass: Callable[[int], None] | None = None) -> None:
         """`count_pass` is told each pass's number of queries."""
-        self._pool, self._waiting_pool = pool, Pool(_REMOTE_PASSES)
+        self._pool, self._waiting_pool = pool, Pool(_WAITING_COLUMNS)
         self._count_pass = count_pass
         self._reset()
 
@@ -93,9 +110,12 @@ class Batcher:
         caller = _Caller(scan, task, ctx.deadline, future)
         with self._lock:
             if is_idle := (key := scan.queue) not in self._queues:
-                self._queues[key] = _Queue(key, self._waiting_pool if scan.remote else self._pool)
+                pool = self._waiting_pool if scan.remote else self._pool
+                self._queues[key] = _Queue(key, pool, threading.Condition(self._lock))
             queue = self._queues[key]
             queue.callers.append(caller)
+            if queue.is_full():
+                queue.gathered.notify()
         future.add_done_callback(partial(self._remove, queue, ref(caller)))
         if not is_idle:
             return future
@@ -122,16 +142,28 @@ class Batcher:
             with self._lock:
                 queue.callers = [each for each in queue.callers if each is not caller]
 
-    def _schedule(self, queue: _Queue) -> None:
+    def _schedule(self, queue: _Queue, longest_pause: float = 0) -> None:
         try:
-            queue.pool.submit(partial(self._pass, queue))
+            if longest_pause:
+                self._waiting_pool.submit(partial(self._gather, queue, longest_pause))
+            else:
+                queue.pool.submit(partial(self._pass, queue))
         except RuntimeError:
             with self._lock:
                 del self._queues[queue.key]
             for caller in queue.callers:
                 caller.finish(error("not_ready", "the service has been closed"))
 
+    def _gather(self, queue: _Queue, longest: float) -> None:
+        with self._lock:
+            queue.gathered.wait_for(queue.is_full, longest)
+            if not queue.callers:
+                del self._queues[queue.key]
+                return
+        self._schedule(queue)
+
     def _pass(self, queue: _Queue) -> None:
+        started = monotonic()
         batch = _fair_batch([each for each in [*queue.callers] if each.is_waiting()])
         try:
             self._answer(queue, batch)
@@ -142,10 +174,12 @@ class Batcher:
         with self._lock:
             # The callers that were just served go to the back.
             queue.callers = sorted(queue.callers, key=batch.__contains__)
-            if not queue.callers:
+            queue.expected = len({*batch, *queue.callers})
+            pauses = queue.expected > 1 and not queue.is_full()
+            if not (queue.callers or pauses):
                 del self._queues[queue.key]
                 return
-        self._schedule(queue)
+        self._schedule(queue, pauses * _PAUSE_SHARE * (monotonic() - started))
 
     def _resume_after(self, queue: _Queue, compiled: Future[Any]) -> None:
         deadlines = [caller.deadline for caller in queue.callers]
