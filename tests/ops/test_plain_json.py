@@ -48,8 +48,9 @@ def test_text_of_any_shape_gives_what_numbers_give(local, op):
         inputs, attributes = random_call(rng, op, schemas)
         if op.text.fill:
             attributes[op.text.fill] = 0
-        numbers = inputs | {name: each_of(inputs[name], integers) for name in op.text.inputs}
-        words = inputs | {name: each_of(numbers[name], as_words) for name in op.text.inputs}
+        given = inputs.keys() & op.text.inputs
+        numbers = inputs | {name: each_of(inputs[name], integers) for name in given}
+        words = inputs | {name: each_of(numbers[name], as_words) for name in given}
         want = outcome(local, op, numbers, attributes)
         if want and op.text.treatment is Treatment.MOVED:
             want = {name: x if x.dtype == bool else as_words(x) for name, x in want.items()}
