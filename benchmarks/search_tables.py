@@ -48,6 +48,7 @@ def defeating() -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
     yield "sorted, with the best rows last", noise[np.argsort(noise @ queries[0])], alike
     yield "half the rows NaN", np.where(noise[:, :1] > 0, np.float32("nan"), noise), queries
     yield "entries near 1e-20", noise * np.float32(1e-20), queries
+    yield "entries near 1e-30", noise * np.float32(1e-30), queries
 
 
 @contextmanager

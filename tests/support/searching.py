@@ -156,7 +156,8 @@ def _far_from_the_origin(rng, table, queries):
 
 def _extreme_scales(rng, table, queries):
     """At the edges of what has bounds, of float32 and its subnormals, and of float64."""
-    powers = [-1070, -540, -147, -128, -76, -53, -50, -25, 0, 47, 50, 62, 125, 510, 1020]
+    powers = [-1070, -540, -147, -128, -105, -76, -66, -62, -53, -50, -25, 0, 47, 50, 62, 125]
+    powers += [510, 1020]
     sizes = [(len(table) if rng.integers(2) else 1, 1), (len(queries), 1)]
     return (e * 2.0 ** rng.choice(powers, n) for e, n in zip((table, queries), sizes, strict=True))
 

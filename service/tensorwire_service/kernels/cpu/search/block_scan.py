@@ -16,7 +16,7 @@ from .collector import EXACT, beats, heap_of
 from .exact import key_of_nan
 from .filters import prefetch_filters, where_mask
 from .quantizer import coded_steps, float_steps, read_block
-from .records import NO_ROW, Query, Scan, Table, Thread, progress_at, query_at, table_at
+from .records import DOT, NO_ROW, Query, Scan, Table, Thread, progress_at, query_at, table_at
 from .tiles import GROUP, HEADER_BYTES, block_bytes, multiply
 from .undecided import score_undecided
 
@@ -52,7 +52,7 @@ def scan_block(
         ahead = read_block(table, first, block, thread.staging, ahead, _READING_GROUPS * stride)
 
     rows, terms, multiplied, nan_weights = min(BLOCK, table.rows - first), -1, -1, 0
-    (bounded, with_nan), has_undecided = classify_rows(block), False
+    (bounded_for_dot, bounded, with_nan), has_undecided = classify_rows(block), False
     for i in range(count):
         query = query_at(scan.queries, i)
         prefetch_filters(query, following * BLOCK)
@@ -70,7 +70,8 @@ def scan_block(
             terms, out = query.terms, thread.terms
             nan_weights = write_terms(query, block, table.width, first, rows, out, thread.staging)
         products = thread.products + i % GROUP * 4 * BLOCK
-        reaching, known = 0, 0 if query.is_unbounded else bounded & ~nan_weights
+        known = bounded_for_dot if records.params_at(query.params, 0).metric == DOT else bounded
+        reaching, known = 0, 0 if query.is_unbounded else known & ~nan_weights
         for top in range(0, BLOCK, LANES):
             _, highs, overflows = interval(query, is_quantized, products, thread.terms, top)
             reaching |= (highs >= query.threshold) << top

@@ -51,7 +51,8 @@ no term but a bias passes 2^104. Unless the row or the query is zero, and so has
 that underflows is off by 2^-150 at most. A bias is moved outward by a further 2^-120, for its own
 underflow. A finite one is kept within float32, after which only the bound on its own side can
 overflow, outward. An infinite bias gives its own infinity for both bounds, and a NaN gives NaN,
-which fails every comparison, as it should.
+which fails every comparison, as it should. A row's least norm is needed only where |x|² enters the
+key, so a dot product has bounds for smaller rows too.
 
 Weights. With a weight g, the key is g S + h, where S is the float64 key with neither g nor a bias,
 and h is the bias. All the above gives a and b, which hold S or else its rounding to float32. With
@@ -156,15 +157,15 @@ def quantize_query(
 
 
 @inline
-def classify_rows(block: Address) -> tuple[int, int]:
-    """Masks of the rows that have bounds, and of those that hold a NaN."""
-    bounded = numbers = 0
+def classify_rows(block: Address) -> tuple[int, int, int]:
+    """Masks of the rows that have bounds for `dot` and for any metric, and that hold a NaN."""
+    not_huge = not_tiny = numbers = 0
     for top in range(0, BLOCK, LANES):
         squares = load(header_of(block, top), SQUARES)
-        is_zero, is_large_enough = filled(0.0) >= squares, squares >= LEAST_NORM**2
-        bounded |= (is_zero | is_large_enough & (filled(GREATEST_NORM**2) >= squares)) << top
+        not_huge |= (filled(GREATEST_NORM**2) >= squares) << top
+        not_tiny |= ((filled(0.0) >= squares) | (squares >= LEAST_NORM**2)) << top
         numbers |= (squares >= 0.0) << top
-    return bounded, ~numbers
+    return not_huge, not_huge & not_tiny, ~numbers
 
 
 @inline

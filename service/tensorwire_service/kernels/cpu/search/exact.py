@@ -1,7 +1,7 @@
 """The score itself, in the order that docs/internals.md gives: the same bits on any CPU."""
 
 from collections.abc import Callable
-from math import inf, isinf, sqrt
+from math import inf, sqrt
 from typing import Any
 
 import numpy as np
@@ -143,23 +143,28 @@ def key_of_nan(params: Params) -> float:
 
 
 @noinline
+def _round_to_keys(params: Params, is_float32: bool, count: int, scores: Address) -> None:
+    """This stands apart so that LLVM vectorises it."""
+    keys, sign, floor, nan_key = float64_at(scores), params.sign, params.floor, key_of_nan(params)
+    greatest = BEYOND_FLOAT32 if params.ranks_nan else inf
+    for at in range(count):
+        key = sign * (np.float64(np.float32(keys[at])) if is_float32 else keys[at])
+        key = greatest if key > greatest else -greatest if key < -greatest else key
+        keys[at] = key if key >= floor else nan_key
+
+
+@noinline
 def to_keys(table: Table, query: Query, rows: Address, count: int, scores: Address) -> None:
     """Turn these rows' similarities or distances into their keys, in place."""
     keep_small()
-    params, keys = params_at(query.params, 0), float64_at(scores)
-    weight, bias, ranks_nan = query.weight, query.bias, params.ranks_nan
-    sign, floor, is_rounded = params.sign, params.floor, table.dtype_code != FLOAT64_CODE
-    for at in range(count):
-        score, row = keys[at], int64_at(rows)[at]
-        if weight != NULL:
-            score *= number_at(weight + row * params.weight_row_step, params.weight_dtype_code)
-        if bias != NULL:
-            score += number_at(bias + row * params.bias_row_step, params.bias_dtype_code)
-        if is_rounded:
-            score = np.float64(np.float32(score))
-        if ranks_nan and isinf(score):
-            score = BEYOND_FLOAT32 if score > 0 else -BEYOND_FLOAT32
-        keys[at] = sign * score if sign * score >= floor else key_of_nan(params)
+    params, keys, listed = params_at(query.params, 0), float64_at(scores), int64_at(rows)
+    for at in range(0 if query.weight == NULL else count):
+        weight = query.weight + listed[at] * params.weight_row_step
+        keys[at] *= number_at(weight, params.weight_dtype_code)
+    for at in range(0 if query.bias == NULL else count):
+        bias = query.bias + listed[at] * params.bias_row_step
+        keys[at] += number_at(bias, params.bias_dtype_code)
+    _round_to_keys(params, table.dtype_code != FLOAT64_CODE, count, scores)
 
 
 @int64_intrinsic

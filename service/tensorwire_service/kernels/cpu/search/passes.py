@@ -111,7 +111,8 @@ class Pass:
         self._ctx, self._queries = ctx, query_records(batch)
         (rows, width), count = table.shape, len(self._queries)
         even = rows // (BLOCK * _RUNS_A_THREAD * ctx.pool.threads)
-        run_blocks = max(min(LONGEST_RUN // -(-count // GROUP), even), TUNING.min_run_blocks)
+        tiles = -(-count // GROUP)
+        run_blocks = max(min(LONGEST_RUN // tiles, even), TUNING.min_run_blocks)
         runs = -(-rows // (run_blocks * BLOCK))
         results = sum(each.k * len(each.numbers) for each in batch)
         self._scoring_cost = results_cost(width, table.itemsize, results)
@@ -126,7 +127,7 @@ class Pass:
         operands, vectors = (count + GROUP) * pitch, count * _vector_bytes(width)
         places = self._allocate([8, operands, operands, pitch, vectors, *own * thread_count])
         next_run, coded_queries, float_queries, centre, vectors, *owns = places
-        credit = heaps // CANDIDATE_BYTES + _RUNS_ON_CREDIT * run_blocks * BLOCK * count
+        credit = heaps // CANDIDATE_BYTES + _RUNS_ON_CREDIT * run_blocks * BLOCK * tiles
         threads = [
             (-1, credit, 0, 0, *owns[i : i + len(own)]) for i in range(0, len(owns), len(own))
         ]

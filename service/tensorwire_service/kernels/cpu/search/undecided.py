@@ -35,8 +35,6 @@ from .records import (
 
 # A tile has so many queries, and so many rows.
 _SIDE = 4
-# A row of a tile takes as long as this many scores that are computed alone.
-_TILE_ROW_COST = 2
 _QUERY_BYTES = record_dtype(Query).itemsize
 
 
@@ -181,7 +179,7 @@ def score_undecided(scan: Scan, thread: Thread, first: int, following: int) -> N
                 prefetch(line)
             ahead += share
             _score_tile(table, thread, thread.products, top)
-        thread.rows_scored += _TILE_ROW_COST * count
+        thread.rows_scored += count  # A row of a tile takes about as long as one score alone.
         for member in range(size):
             query, keys = query_at(members[member], 0), thread.keys + 8 * member * BLOCK
             progress = progress_at(thread.progress, query.place)
