@@ -83,9 +83,14 @@ def test_random_expressions(local, code, inner, dtypes, shape, seed):
     compare(local, code, a, b)
 
 
+def test_isnat_which_takes_only_times(local):
+    times = np.array(["2025-03-01", "NaT"], "datetime64[s]")
+    assert compare(local, "np.isnat(a)", times, times)
+
+
 def test_the_pieces_call_every_supported_function():
     named = set(re.findall(r"np\.([\w.]+)\(", " ".join(EXACT + ROUNDED)))
-    called = {eval(f"np.{name}") for name in named}
+    called = {np.isnat, *(eval(f"np.{name}") for name in named)}
     methods = set(re.findall(r"\.(\w+)\(", " ".join(EXACT + ROUNDED)))
     assert [f for f in NUMPY_FUNCTIONS if f not in called and f.__name__ not in methods] == []
 

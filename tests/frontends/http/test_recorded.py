@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from support.checks import DATA, assert_same
@@ -52,6 +53,16 @@ def test_file_as_a_body_a_part_and_a_table(http, remote, local, name):
     if "refuse" in entry:
         for reply in (*replies, http.put("/v1/tables/refused", content=path.read_bytes())):
             assert_refusal(reply, entry["refuse"])
+        return
+    if "with_nulls" in entry:  # An op reads a null list as an empty one.
+        want = local.expand_dims([row or [] for row in entry["with_nulls"]], -1)
+        for reply in replies:
+            assert reply.json()["out"]["values"]["data"] == want.values.ravel().tolist()
+            assert reply.json()["out"]["offsets"] == want.offsets.tolist()
+        remote.tables.put("sample", path)
+        arrow = {"accept": "application/vnd.apache.arrow.stream"}
+        exported = pa.ipc.open_stream(http.get("/v1/tables/sample/data", headers=arrow).content)
+        assert exported.read_all()["x"].to_pylist() == entry["with_nulls"]
         return
     want = value_of(entry["tensor"])
     for reply in replies:

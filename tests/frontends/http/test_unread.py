@@ -9,6 +9,12 @@ from tensorwire_service.frontends.http import declared
 PLAN = {"steps": [{"id": "s", "op": "sum", "inputs": {"x": "x"}}], "outputs": {"out": "s"}}
 X = {"x": [1, 2]}
 V2_X = {"inputs": [{"name": "x", "shape": [2], "datatype": "FP32", "data": [1, 2]}]}
+OF_TABLES = {
+    declared.DOWNLOAD_BY_BODY: {"where": "n > 1"},
+    declared.UPDATE_ROWS: {"values": {"n": 0}, "all_rows": True},
+    declared.ADD_COLUMNS: {"id": ["b"], "new": [1]},
+    declared.DROP_COLUMNS: ["n"],
+}
 POLLED = [route for route in declared.ROUTES if not route.is_counted]
 
 
@@ -26,7 +32,7 @@ def body_of(route):
     if not route.reads_body:
         return None
     if route.label == "tables":
-        return {"id": ["b"]}
+        return OF_TABLES.get(route, {"id": ["b"]})
     if route in (declared.RUN_PLAN, declared.EXPLAIN_PLAN):
         return {"plan": PLAN, "inputs": X}
     if route == declared.PUT_PIPELINE:
@@ -38,7 +44,9 @@ def body_of(route):
 def stored(http):
     """Gives the versions of a table and a pipeline that the routes act on."""
     paths = ("/v1/tables/unread", "/v1/pipelines/unread")
-    http.put(paths[0], params={"key": "id"}, json={"id": ["a", "b"]}).raise_for_status()
+    http.put(
+        paths[0], params={"key": "id"}, json={"id": ["a", "b"], "n": [1, 2]}
+    ).raise_for_status()
     http.put(paths[1], json=PLAN).raise_for_status()
     yield lambda: [http.get(path).headers.get("etag") for path in paths]
     for path in paths:
