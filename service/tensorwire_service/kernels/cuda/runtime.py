@@ -6,7 +6,7 @@ Device memory is arrays of `xp`: CuPy's on a GPU, and NumPy's in the simulator.
 import hashlib
 import sys
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache, partial
 from importlib import import_module
 from pathlib import Path
 from types import FunctionType
@@ -36,6 +36,7 @@ THREADS = sized(256, 4)
 # A large GPU runs about this many threads at once.
 BUSY_THREADS = sized(1 << 18, 16)
 KERNELS: list["Kernel"] = []
+_KEPT_LAUNCHES = 1024
 
 if IS_SIMULATED:  # Its threads wait at a barrier for as long as another holds the interpreter.
     sys.setswitchinterval(1e-5)
@@ -75,6 +76,7 @@ class Kernel:
         self._source, self._bound = function, bound
         self._shared_bytes = 8 * shared_items
         self._by_kinds: dict[object, Any] = {}
+        self._launchers = lru_cache(_KEPT_LAUNCHES)(self._launcher)
         KERNELS.append(self)
 
     def function(self, suffix: str = "") -> Callable[..., None]:
@@ -90,11 +92,22 @@ class Kernel:
     def __call__(self, ctx: ExecContext, threads: int, *arguments: Any) -> None:
         """Arrays are flat and contiguous. Spare threads fill up the last block."""
         ctx.deadline.check()
-        if threads:
-            kinds: list[object] = []
-            given = _lowered(arguments, kinds)
-            compiled = self._simulated if IS_SIMULATED else self._compiled(arguments, tuple(kinds))
-            compiled[-(-threads // self._block), self._block, 0, self._shared_bytes](*given)
+        if not (blocks := -(-threads // self._block)):
+            return
+        if not IS_SIMULATED and {*map(type, arguments)} == {int}:
+            self._launchers(blocks, len(arguments))(*arguments)
+            return
+        kinds: list[object] = []
+        given = _lowered(arguments, kinds)
+        compiled = self._simulated if IS_SIMULATED else self._compiled(arguments, tuple(kinds))
+        compiled[blocks, self._block, 0, self._shared_bytes](*given)
+
+    def _launcher(self, blocks: int, count: int) -> Callable[..., None]:
+        """Integers need no preparing, so they skip Numba's dispatcher and most of its time."""
+        compiled, core = self._compiled((0,) * count, count), import_module("cuda.core")
+        [function] = (each.library.get_cufunc() for each in compiled.overloads.values())
+        sizes = core.LaunchConfig(grid=blocks, block=self._block, shmem_size=self._shared_bytes)
+        return partial(core.launch, compiled[blocks, self._block].stream, sizes, function.kernel)
 
     def _compiled(self, arguments: Any, kinds: object) -> Any:
         """Compiles for just these types, since Numba takes longer to infer them than to launch."""

@@ -6,7 +6,7 @@ from math import isnan
 
 import numpy as np
 
-from tensorwire._core.dtypes import FLOAT32, FLOAT64, Tensor
+from tensorwire._core.dtypes import FLOAT64, Tensor
 
 from ....resources.context import ExecContext
 from ....resources.tuning import TUNING
@@ -56,13 +56,13 @@ class QueryBatch:
         self._table = table_record(table, NULL if centre is None else address_of(centre))
         self.vectors = ctx.budget.empty((count, pitch), FLOAT64)
         self.addresses = address_of(self._table), address_of(self.queries)
-        if centre is None:
-            _load(ctx, *self.addresses, count, pitch, address_of(self.vectors), NULL)
-            return
-        operands = np.zeros((count, 2, pitch), FLOAT32)
-        _load(ctx, *self.addresses, count, pitch, address_of(self.vectors), address_of(operands))
-        # Each row has an int32 with which its sums start, then p of `bounds`, and then zeros.
-        self.coded = operands[:, 0].view(np.int8)
+        coded = NULL
+        if centre is not None:
+            # Each row has an int32 with which its sums start, then p of `bounds`, and then zeros.
+            # The four after the last are scratch.
+            self.coded = np.zeros((count + 4, pitch), np.int8)[:count]
+            coded = address_of(self.coded)
+        _load(ctx, *self.addresses, count, pitch, address_of(self.vectors), coded)
 
     def keys_of(self, ctx: ExecContext, rows: Tensor, offsets: Tensor) -> Tensor:
         """The exact keys of each query's rows, which are from offsets[i] to offsets[i + 1]."""
@@ -112,13 +112,13 @@ def _sort_batch(ctx: ExecContext, batch: QueryBatch, slots: Tensor, groups: Tens
 @with_gradual_underflow
 @kernel(warm=["int64"])
 def _load(
-    record: Address, queries: Address, count: int, pitch: int, vectors: Address, operands: Address
+    record: Address, queries: Address, count: int, pitch: int, vectors: Address, coded: Address
 ) -> None:
     for i in range(count):
-        table, query, own = table_at(record, 0), query_at(queries, i), operands + 8 * i * pitch
+        table, query = table_at(record, 0), query_at(queries, i)
         load_query(table, query, vectors + 8 * i * pitch)
-        if operands != NULL:
-            quantize_query(table, query, _GREATEST_INT8, own, own + 4 * pitch)
+        if coded != NULL:
+            quantize_query(table, query, _GREATEST_INT8, coded + i * pitch, coded + count * pitch)
 
 
 @with_gradual_underflow

@@ -183,7 +183,7 @@ class _Pass:
         SCANS[self._group](self._ctx, warps * WARP, self._record, stride, walkers)
 
     def narrow(self, *, chooses: bool) -> None:
-        narrow(self._ctx, self._count * THREADS, self._record, chooses)
+        narrow(self._ctx, self._count * THREADS, self._record, int(chooses))
 
     def _launch_for_choices(self, kernel: Kernel, *arguments: int) -> None:
         each = self._blocks_each
@@ -232,7 +232,8 @@ class _Pass:
 
     def is_promising(self, found: Found) -> bool:
         """Whether an overflowed list has raised its threshold enough for another scan to fit."""
-        return bool((found.overflowed & (found.candidates < _PROMISING_SHARE * self._room)).any())
+        full = np.flatnonzero(found.overflowed)
+        return any(found.candidates[i] < _PROMISING_SHARE * self._room[i] for i in full)
 
     def _download(self, *names: str) -> list[Tensor]:
         """The parts must be neighbours, in order."""

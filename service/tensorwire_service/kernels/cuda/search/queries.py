@@ -16,6 +16,7 @@ from ...cpu.search.records import SQEUCLIDEAN, Params, Queries
 from ...cpu.simd import addresses as host
 from ...cpu.simd.blocks import BLOCK
 from ...cpu.topk.exclusions import sorted_exclusions
+from ...layout import identity_of
 from ..encoding import dtype_code
 from ..memory import MEMORY, Allocation
 from ..runtime import address_of, sized
@@ -61,7 +62,7 @@ class DeviceQueries:
     ) -> None:
         self._ctx, self._rows, self._held = ctx, len(table), list[object]()
         self._blocks = -(-len(table) // BLOCK)
-        self._converted: dict[tuple[int, bool], tuple[Any, ...]] = {}
+        self._converted: dict[object, tuple[Any, ...]] = {}
         # These are the fields of `CONVERSION`, for each row of each array.
         self.conversions: list[tuple[int, ...]] = []
         batch = _quantized(ctx, table, centre, searches)
@@ -150,7 +151,8 @@ class DeviceQueries:
 
     def _convert(self, given: AnyTensor, is_mask: bool) -> tuple[Any, ...]:
         """Gives the addresses of what the scan will read, and then the array's `_place`."""
-        if (key := (id(given), is_mask)) not in self._converted:
+        key = id(given) if isinstance(given, DeviceTensor) else identity_of(given), is_mask
+        if key not in self._converted:
             sources, step, dtype = place = self._place(given)
             size = (
                 self._blocks * BLOCK // 8 if is_mask else 4 * BLOCK * (self._blocks if step else 1)

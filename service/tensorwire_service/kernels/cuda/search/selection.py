@@ -69,7 +69,7 @@ def _is_reached(bests: Any, start: int, stop: int, step: int, value: Any, needed
 
 
 @kernel(shared_items=MOST_RESULTS + 1)
-def narrow(record: int, chooses: bool) -> None:
+def narrow(record: int, chooses: int) -> None:
     """A block for each query. It chooses the rows that are left, or else empties the list.
 
     Each bucket keeps the best lower bound of its rows, so a value that k buckets reach is a
