@@ -239,6 +239,28 @@ def test_an_empty_tensor_with_a_huge_axis_costs_nothing(local, shape):
     assert local.argmax(x, axis=shape.index(2**40)).shape == (0,)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16", "float64"])
+@pytest.mark.parametrize(("rows", "columns"), [(1, 1), (1, 37), (5, 37), (37, 1), (40, 40)])
+def test_a_deep_product_is_the_same_on_any_number_of_threads(local, dtype, rows, columns):
+    rng, depth = np.random.default_rng(0), 300_007 // max(rows, columns) * 3
+    x, y = (rng.random((n, depth)).astype(dtype) / 4 for n in (rows, columns))
+    with Embedded(threads=1) as alone:
+        for right in (y.T, y.T.copy()):
+            got = local.matmul(x, right)
+            assert_same(got, alone.matmul(x, right))
+            want = x.astype(float) @ right.astype(float)
+            np.testing.assert_allclose(got, want, max(np.finfo(dtype).eps, 1e-5))
+
+
+@pytest.mark.parametrize("nans", [[0], [63, 64], [70_000, 900_000], [500_000, 500_001], [999_999]])
+def test_pieces_after_the_first_nan_do_not_matter(local, nans):
+    x = np.arange(1_000_000, dtype=np.float32)
+    x[nans] = np.nan
+    assert local.argmax(x) == local.argmin(x) == nans[0]
+    assert np.isnan(local.max(x)) and np.isnan(local.min(x))
+    assert_same(local.argmax(x.reshape(4, -1), axis=1), x.reshape(4, -1).argmax(1))
+
+
 def test_an_empty_tensor_whose_sum_is_huge_is_refused():
     """A GPU would leave it to the CPU, which test_gpu_plans.py shows."""
     with Embedded() as tw, refused("limit_exceeded", "memory"):

@@ -47,7 +47,7 @@ def depth_step(rows: int, depth: int, columns: int) -> int:
     side = TUNING.product_tile_side
     if not 0 < rows * columns <= side * side or depth < _DEEP_RATIO * max(rows, columns):
         return 0
-    step = max(TUNING.product_tile_items // (rows + columns), side)
+    step = max(TUNING.product_tile_items // (2 * (rows + columns)), side)
     return step if step < depth else 0
 
 
