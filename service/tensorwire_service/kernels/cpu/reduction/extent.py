@@ -15,6 +15,9 @@ from ..pointwise.drivers import copied, flat_bits
 from ..simd.addresses import atomic_add, atomic_max, atomic_min, start_of
 from ..simd.order import key_of
 
+# Each byte is made part of a key twice.
+_SURVEY_COST = 3
+
 
 class Survey(NamedTuple):
     lowest: int
@@ -25,14 +28,17 @@ class Survey(NamedTuple):
 
 def survey(ctx: ExecContext, bits: Tensor, order: Order) -> Survey:
     found = np.array((NOWHERE, LOWEST, 0), INT64)
-    parallel_for(ctx, _survey, (bits, order, found), len(bits), bits.nbytes)
+    parallel_for(ctx, _survey, (bits, order, found), len(bits), _SURVEY_COST * bits.nbytes)
     return Survey(*found.tolist())
 
 
 def extent(ctx: ExecContext, x: Tensor) -> tuple[Any, Any]:
-    low, high, _ = survey(ctx, flat_bits(ctx, x), order := order_of(x.dtype))
-    if x.dtype.kind in "iu":
-        return low - order.flip, high - order.flip
+    bits, order = flat_bits(ctx, x), order_of(x.dtype)
+    if x.dtype.kind in "iu":  # `survey` would be much of the time of a bag of narrow rows.
+        found = np.array((NOWHERE, LOWEST), INT64)
+        parallel_for(ctx, _integer_extent, (bits, order.flip, found), len(bits), bits.nbytes)
+        return found.item(0) - order.flip, found.item(1) - order.flip
+    low, high, _ = survey(ctx, bits, order)
     low, high = values_of(np.array([low, high]), x.dtype, order).tolist()
     return low, high
 
@@ -45,6 +51,17 @@ def canonical_bools(ctx: ExecContext, x: Tensor) -> Tensor:
 
 
 @kernel(warm=["int8", "int16", "int32", "int64"])
+def _integer_extent(bits: Items, flip: int, found: CountsOut, start: int, stop: int) -> None:
+    own = bits[start:stop]
+    low = high = bits.dtype.type(own[0] ^ flip)
+    for i in range(len(own)):
+        key = bits.dtype.type(own[i] ^ flip)
+        low, high = min(low, key), max(high, key)
+    atomic_min(start_of(found), low)
+    atomic_max(start_of(found) + 8, high)
+
+
+@kernel()
 def _survey(bits: Items, order: Order, found: CountsOut, start: int, stop: int) -> None:
     low = high = key_of(bits[start], order)
     own, following, falls = bits[start:], bits[start + 1 : stop + 1], 0
