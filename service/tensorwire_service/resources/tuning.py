@@ -72,8 +72,8 @@ class Tuning:
     # Python sorts a dictionary of this size before the kernels have started.
     python_sorted_bytes: int = 16 << 10
 
-    # Short fibers are sorted in batches of so many items, and threads share a longer fiber.
-    sort_batch_items: int = 1 << 17
+    # Short fibers are sorted in batches of up to so many items, and threads share a longer fiber.
+    sort_batch_items: int = 1 << 18
     shared_sort_length: int = 1 << 18
     # NumPy's slowest sort, the stable one, takes about half a second over the largest bucket.
     max_bucket: int = 1 << 22

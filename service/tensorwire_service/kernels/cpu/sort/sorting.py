@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from itertools import accumulate
+from math import ceil
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,8 @@ from .buckets import Entries, partition
 # NumPy sorts 64 bits far more slowly than 32, so partitioning pays on fibers this much shorter.
 _PARTITIONED_SOONER = 8
 _ITEM_COST = 48
+# The smallest batch is this fraction of the largest.
+_LEAST_BATCH_SHARE = 4
 # For each item size, positions in a longer fiber would leave too few of 32 bits for the keys.
 _LONGEST_IN_32_BITS = {1: 1 << 24, 2: 1 << 16, 4: 1 << 11, 8: 1 << 9}
 # Sorting a bucket holds up to three arrays of int64 at once.
@@ -185,8 +188,12 @@ def _in_batches(
     held = ctx.budget.held
     batches: list[_Batch] = []
     sizes: list[int] = []
+    # Each batch holds the GIL for a while, so they are as large as equal shares allow.
+    threads, most = ctx.pool.threads, TUNING.sort_batch_items
+    count = threads * ceil(offsets.item(-1) / (threads * most))
+    items = max(offsets.item(-1) // count, most // _LEAST_BATCH_SHARE, 1)
     for part in stretches(ctx, len(offsets) - 1):
-        for batch in _batches(offsets[part.start : part.stop + 1], part.start):
+        for batch in _batches(offsets[part.start : part.stop + 1], part.start, items):
             if batch.width <= longest:
                 batches.append(batch)
                 sizes.append(len(batch.fibers) * batch.width)
@@ -202,7 +209,7 @@ def _in_batches(
     _share_out(ctx, run, sizes, packed_bytes)
 
 
-def _batches(offsets: Tensor, first_fiber: int) -> list[_Batch]:
+def _batches(offsets: Tensor, first_fiber: int, items: int) -> list[_Batch]:
     lengths = offsets[1:] - offsets[:-1]
     longest = lengths.item(lengths.argmax())
     if longest * len(lengths) == offsets.item(-1) - offsets.item(0):
@@ -214,7 +221,7 @@ def _batches(offsets: Tensor, first_fiber: int) -> list[_Batch]:
     stop = len(fibers)
     while stop and (width := lengths.item(stop - 1)):
         similar = int(lengths.searchsorted(width - width // 4)) if lengths.item(0) < width else 0
-        start = max(similar, stop - max(TUNING.sort_batch_items // width, 1))
+        start = max(similar, stop - ceil(items / width))
         batches.append(_Batch(fibers[start:stop], width))
         stop = start
     return batches
