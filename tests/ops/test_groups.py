@@ -211,3 +211,8 @@ def test_long_work_checks_its_deadline_all_along(local, tune, case):
     ctx = ExecContext(Pool(1), Limits(), deadline=deadline)
     execute(Call(single_op(OPS[name], {}), inputs), local._service.tables, ctx)
     assert deadline.checks >= 128
+
+
+def test_many_distinct_strings_come_back_whole(local):
+    words = ["", *(f"é{number * 7919:x}\0" for number in range(40_000))]
+    assert local.unique(words).values.tolist() == sorted(words)

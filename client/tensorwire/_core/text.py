@@ -13,6 +13,8 @@ from .errors import invalid_input, shown, unusable
 CODE = np.dtype(np.int32)
 # A pass over codes or offsets takes this many at a time, so its temporaries stay in the cache.
 _ENTRIES_AT_ONCE = 1 << 16
+# Arrow decodes strings five times as fast, which from this many on is worth loading it.
+_MANY_STRINGS = 1 << 15
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +74,8 @@ class Dictionary:
         return map(self.data.data.__getitem__, bounds)
 
     def strings(self, codes: Tensor) -> list[str]:
+        if len(codes) >= _MANY_STRINGS:
+            return list(self.take(codes).to_arrow().to_pylist())
         return [str(view, "utf-8") for view in self.views(codes)]
 
     def to_arrow(self) -> Any:
