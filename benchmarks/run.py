@@ -11,6 +11,7 @@ import wire
 from clients import async_round_trips, calls_at_once
 from measuring import measure
 from op_races import headline_ops, mid_sized_ops, ops, patterns, tiny_calls
+from op_shares import serial_shares
 from search import search_flat, search_options, search_served, search_worst
 from search_filters import search_filters, search_shares
 from text_columns import text_columns
@@ -34,7 +35,7 @@ def tables() -> str:
         return report.table(["measure", "result", "target"], wire.table_memory(ours, Path(folder)))
 
 
-OP_SECTIONS = (ops, mid_sized_ops, tiny_calls, headline_ops, patterns)
+OP_SECTIONS = (ops, mid_sized_ops, tiny_calls, headline_ops, serial_shares, patterns)
 SECTIONS = {
     f.__name__: f
     for f in (

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from math import prod
 
 from measuring import Case
 
 from .moving import gather, reverse, unpack
 from .ordering import argsort, nearest, sort, topk
 from .racing import LONG, MEDIUM, Draw
-from .reducing import arg_extreme, bags
+from .reducing import along_axis, arg_extreme, bags
 
 LOGITS, ROWS, TABLE = (256, 50304), (2048, 1024), (1_000_000, 64)
 _HEADLINE = [
@@ -47,6 +48,14 @@ def _built(label, build, seed, shape=None, pattern="random") -> Case:
 def headline(seed: int) -> Iterator[tuple[str, Callable[[], Case]]]:
     for label, shape, build in _HEADLINE:
         yield label, partial(_built, label, build, seed, shape)
+
+
+def headline_of_size(seed: int, mib: int) -> Iterator[tuple[str, Callable[[], Case]]]:
+    """The same workloads and softmax, with as many rows as give an input this size."""
+    softmax = "softmax", ROWS, lambda draw: along_axis(draw, "softmax", LONG, 1)
+    for label, shape, build in (*_HEADLINE, softmax):
+        resized = shape and ((mib << 18) // prod(shape[1:]), *shape[1:])
+        yield label, partial(_built, label, build, seed, resized)
 
 
 def patterns(seed: int) -> Iterator[tuple[str, Callable[[], Case]]]:
