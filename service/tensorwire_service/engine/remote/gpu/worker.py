@@ -181,7 +181,7 @@ class GpuWorker:
         channel = self._process.channel
         ctx.budget.borrow(sum(getattr(each, "nbytes", 0) for each in flattened(inputs.values())))
         limits = {"max_request_bytes": ctx.budget.room, "max_outputs": ctx.limits.max_outputs}
-        channel.send({**request, "limits": limits, "device": self.device}, inputs)
+        channel.send({**request, "limits": limits, "device": self.device}, channel.write(inputs))
         try:
             while not channel.has_message(_POLL_SECONDS):
                 ctx.deadline.check()
@@ -196,10 +196,9 @@ class GpuWorker:
         return self._reply()
 
     def _reply(self) -> tuple[dict[str, Any], dict[str, Value]]:
-        reply, outputs = self._process.channel.receive(writable=True)
-        usage, _ = self._process.channel.receive()
-        self.memory = usage.pop("memory")
-        self.transferred.update(usage)
+        reply, outputs = self._process.channel.receive(to_keep=True)
+        self.memory = reply["usage"].pop("memory")
+        self.transferred.update(reply["usage"])
         if reply.get("restart"):  # After an error, a CUDA context cannot be trusted.
             self._replace()
         return reply, outputs

@@ -32,7 +32,7 @@ from ...explain import ExplainedExecution
 from ...plan import program_from
 from ...program import Call
 from ..messages import ScanRequest, pack_results, unpack_searches
-from .channel import Channel
+from .channel import Channel, Written
 from .warmup import compile_kernels
 
 # The rest is left for the libraries' own scratch.
@@ -114,23 +114,29 @@ def _run_scan(
     return {"results": results.headers}, results.tensors
 
 
+def _run(
+    request: dict[str, Any], inputs: dict[str, Any], tables: TableStore, channel: Channel
+) -> tuple[dict[str, Any], Written]:
+    """Every result is in shared memory when this returns, so the device holds only tables."""
+    ctx = _device_context(Limits(**request["limits"]), channel)
+    ctx.device, run = request["device"], _run_plan if "program" in request else _run_scan
+    try:
+        reply, outputs = run(request, inputs, tables, ctx)
+        ctx.budget.release_to(0)
+        ctx.budget.reserve(sum(each.nbytes for each in outputs.values()), "the result")
+        return reply, channel.write(outputs)
+    finally:  # A later error may only follow from the value that stood in.
+        if MEMORY.refusals.take():
+            raise error("not_ready", "an entry was refused")
+
+
 def _answer(tables: TableStore, channel: Channel) -> None:
     request, inputs = channel.receive()
     if "stop" in request:  # This message came after the answer was sent.
         return
-    ctx = _device_context(Limits(**request["limits"]), channel)
-    ctx.device = request["device"]
-    reply: dict[str, Any] = {}
+    outputs = None
     try:
-        run = _run_plan if "program" in request else _run_scan
-        try:
-            header, outputs = run(request, inputs, tables, ctx)
-        finally:  # A later error may only follow from the value that stood in.
-            if MEMORY.refusals.take():
-                raise error("not_ready", "an entry was refused")
-        ctx.budget.release_to(0)
-        ctx.budget.reserve(sum(each.nbytes for each in outputs.values()), "the result")
-        channel.send(header, outputs)
+        reply, outputs = _run(request, inputs, tables, channel)
     except TensorwireError as failure:
         reply = {"error": [failure.code, failure.detail]}
     except OverLimit as failure:
@@ -138,9 +144,8 @@ def _answer(tables: TableStore, channel: Channel) -> None:
     except Exception as failure:
         kind = "out_of_memory" if isinstance(failure, MemoryError) else "failed"
         reply = {"fallback": kind, "reason": traceback.format_exc(), "restart": True}
-    if reply:
-        channel.send(reply)
-    inputs = outputs = {}
+    del inputs
     residents.end_request()
-    channel.send({"memory": MEMORY.taken, "in": MEMORY.bytes_in, "out": MEMORY.bytes_out})
+    reply["usage"] = {"memory": MEMORY.taken, "in": MEMORY.bytes_in, "out": MEMORY.bytes_out}
     MEMORY.bytes_in = MEMORY.bytes_out = 0
+    channel.send(reply, outputs)
