@@ -162,6 +162,8 @@ def run_checked(
     inferred: Inferred[Any], ctx: ExecContext, compute: Callable[[*Ts], Any], *arguments: *Ts
 ) -> Outcome:
     """Calls `compute` if the budget and the time slice have room, and checks its result."""
+    if ctx.recorded_columns is not None:  # A recorded formula takes neither memory nor time.
+        inferred = replace(inferred, cost=0, output_bytes=0)
     budget, time_slice, cost = ctx.budget, ctx.time_slice, inferred.cost
     output_bytes = inferred.output_bytes or 0
     if type(inferred.outputs) is Slices:

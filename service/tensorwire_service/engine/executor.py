@@ -1,6 +1,6 @@
 """Runs a program's steps, keeping only the values that are still needed."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Container, Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -9,19 +9,21 @@ from tensorwire._core.errors import LimitExceededError, TensorwireError, about, 
 from tensorwire._core.nulls import Nullable, with_nulls
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.text import Text
-from tensorwire._core.values import ColumnName, Several, Value, as_value, is_weak, typed
+from tensorwire._core.values import ColumnName, Several, Value, as_value, entries, is_weak, typed
 
 from ..kernels.drivers import is_in_gpu_worker, note_column, on_host
 from ..ops.framework.declaration import Role
 from ..ops.framework.stored import StoredColumn
 from ..ops.framework.text import holds_text
 from ..resources.context import ExecContext
+from ..resources.time_slice import Interruption
 from ..store.tables import Snapshot, TableStore
 from . import weak_numbers
 from .attribute_references import resolved
 from .bound_step import BoundStep
 from .fusion import pointwise
 from .intermediates import refusal_for_memory, why_built
+from .locators import locators_of
 from .nulls import as_operand
 from .pending_search import Outcome, PendingSearch, Scans
 from .program import (
@@ -35,6 +37,7 @@ from .program import (
     flattened,
     steps_of,
 )
+from .recorded_steps import steps_to_record
 
 # The cost of fetching a step's inputs and freeing its results, in Python.
 _NODE_COST = 1 << 15
@@ -65,6 +68,9 @@ class Execution:
         self._results: dict[FromStep, Value] = {}
         self._columns: dict[ColumnName, StoredColumn] | None = None
         self._position = 0
+        # The steps whose formulas are recorded for the scanner, and the columns that it can read.
+        self._recorded: Container[Step] = ()
+        self._located: Container[Hashable] = ()
         # The reason why a fusion declined, for each step that it would have skipped.
         self.declined: dict[str, str] = {}
         self._held_at_start = ctx.budget.held
@@ -91,11 +97,19 @@ class Execution:
                 map(type, self._inputs.values())
             )
             self._columns = {} if has_none else self._read_columns()
+            if self._columns and self._scans and self._scans.remote:
+                self._recorded = steps_to_record(program, self._scanner_takes_formulas)
+                self._located = locators_of(self._columns.values()) if self._recorded else ()
+        outputs: dict[str, Value] | None
         if program.outputs is None:
             return {name: _as_output(x) for name, x in self.step(program.steps[0]).items()}
         while self._position < len(program.schedule):
             ctx.time_slice.spend(_NODE_COST)
-            outputs = self._outputs_of(program.schedule[self._position])
+            node = program.schedule[self._position]
+            if not (self._recorded and steps_of(node)[-1] in self._recorded):
+                outputs = self._outputs_of(node)
+            elif (outputs := self._recorded_outputs_of(node)) is None:
+                continue
             kept, freed = program.lifetimes[self._position]
             for source in kept:
                 if source.output in outputs:
@@ -108,6 +122,29 @@ class Execution:
             self._position += 1
         with about("outputs"):
             return {name: _as_output(self.fetch(each)) for name, each in program.outputs.items()}
+
+    def _scanner_takes_formulas(self, search: Step) -> bool:
+        assert self._scans and self._scans.remote
+        column = self._stored(search).get("table")
+        if column is None or (table := column.value).ndim != 2 or not len(table):
+            return False
+        return self._scans.remote.takes_formulas(len(table), entries(table).size // len(table))
+
+    def _recorded_outputs_of(self, node: Step | Fusion) -> dict[str, Value] | None:
+        """After any failure this starts the plan again, so that errors are always the CPU's."""
+        self._ctx.recorded_columns = self._located
+        try:
+            return self._outputs_of(node)
+        except Interruption:
+            raise
+        except Exception:
+            self._recorded, self._search, self._position = (), None, 0
+            self._results.clear()
+            self.declined.clear()
+            self._recount()
+            return None
+        finally:
+            self._ctx.recorded_columns = None
 
     def _read_columns(self) -> dict[ColumnName, StoredColumn]:
         if isinstance(self._tables, dict):  # The caller has chosen the version.

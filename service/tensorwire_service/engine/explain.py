@@ -10,6 +10,7 @@ from tensorwire._core.dtypes import NAMES
 from tensorwire._core.values import Value
 
 from ..kernels.drivers import is_in_gpu_worker
+from ..kernels.recording import Recorded
 from ..ops.framework.tensor_type import TensorType
 from ..resources.context import ExecContext
 from ..resources.time_slice import WouldBlock
@@ -73,6 +74,8 @@ class ExplainedExecution(Execution):
 
     def advance(self) -> dict[str, Value]:
         outputs = super().advance()
+        for row in self._rows.values():
+            row["device"] = row["device"] or self._ctx.device
         self._explanation["steps"] = list(self._rows.values())
         if unneeded := self._program.unneeded:
             self._explanation["not_run"] = [step.id for step in unneeded]
@@ -165,6 +168,9 @@ class ExplainedExecution(Execution):
             "device": self._ctx.device if is_on_device else "cpu",
             "fused_with": [each.id for each in chain if each is not step],
         }
+        if any(type(getattr(each, "value", each)) is Recorded for each in outputs.values()):
+            for each in chain:  # The scanner runs them, and tells its device later.
+                self._rows[each.id]["device"] = None
         if step.origin:
             row["expr"] = step.origin.fragment
         if usage:

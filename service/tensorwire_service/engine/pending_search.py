@@ -8,14 +8,14 @@ import numpy as np
 
 from tensorwire._core.values import Value
 
-from ..kernels.layout import identity_of
-from ..ops.framework.quantized import numbers_of
+from ..kernels.recording import NeedsEntries
 from ..ops.framework.stored import StoredColumn
 from ..resources.context import ExecContext
 from ..search import planner
-from ..search.params import Locator, SearchRequest, SearchResult
+from ..search.params import SearchRequest, SearchResult
 from ..search.planner import RemoteScanner, SharedScan
 from ..search.tasks import SearchTask
+from .locators import locators_of, with_formulas
 
 # A step gives its outputs by name, or asks for a search from whose result it will make them. It
 # may then ask for another search instead.
@@ -65,24 +65,17 @@ class PendingSearch:
     def _search(self, scans: Scans | None, columns: Iterable[StoredColumn]) -> SearchResult:
         ctx, (table, column, params, _) = self._ctx, self._request
         if self._shared is None:
-            task = SearchTask(ctx, table, params)
+            task = SearchTask(ctx, table, params := with_formulas(params, columns))
             if not (scan := scans and planner.shared_scan(ctx, task, column, scans.remote)):
                 planner.search_alone(ctx, task, column)
                 return planner.result_of(ctx, task, column)
             if scan.remote:
-                task.params = params.with_columns(_locators(columns))
+                task.params = params.with_columns(locators_of(columns))
             self._shared, self.held = (scan, task), ctx.budget.held
         assert scans
         scan, task = self._shared
         ctx.time_slice.wait_for(task, lambda: scans.submit(scan, task, ctx))
+        if task.needs_entries:
+            raise NeedsEntries
         self._remote_report, ctx.device = task.report, task.report.get("device", ctx.device)
         return planner.result_of(ctx, task, column)
-
-
-def _locators(columns: Iterable[StoredColumn]) -> dict[object, Locator]:
-    """Locates the columns that could have an entry for each row of a search."""
-    return {
-        identity_of(numbers_of(each.value)): each.locator
-        for each in columns
-        if type(each.value) is np.ndarray and each.value.ndim == 1
-    }

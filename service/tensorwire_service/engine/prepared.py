@@ -14,6 +14,7 @@ from tensorwire._core.dtypes import Tensor
 from tensorwire._core.nulls import Nullable
 from tensorwire._core.ragged import Ragged
 
+from ..kernels.recording import Recorded
 from ..ops.framework.declaration import Role
 from ..ops.framework.stored import StoredColumn
 from ..ops.framework.tensor_type import FEW_SEQUENCES, TensorType
@@ -130,7 +131,7 @@ def _signature(given: Any) -> Hashable | None:
     if kind is TensorType and given.ragged:
         values = TensorType(given.dtype, given.flat_shape)
         return _with_offsets(_signature(values), given.ragged.offsets)
-    if kind is TensorType or kind is np.ndarray:
+    if kind in (TensorType, np.ndarray, Recorded) or hasattr(given, "download"):
         # Dtypes that differ only in a zone, or in being untyped, are equal.
         return given.dtype, given.shape, *(given.dtype.metadata or {}).items()
     if kind is Nullable:

@@ -4,7 +4,7 @@ A result from the GPU is a `DeviceTensor`. It has a tensor's shape, dtype and vi
 runs unchanged; code that needs its values asks for `on_host`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -43,7 +43,8 @@ from .cpu.rerank.mmr import mmr_cost as mmr_cost
 from .cpu.sort.quantiles import quantiles as cpu_quantiles
 from .cpu.topk import exclusions, selection
 from .cpu.topk.heaps import Mask as Mask
-from .formula import Formula
+from .formula import Formula, PerSequence
+from .recording import record
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -98,6 +99,20 @@ def pick_from_rows(ctx: ExecContext, x: object, places: object) -> Tensor | None
     return picking.pick_from_rows(ctx, x, places)
 
 
+def evaluate(
+    ctx: ExecContext,
+    formula: Formula,
+    operands: Sequence[Tensor | PerSequence],
+    shape: Shape,
+    dtype: DType,
+) -> Tensor:
+    """Runs on the request's device, or records the formula for the GPU that will scan."""
+    driver = ctx.backend.evaluate if type(ctx) is DeviceContext else _CPU.evaluate
+    if ctx.recorded_columns is not None:
+        driver = record
+    return driver(ctx, formula, operands, shape, dtype)
+
+
 def deferred(
     ctx: ExecContext, formula: Formula, operands: list[Any], shape: Shape, dtype: DType
 ) -> Tensor:
@@ -146,7 +161,6 @@ along_fibers = _anywhere(lambda backend: backend.along_fibers)
 argsort = _anywhere(lambda backend: backend.argsort)
 best_entries = _anywhere(lambda backend: backend.best_entries)
 best_products = _anywhere(lambda backend: backend.best_products)
-evaluate = _anywhere(lambda backend: backend.evaluate)
 extremes = _anywhere(lambda backend: backend.extremes)
 fiber_totals = _anywhere(lambda backend: backend.fiber_totals)
 multiplied = _anywhere(lambda backend: backend.multiplied)

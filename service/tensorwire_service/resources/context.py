@@ -1,6 +1,6 @@
 """The execution context of one request, which every reader, op and driver is given."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Hashable, Sequence
 from typing import TypeAlias
 
 from .budget import RequestBudget
@@ -18,6 +18,9 @@ _ALONE, _NO_LIMITS = Pool(1), Limits()
 
 class ExecContext:
     """`budget` counts memory, `time_slice` cost and `deadline` time. `split` shares a loop."""
+
+    # While this is set, formulas of these stored columns are recorded for a GPU, and not run.
+    recorded_columns: Container[Hashable] | None = None
 
     def __init__(
         self,

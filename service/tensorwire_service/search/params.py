@@ -12,7 +12,9 @@ from tensorwire._core.ragged import Ragged
 
 from ..kernels.cpu.pointwise.drivers import contiguous, joined
 from ..kernels.cpu.search.underflow import with_gradual_underflow
-from ..kernels.layout import identity_of, running_offsets
+from ..kernels.formula import Formula
+from ..kernels.layout import running_offsets
+from ..kernels.recording import column_key
 from ..resources.context import ExecContext
 from .quantizers import QuantizedIndex
 
@@ -21,6 +23,8 @@ U = TypeVar("U")
 
 # These fields of `SearchParams` have an entry for each row of the table.
 PER_ROW = ("where", "bias", "weight", "group", "group_nulls")
+# A scanner may compute these from stored columns.
+COMPUTED = ("where", "bias", "weight")
 
 
 class Locator(NamedTuple):
@@ -36,6 +40,19 @@ class Locator(NamedTuple):
     checksum: int = 0
     # This tells the column from an earlier one that had its name.
     field: int = 0
+
+
+class RowFormula(NamedTuple):
+    """A filter, weight or bias that the scanner computes itself."""
+
+    formula: Formula
+    # Each is a stored column, or constants: one for all the queries, or (B, 1).
+    operands: Sequence[Locator | Tensor]
+    dtype: DType
+
+    def for_queries(self, part: slice) -> "RowFormula":
+        operands = [x if type(x) is Locator or x.size == 1 else x[part] for x in self.operands]
+        return self._replace(operands=operands)
 
 
 def score_dtype(table: DType) -> DType:
@@ -83,6 +100,8 @@ class SearchParams(NamedTuple):
     threshold: float | None = None
     # Another process can read those of `PER_ROW` that are stored columns by these names.
     columns: Mapping[str, Locator] = {}
+    # These stand for fields of `COMPUTED`, which are then None. Only a GPU can run such a search.
+    formulas: Mapping[str, RowFormula] = {}
 
     @property
     def per_row(self) -> dict[str, Tensor]:
@@ -99,11 +118,13 @@ class SearchParams(NamedTuple):
         own: Any = {
             n: _shared_row(each[part]) for n, each in self.per_row.items() if each.ndim == 2
         }
+        if self.formulas:
+            own["formulas"] = {n: each.for_queries(part) for n, each in self.formulas.items()}
         return self._replace(queries=self.queries[part], exclude=exclude, **own)
 
-    def with_columns(self, locators: Mapping[object, Locator]) -> "SearchParams":
-        """Names the arrays that are stored columns. `locators` has those by `identity_of`."""
-        found = {n: locators.get(identity_of(_shared_row(x))) for n, x in self.per_row.items()}
+    def with_columns(self, locators: Mapping[Hashable, Locator]) -> "SearchParams":
+        """Names the arrays that are stored columns. `locators` has those by `column_key`."""
+        found = {n: locators.get(column_key(_shared_row(x))) for n, x in self.per_row.items()}
         return self._replace(columns={name: each for name, each in found.items() if each})
 
 

@@ -14,6 +14,7 @@ from ..kernels.cpu.search.conversion import TABLE_DTYPES as TABLE_DTYPES
 from ..kernels.cpu.search.costs import search_cost as search_cost
 from ..kernels.cpu.search.quantizer import WIDEST as WIDEST
 from ..kernels.cpu.search.quantizer import QuantizedIndex
+from ..kernels.recording import NeedsEntries
 from ..resources.context import ExecContext
 from ..resources.tuning import TUNING
 from .collectors import RangeCollector, TopKCollector
@@ -36,6 +37,9 @@ class RemoteScanner(Protocol):
     """Scans stored columns in other processes: on shards, or on a GPU."""
 
     def takes(self, task: SearchTask) -> bool: ...
+
+    def takes_formulas(self, rows: int, width: int) -> bool:
+        """Whether it would compute the filters, weights and biases for a table of this shape."""
 
     def scan(
         self, ctx: ExecContext, column: Locator, table: Tensor, searches: Sequence[SearchParams]
@@ -66,6 +70,9 @@ class SharedScan(NamedTuple):
                 if result is not None:
                     task.collector.store(left.pop(task), result)
                     task.report = report
+                elif task.params.formulas:
+                    task.needs_entries = True
+                    del left[task]
         if left:
             queries = [task.queries(numbers) for task, numbers in left.items()]
             passes.scan(ctx, self.table, _index(ctx, self.table, self.column), queries)
@@ -94,11 +101,14 @@ def shared_scan(
         # Searches for many results have their own queue, and go one query at a time.
         capacity = capacity if task.k <= TUNING.max_shared_k else 1
         ctx.budget.reserve(min(task.query_count, capacity) * task.k * MERGE_BYTES)
+    elif task.params.formulas:
+        raise NeedsEntries
     elif is_large(*table.shape) and _can_share(task) and not task.is_narrow:
         remote = None
     else:
         return None
-    if capacity > 1:  # A remote scanner may decline, and then the scan runs here.
+    # A remote scanner may decline, and then the scan runs here.
+    if capacity > 1 and not task.params.formulas:
         _reserve_scratch(ctx, task)
     return SharedScan(table, column, capacity, remote)
 

@@ -12,6 +12,7 @@ from ..kernels.cpu.search.filters import SEED, excluded_sets
 from ..kernels.cpu.search.quantizer import WIDEST
 from ..kernels.cpu.search.records import METRICS, Params, Queries, as_array
 from ..kernels.cpu.simd.addresses import NULL, address_of
+from ..kernels.recording import NeedsEntries
 from ..resources.context import ExecContext
 from ..resources.tuning import TUNING
 from .collectors import RangeCollector, TopKCollector
@@ -32,6 +33,8 @@ class SearchTask:
         self.share = share_of_scan(table, params.where, self.query_count) if is_costly else 1
         # What a remote scanner says of its scan, for `explain`.
         self.report: dict[str, Any] = {}
+        # Whether a remote scanner has left it some queries that need its formulas' entries.
+        self.needs_entries = False
         self.collector: TopKCollector | RangeCollector
         scores = groups = overflow_left = NULL
         if params.threshold is not None and params.k >= rows > 0 and width <= WIDEST:
@@ -86,6 +89,8 @@ class SearchTask:
 
     def queries(self, numbers: Sequence[int] | None = None) -> Queries:
         """Some of its queries, or all of them, for a kernel's driver."""
+        if self.params.formulas:
+            raise NeedsEntries
         numbers = numbers or range(self.query_count)
         return Queries(self._record, self.k, numbers, self._has_groups, self.share)
 

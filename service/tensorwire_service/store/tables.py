@@ -28,7 +28,7 @@ from ..resources.memory import MemoryPool
 from ..resources.time_slice import SchedulingClass, TimeSlice
 from ..search.params import Locator
 from .conditions import ALWAYS, Condition
-from .format.manifest import KeyMeta
+from .format.manifest import ID_BITS, KeyMeta
 from .format.pointer import DAMAGED, POINTER, is_current, pointed_to, read_pointer
 from .fs.errors import read_errors, retry_stale, storage_errors
 from .fs.files import bytes_under, entries_in
@@ -137,7 +137,9 @@ class TableStore:
         """Open the very version that another process holds, whether or not it is still current."""
         with suppress(Superseded):
             version = self._cache.version(locator.table, locator.folder, ctx.time_slice)
-            if field := version.generation.wal.fields.get(locator.field):
+            owner = version.generation.wal.fields.get(locator.field % (1 << ID_BITS))
+            fields = {each.id: each for each in (owner, *owner.masks)} if owner else {}
+            if field := fields.get(locator.field):
                 column = self._cache.unmasked(version, field, ctx, max_patches=locator.patches)
                 if column.locator == locator:
                     return column

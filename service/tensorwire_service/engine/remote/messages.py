@@ -1,18 +1,22 @@
 """The messages of a scan that the GPU worker or a shard runs: JSON headers, and tensors.
 
-A stored column is sent by its name, and any other mask as bits. Only the rows to scan are sent.
+A stored column is sent by its name, a formula of such columns as it is, and any other mask as bits.
+Only the rows to scan are sent.
 """
 
+import json
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorwire._core.dtypes import BOOL, Tensor
+from tensorwire._core.dtypes import BOOL, DTYPES, NAMES, Tensor
 from tensorwire._core.ragged import Ragged
 
+from ...kernels.formula import Formula, Instruction, Term
 from ...ops.framework.quantized import RowRange
-from ...search.params import PER_ROW, Locator, SearchParams, SearchResult
+from ...search.params import PER_ROW, Locator, RowFormula, SearchParams, SearchResult
 
 _ARRAYS, _MASKS = ("queries", "exclude", *PER_ROW), ("where", "group_nulls")
 
@@ -60,9 +64,39 @@ def pack_scan(
             inside = np.flatnonzero((positions >= 0) & (positions < count))
             own["exclude"] = positions[inside]
             own["offsets"] = inside.searchsorted(params.exclude.offsets)
+        formulas = {n: _pack_formula(n, each, own) for n, each in params.formulas.items()}
         tensors |= {f"{number}.{field}": each for field, each in own.items()}
-        headers.append({n: each for n, each in params._asdict().items() if n not in _ARRAYS})
+        header = {n: each for n, each in params._asdict().items() if n not in _ARRAYS}
+        headers.append(header | {"formulas": formulas})
     return ScanRequest(column, rows, Message(headers, tensors))
+
+
+def _pack_formula(name: str, given: RowFormula, tensors: dict[str, Tensor]) -> list[Any]:
+    """A constant goes as its bits, since the formula says how to read them."""
+    for at, each in enumerate(given.operands):
+        if not isinstance(each, Locator):
+            tensors[f"{name}.{at}"] = np.asarray(each).view(f"i{each.itemsize}")
+    locators = [each if type(each) is Locator else None for each in given.operands]
+    return [_formula_text(given.formula), locators, NAMES[given.dtype]]
+
+
+def _unpack_formula(name: str, header: list[Any], tensors: Mapping[str, Tensor]) -> RowFormula:
+    text, locators, dtype = header
+    operands = [Locator(*x) if x else tensors[f"{name}.{at}"] for at, x in enumerate(locators)]
+    return RowFormula(_formula_in(text), operands, DTYPES[dtype])
+
+
+@lru_cache(256)
+def _formula_text(formula: Formula) -> str:
+    return json.dumps([(name, NAMES[dtype], sources) for name, dtype, sources in formula])
+
+
+@lru_cache(256)
+def _formula_in(text: str) -> Formula:
+    return tuple(
+        Instruction(name, DTYPES[dtype], tuple(map(Term._make, sources)))
+        for name, dtype, sources in json.loads(text)
+    )
 
 
 def unpack_searches(
@@ -81,7 +115,11 @@ def unpack_searches(
                 own[name] = np.broadcast_to(sent, (*sent.shape[:-1], count))
         if (positions := own["exclude"]) is not None:
             own["exclude"] = Ragged._trusted(positions, message.tensors[f"{number}.offsets"])
-        searches.append(SearchParams(**header, **own))
+        own["formulas"] = {
+            name: _unpack_formula(f"{number}.{name}", each, message.tensors)
+            for name, each in header["formulas"].items()
+        }
+        searches.append(SearchParams(**header | own))
     return searches
 
 

@@ -1,11 +1,14 @@
 """One kernel runs any formula, so a new expression compiles nothing.
 
-It is given a table of int64: the instructions, and then a record for each operand that says where
-its entries are. A thread keeps the bits of a few entries in each of its slots.
+It is given a table of int64, which starts with the position of each of its programs. A program has
+a header, the instructions, and a record for each operand that says where its entries are. A thread
+keeps the bits of a few entries in each of its slots.
 """
 
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import accumulate, chain
+from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -15,10 +18,9 @@ from tensorwire._core.dtypes import INT64, DType, Shape
 from ...resources.context import ExecContext
 from ..cpu.pointwise.moves import merged_axes
 from ..formula import Formula, FormulaBuilder, Instruction, PerSequence, Term, operand
-from ..layout import NO_ROWS
 from ..ordering import bits_of
 from .addresses import load_four, store
-from .counts import Counts, counts, quotient, segment_at
+from .counts import Counts, counts, multiples, quotient, segment_at
 from .encoding import (
     FLOAT,
     FLOAT64_CODE,
@@ -53,6 +55,8 @@ _LOAD, _SELECT = len(CODES), len(CODES) + 1
 # An instruction has a byte for its code, its dtype, its result's, and four slots. A load has its
 # operand's number from the fifth byte on.
 _CODE, _DTYPE, _RESULT_DTYPE, _TARGET, _X, _Y, _Z = range(0, 56, 8)
+# A program's header says where its result goes, and how many instructions follow.
+_OUT, _OUT_ITEMSIZE, _LENGTH, _HEADER = range(4)
 # A record has these fields, and then the size and stride of each axis, from the fastest. The last
 # axis is the slowest's or the sequences'. A constant has item size 0, and its bits for address.
 _ADDRESS, _ITEMSIZE, _IS_PER_SEQUENCE, _AXES, _FIRST_AXIS = range(5)
@@ -65,35 +69,49 @@ class _Code(NamedTuple):
     may_refuse: bool
 
 
+class Job(NamedTuple):
+    formula: Formula
+    operands: Sequence[Operand]
+    dtype: DType
+
+
 def evaluate(
     ctx: ExecContext, formula: Formula, operands: Sequence[Operand], shape: Shape, dtype: DType
 ) -> DeviceTensor:
     """An entry that is refused gets some result, and is noted in `MEMORY.refusals`."""
-    code = _compiled(formula)
-    if code.slots > _SLOTS:
-        return _one_by_one(ctx, formula, operands, shape).view(dtype)
-    out = empty(ctx, shape, dtype)
-    if not out.size:
-        return out
-    records, tensors, offsets = [], [], NO_ROWS
-    for each in operands:
-        if isinstance(each, np.ndarray) and each.size == 1:
-            records.append([bits_of(each.reshape(())), 0])
+    return evaluate_together(ctx, [Job(formula, operands, dtype)], shape)[0]
+
+
+def evaluate_together(ctx: ExecContext, jobs: Sequence[Job], shape: Shape) -> list[DeviceTensor]:
+    """Runs all in one launch, in which they read the same rows at the same time."""
+    results, programs, offsets, refuses = [], [], (multiples(0), 0), False
+    uploads = []  # These must outlive the launch.
+    for formula, operands, dtype in jobs:
+        if (code := _compiled(formula)).slots > _SLOTS:
+            results.append(_one_by_one(ctx, formula, operands, shape).view(dtype))
             continue
-        if is_per_sequence := isinstance(each, PerSequence):
-            each, offsets = each
-        tensors.append(fetched(each))  # The list keeps an upload alive until the launch.
-        records.append(_record(tensors[-1], shape, is_per_sequence))
-    table = [*code.instructions, *[0] * len(records)]
-    for number, record in enumerate(records):
-        table[len(code.instructions) + number] = len(table)
-        table += record
-    threads = -(-out.size // (_ENTRIES * THREADS)) * THREADS
-    program = Pointer(MEMORY.upload(np.array(table, INT64)).bits), len(code.instructions)
-    result = address_of(out.bits), out.itemsize, out.size
-    flag = MEMORY.refusals.flag(is_needed=code.may_refuse)
-    _interpret(ctx, threads, *program, counts(offsets), len(offsets) - 1, *result, flag)
-    return out
+        results.append(out := empty(ctx, shape, dtype))
+        program = [address_of(out.bits), out.itemsize, len(code.instructions), *code.instructions]
+        first = len(program)
+        program += [0] * len(operands)
+        for number, each in enumerate(operands if out.size else ()):
+            program[first + number] = len(program)
+            if isinstance(each, np.ndarray) and each.size == 1:
+                program += bits_of(each.reshape(())), 0
+                continue
+            if is_per_sequence := isinstance(each, PerSequence):
+                each, offsets = each.rows, (counts(each.offsets), len(each.offsets) - 1)
+            uploads.append(fetched(each))
+            program += _record(uploads[-1], shape, is_per_sequence)
+        programs.append(program)
+        refuses |= code.may_refuse
+    if programs and (count := prod(shape)):
+        starts = accumulate(map(len, programs[:-1]), initial=len(programs))
+        table = MEMORY.upload(np.array([*starts, *chain.from_iterable(programs)], INT64))
+        threads = -(-count // (_ENTRIES * THREADS)) * THREADS * len(programs)
+        flag = MEMORY.refusals.flag(is_needed=refuses)
+        _interpret(ctx, threads, Pointer(table.bits), len(programs), count, *offsets, flag)
+    return results
 
 
 def computed(
@@ -213,25 +231,22 @@ def _result(code: int, dtype: int, result_dtype: int, x: Any, y: Any, z: Any) ->
 
 @kernel()
 def _interpret(
-    table: Array,
-    length: int,
-    offsets: Counts,
-    batch: int,
-    out: int,
-    itemsize: int,
-    count: int,
-    flag: Array,
+    table: Array, programs: int, count: int, offsets: Counts, batch: int, flag: Array
 ) -> None:
     slots = cuda.local.array(_CELLS, np.int64)
-    first = np.int64(cuda.blockIdx.x) * (_ENTRIES * THREADS) + cuda.threadIdx.x
+    tile = quotient(cuda.blockIdx.x, programs)
+    first = tile * (_ENTRIES * THREADS) + cuda.threadIdx.x
     if first >= count:
         return
-    entries, target = min((count - first + THREADS - 1) // THREADS, _ENTRIES), 0
-    for at in range(length):
+    program = table[cuda.blockIdx.x - tile * programs]
+    end = program + _HEADER + table[program + _LENGTH]
+    entries, target = min(quotient(count - first + THREADS - 1, THREADS), _ENTRIES), 0
+    for at in range(program + _HEADER, end):
         word = table[at]
         code, target = word & 0xFF, (word >> _TARGET & 0xFF) * _ENTRIES
         if code == _LOAD:
-            items = _load(table, table[length + (word >> _X)], offsets, batch, first, count - 1)
+            record = program + table[end + (word >> _X)]
+            items = _load(table, record, offsets, batch, first, count - 1)
             slots[target], slots[target + 1], slots[target + 2], slots[target + 3] = items
             continue
         dtype, result_dtype = word >> _DTYPE & 0xFF, word >> _RESULT_DTYPE & 0xFF
@@ -241,5 +256,6 @@ def _interpret(
             slots[target + e], is_refusal = _result(code, dtype, result_dtype, a, b, c)
             if is_refusal:
                 flag[0] = 1
+    out, itemsize = table[program + _OUT], table[program + _OUT_ITEMSIZE]
     for e in range(entries):
         store(itemsize, out + (first + e * THREADS) * itemsize, slots[target + e])

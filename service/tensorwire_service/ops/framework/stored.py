@@ -49,6 +49,10 @@ class StoredColumn(Protocol):
         """This is the value with its masks, or the value itself if this version has no null."""
 
     @property
+    def null_mask(self) -> "StoredColumn | None":
+        """This is the column that marks its null rows, if it has one."""
+
+    @property
     def subject(self) -> Hashable:
         """This is the same for every version of the column."""
 

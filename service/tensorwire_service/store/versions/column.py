@@ -120,6 +120,10 @@ class ColumnVersion:
             vars(self).pop("datum", None)
 
     @property
+    def null_mask(self) -> "ColumnVersion | None":
+        return self._masks[0] if self._masks else None
+
+    @property
     def parts(self) -> Parts:
         parts = Parts(self.value, *(mask.value if mask else None for mask in self._masks))
         # In format 2, a column that has been given its first values may still have the mark.

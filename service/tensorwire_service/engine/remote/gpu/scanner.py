@@ -36,6 +36,9 @@ class GpuScanner:
         fits = rows * INT8.code_size(width) < self._gpu.memory_limit
         return self._gpu.always or (fits and is_large(rows, width) and not task.is_narrow)
 
+    def takes_formulas(self, rows: int, width: int) -> bool:
+        return self._gpu.is_up and self._gpu.always
+
     def scan(
         self, ctx: ExecContext, column: Locator, table: Tensor, searches: Sequence[SearchParams]
     ) -> RemoteResults:

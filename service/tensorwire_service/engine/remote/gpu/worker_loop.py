@@ -18,7 +18,7 @@ from ....kernels.cuda.memory import MEMORY, OverLimit
 from ....kernels.cuda.search import has_tensor_cores
 from ....kernels.cuda.tensor import DeviceTensor
 from ....ops.framework.operands import as_tensor
-from ....ops.framework.quantized import ALL_ROWS, QUANTIZED_INDEX
+from ....ops.framework.quantized import ALL_ROWS, QUANTIZED_INDEX, numbers_of
 from ....resources.context import ExecContext
 from ....resources.deadline import Deadline
 from ....resources.limits import Limits
@@ -33,6 +33,7 @@ from ...plan import program_from
 from ...program import Call
 from ..messages import ScanRequest, pack_results, unpack_searches
 from .channel import Channel, Written
+from .filters import with_formulas_computed
 from .warmup import compile_kernels
 
 # The rest is left for the libraries' own scratch.
@@ -104,11 +105,11 @@ def _run_scan(
     @cache
     def read(locator: Locator) -> Tensor:
         stored = tables.located(locator, ctx)
-        residents.follow(entries := as_tensor(stored.value), stored.lineage)
+        residents.follow(entries := numbers_of(stored.value), stored.lineage)
         return entries
 
     table = as_tensor(column.value)
-    searches = unpack_searches(scan, len(table), read)
+    searches = with_formulas_computed(ctx, unpack_searches(scan, len(table), read), read)
     quantized = ALL_ROWS.view(column.value, index)
     results = pack_results(search_on_device(ctx, table, quantized, column.lineage, searches))
     return {"results": results.headers}, results.tensors

@@ -56,6 +56,9 @@ class ShardedScanner:
         """Even a narrow search goes to the shards, since its rows may be in their memory alone."""
         return task.table.size >= TUNING.min_sharded_entries
 
+    def takes_formulas(self, rows: int, width: int) -> bool:
+        return False
+
     def scan(
         self, ctx: ExecContext, column: Locator, table: Tensor, searches: Sequence[SearchParams]
     ) -> RemoteResults:
