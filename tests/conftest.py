@@ -52,7 +52,8 @@ def gpu_service(tmp_path_factory):
 def gpu(gpu_service):
     """Runs every op that it can in the GPU worker, and fails if the CPU had to step in."""
     worker = gpu_service._service.gpu
-    eventually(lambda: worker.is_up, 600)
+    eventually(lambda: worker.is_up or worker.start_failure, 600)
+    assert not worker.start_failure
     worker.fallbacks.clear()
     yield gpu_service
     assert not worker.fallbacks

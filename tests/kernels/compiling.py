@@ -3,7 +3,6 @@
 import json
 import re
 import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -21,7 +20,7 @@ from tensorwire_service.kernels import cuda  # noqa: E402
 from tensorwire_service.kernels.backend import DeviceContext  # noqa: E402
 from tensorwire_service.kernels.cuda import memory, runtime  # noqa: E402
 from tensorwire_service.resources.limits import Limits  # noqa: E402
-from tensorwire_service.runtime.service import Service  # noqa: E402
+from tensorwire_service.resources.pool import Pool  # noqa: E402
 
 compiled = {}
 
@@ -35,15 +34,14 @@ def compile_instead(kernel, _ctx, _threads, *arguments):
 
 
 def new_context():
-    ctx = DeviceContext(service.pool, Limits())
+    ctx = DeviceContext(Pool(1), Limits())
     ctx.backend = cuda
     return ctx
 
 
 runtime.Kernel.__call__ = compile_instead
 memory.copy_to_device = memory.copy_to_host = np.copyto
-service = Service(Path("unused"), 1, Limits())
-compile_kernels(service.tables, new_context, sys.argv[1:])
+compile_kernels(new_context, sys.argv[1:])
 report = {
     "missed": [each.name for each in runtime.KERNELS if each not in dict(list(compiled))],
     "stray doubles": [

@@ -125,8 +125,9 @@ class Execution:
 
     def _scanner_takes_formulas(self, search: Step) -> bool:
         assert self._scans and self._scans.remote
-        column = self._stored(search).get("table")
-        if column is None or (table := column.value).ndim != 2 or not len(table):
+        source = search.inputs["table"]
+        name = self._inputs.get(source.name) if type(source) is FromCaller else source
+        if type(name) is not ColumnName or (table := self.fetch(name)).ndim != 2 or not len(table):
             return False
         return self._scans.remote.takes_formulas(len(table), entries(table).size // len(table))
 

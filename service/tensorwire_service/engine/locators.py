@@ -2,8 +2,6 @@
 
 from collections.abc import Hashable, Iterable
 
-import numpy as np
-
 from tensorwire._core.dtypes import Tensor
 
 from ..kernels.recording import Recorded, column_key, is_constant
@@ -18,7 +16,7 @@ def locators_of(columns: Iterable[StoredColumn]) -> dict[Hashable, Locator]:
         column_key(numbers_of(each.value)): each.locator
         for column in columns
         for each in (column, column.null_mask)
-        if each and type(each.value) is np.ndarray and each.value.ndim == 1
+        if each and each.value.ndim == 1
     }
 
 

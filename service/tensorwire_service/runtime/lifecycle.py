@@ -129,6 +129,12 @@ class Lifecycle:
                 return
         if gpu.start_failure:
             raise NoGpu(gpu.start_failure)
+        try:
+            if not always:
+                gpu.measure(self._service.pool)
+        except NoGpu:
+            gpu.close()
+            raise
         self._service.use_gpu(gpu)
         self._metrics.gpu = gpu
 

@@ -73,7 +73,7 @@ class Service:
         self._plans_lock = threading.Lock()
 
     def use_gpu(self, gpu: GpuWorker) -> None:
-        self.gpu, self.scanner = gpu, self.scanner or GpuScanner(gpu, self.pool.threads)
+        self.gpu, self.scanner = gpu, self.scanner or GpuScanner(gpu)
 
     def new_context(self, reservation: Reservation | None = None) -> ExecContext:
         return ExecContext(self.pool, self.limits, reservation)

@@ -1,5 +1,8 @@
 """What --device auto sends to the GPU."""
 
+from types import SimpleNamespace
+from unittest import mock
+
 import numpy as np
 import pytest
 
@@ -7,8 +10,9 @@ from tensorwire import Pipeline, Ragged, column
 from tensorwire._core.values import ColumnName
 from tensorwire_service.engine.plan import Plan
 from tensorwire_service.engine.program import Call, single_op
-from tensorwire_service.engine.remote.gpu.placement import is_worth_it, stays_on_host
-from tensorwire_service.engine.shape_inference import InferredProgram
+from tensorwire_service.engine.remote.gpu import placement
+from tensorwire_service.engine.remote.gpu.rates import Rates, Speeds
+from tensorwire_service.engine.remote.gpu.scanner import GpuScanner
 from tensorwire_service.ops.catalog import OPS
 from tensorwire_service.resources.context import ExecContext
 from tensorwire_service.resources.limits import Limits
@@ -16,16 +20,29 @@ from tensorwire_service.resources.pool import Pool
 
 TABLE = column("items")
 CTX = ExecContext(Pool(4), Limits())
+# These are made up: four cores that move 30 GB a second, and a card that moves 1,000.
+RATES = Rates(
+    cpu=Speeds(1e-5, 1 / 30e9, 1 / 30e9, 5e-5, 1 / 30e9, 1 / 400e9),
+    gpu=Speeds(1e-4, 1 / 1e12, 1 / 5e12, 4e-4, 1 / 1e12, 1 / 50e12),
+    cost_on_one_thread=1 / 10e9,
+    hand_over=2e-4,
+    byte=1 / 4e9,
+    byte_in_new_memory=1 / 1e9,
+)
+
+
+def worker(rates=RATES):
+    return SimpleNamespace(rates=rates, always=False, is_up=True, scans=True, memory_limit=8 << 30)
 
 
 def floats(*shape):
     return np.broadcast_to(np.float32(0), shape)
 
 
-def goes(program, inputs, table):
-    inferred = InferredProgram(program, inputs, lambda _: table, CTX)
-    is_worth = is_worth_it(Call(program, inputs), inferred, 8 << 30, CTX.pool.threads)
-    return is_worth and not stays_on_host(program, inferred)
+def goes(program, inputs, table, rates=RATES):
+    snapshot = SimpleNamespace(column=lambda _: SimpleNamespace(value=table, datum=table))
+    with mock.patch.object(placement, "Snapshot", lambda *_: snapshot):
+        return placement.goes_to_gpu(worker(rates), Call(program, inputs), None, CTX)
 
 
 def program_of(build):
@@ -64,6 +81,7 @@ def ids(count, length):
         # Its scores would come back for a step that has no kernel, and go out again.
         (lambda p, x: p.argmax(p.cumsum(x @ TABLE.T), axis=1), floats(64, 128), 1_000_000, False),
         (lambda p, x: p.cumsum(p.sum(x @ TABLE.T, axis=1)), floats(64, 128), 1_000_000, True),
+        (lambda p, x: p.softmax(TABLE @ x) @ TABLE, floats(128), 1_000_000, True),
         # Only their scans go, so that callers share them.
         (lambda p, x: p.topk(x @ TABLE.T * 2, k=1).values, floats(64, 128), 1_000_000, False),
         (lambda p, x: p.search(p.sum(TABLE, axis=0), TABLE, k=1).values + x, 1, 1_000_000, False),
@@ -88,3 +106,12 @@ def test_a_dialect_and_a_single_op_are_weighed_by_their_rules():
 
     assert is_sent("mxnet.argmax", axis=0)
     assert not is_sent("mxnet.topk", axis=0, ret_typ="mask")  # The mask has to come back.
+
+
+def test_the_measured_rates_decide():
+    arguments = program_of(bags), {"x": ids(4096, 64)}, floats(10**6, 128)
+    assert not goes(*arguments, RATES._replace(hand_over=0.1))
+    assert not goes(*arguments, RATES._replace(gpu=RATES.cpu))
+    assert GpuScanner(worker()).takes_formulas(10**7, 128)
+    assert not GpuScanner(worker()).takes_formulas(10**5, 128)
+    assert not GpuScanner(worker(RATES._replace(gpu=RATES.cpu))).takes_formulas(10**7, 128)

@@ -1,5 +1,7 @@
 """Plans in the GPU worker, against the CPU."""
 
+import socket
+
 import numpy as np
 import pytest
 
@@ -9,6 +11,7 @@ from support.servers import eventually
 from support.strategies import filled
 from tensorwire import Pipeline, Ragged, column
 from tensorwire._core.dtypes import BFLOAT16, DTYPES
+from tensorwire_service.engine.remote.gpu import channel
 from tensorwire_service.formats import json
 from tensorwire_service.kernels.drivers import Mask, on_host
 from tensorwire_service.ops.catalog import OPS
@@ -144,7 +147,7 @@ def test_a_table_is_uploaded_once_a_version_and_only_the_answer_returns(gpu, loc
 
 @pytest.mark.parametrize("length", [3, 40_000 if ON_HARDWARE else 30])
 def test_no_dense_op_uploads_offsets(gpu, local, length):
-    x = filled(rng, (12, length), "float32", tame=True)
+    x = filled(rng, (16, length), "float32", tame=True)
     moved = gpu._service.gpu.transferred
     for call in (
         lambda tw: tw.topk(x, k=2),
@@ -160,9 +163,30 @@ def test_no_dense_op_uploads_offsets(gpu, local, length):
         assert 0 <= moved["in"] - x.nbytes < 8 * len(x)  # A cast has instructions.
 
 
-def test_a_python_without_memfd_create_can_send_tensors(gpu, monkeypatch):
-    monkeypatch.delattr("os.memfd_create", raising=False)
+def test_shared_memory_is_reused_and_what_is_kept_does_not_change(monkeypatch):
+    monkeypatch.delattr("os.memfd_create", raising=False)  # conda's builds of Python lack it.
+    monkeypatch.setattr(channel, "BUFFER_BYTES", 4096)
+    ours, theirs = (channel.Channel(each.detach()) for each in socket.socketpair())
+
+    def passed(x, **options):
+        ours.send({}, ours.write({"x": x}))
+        return theirs.receive(**options)[1]["x"]
+
+    sent = [np.arange(size) + size for size in (600, 3, 0, 512, 513, 9)]
+    assert_same([passed(x, to_keep=True) for x in sent], sent)
+    assert passed(sent[1]).ctypes.data == passed(sent[3]).ctypes.data
+    ours.close(), theirs.close()
+
+
+def test_the_worker_measures_its_rates_and_small_work_then_stays_here(gpu, monkeypatch):
+    worker = gpu._service.gpu
+    monkeypatch.setattr(worker, "rates", None)
+    before = worker.memory, worker.requests
+    worker.measure(gpu._service.pool)
+    cpu, device, *others = worker.rates
+    assert min(cpu.step, cpu.scan, device.step, device.scan) > 0 <= min(*cpu, *device, *others)
     assert gpu.argmax([1, 3, 2]) == 1
+    assert worker.memory <= before[0] and worker.requests == before[1]
 
 
 def test_a_product_of_integers_stays_on_the_cpu_and_says_so(gpu):

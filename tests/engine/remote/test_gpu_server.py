@@ -129,9 +129,24 @@ def test_device_cuda_fails_at_the_start_with_the_reason(flags, message):
     assert "Traceback" not in done.stderr
 
 
+MISSING = "import sys; sys.modules['tensorwire_service.engine.remote.gpu.worker_loop'] = None"
+WRONG = """import sys
+if "gpu.child" in " ".join(sys.orig_argv):
+    from tensorwire_service.kernels import cuda
+    cuda.take = lambda ctx, x, positions, axis=0: x[: len(positions)]
+"""
+
+
 @simulated
-def test_a_worker_that_fails_as_it_starts_ends_the_server(tmp_path):
-    breaks = "import sys; sys.modules['tensorwire_service.engine.remote.gpu.worker_loop'] = None"
+@pytest.mark.parametrize(
+    ("breaks", "message"),
+    [
+        (MISSING, "the GPU worker ended with status 1 as it started"),
+        (WRONG, "the GPU's answers differ from the CPU's in gather"),
+    ],
+    ids=["missing", "wrong"],
+)
+def test_a_worker_that_fails_as_it_starts_ends_the_server(tmp_path, breaks, message):
     (tmp_path / "sitecustomize.py").write_text(breaks)
     path = os.pathsep.join([str(tmp_path), os.environ.get("PYTHONPATH", "")])
     flags = ["--port=0", "--device=cuda", f"--data-dir={tmp_path}/data"]
@@ -143,7 +158,7 @@ def test_a_worker_that_fails_as_it_starts_ends_the_server(tmp_path):
         timeout=120,
     )
     assert done.returncode == 3
-    assert "the GPU worker ended with status 1 as it started" in done.stdout + done.stderr
+    assert message in done.stdout + done.stderr
 
 
 def test_the_server_itself_imports_nothing_of_cuda():

@@ -16,17 +16,20 @@ from ...nulls import holds_nulls
 from ...program import Call, Constant, FromCaller, FromStep, Program, Step, flattened, steps_of
 from ...shape_inference import InferredProgram
 from ...untyped import COMPARING, moved_inputs
+from .rates import Rates
 from .worker import GpuWorker
 
-# Sending a byte costs a copy into shared memory, one over the bus, and their page faults.
-TRANSFER_COST = 4
-# The round trip to the worker and its launches take about a millisecond.
-REQUEST_COST = 8 << 20
+# With less input and no table, weighing a plan would take longer than most such plans do.
+_LEAST_WEIGHED_BYTES = 1 << 16
 
 
 def goes_to_gpu(gpu: GpuWorker, call: Call, tables: TableStore, ctx: ExecContext) -> bool:
     program = call.program
     if not any(step.op.cuda == "kernel" for step in program.steps):
+        return False
+    if any(_searches_a_column(step, call) for step in program.steps):
+        return False  # A search shares its scans here, and sends only those.
+    if not (gpu.always or program.columns or _may_be_large(call)):
         return False
     snapshot = Snapshot(tables, ctx)
     try:
@@ -37,7 +40,21 @@ def goes_to_gpu(gpu: GpuWorker, call: Call, tables: TableStore, ctx: ExecContext
         return False
     if stays_on_host(program, inferred):
         return False
-    return gpu.always or is_worth_it(call, inferred, gpu.memory_limit, ctx.pool.threads)
+    return is_worth_it(call, inferred, gpu.memory_limit, gpu.rates) if gpu.rates else gpu.always
+
+
+def _searches_a_column(step: Step, call: Call) -> bool:
+    table: Any = step.inputs.get("table") if step.op.role is Role.SEARCH else None
+    return type(call.inputs.get(table.name) if type(table) is FromCaller else table) is ColumnName
+
+
+def _may_be_large(call: Call) -> bool:
+    has_column = ColumnName in map(type, flattened(call.inputs.values()))
+    return has_column or _bytes_sent(call) >= _LEAST_WEIGHED_BYTES
+
+
+def _bytes_sent(call: Call) -> int:
+    return sum(getattr(each, "nbytes", 0) for each in flattened(call.inputs.values()))
 
 
 def _needs_conversion(call: Call, snapshot: Snapshot) -> bool:
@@ -63,33 +80,30 @@ def _compares_untyped_floats(call: Call) -> bool:
 
 
 def stays_on_host(program: Program, inferred: InferredProgram) -> bool:
-    """A search shares its scans here, and sends only those. The worker has one CPU thread."""
-    searches = any(
-        step.op.role is Role.SEARCH and inferred.column_of(step, "table") is not None
-        for step in program.steps
-    )
+    """A chain that runs as a search shares its scans here. The worker has one CPU thread."""
     chains = (steps for node in program.schedule if len(steps := steps_of(node)) > 1)
     return (
-        searches
-        or any(is_a_shared_scan(chain, inferred) for chain in chains)
+        any(is_a_shared_scan(chain, inferred) for chain in chains)
         or any(step.references and step.id not in inferred.steps for step in program.steps)
         or any(each.needs_cpu for each in inferred.steps.values())
     )
 
 
-def is_worth_it(call: Call, inferred: InferredProgram, memory_limit: float, threads: int) -> bool:
+def is_worth_it(call: Call, inferred: InferredProgram, memory_limit: float, rates: Rates) -> bool:
     """Whether the CPU would take longer than the worker. A table counts as resident."""
     if not inferred.is_complete:
         return False
-    on_device = on_host = 0.0
+    moved = _bytes_sent(call) + inferred.output_bytes + sum(_crossings(call.program, inferred))
+    here, there = 0.0, rates.of_hand_over(moved)
     for step in call.program.steps:
-        cost = inferred.steps[step.id].cost or 0
-        on_device += cost * (step.op.cuda == "kernel")
-        on_host += cost * (step.op.cuda is None)
-    sent = sum(getattr(each, "nbytes", 0) for each in flattened(call.inputs.values()))
-    moved = sent + inferred.output_bytes + sum(_crossings(call.program, inferred))
+        cost, is_product = inferred.steps[step.id].cost or 0, step.op.role is Role.MATRIX_PRODUCT
+        here += (on_cpu := rates.cpu.of_step(cost, is_product))
+        if step.op.cuda == "kernel":
+            there += rates.gpu.of_step(cost, is_product)
+        else:
+            there += on_cpu if step.op.cuda else rates.cpu.step + cost * rates.cost_on_one_thread
     fits = moved + sum(each.nbytes for each in inferred.columns.values()) <= memory_limit
-    return fits and (on_device + on_host) / threads > REQUEST_COST + TRANSFER_COST * moved + on_host
+    return fits and there < here
 
 
 def _crossings(program: Program, inferred: InferredProgram) -> Iterator[int]:

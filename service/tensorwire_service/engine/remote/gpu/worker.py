@@ -6,24 +6,33 @@ import socket
 import subprocess
 import sys
 import threading
+import timeit
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from time import monotonic
 from typing import Any
 
+import numpy as np
+
 from tensorwire._core.errors import TensorwireError, error
 from tensorwire._core.values import Value
 
+from ....ops.catalog import OPS
 from ....resources.context import ExecContext
-from ...program import Call, flattened
-from .channel import Channel
+from ....resources.limits import Limits
+from ....resources.pool import Pool
+from ...program import Call, flattened, single_op
+from .channel import BUFFER_BYTES, Channel
+from .rates import Rates, Speeds
 
 FALLBACKS = ("died", "out_of_memory", "failed", "starting")
 _POLL_SECONDS = 0.02
 _SECONDS_TO_STOP = 5
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 60.0
+_TIMED_BYTES, _TIMED_TRIPS = 2 << 20, 5
 
 logger = logging.getLogger("tensorwire")
 
@@ -81,6 +90,8 @@ class GpuWorker:
         self.memory_limit = self.memory = self.requests = self.restarts = 0
         # Whether the card has the tensor cores that a search needs.
         self.scans = True
+        # Work is weighed by these, once `measure` has found them.
+        self.rates: Rates | None = None
         self.transferred: Counter[str] = Counter()
         self.fallbacks: Counter[str] = Counter()
         self.has_started, self._is_up, self._closing = (threading.Event() for _ in range(3))
@@ -97,10 +108,10 @@ class GpuWorker:
         pause = _FIRST_PAUSE
         while True:
             started = monotonic()
-            self._watch(self._process)
+            fault = self._watch(self._process)
             if not self.has_started.is_set():  # The next would only fail in the same way.
-                status = self._process.returncode
-                self.start_failure = f"the GPU worker ended with status {status} as it started"
+                ended = f"the GPU worker ended with status {self._process.returncode} as it started"
+                self.start_failure = fault or ended
                 self.has_started.set()
                 return
             pause = _FIRST_PAUSE if monotonic() - started > _LONGEST_PAUSE else pause
@@ -117,13 +128,17 @@ class GpuWorker:
                 self._process = process
             self.restarts += 1
 
-    def _watch(self, process: _WorkerProcess) -> None:
-        """Sets the process up, and waits until it ends."""
+    def _watch(self, process: _WorkerProcess) -> str | None:
+        """Sets the process up, and waits until it ends. Gives the fault that its check found."""
         with suppress(EOFError, OSError):
             if self._closing.is_set():
                 process.end()
             process.channel.send(self._setup)
             ready, _ = process.channel.receive()
+            if fault := ready.get("fault"):
+                logger.error("%s, so it is not used", fault)
+                process.end()
+                return str(fault)
             self.memory_limit, self.scans = ready["memory_limit"], ready["scans"]
             self._is_up.set()
             self.has_started.set()
@@ -133,6 +148,32 @@ class GpuWorker:
         self.memory = 0
         if self.has_started.is_set() and not self._closing.is_set():
             logger.warning("the GPU worker ended with status %d, and is started again", status)
+        return None
+
+    def measure(self, pool: Pool) -> None:
+        """Times the GPU against the pool's threads. Raises `NoGpu` if the worker cannot."""
+        ctx = ExecContext(pool, Limits())
+
+        def reply_to(request: Mapping[str, Any], **inputs: Any) -> dict[str, Any]:
+            if (answer := self.request(request, inputs, ctx)) is None:
+                raise NoGpu("the GPU worker failed while it was timed")
+            return answer[0]
+
+        def trip(nbytes: int, repeats: int = _TIMED_TRIPS) -> float:
+            """The worker uploads x, and gives one entry of it back."""
+            send = partial(reply_to, picking, x=np.ones(nbytes, np.int8), indices=0)
+            return min(timeit.repeat(send, number=1, repeat=repeats))
+
+        picking = {"program": single_op(OPS["gather"], {}).definition(), "explanation": None}
+        counts = self.requests
+        found = reply_to({"measure": pool.threads})
+        cpu, gpu = Speeds(*found["cpu"]), Speeds(*found["gpu"])
+        least, large = trip(1), BUFFER_BYTES + 1
+        byte = max(trip(_TIMED_BYTES) - least, 0) / _TIMED_BYTES
+        new_byte = trip(large, 1) / large if 2 * large < self.memory_limit else byte
+        self.rates = Rates(cpu, gpu, found["one_thread"], max(least - gpu.step, 0), byte, new_byte)
+        self.requests = counts
+        logger.info("in seconds, work takes %s", self.rates)
 
     def run(self, call: Call, ctx: ExecContext) -> dict[str, Value] | None:
         """Runs a plan in the worker. Returns None if the CPU has to run it instead."""

@@ -3,6 +3,7 @@
 import threading
 import traceback
 from collections.abc import Mapping
+from contextlib import closing
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,8 @@ from ...program import Call
 from ..messages import ScanRequest, pack_results, unpack_searches
 from .channel import Channel, Written
 from .filters import with_formulas_computed
+from .measuring import speeds, time_for_a_cost
+from .self_check import what_differs
 from .warmup import compile_kernels
 
 # The rest is left for the libraries' own scratch.
@@ -60,11 +63,18 @@ def _device_context(limits: Limits, channel: Channel) -> ExecContext:
     return ctx
 
 
+def _host_context(pool: Pool) -> ExecContext:
+    return ExecContext(pool, Limits())
+
+
 def serve(channel: Channel, data_dir: str, memory_limit: int | None) -> None:
     tables = TableStore(DataFolder(Path(data_dir)))
     if not runtime.IS_SIMULATED:
         jit.warm_up(threading.Event())
-        compile_kernels(tables, lambda: _device_context(Limits(), channel), ["float32", "int64"])
+        compile_kernels(lambda: _device_context(Limits(), channel), ["float32", "int64"])
+    if wrong := what_differs(_device_context(Limits(), channel), _host_context(_ONE_THREAD)):
+        channel.send({"fault": f"the GPU's answers differ from the CPU's in {', '.join(wrong)}"})
+        return
     residents.end_request()
     runtime.return_freed_memory()
     MEMORY.set_limit(memory_limit or int(_USUAL_SHARE * runtime.free_bytes()))
@@ -115,12 +125,24 @@ def _run_scan(
     return {"results": results.headers}, results.tensors
 
 
+def _measure(
+    request: dict[str, Any], _inputs: dict[str, Any], _tables: TableStore, ctx: ExecContext
+) -> tuple[dict[str, Any], Mapping[str, Any]]:
+    """The CPU is timed with as many threads as the server has."""
+    with closing(Pool(request["measure"])) as pool:
+        host = _host_context(pool)
+        reply = {"gpu": speeds(ctx, host), "cpu": speeds(host, host)}
+    runtime.return_freed_memory()
+    return {**reply, "one_thread": time_for_a_cost(_host_context(_ONE_THREAD))}, {}
+
+
 def _run(
     request: dict[str, Any], inputs: dict[str, Any], tables: TableStore, channel: Channel
 ) -> tuple[dict[str, Any], Written]:
     """Every result is in shared memory when this returns, so the device holds only tables."""
     ctx = _device_context(Limits(**request["limits"]), channel)
-    ctx.device, run = request["device"], _run_plan if "program" in request else _run_scan
+    ctx.device = request["device"]
+    run = _run_plan if "program" in request else _run_scan if "scan" in request else _measure
     try:
         reply, outputs = run(request, inputs, tables, ctx)
         ctx.budget.release_to(0)
