@@ -51,7 +51,7 @@ class RowFormula(NamedTuple):
     dtype: DType
 
     def for_queries(self, part: slice) -> "RowFormula":
-        operands = [x if type(x) is Locator or x.size == 1 else x[part] for x in self.operands]
+        operands = [x if isinstance(x, Locator) or x.size == 1 else x[part] for x in self.operands]
         return self._replace(operands=operands)
 
 

@@ -102,7 +102,8 @@ def _rounded(x: Any, dtype: int) -> Any:
 @device_function
 def _as_half(x: Any, places: int, bias: int) -> Any:
     """Rounds to so many bits of fraction: to the nearest, and to even on a tie."""
-    bits, one = np.float64(x).view(np.int64), 1 << _FLOAT64_PLACES
+    bits: Any = np.float64(x).view(np.int64)
+    one = 1 << _FLOAT64_PLACES
     sign, infinity = bits >> 63 << 15, (2 * bias + 1) << places
     if x != x:
         return sign | infinity | 1 << (places - 1)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from tensorwire._core.dtypes import FLOAT32, FLOAT64, DType
+from tensorwire._core.dtypes import FLOAT32, FLOAT64
 
 from ...resources.context import ExecContext
 from ...resources.limits import Limits
@@ -58,7 +58,7 @@ def shared_function(name: str) -> Callable[[float, float, bool], float]:
 
     emit: Any = OF_MODERATE_ANGLES.get(name, OPERATIONS[name].emit)
 
-    def computed(builder: Any, numbers: Any, dtype: DType) -> Any:
+    def computed(builder: Any, numbers: Any, dtype: Any) -> Any:
         lane = ir.VectorType(ir.DoubleType(), 1)(None)
         wide = (
             _OneLane(builder, builder.insert_element(lane, x, I32(0)), FLOAT64) for x in numbers

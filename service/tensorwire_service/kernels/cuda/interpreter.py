@@ -83,7 +83,10 @@ def evaluate(
 
 
 def evaluate_together(ctx: ExecContext, jobs: Sequence[Job], shape: Shape) -> list[DeviceTensor]:
-    """Runs all in one launch, in which they read the same rows at the same time."""
+    """Runs all in one launch, in which they read the same rows at the same time.
+
+    The results have one shape, and if they are ragged, the same offsets.
+    """
     results, programs, offsets, refuses = [], [], (multiples(0), 0), False
     uploads = []  # These must outlive the launch.
     for formula, operands, dtype in jobs:
@@ -99,7 +102,8 @@ def evaluate_together(ctx: ExecContext, jobs: Sequence[Job], shape: Shape) -> li
             if isinstance(each, np.ndarray) and each.size == 1:
                 program += bits_of(each.reshape(())), 0
                 continue
-            if is_per_sequence := isinstance(each, PerSequence):
+            is_per_sequence = isinstance(each, PerSequence)
+            if isinstance(each, PerSequence):
                 each, offsets = each.rows, (counts(each.offsets), len(each.offsets) - 1)
             uploads.append(fetched(each))
             program += _record(uploads[-1], shape, is_per_sequence)

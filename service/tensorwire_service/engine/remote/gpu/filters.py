@@ -22,10 +22,10 @@ def with_formulas_computed(
     jobs: dict[Shape, dict[Hashable, Job]] = defaultdict(dict)
     for params, own in zip(searches, keys, strict=True):
         for name, (formula, given, dtype) in params.formulas.items():
-            operands = [column(each) if type(each) is Locator else each for each in given]
+            operands = [column(x) if isinstance(x, Locator) else x for x in given]
             rows = max(each.shape[-1] for each in operands if each.ndim)
             count = max(len(each) if each.ndim == 2 else 1 for each in operands)
-            shape = (count, rows) if count > 1 else (rows,)
+            shape: Shape = (count, rows) if count > 1 else (rows,)
             jobs[shape][own[name]] = Job(formula, operands, dtype)
     results: dict[Hashable, Any] = {}
     for shape, some in jobs.items():

@@ -81,4 +81,8 @@ def _line(trial_of: Callable[[Tensor], _Trial]) -> tuple[float, float]:
 
 
 def _seconds(work: Callable[[], object]) -> float:
-    return min(timeit.repeat(lambda: (work(), wait_for_kernels()), number=1, repeat=_REPEATS))
+    def finish() -> None:
+        work()
+        wait_for_kernels()
+
+    return min(timeit.repeat(finish, number=1, repeat=_REPEATS))
