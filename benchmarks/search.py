@@ -1,10 +1,8 @@
 """`search` on stored tables: against faiss and NumPy, with options, served, and at its worst."""
 
 import os
-import re
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,20 +10,20 @@ from functools import partial
 from pathlib import Path
 
 import faiss
-import httpx
 import numpy as np
 
 import peers
 import processes
 import report
 import search_tables as tables
+from callers import ALL, OWN, TENANTS, calling, metric
 from measuring import THREADS, US, Case, measure
 from search_tables import K, queries_for, rng
-from tensorwire import Client, Pipeline, column, ops, pipeline
+from tensorwire import Client, Pipeline
 
 # The ratios to keep, by the number of queries.
 FLAT_TARGETS = {1: 3.6, 20: 3.5, 200: 2.7}
-CALLERS, TENANTS = 32, 100
+CALLERS = 32
 LARGE_SHAPE = 700_000, 384
 ROUNDS = 5
 NUMPY = "NumPy (BLAS)"
@@ -108,66 +106,19 @@ def search_options() -> str:
     return report.grid("search with", cells)
 
 
-def _metric(server: processes.Running, name: str) -> float:
-    page = httpx.get(f"{server.url}/metrics", headers=processes.AUTHORIZATION).text
-    return sum(map(float, re.findall(rf"^tensorwire_{name}(?:{{.*}})? (\S+)", page, re.MULTILINE)))
-
-
-def _wrk_script(folder: Path, queries: np.ndarray) -> Path:
-    """Each request has the next query. If the path ends in =, it also gets the next tenant."""
-    for number, query in enumerate(queries):
-        np.save(folder / f"{number}.npy", query)
-    (script := folder / "search.lua").write_text(
-        f'wrk.headers["Authorization"] = "Bearer {processes.KEY}"\n'
-        "local bodies, turn = {}, 0\n"
-        f"for i = 0, {len(queries) - 1} do\n"
-        f'  local file = io.open("{folder}/" .. i .. ".npy", "rb")\n'
-        '  bodies[i] = file:read("*a")\n'
-        "  file:close()\n"
-        "end\n"
-        "function request()\n"
-        "  turn = turn + 1\n"
-        f'  local path = wrk.path:gsub("=$", "=" .. turn % {TENANTS})\n'
-        f'  return wrk.format("POST", path, nil, bodies[turn % {len(queries)}])\n'
-        "end\n"
-    )
-    return script
-
-
-def _nearest(query, **options):
-    return ops.search(query, column("items", "embedding"), k=K, **options)._asdict()
-
-
 @contextmanager
 def _serving(table: np.ndarray, queries: np.ndarray) -> Iterator[Callable]:
-    """With a function that loads a stored pipeline, and gives its rate and its queries a scan."""
     with (
         processes.tensorwire("--threads", str(THREADS)) as server,
         Client(server.url, processes.KEY) as tw,
-        tempfile.TemporaryDirectory() as folder,
     ):
         tw.tables.put("items", {"embedding": table, "tenant": rng.integers(0, TENANTS, len(table))})
-        tenants = column("items", "tenant")
-        tw.pipelines.put("all", pipeline(lambda q: _nearest(q)))
-        tw.pipelines.put("own", pipeline(lambda q, *, tenant: _nearest(q, where=tenants == tenant)))
-        script = _wrk_script(Path(folder), queries)
-
-        def counts() -> np.ndarray:
-            return np.array([_metric(server, f"scan_queries_{each}") for each in ("sum", "count")])
-
-        def load(path: str) -> tuple[float, float]:
-            url, before = f"{server.url}/v1/pipelines/{path}", counts()
-            command = ["wrk", "-t1", f"-c{CALLERS}", "-d2s", "-s", script, url]
-            output = subprocess.check_output(command, text=True)
-            assert "Non-2xx" not in output and "errors" not in output, output
-            shared, scans = counts() - before
-            return float(re.search(r"Requests/sec:\s*(\S+)", output)[1]), shared / max(scans, 1)
-
-        for _ in range(20):
-            load("all")
-            if _metric(server, "index_bytes"):
-                break
-        yield load
+        with calling(server, queries, CALLERS, K) as load:
+            for _ in range(20):
+                load(ALL)
+                if metric(server, "index_bytes"):
+                    break
+            yield load
 
 
 def _one_at_a_time(call: Callable, queries: np.ndarray) -> float:
@@ -188,8 +139,8 @@ def search_served() -> str:
         with _serving(table, queries) as load:
             rounds = [
                 (
-                    *load("all"),
-                    load("own?tenant=")[0],
+                    *load(ALL),
+                    load(OWN)[0],
                     max(_one_at_a_time(each, queries[:8]) for each in rivals),
                 )
                 for _ in range(3)
