@@ -99,6 +99,6 @@ class ColumnCopy:
         for start, stop, shift in map(np.ndarray.tolist, moves * values[:1].nbytes):
             data[start + shift : stop + shift] = data[start:stop]
         bounds = offsets.for_writing(int(resized[0]) + 1, rows + 1)
-        for start in range(resized[0] + 1, rows + 1, TUNING.replay_entries):
-            later = np.arange(start, min(start + TUNING.replay_entries, rows + 1))
-            bounds[start : start + len(later)] += shifts[resized.searchsorted(later) - 1]
+        runs = np.stack([resized + 1, np.append(resized[1:], rows) + 1, shifts], axis=1)
+        for start, stop, shift in map(np.ndarray.tolist, runs[shifts != 0]):
+            bounds[start:stop] += shift
