@@ -189,6 +189,20 @@ def test_lists_may_get_any_length(tables, first, tmp_path):
             assert lists_of(tables) == {"id": [1, 2, 3], "tags": [first[0], later, []]}
 
 
+@pytest.mark.parametrize("first", [["red"], [1, 2]], ids=str)
+def test_the_first_lists_of_a_column_of_nulls_do_not_fix_its_width(tables, first):
+    record = {"id": 1, "tags": first}
+    for data in (record, [record], {"id": [1], "tags": [first]}, pd.DataFrame([record])):
+        tables.put("kept", {"id": [1, 2], "tags": [None, None]}, key="id")
+        assert tables.upsert("kept", data).columns["tags"].shape == (2, None)
+
+
+def test_nan_alone_is_a_null_list_or_vector(tables):
+    tables.put("kept", {"id": [1, 2], "tags": [["a"], ["b"]], "v": [[0.5], [1.5]]}, key="id")
+    tables.upsert("kept", [{"id": 1, "tags": np.nan, "v": np.nan}])
+    assert tables.download("kept", where="tags is None and v is None")["id"].tolist() == [1]
+
+
 def test_arrays_and_tables_without_a_key_keep_their_width(tables):
     pairs = [[1, 2], [3, 4]]
     for x in (

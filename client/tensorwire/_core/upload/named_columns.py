@@ -97,7 +97,7 @@ def _converted(fields: Iterable[Field], choices: Choices, may_be_a_record: bool 
         values[name] = datum_of(rows)
         if lacks is not None and lacks.any():
             absent[name] = lacks
-        if choices.is_put and is_objects(given) and _has_chance_shape(rows, may_be_a_record):
+        if is_objects(given) and _has_chance_shape(rows, may_be_a_record):
             from_lists.append(name)
     may_lack_type = any(is_null_type(x.dtype) or x.shape == (0,) for x in values.values())
     if not (absent or from_lists or may_lack_type):

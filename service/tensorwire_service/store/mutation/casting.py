@@ -64,7 +64,7 @@ def no_rows_of(field: Field) -> Rows:
 def cast_to_field(ctx: ExecContext, datum: Datum, field: Field, first_row: int = 0) -> Datum:
     if not datum.ndim:
         raise invalid_input("it is one value; send a list, with an entry for each row")
-    if not len(datum) or (datum.ndim == 1 and not has_values(datum)):
+    if not len(datum) or (datum.ndim == 1 and _is_all_null(datum, field)):
         count = len(datum)
         ctx.budget.reserve(count * (INT64.itemsize if field.is_ragged else 2 * field.element_bytes))
         return datum_of(all_null(count, no_rows_of(field)))
@@ -78,6 +78,13 @@ def cast_to_field(ctx: ExecContext, datum: Datum, field: Field, first_row: int =
     if (rows.offsets is not None, rows.values.shape[1:]) != (field.is_ragged, element):
         raise _wrong_shape(datum, field, first_row)
     return datum_of(rows)
+
+
+def _is_all_null(datum: Datum, field: Field) -> bool:
+    """pandas has NaN for a missing list or vector."""
+    has_lists = field.is_ragged or bool(field.element_shape)
+    is_nan = has_lists and is_float(datum.dtype) and np.isnan(entries(datum)).all()
+    return bool(is_nan) or not has_values(datum)
 
 
 def as_lists(ctx: ExecContext, rows: Rows) -> Rows:
