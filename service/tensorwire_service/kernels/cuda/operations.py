@@ -43,15 +43,15 @@ _ON_FLOATS = {
     "cube": "_rounded(x * x, is_single) * x",
     "sign": "1.0 if x > 0 else -1.0 if x < 0 else 0.0 if x == 0 else x",
     **dict.fromkeys(("isnan", "is_null"), "x != x"),
-    "isinf": "abs(x) == math.inf",
-    "isfinite": "abs(x) < math.inf",
+    "isinf": "abs(x) == inf",
+    "isfinite": "abs(x) < inf",
     **{name: f"_maths.{name}(x)" for name in ("sqrt", "floor", "ceil", "rint")},
     **{name: f"{name}(x, y, is_single)" for name in _FUNCTIONS.split()},
     **{
         name: f"_maths.{name}(x) if abs(x) > {LARGEST_ANGLE} else {name}(x, y, is_single)"
         for name in OF_MODERATE_ANGLES
     },
-    "rint_over": "z if abs(x) == math.inf else _maths.rint(x) / y",
+    "rint_over": "z if abs(x) == inf else _maths.rint(x) / y",
     "floor_divide": "_floats_divided(x, y, is_single)[0]",
     "remainder": "_floats_divided(x, y, is_single)[1]",
 }
@@ -192,7 +192,7 @@ def _rendered(header: str, names: str, result: str, cases: Mapping[str, str]) ->
     """All the threads take the same branch, which the compiler finds as it does a switch's."""
     lines = [f"def {header}:", names]
     lines += [f"if code == {CODES[name]}: return {result}({text})" for name, text in cases.items()]
-    scope = {**globals(), **_SHARED, "LOWEST": LOWEST}
+    scope = {**globals(), **_SHARED, "LOWEST": LOWEST, "inf": np.inf}
     exec("\n    ".join([*lines, f"return {result}(0)"]), scope)
     return device_function(scope[header.partition("(")[0]])
 
