@@ -114,7 +114,8 @@ def search_shares() -> str:
         for name, line in points.items()
         for share, seconds, recall in line
     }
-    return report.grid("the filter keeps", cells)
+    picture = "![The time of a search against the share of rows that its filter keeps](search.svg)"
+    return f"{picture}\n\n{report.grid('the filter keeps', cells)}"
 
 
 def search_filters() -> str:
