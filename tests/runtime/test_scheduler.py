@@ -6,17 +6,21 @@ import sys
 import threading
 import tracemalloc
 from contextlib import asynccontextmanager, contextmanager
+from functools import partial
 
 import httpx
 import numpy as np
 import pytest
 
 from support.checks import assert_problem, npy_bytes, refused
+from support.servers import eventually
 from tensorwire import Pipeline, column
 from tensorwire_service.frontends.server.app import create_app
 from tensorwire_service.kernels.cpu import jit
 from tensorwire_service.kernels.cpu.reduction import running
+from tensorwire_service.kernels.cpu.search import passes
 from tensorwire_service.resources.memory import MemoryPool, Reservation
+from tensorwire_service.resources.pool import Pool
 from tensorwire_service.resources.time_slice import SchedulingClass
 from tensorwire_service.runtime.settings import Settings
 
@@ -153,6 +157,41 @@ def test_compiling_holds_no_thread_and_does_not_count_as_computing(tmp_path, mon
             assert [reply.status_code for reply in await first_calls] == [200] * len(bodies)
 
     asyncio.run(scenario())
+
+
+@pytest.mark.parametrize(("kept", "hand_overs"), [(20_000, 4), (20, 2)], ids=["shared", "narrow"])
+def test_a_search_goes_down_and_comes_back_once(tmp_path, monkeypatch, kept, hand_overs):
+    table, ids = np.random.default_rng(0).random((20_000, 32), np.float32), column("items", "id")
+    p, moves, submit, scan = Pipeline(), [], Pool.submit, passes.scan
+    best = p.search(p.input("q"), column("items", "v"), ids < kept, k=1, metric="cosine")
+    p.output(id=ids[best.indices])
+
+    def counted(function):
+        return lambda *given, **options: moves.append(function) or function(*given, **options)
+
+    async def scenario():
+        async with served(tmp_path) as (runtime, http):
+            files = {"id": npy_bytes(np.arange(len(table))), "v": npy_bytes(table)}
+            assert (await http.put("/v1/tables/items", files=files)).is_success
+            assert (await http.put("/v1/pipelines/best", json=p.to_dict())).is_success
+            search = partial(http.post, "/v1/pipelines/best", json={"q": table[7].tolist()})
+            for _ in range(2):  # These compile the kernels and build the index.
+                await search()
+                await asyncio.to_thread(runtime.service.tables.wait_for_indexes)
+
+            def slow_scan(*given):
+                eventually(lambda: hand_overs == 2 or runtime.scheduler._blocked._members)
+                scan(*given)
+
+            loop = asyncio.get_running_loop()
+            with monkeypatch.context() as patch:
+                patch.setattr(passes, "scan", slow_scan)
+                patch.setattr(Pool, "submit", counted(submit))
+                patch.setattr(loop, "call_soon_threadsafe", counted(loop.call_soon_threadsafe))
+                assert (await search()).json()["id"]["data"] == [7]
+
+    asyncio.run(scenario())
+    assert len(moves) == hand_overs
 
 
 @pytest.mark.parametrize(("size", "on_loop"), [(10, True), (3_000_000, False)])

@@ -17,6 +17,7 @@ from tensorwire_service.engine.remote.shards import scanner
 from tensorwire_service.engine.remote.shards.shard import Shard
 from tensorwire_service.kernels.cpu.search import passes
 from tensorwire_service.resources.limits import Limits
+from tensorwire_service.search import merge
 
 VECTORS, WANTED, BOOST = (column("items", name) for name in ("vectors", "wanted", "boost"))
 
@@ -95,6 +96,30 @@ def test_the_answer_is_that_of_one_machine(tiny, shards, maker):
             )
             shards.wait_for_indexes()
     assert shards.requests
+
+
+def test_stored_groups_and_weights_with_nulls_are_those_of_one_machine(tiny, shards):
+    items, rng = catalogue(range(300)), np.random.default_rng(1)
+    maker = np.where(rng.random(300) < 0.1, None, rng.choice(["a", "b", "c"], 300))
+    stars = np.ma.array(rng.integers(-2, 5, 300), mask=rng.random(300) < 0.1)
+    tiny.tables.put("items", items | {"maker": maker.tolist(), "stars": stars}, key="id")
+    stored = {"group": column("items", "maker"), "weight": column("items", "stars")}
+    given = {"group": maker, "weight": stars.astype(float).filled(np.nan)}
+    for options in ({"k": 12}, {"threshold": 1.0}):
+        want = best_of(np.eye(9), items["vectors"], **given, **options)
+        assert_same(tiny.search(np.eye(9), VECTORS, **stored, **options), want)
+    assert all("group" in each.searches.headers[0]["columns"] for each in shards.requests)
+
+
+@pytest.mark.parametrize("rows", [6000, 18_000], ids=["all together", "each alone"])
+def test_too_many_rows_within_a_threshold_are_refused_before_they_are_merged(
+    tiny, shards, monkeypatch, rows
+):
+    tiny.tables.put("items", {"vectors": np.ones((rows, 1), np.float32)})
+    tiny._service.limits = Limits(max_request_bytes=1 << 20)
+    monkeypatch.setattr(merge, "select", None)
+    with refused("limit_exceeded", "threshold", "max_request_bytes"):
+        tiny.search(np.ones((7, 1)), VECTORS, threshold=0)
 
 
 def test_a_cosine_is_at_most_one(tiny, shards):

@@ -65,12 +65,12 @@ class PendingSearch:
     def _search(self, scans: Scans | None, columns: Iterable[StoredColumn]) -> SearchResult:
         ctx, (table, column, params, _) = self._ctx, self._request
         if self._shared is None:
-            task = SearchTask(ctx, table, params := with_formulas(params, columns))
+            task = SearchTask(ctx, table, with_formulas(params, columns))
             if not (scan := scans and planner.shared_scan(ctx, task, column, scans.remote)):
                 planner.search_alone(ctx, task, column)
                 return planner.result_of(ctx, task, column)
             if scan.remote:
-                task.params = params.with_columns(locators_of(columns))
+                task.params = task.params.with_columns(locators_of(columns))
             self._shared, self.held = (scan, task), ctx.budget.held
         assert scans
         scan, task = self._shared

@@ -6,7 +6,7 @@ Its other half is in kernels/cpu/search/collector.py, which gives the scan its t
 import numpy as np
 
 from tensorwire._core.dtypes import INT64, Tensor
-from tensorwire._core.errors import error
+from tensorwire._core.errors import TensorwireError, error
 from tensorwire._core.ragged import offsets_of
 
 from ..kernels.cpu.indexing.gather import pick, take, take_runs, true_places
@@ -98,13 +98,18 @@ class TopKCollector(Collector):
 class RangeCollector(Collector):
     """Lists all rows within the threshold. Past a query's slots, it only counts them."""
 
-    def __init__(self, ctx: ExecContext, count: int, rows: int, slots: Tensor | None) -> None:
-        self._limit, self._most = ctx.budget.limit, int(min(ctx.budget.room, 2**62)) // _RANGE_BYTES
+    def __init__(
+        self, ctx: ExecContext, params: SearchParams, rows: int, slots: Tensor | None
+    ) -> None:
+        count = len(params.queries)
+        self.max_found = min(int(min(ctx.budget.room, 2**62)) // _RANGE_BYTES, params.max_found)
         if slots is None:
-            room = min(TUNING.range_rows, self._most) // max(count, 1) + TUNING.range_rows_a_query
+            room = (
+                min(TUNING.range_rows, self.max_found) // max(count, 1) + TUNING.range_rows_a_query
+            )
             slots = even_offsets(ctx, count, min(room, rows))
         super().__init__(ctx, slots, 1)
-        self.overflow_left = np.array([self._most], INT64)
+        self.overflow_left = np.array([self.max_found], INT64)
         # What other processes found is here, by the number of its first query.
         self.parts: dict[int, SearchResult] = {}
 
@@ -125,12 +130,16 @@ class RangeCollector(Collector):
         return take_runs(ctx, self.positions, self.slots[:-1], offsets)
 
     def _check_room(self) -> None:
-        if self.counts.sum() > self._most or self.overflow_left[0] < 0:
-            raise error(
-                "limit_exceeded",
-                f"over {self._most:,} rows are within the threshold, which is more than fit in "
-                f"max_request_bytes, {self._limit:,}; give k, or a stricter threshold",
-            )
+        if self.counts.sum() > self.max_found or self.overflow_left[0] < 0:
+            raise too_many_found(self.max_found)
+
+
+def too_many_found(max_found: int) -> TensorwireError:
+    return error(
+        "limit_exceeded",
+        f"over {max_found:,} rows are within the threshold, which is more than fit in "
+        "max_request_bytes; give k, or a stricter threshold",
+    )
 
 
 def _slots(ctx: ExecContext, params: SearchParams) -> tuple[Tensor, int]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..resources.context import ExecContext
-from .collectors import select
+from .collectors import select, too_many_found
 from .params import SearchParams, SearchResult
 
 # The bytes of a result as it arrives, is put beside its query's others, and is ranked.
@@ -14,6 +14,8 @@ MERGE_BYTES = 64
 
 def merge(ctx: ExecContext, params: SearchParams, by_range: Sequence[SearchResult]) -> SearchResult:
     """The ranges must be in order, so that a tie goes to the lower position."""
+    if sum(len(each.scores) for each in by_range) > params.max_found:
+        raise too_many_found(params.max_found)
     numbers = np.arange(len(params.queries))
     queries = np.concatenate([numbers.repeat(np.diff(each.offsets)) for each in by_range])
     by_query = queries.argsort(kind="stable")

@@ -98,6 +98,8 @@ class SearchParams(NamedTuple):
     per_group: int = 1
     # The worst score that qualifies. It is a number of the queries' dtype.
     threshold: float | None = None
+    # A range search that finds more rows than this is refused, since its caller has no room.
+    max_found: int = sys.maxsize
     # Another process can read those of `PER_ROW` that are stored columns by these names.
     columns: Mapping[str, Locator] = {}
     # These stand for fields of `COMPUTED`, which are then None. Only a GPU can run such a search.

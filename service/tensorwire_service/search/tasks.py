@@ -38,7 +38,8 @@ class SearchTask:
         self.collector: TopKCollector | RangeCollector
         scores = groups = overflow_left = NULL
         if params.threshold is not None and params.k >= rows > 0 and width <= WIDEST:
-            self.collector = RangeCollector(ctx, self.query_count, rows, slots)
+            self.collector = RangeCollector(ctx, params, rows, slots)
+            self.params = params._replace(max_found=self.collector.max_found)
             overflow_left = address_of(self.collector.overflow_left)
         else:
             self.collector = TopKCollector(ctx, params)
