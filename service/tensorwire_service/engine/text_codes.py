@@ -103,6 +103,8 @@ def _comparable(
     ctx: ExecContext, texts: list[Text], columns: list[StoredColumn | None]
 ) -> list[Tensor]:
     """Codes in one dictionary. The largest input keeps its own, so that a column is not read."""
+    if len(texts) == 1 and texts[0].dictionary.is_distinct:
+        return [texts[0].codes]
     home = max(range(len(texts)), key=lambda i: (texts[i].size, columns[i] is not None))
     finder = CodeFinder(ctx, texts[home], columns[home])
     return [finder.codes if i == home else finder.find(ctx, x) for i, x in enumerate(texts)]
