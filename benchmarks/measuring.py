@@ -13,6 +13,7 @@ from tensorwire import Ragged
 
 THREADS = 2
 US = "tensorwire"
+_COMPARED_AT_ONCE = 1 << 14
 # OpenMP, OpenBLAS and ONNX Runtime spin for a while after a call, which would slow the next rival.
 _SETTLE_SECONDS = {"faiss": 0.15, "NumPy (BLAS)": 0.15, "PyTorch": 0.03, "ONNX Runtime": 0.06}
 
@@ -50,11 +51,26 @@ def _arrays(result: Any) -> list[np.ndarray]:
     return [np.asarray(result)]
 
 
+def _agree(got: np.ndarray, want: np.ndarray, tolerance: float) -> bool:
+    """Whole arrays, and float16 above all, would take longer to compare than to race."""
+    got, want = got.ravel(), want.ravel()
+    for start in range(0, len(got), _COMPARED_AT_ONCE):
+        x, y = (each[start : start + _COMPARED_AT_ONCE] for each in (got, want))
+        if x.dtype == y.dtype and x.tobytes() == y.tobytes():
+            continue
+        if x.dtype.kind != "f":
+            if not np.array_equal(x, y):
+                return False
+        elif not np.allclose(x.astype(float), y.astype(float), tolerance, tolerance, True):
+            return False
+    return True
+
+
 def _check_agreement(case: Case) -> None:
     ours = _arrays(case.essence(case.calls[US]()))
-    for name, call in case.calls.items():
-        for got, want in zip(ours, _arrays(case.essence(call())), strict=True):
-            if got.shape != want.shape or not np.array_equal(got, want, equal_nan=True):
+    for name in case.calls.keys() - {US}:
+        for got, want in zip(ours, _arrays(case.essence(case.calls[name]())), strict=True):
+            if got.shape != want.shape or not _agree(got, want, case.tolerance):
                 message = f"{case.name}: {name} disagrees"
                 np.testing.assert_allclose(
                     got, want, case.tolerance, case.tolerance, err_msg=message

@@ -21,8 +21,8 @@ def _raced(
     section: str,
     workloads: Iterable[tuple[str, Callable[[], Case]]],
     options: Namespace,
-    rounds: int = 5,
-    seconds_a_turn: float = 0.03,
+    rounds: int = 3,
+    seconds_a_turn: float = 0.02,
 ) -> list[Result]:
     results = []
     for title, build in workloads:
@@ -54,7 +54,7 @@ def mid_sized_ops(options: Namespace) -> str:
 
 
 def headline_ops(options: Namespace) -> str:
-    results = _raced("headline_ops", headline.headline(options.seed), options, 9, 0.1)
+    results = _raced("headline_ops", headline.headline(options.seed), options, 7, 0.1)
     return f"{report.ratios(results)}\n\nTheir geometric mean is {report.mean(results):.2f}x."
 
 
@@ -80,4 +80,4 @@ def tiny_calls(_: Namespace) -> str:
 
 
 def patterns(options: Namespace) -> str:
-    return report.families(_raced("patterns", headline.patterns(options.seed), options, 3), "data")
+    return report.families(_raced("patterns", headline.patterns(options.seed), options), "data")
