@@ -8,16 +8,16 @@ keeps the bits of a few entries in each of its slots.
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import accumulate, chain
-from math import prod
+from math import nan, prod
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tensorwire._core.dtypes import INT64, DType, Shape
+from tensorwire._core.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType, Shape
 
 from ...resources.context import ExecContext
 from ..cpu.pointwise.moves import merged_axes
-from ..formula import Formula, FormulaBuilder, Instruction, PerSequence, Term, operand
+from ..formula import COMPARISONS, Formula, FormulaBuilder, Instruction, PerSequence, Term, operand
 from ..ordering import bits_of
 from .addresses import load_four, store
 from .counts import Counts, counts, multiples, quotient, segment_at
@@ -52,6 +52,13 @@ _ENTRIES, _SLOTS = 4, 16
 _CELLS = _ENTRIES * _SLOTS
 # These instructions move bits, whatever the dtype.
 _LOAD, _SELECT = len(CODES), len(CODES) + 1
+# Filters are mostly tests, which skip the conversions of other instructions. A test tells four
+# cases apart, and has a bit with the answer to each in place of its result's dtype.
+_TEST_BOOLEANS, _TEST_INTEGERS, _TEST_FLOAT32, _TEST_FLOAT64 = range(_SELECT + 1, _SELECT + 5)
+_TESTS = {BOOL: _TEST_BOOLEANS, FLOAT32: _TEST_FLOAT32, FLOAT64: _TEST_FLOAT64}
+_TESTS |= {np.dtype(f"i{size}"): _TEST_INTEGERS for size in (1, 2, 4, 8)}
+_PREDICATES = {**COMPARISONS, "logical_and": min, "logical_or": max}
+_BOOLEAN_CASES, _NUMBER_CASES = [(0, 0), (1, 0), (0, 1), (1, 1)], [(nan, 0), (0, 1), (1, 0), (0, 0)]
 # An instruction has a byte for its code, its dtype, its result's, and four slots. A load has its
 # operand's number from the fifth byte on.
 _CODE, _DTYPE, _RESULT_DTYPE, _TARGET, _X, _Y, _Z = range(0, 56, 8)
@@ -160,8 +167,14 @@ def _compiled(formula: Formula) -> _Code:
         result = result_dtype(operation, dtype)
         if operation.startswith("to_") and result == dtype and dtype.kind != "b":
             operation = "where"  # A choice between x and x keeps a NaN's bits.
-        code = _SELECT if operation == "where" else code_of(operation, dtype)
-        fields = code, dtype_code(dtype), dtype_code(result), new_slot(Term(False, at)), *slots
+        code, gives = (
+            _SELECT if operation == "where" else code_of(operation, dtype),
+            dtype_code(result),
+        )
+        if operation in _PREDICATES and dtype in _TESTS:
+            code, cases = _TESTS[dtype], _BOOLEAN_CASES if dtype == BOOL else _NUMBER_CASES
+            gives = sum(_PREDICATES[operation](*case) << n for n, case in enumerate(cases))
+        fields = code, dtype_code(dtype), gives, new_slot(Term(False, at)), *slots
         instructions.append(int.from_bytes(bytes(fields), "little"))
     refuses = any(name != "where" and may_refuse(name, dtype) for name, dtype, _ in formula)
     return _Code(instructions, max(most, len(places)), refuses)
@@ -233,6 +246,26 @@ def _result(code: int, dtype: int, result_dtype: int, x: Any, y: Any, z: Any) ->
     return bits, code >= FIRST_REFUSING and is_refused(code, x, y, z, flip, bits)
 
 
+@device_function
+def _number_case(x: Any, y: Any) -> Any:
+    return 1 if x < y else 2 if x > y else 3 if x == y else 0
+
+
+@device_function
+def _test(code: int, answers: int, slots: Array, target: int, x: int, y: int) -> None:
+    for e in range(_ENTRIES):
+        a, b = slots[np.uint64(x + e)], slots[np.uint64(y + e)]
+        if code == _TEST_BOOLEANS:
+            case = (1 if a else 0) + (2 if b else 0)
+        elif code == _TEST_INTEGERS:
+            case = _number_case(a, b)
+        elif code == _TEST_FLOAT32:
+            case = _number_case(np.int32(a).view(np.float32), np.int32(b).view(np.float32))
+        else:
+            case = _number_case(np.int64(a).view(np.float64), np.int64(b).view(np.float64))
+        slots[np.uint64(target + e)] = answers >> case & 1
+
+
 @kernel()
 def _interpret(
     table: Array, programs: int, count: int, offsets: Counts, batch: int, flag: Array
@@ -255,6 +288,9 @@ def _interpret(
             continue
         dtype, result_dtype = word >> _DTYPE & 0xFF, word >> _RESULT_DTYPE & 0xFF
         x, y, z = word >> _X & 0xFF, word >> _Y & 0xFF, word >> _Z & 0xFF
+        if code >= _TEST_BOOLEANS:
+            _test(code, result_dtype, slots, target, x * _ENTRIES, y * _ENTRIES)
+            continue
         for e in range(entries):
             a, b, c = slots[x * _ENTRIES + e], slots[y * _ENTRIES + e], slots[z * _ENTRIES + e]
             slots[target + e], is_refusal = _result(code, dtype, result_dtype, a, b, c)
