@@ -65,7 +65,7 @@ def _search(ctx: ExecContext, host: ExecContext, queries: int, x: Tensor) -> _Tr
 
 
 def _line(trial_of: Callable[[Tensor], _Trial]) -> tuple[float, float]:
-    """Gives the time of the smallest trial, and the time for each further unit of size."""
+    """Gives the fixed time of such work, and the time for each unit of its size."""
     points: list[tuple[float, float]] = []
     with suppress(OverLimit):
         for rows in _ROWS:
@@ -76,8 +76,10 @@ def _line(trial_of: Callable[[Tensor], _Trial]) -> tuple[float, float]:
                 break
     if len(points) < 2:
         raise OverLimit(f"device_memory_bytes, {MEMORY.limit:,}, is too small for any useful work")
-    (least, first), (most, last) = points[0], points[-1]
-    return first, max(last - first, 0) / (most - least)
+    # Larger work may take a few more launches, which the first point would count as a rate.
+    (smaller, before), (size, last) = points[-2:]
+    rate = max(last - before, 0) / (size - smaller)
+    return max(points[0][1], last - rate * size), rate
 
 
 def _seconds(work: Callable[[], object]) -> float:
