@@ -15,11 +15,11 @@ def steps_to_record(program: Program, scans_there: Callable[[Step], bool]) -> se
     for step in reversed(program.steps):
         op, passed_on = step.op, tuple[str, ...]()
         if op.role is Role.SEARCH:
-            passed_on = COMPUTED if scans_there(step) else ()
+            passed_on = COMPUTED if step.inputs.keys() & COMPUTED and scans_there(step) else ()
         elif step.result not in needed:
             passed_on = tuple(op.inputs) if op.is_elementwise else ("x",) * (op.name == "isin")
         if passed_on:
             chosen.add(step)
         others = (source for name, source in step.inputs.items() if name not in passed_on)
         needed.update(flattened(others), step.references)
-    return chosen if any(step.op.role is not Role.SEARCH for step in chosen) else set()
+    return chosen

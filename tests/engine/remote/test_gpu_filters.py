@@ -1,5 +1,7 @@
 """A search's filter, weight and bias are computed on the device, from the columns that it holds."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
 import numpy as np
@@ -8,6 +10,7 @@ import pytest
 
 from support.checks import assert_same, refused
 from support.gpus import DEVICE, ON_HARDWARE, with_gpu
+from support.servers import eventually
 from tensorwire import column, ops, pipeline
 
 ROWS = 3000 if ON_HARDWARE else 40
@@ -71,6 +74,8 @@ ON_THE_DEVICE = {
     "lists": {"where": np.isin(maker, ["bolt", "absent"]) | ~np.isin(stock, [1, 2, 2**40])},
     "times": {"where": added < "2026-02-01T00:00Z"},
     "decay": {"weight": np.exp((added - NOW) / DAY / 30).fill_null(0.5), "bias": np.log1p(price)},
+    "a column with nulls": {"weight": stock},
+    "groups": {"where": price > 0.2, "group": maker, "threshold": 0.1},
     "by query": {"where": stock == np.array([[1], [3]]), "weight": price - np.float32([[0], [1]])},
 }
 
@@ -96,6 +101,31 @@ def test_the_device_follows_changes_to_columns_and_their_nulls(gpu, monkeypatch)
 def test_what_the_device_cannot_give_the_cpus_bits_for_is_sent_whole(gpu, monkeypatch):
     plan = searching(where=(price < 0.9) & (np.cumsum(price) > 1), bias=np.sin(price * 2))
     assert run(gpu, monkeypatch, plan).keys() == {"queries", "where", "bias"}
+
+
+def test_callers_with_their_own_filters_share_a_pass(gpu, monkeypatch):
+    scanner, sizes, may_go = gpu._service.scanner, [], threading.Event()
+    plans = [searching(where=price < most, bias=price * 2) for most in (1, 0.3, 0.6, 0.3)]
+    plans.append(searching(**ON_THE_DEVICE["by query"]))
+    scan = scanner.scan
+
+    def held_back(ctx, locator, table, searches):
+        sizes.append(sum(bool(each.formulas) for each in searches))
+        may_go.wait(60)
+        return scan(ctx, locator, table, searches)
+
+    monkeypatch.setattr(scanner, "scan", held_back)
+    with ThreadPoolExecutor(len(plans)) as pool:
+        answers = [pool.submit(gpu.run, plans[0], queries=QUERIES)]
+        eventually(lambda: sizes)
+        answers += [pool.submit(gpu.run, plan, queries=QUERIES) for plan in plans[1:]]
+        queues = gpu._service._batcher._queues.values()
+        eventually(lambda: sum(len(queue.callers) for queue in queues) == len(plans))
+        may_go.set()
+    assert sizes == [1, 4]
+    monkeypatch.setattr(gpu._service, "scanner", None)
+    for answer, plan in zip(answers, plans, strict=True):
+        assert_same(answer.result(), gpu.run(plan, queries=QUERIES))
 
 
 def test_a_refused_entry_gives_the_cpus_error(gpu):
