@@ -52,9 +52,15 @@ class RowRange(NamedTuple):
         INT8.encode(ctx, table, index)
 
     def _update(self, ctx: ExecContext, value: Value, arrays: Index, changed: Tensor) -> None:
-        rows = self.of(value)
-        first, end = changed.searchsorted([self.start, self.start + len(rows)])
-        INT8.encode_rows(ctx, rows, self.view(value, arrays), changed[first:end] - self.start)
+        table, index = self.of(value), self.view(value, arrays)
+        first, end = changed.searchsorted([self.start, self.start + len(table)])
+        rows = changed[first:end] - self.start
+
+        def encode(start: int, stop: int) -> None:
+            INT8.encode_rows(ctx.for_tile(), table, index, rows[start:stop])
+
+        # A row's codes lie all over its block, whose pages may all have to be copied.
+        ctx.split(encode, len(rows), len(rows) * index.blocks.shape[1])
 
 
 def ranges_of(first_rows: int, count: int) -> list[RowRange]:

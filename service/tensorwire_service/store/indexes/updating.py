@@ -15,13 +15,13 @@ from tensorwire._core.values import Value
 
 from ...ops.framework.stored import Index, IndexKind
 from ...resources.context import ExecContext
+from ...resources.limits import Limits
 from ...resources.tuning import TUNING
 from ..fs.errors import read_errors
 from ..fs.mapping import SourceFile
 from ..locks import ProcessLock
 from ..memory.accounting import Account
 from ..memory.buffers import Buffer, BufferSet, CowArray, Pin
-from ..tasks import background_context
 from .index_file import BuiltIndex, IndexLayout
 
 # A changed row may be the first on its page, which then has to be copied.
@@ -110,7 +110,8 @@ class IndexUpdater:
                 if self._account.memory.is_counted:
                     data.allow_writes(_bytes_to_update(base.arrays, kind, value, changed))
                 # Other requests wait for the update, so this one's limits must not interrupt it.
-                kind.update(background_context(), value, base.layout.view(data.array), changed)
+                unlimited = ExecContext(ctx.pool, Limits())
+                kind.update(unlimited, value, base.layout.view(data.array), changed)
             buffer.patches, buffer.rows = patches, len(value)
             return buffer.contents.view(buffers.add_pinned(buffer))
 
