@@ -128,6 +128,31 @@ def test_a_failure_at_any_step_loses_nothing(local, table, tmp_path, change, cod
     assert_recovers(tmp_path / "data", table, [table.rows])
 
 
+@pytest.mark.parametrize("key", ["id", ""])
+def test_a_failure_at_any_step_adds_a_whole_column_or_none(local, tmp_path, key):
+    def fail(step):
+        if step == failing:
+            raise OSError(errno.EIO, os.strerror(errno.EIO))
+
+    def columns():
+        return {name: value.tolist() for name, value in local.tables.download("t").items()}
+
+    local.tables.put("t", before := {"id": [1, 2]}, key=key)
+    data = {"stock": [5, None]} | (before if key else {})
+    for failing in itertools.count(1):
+        disk, allowed = Steps(tmp_path / "data", fail), [before, before | data]
+        with disk.watched():
+            with suppress(TensorwireError):
+                local.tables.add_columns("t", data)
+                allowed.remove(before)
+            if disk.steps < failing:
+                break
+            assert (found := columns()) in allowed
+            if found != before:
+                local.tables.drop_columns("t", ["stock"])
+    assert (columns(), failing > 15) == (before | data, True)
+
+
 def test_a_damaged_log_is_never_served(local, table, tmp_path):
     [log] = tmp_path.glob("data/tables/t/*/changes")
     whole = log.read_bytes()
