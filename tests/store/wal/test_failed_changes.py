@@ -147,8 +147,8 @@ def test_a_failure_at_any_step_adds_a_whole_column_or_none(local, tmp_path, key)
                 allowed.remove(before)
             if disk.steps < failing:
                 break
-            assert (found := columns()) in allowed
-            if found != before:
+            assert columns() in allowed
+            if columns() != before:
                 local.tables.drop_columns("t", ["stock"])
     assert (columns(), failing > 15) == (before | data, True)
 
