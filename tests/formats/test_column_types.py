@@ -203,6 +203,7 @@ def test_a_field_may_not_hide_a_column(local):
         (pa.array([86_400_000], pa.date64()), "datetime64[D]", ["1970-01-02"]),
         (Ragged.from_rows([["a", None], []]), "string", [["a", None], []]),
         (ID, "string", str(ID)),
+        ([np.array(["7"]), np.array([]), np.array(["bb"])], "string", [["7"], [], ["bb"]]),
         (np.ma.MaskedArray(np.array([["a"], 0], object), [0, 1]), "string", [["a"], None]),
         ([[Decimal("1.5"), 2], None, []], "float64", [[1.5, 2], None, []]),
         (pl.Series([BIG, None], dtype=pl.Int128), "int64", [BIG, None]),

@@ -58,6 +58,8 @@ def read_rows(source: Any, dtype: DType | None = None) -> Rows:
     if isinstance(first, list | tuple) or np.ndim(first):
         return sequence_rows(given, dtype).dense_if_uniform()
     present, nulls = split_nulls(given)
+    if isinstance(first, np.generic) and set(map(type, present)) == {type(first)}:
+        return dense_rows(np.array(present), dtype).with_null_rows(nulls)
     scalars = {at: dense_rows(item, dtype).as_one_row() for at, item in enumerate(present)}
     return _joined(scalars).with_null_rows(nulls)
 
@@ -74,12 +76,14 @@ def sequence_rows(given: Sequence[Any], dtype: DType | None = None) -> Rows:
     """Read sequences, each a list, an array or a null, as a ragged value."""
     rows, null_rows = split_nulls(given)
     kinds = set(map(type, rows))
-    forms = {(x.dtype, x.ndim, x.shape[1:]) for x in rows} if kinds == {np.ndarray} else set()
+    arrays = [x for x in rows if x.shape != (0,)] if kinds == {np.ndarray} else []
+    # The dtype of strings has their width.
+    forms = {("U" if x.dtype.kind == "U" else x.dtype, x.ndim, x.shape[1:]) for x in arrays}
     if kinds <= LISTS:
         steps = dense_rows(list(chain.from_iterable(rows)), dtype)
-    elif len(forms) == 1 and rows[0].ndim and rows[0].dtype.kind in "biufO":
+    elif len(forms) == 1 and arrays[0].ndim and (kind := arrays[0].dtype.kind) in "biufOU":
         # pandas keeps a column of vectors or of tags so.
-        steps = dense_rows(np.concatenate(rows), dtype)
+        steps = dense_rows(np.concatenate(arrays, dtype=object if kind == "U" else None), dtype)
     else:
         telling = {}
         for number, row in enumerate(rows):
