@@ -72,24 +72,15 @@ def is_time(given: object) -> bool:
     return is_numpys or isinstance(given, date | time | timedelta)
 
 
-def time_refusal(given: object) -> str:
-    kind = getattr(given, "dtype", given if isinstance(given, np.dtype) else type(given).__name__)
-    return (
-        f"a time or a duration ({kind}) is not supported; convert it to a number in the unit "
-        "of the data that it meets, such as whole seconds since 1970"
-    )
-
-
 def native(dtype: DType) -> DType:
     """Give the dtype in this machine's byte order, or refuse it if no op takes it."""
     if dtype in NAMES:
         return dtype
     if dtype.kind in "biuf" and dtype.name in DTYPES:
         return DTYPES[dtype.name]
-    if is_time(dtype):
-        raise unusable(time_refusal(dtype))
     advice = "; strings travel as JSON, Arrow or Parquet" if dtype.kind in "US" else ""
-    raise unusable(f"dtype {shown(str(dtype))} is not one of {', '.join(DTYPES)}{advice}")
+    known = TIME_DTYPES if is_time(dtype) else DTYPES
+    raise unusable(f"dtype {shown(str(dtype))} is not one of {', '.join(known)}{advice}")
 
 
 def promote(operands: Iterable[DType | int | float]) -> DType:

@@ -47,8 +47,8 @@ from .pandas_index import index_levels, range_index
 KEY, RAGGED, OPTIONAL = b"tensorwire.key", b"tensorwire.ragged", b"tensorwire.optional"
 # Each string takes a code and an offset.
 _BYTES_A_STRING = 12
-# A null, a date or a UUID takes up to this many times its bytes, and this many more, to decode.
-_DECODED_GROWTH, _BYTES_A_ROW = 10, 24
+# Decoding nulls or dates, or UUIDs, takes this many times their bytes, and more for each row.
+_GROWTH, _UUID_GROWTH, _BYTES_A_ROW = 3, 10, 24
 _SMALLEST_PART = 4 << 20
 
 
@@ -181,12 +181,13 @@ def table_contents(
             entries[name] = Entry.unusable(repeated(name)) if name in entries else entry(column)
         elif (name := lacked.decode(errors="replace")) in entries and not in_cells:
             entries[name].absent = partial(_mask, entry(column))
-    contents = Contents(entries, is_empty_table=not rows, notes=_notes(columns))
-    contents.implied, contents.rows = (
-        range_index(levels, list(entries), rows),
-        None if in_cells else rows,
+    return Contents(
+        entries,
+        is_empty_table=not rows,
+        implied=range_index(levels, list(entries), rows),
+        rows=None if in_cells else rows,
+        notes=_notes(columns),
     )
-    return contents
 
 
 def _mask(entry: Entry, budget: Budget) -> Tensor:
@@ -247,9 +248,8 @@ def _parts(array: Any, ctx: ExecContext) -> Iterable[Any]:
         or pa.types.is_date(kind)
     ):
         array.validate(full=True)
-        nbytes = array.nbytes * (_DECODED_GROWTH if is_uuid_type(kind) else 3) + _BYTES_A_ROW * len(
-            array
-        )
+        growth = _UUID_GROWTH if is_uuid_type(kind) else _GROWTH
+        nbytes = growth * array.nbytes + _BYTES_A_ROW * len(array)
     else:
         return [array]
     # Overlapping views can decode to any size, so they are checked as a whole.

@@ -165,13 +165,11 @@ def why_not_tensors(outputs: Outputs, kinds: str = "") -> str | None:
     return None
 
 
-def plain_outputs(outputs: Outputs, holder: str, kinds: str = "") -> dict[str, Value]:
+def plain_outputs(outputs: Outputs, media_type: str, kinds: str) -> dict[str, Value]:
     if reason := why_not_tensors(outputs, kinds):
         advice = "fill_null them, or " if reason.endswith("has nulls") else ""
-        raise error(
-            "not_acceptable",
-            f"{reason}, which {holder} cannot hold; {advice}accept JSON or Arrow{FOR_AN_OLD_SDK}",
-        )
+        remedy = f"{advice}accept JSON or Arrow{FOR_AN_OLD_SDK}"
+        raise error("not_acceptable", f"{reason}, which {media_type} cannot hold; {remedy}")
     return {name: plain_value(value) for name, value in outputs.items()}
 
 

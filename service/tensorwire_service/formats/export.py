@@ -13,7 +13,6 @@ from tensorwire._core.dtypes import BFLOAT16, BOOL, FLOAT32, is_float, is_text
 from tensorwire._core.formats import arrow as codec
 from tensorwire._core.nulls import Datum, Nullable
 from tensorwire._core.rows import NULL_TYPE
-from tensorwire._core.times import dtype_name, unit_of
 from tensorwire._core.values import datum_of, entries, map_entries, rows_of, typed
 
 from ..resources.budget import Budget
@@ -74,12 +73,10 @@ def _batch(piece: Outputs, notes: TableNotes, budget: Budget, is_parquet: bool) 
         marks = {KEY: name == notes.key, OPTIONAL: name in notes.optional}
         marks[RAGGED] = None in value.shape and notes.key is not None
         noted[name] = {mark: b"true" for mark, holds in marks.items() if holds}
-        is_in_seconds = value.dtype.kind == "M" and unit_of(value.dtype) == "s"
-        if value.dtype == BFLOAT16 or (is_parquet and is_in_seconds):
-            noted[name][codec.DTYPE] = dtype_name(
-                np.dtype(value.dtype.str) if is_in_seconds else BFLOAT16
-            ).encode()
+        if is_parquet and value.dtype == "datetime64[s]":
+            noted[name][codec.DTYPE] = b"datetime64[s]"
         if value.dtype == BFLOAT16:  # Other tools would take its bits for integers.
+            noted[name][codec.DTYPE] = b"bfloat16"
             reserve(FLOAT32.itemsize * entries(value).size, "the reply")
             value = map_entries(value, lambda x: x.astype(FLOAT32))
         values[name] = _without_type(value) if name in notes.untyped else typed(value)
