@@ -81,6 +81,7 @@ def test_every_verb(server, tmp_path, capsys, monkeypatch, target):
     )
     run("put", file, "--key", "id", "--dtypes", '{"at": "datetime64[s, UTC]"}')
     file.write_text('{"id": 2, "n": 4}')
+    assert "at: datetime64[s, UTC] (3,)" in run("ls")
     assert "n: int64" in run("add-columns", file)
     more = ["--where", "id > 1", "--params", '{"by": 1}']
     assert "Updated 2 rows." in run("update", '{"n": {"expr": "n + by"}}', *more)

@@ -48,7 +48,8 @@ def show_table(table: TableInfo) -> None:
     rows = f"  {table.rows:,} rows by {table.key}" if table.key else ""
     print(table.error or f"{table.name}  {decimal(table.nbytes)}{rows}  version {table.version}")
     for name, column in table.columns.items():
-        print(f"  {_plain(name)}: {column.dtype} {str(column.shape).replace('None', 'ragged')}")
+        dtype = column.dtype.replace("]", f", {column.zone}]") if column.zone else column.dtype
+        print(f"  {_plain(name)}: {dtype} {str(column.shape).replace('None', 'ragged')}")
     for name, reason in table.skipped.items():
         print(f"  skipped {_plain(name)}: {reason}")
 
