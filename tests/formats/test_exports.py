@@ -91,3 +91,19 @@ def test_a_piece_has_only_its_own_strings(format):
     chunks = list(formats.stream(format, pieces, TableNotes(), Budget(1 << 19)))
     assert sum(map(len, chunks)) < 1.1 * values["text"].nbytes
     assert typed_lists(table(b"".join(chunks))) == {"text": typed_list(values["text"])}
+
+
+def test_parquet_ten_times_the_memory_is_written_and_read_within_it():
+    limit, rows = 2 << 20, 20_000
+    values = {"text": as_value([f"{n:01000}" for n in range(rows)]), "n": np.arange(rows)}
+    pieces = ({n: x[at : at + 40] for n, x in values.items()} for at in range(0, rows, 40))
+    written = b"".join(formats.stream(formats.PARQUET, pieces, TableNotes(), Budget(limit)))
+    one_group = parquet_bytes(pq.read_table(io.BytesIO(written)), dictionary_pagesize_limit=4096)
+    for data in (written, one_group):
+        ctx, strings = context_within(limit), []
+        text = formats.PARQUET.read(memoryview(data), ctx).entries["text"]
+        held = ctx.budget.held
+        for piece in text.pieces(ctx.budget):
+            strings += np.asarray(piece).tolist()
+            ctx.budget.release_to(held)
+        assert list(map(int, strings)) == list(range(rows))

@@ -9,6 +9,7 @@ import orjson
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tensorwire._core.arrow_text import Reserve
 from tensorwire._core.dtypes import BFLOAT16, BOOL, FLOAT32, is_float, is_text
 from tensorwire._core.formats import arrow as codec
 from tensorwire._core.nulls import Datum, Nullable
@@ -21,20 +22,33 @@ from .contents import Outputs, TableNotes
 
 # Parquet has two levels of int16 for each entry, and a page is held encoded and compressed.
 _PARQUET_BYTES_AN_ENTRY, _PARQUET_COPIES = 4, 2
+# This is the memory that writing a row group may take, which is about three times its size.
+_ROW_GROUP_BYTES = 96 << 20
 
 
 def stream(
     kind: str, pieces: Iterable[Outputs], notes: TableNotes, budget: Budget
 ) -> Iterator[bytes | memoryview]:
     """`kind` is parquet, file or stream. The file gets its end only after the last piece."""
-    sink, writer = codec.Sink(), None
+    sink, writer, is_parquet = codec.Sink(), None, kind == "parquet"
+    # A reader holds the whole footer, which grows with the row groups. So pieces share one.
+    group_bytes = min(_ROW_GROUP_BYTES, (budget.limit - budget.held) / 3) if is_parquet else 0
+    waiting, needed = [], 0
+
+    def reserve(nbytes: int, purpose: str) -> None:
+        nonlocal needed
+        budget.ensure_room(needed := needed + nbytes, purpose)
+
     with ExitStack() as opened:
         for piece in pieces:
-            batch = _batch(piece, notes, budget, kind == "parquet")
+            waiting.append(batch := _batch(piece, notes, reserve, is_parquet))
             writer = writer or opened.enter_context(_writer(kind, sink, batch.schema, piece))
-            writer.write_batch(batch)
-            chunks, sink.chunks = sink.chunks, []
-            yield from chunks
+            if needed >= group_bytes:
+                writer.write(pa.Table.from_batches(waiting) if is_parquet else batch)
+                chunks, sink.chunks, waiting, needed = sink.chunks, [], [], 0
+                yield from chunks
+        if writer and waiting:
+            writer.write(pa.Table.from_batches(waiting))
     yield from sink.chunks
 
 
@@ -52,7 +66,8 @@ def _writer(kind: str, sink: Any, schema: Any, piece: Outputs) -> Any:
         schema,
         compression=dict.fromkeys(others, "snappy"),
         use_dictionary=[path for path in others if is_text(paths[path].dtype)],
-        write_statistics=others,
+        # The least and the greatest of long strings would be most of the footer.
+        write_statistics=[path for path in others if not is_text(paths[path].dtype)],
         write_page_checksum=True,
     )
 
@@ -61,13 +76,7 @@ def _depth(kind: Any) -> int:
     return 1 + _depth(kind.value_type) if kind.num_fields else 0
 
 
-def _batch(piece: Outputs, notes: TableNotes, budget: Budget, is_parquet: bool) -> Any:
-    needed = 0
-
-    def reserve(nbytes: int, purpose: str) -> None:
-        nonlocal needed
-        budget.ensure_room(needed := needed + nbytes, purpose)
-
+def _batch(piece: Outputs, notes: TableNotes, reserve: Reserve, is_parquet: bool) -> Any:
     values, noted = {}, {}
     for name, value in piece.items():
         marks = {KEY: name == notes.key, OPTIONAL: name in notes.optional}
