@@ -206,7 +206,7 @@ def test_a_plan_moves_to_a_thread_without_repeating_its_earlier_steps(tmp_path, 
             calls = []
 
             def note(frame, event, _):
-                if event == "call" and "/ops/" in frame.f_code.co_filename:
+                if event == "call" and "_service/ops/" in frame.f_code.co_filename:
                     calls.append((frame.f_code.co_name, threading.current_thread()))
 
             with profiled(note):
