@@ -31,6 +31,7 @@ SMALL = {
     "dictionary_run_bytes": 100,
     "max_dictionary_slots": 64,
     "catch_up_bytes": 300,
+    "min_move_bytes": 20_000,
     "min_compaction_waste": 6000,
 }
 # With these, its writes also go in pieces and through scratch files.
