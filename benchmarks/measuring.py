@@ -92,7 +92,7 @@ def measure(case: Case, rounds: int, seconds_a_turn: float = 0.03, lead: float =
             samples[name].append(
                 first if first > 0.3 else statistics.median(_time(call) for _ in range(count))
             )
-            time.sleep(_SETTLE_SECONDS.get(name, 0))
+            time.sleep(sum(wait for peer, wait in _SETTLE_SECONDS.items() if name.startswith(peer)))
         limit = lead * min(max(samples[name]) for name in racing if name != US)
         racing = {n: call for n, call in racing.items() if n == US or min(samples[n]) <= limit}
     return Result(case, {name: statistics.median(times) for name, times in samples.items()})
