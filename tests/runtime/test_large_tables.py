@@ -62,8 +62,16 @@ def test_an_update(local):
     assert rows["copy"].tolist() == [text if n % 7 else None for n, text in enumerate(texts)]
 
 
-def test_a_client_holds_little_of_an_export(remote, tmp_path):
-    remote.tables.put("large", chunks(0))
-    within_the_limit(remote.tables.export, "large", path := tmp_path / "t.arrow")
-    remote.tables.delete("large")
-    assert path.stat().st_size > 10 * LIMIT
+def test_a_client_holds_little_of_an_export_which_keeps_its_version(remote, tmp_path):
+    remote.tables.put("large", old := chunks(0), key="id")
+    sizes, path = [], tmp_path / "t.arrow"
+
+    def meddle(size):
+        if not sizes:
+            remote.tables.delete_rows("large", where="id % 2 == 0")
+            remote.tables.delete("large")
+        sizes.append(size)
+
+    within_the_limit(remote.tables.export, "large", path, progress=meddle)
+    assert sizes[0] < LIMIT and sizes[-1] == path.stat().st_size
+    assert pa.ipc.open_file(path).read_all().cast(old.schema).equals(old)
