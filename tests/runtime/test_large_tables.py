@@ -48,6 +48,15 @@ def test_export_restore_and_upsert(local, tmp_path, suffix):
     assert pq.read_table(whole).cast(wanted.schema).equals(wanted)
 
 
+def test_each_row_of_an_upsert_takes_little_of_the_request(local, tmp_path):
+    ids = [f"doc-{n}" for n in range(LIMIT // 160)]
+    local.tables.put("t", {"id": ids[::2], "a": ids[::2], "b": ids[::2]}, key="id")
+    rows = pa.table(dict.fromkeys(("id", "a", "b"), ids))
+    pq.write_table(rows, path := tmp_path / "rows.parquet", use_dictionary=False)
+    local._service.limits = Limits(max_request_bytes=LIMIT)
+    assert local.tables.upsert("t", path).rows == len(ids)
+
+
 def test_an_update(local):
     tables, old = local.tables, chunks(0)
     tables.put("t", old.append_column("copy", pa.nulls(ROWS)), key="id")

@@ -29,7 +29,10 @@ def encode_for(ctx: ExecContext, column: Sourced, value: Value) -> tuple[Value, 
     def find(sought: Dictionary) -> Tensor:
         return CodeFinder(ctx, stored, column.column).find(ctx, Text.listing(sought))
 
+    held = ctx.budget.held
     codes, added = encode_against(ctx, text, stored.dictionary, find)
+    copied = 0 if added.dictionary is text.dictionary else added.dictionary.nbytes
+    ctx.budget.release_to(min(ctx.budget.held, held + codes.nbytes + added.codes.nbytes + copied))
     return map_entries(value, lambda _: codes), added
 
 

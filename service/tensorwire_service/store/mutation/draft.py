@@ -100,6 +100,7 @@ class Draft(ExitStack):
                 self.writer.remove_column(files.id)  # Its mappings outlive its files.
                 return parts
         parts = Parts.of(join(kept, budget))
+        budget.release_to(min(budget.held, held + parts.datum.nbytes))  # The pieces go.
         if is_time(dtype := kept[-1].dtype):  # Pieces that hold only nulls may lack the zone.
             return parts._replace(value=map_entries(parts.value, lambda times: times.view(dtype)))
         return parts
