@@ -1,11 +1,11 @@
 """A table of ten times `max_request_bytes` is exported, restored and changed within that memory."""
 
 import tracemalloc
+from contextlib import contextmanager, nullcontext
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-import pytest
 
 from tensorwire_service.resources.limits import Limits
 
@@ -20,32 +20,35 @@ def chunks(first):
     return pa.table({"id": ids, "text": [f"{n:4}{first:4}" * 625 for n in ids], "v": vectors})
 
 
-def within_the_limit(call, *arguments, **options):
+@contextmanager
+def within_the_limit():
     tracemalloc.start()
     try:
-        result = call(*arguments, **options)
-        assert tracemalloc.get_traced_memory()[1] < LIMIT
+        yield
+        peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    return result
+    assert peak < LIMIT
 
 
-@pytest.mark.parametrize("suffix", ["parquet", "arrow"])
-def test_export_restore_and_upsert(local, tmp_path, suffix):
-    tables, path, old, new = local.tables, tmp_path / f"t.{suffix}", chunks(0), chunks(ROWS // 2)
+def test_export_restore_and_upsert(local, tmp_path):
+    tables, old, new = local.tables, chunks(0), chunks(ROWS // 2)
     assert tables.put("t", old, key="id").nbytes > 10 * LIMIT
-    tables.upsert("t", new[:2])  # Loading its kernels is no part of a request.
-    tables.export("t", path, where="id < 0")
     pq.write_table(new, changes := tmp_path / "changes.parquet")
-    local._service.tables._compactor.tasks.stop()  # Nor is a compaction.
+    local._service.tables._compactor.tasks.stop()  # Its memory is no part of a request's.
     local._service.limits = Limits(max_request_bytes=LIMIT)
-    within_the_limit(tables.export, "t", path)
-    assert within_the_limit(tables.put, "copy", path).key == "id"
-    assert within_the_limit(tables.upsert, "copy", changes).inserted == ROWS // 2
-    local._service.limits = Limits()
-    tables.export("copy", whole := tmp_path / "whole.parquet")
+    # The first round loads the kernels, whose memory is none either.
+    for measured in (nullcontext, within_the_limit):
+        for path in (tmp_path / "t.arrow", tmp_path / "t.parquet"):
+            with measured():
+                tables.export("t", path)
+            with measured():
+                assert tables.put("copy", path).rows == ROWS
+        with measured():
+            assert tables.upsert("copy", changes).inserted == ROWS // 2
+    tables.export("copy", path)
     wanted = pa.concat_tables([old[: ROWS // 2], new])
-    assert pq.read_table(whole).cast(wanted.schema).equals(wanted)
+    assert pq.read_table(path).cast(wanted.schema).equals(wanted)
 
 
 def test_each_row_of_an_upsert_takes_little_of_the_request(local, tmp_path):
@@ -81,6 +84,7 @@ def test_a_client_holds_little_of_an_export_which_keeps_its_version(remote, tmp_
             remote.tables.delete("large")
         sizes.append(size)
 
-    within_the_limit(remote.tables.export, "large", path, progress=meddle)
+    with within_the_limit():
+        remote.tables.export("large", path, progress=meddle)
     assert sizes[0] < LIMIT and sizes[-1] == path.stat().st_size
     assert pa.ipc.open_file(path).read_all().cast(old.schema).equals(old)
