@@ -232,6 +232,8 @@ def test_a_mask_and_the_chains_without_a_kernel_are_right_in_the_worker(gpu, loc
     best = p.topk(scores, [[0], [1]], p.input("table")[:, 1] * 1 > 0, k=3)
     p.output(values=best.values, indices=best.indices)
     p.output(late=p.max(p.input("documents")[[1, 0]] @ p.input("table").T, axis=1))
+    p.output(squares=p.sum(p.input("table") * p.input("table"), axis=1))
+    p.output(has_positive=p.any(p.input("table") > 0, axis=0))
     inputs = {"table": table, "documents": Ragged.from_lengths(table, [2, 4])}
     assert_same(gpu.run(p, **inputs), local.run(p, **inputs), "value")
 
