@@ -255,6 +255,8 @@ class Execution:
         return outcome
 
     def _start(self, fusion: Fusion) -> Outcome | str:
+        if (last := fusion.steps[-1]) in self._recorded and last.op.role is Role.SEARCH:
+            return "the GPU computes the filter"
         if not (steps := self.chain(fusion)):
             return "its steps work on numbers alone"
         # A search deals with its own nulls, so its filter counts as an elementwise chain.

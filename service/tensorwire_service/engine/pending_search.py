@@ -69,7 +69,7 @@ class PendingSearch:
             if not (scan := scans and planner.shared_scan(ctx, task, column, scans.remote)):
                 planner.search_alone(ctx, task, column)
                 return planner.result_of(ctx, task, column)
-            if scan.remote:
+            if scan.remote and params.per_row:
                 task.params = task.params.with_columns(locators_of(columns))
             self._shared, self.held = (scan, task), ctx.budget.held
         assert scans

@@ -40,8 +40,6 @@ def chain_to(step: Step, producer: Producer) -> tuple[Step, ...] | None:
 
 def attempt(ctx: ExecContext, chain: list[BoundStep]) -> Outcome | str:
     *steps, search = chain
-    if ctx.recorded_columns is not None:
-        return "the GPU computes the filter"
     operands = [plain_value(each) for bound in steps for each in bound.inputs.values()]
     shapes = [each.shape for each in operands if type(each) is np.ndarray]
     if not any(len(shape) == 2 and shape[0] > 1 for shape in shapes):

@@ -57,7 +57,7 @@ _LOAD, _SELECT = len(CODES), len(CODES) + 1
 _TEST_BOOLEANS, _TEST_INTEGERS, _TEST_FLOAT32, _TEST_FLOAT64 = range(_SELECT + 1, _SELECT + 5)
 _TESTS = {BOOL: _TEST_BOOLEANS, FLOAT32: _TEST_FLOAT32, FLOAT64: _TEST_FLOAT64}
 _TESTS |= {np.dtype(f"i{size}"): _TEST_INTEGERS for size in (1, 2, 4, 8)}
-_PREDICATES = {**COMPARISONS, "logical_and": min, "logical_or": max}
+_PREDICATES: dict[str, Any] = {**COMPARISONS, "logical_and": min, "logical_or": max}
 _BOOLEAN_CASES, _NUMBER_CASES = [(0, 0), (1, 0), (0, 1), (1, 1)], [(nan, 0), (0, 1), (1, 0), (0, 0)]
 # An instruction has a byte for its code, its dtype, its result's, and four slots. A load has its
 # operand's number from the fifth byte on.
@@ -111,7 +111,8 @@ def evaluate_together(ctx: ExecContext, jobs: Sequence[Job], shape: Shape) -> li
                 continue
             is_per_sequence = isinstance(each, PerSequence)
             if isinstance(each, PerSequence):
-                each, offsets = each.rows, (counts(each.offsets), len(each.offsets) - 1)
+                offsets = counts(each.offsets), len(each.offsets) - 1
+                each = each.rows
             uploads.append(fetched(each))
             program += _record(uploads[-1], shape, is_per_sequence)
         programs.append(program)
