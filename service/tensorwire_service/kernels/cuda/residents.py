@@ -11,7 +11,7 @@ from tensorwire._core.dtypes import Tensor
 
 from ..backend import Lineage
 from .memory import MEMORY, Allocation, OverLimit
-from .runtime import return_freed_memory
+from .runtime import free_what_compiling_held, return_freed_memory
 
 # For each part of some rows, this has each row's first item, and its items' offsets from there.
 Places: TypeAlias = Callable[[Tensor], list[tuple[Tensor, Tensor]]]
@@ -108,3 +108,4 @@ def _upload_rows(allocation: Allocation, items: Tensor, starts: Tensor, pattern:
 def end_request() -> None:
     _followed.clear()
     MEMORY.end_request()
+    free_what_compiling_held()

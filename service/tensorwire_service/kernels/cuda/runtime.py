@@ -3,6 +3,7 @@
 Device memory is arrays of `xp`: CuPy's on a GPU, and NumPy's in the simulator.
 """
 
+import gc
 import hashlib
 import sys
 from collections.abc import Callable
@@ -36,6 +37,7 @@ THREADS = sized(256, 4)
 # A large GPU runs about this many threads at once.
 BUSY_THREADS = sized(1 << 18, 16)
 KERNELS: list["Kernel"] = []
+_just_compiled: list["Kernel"] = []
 _KEPT_LAUNCHES = 1024
 
 if IS_SIMULATED:  # Its threads wait at a barrier for as long as another holds the interpreter.
@@ -112,6 +114,7 @@ class Kernel:
     def _compiled(self, arguments: Any, kinds: object) -> Any:
         """Compiles for just these types, since Numba takes longer to infer them than to launch."""
         if kinds not in self._by_kinds:
+            _just_compiled.append(self)
             signature = tuple(map(numba_type, arguments))
             # As on the CPU, a name for each build keeps stale ones and other signatures apart.
             digest = hashlib.sha256(f"{_fingerprint()}{signature}".encode()).hexdigest()
@@ -121,6 +124,13 @@ class Kernel:
             except Exception:  # No cache folder is writable, or the cache is full or damaged.
                 self._by_kinds[kinds] = cuda.jit(signature)(function)
         return self._by_kinds[kinds]
+
+
+def free_what_compiling_held() -> None:
+    """The compiler leaves cycles that hold its callers' frames, and so their device memory."""
+    if _just_compiled:
+        _just_compiled.clear()
+        gc.collect()
 
 
 @cache
