@@ -40,7 +40,7 @@ class Tuning:
 
     # A softmax tile has at most so many columns, and takes segments until it has so many items.
     sweep_tile_columns: int = 1024
-    sweep_tile_items: int = 4096
+    sweep_tile_items: int = 512
     # A larger segment is cut into pieces. Only the shape decides the cuts, and so the result.
     max_sweep_items: int = 1 << 20
     # From this length, or this many columns, fibers fill vectors without being transposed.

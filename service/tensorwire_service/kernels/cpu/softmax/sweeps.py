@@ -20,8 +20,8 @@ from .recipes import Finish, Gives, Sweep, recipes
 
 # Going across, so many rows are read side by side. Prefetchers follow about that many streams.
 _BAND_ROWS = 8
-# Going along, entries this far ahead are fetched. That is the next tile, if fibers are short.
-_ITEMS_AHEAD = 4096
+# Going along, entries this far ahead are fetched. That is a later tile, if fibers are short.
+_ITEMS_AHEAD = 1024
 # Terms have one sign, so a lane may add this many in their own dtype before float64 takes over.
 _RUN_TERMS = 16
 # Going along, a fiber's total is kept in so many lanes.
