@@ -33,10 +33,8 @@ def search_on_device(
     end = 0
     for params in searches:
         first, end = end, end + len(params.queries)
-        own, used = (
-            found.offsets[first : end + 1] - offsets[first],
-            slice(offsets[first], offsets[end]),
-        )
+        used = slice(offsets[first], offsets[end])
+        own = found.offsets[first : end + 1] - used.start
         is_cut_short = params.k > MOST_RESULTS and np.diff(own).max() == MOST_RESULTS
         if is_cut_short or any(overflowed[first:end]):
             results.append(None)

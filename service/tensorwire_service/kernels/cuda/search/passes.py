@@ -39,12 +39,12 @@ _LEAST_GROWTH, _MOST_GROWTH = 4, 64
 _NARROW_WIDTH, _OVERLAP = 512, 32
 # A query whose list overflowed is scanned again, if its new threshold leaves this share of it.
 _PROMISING_SHARE = 1 / 4
-# So many warps share the blocks for a group of queries, and up to so many blocks a query's rows.
-_WALKERS, _MOST_BLOCKS_A_QUERY = sized(BUSY_THREADS // WARP, 2), sized(32, 2)
+# So many warps share the table for a group of queries.
+_WALKERS = sized(BUSY_THREADS // WARP, 2)
+# So many blocks of threads fill the device, and up to so many share one query's chosen rows.
+_BUSY_BLOCKS, _MOST_BLOCKS_A_QUERY = BUSY_THREADS // THREADS, sized(32, 2)
 # Without the column on the device, no more than this is sent of the rows that need scoring.
 _MOST_SENT_BYTES = 256 << 20
-# A listed row has its bounds, its position and its place in `chosen`.
-_LISTED_BYTES = 8, 4, 4, 4
 _ALIGNMENT = 256
 _HEADER_WORDS = HEADER_BYTES // 4
 _STRIP_WORDS = _HEADER_WORDS * LANES // BLOCK
@@ -69,10 +69,8 @@ def scan(
     searches: Sequence[Search],
 ) -> Found | None:
     """Gives None if the column is not on the device, and too much of it would have to be sent."""
-    words, places = (
-        index.blocks.reshape(-1).view(np.int32),
-        partial(_places, len(index.centre) // 4),
-    )
+    words = index.blocks.reshape(-1).view(np.int32)
+    places = partial(_places, len(index.centre) // 4)
     blocks = up_to_date(index.centre.tobytes(), words, len(table), lineage, places)
     run = _Pass(ctx, table, address_of(blocks.bits), index.centre, searches, lineage)
     for stride in run.strides:
@@ -126,15 +124,12 @@ class _Pass:
         self._count, self._dtype = queries.count, searches[0].queries.dtype
         self._has_groups = any(each.group is not None for each in searches)
         self._group = min(SCANS) if queries.count <= min(SCANS) else max(SCANS)
-        self._blocks_each = max(
-            min(BUSY_THREADS // THREADS // self._count, _MOST_BLOCKS_A_QUERY), 1
-        )
-        self._k, self._room = queries.records["k"], queries.records["room"]
+        self._blocks_each = min(-(-_BUSY_BLOCKS // self._count), _MOST_BLOCKS_A_QUERY)
+        self._slots, self._room = int(queries.records["k"].sum()), queries.records["room"]
         k = max(each.k or 0 for each in searches)
         self.strides = _strides(rows, width, k, int(self._room.max())) if k else []
 
-        padded, self._slots = self._count + -self._count % self._group, int(self._k.sum())
-        room = int(self._room.sum())
+        padded, room = self._count + -self._count % self._group, int(self._room.sum())
         sizes = {
             "pass": PASS.itemsize,
             "queries": padded * QUERY.itemsize,
@@ -145,8 +140,7 @@ class _Pass:
             "positions": 8 * self._slots,
             "scores": self._dtype.itemsize * self._slots,
         }
-        names = "lows", "highs", "listed", "chosen"
-        sizes |= {name: size * room for name, size in zip(names, _LISTED_BYTES, strict=True)}
+        sizes |= {"lows": 8 * room, "highs": 4 * room, "listed": 4 * room, "chosen": 4 * room}
         starts = accumulate((size + -size % _ALIGNMENT for size in sizes.values()), initial=0)
         self._parts = {
             name: slice(at, at + sizes[name]) for name, at in zip(sizes, starts, strict=False)
@@ -156,7 +150,7 @@ class _Pass:
         self._entries = entries_if_room(table, lineage)
         self._upload(blocks, any(each.metric == COSINE for each in searches))
         if jobs := len(queries.conversions):
-            each = min(-(-rows // (ROWS_A_THREAD * THREADS)), BUSY_THREADS // THREADS)
+            each = min(-(-rows // (ROWS_A_THREAD * THREADS)), _BUSY_BLOCKS)
             convert(ctx, jobs * each * THREADS, self._record, each)
 
     def _upload(self, blocks: int, has_cosine: bool) -> None:
@@ -216,19 +210,14 @@ class _Pass:
             self._launch_for_choices(cap_groups)
         self._launch_for_choices(rank)
         tallies, positions, scores = self._download("tallies", "positions", "scores")
-        tallies, positions, scores = (
-            tallies.view(TALLY),
-            positions.view(INT64),
-            scores.view(self._dtype),
-        )
-        offsets = np.zeros(self._count + 1, INT64)
+        positions, scores = positions.view(INT64), scores.view(self._dtype)
+        tallies, offsets = tallies.view(TALLY), np.zeros(self._count + 1, INT64)
         if tallies["found"].cumsum(out=offsets[1:])[-1] < self._slots:
             shifts = self._queries.records["slot"] - offsets[:-1]
             filled = np.arange(offsets[-1]) + shifts.repeat(tallies["found"])
             positions, scores = positions[filled], scores[filled]
-        return Found(
-            scores, positions, offsets, tallies["candidates"], tallies["listed"] > self._room
-        )
+        overflowed = tallies["listed"] > self._room
+        return Found(scores, positions, offsets, tallies["candidates"], overflowed)
 
     def is_promising(self, found: Found) -> bool:
         """Whether an overflowed list has raised its threshold enough for another scan to fit."""

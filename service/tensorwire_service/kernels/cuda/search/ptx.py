@@ -11,7 +11,7 @@ from ..runtime import IS_SIMULATED
 WARP = 32
 # A warp multiplies so many queries at once, and so many codes of each.
 TILE, DEPTH = 8, 32
-# The cards that have int8 tensor cores of this shape.
+# Cards have int8 tensor cores of this shape from this compute capability on.
 LEAST_CAPABILITY = 80
 
 _MMA = (

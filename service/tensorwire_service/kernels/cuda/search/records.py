@@ -99,7 +99,7 @@ TALLY = record_dtype(listed=INT64, chosen=INT64, found=INT64, candidates=INT64)
 LISTED, CHOSEN, FOUND = range(0, 24, 8)
 TALLY_BYTES = TALLY.itemsize
 
-# An array with an entry for each row, and where the scan will read it.
+# This is an array with an entry for each row, and where the scan will read it.
 CONVERSION = record_dtype(source=INT64, step=INT64, dtype=INT64, is_mask=INT64, target=INT64)
 
 pass_at, query_at, tally_at, conversion_at = map(records, (PASS, QUERY, TALLY, CONVERSION))

@@ -76,7 +76,7 @@ def _header(address: int) -> Any:
 
 
 def _for_each_row(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Makes a function of eight rows from one of a row's two operands, after what all share.
+    """Turns `function(shared, x, y)` of one row into one that takes and gives tuples of eight.
 
     The compiler would not unroll a loop, and would then keep the operands out of registers.
     """
