@@ -24,6 +24,8 @@ from .contents import Outputs, TableNotes
 _PARQUET_BYTES_AN_ENTRY, _PARQUET_COPIES = 4, 2
 # This is the memory that writing a row group may take, which is about three times its size.
 _ROW_GROUP_BYTES = 96 << 20
+# The allocators keep several row groups' memory, so only a tiny budget gives one a third of itself.
+_SMALL_ROW_GROUP_BYTES = 4 << 20
 
 
 def stream(
@@ -32,7 +34,8 @@ def stream(
     """`kind` is parquet, file or stream. The file gets its end only after the last piece."""
     sink, writer, is_parquet = codec.Sink(), None, kind == "parquet"
     # A reader holds the whole footer, which grows with the row groups. So pieces share one.
-    group_bytes = min(_ROW_GROUP_BYTES, (budget.limit - budget.held) / 3) if is_parquet else 0
+    room = budget.limit - budget.held if is_parquet else 0
+    group_bytes = min(max(room / 8, _SMALL_ROW_GROUP_BYTES), _ROW_GROUP_BYTES, room / 3)
     waiting, needed = [], 0
 
     def reserve(nbytes: int, purpose: str) -> None:
