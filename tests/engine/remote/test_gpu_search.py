@@ -53,6 +53,14 @@ def test_tables_made_to_defeat_the_bounds(gpu, maker):
             assert_found_there(gpu, queries, table, **hard_options(rng, queries, table, metric))
 
 
+def test_the_bounds_allow_for_a_rows_rounding(gpu):
+    """The best row's codes all round down, and those of the next round up."""
+    table = np.array([[127] + [0.49] * 8, [127] + [0.51] * 7 + [0]], np.float32)
+    table = np.concatenate([table, -table])
+    gpu.tables.put("catalogue", {"vectors": table}, key="")
+    assert_found_there(gpu, np.array([[0] + [1] * 8]), table, k=1)
+
+
 def test_each_query_of_a_large_batch_meets_each_row(gpu):
     rng, count = np.random.default_rng(0), 35
     table = rng.normal(size=(count + 64, 40)).astype(np.float32)
