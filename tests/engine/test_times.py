@@ -73,7 +73,6 @@ def test_a_time_may_be_written_in_any_usual_way(either, value_of, limit):
         assert value_of(each < p.param("limit"), limit=limit).tolist() == expected
         assert either.less(each, limit).tolist() == expected
     assert value_of("times.day < limit", limit=limit).tolist() == expected
-    assert value_of(day < p.param("limit"), limit=pd.NaT).tolist() == [None] * 4
 
 
 @pytest.mark.parametrize(
@@ -91,6 +90,12 @@ def test_zoned_times_compare_as_instants_and_never_with_naive_ones(value_of, noo
     assert value_of(added.isin([noon])).tolist() == [False, None, False, True]
     with refused("invalid_input", "with no zone", "with a zone"):
         value_of(local == noon)
+
+
+def test_pandas_nulls_are_null_parameters(value_of):
+    for null in (pd.NaT, pd.NA):
+        assert value_of(day < Pipeline().param("limit"), limit=null).tolist() == [None] * 4
+        assert value_of("times.day < limit", limit=null).tolist() == [None] * 4
 
 
 def test_a_query_and_a_json_body_give_times_as_strings(http, remote):

@@ -11,6 +11,7 @@ from .dtypes import MAX_RANK, NAMES, is_time
 from .errors import TensorwireError, about, invalid_attribute, invalid_input, label, shown
 from .formats.json import from_value
 from .lazy import Lazy
+from .lists import is_null
 from .nulls import Datum
 from .numbers import Scalar
 from .ragged import holds_arrays
@@ -46,7 +47,10 @@ def plan_arguments(params: Mapping[str, Any] | None, keywords: Mapping[str, Any]
     if twice := arguments.keys() & keywords.keys():
         raise given_twice(min(twice))
     arguments |= keywords
-    return {n: plain(v) if isinstance(v, np.dtype | type) else v for n, v in arguments.items()}
+    for name, given in arguments.items():
+        if isinstance(given, np.dtype | type) or is_null(given):
+            arguments[name] = plain(given)
+    return arguments
 
 
 def several(first: Any, more: Sequence[Any]) -> Several:
@@ -84,6 +88,8 @@ def plain(attribute: Any) -> Any:
     """
     if attribute is None or type(attribute) in (bool, int, float, str):
         return attribute
+    if is_null(attribute):
+        return None
     if holds_times(attribute):  # NumPy would give some as bare integers.
         return from_value(as_value(attribute))
     if isinstance(attribute, UUID):
