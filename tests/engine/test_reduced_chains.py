@@ -108,6 +108,14 @@ def test_a_table_is_reduced_in_far_less_memory_than_its_size(local, axis, is_rag
         run_in(local, p, x.nbytes // 4)
 
 
+def test_a_mean_of_some_entries_copies_no_table(local):
+    x = np.random.default_rng(0).integers(-9, 9, (32768, 64)).astype(np.float32)
+    local.tables.put("t", x)
+    p = Pipeline()
+    p.output(out=np.nanmean(column("t"), axis=0))
+    assert_same(run_in(local, p, x.nbytes * 3 // 4), x.mean(0, float).astype(np.float32))
+
+
 def test_columns_with_nulls_and_times_are_counted_in_less_memory_than_a_mask(local):
     rows = np.arange(1 << 21)
     is_null, days = rows % 3 == 0, (rows % 100).astype("M8[D]")

@@ -87,7 +87,8 @@ def mean(
         return _accumulating(partial(ops.mean, fill=np.nan), a, axis, dtype, keepdims=keepdims)
     total = sum_(a, axis, np.float64, keepdims=keepdims, where=where)
     count = sum_(np.ones_like(a, bool), axis, keepdims=keepdims, where=where)
-    return cast(total / count, DTypeOf(ops.multiply(a, 1.0)) if dtype is None else dtype)
+    as_float = DTypeOf(ops.multiply(ops.cast_like(0, a), 1.0))
+    return cast(total / count, as_float if dtype is None else dtype)
 
 
 @implements(np.count_nonzero)
