@@ -27,9 +27,14 @@ def rows(*lists):
 
 
 def spelled(value):
-    """Each number as a word; 0 is the empty string, as it is for padding."""
-    word = np.vectorize(lambda number: f"w{number:g}" if number else "", otypes=[object])
-    return map_entries(value, lambda tensor: word(tensor).astype("T"))
+    """Each number as a word; 0 is the empty string, as it is for padding, and NaN is null."""
+
+    def words(tensor):
+        word = np.vectorize(lambda number: f"w{number:g}" if number else "", otypes=[object])
+        is_nan = np.isnan(tensor)
+        return np.where(is_nan, None, word(tensor)) if is_nan.any() else word(tensor).astype("T")
+
+    return map_entries(value, words)
 
 
 def example_of(op):
@@ -64,9 +69,8 @@ def test_every_other_input_refuses_text_by_name(local, op):
     for name in inputs if not several else ():
         if not (op.text and name in op.text.inputs):
             with refused("invalid_input", op.name, f"{name}, string", "is text"):
-                local._run_op(
-                    op.name, inputs | {name: spelled(inputs[name])}, op.example.attributes
-                )
+                words = spelled(map_entries(inputs[name], np.nan_to_num))
+                local._run_op(op.name, inputs | {name: words}, op.example.attributes)
 
 
 def test_the_sdk_knows_which_attributes_may_be_text():
