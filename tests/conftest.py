@@ -69,18 +69,27 @@ def tw(request, local, tune):
 
 
 @pytest.fixture(scope="session")
-def server(tmp_path_factory):
+def _shared_server(tmp_path_factory):
     with Server(tmp_path_factory.mktemp("server")) as running:
         yield running
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
+def server(_shared_server):
+    """A `put` keeps the key of the table that it replaces, so no file leaves tables to the next."""
+    yield _shared_server
+    with Client(_shared_server.url) as tw:
+        for table in tw.tables.list():
+            tw.tables.delete(table.name)
+
+
+@pytest.fixture(scope="module")
 def http(server):
     with httpx.Client(base_url=server.url, timeout=120) as client:
         yield client
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def remote(server):
     with Client(server.url) as client:
         yield client
