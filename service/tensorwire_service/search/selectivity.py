@@ -23,11 +23,12 @@ def share_of_scan(table: Tensor, where: Tensor | None, count: int) -> float:
     # The sample starts at random, so that no filter can be made to hide from it.
     step = blocks // _BLOCKS + 1
     sample = masks[:, : blocks * BLOCK].reshape(len(masks), blocks, BLOCK)[:, SEED % step :: step]
-    is_wanted = sample.any(axis=2)
-    kept, wanted = (np.count_nonzero(each) / is_wanted.size for each in (sample, is_wanted))
+    flags = sample.ravel()
+    words = np.packbits(flags).view(np.uint64)  # Each holds one block.
+    kept, wanted = (int(np.count_nonzero(each)) / len(words) for each in (flags, words))
     # These are the costs of an average block, which is multiplied by a few queries at once.
     masks_in_use = count if len(masks) > 1 else 1
     by_rows = kept_rows_cost(width, size, kept * masks_in_use, kept * count)
     read, multiplied = (min(wanted * min(masks_in_use, each), 1) for each in (count, GROUP))
     by_blocks = blocks_cost(width, size, True, read, multiplied * count)
-    return float(min(by_rows, by_blocks) / blocks_cost(width, size, True, 1, count))
+    return min(by_rows, by_blocks) / blocks_cost(width, size, True, 1, count)

@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import accumulate
 from math import gcd
 
@@ -37,6 +38,7 @@ _GOLDEN_SECTION = 0.618
 _SCORED_A_RESULT = 4
 
 
+@lru_cache
 def _operand_bytes(width: int) -> int:
     """An odd number of cache lines keeps a group's queries from competing for one set."""
     return (4 * (width + 4) // CACHE_LINE + 1 | 1) * CACHE_LINE
@@ -46,15 +48,17 @@ def _vector_bytes(width: int) -> int:
     return 8 * (width + -width % PARTIAL_SUMS)
 
 
+@lru_cache
 def _query_bytes(width: int) -> int:
     return record_dtype(Query).itemsize + _vector_bytes(width) + 2 * _operand_bytes(width)
 
 
-def _thread_scratch(width: int) -> list[int]:
+@lru_cache
+def _thread_scratch(width: int) -> tuple[int, ...]:
     """The sizes of a `Thread`'s last eight fields."""
     products, bounds, run = 4 * GROUP * BLOCK, 4 * 2 * BLOCK, 8 * LONGEST_RUN * BLOCK
     block, staging = float_block_bytes(width), staging_bytes(width)
-    return [block, staging, products, TERMS_BYTES, bounds, 16, run, run]
+    return block, staging, products, TERMS_BYTES, bounds, 16, run, run
 
 
 def _heap_bytes(queries: Queries) -> int:
@@ -79,6 +83,9 @@ def scan(
     ctx: ExecContext, table: Tensor, index: QuantizedIndex | None, batch: Sequence[Queries]
 ) -> None:
     """Answer these queries, in one pass unless they are too many or want too many results."""
+    if len(batch) == 1 == len(batch[0].numbers):
+        Pass(ctx, table, index, batch).run()
+        return
     fitting: list[Queries] = []
     filled = 0.0
     for queries in batch:
@@ -106,7 +113,7 @@ class Pass:
     """One reading of the table. It owns the records and scratch that kernels know by address."""
 
     def __init__(
-        self, ctx: ExecContext, table: Tensor, index: QuantizedIndex | None, batch: list[Queries]
+        self, ctx: ExecContext, table: Tensor, index: QuantizedIndex | None, batch: Sequence[Queries]
     ) -> None:
         self._ctx, self._queries = ctx, query_records(batch)
         (rows, width), count = table.shape, len(self._queries)
@@ -157,7 +164,7 @@ class Pass:
 
     def _allocate(self, sizes: Sequence[int]) -> list[Address]:
         """Gives the addresses of pieces of these sizes, each on a cache line of its own."""
-        starts = list(accumulate((size + -size % CACHE_LINE for size in sizes), initial=0))
+        starts = [0, *accumulate([size + -size % CACHE_LINE for size in sizes])]
         self._memory = np.empty(starts.pop() + CACHE_LINE, np.uint8)
         first = address_of(self._memory)
         return [first + -first % CACHE_LINE + start for start in starts]
