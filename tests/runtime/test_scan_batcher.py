@@ -26,9 +26,11 @@ class Task:
         self.name, self.query_count = name, query_count
 
 
-def scan_of(run, capacity=8, queue="column", version=0):
+def scan_of(run, capacity=8, queue="column", version=0, is_narrow=False):
     column = SimpleNamespace(version=version)
-    return SimpleNamespace(run=run, capacity=capacity, queue=queue, column=column, remote=None)
+    return SimpleNamespace(
+        run=run, capacity=capacity, queue=queue, column=column, remote=None, is_narrow=is_narrow
+    )
 
 
 def served(deadline=None):
@@ -120,6 +122,16 @@ def test_other_columns_neither_share_nor_wait():
     table.join("b", queue="other")
     assert sorted([table.begun(), table.begun()]) == [[("a", 0, 1)], [("b", 0, 1)]]
     table.end_pass(), table.end_pass()
+
+
+def test_a_pass_of_narrow_searches_needs_no_heavy_thread():
+    pool, freed = Pool(1), threading.Event()
+    pool.submit(freed.wait)
+    try:
+        scan = scan_of(lambda *_: None, is_narrow=True)
+        assert Batcher(pool).submit(scan, Task(), served()).result(20) is None
+    finally:
+        freed.set()
 
 
 def test_versions_of_one_column_take_turns_and_share_no_pass():

@@ -250,3 +250,20 @@ def test_stored_plans_are_kept_within_a_bound(tmp_path):
         asyncio.run(scenario())
     finally:
         tracemalloc.stop()
+
+
+def test_a_job_is_told_whether_others_wait_for_its_thread(tmp_path):
+    async def scenario():
+        async with served(tmp_path) as (runtime, _):
+            assert not await heavy_request(runtime, lambda ctx: ctx.time_slice.is_crowded)
+            with gate() as may_go_on:
+
+                def job(ctx):
+                    may_go_on.wait()
+                    return ctx.time_slice.is_crowded
+
+                jobs = asyncio.gather(*(heavy_request(runtime, job) for _ in range(6)))
+                await until(lambda: runtime.scheduler.queue_depth == 4)
+            assert any((await jobs)[2:])
+
+    asyncio.run(scenario())

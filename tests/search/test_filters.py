@@ -12,6 +12,7 @@ from support.searching import best_of, stored
 from support.servers import eventually
 from tensorwire import Pipeline, column, ops
 from tensorwire_service.kernels.cpu.search import passes
+from tensorwire_service.resources.time_slice import TimeSlice
 
 ROWS = 20_011
 TABLE = np.random.default_rng(0).standard_normal((ROWS, 64), np.float32)
@@ -44,7 +45,9 @@ def test_the_filter_decides_what_is_read(local, where, way, read):
     assert f"read {read:,} rows ({way})" in str(explanation)
 
 
-def test_a_narrow_search_does_not_wait_for_a_shared_scan(local, monkeypatch):
+@pytest.mark.parametrize("is_crowded", [False, True])
+def test_a_narrow_search_does_not_wait_for_a_full_scan(local, monkeypatch, is_crowded):
+    monkeypatch.setattr(TimeSlice.enter, "__defaults__", (is_crowded,))
     vectors, scan, held, may_scan = stored(local, TABLE), passes.scan, [], threading.Event()
 
     def first_is_held(*given):

@@ -11,6 +11,7 @@ from support.searching import METRICS, best_of, hard_filters, hard_options, scor
 from support.servers import eventually
 from tensorwire import Pipeline, Ragged, column
 from tensorwire_service.kernels.cpu.search import passes
+from tensorwire_service.resources.time_slice import TimeSlice
 
 
 def _nearest(vectors):
@@ -63,6 +64,35 @@ def test_unlike_callers_share_one_pass(local, monkeypatch, tune):
         assert_same(each.result(), best_of(queries, table, **options))
     want = local.topk(scores_of(table[:2], table), k=4, largest=False)
     assert_same(fused.result(), want._asdict())
+
+
+def test_narrow_searches_share_a_pass_when_threads_are_crowded(local, monkeypatch):
+    rng = np.random.default_rng(2)
+    table, tenant = rng.standard_normal((20_000, 64), np.float32), np.arange(20_000) % 199
+    vectors = stored(local, table)
+    answer, all_waiting, sizes = passes.scan, threading.Event(), []
+
+    def held(ctx, table, index, batch):
+        sizes.append(len(batch))
+        assert all_waiting.wait(60)
+        answer(ctx, table, index, batch)
+
+    monkeypatch.setattr(passes, "scan", held)
+    monkeypatch.setattr(TimeSlice.enter, "__defaults__", (True,))
+    with ThreadPoolExecutor(10) as threads:
+        threads.submit(local.search, table[0], vectors, tenant == 0, k=1)
+        eventually(lambda: sizes)
+        found = [
+            threads.submit(local.search, table[[n]], vectors, tenant == n, k=5) for n in range(9)
+        ]
+        try:
+            (queue,) = local._service._batcher._queues.values()
+            eventually(lambda: len(queue.callers) == 10)
+        finally:
+            all_waiting.set()
+    assert sizes == [1, 9]
+    for n, each in enumerate(found):
+        assert_same(each.result(), best_of(table[[n]], table, tenant == n, k=5))
 
 
 def test_concurrent_callers_of_a_server(remote, http, local):

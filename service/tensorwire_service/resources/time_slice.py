@@ -45,14 +45,15 @@ class WouldBlock(Interruption):
 class TimeSlice:
     """With no scheduling class, work runs on the caller's own thread, and may block it."""
 
-    __slots__ = ("_awaited", "allowance", "scheduling_class")
+    __slots__ = ("_awaited", "allowance", "is_crowded", "scheduling_class")
 
     def __init__(self, scheduling_class: SchedulingClass | None = None) -> None:
         self._awaited: dict[Hashable, Future[Any]] = {}
         self.enter(scheduling_class)
 
-    def enter(self, scheduling_class: SchedulingClass | None) -> None:
-        self.scheduling_class = scheduling_class
+    def enter(self, scheduling_class: SchedulingClass | None, is_crowded: bool = False) -> None:
+        """It `is_crowded` if other requests are still waiting for a thread of this class."""
+        self.scheduling_class, self.is_crowded = scheduling_class, is_crowded
         self.allowance: float = (
             inf if scheduling_class is None else (INLINE_COST, LIGHT_COST, inf)[scheduling_class]
         )

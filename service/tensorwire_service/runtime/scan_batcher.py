@@ -32,7 +32,8 @@ from ..search.tasks import SearchTask
 # While others wait, a caller gets at most 1 / FAIR_PARTS of a pass, so that a caller with
 # thousands of queries does not delay them for long.
 FAIR_PARTS = 8
-# This many columns at once can gather callers, or wait for passes that run in other processes.
+# This many columns at once can gather callers, wait for passes that run in other processes, or run
+# passes of narrow searches, which are light and so must not wait for a heavy thread.
 _WAITING_COLUMNS = 8
 # Gathering takes at most this share of the last pass's time.
 _PAUSE_SHARE = 1 / 2
@@ -110,7 +111,7 @@ class Batcher:
         caller = _Caller(scan, task, ctx.deadline, future)
         with self._lock:
             if is_idle := (key := scan.queue) not in self._queues:
-                pool = self._waiting_pool if scan.remote else self._pool
+                pool = self._waiting_pool if scan.remote or scan.is_narrow else self._pool
                 self._queues[key] = _Queue(key, pool, threading.Condition(self._lock))
             queue = self._queues[key]
             queue.callers.append(caller)

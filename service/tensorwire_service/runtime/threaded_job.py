@@ -96,7 +96,7 @@ class ThreadedJob(Generic[T]):
 
         def start() -> T:
             seconds[QUEUE] += perf_counter() - since
-            ctx.time_slice.enter(threads.scheduling_class)
+            ctx.time_slice.enter(threads.scheduling_class, threads.queue.depth > 0)
             ctx.deadline.resume()
             return job(ctx)
 

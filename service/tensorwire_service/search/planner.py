@@ -16,6 +16,7 @@ from ..kernels.cpu.search.quantizer import WIDEST as WIDEST
 from ..kernels.cpu.search.quantizer import QuantizedIndex
 from ..kernels.recording import NeedsEntries
 from ..resources.context import ExecContext
+from ..resources.time_slice import LIGHT_COST
 from ..resources.tuning import TUNING
 from .collectors import RangeCollector, TopKCollector
 from .merge import MERGE_BYTES
@@ -54,11 +55,13 @@ class SharedScan(NamedTuple):
     # The most queries in one pass.
     capacity: int
     remote: RemoteScanner | None = None
+    # Narrow searches have passes of their own, so that they never wait for a full scan.
+    is_narrow: bool = False
 
     @property
     def queue(self) -> Hashable:
         """All versions of a column wait in one queue, or else each write would split a batch."""
-        return self.column.subject, self.capacity, self.remote is None
+        return self.column.subject, self.capacity, self.remote is None, self.is_narrow
 
     def run(self, ctx: ExecContext, batch: Mapping[SearchTask, range]) -> None:
         """Answer these queries of each task in one pass. The same batch may be run again."""
@@ -103,14 +106,14 @@ def shared_scan(
         ctx.budget.reserve(min(task.query_count, capacity) * task.k * MERGE_BYTES)
     elif task.params.formulas:
         raise NeedsEntries
-    elif is_large(*table.shape) and _can_share(task) and not task.is_narrow:
+    elif is_large(*table.shape) and _can_share(task) and _gains_by_sharing(ctx, task):
         remote = None
     else:
         return None
     # A remote scanner may decline, and then the scan runs here.
     if capacity > 1 and not task.params.formulas:
         _reserve_scratch(ctx, task)
-    return SharedScan(table, column, capacity, remote)
+    return SharedScan(table, column, capacity, remote, not remote and task.is_narrow)
 
 
 def search_alone(
@@ -171,6 +174,15 @@ def _reserve_scratch(ctx: ExecContext, task: SearchTask) -> None:
 
 def _can_share(task: SearchTask) -> bool:
     return task.k <= TUNING.max_shared_k and not _is_sorted_whole(task)
+
+
+def _gains_by_sharing(ctx: ExecContext, task: SearchTask) -> bool:
+    """Narrow searches share only a pass's fixed cost, which counts if they are many and light."""
+    if not (task.is_narrow and ctx.time_slice.is_crowded):
+        return not task.is_narrow
+    rows, width = task.table.shape
+    scanning = search_cost(rows, width, task.table.itemsize, task.query_count, 0, True)
+    return task.share * scanning <= LIGHT_COST
 
 
 def _is_sorted_whole(task: SearchTask) -> bool:

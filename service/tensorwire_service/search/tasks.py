@@ -85,7 +85,7 @@ class SearchTask:
 
     @property
     def is_narrow(self) -> bool:
-        """Whether its filter leaves so little that sharing a scan would save nothing."""
+        """Whether its filter leaves so little that it should not join a full scan."""
         return self.share <= TUNING.narrow_share
 
     def queries(self, numbers: Sequence[int] | None = None) -> Queries:

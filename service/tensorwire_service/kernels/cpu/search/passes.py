@@ -4,7 +4,7 @@ import ctypes
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import accumulate
-from math import gcd
+from math import ceil, gcd
 
 import numpy as np
 
@@ -113,13 +113,19 @@ class Pass:
     """One reading of the table. It owns the records and scratch that kernels know by address."""
 
     def __init__(
-        self, ctx: ExecContext, table: Tensor, index: QuantizedIndex | None, batch: Sequence[Queries]
+        self,
+        ctx: ExecContext,
+        table: Tensor,
+        index: QuantizedIndex | None,
+        batch: Sequence[Queries],
     ) -> None:
         self._ctx, self._queries = ctx, query_records(batch)
         (rows, width), count = table.shape, len(self._queries)
         even = rows // (BLOCK * _RUNS_A_THREAD * ctx.pool.threads)
         tiles = -(-count // GROUP)
-        run_blocks = max(min(LONGEST_RUN // tiles, even), TUNING.min_run_blocks)
+        # Narrow filters need long runs, so that each has enough rows to prefetch.
+        busy_tiles = ceil(sum(each.share * len(each.numbers) for each in batch) / GROUP)
+        run_blocks = max(min(LONGEST_RUN // max(busy_tiles, 1), even), TUNING.min_run_blocks)
         runs = -(-rows // (run_blocks * BLOCK))
         results = sum(each.k * len(each.numbers) for each in batch)
         self._scoring_cost = results_cost(width, table.itemsize, results)
