@@ -370,3 +370,15 @@ def test_a_filter_under_the_writers_lock_has_a_deadline(local):
     with refused("compute_timeout"):
         local.tables.delete_rows("t", where="price > 0")
     assert local.tables.get("t").version == version
+
+
+@pytest.mark.parametrize("missing", [np.nan, pd.NaT])
+def test_pandas_missing_values_give_a_column_no_type(local, missing):
+    local.tables.put("t", [{"id": 0, "maker": None, "added": None, "tags": []}], key="id")
+    local.tables.upsert(
+        "t", pd.DataFrame({"id": [1], **dict.fromkeys(F[["maker", "added", "tags"]], missing)})
+    )
+    local.tables.upsert("t", [{"id": 2, "maker": "7", "added": NEW_YEAR, "tags": ["7"]}])
+    assert by_id(local, "maker") == {0: None, 1: None, 2: "7"}
+    assert by_id(local, "tags") == {0: [], 1: [], 2: ["7"]}
+    assert local.tables.delete_rows("t", where=added.is_null() & tags.is_null()).deleted == 1

@@ -101,6 +101,14 @@ def has_values(datum: Datum) -> bool:
     return bool(entries(given.value).size) and not any(mask.all() for mask in masks)
 
 
+def is_all_missing(datum: Datum) -> bool:
+    """Tell whether each row is one null, NaN or NaT. pandas has those for any missing value."""
+    if datum.ndim != 1:
+        return False
+    is_nan = has_own_null(datum.dtype) and np.isnan(entries(datum)).all()
+    return bool(is_nan) or not has_values(datum)
+
+
 def null_runs(ctx: ExecContext, count: int, model: Rows) -> Iterator[Datum]:
     """Yield so many null rows of the type of `model`."""
     step = piece_bytes(ctx) // (_BYTES_A_ROW * max(prod(model.values.shape[1:]), 1)) + 1

@@ -29,7 +29,7 @@ from tensorwire._core.values import Value, as_text, datum_of, describe, entries,
 from ...kernels.layout import stretches
 from ...ops.framework.untyped import strings_as_numbers
 from ...resources.context import ExecContext
-from ..format.rows import has_values, piece_bytes
+from ..format.rows import has_values, is_all_missing, piece_bytes
 from ..format.schema import Field
 
 # This gives the row of an entry, from its place among the entries being cast.
@@ -64,7 +64,7 @@ def no_rows_of(field: Field) -> Rows:
 def cast_to_field(ctx: ExecContext, datum: Datum, field: Field, first_row: int = 0) -> Datum:
     if not datum.ndim:
         raise invalid_input("it is one value; send a list, with an entry for each row")
-    if not len(datum) or (datum.ndim == 1 and _is_all_null(datum, field)):
+    if not len(datum) or _is_all_null(datum, field):
         count = len(datum)
         ctx.budget.reserve(count * (INT64.itemsize if field.is_ragged else 2 * field.element_bytes))
         return datum_of(all_null(count, no_rows_of(field)))
@@ -81,10 +81,10 @@ def cast_to_field(ctx: ExecContext, datum: Datum, field: Field, first_row: int =
 
 
 def _is_all_null(datum: Datum, field: Field) -> bool:
-    """pandas has NaN for a missing list or vector."""
-    has_lists = field.is_ragged or bool(field.element_shape)
-    is_nan = has_lists and is_float(datum.dtype) and np.isnan(entries(datum)).all()
-    return bool(is_nan) or not has_values(datum)
+    """Among plain floats, NaN stays NaN."""
+    if field.is_ragged or field.element_shape or field.is_untyped:
+        return is_all_missing(datum)
+    return datum.ndim == 1 and not has_values(datum)
 
 
 def as_lists(ctx: ExecContext, rows: Rows) -> Rows:

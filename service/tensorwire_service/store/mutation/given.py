@@ -12,7 +12,7 @@ from tensorwire._core.values import datum_of, rows_of
 
 from ...formats.contents import Entry
 from ...formats.table_columns import for_column
-from ..format.rows import Parts, has_values, null_runs
+from ..format.rows import Parts, has_values, is_all_missing, null_runs
 from ..format.schema import Field
 from .casting import cast_to_field, runs_to_cast
 from .draft import Draft
@@ -66,7 +66,8 @@ def _first_rows(draft: Draft, field: Field, entry: Entry, dtypes: Mapping[str, D
     choices = Choices(dtypes=dtypes, key=key.name if key else None, ragged=[name] * field.is_ragged)
     rows, _ = new_column(name, entry, choices, draft.ctx, draft.hold)
     model = rows_of(rows.value).take(slice(0))
-    if len(rows.value) and (name in dtypes or has_values(rows.datum)):
+    tells_type = has_values(rows.datum) and not is_all_missing(rows.datum)
+    if len(rows.value) and (name in dtypes or tells_type):
         draft.set_columns({name: draft.write(_retyped(draft, field, model))})
     elif len(rows.value) and model.offsets is not None and not field.is_ragged:
         lists = no_rows()._replace(offsets=model.offsets)

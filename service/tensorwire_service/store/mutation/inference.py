@@ -12,7 +12,7 @@ from tensorwire._core.values import datum_of, describe, rows_of
 
 from ...formats.contents import Entry
 from ...resources.context import ExecContext
-from ..format.rows import has_values, null_runs
+from ..format.rows import is_all_missing, null_runs
 from .casting import as_lists, cast, runs_to_cast, with_zone_of
 from .keys import check_keys
 
@@ -81,7 +81,7 @@ def _as_key(pieces: Iterable[Datum]) -> Iterator[Datum]:
 def _as_ragged(pieces: Iterable[Datum], ctx: ExecContext) -> Iterator[Datum]:
     for piece in pieces:
         rows = rows_of(piece)
-        if piece.ndim == 1 and not has_values(piece):  # Nothing shows that the column has lists.
+        if is_all_missing(piece):  # Nothing shows that the column has lists.
             rows = all_null(len(piece), rows.take(slice(0)).reshaped((0, 0)).as_lists())
         elif piece.ndim < 2:
             raise invalid_input(f"it is to be ragged, but {describe(piece)} has no lists")
