@@ -382,3 +382,12 @@ def test_pandas_missing_values_give_a_column_no_type(local, missing):
     assert by_id(local, "maker") == {0: None, 1: None, 2: "7"}
     assert by_id(local, "tags") == {0: [], 1: [], 2: ["7"]}
     assert local.tables.delete_rows("t", where=added.is_null() & tags.is_null()).deleted == 1
+
+
+def test_an_update_does_not_round_large_integers(local):
+    local.tables.put("t", {"id": [1, 2], "n": [2**60 + 1, 3]}, key="id")
+    for value in ("n + 1e9", "fill_null(n, 0.0)", "n - mean(id) * 2", "max(n) / 1"):
+        with refused("invalid_input", "column n", "rounded integers"):
+            local.tables.update("t", {"n": {"expr": value}}, all_rows=True)
+    local.tables.update("t", {"n": {"expr": "n + 1e9"}}, where="id == 2")
+    assert by_id(local, "n") == {1: 2**60 + 1, 2: 10**9 + 3}

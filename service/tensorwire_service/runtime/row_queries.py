@@ -6,10 +6,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tensorwire._core.dtypes import INT64, Tensor, is_text
+from tensorwire._core.dtypes import FLOAT64, INT64, Tensor, exact_below, is_text
 from tensorwire._core.errors import about, invalid_input, label, listed, shown, suggestion
 from tensorwire._core.nulls import Datum
-from tensorwire._core.values import datum_of, describe, rows_of, with_decoded_text
+from tensorwire._core.values import datum_of, describe, entries, rows_of, with_decoded_text
 
 from ..engine.row_expressions import RowExpression
 from ..formats.contents import Entry
@@ -75,7 +75,7 @@ class RowQuery:
             positions = _joined(where[0].matches(), ctx) if where else _all(view.rows, ctx)
             for name, value in values.items():
                 if isinstance(value, RowExpression) and value.is_row_wise:
-                    values[name] = _row_by_row(value, view.rows, positions, ctx)
+                    values[name] = _row_by_row(value, view.fields[name], view.rows, positions, ctx)
                 elif isinstance(value, RowExpression):
                     with about(f"column {label(name)}"):
                         values[name] = _computed(value, view.fields[name], view.rows, positions)
@@ -134,7 +134,9 @@ def _constant(given: Any, field: Field) -> Entry:
     return entry_of([given])
 
 
-def _row_by_row(expression: RowExpression, rows: int, positions: Tensor, ctx: ExecContext) -> Entry:
+def _row_by_row(
+    expression: RowExpression, field: Field, rows: int, positions: Tensor, ctx: ExecContext
+) -> Entry:
     """As in SQL, a row that does not match cannot make it fail. It runs as the write reads it."""
 
     def pieces(budget: Budget) -> Iterator[Datum]:
@@ -143,7 +145,7 @@ def _row_by_row(expression: RowExpression, rows: int, positions: Tensor, ctx: Ex
             run = slice(start, start + step)
             with ctx.deadline.within(ctx.limits.compute_timeout):
                 piece = expression.of(run if len(positions) == rows else positions[run])
-            yield from Entry.of(piece).pieces(budget)
+            yield from Entry.of(_exact(piece, field)).pieces(budget)
 
     return Entry(pieces)
 
@@ -152,10 +154,22 @@ def _computed(expression: RowExpression, field: Field, rows: int, positions: Ten
     result, rank = expression.of(), _row_rank(field)
     may_be_each_rows = expression.reads_columns and result.shape[:1] == (rows,)
     if may_be_each_rows and result.ndim == rank + 1:
-        return datum_of(rows_of(result).take(positions))
+        return _exact(datum_of(rows_of(result).take(positions)), field)
     if may_be_each_rows or result.ndim != rank or None in result.shape:
         raise invalid_input(
             f"expr gives {describe(result)}, which is not plainly one value for each of the "
             f"table's {rows:,} rows, or one for them all"
         )
-    return datum_of(rows_of(result).as_one_row())
+    return _exact(datum_of(rows_of(result).as_one_row()), field)
+
+
+def _exact(result: Datum, field: Field) -> Datum:
+    """`nanoseconds + 1e9` is computed in float64, and would lose each row's last digits."""
+    if result.dtype == FLOAT64 and field.dtype.kind in "iu":
+        sizes = abs(entries(result))
+        if ((sizes >= exact_below(FLOAT64)) & (sizes < 2.0**64)).any():
+            raise invalid_input(
+                "expr gives floats so large that they may be rounded integers; compute with "
+                "integers, as with // for /, or say that this is meant with astype"
+            )
+    return result
