@@ -12,6 +12,7 @@ from ._core.expressions import Column, Param, Ref
 from ._core.intake import is_array
 from ._core.lazy import Lazy, checked_condition
 from ._core.lists import is_null
+from ._core.values import as_value, rows_of
 from ._numpy.support import at_least
 from ._pipeline import Pipeline
 
@@ -67,7 +68,13 @@ def _constant(given: Any) -> Any:
         given = list(given)
     if isinstance(given, list | tuple) and not any(map(is_time, given)):
         return [_constant(each) for each in given]
-    return plain(np.asanyarray(given) if is_array(given) and not is_time(given) else given)
+    if not is_array(given) or is_time(given):
+        return plain(given)
+    array = np.asanyarray(given)
+    # NumPy makes floats of integers that have a null among them, and so rounds the large ones.
+    if array.dtype.kind == "f" and (rows := rows_of(as_value(given))).nulls is not None:
+        array = np.ma.array(rows.values, mask=rows.nulls)
+    return plain(array)
 
 
 def _value(given: Any) -> Any:

@@ -391,3 +391,10 @@ def test_an_update_does_not_round_large_integers(local):
             local.tables.update("t", {"n": {"expr": value}}, all_rows=True)
     local.tables.update("t", {"n": {"expr": "n + 1e9"}}, where="id == 2")
     assert by_id(local, "n") == {1: 2**60 + 1, 2: 10**9 + 3}
+
+
+def test_a_parameter_keeps_integers_that_have_a_null_among_them(either):
+    either.tables.put("t", {"id": [2**60, 2**60 + 1]}, key="id")
+    some = pd.Series([2**60 + 1, None], dtype="Int64")
+    rows = either.tables.download("t", where="id in some", params={"some": some})
+    assert rows["id"].tolist() == [2**60 + 1]
