@@ -398,3 +398,17 @@ def test_a_parameter_keeps_integers_that_have_a_null_among_them(either):
     some = pd.Series([2**60 + 1, None], dtype="Int64")
     rows = either.tables.download("t", where="id in some", params={"some": some})
     assert rows["id"].tolist() == [2**60 + 1]
+
+
+@pytest.mark.parametrize("rows", [0, 2])
+def test_a_column_with_no_values_yet_can_be_searched(either, rows):
+    either.tables.put(
+        "t", {"id": [1, 2][:rows], "tags": [None] * rows, "v": [None] * rows}, key="id"
+    )
+    steps = [{"id": "best", "expr": "t.id[search(q, t.v, where='a' not in t.tags, k=3).indices]"}]
+    found = either.run({"steps": steps, "outputs": {"ids": "best"}}, q=V[:2])
+    assert found["ids"].tolist() == [[], []]
+    with refused("invalid_attribute", "t.v has no values yet"):
+        either.sum(v, axis=1)
+    assert either.tables.delete_rows("t", where="'a' in tags").deleted == 0
+    assert either.tables.delete_rows("t", where="'a' not in tags").deleted == rows

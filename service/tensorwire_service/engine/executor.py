@@ -5,9 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from tensorwire._core.errors import LimitExceededError, TensorwireError, about, error, invalid_plan
+from tensorwire._core.errors import (
+    InvalidRequestError,
+    LimitExceededError,
+    TensorwireError,
+    about,
+    error,
+    invalid_plan,
+)
 from tensorwire._core.nulls import Nullable, with_nulls
 from tensorwire._core.ragged import Ragged
+from tensorwire._core.rows import is_null_type
 from tensorwire._core.text import Text
 from tensorwire._core.values import ColumnName, Several, Value, as_value, entries, is_weak, typed
 
@@ -43,6 +51,10 @@ from .recorded_steps import steps_to_record
 _NODE_COST = 1 << 15
 # The kinds of input that are a column, or may hold one.
 _TO_FETCH = frozenset({ColumnName, list, Several})
+_NO_SHAPE = (
+    "has no values yet, so it counts as one null in each row. If it is to hold lists or vectors, "
+    "start the table with it in ragged, or as an empty array of their width"
+)
 
 
 def execute(call: Call, tables: TableStore, ctx: ExecContext) -> dict[str, Value]:
@@ -89,6 +101,11 @@ class Execution:
             if is_in_gpu_worker(self._ctx):  # The CPU may still have room.
                 raise
             raise error("limit_exceeded", "the work does not fit in memory") from None
+        except InvalidRequestError as failure:
+            for name, column in (self._columns or {}).items():
+                if column.value.ndim == 1 and is_null_type(column.datum.dtype):
+                    raise error(failure.code, f"{failure.detail}. {name} {_NO_SHAPE}") from None
+            raise
 
     def _run(self) -> dict[str, Value]:
         program, ctx = self._program, self._ctx

@@ -23,11 +23,12 @@ from tensorwire._core.values import (
 
 from ..kernels.drivers import copied
 from ..kernels.formula import COMPARISONS
-from ..ops.framework.declaration import Op
+from ..ops.framework.declaration import Op, Role
 from ..ops.framework.stored import StoredColumn
 from ..ops.framework.text import Treatment, holds_text
 from ..ops.framework.untyped import strings_as_numbers
 from ..resources.context import ExecContext
+from .expressions.keywords import EQUAL_IN_LISTS
 from .nulls import NULL, null_rows, with_plain_conditions
 from .program import Constant, Step, flattened
 from .times import inputs_that_meet, with_times_read
@@ -78,6 +79,7 @@ def with_dtypes(
 
     inputs = with_times_read(ctx, step.op, inputs)
     if any(map(_is_null_typed, flattened(inputs.values()))):
+        inputs = _nulls_shaped(step.op, inputs)
         inputs = _nulls_typed(step.op, inputs, {n: constants(x) for n, x in step.inputs.items()})
     inputs = known = with_plain_conditions(step.op, inputs)
     if any(map(holds_text, inputs.values())):
@@ -119,6 +121,19 @@ def lacks_the_other_side(step: Step, inputs: Mapping[str, Any]) -> bool:
 
 def _is_null_typed(given: Any) -> bool:
     return hasattr(given, "dtype") and is_null_type(given.dtype)
+
+
+def _nulls_shaped(op: Op, inputs: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A column with no values yet may come to hold lists or vectors, where only those will do."""
+    name = "x" if op is EQUAL_IN_LISTS else "table" if op.role is Role.SEARCH else ""
+    if not (_is_null_typed(inputs.get(name)) and inputs[name].ndim == 1):
+        return inputs
+    nulls = entries(inputs[name])[:, None]
+    if name == "x":
+        return {**inputs, name: nulls[:, :0]}
+    if not (isinstance(queries := inputs.get("queries"), np.ndarray) and queries.ndim):
+        return inputs
+    return {**inputs, name: nulls, "queries": queries[..., :1]}  # No row qualifies, at any width.
 
 
 def _nulls_typed(op: Op, inputs: Mapping[str, Any], sources: Mapping[str, Any]) -> dict[str, Any]:

@@ -127,6 +127,7 @@ def _constant(given: Any, field: Field) -> Entry:
         rank, first = rank + 1, first[0] if first else None
     if rank != _row_rank(field) and not (field.is_ragged and given == []):
         holds = "a list" + " of lists" * (_row_rank(field) - 1) if _row_rank(field) else "one entry"
+        holds += " until it is given lists" * (field.is_untyped and not field.is_ragged)
         raise invalid_input(
             f"each row holds {holds}, and every row that matches gets the whole of "
             f"{shown(given)}; to give each row its own value, use upsert"
