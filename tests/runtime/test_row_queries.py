@@ -412,3 +412,8 @@ def test_a_column_with_no_values_yet_can_be_searched(either, rows):
         either.sum(v, axis=1)
     assert either.tables.delete_rows("t", where="'a' in tags").deleted == 0
     assert either.tables.delete_rows("t", where="'a' not in tags").deleted == rows
+
+
+def test_a_download_takes_the_name_of_a_struct(local):
+    stored(local)
+    assert list(local.tables.download("t", ["meta", "id"])) == ["meta.lang", "meta.size.cm", "id"]

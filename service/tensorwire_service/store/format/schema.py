@@ -1,5 +1,6 @@
 """A table's fields, which tell a write what its columns hold, whatever files they lie in."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
@@ -72,3 +73,9 @@ class Schema(NamedTuple):
         keyed = manifest.keyed
         fields = {name: Field.of(name, files, keyed) for name, files in manifest.columns.items()}
         return cls(fields, fields[keyed.key] if keyed else None, manifest)
+
+
+def columns_named(name: str, fields: Mapping[str, Field]) -> list[str]:
+    """The name of a struct stands for its columns. Any other stands for itself."""
+    members = [] if name in fields else [each for each in fields if each.startswith(f"{name}.")]
+    return members or [name]

@@ -18,7 +18,7 @@ from ...formats.table_columns import as_rows, check_known, chosen, for_column
 from ...kernels.drivers import ABSENT
 from ..format.dictionary import NO_STRINGS, encode_for, split_dictionary
 from ..format.rows import Parts, bytes_to_take, null_runs, runs_within, take_rows
-from ..format.schema import Field, Schema
+from ..format.schema import Field, Schema, columns_named
 from ..wal.patch import last_of_each
 from .change import Change
 from .draft import Draft, first_row
@@ -210,13 +210,13 @@ class MutationPlanner:
 
 
 def _without_columns(schema: Schema, names: Sequence[str]) -> dict[str, None]:
-    """Check the columns to drop. The name of a struct stands for its columns."""
+    """Check the columns to drop."""
     dropped: dict[str, None] = {}
     for name in names:
-        members = [each for each in schema.fields if each.startswith(f"{name}.")]
-        if name not in schema.fields and not members:
+        members = columns_named(name, schema.fields)
+        if members[0] not in schema.fields:
             raise invalid_input(_no_such_column(name, schema.fields))
-        dropped |= dict.fromkeys([name] if name in schema.fields else members)
+        dropped |= dict.fromkeys(members)
     if not dropped:
         raise invalid_input("name at least one column to drop")
     if schema.key and schema.key.name in dropped:

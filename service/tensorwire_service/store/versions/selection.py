@@ -26,6 +26,7 @@ from ..format.rows import (
     slice_rows,
     take_rows,
 )
+from ..format.schema import columns_named
 from .view import TableView
 
 # A filter gives the positions that it keeps as runs, which rise.
@@ -46,7 +47,8 @@ class Selection:
     ) -> None:
         self.version = view.version.id
         self._view = view
-        self._columns = {name: view.column(name, is_download=True) for name in names or view.fields}
+        names = [each for name in names or view.fields for each in columns_named(name, view.fields)]
+        self._columns = {name: view.column(name, is_download=True) for name in names}
         self._range = slice(offset, None if limit is None else offset + limit)
         # Each run that a filter keeps is its first position, and a bit for each row from there.
         self._kept: list[tuple[int, Tensor]] | None = None
