@@ -417,3 +417,9 @@ def test_a_column_with_no_values_yet_can_be_searched(either, rows):
 def test_a_download_takes_the_name_of_a_struct(local):
     stored(local)
     assert list(local.tables.download("t", ["meta", "id"])) == ["meta.lang", "meta.size.cm", "id"]
+
+
+def test_a_date_with_no_quotes_is_told_that_it_needs_them(local):
+    stored(local)
+    with refused("invalid_plan", "need quotes"):
+        local.tables.delete_rows("t", where="added < 2025-03-01")

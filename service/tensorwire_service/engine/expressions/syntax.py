@@ -90,6 +90,8 @@ class ParsedText:
             before, detail = line[: (failure.offset or 0) - 1], failure.msg[:200]
             if detail == "invalid syntax":
                 detail += "; the syntax is Python's, with ==, and, or and not"
+            elif detail.startswith("leading zeros"):  # Python's own advice is about octal.
+                detail = "a number has no leading zero; dates and text need quotes: '2025-03-01'"
         except ValueError as failure:  # Such as a name that Python normalises to True.
             before, detail = "", str(failure)[:200]
         except (RecursionError, MemoryError):  # The parser raises either when it nests too deeply.
