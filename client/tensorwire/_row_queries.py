@@ -1,6 +1,7 @@
 """A filter, its parameters and an update's values, as the JSON that a table's routes take."""
 
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -64,6 +65,8 @@ def _constant(given: Any) -> Any:
     """As JSON, in which times are an object that has their dtype."""
     if is_null(given):
         return None
+    if isinstance(given, Decimal):
+        return plain(as_value([given]))[0]
     if isinstance(given, set | frozenset | range):
         given = list(given)
     if isinstance(given, list | tuple) and not any(map(is_time, given)):

@@ -3,6 +3,7 @@
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -423,3 +424,10 @@ def test_a_date_with_no_quotes_is_told_that_it_needs_them(local):
     stored(local)
     with refused("invalid_plan", "need quotes"):
         local.tables.delete_rows("t", where="added < 2025-03-01")
+
+
+def test_an_update_takes_decimals_as_an_upsert_does(local):
+    local.tables.put("t", {"id": [2**60, 2**60 + 1], "price": [1.0, 2.0]}, key="id")
+    params = {"n": Decimal(2**60 + 1)}
+    local.tables.update("t", {"price": Decimal("9.99")}, where="id == n", params=params)
+    assert by_id(local, "price") == {2**60: 1.0, 2**60 + 1: 9.99}
