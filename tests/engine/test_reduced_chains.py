@@ -108,12 +108,23 @@ def test_a_table_is_reduced_in_far_less_memory_than_its_size(local, axis, is_rag
         run_in(local, p, x.nbytes // 4)
 
 
-def test_a_mean_of_some_entries_copies_no_table(local):
+NUMPY_FUNCTIONS = {
+    "nanmean": lambda x: np.nanmean(x, axis=1),
+    "average": lambda x: np.average(x, axis=1, weights=np.arange(1, 65, dtype=np.float32) % 2),
+    "vecdot": lambda x: np.vecdot(x, x),
+    "norm": lambda x: np.linalg.norm(x, ord=0, axis=1),
+    "nan_to_num": lambda x: np.nan_to_num(x, nan=3).sum(axis=1),
+}
+
+
+@pytest.mark.parametrize("name", NUMPY_FUNCTIONS)
+def test_numpy_functions_that_are_made_of_such_chains_copy_no_table(local, name):
     x = np.random.default_rng(0).integers(-9, 9, (32768, 64)).astype(np.float32)
+    x[::7, 5] = np.nan
     local.tables.put("t", x)
-    p = Pipeline()
-    p.output(out=np.nanmean(column("t"), axis=0))
-    assert_same(run_in(local, p, x.nbytes * 3 // 4), x.mean(0, float).astype(np.float32))
+    p, function = Pipeline(), NUMPY_FUNCTIONS[name]
+    p.output(out=function(column("t")))
+    assert_same(run_in(local, p, x.nbytes // 5), function(x))
 
 
 def test_columns_with_nulls_and_times_are_counted_in_less_memory_than_a_mask(local):

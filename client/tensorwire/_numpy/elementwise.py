@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import ops
 from .._core.expressions import OPERATOR_OPS, apply_operator, is_number
-from .support import DTypeOf, at_least, cast, implements
+from .support import DTypeOf, at_least, cast, implements, zero_of
 
 _SAME = "maximum minimum floor ceil sign isnan isfinite isinf logical_and logical_or logical_not"
 _OF_FLOATS = "sqrt exp expm1 log log1p log2 log10 tanh sin cos tan arcsin arccos arctan2"
@@ -117,14 +117,14 @@ def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool
 
 @implements(np.nan_to_num)
 def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
-    limits = ops.cast_like(_LARGEST_FLOATS, ops.as_float(x))
+    zero = zero_of(x)
+    limits = ops.cast_like(_LARGEST_FLOATS, ops.as_float(zero))
     largest = ops.max(ops.where(ops.isinf(limits), 0, limits))
-    bound = ops.where(
-        x > 0, largest if posinf is None else posinf, -largest if neginf is None else neginf
-    )
-    # The zeros are what lets this be cast to integers, which then need no replacement.
-    replacement = ops.where(ops.isnan(x), nan, ops.where(ops.isinf(x), bound, 0))
-    return ops.where(ops.isfinite(x), x, ops.cast_like(replacement, x))
+    given = nan, largest if posinf is None else posinf, -largest if neginf is None else neginf
+    # Integers need no replacement, and might not hold one, so they get zeros.
+    is_float = ops.cast_like(0.5, zero) == 0.5
+    nan, high, low = (ops.cast_like(ops.where(is_float, each, 0), zero) for each in given)
+    return ops.where(ops.isfinite(x), x, ops.where(x > 0, high, ops.where(x < 0, low, nan)))
 
 
 @implements(np.astype)

@@ -6,13 +6,17 @@ from typing import Any
 import numpy as np
 
 from .. import ops
-from .support import flat, implements
+from .support import flat, implements, zero_of
 
 implements(np.dot)(lambda a, b: ops.matmul(a, b, batched=False))
 implements(np.inner)(lambda a, b: ops.matmul(a, ops.transpose(b), batched=False))
 implements(np.vdot)(lambda a, b: flat(a) @ flat(b))
 implements(np.outer)(lambda a, b: flat(a)[:, None] * flat(b))
-implements(np.vecdot)(lambda x1, x2: _summed(ops.multiply(x1, x2), -1))
+
+
+@implements(np.vecdot)
+def vecdot(x1: Any, x2: Any) -> Any:
+    return ops.cast_like(ops.sum(ops.multiply(x1, x2), axis=-1), zero_of(x1) * zero_of(x2))
 
 
 @implements(np.einsum)
@@ -29,7 +33,7 @@ def einsum(subscripts: str, *operands: Any, optimize: Any = False) -> Any:
         needed = output + "".join(terms[place + 1 :])
         result, letters = _contract(result, letters, given[place], terms[place], needed)
     if spare := [axis for axis, letter in enumerate(letters) if letter not in output]:
-        result = _summed(result, spare)
+        result = ops.cast_like(ops.sum(result, axis=spare), result)
     return _arranged(result, "".join(c for c in letters if c in output), output)
 
 
@@ -56,7 +60,3 @@ def _arranged(x: Any, letters: str, wanted: str) -> Any:
     for axis, letter in enumerate(wanted):
         x = x if letter in letters else ops.expand_dims(x, axis)
     return x
-
-
-def _summed(x: Any, axis: Any) -> Any:
-    return ops.cast_like(ops.sum(x, axis=axis), x)

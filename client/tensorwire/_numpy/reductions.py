@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import ops
 from .shapes import diagonal, squeeze, vstack
-from .support import DTypeOf, axis_numbers, cast, flat_if_none, implements
+from .support import DTypeOf, axis_numbers, cast, flat_if_none, implements, zero_of
 
 
 def _plain(op: Callable[..., Any], a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
@@ -87,8 +87,7 @@ def mean(
         return _accumulating(partial(ops.mean, fill=np.nan), a, axis, dtype, keepdims=keepdims)
     total = sum_(a, axis, np.float64, keepdims=keepdims, where=where)
     count = sum_(np.ones_like(a, bool), axis, keepdims=keepdims, where=where)
-    as_float = DTypeOf(ops.multiply(ops.cast_like(0, a), 1.0))
-    return cast(total / count, as_float if dtype is None else dtype)
+    return cast(total / count, DTypeOf(zero_of(a) * 1.0) if dtype is None else dtype)
 
 
 @implements(np.count_nonzero)
@@ -108,7 +107,10 @@ def nansum(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
 
 @implements(np.nanmean)
 def nanmean(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    return mean(a, axis, keepdims=keepdims, where=~ops.isnan(a))
+    # Each sum has its own mask, since one that they shared would have to be built.
+    total = sum_(a, axis, np.float64, keepdims=keepdims, where=~ops.isnan(a))
+    count = count_nonzero(~ops.isnan(a), axis, keepdims=keepdims)
+    return ops.cast_like(total / count, zero_of(a) * 1.0)
 
 
 @implements(np.quantile)
@@ -130,9 +132,8 @@ def average(a: Any, axis: int | None = None, weights: Any = None, *, keepdims: b
         shape, axes = ops.shape(weights), axis_numbers(a)
         is_kept = (ops.size(shape) > 1) | (axes == axes[axis])
         weights = ops.reshape(weights, ops.where(is_kept, shape, 1))
-    products = ops.multiply(a, 1.0) * weights
-    total = ops.sum(ops.cast_like(weights, products), axis=axis, keepdims=keepdims)
-    return ops.sum(products, axis=axis, keepdims=keepdims) / total
+    total = ops.sum(ops.multiply(a, 1.0) * weights, axis=axis, keepdims=keepdims)
+    return total / ops.sum(ops.cast_like(weights, total), axis=axis, keepdims=keepdims)
 
 
 @implements(np.cumsum)
@@ -152,7 +153,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
     if ord in (None, "fro", 2):
         return ops.sqrt(ops.sum(x * x, **along))
     if ord == 0:
-        return ops.cast_like(ops.sum(x != 0, **along), x)
+        return ops.sum(ops.where(x != 0, True, x), **along)
     if ord == 1:
         return ops.sum(abs(x), **along)
     if abs(ord) == np.inf:

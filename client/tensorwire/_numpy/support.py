@@ -105,6 +105,11 @@ def cast(x: Any, dtype: Any) -> Any:
     return x if dtype is None else ops.astype(x, np.dtype(dtype))
 
 
+def zero_of(x: Any) -> Any:
+    """One zero of `x`'s dtype. A step whose result serves only for its dtype cannot be fused."""
+    return ops.cast_like(0, x)
+
+
 def at_least(x: Any, rank: int) -> Any:
     """Give `x` leading axes of size 1 up to this rank. A weak number becomes an array."""
     return ops.where(np.ones((1,) * rank, bool), x, x)
