@@ -127,6 +127,23 @@ def test_numpy_functions_that_are_made_of_such_chains_copy_no_table(local, name)
     assert_same(run_in(local, p, x.nbytes // 5), function(x))
 
 
+@pytest.mark.parametrize(
+    "terms",
+    [
+        lambda x, w: (x * w[:, None] + w[::-1, None]) * w.reshape(-1, 1),
+        lambda x, w: (x - x.min(axis=0)) * x.max(axis=0) * w.max() + x[0],
+        lambda x, w: (x - x[3]) * w[:, None] * x.max(axis=1, keepdims=True),
+    ],
+)
+def test_views_and_reductions_among_a_chains_steps_do_not_cut_it(local, terms):
+    rng = np.random.default_rng(0)
+    x, w = rng.integers(-9, 9, (32768, 64)), rng.integers(0, 3, 32768)
+    local.tables.put("t", {"x": x, "w": w})
+    p = Pipeline()
+    p.output(out=terms(column("t", "x"), column("t", "w")).sum(axis=0))
+    assert_same(run_in(local, p, x.nbytes // 4), terms(x, w).sum(axis=0))
+
+
 def test_columns_with_nulls_and_times_are_counted_in_less_memory_than_a_mask(local):
     rows = np.arange(1 << 21)
     is_null, days = rows % 3 == 0, (rows % 100).astype("M8[D]")

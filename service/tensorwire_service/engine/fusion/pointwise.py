@@ -23,6 +23,9 @@ from ..bound_step import BoundStep, run_checked
 from ..prepared import CACHE, PreparedStep, key_of, prepare
 from ..program import FromStep, Fusion, Source, Step, steps_of
 
+# A chain that ends in a reduction may keep so many results waiting, if all but one are light.
+_MOST_HELD = 16
+
 
 def joined(schedule: list[Step | Fusion], outputs: Iterable[Source]) -> list[Step | Fusion]:
     """Makes chains of the steps that no other fusion has taken.
@@ -40,7 +43,7 @@ def joined(schedule: list[Step | Fusion], outputs: Iterable[Source]) -> list[Ste
             readers[source].append(None if source in step.references else step)
     steps = (node for node in schedule if isinstance(node, Step))
     candidates = [step for step in steps if step.op.is_elementwise or _reduces(step)]
-    held = _results_held(candidates, readers)
+    held, light = _results_held(candidates, readers), _light_results(schedule)
 
     last_of: dict[Step | None, Step] = {}
     # How many other nodes run after each candidate.
@@ -54,8 +57,14 @@ def joined(schedule: list[Step | Fusion], outputs: Iterable[Source]) -> list[Ste
             others_after[node] = others = others + 1
             continue
         last, *rivals = {last_of.get(each) for each in readers[node.result]} or [None]
+        if not last or rivals:
+            continue
         # Putting off a step that frees several results would hold more memory in the meantime.
-        if last and not rivals and (len(held[node]) <= 1 or others_after[last] == others):
+        spares_light = _reduces(last) and len(held[node]) <= _MOST_HELD
+        if (
+            len(held[node] - light if spares_light else held[node]) <= 1
+            or others_after[last] == others
+        ):
             last_of[node] = last
 
     chains: dict[Step, list[Step]] = defaultdict(list)
@@ -94,6 +103,16 @@ def _results_held(
         if step.op.is_elementwise and members.issuperset(readers[step.result]):
             behind[step.result] = held[step]
     return held
+
+
+def _light_results(schedule: list[Step | Fusion]) -> set[Source]:
+    """The results of reductions, and views of those or of what no step has built."""
+    light: set[Source] = set()
+    for step in (step for node in schedule for step in steps_of(node)):
+        x = step.inputs.get("x") if step.op.cuda == "views" else None
+        if _reduces(step) or (x and (not isinstance(x, FromStep) or x in light)):
+            light.add(step.result)
+    return light
 
 
 def attempt(ctx: ExecContext, chain: list[BoundStep]) -> dict[str, Value] | str:
