@@ -219,6 +219,12 @@ def test_a_column_with_no_values_yet_is_null_of_any_dtype(value_of):
     assert value_of(unknown.is_null()) == [True] * 4
 
 
+def test_a_column_with_nulls_still_tells_its_dtype(value_of):
+    assert value_of(np.full_like(stock, 2.5)) == [2] * 4
+    assert value_of(np.nanmean(stock)) == 4
+    assert value_of(np.nan_to_num(stock)) == [5, 0, 0, 7]
+
+
 def test_search_leaves_out_rows_with_a_null(either, value_of):
     query = np.ones(2, np.float32)
     assert either.search(query, vector, k=4).indices.tolist() == [0, 3]

@@ -53,7 +53,7 @@ def _like_rule(x: TensorType, like: TensorType) -> Inferred[Elementwise]:
     return view(x, casting.details) if x.dtype == like.dtype else casting
 
 
-@op(Example({"x": [1.9, -2.5], "like": [7]}), _like_rule, cuda="kernel")
+@op(Example({"x": [1.9, -2.5], "like": [7]}), _like_rule, cuda="kernel", nullable_inputs=("like",))
 def cast_like(ctx: ExecContext, elementwise: Elementwise, /, x: Value, like: Value) -> Value:
     """Cast to the dtype of another value, as `astype` does.
 
