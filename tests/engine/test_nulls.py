@@ -232,3 +232,8 @@ def test_search_leaves_out_rows_with_a_null(either, value_of):
     assert either.search(query, np.ones((4, 2)), where=~sold, k=4).indices.tolist() == [2]
     codes = pa.array([[-1, -1], None, [-2, 0]], pa.list_(pa.int8(), 2))
     assert either.search(query, codes, k=4).indices.tolist() == [0, 2]
+
+
+def test_text_with_nulls_is_refused_as_a_weight_because_it_is_text(either, value_of):
+    with refused("invalid_input", "weight, string (4,), is text"):
+        either.search(np.ones(2), vector, weight=maker, k=4)

@@ -166,8 +166,9 @@ def _any_match(step: Step, matches: Nullable, run: Runner) -> Datum:
 def _for_search(inputs: dict[str, Any], run: Runner) -> dict[str, Any]:
     """A row whose weight, bias or vector is null never qualifies, as with a NaN."""
     for name in inputs.keys() & {"weight", "bias"}:
-        if holds_nulls(inputs[name]) and not is_float(inputs[name].dtype):
+        if holds_nulls(inputs[name]) and inputs[name].dtype.kind in "iub":
             inputs[name] = _apply(run, "astype", {"dtype": FLOAT64.name}, x=inputs[name])
+        inputs[name] = plain_value(inputs[name])  # The op refuses text.
     if holds_nulls(table := inputs["table"]) and table.ndim == 2:
         has_null = _apply(run, "any", {"axis": 1}, x=_mask_of(table))
         where = inputs.get("where", True)
