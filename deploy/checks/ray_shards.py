@@ -116,6 +116,8 @@ def answers(tw):
         *tw.search(QUERIES[0], VECTORS, k=10),
         *tw.search(QUERIES, VECTORS, WANTED, PRICE, seen, k=20, metric="cosine"),
         *tw.search(QUERIES, VECTORS, PRICE < 0.01, PRICE * 3, k=7, metric="sqeuclidean"),
+        *tw.search(QUERIES, VECTORS, weight=PRICE - 0.5, group=(PRICE * 9).astype(int), k=7),
+        *tw.search(QUERIES, VECTORS, metric="cosine", threshold=0.33),
         *tw.run(p).values(),
     ]
     return [(each.values if isinstance(each, Ragged) else each).tobytes() for each in results]
