@@ -44,8 +44,12 @@ def status(doing: str) -> Iterator[Callable[[str], None]]:
     yield log
 
 
+def counted_rows(count: int | None) -> str:
+    return "1 row" if count == 1 else f"{count or 0:,} rows"
+
+
 def show_table(table: TableInfo) -> None:
-    rows = f"  {table.rows:,} rows by {table.key}" if table.key else ""
+    rows = f"  {counted_rows(table.rows)} by {table.key}" if table.key else ""
     print(table.error or f"{table.name}  {decimal(table.nbytes)}{rows}  version {table.version}")
     for name, column in table.columns.items():
         dtype = column.dtype.replace("]", f", {column.zone}]") if column.zone else column.dtype

@@ -15,7 +15,7 @@ from tensorwire._core.upload import table_upload
 from tensorwire._core.upload.choosing import Choices, dtypes_in, names_in
 
 from .common import add_target, connect
-from .table_display import show_rows, show_table, status
+from .table_display import counted_rows, show_rows, show_table, status
 
 _FILES = "Parquet, Arrow, npy, npz, safetensors, JSON or JSON Lines; several of them, or a folder"
 _UPDATE = """a JSON object, such as '{"price": 3, "sold": {"expr": "sold + 1"}}'"""
@@ -129,7 +129,7 @@ def _put(options: argparse.Namespace) -> None:
 
 def _upsert(options: argparse.Namespace) -> None:
     table = _upload(options, "upsert", "Changing rows of")
-    print(f"Inserted {_rows(table.inserted)} and updated {_rows(table.updated)}.")
+    print(f"Inserted {counted_rows(table.inserted)} and updated {counted_rows(table.updated)}.")
     show_table(table)
 
 
@@ -144,7 +144,7 @@ def _update(options: argparse.Namespace) -> None:
         table = tw.tables.update(
             options.name, values, all_rows=options.all_rows, if_match=options.if_match, **rest
         )
-    print(f"Updated {_rows(table.updated)}.")
+    print(f"Updated {counted_rows(table.updated)}.")
     show_table(table)
 
 
@@ -157,12 +157,8 @@ def _delete_rows(options: argparse.Namespace) -> None:
     with given as keys, connect(options) as tw:
         rest = _filter(options)
         table = tw.tables.delete_rows(options.name, keys, if_match=options.if_match, **rest)
-    print(f"Deleted {_rows(table.deleted)}.")
+    print(f"Deleted {counted_rows(table.deleted)}.")
     show_table(table)
-
-
-def _rows(count: int | None) -> str:
-    return "1 row" if count == 1 else f"{count or 0:,} rows"
 
 
 def _drop_columns(options: argparse.Namespace) -> None:

@@ -29,7 +29,7 @@ class TableView:
     def rows(self) -> int:
         if (rows := self.common_rows) is None:
             found = (f"{label(name)} has {n or 'no'} rows" for n, name in self._lengths.items())
-            detail = f"table {self.name} has no key, and its columns have no rows in common"
+            detail = "the table has no key, and its columns have no rows in common"
             raise invalid_input(f"{detail}: {', and '.join(islice(found, 2))}")
         return rows
 
