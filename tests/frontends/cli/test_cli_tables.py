@@ -101,6 +101,6 @@ def test_every_verb(server, tmp_path, capsys, monkeypatch, target):
     monkeypatch.setattr(table_display, "_SECONDS_BETWEEN_LINES", 0)
     assert " written" in run("export", backup := tmp_path / "t.parquet", "--where", "id > 1")
     run("rm")
-    assert "1 rows by id" in run("put", backup)
+    assert "1 row by id" in run("put", backup)
     assert run("head", "--columns", "id", "-n", 1).split() == ["id", "3"]
     run("rm")
