@@ -104,3 +104,13 @@ def test_spinning_workers_serve_many_callers_and_then_rest(tmp_path, tune, monke
     with Embedded(tmp_path, threads=threads) as tw, ThreadPoolExecutor(3) as callers:
         list(callers.map(call, range(3)))
         eventually(lambda: not tw._service.pool.team._workers)
+
+
+def test_a_long_loop_of_few_tiles_is_shared_in_every_round(local, tune, monkeypatch):
+    tune(shared_sort_length=1000, split_cost=1 << 10, chunk_cost=1 << 12)
+    team, sizes = local._service.pool.team, []
+    run = team.run
+    monkeypatch.setattr(team, "run", lambda *given: (sizes.append(given[-1]), run(*given)))
+    x = np.random.default_rng(0).random(20_000)
+    assert (local.sort(x) == np.sort(x)).all()
+    assert set(sizes) == {3}

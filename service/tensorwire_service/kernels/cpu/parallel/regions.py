@@ -105,7 +105,8 @@ def parallel_for(
 
     start, stops = 0, [tiles]
     if pauses := int(total // (threads * _CHUNKS_A_ROUND * TUNING.chunk_cost)):
-        stops = _round_ends(cost, rows, height, across, min(pauses, tiles // threads) + 1)
+        # A round has a tile for each thread at least, or some would sit idle.
+        stops = _round_ends(cost, rows, height, across, min(pauses + 1, tiles // threads))
     for stop in stops:
         ctx.deadline.check()
         size = stop - start
