@@ -107,7 +107,7 @@ def test_spinning_workers_serve_many_callers_and_then_rest(tmp_path, tune, monke
 
 
 def test_a_long_loop_of_few_tiles_is_shared_in_every_round(local, tune, monkeypatch):
-    tune(shared_sort_length=1000, split_cost=1 << 10, chunk_cost=1 << 12)
+    tune(max_bucket=8192, split_cost=1 << 10, chunk_cost=1 << 12)
     team, sizes = local._service.pool.team, []
     run = team.run
     monkeypatch.setattr(team, "run", lambda *given: (sizes.append(given[-1]), run(*given)))
