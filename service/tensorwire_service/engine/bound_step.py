@@ -107,10 +107,10 @@ class BoundStep:
             if name in inputs and _stored_array(inputs[name]) is _stored_array(column.value)
         }
 
-    def on_codes(self, ctx: ExecContext, is_elementwise: bool = False) -> "BoundStep | None":
+    def on_codes(self, ctx: ExecContext, takes_nulls: bool = False) -> "BoundStep | None":
         """Returns the step with no text in its inputs, or None if it cannot join a fused chain.
 
-        Only an elementwise chain, which may end in a reduction, takes nulls and times.
+        `takes_nulls` says whether the chain takes nulls and times.
         """
         step, inputs, columns = self.step, self.inputs, self.columns
         if needs_typing(step, inputs.values()):
@@ -125,7 +125,7 @@ class BoundStep:
                     if not (use and gives_no_text and set(use.inputs) <= set(inputs)):
                         return None
                     inputs, _, columns, *_ = text_codes.coded(ctx, step, inputs, columns)
-        if not is_elementwise and any(holds_nulls(x) or holds_times(x) for x in inputs.values()):
+        if not takes_nulls and any(holds_nulls(x) or holds_times(x) for x in inputs.values()):
             return None
         return self if inputs is self.inputs else BoundStep(step, inputs, columns)
 
@@ -210,8 +210,7 @@ def _checked(result: Any, inferred: Inferred[Any]) -> dict[str, Value]:
         raise _broken_rule(f"{len(outputs)} outputs", len(tensor_types))
     for name, value in outputs.items():
         tensor_type: TensorType | None = tensor_types.get(name)
-        plain = value if type(value) is np.ndarray else plain_value(value)
-        if tensor_type is None or not tensor_type.describes(plain):
+        if tensor_type is None or not tensor_type.describes(plain_value(value)):
             raise _broken_rule(f"{describe(value)} as {name}", tensor_type or "no such output")
     return outputs
 

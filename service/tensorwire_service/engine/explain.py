@@ -137,7 +137,7 @@ class ExplainedExecution(Execution):
         # This context is never interrupted, since that would repeat the finished chain.
         ctx = ExecContext(self._ctx.pool, self._ctx.limits)
         for given in chain:
-            step, bound = given.step, given.on_codes(ctx, is_elementwise=True) or given
+            step, bound = given.step, given.on_codes(ctx, takes_nulls=True) or given
             inner = {
                 n: tensor_types[s]
                 for n, s in step.inputs.items()

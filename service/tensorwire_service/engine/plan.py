@@ -248,10 +248,8 @@ class Plan:
         with about("outputs"):
             outputs = {name: _final_source(each, steps) for name, each in self.outputs.items()}
         needed, unneeded = needed_and_not(list(steps.values()), outputs.values())
-        schedule, definition = (
-            fused(needed, outputs.values()),
-            partial(_definition, self._packed, {}),
-        )
+        schedule = fused(needed, outputs.values())
+        definition = partial(_definition, self._packed, {})
         return Program(schedule, self.inputs, outputs, definition, unneeded=unneeded)
 
     def _specialized(self, step: Step, earlier: Mapping[str, Step], values: Parameters) -> Step:
