@@ -14,8 +14,8 @@ from tensorwire import Ragged
 THREADS = 2
 US = "tensorwire"
 _COMPARED_AT_ONCE = 1 << 14
-# OpenMP, OpenBLAS and ONNX Runtime spin for a while after a call, which would slow the next rival.
-_SETTLE_SECONDS = {"faiss": 0.15, "NumPy (BLAS)": 0.15, "PyTorch": 0.03, "ONNX Runtime": 0.06}
+# The system counts another thread's time only every few milliseconds.
+_IDLE_SECONDS, _MOST_IDLE_CHECKS = 0.01, 200
 
 
 @dataclass
@@ -87,15 +87,28 @@ def measure(case: Case, rounds: int, seconds_a_turn: float = 0.03, lead: float =
     racing = dict(case.calls)
     for _ in range(rounds):
         for name, call in racing.items():
+            _wait_until_idle()
             first = _time(call)
-            count = min(max(int(seconds_a_turn / first), 1), 300)
-            samples[name].append(
-                first if first > 0.3 else statistics.median(_time(call) for _ in range(count))
-            )
-            time.sleep(sum(wait for peer, wait in _SETTLE_SECONDS.items() if name.startswith(peer)))
+            samples[name].append(first if first > 0.3 else _median_time(call, seconds_a_turn))
         limit = lead * min(max(samples[name]) for name in racing if name != US)
         racing = {n: call for n, call in racing.items() if n == US or min(samples[n]) <= limit}
     return Result(case, {name: statistics.median(times) for name, times in samples.items()})
+
+
+def _wait_until_idle() -> None:
+    """Most rivals' threads spin for a while after a call, which would take a core from the next."""
+    for _ in range(_MOST_IDLE_CHECKS):
+        before = time.process_time()
+        time.sleep(_IDLE_SECONDS)
+        if time.process_time() - before < _IDLE_SECONDS / 5:
+            return
+
+
+def _median_time(call: Callable[[], Any], seconds: float) -> float:
+    ends, times = time.perf_counter() + seconds, [_time(call)]
+    while time.perf_counter() < ends:
+        times.append(_time(call))
+    return statistics.median(times)
 
 
 def _time(call: Callable[[], Any]) -> float:
