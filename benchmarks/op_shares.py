@@ -17,7 +17,7 @@ import report
 from measuring import THREADS, US
 from op_cases.headline import headline_of_size
 from op_cases.racing import tw
-from tensorwire_service.kernels.cpu.parallel.regions import COUNT, SHORTEST
+from tensorwire_service.kernels.cpu.parallel.workers import COUNT, SHORTEST, run_region
 
 _POOL = tw._service.pool
 _MANY_THREADS = 64
@@ -26,6 +26,11 @@ _SECONDS = 0.5
 _PROBE_PERIOD_NS, _LATE_NS = 200_000, 6_000
 _clock_gettime = ctypes.CDLL(None).clock_gettime
 _clock_gettime.argtypes, _clock_gettime.restype = [ctypes.c_int, ctypes.c_void_p], ctypes.c_int
+
+
+def _chunks_of_region(fields: bytes, *_: int) -> int:
+    words = np.frombuffer(fields, np.int64)
+    return words[COUNT] // words[SHORTEST]
 
 
 @contextmanager
@@ -42,10 +47,10 @@ def _shared_loops(threads: int) -> Iterator[list[tuple[float, int]]]:
 
         return call
 
-    in_kernel = timed(_POOL.team.run, lambda _, region, *__: region[COUNT] // region[SHORTEST])
+    in_kernel = timed(run_region.compile(()), _chunks_of_region)
     with (
         patch.object(_POOL, "threads", threads),
-        patch.object(_POOL.team, "run", in_kernel),
+        patch.dict(run_region._compiled, {(): in_kernel}),
         patch.object(_POOL, "share", timed(_POOL.share, lambda _, count: count)),
     ):
         yield loops

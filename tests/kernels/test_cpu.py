@@ -264,6 +264,6 @@ def test_the_pool_shares_work_within_its_bound_and_never_deadlocks():
     for future in [pool.submit(request) for _ in range(20)]:
         future.result(60)
     assert len(threads) <= 2
-    assert pool.requests == 0
+    assert pool.idle == 2
     with pytest.raises(ZeroDivisionError):
         pool.share(lambda index: 1 / (index - 5), 9)

@@ -37,6 +37,11 @@ class ExecContext:
         self.budget = RequestBudget(limits, self.time_slice, reservation)
         self.device = "cpu"
 
+    @property
+    def may_spin(self) -> bool:
+        """Whether workers may spin after a loop. Beside a served request, CPUs have other uses."""
+        return self.pool.has_a_cpu_each and self.time_slice.scheduling_class is None
+
     def for_tile(self) -> "ExecContext":
         """Give a chunk a context with one thread and no limits: its caller has reserved for it."""
         self.deadline.check()

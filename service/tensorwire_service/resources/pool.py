@@ -9,7 +9,7 @@ from typing import TypeVar
 from weakref import WeakSet
 
 from .machine import usable_cpus
-from .team import Team
+from .team import TEAM
 
 T = TypeVar("T")
 
@@ -36,13 +36,13 @@ class Pool:
     def _start(self) -> None:
         self._executor = ThreadPoolExecutor(self.threads, thread_name_prefix="tensorwire")
         self._queued: set[object] = set()
+        # These are the requests that run or wait for a thread, and the helpers that run.
         self._unfinished: set[object] = set()
-        self.team = Team(self._executor.submit, self._queued.__len__)
 
     @property
-    def requests(self) -> int:
-        """How many requests are running or waiting for a thread."""
-        return len(self._unfinished)
+    def idle(self) -> int:
+        """How many threads have nothing to do."""
+        return max(self.threads - len(self._unfinished), 0)
 
     def submit(self, request: Callable[[], T]) -> Future[T]:
         token = object()
@@ -58,7 +58,7 @@ class Pool:
             self._queued.discard(token)
             self._unfinished.discard(token)
 
-        self.team.stop_spinning()
+        TEAM.stop_spinning()
         self._queued.add(token)
         self._unfinished.add(token)
         future = self._executor.submit(start)
@@ -70,7 +70,7 @@ class Pool:
 
         The caller never waits for a helper that has not started, so a pool thread may call this.
         """
-        self.team.stop_spinning()
+        TEAM.stop_spinning()
         job = _Job(self, task, count)
         for _ in range(min(self.threads, count) - 1):
             job.recruit()
@@ -93,11 +93,15 @@ class _Job:
             self._helpers.append(self._pool._executor.submit(self._help))
 
     def _help(self) -> None:
-        while self._step():
-            if self._pool._queued:
-                # A waiting request goes first, and this helper queues again behind it.
-                self.recruit()
-                return
+        self._pool._unfinished.add(token := object())
+        try:
+            while self._step():
+                if self._pool._queued:
+                    # A waiting request goes first, and this helper queues again behind it.
+                    self.recruit()
+                    return
+        finally:
+            self._pool._unfinished.discard(token)
 
     def _step(self) -> bool:
         try:

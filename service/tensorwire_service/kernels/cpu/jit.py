@@ -31,7 +31,8 @@ Counts: TypeAlias = Annotated[Tensor, "int64", "read"]
 CountsOut: TypeAlias = Annotated[Tensor, "int64", "write"]
 
 # A bool is a whole word, as `simd/calls.py` needs.
-_SCALARS = {int: types.int64, bool: types.int64, Order: numba.typeof(Order(0, 0, 0, 0))}
+_SCALARS = {int: types.int64, bool: types.int64}
+_SCALARS |= {type(each): numba.typeof(each) for each in (Order(0, 0, 0, 0), b"")}
 # Kernels allocate nothing, so they can do without reference counts.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _compiling = threading.Lock()

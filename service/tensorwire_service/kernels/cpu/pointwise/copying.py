@@ -42,7 +42,7 @@ def copy_in_tiles(ctx: ExecContext, out: Tensor, source: Tensor) -> bool:
         (address_of_move(ctx, size), np.array(arguments, INT64)),
         outer[0][0] * down * across,
     )
-    parallel_for(ctx, _copy_tiles, given, tiles, cost, holding=(out, source))
+    parallel_for(ctx, _copy_tiles, given, tiles, cost)
     return True
 
 
@@ -75,7 +75,7 @@ def join_rows(ctx: ExecContext, out: Tensor, xs: Sequence[Tensor], axis: int) ->
     arguments = address_of(out), row_bytes, size, TUNING.copy_tile_bytes // row_bytes, *parts
     given = address_of_move(ctx, size), np.array(arguments, INT64)
     cost = 2 * out.nbytes + _ITEM_COST * rows * len(xs)
-    parallel_for(ctx, _join_rows, given, rows, cost, holding=(out, xs))
+    parallel_for(ctx, _join_rows, given, rows, cost)
     return True
 
 

@@ -89,7 +89,6 @@ def evaluate_into(ctx: ExecContext, formula: Formula, operands: Operands, out: T
         cost + offsets.nbytes,
         height=block,
         scratch=(words, INT64),
-        holding=(operands, out),
     ):
         raise Refused
 

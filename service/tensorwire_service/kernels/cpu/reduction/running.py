@@ -122,7 +122,6 @@ def reduce_by(
         columns=inner,
         width=widest,
         scratch=scratch,
-        holding=(segments, listed, out, beside, last_needed),
     ):
         raise Refused
 

@@ -84,7 +84,7 @@ def _score_small_pairs(
         *(costs, TUNING.max_chunk_cost, totals),
     )
     cost, scratch = running_offsets(ctx, costs).item, (room, dtype)
-    parallel_for(ctx, _score_pairs, operands, len(totals), cost, scratch=scratch, holding=rows)
+    parallel_for(ctx, _score_pairs, operands, len(totals), cost, scratch=scratch)
 
 
 def _score_large_pair(

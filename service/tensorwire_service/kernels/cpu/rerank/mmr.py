@@ -74,7 +74,7 @@ def mmr_choices(
     def cost_before(number: int) -> float:
         return float(offsets.item(number) * each + number * SEGMENT_COST)
 
-    while parallel_for(ctx, _choose, operands, len(lengths), cost_before, holding=states):
+    while parallel_for(ctx, _choose, operands, len(lengths), cost_before):
         ctx.time_slice.spend(TUNING.max_chunk_cost)
         ctx.deadline.check()
     filled = running_offsets(ctx, counts)

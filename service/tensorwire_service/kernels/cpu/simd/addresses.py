@@ -117,8 +117,16 @@ atomic_add, atomic_min, atomic_max, atomic_store = map(_atomic, ("add", "min", "
 
 
 @int64_intrinsic
+def compare_and_swap(builder: Any, address: Any, expected: Any, new: Any) -> Any:
+    """Gives whether the word was as expected, and so has been replaced."""
+    pointer = builder.inttoptr(address, I64.as_pointer())
+    outcome = builder.cmpxchg(pointer, expected, new, "seq_cst")
+    return builder.zext(builder.extract_value(outcome, 1), I64)
+
+
+@int64_intrinsic
 def atomic_load(builder: Any, address: Any) -> Any:
-    return builder.load_atomic(builder.inttoptr(address, I64.as_pointer()), "acquire", 8, typ=I64)
+    return builder.load_atomic(builder.inttoptr(address, I64.as_pointer()), "seq_cst", 8, typ=I64)
 
 
 @int64_intrinsic

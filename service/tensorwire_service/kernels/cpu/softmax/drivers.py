@@ -155,7 +155,6 @@ class _Sweeper:
             columns=inner,
             width=TUNING.sweep_tile_columns,
             scratch=(2 * (TUNING.sweep_tile_columns + VECTOR_BYTES), FLOAT64),
-            holding=self,
         )
 
 

@@ -52,7 +52,6 @@ def run_transposed(ctx: ExecContext, name: str, x: Tensor, out: Tensor, totals: 
         x.size * SWEEP_COST * (len(loops) + 1),
         height=at_once,
         scratch=(words, FLOAT64),
-        holding=(x, out, totals),
     )
 
 
