@@ -9,6 +9,7 @@ from support.servers import Server, eventually
 from support.tuning import TINY
 from tensorwire import Client
 from tensorwire_service import Embedded
+from tensorwire_service.engine.prepared import CACHE
 from tensorwire_service.resources.tuning import TUNING
 
 settings.register_profile(
@@ -32,8 +33,10 @@ def tune(monkeypatch):
     def tune(**values):
         for name, value in values.items():
             monkeypatch.setattr(TUNING, name, value)
+        CACHE.clear()  # A graph keeps the cuts that it was captured with.
 
-    return tune
+    yield tune
+    CACHE.clear()
 
 
 @pytest.fixture

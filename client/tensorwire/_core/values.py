@@ -61,14 +61,18 @@ def datum_of(rows: Rows) -> Datum:
     return with_nulls(value, rows.nulls, rows.null_rows)
 
 
+def _is_plain(source: object) -> bool:
+    return type(source) is np.ndarray and source.dtype in NAMES and source.ndim <= MAX_RANK
+
+
 def as_value(source: Any) -> Datum:
     """Its text may be `Text`, which is ready to send."""
     if isinstance(source, Nullable):
         return source
-    if type(source) is np.ndarray and source.dtype in NAMES and source.ndim <= MAX_RANK:
-        return source
+    if _is_plain(source):
+        return cast(Tensor, source)
     if isinstance(source, Ragged):
-        if isinstance(source.values, Text):
+        if isinstance(source.values, Text) or _is_plain(source.values):
             return source
         steps = dense_rows(source.values)
         return datum_of(Rows(steps.values, source.offsets, steps.nulls))

@@ -24,7 +24,7 @@ from ..search.params import SearchRequest
 from . import text_codes
 from .nulls import holds_nulls, run_with_nulls
 from .pending_search import Outcome
-from .prepared import CACHE, key_of, prepare
+from .prepared import CACHE, PreparedStep, key_of, prepare
 from .program import Constant, FromParameter, Step
 from .times import run_on_ticks
 from .untyped import lacks_the_other_side, needs_typing, still_untyped, with_dtypes
@@ -65,14 +65,15 @@ class BoundStep:
         step, inputs, columns = self.step, self.inputs, self.columns
         if (step.op.cuda is None or step.op.needs_host_inputs) and is_in_gpu_worker(ctx):
             inputs = {name: on_host(value) for name, value in inputs.items()}
-        prepared = CACHE.get(key_of(step, inputs, columns))
+        prepared = CACHE.get(key := key_of(step, inputs, columns))
         try:
             if prepared.needs_typing if prepared else needs_typing(step, inputs.values()):
                 inputs = with_dtypes(ctx, step, inputs, columns, self.parameters)
                 outcome = self._run_converted(ctx, step, inputs)
                 is_done = isinstance(outcome, dict)
                 return still_untyped(step, self.inputs, outcome) if is_done else outcome
-            prepared = prepared or prepare(step, inputs, columns, ctx)
+            if not prepared:
+                CACHE.keep(key, prepared := PreparedStep(step, inputs, columns, ctx))
             return run_checked(prepared.inferred, ctx, prepared.call, ctx, inputs, columns)
         except TensorwireError as failure:
             raise step_error(step, inputs, failure) from None

@@ -46,6 +46,7 @@ from .program import (
     steps_of,
 )
 from .recorded_steps import steps_to_record
+from .replay import replayed
 
 # The cost of fetching a step's inputs and freeing its results, in Python.
 _NODE_COST = 1 << 15
@@ -57,7 +58,9 @@ _NO_SHAPE = (
 )
 
 
-def execute(call: Call, tables: TableStore, ctx: ExecContext) -> dict[str, Value]:
+def execute(
+    call: Call, tables: TableStore | dict[ColumnName, StoredColumn], ctx: ExecContext
+) -> dict[str, Value]:
     """Runs the call to its end. The calling thread must be one that is never interrupted."""
     return Execution(call, tables, ctx).advance()
 
@@ -80,6 +83,7 @@ class Execution:
         self._results: dict[FromStep, Value] = {}
         self._columns: dict[ColumnName, StoredColumn] | None = None
         self._position = 0
+        self._may_replay = type(ctx) is ExecContext and call.explanation is None
         # The steps whose formulas are recorded for the scanner, and the columns that it can read.
         self._recorded: Container[Step] = ()
         self._located: Container[Hashable] = ()
@@ -117,7 +121,10 @@ class Execution:
             if self._columns and self._scans and self._scans.remote:
                 self._recorded = steps_to_record(program, self._scanner_takes_formulas)
                 self._located = locators_of(self._columns.values()) if self._recorded else ()
-        outputs: dict[str, Value] | None
+        if self._may_replay:
+            if outputs := replayed(program, self._inputs, self._columns, ctx, execute):
+                return outputs
+            self._may_replay = False
         if program.outputs is None:
             return {name: _as_output(x) for name, x in self.step(program.steps[0]).items()}
         while self._position < len(program.schedule):

@@ -14,6 +14,7 @@ from tensorwire._core.dtypes import Tensor
 from tensorwire._core.nulls import Nullable
 from tensorwire._core.ragged import Ragged
 
+from ..kernels.drivers import NumberPlaceholder
 from ..kernels.recording import Recorded
 from ..ops.framework.declaration import Role
 from ..ops.framework.stored import StoredColumn
@@ -24,7 +25,7 @@ from .untyped import needs_typing
 
 _MAX_CACHED_STEPS = 4096
 _MAX_KEYED_TENSORS = 16
-_NUMBERS = frozenset({bool, int, float})
+_NUMBERS = frozenset({bool, int, float, NumberPlaceholder})
 
 
 class _Cache(dict[Hashable, Any]):
@@ -55,6 +56,8 @@ class PreparedStep:
         self, step: Step, inputs: Mapping[str, Any], stored: Iterable[str], ctx: ExecContext
     ) -> None:
         op = step.op
+        if NumberPlaceholder in map(type, inputs.values()):
+            inputs = {name: _for_rule(step, name, inputs) for name in inputs}
         self.inferred = inferred = op.infer(inputs, step.attributes, ctx, [*stored])
         self._function = partial(op.function, **step.attributes)
         if step.is_condition and op.is_elementwise:
@@ -95,13 +98,23 @@ def key_of(step: Step, inputs: Mapping[str, Any], stored: Iterable[str] = ()) ->
         if type(given) is np.ndarray and not (dtype := given.dtype).metadata:
             key += name, dtype, given.shape
         elif type(given) in (int, float) and _only_casts(step, name, inputs):
-            # Integers of one sign and length fit the same dtypes.
-            key += name, type(given) is int and (given < 0, max(given, ~given).bit_length())
+            key += name, kind_of_number(given)
         elif given is not None:
             if (signature := _signature(given)) is None:
                 return None
             key += name, signature
     return tuple(key) if step.key else None
+
+
+def kind_of_number(number: float) -> Hashable:
+    """Integers of one sign and length fit the same dtypes, and so do all floats."""
+    return type(number) is int and (number < 0, max(number, ~number).bit_length())
+
+
+def _for_rule(step: Step, name: str, inputs: Mapping[str, Any]) -> Any:
+    given = inputs[name]
+    is_sampled = type(given) is NumberPlaceholder and _only_casts(step, name, inputs)
+    return given.sample if is_sampled else given
 
 
 def _only_casts(step: Step, name: str, inputs: Mapping[str, Any]) -> bool:

@@ -4,7 +4,7 @@ A `Plan` is a checked document whose parameters are still open. A `Program` has 
 its steps fused; a single op is a program of one step. A `Call` is a program with its inputs.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol, TypeAlias
@@ -130,6 +130,8 @@ class Program:
     unneeded: Sequence[Step] = ()
     # The values of the parameters that steps take as inputs.
     parameters: Mapping[FromParameter, Constant] = field(default_factory=dict)
+    # Programs that differ only in those values have equal keys. With none, nothing is cached.
+    key: Hashable = field(default_factory=object)
 
     def with_parameters(
         self,
@@ -219,7 +221,8 @@ def single_op(op: Op, attributes: Mapping[str, Any]) -> Program:
     sources = {name: FromCaller(name) for name in op.inputs}
     step = Step("", op, sources, op.attributes.checked(attributes))
     definition = {"op": op.name, "values": step.attributes}.copy
-    return Program([step], op.inputs, None, definition, op.name, op.input_aliases)
+    key = step.key and op.name + step.key
+    return Program([step], op.inputs, None, definition, op.name, op.input_aliases, key=key)
 
 
 def column_named(reference: str) -> ColumnName:

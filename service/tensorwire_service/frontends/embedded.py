@@ -5,15 +5,11 @@ from __future__ import annotations
 import json
 from collections.abc import Hashable, Mapping
 from functools import partial
-from math import prod
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
-
 from tensorwire._core.arguments import Written, bundled, operands, plain, plan_arguments
-from tensorwire._core.dtypes import DType, Shape, Tensor
 from tensorwire._core.errors import (
     TensorwireError,
     about,
@@ -28,12 +24,12 @@ from tensorwire._tables import Tables
 
 from ..engine.binding import canonical, missing_input
 from ..engine.bound_step import by_name
+from ..engine.executor import execute
 from ..engine.parameters import as_parameter
 from ..engine.prepared import CACHE, key_of
 from ..engine.program import Call, single_op
+from ..engine.replay import replayed
 from ..ops.catalog import find_op
-from ..resources.budget import RequestBudget
-from ..resources.buffers import SMALLEST_KEPT
 from ..resources.limits import Limits
 from ..resources.machine import default_data_dir
 from ..runtime.service import Service
@@ -41,15 +37,6 @@ from .embedded_tables import run_table_call
 
 # Floats are left out, since 0.0 and -0.0 are equal.
 _HASHED_KINDS = frozenset({bool, int, str, type(None)})
-
-
-class _UncountedBudget(RequestBudget):
-    def reserve(self, nbytes: int, purpose: str = "") -> None:
-        pass
-
-    def empty(self, shape: Shape, dtype: DType) -> Tensor:
-        is_small = prod(shape) * dtype.itemsize <= SMALLEST_KEPT
-        return np.empty(shape, dtype) if is_small else super().empty(shape, dtype)
 
 
 class Embedded(Ops):
@@ -67,8 +54,7 @@ class Embedded(Ops):
     ) -> None:
         folder = default_data_dir() if data_dir is None else Path(data_dir)
         self._service = Service(folder, threads, Limits())
-        self._uncounted = ctx = self._service.new_context()
-        ctx.budget = _UncountedBudget(ctx.limits, ctx.time_slice, None)
+        self._uncounted = self._service.new_context()
         self.tables = Tables(partial(run_table_call, self._service))
         self.pipelines = Pipelines(self._service)
 
@@ -146,15 +132,16 @@ class Embedded(Ops):
     ) -> Any:
         # A method names its attributes in one order. Their types count, since 1 and True are equal.
         kinds = [*map(type, values := attributes.values())]
-        key = (op, *values, *kinds) if _HASHED_KINDS.issuperset(kinds) else None
+        key = (op, *values, *kinds) if _HASHED_KINDS.issuperset(kinds) else _spelled(op, attributes)
         # With no limits and no tables, the executor would add only time to a prepared step: it
         # would double that of a tiny call. A call that fails goes there for its full message.
-        program = CACHE.get(key)
-        prepared = program and CACHE.get(key_of(program.steps[0], inputs))
-        if prepared and prepared.is_plain and not self._service.scanner:
+        if (program := CACHE.get(key)) and not self._service.scanner:
             try:
-                result = prepared.call(self._uncounted, inputs)
-                return result if type(result) is np.ndarray else bundled(by_name(result), bundle)
+                if outputs := replayed(program, inputs, {}, self._uncounted, execute):
+                    return bundled(outputs, bundle)
+                prepared = CACHE.get(key_of(program.steps[0], inputs))
+                if prepared and prepared.is_plain:
+                    return bundled(by_name(prepared.call(self._uncounted, inputs)), bundle)
             except (TensorwireError, MemoryError):
                 pass
         return bundled(self._run_op(op, inputs, attributes, key), bundle)
@@ -170,11 +157,10 @@ class Embedded(Ops):
             plan, supplied = as_plan(name, inputs, attributes)
             return self._run_plan(plan, None, supplied)
         with about(name):
-            if key is None:
-                attributes = {each: plain(value) for each, value in attributes.items()}
-                key = f"{name}{attributes}"
             if (program := CACHE.get(key)) is None:
-                CACHE.keep(key, program := single_op(find_op(name), attributes))
+                attributes = {each: plain(value) for each, value in attributes.items()}
+                if (program := CACHE.get(key := key or f"{name}{attributes}")) is None:
+                    CACHE.keep(key, program := single_op(find_op(name), attributes))
             converted = canonical(operands(inputs), program.aliases)
         return self._execute(Call(program, converted))
 
@@ -186,6 +172,15 @@ class Embedded(Ops):
                     raise missing_input(program, name)
         outputs = self._service.execute(call, self._service.new_context())
         return {name: with_decoded_text(value) for name, value in outputs.items()}
+
+
+def _spelled(op: str, attributes: Mapping[str, Any]) -> str | None:
+    """A key for attributes that may also be floats, or lists of numbers such as axes."""
+    for value in attributes.values():
+        items = value if type(value) in (list, tuple) else (value,)
+        if not all(type(each) is float or type(each) in _HASHED_KINDS for each in items):
+            return None
+    return f"{op}{attributes}"
 
 
 def _document(plan: PlanLike) -> Any:

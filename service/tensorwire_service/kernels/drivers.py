@@ -28,11 +28,15 @@ from .cpu.keys.hashing import KeyIndex as KeyIndex  # Its methods take host tens
 from .cpu.matmul import interaction, ranking
 from .cpu.matmul.interaction import Sequences as Sequences
 from .cpu.matmul.ranking import Stage as Stage
+from .cpu.parallel.graphs import Capture as Capture
+from .cpu.parallel.graphs import Graph as Graph
+from .cpu.parallel.placeholders import NumberPlaceholder as NumberPlaceholder
 from .cpu.pointwise import drivers as pointwise
 from .cpu.pointwise.deferred import deferred as cpu_deferred
 from .cpu.pointwise.interpreter import cost_of_an_entry as cost_of_an_entry
 from .cpu.reduction import scattered
 from .cpu.reduction.extent import extent as cpu_extent
+from .cpu.reduction.extent import is_within as cpu_is_within
 from .cpu.reduction.products import products as cpu_products
 from .cpu.reduction.truths import truths as cpu_truths
 from .cpu.reduction.variances import variances as cpu_variances
@@ -94,9 +98,13 @@ def checked_on_device(
 
 def pick_from_rows(ctx: ExecContext, x: object, places: object) -> Tensor | None:
     """Gives x[i, places[i, j]] in one pass on the CPU, or None if `pick` has to do it."""
-    if type(ctx) is DeviceContext or type(x) is not np.ndarray or type(places) is not np.ndarray:
-        return None
-    return picking.pick_from_rows(ctx, x, places)
+    if (
+        type(ctx) is not DeviceContext
+        and isinstance(x, np.ndarray)
+        and isinstance(places, np.ndarray)
+    ):
+        return picking.pick_from_rows(ctx, x, places)
+    return None
 
 
 def evaluate(
@@ -191,6 +199,7 @@ distinct_entries = _host_only(distinct.distinct_entries)
 extent = _host_only(cpu_extent)
 extreme_products = _host_only(interaction.extreme_products)
 insertion_places = _host_only(bisection.insertion_places)
+is_within = _host_only(cpu_is_within)
 maxsim_scores = _host_only(maxsim.maxsim_scores)
 mmr_choices = _host_only(mmr.mmr_choices)
 products = _host_only(cpu_products)

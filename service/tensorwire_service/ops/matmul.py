@@ -105,4 +105,6 @@ def matmul(
         right = right[:, np.newaxis]
     if right.ndim == 2 and left.ndim > 2:  # One tall product is faster than many short ones.
         left = contiguous(ctx, left).reshape(prod(left.shape[:-1]), left.shape[-1])
-    return out.holding(multiplied(ctx, np.atleast_2d(left), right, out.dtype))
+    return out.holding(
+        multiplied(ctx, left if left.ndim > 1 else left[np.newaxis], right, out.dtype)
+    )

@@ -40,7 +40,7 @@ def stack(ctx: ExecContext, xs: list[Tensor], *, axis: int = 0) -> Tensor:
         axis: Where the new axis stands in the result.
     """
     at = axis % (xs[0].ndim + 1)
-    return joined(ctx, [np.expand_dims(x, at) for x in xs], at)
+    return joined(ctx, [x.reshape(*x.shape[:at], 1, *x.shape[at:]) for x in xs], at)
 
 
 def unstack_rule(x: TensorType, *, axis: int) -> Inferred[None]:

@@ -14,6 +14,13 @@ from .memory import Reservation
 from .time_slice import INLINE_COST, SchedulingClass, TimeSlice
 
 
+def allocate(shape: Shape, dtype: DType) -> Tensor:
+    """Gives uninitialized memory that a budget has counted already."""
+    if (nbytes := prod(shape) * dtype.itemsize) > SMALLEST_KEPT:
+        return BUFFERS.empty(nbytes).view(dtype).reshape(shape)
+    return np.empty(shape, dtype)
+
+
 class Budget:
     """Counts bytes before they are allocated."""
 
@@ -65,9 +72,7 @@ class Budget:
     def empty(self, shape: Shape, dtype: DType) -> Tensor:
         self.reserve_tensor(shape, dtype)
         try:
-            if (nbytes := prod(shape) * dtype.itemsize) > SMALLEST_KEPT:
-                return BUFFERS.empty(nbytes).view(dtype).reshape(shape)
-            return np.empty(shape, dtype)
+            return allocate(shape, dtype)
         except (MemoryError, ValueError):
             detail = f"a tensor of {dtype} {shape} does not fit in memory"
             raise error("limit_exceeded", detail) from None

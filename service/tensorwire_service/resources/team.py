@@ -44,7 +44,7 @@ class Team:
         self.lines = (ctypes.c_int64 * LINE_WORDS * MOST_THREADS).from_address(self.address)
         self._shared = self.lines[0]
         for field, function in ((ACQUIRE, _acquire), (RELEASE, _release)):
-            self._shared[field] = ctypes.cast(function, ctypes.c_void_p).value
+            self._shared[field] = ctypes.cast(function, ctypes.c_void_p).value or 0
         # This counts the caller too.
         self.size = 1
         self._lock = threading.Lock()

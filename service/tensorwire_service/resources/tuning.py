@@ -23,6 +23,9 @@ class Tuning:
     # NumPy passes take so many entries at a time, so that their temporaries stay in the cache.
     stretch: int = 1 << 17
 
+    # A call runs from a graph of its kernels once so many have had the same layout.
+    calls_before_capture: int = 2
+
     # The few blocks of this size that an instruction touches fit in the first-level cache.
     formula_block: int = 512
     # A single instruction leaves nothing in the cache, so longer blocks save calls.

@@ -78,6 +78,7 @@ class Kernel:
         self._annotations = list(inspect.get_annotations(function).values())[:-1]
         self._generic = [i for i, each in enumerate(self._annotations) if each in (Items, ItemsOut)]
         self._counts = [i for i, of in enumerate(self._annotations) if of in (Counts, CountsOut)]
+        self.is_read_only = [each in (Items, Counts) for each in self._annotations]
         self._warm = warm
         self._compiled: dict[tuple[DType, ...], Callable[..., Any]] = {}
         KERNELS.append(self)
@@ -125,7 +126,7 @@ class Kernel:
         signature = tuple(
             _SCALARS.get(each)
             or types.Array(
-                numba.from_dtype(chosen.get(i, INT64)), 1, "C", readonly=each in (Items, Counts)
+                numba.from_dtype(chosen.get(i, INT64)), 1, "C", readonly=self.is_read_only[i]
             )
             for i, each in enumerate(self._annotations)
         )

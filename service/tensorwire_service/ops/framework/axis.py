@@ -101,7 +101,10 @@ class Along:
 
     def to_reduce(self, ctx: ExecContext, x: Value) -> Segments | EvenSegments:
         """As `segments`, but with no offsets where all have one length."""
-        return self.segments(ctx, x) if self._is_boolean else self.as_stored(ctx, x)
+        segments = self.as_stored(ctx, x)
+        if self._is_boolean:
+            return segments._replace(matrix=canonical_bools(ctx, segments.matrix))
+        return segments
 
     def as_stored(self, ctx: ExecContext, x: Value) -> Segments | EvenSegments:
         """As `to_reduce`, for a driver that takes any byte but 0 as true."""

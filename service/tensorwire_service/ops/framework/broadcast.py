@@ -44,7 +44,9 @@ class Beside(NamedTuple):
             return tensor[:, 0]
         if steps == 1:
             return take(ctx, tensor[:, 0], repeated(ctx, even_offsets(ctx, batch, 1)[:-1], offsets))
-        return as_ragged(ctx, np.broadcast_to(tensor, (len(offsets) - 1, *tensor.shape[1:]))).values
+        if batch == 1:
+            tensor = np.broadcast_to(tensor, (len(offsets) - 1, *tensor.shape[1:]))
+        return as_ragged(ctx, tensor).values
 
 
 def beside(lead: TensorType, other: TensorType) -> Beside | None:

@@ -13,7 +13,7 @@ from tensorwire._core.nulls import Nullable
 from tensorwire._core.numbers import Scalar, flat_tensor
 from tensorwire._core.values import Value, from_nested
 
-from ...kernels.drivers import cost_of_an_entry, evaluate
+from ...kernels.drivers import NumberPlaceholder, cost_of_an_entry, evaluate
 from ...kernels.formula import Formula, PerSequence, one_operation
 from ...resources.context import ExecContext
 from .broadcast import Alignment, aligned, broadcast_shape
@@ -46,8 +46,7 @@ class Elementwise(NamedTuple):
             return from_nested(given)
         # The rule may have seen another number that the same dtypes hold.
         dtype = self.numbers[name].dtype
-        is_small = -_LARGEST_HALF <= given <= _LARGEST_HALF
-        return np.array(given, dtype) if is_small else _as_tensor(given, dtype)
+        return number_as(given, dtype)
 
     def tensors(self, ctx: ExecContext, *given: Operand) -> list[Tensor]:
         return self.alignment.tensors(ctx, *map(self.operand, self.names, given))
@@ -107,6 +106,14 @@ def typed(operand: TensorType | Tensor | Scalar, dtype: DType, name: str) -> Ten
         return _as_tensor(operand, dtype)
     except TensorwireError:
         raise invalid_input(f"{dtype} cannot hold <{name}>") from None
+
+
+def number_as(number: Scalar | NumberPlaceholder, dtype: DType) -> Tensor:
+    """For a number that the dtype is known to hold."""
+    if isinstance(number, NumberPlaceholder):
+        return number.as_tensor(dtype)
+    is_small = -_LARGEST_HALF <= number <= _LARGEST_HALF
+    return np.array(number, dtype) if is_small else _as_tensor(number, dtype)
 
 
 def _as_tensor(number: Scalar, dtype: DType) -> Tensor:

@@ -9,7 +9,14 @@ from tensorwire._core.errors import error, invalid_input
 from tensorwire._core.ragged import Ragged
 from tensorwire._core.values import Value
 
-from ...kernels.drivers import checked_on_device, contiguous, extent, is_on_device, on_host
+from ...kernels.drivers import (
+    checked_on_device,
+    contiguous,
+    extent,
+    is_on_device,
+    is_within,
+    on_host,
+)
 from ...kernels.layout import numbers_in, repeated, tabulated
 from ...resources.context import ExecContext
 from .operands import entries
@@ -65,6 +72,8 @@ def positions(
         if (checked := checked_on_device(ctx, entries(indices), by_row, mode)) is not None:
             return checked
         indices = on_host(indices)
+    if isinstance(size, int) and is_within(ctx, entries(indices), size):
+        return contiguous(ctx, entries(indices), INT64)
     numbers = whole_numbers(ctx, indices, name)
     if not numbers.size:
         return np.empty(numbers.shape, INT64)

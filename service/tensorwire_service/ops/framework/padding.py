@@ -5,7 +5,7 @@ import numpy as np
 from tensorwire._core.dtypes import INT64, Tensor
 from tensorwire._core.errors import invalid_input
 
-from ...kernels.drivers import contiguous, on_host
+from ...kernels.drivers import contiguous, is_within, on_host
 from ...kernels.layout import even_offsets
 from ...resources.context import ExecContext
 from .indices import whole_numbers
@@ -35,6 +35,8 @@ def checked_lengths(ctx: ExecContext, x: Tensor, lengths: Tensor | None, axis: i
         ctx.budget.reserve(INT64.itemsize * batch, "an index of the rows")
         return np.full(batch, steps, INT64)
     numbers = whole_numbers(ctx, on_host(lengths), "lengths")
+    if is_within(ctx, numbers, steps + 1):
+        return contiguous(ctx, numbers, INT64)
     row = first_where(ctx, batch, lambda part: (numbers[part] < 0) | (numbers[part] > steps))
     if row is not None:
         raise invalid_input(

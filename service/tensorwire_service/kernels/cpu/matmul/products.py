@@ -9,11 +9,13 @@ from tensorwire._core.dtypes import BOOL, FLOAT32, FLOAT64, DType, Tensor, is_fl
 
 from ....resources.context import ExecContext
 from ....resources.tuning import TUNING
+from ...formula import one_cast
 from ...layout import EvenSegments
 from ...results import product_shape
 from ..parallel import blas
 from ..parallel.split import split_slabs, touch_pages
 from ..pointwise.drivers import contiguous, converted
+from ..pointwise.interpreter import evaluate_into
 from ..reduction.sums import sums
 from . import tiles
 from .integers import SCRATCH_BYTES, integer_product
@@ -126,7 +128,8 @@ def _write_product(ctx: ExecContext, x: Tensor, y: Tensor, out: Tensor) -> None:
     elif len(x) == 1 < out.size and y.flags.c_contiguous and is_ready:
         # A weighted sum of rows needs no Python between chunks, and measured 1.5 times as fast.
         weights = contiguous(ctx, x, y.dtype).ravel()
-        out[...] = sums(ctx, EvenSegments(y, 1, len(y)), False, factors=weights)
+        totals = sums(ctx, EvenSegments(y, 1, len(y)), False, factors=weights)
+        evaluate_into(ctx, one_cast(out.dtype, out.dtype), [totals], out)
     else:
         _write_deep_product(ctx, x, y, out, step)
 

@@ -5,12 +5,15 @@ from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from tensorwire._core.dtypes import DType
 
 from ....resources.context import ExecContext
 from ....resources.team import TEAM
 from ....resources.tuning import TUNING
 from ..jit import Kernel
+from ..simd.addresses import capturing
 from ..simd.blocks import aligned
 from ..simd.calls import FAILED, MOST_WORDS, as_words
 from ..simd.emitting import CACHE_LINE
@@ -54,7 +57,9 @@ def parallel_for(
     width, pool = width or TUNING.max_band_items // min(height, rows) or 1, ctx.pool
     spins = ctx.may_spin
     is_short = total * (_SPINNING_SHARE if spins else _SLEEPING_SHARE) < TUNING.split_cost
-    if columns <= width and (is_short or (pool.threads == 1 and total < TUNING.chunk_cost)):
+    is_one_call = is_short or (pool.threads == 1 and total < TUNING.chunk_cost)
+    capture = capturing.current
+    if is_one_call and columns <= width and not capture:
         if scratch:
             arguments = *arguments, aligned(*scratch)
         bounds = (0, rows, 0, columns) if columns else (0, rows)
@@ -65,13 +70,15 @@ def parallel_for(
         across = max(-(-columns // width), 1 if is_short else -(-pool.threads // tiles))
         width = min(width, -(-columns // (across * TUNING.column_group)) * TUNING.column_group)
         tiles *= (across := -(-columns // width))
-    shortest = tiles if is_short else int(tiles * TUNING.split_cost / total) // _CHUNK_SHARE or 1
+    shortest = tiles if is_one_call else int(tiles * TUNING.split_cost / total) // _CHUNK_SHARE or 1
     threads = min(pool.threads, tiles // shortest) or 1
     if scratch:
         count, dtype = scratch
         pitch = -(-count * dtype.itemsize // CACHE_LINE) * CACHE_LINE
-        arguments = *arguments, aligned(threads * pitch // dtype.itemsize, dtype)[:count]
-    words, run = as_words(arguments), run_region.compiled(ctx, ())
+        size = threads * pitch // dtype.itemsize
+        room = capture.placeholder(np.empty(size, dtype)) if capture else aligned(size, dtype)
+        arguments = *arguments, room[:count]
+    words, run = as_words(arguments, body.is_read_only), run_region.compiled(ctx, ())
     shared = body.address(ctx, arguments), pitch, rows, columns, height, width, len(words), *words
 
     start, stops = 0, [tiles]
@@ -79,16 +86,17 @@ def parallel_for(
         # A round has a tile for each thread at least, or some would sit idle.
         stops = _round_ends(cost, rows, height, across, min(pauses + 1, tiles // threads))
     for stop in stops:
-        ctx.deadline.check()
         size = stop - start
-        fields = start, size, shortest, min(threads, size // shortest) or 1, *shared
-        if outcome := run(
-            _PACKERS[len(words)](*fields), TEAM.address, team_size(ctx, threads), spins
-        ):
+        fields, start = (start, size, shortest, min(threads, size // shortest) or 1, *shared), stop
+        if capture:
+            capture.add_region(fields, total / len(stops) / threads)
+            continue
+        ctx.deadline.check()
+        region = _PACKERS[len(words)](*fields)
+        if outcome := run(region, TEAM.address, team_size(ctx, threads), spins):
             if outcome == FAILED:
                 raise IndexError("a kernel failed one of Numba's bounds checks")
             return True
-        start = stop
     return False
 
 

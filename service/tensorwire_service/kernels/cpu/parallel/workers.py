@@ -57,7 +57,7 @@ _WORKER_SPINS = 1 << 14
 
 
 def team_size(ctx: ExecContext, threads: int) -> int:
-    """How many of so many threads can run now. A worker stands in for an idle thread of the pool."""
+    """How many threads can run a region now. A worker stands in for an idle thread of the pool."""
     if threads > TEAM.size:
         TEAM.grow(threads, _work.compiled(ctx, ()))
     return min(1 + ctx.pool.idle, TEAM.size)

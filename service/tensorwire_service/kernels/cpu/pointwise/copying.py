@@ -3,15 +3,13 @@
 from collections.abc import Sequence
 from math import prod
 
-import numpy as np
-
-from tensorwire._core.dtypes import INT64, Tensor
+from tensorwire._core.dtypes import Tensor
 
 from ....resources.context import ExecContext
 from ....resources.tuning import TUNING
 from ..jit import Counts, kernel
 from ..parallel.regions import parallel_for
-from ..simd.addresses import address_of
+from ..simd.addresses import address_of, word_array
 from ..simd.loops import call_loop
 from .moves import address_of_move, merged_axes
 
@@ -39,7 +37,7 @@ def copy_in_tiles(ctx: ExecContext, out: Tensor, source: Tensor) -> bool:
     arguments = *start, *outer[0][1:], *outer[1], *along, lines, length, down, across
     cost = 2 * out.nbytes + (0 if is_run else _ITEM_COST * out.size)
     given, tiles = (
-        (address_of_move(ctx, size), np.array(arguments, INT64)),
+        (address_of_move(ctx, size), word_array(arguments)),
         outer[0][0] * down * across,
     )
     parallel_for(ctx, _copy_tiles, given, tiles, cost)
@@ -73,7 +71,7 @@ def join_rows(ctx: ExecContext, out: Tensor, xs: Sequence[Tensor], axis: int) ->
     parts = [each for x in xs if x.size for each in (address_of(x), x.size // rows)]
     row_bytes = out.nbytes // rows
     arguments = address_of(out), row_bytes, size, TUNING.copy_tile_bytes // row_bytes, *parts
-    given = address_of_move(ctx, size), np.array(arguments, INT64)
+    given = address_of_move(ctx, size), word_array(arguments)
     cost = 2 * out.nbytes + _ITEM_COST * rows * len(xs)
     parallel_for(ctx, _join_rows, given, rows, cost)
     return True

@@ -19,7 +19,7 @@ from ...formula import Formula, PerSequence, Refused, Term
 from ...layout import NO_ROWS
 from ..jit import Counts, CountsOut, kernel
 from ..parallel.regions import parallel_for
-from ..simd.addresses import address_of, copy_bytes, finish_streaming, start_of
+from ..simd.addresses import address_of, copy_bytes, finish_streaming, start_of, word_array
 from ..simd.emitting import CACHE_LINE
 from ..simd.loops import call_loop
 from .loops import GRAIN, MOST_OPERANDS, address_of_loop
@@ -104,7 +104,7 @@ def prepare(
         if isinstance(each, tuple):
             each, offsets = each
         views.append((each.shape, each.strides, each.itemsize, kind))
-        addresses.append(address_of(each))
+        addresses.append(address_of(each, is_read_only=True))
     key = (formula, shape, TUNING.formula_block, TUNING.instruction_block, *views)
     prepared = _cache.get(key)
     if prepared is None:
@@ -112,7 +112,7 @@ def prepare(
             _cache.clear()
         prepared = _prepared(ctx, formula, [View(*each) for each in views], shape, itemsize)
         _cache[key] = prepared
-    return prepared, np.array(addresses, INT64), offsets
+    return prepared, word_array(addresses), offsets
 
 
 @lru_cache(_FORMULAS_KEPT)

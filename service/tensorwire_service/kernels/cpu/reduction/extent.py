@@ -12,7 +12,7 @@ from ..jit import CountsOut, Items, kernel
 from ..parallel.regions import parallel_for
 from ..pointwise.deferred import Deferred
 from ..pointwise.drivers import copied, flat_bits
-from ..simd.addresses import atomic_add, atomic_max, atomic_min, start_of
+from ..simd.addresses import atomic_add, atomic_max, atomic_min, start_of, word_array
 from ..simd.order import key_of
 
 # Each byte is made part of a key twice.
@@ -34,24 +34,37 @@ def survey(ctx: ExecContext, bits: Tensor, order: Order) -> Survey:
 
 def extent(ctx: ExecContext, x: Tensor) -> tuple[Any, Any]:
     bits, order = flat_bits(ctx, x), order_of(x.dtype)
-    if x.dtype.kind in "iu":  # `survey` would be much of the time of a bag of narrow rows.
+    if x.dtype.kind in "iu":  # `survey` would take three times as long.
         found = np.array((NOWHERE, LOWEST), INT64)
-        parallel_for(ctx, _integer_extent, (bits, order.flip, found), len(bits), bits.nbytes)
+        arguments = bits, order.flip, LOWEST, NOWHERE, found
+        parallel_for(ctx, _integer_extent, arguments, len(bits), bits.nbytes)
         return found.item(0) - order.flip, found.item(1) - order.flip
     low, high, _ = survey(ctx, bits, order)
     low, high = values_of(np.array([low, high]), x.dtype, order).tolist()
     return low, high
 
 
+def is_within(ctx: ExecContext, x: Tensor, size: int) -> bool:
+    """Whether all are integers in [0, size). The kernel decides, so a graph can hold the check."""
+    if x.dtype.kind not in "iu" or not size:
+        return False
+    bits, flip = flat_bits(ctx, x), order_of(x.dtype).flip
+    arguments = bits, flip, flip, flip + size - 1, word_array((NOWHERE, LOWEST))
+    return not parallel_for(ctx, _integer_extent, arguments, len(bits), bits.nbytes)
+
+
 def canonical_bools(ctx: ExecContext, x: Tensor) -> Tensor:
     if isinstance(x, Deferred):
         return x
     as_bytes = x.view(np.uint8)
-    return copied(ctx, as_bytes, BOOL) if x.size and extent(ctx, as_bytes)[1] > 1 else x
+    return x if is_within(ctx, as_bytes, 2) else copied(ctx, as_bytes, BOOL)
 
 
 @kernel(warm=["int8", "int16", "int32", "int64"])
-def _integer_extent(bits: Items, flip: int, found: CountsOut, start: int, stop: int) -> None:
+def _integer_extent(
+    bits: Items, flip: int, least: int, most: int, found: CountsOut, start: int, stop: int
+) -> bool:
+    """Gives whether a key is below `least` or above `most`."""
     own = bits[start:stop]
     low = high = bits.dtype.type(own[0] ^ flip)
     for i in range(len(own)):
@@ -59,6 +72,7 @@ def _integer_extent(bits: Items, flip: int, found: CountsOut, start: int, stop: 
         low, high = min(low, key), max(high, key)
     atomic_min(start_of(found), low)
     atomic_max(start_of(found) + 8, high)
+    return low < least or high > most  # type: ignore[no-any-return]
 
 
 @kernel()

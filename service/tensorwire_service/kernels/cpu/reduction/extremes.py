@@ -13,7 +13,9 @@ from tensorwire._core.dtypes import BOOL, INT64, DType, Tensor, is_float
 
 from ....resources.context import ExecContext
 from ...layout import NO_ROWS, EvenSegments, Segments
-from ..parallel.split import ROW_COST, split_slabs
+from ..jit import Counts, CountsOut, kernel
+from ..parallel.regions import parallel_for
+from ..parallel.split import ROW_COST
 from ..pointwise.drivers import contiguous
 from ..simd.blocks import BLOCK
 from ..simd.emitting import I32, I64, for_steps, for_vectors, is_set, least
@@ -56,17 +58,28 @@ def extremes(
     is_one_fiber = segments.batch == segments.inner == 1
     bests, places = _extremes(ctx, in_pieces, largest, rows, wants_places, is_one_fiber)
     values, winners = _extremes(ctx, Segments(bests, pieces.groups), largest, NO_ROWS, wants_places)
-
-    def place_winners(index: Any) -> None:
-        down, across = (slice(None),) * 2 if index is ... else index
-        piece = winners[index] + pieces.groups[:-1][down, None]
-        at = piece * segments.inner + np.arange(*across.indices(segments.inner))
-        # An empty segment's winner is unset, and so may be out of range.
-        winners[index] = places.take(at, mode="clip") + pieces.shifts.take(piece, mode="clip")
-
     if wants_places:
-        split_slabs(ctx, place_winners, winners.shape, winners.size * ROW_COST)
+        arguments = places.ravel(), pieces.groups, pieces.shifts, segments.inner, winners.ravel()
+        parallel_for(ctx, _place_winners, arguments, winners.size, winners.size * ROW_COST)
     return values, winners
+
+
+@kernel(warm=["int64"])
+def _place_winners(
+    places: Counts,
+    groups: Counts,
+    shifts: Counts,
+    inner: int,
+    out: CountsOut,
+    start: int,
+    stop: int,
+) -> None:
+    """Replaces the number of each fiber's best piece by the best entry's place in the fiber."""
+    for at in range(start, stop):
+        segment, column = divmod(at, inner)
+        if groups[segment] < groups[segment + 1]:  # An empty segment's winner is unset.
+            piece = groups[segment] + out[at]
+            out[at] = shifts[piece] + places[piece * inner + column]
 
 
 def _extremes(

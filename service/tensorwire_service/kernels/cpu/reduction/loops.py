@@ -56,10 +56,12 @@ class Reducing(NamedTuple):
     beside: Any
     # A sum is divided by this, unless it is 0.
     divisor: Any
-    # This tells a sum to round to x's dtype, or from float64 to float32.
+    # This tells a sum to round to x's dtype, or from float64 to float32. It tells a product that
+    # its exponents are to be read and not written.
     rounds: Any
-    # This is 0, unless the segments are pieces of one fiber. Those after the piece whose number is
-    # at this address cannot change the result.
+    # If the segments are pieces of one fiber, those after some piece may not change the result.
+    is_one_fiber: Any
+    # A loop is given the address of that piece's number, since threads lower it.
     last_needed: Any
 
 
@@ -68,8 +70,13 @@ def over_segments(body: Callable[[Any, Any, Reducing, Any], None]) -> Loop:
 
     def emit(context: Any, builder: Any, address: Any, start: Any, stop: Any, *own: Any) -> None:
         shared = Memory(context, builder, address, INT64, 1)
-        fields = (shared.item(I64(at)) for at in range(len(Reducing._fields) - len(own)))
-        for_steps(builder, start, stop, 1, partial(body, context, builder, Reducing(*own, *fields)))
+        last = len(Reducing._fields) - len(own) - 1
+        fields = [
+            *(shared.item(I64(at)) for at in range(last)),
+            builder.add(address, I64(8 * last)),
+        ]
+        given = Reducing(*own, *fields)
+        for_steps(builder, start, stop, 1, partial(body, context, builder, given))
 
     return Loop(3 + Reducing._fields.index("inner"), emit)
 
@@ -89,7 +96,7 @@ def rows_of(context: Any, builder: Any, given: Reducing, segment: Any) -> tuple[
 
 def is_needless(builder: Any, given: Reducing, piece: Any) -> Any:
     answer = cgutils.alloca_once_value(builder, cgutils.false_bit)
-    with builder.if_then(is_set(builder, given.last_needed)):
+    with builder.if_then(is_set(builder, given.is_one_fiber)):
         pointer = builder.inttoptr(given.last_needed, I64.as_pointer())
         last = builder.load_atomic(pointer, "monotonic", 8, typ=I64)
         builder.store(builder.icmp_signed(">", piece, last), answer)
@@ -97,7 +104,7 @@ def is_needless(builder: Any, given: Reducing, piece: Any) -> Any:
 
 
 def need_none_after(builder: Any, given: Reducing, piece: Any) -> None:
-    with builder.if_then(is_set(builder, given.last_needed)):
+    with builder.if_then(is_set(builder, given.is_one_fiber)):
         pointer = builder.inttoptr(given.last_needed, I64.as_pointer())
         builder.atomic_rmw("min", pointer, piece, "monotonic")
 

@@ -13,10 +13,10 @@ from tensorwire._core.dtypes import FLOAT64, INT64, DType, Tensor, is_float
 from ....resources.context import ExecContext
 from ...layout import NO_ROWS, EvenSegments, Segments
 from ...results import sum_dtype
-from ..pointwise.drivers import apply_into, contiguous
+from ..pointwise.drivers import contiguous
 from ..simd.emitting import is_set
 from ..simd.loops import Group, Loop
-from ..simd.vectors import Vector, where
+from ..simd.vectors import Variable, Vector, where
 from .folds import Fold, Reader, State, folding_loops
 from .running import loop_for, pieces_of, reduce_by
 from .sums import add_up
@@ -34,26 +34,24 @@ def products(ctx: ExecContext, segments: Segments | EvenSegments) -> Tensor:
     in_pieces = Segments(segments.matrix, pieces.offsets)
     if not is_float(dtype):
         return _multiplied(ctx, Segments(_multiplied(ctx, in_pieces, dtype), pieces.groups), dtype)
-    fractions, exponents = _with_exponents(ctx, in_pieces)
-    out, more = _with_exponents(ctx, Segments(fractions, pieces.groups))
+    exponents = ctx.budget.empty((in_pieces.batch, segments.inner), INT64)
+    fractions = Segments(_multiplied(ctx, in_pieces, FLOAT64, exponents), pieces.groups)
     totals = add_up(ctx, Segments(exponents, pieces.groups), INT64, INT64)
-    apply_into(ctx, np.add, (totals, more), totals)
-    apply_into(ctx, np.ldexp, (out, totals), out)
-    return contiguous(ctx, out, dtype)
-
-
-def _with_exponents(ctx: ExecContext, segments: Segments) -> tuple[Tensor, Tensor]:
-    exponents = ctx.budget.empty((segments.batch, segments.inner), INT64)
-    return _multiplied(ctx, segments, FLOAT64, exponents), exponents
+    return contiguous(ctx, _multiplied(ctx, fractions, FLOAT64, totals, rounds=True), dtype)
 
 
 def _multiplied(
-    ctx: ExecContext, segments: Segments | EvenSegments, dtype: DType, exponents: Tensor = NO_ROWS
+    ctx: ExecContext,
+    segments: Segments | EvenSegments,
+    dtype: DType,
+    exponents: Tensor = NO_ROWS,
+    rounds: bool = False,
 ) -> Tensor:
+    """Fills `exponents` with the results' own or, if it `rounds`, scales the results by them."""
     out = ctx.budget.empty((segments.batch, segments.inner), dtype)
     if out.size:
         loop = loop_for(_PRODUCTS.addresses(ctx, segments.matrix.dtype), segments)
-        reduce_by(ctx, loop, segments, NO_ROWS, out, exponents)
+        reduce_by(ctx, loop, segments, NO_ROWS, out, exponents, rounds=rounds)
     return out
 
 
@@ -90,7 +88,7 @@ def _normalized(x: Vector) -> State:
 
 
 class _FloatProduct(Fold):
-    """The state is a fraction and an exponent. Both are written if there is room for both."""
+    """The state is a fraction and an exponent."""
 
     depth = 4
 
@@ -117,12 +115,19 @@ class _FloatProduct(Fold):
 
     def write(self, state: State, length: Any, at: Any, count: Any) -> None:
         (fraction, exponent), given, builder = state, self.given, self.x.builder
-        with builder.if_else(is_set(builder, given.beside)) as (apart, together):
+        total = Variable(exponent)
+        with builder.if_then(is_set(builder, given.rounds)):
+            scales = self.x._replace(address=given.beside, dtype=INT64, lanes=exponent.lanes)
+            total.set(exponent + scales.load(at, count))
+        is_apart = builder.and_(
+            is_set(builder, given.beside), builder.not_(is_set(builder, given.rounds))
+        )
+        with builder.if_else(is_apart) as (apart, together):
             with apart:
                 self.store(fraction, given.out, at, count)
                 self.store(exponent, given.beside, at, count)
             with together:
-                exponent = _clamped(exponent, -2 * _LARGEST_EXPONENT, 2 * _LARGEST_EXPONENT)
+                exponent = _clamped(total.get(), -2 * _LARGEST_EXPONENT, 2 * _LARGEST_EXPONENT)
                 for half in (exponent >> 1, exponent - (exponent >> 1)):
                     fraction *= ((half + _BIAS) << _FRACTION_BITS).viewed_as(FLOAT64)
                 self.store(fraction, given.out, at, count, self.x.dtype)

@@ -19,7 +19,7 @@ from ..parallel.split import ROW_COST, SEGMENT_COST
 from ..pointwise.deferred import Deferred
 from ..pointwise.interpreter import interpret, prepare
 from ..pointwise.loops import GRAIN
-from ..simd.addresses import address_of, on_stack, start_of
+from ..simd.addresses import address_of, on_stack, start_of, word_array
 from ..simd.calls import call_kernel
 from ..simd.emitting import CACHE_LINE
 from ..simd.loops import call_loop
@@ -103,11 +103,10 @@ def reduce_by(
         ahead = max(min(_BYTES_AHEAD // row_bytes, _MOST_ROWS_AHEAD), _ROWS_AHEAD)
         body, arguments = _reduce, (address_of(matrix), itemsize, _SCAN_DISTANCE * is_along)
         scratch, row_cost = None, 2 * row_bytes + ROW_COST if len(listed) else row_bytes
-    last_needed = np.array([NOWHERE]) if is_one_fiber else NO_ROWS
-    bounds = inner, len(offsets) and address_of(offsets), length
-    runs = len(listed) and address_of(listed), len(listed) - 1, ahead
+    bounds = inner, len(offsets) and address_of(offsets, is_read_only=True), length
+    runs = len(listed) and address_of(listed, is_read_only=True), len(listed) - 1, ahead
     results = address_of(out), len(beside) and address_of(beside), divisor, rounds
-    shared = *bounds, *runs, *results, is_one_fiber and address_of(last_needed)
+    shared = *bounds, *runs, *results, is_one_fiber, NOWHERE
     segment_cost = out.itemsize * inner + SEGMENT_COST + length * row_cost
 
     def cost_before(segment: int) -> float:
@@ -116,7 +115,7 @@ def reduce_by(
     if parallel_for(
         ctx,
         body,
-        (loop, np.array(shared, INT64), *arguments),
+        (loop, word_array(shared), *arguments),
         len(out),
         cost_before if len(offsets) else len(out) * segment_cost,
         columns=inner,
@@ -132,7 +131,7 @@ def _source_of(x: Deferred) -> int:
         if not isinstance(each, np.ndarray):
             continue
         if each.flags.c_contiguous and (each.size, each.itemsize) == (x.size, x.itemsize):
-            return address_of(each)
+            return address_of(each, is_read_only=True)
     return 0
 
 

@@ -6,7 +6,8 @@ so the tests put arrays against a page that cannot be read.
 
 import ctypes
 import inspect
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, TypeAlias, TypeVar, cast
 
@@ -29,12 +30,32 @@ NULL: Address = 0
 R = TypeVar("R")
 
 _pointer_at = ctypes.c_int64.from_address
-_HEADER_BYTES = object.__basicsize__
+HEADER_BYTES = object.__basicsize__
 
 
-def address_of(array: Tensor) -> Address:
-    """Gives `array.ctypes.data` in a fifth of the time. NumPy's ABI puts it after the header."""
-    return _pointer_at(id(array) + _HEADER_BYTES).value
+class _Capturing(threading.local):
+    # While this thread captures a graph, that must know of every address that is taken.
+    current: Any = None
+
+
+capturing = _Capturing()
+
+
+def address_of(array: Tensor, is_read_only: bool = False) -> Address:
+    """Gives `array.ctypes.data` in a fifth of the time. NumPy's ABI puts it after the header.
+
+    If no kernel will write to the array, a graph may keep a copy of it as a constant.
+    """
+    if capturing.current:
+        return cast(Address, capturing.current.address_of(array, is_read_only))
+    return _pointer_at(id(array) + HEADER_BYTES).value
+
+
+def word_array(words: Sequence[int]) -> Tensor:
+    """Gives int64 for a kernel, of which some are addresses."""
+    if capturing.current:
+        return cast(Tensor, capturing.current.word_array(words))
+    return np.array(words, INT64)
 
 
 @intrinsic

@@ -21,16 +21,16 @@ MOST_WORDS, _BOUNDS = 96, 4
 _WORDS = types.UniTuple(types.int64, MOST_WORDS)
 
 
-def as_words(arguments: Sequence[Any]) -> list[int]:
+def as_words(arguments: Sequence[Any], is_read_only: Sequence[bool]) -> list[int]:
     words: list[int] = []
-    for each in arguments:
+    for each, is_constant in zip(arguments, is_read_only, strict=False):
         if type(each) is int:
             words.append(each)
         elif isinstance(each, np.ndarray):
             (size,), itemsize = each.shape, each.itemsize
             assert size < 2 or each.strides == (itemsize,)
             # Numba's array starts with two owners, which a kernel does without.
-            words += 0, 0, size, itemsize, address_of(each), size, itemsize
+            words += 0, 0, size, itemsize, address_of(each, is_constant), size, itemsize
         else:
             words += each if isinstance(each, tuple) else [each]
     assert len(words) + _BOUNDS <= MOST_WORDS

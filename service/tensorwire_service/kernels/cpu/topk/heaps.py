@@ -145,7 +145,7 @@ def best_of_small(
     """Gives the values and the places, as columns, by one call of a kernel."""
     dtype, count = fibers.matrix.dtype, slots.item(-1)
     values, places = ctx.budget.empty((count, 1), dtype), ctx.budget.empty((count,), INT64)
-    heaps = slots, np.empty(count, INT64), places
+    heaps = slots, ctx.budget.empty((count,), INT64), places
     _offer_all(ctx, fibers, order_of(dtype, not largest), NO_ROWS, None, heaps, values=values)
     return values, places[:, None]
 
@@ -163,7 +163,7 @@ def _offer_all(
 ) -> None:
     bits, offsets, slots = flat_bits(ctx, fibers.matrix), fibers.offsets, heaps[0]
     flags = (NO_ROWS, offsets) if mask is None else (mask.flags.view(np.int8), mask.starts)
-    out = bits[:0].copy() if values is None else values.ravel().view(bits.dtype)
+    out = np.empty(0, bits.dtype) if values is None else values.ravel().view(bits.dtype)
     longest = len(bits) if len(bits) <= TUNING.topk_piece else longest_of(ctx, offsets)
 
     def cost_before(fiber: int) -> float:
