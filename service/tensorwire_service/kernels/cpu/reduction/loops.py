@@ -48,7 +48,7 @@ class Reducing(NamedTuple):
     # Unless this is 0, the segments are runs of this list of rows, which ends at `last_listed`.
     listed: Any
     last_listed: Any
-    # Going across, the row this far ahead is prefetched, with `fetch` added to its address.
+    # Going across, the row this far ahead is prefetched. That is of whole rows from x + `fetch`.
     ahead: Any
     out: Any
     # This is 0, or has an item for each result: an extreme's position, a product's exponent, or
@@ -175,14 +175,14 @@ class Tile:
             with wide:
                 for_steps(builder, I64(0), self._width, ACROSS_LANES, whole)
 
-    def row(self, position: Any) -> Memory:
+    def row(self, position: Any, pitch: Any = None) -> Memory:
         builder, given = self._builder, self._given
         number = cgutils.alloca_once(builder, I64)
         builder.store(position, number)
         with builder.if_then(is_set(builder, given.listed)):
             listed = Memory(self._context, builder, given.listed, INT64, 1)
             builder.store(listed.item(least(builder, position, given.last_listed)), number)
-        start = builder.mul(builder.load(number), given.pitch)
+        start = builder.mul(builder.load(number), pitch or given.pitch)
         return self._x._replace(address=builder.ptrtoint(self._x.pointer(start), I64))
 
     def _for_bands(self, first: Any, end: Any, body: Callable[..., None]) -> None:
@@ -191,7 +191,7 @@ class Tile:
         def band(size: int, top: Any) -> None:
             positions = [builder.add(top, I64(step)) for step in range(size)]
             rows = [self.row(each) for each in positions]
-            later = [self.row(builder.add(each, given.ahead)) for each in positions]
+            later = [self.row(builder.add(each, given.ahead), given.inner) for each in positions]
             later = [row._replace(address=builder.add(row.address, given.fetch)) for row in later]
 
             def fetch(column: Any) -> None:

@@ -204,7 +204,7 @@ def _reduce_formula(
             if outcome:
                 return outcome  # type: ignore[no-any-return]
         # The next tile's source is fetched while this one is reduced.
-        fetch = source + bottom * inner * itemsize - tile if source and width == inner else 0
+        fetch = source + ((bottom - top) * inner + left) * itemsize - origin if source else 0
         chunk = start_of(shared), start, end
         call_loop(loop, (*chunk, origin, pitch, left, width, fetch, top, bottom, state))
         start, top = end if bottom == last_row else start, bottom

@@ -88,9 +88,11 @@ class _Sum(Fold):
         return (self.constant(0, self._wide),)
 
     def take(self, state: State, rows: list[Vector]) -> State:
-        for row in rows:
-            state = self.merge(state, (row.astype(self._wide),))
-        return state
+        """Rows are added in pairs first, so that few additions wait for the running total."""
+        terms = [row.astype(self._wide) for row in rows]
+        while len(terms) > 1:
+            terms = [*terms[2:], terms[0] + terms[1]]
+        return self.merge(state, (terms[0],))
 
     def merge(self, first: State, second: State) -> State:
         return (first[0] + second[0],)
