@@ -12,6 +12,8 @@ from tensorwire._core.text import CODE, Dictionary
 
 from ....resources.context import ExecContext
 from ..jit import Counts, CountsOut, Items, ItemsOut, inline, kernel
+from ..simd.addresses import int64_at, on_stack
+from ..simd.intrinsics import prefetch_items
 from .byte_strings import bytes_as_number, common_bytes
 from .hashing import ABSENT, KeyIndex, home_slot
 
@@ -25,6 +27,7 @@ _COST_AT_ONCE = 1 << 24
 # collide for at most n arguments, so nobody can choose strings that all do.
 _PRIME = (1 << 61) - 1
 _RECENT_CODES = 1 << 11
+_AT_ONCE, _PREFETCHED_BYTES = 32, 32
 
 
 class DictionaryIndex(NamedTuple):
@@ -127,21 +130,34 @@ def _is_at(offsets: Counts, data: Items, code: int, text: Items, start: int, sto
 
 
 @inline
-def _slot(
-    offsets: Counts, data: Items, slots: Items, seed: int, text: Items, start: int, stop: int
-) -> int:
-    """Gives the slot that holds `text[start:stop]`, or the free one where it belongs."""
+def _home(slots: Items, seed: int, text: Items, start: int, stop: int) -> int:
+    """Gives the first slot to try for `text[start:stop]`."""
     mixed = np.uint64(stop - start)
     for piece in range(start, stop, 7):  # Seven bytes are below the prime.
         digit = np.uint64(bytes_as_number(text, piece, min(stop - piece, 7)))
         mixed = _times(mixed + digit, np.uint64(seed))
     mixed *= np.uint64(0x9E3779B97F4A7C15)
-    slot = np.int64(mixed >> np.uint64(32)) & (len(slots) - 1)
+    return int(np.int64(mixed >> np.uint64(32)) & (len(slots) - 1))
+
+
+@inline
+def _slot(
+    offsets: Counts, data: Items, slots: Items, slot: int, text: Items, start: int, stop: int
+) -> int:
+    """From this one on, finds the slot that holds `text[start:stop]`, or the first free one."""
     while slots[slot] != ABSENT:
         if slots[slot] < len(offsets) - 1 and _is_at(offsets, data, slots[slot], text, start, stop):
             break
         slot = (slot + 1) & (len(slots) - 1)
     return int(slot)
+
+
+@inline
+def _recent_pair(recent: Counts, data: Items, start: int, stop: int) -> tuple[int, int]:
+    """Gives the place of a string's pair, and its last bytes."""
+    count = min(stop - start, 8)
+    tail = bytes_as_number(data, stop - count, count) if count else 0
+    return 2 * home_slot(0, len(recent) // 2, tail), tail
 
 
 @kernel(warm=["uint8 int32 int32"])
@@ -154,20 +170,34 @@ def _add(
     recent: CountsOut,
     out: ItemsOut,
 ) -> None:
-    """`recent` has pairs of a string's last bytes and its code, to hash a category only once."""
-    for code in range(first, first + len(out)):
-        start, stop = offsets[np.uint64(code)], offsets[np.uint64(code + 1)]
-        count = min(stop - start, 8)
-        tail = bytes_as_number(data, stop - count, count) if count else 0
-        pair = 2 * home_slot(0, len(recent) // 2, tail)
-        known = recent[pair + 1] if recent[pair] == tail else ABSENT
-        if known == ABSENT or not _is_at(offsets, data, known, data, start, stop):
-            slot = _slot(offsets, data, slots, seed, data, start, stop)
+    """`recent` has pairs of a string's last bytes and its code, to hash a category only once.
+
+    A few strings go through each stage together, so that their cache misses overlap.
+    """
+    waiting, homes = int64_at(on_stack(8 * _AT_ONCE)), int64_at(on_stack(8 * _AT_ONCE))
+    for top in range(first, first + len(out), _AT_ONCE):
+        count = 0
+        for code in range(top, min(top + _AT_ONCE, first + len(out))):
+            start, stop = offsets[np.uint64(code)], offsets[np.uint64(code + 1)]
+            pair, tail = _recent_pair(recent, data, start, stop)
+            known = out[code - first] = recent[pair + 1] if recent[pair] == tail else ABSENT
+            if known == ABSENT or not _is_at(offsets, data, known, data, start, stop):
+                waiting[count], homes[count] = code, _home(slots, seed, data, start, stop)
+                prefetch_items(slots, homes[count], 1)
+                count += 1
+        for i in range(count):
+            prefetch_items(offsets, slots[homes[i]], 2)
+        for i in range(count):
+            if 0 <= slots[homes[i]] < len(offsets):
+                prefetch_items(data, offsets[slots[homes[i]]], _PREFETCHED_BYTES)
+        for i in range(count):
+            code = waiting[i]
+            start, stop = offsets[np.uint64(code)], offsets[np.uint64(code + 1)]
+            slot = _slot(offsets, data, slots, homes[i], data, start, stop)
             if slots[slot] == ABSENT:
                 slots[slot] = code
-            known = slots[slot]
-            recent[pair], recent[pair + 1] = tail, known
-        out[code - first] = known
+            pair, tail = _recent_pair(recent, data, start, stop)
+            recent[pair], recent[pair + 1], out[code - first] = tail, slots[slot], slots[slot]
 
 
 @kernel(warm=["uint8 int32 uint8 int32"])
@@ -181,4 +211,5 @@ def _find(
     out: ItemsOut,
 ) -> None:
     for i in range(len(out)):
-        out[i] = slots[_slot(offsets, data, slots, seed, text, bounds[i], bounds[i + 1])]
+        home = _home(slots, seed, text, bounds[i], bounds[i + 1])
+        out[i] = slots[_slot(offsets, data, slots, home, text, bounds[i], bounds[i + 1])]
