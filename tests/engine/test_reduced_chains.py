@@ -22,6 +22,7 @@ REDUCTIONS = ["sum", "mean", "max", "min", "argmax", "argmin", "any", "all", "pr
 TERMS = {
     "square": lambda p, x, y: x * x,
     "distance": lambda p, x, y: (x - y) * (x - y),
+    "power": lambda p, x, y: (x - y) ** 2,
     "filter": lambda p, x, y: (x > y) | (x < 0),
     "choice": lambda p, x, y: p.where(x, x, y),
     "quotient": lambda p, x, y: x // y,
@@ -61,6 +62,14 @@ def test_a_reduced_chain_gives_the_bits_and_errors_of_its_steps(
     for name in REDUCTIONS:
         axis = data.draw(st.none() | one | (one if "arg" in name else st.lists(one, unique=True)))
         assert_fused_is_unfused(local, terms, name, axis, x=x, y=y)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "int8"])
+def test_a_sum_of_squares_rounds_or_wraps_each_square_in_any_layout(local, dtype):
+    x = np.random.default_rng(0).uniform(-100, 100, (300, 1100)).astype(dtype)
+    for given_x in (x, x.T, x[:, ::2], np.broadcast_to(x[0], x.shape)):
+        for name, axis in (("sum", 0), ("sum", 1), ("mean", 1), ("sum", None)):
+            assert_fused_is_unfused(local, "square", name, axis, x=given_x, y=0)
 
 
 @pytest.mark.parametrize("shape", [(70_001, 3), (601, 1100), (3, 70_001), (13, 17, 1031)])

@@ -1,6 +1,6 @@
 """A formula's result that is never built. A reduction computes it a tile at a time instead."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, cast
 
@@ -63,3 +63,18 @@ def deferred(
     if dtype == BOOL and formula[-1].operation == "where":  # This passes on a true byte as it is.
         formula = *formula, Instruction("to_bool", BOOL, (Term(False, len(formula) - 1),))
     return cast(Tensor, Deferred(formula, operands, shape, dtype, shape))
+
+
+def square_roots(x: Tensor) -> Tensor | None:
+    """If x is deferred and its last instruction squares something, gives that."""
+    if not isinstance(x, Deferred):
+        return None
+    *before, (operation, dtype, (first, *others)) = x.formula
+    if not (operation == "square" or (operation == "multiply" and others == [first])):
+        return None
+    if first == Term(False, len(before) - 1):
+        return cast(Tensor, replace(x, formula=tuple(before)))
+    roots = x.operands[first.position] if first.is_operand and not before else None
+    if not isinstance(roots, np.ndarray) or (roots.dtype, roots.size) != (dtype, x.size):
+        return None
+    return roots.reshape(x.shape) if roots.flags.c_contiguous and roots.flags.aligned else None

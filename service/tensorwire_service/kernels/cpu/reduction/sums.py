@@ -10,6 +10,7 @@ from tensorwire._core.dtypes import FLOAT32, FLOAT64, DType, Tensor, is_float, i
 from ....resources.context import ExecContext
 from ...layout import NO_ROWS, EvenSegments, Segments, lengths_of
 from ...results import sum_dtype
+from ..pointwise.deferred import square_roots
 from ..pointwise.drivers import apply_ufunc, contiguous
 from ..simd.emitting import I64, is_set
 from ..simd.loops import Group, Loop
@@ -71,7 +72,10 @@ def add_up(
     out = ctx.budget.empty((segments.batch, inner), result)
     if out.size:
         group = _SUMS if wide == accumulator(matrix.dtype, False) else _SUMS_AS_FLOATS
-        group = _WEIGHTED_SUMS if len(factors) else group
+        if len(factors):
+            group = _WEIGHTED_SUMS
+        elif group is _SUMS and (roots := square_roots(matrix)) is not None:
+            group, matrix = _SQUARES, roots
         loop = loop_for(group.addresses(ctx, matrix.dtype), segments, rows)
         if matrix is not segments.matrix:
             segments = segments._replace(matrix=matrix)
@@ -97,6 +101,11 @@ class _Sum(Fold):
     def merge(self, first: State, second: State) -> State:
         return (first[0] + second[0],)
 
+    def _rounded(self, product: Vector) -> Vector:
+        """Gives it as `multiply` would have left it, in the rows' dtype."""
+        x = self.x
+        return decoded(x.context, encoded(x.context, product, x.dtype), x.dtype)
+
     def write(self, state: State, length: Any, at: Any, count: Any) -> None:
         (totals,), given, builder = state, self.given, self.x.builder
         if totals.is_float:
@@ -121,12 +130,18 @@ class _Sum(Fold):
 
 class _WeightedSum(_Sum):
     def terms(self, top: Any, rows: list[Vector]) -> list[Vector]:
-        """Each product is rounded to the rows' dtype, as `multiply` would leave it."""
         x, factors = self.x, self.x._replace(address=self.given.beside)
         products = (
             row * factors.spread(x.builder.add(top, I64(at))) for at, row in enumerate(rows)
         )
-        return [decoded(x.context, encoded(x.context, each, x.dtype), x.dtype) for each in products]
+        return [*map(self._rounded, products)]
+
+
+class _SumOfSquares(_Sum):
+    """Norms and distances square their terms here, which saves a pass over each tile."""
+
+    def take(self, state: State, rows: list[Vector]) -> State:
+        return super().take(state, [self._rounded(row * row) for row in rows])
 
 
 def _weighted_loops_for(dtype: DType) -> dict[str, Loop]:
@@ -139,4 +154,7 @@ def _loops_for(mean: bool, dtype: DType) -> dict[str, Loop]:
 
 _SUMS = Group("sums", partial(_loops_for, False), warm=["float32", "float64", "int64"])
 _SUMS_AS_FLOATS = Group("means", partial(_loops_for, True), warm=["int64"])
+_SQUARES = Group(
+    "squares", partial(folding_loops, partial(_SumOfSquares, False)), ["float32", "int64"]
+)
 _WEIGHTED_SUMS = Group("weighted_sums", _weighted_loops_for, warm=["float32"])
