@@ -12,6 +12,7 @@ _MULTIPLICATIONS_A_SQUARE = 1 << 32
 # Where y is multiplied as it lies, its tile need not fit the cache.
 _UNCONVERTED_GAIN = 8
 _MOST_FLOATS_READ = 1 << 24
+_ENOUGH_TILES = 4
 # A product is deep if its depth is this many times its longer side.
 _DEEP_RATIO = 4
 
@@ -34,6 +35,9 @@ def tile_for(rows: int, depth: int, columns: int, dtype: DType, converts_y: bool
     widest = min(TUNING.product_tile_items // _within(rows, side), items_of_y // depth)
     width = _within(max(widest - widest % side, side), columns)
     height = _within(max(TUNING.product_tile_items // max(depth, width), 2 * side), rows)
+    # Stripes are equally high, and a small product has several, so that threads can share it.
+    wanted = min(_ENOUGH_TILES * width // max(columns, 1), 4 * rows // (3 * side))
+    height = _within(-(-rows // max(-(-rows // height), wanted, 1)), height)
     if is_float(dtype):
         multiplications, read = TUNING.float_multiplications, _MOST_FLOATS_READ
     else:  # NumPy's own loops do not work in blocks, so their operands should fit the cache.

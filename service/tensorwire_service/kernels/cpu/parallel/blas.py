@@ -10,26 +10,30 @@ from threadpoolctl import ThreadpoolController
 
 _lock = threading.Lock()
 _users = 0
-_limiter: Any = None
+# For each library, the threads that it had before.
+_restored: dict[Any, int] = {}
 
 
 @cache
 def libraries() -> Any:
-    return ThreadpoolController().select(user_api="blas")
+    return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 @contextmanager
 def single_threaded() -> Iterator[None]:
     """The setting is process-wide, so it is restored for a program that embeds the service."""
-    global _users, _limiter
+    global _users
     with _lock:
         _users += 1
         if _users == 1:
-            _limiter = libraries().limit(limits=1)
+            for each in libraries():
+                _restored[each] = each.get_num_threads()
+                each.set_num_threads(1)
     try:
         yield
     finally:
         with _lock:
             _users -= 1
             if _users == 0:
-                _limiter.restore_original_limits()
+                for each, threads in _restored.items():
+                    each.set_num_threads(threads)
