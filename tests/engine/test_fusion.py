@@ -5,10 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from support.checks import assert_same
 from support.fusing import assert_agrees_unfused, peak_memory
 from support.strategies import indices, raggeds, shapes, sizes, tensors
 from tensorwire import Pipeline, Ragged, column
 from tensorwire._core.dtypes import DTYPES
+from tensorwire_service import Embedded
 from tensorwire_service.engine.plan import Plan
 from tensorwire_service.engine.program import steps_of
 from tensorwire_service.resources.limits import Limits
@@ -94,6 +96,21 @@ def test_float64_bags_add_in_the_same_order(local, how, is_weighted, element):
     inputs = {"table": rng.normal(size=(500, *element)), "ids": ids}
     inputs |= {"weights": weights} if is_weighted else {}
     assert_fusion_changes_nothing(local, p, {"terms": terms}, **inputs)
+
+
+@pytest.mark.parametrize("threads", [1, 9])
+@pytest.mark.parametrize("largest", [True, False])
+def test_a_few_queries_rank_a_table_alike_on_any_number_of_threads(tune, threads, largest):
+    tune(split_cost=1 << 12, product_tile_items=1 << 10)
+    rng = np.random.default_rng(0)
+    queries, table = (rng.integers(-2, 3, (n, 5)).astype(np.float32) for n in (37, 5003))
+    table[[7, 4000], 0] = np.nan
+    p = Pipeline()
+    scores = p.matmul(p.input("queries"), p.input("table"), transpose_y=True)
+    p.output(**p.topk(scores, k=6, largest=largest)._asdict())
+    with Embedded(threads=threads) as tw:
+        found = tw.run(p, queries=queries, table=table)
+        assert_same(found, tw.topk(queries @ table.T, k=6, largest=largest)._asdict(), "value")
 
 
 def test_an_empty_bag_with_ragged_weights_is_named_as_ragged(local):

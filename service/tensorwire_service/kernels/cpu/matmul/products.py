@@ -13,13 +13,14 @@ from ...formula import one_cast
 from ...layout import EvenSegments
 from ...results import product_shape
 from ..parallel import blas
+from ..parallel.regions import parallel_for
 from ..parallel.split import split_slabs, touch_pages
 from ..pointwise.drivers import contiguous, converted
 from ..pointwise.interpreter import evaluate_into
 from ..reduction.sums import sums
 from . import tiles
 from .integers import SCRATCH_BYTES, integer_product
-from .scores import DEEPEST, packed_queries, scores
+from .scores import DEEPEST, ROWS_KEPT, is_ready, packed_queries, score_rows, scores
 
 _NARROW_COLUMNS = 32
 _FLOAT_MULTIPLICATIONS_A_BYTE = 4
@@ -109,7 +110,11 @@ class Product:
         return total
 
     def write(self, out: Tensor) -> None:
-        height, width, _ = self._tile
+        x, y, (height, width, _) = self._x, self._y, self._tile
+        if self._is_narrow and is_ready(x) and is_ready(out):
+            arguments = x.ravel(), len(y), packed_queries(y.T), y.shape[1], out.ravel()
+            parallel_for(self._ctx, score_rows, arguments, len(x), self._cost, height=ROWS_KEPT)
+            return
 
         def task(start: int, stop: int) -> None:
             for down, along in (divmod(tile, self._across) for tile in range(start, stop)):
@@ -122,10 +127,10 @@ class Product:
 
 
 def _write_product(ctx: ExecContext, x: Tensor, y: Tensor, out: Tensor) -> None:
-    is_ready = y.dtype == out.dtype and not is_half(y.dtype)
+    is_weighable = y.dtype == out.dtype and not is_half(y.dtype)
     if not (is_float(out.dtype) and (step := tiles.depth_step(len(x), len(y), y.shape[1]))):
         Product(ctx, x, y, out.dtype).write(out)
-    elif len(x) == 1 < out.size and y.flags.c_contiguous and is_ready:
+    elif len(x) == 1 < out.size and y.flags.c_contiguous and is_weighable:
         # A weighted sum of rows needs no Python between chunks, and measured 1.5 times as fast.
         weights = contiguous(ctx, x, y.dtype).ravel()
         totals = sums(ctx, EvenSegments(y, 1, len(y)), False, factors=weights)

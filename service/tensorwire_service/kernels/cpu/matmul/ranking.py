@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorwire._core.dtypes import DType, Tensor
+from tensorwire._core.dtypes import FLOAT32, DType, Tensor
 from tensorwire._core.ragged import Ragged
 
 from ....resources.context import ExecContext
@@ -18,6 +18,8 @@ from ..pointwise.interpreter import cost_of_an_entry, evaluate
 from ..topk.exclusions import kept, widened
 from ..topk.heaps import Heaps, Mask
 from .products import Product
+from .scanning import best_rows
+from .scores import is_ready
 
 # A tile's entry needs its new score at the widest, a copy of that in row order, and its flag.
 _SCRATCH_AN_ENTRY = 8 + 8 + 1
@@ -61,12 +63,22 @@ class _RankedProduct(Product):
             ctx.budget.reserve(at_once * self._tile.height * self._tile.width * _SCRATCH_AN_ENTRY)
 
     def best(self, slots: Tensor, largest: bool) -> tuple[Tensor, Tensor]:
-        """Gives the values and columns of each row's best entries, and never holds a row whole.
-
-        Each tile borrows heaps that no other thread is using for its rows. They are then merged.
-        """
-        ctx, dtype, (height, width, _) = self._ctx, self._ranked_as, self._tile
+        """Gives the values and columns of each row's best entries, and never holds a row whole."""
+        ctx, dtype, rows = self._ctx, self._ranked_as, self._y.T
         order = order_of(dtype, reverse=not largest)
+        is_plain = self._is_flipped and not self._formula and self._where is None
+        if is_plain and self._down == 1 and dtype == FLOAT32 and is_ready(rows):
+            *others, merged = best_rows(ctx, self._x, rows, order, slots, self._cost)
+        else:
+            *others, merged = self._by_tiles(slots, order)
+        merged.merge(others, slots)
+        keys = merged.keys
+        values = tabulated(ctx, len(keys), lambda part: values_of(keys[part], dtype, order), dtype)
+        return values, merged.places
+
+    def _by_tiles(self, slots: Tensor, order: Order) -> list[Heaps]:
+        """Each tile borrows heaps that no other thread is using for its rows."""
+        ctx, (height, width, _) = self._ctx, self._tile
         heaps = [Heaps(ctx, slots) for _ in range(min(ctx.pool.threads, self._across))]
         for each in heaps:
             each.clear(0, len(self._x))
@@ -83,11 +95,7 @@ class _RankedProduct(Product):
 
         with blas.single_threaded():
             ctx.split(task, self._down * self._across, self._cost)
-        *others, merged = heaps
-        merged.merge(others, slots)
-        keys = merged.keys
-        values = tabulated(ctx, len(keys), lambda part: values_of(keys[part], dtype, order), dtype)
-        return values, merged.places
+        return heaps
 
     def _rescored(self, top: int, left: int) -> Tensor:
         tile = self._multiply(top, left)

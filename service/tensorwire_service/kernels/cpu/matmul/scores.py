@@ -25,7 +25,7 @@ STRIP_ROWS = 6
 _LANES = 32 if llvm.get_host_cpu_features().get("avx512f") else 16
 GROUP_BYTES = _LANES * FLOAT32.itemsize
 # This many rows stay in the cache while every group of queries passes over them.
-_ROWS_KEPT = 8 * STRIP_ROWS
+ROWS_KEPT = 8 * STRIP_ROWS
 # Each score is one running total, whose rounding error grows with the depth.
 DEEPEST = 4096
 
@@ -49,10 +49,16 @@ def packed_queries(x: Tensor) -> Tensor:
     return packed
 
 
+def is_ready(rows: Tensor) -> bool:
+    """Whether `score_rows` can read them where they lie."""
+    return rows.dtype == FLOAT32 and rows.flags.c_contiguous and rows.flags.aligned
+
+
 def scores(ctx: ExecContext, rows: Tensor, packed: Tensor, queries: int) -> Tensor:
     """Gives rows @ x.T, from `packed_queries(x)`. No size is zero."""
     out = aligned(len(rows) * queries, FLOAT32)
-    _scores(ctx, np.require(rows, None, ["C", "A"]).ravel(), rows.shape[1], packed, queries, out)
+    flat = np.require(rows, None, ["C", "A"]).ravel()
+    score_rows(ctx, flat, rows.shape[1], packed, queries, out, 0, len(rows))
     return out.reshape(len(rows), queries)
 
 
@@ -109,7 +115,7 @@ def _score_strip(_: Any, table_rows: Any, group: Any, out: Any, strip: Any) -> A
         table = address(context, builder, table_rows, arguments[0], I64(0), items)
         size = builder.mul(depth, I64(_LANES))
         queries = address(context, builder, group, arguments[1], I64(0), size)
-        later = builder.gep(table, [builder.mul(depth, I64(_ROWS_KEPT))])
+        later = builder.gep(table, [builder.mul(depth, I64(ROWS_KEPT))])
 
         def store(totals: list[Vector]) -> None:
             for number, total in zip(_row_numbers(builder, rows), totals, strict=True):
@@ -123,12 +129,13 @@ def _score_strip(_: Any, table_rows: Any, group: Any, out: Any, strip: Any) -> A
 
 
 @kernel(warm=["float32"])
-def _scores(rows: Items, depth: int, packed: Items, queries: int, out: ItemsOut) -> None:
-    count = len(rows) // depth
-    for top in range(0, count, _ROWS_KEPT):
+def score_rows(
+    rows: Items, depth: int, packed: Items, queries: int, out: ItemsOut, start: int, stop: int
+) -> None:
+    for top in range(start, stop, ROWS_KEPT):
         for lane in range(0, queries, _LANES):
-            for row in range(top, min(top + _ROWS_KEPT, count), STRIP_ROWS):
-                rows_here, lanes = min(STRIP_ROWS, count - row), min(_LANES, queries - lane)
+            for row in range(top, min(top + ROWS_KEPT, stop), STRIP_ROWS):
+                rows_here, lanes = min(STRIP_ROWS, stop - row), min(_LANES, queries - lane)
                 strip = _Strip(rows_here, lanes, depth, pitch=queries)
                 target = out[row * queries + lane :]
                 _score_strip(rows[row * depth :], packed[lane * depth :], target, strip)

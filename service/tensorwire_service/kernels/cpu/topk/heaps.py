@@ -57,11 +57,12 @@ class Mask(NamedTuple):
 class Heaps:
     """Heap i has the slots slots[i] to slots[i + 1]. An empty slot has the place NOWHERE."""
 
-    def __init__(self, ctx: ExecContext, slots: Tensor) -> None:
-        self._ctx = ctx
-        self.slots = slots
-        self.keys = ctx.budget.empty((int(slots[-1]),), INT64)
-        self.places = ctx.budget.empty(self.keys.shape, INT64)
+    def __init__(self, ctx: ExecContext, slots: Tensor, *room: Tensor) -> None:
+        """`room` is the keys and the places, if they are allocated already."""
+        self._ctx, self.slots = ctx, slots
+        self.keys, self.places = room or (
+            ctx.budget.empty((int(slots[-1]),), INT64) for _ in range(2)
+        )
 
     def clear(self, start: int, stop: int) -> None:
         for used in stretches(self._ctx, self.slots.item(stop), self.slots.item(start)):
@@ -82,7 +83,7 @@ class Heaps:
         """
         floors = scratch(bits.shape[1], bits.dtype)
         heaps = (self.slots[start : start + bits.shape[1] + 1], self.keys, self.places)
-        _offer_columns(self._ctx, bits.ravel(), order, first, *heaps, floors)
+        offer_columns(self._ctx, bits.ravel(), order, first, *heaps, floors)
 
     def merge(self, others: Sequence["Heaps"], offsets: Tensor) -> None:
         """Offer the slots offsets[i] to offsets[i + 1] of the others to heap i, and sort it."""
@@ -298,7 +299,7 @@ def _offer(
 
 
 @kernel()
-def _offer_columns(
+def offer_columns(
     bits: Items,
     order: Order,
     first: int,
