@@ -35,6 +35,9 @@ class Peer(Protocol):
 
     def read_into(self, scope: Scope, rest: memoryview, most: int) -> int: ...
 
+    def join_head_and_body(self, scope: Scope) -> None:
+        """Call this before the head of a reply whose body follows at once, in one message."""
+
     def keep_sending(self, reply_bytes: int) -> None:
         """Call this before each piece of a reply of that size. It raises after a disconnect."""
 
@@ -150,12 +153,15 @@ class Exchange:
         if reply.status not in (204, 304):
             kind = reply.media_type.encode()
             headers = [(b"content-type", kind), (b"content-length", b"%d" % size), *headers]
-        await self.send({"type": "http.response.start", "status": reply.status, "headers": headers})
+        head = {"type": "http.response.start", "status": reply.status, "headers": headers}
         if size < _JOIN_BELOW:
-            self.request.bytes_out = size
             whole = b"".join(produced(reply.chunks))
-            await self._send({"type": "http.response.body", "body": whole})
-            return None
+            if peer := self._peer:
+                peer.join_head_and_body(self.scope)
+            await self.send(head)
+            self.request.bytes_out = size
+            return await self._send({"type": "http.response.body", "body": whole})
+        await self.send(head)
         await self._send_chunks(reply.chunks, size)
         return await self.send({"type": "http.response.body", "body": b""})
 

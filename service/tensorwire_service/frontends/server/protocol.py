@@ -54,6 +54,21 @@ class _Flow(FlowControl):
             super().resume_reading()
 
 
+class _JoinedWrites:
+    """Stands in for a reply's transport, and sends its first two writes in one system call."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._write, self.close = transport.write, transport.close
+        self._first: bytes | None = None
+
+    def write(self, data: bytes) -> None:
+        if self._first is None:
+            self._first = data
+        else:
+            self._write(self._first + data)
+            self._first = b""
+
+
 class HttpProtocol(HttpToolsProtocol):
     parser: Any
     flow: _Flow
@@ -224,6 +239,11 @@ class HttpProtocol(HttpToolsProtocol):
             self._body_bytes += count
             self._credit(count)
         return count
+
+    def join_head_and_body(self, scope: Scope) -> None:
+        cycle: Any = self._answering
+        if cycle and cycle.scope is scope and scope["method"] != "HEAD":
+            cycle.transport = _JoinedWrites(cycle.transport)
 
     def keep_sending(self, reply_bytes: int) -> None:
         self._reply_bytes = reply_bytes
