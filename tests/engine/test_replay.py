@@ -130,6 +130,22 @@ def test_a_number_whose_value_decides_more_than_an_operand_is_never_baked_in(
         assert_same(local.run(plan, x=X, a=a)["out"], function(X, a=a), "close")
 
 
+def test_how_a_parameter_was_written_is_never_baked_in(local, replays):
+    plan = {
+        "steps": [{"id": "out", "expr": "where(a == '7x', x, -x) + where(b == 'true', 1, 0)"}],
+        "outputs": {"out": "out"},
+        "params": {"a": None, "b": None},
+    }
+    for flag in (True, False, True):
+        assert_same(local.run(plan, x=X, a=7, b=flag)["out"], flag - X.astype(float), "value")
+
+
+def test_a_replay_holds_only_its_results_afterwards(replays):
+    ctx = ExecContext(POOL, Limits(1 << 30))
+    assert run("var", {"x": np.ones((1000, 3), np.float32)}, ctx, axis=1)["out"].nbytes == 4000
+    assert replays == [True] and ctx.budget.held == 4000
+
+
 def test_layouts_that_differ_only_in_strides_lengths_or_sharing_are_told_apart(local, replays):
     difference = pipeline(lambda x, y: (x - y).sum(axis=1))
     for y in 2 * [X, X + 1, np.asfortranarray(X * 3), X[::-1], np.broadcast_to(X[1], X.shape)]:

@@ -64,8 +64,7 @@ class PreparedStep:
             inferred.details = inferred.details._replace(is_condition=True)
         self._details = (inferred.details,) * op.takes_details
         self.needs_typing = needs_typing(step, inputs.values())
-        slots = (op.inputs[name] for name in inputs)
-        self._converted = [slot for slot in slots if slot.converts(inputs[slot.name])]
+        self._converted = [op.inputs[n] for n, x in inputs.items() if op.inputs[n].converts(x)]
         # A caller can use `call` by itself if there is no search, conversion or alias to handle.
         self.is_plain = not (self.needs_typing or op.role is Role.SEARCH or op.input_aliases)
 

@@ -26,6 +26,8 @@ from .program import Call, Constant, Program
 Columns: TypeAlias = Mapping[ColumnName, StoredColumn]
 Execute: TypeAlias = Callable[[Call, Any, ExecContext], dict[str, Value]]
 
+# This stands for how a parameter was written, which may differ between replays.
+_UNREADABLE: Any = object()
 _PLAIN_DTYPES = frozenset(DTYPES.values())
 # A layout has so many items at most. Lengths are part of it, since rules and drivers read them.
 _LONGEST_LAYOUT, _MAX_OFFSETS = 256, 1 << 13
@@ -41,6 +43,7 @@ class _Column(NamedTuple):
 
 
 class _Captured(NamedTuple):
+    layout: list[Hashable]
     graph: Graph
     # For each input of the graph: its position among the call's, and a number's dtype.
     inputs: list[tuple[int, DType | None]]
@@ -64,22 +67,23 @@ def replayed(
     leaves: list[Any] = []
     if not (program.key and _describe(given, layout, leaves)):
         return None
-    if (known := CACHE.get(key := tuple(layout), ...)) is ...:
-        # Most layouts of ragged inputs never come again, so they are counted by their hashes.
-        if (calls := CACHE.get(hash(key), 0)) < TUNING.calls_before_capture:
-            CACHE.keep(hash(key), calls + 1, steps=not calls)
+    # Most layouts of ragged inputs never come again, so only a hash is kept until the capture.
+    known = CACHE.get(code := hash(tuple(layout)), 0)
+    if type(known) is int:
+        if known < TUNING.calls_before_capture:
+            CACHE.keep(code, known + 1, steps=not known)
             return None
         try:
-            known = _capture(Call(program, inputs), columns, given, leaves, ctx, execute)
+            known = _capture(Call(program, inputs), columns, layout, given, leaves, ctx, execute)
         except WouldBlock:  # A kernel is still being compiled.
             return None
         except Exception:  # An error of the call's own comes again when its steps run.
             known = None
-        nbytes = sum(map(sys.getsizeof, key)) + (known.graph.nbytes if known else 0)
-        CACHE.keep(key, known, 1 + nbytes // _BYTES_A_STEP)
-    if known is None:
+        nbytes = known.graph.nbytes + sum(map(sys.getsizeof, layout)) if known else 0
+        CACHE.keep(code, known, nbytes // _BYTES_A_STEP)
+    if known is None or known.layout != layout:
         return None
-    graph, sources, offsets = known
+    _, graph, sources, offsets = known
     tensors = [
         leaves[at] if dtype is None else number_as(leaves[at], dtype) for at, dtype in sources
     ]
@@ -120,6 +124,7 @@ def _describe(values: list[Any], layout: list[Hashable], leaves: list[Any]) -> b
 def _capture(
     call: Call,
     columns: Columns,
+    layout: list[Hashable],
     given: list[Any],
     leaves: list[Any],
     ctx: ExecContext,
@@ -141,12 +146,12 @@ def _capture(
         values = iter(_replaced(given, map(placeholder, range(len(leaves)), leaves)))
         inputs = {name: next(values) for name in call.inputs}
         program = call.program
-        parameters = {name: Constant(next(values)) for name in program.parameters}
+        parameters = {name: Constant(next(values), _UNREADABLE) for name in program.parameters}
         stored = {name: _Column(*[next(values)] * 2) for name in columns}
         program = program.with_parameters(parameters, program.definition)
         outputs = execute(Call(program, inputs), stored, capture)
     offsets = {n: np.array(x.offsets) if type(x) is Ragged else None for n, x in outputs.items()}
-    return _Captured(Graph(capture, [*map(entries, outputs.values())]), sources, offsets)
+    return _Captured(layout, Graph(capture, [*map(entries, outputs.values())]), sources, offsets)
 
 
 def _replaced(value: Any, leaves: Iterator[Any]) -> Any:

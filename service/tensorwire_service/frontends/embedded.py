@@ -9,6 +9,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from tensorwire._core.arguments import Written, bundled, operands, plain, plan_arguments
 from tensorwire._core.errors import (
     TensorwireError,
@@ -141,7 +143,10 @@ class Embedded(Ops):
                     return bundled(outputs, bundle)
                 prepared = CACHE.get(key_of(program.steps[0], inputs))
                 if prepared and prepared.is_plain:
-                    return bundled(by_name(prepared.call(self._uncounted, inputs)), bundle)
+                    result = prepared.call(self._uncounted, inputs)
+                    return (
+                        result if type(result) is np.ndarray else bundled(by_name(result), bundle)
+                    )
             except (TensorwireError, MemoryError):
                 pass
         return bundled(self._run_op(op, inputs, attributes, key), bundle)

@@ -213,16 +213,18 @@ class Op:
         stored: Container[str] = (),
     ) -> Inferred[Any]:
         """The rule's answer for values or their types, with all of its memory filled in."""
-        known = dict(attributes)
+        known, has_text, timed = dict(attributes), False, ""
         for name, given in inputs.items():
-            known[name] = self.inputs[name].for_rule(given, ctx, name in stored)
-        if has_text := any(holds_text(known[name]) for name in inputs):
+            known[name] = given = self.inputs[name].for_rule(given, ctx, name in stored)
+            has_text = has_text or holds_text(given)
+            timed = timed or (name if times.holds_times(given) else "")
+        if has_text:
             check_text(self.text, {name: known[name] for name in inputs})
             known |= {name: as_codes(known[name]) for name in inputs}
             if self.text and known.get(self.text.fill or "") is not None:
                 known[str(self.text.fill)] = 0  # Any code will do.
         arguments = {name: known.get(name) for name in self._rule_parameters}
-        if timed := next((name for name in inputs if times.holds_times(known[name])), None):
+        if timed:
             if not self.is_elementwise:  # The engine hands ticks to the others that take times.
                 raise times.refusal(timed)
             inferred: Inferred[Any] = times.elementwise_rule(self.name, self.rule, arguments)

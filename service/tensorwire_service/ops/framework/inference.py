@@ -71,7 +71,7 @@ class Inferred(Generic[D]):
 
     @property
     def distinct_outputs(self) -> list[TensorType]:
-        if isinstance(self.outputs, Slices):
+        if type(self.outputs) is Slices:
             return [self.outputs.each] * bool(self.outputs.count)
         return list(self.named.values())
 

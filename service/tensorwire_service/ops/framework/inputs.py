@@ -73,6 +73,7 @@ class InputSlot(NamedTuple):
         """Whether `for_op` may change this value, or a value of this `TensorType`."""
         is_dense = type(given) is np.ndarray or (type(given) is TensorType and not given.ragged)
         is_as_declared = self.kind == "operand" or (is_dense and self.kind != "ragged")
+        is_as_declared |= type(given) is Ragged and self.kind in ("value", "ragged")
         return self.is_sourced or not is_as_declared
 
     def for_op(self, given: Any, ctx: ExecContext, column: StoredColumn | None = None) -> Any:

@@ -37,8 +37,9 @@ _MAX_RESERVED_BYTES = 4 << 20
 _MAX_INTERMEDIATE_BYTES = 8 << 20
 _TUPLE_ITEMS = tuple.__basicsize__
 _BYTE = np.dtype(np.uint8)
-# This owns the graph's words, and whatever it allocates but does not give.
-_WORKSPACE = 0
+# The workspace starts with the graph's words. It also has all that is allocated but not given, such
+# as the scratch, which the regions use in turn.
+_WORKSPACE, _SCRATCH = range(2)
 
 
 class _Budget(RequestBudget):
@@ -67,8 +68,8 @@ class Capture(ExecContext):
         super().__init__(ctx.pool, ctx.limits, None, time_slice, ctx.deadline)
         self.time_slice.allowance = _MAX_COST
         self.budget = _Budget(self)
-        # A `Pointer` names its owner by its position here. The first is the graph's words.
-        self.sizes = [0]
+        # A `Pointer` names its owner by its position here.
+        self.sizes = [0, 0]
         self.inputs: list[int] = []
         self.words: list[int | Pointer] = []
         self.constants: list[Tensor] = []
@@ -98,6 +99,10 @@ class Capture(ExecContext):
         """Stands for the graph's next input."""
         self.inputs.append(len(self.sizes))
         return self.placeholder(model)
+
+    def scratch(self, count: int, dtype: DType) -> Tensor:
+        self.sizes[_SCRATCH] = max(self.sizes[_SCRATCH], count * dtype.itemsize)
+        return cast(Tensor, Placeholder(np.empty(count, dtype).view(), Pointer(_SCRATCH, 0)))
 
     def address_of(self, array: Any, is_read_only: bool) -> Any:
         if type(array) is Placeholder:
@@ -158,15 +163,15 @@ class Graph:
         self._held = capture.budget.held
         self._cost = _MAX_COST - capture.time_slice.allowance
         self.nbytes = 8 * (len(words) + len(patches)) + sum(x.nbytes for x in self._constants)
-        intermediates = self._held - sum(each.nbytes for each in outputs)
-        if self.nbytes > _MAX_BYTES or intermediates > _MAX_INTERMEDIATE_BYTES:
+        self._intermediates = self._held - sum(each.nbytes for each in outputs)
+        if self.nbytes > _MAX_BYTES or self._intermediates > _MAX_INTERMEDIATE_BYTES:
             raise NotCapturable
 
     def replay(self, ctx: ExecContext, inputs: Sequence[Tensor]) -> list[Tensor] | None:
         """The inputs are laid out as their placeholders were. None says to run the drivers."""
         budget = ctx.budget
         ctx.time_slice.ensure_room(self._cost)
-        if not budget.is_unlimited:
+        if is_counted := not budget.is_unlimited:
             if self._held > budget.room:
                 return None
             ctx.time_slice.spend(self._cost - self._held)
@@ -174,13 +179,14 @@ class Graph:
         outputs = [*starmap(allocate, self._outputs)]
         bases = allocate(self._workspace, _BYTE), *inputs, *outputs
         for words, patches, starts in self._rounds:
-            if words is NO_ROWS:
-                ctx.deadline.check()
+            ctx.deadline.check()
             threads = 1 if self._threads == 1 else team_size(ctx, self._threads)
             run, team, spins = self._run_region, TEAM.address, self._spins
             if self._run(words, patches, starts, id(bases), run, team, threads, spins):
-                budget.release_to(budget.held - self._held)
+                budget.release_to(budget.held - self._held * is_counted)
                 return None
+        if is_counted:
+            budget.release_to(budget.held - self._intermediates)
         return outputs
 
 

@@ -5,8 +5,6 @@ from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from tensorwire._core.dtypes import DType
 
 from ....resources.context import ExecContext
@@ -76,8 +74,7 @@ def parallel_for(
         count, dtype = scratch
         pitch = -(-count * dtype.itemsize // CACHE_LINE) * CACHE_LINE
         size = threads * pitch // dtype.itemsize
-        room = capture.placeholder(np.empty(size, dtype)) if capture else aligned(size, dtype)
-        arguments = *arguments, room[:count]
+        arguments = *arguments, (capture.scratch if capture else aligned)(size, dtype)[:count]
     words, run = as_words(arguments, body.is_read_only), run_region.compiled(ctx, ())
     shared = body.address(ctx, arguments), pitch, rows, columns, height, width, len(words), *words
 
