@@ -1,5 +1,6 @@
 """Compiling, caching and the pool."""
 
+import gc
 import shutil
 import threading
 from concurrent.futures import Future
@@ -267,3 +268,17 @@ def test_the_pool_shares_work_within_its_bound_and_never_deadlocks():
     assert pool.idle == 2
     with pytest.raises(ZeroDivisionError):
         pool.share(lambda index: 1 / (index - 5), 9)
+
+
+def test_a_kernels_first_call_makes_no_numba_type(monkeypatch):
+    """Threads that made the same type at once could be left with no matching definition."""
+
+    @jit.kernel(warm=[])
+    def count(items: jit.Items) -> int:
+        return len(items)
+
+    writable = np.empty(3, [("never seen", np.uint8)])
+    compiled = count.compile((writable.dtype,))
+    gc.collect()
+    monkeypatch.delattr("numba.core.types.abstract._autoincr")
+    assert compiled(writable) == 3

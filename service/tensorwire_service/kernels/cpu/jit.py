@@ -35,6 +35,7 @@ _SCALARS = {int: types.int64, bool: types.int64}
 _SCALARS |= {type(each): numba.typeof(each) for each in (Order(0, 0, 0, 0), b"")}
 # Kernels allocate nothing, so they can do without reference counts.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_WRITABLE: set[Any] = set()
 _compiling = threading.Lock()
 if hasattr(os, "register_at_fork"):  # A child must not inherit this lock, or Numba's, held.
     _release = _compiling.release
@@ -129,6 +130,11 @@ class Kernel:
                 numba.from_dtype(chosen.get(i, INT64)), 1, "C", readonly=self.is_read_only[i]
             )
             for i, each in enumerate(self._annotations)
+        )
+        # Numba makes an argument's type without a lock, and threads that do so at once can be left
+        # with no matching definition. So the types of writable arguments are made now, and kept.
+        _WRITABLE.update(
+            each.copy(readonly=False) for each in signature if type(each) is types.Array
         )
         # Numba names cache files after the function, overlooks changes to what it calls, and
         # mixes up signatures saved by two processes at once. A name for each build cures both.

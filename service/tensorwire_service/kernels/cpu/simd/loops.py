@@ -43,11 +43,7 @@ class Group:
         if dtype not in self._addresses:
             names = list(self.loops_for(dtype))
             found = np.empty(len(names), INT64)
-            # A read-only array has the signature's own type. Numba would have to make a type for a
-            # writable one, and threads that do so at once can be left with no matching definition.
-            label = np.empty(0, _label(self.name, NAMES[dtype]))
-            label.flags.writeable = False
-            _list_addresses(ctx, label, found)
+            _list_addresses(ctx, np.empty(0, _label(self.name, NAMES[dtype])), found)
             self._addresses[dtype] = dict(zip(names, found.tolist(), strict=True))
         return self._addresses[dtype]
 
