@@ -16,10 +16,11 @@ from tensorwire._core.errors import (
     shown,
     suggestion,
 )
+from tensorwire._core.nulls import Nullable
 from tensorwire._core.values import untyped
 
 from ..formats import json
-from ..formats.contents import UNNAMED, Contents, Entry
+from ..formats.contents import UNNAMED, Contents, Entry, check_no_nulls
 from ..formats.json_text import expanded
 from ..ops.framework.attributes import from_text
 from ..ops.framework.declaration import Op
@@ -219,7 +220,10 @@ class _Binder:
         self._ctx.deadline.check()
         with about(label(name)):
             if not isinstance(entry, json.JsonEntry) or json.has_dtype(entry.item):
-                return entry.read(self._ctx.budget)
+                value = entry.read(self._ctx.budget)
+                if entry.refuses_nulls and type(value) is Nullable:
+                    check_no_nulls(value)
+                return value
             is_number = isinstance(entry.item, int | float)
             return entry.item if is_number else untyped(entry.read(self._ctx.budget))
 

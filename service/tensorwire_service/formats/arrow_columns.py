@@ -28,7 +28,7 @@ from tensorwire._core.arrow_types import (
 from tensorwire._core.dtypes import BFLOAT16, BOOL, DType, Tensor
 from tensorwire._core.errors import TensorwireError, invalid_input, unreadable
 from tensorwire._core.formats import SKIPPED
-from tensorwire._core.formats.arrow import DTYPE, column_rows, is_in_cells
+from tensorwire._core.formats.arrow import DTYPE, NULLS, column_rows, is_in_cells
 from tensorwire._core.nulls import Datum
 from tensorwire._core.rows import NULL_TYPE
 from tensorwire._core.text import Text
@@ -164,6 +164,8 @@ def table_contents(
         found.by_name_only = column.name in index_columns or column.name.startswith(UNNAMED_INDEX)
         found.is_text = is_text_type(kind) or is_uuid_type(kind)
         found.noted_as_lists = LISTS.items() <= notes.items() or has_no_type(kind)
+        are_nulls_meant = in_cells or NULLS.items() <= notes.items()
+        found.refuses_nulls = isinstance(kind, VARIABLE_LISTS) and not are_nulls_meant
         found.has_no_type = pa.types.is_null(kind) and not problem
         found.is_scalar = in_cells and not is_list(storage_type(kind))
         leaf, _ = leaf_type(kind)

@@ -58,6 +58,8 @@ class Entry:
     adapted: Callable[[DType], "Entry"] | None = None
     # This is true if the header says that the rows were lists, with no declared width or dtype.
     noted_as_lists: bool = False
+    # This is true of a file's column of lists, unless the header says that its nulls are meant.
+    refuses_nulls: bool = False
     # This gives one boolean a row, which is true where a record or a part lacks the column. The
     # value there is null.
     absent: Callable[[Budget], Tensor] | None = None
@@ -91,6 +93,21 @@ class Entry:
         if self.decoded_bytes:
             budget.ensure_room(self.decoded_bytes(), "decoding it")
         return join([self.whole(budget)] if self.whole else list(self.pieces(budget)), budget)
+
+
+def check_no_nulls(lists: Nullable) -> None:
+    """A join or a parse often leaves nulls in lists unnoticed, and an op reads a null as empty."""
+    if lists.null_rows is not None and lists.null_rows.any():
+        place = f"row {lists.null_rows.argmax()} is null"
+    elif lists.nulls is None or lists.dtype.kind not in "biu" or not lists.nulls.any():
+        return
+    else:
+        assert isinstance(lists.value, Ragged)
+        first = np.unravel_index(lists.nulls.argmax(), lists.nulls.shape)[0]
+        place = f"row {lists.value.offsets.searchsorted(first, 'right') - 1} has a null"
+    raise invalid_input(
+        f"{place}; fill it, or give the field the metadata tensorwire.nulls=true if it is meant"
+    )
 
 
 class TableNotes(NamedTuple):

@@ -54,11 +54,12 @@ def test_file_as_a_body_a_part_and_a_table(http, remote, local, name):
         for reply in (*replies, http.put("/v1/tables/refused", content=path.read_bytes())):
             assert_refusal(reply, entry["refuse"])
         return
-    if "with_nulls" in entry:  # An op reads a null list as an empty one.
-        want = local.expand_dims([row or [] for row in entry["with_nulls"]], -1)
+    if "with_nulls" in entry:  # An op takes these only from one who means them, as the SDK does.
         for reply in replies:
-            assert reply.json()["out"]["values"]["data"] == want.values.ravel().tolist()
-            assert reply.json()["out"]["offsets"] == want.offsets.tolist()
+            assert_refusal(reply, entry["op_refuses"])
+        for tw in (remote, local):
+            got = tw.expand_dims(pa.array(entry["with_nulls"]), -1)
+            assert got.tolist() == [[[x] for x in row or []] for row in entry["with_nulls"]]
         remote.tables.put("sample", path)
         arrow = {"accept": "application/vnd.apache.arrow.stream"}
         exported = pa.ipc.open_stream(http.get("/v1/tables/sample/data", headers=arrow).content)

@@ -12,7 +12,7 @@ from ..arrow_types import is_list
 from ..arrow_writing import equal_lists, rows_array
 from ..dtypes import BFLOAT16, is_text
 from ..errors import about, invalid_input, label, unreadable
-from ..nulls import Datum
+from ..nulls import Datum, Nullable
 from ..rows import Rows, joined
 from ..text import Text
 from ..values import Value, datum_of, is_untyped, map_entries, rows_of, typed, with_decoded_text
@@ -27,6 +27,8 @@ DTYPE = b"tensorwire.dtype"
 _BFLOAT16 = {DTYPE: b"bfloat16"}
 # This marks strings that came with no dtype, and so may stand for numbers.
 _UNTYPED = {b"tensorwire.untyped": b"true"}
+# This marks lists whose nulls are meant.
+NULLS = {b"tensorwire.nulls": b"true"}
 _BITS = np.dtype(np.uint16)
 
 
@@ -85,6 +87,8 @@ def as_batch(
         rows, noted = rows_of(value), notes.get(name, {})
         if value.shape[1:2] == (0,):
             noted = noted | _DENSE
+        if type(value) is Nullable and rows.offsets is not None:
+            noted = noted | NULLS
         if value.dtype == BFLOAT16:
             rows, noted = rows._replace(values=rows.values.view(_BITS)), noted | _BFLOAT16
         elif is_text(value.dtype) and is_untyped(value):
