@@ -42,14 +42,20 @@ _BYTE = np.dtype(np.uint8)
 _WORKSPACE, _SCRATCH = range(2)
 
 
+def _placeholder(sizes: list[int], model: Tensor) -> Tensor:
+    """Stands for a new owner of memory, which is laid out as `model` is."""
+    sizes.append(model.nbytes)
+    return cast(Tensor, Placeholder(model.view(), Pointer(len(sizes) - 1, 0)))
+
+
 class _Budget(RequestBudget):
-    def __init__(self, capture: "Capture") -> None:
-        super().__init__(capture.limits, capture.time_slice, None)
-        self._capture, self.is_unlimited = capture, True
+    def __init__(self, ctx: ExecContext, sizes: list[int]) -> None:
+        super().__init__(ctx.limits, ctx.time_slice, None)
+        self._sizes, self.is_unlimited = sizes, True
 
     def empty(self, shape: Shape, dtype: DType) -> Tensor:
         super().reserve(prod(shape) * dtype.itemsize)
-        return self._capture.placeholder(np.empty(shape, dtype))
+        return _placeholder(self._sizes, np.empty(shape, dtype))
 
     def reserve(self, nbytes: int, purpose: str = "") -> None:
         if nbytes > _MAX_RESERVED_BYTES:
@@ -67,9 +73,9 @@ class Capture(ExecContext):
         time_slice = TimeSlice(ctx.time_slice.scheduling_class)
         super().__init__(ctx.pool, ctx.limits, None, time_slice, ctx.deadline)
         self.time_slice.allowance = _MAX_COST
-        self.budget = _Budget(self)
         # A `Pointer` names its owner by its position here.
         self.sizes = [0, 0]
+        self.budget = _Budget(self, self.sizes)
         self.inputs: list[int] = []
         self.words: list[int | Pointer] = []
         self.constants: list[Tensor] = []
@@ -90,15 +96,10 @@ class Capture(ExecContext):
     def for_tile(self) -> ExecContext:
         raise NotCapturable
 
-    def placeholder(self, model: Tensor) -> Tensor:
-        """Stands for an allocation that is laid out as `model` is."""
-        self.sizes.append(model.nbytes)
-        return cast(Tensor, Placeholder(model.view(), Pointer(len(self.sizes) - 1, 0)))
-
     def input(self, model: Tensor) -> Tensor:
         """Stands for the graph's next input."""
         self.inputs.append(len(self.sizes))
-        return self.placeholder(model)
+        return _placeholder(self.sizes, model)
 
     def scratch(self, count: int, dtype: DType) -> Tensor:
         self.sizes[_SCRATCH] = max(self.sizes[_SCRATCH], count * dtype.itemsize)
