@@ -4,9 +4,12 @@ import re
 import sys
 import timeit
 from argparse import Namespace
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from itertools import count
+from math import inf
 from statistics import median
+from unittest.mock import patch
 
 import numpy as np
 
@@ -15,6 +18,8 @@ from measuring import Case, Result, measure
 from op_cases import every_op, headline
 from op_cases.racing import tw
 from tensorwire import pipeline
+from tensorwire_service.engine.prepared import CACHE
+from tensorwire_service.resources.tuning import TUNING
 
 
 def _raced(
@@ -37,6 +42,13 @@ def _raced(
     return results
 
 
+@contextmanager
+def _without_graphs() -> Iterator[None]:
+    CACHE.clear()
+    with patch.object(TUNING, "calls_before_capture", inf):
+        yield
+
+
 def ops(options: Namespace) -> str:
     results = _raced("ops", every_op(options.seed, 16), options)
     report.draw_chart(results)
@@ -45,12 +57,14 @@ def ops(options: Namespace) -> str:
 
 def mid_sized_ops(options: Namespace) -> str:
     results = []
-    for mib in (1, 4):
-        workloads = every_op(options.seed, mib, ["float32"])
-        for result in _raced(f"ops_of_{mib}_mib", workloads, options, 3, 0.01):
-            result.case.family = f"{mib} to {2 * mib} MiB"
-            results.append(result)
-    return report.families(results, "inputs of")
+    for mib, is_replayed in ((1, True), (4, True), (1, False)):
+        workloads, name = every_op(options.seed, mib, ["float32"]), f"ops_of_{mib}_mib"
+        with nullcontext() if is_replayed else _without_graphs():
+            raced = _raced(name if is_replayed else f"new_{name}", workloads, options, 3, 0.01)
+        for result in raced:
+            result.case.family = f"{mib} to {2 * mib} MiB{'' if is_replayed else ', with no graph'}"
+        results += raced
+    return report.families(results, "inputs of", has_total=False)
 
 
 def headline_ops(options: Namespace) -> str:
@@ -75,8 +89,14 @@ def tiny_calls(_: Namespace) -> str:
     calls["add, sum, argmax, with a new parameter"] = lambda: tw.run(
         three_steps, x=x, a=next(numbers)
     )
-    times = (median(timeit.repeat(call, number=1000, repeat=9)) for call in calls.values())
-    return report.table(["", *calls], [["µs", *(f"{1000 * each:.0f}" for each in times)]])
+
+    def row(title: str) -> list[str]:
+        times = (median(timeit.repeat(call, number=1000, repeat=9)) for call in calls.values())
+        return [title, *(f"{1000 * each:.0f}" for each in times)]
+
+    repeated = row("repeated")
+    with _without_graphs():
+        return report.table(["µs", *calls], [repeated, row("with no graph")])
 
 
 def patterns(options: Namespace) -> str:

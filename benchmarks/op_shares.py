@@ -17,6 +17,8 @@ import report
 from measuring import THREADS, US
 from op_cases.headline import headline_of_size
 from op_cases.racing import tw
+from tensorwire_service.engine.prepared import CACHE
+from tensorwire_service.kernels.cpu.parallel import graphs
 from tensorwire_service.kernels.cpu.parallel.workers import COUNT, SHORTEST, run_region
 
 _POOL = tw._service.pool
@@ -35,7 +37,7 @@ def _chunks_of_region(fields: bytes, *_: int) -> int:
 
 @contextmanager
 def _shared_loops(threads: int) -> Iterator[list[tuple[float, int]]]:
-    """Lists the seconds and the most chunks of each loop that this thread shares with others."""
+    """Lists the seconds and the most chunks of each shared loop, or the seconds of each graph."""
     loops, caller = [], threading.current_thread()
 
     def timed(run, chunks_of):
@@ -48,12 +50,16 @@ def _shared_loops(threads: int) -> Iterator[list[tuple[float, int]]]:
         return call
 
     in_kernel = timed(run_region.compile(()), _chunks_of_region)
+    in_kernel.overloads = run_region.compile(()).overloads  # A graph calls it by its address.
+    CACHE.clear()  # A graph keeps the kernel that it was captured with.
     with (
         patch.object(_POOL, "threads", threads),
+        patch.dict(graphs._run._compiled, {(): timed(graphs._run.compile(()), lambda *_: 0)}),
         patch.dict(run_region._compiled, {(): in_kernel}),
         patch.object(_POOL, "share", timed(_POOL.share, lambda _, count: count)),
     ):
         yield loops
+    CACHE.clear()
 
 
 def _repeated(call: Callable[[], object]) -> Iterator[float]:

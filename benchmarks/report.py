@@ -88,13 +88,14 @@ def _by_family(results: list[Result]) -> dict[str, list[Result]]:
     return grouped
 
 
-def families(results: list[Result], heading: str = "family") -> str:
+def families(results: list[Result], heading: str = "family", has_total: bool = True) -> str:
     rows = []
     for name, members in _by_family(results).items():
         worst = min(members, key=lambda result: result.ratio)
         place = f"{_ratio(worst)} {worst.fastest_peer}: {worst.case.name}"
         rows.append([name, *_summary(members), place])
-    rows.append(["**All**", *_summary(results), ""])
+    if has_total:
+        rows.append(["**All**", *_summary(results), ""])
     return table([heading, "workloads", f"under {LEVEL}x", "mean", "worst"], rows)
 
 
