@@ -113,6 +113,18 @@ def test_a_few_queries_rank_a_table_alike_on_any_number_of_threads(tune, threads
         assert_same(found, tw.topk(queries @ table.T, k=6, largest=largest)._asdict(), "value")
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32", "int64"])
+def test_bags_of_every_narrow_width_add_their_rows_in_order(local, dtype):
+    rng, lengths = np.random.default_rng(0), [3, 0, 1, 70, 9]
+    p = Pipeline()
+    p.output(out=p.sum(p.gather(p.input("table"), p.input("ids")), axis=1))
+    for width in range(2, 70):
+        table = rng.lognormal(0, 2, (50, width)).astype(dtype)
+        ids = Ragged.from_lengths(rng.integers(0, 50, sum(lengths)), lengths)
+        in_order = [sum(table[each].astype(float), np.zeros(width)) for each in ids]
+        assert_same(local.run(p, table=table, ids=ids)["out"], np.array(in_order).astype(dtype))
+
+
 def test_an_empty_bag_with_ragged_weights_is_named_as_ragged(local):
     p = Pipeline()
     terms = p.multiply(p.gather([1, 2], np.zeros((2, 0), int)), p.input("weights"))

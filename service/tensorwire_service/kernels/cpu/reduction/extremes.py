@@ -292,7 +292,7 @@ def _across(
             places.store(steps.load(columns.slot), at, columns.width)
 
     with builder.if_then(builder.icmp_signed("<", tile.first, tile.end)):
-        first_row = tile.row(tile.first)
+        [first_row] = tile.rows(tile.first, 1)
         tile.run(start, take, write)
 
 

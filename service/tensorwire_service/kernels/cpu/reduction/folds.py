@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 from tensorwire._core.dtypes import DType
 
+from ...ordering import NOWHERE
 from ..simd.emitting import I64, for_steps, for_vectors
 from ..simd.loops import Loop
 from ..simd.memory import Memory
@@ -30,6 +31,8 @@ class Fold(ABC):
 
     # Along a long fiber, `take` is given so many vectors at once.
     depth = 1
+    # Going across, a tile of one of these numbers of vectors has a loop of its own.
+    narrow_tiles: tuple[int, ...] = ()
 
     def __init__(self, x: Memory, given: Reducing) -> None:
         self.x, self.given = x, given
@@ -126,9 +129,23 @@ def _along(
 def _across(
     fold_for: FoldFor, dtype: DType, context: Any, builder: Any, given: Reducing, segment: Any
 ) -> None:
-    tile = Tile(context, builder, given, segment, dtype)
-    x = Memory(context, builder, given.x, dtype, ACROSS_LANES)
-    fold = fold_for(x, given)
+    fold = fold_for(Memory(context, builder, given.x, dtype, ACROSS_LANES), given)
+    done, is_whole = (
+        builder.append_basic_block(),
+        builder.icmp_signed("==", given.bottom, I64(NOWHERE)),
+    )
+    for vectors in fold.narrow_tiles:
+        fits = builder.icmp_signed("<=", given.width, I64(vectors * ACROSS_LANES))
+        with builder.if_then(builder.and_(fits, is_whole)):
+            _down_a_tile(fold, Tile(context, builder, given, segment, dtype, vectors))
+            builder.branch(done)
+    _down_a_tile(fold, Tile(context, builder, given, segment, dtype))
+    builder.branch(done)
+    builder.position_at_end(done)
+
+
+def _down_a_tile(fold: Fold, tile: Tile) -> None:
+    x, builder = fold.x, fold.x.builder
     scratch = tile.state(*(v.dtype for v in fold.start(lambda _, kind: fold.constant(0, kind))))
 
     def start(columns: Columns) -> None:

@@ -16,7 +16,7 @@ from ....resources.tuning import Tuning
 from ..simd.emitting import CACHE_LINE, I64, for_steps, is_set, least, prefetch_at
 from ..simd.loops import Loop
 from ..simd.memory import Memory
-from ..simd.vectors import Vector
+from ..simd.vectors import Variable, Vector, zeros
 
 _STATISTIC_BYTES = Tuning().reduce_tile_columns * 8
 # A column's running results are at most two numbers.
@@ -127,21 +127,46 @@ class Columns(NamedTuple):
     width: Any
 
 
+class _Registers:
+    """Stands in for the memory of a few vectors of running results."""
+
+    def __init__(self, builder: Any, dtype: DType, vectors: int) -> None:
+        self._cells = [Variable(zeros(builder, dtype, ACROSS_LANES)) for _ in range(vectors)]
+
+    def load(self, slot: Any) -> Vector:
+        return self._cells[int(slot.constant) // ACROSS_LANES].get()
+
+    def store(self, x: Vector, slot: Any) -> None:
+        self._cells[slot.constant // ACROSS_LANES].set(x)
+
+
 class Tile:
-    """Some columns of one segment."""
+    """Some columns of one segment.
+
+    If so many `vectors` cover them, and all the segment's rows are to be taken at once, their
+    running results can stay in registers.
+    """
 
     def __init__(
-        self, context: Any, builder: Any, given: Reducing, segment: Any, dtype: DType
+        self,
+        context: Any,
+        builder: Any,
+        given: Reducing,
+        segment: Any,
+        dtype: DType,
+        vectors: int = 0,
     ) -> None:
         self._context, self._builder, self._given = context, builder, given
-        self._width = given.width
+        self._width, self._vectors = given.width, vectors
         self._x = Memory(context, builder, given.x, dtype, ACROSS_LANES)
         self.first, self.end = rows_of(context, builder, given, segment)
         # The tile's first result has this position.
         self.place = builder.add(builder.mul(segment, given.inner), given.left)
 
-    def state(self, *dtypes: DType) -> list[Memory]:
+    def state(self, *dtypes: DType) -> list[Any]:
         """Gives an item of each dtype for each column, with room for whole vectors."""
+        if self._vectors:
+            return [_Registers(self._builder, dtype, self._vectors) for dtype in dtypes]
         starts = (self._builder.add(self._given.state, I64(at)) for at in (0, _STATISTIC_BYTES))
         return [self._x._replace(address=a, dtype=d) for a, d in zip(starts, dtypes, strict=False)]
 
@@ -169,30 +194,42 @@ class Tile:
         def whole(slot: Any) -> None:
             body(Columns(slot, least(builder, slot, last), None))
 
-        with builder.if_else(builder.icmp_signed("<", last, I64(0))) as (narrow, wide):
-            with narrow:
-                body(Columns(I64(0), I64(0), self._width))
-            with wide:
-                for_steps(builder, I64(0), self._width, ACROSS_LANES, whole)
+        if self._vectors == 1:
+            body(Columns(I64(0), I64(0), self._width))
+        elif self._vectors:
+            for vector in range(self._vectors):
+                whole(I64(vector * ACROSS_LANES))
+        else:
+            with builder.if_else(builder.icmp_signed("<", last, I64(0))) as (narrow, wide):
+                with narrow:
+                    body(Columns(I64(0), I64(0), self._width))
+                with wide:
+                    for_steps(builder, I64(0), self._width, ACROSS_LANES, whole)
 
-    def row(self, position: Any, pitch: Any = None) -> Memory:
+    def rows(self, top: Any, count: int, is_later: bool = False) -> list[Memory]:
+        """Gives a few rows from this position on, or those to prefetch while they are read."""
         builder, given = self._builder, self._given
-        number = cgutils.alloca_once(builder, I64)
-        builder.store(position, number)
+        x, pitch = self._x, given.inner if is_later else given.pitch
+        if is_later:
+            x = x._replace(address=builder.add(x.address, given.fetch))
+            top = builder.add(top, given.ahead)
+        numbers = [cgutils.alloca_once(builder, I64) for _ in range(count)]
+        for step, number in enumerate(numbers):
+            builder.store(builder.add(top, I64(step)), number)
         with builder.if_then(is_set(builder, given.listed)):
             listed = Memory(self._context, builder, given.listed, INT64, 1)
-            builder.store(listed.item(least(builder, position, given.last_listed)), number)
-        start = builder.mul(builder.load(number), pitch or given.pitch)
-        return self._x._replace(address=builder.ptrtoint(self._x.pointer(start), I64))
+            if is_later:
+                top = least(builder, top, builder.sub(given.last_listed, I64(count - 1)))
+            for step, number in enumerate(numbers):
+                builder.store(listed.item(builder.add(top, I64(step))), number)
+        starts = (x.pointer(builder.mul(builder.load(number), pitch)) for number in numbers)
+        return [x._replace(address=builder.ptrtoint(start, I64)) for start in starts]
 
     def _for_bands(self, first: Any, end: Any, body: Callable[..., None]) -> None:
-        builder, given = self._builder, self._given
+        builder = self._builder
 
         def band(size: int, top: Any) -> None:
-            positions = [builder.add(top, I64(step)) for step in range(size)]
-            rows = [self.row(each) for each in positions]
-            later = [self.row(builder.add(each, given.ahead), given.inner) for each in positions]
-            later = [row._replace(address=builder.add(row.address, given.fetch)) for row in later]
+            rows, later = self.rows(top, size), self.rows(top, size, is_later=True)
 
             def fetch(column: Any) -> None:
                 for each in later:
@@ -207,7 +244,8 @@ class Tile:
             for each in later:  # A row that starts within a line ends in one more.
                 prefetch_at(builder, each.pointer(builder.sub(self._width, I64(1))))
 
-        spare = builder.and_(builder.sub(end, first), I64(ROWS_AT_ONCE - 1))
-        last = builder.sub(end, spare)
-        for_steps(builder, first, last, ROWS_AT_ONCE, lambda top: band(ROWS_AT_ONCE, top))
-        for_steps(builder, last, end, 1, lambda top: band(1, top))
+        if not self._vectors:  # Several rows share a load and a store of the running results.
+            last = builder.sub(end, builder.and_(builder.sub(end, first), I64(ROWS_AT_ONCE - 1)))
+            for_steps(builder, first, last, ROWS_AT_ONCE, lambda top: band(ROWS_AT_ONCE, top))
+            first = last
+        for_steps(builder, first, end, 1, lambda top: band(1, top))

@@ -84,6 +84,9 @@ def add_up(
 
 
 class _Sum(Fold):
+    # Most bags are this narrow. From a table in the cache, they measured a quarter faster so.
+    narrow_tiles: tuple[int, ...] = 1, 2, 3, 4
+
     def __init__(self, mean: bool, x: Memory, given: Reducing) -> None:
         super().__init__(x, given)
         self._wide = accumulator(x.dtype, mean)
@@ -92,11 +95,9 @@ class _Sum(Fold):
         return (self.constant(0, self._wide),)
 
     def take(self, state: State, rows: list[Vector]) -> State:
-        """Rows are added in pairs first, so that few additions wait for the running total."""
-        terms = [row.astype(self._wide) for row in rows]
-        while len(terms) > 1:
-            terms = [*terms[2:], terms[0] + terms[1]]
-        return self.merge(state, (terms[0],))
+        for row in rows:
+            state = self.merge(state, (row.astype(self._wide),))
+        return state
 
     def merge(self, first: State, second: State) -> State:
         return (first[0] + second[0],)
@@ -139,6 +140,8 @@ class _WeightedSum(_Sum):
 
 class _SumOfSquares(_Sum):
     """Norms and distances square their terms here, which saves a pass over each tile."""
+
+    narrow_tiles = ()
 
     def take(self, state: State, rows: list[Vector]) -> State:
         return super().take(state, [self._rounded(row * row) for row in rows])
