@@ -28,6 +28,7 @@ Execute: TypeAlias = Callable[[Call, Any, ExecContext], dict[str, Value]]
 
 # This stands for how a parameter was written, which may differ between replays.
 _UNREADABLE: Any = object()
+_VALUES = frozenset({np.ndarray, Ragged, ColumnName})
 _PLAIN_DTYPES = frozenset(DTYPES.values())
 # A layout has so many items at most. Lengths are part of it, since rules and drivers read them.
 _LONGEST_LAYOUT, _MAX_OFFSETS = 256, 1 << 13
@@ -113,6 +114,8 @@ def _describe(values: list[Any], layout: list[Hashable], leaves: list[Any]) -> b
         elif value is None or kind is bool or kind is ColumnName:
             layout.append(value)
         elif isinstance(value, list) and len(layout) + len(value) <= _LONGEST_LAYOUT:
+            if not _VALUES.issuperset(map(type, value)):  # Plain lists are converted first.
+                return False
             layout.append(range(len(value)))
             if not _describe(value, layout, leaves):
                 return False

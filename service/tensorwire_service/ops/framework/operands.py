@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tensorwire._core.dtypes import DType, Tensor
+from tensorwire._core.dtypes import DType, Tensor, is_float
 from tensorwire._core.errors import TensorwireError, invalid_attribute, shown
 from tensorwire._core.nulls import Datum, Nullable
 from tensorwire._core.numbers import Scalar, flat_tensor
@@ -42,6 +42,8 @@ def scalar_as(dtype: DType, number: Scalar | str, name: str) -> Tensor:
     try:
         if type(number) is int and not number:  # Every dtype holds the usual fill, 0.
             return np.zeros((), dtype)
+        if number != number and is_float(dtype):  # NumPy's mean has this fill.
+            return np.array(number, dtype)
         return flat_tensor([number], dtype).reshape(())
     except TensorwireError:
         raise invalid_attribute(f"{dtype} cannot hold {name}={shown(number)}") from None
