@@ -153,8 +153,8 @@ class TestServing:
             finally:
                 is_done.set()
             calls = sum(caller.result() for caller in callers)
-        lost = statuses.count(503)
-        print(f"Ray: {calls} calls right, {lost} retried after 503, replaced in {seconds:.0f} s")
+        lost = statuses.count(502) + statuses.count(503)  # A lost upload gets a 502.
+        print(f"Ray: {calls} calls right, {lost} sent again, replaced in {seconds:.0f} s")
         assert lost
 
     def test_a_request_that_is_lost_before_its_body_ends_may_be_retried(self):
