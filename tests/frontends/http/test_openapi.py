@@ -71,3 +71,12 @@ def test_the_optional_parts_of_a_plan_have_no_default(document):
     for name in ("Plan", "StepModel"):
         properties = document["components"]["schemas"][name]["properties"]
         assert not any("default" in each for each in properties.values())
+
+
+@pytest.mark.parametrize("entry", [1, True, "a"])
+def test_a_null_entry_of_a_reply_is_declared(http, document, entry):
+    reply = http.post("/v1/ops/reshape?shape=2", json={"x": [entry, None]}).json()
+    assert reply["out"]["data"] == [entry, None]
+    schemas = document["components"]["schemas"]
+    assert "null" in schemas["Tensor"]["properties"]["data"]["items"]["type"]
+    assert any("null" in each["type"] for each in schemas["NestedResult"]["anyOf"])

@@ -30,7 +30,7 @@ def record(**properties: Json) -> Json:
 
 
 _INTEGERS = {"type": "array", "items": {"type": "integer", "minimum": 0}}
-_ENTRIES = {"type": "array", "items": {"type": ["number", "boolean", "string"]}}
+_ENTRIES = {"type": "array", "items": {"type": ["number", "boolean", "string", "null"]}}
 _IDS = NAMES_LIST = {"type": "array", "items": _TEXT}
 _SIZES = {"type": "array", "items": {"type": ["integer", "null"]}, "description": "Null is ragged."}
 _EXPLAINED_STEP = record(
