@@ -5,28 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from tensorwire._core.dtypes import BOOL, FLOAT32, FLOAT64, DType, Tensor, is_float, is_half
+from tensorwire._core.dtypes import BOOL, FLOAT32, DType, Tensor, is_float
 
 from ....resources.context import ExecContext
 from ....resources.tuning import TUNING
-from ...formula import one_cast
-from ...layout import EvenSegments
 from ...results import product_shape
 from ..parallel import blas
 from ..parallel.regions import parallel_for
 from ..parallel.split import split_slabs, touch_pages
-from ..pointwise.drivers import contiguous, converted
-from ..pointwise.interpreter import evaluate_into
-from ..reduction.sums import sums
+from ..pointwise.drivers import converted
+from ..simd import memory
 from . import tiles
+from .deep import is_deep, write_deep
 from .integers import SCRATCH_BYTES, integer_product
 from .scores import DEEPEST, ROWS_KEPT, is_ready, packed_queries, score_rows, scores
 
 _NARROW_COLUMNS = 32
-_FLOAT_MULTIPLICATIONS_A_BYTE = 4
-_INTEGER_MULTIPLICATION_COST = 8
-# The totals of a deep product's pieces have at most the items of so many tiles.
-_TOTALS_TILES = 4
 
 
 class Product:
@@ -34,11 +28,11 @@ class Product:
 
     def __init__(self, ctx: ExecContext, x: Tensor, y: Tensor, dtype: DType) -> None:
         self._ctx, self._x, self._y, self._dtype = ctx, x, y, dtype
-        self._computed_as = _computed_as(dtype)
+        self._computed_as = memory.computed_as(dtype)
         (rows, depth), columns = x.shape, y.shape[1]
         self._tile = tiles.tile_for(rows, depth, columns, dtype, y.dtype != self._computed_as)
         self._down, self._across = -(-rows // self._tile.height), -(-columns // self._tile.width)
-        self._cost = _cost(rows, depth, columns, dtype)
+        self._cost = tiles.cost(rows, depth, columns, dtype)
         # A few queries against a table's rows have a kernel of their own, for the transpose.
         self._is_flipped = (
             1 < rows <= columns // TUNING.flip_ratio
@@ -127,40 +121,10 @@ class Product:
 
 
 def _write_product(ctx: ExecContext, x: Tensor, y: Tensor, out: Tensor) -> None:
-    is_weighable = y.dtype == out.dtype and not is_half(y.dtype)
-    if not (is_float(out.dtype) and (step := tiles.depth_step(len(x), len(y), y.shape[1]))):
-        Product(ctx, x, y, out.dtype).write(out)
-    elif len(x) == 1 < out.size and y.flags.c_contiguous and is_weighable:
-        # A weighted sum of rows needs no Python between chunks, and measured 1.5 times as fast.
-        weights = contiguous(ctx, x, y.dtype).ravel()
-        totals = sums(ctx, EvenSegments(y, 1, len(y)), False, factors=weights)
-        evaluate_into(ctx, one_cast(out.dtype, out.dtype), [totals], out)
+    if is_deep(x, y, out.dtype):
+        write_deep(ctx, x, y, out)
     else:
-        _write_deep_product(ctx, x, y, out, step)
-
-
-def _write_deep_product(ctx: ExecContext, x: Tensor, y: Tensor, out: Tensor, step: int) -> None:
-    """Threads share the depth in pieces, which only the shapes decide. Their totals are float64."""
-    computed_as, firsts = _computed_as(out.dtype), range(0, len(y), step)
-    pieces = min(len(firsts), _TOTALS_TILES * TUNING.product_tile_items // out.size)
-    totals = ctx.budget.empty((pieces, *out.shape), FLOAT64)
-    threads = min(ctx.pool.threads, pieces)
-    ctx.budget.reserve(threads * (2 * step * sum(out.shape) + out.size) * computed_as.itemsize)
-
-    def task(start: int, stop: int) -> None:
-        totals[start:stop] = 0
-        with np.errstate(all="ignore"):
-            for piece in range(start, stop):
-                for at in firsts[piece::pieces]:
-                    ctx.deadline.check()
-                    left = converted(ctx, x[:, at : at + step], computed_as)
-                    # `np.matmul` would hold the GIL for a result of up to 500 entries.
-                    totals[piece] += np.dot(left, converted(ctx, y[at : at + step], computed_as))
-
-    with blas.single_threaded():
-        ctx.split(task, pieces, _cost(len(x), len(y), y.shape[1], out.dtype))
-    with np.errstate(all="ignore"):
-        out[...] = totals.sum(0)
+        Product(ctx, x, y, out.dtype).write(out)
 
 
 def multiplied(ctx: ExecContext, x: Tensor, y: Tensor, dtype: DType) -> Tensor:
@@ -176,7 +140,7 @@ def multiplied(ctx: ExecContext, x: Tensor, y: Tensor, dtype: DType) -> Tensor:
             _write_product(ctx, x[index], y[index], out[index])
             ctx.budget.release_to(held)
         return out
-    computed_as = _computed_as(out.dtype)
+    computed_as = memory.computed_as(out.dtype)
     if is_float(dtype):
         items = sum(each.size for each in (x, y, out) if each.dtype != computed_as)
         scratch = items * computed_as.itemsize
@@ -192,7 +156,7 @@ def multiplied(ctx: ExecContext, x: Tensor, y: Tensor, dtype: DType) -> Tensor:
                 target[...] = product
 
     with blas.single_threaded():
-        split_slabs(ctx, task, batch, prod(batch) * _cost(rows, depth, columns, out.dtype))
+        split_slabs(ctx, task, batch, prod(batch) * tiles.cost(rows, depth, columns, out.dtype))
     return out
 
 
@@ -205,15 +169,3 @@ def _product(
         return integer_product(x, y)
     product: Tensor = np.matmul(x, y, out=out, casting="unsafe")
     return product
-
-
-def _computed_as(dtype: DType) -> DType:
-    return FLOAT32 if is_half(dtype) else dtype
-
-
-def _cost(rows: int, depth: int, columns: int, dtype: DType) -> int:
-    multiplications = rows * depth * columns
-    moved = dtype.itemsize * (rows * depth + depth * columns + rows * columns)
-    if is_float(dtype):
-        return moved + multiplications // _FLOAT_MULTIPLICATIONS_A_BYTE
-    return moved + multiplications * _INTEGER_MULTIPLICATION_COST

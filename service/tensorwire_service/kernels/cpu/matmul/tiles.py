@@ -1,4 +1,4 @@
-"""The size of a product's tiles. It follows from the shapes alone, not from the thread count."""
+"""A product's cost, and the size of its tiles, which does not depend on the thread count."""
 
 from math import isqrt
 from typing import NamedTuple
@@ -13,8 +13,8 @@ _MULTIPLICATIONS_A_SQUARE = 1 << 32
 _UNCONVERTED_GAIN = 8
 _MOST_FLOATS_READ = 1 << 24
 _ENOUGH_TILES = 4
-# A product is deep if its depth is this many times its longer side.
-_DEEP_RATIO = 4
+_FLOAT_MULTIPLICATIONS_A_BYTE = 4
+_INTEGER_MULTIPLICATION_COST = 8
 
 
 class Tile(NamedTuple):
@@ -46,13 +46,12 @@ def tile_for(rows: int, depth: int, columns: int, dtype: DType, converts_y: bool
     return Tile(height, width, _within(deepest, depth))
 
 
-def depth_step(rows: int, depth: int, columns: int) -> int:
-    """For a deep product with a small result, gives the depth to multiply at once. Otherwise 0."""
-    side = TUNING.product_tile_side
-    if not 0 < rows * columns <= side * side or depth < _DEEP_RATIO * max(rows, columns):
-        return 0
-    step = max(TUNING.product_tile_items // (2 * (rows + columns)), side)
-    return step if step < depth else 0
+def cost(rows: int, depth: int, columns: int, dtype: DType) -> int:
+    multiplications = rows * depth * columns
+    moved = dtype.itemsize * (rows * depth + depth * columns + rows * columns)
+    if is_float(dtype):
+        return moved + multiplications // _FLOAT_MULTIPLICATIONS_A_BYTE
+    return moved + multiplications * _INTEGER_MULTIPLICATION_COST
 
 
 def _within(size: int, most: int) -> int:
