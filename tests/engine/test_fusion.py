@@ -176,3 +176,27 @@ def test_neither_rule_builds_its_intermediate_or_widens_the_table(local, dtype):
     weighted = p.multiply(weighted, p.input("weights"))
     p.output(mean=p.mean(plain, axis=1), best=p.max(weighted, axis=1, fill=0))
     assert peak_memory(lambda: local.run(p, ids=ids, weights=weights)) < table.nbytes / 2
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16"])
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns"), [(1, 9000, 128), (4, 4096, 128), (40, 9000, 130), (6, 70, 3000)]
+)
+def test_a_product_with_a_small_result_has_the_same_bits(local, dtype, order, rows, depth, columns):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(rows, depth)).astype(dtype)
+    y = rng.normal(size=(depth, columns)).astype(dtype, order)
+    for use in (
+        lambda p, scores: p.topk(scores, k=2).values,
+        lambda p, scores: p.topk(scores * 3, k=2).values,
+    ):
+        p = Pipeline()
+        scores = p.matmul(p.input("x"), p.input("y"))
+        p.output(best=use(p, scores))
+        assert_fusion_changes_nothing(local, p, {"scores": scores}, x=x, y=y)
+    for ids in (None, [0]):
+        p = Pipeline()
+        scores = p.matmul(p.gather(p.input("x"), ids) if ids else p.input("x"), p.input("y"))
+        p.output(best=p.max(scores, axis=1))
+        assert_fusion_changes_nothing(local, p, {"scores": scores}, x=x[np.newaxis], y=y)

@@ -30,26 +30,31 @@ class Product:
         self._ctx, self._x, self._y, self._dtype = ctx, x, y, dtype
         self._computed_as = memory.computed_as(dtype)
         (rows, depth), columns = x.shape, y.shape[1]
-        self._tile = tiles.tile_for(rows, depth, columns, dtype, y.dtype != self._computed_as)
+        # A deep product is one tile, so that a fused chain gets the bits of the separate step.
+        self._is_deep = is_deep(x, y, dtype)
+        self._tile = (
+            tiles.Tile(rows, columns, depth)
+            if self._is_deep
+            else tiles.tile_for(rows, depth, columns, dtype, y.dtype != self._computed_as)
+        )
         self._down, self._across = -(-rows // self._tile.height), -(-columns // self._tile.width)
         self._cost = tiles.cost(rows, depth, columns, dtype)
+        suits_kernel = self._computed_as == FLOAT32 and 0 < depth <= DEEPEST and not self._is_deep
         # A few queries against a table's rows have a kernel of their own, for the transpose.
         self._is_flipped = (
-            1 < rows <= columns // TUNING.flip_ratio
+            suits_kernel
+            and 1 < rows <= columns // TUNING.flip_ratio
             and y.strides[0] < y.strides[1]
-            and self._computed_as == FLOAT32
-            and 0 < depth <= DEEPEST
         )
         # The same kernel serves many rows against a few columns, which BLAS would first copy.
         self._is_narrow = (
-            1 < columns <= min(rows // TUNING.flip_ratio, _NARROW_COLUMNS)
+            suits_kernel
+            and 1 < columns <= min(rows // TUNING.flip_ratio, _NARROW_COLUMNS)
             and x.strides[1] < x.strides[0]
-            and self._computed_as == FLOAT32
-            and 0 < depth <= DEEPEST
             and not self._is_flipped
         )
         self._packed: dict[int, Tensor] = {}
-        ctx.budget.reserve(self._scratch_bytes())
+        ctx.budget.reserve(0 if self._is_deep else self._scratch_bytes())
 
     def _scratch_bytes(self) -> int:
         (height, width, depth), computed_as = self._tile, self._computed_as
@@ -73,7 +78,10 @@ class Product:
         self._ctx.deadline.check()
         x, y = self._stripe(top), self._y[:, left : left + self._tile.width]
         with np.errstate(all="ignore"):
-            if self._is_flipped:
+            if self._is_deep:
+                product = self._ctx.budget.empty((len(x), y.shape[1]), self._dtype)
+                write_deep(self._ctx, x, y, product)
+            elif self._is_flipped:
                 if top not in self._packed:
                     self._packed[top] = packed_queries(x)
                 table = converted(self._ctx, y, FLOAT32).T
