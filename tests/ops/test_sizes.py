@@ -172,6 +172,21 @@ def test_products_around_the_strip_sizes(local, queries, depth):
         assert_same(local.matmul(x, table, transpose_y=True), x @ table.T, "value")
 
 
+@pytest.mark.parametrize("vectors", [2, 6, 7, 32])
+@pytest.mark.parametrize("depth", [128, 129, 513, 3000])
+def test_a_few_vectors_times_a_table(local, tune, vectors, depth):
+    tune(product_tile_items=1 << 12)  # The wider tables take several passes.
+    rng = np.random.default_rng(depth)
+    for columns in (2, 15, 16, 17, 32, 33, 1100):
+        x, y = (filled(rng, s, "float32", tame=True) for s in ((vectors, depth), (depth, columns)))
+        # Neither may reach another row or column of the result.
+        x[1, -1], y[0, 1] = np.nan, np.inf
+        with np.errstate(invalid="ignore"):
+            want = x @ y
+        for weights in (x, x, x, np.asfortranarray(x)):  # The third call runs from a graph.
+            assert_same(local.matmul(weights, y), want, "value")
+
+
 @pytest.mark.parametrize("at", [0, 510, 511, 512, 1023, 1098])
 def test_a_lane_that_is_sorted_but_for_one_pair(local, at):
     ordered = np.arange(2200.0).reshape(2, -1)

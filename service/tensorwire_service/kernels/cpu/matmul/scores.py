@@ -15,15 +15,15 @@ from tensorwire._core.dtypes import FLOAT32, DType, Tensor
 
 from ....resources.context import ExecContext
 from ..jit import Items, ItemsOut, kernel
-from ..simd.blocks import aligned, store_first
-from ..simd.emitting import I64, address, least, load_at, prefetch_at
+from ..simd.blocks import aligned, load_first, store_first
+from ..simd.emitting import CACHE_LINE, I64, address, least, prefetch_at
 from ..simd.intrinsics import intrinsic
 from ..simd.vectors import Variable, Vector, zeros
 
-# The totals of STRIP_ROWS rows by _LANES queries fill twelve vector registers.
+# The totals of STRIP_ROWS rows by LANES queries fill twelve vector registers.
 STRIP_ROWS = 6
-_LANES = 32 if llvm.get_host_cpu_features().get("avx512f") else 16
-GROUP_BYTES = _LANES * FLOAT32.itemsize
+LANES = 32 if llvm.get_host_cpu_features().get("avx512f") else 16
+GROUP_BYTES = LANES * FLOAT32.itemsize
 # This many rows stay in the cache while every group of queries passes over them.
 ROWS_KEPT = 8 * STRIP_ROWS
 # Each score is one running total, whose rounding error grows with the depth.
@@ -40,17 +40,17 @@ class _Strip(NamedTuple):
 
 
 def packed_queries(x: Tensor) -> Tensor:
-    """Lays (M, K) out as groups of (K, _LANES), and pads the last with zeros."""
-    groups, depth = -(-len(x) // _LANES), x.shape[1]
-    whole = np.zeros((groups * _LANES, depth), FLOAT32)
+    """Lays (M, K) out as groups of (K, LANES), and pads the last with zeros."""
+    groups, depth = -(-len(x) // LANES), x.shape[1]
+    whole = np.zeros((groups * LANES, depth), FLOAT32)
     whole[: len(x)] = x
     packed = aligned(whole.size, FLOAT32)
-    packed.reshape(groups, depth, _LANES)[...] = whole.reshape(groups, _LANES, depth).swapaxes(1, 2)
+    packed.reshape(groups, depth, LANES)[...] = whole.reshape(groups, LANES, depth).swapaxes(1, 2)
     return packed
 
 
 def is_ready(rows: Tensor) -> bool:
-    """Whether `score_rows` can read them where they lie."""
+    """Whether `multiply_strip` can read them where they lie."""
     return rows.dtype == FLOAT32 and rows.flags.c_contiguous and rows.flags.aligned
 
 
@@ -63,7 +63,7 @@ def scores(ctx: ExecContext, rows: Tensor, packed: Tensor, queries: int) -> Tens
 
 
 class StripOperands(NamedTuple):
-    """Up to STRIP_ROWS rows and one packed group of queries, as LLVM pointers and int64."""
+    """Up to STRIP_ROWS rows and one group of queries, as LLVM pointers and int64."""
 
     dtype: DType
     table: Any
@@ -74,6 +74,8 @@ class StripOperands(NamedTuple):
     # What is needed next is prefetched from this pointer on, so many items for each column.
     later: Any
     later_step: Any
+    # If the queries are not packed: the items between two rows, and between two entries of a query.
+    pitches: tuple[Any, Any] | None = None
 
 
 def _row_numbers(builder: Any, rows: Any) -> list[Any]:
@@ -83,17 +85,22 @@ def _row_numbers(builder: Any, rows: Any) -> list[Any]:
 
 def multiply_strip(builder: Any, strip: StripOperands, use: Callable[[list[Vector]], None]) -> None:
     """Emits use(totals), with a vector for each row and a lane for each query."""
-    dtype, table, rows, queries, lanes, depth, later, later_step = strip
-    lines = [builder.gep(table, [builder.mul(n, depth)]) for n in _row_numbers(builder, rows)]
+    dtype, table, rows, queries, lanes, depth, later, later_step, pitches = strip
     group = GROUP_BYTES // dtype.itemsize
+    row_pitch, pitch = pitches or (depth, I64(group))
+    lines = [builder.gep(table, [builder.mul(n, row_pitch)]) for n in _row_numbers(builder, rows)]
 
     def multiply(width: int) -> None:
         zero = zeros(builder, dtype, width)
         totals = [Variable(zero) for _ in lines]
         with cgutils.for_range(builder, depth) as loop:
-            prefetch_at(builder, builder.gep(later, [builder.mul(loop.index, later_step)]))
-            at = builder.gep(queries, [builder.mul(loop.index, I64(group))])
-            column = zero.holding(load_at(builder, at, zero.value.type))
+            ahead = builder.gep(later, [builder.mul(loop.index, later_step)])
+            prefetch_at(builder, ahead)
+            if pitches and width * dtype.itemsize > CACHE_LINE:
+                prefetch_at(builder, builder.gep(ahead, [I64(CACHE_LINE // dtype.itemsize)]))
+            at = builder.gep(queries, [builder.mul(loop.index, pitch)])
+            count = lanes if pitches else I64(width)
+            column = zero.holding(load_first(builder, at, zero.value.type, count))
             for line, total in zip(lines, totals, strict=True):
                 entry = zero.filled(builder.load(builder.gep(line, [loop.index])))
                 total.set(entry.times_plus(column, total.get()))
@@ -113,7 +120,7 @@ def _score_strip(_: Any, table_rows: Any, group: Any, out: Any, strip: Any) -> A
         rows, lanes, depth, pitch = cgutils.unpack_tuple(builder, arguments[3])
         items = builder.mul(rows, depth)
         table = address(context, builder, table_rows, arguments[0], I64(0), items)
-        size = builder.mul(depth, I64(_LANES))
+        size = builder.mul(depth, I64(LANES))
         queries = address(context, builder, group, arguments[1], I64(0), size)
         later = builder.gep(table, [builder.mul(depth, I64(ROWS_KEPT))])
 
@@ -133,9 +140,9 @@ def score_rows(
     rows: Items, depth: int, packed: Items, queries: int, out: ItemsOut, start: int, stop: int
 ) -> None:
     for top in range(start, stop, ROWS_KEPT):
-        for lane in range(0, queries, _LANES):
+        for lane in range(0, queries, LANES):
             for row in range(top, min(top + ROWS_KEPT, stop), STRIP_ROWS):
-                rows_here, lanes = min(STRIP_ROWS, stop - row), min(_LANES, queries - lane)
+                rows_here, lanes = min(STRIP_ROWS, stop - row), min(LANES, queries - lane)
                 strip = _Strip(rows_here, lanes, depth, pitch=queries)
                 target = out[row * queries + lane :]
                 _score_strip(rows[row * depth :], packed[lane * depth :], target, strip)
