@@ -177,7 +177,9 @@ def test_processes_that_write_and_compact_lose_no_update(local, tmp_path, tune):
 def test_writers_to_one_table_hold_up_none_to_another(server, remote):
     for name in ("held", "free"):
         remote.tables.put(name, wide([1], 0), key="id")
-    [version] = server.data_dir.glob("tables/held/*/")
+    # The server is shared, and may still keep a retired table of this name.
+    table = server.data_dir / "tables/held"
+    version = table / (table / "current").read_text().strip()
     with (
         ThreadPoolExecutor(6) as pool,
         (version / "writers.lock").open("wb") as file,
