@@ -57,6 +57,19 @@ def test_each_sequence_has_its_own_groups(tw, x, how, count, seed):
     assert_same(getattr(tw, f"segment_{how}")(x, ids, count=count, fill=0), want, "close")
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16", "float64"])
+@pytest.mark.parametrize("how", ["sum", "mean", "max", "min"])
+def test_groups_of_long_rows(local, dtype, how):
+    rng, reduce = np.random.default_rng(0), getattr(local, f"segment_{how}")
+    x = filled(rng, (3000, 3, 101), dtype, tame=True)
+    x[5, 1, 7] = np.nan
+    # One group is long enough to be cut into pieces, and three are empty.
+    ids = rng.choice([1, 1, 1, 2, 4], len(x)).astype(np.uint8)
+    assert_same(reduce(x, ids, count=6, fill=7), by_groups(how, x, ids, 6, 7), "close")
+    with refused("invalid_input", "is 0, so that group is empty"):
+        reduce(x, ids, fill=None)
+
+
 def test_groups_of_plain_lists_and_numbers(tw):
     assert tw.segment_sum(1, [2, 0, 2]).tolist() == [1, 0, 2]
     assert tw.segment_sum([], []).tolist() == []

@@ -44,6 +44,7 @@ TINY = {
     "fused_topk_share": 0,
     "group_piece_items": 2,
     "group_state_bytes": 64,
+    "group_bag_row_items": 3,
     "min_hashed_entries": 1,
     "entries_per_hashed_key": 1,
     "min_hashed_keys": 1,

@@ -66,6 +66,8 @@ class Tuning:
     group_pieces_bytes: int = 4 << 20
     # Groups are reduced a range at a time if their running results would take more than this.
     group_state_bytes: int = 16 << 20
+    # Rows of so many floats are sorted into bags instead, if there is at most a stretch of them.
+    group_bag_row_items: int = 256
     # `unique` sorts fewer entries than this. It hashes while at most one in the second is new.
     min_hashed_entries: int = 256
     entries_per_hashed_key: int = 8

@@ -13,15 +13,17 @@ from tensorwire._core.dtypes import FLOAT32, INT64, DType, Tensor, is_float, is_
 
 from ....resources.context import ExecContext
 from ....resources.tuning import TUNING
-from ...layout import stretches
+from ...layout import Segments, running_offsets, stretches
 from ...results import sum_dtype
 from ..indexing.gather import PREFETCH_AHEAD, take
 from ..jit import Counts, Items, ItemsOut, inline, kernel
 from ..parallel.split import ROW_COST
 from ..pointwise.drivers import contiguous, converted, fill_rows
+from ..reduction.bags import reduce_bags
 from ..reduction.sums import accumulator
 from ..simd.addresses import prefetch, start_of
 from ..simd.intrinsics import item_bytes, prefetch_items
+from ..sort.sorting import argsort
 
 GroupReduction: TypeAlias = Literal["sum", "mean", "max", "min"]
 
@@ -52,6 +54,9 @@ def reduce_groups(
     ctx: ExecContext, x: Tensor, ids: Tensor, count: int, how: GroupReduction, fill: Tensor | None
 ) -> tuple[Tensor, int | None]:
     """Gives (count, *E) for whole ids in range, and the first empty group if there is no fill."""
+    has_long_rows = prod(x.shape[1:]) >= TUNING.group_bag_row_items and is_float(x.dtype)
+    if has_long_rows and _is_contiguous(x) and 0 < count <= len(x) <= TUNING.stretch:
+        return _as_bags(ctx, x, contiguous(ctx, ids, INT64), count, how, fill)
     out = ctx.budget.empty((count, *x.shape[1:]), group_dtype(x.dtype, how))
     if not out.size:
         return out, None
@@ -68,6 +73,21 @@ def reduce_groups(
     else:
         _by_ranges(ctx, groups, max(TUNING.group_state_bytes, out.nbytes // _RESULT_SHARE))
     return out, min(groups.empty, default=None)
+
+
+def _as_bags(
+    ctx: ExecContext, x: Tensor, ids: Tensor, count: int, how: GroupReduction, fill: Tensor | None
+) -> tuple[Tensor, int | None]:
+    """Sorting the ids of long rows costs less than fetching a running result for each row."""
+    rows = argsort(ctx, Segments(ids[:, None], np.array([0, len(ids)])), False).ravel()
+    lengths = np.bincount(ids, minlength=count)
+    bags = Segments(x.reshape(len(x), -1), running_offsets(ctx, lengths))
+    out = reduce_bags(ctx, bags, rows, None, how).reshape(count, *x.shape[1:])
+    [empty] = (lengths == 0).nonzero()
+    if fill is None:
+        return out, min(empty.tolist(), default=None)
+    out[empty] = fill
+    return out, None
 
 
 class _Groups:
