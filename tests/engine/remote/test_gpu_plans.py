@@ -122,8 +122,17 @@ def test_a_device_that_runs_out_of_memory_is_restarted(tmp_path):
         assert (tw.argmax([1, 2]), worker.requests) == (1, 1)
 
 
-def test_a_table_is_uploaded_once_a_version_and_only_the_answer_returns(gpu, local):
-    p = Pipeline()
+@pytest.fixture
+def empty_gpu(tmp_path):
+    """The shared worker may still hold the tables of other tests."""
+    with with_gpu(tmp_path / "gpu") as embedded:
+        eventually(lambda: embedded._service.gpu.is_up, 600)
+        yield embedded
+        assert not embedded._service.gpu.fallbacks
+
+
+def test_a_table_is_uploaded_once_a_version_and_only_the_answer_returns(empty_gpu, local):
+    gpu, p = empty_gpu, Pipeline()
     seen = p.input("history")
     user = p.sum(p.gather(column("items"), seen), axis=1)
     best = p.topk(p.matmul(user, column("items"), transpose_y=True), seen, k=1)

@@ -27,7 +27,7 @@ MANY_ROWS = 300_000 if ON_HARDWARE else 1000
 
 @pytest.fixture(scope="module")
 def gpu_service(tmp_path_factory):
-    """Its own, since other tests count what their worker holds."""
+    """These tests get a worker of their own, since they leave many tables behind."""
     with with_gpu(tmp_path_factory.mktemp("gpu")) as embedded:
         yield embedded
 
