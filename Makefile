@@ -40,7 +40,7 @@ test-lowest:
 	$(PYTHON) -m venv --clear $(LOWEST)
 	$(PYTHON) tools/lowest_versions.py > $(LOWEST)/constraints.txt
 	$(LOWEST)/bin/pip install --quiet --constraint $(LOWEST)/constraints.txt --editable . \
-		hypothesis pandas polars pytest safetensors 'tritonclient[http]' trustme
+		duckdb hypothesis pandas polars pytest safetensors 'tritonclient[http]' trustme
 	NUMBA_CACHE_DIR=$(LOWEST)/kernels $(LOWEST)/bin/pytest -k 'not (fuzzing or gpu or typing)' \
 		$(or $(ARGS),tests/formats tests/frontends tests/sdk tests/store)
 
