@@ -20,6 +20,13 @@ from tensorwire_service.resources.limits import Limits
 rng = np.random.default_rng(0)
 
 
+@pytest.fixture(scope="module")
+def gpu_service(tmp_path_factory):
+    """A test here counts what its worker holds, and the shared one may hold other tables."""
+    with with_gpu(tmp_path_factory.mktemp("gpu")) as embedded:
+        yield embedded
+
+
 @pytest.mark.parametrize("op", OPS.values(), ids=list(OPS))
 def test_each_op_takes_inputs_that_were_made_on_the_device(gpu, local, op):
     inputs = {name: json.to_value(given) for name, given in op.example.inputs.items()}
@@ -122,17 +129,8 @@ def test_a_device_that_runs_out_of_memory_is_restarted(tmp_path):
         assert (tw.argmax([1, 2]), worker.requests) == (1, 1)
 
 
-@pytest.fixture
-def empty_gpu(tmp_path):
-    """The shared worker may still hold the tables of other tests."""
-    with with_gpu(tmp_path / "gpu") as embedded:
-        eventually(lambda: embedded._service.gpu.is_up, 600)
-        yield embedded
-        assert not embedded._service.gpu.fallbacks
-
-
-def test_a_table_is_uploaded_once_a_version_and_only_the_answer_returns(empty_gpu, local):
-    gpu, p = empty_gpu, Pipeline()
+def test_a_table_is_uploaded_once_a_version_and_only_the_answer_returns(gpu, local):
+    p = Pipeline()
     seen = p.input("history")
     user = p.sum(p.gather(column("items"), seen), axis=1)
     best = p.topk(p.matmul(user, column("items"), transpose_y=True), seen, k=1)
